@@ -1,0 +1,1 @@
+"""How to run a Case on each framework."""

@@ -1,0 +1,1 @@
+"""TVM backends. Importing this package does not import TVM."""

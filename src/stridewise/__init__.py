@@ -1,0 +1,1 @@
+"""Reference semantics and a property suite for strided tensor operations."""
