@@ -1,0 +1,107 @@
+"""What the harness asks of a backend."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from stridewise.backends.known import KnownDefect
+from stridewise.case import DTYPES, Case
+from stridewise.case.dtypes import Array
+
+
+class BackendUnavailable(Exception):
+    """The backend cannot run on this machine. The message says what to install or change."""
+
+
+class AdapterLimit(Exception):
+    """Our adapter or emulator cannot do this. It fails the run, but is never blamed on the framework."""
+
+
+class Fault(Exception):
+    """The backend did something illegal, such as a write out of bounds. The verdict is `mismatch`."""
+
+    def __init__(self, symptom: str, message: str, evidence: str = "") -> None:
+        super().__init__(message)
+        self.symptom = symptom
+        self.evidence = evidence
+
+
+@dataclass(frozen=True)
+class Environment:
+    """Where a backend runs, for headers and reports."""
+
+    device: str = "cpu"
+    versions: Mapping[str, str] = field(default_factory=dict)
+    emulated: bool = False
+
+    def __str__(self) -> str:
+        versions = ", ".join(f"{name} {version}" for name, version in self.versions.items())
+        return f"{self.device}{' (emulated)' * self.emulated}{'; ' * bool(versions)}{versions}"
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What a run left behind. Fields that are None are not judged."""
+
+    outputs: Sequence[Array]  # one for each of Case.output_names
+    buffers: Sequence[Array]  # the whole final contents of each of Case.buffers, flat
+    strides: Sequence[tuple[int, ...]] | None = None  # of each output
+    storages: Sequence[int] | None = None  # of each buffer, then each output; equal numbers alias
+    fallbacks: Sequence[str] = ()  # ops that the framework ran somewhere else
+
+
+class Backend(ABC):
+    """Runs Cases on one framework.
+
+    The object is made in the main process and copied to a worker. `preload`, `start`, `build`,
+    `run` and `script` are called only there, so that is where frameworks are imported.
+    """
+
+    name: str = ""
+    dtypes: Sequence[str] = DTYPES
+    # "gradients", "rewrites" (it runs torch code) and "symbolic" switch on the properties that need them.
+    features: frozenset[str] = frozenset()
+    # Prefixes of the rule numbers whose violation it must refuse.
+    enforces: tuple[str, ...] = ()
+    # Values that the search draws for Case.options, simplest first.
+    variants: Mapping[str, Sequence[Any]] = {}
+    # Programs drawn for each family in a default run.
+    examples: int = 200
+    # Data fills for each program in a deep run. More than 1 pays when `build_key` reuses a compile.
+    fills: int = 1
+    # Seconds before a case counts as hung.
+    timeout: float = 60
+    # True if convolutions may use Winograd or FFT, whose error is not bounded element by element.
+    transforms_convolutions: bool = False
+    known_defects: Sequence[KnownDefect] = ()
+
+    def unsupported(self, case: Case) -> str | None:
+        """Why the Case cannot be expressed on this backend, decided without running it."""
+        return None
+
+    def preload(self) -> None:  # noqa: B027
+        """Import the framework without touching a device. Workers are forked after this."""
+
+    def start(self) -> Environment:
+        """Prepare a fresh worker, or raise BackendUnavailable."""
+        return Environment()
+
+    def build(self, case: Case) -> Any:
+        """Compile the Case. What it returns goes to `run`."""
+        return None
+
+    def build_key(self, case: Case) -> Hashable | None:
+        """Consecutive Cases with one key share a build. None builds afresh."""
+        return None
+
+    @abstractmethod
+    def run(self, program: Any, case: Case) -> Observation: ...
+
+    def script(self, case: Case) -> str | None:
+        """Source that imports only NumPy (as np) and the framework, and defines `run(buffers)`.
+
+        `run` takes one flat array for each buffer (float32 in place of bfloat16), does what `build`
+        and `run` do, and returns a dict with the fields of an Observation.
+        """
+        return None

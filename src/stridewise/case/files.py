@@ -1,0 +1,180 @@
+"""Cases as JSON. Loading reads data only, and checks it before anything is allocated from it."""
+
+import json
+import math
+import os
+import uuid
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stridewise.case.dtypes import FLOATS, dtype_name, numpy_dtype
+from stridewise.case.printing import python_numbers
+from stridewise.case.program import Buffer, Case, Input, Ref, Step
+from stridewise.case.validation import MAX_ELEMENTS, InvalidCase, validate
+
+FORMAT = 1
+MAX_FILE_BYTES = 64 << 20
+_NOT_FINITE = ("nan", "inf", "-inf")
+
+StrPath = str | os.PathLike[str]
+
+
+def write_atomically(path: StrPath, text: str) -> None:
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
+    try:
+        scratch.write_text(text, encoding="utf-8")
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, Ref):
+        return {"ref": value.name}
+    if isinstance(value, slice):
+        return {"slice": [value.start, value.stop, value.step]}
+    if isinstance(value, tuple):
+        return [_encode(item) for item in value]
+    if isinstance(value, float):
+        # Tagged, since tools that rewrite JSON turn 1.0 into 1, and that changes type promotion.
+        return {"float": repr(value)}
+    return {"ellipsis": True} if value is ... else value
+
+
+def _decode(value: Any) -> Any:
+    match value:
+        case list():
+            return tuple(map(_decode, value))
+        case {"ref": str(name)}:
+            return Ref(name)
+        case {"slice": [start, stop, step]}:
+            return slice(start, stop, step)
+        case {"float": str(text)}:
+            return float(text)
+        case {"ellipsis": True}:
+            return ...
+        case dict():
+            raise InvalidCase(f"unknown kind of argument {value!r:.80}")
+    return value
+
+
+def _encode_buffer(buffer: Buffer) -> dict[str, Any]:
+    array = buffer.array()
+    with np.errstate(invalid="ignore"):
+        values = python_numbers(array)
+    for position, value in enumerate(values):
+        if isinstance(value, float) and not math.isfinite(value):
+            element = array[position : position + 1]
+            usual = element.tobytes() == np.array([float(str(value))]).astype(array.dtype).tobytes()
+            values[position] = str(value) if usual else hex(element.view(f"u{array.itemsize}")[0])
+    return {"dtype": buffer.dtype, "values": values}
+
+
+def _decode_buffer(record: dict[str, Any]) -> Buffer:
+    name, values = dtype_name(str(record["dtype"])), record["values"]
+    if not isinstance(values, list) or len(values) > MAX_ELEMENTS:
+        raise InvalidCase(f"a buffer's values must be a list within the limit of {MAX_ELEMENTS} elements")
+    allowed = (int, float, str) if name in FLOATS else (bool,) if name == "bool" else (int,)
+    for value in values:
+        if type(value) not in allowed:
+            raise InvalidCase(f"{value!r:.40} is no {name} value")
+    if name not in FLOATS:
+        return Buffer.of(np.array(values, name))
+    bits = {i: v for i, v in enumerate(values) if isinstance(v, str) and v not in _NOT_FINITE}
+    array = np.array([0.0 if i in bits else float(v) for i, v in enumerate(values)]).astype(numpy_dtype(name))
+    for position, text in bits.items():
+        if not text.startswith("0x"):
+            raise InvalidCase(f"{text!r:.40} is no {name} value")
+        array.view(f"u{array.itemsize}")[position] = int(text, 16)
+    return Buffer.of(array)
+
+
+def _decode_inputs(records: list[dict[str, Any]]) -> tuple[Input, ...]:
+    return tuple(Input(**{key: _decode(value) for key, value in record.items()}) for record in records)
+
+
+def dumps(case: Case) -> str:
+    def encode_step(step: Step) -> dict[str, Any]:
+        arguments = {name: _encode(value) for name, value in step.arguments.items()}
+        return {"op": step.op, "arguments": arguments, "results": step.results}
+
+    def one_a_line(records: list[Any]) -> str:
+        return "[" + ",".join(f"\n    {json.dumps(record)}" for record in records) + "\n  ]"
+
+    fields = {
+        "format": str(FORMAT),
+        "buffers": one_a_line([_encode_buffer(buffer) for buffer in case.buffers]),
+        "inputs": one_a_line([asdict(view) for view in case.inputs]),
+        "steps": one_a_line([encode_step(step) for step in case.steps]),
+        "outputs": json.dumps(case.outputs),
+    }
+    if case.upstream is not None:
+        fields["upstream"] = json.dumps(case.upstream)
+    if case.first_call is not None:
+        fields["first_call"] = one_a_line([asdict(view) for view in case.first_call])
+    if case.options:
+        fields["options"] = json.dumps({name: _encode(value) for name, value in case.options.items()})
+    return "{\n" + ",\n".join(f'  "{name}": {text}' for name, text in fields.items()) + "\n}\n"
+
+
+def _decode_case(record: Any) -> Case:
+    if not isinstance(record, dict) or type(record.get("format")) is not int or record["format"] < 1:
+        raise InvalidCase('not a saved Case: it has no "format" number')
+    if record["format"] > FORMAT:
+        raise InvalidCase(f"format {record['format']} is newer than format {FORMAT}; upgrade stridewise")
+    if unknown := set(record) - {"format", *Case.__dataclass_fields__}:
+        raise InvalidCase(f"not a saved Case: unknown field {min(unknown)!r:.80}")
+
+    def decode_all(values: dict[str, Any]) -> dict[str, Any]:
+        return {name: _decode(value) for name, value in values.items()}
+
+    first_call = record.get("first_call")
+    return Case(
+        buffers=tuple(map(_decode_buffer, record["buffers"])),
+        inputs=_decode_inputs(record["inputs"]),
+        steps=tuple(Step(s["op"], decode_all(s["arguments"]), _decode(s["results"])) for s in record["steps"]),
+        outputs=_decode(record["outputs"]),
+        upstream=record.get("upstream"),
+        first_call=None if first_call is None else _decode_inputs(first_call),
+        options=decode_all(record.get("options", {})),
+    )
+
+
+def loads(text: str | bytes) -> Case:
+    try:
+        # Given bytes, json detects a BOM and UTF-16 by itself.
+        case = _decode_case(json.loads(text.encode() if isinstance(text, str) else text))
+        validate(case)
+    except InvalidCase:
+        raise
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise InvalidCase(f"not JSON, or cut short: {error}") from None
+    except KeyError as error:
+        raise InvalidCase(f"the field {error} is missing") from None
+    except (TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+        raise InvalidCase(f"a field is malformed: {error!s:.200}") from None
+    return case
+
+
+def save_case(case: Case, path: StrPath) -> None:
+    """Write the Case as JSON. The file is either whole or untouched."""
+    validate(case)
+    text = dumps(case)
+    if len(text) > MAX_FILE_BYTES:
+        raise InvalidCase(f"{path}: the Case exceeds the limit of {MAX_FILE_BYTES >> 20} MiB for a file")
+    write_atomically(path, text)
+
+
+def load_case(path: StrPath) -> Case:
+    """Read a saved Case, or raise InvalidCase with a one-line reason."""
+    try:
+        if os.path.getsize(path) > MAX_FILE_BYTES:
+            raise InvalidCase(f"the file exceeds the limit of {MAX_FILE_BYTES >> 20} MiB")
+        return loads(Path(path).read_bytes())
+    except InvalidCase as error:
+        raise InvalidCase(f"{path}: {error}") from None
