@@ -1,0 +1,49 @@
+"""The precision of sums: accumulate in the widest type, then round or wrap once."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+DType = np.dtype[Any]
+
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+
+
+def is_floating(dtype: DType) -> bool:
+    return dtype.kind == "f" or dtype == BFLOAT16
+
+
+def is_numeric(dtype: DType) -> bool:
+    return dtype.kind in "biufc" or dtype == BFLOAT16
+
+
+def accumulator(dtype: DType) -> DType:
+    if dtype.kind in "biu":
+        return np.dtype(np.int64)
+    return np.dtype(np.complex128 if dtype.kind == "c" else np.float64)
+
+
+def widen(array: Array) -> Array:
+    """The same values in the accumulator's type, C-contiguous. The result may be `array` itself."""
+    return array.astype(accumulator(array.dtype), order="C", copy=False)
+
+
+def narrow(total: Array, dtype: DType) -> Array:
+    """Round or wrap to `dtype`, C-contiguous. The result may be `total` itself."""
+    if dtype == BFLOAT16 and total.dtype == np.float64:
+        total = _float32_rounded_to_odd(total)
+    return total.astype(dtype, order="C", copy=False)
+
+
+def _float32_rounded_to_odd(exact: Array) -> Array:
+    # ml_dtypes converts through float32, which rounds twice. Truncating, and recording in the last bit
+    # that something was lost, makes the second rounding the only one that counts.
+    nearest = exact.astype(np.float32)
+    bits = nearest.view(np.uint32)
+    inexact = (nearest != exact) & np.isfinite(nearest)
+    bits -= inexact & (np.abs(nearest) > np.abs(exact))
+    bits |= inexact
+    return nearest
