@@ -133,6 +133,7 @@ EMPTY_BATCH = (
     "a dilation of 0, too large an output_padding, and the dtypes"
 )
 ZERO_CHANNELS = "A conv with no input channels returns no output channels, whatever weight says"
+ZERO_DILATION = "oneDNN accepts a conv_transpose with a dilation of 0 on an axis whose kernel extent is 1"
 BIAS_DTYPE = "A bias whose dtype is not the input's is converted by some kernels and refused by others"
 
-UNSPECIFIED: tuple[str, ...] = (ZERO_EXTENT, EMPTY_BATCH, ZERO_CHANNELS, BIAS_DTYPE)
+UNSPECIFIED: tuple[str, ...] = (ZERO_EXTENT, EMPTY_BATCH, ZERO_CHANNELS, ZERO_DILATION, BIAS_DTYPE)

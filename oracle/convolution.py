@@ -10,7 +10,7 @@ from stridewise.oracle.accumulation import Array, is_floating, narrow, widen
 from stridewise.oracle.arguments import Checks, Padding, PerAxis
 from stridewise.oracle.convolution_checks import Convolution, check_conv, check_conv_transpose
 from stridewise.oracle.limits import check_size
-from stridewise.oracle.sliding import Ints, add_patches, patches
+from stridewise.oracle.sliding import Ints, patches, phases
 
 
 @np.errstate(all="ignore")
@@ -30,12 +30,24 @@ def conv_transpose(
     """
     call = check_conv_transpose(input, weight, bias, stride, padding, output_padding, groups, dilation)
     rank = len(call.window.kernel)
-    columns_shape = call.result_shape[:-rank] + call.window.kernel + call.input.shape[-rank:]
+    positions = call.input.shape[-rank:]
+    product_shape = call.result_shape[:-rank] + positions
     check_size(call.result_shape)
-    check_size(columns_shape)
-    columns = _weight_matrices(call).mT @ _by_group(widen(call.input), call)
-    total = np.zeros(call.result_shape, columns.dtype)
-    add_patches(total, columns.reshape(columns_shape), call.window)
+    check_size(product_shape + call.window.kernel)
+    image, matrices = _by_group(widen(call.input), call), _tap_matrices(call)
+    # With one input channel per group the matrix product is an outer product, at which matmul is slow.
+    multiply = np.multiply if matrices.shape[-1] == 1 else np.matmul
+    total = np.zeros(call.result_shape, image.dtype)
+    # Going tap by tap keeps memory small. Summing each phase apart makes the additions contiguous.
+    product = np.empty(product_shape, image.dtype)
+    grouped_product = _by_group(product, call)
+    for phase, phase_taps in phases(call.window, positions, call.result_shape[-rank:]):
+        partial = np.zeros(total[phase].shape, total.dtype)
+        for tap, at, on in phase_taps:
+            multiply(matrices[tap], image, out=grouped_product)
+            target = partial[on]
+            target += product[at]
+        total[phase] = partial
     return _finish(total, call)
 
 
@@ -91,6 +103,12 @@ def conv_transpose_backward(
 def _weight_matrices(call: Convolution) -> Array:
     """(groups, weight.shape[0] / groups, weight.shape[1] * taps)."""
     return widen(call.weight).reshape(call.groups, len(call.weight) // call.groups, -1)
+
+
+def _tap_matrices(call: Convolution) -> Array:
+    """(*kernel, groups, weight.shape[1], weight.shape[0] / groups)."""
+    grouped = call.weight.reshape(call.groups, -1, *call.weight.shape[1:])
+    return widen(grouped.transpose(*range(3, grouped.ndim), 0, 2, 1))
 
 
 def _by_group(image: Array, call: Convolution) -> Array:

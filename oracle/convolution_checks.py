@@ -194,9 +194,16 @@ class _Call:
 
     def _read_dilation(self, value: object) -> Ints:
         rule, dilation = self.rules.dilation, self.checks.per_axis("dilation", value, self.rank)
-        valid = (
-            dilation
-            and self.checks.require(rule, min(dilation) >= 0, dilation=dilation)
-            and self.require_of_kernel(rule, min(dilation) >= 1, dilation=dilation)
-        )
-        return dilation if valid else ()
+        if not dilation or min(dilation) >= 1:
+            return dilation
+        if min(dilation) < 0:
+            self.checks.require(rule, False, dilation=dilation)
+        elif (
+            self.rules is _CONV_TRANSPOSE
+            and self.kernel
+            and all(d or k == 1 for d, k in zip(dilation, self.kernel, strict=True))
+        ):
+            self.checks.specified(rules.ZERO_DILATION, False, dilation=dilation, kernel_size=self.kernel)
+        else:
+            self.require_of_kernel(rule, False, dilation=dilation)
+        return ()

@@ -31,7 +31,7 @@ def max_pool(
     lowest = -np.inf if is_floating(image.dtype) else np.iinfo(image.dtype).min
     result = np.full(image.shape[:-rank] + positions, lowest, image.dtype)
     for _, at, on in taps(window, positions, image.shape[-rank:]):
-        best, candidate = result[..., *at], image[..., *on]
+        best, candidate = result[at], image[on]
         # Not np.maximum, which may choose either of 0.0 and -0.0: PyTorch keeps the first.
         np.copyto(best, candidate, where=(candidate > best) | (candidate != candidate))
     return result
@@ -57,7 +57,7 @@ def avg_pool(
     values = widen(image)
     total = np.zeros(image.shape[: -len(positions)] + positions, values.dtype)
     for _, at, on in taps(window, positions, extents):
-        total[..., *at] += values[..., *on]
+        total[at] += values[on]
     divisor = _window_sizes(window, positions, extents, count_include_pad)
     mean = total / divisor if is_floating(image.dtype) else (total - np.fmod(total, divisor)) // divisor
     return narrow(mean, image.dtype)
