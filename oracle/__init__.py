@@ -1,1 +1,36 @@
-"""What is right, in NumPy."""
+"""What is right, in NumPy. No framework is imported or called from here."""
+
+from stridewise.oracle.convolution import conv_transpose_backward
+from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior, UnsupportedOperation
+from stridewise.oracle.functional import (
+    avg_pool,
+    conv,
+    conv_transpose,
+    fold,
+    layout_transform,
+    max_pool,
+    unfold,
+    zeros_like,
+)
+from stridewise.oracle.tensors import Tensor, tensor
+from stridewise.oracle.windows import fold_backward, tensor_unfold_backward, unfold_backward
+
+__all__ = [
+    "InvalidArgument",
+    "Tensor",
+    "UndefinedBehavior",
+    "UnsupportedOperation",
+    "avg_pool",
+    "conv",
+    "conv_transpose",
+    "conv_transpose_backward",
+    "fold",
+    "fold_backward",
+    "layout_transform",
+    "max_pool",
+    "tensor",
+    "tensor_unfold_backward",
+    "unfold",
+    "unfold_backward",
+    "zeros_like",
+]

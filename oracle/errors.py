@@ -17,6 +17,10 @@ class UndefinedBehavior(Exception):
     """The result depends on the order of element writes, or PyTorch leaves it unspecified."""
 
 
+class UnsupportedOperation(AttributeError, NotImplementedError):
+    """The operation is outside the model. An AttributeError too, so that hasattr() works."""
+
+
 class Violation(NamedTuple):
     rule: "Rule"
     values: dict[str, object]

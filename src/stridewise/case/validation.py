@@ -101,6 +101,12 @@ _TYPES: dict[str, Test] = {
 }
 
 
+def accepts(op: str, name: str, value: Any) -> bool:
+    """Is the value of a type that this argument takes?"""
+    omitted = value is None and OPERATIONS[op].defaults.get(name, ...) is None
+    return omitted or (_TYPES.get(f"{op}.{name}") or _TYPES.get(name, _integer))(value)
+
+
 def _require(holds: object, problem: str) -> None:
     if not holds:
         raise InvalidCase(problem)
@@ -148,9 +154,7 @@ def _validate_step(step: Step, defined: set[str]) -> None:
         _require(name in step.arguments, f"{step.op} lacks its argument {name}")
     for name, value in step.arguments.items():
         _require(name in (*operation.required, *operation.defaults), f"{step.op} has no argument {name!r:.80}")
-        test = _TYPES.get(f"{step.op}.{name}") or _TYPES.get(name, _integer)
-        omitted = value is None and operation.defaults.get(name, ...) is None
-        _require(omitted or test(value), f"{value!r:.80} cannot be the {name} of {step.op}")
+        _require(accepts(step.op, name, value), f"{value!r:.80} cannot be the {name} of {step.op}")
     if step.op in CONVOLUTIONS:
         _require(isinstance(step["stride"], tuple), f"{step.op} needs one stride for each spatial axis")
     if operation.kind is Kind.FUNCTION and step.op != "layout_transform":

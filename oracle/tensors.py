@@ -1,0 +1,367 @@
+"""oracle.Tensor: PyTorch's methods and operators, each a thin spelling of one modelled operation."""
+
+import builtins
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from stridewise.case import Ref
+from stridewise.case.dtypes import FLOATS, Array, dtype_name, numpy_dtype
+from stridewise.case.operations import MULTIPLE_RESULTS, OPERATIONS
+from stridewise.case.printing import python_numbers
+from stridewise.case.validation import accepts
+from stridewise.oracle.errors import UnsupportedOperation
+from stridewise.oracle.model import geometry, rules
+from stridewise.oracle.model.dispatch import dispatch
+from stridewise.oracle.model.geometry import Sizes
+from stridewise.oracle.model.promotion import convert
+from stridewise.oracle.model.strided import Strided
+from stridewise.oracle.recording import active_recorder
+
+# PyTorch's keywords that a Step spells differently.
+_KEYWORDS = {"index": "position", "size": "shape", "stride": "strides", "split_size_or_sections": "split_size"}
+
+
+def _plain(value: Any) -> Any:
+    """An argument as the model takes it."""
+    if isinstance(value, Tensor):
+        return value._value
+    if isinstance(value, list | tuple | range):
+        return tuple(map(_plain, value))
+    if isinstance(value, slice):
+        parts = (value.start, value.stop, value.step)
+        return slice(*(operator.index(part) if hasattr(part, "__index__") else part for part in parts))
+    if isinstance(value, np.generic):
+        return python_numbers(np.asarray(value))
+    return tensor(value)._value if hasattr(value, "__array__") else value
+
+
+def _dtype(value: Any) -> str:
+    try:
+        return dtype_name(value)
+    except ValueError as error:
+        raise UnsupportedOperation(str(error)) from None
+
+
+def _argument(name: str, value: Any) -> Any:
+    if name == "memory_format":
+        return str(value).removeprefix("torch.")
+    return _dtype(value) if name == "dtype" and value is not None else _plain(value)
+
+
+def _anonymous(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_anonymous, value))
+    return Ref("tensor") if isinstance(value, Strided) else value
+
+
+def apply(op: str, input: Any, /, **given: Any) -> Any:
+    """Run one operation, and record it if a function is being traced."""
+    operation = OPERATIONS[op]
+    arguments = {name: _argument(name, value) for name, value in {"input": input, **given}.items()}
+    for name, value in arguments.items():
+        if name not in operation.required and name not in operation.defaults:
+            raise UnsupportedOperation(f"the argument {name} of {op} is outside the model")
+        if name in ("min", "max") and isinstance(value, Strided):
+            raise UnsupportedOperation(f"{op} with a tensor as its bound is outside the model")
+        if not accepts(op, name, _anonymous(value)):
+            raise rules.ARGUMENT_TYPE.error(op=op, **{name: repr(_anonymous(value))})
+    recorder = active_recorder.get()
+    named = {name: recorder.refer(value) for name, value in arguments.items()} if recorder else {}
+    results = dispatch(op, {**operation.defaults, **arguments})
+    if recorder:
+        recorder.add_step(op, named, results)
+    if op in MULTIPLE_RESULTS:
+        return tuple(map(Tensor, results))
+    return input if not results or results[0] is arguments["input"] else Tensor(results[0])
+
+
+def _method(op: str) -> Callable[..., Any]:
+    operation = OPERATIONS[op]
+    parameters = (*operation.required[1:], *operation.defaults)
+
+    def method(self: "Tensor", *args: Any, **kwargs: Any) -> Any:
+        renamed = {name if name in parameters else _KEYWORDS.get(name, name): v for name, v in kwargs.items()}
+        given = {**dict(zip(parameters, args, strict=False)), **renamed}
+        if len(given) != len(args) + len(kwargs) or not set(operation.required[1:]) <= set(given):
+            raise TypeError(f"{op}() takes ({', '.join(parameters)})")
+        return apply(op, self, **given)
+
+    method.__name__ = op
+    method.__doc__ = f"Takes ({', '.join(parameters)}), as in PyTorch."
+    return method
+
+
+def _tensor_method(op: str) -> Callable[..., "Tensor"]:
+    return _method(op)
+
+
+def _sizes_method(op: str) -> Callable[..., "Tensor"]:
+    """For methods that take their sizes either one by one or as a sequence."""
+    method = _tensor_method(op)
+    return lambda self, *sizes, **named: method(self, **named) if named else method(self, _sizes(sizes))
+
+
+def _sizes(sizes: Sequence[Any]) -> Any:
+    return sizes[0] if len(sizes) == 1 and isinstance(sizes[0], list | tuple) else sizes
+
+
+def _outside_model(name: str) -> Callable[..., NoReturn]:
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise UnsupportedOperation(f"{name} is outside the model; docs/tensor.md lists what is inside")
+
+    return refuse
+
+
+def _index(index: Any) -> tuple[Any, ...]:
+    items = index if isinstance(index, tuple) else (index,)
+    if any(isinstance(item, bool) for item in items):
+        _outside_model("indexing with True or False")()
+    return tuple(map(_plain, items))
+
+
+class Tensor:
+    """A storage, an offset, a shape and strides. Make one with `oracle.tensor`."""
+
+    __array_ufunc__ = None  # so that `array + tensor` comes here
+
+    def __init__(self, value: Strided) -> None:
+        self._value = value
+
+    @property
+    def shape(self) -> Sizes:
+        return self._value.shape
+
+    @property
+    def ndim(self) -> builtins.int:
+        return self._value.rank
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return numpy_dtype(self._value.dtype)
+
+    def dim(self) -> builtins.int:
+        return self.ndim
+
+    def numel(self) -> builtins.int:
+        return self._value.count
+
+    def size(self, dim: builtins.int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[geometry.wrap_dim(dim, self.ndim)]
+
+    def stride(self, dim: builtins.int | None = None) -> Any:
+        return self._value.strides if dim is None else self._value.strides[geometry.wrap_dim(dim, self.ndim)]
+
+    def storage_offset(self) -> builtins.int:
+        return self._value.offset
+
+    def is_contiguous(self, memory_format: Any = "contiguous_format") -> builtins.bool:
+        return geometry.is_contiguous(*self._value.geometry, _argument("memory_format", memory_format))
+
+    def shares_storage(self, other: "Tensor") -> builtins.bool:
+        return self._value.storage is other._value.storage
+
+    def _data(self, reader: str) -> Array:
+        if active_recorder.get():
+            raise UnsupportedOperation(f"{reader} takes data out of the program, which a trace cannot follow")
+        return self._value.array
+
+    def numpy(self) -> Array:
+        """The elements, sharing the tensor's memory."""
+        return self._data("numpy()")
+
+    def tolist(self) -> Any:
+        return python_numbers(self._data("tolist()"))
+
+    def item(self) -> Any:
+        return python_numbers(self._data("item()").reshape(()))
+
+    def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> Array:
+        return np.array(self._data("conversion to a NumPy array"), dtype, copy=copy)
+
+    def __bool__(self) -> builtins.bool:
+        return bool(self._data("bool()"))
+
+    def __float__(self) -> builtins.float:
+        return float(self.item())
+
+    def __int__(self) -> builtins.int:
+        return int(self.item())
+
+    def __len__(self) -> builtins.int:
+        if not self.ndim:
+            raise TypeError("len() of a 0-d tensor")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return (self[position] for position in range(len(self)))
+
+    def __hash__(self) -> builtins.int:
+        return id(self)
+
+    def __repr__(self) -> str:
+        value = self._value
+        values = np.array2string(value.array, separator=", ", prefix="Tensor(")
+        return f"Tensor({values}, dtype={value.dtype}, strides={value.strides}, offset={value.offset})"
+
+    def __getattr__(self, name: str) -> NoReturn:
+        _outside_model(f"Tensor.{name}")()
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        from stridewise.oracle.functional import call_torch_function
+
+        return call_torch_function(function, args, kwargs or {})
+
+    def __getitem__(self, index: Any) -> "Tensor":
+        items = _index(index)
+        copies = any(isinstance(item, Strided | tuple) for item in items)
+        return _tensor_method("index" if copies else "getitem")(self, items)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        apply("setitem", self, index=_index(index), value=value)
+
+    select = _tensor_method("select")
+    narrow = _tensor_method("narrow")
+    transpose = swapaxes = _tensor_method("transpose")
+    t = _tensor_method("t")
+    permute = _sizes_method("permute")
+    reshape = _sizes_method("reshape")
+    expand = broadcast_to = _sizes_method("expand")
+    flatten = _tensor_method("flatten")
+    squeeze = _tensor_method("squeeze")
+    unsqueeze = _tensor_method("unsqueeze")
+    diagonal = _tensor_method("diagonal")
+    unfold = _tensor_method("tensor_unfold")
+    split: Callable[..., tuple["Tensor", ...]] = _method("split")
+    chunk: Callable[..., tuple["Tensor", ...]] = _method("chunk")
+    as_strided = _tensor_method("as_strided")
+    contiguous = _tensor_method("contiguous")
+
+    def view(self, *shape: Any, dtype: Any = None, size: Any = None) -> "Tensor":
+        if len(shape) == 1 and not isinstance(shape[0], int | np.integer | list | tuple):
+            dtype = shape[0]
+        if dtype is not None:
+            return _tensor_method("view_dtype")(self, dtype)
+        return _tensor_method("view")(self, _sizes(shape) if size is None else size)
+
+    def to(self, dtype: Any = None, **options: Any) -> "Tensor":
+        return _tensor_method("to")(self, dtype.dtype if isinstance(dtype, Tensor) else dtype, **options)
+
+    def float(self) -> "Tensor":
+        return self.to("float32")
+
+    def double(self) -> "Tensor":
+        return self.to("float64")
+
+    def half(self) -> "Tensor":
+        return self.to("float16")
+
+    def int(self) -> "Tensor":
+        return self.to("int32")
+
+    def long(self) -> "Tensor":
+        return self.to("int64")
+
+    def bool(self) -> "Tensor":
+        return self.to("bool")
+
+    @property
+    def T(self) -> "Tensor":
+        return self.permute(tuple(reversed(range(self.ndim))))
+
+    @property
+    def mT(self) -> "Tensor":
+        return self.transpose(-2, -1)
+
+    def detach(self) -> "Tensor":
+        return self[...]
+
+    def view_as(self, other: "Tensor") -> "Tensor":
+        return self.view(other.shape)
+
+    def reshape_as(self, other: "Tensor") -> "Tensor":
+        return self.reshape(other.shape)
+
+    def expand_as(self, other: "Tensor") -> "Tensor":
+        return self.expand(other.shape)
+
+    def unbind(self, dim: builtins.int = 0) -> tuple["Tensor", ...]:
+        return tuple(self.select(dim, position) for position in range(self.size(dim)))
+
+    def new_zeros(self, *size: Any) -> "Tensor":
+        return tensor(np.zeros(_sizes(size), self.dtype))
+
+    clone = _tensor_method("clone")
+    flip = _sizes_method("flip")
+    masked_fill = _tensor_method("masked_fill")
+    slice_scatter = _tensor_method("slice_scatter")
+    select_scatter = _tensor_method("select_scatter")
+    diagonal_scatter = _tensor_method("diagonal_scatter")
+    clamp = clip = _tensor_method("clamp")
+    relu = _tensor_method("relu")
+    neg = __neg__ = _tensor_method("neg")
+    add = __add__ = __radd__ = _tensor_method("add")
+    sub = __sub__ = _tensor_method("sub")
+    __rsub__ = _tensor_method("rsub")
+    mul = __mul__ = __rmul__ = _tensor_method("mul")
+    div = __truediv__ = _tensor_method("div")
+    gt = __gt__ = _tensor_method("gt")
+    ge = __ge__ = _tensor_method("ge")
+    lt = __lt__ = _tensor_method("lt")
+    le = __le__ = _tensor_method("le")
+    eq = __eq__ = _method("eq")
+    ne = __ne__ = _method("ne")
+
+    def __rtruediv__(self, other: Any) -> "Tensor":
+        return tensor(other, self.dtype if self._value.dtype in FLOATS else None).div(self)
+
+    def __invert__(self) -> "Tensor":
+        return _tensor_method("eq")(self._as_mask("~"), False)
+
+    def __and__(self, other: "Tensor") -> "Tensor":
+        return self._as_mask("&").mul(other._as_mask("&"))
+
+    def __or__(self, other: "Tensor") -> "Tensor":
+        return self._as_mask("|").add(other._as_mask("|"))
+
+    def _as_mask(self, symbol: str) -> "Tensor":
+        if self._value.dtype != "bool":
+            _outside_model(f"{symbol} on {self.dtype}")()
+        return self
+
+    copy_ = _tensor_method("copy_")
+    fill_ = _tensor_method("fill_")
+    zero_ = _tensor_method("zero_")
+    add_ = __iadd__ = _tensor_method("add_")
+    sub_ = __isub__ = _tensor_method("sub_")
+    mul_ = __imul__ = _tensor_method("mul_")
+    div_ = __itruediv__ = _tensor_method("div_")
+    clamp_ = clip_ = _tensor_method("clamp_")
+    relu_ = _tensor_method("relu_")
+    masked_fill_ = _tensor_method("masked_fill_")
+    index_put_ = _tensor_method("index_put_")
+    transpose_ = _tensor_method("transpose_")
+    squeeze_ = _tensor_method("squeeze_")
+    unsqueeze_ = _tensor_method("unsqueeze_")
+
+    __matmul__ = __rmatmul__ = _outside_model("matmul (@)")
+    __pow__ = __rpow__ = _outside_model("pow (**)")
+    __floordiv__ = __rfloordiv__ = _outside_model("floor_divide (//)")
+    __mod__ = __rmod__ = _outside_model("remainder (%)")
+    __abs__ = _outside_model("abs")
+    # Left out, these would fall back on & and |, and the write would be lost.
+    __iand__ = _outside_model("&=")
+    __ior__ = _outside_model("|=")
+
+
+def tensor(data: Any, dtype: Any = None) -> Tensor:
+    """A tensor that owns a contiguous copy of `data`. As in PyTorch, Python floats become float32."""
+    if isinstance(data, Tensor):
+        return data.to(dtype, memory_format="contiguous_format", copy=True)
+    values = np.asarray(data)
+    from_python_floats = values.dtype == np.float64 and not hasattr(data, "dtype")
+    name = _dtype(dtype if dtype is not None else "float32" if from_python_floats else values.dtype)
+    return Tensor(Strided.holding(convert(values, name)))
