@@ -1,0 +1,23 @@
+"""Runs the CUDA kernels that TVM generates on the CPU, and checks what they do.
+
+Call ``install()`` once, compile for ``cuda`` as usual, and run inside ``with checked():``.
+"""
+
+from .errors import InvalidCuda, KernelFault, MissingCompiler, UnsupportedConstruct
+from .hooks import checked, install, launch_count
+from .host_compiler import require_compiler
+from .nvidia_compilers import cuda_compiler
+from .standalone import standalone_source
+
+__all__ = [
+    "InvalidCuda",
+    "KernelFault",
+    "MissingCompiler",
+    "UnsupportedConstruct",
+    "checked",
+    "cuda_compiler",
+    "install",
+    "launch_count",
+    "require_compiler",
+    "standalone_source",
+]

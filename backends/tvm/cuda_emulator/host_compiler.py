@@ -1,0 +1,67 @@
+"""Finds and runs g++."""
+
+import functools
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .errors import MissingCompiler
+
+# The first whose -fsanitize=thread tells volatile accesses from others.
+_OLDEST_GCC = 11
+
+
+class CompileError(RuntimeError):
+    """g++ failed; the message is its output."""
+
+
+@dataclass(frozen=True)
+class HostCompiler:
+    command: tuple[str, ...]
+    identity: str  # its version, target and defaults, for cache keys
+
+    def run(self, arguments: Sequence[str], source: str = "") -> None:
+        done = subprocess.run(
+            [*self.command, *arguments], input=source, capture_output=True, encoding="utf-8", errors="replace"
+        )
+        if done.returncode:
+            raise CompileError(done.stderr.strip() or f"{self.command[0]} exited with {done.returncode}")
+
+
+def require_compiler() -> None:
+    """Raise ``MissingCompiler`` unless ``$CXX``, or else ``g++``, can build for the emulator."""
+    host_compiler()
+
+
+def host_compiler() -> HostCompiler:
+    return _probe_host_compiler(os.environ.get("CXX", "").strip() or "g++")
+
+
+@functools.cache
+def _probe_host_compiler(command_line: str) -> HostCompiler:
+    def missing(problem: str) -> MissingCompiler:
+        return MissingCompiler(
+            f"Running CUDA kernels without a GPU needs g++ {_OLDEST_GCC} or newer, but {command_line!r} "
+            f"{problem}. Install it (Debian, Ubuntu: apt install g++; Fedora: dnf install gcc-c++; "
+            "conda: conda install -c conda-forge gxx), or set CXX to its path."
+        )
+
+    try:
+        command = tuple(shlex.split(command_line))
+        version, macros = (
+            subprocess.run([*command, *arguments], capture_output=True, text=True, check=True).stdout
+            for arguments in (["--version"], ["-dM", "-E", "-x", "c++", os.devnull])
+        )
+    except FileNotFoundError:
+        raise missing("was not found") from None
+    except (OSError, ValueError, subprocess.CalledProcessError):
+        raise missing("does not run as a C++ compiler") from None
+    major = re.search(r"#define __GNUC__ (\d+)", macros)
+    if major is None or "__clang__" in macros:
+        raise missing("is not g++")
+    if int(major[1]) < _OLDEST_GCC:
+        raise missing(f"is version {major[1]}")
+    return HostCompiler(command, "\n".join([command_line, version, *sorted(macros.splitlines())]))

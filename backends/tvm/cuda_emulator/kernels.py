@@ -1,0 +1,99 @@
+"""Compiles CUDA source into a TVM module whose kernels run on the CPU."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from .cache import load_cached
+from .errors import UnsupportedConstruct
+from .host_compiler import CompileError, host_compiler
+from .native import native_sources
+from .nvidia_compilers import check_cuda, first_error
+from .runtime import load_runtime
+from .translation import casts_to_vectors, find_kernels, translate
+
+_KERNEL_FLAGS = (
+    "-std=c++17",
+    # Fastest to compile, and it keeps every access of the source, in the source's order.
+    "-O0",
+    # Together, these skip the helpers of TVM's prelude that no kernel calls.
+    "-fwhole-program",
+    "-ftoplevel-reorder",
+    "-w",
+    "-pipe",
+    "-shared",
+    "-s",
+    "-fPIC",
+    "-nostdinc",
+    "-nostdlib",
+    "-fno-exceptions",
+    "-fno-asynchronous-unwind-tables",
+    "-fno-stack-protector",
+    # The same results on x86-64 and aarch64.
+    "-ffp-contract=off",
+    "-fsigned-char",
+    "-fwrapv",
+    # A call before each load and store, which kernel_calls.h receives.
+    "-fsanitize=thread",
+    "--param=tsan-instrument-func-entry-exit=0",
+    "--param=tsan-distinguish-volatile=1",
+)
+
+# Numbered as launch() in runtime.cc expects.
+_LAUNCH_TAGS = (
+    *(f"{index}.{axis}" for index in ("blockIdx", "threadIdx") for axis in "xyz"),
+    "tirx.use_dyn_shared_memory",
+)
+
+
+def load_kernels(cuda: str, launch_tags: Mapping[str, Sequence[str]]) -> Any:
+    """Return a module with a function for each kernel in ``launch_tags``.
+
+    A function takes the kernel's arguments, and then one launch size for each of the kernel's tags.
+    """
+    runtime = load_runtime()
+    try:
+        module = _compile_kernels(cuda)
+    except CompileError as error:
+        accepted_by = check_cuda(cuda, even_if_slow=True)
+        opinion = f"{accepted_by} accepts it" if accepted_by else "no CUDA compiler could check it"
+        raise UnsupportedConstruct(
+            f"the CUDA emulator cannot compile this module ({opinion}): {first_error(str(error))}"
+        ) from error
+    check_cuda(cuda)
+
+    kernels = find_kernels(cuda)
+    for name, tags in launch_tags.items():
+        if name not in kernels:
+            raise UnsupportedConstruct(f"the CUDA emulator cannot parse the definition of {name}")
+        if unknown := [tag for tag in tags if tag not in _LAUNCH_TAGS]:
+            raise UnsupportedConstruct(f"the CUDA emulator cannot launch {name} with {', '.join(unknown)}")
+        kernel = kernels[name]
+        runtime.add_kernel(
+            module,
+            name,
+            kernel.source,
+            kernel.max_threads,
+            [parameter.name for parameter in kernel.parameters],
+            [int(parameter.kind) for parameter in kernel.parameters],
+            [_LAUNCH_TAGS.index(tag) for tag in tags],
+        )
+    return module
+
+
+def _compile_kernels(cuda: str) -> Any:
+    compiler = host_compiler()
+    source = translate(cuda, native_sources())
+    flags = [*_KERNEL_FLAGS, "-fsanitize=alignment"] if casts_to_vectors(cuda) else _KERNEL_FLAGS
+
+    def build(output: Path) -> None:
+        compiler.run([*flags, "-x", "c++", "-", "-o", str(output)], source)
+
+    def load(path: Path) -> Any:
+        try:
+            return load_runtime().load_module(str(path), cuda)
+        except RuntimeError as error:
+            # The kernel calls a function that the runtime lacks.
+            raise CompileError(str(error)) from error
+
+    return load_cached([compiler.identity, *flags, source], ".so", build, load)

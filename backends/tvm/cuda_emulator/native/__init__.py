@@ -1,0 +1,9 @@
+"""The emulator's C++: ``cuda_*.h`` are compiled into kernels, the rest into the runtime."""
+
+from pathlib import Path
+
+
+def native_sources() -> dict[str, str]:
+    """Return the text of every C++ file, by name."""
+    paths = sorted(path for path in Path(__file__).parent.iterdir() if path.suffix in (".h", ".cc"))
+    return {path.name: path.read_text(encoding="utf-8") for path in paths}

@@ -1,0 +1,124 @@
+// Judges each load and store of the running kernel, just before it happens.
+#pragma once
+#include <dlfcn.h>
+
+#include <map>
+
+#include "arrays.h"
+#include "device_memory.h"
+
+namespace emu {
+
+enum class Access { kRead, kWrite, kAtomic };
+
+// Stands in for a slot number where an undefined value came from a shuffle.
+constexpr int kShuffleSlot = -1;
+
+// The byte that fills undefined memory. One array may differ, to find out whether it matters.
+struct Filling {
+  uint8_t value = kPoison;
+  int poisoned_slot = ArraySlots::kCount;
+
+  uint8_t of(int slot) const { return slot == poisoned_slot ? kPoison : value; }
+};
+
+class AccessChecker {
+ public:
+  Filling filling;
+  std::map<int, Fault> undefined_reads;  // the first of each slot
+
+  void begin_run(Filling new_filling, const void* kernel_code) {
+    filling = new_filling, kernel_code_ = kernel_code, store_.array = nullptr;
+    undefined_reads.clear();
+  }
+
+  void check(char* address, size_t size, Access access) {
+    if (scheduler.on_own_stack(address)) return;
+    Array* array = arrays.find(address);
+    if (!array) return check_outside_arrays(address, size, access);
+    size_t position = address - array->data, offset = position - own_copy(*array);
+    if (offset > array->size || size > array->size - offset)
+      scheduler.stop(describe(out_of_bounds(access), *array, offset, size, verb(access)));
+    if (offset & (size - 1)) scheduler.stop(describe("misaligned access", *array, offset, size, verb(access)));
+
+    uint8_t* written = array->written.data() + position;
+    bool defined = std::all_of(written, written + size, [](uint8_t flag) { return flag; });
+    if (!defined && access != Access::kWrite && !undefined_reads.count(arrays.slot_of(*array)))
+      undefined_reads[arrays.slot_of(*array)] = describe("uninitialised read", *array, offset, size, "reads");
+    if (array->space != Space::kLocal) check_order(*array, offset, size, access, defined);
+    if (access != Access::kRead) memset(written, 1, size);
+  }
+
+  // A store is judged once it has happened, when its value is known: before this thread stores
+  // again, reads the same place, waits or exits.
+  void finish_store() {
+    Array* array = store_.array;
+    if (!array) return;
+    store_.array = nullptr;
+    bool changed = !store_.was_defined || memcmp(store_.before, array->data + store_.offset, store_.size);
+    if (Conflict conflict = array->history.write(store_.offset, store_.size, changed, store_.atomic))
+      stop_at_race(*array, store_.offset, store_.size, "writes", conflict);
+  }
+
+  [[noreturn]] void stop_at_misaligned_vector(char* address, size_t alignment) {
+    Array* array = arrays.find(address);
+    if (!array) scheduler.stop(make_fault(kUnsupported, "a scalar or vector variable is used as a wider type"));
+    scheduler.stop(describe("misaligned access", *array, address - array->data - own_copy(*array), alignment, "accesses"));
+  }
+
+ private:
+  static const char* verb(Access access) { return access == Access::kRead ? "reads" : "writes"; }
+
+  static const char* out_of_bounds(Access access) {
+    return access == Access::kRead ? "out-of-bounds read" : "out-of-bounds write";
+  }
+
+  static size_t own_copy(const Array& array) { return array.fiber_stride * scheduler.thread().fiber->number; }
+
+  static Fault describe(const char* kind, const Array& array, long offset, size_t size, const char* verb) {
+    return make_fault(kind, "%s %s %zu bytes at byte offset %ld of %s array %s (%zu bytes)",
+                      scheduler.name(scheduler.now()).text, verb, size, offset, array.space_name(), array.name,
+                      array.size);
+  }
+
+  [[noreturn]] static void stop_at_race(const Array& array, size_t offset, size_t size, const char* verb,
+                                        Conflict conflict) {
+    scheduler.stop(make_fault("data race", "%s, which %s %s with no barrier between",
+                              describe("", array, offset, size, verb).detail, scheduler.name(conflict.access).text,
+                              conflict.verb));
+  }
+
+  void check_order(Array& array, size_t offset, size_t size, Access access, bool defined) {
+    if (access == Access::kRead) {
+      if (store_.array == &array && offset < store_.offset + store_.size && store_.offset < offset + size)
+        finish_store();
+      if (Conflict conflict = array.history.read(offset, size)) stop_at_race(array, offset, size, "reads", conflict);
+    } else {
+      finish_store();
+      store_ = {&array, offset, size, defined, access == Access::kAtomic, {}};
+      memcpy(store_.before, array.data + offset, size);
+    }
+  }
+
+  // Outside its arrays and its stack, a kernel may only read its own constants.
+  void check_outside_arrays(char* address, size_t size, Access access) {
+    Dl_info target, kernel;
+    if (access == Access::kRead && dladdr(address, &target) && dladdr(kernel_code_, &kernel) &&
+        target.dli_fbase == kernel.dli_fbase)
+      return;
+    scheduler.stop(make_fault(out_of_bounds(access), "%s %s %zu bytes far from every array",
+                              scheduler.name(scheduler.now()).text, verb(access), size));
+  }
+
+  struct {
+    Array* array;
+    size_t offset, size;
+    bool was_defined, atomic;
+    char before[16];
+  } store_;
+  const void* kernel_code_;
+};
+
+inline AccessChecker checker;
+
+}  // namespace emu

@@ -1,0 +1,41 @@
+// Conversions for 16-bit floats: half has 10 fraction bits, bfloat16 has 7.
+#pragma once
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+
+namespace emu {
+
+inline int exponent_bias(int fraction_bits) { return (1 << (14 - fraction_bits)) - 1; }
+inline int infinity_bits(int fraction_bits) { return 0x7fff >> fraction_bits << fraction_bits; }
+
+// Rounds to nearest, ties to even.
+inline uint16_t round_real(double value, int fraction_bits) {
+  if (std::isnan(value)) return 0x7fff;  // the one NaN that CUDA's conversions produce
+  int sign = std::signbit(value) ? 0x8000 : 0, infinity = infinity_bits(fraction_bits);
+  if (value == 0) return sign;
+  if (std::isinf(value)) return sign | infinity;
+  int lowest = 1 - exponent_bias(fraction_bits);
+  int exponent = std::max(std::ilogb(value), lowest);
+  int significand = std::rint(std::ldexp(std::fabs(value), fraction_bits - exponent));
+  // The significand's leading bit, and a carry out of it, add to the exponent field.
+  return sign | std::min(((exponent - lowest) << fraction_bits) + significand, infinity);
+}
+
+inline uint16_t round_integer(uint64_t magnitude, bool negative, int fraction_bits) {
+  // Bits that a double would round away are folded into one, so that only one rounding happens.
+  if (magnitude >> 53 && magnitude & 0x7ff) magnitude = (magnitude & ~0x7ffull) | 0x800;
+  return round_real(negative ? -double(magnitude) : double(magnitude), fraction_bits);
+}
+
+inline float widen(uint16_t bits, int fraction_bits) {
+  int magnitude = bits & 0x7fff, infinity = infinity_bits(fraction_bits);
+  if (magnitude > infinity) return NAN;
+  int field = std::max(magnitude >> fraction_bits, 1);
+  float significand = magnitude - ((field - 1) << fraction_bits);
+  int exponent = field - exponent_bias(fraction_bits) - fraction_bits;
+  float value = magnitude == infinity ? INFINITY : std::ldexp(significand, exponent);
+  return bits & 0x8000 ? -value : value;
+}
+
+}  // namespace emu

@@ -1,0 +1,58 @@
+"""The whole emulator as one piece of Python text, for bug reports."""
+
+import ast
+import functools
+import textwrap
+from pathlib import Path
+
+from .native import native_sources
+
+# Each after those that it imports.
+_MODULES = (
+    "errors",
+    "cache",
+    "host_compiler",
+    "nvidia_compilers",
+    "translation",
+    "runtime",
+    "kernels",
+    "hooks",
+)
+_FUNCTIONS = ("install", "checked", "launch_count")
+_ERRORS = ("KernelFault", "InvalidCuda", "MissingCompiler", "UnsupportedConstruct")
+
+
+@functools.cache
+def standalone_source() -> str:
+    """Return code that defines ``install``, ``checked``, ``launch_count`` and the four exceptions.
+
+    It needs only the standard library, TVM and g++. It can be pasted anywhere at the top level of a
+    script, and its other names stay inside one function.
+    """
+    files = "".join(f"    {name!r}: {_literal(text)},\n" for name, text in native_sources().items())
+    modules = "\n\n".join(_without_relative_imports(name) for name in _MODULES)
+    public = ", ".join(_FUNCTIONS + _ERRORS)
+    return (
+        "# A CUDA emulator: it runs the kernels that TVM generates on the CPU, and checks their accesses.\n"
+        f"_CUDA_EMULATOR_FILES = {{\n{files}}}\n\n\n"
+        "def _define_cuda_emulator():\n"
+        "    native_sources = _CUDA_EMULATOR_FILES.copy\n\n"
+        f"{textwrap.indent(modules, '    ')}\n\n"
+        f"    for error in ({', '.join(_ERRORS)}):\n"
+        "        error.__qualname__ = error.__name__\n"
+        f"    return {public}\n\n\n"
+        f"{public} = _define_cuda_emulator()\n"
+    )
+
+
+def _literal(text: str) -> str:
+    return f"r'''{text}'''" if "'''" not in text and text.endswith("\n") else repr(text)
+
+
+def _without_relative_imports(module: str) -> str:
+    source = Path(__file__).with_name(f"{module}.py").read_text(encoding="utf-8")
+    lines = source.splitlines()
+    for statement in reversed(ast.parse(source).body):
+        if isinstance(statement, ast.ImportFrom) and statement.level:
+            del lines[statement.lineno - 1 : statement.end_lineno]
+    return "\n".join(lines)
