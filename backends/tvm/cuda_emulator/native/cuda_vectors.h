@@ -28,4 +28,4 @@ template <class T> struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) emu_vector
 // Declares one type, such as float4, and its make_ function. Only those that a module names are declared.
 #define EMU_VECTOR(name, T, lanes)      \
   using name = emu_vector##lanes<T>;    \
-  template <class... Lanes> name make_##name(Lanes... values) { return name(T(values)...); }
+  template <class... Lanes> name make_##name(Lanes... values) { return name((T)values...); }
