@@ -1,0 +1,201 @@
+"""Drop-in `unfold` and `fold` for PyTorch, made of operations that XLA lowers.
+
+torch_xla runs `im2col` and `col2im` on the CPU. These use only padding, slices, stacks, reshapes and sums,
+and so do their gradients. Nothing is multiplied, so an inf or a NaN stays where it is.
+"""
+
+import functools
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+__all__ = ["Fold", "Unfold", "fold", "unfold"]
+
+Size2d = int | Sequence[int]
+
+_HALF_DTYPES = (torch.float16, torch.bfloat16)
+_DTYPES = (*_HALF_DTYPES, torch.float32, torch.float64, torch.complex64, torch.complex128, torch.bool)
+# Columns have the shape (..., C, kernel height, kernel width, windows down, windows across). An axis of
+# taps is always added or removed just after the channels.
+_HEIGHT, _WIDTH = -2, -1
+
+
+class _Axis(NamedTuple):
+    """Tap `k` of window `w` lies on element `w * stride + k * dilation` of the padded axis."""
+
+    dim: int
+    extent: int
+    padding: int
+    kernel: int
+    dilation: int
+    stride: int
+    windows: int
+
+    @property
+    def padded(self) -> int:
+        return self.extent + 2 * self.padding
+
+    @property
+    def is_tiled(self) -> bool:
+        """Whether the windows lie side by side, so that a reshape separates them."""
+        return self.stride == self.kernel and self.dilation == 1
+
+
+def unfold(
+    input: Tensor, kernel_size: Size2d, dilation: Size2d = 1, padding: Size2d = 0, stride: Size2d = 1
+) -> Tensor:
+    """`torch.nn.functional.unfold`: (N, C, H, W) to (N, C * kernel height * kernel width, windows)."""
+    _check_input("unfold", input, unbatched_rank=3)
+    height, width = _axes(input.shape[-2:], kernel_size, dilation, padding, stride)
+    *batch, channels = input.shape[:-2]
+    columns = input
+    for axis in (width, height):
+        columns = _pad(columns, axis.dim, axis.padding, axis.padding)
+        columns = _split_windows(columns, axis, taps_dim=len(batch) + 1)
+    if height.is_tiled and width.is_tiled:
+        # Nothing need have been copied so far, and the result must not alias the input.
+        columns = columns.clone(memory_format=torch.contiguous_format)
+    rows = channels * height.kernel * width.kernel
+    return columns.reshape(*batch, rows, height.windows * width.windows).contiguous()
+
+
+def fold(
+    input: Tensor,
+    output_size: Size2d,
+    kernel_size: Size2d,
+    dilation: Size2d = 1,
+    padding: Size2d = 0,
+    stride: Size2d = 1,
+) -> Tensor:
+    """`torch.nn.functional.fold`: sum the columns of (N, C * kernel area, windows) into (N, C, H, W)."""
+    _check_input("fold", input, unbatched_rank=2)
+    height, width = _axes(_pair("output_size", output_size, 1), kernel_size, dilation, padding, stride)
+    *batch, rows, windows = input.shape
+    area = height.kernel * width.kernel
+    if rows % area:
+        raise RuntimeError(f"fold expects a multiple of the kernel's {area} elements as rows, got {rows}")
+    if windows != height.windows * width.windows:
+        raise RuntimeError(f"fold expects {height.windows} * {width.windows} windows, got {windows}")
+    image = input.reshape(*batch, rows // area, height.kernel, width.kernel, height.windows, width.windows)
+    if input.dtype in _HALF_DTYPES and not (height.is_tiled and width.is_tiled):
+        image = image.float()
+    for axis in (height, width):
+        image = _merge_windows(image, axis, taps_dim=len(batch) + 1)
+        image = _slice(image, axis.dim, axis.padding, axis.extent, 1)
+    # Every sum starts at zero, as in PyTorch. This also makes a copy where nothing else did.
+    return (image + image.new_zeros(())).to(input.dtype).contiguous()
+
+
+class Unfold(torch.nn.Unfold):  # type: ignore[misc]
+    """`torch.nn.Unfold`, computed by `unfold`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)
+
+
+class Fold(torch.nn.Fold):  # type: ignore[misc]
+    """`torch.nn.Fold`, computed by `fold`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return fold(input, self.output_size, self.kernel_size, self.dilation, self.padding, self.stride)
+
+
+def _split_windows(image: Tensor, axis: _Axis, taps_dim: int) -> Tensor:
+    """Replace the padded axis by its windows, and add an axis of their taps."""
+    dim, _, _, kernel, dilation, stride, windows = axis
+    if axis.is_tiled:
+        split = _slice(image, dim, 0, windows * kernel, 1).unflatten(dim, (windows, kernel))
+        return split.movedim(dim, taps_dim)
+    # One slice for each tap or one for each window: whichever makes the smaller graph.
+    if kernel <= windows:
+        return torch.stack(
+            [_slice(image, dim, k * dilation, windows, stride) for k in range(kernel)], taps_dim
+        )
+    by_window = torch.stack(
+        [_slice(image, dim, w * stride, kernel, dilation) for w in range(windows)], taps_dim
+    )
+    return by_window.transpose(taps_dim, dim)
+
+
+def _merge_windows(columns: Tensor, axis: _Axis, taps_dim: int) -> Tensor:
+    """The adjoint of `_split_windows`."""
+    dim, _, _, kernel, dilation, stride, windows = axis
+    if axis.is_tiled:
+        joined = columns.movedim(taps_dim, dim).flatten(dim - 1, dim)
+        return _pad(joined, dim, 0, axis.padded - windows * kernel)
+    if kernel > windows:
+        # Taps and windows play the same part, so that the sum can run over the fewer.
+        columns, dilation, stride = columns.transpose(taps_dim, dim), stride, dilation
+    spread = _spread(columns, dim, stride)
+    room = axis.padded - spread.shape[dim]
+    terms = (
+        _pad(tap, dim, k * dilation, room - k * dilation) for k, tap in enumerate(spread.unbind(taps_dim))
+    )
+    return functools.reduce(operator.add, terms)
+
+
+def _slice(tensor: Tensor, dim: int, start: int, count: int, step: int) -> Tensor:
+    if count == tensor.shape[dim]:
+        return tensor
+    return tensor[..., start : start + (count - 1) * step + 1 : step, *[slice(None)] * (-dim - 1)]
+
+
+def _pad(tensor: Tensor, dim: int, before: int, after: int) -> Tensor:
+    if before == after == 0:
+        return tensor
+    return torch.nn.functional.pad(tensor, (0, 0) * (-dim - 1) + (before, after))
+
+
+def _spread(tensor: Tensor, dim: int, step: int) -> Tensor:
+    """Put `step - 1` zeros between neighbours."""
+    count = tensor.shape[dim]
+    if step == 1 or count == 1:
+        return tensor
+    spaced = _pad(tensor.unsqueeze(dim), dim, 0, step - 1).flatten(dim - 1, dim)
+    return _slice(spaced, dim, 0, (count - 1) * step + 1, 1)
+
+
+def _check_input(name: str, input: Tensor, unbatched_rank: int) -> None:
+    if not isinstance(input, Tensor):
+        raise TypeError(f"{name} expects a Tensor, got {type(input).__name__}")
+    if input.dim() - unbatched_rank not in (0, 1) or 0 in input.shape[-unbatched_rank:]:
+        raise RuntimeError(
+            f"{name} expects {unbatched_rank} non-empty dimensions after an optional batch, "
+            f"got the shape {tuple(input.shape)}"
+        )
+    if input.dtype not in _DTYPES:
+        raise NotImplementedError(f"{name} is not implemented for {input.dtype}")
+
+
+def _pair(name: str, value: Any, least: int) -> tuple[int, ...]:
+    entries = tuple(value) if isinstance(value, Iterable) else (value, value)
+    if any(isinstance(entry, bool) or not hasattr(entry, "__index__") for entry in entries):
+        raise TypeError(f"{name} must be an int or a pair of ints, got {value!r}")
+    if len(entries) != 2 or min(entries) < least:
+        raise RuntimeError(f"{name} must be one or two ints of at least {least}, got {value!r}")
+    return tuple(operator.index(entry) for entry in entries)
+
+
+def _axes(
+    extents: Sequence[int], kernel_size: Size2d, dilation: Size2d, padding: Size2d, stride: Size2d
+) -> list[_Axis]:
+    pairs = (
+        _pair("kernel_size", kernel_size, 1),
+        _pair("dilation", dilation, 1),
+        _pair("padding", padding, 0),
+        _pair("stride", stride, 1),
+    )
+    axes = []
+    for dim, extent, k, d, p, s in zip((_HEIGHT, _WIDTH), extents, *pairs, strict=True):
+        windows = (extent + 2 * p - d * (k - 1) - 1) // s + 1
+        if windows < 1:
+            raise RuntimeError(
+                f"kernel_size={kernel_size} with dilation={dilation} does not fit into the size "
+                f"{tuple(extents)} with padding={padding}"
+            )
+        # A step that is never taken can be the one that allows the reshape.
+        axes.append(_Axis(dim, extent, p, k, d if k > 1 else 1, s if windows > 1 else k, windows))
+    return axes
