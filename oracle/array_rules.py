@@ -133,7 +133,10 @@ EMPTY_BATCH = (
     "a dilation of 0, too large an output_padding, and the dtypes"
 )
 ZERO_CHANNELS = "A conv with no input channels returns no output channels, whatever weight says"
-ZERO_DILATION = "oneDNN accepts a conv_transpose with a dilation of 0 on an axis whose kernel extent is 1"
+ZERO_DILATION = (
+    "oneDNN accepts a conv_transpose with a dilation of 0 on an axis where the kernel or the input has an "
+    "extent of 1, and the other kernels refuse it"
+)
 BIAS_DTYPE = "A bias whose dtype is not the input's is converted by some kernels and refused by others"
 
 UNSPECIFIED: tuple[str, ...] = (ZERO_EXTENT, EMPTY_BATCH, ZERO_CHANNELS, ZERO_DILATION, BIAS_DTYPE)

@@ -196,12 +196,13 @@ class _Call:
         rule, dilation = self.rules.dilation, self.checks.per_axis("dilation", value, self.rank)
         if not dilation or min(dilation) >= 1:
             return dilation
+        extents = self.extents or self.kernel
         if min(dilation) < 0:
             self.checks.require(rule, False, dilation=dilation)
         elif (
             self.rules is _CONV_TRANSPOSE
             and self.kernel
-            and all(d or k == 1 for d, k in zip(dilation, self.kernel, strict=True))
+            and all(d or 1 in (k, n) for d, k, n in zip(dilation, self.kernel, extents, strict=True))
         ):
             self.checks.specified(rules.ZERO_DILATION, False, dilation=dilation, kernel_size=self.kernel)
         else:
