@@ -1,0 +1,66 @@
+"""tvm-llvm and tvm-cuda: Relax built directly, with no torch."""
+
+import importlib
+import inspect
+from collections.abc import Hashable
+from typing import Any
+
+from stridewise.backends.protocol import Observation
+from stridewise.backends.tvm.base import TargetKind, TvmBackend, define, load_runtime, reporting_faults
+from stridewise.backends.tvm.lowering import Inexpressible, Lowered, lower
+from stridewise.case import Case
+
+
+def _load_kernels() -> dict[str, Any]:
+    return vars(importlib.import_module("stridewise.backends.tvm.kernels"))
+
+
+def build_module(lowered: Lowered) -> Any:
+    """The Relax module, before any pass."""
+    namespace = _load_kernels() | {"relax": load_runtime().relax}
+    return define(lowered.source, "build_module", namespace)()
+
+
+class RelaxBackend(TvmBackend):
+    features = frozenset({"symbolic"})
+    # Where Relax's contract is PyTorch's. It allows empty tensors, bool and negative padding, takes
+    # no bias, and has no unfold or fold whose arguments it could check.
+    enforces = ("CONVT-5", "CONVT-6", "CONVT-8", "CONVT-9", "CONVT-12", "CONVT-13")
+    fills = 4
+
+    def __init__(self, target: TargetKind) -> None:
+        super().__init__(target)
+        self.name = f"tvm-{target}"
+
+    def unsupported(self, case: Case) -> str | None:
+        if case.upstream is not None:
+            return "this adapter builds no gradients"
+        if any(step.op in ("index", "setitem", "index_put_") for step in case.steps):
+            try:
+                lower(case)
+            except Inexpressible as reason:
+                return str(reason)
+        return None
+
+    def build_key(self, case: Case) -> Hashable:
+        if case.options.get("symbolic") and (lowered := lower(case)).symbolic:
+            return lowered.source, repr(case.options)
+        return case.structure
+
+    def build(self, case: Case) -> Any:
+        lowered = lower(case)
+        with reporting_faults():
+            module = load_runtime().convert_layouts(build_module(lowered), lowered.desired_layouts)
+        return self.compile(module)
+
+    def run(self, program: Any, case: Case) -> Observation:
+        return self.execute(program, case, lower(case).signature)
+
+    def script(self, case: Case) -> str:
+        lowered = lower(case)
+        kernels = [inspect.getsource(_load_kernels()[name]) for name in sorted(lowered.kernels)]
+        imports = ["import math\n\nfrom tvm import te, topi"] if kernels else []
+        module = "build_module()"
+        if lowered.desired_layouts:
+            module = f"convert_layouts({module}, {lowered.desired_layouts})"
+        return self.frame_script([*imports, *kernels, lowered.source], module, lowered.signature)

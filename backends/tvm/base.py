@@ -1,0 +1,117 @@
+"""What the TVM backends share: choosing the device, reporting faults, and the frame of a reproducer."""
+
+import importlib
+import inspect
+import os
+import textwrap
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from typing import Any, Literal
+
+from stridewise.backends.protocol import (
+    AdapterLimit,
+    Backend,
+    BackendUnavailable,
+    Environment,
+    Fault,
+    Observation,
+)
+from stridewise.backends.tvm import cuda_emulator
+from stridewise.case import Case
+
+TargetKind = Literal["llvm", "cuda"]
+
+_EMULATED_RUN = """\
+install()
+try:
+    with checked():
+{body}
+except KernelFault as fault:
+    print(f"{{fault.kernel_source}}\\nlaunched with grid {{fault.grid}}, block {{fault.block}}")
+    raise"""
+
+
+def load_runtime() -> Any:
+    return importlib.import_module("stridewise.backends.tvm.runtime")
+
+
+def define(source: str, name: str, namespace: Mapping[str, Any]) -> Any:
+    """Execute generated source, and return the function `name` that it defines."""
+    scope = dict(namespace)
+    exec(compile(source, f"<{name}>", "exec"), scope)
+    return scope[name]
+
+
+@contextmanager
+def reporting_faults() -> Iterator[None]:
+    """Restate the findings of the module checks and of the emulator in the protocol's terms."""
+    try:
+        yield
+    except load_runtime().BadModule as bad:
+        raise Fault(bad.symptom, str(bad), bad.evidence) from bad
+    except cuda_emulator.KernelFault as fault:
+        launch = f"{fault.kernel_source}\nlaunched with grid {fault.grid}, block {fault.block}"
+        raise Fault(fault.kind, str(fault), launch if fault.kernel_name else "") from fault
+    except cuda_emulator.UnsupportedConstruct as limit:
+        raise AdapterLimit(str(limit)) from limit
+
+
+class TvmBackend(Backend):
+    def __init__(self, target: TargetKind) -> None:
+        if target not in ("llvm", "cuda"):
+            raise ValueError(f"the target is 'llvm' or 'cuda', not {target!r}")
+        self.target = target
+        self.emulated = False
+
+    def preload(self) -> None:
+        # Parallel runs use one worker for each core.
+        os.environ.setdefault("TVM_NUM_THREADS", "1")
+        try:
+            load_runtime()
+        except ModuleNotFoundError as missing:
+            if missing.name != "tvm":
+                raise
+            raise BackendUnavailable(f"{self.name} needs TVM: pip install 'stridewise[tvm]'") from missing
+        if self.target == "cuda":
+            importlib.import_module("tvm.s_tir.dlight")
+
+    def start(self) -> Environment:
+        self.preload()
+        import tvm
+        import tvm_ffi
+
+        versions = {"tvm": tvm.__version__, "tvm-ffi": tvm_ffi.__version__}
+        if self.target == "llvm":
+            return Environment("cpu", versions)
+        gpu = tvm.cuda(0)
+        self.emulated = not gpu.exist or gpu.device_name == "emulated"
+        if self.emulated:
+            try:
+                cuda_emulator.install()
+            except cuda_emulator.MissingCompiler as missing:
+                raise BackendUnavailable(str(missing)) from missing
+        return Environment("cuda", versions, self.emulated)
+
+    def compile(self, module: Any) -> Any:
+        with reporting_faults():
+            return load_runtime().compile_module(module, self.target, self.emulated)
+
+    def execute(self, executable: Any, case: Case, signature: Mapping[str, Any]) -> Observation:
+        buffers = [buffer.array() for buffer in case.buffers]
+        with reporting_faults(), cuda_emulator.checked() if self.emulated else nullcontext():
+            return Observation(**load_runtime().execute(executable, self.target, buffers, **signature))
+
+    def frame_script(self, definitions: list[str], module: str, signature: Mapping[str, Any]) -> str:
+        """A reproducer in which the expression `module`, given the `definitions`, is the Relax module."""
+        arguments = ", ".join(f"{name}={value!r}" for name, value in signature.items())
+        body = (
+            f'executable = compile_module({module}, "{self.target}", emulated={self.emulated})\n'
+            f'return execute(executable, "{self.target}", buffers, {arguments})'
+        )
+        if self.emulated:
+            body = _EMULATED_RUN.format(body=textwrap.indent(body, " " * 8))
+        runtime = inspect.getsource(load_runtime()).partition("\n")[2]
+        parts = [runtime, *definitions, f"def run(buffers):\n{textwrap.indent(body, '    ')}"]
+        if self.emulated:
+            parts.append(cuda_emulator.standalone_source())
+        return "\n\n\n".join(part.strip() for part in parts) + "\n"

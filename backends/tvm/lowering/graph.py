@@ -1,0 +1,113 @@
+"""A Relax function, written down one operator call at a time."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stridewise.case.dtypes import FLOATS, Array, numpy_dtype
+from stridewise.case.printing import literal
+
+Ints = tuple[int, ...]
+Number = bool | int | float
+
+
+class Inexpressible(Exception):
+    """The Case has no static Relax graph. The message says why."""
+
+
+@dataclass(frozen=True)
+class Value:
+    """An immutable Relax tensor. `text` is a variable's name, or the expression of a constant."""
+
+    text: str
+    shape: Ints
+    dtype: str
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+def spell(argument: Any) -> str:
+    return argument.text if isinstance(argument, Value) else literal(argument)
+
+
+def element(number: Number, dtype: str) -> Number:
+    """`number` as PyTorch stores it: truncated and wrapped for an integer dtype, rounded for a float."""
+    if dtype == "bool":
+        return bool(number)
+    with np.errstate(all="ignore"):
+        if dtype in FLOATS:
+            return float(np.array(float(number)).astype(numpy_dtype(dtype)))
+        return int(np.array(int(number) % (1 << 64), np.uint64).astype(dtype))
+
+
+def scalar(number: Number, dtype: str) -> Value:
+    return Value(f'relax.const({literal(element(number, dtype))}, "{dtype}")', (), dtype)
+
+
+def positions(array: Array) -> Value:
+    return Value(f'relax.const({array.tolist()}, "int64")', array.shape, "int64")
+
+
+def _shape_text(shape: Ints) -> str:
+    # In a plain tuple, relax.op.reshape reads 0 as "keep this extent".
+    return f"relax.ShapeExpr({literal(shape)})" if 0 in shape or not shape else literal(shape)
+
+
+class Graph:
+    """The methods that rearrange or convert return their operand when there is nothing to do."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.kernels: set[str] = set()
+        self._names: dict[str, str] = {}
+
+    def emit(self, expression: str, shape: Sequence[int], dtype: str) -> Value:
+        """Values never change, so one that is asked for twice is computed once."""
+        if expression not in self._names:
+            name = self._names[expression] = f"v{len(self._names)}"
+            self.lines.append(f'{name} = builder.emit({expression}, "{name}")')
+        return Value(self._names[expression], tuple(shape), dtype)
+
+    def call(self, op: str, *args: Any, shape: Sequence[int], dtype: str, **attributes: Any) -> Value:
+        arguments = [*map(spell, args), *(f"{name}={spell(value)}" for name, value in attributes.items())]
+        return self.emit(f"relax.op.{op}({', '.join(arguments)})", shape, dtype)
+
+    def kernel(self, name: str, *args: Any, shape: Sequence[int], dtype: str) -> Value:
+        """Call a tensor expression of kernels.py, where Relax has no operator."""
+        self.kernels.add(name)
+        return self.emit(f"builder.call_te({', '.join([name, *map(spell, args)])})", shape, dtype)
+
+    def elementwise(self, op: str, *operands: Value, dtype: str | None = None) -> Value:
+        shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+        return self.call(op, *operands, shape=shape, dtype=dtype or operands[-1].dtype)
+
+    def full(self, shape: Ints, number: Number, dtype: str) -> Value:
+        fill = scalar(number, dtype).text
+        return self.emit(f'relax.op.full({_shape_text(shape)}, {fill}, "{dtype}")', shape, dtype)
+
+    def astype(self, x: Value, dtype: str) -> Value:
+        return x if x.dtype == dtype else self.emit(f'relax.op.astype({x.text}, "{dtype}")', x.shape, dtype)
+
+    def reshape(self, x: Value, shape: Ints) -> Value:
+        if x.shape == shape:
+            return x
+        return self.emit(f"relax.op.reshape({x.text}, {_shape_text(shape)})", shape, x.dtype)
+
+    def broadcast(self, x: Value, shape: Ints) -> Value:
+        if x.shape == shape:
+            return x
+        return self.emit(f"relax.op.broadcast_to({x.text}, {_shape_text(shape)})", shape, x.dtype)
+
+    def permute(self, x: Value, axes: Sequence[int]) -> Value:
+        if list(axes) == list(range(x.ndim)):
+            return x
+        return self.call("permute_dims", x, list(axes), shape=[x.shape[axis] for axis in axes], dtype=x.dtype)

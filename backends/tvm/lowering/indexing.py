@@ -1,0 +1,180 @@
+"""Indexing by lists, index tensors and masks: take and scatter_nd over the merged indexed axes."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stridewise.backends.tvm.lowering import elementwise, strides, views
+from stridewise.backends.tvm.lowering.elementwise import Operand, as_value
+from stridewise.backends.tvm.lowering.graph import Inexpressible, Ints, Value, positions, scalar
+from stridewise.backends.tvm.lowering.tensors import Tensor
+from stridewise.case.dtypes import Array
+
+Index = Tensor | Array
+
+
+def _is_mask(index: object) -> bool:
+    return isinstance(index, Tensor) and index.dtype == "bool"
+
+
+@dataclass(frozen=True)
+class _Selection:
+    """`indices` pick positions on the adjacent axes of `view` that start at `first`."""
+
+    view: Tensor
+    first: int
+    indices: Sequence[Index]
+
+    @property
+    def stop(self) -> int:
+        return self.first + len(self.indices)
+
+    @property
+    def index_shape(self) -> Ints:
+        return np.broadcast_shapes(*(index.shape for index in self.indices))
+
+    def around(self, values: Ints, middle: Ints) -> Ints:
+        """Per-axis `values` of the view, with `middle` in place of the indexed axes."""
+        return (*values[: self.first], *middle, *values[self.stop :])
+
+    @property
+    def shape(self) -> Ints:
+        return self.around(self.view.shape, self.index_shape)
+
+    def merged(self) -> Value:
+        x = self.view.read()
+        extent = math.prod(x.shape[self.first : self.stop])
+        return self.view.graph.reshape(x, self.around(x.shape, (extent,)))
+
+    def linear_index(self) -> Value:
+        graph, extents = self.view.graph, self.view.shape[self.first : self.stop]
+        known, terms = np.zeros(self.index_shape, np.int64), []
+        for index, extent, scale in zip(self.indices, extents, strides.in_format(extents), strict=True):
+            if isinstance(index, Tensor):
+                term = graph.elementwise(
+                    "floor_mod", as_value(graph, index, "int64"), scalar(extent, "int64")
+                )
+                terms.append(graph.elementwise("multiply", term, scalar(scale, "int64")))
+            else:
+                known += index % extent * scale
+        total = positions(known)
+        for term in terms:
+            total = graph.elementwise("add", total, term)
+        return total
+
+    def take(self) -> Value:
+        view, arguments = self.view, (self.merged(), self.linear_index())
+        return view.graph.call("take", *arguments, axis=self.first, shape=self.shape, dtype=view.dtype)
+
+    def result_strides(self) -> Ints:
+        middle = self.index_shape
+        operands = [self.around(self.view.strides, (0,) * len(middle))]
+        for index in self.indices:
+            own = index.strides if isinstance(index, Tensor) else strides.in_format(index.shape)
+            moving = tuple(stride * (n > 1) for n, stride in zip(index.shape, own, strict=True))
+            operands.append(self.around((0,) * self.view.ndim, (0,) * (len(middle) - index.ndim) + moving))
+        return strides.in_operand_order(self.shape, operands)
+
+
+def _split(input: Tensor, index: Sequence[Any]) -> tuple[Tensor, dict[int, Index]]:
+    """Apply the integers and slices, as PyTorch does first. The other indices come back by axis."""
+    items: list[Any] = []
+    for item in index:
+        if isinstance(item, Tensor) and not item.ndim:
+            raise Inexpressible("an index tensor without axes makes a view whose offset depends on data")
+        if isinstance(item, tuple):
+            array = np.array(item)
+            items += np.nonzero(array) if array.dtype == bool else [array.astype(np.int64)]
+        else:
+            items.append(item)
+    widths = [item.ndim if _is_mask(item) else int(item is not None and item is not ...) for item in items]
+    basic: list[Any] = []
+    by_axis, axis = {}, 0
+    for item, width in zip(items, widths, strict=True):
+        if isinstance(item, Tensor | np.ndarray):
+            by_axis[axis] = item
+            basic += [slice(None)] * width
+        else:
+            basic.append(item)
+        if item is ...:
+            axis += input.ndim - sum(widths)
+        elif not isinstance(item, int):
+            axis += max(width, 1)
+    return views.getitem(input, basic), by_axis
+
+
+def _select(view: Tensor, by_axis: dict[int, Index]) -> _Selection:
+    if any(map(_is_mask, by_axis.values())):
+        raise Inexpressible("the number of elements that a mask tensor selects depends on data")
+    axes = list(by_axis)
+    if axes[-1] - axes[0] < len(axes):
+        return _Selection(view, axes[0], list(by_axis.values()))
+    others = [axis for axis in range(view.ndim) if axis not in by_axis]
+    return _Selection(views.permute(view, axes + others), 0, list(by_axis.values()))
+
+
+def index(input: Tensor, index: Sequence[Any]) -> Tensor:
+    selection, graph = _select(*_split(input, index)), input.graph
+    if 0 in selection.shape:
+        return Tensor.fresh(graph, graph.full(selection.shape, 0, input.dtype))
+    return Tensor.fresh(graph, selection.take(), selection.result_strides())
+
+
+def _without_leading_ones(value: Operand) -> Operand:
+    while isinstance(value, Tensor) and value.shape[:1] == (1,):
+        value = views.squeeze(value, 0)
+    return value
+
+
+def _put_under_mask(view: Tensor, axis: int, mask: Tensor, value: Operand, accumulate: bool) -> None:
+    graph, trailing = view.graph, view.ndim - axis - mask.ndim
+    if isinstance(value, Tensor) and value.ndim > trailing:
+        raise Inexpressible("which value goes where under a mask tensor depends on data")
+    if accumulate:
+        value = elementwise.LOWERINGS["add"](view, value)
+    aligned = graph.reshape(as_value(graph, mask, "bool"), mask.shape + (1,) * trailing)
+    view.write(elementwise.masked_fill(view, Tensor.fresh(graph, aligned), value).read())
+
+
+def _put(view: Tensor, by_axis: dict[int, Index], value: Operand, accumulate: bool) -> None:
+    (axis, only), *others = by_axis.items()
+    if not view.size:
+        return
+    if isinstance(only, Tensor) and _is_mask(only) and not others:
+        _put_under_mask(view, axis, only, value, accumulate)
+        return
+    selection, graph = _select(view, by_axis), view.graph
+    if 0 in selection.shape:
+        return
+    # Adding bools means "or", which a sum in a wider type gives too.
+    dtype = "int32" if accumulate and view.dtype == "bool" else view.dtype
+    updates = graph.broadcast(graph.astype(as_value(graph, value, view.dtype), dtype), selection.shape)
+    view = selection.view
+    # scatter_nd indexes leading axes.
+    first, where, old = selection.first, selection.linear_index(), selection.merged()
+    order, update_order = (
+        [*range(first, first + width), *range(first), *range(first + width, x.ndim)]
+        for x, width in ((old, 1), (updates, where.ndim))
+    )
+    old, updates = graph.astype(graph.permute(old, order), dtype), graph.permute(updates, update_order)
+    arguments = (old, graph.reshape(where, (*where.shape, 1)), updates, "add" if accumulate else "update")
+    new = graph.call("scatter_nd", *arguments, shape=old.shape, dtype=dtype)
+    view.write(graph.reshape(graph.permute(new, np.argsort(order).tolist()), view.shape))
+
+
+def setitem(input: Tensor, index: Sequence[Any], value: Operand) -> None:
+    view, by_axis = _split(input, index)
+    if by_axis:
+        _put(view, by_axis, _without_leading_ones(value), accumulate=False)
+    else:
+        elementwise.fill_(view, _without_leading_ones(value))
+
+
+def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool) -> None:
+    _put(input, dict(enumerate(indices)), _without_leading_ones(values), accumulate)
+
+
+LOWERINGS: dict[str, Callable[..., Any]] = {"index": index, "setitem": setitem, "index_put_": index_put_}

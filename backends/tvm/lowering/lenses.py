@@ -1,0 +1,148 @@
+"""The links from a storage to a view. `get` reads the view; `put` gives the parent after a write."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from stridewise.backends.tvm.lowering.graph import Graph, Ints, Value, positions
+from stridewise.case.dtypes import Array, numpy_dtype
+
+
+@dataclass(frozen=True)
+class Reshape:
+    shape: Ints
+
+    def get(self, graph: Graph, parent: Value) -> Value:
+        return graph.reshape(parent, self.shape)
+
+    def put(self, graph: Graph, parent: Value, new: Value) -> Value:
+        return graph.reshape(new, parent.shape)
+
+
+@dataclass(frozen=True)
+class Permute:
+    """Reads with an operator even if it moves nothing: the program asked for one."""
+
+    axes: Ints
+
+    def get(self, graph: Graph, parent: Value) -> Value:
+        shape = [parent.shape[axis] for axis in self.axes]
+        return graph.call("permute_dims", parent, list(self.axes), shape=shape, dtype=parent.dtype)
+
+    def put(self, graph: Graph, parent: Value, new: Value) -> Value:
+        return graph.permute(new, np.argsort(self.axes).tolist())
+
+
+@dataclass(frozen=True)
+class Slice:
+    cuts: tuple[tuple[int, range], ...]  # an axis, and the positions kept on it
+
+    def get(self, graph: Graph, parent: Value) -> Value:
+        shape = list(parent.shape)
+        for axis, kept in self.cuts:
+            shape[axis] = len(kept)
+        columns = zip(*((axis, kept.start, kept.stop, kept.step) for axis, kept in self.cuts), strict=True)
+        return graph.call("strided_slice", parent, *map(list, columns), shape=shape, dtype=parent.dtype)
+
+    def put(self, graph: Graph, parent: Value, new: Value) -> Value:
+        (axis, kept), *others = self.cuts
+        if others:
+            new = Slice(tuple(others)).put(graph, Slice(self.cuts[:1]).get(graph, parent), new)
+        bounds = (kept.start, kept.stop, kept.step)
+        return graph.call(
+            "slice_scatter", parent, new, *bounds, axis=axis, shape=parent.shape, dtype=new.dtype
+        )
+
+
+@dataclass(frozen=True)
+class Bitcast:
+    dtype: str
+
+    def get(self, graph: Graph, parent: Value) -> Value:
+        if parent.dtype == self.dtype:
+            return parent
+        old, new = (numpy_dtype(name).itemsize for name in (parent.dtype, self.dtype))
+        shape = parent.shape if old == new else (*parent.shape[:-1], parent.shape[-1] * old // new)
+        return graph.kernel("bitcast", parent, self.dtype, shape=shape, dtype=self.dtype)
+
+    def put(self, graph: Graph, parent: Value, new: Value) -> Value:
+        return Bitcast(parent.dtype).get(graph, new)
+
+
+@dataclass(frozen=True, eq=False)
+class Gather:
+    """Any view of a flat parent. An address that repeats is written from its first element."""
+
+    addresses: Array
+
+    def get(self, graph: Graph, parent: Value) -> Value:
+        index = positions(self.addresses)
+        return graph.call("take", parent, index, axis=0, shape=index.shape, dtype=parent.dtype)
+
+    def put(self, graph: Graph, parent: Value, new: Value) -> Value:
+        addresses, new = self.addresses.ravel(), graph.reshape(new, (new.size,))
+        distinct, first = np.unique(addresses, return_index=True)
+        if distinct.size < addresses.size:
+            addresses, new = distinct, Gather(first).get(graph, new)
+        index = positions(addresses)
+        return graph.call("scatter_elements", parent, index, new, shape=parent.shape, dtype=parent.dtype)
+
+
+@dataclass(frozen=True)
+class Expand:
+    shape: Ints
+
+    def get(self, graph: Graph, parent: Value) -> Value:
+        return graph.broadcast(parent, self.shape)
+
+
+@dataclass(frozen=True)
+class Windows:
+    axis: int
+    size: int
+    step: int
+
+    def get(self, graph: Graph, parent: Value) -> Value:
+        shape = [*parent.shape, self.size]
+        shape[self.axis] = (shape[self.axis] - self.size) // self.step + 1
+        arguments = (parent, self.axis, self.size, self.step)
+        return graph.kernel("sliding_windows", *arguments, shape=shape, dtype=parent.dtype)
+
+
+@dataclass(frozen=True)
+class Empty:
+    """A view without elements, which reads nothing from its parent."""
+
+    value: Value
+
+    def get(self, graph: Graph, parent: Value) -> Value:
+        return self.value
+
+
+# These keep distinct elements distinct, so a write can be put back through a chain of them.
+OneToOne = Reshape | Permute | Slice | Bitcast
+Writable = OneToOne | Gather
+Lens = Writable | Expand | Windows | Empty
+
+
+def _without_overridden_reshapes(chain: Sequence[Lens]) -> list[Lens]:
+    followers = [*chain[1:], None][: len(chain)]
+    pairs = zip(chain, followers, strict=True)
+    return [lens for lens, after in pairs if not (isinstance(lens, Reshape) and isinstance(after, Reshape))]
+
+
+def get(graph: Graph, base: Value, chain: Sequence[Lens]) -> Value:
+    for lens in _without_overridden_reshapes(chain):
+        base = lens.get(graph, base)
+    return base
+
+
+def put(graph: Graph, base: Value, chain: Sequence[Lens], new: Value) -> Value:
+    if not chain:
+        return new
+    first, *rest = _without_overridden_reshapes(chain)
+    assert isinstance(first, Writable)
+    if rest:
+        new = put(graph, first.get(graph, base), rest, new)
+    return first.put(graph, base, new)

@@ -1,0 +1,119 @@
+"""Mutable, aliasing tensors on top of Relax's immutable values."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stridewise.backends.tvm.lowering import lenses, strides
+from stridewise.backends.tvm.lowering.graph import Graph, Ints, Value
+from stridewise.backends.tvm.lowering.lenses import Lens
+from stridewise.case import Input
+from stridewise.case.dtypes import Array, numpy_dtype
+from stridewise.case.view_steps import view_steps
+
+Chain = tuple[Lens, ...]
+
+
+@dataclass(eq=False)
+class Storage:
+    """A write replaces `value`, which all views of the storage then read."""
+
+    graph: Graph
+    value: Value
+    strides: Ints  # of `value`, which covers the storage
+
+    def flat(self, dtype: str) -> "Tensor":
+        """All of it in the order of memory, less any bytes too few for one more element of `dtype`."""
+        order = tuple(sorted(range(self.value.ndim), key=lambda axis: -self.strides[axis]))
+        moving = [axis for axis in order if self.value.shape[axis] > 1]
+        chain: Chain = () if moving == sorted(moving) else (lenses.Permute(order),)
+        size = self.value.size
+        chain += (lenses.Reshape((size,)),)
+        if dtype != self.value.dtype:
+            old, new = (numpy_dtype(name).itemsize for name in (self.value.dtype, dtype))
+            size = size * old // new
+            if size * new < self.value.size * old:
+                chain += (lenses.Slice(((0, range(size * new // old)),)),)
+            chain += (lenses.Bitcast(dtype),)
+        return Tensor(self, chain, 0, (size,), (1,), dtype)
+
+    def view(self, offset: int, shape: Ints, view_strides: Ints, dtype: str) -> "Tensor":
+        """as_strided, by slices, reshapes and permutes where they can express it."""
+        flat = self.flat(dtype)
+        view = Tensor(self, flat.chain, offset, shape, view_strides, dtype)
+        if not view.size:
+            return replace(view, chain=(lenses.Empty(self.graph.full(shape, 0, dtype)),))
+        for step in view_steps(Input("view", 0, offset, shape, view_strides, dtype), flat.size, "flat"):
+            match step.op:
+                case "getitem":
+                    cuts = enumerate(range(cut.start, cut.stop, cut.step or 1) for cut in step["index"])
+                    view.chain += (lenses.Slice(tuple(cuts)),)
+                case "view":
+                    view.chain += (lenses.Reshape(step["shape"]),)
+                case "permute":
+                    view.chain += (lenses.Permute(step["dims"]),)
+                case "expand":
+                    view.chain += (lenses.Expand(step["shape"]),)
+                case _:
+                    view.chain += (lenses.Gather(view.addresses()),)
+        return view
+
+
+@dataclass(eq=False)
+class Tensor:
+    """`chain` leads from the storage's value to this view. The other fields are what PyTorch would say."""
+
+    storage: Storage
+    chain: Chain
+    offset: int
+    shape: Ints
+    strides: Ints
+    dtype: str
+
+    @classmethod
+    def fresh(cls, graph: Graph, value: Value, dense_strides: Ints | None = None) -> "Tensor":
+        own = strides.in_format(value.shape) if dense_strides is None else dense_strides
+        return cls(Storage(graph, value, own), (), 0, value.shape, own, value.dtype)
+
+    @property
+    def graph(self) -> Graph:
+        return self.storage.graph
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def axis(self, dim: int) -> int:
+        return dim % max(self.ndim, 1)
+
+    def through(self, lens: Lens, shape: Ints, new_strides: Ints, shift: int = 0) -> "Tensor":
+        return Tensor(self.storage, (*self.chain, lens), self.offset + shift, shape, new_strides, self.dtype)
+
+    def addresses(self) -> Array:
+        steps = np.ix_(*(np.arange(n) * stride for n, stride in zip(self.shape, self.strides, strict=True)))
+        return np.asarray(sum(steps, self.offset))
+
+    def read(self) -> Value:
+        return lenses.get(self.graph, self.storage.value, self.chain)
+
+    def write(self, new: Value) -> None:
+        """Store `new`, converted and broadcast as by copy_."""
+        if not self.size:
+            return
+        graph, storage, chain = self.graph, self.storage, self.chain
+        if not _is_one_to_one(chain):
+            # A parent that holds an element twice would put the stale copy back beside the new one.
+            chain = storage.view(self.offset, self.shape, self.strides, self.dtype).chain
+        if not _is_one_to_one(chain):
+            chain = (*storage.flat(self.dtype).chain, lenses.Gather(self.addresses()))
+        new = graph.broadcast(graph.astype(new, self.dtype), self.shape)
+        storage.value = lenses.put(graph, storage.value, chain, new)
+
+
+def _is_one_to_one(chain: Chain) -> bool:
+    return all(isinstance(lens, lenses.OneToOne) for lens in chain)

@@ -1,0 +1,146 @@
+"""Compiling and calling a Relax module. Reproducers quote this file, so it imports only NumPy and TVM."""
+
+import re
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import tvm
+from tvm import relax
+from tvm.relax.transform.legalize_ops import adreno
+
+
+class BadModule(Exception):
+    """TVM reported success, but what it made is not what was asked for."""
+
+    def __init__(self, symptom: str, message: str, evidence: str) -> None:
+        super().__init__(message)
+        self.symptom, self.evidence = symptom, evidence
+
+
+def operator_calls(module: Any) -> list[Any]:
+    calls: list[Any] = []
+    relax.analysis.post_order_visit(module["main"], calls.append)
+    return [call for call in calls if isinstance(call, relax.Call) and isinstance(call.op, tvm.ir.Op)]
+
+
+def blocks_divide(tensor: Any, layout: str, desired: str) -> bool:
+    """ConvertLayout does not pad: by design it leaves a convolution whose channels fill no whole blocks."""
+    extents: dict[str, int] = {}
+    for letter, extent in zip(re.findall("[A-Z]", layout.upper()), tensor.ty.shape.values, strict=True):
+        extents[letter] = extents.get(letter, 1) * int(extent)
+    return all(extents[letter.upper()] % int(n) == 0 for n, letter in re.findall(r"(\d+)([a-z])", desired))
+
+
+def require_converted(module: Any, desired_layouts: Any) -> None:
+    for call in operator_calls(module):
+        if call.op.name not in desired_layouts:
+            continue
+        layouts, desired = (
+            [str(call.attrs.data_layout), str(call.attrs.kernel_layout)],
+            desired_layouts[call.op.name],
+        )
+        if layouts != desired and all(map(blocks_divide, call.args, layouts, desired)):
+            message = f"ConvertLayout left {call.op.name} in {layouts}, not {desired}"
+            raise BadModule("not converted", message, module.script())
+
+
+def convert_layouts(module: Any, desired_layouts: Any) -> Any:
+    if desired_layouts:
+        module = relax.transform.ConvertLayout(desired_layouts)(module)
+        require_converted(module, desired_layouts)
+    return module
+
+
+def legalize_blocked(module: Any) -> Any:
+    """TVM's default rules skip blocked convolutions; its rule for Adreno is plain TE that runs anywhere."""
+
+    def is_blocked(call: Any) -> bool:
+        return call.op.name == "relax.nn.conv2d" and bool(re.fullmatch(r"NCHW\d+c", call.attrs.data_layout))
+
+    def legalize(builder: Any, call: Any) -> Any:
+        return adreno.conv2d_NCHWc_OIHWo(builder, call) if is_blocked(call) else call
+
+    if not any(map(is_blocked, operator_calls(module))):
+        return module
+    return relax.transform.LegalizeOps({"relax.nn.conv2d": legalize})(module)
+
+
+def device_functions(lowered: Any) -> Any:
+    """The TIR functions that `main` calls to fill a tensor that has elements.
+
+    With none, the results can only be inputs, reshapes of them, constants or empty: no kernel is due.
+    """
+    used: list[Any] = []
+    relax.analysis.post_order_visit(lowered["main"], used.append)
+    functions = {name: lowered[name] for name in used if isinstance(name, tvm.ir.GlobalVar)}
+
+    def computes(function: Any) -> bool:
+        if not isinstance(function, tvm.tirx.PrimFunc) or function.attrs.get("tirx.is_host_func"):
+            return False
+        result = [parameter.ty for parameter in function.params if tvm.tirx.is_buffer_var(parameter)][-1]
+        return not any(isinstance(n, tvm.tirx.IntImm) and n.value == 0 for n in result.shape)
+
+    return tvm.IRModule({name: function for name, function in functions.items() if computes(function)})
+
+
+def compile_lowered_for_cuda(lowered: Any, target: Any) -> Any:
+    """TVM builds a function that no schedule bound to threads as host code, without a word."""
+    executable = tvm.compile(lowered, target, relax_pipeline=None)
+    due = device_functions(lowered)
+    if due.functions and not any(host.imports for host in executable.mod.imports):
+        raise BadModule("no kernel", "the module computes, but has no device kernel", due.script())
+    # VerifyMemory recognises threads only once blocks are lowered, and buffers only before they are flat.
+    passes = tvm.s_tir.transform
+    opaque = passes.ConvertBlocksToOpaque()(passes.LowerInitBlock()(due))
+    threaded = tvm.tirx.transform.BindTarget(target)(passes.LowerOpaqueBlock()(opaque))
+    try:
+        tvm.tirx.transform.VerifyMemory()(threaded)
+    except RuntimeError as error:
+        message = " ".join(line.strip() for line in str(error).strip().splitlines()[:2])
+        raise BadModule("host access to device memory", message, due.script()) from error
+    return executable
+
+
+def make_target(kind: str, emulated: bool) -> Any:
+    if kind == "llvm":
+        return tvm.target.Target("llvm")
+    if emulated:
+        return tvm.target.Target({"kind": "cuda", "arch": "sm_80"}, host="llvm")
+    return tvm.target.Target.from_device(tvm.cuda(0)).with_host("llvm")
+
+
+def compile_module(module: Any, kind: str, emulated: bool) -> Any:
+    """What tvm.compile does by default; for CUDA in two halves, to look at what lies between."""
+    target = make_target(kind, emulated)
+    with target:
+        module = legalize_blocked(module)
+    if kind == "llvm":
+        return tvm.compile(module, target)
+    with target:
+        lowered = relax.get_default_pipeline(target)(module)
+    return compile_lowered_for_cuda(lowered, target)
+
+
+def execute(
+    executable: Any, kind: str, buffers: Any, tensors: Any, sizes: Any, written: Any
+) -> dict[str, Any]:
+    """Call `main` on `tensors` (shape and dtype: the buffers, then any empty ones) and `sizes`.
+
+    Its last results are the buffers numbered in `written`. The others are read back from the device.
+    """
+    device = tvm.cuda(0) if kind == "cuda" else tvm.cpu()
+    arguments = []
+    for number, (shape, dtype) in enumerate(tensors):
+        flat = buffers[number] if number < len(buffers) else np.zeros(0)
+        array = flat.astype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype).reshape(shape)
+        arguments.append(tvm.runtime.tensor(array, device))
+    # A pooled allocator would round sizes up and hand out used memory, which hides stray accesses.
+    machine = relax.VirtualMachine(executable, device, memory_cfg="naive")
+    results = list(machine["main"](*arguments, *map(tvm.runtime.ShapeTuple, sizes)))
+    count = len(results) - len(written)
+    final = dict(enumerate(arguments[: len(buffers)])) | dict(zip(written, results[count:], strict=True))
+    return {
+        "outputs": [tensor.numpy() for tensor in results[:count]],
+        "buffers": [tensor.numpy().reshape(-1) for tensor in final.values()],
+    }
