@@ -6,6 +6,7 @@ import os
 import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from types import ModuleType
 from typing import Any, Literal
 
 from stridewise.backends.protocol import (
@@ -33,6 +34,11 @@ except KernelFault as fault:
 
 def load_runtime() -> Any:
     return importlib.import_module("stridewise.backends.tvm.runtime")
+
+
+def quote(module: ModuleType) -> str:
+    """The source of a module, without its one-line docstring."""
+    return inspect.getsource(module).partition("\n")[2]
 
 
 def define(source: str, name: str, namespace: Mapping[str, Any]) -> Any:
@@ -110,8 +116,7 @@ class TvmBackend(Backend):
         )
         if self.emulated:
             body = _EMULATED_RUN.format(body=textwrap.indent(body, " " * 8))
-        runtime = inspect.getsource(load_runtime()).partition("\n")[2]
-        parts = [runtime, *definitions, f"def run(buffers):\n{textwrap.indent(body, '    ')}"]
+        parts = [quote(load_runtime()), *definitions, f"def run(buffers):\n{textwrap.indent(body, '    ')}"]
         if self.emulated:
             parts.append(cuda_emulator.standalone_source())
         return "\n\n\n".join(part.strip() for part in parts) + "\n"

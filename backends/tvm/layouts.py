@@ -13,9 +13,9 @@ from stridewise.case.layouts import Axis, parse_layout
 Axes = tuple[Axis, ...]
 
 _KEEP_THEIR_AXES = (
-    "add subtract multiply divide negative maximum minimum clip where isnan astype flip strided_slice "
-    "slice_scatter nn.relu nn.pad"
-).split()
+    *("add", "subtract", "multiply", "divide", "negative", "maximum", "minimum", "clip", "where", "isnan"),
+    *("astype", "flip", "strided_slice", "slice_scatter", "nn.relu", "nn.pad"),
+)
 
 
 class Placement(NamedTuple):

@@ -123,11 +123,12 @@ def compile_module(module: Any, kind: str, emulated: bool) -> Any:
 
 
 def execute(
-    executable: Any, kind: str, buffers: Any, tensors: Any, sizes: Any, written: Any
+    executable: Any, kind: str, buffers: Any, tensors: Any, sizes: Any, outputs: int, written: Any
 ) -> dict[str, Any]:
     """Call `main` on `tensors` (shape and dtype: the buffers, then any empty ones) and `sizes`.
 
-    Its last results are the buffers numbered in `written`. The others are read back from the device.
+    It returns `outputs` tensors, then the buffers numbered in `written`. The other buffers are read
+    back from the device.
     """
     device = tvm.cuda(0) if kind == "cuda" else tvm.cpu()
     arguments = []
@@ -138,9 +139,9 @@ def execute(
     # A pooled allocator would round sizes up and hand out used memory, which hides stray accesses.
     machine = relax.VirtualMachine(executable, device, memory_cfg="naive")
     results = list(machine["main"](*arguments, *map(tvm.runtime.ShapeTuple, sizes)))
-    count = len(results) - len(written)
-    final = dict(enumerate(arguments[: len(buffers)])) | dict(zip(written, results[count:], strict=True))
+    returned = results[outputs : outputs + len(written)]
+    final = dict(enumerate(arguments[: len(buffers)])) | dict(zip(written, returned, strict=True))
     return {
-        "outputs": [tensor.numpy() for tensor in results[:count]],
+        "outputs": [tensor.numpy() for tensor in results[:outputs]],
         "buffers": [tensor.numpy().reshape(-1) for tensor in final.values()],
     }

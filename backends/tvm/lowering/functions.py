@@ -156,7 +156,7 @@ def convolution(step: Step, operands: Operands) -> Tensor:
 
 
 def pool(step: Step, operands: Operands) -> Tensor:
-    input = operands["input"]
+    input: Tensor = operands["input"]
     graph, letters, layout, kernel = input.graph, _spatial(step), data_layout(step), step["kernel_size"]
     stride = step.per_axis("stride") if step["stride"] else kernel
     if step.op == "max_pool":

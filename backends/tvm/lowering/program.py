@@ -160,6 +160,7 @@ def lower(case: Case, *, name_every_value: bool = False) -> Lowered:
     signature = {
         "tensors": [*((value.shape, value.dtype) for value in initial), *lowering.empties],
         "sizes": lowering.sizes,
+        "outputs": len(case.outputs),
         "written": written,
     }
     kernels = frozenset(lowering.graph.kernels)

@@ -37,7 +37,7 @@ def _keeping(input: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def getitem(input: Tensor, index: Sequence[Any]) -> Tensor:
-    items = list(index) if ... in index else [*index, ...]
+    items: list[Any] = list(index) if ... in index else [*index, ...]
     skipped = input.ndim - sum(item is not None and item is not ... for item in items)
     items[items.index(...) : items.index(...) + 1] = [slice(None)] * skipped
     cuts = {}

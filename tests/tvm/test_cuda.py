@@ -1,0 +1,113 @@
+"""The checks of tvm-cuda. The emulator takes over a process, so each test runs in another."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+import cloudpickle
+import numpy as np
+import pytest
+
+from stridewise import oracle
+from stridewise.backends.protocol import Fault
+from stridewise.backends.tvm.backend import RelaxBackend, build_module
+from stridewise.backends.tvm.base import load_runtime, reporting_faults
+from stridewise.backends.tvm.lowering import lower
+from stridewise.oracle.tracing import trace
+
+tvm = pytest.importorskip("tvm")
+pytestmark = pytest.mark.skipif(tvm.cuda(0).exist, reason="these test the emulated device")
+
+
+def ones(*shape):
+    return oracle.tensor(np.ones(shape, np.float32))
+
+
+def outcome(backend, case, build=None):
+    """The outputs, or the fault's symptom and evidence."""
+    try:
+        with reporting_faults():
+            return [output.tolist() for output in backend.run((build or backend.build)(case), case).outputs]
+    except Fault as fault:
+        return fault.symptom, fault.evidence
+
+
+def compile_scheduling_only(names, case):
+    """TVM's CUDA pipeline, except that only the functions in `names` get their schedule."""
+    runtime = load_runtime()
+    target = runtime.make_target("cuda", emulated=True)
+    module = tvm.relax.transform.LegalizeOps()(build_module(lower(case)))
+    for name, function in module.functions_items():
+        if name.name_hint not in ("main", *names):
+            module[name] = function.with_attr("tirx.is_scheduled", True).with_attr("op_pattern", 8)
+    with target:
+        return runtime.compile_lowered_for_cuda(tvm.relax.get_default_pipeline(target)(module), target)
+
+
+def _call(pickled):
+    backend = RelaxBackend("cuda")
+    assert backend.start().emulated
+    return cloudpickle.loads(pickled)(backend)
+
+
+@pytest.fixture(scope="module")
+def in_worker():
+    """Calls a function with a started tvm-cuda backend."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        yield lambda function: pool.submit(_call, cloudpickle.dumps(function)).result()
+
+
+def test_kernels_run(in_worker):
+    case = trace(lambda x: oracle.fold(x, (3,), (2,)), ones(1, 2, 2))
+    assert in_worker(lambda backend: outcome(backend, case)) == [[[[1, 2, 1]]]]
+
+
+def test_a_program_that_only_reshapes_needs_no_kernel(in_worker):
+    case = trace(lambda x: x.view(2, 1), ones(2))
+    assert in_worker(lambda backend: outcome(backend, case)) == [[[1], [1]]]
+
+
+@pytest.mark.parametrize(
+    ("scheduled", "symptom"), [((), "no kernel"), (("add",), "host access to device memory")]
+)
+def test_an_unscheduled_function_is_a_fault(in_worker, scheduled, symptom):
+    case = trace(lambda x: (x + 1, x * 3), ones(2))
+    found, evidence = in_worker(lambda b: outcome(b, case, partial(compile_scheduling_only, scheduled)))
+    assert found == symptom
+    assert "multiply" in evidence
+
+
+def test_the_same_functions_pass_when_scheduled(in_worker):
+    case, build = (
+        trace(lambda x: (x + 1, x * 3), ones(2)),
+        partial(compile_scheduling_only, ("add", "multiply")),
+    )
+    assert in_worker(lambda backend: outcome(backend, case, build)) == [[2, 2], [3, 3]]
+
+
+def test_a_stray_write_is_a_fault_that_the_script_reproduces(in_worker, tmp_path):
+    case = trace(oracle.conv_transpose, ones(1, 1, 2), ones(1, 1, 2))
+    symptom, evidence = in_worker(lambda backend: outcome(backend, case))
+    assert symptom == "out-of-bounds write"
+    assert "__global__" in evidence
+    assert "launched with grid" in evidence
+    script = in_worker(lambda backend: backend.script(case))
+    (tmp_path / "bug.py").write_text(f"{script}\nrun([np.ones(2), np.ones(2)])\n")
+    finished = subprocess.run([sys.executable, "bug.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert "KernelFault: out-of-bounds write" in finished.stderr
+    assert evidence in finished.stdout
+
+
+def test_a_missing_compiler_says_what_to_install(tmp_path):
+    code = "from stridewise.backends.tvm.backend import RelaxBackend; RelaxBackend('cuda').start()"
+    environment = {name: value for name, value in os.environ.items() if name != "CXX"} | {
+        "PATH": str(tmp_path)
+    }
+    finished = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+    last = finished.stderr.rpartition("BackendUnavailable:")[2]
+    assert "BackendUnavailable:" in finished.stderr
+    assert "install" in last
+    assert "g++" in last
