@@ -10,7 +10,7 @@ from .host_compiler import CompileError, host_compiler
 from .native import native_sources
 from .nvidia_compilers import check_cuda, first_error
 from .runtime import load_runtime
-from .translation import casts_to_vectors, find_kernels, translate
+from .translation import find_kernels, translate
 
 _KERNEL_FLAGS = (
     "-std=c++17",
@@ -24,6 +24,7 @@ _KERNEL_FLAGS = (
     "-shared",
     "-s",
     "-fPIC",
+    "-fno-plt",
     "-nostdinc",
     "-nostdlib",
     "-fno-exceptions",
@@ -34,7 +35,7 @@ _KERNEL_FLAGS = (
     "-fsigned-char",
     "-fwrapv",
     # A call before each load and store, which kernel_calls.h receives.
-    "-fsanitize=thread",
+    "-fsanitize=thread,alignment",
     "--param=tsan-instrument-func-entry-exit=0",
     "--param=tsan-distinguish-volatile=1",
 )
@@ -84,10 +85,9 @@ def load_kernels(cuda: str, launch_tags: Mapping[str, Sequence[str]]) -> Any:
 def _compile_kernels(cuda: str) -> Any:
     compiler = host_compiler()
     source = translate(cuda, native_sources())
-    flags = [*_KERNEL_FLAGS, "-fsanitize=alignment"] if casts_to_vectors(cuda) else _KERNEL_FLAGS
 
     def build(output: Path) -> None:
-        compiler.run([*flags, "-x", "c++", "-", "-o", str(output)], source)
+        compiler.run([*_KERNEL_FLAGS, "-x", "c++", "-", "-o", str(output)], source)
 
     def load(path: Path) -> Any:
         try:
@@ -96,4 +96,4 @@ def _compile_kernels(cuda: str) -> Any:
             # The kernel calls a function that the runtime lacks.
             raise CompileError(str(error)) from error
 
-    return load_cached([compiler.identity, *flags, source], ".so", build, load)
+    return load_cached([compiler.identity, *_KERNEL_FLAGS, source], ".so", build, load)

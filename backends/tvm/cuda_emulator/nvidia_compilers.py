@@ -126,10 +126,13 @@ def _find_nvrtc() -> NvidiaCompiler | None:
             library.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
             name = f"NVRTC {major.value}.{minor.value}"
             options = (*_NVRTC_OPTIONS, *(f"-I{folder}" for folder in include_folders if folder.is_dir()))
-            identity = " ".join([name, *options, _INTEGER_TYPES])
-            compiler = NvidiaCompiler(name, identity, functools.partial(_run_nvrtc, library, options), True)
-            if _compiles_headers(compiler, ""):
-                return compiler
+            # Skipping the optimiser saves most of the time on large kernels, but older releases cannot.
+            for attempt in ((*options, "-fdevice-syntax-only"), options):
+                identity = " ".join([name, *attempt, _INTEGER_TYPES])
+                diagnose = functools.partial(_run_nvrtc, library, attempt)
+                compiler = NvidiaCompiler(name, identity, diagnose, checks_every_module=True)
+                if _compiles_headers(compiler, ""):
+                    return compiler
     return None
 
 

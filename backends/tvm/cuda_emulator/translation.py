@@ -39,7 +39,6 @@ _VECTOR_ELEMENTS = {
     "double": "double",
 }
 _VECTOR_TYPE = re.compile(rf"\b(?:make_)?({'|'.join(_VECTOR_ELEMENTS)})([234])\b")
-_VECTOR_CAST = re.compile(r"\(\w*(?:[a-z][234]|bfloat16[24])\s*\*\)")
 
 
 class ParameterKind(enum.IntEnum):
@@ -84,11 +83,6 @@ def _parse_parameters(text: str) -> tuple[KernelParameter, ...]:
     if any(len(declaration) != 2 or not declaration[1].isidentifier() for declaration in declarations):
         raise UnsupportedConstruct(f"the CUDA emulator cannot parse the kernel parameters ({text})")
     return tuple(KernelParameter(type_name.strip(), name) for type_name, name in declarations)
-
-
-def casts_to_vectors(cuda: str) -> bool:
-    """Whether the module accesses memory as vectors, which need more alignment than their elements."""
-    return _VECTOR_CAST.search(cuda) is not None
 
 
 def translate(cuda: str, headers: Mapping[str, str]) -> str:

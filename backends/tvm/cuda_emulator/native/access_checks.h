@@ -32,19 +32,20 @@ class AccessChecker {
     undefined_reads.clear();
   }
 
-  void check(char* address, size_t size, Access access) {
+  // Inlined into each hook, where the size and the kind of access are constants.
+  __attribute__((always_inline)) void check(char* address, size_t size, Access access) {
     if (scheduler.on_own_stack(address)) return;
     Array* array = arrays.find(address);
     if (!array) return check_outside_arrays(address, size, access);
     size_t position = address - array->data, offset = position - own_copy(*array);
     if (offset > array->size || size > array->size - offset)
-      scheduler.stop(describe(out_of_bounds(access), *array, offset, size, verb(access)));
-    if (offset & (size - 1)) scheduler.stop(describe("misaligned access", *array, offset, size, verb(access)));
+      stop_at(out_of_bounds(access), *array, offset, size, verb(access));
+    if (offset & (size - 1)) stop_at("misaligned access", *array, offset, size, verb(access));
 
     uint8_t* written = array->written.data() + position;
-    bool defined = std::all_of(written, written + size, [](uint8_t flag) { return flag; });
-    if (!defined && access != Access::kWrite && !undefined_reads.count(arrays.slot_of(*array)))
-      undefined_reads[arrays.slot_of(*array)] = describe("uninitialised read", *array, offset, size, "reads");
+    bool defined = true;
+    for (size_t i = 0; i < size; ++i) defined &= written[i];
+    if (!defined && access != Access::kWrite) note_undefined_read(*array, offset, size);
     if (array->space != Space::kLocal) check_order(*array, offset, size, access, defined);
     if (access != Access::kRead) memset(written, 1, size);
   }
@@ -63,7 +64,7 @@ class AccessChecker {
   [[noreturn]] void stop_at_misaligned_vector(char* address, size_t alignment) {
     Array* array = arrays.find(address);
     if (!array) scheduler.stop(make_fault(kUnsupported, "a scalar or vector variable is used as a wider type"));
-    scheduler.stop(describe("misaligned access", *array, address - array->data - own_copy(*array), alignment, "accesses"));
+    stop_at("misaligned access", *array, address - array->data - own_copy(*array), alignment, "accesses");
   }
 
  private:
@@ -79,6 +80,15 @@ class AccessChecker {
     return make_fault(kind, "%s %s %zu bytes at byte offset %ld of %s array %s (%zu bytes)",
                       scheduler.name(scheduler.now()).text, verb, size, offset, array.space_name(), array.name,
                       array.size);
+  }
+
+  [[noreturn]] static void stop_at(const char* kind, const Array& array, long offset, size_t size, const char* verb) {
+    scheduler.stop(describe(kind, array, offset, size, verb));
+  }
+
+  __attribute__((noinline)) void note_undefined_read(const Array& array, size_t offset, size_t size) {
+    int slot = arrays.slot_of(array);
+    if (!undefined_reads.count(slot)) undefined_reads[slot] = describe("uninitialised read", array, offset, size, "reads");
   }
 
   [[noreturn]] static void stop_at_race(const Array& array, size_t offset, size_t size, const char* verb,

@@ -4,7 +4,8 @@
 #define __CUDA_ARCH__ 800
 #define __CUDACC_VER_MAJOR__ 12
 #define __CUDACC_VER_MINOR__ 8
-#define __global__
+// The runtime checks the alignment of scalars, and g++ that of vectors, inside their copy functions.
+#define __global__ __attribute__((no_sanitize("alignment")))
 #define __host__
 #define __device__
 #define __forceinline__

@@ -12,7 +12,8 @@ template <int FractionBits> struct emu_float16 {
   unsigned short bits;
 
   emu_float16() = default;
-  emu_float16(float value) : bits(emu_round_real(value, FractionBits)) {}
+  // Not instrumented, for speed: what it constructs is always a temporary or a variable.
+  __attribute__((no_sanitize("thread"))) emu_float16(float value) : bits(emu_round_real(value, FractionBits)) {}
   emu_float16(double value) : bits(emu_round_real(value, FractionBits)) {}
   template <class Integer, class = decltype(Integer() % 1), bool = (Integer() == 0)>
   emu_float16(Integer value)

@@ -9,15 +9,18 @@ namespace emu {
 inline int exponent_bias(int fraction_bits) { return (1 << (14 - fraction_bits)) - 1; }
 inline int infinity_bits(int fraction_bits) { return 0x7fff >> fraction_bits << fraction_bits; }
 
+// These two stand in for ldexp and ilogb, which would take most of a half kernel's time.
+inline double power_of_two(int exponent) { return __builtin_bit_cast(double, uint64_t(exponent + 1023) << 52); }
+inline int exponent_of(double value) { return int(__builtin_bit_cast(uint64_t, value) >> 52 & 0x7ff) - 1023; }
+
 // Rounds to nearest, ties to even.
 inline uint16_t round_real(double value, int fraction_bits) {
   if (std::isnan(value)) return 0x7fff;  // the one NaN that CUDA's conversions produce
   int sign = std::signbit(value) ? 0x8000 : 0, infinity = infinity_bits(fraction_bits);
-  if (value == 0) return sign;
   if (std::isinf(value)) return sign | infinity;
   int lowest = 1 - exponent_bias(fraction_bits);
-  int exponent = std::max(std::ilogb(value), lowest);
-  int significand = std::rint(std::ldexp(std::fabs(value), fraction_bits - exponent));
+  int exponent = std::max(exponent_of(value), lowest);
+  int significand = std::rint(std::fabs(value) * power_of_two(fraction_bits - exponent));
   // The significand's leading bit, and a carry out of it, add to the exponent field.
   return sign | std::min(((exponent - lowest) << fraction_bits) + significand, infinity);
 }
@@ -34,7 +37,7 @@ inline float widen(uint16_t bits, int fraction_bits) {
   int field = std::max(magnitude >> fraction_bits, 1);
   float significand = magnitude - ((field - 1) << fraction_bits);
   int exponent = field - exponent_bias(fraction_bits) - fraction_bits;
-  float value = magnitude == infinity ? INFINITY : std::ldexp(significand, exponent);
+  float value = magnitude == infinity ? INFINITY : significand * power_of_two(exponent);
   return bits & 0x8000 ? -value : value;
 }
 
