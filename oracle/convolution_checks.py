@@ -151,7 +151,7 @@ class _Call:
         ):
             shape = None
         channels = None if shape is None else shape[-self.rank - 1]
-        if shared is _CONV and channels == weight[1] == 0 and weight[0] and 0 not in weight[2:]:
+        if shared is _CONV and channels == weight[1] == 0 and weight[0]:
             checks.specified(rules.ZERO_CHANNELS, False, input_shape=shape, weight_shape=weight)
         else:
             checks.require(shared.weight, 0 not in weight, weight_shape=weight)
