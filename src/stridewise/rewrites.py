@@ -7,6 +7,7 @@ and so do their gradients. Nothing is multiplied, so an inf or a NaN stays where
 import functools
 import operator
 from collections.abc import Iterable, Sequence
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +17,7 @@ __all__ = ["Fold", "Unfold", "fold", "unfold"]
 
 Size2d = int | Sequence[int]
 
+_INTEGER_TYPES = (int, Integral, torch.SymInt, Tensor)
 _HALF_DTYPES = (torch.float16, torch.bfloat16)
 _DTYPES = (*_HALF_DTYPES, torch.float32, torch.float64, torch.complex64, torch.complex128, torch.bool)
 # Columns have the shape (..., C, kernel height, kernel width, windows down, windows across). An axis of
@@ -33,15 +35,9 @@ class _Axis(NamedTuple):
     dilation: int
     stride: int
     windows: int
-
-    @property
-    def padded(self) -> int:
-        return self.extent + 2 * self.padding
-
-    @property
-    def is_tiled(self) -> bool:
-        """Whether the windows lie side by side, so that a reshape separates them."""
-        return self.stride == self.kernel and self.dilation == 1
+    # Fields rather than properties, which Dynamo cannot trace on a NamedTuple in PyTorch 2.9.
+    padded: int
+    is_tiled: bool  # The windows lie side by side, so that a reshape separates them.
 
 
 def unfold(
@@ -105,7 +101,7 @@ class Fold(torch.nn.Fold):  # type: ignore[misc]
 
 def _split_windows(image: Tensor, axis: _Axis, taps_dim: int) -> Tensor:
     """Replace the padded axis by its windows, and add an axis of their taps."""
-    dim, _, _, kernel, dilation, stride, windows = axis
+    dim, kernel, dilation, stride, windows = axis.dim, axis.kernel, axis.dilation, axis.stride, axis.windows
     if axis.is_tiled:
         split = _slice(image, dim, 0, windows * kernel, 1).unflatten(dim, (windows, kernel))
         return split.movedim(dim, taps_dim)
@@ -122,7 +118,7 @@ def _split_windows(image: Tensor, axis: _Axis, taps_dim: int) -> Tensor:
 
 def _merge_windows(columns: Tensor, axis: _Axis, taps_dim: int) -> Tensor:
     """The adjoint of `_split_windows`."""
-    dim, _, _, kernel, dilation, stride, windows = axis
+    dim, kernel, dilation, stride, windows = axis.dim, axis.kernel, axis.dilation, axis.stride, axis.windows
     if axis.is_tiled:
         joined = columns.movedim(taps_dim, dim).flatten(dim - 1, dim)
         return _pad(joined, dim, 0, axis.padded - windows * kernel)
@@ -172,11 +168,12 @@ def _check_input(name: str, input: Tensor, unbatched_rank: int) -> None:
 
 def _pair(name: str, value: Any, least: int) -> tuple[int, ...]:
     entries = tuple(value) if isinstance(value, Iterable) else (value, value)
-    if any(isinstance(entry, bool) or not hasattr(entry, "__index__") for entry in entries):
+    if any(isinstance(entry, bool) or not isinstance(entry, _INTEGER_TYPES) for entry in entries):
         raise TypeError(f"{name} must be an int or a pair of ints, got {value!r}")
-    if len(entries) != 2 or min(entries) < least:
-        raise RuntimeError(f"{name} must be one or two ints of at least {least}, got {value!r}")
-    return tuple(operator.index(entry) for entry in entries)
+    pair = tuple(operator.index(entry) for entry in entries)
+    if len(pair) != 2 or min(pair) < least:
+        raise RuntimeError(f"{name} must be an int or a pair of ints, at least {least}, got {value!r}")
+    return pair
 
 
 def _axes(
@@ -197,5 +194,6 @@ def _axes(
                 f"{tuple(extents)} with padding={padding}"
             )
         # A step that is never taken can be the one that allows the reshape.
-        axes.append(_Axis(dim, extent, p, k, d if k > 1 else 1, s if windows > 1 else k, windows))
+        d, s = d if k > 1 else 1, s if windows > 1 else k
+        axes.append(_Axis(dim, extent, p, k, d, s, windows, extent + 2 * p, is_tiled=s == k and d == 1))
     return axes
