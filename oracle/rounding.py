@@ -34,6 +34,8 @@ class Tolerance:
 
     computed: bool
     bound: Array | float = 0.0
+    # A convolution met inf or NaN. A kernel that multiplies it by an inserted zero spreads NaN further.
+    nan_may_spread: bool = False
 
 
 @dataclass
@@ -41,6 +43,7 @@ class _Shadow:
     magnitudes: Storage  # float64, one for each element of the real storage
     relative_error: float = 0.0
     computed: bool = False
+    nan_may_spread: bool = False
 
 
 def _tensors(arguments: dict[str, Any]) -> Iterator[Strided]:
@@ -68,7 +71,7 @@ def _roundings(op: str, arguments: dict[str, Any]) -> int:
 
 def _is_whole(value: Any) -> bool:
     values = np.asarray(value.array if isinstance(value, Strided) else value, np.float64)
-    return bool((values == np.rint(values)).all())
+    return not (np.abs(values - np.rint(values)) > 0).any()
 
 
 class _BoundingMachine(Machine):
@@ -133,6 +136,9 @@ class _BoundingMachine(Machine):
             shadow.computed |= bool(roundings) or op == "max_pool" or any(s.computed for s in shadows)
             if target.dtype not in FLOATS:
                 continue
+            shadow.nan_may_spread |= any(s.nan_may_spread for s in shadows) or (
+                "weight" in arguments and not all(np.isfinite(operand.array).all() for operand in operands)
+            )
             shadow.relative_error = inherited
             sizes = self.magnitude(target).array
             limit = min(largest_exact_integer(t.dtype) for t in (target, *operands) if t.dtype in FLOATS)
@@ -155,9 +161,8 @@ class _BoundingMachine(Machine):
 
     def tolerance(self, tensor: Strided) -> Tolerance:
         shadow = self.shadow(tensor)
-        if not shadow.relative_error:
-            return Tolerance(shadow.computed)
-        return Tolerance(True, shadow.relative_error * np.nan_to_num(self.magnitude(tensor).array, posinf=0))
+        bound = shadow.relative_error * np.nan_to_num(self.magnitude(tensor).array, posinf=0)
+        return Tolerance(shadow.computed or bool(shadow.relative_error), bound, shadow.nan_may_spread)
 
 
 def tolerances(case: Case, transformed_convolutions: bool = False) -> list[Tolerance]:

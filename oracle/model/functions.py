@@ -71,9 +71,10 @@ def _convolve(
     image = _arranged(input.array, layout, plain_layout("NC", rank))
     kernel = _arranged(weight.array, kernel_layout, plain_layout(kernel_axes, rank))
     values = function(image, kernel, None if bias is None else bias.array, **attributes)
-    if input.dtype in FLOATS and not (np.isfinite(image).all() and np.isfinite(kernel).all()):
-        raise UndefinedBehavior("an operand of a convolution is not finite")
-    if layout or kernel_layout:
+    if input.dtype in FLOATS and not np.isfinite(kernel).all():
+        raise UndefinedBehavior("a weight of a convolution is not finite")
+    # With a layout or uneven padding it is no longer one call of PyTorch's.
+    if layout or kernel_layout or np.asarray(attributes["padding"], object).ndim > 1:
         return _unpromised(_arranged(values, plain_layout("NC", rank), layout))
     return _in_promised_format(values, (input, weight))
 

@@ -58,5 +58,5 @@ UNDEFINED = (
     "A float that is NaN, infinite or out of range is converted to an integer.",
     "A bound of clamp is NaN: the result differs between versions of PyTorch.",
     "Bytes other than 0 and 1 are viewed as bool.",
-    "A convolution in a Case has an operand that is not finite: kernels may multiply it by inserted zeros.",
+    "A convolution in a Case has a weight that is not finite: kernels may multiply it by padding.",
 )

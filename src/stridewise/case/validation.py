@@ -22,9 +22,9 @@ MAX_STEPS = 1000
 MAX_RANK = 16
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
-_LETTERS_AND_DIGITS = re.compile(r"[A-Za-z0-9]{0,64}")
+_WORD = re.compile(r"[A-Za-z0-9_]{0,64}")
 # Names that the generated programs use themselves.
-_RESERVED = {"F", "np", "oracle", "torch", "float", "buffers", "bases", "program", "sync", "rewrites"}
+_RESERVED = {"F", "np", "oracle", "torch", "float", "buffers", "bases", "program", "rewrites", "torch_xla"}
 
 
 class InvalidCase(ValueError):
@@ -55,8 +55,8 @@ def _tensor(value: Any) -> bool:
     return isinstance(value, Ref)
 
 
-def _layout(value: Any) -> bool:
-    return isinstance(value, str) and _LETTERS_AND_DIGITS.fullmatch(value) is not None
+def _word(value: Any) -> bool:
+    return isinstance(value, str) and _WORD.fullmatch(value) is not None
 
 
 def _bounds(value: Any) -> bool:
@@ -93,7 +93,7 @@ _TYPES: dict[str, Test] = {
         "dtype": lambda value: value in DTYPES,
         "memory_format": lambda value: value in MEMORY_FORMATS,
         "copy accumulate ceil_mode count_include_pad": lambda value: isinstance(value, bool),
-        "layout kernel_layout dst layout_transform.src": _layout,
+        "layout kernel_layout dst layout_transform.src": _word,
         "squeeze.dim squeeze_.dim": _either(_integer, _integers),
         "getitem.index": _tuple_of(_basic_index),
     }.items()
@@ -192,6 +192,6 @@ def validate(case: Case) -> None:
             and case.steps[0].operands == tuple(view.name for view in case.parameters),
             f"a Case with an upstream gradient is one step on its inputs: {', '.join(DIFFERENTIABLE)}",
         )
-    plain = _either(_number, _layout, _tuple_of(_either(_layout, _tuple_of(_layout))))
+    plain = _either(_number, _word, _tuple_of(_either(_word, _tuple_of(_word))))
     for name, value in case.options.items():
         _require(is_usable_name(name) and plain(value), f"bad option {name!r:.80}: {value!r:.80}")

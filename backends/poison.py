@@ -1,0 +1,17 @@
+"""Turns a rare read of uninitialised heap memory into a certain NaN."""
+
+from collections.abc import Callable
+from typing import Any
+
+
+def with_poisoned_heap(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """While the function runs, glibc fills each allocation with 0xFF bytes. Elsewhere it just runs."""
+    import ctypes
+
+    mallopt = getattr(ctypes.pythonapi, "mallopt", lambda option, value: None)
+    m_perturb = -6
+    mallopt(m_perturb, 0x100)  # nonzero switches it on; the fill is the complement of the low byte
+    try:
+        return function(*arguments, **keywords)
+    finally:
+        mallopt(m_perturb, 0)

@@ -1,0 +1,1 @@
+"""PyTorch backends. Importing this package does not import torch."""

@@ -1,0 +1,92 @@
+"""torch.compile and torch.export."""
+
+import os
+import shutil
+from importlib import import_module
+
+from stridewise.backends.protocol import BackendUnavailable, Environment
+from stridewise.backends.torch import source
+from stridewise.backends.torch.base import TorchSourceBackend
+from stridewise.case import Case
+from stridewise.case.printing import function_source, literal
+
+
+class _CompilerBackend(TorchSourceBackend):
+    fills = 3
+
+    def unsupported(self, case: Case) -> str | None:
+        return super().unsupported(case) if case.steps else "a program without steps has nothing to compile"
+
+    def preload(self) -> None:
+        super().preload()
+        import_module("torch._dynamo")
+
+    def build_key(self, case: Case) -> str:
+        return case.structure
+
+    def _call(self, case: Case, *aspects: str) -> str:
+        lines = [
+            "bases, inputs = make_inputs(buffers)",
+            f"outputs = with_poisoned_heap(lambda: {source.call_source(case, 'built')})",
+            f"return observe({', '.join(['outputs', 'bases', *map(literal, aspects)])})",
+        ]
+        return function_source("call", ["built", "buffers"], lines)
+
+
+class CompileBackend(_CompilerBackend):
+    def __init__(self, compiler: str, device: str = "cpu") -> None:
+        self.compiler, self.device = compiler, device
+        built_in = device == "cpu" and compiler in ("aot_eager", "inductor")
+        self.name = f"torch-{compiler.replace('_', '-')}" if built_in else f"torch-compile:{compiler}:{device}"
+        self.examples = 60 if compiler == "inductor" else 300
+        self.timeout = 300  # the first compile also probes the C++ compiler and precompiles headers
+        self.transforms_convolutions = device != "cpu"
+
+    def start(self) -> Environment:
+        import torch
+
+        if self.compiler not in (available := torch.compiler.list_backends(exclude_tags=())):
+            raise BackendUnavailable(f"torch.compile has no backend {self.compiler!r}; it has {', '.join(available)}")
+        if self.compiler == "inductor" and not any(map(shutil.which, (os.environ.get("CXX", "g++"), "clang++"))):
+            raise BackendUnavailable("inductor needs a C++ compiler: install g++ (apt-get install g++), or set CXX")
+        return super().start()
+
+    def definitions(self, case: Case) -> list[str]:
+        device = literal(self.device)
+        makers = [source.strided_inputs_source(case, device)]
+        if case.first_call:
+            makers.append(source.strided_inputs_source(case, device, "first_inputs", case.first_call))
+        build = [
+            f"built = compile_afresh(program, {literal(self.compiler)})",
+            f"_, inputs = {'first_inputs' if case.first_call else 'make_inputs'}(buffers)",
+            f"{source.call_source(case, 'built')}  # the first call compiles",
+            "return built",
+        ]
+        parts = [function_source("build", ["buffers"], build), self._call(case, "storages")]
+        return [source.program_source(case), *makers, *parts]
+
+
+def _shares_storage(case: Case) -> bool:
+    return len({view.buffer for view in case.inputs}) < len(case.inputs)
+
+
+class ExportBackend(_CompilerBackend):
+    """An exported graph assumes distinct inputs, so inputs that share storage are cut from it inside."""
+
+    name = "torch-export"
+    examples = 150
+
+    def unsupported(self, case: Case) -> str | None:
+        if case.upstream and _shares_storage(case):
+            return "an exported graph cannot take the gradients of inputs that share storage"
+        return super().unsupported(case)
+
+    def definitions(self, case: Case) -> list[str]:
+        if _shares_storage(case):
+            program = source.flat_program_source(case, return_buffers=False)
+            inputs = source.flat_inputs_source(case, '"cpu"', with_views=False)
+        else:
+            program, inputs = source.program_source(case), source.strided_inputs_source(case, '"cpu"')
+        examples = "inputs[:-1]" if case.upstream else "inputs"
+        build = ["_, inputs = make_inputs(buffers)", f"return export_and_decompose(program, {examples})"]
+        return [program, inputs, function_source("build", ["buffers"], build), self._call(case)]

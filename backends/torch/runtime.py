@@ -1,0 +1,85 @@
+"""What the generated programs call to move data in and out. Scripts get copies of these functions."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+Tensor = Any
+
+
+def new_base(values: Any, dtype: Any, device: Any, shape: Sequence[int], strides: Any = None) -> Tensor:
+    """A tensor that owns a storage with these contents, and is no view."""
+    if dtype == torch.bfloat16:  # given as float32; a cast would not keep the bits of a NaN
+        flat = torch.from_numpy((values.view("int32") >> 16).astype("int16")).view(dtype)
+    else:
+        flat = torch.from_numpy(values)
+    if strides is None:
+        return flat.view(shape).clone().to(device)
+    base = torch.empty_strided(shape, strides, dtype=dtype, device=device)
+    whole_storage(base).copy_(flat)
+    return base
+
+
+def whole_storage(base: Tensor) -> Tensor:
+    return base.new_empty(0).set_(base.untyped_storage())
+
+
+def to_numpy(tensor: Tensor) -> Any:
+    tensor = tensor.detach().cpu()
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy().copy()
+
+
+def with_gradients(program: Callable[..., Any], inputs: Sequence[Tensor], upstream: Tensor) -> list[Tensor]:
+    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+    (output,) = program(*leaves)
+    return [output, *torch.autograd.grad(output, leaves, upstream)]
+
+
+def observe_values(outputs: Sequence[Tensor], bases: Sequence[Tensor]) -> dict[str, Any]:
+    """For frameworks whose tensors have no storage to look at."""
+    copies = [output.detach().cpu() for output in outputs]
+    return {
+        "outputs": [to_numpy(output) for output in copies],
+        "dtypes": [str(output.dtype).removeprefix("torch.") for output in copies],
+        "buffers": [to_numpy(base).reshape(-1) for base in bases],
+    }
+
+
+def observe(outputs: Sequence[Tensor], bases: Sequence[Tensor], *aspects: str) -> dict[str, Any]:
+    observed = observe_values(outputs, [whole_storage(base) for base in bases])
+    if "strides" in aspects:
+        observed["strides"] = [output.stride() for output in outputs]
+    if "storages" in aspects:
+        observed["storages"] = [tensor.untyped_storage().data_ptr() for tensor in (*bases, *outputs)]
+    return observed
+
+
+def compile_afresh(program: Callable[..., Any], backend: str) -> Callable[..., Any]:
+    """Dynamo silently runs eager after a few shapes, and caches could answer for an older compiler."""
+    import torch._functorch.config
+    import torch._inductor.config
+    from torch._dynamo.utils import counters
+
+    torch._dynamo.reset()
+    torch._inductor.config.fx_graph_cache = False
+    torch._inductor.config.compile_threads = 1
+    torch._functorch.config.enable_autograd_cache = False
+    counters.clear()
+    compiled = torch.compile(program, backend=backend, fullgraph=True, dynamic=False)
+
+    def call(*inputs: Tensor) -> Any:
+        outputs = compiled(*inputs)
+        if not counters["stats"]["unique_graphs"]:
+            raise AssertionError("torch.compile compiled nothing: the program ran eagerly")
+        return outputs
+
+    return call
+
+
+def export_and_decompose(program: Callable[..., Any], inputs: Sequence[Tensor]) -> Any:
+    class Module(torch.nn.Module):  # type: ignore[misc]
+        def forward(self, *tensors: Tensor) -> Any:
+            return program(*tensors)
+
+    return torch.export.export(Module(), tuple(inputs)).run_decompositions().module()

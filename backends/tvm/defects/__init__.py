@@ -1,0 +1,5 @@
+"""Known defects."""
+
+from stridewise.backends.known import KnownDefect
+
+DEFECTS: tuple[KnownDefect, ...] = ()

@@ -1,0 +1,1 @@
+"""PyTorch/XLA. Importing this package does not import it."""

@@ -1,0 +1,1 @@
+"""Runs Cases on backends, judges them, and searches for failures."""

@@ -1,0 +1,70 @@
+"""From a Case to its Verdict."""
+
+import atexit
+from collections.abc import Iterable
+
+from stridewise.backends import Backend, KnownDefect
+from stridewise.backends.registry import load_backend
+from stridewise.case import Case
+from stridewise.case.validation import validate
+from stridewise.harness.compare import compare
+from stridewise.harness.execution import Executor
+from stridewise.harness.verdict import ADAPTER_LIMIT, Outcome, Verdict
+from stridewise.harness.worker import Worker
+from stridewise.oracle.errors import InvalidArgument
+from stridewise.oracle.machine import evaluate
+
+
+def _judge_refusal(executor: Executor, case: Case, broken: InvalidArgument) -> Verdict:
+    if not any(rule.startswith(executor.backend.enforces) for rule in broken.rules):
+        return Verdict(Outcome.UNSUPPORTED, message=f"it need not refuse {', '.join(broken.rules)}")
+    result = executor.execute(case)
+    # A kernel that ran on invalid arguments may have damaged the heap, for which no later Case should pay.
+    if not isinstance(result, Verdict):
+        executor.restart()
+        return Verdict(Outcome.MISMATCH, "accepted", str(broken))
+    refused = result.outcome is Outcome.ERROR and result.symptom != ADAPTER_LIMIT
+    return Verdict(Outcome.PASS, message=f"refused: {result.message}") if refused else result
+
+
+def judge(executor: Executor, case: Case) -> Verdict:
+    """The raw verdict. Raises UndefinedBehavior for a Case that has no right answer."""
+    if (reason := executor.backend.unsupported(case)) is not None:
+        return Verdict(Outcome.UNSUPPORTED, message=reason)
+    if case.upstream and "gradients" not in executor.backend.features:
+        return Verdict(Outcome.UNSUPPORTED, message="it computes no gradients")
+    try:
+        expected = evaluate(case)
+    except InvalidArgument as broken:
+        return _judge_refusal(executor, case, broken)
+    result = executor.execute(case)
+    if isinstance(result, Verdict):
+        return result
+    return compare(case, expected, result, executor.backend.transforms_convolutions)
+
+
+def shows(defect: KnownDefect, verdict: Verdict) -> bool:
+    return verdict.failed and any(s.matches(verdict.symptom, verdict.message, verdict.origin) for s in defect.symptoms)
+
+
+def explaining(defects: Iterable[KnownDefect], case: Case, verdict: Verdict) -> KnownDefect | None:
+    return next((defect for defect in defects if shows(defect, verdict) and defect.applies(case)), None)
+
+
+_workers: dict[str | Backend, Worker] = {}
+
+
+@atexit.register
+def _close_workers() -> None:
+    while _workers:
+        _workers.popitem()[1].close()
+
+
+def replay(case: Case, backend: str | Backend = "torch") -> Verdict:
+    """Run one Case in a worker, which stays for further calls. Known defects are not applied."""
+    validate(case)
+    if backend not in _workers:
+        if len(_workers) >= 4:  # each holds a framework in memory
+            _workers.pop(next(iter(_workers))).close()
+        _workers[backend] = Worker(load_backend(backend) if isinstance(backend, str) else backend)
+    return judge(_workers[backend], case)

@@ -1,0 +1,162 @@
+"""Draws Cases, judges them, and shrinks the failures."""
+
+import contextlib
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+
+from hypothesis import strategies as st
+from hypothesis.database import ExampleDatabase
+
+from stridewise.backends import KnownDefect
+from stridewise.case import Case, InvalidCase, files
+from stridewise.harness.drawing import batch_seed, draw_batch, shrink_batch
+from stridewise.harness.execution import Executor
+from stridewise.harness.features import Coverage
+from stridewise.harness.judging import explaining, judge
+from stridewise.harness.shrinking import Failure, Redraw, Shrinker
+from stridewise.harness.verdict import FAILED, MATCHED, Outcome, Verdict
+from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
+from stridewise.oracle.machine import evaluate
+from stridewise.strategies.variations import refills, resizes
+
+# A strategy is spent, or useless to the backend, once this many batches in a row ran nothing new.
+_IDLE_BATCHES = 25
+_REMEMBERED_CASES = 100_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str  # part of each seed, and the key in the example database
+    examples: float  # programs to run; unsupported ones do not count
+    seed: int = 0
+    shard: int = 0
+    shards: int = 1
+    seconds: float = math.inf  # for drawing and running
+    deadline: float = math.inf  # on time.monotonic(), for shrinking too
+    shrink_seconds: float = 30
+    max_failures: int = 1
+    use_known: bool = True
+    fills: int = 1
+    shapes: int = 1  # for each symbolic compile
+    database: ExampleDatabase | None = None
+    admits: Callable[[Case], bool] = lambda case: True
+
+
+@dataclass
+class Findings:
+    counts: Counter[Outcome] = field(default_factory=Counter)
+    reused: int = 0  # of the counts, the Cases that are refills or resizes of another
+    failures: list[Failure] = field(default_factory=list)
+    known: Counter[str] = field(default_factory=Counter)  # failures that each entry explains
+    covered: Counter[str] = field(default_factory=Counter)  # Cases for which each entry's predicate holds
+    fallbacks: Counter[str] = field(default_factory=Counter)
+    unsupported: Counter[str] = field(default_factory=Counter)
+    coverage: Coverage = field(default_factory=Coverage)
+
+    @property
+    def matched(self) -> int:
+        return sum(self.counts[outcome] for outcome in MATCHED)
+
+
+def _ops(case: Case) -> set[str]:
+    return {step.op for step in case.steps}
+
+
+class Search:
+    def __init__(self, executor: Executor, defects: Sequence[KnownDefect], plan: Plan) -> None:
+        self.executor, self.defects, self.plan = executor, defects, plan
+        self.findings = Findings()
+        self.stop = min(time.monotonic() + plan.seconds, plan.deadline)
+        self._key = f"stridewise/{executor.backend.name}/{plan.name}".encode()
+
+    def _is_new(self, case: Case, verdict: Verdict, defect: KnownDefect | None) -> bool:
+        """A failure that holds the ops of a shrunk one, and looks the same, is taken for the same bug."""
+        if defect:
+            return all(failure.known != defect.id for failure in self.findings.failures)
+        return not any(
+            not failure.known and failure.verdict.signature == verdict.signature and _ops(failure.case) <= _ops(case)
+            for failure in self.findings.failures
+        )
+
+    def try_case(self, case: Case, redraw: Redraw | None = None) -> Verdict:
+        findings, plan = self.findings, self.plan
+        verdict = judge(self.executor, case)
+        if verdict.outcome is Outcome.UNSUPPORTED:
+            findings.counts[verdict.outcome] += 1
+            findings.unsupported[verdict.message] += 1
+            return verdict
+        covering = [defect for defect in self.defects if defect.applies(case)]
+        findings.covered.update(defect.id for defect in covering)
+        findings.fallbacks.update(verdict.fallbacks)
+        findings.coverage.add(case)
+        defect = explaining(covering, case, verdict)
+        findings.known.update([defect.id] if defect else [])
+        excused = defect is not None and plan.use_known
+        findings.counts[Outcome.KNOWN if excused else verdict.outcome] += 1
+        if verdict.failed and not excused and self._is_new(case, verdict, defect):
+            seconds = min(plan.shrink_seconds, plan.deadline - time.monotonic())
+            failure = Shrinker(self.executor, self.defects, case, verdict, plan.admits).shrink(seconds, redraw)
+            findings.failures.append(failure)
+            if plan.database:
+                plan.database.save(self._key, files.dumps(failure.case).encode())
+        return verdict
+
+    def _is_over(self) -> bool:
+        unexplained = sum(not failure.known for failure in self.findings.failures)
+        # Each hang costs a whole timeout, and a backend that fails everything teaches nothing more.
+        hopeless = self.findings.counts[Outcome.TIMEOUT] >= 2 or (
+            unexplained and sum(self.findings.counts[outcome] for outcome in FAILED) > 100 + 10 * self.findings.matched
+        )
+        return time.monotonic() > self.stop or unexplained >= self.plan.max_failures or bool(hopeless)
+
+    def _replay_database(self) -> None:
+        database = self.plan.database
+        for entry in sorted(database.fetch(self._key)) if database and self.plan.shard == 0 else ():
+            with contextlib.suppress(InvalidCase, UndefinedBehavior):
+                if self._is_over() or self.try_case(files.loads(entry)).failed:
+                    continue
+            assert database
+            database.delete(self._key, entry)
+
+    def _variations(self, case: Case) -> Iterator[Case]:
+        if case.options.get("symbolic"):
+            yield from resizes(case, self.plan.shapes - 1)
+        for refilled in refills(case, self.plan.fills - 1):
+            try:  # other data can mean another count of selected elements
+                evaluate(refilled)
+            except (InvalidArgument, UndefinedBehavior):
+                return
+            yield refilled
+
+    def run(self, strategy: st.SearchStrategy[Case]) -> Findings:
+        plan = self.plan
+        self._replay_database()
+        seen: set[str] = set()
+        ran = idle = 0
+        for number in count(plan.shard, plan.shards):
+            seed = batch_seed(plan.seed, plan.name, number)
+            idle += 1
+            if len(seen) > _REMEMBERED_CASES:
+                seen.clear()
+            for case in draw_batch(strategy, seed)[number > 0 :]:
+                if ran >= plan.examples or self._is_over():
+                    return self.findings
+                if case.digest in seen:
+                    continue
+                seen.add(case.digest)
+                verdict = self.try_case(case, partial(shrink_batch, strategy, seed))
+                if verdict.outcome is not Outcome.UNSUPPORTED:
+                    ran, idle = ran + 1, 0
+                for variation in self._variations(case) if verdict.outcome in MATCHED else ():
+                    if variation.digest not in seen and not self._is_over():
+                        seen.add(variation.digest)
+                        self.try_case(variation)
+                        self.findings.reused += 1
+            if idle >= _IDLE_BATCHES or ran >= plan.examples or self._is_over():
+                break
+        return self.findings

@@ -1,0 +1,167 @@
+"""Runs a backend in another process, which may crash or hang without harm."""
+
+import contextlib
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+
+from stridewise.backends import Backend, BackendUnavailable, Environment, Observation
+from stridewise.case import Case
+from stridewise.harness.verdict import Outcome, Verdict
+
+_START_SECONDS = 300
+# Compilers leak. A child that has grown by this much is replaced, which keeps long runs flat.
+_MAX_GROWTH_BYTES = 500 << 20
+_OUTPUT_SHOWN = 4000
+# Parallelism comes from running several workers.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TVM_NUM_THREADS"), "1")
+
+
+class _Lost(Exception):
+    def __init__(self, verdict: Verdict) -> None:
+        self.verdict = verdict
+
+
+class Worker:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self._host: subprocess.Popen[bytes] | None = None
+        self._child: Connection | None = None
+        self._first_peak = 0
+
+    def _start_host(self) -> None:
+        pickled = pickle.dumps((sys.path, cloudpickle.dumps(self.backend)))
+        self._control, far_end = socket.socketpair()
+        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        with far_end:
+            # -P keeps a user's own modules from shadowing those that the host starts with. In a session
+            # of its own, the host does not get Ctrl-C, and so lives to end its child.
+            self._host = subprocess.Popen(
+                [sys.executable, "-P", "-m", "stridewise.harness.worker_main", str(far_end.fileno())],
+                stdin=subprocess.PIPE,
+                stdout=self._output,
+                stderr=self._output,
+                pass_fds=[far_end.fileno()],
+                env={**_ONE_THREAD, **os.environ},
+                start_new_session=True,
+            )
+        assert self._host.stdin
+        with contextlib.suppress(BrokenPipeError), self._host.stdin:
+            self._host.stdin.write(pickled)
+
+    def start(self) -> Environment:
+        if self._child is None:
+            if self._host is None:
+                self._start_host()
+            near_end, far_end = socket.socketpair()
+            with far_end, contextlib.suppress(OSError):
+                socket.send_fds(self._control, [b"f"], [far_end.fileno()])
+            self._child = Connection(near_end.detach())
+            try:
+                started, self._first_peak = self._receive(_START_SECONDS)
+            except _Lost as lost:
+                started = BackendUnavailable(f"{self.backend.name} did not start:\n{lost.verdict.detail}")
+            if isinstance(started, BackendUnavailable):
+                self.close()
+                raise started
+            self._environment: Environment = started
+        return self._environment
+
+    def _last_output(self) -> str:
+        self._output.seek(0)
+        # faulthandler ends with a list of every extension module, which says nothing.
+        text = self._output.read(1 << 20).decode(errors="replace").partition("\nExtension modules:")[0].strip()
+        half = _OUTPUT_SHOWN // 2
+        return text if len(text) <= _OUTPUT_SHOWN else f"{text[:half]}\n[...]\n{text[-half:]}"
+
+    def _end_child(self) -> int | None:
+        if self._child is None:
+            return None
+        status = b""
+        with contextlib.suppress(OSError):
+            self._control.settimeout(30)
+            self._control.sendall(b"r")
+            status = self._control.recv(4)
+        self._child.close()
+        self._child = None
+        return int.from_bytes(status, signed=True) if status else None
+
+    def _receive(self, seconds: float) -> Any:
+        assert self._child
+        deadline, stage = time.monotonic() + seconds, "build"
+        try:
+            while self._child.poll(max(deadline - time.monotonic(), 0)):
+                kind, content = self._child.recv()
+                if kind == "done":
+                    return content
+                stage = content
+        except (EOFError, OSError):
+            status, output = self._end_child(), self._last_output()
+            if status is None:
+                self.close()
+            symptom = signal.Signals(-status).name if status and status < 0 else f"exit status {status}"
+            last_words = output.partition("Fatal Python error")[0]
+            message = " ".join(last_words.split())[:400]
+            raise _Lost(Verdict(Outcome.CRASH, symptom, message, stage, detail=output)) from None
+        self._end_child()
+        message = f"no answer within {seconds:g} s"
+        raise _Lost(Verdict(Outcome.TIMEOUT, "timeout", message, stage, detail=self._last_output()))
+
+    def _request(self, method: str, case: Case) -> Any:
+        try:
+            self.start()
+            assert self._child
+            self._output.truncate(0)
+            with contextlib.suppress(OSError):  # a dead child shows in the answer
+                self._child.send((method, case))
+            result, peak = self._receive(self.backend.timeout)
+        except _Lost:
+            raise
+        except BaseException:  # Ctrl-C: the answer would otherwise reach the next request
+            self.close()
+            raise
+        self._first_peak = self._first_peak or peak
+        if peak > self._first_peak + _MAX_GROWTH_BYTES:
+            self.restart()
+        return result
+
+    def execute(self, case: Case) -> Observation | Verdict:
+        try:
+            result: Observation | Verdict = self._request("execute", case)
+        except _Lost as lost:
+            return lost.verdict
+        return result
+
+    def script(self, case: Case) -> str | None:
+        try:
+            source: str | None = self._request("script", case)
+        except _Lost:
+            return None
+        return source
+
+    def restart(self) -> None:
+        self._end_child()
+
+    def close(self) -> None:
+        host, self._host = self._host, None
+        if host is None:
+            return
+        self._control.close()
+        try:
+            host.wait(2)
+        except subprocess.TimeoutExpired:  # still importing
+            os.killpg(host.pid, signal.SIGKILL)
+            host.wait()
+        if self._child:
+            self._child.close()
+        self._child = None
+        self._output.close()

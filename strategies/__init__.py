@@ -1,0 +1,48 @@
+"""What to try: Hypothesis strategies whose Cases are valid by construction."""
+
+from collections.abc import Callable
+from functools import partial
+
+from hypothesis import strategies as st
+
+from stridewise.case import Case
+from stridewise.strategies import aliasing, chains, convolution, layouts, windows
+from stridewise.strategies.choices import Choices, strategy
+from stridewise.strategies.domain import Domain
+
+__all__ = ["OPS", "Domain", "aliasing_programs", "cases", "layout_chains"]
+
+_MAKERS: dict[str, Callable[..., Case]] = {
+    "unfold": partial(windows.unfold, rank=2),
+    "fold": partial(windows.fold, rank=2),
+    **{f"unfold{rank}d": partial(windows.unfold, rank=rank) for rank in (1, 3)},
+    **{f"fold{rank}d": partial(windows.fold, rank=rank) for rank in (1, 3)},
+    **{f"conv_transpose{rank}d": partial(convolution.conv_transpose, rank=rank) for rank in (1, 2, 3)},
+    "layout_transform": layouts.layout_transform,
+}
+OPS = tuple(_MAKERS)
+
+
+def _within(domain: Domain | None, make: Callable[[Choices, Domain], Case]) -> st.SearchStrategy[Case]:
+    chosen = domain or Domain()
+    drawn = strategy(lambda choices: make(choices, chosen))
+    return drawn.filter(chosen.where) if chosen.where else drawn
+
+
+def cases(op: str, domain: Domain | None = None, *, gradients: bool = False) -> st.SearchStrategy[Case]:
+    """One-step Cases of one of `OPS`; with `gradients`, each has an upstream gradient."""
+    if op not in _MAKERS:
+        raise ValueError(f"unknown op {op!r}; the ops are {', '.join(OPS)}")
+    if gradients and op == "layout_transform":
+        raise ValueError("layout_transform has no gradient in the oracle")
+    return _within(domain, partial(_MAKERS[op], gradients=True) if gradients else _MAKERS[op])
+
+
+def aliasing_programs(domain: Domain | None = None, *, shared: bool = False) -> st.SearchStrategy[Case]:
+    """Short programs that write through views; with `shared`, their inputs share storage."""
+    return _within(domain, partial(aliasing.program, shared=shared))
+
+
+def layout_chains(domain: Domain | None = None) -> st.SearchStrategy[Case]:
+    """Chains of convolutions, pools, bias adds, slices and permutes, in NCHW, NHWC and NCHW4c."""
+    return _within(domain, chains.chain)

@@ -1,0 +1,55 @@
+"""Small draws from Hypothesis. Each shrinks towards its first option."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import TypeVar
+
+from hypothesis import strategies as st
+
+T = TypeVar("T")
+
+# Hypothesis mixes integer constants of 100 and above, gathered from whichever source files happen to be
+# imported, into its draws. Staying below keeps a seed's cases the same in every process.
+_MAX_OPTIONS = 100
+
+
+@cache
+def _positions(count: int) -> st.SearchStrategy[int]:
+    return st.sampled_from(range(count))
+
+
+class Choices:
+    def __init__(self, draw: st.DrawFn) -> None:
+        self._draw = draw
+
+    def pick(self, options: Sequence[T]) -> T:
+        if len(options) > _MAX_OPTIONS:
+            block = -(-len(options) // _MAX_OPTIONS)
+            start = self.pick(range(0, len(options), block))
+            return self.pick(options[start : start + block])
+        return options[self._draw(_positions(len(options))) if len(options) > 1 else 0]
+
+    def weighted(self, weights: Mapping[T, int]) -> T:
+        return self.pick([option for option, weight in weights.items() for _ in range(weight)])
+
+    def integer(self, low: int, high: int) -> int:
+        return self.pick(range(low, high + 1))
+
+    def chance(self, percent: int) -> bool:
+        return self.integer(0, 19) >= 20 - percent // 5
+
+    def permutation(self, count: int) -> tuple[int, ...]:
+        remaining = list(range(count))
+        return tuple(remaining.pop(self.integer(0, len(remaining) - 1)) for _ in range(count))
+
+    def dim(self, axis: int, rank: int) -> int:
+        """The axis, sometimes counted from the end."""
+        return axis - rank if self.chance(30) else axis
+
+
+def strategy(make: Callable[[Choices], T]) -> st.SearchStrategy[T]:
+    @st.composite
+    def cases(draw: st.DrawFn) -> T:
+        return make(Choices(draw))
+
+    return cases()

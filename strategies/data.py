@@ -1,0 +1,84 @@
+"""Element values, derived from one drawn seed: element-wise draws are slow, and shrink to zeros."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import ml_dtypes
+import numpy as np
+
+from stridewise.case import numpy_dtype
+from stridewise.case.dtypes import FLOATS, Array, largest_exact_integer
+
+# exact: small integers whose every partial sum fits the dtype. real: all bits of the dtype in use.
+# special: exact, with infinities, NaN and signed zeros among them.
+Flavour = Literal["exact", "real", "special"]
+
+
+@dataclass(frozen=True)
+class Use:
+    """What the program does with a tensor: it sums `terms` products of `factors` elements each."""
+
+    terms: int = 0
+    factors: int = 1
+    finite: bool = False  # special values have no defined effect here
+
+    def largest(self, dtype: str) -> int:
+        room = largest_exact_integer(dtype) // max(self.terms, 1)
+        return max(room if self.factors == 1 else int(room ** (1 / self.factors)), 1)
+
+
+MOVED = Use()
+
+
+def sentinel(dtype: str) -> int:
+    """What the gaps and margins of a buffer hold: far from the data, and exact in the dtype."""
+    return max(value for value in (1, 111, 7777) if value <= largest_exact_integer(dtype))
+
+
+class DataSource:
+    def __init__(self, seed: int, flavour: Flavour) -> None:
+        self.seed = seed
+        self.flavour = flavour
+        self.random = np.random.default_rng(seed)
+        self._next = 0
+
+    def _exact(self, count: int, dtype: str, use: Use) -> Array:
+        largest = min(use.largest(dtype), self._next + count + 2)
+        values = (self._next + np.arange(count)) % largest + 1
+        self._next += count
+        if self.seed:  # seed 0 counts up, which is the easiest to read in a shrunk case
+            signs = (1, 1, 1, 1, -1, -1, -1, 0) if self.seed % 2 else (1, -1)
+            values = self.random.permutation(values) * self.random.choice(signs, count)
+        return np.abs(values) if dtype == "uint8" else values
+
+    def _real(self, count: int, dtype: str, use: Use) -> Array:
+        if dtype not in FLOATS:
+            largest = use.largest(dtype)
+            return self.random.integers(0 if dtype == "uint8" else -largest, largest, count, endpoint=True)
+        # Scales beyond float16's range show a detour through it even where the error bound is wide.
+        exponent = 0 if dtype == "float16" or use.factors > 2 else self.random.choice((0, 0, 0, -30, 20))
+        return np.asarray(self.random.uniform(-2, 2, count) * 2.0**exponent)
+
+    def _with_specials(self, values: Array, dtype: str, use: Use) -> Array:
+        specials = [math.nan, math.inf, -math.inf, -0.0, 0.0]
+        if not use.terms:
+            limits = ml_dtypes.finfo(numpy_dtype(dtype))
+            specials += [float(limits.max), float(limits.smallest_subnormal)]
+        # In a sum, a few are enough to reach most outputs, and more would hide the rest.
+        count = min(values.size, 2) if use.terms else -(-values.size // 2)
+        values = values.astype(np.float64)
+        values[self.random.choice(values.size, count, replace=False)] = self.random.choice(specials, count)
+        return values
+
+    def values(self, shape: tuple[int, ...], dtype: str, use: Use = MOVED) -> Array:
+        count = math.prod(shape)
+        if dtype == "bool":
+            values = self.random.random(count) < 0.5 if self.seed else np.arange(count) % 2 == 0
+        elif self.flavour == "real":
+            values = self._real(count, dtype, use)
+        else:
+            values = self._exact(count, dtype, use)
+        if self.flavour == "special" and dtype in FLOATS and not use.finite and count:
+            values = self._with_specials(values, dtype, use)
+        return values.astype(numpy_dtype(dtype)).reshape(shape)

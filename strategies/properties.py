@@ -1,0 +1,76 @@
+"""The suite: each property is one strategy whose Cases must match the oracle."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from hypothesis import strategies as st
+
+from stridewise.case import Case
+from stridewise.strategies import aliasing, chains, convolution, identities, invalid, layouts, windows
+from stridewise.strategies.choices import Choices, strategy
+from stridewise.strategies.domain import Domain
+
+FAMILIES = ("windows", "conv_transpose", "layout", "aliasing")
+
+
+@dataclass(frozen=True)
+class Property:
+    family: str
+    name: str
+    make: Callable[[Choices, Domain], Case]
+    weight: int  # its share of the family's examples
+    feature: str | None = None  # what a backend must have
+    rules: tuple[str, ...] = ()  # or the rules of which it must enforce some
+
+    def strategy(self, dtypes: Sequence[str], variants: Mapping[str, Sequence[Any]]) -> st.SearchStrategy[Case]:
+        domain = Domain(dtypes=dtypes, asymmetric_padding=True)
+
+        def make(choices: Choices) -> Case:
+            options = {name: choices.pick(values) for name, values in variants.items()}
+            case = self.make(choices, domain)
+            return case.with_options(**{name: value for name, value in options.items() if value})
+
+        return strategy(make)
+
+
+def _rewrite(choices: Choices, domain: Domain) -> Case:
+    make = choices.pick((windows.unfold, windows.fold))
+    case = make(choices, replace(domain, asymmetric_padding=False), 2, gradients=choices.chance(50))
+    return case.with_options(rewrites=True)
+
+
+def _symbolic(*makers: Callable[[Choices, Domain], Case]) -> Callable[[Choices, Domain], Case]:
+    def make(choices: Choices, domain: Domain) -> Case:
+        plain = replace(domain, contiguous=True, size=(1, 9), batch=(1, 3), channels=(1, 12))
+        return choices.pick(makers)(choices, plain).with_options(symbolic=True)
+
+    return make
+
+
+def _invalid(*ops: str) -> Callable[[Choices, Domain], Case]:
+    return partial(invalid.invalid_call, ops=ops)
+
+
+PROPERTIES = (
+    Property("windows", "unfold", windows.unfold, 6),
+    Property("windows", "fold", windows.fold, 6),
+    Property("windows", "tensor_unfold", windows.tensor_unfold, 4),
+    Property("windows", "pipelines", windows.pipeline, 3),
+    Property("windows", "identities", identities.identity, 2),
+    Property("windows", "gradients", windows.gradient, 4, "gradients"),
+    Property("windows", "rewrites", _rewrite, 3, "rewrites"),
+    Property("windows", "symbolic", _symbolic(windows.unfold, windows.fold), 2, "symbolic"),
+    Property("windows", "invalid", _invalid("unfold", "fold"), 3, rules=("UNFOLD", "FOLD")),
+    Property("conv_transpose", "forward", convolution.conv_transpose, 12),
+    Property("conv_transpose", "gradients", partial(convolution.conv_transpose, gradients=True), 6, "gradients"),
+    Property("conv_transpose", "symbolic", _symbolic(convolution.conv_transpose), 1, "symbolic"),
+    Property("conv_transpose", "invalid", _invalid("conv_transpose"), 3, rules=("CONVT",)),
+    Property("layout", "transform", layouts.layout_transform, 1),
+    Property("layout", "memory_formats", layouts.memory_formats, 1),
+    Property("layout", "chains", chains.chain, 1),
+    Property("aliasing", "programs", aliasing.program, 12),
+    Property("aliasing", "shared_inputs", partial(aliasing.program, shared=True), 6),
+    Property("aliasing", "invalid", aliasing.overlapping_write, 1, rules=("OVERLAP",)),
+)
