@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from stridewise.backends.protocol import BackendUnavailable, Environment, Observation
+from stridewise.backends.torch.base import missing_kernel
 from stridewise.backends.torch.source import flat_program_source, flat_shapes, program_imports
 from stridewise.backends.tvm.base import TargetKind, TvmBackend, define, quote
 from stridewise.case import Case
@@ -44,7 +45,7 @@ class ImporterBackend(TvmBackend):
     # buffers, or that one defect would hide every other.
     variants = {"return_buffers": (True, True, True, False)}  # noqa: RUF012
     examples = 60
-    fills = 4
+    fills = 8
     timeout = 120
 
     def __init__(self, target: TargetKind) -> None:
@@ -52,7 +53,7 @@ class ImporterBackend(TvmBackend):
         self.name = "tvm-torch" if target == "llvm" else "tvm-torch-cuda"
 
     def unsupported(self, case: Case) -> str | None:
-        return "the importer takes no backward graphs" if case.upstream is not None else None
+        return "the importer takes no backward graphs" if case.upstream else missing_kernel(case)
 
     def preload(self) -> None:
         super().preload()

@@ -6,8 +6,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import tvm
-from tvm import relax
-from tvm.relax.transform.legalize_ops import adreno
+from tvm import relax, topi
 
 
 class BadModule(Exception):
@@ -53,13 +52,17 @@ def convert_layouts(module: Any, desired_layouts: Any) -> Any:
 
 
 def legalize_blocked(module: Any) -> Any:
-    """TVM's default rules skip blocked convolutions; its rule for Adreno is plain TE that runs anywhere."""
+    """TVM's default rules skip blocked convolutions, although TOPI has one."""
 
     def is_blocked(call: Any) -> bool:
         return call.op.name == "relax.nn.conv2d" and bool(re.fullmatch(r"NCHW\d+c", call.attrs.data_layout))
 
     def legalize(builder: Any, call: Any) -> Any:
-        return adreno.conv2d_NCHWc_OIHWo(builder, call) if is_blocked(call) else call
+        if not is_blocked(call):
+            return call
+        attrs = call.attrs
+        window = (attrs.strides, attrs.padding, attrs.dilation, attrs.data_layout, attrs.out_layout)
+        return builder.call_te(topi.nn.conv2d_NCHWc_OIHWo, *call.args, *window, str(call.ty.dtype))
 
     if not any(map(is_blocked, operator_calls(module))):
         return module

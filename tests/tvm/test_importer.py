@@ -1,0 +1,56 @@
+"""torch.export, TVM's importer and LLVM, end to end."""
+
+import numpy as np
+import pytest
+
+from stridewise import oracle
+from stridewise.backends.tvm.importer import ImporterBackend
+from stridewise.oracle.tracing import trace
+
+pytest.importorskip("tvm")
+pytest.importorskip("torch")
+
+
+@pytest.fixture(scope="module")
+def backend():
+    backend = ImporterBackend("llvm")
+    assert {"tvm", "torch"} <= set(backend.start().versions)
+    return backend
+
+
+def assign_row(a, b):
+    a[0] = b
+    return a
+
+
+@pytest.mark.parametrize(
+    ("options", "output", "buffer"),
+    [
+        ({"return_buffers": True}, [[7, 8], [0, 0]], [7, 8, 0, 0]),
+        # What follows is what TVM does, not what is right: the options must not hide it.
+        ({}, [[7, 8], [0, 0]], [0, 0, 0, 0]),
+        ({"keep_inplace": True}, [[0, 0], [0, 0]], [0, 0, 0, 0]),
+    ],
+)
+def test_where_a_write_ends_up(backend, options, output, buffer):
+    inputs = oracle.tensor(np.zeros((2, 2), np.float32)), oracle.tensor(np.array([7, 8], np.float32))
+    case = trace(assign_row, *inputs).with_options(**options)
+    observation = backend.run(backend.build(case), case)
+    assert [array.tolist() for array in observation.outputs] == [output]
+    assert [array.tolist() for array in observation.buffers] == [buffer, [7, 8]]
+
+
+def test_a_refusal_is_an_exception(backend):
+    case = trace(lambda x: x.unfold(0, 2, 1), np.zeros(4, np.float32))
+    assert backend.unsupported(case) is None
+    with pytest.raises(AssertionError, match="Unsupported function types"):
+        backend.build(case)
+
+
+def test_the_script_stands_alone(backend):
+    case = trace(lambda x: x.t() + 1, np.arange(6, dtype=np.float32).reshape(2, 3)[:, 1:])
+    script, scope = backend.script(case), {}
+    assert "stridewise" not in script
+    exec(script, scope)
+    observed = scope["run"]([buffer.array() for buffer in case.buffers])
+    assert observed["outputs"][0].tolist() == [[2, 5], [3, 6]]
