@@ -10,5 +10,7 @@ CATALOGUE: tuple[KnownDefect, ...] = (*TORCH, *XLA, *TVM)
 
 
 def defects_of(backend: Backend) -> tuple[KnownDefect, ...]:
-    own = (defect for defect in backend.known_defects if not defect.backends or backend.name in defect.backends)
+    own = (
+        defect for defect in backend.known_defects if not defect.backends or backend.name in defect.backends
+    )
     return (*own, *(defect for defect in CATALOGUE if backend.name in defect.backends))

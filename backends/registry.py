@@ -58,7 +58,9 @@ def install_command(extras: tuple[str, ...]) -> str:
 def _built_in(name: str, entry: BuiltIn) -> Backend:
     if not entry.installed:
         if "xla" in entry.extras and (platform.system(), platform.machine()) != ("Linux", "x86_64"):
-            raise BackendUnavailable(f"torch_xla has no wheel for {platform.system()} on {platform.machine()}")
+            raise BackendUnavailable(
+                f"torch_xla has no wheel for {platform.system()} on {platform.machine()}"
+            )
         raise BackendUnavailable(f"the backend {name} is not installed; run: {install_command(entry.extras)}")
     module, _, class_name = entry.target.partition(":")
     backend: Backend = getattr(import_module(f"stridewise.backends.{module}"), class_name)(*entry.arguments)
@@ -70,7 +72,9 @@ def _third_party(name: str, entry_point: metadata.EntryPoint) -> Backend:
         factory: Any = entry_point.load()
         backend = factory()
     except Exception as error:
-        raise BackendUnavailable(f"cannot load the backend {name}: {type(error).__name__}: {error}") from error
+        raise BackendUnavailable(
+            f"cannot load the backend {name}: {type(error).__name__}: {error}"
+        ) from error
     if not isinstance(backend, Backend):
         raise BackendUnavailable(f"{entry_point.value} does not make a stridewise.backends.Backend")
     backend.name = backend.name or name
@@ -88,7 +92,9 @@ def load_backend(name: str) -> Backend:
     if rest and prefix == "torch":
         return _built_in(name, BuiltIn(BUILT_IN["torch"].target, (rest,), ("torch",)))
     if rest and prefix == "torch-compile":
-        return _built_in(name, BuiltIn(BUILT_IN["torch-inductor"].target, tuple(rest.split(":", 1)), ("torch",)))
+        return _built_in(
+            name, BuiltIn(BUILT_IN["torch-inductor"].target, tuple(rest.split(":", 1)), ("torch",))
+        )
     if rest and all(part.isidentifier() for part in (*prefix.split("."), *rest.split("."))):
         return _third_party(name, metadata.EntryPoint(name, name, ENTRY_POINT_GROUP))
     for entry_point in metadata.entry_points(group=ENTRY_POINT_GROUP, name=name):

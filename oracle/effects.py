@@ -59,7 +59,9 @@ def _read_bytes(machine: Machine, step: Step, name: str) -> Array:
     if not is_first:
         return tensor.byte_addresses()
     if step.op == "index":
-        positions = dispatch("index", {**machine.arguments(step), "input": Strided.holding(tensor.addresses())})
+        positions = dispatch(
+            "index", {**machine.arguments(step), "input": Strided.holding(tensor.addresses())}
+        )
         return np.asarray(positions[0].array[..., None] * tensor.itemsize + np.arange(tensor.itemsize))
     if step.op == "zeros_like" or (step.op in _OVERWRITES and not step.arguments.get("accumulate")):
         return np.zeros(0, int)
@@ -74,7 +76,10 @@ class _Split:
         target = machine.values[step["input"].name]
         self.storage: Storage = target.storage
         self.rebound = {step["input"].name}
-        self.stale = {True: np.ones(self.storage.data.size, bool), False: np.zeros(self.storage.data.size, bool)}
+        self.stale = {
+            True: np.ones(self.storage.data.size, bool),
+            False: np.zeros(self.storage.data.size, bool),
+        }
         self.stale[True][target.byte_addresses()] = False
         self.readers: dict[str, None] = {}
         self.note_write(step)
@@ -119,7 +124,9 @@ def _observers(case: Case, number: int) -> tuple[list[str], list[str]]:
         before = target.geometry
         machine.execute(write)
         used = {*case.outputs, *(operand for step in later for operand in step.operands)} - {name}
-        twins = [other for other, value in machine.values.items() if value is target and target.geometry != before]
+        twins = [
+            other for other, value in machine.values.items() if value is target and target.geometry != before
+        ]
         return [other for other in twins if other in given], [other for other in twins if other in used]
     split = _Split(machine, write)
     machine.execute(write)

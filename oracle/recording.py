@@ -20,7 +20,9 @@ class Recorder:
 
     def _new_name(self, prefix: str, wanted: str | None = None) -> str:
         numbered = (f"{prefix}{number}" for number in range(len(self.taken) + 1))
-        name = next(name for name in (wanted, *numbered) if name and is_usable_name(name) and name not in self.taken)
+        name = next(
+            name for name in (wanted, *numbered) if name and is_usable_name(name) and name not in self.taken
+        )
         self.taken.add(name)
         return name
 
@@ -32,7 +34,9 @@ class Recorder:
         name = self.names[tensor] = self._new_name("c", name)
         placement = (name, number, tensor.offset, tensor.shape, tensor.strides, tensor.dtype)
         owned = any(view.owns_storage and view.buffer == number for view in self.inputs)
-        owns = tensor.owns_storage and not owned and not tensor.offset and covers(Input(*placement), buffer.size)
+        owns = (
+            tensor.owns_storage and not owned and not tensor.offset and covers(Input(*placement), buffer.size)
+        )
         self.inputs.append(Input(*placement, owns))
 
     def refer(self, value: Any) -> Any:

@@ -47,7 +47,9 @@ class _Shadow:
 
 
 def _tensors(arguments: dict[str, Any]) -> Iterator[Strided]:
-    return (value for name, value in arguments.items() if isinstance(value, Strided) and name not in _SELECTORS)
+    return (
+        value for name, value in arguments.items() if isinstance(value, Strided) and name not in _SELECTORS
+    )
 
 
 def _roundings(op: str, arguments: dict[str, Any]) -> int:

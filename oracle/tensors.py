@@ -21,7 +21,12 @@ from stridewise.oracle.model.strided import Strided
 from stridewise.oracle.recording import active_recorder
 
 # PyTorch's keywords that a Step spells differently.
-_KEYWORDS = {"index": "position", "size": "shape", "stride": "strides", "split_size_or_sections": "split_size"}
+_KEYWORDS = {
+    "index": "position",
+    "size": "shape",
+    "stride": "strides",
+    "split_size_or_sections": "split_size",
+}
 
 
 def _plain(value: Any) -> Any:

@@ -45,7 +45,9 @@ def _from_arrays(arrays: Sequence[Array]) -> list[Strided]:
         if any(step < 0 or step % size for step in (*array.strides, address - start, storage.data.size)):
             raise ValueError(f"strides must be whole elements and not negative; got {array.strides} bytes")
         strides = tuple(step // size for step in array.strides)
-        return Strided(storage, dtype_name(array.dtype), (address - start) // size, array.shape, strides, True)
+        return Strided(
+            storage, dtype_name(array.dtype), (address - start) // size, array.shape, strides, True
+        )
 
     return list(map(place, arrays))
 
@@ -62,7 +64,9 @@ def _outputs(returned: Any) -> Iterator[Strided]:
 
 def _parameter_names(fn: Callable[..., Any]) -> list[str]:
     try:
-        return [p.name for p in inspect.signature(fn).parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        return [
+            p.name for p in inspect.signature(fn).parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD
+        ]
     except ValueError:
         return []
 
@@ -73,7 +77,9 @@ def trace(fn: Callable[..., Any], *inputs: Any) -> Case:
     Inputs are oracle tensors or NumPy arrays, and may share storage. Python numbers are passed through.
     """
     arrays = {
-        n: np.asarray(value) for n, value in enumerate(inputs) if hasattr(value, "dtype") and not isinstance(value, Tensor)
+        n: np.asarray(value)
+        for n, value in enumerate(inputs)
+        if hasattr(value, "dtype") and not isinstance(value, Tensor)
     }
     placed = dict(zip(arrays, _from_arrays(list(arrays.values())), strict=True))
     names = dict(enumerate(_parameter_names(fn)))

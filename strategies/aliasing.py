@@ -59,7 +59,9 @@ class ProgramBuilder(Builder):
             if self.reinterprets and self.choices.chance(60):
                 source = views.reinterpret(self, source)
             elif self.tensor(source).rank < 6:
-                source = self.choices.weighted(views.WRITABLE_VIEWS if writable else views.READABLE_VIEWS)(self, source)
+                source = self.choices.weighted(views.WRITABLE_VIEWS if writable else views.READABLE_VIEWS)(
+                    self, source
+                )
         return source
 
     def keep(self, value: Ref) -> None:
@@ -118,7 +120,9 @@ def _copy_of(build: ProgramBuilder, source: Ref) -> Ref:
         return build.step("flip", source, dims=(views.draw_axis(choices, tensor.shape)[0],))
     if kind == "clone":
         return build.step("clone", source)
-    op, other = choices.pick((("mul", 2), ("add", 1), ("mul", 1), ("add", 0), ("sub", 0), ("rsub", 3), ("mul", -1)))
+    op, other = choices.pick(
+        (("mul", 2), ("add", 1), ("mul", 1), ("add", 0), ("sub", 0), ("rsub", 3), ("mul", -1))
+    )
     return build.step(op, source, other=other)
 
 
@@ -127,7 +131,9 @@ def _source(build: ProgramBuilder, shape: Sizes, dtype: str, destination: Ref | 
     choices = build.choices
     usable = [ref for ref in build.live if build.tensor(ref).count and build.tensor(ref).dtype == dtype]
     if not usable or not choices.chance(60):
-        return build.new_input(choices.pick((shape, shape, shape, shape[1:], (*shape[:-1], 1)[: len(shape)])), dtype)
+        return build.new_input(
+            choices.pick((shape, shape, shape, shape[1:], (*shape[:-1], 1)[: len(shape)])), dtype
+        )
     source = _cut_to(build, choices.pick(usable), shape)
     try:
         if destination:
@@ -160,7 +166,9 @@ def _assign(build: ProgramBuilder, target: Ref) -> None:
         _update(build, part)
         build.step("setitem", target, index=index, value=part)
     else:
-        build.step("setitem", target, index=index, value=_source(build, build.tensor(part).shape, tensor.dtype, part))
+        build.step(
+            "setitem", target, index=index, value=_source(build, build.tensor(part).shape, tensor.dtype, part)
+        )
 
 
 def _update(build: ProgramBuilder, target: Ref) -> None:
@@ -185,12 +193,20 @@ def _overwrite(build: ProgramBuilder, target: Ref) -> None:
     elif op == "zero_":
         build.step(op, target)
     else:
-        build.step("fill_", target, value=build.scalar(tensor.dtype) if op == "fill_" else _source(build, (), tensor.dtype))
+        build.step(
+            "fill_",
+            target,
+            value=build.scalar(tensor.dtype) if op == "fill_" else _source(build, (), tensor.dtype),
+        )
 
 
 def _write_selected(build: ProgramBuilder, target: Ref) -> None:
     choices, tensor = build.choices, build.tensor(target)
-    kind = choices.pick(("masked_fill_", "mask", "list", "index_put_")) if tensor.rank and tensor.count else "masked_fill_"
+    kind = (
+        choices.pick(("masked_fill_", "mask", "list", "index_put_"))
+        if tensor.rank and tensor.count
+        else "masked_fill_"
+    )
     if kind == "masked_fill_":
         build.step(kind, target, mask=_mask(build, target), value=build.scalar(tensor.dtype))
         return
@@ -231,7 +247,9 @@ def _write(build: ProgramBuilder) -> None:
     root = choices.pick(build.live)
     kinds = {_update: 7 * build.computes, _overwrite: 3, _assign: 5, _shift: 2, _write_selected: 3}
     write: Callable[[ProgramBuilder, Ref], None] = choices.weighted(kinds)
-    target = build.view_of(root, writable=True, counts=(0, 0, 1) if write in (_assign, _shift) else (0, 1, 1, 1, 2, 2))
+    target = build.view_of(
+        root, writable=True, counts=(0, 0, 1) if write in (_assign, _shift) else (0, 1, 1, 1, 2, 2)
+    )
     write(build, target)
     # contiguous() and reshape() may have copied; then only the copy shows the write.
     if build.tensor(target).storage is not build.tensor(root).storage or choices.chance(20):
@@ -266,18 +284,24 @@ def _gather(build: ProgramBuilder, source: Ref) -> Ref:
     if choices.chance(20):
         return build.step("index", source, index=(build.new_input(shape[:1], "bool"),))
     axis = choices.integer(0, len(shape) - 1)
-    return build.step("index", source, index=(*(slice(None),) * axis, _positions(choices, shape[axis], distinct=False)))
+    return build.step(
+        "index", source, index=(*(slice(None),) * axis, _positions(choices, shape[axis], distinct=False))
+    )
 
 
 def _combine(build: ProgramBuilder, source: Ref) -> Ref:
     tensor = build.tensor(source)
-    return build.step(build.choices.pick(("add", "sub")), source, other=_source(build, tensor.shape, tensor.dtype))
+    return build.step(
+        build.choices.pick(("add", "sub")), source, other=_source(build, tensor.shape, tensor.dtype)
+    )
 
 
 def _function(build: ProgramBuilder, source: Ref) -> Ref:
     """A result of one of the other families, on the source as a one-channel image."""
     shape = build.tensor(source).shape
-    rows = build.step("getitem", source, index=(None, None, *(0,) * (len(shape) - 2), *(None,) * (2 - len(shape))))
+    rows = build.step(
+        "getitem", source, index=(None, None, *(0,) * (len(shape) - 2), *(None,) * (2 - len(shape)))
+    )
     kernel = (1, min(shape[-1], build.choices.integer(1, 2)))
     op = build.choices.pick(("unfold", "fold", "conv_transpose"))
     if op == "conv_transpose":
@@ -293,7 +317,11 @@ def _read(build: ProgramBuilder) -> None:
     source = build.view_of(build.choices.pick(build.live), writable=False, counts=(0, 0, 1, 1, 2))
     tensor = build.tensor(source)
     has_elements = bool(tensor.rank and tensor.count)
-    kinds: dict[Callable[[ProgramBuilder, Ref], Ref] | None, int] = {None: 5, _copy_of: 8, _combine: 2 * build.computes}
+    kinds: dict[Callable[[ProgramBuilder, Ref], Ref] | None, int] = {
+        None: 5,
+        _copy_of: 8,
+        _combine: 2 * build.computes,
+    }
     kinds |= {_scatter: 3 * has_elements, _gather: has_elements}
     kinds[_function] = has_elements and build.computes and tensor.dtype in ("float32", "float64")
     make = build.choices.weighted(kinds)
@@ -322,7 +350,9 @@ def _with_separate_call(choices: Choices, case: Case) -> Case:
             dense = view.strides == format_strides(view.shape)
             flat = case.buffers[view.buffer].array()
             buffers.append(Buffer.of(view.on(flat) if dense else flat))
-            view = replace(view, buffer=len(buffers) - 1, offset=0 if dense else view.offset, owns_storage=dense)
+            view = replace(
+                view, buffer=len(buffers) - 1, offset=0 if dense else view.offset, owns_storage=dense
+            )
         separate.append(view)
     calls = (case.inputs, tuple(separate))
     second, first = calls[::-1] if choices.chance(25) else calls

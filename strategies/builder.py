@@ -32,7 +32,9 @@ class Builder:
     def __init__(self, choices: Choices, domain: Domain, flavours: Mapping[Flavour, int] = ANY_DATA) -> None:
         self.choices = choices
         self.domain = domain
-        flavour = choices.weighted({f: n for f, n in flavours.items() if f != "special" or domain.special_values})
+        flavour = choices.weighted(
+            {f: n for f, n in flavours.items() if f != "special" or domain.special_values}
+        )
         self.data = DataSource(choices.integer(0, 99), flavour)
         # Fast paths are often taken only when every operand is contiguous.
         self.contiguous = domain.contiguous or not choices.chance(75)
@@ -44,7 +46,9 @@ class Builder:
         self._results = 0
 
     def input(self, name: str, shape: Sizes, dtype: str, use: Use = MOVED, *, writable: bool = False) -> Ref:
-        placement = plain(shape) if self.contiguous else draw_placement(self.choices, shape, writable=writable)
+        placement = (
+            plain(shape) if self.contiguous else draw_placement(self.choices, shape, writable=writable)
+        )
         return self.input_holding(name, self.data.values(shape, dtype, use), placement)
 
     def input_holding(self, name: str, values: Array, placement: Placement | None = None) -> Ref:
@@ -94,5 +98,7 @@ def in_one_buffer(case: Case) -> Case:
     """The same Case with its inputs side by side in one storage, as slices of a parameter arena are."""
     starts = np.cumsum([0, *(buffer.size for buffer in case.buffers)]).tolist()
     arena = Buffer(case.buffers[0].dtype, b"".join(buffer.data for buffer in case.buffers))
-    inputs = (replace(v, buffer=0, offset=v.offset + starts[v.buffer], owns_storage=False) for v in case.inputs)
+    inputs = (
+        replace(v, buffer=0, offset=v.offset + starts[v.buffer], owns_storage=False) for v in case.inputs
+    )
     return replace(case, buffers=(arena,), inputs=tuple(inputs))

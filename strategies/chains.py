@@ -31,11 +31,20 @@ class _Chain:
         self.desired = {op: choices.pick(list(layouts)) for op, layouts in _KERNELS.items()}
         self.whole_blocks = self.layout == BLOCKED or (self.desired["conv"] == BLOCKED and choices.chance(80))
         side = choices.pick(((3, 4, 5, 6, 7), (1, 1, 2, 3), (2, 5, 9, 17)))
-        extents = {"N": choices.pick((1, 2)), "C": self._channels(), "H": choices.pick(side), "W": choices.pick(side)}
+        extents = {
+            "N": choices.pick((1, 2)),
+            "C": self._channels(),
+            "H": choices.pick(side),
+            "W": choices.pick(side),
+        }
         self.value = self._input(self.layout, extents)
 
     def _channels(self) -> int:
-        return BLOCK * self.choices.integer(1, 2) if self.whole_blocks else self.choices.pick((1, 2, 3, 4, 4, 6, 9))
+        return (
+            BLOCK * self.choices.integer(1, 2)
+            if self.whole_blocks
+            else self.choices.pick((1, 2, 3, 4, 4, 6, 9))
+        )
 
     def _input(self, layout: str, extents: dict[str, int], drop: int = 0) -> Ref:
         axes = parse_layout(layout)
@@ -58,7 +67,13 @@ class _Chain:
         for name in "HW":
             kernel, stride = self.choices.pick((1, 2, 3, 3)), self.choices.pick((1, 1, 2))
             pad = self.choices.integer(0, kernel // 2)
-            axis = Axis(self.extent(name), kernel, stride, 1 if pooling else self.choices.pick((1, 1, 1, 2)), (pad, pad))
+            axis = Axis(
+                self.extent(name),
+                kernel,
+                stride,
+                1 if pooling else self.choices.pick((1, 1, 1, 2)),
+                (pad, pad),
+            )
             axes.append(Axis(axis.size, 1, stride, 1, (0, 0)) if sliding and axis.positions < 1 else axis)
         return axes
 
@@ -66,12 +81,18 @@ class _Chain:
         if self.layout not in _KERNELS[op]:
             self.transform("NCHW")
         inputs, outputs = self.extent("C"), self._channels()
-        groups = 1 if self.layout == BLOCKED else self.choices.pick([n for n in (1, 1, 1, 2, inputs) if inputs % n == 0])
+        groups = (
+            1
+            if self.layout == BLOCKED
+            else self.choices.pick([n for n in (1, 1, 1, 2, inputs) if inputs % n == 0])
+        )
         outputs = max(outputs // groups, 1) * groups
         axes = self._axes(sliding=op == "conv")
         if op == "conv_transpose":
             axes = [a if a.span > sum(a.padding) else replace(a, padding=(0, 0)) for a in axes]
-        extents = {"I": inputs // groups, "O": outputs} if op == "conv" else {"I": inputs, "O": outputs // groups}
+        extents = (
+            {"I": inputs // groups, "O": outputs} if op == "conv" else {"I": inputs, "O": outputs // groups}
+        )
         kernel_layout = self.choices.pick(_KERNELS[op][self.layout])
         weight = self._input(kernel_layout, {**extents, "H": axes[0].kernel_size, "W": axes[1].kernel_size})
         layouts = {} if self.layout == "NCHW" else {"layout": self.layout, "kernel_layout": kernel_layout}
@@ -101,7 +122,9 @@ class _Chain:
         axis = self.choices.integer(0, 3)
         extent = self.build.tensor(self.value).shape[axis]
         bounds = draw_slice(self.choices, extent)
-        self._apply("getitem", index=(*(slice(None),) * axis, bounds if range(extent)[bounds] else slice(None)))
+        self._apply(
+            "getitem", index=(*(slice(None),) * axis, bounds if range(extent)[bounds] else slice(None))
+        )
 
     def permute(self) -> None:
         if self.layout == BLOCKED:
@@ -127,4 +150,6 @@ def chain(choices: Choices, domain: Domain) -> Case:
     desired = tuple(
         (op, layout, choices.pick(_KERNELS[op][layout])) for op, layout in links.desired.items() if op in used
     )
-    return links.build.case(links.value, **({"desired_layouts": desired} if desired and choices.chance(85) else {}))
+    return links.build.case(
+        links.value, **({"desired_layouts": desired} if desired and choices.chance(85) else {})
+    )

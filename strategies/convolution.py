@@ -79,7 +79,10 @@ def _fit(sizes: SizeDraws, axis: Axis, wanted: int) -> int:
     if (missing := sum(axis.padding) + 1 - full_extent(axis, extra)) > 0:
         axis.size = domain.clip("size", axis.size + -(-missing // axis.stride))
     while full_extent(axis, extra) <= sum(axis.padding) and domain.holds("padding", max(axis.padding) - 1):
-        axis.padding = (domain.clip("padding", axis.padding[0] - 1), domain.clip("padding", axis.padding[1] - 1))
+        axis.padding = (
+            domain.clip("padding", axis.padding[0] - 1),
+            domain.clip("padding", axis.padding[1] - 1),
+        )
     if extra >= max(axis.stride, axis.dilation) or full_extent(axis, extra) <= sum(axis.padding):
         reject()
     return extra
@@ -102,19 +105,28 @@ def draw_transposed(choices: Choices, domain: Domain, rank: int, *, small: bool 
         extras = [_fit(sizes, axis, extra) for axis, extra in zip(axes, wanted, strict=True)]
         call = Transposed(batch, groups, inputs, outputs, axes, extras)
         elements = math.prod(max(n, 1) for n in call.output_shape)
-        cheap = max(elements, math.prod(call.input_shape)) <= _MAX_OUTPUT and elements * inputs * call.taps <= _MAX_PRODUCTS
+        cheap = (
+            max(elements, math.prod(call.input_shape)) <= _MAX_OUTPUT
+            and elements * inputs * call.taps <= _MAX_PRODUCTS
+        )
         if cheap or not attempt or not sizes.halve_largest(axes):
             break
     return call
 
 
-def conv_transpose(choices: Choices, domain: Domain, rank: int | None = None, *, gradients: bool = False) -> Case:
+def conv_transpose(
+    choices: Choices, domain: Domain, rank: int | None = None, *, gradients: bool = False
+) -> Case:
     call = draw_transposed(choices, domain, rank or choices.pick(RANKS))
     dtype = draw_dtype(choices, domain, FLOATS if gradients else FLOATS + INTEGERS)
     build = Builder(choices, domain, FINITE_DATA if gradients else ANY_DATA)
     terms = call.inputs_per_group * call.taps + 1
     if gradients:
-        terms = max(terms, call.outputs_per_group * call.taps, math.prod(call.output_shape) // call.output_shape[-1 - len(call.axes)])
+        terms = max(
+            terms,
+            call.outputs_per_group * call.taps,
+            math.prod(call.output_shape) // call.output_shape[-1 - len(call.axes)],
+        )
     use = Use(terms, factors=2)
     finite = replace(use, finite=True)
     image = build.input("x", call.input_shape, dtype, use)
@@ -124,4 +136,8 @@ def conv_transpose(choices: Choices, domain: Domain, rank: int | None = None, *,
     result = build.step("conv_transpose", image, weight=weight, bias=bias, **call.arguments)
     if gradients:
         return with_upstream(build, result, call.output_shape, use)
-    return in_one_buffer(build.case(result)) if not build.contiguous and choices.chance(10) else build.case(result)
+    return (
+        in_one_buffer(build.case(result))
+        if not build.contiguous and choices.chance(10)
+        else build.case(result)
+    )

@@ -15,7 +15,9 @@ from stridewise.strategies.windows import RANKS, Windows, draw_windows
 def _as_columns(build: Builder, windows: Windows, positions_then_taps: Ref) -> Ref:
     lead, rank = len(windows.batch) + 1, len(windows.axes)
     dims = (*range(lead), *range(lead + rank, lead + 2 * rank), *range(lead, lead + rank))
-    return build.step("reshape", build.step("permute", positions_then_taps, dims=dims), shape=windows.columns_shape)
+    return build.step(
+        "reshape", build.step("permute", positions_then_taps, dims=dims), shape=windows.columns_shape
+    )
 
 
 def image_as_kernel(choices: Choices, domain: Domain) -> Case:
@@ -28,8 +30,12 @@ def image_as_kernel(choices: Choices, domain: Domain) -> Case:
     build = Builder(choices, domain)
     image = build.input("x", windows.image_shape, draw_dtype(choices, domain, FLOATS))
     direct = build.step("unfold", image, **windows.arguments)
-    exchanged = [replace(a, kernel_size=a.positions, stride=a.dilation, dilation=a.stride) for a in windows.axes]
-    columns = build.step("unfold", image, **window_arguments(exchanged, "kernel_size", "stride", "dilation", "padding"))
+    exchanged = [
+        replace(a, kernel_size=a.positions, stride=a.dilation, dilation=a.stride) for a in windows.axes
+    ]
+    columns = build.step(
+        "unfold", image, **window_arguments(exchanged, "kernel_size", "stride", "dilation", "padding")
+    )
     grid = (*(axis.kernel_size for axis in exchanged), *(axis.positions for axis in exchanged))
     spread = build.step("reshape", columns, shape=(*windows.batch, windows.channels, *grid))
     trimmed = build.step("getitem", spread, index=(..., *(slice(axis.kernel_size) for axis in windows.axes)))

@@ -153,7 +153,9 @@ def broken_call(choices: Choices, op: str, rule: Rule) -> Case:
     BREAKERS[op][rule](call)
     build = Builder(choices, domain, EXACT_DATA)
     tensors = {
-        name: build.input(name[0].replace("i", "x"), shape, call.weight_dtype if name == "weight" else "float32")
+        name: build.input(
+            name[0].replace("i", "x"), shape, call.weight_dtype if name == "weight" else "float32"
+        )
         for name, shape in call.shapes.items()
     }
     return build.case(build.step(op, **tensors, **call.arguments))

@@ -45,17 +45,23 @@ def layout_transform(choices: Choices, domain: Domain) -> Case:
         extents[choices.pick(letters)] = 0
     blocks = math.prod(int(axis[:-1]) for axis in src if len(axis) > 1)
     while blocks * math.prod(max(n, factors.get(name, 1)) for name, n in extents.items()) > _MAX_ELEMENTS:
-        movable = sorted((n for n in extents if domain.holds("size", extents[n] - 1)), key=lambda n: -extents[n])
+        movable = sorted(
+            (n for n in extents if domain.holds("size", extents[n] - 1)), key=lambda n: -extents[n]
+        )
         if not movable:
             break
         name = movable[min(1, len(movable) - 1)]
         extents[name] = domain.clip("size", extents[name] // 2)
     dtype = draw_dtype(choices, domain)
     build = Builder(choices, domain)
-    source = build.input("x", tuple(extents[axis] if axis in extents else int(axis[:-1]) for axis in src), dtype)
+    source = build.input(
+        "x", tuple(extents[axis] if axis in extents else int(axis[:-1]) for axis in src), dtype
+    )
     pad_value = choices.pick((0, 1) if dtype == "bool" else (0, 7, -1.5) if dtype in FLOATS else (0, 7))
     pad_value = pad_value if domain.pad_value is None else domain.pad_value
-    return build.case(build.step("layout_transform", source, src="".join(src), dst="".join(dst), pad_value=pad_value))
+    return build.case(
+        build.step("layout_transform", source, src="".join(src), dst="".join(dst), pad_value=pad_value)
+    )
 
 
 def memory_formats(choices: Choices, domain: Domain) -> Case:
@@ -71,7 +77,9 @@ def memory_formats(choices: Choices, domain: Domain) -> Case:
     build = Builder(choices, domain, FINITE_DATA if writes else ANY_DATA)
     value: Ref = build.input("x", tuple(shape), dtype, Use(2) if writes else MOVED, writable=writes)
     for _ in range(choices.integer(1, 3)):
-        value = choices.pick((permute, permute, change_format, change_format, change_format, subscript))(build, value)
+        value = choices.pick((permute, permute, change_format, change_format, change_format, subscript))(
+            build, value
+        )
     if writes:
         build.step("add_", value, other=10)
     elif ending != "nothing":

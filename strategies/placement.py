@@ -7,7 +7,15 @@ from stridewise.oracle.model.geometry import CHANNELS_LAST_ORDER, Sizes, format_
 from stridewise.strategies.choices import Choices
 
 _CHANNELS_LAST = {len(order): order for order in CHANNELS_LAST_ORDER.values()} | {3: (1, 2, 0)}
-_KINDS = {"plain": 8, "offset": 2, "channels_last": 4, "permuted": 3, "gapped": 4, "broadcast": 2, "windowed": 1}
+_KINDS = {
+    "plain": 8,
+    "offset": 2,
+    "channels_last": 4,
+    "permuted": 3,
+    "gapped": 4,
+    "broadcast": 2,
+    "windowed": 1,
+}
 
 
 class Placement(NamedTuple):

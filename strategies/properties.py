@@ -24,7 +24,9 @@ class Property:
     feature: str | None = None  # what a backend must have
     rules: tuple[str, ...] = ()  # or the rules of which it must enforce some
 
-    def strategy(self, dtypes: Sequence[str], variants: Mapping[str, Sequence[Any]]) -> st.SearchStrategy[Case]:
+    def strategy(
+        self, dtypes: Sequence[str], variants: Mapping[str, Sequence[Any]]
+    ) -> st.SearchStrategy[Case]:
         domain = Domain(dtypes=dtypes, asymmetric_padding=True)
 
         def make(choices: Choices) -> Case:
@@ -64,7 +66,9 @@ PROPERTIES = (
     Property("windows", "symbolic", _symbolic(windows.unfold, windows.fold), 2, "symbolic"),
     Property("windows", "invalid", _invalid("unfold", "fold"), 3, rules=("UNFOLD", "FOLD")),
     Property("conv_transpose", "forward", convolution.conv_transpose, 12),
-    Property("conv_transpose", "gradients", partial(convolution.conv_transpose, gradients=True), 6, "gradients"),
+    Property(
+        "conv_transpose", "gradients", partial(convolution.conv_transpose, gradients=True), 6, "gradients"
+    ),
     Property("conv_transpose", "symbolic", _symbolic(convolution.conv_transpose), 1, "symbolic"),
     Property("conv_transpose", "invalid", _invalid("conv_transpose"), 3, rules=("CONVT",)),
     Property("layout", "transform", layouts.layout_transform, 1),

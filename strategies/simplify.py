@@ -28,7 +28,9 @@ def pruned(case: Case) -> Case:
     numbers = sorted({view.buffer for call in calls for view in call})
     inputs, first_call = (tuple(replace(v, buffer=numbers.index(v.buffer)) for v in call) for call in calls)
     buffers = tuple(case.buffers[number] for number in numbers)
-    return replace(case, buffers=buffers, inputs=inputs, steps=tuple(steps[::-1]), first_call=first_call or None)
+    return replace(
+        case, buffers=buffers, inputs=inputs, steps=tuple(steps[::-1]), first_call=first_call or None
+    )
 
 
 def values_of(case: Case, view: Input) -> Array:
@@ -42,7 +44,9 @@ def with_values(case: Case, values: dict[str, Array]) -> Case:
         if (array := values.get(view.name)) is not None:
             buffers.append(Buffer.of(array))
             geometry = (array.shape, format_strides(array.shape))
-            view = Input(view.name, len(buffers) - 1, 0, *geometry, dtype_name(array.dtype), owns_storage=True)
+            view = Input(
+                view.name, len(buffers) - 1, 0, *geometry, dtype_name(array.dtype), owns_storage=True
+            )
         inputs.append(view)
     return pruned(replace(case, buffers=tuple(buffers), inputs=tuple(inputs)))
 
@@ -59,12 +63,18 @@ def _renamed(value: Any, old: str, new: str) -> Any:
 
 def _without_steps(case: Case) -> Iterator[Change]:
     for name in case.outputs if len(case.outputs) > 1 else ():
-        yield f"without returning {name}", pruned(replace(case, outputs=tuple(o for o in case.outputs if o != name)))
+        yield (
+            f"without returning {name}",
+            pruned(replace(case, outputs=tuple(o for o in case.outputs if o != name))),
+        )
     for number, step in reversed(list(enumerate(case.steps))) if len(case.steps) > 1 else ():
         shorter = replace(case, steps=case.steps[:number] + case.steps[number + 1 :])
         for old in step.results:
             new = step["input"].name
-            steps = (s.with_arguments(**{k: _renamed(v, old, new) for k, v in s.arguments.items()}) for s in shorter.steps)
+            steps = (
+                s.with_arguments(**{k: _renamed(v, old, new) for k, v in s.arguments.items()})
+                for s in shorter.steps
+            )
             outputs = dict.fromkeys(new if name == old else name for name in shorter.outputs)
             shorter = replace(shorter, steps=tuple(steps), outputs=tuple(outputs))
         yield f"without `{Printer().statement(step)}`", pruned(shorter)
@@ -93,8 +103,12 @@ def _with_default_arguments(case: Case) -> Iterator[Change]:
         for name, default in step.operation.defaults.items():
             if is_default(step, name) or name in ("layout", "kernel_layout"):
                 continue
-            per_axis = step.operation.kind is Kind.FUNCTION and isinstance(step[name], tuple) and default is not None
-            changed = _with_step(case, number, step.with_arguments(**{name: (default,) * step.rank if per_axis else default}))
+            per_axis = (
+                step.operation.kind is Kind.FUNCTION and isinstance(step[name], tuple) and default is not None
+            )
+            changed = _with_step(
+                case, number, step.with_arguments(**{name: (default,) * step.rank if per_axis else default})
+            )
             if name == "groups" and step.op == "conv_transpose" and len(case.steps) == 1 and step["bias"]:
                 # Fewer groups give fewer output channels.
                 bias = values_of(case, case.input(step["bias"].name))
@@ -112,7 +126,9 @@ def _with_plainer_inputs(case: Case) -> Iterator[Change]:
             yield f"with {view.name} contiguous{storage}", with_values(case, {view.name: values[view.name]})
     main = case.inputs[0].dtype
     if main != "float32":
-        buffers = tuple(Buffer.of(b.array().astype(np.float32)) if b.dtype == main else b for b in case.buffers)
+        buffers = tuple(
+            Buffer.of(b.array().astype(np.float32)) if b.dtype == main else b for b in case.buffers
+        )
         inputs, first_call = (
             tuple(replace(view, dtype="float32") if view.dtype == main else view for view in call)
             for call in (case.inputs, case.first_call or ())
@@ -120,7 +136,9 @@ def _with_plainer_inputs(case: Case) -> Iterator[Change]:
         yield "in float32", replace(case, buffers=buffers, inputs=inputs, first_call=first_call or None)
     counting = []
     for buffer in case.buffers:
-        largest = min(largest_exact_integer(buffer.dtype), 9 if any(s.op in CONVOLUTIONS for s in case.steps) else 99)
+        largest = min(
+            largest_exact_integer(buffer.dtype), 9 if any(s.op in CONVOLUTIONS for s in case.steps) else 99
+        )
         plain = (np.arange(buffer.size) % largest + 1).astype(numpy_dtype(buffer.dtype))
         counting.append(Buffer.of(plain) if buffer.dtype == main != "bool" else buffer)
     yield "with the data 1, 2, 3, ...", replace(case, buffers=tuple(counting))

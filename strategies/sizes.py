@@ -22,7 +22,17 @@ _LARGE_ATTRIBUTES = {
     "padding": (4, 5, 6, 7, 8, 9, 17),
 }
 # (kernel, stride, padding) of the layers that libraries give a fast path.
-_COMMON_WINDOWS = ((1, 1, 0), (2, 2, 0), (3, 1, 1), (3, 1, 0), (3, 2, 1), (4, 2, 1), (1, 2, 0), (4, 4, 0), (5, 1, 2))
+_COMMON_WINDOWS = (
+    (1, 1, 0),
+    (2, 2, 0),
+    (3, 1, 1),
+    (3, 1, 0),
+    (3, 2, 1),
+    (4, 2, 1),
+    (1, 2, 0),
+    (4, 4, 0),
+    (5, 1, 2),
+)
 
 
 @dataclass
@@ -64,7 +74,9 @@ class SizeDraws:
         if high is None:
             return max(low, self.choices.pick(table))
         inside = [value for value in table if low <= value <= high]
-        return self.choices.pick([*inside, high]) if self.choices.chance(50) else self.choices.integer(low, high)
+        return (
+            self.choices.pick([*inside, high]) if self.choices.chance(50) else self.choices.integer(low, high)
+        )
 
     def of(self, name: str, slot: str | None = None, small: Sequence[int] | None = None) -> int:
         return self.between(slot or name, *self.domain.bounds(name), small)

@@ -67,7 +67,13 @@ def select_or_narrow(build: Builder, source: Ref) -> Ref:
     dim, extent = draw_axis(choices, tensor.shape)
     start = choices.integer(0, extent - 1)
     if choices.chance(50):
-        return build.step("narrow", source, dim=dim, start=choices.dim(start, extent), length=choices.integer(1, extent - start))
+        return build.step(
+            "narrow",
+            source,
+            dim=dim,
+            start=choices.dim(start, extent),
+            length=choices.integer(1, extent - start),
+        )
     return build.step("select", source, dim=dim, position=choices.dim(start, extent))
 
 
@@ -134,7 +140,11 @@ def draw_diagonal(choices: Choices, rank: int) -> dict[str, int]:
 
 def diagonal(build: Builder, source: Ref) -> Ref:
     rank = build.tensor(source).rank
-    return build.step("diagonal", source, **draw_diagonal(build.choices, rank)) if rank >= 2 else subscript(build, source)
+    return (
+        build.step("diagonal", source, **draw_diagonal(build.choices, rank))
+        if rank >= 2
+        else subscript(build, source)
+    )
 
 
 def windows(build: Builder, source: Ref) -> Ref:
@@ -182,7 +192,11 @@ def change_format(build: Builder, source: Ref) -> Ref:
     """The source itself, or a copy."""
     choices, tensor = build.choices, build.tensor(source)
     last = _FORMATS.get(tensor.rank, "contiguous_format")
-    op = choices.pick(("contiguous", "contiguous", "to", "clone")) if _layout_is_promised(build, source) else "clone"
+    op = (
+        choices.pick(("contiguous", "contiguous", "to", "clone"))
+        if _layout_is_promised(build, source)
+        else "clone"
+    )
     formats = ("contiguous_format", last, last, *("preserve_format",) * (op == "clone"))
     return build.step(op, source, memory_format=choices.pick(formats))
 
@@ -215,6 +229,14 @@ def reinterpret(build: Builder, source: Ref) -> Ref:
     return build.step("view_dtype", source, dtype=build.choices.pick(dtypes))
 
 
-WRITABLE_VIEWS = {subscript: 9, permute: 4, reshape: 3, select_or_narrow: 2, squeeze: 1, diagonal: 2, windows: 2}
+WRITABLE_VIEWS = {
+    subscript: 9,
+    permute: 4,
+    reshape: 3,
+    select_or_narrow: 2,
+    squeeze: 1,
+    diagonal: 2,
+    windows: 2,
+}
 WRITABLE_VIEWS |= {part: 2, as_strided: 2, change_format: 2}
 READABLE_VIEWS = {**WRITABLE_VIEWS, expand: 2, sliding_windows: 1}

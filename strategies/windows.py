@@ -47,12 +47,16 @@ class Windows:
 
 
 def draw_windows(choices: Choices, domain: Domain, rank: int, *, small: bool = False) -> Windows:
-    sizes = SizeDraws(choices, domain, [] if small else ["batch", "batch", *["channels"] * 3, *spatial_slots(rank)])
+    sizes = SizeDraws(
+        choices, domain, [] if small else ["batch", "batch", *["channels"] * 3, *spatial_slots(rank)]
+    )
     windows = Windows(sizes.batch(), sizes.of("channels"), sizes.axes(rank))
     for _ in range(30):
         for axis in windows.axes:
             sizes.fit_window(axis)
-        largest = max(math.prod(max(n, 1) for n in shape) for shape in (windows.columns_shape, windows.image_shape))
+        largest = max(
+            math.prod(max(n, 1) for n in shape) for shape in (windows.columns_shape, windows.image_shape)
+        )
         if largest <= _MAX_COLUMNS or not sizes.halve_largest(windows.axes):
             return windows
     for axis in windows.axes:
@@ -86,7 +90,9 @@ def unfold_view(build: Builder, source: Ref, *, writable: bool) -> Ref:
     extent = shape[axis] if shape else 1
     size = min(extent, choices.pick((1, 1, 2, 2, 2, 3, 3, 4, 9, extent, extent, 0)))
     step = max(1, size + choices.pick((0, 1, 2) if writable else (0, 1, 2, -1, -1, -size)))
-    return build.step("tensor_unfold", source, dimension=choices.dim(axis, max(len(shape), 1)), size=size, step=step)
+    return build.step(
+        "tensor_unfold", source, dimension=choices.dim(axis, max(len(shape), 1)), size=size, step=step
+    )
 
 
 def _any_shape(choices: Choices, domain: Domain) -> tuple[int, ...]:
@@ -107,7 +113,9 @@ def tensor_unfold(choices: Choices, domain: Domain) -> Case:
     for _ in range(choices.pick((1, 1, 2))):
         view = unfold_view(build, view, writable=writes)
     if writes:
-        op, arguments = choices.pick((("add_", {"other": 10}), ("mul_", {"other": -2}), ("fill_", {"value": 9})))
+        op, arguments = choices.pick(
+            (("add_", {"other": 10}), ("mul_", {"other": -2}), ("fill_", {"value": 9}))
+        )
         build.step(op, view, **arguments)
     return build.case(view)
 
@@ -151,7 +159,9 @@ def pipeline(choices: Choices, domain: Domain) -> Case:
     dtype, use = draw_dtype(choices, domain, FLOATS), Use(windows.taps)
     build = Builder(choices, domain, FINITE_DATA)
     order = choices.pick((("fold",), ("unfold",), ("unfold", "fold"), ("fold", "unfold")))
-    value = _rearranged(build, windows.columns_shape if order[0] == "fold" else windows.image_shape, dtype, use)
+    value = _rearranged(
+        build, windows.columns_shape if order[0] == "fold" else windows.image_shape, dtype, use
+    )
     for op in order:
         value = build.step(op, value, **(windows.fold_arguments if op == "fold" else windows.arguments))
     return build.case(build.step("transpose", value, dim0=-1, dim1=-2) if choices.chance(30) else value)

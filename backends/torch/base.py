@@ -27,7 +27,13 @@ def missing_kernel(case: Case) -> str | None:
         needs_float = step.op == "fold" or (step.op == "unfold" and step.rank < 3) or step.op in CONVOLUTIONS
         # Only some of the CPU's convolution kernels take int64.
         has_int64 = step.op == "conv_transpose" and dtype == "int64"
-        if needs_float and dtype and dtype not in FLOATS and not has_int64 and not case.options.get("rewrites"):
+        if (
+            needs_float
+            and dtype
+            and dtype not in FLOATS
+            and not has_int64
+            and not case.options.get("rewrites")
+        ):
             return f"PyTorch has no {step.op} for {dtype}"
     return None
 
@@ -58,7 +64,9 @@ def start_device(device: str) -> Environment:
     try:
         torch.zeros(1, device=device).cpu()
     except Exception as error:
-        raise BackendUnavailable(f"torch cannot use the device {device}: {str(error).splitlines()[0]}") from None
+        raise BackendUnavailable(
+            f"torch cannot use the device {device}: {str(error).splitlines()[0]}"
+        ) from None
     name = torch.cuda.get_device_name(device) if device.startswith("cuda") else None
     return Environment(f"{device} ({name})" if name else device, {"torch": str(torch.__version__)})
 
@@ -89,7 +97,9 @@ class TorchSourceBackend(Backend):
     def preload(self) -> None:
         from stridewise import rewrites
 
-        self._namespace = {name: value for m in self.helper_modules() for name, value in vars(m).items() if name[0] != "_"}
+        self._namespace = {
+            name: value for m in self.helper_modules() for name, value in vars(m).items() if name[0] != "_"
+        }
         self._namespace |= {"rewrites": rewrites, "__name__": "stridewise_program"}
 
     def start(self) -> Environment:

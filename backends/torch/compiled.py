@@ -37,7 +37,9 @@ class CompileBackend(_CompilerBackend):
     def __init__(self, compiler: str, device: str = "cpu") -> None:
         self.compiler, self.device = compiler, device
         built_in = device == "cpu" and compiler in ("aot_eager", "inductor")
-        self.name = f"torch-{compiler.replace('_', '-')}" if built_in else f"torch-compile:{compiler}:{device}"
+        self.name = (
+            f"torch-{compiler.replace('_', '-')}" if built_in else f"torch-compile:{compiler}:{device}"
+        )
         self.examples = 60 if compiler == "inductor" else 300
         self.timeout = 300  # the first compile also probes the C++ compiler and precompiles headers
         self.transforms_convolutions = device != "cpu"
@@ -46,9 +48,15 @@ class CompileBackend(_CompilerBackend):
         import torch
 
         if self.compiler not in (available := torch.compiler.list_backends(exclude_tags=())):
-            raise BackendUnavailable(f"torch.compile has no backend {self.compiler!r}; it has {', '.join(available)}")
-        if self.compiler == "inductor" and not any(map(shutil.which, (os.environ.get("CXX", "g++"), "clang++"))):
-            raise BackendUnavailable("inductor needs a C++ compiler: install g++ (apt-get install g++), or set CXX")
+            raise BackendUnavailable(
+                f"torch.compile has no backend {self.compiler!r}; it has {', '.join(available)}"
+            )
+        if self.compiler == "inductor" and not any(
+            map(shutil.which, (os.environ.get("CXX", "g++"), "clang++"))
+        ):
+            raise BackendUnavailable(
+                "inductor needs a C++ compiler: install g++ (apt-get install g++), or set CXX"
+            )
         return super().start()
 
     def definitions(self, case: Case) -> list[str]:

@@ -35,19 +35,27 @@ def unfold_nd(x: Tensor, kernel_size: Ints, dilation: Ints, padding: Pairs, stri
     return taps_first.flatten(-3).flatten(-5, -2)
 
 
-def fold_nd(x: Tensor, output_size: Ints, kernel_size: Ints, dilation: Ints, padding: Pairs, stride: Ints) -> Tensor:
+def fold_nd(
+    x: Tensor, output_size: Ints, kernel_size: Ints, dilation: Ints, padding: Pairs, stride: Ints
+) -> Tensor:
     size = [output_size[axis] + padding[axis][0] + padding[axis][1] for axis in range(len(padding))]
     if len(size) == 1:
-        return crop_sides(F.fold(x, (1, *size), (1, *kernel_size), (1, *dilation), 0, (1, *stride)).squeeze(-2), padding)
+        return crop_sides(
+            F.fold(x, (1, *size), (1, *kernel_size), (1, *dilation), 0, (1, *stride)).squeeze(-2), padding
+        )
     if len(size) == 2:
         return crop_sides(F.fold(x, size, kernel_size, dilation, 0, stride), padding)
     # Fold each depth tap's planes, then fold along the depth with a plane as one row.
     depth = (size[0] - dilation[0] * (kernel_size[0] - 1) - 1) // stride[0] + 1
     taps = math.prod(kernel_size[1:])
     x = x.unflatten(-1, (depth, x.shape[-1] // depth)).unflatten(-3, (x.shape[-2] // taps, taps))
-    planes = F.fold(x.transpose(-3, -2).flatten(-4, -2), size[1:], kernel_size[1:], dilation[1:], 0, stride[1:])
+    planes = F.fold(
+        x.transpose(-3, -2).flatten(-4, -2), size[1:], kernel_size[1:], dilation[1:], 0, stride[1:]
+    )
     rows = planes.unflatten(-3, (planes.shape[-3] // depth, depth)).flatten(-3)
-    volume = F.fold(rows, (size[0], size[1] * size[2]), (kernel_size[0], 1), (dilation[0], 1), 0, (stride[0], 1))
+    volume = F.fold(
+        rows, (size[0], size[1] * size[2]), (kernel_size[0], 1), (dilation[0], 1), 0, (stride[0], 1)
+    )
     return crop_sides(volume.unflatten(-1, size[1:]), padding)
 
 

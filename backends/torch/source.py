@@ -11,7 +11,9 @@ from stridewise.case.view_steps import view_steps
 
 
 def _axes(layout: str) -> list[str]:
-    return [f"{axis.factor}{axis.name.lower()}" if axis.factor else axis.name for axis in parse_layout(layout)]
+    return [
+        f"{axis.factor}{axis.name.lower()}" if axis.factor else axis.name for axis in parse_layout(layout)
+    ]
 
 
 def _in_layout(tensor: str, src: str | None, dst: str | None) -> str:
@@ -69,7 +71,9 @@ class TorchPrinter(Printer):
         surplus = None
         if has_padding_pairs(step):
             pairs = step.padding_pairs()
-            surplus = tuple((before - min(before, after), after - min(before, after)) for before, after in pairs)
+            surplus = tuple(
+                (before - min(before, after), after - min(before, after)) for before, after in pairs
+            )
             step = step.with_arguments(padding=tuple(map(min, pairs)))
         if surplus and step.op == "conv":
             image, surplus = f"pad_sides({image}, {surplus})", None
@@ -84,7 +88,9 @@ def _body(case: Case, returned: Iterable[str], after_each_step: Sequence[str] = 
 
 
 def program_source(case: Case, after_each_step: Sequence[str] = ()) -> str:
-    return function_source("program", (view.name for view in case.parameters), _body(case, case.outputs, after_each_step))
+    return function_source(
+        "program", (view.name for view in case.parameters), _body(case, case.outputs, after_each_step)
+    )
 
 
 def _base_names(case: Case) -> list[str]:
@@ -137,11 +143,15 @@ def _views_of_flat_bases(case: Case) -> list[str]:
 def flat_program_source(case: Case, return_buffers: bool) -> str:
     """`program(*bases)`, which builds the input views itself from tensors shaped as `flat_shapes` says."""
     returned = [*case.outputs, *(_base_names(case) if return_buffers else ())]
-    return function_source("program", _base_names(case), [*_views_of_flat_bases(case), *_body(case, returned)])
+    return function_source(
+        "program", _base_names(case), [*_views_of_flat_bases(case), *_body(case, returned)]
+    )
 
 
 def _new_base(case: Case, number: int, device: str, *geometry: tuple[int, ...]) -> str:
-    arguments = ", ".join([f"buffers[{number}]", f"torch.{case.buffers[number].dtype}", device, *map(str, geometry)])
+    arguments = ", ".join(
+        [f"buffers[{number}]", f"torch.{case.buffers[number].dtype}", device, *map(str, geometry)]
+    )
     return f"_base{number} = new_base({arguments})"
 
 
@@ -154,12 +164,16 @@ def _passed(case: Case) -> list[str]:
     return [view.name for view in case.parameters] + ([case.upstream] if case.upstream else [])
 
 
-def strided_inputs_source(case: Case, device: str, name: str = "make_inputs", inputs: Sequence[Input] = ()) -> str:
+def strided_inputs_source(
+    case: Case, device: str, name: str = "make_inputs", inputs: Sequence[Input] = ()
+) -> str:
     """`make_inputs(buffers)` gives the bases, and the inputs with their real strides, the upstream gradient last."""
     inputs = inputs or case.inputs
     owners = {view.buffer: view for view in inputs if view.owns_storage}
     lines = [
-        _new_base(case, n, device, *((owners[n].shape, owners[n].strides) if n in owners else ((buffer.size,),)))
+        _new_base(
+            case, n, device, *((owners[n].shape, owners[n].strides) if n in owners else ((buffer.size,),))
+        )
         for n, buffer in enumerate(case.buffers)
     ]
     lines += [f"{v.name} = _base{v.buffer}" if owners.get(v.buffer) is v else _as_strided(v) for v in inputs]

@@ -52,7 +52,9 @@ class XlaBackend(TorchSourceBackend):
             exec(self.setup, self._namespace)
             torch.zeros(1).to(torch_xla.device()).cpu()
         except RuntimeError as error:
-            raise BackendUnavailable(f"XLA cannot start on PJRT_DEVICE={os.environ['PJRT_DEVICE']}: {error}") from None
+            raise BackendUnavailable(
+                f"XLA cannot start on PJRT_DEVICE={os.environ['PJRT_DEVICE']}: {error}"
+            ) from None
         versions = {"torch": str(torch.__version__), "torch_xla": torch_xla.__version__}
         return Environment(os.environ["PJRT_DEVICE"].lower(), versions)
 

@@ -73,7 +73,9 @@ def _scatter(part: Strided, src: Strided) -> None:
     writes.copy_(part, src)
 
 
-def slice_scatter(input: Strided, src: Strided, dim: int, start: int | None, end: int | None, step: int) -> Strided:
+def slice_scatter(
+    input: Strided, src: Strided, dim: int, start: int | None, end: int | None, step: int
+) -> Strided:
     result = _clone_with_storage(input)
     _scatter(views.slice_along(result, dim, slice(start, end, step)), src)
     return result

@@ -9,7 +9,10 @@ from stridewise.oracle.model.strided import Strided
 
 _MODULES = (views, indexing, copies, elementwise, writes, functions)
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    name: getattr(module, name) for name in (*OPERATIONS, "backward") for module in _MODULES if hasattr(module, name)
+    name: getattr(module, name)
+    for name in (*OPERATIONS, "backward")
+    for module in _MODULES
+    if hasattr(module, name)
 }
 _FUNCTIONS["index"] = indexing.getitem
 

@@ -10,7 +10,12 @@ from stridewise.case.dtypes import Array
 from stridewise.oracle.errors import UndefinedBehavior
 from stridewise.oracle.limits import check_size
 from stridewise.oracle.model import rules
-from stridewise.oracle.model.geometry import Geometry, broadcast_shapes, elementwise_strides, preserved_strides
+from stridewise.oracle.model.geometry import (
+    Geometry,
+    broadcast_shapes,
+    elementwise_strides,
+    preserved_strides,
+)
 from stridewise.oracle.model.promotion import (
     Operand,
     Scalar,
@@ -30,7 +35,9 @@ def _geometry(operand: Operand, dtype: str) -> Geometry:
     return operand.shape, operand.strides if operand.dtype == dtype else preserved_strides(*operand.geometry)
 
 
-def _map(function: Callable[..., Array], dtype: str, *operands: Operand, exact_scalars: bool = False) -> Strided:
+def _map(
+    function: Callable[..., Array], dtype: str, *operands: Operand, exact_scalars: bool = False
+) -> Strided:
     geometries = [_geometry(operand, dtype) for operand in operands]
     shape = broadcast_shapes(*(shape for shape, _ in geometries))
     check_size(shape)

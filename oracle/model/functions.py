@@ -11,7 +11,7 @@ from stridewise.oracle import convolution, layout, pooling, windows
 from stridewise.oracle.errors import UndefinedBehavior
 from stridewise.oracle.model import rules
 from stridewise.oracle.model.geometry import format_strides, is_contiguous
-from stridewise.oracle.model.strided import StridePromise, Strided
+from stridewise.oracle.model.strided import Strided, StridePromise
 
 
 def plain_layout(leading: str, rank: int) -> str:
@@ -34,7 +34,9 @@ def _plain(function: Callable[..., Array], input: Strided, **attributes: Any) ->
 
 def _pool(function: Callable[..., Array], input: Strided, layout: str | None, **attributes: Any) -> Strided:
     plain = plain_layout("NC", len(attributes["kernel_size"]))
-    return _unpromised(_arranged(function(_arranged(input.array, layout, plain), **attributes), plain, layout))
+    return _unpromised(
+        _arranged(function(_arranged(input.array, layout, plain), **attributes), plain, layout)
+    )
 
 
 def _in_promised_format(values: Array, operands: tuple[Strided, Strided]) -> Strided:
@@ -88,10 +90,14 @@ conv = partial(_convolve, convolution.conv, "OI")
 conv_transpose = partial(_convolve, convolution.conv_transpose, "IO")
 
 
-def backward(forward: str, output: Strided, upstream: Strided, input: Strided, **others: Any) -> tuple[Strided, ...]:
+def backward(
+    forward: str, output: Strided, upstream: Strided, input: Strided, **others: Any
+) -> tuple[Strided, ...]:
     """The gradient of each tensor operand of the operation `forward`."""
     rules.UPSTREAM_SHAPE.require(upstream.shape == output.shape, upstream=upstream.shape, output=output.shape)
-    rules.UPSTREAM_DTYPE.require(upstream.dtype == output.dtype in FLOATS, upstream=upstream.dtype, output=output.dtype)
+    rules.UPSTREAM_DTYPE.require(
+        upstream.dtype == output.dtype in FLOATS, upstream=upstream.dtype, output=output.dtype
+    )
     gradient = upstream.array
     if forward == "unfold":
         return (_unpromised(windows.unfold_backward(gradient, input.shape, **others)),)

@@ -24,7 +24,9 @@ def visibly_overlap(first: Strided, second: Strided) -> bool:
     if first.storage is not second.storage or not (first.count and second.count):
         return False
     (start, stop), (other_start, other_stop) = _byte_range(first), _byte_range(second)
-    return is_dense(*first.geometry) and is_dense(*second.geometry) and start < other_stop and other_start < stop
+    return (
+        is_dense(*first.geometry) and is_dense(*second.geometry) and start < other_stop and other_start < stop
+    )
 
 
 def _describe(tensor: Strided) -> str:

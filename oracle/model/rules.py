@@ -12,9 +12,13 @@ ELEMENT_COUNT = Rule("VIEW-7", "a new shape has the same number of elements, and
 VIEWABLE = Rule("VIEW-8", "view() needs strides that can express the new shape")
 EXPAND = Rule("VIEW-9", "expand() changes only axes of size 1, and adds only leading axes")
 SPLIT = Rule("VIEW-10", "a split size or chunk count is positive, and listed sizes add up to the axis")
-IN_STORAGE = Rule("VIEW-11", "as_strided() takes one stride an axis, nothing negative, and stays in the storage")
+IN_STORAGE = Rule(
+    "VIEW-11", "as_strided() takes one stride an axis, nothing negative, and stays in the storage"
+)
 DTYPE_VIEW = Rule("VIEW-12", "a view as a dtype of another width needs a unit last stride and whole elements")
-MEMORY_FORMAT = Rule("VIEW-13", "channels_last needs rank 4, channels_last_3d rank 5, contiguous() a real format")
+MEMORY_FORMAT = Rule(
+    "VIEW-13", "channels_last needs rank 4, channels_last_3d rank 5, contiguous() a real format"
+)
 ARGUMENT_TYPE = Rule("VIEW-14", "each argument of a tensor method has a type that the method takes")
 
 INDEX_COUNT = Rule("INDEX-1", "an index addresses no more axes than the tensor has")
@@ -41,7 +45,9 @@ UPSTREAM_DTYPE = Rule("UPSTREAM-1", "an upstream gradient has the floating dtype
 UPSTREAM_SHAPE = Rule("UPSTREAM-2", "an upstream gradient has the shape of the output")
 
 SECTIONS: dict[str, tuple[Rule, ...]] = {
-    title: tuple(rule for rule in list(globals().values()) if isinstance(rule, Rule) and rule.number.startswith(prefix))
+    title: tuple(
+        rule for rule in list(globals().values()) if isinstance(rule, Rule) and rule.number.startswith(prefix)
+    )
     for title, prefix in {
         "Views": "VIEW",
         "Indexing": "INDEX",

@@ -36,7 +36,9 @@ class Strided:
     owns_storage: bool = False
 
     @classmethod
-    def holding(cls, values: Array, strides: Sizes | None = None, after: Iterable["Strided"] = ()) -> "Strided":
+    def holding(
+        cls, values: Array, strides: Sizes | None = None, after: Iterable["Strided"] = ()
+    ) -> "Strided":
         """A copy of `values` with dense strides, which are promised as far as those of `after` are."""
         shape = values.shape
         promise = min((operand.storage.promise for operand in after), default=StridePromise.EXACT)

@@ -86,7 +86,9 @@ def flatten(input: Strided, start_dim: int, end_dim: int) -> Strided:
 
 
 def squeeze(input: Strided, dim: int | Sizes | None) -> Strided:
-    named = range(input.rank) if dim is None else wrap_dims((dim,) if isinstance(dim, int) else dim, input.rank)
+    named = (
+        range(input.rank) if dim is None else wrap_dims((dim,) if isinstance(dim, int) else dim, input.rank)
+    )
     return _keep(input, [d for d in range(input.rank) if input.shape[d] != 1 or d not in named])
 
 
@@ -116,7 +118,9 @@ def diagonal(input: Strided, offset: int, dim1: int, dim2: int) -> Strided:
     length = max(min(input.shape[rows] - row, input.shape[columns] - column), 0)
     shift = row * input.strides[rows] + column * input.strides[columns] if length else 0
     rest = _keep(input, [d for d in range(input.rank) if d not in (rows, columns)], shift)
-    return rest.restrided((*rest.shape, length), (*rest.strides, input.strides[rows] + input.strides[columns]))
+    return rest.restrided(
+        (*rest.shape, length), (*rest.strides, input.strides[rows] + input.strides[columns])
+    )
 
 
 def tensor_unfold(input: Strided, dimension: int, size: int, step: int) -> Strided:
@@ -158,7 +162,11 @@ def as_strided(input: Strided, shape: Sizes, strides: Sizes, storage_offset: int
     offset = input.offset if storage_offset is None else storage_offset
     capacity = input.storage.data.size // input.itemsize
     last = offset + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=False))
-    valid = len(shape) == len(strides) and min((offset, *shape, *strides)) >= 0 and (0 in shape or last < capacity)
+    valid = (
+        len(shape) == len(strides)
+        and min((offset, *shape, *strides)) >= 0
+        and (0 in shape or last < capacity)
+    )
     rules.IN_STORAGE.require(valid, shape=shape, strides=strides, offset=offset, storage=capacity)
     return input.restrided(shape, strides, offset - input.offset)
 
@@ -169,7 +177,9 @@ def view_dtype(input: Strided, dtype: str) -> Strided:
     if old != new:
         scaled = (offset, *shape[-1:], *strides[:-1])
         valid = strides[-1:] == (1,) and all(number * old % new == 0 for number in scaled)
-        rules.DTYPE_VIEW.require(valid, shape=shape, strides=strides, offset=offset, old=input.dtype, new=dtype)
+        rules.DTYPE_VIEW.require(
+            valid, shape=shape, strides=strides, offset=offset, old=input.dtype, new=dtype
+        )
         offset, last, *outer = (number * old // new for number in scaled)
         shape, strides = (*shape[:-1], last), (*outer, 1)
     result = Strided(input.storage, dtype, offset, shape, strides)

@@ -5,7 +5,44 @@ from typing import TYPE_CHECKING, Any
 
 from stridewise.case import Case, InvalidCase
 from stridewise.case.files import load_case, save_case
-from stridewise.oracle.effects import WriteEffect, write_effects
-from stridewise.oracle.tracing import trace
 
-__all__ = ["Case", "InvalidCase", "WriteEffect", "load_case", "save_case", "trace", "write_effects"]
+if TYPE_CHECKING:
+    from stridewise.checking import Mismatch, assert_matches, check
+    from stridewise.harness.judging import replay
+    from stridewise.harness.verdict import Outcome, Verdict
+    from stridewise.oracle.effects import WriteEffect, write_effects
+    from stridewise.oracle.tracing import trace
+
+__all__ = [
+    "Case",
+    "InvalidCase",
+    "Mismatch",
+    "Outcome",
+    "Verdict",
+    "WriteEffect",
+    "assert_matches",
+    "check",
+    "load_case",
+    "replay",
+    "save_case",
+    "trace",
+    "write_effects",
+]
+
+# Loaded on first use, so that importing the oracle does not load Hypothesis.
+_HOMES = {
+    **dict.fromkeys(("Mismatch", "assert_matches", "check"), "checking"),
+    **dict.fromkeys(("Outcome", "Verdict"), "harness.verdict"),
+    **dict.fromkeys(("WriteEffect", "write_effects"), "oracle.effects"),
+    "replay": "harness.judging",
+    "trace": "oracle.tracing",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in ("oracle", "strategies", "backends"):
+            return import_module(f"stridewise.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'stridewise' has no attribute {name!r}")
+        return getattr(import_module(f"stridewise.{_HOMES[name]}"), name)

@@ -137,7 +137,9 @@ def _decode_case(record: Any) -> Case:
     return Case(
         buffers=tuple(map(_decode_buffer, record["buffers"])),
         inputs=_decode_inputs(record["inputs"]),
-        steps=tuple(Step(s["op"], decode_all(s["arguments"]), _decode(s["results"])) for s in record["steps"]),
+        steps=tuple(
+            Step(s["op"], decode_all(s["arguments"]), _decode(s["results"])) for s in record["steps"]
+        ),
         outputs=_decode(record["outputs"]),
         upstream=record.get("upstream"),
         first_call=None if first_call is None else _decode_inputs(first_call),

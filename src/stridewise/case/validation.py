@@ -132,7 +132,9 @@ def _validate_input(case: Case, view: Input) -> None:
         f"{where} reaches element {last}, outside its buffer of {buffer.size}",
     )
     if view.owns_storage:
-        _require(view.offset == 0 and covers(view, buffer.size), f"{where} does not cover the storage it owns")
+        _require(
+            view.offset == 0 and covers(view, buffer.size), f"{where} does not cover the storage it owns"
+        )
 
 
 def covers(view: Input, buffer_size: int) -> bool:
@@ -153,14 +155,18 @@ def _validate_step(step: Step, defined: set[str]) -> None:
     for name in operation.required:
         _require(name in step.arguments, f"{step.op} lacks its argument {name}")
     for name, value in step.arguments.items():
-        _require(name in (*operation.required, *operation.defaults), f"{step.op} has no argument {name!r:.80}")
+        _require(
+            name in (*operation.required, *operation.defaults), f"{step.op} has no argument {name!r:.80}"
+        )
         _require(accepts(step.op, name, value), f"{value!r:.80} cannot be the {name} of {step.op}")
     if step.op in CONVOLUTIONS:
         _require(isinstance(step["stride"], tuple), f"{step.op} needs one stride for each spatial axis")
     if operation.kind is Kind.FUNCTION and step.op != "layout_transform":
         _require(1 <= step.rank <= 3, f"{step.op} must have 1 to 3 spatial axes, not {step.rank}")
     for name in step.operands:
-        _require(isinstance(name, str) and name in defined, f"{step.op} uses {name!r:.80}, which is not defined")
+        _require(
+            isinstance(name, str) and name in defined, f"{step.op} uses {name!r:.80}, which is not defined"
+        )
     if step.op not in MULTIPLE_RESULTS:
         count = 0 if operation.in_place else 1
         _require(len(step.results) == count, f"{step.op} has {count} results, not {len(step.results)}")

@@ -9,7 +9,7 @@ from stridewise.case import Case
 from stridewise.case.dtypes import FLOATS, Array
 from stridewise.harness.verdict import Difference, Outcome, Verdict
 from stridewise.oracle.machine import Expected
-from stridewise.oracle.model.strided import StridePromise, Strided
+from stridewise.oracle.model.strided import Strided, StridePromise
 from stridewise.oracle.rounding import Tolerance, tolerances
 
 
@@ -53,10 +53,14 @@ def _mismatch(symptom: str, message: str, difference: Difference | None = None) 
     return Verdict(Outcome.MISMATCH, symptom, message, difference=difference)
 
 
-def _compare_contents(case: Case, expected: Expected, observed: Observation, transformed: bool) -> Verdict | None:
+def _compare_contents(
+    case: Case, expected: Expected, observed: Observation, transformed: bool
+) -> Verdict | None:
     rights = [*(output.array for output in expected.outputs), *expected.buffers]
     allowed: list[Tolerance] = []
-    for position, (right, seen) in enumerate(zip(rights, (*observed.outputs, *observed.buffers), strict=True)):
+    for position, (right, seen) in enumerate(
+        zip(rights, (*observed.outputs, *observed.buffers), strict=True)
+    ):
         got = np.asarray(seen)
         if (got.shape, got.dtype) == (right.shape, right.dtype) and got.tobytes() == right.tobytes():
             continue
@@ -71,21 +75,29 @@ def _compare_contents(case: Case, expected: Expected, observed: Observation, tra
         if wrong.any():
             symptom = "values" if position < len(expected.outputs) else "input contents"
             difference = Difference(name, position, right, got, wrong, allowed[position])
-            return _mismatch(symptom, f"{name} is wrong in {wrong.sum()} of {wrong.size} elements", difference)
+            return _mismatch(
+                symptom, f"{name} is wrong in {wrong.sum()} of {wrong.size} elements", difference
+            )
     return None
 
 
 def _compare_placement(case: Case, expected: Expected, observed: Observation) -> Verdict | None:
     if observed.storages is not None:
         pairs = zip(storage_numbers(expected), observed.storages, strict=True)
-        judged = [(position, right, seen) for position, (right, seen) in enumerate(pairs) if right is not None]
+        judged = [
+            (position, right, seen) for position, (right, seen) in enumerate(pairs) if right is not None
+        ]
         for (first, right, seen), (second, other_right, other_seen) in combinations(judged, 2):
             if (right == other_right) != (seen == other_seen):
                 names = [*tensor_names(case)[len(expected.outputs) :], *case.output_names]
                 must = "must" if right == other_right else "must not"
                 return _mismatch("aliasing", f"{names[second]} {must} share storage with {names[first]}")
-    for name, output, strides in zip(case.output_names, expected.outputs, observed.strides or (), strict=False):
-        if any(right not in (None, seen) for right, seen in zip(promised_strides(output), strides, strict=True)):
+    for name, output, strides in zip(
+        case.output_names, expected.outputs, observed.strides or (), strict=False
+    ):
+        if any(
+            right not in (None, seen) for right, seen in zip(promised_strides(output), strides, strict=True)
+        ):
             return _mismatch("strides", f"{name} has the strides {tuple(strides)}, not {output.strides}")
     return None
 
@@ -94,7 +106,9 @@ def compare(case: Case, expected: Expected, observed: Observation, transformed: 
     counts = (len(observed.outputs), len(observed.buffers))
     if counts != (wanted := (len(expected.outputs), len(expected.buffers))):
         return _mismatch("shape", "got {} outputs and {} buffers, not {} and {}".format(*counts, *wanted))
-    failure = _compare_contents(case, expected, observed, transformed) or _compare_placement(case, expected, observed)
+    failure = _compare_contents(case, expected, observed, transformed) or _compare_placement(
+        case, expected, observed
+    )
     if failure:
         return failure
     if not observed.fallbacks:

@@ -30,7 +30,9 @@ def batch_seed(*parts: object) -> int:
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8])
 
 
-def _run(strategy: st.SearchStrategy[Case], number: int, test: Callable[[Case], None], *phases: Phase) -> None:
+def _run(
+    strategy: st.SearchStrategy[Case], number: int, test: Callable[[Case], None], *phases: Phase
+) -> None:
     chosen = settings(
         max_examples=_BATCH,
         phases=phases,
@@ -56,7 +58,9 @@ def draw_batch(strategy: st.SearchStrategy[Case], number: int) -> list[Case]:
     return cases
 
 
-def shrink_batch(strategy: st.SearchStrategy[Case], number: int, fails: Callable[[Case], bool]) -> Case | None:
+def shrink_batch(
+    strategy: st.SearchStrategy[Case], number: int, fails: Callable[[Case], bool]
+) -> Case | None:
     """Draw the batch again and shrink its failure, until `fails` raises OutOfTime at the latest."""
     smallest = None
 

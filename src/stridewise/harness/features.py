@@ -39,7 +39,11 @@ def _of_step(step: Step) -> Iterator[str]:
             yield name
     if any(isinstance(pad, tuple) for pad in step.per_axis("padding")):
         yield "asymmetric padding"
-    pairs = zip(step.per_axis("output_padding"), step["stride"], strict=False) if step.op == "conv_transpose" else ()
+    pairs = (
+        zip(step.per_axis("output_padding"), step["stride"], strict=False)
+        if step.op == "conv_transpose"
+        else ()
+    )
     if any(extra >= stride for extra, stride in pairs):
         yield "output_padding >= stride"
 

@@ -44,7 +44,9 @@ def judge(executor: Executor, case: Case) -> Verdict:
 
 
 def shows(defect: KnownDefect, verdict: Verdict) -> bool:
-    return verdict.failed and any(s.matches(verdict.symptom, verdict.message, verdict.origin) for s in defect.symptoms)
+    return verdict.failed and any(
+        s.matches(verdict.symptom, verdict.message, verdict.origin) for s in defect.symptoms
+    )
 
 
 def explaining(defects: Iterable[KnownDefect], case: Case, verdict: Verdict) -> KnownDefect | None:

@@ -79,7 +79,9 @@ class Search:
         if defect:
             return all(failure.known != defect.id for failure in self.findings.failures)
         return not any(
-            not failure.known and failure.verdict.signature == verdict.signature and _ops(failure.case) <= _ops(case)
+            not failure.known
+            and failure.verdict.signature == verdict.signature
+            and _ops(failure.case) <= _ops(case)
             for failure in self.findings.failures
         )
 
@@ -100,7 +102,9 @@ class Search:
         findings.counts[Outcome.KNOWN if excused else verdict.outcome] += 1
         if verdict.failed and not excused and self._is_new(case, verdict, defect):
             seconds = min(plan.shrink_seconds, plan.deadline - time.monotonic())
-            failure = Shrinker(self.executor, self.defects, case, verdict, plan.admits).shrink(seconds, redraw)
+            failure = Shrinker(self.executor, self.defects, case, verdict, plan.admits).shrink(
+                seconds, redraw
+            )
             findings.failures.append(failure)
             if plan.database:
                 plan.database.save(self._key, files.dumps(failure.case).encode())
@@ -110,7 +114,8 @@ class Search:
         unexplained = sum(not failure.known for failure in self.findings.failures)
         # Each hang costs a whole timeout, and a backend that fails everything teaches nothing more.
         hopeless = self.findings.counts[Outcome.TIMEOUT] >= 2 or (
-            unexplained and sum(self.findings.counts[outcome] for outcome in FAILED) > 100 + 10 * self.findings.matched
+            unexplained
+            and sum(self.findings.counts[outcome] for outcome in FAILED) > 100 + 10 * self.findings.matched
         )
         return time.monotonic() > self.stop or unexplained >= self.plan.max_failures or bool(hopeless)
 

@@ -44,7 +44,9 @@ def _broken_rules(case: Case) -> tuple[str, ...] | None:
 
 
 def _complexity(case: Case) -> tuple[int, int]:
-    return len(case.steps), sum(buffer.size for buffer in case.buffers) + sum(math.prod(v.shape) for v in case.inputs)
+    return len(case.steps), sum(buffer.size for buffer in case.buffers) + sum(
+        math.prod(v.shape) for v in case.inputs
+    )
 
 
 class Shrinker:
@@ -117,7 +119,11 @@ class Shrinker:
         self.deadline = start + 0.8 * seconds
         drawn = redraw(self._fails) if redraw else None
         self.deadline = start + seconds
-        if drawn and (other := self._simplify(drawn))[0] != best and _complexity(other[0]) <= _complexity(best):
+        if (
+            drawn
+            and (other := self._simplify(drawn))[0] != best
+            and _complexity(other[0]) <= _complexity(best)
+        ):
             best, minimal = other
         if not minimal:
             best, minimal = self._simplify(best)

@@ -23,7 +23,9 @@ _START_SECONDS = 300
 _MAX_GROWTH_BYTES = 500 << 20
 _OUTPUT_SHOWN = 4000
 # Parallelism comes from running several workers.
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TVM_NUM_THREADS"), "1")
+_ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TVM_NUM_THREADS"), "1"
+)
 
 
 class _Lost(Exception):
@@ -79,7 +81,9 @@ class Worker:
     def _last_output(self) -> str:
         self._output.seek(0)
         # faulthandler ends with a list of every extension module, which says nothing.
-        text = self._output.read(1 << 20).decode(errors="replace").partition("\nExtension modules:")[0].strip()
+        text = (
+            self._output.read(1 << 20).decode(errors="replace").partition("\nExtension modules:")[0].strip()
+        )
         half = _OUTPUT_SHOWN // 2
         return text if len(text) <= _OUTPUT_SHOWN else f"{text[:half]}\n[...]\n{text[-half:]}"
 

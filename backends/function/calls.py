@@ -1,0 +1,67 @@
+"""One call of a user's function on real strided views. Scripts get copies of these functions."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+# (buffer, offset, shape, strides), in elements.
+View = tuple[int, int, tuple[int, ...], tuple[int, ...]]
+Kernel = Callable[..., Any]
+
+
+def numpy_view(buffers: Sequence[Any], view: View) -> Any:
+    number, offset, shape, strides = view
+    flat = buffers[number]
+    start = 0 if 0 in shape else offset * flat.itemsize
+    return np.ndarray(shape, flat.dtype, flat, start, [stride * flat.itemsize for stride in strides])
+
+
+def as_result(value: Any, kind: Any) -> Any:
+    if not isinstance(value, kind):
+        raise TypeError(
+            f"the function must return a {kind.__module__}.{kind.__name__}, not {type(value).__name__}"
+        )
+    return value
+
+
+def results_of(forward: Kernel, backward: Kernel | None, tensors: Sequence[Any]) -> list[Any]:
+    """With `backward`, the last tensor is the upstream gradient."""
+    if backward is None:
+        return [forward(*tensors)]
+    gradients = backward(tensors[-1], *tensors[:-1])
+    listed = gradients if isinstance(gradients, list | tuple) else [gradients]
+    return [forward(*tensors[:-1]), *listed[: len(tensors) - 1]]
+
+
+def storages_of(outputs: Sequence[Any], held: Sequence[tuple[int, Any]], count: int) -> list[int]:
+    """Number each output after the buffer whose memory it shares. `held` pairs buffer numbers with arrays."""
+    shared = [[number for number, array in held if np.may_share_memory(output, array)] for output in outputs]
+    return [*range(count), *(numbers[0] if numbers else count + n for n, numbers in enumerate(shared))]
+
+
+def call_on_numpy(
+    forward: Kernel, backward: Kernel | None, buffers: Sequence[Any], views: Sequence[View]
+) -> Any:
+    results = results_of(forward, backward, [numpy_view(buffers, view) for view in views])
+    outputs = [as_result(result, np.ndarray) for result in results]
+    storages = storages_of(outputs, list(enumerate(buffers)), len(buffers))
+    return {"outputs": outputs, "buffers": buffers, "storages": storages}
+
+
+def call_converted(
+    forward: Kernel,
+    backward: Kernel | None,
+    buffers: Sequence[Any],
+    views: Sequence[View],
+    wrap: Kernel,
+    unwrap: Kernel,
+) -> Any:
+    tensors = [wrap(numpy_view(buffers, view)) for view in views]
+    outputs = [np.asarray(unwrap(result)) for result in results_of(forward, backward, tensors)]
+    held = [(view[0], np.asarray(unwrap(tensor))) for view, tensor in zip(views, tensors, strict=True)]
+    for view, (_, after) in zip(views, held, strict=True):
+        # If the conversion copied, a change to the input shows only in the copy.
+        if after.shape == view[2] and after.tobytes() != numpy_view(buffers, view).tobytes():
+            numpy_view(buffers, view)[...] = after
+    return {"outputs": outputs, "buffers": buffers, "storages": storages_of(outputs, held, len(buffers))}

@@ -1,0 +1,1 @@
+"""A run of the suite, as pytest and `stridewise run` share it."""
