@@ -52,7 +52,7 @@ def test_symbolic_shapes_and_several_kernels(run_relax):
         shapes=[("n", 8), (8, 5)],
     )
     for got, (x, w) in zip(results, calls, strict=True):
-        np.testing.assert_array_equal(got, (x @ w).T > x.sum(1))
+        np.testing.assert_array_equal(got, x.sum(1) < (x @ w).T)
     assert launches >= 4
 
 

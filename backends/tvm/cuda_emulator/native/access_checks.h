@@ -32,8 +32,7 @@ class AccessChecker {
     undefined_reads.clear();
   }
 
-  // Inlined into each hook, where the size and the kind of access are constants.
-  __attribute__((always_inline)) void check(char* address, size_t size, Access access) {
+  void check(char* address, size_t size, Access access) {
     if (scheduler.on_own_stack(address)) return;
     Array* array = arrays.find(address);
     if (!array) return check_outside_arrays(address, size, access);
