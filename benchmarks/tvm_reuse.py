@@ -10,11 +10,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stridewise import oracle
+from stridewise import oracle, trace
 from stridewise.backends.tvm.backend import RelaxBackend
 from stridewise.case import Case
 from stridewise.oracle.machine import evaluate
-from stridewise.oracle.tracing import trace
 
 
 def draw_group(rng: np.random.Generator, size: int, vary_shapes: bool) -> Iterator[Case]:

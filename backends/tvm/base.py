@@ -9,6 +9,8 @@ from contextlib import contextmanager, nullcontext
 from types import ModuleType
 from typing import Any, Literal
 
+from stridewise.backends import poison
+from stridewise.backends.embedding import helpers_for
 from stridewise.backends.protocol import (
     AdapterLimit,
     Backend,
@@ -104,19 +106,21 @@ class TvmBackend(Backend):
 
     def execute(self, executable: Any, case: Case, signature: Mapping[str, Any]) -> Observation:
         buffers = [buffer.array() for buffer in case.buffers]
+        call = (load_runtime().execute, executable, self.target, buffers)
         with reporting_faults(), cuda_emulator.checked() if self.emulated else nullcontext():
-            return Observation(**load_runtime().execute(executable, self.target, buffers, **signature))
+            return Observation(**poison.with_poisoned_heap(*call, **signature))
 
     def frame_script(self, definitions: list[str], module: str, signature: Mapping[str, Any]) -> str:
         """A reproducer in which the expression `module`, given the `definitions`, is the Relax module."""
         arguments = ", ".join(f"{name}={value!r}" for name, value in signature.items())
         body = (
             f'executable = compile_module({module}, "{self.target}", emulated={self.emulated})\n'
-            f'return execute(executable, "{self.target}", buffers, {arguments})'
+            f'return with_poisoned_heap(execute, executable, "{self.target}", buffers, {arguments})'
         )
         if self.emulated:
             body = _EMULATED_RUN.format(body=textwrap.indent(body, " " * 8))
-        parts = [quote(load_runtime()), *definitions, f"def run(buffers):\n{textwrap.indent(body, '    ')}"]
+        run = f"def run(buffers):\n{textwrap.indent(body, '    ')}"
+        parts = [quote(load_runtime()), *definitions, *helpers_for(run, poison), run]
         if self.emulated:
             parts.append(cuda_emulator.standalone_source())
         return "\n\n\n".join(part.strip() for part in parts) + "\n"

@@ -11,12 +11,11 @@ import cloudpickle
 import numpy as np
 import pytest
 
-from stridewise import oracle
+from stridewise import oracle, trace
 from stridewise.backends.protocol import Fault
 from stridewise.backends.tvm.backend import RelaxBackend, build_module
 from stridewise.backends.tvm.base import load_runtime, reporting_faults
 from stridewise.backends.tvm.lowering import lower
-from stridewise.oracle.tracing import trace
 
 tvm = pytest.importorskip("tvm")
 pytestmark = pytest.mark.skipif(tvm.cuda(0).exist, reason="these test the emulated device")

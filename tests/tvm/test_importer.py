@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from stridewise import oracle
+from stridewise import oracle, trace
 from stridewise.backends.tvm.importer import ImporterBackend
-from stridewise.oracle.tracing import trace
 
 pytest.importorskip("tvm")
 pytest.importorskip("torch")

@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 
-from stridewise import oracle
+from stridewise import oracle, trace
 from stridewise.backends.tvm import layout_report
 from stridewise.backends.tvm.backend import build_module
 from stridewise.backends.tvm.base import load_runtime
 from stridewise.backends.tvm.lowering import lower
-from stridewise.oracle.tracing import trace
 
 pytest.importorskip("tvm")
 

@@ -6,14 +6,13 @@ import sys
 import numpy as np
 import pytest
 
-from stridewise import oracle
+from stridewise import oracle, trace
 from stridewise.backends.protocol import Observation
 from stridewise.backends.tvm.backend import RelaxBackend
 from stridewise.backends.tvm.lowering import lower
 from stridewise.case import numpy_dtype
 from stridewise.case.operations import OPERATIONS
 from stridewise.oracle.machine import evaluate
-from stridewise.oracle.tracing import trace
 
 pytest.importorskip("tvm")
 
