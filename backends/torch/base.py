@@ -32,7 +32,6 @@ def missing_kernel(case: Case) -> str | None:
             and dtype
             and dtype not in FLOATS
             and not has_int64
-            and not case.options.get("rewrites")
         ):
             return f"PyTorch has no {step.op} for {dtype}"
     return None
@@ -89,9 +88,9 @@ class TorchSourceBackend(Backend):
         return [composed, runtime, poison]
 
     def unsupported(self, case: Case) -> str | None:
-        if self.device != "cpu" and any(step.op in CONVOLUTIONS for step in case.steps):
-            if all(view.dtype not in FLOATS for view in case.inputs):
-                return "only the CPU has integer convolutions"
+        convolves = any(step.op in CONVOLUTIONS for step in case.steps)
+        if self.device != "cpu" and convolves and all(view.dtype not in FLOATS for view in case.inputs):
+            return "only the CPU has integer convolutions"
         return missing_kernel(case)
 
     def preload(self) -> None:

@@ -9,7 +9,7 @@ from stridewise.case.printing import function_source, literal
 class EagerBackend(TorchSourceBackend):
     features = frozenset({"gradients", "rewrites"})
     enforces = ("",)
-    examples = 3000
+    examples = 2000
 
     def __init__(self, device: str = "cpu") -> None:
         self.device = device

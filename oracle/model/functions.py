@@ -10,7 +10,7 @@ from stridewise.case.dtypes import FLOATS, Array
 from stridewise.oracle import convolution, layout, pooling, windows
 from stridewise.oracle.errors import UndefinedBehavior
 from stridewise.oracle.model import rules
-from stridewise.oracle.model.geometry import format_strides, is_contiguous
+from stridewise.oracle.model.geometry import format_strides, is_contiguous, suggested_format
 from stridewise.oracle.model.strided import Strided, StridePromise
 
 
@@ -42,18 +42,13 @@ def _pool(function: Callable[..., Array], input: Strided, layout: str | None, **
 def _in_promised_format(values: Array, operands: tuple[Strided, Strided]) -> Strided:
     """A 2-D convolution returns channels_last if an operand is so, and contiguous if both are.
 
-    Nothing is promised when an operand is in neither format, or when its strides fit both.
+    Nothing is promised unless each operand is packed in the format that its strides suggest.
     """
-    formats = [
-        [name for name in ("contiguous_format", "channels_last") if is_contiguous(*operand.geometry, name)]
-        for operand in operands
-    ]
-    last = ["channels_last"] in formats
-    if values.ndim != 4 or operands[1].rank != 4 or not values.size or not all(formats):
+    formats = [suggested_format(*operand.geometry) for operand in operands]
+    packed = all(is_contiguous(*o.geometry, name) for o, name in zip(operands, formats, strict=True))
+    if values.ndim != 4 or operands[1].rank != 4 or not values.size or not packed:
         return _unpromised(values)
-    if not last and formats != [["contiguous_format"]] * 2:
-        return _unpromised(values)
-    strides = format_strides(values.shape, "channels_last" if last else "contiguous_format")
+    strides = format_strides(values.shape, "channels_last" if "channels_last" in formats else formats[0])
     result = Strided.holding(values, strides, operands)
     result.storage.promise = min(result.storage.promise, StridePromise.FORMAT)
     return result

@@ -16,6 +16,8 @@ Index = tuple[Any, ...]
 
 
 def _as_tensor(item: Any) -> Any:
+    if isinstance(item, Strided) and item.dtype == "uint8":  # an old spelling of a mask
+        return Strided.holding(item.array != 0)
     if not isinstance(item, tuple):
         return item
     positions = np.array(item)
@@ -136,7 +138,7 @@ def _put(input: Strided, tensors: dict[int, Strided], values: Strided, accumulat
 
 def index_put_(input: Strided, indices: tuple[Strided, ...], values: Strided, accumulate: bool) -> None:
     tensors, dim = {}, 0
-    for tensor in indices:
+    for tensor in map(_as_tensor, indices):
         rules.RANK.require(tensor.rank or tensor.dtype != "bool", mask=tensor.shape)
         tensors[dim], dim = tensor, dim + _axes_taken(tensor)
     rules.INDEX_COUNT.require(0 < dim <= input.rank, shape=input.shape, items=len(indices))

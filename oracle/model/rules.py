@@ -22,7 +22,7 @@ MEMORY_FORMAT = Rule(
 ARGUMENT_TYPE = Rule("VIEW-14", "each argument of a tensor method has a type that the method takes")
 
 INDEX_COUNT = Rule("INDEX-1", "an index addresses no more axes than the tensor has")
-INDEX_TYPE = Rule("INDEX-2", "an index tensor is bool, int32 or int64")
+INDEX_TYPE = Rule("INDEX-2", "an index tensor is a mask (bool or uint8), int32 or int64")
 MASK_SHAPE = Rule("INDEX-3", "an index mask has the shape of the axes that it covers")
 
 BROADCAST = Rule("ELEMENT-1", "operand shapes broadcast together")

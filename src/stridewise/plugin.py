@@ -1,4 +1,4 @@
-"""The pytest plugin. Opt in with `-p stridewise.plugin`: loaded by itself, its --backend would clash with others'.
+"""The pytest plugin. Opt in with `-p stridewise.plugin`: auto-loaded, its --backend would clash.
 
 A test that takes the fixture `conformance` runs once for each job: the searches of the family in its
 `family` mark, or without one, the pinned cases of the known defects.
@@ -6,7 +6,7 @@ A test that takes the fixture `conformance` runs once for each job: the searches
 
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -120,21 +120,21 @@ class _Run:
             items.sort(key=lambda item: order.get(_job_of(item), len(order)))  # type: ignore[arg-type]
             self.slices = time_slices(list(selected), self.options, self.workers)
 
-    @pytest.fixture(scope="session")
-    def stridewise_runner(self) -> Iterator[Runner]:
+    @cached_property
+    def runner(self) -> Runner:
         database = settings().database if self.options.deep else None
         runner = Runner(self.options, time.monotonic() - self.started, database)
-        yield runner
-        runner.close()
+        self.config.add_cleanup(runner.close)
+        return runner
 
     @pytest.fixture
-    def conformance(self, request: pytest.FixtureRequest, stridewise_runner: Runner) -> Callable[[], None]:
+    def conformance(self, request: pytest.FixtureRequest) -> Callable[[], None]:
         """Call it to run the job, and to fail the test with what it found."""
 
         def run() -> None:
             __tracebackhide__ = True
             try:
-                record = stridewise_runner.run(request.param, self.slices.get(request.param, 0))
+                record = self.runner.run(request.param, self.slices.get(request.param, 0))
             except BackendUnavailable as error:
                 pytest.fail(str(error), pytrace=False)
             # A test's report is what xdist carries to the controller, from any machine.

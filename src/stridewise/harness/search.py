@@ -72,18 +72,14 @@ class Search:
         self.executor, self.defects, self.plan = executor, defects, plan
         self.findings = Findings()
         self.stop = min(time.monotonic() + plan.seconds, plan.deadline)
+        self._met: list[tuple[tuple[str, ...], set[str]]] = []
         self._key = f"stridewise/{executor.backend.name}/{plan.name}".encode()
 
     def _is_new(self, case: Case, verdict: Verdict, defect: KnownDefect | None) -> bool:
         """A failure that holds the ops of a shrunk one, and looks the same, is taken for the same bug."""
         if defect:
             return all(failure.known != defect.id for failure in self.findings.failures)
-        return not any(
-            not failure.known
-            and failure.verdict.signature == verdict.signature
-            and _ops(failure.case) <= _ops(case)
-            for failure in self.findings.failures
-        )
+        return not any(signature == verdict.signature and ops <= _ops(case) for signature, ops in self._met)
 
     def try_case(self, case: Case, redraw: Redraw | None = None) -> Verdict:
         findings, plan = self.findings, self.plan
@@ -105,7 +101,10 @@ class Search:
             failure = Shrinker(self.executor, self.defects, case, verdict, plan.admits).shrink(
                 seconds, redraw
             )
-            findings.failures.append(failure)
+            if not defect:
+                self._met += [(verdict.signature, _ops(example)) for example in (case, failure.case)]
+            if all(failure.case != other.case for other in findings.failures):
+                findings.failures.append(failure)
             if plan.database:
                 plan.database.save(self._key, files.dumps(failure.case).encode())
         return verdict
