@@ -25,6 +25,7 @@ class XlaBackend(TorchSourceBackend):
             "import os\n",
             *(f'os.environ.setdefault("{name}", "{value}")' for name, value in _DEFAULTS.items()),
             "import torch_xla",
+            "import torch_xla.backends",
             "import torch_xla.debug.metrics\n",
             "torch.set_num_threads(1)",
             "# A TPU otherwise multiplies float32 in bfloat16.",
