@@ -1,5 +1,6 @@
-"""Known defects."""
+"""Known defects of PyTorch."""
 
 from stridewise.backends.known import KnownDefect
+from stridewise.backends.torch.defects import compilers, eager
 
-DEFECTS: tuple[KnownDefect, ...] = ()
+DEFECTS: tuple[KnownDefect, ...] = (*eager.DEFECTS, *compilers.DEFECTS)

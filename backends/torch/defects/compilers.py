@@ -1,0 +1,5 @@
+"""Defects of the compilers."""
+
+from stridewise.backends.known import KnownDefect
+
+DEFECTS: tuple[KnownDefect, ...] = ()

@@ -1,0 +1,5 @@
+"""Defects of eager kernels."""
+
+from stridewise.backends.known import KnownDefect
+
+DEFECTS: tuple[KnownDefect, ...] = ()
