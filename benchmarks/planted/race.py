@@ -1,0 +1,84 @@
+"""Runs many subjects on one draw of the Cases that default settings give each of them."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from planted.catalogue import PROGRAMS, Subject
+from stridewise import strategies
+from stridewise.case import Case
+from stridewise.checking import DEFAULT_EXAMPLES
+from stridewise.harness.execution import LocalExecutor
+from stridewise.harness.judging import judge
+from stridewise.harness.search import Plan, Search
+from stridewise.harness.verdict import Outcome, Verdict
+from stridewise.strategies.domain import Domain
+from stridewise.strategies.properties import PROPERTIES
+
+
+class Race:
+    """Counts, for each subject, the Cases up to its first failure."""
+
+    def __init__(self, subjects: Iterable[Subject]) -> None:
+        self.running = {subject: LocalExecutor(subject.backend()) for subject in subjects}
+        self.caught: dict[Subject, int] = {}
+        self.cases = 0
+
+    def run(self, case: Case) -> None:
+        self.cases += 1
+        for subject, executor in list(self.running.items()):
+            if judge(executor, case).failed:
+                self.caught[subject] = self.cases
+                del self.running[subject]
+
+
+class _RaceSearch(Search):
+    """The Cases of a Search depend on its plan alone until one fails, so the subjects can share them."""
+
+    def __init__(self, subjects: Sequence[Subject], plan: Plan) -> None:
+        super().__init__(LocalExecutor(subjects[0].backend()), (), plan)
+        self.race = Race(subjects)
+
+    def try_case(self, case: Case, redraw: object = None) -> Verdict:
+        self.race.run(case)
+        if not self.race.running:
+            self.stop = -math.inf
+        return Verdict(Outcome.PASS)
+
+
+def default_examples(subject: Subject) -> int:
+    return subject.backend().examples if subject.op == PROGRAMS else DEFAULT_EXAMPLES
+
+
+def default_searches(subject: Subject, seed: int) -> list[tuple[Plan, object]]:
+    """The plans and strategies of `check`, or of the suite's aliasing family."""
+    if subject.op != PROGRAMS:
+        return [
+            (
+                Plan(subject.op, DEFAULT_EXAMPLES, seed, shrink_seconds=0),
+                strategies.cases(subject.op, Domain()),
+            )
+        ]
+    backend = subject.backend()
+    family = [prop for prop in PROPERTIES if prop.family == "aliasing"]
+    # As on the eager backend, the invalid programs have their share, but they show no planted bug.
+    per_weight = backend.examples / sum(prop.weight for prop in family)
+    return [
+        (
+            Plan(f"aliasing/{prop.name}", math.ceil(per_weight * prop.weight), seed, shrink_seconds=0),
+            prop.strategy(backend.dtypes, backend.variants),
+        )
+        for prop in family
+        if not prop.rules
+    ]
+
+
+def cases_needed(subjects: Sequence[Subject], seed: int) -> dict[Subject, int]:
+    """The smallest number of examples that catches each subject of one op. Those that pass are left out."""
+    needed: dict[Subject, int] = {}
+    for plan, strategy in default_searches(subjects[0], seed):
+        search = _RaceSearch(subjects, plan)
+        search.run(strategy)
+        for subject, cases in search.race.caught.items():
+            examples = math.ceil(cases * default_examples(subject) / plan.examples)
+            needed[subject] = min(examples, needed.get(subject, examples))
+    return needed
