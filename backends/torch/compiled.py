@@ -8,6 +8,7 @@ from stridewise.backends.protocol import BackendUnavailable, Environment
 from stridewise.backends.torch import source
 from stridewise.backends.torch.base import TorchSourceBackend
 from stridewise.case import Case
+from stridewise.case.operations import Kind
 from stridewise.case.printing import function_source, literal
 
 
@@ -43,6 +44,12 @@ class CompileBackend(_CompilerBackend):
         self.examples = 60 if compiler == "inductor" else 300
         self.timeout = 300  # the first compile also probes the C++ compiler and precompiles headers
         self.transforms_convolutions = device != "cpu"
+
+    def unsupported(self, case: Case) -> str | None:
+        inputs = {view.name for view in case.inputs}
+        if any(step.operation.kind is Kind.METADATA and step["input"].name in inputs for step in case.steps):
+            return "Dynamo breaks the graph at an in-place change of an input's shape"
+        return super().unsupported(case)
 
     def start(self) -> Environment:
         import torch

@@ -1,0 +1,123 @@
+"""Defects in how PyTorch turns writes through views into pure operations, which every compiler needs."""
+
+from stridewise.backends.known import KnownDefect, Symptom
+from stridewise.backends.torch.defects.entries import COMPILE, EXPORT, ISSUES, WRONG_ELEMENTS, seen_on
+from stridewise.backends.torch.defects.lineage import (
+    Use,
+    as_compiled,
+    flow,
+    restrides_input,
+    some_write,
+)
+from stridewise.case import Case
+from stridewise.oracle.model.geometry import is_contiguous
+
+
+def _through_gapped_windows(write: Use) -> bool:
+    return any(
+        event.input.rank and event.results[0].count < event.input.count
+        for event in write.target.through("tensor_unfold")
+    )
+
+
+def _through_windows_of_a_scalar(write: Use) -> bool:
+    return any(not (event.input.rank or event.step["size"]) for event in write.target.through("tensor_unfold"))
+
+
+def _through_windows_wider_than_their_step(write: Use) -> bool:
+    return any(event.step["size"] > event.step["step"] for event in write.target.through("tensor_unfold"))
+
+
+def _through_permuted_windows(write: Use) -> bool:
+    return any(not is_contiguous(*event.input.geometry) for event in write.target.through("tensor_unfold"))
+
+
+def _through_as_strided(write: Use) -> bool:
+    return bool(write.target.through("as_strided"))
+
+
+def _as_strided_reaches_past_the_count(case: Case) -> bool:
+    """The view ends further into the storage than its base has elements."""
+    return any(
+        event.results[0].addresses().max(initial=0) >= event.input.count
+        for call in (case, as_compiled(case))
+        for write in flow(call).writes
+        for event in write.target.through("as_strided")
+    )
+
+
+DEFECTS = seen_on(
+    (*COMPILE, *EXPORT),
+    KnownDefect(
+        id="A1",
+        cause="A write through Tensor.unfold is carried back to the base by unfold's gradient, "
+        "which zeroes every element that no window covers.",
+        applies=some_write(_through_gapped_windows),
+        symptoms=WRONG_ELEMENTS,
+        upstream=f"{ISSUES}/198102",
+    ),
+    KnownDefect(
+        id="A10",
+        cause="Functionalization refuses a write through as_strided when the chain holds any other view.",
+        kind="refusal",
+        applies=some_write(_through_as_strided),
+        symptoms=[
+            Symptom(
+                "RuntimeError",
+                r"During torch\.compile, encountered a mutation on a view chain of length \d+, "
+                r"where view \d+ was an as_strided\(\) call",
+            )
+        ],
+    ),
+    KnownDefect(
+        id="A11",
+        cause="The shape function of as_strided_scatter takes the base's element count for the size of its "
+        "storage, and so refuses a write through as_strided on an input with a storage offset.",
+        kind="refusal",
+        applies=_as_strided_reaches_past_the_count,
+        symptoms=[
+            Symptom("RuntimeError", r"as_strided_scatter: sizes .* are out of bounds for storage of size")
+        ],
+    ),
+    KnownDefect(
+        id="A12",
+        cause="After a write through Tensor.unfold the base is rebuilt as a contiguous tensor, "
+        "so undoing an earlier permute and view fails on its strides.",
+        kind="refusal",
+        applies=some_write(_through_permuted_windows),
+        symptoms=[Symptom("ValueError", "Cannot view a tensor with shape", "_reshape_view_helper_core_alg")],
+    ),
+    KnownDefect(
+        id="A13",
+        cause="Functionalization refuses any write through Tensor.unfold with size > step as overlapping, "
+        "even if there is only one window.",
+        kind="refusal",
+        applies=some_write(_through_windows_wider_than_their_step),
+        symptoms=[
+            Symptom(
+                "RuntimeError",
+                "While executing unfold, functionalization encountered a tensor being mutated that has "
+                "internal overlap",
+            )
+        ],
+    ),
+    KnownDefect(
+        id="A14",
+        cause="After a write through the empty window of a 0-d tensor, unfold's gradient gives the base "
+        "the shape (0,).",
+        kind="refusal",
+        applies=some_write(_through_windows_of_a_scalar),
+        symptoms=[
+            Symptom("RuntimeError", "expand: the requested shape has too few dimensions"),
+            Symptom("RuntimeError", r"output with shape \[\] doesn't match the broadcast shape \[0\]"),
+        ],
+    ),
+    KnownDefect(
+        id="A15",
+        cause="unsqueeze_ on an input changes the traced tensor from which the guards are then made, "
+        "and they run out of axes; contiguous() hides the input from Dynamo's check for this.",
+        kind="refusal",
+        applies=lambda case: restrides_input(case, "unsqueeze_"),
+        symptoms=[Symptom("IndexError", "list index out of range", "produce_guards_verbose")],
+    ),
+)
