@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from stridewise.case import Case
-from stridewise.case.files import load_case
+from stridewise.case.files import read_case
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class KnownDefect:
     hardware_dependent: bool = False
 
     def pinned_case(self) -> Case | None:
-        return load_case(self.pinned) if isinstance(self.pinned, Path) else self.pinned
+        return read_case(self.pinned) if isinstance(self.pinned, Path) else self.pinned
 
     def seen_on(self, versions: Mapping[str, str]) -> bool:
         """Was the defect recorded on exactly these versions? A build tag such as +cpu is ignored."""

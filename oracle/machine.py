@@ -8,8 +8,6 @@ import numpy as np
 
 from stridewise.case import Buffer, Case, Input, InvalidCase, Ref, Step, numpy_dtype
 from stridewise.case.dtypes import Array
-from stridewise.case.validation import MAX_ELEMENTS
-from stridewise.oracle.limits import size_limit
 from stridewise.oracle.model.dispatch import dispatch
 from stridewise.oracle.model.strided import Storage, Strided
 
@@ -43,8 +41,7 @@ class Machine:
         return {**step.operation.defaults, **{name: resolve(value) for name, value in step.arguments.items()}}
 
     def call(self, op: str, arguments: dict[str, Any]) -> tuple[Strided, ...]:
-        with size_limit(MAX_ELEMENTS):
-            return dispatch(op, arguments)
+        return dispatch(op, arguments)
 
     def execute(self, step: Step) -> tuple[Strided, ...]:
         results = self.call(step.op, self.arguments(step))

@@ -27,6 +27,12 @@ _KEYWORDS = {
     "stride": "strides",
     "split_size_or_sections": "split_size",
 }
+_UFUNCS: dict[np.ufunc, Callable[[Any, Any], Any]] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.divide: operator.truediv,
+}
 
 
 def _plain(value: Any) -> Any:
@@ -130,8 +136,6 @@ def _index(index: Any) -> tuple[Any, ...]:
 class Tensor:
     """A storage, an offset, a shape and strides. Make one with `oracle.tensor`."""
 
-    __array_ufunc__ = None  # so that `array + tensor` comes here
-
     def __init__(self, value: Strided) -> None:
         self._value = value
 
@@ -213,6 +217,13 @@ class Tensor:
 
     def __getattr__(self, name: str) -> NoReturn:
         _outside_model(f"Tensor.{name}")()
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """NumPy's side of `array + tensor`."""
+        if ufunc not in _UFUNCS or method != "__call__" or options:
+            _outside_model(f"numpy.{ufunc.__name__}")()
+        first, second = inputs
+        return _UFUNCS[ufunc](first if isinstance(first, Tensor) else tensor(first), second)
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -7,48 +7,24 @@ from typing import Any
 import numpy as np
 
 from stridewise.case import Buffer, Case, Input, Ref, Step, numpy_dtype
-from stridewise.case.dtypes import Array, dtype_name, largest_exact_integer
+from stridewise.case.dtypes import largest_exact_integer
 from stridewise.case.operations import CONVOLUTIONS, Kind
 from stridewise.case.printing import Printer, is_default, literal
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.machine import events
 from stridewise.oracle.model.geometry import format_strides
+from stridewise.strategies.refit import (
+    lower_values,
+    lowered_attributes,
+    pruned,
+    refitted,
+    values_of,
+    with_fewer_channels,
+    with_shape,
+    with_values,
+)
 
 Change = tuple[str, Case]
-
-
-def pruned(case: Case) -> Case:
-    """Without the steps, inputs and buffers that nothing uses."""
-    used, steps = {*case.outputs, case.upstream}, []
-    for step in reversed(case.steps):
-        if step.operation.in_place or used & set(step.results):
-            used.update(step.operands)
-            steps.append(step)
-    calls = [[view for view in call if view.name in used] for call in (case.inputs, case.first_call or ())]
-    numbers = sorted({view.buffer for call in calls for view in call})
-    inputs, first_call = (tuple(replace(v, buffer=numbers.index(v.buffer)) for v in call) for call in calls)
-    buffers = tuple(case.buffers[number] for number in numbers)
-    return replace(
-        case, buffers=buffers, inputs=inputs, steps=tuple(steps[::-1]), first_call=first_call or None
-    )
-
-
-def values_of(case: Case, view: Input) -> Array:
-    return view.on(case.buffers[view.buffer].array())
-
-
-def with_values(case: Case, values: dict[str, Array]) -> Case:
-    """The named inputs become contiguous tensors that own these values."""
-    buffers, inputs = list(case.buffers), []
-    for view in case.inputs:
-        if (array := values.get(view.name)) is not None:
-            buffers.append(Buffer.of(array))
-            geometry = (array.shape, format_strides(array.shape))
-            view = Input(
-                view.name, len(buffers) - 1, 0, *geometry, dtype_name(array.dtype), owns_storage=True
-            )
-        inputs.append(view)
-    return pruned(replace(case, buffers=tuple(buffers), inputs=tuple(inputs)))
 
 
 def _with_step(case: Case, number: int, *replacement: Step) -> Case:
@@ -101,7 +77,7 @@ def _with_result_as_input(case: Case) -> Iterator[Change]:
 def _with_default_arguments(case: Case) -> Iterator[Change]:
     for number, step in enumerate(case.steps):
         for name, default in step.operation.defaults.items():
-            if is_default(step, name) or name in ("layout", "kernel_layout"):
+            if is_default(step, name) or name in ("layout", "kernel_layout", "groups"):
                 continue
             per_axis = (
                 step.operation.kind is Kind.FUNCTION and isinstance(step[name], tuple) and default is not None
@@ -109,10 +85,6 @@ def _with_default_arguments(case: Case) -> Iterator[Change]:
             changed = _with_step(
                 case, number, step.with_arguments(**{name: (default,) * step.rank if per_axis else default})
             )
-            if name == "groups" and step.op == "conv_transpose" and len(case.steps) == 1 and step["bias"]:
-                # Fewer groups give fewer output channels.
-                bias = values_of(case, case.input(step["bias"].name))
-                changed = with_values(changed, {step["bias"].name: bias[: bias.size // max(step[name], 1)]})
             where = f" in {step.op}" if len(case.steps) > 1 else ""
             yield f"with {name}={literal(default)}{where}", changed
 
@@ -145,20 +117,21 @@ def _with_plainer_inputs(case: Case) -> Iterator[Change]:
 
 
 def _with_smaller_inputs(case: Case) -> Iterator[Change]:
-    for number, view in enumerate(case.inputs) if case.first_call is None else ():
+    for view in case.inputs if case.first_call is None else ():
         for axis, extent in enumerate(view.shape):
-            for smaller in dict.fromkeys(n for n in (1, extent // 2, extent - 1) if 0 < n < extent):
+            for smaller in lower_values(extent, 1):
                 shape = (*view.shape[:axis], smaller, *view.shape[axis + 1 :])
-                cut = replace(view, shape=shape, owns_storage=False)
-                if view.owns_storage and view.strides == format_strides(view.shape):
-                    changed = with_values(case, {view.name: values_of(case, cut)})
-                else:
-                    changed = replace(case, inputs=(*case.inputs[:number], cut, *case.inputs[number + 1 :]))
-                yield f"with {view.name} of shape {shape}" * (smaller == extent - 1), changed
+                phrase = f"with {view.name} of shape {shape}" * (smaller == extent - 1)
+                yield phrase, with_shape(case, view.name, shape)
 
 
-def single_changes(case: Case) -> Iterator[Change]:
-    """Each with a phrase that follows "passes", or "" if it is not worth telling. Some are not valid Cases."""
+def _with_lower_attributes(case: Case) -> Iterator[Change]:
+    for number, step in enumerate(case.steps):
+        if step.operation.kind is Kind.FUNCTION:
+            yield from (("", _with_step(case, number, lower)) for lower in lowered_attributes(step))
+
+
+def _changes(case: Case, lone_step: bool) -> Iterator[Change]:
     if case.first_call is not None:
         yield "without the first call", pruned(replace(case, first_call=None))
     if case.upstream is not None:
@@ -170,4 +143,15 @@ def single_changes(case: Case) -> Iterator[Change]:
         yield from changes(case)
     if case.inputs:
         yield from _with_plainer_inputs(case)
+        yield from with_fewer_channels(case) if lone_step else ()
         yield from _with_smaller_inputs(case)
+    yield from _with_lower_attributes(case)
+
+
+def single_changes(case: Case, *, valid: bool = True) -> Iterator[Change]:
+    """Each with a phrase that follows "passes", or "" if it is not worth telling. Some are not valid Cases."""
+    lone_step = (
+        valid and len(case.steps) == 1 and not case.steps[0].operation.in_place and not case.first_call
+    )
+    for phrase, changed in _changes(case, lone_step):
+        yield phrase, refitted(case, changed) if lone_step and changed.steps else changed

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from stridewise.case import Buffer, Case
-from stridewise.strategies.simplify import values_of, with_values
+from stridewise.strategies.refit import values_of, with_values
 
 
 def _random(case: Case) -> np.random.Generator:

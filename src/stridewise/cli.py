@@ -13,13 +13,13 @@ from stridewise.backends import BackendUnavailable
 from stridewise.backends.catalogue import CATALOGUE, defects_of
 from stridewise.backends.registry import BUILT_IN, backend_names, load_backend
 from stridewise.case import InvalidCase
-from stridewise.case.files import load_case, write_atomically
+from stridewise.case.files import write_atomically
 from stridewise.harness.judging import explaining, judge
 from stridewise.harness.shrinking import Failure, Shrinker
 from stridewise.harness.verdict import MATCHED
 from stridewise.harness.worker import Worker
 from stridewise.oracle.errors import UndefinedBehavior
-from stridewise.oracle.limits import TooLarge
+from stridewise.oracle.loading import load_case
 from stridewise.report import page
 from stridewise.report.records import failure_record, save_failure
 from stridewise.report.summary import InvalidReport, Report
@@ -224,7 +224,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         BackendUnavailable,
         InvalidCase,
         InvalidReport,
-        TooLarge,
         UndefinedBehavior,
         OSError,
     ) as error:

@@ -54,7 +54,10 @@ def run_program(seed, tally):
     ours, theirs = namespace(oracle.tensor), namespace(torch_tensor)
     model, dtype = {}, random.choice(DTYPES)
     statements = Statements(random, model)
-    lines = [f"x{n} = fresh({random_shape(random)}, '{random.choice([dtype, dtype, *DTYPES[:n * 7]])}')" for n in range(2)]
+    lines = [
+        f"x{n} = fresh({random_shape(random)}, '{random.choice([dtype, dtype, *DTYPES[: n * 7]])}')"
+        for n in range(2)
+    ]
     for number in range(7):
         if number >= len(lines):
             lines.append(statements.next())

@@ -48,12 +48,16 @@ class Statements:
             cuts = [f"{s}:{s + (b if b <= a else 1)}" for s, a, b in zip(starts, had, shape, strict=True)]
             return f"{name}[{', '.join(cuts)}]"
         start = self.random.randint(0, 3)
-        return f"x0.reshape(-1)[{start}:{start + math.prod(shape)}].reshape({tuple(shape)})" if self.pick(0, 1) else (
-            f"fresh({tuple(shape)}, {self.name}.dtype)"
+        return (
+            f"x0.reshape(-1)[{start}:{start + math.prod(shape)}].reshape({tuple(shape)})"
+            if self.pick(0, 1)
+            else (f"fresh({tuple(shape)}, {self.name}.dtype)")
         )
 
     def operand(self):
-        return self.pick(self.scalar(), self.like(self.shape), self.like(self.shape), self.like(self.shape[1:]))
+        return self.pick(
+            self.scalar(), self.like(self.shape), self.like(self.shape), self.like(self.shape[1:])
+        )
 
     def bounds(self, extent):
         start, stop = (self.pick("", "", self.below(extent + 1)) for _ in range(2))
@@ -63,7 +67,11 @@ class Statements:
         items = []
         for extent in self.shape[: self.random.randint(0, len(self.shape) + (self.random.random() < 0.03))]:
             listed = [self.below(extent) for _ in range(self.pick(1, 2, 2))]
-            items.append(self.pick(self.bounds(extent), self.bounds(extent), ":", self.below(extent), *[listed] * 3 * lists))
+            items.append(
+                self.pick(
+                    self.bounds(extent), self.bounds(extent), ":", self.below(extent), *[listed] * 3 * lists
+                )
+            )
         for extra in ("None", "..."):
             if self.random.random() < 0.15 or (extra == "..." and not items):
                 items.insert(self.random.randint(0, len(items)), extra)
@@ -83,7 +91,9 @@ class Statements:
 
     def view(self):
         t, shape, pick, dim = self.name, self.shape, self.pick, self.dim
-        dims = [axis - len(shape) * pick(0, 0, 1) for axis in self.random.sample(range(len(shape)), len(shape))]
+        dims = [
+            axis - len(shape) * pick(0, 0, 1) for axis in self.random.sample(range(len(shape)), len(shape))
+        ]
         sizes = tuple(pick(0, 1, 2, 2, 3) for _ in range(pick(1, 2)))
         grown = (*(2, 1)[: pick(0, 0, 1, 2)], *(pick(2, 3, 1, 0) if n == 1 else pick(n, -1) for n in shape))
         return pick(
@@ -151,7 +161,11 @@ class Statements:
             f"{t}.relu_()",
             f"{t}.masked_fill_({self.mask()}, {self.scalar()})",
             f"{t}.index_put_((positions({positions}),), {values}, accumulate={pick(True, False)})",
-            pick(f"{t}.transpose_({dim()}, {dim()})", f"{t}.squeeze_({pick('', dim())})", f"{t}.unsqueeze_({dim(1)})"),
+            pick(
+                f"{t}.transpose_({dim()}, {dim()})",
+                f"{t}.squeeze_({pick('', dim())})",
+                f"{t}.unsqueeze_({dim(1)})",
+            ),
         )
 
     def next(self):

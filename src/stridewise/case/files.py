@@ -133,6 +133,8 @@ def _decode_case(record: Any) -> Case:
     def decode_all(values: dict[str, Any]) -> dict[str, Any]:
         return {name: _decode(value) for name, value in values.items()}
 
+    if not all(isinstance(record[name], list) for name in ("buffers", "inputs", "steps", "outputs")):
+        raise TypeError("buffers, inputs, steps and outputs must be lists")
     first_call = record.get("first_call")
     return Case(
         buffers=tuple(map(_decode_buffer, record["buffers"])),
@@ -172,8 +174,8 @@ def save_case(case: Case, path: StrPath) -> None:
     write_atomically(path, text)
 
 
-def load_case(path: StrPath) -> Case:
-    """Read a saved Case, or raise InvalidCase with a one-line reason."""
+def read_case(path: StrPath) -> Case:
+    """Checks the form alone; stridewise.load_case also checks the sizes of the results."""
     try:
         if os.path.getsize(path) > MAX_FILE_BYTES:
             raise InvalidCase(f"the file exceeds the limit of {MAX_FILE_BYTES >> 20} MiB")

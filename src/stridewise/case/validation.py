@@ -200,4 +200,4 @@ def validate(case: Case) -> None:
         )
     plain = _either(_number, _word, _tuple_of(_either(_word, _tuple_of(_word))))
     for name, value in case.options.items():
-        _require(is_usable_name(name) and plain(value), f"bad option {name!r:.80}: {value!r:.80}")
+        _require(_word(name) and plain(value), f"bad option {name!r:.80}: {value!r:.80}")

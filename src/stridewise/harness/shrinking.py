@@ -14,7 +14,6 @@ from stridewise.harness.execution import Executor
 from stridewise.harness.judging import explaining, judge
 from stridewise.harness.verdict import MATCHED, Verdict
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
-from stridewise.oracle.limits import TooLarge
 from stridewise.oracle.machine import evaluate
 from stridewise.strategies.simplify import single_changes
 
@@ -38,7 +37,7 @@ def _broken_rules(case: Case) -> tuple[str, ...] | None:
         evaluate(case)
     except InvalidArgument as error:
         return error.rules
-    except (InvalidCase, UndefinedBehavior, TooLarge):
+    except (InvalidCase, UndefinedBehavior):
         return None
     return ()
 
@@ -86,7 +85,7 @@ class Shrinker:
         visited, resume = {case}, 0
         try:
             while True:
-                changes = [changed for _, changed in single_changes(case)]
+                changes = [changed for _, changed in single_changes(case, valid=not self.rules)]
                 # Going on from the last success spares retrying what has just failed to help.
                 for position in (*range(resume, len(changes)), *range(min(resume, len(changes)))):
                     if changes[position] not in visited and self._fails(changes[position]):
@@ -100,7 +99,7 @@ class Shrinker:
 
     def _passing_changes(self, case: Case) -> tuple[str, ...]:
         phrases = []
-        for phrase, changed in single_changes(case):
+        for phrase, changed in single_changes(case, valid=not self.rules):
             with contextlib.suppress(OutOfTime):
                 if phrase and (verdict := self._judge(changed)) and verdict.outcome in MATCHED:
                     phrases.append(phrase)

@@ -28,10 +28,10 @@ def _notes(report: Report, backend: str) -> Iterator[str]:
         yield "known defects (failed/covered): " + ", ".join(
             f"{i} {n}/{covered[i]}" for i, n in sorted(known.items())
         )
-    if reused := sum(result["reused"] for result in results):
+    if reused := sum(result.get("reused", 0) for result in results):
         yield f"{reused} of the cases reuse another's compile, with other data or shapes"
     if results:
-        pairs = {pair for result in results for pair in result["feature_pairs"]}
+        pairs = {pair for result in results for pair in result.get("feature_pairs", ())}
         yield f"reached {len(total(results, 'features'))} input features and {len(pairs)} pairs of them"
     for record in report.pinned:
         if record["backend"] == backend and record["status"] == "fixed":

@@ -1,0 +1,141 @@
+import math
+from contextlib import closing
+from dataclasses import replace
+
+import planted_backends as planted
+import pytest
+from hypothesis.database import InMemoryExampleDatabase
+
+from stridewise import strategies
+from stridewise.harness import shrinking
+from stridewise.harness.execution import LocalExecutor
+from stridewise.harness.search import Plan, Search
+from stridewise.harness.worker import Worker
+from stridewise.strategies.properties import PROPERTIES
+from stridewise.suite.jobs import plan_jobs
+from stridewise.suite.options import RunOptions
+
+UNFOLDS = strategies.cases("unfold")
+
+
+class Recording(planted.Right):
+    def __init__(self):
+        self.cases, self.builds = [], 0
+
+    def build_key(self, case):
+        return case.structure
+
+    def build(self, case):
+        self.builds += 1
+
+    def run(self, program, case):
+        self.cases.append(case)
+        return super().run(program, case)
+
+
+def search(backend, strategy=UNFOLDS, examples=40, **plan):
+    return Search(LocalExecutor(backend), backend.known_defects, Plan("test", examples, **plan)).run(strategy)
+
+
+def cases_run(**plan):
+    search(backend := Recording(), **plan)
+    return backend.cases
+
+
+def assert_minimal(failure):
+    (view,), (step,) = failure.case.inputs, failure.case.steps
+    assert math.prod(view.shape) == 1
+    assert view.owns_storage
+    assert sorted(step["stride"]) == [1, 2]
+    assert "with stride=1" in failure.passes
+
+
+def test_wrong_result_is_shrunk():
+    assert_minimal(*search(planted.Wrong()).failures)
+
+
+def test_crash_is_shrunk_like_any_failure():
+    with closing(Worker(planted.Segfaults())) as worker:
+        (failure,) = Search(worker, (), Plan("test", 40, shrink_seconds=300)).run(UNFOLDS).failures
+    assert failure.verdict.outcome == "crash"
+    assert_minimal(failure)
+
+
+def test_shrinking_stops_at_its_time_limit(monkeypatch):
+    """On a clock by which each run of the backend takes a second."""
+    runs = []
+
+    class Slow(planted.Wrong):
+        def build(self, case):
+            runs.append(case)
+
+    monkeypatch.setattr(shrinking, "time", type("Clock", (), {"monotonic": lambda: len(runs)}))
+    findings = search(Slow(), shrink_seconds=3)
+    assert not findings.failures[0].minimal
+    assert len(runs) <= findings.counts.total() + 4
+
+
+def test_failure_that_does_not_recur_is_still_reported():
+    class Once(planted.Right):
+        spoiled = False
+
+        def spoil(self, observed):
+            first, self.spoiled = not self.spoiled, True
+            return replace(observed, outputs=[]) if first else observed
+
+    (failure,) = search(Once()).failures
+    assert not failure.recurs
+
+
+def test_known_defect_is_excused_and_its_cases_still_run():
+    findings = search(planted.WrongButKnown())
+    assert not findings.failures
+    assert 0 < findings.counts["known"] == findings.known["P1"] <= findings.covered["P1"]
+
+
+def test_known_defect_fails_when_asked():
+    assert [failure.known for failure in search(planted.WrongButKnown(), use_known=False).failures] == ["P1"]
+
+
+def test_another_symptom_is_not_excused():
+    assert [failure.verdict.outcome for failure in search(planted.OtherSymptomThanKnown()).failures] == [
+        "error"
+    ]
+
+
+def test_a_seed_decides_the_cases():
+    assert cases_run() == cases_run()
+    assert len(set(cases_run()) & set(cases_run(seed=1))) == 1  # the simplest of all
+
+
+def test_exactly_the_examples_asked_for_are_run_and_none_twice():
+    assert len(set(cases_run(examples=37))) == 37
+
+
+def test_sixty_four_workers_all_have_work_and_repeat_nothing():
+    jobs = plan_jobs(["planted_backends:Right"], RunOptions(), workers=64)
+    assert len(jobs) >= 64
+    assert all(job.examples(planted.Right(), RunOptions(max_examples=100)) for job in jobs)
+    cases = [case for shard in range(64) for case in cases_run(examples=8, shard=shard, shards=64)]
+    assert len(set(cases)) == len(cases) == 64 * 8
+
+
+def test_database_replays_a_failure_until_it_is_fixed():
+    database = InMemoryExampleDatabase()
+    (found,) = search(planted.Wrong(), database=database).failures
+    assert search(planted.Wrong(), examples=0, database=database).failures[0].case == found.case
+    assert search(planted.Right(), examples=0, database=database).counts == {"pass": 1}
+    assert not search(planted.Wrong(), examples=0, database=database).failures
+
+
+def test_refills_share_a_build_and_are_counted_apart():
+    findings = search(backend := Recording(), examples=20, fills=4)
+    assert backend.builds <= 20 < len(set(backend.cases)) == 20 + findings.reused
+
+
+@pytest.mark.parametrize("prop", [p for p in PROPERTIES if p.name == "symbolic"], ids=lambda p: p.family)
+def test_resized_cases_keep_their_steps(prop):
+    findings = search(backend := Recording(), prop.strategy(["float32"], {}), examples=10, shapes=5)
+    assert findings.counts == {"pass": 10 + findings.reused}
+    assert len({case.inputs[0].shape for case in backend.cases}) > 20
+    assert len({repr(case.steps) for case in backend.cases}) <= 10

@@ -1,0 +1,93 @@
+"""Each verdict can occur, and a dead or hung worker costs only the Case that met it."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import planted_backends as planted
+import pytest
+from planted_backends import unfold_case
+
+import stridewise
+from stridewise import oracle
+from stridewise.backends import BackendUnavailable
+from stridewise.harness.execution import LocalExecutor
+from stridewise.harness.judging import judge
+from stridewise.harness.worker import Worker
+
+
+@pytest.mark.parametrize(
+    ("backend", "outcome", "symptom", "stage"),
+    [
+        (planted.Right, "pass", "", ""),
+        (planted.FallsBack, "fallback", "", ""),
+        (planted.Wrong, "mismatch", "values", ""),
+        (planted.WrongShape, "mismatch", "shape", ""),
+        (planted.WrongDtype, "mismatch", "dtype", ""),
+        (planted.Clobbers, "mismatch", "input contents", ""),
+        (planted.Aliases, "mismatch", "aliasing", ""),
+        (planted.OutOfBounds, "mismatch", "out-of-bounds write", ""),
+        (planted.Raises, "error", "NotImplementedError", "run"),
+        (planted.FailsToBuild, "error", "AssertionError", "build"),
+        (planted.Segfaults, "crash", "SIGSEGV", "run"),
+        (planted.AbortsInBuild, "crash", "SIGABRT", "build"),
+        (planted.Hangs, "timeout", "timeout", "run"),
+    ],
+)
+def test_verdict_and_then_the_next_case_passes(backend, outcome, symptom, stage):
+    with closing(Worker(backend())) as worker:
+        verdict = judge(worker, unfold_case(stride=2))
+        assert (verdict.outcome, verdict.symptom, verdict.stage) == (outcome, symptom, stage)
+        worker.backend.timeout = 60
+        assert judge(worker, unfold_case(stride=1)).outcome == "pass"
+
+
+def test_crash_keeps_the_last_words():
+    assert "Check failed: stride == 1" in stridewise.replay(unfold_case(), planted.AbortsInBuild()).message
+
+
+def test_fallback_names_the_ops():
+    assert judge(LocalExecutor(planted.FallsBack()), unfold_case()).fallbacks == ("aten::im2col",)
+
+
+def test_unsupported_is_said_before_running():
+    verdict = judge(LocalExecutor(planted.Declines()), unfold_case())
+    assert (verdict.outcome, verdict.message) == ("unsupported", "it can do nothing")
+
+
+def test_wrong_strides_are_a_mismatch():
+    class Restrides(planted.Right):
+        def run(self, program, case):
+            return replace(super().run(program, case), strides=[(2, 1)])
+
+    case = stridewise.trace(lambda x: x.t().clone(), np.ones((2, 3), "f4"))
+    assert judge(LocalExecutor(Restrides()), case).symptom == "strides"
+
+
+@pytest.mark.parametrize(
+    ("backend", "outcome"),
+    [(planted.Strict, "pass"), (planted.AcceptsAnything, "mismatch"), (planted.Right, "unsupported")],
+)
+def test_invalid_arguments_must_be_refused_by_those_who_enforce_the_rule(backend, outcome):
+    valid = unfold_case()
+    invalid = replace(valid, steps=(valid.steps[0].with_arguments(stride=(0,)),))
+    assert judge(LocalExecutor(backend()), invalid).outcome == outcome
+
+
+def test_undefined_program_is_never_judged():
+    case = stridewise.trace(lambda x: x[2::2].copy_(x[1:-1:2]), np.arange(7, dtype="f4"))
+    smearing = case.steps[1].with_arguments(index=(slice(None, -2, 2),))
+    with pytest.raises(oracle.UndefinedBehavior):
+        judge(LocalExecutor(planted.Right()), replace(case, steps=(case.steps[0], smearing, case.steps[2])))
+
+
+def test_framework_that_cannot_be_imported_is_no_verdict():
+    class Broken(planted.Right):
+        def preload(self):
+            raise ImportError("libcuda.so is missing")
+
+    with (
+        closing(Worker(Broken())) as worker,
+        pytest.raises(BackendUnavailable, match=r"libcuda\.so is missing"),
+    ):
+        judge(worker, unfold_case())

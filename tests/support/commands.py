@@ -1,0 +1,31 @@
+"""Runs pytest and the `stridewise` command as a user would, in a folder of their own."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT / "tests" / "support"), "COLUMNS": "200"}
+STRIDEWISE = [sys.executable, "-m", "stridewise"]
+PYTEST = [sys.executable, "-m", "pytest", "-p", "stridewise.plugin", "-p", "no:cacheprovider"]
+
+
+def run(command, folder):
+    return subprocess.run(
+        list(map(str, command)), cwd=folder, env=ENVIRONMENT, capture_output=True, text=True, timeout=600
+    )
+
+
+def stridewise_in(folder, *arguments):
+    return run([*STRIDEWISE, *arguments], folder)
+
+
+def with_suite(folder):
+    shutil.copy(ROOT / "tests" / "test_conformance.py", folder)
+    return folder
+
+
+def pytest_in(folder, *arguments):
+    return run([*PYTEST, *arguments], with_suite(folder))

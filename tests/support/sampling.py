@@ -1,0 +1,6 @@
+from stridewise.harness.drawing import draw_batch
+
+
+def sample(strategy, count):
+    """The same Cases every time, drawn as a run draws them."""
+    return [case for seed in range(-(-count // 8)) for case in draw_batch(strategy, seed)[seed > 0 :]]
