@@ -70,6 +70,9 @@ class TvmBackend(Backend):
             raise ValueError(f"the target is 'llvm' or 'cuda', not {target!r}")
         self.target = target
         self.emulated = False
+        if target == "cuda":
+            # dlight gives some reductions 256 threads for each output element, all of them emulated.
+            self.timeout = 240
 
     def preload(self) -> None:
         # Parallel runs use one worker for each core.

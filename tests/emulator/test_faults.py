@@ -191,6 +191,15 @@ TWINS = {
         [3],
         "shared array s",
     ),
+    "padding that one block of many uses": Twins(
+        "uninitialised read",
+        SHARED + "float a[2];\na[0] = s[0]; a[1] = 3; out[b] = a[b != @];",
+        "5",
+        "9",
+        [3] * 9,
+        "shared array s",
+        {"grid": 9},
+    ),
     "poison hidden by max": Twins(
         "uninitialised read",
         "float a[1];\n@ out[0] = max(a[0], x[0]);",

@@ -95,6 +95,19 @@ def test_active_mask_follows_branches_and_partial_warps(launch):
     assert got == [0x55555555, 0xAAAAAAAA] * 16 + [0x5, 0xA] * 2 + [0xFFFFFFFF] * 32 + [0xF] * 4
 
 
+def test_a_warp_reconverges_when_a_loop_goes_round(launch):
+    """Lane 0 still waits at the volatile store when the others are back at the top."""
+    body = """
+        __shared__ alignas(64) float s[1];
+        for (int i = 0; i < 2; ++i) {
+        out[i * 32 + t] = __activemask();
+        __syncthreads();
+        if (t == 0) ((volatile float*)s)[0] = i;
+        }
+    """
+    assert launch(body, out=np.zeros(64, np.uint32), block=32)["out"].tolist() == [0xFFFFFFFF] * 64
+
+
 def test_indices_cover_three_dimensions(launch):
     body = """
         int block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + b;

@@ -1,6 +1,12 @@
 """Known defects of TVM."""
 
 from stridewise.backends.known import KnownDefect
-from stridewise.backends.tvm.defects import importer
+from stridewise.backends.tvm.defects import empty, importer, indices, operators, schedules
 
-DEFECTS: tuple[KnownDefect, ...] = (*importer.DEFECTS,)
+DEFECTS: tuple[KnownDefect, ...] = (
+    *empty.DEFECTS,
+    *operators.DEFECTS,
+    *schedules.DEFECTS,
+    *indices.DEFECTS,
+    *importer.DEFECTS,
+)

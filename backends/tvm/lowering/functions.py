@@ -32,7 +32,11 @@ def data_layout(step: Step) -> str:
     return step["layout"] or f"NC{_spatial(step)}"
 
 
-def _extents(shape: Ints, layout: str) -> dict[str, int]:
+def kernel_layout(step: Step) -> str:
+    return step["kernel_layout"] or ("OI" if step.op == "conv" else "IO") + _spatial(step)
+
+
+def extents_of(shape: Ints, layout: str) -> dict[str, int]:
     extents = {axis.name: 1 for axis in parse_layout(layout)}
     for axis, extent in zip(parse_layout(layout), shape, strict=False):
         extents[axis.name] *= extent
@@ -92,7 +96,7 @@ def _add_bias(graph: Graph, y: Value, bias: Value, layout: str) -> Value:
     return graph.call("add", y, graph.astype(aligned, y.dtype), shape=y.shape, dtype=y.dtype)
 
 
-def _transposed_edges(step: Step) -> tuple[Pairs, Ints, Ints]:
+def transposed_edges(step: Step) -> tuple[Pairs, Ints, Ints]:
     """The padding and output_padding to give Relax, and the zeros to append to its result.
 
     Relax defines output_padding only below the stride. PyTorch also takes it below the dilation,
@@ -112,19 +116,18 @@ def _transposed_edges(step: Step) -> tuple[Pairs, Ints, Ints]:
 def convolution(step: Step, operands: Operands) -> Tensor:
     input, weight, bias = operands["input"], operands["weight"], operands["bias"]
     graph, letters, layout = input.graph, _spatial(step), data_layout(step)
-    kernel_layout = step["kernel_layout"] or ("OI" if step.op == "conv" else "IO") + letters
-    taps = _extents(weight.shape, kernel_layout)
+    taps = extents_of(weight.shape, kernel_layout(step))
     kernel, stride = [taps[letter] for letter in letters], step["stride"]
 
     def compute(x: Value) -> Value:
-        extents = _extents(x.shape, layout)
+        extents = extents_of(x.shape, layout)
         sizes, attributes = [extents[letter] for letter in letters], dict[str, Any]()
         padding: Pairs = step.padding_pairs()
         zeros: Ints = ()
         if step.op == "conv":
             sizes, extents["C"] = _window_counts(step, sizes, kernel, stride), taps["O"]
         else:
-            padding, attributes["output_padding"], zeros = _transposed_edges(step)
+            padding, attributes["output_padding"], zeros = transposed_edges(step)
             per_axis = zip(
                 sizes, stride, _spans(step, kernel), padding, attributes["output_padding"], strict=True
             )
@@ -140,7 +143,7 @@ def convolution(step: Step, operands: Operands) -> Tensor:
             dilation=step.per_axis("dilation"),
             groups=step["groups"],
             data_layout=layout,
-            kernel_layout=kernel_layout,
+            kernel_layout=kernel_layout(step),
             shape=_shape(extents | dict(zip(letters, sizes, strict=True)), layout),
             dtype=x.dtype,
         )
@@ -167,7 +170,7 @@ def pool(step: Step, operands: Operands) -> Tensor:
         attributes = {"count_include_pad": step["count_include_pad"]}
 
     def compute(x: Value) -> Value:
-        extents = _extents(x.shape, layout)
+        extents = extents_of(x.shape, layout)
         counts = _window_counts(step, [extents[letter] for letter in letters], kernel, stride)
         y = graph.call(
             relax_name(step.op, step.rank),
@@ -229,7 +232,7 @@ def _transform(graph: Graph, x: Value, src: str, dst: str, pad_value: Number) ->
 
     index_map = f"lambda {', '.join(map(variable, source))}: [{', '.join(map(index, target))}]"
     padding = f", pad_value={literal(element(pad_value, x.dtype))}" if new.keys() - old.keys() else ""
-    shape = _shape(_extents(x.shape, src), dst)
+    shape = _shape(extents_of(x.shape, src), dst)
     return graph.emit(f"relax.op.layout_transform({x.text}, {index_map}{padding})", shape, x.dtype)
 
 

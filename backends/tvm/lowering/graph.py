@@ -1,7 +1,8 @@
 """A Relax function, written down one operator call at a time."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +34,24 @@ class Value:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Node:
+    """One binding of the graph, for the predicates of known defects."""
+
+    expression: str
+    result: Value
+    arguments: Mapping[int | str, Any]  # by position or by name, for those that `Graph.call` made
+
+    @property
+    def op(self) -> str:
+        """The operator's name below `relax.op`, or the name of a tensor expression."""
+        return re.split("[(,]", self.expression.removeprefix("builder.call_te("))[0].removeprefix("relax.op.")
+
+    @property
+    def operands(self) -> list[str]:
+        return re.findall(r"\bv\d+\b", self.expression)
 
 
 def spell(argument: Any) -> str:
@@ -67,19 +86,28 @@ class Graph:
 
     def __init__(self) -> None:
         self.lines: list[str] = []
+        self.nodes: dict[str, Node] = {}  # by the name of the result
         self.kernels: set[str] = set()
         self._names: dict[str, str] = {}
 
-    def emit(self, expression: str, shape: Sequence[int], dtype: str) -> Value:
+    def emit(
+        self,
+        expression: str,
+        shape: Sequence[int],
+        dtype: str,
+        arguments: Mapping[int | str, Any] | None = None,
+    ) -> Value:
         """Values never change, so one that is asked for twice is computed once."""
         if expression not in self._names:
             name = self._names[expression] = f"v{len(self._names)}"
             self.lines.append(f'{name} = builder.emit({expression}, "{name}")')
+            self.nodes[name] = Node(expression, Value(name, tuple(shape), dtype), arguments or {})
         return Value(self._names[expression], tuple(shape), dtype)
 
     def call(self, op: str, *args: Any, shape: Sequence[int], dtype: str, **attributes: Any) -> Value:
         arguments = [*map(spell, args), *(f"{name}={spell(value)}" for name, value in attributes.items())]
-        return self.emit(f"relax.op.{op}({', '.join(arguments)})", shape, dtype)
+        given = dict[int | str, Any]([*enumerate(args), *attributes.items()])
+        return self.emit(f"relax.op.{op}({', '.join(arguments)})", shape, dtype, given)
 
     def kernel(self, name: str, *args: Any, shape: Sequence[int], dtype: str) -> Value:
         """Call a tensor expression of kernels.py, where Relax has no operator."""

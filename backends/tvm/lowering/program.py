@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stridewise.backends.tvm.lowering import elementwise, functions, indexing, lenses, strides, views
-from stridewise.backends.tvm.lowering.graph import Graph, Ints, Value
+from stridewise.backends.tvm.lowering.graph import Graph, Ints, Node, Value
 from stridewise.backends.tvm.lowering.tensors import Tensor
 from stridewise.case import Case, Input, Ref, Step
 from stridewise.case.layouts import parse_layout
@@ -23,6 +23,7 @@ class Lowered:
     desired_layouts: Mapping[str, list[str]]  # for ConvertLayout
     symbolic: bool
     values: Mapping[str, str]  # with `name_every_value`, the variable of each input and result
+    nodes: Mapping[str, Node]
 
 
 def _enters_directly(view: Input) -> bool:
@@ -163,7 +164,13 @@ def lower(case: Case, *, name_every_value: bool = False) -> Lowered:
         "outputs": len(case.outputs),
         "written": written,
     }
-    kernels = frozenset(lowering.graph.kernels)
+    source, graph = lowering.source(results), lowering.graph
     return Lowered(
-        lowering.source(results), kernels, signature, desired_layouts(case), lowering.symbolic, values
+        source,
+        frozenset(graph.kernels),
+        signature,
+        desired_layouts(case),
+        lowering.symbolic,
+        values,
+        graph.nodes,
     )

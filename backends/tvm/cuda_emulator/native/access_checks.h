@@ -44,6 +44,9 @@ class AccessChecker {
     uint8_t* written = array->written.data() + position;
     bool defined = true;
     for (size_t i = 0; i < size; ++i) defined &= written[i];
+    // Blocks that do the same work differ in their global offsets.
+    size_t place = (array->space == Space::kGlobal ? 0 : offset) * ArraySlots::kCount + arrays.slot_of(*array);
+    scheduler.extend_path(place << 3 | int(access) << 1 | defined);
     if (!defined && access != Access::kWrite) note_undefined_read(*array, offset, size);
     if (array->space != Space::kLocal) check_order(*array, offset, size, access, defined);
     if (access != Access::kRead) memset(written, 1, size);

@@ -31,18 +31,24 @@ inline int shuffle_source(int mode, int lane, int operand, int width) {
   }
 }
 
+// With a constant size, the usual copy needs no call.
+inline void copy_lane(void* to, const void* from, size_t size) {
+  size == 4 ? memcpy(to, from, 4) : memcpy(to, from, size);
+}
+
 EMU_EXPORT void emu_shuffle(unsigned mask, void* value, size_t size, int mode, int operand, int width) {
   Thread& self = scheduler.thread();
   if (size > sizeof self.offered) scheduler.stop(make_fault(kUnsupported, "a shuffle of %zu bytes", size));
-  memcpy(&self.offered, value, size);
+  copy_lane(&self.offered, value, size);
   self.source_lane = shuffle_source(mode, scheduler.lane(), operand, width) & (kWarpSize - 1);
   wait(Thread::kAtWarpSync, nullptr, mask);
   // CUDA leaves the value undefined if the source takes no part, or the width is not a power of two.
   if (self.mask >> self.source_lane & 1 && __builtin_popcount(width) == 1 && width <= kWarpSize) {
-    memcpy(value, &self.received, size);
+    copy_lane(value, &self.received, size);
     return;
   }
   memset(value, checker.filling.of(kShuffleSlot), size);
+  scheduler.extend_path(kShuffleSlot);
   if (!checker.undefined_reads.count(kShuffleSlot))
     checker.undefined_reads[kShuffleSlot] =
         make_fault("uninitialised read", "%s shuffles from lane %d with width %d, among lanes 0x%08x",

@@ -158,7 +158,7 @@ class Launch {
     }
     checker.begin_run(filling, reinterpret_cast<const void*>(kernel_.entry));
     auto dim3 = [](std::array<long, 3> size) { return Dim3{unsigned(size[0]), unsigned(size[1]), unsigned(size[2])}; };
-    return scheduler.run(kernel_.entry, arguments_.data(), dim3(sizes_.grid), dim3(sizes_.block));
+    return scheduler.run(kernel_.entry, arguments_.data(), dim3(sizes_.grid), dim3(sizes_.block), chosen_blocks_);
   }
 
   std::vector<Contents> global_contents() const {
@@ -182,9 +182,15 @@ class Launch {
 
   // Schedules often load padding and then drop it. Such a read counts only if the kernel's result
   // changes when undefined memory holds zeros, or large numbers, in place of NaN.
-  Fault find_undefined_read_that_matters(const std::vector<Contents>& result) {
+  Fault find_undefined_read_that_matters(std::vector<Contents> result) {
     const std::map<int, Fault> reads = checker.undefined_reads;
     if (reads.empty()) return {};
+    // Of many blocks that made the same accesses, one answers for all.
+    if (long(scheduler.distinct_blocks().size()) * 2 < sizes_.grid[0] * sizes_.grid[1] * sizes_.grid[2]) {
+      chosen_blocks_ = scheduler.distinct_blocks();
+      run({});
+      result = global_contents();
+    }
     for (uint8_t value : {0x00, 0x7b}) {
       if (reproduces(result, {value})) continue;
       // Blame the array whose poison alone brings the first result back.
@@ -199,6 +205,7 @@ class Launch {
   LaunchSizes sizes_;
   std::vector<Argument> arguments_;
   std::vector<Global> globals_;  // slots: these, then dynamic shared memory, then the declared arrays
+  std::vector<uint64_t> chosen_blocks_;
   size_t static_shared_ = 0;
 };
 

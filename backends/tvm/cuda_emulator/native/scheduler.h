@@ -1,11 +1,11 @@
 // Runs the threads of a grid one at a time, switching at barriers and warp operations.
 #pragma once
-#include <setjmp.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 
 #include <algorithm>
 #include <cstdint>
+#include <unordered_set>
 #include <vector>
 
 #include "fault.h"
@@ -31,13 +31,20 @@ struct Stamp {
 
 struct ThreadName { char text[96]; };
 
+// Threads switch with g++'s own setjmp and longjmp: swapcontext makes a system call, and libc's
+// longjmp costs more than the little that a thread does between two shuffles.
+using JumpTarget = void* [5];
+
+// It may not share a function with a __builtin_setjmp.
+[[noreturn]] __attribute__((noinline)) inline void jump_to(JumpTarget target) { __builtin_longjmp(target, 1); }
+
 // A stack to run a thread on. A thread that never waits hands it straight to the next, so a kernel
-// without barriers uses only one. Switching uses _longjmp, since swapcontext makes a system call.
+// without barriers uses only one.
 struct Fiber {
   static constexpr size_t kStackSize = 1 << 20, kGuardSize = 1 << 16;
   int number;
   char* stack;
-  jmp_buf start, resume;
+  JumpTarget start, resume;
 };
 
 struct Thread {
@@ -53,23 +60,34 @@ struct Thread {
 
 class Scheduler {
  public:
-  // Returns the fault that stopped the grid, if any.
-  Fault run(KernelEntry entry, const Argument* arguments, Dim3 grid, Dim3 block) {
+  // Runs the `chosen` blocks, or all if there are none. Returns the fault that stopped the grid, if any.
+  Fault run(KernelEntry entry, const Argument* arguments, Dim3 grid, Dim3 block, const std::vector<uint64_t>& chosen) {
     entry_ = entry, arguments_ = arguments, emu_grid_size = grid, emu_block_size = block;
     thread_count_ = block.x * block.y * block.z;
     for (int i = 0; i < thread_count_; ++i) {
       threads_[i].index = unflatten(i, block);
       std::fill_n(met_at_[i], kWarpSize, 0);
     }
+    std::fill_n(warp_met_at_, kMaxThreads / kWarpSize, 0);
     idle_.assign(fibers_.rbegin(), fibers_.rend());
     fault_ = {}, clock_ = 0;
     block_starts_.clear();
-    for (uint64_t i = 0; i < uint64_t(grid.x) * grid.y * grid.z && !fault_; ++i) {
-      emu_block_index = unflatten(i, grid);
+    distinct_blocks_.clear();
+    std::unordered_set<uint64_t> paths;
+    uint64_t count = chosen.empty() ? uint64_t(grid.x) * grid.y * grid.z : chosen.size();
+    for (uint64_t i = 0; i < count && !fault_; ++i) {
+      uint64_t number = chosen.empty() ? i : chosen[i];
+      emu_block_index = unflatten(number, grid), path_ = 0;
       run_block();
+      if (paths.insert(path_).second) distinct_blocks_.push_back(number);
     }
     return fault_;
   }
+
+  // Adds something that the running thread does to a hash of its block's path through the kernel.
+  void extend_path(uint64_t step) { path_ = (path_ ^ path_ >> 29 ^ step << 10 ^ current_) * 0x9e3779b97f4a7c15 + 1; }
+  // Of the last run, the first block to take each path.
+  const std::vector<uint64_t>& distinct_blocks() const { return distinct_blocks_; }
 
   bool in_kernel() const { return in_kernel_; }
   Thread& thread() { return threads_[current_]; }
@@ -83,7 +101,7 @@ class Scheduler {
     if (access.time < block_start_) return access.time == 0;
     if (access.thread == current_ || access.time < last_barrier_) return true;
     return access.thread / kWarpSize == current_ / kWarpSize &&
-           access.time < met_at_[current_][access.thread % kWarpSize];
+           access.time < std::max(met_at_[current_][access.thread % kWarpSize], warp_met_at_[current_ / kWarpSize]);
   }
 
   ThreadName name(Stamp stamp) const {
@@ -98,13 +116,13 @@ class Scheduler {
   void wait(Thread::State state, const void* site, uint32_t mask = 0) {
     Thread& self = thread();
     self.state = state, self.site = site, self.mask = mask;
-    if (!_setjmp(self.fiber->resume)) _longjmp(scheduler_, 1);
+    if (!__builtin_setjmp(self.fiber->resume)) jump_to(scheduler_);
   }
 
   // Abandons the grid, from inside the running thread.
   [[noreturn]] void stop(const Fault& fault) {
     fault_ = fault;
-    _longjmp(scheduler_, 1);
+    jump_to(scheduler_);
   }
 
   void (*on_thread_exit)() = nullptr;
@@ -116,6 +134,7 @@ class Scheduler {
 
   void run_block() {
     block_starts_.push_back(block_start_ = last_barrier_ = ++clock_);
+    barrier_site_ = nullptr;
     for (int i = 0; i < thread_count_; ++i) threads_[i].state = Thread::kReady, threads_[i].fiber = nullptr;
     do {
       for (int first = 0; first < thread_count_ && !fault_; first += kWarpSize)
@@ -137,7 +156,7 @@ class Scheduler {
     if (!started && !(self.fiber = take_fiber())) return;
     emu_thread_index = self.index;
     in_kernel_ = true;
-    if (!_setjmp(scheduler_)) _longjmp(started ? self.fiber->resume : self.fiber->start, 1);
+    if (!__builtin_setjmp(scheduler_)) jump_to(started ? self.fiber->resume : self.fiber->start);
     in_kernel_ = false;
     if (thread().state == Thread::kDone) idle_.push_back(thread().fiber);
   }
@@ -156,24 +175,32 @@ class Scheduler {
     for (int i = 0; i < lanes; ++i) {
       if (warp[i].state == Thread::kAtWarpSync && !(warp[i].mask & live & ~syncing))
         return meet(first, (warp[i].mask & live) | 1u << i);
-      if (warp[i].state == Thread::kConverging && (!earliest || warp[i].site < earliest->site)) earliest = warp + i;
+      if (warp[i].state == Thread::kConverging && (!earliest || progress(warp[i]) < progress(*earliest)))
+        earliest = warp + i;
     }
-    // Unoptimised code is laid out in source order, so the lanes furthest behind go first.
+    // The lanes furthest behind go first, so that they catch up with the others.
     return earliest && meet(first, lanes_where([&](Thread& t) {
              return t.state == Thread::kConverging && t.site == earliest->site;
            }));
   }
 
+  // Unoptimised code is laid out in source order. A site above the last barrier is reached only by
+  // going round a loop that all threads must go round, so the difference wraps to make it the latest.
+  uintptr_t progress(const Thread& waiting) const { return uintptr_t(waiting.site) - uintptr_t(barrier_site_); }
+
   bool meet(int first, uint32_t group) {
     ++clock_;
+    bool whole_warp = group == ~0u;
     for (int i = 0; i < kWarpSize; ++i) {
       if (!(group >> i & 1)) continue;
       Thread& member = threads_[first + i];
       member.state = Thread::kReady, member.mask = group;
       member.received = threads_[first + member.source_lane].offered;
+      if (whole_warp) continue;
       for (int j = 0; j < kWarpSize; ++j)
         if (group >> j & 1) met_at_[first + i][j] = clock_;
     }
+    if (whole_warp) warp_met_at_[first / kWarpSize] = clock_;
     return true;
   }
 
@@ -194,7 +221,7 @@ class Scheduler {
                             name({clock_, uint16_t(leader)}).text, name({clock_, uint16_t(i)}).text);
         return false;
       }
-      waiting.state = Thread::kReady;
+      waiting.state = Thread::kReady, barrier_site_ = waiting.site;
     }
     last_barrier_ = ++clock_;
     return leader >= 0;
@@ -218,21 +245,22 @@ class Scheduler {
     fibers_.push_back(new Fiber{int(fibers_.size()), static_cast<char*>(stack), {}, {}});
     ucontext_t context;
     getcontext(&context);
-    context.uc_stack = {stack, 0, Fiber::kStackSize};
+    // Staggered, or the tops of all stacks would compete for the same few cache sets.
+    context.uc_stack = {stack, 0, Fiber::kStackSize - fibers_.size() % 251 * 320};
     instance_ = this;
     makecontext(&context, fiber_main, 0);
-    if (!_setjmp(scheduler_)) setcontext(&context);
+    if (!__builtin_setjmp(scheduler_)) setcontext(&context);
     return fibers_.back();
   }
 
   // This frame is never left, so `start` stays valid even after a thread was abandoned on top of it.
   static void fiber_main() {
-    if (_setjmp(instance_->fibers_.back()->start)) {
+    if (__builtin_setjmp(instance_->fibers_.back()->start)) {
       instance_->entry_(instance_->arguments_);
       instance_->on_thread_exit();
       instance_->thread().state = Thread::kDone;
     }
-    _longjmp(instance_->scheduler_, 1);
+    jump_to(instance_->scheduler_);
   }
 
   static inline Scheduler* instance_;
@@ -240,11 +268,15 @@ class Scheduler {
   const Argument* arguments_;
   Thread threads_[kMaxThreads];
   uint32_t met_at_[kMaxThreads][kWarpSize];  // when a thread last synchronised with each lane of its warp
+  uint32_t warp_met_at_[kMaxThreads / kWarpSize];  // and when a whole warp did, which is quicker to note
   int thread_count_, current_;
   uint32_t clock_, block_start_, last_barrier_;
+  const void* barrier_site_;
   std::vector<uint32_t> block_starts_;
+  uint64_t path_;
+  std::vector<uint64_t> distinct_blocks_;
   std::vector<Fiber*> fibers_, idle_;
-  jmp_buf scheduler_;
+  JumpTarget scheduler_;
   volatile bool in_kernel_ = false;
   Fault fault_;
 };

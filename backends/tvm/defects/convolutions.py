@@ -1,0 +1,89 @@
+"""A convolution as dlight sees it: the loops and the indexing from which it picks a schedule."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from stridewise.backends.predicates import Predicate, some_step
+from stridewise.backends.tvm.lowering.functions import (
+    data_layout,
+    extents_of,
+    kernel_layout,
+    transposed_edges,
+)
+from stridewise.case import Step
+from stridewise.case.layouts import parse_layout
+from stridewise.oracle.machine import Event
+
+
+@dataclass(frozen=True)
+class Convolution:
+    step: Step
+    batch: int
+    inputs: int  # channels of one group
+    outputs: int
+    kernel: tuple[int, ...]
+    positions: tuple[int, ...]  # of Relax's result, to which the adapter may append zeros
+    appends_zeros: bool
+
+    @classmethod
+    def of(cls, event: Event) -> "Convolution":
+        step, shape = event.step, event.results[0].shape
+        layout, letters, groups = data_layout(step), "DHW"[-step.rank :], step["groups"]
+        if len(shape) < len(parse_layout(layout)):
+            layout = layout.replace("N", "")
+        result = extents_of(shape, layout)
+        weight = extents_of(event.operands[step["weight"].name].shape, kernel_layout(step))
+        transposed = step.op == "conv_transpose"
+        zeros = transposed_edges(step)[2] if transposed else (0,) * step.rank
+        return cls(
+            step,
+            batch=result.get("N", 1),
+            inputs=weight["I"] // groups if transposed else weight["I"],
+            outputs=result["C"] // groups,
+            kernel=tuple(weight[letter] for letter in letters),
+            positions=tuple(result[letter] - n for letter, n in zip(letters, zeros, strict=True)),
+            appends_zeros=any(zeros),
+        )
+
+    @property
+    def terms(self) -> int:
+        return self.inputs * math.prod(self.kernel)
+
+    @property
+    def is_matmul(self) -> bool:
+        rows = self.batch * math.prod(self.positions)
+        return self.step["groups"] == 1 and 1 not in (rows, self.outputs, self.terms)
+
+    @property
+    def is_gemv(self) -> bool:
+        """Once loops of extent 1 are dropped, the rule takes blocks that have two or three."""
+        extents = (self.batch, self.outputs * self.step["groups"], *self.positions, self.inputs, *self.kernel)
+        return not self.is_matmul and sum(extent != 1 for extent in extents) <= 3
+
+    @property
+    def reads_from_origin(self) -> bool:
+        """The Reduction rule needs an index into the input that has no constant term."""
+        step = self.step
+        transposed = step.op == "conv_transpose"
+        padding = transposed_edges(step)[0] if transposed else step.padding_pairs()
+        axes = zip(padding, self.kernel, step.per_axis("dilation"), self.positions, strict=True)
+        return all(
+            before == (dilation * (taps - 1) if transposed else 0) or taps == positions == 1
+            for (before, _), taps, dilation, positions in axes
+        )
+
+    @property
+    def divides_positions(self) -> bool:
+        """The index into the input divides an output position by the stride."""
+        axes = zip(self.step["stride"], self.positions, strict=True)
+        return self.step.op == "conv_transpose" and any(stride > 1 and n > 1 for stride, n in axes)
+
+    @property
+    def divides_channels(self) -> bool:
+        """The index into the input divides the output channel by the size of a group."""
+        return bool(self.step["groups"] > 1 and self.outputs > 1)
+
+
+def some_convolution(test: Callable[[Convolution], object], ops: str = "conv conv_transpose") -> Predicate:
+    return some_step(ops, lambda event: test(Convolution.of(event)))

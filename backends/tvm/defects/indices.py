@@ -1,0 +1,42 @@
+"""Index expressions that TVM's simplifier rewrites wrongly, once fusion has composed them."""
+
+from stridewise.backends.known import Symptom
+from stridewise.backends.tvm.defects.entry import producers, relax_defect, relax_graph, some_node
+from stridewise.backends.tvm.lowering.graph import Node
+from stridewise.case import Case
+
+_MISREAD = (Symptom("out-of-bounds read"), Symptom("values"), Symptom("input contents"))
+
+
+def _scatters_across_rows(node: Node) -> bool:
+    """Its source index is (i - start + step - 1) // step, and the rows of the source abut."""
+    if node.op != "slice_scatter":
+        return False
+    start, step, axis = (node.arguments[key] for key in (2, 4, "axis"))
+    extent = node.result.shape[axis]
+    return bool(step > 1 and start != step - 1 and extent % step == 0 and node.result.size > extent)
+
+
+def _flips_a_quotient(case: Case) -> bool:
+    """These operators find their source element by dividing an index."""
+    dividing = ("reshape", "bitcast", "unfold", "slice_scatter", "layout_transform")
+    flips = (node for node in relax_graph(case).values() if node.op == "flip")
+    return any(earlier.op in dividing for flip in flips for earlier in producers(case, flip))
+
+
+DEFECTS = (
+    relax_defect(
+        id="A7",
+        cause="iter_map_simplify rewrites x//4*2 + (x%4+1)//2 to (x+1)//2 - 2, so a slice_scatter with a "
+        "step reads the wrong elements of its source, or before it.",
+        applies=some_node(_scatters_across_rows),
+        symptoms=_MISREAD,
+    ),
+    relax_defect(
+        id="A50",
+        cause="iter_map_simplify rewrites (15-x)//4 to x//-4 + 3, so a flip fused with an operator that "
+        "repeats elements reads the wrong ones, or before its source.",
+        applies=_flips_a_quotient,
+        symptoms=_MISREAD,
+    ),
+)

@@ -1,0 +1,104 @@
+"""What dlight's schedules for convolutions and other sums get wrong on CUDA."""
+
+import math
+
+from stridewise.backends.known import Symptom
+from stridewise.backends.predicates import history
+from stridewise.backends.tvm.defects.convolutions import Convolution, some_convolution
+from stridewise.backends.tvm.defects.entry import relax_defect
+from stridewise.case import Case
+from stridewise.case.operations import CONVOLUTIONS, POOLS
+
+
+def _has_ragged_tile(conv: Convolution) -> bool:
+    reduction_rule = not conv.is_matmul and conv.reads_from_origin
+    return conv.terms > 1 and (conv.is_gemv or (reduction_rule and conv.divides_positions))
+
+
+def _splits_a_spatial_loop(conv: Convolution) -> bool:
+    reduction_rule = conv.terms > 1 and not conv.is_matmul and conv.reads_from_origin
+    return reduction_rule and (conv.divides_channels or conv.divides_positions)
+
+
+def _feeds_one_term_onward(case: Case) -> bool:
+    events = history(case)
+    for number, event in enumerate(events):
+        step = event.step
+        if step.op in CONVOLUTIONS:
+            terms = Convolution.of(event).terms
+        elif step.op in ("fold", *POOLS):
+            terms = math.prod(step["kernel_size"])
+        else:
+            continue
+        later = (tensor for after in events[number + 1 :] for tensor in after.operands.values())
+        used = any(tensor.storage is event.results[0].storage for tensor in later)
+        if terms == 1 and (used or step.arguments.get("bias")):
+            return True
+    return False
+
+
+_reduces_before_an_epilogue = some_convolution(
+    lambda conv: (
+        conv.terms > 1
+        and (conv.step["groups"] > 1 or conv.outputs == 1)
+        and (conv.step["bias"] or conv.appends_zeros)
+    )
+)
+
+DEFECTS = (
+    relax_defect(
+        id="C1",
+        cause="LowerCrossThreadReduction drops a block's guard from the final store unless the guard is a "
+        "conjunction, so a convolution whose output does not fill dlight's last tile writes past it.",
+        applies=some_convolution(_has_ragged_tile),
+        symptoms=[
+            Symptom("out-of-bounds write", r"out-of-bounds write in \w*conv\dd\w*: .* of global array"),
+            Symptom("data race", r"data race in \w*conv\dd\w*: .* writes .* of global array .* writes with"),
+        ],
+    ),
+    relax_defect(
+        id="C2",
+        kind="crash",
+        cause="dlight's GEMV rule takes a convolution with two or three loops for a matrix-vector product, "
+        "then asserts that it has a loop over rows and a reduction loop.",
+        applies=some_convolution(lambda conv: conv.is_gemv),
+        symptoms=[Symptom("AssertionError", "$", "normalize")],
+    ),
+    relax_defect(
+        id="C50",
+        cause="A reduction of one term loses its reduction loops, and dlight then inlines the next operator "
+        "into both its initial value and its update: a 1x1 depthwise convolution gets its bias twice.",
+        applies=_feeds_one_term_onward,
+        symptoms=[Symptom("values"), Symptom("input contents")],
+    ),
+    relax_defect(
+        id="C51",
+        kind="crash",
+        cause="Where the input's index divides an output index, as it does for groups, dlight's Reduction "
+        "rule puts a spatial loop inside the reducing threads, which LowerCrossThreadReduction refuses.",
+        applies=some_convolution(_splits_a_spatial_loop),
+        symptoms=[Symptom("ValueError", r"Check failed: n_deepest_reduction_loops == reduction_loops\.size")],
+    ),
+    relax_defect(
+        id="C52",
+        kind="crash",
+        cause="nn.pad is fused into the convolution before it, and dlight's Matmul rule asserts that it can "
+        "inline whatever follows the product.",
+        applies=some_convolution(lambda conv: conv.is_matmul and conv.appends_zeros),
+        symptoms=[
+            Symptom(
+                "AssertionError",
+                "There are some consumers of the cache-write stage that are not properly inlined",
+                "auto_inline_consumer_chain",
+            )
+        ],
+    ),
+    relax_defect(
+        id="C53",
+        kind="crash",
+        cause="With symbolic extents, the schedule of a convolution and its bias or padding leaves a buffer "
+        "of symbolic size in the kernel, which the CUDA code generator refuses.",
+        applies=lambda case: bool(case.options.get("symbolic")) and _reduces_before_an_epilogue(case),
+        symptoms=[Symptom("InternalError", r"Check failed: \(dim_imm\) is false: Can only handle constant")],
+    ),
+)
