@@ -71,7 +71,7 @@ def _has_ambiguous_format(event: Event) -> bool:
 
 
 def _padded_axes(event: Event) -> dict[str, tuple[int, int, int]]:
-    """For oneDNN's bfloat16 kernels: the output extent, kernel span and stride of each padded axis."""
+    """The output extent, kernel size and stride of each padded axis that oneDNN's JIT kernels take."""
     step = event.step
     strides = step.per_axis("stride")
     extras = zip(step.per_axis("output_padding"), strides, strict=True)
@@ -81,9 +81,9 @@ def _padded_axes(event: Event) -> dict[str, tuple[int, int, int]]:
     axes = {}
     for axis in range(-step.rank, 0):
         before, after = step.padding_pairs()[axis]
-        if min(before, after):  # the adapter crops what is uneven afterwards
-            span = step.per_axis("dilation")[axis] * (kernel[axis] - 1) + 1
-            axes["DHW"[axis]] = (output[axis] + abs(before - after), span, strides[axis])
+        if 0 < min(before, after) < kernel[axis] and step.per_axis("dilation")[axis] == 1:
+            uncropped = output[axis] + abs(before - after)  # the adapter crops what is uneven afterwards
+            axes["DHW"[axis]] = (uncropped, kernel[axis], strides[axis])
     return axes
 
 
@@ -94,7 +94,7 @@ def _is_narrower_than_stride(event: Event) -> bool:
 
 def _is_shorter_than_kernel(event: Event) -> bool:
     axes = _padded_axes(event) if event.step.rank == 3 else {}
-    return any(extent < span for name, (extent, span, _) in axes.items() if name != "W")
+    return any(extent < size for name, (extent, size, _) in axes.items() if name != "W")
 
 
 def _backward_of(forward: Predicate) -> Predicate:
