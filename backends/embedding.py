@@ -1,4 +1,4 @@
-"""Copies helper functions into standalone scripts, so that a script runs the very code that the adapter ran."""
+"""Copies helper functions into scripts, so that a script runs the very code that the adapter ran."""
 
 import ast
 import inspect

@@ -21,7 +21,7 @@ _PER_AXIS = ("kernel_size", "output_size", "stride", "dilation", "padding", "out
 
 class ArrayFunction(Protocol):
     @overload
-    def __call__(self, input: Tensor, *args: Any, **kwargs: Any) -> Tensor: ...  # type: ignore[overload-overlap]
+    def __call__(self, input: Tensor, *args: Any, **kwargs: Any) -> Tensor: ...
     @overload
     def __call__(self, input: ArrayLike, *args: Any, **kwargs: Any) -> Array: ...
 

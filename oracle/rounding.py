@@ -58,9 +58,9 @@ def _roundings(op: str, arguments: dict[str, Any]) -> int:
         weight = arguments.get("weight")
         if weight is not None:
             return int(max(arguments["upstream"].count // weight.shape[1], weight.count // weight.shape[0]))
-        return {"fold": 0, "tensor_unfold": arguments.get("size", 0)}.get(
-            arguments["forward"], math.prod(arguments.get("kernel_size", ()))
-        )
+        if arguments["forward"] == "tensor_unfold":
+            return int(arguments["size"])
+        return int(math.prod(arguments["kernel_size"])) if arguments["forward"] == "unfold" else 0
     if op in CONVOLUTIONS:
         return int(arguments["weight"].count // arguments["groups"] + 1)
     if op in ("fold", "avg_pool"):

@@ -84,7 +84,7 @@ def trace(fn: Callable[..., Any], *inputs: Any) -> Case:
     placed = dict(zip(arrays, _from_arrays(list(arrays.values())), strict=True))
     names = dict(enumerate(_parameter_names(fn)))
     recorder = Recorder()
-    arguments = []
+    arguments: list[Any] = []
     for number, value in enumerate(inputs):
         if number not in placed and isinstance(value, int | float):
             arguments.append(value)

@@ -150,6 +150,5 @@ def chain(choices: Choices, domain: Domain) -> Case:
     desired = tuple(
         (op, layout, choices.pick(_KERNELS[op][layout])) for op, layout in links.desired.items() if op in used
     )
-    return links.build.case(
-        links.value, **({"desired_layouts": desired} if desired and choices.chance(85) else {})
-    )
+    case = links.build.case(links.value)
+    return case.with_options(desired_layouts=desired) if desired and choices.chance(85) else case

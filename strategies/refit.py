@@ -72,8 +72,8 @@ def lower_values(value: int, lowest: int) -> list[int]:
 def lowered_attributes(step: Step) -> Iterator[Step]:
     """The step with one attribute lower on one axis."""
     for name, lowest in _LOWEST.items():
-        values = step.arguments.get(name)
-        for axis, value in enumerate(values) if isinstance(values, tuple) else ():
+        values = step[name] if isinstance(step.arguments.get(name), tuple) else ()
+        for axis, value in enumerate(values):
             if isinstance(value, tuple):
                 yield step.with_arguments(**{name: tuple(map(min, step.padding_pairs()))})
                 lower: list[object] = [(n, value[1]) for n in lower_values(value[0], 0)]
@@ -125,7 +125,7 @@ def _with_matching_columns(before: Case, case: Case) -> Case:
 
 
 def refitted(before: Case, case: Case) -> Case:
-    """After a change to a valid one-step Case, resize what follows from it: fold's input and the upstream gradient."""
+    """After a change to a valid one-step Case, resize fold's input and the upstream gradient to match."""
     if case.steps[0].op == "fold":
         case = _with_matching_columns(before, case)
     if case.upstream:

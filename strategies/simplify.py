@@ -149,7 +149,7 @@ def _changes(case: Case, lone_step: bool) -> Iterator[Change]:
 
 
 def single_changes(case: Case, *, valid: bool = True) -> Iterator[Change]:
-    """Each with a phrase that follows "passes", or "" if it is not worth telling. Some are not valid Cases."""
+    """Each with a phrase that follows "passes", or "" if it is not worth telling. Some are invalid."""
     lone_step = (
         valid and len(case.steps) == 1 and not case.steps[0].operation.in_place and not case.first_call
     )

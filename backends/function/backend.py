@@ -144,7 +144,7 @@ class FunctionBackend(Backend):
     def script(self, case: Case) -> str:
         run = self._run_source(case)
         if not self.device and case.inputs[0].dtype == "bfloat16":
-            cast = "\n    import ml_dtypes\n\n    buffers = [values.astype(ml_dtypes.bfloat16) for values in buffers]\n"
+            cast = "\n    import ml_dtypes\n\n    buffers = [b.astype(ml_dtypes.bfloat16) for b in buffers]\n"
             run = run.replace("\n", cast, 1)
         bindings = [
             line for name, function in self.functions.items() for line in binding_source(name, function)

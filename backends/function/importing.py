@@ -31,5 +31,6 @@ def binding_source(name: str, function: Any) -> list[str]:
         *_search_path(module_name),
         "import base64",
         "import pickle",
-        f"{name} = pickle.loads(base64.b64decode({pickled!r}))  # not importable; an import here would see your fixes",
+        "# This function cannot be imported, so this is a copy, which will not see your fixes.",
+        f"{name} = pickle.loads(base64.b64decode({pickled!r}))",
     ]

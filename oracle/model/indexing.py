@@ -13,11 +13,10 @@ from stridewise.oracle.model.promotion import Operand, checked_scalar
 from stridewise.oracle.model.strided import Strided
 
 Index = tuple[Any, ...]
+_MASKS = ("bool", "uint8")  # the second is an old spelling
 
 
 def _as_tensor(item: Any) -> Any:
-    if isinstance(item, Strided) and item.dtype == "uint8":  # an old spelling of a mask
-        return Strided.holding(item.array != 0)
     if not isinstance(item, tuple):
         return item
     positions = np.array(item)
@@ -26,8 +25,8 @@ def _as_tensor(item: Any) -> Any:
 
 def _axes_taken(item: Any) -> int:
     if isinstance(item, Strided):
-        rules.INDEX_TYPE.require(item.dtype in ("bool", "int32", "int64"), dtype=item.dtype)
-        return item.rank if item.dtype == "bool" else 1
+        rules.INDEX_TYPE.require(item.dtype in (*_MASKS, "int32", "int64"), dtype=item.dtype)
+        return item.rank if item.dtype in _MASKS else 1
     return int(item is not None and item is not ...)
 
 
@@ -51,9 +50,9 @@ def _apply_basic(input: Strided, index: Index) -> tuple[Strided, dict[int, Strid
             result = views.select(result, dim, item)
         elif item.rank:
             tensors[dim], dim = item, dim + _axes_taken(item)
-        elif item.dtype == "bool":
+        elif item.dtype in _MASKS:
             result = views.unsqueeze(result, dim)
-            tensors[dim], dim = Strided.holding(np.zeros(int(item.array), np.int64)), dim + 1
+            tensors[dim], dim = Strided.holding(np.zeros(int(bool(item.array)), np.int64)), dim + 1
         else:
             result = views.select(result, dim, int(item.array))
     return result, tensors
@@ -71,7 +70,7 @@ class _Selection(NamedTuple):
 def _select(input: Strided, tensors: dict[int, Strided]) -> _Selection:
     by_axis: dict[int, Strided] = {}
     for dim, tensor in tensors.items():
-        if tensor.dtype != "bool":
+        if tensor.dtype not in _MASKS:
             by_axis[dim] = tensor
             continue
         covered = input.shape[dim : dim + tensor.rank]
@@ -115,7 +114,7 @@ def _without_leading_ones(value: Strided) -> Strided:
 def _put(input: Strided, tensors: dict[int, Strided], values: Strided, accumulate: bool) -> None:
     destination, key, shape, _ = _select(input, tensors)
     (dim, mask), *others = tensors.items()
-    if mask.dtype == "bool" and not others and values.count == 1 and not accumulate:
+    if mask.dtype in _MASKS and not others and values.count == 1 and not accumulate:
         trailing = (1,) * (input.rank - dim - mask.rank)
         writes.masked_fill_(input, views.view(mask, (*mask.shape, *trailing)), views.view(values, ()))
         return
@@ -138,8 +137,8 @@ def _put(input: Strided, tensors: dict[int, Strided], values: Strided, accumulat
 
 def index_put_(input: Strided, indices: tuple[Strided, ...], values: Strided, accumulate: bool) -> None:
     tensors, dim = {}, 0
-    for tensor in map(_as_tensor, indices):
-        rules.RANK.require(tensor.rank or tensor.dtype != "bool", mask=tensor.shape)
+    for tensor in indices:
+        rules.RANK.require(tensor.rank or tensor.dtype not in _MASKS, mask=tensor.shape)
         tensors[dim], dim = tensor, dim + _axes_taken(tensor)
     rules.INDEX_COUNT.require(0 < dim <= input.rank, shape=input.shape, items=len(indices))
     _put(input, tensors, values, accumulate)
@@ -149,7 +148,12 @@ def setitem(input: Strided, index: Index, value: Operand) -> None:
     source = value if isinstance(value, Strided) else Strided.holding(checked_scalar(value, input.dtype))
     base, tensors = _apply_basic(input, index)
     if tensors:
-        _put(base, tensors, _without_leading_ones(source), accumulate=False)
+        _put(
+            input if overlap.same_view(base, input) else base,
+            tensors,
+            _without_leading_ones(source),
+            accumulate=False,
+        )
     elif base.shape == source.shape:
         writes.copy_(base, source)
     elif source.rank == 0:

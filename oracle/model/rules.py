@@ -59,7 +59,7 @@ SECTIONS: dict[str, tuple[Rule, ...]] = {
 }
 
 UNDEFINED = (
-    "A write reaches one address twice, unless it fills with one scalar or accumulates through repeated indices.",
+    "A write reaches one address twice, unless it fills with one scalar or accumulates by index.",
     "A write reads an element from an address that it writes at another index.",
     "A float that is NaN, infinite or out of range is converted to an integer.",
     "A bound of clamp is NaN: the result differs between versions of PyTorch.",

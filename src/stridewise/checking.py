@@ -105,7 +105,9 @@ def check(
         )
     if max_examples < 1:
         raise ValueError(f"max_examples must be at least 1, not {max_examples}")
-    domain = replace(domain or Domain(), **limits, **({} if dtypes is None else {"dtypes": dtypes}))
+    if dtypes is not None:
+        limits["dtypes"] = dtypes
+    domain = replace(domain or Domain(), **limits)
     strategy = strategies.cases(op, domain)
     if gradients:
         strategy = st.one_of(strategy, strategies.cases(op, domain, gradients=True))

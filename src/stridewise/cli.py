@@ -61,9 +61,7 @@ def _run(arguments: argparse.Namespace) -> int:
             report.add(record)
             counts = ", ".join(f"{n} {outcome}" for outcome, n in record.get("counts", {}).items() if n)
             what = f"{job.family}/{job.property}" if isinstance(job, SearchJob) else f"pinned/{job.defect}"
-            print(
-                f"[{number}/{len(jobs)}] {job.backend} {what}: {counts or record.get('status', 'nothing ran')}"
-            )
+            print(f"[{number}/{len(jobs)}] {job.backend} {what}: {counts or record.get('status', 'no case')}")
             for failure in record.get("failures", ()):
                 save_failure(failure, options.failures_dir)
             print(
@@ -138,7 +136,7 @@ def _known(arguments: argparse.Namespace) -> int:
     print(f"\n{defect.pinned_case()}")
     if isinstance(defect.pinned, os.PathLike) and defect.backends:
         print(
-            f"\nFor a reproducer: stridewise replay {defect.pinned} --backend={defect.backends[0]} --script=bug.py"
+            f"\nReproducer: stridewise replay {defect.pinned} --backend={defect.backends[0]} --script=bug.py"
         )
     return 0
 

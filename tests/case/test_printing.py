@@ -28,7 +28,7 @@ def test_view_steps_reach_the_same_elements_mostly_without_as_strided():
         *sample(strategies.aliasing_programs(shared=True), 150),
     ]
     general = total = 0
-    for case, view in ((case, view) for case in cases for view in case.inputs):
+    for case, view in [(each, input) for each in cases for input in each.inputs]:
         size = case.buffers[view.buffer].size
         machine = Machine(case.buffers, [Input("flat", view.buffer, 0, (size,), (1,), view.dtype)])
         steps = view_steps(view, size, "flat")

@@ -46,6 +46,17 @@ def test_crash_keeps_the_last_words():
     assert "Check failed: stride == 1" in stridewise.replay(unfold_case(), planted.AbortsInBuild()).message
 
 
+def test_output_of_earlier_cases_is_not_among_the_last_words():
+    class Chatty(planted.AbortsInBuild):
+        def run(self, program, case):
+            print("chatter " * 100, flush=True)
+            return super().run(program, case)
+
+    with closing(Worker(Chatty())) as worker:
+        assert judge(worker, unfold_case(stride=1)).outcome == "pass"
+        assert judge(worker, unfold_case()).message == "Check failed: stride == 1"
+
+
 def test_fallback_names_the_ops():
     assert judge(LocalExecutor(planted.FallsBack()), unfold_case()).fallbacks == ("aten::im2col",)
 

@@ -12,7 +12,8 @@ FRAMEWORKS = {"torch", "torch_xla", "tvm"}
         ("import stridewise.oracle", {*FRAMEWORKS, "hypothesis", "pytest"}),
         ("import stridewise.cli; from stridewise import check", {*FRAMEWORKS, "pytest"}),
         (
-            "from stridewise.backends.registry import *; [load_backend(n) for n, b in BUILT_IN.items() if b.installed]",
+            "from stridewise.backends.registry import *\n"
+            "[load_backend(n) for n, b in BUILT_IN.items() if b.installed]",
             FRAMEWORKS,
         ),
     ],

@@ -144,9 +144,9 @@ class Statements:
         t, pick, dim = self.name, self.pick, self.dim
         positions = [self.below(self.shape[0] if self.shape else 1) for _ in range(2)]
         values = self.like((2, *self.shape[1:]))
-        index = self.index()
+        index, shapes = self.index(), (self.shape[1:], self.shape)
         return pick(
-            f"{t}[{index}] = {pick(self.scalar(), self.other(), self.like(self.shape[1:]), self.like(self.shape))}",
+            f"{t}[{index}] = {pick(self.scalar(), self.other(), *map(self.like, shapes))}",
             f"{t}[{index}] = {t}[{self.index()}]",
             f"{t}[{index}] {pick('+=', '-=', '*=')} {self.scalar()}",
             f"{t}[{self.index(lists=True)}] = {pick(self.scalar(), self.like(self.shape[-1:]))}",

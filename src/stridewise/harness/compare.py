@@ -27,7 +27,7 @@ def wrong_elements(expected: Array, got: Array, tolerance: Tolerance) -> Array:
 
 def tensor_names(case: Case) -> list[str]:
     buffers = (
-        f"buffer{number} ({', '.join(view.name for view in case.inputs if view.buffer == number) or 'unused'})"
+        f"buffer{number} ({', '.join(v.name for v in case.inputs if v.buffer == number) or 'unused'})"
         for number in range(len(case.buffers))
     )
     return [*case.output_names, *buffers]

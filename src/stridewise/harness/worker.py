@@ -1,6 +1,7 @@
 """Runs a backend in another process, which may crash or hang without harm."""
 
 import contextlib
+import fcntl
 import os
 import pickle
 import signal
@@ -43,7 +44,9 @@ class Worker:
     def _start_host(self) -> None:
         pickled = pickle.dumps((sys.path, cloudpickle.dumps(self.backend)))
         self._control, far_end = socket.socketpair()
-        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        # We empty it before each Case, so the child must always write at its end.
+        fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)
         with far_end:
             # -P keeps a user's own modules from shadowing those that the host starts with. In a session
             # of its own, the host does not get Ctrl-C, and so lives to end its child.

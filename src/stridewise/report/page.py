@@ -1,7 +1,6 @@
 """One self-contained HTML page for a report."""
 
 import math
-from collections import Counter
 from importlib.resources import files
 from typing import Any
 
@@ -16,7 +15,7 @@ from stridewise.report.summary import Report, total
 def _cell(result: Record | None) -> Record | None:
     if result is None:
         return None
-    counts = Counter(result["counts"])
+    counts = total([result])
     matched, failed = (sum(counts[outcome] for outcome in group) for group in (MATCHED, FAILED))
     state = "failed" if failed else "known" if counts[Outcome.KNOWN] else "matched" if matched else "idle"
     others = [

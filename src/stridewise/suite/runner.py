@@ -129,7 +129,7 @@ class Runner:
             return {"defect": defect.id, "status": "fails as known"}
         if verdict.outcome in MATCHED:
             stale = defect.seen_on(worker.start().versions) and not defect.hardware_dependent
-            problem = f"The pinned case of {defect.id} passes on the versions that it lists. Remove or correct the entry."
+            problem = f"The pinned case of {defect.id} passes on the versions that its entry lists."
             return {"defect": defect.id, "status": "fixed", "problem": problem if stale else None}
         return {
             "defect": defect.id,
