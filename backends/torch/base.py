@@ -27,12 +27,7 @@ def missing_kernel(case: Case) -> str | None:
         needs_float = step.op == "fold" or (step.op == "unfold" and step.rank < 3) or step.op in CONVOLUTIONS
         # Only some of the CPU's convolution kernels take int64.
         has_int64 = step.op == "conv_transpose" and dtype == "int64"
-        if (
-            needs_float
-            and dtype
-            and dtype not in FLOATS
-            and not has_int64
-        ):
+        if needs_float and dtype and dtype not in FLOATS and not has_int64:
             return f"PyTorch has no {step.op} for {dtype}"
     return None
 

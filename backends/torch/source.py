@@ -54,7 +54,8 @@ class TorchPrinter(Printer):
         plain = "NC" + "DHW"[-step.rank :]
         image = _in_layout(tensor, step["layout"], plain)
         if step.op in POOLS:
-            call = f"F.{step.op}{step.rank}d({', '.join([image, literal(step['kernel_size']), *_keywords(step)])})"
+            arguments = [image, literal(step["kernel_size"]), *_keywords(step)]
+            call = f"F.{step.op}{step.rank}d({', '.join(arguments)})"
         else:
             call = self._convolution(step, image)
         return _in_layout(call, plain, step["layout"])
@@ -63,7 +64,8 @@ class TorchPrinter(Printer):
         if step.rank == 2 and not has_padding_pairs(step):
             return f"{self.windows_from}.{step.op}({', '.join(self.arguments(step))})"
         window = (step.per_axis("dilation"), step.padding_pairs(), step.per_axis("stride"))
-        return f"{step.op}_nd({', '.join(map(literal, (*(step[name] for name in step.operation.required), *window)))})"
+        arguments = (*(step[name] for name in step.operation.required), *window)
+        return f"{step.op}_nd({', '.join(map(literal, arguments))})"
 
     def _convolution(self, step: Step, image: str) -> str:
         plain = ("OI" if step.op == "conv" else "IO") + "DHW"[-step.rank :]
@@ -167,7 +169,7 @@ def _passed(case: Case) -> list[str]:
 def strided_inputs_source(
     case: Case, device: str, name: str = "make_inputs", inputs: Sequence[Input] = ()
 ) -> str:
-    """`make_inputs(buffers)` gives the bases, and the inputs with their real strides, the upstream gradient last."""
+    """`make_inputs(buffers)` gives the bases, and the strided inputs with the upstream gradient last."""
     inputs = inputs or case.inputs
     owners = {view.buffer: view for view in inputs if view.owns_storage}
     lines = [

@@ -16,6 +16,8 @@ def seen_on(backends: Sequence[str], *defects: KnownDefect) -> tuple[KnownDefect
     """The entries with their backends, the version of torch, and the pinned Case named after their id."""
     cases = Path(__file__).parent / "cases"
     return tuple(
-        replace(defect, backends=backends, versions={"torch": ("2.13.0",)}, pinned=cases / f"{defect.id}.json")
+        replace(
+            defect, backends=backends, versions={"torch": ("2.13.0",)}, pinned=cases / f"{defect.id}.json"
+        )
         for defect in defects
     )

@@ -21,7 +21,9 @@ def _through_gapped_windows(write: Use) -> bool:
 
 
 def _through_windows_of_a_scalar(write: Use) -> bool:
-    return any(not (event.input.rank or event.step["size"]) for event in write.target.through("tensor_unfold"))
+    return any(
+        not (event.input.rank or event.step["size"]) for event in write.target.through("tensor_unfold")
+    )
 
 
 def _through_windows_wider_than_their_step(write: Use) -> bool:
@@ -114,8 +116,8 @@ DEFECTS = seen_on(
     ),
     KnownDefect(
         id="A15",
-        cause="unsqueeze_ on an input changes the traced tensor from which the guards are then made, "
-        "and they run out of axes; contiguous() hides the input from Dynamo's check for this.",
+        cause="After unsqueeze_ on an input, the guards are made from a traced tensor with one axis too many; "
+        "Dynamo means to break the graph there, but misses an input that contiguous() has returned.",
         kind="refusal",
         applies=lambda case: restrides_input(case, "unsqueeze_"),
         symptoms=[Symptom("IndexError", "list index out of range", "produce_guards_verbose")],

@@ -1,36 +1,60 @@
 """Defects of Inductor, which drops copies and puts writes back into the functional graph."""
 
 from collections.abc import Iterator
-from itertools import combinations
 
 import numpy as np
 
 from stridewise.backends.known import KnownDefect, Symptom
 from stridewise.backends.torch.defects.entries import ISSUES, WRONG_ELEMENTS, seen_on
-from stridewise.backends.torch.defects.lineage import Lineage, Use, flow, some_write
+from stridewise.backends.torch.defects.lineage import Use, as_compiled, flow, some_write
+from stridewise.backends.torch.defects.shared_inputs import merged_inputs
 from stridewise.case import Case, Ref
+from stridewise.case.dtypes import Array
+from stridewise.oracle.model.geometry import is_dense
 from stridewise.oracle.model.strided import Strided
 
-# Steps that may copy and do nothing else. A scatter that covers its base is a copy of its source.
-_COPIES = ("clone", "contiguous", "to", "reshape", "flatten", "slice_scatter")
+# Steps that, when they make a fresh tensor, only copy. Inductor's remove_noop_ops may drop them.
+_COPIES = ("clone", "contiguous", "to", "reshape", "flatten")
+_ASSIGNMENTS = ("copy_", "setitem", "index_put_", "fill_")
 
 
-def _reads(use: Use, names: tuple[str, ...], only: tuple[str, ...] = ()) -> Iterator[tuple[Use, Strided]]:
-    """The operands, and what they were computed from (by `only` these ops), each with its reader."""
-    for name in names:
-        yield use, use.event.operands[name]
-        maker = use.operands[name].maker
-        if maker and (not only or maker.op in only):
-            yield from _reads(maker, maker.event.step.operands, only)
+def _originals(use: Use, name: str) -> Iterator[tuple[Use, Strided]]:
+    """The operand and the tensors of which it is a copy, each with the step that reads it."""
+    yield use, use.event.operands[name]
+    maker = use.operands[name].maker
+    if maker and maker.op in _COPIES:
+        yield from _originals(maker, maker.event.step["input"].name)
+    elif maker and maker.op == "slice_scatter":
+        source = maker.event.step["src"].name
+        if maker.event.operands[source].shape == maker.event.input.shape:
+            yield from _originals(maker, source)
 
 
-def _overwrites_what_it_is_computed_from(write: Use) -> bool:
-    destination = write.event.input
+def _assigned_originals(write: Use) -> Iterator[tuple[Use, Strided]]:
+    for name in write.sources if write.op in _ASSIGNMENTS else ():
+        yield from _originals(write, name)
+
+
+def _reads_behind_its_writes(read: Array, written: Array) -> bool:
+    """Could loops that count upwards, nested in any order, read an address after writing it?"""
+    read, written = read.squeeze(), written.squeeze()
+    _, read_at, written_at = np.intersect1d(read, written, return_indices=True)
+    if read.shape != written.shape or not read.ndim:
+        return bool(read_at.size) and written.size > 1
+    return bool(
+        np.greater(np.unravel_index(read_at, read.shape), np.unravel_index(written_at, read.shape)).any()
+    )
+
+
+def _assigns_a_copy_of_itself(write: Use) -> bool:
+    def overtaken(read: Strided) -> bool:
+        if write.selects or any(write.operands[name].views for name in write.sources):
+            return bool(np.isin(read.addresses(), write.written()).any())
+        return _reads_behind_its_writes(read.addresses(), write.written())
+
     return write.event.on_input and any(
-        reader is not write
-        and read.storage is destination.storage
-        and np.isin(read.addresses(), write.written()).any()
-        for reader, read in _reads(write, write.sources if write.op != "masked_fill_" else ())
+        reader is not write and read.storage is write.event.input.storage and overtaken(read)
+        for reader, read in _assigned_originals(write)
     )
 
 
@@ -41,61 +65,68 @@ def _copies_an_input_that_changes_later(case: Case) -> bool:
         and other.position > reader.position
         and other.event.input.storage is read.storage
         for copy in writes
-        if copy.op in ("copy_", "setitem", "fill_")
-        for reader, read in _reads(copy, copy.sources, _COPIES)
+        for reader, read in _assigned_originals(copy)
         for other in writes
     )
+
+
+def _writes_a_part(write: Use) -> bool:
+    return bool(write.target.views) or write.op in ("setitem", "index_put_")
 
 
 def _assigns_by_mask(write: Use) -> bool:
     return write.op == "setitem" and any(isinstance(item, Ref) for item in write.event.step["index"])
 
 
-def _becomes_index_put(write: Use) -> bool:
-    return (write.selects and not _assigns_by_mask(write)) or bool(write.target.through("tensor_unfold"))
+def _masks_after_a_scatter(case: Case) -> bool:
+    writes = list(flow(case).writes)
 
+    def follows_a_scatter(masking: Use) -> bool:
+        maker = masking.target.maker
+        return bool(maker and maker.op.endswith(("_scatter", "fold"))) or any(
+            write.position < masking.position
+            and write.event.input.storage is masking.event.input.storage
+            and _writes_a_part(write)
+            for write in writes
+        )
 
-def _masks_after_index_put(case: Case) -> bool:
-    return any(
-        first.event.input.storage is second.event.input.storage
-        and _becomes_index_put(first)
-        and _assigns_by_mask(second)
-        for first, second in combinations(flow(case).writes, 2)
-    )
+    return any(_assigns_by_mask(write) and follows_a_scatter(write) for write in writes)
 
 
 def _returns_copy_of_written_input(case: Case) -> bool:
-    writes = [write for write in flow(case).writes if write.event.on_input]
-
-    def equals_new_contents(output: Lineage, write: Use) -> bool:
-        maker = output.maker
-        if maker is None:
-            return False
-        copied_in = any(write.operands[name].root == output.root for name in write.sources)
-        copied_out = maker.op in _COPIES and any(
-            read.storage is write.event.input.storage and reader.position > write.position
-            for reader, read in _reads(maker, maker.event.step.operands, _COPIES)
-        )
-        return copied_in or copied_out
-
-    return any(equals_new_contents(output, write) for output in flow(case).outputs for write in writes)
+    merged = merged_inputs(as_compiled(case))  # a write to one of these is a scatter into their base
+    scatters = [
+        write
+        for write in flow(case).writes
+        if write.event.on_input and (_writes_a_part(write) or write.target.root in merged)
+    ]
+    makers = [output.maker for output in flow(case).outputs if output.maker]
+    return any(
+        read.storage is write.event.input.storage
+        and reader.position > write.position
+        and is_dense(*read.geometry)
+        for maker in makers
+        if maker.op in _COPIES
+        for reader, read in _originals(maker, maker.event.step["input"].name)
+        for write in scatters
+    )
 
 
 DEFECTS = seen_on(
     ["torch-inductor"],
     KnownDefect(
         id="A2",
-        cause="Inductor writes part of an input in place while the same loop still reads that input at "
-        "other positions, although the program made a copy first.",
-        applies=some_write(_overwrites_what_it_is_computed_from),
+        cause="Inductor drops the clone in `x[1:] = x[:-1].clone()` and assigns in place, so the loop reads "
+        "elements that it has already overwritten.",
+        applies=some_write(_assigns_a_copy_of_itself),
         symptoms=WRONG_ELEMENTS,
         upstream=f"{ISSUES}/197829",
     ),
     KnownDefect(
         id="A20",
         cause="Assigning a scalar by mask replaces the buffer under an intermediate tensor, so an earlier "
-        "index_put_ on that tensor lands in the new buffer, after the assignment.",
-        applies=_masks_after_index_put,
+        "write to a part of that tensor lands in the new buffer, after the assignment.",
+        applies=_masks_after_a_scatter,
         symptoms=WRONG_ELEMENTS,
     ),
     KnownDefect(

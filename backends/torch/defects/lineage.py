@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+import numpy as np
+
 from stridewise.backends.predicates import Predicate, history
 from stridewise.case import Case, Ref
 from stridewise.case.dtypes import Array
@@ -54,7 +56,7 @@ class Use:
         """The addresses that a write may change."""
         addresses = self.event.input.addresses()
         basic = self.op == "setitem" and not self.selects
-        return addresses[self.event.step["index"]] if basic else addresses
+        return np.asarray(addresses[self.event.step["index"]]) if basic else addresses
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,9 @@ class Flow:
 
 
 def _returns_its_input(event: Event) -> bool:
-    return event.step.op in ("contiguous", "to") and event.results[0].storage is event.input.storage
+    """For a step that does not copy: is the result the same object, rather than a view?"""
+    op = event.step.op
+    return op in ("contiguous", "to") or (op == "flatten" and event.results[0].rank == event.input.rank)
 
 
 @lru_cache(maxsize=4)

@@ -68,6 +68,8 @@ DEFECTS = seen_on(
             *WRONG_ELEMENTS,
             Symptom("aliasing"),
             Symptom("RuntimeError", "setStorage: sizes .* are out of bounds for storage"),
+            # Inductor's checks of the base that it was compiled for.
+            Symptom("AssertionError", "wrong number of dimensions|expected size", "call"),
         ],
         upstream=f"{ISSUES}/139789",
     ),
