@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from unittest import mock
 
 import cloudpickle
 import numpy as np
@@ -13,9 +14,11 @@ import pytest
 
 from stridewise import oracle, trace
 from stridewise.backends.protocol import Fault
+from stridewise.backends.tvm import cuda_emulator
 from stridewise.backends.tvm.backend import RelaxBackend, build_module
 from stridewise.backends.tvm.base import load_runtime, reporting_faults
 from stridewise.backends.tvm.lowering import lower
+from stridewise.harness.execution import LocalExecutor
 
 tvm = pytest.importorskip("tvm")
 pytestmark = pytest.mark.skipif(tvm.cuda(0).exist, reason="these test the emulated device")
@@ -98,6 +101,17 @@ def test_a_stray_write_is_a_fault_that_the_script_reproduces(in_worker, tmp_path
     finished = subprocess.run([sys.executable, "bug.py"], cwd=tmp_path, capture_output=True, text=True)
     assert "KernelFault: out-of-bounds write" in finished.stderr
     assert evidence in finished.stdout
+
+
+def test_source_that_nvidia_rejects_is_an_error_of_tvm(in_worker):
+    def execute(backend):
+        rejection = cuda_emulator.InvalidCuda("NVRTC: no such type")
+        with mock.patch.object(cuda_emulator.kernels, "check_cuda", side_effect=rejection):
+            return LocalExecutor(backend).execute(trace(lambda x: x + 1, ones(2)))
+
+    verdict = in_worker(execute)
+    assert (verdict.outcome, verdict.stage, verdict.symptom) == ("error", "build", "InvalidCuda")
+    assert verdict.message.startswith("NVRTC: no such type")
 
 
 def test_a_missing_compiler_says_what_to_install(tmp_path):

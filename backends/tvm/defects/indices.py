@@ -1,27 +1,37 @@
 """Index expressions that TVM's simplifier rewrites wrongly, once fusion has composed them."""
 
+import math
+
 from stridewise.backends.known import Symptom
 from stridewise.backends.tvm.defects.entry import producers, relax_defect, relax_graph, some_node
-from stridewise.backends.tvm.lowering.graph import Node
+from stridewise.backends.tvm.lowering.graph import Ints, Node
 from stridewise.case import Case
 
 _MISREAD = (Symptom("out-of-bounds read"), Symptom("values"), Symptom("input contents"))
 
 
 def _scatters_across_rows(node: Node) -> bool:
-    """Its source index is (i - start + step - 1) // step, and the rows of the source abut."""
+    """Its source index is (i - start + step - 1) // step, in rows that hold whole steps."""
     if node.op != "slice_scatter":
         return False
     start, step, axis = (node.arguments[key] for key in (2, 4, "axis"))
-    extent = node.result.shape[axis]
-    return bool(step > 1 and start != step - 1 and extent % step == 0 and node.result.size > extent)
+    extent, rows = node.result.shape[axis], math.prod(node.result.shape[:axis])
+    return bool(step > 1 and start != step - 1 and extent % step == 0 and rows > 1)
+
+
+def _row_sizes(shape: Ints) -> set[int]:
+    return {math.prod(shape[axis:]) for axis in range(len(shape))} - {1}
+
+
+def _divides_its_index(node: Node) -> bool:
+    if node.op == "reshape":
+        return not _row_sizes(node.arguments[0].shape) <= _row_sizes(node.result.shape)  # it merges axes
+    return node.op in ("bitcast", "unfold")
 
 
 def _flips_a_quotient(case: Case) -> bool:
-    """These operators find their source element by dividing an index."""
-    dividing = ("reshape", "bitcast", "unfold", "slice_scatter", "layout_transform")
     flips = (node for node in relax_graph(case).values() if node.op == "flip")
-    return any(earlier.op in dividing for flip in flips for earlier in producers(case, flip))
+    return any(_divides_its_index(earlier) for flip in flips for earlier in producers(case, flip))
 
 
 DEFECTS = (

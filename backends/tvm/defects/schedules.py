@@ -44,6 +44,9 @@ _reduces_before_an_epilogue = some_convolution(
         and (conv.step["bias"] or conv.appends_zeros)
     )
 )
+_is_a_3d_matmul = some_convolution(
+    lambda conv: conv.step.rank == 3 and conv.step["groups"] == 1 and 1 not in (conv.outputs, conv.terms)
+)
 
 DEFECTS = (
     relax_defect(
@@ -100,5 +103,13 @@ DEFECTS = (
         "of symbolic size in the kernel, which the CUDA code generator refuses.",
         applies=lambda case: bool(case.options.get("symbolic")) and _reduces_before_an_epilogue(case),
         symptoms=[Symptom("InternalError", r"Check failed: \(dim_imm\) is false: Can only handle constant")],
+    ),
+    relax_defect(
+        id="C55",
+        kind="crash",
+        cause="dlight's Matmul rule fuses the batch and spatial axes into one, and TVM cannot invert that "
+        "index map for a 3-D convolution with symbolic extents.",
+        applies=lambda case: bool(case.options.get("symbolic")) and _is_a_3d_matmul(case),
+        symptoms=[Symptom("InternalError", r"Check failed: \(analyzer_->CanProveEqual\(sum_expr->args")],
     ),
 )

@@ -42,7 +42,7 @@ class Node:
 
     expression: str
     result: Value
-    arguments: Mapping[int | str, Any]  # by position or by name, for those that `Graph.call` made
+    arguments: Mapping[int | str, Any]  # by position or by name, for reshapes and what `Graph.call` made
 
     @property
     def op(self) -> str:
@@ -128,7 +128,7 @@ class Graph:
     def reshape(self, x: Value, shape: Ints) -> Value:
         if x.shape == shape:
             return x
-        return self.emit(f"relax.op.reshape({x.text}, {_shape_text(shape)})", shape, x.dtype)
+        return self.emit(f"relax.op.reshape({x.text}, {_shape_text(shape)})", shape, x.dtype, {0: x})
 
     def broadcast(self, x: Value, shape: Ints) -> Value:
         if x.shape == shape:
