@@ -82,14 +82,21 @@ def _slices_from_before_the_start(event: Event) -> bool:
     return any(min(bounds.start or 0, bounds.stop or 0) < -extent for bounds, extent in _slices(event))
 
 
+def _has_leading_diagonal(event: Event) -> bool:
+    rank = event.input.rank
+    return rank > 2 and (event.step["dim1"] % rank, event.step["dim2"] % rank) == (0, 1)
+
+
 def _scatters_an_empty_diagonal(case: Case) -> bool:
     directly = some_step("diagonal_scatter", lambda event: event.operands[event.step["src"].name].count == 0)
     return directly(case) or writes_through("diagonal", lambda event: event.results[0].count == 0)(case)
 
 
-# transpose_ or squeeze_ on a false alias reshapes both tensors, which later steps then stumble over.
+# How later steps stumble over a tensor that has got the wrong shape.
+_NEXT_OP_FAILS = Symptom("RuntimeError", r"Error while lowering: \[\] .*(INVALID_ARGUMENT|Check failed)")
 _AFTER_A_WRONG_SHAPE = (
     Symptom("RuntimeError", r"The (expanded )?size of (the )?tensor .* must match the"),
+    Symptom("RuntimeError", r"output with shape .* doesn't match the broadcast shape"),
     Symptom("IndexError", r"(Dimension out of range|too many indices|.*index -?\d+ .*out of (range|bounds))"),
 )
 # torch_xla relies on PyTorch's functionalization, but with a chain of views for every input.
@@ -119,6 +126,13 @@ DEFECTS = on_xla(
             Symptom("RuntimeError", r"Check failed: .* as_strided: storage not big enough"),
         ),
         upstream="https://github.com/pytorch/xla/issues/7859",
+    ),
+    KnownDefect(
+        id="A33",
+        cause="With dim1=0 and dim2=1, the defaults, diagonal and diagonal_scatter skip their transpose and "
+        "use the last two axes instead, which is right only for a matrix.",
+        applies=some_step("diagonal diagonal_scatter", _has_leading_diagonal),
+        symptoms=(*WRONG_CONTENTS, Symptom("shape"), _NEXT_OP_FAILS, *_AFTER_A_WRONG_SHAPE),
     ),
     KnownDefect(
         id="A30",
