@@ -41,7 +41,7 @@ class CompileBackend(_CompilerBackend):
         self.name = (
             f"torch-{compiler.replace('_', '-')}" if built_in else f"torch-compile:{compiler}:{device}"
         )
-        self.examples = 60 if compiler == "inductor" else 300
+        self.examples = 36 if compiler == "inductor" else 420
         self.timeout = 300  # the first compile also probes the C++ compiler and precompiles headers
         self.transforms_convolutions = device != "cpu"
 
