@@ -17,7 +17,7 @@ from stridewise.strategies.data import MOVED, DataSource, Flavour, Use, sentinel
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.placement import Placement, draw_placement, plain
 
-ANY_DATA: Mapping[Flavour, int] = {"exact": 5, "real": 3, "special": 2}
+ANY_DATA: Mapping[Flavour, int] = {"exact": 8, "real": 6, "special": 4, "patterned": 2}
 FINITE_DATA: Mapping[Flavour, int] = {"exact": 3, "real": 1}
 EXACT_DATA: Mapping[Flavour, int] = {"exact": 1}
 
@@ -38,6 +38,8 @@ class Builder:
         self.data = DataSource(choices.integer(0, 99), flavour)
         # Fast paths are often taken only when every operand is contiguous.
         self.contiguous = domain.contiguous or not choices.chance(75)
+        # Others when all are channels_last, as in a model that was converted as a whole.
+        self._channels_last = not self.contiguous and choices.chance(10)
         self.buffers: list[Buffer] = []
         self.inputs: list[Input] = []
         self.steps: list[Step] = []
@@ -46,8 +48,9 @@ class Builder:
         self._results = 0
 
     def input(self, name: str, shape: Sizes, dtype: str, use: Use = MOVED, *, writable: bool = False) -> Ref:
+        kind = "channels_last" if self._channels_last and len(shape) >= 3 else None
         placement = (
-            plain(shape) if self.contiguous else draw_placement(self.choices, shape, writable=writable)
+            None if self.contiguous else draw_placement(self.choices, shape, writable=writable, kind=kind)
         )
         return self.input_holding(name, self.data.values(shape, dtype, use), placement)
 

@@ -13,7 +13,7 @@ from stridewise.strategies.choices import Choices
 from stridewise.strategies.data import Use
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.gradients import with_upstream
-from stridewise.strategies.sizes import Axis, SizeDraws, spatial_slots, window_arguments
+from stridewise.strategies.sizes import MAX_HALVINGS, Axis, SizeDraws, spatial_slots, window_arguments
 
 RANKS = (1, 1, 2, 2, 2, 3)
 # Counted as by a kernel that visits every tap for every output element.
@@ -56,6 +56,14 @@ class Transposed:
         return math.prod(axis.kernel_size for axis in self.axes)
 
     @property
+    def is_cheap(self) -> bool:
+        shapes = (self.input_shape, self.weight_shape, self.output_shape)
+        inputs, weights, outputs = (math.prod(max(n, 1) for n in shape) for shape in shapes)
+        # Padding can crop the output to far less than what a scattering kernel computes.
+        products = max(outputs * self.inputs_per_group, inputs * self.outputs_per_group) * self.taps
+        return max(inputs, weights, outputs) <= _MAX_OUTPUT and products <= _MAX_PRODUCTS
+
+    @property
     def arguments(self) -> dict[str, Any]:
         window = window_arguments(self.axes, "stride", "padding", "dilation")
         return {**window, "output_padding": tuple(self.output_padding), "groups": self.groups}
@@ -88,29 +96,48 @@ def _fit(sizes: SizeDraws, axis: Axis, wanted: int) -> int:
     return extra
 
 
+def _crop_heavily(sizes: SizeDraws, axis: Axis) -> None:
+    """A short input of which padding leaves next to nothing: an output below the stride or the kernel."""
+    choices, clip = sizes.choices, sizes.domain.clip
+    axis.size = clip("size", choices.pick((1, 1, 2, 3)))
+    most = (full_extent(axis, 0) - 1) // 2
+    padding = clip("padding", choices.pick((most, most, most - 1, axis.span - 1)))
+    axis.padding = (padding, padding)
+
+
+def _with_fewer_channels(sizes: SizeDraws, call: Transposed) -> Transposed:
+    """Halve the batch and the channels of a group, as far as the domain allows."""
+    fewest = -(-sizes.domain.bounds("channels")[0] // call.groups)
+    inputs, outputs = (max(n // 2, fewest) for n in (call.inputs_per_group, call.outputs_per_group))
+    return replace(
+        call, batch=sizes.halve_batch(call.batch), inputs_per_group=inputs, outputs_per_group=outputs
+    )
+
+
 def draw_transposed(choices: Choices, domain: Domain, rank: int, *, small: bool = False) -> Transposed:
-    slots = ["batch", "batch", "groups", "groups", *["in", "out"] * 3, *spatial_slots(rank)]
-    sizes = SizeDraws(choices, domain, [] if small else slots)
+    slots = ["batch", "batch", "groups", "groups", *["in", "out"] * 4, *spatial_slots(rank)]
+    sizes = SizeDraws(choices, domain, [] if small else slots, far=True)
     batch = sizes.batch()
     groups = sizes.of("groups", small=(1, 1, 1, 2, 2, 3, 4))
     groups = domain.clip("groups", min(groups, domain.bounds("channels")[1] or groups))
     depthwise = choices.weighted({"no": 7, "in": 1, "both": 1})
     inputs = _per_group(sizes, "in", groups, depthwise != "no")
     outputs = _per_group(sizes, "out", groups, depthwise == "both")
+    if choices.chance(10):  # a square weight fits in either order
+        inputs = outputs = max(inputs, outputs)
     axes = sizes.axes(rank)
+    if choices.chance(15):
+        _crop_heavily(sizes, choices.pick(axes))
     # -1 is the largest valid value, which real layers use to double a size exactly.
     style = choices.weighted({"none": 4, "any": 4, "largest": 2})
     wanted = [choices.integer(0, 11) if style == "any" else -(style == "largest") for _ in axes]
-    for attempt in range(30, -1, -1):
-        extras = [_fit(sizes, axis, extra) for axis, extra in zip(axes, wanted, strict=True)]
-        call = Transposed(batch, groups, inputs, outputs, axes, extras)
-        elements = math.prod(max(n, 1) for n in call.output_shape)
-        cheap = (
-            max(elements, math.prod(call.input_shape)) <= _MAX_OUTPUT
-            and elements * inputs * call.taps <= _MAX_PRODUCTS
-        )
-        if cheap or not attempt or not sizes.halve_largest(axes):
+    call = Transposed(batch, groups, inputs, outputs, axes, [])
+    for attempt in range(MAX_HALVINGS, -1, -1):
+        call.output_padding = [_fit(sizes, axis, extra) for axis, extra in zip(axes, wanted, strict=True)]
+        if call.is_cheap or not attempt:
             break
+        if not sizes.halve_largest(axes):
+            call = _with_fewer_channels(sizes, call)
     return call
 
 
@@ -132,7 +159,9 @@ def conv_transpose(
     image = build.input("x", call.input_shape, dtype, use)
     weight = build.input("w", call.weight_shape, dtype, finite)
     biased = choices.chance(55) if domain.bias is None else domain.bias
-    bias = build.input("b", (call.groups * call.outputs_per_group,), dtype, finite) if biased else None
+    # A special value in the bias covers a whole channel, and so hides the rest.
+    bias_use = use if biased and build.data.flavour == "special" and choices.chance(20) else finite
+    bias = build.input("b", (call.groups * call.outputs_per_group,), dtype, bias_use) if biased else None
     result = build.step("conv_transpose", image, weight=weight, bias=bias, **call.arguments)
     if gradients:
         return with_upstream(build, result, call.output_shape, use)

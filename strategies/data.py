@@ -11,8 +11,9 @@ from stridewise.case import numpy_dtype
 from stridewise.case.dtypes import FLOATS, Array, largest_exact_integer
 
 # exact: small integers whose every partial sum fits the dtype. real: all bits of the dtype in use.
-# special: exact, with infinities, NaN and signed zeros among them.
-Flavour = Literal["exact", "real", "special"]
+# special: exact, with infinities, NaN and signed zeros among them. patterned: exact, but sparse, constant or
+# of one sign, which is when a kernel takes a shortcut that depends on the data.
+Flavour = Literal["exact", "real", "special", "patterned"]
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,26 @@ class DataSource:
             return self.random.integers(0 if dtype == "uint8" else -largest, largest, count, endpoint=True)
         # Scales beyond float16's range show a detour through it even where the error bound is wide.
         exponent = 0 if dtype == "float16" or use.factors > 2 else self.random.choice((0, 0, 0, -30, 20))
-        return np.asarray(self.random.uniform(-2, 2, count) * 2.0**exponent)
+        values = self.random.uniform(-2, 2, count) * 2.0**exponent
+        if dtype != "float16" and use.factors <= 2 and self.random.random() < 0.25:
+            # Small elements beside large ones are lost to a shared scale, or to a running sum.
+            values *= 2.0 ** self.random.integers(-16, 12, count)
+        return np.asarray(values)
+
+    def _with_pattern(self, values: Array) -> Array:
+        pattern = self.random.choice(
+            ("sparse", "zero slice", "zeros", "constant", "ones", "positive", "negative", "as is")
+        )
+        if pattern == "sparse":
+            return np.asarray(values * (self.random.random(values.shape) < 0.25))
+        if pattern == "zero slice" and values.ndim:
+            axis = self.random.integers(values.ndim)
+            np.moveaxis(values, axis, 0)[self.random.choice((0, 0, -1))] = 0
+        if pattern in ("zeros", "ones", "constant"):
+            return np.full_like(values, values.flat[0] if pattern == "constant" else pattern == "ones")
+        if pattern in ("positive", "negative"):
+            return np.asarray(np.abs(values) * (1 if pattern == "positive" else -1))
+        return values
 
     def _with_specials(self, values: Array, dtype: str, use: Use) -> Array:
         specials = [math.nan, math.inf, -math.inf, -0.0, 0.0]
@@ -66,7 +86,8 @@ class DataSource:
             limits = ml_dtypes.finfo(numpy_dtype(dtype))
             specials += [float(limits.max), float(limits.smallest_subnormal)]
         # In a sum, a few are enough to reach most outputs, and more would hide the rest.
-        count = min(values.size, 2) if use.terms else -(-values.size // 2)
+        few = max(2, values.size // (4 * max(use.terms, 1)))
+        count = min(values.size, few) if use.terms else -(-values.size // 2)
         values = values.astype(np.float64)
         values[self.random.choice(values.size, count, replace=False)] = self.random.choice(specials, count)
         return values
@@ -79,6 +100,8 @@ class DataSource:
             values = self._real(count, dtype, use)
         else:
             values = self._exact(count, dtype, use)
+        if self.flavour == "patterned" and dtype not in ("bool", "uint8") and count:
+            values = self._with_pattern(values.reshape(shape))
         if self.flavour == "special" and dtype in FLOATS and not use.finite and count:
             values = self._with_specials(values, dtype, use)
         return values.astype(numpy_dtype(dtype)).reshape(shape)

@@ -11,13 +11,14 @@ from stridewise.strategies.domain import Domain
 from stridewise.strategies.sizes import SizeDraws
 from stridewise.strategies.view_steps import as_strided, change_format, permute, reshape, subscript
 
-_FAMILIES = ("NC", "NCW", "NCHW", "NCHW", "NCHW", "OIHW", "OIHW", "NCDHW", "C")
-_FACTORS = (2, 4, 4, 4, 3, 8, 8, 16, 32, 1, 5)
+_FAMILIES = ("NC", "NCW", "NCHW", "NCHW", "NCHW", "OIHW", "OIHW", "NCDHW", "C", "NC", "GOIHW")
+_FACTORS = (2, 4, 4, 4, 3, 8, 8, 16, 32, 1, 5, 2, 16, 6, 64)
+_MAX_BLOCK = 1024
 _MAX_ELEMENTS = 60_000
 
 
-def _layout(choices: Choices, letters: str, blocked: bool) -> list[str]:
-    """The axes of a layout string: capitals, and blocks such as "4c"."""
+def _layout(choices: Choices, letters: str, blocked: bool, room: int) -> list[str]:
+    """The axes of a layout string: capitals, and blocks such as "4c" of at most `room` elements in all."""
     order = choices.weighted({"plain": 4, "channels last": 2, "any": 3})
     axes = list(letters)
     if order == "channels last":
@@ -25,25 +26,49 @@ def _layout(choices: Choices, letters: str, blocked: bool) -> list[str]:
     elif order == "any":
         axes = [letters[axis] for axis in choices.permutation(len(letters))]
     unblocked = [*letters[1:2] * 4, *letters[:1] * 2, *letters[2:]]
-    for _ in range(min(choices.pick((1, 1, 2)), len(letters)) if blocked else 0):
+    factor = 0
+    for _ in range(min(choices.weighted({1: 6, 2: 4, 3: 1}), len(letters)) if blocked else 0):
         letter = choices.pick(unblocked)
         unblocked = [other for other in unblocked if other != letter]
-        place = choices.integer(0, len(axes)) if choices.chance(15) else len(axes)
-        axes.insert(place, f"{choices.pick(_FACTORS)}{letter.lower()}")
+        place = choices.integer(0, len(axes)) if choices.chance(20) else len(axes)
+        if not (0 < factor <= room and choices.chance(35)):  # weights are blocked in squares, as in OIHW8i8o
+            factor = choices.pick([n for n in _FACTORS if n <= room])
+        room //= factor
+        axes.insert(place, f"{factor}{letter.lower()}")
     return axes
+
+
+def _factors(axes: list[str]) -> dict[str, int]:
+    return {axis[-1].upper(): int(axis[:-1]) for axis in axes if len(axis) > 1}
+
+
+def _pad_value(choices: Choices, domain: Domain, dtype: str) -> float:
+    if domain.pad_value is not None:
+        return domain.pad_value
+    if dtype not in FLOATS:
+        return choices.pick((0, 1 if dtype == "bool" else 7))
+    # -inf is what a max pool wants there. 0.1 shows a detour through a narrower type.
+    rare = [-math.inf] * domain.special_values + [0.1] * (dtype in ("float32", "float64"))
+    return choices.pick([*(0, 7, -1.5) * 2, *rare])
 
 
 def layout_transform(choices: Choices, domain: Domain) -> Case:
     letters = choices.pick(_FAMILIES)
-    src, dst = _layout(choices, letters, choices.chance(35)), _layout(choices, letters, choices.chance(55))
-    sizes = SizeDraws(choices, domain, [*letters, *letters[1:2], letters[-1]])
+    src = _layout(choices, letters, choices.chance(40), _MAX_BLOCK)
+    blocks = math.prod(_factors(src).values())
+    dst = _layout(choices, letters, choices.chance(55), min(_MAX_BLOCK, _MAX_ELEMENTS // blocks))
+    dst = src if choices.chance(5) else dst
+    # A transpose is tiled over the innermost axis of each side.
+    slots = [*letters, *letters[1:2], src[-1][-1].upper(), dst[-1][-1].upper()]
+    sizes = SizeDraws(choices, domain, slots, far=True)
     extents = {letter: sizes.of("size", letter) for letter in letters}
-    factors = {axis[-1].upper(): int(axis[:-1]) for axis in dst if len(axis) > 1}
+    if choices.chance(15):  # where extents are equal, a wrong order of axes has the right shape
+        extents |= dict.fromkeys(letters[choices.integer(0, len(letters) - 1) // 2 :], max(extents.values()))
+    factors = _factors(dst)
     if choices.chance(35):  # whole blocks, often several
         extents |= {name: domain.clip("size", min(extents[name], 9) * n) for name, n in factors.items()}
     if domain.size is None and choices.chance(5):
         extents[choices.pick(letters)] = 0
-    blocks = math.prod(int(axis[:-1]) for axis in src if len(axis) > 1)
     while blocks * math.prod(max(n, factors.get(name, 1)) for name, n in extents.items()) > _MAX_ELEMENTS:
         movable = sorted(
             (n for n in extents if domain.holds("size", extents[n] - 1)), key=lambda n: -extents[n]
@@ -57,8 +82,7 @@ def layout_transform(choices: Choices, domain: Domain) -> Case:
     source = build.input(
         "x", tuple(extents[axis] if axis in extents else int(axis[:-1]) for axis in src), dtype
     )
-    pad_value = choices.pick((0, 1) if dtype == "bool" else (0, 7, -1.5) if dtype in FLOATS else (0, 7))
-    pad_value = pad_value if domain.pad_value is None else domain.pad_value
+    pad_value = _pad_value(choices, domain, dtype)
     return build.case(
         build.step("layout_transform", source, src="".join(src), dst="".join(dst), pad_value=pad_value)
     )

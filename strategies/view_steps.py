@@ -1,4 +1,4 @@
-"""One view step on a tensor of any shape. Each keeps distinct elements at distinct addresses, unless it says so."""
+"""One view step on a tensor of any shape. Elements keep distinct addresses, unless the step says so."""
 
 import math
 from typing import Any
@@ -159,13 +159,12 @@ def part(build: Builder, source: Ref) -> Ref:
     wanted = choices.integer(1, 3)
     size = -(-extent // wanted)
     cut = choices.integer(0, extent)
-    op, count, arguments = choices.pick(
-        (
-            ("chunk", -(-extent // size), {"chunks": wanted}),
-            ("split", -(-extent // size), {"split_size": size}),
-            ("split", 2, {"split_size": (cut, extent - cut)}),
-        )
+    calls: tuple[tuple[str, int, dict[str, Any]], ...] = (
+        ("chunk", -(-extent // size), {"chunks": wanted}),
+        ("split", -(-extent // size), {"split_size": size}),
+        ("split", 2, {"split_size": (cut, extent - cut)}),
     )
+    op, count, arguments = choices.pick(calls)
     return choices.pick(build.parts(op, source, count, dim=dim, **arguments))
 
 

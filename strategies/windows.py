@@ -11,7 +11,7 @@ from stridewise.strategies.choices import Choices
 from stridewise.strategies.data import MOVED, Use
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.gradients import with_upstream
-from stridewise.strategies.sizes import Axis, SizeDraws, spatial_slots, window_arguments
+from stridewise.strategies.sizes import MAX_HALVINGS, Axis, SizeDraws, spatial_slots, window_arguments
 
 RANKS = (1, 2, 2, 2, 3)
 _MAX_COLUMNS = 60_000
@@ -47,20 +47,22 @@ class Windows:
 
 
 def draw_windows(choices: Choices, domain: Domain, rank: int, *, small: bool = False) -> Windows:
-    sizes = SizeDraws(
-        choices, domain, [] if small else ["batch", "batch", *["channels"] * 3, *spatial_slots(rank)]
-    )
+    slots = ["batch", "batch", *["channels"] * 4, *spatial_slots(rank)]
+    sizes = SizeDraws(choices, domain, [] if small else slots, far=True)
     windows = Windows(sizes.batch(), sizes.of("channels"), sizes.axes(rank))
-    for _ in range(30):
+    if not small and choices.chance(35):
+        sizes.count_positions(windows.axes)
+    for attempt in range(MAX_HALVINGS, -1, -1):
         for axis in windows.axes:
             sizes.fit_window(axis)
         largest = max(
             math.prod(max(n, 1) for n in shape) for shape in (windows.columns_shape, windows.image_shape)
         )
-        if largest <= _MAX_COLUMNS or not sizes.halve_largest(windows.axes):
-            return windows
-    for axis in windows.axes:
-        sizes.fit_window(axis)
+        if largest <= _MAX_COLUMNS or not attempt:
+            break
+        if not sizes.halve_largest(windows.axes):
+            windows.batch = sizes.halve_batch(windows.batch)
+            windows.channels = domain.clip("channels", windows.channels // 2)
     return windows
 
 
