@@ -11,7 +11,7 @@ from stridewise.oracle.model.strided import Strided
 from stridewise.oracle.model.views import permute, unsqueeze
 
 _CASES = Path(__file__).parent / "cases"
-_BACKENDS = ("torch", "torch-aot-eager", "torch-export")
+_BACKENDS = ("torch", "torch-aot-eager", "torch-inductor", "torch-export")
 _VERSIONS = {"torch": ("2.13.0",)}
 _CHANNELS_LAST = {4: "channels_last", 5: "channels_last_3d"}
 

@@ -1,10 +1,10 @@
 """Defects of views, and of writes through them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from stridewise.backends.known import KnownDefect, Symptom
-from stridewise.backends.predicates import history, some_step
+from stridewise.backends.predicates import Predicate, history, some_step
 from stridewise.backends.torch.defects import functionalization
 from stridewise.backends.xla.defects.entry import WRONG_CONTENTS, on_xla
 from stridewise.backends.xla.defects.lineage import links, writes_through
@@ -22,16 +22,28 @@ def _may_copy_differently(event: Event) -> bool:
     return copies and event.results[0].storage is not event.input.storage
 
 
-def _changes_one_side_of_a_copy(case: Case) -> bool:
-    if not any(step.operation.in_place for step in case.steps):
+def _is_identity(event: Event) -> bool:
+    step, rank = event.step, event.input.rank
+    if step.op in ("transpose", "transpose_"):
+        return not rank or (step["dim0"] - step["dim1"]) % rank == 0
+    return (step.op == "t" and rank < 2) or (step.op == "getitem" and step["index"] in ((), (...,)))
+
+
+def _changes_either_side_of(test: Callable[[Event], bool]) -> Predicate:
+    """Holds if a step passes the test, and the storage of its input or result is changed later."""
+
+    def applies(case: Case) -> bool:
+        if not any(step.operation.in_place for step in case.steps):
+            return False
+        entangled = []
+        for event in history(case):
+            if test(event):
+                entangled += [tensor.storage for tensor in (event.input, *event.results)]
+            elif event.step.operation.in_place and event.input.storage in entangled:
+                return True
         return False
-    entangled = []
-    for event in history(case):
-        if _may_copy_differently(event):
-            entangled += [event.input.storage, event.results[0].storage]
-        elif event.step.operation.in_place and event.input.storage in entangled:
-            return True
-    return False
+
+    return applies
 
 
 def _does_not_tile(unfold: Event) -> bool:
@@ -51,6 +63,14 @@ def _restrides_a_view(case: Case) -> bool:
         for link in links(case)
         if link.event.step.op == "as_strided"
     )
+
+
+def _is_taken_for_a_slice(as_strided: Event) -> bool:
+    step, source = as_strided.step, as_strided.input
+    strides = tuple(step["strides"])
+    descending = strides == tuple(sorted(strides, reverse=True))
+    similar = source.rank > 1 and source.rank - len(strides) in (0, 1)
+    return descending and similar and not step["storage_offset"] and strides != source.strides
 
 
 def _is_taken_for_dense(as_strided: Event) -> bool:
@@ -107,7 +127,7 @@ DEFECTS = on_xla(
         id="L2",
         cause="XLA tensors always claim to be contiguous, so contiguous(), reshape() and to() alias their "
         "input where PyTorch copies it, and a write to one changes the other.",
-        applies=_changes_one_side_of_a_copy,
+        applies=_changes_either_side_of(_may_copy_differently),
         symptoms=(*WRONG_CONTENTS, Symptom("shape"), *_AFTER_A_WRONG_SHAPE),
     ),
     replace(_OF_PYTORCH["A1"], applies=writes_through("tensor_unfold", _does_not_tile)),
@@ -120,7 +140,7 @@ DEFECTS = on_xla(
             *WRONG_CONTENTS,
             Symptom(
                 "RuntimeError",
-                r"Error while lowering: \[\] aten::as_strided, .* Check failed: storage_offset",
+                r"Error while lowering: \[\] (aten::as_strided|xla::as_strided_view_update), .* Check failed: storage_offset",
             ),
             Symptom("RuntimeError", r"setStorage: sizes .* are out of bounds for storage of size"),
             Symptom("RuntimeError", r"Check failed: .* as_strided: storage not big enough"),
@@ -132,6 +152,24 @@ DEFECTS = on_xla(
         cause="With dim1=0 and dim2=1, the defaults, diagonal and diagonal_scatter skip their transpose and "
         "use the last two axes instead, which is right only for a matrix.",
         applies=some_step("diagonal diagonal_scatter", _has_leading_diagonal),
+        symptoms=(*WRONG_CONTENTS, Symptom("shape"), _NEXT_OP_FAILS, *_AFTER_A_WRONG_SHAPE),
+    ),
+    KnownDefect(
+        id="A34",
+        cause="After a write to a tensor that has an identity view, such as x[...] or t() of a vector, sync() "
+        "donates a device buffer that the other one still needs.",
+        kind="refusal",
+        applies=_changes_either_side_of(_is_identity),
+        symptoms=(
+            Symptom("RuntimeError", r"Check failed: !buffer->IsDeleted\(\)"),
+            Symptom("RuntimeError", "Invalid buffer passed: buffer has been deleted or donated"),
+        ),
+    ),
+    KnownDefect(
+        id="A35",
+        cause="as_strided with offset 0, descending strides and a shape close to its input's returns a slice "
+        "of the input, such as its first column, even where the strides describe other elements.",
+        applies=some_step("as_strided", _is_taken_for_a_slice),
         symptoms=(*WRONG_CONTENTS, Symptom("shape"), _NEXT_OP_FAILS, *_AFTER_A_WRONG_SHAPE),
     ),
     KnownDefect(
