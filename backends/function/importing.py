@@ -1,4 +1,4 @@
-"""How a standalone script gets hold of a user's function."""
+"""How a worker or a standalone script gets hold of a user's function."""
 
 import base64
 import sys
@@ -8,27 +8,32 @@ from typing import Any
 import cloudpickle
 
 
-def _search_path(module_name: str) -> list[str]:
-    """A line that makes the module importable from any folder, unless it is installed."""
+def import_roots(definition: Any) -> list[str]:
+    """The folder from which the definition's module can be imported, unless it is installed.
+
+    It need not be on sys.path: pytest can import a test module by its file alone.
+    """
+    module_name = getattr(definition, "__module__", None) or ""
     file = getattr(sys.modules.get(module_name), "__file__", None)
     if not file or "site-packages" in Path(file).parts:
         return []
     parents = Path(file).resolve().parents
     depth = module_name.count(".") + (Path(file).name == "__init__.py")
-    return [f"sys.path.append({str(parents[min(depth, len(parents) - 1)])!r})"]
+    return [str(parents[min(depth, len(parents) - 1)])]
 
 
 def binding_source(name: str, function: Any) -> list[str]:
     """Lines that bind `name` to the function. One that cannot be imported is embedded, by cloudpickle."""
     module_name, own_name = getattr(function, "__module__", None) or "", getattr(function, "__name__", "")
+    search_path = [f"sys.path.append({root!r})" for root in import_roots(function)]
     if module_name != "__main__" and getattr(sys.modules.get(module_name), own_name, None) is function:
-        return [*_search_path(module_name), f"from {module_name} import {own_name} as {name}"]
+        return [*search_path, f"from {module_name} import {own_name} as {name}"]
     try:
         pickled = base64.b64encode(cloudpickle.dumps(function)).decode()
     except Exception:
         return [f"{name} = None  # this function could be neither imported nor pickled: put it here"]
     return [
-        *_search_path(module_name),
+        *search_path,
         "import base64",
         "import pickle",
         "# This function cannot be imported, so this is a copy, which will not see your fixes.",

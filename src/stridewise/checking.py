@@ -13,6 +13,7 @@ from stridewise import strategies
 from stridewise.backends import Backend, KnownDefect
 from stridewise.backends.function.backend import Arrays, FunctionBackend, attribute_names, takes
 from stridewise.backends.function.calls import Kernel
+from stridewise.backends.function.importing import import_roots
 from stridewise.case import Case, Step
 from stridewise.case.operations import OPERATIONS
 from stridewise.case.validation import validate
@@ -115,7 +116,8 @@ def check(
     backend.timeout = timeout
     _require_signature(fn, op, domain)
     plan = Plan(op, max_examples, seed or 0, shrink_seconds=shrink_time, admits=domain.admits)
-    executor: Executor = Worker(backend) if isolate else LocalExecutor(backend)
+    roots = [root for function in backend.functions.values() for root in import_roots(function)]
+    executor: Executor = Worker(backend, roots) if isolate else LocalExecutor(backend)
     with closing(executor):
         findings = Search(executor, known, plan).run(strategy)
         if findings.failures:

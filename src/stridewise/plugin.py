@@ -5,6 +5,7 @@ A test that takes the fixture `conformance` runs once for each job: the searches
 """
 
 import json
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -58,6 +59,8 @@ class _Run:
         self.started = time.monotonic()
         self.report = Report()
         self.names = chosen_backends(config.getoption("backend"))
+        if any(":" in name for name in self.names):
+            sys.path.append(str(config.invocation_params.dir))  # for --backend=module:Class
         self.header: list[str] = []
         self.slices: dict[Job, float] = {}
         from_controller: dict[str, Any] = getattr(config, "workerinput", {})

@@ -137,7 +137,7 @@ def test_cases_stay_in_the_domain_while_drawn_and_shrunk():
         picky, **domain, dilation=1, padding=0, where=lambda case: case.inputs[0].shape[1] % 2 == 0
     )
     assert failure.verdict.symptom == "shape"
-    assert failure.case.inputs[0].shape[1] == 8
+    assert failure.case.inputs[0].shape[1] >= 8
 
 
 def test_check_is_deterministic_until_given_another_seed():

@@ -14,10 +14,8 @@ from stridewise.cli import main
 def runs(tmp_path_factory):
     """A folder with the reports of a wrong, a raising and a right backend."""
     folder = tmp_path_factory.mktemp("runs")
-    for name in ("backends", "strategies", "numpy"):
-        (folder / f"{name}.py" if name != "numpy" else folder / "oracle.py").write_text(
-            "raise SystemExit('mine')"
-        )
+    for name in ("backends", "strategies", "oracle"):
+        (folder / f"{name}.py").write_text("raise SystemExit('mine')")
     statuses = {
         name: stridewise_in(
             folder,

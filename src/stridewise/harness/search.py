@@ -144,10 +144,11 @@ class Search:
         ran = idle = 0
         for number in count(plan.shard, plan.shards):
             seed = batch_seed(plan.seed, plan.name, number)
-            idle += 1
+            batch = draw_batch(strategy, seed)
+            idle += 1 if batch else _IDLE_BATCHES // 2 + 1  # Hypothesis gives up only after hundreds of tries
             if len(seen) > _REMEMBERED_CASES:
                 seen.clear()
-            for case in draw_batch(strategy, seed)[number > 0 :]:
+            for case in batch[number > 0 :]:
                 if ran >= plan.examples or self._is_over():
                     return self.findings
                 if case.digest in seen:

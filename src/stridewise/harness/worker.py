@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -35,14 +36,16 @@ class _Lost(Exception):
 
 
 class Worker:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, import_roots: Sequence[str] = ()) -> None:
+        """`import_roots` are folders beyond sys.path that the backend's code needs."""
         self.backend = backend
+        self._import_roots = import_roots
         self._host: subprocess.Popen[bytes] | None = None
         self._child: Connection | None = None
         self._first_peak = 0
 
     def _start_host(self) -> None:
-        pickled = pickle.dumps((sys.path, cloudpickle.dumps(self.backend)))
+        pickled = pickle.dumps(([*sys.path, *self._import_roots], cloudpickle.dumps(self.backend)))
         self._control, far_end = socket.socketpair()
         self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         # We empty it before each Case, so the child must always write at its end.

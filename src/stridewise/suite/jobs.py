@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from stridewise.backends import Backend
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
-from stridewise.strategies.properties import FAMILIES, PROPERTIES, Property
+from stridewise.strategies.properties import PROPERTIES, Property
 from stridewise.suite.options import RunOptions
 
 DEEP_FACTOR = 10
@@ -61,7 +61,7 @@ def plan_jobs(names: Sequence[str], options: RunOptions, workers: int) -> list[J
     shards = math.ceil(workers / sum(map(len, properties.values())))
     jobs: list[Job] = []
     for name, backend in backends.items():
-        weights = Counter(dict.fromkeys(FAMILIES, 0))
+        weights: Counter[str] = Counter()
         for prop in properties[name]:
             weights[prop.family] += prop.weight
         if not options.no_known:
@@ -76,11 +76,11 @@ def plan_jobs(names: Sequence[str], options: RunOptions, workers: int) -> list[J
 
 
 def time_slices(jobs: Sequence[Job], options: RunOptions, workers: int) -> dict[Job, float]:
-    """Seconds for each search. A part of the budget stays free for start-up and uneven ends."""
+    """Seconds for each search. A part of the budget stays free for uneven ends."""
     searches = [job for job in jobs if isinstance(job, SearchJob)]
     if not options.time_budget:
         return dict.fromkeys(searches, math.inf)
-    usable = 0.85 * options.time_budget
+    usable = 0.92 * options.time_budget
     if len(searches) <= workers:
         return dict.fromkeys(searches, usable)
     shares = sum(job.share for job in searches)

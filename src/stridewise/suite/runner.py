@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
+from functools import cached_property
 
 from hypothesis.database import DirectoryBasedExampleDatabase, ExampleDatabase
 
@@ -84,6 +85,12 @@ class Runner:
         self.deadline = time.monotonic() - seconds_spent + (options.time_budget or math.inf)
         self._workers: dict[str, Worker] = {}
 
+    @cached_property
+    def _share_left(self) -> float:
+        """Of the time budget, once start-up and pinned cases are done. Every search gives up as much."""
+        budget = self.options.time_budget
+        return max(self.deadline - time.monotonic(), 0) / budget if budget else 1
+
     def _worker(self, name: str) -> Worker:
         if name not in self._workers:
             self.close()
@@ -146,7 +153,7 @@ class Runner:
         if isinstance(job, PinnedJob):
             record = self._pinned(job, worker)
         else:
-            record = self._search(job, worker, seconds - (time.monotonic() - start))
+            record = self._search(job, worker, seconds * self._share_left)
         return {
             "backend": job.backend,
             **record,
