@@ -1,25 +1,51 @@
 """Defects of views, and of writes through them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from stridewise.backends.known import KnownDefect, Symptom
-from stridewise.backends.predicates import Predicate, history, some_step
+from stridewise.backends.predicates import history, some_step
 from stridewise.backends.torch.defects import functionalization
 from stridewise.backends.xla.defects.entry import WRONG_CONTENTS, on_xla
 from stridewise.backends.xla.defects.lineage import links, writes_through
-from stridewise.case import Case, Ref
+from stridewise.case import Case, Ref, Step
+from stridewise.case.operations import Kind
 from stridewise.oracle.machine import Event
-from stridewise.oracle.model.geometry import is_contiguous, is_dense
-from stridewise.oracle.model.strided import Strided
+from stridewise.oracle.model.geometry import Sizes, format_strides, is_contiguous, is_dense
+from stridewise.oracle.model.strided import Storage, Strided
 
 
 def _may_copy_differently(event: Event) -> bool:
-    step = event.step
-    if step.op == "to":
-        return step["memory_format"] != "preserve_format" and not step["copy"]
-    copies = step.op in ("contiguous", "reshape", "flatten")
-    return copies and event.results[0].storage is not event.input.storage
+    step, copied = event.step, bool(event.results) and event.results[0].storage is not event.input.storage
+    if (
+        step.op == "to"
+    ):  # it goes by strides that XLA tensors lack, so it may also copy where PyTorch does not
+        formatted = step["memory_format"] != "preserve_format" and not step["copy"]
+        return formatted and (copied or event.input.rank in (4, 5))
+    return copied and step.op in ("contiguous", "reshape", "flatten")
+
+
+def _shows_a_false_alias(case: Case) -> bool:
+    """Is one side of such a copy changed, and another side looked at afterwards?"""
+    if not any(step.operation.in_place for step in case.steps):
+        return False
+    pairs: list[tuple[Storage, Storage]] = []
+    visible: set[Storage] = set()
+    damaged: set[Storage] = set()
+    for event in history(case):
+        source = event.input.storage
+        if any(operand.storage in damaged for operand in event.operands.values()):
+            return True
+        named = zip(event.step.results, event.results, strict=True)
+        visible |= {result.storage for name, result in named if name in case.outputs}
+        visible |= {source} if event.on_input else set()
+        if _may_copy_differently(event):
+            copy = event.results[0].storage
+            linked = [source, *(second for first, second in pairs if first is source)]
+            pairs += [pair for other in linked for pair in ((other, copy), (copy, other))]
+        elif event.step.operation.in_place:
+            damaged |= {second for first, second in pairs if first is source}
+    return bool(damaged & visible)
 
 
 def _is_identity(event: Event) -> bool:
@@ -29,21 +55,16 @@ def _is_identity(event: Event) -> bool:
     return (step.op == "t" and rank < 2) or (step.op == "getitem" and step["index"] in ((), (...,)))
 
 
-def _changes_either_side_of(test: Callable[[Event], bool]) -> Predicate:
-    """Holds if a step passes the test, and the storage of its input or result is changed later."""
-
-    def applies(case: Case) -> bool:
-        if not any(step.operation.in_place for step in case.steps):
-            return False
-        entangled = []
-        for event in history(case):
-            if test(event):
-                entangled += [tensor.storage for tensor in (event.input, *event.results)]
-            elif event.step.operation.in_place and event.input.storage in entangled:
-                return True
+def _writes_beside_an_identity_view(case: Case) -> bool:
+    if not any(step.operation.kind is Kind.WRITE for step in case.steps):
         return False
-
-    return applies
+    viewed = set()
+    for event in history(case):
+        if _is_identity(event):
+            viewed.add(event.input.storage)
+        elif event.step.operation.kind is Kind.WRITE and event.input.storage in viewed:
+            return True
+    return False
 
 
 def _does_not_tile(unfold: Event) -> bool:
@@ -65,12 +86,26 @@ def _restrides_a_view(case: Case) -> bool:
     )
 
 
-def _is_taken_for_a_slice(as_strided: Event) -> bool:
-    step, source = as_strided.step, as_strided.input
-    strides = tuple(step["strides"])
-    descending = strides == tuple(sorted(strides, reverse=True))
-    similar = source.rank > 1 and source.rank - len(strides) in (0, 1)
-    return descending and similar and not step["storage_offset"] and strides != source.strides
+def _resembles_a_cut(step: Step, source: Sizes) -> bool:
+    """Does the view drop one axis of the source, or shorten one by a stride that no slice has?"""
+    shape, strides = tuple(step["shape"]), tuple(step["strides"])
+    if step["storage_offset"] or strides != tuple(sorted(strides, reverse=True)):
+        return False
+    if len(source) != len(shape):
+        return any(source[:axis] + source[axis + 1 :] == shape for axis in range(len(source)))
+    changed = [axis for axis, extent in enumerate(shape) if extent != source[axis]]
+    plain = format_strides(source)
+    return len(changed) == 1 and (strides[changed[0]] == 0 or strides[changed[0]] % plain[changed[0]] != 0)
+
+
+def _is_taken_for_a_cut(case: Case) -> bool:
+    """as_strided on a slice is applied to the slice's parent, so every ancestor counts."""
+    return any(step.op == "as_strided" for step in case.steps) and any(
+        _resembles_a_cut(link.event.step, event.input.shape)
+        for link in links(case)
+        if link.event.step.op == "as_strided"
+        for event in (*link.views, link.event)
+    )
 
 
 def _is_taken_for_dense(as_strided: Event) -> bool:
@@ -127,7 +162,7 @@ DEFECTS = on_xla(
         id="L2",
         cause="XLA tensors always claim to be contiguous, so contiguous(), reshape() and to() alias their "
         "input where PyTorch copies it, and a write to one changes the other.",
-        applies=_changes_either_side_of(_may_copy_differently),
+        applies=_shows_a_false_alias,
         symptoms=(*WRONG_CONTENTS, Symptom("shape"), *_AFTER_A_WRONG_SHAPE),
     ),
     replace(_OF_PYTORCH["A1"], applies=writes_through("tensor_unfold", _does_not_tile)),
@@ -140,7 +175,8 @@ DEFECTS = on_xla(
             *WRONG_CONTENTS,
             Symptom(
                 "RuntimeError",
-                r"Error while lowering: \[\] (aten::as_strided|xla::as_strided_view_update), .* Check failed: storage_offset",
+                r"Error while lowering: \[\] (aten::as_strided|xla::as_strided_view_update), "
+                r".* Check failed: storage_offset",
             ),
             Symptom("RuntimeError", r"setStorage: sizes .* are out of bounds for storage of size"),
             Symptom("RuntimeError", r"Check failed: .* as_strided: storage not big enough"),
@@ -156,10 +192,10 @@ DEFECTS = on_xla(
     ),
     KnownDefect(
         id="A34",
-        cause="After a write to a tensor that has an identity view, such as x[...] or t() of a vector, sync() "
-        "donates a device buffer that the other one still needs.",
+        cause="After a write to a tensor that has an identity view, such as x[...] or t() of a vector, "
+        "sync() donates a device buffer that the other one still needs.",
         kind="refusal",
-        applies=_changes_either_side_of(_is_identity),
+        applies=_writes_beside_an_identity_view,
         symptoms=(
             Symptom("RuntimeError", r"Check failed: !buffer->IsDeleted\(\)"),
             Symptom("RuntimeError", "Invalid buffer passed: buffer has been deleted or donated"),
@@ -169,7 +205,7 @@ DEFECTS = on_xla(
         id="A35",
         cause="as_strided with offset 0, descending strides and a shape close to its input's returns a slice "
         "of the input, such as its first column, even where the strides describe other elements.",
-        applies=some_step("as_strided", _is_taken_for_a_slice),
+        applies=_is_taken_for_a_cut,
         symptoms=(*WRONG_CONTENTS, Symptom("shape"), _NEXT_OP_FAILS, *_AFTER_A_WRONG_SHAPE),
     ),
     KnownDefect(
