@@ -46,6 +46,7 @@ _PLANS = (
     "wmw",
     "rwa",
     "rwa",
+    "rmw",
     "rww",
 )
 
@@ -57,7 +58,10 @@ def _shape(build: Builder) -> Sizes:
     sizes.small = choices.pick(((2, 2, 3, 4, 1), (2, 3, 4, 4, 5, 6, 8))) if rank < 3 else (1, 2, 2, 3, 4)
     if rank == 2 and choices.chance(5):  # compilers tile a loop nest only if both loops are long
         return (choices.pick(_TILED), choices.pick(_TILED))
-    return tuple(sizes.between(str(axis), min(sizes.small), None) for axis in range(rank))
+    shape = [sizes.between(str(axis), min(sizes.small), None) for axis in range(rank)]
+    if rank > 1 and choices.chance(25):  # a mix-up of two equal axes changes no shape
+        shape[-2:] = [min(max(shape[-2:]), max(_TILED))] * 2
+    return tuple(shape)
 
 
 def _twin_cuts(choices: Choices, shape: Sizes) -> list[tuple[slice, ...]]:

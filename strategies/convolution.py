@@ -123,7 +123,7 @@ def draw_transposed(choices: Choices, domain: Domain, rank: int, *, small: bool 
     depthwise = choices.weighted({"no": 7, "in": 1, "both": 1})
     inputs = _per_group(sizes, "in", groups, depthwise != "no")
     outputs = _per_group(sizes, "out", groups, depthwise == "both")
-    if choices.chance(10):  # a square weight fits in either order
+    if choices.chance(15):  # a square weight fits in either order
         inputs = outputs = max(inputs, outputs)
     axes = sizes.axes(rank)
     if choices.chance(15):

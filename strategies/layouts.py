@@ -57,12 +57,18 @@ def layout_transform(choices: Choices, domain: Domain) -> Case:
     src = _layout(choices, letters, choices.chance(40), _MAX_BLOCK)
     blocks = math.prod(_factors(src).values())
     dst = _layout(choices, letters, choices.chance(55), min(_MAX_BLOCK, _MAX_ELEMENTS // blocks))
-    dst = src if choices.chance(5) else dst
+    relation = choices.weighted({"any": 15, "same": 1, "permuted": 4})
+    if relation == "same":
+        dst = src
+    elif relation == "permuted":  # with no block it is a transpose, which has kernels of its own
+        src = [axis for axis in src if len(axis) == 1]
+        dst, blocks = [src[axis] for axis in choices.permutation(len(src))], 1
+        dst = dst[::-1] if dst == src else dst
     # A transpose is tiled over the innermost axis of each side.
     slots = [*letters, *letters[1:2], src[-1][-1].upper(), dst[-1][-1].upper()]
     sizes = SizeDraws(choices, domain, slots, far=True)
     extents = {letter: sizes.of("size", letter) for letter in letters}
-    if choices.chance(15):  # where extents are equal, a wrong order of axes has the right shape
+    if choices.chance(20):  # where extents are equal, a wrong order of axes has the right shape
         extents |= dict.fromkeys(letters[choices.integer(0, len(letters) - 1) // 2 :], max(extents.values()))
     factors = _factors(dst)
     if choices.chance(35):  # whole blocks, often several

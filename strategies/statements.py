@@ -28,6 +28,8 @@ def _mask(build: ProgramBuilder, like: Ref) -> Ref:
 
 def _positions(choices: Choices, extent: int, *, distinct: bool) -> Sizes:
     drawn = [choices.integer(0, extent - 1) for _ in range(choices.integer(1, 3))]
+    if not distinct and choices.chance(50):
+        drawn.append(drawn[0])
     return tuple(choices.dim(position, extent) for position in (dict.fromkeys(drawn) if distinct else drawn))
 
 
@@ -85,7 +87,7 @@ def _overwrite(build: ProgramBuilder, target: Ref) -> None:
 def _write_selected(build: ProgramBuilder, target: Ref) -> None:
     choices, tensor = build.choices, build.tensor(target)
     kind = (
-        choices.pick(("masked_fill_", "mask", "list", "index_put_"))
+        choices.pick(("masked_fill_", "mask", "list", "index_put_", "index_put_"))
         if tensor.rank and tensor.count
         else "masked_fill_"
     )
@@ -96,7 +98,7 @@ def _write_selected(build: ProgramBuilder, target: Ref) -> None:
         build.step("setitem", target, index=(_mask(build, target),), value=build.scalar(tensor.dtype))
         return
     axis = choices.integer(0, tensor.rank - 1) if kind == "list" else 0
-    accumulate = kind == "index_put_" and build.computes and choices.chance(50)
+    accumulate = kind == "index_put_" and build.computes and choices.chance(65)
     positions = _positions(choices, tensor.shape[axis], distinct=not accumulate)
     values = draw_source(
         build, (*tensor.shape[:axis], len(positions), *tensor.shape[axis + 1 :]), tensor.dtype
@@ -257,7 +259,7 @@ def repeat_statement(build: ProgramBuilder) -> None:
 
 def restride_statement(build: ProgramBuilder) -> None:
     choices = build.choices
-    target = build.view_of(choices.pick(build.live), writable=True, counts=(1, 1, 0))
+    target = build.view_of(choices.pick(build.live), writable=True, counts=(1, 0))
     shape = build.tensor(target).shape
     if len(shape) >= 2 and choices.chance(60):
         dim0, dim1 = views.two_dims(choices, len(shape))

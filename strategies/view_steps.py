@@ -156,7 +156,7 @@ def part(build: Builder, source: Ref) -> Ref:
     if not tensor.rank or not tensor.count:
         return subscript(build, source)
     dim, extent = draw_axis(choices, tensor.shape)
-    wanted = choices.integer(1, 3)
+    wanted = choices.pick((1, 2, 2, 3, 3))
     size = -(-extent // wanted)
     cut = choices.integer(0, extent)
     calls: tuple[tuple[str, int, dict[str, Any]], ...] = (
@@ -237,5 +237,5 @@ WRITABLE_VIEWS = {
     diagonal: 2,
     windows: 2,
 }
-WRITABLE_VIEWS |= {part: 2, as_strided: 2, change_format: 2}
+WRITABLE_VIEWS |= {part: 3, as_strided: 2, change_format: 2}
 READABLE_VIEWS = {**WRITABLE_VIEWS, expand: 2, sliding_windows: 1}
