@@ -56,10 +56,14 @@ class Convolution:
         return self.step["groups"] == 1 and 1 not in (rows, self.outputs, self.terms)
 
     @property
+    def spatial_loops(self) -> int:
+        return sum(n != 1 for n in (self.batch, self.outputs * self.step["groups"], *self.positions))
+
+    @property
     def is_gemv(self) -> bool:
         """Once loops of extent 1 are dropped, the rule takes blocks that have two or three."""
-        extents = (self.batch, self.outputs * self.step["groups"], *self.positions, self.inputs, *self.kernel)
-        return not self.is_matmul and sum(extent != 1 for extent in extents) <= 3
+        reduction_loops = sum(n != 1 for n in (self.inputs, *self.kernel))
+        return not self.is_matmul and self.spatial_loops + reduction_loops <= 3
 
     @property
     def reads_from_origin(self) -> bool:

@@ -1,8 +1,9 @@
-"""Index expressions that TVM's simplifier rewrites wrongly, once fusion has composed them."""
+"""Index expressions that TVM's iterator analysis rewrites wrongly, or fails on."""
 
 import math
 
 from stridewise.backends.known import Symptom
+from stridewise.backends.predicates import some_step
 from stridewise.backends.tvm.defects.entry import producers, relax_defect, relax_graph, some_node
 from stridewise.backends.tvm.lowering.graph import Ints, Node
 from stridewise.case import Case
@@ -34,6 +35,8 @@ def _flips_a_quotient(case: Case) -> bool:
     return any(_divides_its_index(earlier) for flip in flips for earlier in producers(case, flip))
 
 
+_divides_by_a_stride = some_step("conv_transpose fold", lambda event: max(event.step.per_axis("stride")) > 1)
+
 DEFECTS = (
     relax_defect(
         id="A7",
@@ -48,5 +51,13 @@ DEFECTS = (
         "repeats elements reads the wrong ones, or before its source.",
         applies=_flips_a_quotient,
         symptoms=_MISREAD,
+    ),
+    relax_defect(
+        id="C58",
+        kind="crash",
+        cause="The iterator analysis fails an internal check when a thread's position in a row of symbolic "
+        "length is divided by the stride.",
+        applies=lambda case: bool(case.options.get("symbolic")) and _divides_by_a_stride(case),
+        symptoms=[Symptom("InternalError", r"Check failed: \(CanProveDivisible\(info\.padding_factor")],
     ),
 )

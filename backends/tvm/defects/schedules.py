@@ -1,13 +1,15 @@
 """What dlight's schedules for convolutions and other sums get wrong on CUDA."""
 
 import math
+from collections.abc import Iterator
 
 from stridewise.backends.known import Symptom
 from stridewise.backends.predicates import history
 from stridewise.backends.tvm.defects.convolutions import Convolution, some_convolution
-from stridewise.backends.tvm.defects.entry import relax_defect
+from stridewise.backends.tvm.defects.entry import relax_defect, schedule_error
 from stridewise.case import Case
 from stridewise.case.operations import CONVOLUTIONS, POOLS
+from stridewise.oracle.machine import Event
 
 
 def _has_ragged_tile(conv: Convolution) -> bool:
@@ -20,21 +22,28 @@ def _splits_a_spatial_loop(conv: Convolution) -> bool:
     return reduction_rule and (conv.divides_channels or conv.divides_positions)
 
 
-def _feeds_one_term_onward(case: Case) -> bool:
+def _is_a_batched_gemv(conv: Convolution) -> bool:
+    return bool(conv.is_gemv and conv.terms > 1 and conv.spatial_loops == 2 and conv.step["groups"] > 1)
+
+
+def _with_an_epilogue(case: Case) -> Iterator[Event]:
+    """The steps that have a bias, or whose result a later step takes: TVM may fuse that into them."""
     events = history(case)
     for number, event in enumerate(events):
-        step = event.step
-        if step.op in CONVOLUTIONS:
-            terms = Convolution.of(event).terms
-        elif step.op in ("fold", *POOLS):
-            terms = math.prod(step["kernel_size"])
-        else:
-            continue
-        later = (tensor for after in events[number + 1 :] for tensor in after.operands.values())
-        used = any(tensor.storage is event.results[0].storage for tensor in later)
-        if terms == 1 and (used or step.arguments.get("bias")):
-            return True
-    return False
+        later = {tensor.storage for after in events[number + 1 :] for tensor in after.operands.values()}
+        if event.step.arguments.get("bias") or any(result.storage in later for result in event.results):
+            yield event
+
+
+def _sums_one_term(event: Event) -> bool:
+    if event.step.op in CONVOLUTIONS:
+        return Convolution.of(event).terms == 1
+    return event.step.op in ("fold", *POOLS) and math.prod(event.step["kernel_size"]) == 1
+
+
+def _splits_before_an_epilogue(case: Case) -> bool:
+    convolutions = (event for event in _with_an_epilogue(case) if event.step.op in CONVOLUTIONS)
+    return any(_splits_a_spatial_loop(Convolution.of(event)) for event in convolutions)
 
 
 _reduces_before_an_epilogue = some_convolution(
@@ -71,7 +80,7 @@ DEFECTS = (
         id="C50",
         cause="A reduction of one term loses its reduction loops, and dlight then inlines the next operator "
         "into both its initial value and its update: a 1x1 depthwise convolution gets its bias twice.",
-        applies=_feeds_one_term_onward,
+        applies=lambda case: any(map(_sums_one_term, _with_an_epilogue(case))),
         symptoms=[Symptom("values"), Symptom("input contents")],
     ),
     relax_defect(
@@ -99,10 +108,13 @@ DEFECTS = (
     relax_defect(
         id="C53",
         kind="crash",
-        cause="With symbolic extents, the schedule of a convolution and its bias or padding leaves a buffer "
-        "of symbolic size in the kernel, which the CUDA code generator refuses.",
+        cause="dlight cannot schedule a convolution of symbolic extents together with its bias or padding: "
+        "it fails to bind a loop, or leaves a buffer of symbolic size that the CUDA code generator refuses.",
         applies=lambda case: bool(case.options.get("symbolic")) and _reduces_before_an_epilogue(case),
-        symptoms=[Symptom("InternalError", r"Check failed: \(dim_imm\) is false: Can only handle constant")],
+        symptoms=[
+            Symptom("InternalError", r"Check failed: \(dim_imm\) is false: Can only handle constant"),
+            schedule_error("bind"),
+        ],
     ),
     relax_defect(
         id="C55",
@@ -111,5 +123,19 @@ DEFECTS = (
         "index map for a 3-D convolution with symbolic extents.",
         applies=lambda case: bool(case.options.get("symbolic")) and _is_a_3d_matmul(case),
         symptoms=[Symptom("InternalError", r"Check failed: \(analyzer_->CanProveEqual\(sum_expr->args")],
+    ),
+    relax_defect(
+        id="C56",
+        cause="dlight's Reduction rule keeps sums in thread-local memory but deals them out to the threads "
+        "differently for the epilogue, so a grouped 1x1 convolution adds its bias to values never written.",
+        applies=_splits_before_an_epilogue,
+        symptoms=[Symptom("uninitialised read", r"uninitialised read in fused_conv.* array \w+_local_ptr")],
+    ),
+    relax_defect(
+        id="C57",
+        cause="dlight's GEMV rule deals the batch and the groups out to its threads in one order for the "
+        "partial sums and in another for the final sum, so a thread adds up local memory that it never wrote.",
+        applies=some_convolution(_is_a_batched_gemv),
+        symptoms=[Symptom("uninitialised read", r"uninitialised read in \w*conv.* array \w+_rf_local_ptr")],
     ),
 )
