@@ -24,6 +24,7 @@ class Subject:
     op: str
     implementation: Callable
     arrays: str = "numpy"
+    is_control: bool = False
 
     @property
     def family(self) -> str:
@@ -75,7 +76,7 @@ def call_case(op: str, *operands: np.ndarray, **attributes: object) -> Case:
 
 
 def _register(faulty: Subject, correct: Callable, witness: Case) -> None:
-    control = replace(faulty, name=f"correct ({faulty.arrays})", implementation=correct)
+    control = replace(faulty, name=f"correct ({faulty.arrays})", implementation=correct, is_control=True)
     BUGS.append(Bug(faulty, _CORRECT.setdefault((faulty.op, faulty.arrays), control), witness))
 
 

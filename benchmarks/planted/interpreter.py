@@ -49,7 +49,7 @@ class Interpreter:
         pass
 
     def execute(self, step):
-        exec(TorchPrinter().statement(step), {"torch": torch}, self.tensors)
+        exec(TorchPrinter().statement(step), {"torch": torch, "F": torch.nn.functional}, self.tensors)
 
     def leave(self):
         return [self.tensors[name] for name in self.case.outputs]

@@ -7,16 +7,20 @@ from planted.catalogue import PROGRAMS, Subject
 from stridewise import strategies
 from stridewise.case import Case
 from stridewise.checking import DEFAULT_EXAMPLES
+from stridewise.harness.compare import compare
 from stridewise.harness.execution import LocalExecutor
-from stridewise.harness.judging import judge
 from stridewise.harness.search import Plan, Search
 from stridewise.harness.verdict import Outcome, Verdict
+from stridewise.oracle.machine import evaluate
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.properties import PROPERTIES
 
 
 class Race:
-    """Counts, for each subject, the Cases up to its first failure."""
+    """Counts, for each subject, the Cases up to its first failure.
+
+    A bug counts only once it gives a wrong result: an exception could be a slip in the planted code.
+    """
 
     def __init__(self, subjects: Iterable[Subject]) -> None:
         self.running = {subject: LocalExecutor(subject.backend()) for subject in subjects}
@@ -25,8 +29,11 @@ class Race:
 
     def run(self, case: Case) -> None:
         self.cases += 1
+        expected = evaluate(case)
         for subject, executor in list(self.running.items()):
-            if judge(executor, case).failed:
+            result = executor.execute(case)
+            verdict = result if isinstance(result, Verdict) else compare(case, expected, result)
+            if verdict.failed if subject.is_control else verdict.outcome is Outcome.MISMATCH:
                 self.caught[subject] = self.cases
                 del self.running[subject]
 
