@@ -51,7 +51,7 @@ def _shows_a_false_alias(case: Case) -> bool:
 def _is_identity(event: Event) -> bool:
     step, rank = event.step, event.input.rank
     if step.op in ("transpose", "transpose_"):
-        return not rank or (step["dim0"] - step["dim1"]) % rank == 0
+        return bool(not rank or (step["dim0"] - step["dim1"]) % rank == 0)
     return (step.op == "t" and rank < 2) or (step.op == "getitem" and step["index"] in ((), (...,)))
 
 
@@ -71,7 +71,8 @@ def _does_not_tile(unfold: Event) -> bool:
     """The gradient zeroes what no window covers, and adds up what several do."""
     step = unfold.step
     extent = unfold.input.shape[step["dimension"]] if unfold.input.rank else 1
-    return step["size"] != extent and (step["size"] != step["step"] or extent % step["step"] != 0)
+    size: int = step["size"]
+    return size != extent and (size != step["step"] or extent % size != 0)
 
 
 def _is_whole_storage(tensor: Strided) -> bool:
