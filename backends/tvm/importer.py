@@ -44,13 +44,13 @@ class ImporterBackend(TvmBackend):
     # An imported function never changes its arguments. Most programs therefore return their final
     # buffers, or that one defect would hide every other.
     variants = {"return_buffers": (True, True, True, False)}  # noqa: RUF012
-    examples = 60
     fills = 8
     timeout = 120
 
     def __init__(self, target: TargetKind) -> None:
         super().__init__(target)
         self.name = "tvm-torch" if target == "llvm" else "tvm-torch-cuda"
+        self.examples = 100 if target == "llvm" else 70
 
     def unsupported(self, case: Case) -> str | None:
         return "the importer takes no backward graphs" if case.upstream else missing_kernel(case)

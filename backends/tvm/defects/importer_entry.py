@@ -6,7 +6,9 @@ from pathlib import Path
 from stridewise.backends.known import KnownDefect, Symptom
 
 CASES = Path(__file__).parent / "cases"
-BACKENDS = ("tvm-torch", "tvm-torch-cuda")
+LLVM = ("tvm-torch",)
+CUDA = ("tvm-torch-cuda",)
+BACKENDS = (*LLVM, *CUDA)
 VERSIONS = {"tvm": ("0.27.0.post1",), "torch": ("2.13.0",)}
 
 # A returned buffer is judged as an input's contents.

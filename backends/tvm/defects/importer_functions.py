@@ -1,11 +1,14 @@
 """What TVM's PyTorch importer gets wrong in unfold, fold and convolutions."""
 
 import math
+from dataclasses import replace
 
 from stridewise.backends.known import KnownDefect, Symptom
 from stridewise.backends.predicates import some_step
 from stridewise.backends.tvm.defects.importer_entry import (
     CASES,
+    CUDA,
+    LLVM,
     WRONG_ELEMENTS,
     importer_defect,
     no_converter,
@@ -37,16 +40,27 @@ def _window_count(event: Event, axis: int) -> int:
     return int((padded - span) // step.per_axis("stride")[axis] + 1)
 
 
+def _pads_output_by_a_stride(event: Event) -> bool:
+    pairs = zip(event.step.per_axis("output_padding"), event.step["stride"], strict=True)
+    return any(padding >= stride for padding, stride in pairs)
+
+
+_UNEQUAL_EXTENTS = Symptom("ValueError", "Cannot broadcast index shapes", "index_put")
+_SHARED_AXIS = importer_defect(
+    id="W1",
+    cause="The importer's index_put gives all the axes that are taken whole one shared broadcast axis, "
+    "so F.fold fills only the planes whose batch index equals their channel index, or is refused if the "
+    "two extents differ.",
+    applies=some_step("fold setitem", lambda event: sum(n != 1 for n in _whole_axes(event)) > 1),
+    symptoms=(*WRONG_ELEMENTS, _UNEQUAL_EXTENTS),
+    backends=LLVM,
+    pinned=CASES / "W1.json",
+)
+
 DEFECTS: tuple[KnownDefect, ...] = (
-    importer_defect(
-        id="W1",
-        cause="The importer's index_put gives all the axes that are taken whole one shared broadcast axis, so "
-        "F.fold fills only the images whose batch and channel numbers are equal, or is refused if their "
-        "counts differ.",
-        applies=some_step("fold setitem", lambda event: sum(n != 1 for n in _whole_axes(event)) > 1),
-        symptoms=(*WRONG_ELEMENTS, Symptom("ValueError", "Cannot broadcast index shapes", "index_put")),
-        pinned=CASES / "W1.json",
-    ),
+    _SHARED_AXIS,
+    # On CUDA no index_put runs at all, which leaves the refusal.
+    replace(_SHARED_AXIS, backends=CUDA, symptoms=(_UNEQUAL_EXTENTS,), pinned=CASES / "W1-cuda.json"),
     importer_defect(
         id="W70",
         kind="refusal",
@@ -89,5 +103,16 @@ DEFECTS: tuple[KnownDefect, ...] = (
             Symptom("ValueError", "Unsupported transposed convolution dimensionality: 5", "_convolution"),
         ),
         pinned=CASES / "C71.json",
+    ),
+    importer_defect(
+        id="C72",
+        kind="refusal",
+        cause="Relax wants output_padding below the stride, where PyTorch also allows it below the dilation, "
+        "and the importer passes it on unchanged.",
+        applies=some_step("conv_transpose", _pads_output_by_a_stride),
+        symptoms=(
+            Symptom("ValueError", r"Conv\ddTranspose expects the output padding less than the strides"),
+        ),
+        pinned=CASES / "C72.json",
     ),
 )

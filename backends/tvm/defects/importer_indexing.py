@@ -4,31 +4,34 @@ import math
 
 from stridewise.backends.known import KnownDefect, Symptom
 from stridewise.backends.predicates import some_step
-from stridewise.backends.tvm.defects.importer_entry import CASES, WRONG_ELEMENTS, importer_defect
-from stridewise.backends.tvm.defects.importer_program import imports, positions, scattered_slices, subscript
+from stridewise.backends.tvm.defects.importer_entry import CASES, LLVM, WRONG_ELEMENTS, importer_defect
+from stridewise.backends.tvm.defects.importer_program import (
+    index_arrays,
+    once_imported,
+    positions,
+    slice_scatters,
+    subscript,
+)
 from stridewise.case import Case, Ref
-from stridewise.case.dtypes import Array
 from stridewise.oracle.machine import Event
 from stridewise.oracle.model.geometry import is_contiguous
 
-
-def _index_arrays(event: Event) -> list[Array]:
-    return [array for item, _ in subscript(event) if (array := positions(event, item)) is not None]
+_STRAY_READ = (*WRONG_ELEMENTS, Symptom("SIGSEGV"))
 
 
 def _reads_negative_position(event: Event) -> bool:
     if event.step.op == "select":
         return bool(event.step["position"] < 0)
-    if event.step.op == "index" and any((array < 0).any() for array in _index_arrays(event)):
+    if event.step.op == "index" and any((array < 0).any() for array in index_arrays(event)):
         return True
     items = [item for item, _ in subscript(event) if item != slice(None)]
-    if event.step.op == "setitem" and not _index_arrays(event):
+    if event.step.op == "setitem" and not index_arrays(event):
         items = items[:-1]  # the last view is overwritten, not read
     return any(isinstance(item, int) and item < 0 for item in items)
 
 
 def _selected_count(event: Event) -> int:
-    arrays = _index_arrays(event)
+    arrays = index_arrays(event)
     items = subscript(event)
     sliced = (len(range(extent)[item]) for item, extent in items if isinstance(item, slice))
     unnamed = event.input.count // max(math.prod(extent for _, extent in items), 1)
@@ -36,7 +39,7 @@ def _selected_count(event: Event) -> int:
 
 
 def _broadcasts_values(event: Event) -> bool:
-    arrays = _index_arrays(event)
+    arrays = index_arrays(event)
     if not arrays or _has_mask(event) or _leaves_trailing_axes(event):
         return False
     values = event.step["values" if event.step.op == "index_put_" else "value"]
@@ -44,19 +47,19 @@ def _broadcasts_values(event: Event) -> bool:
 
 
 def _has_mask(event: Event) -> bool:
-    return any(array.dtype == bool for array in _index_arrays(event))
+    return any(array.dtype == bool for array in index_arrays(event))
 
 
 def _leaves_trailing_axes(event: Event) -> bool:
     items = [item for item, _ in subscript(event) if not isinstance(item, int)]
-    if not _index_arrays(event):
+    if not index_arrays(event):
         return False
     unnamed = event.input.rank > len(subscript(event))
     return unnamed or positions(event, items[-1]) is None
 
 
 def _scatters_from_before_axis(case: Case) -> bool:
-    return any((bounds.start or 0) < -extent for bounds, extent in scattered_slices(case))
+    return any((cut.bounds.start or 0) < -cut.extent for cut in slice_scatters(case))
 
 
 def _is_reversed(bounds: slice, extent: int) -> bool:
@@ -79,12 +82,14 @@ def _has_unusual_bounds(case: Case) -> bool:
     return (
         some_step("slice_scatter", _passes_none)(case)
         or some_step("getitem index", _takes_reversed_slice)(case)
-        or any(_is_reversed(*cut) for cut in scattered_slices(case))
+        or any(_is_reversed(cut.bounds, cut.extent) for cut in slice_scatters(case))
     )
 
 
 def _is_taken_for_reshape(event: Event) -> bool:
-    return not event.step["storage_offset"] and is_contiguous(*event.results[0].geometry)
+    shape, strides = event.results[0].geometry
+    packed = all(n == 1 or strides[axis] == math.prod(shape[axis + 1 :]) for axis, n in enumerate(shape))
+    return packed and not event.step["storage_offset"]
 
 
 def _reshapes_wrongly(event: Event) -> bool:
@@ -103,7 +108,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
         cause="The importer hands negative positions to Relax's take, which does not count them from the "
         "end, so x[:, -1] reads the element before each row, or before the buffer.",
         applies=some_step("select getitem index setitem", _reads_negative_position),
-        symptoms=(*WRONG_ELEMENTS, Symptom("out-of-bounds read")),
+        symptoms=(*_STRAY_READ, Symptom("out-of-bounds read")),
         pinned=CASES / "A70.json",
     ),
     importer_defect(
@@ -111,15 +116,15 @@ DEFECTS: tuple[KnownDefect, ...] = (
         cause="Relax's index_put does not broadcast its values, and the importer does not either, so "
         "x[[1, 2]] = y reads past the end of a y that is smaller than the selection.",
         applies=some_step("setitem index_put_", _broadcasts_values),
-        symptoms=WRONG_ELEMENTS,
-        backends=("tvm-torch",),
+        symptoms=_STRAY_READ,
+        backends=LLVM,
         pinned=CASES / "A71.json",
     ),
     importer_defect(
         id="A72",
         cause="The importer turns as_strided with contiguous strides into a reshape, which follows the "
         "input's logical order instead of its order in memory.",
-        applies=imports("as_strided", _reshapes_wrongly),
+        applies=once_imported(some_step("as_strided", _reshapes_wrongly)),
         symptoms=WRONG_ELEMENTS,
         pinned=CASES / "A72.json",
     ),
@@ -128,7 +133,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
         kind="refusal",
         cause="The importer takes as_strided only where it is a reshape: no offset, contiguous strides and "
         "as many elements as the input.",
-        applies=imports("as_strided", _is_no_reshape),
+        applies=once_imported(some_step("as_strided", _is_no_reshape)),
         symptoms=(
             Symptom("AssertionError", "as_strided with non-(zero storage_offset|contiguous)", "_as_strided"),
             Symptom("ValueError", "Reshape expects the new shape to be convertible from the old shape"),

@@ -1,13 +1,14 @@
 """The program as TVM's importer meets it: views of flat bases, and writes turned into scatters."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stridewise.backends.predicates import Predicate, history
+from stridewise.backends.torch.defects.lineage import flow
 from stridewise.backends.torch.source import flat_shapes
 from stridewise.case import Case, Input, Ref, Step
 from stridewise.case.dtypes import Array
@@ -18,16 +19,15 @@ from stridewise.oracle.model.geometry import format_strides
 
 
 @lru_cache(maxsize=4)
-def imported_history(case: Case) -> tuple[Event, ...]:
-    """Like `history`, but it starts with the steps that cut the inputs out of their buffers."""
+def as_imported(case: Case) -> Case:
+    """The Case with the steps in front that cut its inputs out of their buffers."""
     shapes = flat_shapes(case)
     keeps_strides = any(step.op == "to" and step["memory_format"] != "preserve_format" for step in case.steps)
+    reshapes_in_place = any(step.operation.kind is Kind.METADATA for step in case.steps)
     inputs, steps = [], []
     for view in case.inputs:
-        if view.owns_storage and (view.shape, view.strides) == (
-            shape := shapes[view.buffer],
-            format_strides(shape),
-        ):
+        whole = (shapes[view.buffer], format_strides(shapes[view.buffer]))
+        if view.owns_storage and (view.shape, view.strides) == whole and not reshapes_in_place:
             inputs.append(view)
             continue
         flat, size = f"_flat_{view.name}", case.buffers[view.buffer].size
@@ -37,13 +37,11 @@ def imported_history(case: Case) -> tuple[Event, ...]:
             steps.append(Step("as_strided", {"input": Ref(flat), **geometry}, (view.name,)))
         else:
             steps += view_steps(view, size, flat)
-    return history(replace(case, inputs=tuple(inputs), steps=(*steps, *case.steps)))
+    return replace(case, inputs=tuple(inputs), steps=(*steps, *case.steps), first_call=None)
 
 
-def imports(ops: str, test: Callable[[Event], object] = lambda event: True) -> Predicate:
-    """`some_step`, for the whole imported program."""
-    names = ops.split()
-    return lambda case: any(event.step.op in names and test(event) for event in imported_history(case))
+def once_imported(predicate: Predicate) -> Predicate:
+    return lambda case: predicate(as_imported(case))
 
 
 def scattered_views(case: Case) -> Iterator[Event]:
@@ -51,22 +49,10 @@ def scattered_views(case: Case) -> Iterator[Event]:
 
     A `setitem` stands for the view that its subscript takes.
     """
-    makers: dict[str, Event] = {}
-    for event in imported_history(case):
-        kind = event.step.operation.kind
-        if kind is Kind.VIEW and all(result.storage is event.input.storage for result in event.results):
-            makers |= dict.fromkeys(event.step.results, event)
-        elif kind is Kind.WRITE:
-            if event.step.op == "setitem":
-                yield event
-            view = event
-            while view.step["input"].name in makers:
-                yield (view := makers[view.step["input"].name])
-
-
-def writes_through(ops: str, test: Callable[[Event], object] = lambda event: True) -> Predicate:
-    names = ops.split()
-    return lambda case: any(event.step.op in names and test(event) for event in scattered_views(case))
+    for write in flow(as_imported(case)).writes:
+        yield from write.target.views
+        if write.op == "setitem":
+            yield write.event
 
 
 def subscript(event: Event) -> list[tuple[Any, int]]:
@@ -92,13 +78,23 @@ def positions(event: Event, item: Any) -> Array | None:
     return np.array(item) if isinstance(item, tuple) else None
 
 
-def scattered_slices(case: Case) -> Iterator[tuple[slice, int]]:
-    """The bounds of each slice_scatter in the imported graph, with the extent of its axis."""
+def index_arrays(event: Event) -> list[Array]:
+    return [array for item, _ in subscript(event) if (array := positions(event, item)) is not None]
+
+
+class SliceScatter(NamedTuple):
+    bounds: slice
+    extent: int  # of the axis
+    elements: int  # of the whole tensor
+
+
+def slice_scatters(case: Case) -> Iterator[SliceScatter]:
+    """Those that the program calls, and those that its writes through subscripts become."""
     for event in scattered_views(case):
-        step = event.step
-        if step.op in ("getitem", "setitem"):
-            yield from ((item, extent) for item, extent in subscript(event) if isinstance(item, slice))
+        for item, extent in subscript(event) if event.step.op in ("getitem", "setitem") else ():
+            if isinstance(item, slice):
+                yield SliceScatter(item, extent, event.input.count)
     for event in history(case):
-        step = event.step
-        if step.op == "slice_scatter":
-            yield slice(step["start"], step["end"], step["step"]), event.input.shape[step["dim"]]
+        if (step := event.step).op == "slice_scatter":
+            bounds = slice(step["start"], step["end"], step["step"])
+            yield SliceScatter(bounds, event.input.shape[step["dim"]], event.input.count)

@@ -1,23 +1,27 @@
 """What TVM's PyTorch importer gets wrong in writes and in arithmetic."""
 
 from stridewise.backends.known import KnownDefect, Symptom
-from stridewise.backends.predicates import history, some_step
+from stridewise.backends.predicates import some_step
+from stridewise.backends.torch.defects.lineage import flow
 from stridewise.backends.tvm.defects.importer_entry import (
     CASES,
+    CUDA,
     WRONG_ELEMENTS,
     importer_defect,
     no_converter,
 )
-from stridewise.backends.tvm.defects.importer_program import writes_through
+from stridewise.backends.tvm.defects.importer_program import index_arrays, scattered_views
 from stridewise.case import Case
 from stridewise.case.dtypes import FLOATS
-from stridewise.case.operations import Kind
 from stridewise.oracle.machine import Event
 
 
 def _must_change_an_argument(case: Case) -> bool:
+    """An event's storage holds what the whole program leaves there."""
     return not case.options.get("return_buffers") and any(
-        event.on_input and event.step.operation.kind is Kind.WRITE for event in history(case)
+        write.event.input.storage.data.tobytes() != case.buffers[case.input(write.target.root).buffer].data
+        for write in flow(case).writes
+        if write.event.on_input
     )
 
 
@@ -26,7 +30,8 @@ def _clamps_integers_on_one_side(event: Event) -> bool:
 
 
 def _needs_missing_converter(case: Case) -> bool:
-    return some_step("view_dtype diagonal_scatter")(case) or writes_through("diagonal as_strided")(case)
+    scatters = any(event.step.op in ("diagonal", "as_strided") for event in scattered_views(case))
+    return scatters or some_step("view_dtype diagonal_scatter")(case)
 
 
 DEFECTS: tuple[KnownDefect, ...] = (
@@ -62,5 +67,18 @@ DEFECTS: tuple[KnownDefect, ...] = (
         applies=_needs_missing_converter,
         symptoms=(no_converter("view.dtype", "diagonal_scatter.default", "as_strided_scatter.default"),),
         pinned=CASES / "A80.json",
+    ),
+    importer_defect(
+        id="A82",
+        kind="crash",
+        cause="index_put, and so F.fold, is legalized to CPU loops that nothing binds to threads; TVM builds "
+        "them for CUDA without a word, as host code that accesses device memory.",
+        applies=some_step("fold setitem index_put_", lambda e: e.step.op == "fold" or index_arrays(e)),
+        symptoms=(
+            Symptom("host access to device memory", "Memory verification failed .* Variable `out_buf`"),
+            Symptom("no kernel"),
+        ),
+        backends=CUDA,
+        pinned=CASES / "A82.json",
     ),
 )

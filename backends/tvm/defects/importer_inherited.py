@@ -1,0 +1,48 @@
+"""Defects of torch.export and of Relax that also show on the way through TVM's PyTorch importer."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from stridewise.backends.known import KnownDefect
+from stridewise.backends.predicates import history
+from stridewise.backends.torch.defects import functionalization
+from stridewise.backends.tvm.defects import empty, indices, schedules
+from stridewise.backends.tvm.defects.importer_entry import BACKENDS, CASES, CUDA, VERSIONS
+from stridewise.backends.tvm.defects.importer_program import as_imported, once_imported, slice_scatters
+from stridewise.case import Case
+
+_ORIGINALS = {
+    defect.id: defect
+    for module in (functionalization, empty, indices, schedules)
+    for defect in module.DEFECTS
+}
+
+
+def _inherit(id: str, backends: Sequence[str], **changes: Any) -> KnownDefect:
+    return replace(_ORIGINALS[id], backends=backends, versions=VERSIONS, **changes)
+
+
+def _has_empty_tensor(case: Case) -> bool:
+    tensors = (t for event in history(as_imported(case)) for t in (*event.operands.values(), *event.results))
+    cuts = (range(cut.extent)[cut.bounds] for cut in slice_scatters(case))
+    return not all(tensor.count for tensor in tensors) or not all(cuts)
+
+
+def _scatters_across_rows(case: Case) -> bool:
+    return any(
+        step > 1 and start != step - 1 and cut.extent % step == 0 and cut.elements > cut.extent
+        for cut in slice_scatters(case)
+        for start, _, step in [cut.bounds.indices(cut.extent)]
+    )
+
+
+DEFECTS: tuple[KnownDefect, ...] = (
+    *(_inherit(id, BACKENDS, applies=once_imported(_ORIGINALS[id].applies)) for id in ("A10", "A12", "A13")),
+    _inherit("L1", BACKENDS, applies=_has_empty_tensor),
+    _inherit("L50", CUDA, applies=_has_empty_tensor),
+    _inherit("L51", BACKENDS, applies=_has_empty_tensor, pinned=CASES / "L51-importer.json"),
+    _inherit("L53", CUDA, applies=_has_empty_tensor, pinned=CASES / "L53-importer.json"),
+    _inherit("A7", CUDA, applies=_scatters_across_rows),
+    *(_inherit(id, CUDA) for id in ("L52", "A50", "C1", "C2", "C50", "C51")),
+)
