@@ -149,11 +149,18 @@ def _scatters_an_empty_diagonal(case: Case) -> bool:
 
 
 # How later steps stumble over a tensor that has got the wrong shape.
-_NEXT_OP_FAILS = Symptom("RuntimeError", r"Error while lowering: \[\] .*(INVALID_ARGUMENT|Check failed)")
 _AFTER_A_WRONG_SHAPE = (
     Symptom("RuntimeError", r"The (expanded )?size of (the )?tensor .* must match the"),
     Symptom("RuntimeError", r"output with shape .* doesn't match the broadcast shape"),
     Symptom("IndexError", r"(Dimension out of range|too many indices|.*index -?\d+ .*out of (range|bounds))"),
+)
+# The same, where the lazy tensor claims the right shape and only its computation has another.
+_AFTER_A_FALSE_SHAPE = (
+    *_AFTER_A_WRONG_SHAPE,
+    Symptom("RuntimeError", r"Error while lowering: \[\] .*(INVALID_ARGUMENT|Check failed)"),
+    Symptom(
+        "RuntimeError", r"Executable expected parameter \d+ of size \d+ but got buffer with incompatible"
+    ),
 )
 # torch_xla relies on PyTorch's functionalization, but with a chain of views for every input.
 _OF_PYTORCH = {defect.id: defect for defect in functionalization.DEFECTS}
@@ -189,7 +196,7 @@ DEFECTS = on_xla(
         cause="With dim1=0 and dim2=1, the defaults, diagonal and diagonal_scatter skip their transpose and "
         "use the last two axes instead, which is right only for a matrix.",
         applies=some_step("diagonal diagonal_scatter", _has_leading_diagonal),
-        symptoms=(*WRONG_CONTENTS, Symptom("shape"), _NEXT_OP_FAILS, *_AFTER_A_WRONG_SHAPE),
+        symptoms=(*WRONG_CONTENTS, Symptom("shape"), *_AFTER_A_FALSE_SHAPE),
     ),
     KnownDefect(
         id="A34",
@@ -207,7 +214,7 @@ DEFECTS = on_xla(
         cause="as_strided with offset 0, descending strides and a shape close to its input's returns a slice "
         "of the input, such as its first column, even where the strides describe other elements.",
         applies=_is_taken_for_a_cut,
-        symptoms=(*WRONG_CONTENTS, Symptom("shape"), _NEXT_OP_FAILS, *_AFTER_A_WRONG_SHAPE),
+        symptoms=(*WRONG_CONTENTS, Symptom("shape"), *_AFTER_A_FALSE_SHAPE),
     ),
     KnownDefect(
         id="A30",
