@@ -9,6 +9,8 @@ from stridewise.backends.tvm.lowering.program import desired_layouts
 from stridewise.case import Case, Step
 from stridewise.case.layouts import parse_layout
 
+_FAULTS = ("out-of-bounds read", "out-of-bounds write", "uninitialised read", "data race")
+
 
 def _final_layouts(case: Case, step: Step) -> list[str]:
     """Of a convolution's data and kernel, after ConvertLayout."""
@@ -75,7 +77,7 @@ DEFECTS = (
         cause="Relax checks no lower bound on a transposed convolution's dilation or output_padding.",
         applies=_is_below_a_lower_bound,
         # What is accepted goes on to run, with the faults of any other kernel.
-        symptoms=[Symptom(name) for name in ("accepted", "out-of-bounds read", "out-of-bounds write")],
+        symptoms=[Symptom(name) for name in ("accepted", *_FAULTS)],
     ),
     relax_defect(
         id="L54",

@@ -134,7 +134,7 @@ DEFECTS = (
     relax_defect(
         id="C57",
         cause="dlight's GEMV rule deals the batch and the groups out to its threads in one order for the "
-        "partial sums and in another for the final sum, so a thread adds up local memory that it never wrote.",
+        "partial sums and in another for the final sum, so a thread adds up memory that it never wrote.",
         applies=some_convolution(_is_a_batched_gemv),
         symptoms=[Symptom("uninitialised read", r"uninitialised read in \w*conv.* array \w+_rf_local_ptr")],
     ),
