@@ -81,10 +81,6 @@ class CompileBackend(_CompilerBackend):
         return [source.program_source(case), *makers, *parts]
 
 
-def _shares_storage(case: Case) -> bool:
-    return len({view.buffer for view in case.inputs}) < len(case.inputs)
-
-
 class ExportBackend(_CompilerBackend):
     """An exported graph assumes distinct inputs, so inputs that share storage are cut from it inside."""
 
@@ -92,12 +88,12 @@ class ExportBackend(_CompilerBackend):
     examples = 150
 
     def unsupported(self, case: Case) -> str | None:
-        if case.upstream and _shares_storage(case):
+        if case.upstream and source.shares_storage(case):
             return "an exported graph cannot take the gradients of inputs that share storage"
         return super().unsupported(case)
 
     def definitions(self, case: Case) -> list[str]:
-        if _shares_storage(case):
+        if source.shares_storage(case):
             program = source.flat_program_source(case, return_buffers=False)
             inputs = source.flat_inputs_source(case, '"cpu"', with_views=False)
         else:

@@ -95,6 +95,10 @@ def program_source(case: Case, after_each_step: Sequence[str] = ()) -> str:
     )
 
 
+def shares_storage(case: Case) -> bool:
+    return len({view.buffer for view in case.inputs}) < len(case.inputs)
+
+
 def _base_names(case: Case) -> list[str]:
     return [f"_base{number}" for number in range(len(case.buffers))]
 
@@ -140,6 +144,11 @@ def _views_of_flat_bases(case: Case) -> list[str]:
             flat = base if len(shapes[view.buffer]) == 1 else f"{base}.view(-1)"
             lines += map(TorchPrinter().statement, view_steps(view, case.buffers[view.buffer].size, flat))
     return lines
+
+
+def cuts_with_as_strided(case: Case) -> bool:
+    """Does the flat program need as_strided to build an input?"""
+    return any(".as_strided(" in line for line in _views_of_flat_bases(case))
 
 
 def flat_program_source(case: Case, return_buffers: bool) -> str:

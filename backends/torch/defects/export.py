@@ -3,12 +3,18 @@
 from stridewise.backends.known import KnownDefect, Symptom
 from stridewise.backends.torch.defects.entries import EXPORT, WRONG_ELEMENTS, seen_on
 from stridewise.backends.torch.defects.lineage import flow, restrides_input
+from stridewise.backends.torch.source import shares_storage
 from stridewise.case import Case
 from stridewise.case.operations import Kind
 
 
+def _restrides_a_graph_input(case: Case) -> bool:
+    """Inputs that share storage are cut from their buffers inside the graph, and so are none."""
+    return not shares_storage(case) and restrides_input(case, "transpose_", "squeeze_")
+
+
 def _restrides_part_of_a_view_input(case: Case) -> bool:
-    return any(
+    return not shares_storage(case) and any(
         use.event.on_input and not case.input(use.target.root).owns_storage
         for use in flow(case).of_kind(Kind.METADATA)
     )
@@ -20,7 +26,7 @@ DEFECTS = seen_on(
         id="A16",
         cause="export accepts transpose_ or squeeze_ on an input, but the decomposed program can only copy "
         "the new values into the input's old shape and strides.",
-        applies=lambda case: restrides_input(case, "transpose_", "squeeze_"),
+        applies=_restrides_a_graph_input,
         symptoms=[
             *WRONG_ELEMENTS,
             Symptom("shape"),

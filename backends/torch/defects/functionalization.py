@@ -9,6 +9,7 @@ from stridewise.backends.torch.defects.lineage import (
     restrides_input,
     some_write,
 )
+from stridewise.backends.torch.source import cuts_with_as_strided, shares_storage
 from stridewise.case import Case
 from stridewise.oracle.model.geometry import is_contiguous
 
@@ -34,8 +35,12 @@ def _through_permuted_windows(write: Use) -> bool:
     return any(not is_contiguous(*event.input.geometry) for event in write.target.through("tensor_unfold"))
 
 
-def _through_as_strided(write: Use) -> bool:
-    return bool(write.target.through("as_strided"))
+def _writes_through_as_strided(case: Case) -> bool:
+    """For export, inputs that share storage are cut from it inside the graph, some by as_strided."""
+    cut = shares_storage(case) and cuts_with_as_strided(case)
+    return any(
+        write.target.through("as_strided") or (cut and write.event.on_input) for write in flow(case).writes
+    )
 
 
 def _as_strided_reaches_past_the_count(case: Case) -> bool:
@@ -62,7 +67,7 @@ DEFECTS = seen_on(
         id="A10",
         cause="Functionalization refuses a write through as_strided when the chain holds any other view.",
         kind="refusal",
-        applies=some_write(_through_as_strided),
+        applies=_writes_through_as_strided,
         symptoms=[
             Symptom(
                 "RuntimeError",
@@ -116,7 +121,7 @@ DEFECTS = seen_on(
     ),
     KnownDefect(
         id="A15",
-        cause="After unsqueeze_ on an input, the guards are made from a traced tensor with one axis too many; "
+        cause="After unsqueeze_ on an input, the guards are made from a tensor with one axis too many; "
         "Dynamo means to break the graph there, but misses an input that contiguous() has returned.",
         kind="refusal",
         applies=lambda case: restrides_input(case, "unsqueeze_"),

@@ -5,6 +5,7 @@ from itertools import permutations
 from stridewise.backends.known import KnownDefect, Symptom
 from stridewise.backends.torch.defects.entries import COMPILE, ISSUES, WRONG_ELEMENTS, seen_on
 from stridewise.backends.torch.defects.lineage import as_compiled, flow
+from stridewise.backends.torch.source import shares_storage
 from stridewise.case import Case, Input
 from stridewise.oracle.model.geometry import is_contiguous
 
@@ -23,7 +24,7 @@ def _may_overlap(first: Input, second: Input) -> bool:
 
 def merged_inputs(case: Case) -> set[str]:
     """The inputs that a compile for this call replaces by views of one base."""
-    if len({view.buffer for view in case.inputs}) == len(case.inputs):
+    if not shares_storage(case):
         return set()
     used = {name for step in case.steps for name in step.operands}
     traced = [view for view in case.inputs if view.name in used]
