@@ -10,11 +10,13 @@ from stridewise.backends.torch.defects.lineage import Use, as_compiled, flow, so
 from stridewise.backends.torch.defects.shared_inputs import merged_inputs
 from stridewise.case import Case, Ref
 from stridewise.case.dtypes import Array
+from stridewise.case.operations import Kind
 from stridewise.oracle.model.geometry import is_dense
 from stridewise.oracle.model.strided import Strided
 
 # Steps that, when they make a fresh tensor, only copy. Inductor's remove_noop_ops may drop them.
 _COPIES = ("clone", "contiguous", "to", "reshape", "flatten")
+_SHARES_INPUT = Symptom("aliasing", r"\w+ must not share storage with buffer")
 _ASSIGNMENTS = ("copy_", "setitem", "index_put_", "fill_")
 
 
@@ -93,22 +95,37 @@ def _masks_after_a_scatter(case: Case) -> bool:
     return any(_assigns_by_mask(write) and follows_a_scatter(write) for write in writes)
 
 
-def _returns_copy_of_written_input(case: Case) -> bool:
+def _returned_copies_of_scattered_inputs(case: Case) -> Iterator[tuple[Use, Strided]]:
+    """The reads of an input, after a write to a part of it, of which an output is a droppable copy."""
     merged = merged_inputs(as_compiled(case))  # a write to one of these is a scatter into their base
     scatters = [
         write
         for write in flow(case).writes
         if write.event.on_input and (_writes_a_part(write) or write.target.root in merged)
     ]
-    makers = [output.maker for output in flow(case).outputs if output.maker]
+    makers = (output.maker for output in flow(case).outputs if output.maker and output.maker.op in _COPIES)
+    for maker in makers:
+        for reader, read in _originals(maker, maker.event.step["input"].name):
+            earlier = (write for write in scatters if write.position < reader.position)
+            if is_dense(*read.geometry) and any(w.event.input.storage is read.storage for w in earlier):
+                yield reader, read
+
+
+def _bases_of_fresh_scatters(case: Case) -> Iterator[tuple[Use, Strided]]:
+    """What the scatter ops start from, and what was copied to be written in part."""
+    for use in flow(case).uses:
+        writes = use.event.step.operation.kind is Kind.WRITE
+        if use.op.endswith("_scatter") or (writes and _writes_a_part(use) and not use.event.on_input):
+            yield from _originals(use, use.event.step["input"].name)
+
+
+def _keeps_a_scatter_across_a_write(case: Case) -> bool:
     return any(
-        read.storage is write.event.input.storage
-        and reader.position > write.position
-        and is_dense(*read.geometry)
-        for maker in makers
-        if maker.op in _COPIES
-        for reader, read in _originals(maker, maker.event.step["input"].name)
-        for write in scatters
+        write.event.on_input
+        and write.event.input.storage is read.storage
+        and write.position > reader.position
+        for reader, read in (*_bases_of_fresh_scatters(case), *_returned_copies_of_scattered_inputs(case))
+        for write in flow(case).writes
     )
 
 
@@ -141,8 +158,16 @@ DEFECTS = seen_on(
         id="A22",
         cause="Inductor drops the copy of a written input and then does the write in place, so an output "
         "that should be a fresh tensor shares the input's storage.",
-        applies=_returns_copy_of_written_input,
-        symptoms=[Symptom("aliasing", r"\w+ must not share storage with buffer")],
+        applies=lambda case: any(_returned_copies_of_scattered_inputs(case)),
+        symptoms=[_SHARES_INPUT],
         upstream=f"{ISSUES}/195451",
+    ),
+    KnownDefect(
+        id="A23",
+        cause="Inductor computes a scatter in the storage of its input whenever the program also writes to "
+        "that input, so the later write destroys a result that is still needed.",
+        applies=_keeps_a_scatter_across_a_write,
+        symptoms=[*WRONG_ELEMENTS, _SHARES_INPUT],
+        upstream=f"{ISSUES}/198094",
     ),
 )
