@@ -57,6 +57,8 @@ def verify_refusal(run: Any, buffers: list[Any], rule: str) -> None:
     try:
         run(buffers)
     except Exception as error:
+        if type(error).__name__ in ("KernelFault", "BadModule"):  # it was accepted, and then went wrong
+            raise
         print(f"OK: refused with {type(error).__name__}: {error}")
     else:
         raise SystemExit(f"MISMATCH: accepted, although {rule}")
