@@ -40,7 +40,10 @@ def _returns_view_of_merged_input(case: Case) -> bool:
 
 
 def _aliasing_changes_between_calls(case: Case) -> bool:
-    return case.first_call is not None and merged_inputs(case) != merged_inputs(as_compiled(case))
+    def offsets(call: Case) -> dict[str, int]:
+        return {name: call.input(name).offset for name in merged_inputs(call)}
+
+    return case.first_call is not None and offsets(case) != offsets(as_compiled(case))
 
 
 DEFECTS = seen_on(
@@ -62,8 +65,8 @@ DEFECTS = seen_on(
     ),
     KnownDefect(
         id="A4",
-        cause="No guard records which inputs overlap, so a graph that writes to an input is reused for a "
-        "call with other aliasing.",
+        cause="No guard records which inputs overlap or at what offsets, so a graph that writes to an input "
+        "is reused for a call with other aliasing.",
         applies=_aliasing_changes_between_calls,
         symptoms=[
             *WRONG_ELEMENTS,
