@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import takewhile
 
 from stridewise.backends.known import KnownDefect, Symptom
 from stridewise.backends.predicates import history, some_step
@@ -11,8 +12,11 @@ from stridewise.backends.xla.defects.lineage import links, writes_through
 from stridewise.case import Case, Ref, Step
 from stridewise.case.operations import Kind
 from stridewise.oracle.machine import Event
-from stridewise.oracle.model.geometry import Sizes, format_strides, is_contiguous, is_dense
+from stridewise.oracle.model.geometry import Sizes, format_strides, is_dense
 from stridewise.oracle.model.strided import Storage, Strided
+
+# contiguous() and to() count because they return the slice itself.
+_REMEMBER_THEIR_PARENT = ("getitem", "narrow", "select", "split", "chunk", "as_strided", "contiguous", "to")
 
 
 def _may_copy_differently(event: Event) -> bool:
@@ -75,16 +79,27 @@ def _does_not_tile(unfold: Event) -> bool:
     return size != extent and (size != step["step"] or extent % size != 0)
 
 
-def _is_whole_storage(tensor: Strided) -> bool:
-    return tensor.count * tensor.itemsize == tensor.storage.data.size and is_contiguous(*tensor.geometry)
+def _stands_in_for_storage(tensor: Strided, as_strided: Event) -> bool:
+    """Does the view get the right elements if it is taken from a contiguous copy of the tensor?"""
+    view = as_strided.results[0]
+    if tensor.storage is not view.storage or tensor.itemsize != view.itemsize:
+        return False
+    start = as_strided.step["storage_offset"] or 0
+    wanted, available = view.addresses(), tensor.addresses().ravel()
+    positions = wanted - view.offset + start
+    return bool(positions.max(initial=start) < available.size and (available[positions] == wanted).all())
 
 
 def _restrides_a_view(case: Case) -> bool:
-    return any(step.op == "as_strided" for step in case.steps) and any(
-        not all(_is_whole_storage(event.input) for event in (*link.views, link.event))
-        for link in links(case)
-        if link.event.step.op == "as_strided"
-    )
+    if not any(step.op == "as_strided" for step in case.steps):
+        return False
+    for link in links(case):
+        if link.event.step.op == "as_strided":
+            # A slice remembers its parent, which as_strided then reads from.
+            slices = takewhile(lambda view: view.step.op in _REMEMBER_THEIR_PARENT, reversed(link.views))
+            if not all(_stands_in_for_storage(event.input, link.event) for event in (link.event, *slices)):
+                return True
+    return False
 
 
 def _resembles_a_cut(step: Step, source: Sizes) -> bool:
