@@ -4,26 +4,46 @@ import math
 from collections.abc import Iterator
 
 from stridewise.backends.known import Symptom
-from stridewise.backends.predicates import history
+from stridewise.backends.predicates import history, some_step
 from stridewise.backends.tvm.defects.convolutions import Convolution, some_convolution
 from stridewise.backends.tvm.defects.entry import relax_defect, schedule_error
 from stridewise.case import Case
 from stridewise.case.operations import CONVOLUTIONS, POOLS
 from stridewise.oracle.machine import Event
 
+_SUMS = "conv conv_transpose fold"
 
-def _has_ragged_tile(conv: Convolution) -> bool:
+
+def _is_a_split_fold(event: Event) -> bool:
+    """Its index divides a position by the stride, with no other term under the division."""
+    step = event.step
+    if step.op != "fold" or math.prod(step["kernel_size"]) == 1 or max(step.per_axis("stride")) == 1:
+        return False
+    window = (step["kernel_size"], step.per_axis("stride"), step.per_axis("dilation"), step.padding_pairs())
+    return all(
+        extent == 1 or (before == 0 and (taps == 1 or dilation % stride == 0))
+        for extent, taps, stride, dilation, (before, _) in zip(step["output_size"], *window, strict=True)
+    )
+
+
+def _has_ragged_tile(event: Event) -> bool:
+    if event.step.op not in CONVOLUTIONS:
+        return _is_a_split_fold(event)
+    conv = Convolution.of(event)
     reduction_rule = not conv.is_matmul and conv.reads_from_origin
     return conv.terms > 1 and (conv.is_gemv or (reduction_rule and conv.divides_positions))
 
 
-def _splits_a_spatial_loop(conv: Convolution) -> bool:
+def _splits_a_spatial_loop(event: Event) -> bool:
+    if event.step.op not in CONVOLUTIONS:
+        return _is_a_split_fold(event)
+    conv = Convolution.of(event)
     reduction_rule = conv.terms > 1 and not conv.is_matmul and conv.reads_from_origin
     return reduction_rule and (conv.divides_channels or conv.divides_positions)
 
 
-def _is_a_batched_gemv(conv: Convolution) -> bool:
-    return bool(conv.is_gemv and conv.terms > 1 and conv.spatial_loops == 2 and conv.step["groups"] > 1)
+def _is_a_gemv_of_two_axes(conv: Convolution) -> bool:
+    return conv.is_gemv and conv.terms > 1 and conv.spatial_loops == 2
 
 
 def _with_an_epilogue(case: Case) -> Iterator[Event]:
@@ -39,11 +59,6 @@ def _sums_one_term(event: Event) -> bool:
     if event.step.op in CONVOLUTIONS:
         return Convolution.of(event).terms == 1
     return event.step.op in ("fold", *POOLS) and math.prod(event.step["kernel_size"]) == 1
-
-
-def _splits_before_an_epilogue(case: Case) -> bool:
-    convolutions = (event for event in _with_an_epilogue(case) if event.step.op in CONVOLUTIONS)
-    return any(_splits_a_spatial_loop(Convolution.of(event)) for event in convolutions)
 
 
 _reduces_before_an_epilogue = some_convolution(
@@ -62,10 +77,14 @@ DEFECTS = (
         id="C1",
         cause="LowerCrossThreadReduction drops a block's guard from the final store unless the guard is a "
         "conjunction, so a convolution whose output does not fill dlight's last tile writes past it.",
-        applies=some_convolution(_has_ragged_tile),
+        applies=some_step(_SUMS, _has_ragged_tile),
         symptoms=[
-            Symptom("out-of-bounds write", r"out-of-bounds write in \w*conv\dd\w*: .* of global array"),
-            Symptom("data race", r"data race in \w*conv\dd\w*: .* writes .* of global array .* writes with"),
+            Symptom(
+                "out-of-bounds write", r"out-of-bounds write in \w*(conv\dd|fold)\w*: .* of global array"
+            ),
+            Symptom(
+                "data race", r"data race in \w*(conv\dd|fold)\w*: .* writes .* of global array .* writes with"
+            ),
         ],
     ),
     relax_defect(
@@ -88,7 +107,7 @@ DEFECTS = (
         kind="crash",
         cause="Where the input's index divides an output index, as it does for groups, dlight's Reduction "
         "rule puts a spatial loop inside the reducing threads, which LowerCrossThreadReduction refuses.",
-        applies=some_convolution(_splits_a_spatial_loop),
+        applies=some_step(_SUMS, _splits_a_spatial_loop),
         symptoms=[Symptom("ValueError", r"Check failed: n_deepest_reduction_loops == reduction_loops\.size")],
     ),
     relax_defect(
@@ -128,14 +147,27 @@ DEFECTS = (
         id="C56",
         cause="dlight's Reduction rule keeps sums in thread-local memory but deals them out to the threads "
         "differently for the epilogue, so a grouped 1x1 convolution adds its bias to values never written.",
-        applies=_splits_before_an_epilogue,
-        symptoms=[Symptom("uninitialised read", r"uninitialised read in fused_conv.* array \w+_local_ptr")],
+        applies=lambda case: any(map(_splits_a_spatial_loop, _with_an_epilogue(case))),
+        symptoms=[
+            Symptom("uninitialised read", r"uninitialised read in fused_(conv|fold).* array \w+_local_ptr")
+        ],
     ),
     relax_defect(
         id="C57",
         cause="dlight's GEMV rule deals the batch and the groups out to its threads in one order for the "
         "partial sums and in another for the final sum, so a thread adds up memory that it never wrote.",
-        applies=some_convolution(_is_a_batched_gemv),
+        applies=some_convolution(lambda conv: _is_a_gemv_of_two_axes(conv) and conv.step["groups"] > 1),
         symptoms=[Symptom("uninitialised read", r"uninitialised read in \w*conv.* array \w+_rf_local_ptr")],
+    ),
+    relax_defect(
+        id="C59",
+        kind="crash",
+        cause="dlight's GEMV rule fuses two output axes and cuts them into tiles, then asserts that the "
+        "region which it infers for one tile has a constant size that fits the threads.",
+        applies=some_convolution(_is_a_gemv_of_two_axes),
+        symptoms=[
+            Symptom("AssertionError", "$", "apply"),
+            Symptom("AttributeError", r"'\w+' object has no attribute 'value'", "apply"),
+        ],
     ),
 )
