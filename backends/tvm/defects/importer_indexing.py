@@ -3,8 +3,14 @@
 import math
 
 from stridewise.backends.known import KnownDefect, Symptom
-from stridewise.backends.predicates import some_step
-from stridewise.backends.tvm.defects.importer_entry import CASES, LLVM, WRONG_ELEMENTS, importer_defect
+from stridewise.backends.predicates import history, some_step
+from stridewise.backends.tvm.defects.importer_entry import (
+    CASES,
+    LLVM,
+    WRONG_ELEMENTS,
+    importer_defect,
+    no_converter,
+)
 from stridewise.backends.tvm.defects.importer_program import (
     index_arrays,
     once_imported,
@@ -48,6 +54,11 @@ def _broadcasts_values(event: Event) -> bool:
 
 def _has_mask(event: Event) -> bool:
     return any(array.dtype == bool for array in index_arrays(event))
+
+
+def _uses_masked_result(case: Case) -> bool:
+    gathers = (event.step for event in history(case) if event.step.op == "index" and _has_mask(event))
+    return any(gather.results[0] in step.operands for gather in gathers for step in case.steps)
 
 
 def _leaves_trailing_axes(event: Event) -> bool:
@@ -194,5 +205,22 @@ DEFECTS: tuple[KnownDefect, ...] = (
             Symptom("ValueError", "SliceScatter op requires the src tensor's dimension at scatter axis"),
         ),
         pinned=CASES / "A81.json",
+    ),
+    importer_defect(
+        id="A83",
+        kind="refusal",
+        cause="torch.export checks a position in the result of x[mask] against its data-dependent size at "
+        "run time, and the importer has no converter for the conjunction in that check.",
+        applies=_uses_masked_result,
+        symptoms=(no_converter("and_"),),
+        pinned=CASES / "A83.json",
+    ),
+    importer_defect(
+        id="A84",
+        kind="refusal",
+        cause="torch.export refuses a step, such as chunk, that must know the data-dependent size of x[mask].",
+        applies=_uses_masked_result,
+        symptoms=(Symptom("GuardOnDataDependentSymNode", "Could not guard on data-dependent"),),
+        pinned=CASES / "A84.json",
     ),
 )

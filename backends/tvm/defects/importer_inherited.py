@@ -44,5 +44,5 @@ DEFECTS: tuple[KnownDefect, ...] = (
     _inherit("L51", BACKENDS, applies=_has_empty_tensor, pinned=CASES / "L51-importer.json"),
     _inherit("L53", CUDA, applies=_has_empty_tensor, pinned=CASES / "L53-importer.json"),
     _inherit("A7", CUDA, applies=_scatters_across_rows),
-    *(_inherit(id, CUDA) for id in ("L52", "A50", "C1", "C2", "C50", "C51")),
+    *(_inherit(id, CUDA) for id in ("L52", "A50", "C1", "C2", "C50", "C51", "C56", "C57")),
 )
