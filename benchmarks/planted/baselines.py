@@ -30,7 +30,8 @@ AXES = "NCDHW"
 def _with_storage(tensor: torch.Tensor) -> np.ndarray:
     flat = tensor.new_empty(0).set_(tensor.untyped_storage()).numpy().copy()
     strides = [stride * flat.itemsize for stride in tensor.stride()]
-    return np.ndarray(tensor.shape, flat.dtype, flat, tensor.storage_offset() * flat.itemsize, strides)
+    offset = tensor.storage_offset() * flat.itemsize if tensor.numel() else 0
+    return np.ndarray(tensor.shape, flat.dtype, flat, offset, strides)
 
 
 def _permutation_case(x: np.ndarray, order: Sequence[int]) -> Case:

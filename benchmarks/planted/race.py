@@ -1,7 +1,7 @@
 """Runs many subjects on one draw of the Cases that default settings give each of them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from planted.catalogue import PROGRAMS, Subject
 from stridewise import strategies
@@ -41,12 +41,16 @@ class Race:
 class _RaceSearch(Search):
     """The Cases of a Search depend on its plan alone until one fails, so the subjects can share them."""
 
-    def __init__(self, subjects: Sequence[Subject], plan: Plan) -> None:
+    def __init__(self, subjects: Sequence[Subject], plan: Plan, enough: Mapping[Subject, int]) -> None:
+        """A subject leaves the race after its number of Cases in `enough`."""
         super().__init__(LocalExecutor(subjects[0].backend()), (), plan)
-        self.race = Race(subjects)
+        self.race, self.enough = Race(subjects), enough
 
     def try_case(self, case: Case, redraw: object = None) -> Verdict:
         self.race.run(case)
+        for subject, cases in self.enough.items():
+            if cases == self.race.cases:
+                self.race.running.pop(subject, None)
         if not self.race.running:
             self.stop = -math.inf
         return Verdict(Outcome.PASS)
@@ -82,8 +86,10 @@ def default_searches(subject: Subject, seed: int) -> list[tuple[Plan, object]]:
 def cases_needed(subjects: Sequence[Subject], seed: int) -> dict[Subject, int]:
     """The smallest number of examples that catches each subject of one op. Those that pass are left out."""
     needed: dict[Subject, int] = {}
-    for plan, strategy in default_searches(subjects[0], seed):
-        search = _RaceSearch(subjects, plan)
+    # The shortest search goes first. A later one matters only while it could still do better.
+    for plan, strategy in sorted(default_searches(subjects[0], seed), key=lambda search: search[0].examples):
+        share = plan.examples / default_examples(subjects[0])
+        search = _RaceSearch(subjects, plan, {subject: math.ceil(n * share) for subject, n in needed.items()})
         search.run(strategy)
         for subject, cases in search.race.caught.items():
             examples = math.ceil(cases * default_examples(subject) / plan.examples)
