@@ -17,8 +17,8 @@ from stridewise.strategies.domain import Domain
 MAX_HALVINGS = 60
 
 _SMALL = ((1, 1, 1, 2, 2, 3), (1, 2, 2, 3, 3, 4), (1, 2, 3, 4, 5, 6, 7))
-_AROUND_TILES = (5, 7, 8, 9, 10, 12, 13, 15, 16, 17, 19, 24, 31, 32, 33, 35, 48, 63, 64, 65, 66, 67, 72, 100)
-_AROUND_TILES += (127, 128, 129, 131, 200, 257)
+_AROUND_TILES: tuple[int, ...] = (5, 7, 8, 9, 10, 12, 13, 15, 16, 17, 19, 24, 31, 32, 33, 35, 48, 63, 64, 65)
+_AROUND_TILES += (66, 67, 72, 100, 127, 128, 129, 131, 200, 257)
 # Past the sizes of thread blocks. Only for callers that then cut the rest of the case down.
 _FAR = (96, 130, 255, 256, 258, 300, 513, 1025)
 # Blocked kernels have one path for whole vectors on every axis, and another for tails on several.

@@ -61,7 +61,7 @@ def default_examples(subject: Subject) -> int:
 
 
 def default_searches(subject: Subject, seed: int) -> list[tuple[Plan, object]]:
-    """The plans and strategies of `check`, or of the suite's aliasing family."""
+    """The plans and strategies of `check`, or of the suite's aliasing family, the shortest first."""
     if subject.op != PROGRAMS:
         return [
             (
@@ -78,7 +78,7 @@ def default_searches(subject: Subject, seed: int) -> list[tuple[Plan, object]]:
             Plan(f"aliasing/{prop.name}", math.ceil(per_weight * prop.weight), seed, shrink_seconds=0),
             prop.strategy(backend.dtypes, backend.variants),
         )
-        for prop in family
+        for prop in sorted(family, key=lambda prop: prop.weight)
         if not prop.rules
     ]
 
@@ -86,8 +86,8 @@ def default_searches(subject: Subject, seed: int) -> list[tuple[Plan, object]]:
 def cases_needed(subjects: Sequence[Subject], seed: int) -> dict[Subject, int]:
     """The smallest number of examples that catches each subject of one op. Those that pass are left out."""
     needed: dict[Subject, int] = {}
-    # The shortest search goes first. A later one matters only while it could still do better.
-    for plan, strategy in sorted(default_searches(subjects[0], seed), key=lambda search: search[0].examples):
+    # A later search matters only while it could still do better.
+    for plan, strategy in default_searches(subjects[0], seed):
         share = plan.examples / default_examples(subjects[0])
         search = _RaceSearch(subjects, plan, {subject: math.ceil(n * share) for subject, n in needed.items()})
         search.run(strategy)
