@@ -1,6 +1,7 @@
 """Defects of Inductor, which drops copies and puts writes back into the functional graph."""
 
 from collections.abc import Iterator
+from itertools import combinations
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from stridewise.case import Case, Ref
 from stridewise.case.dtypes import Array
 from stridewise.case.operations import Kind
 from stridewise.oracle.model.geometry import is_dense
-from stridewise.oracle.model.strided import Strided
+from stridewise.oracle.model.strided import Storage, Strided
 
 # Steps that, when they make a fresh tensor, only copy. Inductor's remove_noop_ops may drop them.
 _COPIES = ("clone", "contiguous", "to", "reshape", "flatten")
@@ -129,6 +130,19 @@ def _keeps_a_scatter_across_a_write(case: Case) -> bool:
     )
 
 
+def _returns_two_copies_of_one_result(case: Case) -> bool:
+    def storages(maker: Use) -> set[Storage]:
+        """The output's own, and those of what it copies or is assigned from."""
+        found = {maker.event.results[0].storage}
+        if maker.op in _COPIES:
+            found |= {read.storage for _, read in _originals(maker, maker.event.step["input"].name)}
+        assignments = [write for write in flow(case).writes if write.event.input.storage in found]
+        return found | {read.storage for write in assignments for _, read in _assigned_originals(write)}
+
+    makers = {output.maker for output in flow(case).outputs if output.maker}
+    return any(first & second for first, second in combinations(map(storages, makers), 2))
+
+
 DEFECTS = seen_on(
     ["torch-inductor"],
     KnownDefect(
@@ -169,5 +183,12 @@ DEFECTS = seen_on(
         applies=_keeps_a_scatter_across_a_write,
         symptoms=[*WRONG_ELEMENTS, _SHARES_INPUT],
         upstream=f"{ISSUES}/198094",
+    ),
+    KnownDefect(
+        id="A24",
+        cause="Inductor drops each returned clone of an intermediate result without noticing that it has "
+        "dropped another, so two outputs that should be separate share one storage.",
+        applies=_returns_two_copies_of_one_result,
+        symptoms=[Symptom("aliasing", r"\w+ must not share storage with (?!buffer)")],
     ),
 )
