@@ -11,7 +11,7 @@ from stridewise.oracle.model import rules
 NOTICE = "<!-- Written by docs/generate.py from {}. Edit that, and run it. -->"
 KINDS = {
     "wrong result": "Wrong results",
-    "crash": "Crashes",
+    "crash": "Crashes and failed internal checks",
     "accepts invalid": "Invalid arguments accepted",
     "refusal": "Refusals of valid programs",
 }

@@ -171,6 +171,8 @@ def write_statement(build: ProgramBuilder) -> None:
         counts=(0, 0, 1) if write in (_assign, _shift, _write_siblings) else (0, 1, 1, 1, 2, 2, 3),
     )
     write(build, target)
+    if build.computes and choices.chance(30):  # a compiler fuses a run of writes to one tensor
+        _update(build, target)
     # contiguous() and reshape() may have copied; then only the copy shows the write.
     if build.tensor(target).storage is not build.tensor(root).storage or choices.chance(20):
         build.keep(target)
