@@ -5,16 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 from stridewise.backends.known import KnownDefect
-from stridewise.backends.predicates import history
+from stridewise.backends.predicates import history, some_step
 from stridewise.backends.torch.defects import functionalization
-from stridewise.backends.tvm.defects import empty, indices, schedules
+from stridewise.backends.tvm.defects import codegen, empty, indices, schedules
 from stridewise.backends.tvm.defects.importer_entry import BACKENDS, CASES, CUDA, VERSIONS
 from stridewise.backends.tvm.defects.importer_program import as_imported, once_imported, slice_scatters
 from stridewise.case import Case
+from stridewise.oracle.machine import Event
 
 _ORIGINALS = {
     defect.id: defect
-    for module in (functionalization, empty, indices, schedules)
+    for module in (functionalization, codegen, empty, indices, schedules)
     for defect in module.DEFECTS
 }
 
@@ -37,12 +38,23 @@ def _scatters_across_rows(case: Case) -> bool:
     )
 
 
+def _clamps_bfloat16_on_one_side(event: Event) -> bool:
+    """The importer fills in the missing bound with an infinite constant."""
+    return event.input.dtype == "bfloat16" and None in (event.step["min"], event.step["max"])
+
+
 DEFECTS: tuple[KnownDefect, ...] = (
     *(_inherit(id, BACKENDS, applies=once_imported(_ORIGINALS[id].applies)) for id in ("A10", "A12", "A13")),
     _inherit("L1", BACKENDS, applies=_has_empty_tensor),
     _inherit("L50", CUDA, applies=_has_empty_tensor),
     _inherit("L51", BACKENDS, applies=_has_empty_tensor, pinned=CASES / "L51-importer.json"),
     _inherit("L53", CUDA, applies=_has_empty_tensor, pinned=CASES / "L53-importer.json"),
+    _inherit(
+        "L57",
+        CUDA,
+        applies=some_step("clamp clamp_", _clamps_bfloat16_on_one_side),
+        pinned=CASES / "L57-importer.json",
+    ),
     _inherit("A7", CUDA, applies=_scatters_across_rows),
     *(_inherit(id, CUDA) for id in ("L52", "A50", "C1", "C2", "C50", "C51", "C56", "C57")),
 )
