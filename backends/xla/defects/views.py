@@ -59,15 +59,25 @@ def _is_identity(event: Event) -> bool:
     return (step.op == "t" and rank < 2) or (step.op == "getitem" and step["index"] in ((), (...,)))
 
 
-def _writes_beside_an_identity_view(case: Case) -> bool:
+def _copied_whole(event: Event) -> list[Storage]:
+    """The source of a copy that needs no computation, and so hands its device buffer on."""
+    if event.step.op not in ("copy_", "setitem", "fill_"):
+        return []
+    target = event.input
+    sources = (event.operands[name] for name in event.step.operands[1:])
+    return [s.storage for s in sources if (s.count, s.dtype) == (target.count, target.dtype)]
+
+
+def _writes_to_a_shared_buffer(case: Case) -> bool:
     if not any(step.operation.kind is Kind.WRITE for step in case.steps):
         return False
-    viewed = set()
+    shared = set()
     for event in history(case):
-        if _is_identity(event):
-            viewed.add(event.input.storage)
-        elif event.step.operation.kind is Kind.WRITE and event.input.storage in viewed:
+        if event.step.operation.kind is Kind.WRITE and event.input.storage in shared:
             return True
+        sources = _copied_whole(event)
+        if sources or _is_identity(event):
+            shared |= {event.input.storage, *sources}
     return False
 
 
@@ -215,12 +225,13 @@ DEFECTS = on_xla(
     ),
     KnownDefect(
         id="A34",
-        cause="After a write to a tensor that has an identity view, such as x[...] or t() of a vector, "
-        "sync() donates a device buffer that the other one still needs.",
+        cause="After x.copy_(y) or an identity view such as x[...], two tensors hold one device buffer, "
+        "and the sync() after a write to one donates it although the other still needs it.",
         kind="refusal",
-        applies=_writes_beside_an_identity_view,
+        applies=_writes_to_a_shared_buffer,
         symptoms=(
             Symptom("RuntimeError", r"Check failed: !buffer->IsDeleted\(\)"),
+            Symptom("RuntimeError", r"Check failed: handle->HasValue\(\): Trying to access XLA data"),
             Symptom("RuntimeError", "Invalid buffer passed: buffer has been deleted or donated"),
         ),
     ),
