@@ -127,9 +127,8 @@ class FunctionBackend(Backend):
             "  # buffer, offset, shape, strides",
             f"observed = with_poisoned_heap({caller}, forward, backward, buffers, views{extra})",
         ]
-        # A layout that is already right may come back as it is, and a gradient may be the upstream one.
-        may_alias = step.op == "layout_transform" or case.upstream
-        returned = '{**observed, "storages": None}' if may_alias else "observed"
+        # A layout that is already right may come back as it is.
+        returned = '{**observed, "storages": None}' if step.op == "layout_transform" else "observed"
         return function_source("run", ["buffers"], [*lines, f"return {returned}"])
 
     def run(self, program: None, case: Case) -> Observation:

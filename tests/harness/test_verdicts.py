@@ -9,8 +9,9 @@ import pytest
 from planted_backends import unfold_case
 
 import stridewise
-from stridewise import oracle
+from stridewise import oracle, strategies
 from stridewise.backends import BackendUnavailable
+from stridewise.harness.drawing import draw_batch
 from stridewise.harness.execution import LocalExecutor
 from stridewise.harness.judging import judge
 from stridewise.harness.worker import Worker
@@ -64,6 +65,20 @@ def test_fallback_names_the_ops():
 def test_unsupported_is_said_before_running():
     verdict = judge(LocalExecutor(planted.Declines()), unfold_case())
     assert (verdict.outcome, verdict.message) == ("unsupported", "it can do nothing")
+
+
+def test_gradient_may_alias_but_the_output_may_not():
+    class SharesWithUpstream(planted.Right):
+        features = frozenset({"gradients"})
+
+        def run(self, program, case):
+            return replace(super().run(program, case), storages=self.storages)
+
+    case = draw_batch(strategies.cases("unfold", gradients=True), 0)[0]
+    backend = SharesWithUpstream()
+    for storages, outcome in (([0, 1, 2, 1], "pass"), ([0, 1, 1, 2], "mismatch")):
+        backend.storages = storages
+        assert judge(LocalExecutor(backend), case).outcome == outcome
 
 
 def test_wrong_strides_are_a_mismatch():

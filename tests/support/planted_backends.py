@@ -40,7 +40,7 @@ class Right(Backend):
             [output.array.copy() for output in expected.outputs],
             list(expected.buffers),
             strides=[output.strides for output in expected.outputs],
-            storages=[number or 0 for number in storage_numbers(expected)],
+            storages=[number or 0 for number in storage_numbers(case, expected)],
         )
         return self.spoil(observed) if strided_unfold(case) and observed.outputs[0].size else observed
 

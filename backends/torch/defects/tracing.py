@@ -20,8 +20,7 @@ DEFECTS = seen_on(
     (*COMPILE, *EXPORT),
     KnownDefect(
         id="A84",
-        cause="torch.export refuses a step, such as chunk, that must know the data-dependent size "
-        "of x[mask].",
+        cause="Tracing refuses a step, such as chunk, that needs the data-dependent size of x[mask].",
         kind="refusal",
         applies=_uses_masked_result,
         symptoms=[

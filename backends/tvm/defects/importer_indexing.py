@@ -218,7 +218,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
     importer_defect(
         id="A84",
         kind="refusal",
-        cause="torch.export refuses a step, such as chunk, that needs the data-dependent size of x[mask].",
+        cause="Tracing refuses a step, such as chunk, that needs the data-dependent size of x[mask].",
         applies=_uses_masked_result,
         symptoms=(Symptom("GuardOnDataDependentSymNode", "Could not guard on data-dependent"),),
         pinned=CASES / "A84.json",

@@ -42,11 +42,17 @@ def promised_strides(tensor: Strided) -> tuple[int | None, ...]:
     )
 
 
-def storage_numbers(expected: Expected) -> list[int | None]:
-    """Of each buffer, then each output. None for an empty tensor, whose aliasing cannot matter."""
-    storages = [*expected.storages, *(output.storage for output in expected.outputs)]
-    sizes = [*(buffer.size for buffer in expected.buffers), *(output.count for output in expected.outputs)]
-    return [storages.index(storage) if size else None for storage, size in zip(storages, sizes, strict=True)]
+def storage_numbers(case: Case, expected: Expected) -> list[int | None]:
+    """Of each buffer, then each output.
+
+    None for an empty tensor, whose aliasing cannot matter, and for a gradient, which autograd may
+    hand back as a view of the upstream one.
+    """
+    returned = expected.outputs[: len(case.outputs)]
+    storages = [*expected.storages, *(output.storage for output in returned)]
+    sizes = [*(buffer.size for buffer in expected.buffers), *(output.count for output in returned)]
+    numbers = [storages.index(s) if size else None for s, size in zip(storages, sizes, strict=True)]
+    return numbers + [None] * (len(expected.outputs) - len(returned))
 
 
 def _mismatch(symptom: str, message: str, difference: Difference | None = None) -> Verdict:
@@ -83,7 +89,7 @@ def _compare_contents(
 
 def _compare_placement(case: Case, expected: Expected, observed: Observation) -> Verdict | None:
     if observed.storages is not None:
-        pairs = zip(storage_numbers(expected), observed.storages, strict=True)
+        pairs = zip(storage_numbers(case, expected), observed.storages, strict=True)
         judged = [
             (position, right, seen) for position, (right, seen) in enumerate(pairs) if right is not None
         ]

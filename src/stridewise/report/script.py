@@ -37,7 +37,7 @@ def _expectations(case: Case, backend: Backend) -> tuple[str, str]:
     except InvalidArgument as broken:
         return f"RULE = {str(broken)!r}", "verify_refusal(run, BUFFERS, RULE)"
     outputs = len(expected.outputs)
-    storages = storage_numbers(expected)
+    storages = storage_numbers(case, expected)
     tensors = zip(
         tensor_names(case),
         (*(output.array for output in expected.outputs), *expected.buffers),
