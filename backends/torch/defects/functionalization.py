@@ -11,6 +11,7 @@ from stridewise.backends.torch.defects.lineage import (
 )
 from stridewise.backends.torch.source import cuts_with_as_strided, shares_storage
 from stridewise.case import Case
+from stridewise.case.operations import Kind
 from stridewise.oracle.model.geometry import is_contiguous
 
 
@@ -51,6 +52,27 @@ def _as_strided_reaches_past_the_count(case: Case) -> bool:
         for write in flow(call).writes
         for event in write.target.through("as_strided")
     )
+
+
+def _depends_on_layout_of_written_input(case: Case) -> bool:
+    written: set[int] = set()
+    for use in flow(case).uses:
+        if use.target.maker is not None:
+            continue
+        event, root = use.event, case.input(use.target.root)
+        if event.step.operation.kind is Kind.WRITE:
+            written.add(root.buffer)
+        elif root.buffer in written and event.step.operation.kind is Kind.VIEW:
+            absolute = use.op == "as_strided" and event.step["storage_offset"] is not None
+            copies = event.results[0].storage is not event.input.storage
+            if (absolute and root.offset) or (copies and not is_contiguous(root.shape, root.strides)):
+                return True
+    return False
+
+
+def _through_dtype_of_another_width(write: Use) -> bool:
+    views = write.target.through("view_dtype")
+    return any(event.results[0].itemsize != event.input.itemsize for event in views)
 
 
 DEFECTS = seen_on(
@@ -126,5 +148,20 @@ DEFECTS = seen_on(
         kind="refusal",
         applies=lambda case: restrides_input(case, "unsqueeze_"),
         symptoms=[Symptom("IndexError", "list index out of range", "produce_guards_verbose")],
+    ),
+    KnownDefect(
+        id="A18",
+        cause="After a write to a strided or offset input, functionalization goes on with a fresh dense "
+        "tensor, so contiguous() of a view no longer copies and as_strided's offset points elsewhere.",
+        applies=_depends_on_layout_of_written_input,
+        symptoms=[*WRONG_ELEMENTS, Symptom("aliasing")],
+    ),
+    KnownDefect(
+        id="A19",
+        cause="A write through a dtype view of another width takes its strides from the other operand, "
+        "and the result can then not be viewed as the base's dtype.",
+        kind="refusal",
+        applies=some_write(_through_dtype_of_another_width),
+        symptoms=[Symptom("RuntimeError", r"self\.stride\(-?\d+\) must be (divisible by \d+|1) to view")],
     ),
 )

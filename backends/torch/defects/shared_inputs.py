@@ -9,6 +9,11 @@ from stridewise.backends.torch.source import shares_storage
 from stridewise.case import Case, Input
 from stridewise.oracle.model.geometry import is_contiguous
 
+# An output's view steps are replayed on the wrong base, and whichever does not fit it raises.
+_REPLAY_ERRORS = [
+    Symptom(name, origin="gen_alias_from_base") for name in ("AssertionError", "IndexError", "RuntimeError")
+]
+
 
 def _last_address(view: Input) -> int:
     return view.offset + sum((n - 1) * stride for n, stride in zip(view.shape, view.strides, strict=True))
@@ -55,11 +60,7 @@ DEFECTS = seen_on(
         applies=_returns_view_of_merged_input,
         symptoms=[
             Symptom("values"),
-            # Whichever view step does not fit the base raises.
-            *(
-                Symptom(name, origin="gen_alias_from_base")
-                for name in ("AssertionError", "IndexError", "RuntimeError")
-            ),
+            *_REPLAY_ERRORS,
         ],
         upstream=f"{ISSUES}/198095",
     ),
@@ -71,6 +72,7 @@ DEFECTS = seen_on(
         symptoms=[
             *WRONG_ELEMENTS,
             Symptom("aliasing"),
+            *_REPLAY_ERRORS,
             Symptom("RuntimeError", "setStorage: sizes .* are out of bounds for storage"),
             # Inductor's checks of the base that it was compiled for.
             Symptom("AssertionError", "wrong number of dimensions|expected size", "call"),
