@@ -31,6 +31,7 @@ DEFECTS = seen_on(
             *WRONG_ELEMENTS,
             Symptom("shape"),
             Symptom("AssertionError", r"len\(mutations\) \(\d+\) != num_mutated", "from_tracing_metadata"),
+            Symptom("RuntimeError", r"output with shape \[.*\] doesn't match the broadcast shape"),
             Symptom("RuntimeError", r"The size of tensor a \(\d+\) must match the size of tensor b"),
         ],
     ),
