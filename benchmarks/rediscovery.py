@@ -1,0 +1,58 @@
+"""How long the search takes to find and shrink a defect whose entry is taken away.
+
+    python benchmarks/rediscovery.py A1 A2
+
+No pinned case and no example database is used. The other entries stay, so that no time goes into
+shrinking them. One process works at a time, so wall time is an upper limit on CPU time.
+"""
+
+import math
+import sys
+import time
+from contextlib import closing
+
+from stridewise.backends.catalogue import defects_of
+from stridewise.backends.registry import load_backend
+from stridewise.harness.judging import explaining
+from stridewise.harness.search import Plan, Search
+from stridewise.harness.worker import Worker
+from stridewise.strategies.properties import PROPERTIES
+
+LIMIT_SECONDS = 900
+WHERE = {
+    "A1": ("torch-aot-eager", "aliasing/programs"),
+    "A2": ("torch-inductor", "aliasing/programs"),
+    "A3": ("torch-aot-eager", "aliasing/shared_inputs"),
+    "A4": ("torch-aot-eager", "aliasing/shared_inputs"),
+    "A5": ("xla", "aliasing/programs"),
+    "A6": ("tvm-torch", "aliasing/programs"),
+    "A7": ("tvm-torch-cuda", "aliasing/programs"),
+    "L2": ("xla", "layout/memory_formats"),
+    "W1": ("tvm-torch", "windows/fold"),
+    "C1": ("tvm-cuda", "conv_transpose/forward"),
+    "C4": ("xla", "conv_transpose/forward"),
+}
+
+
+def rediscover(defect_id: str) -> None:
+    name, path = WHERE[defect_id]
+    (prop,) = (prop for prop in PROPERTIES if f"{prop.family}/{prop.name}" == path)
+    backend = load_backend(name)
+    defects = defects_of(backend)
+    wanted = [defect for defect in defects if defect.id == defect_id]
+    start = time.monotonic()
+    with closing(Worker(backend)) as worker:
+        plan = Plan(path, math.inf, seconds=LIMIT_SECONDS, shrink_seconds=45)
+        search = Search(worker, [defect for defect in defects if defect not in wanted], plan)
+        findings = search.run(prop.strategy(backend.dtypes, backend.variants))
+    result = "not found"
+    for failure in findings.failures:
+        result = "found" if explaining(wanted, failure.case, failure.verdict) else "ANOTHER failure"
+        result += f", {'fully' if failure.minimal else 'partly'} shrunk:\n{failure.verdict}\n{failure.case}\n"
+    seconds = time.monotonic() - start
+    print(f"{defect_id} on {name}, {findings.counts.total()} cases, {seconds:.0f} s: {result}", flush=True)
+
+
+if __name__ == "__main__":
+    for defect_id in sys.argv[1:] or WHERE:
+        rediscover(defect_id)
