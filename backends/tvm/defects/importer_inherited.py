@@ -44,10 +44,7 @@ def _clamps_bfloat16_on_one_side(event: Event) -> bool:
 
 
 DEFECTS: tuple[KnownDefect, ...] = (
-    *(
-        _inherit(id, BACKENDS, applies=once_imported(_ORIGINALS[id].applies))
-        for id in ("A10", "A12", "A13", "A19")
-    ),
+    *(_inherit(id, BACKENDS, applies=once_imported(_ORIGINALS[id].applies)) for id in ("A10", "A12", "A13")),
     _inherit("L1", BACKENDS, applies=_has_empty_tensor),
     _inherit("L50", CUDA, applies=_has_empty_tensor),
     _inherit("L51", BACKENDS, applies=_has_empty_tensor, pinned=CASES / "L51-importer.json"),
