@@ -50,7 +50,11 @@ def _in_promised_format(values: Array, operands: tuple[Strided, Strided]) -> Str
         return _unpromised(values)
     strides = format_strides(values.shape, "channels_last" if "channels_last" in formats else formats[0])
     result = Strided.holding(values, strides, operands)
-    result.storage.promise = min(result.storage.promise, StridePromise.FORMAT)
+    # With one channel or one pixel an operand is in both formats, and kernels read it either way.
+    decided = "channels_last" not in formats or not all(is_contiguous(*o.geometry) for o in operands)
+    result.storage.promise = min(
+        result.storage.promise, StridePromise.FORMAT if decided else StridePromise.NONE
+    )
     return result
 
 

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from stridewise import oracle
+from stridewise import oracle, trace
+from stridewise.harness.compare import promised_strides
+from stridewise.oracle.machine import evaluate
 
 
 def count(*shape):
@@ -122,3 +124,18 @@ def test_order_dependent_write_is_undefined_not_invalid(write):
     assert not issubclass(oracle.UndefinedBehavior, oracle.InvalidArgument)
     with pytest.raises(oracle.UndefinedBehavior):
         write(count(6))
+
+
+@pytest.mark.parametrize(
+    ("shape", "strides", "promised"),
+    [
+        ((2, 2, 1, 2), (4, 2, 2, 1), (6, 3, None, 1)),
+        ((2, 2, 1, 2), (4, 1, 4, 2), (6, 1, None, 2)),
+        ((2, 2, 1, 1), (2, 1, 2, 2), (None,) * 4),
+    ],
+    ids=["contiguous", "channels_last", "both at once"],
+)
+def test_memory_format_that_a_convolution_promises(shape, strides, promised):
+    x = count(8).as_strided(shape, strides)
+    case = trace(lambda x, w: oracle.conv_transpose(x, w, groups=2), x, count(2, 1, 1, 2))
+    assert promised_strides(evaluate(case).outputs[0]) == promised

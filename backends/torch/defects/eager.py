@@ -131,12 +131,12 @@ DEFECTS: tuple[KnownDefect, ...] = (
     ),
     KnownDefect(
         id="C30",
-        cause="oneDNN's bfloat16 weight gradient of conv_transpose3d is wrong, and can corrupt the heap, "
+        cause="oneDNN's bfloat16 gradients of conv_transpose3d are wrong, and can corrupt the heap, "
         "when padding leaves the output's depth or height smaller than the kernel's.",
         backends=_BACKENDS,
         versions=_VERSIONS,
         applies=_backward_of(some_step("conv_transpose", _is_shorter_than_kernel)),
-        symptoms=(_WRONG_WEIGHT_GRADIENT, Symptom("SIGSEGV"), Symptom("SIGABRT")),
+        symptoms=(Symptom("values", r"[xw]\.grad is wrong"), Symptom("SIGSEGV"), Symptom("SIGABRT")),
         pinned=_CASES / "C30.json",
         hardware_dependent=True,
     ),

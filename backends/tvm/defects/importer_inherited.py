@@ -13,7 +13,7 @@ from stridewise.backends.tvm.defects.importer_program import as_imported, once_i
 from stridewise.case import Case
 from stridewise.oracle.machine import Event
 
-_ORIGINALS = {
+_ORIGINALS: dict[str, KnownDefect] = {
     defect.id: defect
     for module in (functionalization, codegen, empty, indices, schedules)
     for defect in module.DEFECTS
