@@ -159,6 +159,7 @@ def setitem(input: Strided, index: Index, value: Operand) -> None:
     elif source.rank == 0:
         writes.fill_(base, source)
     else:
-        source = _without_leading_ones(source)
+        # Always a view, which gives axes of size 1 other strides, and the overlap rules see those.
+        source = views.view(source, _without_leading_ones(source).shape)
         writes.require_fit(base.shape, source.shape)
         writes.copy_(base, views.expand(source, base.shape))
