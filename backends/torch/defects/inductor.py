@@ -143,6 +143,18 @@ def _returns_two_copies_of_one_result(case: Case) -> bool:
     return any(first & second for first, second in combinations(map(storages, makers), 2))
 
 
+def _broadcasts_a_masked_selection(write: Use) -> bool:
+    def is_masked(maker: Use | None) -> bool:
+        return bool(
+            maker and maker.op == "index" and any(t.dtype == "bool" for t in maker.event.operands.values())
+        )
+
+    return any(
+        is_masked(write.operands[name].maker) and 1 in write.event.operands[name].shape
+        for name in write.sources
+    )
+
+
 DEFECTS = seen_on(
     ["torch-inductor"],
     KnownDefect(
@@ -190,5 +202,12 @@ DEFECTS = seen_on(
         "dropped another, so two outputs that should be separate share one storage.",
         applies=_returns_two_copies_of_one_result,
         symptoms=[Symptom("aliasing", r"\w+ must not share storage with (?!buffer)")],
+    ),
+    KnownDefect(
+        id="A25",
+        cause="An axis whose size depends on a mask is not broadcast when that size turns out to be 1, "
+        "so a write from x[mask] reads past its end.",
+        applies=some_write(_broadcasts_a_masked_selection),
+        symptoms=WRONG_ELEMENTS,
     ),
 )
