@@ -10,6 +10,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import time
 from contextlib import closing
+from statistics import harmonic_mean
 
 import numpy as np
 import torch
@@ -24,7 +25,8 @@ from stridewise.harness.drawing import draw_batch
 from stridewise.harness.search import Plan, Search
 from stridewise.harness.worker import Worker
 
-CASES, ROUNDS = 1000, 3
+# The two take turns often, since the speed of a shared machine drifts.
+CASES, ROUNDS = 400, 10
 
 
 class TimedEager(EagerBackend):
@@ -70,7 +72,7 @@ def suite(worker: Worker, number: int) -> float:
 
 if __name__ == "__main__":
     with closing(Worker(TimedEager())) as worker:
-        rates = [(plain_test(number), suite(worker, number)) for number in range(ROUNDS)]
-    plain, ours = map(max, zip(*rates, strict=True))
+        _warm_up, *rates = [(plain_test(number), suite(worker, number)) for number in range(ROUNDS + 1)]
+    plain, ours = map(harmonic_mean, zip(*rates, strict=True))
     print(f"plain Hypothesis test: {plain:.0f} cases per CPU second")
     print(f"torch backend:         {ours:.0f} cases per CPU second, {ours / plain:.2f} times as many")

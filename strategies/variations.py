@@ -15,6 +15,8 @@ def _random(case: Case) -> np.random.Generator:
 
 def refills(case: Case, count: int) -> Iterator[Case]:
     """The same values at other places, so every partial sum stays as exact as it was."""
+    if not count:
+        return
     random = _random(case)
     selectors = {name for step in case.steps for name in step.operands if step.op in ("index", "index_put_")}
     for _ in range(count):

@@ -1,5 +1,6 @@
 """Each verdict can occur, and a dead or hung worker costs only the Case that met it."""
 
+import time
 from contextlib import closing
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from stridewise import oracle, strategies
 from stridewise.backends import BackendUnavailable
 from stridewise.harness.drawing import draw_batch
 from stridewise.harness.execution import LocalExecutor
-from stridewise.harness.judging import judge
+from stridewise.harness.judging import judge, judge_each
 from stridewise.harness.worker import Worker
 
 
@@ -43,6 +44,41 @@ def test_verdict_and_then_the_next_case_passes(backend, outcome, symptom, stage)
         assert judge(worker, unfold_case(stride=1)).outcome == "pass"
 
 
+@pytest.mark.parametrize(
+    ("backend", "outcome"),
+    [(planted.Wrong, "mismatch"), (planted.Segfaults, "crash"), (planted.Hangs, "timeout")],
+)
+def test_running_ahead_blames_the_right_case(backend, outcome):
+    cases = [unfold_case(stride) for stride in (1, 1, 2, 1, 3, 1)]
+    with closing(Worker(backend())) as worker:
+        outcomes = [verdict.outcome for verdict in judge_each(worker, cases)]
+    assert outcomes == ["pass", "pass", outcome, "pass", outcome, "pass"]
+
+
+@pytest.mark.parametrize("executor", [Worker, LocalExecutor])
+def test_backend_may_reuse_the_arrays_that_it_returned(executor):
+    class Recycles(planted.Right):
+        workspace = np.empty(64, "f4")
+
+        def run(self, program, case):
+            observed = super().run(program, case)
+            output = self.workspace[: observed.outputs[0].size].reshape(observed.outputs[0].shape)
+            output[...] = observed.outputs[0]
+            return replace(observed, outputs=[output])
+
+    with closing(executor(Recycles())) as running:
+        assert [v.outcome for v in judge_each(running, [unfold_case(n) for n in (1, 2, 3)])] == ["pass"] * 3
+
+
+def test_slow_backend_does_not_run_ahead():
+    class Slow(planted.Right):
+        def build(self, case):
+            time.sleep(0.1)
+
+    with closing(Worker(Slow())) as worker:
+        assert len(worker.execute_ahead([unfold_case(1), unfold_case(2)])) == 1
+
+
 def test_crash_keeps_the_last_words():
     assert "Check failed: stride == 1" in stridewise.replay(unfold_case(), planted.AbortsInBuild()).message
 
@@ -54,8 +90,8 @@ def test_output_of_earlier_cases_is_not_among_the_last_words():
             return super().run(program, case)
 
     with closing(Worker(Chatty())) as worker:
-        assert judge(worker, unfold_case(stride=1)).outcome == "pass"
-        assert judge(worker, unfold_case()).message == "Check failed: stride == 1"
+        passed, crashed = judge_each(worker, [unfold_case(stride=1), unfold_case()])
+    assert (passed.outcome, crashed.message) == ("pass", "Check failed: stride == 1")
 
 
 def test_fallback_names_the_ops():

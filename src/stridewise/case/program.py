@@ -21,6 +21,9 @@ class FrozenMapping(Mapping[str, Any]):
     def __getitem__(self, key: str) -> Any:
         return self._items[key]
 
+    def __contains__(self, key: object) -> bool:  # Mapping's raises and catches a KeyError
+        return key in self._items
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._items)
 

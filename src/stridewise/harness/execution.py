@@ -1,7 +1,7 @@
 """Drives a backend in the current process."""
 
 import traceback
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
 
 from stridewise.backends import Backend, Environment, Fault, Observation
@@ -20,6 +20,9 @@ class Executor(Protocol):
 
     def execute(self, case: Case) -> Observation | Verdict:
         """A Verdict if there is nothing to compare."""
+
+    def execute_ahead(self, cases: Sequence[Case]) -> list[Observation | Verdict]:
+        """The results of the first Case, and of as many of the next ones as it pays to run with it."""
 
     def script(self, case: Case) -> str | None: ...
 
@@ -80,6 +83,10 @@ class LocalExecutor:
         except (Exception, SystemExit) as error:
             return verdict_of(error, stage)
         return observed
+
+    def execute_ahead(self, cases: Sequence[Case]) -> list[Observation | Verdict]:
+        """Only one, since the next run may overwrite the arrays of this one."""
+        return [self.execute(cases[0])]
 
     def script(self, case: Case) -> str | None:
         return self.backend.script(case)

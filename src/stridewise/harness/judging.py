@@ -1,9 +1,10 @@
 """From a Case to its Verdict."""
 
 import atexit
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 
-from stridewise.backends import Backend, KnownDefect
+from stridewise.backends import Backend, KnownDefect, Observation
 from stridewise.backends.registry import load_backend
 from stridewise.case import Case
 from stridewise.case.validation import validate
@@ -12,7 +13,7 @@ from stridewise.harness.execution import Executor
 from stridewise.harness.verdict import ADAPTER_LIMIT, Outcome, Verdict
 from stridewise.harness.worker import Worker
 from stridewise.oracle.errors import InvalidArgument
-from stridewise.oracle.machine import evaluate
+from stridewise.oracle.machine import Expected, evaluate
 
 
 def _judge_refusal(executor: Executor, case: Case, broken: InvalidArgument) -> Verdict:
@@ -27,20 +28,40 @@ def _judge_refusal(executor: Executor, case: Case, broken: InvalidArgument) -> V
     return Verdict(Outcome.PASS, message=f"refused: {result.message}") if refused else result
 
 
-def judge(executor: Executor, case: Case) -> Verdict:
-    """The raw verdict. Raises UndefinedBehavior for a Case that has no right answer."""
-    if (reason := executor.backend.unsupported(case)) is not None:
+def _expectation(backend: Backend, case: Case) -> Expected | InvalidArgument | Verdict:
+    if (reason := backend.unsupported(case)) is not None:
         return Verdict(Outcome.UNSUPPORTED, message=reason)
-    if case.upstream and "gradients" not in executor.backend.features:
+    if case.upstream and "gradients" not in backend.features:
         return Verdict(Outcome.UNSUPPORTED, message="it computes no gradients")
     try:
-        expected = evaluate(case)
+        return evaluate(case)
     except InvalidArgument as broken:
-        return _judge_refusal(executor, case, broken)
-    result = executor.execute(case)
-    if isinstance(result, Verdict):
-        return result
-    return compare(case, expected, result, executor.backend.transforms_convolutions)
+        return broken
+
+
+def judge_each(executor: Executor, cases: Sequence[Case]) -> Iterator[Verdict]:
+    """As `judge` on one after another, but a fast backend may run ahead of the verdicts."""
+    waiting = deque((case, _expectation(executor.backend, case)) for case in cases)
+    results: deque[Observation | Verdict] = deque()
+    while waiting:
+        case, expected = waiting.popleft()
+        if isinstance(expected, Verdict):
+            yield expected
+        elif isinstance(expected, InvalidArgument):
+            yield _judge_refusal(executor, case, expected)
+        else:
+            if not results:
+                valid = (later for later, wanted in waiting if isinstance(wanted, Expected))
+                results.extend(executor.execute_ahead([case, *valid]))
+            if isinstance(result := results.popleft(), Verdict):
+                yield result
+            else:
+                yield compare(case, expected, result, executor.backend.transforms_convolutions)
+
+
+def judge(executor: Executor, case: Case) -> Verdict:
+    """The raw verdict. Raises UndefinedBehavior for a Case that has no right answer."""
+    return next(judge_each(executor, [case]))
 
 
 def shows(defect: KnownDefect, verdict: Verdict) -> bool:

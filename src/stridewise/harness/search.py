@@ -4,7 +4,7 @@ import contextlib
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -17,7 +17,7 @@ from stridewise.case import Case, InvalidCase, files
 from stridewise.harness.drawing import batch_seed, draw_batch, shrink_batch
 from stridewise.harness.execution import Executor
 from stridewise.harness.features import Coverage
-from stridewise.harness.judging import explaining, judge
+from stridewise.harness.judging import explaining, judge_each
 from stridewise.harness.shrinking import Failure, Redraw, Shrinker
 from stridewise.harness.verdict import FAILED, MATCHED, Outcome, Verdict
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
@@ -73,6 +73,7 @@ class Search:
         self.findings = Findings()
         self.stop = min(time.monotonic() + plan.seconds, plan.deadline)
         self._met: list[tuple[tuple[str, ...], set[str]]] = []
+        self._seen: set[str] = set()
         self._key = f"stridewise/{executor.backend.name}/{plan.name}".encode()
 
     def _is_new(self, case: Case, verdict: Verdict, defect: KnownDefect | None) -> bool:
@@ -81,9 +82,8 @@ class Search:
             return all(failure.known != defect.id for failure in self.findings.failures)
         return not any(signature == verdict.signature and ops <= _ops(case) for signature, ops in self._met)
 
-    def try_case(self, case: Case, redraw: Redraw | None = None) -> Verdict:
+    def _record(self, case: Case, verdict: Verdict, redraw: Redraw | None) -> Verdict:
         findings, plan = self.findings, self.plan
-        verdict = judge(self.executor, case)
         if verdict.outcome is Outcome.UNSUPPORTED:
             findings.counts[verdict.outcome] += 1
             findings.unsupported[verdict.message] += 1
@@ -109,6 +109,14 @@ class Search:
                 plan.database.save(self._key, files.dumps(failure.case).encode())
         return verdict
 
+    def try_cases(self, cases: Sequence[Case], redraw: Redraw | None = None) -> Iterator[Verdict]:
+        """Each counts once its verdict is asked for."""
+        # Running ahead would replace the build that a Case's variations are about to use.
+        varied = self.plan.fills > 1 or any(case.options.get("symbolic") for case in cases)
+        for group in ([case] for case in cases) if varied else [cases]:
+            for case, verdict in zip(group, judge_each(self.executor, group), strict=True):
+                yield self._record(case, verdict, redraw)
+
     def _is_over(self) -> bool:
         unexplained = sum(not failure.known for failure in self.findings.failures)
         # Each hang costs a whole timeout, and a backend that fails everything teaches nothing more.
@@ -122,7 +130,7 @@ class Search:
         database = self.plan.database
         for entry in sorted(database.fetch(self._key)) if database and self.plan.shard == 0 else ():
             with contextlib.suppress(InvalidCase, UndefinedBehavior):
-                if self._is_over() or self.try_case(files.loads(entry)).failed:
+                if self._is_over() or next(self.try_cases([files.loads(entry)])).failed:
                     continue
             assert database
             database.delete(self._key, entry)
@@ -137,31 +145,39 @@ class Search:
                 return
             yield refilled
 
+    def _unseen(self, cases: Iterable[Case]) -> Iterator[Case]:
+        if len(self._seen) > _REMEMBERED_CASES:
+            self._seen.clear()
+        for case in cases:
+            if case.digest not in self._seen:
+                self._seen.add(case.digest)
+                yield case
+
+    def _try_variations(self, case: Case) -> None:
+        for variation in self._unseen(self._variations(case)):
+            if self._is_over():
+                return
+            next(self.try_cases([variation]))
+            self.findings.reused += 1
+
     def run(self, strategy: st.SearchStrategy[Case]) -> Findings:
         plan = self.plan
         self._replay_database()
-        seen: set[str] = set()
         ran = idle = 0
         for number in count(plan.shard, plan.shards):
             seed = batch_seed(plan.seed, plan.name, number)
             batch = draw_batch(strategy, seed)
             idle += 1 if batch else _IDLE_BATCHES // 2 + 1  # Hypothesis gives up only after hundreds of tries
-            if len(seen) > _REMEMBERED_CASES:
-                seen.clear()
-            for case in batch[number > 0 :]:
+            cases = list(self._unseen(batch[number > 0 :]))
+            verdicts = self.try_cases(cases, partial(shrink_batch, strategy, seed))
+            for case in cases:
                 if ran >= plan.examples or self._is_over():
                     return self.findings
-                if case.digest in seen:
-                    continue
-                seen.add(case.digest)
-                verdict = self.try_case(case, partial(shrink_batch, strategy, seed))
-                if verdict.outcome is not Outcome.UNSUPPORTED:
+                outcome = next(verdicts).outcome
+                if outcome is not Outcome.UNSUPPORTED:
                     ran, idle = ran + 1, 0
-                for variation in self._variations(case) if verdict.outcome in MATCHED else ():
-                    if variation.digest not in seen and not self._is_over():
-                        seen.add(variation.digest)
-                        self.try_case(variation)
-                        self.findings.reused += 1
+                if outcome in MATCHED:
+                    self._try_variations(case)
             if idle >= _IDLE_BATCHES or ran >= plan.examples or self._is_over():
                 break
         return self.findings

@@ -18,6 +18,7 @@ import cloudpickle
 
 from stridewise.backends import Backend, BackendUnavailable, Environment, Observation
 from stridewise.case import Case
+from stridewise.harness.progress import Progress
 from stridewise.harness.verdict import Outcome, Verdict
 
 _START_SECONDS = 300
@@ -31,8 +32,9 @@ _ONE_THREAD = dict.fromkeys(
 
 
 class _Lost(Exception):
-    def __init__(self, verdict: Verdict) -> None:
+    def __init__(self, verdict: Verdict, position: int) -> None:
         self.verdict = verdict
+        self.position = position
 
 
 class Worker:
@@ -48,17 +50,21 @@ class Worker:
         pickled = pickle.dumps(([*sys.path, *self._import_roots], cloudpickle.dumps(self.backend)))
         self._control, far_end = socket.socketpair()
         self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        # We empty it before each Case, so the child must always write at its end.
+        # It is emptied before each Case, so the child must always write at its end.
         fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)
+        self._progress_file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._progress = Progress(self._progress_file.fileno())
+        self._progress.begin(0)
+        shared = [far_end.fileno(), self._progress_file.fileno()]
         with far_end:
             # -P keeps a user's own modules from shadowing those that the host starts with. In a session
             # of its own, the host does not get Ctrl-C, and so lives to end its child.
             self._host = subprocess.Popen(
-                [sys.executable, "-P", "-m", "stridewise.harness.worker_main", str(far_end.fileno())],
+                [sys.executable, "-P", "-m", "stridewise.harness.worker_main", *map(str, shared)],
                 stdin=subprocess.PIPE,
                 stdout=self._output,
                 stderr=self._output,
-                pass_fds=[far_end.fileno()],
+                pass_fds=shared,
                 env={**_ONE_THREAD, **os.environ},
                 start_new_session=True,
             )
@@ -107,33 +113,31 @@ class Worker:
 
     def _receive(self, seconds: float) -> Any:
         assert self._child
-        deadline, stage = time.monotonic() + seconds, "build"
         try:
-            while self._child.poll(max(deadline - time.monotonic(), 0)):
-                kind, content = self._child.recv()
-                if kind == "done":
-                    return content
-                stage = content
+            if self._child.poll(seconds):
+                return self._child.recv()
         except (EOFError, OSError):
             status, output = self._end_child(), self._last_output()
+            position, stage = self._progress.read()
             if status is None:
                 self.close()
             symptom = signal.Signals(-status).name if status and status < 0 else f"exit status {status}"
             last_words = output.partition("Fatal Python error")[0]
             message = " ".join(last_words.split())[:400]
-            raise _Lost(Verdict(Outcome.CRASH, symptom, message, stage, detail=output)) from None
+            raise _Lost(Verdict(Outcome.CRASH, symptom, message, stage, detail=output), position) from None
         self._end_child()
+        position, stage = self._progress.read()
         message = f"no answer within {seconds:g} s"
-        raise _Lost(Verdict(Outcome.TIMEOUT, "timeout", message, stage, detail=self._last_output()))
+        raise _Lost(Verdict(Outcome.TIMEOUT, "timeout", message, stage, detail=self._last_output()), position)
 
-    def _request(self, method: str, case: Case) -> Any:
+    def _request(self, method: str, cases: Sequence[Case]) -> list[Any]:
         try:
             self.start()
             assert self._child
-            self._output.truncate(0)
+            self._progress.begin(0)
             with contextlib.suppress(OSError):  # a dead child shows in the answer
-                self._child.send((method, case))
-            result, peak = self._receive(self.backend.timeout)
+                self._child.send((method, cases))
+            answers, peak = self._receive(self.backend.timeout)
         except _Lost:
             raise
         except BaseException:  # Ctrl-C: the answer would otherwise reach the next request
@@ -142,18 +146,22 @@ class Worker:
         self._first_peak = self._first_peak or peak
         if peak > self._first_peak + _MAX_GROWTH_BYTES:
             self.restart()
-        return result
+        return list(map(pickle.loads, answers))
+
+    def execute_ahead(self, cases: Sequence[Case]) -> list[Observation | Verdict]:
+        """For a fast backend, switching between the processes costs more than a Case does."""
+        try:
+            return self._request("execute", cases)
+        except _Lost as lost:
+            # The earlier results died with the child.
+            return [*map(self.execute, cases[: lost.position]), lost.verdict]
 
     def execute(self, case: Case) -> Observation | Verdict:
-        try:
-            result: Observation | Verdict = self._request("execute", case)
-        except _Lost as lost:
-            return lost.verdict
-        return result
+        return self.execute_ahead([case])[0]
 
     def script(self, case: Case) -> str | None:
         try:
-            source: str | None = self._request("script", case)
+            source: str | None = self._request("script", [case])[0]
         except _Lost:
             return None
         return source
@@ -175,3 +183,4 @@ class Worker:
             self._child.close()
         self._child = None
         self._output.close()
+        self._progress_file.close()

@@ -12,32 +12,50 @@ import resource
 import signal
 import socket
 import sys
+import time
 import traceback
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 
 from stridewise.backends import Backend, BackendUnavailable
+from stridewise.case import Case
 from stridewise.harness.execution import LocalExecutor
+from stridewise.harness.progress import Progress
 
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+# No further Case of a request starts after this long, so a compiler gets them one at a time.
+_SECONDS_AHEAD = 0.05
 
 
-def _serve(backend: Backend, connection: Connection) -> None:
-    executor = LocalExecutor(backend, on_stage=lambda stage: connection.send(("stage", stage)))
+def _answers(method: Callable[[Case], object], cases: Sequence[Case], progress: Progress) -> list[bytes]:
+    answers, stop = [], time.monotonic() + _SECONDS_AHEAD
+    for position, case in enumerate(cases):
+        progress.begin(position)
+        with contextlib.suppress(OSError):  # a backend may have redirected it
+            os.ftruncate(1, 0)  # a crash shows what its own Case printed
+        answers.append(pickle.dumps(method(case)))  # now, since the next run may reuse its arrays
+        if time.monotonic() > stop:
+            break
+    return answers
+
+
+def _serve(backend: Backend, connection: Connection, progress: Progress) -> None:
+    executor = LocalExecutor(backend, on_stage=progress.enter)
     try:
-        connection.send(("done", (executor.start(), 0)))
+        connection.send((executor.start(), 0))
     except BackendUnavailable as error:
-        connection.send(("done", (error, 0)))
+        connection.send((error, 0))
         return
     while True:
         try:
-            method, case = connection.recv()
+            method, cases = connection.recv()
         except EOFError:
             return
-        result = getattr(executor, method)(case)
-        connection.send(("done", (result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT)))
+        answers = _answers(getattr(executor, method), cases, progress)
+        connection.send((answers, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT))
 
 
-def _fork_child(backend: Backend, control: socket.socket, descriptor: int) -> int:
+def _fork_child(backend: Backend, control: socket.socket, descriptor: int, progress: Progress) -> int:
     pid = os.fork()
     if pid:
         with contextlib.suppress(OSError):  # both sides set it, since either may run first
@@ -48,7 +66,7 @@ def _fork_child(backend: Backend, control: socket.socket, descriptor: int) -> in
         os.setpgid(0, 0)  # so that compilers started by the child die with it
         os.set_inheritable(descriptor, False)
         control.close()
-        _serve(backend, Connection(descriptor))
+        _serve(backend, Connection(descriptor), progress)
     except BaseException:
         traceback.print_exc()
     finally:
@@ -61,7 +79,7 @@ def _reap(pid: int) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
-def main(descriptor: int) -> None:
+def main(descriptor: int, progress: Progress) -> None:
     """A message with a descriptor asks for a child; one without ends the child and asks how it ended."""
     faulthandler.enable(all_threads=False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -77,7 +95,7 @@ def main(descriptor: int) -> None:
             if not message:
                 break
             if descriptors:
-                child = _fork_child(backend, control, descriptors[0])
+                child = _fork_child(backend, control, descriptors[0], progress)
             elif child:
                 status, child = _reap(child), None
                 control.sendall(status.to_bytes(4, signed=True))
@@ -88,4 +106,4 @@ def main(descriptor: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(int(sys.argv[1]), Progress(int(sys.argv[2])))

@@ -1,0 +1,23 @@
+"""Where a worker was when it died or hung. A message would wake its parent twice for every Case."""
+
+import os
+
+_STAGES = ("build", "run")
+
+
+class Progress:
+    """Lives in a file that both processes have open."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    def begin(self, position: int) -> None:
+        """Of a Case among those of one request."""
+        os.pwrite(self._descriptor, b"\0" + position.to_bytes(4), 0)
+
+    def enter(self, stage: str) -> None:
+        os.pwrite(self._descriptor, bytes([_STAGES.index(stage)]), 0)
+
+    def read(self) -> tuple[int, str]:
+        noted = os.pread(self._descriptor, 5, 0)
+        return int.from_bytes(noted[1:]), _STAGES[noted[0]]
