@@ -15,7 +15,7 @@ _MAX_OPTIONS = 100
 
 @cache
 def _positions(count: int) -> st.SearchStrategy[int]:
-    return st.sampled_from(range(count))
+    return st.integers(0, count - 1)
 
 
 class Choices:

@@ -20,7 +20,7 @@ from stridewise.backends.registry import load_backend
 from stridewise.report.records import save_failure
 from stridewise.report.summary import Report
 from stridewise.report.terminal import summary_lines
-from stridewise.suite.jobs import Job, PinnedJob, SearchJob, plan_jobs, time_slices
+from stridewise.suite.jobs import Job, PinnedJob, SearchJob, TimeSlice, plan_jobs, time_slices
 from stridewise.suite.options import RunOptions, add_options
 from stridewise.suite.runner import (
     Runner,
@@ -62,7 +62,7 @@ class _Run:
         if any(":" in name for name in self.names):
             sys.path.append(str(config.invocation_params.dir))  # for --backend=module:Class
         self.header: list[str] = []
-        self.slices: dict[Job, float] = {}
+        self.slices: dict[Job, TimeSlice] = {}
         from_controller: dict[str, Any] = getattr(config, "workerinput", {})
         self.is_controller = not from_controller
         self.workers: int = from_controller.get("workercount", 1)
@@ -117,11 +117,12 @@ class _Run:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        selected = {job: item for item in items if (job := _job_of(item))}
-        if selected:
+        if selected := {job for item in items if (job := _job_of(item))}:
             order = {job: number for number, job in enumerate(self.jobs)}
             items.sort(key=lambda item: order.get(_job_of(item), len(order)))  # type: ignore[arg-type]
-            self.slices = time_slices(list(selected), self.options, self.workers)
+            self.slices = time_slices(
+                [job for job in self.jobs if job in selected], self.options, self.workers
+            )
 
     @cached_property
     def runner(self) -> Runner:
@@ -137,7 +138,7 @@ class _Run:
         def run() -> None:
             __tracebackhide__ = True
             try:
-                record = self.runner.run(request.param, self.slices.get(request.param, 0))
+                record = self.runner.run(request.param, self.slices[request.param])
             except BackendUnavailable as error:
                 pytest.fail(str(error), pytrace=False)
             # A test's report is what xdist carries to the controller, from any machine.

@@ -12,7 +12,7 @@ from stridewise.harness.execution import LocalExecutor
 from stridewise.harness.search import Plan, Search
 from stridewise.harness.worker import Worker
 from stridewise.strategies.properties import PROPERTIES
-from stridewise.suite.jobs import plan_jobs
+from stridewise.suite.jobs import plan_jobs, time_slices
 from stridewise.suite.options import RunOptions
 
 UNFOLDS = strategies.cases("unfold")
@@ -118,6 +118,18 @@ def test_sixty_four_workers_all_have_work_and_repeat_nothing():
     assert all(job.examples(planted.Right(), RunOptions(max_examples=100)) for job in jobs)
     cases = [case for shard in range(64) for case in cases_run(examples=8, shard=shard, shards=64)]
     assert len(set(cases)) == len(cases) == 64 * 8
+
+
+def test_late_searches_still_get_time_after_early_ones_overran():
+    options = RunOptions(time_budget=600)
+    jobs = plan_jobs(["planted_backends:Right"], options, workers=1)
+    rest, given = 600, []
+    for position, time_slice in enumerate(time_slices(jobs, options, workers=1).values()):
+        given.append(time_slice.shortened(rest) / time_slice.seconds)
+        rest -= time_slice.shortened(rest) + (100 if position == 2 else 0)
+    assert given[:3] == pytest.approx([1, 1, 1])
+    assert min(given) > 0.5
+    assert rest > 0
 
 
 def test_database_replays_a_failure_until_it_is_fixed():

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from stridewise.backends.known import KnownDefect, Symptom
 from stridewise.backends.predicates import Predicate, some_step
-from stridewise.case import Case
+from stridewise.case import Case, Step
 from stridewise.oracle.machine import Event
 from stridewise.oracle.model.geometry import Geometry, is_contiguous, suggested_format
 from stridewise.oracle.model.strided import Strided
@@ -53,8 +53,23 @@ def _may_be_channels_last(event: Event, image: Geometry) -> bool:
     return not event.on_input or suggested_format(*image) != "contiguous_format"
 
 
+def _is_grouped(step: Step) -> bool:
+    return bool(step.arguments.get("groups", 1) != 1)
+
+
+def _may_have_a_disguised_weight(case: Case) -> bool:
+    """Spares most eager Cases a second run of the oracle."""
+    if not any(map(_is_grouped, case.steps)):
+        return False
+    step, *later = case.steps
+    if later or step["kernel_layout"]:
+        return True
+    weight = case.input(step["weight"].name)
+    return not is_contiguous(weight.shape, weight.strides)
+
+
 def _groups_a_disguised_weight(event: Event) -> bool:
-    if event.step["groups"] == 1 or event.input.dtype not in ("float32", "float16", "bfloat16"):
+    if not _is_grouped(event.step) or event.input.dtype not in ("float32", "float16", "bfloat16"):
         return False
     image, weight = _kernel_operands(event)
     return _is_channels_last_in_disguise(weight) and _may_be_channels_last(event, image)
@@ -113,7 +128,10 @@ DEFECTS: tuple[KnownDefect, ...] = (
         "it were contiguous when one of its axes of size 1 has an unusual stride, as after a permute.",
         backends=_BACKENDS,
         versions=_VERSIONS,
-        applies=some_step("conv conv_transpose", _groups_a_disguised_weight),
+        applies=lambda case: (
+            _may_have_a_disguised_weight(case)
+            and some_step("conv conv_transpose", _groups_a_disguised_weight)(case)
+        ),
         symptoms=(Symptom("values"),),
         pinned=_CASES / "L30.json",
         hardware_dependent=True,

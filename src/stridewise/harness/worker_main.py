@@ -6,6 +6,7 @@ not an import. The host never runs a Case, so it is always free to notice that i
 
 import contextlib
 import faulthandler
+import gc
 import os
 import pickle
 import resource
@@ -88,6 +89,7 @@ def main(descriptor: int, progress: Progress) -> None:
     sys.path[:], pickled = pickle.load(sys.stdin.buffer)
     backend = pickle.loads(pickled)
     backend.preload()
+    gc.freeze()  # or each full collection in a child would walk the framework's objects
     child = None
     try:
         while True:

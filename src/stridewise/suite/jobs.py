@@ -1,5 +1,6 @@
 """Cuts a run into jobs, each one pytest item or one task of `stridewise run`."""
 
+import heapq
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -75,13 +76,27 @@ def plan_jobs(names: Sequence[str], options: RunOptions, workers: int) -> list[J
     return jobs
 
 
-def time_slices(jobs: Sequence[Job], options: RunOptions, workers: int) -> dict[Job, float]:
-    """Seconds for each search. A part of the budget stays free for uneven ends."""
+@dataclass(frozen=True)
+class TimeSlice:
+    """What a search gets of the time budget, if it starts when `planned_rest` seconds of it are left."""
+
+    seconds: float = math.inf
+    planned_rest: float = math.inf
+
+    def shortened(self, rest: float) -> float:
+        """All later searches share a delay, so that the last ones are not left without time."""
+        return self.seconds if rest >= self.planned_rest else self.seconds * max(rest, 0) / self.planned_rest
+
+
+def time_slices(jobs: Sequence[Job], options: RunOptions, workers: int) -> dict[Job, TimeSlice]:
+    """A part of the budget stays free for uneven ends."""
     searches = [job for job in jobs if isinstance(job, SearchJob)]
-    if not options.time_budget:
-        return dict.fromkeys(searches, math.inf)
-    usable = 0.92 * options.time_budget
-    if len(searches) <= workers:
-        return dict.fromkeys(searches, usable)
-    shares = sum(job.share for job in searches)
-    return {job: min(usable * workers * job.share / shares, usable) for job in searches}
+    if not (budget := options.time_budget):
+        return dict.fromkeys(jobs, TimeSlice())
+    usable, shares = 0.92 * budget, sum(job.share for job in searches)
+    slices, starts = dict.fromkeys(jobs, TimeSlice()), [0.0] * workers
+    for job in searches:
+        seconds = usable if len(searches) <= workers else min(usable * workers * job.share / shares, usable)
+        start = heapq.heapreplace(starts, starts[0] + seconds)
+        slices[job] = TimeSlice(seconds, budget - start)
+    return slices

@@ -42,7 +42,7 @@ def run_jobs(
     def hand_out(connection: Connection) -> None:
         if pending:
             job = running[connection] = pending.popleft()
-            connection.send((job, slices.get(job, 0)))
+            connection.send((job, slices[job]))
 
     try:
         for _ in range(min(workers, len(jobs))):

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Sequence
-from functools import cached_property
 
 from hypothesis.database import DirectoryBasedExampleDatabase, ExampleDatabase
 
@@ -26,7 +25,7 @@ from stridewise.report.records import (
 )
 from stridewise.report.summary import Report
 from stridewise.strategies.properties import PROPERTIES
-from stridewise.suite.jobs import Job, PinnedJob, SearchJob
+from stridewise.suite.jobs import Job, PinnedJob, SearchJob, TimeSlice
 from stridewise.suite.options import RunOptions
 
 # Shapes that each symbolic compile serves.
@@ -85,12 +84,6 @@ class Runner:
         self.deadline = time.monotonic() - seconds_spent + (options.time_budget or math.inf)
         self._workers: dict[str, Worker] = {}
 
-    @cached_property
-    def _share_left(self) -> float:
-        """Of the time budget, once start-up and pinned cases are done. Every search gives up as much."""
-        budget = self.options.time_budget
-        return max(self.deadline - time.monotonic(), 0) / budget if budget else 1
-
     def _worker(self, name: str) -> Worker:
         if name not in self._workers:
             self.close()
@@ -145,7 +138,7 @@ class Runner:
             "failures": [failure_record(Failure(case, verdict), worker)] if verdict.failed else [],
         }
 
-    def run(self, job: Job, seconds: float = math.inf) -> Record:
+    def run(self, job: Job, time_slice: TimeSlice) -> Record:
         start = time.monotonic()
         worker = self._worker(job.backend)
         about = environment_record(_started(worker, self.options.require_device))
@@ -153,7 +146,7 @@ class Runner:
         if isinstance(job, PinnedJob):
             record = self._pinned(job, worker)
         else:
-            record = self._search(job, worker, seconds * self._share_left)
+            record = self._search(job, worker, time_slice.shortened(self.deadline - time.monotonic()))
         return {
             "backend": job.backend,
             **record,
