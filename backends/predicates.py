@@ -30,6 +30,12 @@ def broken_rules(case: Case) -> tuple[str, ...]:
     return ()
 
 
+def gathers_by_mask(event: Event) -> bool:
+    """Then the size of its result depends on data."""
+    selectors = event.step.operands[1:]
+    return event.step.op == "index" and any(event.operands[name].dtype == "bool" for name in selectors)
+
+
 def some_step(ops: str, test: Callable[[Event], object] = lambda event: True) -> Predicate:
     """Holds if a valid step is one of the ops, given with spaces between them, and passes the test."""
     names = ops.split()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from stridewise.backends.embedding import helpers_for
-from stridewise.backends.protocol import Backend, BackendUnavailable, Environment, Observation
+from stridewise.backends.protocol import AdapterLimit, Backend, BackendUnavailable, Environment, Observation
 from stridewise.backends.torch.source import has_padding_pairs, imports_source
 from stridewise.case import Case, numpy_dtype
 from stridewise.case.dtypes import FLOATS, Array
@@ -102,7 +102,10 @@ class TorchSourceBackend(Backend):
 
     def build(self, case: Case) -> Any:
         namespace = dict(self._namespace)
-        exec("\n".join(self.definitions(case)), namespace)
+        try:
+            exec("\n".join(self.definitions(case)), namespace)
+        except Exception as error:  # ours, so it must not pass for the framework's refusal of a bad call
+            raise AdapterLimit(f"cannot write the case as torch code: {error!r}") from error
         return namespace["call"], namespace["build"](script_buffers(case))
 
     def run(self, program: Any, case: Case) -> Observation:

@@ -16,10 +16,7 @@ from stridewise.oracle.model.geometry import is_contiguous
 
 
 def _through_gapped_windows(write: Use) -> bool:
-    return any(
-        event.input.rank and event.results[0].count < event.input.count
-        for event in write.target.through("tensor_unfold")
-    )
+    return any(event.results[0].count < event.input.count for event in write.target.through("tensor_unfold"))
 
 
 def _through_windows_of_a_scalar(write: Use) -> bool:

@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from stridewise.backends.known import KnownDefect, Symptom
+from stridewise.backends.predicates import gathers_by_mask
 from stridewise.backends.torch.defects.entries import ISSUES, WRONG_ELEMENTS, seen_on
 from stridewise.backends.torch.defects.lineage import Use, as_compiled, flow, some_write
 from stridewise.backends.torch.defects.shared_inputs import merged_inputs
@@ -144,14 +145,39 @@ def _returns_two_copies_of_one_result(case: Case) -> bool:
 
 
 def _broadcasts_a_masked_selection(write: Use) -> bool:
-    def is_masked(maker: Use | None) -> bool:
-        return bool(
-            maker and maker.op == "index" and any(t.dtype == "bool" for t in maker.event.operands.values())
-        )
-
     return any(
-        is_masked(write.operands[name].maker) and 1 in write.event.operands[name].shape
+        (maker := write.operands[name].maker)
+        and gathers_by_mask(maker.event)
+        and 1 in write.event.operands[name].shape
         for name in write.sources
+    )
+
+
+def _reads_elsewhere(use: Use, name: str, write: Use, moved: bool = False) -> bool:
+    """Does the operand come from the written storage, but not each element from the one it is written to?"""
+    read, maker = use.event.operands[name], use.operands[name].maker
+    if read.storage is write.event.input.storage:
+        return moved or not np.array_equal(read.addresses(), write.written())
+    if maker is None:
+        return False
+    moved = moved or bool(use.operands[name].views) or maker.op in ("flip", "index")
+    return any(_reads_elsewhere(maker, operand, write, moved) for operand in maker.operands)
+
+
+def _shuffles_an_input_after_a_scatter(case: Case) -> bool:
+    """Only these kinds of write are always done in place."""
+    merged = merged_inputs(as_compiled(case))
+    writes = [write for write in flow(case).writes if write.event.on_input]
+    return any(
+        (
+            first.selects
+            or first.target.through("as_strided")
+            or first.target.through("diagonal")
+            or first.target.root in merged
+        )
+        and first.event.input.storage is second.event.input.storage
+        and any(_reads_elsewhere(second, name, second) for name in second.sources)
+        for first, second in combinations(writes, 2)
     )
 
 
@@ -209,5 +235,13 @@ DEFECTS = seen_on(
         "so a write from x[mask] reads past its end.",
         applies=some_write(_broadcasts_a_masked_selection),
         symptoms=WRONG_ELEMENTS,
+    ),
+    KnownDefect(
+        id="A26",
+        cause="Once an input has been written in place, Inductor's scheduler overlooks reads of it, and "
+        "fuses a second write such as `x.add_(x.flip(0))` with the loop that reads it at other positions.",
+        applies=_shuffles_an_input_after_a_scatter,
+        symptoms=WRONG_ELEMENTS,
+        upstream=f"{ISSUES}/198270",
     ),
 )

@@ -1,6 +1,7 @@
 """Defects of the tracers, before any compiler sees a graph."""
 
 from stridewise.backends.known import KnownDefect, Symptom
+from stridewise.backends.predicates import gathers_by_mask
 from stridewise.backends.torch.defects.entries import COMPILE, EXPORT, seen_on
 from stridewise.backends.torch.defects.lineage import flow
 from stridewise.case import Case
@@ -8,12 +9,7 @@ from stridewise.case import Case
 
 def _uses_masked_result(case: Case) -> bool:
     makers = (lineage.maker for use in flow(case).uses for lineage in use.operands.values())
-    return any(
-        maker
-        and maker.op == "index"
-        and any(maker.event.operands[name].dtype == "bool" for name in maker.sources)
-        for maker in makers
-    )
+    return any(maker and gathers_by_mask(maker.event) for maker in makers)
 
 
 DEFECTS = seen_on(
@@ -24,8 +20,8 @@ DEFECTS = seen_on(
         kind="refusal",
         applies=_uses_masked_result,
         symptoms=[
-            Symptom("GuardOnDataDependentSymNode", "Could not guard on data-dependent"),
-            Symptom("UserError", "Could not guard on data-dependent"),  # Dynamo's wrapper of the same error
+            Symptom(name, "Could not (guard on|extract specialized integer from) data-dependent")
+            for name in ("GuardOnDataDependentSymNode", "UserError")  # the second is Dynamo's wrapper
         ],
     ),
 )

@@ -3,7 +3,7 @@
 import math
 
 from stridewise.backends.known import KnownDefect, Symptom
-from stridewise.backends.predicates import history, some_step
+from stridewise.backends.predicates import gathers_by_mask, history, some_step
 from stridewise.backends.tvm.defects.importer_entry import (
     CASES,
     LLVM,
@@ -57,7 +57,7 @@ def _has_mask(event: Event) -> bool:
 
 
 def _uses_masked_result(case: Case) -> bool:
-    gathers = (event.step for event in history(case) if event.step.op == "index" and _has_mask(event))
+    gathers = (event.step for event in history(case) if gathers_by_mask(event))
     return any(gather.results[0] in step.operands for gather in gathers for step in case.steps)
 
 

@@ -6,9 +6,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from hypothesis import strategies as st
+
 from stridewise.backends import Backend
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
+from stridewise.case import Case
 from stridewise.strategies.properties import PROPERTIES, Property
 from stridewise.suite.options import RunOptions
 
@@ -35,6 +38,10 @@ class SearchJob:
 
     def __str__(self) -> str:
         return f"{self.backend}-{self.property}" + (f"-{self.shard}" if self.shards > 1 else "")
+
+    def strategy(self, backend: Backend) -> st.SearchStrategy[Case]:
+        (prop,) = (p for p in PROPERTIES if (p.family, p.name) == (self.family, self.property))
+        return prop.strategy(backend.dtypes, backend.variants)
 
     def examples(self, backend: Backend, options: RunOptions) -> float:
         if options.time_budget and not options.max_examples:

@@ -3,10 +3,11 @@
 import math
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from hypothesis.database import DirectoryBasedExampleDatabase, ExampleDatabase
 
-from stridewise.backends import BackendUnavailable, Environment
+from stridewise.backends import Backend, BackendUnavailable, Environment
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import BUILT_IN, load_backend
 from stridewise.harness.judging import judge, shows
@@ -24,7 +25,6 @@ from stridewise.report.records import (
     how_to_rerun,
 )
 from stridewise.report.summary import Report
-from stridewise.strategies.properties import PROPERTIES
 from stridewise.suite.jobs import Job, PinnedJob, SearchJob, TimeSlice
 from stridewise.suite.options import RunOptions
 
@@ -75,6 +75,21 @@ def write_reports(report: Report, options: RunOptions) -> None:
         page.save_page(report, options.report_html)
 
 
+def search_plan(job: SearchJob, backend: Backend, options: RunOptions) -> Plan:
+    return Plan(
+        name=f"{job.family}/{job.property}",
+        examples=job.examples(backend, options),
+        seed=options.seed,
+        shard=job.shard,
+        shards=job.shards,
+        shrink_seconds=options.shrink_time,
+        max_failures=options.max_failures,
+        use_known=not options.no_known,
+        fills=backend.fills if options.deep else 1,
+        shapes=_DEEP_SHAPES if options.deep else _SHAPES,
+    )
+
+
 class Runner:
     def __init__(
         self, options: RunOptions, seconds_spent: float = 0, database: ExampleDatabase | None = None
@@ -92,25 +107,9 @@ class Runner:
 
     def _search(self, job: SearchJob, worker: Worker, seconds: float) -> Record:
         options, backend = self.options, worker.backend
-        (prop,) = (p for p in PROPERTIES if (p.family, p.name) == (job.family, job.property))
-        plan = Plan(
-            name=f"{job.family}/{job.property}",
-            examples=job.examples(backend, options),
-            seed=options.seed,
-            shard=job.shard,
-            shards=job.shards,
-            seconds=seconds,
-            deadline=self.deadline,
-            shrink_seconds=options.shrink_time,
-            max_failures=options.max_failures,
-            use_known=not options.no_known,
-            fills=backend.fills if options.deep else 1,
-            shapes=_DEEP_SHAPES if options.deep else _SHAPES,
-            database=self.database,
-        )
-        findings = Search(worker, defects_of(backend), plan).run(
-            prop.strategy(backend.dtypes, backend.variants)
-        )
+        plan = search_plan(job, backend, options)
+        plan = replace(plan, seconds=seconds, deadline=self.deadline, database=self.database)
+        findings = Search(worker, defects_of(backend), plan).run(job.strategy(backend))
         return {
             "family": job.family,
             "property": job.property,
