@@ -20,7 +20,7 @@ class Symptom:
 
     name: str
     message: str = ""  # a regular expression that must match the start of the verdict's message
-    origin: str = ""  # the function that raised
+    origin: str = ""  # the Python function that raised, or that was running at a crash
 
     def matches(self, name: str, message: str, origin: str) -> bool:
         return name == self.name and self.origin in ("", origin) and bool(re.match(self.message, message))

@@ -68,7 +68,7 @@ class Backend(ABC):
     variants: Mapping[str, Sequence[Any]] = {}
     # Programs drawn for each family in a default run.
     examples: int = 200
-    # Data fills for each program in a deep run. More than 1 pays when `build_key` reuses a compile.
+    # Most data fills for a program in a deep run. More than 1 pays when `build_key` reuses a compile.
     fills: int = 1
     # Seconds before a case counts as hung.
     timeout: float = 60

@@ -34,7 +34,7 @@ class RelaxBackend(TvmBackend):
     # Where Relax's contract is PyTorch's. It allows empty tensors, bool and negative padding, takes
     # no bias, and has no unfold or fold whose arguments it could check.
     enforces = ("CONVT-5", "CONVT-6", "CONVT-8", "CONVT-9", "CONVT-12", "CONVT-13")
-    fills = 8
+    fills = 16
 
     def __init__(self, target: TargetKind) -> None:
         super().__init__(target)

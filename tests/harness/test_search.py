@@ -145,6 +145,15 @@ def test_refills_share_a_build_and_are_counted_apart():
     assert backend.builds <= 20 < len(set(backend.cases)) == 20 + findings.reused
 
 
+def test_refills_do_not_make_a_predicate_look_wider():
+    class Needless(planted.Right):
+        known_defects = (planted.STRIDE_DEFECT,)
+
+    once, refilled = (search(Needless(), fills=fills) for fills in (1, 4))
+    assert refilled.reused > 40
+    assert refilled.covered["P1"] == once.covered["P1"] > 0
+
+
 @pytest.mark.parametrize("prop", [p for p in PROPERTIES if p.name == "symbolic"], ids=lambda p: p.family)
 def test_resized_cases_keep_their_steps(prop):
     findings = search(backend := Recording(), prop.strategy(["float32"], {}), examples=10, shapes=5)

@@ -83,6 +83,10 @@ def test_crash_keeps_the_last_words():
     assert "Check failed: stride == 1" in stridewise.replay(unfold_case(), planted.AbortsInBuild()).message
 
 
+def test_crash_names_the_function_that_was_running():
+    assert stridewise.replay(unfold_case(), planted.Segfaults()).origin == "spoil"
+
+
 def test_output_of_earlier_cases_is_not_among_the_last_words():
     class Chatty(planted.AbortsInBuild):
         def run(self, program, case):

@@ -121,14 +121,24 @@ def _bases_of_fresh_scatters(case: Case) -> Iterator[tuple[Use, Strided]]:
             yield from _originals(use, use.event.step["input"].name)
 
 
+def _replaces(write: Use, tensor: Strided) -> bool:
+    """Does it write all of the tensor without reading it?"""
+    blind = write.op in ("copy_", "fill_", "zero_", "setitem") and not write.selects
+    return blind and bool(np.isin(tensor.addresses(), write.written()).all())
+
+
 def _keeps_a_scatter_across_a_write(case: Case) -> bool:
+    def later_writes(reader: Use, read: Strided) -> Iterator[Use]:
+        writes = (write for write in flow(case).writes if write.position > reader.position)
+        return (w for w in writes if w.event.on_input and w.event.input.storage is read.storage)
+
+    # A scatter takes over only an input itself, not a view of it, and only if nothing reads it afterwards.
+    inputs = {(view.shape, view.offset) for view in case.inputs}
     return any(
-        write.event.on_input
-        and write.event.input.storage is read.storage
-        and write.position > reader.position
-        for reader, read in (*_bases_of_fresh_scatters(case), *_returned_copies_of_scattered_inputs(case))
-        for write in flow(case).writes
-    )
+        (read.shape, read.offset) in inputs and _replaces(write, read)
+        for reader, read in _bases_of_fresh_scatters(case)
+        for write in later_writes(reader, read)
+    ) or any(any(later_writes(*copied)) for copied in _returned_copies_of_scattered_inputs(case))
 
 
 def _returns_two_copies_of_one_result(case: Case) -> bool:
@@ -164,20 +174,35 @@ def _reads_elsewhere(use: Use, name: str, write: Use, moved: bool = False) -> bo
     return any(_reads_elsewhere(maker, operand, write, moved) for operand in maker.operands)
 
 
-def _shuffles_an_input_after_a_scatter(case: Case) -> bool:
-    """Only these kinds of write are always done in place."""
+def _writes_done_in_place(case: Case) -> Iterator[Use]:
+    """Inductor has no other way to do these; the rest it may compute into a fresh buffer."""
     merged = merged_inputs(as_compiled(case))
-    writes = [write for write in flow(case).writes if write.event.on_input]
+    for write in flow(case).writes:
+        views = {view.step.op for view in write.target.views}
+        if write.selects or views & {"as_strided", "diagonal"} or write.target.root in merged:
+            yield write
+
+
+def _shuffles_an_input_after_a_scatter(case: Case) -> bool:
     return any(
-        (
-            first.selects
-            or first.target.through("as_strided")
-            or first.target.through("diagonal")
-            or first.target.root in merged
-        )
-        and first.event.input.storage is second.event.input.storage
-        and any(_reads_elsewhere(second, name, second) for name in second.sources)
-        for first, second in combinations(writes, 2)
+        later.position > first.position
+        and later.event.input.storage is first.event.input.storage
+        and any(_reads_elsewhere(later, name, later) for name in later.sources)
+        for first in _writes_done_in_place(case)
+        if first.event.on_input
+        for later in flow(case).writes
+    )
+
+
+def _scatters_into_a_dtype_view(case: Case) -> bool:
+    """After a write through a dtype view, the base is itself a dtype view of the result."""
+    return any(
+        view.op == "view_dtype"
+        and view.position < write.position
+        and view.event.input.storage is write.event.input.storage
+        and view.event.input.itemsize == view.event.results[0].itemsize
+        for write in _writes_done_in_place(case)
+        for view in flow(case).uses
     )
 
 
@@ -243,5 +268,13 @@ DEFECTS = seen_on(
         applies=_shuffles_an_input_after_a_scatter,
         symptoms=WRONG_ELEMENTS,
         upstream=f"{ISSUES}/198270",
+    ),
+    KnownDefect(
+        id="A27",
+        cause="Inductor writes in place to a dtype view as if it were the base, so "
+        "`x.view(torch.int32)[mask] = 5` converts every element of x by value; on an intermediate result it "
+        "fails to compile.",
+        applies=_scatters_into_a_dtype_view,
+        symptoms=[*WRONG_ELEMENTS, Symptom("NotImplementedError", "make_reindexer NYI on DtypeView")],
     ),
 )

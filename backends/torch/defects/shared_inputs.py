@@ -9,9 +9,10 @@ from stridewise.backends.torch.source import shares_storage
 from stridewise.case import Case, Input
 from stridewise.oracle.model.geometry import is_contiguous
 
-# An output's view steps are replayed on the wrong base, and whichever does not fit it raises.
+# An output's view steps are replayed on the wrong base, and whichever does not fit it raises or crashes.
 _REPLAY_ERRORS = [
-    Symptom(name, origin="gen_alias_from_base") for name in ("AssertionError", "IndexError", "RuntimeError")
+    Symptom(name, origin="gen_alias_from_base")
+    for name in ("AssertionError", "IndexError", "RuntimeError", "SIGSEGV")
 ]
 
 

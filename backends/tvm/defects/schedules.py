@@ -15,13 +15,13 @@ _SUMS = "conv conv_transpose fold"
 
 
 def _is_a_split_fold(event: Event) -> bool:
-    """Its index divides a position by the stride, with no other term under the division."""
+    """Its index divides a position by the stride, with no tap in the quotient and no constant beside it."""
     step = event.step
     if step.op != "fold" or math.prod(step["kernel_size"]) == 1 or max(step.per_axis("stride")) == 1:
         return False
     window = (step["kernel_size"], step.per_axis("stride"), step.per_axis("dilation"), step.padding_pairs())
     return all(
-        extent == 1 or (before == 0 and (taps == 1 or dilation % stride == 0))
+        extent == 1 or (before < stride and (taps == 1 or dilation % stride == 0))
         for extent, taps, stride, dilation, (before, _) in zip(step["output_size"], *window, strict=True)
     )
 

@@ -17,7 +17,7 @@ from stridewise.case import Case, InvalidCase, files
 from stridewise.harness.drawing import batch_seed, draw_batch, shrink_batch
 from stridewise.harness.execution import Executor
 from stridewise.harness.features import Coverage
-from stridewise.harness.judging import explaining, judge_each
+from stridewise.harness.judging import explaining, judge, judge_each
 from stridewise.harness.shrinking import Failure, Redraw, Shrinker
 from stridewise.harness.verdict import FAILED, MATCHED, Outcome, Verdict
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
@@ -27,6 +27,8 @@ from stridewise.strategies.variations import refills, resizes
 # A strategy is spent, or useless to the backend, once this many batches in a row ran nothing new.
 _IDLE_BATCHES = 25
 _REMEMBERED_CASES = 100_000
+# For all refills of one Case. A large result has many values already, and emulating it outlasts a compile.
+_REFILLED_ELEMENTS = 10_000
 
 
 @dataclass(frozen=True)
@@ -82,13 +84,18 @@ class Search:
             return all(failure.known != defect.id for failure in self.findings.failures)
         return not any(signature == verdict.signature and ops <= _ops(case) for signature, ops in self._met)
 
-    def _record(self, case: Case, verdict: Verdict, redraw: Redraw | None) -> Verdict:
+    def _record(
+        self, case: Case, verdict: Verdict, redraw: Redraw | None, *, reused: bool = False
+    ) -> Verdict:
         findings, plan = self.findings, self.plan
         if verdict.outcome is Outcome.UNSUPPORTED:
             findings.counts[verdict.outcome] += 1
             findings.unsupported[verdict.message] += 1
             return verdict
-        covering = [defect for defect in self.defects if defect.applies(case)]
+        # Only a Case that passed is varied, so counting its variations would make each predicate look wide.
+        asked = self.defects if verdict.failed or not reused else ()
+        covering = [defect for defect in asked if defect.applies(case)]
+        findings.reused += reused
         findings.covered.update(defect.id for defect in covering)
         findings.fallbacks.update(verdict.fallbacks)
         findings.coverage.add(case)
@@ -138,10 +145,13 @@ class Search:
     def _variations(self, case: Case) -> Iterator[Case]:
         if case.options.get("symbolic"):
             yield from resizes(case, self.plan.shapes - 1)
+        elements = 0
         for refilled in refills(case, self.plan.fills - 1):
             try:  # other data can mean another count of selected elements
-                evaluate(refilled)
+                elements += sum(output.count for output in evaluate(refilled).outputs)
             except (InvalidArgument, UndefinedBehavior):
+                return
+            if elements > _REFILLED_ELEMENTS:
                 return
             yield refilled
 
@@ -157,8 +167,7 @@ class Search:
         for variation in self._unseen(self._variations(case)):
             if self._is_over():
                 return
-            next(self.try_cases([variation]))
-            self.findings.reused += 1
+            self._record(variation, judge(self.executor, variation), None, reused=True)
 
     def run(self, strategy: st.SearchStrategy[Case]) -> Findings:
         plan = self.plan

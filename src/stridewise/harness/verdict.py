@@ -41,7 +41,7 @@ class Verdict:
     symptom: str = ""  # see stridewise.backends.Symptom
     message: str = ""
     stage: str = ""  # "build" or "run", for an error, a crash or a timeout
-    origin: str = ""  # the function that raised
+    origin: str = ""  # the Python function that raised, or that was running at a crash
     detail: str = ""  # a traceback, a dead worker's last output, or a kernel's source
     fallbacks: tuple[str, ...] = ()
     difference: Difference | None = None
@@ -53,7 +53,8 @@ class Verdict:
     @property
     def signature(self) -> tuple[str, ...]:
         """Failures with one signature are taken for one bug while shrinking."""
-        return (self.outcome, self.symptom, self.origin)
+        # Where a damaged heap kills the process is chance.
+        return (self.outcome, self.symptom, "" if self.outcome is Outcome.CRASH else self.origin)
 
     def __str__(self) -> str:
         stage = f" in {self.stage}" if self.stage else ""

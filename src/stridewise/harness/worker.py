@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import pickle
+import re
 import signal
 import socket
 import subprocess
@@ -34,6 +35,14 @@ class _Lost(Exception):
     def __init__(self, verdict: Verdict, position: int) -> None:
         self.verdict = verdict
         self.position = position
+
+
+def _crash(status: int | None, stage: str, output: str) -> Verdict:
+    symptom = signal.Signals(-status).name if status and status < 0 else f"exit status {status}"
+    last_words, _, stack = output.partition("Fatal Python error")
+    innermost = re.search(r", line \d+ in (\S+)", stack)
+    message = " ".join(last_words.split())[:400]
+    return Verdict(Outcome.CRASH, symptom, message, stage, innermost[1] if innermost else "", output)
 
 
 class Worker:
@@ -120,10 +129,7 @@ class Worker:
             position, stage = self._progress.read()
             if status is None:
                 self.close()
-            symptom = signal.Signals(-status).name if status and status < 0 else f"exit status {status}"
-            last_words = output.partition("Fatal Python error")[0]
-            message = " ".join(last_words.split())[:400]
-            raise _Lost(Verdict(Outcome.CRASH, symptom, message, stage, detail=output), position) from None
+            raise _Lost(_crash(status, stage, output), position) from None
         self._end_child()
         position, stage = self._progress.read()
         message = f"no answer within {seconds:g} s"
