@@ -12,6 +12,7 @@ from stridewise.backends.torch.defects.lineage import (
 from stridewise.backends.torch.source import cuts_with_as_strided, shares_storage
 from stridewise.case import Case
 from stridewise.case.operations import Kind
+from stridewise.oracle.machine import Event
 from stridewise.oracle.model.geometry import is_contiguous
 
 
@@ -29,8 +30,16 @@ def _through_windows_wider_than_their_step(write: Use) -> bool:
     return any(event.step["size"] > event.step["step"] for event in write.target.through("tensor_unfold"))
 
 
-def _through_permuted_windows(write: Use) -> bool:
-    return any(not is_contiguous(*event.input.geometry) for event in write.target.through("tensor_unfold"))
+def _views_a_base_written_through_permuted_windows(case: Case) -> bool:
+    """An input that shares storage may be cut from it inside the graph, by a view and a permute."""
+    program = flow(case)
+    viewed = {use.event.input.storage for use in program.uses if use.op in ("view", "reshape", "flatten")}
+    return any(
+        not is_contiguous(*windows.input.geometry)
+        for write in program.writes
+        if write.event.input.storage in viewed or (write.event.on_input and shares_storage(case))
+        for windows in write.target.through("tensor_unfold")
+    )
 
 
 def _writes_through_as_strided(case: Case) -> bool:
@@ -51,24 +60,35 @@ def _as_strided_reaches_past_the_count(case: Case) -> bool:
     )
 
 
+def _copies_only_for_the_strides(event: Event) -> bool:
+    step = event.step
+    forced = step.op == "to" and (step["copy"] or event.results[0].dtype != event.input.dtype)
+    return event.results[0].storage is not event.input.storage and not forced
+
+
 def _depends_on_layout_of_written_input(case: Case) -> bool:
-    written: set[int] = set()
-    for use in flow(case).uses:
-        if use.target.maker is not None:
-            continue
-        event, root = use.event, case.input(use.target.root)
-        if event.step.operation.kind is Kind.WRITE:
-            written.add(root.buffer)
-        elif root.buffer in written and event.step.operation.kind is Kind.VIEW:
-            absolute = use.op == "as_strided" and event.step["storage_offset"] is not None
-            copies = event.results[0].storage is not event.input.storage
-            if (absolute and root.offset) or (copies and not is_contiguous(root.shape, root.strides)):
+    program = flow(case)
+
+    def shows_as_an_alias(copy: Use) -> bool:
+        sides = (copy.event.input.storage, copy.event.results[0].storage)
+        later = (write for write in program.writes if write.position > copy.position)
+        returned = any(output.maker is copy for output in program.outputs)
+        return returned or any(write.event.input.storage in sides for write in later)
+
+    for use in program.of_kind(Kind.VIEW):
+        if use.follows_a_write and use.target.maker is None:
+            root = case.input(use.target.root)
+            if use.op == "as_strided" and use.event.step["storage_offset"] is not None and root.offset:
+                return True
+            strided = not is_contiguous(root.shape, root.strides)
+            if strided and _copies_only_for_the_strides(use.event) and shows_as_an_alias(use):
                 return True
     return False
 
 
 def _through_dtype_of_another_width(write: Use) -> bool:
-    views = write.target.through("view_dtype")
+    elementwise = write.op in ("masked_fill_", "add_", "sub_", "mul_") and write.sources
+    views = write.target.through("view_dtype") if elementwise else ()
     return any(event.results[0].itemsize != event.input.itemsize for event in views)
 
 
@@ -108,9 +128,9 @@ DEFECTS = seen_on(
     KnownDefect(
         id="A12",
         cause="After a write through Tensor.unfold the base is rebuilt as a contiguous tensor, "
-        "so undoing an earlier permute and view fails on its strides.",
+        "so a view that suited its own strides, or that undoes a permute, fails.",
         kind="refusal",
-        applies=some_write(_through_permuted_windows),
+        applies=_views_a_base_written_through_permuted_windows,
         symptoms=[Symptom("ValueError", "Cannot view a tensor with shape", "_reshape_view_helper_core_alg")],
     ),
     KnownDefect(

@@ -6,7 +6,6 @@ from itertools import combinations
 import numpy as np
 
 from stridewise.backends.known import KnownDefect, Symptom
-from stridewise.backends.predicates import gathers_by_mask
 from stridewise.backends.torch.defects.entries import ISSUES, WRONG_ELEMENTS, seen_on
 from stridewise.backends.torch.defects.lineage import Use, as_compiled, flow, some_write
 from stridewise.backends.torch.defects.shared_inputs import merged_inputs
@@ -22,11 +21,15 @@ _SHARES_INPUT = Symptom("aliasing", r"\w+ must not share storage with buffer")
 _ASSIGNMENTS = ("copy_", "setitem", "index_put_", "fill_")
 
 
+def _may_be_dropped(copy: Use) -> bool:
+    return copy.op in _COPIES and copy.event.input.dtype == copy.event.results[0].dtype
+
+
 def _originals(use: Use, name: str) -> Iterator[tuple[Use, Strided]]:
     """The operand and the tensors of which it is a copy, each with the step that reads it."""
     yield use, use.event.operands[name]
     maker = use.operands[name].maker
-    if maker and maker.op in _COPIES:
+    if maker and _may_be_dropped(maker):
         yield from _originals(maker, maker.event.step["input"].name)
     elif maker and maker.op == "slice_scatter":
         source = maker.event.step["src"].name
@@ -105,7 +108,7 @@ def _returned_copies_of_scattered_inputs(case: Case) -> Iterator[tuple[Use, Stri
         for write in flow(case).writes
         if write.event.on_input and (_writes_a_part(write) or write.target.root in merged)
     ]
-    makers = (output.maker for output in flow(case).outputs if output.maker and output.maker.op in _COPIES)
+    makers = (output.maker for output in flow(case).outputs if output.maker and _may_be_dropped(output.maker))
     for maker in makers:
         for reader, read in _originals(maker, maker.event.step["input"].name):
             earlier = (write for write in scatters if write.position < reader.position)
@@ -141,26 +144,23 @@ def _keeps_a_scatter_across_a_write(case: Case) -> bool:
     ) or any(any(later_writes(*copied)) for copied in _returned_copies_of_scattered_inputs(case))
 
 
+def _is_untouched_input(reader: Use, read: Strided) -> bool:
+    """Inductor does keep a returned copy of one."""
+    return reader.event.on_input and reader.event.input is read and not reader.follows_a_write
+
+
 def _returns_two_copies_of_one_result(case: Case) -> bool:
     def storages(maker: Use) -> set[Storage]:
         """The output's own, and those of what it copies or is assigned from."""
         found = {maker.event.results[0].storage}
-        if maker.op in _COPIES:
-            found |= {read.storage for _, read in _originals(maker, maker.event.step["input"].name)}
+        if _may_be_dropped(maker):
+            originals = _originals(maker, maker.event.step["input"].name)
+            found |= {read.storage for reader, read in originals if not _is_untouched_input(reader, read)}
         assignments = [write for write in flow(case).writes if write.event.input.storage in found]
         return found | {read.storage for write in assignments for _, read in _assigned_originals(write)}
 
     makers = {output.maker for output in flow(case).outputs if output.maker}
     return any(first & second for first, second in combinations(map(storages, makers), 2))
-
-
-def _broadcasts_a_masked_selection(write: Use) -> bool:
-    return any(
-        (maker := write.operands[name].maker)
-        and gathers_by_mask(maker.event)
-        and 1 in write.event.operands[name].shape
-        for name in write.sources
-    )
 
 
 def _reads_elsewhere(use: Use, name: str, write: Use, moved: bool = False) -> bool:
@@ -253,13 +253,6 @@ DEFECTS = seen_on(
         "dropped another, so two outputs that should be separate share one storage.",
         applies=_returns_two_copies_of_one_result,
         symptoms=[Symptom("aliasing", r"\w+ must not share storage with (?!buffer)")],
-    ),
-    KnownDefect(
-        id="A25",
-        cause="An axis whose size depends on a mask is not broadcast when that size turns out to be 1, "
-        "so a write from x[mask] reads past its end.",
-        applies=some_write(_broadcasts_a_masked_selection),
-        symptoms=WRONG_ELEMENTS,
     ),
     KnownDefect(
         id="A26",

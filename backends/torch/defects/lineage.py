@@ -32,6 +32,7 @@ class Use:
     position: int
     event: Event
     operands: dict[str, Lineage]
+    follows_a_write: bool  # to the storage of its first operand
 
     @property
     def op(self) -> str:
@@ -81,10 +82,14 @@ def _returns_its_input(event: Event) -> bool:
 @lru_cache(maxsize=4)
 def flow(case: Case) -> Flow:
     lineages = {view.name: Lineage(view.name) for view in case.inputs}
-    uses = []
+    uses, written = [], set()
     for position, event in enumerate(history(case)):
         step = event.step
-        use = Use(position, event, {name: lineages[name] for name in step.operands})
+        use = Use(
+            position, event, {name: lineages[name] for name in step.operands}, event.input.storage in written
+        )
+        if step.operation.kind is Kind.WRITE:
+            written.add(event.input.storage)
         uses.append(use)
         viewed = replace(use.target, views=(*use.target.views, event))
         if step.operation.kind is Kind.METADATA and use.target.views:

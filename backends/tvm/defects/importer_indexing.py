@@ -215,12 +215,4 @@ DEFECTS: tuple[KnownDefect, ...] = (
         symptoms=(no_converter("and_"),),
         pinned=CASES / "A83.json",
     ),
-    importer_defect(
-        id="A84",
-        kind="refusal",
-        cause="Tracing refuses a step, such as chunk, that needs the data-dependent size of x[mask].",
-        applies=_uses_masked_result,
-        symptoms=(Symptom("GuardOnDataDependentSymNode", "Could not guard on data-dependent"),),
-        pinned=CASES / "A84.json",
-    ),
 )
