@@ -3,6 +3,7 @@
 Dropping the underscore turns `v.add_(1)` into `v = v.add(1)`. From then on `v`, and the views later
 taken from it, live apart from every other tensor on the storage. We follow which bytes of the two
 halves no longer hold what the program as written would have there, and note who reads one.
+The new `v` is also a dense tensor of the promoted dtype, which a later step may notice.
 """
 
 from dataclasses import dataclass
@@ -11,10 +12,11 @@ import numpy as np
 
 from stridewise.case import Case, Step
 from stridewise.case.dtypes import Array
-from stridewise.case.operations import Kind
+from stridewise.case.operations import OPERATIONS, Kind
 from stridewise.case.printing import Printer
-from stridewise.oracle.machine import Machine
-from stridewise.oracle.model import indexing
+from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
+from stridewise.oracle.machine import Machine, evaluate
+from stridewise.oracle.model import copies, indexing
 from stridewise.oracle.model.dispatch import dispatch
 from stridewise.oracle.model.strided import Storage, Strided
 
@@ -111,6 +113,48 @@ class _Split:
                 self.rebound.add(name)
 
 
+def _out_of_place(machine: Machine, write: Step) -> Strided:
+    """A tensor with the dtype and the strides that the write's out-of-place form returns."""
+    arguments, op = machine.arguments(write), write.op.removesuffix("_")
+    if op != write.op and op in OPERATIONS:
+        return dispatch(op, arguments)[0]
+    return copies.clone(arguments["input"])
+
+
+def _notices_the_fresh_tensor(case: Case, number: int) -> list[str]:
+    """The names through which its dtype or its strides change what the program computes."""
+    write, later = case.steps[number], case.steps[number + 1 :]
+    name = write["input"].name
+    written, rewritten = (Machine(case.buffers, case.inputs) for _ in range(2))
+    for step in case.steps[:number]:
+        written.execute(step)
+        rewritten.execute(step)
+    fresh, target = _out_of_place(rewritten, write), written.values[name]
+    if fresh.dtype != target.dtype:
+        return [name] * (name in case.outputs or any(name in step.operands for step in later))
+    written.execute(write)
+    rewritten.execute(write)
+    fresh.array[...] = target.array
+    rewritten.values[name] = fresh
+    for position, step in enumerate(later):
+        source = step["input"].name
+        before, now = written.values[source], rewritten.values[source]
+        # Strides are inherited, so the results of later steps may have others too.
+        moved = (before.offset, before.strides) != (now.offset, now.strides)
+        try:
+            results = list(zip(written.execute(step), rewritten.execute(step), strict=True))
+        except (InvalidArgument, UndefinedBehavior):
+            return [source]
+        if step.op == "as_strided" and moved:
+            return [source]
+        copies_differently = any(
+            (a.storage is before.storage) != (b.storage is now.storage) for a, b in results
+        )
+        if copies_differently and any(after.operation.in_place for after in later[position + 1 :]):
+            return [source]
+    return []
+
+
 def _observers(case: Case, number: int) -> tuple[list[str], list[str]]:
     machine = Machine(case.buffers, case.inputs)
     given = dict(machine.values)
@@ -137,7 +181,9 @@ def _observers(case: Case, number: int) -> tuple[list[str], list[str]]:
     sharing = [other for other, tensor in given.items() if tensor.storage is split.storage]
     changed = [other for other in sharing if split.stale[False][addresses[other]].any()]
     # as_strided can write to a part of the buffer that no input shows.
-    return changed or (sharing if split.stale[False].any() else []), list(split.readers)
+    return changed or (sharing if split.stale[False].any() else []), list(
+        dict.fromkeys([*split.readers, *_notices_the_fresh_tensor(case, number)])
+    )
 
 
 def write_effects(case: Case) -> tuple[WriteEffect, ...]:
@@ -145,6 +191,7 @@ def write_effects(case: Case) -> tuple[WriteEffect, ...]:
 
     Masks and index tensors are taken at the values that they have in the Case.
     """
+    evaluate(case)  # a Case without a right answer raises
     effects = []
     for number, step in enumerate(case.steps):
         if step.operation.in_place:

@@ -13,6 +13,7 @@ from stridewise.case.dtypes import Array
 from stridewise.case.operations import CONVOLUTIONS
 from stridewise.oracle import convolution, layout, pooling, windows
 from stridewise.oracle.errors import UnsupportedOperation
+from stridewise.oracle.model import rules
 from stridewise.oracle.tensors import Tensor, apply, tensor
 
 _LAYOUTS = ("layout", "kernel_layout")
@@ -84,9 +85,44 @@ def _relu(input: Tensor, inplace: bool = False) -> Tensor:
     return input.relu_() if inplace else input.relu()
 
 
+def _on_images(function: ArrayFunction) -> Callable[..., Tensor]:
+    """PyTorch's unfold and fold are 2-D only."""
+
+    def call(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        lengths = [len(value) for value in (*args, *kwargs.values()) if isinstance(value, list | tuple)]
+        rules.RANK.require(set(lengths) <= {2}, lengths=lengths)
+        return function(input, *args, **kwargs)
+
+    return call
+
+
+def _named_padding(padding: str, arguments: dict[str, Any], rank: int) -> Any:
+    strided = np.any(np.asarray(arguments.get("stride", 1)) != 1)
+    rules.ARGUMENT_TYPE.require(padding == "valid" or (padding == "same" and not strided), padding=padding)
+    dilation = np.broadcast_to(arguments.get("dilation", 1), rank).tolist()
+    totals = [d * (k - 1) for d, k in zip(dilation, arguments["weight"].shape[2:], strict=True)]
+    return 0 if padding == "valid" else tuple((n // 2, n - n // 2) if n % 2 else n // 2 for n in totals)
+
+
+def _ranked_step(op: str, rank: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:
+    """A call of F.conv2d, F.avg_pool1d and so on."""
+    unused = (("return_indices", False), ("divisor_override", None))
+    kwargs = {key: value for key, value in kwargs.items() if (key, value) not in unused}
+    args = args[:6] if op == "avg_pool" and args[6:] == (None,) else args
+    try:
+        arguments = dict(inspect.signature(globals()[op]).bind(*args, **kwargs).arguments)
+    except TypeError as error:
+        raise UnsupportedOperation(f"this call of {op}{rank}d is outside the model: {error}") from None
+    if op in CONVOLUTIONS:
+        rules.RANK.require(arguments["weight"].ndim == rank + 2, weight=tuple(arguments["weight"].shape))
+    if op == "conv" and isinstance(padding := arguments.get("padding"), str):
+        arguments["padding"] = _named_padding(padding, arguments, rank)
+    return _step(op, arguments, rank)
+
+
 _TORCH_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
-    "unfold": unfold,
-    "fold": fold,
+    "unfold": _on_images(unfold),
+    "fold": _on_images(fold),
     "relu": _relu,
     "zeros_like": zeros_like,
     "empty_like": zeros_like,
@@ -99,10 +135,7 @@ def call_torch_function(function: Callable[..., Any], args: tuple[Any, ...], kwa
     """Answer `torch.relu(t)`, `F.unfold(t, 2)` and the like by name, without importing torch."""
     name = function.__name__
     if ranked := re.fullmatch(r"(conv|conv_transpose|max_pool|avg_pool)([123])d", name):
-        op = ranked[1]
-        kwargs = {key: value for key, value in kwargs.items() if (key, value) != ("return_indices", False)}
-        bound = inspect.signature(globals()[op]).bind(*args, **kwargs)
-        return _step(op, dict(bound.arguments), int(ranked[2]))
+        return _ranked_step(ranked[1], int(ranked[2]), args, kwargs)
     if name in _TORCH_FUNCTIONS:
         return _TORCH_FUNCTIONS[name](*args, **kwargs)
     if not args or not hasattr(Tensor, name):

@@ -7,18 +7,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from stridewise.case import Ref
-from stridewise.case.dtypes import FLOATS, Array, dtype_name, numpy_dtype
+from stridewise.case.dtypes import Array
 from stridewise.case.operations import MULTIPLE_RESULTS, OPERATIONS
 from stridewise.case.printing import python_numbers
-from stridewise.case.validation import accepts
+from stridewise.oracle.calling import argument, copy_of, plain, run_step
+from stridewise.oracle.element_type import ElementType
 from stridewise.oracle.errors import UnsupportedOperation
-from stridewise.oracle.model import geometry, rules
-from stridewise.oracle.model.dispatch import dispatch
+from stridewise.oracle.model import geometry
 from stridewise.oracle.model.geometry import Sizes
-from stridewise.oracle.model.promotion import convert
 from stridewise.oracle.model.strided import Strided
-from stridewise.oracle.recording import active_recorder
+from stridewise.oracle.recording import Handle, active_recorder
 
 # PyTorch's keywords that a Step spells differently.
 _KEYWORDS = {
@@ -35,58 +33,10 @@ _UFUNCS: dict[np.ufunc, Callable[[Any, Any], Any]] = {
 }
 
 
-def _plain(value: Any) -> Any:
-    """An argument as the model takes it."""
-    if isinstance(value, Tensor):
-        return value._value
-    if isinstance(value, list | tuple | range):
-        return tuple(map(_plain, value))
-    if isinstance(value, slice):
-        parts = (value.start, value.stop, value.step)
-        return slice(*(operator.index(part) if hasattr(part, "__index__") else part for part in parts))
-    if isinstance(value, np.generic):
-        return python_numbers(np.asarray(value))
-    return tensor(value)._value if hasattr(value, "__array__") else value
-
-
-def _dtype(value: Any) -> str:
-    try:
-        return dtype_name(value)
-    except ValueError as error:
-        raise UnsupportedOperation(str(error)) from None
-
-
-def _argument(name: str, value: Any) -> Any:
-    if name == "memory_format":
-        return str(value).removeprefix("torch.")
-    return _dtype(value) if name == "dtype" and value is not None else _plain(value)
-
-
-def _anonymous(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple(map(_anonymous, value))
-    return Ref("tensor") if isinstance(value, Strided) else value
-
-
 def apply(op: str, input: Any, /, **given: Any) -> Any:
     """Run one operation, and record it if a function is being traced."""
-    operation = OPERATIONS[op]
-    arguments = {name: _argument(name, value) for name, value in {"input": input, **given}.items()}
-    for name, value in arguments.items():
-        if name not in operation.required and name not in operation.defaults:
-            raise UnsupportedOperation(f"the argument {name} of {op} is outside the model")
-        if name in ("min", "max") and isinstance(value, Strided):
-            raise UnsupportedOperation(f"{op} with a tensor as its bound is outside the model")
-        if not accepts(op, name, _anonymous(value)):
-            raise rules.ARGUMENT_TYPE.error(op=op, **{name: repr(_anonymous(value))})
-    recorder = active_recorder.get()
-    named = {name: recorder.refer(value) for name, value in arguments.items()} if recorder else {}
-    results = dispatch(op, {**operation.defaults, **arguments})
-    if recorder:
-        recorder.add_step(op, named, results)
-    if op in MULTIPLE_RESULTS:
-        return tuple(map(Tensor, results))
-    return input if not results or results[0] is arguments["input"] else Tensor(results[0])
+    results = run_step(op, {"input": input, **given}, Tensor)
+    return results if op in MULTIPLE_RESULTS else results[0] if results else input
 
 
 def _method(op: str) -> Callable[..., Any]:
@@ -130,14 +80,13 @@ def _index(index: Any) -> tuple[Any, ...]:
     items = index if isinstance(index, tuple) else (index,)
     if any(isinstance(item, bool) for item in items):
         _outside_model("indexing with True or False")()
-    return tuple(map(_plain, items))
+    return items
 
 
-class Tensor:
+class Tensor(Handle):
     """A storage, an offset, a shape and strides. Make one with `oracle.tensor`."""
 
-    def __init__(self, value: Strided) -> None:
-        self._value = value
+    device = "cpu"
 
     @property
     def shape(self) -> Sizes:
@@ -148,8 +97,8 @@ class Tensor:
         return self._value.rank
 
     @property
-    def dtype(self) -> np.dtype[Any]:
-        return numpy_dtype(self._value.dtype)
+    def dtype(self) -> ElementType:
+        return ElementType(self._value.dtype)
 
     def dim(self) -> builtins.int:
         return self.ndim
@@ -167,7 +116,7 @@ class Tensor:
         return self._value.offset
 
     def is_contiguous(self, memory_format: Any = "contiguous_format") -> builtins.bool:
-        return geometry.is_contiguous(*self._value.geometry, _argument("memory_format", memory_format))
+        return geometry.is_contiguous(*self._value.geometry, argument("memory_format", memory_format))
 
     def shares_storage(self, other: "Tensor") -> builtins.bool:
         return self._value.storage is other._value.storage
@@ -223,7 +172,7 @@ class Tensor:
         if ufunc not in _UFUNCS or method != "__call__" or options:
             _outside_model(f"numpy.{ufunc.__name__}")()
         first, second = inputs
-        return _UFUNCS[ufunc](first if isinstance(first, Tensor) else tensor(first), second)
+        return _UFUNCS[ufunc](_as_tensor(first), second)
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -233,7 +182,7 @@ class Tensor:
 
     def __getitem__(self, index: Any) -> "Tensor":
         items = _index(index)
-        copies = any(isinstance(item, Strided | tuple) for item in items)
+        copies = any(isinstance(plain(item), Strided | tuple) for item in items)
         return _tensor_method("index" if copies else "getitem")(self, items)
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -263,8 +212,18 @@ class Tensor:
             return _tensor_method("view_dtype")(self, dtype)
         return _tensor_method("view")(self, _sizes(shape) if size is None else size)
 
-    def to(self, dtype: Any = None, **options: Any) -> "Tensor":
-        return _tensor_method("to")(self, dtype.dtype if isinstance(dtype, Tensor) else dtype, **options)
+    def to(self, target: Any = None, /, dtype: Any = None, **options: Any) -> "Tensor":
+        """`target` is a dtype, a tensor that has the dtype, or the CPU."""
+        if isinstance(target, Tensor):
+            dtype = target.dtype
+        elif target is not None and str(target) != self.device:
+            dtype = target
+        if str(options.get("device")) == self.device:
+            del options["device"]
+        return _tensor_method("to")(self, dtype, **options)
+
+    def cpu(self) -> "Tensor":
+        return self
 
     def float(self) -> "Tensor":
         return self.to("float32")
@@ -328,27 +287,37 @@ class Tensor:
     ge = __ge__ = _tensor_method("ge")
     lt = __lt__ = _tensor_method("lt")
     le = __le__ = _tensor_method("le")
-    eq = __eq__ = _method("eq")
-    ne = __ne__ = _method("ne")
+    eq = _tensor_method("eq")
+    ne = _tensor_method("ne")
+
+    def __eq__(self, other: object) -> Any:
+        return NotImplemented if other is None or isinstance(other, str) else self.eq(other)
+
+    def __ne__(self, other: object) -> Any:
+        return NotImplemented if other is None or isinstance(other, str) else self.ne(other)
 
     def __rtruediv__(self, other: Any) -> "Tensor":
-        return tensor(other, self.dtype if self._value.dtype in FLOATS else None).div(self)
+        return Tensor(copy_of(other, self.dtype if self.dtype.is_floating_point else None)).div(self)
 
     def __invert__(self) -> "Tensor":
         return _tensor_method("eq")(self._as_mask("~"), False)
 
-    def __and__(self, other: "Tensor") -> "Tensor":
-        return self._as_mask("&").mul(other._as_mask("&"))
+    def __and__(self, other: Any) -> "Tensor":
+        return self._as_mask("&").mul(_as_tensor(other)._as_mask("&"))
 
-    def __or__(self, other: "Tensor") -> "Tensor":
-        return self._as_mask("|").add(other._as_mask("|"))
+    def __or__(self, other: Any) -> "Tensor":
+        return self._as_mask("|").add(_as_tensor(other)._as_mask("|"))
+
+    __rand__, __ror__ = __and__, __or__
 
     def _as_mask(self, symbol: str) -> "Tensor":
         if self._value.dtype != "bool":
             _outside_model(f"{symbol} on {self.dtype}")()
         return self
 
-    copy_ = _tensor_method("copy_")
+    def copy_(self, src: Any, non_blocking: builtins.bool = False) -> "Tensor":
+        return _tensor_method("copy_")(self, np.asarray(src) if isinstance(src, int | float) else src)
+
     fill_ = _tensor_method("fill_")
     zero_ = _tensor_method("zero_")
     add_ = __iadd__ = _tensor_method("add_")
@@ -377,7 +346,10 @@ def tensor(data: Any, dtype: Any = None) -> Tensor:
     """A tensor that owns a contiguous copy of `data`. As in PyTorch, Python floats become float32."""
     if isinstance(data, Tensor):
         return data.to(dtype, memory_format="contiguous_format", copy=True)
-    values = np.asarray(data)
-    from_python_floats = values.dtype == np.float64 and not hasattr(data, "dtype")
-    name = _dtype(dtype if dtype is not None else "float32" if from_python_floats else values.dtype)
-    return Tensor(Strided.holding(convert(values, name)))
+    made = Tensor(copy_of(data, dtype))
+    # In a trace its data become an input, which a write to this fresh tensor must not reach.
+    return made.clone() if active_recorder.get() else made
+
+
+def _as_tensor(data: Any) -> Tensor:
+    return data if isinstance(data, Tensor) else Tensor(copy_of(data))

@@ -9,10 +9,12 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 from stridewise.case import Case
-from stridewise.case.dtypes import Array, dtype_name
+from stridewise.case.dtypes import Array
 from stridewise.case.validation import validate
+from stridewise.oracle.errors import UnsupportedOperation
+from stridewise.oracle.foreign import as_array, modelled_dtype
 from stridewise.oracle.model.strided import Storage, Strided
-from stridewise.oracle.recording import Recorder, active_recorder
+from stridewise.oracle.recording import Handle, Recorder, active_recorder
 from stridewise.oracle.tensors import Tensor, tensor
 
 
@@ -46,15 +48,15 @@ def _from_arrays(arrays: Sequence[Array]) -> list[Strided]:
             raise ValueError(f"strides must be whole elements and not negative; got {array.strides} bytes")
         strides = tuple(step // size for step in array.strides)
         return Strided(
-            storage, dtype_name(array.dtype), (address - start) // size, array.shape, strides, True
+            storage, modelled_dtype(array.dtype), (address - start) // size, array.shape, strides, True
         )
 
     return list(map(place, arrays))
 
 
-def _outputs(returned: Any) -> Iterator[Strided]:
+def _outputs(returned: Any) -> Iterator[Handle]:
     if isinstance(returned, Tensor):
-        yield returned._value
+        yield returned
     elif isinstance(returned, list | tuple):
         for item in returned:
             yield from _outputs(item)
@@ -71,29 +73,37 @@ def _parameter_names(fn: Callable[..., Any]) -> list[str]:
         return []
 
 
+def _is_passed_through(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_passed_through, value))
+    return value is None or (isinstance(value, int | float | str) and not hasattr(value, "dtype"))
+
+
 def trace(fn: Callable[..., Any], *inputs: Any) -> Case:
     """Run `fn` on oracle tensors and return what it did as a Case. The inputs are left unchanged.
 
-    Inputs are oracle tensors or NumPy arrays, and may share storage. Python numbers are passed through.
+    Inputs are oracle tensors, NumPy arrays or CPU torch tensors, and may share storage. Python numbers,
+    strings, None and tuples of them are passed through.
     """
     arrays = {
-        n: np.asarray(value)
+        n: as_array(value)
         for n, value in enumerate(inputs)
         if hasattr(value, "dtype") and not isinstance(value, Tensor)
     }
     placed = dict(zip(arrays, _from_arrays(list(arrays.values())), strict=True))
     names = dict(enumerate(_parameter_names(fn)))
     recorder = Recorder()
-    arguments: list[Any] = []
+    arguments, repeated = list(inputs), []
     for number, value in enumerate(inputs):
-        if number not in placed and isinstance(value, int | float):
-            arguments.append(value)
+        if _is_passed_through(value):
             continue
         given = placed.get(number) or (value if isinstance(value, Tensor) else tensor(value))._value
         own = given.alias()
         own.owns_storage = given.owns_storage
-        recorder.add_input(own, names.get(number, f"x{number}"))
-        arguments.append(Tensor(own))
+        arguments[number] = Tensor(own)
+        recorder.add_input(arguments[number], names.get(number, f"x{number}"))
+        if sum(other is value for other in inputs) > 1:
+            repeated.append((own, own.geometry))
     token = active_recorder.set(recorder)
     try:
         case = recorder.case(list(_outputs(fn(*arguments))))
@@ -101,5 +111,7 @@ def trace(fn: Callable[..., Any], *inputs: Any) -> Case:
         active_recorder.reset(token)
         for storage, buffer in recorder.buffers.items():
             storage.data[:] = np.frombuffer(buffer.data, np.uint8)
+    if any(own.geometry != geometry for own, geometry in repeated):
+        raise UnsupportedOperation("a tensor that is passed twice becomes two inputs, so its shape must stay")
     validate(case)
     return case

@@ -9,7 +9,6 @@ from stridewise import oracle, strategies
 from stridewise.backends.torch.base import script_buffers
 from stridewise.backends.torch.source import TorchPrinter, strided_inputs_source
 from stridewise.case import Buffer
-from stridewise.case.operations import Kind
 from stridewise.oracle.machine import evaluate
 
 
@@ -76,34 +75,58 @@ def test_dropping_an_underscore_also_cuts_off_later_writes():
     assert effects(later, (2, 2)) == [((), ("v1",))] * 2
 
 
+def through_a_reshape_that_stops_copying(x):
+    y = x.clone().view(2, 3)[:, :2].add_(1)
+    y.reshape(-1).zero_()
+    return y
+
+
+def through_what_contiguous_hands_back(x):
+    y = x * 2
+    y.contiguous().add_(1)
+    return y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        through_a_reshape_that_stops_copying,
+        through_what_contiguous_hands_back,
+        lambda x: x.clone()[2:].add_(1).as_strided((2,), (1,), 2),
+        lambda x: x.half().add_(x + 2048),
+    ],
+)
+def test_fresh_tensor_of_the_rewrite_can_show(function):
+    case = stridewise.trace(function, np.arange(6, dtype="f4"))
+    effect = stridewise.write_effects(case)[0]
+    assert not effect.safe
+    assert run_on_torch(case, {effect.step}) != run_on_torch(case)
+
+
+def test_tensor_that_the_function_makes_is_no_input():
+    assert effects(lambda x: x.new_zeros(2).add_(x) + oracle.tensor([1.0]).mul_(2), (2,)) == [SAFE] * 2
+
+
+def out_of_place(step):
+    name, statement = step["input"].name, TorchPrinter().statement(step)
+    if step.op in ("setitem", "copy_", "fill_", "zero_"):  # these have no method without the underscore
+        return f"{name} = {name}.clone(); {statement}"
+    return f"{name} = {statement.replace('_(', '(', 1)}"
+
+
 def run_on_torch(case, dropped=()):
-    """The outputs and the inputs afterwards, with the writes at `dropped` rebinding their name to a copy."""
+    """The outputs and the inputs afterwards, with the writes at `dropped` out-of-place."""
     torch = pytest.importorskip("torch")
     from stridewise.backends.torch import runtime
 
-    def copy_of(tensor):
-        return (
-            runtime.whole_storage(tensor)
-            .clone()
-            .as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
-        )
-
-    namespace = {**vars(runtime), "F": torch.nn.functional, "copy_of": copy_of}
+    namespace = {**vars(runtime), "F": torch.nn.functional}
     exec(strided_inputs_source(case, '"cpu"'), namespace)
     bases, inputs = namespace["make_inputs"](script_buffers(case))
     namespace |= {view.name: tensor for view, tensor in zip(case.inputs, inputs, strict=True)}
     for number, step in enumerate(case.steps):
-        if number in dropped:
-            name = step["input"].name
-            exec(
-                f"{name} = {name}[...]"
-                if step.operation.kind is Kind.METADATA
-                else f"{name} = copy_of({name})",
-                namespace,
-            )
-        exec(TorchPrinter().statement(step), namespace)
+        exec(out_of_place(step) if number in dropped else TorchPrinter().statement(step), namespace)
     seen = [*(namespace[name] for name in case.outputs), *inputs, *map(runtime.whole_storage, bases)]
-    return [(tuple(tensor.shape), tensor.tolist()) for tensor in seen]
+    return [(tuple(tensor.shape), tensor.dtype, tensor.tolist()) for tensor in seen]
 
 
 def with_random_data(case, seed):

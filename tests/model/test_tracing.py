@@ -62,3 +62,66 @@ def test_torch_spelling_runs_unchanged_and_replays():
     assert stridewise.replay(case, backend="torch").outcome == "pass"
     with pytest.raises(oracle.UnsupportedOperation, match=r"torch\.exp"):
         stridewise.trace(torch.exp, x)
+
+
+def test_torch_inputs_keep_their_storage_and_offset():
+    base = pytest.importorskip("torch").arange(6.0).bfloat16().requires_grad_()
+    case = stridewise.trace(lambda a, b: b.as_strided((2,), (1,), 0), base[:3], base[3:])
+    assert [(v.buffer, v.offset, v.dtype) for v in case.inputs] == [(0, 0, "bfloat16"), (0, 3, "bfloat16")]
+    assert evaluate(case).outputs[0].array.astype("f4").tolist() == [0, 1]
+
+
+def test_tensor_passed_twice_must_keep_its_shape():
+    x = np.ones(2, "f4")
+    assert len(stridewise.trace(lambda a, b: a.add_(b), x, x).buffers) == 1
+    with pytest.raises(oracle.UnsupportedOperation, match="passed twice"):
+        stridewise.trace(lambda a, b: a.unsqueeze_(0), x, x)
+
+
+def test_plain_values_are_passed_through():
+    case = stridewise.trace(lambda x, low, shape: x.clamp(low, 1).view(shape), np.arange(2.0), None, (2, 1))
+    assert evaluate(case).outputs[0].array.tolist() == [[0], [1]]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x + (x.dtype == torch.float32) + 2 * (torch.float16 != x.dtype) + 4 * x.dtype.is_floating_point",
+        "x + (x == None)",
+        "F.conv2d(x, weight, padding='same', dilation=(1, 2))",
+        "F.conv2d(x, weight, padding='valid')",
+        "convolution(x)",
+        "torch.nn.AvgPool2d(2)(x)",
+        "torch.nn.MaxPool2d(2)(x)",
+        "x.clone().copy_(3)",
+        "(x > 0) & True | torch.eye(4).bool()",
+        "x.to('cpu').to(x.device, torch.float64).to(device='cpu').cpu()",
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+def test_torch_code_gives_what_torch_gives(source):
+    torch = pytest.importorskip("torch")
+    names = {"torch": torch, "F": torch.nn.functional, "weight": torch.randn(3, 2, 2, 3)[..., :2]}
+    function = eval(f"lambda x: {source}", names | {"convolution": torch.nn.Conv2d(2, 2, 2)})
+    x = torch.randn(1, 2, 4, 4)
+    got, expected = evaluate(stridewise.trace(function, x)).outputs[0].array, function(x).detach().numpy()
+    np.testing.assert_allclose(got, expected, atol=1e-5, strict=True)
+
+
+def test_torch_functions_refuse_other_ranks_as_torch_does():
+    functional = pytest.importorskip("torch").nn.functional
+    x = oracle.tensor(np.ones((1, 1, 3, 3), "f4"))
+    for call in (lambda: functional.conv_transpose1d(x, x), lambda: functional.unfold(x[0], (2,))):
+        with pytest.raises(oracle.InvalidArgument):
+            call()
+
+
+def test_tensor_in_place_of_a_number_is_not_called_invalid():
+    with pytest.raises(oracle.UnsupportedOperation, match="narrow with a tensor as its start"):
+        oracle.tensor([1, 2]).narrow(0, oracle.tensor(1), 1)
+
+
+def test_dtype_serves_numpy_too():
+    dtype = oracle.tensor([1.0]).dtype
+    assert dtype == np.float32 == np.zeros(1, dtype).dtype == dtype == "float32"
+    assert dtype != np.float64

@@ -1,0 +1,28 @@
+"""What `Tensor.dtype` returns."""
+
+from typing import Any
+
+from stridewise.case.dtypes import FLOATS, dtype_name, numpy_dtype
+
+
+class ElementType:
+    """Equal to each spelling of a dtype, so that `if x.dtype == torch.float32` takes the right branch."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.dtype = numpy_dtype(name)  # with this, NumPy takes the object wherever it takes a dtype
+        self.itemsize = self.dtype.itemsize
+        self.kind = self.dtype.kind
+        self.is_floating_point = name in FLOATS
+
+    def __eq__(self, other: Any) -> bool:
+        try:
+            return dtype_name(other) == self.name
+        except ValueError:
+            return bool(isinstance(other, str) and self.dtype == other)
+
+    def __hash__(self) -> int:
+        return hash(self.dtype)
+
+    def __repr__(self) -> str:
+        return self.name

@@ -1,0 +1,33 @@
+"""Reads the memory of a caller's torch tensor, without importing torch."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from stridewise.case.dtypes import Array, dtype_name, numpy_dtype
+from stridewise.oracle.errors import UnsupportedOperation
+
+
+def modelled_dtype(dtype: Any) -> str:
+    try:
+        return dtype_name(dtype)
+    except ValueError as error:
+        raise UnsupportedOperation(str(error)) from None
+
+
+def as_array(data: Any) -> Array:
+    """Unlike np.asarray, it keeps a torch tensor's whole storage as the base, and takes bfloat16 and leaves.
+
+    The array is valid for as long as the tensor lives.
+    """
+    if not hasattr(data, "untyped_storage"):
+        return np.asarray(data)
+    if data.device.type != "cpu":
+        raise UnsupportedOperation(f"a tensor on {data.device} cannot be read; move it to the CPU")
+    dtype, storage = numpy_dtype(modelled_dtype(data.dtype)), data.untyped_storage()
+    if not data.numel():
+        return np.empty(tuple(data.shape), dtype)
+    memory = np.frombuffer((ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr()), np.uint8)
+    strides = [stride * dtype.itemsize for stride in data.stride()]
+    return np.ndarray(tuple(data.shape), dtype, memory, data.storage_offset() * dtype.itemsize, strides)
