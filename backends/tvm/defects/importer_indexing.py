@@ -209,10 +209,10 @@ DEFECTS: tuple[KnownDefect, ...] = (
     importer_defect(
         id="A83",
         kind="refusal",
-        cause="torch.export checks a position in the result of x[mask] against its data-dependent size at "
-        "run time, and the importer has no converter for the conjunction in that check.",
+        cause="torch.export compares positions in the result of x[mask] with its data-dependent size at "
+        "run time, and the importer has no converter for the logic and the min and max in those checks.",
         applies=_uses_masked_result,
-        symptoms=(no_converter("and_"),),
+        symptoms=(no_converter("and_", "or_", "sym_min", "sym_max"),),
         pinned=CASES / "A83.json",
     ),
 )

@@ -7,7 +7,9 @@ from typing import Any
 from stridewise.backends.known import KnownDefect
 from stridewise.backends.predicates import history, some_step
 from stridewise.backends.torch.defects import functionalization, tracing
+from stridewise.backends.torch.source import has_padding_pairs
 from stridewise.backends.tvm.defects import codegen, empty, indices, schedules
+from stridewise.backends.tvm.defects.convolutions import some_convolution
 from stridewise.backends.tvm.defects.importer_entry import BACKENDS, CASES, CUDA, VERSIONS
 from stridewise.backends.tvm.defects.importer_program import as_imported, once_imported, slice_scatters
 from stridewise.case import Case
@@ -43,6 +45,12 @@ def _clamps_bfloat16_on_one_side(event: Event) -> bool:
     return event.input.dtype == "bfloat16" and None in (event.step["min"], event.step["max"])
 
 
+def _crops_a_matmul(case: Case) -> bool:
+    """PyTorch pads evenly, so the rest of an uneven padding is a slice after the convolution."""
+    uneven = some_convolution(lambda conv: conv.is_matmul and has_padding_pairs(conv.step), "conv_transpose")
+    return uneven(case) or _ORIGINALS["C52"].applies(case)
+
+
 DEFECTS: tuple[KnownDefect, ...] = (
     *(_inherit(id, BACKENDS, applies=once_imported(_ORIGINALS[id].applies)) for id in ("A10", "A12", "A13")),
     _inherit("A84", BACKENDS),
@@ -56,6 +64,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
         applies=some_step("clamp clamp_", _clamps_bfloat16_on_one_side),
         pinned=CASES / "L57-importer.json",
     ),
+    _inherit("C52", CUDA, applies=_crops_a_matmul, pinned=CASES / "C52-importer.json"),
     _inherit("A7", CUDA, applies=_scatters_across_rows),
     *(_inherit(id, CUDA) for id in ("L52", "A50", "C1", "C2", "C50", "C51", "C56", "C57")),
 )

@@ -55,6 +55,17 @@ def _with_an_epilogue(case: Case) -> Iterator[Event]:
             yield event
 
 
+def _pads_or_crops_a_matmul(case: Case) -> bool:
+    """A slice from the origin looks element-wise, and so is fused too."""
+    events = history(case)
+    return any(
+        (conv := Convolution.of(event)).is_matmul
+        and (conv.appends_zeros or any(later.step.op in ("getitem", "narrow") for later in events[number:]))
+        for number, event in enumerate(events)
+        if event.step.op in CONVOLUTIONS
+    )
+
+
 def _sums_one_term(event: Event) -> bool:
     if event.step.op in CONVOLUTIONS:
         return Convolution.of(event).terms == 1
@@ -113,9 +124,9 @@ DEFECTS = (
     relax_defect(
         id="C52",
         kind="crash",
-        cause="nn.pad is fused into the convolution before it, and dlight's Matmul rule asserts that it can "
-        "inline whatever follows the product.",
-        applies=some_convolution(lambda conv: conv.is_matmul and conv.appends_zeros),
+        cause="nn.pad, or a slice such as y[..., :2], is fused into the convolution before it, and dlight's "
+        "Matmul rule asserts that it can inline whatever follows the product.",
+        applies=_pads_or_crops_a_matmul,
         symptoms=[
             Symptom(
                 "AssertionError",

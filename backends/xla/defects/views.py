@@ -4,15 +4,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import takewhile
 
+import numpy as np
+
 from stridewise.backends.known import KnownDefect, Symptom
 from stridewise.backends.predicates import history, some_step
 from stridewise.backends.torch.defects import functionalization
 from stridewise.backends.xla.defects.entry import WRONG_CONTENTS, on_xla
 from stridewise.backends.xla.defects.lineage import links, writes_through
-from stridewise.case import Case, Ref, Step
+from stridewise.case import Case, Ref
 from stridewise.case.operations import Kind
 from stridewise.oracle.machine import Event
-from stridewise.oracle.model.geometry import Sizes, format_strides, is_dense
+from stridewise.oracle.model.geometry import format_strides, is_dense
 from stridewise.oracle.model.strided import Storage, Strided
 
 # contiguous() and to() count because they return the slice itself.
@@ -53,10 +55,14 @@ def _shows_a_false_alias(case: Case) -> bool:
 
 
 def _is_identity(event: Event) -> bool:
-    step, rank = event.step, event.input.rank
-    if step.op in ("transpose", "transpose_"):
-        return bool(not rank or (step["dim0"] - step["dim1"]) % rank == 0)
-    return (step.op == "t" and rank < 2) or (step.op == "getitem" and step["index"] in ((), (...,)))
+    """A view, or a change of memory format, that leaves each element where it is."""
+    step = event.step
+    if step.op in ("to", "contiguous"):
+        return event.results[0].dtype == event.input.dtype
+    if step.op == "transpose_":
+        return bool(not event.input.rank or (step["dim0"] - step["dim1"]) % event.input.rank == 0)
+    views = event.results if step.operation.kind is Kind.VIEW else ()
+    return any(np.array_equal(view.addresses(), event.input.addresses()) for view in views)
 
 
 def _copied_whole(event: Event) -> list[Storage]:
@@ -69,7 +75,7 @@ def _copied_whole(event: Event) -> list[Storage]:
 
 
 def _writes_to_a_shared_buffer(case: Case) -> bool:
-    if not any(step.operation.kind is Kind.WRITE for step in case.steps):
+    if not case.options.get("sync"):
         return False
     shared = set()
     for event in history(case):
@@ -77,7 +83,7 @@ def _writes_to_a_shared_buffer(case: Case) -> bool:
             return True
         sources = _copied_whole(event)
         if sources or _is_identity(event):
-            shared |= {event.input.storage, *sources}
+            shared |= {event.input.storage, *sources, *(result.storage for result in event.results)}
     return False
 
 
@@ -112,22 +118,24 @@ def _restrides_a_view(case: Case) -> bool:
     return False
 
 
-def _resembles_a_cut(step: Step, source: Sizes) -> bool:
+def _resembles_another_cut(as_strided: Event, source: Strided) -> bool:
     """Does the view drop one axis of the source, or shorten one by a stride that no slice has?"""
+    step, wanted = as_strided.step, as_strided.results[0].addresses()
     shape, strides = tuple(step["shape"]), tuple(step["strides"])
     if step["storage_offset"] or strides != tuple(sorted(strides, reverse=True)):
         return False
-    if len(source) != len(shape):
-        return any(source[:axis] + source[axis + 1 :] == shape for axis in range(len(source)))
-    changed = [axis for axis, extent in enumerate(shape) if extent != source[axis]]
-    plain = format_strides(source)
+    if source.rank != len(shape):
+        cuts = (source.addresses().take(0, axis) for axis in range(source.rank) if source.shape[axis])
+        return any(cut.shape == shape and (cut != wanted).any() for cut in cuts)
+    changed = [axis for axis, extent in enumerate(shape) if extent != source.shape[axis]]
+    plain = format_strides(source.shape)
     return len(changed) == 1 and (strides[changed[0]] == 0 or strides[changed[0]] % plain[changed[0]] != 0)
 
 
 def _is_taken_for_a_cut(case: Case) -> bool:
     """as_strided on a slice is applied to the slice's parent, so every ancestor counts."""
     return any(step.op == "as_strided" for step in case.steps) and any(
-        _resembles_a_cut(link.event.step, event.input.shape)
+        _resembles_another_cut(link.event, event.input)
         for link in links(case)
         if link.event.step.op == "as_strided"
         for event in (*link.views, link.event)
