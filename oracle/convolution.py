@@ -9,7 +9,7 @@ from stridewise.oracle import array_rules as rules
 from stridewise.oracle.accumulation import Array, is_floating, narrow, widen
 from stridewise.oracle.arguments import Checks, Padding, PerAxis
 from stridewise.oracle.convolution_checks import Convolution, check_conv, check_conv_transpose
-from stridewise.oracle.limits import check_size
+from stridewise.oracle.limits import check_products, check_size
 from stridewise.oracle.sliding import Ints, patches, phases
 
 
@@ -33,7 +33,9 @@ def conv_transpose(
     positions = call.input.shape[-rank:]
     product_shape = call.result_shape[:-rank] + positions
     check_size(call.result_shape)
-    check_size(product_shape + call.window.kernel)
+    check_size(product_shape)
+    check_size(call.window.kernel)
+    check_products(call.input.size * math.prod(call.weight.shape[1:]))
     image, matrices = _by_group(widen(call.input), call), _tap_matrices(call)
     # With one input channel per group the matrix product is an outer product, at which matmul is slow.
     multiply = np.multiply if matrices.shape[-1] == 1 else np.matmul

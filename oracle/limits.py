@@ -1,28 +1,66 @@
-"""A cap on result sizes, so that a Case from a file cannot ask for all the memory."""
+"""Caps on sizes, so that a Case from a file cannot ask for all the memory. Direct calls have none."""
 
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 
-_max_elements: ContextVar[int | None] = ContextVar("max_elements", default=None)
+_MAX_AXES = 32
+_MAX_PARTS = 10_000
+_MAX_PRODUCTS = 1 << 30
 
 
 class TooLarge(ValueError):
-    """A tensor would exceed the limit in force."""
+    """A step would exceed a limit in force."""
+
+
+@dataclass
+class _Budget:
+    elements: int  # of one tensor
+    left: int  # for all results together
+
+
+_budget: ContextVar[_Budget | None] = ContextVar("budget", default=None)
 
 
 @contextmanager
 def size_limit(elements: int) -> Iterator[None]:
-    token = _max_elements.set(elements)
+    token = _budget.set(_Budget(elements, left=2 * elements))
     try:
         yield
     finally:
-        _max_elements.reset(token)
+        _budget.reset(token)
+
+
+def _check(count: int, limit: int, unit: str) -> None:
+    if _budget.get() and count > limit:
+        raise TooLarge(f"a step with {count} {unit} exceeds the limit of {limit}")
 
 
 def check_size(shape: Sequence[int]) -> None:
-    """Call this before allocating. Direct calls of the oracle have no limit."""
-    limit = _max_elements.get()
-    if limit is not None and math.prod(max(extent, 1) for extent in shape) > limit:
-        raise TooLarge(f"a tensor of shape {tuple(shape)} exceeds the limit of {limit} elements")
+    """Call this before allocating."""
+    if budget := _budget.get():
+        _check(len(shape), _MAX_AXES, "axes")
+        if math.prod(max(extent, 1) for extent in shape) > budget.elements:
+            raise TooLarge(
+                f"a tensor of shape {tuple(shape)} exceeds the limit of {budget.elements} elements"
+            )
+
+
+def check_parts(count: int) -> None:
+    _check(count, _MAX_PARTS, "results")
+
+
+def check_products(count: int) -> None:
+    _check(count, _MAX_PRODUCTS, "multiplications")
+
+
+def charge(elements: int) -> None:
+    """Call this before allocating a result, which stays until the program ends."""
+    if budget := _budget.get():
+        budget.left -= elements
+        if budget.left < 0:
+            raise TooLarge(
+                f"the sum of the results' sizes exceeds the limit of {2 * budget.elements} elements"
+            )

@@ -76,6 +76,10 @@ def _is_whole(value: Any) -> bool:
     return not (np.abs(values - np.rint(values)) > 0).any()
 
 
+def _divides(op: str, arguments: dict[str, Any]) -> bool:
+    return op == "avg_pool" or (op.rstrip("_") == "div" and arguments["other"] not in (1, -1))
+
+
 class _BoundingMachine(Machine):
     def __init__(self, case: Case, transformed_convolutions: bool) -> None:
         super().__init__(case.buffers, case.inputs)
@@ -121,7 +125,7 @@ class _BoundingMachine(Machine):
         operands = list(_tensors(arguments))
         shadows = [self.shadow(operand) for operand in operands]
         numbers = [v for name, v in arguments.items() if isinstance(v, float) and name != "pad_value"]
-        whole = all(map(_is_whole, (*operands, *numbers))) and op.rstrip("_") not in ("div", "avg_pool")
+        whole = all(map(_is_whole, (*operands, *numbers))) and not _divides(op, arguments)
         inherited = math.prod(1 + shadow.relative_error for shadow in shadows) - 1
         magnitudes = () if op in _COMPARISONS else self._on_magnitudes(op, arguments)
         results = super().call(op, arguments)
@@ -165,6 +169,18 @@ class _BoundingMachine(Machine):
         shadow = self.shadow(tensor)
         bound = shadow.relative_error * np.nan_to_num(self.magnitude(tensor).array, posinf=0)
         return Tolerance(shadow.computed or bool(shadow.relative_error), bound, shadow.nan_may_spread)
+
+
+def reinterprets_rounded_bits(case: Case) -> bool:
+    """Does the first dtype view show bits that correct backends may round differently?"""
+    first = next((n for n, step in enumerate(case.steps) if step.op == "view_dtype"), None)
+    if first is None:
+        return False
+    machine = _BoundingMachine(case, transformed_convolutions=False)
+    with np.errstate(all="ignore"):
+        for step in case.steps[:first]:
+            machine.execute(step)
+    return machine.shadow(machine.values[case.steps[first]["input"].name]).relative_error > 0
 
 
 def tolerances(case: Case, transformed_convolutions: bool = False) -> list[Tolerance]:

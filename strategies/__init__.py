@@ -1,11 +1,12 @@
 """What to try: Hypothesis strategies whose Cases are valid by construction."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from hypothesis import strategies as st
 
 from stridewise.case import Case
+from stridewise.case.dtypes import FLOATS, INTEGERS
 from stridewise.strategies import aliasing, chains, convolution, layouts, windows
 from stridewise.strategies.choices import Choices, strategy
 from stridewise.strategies.domain import Domain
@@ -23,6 +24,22 @@ _MAKERS: dict[str, Callable[..., Case]] = {
 OPS = tuple(_MAKERS)
 
 
+_WINDOW = ("kernel_size", "stride", "dilation", "padding", "output_padding")
+_SIZES = ("batch", "channels", "size", *_WINDOW, "groups", "bias")
+
+
+def _refuse_fields(domain: Domain | None, what: str, names: Sequence[str]) -> None:
+    if given := [name for name in names if domain and getattr(domain, name) is not None]:
+        raise ValueError(f"{what} cannot be drawn within a domain's {given[0]}; filter with `where` instead")
+
+
+def _require_dtype(domain: Domain | None, what: str, allowed: Sequence[str]) -> None:
+    if domain and not set(domain.dtypes) & set(allowed):
+        raise ValueError(
+            f"{what} need one of the dtypes {', '.join(allowed)}; got {', '.join(domain.dtypes)}"
+        )
+
+
 def _within(domain: Domain | None, make: Callable[[Choices, Domain], Case]) -> st.SearchStrategy[Case]:
     chosen = domain or Domain()
     drawn = strategy(lambda choices: make(choices, chosen))
@@ -35,14 +52,23 @@ def cases(op: str, domain: Domain | None = None, *, gradients: bool = False) -> 
         raise ValueError(f"unknown op {op!r}; the ops are {', '.join(OPS)}")
     if gradients and op == "layout_transform":
         raise ValueError("layout_transform has no gradient in the oracle")
+    if gradients:
+        _require_dtype(domain, "gradients", FLOATS)
+    if op == "layout_transform":
+        _refuse_fields(domain, "layout transforms", ("batch", "channels"))
+    elif op.startswith("conv"):
+        _require_dtype(domain, "convolutions", FLOATS + INTEGERS)
     return _within(domain, partial(_MAKERS[op], gradients=True) if gradients else _MAKERS[op])
 
 
 def aliasing_programs(domain: Domain | None = None, *, shared: bool = False) -> st.SearchStrategy[Case]:
     """Short programs that write through views; with `shared`, their inputs share storage."""
+    _refuse_fields(domain, "aliasing programs", _SIZES)
     return _within(domain, partial(aliasing.program, shared=shared))
 
 
 def layout_chains(domain: Domain | None = None) -> st.SearchStrategy[Case]:
     """Chains of convolutions, pools, bias adds, slices and permutes, in NCHW, NHWC and NCHW4c."""
+    _refuse_fields(domain, "layout chains", _SIZES)
+    _require_dtype(domain, "layout chains", FLOATS)
     return _within(domain, chains.chain)

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
@@ -23,12 +22,15 @@ from stridewise.case.operations import CONVOLUTIONS
 from stridewise.case.printing import function_source, is_default, literal
 
 Arrays = str | tuple[Kernel, Kernel]
-_NOT_ATTRIBUTES = ("input", "weight", "bias", "layout", "kernel_layout")
+_TENSORS = ("input", "weight", "bias")
+_LAYOUTS = ("layout", "kernel_layout")
 
 
 def attribute_names(step: Step) -> list[str]:
     return [
-        name for name in (*step.operation.required, *step.operation.defaults) if name not in _NOT_ATTRIBUTES
+        name
+        for name in (*step.operation.required, *step.operation.defaults)
+        if name not in _TENSORS + _LAYOUTS
     ]
 
 
@@ -40,6 +42,12 @@ def takes(function: Kernel, *positional: object, **keywords: object) -> bool:
     except TypeError:
         return False
     return True
+
+
+def takes_bias(function: Kernel, step: Step, leading: int = 0) -> bool:
+    """Is there room for a tensor after the weight, which is not the place of an attribute?"""
+    attributes = {name: 0 for name in attribute_names(step) if takes(function, **{name: 0})}
+    return takes(function, *range(leading + 3), **attributes)
 
 
 class FunctionBackend(Backend):
@@ -88,9 +96,9 @@ class FunctionBackend(Backend):
         def is_passed(argument: str) -> bool:
             if (name, argument) not in self._takes:
                 function = self.functions[name]
-                positional = range(len(leading) + 3)
+                is_bias = argument == "bias"
                 taken = (
-                    takes(function, *positional) if argument == "bias" else takes(function, **{argument: 0})
+                    takes_bias(function, step, len(leading)) if is_bias else takes(function, **{argument: 0})
                 )
                 self._takes[name, argument] = taken
             return (
@@ -100,13 +108,13 @@ class FunctionBackend(Backend):
             )
 
         absent_bias = step.op in CONVOLUTIONS and step["bias"] is None and is_passed("bias")
-        keywords = [
-            f"{argument}={literal(step[argument])}"
-            for argument in attribute_names(step)
-            if is_passed(argument)
-        ]
-        passed = [*leading, *step.operands, *["None"] * absent_bias, *keywords]
-        return f"lambda {', '.join([*leading, *step.operands])}: {name}({', '.join(passed)})"
+        layouts = [name for name in _LAYOUTS if step.arguments.get(name)]
+        attributes = [*filter(is_passed, attribute_names(step)), *layouts]
+        # The Case's own names could repeat, or hide the function's.
+        tensors = [*leading, *_TENSORS[: len(step.operands)]]
+        keywords = [f"{argument}={literal(step[argument])}" for argument in attributes]
+        passed = [*tensors, *["None"] * absent_bias, *keywords]
+        return f"lambda {', '.join(tensors)}: {name}({', '.join(passed)})"
 
     def _run_source(self, case: Case) -> str:
         (step,) = case.steps
@@ -114,7 +122,7 @@ class FunctionBackend(Backend):
         backward = "None"
         if case.upstream:
             own = "kernel_backward" in self.functions
-            backward = self._call("kernel_backward", step, [case.upstream]) if own else '"autograd"'
+            backward = self._call("kernel_backward", step, ["grad_output"]) if own else '"autograd"'
         caller, extra = "call_on_numpy", ""
         if self.device:
             caller, extra = "call_on_torch", f", {literal(inputs[0].dtype)}, {self.device!r}"
@@ -137,8 +145,9 @@ class FunctionBackend(Backend):
         if self.device:
             return to_observation(namespace["run"](script_buffers(case)), case)
         with np.errstate(all="ignore"):  # inf and NaN are in the data on purpose
-            observed = Observation(**namespace["run"]([buffer.array() for buffer in case.buffers]))
-        return replace(observed, outputs=[output.copy() for output in observed.outputs])
+            observed = namespace["run"]([buffer.array() for buffer in case.buffers])
+        outputs = [output.copy() for output in observed["outputs"]]
+        return Observation(outputs, observed["buffers"], storages=observed["storages"])
 
     def script(self, case: Case) -> str:
         run = self._run_source(case)

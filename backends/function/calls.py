@@ -34,19 +34,40 @@ def results_of(forward: Kernel, backward: Kernel | None, tensors: Sequence[Any])
     return [forward(*tensors[:-1]), *listed[: len(tensors) - 1]]
 
 
+def require_unmoved(before: Sequence[Any], after: Sequence[Any]) -> None:
+    """Each holds the shapes, strides and addresses of the inputs, which their buffers do not show."""
+    for position, (old, new) in enumerate(zip(before, after, strict=True)):
+        if old != new:
+            raise AssertionError(f"the function changed the shape, strides or storage of input {position}")
+
+
+def numpy_places(arrays: Sequence[Any]) -> list[Any]:
+    return [(array.shape, array.strides, array.dtype) for array in arrays]
+
+
 def storages_of(outputs: Sequence[Any], held: Sequence[tuple[int, Any]], count: int) -> list[int]:
     """Number each output after the buffer whose memory it shares. `held` pairs buffer numbers with arrays."""
     shared = [[number for number, array in held if np.may_share_memory(output, array)] for output in outputs]
     return [*range(count), *(numbers[0] if numbers else count + n for n, numbers in enumerate(shared))]
 
 
+def observed_arrays(outputs: Sequence[Any], buffers: Sequence[Any], held: Sequence[tuple[int, Any]]) -> Any:
+    return {
+        "outputs": outputs,
+        "dtypes": [output.dtype.name for output in outputs],
+        "buffers": buffers,
+        "storages": storages_of(outputs, held, len(buffers)),
+    }
+
+
 def call_on_numpy(
     forward: Kernel, backward: Kernel | None, buffers: Sequence[Any], views: Sequence[View]
 ) -> Any:
-    results = results_of(forward, backward, [numpy_view(buffers, view) for view in views])
-    outputs = [as_result(result, np.ndarray) for result in results]
-    storages = storages_of(outputs, list(enumerate(buffers)), len(buffers))
-    return {"outputs": outputs, "buffers": buffers, "storages": storages}
+    arrays = [numpy_view(buffers, view) for view in views]
+    places = numpy_places(arrays)
+    outputs = [as_result(result, np.ndarray) for result in results_of(forward, backward, arrays)]
+    require_unmoved(places, numpy_places(arrays))
+    return observed_arrays(outputs, buffers, list(enumerate(buffers)))
 
 
 def call_converted(
@@ -58,10 +79,12 @@ def call_converted(
     unwrap: Kernel,
 ) -> Any:
     tensors = [wrap(numpy_view(buffers, view)) for view in views]
+    shapes = [np.shape(unwrap(tensor)) for tensor in tensors]
     outputs = [np.asarray(unwrap(result)) for result in results_of(forward, backward, tensors)]
     held = [(view[0], np.asarray(unwrap(tensor))) for view, tensor in zip(views, tensors, strict=True)]
+    require_unmoved(shapes, [after.shape for _, after in held])
     for view, (_, after) in zip(views, held, strict=True):
         # If the conversion copied, a change to the input shows only in the copy.
         if after.shape == view[2] and after.tobytes() != numpy_view(buffers, view).tobytes():
             numpy_view(buffers, view)[...] = after
-    return {"outputs": outputs, "buffers": buffers, "storages": storages_of(outputs, held, len(buffers))}
+    return observed_arrays(outputs, buffers, held)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stridewise.oracle.limits import charge
 from stridewise.oracle.model import rules, views, writes
 from stridewise.oracle.model.geometry import (
     Sizes,
@@ -63,6 +64,7 @@ def _clone_with_storage(input: Strided) -> Strided:
     """Scatters keep their input's offset and strides, gaps included, unless it is expanded."""
     if is_expanded(*input.geometry):
         return clone(input)
+    charge(input.storage.data.size // input.itemsize)
     result = input.alias()
     result.storage = Storage(input.storage.data.copy(), input.storage.promise)
     return result

@@ -8,7 +8,7 @@ from enum import IntEnum
 import numpy as np
 
 from stridewise.case.dtypes import Array, dtype_name, numpy_dtype
-from stridewise.oracle.limits import check_size
+from stridewise.oracle.limits import charge, check_size
 from stridewise.oracle.model.geometry import Geometry, Sizes, format_strides
 
 
@@ -41,6 +41,7 @@ class Strided:
     ) -> "Strided":
         """A copy of `values` with dense strides, which are promised as far as those of `after` are."""
         shape = values.shape
+        charge(values.size)
         promise = min((operand.storage.promise for operand in after), default=StridePromise.EXACT)
         storage = Storage(np.empty(values.nbytes, np.uint8), promise)
         tensor = cls(storage, dtype_name(values.dtype), 0, shape, strides or format_strides(shape), True)

@@ -4,7 +4,7 @@ import math
 
 from stridewise.case.dtypes import numpy_dtype
 from stridewise.oracle.errors import UndefinedBehavior
-from stridewise.oracle.limits import check_size
+from stridewise.oracle.limits import check_parts
 from stridewise.oracle.model import rules
 from stridewise.oracle.model.geometry import Sizes, resolve_shape, view_strides, wrap_dim, wrap_dims
 from stridewise.oracle.model.strided import Strided
@@ -139,6 +139,7 @@ def split(input: Strided, split_size: int | Sizes, dim: int) -> tuple[Strided, .
     if isinstance(split_size, int):
         rules.SPLIT.require(split_size >= min(extent, 1), split_size=split_size, size=extent)
         starts = range(0, extent, split_size) if extent else [0]
+        check_parts(len(starts))
         split_size = tuple(min(split_size, extent - start) for start in starts)
     valid = sum(split_size) == extent and min(split_size, default=0) >= 0
     rules.SPLIT.require(valid, split_size=split_size, size=extent)
@@ -154,7 +155,7 @@ def chunk(input: Strided, chunks: int, dim: int) -> tuple[Strided, ...]:
     rules.SPLIT.require(chunks > 0, chunks=chunks)
     if extent:
         return split(input, -(-extent // chunks), dim)
-    check_size((chunks, 1000))  # each part costs far more than an element
+    check_parts(chunks)
     return split(input, (0,) * chunks, dim)
 
 

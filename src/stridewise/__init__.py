@@ -4,8 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from stridewise.case import Case, InvalidCase
-from stridewise.case.files import save_case
-from stridewise.oracle.loading import load_case
+from stridewise.oracle.loading import load_case, save_case
 
 if TYPE_CHECKING:
     from stridewise.checking import Mismatch, assert_matches, check

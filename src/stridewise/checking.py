@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 from stridewise import strategies
 from stridewise.backends import Backend, KnownDefect
-from stridewise.backends.function.backend import Arrays, FunctionBackend, attribute_names, takes
+from stridewise.backends.function.backend import Arrays, FunctionBackend, attribute_names, takes, takes_bias
 from stridewise.backends.function.calls import Kernel
 from stridewise.backends.function.importing import import_roots
 from stridewise.case import Case, Step
-from stridewise.case.operations import OPERATIONS
+from stridewise.case.operations import OPERATIONS, Kind
 from stridewise.case.validation import validate
 from stridewise.harness.execution import Executor, LocalExecutor
 from stridewise.harness.judging import judge, replay
@@ -56,7 +56,11 @@ def _require_signature(fn: Kernel, op: str, domain: Domain) -> None:
         ):
             hint = "" if default is None else f"; if it has none, pass {name}={default} to check"
             raise TypeError(f"{op} is called with the keyword {name}, which the function does not take{hint}")
-    if "bias" in operation.defaults and domain.bias is not False and not takes(fn, 0, 0, 0):
+    if (
+        "bias" in operation.defaults
+        and domain.bias is not False
+        and not takes_bias(fn, Step(operation.name, {}))
+    ):
         raise TypeError(
             f"{op} is called with a bias as its third argument; if it has none, pass bias=False to check"
         )
@@ -139,6 +143,8 @@ def assert_matches(
         validate(case)
         if len(case.steps) != 1:
             raise ValueError(f"a function stands for one operation, but the Case has {len(case.steps)} steps")
+        if case.steps[0].operation.kind is not Kind.FUNCTION:
+            raise ValueError(f"{case.steps[0].op} is a tensor method; name a backend to check it")
         autograd = bool(case.upstream) and str(arrays).startswith("torch")
         verdict = judge(LocalExecutor(FunctionBackend(target, arrays, gradients or autograd)), case)
     if verdict.outcome not in MATCHED:

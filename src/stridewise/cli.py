@@ -5,6 +5,7 @@ import os
 import sys
 import textwrap
 import time
+import traceback
 from collections.abc import Sequence
 from contextlib import closing
 from importlib import metadata
@@ -145,6 +146,8 @@ def _report(arguments: argparse.Namespace) -> int:
     report = Report()
     for path in arguments.files:
         report.merge_file(path)
+    if not report.results() and not report.pinned:
+        raise InvalidReport(f"there is no result in {', '.join(arguments.files)}")
     try:
         lines = summary_lines(report)
         if arguments.report_html:
@@ -229,6 +232,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return USAGE_ERROR
     except JobFailed as error:
         print(f"stridewise: internal error in {error}", file=sys.stderr)
+        return INTERNAL_ERROR
+    except Exception:  # Python's own status would be that of a failure
+        traceback.print_exc()
         return INTERNAL_ERROR
     except KeyboardInterrupt:
         return INTERRUPTED

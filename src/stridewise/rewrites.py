@@ -85,6 +85,11 @@ def fold(
     return (image + image.new_zeros(())).to(input.dtype).contiguous()
 
 
+# torch.fx then records one call, as it does for PyTorch's, instead of tracing the checks of shapes.
+torch.fx.wrap("unfold")
+torch.fx.wrap("fold")
+
+
 class Unfold(torch.nn.Unfold):  # type: ignore[misc]
     """`torch.nn.Unfold`, computed by `unfold`."""
 

@@ -8,7 +8,7 @@ from planted_backends import Right
 from sampling import sample
 
 import stridewise
-from stridewise import InvalidCase, load_case, save_case
+from stridewise import InvalidCase, load_case, oracle, save_case
 from stridewise.case import DTYPES, files
 from stridewise.oracle.machine import evaluate
 from stridewise.strategies.properties import PROPERTIES
@@ -56,6 +56,17 @@ def test_spelling_changes_nothing(tmp_path, respell):
     assert load_case(tmp_path / "case.json") == load_case(FORMAT_1)
 
 
+def program(*calls):
+    """A file whose steps each take the result of the one before, from one element."""
+    view = {"name": "v0", "buffer": 0, "offset": 0, "shape": [1], "strides": [1], "dtype": "int8"}
+    steps = [
+        {"op": op, "arguments": {"input": {"ref": f"v{n}"}, **arguments}, "results": [f"v{n + 1}"]}
+        for n, (op, arguments) in enumerate(calls)
+    ]
+    buffers = [{"dtype": "int8", "values": [1]}]
+    return json.dumps({"format": 1, "buffers": buffers, "inputs": [view], "steps": steps, "outputs": []})
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -77,6 +88,10 @@ def test_spelling_changes_nothing(tmp_path, respell):
         (edited(lambda r: r["buffers"][0].update(dtype="object")), "unknown dtype"),
         (edited(lambda r: r["buffers"][0].update(values=[None] * 6)), "no float32 value"),
         (edited(lambda r: r["steps"][-1]["arguments"].update(padding=[10**9])), "exceeds the limit"),
+        (program(("index", {"index": [[[0], [0, 0]]]})), "cannot be the index"),
+        (program(("index", {"index": [[10**30]]})), "cannot be the index"),
+        (program(("view", {"shape": [1] * 100})), "100 axes"),
+        (program(("expand", {"shape": [1 << 24]}), ("split", {"split_size": 1})), "16777216 results"),
     ],
     ids=lambda value: value[:25],
 )
@@ -91,6 +106,20 @@ def test_bad_file_gets_one_line_and_no_large_allocation(tmp_path, text, cause):
         tracemalloc.stop()
     assert "\n" not in str(caught.value)
     assert "case.json" in str(caught.value)
+
+
+def test_results_are_limited_in_sum(tmp_path):
+    (tmp_path / "case.json").write_text(program(("expand", {"shape": [1 << 24]}), *[("clone", {})] * 20))
+    with pytest.raises(InvalidCase, match="sum of the results"):
+        load_case(tmp_path / "case.json")
+
+
+def test_what_is_saved_can_be_loaded(tmp_path):
+    x, w = np.ones((1, 1, 128, 128), "f4"), np.ones((1, 1, 33, 33), "f4")
+    save_case(case := stridewise.trace(oracle.conv_transpose, x, w), tmp_path / "case.json")
+    assert load_case(tmp_path / "case.json") == case
+    with pytest.raises(InvalidCase, match="exceeds the limit"):
+        save_case(stridewise.trace(lambda x: x.expand(2000, 1, 128, 128), x), tmp_path / "case.json")
 
 
 def test_file_beyond_the_limit_is_not_read(tmp_path):

@@ -93,6 +93,40 @@ def test_known_defect_is_excused_and_its_cases_still_run():
     assert 0 < findings.counts["known"] == findings.known["P1"] <= findings.covered["P1"]
 
 
+class SpoilsTheNextCase(planted.WrongButKnown):
+    damaged = False
+
+    def run(self, program, case):
+        if self.damaged:
+            self.damaged = False
+            raise RuntimeError("half a graph was left behind")
+        return super().run(program, case)
+
+    def spoil(self, observed):
+        self.damaged = True
+        return super().spoil(observed)
+
+
+def test_damage_from_a_known_defect_is_not_blamed_on_the_next_case():
+    with closing(Worker(SpoilsTheNextCase())) as worker:
+        findings = Search(worker, worker.backend.known_defects, Plan("test", 40)).run(UNFOLDS)
+    assert not findings.failures
+    assert findings.counts == search(planted.WrongButKnown()).counts
+
+
+def test_new_bug_after_a_known_defect_still_fails():
+    class AlsoRaises(planted.WrongButKnown):
+        def build(self, case):
+            assert case.inputs[0].shape[-1] != 13
+
+    with closing(Worker(AlsoRaises())) as worker:
+        findings = Search(worker, worker.backend.known_defects, Plan("test", 400, shrink_seconds=0)).run(
+            UNFOLDS
+        )
+    assert findings.known
+    assert [failure.verdict.symptom for failure in findings.failures] == ["AssertionError"]
+
+
 def test_known_defect_fails_when_asked():
     assert [failure.known for failure in search(planted.WrongButKnown(), use_known=False).failures] == ["P1"]
 

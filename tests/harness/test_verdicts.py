@@ -140,6 +140,14 @@ def test_invalid_arguments_must_be_refused_by_those_who_enforce_the_rule(backend
     assert judge(LocalExecutor(backend()), invalid).outcome == outcome
 
 
+def test_bits_of_a_rounded_result_are_not_judged():
+    def outcome(alpha):
+        case = stridewise.trace(lambda x: x.add(x, alpha=alpha).view("int32"), np.arange(4, dtype="f4"))
+        return judge(LocalExecutor(planted.Right()), case).outcome
+
+    assert (outcome(0.1), outcome(2)) == ("unsupported", "pass")
+
+
 def test_undefined_program_is_never_judged():
     case = stridewise.trace(lambda x: x[2::2].copy_(x[1:-1:2]), np.arange(7, dtype="f4"))
     smearing = case.steps[1].with_arguments(index=(slice(None, -2, 2),))

@@ -231,3 +231,87 @@ def test_strategies_work_with_a_plain_given(case):
     stridewise.assert_matches(unfold1d, case)
     with pytest.raises(stridewise.Mismatch, match="shape"):
         stridewise.assert_matches(lambda x, **a: unfold1d(x, **a)[None], case)
+
+
+def test_input_whose_shape_is_changed_in_place_is_caught():
+    functional = pytest.importorskip("torch").nn.functional
+
+    def batches_in_place(x, **attributes):
+        return (
+            functional.unfold(x.unsqueeze_(0), **attributes)[0]
+            if x.dim() == 3
+            else functional.unfold(x, **attributes)
+        )
+
+    def resizes(x, **attributes):
+        result = unfold1d(x, **attributes)
+        x.dtype = "int32"
+        return result
+
+    assert "changed the shape" in str(failure_of(batches_in_place, "unfold", arrays="torch", shrink_time=0))
+    assert "changed the shape" in str(failure_of(resizes, shrink_time=0))
+
+
+def test_alias_made_from_a_pointer_is_caught():
+    torch = pytest.importorskip("torch")
+    case = stridewise.trace(lambda x: oracle.unfold(x, (1,)), np.arange(5, dtype="f4")[None, 1:])
+    with pytest.raises(stridewise.Mismatch, match="must not share storage"):
+        stridewise.assert_matches(lambda x, **_: torch.from_numpy(x.numpy()), case, "torch")
+
+
+def test_kernel_without_a_bias_may_take_its_attributes_by_position():
+    def unbiased(x, w, stride, padding, output_padding, groups, dilation):
+        return oracle.conv_transpose(x, w, None, stride, padding, output_padding, groups, dilation)
+
+    assert check(unbiased, "conv_transpose1d", bias=False) == {"pass": 80}
+    with pytest.raises(TypeError, match="bias=False"):
+        check(unbiased, "conv_transpose1d")
+
+
+@pytest.mark.parametrize(
+    ("op", "options", "cause"),
+    [
+        ("unfold1d", {"dtypes": ["int32"], "gradients": oracle.unfold_backward}, "gradients need"),
+        ("conv_transpose1d", {"dtypes": ["bool"]}, "convolutions need"),
+        ("layout_transform", {"channels": 8}, "channels"),
+    ],
+)
+def test_domain_that_cannot_be_honoured_is_refused(op, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        check(oracle.unfold, op, **options)
+
+
+@pytest.mark.parametrize("strategy", [strategies.aliasing_programs, strategies.layout_chains])
+def test_programs_refuse_ranges_that_they_would_ignore(strategy):
+    with pytest.raises(ValueError, match="size"):
+        strategy(strategies.Domain(size=(2, 3)))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, kernel: oracle.conv_transpose(x, kernel),
+        lambda x, _: oracle.conv_transpose(x, x),
+        lambda x, w: oracle.conv_transpose(x, w, layout="NWC", kernel_layout="WOI"),
+    ],
+    ids=["name", "repeated", "layout"],
+)
+def test_traced_case_is_passed_on_as_it_was_written(function):
+    x = np.arange(8, dtype="f4").reshape(2, 2, 2)
+    case = stridewise.trace(function, x, x + 1)
+    stridewise.assert_matches(oracle.conv_transpose, case)
+    with pytest.raises(stridewise.Mismatch):
+        stridewise.assert_matches(lambda *a, **k: -oracle.conv_transpose(*a, **k), case)
+
+
+@pytest.mark.parametrize(
+    ("fn", "options"),
+    [
+        (lambda x, **a: oracle.unfold(x, **a).astype("f4"), {"dtypes": ["bfloat16"]}),
+        (oracle.unfold, {"gradients": lambda *tensors, **a: ()}),
+    ],
+    ids=["dtype", "count"],
+)
+def test_script_reports_a_wrong_dtype_or_count(tmp_path, fn, options):
+    (tmp_path / "bug.py").write_text(failure_of(fn, shrink_time=0, **options).script)
+    assert "MISMATCH" in run([sys.executable, "bug.py"], tmp_path).stderr

@@ -57,7 +57,15 @@ def test_page_merges_reports_escapes_text_and_needs_no_other_file(runs, capsys):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "[]", '{"format": 1}', '{"format": 2, "results": []}', '{"format": 1, "results": [1]}']
+    "text",
+    [
+        "",
+        "[]",
+        '{"format": 1, "results": []}',
+        '{"format": 1}',
+        '{"format": 2, "results": []}',
+        '{"format": 1, "results": [1]}',
+    ],
 )
 def test_bad_report_is_a_usage_error(tmp_path, capsys, text):
     (tmp_path / "r.json").write_text(text)
@@ -70,6 +78,9 @@ def test_report_with_only_the_required_fields_opens(tmp_path, capsys):
     (tmp_path / "r.json").write_text(json.dumps({"format": 1, "results": [result]}))
     assert main(["report", str(tmp_path / "r.json"), f"--report-html={tmp_path / 'r.html'}"]) == 0
     assert "3 pass" in (tmp_path / "r.html").read_text()
+    result["counts"]["mismatch"] = 5
+    (tmp_path / "r.json").write_text(json.dumps({"format": 1, "results": [result]}))
+    assert main(["report", str(tmp_path / "r.json")]) == 1
 
 
 @pytest.mark.parametrize(

@@ -183,3 +183,9 @@ def test_dynamo_traces_them_whole_with_dynamic_shapes():
 
     image = data((2, 3, 4, 5))
     assert_same(torch.compile(round_trip, backend="eager", fullgraph=True, dynamic=True)(image), 4 * image)
+
+
+def test_modules_can_be_traced_by_fx():
+    there_and_back = torch.nn.Sequential(rewrites.Unfold(2, stride=2), rewrites.Fold((4, 4), 2, stride=2))
+    image = torch.randn(1, 2, 4, 4)
+    assert torch.equal(torch.fx.symbolic_trace(there_and_back)(image), image)

@@ -65,25 +65,23 @@ def _is_identity(event: Event) -> bool:
     return any(np.array_equal(view.addresses(), event.input.addresses()) for view in views)
 
 
-def _copied_whole(event: Event) -> list[Storage]:
-    """The source of a copy that needs no computation, and so hands its device buffer on."""
-    if event.step.op not in ("copy_", "setitem", "fill_"):
-        return []
-    target = event.input
+def _copies_a_tensor_of_its_size(event: Event) -> bool:
+    """That needs no computation, so the source hands its device buffer on."""
     sources = (event.operands[name] for name in event.step.operands[1:])
-    return [s.storage for s in sources if (s.count, s.dtype) == (target.count, target.dtype)]
+    same = any((source.count, source.dtype) == (event.input.count, event.input.dtype) for source in sources)
+    return same and event.step.op in ("copy_", "setitem", "fill_")
 
 
 def _writes_to_a_shared_buffer(case: Case) -> bool:
-    if not case.options.get("sync"):
-        return False
-    shared = set()
-    for event in history(case):
-        if event.step.operation.kind is Kind.WRITE and event.input.storage in shared:
-            return True
-        sources = _copied_whole(event)
-        if sources or _is_identity(event):
-            shared |= {event.input.storage, *sources, *(result.storage for result in event.results)}
+    """A write to a part of a base gives the base a new buffer, so it takes another to lose the old one."""
+    events = history(case) if case.options.get("sync") else ()
+    for number, event in enumerate(events):
+        whole = event.input.count * event.input.itemsize == event.input.storage.data.size
+        if _is_identity(event) or (whole and _copies_a_tensor_of_its_size(event)):
+            shared = {tensor.storage for tensor in (*event.operands.values(), *event.results)}
+            writes = [later for later in events[number + 1 :] if later.step.operation.kind is Kind.WRITE]
+            if sum(write.input.storage in shared for write in writes) >= (1 if whole else 2):
+                return True
     return False
 
 
@@ -187,14 +185,8 @@ _AFTER_A_WRONG_SHAPE = (
     Symptom("RuntimeError", r"output with shape .* doesn't match the broadcast shape"),
     Symptom("IndexError", r"(Dimension out of range|too many indices|.*index -?\d+ .*out of (range|bounds))"),
 )
-# The same, where the lazy tensor claims the right shape and only its computation has another.
-_AFTER_A_FALSE_SHAPE = (
-    *_AFTER_A_WRONG_SHAPE,
-    Symptom("RuntimeError", r"Error while lowering: \[\] .*(INVALID_ARGUMENT|Check failed)"),
-    Symptom(
-        "RuntimeError", r"Executable expected parameter \d+ of size \d+ but got buffer with incompatible"
-    ),
-)
+# Where the shape is nearly always wrong, or only the computation has the wrong one, any later step may raise.
+_ANY_REFUSAL = (Symptom("RuntimeError"), Symptom("IndexError"))
 # torch_xla relies on PyTorch's functionalization, but with a chain of views for every input.
 _OF_PYTORCH = {defect.id: defect for defect in functionalization.DEFECTS}
 
@@ -229,7 +221,7 @@ DEFECTS = on_xla(
         cause="With dim1=0 and dim2=1, the defaults, diagonal and diagonal_scatter skip their transpose and "
         "use the last two axes instead, which is right only for a matrix.",
         applies=some_step("diagonal diagonal_scatter", _has_leading_diagonal),
-        symptoms=(*WRONG_CONTENTS, Symptom("shape"), *_AFTER_A_FALSE_SHAPE),
+        symptoms=(*WRONG_CONTENTS, Symptom("shape"), *_ANY_REFUSAL),
     ),
     KnownDefect(
         id="A34",
@@ -248,7 +240,7 @@ DEFECTS = on_xla(
         cause="as_strided with offset 0, descending strides and a shape close to its input's returns a slice "
         "of the input, such as its first column, even where the strides describe other elements.",
         applies=_is_taken_for_a_cut,
-        symptoms=(*WRONG_CONTENTS, Symptom("shape"), *_AFTER_A_FALSE_SHAPE),
+        symptoms=(*WRONG_CONTENTS, Symptom("shape"), *_ANY_REFUSAL),
     ),
     KnownDefect(
         id="A30",

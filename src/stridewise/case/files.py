@@ -165,9 +165,7 @@ def loads(text: str | bytes) -> Case:
     return case
 
 
-def save_case(case: Case, path: StrPath) -> None:
-    """Write the Case as JSON. The file is either whole or untouched."""
-    validate(case)
+def write_case(case: Case, path: StrPath) -> None:
     text = dumps(case)
     if len(text) > MAX_FILE_BYTES:
         raise InvalidCase(f"{path}: the Case exceeds the limit of {MAX_FILE_BYTES >> 20} MiB for a file")

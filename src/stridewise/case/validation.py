@@ -65,8 +65,16 @@ def _bounds(value: Any) -> bool:
     )
 
 
+def _list_shape(value: Any) -> tuple[int, ...] | None:
+    """Of nested lists of positions; None if they are ragged or hold anything else."""
+    if not isinstance(value, tuple):
+        return () if type(value) is bool or (type(value) is int and abs(value) < 1 << 63) else None
+    inner, *others = {*map(_list_shape, value)} or {()}
+    return None if others or inner is None else (len(value), *inner)
+
+
 def _positions(value: Any) -> bool:
-    return isinstance(value, tuple) and all(type(item) in (int, bool) or _positions(item) for item in value)
+    return 0 < len(_list_shape(value) or ()) <= MAX_RANK
 
 
 def _either(*tests: Test) -> Test:

@@ -26,6 +26,9 @@ class Executor(Protocol):
 
     def script(self, case: Case) -> str | None: ...
 
+    def note_failure(self) -> bool:
+        """True if it follows another failure, whose damage may have caused it and `restart` would undo."""
+
     def restart(self) -> None:
         """Forget what earlier Cases left behind, as far as possible."""
 
@@ -90,6 +93,9 @@ class LocalExecutor:
 
     def script(self, case: Case) -> str | None:
         return self.backend.script(case)
+
+    def note_failure(self) -> bool:
+        return False
 
     def restart(self) -> None:
         self._built = (None, None)

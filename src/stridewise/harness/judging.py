@@ -14,6 +14,7 @@ from stridewise.harness.verdict import ADAPTER_LIMIT, Outcome, Verdict
 from stridewise.harness.worker import Worker
 from stridewise.oracle.errors import InvalidArgument
 from stridewise.oracle.machine import Expected, evaluate
+from stridewise.oracle.rounding import reinterprets_rounded_bits
 
 
 def _judge_refusal(executor: Executor, case: Case, broken: InvalidArgument) -> Verdict:
@@ -25,7 +26,10 @@ def _judge_refusal(executor: Executor, case: Case, broken: InvalidArgument) -> V
         executor.restart()
         return Verdict(Outcome.MISMATCH, "accepted", str(broken))
     refused = result.outcome is Outcome.ERROR and result.symptom != ADAPTER_LIMIT
-    return Verdict(Outcome.PASS, message=f"refused: {result.message}") if refused else result
+    if not refused:
+        return result
+    executor.note_failure()
+    return Verdict(Outcome.PASS, message=f"refused: {result.message}")
 
 
 def _expectation(backend: Backend, case: Case) -> Expected | InvalidArgument | Verdict:
@@ -34,9 +38,12 @@ def _expectation(backend: Backend, case: Case) -> Expected | InvalidArgument | V
     if case.upstream and "gradients" not in backend.features:
         return Verdict(Outcome.UNSUPPORTED, message="it computes no gradients")
     try:
-        return evaluate(case)
+        expected = evaluate(case)
     except InvalidArgument as broken:
         return broken
+    if reinterprets_rounded_bits(case):
+        return Verdict(Outcome.UNSUPPORTED, message="the bits of a rounded result have no one right value")
+    return expected
 
 
 def judge_each(executor: Executor, cases: Sequence[Case]) -> Iterator[Verdict]:
@@ -62,6 +69,16 @@ def judge_each(executor: Executor, cases: Sequence[Case]) -> Iterator[Verdict]:
 def judge(executor: Executor, case: Case) -> Verdict:
     """The raw verdict. Raises UndefinedBehavior for a Case that has no right answer."""
     return next(judge_each(executor, [case]))
+
+
+def judge_afresh(executor: Executor, case: Case) -> Verdict:
+    """The first failure in a few runs after a restart, if there is any."""
+    executor.restart()
+    for _ in range(3):
+        if (verdict := judge(executor, case)).failed:
+            executor.note_failure()
+            break
+    return verdict
 
 
 def shows(defect: KnownDefect, verdict: Verdict) -> bool:

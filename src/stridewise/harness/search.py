@@ -17,7 +17,7 @@ from stridewise.case import Case, InvalidCase, files
 from stridewise.harness.drawing import batch_seed, draw_batch, shrink_batch
 from stridewise.harness.execution import Executor
 from stridewise.harness.features import Coverage
-from stridewise.harness.judging import explaining, judge, judge_each
+from stridewise.harness.judging import explaining, judge, judge_afresh, judge_each
 from stridewise.harness.shrinking import Failure, Redraw, Shrinker
 from stridewise.harness.verdict import FAILED, MATCHED, Outcome, Verdict
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
@@ -92,6 +92,9 @@ class Search:
             findings.counts[verdict.outcome] += 1
             findings.unsupported[verdict.message] += 1
             return verdict
+        if verdict.failed and self.executor.note_failure() and not explaining(self.defects, case, verdict):
+            # An earlier failure can leave a damaged heap behind, or half a graph.
+            verdict = judge_afresh(self.executor, case)
         # Only a Case that passed is varied, so counting its variations would make each predicate look wide.
         asked = self.defects if verdict.failed or not reused else ()
         covering = [defect for defect in asked if defect.applies(case)]

@@ -11,7 +11,7 @@ from stridewise.case import Case, InvalidCase
 from stridewise.case.validation import validate
 from stridewise.harness.drawing import OutOfTime
 from stridewise.harness.execution import Executor
-from stridewise.harness.judging import explaining, judge
+from stridewise.harness.judging import explaining, judge, judge_afresh
 from stridewise.harness.verdict import MATCHED, Verdict
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.machine import evaluate
@@ -109,10 +109,8 @@ class Shrinker:
         """`redraw` lets Hypothesis shrink, which can change what single changes cannot, such as a rank."""
         known = self.known.id if self.known else None
         start = time.monotonic()
-        if seconds > 0:
-            self.executor.restart()
-            if not any(judge(self.executor, self.case).failed for _ in range(3)):
-                return Failure(self.case, self.verdict, known, minimal=False, recurs=False)
+        if seconds > 0 and not judge_afresh(self.executor, self.case).failed:
+            return Failure(self.case, self.verdict, known, minimal=False, recurs=False)
         self.deadline = start + 0.6 * seconds
         best, minimal = self._simplify(self.case)
         self.deadline = start + 0.8 * seconds

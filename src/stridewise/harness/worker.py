@@ -53,6 +53,7 @@ class Worker:
         self._host: subprocess.Popen[bytes] | None = None
         self._child: Connection | None = None
         self._first_peak = 0
+        self._has_failed = False
 
     def _start_host(self) -> None:
         pickled = pickle.dumps(([*sys.path, *self._import_roots], cloudpickle.dumps(self.backend)))
@@ -87,7 +88,7 @@ class Worker:
             near_end, far_end = socket.socketpair()
             with far_end, contextlib.suppress(OSError):
                 socket.send_fds(self._control, [b"f"], [far_end.fileno()])
-            self._child = Connection(near_end.detach())
+            self._child, self._has_failed = Connection(near_end.detach()), False
             try:
                 started, self._first_peak = self._receive(_START_SECONDS)
             except _Lost as lost:
@@ -170,6 +171,10 @@ class Worker:
         except _Lost:
             return None
         return source
+
+    def note_failure(self) -> bool:
+        earlier, self._has_failed = self._has_failed, True
+        return earlier
 
     def restart(self) -> None:
         self._end_child()

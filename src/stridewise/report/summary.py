@@ -77,9 +77,9 @@ class Report:
 
     @property
     def failed(self) -> bool:
-        return bool(self.idle_backends()) or any(
-            r.get("failures") or r.get("problem") for r in (*self.results(), *self.pinned)
-        )
+        counts = total(self.results())
+        complaints = any(r.get("failures") or r.get("problem") for r in (*self.results(), *self.pinned))
+        return complaints or any(counts[outcome] for outcome in FAILED) or bool(self.idle_backends())
 
     def save(self, path: StrPath) -> None:
         pinned = sorted(self.pinned, key=lambda record: (record["backend"], record["defect"]))

@@ -27,6 +27,8 @@ def wrong_values(expected: dict[str, Any], got: Any) -> str | None:
 def problems(
     observed: dict[str, Any], outputs: list[dict[str, Any]], buffers: list[dict[str, Any]]
 ) -> list[str]:
+    if len(observed["outputs"]) != len(outputs):
+        return [f"got {len(observed['outputs'])} outputs, not {len(outputs)}"]
     found = []
     for expected, got in zip(outputs + buffers, [*observed["outputs"], *observed["buffers"]], strict=True):
         if problem := wrong_values(expected, got):

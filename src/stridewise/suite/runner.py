@@ -10,7 +10,7 @@ from hypothesis.database import DirectoryBasedExampleDatabase, ExampleDatabase
 from stridewise.backends import Backend, BackendUnavailable, Environment
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import BUILT_IN, load_backend
-from stridewise.harness.judging import judge, shows
+from stridewise.harness.judging import judge, judge_afresh, shows
 from stridewise.harness.search import Plan, Search
 from stridewise.harness.shrinking import Failure
 from stridewise.harness.verdict import MATCHED
@@ -124,6 +124,8 @@ class Runner:
         if time.monotonic() > self.deadline:
             return {"defect": defect.id, "status": "not run"}
         verdict = judge(worker, case)
+        if verdict.failed and worker.note_failure() and not shows(defect, verdict):
+            verdict = judge_afresh(worker, case)
         if shows(defect, verdict) and defect.applies(case):
             return {"defect": defect.id, "status": "fails as known"}
         if verdict.outcome in MATCHED:
