@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from stridewise.backends.known import KnownDefect, Symptom
-from stridewise.backends.predicates import Predicate, some_step
+from stridewise.backends.predicates import Predicate, history, some_step
 from stridewise.case import Case, Step
+from stridewise.case.operations import Kind
 from stridewise.oracle.machine import Event
 from stridewise.oracle.model.geometry import Geometry, is_contiguous, suggested_format
 from stridewise.oracle.model.strided import Strided
@@ -119,6 +120,15 @@ def _backward_of(forward: Predicate) -> Predicate:
     return applies
 
 
+def _scatters_into_a_ragged_storage(case: Case) -> bool:
+    """The compilers turn a write through a view into such a scatter too."""
+    return any(step.op == "view_dtype" for step in case.steps) and any(
+        event.input.storage.data.size % event.input.itemsize
+        for event in history(case)
+        if event.step.op.endswith("_scatter") or event.step.operation.kind is Kind.WRITE
+    )
+
+
 _WRONG_WEIGHT_GRADIENT = Symptom("values", r"w\.grad is wrong")
 
 DEFECTS: tuple[KnownDefect, ...] = (
@@ -168,5 +178,16 @@ DEFECTS: tuple[KnownDefect, ...] = (
         applies=_backward_of(some_step("conv_transpose", _has_ambiguous_format)),
         symptoms=(Symptom("RuntimeError", "grad_weight needs to be contiguous$"),),
         pinned=_CASES / "C31.json",
+    ),
+    KnownDefect(
+        id="A29",
+        cause="slice_scatter and its kin fail an internal assertion on a dtype view whose storage does not "
+        "hold a whole number of the wider elements.",
+        kind="crash",
+        backends=("torch", "torch-aot-eager", "torch-export"),
+        versions=_VERSIONS,
+        applies=_scatters_into_a_ragged_storage,
+        symptoms=(Symptom("RuntimeError", "nbytes % dtype_size == 0 INTERNAL ASSERT FAILED"),),
+        pinned=_CASES / "A29.json",
     ),
 )

@@ -24,7 +24,7 @@ class Convolution:
     outputs: int
     kernel: tuple[int, ...]
     positions: tuple[int, ...]  # of Relax's result, to which the adapter may append zeros
-    appends_zeros: bool
+    zeros: tuple[int, ...]  # appended on each axis
 
     @classmethod
     def of(cls, event: Event) -> "Convolution":
@@ -43,8 +43,12 @@ class Convolution:
             outputs=result["C"] // groups,
             kernel=tuple(weight[letter] for letter in letters),
             positions=tuple(result[letter] - n for letter, n in zip(letters, zeros, strict=True)),
-            appends_zeros=any(zeros),
+            zeros=zeros,
         )
+
+    @property
+    def appends_zeros(self) -> bool:
+        return any(self.zeros)
 
     @property
     def terms(self) -> int:
@@ -71,10 +75,14 @@ class Convolution:
         step = self.step
         transposed = step.op == "conv_transpose"
         padding = transposed_edges(step)[0] if transposed else step.padding_pairs()
-        axes = zip(padding, self.kernel, step.per_axis("dilation"), self.positions, strict=True)
+        window = (self.kernel, step.per_axis("dilation"), step.per_axis("stride"))
+        # In a transposed one, a constant below the stride vanishes in the quotient.
         return all(
-            before == (dilation * (taps - 1) if transposed else 0) or taps == positions == 1
-            for (before, _), taps, dilation, positions in axes
+            (0 <= before - dilation * (taps - 1) < stride if transposed else before == 0)
+            or taps == positions == 1
+            for (before, _), taps, dilation, stride, positions in zip(
+                padding, *window, self.positions, strict=True
+            )
         )
 
     @property
@@ -84,6 +92,12 @@ class Convolution:
         return self.step.op == "conv_transpose" and any(stride > 1 and n > 1 for stride, n in axes)
 
     @property
+    def splits_a_loop(self) -> bool:
+        """A quotient in the index takes several values, at which the GEMV rule gives up."""
+        axes = zip(self.step["stride"], self.positions, strict=True)
+        return self.divides_channels or (self.divides_positions and any(n > stride > 1 for stride, n in axes))
+
+    @property
     def divides_channels(self) -> bool:
         """The index into the input divides the output channel by the size of a group."""
         return bool(self.step["groups"] > 1 and self.outputs > 1)
@@ -91,3 +105,13 @@ class Convolution:
 
 def some_convolution(test: Callable[[Convolution], object], ops: str = "conv conv_transpose") -> Predicate:
     return some_step(ops, lambda event: test(Convolution.of(event)))
+
+
+def _has_an_axis_of_taps_only(event: Event) -> bool:
+    step = event.step
+    axes = zip(step["output_size"], step["kernel_size"], step.per_axis("stride"), strict=True)
+    return any(extent == 1 and taps > 1 and stride > 1 for extent, taps, stride in axes)
+
+
+# On such an axis, the column that a fold reads is (padding - tap * dilation) // stride.
+folds_onto_one_position = some_step("fold", _has_an_axis_of_taps_only)

@@ -45,9 +45,9 @@ def _clamps_bfloat16_on_one_side(event: Event) -> bool:
     return event.input.dtype == "bfloat16" and None in (event.step["min"], event.step["max"])
 
 
-def _crops_a_matmul(case: Case) -> bool:
+def _crops_a_convolution(case: Case) -> bool:
     """PyTorch pads evenly, so the rest of an uneven padding is a slice after the convolution."""
-    uneven = some_convolution(lambda conv: conv.is_matmul and has_padding_pairs(conv.step), "conv_transpose")
+    uneven = some_convolution(lambda conv: conv.terms > 1 and has_padding_pairs(conv.step), "conv_transpose")
     return uneven(case) or _ORIGINALS["C52"].applies(case)
 
 
@@ -64,7 +64,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
         applies=some_step("clamp clamp_", _clamps_bfloat16_on_one_side),
         pinned=CASES / "L57-importer.json",
     ),
-    _inherit("C52", CUDA, applies=_crops_a_matmul, pinned=CASES / "C52-importer.json"),
+    _inherit("C52", CUDA, applies=_crops_a_convolution, pinned=CASES / "C52-importer.json"),
     _inherit("A7", CUDA, applies=_scatters_across_rows),
     *(_inherit(id, CUDA) for id in ("L52", "A50", "C1", "C2", "C50", "C51", "C56", "C57")),
 )

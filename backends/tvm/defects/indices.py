@@ -4,6 +4,7 @@ import math
 
 from stridewise.backends.known import Symptom
 from stridewise.backends.predicates import some_step
+from stridewise.backends.tvm.defects.convolutions import folds_onto_one_position
 from stridewise.backends.tvm.defects.entry import producers, relax_defect, relax_graph, some_node
 from stridewise.backends.tvm.lowering.graph import Ints, Node
 from stridewise.case import Case
@@ -48,8 +49,8 @@ DEFECTS = (
     relax_defect(
         id="A50",
         cause="iter_map_simplify rewrites (15-x)//4 to x//-4 + 3, so a flip fused with an operator that "
-        "repeats elements reads the wrong ones, or before its source.",
-        applies=_flips_a_quotient,
+        "repeats elements, or a fold onto one position, reads the wrong ones, or before its source.",
+        applies=lambda case: _flips_a_quotient(case) or folds_onto_one_position(case),
         symptoms=_MISREAD,
     ),
     relax_defect(

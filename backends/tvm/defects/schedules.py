@@ -5,7 +5,11 @@ from collections.abc import Iterator
 
 from stridewise.backends.known import Symptom
 from stridewise.backends.predicates import history, some_step
-from stridewise.backends.tvm.defects.convolutions import Convolution, some_convolution
+from stridewise.backends.tvm.defects.convolutions import (
+    Convolution,
+    folds_onto_one_position,
+    some_convolution,
+)
 from stridewise.backends.tvm.defects.entry import relax_defect, schedule_error
 from stridewise.case import Case
 from stridewise.case.operations import CONVOLUTIONS, POOLS
@@ -30,8 +34,9 @@ def _has_ragged_tile(event: Event) -> bool:
     if event.step.op not in CONVOLUTIONS:
         return _is_a_split_fold(event)
     conv = Convolution.of(event)
-    reduction_rule = not conv.is_matmul and conv.reads_from_origin
-    return conv.terms > 1 and (conv.is_gemv or (reduction_rule and conv.divides_positions))
+    gemv_rule = conv.is_gemv and conv.spatial_loops > 0 and not conv.splits_a_loop
+    reduction_rule = not conv.is_matmul and conv.reads_from_origin and conv.divides_positions
+    return conv.terms > 1 and (gemv_rule or reduction_rule)
 
 
 def _splits_a_spatial_loop(event: Event) -> bool:
@@ -43,24 +48,43 @@ def _splits_a_spatial_loop(event: Event) -> bool:
 
 
 def _is_a_gemv_of_two_axes(conv: Convolution) -> bool:
-    return conv.is_gemv and conv.terms > 1 and conv.spatial_loops == 2
+    return conv.is_gemv and conv.terms > 1 and conv.spatial_loops == 2 and not conv.splits_a_loop
+
+
+def _is_a_gemv_without_rows_or_sum(conv: Convolution) -> bool:
+    """One of two spatial loops is always a loop over rows."""
+    if conv.terms > 1:
+        return conv.is_gemv and conv.spatial_loops == 1
+    return conv.is_gemv and conv.spatial_loops > 1 and not conv.splits_a_loop
 
 
 def _with_an_epilogue(case: Case) -> Iterator[Event]:
-    """The steps that have a bias, or whose result a later step takes: TVM may fuse that into them."""
+    """The steps with a bias or padding, or whose result a later step takes: TVM may fuse that into them."""
     events = history(case)
     for number, event in enumerate(events):
         later = {tensor.storage for after in events[number + 1 :] for tensor in after.operands.values()}
-        if event.step.arguments.get("bias") or any(result.storage in later for result in event.results):
+        padded = event.step.op in CONVOLUTIONS and Convolution.of(event).appends_zeros
+        if (
+            padded
+            or event.step.arguments.get("bias")
+            or any(result.storage in later for result in event.results)
+        ):
             yield event
 
 
-def _pads_or_crops_a_matmul(case: Case) -> bool:
-    """A slice from the origin looks element-wise, and so is fused too."""
+def _crops_from_the_origin(event: Event) -> bool:
+    """Its indices are those of an element-wise operator."""
+    if event.step.op not in ("getitem", "narrow"):
+        return False
+    whole, (part,) = event.input, event.results
+    return (part.offset, part.strides) == (whole.offset, whole.strides) and part.count < whole.count
+
+
+def _changes_the_shape_in_an_epilogue(case: Case) -> bool:
     events = history(case)
     return any(
-        (conv := Convolution.of(event)).is_matmul
-        and (conv.appends_zeros or any(later.step.op in ("getitem", "narrow") for later in events[number:]))
+        (conv := Convolution.of(event)).terms > 1
+        and (conv.appends_zeros or any(map(_crops_from_the_origin, events[number:])))
         for number, event in enumerate(events)
         if event.step.op in CONVOLUTIONS
     )
@@ -103,7 +127,7 @@ DEFECTS = (
         kind="crash",
         cause="dlight's GEMV rule takes a convolution with two or three loops for a matrix-vector product, "
         "then asserts that it has a loop over rows and a reduction loop.",
-        applies=some_convolution(lambda conv: conv.is_gemv),
+        applies=some_convolution(_is_a_gemv_without_rows_or_sum),
         symptoms=[Symptom("AssertionError", "$", "normalize")],
     ),
     relax_defect(
@@ -123,16 +147,19 @@ DEFECTS = (
     ),
     relax_defect(
         id="C52",
-        kind="crash",
-        cause="nn.pad, or a slice such as y[..., :2], is fused into the convolution before it, and dlight's "
-        "Matmul rule asserts that it can inline whatever follows the product.",
-        applies=_pads_or_crops_a_matmul,
+        cause="nn.pad, or a slice such as y[..., :2], is fused into the convolution before it, but dlight "
+        "assumes that an epilogue keeps the shape: it leaves the padding unwritten, lets threads race, or "
+        "fails an assertion.",
+        applies=_changes_the_shape_in_an_epilogue,
         symptoms=[
+            Symptom("values"),
+            Symptom("data race", r"data race in fused_conv\w*_(strided_slice|pad)"),
             Symptom(
                 "AssertionError",
                 "There are some consumers of the cache-write stage that are not properly inlined",
                 "auto_inline_consumer_chain",
-            )
+            ),
+            Symptom("InternalError", r"Check failed: \(required\.CanProveSinglePoint"),
         ],
     ),
     relax_defect(
@@ -160,7 +187,8 @@ DEFECTS = (
         "differently for the epilogue, so a grouped 1x1 convolution adds its bias to values never written.",
         applies=lambda case: any(map(_splits_a_spatial_loop, _with_an_epilogue(case))),
         symptoms=[
-            Symptom("uninitialised read", r"uninitialised read in fused_(conv|fold).* array \w+_local_ptr")
+            Symptom(fault, rf"{fault} in fused_(conv|fold).* array \w+_local(_ptr|\b)")
+            for fault in ("uninitialised read", "out-of-bounds read", "out-of-bounds write")
         ],
     ),
     relax_defect(
@@ -180,5 +208,13 @@ DEFECTS = (
             Symptom("AssertionError", "$", "apply"),
             Symptom("AttributeError", r"'\w+' object has no attribute 'value'", "apply"),
         ],
+    ),
+    relax_defect(
+        id="C60",
+        kind="crash",
+        cause="dlight's Reduction rule assumes that each loop occurs once in the index of a sum's operand, "
+        "where a fold has its tap in both the row and the column.",
+        applies=folds_onto_one_position,
+        symptoms=[Symptom("KeyError", r"'v\w*'", "_normalize")],
     ),
 )
