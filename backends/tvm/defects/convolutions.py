@@ -107,11 +107,20 @@ def some_convolution(test: Callable[[Convolution], object], ops: str = "conv con
     return some_step(ops, lambda event: test(Convolution.of(event)))
 
 
-def _has_an_axis_of_taps_only(event: Event) -> bool:
-    step = event.step
-    axes = zip(step["output_size"], step["kernel_size"], step.per_axis("stride"), strict=True)
-    return any(extent == 1 and taps > 1 and stride > 1 for extent, taps, stride in axes)
+def folds_onto_one_position(test: Callable[[int, int], object]) -> Predicate:
+    """On such an axis a fold reads the column (padding - tap) // stride. `test` gets padding and stride."""
 
+    def has_such_an_axis(event: Event) -> bool:
+        step = event.step
+        window = (
+            step["kernel_size"],
+            step.per_axis("dilation"),
+            step.per_axis("stride"),
+            step.padding_pairs(),
+        )
+        return any(
+            extent == 1 and taps > 1 and dilation < stride and stride % dilation == 0 and test(before, stride)
+            for extent, taps, dilation, stride, (before, _) in zip(step["output_size"], *window, strict=True)
+        )
 
-# On such an axis, the column that a fold reads is (padding - tap * dilation) // stride.
-folds_onto_one_position = some_step("fold", _has_an_axis_of_taps_only)
+    return some_step("fold", has_such_an_axis)

@@ -36,6 +36,7 @@ def _flips_a_quotient(case: Case) -> bool:
     return any(_divides_its_index(earlier) for flip in flips for earlier in producers(case, flip))
 
 
+_counts_taps_down = folds_onto_one_position(lambda padding, stride: padding > stride and padding % stride)
 _divides_by_a_stride = some_step("conv_transpose fold", lambda event: max(event.step.per_axis("stride")) > 1)
 
 DEFECTS = (
@@ -50,7 +51,7 @@ DEFECTS = (
         id="A50",
         cause="iter_map_simplify rewrites (15-x)//4 to x//-4 + 3, so a flip fused with an operator that "
         "repeats elements, or a fold onto one position, reads the wrong ones, or before its source.",
-        applies=lambda case: _flips_a_quotient(case) or folds_onto_one_position(case),
+        applies=lambda case: _flips_a_quotient(case) or _counts_taps_down(case),
         symptoms=_MISREAD,
     ),
     relax_defect(

@@ -214,7 +214,7 @@ DEFECTS = (
         kind="crash",
         cause="dlight's Reduction rule assumes that each loop occurs once in the index of a sum's operand, "
         "where a fold has its tap in both the row and the column.",
-        applies=folds_onto_one_position,
+        applies=folds_onto_one_position(lambda padding, stride: padding < stride),
         symptoms=[Symptom("KeyError", r"'v\w*'", "_normalize")],
     ),
 )
