@@ -30,13 +30,16 @@ class Choices:
         return options[self._draw(_positions(len(options))) if len(options) > 1 else 0]
 
     def weighted(self, weights: Mapping[T, int]) -> T:
-        return self.pick([option for option, weight in weights.items() for _ in range(weight)])
+        repeated: list[T] = []
+        for option, weight in weights.items():
+            repeated += [option] * weight
+        return self.pick(repeated)
 
     def integer(self, low: int, high: int) -> int:
         return self.pick(range(low, high + 1))
 
     def chance(self, percent: int) -> bool:
-        return self.integer(0, 19) >= 20 - percent // 5
+        return self._draw(_positions(20)) >= 20 - percent // 5
 
     def permutation(self, count: int) -> tuple[int, ...]:
         remaining = list(range(count))
