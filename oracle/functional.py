@@ -39,14 +39,20 @@ def _spatial_rank(op: str, arguments: dict[str, Any]) -> int:
 
 def _step(op: str, arguments: dict[str, Any], rank: int | None = None) -> Tensor:
     """A Step spells out each axis, so that backends can read the rank off it."""
+    arguments |= {k: v.tolist() for k, v in arguments.items() if k in _PER_AXIS and isinstance(v, np.ndarray)}
     rank = rank or _spatial_rank(op, arguments)
     if op in CONVOLUTIONS:
         arguments.setdefault("stride", 1)
+    for name in ("input", "weight", "bias"):
+        if isinstance(arguments.get(name), list | tuple):
+            arguments[name] = np.asarray(arguments[name])
     for name in _PER_AXIS:
         value = arguments.get(name)
-        if value is not None:
-            items = tuple(value) if isinstance(value, list | tuple) else (value,)
-            arguments[name] = items * rank if len(items) == 1 else items
+        if isinstance(value, list | tuple):
+            # PyTorch repeats a single entry for convolutions and pools only.
+            arguments[name] = tuple(value) * (rank if len(value) == 1 and "fold" not in op else 1)
+        elif value is not None:
+            arguments[name] = (value,) * rank
     result: Tensor = apply(op, arguments.pop("input"), **arguments)
     return result
 
@@ -113,6 +119,8 @@ def _ranked_step(op: str, rank: int, args: tuple[Any, ...], kwargs: dict[str, An
         arguments = dict(inspect.signature(globals()[op]).bind(*args, **kwargs).arguments)
     except TypeError as error:
         raise UnsupportedOperation(f"this call of {op}{rank}d is outside the model: {error}") from None
+    lengths = [len(value) for name in _PER_AXIS if isinstance(value := arguments.get(name), list | tuple)]
+    rules.RANK.require(set(lengths) <= {0, 1, rank}, lengths=lengths)
     if op in CONVOLUTIONS:
         rules.RANK.require(arguments["weight"].ndim == rank + 2, weight=tuple(arguments["weight"].shape))
     if op == "conv" and isinstance(padding := arguments.get("padding"), str):

@@ -49,8 +49,8 @@ class LayoutReport:
 
         lines: list[str] = []
         for op, result, written, converted in self.placements:
-            outcome = "kept" if written == converted else f"converted from {written or '?'}"
-            lines += [*transforms(result), f"{result} = {op}: {converted or '?'} ({outcome})"]
+            outcome = " (kept)" if written == converted else f" (converted from {written or '?'})"
+            lines += [*transforms(result), f"{result} = {op}: {converted + outcome if converted else '?'}"]
         return "\n".join([*lines, *transforms(None)])
 
 
@@ -147,8 +147,9 @@ def layout_report(case: Case) -> LayoutReport:
         for step in case.steps
         for name in step.results
     ]
-    owners = _owners(list(written), {lowered.values[name]: name for _, name, _, _ in placements})
-    names = {variable: name for name, variable in lowered.values.items()}
+    # A step that changes nothing shares its operand's variable, which keeps its first name.
+    owners = _owners(list(written), {lowered.values[name]: name for _, name, _, _ in reversed(placements)})
+    names = {variable: name for name, variable in reversed(list(lowered.values.items()))}
     transforms = []
     for position, (variable, _, (operand, *_), _) in enumerate(after):
         if variable.name not in written:

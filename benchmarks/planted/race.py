@@ -1,7 +1,7 @@
 """Runs many subjects on one draw of the Cases that default settings give each of them."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from planted.catalogue import PROGRAMS, Subject
 from stridewise import strategies
@@ -46,15 +46,14 @@ class _RaceSearch(Search):
         super().__init__(LocalExecutor(subjects[0].backend()), (), plan)
         self.race, self.enough = Race(subjects), enough
 
-    def try_cases(self, cases: Sequence[Case], redraw: object = None) -> Iterator[Verdict]:
-        for case in cases:
-            self.race.run(case)
-            for subject, enough in self.enough.items():
-                if enough == self.race.cases:
-                    self.race.running.pop(subject, None)
-            if not self.race.running:
-                self.stop = -math.inf
-            yield Verdict(Outcome.PASS)
+    def try_leading(self, cases: Sequence[Case], redraw: object = None) -> list[Verdict]:
+        self.race.run(cases[0])
+        for subject, enough in self.enough.items():
+            if enough == self.race.cases:
+                self.race.running.pop(subject, None)
+        if not self.race.running:
+            self.stop = -math.inf
+        return [Verdict(Outcome.PASS)]
 
 
 def default_examples(subject: Subject) -> int:

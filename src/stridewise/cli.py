@@ -56,7 +56,7 @@ def _run(arguments: argparse.Namespace) -> int:
     for name in names:
         print(f"{name} on {probe(name, options.require_device)}")
     print(f"{'deep' if options.deep else 'default'} run, seed {options.seed}", flush=True)
-    report = Report()
+    report = Report(incomplete=True)
     try:
         for number, (job, record) in enumerate(run_jobs(jobs, options, arguments.workers, started), 1):
             report.add(record)
@@ -70,6 +70,7 @@ def _run(arguments: argparse.Namespace) -> int:
                 end="",
                 flush=True,
             )
+        report.incomplete = False
     finally:  # an interrupted run keeps what it has found
         write_reports(report, options)
         print("", *summary_lines(report), sep="\n")
@@ -146,7 +147,7 @@ def _report(arguments: argparse.Namespace) -> int:
     report = Report()
     for path in arguments.files:
         report.merge_file(path)
-    if not report.results() and not report.pinned:
+    if not (report.results() or report.pinned or report.incomplete):
         raise InvalidReport(f"there is no result in {', '.join(arguments.files)}")
     try:
         lines = summary_lines(report)

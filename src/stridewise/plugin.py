@@ -137,6 +137,7 @@ class _Run:
 
         def run() -> None:
             __tracebackhide__ = True
+            request.node.user_properties.append((_RECORD, "null"))  # all that a job which raises leaves
             try:
                 record = self.runner.run(request.param, self.slices[request.param])
             except BackendUnavailable as error:
@@ -152,15 +153,22 @@ class _Run:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if not self.is_controller:
             return
-        records = [json.loads(str(value)) for name, value in report.user_properties if name == _RECORD]
+        carried = [json.loads(str(value)) for name, value in report.user_properties if name == _RECORD]
         report.user_properties[:] = [pair for pair in report.user_properties if pair[0] != _RECORD]
+        records = list(filter(None, carried))
+        worker_died = report.when not in ("setup", "call", "teardown")
+        self.report.incomplete |= report.failed and not records and (bool(carried) or worker_died)
         for record in records if report.when == "call" else ():
             self.report.add(record)
             for failure in record.get("failures", ()):
                 save_failure(failure, self.options.failures_dir)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self.is_controller:
+        if self.is_controller and not self.config.getoption("collectonly"):
+            self.report.incomplete |= session.exitstatus not in (
+                pytest.ExitCode.OK,
+                pytest.ExitCode.TESTS_FAILED,
+            )
             write_reports(self.report, self.options)
             if self.report.failed and session.exitstatus == pytest.ExitCode.OK:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -61,6 +61,29 @@ def test_crash_is_shrunk_like_any_failure():
     assert_minimal(failure)
 
 
+def test_hang_is_shrunk_within_less_than_its_timeout():
+    class HangsLong(planted.Hangs):
+        timeout = 4
+
+    with closing(Worker(HangsLong())) as worker:
+        shrunk, drawn = (
+            Search(worker, (), Plan("test", 40, shrink_seconds=seconds)).run(UNFOLDS).failures[0]
+            for seconds in (3, 0)
+        )
+    assert shrunk.verdict.message == "no answer within 4 s"
+    assert shrunk.case.buffers[0].size < drawn.case.buffers[0].size
+
+
+def test_worker_runs_no_case_beyond_the_examples(tmp_path):
+    class Tallies(planted.Right):
+        def build(self, case):
+            (tmp_path / case.digest).touch()
+
+    with closing(Worker(Tallies())) as worker:
+        Search(worker, (), Plan("test", 11)).run(UNFOLDS)
+    assert len(list(tmp_path.iterdir())) == 11
+
+
 def test_shrinking_stops_at_its_time_limit(monkeypatch):
     """On a clock by which each run of the backend takes a second."""
     runs = []
@@ -72,7 +95,7 @@ def test_shrinking_stops_at_its_time_limit(monkeypatch):
     monkeypatch.setattr(shrinking, "time", type("Clock", (), {"monotonic": lambda: len(runs)}))
     findings = search(Slow(), shrink_seconds=3)
     assert not findings.failures[0].minimal
-    assert len(runs) <= findings.counts.total() + 4
+    assert len(runs) <= findings.counts.total() + 1 + 4  # one run confirms the failure
 
 
 def test_failure_that_does_not_recur_is_still_reported():
@@ -93,25 +116,24 @@ def test_known_defect_is_excused_and_its_cases_still_run():
     assert 0 < findings.counts["known"] == findings.known["P1"] <= findings.covered["P1"]
 
 
-class SpoilsTheNextCase(planted.WrongButKnown):
-    damaged = False
-
-    def run(self, program, case):
-        if self.damaged:
-            self.damaged = False
-            raise RuntimeError("half a graph was left behind")
-        return super().run(program, case)
-
-    def spoil(self, observed):
-        self.damaged = True
-        return super().spoil(observed)
-
-
 def test_damage_from_a_known_defect_is_not_blamed_on_the_next_case():
-    with closing(Worker(SpoilsTheNextCase())) as worker:
+    class SpoilsAllLaterCases(planted.WrongButKnown):
+        damaged = False
+
+        def run(self, program, case):
+            if self.damaged:
+                raise RuntimeError("half a graph was left behind")
+            return super().run(program, case)
+
+        def spoil(self, observed):
+            self.damaged = True
+            return super().spoil(observed)
+
+    with closing(Worker(SpoilsAllLaterCases())) as worker:
         findings = Search(worker, worker.backend.known_defects, Plan("test", 40)).run(UNFOLDS)
     assert not findings.failures
     assert findings.counts == search(planted.WrongButKnown()).counts
+    assert findings.aftershocks > 0
 
 
 def test_new_bug_after_a_known_defect_still_fails():

@@ -1,5 +1,6 @@
 """Each verdict can occur, and a dead or hung worker costs only the Case that met it."""
 
+import os
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -14,7 +15,7 @@ from stridewise import oracle, strategies
 from stridewise.backends import BackendUnavailable
 from stridewise.harness.drawing import draw_batch
 from stridewise.harness.execution import LocalExecutor
-from stridewise.harness.judging import judge, judge_each
+from stridewise.harness.judging import judge, judge_leading
 from stridewise.harness.worker import Worker
 
 
@@ -44,6 +45,13 @@ def test_verdict_and_then_the_next_case_passes(backend, outcome, symptom, stage)
         assert judge(worker, unfold_case(stride=1)).outcome == "pass"
 
 
+def judge_each(executor, cases):
+    verdicts = []
+    while len(verdicts) < len(cases):
+        verdicts += judge_leading(executor, cases[len(verdicts) :])
+    return verdicts
+
+
 @pytest.mark.parametrize(
     ("backend", "outcome"),
     [(planted.Wrong, "mismatch"), (planted.Segfaults, "crash"), (planted.Hangs, "timeout")],
@@ -68,6 +76,18 @@ def test_backend_may_reuse_the_arrays_that_it_returned(executor):
 
     with closing(executor(Recycles())) as running:
         assert [v.outcome for v in judge_each(running, [unfold_case(n) for n in (1, 2, 3)])] == ["pass"] * 3
+
+
+def test_backend_keeps_a_log_of_its_own(tmp_path):
+    class Logs(planted.Right):
+        def start(self):
+            os.dup2(os.open(tmp_path / "log", os.O_WRONLY | os.O_APPEND), 1)
+            return super().start()
+
+    (tmp_path / "log").write_text("earlier")
+    with closing(Worker(Logs())) as worker:
+        assert judge(worker, unfold_case()).outcome == "pass"
+    assert (tmp_path / "log").read_text() == "earlier"
 
 
 def test_slow_backend_does_not_run_ahead():

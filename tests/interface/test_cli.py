@@ -83,6 +83,22 @@ def test_report_with_only_the_required_fields_opens(tmp_path, capsys):
     assert main(["report", str(tmp_path / "r.json")]) == 1
 
 
+def test_merged_report_stays_emulated_and_names_what_was_not_checked(tmp_path, capsys):
+    for emulated in (True, False):
+        counts = {"unfold": {"pass": 3}, "fold": {"pass": 0}}
+        results = [
+            {"backend": "b", "family": "windows", "property": p, "counts": c} for p, c in counts.items()
+        ]
+        about = {"b": {"device": "cuda", "emulated": emulated}}
+        (tmp_path / f"{emulated}.json").write_text(
+            json.dumps({"format": 1, "backends": about, "results": results})
+        )
+    assert main(["report", str(tmp_path / "True.json"), str(tmp_path / "False.json")]) == 0
+    printed = capsys.readouterr().out
+    assert "b (emulated)" in printed
+    assert "NOT CHECKED, for lack of time or examples: windows/fold\n" in printed
+
+
 @pytest.mark.parametrize(
     ("name", "status"), [("Right", 0), ("Wrong", 1), ("WrongButKnown", 1), ("Declines", 2)]
 )
@@ -108,7 +124,9 @@ def test_usage_error_is_one_line_that_names_the_cause(capsys, arguments, cause):
     assert cause in line
 
 
-@pytest.mark.parametrize("option", ["--max-examples=0", "--time-budget=nan", "--report-json=."])
+@pytest.mark.parametrize(
+    "option", ["--max-examples=0", "--time-budget=nan", "--report-json=.", f"--failures-dir={__file__}"]
+)
 def test_bad_option_is_refused_before_the_run(option):
     with pytest.raises(SystemExit, match="2"):
         main(["run", option])

@@ -46,6 +46,25 @@ def test_table_and_report_agree_with_and_without_xdist(tmp_path):
         assert int(known) == sum(c["known"] for key, c in counts.items() if key[1] == family)
 
 
+@pytest.mark.parametrize("arguments", [(), ("-n2",), None], ids=["pytest", "xdist", "command"])
+def test_report_of_a_run_in_which_a_job_raised_is_not_green(tmp_path, arguments):
+    options = (backend("BadPredicate"), "--max-examples=2", "--report-json=r.json", "--report-html=r.html")
+    run = (
+        stridewise_in(tmp_path, "run", *options)
+        if arguments is None
+        else pytest_in(tmp_path, *options, *arguments)
+    )
+    assert run.returncode == (3 if arguments is None else 1)
+    assert "The run did not finish" in (tmp_path / "r.html").read_text()
+    assert stridewise_in(tmp_path, "report", "r.json").returncode == 1
+
+
+def test_collecting_leaves_the_last_report(tmp_path):
+    (tmp_path / "r.json").write_text("earlier")
+    assert pytest_in(tmp_path, backend("Right"), "--collect-only", "--report-json=r.json").returncode == 0
+    assert (tmp_path / "r.json").read_text() == "earlier"
+
+
 def test_failure_shows_the_case_and_its_commands_fail_again(tmp_path):
     result = pytest_in(
         tmp_path, backend("WrongButKnown"), "--no-known", "-k", "Known-unfold", "--max-examples=20"

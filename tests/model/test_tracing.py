@@ -125,3 +125,13 @@ def test_dtype_serves_numpy_too():
     dtype = oracle.tensor([1.0]).dtype
     assert dtype == np.float32 == np.zeros(1, dtype).dtype == dtype == "float32"
     assert dtype != np.float64
+
+
+def test_steps_take_and_refuse_what_the_array_functions_do():
+    assert oracle.conv([[[1.0, 2.0]]], [[[1.0, 1.0]]], layout="NCW").tolist() == [[[3]]]
+    x = oracle.tensor(np.ones((1, 1, 4, 4), "f4"))
+    assert oracle.unfold(x, 2, stride=np.array([2, 2])).shape == (1, 4, 4)
+    with pytest.raises(oracle.InvalidArgument):
+        oracle.unfold(x, 2, stride=(1,))
+    with pytest.raises(oracle.InvalidArgument):
+        pytest.importorskip("torch").max_pool1d(x, (2, 2))

@@ -169,6 +169,10 @@ class OtherSymptomThanKnown(Raises):
     known_defects = (STRIDE_DEFECT,)
 
 
+class BadPredicate(Right):
+    known_defects = (replace(STRIDE_DEFECT, pinned=None, applies=lambda case: case.steps[0]["stride"]),)
+
+
 class Fixed(Right):
     known_defects = (STRIDE_DEFECT,)
 

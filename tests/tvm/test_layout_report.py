@@ -61,6 +61,21 @@ def test_layouts_are_followed_through_slices_and_permutes():
     assert layouts(report) == [("conv", "NCHW"), ("getitem", "NCHW"), ("permute", "NWHC")]
 
 
+def test_a_relu_passes_the_layout_on():
+    report = layout_report(chain(lambda x, w: pool(conv(x, w).relu())))
+    assert layouts(report) == [("conv", "NCHW"), ("relu", "NCHW"), ("max_pool", "NCHW")]
+
+
+def test_transforms_stand_before_the_step_that_needs_them():
+    report = layout_report(chain(lambda x, w: conv(x, w).contiguous()))
+    assert [transform.before for transform in report.transforms] == ["v0", "v0", None]
+
+
+def test_desired_layout_of_an_unknown_op_is_refused():
+    with pytest.raises(ValueError, match="conv2d"):
+        layout_report(chain(conv).with_options(desired_layouts=(("conv2d", "NCHW", "OIHW"),)))
+
+
 def test_a_blocked_layout_needs_whole_blocks():
     blocked = ("NCHW4c", "OIHW4o")
     assert layouts(layout_report(chain(conv, blocked))) == [("conv", "NHWC")]

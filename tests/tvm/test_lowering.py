@@ -263,3 +263,8 @@ def test_making_a_backend_imports_no_framework():
         "assert not {'tvm', 'torch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_uint8_tensor_is_a_mask_and_no_list_of_positions():
+    case = trace(lambda x, mask: x[mask], data(3, 2), np.array([1, 0, 1], "u1"))
+    assert "mask" in RelaxBackend("llvm").unsupported(case)

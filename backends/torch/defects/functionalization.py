@@ -1,5 +1,7 @@
 """Defects in how PyTorch turns writes through views into pure operations, which every compiler needs."""
 
+from collections.abc import Iterator
+
 from stridewise.backends.known import KnownDefect, Symptom
 from stridewise.backends.torch.defects.entries import COMPILE, EXPORT, ISSUES, WRONG_ELEMENTS, seen_on
 from stridewise.backends.torch.defects.lineage import (
@@ -14,6 +16,7 @@ from stridewise.case import Case
 from stridewise.case.operations import Kind
 from stridewise.oracle.machine import Event
 from stridewise.oracle.model.geometry import is_contiguous
+from stridewise.oracle.model.strided import Strided
 
 
 def _through_gapped_windows(write: Use) -> bool:
@@ -30,15 +33,21 @@ def _through_windows_wider_than_their_step(write: Use) -> bool:
     return any(event.step["size"] > event.step["step"] for event in write.target.through("tensor_unfold"))
 
 
-def _views_a_base_written_through_permuted_windows(case: Case) -> bool:
+def _made_contiguous(write: Use) -> Iterator[Strided]:
+    """The tensors that the out-of-place form of the write returns with other strides."""
+    tensors = [windows.input for windows in write.target.through("tensor_unfold")]
+    tensors += [write.event.input] * (write.op == "masked_fill_")
+    return (tensor for tensor in tensors if not is_contiguous(*tensor.geometry))
+
+
+def _views_a_base_that_lost_its_strides(case: Case) -> bool:
     """An input that shares storage may be cut from it inside the graph, by a view and a permute."""
     program = flow(case)
     viewed = {use.event.input.storage for use in program.uses if use.op in ("view", "reshape", "flatten")}
     return any(
-        not is_contiguous(*windows.input.geometry)
+        any(_made_contiguous(write))
         for write in program.writes
         if write.event.input.storage in viewed or (write.event.on_input and shares_storage(case))
-        for windows in write.target.through("tensor_unfold")
     )
 
 
@@ -127,10 +136,10 @@ DEFECTS = seen_on(
     ),
     KnownDefect(
         id="A12",
-        cause="After a write through Tensor.unfold the base is rebuilt as a contiguous tensor, "
-        "so a view that suited its own strides, or that undoes a permute, fails.",
+        cause="masked_fill_, and a write through Tensor.unfold, are replaced by forms with a contiguous "
+        "result, so a later view fails on its strides, as in `x.view(2, 3).t().masked_fill_(mask, 0)`.",
         kind="refusal",
-        applies=_views_a_base_written_through_permuted_windows,
+        applies=_views_a_base_that_lost_its_strides,
         symptoms=[Symptom("ValueError", "Cannot view a tensor with shape", "_reshape_view_helper_core_alg")],
     ),
     KnownDefect(

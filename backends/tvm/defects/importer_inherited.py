@@ -8,7 +8,7 @@ from stridewise.backends.known import KnownDefect
 from stridewise.backends.predicates import history, some_step
 from stridewise.backends.torch.defects import functionalization, tracing
 from stridewise.backends.torch.source import has_padding_pairs
-from stridewise.backends.tvm.defects import codegen, empty, indices, schedules
+from stridewise.backends.tvm.defects import codegen, empty, indices, operators, schedules
 from stridewise.backends.tvm.defects.convolutions import some_convolution
 from stridewise.backends.tvm.defects.importer_entry import BACKENDS, CASES, CUDA, VERSIONS
 from stridewise.backends.tvm.defects.importer_program import as_imported, once_imported, slice_scatters
@@ -17,7 +17,7 @@ from stridewise.oracle.machine import Event
 
 _ORIGINALS: dict[str, KnownDefect] = {
     defect.id: defect
-    for module in (functionalization, tracing, codegen, empty, indices, schedules)
+    for module in (functionalization, tracing, codegen, empty, indices, operators, schedules)
     for defect in module.DEFECTS
 }
 
@@ -53,7 +53,7 @@ def _crops_a_convolution(case: Case) -> bool:
 
 DEFECTS: tuple[KnownDefect, ...] = (
     *(_inherit(id, BACKENDS, applies=once_imported(_ORIGINALS[id].applies)) for id in ("A10", "A12", "A13")),
-    _inherit("A84", BACKENDS),
+    *(_inherit(id, BACKENDS) for id in ("A51", "A84")),
     _inherit("L1", BACKENDS, applies=_has_empty_tensor),
     _inherit("L50", CUDA, applies=_has_empty_tensor),
     _inherit("L51", BACKENDS, applies=_has_empty_tensor, pinned=CASES / "L51-importer.json"),

@@ -80,6 +80,14 @@ DEFECTS = (
         symptoms=[Symptom(name) for name in ("accepted", *_FAULTS)],
     ),
     relax_defect(
+        id="A51",
+        kind="crash",
+        backends=BOTH_TARGETS,
+        cause="negative multiplies by the constant -1, which TVM cannot make for an unsigned dtype.",
+        applies=some_step("neg", lambda event: event.input.dtype == "uint8"),
+        symptoms=[Symptom("InternalError", "Check failed: .* cannot make uint from negative value -1")],
+    ),
+    relax_defect(
         id="L54",
         kind="crash",
         backends=BOTH_TARGETS,

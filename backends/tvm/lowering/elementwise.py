@@ -95,7 +95,7 @@ def neg(input: Tensor) -> Tensor:
 
 def _keeping_nan(graph: Graph, x: Value, bounded: Value) -> Value:
     """PyTorch's bounds let NaN through. Relax promises nothing about it."""
-    if x.dtype not in FLOATS:
+    if x.dtype not in FLOATS or not graph.keeps_nan:
         return bounded
     is_nan = graph.elementwise("isnan", graph.astype(x, "float32"), dtype="bool")
     return graph.elementwise("where", is_nan, x, bounded)

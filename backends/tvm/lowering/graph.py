@@ -88,6 +88,7 @@ class Graph:
         self.lines: list[str] = []
         self.nodes: dict[str, Node] = {}  # by the name of the result
         self.kernels: set[str] = set()
+        self.keeps_nan = True  # False leaves relu and clamp as a Relax user would write them
         self._names: dict[str, str] = {}
 
     def emit(

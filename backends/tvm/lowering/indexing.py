@@ -17,7 +17,7 @@ Index = Tensor | Array
 
 
 def _is_mask(index: object) -> bool:
-    return isinstance(index, Tensor) and index.dtype == "bool"
+    return isinstance(index, Tensor) and index.dtype in ("bool", "uint8")
 
 
 @dataclass(frozen=True)

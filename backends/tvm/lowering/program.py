@@ -9,7 +9,7 @@ from stridewise.backends.tvm.lowering.graph import Graph, Ints, Node, Value
 from stridewise.backends.tvm.lowering.tensors import Tensor
 from stridewise.case import Case, Input, Ref, Step
 from stridewise.case.layouts import parse_layout
-from stridewise.case.operations import Kind
+from stridewise.case.operations import CONVOLUTIONS, Kind
 from stridewise.case.printing import literal
 
 _METHODS = views.LOWERINGS | elementwise.LOWERINGS | indexing.LOWERINGS
@@ -57,6 +57,8 @@ def _symbolic_extents(step: Step, shape: Ints) -> list[str]:
 def desired_layouts(case: Case) -> dict[str, list[str]]:
     option = case.options.get("desired_layouts", ())
     entries = [option] if option and isinstance(option[0], str) else option
+    if unknown := [op for op, _, _ in entries if op not in CONVOLUTIONS]:
+        raise ValueError(f"desired_layouts names {unknown[0]!r}; it takes {' and '.join(CONVOLUTIONS)}")
     return {
         f"relax.{functions.relax_name(op, sum(map(str.isupper, data)) - 2)}": [data, kernel]
         for op, data, kernel in entries
@@ -149,6 +151,7 @@ def lower(case: Case, *, name_every_value: bool = False) -> Lowered:
     storages = [base.storage for base in lowering.bases]
     initial = [storage.value for storage in storages]
     values = {}
+    lowering.graph.keeps_nan = not name_every_value  # its isnan and where would stop ConvertLayout
     if name_every_value:
         values = {name: tensor.read().text for name, tensor in lowering.tensors.items()}
     for step in case.steps:

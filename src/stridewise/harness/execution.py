@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 from stridewise.backends import Backend, Environment, Fault, Observation
@@ -15,6 +16,7 @@ _DETAIL_LENGTH = 4000
 
 class Executor(Protocol):
     backend: Backend
+    runs_ahead: bool  # it is worth giving `execute_ahead` more than one Case
 
     def start(self) -> Environment: ...
 
@@ -28,6 +30,9 @@ class Executor(Protocol):
 
     def note_failure(self) -> bool:
         """True if it follows another failure, whose damage may have caused it and `restart` would undo."""
+
+    def impatient(self) -> AbstractContextManager[None]:
+        """Within it, a Case counts as hung once it takes much longer than those before it did."""
 
     def restart(self) -> None:
         """Forget what earlier Cases left behind, as far as possible."""
@@ -61,6 +66,8 @@ def verdict_of(error: BaseException, stage: str) -> Verdict:
 
 
 class LocalExecutor:
+    runs_ahead = False  # the next run may overwrite the arrays of this one
+
     def __init__(self, backend: Backend, on_stage: Callable[[str], object] = lambda stage: None) -> None:
         self.backend = backend
         self._on_stage = on_stage
@@ -88,7 +95,6 @@ class LocalExecutor:
         return observed
 
     def execute_ahead(self, cases: Sequence[Case]) -> list[Observation | Verdict]:
-        """Only one, since the next run may overwrite the arrays of this one."""
         return [self.execute(cases[0])]
 
     def script(self, case: Case) -> str | None:
@@ -96,6 +102,9 @@ class LocalExecutor:
 
     def note_failure(self) -> bool:
         return False
+
+    def impatient(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def restart(self) -> None:
         self._built = (None, None)

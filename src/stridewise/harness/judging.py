@@ -2,9 +2,9 @@
 
 import atexit
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
-from stridewise.backends import Backend, KnownDefect, Observation
+from stridewise.backends import Backend, KnownDefect
 from stridewise.backends.registry import load_backend
 from stridewise.case import Case
 from stridewise.case.validation import validate
@@ -46,29 +46,39 @@ def _expectation(backend: Backend, case: Case) -> Expected | InvalidArgument | V
     return expected
 
 
-def judge_each(executor: Executor, cases: Sequence[Case]) -> Iterator[Verdict]:
-    """As `judge` on one after another, but a fast backend may run ahead of the verdicts."""
-    waiting = deque((case, _expectation(executor.backend, case)) for case in cases)
-    results: deque[Observation | Verdict] = deque()
-    while waiting:
-        case, expected = waiting.popleft()
-        if isinstance(expected, Verdict):
-            yield expected
-        elif isinstance(expected, InvalidArgument):
-            yield _judge_refusal(executor, case, expected)
+def judge_leading(executor: Executor, cases: Sequence[Case]) -> list[Verdict]:
+    """The verdicts of the first Case, and of as many more as a fast backend runs with it.
+
+    They end at a failure, which may have spoiled the results after it.
+    """
+    ready: list[tuple[Case, Expected | Verdict]] = []
+    for case in cases if executor.runs_ahead else cases[:1]:
+        if not isinstance(expected := _expectation(executor.backend, case), InvalidArgument):
+            ready.append((case, expected))
+        elif ready:
+            break
         else:
-            if not results:
-                valid = (later for later, wanted in waiting if isinstance(wanted, Expected))
-                results.extend(executor.execute_ahead([case, *valid]))
-            if isinstance(result := results.popleft(), Verdict):
-                yield result
-            else:
-                yield compare(case, expected, result, executor.backend.transforms_convolutions)
+            return [_judge_refusal(executor, case, expected)]
+    valid = [case for case, wanted in ready if isinstance(wanted, Expected)]
+    results = deque(executor.execute_ahead(valid) if valid else ())
+    verdicts: list[Verdict] = []
+    for case, wanted in ready:
+        if isinstance(wanted, Verdict):
+            verdicts.append(wanted)
+        elif not results:
+            break
+        elif isinstance(result := results.popleft(), Verdict):
+            verdicts.append(result)
+        else:
+            verdicts.append(compare(case, wanted, result, executor.backend.transforms_convolutions))
+        if verdicts[-1].failed:
+            break
+    return verdicts
 
 
 def judge(executor: Executor, case: Case) -> Verdict:
     """The raw verdict. Raises UndefinedBehavior for a Case that has no right answer."""
-    return next(judge_each(executor, [case]))
+    return judge_leading(executor, [case])[0]
 
 
 def judge_afresh(executor: Executor, case: Case) -> Verdict:

@@ -8,12 +8,14 @@ _STAGES = ("build", "run")
 class Progress:
     """Lives in a file that both processes have open."""
 
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
+    def __init__(self, descriptor: int, output: int) -> None:
+        """`output` is the file that holds what the worker prints."""
+        self._descriptor, self._output = descriptor, output
 
     def begin(self, position: int) -> None:
         """Of a Case among those of one request."""
         os.pwrite(self._descriptor, b"\0" + position.to_bytes(4), 0)
+        os.ftruncate(self._output, 0)  # a crash shows what its own Case printed
 
     def enter(self, stage: str) -> None:
         os.pwrite(self._descriptor, bytes([_STAGES.index(stage)]), 0)

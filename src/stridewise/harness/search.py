@@ -17,7 +17,7 @@ from stridewise.case import Case, InvalidCase, files
 from stridewise.harness.drawing import batch_seed, draw_batch, shrink_batch
 from stridewise.harness.execution import Executor
 from stridewise.harness.features import Coverage
-from stridewise.harness.judging import explaining, judge, judge_afresh, judge_each
+from stridewise.harness.judging import explaining, judge, judge_afresh, judge_leading
 from stridewise.harness.shrinking import Failure, Redraw, Shrinker
 from stridewise.harness.verdict import FAILED, MATCHED, Outcome, Verdict
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
@@ -53,6 +53,7 @@ class Plan:
 class Findings:
     counts: Counter[Outcome] = field(default_factory=Counter)
     reused: int = 0  # of the counts, the Cases that are refills or resizes of another
+    aftershocks: int = 0  # failures after another in the same worker that did not recur in a fresh one
     failures: list[Failure] = field(default_factory=list)
     known: Counter[str] = field(default_factory=Counter)  # failures that each entry explains
     covered: Counter[str] = field(default_factory=Counter)  # Cases for which each entry's predicate holds
@@ -95,6 +96,7 @@ class Search:
         if verdict.failed and self.executor.note_failure() and not explaining(self.defects, case, verdict):
             # An earlier failure can leave a damaged heap behind, or half a graph.
             verdict = judge_afresh(self.executor, case)
+            findings.aftershocks += not verdict.failed
         # Only a Case that passed is varied, so counting its variations would make each predicate look wide.
         asked = self.defects if verdict.failed or not reused else ()
         covering = [defect for defect in asked if defect.applies(case)]
@@ -119,13 +121,12 @@ class Search:
                 plan.database.save(self._key, files.dumps(failure.case).encode())
         return verdict
 
-    def try_cases(self, cases: Sequence[Case], redraw: Redraw | None = None) -> Iterator[Verdict]:
-        """Each counts once its verdict is asked for."""
+    def try_leading(self, cases: Sequence[Case], redraw: Redraw | None = None) -> list[Verdict]:
+        """Judge and count the first Case, and those that the backend runs with it."""
         # Running ahead would replace the build that a Case's variations are about to use.
-        varied = self.plan.fills > 1 or any(case.options.get("symbolic") for case in cases)
-        for group in ([case] for case in cases) if varied else [cases]:
-            for case, verdict in zip(group, judge_each(self.executor, group), strict=True):
-                yield self._record(case, verdict, redraw)
+        varied = self.plan.fills > 1 or cases[0].options.get("symbolic")
+        verdicts = judge_leading(self.executor, cases[:1] if varied else cases)
+        return [self._record(case, verdict, redraw) for case, verdict in zip(cases, verdicts, strict=False)]
 
     def _is_over(self) -> bool:
         unexplained = sum(not failure.known for failure in self.findings.failures)
@@ -140,7 +141,7 @@ class Search:
         database = self.plan.database
         for entry in sorted(database.fetch(self._key)) if database and self.plan.shard == 0 else ():
             with contextlib.suppress(InvalidCase, UndefinedBehavior):
-                if self._is_over() or next(self.try_cases([files.loads(entry)])).failed:
+                if self._is_over() or self.try_leading([files.loads(entry)])[0].failed:
                     continue
             assert database
             database.delete(self._key, entry)
@@ -181,15 +182,14 @@ class Search:
             batch = draw_batch(strategy, seed)
             idle += 1 if batch else _IDLE_BATCHES // 2 + 1  # Hypothesis gives up only after hundreds of tries
             cases = list(self._unseen(batch[number > 0 :]))
-            verdicts = self.try_cases(cases, partial(shrink_batch, strategy, seed))
-            for case in cases:
-                if ran >= plan.examples or self._is_over():
-                    return self.findings
-                outcome = next(verdicts).outcome
-                if outcome is not Outcome.UNSUPPORTED:
-                    ran, idle = ran + 1, 0
-                if outcome in MATCHED:
-                    self._try_variations(case)
+            while cases and ran < plan.examples and not self._is_over():
+                wanted = cases[: int(min(plan.examples - ran, len(cases)))]
+                for verdict in self.try_leading(wanted, partial(shrink_batch, strategy, seed)):
+                    case = cases.pop(0)
+                    if verdict.outcome is not Outcome.UNSUPPORTED:
+                        ran, idle = ran + 1, 0
+                    if verdict.outcome in MATCHED:
+                        self._try_variations(case)
             if idle >= _IDLE_BATCHES or ran >= plan.examples or self._is_over():
                 break
         return self.findings

@@ -4,7 +4,7 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stridewise.backends import KnownDefect
 from stridewise.case import Case, InvalidCase
@@ -12,7 +12,7 @@ from stridewise.case.validation import validate
 from stridewise.harness.drawing import OutOfTime
 from stridewise.harness.execution import Executor
 from stridewise.harness.judging import explaining, judge, judge_afresh
-from stridewise.harness.verdict import MATCHED, Verdict
+from stridewise.harness.verdict import MATCHED, Outcome, Verdict
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.machine import evaluate
 from stridewise.strategies.simplify import single_changes
@@ -107,10 +107,21 @@ class Shrinker:
 
     def shrink(self, seconds: float, redraw: Redraw | None = None) -> Failure:
         """`redraw` lets Hypothesis shrink, which can change what single changes cannot, such as a rank."""
+        unshrunk = Failure(self.case, self.verdict, self.known.id if self.known else None, minimal=False)
+        if seconds <= 0:
+            return unshrunk
+        if self.verdict.outcome is not Outcome.TIMEOUT:
+            recurs = judge_afresh(self.executor, self.case).failed
+            return self._shrink(seconds, redraw) if recurs else replace(unshrunk, recurs=False)
+        # One whole timeout would outlast the shrinking, so only the result waits that long.
+        with self.executor.impatient():
+            shrunk = self._shrink(seconds, redraw)
+        verdict = judge(self.executor, shrunk.case)
+        return replace(shrunk, verdict=verdict) if verdict.outcome is Outcome.TIMEOUT else unshrunk
+
+    def _shrink(self, seconds: float, redraw: Redraw | None) -> Failure:
         known = self.known.id if self.known else None
         start = time.monotonic()
-        if seconds > 0 and not judge_afresh(self.executor, self.case).failed:
-            return Failure(self.case, self.verdict, known, minimal=False, recurs=False)
         self.deadline = start + 0.6 * seconds
         best, minimal = self._simplify(self.case)
         self.deadline = start + 0.8 * seconds

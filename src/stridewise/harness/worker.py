@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import math
 import os
 import pickle
 import re
@@ -10,7 +11,8 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -46,6 +48,8 @@ def _crash(status: int | None, stage: str, output: str) -> Verdict:
 
 
 class Worker:
+    runs_ahead = True
+
     def __init__(self, backend: Backend, import_roots: Sequence[str] = ()) -> None:
         """`import_roots` are folders beyond sys.path that the backend's code needs."""
         self.backend = backend
@@ -54,6 +58,8 @@ class Worker:
         self._child: Connection | None = None
         self._first_peak = 0
         self._has_failed = False
+        self._slowest = 0.0  # of the requests that were answered, in seconds
+        self._patience = math.inf
 
     def _start_host(self) -> None:
         pickled = pickle.dumps(([*sys.path, *self._import_roots], cloudpickle.dumps(self.backend)))
@@ -62,7 +68,7 @@ class Worker:
         # It is emptied before each Case, so the child must always write at its end.
         fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)
         self._progress_file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self._progress = Progress(self._progress_file.fileno())
+        self._progress = Progress(self._progress_file.fileno(), self._output.fileno())
         self._progress.begin(0)
         shared = [far_end.fileno(), self._progress_file.fileno()]
         with far_end:
@@ -143,7 +149,9 @@ class Worker:
             self._progress.begin(0)
             with contextlib.suppress(OSError):  # a dead child shows in the answer
                 self._child.send((method, cases))
-            answers, peak = self._receive(self.backend.timeout)
+            start = time.monotonic()
+            answers, peak = self._receive(min(self.backend.timeout, self._patience))
+            self._slowest = max(self._slowest, time.monotonic() - start)
         except _Lost:
             raise
         except BaseException:  # Ctrl-C: the answer would otherwise reach the next request
@@ -175,6 +183,14 @@ class Worker:
     def note_failure(self) -> bool:
         earlier, self._has_failed = self._has_failed, True
         return earlier
+
+    @contextlib.contextmanager
+    def impatient(self) -> Iterator[None]:
+        self._patience = max(3 * self._slowest, 0.2) if self._slowest else self.backend.timeout / 20
+        try:
+            yield
+        finally:
+            self._patience = math.inf
 
     def restart(self) -> None:
         self._end_child()

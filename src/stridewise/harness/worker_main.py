@@ -32,8 +32,6 @@ def _answers(method: Callable[[Case], object], cases: Sequence[Case], progress: 
     answers, stop = [], time.monotonic() + _SECONDS_AHEAD
     for position, case in enumerate(cases):
         progress.begin(position)
-        with contextlib.suppress(OSError):  # a backend may have redirected it
-            os.ftruncate(1, 0)  # a crash shows what its own Case printed
         answers.append(pickle.dumps(method(case)))  # now, since the next run may reuse its arrays
         if time.monotonic() > stop:
             break
@@ -108,4 +106,5 @@ def main(descriptor: int, progress: Progress) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), Progress(int(sys.argv[2])))
+    # A copy of the descriptor, since a backend may point standard output at a file of its own.
+    main(int(sys.argv[1]), Progress(int(sys.argv[2]), os.dup(1)))

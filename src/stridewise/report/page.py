@@ -91,6 +91,7 @@ def render(report: Report) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     return environment.from_string(template).render(
         failed=report.failed,
+        incomplete=report.incomplete,
         idle=report.idle_backends(),
         counts=total(report.results()),
         backends=backends,

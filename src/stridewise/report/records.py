@@ -67,6 +67,7 @@ def findings_record(findings: Findings, executor: Executor) -> Record:
     return {
         "counts": {str(outcome): findings.counts[outcome] for outcome in Outcome},
         "reused": findings.reused,
+        "aftershocks": findings.aftershocks,
         "known": dict(findings.known),
         "covered": dict(findings.covered),
         "fallbacks": dict(findings.fallbacks),

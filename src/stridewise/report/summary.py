@@ -33,7 +33,10 @@ def _merged(first: Record, second: Record) -> Record:
     return {
         **first,
         **{tally: dict(total((first, second), tally)) for tally in _TALLIES},
-        **{number: first.get(number, 0) + second.get(number, 0) for number in ("reused", "seconds")},
+        **{
+            number: first.get(number, 0) + second.get(number, 0)
+            for number in ("reused", "aftershocks", "seconds")
+        },
         "feature_pairs": sorted({*first.get("feature_pairs", ()), *second.get("feature_pairs", ())}),
         "failures": list(failures.values()),
     }
@@ -43,13 +46,21 @@ def _merged(first: Record, second: Record) -> Record:
 class Report:
     backends: dict[str, Record] = field(default_factory=dict)  # environment and known defects, by name
     pinned: list[Record] = field(default_factory=list)
+    incomplete: bool = False  # the run was interrupted, or a job raised and so left no record
     _results: dict[tuple[str, str, str], Record] = field(default_factory=dict)
+
+    def _describe(self, backend: str, about: Record) -> None:
+        """Counts from several machines add up, so one emulated machine makes the row emulated."""
+        earlier = self.backends.get(backend, about)
+        devices = (name for record in (earlier, about) for name in record.get("device", "").split(" + "))
+        emulated = bool(earlier.get("emulated") or about.get("emulated"))
+        self.backends[backend] = {**about, "device": " + ".join(sorted(set(devices))), "emulated": emulated}
 
     def add(self, record: Record) -> None:
         """Take a pinned case's record or a property's; the shards of one property add up."""
         record = dict(record)
         if about := record.pop("about", None):
-            self.backends[record["backend"]] = about
+            self._describe(record["backend"], about)
         if "defect" in record:
             self.pinned.append(record)
             return
@@ -79,11 +90,13 @@ class Report:
     def failed(self) -> bool:
         counts = total(self.results())
         complaints = any(r.get("failures") or r.get("problem") for r in (*self.results(), *self.pinned))
-        return complaints or any(counts[outcome] for outcome in FAILED) or bool(self.idle_backends())
+        unfinished = self.incomplete or bool(self.idle_backends())
+        return complaints or unfinished or any(counts[outcome] for outcome in FAILED)
 
     def save(self, path: StrPath) -> None:
         pinned = sorted(self.pinned, key=lambda record: (record["backend"], record["defect"]))
-        data = {"format": FORMAT, "backends": self.backends, "results": self.results(), "pinned": pinned}
+        data = {"format": FORMAT, "incomplete": self.incomplete, "backends": self.backends}
+        data |= {"results": self.results(), "pinned": pinned}
         write_atomically(path, json.dumps(data, indent=1) + "\n")
 
     def merge_file(self, path: StrPath) -> None:
@@ -93,7 +106,9 @@ class Report:
                 raise InvalidReport(
                     f"{path}: format {data['format']} is newer than format {FORMAT}; upgrade stridewise"
                 )
-            self.backends |= data.get("backends", {})
+            for backend, about in data.get("backends", {}).items():
+                self._describe(backend, about)
+            self.incomplete |= bool(data.get("incomplete"))
             for record in (*data["results"], *data.get("pinned", ())):
                 if not all(Outcome(name) and type(n) is int for name, n in record.get("counts", {}).items()):
                     raise TypeError("a count is no integer")

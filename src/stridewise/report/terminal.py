@@ -30,6 +30,12 @@ def _notes(report: Report, backend: str) -> Iterator[str]:
         )
     if reused := sum(result.get("reused", 0) for result in results):
         yield f"{reused} of the cases reuse another's compile, with other data or shapes"
+    if aftershocks := sum(result.get("aftershocks", 0) for result in results):
+        yield f"{aftershocks} cases failed only in a worker that had failed before, and count as passed"
+    if skipped := [
+        f"{r['family']}/{r['property']}" for r in results if not any(r.get("counts", {}).values())
+    ]:
+        yield f"NOT CHECKED, for lack of time or examples: {', '.join(skipped)}"
     if results:
         pairs = {pair for result in results for pair in result.get("feature_pairs", ())}
         yield f"reached {len(total(results, 'features'))} input features and {len(pairs)} pairs of them"
@@ -47,4 +53,5 @@ def summary_lines(report: Report) -> list[str]:
             counts = total(report.results(backend, family))
             rows.append([report.label(backend), family, *(counts[outcome] for outcome in Outcome)])
     notes = [f"{backend}: {note}" for backend in report.names for note in _notes(report, backend)]
+    notes += ["FAILED: the run did not finish"] * report.incomplete
     return [*aligned(rows, text_columns=2), "", *notes]

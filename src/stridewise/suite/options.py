@@ -48,6 +48,12 @@ def output_file(text: str) -> str:
     return text
 
 
+def _output_folder(text: str) -> str:
+    if not next(path for path in Path(text, "any").absolute().parents if path.exists()).is_dir():
+        raise argparse.ArgumentTypeError(f"cannot make a folder at {text}")
+    return text
+
+
 def add_options(add: Callable[..., object]) -> None:
     """`add` is argparse's add_argument or pytest's addoption."""
     defaults = RunOptions()
@@ -61,7 +67,7 @@ def add_options(add: Callable[..., object]) -> None:
     for flag, convert, metavar, text in (
         ("--shrink-time", _at_least(0, float), "SECONDS", "the limit for shrinking one failure"),
         ("--max-failures", _at_least(1, int), "N", "stop a property at this many distinct new failures"),
-        ("--failures-dir", str, "DIR", "where failing cases and their scripts go"),
+        ("--failures-dir", _output_folder, "DIR", "where failing cases and their scripts go"),
     ):
         default = getattr(defaults, flag[2:].replace("-", "_"))
         add(flag, type=convert, default=default, metavar=metavar, help=f"{text} (default: {default})")
