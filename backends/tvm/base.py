@@ -38,6 +38,10 @@ def load_runtime() -> Any:
     return importlib.import_module("stridewise.backends.tvm.runtime")
 
 
+def load_calling() -> Any:
+    return importlib.import_module("stridewise.backends.tvm.calling")
+
+
 def quote(module: ModuleType) -> str:
     """The source of a module, without its one-line docstring."""
     return inspect.getsource(module).partition("\n")[2]
@@ -79,6 +83,7 @@ class TvmBackend(Backend):
         os.environ.setdefault("TVM_NUM_THREADS", "1")
         try:
             load_runtime()
+            load_calling()
         except ModuleNotFoundError as missing:
             if missing.name != "tvm":
                 raise
@@ -109,7 +114,7 @@ class TvmBackend(Backend):
 
     def execute(self, executable: Any, case: Case, signature: Mapping[str, Any]) -> Observation:
         buffers = [buffer.array() for buffer in case.buffers]
-        call = (load_runtime().execute, executable, self.target, buffers)
+        call = (load_calling().execute, executable, self.target, buffers)
         with reporting_faults(), cuda_emulator.checked() if self.emulated else nullcontext():
             return Observation(**poison.with_poisoned_heap(*call, **signature))
 
@@ -123,7 +128,7 @@ class TvmBackend(Backend):
         if self.emulated:
             body = _EMULATED_RUN.format(body=textwrap.indent(body, " " * 8))
         run = f"def run(buffers):\n{textwrap.indent(body, '    ')}"
-        parts = [quote(load_runtime()), *definitions, *helpers_for(run, poison), run]
+        parts = [quote(load_runtime()), quote(load_calling()), *definitions, *helpers_for(run, poison), run]
         if self.emulated:
             parts.append(cuda_emulator.standalone_source())
         return "\n\n\n".join(part.strip() for part in parts) + "\n"

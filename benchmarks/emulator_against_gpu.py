@@ -1,0 +1,179 @@
+"""Runs the same TVM modules in the CUDA emulator and on a real GPU, which may be in another machine.
+
+    python benchmarks/emulator_against_gpu.py export FOLDER     # needs TVM and g++, and no GPU
+    python benchmarks/emulator_against_gpu.py compare FOLDER    # needs a GPU, NVRTC and TVM's runtime
+
+A module is exported with its CUDA as source, which TVM compiles with its usual flags when it loads it.
+Under `compute-sanitizer --target-processes all`, pass `--only` to see what NVIDIA's checks say of a case.
+"""
+
+import argparse
+import hashlib
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stridewise.backends import Backend, BackendUnavailable, Environment, Observation
+from stridewise.backends.catalogue import defects_of
+from stridewise.backends.tvm.backend import RelaxBackend
+from stridewise.backends.tvm.base import load_calling, load_runtime
+from stridewise.backends.tvm.lowering import lower
+from stridewise.case import Case
+from stridewise.case.files import read_case, write_case
+from stridewise.harness.compare import compare
+from stridewise.harness.drawing import batch_seed, draw_batch
+from stridewise.harness.verdict import Verdict
+from stridewise.harness.worker import Worker
+from stridewise.oracle.machine import evaluate
+from stridewise.oracle.rounding import reinterprets_rounded_bits
+from stridewise.suite.jobs import SearchJob, plan_jobs
+from stridewise.suite.options import RunOptions
+
+Named = tuple[str, Case]
+
+
+def library_of(case: Case, folder: Path) -> str:
+    return str(folder / f"{case.digest[:16]}.so")
+
+
+class Exporter(RelaxBackend):
+    """Builds as for the emulator, but without it, and saves the module in place of running it."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__("cuda")
+        self.folder = folder
+
+    def start(self) -> Environment:
+        os.environ["TVM_COMPILE_FORCE_FALLBACK"] = "1"
+        return Environment("none", {})
+
+    def compile(self, module: Any) -> Any:
+        return load_runtime().compile_module(module, "cuda", emulated=True)
+
+    def run(self, program: Any, case: Case) -> Observation:
+        program.export_library(library_of(case, self.folder), options=["-s"])
+        return Observation([], [])
+
+
+class Card(Backend):
+    name = "the GPU"
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def preload(self) -> None:
+        load_calling()
+
+    def start(self) -> Environment:
+        import tvm
+
+        if not tvm.cuda(0).exist:
+            raise BackendUnavailable("TVM finds no GPU")
+        return Environment(tvm.cuda(0).device_name, {"tvm": tvm.__version__})
+
+    def build(self, case: Case) -> Any:
+        import tvm
+
+        return tvm.runtime.load_module(library_of(case, self.folder))
+
+    def run(self, program: Any, case: Case) -> Observation:
+        buffers = [buffer.array() for buffer in case.buffers]
+        return Observation(**load_calling().execute(program, "cuda", buffers, **lower(case).signature))
+
+
+def outcome(worker: Worker, case: Case) -> dict[str, str]:
+    """The verdict against the oracle, and a digest of the results in which all NaNs are alike."""
+    observed = worker.execute(case)
+    if isinstance(observed, Verdict):
+        worker.restart()  # a CUDA error stays with its process
+        return {"verdict": observed.symptom, "message": observed.message, "bits": ""}
+    verdict, bits = compare(case, evaluate(case), observed), hashlib.sha256()
+    for array in (*observed.outputs, *observed.buffers):
+        is_nan = array != array
+        bits.update(np.asarray(is_nan).tobytes() + array[~is_nan].tobytes())
+    return {"verdict": verdict.symptom or "pass", "message": verdict.message, "bits": bits.hexdigest()}
+
+
+def chosen_cases(batches: int) -> Iterator[Named]:
+    """The pinned Cases, and valid ones of each property."""
+    backend = RelaxBackend("cuda")
+    for defect in defects_of(backend):
+        if defect.kind == "wrong result" and (case := defect.pinned_case()):
+            yield defect.id, case
+    for job in plan_jobs([backend.name], RunOptions(), 1):
+        if not isinstance(job, SearchJob) or job.property == "invalid":
+            continue
+        for batch in range(batches):
+            for number, case in enumerate(draw_batch(job.strategy(backend), batch_seed(job, batch))[1:]):
+                if not backend.unsupported(case) and not reinterprets_rounded_bits(case):
+                    yield f"{job.family}-{job.property}-{batch}-{number}", case
+
+
+def export(folder: Path, cases: Sequence[Named]) -> dict[str, Any]:
+    emulated = {}
+    with closing(Worker(Exporter(folder))) as exporter, closing(Worker(RelaxBackend("cuda"))) as emulator:
+        if not emulator.start().emulated:
+            raise SystemExit("hide the GPU while exporting: CUDA_VISIBLE_DEVICES=")
+        for name, case in cases:
+            if isinstance(exporter.execute(case), Observation):
+                write_case(case, folder / f"{name}.json")
+                emulated[name] = outcome(emulator, case)
+    return emulated
+
+
+def run_on_card(folder: Path, names: Sequence[str]) -> dict[str, Any]:
+    with closing(Worker(Card(folder))) as card:
+        return {name: outcome(card, read_case(folder / f"{name}.json")) for name in names}
+
+
+def in_parallel(work: Callable[[Any], dict[str, Any]], items: Sequence[Any], count: int) -> dict[str, Any]:
+    with ProcessPoolExecutor(count) as pool:
+        parts = pool.map(work, [items[start::count] for start in range(count)])
+        return {name: result for part in parts for name, result in part.items()}
+
+
+def report(emulated: dict[str, Any], real: dict[str, Any]) -> None:
+    counts: Counter[tuple[str, str, str]] = Counter()
+    for name, on_card in sorted(real.items()):
+        verdicts = (emulated[name]["verdict"], on_card["verdict"])
+        same = on_card["bits"] and on_card["bits"] == emulated[name]["bits"]
+        counts[*verdicts, "same bits" if same else "other bits"] += 1
+        if verdicts != ("pass", "pass"):
+            print(f"{name}: emulated {verdicts[0]}, GPU {verdicts[1]} {on_card['message'][:150]}")
+    for (left, right, bits), count in counts.most_common():
+        print(f"{count:5}  emulated: {left}; GPU: {right}; {bits}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("action", choices=["export", "compare"])
+    parser.add_argument("folder", type=lambda text: Path(text).resolve())
+    parser.add_argument("--batches", type=int, default=6, help="of 8 cases, for each property")
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="compare these cases")
+    parser.add_argument("-n", type=int, default=os.cpu_count(), help="processes")
+    arguments = parser.parse_args()
+    folder, results = arguments.folder, arguments.folder / "emulated.json"
+    if arguments.action == "export":
+        folder.mkdir(parents=True, exist_ok=True)
+        cases = list(chosen_cases(arguments.batches))
+        emulated = in_parallel(partial(export, folder), cases, arguments.n)
+        results.write_text(json.dumps(emulated))
+        print(f"exported {len(emulated)} of {len(cases)} cases; TVM does not build the rest")
+    else:
+        emulated = json.loads(results.read_text())
+        with closing(Worker(Card(folder))) as card:
+            print(card.start())
+        names = arguments.only or list(emulated)
+        report(emulated, in_parallel(partial(run_on_card, folder), names, arguments.n))
+
+
+if __name__ == "__main__":
+    main()
