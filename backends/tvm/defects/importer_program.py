@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stridewise.backends.predicates import Predicate, history
+from stridewise.backends.predicates import Predicate, broken_rules, history
 from stridewise.backends.torch.defects.lineage import flow
 from stridewise.backends.torch.source import flat_shapes
 from stridewise.case import Case, Input, Ref, Step
@@ -41,7 +41,13 @@ def as_imported(case: Case) -> Case:
 
 
 def once_imported(predicate: Predicate) -> Predicate:
-    return lambda case: predicate(as_imported(case))
+    """If cutting out an input changes its strides so that the model stops early, the Case itself tells."""
+
+    def applies(case: Case) -> bool:
+        imported = as_imported(case)
+        return predicate(imported) or (bool(broken_rules(imported)) and predicate(case))
+
+    return applies
 
 
 def scattered_views(case: Case) -> Iterator[Event]:
