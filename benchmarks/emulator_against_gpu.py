@@ -4,7 +4,7 @@
     python benchmarks/emulator_against_gpu.py compare FOLDER    # needs a GPU, NVRTC and TVM's runtime
 
 A module is exported with its CUDA as source, which TVM compiles with its usual flags when it loads it.
-Under `compute-sanitizer --target-processes all`, pass `--only` to see what NVIDIA's checks say of a case.
+`--only` runs the named cases in this process, so that `compute-sanitizer` can watch them.
 """
 
 import argparse
@@ -30,6 +30,7 @@ from stridewise.case import Case
 from stridewise.case.files import read_case, write_case
 from stridewise.harness.compare import compare
 from stridewise.harness.drawing import batch_seed, draw_batch
+from stridewise.harness.execution import Executor, LocalExecutor
 from stridewise.harness.verdict import Verdict
 from stridewise.harness.worker import Worker
 from stridewise.oracle.machine import evaluate
@@ -74,9 +75,14 @@ class Card(Backend):
 
     def start(self) -> Environment:
         import tvm
+        from tvm.support.nvcc import compile_cuda
 
         if not tvm.cuda(0).exist:
-            raise BackendUnavailable("TVM finds no GPU")
+            raise BackendUnavailable("TVM finds no GPU; are libcuda and libcudart on the loader's path?")
+        # TVM's own callback asks its compiler library for the architecture.
+        arch = "sm_" + tvm.cuda(0).compute_version.replace(".", "")
+        callback = partial(compile_cuda, target_format="cubin", arch=arch, compiler="nvrtc")
+        tvm.register_global_func("tvm_callback_cuda_compile", callback, override=True)
         return Environment(tvm.cuda(0).device_name, {"tvm": tvm.__version__})
 
     def build(self, case: Case) -> Any:
@@ -89,11 +95,11 @@ class Card(Backend):
         return Observation(**load_calling().execute(program, "cuda", buffers, **lower(case).signature))
 
 
-def outcome(worker: Worker, case: Case) -> dict[str, str]:
+def outcome(executor: Executor, case: Case) -> dict[str, str]:
     """The verdict against the oracle, and a digest of the results in which all NaNs are alike."""
-    observed = worker.execute(case)
+    observed = executor.execute(case)
     if isinstance(observed, Verdict):
-        worker.restart()  # a CUDA error stays with its process
+        executor.restart()  # a CUDA error stays with its process
         return {"verdict": observed.symptom, "message": observed.message, "bits": ""}
     verdict, bits = compare(case, evaluate(case), observed), hashlib.sha256()
     for array in (*observed.outputs, *observed.buffers):
@@ -129,8 +135,8 @@ def export(folder: Path, cases: Sequence[Named]) -> dict[str, Any]:
     return emulated
 
 
-def run_on_card(folder: Path, names: Sequence[str]) -> dict[str, Any]:
-    with closing(Worker(Card(folder))) as card:
+def run_on_card(folder: Path, names: Sequence[str], isolated: bool = True) -> dict[str, Any]:
+    with closing(Worker(Card(folder)) if isolated else LocalExecutor(Card(folder))) as card:
         return {name: outcome(card, read_case(folder / f"{name}.json")) for name in names}
 
 
@@ -167,13 +173,17 @@ def main() -> None:
         emulated = in_parallel(partial(export, folder), cases, arguments.n)
         results.write_text(json.dumps(emulated))
         print(f"exported {len(emulated)} of {len(cases)} cases; TVM does not build the rest")
+    elif arguments.only:
+        report(json.loads(results.read_text()), run_on_card(folder, arguments.only, isolated=False))
     else:
         emulated = json.loads(results.read_text())
         with closing(Worker(Card(folder))) as card:
             print(card.start())
-        names = arguments.only or list(emulated)
-        report(emulated, in_parallel(partial(run_on_card, folder), names, arguments.n))
+        report(emulated, in_parallel(partial(run_on_card, folder), list(emulated), arguments.n))
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except BackendUnavailable as unavailable:
+        raise SystemExit(str(unavailable)) from None

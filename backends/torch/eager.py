@@ -1,9 +1,20 @@
 """Eager PyTorch, on any device."""
 
+from stridewise.backends.protocol import Environment
 from stridewise.backends.torch.base import TorchSourceBackend
 from stridewise.backends.torch.source import call_source, program_source, strided_inputs_source
-from stridewise.case import Case
+from stridewise.case import Case, Step
+from stridewise.case.operations import CONVOLUTIONS
 from stridewise.case.printing import function_source, literal
+
+
+def _may_bypass_channels_last(step: Step, dtypes: set[str]) -> bool:
+    """On CUDA only cuDNN keeps the format. It has no float64 in it, and takes no such output_padding."""
+    if step.op == "conv_transpose":
+        extras = zip(step.per_axis("output_padding"), step.per_axis("stride"), strict=False)
+        if any(extra >= stride for extra, stride in extras):
+            return True
+    return "float64" in dtypes
 
 
 class EagerBackend(TorchSourceBackend):
@@ -15,12 +26,30 @@ class EagerBackend(TorchSourceBackend):
         self.device = device
         self.name = {"cpu": "torch", "cuda": "torch-cuda"}.get(device, f"torch:{device}")
         self.transforms_convolutions = device != "cpu"
+        self._has_cudnn = False
+
+    def start(self) -> Environment:
+        import torch
+
+        on_nvidia = self.device.startswith("cuda") and not torch.version.hip
+        self._has_cudnn = on_nvidia and torch.backends.cudnn.is_available()
+        return super().start()
+
+    def promises_strides(self, case: Case) -> bool:
+        """The model's promise of a convolution's memory format is that of the CPU and of cuDNN."""
+        dtypes = {view.dtype for view in case.inputs}
+        return self.device == "cpu" or all(
+            self._has_cudnn and not _may_bypass_channels_last(step, dtypes)
+            for step in case.steps
+            if step.op in CONVOLUTIONS
+        )
 
     def definitions(self, case: Case) -> list[str]:
+        aspects = '"strides", "storages"' if self.promises_strides(case) else '"storages"'
         call = [
             "bases, inputs = make_inputs(buffers)",
             f"outputs = with_poisoned_heap(lambda: {call_source(case, 'built')})",
-            'return observe(outputs, bases, "strides", "storages")',
+            f"return observe(outputs, bases, {aspects})",
         ]
         return [
             program_source(case),

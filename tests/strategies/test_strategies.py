@@ -63,6 +63,8 @@ def test_whole_number_data_are_judged_exactly(dtype):
 @pytest.mark.parametrize("op", strategies.OPS)
 def test_cases_lie_in_a_narrow_domain(op):
     ranges = {"batch": (2, 3), "channels": (6, 40), "size": (4, 9), "kernel_size": (2, 5), "stride": (2, 3)}
+    if op == "layout_transform":  # its axes have no fixed meaning
+        del ranges["batch"], ranges["channels"]
     domain = Domain(
         dtypes=["float64"], **ranges, dilation=1, padding=(1, 2), groups=(2, 3), bias=True, contiguous=True
     )

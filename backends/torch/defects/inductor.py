@@ -208,6 +208,7 @@ def _scatters_into_a_dtype_view(case: Case) -> bool:
 
 DEFECTS = seen_on(
     ["torch-inductor"],
+    # The pinned Case is longer than any vector register: what fits in one may be loaded before it is stored.
     KnownDefect(
         id="A2",
         cause="Inductor drops the clone in `x[1:] = x[:-1].clone()` and assigns in place, so the loop reads "
