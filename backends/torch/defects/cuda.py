@@ -14,14 +14,14 @@ def _has_an_empty_kernel(case: Case) -> bool:
 
 DEFECTS = (
     KnownDefect(
-        id="C32",
+        id="C40",
         cause="On CUDA, conv_transpose accepts a kernel with an axis of size 0, which the CPU refuses.",
         kind="accepts invalid",
         backends=("torch-cuda",),
         versions={"torch": ("2.11.0",)},
         applies=_has_an_empty_kernel,
         symptoms=(Symptom("accepted"),),
-        pinned=CASES / "C32.json",
+        pinned=CASES / "C40.json",
         hardware_dependent=True,
     ),
 )
