@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from commands import run
+from scripts import run_with_torch_loaded
 
 from stridewise.backends.catalogue import CATALOGUE
 from stridewise.backends.registry import BUILT_IN, load_backend
@@ -15,6 +16,7 @@ from stridewise.harness.worker import Worker
 from stridewise.report.records import failure_record
 
 ALLOWED_IMPORTS = {*sys.stdlib_module_names, "numpy", "ml_dtypes", "torch", "torch_xla", "tvm", "tvm_ffi"}
+COMPILERS = ("torch-aot-eager", "torch-inductor", "torch-export", "tvm-torch", "tvm-torch-cuda")
 
 
 def pytest_generate_tests(metafunc):
@@ -49,7 +51,10 @@ def test_script_fails_as_the_case_does(defect, worker_for, tmp_path):
     script = failure_record(Failure(case, verdict), worker)["script"]
     assert imported_by(script) <= ALLOWED_IMPORTS
     (tmp_path / "bug.py").write_text(script)
-    result = run([sys.executable, "bug.py"], tmp_path)
+    if defect.backends[0] in COMPILERS:
+        result = run_with_torch_loaded(tmp_path / "bug.py")
+    else:
+        result = run([sys.executable, "bug.py"], tmp_path)
     assert "recorded with" in result.stdout
     if verdict.outcome == "crash":
         assert result.returncode == -signal.Signals[verdict.symptom]
