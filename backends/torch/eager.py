@@ -26,20 +26,20 @@ class EagerBackend(TorchSourceBackend):
         self.device = device
         self.name = {"cpu": "torch", "cuda": "torch-cuda"}.get(device, f"torch:{device}")
         self.transforms_convolutions = device != "cpu"
-        self._has_cudnn = False
+        self.has_cudnn = False
 
     def start(self) -> Environment:
         import torch
 
         on_nvidia = self.device.startswith("cuda") and not torch.version.hip
-        self._has_cudnn = on_nvidia and torch.backends.cudnn.is_available()
+        self.has_cudnn = on_nvidia and torch.backends.cudnn.is_available()
         return super().start()
 
     def promises_strides(self, case: Case) -> bool:
         """The model's promise of a convolution's memory format is that of the CPU and of cuDNN."""
         dtypes = {view.dtype for view in case.inputs}
         return self.device == "cpu" or all(
-            self._has_cudnn and not _may_bypass_channels_last(step, dtypes)
+            self.has_cudnn and not _may_bypass_channels_last(step, dtypes)
             for step in case.steps
             if step.op in CONVOLUTIONS
         )
