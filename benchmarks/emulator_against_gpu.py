@@ -3,7 +3,7 @@
     python benchmarks/emulator_against_gpu.py export FOLDER     # needs TVM and g++, and no GPU
     python benchmarks/emulator_against_gpu.py compare FOLDER    # needs a GPU, NVRTC and TVM's runtime
 
-A module is exported with its CUDA as source, which TVM compiles with its usual flags when it loads it.
+A module is exported with its CUDA as source, which TVM compiles when it loads it.
 `--only` runs the named cases in this process, so that `compute-sanitizer` can watch them.
 """
 
@@ -79,6 +79,7 @@ class Card(Backend):
 
         if not tvm.cuda(0).exist:
             raise BackendUnavailable("TVM finds no GPU; are libcuda and libcudart on the loader's path?")
+        load_calling().switch_off_fast_math()
         # TVM's own callback asks its compiler library for the architecture.
         arch = "sm_" + tvm.cuda(0).compute_version.replace(".", "")
         callback = partial(compile_cuda, target_format="cubin", arch=arch, compiler="nvrtc")

@@ -106,6 +106,8 @@ class TvmBackend(Backend):
                 cuda_emulator.install()
             except cuda_emulator.MissingCompiler as missing:
                 raise BackendUnavailable(str(missing)) from missing
+        else:
+            load_calling().switch_off_fast_math()
         return Environment("cuda", versions, self.emulated)
 
     def compile(self, module: Any) -> Any:
@@ -127,6 +129,8 @@ class TvmBackend(Backend):
         )
         if self.emulated:
             body = _EMULATED_RUN.format(body=textwrap.indent(body, " " * 8))
+        elif self.target == "cuda":
+            body = f"switch_off_fast_math()\n{body}"
         run = f"def run(buffers):\n{textwrap.indent(body, '    ')}"
         parts = [quote(load_runtime()), quote(load_calling()), *definitions, *helpers_for(run, poison), run]
         if self.emulated:

@@ -1,11 +1,18 @@
 """Calling a compiled module. Reproducers quote this file, and it needs no more of TVM than its runtime."""
 
+import os
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 import tvm
 from tvm.runtime.vm import VirtualMachine
+
+
+def switch_off_fast_math() -> None:
+    """For a GPU, TVM by default flushes subnormals even in a maximum, and divides approximately."""
+    os.environ.setdefault("TVM_CUDA_NVRTC_EXTRA_OPTS", "--ftz=false --prec-div=true")
+    os.environ.setdefault("TVM_CUDA_NVCC_NO_FAST_MATH", "1")
 
 
 def execute(

@@ -12,6 +12,7 @@ import cloudpickle
 import numpy as np
 import pytest
 
+import stridewise
 from stridewise import oracle, trace
 from stridewise.backends.protocol import Fault
 from stridewise.backends.tvm import cuda_emulator
@@ -124,3 +125,14 @@ def test_a_missing_compiler_says_what_to_install(tmp_path):
     assert "BackendUnavailable:" in finished.stderr
     assert "install" in last
     assert "g++" in last
+
+
+def test_fast_math_is_switched_off_for_a_real_gpu(monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    backend = RelaxBackend("cuda")
+    assert not backend.emulated
+    script = {}
+    exec(backend.script(stridewise.trace(lambda x: x.relu(), np.ones(2, np.float32))), script)
+    assert "switch_off_fast_math" in script["run"].__code__.co_names
+    script["switch_off_fast_math"]()
+    assert "--ftz=false" in os.environ["TVM_CUDA_NVRTC_EXTRA_OPTS"]
