@@ -69,7 +69,7 @@ def known_defects() -> str:
         "# Known defects",
         "",
         f"{len(grouped)} causes, seen with {', '.join(versions)}.",
-        "The CUDA backends ran in [emulation](cuda-emulation.md), never on a GPU.",
+        "TVM's CUDA backends ran in [emulation](cuda-emulation.md), never on a GPU.",
         "",
         "`stridewise known ID` prints an entry's minimal case, and the command that writes its standalone",
         "reproducer. [development.md](development.md) says how to add an entry.",

@@ -12,7 +12,6 @@ import cloudpickle
 import numpy as np
 import pytest
 
-import stridewise
 from stridewise import oracle, trace
 from stridewise.backends.protocol import Fault
 from stridewise.backends.tvm import cuda_emulator
@@ -132,7 +131,7 @@ def test_fast_math_is_switched_off_for_a_real_gpu(monkeypatch):
     backend = RelaxBackend("cuda")
     assert not backend.emulated
     script = {}
-    exec(backend.script(stridewise.trace(lambda x: x.relu(), np.ones(2, np.float32))), script)
+    exec(backend.script(trace(lambda x: x.relu(), np.ones(2, np.float32))), script)
     assert "switch_off_fast_math" in script["run"].__code__.co_names
     script["switch_off_fast_math"]()
     assert "--ftz=false" in os.environ["TVM_CUDA_NVRTC_EXTRA_OPTS"]
