@@ -9,13 +9,14 @@ from stridewise.backends.torch.defects.lineage import (
     as_compiled,
     flow,
     restrides_input,
+    restridings_of_inputs,
     some_write,
 )
 from stridewise.backends.torch.source import cuts_with_as_strided, shares_storage
 from stridewise.case import Case
 from stridewise.case.operations import Kind
 from stridewise.oracle.machine import Event
-from stridewise.oracle.model.geometry import is_contiguous
+from stridewise.oracle.model.geometry import is_contiguous, is_dense
 from stridewise.oracle.model.strided import Strided
 
 
@@ -93,6 +94,13 @@ def _depends_on_layout_of_written_input(case: Case) -> bool:
             if strided and _copies_only_for_the_strides(use.event) and shows_as_an_alias(use):
                 return True
     return False
+
+
+def _restrides_and_writes_a_cut_input(case: Case) -> bool:
+    """The input is given the fresh tensor's strides and offset before its new values are copied in."""
+    written = {write.event.input.storage for write in flow(case).writes}
+    inputs = (use.event.input for use in restridings_of_inputs(case))
+    return any(x.storage in written and (x.offset or not is_dense(*x.geometry)) for x in inputs)
 
 
 def _through_dtype_of_another_width(write: Use) -> bool:
@@ -178,8 +186,11 @@ DEFECTS = seen_on(
     KnownDefect(
         id="A18",
         cause="After a write to a strided or offset input, functionalization goes on with a fresh dense "
-        "tensor, so contiguous() of a view no longer copies and as_strided's offset points elsewhere.",
-        applies=_depends_on_layout_of_written_input,
+        "tensor, so contiguous() of a view no longer copies, as_strided's offset points elsewhere, and with "
+        "squeeze_ or transpose_ the write lands on other elements of the storage.",
+        applies=lambda case: (
+            _depends_on_layout_of_written_input(case) or _restrides_and_writes_a_cut_input(case)
+        ),
         symptoms=[*WRONG_ELEMENTS, Symptom("aliasing")],
     ),
     KnownDefect(

@@ -115,9 +115,10 @@ def some_write(test: Callable[[Use], object]) -> Predicate:
     return applies
 
 
+def restridings_of_inputs(case: Case) -> Iterator[Use]:
+    """The in-place changes of shape that are applied to an input itself, under whatever name."""
+    return (use for use in flow(case).of_kind(Kind.METADATA) if not (use.target.maker or use.target.views))
+
+
 def restrides_input(case: Case, *ops: str) -> bool:
-    """Is one of these in-place changes of shape applied to an input itself, under whatever name?"""
-    return any(
-        use.op in ops and use.target.maker is None and not use.target.views
-        for use in flow(case).of_kind(Kind.METADATA)
-    )
+    return any(use.op in ops for use in restridings_of_inputs(case))
