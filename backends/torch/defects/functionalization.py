@@ -173,6 +173,7 @@ DEFECTS = seen_on(
         symptoms=[
             Symptom("RuntimeError", "expand: the requested shape has too few dimensions"),
             Symptom("RuntimeError", r"output with shape \[\] doesn't match the broadcast shape \[0\]"),
+            Symptom("RuntimeError", r"shape error in scatter op, can not broadcast torch\.Size\(\[0\]\)"),
         ],
     ),
     KnownDefect(

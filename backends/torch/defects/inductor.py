@@ -174,6 +174,17 @@ def _reads_elsewhere(use: Use, name: str, write: Use, moved: bool = False) -> bo
     return any(_reads_elsewhere(maker, operand, write, moved) for operand in maker.operands)
 
 
+def _assigns_a_viewed_result_of_itself(write: Use) -> bool:
+    """A view that only rearranges is undone by the inverse view of the result. Plain copies are A2's."""
+    rearranged = any(view.results[0].count == view.input.count for view in write.target.views)
+    return write.event.on_input and any(
+        (rearranged or write.operands[name].views)
+        and all(read.storage is not write.event.input.storage for _, read in _originals(write, name))
+        and _reads_elsewhere(write, name, write)
+        for name in write.sources
+    )
+
+
 def _writes_done_in_place(case: Case) -> Iterator[Use]:
     """Inductor has no other way to do these; the rest it may compute into a fresh buffer."""
     merged = merged_inputs(as_compiled(case))
@@ -270,5 +281,12 @@ DEFECTS = seen_on(
         "fails to compile.",
         applies=_scatters_into_a_dtype_view,
         symptoms=[*WRONG_ELEMENTS, Symptom("NotImplementedError", "make_reindexer NYI on DtypeView")],
+    ),
+    KnownDefect(
+        id="A37",
+        cause="When a result reaches an input as a view, Inductor computes it inside the loop that "
+        "overwrites the input, so `v = x.t(); v.copy_(v.flip(0))` reads elements that it has replaced.",
+        applies=some_write(_assigns_a_viewed_result_of_itself),
+        symptoms=WRONG_ELEMENTS,
     ),
 )

@@ -15,6 +15,7 @@ _NEED_THE_SIZE = (
     *("view", "view_dtype", "reshape", "flatten", "contiguous", "to"),
 )
 _FAILED_ASSERTION = "Runtime assertion failed for expression"
+_DATA_DEPENDENT = "Could not (guard on|extract specialized integer from) data-dependent"
 
 
 def _comes_from_a_mask(tensor: Lineage) -> bool:
@@ -88,8 +89,9 @@ DEFECTS = (
             kind="refusal",
             applies=_needs_a_masked_size,
             symptoms=[
-                Symptom(name, "Could not (guard on|extract specialized integer from) data-dependent")
-                for name in ("GuardOnDataDependentSymNode", "UserError")  # the second is Dynamo's wrapper
+                Symptom("GuardOnDataDependentSymNode", _DATA_DEPENDENT),
+                Symptom("UserError", _DATA_DEPENDENT),  # Dynamo's wrapper
+                Symptom("LoweringException", f"GuardOnDataDependentSymNode: {_DATA_DEPENDENT}"),  # Inductor's
             ],
         ),
     ),
