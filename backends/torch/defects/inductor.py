@@ -176,7 +176,9 @@ def _reads_elsewhere(use: Use, name: str, write: Use, moved: bool = False) -> bo
 
 def _assigns_a_viewed_result_of_itself(write: Use) -> bool:
     """A view that only rearranges is undone by the inverse view of the result. Plain copies are A2's."""
-    rearranged = any(view.results[0].count == view.input.count for view in write.target.views)
+    rearranged = any(
+        part.count == view.input.count for view in write.target.views for part in view.results or [view.input]
+    )
     return write.event.on_input and any(
         (rearranged or write.operands[name].views)
         and all(read.storage is not write.event.input.storage for _, read in _originals(write, name))
