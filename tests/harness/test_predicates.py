@@ -56,3 +56,13 @@ def test_a18_covers_a_squeezed_input_only_if_a_write_would_move_it(strides, offs
 def test_a37_covers_a_result_that_reaches_its_own_input_as_a_view(program, covered):
     x = oracle.tensor(list(range(9)), "float32").view(3, 3)
     assert entry_of("torch-inductor", "A37").applies(stridewise.trace(program, x)) == covered
+
+
+def test_a23_covers_a_later_write_to_a_part_of_the_input():
+    def program(x, y):
+        scattered = x.diagonal_scatter(y, offset=1)
+        x[:, 0] = 9
+        return scattered
+
+    x, y = oracle.tensor([[1.0, 2.0], [3.0, 4.0]]), oracle.tensor([5.0])
+    assert entry_of("torch-inductor", "A23").applies(stridewise.trace(program, x, y))

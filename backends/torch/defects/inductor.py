@@ -124,12 +124,6 @@ def _bases_of_fresh_scatters(case: Case) -> Iterator[tuple[Use, Strided]]:
             yield from _originals(use, use.event.step["input"].name)
 
 
-def _replaces(write: Use, tensor: Strided) -> bool:
-    """Does it write all of the tensor without reading it?"""
-    blind = write.op in ("copy_", "fill_", "zero_", "setitem") and not write.selects
-    return blind and bool(np.isin(tensor.addresses(), write.written()).all())
-
-
 def _keeps_a_scatter_across_a_write(case: Case) -> bool:
     def later_writes(reader: Use, read: Strided) -> Iterator[Use]:
         writes = (write for write in flow(case).writes if write.position > reader.position)
@@ -138,9 +132,8 @@ def _keeps_a_scatter_across_a_write(case: Case) -> bool:
     # A scatter takes over only an input itself, not a view of it, and only if nothing reads it afterwards.
     inputs = {(view.shape, view.offset) for view in case.inputs}
     return any(
-        (read.shape, read.offset) in inputs and _replaces(write, read)
+        (read.shape, read.offset) in inputs and any(later_writes(reader, read))
         for reader, read in _bases_of_fresh_scatters(case)
-        for write in later_writes(reader, read)
     ) or any(any(later_writes(*copied)) for copied in _returned_copies_of_scattered_inputs(case))
 
 
@@ -219,6 +212,19 @@ def _scatters_into_a_dtype_view(case: Case) -> bool:
     )
 
 
+def _computes_with_a_filled_tensor(case: Case) -> bool:
+    def fills(write: Use) -> bool:
+        return write.op in ("zero_", "fill_", "setitem") and not write.sources
+
+    return any(
+        fills(write) and write.position < use.position and write.event.input.storage is operand.storage
+        for use in flow(case).uses
+        if use.op.rstrip("_") in ("add", "sub", "mul") and use.sources
+        for operand in use.event.operands.values()
+        for write in flow(case).writes
+    )
+
+
 DEFECTS = seen_on(
     ["torch-inductor"],
     # The pinned Case is longer than any vector register: what fits in one may be loaded before it is stored.
@@ -290,5 +296,12 @@ DEFECTS = seen_on(
         "overwrites the input, so `v = x.t(); v.copy_(v.flip(0))` reads elements that it has replaced.",
         applies=some_write(_assigns_a_viewed_result_of_itself),
         symptoms=WRONG_ELEMENTS,
+    ),
+    KnownDefect(
+        id="A38",
+        cause="Inductor replaces a sum with a tensor of zeros by its other operand, so an output that should "
+        "be a fresh tensor is a view of an input.",
+        applies=_computes_with_a_filled_tensor,
+        symptoms=[_SHARES_INPUT],
     ),
 )
