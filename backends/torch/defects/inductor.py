@@ -9,7 +9,7 @@ from stridewise.backends.known import KnownDefect, Symptom
 from stridewise.backends.torch.defects.entries import ISSUES, WRONG_ELEMENTS, seen_on
 from stridewise.backends.torch.defects.lineage import Use, as_compiled, flow, some_write
 from stridewise.backends.torch.defects.shared_inputs import merged_inputs
-from stridewise.case import Case, Ref
+from stridewise.case import Case, Input, Ref, numpy_dtype
 from stridewise.case.dtypes import Array
 from stridewise.case.operations import Kind
 from stridewise.oracle.model.geometry import is_dense
@@ -116,12 +116,26 @@ def _returned_copies_of_scattered_inputs(case: Case) -> Iterator[tuple[Use, Stri
                 yield reader, read
 
 
-def _bases_of_fresh_scatters(case: Case) -> Iterator[tuple[Use, Strided]]:
-    """What the scatter ops start from, and what was copied to be written in part."""
+def _bases_of_fresh_scatters(case: Case) -> Iterator[list[tuple[Use, Strided]]]:
+    """For each scatter op, and each write to a part of a fresh tensor, what it starts from."""
     for use in flow(case).uses:
         writes = use.event.step.operation.kind is Kind.WRITE
         if use.op.endswith("_scatter") or (writes and _writes_a_part(use) and not use.event.on_input):
-            yield from _originals(use, use.event.step["input"].name)
+            yield list(_originals(use, use.event.step["input"].name))
+
+
+def _scatters_into_an_offset_view_of_an_input(case: Case) -> bool:
+    def misjudged(view: Strided, base: Input) -> bool:
+        """The test has a rule for blocks of a matrix, and compares offsets without their element sizes."""
+        block = view.rank == 2 and view.strides[1] == 1 and not is_dense(*view.geometry)
+        return bool(view.offset) and (block or view.itemsize != numpy_dtype(base.dtype).itemsize)
+
+    return any(
+        misjudged(read, case.input(bases[-1][0].target.root))
+        for bases in _bases_of_fresh_scatters(case)
+        if bases[-1][0].target.maker is None
+        for _, read in bases
+    )
 
 
 def _keeps_a_scatter_across_a_write(case: Case) -> bool:
@@ -133,7 +147,8 @@ def _keeps_a_scatter_across_a_write(case: Case) -> bool:
     inputs = {(view.shape, view.offset) for view in case.inputs}
     return any(
         (read.shape, read.offset) in inputs and any(later_writes(reader, read))
-        for reader, read in _bases_of_fresh_scatters(case)
+        for bases in _bases_of_fresh_scatters(case)
+        for reader, read in bases
     ) or any(any(later_writes(*copied)) for copied in _returned_copies_of_scattered_inputs(case))
 
 
@@ -173,9 +188,10 @@ def _assigns_a_viewed_result_of_itself(write: Use) -> bool:
         part.count == view.input.count for view in write.target.views for part in view.results or [view.input]
     )
     return write.event.on_input and any(
-        (rearranged or write.operands[name].views)
-        and all(read.storage is not write.event.input.storage for _, read in _originals(write, name))
+        write.operands[name].maker
+        and (rearranged or write.operands[name].views)
         and _reads_elsewhere(write, name, write)
+        and not _assigns_a_copy_of_itself(write)
         for name in write.sources
     )
 
@@ -303,5 +319,12 @@ DEFECTS = seen_on(
         "be a fresh tensor is a view of an input.",
         applies=_computes_with_a_filled_tensor,
         symptoms=[_SHARES_INPUT],
+    ),
+    KnownDefect(
+        id="A39",
+        cause="PyTorch's overlap test takes some views with an offset for disjoint from their own base, so "
+        "Inductor does a scatter in place, and `x[1:, 1:].diagonal_scatter(y)` changes x.",
+        applies=_scatters_into_an_offset_view_of_an_input,
+        symptoms=[*WRONG_ELEMENTS, _SHARES_INPUT],
     ),
 )
