@@ -66,3 +66,26 @@ def test_a23_covers_a_later_write_to_a_part_of_the_input():
 
     x, y = oracle.tensor([[1.0, 2.0], [3.0, 4.0]]), oracle.tensor([5.0])
     assert entry_of("torch-inductor", "A23").applies(stridewise.trace(program, x, y))
+
+
+@pytest.mark.parametrize(
+    ("program", "covered"),
+    [
+        pytest.param(lambda x: x.clone().unsqueeze(1).clone(), True, id="two copies"),
+        pytest.param(lambda x: x.unsqueeze(1).clone(), False, id="one copy"),
+    ],
+)
+def test_a24_covers_a_copy_of_a_copied_input(program, covered):
+    case = stridewise.trace(program, oracle.tensor([1.0, 2.0]))
+    assert entry_of("torch-inductor", "A24").applies(case) == covered
+
+
+def test_a22_covers_a_returned_scatter_that_is_written_back():
+    def program(x):
+        view = x.as_strided((1, 3), (4, 1))
+        scattered = view.select_scatter(x[4:], 0, 0)
+        view.copy_(scattered)
+        return scattered
+
+    case = stridewise.trace(program, oracle.tensor(list(range(7)), "float32"))
+    assert entry_of("torch-inductor", "A22").applies(case)
