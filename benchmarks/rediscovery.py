@@ -3,7 +3,8 @@
     python benchmarks/rediscovery.py A1 A2
 
 No pinned case and no example database is used. The other entries stay, so that no time goes into
-shrinking them. One process works at a time, so wall time is an upper limit on CPU time.
+shrinking them. A failure that no entry explains is shrunk and printed, and the search goes on. One
+process works at a time, so wall time is an upper limit on CPU time.
 """
 
 import math
@@ -15,6 +16,7 @@ from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
 from stridewise.harness.judging import explaining
 from stridewise.harness.search import Plan, Search
+from stridewise.harness.shrinking import Failure
 from stridewise.harness.worker import Worker
 from stridewise.strategies.properties import PROPERTIES
 
@@ -40,17 +42,26 @@ def rediscover(defect_id: str) -> None:
     backend = load_backend(name)
     defects = defects_of(backend)
     wanted = [defect for defect in defects if defect.id == defect_id]
+
+    def is_wanted(failure: Failure) -> bool:
+        return explaining(wanted, failure.case, failure.verdict) is not None
+
+    class UntilFound(Search):
+        def _is_over(self) -> bool:
+            return super()._is_over() or any(map(is_wanted, self.findings.failures))
+
     start = time.monotonic()
     with closing(Worker(backend)) as worker:
-        plan = Plan(path, math.inf, seconds=LIMIT_SECONDS, shrink_seconds=45)
-        search = Search(worker, [defect for defect in defects if defect not in wanted], plan)
+        plan = Plan(path, math.inf, seconds=LIMIT_SECONDS, shrink_seconds=45, max_failures=100)
+        search = UntilFound(worker, [defect for defect in defects if defect not in wanted], plan)
         findings = search.run(prop.strategy(backend.dtypes, backend.variants))
-    result = "not found"
-    for failure in findings.failures:
-        result = "found" if explaining(wanted, failure.case, failure.verdict) else "ANOTHER failure"
-        result += f", {'fully' if failure.minimal else 'partly'} shrunk:\n{failure.verdict}\n{failure.case}\n"
     seconds = time.monotonic() - start
-    print(f"{defect_id} on {name}, {findings.counts.total()} cases, {seconds:.0f} s: {result}", flush=True)
+    result = "found" if any(map(is_wanted, findings.failures)) else "NOT found"
+    print(f"{defect_id} on {name}, {findings.counts.total()} cases, {seconds:.0f} s: {result}")
+    for failure in findings.failures:
+        label = defect_id if is_wanted(failure) else "ANOTHER failure"
+        extent = "fully" if failure.minimal else "partly"
+        print(f"{label}, {extent} shrunk:\n{failure.verdict}\n{failure.case}\n", flush=True)
 
 
 if __name__ == "__main__":
