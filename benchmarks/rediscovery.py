@@ -57,7 +57,7 @@ def rediscover(defect_id: str) -> None:
         findings = search.run(prop.strategy(backend.dtypes, backend.variants))
     seconds = time.monotonic() - start
     result = "found" if any(map(is_wanted, findings.failures)) else "NOT found"
-    print(f"{defect_id} on {name}, {findings.counts.total()} cases, {seconds:.0f} s: {result}")
+    print(f"{defect_id} on {name}, {findings.counts.total()} cases, {seconds:.0f} s: {result}", flush=True)
     for failure in findings.failures:
         label = defect_id if is_wanted(failure) else "ANOTHER failure"
         extent = "fully" if failure.minimal else "partly"

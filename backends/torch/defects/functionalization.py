@@ -8,6 +8,7 @@ from stridewise.backends.torch.defects.lineage import (
     Use,
     as_compiled,
     flow,
+    is_cut,
     restrides_input,
     restridings_of_inputs,
     some_write,
@@ -16,7 +17,7 @@ from stridewise.backends.torch.source import cuts_with_as_strided, shares_storag
 from stridewise.case import Case
 from stridewise.case.operations import Kind
 from stridewise.oracle.machine import Event
-from stridewise.oracle.model.geometry import is_contiguous, is_dense
+from stridewise.oracle.model.geometry import is_contiguous
 from stridewise.oracle.model.strided import Strided
 
 
@@ -82,7 +83,7 @@ def _depends_on_layout_of_written_input(case: Case) -> bool:
     def shows_as_an_alias(copy: Use) -> bool:
         sides = (copy.event.input.storage, copy.event.results[0].storage)
         later = (write for write in program.writes if write.position > copy.position)
-        returned = any(output.maker is copy for output in program.outputs)
+        returned = copy in program.output_makers
         return returned or any(write.event.input.storage in sides for write in later)
 
     for use in program.of_kind(Kind.VIEW):
@@ -100,7 +101,7 @@ def _restrides_and_writes_a_cut_input(case: Case) -> bool:
     """The input is given the fresh tensor's strides and offset before its new values are copied in."""
     written = {write.event.input.storage for write in flow(case).writes}
     inputs = (use.event.input for use in restridings_of_inputs(case))
-    return any(x.storage in written and (x.offset or not is_dense(*x.geometry)) for x in inputs)
+    return any(x.storage in written and is_cut(x) for x in inputs)
 
 
 def _through_dtype_of_another_width(write: Use) -> bool:

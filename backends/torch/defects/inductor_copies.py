@@ -86,8 +86,7 @@ def returned_copies_of_scattered_inputs(case: Case) -> Iterator[tuple[Use, Strid
         for write in flow(case).writes
         if write.event.on_input and (writes_a_part(write) or write.target.root in merged)
     ]
-    makers = (output.maker for output in flow(case).outputs if output.maker and _may_be_dropped(output.maker))
-    for maker in makers:
+    for maker in filter(_may_be_dropped, flow(case).output_makers):
         for reader, read in _originals(maker, maker.event.step["input"].name):
             earlier = (write for write in scatters if write.position < reader.position)
             if is_dense(*read.geometry) and any(w.event.input.storage is read.storage for w in earlier):
@@ -121,7 +120,7 @@ def keeps_a_scatter_across_a_write(case: Case) -> bool:
         writes = (write for write in flow(case).writes if write.position > reader.position)
         return (w for w in writes if w.event.on_input and w.event.input.storage is read.storage)
 
-    # A scatter takes over only an input itself, not a view of it, and only if nothing reads it afterwards.
+    # A scatter takes over an input itself here; views of one are A22's and A39's.
     inputs = {(view.shape, view.offset) for view in case.inputs}
     return any(
         (read.shape, read.offset) in inputs and any(later_writes(reader, read))
@@ -145,7 +144,7 @@ def returns_two_copies_of_one_result(case: Case) -> bool:
         assignments = [write for write in flow(case).writes if write.event.input.storage in found]
         return found | {read.storage for write in assignments for _, read in _assigned_originals(write)}
 
-    makers = {output.maker for output in flow(case).outputs if output.maker}
+    makers = flow(case).output_makers
     return any(first & second for first, second in combinations(map(storages, makers), 2))
 
 
@@ -154,12 +153,11 @@ def returns_a_copy_of_a_copied_input(case: Case) -> bool:
         chain = [reader for reader, _ in _originals(copy, copy.event.step["input"].name)]
         return chain[-1].event.on_input and any(r.target.maker for r in chain)
 
-    makers = (output.maker for output in flow(case).outputs if output.maker)
-    return any(_may_be_dropped(maker) and reaches_an_input(maker) for maker in makers)
+    return any(_may_be_dropped(maker) and reaches_an_input(maker) for maker in flow(case).output_makers)
 
 
 def returns_a_scatter_that_it_writes_back(case: Case) -> bool:
-    makers = (output.maker for output in flow(case).outputs if output.maker)
+    makers = flow(case).output_makers
     scatters = {maker for maker in makers if maker.op.endswith("_scatter") and maker.event.on_input}
     return any(
         write.event.on_input and write.operands[name].maker in scatters

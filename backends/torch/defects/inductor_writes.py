@@ -5,10 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from stridewise.backends.torch.defects.inductor_copies import assigns_a_copy_of_itself, writes_a_part
-from stridewise.backends.torch.defects.lineage import Use, as_compiled, flow
+from stridewise.backends.torch.defects.lineage import Use, as_compiled, flow, is_cut
 from stridewise.backends.torch.defects.shared_inputs import merged_inputs
 from stridewise.case import Case, Ref
-from stridewise.oracle.model.geometry import is_dense
 
 
 def _assigns_by_mask(write: Use) -> bool:
@@ -31,10 +30,8 @@ def masks_after_a_scatter(case: Case) -> bool:
 
 
 def writes_through_as_strided_of_a_cut_input(write: Use) -> bool:
-    views = write.target.views
-    if not (write.event.on_input and write.target.through("as_strided")):
-        return False
-    return bool(views[0].input.offset) or not is_dense(*views[0].input.geometry)
+    target = write.target
+    return write.event.on_input and bool(target.through("as_strided")) and is_cut(target.views[0].input)
 
 
 def _reads_elsewhere(use: Use, name: str, write: Use, moved: bool = False) -> bool:
@@ -50,14 +47,15 @@ def _reads_elsewhere(use: Use, name: str, write: Use, moved: bool = False) -> bo
 
 def assigns_a_viewed_result_of_itself(write: Use) -> bool:
     """A view that only rearranges is undone by the inverse view of the result. Plain copies are A2's."""
+    if not write.event.on_input or assigns_a_copy_of_itself(write):
+        return False
     rearranged = any(
         part.count == view.input.count for view in write.target.views for part in view.results or [view.input]
     )
-    return write.event.on_input and any(
+    return any(
         write.operands[name].maker
         and (rearranged or write.operands[name].views)
         and _reads_elsewhere(write, name, write)
-        and not assigns_a_copy_of_itself(write)
         for name in write.sources
     )
 

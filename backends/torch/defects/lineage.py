@@ -11,6 +11,8 @@ from stridewise.case import Case, Ref
 from stridewise.case.dtypes import Array
 from stridewise.case.operations import Kind
 from stridewise.oracle.machine import Event
+from stridewise.oracle.model.geometry import is_dense
+from stridewise.oracle.model.strided import Strided
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,11 @@ class Flow:
     def writes(self) -> Iterator[Use]:
         return self.of_kind(Kind.WRITE)
 
+    @property
+    def output_makers(self) -> set[Use]:
+        """The steps that made the fresh tensors which are returned, whole or as views."""
+        return {output.maker for output in self.outputs if output.maker}
+
 
 def _returns_its_input(event: Event) -> bool:
     """For a step that does not copy: is the result the same object, rather than a view?"""
@@ -113,6 +120,11 @@ def some_write(test: Callable[[Use], object]) -> Predicate:
         return writes and any(map(test, flow(case).writes))
 
     return applies
+
+
+def is_cut(tensor: Strided) -> bool:
+    """Would a fresh copy of it lie at other addresses?"""
+    return bool(tensor.offset) or not is_dense(*tensor.geometry)
 
 
 def restridings_of_inputs(case: Case) -> Iterator[Use]:
