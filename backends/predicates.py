@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from stridewise.case import Case
 from stridewise.oracle.errors import InvalidArgument
-from stridewise.oracle.machine import Event, evaluate, events
+from stridewise.oracle.interpreter import Event, evaluate, events
 
 Predicate = Callable[[Case], bool]
 

@@ -28,15 +28,15 @@ from stridewise.backends.tvm.base import load_calling, load_runtime
 from stridewise.backends.tvm.lowering import lower
 from stridewise.case import Case
 from stridewise.case.files import read_case, write_case
-from stridewise.harness.compare import compare
-from stridewise.harness.drawing import batch_seed, draw_batch
-from stridewise.harness.execution import Executor, LocalExecutor
-from stridewise.harness.verdict import Verdict
-from stridewise.harness.worker import Worker
-from stridewise.oracle.machine import evaluate
-from stridewise.oracle.rounding import reinterprets_rounded_bits
+from stridewise.judging.compare import compare
+from stridewise.oracle.analysis.rounding import reinterprets_rounded_bits
+from stridewise.oracle.interpreter import evaluate
+from stridewise.search.drawing import batch_seed, draw_batch
 from stridewise.suite.jobs import SearchJob, plan_jobs
 from stridewise.suite.options import RunOptions
+from stridewise.verdict import Verdict
+from stridewise.worker.executor import Executor, LocalExecutor
+from stridewise.worker.process import Worker
 
 Named = tuple[str, Case]
 

@@ -7,10 +7,10 @@ from contextlib import closing
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
 from stridewise.case.dtypes import FLOATS
-from stridewise.harness.search import Plan, Search
-from stridewise.harness.worker import Worker
 from stridewise.report.explanation import explain
+from stridewise.search.search import Plan, Search
 from stridewise.strategies.properties import PROPERTIES
+from stridewise.worker.process import Worker
 
 NAMES = ("forward", "gradients", "fold", "chains")
 PROGRAMS, FILLS = 4400, 5

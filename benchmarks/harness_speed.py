@@ -21,9 +21,9 @@ from stridewise import oracle, strategies
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.torch.eager import EagerBackend
 from stridewise.case import Case
-from stridewise.harness.drawing import draw_batch
-from stridewise.harness.search import Plan, Search
-from stridewise.harness.worker import Worker
+from stridewise.search.drawing import draw_batch
+from stridewise.search.search import Plan, Search
+from stridewise.worker.process import Worker
 
 # The two take turns often, since the speed of a shared machine drifts.
 CASES, ROUNDS = 400, 10

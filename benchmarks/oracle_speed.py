@@ -19,11 +19,11 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from stridewise.oracle.accumulation import Array
-from stridewise.oracle.convolution import conv, conv_transpose, conv_transpose_backward
-from stridewise.oracle.layout import layout_transform
-from stridewise.oracle.pooling import avg_pool, max_pool
-from stridewise.oracle.windows import fold, unfold
+from stridewise.oracle.arrays.accumulation import Array
+from stridewise.oracle.arrays.convolution import conv, conv_transpose, conv_transpose_backward
+from stridewise.oracle.arrays.layout import layout_transform
+from stridewise.oracle.arrays.pooling import avg_pool, max_pool
+from stridewise.oracle.arrays.windows import fold, unfold
 
 RANDOM = np.random.default_rng(0)
 

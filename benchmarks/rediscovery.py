@@ -14,11 +14,11 @@ from contextlib import closing
 
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
-from stridewise.harness.judging import explaining
-from stridewise.harness.search import Plan, Search
-from stridewise.harness.shrinking import Failure
-from stridewise.harness.worker import Worker
+from stridewise.judging.judge import explaining
+from stridewise.search.search import Plan, Search
+from stridewise.shrink.shrinker import Failure
 from stridewise.strategies.properties import PROPERTIES
+from stridewise.worker.process import Worker
 
 LIMIT_SECONDS = 900
 WHERE = {

@@ -15,12 +15,12 @@ import psutil
 
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
-from stridewise.harness.search import Search
-from stridewise.harness.verdict import Outcome
-from stridewise.harness.worker import Worker
+from stridewise.search.search import Search
 from stridewise.suite.jobs import SearchJob, plan_jobs
 from stridewise.suite.options import RunOptions
 from stridewise.suite.runner import search_plan
+from stridewise.verdict import Outcome
+from stridewise.worker.process import Worker
 
 
 def cpu_seconds() -> float:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from stridewise.backends.catalogue import CATALOGUE
 from stridewise.backends.known import KnownDefect
-from stridewise.oracle import array_rules
-from stridewise.oracle.model import rules
+from stridewise.oracle.arrays import array_rules
+from stridewise.oracle.strided import rules
 
 NOTICE = "<!-- Written by docs/generate.py from {}. Edit that, and run it. -->"
 KINDS = {
@@ -19,7 +19,7 @@ KINDS = {
 
 def specification() -> str:
     lines = [
-        NOTICE.format("oracle/array_rules.py and oracle/model/rules.py"),
+        NOTICE.format("oracle/arrays/array_rules.py and oracle/strided/rules.py"),
         "# Specification",
         "",
         "A call is valid if it meets every rule of its operation. Otherwise the oracle raises",

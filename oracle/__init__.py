@@ -1,8 +1,9 @@
 """What is right, in NumPy. No framework is imported or called from here."""
 
-from stridewise.oracle.convolution import conv_transpose_backward
+from stridewise.oracle.arrays.convolution import conv_transpose_backward
+from stridewise.oracle.arrays.windows import fold_backward, tensor_unfold_backward, unfold_backward
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior, UnsupportedOperation
-from stridewise.oracle.functional import (
+from stridewise.oracle.frontend.functional import (
     avg_pool,
     conv,
     conv_transpose,
@@ -12,8 +13,7 @@ from stridewise.oracle.functional import (
     unfold,
     zeros_like,
 )
-from stridewise.oracle.tensors import Tensor, tensor
-from stridewise.oracle.windows import fold_backward, tensor_unfold_backward, unfold_backward
+from stridewise.oracle.frontend.tensors import Tensor, tensor
 
 __all__ = [
     "InvalidArgument",

@@ -6,8 +6,8 @@ from stridewise.case import Case, InvalidCase
 from stridewise.case.files import StrPath, read_case, write_case
 from stridewise.case.validation import MAX_ELEMENTS, validate
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
+from stridewise.oracle.interpreter import evaluate
 from stridewise.oracle.limits import TooLarge, size_limit
-from stridewise.oracle.machine import evaluate
 
 
 def _require_within_limits(case: Case, path: StrPath) -> None:

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from stridewise.case import Case
 from stridewise.case.dtypes import FLOATS, INTEGERS
-from stridewise.strategies import aliasing, chains, convolution, layouts, windows
-from stridewise.strategies.choices import Choices, strategy
 from stridewise.strategies.domain import Domain
+from stridewise.strategies.draw.choices import Choices, strategy
+from stridewise.strategies.families import aliasing, chains, convolution, layouts, windows
 
 __all__ = ["OPS", "Domain", "aliasing_programs", "cases", "layout_chains"]
 

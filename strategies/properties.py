@@ -8,9 +8,17 @@ from typing import Any
 from hypothesis import strategies as st
 
 from stridewise.case import Case
-from stridewise.strategies import aliasing, chains, convolution, identities, invalid, layouts, windows
-from stridewise.strategies.choices import Choices, strategy
 from stridewise.strategies.domain import Domain
+from stridewise.strategies.draw.choices import Choices, strategy
+from stridewise.strategies.families import (
+    aliasing,
+    chains,
+    convolution,
+    identities,
+    invalid,
+    layouts,
+    windows,
+)
 
 FAMILIES = ("windows", "conv_transpose", "layout", "aliasing")
 

@@ -11,10 +11,10 @@ from planted.catalogue import PROGRAMS
 from planted.race import cases_needed, default_searches
 
 import stridewise
-from stridewise.harness.execution import LocalExecutor
-from stridewise.harness.judging import judge
-from stridewise.harness.search import Search
-from stridewise.harness.verdict import Outcome
+from stridewise.judging.judge import judge
+from stridewise.search.search import Search
+from stridewise.verdict import Outcome
+from stridewise.worker.executor import LocalExecutor
 
 QUICKLY = {"shrink_time": 0, "failures_dir": None}
 BASES = list(dict.fromkeys(bug.correct for bug in BUGS))

@@ -10,10 +10,10 @@ from scripts import run_with_torch_loaded
 
 from stridewise.backends.catalogue import CATALOGUE
 from stridewise.backends.registry import BUILT_IN, load_backend
-from stridewise.harness.judging import judge, shows
-from stridewise.harness.shrinking import Failure
-from stridewise.harness.worker import Worker
+from stridewise.judging.judge import judge, shows
 from stridewise.report.records import failure_record
+from stridewise.shrink.shrinker import Failure
+from stridewise.worker.process import Worker
 
 ALLOWED_IMPORTS = {*sys.stdlib_module_names, "numpy", "ml_dtypes", "torch", "torch_xla", "tvm", "tvm_ffi"}
 COMPILERS = ("torch-aot-eager", "torch-inductor", "torch-export", "tvm-torch", "tvm-torch-cuda")

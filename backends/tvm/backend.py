@@ -8,6 +8,7 @@ from typing import Any
 from stridewise.backends.protocol import AdapterLimit, Observation
 from stridewise.backends.tvm.base import TargetKind, TvmBackend, define, load_runtime, reporting_faults
 from stridewise.backends.tvm.lowering import Inexpressible, Lowered, lower
+from stridewise.backends.tvm.script import frame_script
 from stridewise.case import Case
 
 
@@ -74,4 +75,4 @@ class RelaxBackend(TvmBackend):
         module = "build_module()"
         if lowered.desired_layouts:
             module = f"convert_layouts({module}, {lowered.desired_layouts})"
-        return self.frame_script([*imports, *kernels, lowered.source], module, lowered.signature)
+        return frame_script(self, [*imports, *kernels, lowered.source], module, lowered.signature)

@@ -1,16 +1,12 @@
-"""What the TVM backends share: choosing the device, reporting faults, and the frame of a reproducer."""
+"""What the TVM backends share: choosing the device, compiling, running and reporting faults."""
 
 import importlib
-import inspect
 import os
-import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from types import ModuleType
 from typing import Any, Literal
 
 from stridewise.backends import poison
-from stridewise.backends.embedding import helpers_for
 from stridewise.backends.protocol import (
     AdapterLimit,
     Backend,
@@ -24,15 +20,6 @@ from stridewise.case import Case
 
 TargetKind = Literal["llvm", "cuda"]
 
-_EMULATED_RUN = """\
-install()
-try:
-    with checked():
-{body}
-except KernelFault as fault:
-    print(f"{{fault.kernel_source}}\\nlaunched with grid {{fault.grid}}, block {{fault.block}}")
-    raise"""
-
 
 def load_runtime() -> Any:
     return importlib.import_module("stridewise.backends.tvm.runtime")
@@ -40,11 +27,6 @@ def load_runtime() -> Any:
 
 def load_calling() -> Any:
     return importlib.import_module("stridewise.backends.tvm.calling")
-
-
-def quote(module: ModuleType) -> str:
-    """The source of a module, without its one-line docstring."""
-    return inspect.getsource(module).partition("\n")[2]
 
 
 def define(source: str, name: str, namespace: Mapping[str, Any]) -> Any:
@@ -119,20 +101,3 @@ class TvmBackend(Backend):
         call = (load_calling().execute, executable, self.target, buffers)
         with reporting_faults(), cuda_emulator.checked() if self.emulated else nullcontext():
             return Observation(**poison.with_poisoned_heap(*call, **signature))
-
-    def frame_script(self, definitions: list[str], module: str, signature: Mapping[str, Any]) -> str:
-        """A reproducer in which the expression `module`, given the `definitions`, is the Relax module."""
-        arguments = ", ".join(f"{name}={value!r}" for name, value in signature.items())
-        body = (
-            f'executable = compile_module({module}, "{self.target}", emulated={self.emulated})\n'
-            f'return with_poisoned_heap(execute, executable, "{self.target}", buffers, {arguments})'
-        )
-        if self.emulated:
-            body = _EMULATED_RUN.format(body=textwrap.indent(body, " " * 8))
-        elif self.target == "cuda":
-            body = f"switch_off_fast_math()\n{body}"
-        run = f"def run(buffers):\n{textwrap.indent(body, '    ')}"
-        parts = [quote(load_runtime()), quote(load_calling()), *definitions, *helpers_for(run, poison), run]
-        if self.emulated:
-            parts.append(cuda_emulator.standalone_source())
-        return "\n\n\n".join(part.strip() for part in parts) + "\n"

@@ -8,7 +8,8 @@ from typing import Any
 from stridewise.backends.protocol import BackendUnavailable, Environment, Observation
 from stridewise.backends.torch.base import missing_kernel
 from stridewise.backends.torch.source import flat_program_source, flat_shapes, program_imports
-from stridewise.backends.tvm.base import TargetKind, TvmBackend, define, quote
+from stridewise.backends.tvm.base import TargetKind, TvmBackend, define
+from stridewise.backends.tvm.script import frame_script, quote
 from stridewise.case import Case
 
 
@@ -88,4 +89,4 @@ class ImporterBackend(TvmBackend):
     def script(self, case: Case) -> str:
         signature = _signature(case)
         module = f"export_to_relax(program, {signature['tensors']}, decompose={_decomposes(case)})"
-        return self.frame_script([quote(_load_exporting()), _source(case)], module, signature)
+        return frame_script(self, [quote(_load_exporting()), _source(case)], module, signature)

@@ -16,7 +16,7 @@ from planted.race import Race, default_examples
 from stridewise import oracle, trace
 from stridewise.backends import Observation
 from stridewise.case import Case
-from stridewise.harness.execution import LocalExecutor
+from stridewise.worker.executor import LocalExecutor
 
 # OpInfo has no fold, no 1-D or 3-D unfold, no blocked layouts, and no programs of several steps.
 OPINFO_NAMES = {

@@ -7,13 +7,13 @@ from planted.catalogue import PROGRAMS, Subject
 from stridewise import strategies
 from stridewise.case import Case
 from stridewise.checking import DEFAULT_EXAMPLES
-from stridewise.harness.compare import compare
-from stridewise.harness.execution import LocalExecutor
-from stridewise.harness.search import Plan, Search
-from stridewise.harness.verdict import Outcome, Verdict
-from stridewise.oracle.machine import evaluate
+from stridewise.judging.compare import compare
+from stridewise.oracle.interpreter import evaluate
+from stridewise.search.search import Plan, Search
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.properties import PROPERTIES
+from stridewise.verdict import Outcome, Verdict
+from stridewise.worker.executor import LocalExecutor
 
 
 class Race:

@@ -8,10 +8,10 @@ from stridewise.oracle.loading import load_case, save_case
 
 if TYPE_CHECKING:
     from stridewise.checking import Mismatch, assert_matches, check
-    from stridewise.harness.judging import replay
-    from stridewise.harness.verdict import Outcome, Verdict
-    from stridewise.oracle.effects import WriteEffect, write_effects
-    from stridewise.oracle.tracing import trace
+    from stridewise.judging.judge import replay
+    from stridewise.oracle.analysis.effects import WriteEffect, write_effects
+    from stridewise.oracle.frontend.tracing import trace
+    from stridewise.verdict import Outcome, Verdict
 
 __all__ = [
     "Case",
@@ -32,10 +32,10 @@ __all__ = [
 # Loaded on first use, so that importing the oracle does not load Hypothesis.
 _HOMES = {
     **dict.fromkeys(("Mismatch", "assert_matches", "check"), "checking"),
-    **dict.fromkeys(("Outcome", "Verdict"), "harness.verdict"),
-    **dict.fromkeys(("WriteEffect", "write_effects"), "oracle.effects"),
-    "replay": "harness.judging",
-    "trace": "oracle.tracing",
+    **dict.fromkeys(("Outcome", "Verdict"), "verdict"),
+    **dict.fromkeys(("WriteEffect", "write_effects"), "oracle.analysis.effects"),
+    "replay": "judging.judge",
+    "trace": "oracle.frontend.tracing",
 }
 
 if not TYPE_CHECKING:

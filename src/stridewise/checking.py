@@ -17,15 +17,15 @@ from stridewise.backends.function.importing import import_roots
 from stridewise.case import Case, Step
 from stridewise.case.operations import OPERATIONS, Kind
 from stridewise.case.validation import validate
-from stridewise.harness.execution import Executor, LocalExecutor
-from stridewise.harness.judging import judge, replay
-from stridewise.harness.search import Plan, Search
-from stridewise.harness.shrinking import Failure
-from stridewise.harness.verdict import MATCHED, Outcome, Verdict
-from stridewise.harness.worker import Worker
+from stridewise.judging.judge import judge, replay
 from stridewise.report.explanation import explain
 from stridewise.report.records import FAILURES_DIR, failure_record, how_to_rerun, save_failure
+from stridewise.search.search import Plan, Search
+from stridewise.shrink.shrinker import Failure
 from stridewise.strategies.domain import Domain
+from stridewise.verdict import MATCHED, Outcome, Verdict
+from stridewise.worker.executor import Executor, LocalExecutor
+from stridewise.worker.process import Worker
 
 DEFAULT_EXAMPLES = 1200
 

@@ -15,20 +15,20 @@ from stridewise.backends.catalogue import CATALOGUE, defects_of
 from stridewise.backends.registry import BUILT_IN, backend_names, load_backend
 from stridewise.case import InvalidCase
 from stridewise.case.files import write_atomically
-from stridewise.harness.judging import explaining, judge
-from stridewise.harness.shrinking import Failure, Shrinker
-from stridewise.harness.verdict import MATCHED
-from stridewise.harness.worker import Worker
+from stridewise.judging.judge import explaining, judge
 from stridewise.oracle.errors import UndefinedBehavior
 from stridewise.oracle.loading import load_case
 from stridewise.report import page
 from stridewise.report.records import failure_record, save_failure
 from stridewise.report.summary import InvalidReport, Report
 from stridewise.report.terminal import aligned, summary_lines
+from stridewise.shrink.shrinker import Failure, Shrinker
 from stridewise.suite.jobs import SearchJob, plan_jobs
 from stridewise.suite.options import RunOptions, add_options, output_file
 from stridewise.suite.pool import JobFailed, run_jobs
 from stridewise.suite.runner import chosen_backends, complaints, probe, write_reports
+from stridewise.verdict import MATCHED
+from stridewise.worker.process import Worker
 
 FAILURE, USAGE_ERROR, INTERNAL_ERROR, INTERRUPTED = 1, 2, 3, 130
 

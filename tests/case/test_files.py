@@ -10,7 +10,7 @@ from sampling import sample
 import stridewise
 from stridewise import InvalidCase, load_case, oracle, save_case
 from stridewise.case import DTYPES, files
-from stridewise.oracle.machine import evaluate
+from stridewise.oracle.interpreter import evaluate
 from stridewise.strategies.properties import PROPERTIES
 
 FORMAT_1 = Path(__file__).with_name("format-1.json")

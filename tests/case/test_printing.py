@@ -5,7 +5,7 @@ from sampling import sample
 from stridewise import oracle, strategies
 from stridewise.case import DTYPES, Input
 from stridewise.case.view_steps import view_steps
-from stridewise.oracle.machine import Machine, evaluate
+from stridewise.oracle.interpreter import Machine, evaluate
 from stridewise.strategies.properties import PROPERTIES
 
 

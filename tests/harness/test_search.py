@@ -7,13 +7,13 @@ import pytest
 from hypothesis.database import InMemoryExampleDatabase
 
 from stridewise import strategies
-from stridewise.harness import shrinking
-from stridewise.harness.execution import LocalExecutor
-from stridewise.harness.search import Plan, Search
-from stridewise.harness.worker import Worker
+from stridewise.search.search import Plan, Search
+from stridewise.shrink import shrinker as shrinking
 from stridewise.strategies.properties import PROPERTIES
 from stridewise.suite.jobs import plan_jobs, time_slices
 from stridewise.suite.options import RunOptions
+from stridewise.worker.executor import LocalExecutor
+from stridewise.worker.process import Worker
 
 UNFOLDS = strategies.cases("unfold")
 

@@ -13,10 +13,10 @@ from planted_backends import unfold_case
 import stridewise
 from stridewise import oracle, strategies
 from stridewise.backends import BackendUnavailable
-from stridewise.harness.drawing import draw_batch
-from stridewise.harness.execution import LocalExecutor
-from stridewise.harness.judging import judge, judge_leading
-from stridewise.harness.worker import Worker
+from stridewise.judging.judge import judge, judge_leading
+from stridewise.search.drawing import draw_batch
+from stridewise.worker.executor import LocalExecutor
+from stridewise.worker.process import Worker
 
 
 @pytest.mark.parametrize(

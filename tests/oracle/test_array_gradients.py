@@ -5,8 +5,14 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_array_equal
 
-from stridewise.oracle.convolution import conv_transpose, conv_transpose_backward
-from stridewise.oracle.windows import fold, fold_backward, tensor_unfold_backward, unfold, unfold_backward
+from stridewise.oracle.arrays.convolution import conv_transpose, conv_transpose_backward
+from stridewise.oracle.arrays.windows import (
+    fold,
+    fold_backward,
+    tensor_unfold_backward,
+    unfold,
+    unfold_backward,
+)
 
 WINDOWS = [
     ((2, 2, 6), {"kernel_size": (3,), "padding": [(2, 0)], "stride": 2}),

@@ -5,13 +5,13 @@ from functools import partial
 import numpy as np
 import pytest
 
-from stridewise.oracle.array_rules import SECTIONS, UNSPECIFIED
-from stridewise.oracle.convolution import conv, conv_transpose, conv_transpose_backward
+from stridewise.oracle.arrays.array_rules import SECTIONS, UNSPECIFIED
+from stridewise.oracle.arrays.convolution import conv, conv_transpose, conv_transpose_backward
+from stridewise.oracle.arrays.layout import layout_transform
+from stridewise.oracle.arrays.pooling import avg_pool, max_pool
+from stridewise.oracle.arrays.windows import fold, tensor_unfold_backward, unfold, unfold_backward
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
-from stridewise.oracle.layout import layout_transform
 from stridewise.oracle.limits import TooLarge, size_limit
-from stridewise.oracle.pooling import avg_pool, max_pool
-from stridewise.oracle.windows import fold, tensor_unfold_backward, unfold, unfold_backward
 
 
 def ones(*shape, dtype=np.float32):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from stridewise.oracle.convolution import conv, conv_transpose
+from stridewise.oracle.arrays.convolution import conv, conv_transpose
 from stridewise.oracle.errors import InvalidArgument
 
 SEEDS = range(60)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from stridewise.oracle.layout import layout_transform
+from stridewise.oracle.arrays.layout import layout_transform
 
 LAYOUTS = ["NCH", "HNC", "NCH4c", "NCH3c", "NCH1c", "2hCN4cH", "CNH2n3c"]
 

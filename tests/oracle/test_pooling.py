@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from stridewise.oracle.pooling import avg_pool, max_pool
+from stridewise.oracle.arrays.pooling import avg_pool, max_pool
 
 SEEDS = range(60)
 

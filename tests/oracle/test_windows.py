@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from stridewise.oracle.windows import fold, unfold
+from stridewise.oracle.arrays.windows import fold, unfold
 
 SEEDS = range(60)
 

@@ -5,12 +5,13 @@ from sampling import sample
 from stridewise import oracle, strategies, write_effects
 from stridewise.case import DTYPES
 from stridewise.case.validation import validate
-from stridewise.harness.features import features
-from stridewise.oracle.array_rules import SECTIONS
-from stridewise.oracle.machine import evaluate
-from stridewise.oracle.rounding import tolerances
-from stridewise.strategies import Domain, identities, invalid
-from stridewise.strategies.choices import strategy
+from stridewise.oracle.analysis.rounding import tolerances
+from stridewise.oracle.arrays.array_rules import SECTIONS
+from stridewise.oracle.interpreter import evaluate
+from stridewise.search.features import features
+from stridewise.strategies import Domain
+from stridewise.strategies.draw.choices import strategy
+from stridewise.strategies.families import identities, invalid
 from stridewise.strategies.properties import PROPERTIES
 
 

@@ -13,8 +13,8 @@ import numpy as np
 import stridewise
 from stridewise import oracle
 from stridewise.backends import Backend, Environment, Fault, KnownDefect, Observation, Symptom
-from stridewise.harness.compare import storage_numbers
-from stridewise.oracle.machine import evaluate
+from stridewise.judging.compare import storage_numbers
+from stridewise.oracle.interpreter import evaluate
 
 
 def strided_unfold(case):

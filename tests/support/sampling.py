@@ -1,4 +1,4 @@
-from stridewise.harness.drawing import draw_batch
+from stridewise.search.drawing import draw_batch
 
 
 def sample(strategy, count):

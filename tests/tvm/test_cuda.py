@@ -18,7 +18,7 @@ from stridewise.backends.tvm import cuda_emulator
 from stridewise.backends.tvm.backend import RelaxBackend, build_module
 from stridewise.backends.tvm.base import load_runtime, reporting_faults
 from stridewise.backends.tvm.lowering import lower
-from stridewise.harness.execution import LocalExecutor
+from stridewise.worker.executor import LocalExecutor
 
 tvm = pytest.importorskip("tvm")
 pytestmark = pytest.mark.skipif(tvm.cuda(0).exist, reason="these test the emulated device")

@@ -12,7 +12,7 @@ from stridewise.backends.tvm.backend import RelaxBackend
 from stridewise.backends.tvm.lowering import lower
 from stridewise.case import numpy_dtype
 from stridewise.case.operations import OPERATIONS
-from stridewise.oracle.machine import evaluate
+from stridewise.oracle.interpreter import evaluate
 
 pytest.importorskip("tvm")
 

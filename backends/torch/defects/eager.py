@@ -6,10 +6,10 @@ from stridewise.backends.known import KnownDefect, Symptom
 from stridewise.backends.predicates import Predicate, history, some_step
 from stridewise.case import Case, Step
 from stridewise.case.operations import Kind
-from stridewise.oracle.machine import Event
-from stridewise.oracle.model.geometry import Geometry, is_contiguous, suggested_format
-from stridewise.oracle.model.strided import Strided
-from stridewise.oracle.model.views import permute, unsqueeze
+from stridewise.oracle.interpreter import Event
+from stridewise.oracle.strided.geometry import Geometry, is_contiguous, suggested_format
+from stridewise.oracle.strided.storage import Strided
+from stridewise.oracle.strided.views import permute, unsqueeze
 
 _CASES = Path(__file__).parent / "cases"
 _BACKENDS = ("torch", "torch-aot-eager", "torch-inductor", "torch-export")

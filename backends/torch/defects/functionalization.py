@@ -16,9 +16,9 @@ from stridewise.backends.torch.defects.lineage import (
 from stridewise.backends.torch.source import cuts_with_as_strided, shares_storage
 from stridewise.case import Case
 from stridewise.case.operations import Kind
-from stridewise.oracle.machine import Event
-from stridewise.oracle.model.geometry import is_contiguous
-from stridewise.oracle.model.strided import Strided
+from stridewise.oracle.interpreter import Event
+from stridewise.oracle.strided.geometry import is_contiguous
+from stridewise.oracle.strided.storage import Strided
 
 
 def _through_gapped_windows(write: Use) -> bool:

@@ -10,8 +10,8 @@ from stridewise.backends.torch.defects.shared_inputs import merged_inputs
 from stridewise.case import Case, Input, numpy_dtype
 from stridewise.case.dtypes import Array
 from stridewise.case.operations import Kind
-from stridewise.oracle.model.geometry import is_dense
-from stridewise.oracle.model.strided import Storage, Strided
+from stridewise.oracle.strided.geometry import is_dense
+from stridewise.oracle.strided.storage import Storage, Strided
 
 # Steps that, when they make a fresh tensor, only copy. Inductor's remove_noop_ops may drop them.
 _COPIES = ("clone", "contiguous", "to", "reshape", "flatten")

@@ -10,9 +10,9 @@ from stridewise.backends.predicates import Predicate, history
 from stridewise.case import Case, Ref
 from stridewise.case.dtypes import Array
 from stridewise.case.operations import Kind
-from stridewise.oracle.machine import Event
-from stridewise.oracle.model.geometry import is_dense
-from stridewise.oracle.model.strided import Strided
+from stridewise.oracle.interpreter import Event
+from stridewise.oracle.strided.geometry import is_dense
+from stridewise.oracle.strided.storage import Strided
 
 
 @dataclass(frozen=True)

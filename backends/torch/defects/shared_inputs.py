@@ -7,7 +7,7 @@ from stridewise.backends.torch.defects.entries import COMPILE, ISSUES, WRONG_ELE
 from stridewise.backends.torch.defects.lineage import as_compiled, flow
 from stridewise.backends.torch.source import shares_storage
 from stridewise.case import Case, Input
-from stridewise.oracle.model.geometry import is_contiguous
+from stridewise.oracle.strided.geometry import is_contiguous
 
 # An output's view steps are replayed on the wrong base, and whichever does not fit it raises or crashes.
 _REPLAY_ERRORS = [

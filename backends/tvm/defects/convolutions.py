@@ -13,7 +13,7 @@ from stridewise.backends.tvm.lowering.functions import (
 )
 from stridewise.case import Step
 from stridewise.case.layouts import parse_layout
-from stridewise.oracle.machine import Event
+from stridewise.oracle.interpreter import Event
 
 
 @dataclass(frozen=True)

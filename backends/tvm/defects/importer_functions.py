@@ -14,7 +14,7 @@ from stridewise.backends.tvm.defects.importer_entry import (
     no_converter,
 )
 from stridewise.backends.tvm.defects.importer_program import positions, subscript
-from stridewise.oracle.machine import Event
+from stridewise.oracle.interpreter import Event
 
 
 def _whole_axes(event: Event) -> list[int]:

@@ -19,8 +19,8 @@ from stridewise.backends.tvm.defects.importer_program import (
     subscript,
 )
 from stridewise.case import Case, Ref
-from stridewise.oracle.machine import Event
-from stridewise.oracle.model.geometry import is_contiguous
+from stridewise.oracle.interpreter import Event
+from stridewise.oracle.strided.geometry import is_contiguous
 
 _STRAY_READ = (*WRONG_ELEMENTS, Symptom("SIGSEGV"))
 

@@ -13,7 +13,7 @@ from stridewise.backends.tvm.defects.convolutions import some_convolution
 from stridewise.backends.tvm.defects.importer_entry import BACKENDS, CASES, CUDA, VERSIONS
 from stridewise.backends.tvm.defects.importer_program import as_imported, once_imported, slice_scatters
 from stridewise.case import Case
-from stridewise.oracle.machine import Event
+from stridewise.oracle.interpreter import Event
 
 _ORIGINALS: dict[str, KnownDefect] = {
     defect.id: defect

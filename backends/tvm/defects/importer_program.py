@@ -14,8 +14,8 @@ from stridewise.case import Case, Input, Ref, Step
 from stridewise.case.dtypes import Array
 from stridewise.case.operations import Kind
 from stridewise.case.view_steps import view_steps
-from stridewise.oracle.machine import Event
-from stridewise.oracle.model.geometry import format_strides
+from stridewise.oracle.interpreter import Event
+from stridewise.oracle.strided.geometry import format_strides
 
 
 @lru_cache(maxsize=4)

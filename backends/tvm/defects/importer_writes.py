@@ -13,7 +13,7 @@ from stridewise.backends.tvm.defects.importer_entry import (
 from stridewise.backends.tvm.defects.importer_program import index_arrays, scattered_views
 from stridewise.case import Case
 from stridewise.case.dtypes import FLOATS
-from stridewise.oracle.machine import Event
+from stridewise.oracle.interpreter import Event
 
 
 def _must_change_an_argument(case: Case) -> bool:

@@ -13,7 +13,7 @@ from stridewise.backends.tvm.defects.convolutions import (
 from stridewise.backends.tvm.defects.entry import relax_defect, schedule_error
 from stridewise.case import Case
 from stridewise.case.operations import CONVOLUTIONS, POOLS
-from stridewise.oracle.machine import Event
+from stridewise.oracle.interpreter import Event
 
 _SUMS = "conv conv_transpose fold"
 

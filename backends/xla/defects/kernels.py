@@ -6,7 +6,7 @@ from stridewise.backends.known import KnownDefect, Symptom
 from stridewise.backends.predicates import Predicate, broken_rules, some_step
 from stridewise.backends.xla.defects.entry import on_xla
 from stridewise.case import Case
-from stridewise.oracle.machine import Event
+from stridewise.oracle.interpreter import Event
 
 
 def _swaps_a_false_group_axis(event: Event) -> bool:

@@ -8,7 +8,7 @@ from stridewise.backends.predicates import Predicate, history
 from stridewise.case import Case, Input, Ref, Step
 from stridewise.case.operations import Kind
 from stridewise.case.view_steps import view_steps
-from stridewise.oracle.machine import Event
+from stridewise.oracle.interpreter import Event
 
 Views = tuple[Event, ...]
 

@@ -13,9 +13,9 @@ from stridewise.backends.xla.defects.entry import WRONG_CONTENTS, on_xla
 from stridewise.backends.xla.defects.lineage import links, writes_through
 from stridewise.case import Case, Ref
 from stridewise.case.operations import Kind
-from stridewise.oracle.machine import Event
-from stridewise.oracle.model.geometry import format_strides, is_dense
-from stridewise.oracle.model.strided import Storage, Strided
+from stridewise.oracle.interpreter import Event
+from stridewise.oracle.strided.geometry import format_strides, is_dense
+from stridewise.oracle.strided.storage import Storage, Strided
 
 # contiguous() and to() count because they return the slice itself.
 _REMEMBER_THEIR_PARENT = ("getitem", "narrow", "select", "split", "chunk", "as_strided", "contiguous", "to")

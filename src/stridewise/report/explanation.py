@@ -8,10 +8,10 @@ import numpy as np
 from stridewise.case import Buffer, Case
 from stridewise.case.dtypes import FLOATS, Array
 from stridewise.case.printing import python_numbers
-from stridewise.harness.shrinking import Failure
-from stridewise.harness.verdict import ADAPTER_LIMIT, Difference, Outcome
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
-from stridewise.oracle.machine import evaluate
+from stridewise.oracle.interpreter import evaluate
+from stridewise.shrink.shrinker import Failure
+from stridewise.verdict import ADAPTER_LIMIT, Difference, Outcome
 
 _ELEMENTS_SHOWN = 6
 _FEEDS_SHOWN = 16

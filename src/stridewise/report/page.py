@@ -7,9 +7,9 @@ from typing import Any
 import jinja2
 
 from stridewise.case.files import StrPath, write_atomically
-from stridewise.harness.verdict import FAILED, MATCHED, Outcome
 from stridewise.report.records import Record
 from stridewise.report.summary import Report, total
+from stridewise.verdict import FAILED, MATCHED, Outcome
 
 
 def _cell(result: Record | None) -> Record | None:

@@ -13,12 +13,12 @@ import numpy as np
 from stridewise.backends import Environment, KnownDefect
 from stridewise.case import files
 from stridewise.case.dtypes import Array
-from stridewise.harness.execution import Executor
-from stridewise.harness.search import Findings
-from stridewise.harness.shrinking import Failure
-from stridewise.harness.verdict import Difference, Outcome
 from stridewise.report.explanation import explain
 from stridewise.report.script import standalone_script
+from stridewise.search.search import Findings
+from stridewise.shrink.shrinker import Failure
+from stridewise.verdict import Difference, Outcome
+from stridewise.worker.executor import Executor
 
 Record = dict[str, Any]
 

@@ -9,12 +9,12 @@ from stridewise.backends.embedding import helpers_for
 from stridewise.case import Case
 from stridewise.case.dtypes import Array
 from stridewise.case.printing import literal, python_numbers
-from stridewise.harness.compare import promised_strides, storage_numbers, tensor_names
-from stridewise.harness.verdict import Outcome, Verdict
+from stridewise.judging.compare import promised_strides, storage_numbers, tensor_names
+from stridewise.oracle.analysis.rounding import tolerances
 from stridewise.oracle.errors import InvalidArgument
-from stridewise.oracle.machine import evaluate
-from stridewise.oracle.rounding import tolerances
+from stridewise.oracle.interpreter import evaluate
 from stridewise.report import verification
+from stridewise.verdict import Outcome, Verdict
 
 
 def _array(values: Array) -> str:

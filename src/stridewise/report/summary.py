@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stridewise.case.files import StrPath, write_atomically
-from stridewise.harness.verdict import FAILED, MATCHED, Outcome
 from stridewise.report.records import Record
 from stridewise.strategies.properties import FAMILIES
+from stridewise.verdict import FAILED, MATCHED, Outcome
 
 FORMAT = 1
 _TALLIES = ("counts", "known", "covered", "fallbacks", "unsupported", "features")

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from stridewise.harness.verdict import Outcome
 from stridewise.report.summary import Report, total
+from stridewise.verdict import Outcome
 
 
 def aligned(rows: Sequence[Sequence[object]], text_columns: int) -> list[str]:

@@ -10,11 +10,7 @@ from hypothesis.database import DirectoryBasedExampleDatabase, ExampleDatabase
 from stridewise.backends import Backend, BackendUnavailable, Environment
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import BUILT_IN, load_backend
-from stridewise.harness.judging import judge, judge_afresh, shows
-from stridewise.harness.search import Plan, Search
-from stridewise.harness.shrinking import Failure
-from stridewise.harness.verdict import MATCHED
-from stridewise.harness.worker import Worker
+from stridewise.judging.judge import judge, judge_afresh, shows
 from stridewise.report import page
 from stridewise.report.records import (
     Record,
@@ -25,8 +21,12 @@ from stridewise.report.records import (
     how_to_rerun,
 )
 from stridewise.report.summary import Report
+from stridewise.search.search import Plan, Search
+from stridewise.shrink.shrinker import Failure
 from stridewise.suite.jobs import Job, PinnedJob, SearchJob, TimeSlice
 from stridewise.suite.options import RunOptions
+from stridewise.verdict import MATCHED
+from stridewise.worker.process import Worker
 
 # Shapes that each symbolic compile serves.
 _SHAPES, _DEEP_SHAPES = 4, 40

@@ -1,0 +1,201 @@
+"""May a write be treated as out-of-place?
+
+Dropping the underscore turns `v.add_(1)` into `v = v.add(1)`. From then on `v`, and the views later
+taken from it, live apart from every other tensor on the storage. We follow which bytes of the two
+halves no longer hold what the program as written would have there, and note who reads one.
+The new `v` is also a dense tensor of the promoted dtype, which a later step may notice.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stridewise.case import Case, Step
+from stridewise.case.dtypes import Array
+from stridewise.case.operations import OPERATIONS, Kind
+from stridewise.case.printing import Printer
+from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
+from stridewise.oracle.interpreter import Machine, evaluate
+from stridewise.oracle.strided import copies, indexing
+from stridewise.oracle.strided.dispatch import dispatch
+from stridewise.oracle.strided.storage import Storage, Strided
+
+_OVERWRITES = ("setitem", "copy_", "fill_", "zero_", "masked_fill_", "index_put_")
+
+
+@dataclass(frozen=True)
+class WriteEffect:
+    """Who could tell if the write at `case.steps[step]` were out-of-place."""
+
+    step: int
+    statement: str
+    inputs: tuple[str, ...]  # inputs whose caller would see other contents, or another shape
+    views: tuple[str, ...]  # tensors from which the program would later read or return other values
+
+    @property
+    def safe(self) -> bool:
+        return not self.inputs and not self.views
+
+    def __str__(self) -> str:
+        witnesses = [*(f"input {name}" for name in self.inputs), *(f"view {name}" for name in self.views)]
+        return f"{self.statement}: {'safe' if self.safe else 'observable through ' + ', '.join(witnesses)}"
+
+
+def _written_bytes(machine: Machine, step: Step) -> Array:
+    arguments = machine.arguments(step)
+    target = arguments["input"]
+    chosen = np.ones(target.shape, bool)
+    if step.op == "masked_fill_":
+        chosen &= arguments["mask"].array
+    elif step.op in ("setitem", "index_put_"):
+        marks = Strided.holding(~chosen)
+        indexing.setitem(marks, arguments["index" if step.op == "setitem" else "indices"], True)
+        chosen = marks.array
+    return np.asarray(target.byte_addresses()[chosen])
+
+
+def _read_bytes(machine: Machine, step: Step, name: str) -> Array:
+    """The bytes of operand `name` whose values a step uses."""
+    tensor = machine.values[name]
+    is_first = step["input"].name == name and step.operands.count(name) == 1
+    if not is_first:
+        return tensor.byte_addresses()
+    if step.op == "index":
+        positions = dispatch(
+            "index", {**machine.arguments(step), "input": Strided.holding(tensor.addresses())}
+        )
+        return np.asarray(positions[0].array[..., None] * tensor.itemsize + np.arange(tensor.itemsize))
+    if step.op == "zeros_like" or (step.op in _OVERWRITES and not step.arguments.get("accumulate")):
+        return np.zeros(0, int)
+    return _written_bytes(machine, step) if step.operation.in_place else tensor.byte_addresses()
+
+
+class _Split:
+    """One storage, split at a write into the half that the target's name keeps and the half of the rest."""
+
+    def __init__(self, machine: Machine, step: Step) -> None:
+        self.machine = machine
+        target = machine.values[step["input"].name]
+        self.storage: Storage = target.storage
+        self.rebound = {step["input"].name}
+        self.stale = {
+            True: np.ones(self.storage.data.size, bool),
+            False: np.zeros(self.storage.data.size, bool),
+        }
+        self.stale[True][target.byte_addresses()] = False
+        self.readers: dict[str, None] = {}
+        self.note_write(step)
+
+    def on_storage(self, name: str) -> bool:
+        return self.machine.values[name].storage is self.storage
+
+    def note_read(self, name: str, addresses: Array) -> None:
+        if self.stale[name in self.rebound][addresses].any():
+            self.readers[name] = None
+
+    def note_write(self, step: Step) -> None:
+        side, written = step["input"].name in self.rebound, _written_bytes(self.machine, step)
+        self.stale[side][written] = False
+        self.stale[not side][written] = True
+
+    def execute(self, step: Step) -> None:
+        source, kind = step["input"].name, step.operation.kind
+        if kind not in (Kind.VIEW, Kind.METADATA):
+            for name in filter(self.on_storage, step.operands):
+                self.note_read(name, _read_bytes(self.machine, step, name))
+        if kind is Kind.WRITE and self.on_storage(source):
+            self.note_write(step)
+        self.machine.execute(step)
+        for name in step.results if kind is Kind.VIEW and self.on_storage(source) else ():
+            if not self.on_storage(name):
+                self.note_read(source, self.machine.values[source].byte_addresses())
+            elif source in self.rebound:
+                self.rebound.add(name)
+
+
+def _out_of_place(machine: Machine, write: Step) -> Strided:
+    """A tensor with the dtype and the strides that the write's out-of-place form returns."""
+    arguments, op = machine.arguments(write), write.op.removesuffix("_")
+    if op != write.op and op in OPERATIONS:
+        return dispatch(op, arguments)[0]
+    return copies.clone(arguments["input"])
+
+
+def _notices_the_fresh_tensor(case: Case, number: int) -> list[str]:
+    """The names through which its dtype or its strides change what the program computes."""
+    write, later = case.steps[number], case.steps[number + 1 :]
+    name = write["input"].name
+    written, rewritten = (Machine(case.buffers, case.inputs) for _ in range(2))
+    for step in case.steps[:number]:
+        written.execute(step)
+        rewritten.execute(step)
+    fresh, target = _out_of_place(rewritten, write), written.values[name]
+    if fresh.dtype != target.dtype:
+        return [name] * (name in case.outputs or any(name in step.operands for step in later))
+    written.execute(write)
+    rewritten.execute(write)
+    fresh.array[...] = target.array
+    rewritten.values[name] = fresh
+    for position, step in enumerate(later):
+        source = step["input"].name
+        before, now = written.values[source], rewritten.values[source]
+        # Strides are inherited, so the results of later steps may have others too.
+        moved = (before.offset, before.strides) != (now.offset, now.strides)
+        try:
+            results = list(zip(written.execute(step), rewritten.execute(step), strict=True))
+        except (InvalidArgument, UndefinedBehavior):
+            return [source]
+        if step.op == "as_strided" and moved:
+            return [source]
+        copies_differently = any(
+            (a.storage is before.storage) != (b.storage is now.storage) for a, b in results
+        )
+        if copies_differently and any(after.operation.in_place for after in later[position + 1 :]):
+            return [source]
+    return []
+
+
+def _observers(case: Case, number: int) -> tuple[list[str], list[str]]:
+    machine = Machine(case.buffers, case.inputs)
+    given = dict(machine.values)
+    addresses = {name: tensor.byte_addresses() for name, tensor in given.items()}
+    for step in case.steps[:number]:
+        machine.execute(step)
+    write, later = case.steps[number], case.steps[number + 1 :]
+    name = write["input"].name
+    target = machine.values[name]
+    if write.operation.kind is Kind.METADATA:
+        before = target.geometry
+        machine.execute(write)
+        used = {*case.outputs, *(operand for step in later for operand in step.operands)} - {name}
+        twins = [
+            other for other, value in machine.values.items() if value is target and target.geometry != before
+        ]
+        return [other for other in twins if other in given], [other for other in twins if other in used]
+    split = _Split(machine, write)
+    machine.execute(write)
+    for step in later:
+        split.execute(step)
+    for output in filter(split.on_storage, case.outputs):
+        split.note_read(output, machine.values[output].byte_addresses())
+    sharing = [other for other, tensor in given.items() if tensor.storage is split.storage]
+    changed = [other for other in sharing if split.stale[False][addresses[other]].any()]
+    # as_strided can write to a part of the buffer that no input shows.
+    return changed or (sharing if split.stale[False].any() else []), list(
+        dict.fromkeys([*split.readers, *_notices_the_fresh_tensor(case, number)])
+    )
+
+
+def write_effects(case: Case) -> tuple[WriteEffect, ...]:
+    """For each in-place step, whether dropping its underscore is safe for any data, and if not, why.
+
+    Masks and index tensors are taken at the values that they have in the Case.
+    """
+    evaluate(case)  # a Case without a right answer raises
+    effects = []
+    for number, step in enumerate(case.steps):
+        if step.operation.in_place:
+            inputs, views = _observers(case, number)
+            others = tuple(name for name in views if name not in inputs)
+            effects.append(WriteEffect(number, Printer().statement(step), tuple(inputs), others))
+    return tuple(effects)

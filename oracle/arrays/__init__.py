@@ -1,0 +1,1 @@
+"""Pure functions on NumPy arrays: windows, convolutions, pools and layouts."""

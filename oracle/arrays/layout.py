@@ -1,0 +1,93 @@
+"""Moving an array between layouts such as NCHW, NHWC and NCHW4c."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from stridewise.case.layouts import Axis, parse_layout
+from stridewise.oracle.arrays import array_rules as rules
+from stridewise.oracle.arrays.accumulation import Array, DType, is_floating, narrow
+from stridewise.oracle.arrays.arguments import Checks
+from stridewise.oracle.limits import check_size
+
+Layout = tuple[Axis, ...]
+
+
+def layout_transform(input: ArrayLike, src: str, dst: str, pad_value: float = 0) -> Array:
+    """Copy `input`, whose axes `src` names, into the layout `dst`.
+
+    In NCHW4c, channel `c` lies at C = c // 4 and 4c = c % 4. A last block that is not full is filled with
+    `pad_value`. Removing a block keeps that padding, since the layout does not record the first extent.
+    """
+    array, source, target, fill = _check_layouts(input, src, dst, pad_value)
+    names = [axis.name for axis in target if axis.factor is None]
+    return _block(_unblock(array, source, names), names, target, fill)
+
+
+def _unblock(array: Array, layout: Layout, names: list[str]) -> Array:
+    """One axis for each of `names`, in that order."""
+    extents = dict.fromkeys(names, 1)
+    for axis, extent in zip(layout, array.shape, strict=True):
+        extents[axis.name] *= extent
+    order = [layout.index(axis) for axis in _blocks_beside_their_axes(layout, names)]
+    return array.transpose(order).reshape(list(extents.values()))
+
+
+def _block(plain: Array, names: list[str], layout: Layout, fill: Array) -> Array:
+    factors = dict.fromkeys(names, 1) | {axis.name: axis.factor for axis in layout if axis.factor}
+    blocks = {name: -(-extent // factors[name]) for name, extent in zip(names, plain.shape, strict=True)}
+    padded_shape = tuple(blocks[name] * factors[name] for name in names)
+    axes = _blocks_beside_their_axes(layout, names)
+    split_shape = [axis.factor or blocks[axis.name] for axis in axes]
+    check_size(split_shape)
+    padded = plain
+    if padded_shape != plain.shape:
+        padded = np.full(padded_shape, fill)
+        padded[tuple(map(slice, plain.shape))] = plain
+    return padded.reshape(split_shape).transpose([axes.index(axis) for axis in layout]).copy()
+
+
+def _blocks_beside_their_axes(layout: Layout, names: list[str]) -> list[Axis]:
+    return sorted(layout, key=lambda axis: (names.index(axis.name), axis.factor is not None))
+
+
+def _check_layouts(
+    input: object, src: str, dst: str, pad_value: object
+) -> tuple[Array, Layout, Layout, Array]:
+    checks = Checks(rules.LAYOUT_TYPES)
+    array, fill = checks.array("input", input), checks.array("pad_value", pad_value)
+    if array is not None and fill is not None:
+        fill = _as_element(fill, array.dtype)
+        if fill is None:
+            checks.require(rules.LAYOUT_TYPES, False, pad_value=pad_value, dtype=array.dtype)
+    source, target = _parse(checks, "src", src), _parse(checks, "dst", dst)
+    if source and target:
+        same_axes = {axis.name for axis in source} == {axis.name for axis in target}
+        checks.require(rules.LAYOUT_AXES, same_axes, src=src, dst=dst)
+    if (
+        source
+        and array is not None
+        and checks.require(rules.LAYOUT_RANK, array.ndim == len(source), input_shape=array.shape, src=src)
+    ):
+        whole_blocks = all(axis.factor in (None, n) for axis, n in zip(source, array.shape, strict=True))
+        checks.require(rules.LAYOUT_BLOCK, whole_blocks, input_shape=array.shape, src=src)
+    checks.finish()
+    assert array is not None
+    assert fill is not None
+    return array, source, target, fill
+
+
+def _parse(checks: Checks, name: str, text: str) -> Layout:
+    try:
+        return parse_layout(text)
+    except ValueError:
+        checks.require(rules.LAYOUT_SYNTAX, False, **{name: repr(text)})
+        return ()
+
+
+@np.errstate(all="ignore")
+def _as_element(value: Array, dtype: DType) -> Array | None:
+    """`value` as a scalar of `dtype`. Floats may be rounded; integers must be held exactly."""
+    if value.ndim or (value.dtype.kind == "c" and dtype.kind != "c"):
+        return None
+    element = narrow(value.reshape(1), dtype).reshape(())
+    return element if is_floating(dtype) or dtype.kind == "c" or element.item() == value.item() else None

@@ -1,0 +1,111 @@
+"""A window that slides over the last axes of an array.
+
+On each axis, tap `k` of the window at position `p` lies on element `p * stride + k * dilation - before`.
+Every windowed operation reads or writes through this one relation.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stridewise.oracle.arrays.accumulation import Array
+from stridewise.oracle.limits import check_size
+
+Ints = tuple[int, ...]
+Pairs = tuple[tuple[int, int], ...]
+Index = tuple[Any, ...]
+Tap = tuple[Ints, Index, Index]
+_AxisTap = tuple[int, slice, slice]
+
+
+class Window(NamedTuple):
+    kernel: Ints
+    stride: Ints
+    dilation: Ints
+    padding: Pairs
+
+    def spans(self) -> Ints:
+        """The extents of the dilated kernel."""
+        return tuple([d * (k - 1) + 1 for k, d in zip(self.kernel, self.dilation, strict=True)])
+
+    def padded(self, extents: Ints) -> Ints:
+        return tuple([before + n + after for n, (before, after) in zip(extents, self.padding, strict=True)])
+
+    def positions(self, extents: Ints) -> Ints:
+        """How often the window fits into each padded axis; 0 or less where it does not."""
+        return tuple(
+            [
+                (before + n + after - d * (k - 1) - 1) // s + 1
+                for n, k, s, d, (before, after) in zip(extents, *self, strict=True)
+            ]
+        )
+
+
+def patches(image: Array, window: Window, positions: Ints) -> Array:
+    """A view (..., *kernel, *positions) of a zero-padded copy of `image`."""
+    rank = len(positions)
+    leading, extents = image.shape[:-rank], image.shape[-rank:]
+    shape = leading + window.padded(extents)
+    check_size(shape)
+    check_size(leading + window.kernel + positions)
+    padded = np.zeros(shape, image.dtype)
+    inside: Index = (..., *[slice(p, p + n) for n, (p, _) in zip(extents, window.padding, strict=True)])
+    padded[inside] = image
+    # A step that is never taken may be too large for a stride.
+    counts, steps = window.kernel + positions, window.dilation + window.stride
+    strides = [s * b * (n > 1) for n, s, b in zip(counts, steps, padded.strides[-rank:] * 2, strict=True)]
+    return np.ndarray(leading + counts, image.dtype, padded, 0, (*padded.strides[:-rank], *strides))
+
+
+def taps(window: Window, positions: Ints, extents: Ints) -> Iterator[Tap]:
+    """Each tap, the positions at which it lies inside the image, and the elements on which it then lies."""
+    return _combine(_taps_by_axis(window, positions, extents))
+
+
+def phases(window: Window, positions: Ints, extents: Ints) -> Iterator[tuple[Index, Iterator[Tap]]]:
+    """`taps`, grouped by phase: a slice of every stride-th element, which no tap leaves as the window slides.
+
+    A tap's elements are counted within its phase, where they are adjacent.
+    """
+    by_axis = []
+    for stride, axis_taps in zip(window.stride, _taps_by_axis(window, positions, extents), strict=True):
+        by_phase: dict[int, list[_AxisTap]] = {}
+        for k, at, on in axis_taps:
+            start, phase = divmod(on.start, stride)
+            by_phase.setdefault(phase, []).append((k, at, slice(start, start + at.stop - at.start)))
+        by_axis.append([(slice(phase, None, stride), members) for phase, members in by_phase.items()])
+    for combination in itertools.product(*by_axis):
+        slices, members = zip(*combination, strict=True)
+        yield (..., *slices), _combine(members)
+
+
+def add_patches(image: Array, columns: Array, window: Window) -> None:
+    """Add `columns` (..., *kernel, *positions) onto `image`: the adjoint of `patches`."""
+    rank = len(window.kernel)
+    for tap, at, on in taps(window, columns.shape[-rank:], image.shape[-rank:]):
+        target = image[on]
+        source: Index = (..., *tap, *at[1:])
+        np.add(target, columns[source], out=target, dtype=image.dtype)
+
+
+def _taps_by_axis(window: Window, positions: Ints, extents: Ints) -> list[list[_AxisTap]]:
+    check_size(window.kernel)
+    by_axis = []
+    for count, n, kernel, stride, dilation, (before, _) in zip(positions, extents, *window, strict=True):
+        inside = []
+        for k in range(kernel):
+            offset = k * dilation - before
+            first, stop = max(0, -(offset // stride)), min(count, -((offset - n) // stride))
+            if first < stop:
+                elements = slice(first * stride + offset, (stop - 1) * stride + offset + 1, stride)
+                inside.append((k, slice(first, stop), elements))
+        by_axis.append(inside)
+    return by_axis
+
+
+def _combine(by_axis: Iterable[list[_AxisTap]]) -> Iterator[Tap]:
+    for combination in itertools.product(*by_axis):
+        tap, at, on = zip(*combination, strict=True)
+        yield tap, (..., *at), (..., *on)

@@ -1,0 +1,1 @@
+"""The torch-like front end: Tensor, and tracing a function into a Case."""

@@ -1,0 +1,104 @@
+"""Runs a Case on the model, one step at a time."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stridewise.case import Buffer, Case, Input, InvalidCase, Ref, Step, numpy_dtype
+from stridewise.case.dtypes import Array
+from stridewise.oracle.strided.dispatch import dispatch
+from stridewise.oracle.strided.storage import Storage, Strided
+
+
+class Machine:
+    """The storages of a running program, and its tensors by name."""
+
+    def __init__(self, buffers: Iterable[Buffer] = (), inputs: Iterable[Input] = ()) -> None:
+        self.storages: list[Storage] = []
+        self.values: dict[str, Strided] = {}
+        for buffer in buffers:
+            self.add_buffer(buffer)
+        for view in inputs:
+            self.add_input(view)
+
+    def add_buffer(self, buffer: Buffer) -> None:
+        self.storages.append(Storage(np.frombuffer(buffer.data, np.uint8).copy()))
+
+    def add_input(self, view: Input) -> None:
+        storage = self.storages[view.buffer]
+        self.values[view.name] = Strided(storage, view.dtype, view.offset, view.shape, view.strides)
+
+    def arguments(self, step: Step) -> dict[str, Any]:
+        """The step's arguments with their defaults, and with tensors in place of names."""
+
+        def resolve(value: Any) -> Any:
+            if isinstance(value, Ref):
+                return self.values[value.name]
+            return tuple(map(resolve, value)) if isinstance(value, tuple) else value
+
+        return {**step.operation.defaults, **{name: resolve(value) for name, value in step.arguments.items()}}
+
+    def call(self, op: str, arguments: dict[str, Any]) -> tuple[Strided, ...]:
+        return dispatch(op, arguments)
+
+    def execute(self, step: Step) -> tuple[Strided, ...]:
+        results = self.call(step.op, self.arguments(step))
+        if len(results) != len(step.results):
+            raise InvalidCase(f"{step.op} gives {len(results)} results, but {len(step.results)} are named")
+        self.values.update(zip(step.results, results, strict=True))
+        return results
+
+    def run(self, case: Case) -> tuple[Strided, ...]:
+        """Execute the steps, and give one tensor for each of `case.output_names`."""
+        for step in case.steps:
+            self.execute(step)
+        outputs = tuple(self.values[name] for name in case.outputs)
+        if case.upstream is None:
+            return outputs
+        forward = {"forward": case.steps[0].op, "output": outputs[0], "upstream": self.values[case.upstream]}
+        return outputs + self.call("backward", {**forward, **self.arguments(case.steps[0])})
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What a Case must leave behind."""
+
+    outputs: tuple[Strided, ...]
+    storages: tuple[Storage, ...]  # of the Case's buffers
+    buffers: tuple[Array, ...]
+
+
+def evaluate(case: Case) -> Expected:
+    """Raises InvalidArgument if the Case must be refused, and UndefinedBehavior if nothing is right."""
+    if case.first_call is not None:
+        Machine(case.buffers, case.first_call).run(case)
+    machine = Machine(case.buffers, case.inputs)
+    outputs = machine.run(case)
+    pairs = zip(machine.storages, case.buffers, strict=True)
+    buffers = tuple(storage.data.view(numpy_dtype(buffer.dtype)) for storage, buffer in pairs)
+    return Expected(outputs, tuple(machine.storages), buffers)
+
+
+@dataclass(frozen=True)
+class Event:
+    """A step with the shapes, strides and storages that its tensors had when it ran."""
+
+    step: Step
+    operands: dict[str, Strided]  # by name
+    results: tuple[Strided, ...]
+    on_input: bool  # its first operand is on one of the Case's buffers
+
+    @property
+    def input(self) -> Strided:
+        return self.operands[self.step["input"].name]
+
+
+def events(case: Case) -> Iterator[Event]:
+    """The steps as they run. It stops with InvalidArgument at a step that must be refused."""
+    machine = Machine(case.buffers, case.inputs)
+    for step in case.steps:
+        operands = {name: machine.values[name].alias() for name in step.operands}
+        results = tuple(result.alias() for result in machine.execute(step))
+        yield Event(step, operands, results, operands[step["input"].name].storage in machine.storages)

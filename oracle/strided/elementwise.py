@@ -1,0 +1,127 @@
+"""Arithmetic and comparisons, with broadcasting and type promotion."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from stridewise.case.dtypes import Array
+from stridewise.oracle.errors import UndefinedBehavior
+from stridewise.oracle.limits import check_size
+from stridewise.oracle.strided import rules
+from stridewise.oracle.strided.geometry import (
+    Geometry,
+    broadcast_shapes,
+    elementwise_strides,
+    preserved_strides,
+)
+from stridewise.oracle.strided.promotion import (
+    Operand,
+    Scalar,
+    category,
+    checked_scalar,
+    convert,
+    dtype_of,
+    result_dtype,
+)
+from stridewise.oracle.strided.storage import Strided
+
+
+def _geometry(operand: Operand, dtype: str) -> Geometry:
+    if not isinstance(operand, Strided):
+        return (), ()
+    # An operand of another dtype is first converted into a dense temporary.
+    return operand.shape, operand.strides if operand.dtype == dtype else preserved_strides(*operand.geometry)
+
+
+def _map(
+    function: Callable[..., Array], dtype: str, *operands: Operand, exact_scalars: bool = False
+) -> Strided:
+    geometries = [_geometry(operand, dtype) for operand in operands]
+    shape = broadcast_shapes(*(shape for shape, _ in geometries))
+    check_size(shape)
+    working = "float32" if dtype in ("float16", "bfloat16") else dtype
+
+    def values(operand: Operand) -> Array:
+        if isinstance(operand, Strided):
+            return convert(convert(operand.array, dtype), working)
+        return convert(convert(np.array(operand), working if exact_scalars else dtype), working)
+
+    with np.errstate(all="ignore"):
+        result = np.asarray(function(*map(values, operands)))
+    tensors = [operand for operand in operands if isinstance(operand, Strided)]
+    stored = result if result.dtype == bool else convert(result, dtype)
+    return Strided.holding(stored, elementwise_strides(shape, geometries), tensors)
+
+
+def _require_numeric(*operands: Operand) -> None:
+    dtypes = tuple(map(dtype_of, operands))
+    rules.NUMERIC.require("bool" not in dtypes, dtypes=dtypes)
+
+
+def _scaled_sum(combine: np.ufunc, input: Operand, other: Operand, alpha: Scalar) -> Strided:
+    dtype = result_dtype(input, other)
+    allowed = dtype == "bool" if isinstance(alpha, bool) else isinstance(alpha, int) or category(dtype) == 2
+    rules.ALPHA.require(allowed, alpha=alpha, dtype=dtype)
+    factor = checked_scalar(alpha, dtype)
+    return _map(lambda a, b: combine(a, b * factor.astype(b.dtype)), dtype, input, other)
+
+
+def add(input: Strided, other: Operand, alpha: Scalar) -> Strided:
+    return _scaled_sum(np.add, input, other, alpha)
+
+
+def sub(input: Operand, other: Operand, alpha: Scalar) -> Strided:
+    _require_numeric(input, other)
+    return _scaled_sum(np.subtract, input, other, alpha)
+
+
+def rsub(input: Strided, other: Operand) -> Strided:
+    return sub(other, input, 1)
+
+
+def mul(input: Strided, other: Operand) -> Strided:
+    return _map(np.multiply, result_dtype(input, other), input, other, exact_scalars=True)
+
+
+def div(input: Strided, other: Operand) -> Strided:
+    return _map(np.divide, result_dtype(input, other, 1.0), input, other, exact_scalars=True)
+
+
+def neg(input: Strided) -> Strided:
+    _require_numeric(input)
+    return _map(np.negative, input.dtype, input)
+
+
+def clamp(input: Strided, min: Scalar | None, max: Scalar | None) -> Strided:
+    bounds = [bound for bound in (min, max) if bound is not None]
+    rules.A_BOUND.require(bounds, min=min, max=max)
+    dtype = result_dtype(input, *bounds)
+    rules.NUMERIC.require(dtype != "bool", dtypes=(dtype,))
+    if any(map(math.isnan, bounds)):
+        raise UndefinedBehavior("a bound of clamp is NaN")
+    low, high = (None if bound is None else checked_scalar(bound, dtype) for bound in (min, max))
+
+    def clip(values: Array) -> Array:
+        raised = values if low is None else np.maximum(values, low.astype(values.dtype))
+        return raised if high is None else np.minimum(raised, high.astype(values.dtype))
+
+    return _map(clip, dtype, input)
+
+
+def relu(input: Strided) -> Strided:
+    _require_numeric(input)
+    return clamp(input, 0, None)
+
+
+def _compare(relation: np.ufunc, input: Strided, other: Operand) -> Strided:
+    return _map(relation, result_dtype(input, other), input, other)
+
+
+gt = partial(_compare, np.greater)
+ge = partial(_compare, np.greater_equal)
+lt = partial(_compare, np.less)
+le = partial(_compare, np.less_equal)
+eq = partial(_compare, np.equal)
+ne = partial(_compare, np.not_equal)

@@ -1,0 +1,173 @@
+"""Arithmetic on shapes and strides. It is exact on axes of size 0 and 1 too: the overlap rules see them."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from stridewise.oracle.strided import rules
+
+Sizes = tuple[int, ...]
+Geometry = tuple[Sizes, Sizes]
+
+# Axes from the fastest to the slowest.
+CHANNELS_LAST_ORDER = {"channels_last": (1, 3, 2, 0), "channels_last_3d": (1, 4, 3, 2, 0)}
+
+
+def wrap_dim(dim: int, rank: int) -> int:
+    span = max(rank, 1)
+    rules.DIM.require(-span <= dim < span, dim=dim, rank=rank)
+    return dim % span
+
+
+def wrap_dims(dims: Sequence[int], rank: int) -> Sizes:
+    wrapped = tuple(wrap_dim(dim, rank) for dim in dims)
+    rules.DISTINCT_DIMS.require(len(set(wrapped)) == len(wrapped), dims=tuple(dims))
+    return wrapped
+
+
+def broadcast_shapes(*shapes: Sizes) -> Sizes:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise rules.BROADCAST.error(shapes=shapes) from None
+
+
+def strides_in_order(shape: Sizes, order: Sequence[int], *, skip_empty: bool = False) -> Sizes:
+    strides = [0] * len(shape)
+    span = 1
+    for axis in order:
+        strides[axis] = span
+        span *= max(shape[axis], 1) if skip_empty else shape[axis]
+    return tuple(strides)
+
+
+def format_strides(shape: Sizes, memory_format: str = "contiguous_format") -> Sizes:
+    if memory_format == "contiguous_format":
+        return strides_in_order(shape, range(len(shape))[::-1], skip_empty=True)
+    order = CHANNELS_LAST_ORDER.get(memory_format)
+    if order is None or len(order) != len(shape):
+        raise rules.MEMORY_FORMAT.error(memory_format=memory_format, shape=shape)
+    return strides_in_order(shape, order)
+
+
+def _packed(shape: Sizes, strides: Sizes, order: Sequence[int]) -> bool:
+    packed = strides_in_order(shape, order)
+    return all(extent == 1 or a == b for extent, a, b in zip(shape, strides, packed, strict=True))
+
+
+def is_contiguous(shape: Sizes, strides: Sizes, memory_format: str = "contiguous_format") -> bool:
+    order = CHANNELS_LAST_ORDER.get(memory_format)
+    if order is None:
+        return 0 in shape or _packed(shape, strides, range(len(shape))[::-1])
+    return len(order) == len(shape) and _packed(shape, strides, order)
+
+
+def is_dense(shape: Sizes, strides: Sizes) -> bool:
+    """PyTorch's "non-overlapping and dense": some permutation is contiguous."""
+    return 0 in shape or _packed(shape, strides, sorted(range(len(shape)), key=strides.__getitem__))
+
+
+def is_expanded(shape: Sizes, strides: Sizes) -> bool:
+    return 0 not in shape and any(n > 1 and stride == 0 for n, stride in zip(shape, strides, strict=True))
+
+
+def suggested_format(shape: Sizes, strides: Sizes) -> str:
+    """The format that PyTorch guesses from the order of the strides; ties go to contiguous."""
+    for name, order in CHANNELS_LAST_ORDER.items():
+        if len(order) != len(shape) or 0 in shape or strides[1] == 0:
+            continue
+        reach = 0
+        for axis in order:
+            if strides[axis] < reach or (axis == 0 and reach == strides[1]):
+                break
+            reach = strides[axis] * shape[axis]
+        else:
+            return name
+    return "contiguous_format"
+
+
+def _axis_order(shape: Sizes, operand_strides: Sequence[Sizes]) -> list[int]:
+    """Fastest axis first, as the first operand with an opinion has them. Stride 0 has no opinion."""
+
+    def compare(first: int, second: int) -> int:
+        for strides in operand_strides:
+            if strides[first] == 0 or strides[second] == 0:
+                continue
+            if strides[first] != strides[second]:
+                return strides[first] - strides[second]
+            if shape[first] > shape[second]:
+                return 1
+        return 0
+
+    # The comparison is not transitive, so the result depends on this being an insertion sort.
+    order = list(range(len(shape)))[::-1]
+    for start in range(1, len(order)):
+        moving = start
+        for earlier in reversed(range(start)):
+            verdict = compare(order[earlier], order[moving])
+            if verdict < 0:
+                break
+            if verdict > 0:
+                order[earlier], order[moving] = order[moving], order[earlier]
+                moving = earlier
+    return order
+
+
+def preserved_strides(shape: Sizes, strides: Sizes) -> Sizes:
+    """The strides of a clone."""
+    if is_dense(shape, strides):
+        return strides
+    return strides_in_order(shape, _axis_order(shape, [strides]), skip_empty=True)
+
+
+def elementwise_strides(shape: Sizes, operands: Sequence[Geometry]) -> Sizes:
+    """The strides of an element-wise result."""
+    if all(operand_shape == shape for operand_shape, _ in operands):
+        for memory_format in ("contiguous_format", "channels_last"):
+            if all(is_contiguous(shape, strides, memory_format) for _, strides in operands):
+                return format_strides(shape, memory_format)
+        if is_dense(*operands[0]) and len(set(operands)) == 1:
+            return operands[0][1]
+
+    def broadcast(operand_shape: Sizes, strides: Sizes) -> Sizes:
+        added = len(shape) - len(operand_shape)
+        kept = zip(operand_shape, shape[added:], strides, strict=True)
+        return (0,) * added + tuple(stride if had == has else 0 for had, has, stride in kept)
+
+    order = _axis_order(shape, [broadcast(*operand) for operand in operands])
+    return strides_in_order(shape, order, skip_empty=order == sorted(order, reverse=True))
+
+
+def resolve_shape(requested: Sizes, count: int) -> Sizes:
+    known = math.prod(extent for extent in requested if extent != -1)
+    shape = tuple(count // known if extent == -1 and known else extent for extent in requested)
+    valid = requested.count(-1) <= 1 and min(shape, default=0) >= 0 and math.prod(shape) == count
+    rules.ELEMENT_COUNT.require(valid, shape=requested, elements=count)
+    return shape
+
+
+def view_strides(shape: Sizes, strides: Sizes, new_shape: Sizes) -> Sizes | None:
+    """Strides that show the same elements in a new shape, or None if that takes a copy."""
+    if not shape:
+        return (1,) * len(new_shape)
+    if 0 in shape:
+        return strides if shape == new_shape else format_strides(new_shape)
+    # A run is a stretch of axes that steps through memory evenly: (element count, unit stride).
+    runs = [(shape[-1], strides[-1])]
+    for extent, stride in zip(shape[-2::-1], strides[-2::-1], strict=True):
+        count, unit = runs[-1]
+        if extent == 1 or stride == count * unit:
+            runs[-1] = (count * extent, unit)
+        else:
+            runs.append((extent, stride))
+    remaining = list(new_shape)
+    result = []
+    for count, unit in runs:
+        covered = 1
+        while remaining and (covered < count or remaining[-1] == 1):
+            result.append(covered * unit)
+            covered *= remaining.pop()
+        if covered != count:
+            return None
+    return tuple(reversed(result))

@@ -1,0 +1,165 @@
+"""Reading and writing through an index: basic, by lists and by masks."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stridewise.case.dtypes import Array
+from stridewise.oracle.errors import UndefinedBehavior
+from stridewise.oracle.limits import check_size
+from stridewise.oracle.strided import overlap, rules, views, writes
+from stridewise.oracle.strided.geometry import Geometry, Sizes, broadcast_shapes, elementwise_strides
+from stridewise.oracle.strided.promotion import Operand, checked_scalar
+from stridewise.oracle.strided.storage import Strided
+
+Index = tuple[Any, ...]
+_MASKS = ("bool", "uint8")  # the second is an old spelling
+
+
+def _as_tensor(item: Any) -> Any:
+    if not isinstance(item, tuple):
+        return item
+    positions = np.array(item)
+    return Strided.holding(positions if positions.dtype == bool else positions.astype(np.int64))
+
+
+def _axes_taken(item: Any) -> int:
+    if isinstance(item, Strided):
+        rules.INDEX_TYPE.require(item.dtype in (*_MASKS, "int32", "int64"), dtype=item.dtype)
+        return item.rank if item.dtype in _MASKS else 1
+    return int(item is not None and item is not ...)
+
+
+def _apply_basic(input: Strided, index: Index) -> tuple[Strided, dict[int, Strided]]:
+    """Apply integers, slices, None and `...`. Index tensors come back under their first axis.
+
+    Integers go first even beside lists, which is why `b[0, :, [0, 1]]` differs from NumPy.
+    """
+    items = [_as_tensor(item) for item in index]
+    spare = input.rank - sum(map(_axes_taken, items))
+    rules.INDEX_COUNT.require(spare >= 0 and index.count(...) <= 1, shape=input.shape, items=len(index))
+    result, dim, tensors = input.alias(), 0, {}
+    for item in items:
+        if item is ...:
+            dim += spare
+        elif item is None:
+            result, dim = views.unsqueeze(result, dim), dim + 1
+        elif isinstance(item, slice):
+            result, dim = views.slice_along(result, dim, item), dim + 1
+        elif not isinstance(item, Strided):
+            result = views.select(result, dim, item)
+        elif item.rank:
+            tensors[dim], dim = item, dim + _axes_taken(item)
+        elif item.dtype in _MASKS:
+            result = views.unsqueeze(result, dim)
+            tensors[dim], dim = Strided.holding(np.zeros(int(bool(item.array)), np.int64)), dim + 1
+        else:
+            result = views.select(result, dim, int(item.array))
+    return result, tensors
+
+
+class _Selection(NamedTuple):
+    """Elements picked by index tensors: `source.array[key]`."""
+
+    source: Strided
+    key: tuple[Any, ...]
+    shape: Sizes
+    operands: list[Geometry]  # what the result's strides are derived from
+
+
+def _select(input: Strided, tensors: dict[int, Strided]) -> _Selection:
+    by_axis: dict[int, Strided] = {}
+    for dim, tensor in tensors.items():
+        if tensor.dtype not in _MASKS:
+            by_axis[dim] = tensor
+            continue
+        covered = input.shape[dim : dim + tensor.rank]
+        rules.MASK_SHAPE.require(tensor.shape == covered, mask=tensor.shape, axes=covered)
+        by_axis |= {dim + n: Strided.holding(column) for n, column in enumerate(np.nonzero(tensor.array))}
+    picked = broadcast_shapes(*(tensor.shape for tensor in by_axis.values()))
+    positions = [views.expand(tensor, picked) for tensor in by_axis.values()]
+    axes = list(by_axis)
+    first, last = axes[0], axes[0] + len(axes)
+    if axes[-1] != last - 1:  # separated indices put their axes in front
+        input = views.permute(input, (*axes, *(dim for dim in range(input.rank) if dim not in axes)))
+        first, last = 0, len(axes)
+    shape = (*input.shape[:first], *picked, *input.shape[last:])
+    check_size(shape)
+    key: list[Array] = []
+    for size, tensor in zip(input.shape[first:last], positions, strict=True):
+        outside = tensor.array[(tensor.array < -size) | (tensor.array >= size)]
+        if outside.size and size and 0 in shape:
+            raise UndefinedBehavior("a position is out of range, but the selection is empty")
+        rules.POSITION.require(not outside.size, position=outside[:1].tolist(), size=size)
+        key.append(tensor.array.copy())
+    aligned = (*(1,) * first, *picked, *(1,) * (input.rank - last))
+    operands = [(shape, (*input.strides[:first], *(0,) * len(picked), *input.strides[last:]))]
+    operands += [views.reshape(tensor, aligned).geometry for tensor in positions]
+    return _Selection(input, (*(slice(None),) * first, *key), shape, operands)
+
+
+def getitem(input: Strided, index: Index) -> Strided:
+    base, tensors = _apply_basic(input, index)
+    if not tensors:
+        return base
+    source, key, shape, operands = _select(base, tensors)
+    return Strided.holding(source.array[key], elementwise_strides(shape, operands), [input])
+
+
+def _without_leading_ones(value: Strided) -> Strided:
+    kept = next((dim for dim, extent in enumerate(value.shape) if extent != 1), value.rank)
+    return views.view(value, value.shape[kept:]) if kept else value
+
+
+def _put(input: Strided, tensors: dict[int, Strided], values: Strided, accumulate: bool) -> None:
+    destination, key, shape, _ = _select(input, tensors)
+    (dim, mask), *others = tensors.items()
+    if mask.dtype in _MASKS and not others and values.count == 1 and not accumulate:
+        trailing = (1,) * (input.rank - dim - mask.rank)
+        writes.masked_fill_(input, views.view(mask, (*mask.shape, *trailing)), views.view(values, ()))
+        return
+    writes.require_fit(shape, values.shape)
+    rules.SAME_DTYPE.require(values.dtype == input.dtype, values=values.dtype, destination=input.dtype)
+    for source in (values, *tensors.values()):
+        overlap.refuse_any_overlap(input, source)
+    written = destination.byte_addresses()[key]
+    overlap.require_distinct_addresses(input)
+    for source in (values, *tensors.values()):
+        overlap.require_independent(input, source, written)
+    if accumulate:
+        with np.errstate(all="ignore"):
+            np.add.at(destination.array, key, np.broadcast_to(values.array, shape))
+    elif values.count > 1 and overlap.repeats(written):
+        raise UndefinedBehavior("an index names one element twice")
+    else:
+        destination.array[key] = values.array
+
+
+def index_put_(input: Strided, indices: tuple[Strided, ...], values: Strided, accumulate: bool) -> None:
+    tensors, dim = {}, 0
+    for tensor in indices:
+        rules.RANK.require(tensor.rank or tensor.dtype not in _MASKS, mask=tensor.shape)
+        tensors[dim], dim = tensor, dim + _axes_taken(tensor)
+    rules.INDEX_COUNT.require(0 < dim <= input.rank, shape=input.shape, items=len(indices))
+    _put(input, tensors, values, accumulate)
+
+
+def setitem(input: Strided, index: Index, value: Operand) -> None:
+    source = value if isinstance(value, Strided) else Strided.holding(checked_scalar(value, input.dtype))
+    base, tensors = _apply_basic(input, index)
+    if tensors:
+        _put(
+            input if overlap.same_view(base, input) else base,
+            tensors,
+            _without_leading_ones(source),
+            accumulate=False,
+        )
+    elif base.shape == source.shape:
+        writes.copy_(base, source)
+    elif source.rank == 0:
+        writes.fill_(base, source)
+    else:
+        # Always a view, which gives axes of size 1 other strides, and the overlap rules see those.
+        source = views.view(source, _without_leading_ones(source).shape)
+        writes.require_fit(base.shape, source.shape)
+        writes.copy_(base, views.expand(source, base.shape))

@@ -1,0 +1,75 @@
+"""Result dtypes and conversions, by PyTorch's rules."""
+
+import math
+from functools import reduce
+
+import ml_dtypes
+import numpy as np
+
+from stridewise.case.dtypes import FLOATS, Array, numpy_dtype
+from stridewise.oracle.errors import UndefinedBehavior
+from stridewise.oracle.strided import rules
+from stridewise.oracle.strided.storage import Strided
+
+Scalar = bool | int | float
+Operand = Strided | Scalar
+
+
+def category(dtype: str) -> int:
+    return 2 if dtype in FLOATS else int(dtype != "bool")
+
+
+def dtype_of(operand: Operand) -> str:
+    if isinstance(operand, Strided):
+        return operand.dtype
+    return "bool" if isinstance(operand, bool) else "int64" if isinstance(operand, int) else "float32"
+
+
+def _promote(first: str, second: str) -> str:
+    if category(first) != category(second):
+        return max(first, second, key=category)
+    if {first, second} == {"float16", "bfloat16"}:
+        return "float32"
+    if {first, second} == {"int8", "uint8"}:
+        return "int16"
+    return max(first, second, key=lambda name: numpy_dtype(name).itemsize)
+
+
+def result_dtype(*operands: Operand) -> str:
+    """Tensors with axes decide; 0-d tensors, then scalars, matter only if of a higher category."""
+
+    def standing(operand: Operand) -> int:
+        return min(operand.rank, 1) if isinstance(operand, Strided) else -1
+
+    tiers = ([dtype_of(operand) for operand in operands if standing(operand) == n] for n in (1, 0, -1))
+    return max((reduce(_promote, tier) for tier in tiers if tier), key=category)
+
+
+def convert(values: Array, dtype: str) -> Array:
+    """Integers wrap, floats round, and floats become integers by truncation."""
+    target = numpy_dtype(dtype)
+    if values.dtype == target:
+        return values
+    with np.errstate(all="ignore"):
+        if category(dtype) == 1 and values.dtype.kind not in "biu":
+            whole = np.trunc(values.astype(np.float64))
+            limits = np.iinfo(target)
+            if not np.all((whole >= limits.min) & (whole < float(limits.max + 1))):
+                raise UndefinedBehavior(f"a float outside the range of {dtype} is converted to it")
+        if dtype in ("float16", "bfloat16"):
+            values = values.astype(np.float32)  # as PyTorch does, though it rounds twice
+        return values.astype(target)
+
+
+def checked_scalar(value: Scalar, dtype: str) -> Array:
+    """A scalar in the dtype. Fill values and bounds must fit; the operands of arithmetic wrap."""
+    if dtype in FLOATS:
+        fits = not math.isfinite(value) or abs(value) <= float(ml_dtypes.finfo(numpy_dtype(dtype)).max)
+    elif dtype == "bool":
+        fits = True
+    else:
+        limits = np.iinfo(dtype)
+        wraps = limits.min == 0 and isinstance(value, int)
+        fits = (-limits.max if wraps else limits.min) <= value <= limits.max
+    rules.SCALAR_FITS.require(fits, value=value, dtype=dtype)
+    return convert(np.array(value), dtype)

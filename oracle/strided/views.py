@@ -1,0 +1,189 @@
+"""Operations that make a new window on the same storage."""
+
+import math
+
+from stridewise.case.dtypes import numpy_dtype
+from stridewise.oracle.errors import UndefinedBehavior
+from stridewise.oracle.limits import check_parts
+from stridewise.oracle.strided import rules
+from stridewise.oracle.strided.geometry import Sizes, resolve_shape, view_strides, wrap_dim, wrap_dims
+from stridewise.oracle.strided.storage import Strided
+
+
+def _replace(sizes: Sizes, dim: int, *values: int) -> Sizes:
+    return (*sizes[:dim], *values, *sizes[dim + 1 :])
+
+
+def _keep(input: Strided, dims: list[int] | Sizes, shift: int = 0) -> Strided:
+    return input.restrided([input.shape[d] for d in dims], [input.strides[d] for d in dims], shift)
+
+
+def _axis(input: Strided, dim: int) -> int:
+    rules.RANK.require(input.rank > 0, shape=input.shape)
+    return wrap_dim(dim, input.rank)
+
+
+def select(input: Strided, dim: int, position: int) -> Strided:
+    dim = _axis(input, dim)
+    size = input.shape[dim]
+    rules.POSITION.require(-size <= position < size, position=position, size=size)
+    return _keep(input, [d for d in range(input.rank) if d != dim], position % size * input.strides[dim])
+
+
+def slice_along(input: Strided, dim: int, bounds: slice) -> Strided:
+    dim = _axis(input, dim)
+    rules.STEP.require(bounds.step is None or bounds.step > 0, step=bounds.step)
+    kept = range(input.shape[dim])[bounds]
+    stride = input.strides[dim]
+    shape, strides = _replace(input.shape, dim, len(kept)), _replace(input.strides, dim, stride * kept.step)
+    return input.restrided(shape, strides, kept.start * stride)
+
+
+def narrow(input: Strided, dim: int, start: int, length: int) -> Strided:
+    size = input.shape[_axis(input, dim)]
+    first = start + size if start < 0 else start
+    rules.RANGE.require(0 <= first <= first + length <= size, start=start, length=length, size=size)
+    return slice_along(input, dim, slice(first, first + length))
+
+
+def permute(input: Strided, dims: Sizes) -> Strided:
+    rules.RANK.require(len(dims) == input.rank, dims=dims, shape=input.shape)
+    return _keep(input, wrap_dims(dims, input.rank))
+
+
+def transpose(input: Strided, dim0: int, dim1: int) -> Strided:
+    first, second = wrap_dim(dim0, input.rank), wrap_dim(dim1, input.rank)
+    return _keep(input, [{first: second, second: first}.get(d, d) for d in range(input.rank)])
+
+
+def t(input: Strided) -> Strided:
+    rules.RANK.require(input.rank <= 2, shape=input.shape)
+    return transpose(input, 0, -1)
+
+
+def view(input: Strided, shape: Sizes) -> Strided:
+    shape = resolve_shape(shape, input.count)
+    strides = view_strides(*input.geometry, shape)
+    if strides is None:
+        raise rules.VIEWABLE.error(shape=input.shape, strides=input.strides, new_shape=shape)
+    return input.restrided(shape, strides)
+
+
+def reshape(input: Strided, shape: Sizes) -> Strided:
+    shape = resolve_shape(shape, input.count)
+    if view_strides(*input.geometry, shape) is None:
+        return Strided.holding(input.array.reshape(shape), after=[input])
+    return view(input, shape)
+
+
+def flatten(input: Strided, start_dim: int, end_dim: int) -> Strided:
+    first, last = wrap_dim(start_dim, input.rank), wrap_dim(end_dim, input.rank)
+    rules.RANGE.require(first <= last, start_dim=start_dim, end_dim=end_dim)
+    if input.rank and first == last:
+        return input
+    shape = input.shape
+    return reshape(input, (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]))
+
+
+def squeeze(input: Strided, dim: int | Sizes | None) -> Strided:
+    named = (
+        range(input.rank) if dim is None else wrap_dims((dim,) if isinstance(dim, int) else dim, input.rank)
+    )
+    return _keep(input, [d for d in range(input.rank) if input.shape[d] != 1 or d not in named])
+
+
+def unsqueeze(input: Strided, dim: int) -> Strided:
+    dim = wrap_dim(dim, input.rank + 1)
+    shape, strides = input.geometry
+    stride = shape[dim] * strides[dim] if dim < input.rank else 1
+    return input.restrided((*shape[:dim], 1, *shape[dim:]), (*strides[:dim], stride, *strides[dim:]))
+
+
+def expand(input: Strided, shape: Sizes) -> Strided:
+    added = len(shape) - input.rank
+    rules.EXPAND.require(added >= 0, shape=input.shape, new_shape=shape)
+    sizes, strides = [1] * added + list(input.shape), [0] * added + list(input.strides)
+    for dim in reversed(range(len(shape))):
+        if dim < added and input.rank:
+            strides[dim] = sizes[dim + 1] * strides[dim + 1]
+        if shape[dim] != sizes[dim] and (shape[dim] != -1 or dim < added):
+            rules.EXPAND.require(sizes[dim] == 1 and shape[dim] >= 0, shape=input.shape, new_shape=shape)
+            sizes[dim], strides[dim] = shape[dim], 0
+    return input.restrided(sizes, strides)
+
+
+def diagonal(input: Strided, offset: int, dim1: int, dim2: int) -> Strided:
+    rows, columns = wrap_dims((dim1, dim2), input.rank)
+    row, column = max(-offset, 0), max(offset, 0)
+    length = max(min(input.shape[rows] - row, input.shape[columns] - column), 0)
+    shift = row * input.strides[rows] + column * input.strides[columns] if length else 0
+    rest = _keep(input, [d for d in range(input.rank) if d not in (rows, columns)], shift)
+    return rest.restrided(
+        (*rest.shape, length), (*rest.strides, input.strides[rows] + input.strides[columns])
+    )
+
+
+def tensor_unfold(input: Strided, dimension: int, size: int, step: int) -> Strided:
+    dim = wrap_dim(dimension, input.rank)
+    extent, stride = (input.shape[dim], input.strides[dim]) if input.rank else (1, 1)
+    rules.RANGE.require(0 <= size <= extent, size=size, extent=extent)
+    rules.STEP.require(step > 0, step=step)
+    if not input.rank:
+        return input.restrided((size,), (stride,))
+    shape = _replace(input.shape, dim, (extent - size) // step + 1)
+    return input.restrided((*shape, size), (*_replace(input.strides, dim, stride * step), stride))
+
+
+def split(input: Strided, split_size: int | Sizes, dim: int) -> tuple[Strided, ...]:
+    extent = input.shape[_axis(input, dim)]
+    if isinstance(split_size, int):
+        rules.SPLIT.require(split_size >= min(extent, 1), split_size=split_size, size=extent)
+        starts = range(0, extent, split_size) if extent else [0]
+        check_parts(len(starts))
+        split_size = tuple(min(split_size, extent - start) for start in starts)
+    valid = sum(split_size) == extent and min(split_size, default=0) >= 0
+    rules.SPLIT.require(valid, split_size=split_size, size=extent)
+    parts, start = [], 0
+    for length in split_size:
+        parts.append(narrow(input, dim, start, length))
+        start += length
+    return tuple(parts)
+
+
+def chunk(input: Strided, chunks: int, dim: int) -> tuple[Strided, ...]:
+    extent = input.shape[_axis(input, dim)]
+    rules.SPLIT.require(chunks > 0, chunks=chunks)
+    if extent:
+        return split(input, -(-extent // chunks), dim)
+    check_parts(chunks)
+    return split(input, (0,) * chunks, dim)
+
+
+def as_strided(input: Strided, shape: Sizes, strides: Sizes, storage_offset: int | None) -> Strided:
+    offset = input.offset if storage_offset is None else storage_offset
+    capacity = input.storage.data.size // input.itemsize
+    last = offset + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=False))
+    valid = (
+        len(shape) == len(strides)
+        and min((offset, *shape, *strides)) >= 0
+        and (0 in shape or last < capacity)
+    )
+    rules.IN_STORAGE.require(valid, shape=shape, strides=strides, offset=offset, storage=capacity)
+    return input.restrided(shape, strides, offset - input.offset)
+
+
+def view_dtype(input: Strided, dtype: str) -> Strided:
+    old, new = input.itemsize, numpy_dtype(dtype).itemsize
+    offset, shape, strides = input.offset, input.shape, input.strides
+    if old != new:
+        scaled = (offset, *shape[-1:], *strides[:-1])
+        valid = strides[-1:] == (1,) and all(number * old % new == 0 for number in scaled)
+        rules.DTYPE_VIEW.require(
+            valid, shape=shape, strides=strides, offset=offset, old=input.dtype, new=dtype
+        )
+        offset, last, *outer = (number * old // new for number in scaled)
+        shape, strides = (*shape[:-1], last), (*outer, 1)
+    result = Strided(input.storage, dtype, offset, shape, strides)
+    if dtype == "bool" and result.array.view("uint8").max(initial=0) > 1:
+        raise UndefinedBehavior("bytes other than 0 and 1 are viewed as bool")
+    return result

@@ -1,1 +1,0 @@
-"""Runs Cases on backends, judges them, and searches for failures."""

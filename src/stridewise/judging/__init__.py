@@ -1,0 +1,1 @@
+"""Compares what a backend did with what the oracle says."""

@@ -1,0 +1,125 @@
+"""Judges an observation against the oracle."""
+
+from itertools import combinations
+
+import numpy as np
+
+from stridewise.backends import Observation
+from stridewise.case import Case
+from stridewise.case.dtypes import FLOATS, Array
+from stridewise.oracle.analysis.rounding import Tolerance, tolerances
+from stridewise.oracle.interpreter import Expected
+from stridewise.oracle.strided.storage import Strided, StridePromise
+from stridewise.verdict import Difference, Outcome, Verdict
+
+
+def wrong_elements(expected: Array, got: Array, tolerance: Tolerance) -> Array:
+    """All NaNs are alike. The sign of zero counts where data only moved."""
+    if expected.dtype.name not in FLOATS:
+        return np.asarray(expected != got)
+    with np.errstate(all="ignore"):
+        right, seen = expected.astype(np.float64), got.astype(np.float64)
+        same = (right == seen) & (tolerance.computed | (np.signbit(right) == np.signbit(seen)))
+        same |= np.isnan(seen) & (np.isnan(right) | tolerance.nan_may_spread)
+        same |= tolerance.computed & (np.abs(right - seen) <= tolerance.bound)
+    return np.asarray(~same)
+
+
+def tensor_names(case: Case) -> list[str]:
+    buffers = (
+        f"buffer{number} ({', '.join(v.name for v in case.inputs if v.buffer == number) or 'unused'})"
+        for number in range(len(case.buffers))
+    )
+    return [*case.output_names, *buffers]
+
+
+def promised_strides(tensor: Strided) -> tuple[int | None, ...]:
+    """None where PyTorch promises nothing."""
+    promise = tensor.storage.promise
+    return tuple(
+        stride if promise is StridePromise.EXACT or (promise is StridePromise.FORMAT and extent > 1) else None
+        for extent, stride in zip(*tensor.geometry, strict=True)
+    )
+
+
+def storage_numbers(case: Case, expected: Expected) -> list[int | None]:
+    """Of each buffer, then each output.
+
+    None for an empty tensor, whose aliasing cannot matter, and for a gradient, which autograd may
+    hand back as a view of the upstream one.
+    """
+    returned = expected.outputs[: len(case.outputs)]
+    storages = [*expected.storages, *(output.storage for output in returned)]
+    sizes = [*(buffer.size for buffer in expected.buffers), *(output.count for output in returned)]
+    numbers = [storages.index(s) if size else None for s, size in zip(storages, sizes, strict=True)]
+    return numbers + [None] * (len(expected.outputs) - len(returned))
+
+
+def _mismatch(symptom: str, message: str, difference: Difference | None = None) -> Verdict:
+    return Verdict(Outcome.MISMATCH, symptom, message, difference=difference)
+
+
+def _compare_contents(
+    case: Case, expected: Expected, observed: Observation, transformed: bool
+) -> Verdict | None:
+    rights = [*(output.array for output in expected.outputs), *expected.buffers]
+    allowed: list[Tolerance] = []
+    for position, (right, seen) in enumerate(
+        zip(rights, (*observed.outputs, *observed.buffers), strict=True)
+    ):
+        got = np.asarray(seen)
+        if (got.shape, got.dtype) == (right.shape, right.dtype) and got.tobytes() == right.tobytes():
+            continue
+        name = tensor_names(case)[position]
+        if got.shape != right.shape:
+            return _mismatch("shape", f"{name} has the shape {got.shape}, not {right.shape}")
+        if got.dtype != right.dtype:
+            return _mismatch("dtype", f"{name} is {got.dtype}, not {right.dtype}")
+        # The bound takes a second run of the oracle, so it waits until some bit differs.
+        allowed = allowed or tolerances(case, transformed)
+        wrong = wrong_elements(right, got, allowed[position])
+        if wrong.any():
+            symptom = "values" if position < len(expected.outputs) else "input contents"
+            difference = Difference(name, position, right, got, wrong, allowed[position])
+            return _mismatch(
+                symptom, f"{name} is wrong in {wrong.sum()} of {wrong.size} elements", difference
+            )
+    return None
+
+
+def _compare_placement(case: Case, expected: Expected, observed: Observation) -> Verdict | None:
+    if observed.storages is not None:
+        pairs = zip(storage_numbers(case, expected), observed.storages, strict=True)
+        judged = [
+            (position, right, seen) for position, (right, seen) in enumerate(pairs) if right is not None
+        ]
+        for (first, right, seen), (second, other_right, other_seen) in combinations(judged, 2):
+            if (right == other_right) != (seen == other_seen):
+                names = [*tensor_names(case)[len(expected.outputs) :], *case.output_names]
+                must = "must" if right == other_right else "must not"
+                return _mismatch("aliasing", f"{names[second]} {must} share storage with {names[first]}")
+    for name, output, strides in zip(
+        case.output_names, expected.outputs, observed.strides or (), strict=False
+    ):
+        if any(
+            right not in (None, seen) for right, seen in zip(promised_strides(output), strides, strict=True)
+        ):
+            return _mismatch("strides", f"{name} has the strides {tuple(strides)}, not {output.strides}")
+    return None
+
+
+def compare(case: Case, expected: Expected, observed: Observation, transformed: bool = False) -> Verdict:
+    counts = (len(observed.outputs), len(observed.buffers))
+    if counts != (wanted := (len(expected.outputs), len(expected.buffers))):
+        return _mismatch("shape", "got {} outputs and {} buffers, not {} and {}".format(*counts, *wanted))
+    failure = _compare_contents(case, expected, observed, transformed) or _compare_placement(
+        case, expected, observed
+    )
+    if failure:
+        return failure
+    if not observed.fallbacks:
+        return Verdict(Outcome.PASS)
+    ops = tuple(sorted(set(observed.fallbacks)))
+    if case.options.get("rewrites"):
+        return _mismatch("fallback", f"a rewrite must not fall back, but {', '.join(ops)} did")
+    return Verdict(Outcome.FALLBACK, message=", ".join(ops), fallbacks=ops)

@@ -1,0 +1,1 @@
+"""Draws Cases and tries them on a backend."""

@@ -1,0 +1,1 @@
+"""Runs a backend, in this process or in one that may crash."""

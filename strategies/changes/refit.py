@@ -1,0 +1,135 @@
+"""Changes to a window or a convolution that need several tensors to change with them."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from stridewise.case import Buffer, Case, Input, Step
+from stridewise.case.dtypes import Array, dtype_name
+from stridewise.case.operations import CONVOLUTIONS
+from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
+from stridewise.oracle.interpreter import evaluate
+from stridewise.oracle.strided.geometry import Sizes, format_strides
+
+_LOWEST = {"kernel_size": 1, "output_size": 1, "stride": 1, "dilation": 1, "padding": 0, "output_padding": 0}
+
+
+def pruned(case: Case) -> Case:
+    """Without the steps, inputs and buffers that nothing uses."""
+    used, steps = {*case.outputs, case.upstream}, []
+    for step in reversed(case.steps):
+        if step.operation.in_place or used & set(step.results):
+            used.update(step.operands)
+            steps.append(step)
+    calls = [[view for view in call if view.name in used] for call in (case.inputs, case.first_call or ())]
+    numbers = list(dict.fromkeys(view.buffer for call in calls for view in call))
+    inputs, first_call = (tuple(replace(v, buffer=numbers.index(v.buffer)) for v in call) for call in calls)
+    buffers = tuple(case.buffers[number] for number in numbers)
+    return replace(
+        case, buffers=buffers, inputs=inputs, steps=tuple(steps[::-1]), first_call=first_call or None
+    )
+
+
+def values_of(case: Case, view: Input) -> Array:
+    return view.on(case.buffers[view.buffer].array())
+
+
+def with_values(case: Case, values: dict[str, Array]) -> Case:
+    """The named inputs become contiguous tensors that own these values."""
+    buffers, inputs = list(case.buffers), []
+    for view in case.inputs:
+        if (array := values.get(view.name)) is not None:
+            buffers.append(Buffer.of(array))
+            geometry = (array.shape, format_strides(array.shape))
+            view = Input(
+                view.name, len(buffers) - 1, 0, *geometry, dtype_name(array.dtype), owns_storage=True
+            )
+        inputs.append(view)
+    return pruned(replace(case, buffers=tuple(buffers), inputs=tuple(inputs)))
+
+
+def with_shape(case: Case, name: str, shape: Sizes) -> Case:
+    """A view that only loses elements keeps its strides, which the failure may need."""
+    view = case.input(name)
+    if shape == view.shape:
+        return case
+    if len(shape) != len(view.shape) or any(new > old for new, old in zip(shape, view.shape, strict=True)):
+        return with_values(case, {name: np.resize(values_of(case, view), shape)})
+    cut = replace(view, shape=shape, owns_storage=False)
+    alone = all(other is view or other.buffer != view.buffer for other in case.inputs)
+    if alone and view.owns_storage and view.strides == format_strides(view.shape):
+        return with_values(case, {name: values_of(case, cut)})
+    return replace(case, inputs=tuple(cut if other is view else other for other in case.inputs))
+
+
+def lower_values(value: int, lowest: int) -> list[int]:
+    return list(dict.fromkeys(n for n in (lowest, value // 2, value - 1) if lowest <= n < value))
+
+
+def lowered_attributes(step: Step) -> Iterator[Step]:
+    """The step with one attribute lower on one axis."""
+    for name, lowest in _LOWEST.items():
+        values = step[name] if isinstance(step.arguments.get(name), tuple) else ()
+        for axis, value in enumerate(values):
+            if isinstance(value, tuple):
+                yield step.with_arguments(**{name: tuple(map(min, step.padding_pairs()))})
+                lower: list[object] = [(n, value[1]) for n in lower_values(value[0], 0)]
+                lower += [(value[0], n) for n in lower_values(value[1], 0)]
+            else:
+                lower = list(lower_values(value, lowest))
+            yield from (
+                step.with_arguments(**{name: (*values[:axis], n, *values[axis + 1 :])}) for n in lower
+            )
+
+
+def with_fewer_channels(case: Case) -> Iterator[tuple[str, Case]]:
+    """For a lone convolution or fold, whose channel counts are tied to other extents."""
+    step = case.steps[0]
+    image = case.input(step["input"].name)
+    if step.op == "fold":
+        taps = max(math.prod(step["kernel_size"]), 1)
+        for count in lower_values(image.shape[-2] // taps, 1):
+            yield "", with_shape(case, image.name, (*image.shape[:-2], count * taps, image.shape[-1]))
+    if step.op not in CONVOLUTIONS or step["layout"] or step["kernel_layout"] or step["groups"] < 1:
+        return
+    weight, groups = case.input(step["weight"].name), step["groups"]
+    first, second = weight.shape[0] // groups, weight.shape[1]
+    options = [(n, first, second) for n in lower_values(groups, 1)]
+    options += [(groups, n, second) for n in lower_values(first, 1)]
+    options += [(groups, first, n) for n in lower_values(second, 1)]
+    for count, first, second in options:
+        inputs, outputs = (first, second) if step.op == "conv_transpose" else (second, first)
+        changed = replace(case, steps=(step.with_arguments(groups=count),))
+        changed = with_shape(changed, weight.name, (count * first, second, *weight.shape[2:]))
+        shape = (*image.shape[: -step.rank - 1], count * inputs, *image.shape[-step.rank :])
+        changed = with_shape(changed, image.name, shape)
+        if step["bias"]:
+            changed = with_shape(changed, step["bias"].name, (count * outputs,))
+        yield "with groups=1" * (count == 1 < groups), changed
+
+
+def _with_matching_columns(before: Case, case: Case) -> Case:
+    old, step = before.steps[0], case.steps[0]
+    view = case.input(step["input"].name)
+    axes = zip(
+        *map(step.per_axis, ("output_size", "kernel_size", "dilation", "stride")),
+        step.padding_pairs(),
+        strict=True,
+    )
+    blocks = math.prod(max((size + sum(pad) - d * (k - 1) - 1) // s + 1, 1) for size, k, d, s, pad in axes)
+    rows = view.shape[-2] // math.prod(old["kernel_size"]) * math.prod(step["kernel_size"])
+    return with_shape(case, view.name, (*view.shape[:-2], max(rows, 1), blocks))
+
+
+def refitted(before: Case, case: Case) -> Case:
+    """After a change to a valid one-step Case, resize fold's input and the upstream gradient to match."""
+    if case.steps[0].op == "fold":
+        case = _with_matching_columns(before, case)
+    if case.upstream:
+        with suppress(InvalidArgument, UndefinedBehavior):
+            (output,) = evaluate(replace(case, upstream=None)).outputs
+            case = with_shape(case, case.upstream, output.shape)
+    return case

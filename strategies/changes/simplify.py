@@ -1,0 +1,157 @@
+"""Single changes that make a Case simpler. They finish shrinking, and tell what a failure needs."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from stridewise.case import Buffer, Case, Input, Ref, Step, numpy_dtype
+from stridewise.case.dtypes import largest_exact_integer
+from stridewise.case.operations import CONVOLUTIONS, Kind
+from stridewise.case.printing import Printer, is_default, literal
+from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
+from stridewise.oracle.interpreter import events
+from stridewise.oracle.strided.geometry import format_strides
+from stridewise.strategies.changes.refit import (
+    lower_values,
+    lowered_attributes,
+    pruned,
+    refitted,
+    values_of,
+    with_fewer_channels,
+    with_shape,
+    with_values,
+)
+
+Change = tuple[str, Case]
+
+
+def _with_step(case: Case, number: int, *replacement: Step) -> Case:
+    return pruned(replace(case, steps=(*case.steps[:number], *replacement, *case.steps[number + 1 :])))
+
+
+def _renamed(value: Any, old: str, new: str) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_renamed(item, old, new) for item in value)
+    return Ref(new) if isinstance(value, Ref) and value.name == old else value
+
+
+def _without_steps(case: Case) -> Iterator[Change]:
+    for name in case.outputs if len(case.outputs) > 1 else ():
+        yield (
+            f"without returning {name}",
+            pruned(replace(case, outputs=tuple(o for o in case.outputs if o != name))),
+        )
+    for number, step in reversed(list(enumerate(case.steps))) if len(case.steps) > 1 else ():
+        shorter = replace(case, steps=case.steps[:number] + case.steps[number + 1 :])
+        for old in step.results:
+            new = step["input"].name
+            steps = (
+                s.with_arguments(**{k: _renamed(v, old, new) for k, v in s.arguments.items()})
+                for s in shorter.steps
+            )
+            outputs = dict.fromkeys(new if name == old else name for name in shorter.outputs)
+            shorter = replace(shorter, steps=tuple(steps), outputs=tuple(outputs))
+        yield f"without `{Printer().statement(step)}`", pruned(shorter)
+        if not step.operation.in_place and step.results != case.outputs:
+            yield "", pruned(replace(case, steps=case.steps[: number + 1], outputs=step.results))
+
+
+def _with_result_as_input(case: Case) -> Iterator[Change]:
+    """Cut a chain short: a step's result becomes an input of what follows."""
+    if case.first_call or any(step.operation.in_place for step in case.steps):
+        return
+    try:
+        for number, event in enumerate(events(case)):
+            if len(event.results) == 1 and number + 1 < len(case.steps):
+                name = event.step.results[0]
+                placeholder = Input(name, 0, 0, (0,), (1,), case.buffers[0].dtype)
+                steps = case.steps[:number] + case.steps[number + 1 :]
+                cut = replace(case, inputs=(*case.inputs, placeholder), steps=steps)
+                yield f"with {name} as an input", with_values(cut, {name: event.results[0].array.copy()})
+    except (InvalidArgument, UndefinedBehavior):
+        return
+
+
+def _with_default_arguments(case: Case) -> Iterator[Change]:
+    for number, step in enumerate(case.steps):
+        for name, default in step.operation.defaults.items():
+            if is_default(step, name) or name in ("layout", "kernel_layout", "groups"):
+                continue
+            per_axis = (
+                step.operation.kind is Kind.FUNCTION and isinstance(step[name], tuple) and default is not None
+            )
+            changed = _with_step(
+                case, number, step.with_arguments(**{name: (default,) * step.rank if per_axis else default})
+            )
+            where = f" in {step.op}" if len(case.steps) > 1 else ""
+            yield f"with {name}={literal(default)}{where}", changed
+
+
+def _with_plainer_inputs(case: Case) -> Iterator[Change]:
+    values = {view.name: values_of(case, view) for view in case.inputs}
+    for view in case.inputs:
+        shared = sum(other.buffer == view.buffer for other in case.inputs) > 1
+        if shared or not view.owns_storage or view.strides != format_strides(view.shape):
+            storage = " in a storage of its own" * (shared or view.strides == format_strides(view.shape))
+            yield f"with {view.name} contiguous{storage}", with_values(case, {view.name: values[view.name]})
+    main = case.inputs[0].dtype
+    if main != "float32":
+        buffers = tuple(
+            Buffer.of(b.array().astype(np.float32)) if b.dtype == main else b for b in case.buffers
+        )
+        inputs, first_call = (
+            tuple(replace(view, dtype="float32") if view.dtype == main else view for view in call)
+            for call in (case.inputs, case.first_call or ())
+        )
+        yield "in float32", replace(case, buffers=buffers, inputs=inputs, first_call=first_call or None)
+    counting = []
+    for buffer in case.buffers:
+        largest = min(
+            largest_exact_integer(buffer.dtype), 9 if any(s.op in CONVOLUTIONS for s in case.steps) else 99
+        )
+        plain = (np.arange(buffer.size) % largest + 1).astype(numpy_dtype(buffer.dtype))
+        counting.append(Buffer.of(plain) if buffer.dtype == main != "bool" else buffer)
+    yield "with the data 1, 2, 3, ...", replace(case, buffers=tuple(counting))
+
+
+def _with_smaller_inputs(case: Case) -> Iterator[Change]:
+    for view in case.inputs if case.first_call is None else ():
+        for axis, extent in enumerate(view.shape):
+            for smaller in lower_values(extent, 1):
+                shape = (*view.shape[:axis], smaller, *view.shape[axis + 1 :])
+                phrase = f"with {view.name} of shape {shape}" * (smaller == extent - 1)
+                yield phrase, with_shape(case, view.name, shape)
+
+
+def _with_lower_attributes(case: Case) -> Iterator[Change]:
+    for number, step in enumerate(case.steps):
+        if step.operation.kind is Kind.FUNCTION:
+            yield from (("", _with_step(case, number, lower)) for lower in lowered_attributes(step))
+
+
+def _changes(case: Case, lone_step: bool) -> Iterator[Change]:
+    if case.first_call is not None:
+        yield "without the first call", pruned(replace(case, first_call=None))
+    if case.upstream is not None:
+        yield "without the backward pass", pruned(replace(case, upstream=None))
+    for name in case.options:
+        others = {key: value for key, value in case.options.items() if key != name}
+        yield f"without the option {name}", replace(case, options=others)
+    for changes in (_without_steps, _with_result_as_input, _with_default_arguments):
+        yield from changes(case)
+    if case.inputs:
+        yield from _with_plainer_inputs(case)
+        yield from with_fewer_channels(case) if lone_step else ()
+        yield from _with_smaller_inputs(case)
+    yield from _with_lower_attributes(case)
+
+
+def single_changes(case: Case, *, valid: bool = True) -> Iterator[Change]:
+    """Each with a phrase that follows "passes", or "" if it is not worth telling. Some are invalid."""
+    lone_step = (
+        valid and len(case.steps) == 1 and not case.steps[0].operation.in_place and not case.first_call
+    )
+    for phrase, changed in _changes(case, lone_step):
+        yield phrase, refitted(case, changed) if lone_step and changed.steps else changed

@@ -1,0 +1,1 @@
+"""The parts that Cases are drawn from: sizes, data, placements and statements."""

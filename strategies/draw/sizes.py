@@ -1,0 +1,231 @@
+"""Extents and window attributes.
+
+Each case first draws a style, since bugs hide where several values are special at once: nearly all
+ones, the same on every axis, small but for one or two that pass a tile or vector width, or most
+of them past a short vector at once.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from hypothesis import reject
+
+from stridewise.strategies.domain import Domain
+from stridewise.strategies.draw.choices import Choices
+
+# A domain may allow no cheap case at all.
+MAX_HALVINGS = 60
+
+_SMALL = ((1, 1, 1, 2, 2, 3), (1, 2, 2, 3, 3, 4), (1, 2, 3, 4, 5, 6, 7))
+_AROUND_TILES: tuple[int, ...] = (5, 7, 8, 9, 10, 12, 13, 15, 16, 17, 19, 24, 31, 32, 33, 35, 48, 63, 64, 65)
+_AROUND_TILES += (66, 67, 72, 100, 127, 128, 129, 131, 200, 257)
+# Past the sizes of thread blocks. Only for callers that then cut the rest of the case down.
+_FAR = (96, 130, 255, 256, 258, 300, 513, 1025)
+# Blocked kernels have one path for whole vectors on every axis, and another for tails on several.
+_MEDIUM = {"ragged": (5, 6, 7, 9, 9, 10, 11, 13, 17, 18, 33), "aligned": (4, 8, 8, 8, 12, 16, 16, 32)}
+_LARGE_ATTRIBUTES = {
+    "kernel_size": (4, 5, 5, 6, 7, 7, 8, 9, 11, 16, 17, 33),
+    "stride": (4, 4, 5, 6, 7, 8, 9, 17),
+    "dilation": (4, 4, 5, 6, 8, 9),
+    "padding": (4, 5, 6, 7, 8, 9, 17),
+}
+# (kernel, stride, padding) of the layers that libraries give a fast path.
+_COMMON_WINDOWS: tuple[tuple[int, int, int], ...] = (
+    (1, 1, 0),
+    (2, 2, 0),
+    (3, 1, 1),
+    (3, 1, 0),
+    (3, 2, 1),
+    (4, 2, 1),
+) * 3
+_COMMON_WINDOWS += ((1, 2, 0), (4, 4, 0), (5, 1, 2), (3, 2, 0), (2, 1, 0), (5, 2, 2), (7, 2, 3), (3, 3, 0))
+_COMMON_WINDOWS += ((7, 1, 3), (8, 4, 2))
+# The wide values give ratios such as a stride that is twice the dilation, or padding twice the kernel.
+_NARROW: dict[str, Sequence[int]] = {
+    "kernel_size": (1, 2, 2, 3, 3, 4),
+    "stride": (1, 2, 2, 3),
+    "dilation": (1, 2, 2, 3),
+}
+_NARROW["padding"] = (0, 1, 1, 2, 3)
+_WIDE: dict[str, Sequence[int]] = {
+    "kernel_size": (1, 2, 3, 4, 5, 6),
+    "stride": (1, 2, 3, 4, 4, 5, 6),
+    "dilation": (1, 2, 2, 3, 4, 5),
+}
+_WIDE["padding"] = (0, 1, 2, 3, 4, 5, 6)
+
+
+@dataclass
+class Axis:
+    """One spatial axis of an image, and the window that slides along it."""
+
+    size: int
+    kernel_size: int
+    stride: int
+    dilation: int
+    padding: tuple[int, int]
+
+    @property
+    def span(self) -> int:
+        return self.dilation * (self.kernel_size - 1) + 1
+
+    @property
+    def positions(self) -> int:
+        return (self.size + sum(self.padding) - self.span) // self.stride + 1
+
+
+class SizeDraws:
+    def __init__(self, choices: Choices, domain: Domain, slots: Sequence[str], *, far: bool = False) -> None:
+        """`slots` name the quantities that may be large; one named twice is so twice as often."""
+        self.choices = choices
+        self.domain = domain
+        self.small = choices.pick(_SMALL)
+        self.large: dict[str, Sequence[int]] = {}
+        self._halved: set[tuple[int, int, str]] = set()
+        scales = {"small": 6, "one large": 8, "two large": 3, "ragged": 2, "aligned": 1}
+        scale = choices.weighted(scales) if slots else "small"
+        if scale in _MEDIUM:
+            extents = (slot for slot in dict.fromkeys(slots) if slot not in _LARGE_ATTRIBUTES)
+            often = (slot for slot in extents if choices.chance(30 if slot in ("batch", "groups") else 70))
+            self.large = dict.fromkeys(often, _MEDIUM[scale])
+        elif scale != "small":
+            table = _AROUND_TILES + _FAR if far and scale == "one large" else _AROUND_TILES
+            chosen = [choices.pick(slots) for _ in range(1 + (scale == "two large"))]
+            self.large = {slot: _LARGE_ATTRIBUTES.get(slot, table) for slot in chosen}
+
+    def between(self, slot: str, low: int, high: int | None, small: Sequence[int] | None = None) -> int:
+        if low == high:
+            return low
+        if slot not in self.large:
+            # Past a stated highest value, wrap around: clipping would favour that one.
+            offset = self.choices.pick(small or self.small) - min(small or self.small)
+            return low + (offset if high is None else offset % (high - low + 1))
+        table = self.large[slot]
+        if high is None:
+            return max(low, self.choices.pick(table))
+        inside = [value for value in table if low <= value <= high]
+        return (
+            self.choices.pick([*inside, high]) if self.choices.chance(50) else self.choices.integer(low, high)
+        )
+
+    def of(self, name: str, slot: str | None = None, small: Sequence[int] | None = None) -> int:
+        return self.between(slot or name, *self.domain.bounds(name), small)
+
+    def batch(self) -> tuple[int, ...]:
+        """The batch axis, or none."""
+        kind = self.choices.weighted({"some": 22, "unbatched": 2, "empty": 1})
+        low, high = self.domain.bounds("batch")
+        if kind == "unbatched" and self.domain.unbatched:
+            return ()
+        if (kind == "empty" and low == 0) or high == 0:
+            return (0,)
+        return (self.between("batch", max(low, 1), high, (1, 1, 2, 2, 3, 4)),)
+
+    def _attribute(self, name: str, small: Sequence[int], active: bool, on_large_axis: bool) -> int:
+        if on_large_axis and name in self.large:
+            return self.of(name)
+        return self.of(name, "", small) if active else self.domain.bounds(name)[0]
+
+    def axes(self, rank: int) -> list[Axis]:
+        """The window may not fit the image yet."""
+        choices, clip = self.choices, self.domain.clip
+        style = choices.weighted({"free": 9, "isotropic": 4, "common": 5, "one axis": 2})
+        if style == "common" and self.large.keys() & _LARGE_ATTRIBUTES.keys():
+            style = "free"
+        usual = _WIDE if choices.chance(20) else _NARROW
+        tiling = choices.weighted({"any": 7, "stride is kernel": 1, "same": 1})
+        strided, dilated, padded = choices.chance(70), choices.chance(45), choices.chance(65)
+        uneven = self.domain.asymmetric_padding and padded and choices.chance(25)
+        large_axis = choices.integer(0, rank - 1)
+
+        def window(is_large: bool) -> tuple[int, int, int, tuple[int, int]]:
+            if style == "common":
+                kernel, stride, pad = choices.pick(_COMMON_WINDOWS)
+                dilation = self._attribute("dilation", (1, 1, 2), dilated, False)
+                pad *= dilation
+            else:
+                kernel = self._attribute("kernel_size", usual["kernel_size"], True, is_large)
+                stride = self._attribute("stride", usual["stride"], strided, is_large)
+                dilation = self._attribute("dilation", usual["dilation"], dilated, is_large)
+                pad = self._attribute("padding", usual["padding"], padded, is_large)
+                stride = kernel if tiling == "stride is kernel" else stride
+                pad = dilation * (kernel - 1) // 2 if tiling == "same" else pad
+            after = self.of("padding", "", (0, 1, 2, 3)) if uneven else pad
+            padding = (clip("padding", pad), clip("padding", after))
+            return clip("kernel_size", kernel), clip("stride", stride), dilation, padding
+
+        if style == "free":
+            windows = [window(axis == large_axis) for axis in range(rank)]
+        elif style == "one axis":
+            pointwise = (
+                clip("kernel_size", 1),
+                clip("stride", 1),
+                clip("dilation", 1),
+                (clip("padding", 0),) * 2,
+            )
+            windows = [window(True) if axis == large_axis else pointwise for axis in range(rank)]
+        else:
+            windows = [window(rank < 3)] * rank
+        sizes = [self.of("size", f"size{rank - 1 - axis}") for axis in range(rank)]
+        if rank > 1 and choices.chance(15):
+            sizes[-2:] = [max(sizes[-2:])] * 2
+        return [Axis(size, *attributes) for size, attributes in zip(sizes, windows, strict=True)]
+
+    def count_positions(self, axes: Iterable[Axis]) -> None:
+        """Take each drawn size for the number of windows, which is what kernels tile."""
+        for axis in axes:
+            covered = (axis.size - 1) * axis.stride + axis.span - sum(axis.padding)
+            axis.size = self.domain.clip(
+                "size", covered + self.choices.pick((0, 0, 1, axis.stride - 1)) % axis.stride
+            )
+
+    def fit_window(self, axis: Axis) -> None:
+        """Make the window fit: grow the image where the domain allows it, else shrink the window."""
+        if axis.positions < 1:
+            # What was drawn as the size becomes the slack, so that one position is not the usual count.
+            slack = min(axis.size - 1, 2 * axis.stride)
+            axis.size = self.domain.clip("size", axis.span - sum(axis.padding) + slack)
+        for name in ("dilation", "kernel_size"):
+            while axis.positions < 1 and self.domain.holds(name, getattr(axis, name) - 1):
+                setattr(axis, name, getattr(axis, name) - 1)
+        while axis.positions < 1 and self.domain.holds("padding", max(axis.padding) + 1):
+            axis.padding = (axis.padding[0] + 1, axis.padding[1] + 1)
+        if axis.positions < 1:
+            reject()
+
+    def halve_largest(self, axes: Sequence[Axis]) -> bool:
+        """Shrink one spatial extent or attribute, to keep a case cheap. False if the domain allows none."""
+        clip = self.domain.clip
+        names = ("size", "kernel_size", "stride", "dilation")
+        places = [(getattr(axis, name), n, name) for n, axis in enumerate(axes) for name in names]
+        places += [(max(axis.padding), n, "padding") for n, axis in enumerate(axes)]
+        # One that was halved and has its old value again was needed to keep the case valid.
+        movable = [p for p in places if self.domain.holds(p[2], p[0] - 1) and p not in self._halved]
+        if not movable:
+            self._halved.clear()
+            return False
+        # The very largest was drawn on purpose, so it goes last.
+        movable.sort(key=lambda place: -place[0])
+        value, number, name = movable[min(1, len(movable) - 1)]
+        self._halved.add((value, number, name))
+        axis = axes[number]
+        if name == "padding":
+            axis.padding = (clip(name, axis.padding[0] // 2), clip(name, axis.padding[1] // 2))
+        else:
+            setattr(axis, name, clip(name, value // 2))
+        return True
+
+    def halve_batch(self, batch: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(self.domain.clip("batch", -(-extent // 2)) for extent in batch)
+
+
+def spatial_slots(rank: int) -> list[str]:
+    """Size 0 is the innermost axis, along which kernels vectorize."""
+    return ["size0", *(f"size{axis}" for axis in range(rank))] * 2 + [*_LARGE_ATTRIBUTES, "kernel_size"]
+
+
+def window_arguments(axes: Sequence[Axis], *names: str) -> dict[str, tuple[object, ...]]:
+    arguments = {name: tuple(getattr(axis, name) for axis in axes) for name in names}
+    if "padding" in names and all(axis.padding[0] == axis.padding[1] for axis in axes):
+        arguments["padding"] = tuple(axis.padding[0] for axis in axes)
+    return arguments

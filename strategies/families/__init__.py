@@ -1,0 +1,1 @@
+"""Whole Cases, for each family of operations."""

@@ -1,0 +1,184 @@
+"""Short programs that write through views.
+
+A write goes to an input's storage or to a tensor that is returned, so each one is observed. The
+statements follow what bug reports against compilers needed: writes to graph inputs, reads of the
+written tensor at other places, results kept across a write, and inputs that share storage.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from stridewise.case import Buffer, Case, Input, Ref
+from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
+from stridewise.oracle.interpreter import evaluate
+from stridewise.oracle.strided.dispatch import dispatch
+from stridewise.oracle.strided.geometry import Sizes, format_strides
+from stridewise.strategies.changes.refit import pruned
+from stridewise.strategies.domain import Domain
+from stridewise.strategies.draw import view_steps as views
+from stridewise.strategies.draw.builder import Builder
+from stridewise.strategies.draw.choices import Choices
+from stridewise.strategies.draw.program_builder import ProgramBuilder, copy_of
+from stridewise.strategies.draw.sizes import SizeDraws
+from stridewise.strategies.draw.statements import (
+    read_statement,
+    repeat_statement,
+    restride_statement,
+    write_statement,
+)
+
+_TILED = (8, 9, 16, 17, 33)
+# A letter for each statement.
+_STATEMENTS = {"w": write_statement, "r": read_statement, "m": restride_statement, "a": repeat_statement}
+_PLANS = (
+    "w",
+    "w",
+    "wr",
+    "rw",
+    "rw",
+    "ww",
+    "ww",
+    "rwr",
+    "wrw",
+    "rww",
+    "www",
+    "mw",
+    "wmw",
+    "rwa",
+    "rwa",
+    "rmw",
+    "rww",
+)
+
+
+def _shape(build: Builder) -> Sizes:
+    choices = build.choices
+    rank = choices.weighted({1: 6, 2: 9, 3: 3, 4: 2})
+    sizes = SizeDraws(choices, build.domain, [str(choices.integer(0, rank))])
+    sizes.small = choices.pick(((2, 2, 3, 4, 1), (2, 3, 4, 4, 5, 6, 8))) if rank < 3 else (1, 2, 2, 3, 4)
+    if rank == 2 and choices.chance(5):  # compilers tile a loop nest only if both loops are long
+        return (choices.pick(_TILED), choices.pick(_TILED))
+    shape = [sizes.between(str(axis), min(sizes.small), None) for axis in range(rank)]
+    if rank > 1 and choices.chance(25):  # a mix-up of two equal axes changes no shape
+        shape[-2:] = [min(max(shape[-2:]), max(_TILED))] * 2
+    return tuple(shape)
+
+
+def _twin_cuts(choices: Choices, shape: Sizes) -> list[tuple[slice, ...]]:
+    """Two parts of one shape that overlap much, barely or not at all, or that interleave."""
+    axis = choices.pick([axis for axis, extent in enumerate(shape) if extent > 1])
+    extent, half = shape[axis], shape[axis] // 2
+    odd = (extent - 1) // 2
+    cuts = choices.pick(
+        (
+            (slice(-1), slice(1, None)),
+            (slice(odd + 1), slice(odd, 2 * odd + 1)),
+            (slice(half), slice(half, 2 * half)),
+            (slice(0, 2 * half, 2), slice(1, None, 2)),
+        )
+    )
+    return [(*(slice(None),) * axis, cut) for cut in (cuts[::-1] if choices.chance(35) else cuts)]
+
+
+def _add_sharing_inputs(build: ProgramBuilder) -> None:
+    """Views of the first input become inputs. They join it or, as `t[:3], t[1:]` do, take its place."""
+    choices, base = build.choices, build.inputs[0]
+    tensor = build.tensor(Ref(base.name))
+
+    def any_view() -> tuple[str, dict[str, Any]]:
+        kind = choices.weighted({"part": 7, "transposed": 2, "whole": 1})
+        if kind == "transposed":
+            return "permute", {"dims": tuple(range(tensor.rank))[::-1]}
+        return "getitem", {"index": views.draw_index(choices, base.shape) if kind == "part" else (...,)}
+
+    kind = choices.weighted({"one": 4, "two": 3, "twins": 3 * (max(base.shape) > 1)})
+    if kind == "twins":
+        calls = [("getitem", {"index": index}) for index in _twin_cuts(choices, base.shape)]
+    else:
+        calls = [any_view() for _ in range(1 + (kind == "two"))]
+    for op, arguments in calls:
+        (view,) = dispatch(op, {"input": tensor, **arguments})
+        name = build.input_name()
+        build.live.append(build.add_input(Input(name, 0, view.offset, view.shape, view.strides, base.dtype)))
+    if len(calls) > 1 and not choices.chance(15):
+        build.live.remove(Ref(base.name))
+
+
+def _with_displaced_call(choices: Choices, case: Case) -> Case:
+    """Call the compiled program first with one input elsewhere in the storage that it shares."""
+    movable = [view for view in case.inputs if view.buffer == 0 and not view.owns_storage and all(view.shape)]
+    if not movable or any(step.op in ("as_strided", "view_dtype") for step in case.steps):
+        return case
+    view = choices.pick(movable)
+    reach = sum((extent - 1) * stride for extent, stride in zip(view.shape, view.strides, strict=True))
+    offsets = sorted({0, case.buffers[0].size - reach - 1} - {view.offset})
+    if not offsets:
+        return case
+    moved = replace(view, offset=choices.pick(offsets))
+    return _if_valid(replace(case, first_call=tuple(moved if v is view else v for v in case.inputs)), case)
+
+
+def _if_valid(twice: Case, once: Case) -> Case:
+    """An absolute as_strided offset, or a read of what is being written, may suit only one of the calls."""
+    try:
+        evaluate(twice)
+    except (InvalidArgument, UndefinedBehavior):
+        return once
+    return twice
+
+
+def _with_separate_call(choices: Choices, case: Case) -> Case:
+    """Call the compiled program twice: once as drawn, and once with each input on a buffer of its own."""
+    buffers, separate = list(case.buffers), []
+    for view in case.inputs:
+        if sum(other.buffer == view.buffer for other in case.inputs) > 1:
+            # A compiler rebuilds for other strides, but may not notice other offsets or owners.
+            dense = view.strides == format_strides(view.shape)
+            flat = case.buffers[view.buffer].array()
+            buffers.append(Buffer.of(view.on(flat) if dense else flat))
+            view = replace(
+                view, buffer=len(buffers) - 1, offset=0 if dense else view.offset, owns_storage=dense
+            )
+        separate.append(view)
+    calls = (case.inputs, tuple(separate))
+    second, first = calls[::-1] if choices.chance(25) else calls
+    return _if_valid(replace(case, buffers=tuple(buffers), inputs=second, first_call=first), case)
+
+
+def program(choices: Choices, domain: Domain, *, shared: bool = False) -> Case:
+    build = ProgramBuilder(choices, domain)
+    build.live.append(build.new_input(_shape(build), build.dtype, writable=True))
+    if shared:
+        _add_sharing_inputs(build)
+    inputs = list(build.live)
+    for statement in choices.pick(_PLANS):
+        _STATEMENTS[statement](build)
+    if choices.chance(30):  # a compiler takes more liberties with a value that is no output
+        build.kept = [copy_of(build, ref) for ref in build.kept]
+    for ref in inputs if shared else ():  # each input must see the writes to the others
+        view = build.view_of(ref, writable=False, counts=(0, 0, 1))
+        build.kept.append(copy_of(build, view) if choices.chance(50) else view)
+    case = pruned(build.case(*dict.fromkeys(build.kept or inputs)))
+    earlier = (
+        choices.weighted({None: 11, _with_separate_call: 7, _with_displaced_call: 2}) if shared else None
+    )
+    return earlier(choices, case) if earlier else case
+
+
+def overlapping_write(choices: Choices, domain: Domain) -> Case:
+    """A write that eager PyTorch must refuse: into an expanded tensor, or between overlapping dense views."""
+    build = ProgramBuilder(choices, replace(domain, contiguous=True, dtypes=("float32",)))
+    rows, columns = choices.integer(3, 6), choices.integer(2, 4)
+    base = build.new_input((rows, columns), build.dtype)
+    kind = choices.pick(("expanded", "shifted", "row of itself"))
+    if kind == "expanded":
+        target = build.step("expand", build.step("getitem", base, index=(slice(1),)), shape=(rows, columns))
+        source = build.new_input((columns,), build.dtype)
+    elif kind == "shifted":
+        by = choices.integer(1, (rows - 1) // 2)
+        cuts = choices.pick(((slice(by, None), slice(-by)), (slice(-by), slice(by, None))))
+        target, source = (build.step("getitem", base, index=(cut,)) for cut in cuts)
+    else:
+        target, source = base, build.step("getitem", base, index=(choices.integer(0, rows - 1),))
+    op = choices.pick(("copy_", "add_", "sub_", "mul_"))
+    return build.case(build.step(op, target, **{"src" if op == "copy_" else "other": source}))

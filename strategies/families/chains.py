@@ -1,0 +1,154 @@
+"""Short chains of convolutions, pools and glue, for passes that change layouts."""
+
+from dataclasses import replace
+from typing import Any
+
+from stridewise.case import Case, Ref
+from stridewise.case.layouts import parse_layout
+from stridewise.strategies.domain import Domain
+from stridewise.strategies.draw.builder import EXACT_DATA, Builder, draw_dtype
+from stridewise.strategies.draw.choices import Choices
+from stridewise.strategies.draw.data import Use
+from stridewise.strategies.draw.sizes import Axis, window_arguments
+from stridewise.strategies.draw.view_steps import draw_slice
+
+BLOCK = 4
+BLOCKED = f"NCHW{BLOCK}c"
+_KERNELS = {
+    "conv": {"NCHW": ("OIHW",), "NHWC": ("HWIO", "OHWI"), BLOCKED: (f"OIHW{BLOCK}o",)},
+    "conv_transpose": {"NCHW": ("IOHW",), "NHWC": ("HWOI", "IOHW")},
+}
+# Small enough for three convolutions in a row to stay exact in float32.
+_USE = Use(terms=4096, factors=6)
+
+
+class _Chain:
+    def __init__(self, choices: Choices, domain: Domain) -> None:
+        self.choices = choices
+        self.build = Builder(choices, domain, EXACT_DATA)
+        self.dtype = draw_dtype(choices, domain, ("float32", "float64"))
+        self.layout = choices.weighted({"NCHW": 5, "NHWC": 3, BLOCKED: 1})
+        self.desired = {op: choices.pick(list(layouts)) for op, layouts in _KERNELS.items()}
+        self.whole_blocks = self.layout == BLOCKED or (self.desired["conv"] == BLOCKED and choices.chance(80))
+        side = choices.pick(((3, 4, 5, 6, 7), (1, 1, 2, 3), (2, 5, 9, 17)))
+        extents = {
+            "N": choices.pick((1, 2)),
+            "C": self._channels(),
+            "H": choices.pick(side),
+            "W": choices.pick(side),
+        }
+        self.value = self._input(self.layout, extents)
+
+    def _channels(self) -> int:
+        return (
+            BLOCK * self.choices.integer(1, 2)
+            if self.whole_blocks
+            else self.choices.pick((1, 2, 3, 4, 4, 6, 9))
+        )
+
+    def _input(self, layout: str, extents: dict[str, int], drop: int = 0) -> Ref:
+        axes = parse_layout(layout)
+        factors = {axis.name: axis.factor for axis in axes if axis.factor}
+        shape = tuple(axis.factor or extents.get(axis.name, 1) // factors.get(axis.name, 1) for axis in axes)
+        count = len(self.build.inputs)
+        return self.build.input(f"w{count}" if count else "x", shape[drop:], self.dtype, _USE)
+
+    def extent(self, name: str) -> int:
+        extent = 1
+        for axis, size in zip(parse_layout(self.layout), self.build.tensor(self.value).shape, strict=True):
+            extent *= size if axis.name == name else 1
+        return extent
+
+    def _apply(self, op: str, **arguments: Any) -> None:
+        self.value = self.build.step(op, self.value, **arguments)
+
+    def _axes(self, *, sliding: bool, pooling: bool = False) -> list[Axis]:
+        axes = []
+        for name in "HW":
+            kernel, stride = self.choices.pick((1, 2, 3, 3)), self.choices.pick((1, 1, 2))
+            pad = self.choices.integer(0, kernel // 2)
+            axis = Axis(
+                self.extent(name),
+                kernel,
+                stride,
+                1 if pooling else self.choices.pick((1, 1, 1, 2)),
+                (pad, pad),
+            )
+            axes.append(Axis(axis.size, 1, stride, 1, (0, 0)) if sliding and axis.positions < 1 else axis)
+        return axes
+
+    def _convolve(self, op: str) -> None:
+        if self.layout not in _KERNELS[op]:
+            self.transform("NCHW")
+        inputs, outputs = self.extent("C"), self._channels()
+        groups = (
+            1
+            if self.layout == BLOCKED
+            else self.choices.pick([n for n in (1, 1, 1, 2, inputs) if inputs % n == 0])
+        )
+        outputs = max(outputs // groups, 1) * groups
+        axes = self._axes(sliding=op == "conv")
+        if op == "conv_transpose":
+            axes = [a if a.span > sum(a.padding) else replace(a, padding=(0, 0)) for a in axes]
+        extents = (
+            {"I": inputs // groups, "O": outputs} if op == "conv" else {"I": inputs, "O": outputs // groups}
+        )
+        kernel_layout = self.choices.pick(_KERNELS[op][self.layout])
+        weight = self._input(kernel_layout, {**extents, "H": axes[0].kernel_size, "W": axes[1].kernel_size})
+        layouts = {} if self.layout == "NCHW" else {"layout": self.layout, "kernel_layout": kernel_layout}
+        bias = self._input("C", {"C": outputs}) if self.choices.chance(30) else None
+        window = window_arguments(axes, "stride", "padding", "dilation")
+        self._apply(op, weight=weight, bias=bias, groups=groups, **window, **layouts)
+
+    def conv(self) -> None:
+        self._convolve("conv")
+
+    def conv_transpose(self) -> None:
+        self._convolve("conv_transpose")
+
+    def pool(self) -> None:
+        op = self.choices.pick(("max_pool", "avg_pool"))
+        window = window_arguments(self._axes(sliding=True, pooling=True), "kernel_size", "stride", "padding")
+        counting = {"count_include_pad": not self.choices.chance(40)} if op == "avg_pool" else {}
+        layout = None if self.layout == "NCHW" else self.layout
+        self._apply(op, **window, **counting, ceil_mode=self.choices.chance(20), layout=layout)
+
+    def add_bias(self) -> None:
+        # Broadcasting lets a bias leave out its leading axes.
+        drop = self.choices.pick((0, self.layout.index("C")))
+        self._apply("add", other=self._input(self.layout, {"C": self.extent("C")}, drop))
+
+    def cut(self) -> None:
+        axis = self.choices.integer(0, 3)
+        extent = self.build.tensor(self.value).shape[axis]
+        bounds = draw_slice(self.choices, extent)
+        self._apply(
+            "getitem", index=(*(slice(None),) * axis, bounds if range(extent)[bounds] else slice(None))
+        )
+
+    def permute(self) -> None:
+        if self.layout == BLOCKED:
+            return self.transform("NHWC")
+        # H and W may also trade places, or nothing may move at all.
+        target = self.choices.pick(("NCHW", "NHWC", "NCWH", "NWHC"))
+        shift = 4 * self.choices.chance(20)
+        self._apply("permute", dims=tuple(self.layout.index(name) - shift for name in target))
+        self.layout = target.replace("WH", "HW")
+
+    def transform(self, target: str) -> None:
+        self._apply("layout_transform", src=self.layout, dst=target)
+        self.layout = target
+
+
+def chain(choices: Choices, domain: Domain) -> Case:
+    links = _Chain(choices, domain)
+    glue = (links.pool, links.pool, links.add_bias, links.add_bias, links.cut, links.permute)
+    convolutions = (links.conv, links.conv, links.conv, links.conv_transpose)
+    for kind in choices.pick(("c", "cg", "cg", "gc", "gcg", "cgg", "cgc", "ccg", "g")):
+        choices.pick(convolutions if kind == "c" else glue)()
+    used = {step.op for step in links.build.steps}
+    desired = tuple(
+        (op, layout, choices.pick(_KERNELS[op][layout])) for op, layout in links.desired.items() if op in used
+    )
+    case = links.build.case(links.value)
+    return case.with_options(desired_layouts=desired) if desired and choices.chance(85) else case
