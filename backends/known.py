@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from stridewise.backends.patches import Patch
 from stridewise.case import Case
 from stridewise.case.files import read_case
 
@@ -26,23 +27,52 @@ class Symptom:
         return name == self.name and self.origin in ("", origin) and bool(re.match(self.message, message))
 
 
+def _never(case: Case) -> bool:
+    return False
+
+
+def _always(case: Case) -> bool:
+    return True
+
+
 @dataclass(frozen=True, kw_only=True)
 class KnownDefect:
-    """A failure becomes `known` if `applies` holds for its Case and it shows one of the `symptoms`."""
+    """A defect of a framework, and the evidence by which a failure is put down to it.
+
+    Strongest first: the Case passes with the `cure` on; its `detour` passes; or `applies` holds for it and
+    it shows one of the `symptoms`. docs/development.md says which to use when.
+    """
 
     id: str
     cause: str
-    applies: Callable[[Case], bool]
-    symptoms: Sequence[Symptom]
+    applies: Callable[[Case], bool] = _never
+    symptoms: Sequence[Symptom] = ()
     kind: Literal["wrong result", "crash", "refusal", "accepts invalid"] = "wrong result"
     backends: Sequence[str] = ()  # empty: every backend that is given the entry
     versions: Mapping[str, Sequence[str]] = field(default_factory=dict)  # where it was seen, by package
-    pinned: Case | Path | None = None  # a minimal Case that fails, or its file
+    pinned: Case | Path | Sequence[Case | Path] | None = None  # minimal Cases that fail, or their files
     upstream: str | None = None
-    hardware_dependent: bool = False
+    hardware_dependent: bool = False  # whether it shows depends on the processor or on the heap
+    cure: Patch | None = None  # repairs this one cause in the running framework
+    # Gives an equivalent Case that avoids the trigger, or None if the Case does not hold the trigger.
+    detour: Callable[[Case], Case | None] | None = None
+    # Picks the failures on which the cure and the detour are tried. It may be wide: it excuses nothing.
+    worth_trying: Callable[[Case], bool] = _always
+    nature: Literal["bug", "documented limit", "missing feature"] = "bug"
+    basis: str = ""  # what in the framework's docs or source shows that nature
+    former_ids: Sequence[str] = ()  # entries that turned out to have this cause
+    hidden_by: Sequence[str] = ()  # ids whose cures must be on for the pinned Cases to get this far
+    emulator_only: bool = False  # only an emulated device's checks are sure to see the pinned Cases fail
+
+    def pinned_cases(self) -> list[Case]:
+        if self.pinned is None:
+            return []
+        listed = [self.pinned] if isinstance(self.pinned, Case | Path) else self.pinned
+        return [read_case(pinned) if isinstance(pinned, Path) else pinned for pinned in listed]
 
     def pinned_case(self) -> Case | None:
-        return read_case(self.pinned) if isinstance(self.pinned, Path) else self.pinned
+        """The first of the pinned Cases."""
+        return next(iter(self.pinned_cases()), None)
 
     def seen_on(self, versions: Mapping[str, str]) -> bool:
         """Was the defect recorded on exactly these versions? A build tag such as +cpu is ignored."""

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stridewise.backends.known import KnownDefect
+from stridewise.backends.patches import Trial
+from stridewise.backends.reproducer import Reproducer
 from stridewise.case import DTYPES, Case
 from stridewise.case.dtypes import Array
 
@@ -34,6 +36,9 @@ class Environment:
     device: str = "cpu"
     versions: Mapping[str, str] = field(default_factory=dict)
     emulated: bool = False
+    why_emulated: str = ""  # what is missing for the real device, and what to install
+    missing_dtypes: Sequence[str] = ()  # those of `Backend.dtypes` that this device lacks
+    max_workers: int | None = None  # how many workers this machine's devices can serve at once
 
     def __str__(self) -> str:
         versions = ", ".join(f"{name} {version}" for name, version in self.versions.items())
@@ -75,6 +80,10 @@ class Backend(ABC):
     # True if convolutions may use Winograd or FFT, whose error is not bounded element by element.
     transforms_convolutions: bool = False
     known_defects: Sequence[KnownDefect] = ()
+    # Set by the harness before `start`: whether to emulate the device although there may be a real one,
+    # and which of this machine's workers this is, so that they can spread over several devices.
+    emulate: bool = False
+    worker_index: int = 0
 
     def unsupported(self, case: Case) -> str | None:
         """Why the Case cannot be expressed on this backend, decided without running it."""
@@ -103,5 +112,16 @@ class Backend(ABC):
 
         `run` takes one flat array for each buffer (float32 in place of bfloat16), does what `build`
         and `run` do, and returns a dict with the fields of an Observation.
+        """
+        return None
+
+    def reproducer(self, case: Case) -> Reproducer | None:
+        """The Case as a maintainer of the framework would write it. It is preferred to `script`."""
+        return None
+
+    def locate(self, case: Case, passes: Trial) -> str | None:
+        """The first stage or pass at fault for a failing Case, found by switching stages off.
+
+        It is called in the main process; the patches that it gives to `passes` are applied in a worker.
         """
         return None

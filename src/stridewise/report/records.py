@@ -48,6 +48,7 @@ def _picture(difference: Difference) -> Record:
 def failure_record(failure: Failure, executor: Executor) -> Record:
     case, verdict, backend = failure.case, failure.verdict, executor.backend
     runner = executor.script(case)
+    script = standalone_script(case, verdict, backend, executor.start(), runner) if runner else None
     return {
         "name": f"{re.sub(r'[^A-Za-z0-9_-]+', '-', backend.name)[:60]}-{case.digest[:10]}",
         "outcome": str(verdict.outcome),
@@ -58,7 +59,8 @@ def failure_record(failure: Failure, executor: Executor) -> Record:
         "known": failure.known,
         "explanation": explain(failure),
         "case": files.dumps(case),
-        "script": runner and standalone_script(case, verdict, backend, executor.start(), runner),
+        "script": script and script.source,
+        "companions": script.companions if script else {},
         "picture": verdict.difference and _picture(verdict.difference),
     }
 
@@ -96,6 +98,8 @@ def save_failure(record: Record, folder: str | Path) -> None:
     for path, text in zip(failure_paths(record, folder), (record["case"], record["script"]), strict=True):
         if text:
             files.write_atomically(path, text)
+    for name, text in record["companions"].items():
+        files.write_atomically(Path(folder, Path(name).name), text)
 
 
 def how_to_rerun(record: Record, folder: str | Path, backend: str | None) -> str:

@@ -1,11 +1,13 @@
 """A standalone script that fails as a Case did."""
 
 import textwrap
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from stridewise.backends import Backend, Environment
 from stridewise.backends.embedding import helpers_for
+from stridewise.backends.reproducer import Reproducer
 from stridewise.case import Case
 from stridewise.case.dtypes import Array
 from stridewise.case.printing import literal, python_numbers
@@ -59,7 +61,7 @@ def _expectations(case: Case, backend: Backend) -> tuple[str, str]:
     return constants, "verify(run(BUFFERS), OUTPUTS, FINAL_BUFFERS)"
 
 
-def standalone_script(
+def _script_around(
     case: Case, verdict: Verdict, backend: Backend, environment: Environment, runner: str
 ) -> str:
     """`runner` is the backend's own part, from Backend.script."""
@@ -81,3 +83,17 @@ def standalone_script(
     data = _listing("BUFFERS", [_array(buffer.array()) for buffer in case.buffers])
     opening = f"{comment}\n\nfrom itertools import combinations\n\nimport numpy as np\n\n{data}\n{constants}"
     return "\n\n\n".join([opening, runner.strip(), *helpers_for(entry, verification), entry]) + "\n"
+
+
+@dataclass(frozen=True)
+class Script:
+    source: str
+    companions: dict[str, str] = field(default_factory=dict)  # files that it imports, by file name
+
+
+def standalone_script(
+    case: Case, verdict: Verdict, backend: Backend, environment: Environment, own_part: Reproducer | str
+) -> Script:
+    """`own_part` is from Backend.reproducer or Backend.script."""
+    runner = own_part if isinstance(own_part, str) else own_part.source
+    return Script(_script_around(case, verdict, backend, environment, runner))

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from stridewise.backends import Backend, Environment, Fault, Observation
 from stridewise.backends.protocol import AdapterLimit
+from stridewise.backends.reproducer import Reproducer
 from stridewise.case import Case
 from stridewise.verdict import ADAPTER_LIMIT, Outcome, Verdict
 
@@ -26,7 +27,7 @@ class Executor(Protocol):
     def execute_ahead(self, cases: Sequence[Case]) -> list[Observation | Verdict]:
         """The results of the first Case, and of as many of the next ones as it pays to run with it."""
 
-    def script(self, case: Case) -> str | None: ...
+    def script(self, case: Case) -> Reproducer | str | None: ...
 
     def note_failure(self) -> bool:
         """True if it follows another failure, whose damage may have caused it and `restart` would undo."""
@@ -97,8 +98,8 @@ class LocalExecutor:
     def execute_ahead(self, cases: Sequence[Case]) -> list[Observation | Verdict]:
         return [self.execute(cases[0])]
 
-    def script(self, case: Case) -> str | None:
-        return self.backend.script(case)
+    def script(self, case: Case) -> Reproducer | str | None:
+        return self.backend.reproducer(case) or self.backend.script(case)
 
     def note_failure(self) -> bool:
         return False

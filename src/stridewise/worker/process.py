@@ -19,6 +19,7 @@ from typing import Any
 import cloudpickle
 
 from stridewise.backends import Backend, BackendUnavailable, Environment, Observation
+from stridewise.backends.reproducer import Reproducer
 from stridewise.case import Case
 from stridewise.verdict import Outcome, Verdict
 from stridewise.worker.progress import Progress
@@ -173,9 +174,9 @@ class Worker:
     def execute(self, case: Case) -> Observation | Verdict:
         return self.execute_ahead([case])[0]
 
-    def script(self, case: Case) -> str | None:
+    def script(self, case: Case) -> Reproducer | str | None:
         try:
-            source: str | None = self._request("script", [case])[0]
+            source: Reproducer | str | None = self._request("script", [case])[0]
         except _Lost:
             return None
         return source

@@ -1,0 +1,45 @@
+"""Changes to a running framework: the cures of known defects, and the switches that locate a fault."""
+
+import functools
+import pkgutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Protocol
+from unittest import mock
+
+# Called in the worker, around each `build` and `run`. Leaving it must put the framework back as it was.
+# If entering it raises, it does not fit this version of the framework.
+Patch = Callable[[], AbstractContextManager[object]]
+
+
+class Trial(Protocol):
+    """Runs a failing Case again in changed conditions, and tells whether it then passes."""
+
+    def __call__(self, *patches: Patch, environ: Mapping[str, str] | None = None) -> bool:
+        """`environ` is for switches that a framework reads once. It costs a new process."""
+
+
+def wrapping(target: str) -> Callable[[Callable[..., Any]], Patch]:
+    """Makes a Patch from a function, which then gets each call of `target`, with the original first.
+
+    `target` is written "package.module:function" or "package.module:Class.method".
+    """
+    module, _, path = target.partition(":")
+    owner_path, _, attribute = path.rpartition(".")
+
+    def decorate(wrapper: Callable[..., Any]) -> Patch:
+        @functools.wraps(wrapper)
+        @contextmanager
+        def patch() -> Iterator[None]:
+            owner = pkgutil.resolve_name(f"{module}:{owner_path}")
+            original = getattr(owner, attribute)
+
+            def replacement(*arguments: Any, **keywords: Any) -> Any:
+                return wrapper(original, *arguments, **keywords)
+
+            with mock.patch.object(owner, attribute, replacement):
+                yield
+
+        return patch
+
+    return decorate
