@@ -13,7 +13,7 @@ import numpy as np
 from stridewise.case import Case, Step
 from stridewise.case.dtypes import Array
 from stridewise.case.operations import OPERATIONS, Kind
-from stridewise.case.printing import Printer
+from stridewise.case.printing import OraclePrinter
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import Machine, evaluate
 from stridewise.oracle.strided import copies, indexing
@@ -197,5 +197,5 @@ def write_effects(case: Case) -> tuple[WriteEffect, ...]:
         if step.operation.in_place:
             inputs, views = _observers(case, number)
             others = tuple(name for name in views if name not in inputs)
-            effects.append(WriteEffect(number, Printer().statement(step), tuple(inputs), others))
+            effects.append(WriteEffect(number, OraclePrinter().statement(step), tuple(inputs), others))
     return tuple(effects)

@@ -8,7 +8,6 @@ import numpy as np
 from stridewise.case import Ref
 from stridewise.case.operations import OPERATIONS
 from stridewise.case.printing import python_numbers
-from stridewise.case.validation import accepts
 from stridewise.oracle.errors import UnsupportedOperation
 from stridewise.oracle.frontend.foreign import as_array, modelled_dtype
 from stridewise.oracle.frontend.recording import Handle, Recorder, active_recorder
@@ -58,9 +57,9 @@ def _holds_a_tensor(value: Any) -> bool:
 
 def _require_modelled(op: str, name: str, value: Any) -> None:
     operation = OPERATIONS[op]
-    if name not in operation.required and name not in operation.defaults:
+    if name not in operation.signature:
         raise UnsupportedOperation(f"the argument {name} of {op} is outside the model")
-    if accepts(op, name, _anonymous(value)):
+    if operation.signature[name].accepts(_anonymous(value)):
         return
     if _holds_a_tensor(value):  # PyTorch takes one for most numbers, so this is no invalid call
         raise UnsupportedOperation(f"{op} with a tensor as its {name} is outside the model")

@@ -1,11 +1,12 @@
 """Writes down the operations applied to tensors while a function is traced."""
 
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 from stridewise.case import Buffer, Case, Input, Ref, Step
 from stridewise.case.operations import OPERATIONS
-from stridewise.case.validation import covers, is_usable_name
+from stridewise.case.validation import is_usable_name
 from stridewise.oracle.errors import UnsupportedOperation
 from stridewise.oracle.strided.storage import Storage, Strided
 
@@ -42,12 +43,11 @@ class Recorder:
         number = list(self.buffers).index(tensor.storage)
         name = self._new_name("c", name)
         self.names[id(handle)] = (name, handle)
-        placement = (name, number, tensor.offset, tensor.shape, tensor.strides, tensor.dtype)
-        owned = any(view.owns_storage and view.buffer == number for view in self.inputs)
-        owns = (
-            tensor.owns_storage and not owned and not tensor.offset and covers(Input(*placement), buffer.size)
+        view = Input(name, number, tensor.offset, tensor.shape, tensor.strides, tensor.dtype)
+        has_owner = any(other.owns_storage and other.buffer == number for other in self.inputs)
+        self.inputs.append(
+            replace(view, owns_storage=tensor.owns_storage and not has_owner and view.covers(buffer))
         )
-        self.inputs.append(Input(*placement, owns))
 
     def refer(self, handle: Handle) -> Ref:
         """A tensor that the function brought along itself becomes a further input."""

@@ -8,14 +8,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from stridewise.case.dtypes import Array
-from stridewise.case.operations import MULTIPLE_RESULTS, OPERATIONS
+from stridewise.case.operations import OPERATIONS, Trait
 from stridewise.case.printing import python_numbers
+from stridewise.case.strides import Sizes, is_contiguous
 from stridewise.oracle.errors import UnsupportedOperation
 from stridewise.oracle.frontend.calling import argument, copy_of, plain, run_step
 from stridewise.oracle.frontend.element_type import ElementType
 from stridewise.oracle.frontend.recording import Handle, active_recorder
 from stridewise.oracle.strided import geometry
-from stridewise.oracle.strided.geometry import Sizes
 from stridewise.oracle.strided.storage import Strided
 
 # PyTorch's keywords that a Step spells differently.
@@ -36,7 +36,7 @@ _UFUNCS: dict[np.ufunc, Callable[[Any, Any], Any]] = {
 def apply(op: str, input: Any, /, **given: Any) -> Any:
     """Run one operation, and record it if a function is being traced."""
     results = run_step(op, {"input": input, **given}, Tensor)
-    return results if op in MULTIPLE_RESULTS else results[0] if results else input
+    return results if OPERATIONS[op].has(Trait.SEVERAL_RESULTS) else results[0] if results else input
 
 
 def _method(op: str) -> Callable[..., Any]:
@@ -116,7 +116,7 @@ class Tensor(Handle):
         return self._value.offset
 
     def is_contiguous(self, memory_format: Any = "contiguous_format") -> builtins.bool:
-        return geometry.is_contiguous(*self._value.geometry, argument("memory_format", memory_format))
+        return is_contiguous(*self._value.geometry, argument("memory_format", memory_format))
 
     def shares_storage(self, other: "Tensor") -> builtins.bool:
         return self._value.storage is other._value.storage

@@ -2,25 +2,29 @@
 
 import numpy as np
 
-from stridewise.oracle.limits import charge
-from stridewise.oracle.strided import rules, views, writes
-from stridewise.oracle.strided.geometry import (
+from stridewise.case.strides import (
+    CHANNELS_LAST_ORDER,
     Sizes,
-    broadcast_shapes,
     format_strides,
     is_contiguous,
     is_expanded,
-    preserved_strides,
     suggested_format,
-    wrap_dims,
 )
+from stridewise.oracle.limits import charge
+from stridewise.oracle.strided import rules, views, writes
+from stridewise.oracle.strided.geometry import broadcast_shapes, preserved_strides, wrap_dims
 from stridewise.oracle.strided.promotion import Operand, convert
 from stridewise.oracle.strided.storage import Storage, Strided
 
 
 def _copy(input: Strided, dtype: str, memory_format: str) -> Strided:
-    preserve = memory_format == "preserve_format"
-    strides = preserved_strides(*input.geometry) if preserve else format_strides(input.shape, memory_format)
+    if memory_format == "preserve_format":
+        strides = preserved_strides(*input.geometry)
+    else:
+        order = CHANNELS_LAST_ORDER.get(memory_format)
+        fits = order is None or len(order) == input.rank
+        rules.MEMORY_FORMAT.require(fits, memory_format=memory_format, shape=input.shape)
+        strides = format_strides(input.shape, memory_format)
     return Strided.holding(convert(input.array, dtype), strides, [input])
 
 

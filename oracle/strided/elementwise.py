@@ -7,15 +7,11 @@ from functools import partial
 import numpy as np
 
 from stridewise.case.dtypes import Array
+from stridewise.case.strides import Geometry
 from stridewise.oracle.errors import UndefinedBehavior
 from stridewise.oracle.limits import check_size
 from stridewise.oracle.strided import rules
-from stridewise.oracle.strided.geometry import (
-    Geometry,
-    broadcast_shapes,
-    elementwise_strides,
-    preserved_strides,
-)
+from stridewise.oracle.strided.geometry import broadcast_shapes, elementwise_strides, preserved_strides
 from stridewise.oracle.strided.promotion import (
     Operand,
     Scalar,

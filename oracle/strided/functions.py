@@ -7,15 +7,12 @@ from typing import Any
 import numpy as np
 
 from stridewise.case.dtypes import FLOATS, Array
+from stridewise.case.layouts import plain_layout
+from stridewise.case.strides import format_strides, is_contiguous, suggested_format
 from stridewise.oracle.arrays import convolution, layout, pooling, windows
 from stridewise.oracle.errors import UndefinedBehavior
 from stridewise.oracle.strided import rules
-from stridewise.oracle.strided.geometry import format_strides, is_contiguous, suggested_format
 from stridewise.oracle.strided.storage import Strided, StridePromise
-
-
-def plain_layout(leading: str, rank: int) -> str:
-    return leading + "DHW"[-rank:]
 
 
 def _unpromised(values: Array) -> Strided:

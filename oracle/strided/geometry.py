@@ -1,17 +1,21 @@
-"""Arithmetic on shapes and strides. It is exact on axes of size 0 and 1 too: the overlap rules see them."""
+"""The shapes and strides that PyTorch gives to results.
+
+They are exact on axes of size 0 and 1 too, since the overlap rules see those.
+"""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from stridewise.case.strides import Geometry as Geometry
+from stridewise.case.strides import Sizes, strides_in_order
+from stridewise.case.strides import format_strides as format_strides
+from stridewise.case.strides import is_contiguous as is_contiguous
+from stridewise.case.strides import is_dense as is_dense
+from stridewise.case.strides import is_expanded as is_expanded
+from stridewise.case.strides import suggested_format as suggested_format
 from stridewise.oracle.strided import rules
-
-Sizes = tuple[int, ...]
-Geometry = tuple[Sizes, Sizes]
-
-# Axes from the fastest to the slowest.
-CHANNELS_LAST_ORDER = {"channels_last": (1, 3, 2, 0), "channels_last_3d": (1, 4, 3, 2, 0)}
 
 
 def wrap_dim(dim: int, rank: int) -> int:
@@ -31,60 +35,6 @@ def broadcast_shapes(*shapes: Sizes) -> Sizes:
         return np.broadcast_shapes(*shapes)
     except ValueError:
         raise rules.BROADCAST.error(shapes=shapes) from None
-
-
-def strides_in_order(shape: Sizes, order: Sequence[int], *, skip_empty: bool = False) -> Sizes:
-    strides = [0] * len(shape)
-    span = 1
-    for axis in order:
-        strides[axis] = span
-        span *= max(shape[axis], 1) if skip_empty else shape[axis]
-    return tuple(strides)
-
-
-def format_strides(shape: Sizes, memory_format: str = "contiguous_format") -> Sizes:
-    if memory_format == "contiguous_format":
-        return strides_in_order(shape, range(len(shape))[::-1], skip_empty=True)
-    order = CHANNELS_LAST_ORDER.get(memory_format)
-    if order is None or len(order) != len(shape):
-        raise rules.MEMORY_FORMAT.error(memory_format=memory_format, shape=shape)
-    return strides_in_order(shape, order)
-
-
-def _packed(shape: Sizes, strides: Sizes, order: Sequence[int]) -> bool:
-    packed = strides_in_order(shape, order)
-    return all(extent == 1 or a == b for extent, a, b in zip(shape, strides, packed, strict=True))
-
-
-def is_contiguous(shape: Sizes, strides: Sizes, memory_format: str = "contiguous_format") -> bool:
-    order = CHANNELS_LAST_ORDER.get(memory_format)
-    if order is None:
-        return 0 in shape or _packed(shape, strides, range(len(shape))[::-1])
-    return len(order) == len(shape) and _packed(shape, strides, order)
-
-
-def is_dense(shape: Sizes, strides: Sizes) -> bool:
-    """PyTorch's "non-overlapping and dense": some permutation is contiguous."""
-    return 0 in shape or _packed(shape, strides, sorted(range(len(shape)), key=strides.__getitem__))
-
-
-def is_expanded(shape: Sizes, strides: Sizes) -> bool:
-    return 0 not in shape and any(n > 1 and stride == 0 for n, stride in zip(shape, strides, strict=True))
-
-
-def suggested_format(shape: Sizes, strides: Sizes) -> str:
-    """The format that PyTorch guesses from the order of the strides; ties go to contiguous."""
-    for name, order in CHANNELS_LAST_ORDER.items():
-        if len(order) != len(shape) or 0 in shape or strides[1] == 0:
-            continue
-        reach = 0
-        for axis in order:
-            if strides[axis] < reach or (axis == 0 and reach == strides[1]):
-                break
-            reach = strides[axis] * shape[axis]
-        else:
-            return name
-    return "contiguous_format"
 
 
 def _axis_order(shape: Sizes, operand_strides: Sequence[Sizes]) -> list[int]:

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stridewise.case.dtypes import Array
+from stridewise.case.strides import Geometry, Sizes
 from stridewise.oracle.errors import UndefinedBehavior
 from stridewise.oracle.limits import check_size
 from stridewise.oracle.strided import overlap, rules, views, writes
-from stridewise.oracle.strided.geometry import Geometry, Sizes, broadcast_shapes, elementwise_strides
+from stridewise.oracle.strided.geometry import broadcast_shapes, elementwise_strides
 from stridewise.oracle.strided.promotion import Operand, checked_scalar
 from stridewise.oracle.strided.storage import Strided
 

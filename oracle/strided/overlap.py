@@ -3,9 +3,9 @@
 import numpy as np
 
 from stridewise.case.dtypes import Array
+from stridewise.case.strides import is_dense, is_expanded
 from stridewise.oracle.errors import UndefinedBehavior
 from stridewise.oracle.strided import rules
-from stridewise.oracle.strided.geometry import is_dense, is_expanded
 from stridewise.oracle.strided.storage import Strided
 
 

@@ -8,8 +8,8 @@ from enum import IntEnum
 import numpy as np
 
 from stridewise.case.dtypes import Array, dtype_name, numpy_dtype
+from stridewise.case.strides import Geometry, Sizes, addresses, format_strides
 from stridewise.oracle.limits import charge, check_size
-from stridewise.oracle.strided.geometry import Geometry, Sizes, format_strides
 
 
 class StridePromise(IntEnum):
@@ -83,10 +83,7 @@ class Strided:
 
     def addresses(self) -> Array:
         """Each element's position in the storage, in elements."""
-        positions = np.array(self.offset)
-        for extent, stride in zip(self.shape, self.strides, strict=True):
-            positions = positions[..., None] + np.arange(extent) * stride
-        return np.asarray(positions)
+        return addresses(self.shape, self.strides, self.offset)
 
     def byte_addresses(self) -> Array:
         """Like `addresses`, with a last axis over the bytes of an element."""

@@ -3,10 +3,11 @@
 import math
 
 from stridewise.case.dtypes import numpy_dtype
+from stridewise.case.strides import Sizes, reach
 from stridewise.oracle.errors import UndefinedBehavior
 from stridewise.oracle.limits import check_parts
 from stridewise.oracle.strided import rules
-from stridewise.oracle.strided.geometry import Sizes, resolve_shape, view_strides, wrap_dim, wrap_dims
+from stridewise.oracle.strided.geometry import resolve_shape, view_strides, wrap_dim, wrap_dims
 from stridewise.oracle.strided.storage import Strided
 
 
@@ -162,12 +163,8 @@ def chunk(input: Strided, chunks: int, dim: int) -> tuple[Strided, ...]:
 def as_strided(input: Strided, shape: Sizes, strides: Sizes, storage_offset: int | None) -> Strided:
     offset = input.offset if storage_offset is None else storage_offset
     capacity = input.storage.data.size // input.itemsize
-    last = offset + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=False))
-    valid = (
-        len(shape) == len(strides)
-        and min((offset, *shape, *strides)) >= 0
-        and (0 in shape or last < capacity)
-    )
+    well_formed = len(shape) == len(strides) and min((offset, *shape, *strides)) >= 0
+    valid = well_formed and (0 in shape or offset + reach(shape, strides) <= capacity)
     rules.IN_STORAGE.require(valid, shape=shape, strides=strides, offset=offset, storage=capacity)
     return input.restrided(shape, strides, offset - input.offset)
 

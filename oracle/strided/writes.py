@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from stridewise.case.strides import Sizes
 from stridewise.oracle.strided import elementwise, overlap, rules, views
-from stridewise.oracle.strided.geometry import Sizes
 from stridewise.oracle.strided.promotion import Operand, category, checked_scalar, convert
 from stridewise.oracle.strided.storage import Strided
 

@@ -10,9 +10,9 @@ import numpy as np
 from stridewise.case import Buffer, Case, Input, Step
 from stridewise.case.dtypes import Array, dtype_name
 from stridewise.case.operations import CONVOLUTIONS
+from stridewise.case.strides import Sizes, format_strides
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
-from stridewise.oracle.strided.geometry import Sizes, format_strides
 
 _LOWEST = {"kernel_size": 1, "output_size": 1, "stride": 1, "dilation": 1, "padding": 0, "output_padding": 0}
 

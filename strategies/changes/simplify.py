@@ -9,10 +9,10 @@ import numpy as np
 from stridewise.case import Buffer, Case, Input, Ref, Step, numpy_dtype
 from stridewise.case.dtypes import largest_exact_integer
 from stridewise.case.operations import CONVOLUTIONS, Kind
-from stridewise.case.printing import Printer, is_default, literal
+from stridewise.case.printing import OraclePrinter, is_default, literal
+from stridewise.case.strides import format_strides
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import events
-from stridewise.oracle.strided.geometry import format_strides
 from stridewise.strategies.changes.refit import (
     lower_values,
     lowered_attributes,
@@ -53,7 +53,7 @@ def _without_steps(case: Case) -> Iterator[Change]:
             )
             outputs = dict.fromkeys(new if name == old else name for name in shorter.outputs)
             shorter = replace(shorter, steps=tuple(steps), outputs=tuple(outputs))
-        yield f"without `{Printer().statement(step)}`", pruned(shorter)
+        yield f"without `{OraclePrinter().statement(step)}`", pruned(shorter)
         if not step.operation.in_place and step.results != case.outputs:
             yield "", pruned(replace(case, steps=case.steps[: number + 1], outputs=step.results))
 

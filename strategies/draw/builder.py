@@ -9,8 +9,8 @@ import numpy as np
 from stridewise.case import Buffer, Case, Input, Ref, Step
 from stridewise.case.dtypes import Array, dtype_name
 from stridewise.case.operations import OPERATIONS
+from stridewise.case.strides import Sizes
 from stridewise.oracle.interpreter import Machine
-from stridewise.oracle.strided.geometry import Sizes
 from stridewise.oracle.strided.storage import Strided
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.draw.choices import Choices

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from stridewise.oracle.strided.geometry import CHANNELS_LAST_ORDER, Sizes, format_strides, strides_in_order
+from stridewise.case.strides import CHANNELS_LAST_ORDER, Sizes, format_strides, strides_in_order
 from stridewise.strategies.draw.choices import Choices
 
 _CHANNELS_LAST = {len(order): order for order in CHANNELS_LAST_ORDER.values()} | {3: (1, 2, 0)}

@@ -4,9 +4,9 @@ from typing import Any
 
 from stridewise.case import Ref
 from stridewise.case.dtypes import FLOATS
+from stridewise.case.strides import Sizes
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.strided import overlap
-from stridewise.oracle.strided.geometry import Sizes
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.draw import view_steps as views
 from stridewise.strategies.draw.builder import EXACT_DATA, Builder, draw_dtype

@@ -4,7 +4,8 @@ import math
 from typing import Any
 
 from stridewise.case import Ref, numpy_dtype
-from stridewise.oracle.strided.geometry import Sizes, format_strides, is_dense, view_strides
+from stridewise.case.strides import Sizes, format_strides, is_dense
+from stridewise.oracle.strided.geometry import view_strides
 from stridewise.oracle.strided.storage import StridePromise
 from stridewise.strategies.draw.builder import Builder
 from stridewise.strategies.draw.choices import Choices

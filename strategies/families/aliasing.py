@@ -9,10 +9,10 @@ from dataclasses import replace
 from typing import Any
 
 from stridewise.case import Buffer, Case, Input, Ref
+from stridewise.case.strides import Sizes, format_strides
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
 from stridewise.oracle.strided.dispatch import dispatch
-from stridewise.oracle.strided.geometry import Sizes, format_strides
 from stridewise.strategies.changes.refit import pruned
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.draw import view_steps as views

@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from stridewise.case.arguments import Ref
 from stridewise.case.dtypes import FLOATS, dtype_name, numpy_dtype
+from stridewise.case.parts import Buffer, Input, Step
 from stridewise.case.printing import python_numbers
-from stridewise.case.program import Buffer, Case, Input, Ref, Step
+from stridewise.case.program import Case
 from stridewise.case.validation import MAX_ELEMENTS, InvalidCase, validate
 
 FORMAT = 1

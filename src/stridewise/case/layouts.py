@@ -13,6 +13,11 @@ class Axis(NamedTuple):
     factor: int | None
 
 
+def plain_layout(leading: str, rank: int) -> str:
+    """PyTorch's order of axes: NCHW for "NC" and rank 2."""
+    return leading + "DHW"[-rank:]
+
+
 def parse_layout(text: str) -> tuple[Axis, ...]:
     if not isinstance(text, str) or not text or _AXIS.sub("", text):
         raise ValueError(f"{text!r} is not a layout: expected capitals and blocks such as 4c")

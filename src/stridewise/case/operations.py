@@ -1,101 +1,219 @@
-"""The signature of every operation that a Step may name. Names and defaults are PyTorch's."""
+"""The table of operations: the signature, meaning and traits of each one that a Step may name.
+
+Names and defaults are PyTorch's. Validation, printing, oracle.Tensor's methods and docs/operations.md
+follow from this table. Other code asks it for a kind, a trait or a role instead of listing names.
+"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
+from functools import cached_property
 from typing import Any
+
+from stridewise.case import arguments as arg
+from stridewise.case.arguments import AXIS, INTEGER, OPERAND, SIZES, STEPS, TENSOR, Argument, Role
 
 
 class Kind(Enum):
-    VIEW = "view"  # may share the input's storage; reshape, contiguous and `to` copy when they must
+    VIEW = "view"  # shares the storage of `input`, unless it has the trait MAY_COPY
     COPY = "copy"  # a fresh tensor
-    FUNCTION = "function"  # a fresh tensor, from a function that is no tensor method
+    FUNCTION = "function"  # a fresh tensor, from a window, convolution, pool or change of layout
     WRITE = "write"  # changes the elements of `input`
     METADATA = "metadata"  # changes the shape and strides of `input`
 
 
-@dataclass(frozen=True)
+class Trait(Enum):
+    ARITHMETIC = "computes each element from the operands' elements at that index, and may round"
+    COMPARISON = "compares element by element, and gives bool"
+    CONVOLUTION = "sums products with a weight"
+    DIFFERENTIABLE = "may be the step of a Case with an upstream gradient"
+    IGNORES_VALUES = "does not read the elements of `input`, unless told to accumulate"
+    INDEXED = "may choose elements by tensors or lists of positions"
+    MAXIMUM = "takes the largest of several elements, so the data decide which one matters"
+    MAY_COPY = "gives a view where it can, and else a copy"
+    NO_METHOD = "is a function in PyTorch, and no method of a tensor"
+    POOL = "reduces each window to one element"
+    REINTERPRETS = "shows the same bytes as another dtype"
+    SEES_STORAGE = "depends on where `input` lies in its storage"
+    SEVERAL_RESULTS = "gives a tuple of tensors"
+    SPREADS = "adds each element of `input` into windows of the result"
+    SUMS = "adds up the elements of a window, and may round"
+    WINDOWED = "slides a window over 1 to 3 spatial axes, which `Step.rank` counts"
+
+
+@dataclass(frozen=True, eq=False)
 class Operation:
     name: str
     kind: Kind
-    required: tuple[str, ...]
-    defaults: Mapping[str, Any]
+    meaning: str
+    signature: Mapping[str, Argument]  # in PyTorch's order, `input` first
+    traits: frozenset[Trait]
+    torch_name: str  # of the method or function
+    syntax: str | None  # how Python's operators spell it while every optional argument has its default
+    out_of_place: str | None = None  # "add" for add_
+
+    @cached_property
+    def required(self) -> tuple[str, ...]:
+        return tuple(name for name, argument in self.signature.items() if argument.required)
+
+    @cached_property
+    def defaults(self) -> Mapping[str, Any]:
+        return {name: argument.default for name, argument in self.signature.items() if not argument.required}
 
     @property
     def in_place(self) -> bool:
         return self.kind in (Kind.WRITE, Kind.METADATA)
 
+    def has(self, *traits: Trait) -> bool:
+        """Does it have any of these?"""
+        return not self.traits.isdisjoint(traits)
+
+    def arguments_with(self, role: Role) -> tuple[str, ...]:
+        return tuple(name for name, argument in self.signature.items() if argument.role is role)
+
 
 OPERATIONS: dict[str, Operation] = {}
 
 
-def _define(kind: Kind, names: str, *required: str, **defaults: Any) -> None:
-    for name in names.split():
-        OPERATIONS[name] = Operation(name, kind, ("input", *required), defaults)
+def _define(
+    name: str,
+    kind: Kind,
+    meaning: str,
+    /,
+    *traits: Trait,
+    torch: str = "",
+    syntax: str = "",
+    **takes: Argument,
+) -> None:
+    signature = {"input": TENSOR, **takes}
+    OPERATIONS[name] = Operation(
+        name, kind, meaning, signature, frozenset(traits), torch or name, syntax or None
+    )
 
 
-# `index` is always a tuple. A tuple inside it stands for a list of positions.
-_define(Kind.VIEW, "getitem", "index")
-_define(Kind.VIEW, "select", "dim", "position")
-_define(Kind.VIEW, "narrow", "dim", "start", "length")
-_define(Kind.VIEW, "transpose", "dim0", "dim1")
-_define(Kind.VIEW, "t")
-_define(Kind.VIEW, "permute", "dims")
-_define(Kind.VIEW, "view reshape expand", "shape")
-_define(Kind.VIEW, "view_dtype", "dtype")
-_define(Kind.VIEW, "flatten", start_dim=0, end_dim=-1)
-_define(Kind.VIEW, "squeeze", dim=None)
-_define(Kind.VIEW, "unsqueeze", "dim")
-_define(Kind.VIEW, "diagonal", offset=0, dim1=0, dim2=1)
-_define(Kind.VIEW, "tensor_unfold", "dimension", "size", "step")
-_define(Kind.VIEW, "split", "split_size", dim=0)
-_define(Kind.VIEW, "chunk", "chunks", dim=0)
-_define(Kind.VIEW, "as_strided", "shape", "strides", storage_offset=None)
-_define(Kind.VIEW, "contiguous", memory_format="contiguous_format")
-_define(Kind.VIEW, "to", dtype=None, memory_format="preserve_format", copy=False)
+def _define_in_place(name: str, *traits: Trait) -> None:
+    """Define `name_`, which has the signature of `name` and leaves its result in `input`."""
+    twin = OPERATIONS[name]
+    kind = Kind.METADATA if twin.kind is Kind.VIEW else Kind.WRITE
+    _define(f"{name}_", kind, f"`{name}`, in place.", *twin.traits, *traits, **twin.signature)
+    OPERATIONS[f"{name}_"] = replace(OPERATIONS[f"{name}_"], out_of_place=name)
 
-_define(Kind.COPY, "clone", memory_format="preserve_format")
-_define(Kind.COPY, "zeros_like neg relu")
-_define(Kind.COPY, "flip", "dims")
-_define(Kind.COPY, "index", "index")
-_define(Kind.COPY, "add sub", "other", alpha=1)
-_define(Kind.COPY, "rsub mul div gt ge lt le eq ne", "other")
-_define(Kind.COPY, "clamp", min=None, max=None)
-_define(Kind.COPY, "masked_fill", "mask", "value")
-_define(Kind.COPY, "slice_scatter", "src", dim=0, start=None, end=None, step=1)
-_define(Kind.COPY, "select_scatter", "src", "dim", "position")
-_define(Kind.COPY, "diagonal_scatter", "src", offset=0, dim1=0, dim2=1)
 
-_define(Kind.WRITE, "setitem", "index", "value")
-_define(Kind.WRITE, "copy_", "src")
-_define(Kind.WRITE, "fill_", "value")
-_define(Kind.WRITE, "zero_ relu_")
-_define(Kind.WRITE, "add_ sub_", "other", alpha=1)
-_define(Kind.WRITE, "mul_ div_", "other")
-_define(Kind.WRITE, "clamp_", min=None, max=None)
-_define(Kind.WRITE, "masked_fill_", "mask", "value")
-_define(Kind.WRITE, "index_put_", "indices", "values", accumulate=False)
+_DIAGONAL = {"offset": INTEGER.optional(0), "dim1": AXIS.optional(0), "dim2": AXIS.optional(1)}
+_PRESERVE = arg.FORMAT.optional("preserve_format")
+_ONE, _PADDING, _LAYOUT = STEPS.optional(1), arg.PADDING.optional(0), arg.LAYOUT.optional()
+# The length of `kernel_size`, or of a convolution's `stride`, is the number of spatial axes. `layout` and
+# `kernel_layout` say how operands and result are arranged; None is PyTorch's order.
+_WINDOW = {"kernel_size": arg.EXTENTS, "dilation": _ONE, "padding": _PADDING, "stride": _ONE}
+_CONV = {"weight": TENSOR, "bias": TENSOR.optional(), "stride": _ONE, "padding": _PADDING}
+_CONV |= {"groups": INTEGER.optional(1), "dilation": _ONE}
+_POOL = {"stride": STEPS.optional(), "padding": _PADDING, "ceil_mode": arg.FLAG.optional(False)}
 
-_define(Kind.METADATA, "transpose_", "dim0", "dim1")
-_define(Kind.METADATA, "squeeze_", dim=None)
-_define(Kind.METADATA, "unsqueeze_", "dim")
+# fmt: off
+_define("getitem", Kind.VIEW, "Indexes by integers, slices, None and `...`.",
+        syntax="{input}[{index}]", index=arg.BASIC_INDEX)
+_define("select", Kind.VIEW, "One position of an axis, without that axis.", dim=AXIS, position=INTEGER)
+_define("narrow", Kind.VIEW, "A range of an axis.", dim=AXIS, start=INTEGER, length=INTEGER)
+_define("transpose", Kind.VIEW, "Swaps two axes.", dim0=AXIS, dim1=AXIS)
+_define("t", Kind.VIEW, "Swaps the axes of a matrix.")
+_define("permute", Kind.VIEW, "Axis i of the result is axis `dims[i]` of `input`.", dims=arg.AXES)
+_define("view", Kind.VIEW, "The same elements in row-major order, in another shape.", shape=SIZES)
+_define("reshape", Kind.VIEW, "`view` if the strides allow it, else a copy.", Trait.MAY_COPY, shape=SIZES)
+_define("expand", Kind.VIEW, "Repeats axes of size 1, and adds leading ones, with stride 0.", shape=SIZES)
+_define("view_dtype", Kind.VIEW, "The same bytes as another dtype; the last axis takes up a change of width.",
+        Trait.REINTERPRETS, Trait.SEES_STORAGE, torch="view", dtype=arg.DTYPE)
+_define("flatten", Kind.VIEW, "Merges a range of axes, as `reshape` would.",
+        Trait.MAY_COPY, start_dim=AXIS.optional(0), end_dim=AXIS.optional(-1))
+_define("squeeze", Kind.VIEW, "Drops axes of size 1: all, or those named.", dim=arg.AXIS_OR_AXES.optional())
+_define("unsqueeze", Kind.VIEW, "Adds an axis of size 1.", dim=AXIS)
+_define("diagonal", Kind.VIEW, "Replaces two axes by a last one that runs along their diagonal.", **_DIAGONAL)
+_define("tensor_unfold", Kind.VIEW, "Replaces an axis by its windows; a new last axis runs inside each.",
+        Trait.DIFFERENTIABLE, torch="unfold", dimension=AXIS, size=INTEGER, step=INTEGER)
+_define("split", Kind.VIEW, "Cuts an axis into parts of one size, or of the listed sizes.",
+        Trait.SEVERAL_RESULTS, split_size=arg.SIZE_OR_SIZES, dim=AXIS.optional(0))
+_define("chunk", Kind.VIEW, "`split` into parts of ceil(extent / chunks).",
+        Trait.SEVERAL_RESULTS, chunks=INTEGER, dim=AXIS.optional(0))
+_define("as_strided", Kind.VIEW, "Any view of the storage. The offset counts from the storage's start.",
+        Trait.SEES_STORAGE, shape=SIZES, strides=SIZES, storage_offset=INTEGER.optional())
+_define("contiguous", Kind.VIEW, "`input` if it is packed in the format, else a copy that is.",
+        Trait.MAY_COPY, memory_format=arg.FORMAT.optional("contiguous_format"))
+_define("to", Kind.VIEW, "`input` if it has the dtype and its strides suggest the format, else a copy.",
+        Trait.MAY_COPY, dtype=arg.DTYPE.optional(), memory_format=_PRESERVE, copy=arg.FLAG.optional(False))
 
-# `kernel_size`, or a convolution's `stride`, is a tuple whose length is the spatial rank. `layout`
-# and `kernel_layout` say how operands and result are arranged; None is PyTorch's order.
-_WINDOW = {"dilation": 1, "padding": 0, "stride": 1}
-_CONV = {"bias": None, "stride": 1, "padding": 0, "groups": 1, "dilation": 1}
-_LAYOUTS = {"layout": None, "kernel_layout": None}
-_POOL = {"stride": None, "padding": 0, "ceil_mode": False, "layout": None}
-_define(Kind.FUNCTION, "unfold", "kernel_size", **_WINDOW)
-_define(Kind.FUNCTION, "fold", "output_size", "kernel_size", **_WINDOW)
-_define(Kind.FUNCTION, "conv", "weight", **_CONV, **_LAYOUTS)
-_define(Kind.FUNCTION, "conv_transpose", "weight", **_CONV, output_padding=0, **_LAYOUTS)
-_define(Kind.FUNCTION, "max_pool", "kernel_size", dilation=1, **_POOL)
-_define(Kind.FUNCTION, "avg_pool", "kernel_size", count_include_pad=True, **_POOL)
-_define(Kind.FUNCTION, "layout_transform", "src", "dst", pad_value=0)
+_define("clone", Kind.COPY, "A dense copy, by default in the same order of axes.", memory_format=_PRESERVE)
+_define("zeros_like", Kind.COPY, "Zeros, laid out as a clone is.", Trait.NO_METHOD, Trait.IGNORES_VALUES)
+_define("neg", Kind.COPY, "-input.", Trait.ARITHMETIC)
+_define("relu", Kind.COPY, "max(input, 0).", Trait.ARITHMETIC)
+_define("flip", Kind.COPY, "Reverses axes.", dims=arg.AXES)
+_define("index", Kind.COPY, "Indexes by lists, index tensors or masks, beside what `getitem` takes.",
+        Trait.INDEXED, syntax="{input}[{index}]", index=arg.INDEX)
+_define("add", Kind.COPY, "input + alpha * other.",
+        Trait.ARITHMETIC, syntax="{input} + {other}", other=OPERAND, alpha=arg.NUMBER.optional(1))
+_define("sub", Kind.COPY, "input - alpha * other.",
+        Trait.ARITHMETIC, syntax="{input} - {other}", other=OPERAND, alpha=arg.NUMBER.optional(1))
+_define("rsub", Kind.COPY, "other - input.",
+        Trait.ARITHMETIC, torch="__rsub__", syntax="{other} - {input}", other=OPERAND)
+_define("mul", Kind.COPY, "input * other.", Trait.ARITHMETIC, syntax="{input} * {other}", other=OPERAND)
+_define("div", Kind.COPY, "True division.", Trait.ARITHMETIC, syntax="{input} / {other}", other=OPERAND)
+_define("gt", Kind.COPY, "input > other.", Trait.COMPARISON, syntax="{input} > {other}", other=OPERAND)
+_define("ge", Kind.COPY, "input >= other.", Trait.COMPARISON, syntax="{input} >= {other}", other=OPERAND)
+_define("lt", Kind.COPY, "input < other.", Trait.COMPARISON, syntax="{input} < {other}", other=OPERAND)
+_define("le", Kind.COPY, "input <= other.", Trait.COMPARISON, syntax="{input} <= {other}", other=OPERAND)
+_define("eq", Kind.COPY, "input == other.", Trait.COMPARISON, syntax="{input} == {other}", other=OPERAND)
+_define("ne", Kind.COPY, "input != other.", Trait.COMPARISON, syntax="{input} != {other}", other=OPERAND)
+_define("clamp", Kind.COPY, "Raises elements to `min`, then lowers them to `max`.",
+        Trait.ARITHMETIC, min=arg.NUMBER.optional(), max=arg.NUMBER.optional())
+_define("masked_fill", Kind.COPY, "`value` where `mask` holds, else `input`.", mask=arg.MASK, value=arg.FILL)
+_define("slice_scatter", Kind.COPY, "`input` with a slice of one axis replaced by `src`.", src=TENSOR,
+        dim=AXIS.optional(0), start=INTEGER.optional(), end=INTEGER.optional(), step=INTEGER.optional(1))
+_define("select_scatter", Kind.COPY, "`input` with one position of an axis replaced by `src`.",
+        src=TENSOR, dim=AXIS, position=INTEGER)
+_define("diagonal_scatter", Kind.COPY, "`input` with a diagonal replaced by `src`.", src=TENSOR, **_DIAGONAL)
 
-CONVOLUTIONS = ("conv", "conv_transpose")
-POOLS = ("max_pool", "avg_pool")
-MULTIPLE_RESULTS = ("split", "chunk")
-DIFFERENTIABLE = ("unfold", "fold", "tensor_unfold", "conv_transpose")
-MEMORY_FORMATS = ("contiguous_format", "channels_last", "channels_last_3d", "preserve_format")
+_define("setitem", Kind.WRITE, "Assigns to the elements that the index chooses.", Trait.INDEXED,
+        Trait.IGNORES_VALUES, syntax="{input}[{index}] = {value}", index=arg.INDEX, value=arg.FILL)
+_define("copy_", Kind.WRITE, "Assigns `src`, broadcast and converted.", Trait.IGNORES_VALUES, src=TENSOR)
+_define("fill_", Kind.WRITE, "Sets every element to `value`.", Trait.IGNORES_VALUES, value=arg.FILL)
+_define("zero_", Kind.WRITE, "Sets every element to 0.", Trait.IGNORES_VALUES)
+_define("index_put_", Kind.WRITE, "Assigns or adds `values` at the indexed elements.", Trait.INDEXED,
+        Trait.IGNORES_VALUES, indices=arg.INDEX_TENSORS, values=TENSOR, accumulate=arg.FLAG.optional(False))
+_define_in_place("masked_fill", Trait.IGNORES_VALUES)
+for _name in ("relu", "add", "sub", "mul", "div", "clamp", "transpose", "squeeze", "unsqueeze"):
+    _define_in_place(_name)
+
+_SLIDES = (Trait.NO_METHOD, Trait.WINDOWED)
+_define("unfold", Kind.FUNCTION, "Copies each window of an image into a column.",
+        *_SLIDES, Trait.DIFFERENTIABLE, **_WINDOW)
+_define("fold", Kind.FUNCTION, "Adds each column into its window of an image.",
+        *_SLIDES, Trait.DIFFERENTIABLE, Trait.SPREADS, Trait.SUMS, output_size=arg.EXTENTS, **_WINDOW)
+_define("conv", Kind.FUNCTION, "The dot product of each window with each kernel.",
+        *_SLIDES, Trait.CONVOLUTION, Trait.SUMS, **_CONV, layout=_LAYOUT, kernel_layout=_LAYOUT)
+_define("conv_transpose", Kind.FUNCTION, "Each element adds a scaled copy of its kernels to the result.",
+        *_SLIDES, Trait.CONVOLUTION, Trait.DIFFERENTIABLE, Trait.SPREADS, Trait.SUMS,
+        **_CONV, output_padding=STEPS.optional(0), layout=_LAYOUT, kernel_layout=_LAYOUT)
+_define("max_pool", Kind.FUNCTION, "The largest element of each window.", *_SLIDES, Trait.POOL, Trait.MAXIMUM,
+        kernel_size=arg.EXTENTS, dilation=_ONE, **_POOL, layout=_LAYOUT)
+_define("avg_pool", Kind.FUNCTION, "The mean of each window.", *_SLIDES, Trait.POOL, Trait.SUMS,
+        kernel_size=arg.EXTENTS, count_include_pad=arg.FLAG.optional(True), **_POOL, layout=_LAYOUT)
+_define("layout_transform", Kind.FUNCTION, "Copies between layouts, such as NCHW and NCHW4c.",
+        Trait.NO_METHOD, src=arg.LAYOUT, dst=arg.LAYOUT, pad_value=arg.FILL_NUMBER.optional(0))
+# fmt: on
+
+
+def names_with(trait: Trait) -> tuple[str, ...]:
+    return tuple(name for name, operation in OPERATIONS.items() if trait in operation.traits)
+
+
+CONVOLUTIONS = names_with(Trait.CONVOLUTION)
+POOLS = names_with(Trait.POOL)
+
+# The lowest valid value of each argument with the role PER_AXIS, in the order in which shrinking lowers them.
+LOWEST = {"kernel_size": 1, "output_size": 1, "stride": 1, "dilation": 1, "padding": 0, "output_padding": 0}
+
+# The `op` names of `check` and `strategies.cases`: each is an operation and its number of spatial axes.
+CHECKED_OPS: dict[str, tuple[Operation, int | None]] = {
+    **{name: (OPERATIONS[name], 2) for name in ("unfold", "fold")},
+    **{f"{name}{rank}d": (OPERATIONS[name], rank) for name in ("unfold", "fold") for rank in (1, 3)},
+    **{f"conv_transpose{rank}d": (OPERATIONS["conv_transpose"], rank) for rank in (1, 2, 3)},
+    "layout_transform": (OPERATIONS["layout_transform"], None),
+}

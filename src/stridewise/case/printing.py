@@ -1,4 +1,4 @@
-"""Cases as Python source: for people to read, and for the torch backends to run."""
+"""The parts of a Case as Python source: for people to read, and for the torch backends to run."""
 
 import math
 from collections.abc import Iterable
@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from stridewise.case.arguments import Ref, Role
 from stridewise.case.dtypes import FLOATS, Array
-from stridewise.case.operations import MULTIPLE_RESULTS, Kind
-from stridewise.case.program import Case, Input, Ref, Step
+from stridewise.case.operations import Kind, Trait
+from stridewise.case.parts import Buffer, Input, Step
 
-_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
-_OPERATORS |= {"gt": ">", "ge": ">=", "lt": "<", "le": "<=", "eq": "==", "ne": "!="}
-_METHODS = {"view_dtype": "view", "tensor_unfold": "unfold"}
 _VALUES_SHOWN = 40
 
 
@@ -30,7 +28,7 @@ def literal(value: Any) -> str:
 
 def tuple_items(items: Iterable[str]) -> str:
     listed = list(items)
-    return ", ".join(listed) + "," * (len(listed) == 1)
+    return f"{listed[0]}," if len(listed) == 1 else ", ".join(listed)
 
 
 def python_numbers(array: Array) -> Any:
@@ -47,94 +45,87 @@ def _index_item(item: Any) -> str:
     return "..." if item is ... else literal(item)
 
 
-def _subscript(step: Step) -> str:
-    index = step["index"]
+def _index_source(index: tuple[Any, ...]) -> str:
+    """What stands between the square brackets."""
+    text = ", ".join(map(_index_item, index)) or "()"
     # PyTorch reads a bare nested list as a tuple of indices; the comma keeps it one index.
     nested = len(index) == 1 and isinstance(index[0], tuple) and any(isinstance(i, tuple) for i in index[0])
-    return f"{step['input'].name}[{', '.join(map(_index_item, index)) or '()'}{',' * nested}]"
+    return f"{text}," if nested else text
 
 
 def is_default(step: Step, name: str) -> bool:
     value, default = step[name], step.operation.defaults[name]
-    per_axis = step.operation.kind is Kind.FUNCTION and isinstance(value, tuple) and len(value) == step.rank
-    return all(type(item) is type(default) and item == default for item in (value if per_axis else [value]))
+    entries = value if step.is_spelled_per_axis(name) and len(value) == step.rank else [value]
+    return all(type(entry) is type(default) and entry == default for entry in entries)
 
 
 class Printer:
-    """Writes steps against oracle.Tensor. A subclass respells constants and functions."""
+    """Writes steps as PyTorch spells them. A subclass says how to call those of the kind FUNCTION."""
+
+    module = "torch"
 
     def constant(self, name: str) -> str:
         """A dtype or a memory format."""
-        return literal(name)
+        return f"torch.{name}"
 
     def function(self, step: Step) -> str:
-        return f"oracle.{step.op}({', '.join(self.arguments(step))})"
+        return self._call_in_module(step)
 
-    def zeros_like(self, tensor: str) -> str:
-        return f"oracle.zeros_like({tensor})"
+    def _call_in_module(self, step: Step) -> str:
+        return f"{self.module}.{step.operation.torch_name}({', '.join(self.arguments(step))})"
+
+    def _argument(self, step: Step, name: str) -> str:
+        if step.operation.signature[name].role is Role.CONSTANT:
+            return self.constant(step[name])
+        return _index_source(step[name]) if name == "index" else literal(step[name])
 
     def arguments(self, step: Step) -> list[str]:
-        def spell(name: str) -> str:
-            is_constant = name in ("dtype", "memory_format")
-            return self.constant(step[name]) if is_constant else literal(step[name])
-
-        optional = [name for name in step.operation.defaults if not is_default(step, name)]
-        return [*map(spell, step.operation.required), *(f"{name}={spell(name)}" for name in optional)]
+        """The required ones by position, then those that differ from their defaults by keyword."""
+        changed = [name for name in step.operation.defaults if not is_default(step, name)]
+        keywords = [f"{name}={self._argument(step, name)}" for name in changed]
+        return [self._argument(step, name) for name in step.operation.required] + keywords
 
     def expression(self, step: Step) -> str:
-        if step.operation.kind is Kind.FUNCTION:
+        operation = step.operation
+        if operation.kind is Kind.FUNCTION:
             return self.function(step)
-        if step.op in ("getitem", "index"):
-            return _subscript(step)
-        if step.op == "setitem":
-            return f"{_subscript(step)} = {literal(step['value'])}"
-        tensor, *rest = self.arguments(step)
-        if step.op == "zeros_like":
-            return self.zeros_like(tensor)
-        if step.op == "rsub":
-            return f"{rest[0]} - {tensor}"
-        if step.op in _OPERATORS and len(rest) == 1:
-            return f"{tensor} {_OPERATORS[step.op]} {rest[0]}"
-        if step.op == "to" and not rest:
+        if operation.has(Trait.NO_METHOD):
+            return self._call_in_module(step)
+        tensor, *rest = arguments = self.arguments(step)
+        if operation.syntax and len(arguments) == len(operation.required):
+            return operation.syntax.format_map(dict(zip(operation.required, arguments, strict=True)))
+        if step.op == "to" and not rest:  # without an argument, PyTorch cannot choose an overload
             rest = [f"memory_format={self.constant('preserve_format')}"]
-        return f"{tensor}.{_METHODS.get(step.op, step.op)}({', '.join(rest)})"
+        return f"{tensor}.{operation.torch_name}({', '.join(rest)})"
 
     def statement(self, step: Step) -> str:
         if not step.results:
             return self.expression(step)
-        names = tuple_items(step.results) if step.op in MULTIPLE_RESULTS else step.results[0]
+        names = tuple_items(step.results) if step.has(Trait.SEVERAL_RESULTS) else step.results[0]
         return f"{names} = {self.expression(step)}"
+
+
+class OraclePrinter(Printer):
+    """Writes steps against oracle.Tensor, which is how a Case is shown to people."""
+
+    module = "oracle"
+
+    def constant(self, name: str) -> str:
+        return literal(name)
 
 
 def function_source(name: str, parameters: Iterable[str], body: Iterable[str]) -> str:
     return "\n    ".join([f"def {name}({', '.join(parameters)}):", *body])
 
 
-def _values(array: Array) -> str:
+def buffer_source(number: int, buffer: Buffer) -> str:
+    array = buffer.array()
     numbers = python_numbers(array[:_VALUES_SHOWN])
     whole = [int(n) if isinstance(n, float) and n and n.is_integer() else n for n in numbers]
     more = f", ... {array.size - _VALUES_SHOWN} more" if array.size > _VALUES_SHOWN else ""
-    return f"[{', '.join(map(literal, whole))}{more}]"
+    return f'buffer{number} = oracle.tensor([{", ".join(map(literal, whole))}{more}], "{buffer.dtype}")'
 
 
-def _view(view: Input) -> str:
+def view_source(view: Input) -> str:
     owner = "  # owns the storage" if view.owns_storage else ""
     return f"{view.name} = buffer{view.buffer}.as_strided({view.shape}, {view.strides}, {view.offset}){owner}"
-
-
-def describe(case: Case) -> str:
-    lines = [
-        f'buffer{number} = oracle.tensor({_values(buffer.array())}, "{buffer.dtype}")'
-        for number, buffer in enumerate(case.buffers)
-    ]
-    lines += map(_view, case.inputs)
-    body = [*map(Printer().statement, case.steps), f"return {', '.join(case.outputs)}".strip()]
-    lines += ["", function_source("program", (view.name for view in case.parameters), body)]
-    if case.upstream:
-        lines.append(f"# and backward, with the upstream gradient {case.upstream}")
-    if case.first_call:
-        lines.append("# after a first call, on a copy of the buffers, with:")
-        lines += [f"#   {_view(view)}" for view in case.first_call]
-    if case.options:
-        lines.append(f"# options: {case.options}")
-    return "\n".join(lines)

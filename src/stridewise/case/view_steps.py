@@ -7,7 +7,8 @@ import math
 from itertools import accumulate, pairwise
 from typing import Any
 
-from stridewise.case.program import Input, Ref, Step
+from stridewise.case.arguments import Ref
+from stridewise.case.parts import Input, Step
 
 Recipe = list[tuple[str, dict[str, Any]]]
 

@@ -1,0 +1,132 @@
+"""The parts of a Case: buffers, views on them, and steps."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from stridewise.case.arguments import Role, refs_in
+from stridewise.case.dtypes import Array, dtype_name, numpy_dtype
+from stridewise.case.operations import OPERATIONS, Operation, Trait
+from stridewise.case.strides import Geometry, is_dense
+
+
+class FrozenMapping(Mapping[str, Any]):
+    """A read-only dict with sorted keys. Unlike MappingProxyType it can be pickled."""
+
+    def __init__(self, items: Mapping[str, Any]) -> None:
+        self._items = dict(sorted(items.items()))
+
+    def __getitem__(self, key: str) -> Any:
+        return self._items[key]
+
+    def __contains__(self, key: object) -> bool:  # Mapping's raises and catches a KeyError
+        return key in self._items
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __repr__(self) -> str:
+        return repr(self._items)
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A flat storage and its contents before the program runs."""
+
+    dtype: str
+    data: bytes = field(repr=False)
+
+    @classmethod
+    def of(cls, array: Array) -> "Buffer":
+        return cls(dtype_name(array.dtype), array.tobytes())
+
+    @property
+    def size(self) -> int:
+        return len(self.data) // numpy_dtype(self.dtype).itemsize
+
+    def array(self) -> Array:
+        """A fresh, writable copy."""
+        return np.frombuffer(self.data, numpy_dtype(self.dtype)).copy()
+
+
+@dataclass(frozen=True)
+class Input:
+    """A view on `Case.buffers[buffer]`. The offset and the strides count elements.
+
+    An input that `owns_storage` covers its whole buffer and is no view in the framework's eyes;
+    other inputs on that buffer are views of it. Compilers take different paths for the two.
+    """
+
+    name: str
+    buffer: int
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: str
+    owns_storage: bool = False
+
+    @property
+    def geometry(self) -> Geometry:
+        return self.shape, self.strides
+
+    def covers(self, buffer: Buffer) -> bool:
+        """Does it hold each element of the buffer exactly once?"""
+        return self.offset == 0 and math.prod(self.shape) == buffer.size and is_dense(*self.geometry)
+
+    def on(self, flat: Array) -> Array:
+        """This input as a NumPy view on the buffer's contents."""
+        strides = [stride * flat.itemsize for stride in self.strides]
+        offset = 0 if 0 in self.shape else self.offset * flat.itemsize
+        return np.ndarray(self.shape, flat.dtype, flat, offset, strides)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One operation. `step["groups"]` gives an argument, or its default."""
+
+    op: str
+    arguments: Mapping[str, Any]
+    results: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "arguments", FrozenMapping(self.arguments))
+
+    def __getitem__(self, name: str) -> Any:
+        return self.arguments[name] if name in self.arguments else self.operation.defaults[name]
+
+    @property
+    def operation(self) -> Operation:
+        return OPERATIONS[self.op]
+
+    def has(self, *traits: Trait) -> bool:
+        """Does its operation have any of these?"""
+        return self.operation.has(*traits)
+
+    @property
+    def operands(self) -> tuple[str, ...]:
+        """The names of the tensors that it takes, in the order of its signature."""
+        return tuple(ref.name for name in self.operation.signature for ref in refs_in(self[name]))
+
+    @property
+    def rank(self) -> int:
+        """The number of spatial axes of a convolution, pool, unfold or fold."""
+        return len(self["stride" if self.has(Trait.CONVOLUTION) else "kernel_size"])
+
+    def per_axis(self, name: str) -> tuple[Any, ...]:
+        value = self[name]
+        return value if isinstance(value, tuple) else (value,) * self.rank
+
+    def is_spelled_per_axis(self, name: str) -> bool:
+        return self.operation.signature[name].role is Role.PER_AXIS and isinstance(self[name], tuple)
+
+    def padding_pairs(self) -> tuple[tuple[int, int], ...]:
+        return tuple(pad if isinstance(pad, tuple) else (pad, pad) for pad in self.per_axis("padding"))
+
+    def with_arguments(self, **changes: Any) -> "Step":
+        return replace(self, arguments={**self.arguments, **changes})
