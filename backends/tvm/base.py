@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any, Literal
 
-from stridewise.backends import poison
+from stridewise.backends import devices, poison
 from stridewise.backends.protocol import (
     AdapterLimit,
     Backend,
@@ -15,6 +15,7 @@ from stridewise.backends.protocol import (
     Fault,
     Observation,
 )
+from stridewise.backends.registry import install_command
 from stridewise.backends.tvm import cuda_emulator
 from stridewise.case import Case
 
@@ -63,13 +64,15 @@ class TvmBackend(Backend):
     def preload(self) -> None:
         # Parallel runs use one worker for each core.
         os.environ.setdefault("TVM_NUM_THREADS", "1")
+        # Otherwise importing TVM asks torch for a GPU, which initialises CUDA: no forked worker could use it.
+        os.environ.setdefault("TVM_FFI_DISABLE_TORCH_C_DLPACK", "1")
         try:
             load_runtime()
             load_calling()
         except ModuleNotFoundError as missing:
             if missing.name != "tvm":
                 raise
-            raise BackendUnavailable(f"{self.name} needs TVM: pip install 'stridewise[tvm]'") from missing
+            raise BackendUnavailable(f"{self.name} needs TVM; run: {install_command(('tvm',))}") from missing
         if self.target == "cuda":
             importlib.import_module("tvm.s_tir.dlight")
 
@@ -81,16 +84,26 @@ class TvmBackend(Backend):
         versions = {"tvm": tvm.__version__, "tvm-ffi": tvm_ffi.__version__}
         if self.target == "llvm":
             return Environment("cpu", versions)
-        gpu = tvm.cuda(0)
-        self.emulated = not gpu.exist or gpu.device_name == "emulated"
-        if self.emulated:
-            try:
-                cuda_emulator.install()
-            except cuda_emulator.MissingCompiler as missing:
-                raise BackendUnavailable(str(missing)) from missing
-        else:
-            load_calling().switch_off_fast_math()
-        return Environment("cuda", versions, self.emulated)
+        if self.emulate:
+            return self._start_emulator(versions, "--emulate asks for it")
+        from stridewise.backends.tvm.gpu import start_gpu
+
+        try:
+            gpu, max_workers = start_gpu(self.worker_index)
+        except devices.NoGpu as reason:
+            return self._start_emulator(versions, str(reason))
+        self.emulated = False
+        return Environment(
+            f"cuda ({gpu.name})", versions, missing_dtypes=gpu.missing_dtypes, max_workers=max_workers
+        )
+
+    def _start_emulator(self, versions: Mapping[str, str], why: str) -> Environment:
+        try:
+            cuda_emulator.install()
+        except cuda_emulator.MissingCompiler as missing:
+            raise BackendUnavailable(f"{missing} No GPU is used because: {why}") from missing
+        self.emulated = True
+        return Environment("cuda", versions, emulated=True, why_emulated=why)
 
     def compile(self, module: Any) -> Any:
         with reporting_faults():
