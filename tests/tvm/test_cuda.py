@@ -21,7 +21,6 @@ from stridewise.backends.tvm.lowering import lower
 from stridewise.worker.executor import LocalExecutor
 
 tvm = pytest.importorskip("tvm")
-pytestmark = pytest.mark.skipif(tvm.cuda(0).exist, reason="these test the emulated device")
 
 
 def ones(*shape):
@@ -51,6 +50,7 @@ def compile_scheduling_only(names, case):
 
 def _call(pickled):
     backend = RelaxBackend("cuda")
+    backend.emulate = True
     assert backend.start().emulated
     return cloudpickle.loads(pickled)(backend)
 
@@ -115,7 +115,11 @@ def test_source_that_nvidia_rejects_is_an_error_of_tvm(in_worker):
 
 
 def test_a_missing_compiler_says_what_to_install(tmp_path):
-    code = "from stridewise.backends.tvm.backend import RelaxBackend; RelaxBackend('cuda').start()"
+    code = (
+        "from stridewise.backends.tvm.backend import RelaxBackend\n"
+        "RelaxBackend.emulate = True\n"
+        "RelaxBackend('cuda').start()"
+    )
     environment = {name: value for name, value in os.environ.items() if name != "CXX"} | {
         "PATH": str(tmp_path)
     }

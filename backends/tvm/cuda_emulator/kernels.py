@@ -12,6 +12,15 @@ from .nvidia_compilers import check_cuda, first_error
 from .runtime import load_runtime
 from .translation import find_kernels, translate
 
+_SANITIZER_CALLS = (
+    "__tsan_init",
+    "__ubsan_handle_type_mismatch_v1",
+    *(
+        f"__tsan_{access}{size}"
+        for access in ("read", "write", "volatile_read", "volatile_write")
+        for size in (1, 2, 4, 8, 16)
+    ),
+)
 _KERNEL_FLAGS = (
     "-std=c++17",
     # Fastest to compile, and it keeps every access of the source, in the source's order.
@@ -38,6 +47,8 @@ _KERNEL_FLAGS = (
     "-fsanitize=thread,alignment",
     "--param=tsan-instrument-func-entry-exit=0",
     "--param=tsan-distinguish-volatile=1",
+    # Under their own names, a library that was loaded earlier could receive these calls in our place.
+    *(f"-Wl,--wrap={name}" for name in _SANITIZER_CALLS),
 )
 
 # Numbered as launch() in runtime.cc expects.

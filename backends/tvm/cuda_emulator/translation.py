@@ -108,9 +108,9 @@ def _redirect_arrays(kernel_source: str) -> str:
         element, name, length = declaration["type"], declaration["name"], declaration["length"]
         if length:
             space = "shared" if declaration["shared"] else "local"
-            storage = f'emu_{space}_array({next(numbers)}, "{name}", {length} * sizeof({element}))'
+            storage = f'stridewise_{space}_array({next(numbers)}, "{name}", {length} * sizeof({element}))'
         else:
-            storage = f'emu_dynamic_shared_array("{name}")'
+            storage = f'stridewise_dynamic_shared_array("{name}")'
         return f"{declaration['indent']}{element}* const {name} = ({element}*){storage};"
 
     return _ARRAY_DECLARATION.sub(redirect, kernel_source)

@@ -28,24 +28,24 @@ enum emu_shuffle_mode { emu_index, emu_up, emu_down, emu_xor };
 
 extern "C" {
 // Constant for any one thread; the runtime sets them whenever it switches threads.
-extern const emu_dim3 threadIdx asm("emu_thread_index"), blockIdx asm("emu_block_index"),
-    blockDim asm("emu_block_size"), gridDim asm("emu_grid_size");
+extern const emu_dim3 threadIdx asm("stridewise_thread_index"), blockIdx asm("stridewise_block_index"),
+    blockDim asm("stridewise_block_size"), gridDim asm("stridewise_grid_size");
 
-void* emu_local_array(int number, const char* name, size_t size);
-void* emu_shared_array(int number, const char* name, size_t size);
-void* emu_dynamic_shared_array(const char* name);
-void emu_begin_atomic(void* address, size_t size);
-void emu_shuffle(unsigned mask, void* value, size_t size, int mode, int operand, int width);
-void __syncthreads() asm("emu_sync_threads");
-void __syncwarp(unsigned mask = ~0u) asm("emu_sync_warp");
-unsigned __activemask() asm("emu_active_mask");
+void* stridewise_local_array(int number, const char* name, size_t size);
+void* stridewise_shared_array(int number, const char* name, size_t size);
+void* stridewise_dynamic_shared_array(const char* name);
+void stridewise_begin_atomic(void* address, size_t size);
+void stridewise_shuffle(unsigned mask, void* value, size_t size, int mode, int operand, int width);
+void __syncthreads() asm("stridewise_sync_threads");
+void __syncwarp(unsigned mask = ~0u) asm("stridewise_sync_warp");
+unsigned __activemask() asm("stridewise_active_mask");
 }
 
 constexpr int warpSize = 32;
 
 #define EMU_SHUFFLE(name, mode)                                                 \
   template <class T> T name(unsigned mask, T value, int operand, int width = 32) { \
-    emu_shuffle(mask, &value, sizeof value, mode, operand, width);              \
+    stridewise_shuffle(mask, &value, sizeof value, mode, operand, width);              \
     return value;                                                               \
   }
 EMU_SHUFFLE(__shfl_sync, emu_index)
@@ -60,7 +60,7 @@ template <class T> T __ldg(const T* address) { return *address; }
 #define EMU_ATOMIC(name, parameters, updated)                                               \
   template <class T, class U> __attribute__((no_sanitize("thread"))) T name parameters {    \
     T old, value = T(operand);                                                              \
-    emu_begin_atomic(address, sizeof old);                                                  \
+    stridewise_begin_atomic(address, sizeof old);                                                  \
     __builtin_memcpy((void*)&old, address, sizeof old);                                     \
     value = updated;                                                                        \
     __builtin_memcpy((void*)address, &value, sizeof old);                                   \

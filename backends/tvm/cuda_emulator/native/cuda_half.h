@@ -2,9 +2,9 @@
 // either, so that rounding twice gives the correctly rounded result.
 
 extern "C" {
-unsigned short emu_round_real(double value, int fraction_bits);
-unsigned short emu_round_integer(unsigned long magnitude, bool negative, int fraction_bits);
-float emu_widen(unsigned short bits, int fraction_bits);
+unsigned short stridewise_round_real(double value, int fraction_bits);
+unsigned short stridewise_round_integer(unsigned long magnitude, bool negative, int fraction_bits);
+float stridewise_widen(unsigned short bits, int fraction_bits);
 }
 
 template <int FractionBits> struct emu_float16 {
@@ -13,13 +13,13 @@ template <int FractionBits> struct emu_float16 {
 
   emu_float16() = default;
   // Not instrumented, for speed: what it constructs is always a temporary or a variable.
-  __attribute__((no_sanitize("thread"))) emu_float16(float value) : bits(emu_round_real(value, FractionBits)) {}
-  emu_float16(double value) : bits(emu_round_real(value, FractionBits)) {}
+  __attribute__((no_sanitize("thread"))) emu_float16(float value) : bits(stridewise_round_real(value, FractionBits)) {}
+  emu_float16(double value) : bits(stridewise_round_real(value, FractionBits)) {}
   template <class Integer, class = decltype(Integer() % 1), bool = (Integer() == 0)>
   emu_float16(Integer value)
-      : bits(emu_round_integer(value < 0 ? 0ul - value : value, value < 0, FractionBits)) {}
+      : bits(stridewise_round_integer(value < 0 ? 0ul - value : value, value < 0, FractionBits)) {}
   template <int Other> explicit emu_float16(const emu_float16<Other>& other) : Self(float(other)) {}
-  operator float() const { return emu_widen(bits, FractionBits); }
+  operator float() const { return stridewise_widen(bits, FractionBits); }
 
   // Spelled out so that every copy is instrumented. Volatile accesses are inlined because the
   // runtime keeps a warp in step by their code addresses.

@@ -1,5 +1,6 @@
 // The functions that compiled kernels call: those that cuda_*.h declare, and those that
-// -fsanitize inserts. No sanitizer library is involved.
+// -fsanitize inserts, under the names that kernels.py has the linker give them. No sanitizer library
+// is involved.
 #pragma once
 #include "float16.h"
 #include "launch.h"
@@ -36,7 +37,7 @@ inline void copy_lane(void* to, const void* from, size_t size) {
   size == 4 ? memcpy(to, from, 4) : memcpy(to, from, size);
 }
 
-EMU_EXPORT void emu_shuffle(unsigned mask, void* value, size_t size, int mode, int operand, int width) {
+EMU_EXPORT void stridewise_shuffle(unsigned mask, void* value, size_t size, int mode, int operand, int width) {
   Thread& self = scheduler.thread();
   if (size > sizeof self.offered) scheduler.stop(make_fault(kUnsupported, "a shuffle of %zu bytes", size));
   copy_lane(&self.offered, value, size);
@@ -55,44 +56,46 @@ EMU_EXPORT void emu_shuffle(unsigned mask, void* value, size_t size, int mode, i
                    scheduler.name(scheduler.now()).text, self.source_lane, width, self.mask);
 }
 
-EMU_EXPORT void emu_sync_threads() { wait(Thread::kAtBarrier, __builtin_return_address(0)); }
-EMU_EXPORT void emu_sync_warp(unsigned mask) { wait(Thread::kAtWarpSync, nullptr, mask); }
+EMU_EXPORT void stridewise_sync_threads() { wait(Thread::kAtBarrier, __builtin_return_address(0)); }
+EMU_EXPORT void stridewise_sync_warp(unsigned mask) { wait(Thread::kAtWarpSync, nullptr, mask); }
 
-EMU_EXPORT unsigned emu_active_mask() {
+EMU_EXPORT unsigned stridewise_active_mask() {
   wait(Thread::kConverging, __builtin_return_address(0));
   return scheduler.thread().mask;
 }
 
-EMU_EXPORT void* emu_local_array(int number, const char* name, size_t size) {
+EMU_EXPORT void* stridewise_local_array(int number, const char* name, size_t size) {
   return Launch::current->local_array(number, name, size);
 }
-EMU_EXPORT void* emu_shared_array(int number, const char* name, size_t size) {
+EMU_EXPORT void* stridewise_shared_array(int number, const char* name, size_t size) {
   return Launch::current->shared_array(number, name, size);
 }
-EMU_EXPORT void* emu_dynamic_shared_array(const char* name) { return Launch::current->dynamic_shared_array(name); }
-EMU_EXPORT void emu_begin_atomic(char* address, size_t size) { checker.check(address, size, Access::kAtomic); }
+EMU_EXPORT void* stridewise_dynamic_shared_array(const char* name) {
+  return Launch::current->dynamic_shared_array(name);
+}
+EMU_EXPORT void stridewise_begin_atomic(char* address, size_t size) { checker.check(address, size, Access::kAtomic); }
 
-EMU_EXPORT uint16_t emu_round_real(double value, int fraction_bits) { return round_real(value, fraction_bits); }
-EMU_EXPORT uint16_t emu_round_integer(uint64_t magnitude, bool negative, int fraction_bits) {
+EMU_EXPORT uint16_t stridewise_round_real(double value, int fraction_bits) { return round_real(value, fraction_bits); }
+EMU_EXPORT uint16_t stridewise_round_integer(uint64_t magnitude, bool negative, int fraction_bits) {
   return round_integer(magnitude, negative, fraction_bits);
 }
-EMU_EXPORT float emu_widen(uint16_t bits, int fraction_bits) { return widen(bits, fraction_bits); }
+EMU_EXPORT float stridewise_widen(uint16_t bits, int fraction_bits) { return widen(bits, fraction_bits); }
 
-#define EMU_ACCESS_HOOKS(size)                                                                      \
-  EMU_EXPORT void __tsan_read##size(void* at) { checker.check((char*)at, size, Access::kRead); }    \
-  EMU_EXPORT void __tsan_write##size(void* at) { checker.check((char*)at, size, Access::kWrite); }  \
-  EMU_EXPORT void __tsan_volatile_read##size(void* at) {                                            \
-    check_volatile((char*)at, size, Access::kRead, __builtin_return_address(0));                    \
-  }                                                                                                 \
-  EMU_EXPORT void __tsan_volatile_write##size(void* at) {                                           \
-    check_volatile((char*)at, size, Access::kWrite, __builtin_return_address(0));                   \
+#define EMU_ACCESS_HOOKS(size)                                                                            \
+  EMU_EXPORT void __wrap___tsan_read##size(void* at) { checker.check((char*)at, size, Access::kRead); }   \
+  EMU_EXPORT void __wrap___tsan_write##size(void* at) { checker.check((char*)at, size, Access::kWrite); } \
+  EMU_EXPORT void __wrap___tsan_volatile_read##size(void* at) {                                           \
+    check_volatile((char*)at, size, Access::kRead, __builtin_return_address(0));                          \
+  }                                                                                                       \
+  EMU_EXPORT void __wrap___tsan_volatile_write##size(void* at) {                                          \
+    check_volatile((char*)at, size, Access::kWrite, __builtin_return_address(0));                         \
   }
 EMU_ACCESS_HOOKS(1)
 EMU_ACCESS_HOOKS(2)
 EMU_ACCESS_HOOKS(4)
 EMU_ACCESS_HOOKS(8)
 EMU_ACCESS_HOOKS(16)
-EMU_EXPORT void __tsan_init() {}
+EMU_EXPORT void __wrap___tsan_init() {}
 
 struct AlignmentCheck {  // as g++ lays it out
   const char* file;
@@ -101,7 +104,7 @@ struct AlignmentCheck {  // as g++ lays it out
   uint8_t log2_alignment;
 };
 
-EMU_EXPORT void __ubsan_handle_type_mismatch_v1(void* check, void* address) {
+EMU_EXPORT void __wrap___ubsan_handle_type_mismatch_v1(void* check, void* address) {
   checker.stop_at_misaligned_vector(static_cast<char*>(address),
                                     size_t(1) << static_cast<AlignmentCheck*>(check)->log2_alignment);
 }

@@ -19,7 +19,8 @@ union Argument { void* pointer; long integer; double real; };
 using KernelEntry = void (*)(const Argument*);
 
 extern "C" {
-__attribute__((visibility("default"))) Dim3 emu_thread_index, emu_block_index, emu_block_size, emu_grid_size;
+__attribute__((visibility("default"))) Dim3 stridewise_thread_index, stridewise_block_index,
+    stridewise_block_size, stridewise_grid_size;
 }
 
 // Who made an access, and when. The clock ticks at each new block and each synchronisation.
@@ -62,7 +63,7 @@ class Scheduler {
  public:
   // Runs the `chosen` blocks, or all if there are none. Returns the fault that stopped the grid, if any.
   Fault run(KernelEntry entry, const Argument* arguments, Dim3 grid, Dim3 block, const std::vector<uint64_t>& chosen) {
-    entry_ = entry, arguments_ = arguments, emu_grid_size = grid, emu_block_size = block;
+    entry_ = entry, arguments_ = arguments, stridewise_grid_size = grid, stridewise_block_size = block;
     thread_count_ = block.x * block.y * block.z;
     for (int i = 0; i < thread_count_; ++i) {
       threads_[i].index = unflatten(i, block);
@@ -77,7 +78,7 @@ class Scheduler {
     uint64_t count = chosen.empty() ? uint64_t(grid.x) * grid.y * grid.z : chosen.size();
     for (uint64_t i = 0; i < count && !fault_; ++i) {
       uint64_t number = chosen.empty() ? i : chosen[i];
-      emu_block_index = unflatten(number, grid), path_ = 0;
+      stridewise_block_index = unflatten(number, grid), path_ = 0;
       run_block();
       if (paths.insert(path_).second) distinct_blocks_.push_back(number);
     }
@@ -106,7 +107,7 @@ class Scheduler {
 
   ThreadName name(Stamp stamp) const {
     auto next_block = std::upper_bound(block_starts_.begin(), block_starts_.end(), stamp.time);
-    Dim3 t = threads_[stamp.thread].index, b = unflatten(next_block - block_starts_.begin() - 1, emu_grid_size);
+    Dim3 t = threads_[stamp.thread].index, b = unflatten(next_block - block_starts_.begin() - 1, stridewise_grid_size);
     ThreadName name;
     snprintf(name.text, sizeof name.text, "thread (%u,%u,%u) of block (%u,%u,%u)", t.x, t.y, t.z, b.x, b.y, b.z);
     return name;
@@ -154,7 +155,7 @@ class Scheduler {
     Thread& self = thread();
     bool started = self.fiber != nullptr;
     if (!started && !(self.fiber = take_fiber())) return;
-    emu_thread_index = self.index;
+    stridewise_thread_index = self.index;
     in_kernel_ = true;
     if (!__builtin_setjmp(scheduler_)) jump_to(started ? self.fiber->resume : self.fiber->start);
     in_kernel_ = false;
