@@ -16,7 +16,8 @@ from stridewise.backends.function.calls import Kernel
 from stridewise.backends.function.importing import binding_source
 from stridewise.backends.protocol import Backend, BackendUnavailable, Environment, Observation
 from stridewise.backends.registry import install_command
-from stridewise.backends.torch.base import script_buffers, start_device, to_observation
+from stridewise.backends.torch.base import script_buffers, to_observation
+from stridewise.backends.torch.device import start_device
 from stridewise.case import Case, Step
 from stridewise.case.operations import CONVOLUTIONS
 from stridewise.case.printing import function_source, is_default, literal

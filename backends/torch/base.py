@@ -8,11 +8,17 @@ from typing import Any
 import numpy as np
 
 from stridewise.backends.embedding import helpers_for
-from stridewise.backends.protocol import AdapterLimit, Backend, BackendUnavailable, Environment, Observation
+from stridewise.backends.protocol import AdapterLimit, Backend, Environment, Observation
+from stridewise.backends.torch.device import claim_device
 from stridewise.backends.torch.source import has_padding_pairs, imports_source
 from stridewise.case import Case, numpy_dtype
 from stridewise.case.dtypes import FLOATS, Array
 from stridewise.case.operations import CONVOLUTIONS, POOLS, Kind
+
+ONE_THREAD = "torch.set_num_threads(1)"
+# TF32 rounds the factors of float32 products to 10 bits. cuDNN uses it by default, and cuBLAS does if
+# TORCH_ALLOW_TF32_CUBLAS_OVERRIDE is set.
+NO_TF32 = "torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False"
 
 
 def missing_kernel(case: Case) -> str | None:
@@ -52,26 +58,14 @@ def to_observation(observed: Mapping[str, Any], case: Case) -> Observation:
     )
 
 
-def start_device(device: str) -> Environment:
-    import torch
-
-    try:
-        torch.zeros(1, device=device).cpu()
-    except Exception as error:
-        raise BackendUnavailable(
-            f"torch cannot use the device {device}: {str(error).splitlines()[0]}"
-        ) from None
-    name = torch.cuda.get_device_name(device) if device.startswith("cuda") else None
-    return Environment(f"{device} ({name})" if name else device, {"torch": str(torch.__version__)})
-
-
 class TorchSourceBackend(Backend):
     """Runs generated source that defines `build(buffers)` and `call(built, buffers)`."""
 
     features = frozenset({"gradients"})
     device = "cpu"
-    # Lines that a worker and a script both run first. TF32 would round float32 products to 10 bits.
-    setup = "torch.set_num_threads(1)\ntorch.backends.cudnn.allow_tf32 = False"
+    inherits_from: tuple[str, ...] = ()
+    # Lines that a worker and a script both run first.
+    setup = f"{ONE_THREAD}\n{NO_TF32}"
 
     @abstractmethod
     def definitions(self, case: Case) -> list[str]: ...
@@ -94,11 +88,12 @@ class TorchSourceBackend(Backend):
         self._namespace = {
             name: value for m in self.helper_modules() for name, value in vars(m).items() if name[0] != "_"
         }
-        self._namespace |= {"rewrites": rewrites, "__name__": "stridewise_program"}
+        # It gets no __name__: Dynamo would try to import the module of that name.
+        self._namespace["rewrites"] = rewrites
 
     def start(self) -> Environment:
         exec(self.setup, self._namespace)
-        return start_device(self.device)
+        return claim_device(self.device, self.worker_index)
 
     def build(self, case: Case) -> Any:
         namespace = dict(self._namespace)

@@ -11,6 +11,15 @@ from stridewise.case import Case
 from stridewise.case.operations import Kind
 from stridewise.case.printing import function_source, literal
 
+_BUILT_IN_NAMES = {"aot_eager": "torch-aot-eager", "inductor": "torch-inductor"}
+# A fused multiply-add skips a rounding and an overflow, also where results must be exact. Inductor's C++
+# does not fuse, but Triton does: torch 2.9 leaves that to Triton's variable, and 2.13 to its own option.
+NO_FUSED_MULTIPLY_ADD = """\
+import os
+import torch._inductor.config
+os.environ["TRITON_DEFAULT_FP_FUSION"] = "0"
+torch._inductor.config.emulate_precision_casts = True"""
+
 
 class _CompilerBackend(TorchSourceBackend):
     fills = 3
@@ -37,10 +46,13 @@ class _CompilerBackend(TorchSourceBackend):
 class CompileBackend(_CompilerBackend):
     def __init__(self, compiler: str, device: str = "cpu") -> None:
         self.compiler, self.device = compiler, device
-        built_in = device == "cpu" and compiler in ("aot_eager", "inductor")
-        self.name = (
-            f"torch-{compiler.replace('_', '-')}" if built_in else f"torch-compile:{compiler}:{device}"
-        )
+        self.name = f"torch-compile:{compiler}:{device}"
+        if compiler in _BUILT_IN_NAMES and device == "cpu":
+            self.name = _BUILT_IN_NAMES[compiler]
+        elif compiler in _BUILT_IN_NAMES:
+            self.inherits_from = (_BUILT_IN_NAMES[compiler],)
+        if compiler == "inductor" and device != "cpu":
+            self.setup = f"{self.setup}\n{NO_FUSED_MULTIPLY_ADD}"
         self.examples = 36 if compiler == "inductor" else 420
         self.timeout = 300  # the first compile also probes the C++ compiler and precompiles headers
         self.transforms_convolutions = device != "cpu"

@@ -25,6 +25,8 @@ class EagerBackend(TorchSourceBackend):
     def __init__(self, device: str = "cpu") -> None:
         self.device = device
         self.name = {"cpu": "torch", "cuda": "torch-cuda"}.get(device, f"torch:{device}")
+        if device.startswith("cuda:"):
+            self.inherits_from = ("torch-cuda",)
         self.transforms_convolutions = device != "cpu"
         self.has_cudnn = False
 

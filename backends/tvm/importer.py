@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from stridewise.backends.protocol import BackendUnavailable, Environment, Observation
+from stridewise.backends.registry import install_command
 from stridewise.backends.torch.base import missing_kernel
 from stridewise.backends.torch.source import flat_program_source, flat_shapes, program_imports
 from stridewise.backends.tvm.base import TargetKind, TvmBackend, define
@@ -63,9 +64,8 @@ class ImporterBackend(TvmBackend):
         except ModuleNotFoundError as missing:
             if missing.name != "torch":
                 raise
-            raise BackendUnavailable(
-                f"{self.name} needs PyTorch: pip install 'stridewise[torch]'"
-            ) from missing
+            advice = install_command(("torch",))
+            raise BackendUnavailable(f"{self.name} needs PyTorch; run: {advice}") from missing
         importlib.import_module("torch._dynamo")
 
     def start(self) -> Environment:

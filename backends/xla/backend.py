@@ -3,14 +3,46 @@
 import os
 from importlib import import_module
 
+import numpy as np
+
 from stridewise.backends.protocol import BackendUnavailable, Environment
 from stridewise.backends.torch import source
 from stridewise.backends.torch.base import TorchSourceBackend, missing_kernel
-from stridewise.case import Case
+from stridewise.case import Case, Input, numpy_dtype
+from stridewise.case.dtypes import FLOATS
+from stridewise.case.operations import Kind
 from stridewise.case.printing import function_source
 
 # Without a cap on the cache, memory grows with every compile.
 _DEFAULTS = {"PJRT_DEVICE": "CPU", "XLA_COMPILATION_CACHE_SIZE": "16"}
+
+
+def environment_of(device: str, versions: dict[str, str]) -> Environment:
+    """The limits of a PJRT device: a TPU has no float64, and the first process takes all of it."""
+    if device == "tpu":
+        return Environment(device, versions, missing_dtypes=("float64",), max_workers=1)
+    return Environment(device, versions)
+
+
+def _fits_bfloat16(case: Case, view: Input) -> bool:
+    values = view.on(case.buffers[view.buffer].array())
+    return view.dtype not in FLOATS or np.array_equal(
+        values.astype(numpy_dtype("bfloat16")).astype(values.dtype), values, equal_nan=True
+    )
+
+
+def _may_lose_precision(case: Case) -> bool:
+    """Could a transposed convolution get an operand that bfloat16 does not hold?
+
+    torch_xla asks for the highest precision in an ordinary convolution, but not in a transposed one.
+    """
+    positions = [number for number, step in enumerate(case.steps) if step.op == "conv_transpose"]
+    if not positions:
+        return False
+    # Only views are sure to hold nothing but the inputs' values.
+    if any(step.operation.kind is not Kind.VIEW for step in case.steps[: positions[-1]]):
+        return True
+    return not all(_fits_bfloat16(case, view) for view in case.inputs)
 
 
 class XlaBackend(TorchSourceBackend):
@@ -34,9 +66,12 @@ class XlaBackend(TorchSourceBackend):
     )
 
     def __init__(self) -> None:
-        self.transforms_convolutions = os.environ.get("PJRT_DEVICE", "CPU") != "CPU"
+        self.device = os.environ.get("PJRT_DEVICE", "CPU").lower()
+        self.transforms_convolutions = self.device != "cpu"
 
     def unsupported(self, case: Case) -> str | None:
+        if self.device != "cpu" and _may_lose_precision(case):
+            return "torch_xla lets the device round the operands of a transposed convolution to bfloat16"
         return missing_kernel(case)
 
     def preload(self) -> None:
@@ -57,7 +92,7 @@ class XlaBackend(TorchSourceBackend):
                 f"XLA cannot start on PJRT_DEVICE={os.environ['PJRT_DEVICE']}: {error}"
             ) from None
         versions = {"torch": str(torch.__version__), "torch_xla": torch_xla.__version__}
-        return Environment(os.environ["PJRT_DEVICE"].lower(), versions)
+        return environment_of(self.device, versions)
 
     def definitions(self, case: Case) -> list[str]:
         call = [

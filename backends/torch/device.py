@@ -1,0 +1,45 @@
+"""Starts a torch device, and says what it cannot do."""
+
+from dataclasses import replace
+
+from stridewise.backends import devices
+from stridewise.backends.protocol import BackendUnavailable, Environment
+
+
+def start_device(device: str) -> Environment:
+    """Make sure that torch can use the device, or raise BackendUnavailable."""
+    import torch
+
+    try:
+        torch.zeros(1, device=device).cpu()
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise BackendUnavailable(f"torch cannot use the device {device}: {cause}") from None
+    if device.startswith("cuda"):
+        device = f"{device} ({torch.cuda.get_device_name(device)})"
+    return Environment(device, {"torch": str(torch.__version__)})
+
+
+def claim_device(device: str, worker_index: int) -> Environment:
+    """Start the device in a fresh worker, and report its limits. Plain "cuda" is this worker's own GPU."""
+    import torch
+
+    if device.startswith("mps"):
+        return replace(start_device(device), missing_dtypes=("float64",))
+    if not device.startswith("cuda") or torch.version.cuda is None:  # ROCm also calls its GPUs "cuda"
+        return start_device(device)
+    gpu, max_workers = choose_gpu(device, worker_index)
+    return replace(start_device(device), missing_dtypes=gpu.missing_dtypes, max_workers=max_workers)
+
+
+def choose_gpu(device: str, worker_index: int) -> tuple[devices.Gpu, int]:
+    """The GPU that "cuda" or "cuda:N" stands for in this worker, and how many workers there is room for."""
+    try:
+        if device == "cuda":
+            return devices.claim_gpu(worker_index)
+        gpus = {f"cuda:{gpu.ordinal}": gpu for gpu in devices.visible_gpus()}
+    except devices.NoGpu as reason:
+        raise BackendUnavailable(f"torch cannot use the device {device}: {reason}") from None
+    if device not in gpus:
+        raise BackendUnavailable(f"torch cannot use the device {device}: the GPUs are {', '.join(gpus)}")
+    return gpus[device], max(gpus[device].free_bytes // devices.WORKER_BYTES, 1)
