@@ -14,10 +14,23 @@ inline void wait(Thread::State state, const void* site, uint32_t mask = 0) {
   scheduler.wait(state, site, mask);
 }
 
+inline void converge(WarpOp op, const void* site) {
+  scheduler.thread().op = op;
+  wait(Thread::kConverging, site);
+}
+
+inline void wait_for_lanes(WarpOp op, uint32_t mask) {
+  if (!(mask >> scheduler.lane() & 1))
+    scheduler.stop(make_fault("divergent barrier", "%s is lane %d of its warp, which its own mask 0x%08x leaves out",
+                              scheduler.name(scheduler.now()).text, scheduler.lane(), mask));
+  scheduler.thread().op = op;
+  wait(Thread::kAtWarpSync, nullptr, mask);
+}
+
 // TVM ends a shared-memory reduction with volatile accesses and no barrier, and relies on the lanes
 // of a warp running in step. So they do here.
 inline void check_volatile(char* address, size_t size, Access access, const void* site) {
-  wait(Thread::kConverging, site);
+  converge(WarpOp::kVolatileAccess, site);
   checker.check(address, size, access);
 }
 
@@ -42,7 +55,7 @@ EMU_EXPORT void stridewise_shuffle(unsigned mask, void* value, size_t size, int 
   if (size > sizeof self.offered) scheduler.stop(make_fault(kUnsupported, "a shuffle of %zu bytes", size));
   copy_lane(&self.offered, value, size);
   self.source_lane = shuffle_source(mode, scheduler.lane(), operand, width) & (kWarpSize - 1);
-  wait(Thread::kAtWarpSync, nullptr, mask);
+  wait_for_lanes(WarpOp(mode), mask);
   // CUDA leaves the value undefined if the source takes no part, or the width is not a power of two.
   if (self.mask >> self.source_lane & 1 && __builtin_popcount(width) == 1 && width <= kWarpSize) {
     copy_lane(value, &self.received, size);
@@ -57,10 +70,10 @@ EMU_EXPORT void stridewise_shuffle(unsigned mask, void* value, size_t size, int 
 }
 
 EMU_EXPORT void stridewise_sync_threads() { wait(Thread::kAtBarrier, __builtin_return_address(0)); }
-EMU_EXPORT void stridewise_sync_warp(unsigned mask) { wait(Thread::kAtWarpSync, nullptr, mask); }
+EMU_EXPORT void stridewise_sync_warp(unsigned mask) { wait_for_lanes(WarpOp::kSyncWarp, mask); }
 
 EMU_EXPORT unsigned stridewise_active_mask() {
-  wait(Thread::kConverging, __builtin_return_address(0));
+  converge(WarpOp::kActiveMask, __builtin_return_address(0));
   return scheduler.thread().mask;
 }
 

@@ -10,7 +10,8 @@ namespace emu {
 
 // The limits of compute capability 8.0.
 constexpr long kMaxGrid[3] = {2147483647, 65535, 65535}, kMaxBlock[3] = {1024, 1024, 64};
-constexpr size_t kMaxStaticShared = 48 << 10, kMaxShared = 163 << 10;
+// A block gets more shared memory than the default only if the host opts in, and only as dynamic memory.
+constexpr size_t kDefaultShared = 48 << 10, kMaxShared = 163 << 10;
 
 struct LaunchSizes {
   std::array<long, 3> grid{1, 1, 1}, block{1, 1, 1};
@@ -116,11 +117,13 @@ class Launch {
   }
 
   Fault check_shared_size() const {
-    if (static_shared_ <= kMaxStaticShared && sizes_.dynamic_shared <= kMaxShared - static_shared_) return {};
+    // TVM's runtime (CUDAWrappedFunc) opts in by the dynamic size alone, without counting static arrays.
+    size_t limit = sizes_.dynamic_shared >= kDefaultShared ? kMaxShared : kDefaultShared;
+    if (static_shared_ <= kDefaultShared && sizes_.dynamic_shared <= limit - static_shared_) return {};
     return make_fault("invalid launch",
-                      "a block has %zu bytes of static and %zu of dynamic shared memory; sm_80 allows %zu static "
-                      "and %zu in all",
-                      static_shared_, sizes_.dynamic_shared, kMaxStaticShared, kMaxShared);
+                      "a block has %zu bytes of static and %zu of dynamic shared memory; this launch may have %zu "
+                      "static and %zu in all",
+                      static_shared_, sizes_.dynamic_shared, kDefaultShared, limit);
   }
 
   static Fault does_not_fit(const char* name, size_t size) {

@@ -68,7 +68,7 @@ class EmulatedDevice final : public tvm::runtime::DeviceAPI {
       case tvm::runtime::kComputeVersion: *value = ffi::String("8.0"); break;
       case tvm::runtime::kMaxThreadsPerBlock: *value = kMaxThreads; break;
       case tvm::runtime::kWarpSize: *value = kWarpSize; break;
-      case tvm::runtime::kMaxSharedMemoryPerBlock: *value = int64_t(kMaxStaticShared); break;
+      case tvm::runtime::kMaxSharedMemoryPerBlock: *value = int64_t(kDefaultShared); break;
       default: break;
     }
   }

@@ -48,12 +48,20 @@ struct Fiber {
   JumpTarget start, resume;
 };
 
+// What the lanes of a warp meet for. The four shuffles come first, numbered as emu_shuffle_mode.
+enum class WarpOp { kShuffle, kShuffleUp, kShuffleDown, kShuffleXor, kSyncWarp, kActiveMask, kVolatileAccess };
+
+// CUDA promises this of __syncwarp alone. TVM relies on it for volatile accesses too.
+inline bool orders_memory(WarpOp op) { return op == WarpOp::kSyncWarp || op == WarpOp::kVolatileAccess; }
+
 struct Thread {
+  // kAtWarpSync waits for the lanes that its mask names, kConverging for any that reach the same site.
   enum State { kReady, kAtBarrier, kAtWarpSync, kConverging, kDone };
   State state;
   Dim3 index;
   Fiber* fiber;
   const void* site;      // the code address at which it waits
+  WarpOp op;
   uint32_t mask;         // the lanes it waits for; afterwards, those it met
   int source_lane;       // of a shuffle
   uint64_t offered, received;
@@ -171,25 +179,32 @@ class Scheduler {
       return mask;
     };
     uint32_t live = lanes_where([](Thread& t) { return t.state != Thread::kDone; });
-    uint32_t syncing = lanes_where([](Thread& t) { return t.state == Thread::kAtWarpSync; });
     const Thread* earliest = nullptr;
     for (int i = 0; i < lanes; ++i) {
-      if (warp[i].state == Thread::kAtWarpSync && !(warp[i].mask & live & ~syncing))
-        return meet(first, (warp[i].mask & live) | 1u << i);
+      if (warp[i].state == Thread::kAtWarpSync) {
+        uint32_t named = warp[i].mask & live;
+        if (!(named & ~lanes_where([&](Thread& t) { return make_same_call(t, warp[i]); })))
+          return meet(first, named, warp[i].op);
+      }
       if (warp[i].state == Thread::kConverging && (!earliest || progress(warp[i]) < progress(*earliest)))
         earliest = warp + i;
     }
     // The lanes furthest behind go first, so that they catch up with the others.
-    return earliest && meet(first, lanes_where([&](Thread& t) {
-             return t.state == Thread::kConverging && t.site == earliest->site;
-           }));
+    if (!earliest) return false;
+    auto at_same_site = [&](Thread& t) { return t.state == Thread::kConverging && t.site == earliest->site; };
+    return meet(first, lanes_where(at_same_site), earliest->op);
+  }
+
+  // Lanes meet only if they call the same intrinsic with the same mask.
+  static bool make_same_call(const Thread& a, const Thread& b) {
+    return a.state == b.state && a.op == b.op && a.mask == b.mask;
   }
 
   // Unoptimised code is laid out in source order. A site above the last barrier is reached only by
   // going round a loop that all threads must go round, so the difference wraps to make it the latest.
   uintptr_t progress(const Thread& waiting) const { return uintptr_t(waiting.site) - uintptr_t(barrier_site_); }
 
-  bool meet(int first, uint32_t group) {
+  bool meet(int first, uint32_t group, WarpOp op) {
     ++clock_;
     bool whole_warp = group == ~0u;
     for (int i = 0; i < kWarpSize; ++i) {
@@ -197,11 +212,11 @@ class Scheduler {
       Thread& member = threads_[first + i];
       member.state = Thread::kReady, member.mask = group;
       member.received = threads_[first + member.source_lane].offered;
-      if (whole_warp) continue;
+      if (whole_warp || !orders_memory(op)) continue;
       for (int j = 0; j < kWarpSize; ++j)
         if (group >> j & 1) met_at_[first + i][j] = clock_;
     }
-    if (whole_warp) warp_met_at_[first / kWarpSize] = clock_;
+    if (whole_warp && orders_memory(op)) warp_met_at_[first / kWarpSize] = clock_;
     return true;
   }
 
@@ -213,7 +228,8 @@ class Scheduler {
       if (waiting.state == Thread::kDone) continue;
       if (leader < 0) leader = i;
       if (waiting.state == Thread::kAtWarpSync) {
-        fault_ = make_fault("divergent barrier", "%s waits for lanes 0x%08x of its warp, which never all arrive",
+        fault_ = make_fault("divergent barrier",
+                            "%s waits for lanes 0x%08x of its warp, which never all make the same call with that mask",
                             name({clock_, uint16_t(i)}).text, waiting.mask);
         return false;
       }
