@@ -100,8 +100,10 @@ class TvmBackend(Backend):
     def _start_emulator(self, versions: Mapping[str, str], why: str) -> Environment:
         try:
             cuda_emulator.install()
-        except cuda_emulator.MissingCompiler as missing:
-            raise BackendUnavailable(f"{missing} No GPU is used because: {why}") from missing
+            cuda_emulator.cuda_compiler()  # refuses a bad STRIDEWISE_CUDA_COMPILER before the first case
+        except (OSError, RuntimeError, ValueError) as error:
+            message = f"the CUDA emulator cannot start: {error}\nThe run is emulated because: {why}"
+            raise BackendUnavailable(message) from error
         self.emulated = True
         return Environment("cuda", versions, emulated=True, why_emulated=why)
 

@@ -1,5 +1,6 @@
 """The folder of compiled files."""
 
+import errno
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,12 +15,12 @@ def private_cache(monkeypatch, tmp_path):
 
 
 def fetch(inputs, text):
-    def load(path):
-        if not (content := path.read_text()).endswith("."):
-            raise RuntimeError("damaged")
-        return content
+    """Like the dynamic loader, it reads only the start of the file, and notices no damage."""
 
-    return cache.load_cached(inputs, ".txt", lambda path: path.write_text(text), load)
+    def load(path):
+        return path.read_bytes().partition(b"\0")[0].decode()
+
+    return cache.load_cached(inputs, ".txt", lambda path: path.write_text(f"{text}\0"), load)
 
 
 def test_only_the_same_inputs_reuse_an_entry():
@@ -28,11 +29,31 @@ def test_only_the_same_inputs_reuse_an_entry():
     assert fetch(["ab"], "third.") == "third."
 
 
-def test_damaged_entry_is_rebuilt():
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda stored: b"",
+        lambda stored: stored[:3],
+        lambda stored: stored[:-1],
+        lambda stored: b"F" + stored[1:],
+    ],
+    ids=["empty", "cut short", "last byte lost", "one byte changed"],
+)
+def test_damaged_entry_is_rebuilt(damage):
     fetch(["a"], "first.")
     (entry,) = cache.cache_folder().iterdir()
-    entry.write_text("fir")
-    assert fetch(["a"], "second.") == entry.read_text() == "second."
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert fetch(["a"], "second.") == "second."
+    assert fetch(["a"], "third.") == "second."
+
+
+def test_a_full_folder_is_survived_and_left_clean(monkeypatch):
+    def no_space(*paths):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "replace", no_space)
+    assert fetch(["a"], "first.") == "first."
+    assert not list(cache.cache_folder().iterdir())
 
 
 def test_works_without_a_usable_folder(tmp_path):
@@ -52,7 +73,7 @@ def test_concurrent_users_never_see_half_an_entry():
         )
 
     with ThreadPoolExecutor(8) as pool:
-        assert set(pool.map(use, range(128))) == {size}
+        assert min(pool.map(use, range(128))) >= size
 
 
 def test_least_recently_used_entries_are_evicted():

@@ -8,7 +8,12 @@ from unittest import mock
 import pytest
 
 from stridewise.backends.tvm import cuda_emulator
-from stridewise.backends.tvm.cuda_emulator import InvalidCuda, MissingCompiler, UnsupportedConstruct
+from stridewise.backends.tvm.cuda_emulator import (
+    InvalidCuda,
+    MissingCompiler,
+    UnsupportedConstruct,
+    nvidia_compilers,
+)
 
 
 def test_import_does_not_load_tvm():
@@ -79,6 +84,15 @@ def test_cuda_that_only_gcc_accepts(compile_call_to, real_compiler):
     compile_call_to("__builtin_cbrtl", "none")
     with pytest.raises(InvalidCuda):
         compile_call_to("__builtin_cbrtl", choice)
+
+
+def test_a_cuda_compiler_that_breaks_does_not_blame_the_source(monkeypatch, tmp_path):
+    answers = iter(["", "error: no space left", "error: no space left"])
+    breaking = nvidia_compilers.NvidiaCompiler("nvcc", "", lambda source: next(answers), True)
+    monkeypatch.setattr(nvidia_compilers, "_chosen_compiler", lambda: breaking)
+    monkeypatch.setenv("STRIDEWISE_CACHE_DIR", str(tmp_path))
+    with pytest.raises(RuntimeError, match="no longer works"):
+        nvidia_compilers.check_cuda("valid source")
 
 
 def test_choice_of_cuda_compiler(monkeypatch):

@@ -2,8 +2,10 @@
 
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from unittest import mock
@@ -13,10 +15,11 @@ import numpy as np
 import pytest
 
 from stridewise import oracle, trace
-from stridewise.backends.protocol import Fault
+from stridewise.backends.protocol import AdapterLimit, Fault
 from stridewise.backends.tvm import cuda_emulator
 from stridewise.backends.tvm.backend import RelaxBackend, build_module
 from stridewise.backends.tvm.base import load_runtime, reporting_faults
+from stridewise.backends.tvm.cuda_emulator.host_compiler import HostCompiler
 from stridewise.backends.tvm.lowering import lower
 from stridewise.worker.executor import LocalExecutor
 
@@ -112,6 +115,38 @@ def test_source_that_nvidia_rejects_is_an_error_of_tvm(in_worker):
     verdict = in_worker(execute)
     assert (verdict.outcome, verdict.stage, verdict.symptom) == ("error", "build", "InvalidCuda")
     assert verdict.message.startswith("NVRTC: no such type")
+
+
+def test_a_truncated_library_in_the_cache_is_rebuilt(in_worker, tmp_path):
+    case = trace(lambda x: x + 41, ones(2))
+
+    def run_around_damage(backend):
+        with mock.patch.dict(os.environ, STRIDEWISE_CACHE_DIR=str(tmp_path / "first")):
+            outcome(backend, case)
+        # A copy, because the process has the first library mapped.
+        shutil.copytree(tmp_path / "first", tmp_path / "second")
+        (library,) = (tmp_path / "second").rglob("*.so")
+        os.truncate(library, library.stat().st_size // 3)
+        with mock.patch.dict(os.environ, STRIDEWISE_CACHE_DIR=str(tmp_path / "second")):
+            return outcome(backend, case)
+
+    assert in_worker(run_around_damage) == [[42, 42]]
+
+
+@pytest.mark.parametrize("fault", ["g++ is killed", "g++ is gone", "no temporary folder"])
+def test_a_fault_of_the_emulator_is_not_blamed_on_tvm(in_worker, tmp_path, fault):
+    def build(backend):
+        commands = {"g++ is killed": ("sh", "-c", "kill -9 $$"), "g++ is gone": (str(tmp_path / "g++"),)}
+        if fault in commands:
+            compiler = HostCompiler(commands[fault], identity=fault)
+            breaking = mock.patch.object(cuda_emulator.kernels, "host_compiler", return_value=compiler)
+        else:
+            breaking = mock.patch.object(tempfile, "tempdir", str(tmp_path / "absent"))
+        with breaking, mock.patch.dict(os.environ, STRIDEWISE_CACHE_DIR=str(tmp_path)):
+            backend.build(trace(lambda x: x + 1, ones(2)))
+
+    with pytest.raises(AdapterLimit, match=r"the CUDA emulator.*(killed by signal 9|No such file)"):
+        in_worker(build)
 
 
 def test_a_missing_compiler_says_what_to_install(tmp_path):

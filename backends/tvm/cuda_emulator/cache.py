@@ -10,6 +10,7 @@ from typing import TypeVar
 
 MAX_CACHE_BYTES = 256 << 20
 _BLOCK_BYTES = 4096
+_CHECKSUM_BYTES = 32
 
 Loaded = TypeVar("Loaded")
 
@@ -25,13 +26,19 @@ def cache_folder() -> Path:
 def load_cached(
     inputs: Iterable[str], suffix: str, build: Callable[[Path], object], load: Callable[[Path], Loaded]
 ) -> Loaded:
-    """Return ``load(path)`` of the file that ``build(path)`` makes from ``inputs``, reusing it if cached."""
+    """Return ``load(path)`` of the file that ``build(path)`` makes from ``inputs``, reusing it if cached.
+
+    A cached file has a checksum appended, which ``load`` must ignore, as the dynamic loader does.
+    """
     digest = hashlib.sha256("\0".join(inputs).encode()).hexdigest()
     entry = cache_folder() / (digest + suffix)
     # An entry that is absent, damaged or just evicted by another process is built again.
     with contextlib.suppress(OSError, RuntimeError):
-        os.utime(entry)
-        return load(entry)
+        # Checked first: loading a truncated library does not fail, it kills the process.
+        if _is_intact(entry):
+            with contextlib.suppress(OSError):  # a read-only cache still serves
+                os.utime(entry)
+            return load(entry)
 
     with tempfile.TemporaryDirectory(prefix="stridewise-") as scratch:
         built = Path(scratch, entry.name)
@@ -47,13 +54,26 @@ def load_cached(
             return load(built)
 
 
+def _checksum(entry: Path, content: bytes) -> bytes:
+    return hashlib.sha256(entry.name.encode() + content).digest()
+
+
+def _is_intact(entry: Path) -> bool:
+    stored = entry.read_bytes()
+    return stored[-_CHECKSUM_BYTES:] == _checksum(entry, stored[:-_CHECKSUM_BYTES])
+
+
 def _publish(built: Path, entry: Path) -> None:
     """Copy a file into the cache, such that no other process sees it half written."""
+    content = built.read_bytes()
     entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, partial = tempfile.mkstemp(dir=entry.parent, suffix=".partial")
-    with open(descriptor, "wb") as file:
-        file.write(built.read_bytes())
-    os.replace(partial, entry)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content + _checksum(entry, content))
+        os.replace(partial, entry)
+    finally:
+        Path(partial).unlink(missing_ok=True)
 
 
 def evict_oldest(folder: Path, max_bytes: int) -> None:

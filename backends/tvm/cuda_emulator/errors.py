@@ -6,7 +6,7 @@ class MissingCompiler(RuntimeError):
 
 
 class UnsupportedConstruct(RuntimeError):
-    """The emulator cannot run this CUDA. That is its own limit, and says nothing about TVM."""
+    """The emulator cannot run this CUDA, or has itself failed. That says nothing about TVM."""
 
 
 class InvalidCuda(RuntimeError):

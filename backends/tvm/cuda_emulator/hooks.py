@@ -38,7 +38,13 @@ def _build_emulated(build_cuda: Any, module: Any, target: Any) -> Any:
         for function in module.functions.values()
         if function.attrs.get("tirx.is_global_func", False)
     }
-    return load_kernels(cuda, launch_tags)
+    try:
+        return load_kernels(cuda, launch_tags)
+    except (InvalidCuda, UnsupportedConstruct):
+        raise
+    except Exception as error:
+        # TVM has done its part by now. A full disk, say, must not pass for an error of its compiler.
+        raise UnsupportedConstruct(f"the CUDA emulator failed: {type(error).__name__}: {error}") from error
 
 
 @contextlib.contextmanager

@@ -27,6 +27,8 @@ class HostCompiler:
         done = subprocess.run(
             [*self.command, *arguments], input=source, capture_output=True, encoding="utf-8", errors="replace"
         )
+        if done.returncode < 0:
+            raise CompileError(f"{self.command[0]} was killed by signal {-done.returncode}")
         if done.returncode:
             raise CompileError(done.stderr.strip() or f"{self.command[0]} exited with {done.returncode}")
 

@@ -18,6 +18,8 @@ from .errors import InvalidCuda
 
 _CHOICE_VARIABLE = "STRIDEWISE_CUDA_COMPILER"
 _NVRTC_OPTIONS = ("--gpu-architecture=compute_80", "-default-device", "--device-int128", "-w")
+_NVRTC_ERROR_OUT_OF_MEMORY = 1
+_EMPTY_KERNEL = 'extern "C" __global__ void empty() {}\n'
 
 # TVM's prelude takes the integer types from libcu++, which is slow to parse and not in pip's NVRTC.
 _LIBCUDACXX_BLOCK = re.compile(r"#ifdef __CUDACC_RTC__\n\s*#include <cuda/std/.*?\n#endif\n", re.DOTALL)
@@ -56,6 +58,9 @@ def check_cuda(cuda: str, *, even_if_slow: bool = False) -> str | None:
 
     def record_acceptance(marker: Path) -> None:
         if errors := compiler.diagnose(cuda):
+            # The compiler may have broken since it last passed this test, as it does on a full disk.
+            if own_errors := compiler.diagnose(headers + _EMPTY_KERNEL):
+                raise RuntimeError(f"{compiler.name} no longer works: {first_error(own_errors)}")
             raise InvalidCuda(f"{compiler.name} rejects the generated CUDA: {first_error(errors)}")
         marker.touch()
 
@@ -71,7 +76,7 @@ def first_error(log: str) -> str:
 
 @functools.cache
 def _compiles_headers(compiler: NvidiaCompiler, headers: str) -> bool:
-    return not compiler.diagnose(headers + 'extern "C" __global__ void empty() {}\n')
+    return not compiler.diagnose(headers + _EMPTY_KERNEL)
 
 
 def _chosen_compiler() -> NvidiaCompiler | None:
@@ -109,8 +114,8 @@ def _run_nvcc(nvcc: str, cuda: str) -> str:
         Path(scratch, "module.cu").write_text(cuda, encoding="utf-8")
         command = [nvcc, "--cubin", "-arch=sm_80", "-w", "module.cu"]
         done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, errors="replace")
-    if done.returncode < 0:
-        raise RuntimeError(f"nvcc was killed by signal {-done.returncode}")
+    if done.returncode < 0 or "died due to signal" in done.stderr:
+        raise RuntimeError(f"nvcc, or a program that it runs, was killed: {done.stderr.strip()}")
     return (done.stderr + done.stdout or "error") if done.returncode else ""
 
 
@@ -162,6 +167,8 @@ def _run_nvrtc(library: ctypes.CDLL, options: tuple[str, ...], cuda: str) -> str
         status = library.nvrtcCompileProgram(program, len(options), encoded)
         if status == 0:
             return ""
+        if status == _NVRTC_ERROR_OUT_OF_MEMORY:
+            raise MemoryError("NVRTC ran out of memory")
         size = ctypes.c_size_t()
         library.nvrtcGetProgramLogSize(program, ctypes.byref(size))
         log = ctypes.create_string_buffer(size.value + 1)
