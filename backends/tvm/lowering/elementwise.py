@@ -1,10 +1,8 @@
 """Arithmetic, comparisons and fills, with PyTorch's type promotion. Relax promotes nothing."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from functools import partial, reduce
 
 import numpy as np
 
@@ -17,14 +15,15 @@ from stridewise.case.printing import literal
 Operand = Tensor | Number
 
 _HALVES = ("float16", "bfloat16")
+_NUMBER_DTYPES = {bool: "bool", int: "int64", float: "float32"}
 _ON_BOOLS = {"add": "logical_or", "multiply": "logical_and"}
-_ARITHMETIC = {"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide"}
-_COMPARISONS = {"gt": "greater", "ge": "greater_equal", "lt": "less", "le": "less_equal"}
-_COMPARISONS |= {"eq": "equal", "ne": "not_equal"}
 
 
 def _category(dtype: str) -> int:
-    return 2 if dtype in FLOATS else int(dtype != "bool")
+    """Bools rank below integers, and integers below floats."""
+    if dtype == "bool":
+        return 0
+    return 2 if dtype in FLOATS else 1
 
 
 def _promote(a: str, b: str) -> str:
@@ -36,15 +35,17 @@ def _promote(a: str, b: str) -> str:
 
 
 def result_type(*operands: Operand) -> str:
-    """Tensors with axes decide; those without, then numbers, count only if of a higher category."""
-    tiers: dict[int, str] = {}
-    for x in operands:
-        if isinstance(x, Tensor):
-            tier, dtype = int(not x.ndim), x.dtype
-        else:
-            tier, dtype = 2, {bool: "bool", int: "int64", float: "float32"}[type(x)]
-        tiers[tier] = _promote(tiers.get(tier, dtype), dtype)
-    return max((tiers[tier] for tier in sorted(tiers)), key=_category)
+    """The dtype that PyTorch promotes the operands to.
+
+    Tensors with axes decide. Tensors without, and then numbers, count only if of a higher category.
+    """
+    tensors = [x for x in operands if isinstance(x, Tensor)]
+    groups = (
+        [x.dtype for x in tensors if x.ndim],
+        [x.dtype for x in tensors if not x.ndim],
+        [_NUMBER_DTYPES[type(x)] for x in operands if not isinstance(x, Tensor)],
+    )
+    return max((reduce(_promote, dtypes) for dtypes in groups if dtypes), key=_category)
 
 
 def as_value(graph: Graph, x: Operand, dtype: str) -> Value:
@@ -52,6 +53,7 @@ def as_value(graph: Graph, x: Operand, dtype: str) -> Value:
 
 
 def _result(value: Value, *operands: Operand, common: str | None = None) -> Tensor:
+    """A fresh tensor for `value`, with the strides that its operands give it."""
     # PyTorch first converts an operand of another dtype into a dense temporary, whose strides then count.
     tensors = [
         x if x.dtype == (common or value.dtype) else replace(x, strides=strides.of_copy(x))
@@ -85,6 +87,18 @@ def _compare(op: str, input: Tensor, other: Operand) -> Tensor:
     return _result(graph.elementwise(op, left, right, dtype="bool"), input, other, common=dtype)
 
 
+add = partial(_arithmetic, "add")
+sub = partial(_arithmetic, "subtract")
+mul = partial(_arithmetic, "multiply")
+div = partial(_arithmetic, "divide")
+gt = partial(_compare, "greater")
+ge = partial(_compare, "greater_equal")
+lt = partial(_compare, "less")
+le = partial(_compare, "less_equal")
+eq = partial(_compare, "equal")
+ne = partial(_compare, "not_equal")
+
+
 def rsub(input: Tensor, other: Operand) -> Tensor:
     return _arithmetic("subtract", other, input)
 
@@ -94,7 +108,7 @@ def neg(input: Tensor) -> Tensor:
 
 
 def _keeping_nan(graph: Graph, x: Value, bounded: Value) -> Value:
-    """PyTorch's bounds let NaN through. Relax promises nothing about it."""
+    """`bounded`, but NaN where `x` is NaN, as in PyTorch. Relax promises nothing about NaN."""
     if x.dtype not in FLOATS or not graph.keeps_nan:
         return bounded
     is_nan = graph.elementwise("isnan", graph.astype(x, "float32"), dtype="bool")
@@ -136,21 +150,9 @@ def fill_(input: Tensor, value: Operand) -> None:
     )
 
 
-def _in_place(compute: Callable[..., Tensor]) -> Callable[..., None]:
-    def write(input: Tensor, **arguments: Any) -> None:
-        if input.size:
-            input.write(compute(input, **arguments).read())
-
-    return write
+def zero_(input: Tensor) -> None:
+    fill_(input, 0)
 
 
-LOWERINGS: dict[str, Callable[..., Any]] = {
-    **{name: partial(_arithmetic, op) for name, op in _ARITHMETIC.items()},
-    **{name: partial(_compare, op) for name, op in _COMPARISONS.items()},
-    **{lowering.__name__: lowering for lowering in (rsub, neg, relu, clamp, masked_fill, fill_)},
-    "zero_": partial(fill_, value=0),
-    "copy_": lambda input, src: fill_(input, src),
-}
-LOWERINGS |= {
-    f"{name}_": _in_place(LOWERINGS[name]) for name in (*_ARITHMETIC, "relu", "clamp", "masked_fill")
-}
+def copy_(input: Tensor, src: Tensor) -> None:
+    fill_(input, src)

@@ -7,13 +7,14 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from stridewise.backends.tvm.lowering import strides
 from stridewise.backends.tvm.lowering.graph import Graph, Ints, Number, Value, element
 from stridewise.backends.tvm.lowering.tensors import Tensor
 from stridewise.case import Step
 from stridewise.case.dtypes import INTEGERS
-from stridewise.case.layouts import Axis, parse_layout
+from stridewise.case.layouts import Axis, parse_layout, plain_layout
+from stridewise.case.operations import Trait
 from stridewise.case.printing import literal
+from stridewise.case.strides import format_strides, suggested_format
 
 Operands = Mapping[str, Any]
 Pairs = Sequence[tuple[int, int]]
@@ -25,18 +26,19 @@ def relax_name(op: str, rank: int) -> str:
 
 
 def _spatial(step: Step) -> str:
-    return "DHW"[-step.rank :]
+    return plain_layout("", step.rank)
 
 
 def data_layout(step: Step) -> str:
-    return step["layout"] or f"NC{_spatial(step)}"
+    return step["layout"] or plain_layout("NC", step.rank)
 
 
 def kernel_layout(step: Step) -> str:
-    return step["kernel_layout"] or ("OI" if step.op == "conv" else "IO") + _spatial(step)
+    return step["kernel_layout"] or plain_layout("IO" if step.has(Trait.SPREADS) else "OI", step.rank)
 
 
 def extents_of(shape: Ints, layout: str) -> dict[str, int]:
+    """The whole extent of each letter of a layout: for NCHW4c, C counts the block too."""
     extents = {axis.name: 1 for axis in parse_layout(layout)}
     for axis, extent in zip(parse_layout(layout), shape, strict=False):
         extents[axis.name] *= extent
@@ -44,13 +46,15 @@ def extents_of(shape: Ints, layout: str) -> dict[str, int]:
 
 
 def _shape(extents: Mapping[str, int], layout: str) -> Ints:
+    """The inverse of `extents_of`. A blocked axis is rounded up to whole blocks."""
     axes = parse_layout(layout)
     factors = {axis.name: axis.factor for axis in axes if axis.factor}
-    return tuple(axis.factor or -(-extents[axis.name] // factors.get(axis.name, 1)) for axis in axes)
+    return tuple(axis.factor or math.ceil(extents[axis.name] / factors.get(axis.name, 1)) for axis in axes)
 
 
 def _spans(step: Step, kernel: Sequence[int]) -> list[int]:
-    dilation = (1,) * step.rank if step.op == "avg_pool" else step.per_axis("dilation")
+    """How far a dilated kernel reaches on each axis."""
+    dilation = step.per_axis("dilation") if "dilation" in step.operation.signature else (1,) * step.rank
     return [d * (k - 1) + 1 for k, d in zip(kernel, dilation, strict=True)]
 
 
@@ -58,9 +62,12 @@ def _window_counts(step: Step, extents: Sequence[int], kernel: Sequence[int], st
     counts = []
     per_axis = zip(extents, _spans(step, kernel), stride, step.padding_pairs(), strict=True)
     for extent, span, move, (before, after) in per_axis:
-        count, leftover = divmod(before + extent + after - span, move)
-        overhangs = step.arguments.get("ceil_mode") and leftover and (count + 1) * move < before + extent
-        counts.append(count + 1 + bool(overhangs))
+        moves, leftover = divmod(before + extent + after - span, move)
+        count = moves + 1
+        # ceil_mode adds a window that overhangs the end, unless it would start in the padding.
+        if step.arguments.get("ceil_mode") and leftover and count * move < before + extent:
+            count += 1
+        counts.append(count)
     return counts
 
 
@@ -69,7 +76,7 @@ def _befores_then_afters(pairs: Pairs) -> Ints:
 
 
 def _batched(graph: Graph, x: Value, layout: str, compute: Callable[[Value], Value]) -> Value:
-    """Relax has no unbatched operators."""
+    """`compute(x)`, with a batch axis added and removed again if `x` has none: Relax needs one."""
     axes = parse_layout(layout)
     if x.ndim != len(axes) - 1:
         return compute(x)
@@ -79,11 +86,11 @@ def _batched(graph: Graph, x: Value, layout: str, compute: Callable[[Value], Val
 
 
 def _image(step: Step, value: Value, *operands: Tensor) -> Tensor:
-    """One channels-last operand makes the result so."""
-    formats = {strides.suggested_format(x) for x in operands} - {"contiguous_format"}
+    """The result of a convolution or pool. It is channels-last if any operand is."""
+    formats = {suggested_format(x.shape, x.strides) for x in operands} - {"contiguous_format"}
     is_plain = step["layout"] is None and value.ndim == step.rank + 2
     memory_format = formats.pop() if formats and is_plain else "contiguous_format"
-    return Tensor.fresh(operands[0].graph, value, strides.in_format(value.shape, memory_format))
+    return Tensor.fresh(operands[0].graph, value, format_strides(value.shape, memory_format))
 
 
 def _add_bias(graph: Graph, y: Value, bias: Value, layout: str) -> Value:
@@ -113,7 +120,7 @@ def transposed_edges(step: Step) -> tuple[Pairs, Ints, Ints]:
     return padding, output_padding, zeros
 
 
-def convolution(step: Step, operands: Operands) -> Tensor:
+def _convolution(step: Step, operands: Operands) -> Tensor:
     input, weight, bias = operands["input"], operands["weight"], operands["bias"]
     graph, letters, layout = input.graph, _spatial(step), data_layout(step)
     taps = extents_of(weight.shape, kernel_layout(step))
@@ -124,8 +131,9 @@ def convolution(step: Step, operands: Operands) -> Tensor:
         sizes, attributes = [extents[letter] for letter in letters], dict[str, Any]()
         padding: Pairs = step.padding_pairs()
         zeros: Ints = ()
-        if step.op == "conv":
-            sizes, extents["C"] = _window_counts(step, sizes, kernel, stride), taps["O"]
+        if not step.has(Trait.SPREADS):
+            sizes = _window_counts(step, sizes, kernel, stride)
+            extents["C"] = taps["O"]
         else:
             padding, attributes["output_padding"], zeros = transposed_edges(step)
             per_axis = zip(
@@ -158,11 +166,11 @@ def convolution(step: Step, operands: Operands) -> Tensor:
     return _image(step, _batched(graph, input.read(), layout, compute), input, weight)
 
 
-def pool(step: Step, operands: Operands) -> Tensor:
+def _pool(step: Step, operands: Operands) -> Tensor:
     input: Tensor = operands["input"]
     graph, letters, layout, kernel = input.graph, _spatial(step), data_layout(step), step["kernel_size"]
     stride = step.per_axis("stride") if step["stride"] else kernel
-    if step.op == "max_pool":
+    if step.has(Trait.MAXIMUM):
         attributes, working = {"dilation": step.per_axis("dilation")}, input.dtype
     else:
         # Relax sums in the operand's type, where PyTorch's mean of small integers cannot overflow.
@@ -189,6 +197,10 @@ def pool(step: Step, operands: Operands) -> Tensor:
     return _image(step, _batched(graph, input.read(), layout, compute), input)
 
 
+conv = conv_transpose = _convolution
+max_pool = avg_pool = _pool
+
+
 def _window(step: Step) -> tuple[Any, ...]:
     return step["kernel_size"], step.per_axis("dilation"), step.padding_pairs(), step.per_axis("stride")
 
@@ -203,16 +215,17 @@ def unfold(step: Step, operands: Operands) -> Tensor:
 
 
 def fold(step: Step, operands: Operands) -> Tensor:
-    """`operands["output_size"]` may be a Value that spells symbolic extents."""
     input = operands["input"]
     graph = input.graph
     shape = (*input.shape[:-2], input.shape[-2] // math.prod(step["kernel_size"]), *step["output_size"])
     x = graph.astype(input.read(), "int32" if input.dtype == "bool" else input.dtype)
+    # Unlike the step's own output_size, the operand may be a Value that spells symbolic extents.
     value = graph.kernel("fold", x, operands["output_size"], *_window(step), shape=shape, dtype=x.dtype)
     return Tensor.fresh(graph, graph.astype(value, input.dtype))
 
 
 def _transform(graph: Graph, x: Value, src: str, dst: str, pad_value: Number) -> Value:
+    """Relax's layout_transform from one layout string to another."""
     source, target = parse_layout(src), parse_layout(dst)
     old, new = ({axis.name: axis.factor for axis in axes if axis.factor} for axes in (source, target))
     if any(new.get(name, factor) != factor for name, factor in old.items()):
@@ -240,14 +253,3 @@ def layout_transform(step: Step, operands: Operands) -> Tensor:
     input = operands["input"]
     value = _transform(input.graph, input.read(), step["src"], step["dst"], step["pad_value"])
     return Tensor.fresh(input.graph, value)
-
-
-LOWERINGS: dict[str, Callable[[Step, Operands], Tensor]] = {
-    "conv": convolution,
-    "conv_transpose": convolution,
-    "max_pool": pool,
-    "avg_pool": pool,
-    "unfold": unfold,
-    "fold": fold,
-    "layout_transform": layout_transform,
-}

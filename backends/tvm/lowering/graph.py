@@ -82,7 +82,10 @@ def _shape_text(shape: Ints) -> str:
 
 
 class Graph:
-    """The methods that rearrange or convert return their operand when there is nothing to do."""
+    """Collects the lines of source that build a Relax function.
+
+    The methods that rearrange or convert return their operand when there is nothing to do.
+    """
 
     def __init__(self) -> None:
         self.lines: list[str] = []
@@ -98,7 +101,7 @@ class Graph:
         dtype: str,
         arguments: Mapping[int | str, Any] | None = None,
     ) -> Value:
-        """Values never change, so one that is asked for twice is computed once."""
+        """Bind an expression to a variable. One that is asked for twice is bound once."""
         if expression not in self._names:
             name = self._names[expression] = f"v{len(self._names)}"
             self.lines.append(f'{name} = builder.emit({expression}, "{name}")')

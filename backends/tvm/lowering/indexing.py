@@ -1,7 +1,7 @@
 """Indexing by lists, index tensors and masks: take and scatter_nd over the merged indexed axes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from stridewise.backends.tvm.lowering.elementwise import Operand, as_value
 from stridewise.backends.tvm.lowering.graph import Inexpressible, Ints, Value, positions, scalar
 from stridewise.backends.tvm.lowering.tensors import Tensor
 from stridewise.case.dtypes import Array
+from stridewise.case.strides import format_strides
 
 Index = Tensor | Array
 
@@ -45,14 +46,16 @@ class _Selection:
         return self.around(self.view.shape, self.index_shape)
 
     def merged(self) -> Value:
+        """The view, with its indexed axes merged into one."""
         x = self.view.read()
         extent = math.prod(x.shape[self.first : self.stop])
         return self.view.graph.reshape(x, self.around(x.shape, (extent,)))
 
     def linear_index(self) -> Value:
+        """The chosen positions on the merged axis."""
         graph, extents = self.view.graph, self.view.shape[self.first : self.stop]
         known, terms = np.zeros(self.index_shape, np.int64), []
-        for index, extent, scale in zip(self.indices, extents, strides.in_format(extents), strict=True):
+        for index, extent, scale in zip(self.indices, extents, format_strides(extents), strict=True):
             if isinstance(index, Tensor):
                 term = graph.elementwise(
                     "floor_mod", as_value(graph, index, "int64"), scalar(extent, "int64")
@@ -73,10 +76,16 @@ class _Selection:
         middle = self.index_shape
         operands = [self.around(self.view.strides, (0,) * len(middle))]
         for index in self.indices:
-            own = index.strides if isinstance(index, Tensor) else strides.in_format(index.shape)
-            moving = tuple(stride * (n > 1) for n, stride in zip(index.shape, own, strict=True))
+            own = index.strides if isinstance(index, Tensor) else format_strides(index.shape)
+            moving = tuple(stride if n > 1 else 0 for n, stride in zip(index.shape, own, strict=True))
             operands.append(self.around((0,) * self.view.ndim, (0,) * (len(middle) - index.ndim) + moving))
         return strides.in_operand_order(self.shape, operands)
+
+
+def _axes_consumed(item: Any) -> int:
+    if item is None or item is ...:
+        return 0
+    return item.ndim if _is_mask(item) else 1
 
 
 def _split(input: Tensor, index: Sequence[Any]) -> tuple[Tensor, dict[int, Index]]:
@@ -90,7 +99,7 @@ def _split(input: Tensor, index: Sequence[Any]) -> tuple[Tensor, dict[int, Index
             items += np.nonzero(array) if array.dtype == bool else [array.astype(np.int64)]
         else:
             items.append(item)
-    widths = [item.ndim if _is_mask(item) else int(item is not None and item is not ...) for item in items]
+    widths = [_axes_consumed(item) for item in items]
     basic: list[Any] = []
     by_axis, axis = {}, 0
     for item, width in zip(items, widths, strict=True):
@@ -110,8 +119,9 @@ def _select(view: Tensor, by_axis: dict[int, Index]) -> _Selection:
     if any(map(_is_mask, by_axis.values())):
         raise Inexpressible("the number of elements that a mask tensor selects depends on data")
     axes = list(by_axis)
-    if axes[-1] - axes[0] < len(axes):
+    if axes == list(range(axes[0], axes[-1] + 1)):
         return _Selection(view, axes[0], list(by_axis.values()))
+    # Indexed axes that are not adjacent go to the front, as in PyTorch's result.
     others = [axis for axis in range(view.ndim) if axis not in by_axis]
     return _Selection(views.permute(view, axes + others), 0, list(by_axis.values()))
 
@@ -134,7 +144,7 @@ def _put_under_mask(view: Tensor, axis: int, mask: Tensor, value: Operand, accum
     if isinstance(value, Tensor) and value.ndim > trailing:
         raise Inexpressible("which value goes where under a mask tensor depends on data")
     if accumulate:
-        value = elementwise.LOWERINGS["add"](view, value)
+        value = elementwise.add(view, value)
     aligned = graph.reshape(as_value(graph, mask, "bool"), mask.shape + (1,) * trailing)
     view.write(elementwise.masked_fill(view, Tensor.fresh(graph, aligned), value).read())
 
@@ -175,6 +185,3 @@ def setitem(input: Tensor, index: Sequence[Any], value: Operand) -> None:
 
 def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool) -> None:
     _put(input, dict(enumerate(indices)), _without_leading_ones(values), accumulate)
-
-
-LOWERINGS: dict[str, Callable[..., Any]] = {"index": index, "setitem": setitem, "index_put_": index_put_}

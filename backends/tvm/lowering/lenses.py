@@ -1,4 +1,7 @@
-"""The links from a storage to a view. `get` reads the view; `put` gives the parent after a write."""
+"""The steps that lead from a storage to a view, called lenses.
+
+`get` computes the view from its parent. `put` computes the parent as it is after a write to the view.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,12 +25,11 @@ class Reshape:
 
 @dataclass(frozen=True)
 class Permute:
-    """Reads with an operator even if it moves nothing: the program asked for one."""
-
     axes: Ints
 
     def get(self, graph: Graph, parent: Value) -> Value:
         shape = [parent.shape[axis] for axis in self.axes]
+        # Not Graph.permute: TVM should get the operator that the program asked for, even if nothing moves.
         return graph.call("permute_dims", parent, list(self.axes), shape=shape, dtype=parent.dtype)
 
     def put(self, graph: Graph, parent: Value, new: Value) -> Value:
@@ -127,9 +129,13 @@ Lens = Writable | Expand | Windows | Empty
 
 
 def _without_overridden_reshapes(chain: Sequence[Lens]) -> list[Lens]:
-    followers = [*chain[1:], None][: len(chain)]
-    pairs = zip(chain, followers, strict=True)
-    return [lens for lens, after in pairs if not (isinstance(lens, Reshape) and isinstance(after, Reshape))]
+    """The chain with only the last of each run of reshapes."""
+    kept: list[Lens] = []
+    for lens in chain:
+        if isinstance(lens, Reshape) and kept and isinstance(kept[-1], Reshape):
+            kept.pop()
+        kept.append(lens)
+    return kept
 
 
 def get(graph: Graph, base: Value, chain: Sequence[Lens]) -> Value:

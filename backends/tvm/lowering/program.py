@@ -4,22 +4,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from stridewise.backends.tvm.lowering import elementwise, functions, indexing, lenses, strides, views
+from stridewise.backends.tvm.lowering import functions, lenses
 from stridewise.backends.tvm.lowering.graph import Graph, Ints, Node, Value
+from stridewise.backends.tvm.lowering.table import lowering_of
 from stridewise.backends.tvm.lowering.tensors import Tensor
 from stridewise.case import Case, Input, Ref, Step
-from stridewise.case.layouts import parse_layout
+from stridewise.case.layouts import parse_layout, plain_layout
 from stridewise.case.operations import CONVOLUTIONS, Kind
 from stridewise.case.printing import literal
-
-_METHODS = views.LOWERINGS | elementwise.LOWERINGS | indexing.LOWERINGS
+from stridewise.case.strides import is_contiguous
 
 
 @dataclass(frozen=True)
 class Lowered:
     source: str
     kernels: frozenset[str]  # the functions of kernels.py that the source calls
-    signature: Mapping[str, Any]  # the arguments of runtime.execute that say how to call the module
+    signature: Mapping[str, Any]  # the arguments of calling.execute that say how to call the module
     desired_layouts: Mapping[str, list[str]]  # for ConvertLayout
     symbolic: bool
     values: Mapping[str, str]  # with `name_every_value`, the variable of each input and result
@@ -27,10 +27,12 @@ class Lowered:
 
 
 def _enters_directly(view: Input) -> bool:
-    return view.owns_storage and strides.is_contiguous(view)
+    """Can the input be a parameter in its own shape, rather than be cut out of a flat buffer?"""
+    return view.owns_storage and is_contiguous(view.shape, view.strides)
 
 
 def _is_symbolic(case: Case) -> bool:
+    """Does the Case ask for symbolic extents, and is it one step that can have them?"""
     return (
         bool(case.options.get("symbolic"))
         and [step.op for step in case.steps] in (["conv_transpose"], ["unfold"], ["fold"])
@@ -46,15 +48,16 @@ def _symbolic_extents(step: Step, shape: Ints) -> list[str]:
     if step.op == "fold":
         names = ["N", "C", "L"]
     else:
-        layout = "NC" + "DHW"[-step.rank :] if step.op == "unfold" else functions.data_layout(step)
+        layout = plain_layout("NC", step.rank) if step.op == "unfold" else functions.data_layout(step)
         names = ["C" if axis.factor else axis.name for axis in parse_layout(layout)]
     if len(shape) < len(names):
         names.remove("N")
-    names += ["C"] * len(shape)
+    names += ["C"] * len(shape)  # an invalid Case may have too many axes, which stay constant
     return [str(extent) if name == "C" else name for name, extent in zip(names, shape, strict=False)]
 
 
 def desired_layouts(case: Case) -> dict[str, list[str]]:
+    """The Case's option of that name, as ConvertLayout takes it."""
     option = case.options.get("desired_layouts", ())
     entries = [option] if option and isinstance(option[0], str) else option
     if unknown := [op for op, _, _ in entries if op not in CONVOLUTIONS]:
@@ -66,6 +69,8 @@ def desired_layouts(case: Case) -> dict[str, list[str]]:
 
 
 class _Lowering:
+    """The graph and the tensors of one Case, while its steps are applied."""
+
     def __init__(self, case: Case) -> None:
         self.case, self.graph, self.symbolic = case, Graph(), _is_symbolic(case)
         self.parameters: dict[str, str] = {}  # name: type
@@ -107,7 +112,7 @@ class _Lowering:
         return self.tensors[argument.name] if isinstance(argument, Ref) else argument
 
     def _symbolic_size(self, extents: Ints) -> Value:
-        names = list("DHW"[-len(extents) :])
+        names = list(plain_layout("", len(extents)))
         spelled = f"[{', '.join(names)}]"
         self.variables += names
         self.parameters["output_size"] = f"relax.ShapeType({spelled})"
@@ -116,13 +121,13 @@ class _Lowering:
 
     def apply(self, step: Step) -> None:
         operation = step.operation
-        operands = {name: self._resolve(step[name]) for name in (*operation.required, *operation.defaults)}
+        operands = {name: self._resolve(step[name]) for name in operation.signature}
         if self.symbolic and step.op == "fold":
             operands["output_size"] = self._symbolic_size(step["output_size"])
         if operation.kind is Kind.FUNCTION:
-            results = functions.LOWERINGS[step.op](step, operands)
+            results = lowering_of(operation)(step, operands)
         else:
-            results = _METHODS[step.op](**operands)
+            results = lowering_of(operation)(**operands)
         if step.results:
             listed = results if isinstance(results, list) else [results]
             self.tensors.update(zip(step.results, listed, strict=True))
@@ -143,7 +148,7 @@ class _Lowering:
 
 
 def lower(case: Case, *, name_every_value: bool = False) -> Lowered:
-    """The module returns the outputs, then each buffer that the program wrote.
+    """Write the Case as a Relax module that returns the outputs, then each buffer that was written.
 
     A view enters the graph when it is first read, or with `name_every_value` when it is made.
     """

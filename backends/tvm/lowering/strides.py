@@ -1,12 +1,14 @@
-"""The strides that PyTorch gives a result. They decide what is a view, and what as_strided sees."""
+"""The strides that PyTorch gives a result. They decide what is a view, and what as_strided sees.
+
+The oracle derives the same rules by itself, so that one mistake cannot be on both sides of a comparison.
+"""
 
 import math
 from collections.abc import Sequence
 from typing import Protocol
 
 from stridewise.backends.tvm.lowering.graph import Ints
-
-_CHANNELS_LAST = {4: "channels_last", 5: "channels_last_3d"}
+from stridewise.case.strides import format_strides, is_contiguous, is_dense, strides_in_order
 
 
 class Strided(Protocol):
@@ -17,53 +19,11 @@ class Strided(Protocol):
     def strides(self) -> Ints: ...
 
 
-def _packed(shape: Ints, innermost_first: Sequence[int]) -> Ints:
-    strides, span = [0] * len(shape), 1
-    for axis in innermost_first:
-        strides[axis], span = span, span * max(shape[axis], 1)
-    return tuple(strides)
-
-
-def _format_order(ndim: int, memory_format: str) -> list[int]:
-    backwards = list(range(ndim))[::-1]
-    return backwards if memory_format == "contiguous_format" else [1, *backwards[:-2], 0]
-
-
-def in_format(shape: Ints, memory_format: str = "contiguous_format") -> Ints:
-    return _packed(shape, _format_order(len(shape), memory_format))
-
-
-def _is_packed(x: Strided, innermost_first: Sequence[int]) -> bool:
-    packed = _packed(x.shape, innermost_first)
-    return all(n == 1 or have == want for n, have, want in zip(x.shape, x.strides, packed, strict=True))
-
-
-def is_contiguous(x: Strided, memory_format: str = "contiguous_format") -> bool:
-    if memory_format == "contiguous_format":
-        return 0 in x.shape or _is_packed(x, _format_order(len(x.shape), memory_format))
-    fits = _CHANNELS_LAST.get(len(x.shape)) == memory_format
-    return fits and _is_packed(x, _format_order(len(x.shape), memory_format))
-
-
-def is_dense(x: Strided) -> bool:
-    return 0 in x.shape or _is_packed(x, sorted(range(len(x.shape)), key=x.strides.__getitem__))
-
-
-def suggested_format(x: Strided) -> str:
-    """Tensor.suggest_memory_format: channels last if the strides are ordered so, gaps or not."""
-    memory_format = _CHANNELS_LAST.get(len(x.shape))
-    if memory_format is None or x.strides[1] == 0 or 0 in x.shape:
-        return "contiguous_format"
-    span = 0
-    for axis in _format_order(len(x.shape), memory_format):
-        if x.strides[axis] < span or (axis == 0 and span == x.strides[1]):
-            return "contiguous_format"
-        span = x.strides[axis] * x.shape[axis]
-    return memory_format
-
-
 def in_operand_order(shape: Ints, operand_strides: Sequence[Ints]) -> Ints:
-    """TensorIterator's insertion sort of the axes. Earlier operands win; a stride of 0 has no say."""
+    """Packed strides whose axes are ordered as in the operands, by TensorIterator's insertion sort.
+
+    Earlier operands win, and a stride of 0 has no say.
+    """
 
     def compare(inner: int, outer: int) -> int:
         for strides in operand_strides:
@@ -83,14 +43,15 @@ def in_operand_order(shape: Ints, operand_strides: Sequence[Ints]) -> Ints:
             if comparison < 0:
                 break
             if comparison > 0:
-                order[place], order[moving], moving = order[moving], order[place], place
-    return _packed(shape, order)
+                order[place], order[moving] = order[moving], order[place]
+                moving = place
+    return strides_in_order(shape, order, skip_empty=True)
 
 
 def of_copy(x: Strided, memory_format: str = "preserve_format") -> Ints:
     if memory_format != "preserve_format":
-        return in_format(x.shape, memory_format)
-    return x.strides if is_dense(x) else in_operand_order(x.shape, [x.strides])
+        return format_strides(x.shape, memory_format)
+    return x.strides if is_dense(x.shape, x.strides) else in_operand_order(x.shape, [x.strides])
 
 
 def broadcast(x: Strided, shape: Ints) -> Ints:
@@ -102,9 +63,9 @@ def broadcast(x: Strided, shape: Ints) -> Ints:
 def of_elementwise(shape: Ints, operands: Sequence[Strided], *, with_scalar: bool = False) -> Ints:
     if not with_scalar and all(x.shape == shape for x in operands):
         for memory_format in ("contiguous_format", "channels_last"):
-            if all(is_contiguous(x, memory_format) for x in operands):
-                return in_format(shape, memory_format)
-        if all(is_dense(x) and x.strides == operands[0].strides for x in operands):
+            if all(is_contiguous(x.shape, x.strides, memory_format) for x in operands):
+                return format_strides(shape, memory_format)
+        if all(is_dense(x.shape, x.strides) and x.strides == operands[0].strides for x in operands):
             return operands[0].strides
     return in_operand_order(shape, [broadcast(x, shape) for x in operands])
 
@@ -112,7 +73,7 @@ def of_elementwise(shape: Ints, operands: Sequence[Strided], *, with_scalar: boo
 def of_view(x: Strided, shape: Ints) -> Ints | None:
     """The strides of `x.view(shape)`, or None if only a copy can have that shape."""
     if not x.shape or 0 in x.shape:
-        return x.strides if x.shape == shape else in_format(shape)
+        return x.strides if x.shape == shape else format_strides(shape)
     strides = [0] * len(shape)
     axis, end = len(shape) - 1, len(x.shape)
     # Each run of axes that is contiguous in itself is split afresh.
@@ -122,7 +83,9 @@ def of_view(x: Strided, shape: Ints) -> Ints | None:
             continue
         covered = 1
         while axis >= 0 and (covered < run or shape[axis] == 1):
-            strides[axis], covered, axis = covered * unit, covered * shape[axis], axis - 1
+            strides[axis] = covered * unit
+            covered *= shape[axis]
+            axis -= 1
         if covered != run:
             return None
         end = start

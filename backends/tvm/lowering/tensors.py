@@ -3,13 +3,12 @@
 import math
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from stridewise.backends.tvm.lowering import lenses, strides
+from stridewise.backends.tvm.lowering import lenses
 from stridewise.backends.tvm.lowering.graph import Graph, Ints, Value
 from stridewise.backends.tvm.lowering.lenses import Lens
 from stridewise.case import Input
-from stridewise.case.dtypes import Array, numpy_dtype
+from stridewise.case.dtypes import numpy_dtype
+from stridewise.case.strides import addresses, format_strides
 from stridewise.case.view_steps import view_steps
 
 Chain = tuple[Lens, ...]
@@ -17,14 +16,14 @@ Chain = tuple[Lens, ...]
 
 @dataclass(eq=False)
 class Storage:
-    """A write replaces `value`, which all views of the storage then read."""
+    """Memory that tensors share. A write replaces `value`, which all of them then read."""
 
     graph: Graph
     value: Value
     strides: Ints  # of `value`, which covers the storage
 
     def flat(self, dtype: str) -> "Tensor":
-        """All of it in the order of memory, less any bytes too few for one more element of `dtype`."""
+        """The storage as one axis of `dtype`, in memory order, without bytes left over at the end."""
         order = tuple(sorted(range(self.value.ndim), key=lambda axis: -self.strides[axis]))
         moving = [axis for axis in order if self.value.shape[axis] > 1]
         chain: Chain = () if moving == sorted(moving) else (lenses.Permute(order),)
@@ -56,13 +55,13 @@ class Storage:
                 case "expand":
                     view.chain += (lenses.Expand(step["shape"]),)
                 case _:
-                    view.chain += (lenses.Gather(view.addresses()),)
+                    view.chain += (lenses.Gather(addresses(shape, view_strides, offset)),)
         return view
 
 
 @dataclass(eq=False)
 class Tensor:
-    """`chain` leads from the storage's value to this view. The other fields are what PyTorch would say."""
+    """A view of a Storage. `chain` leads from its value to the view; the rest is what PyTorch would say."""
 
     storage: Storage
     chain: Chain
@@ -73,7 +72,7 @@ class Tensor:
 
     @classmethod
     def fresh(cls, graph: Graph, value: Value, dense_strides: Ints | None = None) -> "Tensor":
-        own = strides.in_format(value.shape) if dense_strides is None else dense_strides
+        own = format_strides(value.shape) if dense_strides is None else dense_strides
         return cls(Storage(graph, value, own), (), 0, value.shape, own, value.dtype)
 
     @property
@@ -92,11 +91,8 @@ class Tensor:
         return dim % max(self.ndim, 1)
 
     def through(self, lens: Lens, shape: Ints, new_strides: Ints, shift: int = 0) -> "Tensor":
+        """The view that one more lens gives. It starts `shift` elements further on."""
         return Tensor(self.storage, (*self.chain, lens), self.offset + shift, shape, new_strides, self.dtype)
-
-    def addresses(self) -> Array:
-        steps = np.ix_(*(np.arange(n) * stride for n, stride in zip(self.shape, self.strides, strict=True)))
-        return np.asarray(sum(steps, self.offset))
 
     def read(self) -> Value:
         return lenses.get(self.graph, self.storage.value, self.chain)
@@ -110,7 +106,8 @@ class Tensor:
             # A parent that holds an element twice would put the stale copy back beside the new one.
             chain = storage.view(self.offset, self.shape, self.strides, self.dtype).chain
         if not _is_one_to_one(chain):
-            chain = (*storage.flat(self.dtype).chain, lenses.Gather(self.addresses()))
+            gather = lenses.Gather(addresses(self.shape, self.strides, self.offset))
+            chain = (*storage.flat(self.dtype).chain, gather)
         new = graph.broadcast(graph.astype(new, self.dtype), self.shape)
         storage.value = lenses.put(graph, storage.value, chain, new)
 

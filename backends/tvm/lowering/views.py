@@ -1,10 +1,7 @@
-"""The operations that return views, and the copies that only move elements.
-
-Parameters have the names that stridewise.case.operations gives them.
-"""
+"""The operations that return views."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
@@ -15,7 +12,8 @@ from stridewise.backends.tvm.lowering.tensors import Tensor
 from stridewise.case.dtypes import numpy_dtype
 
 
-def _cut(input: Tensor, cuts: dict[int, range]) -> Tensor:
+def cut(input: Tensor, cuts: dict[int, range]) -> Tensor:
+    """The view that keeps, on each axis of `cuts`, only those positions."""
     if not cuts:
         return replace(input)
     shape, steps = list(input.shape), list(input.strides)
@@ -25,13 +23,13 @@ def _cut(input: Tensor, cuts: dict[int, range]) -> Tensor:
     return input.through(lenses.Slice(tuple(cuts.items())), tuple(shape), tuple(steps), shift)
 
 
-def _kept(bounds: slice, extent: int) -> range:
+def kept_positions(bounds: slice, extent: int) -> range:
     start, stop, step = bounds.indices(extent)
     return range(start, max(start, stop), step)
 
 
 def _keeping(input: Tensor, axes: Sequence[int]) -> Tensor:
-    """Without the other axes, which have size 1."""
+    """The view with only these axes. The others must have size 1."""
     shape = tuple(input.shape[axis] for axis in axes)
     return input.through(lenses.Reshape(shape), shape, tuple(input.strides[axis] for axis in axes))
 
@@ -39,15 +37,16 @@ def _keeping(input: Tensor, axes: Sequence[int]) -> Tensor:
 def getitem(input: Tensor, index: Sequence[Any]) -> Tensor:
     items: list[Any] = list(index) if ... in index else [*index, ...]
     skipped = input.ndim - sum(item is not None and item is not ... for item in items)
-    items[items.index(...) : items.index(...) + 1] = [slice(None)] * skipped
+    ellipsis = items.index(...)
+    items = [*items[:ellipsis], *[slice(None)] * skipped, *items[ellipsis + 1 :]]
     cuts = {}
     for axis, item in enumerate(item for item in items if item is not None):
         extent = input.shape[axis]
         if isinstance(item, int):
             cuts[axis] = range(item % extent, item % extent + 1)
         elif item != slice(None):
-            cuts[axis] = _kept(item, extent)
-    result, axis = _cut(input, cuts), 0
+            cuts[axis] = kept_positions(item, extent)
+    result, axis = cut(input, cuts), 0
     for place, item in enumerate(items):
         if isinstance(item, int):
             result = squeeze(result, axis)
@@ -65,8 +64,9 @@ def select(input: Tensor, dim: int, position: int) -> Tensor:
 
 
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
-    start += input.shape[dim] * (start < 0)
-    return _cut(input, {input.axis(dim): range(start, start + length)})
+    if start < 0:
+        start += input.shape[dim]
+    return cut(input, {input.axis(dim): range(start, start + length)})
 
 
 def split(input: Tensor, split_size: int | Ints, dim: int) -> list[Tensor]:
@@ -79,7 +79,9 @@ def split(input: Tensor, split_size: int | Ints, dim: int) -> list[Tensor]:
 
 
 def chunk(input: Tensor, chunks: int, dim: int) -> list[Tensor]:
-    return split(input, -(-input.shape[dim] // chunks) or (0,) * chunks, dim)
+    if input.shape[dim] == 0:
+        return split(input, (0,) * chunks, dim)
+    return split(input, math.ceil(input.shape[dim] / chunks), dim)
 
 
 def permute(input: Tensor, dims: Sequence[int]) -> Tensor:
@@ -107,6 +109,9 @@ def reshape(input: Tensor, shape: Ints) -> Tensor:
     return input.through(lenses.Reshape(shape), shape, steps)
 
 
+view = reshape
+
+
 def flatten(input: Tensor, start_dim: int, end_dim: int) -> Tensor:
     start, stop = input.axis(start_dim), input.axis(end_dim) + 1
     if input.ndim and stop - start == 1:
@@ -115,8 +120,9 @@ def flatten(input: Tensor, start_dim: int, end_dim: int) -> Tensor:
 
 
 def squeeze(input: Tensor, dim: int | Ints | None) -> Tensor:
-    dims = range(input.ndim) if dim is None else dim if isinstance(dim, tuple) else (dim,)
-    chosen = set(map(input.axis, dims))
+    if isinstance(dim, int):
+        dim = (dim,)
+    chosen = range(input.ndim) if dim is None else set(map(input.axis, dim))
     return _keeping(input, [axis for axis, n in enumerate(input.shape) if n != 1 or axis not in chosen])
 
 
@@ -177,75 +183,3 @@ def view_dtype(input: Tensor, dtype: str) -> Tensor:
         steps = (*(stride * old // new for stride in steps[:-1]), 1)
     chain = (*input.chain, lenses.Bitcast(dtype))
     return Tensor(input.storage, chain, input.offset * old // new, shape, steps, dtype)
-
-
-def clone(input: Tensor, memory_format: str) -> Tensor:
-    return to(input, None, memory_format, copy=True)
-
-
-def contiguous(input: Tensor, memory_format: str) -> Tensor:
-    wanted = "contiguous_format" if memory_format == "preserve_format" else memory_format
-    return input if strides.is_contiguous(input, wanted) else clone(input, wanted)
-
-
-def to(input: Tensor, dtype: str | None, memory_format: str, copy: bool) -> Tensor:
-    keeps_format = memory_format in ("preserve_format", strides.suggested_format(input))
-    if dtype in (None, input.dtype) and keeps_format and not copy:
-        return input
-    value = input.graph.astype(input.read(), dtype or input.dtype)
-    return Tensor.fresh(input.graph, value, strides.of_copy(input, memory_format))
-
-
-def zeros_like(input: Tensor) -> Tensor:
-    return Tensor.fresh(input.graph, input.graph.full(input.shape, 0, input.dtype), strides.of_copy(input))
-
-
-def flip(input: Tensor, dims: Ints) -> Tensor:
-    value = input.read()
-    for dim in dims if input.ndim else ():
-        value = input.graph.call("flip", value, dim, shape=input.shape, dtype=input.dtype)
-    return Tensor.fresh(input.graph, value, strides.of_copy(input))
-
-
-def _scatter(input: Tensor, src: Tensor, part: Callable[[Tensor], Tensor]) -> Tensor:
-    """PyTorch copies the whole storage and keeps offset and strides, unless the input is expanded."""
-    if any(n > 1 and stride == 0 for n, stride in zip(input.shape, input.strides, strict=True)):
-        result = clone(input, "preserve_format")
-    else:
-        result = replace(input, storage=replace(input.storage))
-    part(result).write(src.read())
-    return result
-
-
-def slice_scatter(
-    input: Tensor, src: Tensor, dim: int, start: int | None, end: int | None, step: int
-) -> Tensor:
-    cuts = {input.axis(dim): _kept(slice(start, end, step), input.shape[dim])}
-    return _scatter(input, src, lambda result: _cut(result, cuts))
-
-
-def select_scatter(input: Tensor, src: Tensor, dim: int, position: int) -> Tensor:
-    return _scatter(input, src, lambda result: select(result, dim, position))
-
-
-def diagonal_scatter(input: Tensor, src: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
-    return _scatter(input, src, lambda result: diagonal(result, offset, dim1, dim2))
-
-
-def _in_place(view: Callable[..., Tensor]) -> Callable[..., None]:
-    def change(input: Tensor, **arguments: Any) -> None:
-        vars(input).update(vars(view(input, **arguments)))
-
-    return change
-
-
-LOWERINGS: dict[str, Callable[..., Any]] = {
-    lowering.__name__: lowering
-    for lowering in (
-        *(getitem, select, narrow, split, chunk, permute, transpose, t, reshape, flatten, squeeze, unsqueeze),
-        *(expand, diagonal, tensor_unfold, as_strided, view_dtype, clone, contiguous, to, zeros_like, flip),
-        *(slice_scatter, select_scatter, diagonal_scatter),
-    )
-}
-LOWERINGS["view"] = reshape
-LOWERINGS |= {f"{name}_": _in_place(LOWERINGS[name]) for name in ("transpose", "squeeze", "unsqueeze")}
