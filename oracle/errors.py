@@ -1,8 +1,7 @@
 """The ways in which a call can lack a right answer, and the numbered rules that say so."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping
+from enum import Enum
 
 
 class InvalidArgument(ValueError):
@@ -21,35 +20,25 @@ class UnsupportedOperation(AttributeError, NotImplementedError):
     """The operation is outside the model. An AttributeError too, so that hasattr() works."""
 
 
-class Violation(NamedTuple):
-    rule: "Rule"
-    values: dict[str, object]
-
-    def __str__(self) -> str:
-        values = ", ".join(f"{name}={value}" for name, value in self.values.items())
-        return f"[{self.rule.number}] {self.rule.text}; got {values}"
+# Where a rule comes from.
+DOCUMENTED = "documented"  # PyTorch's documentation states all of it
+OBSERVED = "observed"  # eager PyTorch behaves so
+OWN = "own"  # PyTorch has no such operation
 
 
-@dataclass(frozen=True)
-class Rule:
-    """One constraint of docs/specification.md."""
+class Rule(Enum):
+    """A constraint of docs/specification.md. Each subclass lists those of one operation or topic."""
 
-    number: str
-    text: str
+    def __init__(self, number: str, text: str, basis: str = OBSERVED) -> None:
+        self.number, self.text, self.basis = number, text, basis
 
-    def broken(self, **values: object) -> Violation:
-        return Violation(self, values)
+    def cite(self, values: Mapping[str, object]) -> str:
+        listed = ", ".join(f"{name}={value}" for name, value in values.items())
+        return f"[{self.number}] {self.text}; got {listed}"
 
     def error(self, **values: object) -> InvalidArgument:
-        return InvalidArgument(str(self.broken(**values)), (self.number,))
+        return InvalidArgument(self.cite(values), (self.number,))
 
     def require(self, holds: object, **values: object) -> None:
         if not holds:
             raise self.error(**values)
-
-
-def refuse(violations: Iterable[Violation]) -> None:
-    """Raise one error that cites every violation, if there is any."""
-    found = list(violations)
-    if found:
-        raise InvalidArgument(". ".join(map(str, found)), tuple(v.rule.number for v in found))

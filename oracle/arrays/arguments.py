@@ -8,12 +8,24 @@ import numpy as np
 
 from stridewise.oracle.arrays.accumulation import Array, is_numeric
 from stridewise.oracle.arrays.sliding import Ints, Pairs, Window
-from stridewise.oracle.errors import Rule, UndefinedBehavior, Violation, refuse
+from stridewise.oracle.errors import InvalidArgument, Rule, UndefinedBehavior
 
 PerAxis = int | Sequence[int]
 Padding = int | Sequence[int | Sequence[int]]
 
 MAX_RANK = 3
+
+
+class GradientRule(Rule):
+    OUTPUT = (
+        "GRAD-1",
+        "grad_output has the shape of the forward result, and its dtype unless both are floating-point",
+    )
+    TENSOR_UNFOLD = (
+        "GRAD-2",
+        "for Tensor.unfold, input_shape is a shape, dimension is one of its axes, size is from 0 to the "
+        "extent of that axis, and step is at least 1",
+    )
 
 
 def is_integer(value: object) -> TypeGuard[int]:
@@ -25,14 +37,16 @@ def is_sequence(value: object) -> TypeGuard[Sequence[Any]]:
 
 
 class Checks:
-    """The verdict on one call.
+    """Reads the arguments of one call and notes the rules that they break, which `finish` then raises.
 
     A reader returns None, or an empty tuple, for an argument that it cannot read. Callers skip the rules
     that depend on such an argument, or on one that broke a rule, so that one mistake cites one rule.
     """
 
     def __init__(self, types: Rule, *, broadcast: bool = False) -> None:
+        """`types` is the rule that a wrong type breaks. With `broadcast`, one entry serves for every axis."""
         self._types = types
+        self.rules = type(types)  # those that several operations have are looked up here, by name
         self._broadcast = broadcast
         self._broken: dict[Rule, dict[str, object]] = {}
         self._unspecified: list[str] = []
@@ -43,14 +57,15 @@ class Checks:
         return bool(holds)
 
     def specified(self, corner: str, holds: object, **values: object) -> bool:
-        """Like `require`, for a corner that PyTorch sometimes accepts."""
+        """Like `require`, but PyTorch sometimes accepts the call, so it is undefined and not invalid."""
         if not holds:
             self._unspecified.append(f"{corner}; got {', '.join(f'{k}={v}' for k, v in values.items())}")
         return bool(holds)
 
     def finish(self) -> None:
         if self._broken:
-            refuse(Violation(rule, values) for rule, values in self._broken.items())
+            message = ". ".join(rule.cite(values) for rule, values in self._broken.items())
+            raise InvalidArgument(message, tuple(rule.number for rule in self._broken))
         if self._unspecified:
             raise UndefinedBehavior(". ".join(self._unspecified))
 
@@ -92,7 +107,7 @@ class Checks:
         self.wrong_type(name, value)
         return ()
 
-    def pairs(self, name: str, value: object, rank: int) -> Pairs:
+    def _pairs(self, name: str, value: object, rank: int) -> Pairs:
         if is_integer(value):
             return ((int(value), int(value)),) * rank
         entries = self._entries(value, rank)
@@ -107,17 +122,27 @@ class Checks:
         values = self.per_axis(name, value, rank)
         return values if values and self.require(rule, min(values) >= 1, **{name: values}) else ()
 
-    def padding(self, rule: Rule, value: object, rank: int) -> Pairs:
-        pairs = self.pairs("padding", value, rank)
+    def padding(self, value: object, rank: int) -> Pairs:
+        rule, pairs = self.rules["PADDING"], self._pairs("padding", value, rank)
         return pairs if pairs and self.require(rule, min(map(min, pairs)) >= 0, padding=value) else ()
 
-    def image(self, rank_rule: Rule, empty_rule: Rule, shape: Ints | None, rank: int) -> Ints:
+    def window(self, kernel_size: Any, stride: Any, dilation: Any, padding: Any, rank: int) -> Window:
+        return Window(
+            self.positive(self.rules["KERNEL"], "kernel_size", kernel_size, rank),
+            self.positive(self.rules["STRIDE"], "stride", stride, rank),
+            self.positive(self.rules["DILATION"], "dilation", dilation, rank),
+            self.padding(padding, rank),
+        )
+
+    def image(self, shape: Ints | None, rank: int) -> Ints:
         """The spatial extents of a channels-first shape, with or without a batch axis."""
         if shape is None or not rank:
             return ()
-        if not self.require(rank_rule, len(shape) - rank in (1, 2), input_shape=shape, spatial_axes=rank):
+        if not self.require(
+            self.rules["RANK"], len(shape) - rank in (1, 2), input_shape=shape, spatial_axes=rank
+        ):
             return ()
-        self.require(empty_rule, 0 not in shape[-rank - 1 :], input_shape=shape)
+        self.require(self.rules["EMPTY"], 0 not in shape[-rank - 1 :], input_shape=shape)
         return () if 0 in shape[-rank:] else shape[-rank:]
 
     def fits(self, rule: Rule, window: Window, extents: Ints) -> bool:
@@ -130,6 +155,8 @@ class Checks:
     def _entries(self, value: object, rank: int) -> Sequence[Any] | None:
         if not is_sequence(value):
             return None
-        if not rank or len(value) == rank:
-            return value if rank else ()
+        if not rank:
+            return ()
+        if len(value) == rank:
+            return value
         return [value[0]] * rank if self._broadcast and len(value) == 1 else None

@@ -5,12 +5,37 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stridewise.oracle.arrays import array_rules as rules
 from stridewise.oracle.arrays.accumulation import Array, is_floating, narrow, widen
-from stridewise.oracle.arrays.arguments import Checks, Padding, PerAxis
-from stridewise.oracle.arrays.convolution_checks import Convolution, check_conv, check_conv_transpose
+from stridewise.oracle.arrays.arguments import Checks, GradientRule, Padding, PerAxis
+from stridewise.oracle.arrays.convolution_checks import ZERO_EXTENT, Call, Convolution
 from stridewise.oracle.arrays.sliding import Ints, patches, phases
+from stridewise.oracle.errors import DOCUMENTED, Rule
 from stridewise.oracle.limits import check_products, check_size
+
+
+class ConvTransposeRule(Rule):
+    TYPES = (
+        "CONVT-1",
+        "input, weight and bias are numeric arrays, groups is an integer, and stride, padding, "
+        "output_padding and dilation are each one integer or one per spatial axis (padding may be pairs)",
+    )
+    RANK = (
+        "CONVT-2",
+        "weight has the shape (C_in, C_out / groups, *kernel) with 1 to 3 kernel axes, and input has as "
+        "many axes as weight or, unbatched, one fewer",
+        DOCUMENTED,
+    )
+    EMPTY = "CONVT-3", "no spatial axis of input is empty"
+    WEIGHT = "CONVT-4", "no axis of weight is empty"
+    STRIDE = "CONVT-5", "stride is at least 1"
+    DILATION = "CONVT-6", "dilation is at least 1"
+    PADDING = "CONVT-7", "padding is not negative"
+    GROUPS = "CONVT-8", "groups is at least 1 and divides weight.shape[0]", DOCUMENTED
+    CHANNELS = "CONVT-9", "input has weight.shape[0] channels", DOCUMENTED
+    BIAS = "CONVT-10", "bias, if given, has the shape (weight.shape[1] * groups,)", DOCUMENTED
+    DTYPE = "CONVT-11", "input and weight have the same dtype, which is not bool"
+    OUTPUT_PADDING = "CONVT-12", "0 <= output_padding < max(stride, dilation) on every axis"
+    OUTPUT_SIZE = "CONVT-13", "padding removes no more than the whole output on any axis"
 
 
 @np.errstate(all="ignore")
@@ -26,9 +51,14 @@ def conv_transpose(
 ) -> Array:
     """Each element of input (N, C_in, *spatial) adds a scaled copy of its kernels to the output.
 
+        result[n, (g, o), i] = bias[(g, o)] + sum of input[n, (g, c), p] * weight[(g, c), o, k]
+                               over c, k, p with p * stride + k * dilation - padding = i
+        extent = (input extent - 1) * stride + (kernel - 1) * dilation + 1 + output_padding - 2 * padding
+
     weight is (C_in, C_out / groups, *kernel), and gives the number of spatial axes. N may be absent.
     """
-    call = check_conv_transpose(input, weight, bias, stride, padding, output_padding, groups, dilation)
+    given = Call(ConvTransposeRule, input, weight, bias, stride, padding, dilation, groups, transposed=True)
+    call = _check_conv_transpose(given, output_padding)
     rank = len(call.window.kernel)
     positions = call.input.shape[-rank:]
     product_shape = call.result_shape[:-rank] + positions
@@ -50,7 +80,52 @@ def conv_transpose(
             target = partial[on]
             target += product[at]
         total[phase] = partial
-    return _finish(total, call)
+    return _add_bias_and_round(total, call)
+
+
+def _check_conv_transpose(call: Call, output_padding: object) -> Convolution:
+    checks, window = call.checks, call.window
+    extra = checks.per_axis("output_padding", output_padding, call.rank)
+    if extra and not checks.require(ConvTransposeRule.OUTPUT_PADDING, min(extra) >= 0, output_padding=extra):
+        extra = ()
+    if extra and window.stride and window.dilation:
+        fits = all(e < max(s, d) for e, s, d in zip(extra, window.stride, window.dilation, strict=True))
+        values = {"output_padding": extra, "stride": window.stride, "dilation": window.dilation}
+        call.require_of_kernel(ConvTransposeRule.OUTPUT_PADDING, fits, **values)
+    output: Ints = ()
+    if extra and call.extents and all(window):
+        axes = zip(call.extents, extra, *window, strict=True)
+        output = tuple([(n - 1) * s + d * (k - 1) + 1 + e - sum(pad) for n, e, k, s, d, pad in axes])
+        checks.require(
+            ConvTransposeRule.OUTPUT_SIZE, min(output) >= 0, output_size=output, padding=call.padding
+        )
+        checks.specified(ZERO_EXTENT, 0 not in output, output_size=output)
+    checks.finish()
+    return call.with_output(output)
+
+
+class ConvRule(Rule):
+    TYPES = (
+        "CONV-1",
+        "input, weight and bias are numeric arrays, groups is an integer, and stride, padding and dilation "
+        "are each one integer or one per spatial axis (padding may be pairs)",
+    )
+    RANK = (
+        "CONV-2",
+        "weight has the shape (C_out, C_in / groups, *kernel) with 1 to 3 kernel axes, and input has as "
+        "many axes as weight or, unbatched, one fewer",
+        DOCUMENTED,
+    )
+    EMPTY = "CONV-3", "no spatial axis of input is empty"
+    WEIGHT = "CONV-4", "no axis of weight is empty"
+    STRIDE = "CONV-5", "stride is at least 1"
+    DILATION = "CONV-6", "dilation is at least 1"
+    PADDING = "CONV-7", "padding is not negative"
+    GROUPS = "CONV-8", "groups is at least 1 and divides weight.shape[0]", DOCUMENTED
+    CHANNELS = "CONV-9", "input has weight.shape[1] * groups channels", DOCUMENTED
+    BIAS = "CONV-10", "bias, if given, has the shape (weight.shape[0],)", DOCUMENTED
+    DTYPE = "CONV-11", "input and weight have the same dtype, which is not bool"
+    FITS = "CONV-12", "the dilated kernel fits into the padded input"
 
 
 @np.errstate(all="ignore")
@@ -65,12 +140,18 @@ def conv(
 ) -> Array:
     """Each output element is the dot product of a kernel with one window of input (N, C_in, *spatial).
 
+        result[n, (g, o), p] = bias[(g, o)] + sum over c, k of
+                               input[n, (g, c), p * stride + k * dilation - padding] * weight[(g, o), c, k]
+
     weight is (C_out, C_in / groups, *kernel), and gives the number of spatial axes. N may be absent.
     """
-    call = check_conv(input, weight, bias, stride, padding, dilation, groups)
+    given = Call(ConvRule, input, weight, bias, stride, padding, dilation, groups, transposed=False)
+    given.checks.fits(ConvRule.FITS, given.window, given.extents)
+    given.checks.finish()
+    call = given.with_output(given.window.positions(given.extents))
     check_size(call.result_shape)
     columns = _columns(widen(call.input), call, call.result_shape[-len(call.window.kernel) :])
-    return _finish((_weight_matrices(call) @ columns).reshape(call.result_shape), call)
+    return _add_bias_and_round((_weight_matrices(call) @ columns).reshape(call.result_shape), call)
 
 
 @np.errstate(all="ignore")
@@ -86,7 +167,8 @@ def conv_transpose_backward(
     dilation: PerAxis = 1,
 ) -> tuple[Array, Array, Array]:
     """The gradients of `conv_transpose` with respect to its input, weight and bias."""
-    call = check_conv_transpose(input, weight, None, stride, padding, output_padding, groups, dilation)
+    given = Call(ConvTransposeRule, input, weight, None, stride, padding, dilation, groups, transposed=True)
+    call = _check_conv_transpose(given, output_padding)
     grad = widen(_upstream_gradient(grad_output, call))
     columns = _columns(grad, call, call.input.shape[-len(call.window.kernel) :])
     d_input = _weight_matrices(call).conj() @ columns
@@ -127,18 +209,18 @@ def _columns(image: Array, call: Convolution, positions: Ints) -> Array:
     return patches(image, call.window, positions).reshape(-1, call.groups, rows, math.prod(positions))
 
 
-def _finish(total: Array, call: Convolution) -> Array:
+def _add_bias_and_round(total: Array, call: Convolution) -> Array:
     if call.bias is not None:
         total += widen(call.bias).reshape(-1, *[1] * len(call.window.kernel))
     return narrow(total, call.input.dtype)
 
 
 def _upstream_gradient(grad_output: ArrayLike, call: Convolution) -> Array:
-    checks = Checks(rules.GRAD_OUTPUT)
+    checks = Checks(GradientRule.OUTPUT)
     grad, dtype = checks.array("grad_output", grad_output), call.input.dtype
     checks.finish()
     assert grad is not None
-    rules.GRAD_OUTPUT.require(
+    GradientRule.OUTPUT.require(
         grad.shape == call.result_shape
         and (grad.dtype == dtype or (is_floating(grad.dtype) and is_floating(dtype))),
         grad_shape=grad.shape,
@@ -148,3 +230,6 @@ def _upstream_gradient(grad_output: ArrayLike, call: Convolution) -> Array:
     )
     # Autograd converts an upstream gradient to the result's dtype first.
     return grad if grad.dtype == dtype else narrow(widen(grad), dtype)
+
+
+RULES: dict[str, type[Rule]] = {"conv_transpose": ConvTransposeRule, "conv": ConvRule}

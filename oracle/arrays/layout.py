@@ -4,19 +4,34 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stridewise.case.layouts import Axis, parse_layout
-from stridewise.oracle.arrays import array_rules as rules
 from stridewise.oracle.arrays.accumulation import Array, DType, is_floating, narrow
 from stridewise.oracle.arrays.arguments import Checks
+from stridewise.oracle.errors import OWN, Rule
 from stridewise.oracle.limits import check_size
 
 Layout = tuple[Axis, ...]
 
 
+class LayoutRule(Rule):
+    TYPES = "LAYOUT-1", "input is a numeric array, and pad_value is a number that its dtype can hold", OWN
+    SYNTAX = (
+        "LAYOUT-2",
+        "src and dst are strings of distinct capital letters, with at most one block such as 4c for each "
+        "letter",
+        OWN,
+    )
+    AXES = "LAYOUT-3", "src and dst have the same capital letters", OWN
+    RANK = "LAYOUT-4", "input has one axis for each capital letter and each block of src", OWN
+    BLOCK = "LAYOUT-5", "the extent of each block axis of input is the factor that src gives it", OWN
+
+
 def layout_transform(input: ArrayLike, src: str, dst: str, pad_value: float = 0) -> Array:
     """Copy `input`, whose axes `src` names, into the layout `dst`.
 
-    In NCHW4c, channel `c` lies at C = c // 4 and 4c = c % 4. A last block that is not full is filled with
-    `pad_value`. Removing a block keeps that padding, since the layout does not record the first extent.
+        from NCHW to NCHW4c: result[n, c // 4, h, w, c % 4] = input[n, c, h, w]
+
+    A last block that is not full is filled with `pad_value`. Removing a block keeps that padding, since
+    the layout does not record the first extent.
     """
     array, source, target, fill = _check_layouts(input, src, dst, pad_value)
     names = [axis.name for axis in target if axis.factor is None]
@@ -24,7 +39,7 @@ def layout_transform(input: ArrayLike, src: str, dst: str, pad_value: float = 0)
 
 
 def _unblock(array: Array, layout: Layout, names: list[str]) -> Array:
-    """One axis for each of `names`, in that order."""
+    """Merge each block into its axis, and put the axes in the order of `names`."""
     extents = dict.fromkeys(names, 1)
     for axis, extent in zip(layout, array.shape, strict=True):
         extents[axis.name] *= extent
@@ -53,23 +68,23 @@ def _blocks_beside_their_axes(layout: Layout, names: list[str]) -> list[Axis]:
 def _check_layouts(
     input: object, src: str, dst: str, pad_value: object
 ) -> tuple[Array, Layout, Layout, Array]:
-    checks = Checks(rules.LAYOUT_TYPES)
+    checks = Checks(LayoutRule.TYPES)
     array, fill = checks.array("input", input), checks.array("pad_value", pad_value)
     if array is not None and fill is not None:
         fill = _as_element(fill, array.dtype)
         if fill is None:
-            checks.require(rules.LAYOUT_TYPES, False, pad_value=pad_value, dtype=array.dtype)
+            checks.require(LayoutRule.TYPES, False, pad_value=pad_value, dtype=array.dtype)
     source, target = _parse(checks, "src", src), _parse(checks, "dst", dst)
     if source and target:
         same_axes = {axis.name for axis in source} == {axis.name for axis in target}
-        checks.require(rules.LAYOUT_AXES, same_axes, src=src, dst=dst)
+        checks.require(LayoutRule.AXES, same_axes, src=src, dst=dst)
     if (
         source
         and array is not None
-        and checks.require(rules.LAYOUT_RANK, array.ndim == len(source), input_shape=array.shape, src=src)
+        and checks.require(LayoutRule.RANK, array.ndim == len(source), input_shape=array.shape, src=src)
     ):
         whole_blocks = all(axis.factor in (None, n) for axis, n in zip(source, array.shape, strict=True))
-        checks.require(rules.LAYOUT_BLOCK, whole_blocks, input_shape=array.shape, src=src)
+        checks.require(LayoutRule.BLOCK, whole_blocks, input_shape=array.shape, src=src)
     checks.finish()
     assert array is not None
     assert fill is not None
@@ -80,7 +95,7 @@ def _parse(checks: Checks, name: str, text: str) -> Layout:
     try:
         return parse_layout(text)
     except ValueError:
-        checks.require(rules.LAYOUT_SYNTAX, False, **{name: repr(text)})
+        checks.require(LayoutRule.SYNTAX, False, **{name: repr(text)})
         return ()
 
 
@@ -91,3 +106,6 @@ def _as_element(value: Array, dtype: DType) -> Array | None:
         return None
     element = narrow(value.reshape(1), dtype).reshape(())
     return element if is_floating(dtype) or dtype.kind == "c" or element.item() == value.item() else None
+
+
+RULES: dict[str, type[Rule]] = {"layout_transform": LayoutRule}

@@ -6,11 +6,32 @@ import operator
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stridewise.oracle.arrays import array_rules as rules
 from stridewise.oracle.arrays.accumulation import Array, is_floating, narrow, widen
 from stridewise.oracle.arrays.arguments import Checks, Padding, PerAxis, is_sequence
 from stridewise.oracle.arrays.sliding import Ints, Window, taps
+from stridewise.oracle.errors import DOCUMENTED, Rule
 from stridewise.oracle.limits import check_size
+
+
+class PoolRule(Rule):
+    TYPES = (
+        "POOL-1",
+        "input is an array of integers or floats, the flags are bools, and kernel_size, stride, padding and "
+        "dilation are each one integer or one for each of 1 to 3 spatial axes (padding may be pairs)",
+    )
+    RANK = "POOL-2", "input has the shape (N, C, *spatial) or (C, *spatial)", DOCUMENTED
+    EMPTY = "POOL-3", "no axis of input is empty, except the batch"
+    KERNEL = "POOL-4", "kernel_size is at least 1"
+    STRIDE = "POOL-5", "stride is at least 1"
+    DILATION = "POOL-6", "dilation is at least 1", DOCUMENTED
+    PADDING = "POOL-7", "padding is not negative", DOCUMENTED
+    HALF_KERNEL = "POOL-8", "padding is at most half of kernel_size", DOCUMENTED
+    FITS = (
+        "POOL-9",
+        "the dilated kernel fits into the padded input or, with ceil_mode, overhangs it by less than the "
+        "stride",
+    )
+    AVERAGE_3D = "POOL-10", "the kernel of a 3-D average pool fits into the unpadded input"
 
 
 @np.errstate(all="ignore")
@@ -23,6 +44,8 @@ def max_pool(
     ceil_mode: bool = False,
 ) -> Array:
     """The largest element of each window of (N, C, *spatial), or NaN if it holds one.
+
+        result[n, c, p] = max over k of input[n, c, p * stride + k * dilation - padding], inside the input
 
     The number of spatial axes is `len(kernel_size)`, or 2 for an integer. N may be absent.
     """
@@ -47,6 +70,8 @@ def avg_pool(
     count_include_pad: bool = True,
 ) -> Array:
     """The mean of each window of (N, C, *spatial). Integers are divided towards zero.
+
+        result[n, c, p] = (sum over k of input[n, c, p * stride + k - padding]) / the elements counted
 
     The number of spatial axes is `len(kernel_size)`, or 2 for an integer. N may be absent.
     """
@@ -78,10 +103,8 @@ def _positions(window: Window, extents: Ints, ceil_mode: bool) -> Ints:
         return window.positions(extents)
     counts = window.positions(tuple(n + s - 1 for n, s in zip(extents, window.stride, strict=True)))
     # The last window is dropped if it would start beyond the input.
-    return tuple(
-        count - ((count - 1) * s >= before + n)
-        for count, n, s, (before, _) in zip(counts, extents, window.stride, window.padding, strict=True)
-    )
+    axes = zip(counts, extents, window.stride, window.padding, strict=True)
+    return tuple(count - 1 if (count - 1) * s >= before + n else count for count, n, s, (before, _) in axes)
 
 
 def _check_pool(
@@ -95,7 +118,7 @@ def _check_pool(
     *,
     average: bool = False,
 ) -> tuple[Array, Window, Ints]:
-    checks = Checks(rules.POOL_TYPES, broadcast=True)
+    checks = Checks(PoolRule.TYPES, broadcast=True)
     image = checks.array("input", input)
     if image is not None and image.dtype.kind in "bc":
         checks.wrong_type("input", image.dtype)
@@ -103,29 +126,32 @@ def _check_pool(
         if not isinstance(flag, bool | np.bool_):
             checks.wrong_type(name, flag)
     rank = checks.rank(kernel_size=kernel_size)
-    extents = checks.image(rules.POOL_RANK, rules.POOL_EMPTY, None if image is None else image.shape, rank)
-    kernel = checks.positive(rules.POOL_KERNEL, "kernel_size", kernel_size, rank)
+    extents = checks.image(None if image is None else image.shape, rank)
+    kernel = checks.positive(PoolRule.KERNEL, "kernel_size", kernel_size, rank)
     default_stride = stride is None or (is_sequence(stride) and len(stride) == 0)
     window = Window(
         kernel,
-        kernel if default_stride else checks.positive(rules.POOL_STRIDE, "stride", stride, rank),
-        checks.positive(rules.POOL_DILATION, "dilation", dilation, rank),
-        checks.padding(rules.POOL_PADDING, padding, rank),
+        kernel if default_stride else checks.positive(PoolRule.STRIDE, "stride", stride, rank),
+        checks.positive(PoolRule.DILATION, "dilation", dilation, rank),
+        checks.padding(padding, rank),
     )
     if kernel and window.padding:
         within_half = all(2 * max(pair) <= k for pair, k in zip(window.padding, kernel, strict=True))
-        checks.require(rules.POOL_HALF_KERNEL, within_half, padding=padding, kernel_size=kernel)
+        checks.require(PoolRule.HALF_KERNEL, within_half, padding=padding, kernel_size=kernel)
     positions: Ints = ()
     fits = True
     if extents and all(window) and isinstance(ceil_mode, bool | np.bool_):
         positions = _positions(window, extents, ceil_mode)
         fits = checks.require(
-            rules.POOL_FITS, min(positions) >= 1, dilated_kernel=window.spans(), padded=window.padded(extents)
+            PoolRule.FITS, min(positions) >= 1, dilated_kernel=window.spans(), padded=window.padded(extents)
         )
     if average and rank == 3 and fits:
         unpadded_fits = all(map(operator.le, kernel, extents))
-        checks.require(rules.POOL_AVERAGE_3D, unpadded_fits, kernel_size=kernel, input_size=extents)
+        checks.require(PoolRule.AVERAGE_3D, unpadded_fits, kernel_size=kernel, input_size=extents)
     checks.finish()
     assert image is not None
     check_size(image.shape[:-rank] + positions)
     return image, window, positions
+
+
+RULES: dict[str, type[Rule]] = {"max_pool and avg_pool": PoolRule}

@@ -53,9 +53,10 @@ def patches(image: Array, window: Window, positions: Ints) -> Array:
     padded = np.zeros(shape, image.dtype)
     inside: Index = (..., *[slice(p, p + n) for n, (p, _) in zip(extents, window.padding, strict=True)])
     padded[inside] = image
-    # A step that is never taken may be too large for a stride.
+    # An axis of one element gets stride 0, since its step may be too large for NumPy.
     counts, steps = window.kernel + positions, window.dilation + window.stride
-    strides = [s * b * (n > 1) for n, s, b in zip(counts, steps, padded.strides[-rank:] * 2, strict=True)]
+    axes = zip(counts, steps, padded.strides[-rank:] * 2, strict=True)
+    strides = [step * unit if count > 1 else 0 for count, step, unit in axes]
     return np.ndarray(leading + counts, image.dtype, padded, 0, (*padded.strides[:-rank], *strides))
 
 

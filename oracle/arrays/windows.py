@@ -6,11 +6,26 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stridewise.oracle.arrays import array_rules as rules
 from stridewise.oracle.arrays.accumulation import Array, accumulator, narrow
-from stridewise.oracle.arrays.arguments import Checks, Padding, PerAxis, is_integer, is_sequence
+from stridewise.oracle.arrays.arguments import Checks, GradientRule, Padding, PerAxis, is_integer, is_sequence
 from stridewise.oracle.arrays.sliding import Ints, Window, add_patches, patches
+from stridewise.oracle.errors import DOCUMENTED, Rule
 from stridewise.oracle.limits import check_size
+
+
+class UnfoldRule(Rule):
+    TYPES = (
+        "UNFOLD-1",
+        "input is a numeric array, and kernel_size, dilation, padding and stride are each an integer or one "
+        "integer for each of 1 to 3 spatial axes (padding may be one pair per axis)",
+    )
+    RANK = "UNFOLD-2", "input has the shape (N, C, *spatial) or (C, *spatial)"
+    EMPTY = "UNFOLD-3", "no axis of input is empty, except the batch"
+    KERNEL = "UNFOLD-4", "kernel_size is at least 1"
+    STRIDE = "UNFOLD-5", "stride is at least 1"
+    DILATION = "UNFOLD-6", "dilation is at least 1"
+    PADDING = "UNFOLD-7", "padding is not negative"
+    FITS = "UNFOLD-8", "the dilated kernel fits into the padded input"
 
 
 def unfold(
@@ -18,14 +33,35 @@ def unfold(
 ) -> Array:
     """Copy each window of (N, C, *spatial) into a column of (N, C * prod(kernel_size), blocks).
 
+        result[n, (c, k), p] = input[n, c, p * stride + k * dilation - padding], or 0 outside the input
+
+    Tap k and position p have one index for each spatial axis, and are flattened in row-major order.
     The number of spatial axes is `len(kernel_size)`, or 2 for an integer. N may be absent.
     """
-    checks = Checks(rules.UNFOLD_TYPES)
+    checks = Checks(UnfoldRule.TYPES)
     image = checks.array("input", input)
     shape = None if image is None else image.shape
     window, positions, result_shape = _check_unfold(checks, shape, kernel_size, dilation, padding, stride)
     assert image is not None
     return patches(image, window, positions).copy().reshape(result_shape)
+
+
+class FoldRule(Rule):
+    TYPES = (
+        "FOLD-1",
+        "input is a numeric array, and output_size, kernel_size, dilation, padding and stride are each an "
+        "integer or one integer for each of 1 to 3 spatial axes (padding may be one pair per axis)",
+    )
+    RANK = "FOLD-2", "input has the shape (N, rows, blocks) or (rows, blocks)", DOCUMENTED
+    EMPTY = "FOLD-3", "no axis of input is empty, except the batch"
+    KERNEL = "FOLD-4", "kernel_size is at least 1"
+    STRIDE = "FOLD-5", "stride is at least 1"
+    DILATION = "FOLD-6", "dilation is at least 1"
+    PADDING = "FOLD-7", "padding is not negative"
+    FITS = "FOLD-8", "the dilated kernel fits into the padded output"
+    OUTPUT_SIZE = "FOLD-9", "output_size is at least 1"
+    ROWS = "FOLD-10", "the number of input rows is a multiple of the product of kernel_size", DOCUMENTED
+    BLOCKS = "FOLD-11", "input has one block for each position of the kernel in the padded output", DOCUMENTED
 
 
 def fold(
@@ -38,31 +74,28 @@ def fold(
 ) -> Array:
     """Sum the columns of (N, C * prod(kernel_size), blocks) into their windows of (N, C, *output_size).
 
+        result[n, c, i] = sum of input[n, (c, k), p] over k, p with p * stride + k * dilation - padding = i
+
     The number of spatial axes is the length of `output_size` or `kernel_size`, else 2. N may be absent.
     """
-    checks = Checks(rules.FOLD_TYPES)
+    checks = Checks(FoldRule.TYPES)
     columns = checks.array("input", input)
     rank = checks.rank(output_size=output_size, kernel_size=kernel_size)
-    extents = checks.positive(rules.FOLD_OUTPUT_SIZE, "output_size", output_size, rank)
-    window = Window(
-        checks.positive(rules.FOLD_KERNEL, "kernel_size", kernel_size, rank),
-        checks.positive(rules.FOLD_STRIDE, "stride", stride, rank),
-        checks.positive(rules.FOLD_DILATION, "dilation", dilation, rank),
-        checks.padding(rules.FOLD_PADDING, padding, rank),
-    )
-    fits = checks.fits(rules.FOLD_FITS, window, extents)
+    extents = checks.positive(FoldRule.OUTPUT_SIZE, "output_size", output_size, rank)
+    window = checks.window(kernel_size, stride, dilation, padding, rank)
+    fits = checks.fits(FoldRule.FITS, window, extents)
     positions = window.positions(extents) if fits and window.stride else ()
     if columns is not None and checks.require(
-        rules.FOLD_RANK, columns.ndim in (2, 3), input_shape=columns.shape
+        FoldRule.RANK, columns.ndim in (2, 3), input_shape=columns.shape
     ):
         rows, blocks = columns.shape[-2:]
-        checks.require(rules.FOLD_EMPTY, rows and blocks, input_shape=columns.shape)
+        checks.require(FoldRule.EMPTY, rows and blocks, input_shape=columns.shape)
         checks.require(
-            rules.FOLD_ROWS, rows % math.prod(window.kernel) == 0, rows=rows, kernel_size=window.kernel
+            FoldRule.ROWS, rows % math.prod(window.kernel) == 0, rows=rows, kernel_size=window.kernel
         )
         if positions and blocks:
             checks.require(
-                rules.FOLD_BLOCKS, blocks == math.prod(positions), blocks=blocks, positions=positions
+                FoldRule.BLOCKS, blocks == math.prod(positions), blocks=blocks, positions=positions
             )
     checks.finish()
     assert columns is not None
@@ -79,7 +112,7 @@ def unfold_backward(
     stride: PerAxis = 1,
 ) -> Array:
     """The gradient of `unfold` with respect to an input of `input_shape`: a fold."""
-    checks = Checks(rules.UNFOLD_TYPES)
+    checks = Checks(UnfoldRule.TYPES)
     grad = checks.array("grad_output", grad_output)
     shape = _as_shape(input_shape)
     if shape is None:
@@ -87,7 +120,7 @@ def unfold_backward(
     window, positions, result_shape = _check_unfold(checks, shape, kernel_size, dilation, padding, stride)
     assert grad is not None
     assert shape is not None
-    rules.GRAD_OUTPUT.require(grad.shape == result_shape, grad_shape=grad.shape, result_shape=result_shape)
+    GradientRule.OUTPUT.require(grad.shape == result_shape, grad_shape=grad.shape, result_shape=result_shape)
     return _sum_windows(grad, shape, window, positions)
 
 
@@ -107,7 +140,7 @@ def tensor_unfold_backward(
     grad_output: ArrayLike, input_shape: Sequence[int], dimension: int, size: int, step: int
 ) -> Array:
     """The gradient of `Tensor.unfold(dimension, size, step)` with respect to a tensor of `input_shape`."""
-    checks = Checks(rules.GRAD_OUTPUT)
+    checks = Checks(GradientRule.OUTPUT)
     grad = checks.array("grad_output", grad_output)
     shape = _as_shape(input_shape)
     extents = shape or (1,)  # PyTorch unfolds a scalar as one element, and drops the axis of windows.
@@ -119,7 +152,7 @@ def tensor_unfold_backward(
         and step >= 1
     )
     checks.require(
-        rules.GRAD_TENSOR_UNFOLD, valid, input_shape=input_shape, dimension=dimension, size=size, step=step
+        GradientRule.TENSOR_UNFOLD, valid, input_shape=input_shape, dimension=dimension, size=size, step=step
     )
     checks.finish()
     assert grad is not None
@@ -128,7 +161,7 @@ def tensor_unfold_backward(
     count = (extents[axis] - size) // step + 1 if shape else 1
     unfolded = (*extents[:axis], count, *extents[axis + 1 :], size)
     result_shape = unfolded if shape else (size,)
-    rules.GRAD_OUTPUT.require(grad.shape == result_shape, grad_shape=grad.shape, result_shape=result_shape)
+    GradientRule.OUTPUT.require(grad.shape == result_shape, grad_shape=grad.shape, result_shape=result_shape)
     check_size(extents)
     total = np.zeros(extents, accumulator(grad.dtype))
     columns = np.moveaxis(grad.reshape(unfolded), axis, -1)
@@ -154,14 +187,9 @@ def _check_unfold(
 ) -> tuple[Window, Ints, Ints]:
     """The window, its positions on each axis, and the shape of the result."""
     rank = checks.rank(kernel_size=kernel_size)
-    extents = checks.image(rules.UNFOLD_RANK, rules.UNFOLD_EMPTY, shape, rank)
-    window = Window(
-        checks.positive(rules.UNFOLD_KERNEL, "kernel_size", kernel_size, rank),
-        checks.positive(rules.UNFOLD_STRIDE, "stride", stride, rank),
-        checks.positive(rules.UNFOLD_DILATION, "dilation", dilation, rank),
-        checks.padding(rules.UNFOLD_PADDING, padding, rank),
-    )
-    checks.fits(rules.UNFOLD_FITS, window, extents)
+    extents = checks.image(shape, rank)
+    window = checks.window(kernel_size, stride, dilation, padding, rank)
+    checks.fits(UnfoldRule.FITS, window, extents)
     checks.finish()
     assert shape is not None
     positions = window.positions(extents)
@@ -173,3 +201,6 @@ def _as_shape(value: object) -> Ints | None:
     if is_sequence(value) and all(is_integer(extent) and extent >= 0 for extent in value):
         return tuple(map(int, value))
     return None
+
+
+RULES: dict[str, type[Rule]] = {"unfold": UnfoldRule, "fold": FoldRule}

@@ -11,9 +11,11 @@ from stridewise.case.printing import python_numbers
 from stridewise.oracle.errors import UnsupportedOperation
 from stridewise.oracle.frontend.foreign import as_array, modelled_dtype
 from stridewise.oracle.frontend.recording import Handle, Recorder, active_recorder
-from stridewise.oracle.strided import rules
 from stridewise.oracle.strided.dispatch import dispatch
 from stridewise.oracle.strided.promotion import convert
+from stridewise.oracle.strided.rules import (
+    ViewRule,
+)
 from stridewise.oracle.strided.storage import Strided
 
 
@@ -63,7 +65,7 @@ def _require_modelled(op: str, name: str, value: Any) -> None:
         return
     if _holds_a_tensor(value):  # PyTorch takes one for most numbers, so this is no invalid call
         raise UnsupportedOperation(f"{op} with a tensor as its {name} is outside the model")
-    raise rules.ARGUMENT_TYPE.error(op=op, **{name: repr(value)})
+    raise ViewRule.ARGUMENT_TYPE.error(op=op, **{name: repr(value)})
 
 
 def _referred(recorder: Recorder, given: Any, value: Any) -> Any:

@@ -14,7 +14,9 @@ from stridewise.case.operations import CONVOLUTIONS
 from stridewise.oracle.arrays import convolution, layout, pooling, windows
 from stridewise.oracle.errors import UnsupportedOperation
 from stridewise.oracle.frontend.tensors import Tensor, apply, tensor
-from stridewise.oracle.strided import rules
+from stridewise.oracle.strided.rules import (
+    ViewRule,
+)
 
 _LAYOUTS = ("layout", "kernel_layout")
 _PER_AXIS = ("kernel_size", "output_size", "stride", "dilation", "padding", "output_padding")
@@ -96,7 +98,7 @@ def _on_images(function: ArrayFunction) -> Callable[..., Tensor]:
 
     def call(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         lengths = [len(value) for value in (*args, *kwargs.values()) if isinstance(value, list | tuple)]
-        rules.RANK.require(set(lengths) <= {2}, lengths=lengths)
+        ViewRule.RANK.require(set(lengths) <= {2}, lengths=lengths)
         return function(input, *args, **kwargs)
 
     return call
@@ -104,7 +106,7 @@ def _on_images(function: ArrayFunction) -> Callable[..., Tensor]:
 
 def _named_padding(padding: str, arguments: dict[str, Any], rank: int) -> Any:
     strided = np.any(np.asarray(arguments.get("stride", 1)) != 1)
-    rules.ARGUMENT_TYPE.require(padding == "valid" or (padding == "same" and not strided), padding=padding)
+    ViewRule.ARGUMENT_TYPE.require(padding == "valid" or (padding == "same" and not strided), padding=padding)
     dilation = np.broadcast_to(arguments.get("dilation", 1), rank).tolist()
     totals = [d * (k - 1) for d, k in zip(dilation, arguments["weight"].shape[2:], strict=True)]
     return 0 if padding == "valid" else tuple((n // 2, n - n // 2) if n % 2 else n // 2 for n in totals)
@@ -120,9 +122,9 @@ def _ranked_step(op: str, rank: int, args: tuple[Any, ...], kwargs: dict[str, An
     except TypeError as error:
         raise UnsupportedOperation(f"this call of {op}{rank}d is outside the model: {error}") from None
     lengths = [len(value) for name in _PER_AXIS if isinstance(value := arguments.get(name), list | tuple)]
-    rules.RANK.require(set(lengths) <= {0, 1, rank}, lengths=lengths)
+    ViewRule.RANK.require(set(lengths) <= {0, 1, rank}, lengths=lengths)
     if op in CONVOLUTIONS:
-        rules.RANK.require(arguments["weight"].ndim == rank + 2, weight=tuple(arguments["weight"].shape))
+        ViewRule.RANK.require(arguments["weight"].ndim == rank + 2, weight=tuple(arguments["weight"].shape))
     if op == "conv" and isinstance(padding := arguments.get("padding"), str):
         arguments["padding"] = _named_padding(padding, arguments, rank)
     return _step(op, arguments, rank)

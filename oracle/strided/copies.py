@@ -11,9 +11,13 @@ from stridewise.case.strides import (
     suggested_format,
 )
 from stridewise.oracle.limits import charge
-from stridewise.oracle.strided import rules, views, writes
+from stridewise.oracle.strided import views, writes
 from stridewise.oracle.strided.geometry import broadcast_shapes, preserved_strides, wrap_dims
 from stridewise.oracle.strided.promotion import Operand, convert
+from stridewise.oracle.strided.rules import (
+    ElementRule,
+    ViewRule,
+)
 from stridewise.oracle.strided.storage import Storage, Strided
 
 
@@ -23,7 +27,7 @@ def _copy(input: Strided, dtype: str, memory_format: str) -> Strided:
     else:
         order = CHANNELS_LAST_ORDER.get(memory_format)
         fits = order is None or len(order) == input.rank
-        rules.MEMORY_FORMAT.require(fits, memory_format=memory_format, shape=input.shape)
+        ViewRule.MEMORY_FORMAT.require(fits, memory_format=memory_format, shape=input.shape)
         strides = format_strides(input.shape, memory_format)
     return Strided.holding(convert(input.array, dtype), strides, [input])
 
@@ -35,7 +39,7 @@ def clone(input: Strided, memory_format: str = "preserve_format") -> Strided:
 def contiguous(input: Strided, memory_format: str = "contiguous_format") -> Strided:
     if is_contiguous(*input.geometry, memory_format):
         return input
-    rules.MEMORY_FORMAT.require(memory_format != "preserve_format", memory_format=memory_format)
+    ViewRule.MEMORY_FORMAT.require(memory_format != "preserve_format", memory_format=memory_format)
     return clone(input, memory_format)
 
 
@@ -75,7 +79,7 @@ def _clone_with_storage(input: Strided) -> Strided:
 
 
 def _scatter(part: Strided, src: Strided) -> None:
-    rules.SCATTER_SHAPE.require(part.shape == src.shape, part=part.shape, src=src.shape)
+    ElementRule.SCATTER_SHAPE.require(part.shape == src.shape, part=part.shape, src=src.shape)
     writes.copy_(part, src)
 
 

@@ -1,23 +1,26 @@
-"""From an operation's name to the function of the same name."""
+"""Runs an operation by its name. Its reference is the function of that name, here or in arrays/."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from stridewise.case.operations import OPERATIONS
+from stridewise.oracle.arrays import array_rules
 from stridewise.oracle.strided import copies, elementwise, functions, indexing, views, writes
 from stridewise.oracle.strided.storage import Strided
 
 _MODULES = (views, indexing, copies, elementwise, writes, functions)
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    name: getattr(module, name)
-    for name in (*OPERATIONS, "backward")
-    for module in _MODULES
-    if hasattr(module, name)
+REFERENCES: dict[str, Callable[..., Any]] = {
+    name: partial(functions.on_elements, function) for name, function in array_rules.FUNCTIONS.items()
 }
-_FUNCTIONS["index"] = indexing.getitem
+# Convolutions and pools are in both places, and need the version that knows about layouts and strides.
+REFERENCES |= {name: getattr(m, name) for name in OPERATIONS for m in _MODULES if hasattr(m, name)}
+REFERENCES |= {"index": indexing.getitem, "backward": functions.backward}
 
 
 def dispatch(op: str, arguments: Mapping[str, Any]) -> tuple[Strided, ...]:
     """Apply the operation to all its arguments, defaults included, and give its results."""
-    result = _FUNCTIONS[op](**arguments)
-    return () if result is None else result if isinstance(result, tuple) else (result,)
+    result = REFERENCES[op](**arguments)
+    if result is None:
+        return ()
+    return result if isinstance(result, tuple) else (result,)

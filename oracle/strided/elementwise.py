@@ -10,7 +10,6 @@ from stridewise.case.dtypes import Array
 from stridewise.case.strides import Geometry
 from stridewise.oracle.errors import UndefinedBehavior
 from stridewise.oracle.limits import check_size
-from stridewise.oracle.strided import rules
 from stridewise.oracle.strided.geometry import broadcast_shapes, elementwise_strides, preserved_strides
 from stridewise.oracle.strided.promotion import (
     Operand,
@@ -20,6 +19,9 @@ from stridewise.oracle.strided.promotion import (
     convert,
     dtype_of,
     result_dtype,
+)
+from stridewise.oracle.strided.rules import (
+    ElementRule,
 )
 from stridewise.oracle.strided.storage import Strided
 
@@ -53,13 +55,13 @@ def _map(
 
 def _require_numeric(*operands: Operand) -> None:
     dtypes = tuple(map(dtype_of, operands))
-    rules.NUMERIC.require("bool" not in dtypes, dtypes=dtypes)
+    ElementRule.NUMERIC.require("bool" not in dtypes, dtypes=dtypes)
 
 
 def _scaled_sum(combine: np.ufunc, input: Operand, other: Operand, alpha: Scalar) -> Strided:
     dtype = result_dtype(input, other)
     allowed = dtype == "bool" if isinstance(alpha, bool) else isinstance(alpha, int) or category(dtype) == 2
-    rules.ALPHA.require(allowed, alpha=alpha, dtype=dtype)
+    ElementRule.ALPHA.require(allowed, alpha=alpha, dtype=dtype)
     factor = checked_scalar(alpha, dtype)
     return _map(lambda a, b: combine(a, b * factor.astype(b.dtype)), dtype, input, other)
 
@@ -92,9 +94,9 @@ def neg(input: Strided) -> Strided:
 
 def clamp(input: Strided, min: Scalar | None, max: Scalar | None) -> Strided:
     bounds = [bound for bound in (min, max) if bound is not None]
-    rules.A_BOUND.require(bounds, min=min, max=max)
+    ElementRule.A_BOUND.require(bounds, min=min, max=max)
     dtype = result_dtype(input, *bounds)
-    rules.NUMERIC.require(dtype != "bool", dtypes=(dtype,))
+    ElementRule.NUMERIC.require(dtype != "bool", dtypes=(dtype,))
     if any(map(math.isnan, bounds)):
         raise UndefinedBehavior("a bound of clamp is NaN")
     low, high = (None if bound is None else checked_scalar(bound, dtype) for bound in (min, max))

@@ -11,7 +11,9 @@ from stridewise.case.layouts import plain_layout
 from stridewise.case.strides import format_strides, is_contiguous, suggested_format
 from stridewise.oracle.arrays import convolution, layout, pooling, windows
 from stridewise.oracle.errors import UndefinedBehavior
-from stridewise.oracle.strided import rules
+from stridewise.oracle.strided.rules import (
+    UpstreamRule,
+)
 from stridewise.oracle.strided.storage import Strided, StridePromise
 
 
@@ -21,19 +23,19 @@ def _unpromised(values: Array) -> Strided:
     return result
 
 
-def _arranged(values: Array, src: str | None, dst: str | None) -> Array:
+def _in_layout(values: Array, src: str | None, dst: str | None) -> Array:
     return layout.layout_transform(values, src, dst) if src and dst else values
 
 
-def _plain(function: Callable[..., Array], input: Strided, **attributes: Any) -> Strided:
+def on_elements(function: Callable[..., Array], input: Strided, **attributes: Any) -> Strided:
+    """An array function as a step. Nothing is promised about the strides of its result."""
     return _unpromised(function(input.array, **attributes))
 
 
 def _pool(function: Callable[..., Array], input: Strided, layout: str | None, **attributes: Any) -> Strided:
     plain = plain_layout("NC", len(attributes["kernel_size"]))
-    return _unpromised(
-        _arranged(function(_arranged(input.array, layout, plain), **attributes), plain, layout)
-    )
+    values = function(_in_layout(input.array, layout, plain), **attributes)
+    return _unpromised(_in_layout(values, plain, layout))
 
 
 def _in_promised_format(values: Array, operands: tuple[Strided, Strided]) -> Strided:
@@ -66,20 +68,17 @@ def _convolve(
     **attributes: Any,
 ) -> Strided:
     rank = len(attributes["stride"])
-    image = _arranged(input.array, layout, plain_layout("NC", rank))
-    kernel = _arranged(weight.array, kernel_layout, plain_layout(kernel_axes, rank))
+    image = _in_layout(input.array, layout, plain_layout("NC", rank))
+    kernel = _in_layout(weight.array, kernel_layout, plain_layout(kernel_axes, rank))
     values = function(image, kernel, None if bias is None else bias.array, **attributes)
     if input.dtype in FLOATS and not np.isfinite(kernel).all():
         raise UndefinedBehavior("a weight of a convolution is not finite")
     # With a layout or uneven padding it is no longer one call of PyTorch's.
     if layout or kernel_layout or np.asarray(attributes["padding"], object).ndim > 1:
-        return _unpromised(_arranged(values, plain_layout("NC", rank), layout))
+        return _unpromised(_in_layout(values, plain_layout("NC", rank), layout))
     return _in_promised_format(values, (input, weight))
 
 
-unfold = partial(_plain, windows.unfold)
-fold = partial(_plain, windows.fold)
-layout_transform = partial(_plain, layout.layout_transform)
 max_pool = partial(_pool, pooling.max_pool)
 avg_pool = partial(_pool, pooling.avg_pool)
 conv = partial(_convolve, convolution.conv, "OI")
@@ -90,8 +89,8 @@ def backward(
     forward: str, output: Strided, upstream: Strided, input: Strided, **others: Any
 ) -> tuple[Strided, ...]:
     """The gradient of each tensor operand of the operation `forward`."""
-    rules.UPSTREAM_SHAPE.require(upstream.shape == output.shape, upstream=upstream.shape, output=output.shape)
-    rules.UPSTREAM_DTYPE.require(
+    UpstreamRule.SHAPE.require(upstream.shape == output.shape, upstream=upstream.shape, output=output.shape)
+    UpstreamRule.DTYPE.require(
         upstream.dtype == output.dtype in FLOATS, upstream=upstream.dtype, output=output.dtype
     )
     gradient = upstream.array

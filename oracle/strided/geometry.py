@@ -15,18 +15,21 @@ from stridewise.case.strides import is_contiguous as is_contiguous
 from stridewise.case.strides import is_dense as is_dense
 from stridewise.case.strides import is_expanded as is_expanded
 from stridewise.case.strides import suggested_format as suggested_format
-from stridewise.oracle.strided import rules
+from stridewise.oracle.strided.rules import (
+    ElementRule,
+    ViewRule,
+)
 
 
 def wrap_dim(dim: int, rank: int) -> int:
     span = max(rank, 1)
-    rules.DIM.require(-span <= dim < span, dim=dim, rank=rank)
+    ViewRule.DIM.require(-span <= dim < span, dim=dim, rank=rank)
     return dim % span
 
 
 def wrap_dims(dims: Sequence[int], rank: int) -> Sizes:
     wrapped = tuple(wrap_dim(dim, rank) for dim in dims)
-    rules.DISTINCT_DIMS.require(len(set(wrapped)) == len(wrapped), dims=tuple(dims))
+    ViewRule.DISTINCT_DIMS.require(len(set(wrapped)) == len(wrapped), dims=tuple(dims))
     return wrapped
 
 
@@ -34,7 +37,7 @@ def broadcast_shapes(*shapes: Sizes) -> Sizes:
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:
-        raise rules.BROADCAST.error(shapes=shapes) from None
+        raise ElementRule.BROADCAST.error(shapes=shapes) from None
 
 
 def _axis_order(shape: Sizes, operand_strides: Sequence[Sizes]) -> list[int]:
@@ -93,7 +96,7 @@ def resolve_shape(requested: Sizes, count: int) -> Sizes:
     known = math.prod(extent for extent in requested if extent != -1)
     shape = tuple(count // known if extent == -1 and known else extent for extent in requested)
     valid = requested.count(-1) <= 1 and min(shape, default=0) >= 0 and math.prod(shape) == count
-    rules.ELEMENT_COUNT.require(valid, shape=requested, elements=count)
+    ViewRule.ELEMENT_COUNT.require(valid, shape=requested, elements=count)
     return shape
 
 

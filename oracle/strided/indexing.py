@@ -8,9 +8,14 @@ from stridewise.case.dtypes import Array
 from stridewise.case.strides import Geometry, Sizes
 from stridewise.oracle.errors import UndefinedBehavior
 from stridewise.oracle.limits import check_size
-from stridewise.oracle.strided import overlap, rules, views, writes
+from stridewise.oracle.strided import overlap, views, writes
 from stridewise.oracle.strided.geometry import broadcast_shapes, elementwise_strides
 from stridewise.oracle.strided.promotion import Operand, checked_scalar
+from stridewise.oracle.strided.rules import (
+    IndexRule,
+    ViewRule,
+    WriteRule,
+)
 from stridewise.oracle.strided.storage import Strided
 
 Index = tuple[Any, ...]
@@ -26,7 +31,7 @@ def _as_tensor(item: Any) -> Any:
 
 def _axes_taken(item: Any) -> int:
     if isinstance(item, Strided):
-        rules.INDEX_TYPE.require(item.dtype in (*_MASKS, "int32", "int64"), dtype=item.dtype)
+        IndexRule.INDEX_TYPE.require(item.dtype in (*_MASKS, "int32", "int64"), dtype=item.dtype)
         return item.rank if item.dtype in _MASKS else 1
     return int(item is not None and item is not ...)
 
@@ -38,7 +43,7 @@ def _apply_basic(input: Strided, index: Index) -> tuple[Strided, dict[int, Strid
     """
     items = [_as_tensor(item) for item in index]
     spare = input.rank - sum(map(_axes_taken, items))
-    rules.INDEX_COUNT.require(spare >= 0 and index.count(...) <= 1, shape=input.shape, items=len(index))
+    IndexRule.INDEX_COUNT.require(spare >= 0 and index.count(...) <= 1, shape=input.shape, items=len(index))
     result, dim, tensors = input.alias(), 0, {}
     for item in items:
         if item is ...:
@@ -75,7 +80,7 @@ def _select(input: Strided, tensors: dict[int, Strided]) -> _Selection:
             by_axis[dim] = tensor
             continue
         covered = input.shape[dim : dim + tensor.rank]
-        rules.MASK_SHAPE.require(tensor.shape == covered, mask=tensor.shape, axes=covered)
+        IndexRule.MASK_SHAPE.require(tensor.shape == covered, mask=tensor.shape, axes=covered)
         by_axis |= {dim + n: Strided.holding(column) for n, column in enumerate(np.nonzero(tensor.array))}
     picked = broadcast_shapes(*(tensor.shape for tensor in by_axis.values()))
     positions = [views.expand(tensor, picked) for tensor in by_axis.values()]
@@ -91,7 +96,7 @@ def _select(input: Strided, tensors: dict[int, Strided]) -> _Selection:
         outside = tensor.array[(tensor.array < -size) | (tensor.array >= size)]
         if outside.size and size and 0 in shape:
             raise UndefinedBehavior("a position is out of range, but the selection is empty")
-        rules.POSITION.require(not outside.size, position=outside[:1].tolist(), size=size)
+        ViewRule.POSITION.require(not outside.size, position=outside[:1].tolist(), size=size)
         key.append(tensor.array.copy())
     aligned = (*(1,) * first, *picked, *(1,) * (input.rank - last))
     operands = [(shape, (*input.strides[:first], *(0,) * len(picked), *input.strides[last:]))]
@@ -120,7 +125,7 @@ def _put(input: Strided, tensors: dict[int, Strided], values: Strided, accumulat
         writes.masked_fill_(input, views.view(mask, (*mask.shape, *trailing)), views.view(values, ()))
         return
     writes.require_fit(shape, values.shape)
-    rules.SAME_DTYPE.require(values.dtype == input.dtype, values=values.dtype, destination=input.dtype)
+    WriteRule.SAME_DTYPE.require(values.dtype == input.dtype, values=values.dtype, destination=input.dtype)
     for source in (values, *tensors.values()):
         overlap.refuse_any_overlap(input, source)
     written = destination.byte_addresses()[key]
@@ -139,9 +144,9 @@ def _put(input: Strided, tensors: dict[int, Strided], values: Strided, accumulat
 def index_put_(input: Strided, indices: tuple[Strided, ...], values: Strided, accumulate: bool) -> None:
     tensors, dim = {}, 0
     for tensor in indices:
-        rules.RANK.require(tensor.rank or tensor.dtype not in _MASKS, mask=tensor.shape)
+        ViewRule.RANK.require(tensor.rank or tensor.dtype not in _MASKS, mask=tensor.shape)
         tensors[dim], dim = tensor, dim + _axes_taken(tensor)
-    rules.INDEX_COUNT.require(0 < dim <= input.rank, shape=input.shape, items=len(indices))
+    IndexRule.INDEX_COUNT.require(0 < dim <= input.rank, shape=input.shape, items=len(indices))
     _put(input, tensors, values, accumulate)
 
 

@@ -5,7 +5,9 @@ import numpy as np
 from stridewise.case.dtypes import Array
 from stridewise.case.strides import is_dense, is_expanded
 from stridewise.oracle.errors import UndefinedBehavior
-from stridewise.oracle.strided import rules
+from stridewise.oracle.strided.rules import (
+    OverlapRule,
+)
 from stridewise.oracle.strided.storage import Strided
 
 
@@ -35,18 +37,20 @@ def _describe(tensor: Strided) -> str:
 
 def refuse_expanded(destination: Strided) -> None:
     if is_expanded(*destination.geometry):
-        raise rules.NOT_EXPANDED.error(destination=_describe(destination))
+        raise OverlapRule.NOT_EXPANDED.error(destination=_describe(destination))
 
 
 def refuse_partial_overlap(destination: Strided, source: Strided) -> None:
     identical = _byte_range(destination) == _byte_range(source) and destination.strides == source.strides
     if not identical and visibly_overlap(destination, source):
-        raise rules.NO_PARTIAL_OVERLAP.error(destination=_describe(destination), source=_describe(source))
+        raise OverlapRule.NO_PARTIAL_OVERLAP.error(
+            destination=_describe(destination), source=_describe(source)
+        )
 
 
 def refuse_any_overlap(destination: Strided, source: Strided) -> None:
     if source is destination or visibly_overlap(destination, source):
-        raise rules.NO_OVERLAP.error(destination=_describe(destination), source=_describe(source))
+        raise OverlapRule.NO_OVERLAP.error(destination=_describe(destination), source=_describe(source))
 
 
 def repeats(addresses: Array) -> bool:

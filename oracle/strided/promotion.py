@@ -8,7 +8,9 @@ import numpy as np
 
 from stridewise.case.dtypes import FLOATS, Array, numpy_dtype
 from stridewise.oracle.errors import UndefinedBehavior
-from stridewise.oracle.strided import rules
+from stridewise.oracle.strided.rules import (
+    ElementRule,
+)
 from stridewise.oracle.strided.storage import Strided
 
 Scalar = bool | int | float
@@ -71,5 +73,5 @@ def checked_scalar(value: Scalar, dtype: str) -> Array:
         limits = np.iinfo(dtype)
         wraps = limits.min == 0 and isinstance(value, int)
         fits = (-limits.max if wraps else limits.min) <= value <= limits.max
-    rules.SCALAR_FITS.require(fits, value=value, dtype=dtype)
+    ElementRule.SCALAR_FITS.require(fits, value=value, dtype=dtype)
     return convert(np.array(value), dtype)

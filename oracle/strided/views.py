@@ -6,8 +6,10 @@ from stridewise.case.dtypes import numpy_dtype
 from stridewise.case.strides import Sizes, reach
 from stridewise.oracle.errors import UndefinedBehavior
 from stridewise.oracle.limits import check_parts
-from stridewise.oracle.strided import rules
 from stridewise.oracle.strided.geometry import resolve_shape, view_strides, wrap_dim, wrap_dims
+from stridewise.oracle.strided.rules import (
+    ViewRule,
+)
 from stridewise.oracle.strided.storage import Strided
 
 
@@ -20,20 +22,20 @@ def _keep(input: Strided, dims: list[int] | Sizes, shift: int = 0) -> Strided:
 
 
 def _axis(input: Strided, dim: int) -> int:
-    rules.RANK.require(input.rank > 0, shape=input.shape)
+    ViewRule.RANK.require(input.rank > 0, shape=input.shape)
     return wrap_dim(dim, input.rank)
 
 
 def select(input: Strided, dim: int, position: int) -> Strided:
     dim = _axis(input, dim)
     size = input.shape[dim]
-    rules.POSITION.require(-size <= position < size, position=position, size=size)
+    ViewRule.POSITION.require(-size <= position < size, position=position, size=size)
     return _keep(input, [d for d in range(input.rank) if d != dim], position % size * input.strides[dim])
 
 
 def slice_along(input: Strided, dim: int, bounds: slice) -> Strided:
     dim = _axis(input, dim)
-    rules.STEP.require(bounds.step is None or bounds.step > 0, step=bounds.step)
+    ViewRule.STEP.require(bounds.step is None or bounds.step > 0, step=bounds.step)
     kept = range(input.shape[dim])[bounds]
     stride = input.strides[dim]
     shape, strides = _replace(input.shape, dim, len(kept)), _replace(input.strides, dim, stride * kept.step)
@@ -43,12 +45,12 @@ def slice_along(input: Strided, dim: int, bounds: slice) -> Strided:
 def narrow(input: Strided, dim: int, start: int, length: int) -> Strided:
     size = input.shape[_axis(input, dim)]
     first = start + size if start < 0 else start
-    rules.RANGE.require(0 <= first <= first + length <= size, start=start, length=length, size=size)
+    ViewRule.RANGE.require(0 <= first <= first + length <= size, start=start, length=length, size=size)
     return slice_along(input, dim, slice(first, first + length))
 
 
 def permute(input: Strided, dims: Sizes) -> Strided:
-    rules.RANK.require(len(dims) == input.rank, dims=dims, shape=input.shape)
+    ViewRule.RANK.require(len(dims) == input.rank, dims=dims, shape=input.shape)
     return _keep(input, wrap_dims(dims, input.rank))
 
 
@@ -58,7 +60,7 @@ def transpose(input: Strided, dim0: int, dim1: int) -> Strided:
 
 
 def t(input: Strided) -> Strided:
-    rules.RANK.require(input.rank <= 2, shape=input.shape)
+    ViewRule.RANK.require(input.rank <= 2, shape=input.shape)
     return transpose(input, 0, -1)
 
 
@@ -66,7 +68,7 @@ def view(input: Strided, shape: Sizes) -> Strided:
     shape = resolve_shape(shape, input.count)
     strides = view_strides(*input.geometry, shape)
     if strides is None:
-        raise rules.VIEWABLE.error(shape=input.shape, strides=input.strides, new_shape=shape)
+        raise ViewRule.VIEWABLE.error(shape=input.shape, strides=input.strides, new_shape=shape)
     return input.restrided(shape, strides)
 
 
@@ -79,7 +81,7 @@ def reshape(input: Strided, shape: Sizes) -> Strided:
 
 def flatten(input: Strided, start_dim: int, end_dim: int) -> Strided:
     first, last = wrap_dim(start_dim, input.rank), wrap_dim(end_dim, input.rank)
-    rules.RANGE.require(first <= last, start_dim=start_dim, end_dim=end_dim)
+    ViewRule.RANGE.require(first <= last, start_dim=start_dim, end_dim=end_dim)
     if input.rank and first == last:
         return input
     shape = input.shape
@@ -102,13 +104,13 @@ def unsqueeze(input: Strided, dim: int) -> Strided:
 
 def expand(input: Strided, shape: Sizes) -> Strided:
     added = len(shape) - input.rank
-    rules.EXPAND.require(added >= 0, shape=input.shape, new_shape=shape)
+    ViewRule.EXPAND.require(added >= 0, shape=input.shape, new_shape=shape)
     sizes, strides = [1] * added + list(input.shape), [0] * added + list(input.strides)
     for dim in reversed(range(len(shape))):
         if dim < added and input.rank:
             strides[dim] = sizes[dim + 1] * strides[dim + 1]
         if shape[dim] != sizes[dim] and (shape[dim] != -1 or dim < added):
-            rules.EXPAND.require(sizes[dim] == 1 and shape[dim] >= 0, shape=input.shape, new_shape=shape)
+            ViewRule.EXPAND.require(sizes[dim] == 1 and shape[dim] >= 0, shape=input.shape, new_shape=shape)
             sizes[dim], strides[dim] = shape[dim], 0
     return input.restrided(sizes, strides)
 
@@ -127,8 +129,8 @@ def diagonal(input: Strided, offset: int, dim1: int, dim2: int) -> Strided:
 def tensor_unfold(input: Strided, dimension: int, size: int, step: int) -> Strided:
     dim = wrap_dim(dimension, input.rank)
     extent, stride = (input.shape[dim], input.strides[dim]) if input.rank else (1, 1)
-    rules.RANGE.require(0 <= size <= extent, size=size, extent=extent)
-    rules.STEP.require(step > 0, step=step)
+    ViewRule.RANGE.require(0 <= size <= extent, size=size, extent=extent)
+    ViewRule.STEP.require(step > 0, step=step)
     if not input.rank:
         return input.restrided((size,), (stride,))
     shape = _replace(input.shape, dim, (extent - size) // step + 1)
@@ -138,12 +140,12 @@ def tensor_unfold(input: Strided, dimension: int, size: int, step: int) -> Strid
 def split(input: Strided, split_size: int | Sizes, dim: int) -> tuple[Strided, ...]:
     extent = input.shape[_axis(input, dim)]
     if isinstance(split_size, int):
-        rules.SPLIT.require(split_size >= min(extent, 1), split_size=split_size, size=extent)
+        ViewRule.SPLIT.require(split_size >= min(extent, 1), split_size=split_size, size=extent)
         starts = range(0, extent, split_size) if extent else [0]
         check_parts(len(starts))
         split_size = tuple(min(split_size, extent - start) for start in starts)
     valid = sum(split_size) == extent and min(split_size, default=0) >= 0
-    rules.SPLIT.require(valid, split_size=split_size, size=extent)
+    ViewRule.SPLIT.require(valid, split_size=split_size, size=extent)
     parts, start = [], 0
     for length in split_size:
         parts.append(narrow(input, dim, start, length))
@@ -153,7 +155,7 @@ def split(input: Strided, split_size: int | Sizes, dim: int) -> tuple[Strided, .
 
 def chunk(input: Strided, chunks: int, dim: int) -> tuple[Strided, ...]:
     extent = input.shape[_axis(input, dim)]
-    rules.SPLIT.require(chunks > 0, chunks=chunks)
+    ViewRule.SPLIT.require(chunks > 0, chunks=chunks)
     if extent:
         return split(input, -(-extent // chunks), dim)
     check_parts(chunks)
@@ -165,7 +167,7 @@ def as_strided(input: Strided, shape: Sizes, strides: Sizes, storage_offset: int
     capacity = input.storage.data.size // input.itemsize
     well_formed = len(shape) == len(strides) and min((offset, *shape, *strides)) >= 0
     valid = well_formed and (0 in shape or offset + reach(shape, strides) <= capacity)
-    rules.IN_STORAGE.require(valid, shape=shape, strides=strides, offset=offset, storage=capacity)
+    ViewRule.IN_STORAGE.require(valid, shape=shape, strides=strides, offset=offset, storage=capacity)
     return input.restrided(shape, strides, offset - input.offset)
 
 
@@ -175,7 +177,7 @@ def view_dtype(input: Strided, dtype: str) -> Strided:
     if old != new:
         scaled = (offset, *shape[-1:], *strides[:-1])
         valid = strides[-1:] == (1,) and all(number * old % new == 0 for number in scaled)
-        rules.DTYPE_VIEW.require(
+        ViewRule.DTYPE_VIEW.require(
             valid, shape=shape, strides=strides, offset=offset, old=input.dtype, new=dtype
         )
         offset, last, *outer = (number * old // new for number in scaled)

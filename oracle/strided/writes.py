@@ -7,15 +7,19 @@ from typing import Any
 import numpy as np
 
 from stridewise.case.strides import Sizes
-from stridewise.oracle.strided import elementwise, overlap, rules, views
+from stridewise.oracle.strided import elementwise, overlap, views
 from stridewise.oracle.strided.promotion import Operand, category, checked_scalar, convert
+from stridewise.oracle.strided.rules import (
+    ElementRule,
+    WriteRule,
+)
 from stridewise.oracle.strided.storage import Strided
 
 
 def require_fit(destination: Sizes, source: Sizes) -> None:
     pairs = zip(destination[::-1], source[::-1], strict=False)
     fits = len(source) <= len(destination) and all(extent in (1, wanted) for wanted, extent in pairs)
-    rules.FITS_DESTINATION.require(fits, destination=destination, source=source)
+    WriteRule.FITS_DESTINATION.require(fits, destination=destination, source=source)
 
 
 def copy_(input: Strided, src: Strided) -> None:
@@ -29,7 +33,7 @@ def copy_(input: Strided, src: Strided) -> None:
 
 def fill_(input: Strided, value: Operand) -> None:
     if isinstance(value, Strided):
-        rules.ZERO_DIM_VALUE.require(value.rank == 0, shape=value.shape)
+        ElementRule.ZERO_DIM_VALUE.require(value.rank == 0, shape=value.shape)
         copy_(input, Strided.holding(value.array))
     else:
         input.array[...] = checked_scalar(value, input.dtype)
@@ -40,10 +44,10 @@ def zero_(input: Strided) -> None:
 
 
 def masked_fill_(input: Strided, mask: Strided, value: Operand) -> None:
-    rules.BOOL_MASK.require(mask.dtype == "bool", dtype=mask.dtype)
+    ElementRule.BOOL_MASK.require(mask.dtype == "bool", dtype=mask.dtype)
     require_fit(input.shape, mask.shape)
     if isinstance(value, Strided):
-        rules.ZERO_DIM_VALUE.require(value.rank == 0, shape=value.shape)
+        ElementRule.ZERO_DIM_VALUE.require(value.rank == 0, shape=value.shape)
         scalar = value.array.astype(np.float64 if category(value.dtype) == 2 else value.array.dtype).item()
     else:
         scalar = value
@@ -61,7 +65,7 @@ def _update(function: Callable[..., Strided], input: Strided, **arguments: Any) 
         require_fit(input.shape, source.shape)
     result = function(input, **arguments)
     keeps_kind = category(result.dtype) <= category(input.dtype)
-    rules.CASTS_DOWN.require(keeps_kind, result=result.dtype, destination=input.dtype)
+    WriteRule.CASTS_DOWN.require(keeps_kind, result=result.dtype, destination=input.dtype)
     overlap.check_write(input, *sources)
     input.array[...] = convert(result.array, input.dtype)
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from stridewise.case import Case
-from stridewise.oracle.arrays import array_rules as rules
+from stridewise.oracle.arrays.convolution import ConvTransposeRule
+from stridewise.oracle.arrays.windows import FoldRule, UnfoldRule
 from stridewise.oracle.errors import Rule
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.draw.builder import EXACT_DATA, Builder
@@ -95,52 +96,56 @@ def _padding_eats_output(call: _Call) -> None:
 
 BREAKERS: dict[str, dict[Rule, Breaker]] = {
     "unfold": {
-        rules.UNFOLD_TYPES: _too_many_paddings,
-        rules.UNFOLD_RANK: _too_many_axes,
-        rules.UNFOLD_EMPTY: lambda call: call.resize("input", -3, 0),
-        rules.UNFOLD_KERNEL: _not_positive("kernel_size"),
-        rules.UNFOLD_STRIDE: _not_positive("stride"),
-        rules.UNFOLD_DILATION: _not_positive("dilation"),
-        rules.UNFOLD_PADDING: _negative_padding,
-        rules.UNFOLD_FITS: _window_too_wide,
+        UnfoldRule.TYPES: _too_many_paddings,
+        UnfoldRule.RANK: _too_many_axes,
+        UnfoldRule.EMPTY: lambda call: call.resize("input", -3, 0),
+        UnfoldRule.KERNEL: _not_positive("kernel_size"),
+        UnfoldRule.STRIDE: _not_positive("stride"),
+        UnfoldRule.DILATION: _not_positive("dilation"),
+        UnfoldRule.PADDING: _negative_padding,
+        UnfoldRule.FITS: _window_too_wide,
     },
     "fold": {
-        rules.FOLD_TYPES: _too_many_paddings,
-        rules.FOLD_RANK: _too_many_axes,
-        rules.FOLD_EMPTY: lambda call: call.resize("input", -2, 0),
-        rules.FOLD_KERNEL: _not_positive("kernel_size"),
-        rules.FOLD_STRIDE: _not_positive("stride"),
-        rules.FOLD_DILATION: _not_positive("dilation"),
-        rules.FOLD_PADDING: _negative_padding,
-        rules.FOLD_FITS: _window_too_wide,
-        rules.FOLD_OUTPUT_SIZE: lambda call: call.set("output_size", -1),
-        rules.FOLD_ROWS: _ragged_rows,
-        rules.FOLD_BLOCKS: lambda call: call.grow("input", -1),
+        FoldRule.TYPES: _too_many_paddings,
+        FoldRule.RANK: _too_many_axes,
+        FoldRule.EMPTY: lambda call: call.resize("input", -2, 0),
+        FoldRule.KERNEL: _not_positive("kernel_size"),
+        FoldRule.STRIDE: _not_positive("stride"),
+        FoldRule.DILATION: _not_positive("dilation"),
+        FoldRule.PADDING: _negative_padding,
+        FoldRule.FITS: _window_too_wide,
+        FoldRule.OUTPUT_SIZE: lambda call: call.set("output_size", -1),
+        FoldRule.ROWS: _ragged_rows,
+        FoldRule.BLOCKS: lambda call: call.grow("input", -1),
     },
     "conv_transpose": {
-        rules.CONVT_OUTPUT_PADDING: _wrong_output_padding,
-        rules.CONVT_TYPES: _too_many_paddings,
-        rules.CONVT_RANK: _too_many_axes,
-        rules.CONVT_EMPTY: lambda call: call.resize("input", call.dim, 0),
-        rules.CONVT_WEIGHT: lambda call: call.resize("weight", call.dim, 0),
-        rules.CONVT_STRIDE: _not_positive("stride"),
-        rules.CONVT_DILATION: lambda call: call.set("dilation", -1),
-        rules.CONVT_PADDING: _negative_padding,
-        rules.CONVT_GROUPS: _groups_do_not_divide,
-        rules.CONVT_CHANNELS: lambda call: call.grow("input", -1 - len(call.axes)),
-        rules.CONVT_BIAS: _wrong_bias,
-        rules.CONVT_DTYPE: lambda call: setattr(call, "weight_dtype", "float16"),
-        rules.CONVT_OUTPUT_SIZE: _padding_eats_output,
+        ConvTransposeRule.OUTPUT_PADDING: _wrong_output_padding,
+        ConvTransposeRule.TYPES: _too_many_paddings,
+        ConvTransposeRule.RANK: _too_many_axes,
+        ConvTransposeRule.EMPTY: lambda call: call.resize("input", call.dim, 0),
+        ConvTransposeRule.WEIGHT: lambda call: call.resize("weight", call.dim, 0),
+        ConvTransposeRule.STRIDE: _not_positive("stride"),
+        ConvTransposeRule.DILATION: lambda call: call.set("dilation", -1),
+        ConvTransposeRule.PADDING: _negative_padding,
+        ConvTransposeRule.GROUPS: _groups_do_not_divide,
+        ConvTransposeRule.CHANNELS: lambda call: call.grow("input", -1 - len(call.axes)),
+        ConvTransposeRule.BIAS: _wrong_bias,
+        ConvTransposeRule.DTYPE: lambda call: setattr(call, "weight_dtype", "float16"),
+        ConvTransposeRule.OUTPUT_SIZE: _padding_eats_output,
     },
 }
 
 
 def broken_call(choices: Choices, op: str, rule: Rule) -> Case:
     # Frameworks skip checks on an empty batch. Only 2-D unfold and fold are theirs to check.
-    domain = Domain(batch=(1, 2), contiguous=True, kernel_size=(2, 4) if rule is rules.FOLD_ROWS else None)
+    domain = Domain(batch=(1, 2), contiguous=True, kernel_size=(2, 4) if rule is FoldRule.ROWS else None)
     if op == "conv_transpose":
         # A rule about one attribute is broken alone only if no other attribute leans on it.
-        leaning = rule in (rules.CONVT_STRIDE, rules.CONVT_DILATION, rules.CONVT_OUTPUT_PADDING)
+        leaning = rule in (
+            ConvTransposeRule.STRIDE,
+            ConvTransposeRule.DILATION,
+            ConvTransposeRule.OUTPUT_PADDING,
+        )
         domain = replace(domain, output_padding=0, padding=0) if leaning else domain
         valid = draw_transposed(choices, domain, choices.pick(RANKS), small=True)
         shapes = {"input": valid.input_shape, "weight": valid.weight_shape}
@@ -152,12 +157,8 @@ def broken_call(choices: Choices, op: str, rule: Rule) -> Case:
     call = _Call(choices, shapes, arguments, axes, choices.integer(0, len(axes) - 1))
     BREAKERS[op][rule](call)
     build = Builder(choices, domain, EXACT_DATA)
-    tensors = {
-        name: build.input(
-            name[0].replace("i", "x"), shape, call.weight_dtype if name == "weight" else "float32"
-        )
-        for name, shape in call.shapes.items()
-    }
+    names, dtypes = {"input": "x", "weight": "w", "bias": "b"}, {"weight": call.weight_dtype}
+    tensors = {k: build.input(names[k], shape, dtypes.get(k, "float32")) for k, shape in call.shapes.items()}
     return build.case(build.step(op, **tensors, **call.arguments))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from stridewise.case import arguments as arg
 from stridewise.case.arguments import AXIS, INTEGER, OPERAND, SIZES, STEPS, TENSOR, Argument, Role
@@ -41,15 +41,22 @@ class Trait(Enum):
     WINDOWED = "slides a window over 1 to 3 spatial axes, which `Step.rank` counts"
 
 
+class Spelling(NamedTuple):
+    """How PyTorch code spells an operation, where that is not just a call by its name."""
+
+    syntax: str = ""  # with Python's operators; it holds while every optional argument has its default
+    name: str = ""  # of the method or function
+
+
 @dataclass(frozen=True, eq=False)
 class Operation:
     name: str
     kind: Kind
     meaning: str
-    signature: Mapping[str, Argument]  # in PyTorch's order, `input` first
+    signature: Mapping[str, Argument]  # `input` first, then the other required arguments
     traits: frozenset[Trait]
-    torch_name: str  # of the method or function
-    syntax: str | None  # how Python's operators spell it while every optional argument has its default
+    torch_name: str
+    syntax: str
     out_of_place: str | None = None  # "add" for add_
 
     @cached_property
@@ -75,19 +82,12 @@ class Operation:
 OPERATIONS: dict[str, Operation] = {}
 
 
-def _define(
-    name: str,
-    kind: Kind,
-    meaning: str,
-    /,
-    *traits: Trait,
-    torch: str = "",
-    syntax: str = "",
-    **takes: Argument,
-) -> None:
+def _define(name: str, kind: Kind, meaning: str, /, *details: Trait | Spelling, **takes: Argument) -> None:
+    traits = frozenset(detail for detail in details if isinstance(detail, Trait))
+    spelling = next((detail for detail in details if isinstance(detail, Spelling)), Spelling())
     signature = {"input": TENSOR, **takes}
     OPERATIONS[name] = Operation(
-        name, kind, meaning, signature, frozenset(traits), torch or name, syntax or None
+        name, kind, meaning, signature, traits, spelling.name or name, spelling.syntax
     )
 
 
@@ -111,7 +111,7 @@ _POOL = {"stride": STEPS.optional(), "padding": _PADDING, "ceil_mode": arg.FLAG.
 
 # fmt: off
 _define("getitem", Kind.VIEW, "Indexes by integers, slices, None and `...`.",
-        syntax="{input}[{index}]", index=arg.BASIC_INDEX)
+        Spelling("{input}[{index}]", "__getitem__"), index=arg.BASIC_INDEX)
 _define("select", Kind.VIEW, "One position of an axis, without that axis.", dim=AXIS, position=INTEGER)
 _define("narrow", Kind.VIEW, "A range of an axis.", dim=AXIS, start=INTEGER, length=INTEGER)
 _define("transpose", Kind.VIEW, "Swaps two axes.", dim0=AXIS, dim1=AXIS)
@@ -121,14 +121,14 @@ _define("view", Kind.VIEW, "The same elements in row-major order, in another sha
 _define("reshape", Kind.VIEW, "`view` if the strides allow it, else a copy.", Trait.MAY_COPY, shape=SIZES)
 _define("expand", Kind.VIEW, "Repeats axes of size 1, and adds leading ones, with stride 0.", shape=SIZES)
 _define("view_dtype", Kind.VIEW, "The same bytes as another dtype; the last axis takes up a change of width.",
-        Trait.REINTERPRETS, Trait.SEES_STORAGE, torch="view", dtype=arg.DTYPE)
+        Trait.REINTERPRETS, Trait.SEES_STORAGE, Spelling(name="view"), dtype=arg.DTYPE)
 _define("flatten", Kind.VIEW, "Merges a range of axes, as `reshape` would.",
         Trait.MAY_COPY, start_dim=AXIS.optional(0), end_dim=AXIS.optional(-1))
 _define("squeeze", Kind.VIEW, "Drops axes of size 1: all, or those named.", dim=arg.AXIS_OR_AXES.optional())
 _define("unsqueeze", Kind.VIEW, "Adds an axis of size 1.", dim=AXIS)
 _define("diagonal", Kind.VIEW, "Replaces two axes by a last one that runs along their diagonal.", **_DIAGONAL)
 _define("tensor_unfold", Kind.VIEW, "Replaces an axis by its windows; a new last axis runs inside each.",
-        Trait.DIFFERENTIABLE, torch="unfold", dimension=AXIS, size=INTEGER, step=INTEGER)
+        Trait.DIFFERENTIABLE, Spelling(name="unfold"), dimension=AXIS, size=INTEGER, step=INTEGER)
 _define("split", Kind.VIEW, "Cuts an axis into parts of one size, or of the listed sizes.",
         Trait.SEVERAL_RESULTS, split_size=arg.SIZE_OR_SIZES, dim=AXIS.optional(0))
 _define("chunk", Kind.VIEW, "`split` into parts of ceil(extent / chunks).",
@@ -146,21 +146,21 @@ _define("neg", Kind.COPY, "-input.", Trait.ARITHMETIC)
 _define("relu", Kind.COPY, "max(input, 0).", Trait.ARITHMETIC)
 _define("flip", Kind.COPY, "Reverses axes.", dims=arg.AXES)
 _define("index", Kind.COPY, "Indexes by lists, index tensors or masks, beside what `getitem` takes.",
-        Trait.INDEXED, syntax="{input}[{index}]", index=arg.INDEX)
+        Trait.INDEXED, Spelling("{input}[{index}]", "__getitem__"), index=arg.INDEX)
 _define("add", Kind.COPY, "input + alpha * other.",
-        Trait.ARITHMETIC, syntax="{input} + {other}", other=OPERAND, alpha=arg.NUMBER.optional(1))
+        Trait.ARITHMETIC, Spelling("{input} + {other}"), other=OPERAND, alpha=arg.NUMBER.optional(1))
 _define("sub", Kind.COPY, "input - alpha * other.",
-        Trait.ARITHMETIC, syntax="{input} - {other}", other=OPERAND, alpha=arg.NUMBER.optional(1))
+        Trait.ARITHMETIC, Spelling("{input} - {other}"), other=OPERAND, alpha=arg.NUMBER.optional(1))
 _define("rsub", Kind.COPY, "other - input.",
-        Trait.ARITHMETIC, torch="__rsub__", syntax="{other} - {input}", other=OPERAND)
-_define("mul", Kind.COPY, "input * other.", Trait.ARITHMETIC, syntax="{input} * {other}", other=OPERAND)
-_define("div", Kind.COPY, "True division.", Trait.ARITHMETIC, syntax="{input} / {other}", other=OPERAND)
-_define("gt", Kind.COPY, "input > other.", Trait.COMPARISON, syntax="{input} > {other}", other=OPERAND)
-_define("ge", Kind.COPY, "input >= other.", Trait.COMPARISON, syntax="{input} >= {other}", other=OPERAND)
-_define("lt", Kind.COPY, "input < other.", Trait.COMPARISON, syntax="{input} < {other}", other=OPERAND)
-_define("le", Kind.COPY, "input <= other.", Trait.COMPARISON, syntax="{input} <= {other}", other=OPERAND)
-_define("eq", Kind.COPY, "input == other.", Trait.COMPARISON, syntax="{input} == {other}", other=OPERAND)
-_define("ne", Kind.COPY, "input != other.", Trait.COMPARISON, syntax="{input} != {other}", other=OPERAND)
+        Trait.ARITHMETIC, Spelling("{other} - {input}", "__rsub__"), other=OPERAND)
+_define("mul", Kind.COPY, "input * other.", Trait.ARITHMETIC, Spelling("{input} * {other}"), other=OPERAND)
+_define("div", Kind.COPY, "True division.", Trait.ARITHMETIC, Spelling("{input} / {other}"), other=OPERAND)
+_define("gt", Kind.COPY, "input > other.", Trait.COMPARISON, Spelling("{input} > {other}"), other=OPERAND)
+_define("ge", Kind.COPY, "input >= other.", Trait.COMPARISON, Spelling("{input} >= {other}"), other=OPERAND)
+_define("lt", Kind.COPY, "input < other.", Trait.COMPARISON, Spelling("{input} < {other}"), other=OPERAND)
+_define("le", Kind.COPY, "input <= other.", Trait.COMPARISON, Spelling("{input} <= {other}"), other=OPERAND)
+_define("eq", Kind.COPY, "input == other.", Trait.COMPARISON, Spelling("{input} == {other}"), other=OPERAND)
+_define("ne", Kind.COPY, "input != other.", Trait.COMPARISON, Spelling("{input} != {other}"), other=OPERAND)
 _define("clamp", Kind.COPY, "Raises elements to `min`, then lowers them to `max`.",
         Trait.ARITHMETIC, min=arg.NUMBER.optional(), max=arg.NUMBER.optional())
 _define("masked_fill", Kind.COPY, "`value` where `mask` holds, else `input`.", mask=arg.MASK, value=arg.FILL)
@@ -170,8 +170,8 @@ _define("select_scatter", Kind.COPY, "`input` with one position of an axis repla
         src=TENSOR, dim=AXIS, position=INTEGER)
 _define("diagonal_scatter", Kind.COPY, "`input` with a diagonal replaced by `src`.", src=TENSOR, **_DIAGONAL)
 
-_define("setitem", Kind.WRITE, "Assigns to the elements that the index chooses.", Trait.INDEXED,
-        Trait.IGNORES_VALUES, syntax="{input}[{index}] = {value}", index=arg.INDEX, value=arg.FILL)
+_define("setitem", Kind.WRITE, "Assigns to the indexed elements.", Trait.INDEXED, Trait.IGNORES_VALUES,
+        Spelling("{input}[{index}] = {value}", "__setitem__"), index=arg.INDEX, value=arg.FILL)
 _define("copy_", Kind.WRITE, "Assigns `src`, broadcast and converted.", Trait.IGNORES_VALUES, src=TENSOR)
 _define("fill_", Kind.WRITE, "Sets every element to `value`.", Trait.IGNORES_VALUES, value=arg.FILL)
 _define("zero_", Kind.WRITE, "Sets every element to 0.", Trait.IGNORES_VALUES)
