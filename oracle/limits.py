@@ -39,7 +39,7 @@ def _check(count: int, limit: int, unit: str) -> None:
 
 
 def check_size(shape: Sequence[int]) -> None:
-    """Call this before allocating."""
+    """Raise TooLarge if one tensor of this shape exceeds the limit. Call it before allocating."""
     if budget := _budget.get():
         _check(len(shape), _MAX_AXES, "axes")
         if math.prod(max(extent, 1) for extent in shape) > budget.elements:
@@ -57,7 +57,7 @@ def check_products(count: int) -> None:
 
 
 def charge(elements: int) -> None:
-    """Call this before allocating a result, which stays until the program ends."""
+    """Count a result towards the limit for all of them together. Call it before allocating."""
     if budget := _budget.get():
         budget.left -= elements
         if budget.left < 0:

@@ -1,4 +1,4 @@
-"""Loads and saves a Case. Only the oracle can tell how large its results would be."""
+"""Loads and saves a Case, and runs it under a size limit to refuse one whose results are too large."""
 
 from contextlib import suppress
 

@@ -7,23 +7,19 @@ from hypothesis import strategies as st
 
 from stridewise.case import Case
 from stridewise.case.dtypes import FLOATS, INTEGERS
+from stridewise.case.operations import CHECKED_OPS, Trait
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.draw.choices import Choices, strategy
 from stridewise.strategies.families import aliasing, chains, convolution, layouts, windows
 
 __all__ = ["OPS", "Domain", "aliasing_programs", "cases", "layout_chains"]
 
+OPS = tuple(CHECKED_OPS)
+
 _MAKERS: dict[str, Callable[..., Case]] = {
-    "unfold": partial(windows.unfold, rank=2),
-    "fold": partial(windows.fold, rank=2),
-    **{f"unfold{rank}d": partial(windows.unfold, rank=rank) for rank in (1, 3)},
-    **{f"fold{rank}d": partial(windows.fold, rank=rank) for rank in (1, 3)},
-    **{f"conv_transpose{rank}d": partial(convolution.conv_transpose, rank=rank) for rank in (1, 2, 3)},
-    "layout_transform": layouts.layout_transform,
+    maker.__name__: maker
+    for maker in (windows.unfold, windows.fold, convolution.conv_transpose, layouts.layout_transform)
 }
-OPS = tuple(_MAKERS)
-
-
 _WINDOW = ("kernel_size", "stride", "dilation", "padding", "output_padding")
 _SIZES = ("batch", "channels", "size", *_WINDOW, "groups", "bias")
 
@@ -48,17 +44,20 @@ def _within(domain: Domain | None, make: Callable[[Choices, Domain], Case]) -> s
 
 def cases(op: str, domain: Domain | None = None, *, gradients: bool = False) -> st.SearchStrategy[Case]:
     """One-step Cases of one of `OPS`; with `gradients`, each has an upstream gradient."""
-    if op not in _MAKERS:
+    if op not in CHECKED_OPS:
         raise ValueError(f"unknown op {op!r}; the ops are {', '.join(OPS)}")
-    if gradients and op == "layout_transform":
-        raise ValueError("layout_transform has no gradient in the oracle")
+    operation, rank = CHECKED_OPS[op]
+    make = _MAKERS[operation.name]
     if gradients:
+        if not operation.has(Trait.DIFFERENTIABLE):
+            raise ValueError(f"{op} has no gradient in the oracle")
         _require_dtype(domain, "gradients", FLOATS)
-    if op == "layout_transform":
-        _refuse_fields(domain, "layout transforms", ("batch", "channels"))
-    elif op.startswith("conv"):
+        make = partial(make, gradients=True)
+    if operation.has(Trait.CONVOLUTION):
         _require_dtype(domain, "convolutions", FLOATS + INTEGERS)
-    return _within(domain, partial(_MAKERS[op], gradients=True) if gradients else _MAKERS[op])
+    if rank is None:
+        _refuse_fields(domain, "layout transforms", ("batch", "channels"))
+    return _within(domain, make if rank is None else partial(make, rank=rank))
 
 
 def aliasing_programs(domain: Domain | None = None, *, shared: bool = False) -> st.SearchStrategy[Case]:

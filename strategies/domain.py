@@ -8,6 +8,7 @@ from typing import Any
 from stridewise.case import Case
 from stridewise.case.dtypes import dtype_name
 from stridewise.case.layouts import parse_layout
+from stridewise.case.operations import Trait
 
 Range = int | tuple[int, int] | None
 
@@ -39,9 +40,9 @@ class Domain:
 
     def __post_init__(self) -> None:
         listed = self.dtypes if isinstance(self.dtypes, list | tuple | set | frozenset) else [self.dtypes]
-        names = tuple(
-            map(dtype_name, sorted(listed, key=str) if isinstance(listed, set | frozenset) else listed)
-        )
+        if isinstance(listed, set | frozenset):
+            listed = sorted(listed, key=str)
+        names = tuple(map(dtype_name, listed))
         if not names:
             raise ValueError("dtypes is empty")
         object.__setattr__(self, "dtypes", names)
@@ -67,44 +68,32 @@ class Domain:
     def holds(self, name: str, value: int) -> bool:
         return self.clip(name, value) == value
 
-    def _quantities(self, case: Case) -> dict[str, Sequence[int]]:
-        step, shape = case.steps[0], case.inputs[0].shape
-        if step.op == "layout_transform":
-            return {
-                "size": [
-                    n for n, axis in zip(shape, parse_layout(step["src"]), strict=True) if not axis.factor
-                ]
-            }
-        found: dict[str, Sequence[int]] = {name: step.per_axis(name) for name in ("stride", "dilation")}
-        found["padding"] = [amount for pair in step.padding_pairs() for amount in pair]
-        if step.op == "fold":
-            channels = shape[-2] // math.prod(step["kernel_size"])
-            shape = (*shape[:-2], channels, *step["output_size"])
-        found |= {
-            "batch": shape[: -step.rank - 1],
-            "channels": [shape[-step.rank - 1]],
-            "size": shape[-step.rank :],
-        }
-        if step.op != "conv_transpose":
-            return {**found, "kernel_size": step["kernel_size"]}
-        weight = case.input(step["weight"].name).shape
-        found["channels"] = [*found["channels"], weight[1] * step["groups"]]
-        return {
-            **found,
-            "kernel_size": weight[2:],
-            "groups": [step["groups"]],
-            "output_padding": step.per_axis("output_padding"),
-        }
-
     def admits(self, case: Case) -> bool:
         """Is a valid one-step Case within the ranges, dtypes and predicate? Shrinking must not leave them."""
-        step = case.steps[0]
+        step, quantities = case.steps[0], _quantities(case)
+        takes = step.operation.signature
         return (
             case.inputs[0].dtype in self.dtypes
-            and all(
-                self.holds(name, value) for name, values in self._quantities(case).items() for value in values
-            )
-            and (step.op != "conv_transpose" or self.bias in (None, step["bias"] is not None))
-            and (step.op != "layout_transform" or self.pad_value in (None, step["pad_value"]))
+            and all(self.holds(name, value) for name, values in quantities.items() for value in values)
+            and ("bias" not in takes or self.bias in (None, step["bias"] is not None))
+            and ("pad_value" not in takes or self.pad_value in (None, step["pad_value"]))
             and (self.where is None or self.where(case))
         )
+
+
+def _quantities(case: Case) -> dict[str, Sequence[int]]:
+    """The values that a one-step Case has for the ranges of a Domain."""
+    step, shape = case.steps[0], case.inputs[0].shape
+    if not step.has(Trait.WINDOWED):
+        axes = zip(shape, parse_layout(step["src"]), strict=True)
+        return {"size": [extent for extent, axis in axes if not axis.factor]}
+    found = {name: step.per_axis(name) for name in _LOWEST if name in step.operation.signature}
+    found["padding"] = tuple(amount for pair in step.padding_pairs() for amount in pair)
+    if "output_size" in step.arguments:  # the ranges are about the image, which for a fold is the result
+        shape = (*shape[:-2], shape[-2] // math.prod(step["kernel_size"]), *step["output_size"])
+    channels = [shape[-step.rank - 1]]
+    if step.has(Trait.CONVOLUTION):
+        weight = case.input(step["weight"].name).shape
+        found["kernel_size"] = weight[2:]
+        channels.append(weight[1] * step["groups"])
+    return {**found, "batch": shape[: -step.rank - 1], "channels": channels, "size": shape[-step.rank :]}

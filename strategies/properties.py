@@ -20,6 +20,8 @@ from stridewise.strategies.families import (
     windows,
 )
 
+Maker = Callable[[Choices, Domain], Case]
+
 FAMILIES = ("windows", "conv_transpose", "layout", "aliasing")
 
 
@@ -27,7 +29,7 @@ FAMILIES = ("windows", "conv_transpose", "layout", "aliasing")
 class Property:
     family: str
     name: str
-    make: Callable[[Choices, Domain], Case]
+    make: Maker
     weight: int  # its share of the family's examples
     feature: str | None = None  # what a backend must have
     rules: tuple[str, ...] = ()  # or the rules of which it must enforce some
@@ -46,12 +48,13 @@ class Property:
 
 
 def _rewrite(choices: Choices, domain: Domain) -> Case:
+    """A 2-D unfold or fold, to be run through stridewise.rewrites."""
     make = choices.pick((windows.unfold, windows.fold))
     case = make(choices, replace(domain, asymmetric_padding=False), 2, gradients=choices.chance(50))
     return case.with_options(rewrites=True)
 
 
-def _symbolic(*makers: Callable[[Choices, Domain], Case]) -> Callable[[Choices, Domain], Case]:
+def _symbolic(*makers: Maker) -> Maker:
     def make(choices: Choices, domain: Domain) -> Case:
         plain = replace(domain, contiguous=True, size=(1, 9), batch=(1, 3), channels=(1, 12))
         return choices.pick(makers)(choices, plain).with_options(symbolic=True)
@@ -59,7 +62,7 @@ def _symbolic(*makers: Callable[[Choices, Domain], Case]) -> Callable[[Choices, 
     return make
 
 
-def _invalid(*ops: str) -> Callable[[Choices, Domain], Case]:
+def _invalid(*ops: str) -> Maker:
     return partial(invalid.invalid_call, ops=ops)
 
 

@@ -12,15 +12,13 @@ import numpy as np
 
 from stridewise.case import Case, Step
 from stridewise.case.dtypes import Array
-from stridewise.case.operations import OPERATIONS, Kind
+from stridewise.case.operations import Kind, Trait
 from stridewise.case.printing import OraclePrinter
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import Machine, evaluate
 from stridewise.oracle.strided import copies, indexing
 from stridewise.oracle.strided.dispatch import dispatch
 from stridewise.oracle.strided.storage import Storage, Strided
-
-_OVERWRITES = ("setitem", "copy_", "fill_", "zero_", "masked_fill_", "index_put_")
 
 
 @dataclass(frozen=True)
@@ -45,11 +43,11 @@ def _written_bytes(machine: Machine, step: Step) -> Array:
     arguments = machine.arguments(step)
     target = arguments["input"]
     chosen = np.ones(target.shape, bool)
-    if step.op == "masked_fill_":
+    if "mask" in arguments:
         chosen &= arguments["mask"].array
-    elif step.op in ("setitem", "index_put_"):
+    elif step.has(Trait.INDEXED):
         marks = Strided.holding(~chosen)
-        indexing.setitem(marks, arguments["index" if step.op == "setitem" else "indices"], True)
+        indexing.setitem(marks, arguments["index" if "index" in arguments else "indices"], True)
         chosen = marks.array
     return np.asarray(target.byte_addresses()[chosen])
 
@@ -60,29 +58,31 @@ def _read_bytes(machine: Machine, step: Step, name: str) -> Array:
     is_first = step["input"].name == name and step.operands.count(name) == 1
     if not is_first:
         return tensor.byte_addresses()
-    if step.op == "index":
-        positions = dispatch(
-            "index", {**machine.arguments(step), "input": Strided.holding(tensor.addresses())}
+    if step.has(Trait.INDEXED) and not step.operation.in_place:
+        (chosen,) = dispatch(
+            step.op, {**machine.arguments(step), "input": Strided.holding(tensor.addresses())}
         )
-        return np.asarray(positions[0].array[..., None] * tensor.itemsize + np.arange(tensor.itemsize))
-    if step.op == "zeros_like" or (step.op in _OVERWRITES and not step.arguments.get("accumulate")):
+        return np.asarray(chosen.array[..., None] * tensor.itemsize + np.arange(tensor.itemsize))
+    if step.has(Trait.IGNORES_VALUES) and not step.arguments.get("accumulate"):
         return np.zeros(0, int)
     return _written_bytes(machine, step) if step.operation.in_place else tensor.byte_addresses()
 
 
 class _Split:
-    """One storage, split at a write into the half that the target's name keeps and the half of the rest."""
+    """Follows a storage after a write to it was made out-of-place, which splits it into two copies.
+
+    The names in `rebound` are on the new copy, and all others on the old one. For each copy a mask marks
+    the stale bytes: those that differ from the storage of the program as it was written.
+    """
 
     def __init__(self, machine: Machine, step: Step) -> None:
         self.machine = machine
         target = machine.values[step["input"].name]
         self.storage: Storage = target.storage
         self.rebound = {step["input"].name}
-        self.stale = {
-            True: np.ones(self.storage.data.size, bool),
-            False: np.zeros(self.storage.data.size, bool),
-        }
-        self.stale[True][target.byte_addresses()] = False
+        self.stale_in_old = np.zeros(self.storage.data.size, bool)
+        self.stale_in_new = np.ones(self.storage.data.size, bool)
+        self.stale_in_new[target.byte_addresses()] = False
         self.readers: dict[str, None] = {}
         self.note_write(step)
 
@@ -90,13 +90,14 @@ class _Split:
         return self.machine.values[name].storage is self.storage
 
     def note_read(self, name: str, addresses: Array) -> None:
-        if self.stale[name in self.rebound][addresses].any():
+        stale = self.stale_in_new if name in self.rebound else self.stale_in_old
+        if stale[addresses].any():
             self.readers[name] = None
 
     def note_write(self, step: Step) -> None:
-        side, written = step["input"].name in self.rebound, _written_bytes(self.machine, step)
-        self.stale[side][written] = False
-        self.stale[not side][written] = True
+        to_new, written = step["input"].name in self.rebound, _written_bytes(self.machine, step)
+        self.stale_in_new[written] = not to_new
+        self.stale_in_old[written] = to_new
 
     def execute(self, step: Step) -> None:
         source, kind = step["input"].name, step.operation.kind
@@ -106,8 +107,10 @@ class _Split:
         if kind is Kind.WRITE and self.on_storage(source):
             self.note_write(step)
         self.machine.execute(step)
-        for name in step.results if kind is Kind.VIEW and self.on_storage(source) else ():
-            if not self.on_storage(name):
+        if kind is not Kind.VIEW or not self.on_storage(source):
+            return
+        for name in step.results:
+            if not self.on_storage(name):  # it turned out a copy
                 self.note_read(source, self.machine.values[source].byte_addresses())
             elif source in self.rebound:
                 self.rebound.add(name)
@@ -115,14 +118,12 @@ class _Split:
 
 def _out_of_place(machine: Machine, write: Step) -> Strided:
     """A tensor with the dtype and the strides that the write's out-of-place form returns."""
-    arguments, op = machine.arguments(write), write.op.removesuffix("_")
-    if op != write.op and op in OPERATIONS:
-        return dispatch(op, arguments)[0]
-    return copies.clone(arguments["input"])
+    arguments, twin = machine.arguments(write), write.operation.out_of_place
+    return dispatch(twin, arguments)[0] if twin else copies.clone(arguments["input"])
 
 
 def _notices_the_fresh_tensor(case: Case, number: int) -> list[str]:
-    """The names through which its dtype or its strides change what the program computes."""
+    """The names through which the dtype or strides of the out-of-place result change a later step."""
     write, later = case.steps[number], case.steps[number + 1 :]
     name = write["input"].name
     written, rewritten = (Machine(case.buffers, case.inputs) for _ in range(2))
@@ -131,7 +132,7 @@ def _notices_the_fresh_tensor(case: Case, number: int) -> list[str]:
         rewritten.execute(step)
     fresh, target = _out_of_place(rewritten, write), written.values[name]
     if fresh.dtype != target.dtype:
-        return [name] * (name in case.outputs or any(name in step.operands for step in later))
+        return [name] if name in case.outputs or any(name in step.operands for step in later) else []
     written.execute(write)
     rewritten.execute(write)
     fresh.array[...] = target.array
@@ -145,7 +146,7 @@ def _notices_the_fresh_tensor(case: Case, number: int) -> list[str]:
             results = list(zip(written.execute(step), rewritten.execute(step), strict=True))
         except (InvalidArgument, UndefinedBehavior):
             return [source]
-        if step.op == "as_strided" and moved:
+        if moved and step.has(Trait.SEES_STORAGE) and not step.has(Trait.REINTERPRETS):
             return [source]
         copies_differently = any(
             (a.storage is before.storage) != (b.storage is now.storage) for a, b in results
@@ -156,6 +157,7 @@ def _notices_the_fresh_tensor(case: Case, number: int) -> list[str]:
 
 
 def _observers(case: Case, number: int) -> tuple[list[str], list[str]]:
+    """The inputs, and the other tensors, that could tell if step `number` were out-of-place."""
     machine = Machine(case.buffers, case.inputs)
     given = dict(machine.values)
     addresses = {name: tensor.byte_addresses() for name, tensor in given.items()}
@@ -168,9 +170,8 @@ def _observers(case: Case, number: int) -> tuple[list[str], list[str]]:
         before = target.geometry
         machine.execute(write)
         used = {*case.outputs, *(operand for step in later for operand in step.operands)} - {name}
-        twins = [
-            other for other, value in machine.values.items() if value is target and target.geometry != before
-        ]
+        moved = target.geometry != before
+        twins = [other for other, value in machine.values.items() if moved and value is target]
         return [other for other in twins if other in given], [other for other in twins if other in used]
     split = _Split(machine, write)
     machine.execute(write)
@@ -179,11 +180,10 @@ def _observers(case: Case, number: int) -> tuple[list[str], list[str]]:
     for output in filter(split.on_storage, case.outputs):
         split.note_read(output, machine.values[output].byte_addresses())
     sharing = [other for other, tensor in given.items() if tensor.storage is split.storage]
-    changed = [other for other in sharing if split.stale[False][addresses[other]].any()]
-    # as_strided can write to a part of the buffer that no input shows.
-    return changed or (sharing if split.stale[False].any() else []), list(
-        dict.fromkeys([*split.readers, *_notices_the_fresh_tensor(case, number)])
-    )
+    changed = [other for other in sharing if split.stale_in_old[addresses[other]].any()]
+    if not changed and split.stale_in_old.any():
+        changed = sharing  # as_strided wrote to a part of the buffer that no input shows
+    return changed, list(dict.fromkeys([*split.readers, *_notices_the_fresh_tensor(case, number)]))
 
 
 def write_effects(case: Case) -> tuple[WriteEffect, ...]:

@@ -7,7 +7,6 @@ whose operands are exact integers, and whose magnitudes fit the significand, gat
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,22 +14,17 @@ import ml_dtypes
 import numpy as np
 
 from stridewise.case import Case, numpy_dtype
+from stridewise.case.arguments import Role
 from stridewise.case.dtypes import FLOATS, Array, largest_exact_integer
-from stridewise.case.operations import CONVOLUTIONS
+from stridewise.case.operations import OPERATIONS, Operation, Trait
 from stridewise.oracle.interpreter import Machine
 from stridewise.oracle.strided.dispatch import dispatch
 from stridewise.oracle.strided.storage import Storage, Strided
 
-_ELEMENTWISE = ("add", "sub", "rsub", "mul", "div", "neg", "relu", "clamp")
-_COMPARISONS = ("gt", "ge", "lt", "le", "eq", "ne")
-# Operands that choose elements, and so keep their values in the run on magnitudes.
-_SELECTORS = ("mask", "index", "indices")
-_FILL_VALUES = ("value", "pad_value")
-
 
 @dataclass(frozen=True)
 class Tolerance:
-    """For one tensor. Without `computed`, data only moved, and every bit must match."""
+    """How far one tensor may be off. Unless it is `computed`, data only moved and every bit must match."""
 
     computed: bool
     bound: Array | float = 0.0
@@ -40,35 +34,28 @@ class Tolerance:
 
 @dataclass
 class _Shadow:
+    """What the run on magnitudes knows about one storage."""
+
     magnitudes: Storage  # float64, one for each element of the real storage
     relative_error: float = 0.0
     computed: bool = False
     nan_may_spread: bool = False
 
 
-def _tensors(arguments: dict[str, Any]) -> Iterator[Strided]:
-    return (
-        value for name, value in arguments.items() if isinstance(value, Strided) and name not in _SELECTORS
-    )
-
-
-def _roundings(op: str, arguments: dict[str, Any]) -> int:
-    """An upper limit on the roundings that lead to one element of the result."""
-    if op == "backward":
-        weight = arguments.get("weight")
-        if weight is not None:
+def _roundings(operation: Operation, arguments: dict[str, Any]) -> int:
+    """An upper limit on the roundings that lead to one element of the result, or of a gradient."""
+    weight, taps = arguments.get("weight"), math.prod(arguments.get("kernel_size", ()))
+    if "upstream" in arguments:
+        if weight:
             return int(max(arguments["upstream"].count // weight.shape[1], weight.count // weight.shape[0]))
-        if arguments["forward"] == "tensor_unfold":
-            return int(arguments["size"])
-        return int(math.prod(arguments["kernel_size"])) if arguments["forward"] == "unfold" else 0
-    if op in CONVOLUTIONS:
-        return int(arguments["weight"].count // arguments["groups"] + 1)
-    if op in ("fold", "avg_pool"):
-        return int(math.prod(arguments["kernel_size"]) + 1)
-    if op == "index_put_":
-        return math.prod(max(index.count, 1) for index in arguments["indices"]) * int(arguments["accumulate"])
+        # The gradient of a fold only moves data. That of an unfold adds one term for each tap.
+        return 0 if operation.has(Trait.SPREADS) else int(arguments.get("size", taps))
+    if operation.has(Trait.SUMS):
+        return int(weight.count // arguments["groups"] if weight else taps) + 1
+    if arguments.get("accumulate"):
+        return math.prod(max(index.count, 1) for index in arguments["indices"])
     # A scalar is rounded to the dtype, scaled by alpha or inverted, and then applied.
-    return 3 * (op.rstrip("_") in _ELEMENTWISE)
+    return 3 if operation.has(Trait.ARITHMETIC) else 0
 
 
 def _is_whole(value: Any) -> bool:
@@ -76,11 +63,15 @@ def _is_whole(value: Any) -> bool:
     return not (np.abs(values - np.rint(values)) > 0).any()
 
 
-def _divides(op: str, arguments: dict[str, Any]) -> bool:
-    return op == "avg_pool" or (op.rstrip("_") == "div" and arguments["other"] not in (1, -1))
+def _divides(operation: Operation, arguments: dict[str, Any]) -> bool:
+    if operation.has(Trait.POOL):
+        return operation.has(Trait.SUMS)
+    return "div" in (operation.name, operation.out_of_place) and arguments["other"] not in (1, -1)
 
 
 class _BoundingMachine(Machine):
+    """Runs each step twice: as it is, and on the magnitudes of its operands."""
+
     def __init__(self, case: Case, transformed_convolutions: bool) -> None:
         super().__init__(case.buffers, case.inputs)
         self.transformed_convolutions = transformed_convolutions
@@ -110,40 +101,48 @@ class _BoundingMachine(Machine):
             return np.array(np.maximum(own, max(arguments["min"] or 0, -(arguments["max"] or 0), 0)))
         return np.array(own + size(other) * size(arguments.get("alpha", 1)))
 
-    def _on_magnitudes(self, op: str, arguments: dict[str, Any]) -> tuple[Strided, ...]:
-        if op.rstrip("_") in _ELEMENTWISE:
-            return (Strided.holding(self._elementwise_magnitude(op.rstrip("_"), arguments)),)
+    def _on_magnitudes(self, op: str, operation: Operation, arguments: dict[str, Any]) -> tuple[Strided, ...]:
+        if operation.has(Trait.ARITHMETIC):
+            return (Strided.holding(self._elementwise_magnitude(operation.out_of_place or op, arguments)),)
+        selectors, fills = operation.arguments_with(Role.SELECTOR), operation.arguments_with(Role.FILL)
 
         def shadowed(name: str, value: Any) -> Any:
             if isinstance(value, Strided):
-                return value if name in _SELECTORS else self.magnitude(value)
-            return None if name == "dtype" else abs(float(value)) if name in _FILL_VALUES else value
+                return value if name in selectors else self.magnitude(value)
+            if name in fills:
+                return abs(float(value))
+            return None if name == "dtype" else value  # magnitudes stay float64
 
         return dispatch(op, {name: shadowed(name, value) for name, value in arguments.items()})
 
     def call(self, op: str, arguments: dict[str, Any]) -> tuple[Strided, ...]:
-        operands = list(_tensors(arguments))
+        operation = OPERATIONS[arguments["forward"] if op == "backward" else op]
+        selectors = operation.arguments_with(Role.SELECTOR)
+        operands = [v for name, v in arguments.items() if isinstance(v, Strided) and name not in selectors]
         shadows = [self.shadow(operand) for operand in operands]
+        if operation.has(Trait.COMPARISON):
+            return super().call(op, arguments)
         numbers = [v for name, v in arguments.items() if isinstance(v, float) and name != "pad_value"]
-        whole = all(map(_is_whole, (*operands, *numbers))) and not _divides(op, arguments)
+        whole = all(map(_is_whole, (*operands, *numbers))) and not _divides(operation, arguments)
         inherited = math.prod(1 + shadow.relative_error for shadow in shadows) - 1
-        magnitudes = () if op in _COMPARISONS else self._on_magnitudes(op, arguments)
+        magnitudes = self._on_magnitudes(op, operation, arguments)
         results = super().call(op, arguments)
-        if op in _COMPARISONS:
-            return results
         fresh = [result for result in results if result.storage not in self.shadows]
         targets = fresh if results else [arguments["input"]]
         for target, magnitude in zip(targets, magnitudes, strict=False):
             self.magnitude(target).array[...] = magnitude.array
-        roundings = _roundings(op, arguments)
-        transformed = self.transformed_convolutions and "weight" in arguments
+        roundings = _roundings(operation, arguments)
+        convolves = operation.has(Trait.CONVOLUTION)
+        transformed = self.transformed_convolutions and convolves
         for target in targets:
             shadow = self.shadow(target)
-            shadow.computed |= bool(roundings) or op == "max_pool" or any(s.computed for s in shadows)
+            shadow.computed |= (
+                roundings > 0 or operation.has(Trait.MAXIMUM) or any(s.computed for s in shadows)
+            )
             if target.dtype not in FLOATS:
                 continue
             shadow.nan_may_spread |= any(s.nan_may_spread for s in shadows) or (
-                "weight" in arguments and not all(np.isfinite(operand.array).all() for operand in operands)
+                convolves and not all(np.isfinite(operand.array).all() for operand in operands)
             )
             shadow.relative_error = inherited
             sizes = self.magnitude(target).array
@@ -173,7 +172,7 @@ class _BoundingMachine(Machine):
 
 def reinterprets_rounded_bits(case: Case) -> bool:
     """Does the first dtype view show bits that correct backends may round differently?"""
-    first = next((n for n, step in enumerate(case.steps) if step.op == "view_dtype"), None)
+    first = next((n for n, step in enumerate(case.steps) if step.has(Trait.REINTERPRETS)), None)
     if first is None:
         return False
     machine = _BoundingMachine(case, transformed_convolutions=False)
@@ -185,10 +184,9 @@ def reinterprets_rounded_bits(case: Case) -> bool:
 
 def tolerances(case: Case, transformed_convolutions: bool = False) -> list[Tolerance]:
     """One for each output, then one for each buffer."""
-    if any(step.op == "view_dtype" for step in case.steps):
+    if case.has(Trait.REINTERPRETS):
         # A magnitude means nothing once bits are reinterpreted, so such programs get no bound.
-        computed = any(step.op.rstrip("_") in _ELEMENTWISE for step in case.steps)
-        return [Tolerance(computed)] * (len(case.output_names) + len(case.buffers))
+        return [Tolerance(case.has(Trait.ARITHMETIC))] * (len(case.output_names) + len(case.buffers))
     machine = _BoundingMachine(case, transformed_convolutions)
     with np.errstate(all="ignore"):
         outputs = machine.run(case)

@@ -177,11 +177,8 @@ def conv_transpose_backward(
         d_weight += (sample @ sample_columns.mT).reshape(d_weight.shape)
     d_bias = _by_group(grad, call).sum(axis=(0, -1))
     dtype = call.input.dtype
-    return (
-        narrow(d_input.reshape(call.input.shape), dtype),
-        narrow(d_weight, dtype),
-        narrow(d_bias.reshape(-1), dtype),
-    )
+    d_input, d_bias = d_input.reshape(call.input.shape), d_bias.reshape(-1)
+    return narrow(d_input, dtype), narrow(d_weight, dtype), narrow(d_bias, dtype)
 
 
 def _weight_matrices(call: Convolution) -> Array:
@@ -198,9 +195,8 @@ def _tap_matrices(call: Convolution) -> Array:
 def _by_group(image: Array, call: Convolution) -> Array:
     """(N, groups, channels / groups, elements), with N = 1 for an unbatched image."""
     rank = len(call.window.kernel)
-    return image.reshape(
-        -1, call.groups, image.shape[-rank - 1] // call.groups, math.prod(image.shape[-rank:])
-    )
+    channels, *extents = image.shape[-rank - 1 :]
+    return image.reshape(-1, call.groups, channels // call.groups, math.prod(extents))
 
 
 def _columns(image: Array, call: Convolution, positions: Ints) -> Array:
@@ -220,14 +216,9 @@ def _upstream_gradient(grad_output: ArrayLike, call: Convolution) -> Array:
     grad, dtype = checks.array("grad_output", grad_output), call.input.dtype
     checks.finish()
     assert grad is not None
-    GradientRule.OUTPUT.require(
-        grad.shape == call.result_shape
-        and (grad.dtype == dtype or (is_floating(grad.dtype) and is_floating(dtype))),
-        grad_shape=grad.shape,
-        grad_dtype=grad.dtype,
-        result_shape=call.result_shape,
-        result_dtype=dtype,
-    )
+    convertible = grad.dtype == dtype or (is_floating(grad.dtype) and is_floating(dtype))
+    values = {"grad_shape": grad.shape, "grad_dtype": grad.dtype, "result_shape": call.result_shape}
+    GradientRule.OUTPUT.require(grad.shape == call.result_shape and convertible, **values, result_dtype=dtype)
     # Autograd converts an upstream gradient to the result's dtype first.
     return grad if grad.dtype == dtype else narrow(widen(grad), dtype)
 

@@ -60,17 +60,15 @@ class Call:
         self.kernel: Ints = ()
         self.extents: Ints = ()
         self.skips_kernel = False
-        if self.weight is not None and checks.require(
-            rules["RANK"], 1 <= self.weight.ndim - 2 <= MAX_RANK, weight_shape=self.weight.shape
-        ):
-            self.rank = self.weight.ndim - 2
-            self._check_shapes(self.weight.shape)
+        if self.weight is not None:
+            shape = self.weight.shape
+            if checks.require(rules["RANK"], 1 <= len(shape) - 2 <= MAX_RANK, weight_shape=shape):
+                self.rank = len(shape) - 2
+                self._check_shapes(shape)
         self._check_dtypes()
+        strides = checks.positive(rules["STRIDE"], "stride", stride, self.rank)
         self.window = Window(
-            self.kernel,
-            checks.positive(rules["STRIDE"], "stride", stride, self.rank),
-            self._read_dilation(dilation),
-            checks.padding(padding, self.rank),
+            self.kernel, strides, self._dilation(dilation), checks.padding(padding, self.rank)
         )
 
     def require_of_kernel(self, rule: Rule, holds: object, **values: object) -> bool:
@@ -89,9 +87,8 @@ class Call:
     def _check_shapes(self, weight: Ints) -> None:
         checks, rules, groups = self.checks, self.rules, self.groups
         shape = None if self.input is None else self.input.shape
-        if shape is not None and not checks.require(
-            rules["RANK"], len(weight) - len(shape) in (0, 1), input_shape=shape, weight_shape=weight
-        ):
+        ranks_agree = shape is None or len(weight) - len(shape) in (0, 1)
+        if not checks.require(rules["RANK"], ranks_agree, input_shape=shape, weight_shape=weight):
             shape = None
         channels = None if shape is None else shape[-self.rank - 1]
         if not self.transposed and channels == weight[1] == 0 and weight[0]:
@@ -99,18 +96,15 @@ class Call:
         else:
             checks.require(rules["WEIGHT"], 0 not in weight, weight_shape=weight)
         self.kernel = () if 0 in weight[2:] else weight[2:]
-        if groups and not checks.require(
-            rules["GROUPS"], weight[0] % groups == 0, groups=groups, weight_shape=weight
-        ):
+        divides = not groups or weight[0] % groups == 0
+        if not checks.require(rules["GROUPS"], divides, groups=groups, weight_shape=weight):
             groups = None
         # A channel count is 0 where it cannot be known.
         first, second = weight[0], weight[1] * (groups or 0)
         in_channels, self.out_channels = (first, second) if self.transposed else (second, first)
         if self.bias is not None and self.out_channels:
-            expected = (self.out_channels,)
-            checks.require(
-                rules["BIAS"], self.bias.shape == expected, bias_shape=self.bias.shape, expected=expected
-            )
+            given, expected = self.bias.shape, (self.out_channels,)
+            checks.require(rules["BIAS"], given == expected, bias_shape=given, expected=expected)
         if shape is None:
             return
         if in_channels:
@@ -126,29 +120,22 @@ class Call:
             return
         dtype = self.input.dtype
         if self.weight is not None:
+            alike = self.weight.dtype == dtype and dtype.kind != "b"
             self.require_of_kernel(
-                self.rules["DTYPE"],
-                self.weight.dtype == dtype and dtype.kind != "b",
-                input_dtype=dtype,
-                weight_dtype=self.weight.dtype,
+                self.rules["DTYPE"], alike, input_dtype=dtype, weight_dtype=self.weight.dtype
             )
         if self.bias is not None:
-            self.checks.specified(
-                BIAS_DTYPE, self.bias.dtype == dtype, input_dtype=dtype, bias_dtype=self.bias.dtype
-            )
+            alike = self.bias.dtype == dtype
+            self.checks.specified(BIAS_DTYPE, alike, input_dtype=dtype, bias_dtype=self.bias.dtype)
 
-    def _read_dilation(self, value: object) -> Ints:
+    def _dilation(self, value: object) -> Ints:
         rule, dilation = self.rules["DILATION"], self.checks.per_axis("dilation", value, self.rank)
         if not dilation or min(dilation) >= 1:
             return dilation
-        extents = self.extents or self.kernel
+        axes = zip(dilation, self.kernel, self.extents or self.kernel, strict=True)
         if min(dilation) < 0:
             self.checks.require(rule, False, dilation=dilation)
-        elif (
-            self.transposed
-            and self.kernel
-            and all(d or 1 in (k, n) for d, k, n in zip(dilation, self.kernel, extents, strict=True))
-        ):
+        elif self.transposed and self.kernel and all(d or 1 in (k, n) for d, k, n in axes):
             self.checks.specified(ZERO_DILATION, False, dilation=dilation, kernel_size=self.kernel)
         else:
             self.require_of_kernel(rule, False, dilation=dilation)

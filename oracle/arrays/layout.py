@@ -1,5 +1,7 @@
 """Moving an array between layouts such as NCHW, NHWC and NCHW4c."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -65,9 +67,7 @@ def _blocks_beside_their_axes(layout: Layout, names: list[str]) -> list[Axis]:
     return sorted(layout, key=lambda axis: (names.index(axis.name), axis.factor is not None))
 
 
-def _check_layouts(
-    input: object, src: str, dst: str, pad_value: object
-) -> tuple[Array, Layout, Layout, Array]:
+def _check_layouts(input: Any, src: str, dst: str, pad_value: Any) -> tuple[Array, Layout, Layout, Array]:
     checks = Checks(LayoutRule.TYPES)
     array, fill = checks.array("input", input), checks.array("pad_value", pad_value)
     if array is not None and fill is not None:
@@ -78,13 +78,11 @@ def _check_layouts(
     if source and target:
         same_axes = {axis.name for axis in source} == {axis.name for axis in target}
         checks.require(LayoutRule.AXES, same_axes, src=src, dst=dst)
-    if (
-        source
-        and array is not None
-        and checks.require(LayoutRule.RANK, array.ndim == len(source), input_shape=array.shape, src=src)
-    ):
-        whole_blocks = all(axis.factor in (None, n) for axis, n in zip(source, array.shape, strict=True))
-        checks.require(LayoutRule.BLOCK, whole_blocks, input_shape=array.shape, src=src)
+    if source and array is not None:
+        values = {"input_shape": array.shape, "src": src}
+        if checks.require(LayoutRule.RANK, array.ndim == len(source), **values):
+            whole_blocks = all(axis.factor in (None, n) for axis, n in zip(source, array.shape, strict=True))
+            checks.require(LayoutRule.BLOCK, whole_blocks, **values)
     checks.finish()
     assert array is not None
     assert fill is not None

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -49,7 +50,7 @@ def max_pool(
 
     The number of spatial axes is `len(kernel_size)`, or 2 for an integer. N may be absent.
     """
-    image, window, positions = _check_pool(input, kernel_size, stride, padding, dilation, ceil_mode)
+    image, window, positions = _check_pool(input, kernel_size, stride, padding, dilation, ceil_mode=ceil_mode)
     rank = len(positions)
     lowest = -np.inf if is_floating(image.dtype) else np.iinfo(image.dtype).min
     result = np.full(image.shape[:-rank] + positions, lowest, image.dtype)
@@ -75,9 +76,8 @@ def avg_pool(
 
     The number of spatial axes is `len(kernel_size)`, or 2 for an integer. N may be absent.
     """
-    image, window, positions = _check_pool(
-        input, kernel_size, stride, padding, 1, ceil_mode, count_include_pad, average=True
-    )
+    flags = {"ceil_mode": ceil_mode, "count_include_pad": count_include_pad}
+    image, window, positions = _check_pool(input, kernel_size, stride, padding, 1, **flags)
     extents = image.shape[-len(positions) :]
     values = widen(image)
     total = np.zeros(image.shape[: -len(positions)] + positions, values.dtype)
@@ -108,21 +108,15 @@ def _positions(window: Window, extents: Ints, ceil_mode: bool) -> Ints:
 
 
 def _check_pool(
-    input: object,
-    kernel_size: object,
-    stride: object,
-    padding: object,
-    dilation: object,
-    ceil_mode: bool,
-    count_include_pad: bool = True,
-    *,
-    average: bool = False,
+    input: Any, kernel_size: Any, stride: Any, padding: Any, dilation: Any, **flags: Any
 ) -> tuple[Array, Window, Ints]:
+    """The image, the window, and its number of positions on each axis."""
+    ceil_mode, average = flags["ceil_mode"], "count_include_pad" in flags
     checks = Checks(PoolRule.TYPES, broadcast=True)
     image = checks.array("input", input)
     if image is not None and image.dtype.kind in "bc":
         checks.wrong_type("input", image.dtype)
-    for name, flag in (("ceil_mode", ceil_mode), ("count_include_pad", count_include_pad)):
+    for name, flag in flags.items():
         if not isinstance(flag, bool | np.bool_):
             checks.wrong_type(name, flag)
     rank = checks.rank(kernel_size=kernel_size)
@@ -141,7 +135,7 @@ def _check_pool(
     positions: Ints = ()
     fits = True
     if extents and all(window) and isinstance(ceil_mode, bool | np.bool_):
-        positions = _positions(window, extents, ceil_mode)
+        positions = _positions(window, extents, bool(ceil_mode))
         fits = checks.require(
             PoolRule.FITS, min(positions) >= 1, dilated_kernel=window.spans(), padded=window.padded(extents)
         )

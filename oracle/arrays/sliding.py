@@ -35,12 +35,8 @@ class Window(NamedTuple):
 
     def positions(self, extents: Ints) -> Ints:
         """How often the window fits into each padded axis; 0 or less where it does not."""
-        return tuple(
-            [
-                (before + n + after - d * (k - 1) - 1) // s + 1
-                for n, k, s, d, (before, after) in zip(extents, *self, strict=True)
-            ]
-        )
+        axes = zip(extents, *self, strict=True)
+        return tuple([(n + sum(pad) - d * (k - 1) - 1) // s + 1 for n, k, s, d, pad in axes])
 
 
 def patches(image: Array, window: Window, positions: Ints) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -85,21 +86,18 @@ def fold(
     window = checks.window(kernel_size, stride, dilation, padding, rank)
     fits = checks.fits(FoldRule.FITS, window, extents)
     positions = window.positions(extents) if fits and window.stride else ()
-    if columns is not None and checks.require(
-        FoldRule.RANK, columns.ndim in (2, 3), input_shape=columns.shape
-    ):
-        rows, blocks = columns.shape[-2:]
-        checks.require(FoldRule.EMPTY, rows and blocks, input_shape=columns.shape)
-        checks.require(
-            FoldRule.ROWS, rows % math.prod(window.kernel) == 0, rows=rows, kernel_size=window.kernel
-        )
+    shape, taps = () if columns is None else columns.shape, math.prod(window.kernel)
+    if columns is not None and checks.require(FoldRule.RANK, len(shape) in (2, 3), input_shape=shape):
+        rows, blocks = shape[-2:]
+        checks.require(FoldRule.EMPTY, rows and blocks, input_shape=shape)
+        checks.require(FoldRule.ROWS, rows % taps == 0, rows=rows, kernel_size=window.kernel)
         if positions and blocks:
             checks.require(
                 FoldRule.BLOCKS, blocks == math.prod(positions), blocks=blocks, positions=positions
             )
     checks.finish()
     assert columns is not None
-    leading = (*columns.shape[:-2], columns.shape[-2] // math.prod(window.kernel))
+    leading = (*shape[:-2], shape[-2] // taps)
     return _sum_windows(columns, leading + extents, window, positions)
 
 
@@ -178,12 +176,7 @@ def _sum_windows(columns: Array, shape: Ints, window: Window, positions: Ints) -
 
 
 def _check_unfold(
-    checks: Checks,
-    shape: Ints | None,
-    kernel_size: PerAxis,
-    dilation: PerAxis,
-    padding: Padding,
-    stride: PerAxis,
+    checks: Checks, shape: Ints | None, kernel_size: Any, dilation: Any, padding: Any, stride: Any
 ) -> tuple[Window, Ints, Ints]:
     """The window, its positions on each axis, and the shape of the result."""
     rank = checks.rank(kernel_size=kernel_size)

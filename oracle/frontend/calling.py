@@ -1,4 +1,4 @@
-"""From the arguments of a tensor method to one step of the model, which is recorded during a trace."""
+"""From the arguments of a call to one step of the model, which is recorded during a trace."""
 
 import operator
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from stridewise.case import Ref
-from stridewise.case.operations import OPERATIONS
+from stridewise.case.arguments import Role, refs_in
+from stridewise.case.operations import LOWEST, OPERATIONS, Trait
 from stridewise.case.printing import python_numbers
 from stridewise.oracle.errors import UnsupportedOperation
 from stridewise.oracle.frontend.foreign import as_array, modelled_dtype
@@ -20,11 +21,12 @@ from stridewise.oracle.strided.storage import Strided
 
 
 def copy_of(data: Any, dtype: Any = None) -> Strided:
-    """As in PyTorch, Python floats become float32."""
+    """A contiguous copy. As in PyTorch, Python floats become float32."""
     values = as_array(data)
-    from_python_floats = values.dtype == np.float64 and not hasattr(data, "dtype")
-    name = modelled_dtype(dtype if dtype is not None else "float32" if from_python_floats else values.dtype)
-    return Strided.holding(convert(values, name))
+    if dtype is None:
+        from_python_floats = values.dtype == np.float64 and not hasattr(data, "dtype")
+        dtype = "float32" if from_python_floats else values.dtype
+    return Strided.holding(convert(values, modelled_dtype(dtype)))
 
 
 def plain(value: Any) -> Any:
@@ -48,13 +50,10 @@ def argument(name: str, value: Any) -> Any:
 
 
 def _anonymous(value: Any) -> Any:
+    """The value as a Step would hold it, whatever its tensors are called."""
     if isinstance(value, tuple):
         return tuple(map(_anonymous, value))
     return Ref("tensor") if isinstance(value, Strided) else value
-
-
-def _holds_a_tensor(value: Any) -> bool:
-    return any(map(_holds_a_tensor, value)) if isinstance(value, tuple) else isinstance(value, Strided)
 
 
 def _require_modelled(op: str, name: str, value: Any) -> None:
@@ -63,12 +62,13 @@ def _require_modelled(op: str, name: str, value: Any) -> None:
         raise UnsupportedOperation(f"the argument {name} of {op} is outside the model")
     if operation.signature[name].accepts(_anonymous(value)):
         return
-    if _holds_a_tensor(value):  # PyTorch takes one for most numbers, so this is no invalid call
+    if any(refs_in(_anonymous(value))):  # PyTorch takes one for most numbers, so this is no invalid call
         raise UnsupportedOperation(f"{op} with a tensor as its {name} is outside the model")
     raise ViewRule.ARGUMENT_TYPE.error(op=op, **{name: repr(value)})
 
 
 def _referred(recorder: Recorder, given: Any, value: Any) -> Any:
+    """The value with the recorder's names in place of its tensors."""
     if isinstance(value, Strided):
         return recorder.refer(given if isinstance(given, Handle) else Handle(value))
     if isinstance(value, tuple):
@@ -76,17 +76,55 @@ def _referred(recorder: Recorder, given: Any, value: Any) -> Any:
     return value
 
 
-def run_step(op: str, given: dict[str, Any], handle: type[Handle]) -> tuple[Any, ...]:
-    """The results, each in a `handle`."""
+def apply(cls: type[Handle], op: str, /, **given: Any) -> Any:
+    """Run one operation, and record it if a function is being traced. Its results are of the class `cls`."""
+    operation = OPERATIONS[op]
     arguments = {name: argument(name, value) for name, value in given.items()}
     for name, value in arguments.items():
         _require_modelled(op, name, value)
     recorder = active_recorder.get()
     named = {name: _referred(recorder, given[name], v) for name, v in arguments.items()} if recorder else {}
-    results = dispatch(op, {**OPERATIONS[op].defaults, **arguments})
-    if not recorder:
-        return tuple(given["input"] if r is arguments["input"] else handle(r) for r in results)
-    # What contiguous() hands back unchanged still gets a name of its own, as it does in a frontend's graph.
-    handles = tuple(map(handle, results))
-    recorder.add_step(op, named, handles)
-    return handles
+    results = dispatch(op, {**operation.defaults, **arguments})
+    if recorder:
+        # What contiguous() hands back unchanged gets a name of its own, as it does in a frontend's graph.
+        handles = tuple(map(cls, results))
+        recorder.add_step(op, named, handles)
+    else:
+        handles = tuple(given["input"] if result is arguments["input"] else cls(result) for result in results)
+    if operation.in_place:
+        return given["input"]
+    return handles if operation.has(Trait.SEVERAL_RESULTS) else handles[0]
+
+
+def new_tensor(cls: type[Handle], data: Any, dtype: Any = None) -> Any:
+    made = cls(copy_of(data, dtype))
+    # In a trace its data become an input, which a write to this fresh tensor must not reach.
+    return apply(cls, "clone", input=made) if active_recorder.get() else made
+
+
+def _spatial_rank(op: str, arguments: dict[str, Any]) -> int:
+    if OPERATIONS[op].has(Trait.CONVOLUTION):
+        weight, kernel_layout = arguments["weight"], arguments.get("kernel_layout")
+        axes = sum(map(str.isupper, kernel_layout)) if kernel_layout else getattr(weight, "ndim", 0)
+        return min(max(axes - 2, 1), 3)
+    sized = (arguments.get(name) for name in ("output_size", "kernel_size"))
+    return next((len(value) for value in sized if isinstance(value, list | tuple)), 2)
+
+
+def apply_function(cls: type[Handle], op: str, arguments: dict[str, Any], rank: int | None = None) -> Any:
+    """`apply` for an array function. A Step spells out each axis, so that backends can read off the rank."""
+    operation = OPERATIONS[op]
+    for name in operation.arguments_with(Role.DATA):
+        if isinstance(arguments.get(name), list | tuple):
+            arguments[name] = np.asarray(arguments[name])
+    arguments |= {k: v.tolist() for k, v in arguments.items() if k in LOWEST and isinstance(v, np.ndarray)}
+    rank = rank or _spatial_rank(op, arguments)
+    if operation.has(Trait.CONVOLUTION):
+        arguments.setdefault("stride", 1)
+    for name in operation.arguments_with(Role.PER_AXIS):
+        value = arguments.get(name)
+        if value is not None and not isinstance(value, list | tuple):
+            arguments[name] = (value,) * rank
+        elif value and len(value) == 1 and operation.has(Trait.CONVOLUTION, Trait.POOL):
+            arguments[name] = tuple(value) * rank  # PyTorch's unfold and fold do not repeat a single entry
+    return apply(cls, op, **arguments)

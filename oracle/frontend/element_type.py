@@ -6,7 +6,7 @@ from stridewise.case.dtypes import FLOATS, dtype_name, numpy_dtype
 
 
 class ElementType:
-    """Equal to each spelling of a dtype, so that `if x.dtype == torch.float32` takes the right branch."""
+    """A dtype that equals each of its spellings, so that `x.dtype == torch.float32` is true."""
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -1,20 +1,22 @@
-"""oracle.Tensor: PyTorch's methods and operators, each a thin spelling of one modelled operation."""
+"""oracle.Tensor. Each operation in the table gives it a method; written out here are the other spellings."""
 
 import builtins
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
+from stridewise.case.arguments import AXES, SIZES
 from stridewise.case.dtypes import Array
 from stridewise.case.operations import OPERATIONS, Trait
 from stridewise.case.printing import python_numbers
 from stridewise.case.strides import Sizes, is_contiguous
 from stridewise.oracle.errors import UnsupportedOperation
-from stridewise.oracle.frontend.calling import argument, copy_of, plain, run_step
+from stridewise.oracle.frontend.calling import apply, argument, copy_of, new_tensor, plain
 from stridewise.oracle.frontend.element_type import ElementType
 from stridewise.oracle.frontend.recording import Handle, active_recorder
+from stridewise.oracle.frontend.torch_functions import call_torch_function
 from stridewise.oracle.strided import geometry
 from stridewise.oracle.strided.storage import Strided
 
@@ -33,40 +35,32 @@ _UFUNCS: dict[np.ufunc, Callable[[Any, Any], Any]] = {
 }
 
 
-def apply(op: str, input: Any, /, **given: Any) -> Any:
-    """Run one operation, and record it if a function is being traced."""
-    results = run_step(op, {"input": input, **given}, Tensor)
-    return results if OPERATIONS[op].has(Trait.SEVERAL_RESULTS) else results[0] if results else input
-
-
 def _method(op: str) -> Callable[..., Any]:
     operation = OPERATIONS[op]
-    parameters = (*operation.required[1:], *operation.defaults)
+    _, *parameters = operation.signature
+    # x.view(2, 3) means x.view((2, 3)).
+    takes_loose_sizes = len(parameters) == 1 and operation.signature[parameters[0]] in (SIZES, AXES)
 
     def method(self: "Tensor", *args: Any, **kwargs: Any) -> Any:
+        if takes_loose_sizes and not kwargs:
+            args = (_sizes(args),)
         renamed = {name if name in parameters else _KEYWORDS.get(name, name): v for name, v in kwargs.items()}
         given = {**dict(zip(parameters, args, strict=False)), **renamed}
         if len(given) != len(args) + len(kwargs) or not set(operation.required[1:]) <= set(given):
             raise TypeError(f"{op}() takes ({', '.join(parameters)})")
-        return apply(op, self, **given)
+        return apply(Tensor, op, input=self, **given)
 
     method.__name__ = op
-    method.__doc__ = f"Takes ({', '.join(parameters)}), as in PyTorch."
+    method.__doc__ = f"{operation.meaning} Takes ({', '.join(parameters)}), as in PyTorch."
     return method
-
-
-def _tensor_method(op: str) -> Callable[..., "Tensor"]:
-    return _method(op)
-
-
-def _sizes_method(op: str) -> Callable[..., "Tensor"]:
-    """For methods that take their sizes either one by one or as a sequence."""
-    method = _tensor_method(op)
-    return lambda self, *sizes, **named: method(self, **named) if named else method(self, _sizes(sizes))
 
 
 def _sizes(sizes: Sequence[Any]) -> Any:
     return sizes[0] if len(sizes) == 1 and isinstance(sizes[0], list | tuple) else sizes
+
+
+def _conversion(dtype: str) -> Callable[["Tensor"], Any]:
+    return lambda self: self.to(dtype)
 
 
 def _outside_model(name: str) -> Callable[..., NoReturn]:
@@ -164,7 +158,7 @@ class Tensor(Handle):
         values = np.array2string(value.array, separator=", ", prefix="Tensor(")
         return f"Tensor({values}, dtype={value.dtype}, strides={value.strides}, offset={value.offset})"
 
-    def __getattr__(self, name: str) -> NoReturn:
+    def __getattr__(self, name: str) -> Any:
         _outside_model(f"Tensor.{name}")()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
@@ -176,43 +170,24 @@ class Tensor(Handle):
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        from stridewise.oracle.frontend.functional import call_torch_function
+        return call_torch_function(cls, function.__name__, args, kwargs or {})
 
-        return call_torch_function(function, args, kwargs or {})
-
-    def __getitem__(self, index: Any) -> "Tensor":
+    def __getitem__(self, index: Any) -> Any:
         items = _index(index)
         copies = any(isinstance(plain(item), Strided | tuple) for item in items)
-        return _tensor_method("index" if copies else "getitem")(self, items)
+        return apply(Tensor, "index" if copies else "getitem", input=self, index=items)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        apply("setitem", self, index=_index(index), value=value)
+        apply(Tensor, "setitem", input=self, index=_index(index), value=value)
 
-    select = _tensor_method("select")
-    narrow = _tensor_method("narrow")
-    transpose = swapaxes = _tensor_method("transpose")
-    t = _tensor_method("t")
-    permute = _sizes_method("permute")
-    reshape = _sizes_method("reshape")
-    expand = broadcast_to = _sizes_method("expand")
-    flatten = _tensor_method("flatten")
-    squeeze = _tensor_method("squeeze")
-    unsqueeze = _tensor_method("unsqueeze")
-    diagonal = _tensor_method("diagonal")
-    unfold = _tensor_method("tensor_unfold")
-    split: Callable[..., tuple["Tensor", ...]] = _method("split")
-    chunk: Callable[..., tuple["Tensor", ...]] = _method("chunk")
-    as_strided = _tensor_method("as_strided")
-    contiguous = _tensor_method("contiguous")
-
-    def view(self, *shape: Any, dtype: Any = None, size: Any = None) -> "Tensor":
+    def view(self, *shape: Any, dtype: Any = None, size: Any = None) -> Any:
         if len(shape) == 1 and not isinstance(shape[0], int | np.integer | list | tuple):
             dtype = shape[0]
         if dtype is not None:
-            return _tensor_method("view_dtype")(self, dtype)
-        return _tensor_method("view")(self, _sizes(shape) if size is None else size)
+            return apply(Tensor, "view_dtype", input=self, dtype=dtype)
+        return apply(Tensor, "view", input=self, shape=_sizes(shape) if size is None else size)
 
-    def to(self, target: Any = None, /, dtype: Any = None, **options: Any) -> "Tensor":
+    def to(self, target: Any = None, /, dtype: Any = None, **options: Any) -> Any:
         """`target` is a dtype, a tensor that has the dtype, or the CPU."""
         if isinstance(target, Tensor):
             dtype = target.dtype
@@ -220,75 +195,49 @@ class Tensor(Handle):
             dtype = target
         if str(options.get("device")) == self.device:
             del options["device"]
-        return _tensor_method("to")(self, dtype, **options)
+        return apply(Tensor, "to", input=self, dtype=dtype, **options)
 
-    def cpu(self) -> "Tensor":
+    def cpu(self) -> Any:
         return self
 
-    def float(self) -> "Tensor":
-        return self.to("float32")
-
-    def double(self) -> "Tensor":
-        return self.to("float64")
-
-    def half(self) -> "Tensor":
-        return self.to("float16")
-
-    def int(self) -> "Tensor":
-        return self.to("int32")
-
-    def long(self) -> "Tensor":
-        return self.to("int64")
-
-    def bool(self) -> "Tensor":
-        return self.to("bool")
+    float, double, half = _conversion("float32"), _conversion("float64"), _conversion("float16")
+    int, long, bool = _conversion("int32"), _conversion("int64"), _conversion("bool")
 
     @property
-    def T(self) -> "Tensor":
+    def T(self) -> Any:
         return self.permute(tuple(reversed(range(self.ndim))))
 
     @property
-    def mT(self) -> "Tensor":
+    def mT(self) -> Any:
         return self.transpose(-2, -1)
 
-    def detach(self) -> "Tensor":
+    def detach(self) -> Any:
         return self[...]
 
-    def view_as(self, other: "Tensor") -> "Tensor":
+    def view_as(self, other: "Tensor") -> Any:
         return self.view(other.shape)
 
-    def reshape_as(self, other: "Tensor") -> "Tensor":
+    def reshape_as(self, other: "Tensor") -> Any:
         return self.reshape(other.shape)
 
-    def expand_as(self, other: "Tensor") -> "Tensor":
+    def expand_as(self, other: "Tensor") -> Any:
         return self.expand(other.shape)
 
     def unbind(self, dim: builtins.int = 0) -> tuple["Tensor", ...]:
         return tuple(self.select(dim, position) for position in range(self.size(dim)))
 
-    def new_zeros(self, *size: Any) -> "Tensor":
+    def new_zeros(self, *size: Any) -> Any:
         return tensor(np.zeros(_sizes(size), self.dtype))
 
-    clone = _tensor_method("clone")
-    flip = _sizes_method("flip")
-    masked_fill = _tensor_method("masked_fill")
-    slice_scatter = _tensor_method("slice_scatter")
-    select_scatter = _tensor_method("select_scatter")
-    diagonal_scatter = _tensor_method("diagonal_scatter")
-    clamp = clip = _tensor_method("clamp")
-    relu = _tensor_method("relu")
-    neg = __neg__ = _tensor_method("neg")
-    add = __add__ = __radd__ = _tensor_method("add")
-    sub = __sub__ = _tensor_method("sub")
-    __rsub__ = _tensor_method("rsub")
-    mul = __mul__ = __rmul__ = _tensor_method("mul")
-    div = __truediv__ = _tensor_method("div")
-    gt = __gt__ = _tensor_method("gt")
-    ge = __ge__ = _tensor_method("ge")
-    lt = __lt__ = _tensor_method("lt")
-    le = __le__ = _tensor_method("le")
-    eq = _tensor_method("eq")
-    ne = _tensor_method("ne")
+    swapaxes, broadcast_to = _method("transpose"), _method("expand")
+    clip, clip_ = _method("clamp"), _method("clamp_")
+    __add__ = __radd__ = _method("add")
+    __mul__ = __rmul__ = _method("mul")
+    __sub__, __truediv__, __neg__ = _method("sub"), _method("div"), _method("neg")
+    __gt__, __ge__, __lt__, __le__ = _method("gt"), _method("ge"), _method("lt"), _method("le")
+    __iadd__, __isub__ = _method("add_"), _method("sub_")
+    __imul__, __itruediv__ = _method("mul_"), _method("div_")
+    __rsub__ = _method("rsub")
 
     def __eq__(self, other: object) -> Any:
         return NotImplemented if other is None or isinstance(other, str) else self.eq(other)
@@ -296,16 +245,16 @@ class Tensor(Handle):
     def __ne__(self, other: object) -> Any:
         return NotImplemented if other is None or isinstance(other, str) else self.ne(other)
 
-    def __rtruediv__(self, other: Any) -> "Tensor":
+    def __rtruediv__(self, other: Any) -> Any:
         return Tensor(copy_of(other, self.dtype if self.dtype.is_floating_point else None)).div(self)
 
-    def __invert__(self) -> "Tensor":
-        return _tensor_method("eq")(self._as_mask("~"), False)
+    def __invert__(self) -> Any:
+        return self._as_mask("~").eq(False)
 
-    def __and__(self, other: Any) -> "Tensor":
+    def __and__(self, other: Any) -> Any:
         return self._as_mask("&").mul(_as_tensor(other)._as_mask("&"))
 
-    def __or__(self, other: Any) -> "Tensor":
+    def __or__(self, other: Any) -> Any:
         return self._as_mask("|").add(_as_tensor(other)._as_mask("|"))
 
     __rand__, __ror__ = __and__, __or__
@@ -315,22 +264,10 @@ class Tensor(Handle):
             _outside_model(f"{symbol} on {self.dtype}")()
         return self
 
-    def copy_(self, src: Any, non_blocking: builtins.bool = False) -> "Tensor":
-        return _tensor_method("copy_")(self, np.asarray(src) if isinstance(src, int | float) else src)
-
-    fill_ = _tensor_method("fill_")
-    zero_ = _tensor_method("zero_")
-    add_ = __iadd__ = _tensor_method("add_")
-    sub_ = __isub__ = _tensor_method("sub_")
-    mul_ = __imul__ = _tensor_method("mul_")
-    div_ = __itruediv__ = _tensor_method("div_")
-    clamp_ = clip_ = _tensor_method("clamp_")
-    relu_ = _tensor_method("relu_")
-    masked_fill_ = _tensor_method("masked_fill_")
-    index_put_ = _tensor_method("index_put_")
-    transpose_ = _tensor_method("transpose_")
-    squeeze_ = _tensor_method("squeeze_")
-    unsqueeze_ = _tensor_method("unsqueeze_")
+    def copy_(self, src: Any, non_blocking: builtins.bool = False) -> Any:
+        return apply(
+            Tensor, "copy_", input=self, src=np.asarray(src) if isinstance(src, int | float) else src
+        )
 
     __matmul__ = __rmatmul__ = _outside_model("matmul (@)")
     __pow__ = __rpow__ = _outside_model("pow (**)")
@@ -342,13 +279,16 @@ class Tensor(Handle):
     __ior__ = _outside_model("|=")
 
 
+for _operation in OPERATIONS.values():
+    if not _operation.has(Trait.NO_METHOD) and _operation.torch_name not in vars(Tensor):
+        setattr(Tensor, _operation.torch_name, _method(_operation.name))
+
+
 def tensor(data: Any, dtype: Any = None) -> Tensor:
     """A tensor that owns a contiguous copy of `data`. As in PyTorch, Python floats become float32."""
     if isinstance(data, Tensor):
-        return data.to(dtype, memory_format="contiguous_format", copy=True)
-    made = Tensor(copy_of(data, dtype))
-    # In a trace its data become an input, which a write to this fresh tensor must not reach.
-    return made.clone() if active_recorder.get() else made
+        return cast(Tensor, data.to(dtype, memory_format="contiguous_format", copy=True))
+    return cast(Tensor, new_tensor(Tensor, data, dtype))
 
 
 def _as_tensor(data: Any) -> Tensor:

@@ -69,7 +69,7 @@ def masked_fill(input: Strided, mask: Strided, value: Operand) -> Strided:
 
 
 def _clone_with_storage(input: Strided) -> Strided:
-    """Scatters keep their input's offset and strides, gaps included, unless it is expanded."""
+    """Copy the whole storage and keep the offset and strides, as scatters do unless `input` is expanded."""
     if is_expanded(*input.geometry):
         return clone(input)
     charge(input.storage.data.size // input.itemsize)

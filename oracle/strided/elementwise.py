@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from stridewise.case.dtypes import Array
+from stridewise.case.dtypes import FLOATS, Array
 from stridewise.case.strides import Geometry
 from stridewise.oracle.errors import UndefinedBehavior
 from stridewise.oracle.limits import check_size
@@ -14,7 +14,6 @@ from stridewise.oracle.strided.geometry import broadcast_shapes, elementwise_str
 from stridewise.oracle.strided.promotion import (
     Operand,
     Scalar,
-    category,
     checked_scalar,
     convert,
     dtype_of,
@@ -60,7 +59,7 @@ def _require_numeric(*operands: Operand) -> None:
 
 def _scaled_sum(combine: np.ufunc, input: Operand, other: Operand, alpha: Scalar) -> Strided:
     dtype = result_dtype(input, other)
-    allowed = dtype == "bool" if isinstance(alpha, bool) else isinstance(alpha, int) or category(dtype) == 2
+    allowed = dtype == "bool" if isinstance(alpha, bool) else isinstance(alpha, int) or dtype in FLOATS
     ElementRule.ALPHA.require(allowed, alpha=alpha, dtype=dtype)
     factor = checked_scalar(alpha, dtype)
     return _map(lambda a, b: combine(a, b * factor.astype(b.dtype)), dtype, input, other)

@@ -39,7 +39,7 @@ def _pool(function: Callable[..., Array], input: Strided, layout: str | None, **
 
 
 def _in_promised_format(values: Array, operands: tuple[Strided, Strided]) -> Strided:
-    """A 2-D convolution returns channels_last if an operand is so, and contiguous if both are.
+    """Lay out a 2-D convolution's result: channels_last if an operand is so, else contiguous.
 
     Nothing is promised unless each operand is packed in the format that its strides suggest.
     """
@@ -51,9 +51,8 @@ def _in_promised_format(values: Array, operands: tuple[Strided, Strided]) -> Str
     result = Strided.holding(values, strides, operands)
     # With one channel or one pixel an operand is in both formats, and kernels read it either way.
     decided = "channels_last" not in formats or not all(is_contiguous(*o.geometry) for o in operands)
-    result.storage.promise = min(
-        result.storage.promise, StridePromise.FORMAT if decided else StridePromise.NONE
-    )
+    promise = StridePromise.FORMAT if decided else StridePromise.NONE
+    result.storage.promise = min(result.storage.promise, promise)
     return result
 
 

@@ -41,7 +41,7 @@ def broadcast_shapes(*shapes: Sizes) -> Sizes:
 
 
 def _axis_order(shape: Sizes, operand_strides: Sequence[Sizes]) -> list[int]:
-    """Fastest axis first, as the first operand with an opinion has them. Stride 0 has no opinion."""
+    """Sort the axes from fastest to slowest. The first operand with nonzero strides decides each pair."""
 
     def compare(first: int, second: int) -> int:
         for strides in operand_strides:

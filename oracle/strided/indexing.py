@@ -33,7 +33,7 @@ def _axes_taken(item: Any) -> int:
     if isinstance(item, Strided):
         IndexRule.INDEX_TYPE.require(item.dtype in (*_MASKS, "int32", "int64"), dtype=item.dtype)
         return item.rank if item.dtype in _MASKS else 1
-    return int(item is not None and item is not ...)
+    return 0 if item is None or item is ... else 1
 
 
 def _apply_basic(input: Strided, index: Index) -> tuple[Strided, dict[int, Strided]]:
@@ -154,12 +154,8 @@ def setitem(input: Strided, index: Index, value: Operand) -> None:
     source = value if isinstance(value, Strided) else Strided.holding(checked_scalar(value, input.dtype))
     base, tensors = _apply_basic(input, index)
     if tensors:
-        _put(
-            input if overlap.same_view(base, input) else base,
-            tensors,
-            _without_leading_ones(source),
-            accumulate=False,
-        )
+        destination = input if overlap.same_view(base, input) else base
+        _put(destination, tensors, _without_leading_ones(source), accumulate=False)
     elif base.shape == source.shape:
         writes.copy_(base, source)
     elif source.rank == 0:

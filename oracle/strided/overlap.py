@@ -22,7 +22,7 @@ def _byte_range(tensor: Strided) -> tuple[int, int]:
 
 
 def visibly_overlap(first: Strided, second: Strided) -> bool:
-    """PyTorch looks for overlap only between dense tensors."""
+    """Do they overlap in a way that PyTorch notices? It looks only at dense tensors."""
     if first.storage is not second.storage or not (first.count and second.count):
         return False
     (start, stop), (other_start, other_stop) = _byte_range(first), _byte_range(second)
@@ -63,7 +63,7 @@ def require_distinct_addresses(destination: Strided) -> None:
 
 
 def require_independent(destination: Strided, source: Strided, written: Array | None = None) -> None:
-    """The source may be read only at the index that overwrites it, or where nothing is written.
+    """Raise UndefinedBehavior if the source is read at an address that is written at another index.
 
     `written` holds the byte addresses of an indexed write, whose source has no such index.
     """

@@ -15,10 +15,13 @@ from stridewise.oracle.strided.storage import Strided
 
 Scalar = bool | int | float
 Operand = Strided | Scalar
+BOOL, INTEGER, FLOAT = range(3)  # the categories of dtypes, in the order of promotion
 
 
 def category(dtype: str) -> int:
-    return 2 if dtype in FLOATS else int(dtype != "bool")
+    if dtype in FLOATS:
+        return FLOAT
+    return BOOL if dtype == "bool" else INTEGER
 
 
 def dtype_of(operand: Operand) -> str:
@@ -53,7 +56,7 @@ def convert(values: Array, dtype: str) -> Array:
     if values.dtype == target:
         return values
     with np.errstate(all="ignore"):
-        if category(dtype) == 1 and values.dtype.kind not in "biu":
+        if category(dtype) == INTEGER and values.dtype.kind not in "biu":
             whole = np.trunc(values.astype(np.float64))
             limits = np.iinfo(target)
             if not np.all((whole >= limits.min) & (whole < float(limits.max + 1))):

@@ -1,4 +1,4 @@
-"""A storage, and a tensor as a window on one."""
+"""A storage, and a tensor as a view on one."""
 
 import math
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Operations that make a new window on the same storage."""
+"""Operations that make a new view on the same storage."""
 
 import math
 
@@ -89,9 +89,8 @@ def flatten(input: Strided, start_dim: int, end_dim: int) -> Strided:
 
 
 def squeeze(input: Strided, dim: int | Sizes | None) -> Strided:
-    named = (
-        range(input.rank) if dim is None else wrap_dims((dim,) if isinstance(dim, int) else dim, input.rank)
-    )
+    dims = (dim,) if isinstance(dim, int) else dim
+    named = range(input.rank) if dims is None else wrap_dims(dims, input.rank)
     return _keep(input, [d for d in range(input.rank) if input.shape[d] != 1 or d not in named])
 
 
@@ -121,9 +120,8 @@ def diagonal(input: Strided, offset: int, dim1: int, dim2: int) -> Strided:
     length = max(min(input.shape[rows] - row, input.shape[columns] - column), 0)
     shift = row * input.strides[rows] + column * input.strides[columns] if length else 0
     rest = _keep(input, [d for d in range(input.rank) if d not in (rows, columns)], shift)
-    return rest.restrided(
-        (*rest.shape, length), (*rest.strides, input.strides[rows] + input.strides[columns])
-    )
+    stride = input.strides[rows] + input.strides[columns]
+    return rest.restrided((*rest.shape, length), (*rest.strides, stride))
 
 
 def tensor_unfold(input: Strided, dimension: int, size: int, step: int) -> Strided:

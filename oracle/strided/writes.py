@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stridewise.case.dtypes import FLOATS
 from stridewise.case.strides import Sizes
 from stridewise.oracle.strided import elementwise, overlap, views
 from stridewise.oracle.strided.promotion import Operand, category, checked_scalar, convert
@@ -48,7 +49,7 @@ def masked_fill_(input: Strided, mask: Strided, value: Operand) -> None:
     require_fit(input.shape, mask.shape)
     if isinstance(value, Strided):
         ElementRule.ZERO_DIM_VALUE.require(value.rank == 0, shape=value.shape)
-        scalar = value.array.astype(np.float64 if category(value.dtype) == 2 else value.array.dtype).item()
+        scalar = value.array.astype(np.float64 if value.dtype in FLOATS else value.array.dtype).item()
     else:
         scalar = value
     filling = checked_scalar(scalar, input.dtype)

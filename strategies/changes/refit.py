@@ -9,16 +9,15 @@ import numpy as np
 
 from stridewise.case import Buffer, Case, Input, Step
 from stridewise.case.dtypes import Array, dtype_name
-from stridewise.case.operations import CONVOLUTIONS
+from stridewise.case.operations import LOWEST, Trait
 from stridewise.case.strides import Sizes, format_strides
+from stridewise.oracle.arrays.sliding import Window
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
 
-_LOWEST = {"kernel_size": 1, "output_size": 1, "stride": 1, "dilation": 1, "padding": 0, "output_padding": 0}
-
 
 def pruned(case: Case) -> Case:
-    """Without the steps, inputs and buffers that nothing uses."""
+    """The Case without the steps, inputs and buffers that nothing uses."""
     used, steps = {*case.outputs, case.upstream}, []
     for step in reversed(case.steps):
         if step.operation.in_place or used & set(step.results):
@@ -43,24 +42,30 @@ def with_values(case: Case, values: dict[str, Array]) -> Case:
     for view in case.inputs:
         if (array := values.get(view.name)) is not None:
             buffers.append(Buffer.of(array))
-            geometry = (array.shape, format_strides(array.shape))
-            view = Input(
-                view.name, len(buffers) - 1, 0, *geometry, dtype_name(array.dtype), owns_storage=True
-            )
+            strides, dtype = format_strides(array.shape), dtype_name(array.dtype)
+            view = Input(view.name, len(buffers) - 1, 0, array.shape, strides, dtype, owns_storage=True)
         inputs.append(view)
     return pruned(replace(case, buffers=tuple(buffers), inputs=tuple(inputs)))
 
 
+def is_shared(case: Case, view: Input) -> bool:
+    return sum(other.buffer == view.buffer for other in case.inputs) > 1
+
+
+def is_plain(case: Case, view: Input) -> bool:
+    """Is the input contiguous, and the only one on a storage that it owns?"""
+    return view.owns_storage and view.strides == format_strides(view.shape) and not is_shared(case, view)
+
+
 def with_shape(case: Case, name: str, shape: Sizes) -> Case:
-    """A view that only loses elements keeps its strides, which the failure may need."""
+    """Resize an input. One that only loses elements keeps its strides, which the failure may need."""
     view = case.input(name)
     if shape == view.shape:
         return case
     if len(shape) != len(view.shape) or any(new > old for new, old in zip(shape, view.shape, strict=True)):
         return with_values(case, {name: np.resize(values_of(case, view), shape)})
     cut = replace(view, shape=shape, owns_storage=False)
-    alone = all(other is view or other.buffer != view.buffer for other in case.inputs)
-    if alone and view.owns_storage and view.strides == format_strides(view.shape):
+    if is_plain(case, view):
         return with_values(case, {name: values_of(case, cut)})
     return replace(case, inputs=tuple(cut if other is view else other for other in case.inputs))
 
@@ -71,7 +76,7 @@ def lower_values(value: int, lowest: int) -> list[int]:
 
 def lowered_attributes(step: Step) -> Iterator[Step]:
     """The step with one attribute lower on one axis."""
-    for name, lowest in _LOWEST.items():
+    for name, lowest in LOWEST.items():
         values = step[name] if isinstance(step.arguments.get(name), tuple) else ()
         for axis, value in enumerate(values):
             if isinstance(value, tuple):
@@ -80,20 +85,19 @@ def lowered_attributes(step: Step) -> Iterator[Step]:
                 lower += [(value[0], n) for n in lower_values(value[1], 0)]
             else:
                 lower = list(lower_values(value, lowest))
-            yield from (
-                step.with_arguments(**{name: (*values[:axis], n, *values[axis + 1 :])}) for n in lower
-            )
+            for entry in lower:
+                yield step.with_arguments(**{name: (*values[:axis], entry, *values[axis + 1 :])})
 
 
 def with_fewer_channels(case: Case) -> Iterator[tuple[str, Case]]:
-    """For a lone convolution or fold, whose channel counts are tied to other extents."""
+    """A lone convolution or fold with fewer channels or groups, and all its operands resized to match."""
     step = case.steps[0]
     image = case.input(step["input"].name)
-    if step.op == "fold":
+    if "output_size" in step.arguments:
         taps = max(math.prod(step["kernel_size"]), 1)
         for count in lower_values(image.shape[-2] // taps, 1):
             yield "", with_shape(case, image.name, (*image.shape[:-2], count * taps, image.shape[-1]))
-    if step.op not in CONVOLUTIONS or step["layout"] or step["kernel_layout"] or step["groups"] < 1:
+    if not step.has(Trait.CONVOLUTION) or step["layout"] or step["kernel_layout"] or step["groups"] < 1:
         return
     weight, groups = case.input(step["weight"].name), step["groups"]
     first, second = weight.shape[0] // groups, weight.shape[1]
@@ -101,32 +105,29 @@ def with_fewer_channels(case: Case) -> Iterator[tuple[str, Case]]:
     options += [(groups, n, second) for n in lower_values(first, 1)]
     options += [(groups, first, n) for n in lower_values(second, 1)]
     for count, first, second in options:
-        inputs, outputs = (first, second) if step.op == "conv_transpose" else (second, first)
+        inputs, outputs = (first, second) if step.has(Trait.SPREADS) else (second, first)
         changed = replace(case, steps=(step.with_arguments(groups=count),))
         changed = with_shape(changed, weight.name, (count * first, second, *weight.shape[2:]))
         shape = (*image.shape[: -step.rank - 1], count * inputs, *image.shape[-step.rank :])
         changed = with_shape(changed, image.name, shape)
         if step["bias"]:
             changed = with_shape(changed, step["bias"].name, (count * outputs,))
-        yield "with groups=1" * (count == 1 < groups), changed
+        yield "with groups=1" if count == 1 < groups else "", changed
 
 
 def _with_matching_columns(before: Case, case: Case) -> Case:
     old, step = before.steps[0], case.steps[0]
     view = case.input(step["input"].name)
-    axes = zip(
-        *map(step.per_axis, ("output_size", "kernel_size", "dilation", "stride")),
-        step.padding_pairs(),
-        strict=True,
-    )
-    blocks = math.prod(max((size + sum(pad) - d * (k - 1) - 1) // s + 1, 1) for size, k, d, s, pad in axes)
+    kernel, stride, dilation = map(step.per_axis, ("kernel_size", "stride", "dilation"))
+    window = Window(kernel, stride, dilation, step.padding_pairs())
+    blocks = math.prod(max(count, 1) for count in window.positions(step["output_size"]))
     rows = view.shape[-2] // math.prod(old["kernel_size"]) * math.prod(step["kernel_size"])
     return with_shape(case, view.name, (*view.shape[:-2], max(rows, 1), blocks))
 
 
 def refitted(before: Case, case: Case) -> Case:
     """After a change to a valid one-step Case, resize fold's input and the upstream gradient to match."""
-    if case.steps[0].op == "fold":
+    if "output_size" in case.steps[0].arguments:
         case = _with_matching_columns(before, case)
     if case.upstream:
         with suppress(InvalidArgument, UndefinedBehavior):

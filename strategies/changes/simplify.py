@@ -7,22 +7,15 @@ from typing import Any
 import numpy as np
 
 from stridewise.case import Buffer, Case, Input, Ref, Step, numpy_dtype
+from stridewise.case.arguments import Role
 from stridewise.case.dtypes import largest_exact_integer
-from stridewise.case.operations import CONVOLUTIONS, Kind
+from stridewise.case.operations import Trait
 from stridewise.case.printing import OraclePrinter, is_default, literal
 from stridewise.case.strides import format_strides
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import events
-from stridewise.strategies.changes.refit import (
-    lower_values,
-    lowered_attributes,
-    pruned,
-    refitted,
-    values_of,
-    with_fewer_channels,
-    with_shape,
-    with_values,
-)
+from stridewise.strategies.changes import refit
+from stridewise.strategies.changes.refit import lower_values, pruned, values_of, with_shape, with_values
 
 Change = tuple[str, Case]
 
@@ -37,13 +30,18 @@ def _renamed(value: Any, old: str, new: str) -> Any:
     return Ref(new) if isinstance(value, Ref) and value.name == old else value
 
 
+def _without_outputs(case: Case) -> Iterator[Change]:
+    if len(case.outputs) > 1:
+        for name in case.outputs:
+            others = tuple(output for output in case.outputs if output != name)
+            yield f"without returning {name}", pruned(replace(case, outputs=others))
+
+
 def _without_steps(case: Case) -> Iterator[Change]:
-    for name in case.outputs if len(case.outputs) > 1 else ():
-        yield (
-            f"without returning {name}",
-            pruned(replace(case, outputs=tuple(o for o in case.outputs if o != name))),
-        )
-    for number, step in reversed(list(enumerate(case.steps))) if len(case.steps) > 1 else ():
+    """Drop one step, whose input then stands in for its results, or drop all that follow it."""
+    if len(case.steps) < 2:
+        return
+    for number, step in reversed(list(enumerate(case.steps))):
         shorter = replace(case, steps=case.steps[:number] + case.steps[number + 1 :])
         for old in step.results:
             new = step["input"].name
@@ -77,25 +75,22 @@ def _with_result_as_input(case: Case) -> Iterator[Change]:
 def _with_default_arguments(case: Case) -> Iterator[Change]:
     for number, step in enumerate(case.steps):
         for name, default in step.operation.defaults.items():
-            if is_default(step, name) or name in ("layout", "kernel_layout", "groups"):
+            # Layouts and groups cannot change unless the operands do.
+            if is_default(step, name) or name in (*step.operation.arguments_with(Role.LAYOUT), "groups"):
                 continue
-            per_axis = (
-                step.operation.kind is Kind.FUNCTION and isinstance(step[name], tuple) and default is not None
-            )
-            changed = _with_step(
-                case, number, step.with_arguments(**{name: (default,) * step.rank if per_axis else default})
-            )
+            per_axis = step.is_spelled_per_axis(name) and default is not None
+            simpler = step.with_arguments(**{name: (default,) * step.rank if per_axis else default})
             where = f" in {step.op}" if len(case.steps) > 1 else ""
-            yield f"with {name}={literal(default)}{where}", changed
+            yield f"with {name}={literal(default)}{where}", _with_step(case, number, simpler)
 
 
 def _with_plainer_inputs(case: Case) -> Iterator[Change]:
-    values = {view.name: values_of(case, view) for view in case.inputs}
     for view in case.inputs:
-        shared = sum(other.buffer == view.buffer for other in case.inputs) > 1
-        if shared or not view.owns_storage or view.strides != format_strides(view.shape):
-            storage = " in a storage of its own" * (shared or view.strides == format_strides(view.shape))
-            yield f"with {view.name} contiguous{storage}", with_values(case, {view.name: values[view.name]})
+        if not refit.is_plain(case, view):
+            phrase = f"with {view.name} contiguous"
+            if refit.is_shared(case, view) or view.strides == format_strides(view.shape):
+                phrase += " in a storage of its own"
+            yield phrase, with_values(case, {view.name: values_of(case, view)})
     main = case.inputs[0].dtype
     if main != "float32":
         buffers = tuple(
@@ -108,9 +103,7 @@ def _with_plainer_inputs(case: Case) -> Iterator[Change]:
         yield "in float32", replace(case, buffers=buffers, inputs=inputs, first_call=first_call or None)
     counting = []
     for buffer in case.buffers:
-        largest = min(
-            largest_exact_integer(buffer.dtype), 9 if any(s.op in CONVOLUTIONS for s in case.steps) else 99
-        )
+        largest = min(largest_exact_integer(buffer.dtype), 9 if case.has(Trait.CONVOLUTION) else 99)
         plain = (np.arange(buffer.size) % largest + 1).astype(numpy_dtype(buffer.dtype))
         counting.append(Buffer.of(plain) if buffer.dtype == main != "bool" else buffer)
     yield "with the data 1, 2, 3, ...", replace(case, buffers=tuple(counting))
@@ -121,14 +114,14 @@ def _with_smaller_inputs(case: Case) -> Iterator[Change]:
         for axis, extent in enumerate(view.shape):
             for smaller in lower_values(extent, 1):
                 shape = (*view.shape[:axis], smaller, *view.shape[axis + 1 :])
-                phrase = f"with {view.name} of shape {shape}" * (smaller == extent - 1)
+                phrase = f"with {view.name} of shape {shape}" if smaller == extent - 1 else ""
                 yield phrase, with_shape(case, view.name, shape)
 
 
 def _with_lower_attributes(case: Case) -> Iterator[Change]:
     for number, step in enumerate(case.steps):
-        if step.operation.kind is Kind.FUNCTION:
-            yield from (("", _with_step(case, number, lower)) for lower in lowered_attributes(step))
+        if step.has(Trait.WINDOWED):
+            yield from (("", _with_step(case, number, lower)) for lower in refit.lowered_attributes(step))
 
 
 def _changes(case: Case, lone_step: bool) -> Iterator[Change]:
@@ -139,19 +132,19 @@ def _changes(case: Case, lone_step: bool) -> Iterator[Change]:
     for name in case.options:
         others = {key: value for key, value in case.options.items() if key != name}
         yield f"without the option {name}", replace(case, options=others)
-    for changes in (_without_steps, _with_result_as_input, _with_default_arguments):
+    for changes in (_without_outputs, _without_steps, _with_result_as_input, _with_default_arguments):
         yield from changes(case)
     if case.inputs:
         yield from _with_plainer_inputs(case)
-        yield from with_fewer_channels(case) if lone_step else ()
+        yield from refit.with_fewer_channels(case) if lone_step else ()
         yield from _with_smaller_inputs(case)
     yield from _with_lower_attributes(case)
 
 
 def single_changes(case: Case, *, valid: bool = True) -> Iterator[Change]:
-    """Each with a phrase that follows "passes", or "" if it is not worth telling. Some are invalid."""
+    """Simpler Cases, one change away; some are invalid. Each has a phrase to follow "passes", or ""."""
     lone_step = (
         valid and len(case.steps) == 1 and not case.steps[0].operation.in_place and not case.first_call
     )
     for phrase, changed in _changes(case, lone_step):
-        yield phrase, refitted(case, changed) if lone_step and changed.steps else changed
+        yield phrase, refit.refitted(case, changed) if lone_step and changed.steps else changed

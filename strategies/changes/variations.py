@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from stridewise.case import Buffer, Case
+from stridewise.case.operations import Trait
 from stridewise.strategies.changes.refit import values_of, with_values
 
 
@@ -14,11 +15,13 @@ def _random(case: Case) -> np.random.Generator:
 
 
 def refills(case: Case, count: int) -> Iterator[Case]:
-    """The same values at other places, so every partial sum stays as exact as it was."""
+    """The Case with each input's values shuffled, which keeps every partial sum as exact as it was."""
     if not count:
         return
     random = _random(case)
-    selectors = {name for step in case.steps for name in step.operands if step.op in ("index", "index_put_")}
+    # The operands of gathers and of index_put_ stay in place, since they may choose the elements.
+    indexing = [step for step in case.steps if step.has(Trait.INDEXED) and "value" not in step.arguments]
+    selectors = {name for step in indexing for name in step.operands}
     for _ in range(count):
         arrays = [buffer.array() for buffer in case.buffers]
         for view in case.inputs:
@@ -31,10 +34,11 @@ def refills(case: Case, count: int) -> Iterator[Case]:
 def resizes(case: Case, count: int) -> Iterator[Case]:
     """A one-step Case with a larger batch and image, which keeps it valid."""
     random, step, view = _random(case), case.steps[0], case.inputs[0]
-    channel_axis = len(view.shape) - 1 - (1 if step.op == "fold" else step.rank)
+    # The channels must stay, and so must the columns of a fold, whose output_size is fixed.
+    fixed = slice(-2, None) if "output_size" in step.arguments else slice(-step.rank - 1, -step.rank)
     for _ in range(count):
         growth = random.integers(0, 4, len(view.shape)) * (random.random(len(view.shape)) < 0.8)
-        growth[channel_axis : None if step.op == "fold" else channel_axis + 1] = 0
+        growth[fixed] = 0
         shape = tuple((view.shape + growth).tolist())
         pool = values_of(case, view).ravel()
         values = random.choice(pool, shape) if pool.size else np.ones(shape, pool.dtype)

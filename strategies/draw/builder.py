@@ -29,16 +29,17 @@ def draw_dtype(choices: Choices, domain: Domain, allowed: Iterable[str] | None =
 
 
 class Builder:
+    """Collects inputs and steps. It draws the flavour of data and the style of placement for the Case."""
+
     def __init__(self, choices: Choices, domain: Domain, flavours: Mapping[Flavour, int] = ANY_DATA) -> None:
         self.choices = choices
         self.domain = domain
-        flavour = choices.weighted(
-            {f: n for f, n in flavours.items() if f != "special" or domain.special_values}
-        )
+        allowed = {name: n for name, n in flavours.items() if name != "special" or domain.special_values}
+        flavour = choices.weighted(allowed)
         self.data = DataSource(choices.integer(0, 99), flavour)
         # Fast paths are often taken only when every operand is contiguous.
         self.contiguous = domain.contiguous or not choices.chance(75)
-        # Others when all are channels_last, as in a model that was converted as a whole.
+        # Other fast paths need all of them channels_last, as in a model that was converted as a whole.
         self._channels_last = not self.contiguous and choices.chance(10)
         self.buffers: list[Buffer] = []
         self.inputs: list[Input] = []
@@ -76,7 +77,8 @@ class Builder:
         self._executed = len(self.steps)
         return self._machine.values[ref.name]
 
-    def _append(self, op: str, input: Ref, count: int, arguments: dict[str, Any]) -> tuple[Ref, ...]:
+    def parts(self, op: str, input: Ref, count: int, **arguments: Any) -> tuple[Ref, ...]:
+        """Add a step with `count` results."""
         defaults = OPERATIONS[op].defaults
         given = {k: v for k, v in arguments.items() if k not in defaults or v is not defaults[k]}
         names = tuple(f"v{self._results + n}" for n in range(count))
@@ -86,10 +88,8 @@ class Builder:
 
     def step(self, op: str, input: Ref, **arguments: Any) -> Ref:
         """Add a step with one result, or an in-place one, which gives its input back."""
-        return (*self._append(op, input, int(not OPERATIONS[op].in_place), arguments), input)[0]
-
-    def parts(self, op: str, input: Ref, count: int, **arguments: Any) -> tuple[Ref, ...]:
-        return self._append(op, input, count, arguments)
+        results = self.parts(op, input, 0 if OPERATIONS[op].in_place else 1, **arguments)
+        return results[0] if results else input
 
     def case(self, *outputs: Ref, upstream: Ref | None = None, **options: Any) -> Case:
         names = tuple(output.name for output in outputs)

@@ -39,6 +39,7 @@ class Choices:
         return self.pick(range(low, high + 1))
 
     def chance(self, percent: int) -> bool:
+        """True that often, in steps of 5 percent."""
         return self._draw(_positions(20)) >= 20 - percent // 5
 
     def permutation(self, count: int) -> tuple[int, ...]:

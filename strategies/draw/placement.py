@@ -3,19 +3,12 @@
 import math
 from typing import NamedTuple
 
-from stridewise.case.strides import CHANNELS_LAST_ORDER, Sizes, format_strides, strides_in_order
+from stridewise.case.strides import CHANNELS_LAST_ORDER, Sizes, format_strides, reach, strides_in_order
 from stridewise.strategies.draw.choices import Choices
 
 _CHANNELS_LAST = {len(order): order for order in CHANNELS_LAST_ORDER.values()} | {3: (1, 2, 0)}
-_KINDS = {
-    "plain": 7,
-    "offset": 3,
-    "channels_last": 4,
-    "permuted": 3,
-    "gapped": 6,
-    "broadcast": 2,
-    "windowed": 1,
-}
+_KINDS = {"plain": 7, "offset": 3, "channels_last": 4, "permuted": 3, "gapped": 6}
+_KINDS |= {"broadcast": 2, "windowed": 1}  # these repeat addresses
 
 
 class Placement(NamedTuple):
@@ -46,7 +39,7 @@ def _order(choices: Choices, kind: str, rank: int) -> Sizes:
 
 
 def _with_odd_unit_strides(choices: Choices, shape: Sizes, placement: Placement) -> Placement:
-    """No element moves, but a kernel that infers the memory format from such a stride is misled."""
+    """Give axes of size 1 arbitrary strides, which mislead a kernel that infers the format from them."""
     pairs = zip(shape, placement.strides, strict=True)
     strides = tuple(choices.pick((s, 1, 2, placement.buffer_size)) if n == 1 else s for n, s in pairs)
     return placement._replace(strides=strides, owns_storage=False)
@@ -55,7 +48,7 @@ def _with_odd_unit_strides(choices: Choices, shape: Sizes, placement: Placement)
 def draw_placement(
     choices: Choices, shape: Sizes, *, writable: bool = False, kind: str | None = None
 ) -> Placement:
-    """Unless it is to be `writable`, several elements may share an address."""
+    """Draw an offset and strides. Unless the tensor is `writable`, elements may share an address."""
     placement = _place(choices, shape, kind or choices.weighted(_KINDS), writable)
     odd = 1 in shape and 0 not in shape and choices.chance(20)
     return _with_odd_unit_strides(choices, shape, placement) if odd else placement
@@ -80,7 +73,7 @@ def _place(choices: Choices, shape: Sizes, kind: str, writable: bool) -> Placeme
     size = math.prod(parent)
     if kind == "windowed":
         strides = tuple(choices.integer(1, 4) for _ in shape)
-        size = 1 + sum((extent - 1) * stride for extent, stride in zip(parent, strides, strict=True))
+        size = reach(tuple(parent), strides)
     if kind in ("channels_last", "permuted") and not choices.chance(25):
         return Placement(0, strides, math.prod(shape), True)
     offset = choices.pick((1, 2, 3, 4, 5, 8, 16, 17) if kind == "offset" else (0, 0, 1, 3, 8))

@@ -45,9 +45,8 @@ class ProgramBuilder(Builder):
             if self.reinterprets and self.choices.chance(60):
                 source = views.reinterpret(self, source)
             elif self.tensor(source).rank < 6:
-                source = self.choices.weighted(views.WRITABLE_VIEWS if writable else views.READABLE_VIEWS)(
-                    self, source
-                )
+                kinds = views.WRITABLE_VIEWS if writable else views.READABLE_VIEWS
+                source = self.choices.weighted(kinds)(self, source)
         return source
 
     def keep(self, value: Ref) -> None:
@@ -73,18 +72,13 @@ def _cut_to(build: ProgramBuilder, source: Ref, shape: Sizes) -> Ref:
 
 
 def copy_of(build: ProgramBuilder, source: Ref) -> Ref:
-    """The same shape in fresh storage, sometimes by arithmetic that a compiler can drop."""
+    """Copy the source into fresh storage, sometimes by arithmetic that a compiler can drop."""
     choices, tensor = build.choices, build.tensor(source)
     computes = build.computes and tensor.dtype != "bool"
-    kind = choices.weighted(
-        {
-            "clone": 6,
-            "flip": 4 * bool(tensor.rank),
-            "arithmetic": 8 * computes,
-            "unary": 2 * computes,
-            "to": 1,
-        }
-    )
+    kinds = {"clone": 6, "flip": 4 if tensor.rank else 0}
+    if computes:
+        kinds |= {"arithmetic": 8, "unary": 2}
+    kind = choices.weighted({**kinds, "to": 1})
     if kind == "flip":
         axes = {choices.integer(0, tensor.rank - 1) for _ in range(choices.pick((1, 1, 2)))}
         return build.step("flip", source, dims=tuple(choices.dim(axis, tensor.rank) for axis in sorted(axes)))
@@ -94,10 +88,8 @@ def copy_of(build: ProgramBuilder, source: Ref) -> Ref:
         return build.step("clone", source)
     if kind == "unary":
         return build.step(choices.pick(("neg", "relu")), source)
-    divisions = [("div", 1)] * (tensor.dtype in FLOATS)
-    op, other = choices.pick(
-        (("mul", 2), ("add", 1), ("mul", 1), ("add", 0), ("sub", 0), ("rsub", 3), ("mul", -1), *divisions)
-    )
+    operations = [("mul", 2), ("add", 1), ("mul", 1), ("add", 0), ("sub", 0), ("rsub", 3), ("mul", -1)]
+    op, other = choices.pick([*operations, ("div", 1)] if tensor.dtype in FLOATS else operations)
     return build.step(op, source, other=other)
 
 
@@ -115,9 +107,8 @@ def draw_source(build: ProgramBuilder, shape: Sizes, dtype: str, destination: Re
     choices = build.choices
     usable = [ref for ref in build.live if build.tensor(ref).count and build.tensor(ref).dtype == dtype]
     if not usable or not choices.chance(60):
-        return build.new_input(
-            choices.pick((shape, shape, shape, shape[1:], (*shape[:-1], 1)[: len(shape)])), dtype
-        )
+        shapes = (shape, shape, shape, shape[1:], (*shape[:-1], 1) if shape else ())
+        return build.new_input(choices.pick(shapes), dtype)
     source = _cut_to(build, choices.pick(usable), shape)
     if choices.chance(30):
         return copy_of(build, source)

@@ -13,7 +13,7 @@ from hypothesis import reject
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.draw.choices import Choices
 
-# A domain may allow no cheap case at all.
+# How often a case is shrunk to make it cheap. A domain may allow no cheap case at all.
 MAX_HALVINGS = 60
 
 _SMALL = ((1, 1, 1, 2, 2, 3), (1, 2, 2, 3, 3, 4), (1, 2, 3, 4, 5, 6, 7))
@@ -30,29 +30,13 @@ _LARGE_ATTRIBUTES = {
     "padding": (4, 5, 6, 7, 8, 9, 17),
 }
 # (kernel, stride, padding) of the layers that libraries give a fast path.
-_COMMON_WINDOWS: tuple[tuple[int, int, int], ...] = (
-    (1, 1, 0),
-    (2, 2, 0),
-    (3, 1, 1),
-    (3, 1, 0),
-    (3, 2, 1),
-    (4, 2, 1),
-) * 3
-_COMMON_WINDOWS += ((1, 2, 0), (4, 4, 0), (5, 1, 2), (3, 2, 0), (2, 1, 0), (5, 2, 2), (7, 2, 3), (3, 3, 0))
-_COMMON_WINDOWS += ((7, 1, 3), (8, 4, 2))
-# The wide values give ratios such as a stride that is twice the dilation, or padding twice the kernel.
-_NARROW: dict[str, Sequence[int]] = {
-    "kernel_size": (1, 2, 2, 3, 3, 4),
-    "stride": (1, 2, 2, 3),
-    "dilation": (1, 2, 2, 3),
-}
-_NARROW["padding"] = (0, 1, 1, 2, 3)
-_WIDE: dict[str, Sequence[int]] = {
-    "kernel_size": (1, 2, 3, 4, 5, 6),
-    "stride": (1, 2, 3, 4, 4, 5, 6),
-    "dilation": (1, 2, 2, 3, 4, 5),
-}
-_WIDE["padding"] = (0, 1, 2, 3, 4, 5, 6)
+_COMMON_WINDOWS = [(1, 1, 0), (2, 2, 0), (3, 1, 1), (3, 1, 0), (3, 2, 1), (4, 2, 1)] * 3
+_COMMON_WINDOWS += [(1, 2, 0), (4, 4, 0), (5, 1, 2), (3, 2, 0), (2, 1, 0), (5, 2, 2), (7, 2, 3), (3, 3, 0)]
+_COMMON_WINDOWS += [(7, 1, 3), (8, 4, 2)]
+# The usual values of kernel_size, stride, dilation and padding. The wide ones give ratios such as a stride
+# that is twice the dilation, or padding twice the kernel.
+_NARROW = ((1, 2, 2, 3, 3, 4), (1, 2, 2, 3), (1, 2, 2, 3), (0, 1, 1, 2, 3))
+_WIDE = ((1, 2, 3, 4, 5, 6), (1, 2, 3, 4, 4, 5, 6), (1, 2, 2, 3, 4, 5), (0, 1, 2, 3, 4, 5, 6))
 
 
 @dataclass
@@ -75,6 +59,8 @@ class Axis:
 
 
 class SizeDraws:
+    """Draws the sizes of one Case, after choosing which of them are to be large."""
+
     def __init__(self, choices: Choices, domain: Domain, slots: Sequence[str], *, far: bool = False) -> None:
         """`slots` name the quantities that may be large; one named twice is so twice as often."""
         self.choices = choices
@@ -90,7 +76,7 @@ class SizeDraws:
             self.large = dict.fromkeys(often, _MEDIUM[scale])
         elif scale != "small":
             table = _AROUND_TILES + _FAR if far and scale == "one large" else _AROUND_TILES
-            chosen = [choices.pick(slots) for _ in range(1 + (scale == "two large"))]
+            chosen = [choices.pick(slots) for _ in range(2 if scale == "two large" else 1)]
             self.large = {slot: _LARGE_ATTRIBUTES.get(slot, table) for slot in chosen}
 
     def between(self, slot: str, low: int, high: int | None, small: Sequence[int] | None = None) -> int:
@@ -104,9 +90,9 @@ class SizeDraws:
         if high is None:
             return max(low, self.choices.pick(table))
         inside = [value for value in table if low <= value <= high]
-        return (
-            self.choices.pick([*inside, high]) if self.choices.chance(50) else self.choices.integer(low, high)
-        )
+        if self.choices.chance(50):
+            return self.choices.pick([*inside, high])
+        return self.choices.integer(low, high)
 
     def of(self, name: str, slot: str | None = None, small: Sequence[int] | None = None) -> int:
         return self.between(slot or name, *self.domain.bounds(name), small)
@@ -127,12 +113,12 @@ class SizeDraws:
         return self.of(name, "", small) if active else self.domain.bounds(name)[0]
 
     def axes(self, rank: int) -> list[Axis]:
-        """The window may not fit the image yet."""
+        """Draw the image's extents and a window, which may not fit them yet."""
         choices, clip = self.choices, self.domain.clip
         style = choices.weighted({"free": 9, "isotropic": 4, "common": 5, "one axis": 2})
         if style == "common" and self.large.keys() & _LARGE_ATTRIBUTES.keys():
             style = "free"
-        usual = _WIDE if choices.chance(20) else _NARROW
+        kernels, strides, dilations, paddings = _WIDE if choices.chance(20) else _NARROW
         tiling = choices.weighted({"any": 7, "stride is kernel": 1, "same": 1})
         strided, dilated, padded = choices.chance(70), choices.chance(45), choices.chance(65)
         uneven = self.domain.asymmetric_padding and padded and choices.chance(25)
@@ -144,10 +130,10 @@ class SizeDraws:
                 dilation = self._attribute("dilation", (1, 1, 2), dilated, False)
                 pad *= dilation
             else:
-                kernel = self._attribute("kernel_size", usual["kernel_size"], True, is_large)
-                stride = self._attribute("stride", usual["stride"], strided, is_large)
-                dilation = self._attribute("dilation", usual["dilation"], dilated, is_large)
-                pad = self._attribute("padding", usual["padding"], padded, is_large)
+                kernel = self._attribute("kernel_size", kernels, True, is_large)
+                stride = self._attribute("stride", strides, strided, is_large)
+                dilation = self._attribute("dilation", dilations, dilated, is_large)
+                pad = self._attribute("padding", paddings, padded, is_large)
                 stride = kernel if tiling == "stride is kernel" else stride
                 pad = dilation * (kernel - 1) // 2 if tiling == "same" else pad
             after = self.of("padding", "", (0, 1, 2, 3)) if uneven else pad
@@ -157,12 +143,8 @@ class SizeDraws:
         if style == "free":
             windows = [window(axis == large_axis) for axis in range(rank)]
         elif style == "one axis":
-            pointwise = (
-                clip("kernel_size", 1),
-                clip("stride", 1),
-                clip("dilation", 1),
-                (clip("padding", 0),) * 2,
-            )
+            pad = clip("padding", 0)
+            pointwise = (clip("kernel_size", 1), clip("stride", 1), clip("dilation", 1), (pad, pad))
             windows = [window(True) if axis == large_axis else pointwise for axis in range(rank)]
         else:
             windows = [window(rank < 3)] * rank
@@ -175,9 +157,8 @@ class SizeDraws:
         """Take each drawn size for the number of windows, which is what kernels tile."""
         for axis in axes:
             covered = (axis.size - 1) * axis.stride + axis.span - sum(axis.padding)
-            axis.size = self.domain.clip(
-                "size", covered + self.choices.pick((0, 0, 1, axis.stride - 1)) % axis.stride
-            )
+            leftover = self.choices.pick((0, 0, 1, axis.stride - 1)) % axis.stride
+            axis.size = self.domain.clip("size", covered + leftover)
 
     def fit_window(self, axis: Axis) -> None:
         """Make the window fit: grow the image where the domain allows it, else shrink the window."""
@@ -220,7 +201,7 @@ class SizeDraws:
 
 
 def spatial_slots(rank: int) -> list[str]:
-    """Size 0 is the innermost axis, along which kernels vectorize."""
+    """The slots of an image and its window. size0 is the innermost axis, along which kernels vectorize."""
     return ["size0", *(f"size{axis}" for axis in range(rank))] * 2 + [*_LARGE_ATTRIBUTES, "kernel_size"]
 
 

@@ -15,7 +15,7 @@ from stridewise.strategies.draw.choices import Choices
 from stridewise.strategies.draw.data import Use
 from stridewise.strategies.draw.program_builder import ProgramBuilder, copy_of, draw_source, readable
 
-# Each holds all the data of the others exactly.
+# The dtypes that copy_ converts between. Each holds the drawn data of the others exactly.
 _CONVERTIBLE = ("float32", "float64", "int32", "int64")
 
 
@@ -44,12 +44,8 @@ def _assign(build: ProgramBuilder, target: Ref) -> None:
         _update(build, part)
         build.step("setitem", target, index=index, value=part)
     else:
-        build.step(
-            "setitem",
-            target,
-            index=index,
-            value=draw_source(build, build.tensor(part).shape, tensor.dtype, part),
-        )
+        value = draw_source(build, build.tensor(part).shape, tensor.dtype, part)
+        build.step("setitem", target, index=index, value=value)
 
 
 def _update(build: ProgramBuilder, target: Ref) -> None:
@@ -76,21 +72,16 @@ def _overwrite(build: ProgramBuilder, target: Ref) -> None:
         build.step(op, target, src=draw_source(build, tensor.shape, dtype, target))
     elif op == "zero_":
         build.step(op, target)
+    elif op == "fill_":
+        build.step(op, target, value=build.scalar(tensor.dtype))
     else:
-        build.step(
-            "fill_",
-            target,
-            value=build.scalar(tensor.dtype) if op == "fill_" else draw_source(build, (), tensor.dtype),
-        )
+        build.step("fill_", target, value=draw_source(build, (), tensor.dtype))
 
 
 def _write_selected(build: ProgramBuilder, target: Ref) -> None:
     choices, tensor = build.choices, build.tensor(target)
-    kind = (
-        choices.pick(("masked_fill_", "mask", "list", "index_put_", "index_put_"))
-        if tensor.rank and tensor.count
-        else "masked_fill_"
-    )
+    kinds = ("masked_fill_", "mask", "list", "index_put_", "index_put_")
+    kind = choices.pick(kinds) if tensor.rank and tensor.count else "masked_fill_"
     if kind == "masked_fill_":
         build.step(kind, target, mask=_mask(build, target), value=build.scalar(tensor.dtype))
         return
@@ -100,9 +91,8 @@ def _write_selected(build: ProgramBuilder, target: Ref) -> None:
     axis = choices.integer(0, tensor.rank - 1) if kind == "list" else 0
     accumulate = kind == "index_put_" and build.computes and choices.chance(65)
     positions = _positions(choices, tensor.shape[axis], distinct=not accumulate)
-    values = draw_source(
-        build, (*tensor.shape[:axis], len(positions), *tensor.shape[axis + 1 :]), tensor.dtype
-    )
+    shape = (*tensor.shape[:axis], len(positions), *tensor.shape[axis + 1 :])
+    values = draw_source(build, shape, tensor.dtype)
     if build.tensor(values).storage is tensor.storage:
         values = copy_of(build, values)
     if kind == "list":
@@ -119,9 +109,9 @@ def _shift(build: ProgramBuilder, target: Ref) -> None:
         return _overwrite(build, target)
     axis = choices.pick([axis for axis, extent in enumerate(shape) if extent > 1])
     by = choices.pick((1, 1, 1, 2)) if shape[axis] > 2 else 1
-    written, read = choices.pick(((slice(by, None), slice(-by)), (slice(-by), slice(by, None))))
+    written, source = choices.pick(((slice(by, None), slice(-by)), (slice(-by), slice(by, None))))
     lead = (slice(None),) * axis
-    value = copy_of(build, build.step("getitem", target, index=(*lead, read)))
+    value = copy_of(build, build.step("getitem", target, index=(*lead, source)))
     if build.computes and choices.chance(30):
         build.step("add_", build.step("getitem", target, index=(*lead, written)), other=value)
     else:
@@ -144,33 +134,31 @@ def _write_siblings(build: ProgramBuilder, target: Ref) -> None:
         build.step("copy_", first, src=readable(build, second, first))
         build.step("copy_", second, src=saved)
     else:
-        write = _update if build.computes and choices.chance(50) else _overwrite
-        write(build, first)
-        write(build, second)
+        kind = _update if build.computes and choices.chance(50) else _overwrite
+        kind(build, first)
+        kind(build, second)
 
 
 def _write_back(build: ProgramBuilder, target: Ref) -> None:
     """Compute from a tensor and store into it, which invites a compiler to compute in place."""
     tensor = build.tensor(target)
-    makers = {copy_of: 2, _combine: 2 * build.computes, _scatter: 3 * bool(tensor.rank and tensor.count)}
+    has_elements = tensor.rank and tensor.count
+    makers = {copy_of: 2, _combine: 2 if build.computes else 0, _scatter: 3 if has_elements else 0}
     value = build.choices.weighted(makers)(build, target)
     build.step("copy_", target, src=value)
     if build.choices.chance(40):
         build.keep(value)
 
 
-def write_statement(build: ProgramBuilder) -> None:
+def write(build: ProgramBuilder) -> None:
     choices = build.choices
     root = choices.pick(build.live)
-    kinds = {_update: 7 * build.computes, _overwrite: 3, _assign: 5, _shift: 2, _write_selected: 4}
+    kinds = {_update: 7 if build.computes else 0, _overwrite: 3, _assign: 5, _shift: 2, _write_selected: 4}
     kinds |= {_write_siblings: 2, _write_back: 2}
-    write: Callable[[ProgramBuilder, Ref], None] = choices.weighted(kinds)
-    target = build.view_of(
-        root,
-        writable=True,
-        counts=(0, 0, 1) if write in (_assign, _shift, _write_siblings) else (0, 1, 1, 1, 2, 2, 3),
-    )
-    write(build, target)
+    kind: Callable[[ProgramBuilder, Ref], None] = choices.weighted(kinds)
+    counts = (0, 0, 1) if kind in (_assign, _shift, _write_siblings) else (0, 1, 1, 1, 2, 2, 3)
+    target = build.view_of(root, writable=True, counts=counts)
+    kind(build, target)
     if build.computes and choices.chance(30):  # a compiler fuses a run of writes to one tensor
         _update(build, target)
     # contiguous() and reshape() may have copied; then only the copy shows the write.
@@ -183,7 +171,7 @@ def _scatter(build: ProgramBuilder, base: Ref) -> Ref:
         base = build.step("clone", base)
     choices, tensor = build.choices, build.tensor(base)
     dim, extent = views.draw_axis(choices, tensor.shape)
-    op = choices.pick(("slice_scatter", "select_scatter", *("diagonal_scatter",) * (tensor.rank > 1)))
+    op = choices.pick(["slice_scatter", "select_scatter"] + (["diagonal_scatter"] if tensor.rank > 1 else []))
     arguments: dict[str, Any]
     if op == "slice_scatter":
         bounds = views.draw_slice(choices, extent)
@@ -206,24 +194,21 @@ def _gather(build: ProgramBuilder, source: Ref) -> Ref:
     if choices.chance(20):
         return build.step("index", source, index=(build.new_input(shape[:1], "bool"),))
     axis = choices.integer(0, len(shape) - 1)
-    return build.step(
-        "index", source, index=(*(slice(None),) * axis, _positions(choices, shape[axis], distinct=False))
-    )
+    positions = _positions(choices, shape[axis], distinct=False)
+    return build.step("index", source, index=(*(slice(None),) * axis, positions))
 
 
 def _combine(build: ProgramBuilder, source: Ref) -> Ref:
     tensor = build.tensor(source)
-    return build.step(
-        build.choices.pick(("add", "sub")), source, other=draw_source(build, tensor.shape, tensor.dtype)
-    )
+    op = build.choices.pick(("add", "sub"))
+    return build.step(op, source, other=draw_source(build, tensor.shape, tensor.dtype))
 
 
 def _function(build: ProgramBuilder, source: Ref) -> Ref:
     """A result of one of the other families, on the source as a one-channel image."""
     shape = build.tensor(source).shape
-    rows = build.step(
-        "getitem", source, index=(None, None, *(0,) * (len(shape) - 2), *(None,) * (2 - len(shape)))
-    )
+    as_image = (None, None, *(0,) * (len(shape) - 2), *(None,) * (2 - len(shape)))
+    rows = build.step("getitem", source, index=as_image)
     kernel = (1, min(shape[-1], build.choices.integer(1, 2)))
     op = build.choices.pick(("unfold", "fold", "conv_transpose"))
     if op == "conv_transpose":
@@ -234,32 +219,31 @@ def _function(build: ProgramBuilder, source: Ref) -> Ref:
     return columns if op == "unfold" else build.step("fold", columns, output_size=size, kernel_size=kernel)
 
 
-def read_statement(build: ProgramBuilder) -> None:
+def read(build: ProgramBuilder) -> None:
     """Keep a view or a copy: the one must see later writes, the other must not."""
     source = build.view_of(build.choices.pick(build.live), writable=False, counts=(0, 0, 1, 1, 2))
     tensor = build.tensor(source)
-    has_elements = bool(tensor.rank and tensor.count)
-    kinds: dict[Callable[[ProgramBuilder, Ref], Ref] | None, int] = {
-        None: 5,
-        copy_of: 8,
-        _combine: 2 * build.computes,
-    }
-    kinds |= {_scatter: 3 * has_elements, _gather: has_elements}
-    kinds[_function] = has_elements and build.computes and tensor.dtype in ("float32", "float64")
+    kinds: dict[Callable[[ProgramBuilder, Ref], Ref] | None, int] = {None: 5, copy_of: 8}
+    if build.computes:
+        kinds[_combine] = 2
+    if tensor.rank and tensor.count:
+        kinds |= {_scatter: 3, _gather: 1}
+        if build.computes and tensor.dtype in ("float32", "float64"):
+            kinds[_function] = 1
     make = build.choices.weighted(kinds)
     build.keep(make(build, source) if make else source)
 
 
-def repeat_statement(build: ProgramBuilder) -> None:
+def repeat(build: ProgramBuilder) -> None:
     """Spell an earlier computation again. After a write it is no common subexpression."""
     earlier = [step for step in build.steps if step.operation.kind in (Kind.COPY, Kind.FUNCTION)]
     if not earlier:
-        return read_statement(build)
+        return read(build)
     step = earlier[0]
     build.kept += [Ref(step.results[0]), build.step(step.op, **step.arguments)]
 
 
-def restride_statement(build: ProgramBuilder) -> None:
+def restride(build: ProgramBuilder) -> None:
     choices = build.choices
     target = build.view_of(choices.pick(build.live), writable=True, counts=(1, 0))
     shape = build.tensor(target).shape

@@ -1,21 +1,21 @@
 """One view step on a tensor of any shape. Elements keep distinct addresses, unless the step says so."""
 
-import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from stridewise.case import Ref, numpy_dtype
-from stridewise.case.strides import Sizes, format_strides, is_dense
-from stridewise.oracle.strided.geometry import view_strides
+from stridewise.case.strides import Geometry, Sizes, format_strides, is_dense
+from stridewise.oracle.strided.geometry import resolve_shape, view_strides
 from stridewise.oracle.strided.storage import StridePromise
 from stridewise.strategies.draw.builder import Builder
 from stridewise.strategies.draw.choices import Choices
-from stridewise.strategies.families.windows import unfold_view
 
 _FORMATS = {4: "channels_last", 5: "channels_last_3d"}
 
 
 def _layout_is_promised(build: Builder, source: Ref) -> bool:
-    """If not, a step that is a view in one layout and a copy in another has no single right effect."""
+    """Does PyTorch promise the source's strides? Else nobody knows if a reshape of it is a view."""
     return build.tensor(source).storage.promise is StridePromise.EXACT
 
 
@@ -47,9 +47,10 @@ def draw_index(choices: Choices, shape: Sizes) -> tuple[Any, ...]:
     chosen = {choices.integer(0, len(shape) - 1) for _ in range(choices.pick((1, 1, 2)))}
     items: list[Any] = [slice(None)] * (max(chosen) + 1)
     for axis in chosen:
-        is_position = shape[axis] and choices.chance(30)
-        items[axis] = choices.integer(0, shape[axis] - 1) if is_position else draw_slice(choices, shape[axis])
-        items[axis] = choices.dim(items[axis], shape[axis]) if is_position else items[axis]
+        if shape[axis] and choices.chance(30):
+            items[axis] = choices.dim(choices.integer(0, shape[axis] - 1), shape[axis])
+        else:
+            items[axis] = draw_slice(choices, shape[axis])
     if len(items) == len(shape) and choices.chance(20):
         items[: min(chosen)] = [...]
     if choices.chance(10):
@@ -68,13 +69,8 @@ def select_or_narrow(build: Builder, source: Ref) -> Ref:
     dim, extent = draw_axis(choices, tensor.shape)
     start = choices.integer(0, extent - 1)
     if choices.chance(50):
-        return build.step(
-            "narrow",
-            source,
-            dim=dim,
-            start=choices.dim(start, extent),
-            length=choices.integer(1, extent - start),
-        )
+        spelled = choices.dim(start, extent)
+        return build.step("narrow", source, dim=dim, start=spelled, length=choices.integer(1, extent - start))
     return build.step("select", source, dim=dim, position=choices.dim(start, extent))
 
 
@@ -91,7 +87,7 @@ def permute(build: Builder, source: Ref) -> Ref:
     if rank >= 2 and choices.chance(35):
         dim0, dim1 = two_dims(choices, rank)
         return build.step("transpose", source, dim0=dim0, dim1=dim1)
-    shift = rank * choices.chance(20)
+    shift = rank if choices.chance(20) else 0
     return build.step("permute", source, dims=tuple(axis - shift for axis in choices.permutation(rank)))
 
 
@@ -115,8 +111,7 @@ def reshape(build: Builder, source: Ref) -> Ref:
         last = choices.integer(first, tensor.rank - 1) if choices.chance(40) else -1
         return build.step("flatten", source, start_dim=first, end_dim=last)
     shape = _new_shape(choices, tensor.count)
-    resolved = tuple(tensor.count // -math.prod(shape) if extent == -1 else extent for extent in shape)
-    viewable = view_strides(*tensor.geometry, resolved) is not None
+    viewable = view_strides(*tensor.geometry, resolve_shape(shape, tensor.count)) is not None
     return build.step("view" if viewable and choices.chance(50) else "reshape", source, shape=shape)
 
 
@@ -141,15 +136,20 @@ def draw_diagonal(choices: Choices, rank: int) -> dict[str, int]:
 
 def diagonal(build: Builder, source: Ref) -> Ref:
     rank = build.tensor(source).rank
-    return (
-        build.step("diagonal", source, **draw_diagonal(build.choices, rank))
-        if rank >= 2
-        else subscript(build, source)
-    )
+    if rank < 2:
+        return subscript(build, source)
+    return build.step("diagonal", source, **draw_diagonal(build.choices, rank))
 
 
-def windows(build: Builder, source: Ref) -> Ref:
-    return unfold_view(build, source, writable=True)
+def unfold_view(build: Builder, source: Ref, *, writable: bool) -> Ref:
+    """Tensor.unfold with a step above, at or below the size. Windows to be written do not overlap."""
+    choices, shape = build.choices, build.tensor(source).shape
+    axis = choices.integer(0, max(len(shape) - 1, 0))
+    extent = shape[axis] if shape else 1
+    size = min(extent, choices.pick((1, 1, 2, 2, 2, 3, 3, 4, 9, extent, extent, 0)))
+    step = max(1, size + choices.pick((0, 1, 2) if writable else (0, 1, 2, -1, -1, -size)))
+    dimension = choices.dim(axis, max(len(shape), 1))
+    return build.step("tensor_unfold", source, dimension=dimension, size=size, step=step)
 
 
 def part(build: Builder, source: Ref) -> Ref:
@@ -170,7 +170,7 @@ def part(build: Builder, source: Ref) -> Ref:
 
 
 def as_strided(build: Builder, source: Ref) -> Ref:
-    """Stays within the elements of the source, which must be dense: compilers promise no more."""
+    """An as_strided within the elements of a dense source, since compilers promise no more."""
     choices, tensor = build.choices, build.tensor(source)
     if not tensor.count or not is_dense(*tensor.geometry) or not _layout_is_promised(build, source):
         return subscript(build, source)
@@ -178,8 +178,7 @@ def as_strided(build: Builder, source: Ref) -> Ref:
     room = tensor.count - (skipped or 0)
     step = choices.pick((1, 1, 2))
     columns = choices.integer(1, min(-(-room // step), 6))
-    shape, strides = (columns,), (step,)
-    geometry: tuple[Sizes, Sizes] = (shape, strides)
+    geometry: Geometry = ((columns,), (step,))
     if choices.chance(50):
         pitch = columns * step + choices.integer(0, 1)
         rows = choices.integer(1, min((room - (columns - 1) * step - 1) // pitch + 1, 6))
@@ -189,28 +188,20 @@ def as_strided(build: Builder, source: Ref) -> Ref:
 
 
 def change_format(build: Builder, source: Ref) -> Ref:
-    """The source itself, or a copy."""
+    """contiguous, to or clone with a memory format. The result is the source itself, or a copy."""
     choices, tensor = build.choices, build.tensor(source)
     last = _FORMATS.get(tensor.rank, "contiguous_format")
-    op = (
-        choices.pick(("contiguous", "contiguous", "to", "clone"))
-        if _layout_is_promised(build, source)
-        else "clone"
-    )
-    formats = ("contiguous_format", last, last, *("preserve_format",) * (op == "clone"))
+    ops = ("contiguous", "contiguous", "to", "clone")
+    op = choices.pick(ops) if _layout_is_promised(build, source) else "clone"
+    formats = ["contiguous_format", last, last] + (["preserve_format"] if op == "clone" else [])
     return build.step(op, source, memory_format=choices.pick(formats))
 
 
 def expand(build: Builder, source: Ref) -> Ref:
-    """Repeats addresses."""
+    """Grow each axis of size 1, or add a leading one. The result repeats addresses."""
     choices, shape = build.choices, build.tensor(source).shape
     grown = tuple(choices.integer(2, 3) if extent == 1 else choices.pick((extent, -1)) for extent in shape)
     return build.step("expand", source, shape=grown if 1 in shape else (2, *grown))
-
-
-def sliding_windows(build: Builder, source: Ref) -> Ref:
-    """May repeat addresses."""
-    return unfold_view(build, source, writable=False)
 
 
 def reinterpret(build: Builder, source: Ref) -> Ref:
@@ -229,14 +220,9 @@ def reinterpret(build: Builder, source: Ref) -> Ref:
     return build.step("view_dtype", source, dtype=build.choices.pick(dtypes))
 
 
-WRITABLE_VIEWS = {
-    subscript: 9,
-    permute: 4,
-    reshape: 3,
-    select_or_narrow: 2,
-    squeeze: 1,
-    diagonal: 2,
-    windows: 2,
-}
+# How often each is drawn.
+WRITABLE_VIEWS: dict[Callable[[Builder, Ref], Ref], int] = {subscript: 9, permute: 4, reshape: 3}
+WRITABLE_VIEWS |= {select_or_narrow: 2, squeeze: 1, diagonal: 2, partial(unfold_view, writable=True): 2}
 WRITABLE_VIEWS |= {part: 3, as_strided: 2, change_format: 2}
-READABLE_VIEWS = {**WRITABLE_VIEWS, expand: 2, sliding_windows: 1}
+READABLE_VIEWS = WRITABLE_VIEWS.copy()
+READABLE_VIEWS |= {expand: 2, partial(unfold_view, writable=False): 1}

@@ -9,46 +9,26 @@ from dataclasses import replace
 from typing import Any
 
 from stridewise.case import Buffer, Case, Input, Ref
-from stridewise.case.strides import Sizes, format_strides
+from stridewise.case.operations import Trait
+from stridewise.case.strides import Sizes, format_strides, reach
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
 from stridewise.oracle.strided.dispatch import dispatch
-from stridewise.strategies.changes.refit import pruned
+from stridewise.strategies.changes.refit import is_shared, pruned
 from stridewise.strategies.domain import Domain
+from stridewise.strategies.draw import statements
 from stridewise.strategies.draw import view_steps as views
 from stridewise.strategies.draw.builder import Builder
 from stridewise.strategies.draw.choices import Choices
 from stridewise.strategies.draw.program_builder import ProgramBuilder, copy_of
 from stridewise.strategies.draw.sizes import SizeDraws
-from stridewise.strategies.draw.statements import (
-    read_statement,
-    repeat_statement,
-    restride_statement,
-    write_statement,
-)
 
 _TILED = (8, 9, 16, 17, 33)
-# A letter for each statement.
-_STATEMENTS = {"w": write_statement, "r": read_statement, "m": restride_statement, "a": repeat_statement}
-_PLANS = (
-    "w",
-    "w",
-    "wr",
-    "rw",
-    "rw",
-    "ww",
-    "ww",
-    "rwr",
-    "wrw",
-    "rww",
-    "www",
-    "mw",
-    "wmw",
-    "rwa",
-    "rwa",
-    "rmw",
-    "rww",
-)
+# The letters stand for write, read, metadata and again.
+_STATEMENTS = {"w": statements.write, "r": statements.read, "m": statements.restride, "a": statements.repeat}
+# The sequences of statements. One that is listed twice is drawn twice as often.
+_PLANS: tuple[str, ...] = ("w", "w", "wr", "rw", "rw", "ww", "ww", "rwr", "wrw", "rww", "www")
+_PLANS += ("mw", "wmw", "rwa", "rwa", "rmw", "rww")
 
 
 def _shape(build: Builder) -> Sizes:
@@ -91,11 +71,11 @@ def _add_sharing_inputs(build: ProgramBuilder) -> None:
             return "permute", {"dims": tuple(range(tensor.rank))[::-1]}
         return "getitem", {"index": views.draw_index(choices, base.shape) if kind == "part" else (...,)}
 
-    kind = choices.weighted({"one": 4, "two": 3, "twins": 3 * (max(base.shape) > 1)})
+    kind = choices.weighted({"one": 4, "two": 3, "twins": 3 if max(base.shape) > 1 else 0})
     if kind == "twins":
         calls = [("getitem", {"index": index}) for index in _twin_cuts(choices, base.shape)]
     else:
-        calls = [any_view() for _ in range(1 + (kind == "two"))]
+        calls = [any_view() for _ in range(2 if kind == "two" else 1)]
     for op, arguments in calls:
         (view,) = dispatch(op, {"input": tensor, **arguments})
         name = build.input_name()
@@ -107,11 +87,10 @@ def _add_sharing_inputs(build: ProgramBuilder) -> None:
 def _with_displaced_call(choices: Choices, case: Case) -> Case:
     """Call the compiled program first with one input elsewhere in the storage that it shares."""
     movable = [view for view in case.inputs if view.buffer == 0 and not view.owns_storage and all(view.shape)]
-    if not movable or any(step.op in ("as_strided", "view_dtype") for step in case.steps):
+    if not movable or case.has(Trait.SEES_STORAGE):
         return case
     view = choices.pick(movable)
-    reach = sum((extent - 1) * stride for extent, stride in zip(view.shape, view.strides, strict=True))
-    offsets = sorted({0, case.buffers[0].size - reach - 1} - {view.offset})
+    offsets = sorted({0, case.buffers[0].size - reach(*view.geometry)} - {view.offset})
     if not offsets:
         return case
     moved = replace(view, offset=choices.pick(offsets))
@@ -119,7 +98,7 @@ def _with_displaced_call(choices: Choices, case: Case) -> Case:
 
 
 def _if_valid(twice: Case, once: Case) -> Case:
-    """An absolute as_strided offset, or a read of what is being written, may suit only one of the calls."""
+    """`twice` if both its calls are valid, else `once`. An as_strided offset may suit only one call."""
     try:
         evaluate(twice)
     except (InvalidArgument, UndefinedBehavior):
@@ -131,14 +110,13 @@ def _with_separate_call(choices: Choices, case: Case) -> Case:
     """Call the compiled program twice: once as drawn, and once with each input on a buffer of its own."""
     buffers, separate = list(case.buffers), []
     for view in case.inputs:
-        if sum(other.buffer == view.buffer for other in case.inputs) > 1:
+        if is_shared(case, view):
             # A compiler rebuilds for other strides, but may not notice other offsets or owners.
             dense = view.strides == format_strides(view.shape)
             flat = case.buffers[view.buffer].array()
             buffers.append(Buffer.of(view.on(flat) if dense else flat))
-            view = replace(
-                view, buffer=len(buffers) - 1, offset=0 if dense else view.offset, owns_storage=dense
-            )
+            offset = 0 if dense else view.offset
+            view = replace(view, buffer=len(buffers) - 1, offset=offset, owns_storage=dense)
         separate.append(view)
     calls = (case.inputs, tuple(separate))
     second, first = calls[::-1] if choices.chance(25) else calls
@@ -159,9 +137,9 @@ def program(choices: Choices, domain: Domain, *, shared: bool = False) -> Case:
         view = build.view_of(ref, writable=False, counts=(0, 0, 1))
         build.kept.append(copy_of(build, view) if choices.chance(50) else view)
     case = pruned(build.case(*dict.fromkeys(build.kept or inputs)))
-    earlier = (
-        choices.weighted({None: 11, _with_separate_call: 7, _with_displaced_call: 2}) if shared else None
-    )
+    if not shared:
+        return case
+    earlier = choices.weighted({None: 11, _with_separate_call: 7, _with_displaced_call: 2})
     return earlier(choices, case) if earlier else case
 
 

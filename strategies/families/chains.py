@@ -1,5 +1,6 @@
 """Short chains of convolutions, pools and glue, for passes that change layouts."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +24,8 @@ _USE = Use(terms=4096, factors=6)
 
 
 class _Chain:
+    """A chain while it is drawn. Each public method appends one link to `value`, which is in `layout`."""
+
     def __init__(self, choices: Choices, domain: Domain) -> None:
         self.choices = choices
         self.build = Builder(choices, domain, EXACT_DATA)
@@ -31,20 +34,14 @@ class _Chain:
         self.desired = {op: choices.pick(list(layouts)) for op, layouts in _KERNELS.items()}
         self.whole_blocks = self.layout == BLOCKED or (self.desired["conv"] == BLOCKED and choices.chance(80))
         side = choices.pick(((3, 4, 5, 6, 7), (1, 1, 2, 3), (2, 5, 9, 17)))
-        extents = {
-            "N": choices.pick((1, 2)),
-            "C": self._channels(),
-            "H": choices.pick(side),
-            "W": choices.pick(side),
-        }
+        extents = {"N": choices.pick((1, 2)), "C": self._channels()}
+        extents |= {name: choices.pick(side) for name in "HW"}
         self.value = self._input(self.layout, extents)
 
     def _channels(self) -> int:
-        return (
-            BLOCK * self.choices.integer(1, 2)
-            if self.whole_blocks
-            else self.choices.pick((1, 2, 3, 4, 4, 6, 9))
-        )
+        if self.whole_blocks:
+            return BLOCK * self.choices.integer(1, 2)
+        return self.choices.pick((1, 2, 3, 4, 4, 6, 9))
 
     def _input(self, layout: str, extents: dict[str, int], drop: int = 0) -> Ref:
         axes = parse_layout(layout)
@@ -53,11 +50,9 @@ class _Chain:
         count = len(self.build.inputs)
         return self.build.input(f"w{count}" if count else "x", shape[drop:], self.dtype, _USE)
 
-    def extent(self, name: str) -> int:
-        extent = 1
-        for axis, size in zip(parse_layout(self.layout), self.build.tensor(self.value).shape, strict=True):
-            extent *= size if axis.name == name else 1
-        return extent
+    def _extent(self, name: str) -> int:
+        axes = zip(parse_layout(self.layout), self.build.tensor(self.value).shape, strict=True)
+        return math.prod(size for axis, size in axes if axis.name == name)
 
     def _apply(self, op: str, **arguments: Any) -> None:
         self.value = self.build.step(op, self.value, **arguments)
@@ -67,32 +62,23 @@ class _Chain:
         for name in "HW":
             kernel, stride = self.choices.pick((1, 2, 3, 3)), self.choices.pick((1, 1, 2))
             pad = self.choices.integer(0, kernel // 2)
-            axis = Axis(
-                self.extent(name),
-                kernel,
-                stride,
-                1 if pooling else self.choices.pick((1, 1, 1, 2)),
-                (pad, pad),
-            )
+            dilation = 1 if pooling else self.choices.pick((1, 1, 1, 2))
+            axis = Axis(self._extent(name), kernel, stride, dilation, (pad, pad))
             axes.append(Axis(axis.size, 1, stride, 1, (0, 0)) if sliding and axis.positions < 1 else axis)
         return axes
 
     def _convolve(self, op: str) -> None:
         if self.layout not in _KERNELS[op]:
             self.transform("NCHW")
-        inputs, outputs = self.extent("C"), self._channels()
-        groups = (
-            1
-            if self.layout == BLOCKED
-            else self.choices.pick([n for n in (1, 1, 1, 2, inputs) if inputs % n == 0])
-        )
+        inputs, outputs = self._extent("C"), self._channels()
+        divisors = [n for n in (1, 1, 1, 2, inputs) if inputs % n == 0]
+        groups = 1 if self.layout == BLOCKED else self.choices.pick(divisors)
         outputs = max(outputs // groups, 1) * groups
         axes = self._axes(sliding=op == "conv")
+        extents = {"I": inputs // groups, "O": outputs}
         if op == "conv_transpose":
             axes = [a if a.span > sum(a.padding) else replace(a, padding=(0, 0)) for a in axes]
-        extents = (
-            {"I": inputs // groups, "O": outputs} if op == "conv" else {"I": inputs, "O": outputs // groups}
-        )
+            extents = {"I": inputs, "O": outputs // groups}
         kernel_layout = self.choices.pick(_KERNELS[op][self.layout])
         weight = self._input(kernel_layout, {**extents, "H": axes[0].kernel_size, "W": axes[1].kernel_size})
         layouts = {} if self.layout == "NCHW" else {"layout": self.layout, "kernel_layout": kernel_layout}
@@ -116,22 +102,21 @@ class _Chain:
     def add_bias(self) -> None:
         # Broadcasting lets a bias leave out its leading axes.
         drop = self.choices.pick((0, self.layout.index("C")))
-        self._apply("add", other=self._input(self.layout, {"C": self.extent("C")}, drop))
+        self._apply("add", other=self._input(self.layout, {"C": self._extent("C")}, drop))
 
     def cut(self) -> None:
         axis = self.choices.integer(0, 3)
         extent = self.build.tensor(self.value).shape[axis]
         bounds = draw_slice(self.choices, extent)
-        self._apply(
-            "getitem", index=(*(slice(None),) * axis, bounds if range(extent)[bounds] else slice(None))
-        )
+        kept = bounds if range(extent)[bounds] else slice(None)
+        self._apply("getitem", index=(*(slice(None),) * axis, kept))
 
     def permute(self) -> None:
         if self.layout == BLOCKED:
             return self.transform("NHWC")
         # H and W may also trade places, or nothing may move at all.
         target = self.choices.pick(("NCHW", "NHWC", "NCWH", "NWHC"))
-        shift = 4 * self.choices.chance(20)
+        shift = 4 if self.choices.chance(20) else 0
         self._apply("permute", dims=tuple(self.layout.index(name) - shift for name in target))
         self.layout = target.replace("WH", "HW")
 
@@ -144,6 +129,7 @@ def chain(choices: Choices, domain: Domain) -> Case:
     links = _Chain(choices, domain)
     glue = (links.pool, links.pool, links.add_bias, links.add_bias, links.cut, links.permute)
     convolutions = (links.conv, links.conv, links.conv, links.conv_transpose)
+    # In a plan, c stands for a convolution and g for glue.
     for kind in choices.pick(("c", "cg", "cg", "gc", "gcg", "cgg", "cgc", "ccg", "g")):
         choices.pick(convolutions if kind == "c" else glue)()
     used = {step.op for step in links.build.steps}

@@ -87,17 +87,15 @@ def _fit(sizes: SizeDraws, axis: Axis, wanted: int) -> int:
     if (missing := sum(axis.padding) + 1 - full_extent(axis, extra)) > 0:
         axis.size = domain.clip("size", axis.size + -(-missing // axis.stride))
     while full_extent(axis, extra) <= sum(axis.padding) and domain.holds("padding", max(axis.padding) - 1):
-        axis.padding = (
-            domain.clip("padding", axis.padding[0] - 1),
-            domain.clip("padding", axis.padding[1] - 1),
-        )
+        before, after = (domain.clip("padding", amount - 1) for amount in axis.padding)
+        axis.padding = (before, after)
     if extra >= max(axis.stride, axis.dilation) or full_extent(axis, extra) <= sum(axis.padding):
         reject()
     return extra
 
 
 def _crop_heavily(sizes: SizeDraws, axis: Axis) -> None:
-    """A short input of which padding leaves next to nothing: an output below the stride or the kernel."""
+    """Make the input short and the padding large, so that the output is below the stride or the kernel."""
     choices, clip = sizes.choices, sizes.domain.clip
     axis.size = clip("size", choices.pick((1, 1, 2, 3)))
     most = (full_extent(axis, 0) - 1) // 2
@@ -109,9 +107,8 @@ def _with_fewer_channels(sizes: SizeDraws, call: Transposed) -> Transposed:
     """Halve the batch and the channels of a group, as far as the domain allows."""
     fewest = -(-sizes.domain.bounds("channels")[0] // call.groups)
     inputs, outputs = (max(n // 2, fewest) for n in (call.inputs_per_group, call.outputs_per_group))
-    return replace(
-        call, batch=sizes.halve_batch(call.batch), inputs_per_group=inputs, outputs_per_group=outputs
-    )
+    batch = sizes.halve_batch(call.batch)
+    return replace(call, batch=batch, inputs_per_group=inputs, outputs_per_group=outputs)
 
 
 def draw_transposed(choices: Choices, domain: Domain, rank: int, *, small: bool = False) -> Transposed:
@@ -130,7 +127,7 @@ def draw_transposed(choices: Choices, domain: Domain, rank: int, *, small: bool 
         _crop_heavily(sizes, choices.pick(axes))
     # -1 is the largest valid value, which real layers use to double a size exactly.
     style = choices.weighted({"none": 4, "any": 4, "largest": 2})
-    wanted = [choices.integer(0, 11) if style == "any" else -(style == "largest") for _ in axes]
+    wanted = [choices.integer(0, 11) if style == "any" else {"none": 0, "largest": -1}[style] for _ in axes]
     call = Transposed(batch, groups, inputs, outputs, axes, [])
     for attempt in range(MAX_HALVINGS, -1, -1):
         call.output_padding = [_fit(sizes, axis, extra) for axis, extra in zip(axes, wanted, strict=True)]
@@ -149,11 +146,8 @@ def conv_transpose(
     build = Builder(choices, domain, FINITE_DATA if gradients else ANY_DATA)
     terms = call.inputs_per_group * call.taps + 1
     if gradients:
-        terms = max(
-            terms,
-            call.outputs_per_group * call.taps,
-            math.prod(call.output_shape) // call.output_shape[-1 - len(call.axes)],
-        )
+        per_channel = math.prod(call.output_shape) // call.output_shape[-1 - len(call.axes)]
+        terms = max(terms, call.outputs_per_group * call.taps, per_channel)
     use = Use(terms, factors=2)
     finite = replace(use, finite=True)
     image = build.input("x", call.input_shape, dtype, use)
@@ -165,8 +159,5 @@ def conv_transpose(
     result = build.step("conv_transpose", image, weight=weight, bias=bias, **call.arguments)
     if gradients:
         return with_upstream(build, result, call.output_shape, use)
-    return (
-        in_one_buffer(build.case(result))
-        if not build.contiguous and choices.chance(10)
-        else build.case(result)
-    )
+    case = build.case(result)
+    return in_one_buffer(case) if not build.contiguous and choices.chance(10) else case

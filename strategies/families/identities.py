@@ -15,16 +15,15 @@ from stridewise.strategies.families.windows import RANKS, Windows, draw_windows
 def _as_columns(build: Builder, windows: Windows, positions_then_taps: Ref) -> Ref:
     lead, rank = len(windows.batch) + 1, len(windows.axes)
     dims = (*range(lead), *range(lead + rank, lead + 2 * rank), *range(lead, lead + rank))
-    return build.step(
-        "reshape", build.step("permute", positions_then_taps, dims=dims), shape=windows.columns_shape
-    )
+    taps_first = build.step("permute", positions_then_taps, dims=dims)
+    return build.step("reshape", taps_first, shape=windows.columns_shape)
 
 
 def image_as_kernel(choices: Choices, domain: Domain) -> Case:
-    """Tap k at position p reads element k * dilation + p * stride, which is symmetric in the two.
+    """An unfold, and one whose kernel is the grid of positions, with stride and dilation exchanged.
 
-    So an unfold whose kernel is the grid of positions, with stride and dilation exchanged, holds the
-    same elements transposed. A leftover tail may give it more positions than there are taps.
+    Tap k at position p reads element k * dilation + p * stride, which is symmetric in the two, so both
+    hold the same elements, transposed. A leftover tail may give the second more positions than needed.
     """
     windows = draw_windows(choices, domain, choices.pick(RANKS), small=True)
     build = Builder(choices, domain)
@@ -33,9 +32,8 @@ def image_as_kernel(choices: Choices, domain: Domain) -> Case:
     exchanged = [
         replace(a, kernel_size=a.positions, stride=a.dilation, dilation=a.stride) for a in windows.axes
     ]
-    columns = build.step(
-        "unfold", image, **window_arguments(exchanged, "kernel_size", "stride", "dilation", "padding")
-    )
+    window = window_arguments(exchanged, "kernel_size", "stride", "dilation", "padding")
+    columns = build.step("unfold", image, **window)
     grid = (*(axis.kernel_size for axis in exchanged), *(axis.positions for axis in exchanged))
     spread = build.step("reshape", columns, shape=(*windows.batch, windows.channels, *grid))
     trimmed = build.step("getitem", spread, index=(..., *(slice(axis.kernel_size) for axis in windows.axes)))
@@ -43,7 +41,7 @@ def image_as_kernel(choices: Choices, domain: Domain) -> Case:
 
 
 def views_as_unfold(choices: Choices, domain: Domain) -> Case:
-    """A Tensor.unfold an axis and a permute equal unfold. A later write reaches the view, not the copy."""
+    """An unfold, and the same from one Tensor.unfold per axis. A later write reaches only that view."""
     windows = draw_windows(choices, replace(domain, padding=0), choices.pick(RANKS), small=True)
     build = Builder(choices, domain, EXACT_DATA)
     image = build.input("x", windows.image_shape, draw_dtype(choices, domain, FLOATS), Use(2), writable=True)

@@ -48,7 +48,8 @@ def _pad_value(choices: Choices, domain: Domain, dtype: str) -> float:
     if dtype not in FLOATS:
         return choices.pick((0, 1 if dtype == "bool" else 7))
     # -inf is what a max pool wants there. 0.1 shows a detour through a narrower type.
-    rare = [-math.inf] * domain.special_values + [0.1] * (dtype in ("float32", "float64"))
+    rare = [-math.inf] if domain.special_values else []
+    rare += [0.1] if dtype in ("float32", "float64") else []
     return choices.pick([*(0, 7, -1.5) * 2, *rare])
 
 
@@ -76,22 +77,18 @@ def layout_transform(choices: Choices, domain: Domain) -> Case:
     if domain.size is None and choices.chance(5):
         extents[choices.pick(letters)] = 0
     while blocks * math.prod(max(n, factors.get(name, 1)) for name, n in extents.items()) > _MAX_ELEMENTS:
-        movable = sorted(
-            (n for n in extents if domain.holds("size", extents[n] - 1)), key=lambda n: -extents[n]
-        )
+        movable = [name for name in extents if domain.holds("size", extents[name] - 1)]
+        movable.sort(key=lambda name: -extents[name])
         if not movable:
             break
-        name = movable[min(1, len(movable) - 1)]
+        name = movable[min(1, len(movable) - 1)]  # the largest was drawn on purpose, so it goes last
         extents[name] = domain.clip("size", extents[name] // 2)
     dtype = draw_dtype(choices, domain)
     build = Builder(choices, domain)
-    source = build.input(
-        "x", tuple(extents[axis] if axis in extents else int(axis[:-1]) for axis in src), dtype
-    )
+    shape = tuple(extents[axis] if axis in extents else int(axis[:-1]) for axis in src)
+    source, layouts = build.input("x", shape, dtype), {"src": "".join(src), "dst": "".join(dst)}
     pad_value = _pad_value(choices, domain, dtype)
-    return build.case(
-        build.step("layout_transform", source, src="".join(src), dst="".join(dst), pad_value=pad_value)
-    )
+    return build.case(build.step("layout_transform", source, **layouts, pad_value=pad_value))
 
 
 def memory_formats(choices: Choices, domain: Domain) -> Case:
@@ -107,9 +104,8 @@ def memory_formats(choices: Choices, domain: Domain) -> Case:
     build = Builder(choices, domain, FINITE_DATA if writes else ANY_DATA)
     value: Ref = build.input("x", tuple(shape), dtype, Use(2) if writes else MOVED, writable=writes)
     for _ in range(choices.integer(1, 3)):
-        value = choices.pick((permute, permute, change_format, change_format, change_format, subscript))(
-            build, value
-        )
+        rearrange = choices.pick((permute, permute, change_format, change_format, change_format, subscript))
+        value = rearrange(build, value)
     if writes:
         build.step("add_", value, other=10)
     elif ending != "nothing":

@@ -12,6 +12,7 @@ from stridewise.strategies.draw.choices import Choices
 from stridewise.strategies.draw.data import MOVED, Use
 from stridewise.strategies.draw.gradients import with_upstream
 from stridewise.strategies.draw.sizes import MAX_HALVINGS, Axis, SizeDraws, spatial_slots, window_arguments
+from stridewise.strategies.draw.view_steps import unfold_view
 
 RANKS = (1, 2, 2, 2, 3)
 _MAX_COLUMNS = 60_000
@@ -55,9 +56,8 @@ def draw_windows(choices: Choices, domain: Domain, rank: int, *, small: bool = F
     for attempt in range(MAX_HALVINGS, -1, -1):
         for axis in windows.axes:
             sizes.fit_window(axis)
-        largest = max(
-            math.prod(max(n, 1) for n in shape) for shape in (windows.columns_shape, windows.image_shape)
-        )
+        shapes = (windows.columns_shape, windows.image_shape)
+        largest = max(math.prod(max(n, 1) for n in shape) for shape in shapes)
         if largest <= _MAX_COLUMNS or not attempt:
             break
         if not sizes.halve_largest(windows.axes):
@@ -85,18 +85,6 @@ def fold(choices: Choices, domain: Domain, rank: int | None = None, *, gradients
     return with_upstream(build, result, windows.image_shape, MOVED) if gradients else build.case(result)
 
 
-def unfold_view(build: Builder, source: Ref, *, writable: bool) -> Ref:
-    """Tensor.unfold with a step above, at or below the size. Windows to be written do not overlap."""
-    choices, shape = build.choices, build.tensor(source).shape
-    axis = choices.integer(0, max(len(shape) - 1, 0))
-    extent = shape[axis] if shape else 1
-    size = min(extent, choices.pick((1, 1, 2, 2, 2, 3, 3, 4, 9, extent, extent, 0)))
-    step = max(1, size + choices.pick((0, 1, 2) if writable else (0, 1, 2, -1, -1, -size)))
-    return build.step(
-        "tensor_unfold", source, dimension=choices.dim(axis, max(len(shape), 1)), size=size, step=step
-    )
-
-
 def _any_shape(choices: Choices, domain: Domain) -> tuple[int, ...]:
     rank = choices.pick((1, 1, 1, 2, 2, 2, 2, 3, 3, 4, 0))
     sizes = SizeDraws(choices, domain, [str(choices.integer(0, 3))])
@@ -115,10 +103,8 @@ def tensor_unfold(choices: Choices, domain: Domain) -> Case:
     for _ in range(choices.pick((1, 1, 2))):
         view = unfold_view(build, view, writable=writes)
     if writes:
-        op, arguments = choices.pick(
-            (("add_", {"other": 10}), ("mul_", {"other": -2}), ("fill_", {"value": 9}))
-        )
-        build.step(op, view, **arguments)
+        op, name, number = choices.pick((("add_", "other", 10), ("mul_", "other", -2), ("fill_", "value", 9)))
+        build.step(op, view, **{name: number})
     return build.case(view)
 
 
@@ -161,9 +147,8 @@ def pipeline(choices: Choices, domain: Domain) -> Case:
     dtype, use = draw_dtype(choices, domain, FLOATS), Use(windows.taps)
     build = Builder(choices, domain, FINITE_DATA)
     order = choices.pick((("fold",), ("unfold",), ("unfold", "fold"), ("fold", "unfold")))
-    value = _rearranged(
-        build, windows.columns_shape if order[0] == "fold" else windows.image_shape, dtype, use
-    )
+    shape = windows.columns_shape if order[0] == "fold" else windows.image_shape
+    value = _rearranged(build, shape, dtype, use)
     for op in order:
         value = build.step(op, value, **(windows.fold_arguments if op == "fold" else windows.arguments))
     return build.case(build.step("transpose", value, dim0=-1, dim1=-2) if choices.chance(30) else value)

@@ -175,7 +175,7 @@ def write_case(case: Case, path: StrPath) -> None:
 
 
 def read_case(path: StrPath) -> Case:
-    """Checks the form alone; stridewise.load_case also checks the sizes of the results."""
+    """Read a Case and check its form. stridewise.load_case also checks the sizes of its results."""
     try:
         if os.path.getsize(path) > MAX_FILE_BYTES:
             raise InvalidCase(f"the file exceeds the limit of {MAX_FILE_BYTES >> 20} MiB")

@@ -39,6 +39,7 @@ def _cut_from_grid(view: Input, axes: list[int], buffer_size: int) -> Recipe | N
 
 
 def _recipe(view: Input, buffer_size: int) -> Recipe:
+    """Cut out the axes that move through memory, put them in order, then add those that do not."""
     if 0 in view.shape:
         return [("getitem", {"index": (slice(0, 0),)}), ("view", {"shape": view.shape})]
     moving = [axis for axis, extent in enumerate(view.shape) if extent > 1 and view.strides[axis]]
