@@ -1,7 +1,9 @@
 """Max and average pooling, for 1 to 3 spatial axes."""
 
 import functools
+import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -51,14 +53,13 @@ def max_pool(
     The number of spatial axes is `len(kernel_size)`, or 2 for an integer. N may be absent.
     """
     image, window, positions = _check_pool(input, kernel_size, stride, padding, dilation, ceil_mode=ceil_mode)
-    rank = len(positions)
     lowest = -np.inf if is_floating(image.dtype) else np.iinfo(image.dtype).min
-    result = np.full(image.shape[:-rank] + positions, lowest, image.dtype)
-    for _, at, on in taps(window, positions, image.shape[-rank:]):
-        best, candidate = result[at], image[on]
-        # Not np.maximum, which may choose either of 0.0 and -0.0: PyTorch keeps the first.
-        np.copyto(best, candidate, where=(candidate > best) | (candidate != candidate))
-    return result
+    return _reduce_windows(image, window, positions, _keep_larger, lowest)
+
+
+def _keep_larger(best: Array, candidate: Array) -> None:
+    # Not np.maximum, which may choose either of 0.0 and -0.0: PyTorch keeps the first.
+    np.copyto(best, candidate, where=(candidate > best) | (candidate != candidate))
 
 
 @np.errstate(all="ignore")
@@ -78,24 +79,46 @@ def avg_pool(
     """
     flags = {"ceil_mode": ceil_mode, "count_include_pad": count_include_pad}
     image, window, positions = _check_pool(input, kernel_size, stride, padding, 1, **flags)
-    extents = image.shape[-len(positions) :]
-    values = widen(image)
-    total = np.zeros(image.shape[: -len(positions)] + positions, values.dtype)
-    for _, at, on in taps(window, positions, extents):
-        total[at] += values[on]
-    divisor = _window_sizes(window, positions, extents, count_include_pad)
-    mean = total / divisor if is_floating(image.dtype) else (total - np.fmod(total, divisor)) // divisor
-    return narrow(mean, image.dtype)
+    # int64 holds neither a large uint64 nor the size of a vast window, so those get Python's integers.
+    wide = image.dtype == np.uint64 or (image.dtype.kind in "iu" and math.prod(window.kernel) >= 1 << 63)
+    values = image.astype(object) if wide else widen(image)
+    total = _reduce_windows(values, window, positions, operator.iadd, 0)
+    sizes = _window_sizes(window, positions, image.shape[-len(positions) :], count_include_pad)
+    divisor = functools.reduce(np.multiply.outer, [np.array(counts, total.dtype) for counts in sizes])
+    if is_floating(image.dtype):
+        return narrow(total / divisor, image.dtype)
+    floor = total // divisor
+    return narrow(np.where((total < 0) & (floor * divisor != total), floor + 1, floor), image.dtype)
 
 
-def _window_sizes(window: Window, positions: Ints, extents: Ints, include_padding: bool) -> Array:
-    """How many elements each window counts. What ceil_mode adds beyond the padding never counts."""
+def _reduce_windows(
+    values: Array, window: Window, positions: Ints, update: Callable[[Array, Array], object], initial: float
+) -> Array:
+    """Combine the elements of each window, where `update(so_far, elements)` works in place.
+
+    One axis is reduced at a time, so the work grows with the sum of the kernel's extents and not with their
+    product. The innermost goes first, which meets the elements in row-major order.
+    """
+    for axis in range(-1, -len(positions) - 1, -1):
+        shape = list(values.shape)
+        shape[axis] = positions[axis]
+        check_size(shape)
+        reduced = np.full(shape, initial, values.dtype)
+        source, target = values.swapaxes(axis, -1), reduced.swapaxes(axis, -1)
+        for _, at, on in taps(window.along(axis), target.shape[-1:], source.shape[-1:]):
+            update(target[at], source[on])
+        values = reduced
+    return values
+
+
+def _window_sizes(window: Window, positions: Ints, extents: Ints, include_padding: bool) -> list[Ints]:
+    """On each axis, how many elements each window counts. What ceil_mode adds past the padding does not."""
     sizes = []
     for count, n, kernel, stride, _, (before, after) in zip(positions, extents, *window, strict=True):
         low, high = (-before, n + after) if include_padding else (0, n)
         starts = range(-before, count * stride - before, stride)
-        sizes.append(np.array([min(start + kernel, high) - max(start, low) for start in starts]))
-    return functools.reduce(np.multiply.outer, sizes)
+        sizes.append(tuple(min(start + kernel, high) - max(start, low) for start in starts))
+    return sizes
 
 
 def _positions(window: Window, extents: Ints, ceil_mode: bool) -> Ints:

@@ -26,6 +26,9 @@ class Window(NamedTuple):
     dilation: Ints
     padding: Pairs
 
+    def along(self, axis: int) -> "Window":
+        return Window._make((values[axis],) for values in self)
+
     def spans(self) -> Ints:
         """The extents of the dilated kernel."""
         return tuple([d * (k - 1) + 1 for k, d in zip(self.kernel, self.dilation, strict=True)])
@@ -92,7 +95,8 @@ def _taps_by_axis(window: Window, positions: Ints, extents: Ints) -> list[list[_
     by_axis = []
     for count, n, kernel, stride, dilation, (before, _) in zip(positions, extents, *window, strict=True):
         inside = []
-        for k in range(kernel):
+        starts = range(-before, count * stride - before, stride)
+        for k in range(kernel) if kernel <= count else _taps_inside(kernel, dilation, starts, n):
             offset = k * dilation - before
             first, stop = max(0, -(offset // stride)), min(count, -((offset - n) // stride))
             if first < stop:
@@ -100,6 +104,15 @@ def _taps_by_axis(window: Window, positions: Ints, extents: Ints) -> list[list[_
                 inside.append((k, slice(first, stop), elements))
         by_axis.append(inside)
     return by_axis
+
+
+def _taps_inside(kernel: int, dilation: int, starts: range, extent: int) -> Iterator[int]:
+    """The taps that lie inside the image for some start of the window, without a visit to the others."""
+    unseen = 0
+    for start in reversed(starts):
+        stop = min(kernel, -((start - extent) // dilation))
+        yield from range(max(unseen, -(start // dilation)), stop)
+        unseen = max(unseen, stop)
 
 
 def _combine(by_axis: Iterable[list[_AxisTap]]) -> Iterator[Tap]:

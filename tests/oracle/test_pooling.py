@@ -108,3 +108,22 @@ def test_a_kernel_of_one_makes_a_contiguous_copy(pool, part):
     assert_array_equal(result, x, strict=True)
     assert result.flags.c_contiguous
     assert not np.shares_memory(result, x)
+
+
+@pytest.mark.parametrize("values", [(2**63 + 2, 2**63 + 5), (2**64 - 1, 2**64 - 1), (2**63 - 1, 3)])
+def test_mean_of_large_uint64_is_exact(values):
+    assert avg_pool(np.array([values], np.uint64), (2,)).tolist() == [[sum(values) // 2]]
+
+
+@pytest.mark.parametrize(("stride", "ceil_mode"), [(1, False), (4 * 10**11, True)])
+def test_kernel_far_larger_than_the_input_visits_only_the_input(stride, ceil_mode):
+    """A loop over these taps would never end."""
+    x = np.arange(-6, 6).reshape(1, 3, 4)
+    window = {"kernel_size": 10**12, "padding": 10**12 // 2, "stride": stride, "ceil_mode": ceil_mode}
+    assert set(max_pool(x, **window).ravel()) == {5}
+    assert set(avg_pool(x * 12, count_include_pad=False, **window).ravel()) == {-6}
+    assert set(avg_pool(x * 10**17, **window).ravel()) == {0}
+
+
+def test_max_pool_keeps_the_first_of_equal_elements_in_row_major_order():
+    assert np.signbit(max_pool(np.array([[[-1.0, -0.0], [0.0, -1.0]]]), 2)).tolist() == [[[True]]]
