@@ -7,6 +7,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from stridewise.oracle.arrays.accumulation import Array, is_numeric
+from stridewise.oracle.arrays.foreign import as_array
 from stridewise.oracle.arrays.sliding import Ints, Pairs, Window
 from stridewise.oracle.errors import InvalidArgument, Rule, UndefinedBehavior
 
@@ -74,7 +75,7 @@ class Checks:
 
     def array(self, name: str, value: Any) -> Array | None:
         try:
-            array = np.asarray(value)
+            array = as_array(value)
         except (TypeError, ValueError):
             self.wrong_type(name, type(value))
             return None

@@ -9,8 +9,8 @@ from stridewise.case import Ref
 from stridewise.case.arguments import Role, refs_in
 from stridewise.case.operations import LOWEST, OPERATIONS, Trait
 from stridewise.case.printing import python_numbers
+from stridewise.oracle.arrays.foreign import as_array, modelled_dtype
 from stridewise.oracle.errors import UnsupportedOperation
-from stridewise.oracle.frontend.foreign import as_array, modelled_dtype
 from stridewise.oracle.frontend.recording import Handle, Recorder, active_recorder
 from stridewise.oracle.strided.dispatch import dispatch
 from stridewise.oracle.strided.promotion import convert

@@ -11,8 +11,8 @@ from numpy.lib.stride_tricks import as_strided
 from stridewise.case import Case
 from stridewise.case.dtypes import Array
 from stridewise.case.validation import validate
+from stridewise.oracle.arrays.foreign import as_array, modelled_dtype
 from stridewise.oracle.errors import UnsupportedOperation
-from stridewise.oracle.frontend.foreign import as_array, modelled_dtype
 from stridewise.oracle.frontend.recording import Handle, Recorder, active_recorder
 from stridewise.oracle.frontend.tensors import Tensor, tensor
 from stridewise.oracle.strided.storage import Storage, Strided

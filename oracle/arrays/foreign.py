@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stridewise.case.dtypes import Array, dtype_name, numpy_dtype
+from stridewise.case.dtypes import DTYPES, Array, dtype_name, numpy_dtype
 from stridewise.oracle.errors import UnsupportedOperation
 
 
@@ -16,12 +16,17 @@ def modelled_dtype(dtype: Any) -> str:
         raise UnsupportedOperation(str(error)) from None
 
 
-def as_array(data: Any) -> Array:
-    """Unlike np.asarray, it keeps a torch tensor's whole storage as the base, and takes bfloat16 and leaves.
+def is_torch_tensor(value: object) -> bool:
+    """Is it a torch tensor that has a storage, as sparse ones do not?"""
+    return hasattr(type(value), "untyped_storage") and str(getattr(value, "layout", "")) == "torch.strided"
 
-    The array is valid for as long as the tensor lives.
+
+def as_array(data: Any) -> Array:
+    """np.asarray, also for torch tensors that are bfloat16 or require gradients.
+
+    The array's base is the tensor's whole storage. It is valid for as long as the tensor lives.
     """
-    if not hasattr(data, "untyped_storage"):
+    if not is_torch_tensor(data) or str(data.dtype).removeprefix("torch.") not in DTYPES:
         return np.asarray(data)
     if data.device.type != "cpu":
         raise UnsupportedOperation(f"a tensor on {data.device} cannot be read; move it to the CPU")
