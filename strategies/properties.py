@@ -8,6 +8,7 @@ from typing import Any
 from hypothesis import strategies as st
 
 from stridewise.case import Case
+from stridewise.case.validation import validate_option
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.draw.choices import Choices, strategy
 from stridewise.strategies.families import (
@@ -38,11 +39,16 @@ class Property:
         self, dtypes: Sequence[str], variants: Mapping[str, Sequence[Any]]
     ) -> st.SearchStrategy[Case]:
         domain = Domain(dtypes=dtypes, asymmetric_padding=True)
+        for name, values in variants.items():
+            for value in values:
+                validate_option(name, value)
 
         def make(choices: Choices) -> Case:
             options = {name: choices.pick(values) for name, values in variants.items()}
             case = self.make(choices, domain)
-            return case.with_options(**{name: value for name, value in options.items() if value})
+            # A variant cannot switch off what the property is about.
+            kept = {name: value for name, value in options.items() if value or name not in case.options}
+            return replace(case, options={**case.options, **kept})
 
         return strategy(make)
 

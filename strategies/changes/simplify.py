@@ -93,9 +93,8 @@ def _with_plainer_inputs(case: Case) -> Iterator[Change]:
             yield phrase, with_values(case, {view.name: values_of(case, view)})
     main = case.inputs[0].dtype
     if main != "float32":
-        buffers = tuple(
-            Buffer.of(b.array().astype(np.float32)) if b.dtype == main else b for b in case.buffers
-        )
+        with np.errstate(over="ignore"):  # the largest float64 becomes inf
+            buffers = tuple(Buffer.of(b.array().astype("f4")) if b.dtype == main else b for b in case.buffers)
         inputs, first_call = (
             tuple(replace(view, dtype="float32") if view.dtype == main else view for view in call)
             for call in (case.inputs, case.first_call or ())

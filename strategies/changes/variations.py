@@ -11,7 +11,10 @@ from stridewise.strategies.changes.refit import values_of, with_values
 
 
 def _random(case: Case) -> np.random.Generator:
-    return np.random.default_rng(int(case.digest, 16))
+    """Seeded by the Case. An option that is off counts as absent, so it changes no data."""
+    switched_on = {name: value for name, value in case.options.items() if value}
+    seed = case if len(switched_on) == len(case.options) else replace(case, options=switched_on)
+    return np.random.default_rng(int(seed.digest, 16))
 
 
 def refills(case: Case, count: int) -> Iterator[Case]:

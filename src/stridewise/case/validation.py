@@ -4,7 +4,7 @@ import keyword
 import math
 import re
 
-from stridewise.case.arguments import MAX_RANK, either, is_integer, is_number, is_word, tuple_of
+from stridewise.case.arguments import MAX_RANK, is_integer, is_number
 from stridewise.case.operations import OPERATIONS, Trait, names_with
 from stridewise.case.parts import Input, Step
 from stridewise.case.program import Case
@@ -14,6 +14,8 @@ MAX_ELEMENTS = 1 << 24
 MAX_STEPS = 1000
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
+# Text that is safe between quotes, in source and in a shell.
+_OPTION = re.compile(r"[A-Za-z0-9_.,:=+/ -]{0,64}")
 # Names that the generated programs use themselves.
 _RESERVED = {"F", "np", "oracle", "torch", "float", "buffers", "bases", "program", "rewrites", "torch_xla"}
 
@@ -104,6 +106,18 @@ def validate(case: Case) -> None:
             and case.steps[0].operands == tuple(view.name for view in case.parameters),
             f"a Case with an upstream gradient is one step on its inputs: {differentiable}",
         )
-    plain = either(is_number, is_word, tuple_of(either(is_word, tuple_of(is_word))))
     for name, value in case.options.items():
-        _require(is_word(name) and plain(value), f"bad option {name!r:.80}: {value!r:.80}")
+        validate_option(name, value)
+
+
+def _is_option_value(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_option_value, value))
+    return value is None or is_number(value) or (isinstance(value, str) and bool(_OPTION.fullmatch(value)))
+
+
+def validate_option(name: object, value: object) -> None:
+    _require(
+        isinstance(name, str) and _is_option_value(name) and _is_option_value(value),
+        f"bad option {name!r:.80}: {value!r:.80} (they hold None, numbers, plain text, and tuples of those)",
+    )
