@@ -11,7 +11,7 @@ from stridewise.case.operations import LOWEST, OPERATIONS, Trait
 from stridewise.case.printing import python_numbers
 from stridewise.oracle.arrays.foreign import as_array, modelled_dtype
 from stridewise.oracle.errors import UnsupportedOperation
-from stridewise.oracle.frontend.recording import Handle, Recorder, active_recorder
+from stridewise.oracle.frontend.recording import Handle, Recorder, active_recorder, captured
 from stridewise.oracle.strided.dispatch import dispatch
 from stridewise.oracle.strided.promotion import convert
 from stridewise.oracle.strided.rules import (
@@ -78,7 +78,7 @@ def _referred(recorder: Recorder, given: Any, value: Any) -> Any:
 
 def apply(cls: type[Handle], op: str, /, **given: Any) -> Any:
     """Run one operation, and record it if a function is being traced. Its results are of the class `cls`."""
-    operation = OPERATIONS[op]
+    operation, given = OPERATIONS[op], captured(given)
     arguments = {name: argument(name, value) for name, value in given.items()}
     for name, value in arguments.items():
         _require_modelled(op, name, value)
@@ -89,6 +89,8 @@ def apply(cls: type[Handle], op: str, /, **given: Any) -> Any:
         # What contiguous() hands back unchanged gets a name of its own, as it does in a frontend's graph.
         handles = tuple(map(cls, results))
         recorder.add_step(op, named, handles)
+        if operation.in_place:
+            recorder.written.add(arguments["input"].storage)
     else:
         handles = tuple(given["input"] if result is arguments["input"] else cls(result) for result in results)
     if operation.in_place:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from stridewise.case.dtypes import Array
 from stridewise.oracle.arrays import array_rules
 from stridewise.oracle.frontend.calling import apply, apply_function
+from stridewise.oracle.frontend.recording import captured
 from stridewise.oracle.frontend.tensors import Tensor
 
 _LAYOUTS = ("layout", "kernel_layout")
@@ -27,6 +28,7 @@ def _on_tensors_too(op: str) -> ArrayFunction:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = captured((args, kwargs))
         layouts: dict[str, Any] = {name: kwargs.pop(name) for name in _LAYOUTS if name in kwargs}
         on_tensors = any(isinstance(value, Tensor) for value in (*args, *kwargs.values()))
         if not on_tensors and not layouts:

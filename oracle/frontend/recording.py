@@ -1,8 +1,11 @@
 """Writes down the operations applied to tensors while a function is traced."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from stridewise.case import Buffer, Case, Input, Ref, Step
 from stridewise.case.operations import OPERATIONS
@@ -26,6 +29,9 @@ class Recorder:
         # By id, since tensors compare element-wise. Keeping the handle keeps its id taken.
         self.names: dict[int, tuple[str, Handle]] = {}
         self.taken: set[str] = set()
+        self.written: set[Storage] = set()
+        # Replaces the torch tensors that the function brought along by the handles that stand for them.
+        self.capture: Callable[[Any], Any] = lambda value: value
 
     def _new_name(self, prefix: str, wanted: str | None = None) -> str:
         numbered = (f"{prefix}{number}" for number in range(len(self.taken) + 1))
@@ -62,9 +68,23 @@ class Recorder:
         given = {k: v for k, v in arguments.items() if k not in defaults or repr(v) != repr(defaults[k])}
         self.steps.append(Step(op, given, names))
 
+    def undo_writes(self) -> None:
+        """Give each input its first contents and shape again, since it may be a tensor of the caller's."""
+        for storage, buffer in self.buffers.items():
+            storage.data[:] = np.frombuffer(buffer.data, np.uint8)
+        tensors = {name: handle._value for name, handle in self.names.values()}
+        for view in self.inputs:
+            tensors[view.name].shape, tensors[view.name].strides = view.geometry
+
     def case(self, outputs: list[Handle]) -> Case:
         names = tuple(self.refer(output).name for output in outputs)
         return Case(tuple(self.buffers.values()), tuple(self.inputs), tuple(self.steps), names)
 
 
 active_recorder: ContextVar[Recorder | None] = ContextVar("active_recorder", default=None)
+
+
+def captured(value: Any) -> Any:
+    """During a trace, the value with oracle tensors in place of the torch tensors from outside."""
+    recorder = active_recorder.get()
+    return recorder.capture(value) if recorder else value

@@ -15,7 +15,7 @@ from stridewise.case.strides import Sizes, is_contiguous
 from stridewise.oracle.errors import UnsupportedOperation
 from stridewise.oracle.frontend.calling import apply, argument, copy_of, new_tensor, plain
 from stridewise.oracle.frontend.element_type import ElementType
-from stridewise.oracle.frontend.recording import Handle, active_recorder
+from stridewise.oracle.frontend.recording import Handle, active_recorder, captured
 from stridewise.oracle.frontend.torch_functions import call_torch_function
 from stridewise.oracle.strided import geometry
 from stridewise.oracle.strided.storage import Strided
@@ -173,7 +173,7 @@ class Tensor(Handle):
         return call_torch_function(cls, function.__name__, args, kwargs or {})
 
     def __getitem__(self, index: Any) -> Any:
-        items = _index(index)
+        items = captured(_index(index))
         copies = any(isinstance(plain(item), Strided | tuple) for item in items)
         return apply(Tensor, "index" if copies else "getitem", input=self, index=items)
 
@@ -286,10 +286,12 @@ for _operation in OPERATIONS.values():
 
 def tensor(data: Any, dtype: Any = None) -> Tensor:
     """A tensor that owns a contiguous copy of `data`. As in PyTorch, Python floats become float32."""
+    data = captured(data)
     if isinstance(data, Tensor):
         return cast(Tensor, data.to(dtype, memory_format="contiguous_format", copy=True))
     return cast(Tensor, new_tensor(Tensor, data, dtype))
 
 
 def _as_tensor(data: Any) -> Tensor:
+    data = captured(data)
     return data if isinstance(data, Tensor) else Tensor(copy_of(data))

@@ -13,7 +13,8 @@ from stridewise.oracle.frontend.calling import apply, apply_function, new_tensor
 from stridewise.oracle.frontend.recording import Handle
 from stridewise.oracle.strided.rules import ViewRule
 
-_WRITES = re.compile(r"[a-z_]*[a-z]_|__setitem__|__i\w+__")
+# The names of the methods and functions that change their first argument.
+WRITES = re.compile(r"\w*[a-z0-9]_|__set(item)?__|__i(add|sub|mul|\w*div|mod|pow|and|x?or|[lr]shift)__")
 
 
 def _named_padding(padding: str, arguments: dict[str, Any], rank: int) -> Any:
@@ -67,6 +68,6 @@ def call_torch_function(cls: type[Handle], name: str, args: Any, kwargs: dict[st
     if not args or not hasattr(cls, name):
         raise UnsupportedOperation(f"torch.{name} is outside the model; docs/tensor.md lists what is inside")
     first, *rest = args
-    if not isinstance(first, cls) and _WRITES.fullmatch(name):
+    if not isinstance(first, cls) and WRITES.fullmatch(name):
         raise UnsupportedOperation(f"{name} would write into a torch tensor; make it with oracle.tensor")
     return getattr(first if isinstance(first, cls) else new_tensor(cls, first), name)(*rest, **kwargs)
