@@ -94,6 +94,7 @@ def test_plain_values_are_passed_through():
         "torch.nn.AvgPool2d(2)(x)",
         "torch.nn.MaxPool2d(2)(x)",
         "x.clone().copy_(3)",
+        "torch.narrow(x, 1, 0, 1) + torch.flip(x, (2,)) + torch.relu(x)",
         "(x > 0) & True | torch.eye(4).bool()",
         "x.to('cpu').to(x.device, torch.float64).to(device='cpu').cpu()",
     ],
