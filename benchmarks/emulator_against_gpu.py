@@ -1,115 +1,130 @@
-"""Runs the same TVM modules in the CUDA emulator and on a real GPU, which may be in another machine.
+"""Exports what the CUDA emulator does, so that replay_on_gpu.py can do the same on a real GPU.
 
-    python benchmarks/emulator_against_gpu.py export FOLDER     # needs TVM and g++, and no GPU
-    python benchmarks/emulator_against_gpu.py compare FOLDER    # needs a GPU, NVRTC and TVM's runtime
+    python benchmarks/emulator_against_gpu.py export FOLDER    # needs TVM and g++, and no GPU
+    python benchmarks/emulator_against_gpu.py check FOLDER     # replays the export in the emulator itself
 
-A module is exported with its CUDA as source, which TVM compiles when it loads it.
-`--only` runs the named cases in this process, so that `compute-sanitizer` can watch them.
+The folder gets each case's CUDA source, its launches, their inputs and the emulator's results, and a copy
+of replay_on_gpu.py, which describes the files. It is all that the machine with the GPU needs.
 """
 
 import argparse
-import hashlib
+import ctypes
 import json
-import os
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
-from functools import partial
+import shutil
+from collections.abc import Iterator
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import replay_on_gpu
+from replay_on_gpu import Launch
 
-from stridewise.backends import Backend, BackendUnavailable, Environment, Observation
+from stridewise.backends import BackendUnavailable, Observation
 from stridewise.backends.catalogue import defects_of
+from stridewise.backends.protocol import Fault
+from stridewise.backends.tvm import cuda_emulator
 from stridewise.backends.tvm.backend import RelaxBackend
-from stridewise.backends.tvm.base import load_calling, load_runtime
-from stridewise.backends.tvm.lowering import lower
+from stridewise.backends.tvm.cuda_emulator.kernels import LAUNCH_TAGS, load_kernels
+from stridewise.backends.tvm.cuda_emulator.runtime import load_runtime
+from stridewise.backends.tvm.cuda_emulator.translation import ParameterKind, find_kernels
 from stridewise.case import Case
-from stridewise.case.files import read_case, write_case
-from stridewise.judging.compare import compare
-from stridewise.oracle.analysis.rounding import reinterprets_rounded_bits
-from stridewise.oracle.interpreter import evaluate
 from stridewise.search.drawing import batch_seed, draw_batch
 from stridewise.suite.jobs import SearchJob, plan_jobs
 from stridewise.suite.options import RunOptions
-from stridewise.verdict import Verdict
-from stridewise.worker.executor import Executor, LocalExecutor
 from stridewise.worker.process import Worker
 
-Named = tuple[str, Case]
+SCALAR_DTYPES = {"int": "int32", "uint": "uint32", "float": "float32", "double": "float64"}
 
 
-def library_of(case: Case, folder: Path) -> str:
-    return str(folder / f"{case.digest[:16]}.so")
+class Recording:
+    """The launches of one module's kernels, as the emulator reports them."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.launches: list[Launch] = []
+        self.arrays: dict[str, np.ndarray] = {}
+
+    def add(self, name: str, grid: Any, block: Any, shared: int, before: Any, after: Any, fault: str) -> None:
+        arguments: list[dict[str, Any]] = []
+        elements: dict[int, str] = {}  # the C type of each allocation, by its address
+        for parameter, old, new in zip(
+            find_kernels(self.source)[name].parameters, before, after, strict=True
+        ):
+            if parameter.kind is not ParameterKind.POINTER:
+                dtype = SCALAR_DTYPES.get(parameter.type, parameter.type.removesuffix("_t"))
+                arguments.append({"dtype": dtype, "value": old})
+                continue
+            address, offset = old[0], old[1]
+            elements.setdefault(address, parameter.type.strip("* "))
+            buffer = list(elements).index(address)
+            arguments.append({"buffer": buffer, "offset": offset})
+            for moment, (_, _, content, written) in {"before": old, "after": new}.items():
+                key = f"{len(self.launches)}.{buffer}.{moment}"
+                self.arrays[key] = np.frombuffer(content, np.uint8)
+                self.arrays[f"{key}.written"] = np.frombuffer(written, bool)
+        self.launches.append(
+            {
+                "kernel": str(name),
+                "grid": list(grid),
+                "block": list(block),
+                "shared": shared,
+                "arguments": arguments,
+                "elements": list(elements.values()),
+                "fault": str(fault),
+            }
+        )
+
+    def save(self, folder: Path, name: str) -> None:
+        (folder / f"{name}.cu").write_text(self.source)
+        (folder / f"{name}.json").write_text(json.dumps(self.launches))
+        np.savez_compressed(folder / f"{name}.npz", **self.arrays)
 
 
 class Exporter(RelaxBackend):
-    """Builds as for the emulator, but without it, and saves the module in place of running it."""
+    """Emulated tvm-cuda that saves each Case's launches, under the name in its option `export_as`."""
+
+    emulate = True
 
     def __init__(self, folder: Path) -> None:
         super().__init__("cuda")
         self.folder = folder
 
-    def start(self) -> Environment:
-        os.environ["TVM_COMPILE_FORCE_FALLBACK"] = "1"
-        return Environment("none", {})
-
-    def compile(self, module: Any) -> Any:
-        return load_runtime().compile_module(module, "cuda", emulated=True)
-
     def run(self, program: Any, case: Case) -> Observation:
-        program.export_library(library_of(case, self.folder), options=["-s"])
+        sources = [device.inspect_source() for host in program.mod.imports for device in host.imports]
+        recording = Recording("".join(sources))
+        load_runtime().observe_launches(recording.add)
+        with suppress(Fault):  # the launch that faults is recorded as such
+            super().run(program, case)
+        load_runtime().observe_launches(None)
+        if recording.launches:
+            recording.save(self.folder, case.options["export_as"])
         return Observation([], [])
 
 
-class Card(Backend):
-    name = "the GPU"
+def run_in_emulator(source: str, launch: Launch, buffers: list[tuple[np.ndarray, bool]]) -> list[np.ndarray]:
+    """What replay_on_gpu.run_with_cupy does, on the emulated device."""
+    import tvm
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    def preload(self) -> None:
-        load_calling()
-
-    def start(self) -> Environment:
-        import tvm
-        from tvm.support.nvcc import compile_cuda
-
-        if not tvm.cuda(0).exist:
-            raise BackendUnavailable("TVM finds no GPU; are libcuda and libcudart on the loader's path?")
-        load_calling().switch_off_fast_math()
-        # TVM's own callback asks its compiler library for the architecture.
-        arch = "sm_" + tvm.cuda(0).compute_version.replace(".", "")
-        callback = partial(compile_cuda, target_format="cubin", arch=arch, compiler="nvrtc")
-        tvm.register_global_func("tvm_callback_cuda_compile", callback, override=True)
-        return Environment(tvm.cuda(0).device_name, {"tvm": tvm.__version__})
-
-    def build(self, case: Case) -> Any:
-        import tvm
-
-        return tvm.runtime.load_module(library_of(case, self.folder))
-
-    def run(self, program: Any, case: Case) -> Observation:
-        buffers = [buffer.array() for buffer in case.buffers]
-        return Observation(**load_calling().execute(program, "cuda", buffers, **lower(case).signature))
+    on_device = [
+        tvm.runtime.tensor(content, tvm.cuda(0))
+        if has_values
+        else tvm.runtime.empty(content.shape, "uint8", tvm.cuda(0))
+        for content, has_values in buffers
+    ]
+    arguments = [
+        ctypes.c_void_p(on_device[argument["buffer"]].data_ptr() + argument["offset"])
+        if "buffer" in argument
+        else np.dtype(argument["dtype"]).type(argument["value"]).item()
+        for argument in launch["arguments"]
+    ]
+    kernel = load_kernels(source, {launch["kernel"]: LAUNCH_TAGS})[launch["kernel"]]
+    with cuda_emulator.checked():
+        kernel(*arguments, *launch["grid"], *launch["block"], launch["shared"])
+    return [tensor.numpy() for tensor in on_device]
 
 
-def outcome(executor: Executor, case: Case) -> dict[str, str]:
-    """The verdict against the oracle, and a digest of the results in which all NaNs are alike."""
-    observed = executor.execute(case)
-    if isinstance(observed, Verdict):
-        executor.restart()  # a CUDA error stays with its process
-        return {"verdict": observed.symptom, "message": observed.message, "bits": ""}
-    verdict, bits = compare(case, evaluate(case), observed), hashlib.sha256()
-    for array in (*observed.outputs, *observed.buffers):
-        is_nan = array != array
-        bits.update(np.asarray(is_nan).tobytes() + array[~is_nan].tobytes())
-    return {"verdict": verdict.symptom or "pass", "message": verdict.message, "bits": bits.hexdigest()}
-
-
-def chosen_cases(batches: int) -> Iterator[Named]:
+def chosen_cases(batches: int) -> Iterator[tuple[str, Case]]:
     """The pinned Cases, and valid ones of each property."""
     backend = RelaxBackend("cuda")
     for defect in defects_of(backend):
@@ -120,71 +135,36 @@ def chosen_cases(batches: int) -> Iterator[Named]:
             continue
         for batch in range(batches):
             for number, case in enumerate(draw_batch(job.strategy(backend), batch_seed(job, batch))[1:]):
-                if not backend.unsupported(case) and not reinterprets_rounded_bits(case):
+                if not backend.unsupported(case):
                     yield f"{job.family}-{job.property}-{batch}-{number}", case
 
 
-def export(folder: Path, cases: Sequence[Named]) -> dict[str, Any]:
-    emulated = {}
-    with closing(Worker(Exporter(folder))) as exporter, closing(Worker(RelaxBackend("cuda"))) as emulator:
-        if not emulator.start().emulated:
-            raise SystemExit("hide the GPU while exporting: CUDA_VISIBLE_DEVICES=")
-        for name, case in cases:
-            if isinstance(exporter.execute(case), Observation):
-                write_case(case, folder / f"{name}.json")
-                emulated[name] = outcome(emulator, case)
-    return emulated
+def export(folder: Path, cases: dict[str, Case]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    shutil.copy(replay_on_gpu.__file__, folder)
+    with closing(Worker(Exporter(folder))) as worker:
+        worker.start()
+        for name, case in cases.items():
+            worker.execute(case.with_options(export_as=name))
+    count = sum((folder / f"{name}.npz").exists() for name in cases)
+    print(f"exported {count} of {len(cases)} cases; the rest do not build, or launch no kernel")
 
 
-def run_on_card(folder: Path, names: Sequence[str], isolated: bool = True) -> dict[str, Any]:
-    with closing(Worker(Card(folder)) if isolated else LocalExecutor(Card(folder))) as card:
-        return {name: outcome(card, read_case(folder / f"{name}.json")) for name in names}
-
-
-def in_parallel(work: Callable[[Any], dict[str, Any]], items: Sequence[Any], count: int) -> dict[str, Any]:
-    with ProcessPoolExecutor(count) as pool:
-        parts = pool.map(work, [items[start::count] for start in range(count)])
-        return {name: result for part in parts for name, result in part.items()}
-
-
-def report(emulated: dict[str, Any], real: dict[str, Any]) -> None:
-    counts: Counter[tuple[str, str, str]] = Counter()
-    for name, on_card in sorted(real.items()):
-        verdicts = (emulated[name]["verdict"], on_card["verdict"])
-        same = on_card["bits"] and on_card["bits"] == emulated[name]["bits"]
-        counts[*verdicts, "same bits" if same else "other bits"] += 1
-        if verdicts != ("pass", "pass"):
-            print(f"{name}: emulated {verdicts[0]}, GPU {verdicts[1]} {on_card['message'][:150]}")
-    for (left, right, bits), count in counts.most_common():
-        print(f"{count:5}  emulated: {left}; GPU: {right}; {bits}")
-
-
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("action", choices=["export", "compare"])
+    parser.add_argument("action", choices=["export", "check"])
     parser.add_argument("folder", type=lambda text: Path(text).resolve())
     parser.add_argument("--batches", type=int, default=6, help="of 8 cases, for each property")
-    parser.add_argument("--only", nargs="+", metavar="NAME", help="compare these cases")
-    parser.add_argument("-n", type=int, default=os.cpu_count(), help="processes")
     arguments = parser.parse_args()
-    folder, results = arguments.folder, arguments.folder / "emulated.json"
     if arguments.action == "export":
-        folder.mkdir(parents=True, exist_ok=True)
-        cases = list(chosen_cases(arguments.batches))
-        emulated = in_parallel(partial(export, folder), cases, arguments.n)
-        results.write_text(json.dumps(emulated))
-        print(f"exported {len(emulated)} of {len(cases)} cases; TVM does not build the rest")
-    elif arguments.only:
-        report(json.loads(results.read_text()), run_on_card(folder, arguments.only, isolated=False))
-    else:
-        emulated = json.loads(results.read_text())
-        with closing(Worker(Card(folder))) as card:
-            print(card.start())
-        report(emulated, in_parallel(partial(run_on_card, folder), list(emulated), arguments.n))
+        export(arguments.folder, dict(chosen_cases(arguments.batches)))
+        return 0
+    Exporter(arguments.folder).start()
+    return replay_on_gpu.report(arguments.folder, (), run_in_emulator)
 
 
 if __name__ == "__main__":
     try:
-        main()
+        raise SystemExit(main())
     except BackendUnavailable as unavailable:
         raise SystemExit(str(unavailable)) from None

@@ -52,7 +52,7 @@ _KERNEL_FLAGS = (
 )
 
 # Numbered as launch() in runtime.cc expects.
-_LAUNCH_TAGS = (
+LAUNCH_TAGS = (
     *(f"{index}.{axis}" for index in ("blockIdx", "threadIdx") for axis in "xyz"),
     "tirx.use_dyn_shared_memory",
 )
@@ -78,7 +78,7 @@ def load_kernels(cuda: str, launch_tags: Mapping[str, Sequence[str]]) -> Any:
     for name, tags in launch_tags.items():
         if name not in kernels:
             raise UnsupportedConstruct(f"the CUDA emulator cannot parse the definition of {name}")
-        if unknown := [tag for tag in tags if tag not in _LAUNCH_TAGS]:
+        if unknown := [tag for tag in tags if tag not in LAUNCH_TAGS]:
             raise UnsupportedConstruct(f"the CUDA emulator cannot launch {name} with {', '.join(unknown)}")
         kernel = kernels[name]
         runtime.add_kernel(
@@ -88,7 +88,7 @@ def load_kernels(cuda: str, launch_tags: Mapping[str, Sequence[str]]) -> Any:
             kernel.max_threads,
             [parameter.name for parameter in kernel.parameters],
             [int(parameter.kind) for parameter in kernel.parameters],
-            [_LAUNCH_TAGS.index(tag) for tag in tags],
+            [LAUNCH_TAGS.index(tag) for tag in tags],
         )
     return module
 

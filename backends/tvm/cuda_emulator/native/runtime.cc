@@ -30,6 +30,7 @@ std::mutex mutex;
 Report pending;  // the first fault; later launches are skipped until it is taken
 bool deferring = false;
 int64_t launch_count = 0;
+ffi::Optional<ffi::Function>& observer = *new ffi::Optional<ffi::Function>;
 
 Report take_report() {
   memory.hide_exposed();
@@ -109,6 +110,27 @@ class EmulatedDevice final : public tvm::runtime::DeviceAPI {
   }
 };
 
+// Each number as it is, and each pointer as: the address of its allocation, its offset from there, and the
+// allocation's bytes and their written flags.
+ffi::Array<ffi::Any> snapshot(const Kernel& kernel, const std::vector<Argument>& arguments) {
+  ffi::Array<ffi::Any> values;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (kernel.parameters[i].kind == Parameter::kInteger) {
+      values.push_back(arguments[i].integer);
+    } else if (kernel.parameters[i].kind == Parameter::kReal) {
+      values.push_back(arguments[i].real);
+    } else if (Allocation* allocation = memory.find(arguments[i].pointer)) {
+      auto bytes = [&](const auto& all) { return ffi::Bytes((const char*)all.data(), allocation->used); };
+      values.push_back(ffi::Array<ffi::Any>{int64_t(allocation->address),
+                                            static_cast<char*>(arguments[i].pointer) - allocation->address,
+                                            bytes(allocation->contents.bytes), bytes(allocation->contents.written)});
+    } else {
+      values.push_back(ffi::Array<ffi::Any>{0, 0, ffi::Bytes(), ffi::Bytes()});
+    }
+  }
+  return values;
+}
+
 // Launch sizes follow the kernel's own arguments, in the order of its tags: 0 to 2 for the grid,
 // 3 to 5 for the block, 6 for dynamic shared memory.
 void launch(const Kernel& kernel, const std::vector<int>& tags, ffi::PackedArgs packed) {
@@ -131,12 +153,22 @@ void launch(const Kernel& kernel, const std::vector<int>& tags, ffi::PackedArgs 
     else (tags[i] < 3 ? sizes.grid : sizes.block)[tags[i] % 3] = size == 0 ? 1 : size;
   }
 
-  Lock lock(mutex);
+  std::unique_lock lock(mutex);
   ++launch_count;
   if (!pending.fault) {
+    ffi::Array<ffi::Any> before;
+    if (observer) before = snapshot(kernel, arguments);
     Trap<SIGFPE, skip_division>::arm();
-    if (Fault fault = Launch(kernel, sizes, std::move(arguments), memory).execute())
-      pending = {fault, kernel.name, kernel.source, sizes};
+    Fault fault = Launch(kernel, sizes, arguments, memory).execute();
+    if (fault) pending = {fault, kernel.name, kernel.source, sizes};
+    if (observer) {
+      ffi::Array<ffi::Any> after = snapshot(kernel, arguments);
+      lock.unlock();  // the observer may free tensors
+      observer.value()(kernel.name, ffi::Array<int64_t>(sizes.grid.begin(), sizes.grid.end()),
+                       ffi::Array<int64_t>(sizes.block.begin(), sizes.block.end()), sizes.dynamic_shared, before,
+                       after, fault ? fault.kind : "");
+      lock.lock();
+    }
   }
   throw_unless_deferring();
 }
@@ -224,6 +256,10 @@ ffi::Array<ffi::Any> take_fault() {
   return fields;
 }
 
+// After each launch, `function` gets the kernel's name, the grid, the block, the dynamic shared memory,
+// snapshots of the arguments before and after, and the kind of the fault or "".
+void observe_launches(ffi::Optional<ffi::Function> function) { observer = function; }
+
 int64_t get_launch_count() { return launch_count; }
 
 }  // namespace
@@ -234,4 +270,5 @@ TVM_FFI_DLL_EXPORT_TYPED_FUNC(load_module, emu::load_module);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(add_kernel, emu::add_kernel);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(defer_faults, emu::defer_faults);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(take_fault, emu::take_fault);
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(observe_launches, emu::observe_launches);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(launch_count, emu::get_launch_count);
