@@ -40,7 +40,7 @@ def drawn():
     found = defaultdict(list)
     for prop in PROPERTIES:
         if not prop.rules:
-            for case in sample(prop.strategy(DTYPES, {}), 400 if prop.name == "programs" else 24):
+            for case in sample(prop.strategy(DTYPES, {}), 800 if prop.name == "programs" else 24):
                 for op in {step.op for step in case.steps}:
                     found[op].append(case)
     return {op: cases[:5] for op, cases in found.items()}
