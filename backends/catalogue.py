@@ -1,16 +1,29 @@
 """The known defects of the built-in backends."""
 
+from importlib import import_module
+
 from stridewise.backends.known import KnownDefect
 from stridewise.backends.protocol import Backend
-from stridewise.backends.torch.defects import DEFECTS as TORCH
-from stridewise.backends.tvm.defects import DEFECTS as TVM
-from stridewise.backends.xla.defects import DEFECTS as XLA
+from stridewise.backends.registry import BUILT_IN
 
-CATALOGUE: tuple[KnownDefect, ...] = (*TORCH, *XLA, *TVM)
+_PACKAGES = dict.fromkeys(entry.target.partition(".")[0] for entry in BUILT_IN.values())
+CATALOGUE: tuple[KnownDefect, ...] = tuple(
+    defect
+    for package in _PACKAGES
+    for defect in import_module(f"stridewise.backends.{package}.defects").DEFECTS
+)
+
+
+def recorded_on(name: str) -> tuple[KnownDefect, ...]:
+    """The entries of one built-in backend."""
+    return tuple(defect for defect in CATALOGUE if name in defect.backends)
 
 
 def defects_of(backend: Backend) -> tuple[KnownDefect, ...]:
-    own = (
-        defect for defect in backend.known_defects if not defect.backends or backend.name in defect.backends
-    )
-    return (*own, *(defect for defect in CATALOGUE if backend.name in defect.backends))
+    """The backend's own entries, those recorded under its name, and those that it inherits."""
+    own = [d for d in backend.known_defects if not d.backends or backend.name in d.backends]
+    by_id: dict[str, KnownDefect] = {}
+    for name in (backend.name, *backend.inherits_from):
+        for defect in recorded_on(name):
+            by_id.setdefault(defect.id, defect)
+    return (*own, *by_id.values())

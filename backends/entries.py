@@ -9,6 +9,8 @@ from typing import Any
 from stridewise.backends.known import KnownDefect, Symptom
 from stridewise.case import Case, Step
 
+_FAMILIES = {"W": "windows", "C": "conv_transpose", "L": "layout", "A": "aliasing"}  # by an id's letter
+
 
 def _is_among(step: Step, ops: Sequence[str]) -> bool:
     return step.op in ops or f"kind:{step.operation.kind.value}" in ops
@@ -35,6 +37,7 @@ def _entry(fields: dict[str, Any], folder: Path, functions: ModuleType | None) -
         fields["applies"] = _condition(ops, *when, fields.pop("guess"))
     elif fields["kind"] != "wrong result":
         fields["applies"] = fields["worth_trying"]
+    fields["family"] = _FAMILIES[fields["id"][0]]
     fields["symptoms"] = [Symptom(**symptom) for symptom in fields["symptoms"]]
     fields["pinned"] = [folder / "cases" / f"{name}.json" for name in fields.get("pinned", [fields["id"]])]
     return KnownDefect(**fields)

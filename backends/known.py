@@ -60,15 +60,26 @@ class KnownDefect:
     worth_trying: Callable[[Case], bool] = _always
     nature: Literal["bug", "documented limit", "missing feature"] = "bug"
     basis: str = ""  # what in the framework's docs or source shows that nature
+    family: str | None = None  # whose `--only` checks the pinned Cases; None for every family's
     former_ids: Sequence[str] = ()  # entries that turned out to have this cause
     hidden_by: Sequence[str] = ()  # ids whose cures must be on for the pinned Cases to get this far
     emulator_only: bool = False  # only an emulated device's checks are sure to see the pinned Cases fail
 
+    @property
+    def evidence(self) -> str:
+        """The strongest kind of evidence that the entry has."""
+        if self.cure:
+            return "cure"
+        if self.detour:
+            return "detour"
+        return "guess" if self.kind == "wrong result" else "signature"
+
+    @property
+    def pinned_sources(self) -> Sequence[Case | Path]:
+        return [self.pinned] if isinstance(self.pinned, Case | Path) else self.pinned or ()
+
     def pinned_cases(self) -> list[Case]:
-        if self.pinned is None:
-            return []
-        listed = [self.pinned] if isinstance(self.pinned, Case | Path) else self.pinned
-        return [read_case(pinned) if isinstance(pinned, Path) else pinned for pinned in listed]
+        return [read_case(source) if isinstance(source, Path) else source for source in self.pinned_sources]
 
     def pinned_case(self) -> Case | None:
         """The first of the pinned Cases."""

@@ -42,7 +42,8 @@ class Environment:
 
     def __str__(self) -> str:
         versions = ", ".join(f"{name} {version}" for name, version in self.versions.items())
-        return f"{self.device}{' (emulated)' * self.emulated}{'; ' * bool(versions)}{versions}"
+        device = f"{self.device} (emulated)" if self.emulated else self.device
+        return f"{device}; {versions}" if versions else device
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,8 @@ class Backend(ABC):
     # True if convolutions may use Winograd or FFT, whose error is not bounded element by element.
     transforms_convolutions: bool = False
     known_defects: Sequence[KnownDefect] = ()
+    # Built-in backends whose known defects this one may have too. Each counts only if it shows here.
+    inherits_from: tuple[str, ...] = ()
     # Set by the harness before `start`: whether to emulate the device although there may be a real one,
     # and which of this machine's workers this is, so that they can spread over several devices.
     emulate: bool = False

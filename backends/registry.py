@@ -1,9 +1,10 @@
-"""From a backend's name to the backend."""
+"""From a backend's name to the backend. A built-in one is registered in BUILT_IN, and nowhere else."""
 
-import json
 import platform
+import re
 import shlex
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from importlib import import_module, metadata
 from importlib.util import find_spec
 from typing import Any
@@ -11,57 +12,82 @@ from typing import Any
 from stridewise.backends.protocol import Backend, BackendUnavailable
 
 ENTRY_POINT_GROUP = "stridewise.backends"
-# What each extra makes importable.
-_MODULES = {"torch": "torch", "xla": "torch_xla", "tvm": "tvm"}
+
+
+@dataclass(frozen=True)
+class Framework:
+    extra: str  # that installs it
+    module: str  # that the extra makes importable
+    only_on: tuple[str, str] | None = None  # the system and processor for which it has a wheel
+
+
+TORCH = Framework("torch", "torch")
+XLA = Framework("xla", "torch_xla", only_on=("Linux", "x86_64"))
+TVM = Framework("tvm", "tvm")
 
 
 @dataclass(frozen=True)
 class BuiltIn:
-    target: str  # module:Class, under stridewise.backends
+    target: str  # module:Class, under stridewise.backends. Its package's `defects` lists the known defects
     arguments: tuple[str, ...]
-    extras: tuple[str, ...]
+    frameworks: tuple[Framework, ...]
+    peers: tuple[str, ...] = ("torch",)  # the backends whose result the draft of a report also gives
 
     @property
     def installed(self) -> bool:
-        return all(find_spec(_MODULES[extra]) for extra in self.extras)
+        return all(find_spec(framework.module) for framework in self.frameworks)
 
 
+_EAGER, _COMPILE = "torch.eager:EagerBackend", "torch.compiled:CompileBackend"
+_RELAX, _IMPORTER = "tvm.backend:RelaxBackend", "tvm.importer:ImporterBackend"
 BUILT_IN = {
-    "torch": BuiltIn("torch.eager:EagerBackend", ("cpu",), ("torch",)),
-    "torch-cuda": BuiltIn("torch.eager:EagerBackend", ("cuda",), ("torch",)),
-    "torch-aot-eager": BuiltIn("torch.compiled:CompileBackend", ("aot_eager",), ("torch",)),
-    "torch-inductor": BuiltIn("torch.compiled:CompileBackend", ("inductor",), ("torch",)),
-    "torch-export": BuiltIn("torch.compiled:ExportBackend", (), ("torch",)),
-    "xla": BuiltIn("xla.backend:XlaBackend", (), ("xla",)),
-    "tvm-llvm": BuiltIn("tvm.backend:RelaxBackend", ("llvm",), ("tvm",)),
-    "tvm-cuda": BuiltIn("tvm.backend:RelaxBackend", ("cuda",), ("tvm",)),
-    "tvm-torch": BuiltIn("tvm.importer:ImporterBackend", ("llvm",), ("torch", "tvm")),
-    "tvm-torch-cuda": BuiltIn("tvm.importer:ImporterBackend", ("cuda",), ("torch", "tvm")),
+    "torch": BuiltIn(_EAGER, ("cpu",), (TORCH,), peers=()),
+    "torch-cuda": BuiltIn(_EAGER, ("cuda",), (TORCH,)),
+    "torch-aot-eager": BuiltIn(_COMPILE, ("aot_eager",), (TORCH,), peers=("torch", "torch-inductor")),
+    "torch-inductor": BuiltIn(_COMPILE, ("inductor",), (TORCH,), peers=("torch", "torch-aot-eager")),
+    "torch-export": BuiltIn("torch.compiled:ExportBackend", (), (TORCH,), peers=("torch", "torch-aot-eager")),
+    "xla": BuiltIn("xla.backend:XlaBackend", (), (XLA,)),
+    "tvm-llvm": BuiltIn(_RELAX, ("llvm",), (TVM,)),
+    "tvm-cuda": BuiltIn(_RELAX, ("cuda",), (TVM,), peers=("torch", "tvm-llvm")),
+    "tvm-torch": BuiltIn(_IMPORTER, ("llvm",), (TORCH, TVM), peers=("torch", "torch-export")),
+    "tvm-torch-cuda": BuiltIn(_IMPORTER, ("cuda",), (TORCH, TVM), peers=("torch", "tvm-torch")),
 }
 
 
-def install_command(extras: tuple[str, ...]) -> str:
-    """Names the place that this copy came from: the bare name on PyPI is not this project."""
-    wanted = f"[{','.join(extras)}]"
+def _requirements(extras: Sequence[str]) -> list[str]:
+    """What these extras of the installed Stridewise require, with its own further extras spelled out."""
+    found = []
+    for line in metadata.requires("stridewise") or ():
+        requirement, _, marker = line.partition(";")
+        if not set(re.findall(r"""extra == ["'](.+?)["']""", marker)) & set(extras):
+            continue
+        own = re.fullmatch(r"stridewise\[(.+)\]", requirement.strip())
+        found += _requirements(own[1].split(",")) if own else [requirement.strip()]
+    return list(dict.fromkeys(found))
+
+
+def install_command(extras: Sequence[str]) -> str:
+    """A pip command for these extras that works in any folder.
+
+    It names their packages: this project is not on PyPI, and its checkout or wheel may be gone.
+    """
     try:
-        origin = json.loads(metadata.distribution("stridewise").read_text("direct_url.json") or "")
-    except (metadata.PackageNotFoundError, ValueError):
-        return f"pip install '.{wanted}' (in a checkout of stridewise)"
-    url = origin["url"]
-    if "vcs_info" in origin:
-        url = f"{origin['vcs_info']['vcs']}+{url}@{origin['vcs_info']['commit_id']}"
-    if origin.get("dir_info", {}).get("editable"):
-        return f"pip install -e {shlex.quote(url.removeprefix('file://') + wanted)}"
-    return f"pip install {shlex.quote(f'stridewise{wanted} @ {url}')}"
+        requirements = _requirements(extras)
+    except metadata.PackageNotFoundError:
+        requirements = []
+    if not requirements:
+        return f"pip install '.[{','.join(extras)}]' (in a checkout of stridewise)"
+    return shlex.join(["pip", "install", *requirements])
 
 
 def _built_in(name: str, entry: BuiltIn) -> Backend:
     if not entry.installed:
-        if "xla" in entry.extras and (platform.system(), platform.machine()) != ("Linux", "x86_64"):
-            raise BackendUnavailable(
-                f"torch_xla has no wheel for {platform.system()} on {platform.machine()}"
-            )
-        raise BackendUnavailable(f"the backend {name} is not installed; run: {install_command(entry.extras)}")
+        system, processor = platform.system(), platform.machine()
+        for framework in entry.frameworks:
+            if framework.only_on not in (None, (system, processor)):
+                raise BackendUnavailable(f"{framework.module} has no wheel for {system} on {processor}")
+        command = install_command([framework.extra for framework in entry.frameworks])
+        raise BackendUnavailable(f"the backend {name} is not installed; run: {command}")
     module, _, class_name = entry.target.partition(":")
     backend: Backend = getattr(import_module(f"stridewise.backends.{module}"), class_name)(*entry.arguments)
     return backend
@@ -85,17 +111,21 @@ def backend_names() -> list[str]:
     return list(dict.fromkeys([*BUILT_IN, *sorted(metadata.entry_points(group=ENTRY_POINT_GROUP).names)]))
 
 
-def load_backend(name: str) -> Backend:
-    if name in BUILT_IN:
-        return _built_in(name, BUILT_IN[name])
+def built_in_entry(name: str) -> BuiltIn | None:
+    """The entry of a built-in name, which may also be torch:DEVICE or torch-compile:BACKEND[:DEVICE]."""
     prefix, _, rest = name.partition(":")
     if rest and prefix == "torch":
-        return _built_in(name, BuiltIn(BUILT_IN["torch"].target, (rest,), ("torch",)))
+        return replace(BUILT_IN["torch-cuda"], arguments=(rest,))
     if rest and prefix == "torch-compile":
-        return _built_in(
-            name, BuiltIn(BUILT_IN["torch-inductor"].target, tuple(rest.split(":", 1)), ("torch",))
-        )
-    if rest and all(part.isidentifier() for part in (*prefix.split("."), *rest.split("."))):
+        return replace(BUILT_IN["torch-inductor"], arguments=tuple(rest.split(":", 1)))
+    return BUILT_IN.get(name)
+
+
+def load_backend(name: str) -> Backend:
+    if entry := built_in_entry(name):
+        return _built_in(name, entry)
+    module, _, class_name = name.partition(":")
+    if class_name and all(part.isidentifier() for part in (*module.split("."), *class_name.split("."))):
         return _third_party(name, metadata.EntryPoint(name, name, ENTRY_POINT_GROUP))
     for entry_point in metadata.entry_points(group=ENTRY_POINT_GROUP, name=name):
         return _third_party(name, entry_point)

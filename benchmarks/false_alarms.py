@@ -7,6 +7,7 @@ from contextlib import closing
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
 from stridewise.case.dtypes import FLOATS
+from stridewise.defects.referee import Referee
 from stridewise.report.explanation import explain
 from stridewise.search.search import Plan, Search
 from stridewise.strategies.properties import PROPERTIES
@@ -22,7 +23,9 @@ if __name__ == "__main__":
         for prop in (prop for prop in PROPERTIES if prop.name in NAMES):
             name = f"{prop.family}/{prop.name}"
             plan = Plan(name, PROGRAMS, seed=1, fills=FILLS, max_failures=5, shrink_seconds=10)
-            findings = Search(worker, defects_of(worker.backend), plan).run(prop.strategy(FLOATS, {}))
+            findings = Search(Referee.of(worker, defects_of(worker.backend)), plan).run(
+                prop.strategy(FLOATS, {})
+            )
             totals.update({str(outcome): count for outcome, count in findings.counts.items()})
             failed |= bool(findings.failures)
             print(

@@ -21,6 +21,7 @@ from stridewise import oracle, strategies
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.torch.eager import EagerBackend
 from stridewise.case import Case
+from stridewise.defects.referee import Referee
 from stridewise.search.drawing import draw_batch
 from stridewise.search.search import Plan, Search
 from stridewise.worker.process import Worker
@@ -65,7 +66,7 @@ def suite(worker: Worker, number: int) -> float:
         return time.process_time() + float(worker.script(any_case))
 
     start = cpu_seconds()
-    findings = Search(worker, defects_of(worker.backend), Plan("speed", CASES, number)).run(cases)
+    findings = Search(Referee.of(worker, defects_of(worker.backend)), Plan("speed", CASES, number)).run(cases)
     assert not findings.failures
     return findings.counts.total() / (cpu_seconds() - start)
 

@@ -1,9 +1,10 @@
-"""How long the search takes to find and shrink a defect whose entry is taken away.
+"""How long the search takes to find and shrink a defect that is not excused.
 
     python benchmarks/rediscovery.py A1 A2
 
-No pinned case and no example database is used. The other entries stay, so that no time goes into
-shrinking them. A failure that no entry explains is shrunk and printed, and the search goes on. One
+No example database is used, and the pinned cases only vouch for the cures. The other defects stay
+excused, so that no time goes into shrinking them.
+A failure that no entry explains is shrunk and printed, and the search goes on. One
 process works at a time, so wall time is an upper limit on CPU time.
 """
 
@@ -11,10 +12,12 @@ import math
 import sys
 import time
 from contextlib import closing
+from dataclasses import replace
 
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
-from stridewise.judging.judge import explaining
+from stridewise.defects.referee import Referee
+from stridewise.search.findings import Findings
 from stridewise.search.search import Plan, Search
 from stridewise.shrink.shrinker import Failure
 from stridewise.strategies.properties import PROPERTIES
@@ -40,20 +43,19 @@ def rediscover(defect_id: str) -> None:
     name, path = WHERE[defect_id]
     (prop,) = (prop for prop in PROPERTIES if f"{prop.family}/{prop.name}" == path)
     backend = load_backend(name)
-    defects = defects_of(backend)
-    wanted = [defect for defect in defects if defect.id == defect_id]
 
     def is_wanted(failure: Failure) -> bool:
-        return explaining(wanted, failure.case, failure.verdict) is not None
+        return defect_id in failure.attribution.ids
 
-    class UntilFound(Search):
-        def _is_over(self) -> bool:
-            return super()._is_over() or any(map(is_wanted, self.findings.failures))
+    def stop_if_found(findings: Findings) -> None:
+        if any(map(is_wanted, findings.failures)):
+            search.stop = -math.inf
 
     start = time.monotonic()
     with closing(Worker(backend)) as worker:
         plan = Plan(path, math.inf, seconds=LIMIT_SECONDS, shrink_seconds=45, max_failures=100)
-        search = UntilFound(worker, [defect for defect in defects if defect not in wanted], plan)
+        referee = Referee.of(worker, defects_of(backend))
+        search = Search(replace(referee, excuses=lambda defect: defect.id != defect_id), plan, stop_if_found)
         findings = search.run(prop.strategy(backend.dtypes, backend.variants))
     seconds = time.monotonic() - start
     result = "found" if any(map(is_wanted, findings.failures)) else "NOT found"

@@ -15,6 +15,7 @@ import psutil
 
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
+from stridewise.defects.referee import Referee
 from stridewise.search.search import Search
 from stridewise.suite.jobs import SearchJob, plan_jobs
 from stridewise.suite.options import RunOptions
@@ -50,11 +51,11 @@ def main() -> None:
         for job in jobs:
             plan = replace(search_plan(job, backend, options), examples=round(arguments.programs * job.share))
             for tier, worker in workers.items():
-                if tier == "static" and job.property == "symbolic":
+                if tier == "static" and job.name == "symbolic":
                     continue
                 chosen = replace(plan, fills=1) if tier == "static" else plan
                 start = cpu_seconds()
-                findings = Search(worker, defects_of(backend), chosen).run(job.strategy(backend))
+                findings = Search(Referee.of(worker, defects_of(backend)), chosen).run(job.strategy(backend))
                 seconds[tier] += cpu_seconds() - start
                 cases[tier] += findings.counts.total() - findings.counts[Outcome.UNSUPPORTED]
                 reused[tier] += findings.reused

@@ -11,6 +11,7 @@ from planted.catalogue import PROGRAMS
 from planted.race import cases_needed, default_searches
 
 import stridewise
+from stridewise.defects.referee import Referee
 from stridewise.judging.judge import judge
 from stridewise.search.search import Search
 from stridewise.verdict import Outcome
@@ -28,7 +29,10 @@ def name(item):
 def is_caught(subject, examples=None):
     if subject.op == PROGRAMS:
         return any(
-            Search(LocalExecutor(subject.backend()), (), replace(plan, examples=examples or plan.examples))
+            Search(
+                Referee.of(LocalExecutor(subject.backend())),
+                replace(plan, examples=examples or plan.examples),
+            )
             .run(strategy)
             .failures
             for plan, strategy in default_searches(subject, seed=0)

@@ -7,6 +7,7 @@ from planted.catalogue import PROGRAMS, Subject
 from stridewise import strategies
 from stridewise.case import Case
 from stridewise.checking import DEFAULT_EXAMPLES
+from stridewise.defects.referee import Decision, Referee
 from stridewise.judging.compare import compare
 from stridewise.oracle.interpreter import evaluate
 from stridewise.search.search import Plan, Search
@@ -31,7 +32,7 @@ class Race:
         self.cases += 1
         expected = evaluate(case)
         for subject, executor in list(self.running.items()):
-            result = executor.execute(case)
+            (result,) = executor.execute([case])
             verdict = result if isinstance(result, Verdict) else compare(case, expected, result)
             if verdict.failed if subject.is_control else verdict.outcome is Outcome.MISMATCH:
                 self.caught[subject] = self.cases
@@ -43,17 +44,17 @@ class _RaceSearch(Search):
 
     def __init__(self, subjects: Sequence[Subject], plan: Plan, enough: Mapping[Subject, int]) -> None:
         """A subject leaves the race after its number of Cases in `enough`."""
-        super().__init__(LocalExecutor(subjects[0].backend()), (), plan)
+        super().__init__(Referee.of(LocalExecutor(subjects[0].backend())), plan)
         self.race, self.enough = Race(subjects), enough
 
-    def try_leading(self, cases: Sequence[Case], redraw: object = None) -> list[Verdict]:
+    def try_leading(self, cases: Sequence[Case], redraw: object = None) -> list[Decision]:
         self.race.run(cases[0])
         for subject, enough in self.enough.items():
             if enough == self.race.cases:
                 self.race.running.pop(subject, None)
         if not self.race.running:
             self.stop = -math.inf
-        return [Verdict(Outcome.PASS)]
+        return [Decision(cases[0], Verdict(Outcome.PASS), Outcome.PASS)]
 
 
 def default_examples(subject: Subject) -> int:

@@ -8,13 +8,15 @@ from stridewise.oracle.loading import load_case, save_case
 
 if TYPE_CHECKING:
     from stridewise.checking import Mismatch, assert_matches, check
-    from stridewise.judging.judge import replay
+    from stridewise.defects.replaying import replay
+    from stridewise.diagnosing import Diagnosis, diagnose
     from stridewise.oracle.analysis.effects import WriteEffect, write_effects
     from stridewise.oracle.frontend.tracing import trace
     from stridewise.verdict import Outcome, Verdict
 
 __all__ = [
     "Case",
+    "Diagnosis",
     "InvalidCase",
     "Mismatch",
     "Outcome",
@@ -22,6 +24,7 @@ __all__ = [
     "WriteEffect",
     "assert_matches",
     "check",
+    "diagnose",
     "load_case",
     "replay",
     "save_case",
@@ -34,7 +37,8 @@ _HOMES = {
     **dict.fromkeys(("Mismatch", "assert_matches", "check"), "checking"),
     **dict.fromkeys(("Outcome", "Verdict"), "verdict"),
     **dict.fromkeys(("WriteEffect", "write_effects"), "oracle.analysis.effects"),
-    "replay": "judging.judge",
+    "replay": "defects.replaying",
+    **dict.fromkeys(("Diagnosis", "diagnose"), "diagnosing"),
     "trace": "oracle.frontend.tracing",
 }
 

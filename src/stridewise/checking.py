@@ -1,25 +1,33 @@
 """Checks a user's own function against the oracle."""
 
+import warnings
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
-from os import PathLike
 from typing import Any
 
 from hypothesis import strategies as st
 
 from stridewise import strategies
 from stridewise.backends import Backend, KnownDefect
+from stridewise.backends.catalogue import recorded_on
 from stridewise.backends.function.backend import Arrays, FunctionBackend, attribute_names, takes, takes_bias
 from stridewise.backends.function.calls import Kernel
 from stridewise.backends.function.importing import import_roots
+from stridewise.backends.registry import load_backend
 from stridewise.case import Case, Step
-from stridewise.case.operations import OPERATIONS, Kind
+from stridewise.case.files import StrPath
+from stridewise.case.operations import CHECKED_OPS, Kind
 from stridewise.case.validation import validate
-from stridewise.judging.judge import judge, replay
+from stridewise.defects.referee import Referee
+from stridewise.defects.replaying import referee_for
+from stridewise.defects.standing import Standings
 from stridewise.report.explanation import explain
-from stridewise.report.records import FAILURES_DIR, failure_record, how_to_rerun, save_failure
+from stridewise.report.gaps import is_far_too_few
+from stridewise.report.recording import failure_record
+from stridewise.report.saving import FAILURES_DIR, FailureLog, how_to_rerun, save_failure
+from stridewise.search.findings import Findings
 from stridewise.search.search import Plan, Search
 from stridewise.shrink.shrinker import Failure
 from stridewise.strategies.domain import Domain
@@ -31,7 +39,10 @@ DEFAULT_EXAMPLES = 1200
 
 
 class Mismatch(AssertionError):
-    """A wrong result, an exception, a crash or a hang. `case` is None only if nothing could be compared."""
+    """A wrong result, an exception, a crash or a hang. `case` is None only if nothing could be compared.
+
+    `known` holds the ids of the framework's known defects that explain it, if the fault is theirs.
+    """
 
     def __init__(
         self,
@@ -39,16 +50,18 @@ class Mismatch(AssertionError):
         case: Case | None = None,
         verdict: Verdict | None = None,
         script: str | None = None,
+        known: tuple[str, ...] = (),
     ) -> None:
         super().__init__(message)
         self.case = case
         self.verdict = verdict
         self.script = script
+        self.known = known
 
 
 def _require_signature(fn: Kernel, op: str, domain: Domain) -> None:
-    """A function that lacks an argument is a mistake in the call of check, not a bug in the kernel."""
-    operation = OPERATIONS[op.rstrip("123d") + "d" * ("fold" in op)]
+    """Raise TypeError if the function lacks an argument: a mistake in the call, not a kernel's bug."""
+    operation, _ = CHECKED_OPS[op]
     for name in attribute_names(Step(operation.name, {})):
         default = operation.defaults.get(name)
         if not takes(fn, **{name: 0}) and (
@@ -66,18 +79,44 @@ def _require_signature(fn: Kernel, op: str, domain: Domain) -> None:
         )
 
 
-def _mismatch(failure: Failure, executor: Executor, folder: str | PathLike[str] | None) -> Mismatch:
+def _mismatch(failure: Failure, executor: Executor, folder: StrPath | None) -> Mismatch:
     record = failure_record(failure, executor)
     message = f"{executor.backend.name}: {record['explanation']}"
     if folder is not None:
         try:
-            save_failure(record, str(folder))
-            message += f"\n{how_to_rerun(record, str(folder), backend=None)}"
+            save_failure(record, folder)
+            message += f"\n{how_to_rerun(record, folder)}"
         except OSError as error:
             message += (
                 f"\nThe case and its script could not be saved ({error}); they are this error's attributes."
             )
-    return Mismatch(message, failure.case, failure.verdict, record["script"])
+    return Mismatch(message, failure.case, failure.verdict, record["script"], failure.attribution.ids)
+
+
+def _referee(
+    executor: Executor, device: str | None, known: Sequence[KnownDefect], stack: ExitStack
+) -> Referee:
+    """A referee that excuses the user's `known` defects, and names those of PyTorch on this device."""
+    standings = Standings(executor, known)
+    if device:
+        eager = load_backend(f"torch:{device}")
+        # Their pinned Cases are for other operations too, so PyTorch itself runs them, should need arise.
+        standings.add(recorded_on(eager.name), stack.enter_context(closing(Worker(eager))))
+    return Referee(executor, standings, excuses=lambda defect: any(defect is own for own in known))
+
+
+def _require_comparisons(findings: Findings, name: str, asked: int) -> None:
+    """Raise if nothing was compared, and warn if far less was than `asked`."""
+    __tracebackhide__ = True
+    if known := findings.counts[Outcome.KNOWN]:
+        reason = f"{known} met a known defect" if findings.matched else "each case met a known defect"
+    else:
+        reason = "no more lie in the domain" if findings.matched else "no case lies in the domain"
+    if not findings.matched:
+        raise Mismatch(f"{name}: nothing was compared: {reason}")
+    if is_far_too_few(findings.matched, asked):
+        message = f"{name}: NOT CHECKED in full: only {findings.matched} of {asked} cases were compared"
+        warnings.warn(f"{message}; {reason}", stacklevel=3)
 
 
 def check(
@@ -94,7 +133,7 @@ def check(
     timeout: float = 60,
     known: Sequence[KnownDefect] = (),
     shrink_time: float = 20,
-    failures_dir: str | PathLike[str] | None = FAILURES_DIR,
+    failures_dir: StrPath | None = FAILURES_DIR,
     **limits: Any,
 ) -> Counter[Outcome]:
     """Compare `fn` with the oracle on drawn cases. Returns the counts of outcomes, or raises Mismatch.
@@ -122,13 +161,19 @@ def check(
     plan = Plan(op, max_examples, seed or 0, shrink_seconds=shrink_time, admits=domain.admits)
     roots = [root for function in backend.functions.values() for root in import_roots(function)]
     executor: Executor = Worker(backend, roots) if isolate else LocalExecutor(backend)
-    with closing(executor):
-        findings = Search(executor, known, plan).run(strategy)
+    log = None if failures_dir is None else FailureLog(executor, failures_dir)
+
+    def keep(findings: Findings) -> None:
+        if log:
+            log.note(findings.failures)
+
+    with closing(executor), ExitStack() as stack:
+        findings = Search(_referee(executor, backend.device, known, stack), plan, keep).run(strategy)
         if findings.failures:
-            raise _mismatch(findings.failures[0], executor, failures_dir)
-    if not findings.matched:
-        reason = "each case met a known defect" if findings.known else "no case lies in the domain"
-        raise Mismatch(f"{backend.name}: nothing was compared: {reason}")
+            # A bug of the function's own matters more than one of the framework underneath.
+            worst = min(findings.failures, key=lambda failure: bool(failure.attribution.defects))
+            raise _mismatch(worst, executor, failures_dir)
+    _require_comparisons(findings, backend.name, max_examples)
     return findings.counts
 
 
@@ -137,15 +182,16 @@ def assert_matches(
 ) -> None:
     """Raise Mismatch unless a function, or a backend or its name, gets this one Case right."""
     __tracebackhide__ = True
+    validate(case)
     if isinstance(target, str | Backend):
-        verdict = replay(case, target)
+        referee = replace(referee_for(target), excuses=lambda defect: False)
     else:
-        validate(case)
         if len(case.steps) != 1:
             raise ValueError(f"a function stands for one operation, but the Case has {len(case.steps)} steps")
         if case.steps[0].operation.kind is not Kind.FUNCTION:
             raise ValueError(f"{case.steps[0].op} is a tensor method; name a backend to check it")
         autograd = bool(case.upstream) and str(arrays).startswith("torch")
-        verdict = judge(LocalExecutor(FunctionBackend(target, arrays, gradients or autograd)), case)
-    if verdict.outcome not in MATCHED:
-        raise Mismatch(explain(Failure(case, verdict, minimal=False)), case, verdict)
+        referee = Referee.of(LocalExecutor(FunctionBackend(target, arrays, gradients or autograd)))
+    decision = referee.run(case)
+    if decision.outcome not in MATCHED:
+        raise Mismatch(explain(Failure.of(decision)), case, decision.verdict, known=decision.attribution.ids)

@@ -4,11 +4,13 @@ A test that takes the fixture `conformance` runs once for each job: the searches
 `family` mark, or without one, the pinned cases of the known defects.
 """
 
+import contextlib
 import json
+import os
+import pickle
+import signal
 import sys
-import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -17,21 +19,14 @@ from hypothesis import settings
 
 from stridewise.backends import BackendUnavailable
 from stridewise.backends.registry import load_backend
-from stridewise.report.records import save_failure
-from stridewise.report.summary import Report
 from stridewise.report.terminal import summary_lines
 from stridewise.suite.jobs import Job, PinnedJob, SearchJob, TimeSlice, plan_jobs, time_slices
-from stridewise.suite.options import RunOptions, add_options
-from stridewise.suite.runner import (
-    Runner,
-    chosen_backends,
-    complaints,
-    example_database,
-    probe,
-    write_reports,
-)
+from stridewise.suite.options import RunOptions, UsageError, add_options
+from stridewise.suite.run import Run, chosen_backends, complaints, treat_sigterm_as_ctrl_c
+from stridewise.suite.runner import Assignment, Runner, example_database
 
 _RECORD = "stridewise_record"
+_ASSIGNMENT = "stridewise_assignment"
 
 # At import, since Hypothesis loads the chosen profile before our pytest_configure runs.
 settings.register_profile("deep", derandomize=False, database=example_database(), deadline=None)
@@ -45,136 +40,161 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "family(name): the family whose properties a conformance test searches"
     )
-    config.pluginmanager.register(_Run(config), "stridewise-run")
+    names = chosen_backends(config.getoption("backend"))
+    if any(":" in name for name in names):
+        sys.path.append(str(config.invocation_params.dir))  # for --backend=module:Class
+    if from_controller := getattr(config, "workerinput", None):
+        assignment = pickle.loads(from_controller[_ASSIGNMENT])
+        workers = from_controller["workercount"]
+    else:
+        try:
+            controller = _Controller(config, names)
+        except (UsageError, BackendUnavailable) as error:
+            raise pytest.UsageError(str(error)) from None
+        config.pluginmanager.register(controller, "stridewise-controller")
+        assignment, workers = controller.run.assignment(), 1
+    config.pluginmanager.register(_Jobs(config, names, assignment, workers), "stridewise-jobs")
 
 
-def _job_of(item: pytest.Item) -> Job | None:
-    job = getattr(item, "callspec", None) and item.callspec.params.get("conformance")  # type: ignore[attr-defined]
-    return job if isinstance(job, PinnedJob | SearchJob) else None
+def _options(config: pytest.Config) -> RunOptions:
+    seed = config.getoption("hypothesis_seed", None)
+    if seed is not None and not str(seed).removeprefix("-").isdecimal():
+        raise UsageError(f"--hypothesis-seed must be an integer, not {seed!r}")
+    deep = config.getoption("hypothesis_profile", None) == "deep"
+    return RunOptions.parsed(config.option, None if seed is None else int(seed), deep)
 
 
-class _Run:
-    def __init__(self, config: pytest.Config) -> None:
-        self.config = config
-        self.started = time.monotonic()
-        self.report = Report()
-        self.names = chosen_backends(config.getoption("backend"))
-        if any(":" in name for name in self.names):
-            sys.path.append(str(config.invocation_params.dir))  # for --backend=module:Class
-        self.header: list[str] = []
-        self.slices: dict[Job, TimeSlice] = {}
-        from_controller: dict[str, Any] = getattr(config, "workerinput", {})
-        self.is_controller = not from_controller
-        self.workers: int = from_controller.get("workercount", 1)
-        seed = config.getoption("hypothesis_seed", None)
-        if seed is not None and not str(seed).lstrip("-").isdigit():
-            raise pytest.UsageError(f"--hypothesis-seed must be an integer, not {seed!r}")
-        deep = config.getoption("hypothesis_profile", None) == "deep"
-        self.options = RunOptions.parsed(config.option, None if seed is None else int(seed), deep)
-        if not self.is_controller:
-            self.options = replace(self.options, seed=int(from_controller["stridewise_seed"]))
-            self.started -= from_controller["stridewise_spent"]
-        elif config.getoption("backend") and not config.getoption("help", False):
-            self._check_backends()
+class _Controller:
+    """The hooks of the process that reports: pytest itself, or with xdist, the controller."""
+
+    def __init__(self, config: pytest.Config, names: list[str]) -> None:
+        gateways: list[str] = config.getoption("tx", [])
+        self.run = Run(_options(config), workers=len(gateways))
+        config.add_cleanup(self.run.close)
+        self._local_pids: list[int] = []
+        self._nodes = 0
+        self._runs_tests = not (config.getoption("collectonly") or config.getoption("help", False))
+        # With gateways to other machines, the frameworks need only be there.
+        is_local = all(spec.split("*")[-1].startswith("popen") for spec in gateways)
+        probed = names if is_local and config.getoption("backend") else []
+        for name in probed:
+            load_backend(name)
+        if self._runs_tests:
+            config.add_cleanup(treat_sigterm_as_ctrl_c())  # type: ignore[arg-type]
+            self.run.begin(probed)
+            del gateways[self.run.workers :]
         if getattr(config.option, "maxschedchunk", 0) is None:
             config.option.maxschedchunk = 1  # jobs are long, so xdist should hand them out one by one
 
-    def _check_backends(self) -> None:
-        # With gateways to other machines, the frameworks need only be there.
-        remote = any(not spec.split("*")[-1].startswith("popen") for spec in self.config.getoption("tx", []))
-        try:
-            for name in () if remote else self.names:
-                load_backend(name)
-            for name in () if remote else self.names:
-                self.header.append(f"stridewise: {name} on {probe(name, self.options.require_device)}")
-        except BackendUnavailable as error:
-            raise pytest.UsageError(str(error)) from None
-
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput["stridewise_seed"] = str(self.options.seed)
-        node.workerinput["stridewise_spent"] = time.monotonic() - self.started
+        is_local = bool(node.gateway.spec.popen)
+        node.workerinput[_ASSIGNMENT] = pickle.dumps(self.run.assignment(self._nodes, is_remote=not is_local))
+        self._nodes += 1
+        if is_local:
+            self._local_pids.append(
+                node.gateway.remote_exec("import os; channel.send(os.getpid())").receive()
+            )
 
     def pytest_report_header(self) -> list[str]:
-        return [
-            *self.header,
-            f"stridewise: {'deep' if self.options.deep else 'default'} run, seed {self.options.seed}",
-        ]
+        return [f"stridewise: {line}" for line in self.run.header]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        carried = [value for name, value in report.user_properties if name == _RECORD]
+        report.user_properties[:] = [pair for pair in report.user_properties if pair[0] != _RECORD]
+        if report.when == "call":
+            for text in carried:
+                if text:
+                    self.run.add(json.loads(str(text)))
+        worker_died = report.when not in ("setup", "call", "teardown")
+        job_was_cut_short = report.when == "call" and carried == [""]
+        if worker_died or job_was_cut_short:
+            self.run.report.incomplete = True
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        """End the local workers, which xdist would leave running for ten seconds more."""
+        # pytest and xdist raise subclasses of their own for -x, and then the workers stop by themselves.
+        if excinfo.type.__module__.startswith(("builtins", "stridewise")):
+            for pid in self._local_pids:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if not self._runs_tests:
+            return
+        ended_normally = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+        self.run.finish(completed=ended_normally and not session.shouldfail)
+        if self.run.report.failed and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self.run.report.names:
+            terminalreporter.section("stridewise")
+            for line in (*summary_lines(self.run.report), *self.run.closing_lines):
+                terminalreporter.write_line(line)
+
+
+def _job_of(item: pytest.Item) -> Job | None:
+    callspec = getattr(item, "callspec", None)
+    job = callspec.params.get("conformance") if callspec else None
+    return job if isinstance(job, PinnedJob | SearchJob) else None
+
+
+class _Jobs:
+    """The hooks that make tests of the jobs and run them."""
+
+    def __init__(self, config: pytest.Config, names: list[str], assignment: Assignment, workers: int) -> None:
+        self.config, self.names, self.assignment, self.workers = config, names, assignment, workers
+        self.options = assignment.options
+        self.slices: dict[Job, TimeSlice] = {}
+        self.runner = Runner(assignment)
+        config.add_cleanup(self.runner.close)
 
     @cached_property
     def jobs(self) -> list[Job]:
         return plan_jobs(self.names, self.options, self.workers)
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        if "conformance" in metafunc.fixturenames:
-            mark = metafunc.definition.get_closest_marker("family")
-            family = mark.args[0] if mark else None
-            try:
-                jobs = [job for job in self.jobs if getattr(job, "family", None) == family]
-            except BackendUnavailable as error:
-                pytest.fail(str(error), pytrace=False)
-            metafunc.parametrize("conformance", jobs, ids=str, indirect=True)
+        if "conformance" not in metafunc.fixturenames:
+            return
+        try:
+            jobs = self.jobs
+        except BackendUnavailable as error:
+            pytest.fail(str(error), pytrace=False)
+        if mark := metafunc.definition.get_closest_marker("family"):
+            jobs = [job for job in jobs if isinstance(job, SearchJob) and job.family == mark.args[0]]
+        else:
+            jobs = [job for job in jobs if isinstance(job, PinnedJob)]
+        metafunc.parametrize("conformance", jobs, ids=str, indirect=True)
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        """Let `-k FAMILY` select the family's pinned cases too."""
+        if (job := _job_of(item)) and job.family:
+            item.extra_keyword_matches.add(job.family)
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         if selected := {job for item in items if (job := _job_of(item))}:
-            order = {job: number for number, job in enumerate(self.jobs)}
-            items.sort(key=lambda item: order.get(_job_of(item), len(order)))  # type: ignore[arg-type]
-            self.slices = time_slices(
-                [job for job in self.jobs if job in selected], self.options, self.workers
-            )
-
-    @cached_property
-    def runner(self) -> Runner:
-        database = settings().database if self.options.deep else None
-        runner = Runner(self.options, time.monotonic() - self.started, database)
-        self.config.add_cleanup(runner.close)
-        return runner
+            order: dict[Job | None, int] = {job: number for number, job in enumerate(self.jobs)}
+            items.sort(key=lambda item: order.get(_job_of(item), len(order)))
+            jobs = [job for job in self.jobs if job in selected]
+            self.slices = time_slices(jobs, self.options, self.workers)
 
     @pytest.fixture
     def conformance(self, request: pytest.FixtureRequest) -> Callable[[], None]:
         """Call it to run the job, and to fail the test with what it found."""
+        job: Job = request.param
+        self.runner.database = settings().database if self.options.deep else None
 
         def run() -> None:
             __tracebackhide__ = True
-            request.node.user_properties.append((_RECORD, "null"))  # all that a job which raises leaves
-            try:
-                record = self.runner.run(request.param, self.slices[request.param])
-            except BackendUnavailable as error:
-                pytest.fail(str(error), pytrace=False)
             # A test's report is what xdist carries to the controller, from any machine.
+            request.node.user_properties.append((_RECORD, ""))  # all that a job which is cut short leaves
+            record = self.runner.run(job, self.slices[job])
             request.node.user_properties.append((_RECORD, json.dumps(record)))
-            if texts := complaints(record, self.options):
+            if texts := complaints(record, job.backend, self.options):
                 pytest.fail(f"\n\n{'-' * 40}\n\n".join(texts), pytrace=False)
 
         return run
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if not self.is_controller:
-            return
-        carried = [json.loads(str(value)) for name, value in report.user_properties if name == _RECORD]
-        report.user_properties[:] = [pair for pair in report.user_properties if pair[0] != _RECORD]
-        records = list(filter(None, carried))
-        worker_died = report.when not in ("setup", "call", "teardown")
-        self.report.incomplete |= report.failed and not records and (bool(carried) or worker_died)
-        for record in records if report.when == "call" else ():
-            self.report.add(record)
-            for failure in record.get("failures", ()):
-                save_failure(failure, self.options.failures_dir)
-
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self.is_controller and not self.config.getoption("collectonly"):
-            self.report.incomplete |= session.exitstatus not in (
-                pytest.ExitCode.OK,
-                pytest.ExitCode.TESTS_FAILED,
-            )
-            write_reports(self.report, self.options)
-            if self.report.failed and session.exitstatus == pytest.ExitCode.OK:
-                session.exitstatus = pytest.ExitCode.TESTS_FAILED
-
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if self.report.names:
-            terminalreporter.section("stridewise")
-            for line in summary_lines(self.report):
-                terminalreporter.write_line(line)

@@ -1,8 +1,12 @@
 """What became of one Case."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
+from stridewise.backends.patches import Patch
+from stridewise.case import Case
 from stridewise.case.dtypes import Array
 from stridewise.oracle.analysis.rounding import Tolerance
 
@@ -20,7 +24,21 @@ class Outcome(StrEnum):
 
 MATCHED = (Outcome.PASS, Outcome.FALLBACK)
 FAILED = (Outcome.MISMATCH, Outcome.ERROR, Outcome.CRASH, Outcome.TIMEOUT)
+# The symptom of a failure that is the adapter's or ours, and not the framework's.
 ADAPTER_LIMIT = "limit of stridewise"
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+def plain_text(text: str) -> str:
+    """The text without a terminal's colour codes, and with lone surrogates spelled out."""
+    return _COLOUR_CODE.sub("", text).encode(errors="backslashreplace").decode()
+
+
+class Attempt(NamedTuple):
+    """One run of a Case, with the patches that were on."""
+
+    case: Case
+    patches: tuple[Patch, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +55,8 @@ class Difference:
 
 @dataclass(frozen=True)
 class Verdict:
+    """How one run of a Case compares with the oracle, before any known defect is considered."""
+
     outcome: Outcome
     symptom: str = ""  # see stridewise.backends.Symptom
     message: str = ""
@@ -45,6 +65,14 @@ class Verdict:
     detail: str = ""  # a traceback, a dead worker's last output, or a kernel's source
     fallbacks: tuple[str, ...] = ()
     difference: Difference | None = None
+    # The last failures that the same worker had before this one, and whose damage may have caused it.
+    earlier_failures: tuple[Attempt, ...] = field(default=(), compare=False, repr=False)
+    # Set if the Case was refused, as it must be, and it is this valid Case that failed straight afterwards.
+    control: Case | None = field(default=None, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        for name in ("symptom", "message", "origin", "detail"):
+            object.__setattr__(self, name, plain_text(str(getattr(self, name))))
 
     @property
     def failed(self) -> bool:

@@ -7,6 +7,7 @@ import pytest
 from hypothesis.database import InMemoryExampleDatabase
 
 from stridewise import strategies
+from stridewise.defects.referee import Referee
 from stridewise.search.search import Plan, Search
 from stridewise.shrink import shrinker as shrinking
 from stridewise.strategies.properties import PROPERTIES
@@ -34,7 +35,9 @@ class Recording(planted.Right):
 
 
 def search(backend, strategy=UNFOLDS, examples=40, **plan):
-    return Search(LocalExecutor(backend), backend.known_defects, Plan("test", examples, **plan)).run(strategy)
+    return Search(
+        Referee.of(LocalExecutor(backend), backend.known_defects), Plan("test", examples, **plan)
+    ).run(strategy)
 
 
 def cases_run(**plan):
@@ -56,7 +59,7 @@ def test_wrong_result_is_shrunk():
 
 def test_crash_is_shrunk_like_any_failure():
     with closing(Worker(planted.Segfaults())) as worker:
-        (failure,) = Search(worker, (), Plan("test", 40, shrink_seconds=300)).run(UNFOLDS).failures
+        (failure,) = Search(Referee.of(worker), Plan("test", 40, shrink_seconds=300)).run(UNFOLDS).failures
     assert failure.verdict.outcome == "crash"
     assert_minimal(failure)
 
@@ -67,7 +70,7 @@ def test_hang_is_shrunk_within_less_than_its_timeout():
 
     with closing(Worker(HangsLong())) as worker:
         shrunk, drawn = (
-            Search(worker, (), Plan("test", 40, shrink_seconds=seconds)).run(UNFOLDS).failures[0]
+            Search(Referee.of(worker), Plan("test", 40, shrink_seconds=seconds)).run(UNFOLDS).failures[0]
             for seconds in (3, 0)
         )
     assert shrunk.verdict.message == "no answer within 4 s"
@@ -80,7 +83,7 @@ def test_worker_runs_no_case_beyond_the_examples(tmp_path):
             (tmp_path / case.digest).touch()
 
     with closing(Worker(Tallies())) as worker:
-        Search(worker, (), Plan("test", 11)).run(UNFOLDS)
+        Search(Referee.of(worker), Plan("test", 11)).run(UNFOLDS)
     assert len(list(tmp_path.iterdir())) == 11
 
 
@@ -130,7 +133,7 @@ def test_damage_from_a_known_defect_is_not_blamed_on_the_next_case():
             return super().spoil(observed)
 
     with closing(Worker(SpoilsAllLaterCases())) as worker:
-        findings = Search(worker, worker.backend.known_defects, Plan("test", 40)).run(UNFOLDS)
+        findings = Search(Referee.of(worker, worker.backend.known_defects), Plan("test", 40)).run(UNFOLDS)
     assert not findings.failures
     assert findings.counts == search(planted.WrongButKnown()).counts
     assert findings.aftershocks > 0
@@ -142,15 +145,17 @@ def test_new_bug_after_a_known_defect_still_fails():
             assert case.inputs[0].shape[-1] != 13
 
     with closing(Worker(AlsoRaises())) as worker:
-        findings = Search(worker, worker.backend.known_defects, Plan("test", 400, shrink_seconds=0)).run(
-            UNFOLDS
-        )
+        findings = Search(
+            Referee.of(worker, worker.backend.known_defects), Plan("test", 400, shrink_seconds=0)
+        ).run(UNFOLDS)
     assert findings.known
     assert [failure.verdict.symptom for failure in findings.failures] == ["AssertionError"]
 
 
 def test_known_defect_fails_when_asked():
-    assert [failure.known for failure in search(planted.WrongButKnown(), use_known=False).failures] == ["P1"]
+    referee = Referee.of(LocalExecutor(planted.Wrong()), [planted.STRIDE_DEFECT])
+    findings = Search(replace(referee, excuses=lambda defect: False), Plan("test", 40)).run(UNFOLDS)
+    assert [failure.attribution.ids for failure in findings.failures] == [("P1",)]
 
 
 def test_another_symptom_is_not_excused():

@@ -1,42 +1,53 @@
-"""From a Case to its Verdict."""
+"""Runs a Case on a backend and on the oracle, and gives the Verdict."""
 
-import atexit
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
-from stridewise.backends import Backend, KnownDefect
-from stridewise.backends.registry import load_backend
+from stridewise.backends.patches import Patch
 from stridewise.case import Case
-from stridewise.case.validation import validate
 from stridewise.judging.compare import compare
 from stridewise.oracle.analysis.rounding import reinterprets_rounded_bits
 from stridewise.oracle.errors import InvalidArgument
 from stridewise.oracle.interpreter import Expected, evaluate
-from stridewise.verdict import ADAPTER_LIMIT, Outcome, Verdict
+from stridewise.strategies.families.controls import control_for
+from stridewise.verdict import ADAPTER_LIMIT, MATCHED, Attempt, Outcome, Verdict
 from stridewise.worker.executor import Executor
-from stridewise.worker.process import Worker
+
+# These say that the backend is broken, whatever its arguments were.
+_NEVER_A_REFUSAL = (
+    ADAPTER_LIMIT,
+    "ImportError",
+    "ModuleNotFoundError",
+    "NameError",
+    "UnboundLocalError",
+    "SyntaxError",
+)
+_FRESH_TRIES = 3
 
 
-def _judge_refusal(executor: Executor, case: Case, broken: InvalidArgument) -> Verdict:
-    if not any(rule.startswith(executor.backend.enforces) for rule in broken.rules):
-        return Verdict(Outcome.UNSUPPORTED, message=f"it need not refuse {', '.join(broken.rules)}")
-    result = executor.execute(case)
-    # A kernel that ran on invalid arguments may have damaged the heap, for which no later Case should pay.
-    if not isinstance(result, Verdict):
-        executor.restart()
-        return Verdict(Outcome.MISMATCH, "accepted", str(broken))
-    refused = result.outcome is Outcome.ERROR and result.symptom != ADAPTER_LIMIT
-    if not refused:
-        return result
-    executor.note_failure()
-    return Verdict(Outcome.PASS, message=f"refused: {result.message}")
+def usable_dtypes(executor: Executor) -> list[str]:
+    """The backend's dtypes, less those that its device lacks."""
+    missing = executor.start().missing_dtypes
+    return [dtype for dtype in executor.backend.dtypes if dtype not in missing]
 
 
-def _expectation(backend: Backend, case: Case) -> Expected | InvalidArgument | Verdict:
-    if (reason := backend.unsupported(case)) is not None:
+def _why_unsupported(executor: Executor, case: Case) -> str | None:
+    if (reason := executor.backend.unsupported(case)) is not None:
+        return reason
+    if case.upstream and "gradients" not in executor.backend.features:
+        return "it computes no gradients"
+    for dtype in executor.start().missing_dtypes:
+        converts_to_it = any(step.arguments.get("dtype") == dtype for step in case.steps)
+        if converts_to_it or any(buffer.dtype == dtype for buffer in case.buffers):
+            return f"the device has no {dtype}"
+    return None
+
+
+def _expectation(executor: Executor, case: Case) -> Expected | InvalidArgument | Verdict:
+    """The right result, the reason why the Case must be refused, or the verdict that it cannot be judged."""
+    if (reason := _why_unsupported(executor, case)) is not None:
         return Verdict(Outcome.UNSUPPORTED, message=reason)
-    if case.upstream and "gradients" not in backend.features:
-        return Verdict(Outcome.UNSUPPORTED, message="it computes no gradients")
     try:
         expected = evaluate(case)
     except InvalidArgument as broken:
@@ -46,75 +57,81 @@ def _expectation(backend: Backend, case: Case) -> Expected | InvalidArgument | V
     return expected
 
 
-def judge_leading(executor: Executor, cases: Sequence[Case]) -> list[Verdict]:
-    """The verdicts of the first Case, and of as many more as a fast backend runs with it.
+def _judge_refusal(
+    executor: Executor, case: Case, broken: InvalidArgument, patches: Sequence[Patch]
+) -> Verdict:
+    """An exception counts as a refusal only if the backend gets a valid Case right straight afterwards."""
+    if not any(rule.startswith(executor.backend.enforces) for rule in broken.rules):
+        return Verdict(Outcome.UNSUPPORTED, message=f"it need not refuse {', '.join(broken.rules)}")
+    earlier_failures = tuple(executor.failures)
+    (result,) = executor.execute([case], patches)
+    if not isinstance(result, Verdict):
+        # A kernel that ran on invalid arguments may have damaged the heap. No later Case should pay for it.
+        executor.restart()
+        return Verdict(Outcome.MISMATCH, "accepted", str(broken))
+    if result.outcome is not Outcome.ERROR or result.symptom in _NEVER_A_REFUSAL:
+        return replace(result, earlier_failures=earlier_failures)
+    dtypes = usable_dtypes(executor)
+    control = control_for(case, "float32" if "float32" in dtypes else dtypes[0])
+    after = judge(executor, control, patches)
+    if after.outcome in MATCHED:
+        return Verdict(Outcome.PASS, message=f"refused: {result.message}")
+    if after.failed:
+        return replace(after, control=control)
+    return Verdict(Outcome.UNSUPPORTED, message=f"no valid case can confirm its refusal: {after.message}")
 
-    They end at a failure, which may have spoiled the results after it.
-    """
+
+def _noted(executor: Executor, attempt: Attempt, verdict: Verdict, earlier: list[Attempt]) -> Verdict:
+    """The failure with those that came before it in its worker, which now count it among them."""
+    verdict = replace(verdict, earlier_failures=tuple(earlier))
+    if verdict.outcome in (Outcome.CRASH, Outcome.TIMEOUT):  # the worker is gone, and its damage with it
+        earlier.clear()
+    elif executor.failures.maxlen:
+        earlier.append(attempt)
+        executor.failures.append(attempt)
+    return verdict
+
+
+def judge_leading(executor: Executor, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Verdict]:
+    """The verdicts of the first Case, and of as many more as a fast backend runs with it."""
     ready: list[tuple[Case, Expected | Verdict]] = []
     for case in cases if executor.runs_ahead else cases[:1]:
-        if not isinstance(expected := _expectation(executor.backend, case), InvalidArgument):
+        expected = _expectation(executor, case)
+        if not isinstance(expected, InvalidArgument):
             ready.append((case, expected))
         elif ready:
             break
         else:
-            return [_judge_refusal(executor, case, expected)]
-    valid = [case for case, wanted in ready if isinstance(wanted, Expected)]
-    results = deque(executor.execute_ahead(valid) if valid else ())
+            return [_judge_refusal(executor, case, expected, patches)]
+    valid = [case for case, expected in ready if isinstance(expected, Expected)]
+    earlier = list(executor.failures)
+    results = deque(executor.execute(valid, patches) if valid else ())
     verdicts: list[Verdict] = []
-    for case, wanted in ready:
-        if isinstance(wanted, Verdict):
-            verdicts.append(wanted)
-        elif not results:
+    for case, expected in ready:
+        if isinstance(expected, Verdict):
+            verdicts.append(expected)
+            continue
+        if not results:
             break
-        elif isinstance(result := results.popleft(), Verdict):
-            verdicts.append(result)
-        else:
-            verdicts.append(compare(case, wanted, result, executor.backend.transforms_convolutions))
-        if verdicts[-1].failed:
-            break
+        result = results.popleft()
+        if not isinstance(result, Verdict):
+            result = compare(case, expected, result, executor.backend.transforms_convolutions)
+        if result.failed:
+            result = _noted(executor, Attempt(case, tuple(patches)), result, earlier)
+        verdicts.append(result)
     return verdicts
 
 
-def judge(executor: Executor, case: Case) -> Verdict:
-    """The raw verdict. Raises UndefinedBehavior for a Case that has no right answer."""
-    return judge_leading(executor, [case])[0]
+def judge(executor: Executor, case: Case, patches: Sequence[Patch] = ()) -> Verdict:
+    """The verdict of one run. Raises UndefinedBehavior for a Case that has no right answer."""
+    return judge_leading(executor, [case], patches)[0]
 
 
-def judge_afresh(executor: Executor, case: Case) -> Verdict:
-    """The first failure in a few runs after a restart, if there is any."""
+def judge_afresh(executor: Executor, case: Case, patches: Sequence[Patch] = ()) -> Verdict:
+    """The first failure in a few runs after a restart, or else the last verdict."""
     executor.restart()
-    for _ in range(3):
-        if (verdict := judge(executor, case)).failed:
-            executor.note_failure()
+    for _ in range(_FRESH_TRIES):
+        verdict = judge(executor, case, patches)
+        if verdict.failed:
             break
     return verdict
-
-
-def shows(defect: KnownDefect, verdict: Verdict) -> bool:
-    return verdict.failed and any(
-        s.matches(verdict.symptom, verdict.message, verdict.origin) for s in defect.symptoms
-    )
-
-
-def explaining(defects: Iterable[KnownDefect], case: Case, verdict: Verdict) -> KnownDefect | None:
-    return next((defect for defect in defects if shows(defect, verdict) and defect.applies(case)), None)
-
-
-_workers: dict[str | Backend, Worker] = {}
-
-
-@atexit.register
-def _close_workers() -> None:
-    while _workers:
-        _workers.popitem()[1].close()
-
-
-def replay(case: Case, backend: str | Backend = "torch") -> Verdict:
-    """Run one Case in a worker, which stays for further calls. Known defects are not applied."""
-    validate(case)
-    if backend not in _workers:
-        if len(_workers) >= 4:  # each holds a framework in memory
-            _workers.pop(next(iter(_workers))).close()
-        _workers[backend] = Worker(load_backend(backend) if isinstance(backend, str) else backend)
-    return judge(_workers[backend], case)

@@ -7,17 +7,25 @@ import numpy as np
 
 from stridewise.case import Buffer, Case
 from stridewise.case.dtypes import FLOATS, Array
+from stridewise.case.operations import Trait
 from stridewise.case.printing import python_numbers
+from stridewise.defects.attribution import Attribution, Evidence
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
 from stridewise.shrink.shrinker import Failure
-from stridewise.verdict import ADAPTER_LIMIT, Difference, Outcome
+from stridewise.verdict import ADAPTER_LIMIT, Difference, Outcome, Verdict
 
 _ELEMENTS_SHOWN = 6
 _FEEDS_SHOWN = 16
 _MAX_PROBES = 300
 _DETAIL_LINES = 60
 _LOWER_PRECISIONS = {"float32": 2.0**-21, "float16 or TF32": 2.0**-9, "bfloat16": 2.0**-6}
+_EVIDENCE = {
+    Evidence.CURE: "the case passes once that is cured in the framework",
+    Evidence.DETOUR: "an equivalent case that avoids the trigger passes",
+    Evidence.SIGNATURE: "the failure has its signature",
+    Evidence.GUESS: "the case and the symptom fit, but that is unproven",
+}
 
 Position = tuple[int, ...]
 
@@ -34,7 +42,7 @@ def _number(array: Array, position: Position) -> object:
 def feeding_elements(case: Case, tensor: int, position: Position) -> list[str]:
     """The input elements on which one element depends, found by changing ever smaller sets of them."""
     arrays = [buffer.array() for buffer in case.buffers]
-    if len(case.steps) == 1 and case.steps[0].op != "max_pool":
+    if len(case.steps) == 1 and not case.has(Trait.MAXIMUM):
         # Among ones no product is zero, and no two changes cancel.
         arrays = [np.ones_like(array) if array.dtype.name in FLOATS else array for array in arrays]
     probes = 0
@@ -45,6 +53,7 @@ def feeding_elements(case: Case, tensor: int, position: Position) -> list[str]:
         return np.asarray(tensors[tensor][position]).tobytes()
 
     def matter(number: int, addresses: Array) -> list[int]:
+        """Those of these addresses in a buffer whose change alters the element."""
         nonlocal probes
         probes += 1
         changed = arrays[number].copy()
@@ -63,10 +72,13 @@ def feeding_elements(case: Case, tensor: int, position: Position) -> list[str]:
         addresses = view.on(np.arange(arrays[view.buffer].size))
         for address in matter(view.buffer, np.unique(addresses)) if addresses.size else ():
             found.append(_element(view.name, tuple(np.argwhere(addresses == address)[0].tolist())))
-    return found[:_FEEDS_SHOWN] + ["..."] * (len(found) > _FEEDS_SHOWN or probes > _MAX_PROBES)
+    if len(found) > _FEEDS_SHOWN or probes > _MAX_PROBES:
+        return [*found[:_FEEDS_SHOWN], "..."]
+    return found
 
 
 def _rounding(difference: Difference, position: Position) -> str:
+    """The answer to whether rounding could explain a wrong element."""
     if not difference.tolerance.computed:
         return "no, the data are only moved"
     if difference.expected.dtype.name not in FLOATS:
@@ -102,24 +114,54 @@ def _wrong_elements(case: Case, difference: Difference) -> list[str]:
     ]
 
 
+def attributed_to(attribution: Attribution) -> str:
+    """Sentences that name the known defects behind a failure, and the evidence."""
+    noun = "defect" if len(attribution.ids) == 1 else "defects"
+    assert attribution.evidence
+    lines = [f"This is the known {noun} {' and '.join(attribution.ids)}: {_EVIDENCE[attribution.evidence]}."]
+    return "\n".join(lines + [f"  {defect.id}: {defect.cause}" for defect in attribution.defects])
+
+
+def _diagnosis(failure: Failure) -> list[str]:
+    lines = []
+    if failure.verdict.symptom == ADAPTER_LIMIT:
+        lines.append(
+            "This is a limit or a fault of the adapter or of Stridewise, not a bug of the framework."
+        )
+    if failure.attribution.defects:
+        lines.append(attributed_to(failure.attribution))
+    if tried := failure.attribution.cures_tried:
+        lines.append(f"It is new: it also fails with the cures of {', '.join(d.id for d in tried)}.")
+    if failure.cured:
+        lines.append(f"It shows only with the cures on ({', '.join(d.id for d in failure.cured)}).")
+    if failure.stage:
+        lines.append(f"The fault lies in {failure.stage}.")
+    if not failure.recurs:
+        lines.append("It is not reproducible: it was seen once, and did not fail again in a fresh worker.")
+    return lines
+
+
+def _detail(verdict: Verdict) -> list[str]:
+    titles = {Outcome.ERROR: "Traceback", Outcome.MISMATCH: "Evidence"}
+    lines = verdict.detail.strip().splitlines()
+    if len(lines) > _DETAIL_LINES:
+        lines = [*lines[: _DETAIL_LINES // 2], "[...]", *lines[-_DETAIL_LINES // 2 :]]
+    title = titles.get(verdict.outcome, "The worker's last output")
+    return [f"{title}:", *(f"    {line}" for line in lines)]
+
+
 def explain(failure: Failure) -> str:
+    """The verdict, the Case as Python, what is known of the cause, and the wrong elements."""
     verdict = failure.verdict
     size = "Minimal case" if failure.minimal else "Case (not fully shrunk)"
     lines = [str(verdict), "", f"{size}:", textwrap.indent(str(failure.case), "    "), ""]
-    if verdict.symptom == ADAPTER_LIMIT:
-        lines.append("This is a limit of Stridewise, not a bug of the framework.")
-    if failure.known:
-        lines.append(f"This is the known defect {failure.known}.")
-    if not failure.recurs:
-        lines.append("It did not fail again in a fresh worker: it depends on chance, or on earlier cases.")
+    if verdict.control:
+        lines.append("It raised on this invalid case, but that is no refusal: this valid one failed next.")
+        lines += [textwrap.indent(str(verdict.control), "    "), ""]
+    lines += _diagnosis(failure)
     if verdict.difference:
-        lines += _wrong_elements(failure.case, verdict.difference)
+        lines += _wrong_elements(verdict.control or failure.case, verdict.difference)
     lines += [f"It passes {phrase}" for phrase in failure.passes]
     if verdict.detail:
-        detail = verdict.detail.strip().splitlines()
-        title = {Outcome.ERROR: "Traceback", Outcome.MISMATCH: "Evidence"}.get(
-            verdict.outcome, "The worker's last output"
-        )
-        shown = detail[:_DETAIL_LINES] + ["[...]"] * (len(detail) > _DETAIL_LINES)
-        lines += [f"{title}:", *(f"    {line}" for line in shown)]
+        lines += _detail(verdict)
     return "\n".join(lines).rstrip()

@@ -1,111 +1,146 @@
 """One self-contained HTML page for a report."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib.resources import files
-from typing import Any
 
 import jinja2
 
 from stridewise.case.files import StrPath, write_atomically
-from stridewise.report.records import Record
-from stridewise.report.summary import Report, total
-from stridewise.verdict import FAILED, MATCHED, Outcome
+from stridewise.report.notes import not_checked, notes
+from stridewise.report.records import DefectRecord, FailureRecord, Picture, PinnedRecord, ResultRecord
+from stridewise.report.summary import Report, evidence_in, total
+from stridewise.verdict import FAILED, Outcome, plain_text
+
+Grid = list[list[float]]
 
 
-def _cell(result: Record | None) -> Record | None:
+@dataclass(frozen=True)
+class _Tile:
+    """One property on one backend, in the matrix."""
+
+    state: str  # the class that colours it
+    passed: int
+    others: list[str]
+
+
+@dataclass(frozen=True)
+class _Element:
+    text: str
+    shade: float  # from -1 to 1
+    wrong: bool
+
+
+@dataclass(frozen=True)
+class _ShownFailure:
+    title: str
+    record: FailureRecord
+    grids: dict[str, list[list[_Element]]]
+
+
+@dataclass(frozen=True)
+class _DefectRow:
+    backend: str
+    defect: DefectRecord
+    pinned: str
+    explained: int
+    evidence: list[str]
+    covered: int
+
+
+def _tile(result: ResultRecord | None) -> _Tile | None:
     if result is None:
         return None
     counts = total([result])
-    matched, failed = (sum(counts[outcome] for outcome in group) for group in (MATCHED, FAILED))
-    state = "failed" if failed else "known" if counts[Outcome.KNOWN] else "matched" if matched else "idle"
-    others = [
-        f"{counts[outcome]} {outcome}" for outcome in Outcome if counts[outcome] and outcome != Outcome.PASS
-    ]
-    return {"state": state, "passed": counts[Outcome.PASS], "others": others}
+    others = [f"{counts[outcome]} {outcome}" for outcome in Outcome if counts[outcome] and outcome != "pass"]
+    if result.get("problem") or any(counts[outcome] for outcome in FAILED):
+        state = "failed"
+    elif result.get("not_checked"):
+        state = "idle"
+        others.append("NOT CHECKED")
+    else:
+        state = "known" if counts[Outcome.KNOWN] else "matched"
+    return _Tile(state, counts[Outcome.PASS], others)
 
 
-def _grids(picture: Record) -> list[tuple[str, list[list[Record]]]]:
-    """Expected, got and their difference, as cells with a shade from -1 to 1."""
-    expected, got = ([[float(n) for n in row] for row in picture[name]] for name in ("expected", "got"))
+def _largest(*grids: Grid) -> float:
+    finite = (abs(number) for grid in grids for row in grid for number in row if math.isfinite(number))
+    return max(finite, default=0) or 1
+
+
+def _shaded(grid: Grid, scale: float, wrong: Sequence[Sequence[bool]]) -> list[list[_Element]]:
+    def element(number: float, is_wrong: bool) -> _Element:
+        return _Element(f"{number:.4g}", number / scale if math.isfinite(number) else 1.0, is_wrong)
+
+    return [list(map(element, row, marks)) for row, marks in zip(grid, wrong, strict=True)]
+
+
+def _grids(picture: Picture) -> dict[str, list[list[_Element]]]:
+    """Expected, got and their difference, by title."""
+    expected = [list(map(float, row)) for row in picture["expected"]]
+    got = [list(map(float, row)) for row in picture["got"]]
     difference = [
         [seen - right if wrong else 0.0 for right, seen, wrong in zip(*rows, strict=True)]
         for rows in zip(expected, got, picture["wrong"], strict=True)
     ]
-
-    def cells(grid: list[list[float]], *scaled_with: list[list[float]]) -> list[list[Record]]:
-        scale = (
-            max(
-                (abs(n) for other in scaled_with for row in other for n in row if math.isfinite(n)), default=0
-            )
-            or 1
-        )
-        return [
-            [
-                {"text": f"{n:.4g}", "shade": n / scale if math.isfinite(n) else 1.0, "wrong": wrong}
-                for n, wrong in zip(row, marks, strict=True)
-            ]
-            for row, marks in zip(grid, picture["wrong"], strict=True)
-        ]
-
-    return [
-        ("expected", cells(expected, expected, got)),
-        ("got", cells(got, expected, got)),
-        ("difference", cells(difference, difference)),
-    ]
+    return {
+        "expected": _shaded(expected, _largest(expected, got), picture["wrong"]),
+        "got": _shaded(got, _largest(expected, got), picture["wrong"]),
+        "difference": _shaded(difference, _largest(difference), picture["wrong"]),
+    }
 
 
-def _defects(report: Report, backend: str) -> list[Record]:
+def _failures_by_stage(report: Report) -> dict[str | None, list[_ShownFailure]]:
+    places: list[tuple[str, ResultRecord | PinnedRecord]] = [(r["property"], r) for r in report.results()]
+    places += [(record["defect"], record) for record in report.pinned]
+    grouped: dict[str | None, list[_ShownFailure]] = {None: []}
+    for place, entry in places:
+        for failure in entry.get("failures", ()):
+            picture = failure.get("picture")
+            shown = _ShownFailure(f"{entry['backend']}, {place}", failure, _grids(picture) if picture else {})
+            grouped.setdefault(failure.get("located"), []).append(shown)
+    return {stage: failures for stage, failures in grouped.items() if failures}
+
+
+def _defect_rows(report: Report, backend: str) -> list[_DefectRow]:
     results = report.results(backend)
-    known, covered, counts = total(results, "known"), total(results, "covered"), total(results)
-    ran = counts.total() - counts[Outcome.UNSUPPORTED]
-    pinned = {record["defect"]: record["status"] for record in report.pinned if record["backend"] == backend}
+    known, covered, evidence = total(results, "known"), total(results, "covered"), evidence_in(results)
+    pinned = {record["defect"]: record["status"] for record in report.pinned_on(backend)}
     return [
-        {
-            **defect,
-            "failed": known[defect["id"]],
-            "covered": covered[defect["id"]],
-            "share": covered[defect["id"]] / max(ran, 1),
-            "pinned": pinned.get(defect["id"], "not run"),
-        }
+        _DefectRow(
+            backend,
+            defect,
+            pinned=pinned.get(defect["id"], "not run"),
+            explained=known[defect["id"]],
+            evidence=["unproven" if kind == "guess" else kind for kind in evidence.get(defect["id"], ())],
+            covered=covered[defect["id"]],
+        )
         for defect in report.backends.get(backend, {}).get("defects", ())
     ]
 
 
 def render(report: Report) -> str:
     results = {(r["backend"], r["family"], r["property"]): r for r in report.results()}
-    operations = dict.fromkeys(key[1:] for key in results)
-    families = list(dict.fromkeys(family for family, _ in operations))
-    backends: list[dict[str, Any]] = [
-        {
-            "name": name,
-            "label": report.label(name),
-            "about": report.backends.get(name, {}),
-            "defects": _defects(report, name),
-            "fallbacks": total(report.results(name), "fallbacks"),
-            "features": total(report.results(name), "features"),
-            "pairs": {pair for result in report.results(name) for pair in result.get("feature_pairs", ())},
-        }
-        for name in report.names
-    ]
+    properties = dict.fromkeys((family, name) for _, family, name in results)
+    families = list(dict.fromkeys(family for family, _ in properties))
+    entries: list[ResultRecord | PinnedRecord] = [*report.results(), *report.pinned]
     template = files("stridewise.report").joinpath("page.jinja").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    return environment.from_string(template).render(
-        failed=report.failed,
-        incomplete=report.incomplete,
-        idle=report.idle_backends(),
-        counts=total(report.results()),
-        backends=backends,
+    page = environment.from_string(template).render(
+        report=report,
+        total=total,
+        not_checked=not_checked(report),
+        notes=notes(report),
+        problems=[entry for entry in entries if entry.get("problem")],
         matrix=[
-            (family, name, [_cell(results.get((backend, family, name))) for backend in report.names])
-            for family, name in sorted(operations, key=lambda operation: families.index(operation[0]))
+            (family, name, [_tile(results.get((backend, family, name))) for backend in report.names])
+            for family, name in sorted(properties, key=lambda pair: families.index(pair[0]))
         ],
-        problems=[record for record in report.pinned if record.get("problem")],
-        failures=[
-            (result, failure, failure.get("picture") and _grids(failure["picture"]))
-            for result in (*report.results(), *report.pinned)
-            for failure in result.get("failures", ())
-        ],
+        failures_by_stage=_failures_by_stage(report),
+        defect_rows=[row for backend in report.names for row in _defect_rows(report, backend)],
     )
+    return plain_text(page)
 
 
 def save_page(report: Report, path: StrPath) -> None:

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from itertools import combinations
 
 from stridewise.case import Case, Input, Step
-from stridewise.case.operations import Kind
-from stridewise.oracle.strided.geometry import is_contiguous, is_dense, is_expanded
+from stridewise.case.arguments import Role
+from stridewise.case.operations import Trait
+from stridewise.case.strides import is_contiguous, is_dense, is_expanded
 
 
 def _of_input(view: Input) -> Iterator[str]:
-    geometry = (view.shape, view.strides)
+    geometry = view.geometry
     yield view.dtype
     if view.offset:
         yield "offset"
@@ -22,16 +23,17 @@ def _of_input(view: Input) -> Iterator[str]:
         return
     if is_contiguous(*geometry, "channels_last") or is_contiguous(*geometry, "channels_last_3d"):
         yield "channels_last"
+    elif is_expanded(*geometry):
+        yield "broadcast"
     else:
-        yield "broadcast" if is_expanded(*geometry) else "permuted" if is_dense(*geometry) else "gapped"
+        yield "permuted" if is_dense(*geometry) else "gapped"
 
 
 def _of_step(step: Step) -> Iterator[str]:
     yield step.op
-    if step.operation.kind is not Kind.FUNCTION:
-        return
-    if step.op == "layout_transform":
-        yield from (f"blocked {side}" for side in ("src", "dst") if not step[side].isalpha())
+    if not step.has(Trait.WINDOWED):
+        layouts = step.operation.arguments_with(Role.LAYOUT)
+        yield from (f"blocked {name}" for name in layouts if not step[name].isalpha())
         return
     yield f"{step.rank}-D"
     for name, default in step.operation.defaults.items():
@@ -39,21 +41,18 @@ def _of_step(step: Step) -> Iterator[str]:
             yield name
     if any(isinstance(pad, tuple) for pad in step.per_axis("padding")):
         yield "asymmetric padding"
-    pairs = (
-        zip(step.per_axis("output_padding"), step["stride"], strict=False)
-        if step.op == "conv_transpose"
-        else ()
-    )
-    if any(extra >= stride for extra, stride in pairs):
-        yield "output_padding >= stride"
+    if "output_padding" in step.operation.signature:
+        pairs = zip(step.per_axis("output_padding"), step["stride"], strict=False)
+        if any(extra >= stride for extra, stride in pairs):
+            yield "output_padding >= stride"
 
 
 def features(case: Case) -> list[str]:
     found = {name for view in case.inputs for name in _of_input(view)}
     found.update(name for step in case.steps for name in _of_step(step))
-    found.update(case.options)
+    found.update(name for name, value in case.options.items() if value)
     flags = {
-        "shared storage": len({view.buffer for view in case.inputs}) < len(case.inputs),
+        "shared storage": case.shares_storage,
         "second call": case.first_call is not None,
         "backward": case.upstream is not None,
     }
@@ -62,6 +61,8 @@ def features(case: Case) -> list[str]:
 
 @dataclass
 class Coverage:
+    """How often each feature occurred, and which pairs of them occurred in one Case."""
+
     singles: Counter[str] = field(default_factory=Counter)
     pairs: set[tuple[str, str]] = field(default_factory=set)
 

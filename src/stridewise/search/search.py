@@ -1,34 +1,36 @@
-"""Draws Cases, judges them, and shrinks the failures."""
+"""Draws Cases, has them judged, and has the new failures shrunk."""
 
 import contextlib
 import math
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
 
 from hypothesis import strategies as st
 from hypothesis.database import ExampleDatabase
 
-from stridewise.backends import KnownDefect
 from stridewise.case import Case, InvalidCase, files
-from stridewise.judging.judge import explaining, judge, judge_afresh, judge_leading
+from stridewise.defects.baseline import fingerprint, manner
+from stridewise.defects.referee import Decision, Referee
+from stridewise.judging.judge import judge_leading
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
 from stridewise.search.drawing import batch_seed, draw_batch, shrink_batch
-from stridewise.search.features import Coverage
+from stridewise.search.findings import Findings
 from stridewise.shrink.shrinker import Failure, Redraw, Shrinker
 from stridewise.strategies.changes.variations import refills, resizes
-from stridewise.verdict import FAILED, MATCHED, Outcome, Verdict
-from stridewise.worker.executor import Executor
+from stridewise.verdict import MATCHED, Outcome
 
 # A strategy is spent, or useless to the backend, once this many batches in a row ran nothing new.
 _IDLE_BATCHES = 25
+# Hypothesis gives an empty batch only after hundreds of tries, so fewer of those are enough.
+_EMPTY_BATCHES = 2
 _REMEMBERED_CASES = 100_000
 # For all refills of one Case. A large result has many values already, and emulating it outlasts a compile.
 _REFILLED_ELEMENTS = 10_000
+_MAX_HANGS = 2  # each costs a whole timeout
 
 
 @dataclass(frozen=True)
@@ -42,28 +44,11 @@ class Plan:
     deadline: float = math.inf  # on time.monotonic(), for shrinking too
     shrink_seconds: float = 30
     max_failures: int = 1
-    use_known: bool = True
     fills: int = 1
     shapes: int = 1  # for each symbolic compile
     database: ExampleDatabase | None = None
     admits: Callable[[Case], bool] = lambda case: True
-
-
-@dataclass
-class Findings:
-    counts: Counter[Outcome] = field(default_factory=Counter)
-    reused: int = 0  # of the counts, the Cases that are refills or resizes of another
-    aftershocks: int = 0  # failures after another in the same worker that did not recur in a fresh one
-    failures: list[Failure] = field(default_factory=list)
-    known: Counter[str] = field(default_factory=Counter)  # failures that each entry explains
-    covered: Counter[str] = field(default_factory=Counter)  # Cases for which each entry's predicate holds
-    fallbacks: Counter[str] = field(default_factory=Counter)
-    unsupported: Counter[str] = field(default_factory=Counter)
-    coverage: Coverage = field(default_factory=Coverage)
-
-    @property
-    def matched(self) -> int:
-        return sum(self.counts[outcome] for outcome in MATCHED)
+    watched: Collection[str] = ()  # fingerprints of the Cases of which `Findings.cleared` should tell
 
 
 def _ops(case: Case) -> set[str]:
@@ -71,82 +56,91 @@ def _ops(case: Case) -> set[str]:
 
 
 class Search:
-    def __init__(self, executor: Executor, defects: Sequence[KnownDefect], plan: Plan) -> None:
-        self.executor, self.defects, self.plan = executor, defects, plan
+    def __init__(
+        self, referee: Referee, plan: Plan, on_failure: Callable[[Findings], None] = lambda findings: None
+    ) -> None:
+        """`on_failure` is called when a failure is first seen, and again once it is shrunk."""
+        self.referee, self.plan = referee, plan
         self.findings = Findings()
         self.stop = min(time.monotonic() + plan.seconds, plan.deadline)
+        self._on_failure = on_failure
         self._met: list[tuple[tuple[str, ...], set[str]]] = []
         self._seen: set[str] = set()
-        self._key = f"stridewise/{executor.backend.name}/{plan.name}".encode()
+        self._key = f"stridewise/{referee.executor.backend.name}/{plan.name}".encode()
 
-    def _is_new(self, case: Case, verdict: Verdict, defect: KnownDefect | None) -> bool:
-        """A failure that holds the ops of a shrunk one, and looks the same, is taken for the same bug."""
-        if defect:
-            return all(failure.known != defect.id for failure in self.findings.failures)
-        return not any(signature == verdict.signature and ops <= _ops(case) for signature, ops in self._met)
+    def _is_distinct(self, decision: Decision) -> bool:
+        """A failure that holds the ops of an earlier one, and looks the same, is taken for the same bug."""
+        if known := decision.attribution.ids:
+            return all(failure.attribution.ids != known for failure in self.findings.failures)
+        signature, ops = decision.verdict.signature, _ops(decision.case)
+        return not any(signature == earlier and earlier_ops <= ops for earlier, earlier_ops in self._met)
 
-    def _record(
-        self, case: Case, verdict: Verdict, redraw: Redraw | None, *, reused: bool = False
-    ) -> Verdict:
-        findings, plan = self.findings, self.plan
-        if verdict.outcome is Outcome.UNSUPPORTED:
-            findings.counts[verdict.outcome] += 1
-            findings.unsupported[verdict.message] += 1
-            return verdict
-        if verdict.failed and self.executor.note_failure() and not explaining(self.defects, case, verdict):
-            # An earlier failure can leave a damaged heap behind, or half a graph.
-            verdict = judge_afresh(self.executor, case)
-            findings.aftershocks += not verdict.failed
+    def _investigate(self, decision: Decision, redraw: Redraw | None) -> None:
+        """Keep the failure as it is at once, and put the shrunk one in its place when that is ready."""
+        plan, failures = self.plan, self.findings.failures
+        failures.append(Failure.of(decision))
+        self._on_failure(self.findings)
+        seconds = min(plan.shrink_seconds, plan.deadline - time.monotonic())
+        shrunk = Shrinker(self.referee, decision, plan.admits).shrink(seconds, redraw)
+        failures.pop()
+        if all(shrunk.case != other.case for other in failures):
+            failures.append(shrunk)
+        self._on_failure(self.findings)
+        if not decision.attribution.defects:
+            self._met += [(decision.verdict.signature, _ops(case)) for case in (decision.case, shrunk.case)]
+        if plan.database:
+            plan.database.save(self._key, files.dumps(shrunk.case).encode())
+
+    def _record(self, decision: Decision, redraw: Redraw | None, *, reused: bool = False) -> None:
+        case, verdict, findings = decision.case, decision.verdict, self.findings
         # Only a Case that passed is varied, so counting its variations would make each predicate look wide.
-        asked = self.defects if verdict.failed or not reused else ()
-        covering = [defect for defect in asked if defect.applies(case)]
-        findings.reused += reused
-        findings.covered.update(defect.id for defect in covering)
-        findings.fallbacks.update(verdict.fallbacks)
-        findings.coverage.add(case)
-        defect = explaining(covering, case, verdict)
-        findings.known.update([defect.id] if defect else [])
-        excused = defect is not None and plan.use_known
-        findings.counts[Outcome.KNOWN if excused else verdict.outcome] += 1
-        if verdict.failed and not excused and self._is_new(case, verdict, defect):
-            seconds = min(plan.shrink_seconds, plan.deadline - time.monotonic())
-            failure = Shrinker(self.executor, self.defects, case, verdict, plan.admits).shrink(
-                seconds, redraw
-            )
-            if not defect:
-                self._met += [(verdict.signature, _ops(example)) for example in (case, failure.case)]
-            if all(failure.case != other.case for other in findings.failures):
-                findings.failures.append(failure)
-            if plan.database:
-                plan.database.save(self._key, files.dumps(failure.case).encode())
-        return verdict
+        is_counted = verdict.failed or (verdict.outcome in MATCHED and not reused)
+        covering = [d.id for d in self.referee.standings.defects if is_counted and d.applies(case)]
+        findings.count(decision, covering, reused=reused)
+        if decision.failed or decision.accepted:
+            findings.failing[fingerprint(case)] = manner(verdict)
+        elif verdict.outcome in MATCHED and fingerprint(case) in self.plan.watched:
+            findings.cleared.add(fingerprint(case))
+        if decision.failed and self._new_failures() < self.plan.max_failures and self._is_distinct(decision):
+            self._investigate(decision, redraw)
 
-    def try_leading(self, cases: Sequence[Case], redraw: Redraw | None = None) -> list[Verdict]:
+    def try_leading(self, cases: Sequence[Case], redraw: Redraw | None = None) -> list[Decision]:
         """Judge and count the first Case, and those that the backend runs with it."""
+        referee = self.referee
         # Running ahead would replace the build that a Case's variations are about to use.
         varied = self.plan.fills > 1 or cases[0].options.get("symbolic")
-        verdicts = judge_leading(self.executor, cases[:1] if varied else cases)
-        return [self._record(case, verdict, redraw) for case, verdict in zip(cases, verdicts, strict=False)]
+        verdicts = judge_leading(referee.executor, cases[:1] if varied else cases, referee.patches)
+        decisions = []
+        for case, verdict in zip(cases, verdicts, strict=False):
+            decisions.append(referee.decide(case, verdict))
+            self._record(decisions[-1], redraw)
+        return decisions
 
-    def _is_over(self) -> bool:
-        unexplained = sum(not failure.known for failure in self.findings.failures)
-        # Each hang costs a whole timeout, and a backend that fails everything teaches nothing more.
-        hopeless = self.findings.counts[Outcome.TIMEOUT] >= 2 or (
-            unexplained
-            and sum(self.findings.counts[outcome] for outcome in FAILED) > 100 + 10 * self.findings.matched
-        )
-        return time.monotonic() > self.stop or unexplained >= self.plan.max_failures or bool(hopeless)
+    def _new_failures(self) -> int:
+        return sum(not failure.attribution.defects for failure in self.findings.failures)
 
-    def _replay_database(self) -> None:
-        database = self.plan.database
-        for entry in sorted(database.fetch(self._key)) if database and self.plan.shard == 0 else ():
+    def _reason_to_stop(self) -> str:
+        """Why the search should end early; empty if it should go on."""
+        findings, new_failures = self.findings, self._new_failures()
+        fails_everything = new_failures > 0 and findings.failed > 100 + 10 * findings.matched
+        hangs = findings.counts[Outcome.TIMEOUT]
+        if new_failures >= self.plan.max_failures or fails_everything or hangs >= _MAX_HANGS:
+            return "failures"
+        return "time" if time.monotonic() > self.stop else ""
+
+    def _replay_database(self, database: ExampleDatabase) -> None:
+        """Try the failures of earlier runs, and forget those that pass now or can no longer be read."""
+        for entry in sorted(database.fetch(self._key)):
+            if self._reason_to_stop():
+                return
+            still_fails = False
             with contextlib.suppress(InvalidCase, UndefinedBehavior):
-                if self._is_over() or self.try_leading([files.loads(entry)])[0].failed:
-                    continue
-            assert database
-            database.delete(self._key, entry)
+                still_fails = self.try_leading([files.loads(entry)])[0].verdict.failed
+            if not still_fails:
+                database.delete(self._key, entry)
 
     def _variations(self, case: Case) -> Iterator[Case]:
+        """Cases with other shapes or other data that can run on this one's compile."""
         if case.options.get("symbolic"):
             yield from resizes(case, self.plan.shapes - 1)
         elements = 0
@@ -169,27 +163,42 @@ class Search:
 
     def _try_variations(self, case: Case) -> None:
         for variation in self._unseen(self._variations(case)):
-            if self._is_over():
+            if self._reason_to_stop():
                 return
-            self._record(variation, judge(self.executor, variation), None, reused=True)
+            self._record(self.referee.run(variation), None, reused=True)
+
+    def _try_batch(self, batch: Sequence[Case], room: float, redraw: Redraw) -> int:
+        """Run the Cases that have not been run yet, `room` of them at most, and tell how many that was."""
+        cases, ran = list(self._unseen(batch)), 0
+        while cases and ran < room and not self._reason_to_stop():
+            wanted = cases[: int(min(room - ran, len(cases)))]
+            for decision in self.try_leading(wanted, redraw):
+                cases.pop(0)
+                if decision.outcome is not Outcome.UNSUPPORTED:
+                    ran += 1
+                if decision.outcome in MATCHED:
+                    self._try_variations(decision.case)
+        return ran
 
     def run(self, strategy: st.SearchStrategy[Case]) -> Findings:
-        plan = self.plan
-        self._replay_database()
-        ran = idle = 0
+        plan, findings = self.plan, self.findings
+        if plan.database and plan.shard == 0:
+            self._replay_database(plan.database)
+        ran = idle_batches = empty_batches = 0
         for number in count(plan.shard, plan.shards):
             seed = batch_seed(plan.seed, plan.name, number)
             batch = draw_batch(strategy, seed)
-            idle += 1 if batch else _IDLE_BATCHES // 2 + 1  # Hypothesis gives up only after hundreds of tries
-            cases = list(self._unseen(batch[number > 0 :]))
-            while cases and ran < plan.examples and not self._is_over():
-                wanted = cases[: int(min(plan.examples - ran, len(cases)))]
-                for verdict in self.try_leading(wanted, partial(shrink_batch, strategy, seed)):
-                    case = cases.pop(0)
-                    if verdict.outcome is not Outcome.UNSUPPORTED:
-                        ran, idle = ran + 1, 0
-                    if verdict.outcome in MATCHED:
-                        self._try_variations(case)
-            if idle >= _IDLE_BATCHES or ran >= plan.examples or self._is_over():
+            if not batch:
+                empty_batches += 1
+            if number > 0:
+                batch = batch[1:]  # every batch starts with the same simplest Case
+            idle_batches += 1
+            if just_ran := self._try_batch(batch, plan.examples - ran, partial(shrink_batch, strategy, seed)):
+                ran, idle_batches, empty_batches = ran + just_ran, 0, 0
+            if ran >= plan.examples:
                 break
-        return self.findings
+            is_spent = idle_batches >= _IDLE_BATCHES or empty_batches >= _EMPTY_BATCHES
+            findings.stopped_by = self._reason_to_stop() or ("no more cases" if is_spent else "")
+            if findings.stopped_by:
+                break
+        return findings

@@ -3,20 +3,26 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
-from stridewise.backends import KnownDefect
 from stridewise.case import Case, InvalidCase
 from stridewise.case.validation import validate
-from stridewise.judging.judge import explaining, judge, judge_afresh
+from stridewise.defects.attribution import Attribution, Defects
+from stridewise.defects.locating import can_locate, locate
+from stridewise.defects.referee import Decision, Referee
+from stridewise.judging.judge import judge, judge_afresh
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
 from stridewise.strategies.changes.simplify import single_changes
 from stridewise.verdict import MATCHED, Outcome, Verdict
-from stridewise.worker.executor import Executor
 
+# Draws the failing Case again and lets Hypothesis shrink it, given the test of whether a Case still fails.
 Redraw = Callable[[Callable[[Case], bool]], Case | None]
+
+# Parts of the time limit.
+_LOCATING_SHARE = 0.25
+_SIMPLIFYING_UNTIL, _REDRAWING_UNTIL = 0.6, 0.8
 
 
 class OutOfTime(BaseException):
@@ -25,16 +31,24 @@ class OutOfTime(BaseException):
 
 @dataclass(frozen=True)
 class Failure:
+    """A failing Case, and what is known about it."""
+
     case: Case
     verdict: Verdict
-    known: str | None = None  # the entry that would have excused it
+    attribution: Attribution = field(default_factory=Attribution)  # the known defects behind it
     passes: tuple[str, ...] = ()  # phrases such as "with bias=None"
-    minimal: bool = True  # False if shrinking ran out of time
+    minimal: bool = False  # no single change makes it simpler
     recurs: bool = True  # False if it did not fail again in a fresh worker
+    stage: str | None = None  # the stage or pass at fault
+    cured: Defects = ()  # it shows only when these defects are cured
+
+    @classmethod
+    def of(cls, decision: Decision) -> "Failure":
+        return cls(decision.case, decision.verdict, decision.attribution, recurs=decision.recurs)
 
 
 def _broken_rules(case: Case) -> tuple[str, ...] | None:
-    """None for a Case that cannot be judged at all."""
+    """The numbers of the rules that the Case breaks; None if it cannot be judged at all."""
     try:
         validate(case)
         evaluate(case)
@@ -46,53 +60,59 @@ def _broken_rules(case: Case) -> tuple[str, ...] | None:
 
 
 def _complexity(case: Case) -> tuple[int, int]:
-    return len(case.steps), sum(buffer.size for buffer in case.buffers) + sum(
-        math.prod(v.shape) for v in case.inputs
-    )
+    stored = sum(buffer.size for buffer in case.buffers)
+    return len(case.steps), stored + sum(math.prod(view.shape) for view in case.inputs)
 
 
 class Shrinker:
-    """Keeps to one bug: the same symptom, the same broken rules, and the same known defect or none."""
+    """Keeps to one bug: the same symptom, the same broken rules, and the same known defects or none.
+
+    A new failure is shrunk with the cures on that did not help it, so that it cannot turn into a known one.
+    """
 
     def __init__(
-        self,
-        executor: Executor,
-        defects: Sequence[KnownDefect],
-        case: Case,
-        verdict: Verdict,
-        admits: Callable[[Case], bool] = lambda case: True,
+        self, referee: Referee, decision: Decision, admits: Callable[[Case], bool] = lambda case: True
     ) -> None:
-        self.executor, self.defects, self.admits = executor, defects, admits
-        self.case, self.verdict = case, verdict
-        self.known = explaining(defects, case, verdict)
-        self.rules = _broken_rules(case)
-        self.verdicts: dict[Case, Verdict | None] = {case: verdict}
-        self.deadline = math.inf
+        self._unshrunk = Failure.of(decision)
+        self._executor, self._admits = referee.executor, admits
+        self._referee = replace(referee, cured=referee.cured + decision.attribution.cures_tried)
+        self._rules = _broken_rules(decision.case)
+        self._signature = decision.verdict.signature
+        self._verdicts: dict[Case, Verdict | None] = {decision.case: decision.verdict}
+        self._same_bug: dict[Case, bool] = {decision.case: True}
+        self._deadline = math.inf
 
     def _judge(self, case: Case) -> Verdict | None:
-        if case not in self.verdicts:
-            if time.monotonic() > self.deadline:
+        """The verdict; None for a Case that is invalid in another way, or outside the domain."""
+        if case not in self._verdicts:
+            if time.monotonic() > self._deadline:
                 raise OutOfTime
-            comparable = _broken_rules(case) == self.rules and self.admits(case)
-            self.verdicts[case] = judge(self.executor, case) if comparable else None
-        return self.verdicts[case]
+            comparable = _broken_rules(case) == self._rules and self._admits(case)
+            self._verdicts[case] = judge(self._executor, case, self._referee.patches) if comparable else None
+        return self._verdicts[case]
 
     def _fails(self, case: Case) -> bool:
         verdict = self._judge(case)
-        if verdict is None or verdict.signature != self.verdict.signature:
+        if verdict is None or verdict.signature != self._signature:
             return False
-        return explaining(self.defects, case, verdict) is self.known
+        if case not in self._same_bug:
+            known = self._referee.attribute(case, verdict).ids
+            self._same_bug[case] = known == self._unshrunk.attribution.ids
+        return self._same_bug[case]
+
+    def _changes(self, case: Case) -> list[tuple[str, Case]]:
+        return list(single_changes(case, valid=not self._rules))
 
     def _simplify(self, case: Case) -> tuple[Case, bool]:
         """Take single changes while they still fail. Also tells whether none is left."""
         visited, resume = {case}, 0
         try:
             while True:
-                changes = [changed for _, changed in single_changes(case, valid=not self.rules)]
+                changes = list(enumerate(changed for _, changed in self._changes(case)))
                 # Going on from the last success spares retrying what has just failed to help.
-                for position in (*range(resume, len(changes)), *range(min(resume, len(changes)))):
-                    if changes[position] not in visited and self._fails(changes[position]):
-                        case, resume = changes[position], position
+                for position, changed in changes[resume:] + changes[:resume]:
+                    if changed not in visited and self._fails(changed):
+                        case, resume = changed, position
                         visited.add(case)
                         break
                 else:
@@ -102,42 +122,64 @@ class Shrinker:
 
     def _passing_changes(self, case: Case) -> tuple[str, ...]:
         phrases = []
-        for phrase, changed in single_changes(case, valid=not self.rules):
+        for phrase, changed in self._changes(case):
             with contextlib.suppress(OutOfTime):
                 if phrase and (verdict := self._judge(changed)) and verdict.outcome in MATCHED:
                     phrases.append(phrase)
         return tuple(phrases)
 
-    def shrink(self, seconds: float, redraw: Redraw | None = None) -> Failure:
-        """`redraw` lets Hypothesis shrink, which can change what single changes cannot, such as a rank."""
-        unshrunk = Failure(self.case, self.verdict, self.known.id if self.known else None, minimal=False)
-        if seconds <= 0:
-            return unshrunk
-        if self.verdict.outcome is not Outcome.TIMEOUT:
-            recurs = judge_afresh(self.executor, self.case).failed
-            return self._shrink(seconds, redraw) if recurs else replace(unshrunk, recurs=False)
-        # One whole timeout would outlast the shrinking, so only the result waits that long.
-        with self.executor.impatient():
-            shrunk = self._shrink(seconds, redraw)
-        verdict = judge(self.executor, shrunk.case)
-        return replace(shrunk, verdict=verdict) if verdict.outcome is Outcome.TIMEOUT else unshrunk
-
-    def _shrink(self, seconds: float, redraw: Redraw | None) -> Failure:
-        known = self.known.id if self.known else None
+    def _smallest(self, seconds: float, redraw: Redraw | None) -> Failure:
         start = time.monotonic()
-        self.deadline = start + 0.6 * seconds
-        best, minimal = self._simplify(self.case)
-        self.deadline = start + 0.8 * seconds
+        self._deadline = start + _SIMPLIFYING_UNTIL * seconds
+        best, minimal = self._simplify(self._unshrunk.case)
+        self._deadline = start + _REDRAWING_UNTIL * seconds
         drawn = redraw(self._fails) if redraw else None
-        self.deadline = start + seconds
-        if (
-            drawn
-            and (other := self._simplify(drawn))[0] != best
-            and _complexity(other[0]) <= _complexity(best)
-        ):
-            best, minimal = other
+        self._deadline = start + seconds
+        if drawn:
+            other, other_is_minimal = self._simplify(drawn)
+            if other != best and _complexity(other) <= _complexity(best):
+                best, minimal = other, other_is_minimal
         if not minimal:
             best, minimal = self._simplify(best)
-        verdict = self.verdicts[best]
+        verdict = self._verdicts[best]
         assert verdict
-        return Failure(best, verdict, known, self._passing_changes(best), minimal)
+        passes = self._passing_changes(best)
+        return replace(self._unshrunk, case=best, verdict=verdict, passes=passes, minimal=minimal)
+
+    def _shrink_hang(self, seconds: float, redraw: Redraw | None) -> Failure:
+        """One whole timeout would outlast the shrinking, so only the result waits that long."""
+        with self._executor.impatient():
+            shrunk = self._smallest(seconds, redraw)
+        verdict = judge(self._executor, shrunk.case, self._referee.patches)
+        return replace(shrunk, verdict=verdict) if verdict.outcome is Outcome.TIMEOUT else self._unshrunk
+
+    def _as_users_see_it(self, failure: Failure) -> Failure:
+        """The failure without any cure, or if it then hides, with a note of the cures that it needs."""
+        if not self._referee.cured:
+            return failure
+        uncured = judge_afresh(self._executor, failure.case)
+        if uncured.signature == failure.verdict.signature:
+            return replace(failure, verdict=uncured)
+        return replace(failure, cured=self._referee.cured)
+
+    def shrink(self, seconds: float, redraw: Redraw | None = None) -> Failure:
+        """The smallest failure found in this time, with the stage at fault.
+
+        `redraw` lets Hypothesis shrink, which can change what single changes cannot, such as a rank.
+        """
+        deadline = time.monotonic() + seconds
+        unshrunk, patches = self._unshrunk, self._referee.patches
+        if seconds <= 0 or not unshrunk.recurs:
+            return unshrunk
+        if unshrunk.verdict.outcome is Outcome.TIMEOUT:
+            return self._shrink_hang(seconds, redraw)
+        again = judge_afresh(self._executor, unshrunk.case, patches)
+        if not again.failed:
+            return replace(unshrunk, recurs=False)
+        if unshrunk.attribution.cures_tried:  # with them, the symptom may be another
+            self._verdicts[unshrunk.case], self._signature = again, again.signature
+        if can_locate(self._executor.backend):
+            seconds *= 1 - _LOCATING_SHARE
+        shrunk = self._smallest(seconds, redraw)
+        stage = locate(self._executor, shrunk.case, patches, deadline)
+        return self._as_users_see_it(replace(shrunk, stage=stage))

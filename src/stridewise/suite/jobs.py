@@ -10,40 +10,56 @@ from hypothesis import strategies as st
 
 from stridewise.backends import Backend
 from stridewise.backends.catalogue import defects_of
-from stridewise.backends.registry import load_backend
+from stridewise.backends.registry import built_in_entry, load_backend
 from stridewise.case import Case
 from stridewise.strategies.properties import PROPERTIES, Property
-from stridewise.suite.options import RunOptions
+from stridewise.suite.options import RunOptions, UsageError
 
 DEEP_FACTOR = 10
 
 
 @dataclass(frozen=True)
 class PinnedJob:
-    backend: str
+    """Runs one known defect's pinned Cases, and tries its cure on them."""
+
+    backend: str  # as it was selected
+    label: str  # the backend's name in reports
+    family: str | None
     defect: str
 
     def __str__(self) -> str:
         return f"{self.backend}-{self.defect}"
 
+    @property
+    def path(self) -> str:
+        return f"pinned/{self.defect}"
+
 
 @dataclass(frozen=True)
 class SearchJob:
+    """Searches one shard of one property."""
+
     backend: str
+    label: str
     family: str
-    property: str
+    name: str
     share: float  # of its family's examples, over all shards
     shard: int
     shards: int
 
     def __str__(self) -> str:
-        return f"{self.backend}-{self.property}" + (f"-{self.shard}" if self.shards > 1 else "")
+        return f"{self.backend}-{self.name}" + (f"-{self.shard}" if self.shards > 1 else "")
 
-    def strategy(self, backend: Backend) -> st.SearchStrategy[Case]:
-        (prop,) = (p for p in PROPERTIES if (p.family, p.name) == (self.family, self.property))
-        return prop.strategy(backend.dtypes, backend.variants)
+    @property
+    def path(self) -> str:
+        return f"{self.family}/{self.name}"
+
+    def strategy(self, backend: Backend, dtypes: Sequence[str] | None = None) -> st.SearchStrategy[Case]:
+        (prop,) = (p for p in PROPERTIES if (p.family, p.name) == (self.family, self.name))
+        return prop.strategy(dtypes or backend.dtypes, backend.variants)
 
     def examples(self, backend: Backend, options: RunOptions) -> float:
+        """How many programs this shard should run; infinite if only the time budget ends it."""
         if options.time_budget and not options.max_examples:
             return math.inf
         wanted = options.max_examples or math.ceil(
@@ -62,25 +78,50 @@ def _applies(prop: Property, backend: Backend) -> bool:
     return (not prop.rules or enforced) and prop.feature in (None, *backend.features)
 
 
+def _label(selected: str, backends: dict[str, Backend]) -> str:
+    """A user's own backend is reported under its `name`, unless another in the run has that name too."""
+    name = backends[selected].name
+    is_shared = sum(backend.name == name for backend in backends.values()) > 1
+    return selected if built_in_entry(selected) or is_shared else name
+
+
 def plan_jobs(names: Sequence[str], options: RunOptions, workers: int) -> list[Job]:
-    """In the order in which they should run: a backend at a time, and its longest jobs first."""
+    """The jobs in the order in which they should run: a backend at a time, and its longest jobs first."""
     backends = {name: load_backend(name) for name in names}
     properties = {name: [p for p in PROPERTIES if _applies(p, backend)] for name, backend in backends.items()}
-    shards = math.ceil(workers / sum(map(len, properties.values())))
+    # The number of shards decides which Cases are drawn, and a baseline must hold on any machine.
+    shards = 1 if options.baseline else math.ceil(workers / sum(map(len, properties.values())))
     jobs: list[Job] = []
     for name, backend in backends.items():
+        label = _label(name, backends)
         weights: Counter[str] = Counter()
         for prop in properties[name]:
             weights[prop.family] += prop.weight
         if not options.no_known:
-            jobs += [PinnedJob(name, defect.id) for defect in defects_of(backend) if defect.pinned]
+            jobs += [PinnedJob(name, label, d.family, d.id) for d in defects_of(backend) if d.pinned]
         searches = [
-            SearchJob(name, prop.family, prop.name, prop.weight / weights[prop.family], shard, shards)
+            SearchJob(name, label, prop.family, prop.name, prop.weight / weights[prop.family], shard, shards)
             for prop in properties[name]
             for shard in range(shards)
         ]
         jobs += sorted(searches, key=lambda job: -job.share)
     return jobs
+
+
+def selected_jobs(jobs: Sequence[Job], only: Sequence[str]) -> list[Job]:
+    """The jobs that `--only` names, and the pinned Cases of the families that those search."""
+
+    def is_named(job: Job) -> bool:
+        return job.path in only or job.path.partition("/")[0] in only
+
+    paths = {job.path for job in jobs}
+    if unknown := set(only) - paths - {path.partition("/")[0] for path in paths}:
+        properties = sorted({job.path for job in jobs if isinstance(job, SearchJob)})
+        raise UsageError(f"no property {min(unknown)!r}; there are {', '.join(properties)}")
+    families: set[str | None] = {job.family for job in jobs if isinstance(job, SearchJob) and is_named(job)}
+    if families:
+        families.add(None)
+    return [job for job in jobs if is_named(job) or (isinstance(job, PinnedJob) and job.family in families)]
 
 
 @dataclass(frozen=True)
@@ -91,12 +132,12 @@ class TimeSlice:
     planned_rest: float = math.inf
 
     def shortened(self, rest: float) -> float:
-        """All later searches share a delay, so that the last ones are not left without time."""
+        """The seconds if only `rest` are left: all later searches share a delay, so each gets some."""
         return self.seconds if rest >= self.planned_rest else self.seconds * max(rest, 0) / self.planned_rest
 
 
 def time_slices(jobs: Sequence[Job], options: RunOptions, workers: int) -> dict[Job, TimeSlice]:
-    """A part of the budget stays free for uneven ends."""
+    """Each job's part of the time budget, some of which stays free for uneven ends."""
     searches = [job for job in jobs if isinstance(job, SearchJob)]
     if not (budget := options.time_budget):
         return dict.fromkeys(jobs, TimeSlice())

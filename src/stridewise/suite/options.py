@@ -3,12 +3,17 @@
 import argparse
 import math
 import secrets
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from stridewise.report.records import FAILURES_DIR
+from stridewise.report.saving import FAILURES_DIR
+
+
+class UsageError(Exception):
+    """The options, or a file that they name, cannot be used."""
 
 
 @dataclass(frozen=True)
@@ -18,20 +23,40 @@ class RunOptions:
     shrink_time: float = 45
     max_failures: int = 3
     no_known: bool = False
+    cured: bool = False
     require_device: bool = False
+    emulate: bool = False
+    baseline: str | None = None
+    update_baseline: bool = False
     failures_dir: str = FAILURES_DIR
     report_json: str | None = None
     report_html: str | None = None
     seed: int = 0
     deep: bool = False
 
+    def __post_init__(self) -> None:
+        if self.emulate and self.require_device:
+            raise UsageError("--emulate and --require-device exclude each other")
+        if self.update_baseline and not self.baseline:
+            raise UsageError("--update-baseline needs --baseline=FILE")
+
     @classmethod
     def parsed(cls, arguments: argparse.Namespace, seed: int | None, deep: bool) -> "RunOptions":
+        """Without a seed, a deep run gets a random one."""
         given = {f.name: getattr(arguments, f.name) for f in fields(cls) if f.name not in ("seed", "deep")}
-        return cls(**given, seed=seed if seed is not None else secrets.randbits(32) if deep else 0, deep=deep)
+        if seed is None:
+            seed = secrets.randbits(32) if deep else 0
+        return cls(**given, seed=seed, deep=deep)
+
+    def replay_options(self, backend: str) -> list[str]:
+        """The options with which `stridewise replay` runs a Case as this run did."""
+        switches = {"--emulate": self.emulate, "--cured": self.cured}
+        return [f"--backend={backend}", *(flag for flag, is_on in switches.items() if is_on)]
 
 
-def _at_least(lowest: float, convert: Callable[[str], Any]) -> Callable[[str], Any]:
+def at_least(lowest: float, convert: Callable[[str], Any]) -> Callable[[str], Any]:
+    """An argument type for finite numbers from `lowest` up."""
+
     def number(text: str) -> Any:
         if not lowest <= (value := convert(text)) < math.inf:
             raise argparse.ArgumentTypeError(f"{text} is not a finite number of at least {lowest}")
@@ -41,16 +66,25 @@ def _at_least(lowest: float, convert: Callable[[str], Any]) -> Callable[[str], A
 
 
 def output_file(text: str) -> str:
-    """Refused now, not after an hour's run."""
-    path = Path(text)
-    if path.is_dir() or not next(parent for parent in path.absolute().parents if parent.exists()).is_dir():
-        raise argparse.ArgumentTypeError(f"cannot write a file at {text}")
+    """An argument type for a file to write. It is tried now, so that an hour's run does not end in vain."""
+    path = Path(text).absolute()
+    try:
+        if path.exists() and not path.is_file():
+            raise argparse.ArgumentTypeError(f"cannot write a file at {text}: it is no regular file")
+        nearest = next(folder for folder in path.parents if folder.exists() or folder.is_symlink())
+        with tempfile.TemporaryDirectory(dir=nearest) as trial:
+            Path(trial, path.relative_to(nearest).as_posix().replace("..", "_")).mkdir(parents=True)
+    except (OSError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        raise argparse.ArgumentTypeError(f"cannot write at {text}: {reason}") from None
     return text
 
 
 def _output_folder(text: str) -> str:
-    if not next(path for path in Path(text, "any").absolute().parents if path.exists()).is_dir():
-        raise argparse.ArgumentTypeError(f"cannot make a folder at {text}")
+    try:
+        output_file(str(Path(text, "failure.json")))
+    except argparse.ArgumentTypeError as error:
+        raise argparse.ArgumentTypeError(f"{error}; name another folder for failures") from None
     return text
 
 
@@ -58,16 +92,20 @@ def add_options(add: Callable[..., object]) -> None:
     """`add` is argparse's add_argument or pytest's addoption."""
     defaults = RunOptions()
     add("--backend", action="append", metavar="NAME", help="a backend to check; repeatable")
-    add("--max-examples", type=_at_least(1, int), metavar="N", help="programs to draw for each property")
-    add("--time-budget", type=_at_least(1, float), metavar="SECONDS", help="search for this long in all")
+    add("--max-examples", type=at_least(1, int), metavar="N", help="programs to draw for each property")
+    add("--time-budget", type=at_least(1, float), metavar="SECONDS", help="search for this long in all")
     add("--no-known", action="store_true", help="fail on known defects too, and skip their pinned cases")
+    add("--cured", action="store_true", help="patch the framework with the cures of its known defects")
     add("--require-device", action="store_true", help="refuse to emulate a device")
+    add("--emulate", action="store_true", help="use the emulator, which checks memory, even with a GPU")
+    add("--baseline", metavar="FILE", help="accept exactly the failures that this file records")
+    add("--update-baseline", action="store_true", help="run to the end, and record the failures there")
     add("--report-json", type=output_file, metavar="FILE", help="write the results as JSON")
     add("--report-html", type=output_file, metavar="FILE", help="write the results as one HTML page")
     for flag, convert, metavar, text in (
-        ("--shrink-time", _at_least(0, float), "SECONDS", "the limit for shrinking one failure"),
-        ("--max-failures", _at_least(1, int), "N", "stop a property at this many distinct new failures"),
+        ("--shrink-time", at_least(0, float), "SECONDS", "the limit for shrinking and locating one failure"),
+        ("--max-failures", at_least(1, int), "N", "stop a property at this many distinct new failures"),
         ("--failures-dir", _output_folder, "DIR", "where failing cases and their scripts go"),
     ):
-        default = getattr(defaults, flag[2:].replace("-", "_"))
+        default = getattr(defaults, flag.removeprefix("--").replace("-", "_"))
         add(flag, type=convert, default=default, metavar=metavar, help=f"{text} (default: {default})")

@@ -1,70 +1,77 @@
 """Runs jobs on several processes, without pytest."""
 
+import contextlib
 import multiprocessing
+import os
 import signal
-import time
-import traceback
+import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
 
-from stridewise.report.records import Record
+from stridewise.report.records import JobRecord
 from stridewise.suite.jobs import Job, time_slices
-from stridewise.suite.options import RunOptions
-from stridewise.suite.runner import Runner, example_database
+from stridewise.suite.run import Run
+from stridewise.suite.runner import Assignment, Runner, abandoned, blank_record, example_database
+
+_CONTEXT = multiprocessing.get_context("spawn")
 
 
-class JobFailed(Exception):
-    """Stridewise itself, or a user's predicate, raised."""
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    os._exit(1)
 
 
-def _serve(connection: Connection, options: RunOptions, started: float) -> None:
+def _serve(connection: Connection, assignment: Assignment) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us, and our worker ends with us
-    runner = Runner(options, time.time() - started, example_database() if options.deep else None)
-    try:
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    runner = Runner(assignment, example_database() if assignment.options.deep else None)
+    with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
             connection.send(runner.run(*connection.recv()))
-    except (EOFError, BrokenPipeError):
-        pass
-    except Exception:
-        connection.send(traceback.format_exc())
 
 
-def run_jobs(
-    jobs: Sequence[Job], options: RunOptions, workers: int, started: float
-) -> Iterator[tuple[Job, Record]]:
-    """Records as they are finished. `started` is the time.time() from which the budget counts."""
-    context = multiprocessing.get_context("spawn")
-    slices, pending = time_slices(jobs, options, workers), deque(jobs)
-    running: dict[Connection, Job] = {}
-    processes = []
+def run_jobs(jobs: Sequence[Job], run: Run) -> Generator[tuple[Job, JobRecord], None, None]:
+    """The records as they are finished. Closing the generator ends the processes."""
+    slices, pending = time_slices(jobs, run.options, run.workers), deque(jobs)
+    running: dict[Connection, tuple[Job, int]] = {}
+    processes: list[BaseProcess] = []
 
-    def hand_out(connection: Connection) -> None:
-        if pending:
-            job = running[connection] = pending.popleft()
+    def start_process(index: int) -> Connection:
+        near_end, far_end = _CONTEXT.Pipe()
+        process = _CONTEXT.Process(target=_serve, args=(far_end, run.assignment(index)), daemon=True)
+        process.start()
+        processes.append(process)
+        far_end.close()
+        return near_end
+
+    def hand_out(connection: Connection, index: int) -> None:
+        job = pending.popleft()
+        running[connection] = (job, index)
+        with contextlib.suppress(OSError):  # a dead process shows in the answer
             connection.send((job, slices[job]))
 
     try:
-        for _ in range(min(workers, len(jobs))):
-            near_end, far_end = context.Pipe()
-            processes.append(context.Process(target=_serve, args=(far_end, options, started), daemon=True))
-            processes[-1].start()
-            far_end.close()
-            hand_out(near_end)
+        for index in range(min(run.workers, len(jobs))):
+            hand_out(start_process(index), index)
         while running:
             ready = wait(list(running))
-            for connection in [c for c in running if c in ready]:
-                job = running.pop(connection)
+            for connection in [connection for connection in running if connection in ready]:
+                job, index = running.pop(connection)
                 try:
                     record = connection.recv()
                 except (EOFError, OSError):
-                    record = "its process died"
-                if isinstance(record, str):
-                    raise JobFailed(f"{job}: {record}")
-                hand_out(connection)
+                    found = run.unfinished(repr(job)) or blank_record(job)
+                    record = abandoned(found, f"{job.path} did not finish: its process died")
+                    connection.close()
+                if pending:
+                    hand_out(start_process(index) if connection.closed else connection, index)
                 yield job, record
     finally:
         for process in processes:
-            process.terminate()
+            process.kill()
         for process in processes:
             process.join()

@@ -2,159 +2,205 @@
 
 import math
 import time
-from collections.abc import Sequence
-from dataclasses import replace
+import traceback
+from dataclasses import dataclass, replace
 
 from hypothesis.database import DirectoryBasedExampleDatabase, ExampleDatabase
 
 from stridewise.backends import Backend, BackendUnavailable, Environment
 from stridewise.backends.catalogue import defects_of
-from stridewise.backends.registry import BUILT_IN, load_backend
-from stridewise.judging.judge import judge, judge_afresh, shows
-from stridewise.report import page
-from stridewise.report.records import (
-    Record,
-    defect_record,
-    environment_record,
-    failure_record,
-    findings_record,
-    how_to_rerun,
-)
-from stridewise.report.summary import Report
+from stridewise.backends.registry import load_backend
+from stridewise.case import Case
+from stridewise.defects.baseline import Baseline, fingerprint, manner
+from stridewise.defects.referee import Referee
+from stridewise.defects.standing import Status
+from stridewise.judging.judge import usable_dtypes
+from stridewise.report.draft import draft_report, peer_verdicts
+from stridewise.report.recording import add_findings, backend_record, failure_record
+from stridewise.report.records import JobRecord, PinnedRecord, ResultRecord, entry_of
+from stridewise.report.saving import FailureLog
+from stridewise.search.findings import Findings
 from stridewise.search.search import Plan, Search
 from stridewise.shrink.shrinker import Failure
 from stridewise.suite.jobs import Job, PinnedJob, SearchJob, TimeSlice
 from stridewise.suite.options import RunOptions
-from stridewise.verdict import MATCHED
+from stridewise.suite.spool import Spool
+from stridewise.verdict import Verdict, plain_text
 from stridewise.worker.process import Worker
 
 # Shapes that each symbolic compile serves.
 _SHAPES, _DEEP_SHAPES = 4, 40
 
 
+@dataclass(frozen=True)
+class Assignment:
+    """What a process that runs jobs is told about the run."""
+
+    options: RunOptions
+    baseline: Baseline
+    spool: str  # the folder
+    seconds_spent: float = 0  # of the time budget
+    worker_index: int = 0
+    is_remote: bool = False  # it is on another machine than the report
+
+
 def example_database() -> ExampleDatabase:
     return DirectoryBasedExampleDatabase(".hypothesis/examples")
 
 
-def chosen_backends(names: Sequence[str] | None) -> list[str]:
-    default = next((name for name in ("torch", "tvm-llvm") if BUILT_IN[name].installed), "torch")
-    return list(dict.fromkeys(names or [default]))
+def new_worker(name: str, *, emulate: bool = False, index: int = 0) -> Worker:
+    backend = load_backend(name)
+    backend.emulate, backend.worker_index = emulate, index
+    return Worker(backend)
 
 
-def _started(worker: Worker, require_device: bool) -> Environment:
+def start_on_device(worker: Worker, options: RunOptions) -> Environment:
+    """Start the worker, and refuse an emulated device if the options do."""
     environment = worker.start()
-    if require_device and environment.emulated:
-        raise BackendUnavailable(
-            f"--require-device: {worker.backend.name} found no device, and would emulate one"
-        )
+    if options.require_device and environment.emulated:
+        reason = f": {environment.why_emulated}" if environment.why_emulated else ""
+        raise BackendUnavailable(f"--require-device: {worker.backend.name} would emulate its device{reason}")
     return environment
-
-
-def probe(name: str, require_device: bool = False) -> Environment:
-    """Start the backend once, so that what is wrong with it is said before the run."""
-    worker = Worker(load_backend(name))
-    try:
-        return _started(worker, require_device)
-    finally:
-        worker.close()
-
-
-def complaints(record: Record, options: RunOptions) -> list[str]:
-    """Why the job fails the run; empty if it does not."""
-    texts = [
-        f"{failure['explanation']}\n{how_to_rerun(failure, options.failures_dir, record['backend'])}"
-        for failure in record.get("failures", ())
-    ]
-    return [record["problem"], *texts] if record.get("problem") else texts
-
-
-def write_reports(report: Report, options: RunOptions) -> None:
-    if options.report_json:
-        report.save(options.report_json)
-    if options.report_html:
-        page.save_page(report, options.report_html)
 
 
 def search_plan(job: SearchJob, backend: Backend, options: RunOptions) -> Plan:
     return Plan(
-        name=f"{job.family}/{job.property}",
+        name=job.path,
         examples=job.examples(backend, options),
         seed=options.seed,
         shard=job.shard,
         shards=job.shards,
         shrink_seconds=options.shrink_time,
         max_failures=options.max_failures,
-        use_known=not options.no_known,
         fills=backend.fills if options.deep else 1,
         shapes=_DEEP_SHAPES if options.deep else _SHAPES,
     )
 
 
+def blank_record(job: Job) -> JobRecord:
+    """The record of a job that has done nothing yet."""
+    record = JobRecord(job=repr(job), backend=job.label)
+    if isinstance(job, PinnedJob):
+        record["pinned"] = PinnedRecord(backend=job.label, defect=job.defect, status=Status.NOT_RUN)
+    else:
+        record["result"] = ResultRecord(backend=job.label, family=job.family, property=job.name)
+    return record
+
+
+def abandoned(record: JobRecord, reason: str) -> JobRecord:
+    """The record, marked as that of a job that could not finish. What it had found stays."""
+    record["error"] = entry_of(record)["problem"] = plain_text(reason)
+    if "result" in record:
+        record["result"]["stopped_by"] = "interruption"
+    else:
+        record["pinned"]["note"] = "its job did not finish"
+    return record
+
+
 class Runner:
-    def __init__(
-        self, options: RunOptions, seconds_spent: float = 0, database: ExampleDatabase | None = None
-    ) -> None:
-        self.options = options
-        self.database = database
-        self.deadline = time.monotonic() - seconds_spent + (options.time_budget or math.inf)
-        self._workers: dict[str, Worker] = {}
+    def __init__(self, assignment: Assignment, database: ExampleDatabase | None = None) -> None:
+        self.assignment, self.options, self.database = assignment, assignment.options, database
+        self.deadline = time.monotonic() - assignment.seconds_spent + (self.options.time_budget or math.inf)
+        self._referees: dict[str, Referee] = {}
 
-    def _worker(self, name: str) -> Worker:
-        if name not in self._workers:
+    def _referee(self, name: str) -> Referee:
+        if name not in self._referees:
             self.close()
-            self._workers[name] = Worker(load_backend(name))
-        return self._workers[name]
+            options = self.options
+            worker = new_worker(name, emulate=options.emulate, index=self.assignment.worker_index)
+            referee = Referee.of(worker, defects_of(worker.backend))
+            referee = replace(referee, excuses=lambda defect: not options.no_known)
+            try:
+                start_on_device(worker, options)
+                self._referees[name] = referee.with_all_cures() if options.cured else referee
+            except BaseException:
+                worker.close()
+                raise
+        return self._referees[name]
 
-    def _search(self, job: SearchJob, worker: Worker, seconds: float) -> Record:
-        options, backend = self.options, worker.backend
-        plan = search_plan(job, backend, options)
-        plan = replace(plan, seconds=seconds, deadline=self.deadline, database=self.database)
-        findings = Search(worker, defects_of(backend), plan).run(job.strategy(backend))
-        return {
-            "family": job.family,
-            "property": job.property,
-            "seed": options.seed,
-            **findings_record(findings, worker),
-        }
+    def _search(self, job: SearchJob, referee: Referee, seconds: float, record: JobRecord) -> None:
+        """Fill in the record. It is kept up to date, so that an interruption or an error loses no failure."""
+        options, executor, result = self.options, referee.executor, record["result"]
+        recorded = self.assignment.baseline.of(job.label, job.path)
 
-    def _pinned(self, job: PinnedJob, worker: Worker) -> Record:
-        (defect,) = (defect for defect in defects_of(worker.backend) if defect.id == job.defect)
-        case = defect.pinned_case()
-        assert case
+        def accepts(case: Case, verdict: Verdict) -> bool:
+            return options.update_baseline or recorded.get(fingerprint(case)) == manner(verdict)
+
+        def keep(findings: Findings) -> None:
+            log.note(findings.failures)
+            add_findings(result, findings)
+            result["failures"], result["stopped_by"] = log.records, "interruption"
+            spool.put(record)
+            log.complete()
+            spool.put(record)
+
+        log, spool = FailureLog(executor, options.failures_dir), Spool(self.assignment.spool)
+        plan = search_plan(job, executor.backend, options)
+        plan = replace(
+            plan, seconds=seconds, deadline=self.deadline, database=self.database, watched=recorded
+        )
+        result["seed"] = options.seed
+        result["asked"] = int(plan.examples) if math.isfinite(plan.examples) else None
+        search = Search(replace(referee, accepts=accepts), plan, keep)
+        try:
+            findings = search.run(job.strategy(executor.backend, usable_dtypes(executor)))
+        finally:
+            add_findings(result, search.findings)
+        result["failures"] = log.records
+        result["baseline_fixed"] = sorted(findings.cleared)
+        result["baseline_unseen"] = len(recorded.keys() - findings.cleared - findings.failing.keys())
+        for failure, saved in zip(findings.failures, log.records, strict=True):
+            has_time = options.shrink_time > 0 and time.monotonic() < self.deadline
+            peers = peer_verdicts(job.backend, failure.case) if has_time else {}
+            saved["draft"] = draft_report(failure, saved, executor, peers)
+        if self.assignment.is_remote:
+            log.withdraw()
+
+    def _pinned(self, job: PinnedJob, referee: Referee, record: PinnedRecord) -> None:
+        """Fill in the record. An outdated entry fails the run only on the versions that it lists."""
         if time.monotonic() > self.deadline:
-            return {"defect": defect.id, "status": "not run"}
-        verdict = judge(worker, case)
-        if verdict.failed and worker.note_failure() and not shows(defect, verdict):
-            verdict = judge_afresh(worker, case)
-        if shows(defect, verdict) and defect.applies(case):
-            return {"defect": defect.id, "status": "fails as known"}
-        if verdict.outcome in MATCHED:
-            stale = defect.seen_on(worker.start().versions) and not defect.hardware_dependent
-            problem = f"The pinned case of {defect.id} passes on the versions that its entry lists."
-            return {"defect": defect.id, "status": "fixed", "problem": problem if stale else None}
-        return {
-            "defect": defect.id,
-            "status": "changed",
-            "problem": f"The pinned case of {defect.id} no longer fails as its entry says: {verdict}",
-            "failures": [failure_record(Failure(case, verdict), worker)] if verdict.failed else [],
-        }
+            return
+        executor = referee.executor
+        defect = next(defect for defect in referee.standings.defects if defect.id == job.defect)
+        standing = referee.standings.of(defect)
+        record["status"], record["note"], record["cure_fault"] = (
+            standing.status,
+            standing.note,
+            standing.cure_fault,
+        )
+        is_binding = defect.seen_on(executor.start().versions) and not defect.hardware_dependent
+        if standing.surprise:
+            case, verdict = standing.surprise
+            record["note"] = str(verdict)
+            if is_binding and verdict.failed:
+                record["problem"] = f"The pinned case of {defect.id} no longer fails as its entry says."
+                record["failures"] = [failure_record(Failure(case, verdict), executor)]
+            elif is_binding:
+                record["problem"] = (
+                    f"A pinned case of {defect.id} passes on the versions that its entry lists."
+                )
+        elif is_binding and standing.cure_fault:
+            record["problem"] = f"The cure of {defect.id} does not work: {standing.cure_fault}"
 
-    def run(self, job: Job, time_slice: TimeSlice) -> Record:
-        start = time.monotonic()
-        worker = self._worker(job.backend)
-        about = environment_record(_started(worker, self.options.require_device))
-        about["defects"] = list(map(defect_record, defects_of(worker.backend)))
-        if isinstance(job, PinnedJob):
-            record = self._pinned(job, worker)
-        else:
-            record = self._search(job, worker, time_slice.shortened(self.deadline - time.monotonic()))
-        return {
-            "backend": job.backend,
-            **record,
-            "seconds": round(time.monotonic() - start, 2),
-            "about": about,
-        }
+    def run(self, job: Job, time_slice: TimeSlice) -> JobRecord:
+        """The job's record. An exception ends this job alone, and is in the record."""
+        start, record = time.monotonic(), blank_record(job)
+        try:
+            referee = self._referee(job.backend)
+            cured = referee.cured if self.options.cured else None
+            record["about"] = backend_record(referee.executor.start(), referee.standings.defects, cured)
+            if isinstance(job, PinnedJob):
+                self._pinned(job, referee, record["pinned"])
+            else:
+                self._search(job, referee, time_slice.shortened(self.deadline - time.monotonic()), record)
+        except BackendUnavailable as error:
+            abandoned(record, f"{job.path} did not finish: {error}")
+        except Exception:
+            whose = "an error in Stridewise, or in a backend's or a known defect's own code"
+            abandoned(record, f"{job.path} did not finish, through {whose}:\n{traceback.format_exc()}")
+        entry_of(record)["seconds"] = round(time.monotonic() - start, 2)
+        return record
 
     def close(self) -> None:
-        while self._workers:
-            self._workers.popitem()[1].close()
+        while self._referees:
+            self._referees.popitem()[1].executor.close()

@@ -1,36 +1,39 @@
-"""Drives a backend in the current process."""
+"""What runs Cases on a backend, and the way to do that in the current process."""
 
-import traceback
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, Protocol
 
-from stridewise.backends import Backend, Environment, Fault, Observation
+import numpy as np
+
+from stridewise.backends import Backend, Environment, Observation
+from stridewise.backends.patches import Patch
 from stridewise.backends.protocol import AdapterLimit
 from stridewise.backends.reproducer import Reproducer
 from stridewise.case import Case
-from stridewise.verdict import ADAPTER_LIMIT, Outcome, Verdict
+from stridewise.verdict import Attempt, Verdict, plain_text
+from stridewise.worker.failures import verdict_of_exception
 
-_MESSAGE_LENGTH = 400
-_DETAIL_LENGTH = 4000
+# What came of running a Case: a Verdict if there is nothing to compare.
+Result = Observation | Verdict
 
 
 class Executor(Protocol):
     backend: Backend
-    runs_ahead: bool  # it is worth giving `execute_ahead` more than one Case
+    runs_ahead: bool  # it is worth giving `execute` more than one Case
+    failures: deque[Attempt]  # the last ones whose damage `restart` would undo
 
     def start(self) -> Environment: ...
 
-    def execute(self, case: Case) -> Observation | Verdict:
-        """A Verdict if there is nothing to compare."""
-
-    def execute_ahead(self, cases: Sequence[Case]) -> list[Observation | Verdict]:
+    def execute(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Result]:
         """The results of the first Case, and of as many of the next ones as it pays to run with it."""
 
-    def script(self, case: Case) -> Reproducer | str | None: ...
+    def misfit(self, patch: Patch) -> str | None:
+        """Why the patch cannot be applied to this version of the framework; None if it can."""
 
-    def note_failure(self) -> bool:
-        """True if it follows another failure, whose damage may have caused it and `restart` would undo."""
+    def script(self, case: Case) -> Reproducer | str | None:
+        """The backend's own part of a standalone script."""
 
     def impatient(self) -> AbstractContextManager[None]:
         """Within it, a Case counts as hung once it takes much longer than those before it did."""
@@ -41,29 +44,34 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
-def _root_cause(error: BaseException) -> BaseException:
-    """Compilers wrap the exception that tells what went wrong."""
-    for _ in range(10):
-        inner = getattr(error, "inner_exception", None)
-        if not isinstance(inner, BaseException):
-            break
-        error = inner
-    return error
+def _well_formed(observed: object) -> Observation:
+    """The Observation with plain arrays and numbers in it. A malformed one is the adapter's fault."""
+    if not isinstance(observed, Observation):
+        raise AdapterLimit(f"Backend.run must return an Observation, not {type(observed).__name__}")
+    try:
+        outputs, buffers = list(map(np.asarray, observed.outputs)), list(map(np.asarray, observed.buffers))
+        strides = None if observed.strides is None else [tuple(map(int, s)) for s in observed.strides]
+        storages = None if observed.storages is None else list(map(int, observed.storages))
+        fallbacks = [plain_text(op) for op in observed.fallbacks]
+    except Exception as error:
+        raise AdapterLimit(f"Backend.run returned a malformed Observation: {error}") from error
+    if strides is not None and list(map(len, strides)) != [output.ndim for output in outputs]:
+        shapes = [output.shape for output in outputs]
+        raise AdapterLimit(f"Observation.strides is {strides}, which does not fit outputs of shapes {shapes}")
+    if storages is not None and len(storages) != len(buffers) + len(outputs):
+        raise AdapterLimit(f"Observation.storages is {storages}, not one number for each buffer and output")
+    return Observation(outputs, buffers, strides, storages, fallbacks)
 
 
-def verdict_of(error: BaseException, stage: str) -> Verdict:
-    if isinstance(error, Fault):
-        return Verdict(Outcome.MISMATCH, error.symptom, str(error), detail=error.evidence)
-    cause = _root_cause(error)
-    frames = traceback.extract_tb(cause.__traceback__)
-    return Verdict(
-        Outcome.ERROR,
-        symptom=ADAPTER_LIMIT if isinstance(error, AdapterLimit) else type(cause).__name__,
-        message=" ".join(str(cause).split())[:_MESSAGE_LENGTH],
-        stage=stage,
-        origin=frames[-1].name if frames else "",
-        detail="".join(traceback.format_exception(cause, limit=-6, chain=False))[:_DETAIL_LENGTH],
-    )
+@contextmanager
+def _applied(patches: Sequence[Patch]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for patch in patches:
+            try:
+                stack.enter_context(patch())
+            except Exception as error:
+                raise AdapterLimit(f"{type(error).__name__}: {error}") from error
+        yield
 
 
 class LocalExecutor:
@@ -71,6 +79,7 @@ class LocalExecutor:
 
     def __init__(self, backend: Backend, on_stage: Callable[[str], object] = lambda stage: None) -> None:
         self.backend = backend
+        self.failures: deque[Attempt] = deque(maxlen=0)  # damage to this process cannot be undone
         self._on_stage = on_stage
         self._environment: Environment | None = None
         self._built: tuple[Hashable, Any] = (None, None)
@@ -79,30 +88,36 @@ class LocalExecutor:
         self._environment = self._environment or self.backend.start()
         return self._environment
 
-    def execute(self, case: Case) -> Observation | Verdict:
-        self.start()
-        stage = "build"
-        try:
-            key = self.backend.build_key(case)
-            if key is None or key != self._built[0]:
-                self.restart()
-                self._built = (key, self.backend.build(case))
-            self._on_stage(stage := "run")
-            observed = self.backend.run(self._built[1], case)
-            if not isinstance(observed, Observation):
-                raise AdapterLimit(f"Backend.run must return an Observation, not {type(observed).__name__}")
-        except (Exception, SystemExit) as error:
-            return verdict_of(error, stage)
-        return observed
+    def _program(self, case: Case, patches: Sequence[Patch]) -> Any:
+        """The last build if it serves this Case under these patches, or else a new one."""
+        key = self.backend.build_key(case)
+        if key is None or (key, tuple(patches)) != self._built[0]:
+            self.restart()
+            self._built = ((key, tuple(patches)), self.backend.build(case))
+        return self._built[1]
 
-    def execute_ahead(self, cases: Sequence[Case]) -> list[Observation | Verdict]:
-        return [self.execute(cases[0])]
+    def execute(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Result]:
+        self.start()
+        case, stage = cases[0], "build"
+        try:
+            with _applied(patches):
+                program = self._program(case, patches)
+                stage = "run"
+                self._on_stage(stage)
+                return [_well_formed(self.backend.run(program, case))]
+        except (Exception, SystemExit) as error:
+            return [verdict_of_exception(error, stage)]
+
+    def misfit(self, patch: Patch) -> str | None:
+        self.start()
+        try:
+            with _applied([patch]):
+                return None
+        except AdapterLimit as error:
+            return plain_text(str(error))
 
     def script(self, case: Case) -> Reproducer | str | None:
         return self.backend.reproducer(case) or self.backend.script(case)
-
-    def note_failure(self) -> bool:
-        return False
 
     def impatient(self) -> AbstractContextManager[None]:
         return nullcontext()

@@ -10,15 +10,17 @@ import gc
 import os
 import pickle
 import resource
+import select
 import signal
 import socket
 import sys
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from multiprocessing.connection import Connection
 
 from stridewise.backends import Backend, BackendUnavailable
+from stridewise.backends.patches import Patch
 from stridewise.case import Case
 from stridewise.worker.executor import LocalExecutor
 from stridewise.worker.progress import Progress
@@ -28,58 +30,112 @@ _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 _SECONDS_AHEAD = 0.05
 
 
-def _answers(method: Callable[[Case], object], cases: Sequence[Case], progress: Progress) -> list[bytes]:
-    answers, stop = [], time.monotonic() + _SECONDS_AHEAD
-    for position, case in enumerate(cases):
-        progress.begin(position)
-        answers.append(pickle.dumps(method(case)))  # now, since the next run may reuse its arrays
-        if time.monotonic() > stop:
-            break
-    return answers
+class _Server:
+    """Answers a Worker's requests, in the child."""
 
+    def __init__(self, backend: Backend, progress: Progress) -> None:
+        self.executor = LocalExecutor(backend, on_stage=progress.enter)
+        self.script, self.misfit = self.executor.script, self.executor.misfit
+        self._progress = progress
 
-def _serve(backend: Backend, connection: Connection, progress: Progress) -> None:
-    executor = LocalExecutor(backend, on_stage=progress.enter)
-    try:
-        connection.send((executor.start(), 0))
-    except BackendUnavailable as error:
-        connection.send((error, 0))
-        return
-    while True:
+    def execute(self, cases: Sequence[Case], patches: Sequence[Patch]) -> list[bytes]:
+        """Each result is pickled at once, since the next run may reuse its arrays."""
+        answers, stop = [], time.monotonic() + _SECONDS_AHEAD
+        for position, case in enumerate(cases):
+            self._progress.begin(position)
+            answers.append(pickle.dumps(self.executor.execute([case], patches)[0]))
+            if time.monotonic() > stop:
+                break
+        return answers
+
+    def serve(self, connection: Connection) -> None:
+        """Each answer goes with the most memory that this process has used."""
         try:
-            method, cases = connection.recv()
-        except EOFError:
+            connection.send((self.executor.start(), 0))
+        except BackendUnavailable as error:
+            connection.send((BackendUnavailable(str(error)), 0))
             return
-        answers = _answers(getattr(executor, method), cases, progress)
-        connection.send((answers, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT))
+        while True:
+            try:
+                method, arguments = connection.recv()
+            except EOFError:
+                return
+            answer = getattr(self, method)(*arguments)
+            connection.send((answer, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT))
 
 
-def _fork_child(backend: Backend, control: socket.socket, descriptor: int, progress: Progress) -> int:
-    pid = os.fork()
-    if pid:
-        with contextlib.suppress(OSError):  # both sides set it, since either may run first
-            os.setpgid(pid, pid)
-        os.close(descriptor)
-        return pid
+class _Child:
+    """A forked process that serves one connection, in a process group with all that it starts."""
+
+    def __init__(self, backend: Backend, control: socket.socket, descriptor: int, progress: Progress) -> None:
+        self._status: int | None = None
+        self._pid = os.fork()
+        if self._pid:
+            with contextlib.suppress(OSError):  # both sides set it, since either may run first
+                os.setpgid(self._pid, self._pid)
+            self._connection = socket.socket(fileno=descriptor)
+            return
+        try:
+            os.setpgid(0, 0)
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            os.set_inheritable(descriptor, False)
+            control.close()
+            _Server(backend, progress).serve(Connection(descriptor))
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+
+    def hang_up_if_dead(self) -> None:
+        """Tell the parent of a death. A helper that the child forked would keep the connection open."""
+        if self._status is None:
+            pid, status = os.waitpid(self._pid, os.WNOHANG)
+            if pid:
+                self._status = status
+                with contextlib.suppress(OSError):
+                    self._connection.shutdown(socket.SHUT_RDWR)
+
+    def end(self) -> int:
+        """Kill its process group, and give its exit code."""
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._pid, signal.SIGKILL)
+        self._connection.close()
+        status = os.waitpid(self._pid, 0)[1] if self._status is None else self._status
+        return os.waitstatus_to_exitcode(status)
+
+
+def _obey(control: socket.socket, backend: Backend, progress: Progress) -> None:
+    """A message with a descriptor asks for a child; one without ends the child and asks how it ended."""
+    # The child's death wakes the wait below, whichever thread takes the signal.
+    woken, wake = socket.socketpair()
+    wake.setblocking(False)
+    signal.signal(signal.SIGCHLD, lambda number, frame: None)
+    signal.set_wakeup_fd(wake.fileno())
+    child = None
     try:
-        os.setpgid(0, 0)  # so that compilers started by the child die with it
-        os.set_inheritable(descriptor, False)
-        control.close()
-        _serve(backend, Connection(descriptor), progress)
-    except BaseException:
-        traceback.print_exc()
+        while True:
+            ready, _, _ = select.select([control, woken], [], [])
+            if woken in ready:
+                woken.recv(64)
+            if child:
+                child.hang_up_if_dead()
+            if control not in ready:
+                continue
+            message, descriptors, _, _ = socket.recv_fds(control, 1, 1)
+            if not message:
+                return
+            if descriptors:
+                child = _Child(backend, control, descriptors[0], progress)
+            elif child:
+                status, child = child.end(), None
+                control.sendall(status.to_bytes(4, signed=True))
     finally:
-        os._exit(1)
-
-
-def _reap(pid: int) -> int:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(pid, signal.SIGKILL)
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        if child:
+            child.end()
 
 
 def main(descriptor: int, progress: Progress) -> None:
-    """A message with a descriptor asks for a child; one without ends the child and asks how it ended."""
     faulthandler.enable(all_threads=False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     control = socket.socket(fileno=descriptor)
@@ -88,20 +144,7 @@ def main(descriptor: int, progress: Progress) -> None:
     backend = pickle.loads(pickled)
     backend.preload()
     gc.freeze()  # or each full collection in a child would walk the framework's objects
-    child = None
-    try:
-        while True:
-            message, descriptors, _, _ = socket.recv_fds(control, 1, 1)
-            if not message:
-                break
-            if descriptors:
-                child = _fork_child(backend, control, descriptors[0], progress)
-            elif child:
-                status, child = _reap(child), None
-                control.sendall(status.to_bytes(4, signed=True))
-    finally:
-        if child:
-            _reap(child)
+    _obey(control, backend, progress)
     os._exit(0)  # frameworks can take seconds to shut down
 
 

@@ -5,29 +5,34 @@ import fcntl
 import math
 import os
 import pickle
-import re
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
 import cloudpickle
 
-from stridewise.backends import Backend, BackendUnavailable, Environment, Observation
+from stridewise.backends import Backend, BackendUnavailable, Environment
+from stridewise.backends.patches import Patch
 from stridewise.backends.reproducer import Reproducer
 from stridewise.case import Case
-from stridewise.verdict import Outcome, Verdict
+from stridewise.verdict import Attempt, Verdict
+from stridewise.worker.executor import Result
+from stridewise.worker.failures import verdict_of_crash, verdict_of_hang
 from stridewise.worker.progress import Progress
 
 _START_SECONDS = 300
+# A device can need a moment to recover from a crash. These are the pauses before each further try.
+_RESTART_PAUSES = (0.1, 1, 3)
 # Compilers leak. A child that has grown by this much is replaced, which keeps long runs flat.
 _MAX_GROWTH_BYTES = 500 << 20
-_OUTPUT_SHOWN = 4000
+_FAILURES_REMEMBERED = 4
 # Parallelism comes from running several workers.
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TVM_NUM_THREADS"), "1"
@@ -35,30 +40,30 @@ _ONE_THREAD = dict.fromkeys(
 
 
 class _Lost(Exception):
+    """The child died or hung, at the Case with this `position` in the request."""
+
     def __init__(self, verdict: Verdict, position: int) -> None:
         self.verdict = verdict
         self.position = position
 
 
-def _crash(status: int | None, stage: str, output: str) -> Verdict:
-    symptom = signal.Signals(-status).name if status and status < 0 else f"exit status {status}"
-    last_words, _, stack = output.partition("Fatal Python error")
-    innermost = re.search(r", line \d+ in (\S+)", stack)
-    message = " ".join(last_words.split())[:400]
-    return Verdict(Outcome.CRASH, symptom, message, stage, innermost[1] if innermost else "", output)
-
-
 class Worker:
+    """An Executor whose Cases run in the child of a host process; host.py is that side."""
+
     runs_ahead = True
 
-    def __init__(self, backend: Backend, import_roots: Sequence[str] = ()) -> None:
+    def __init__(
+        self, backend: Backend, import_roots: Sequence[str] = (), environ: Mapping[str, str] | None = None
+    ) -> None:
         """`import_roots` are folders beyond sys.path that the backend's code needs."""
         self.backend = backend
+        self.failures: deque[Attempt] = deque(maxlen=_FAILURES_REMEMBERED)
         self._import_roots = import_roots
+        self._environ = environ or {}
         self._host: subprocess.Popen[bytes] | None = None
         self._child: Connection | None = None
+        self._environment: Environment | None = None
         self._first_peak = 0
-        self._has_failed = False
         self._slowest = 0.0  # of the requests that were answered, in seconds
         self._patience = math.inf
 
@@ -81,41 +86,44 @@ class Worker:
                 stdout=self._output,
                 stderr=self._output,
                 pass_fds=shared,
-                env={**_ONE_THREAD, **os.environ},
+                env={**_ONE_THREAD, **os.environ, **self._environ},
                 start_new_session=True,
             )
         assert self._host.stdin
         with contextlib.suppress(BrokenPipeError), self._host.stdin:
             self._host.stdin.write(pickled)
 
+    def _start_child(self) -> Environment:
+        if self._host is None:
+            self._start_host()
+        near_end, far_end = socket.socketpair()
+        with far_end, contextlib.suppress(OSError):
+            socket.send_fds(self._control, [b"f"], [far_end.fileno()])
+        self._child = Connection(near_end.detach())
+        try:
+            started, self._first_peak = self._receive(_START_SECONDS)
+        except _Lost as lost:
+            started = BackendUnavailable(f"{self.backend.name} did not start:\n{lost.verdict.detail}")
+        if isinstance(started, BackendUnavailable):
+            self.close()
+            raise started
+        environment: Environment = started
+        return environment
+
     def start(self) -> Environment:
-        if self._child is None:
-            if self._host is None:
-                self._start_host()
-            near_end, far_end = socket.socketpair()
-            with far_end, contextlib.suppress(OSError):
-                socket.send_fds(self._control, [b"f"], [far_end.fileno()])
-            self._child, self._has_failed = Connection(near_end.detach()), False
+        """Make sure that a child is running. A backend that has started before gets several tries."""
+        if self._child and self._environment:
+            return self._environment
+        for pause in _RESTART_PAUSES if self._environment else ():
             try:
-                started, self._first_peak = self._receive(_START_SECONDS)
-            except _Lost as lost:
-                started = BackendUnavailable(f"{self.backend.name} did not start:\n{lost.verdict.detail}")
-            if isinstance(started, BackendUnavailable):
-                self.close()
-                raise started
-            self._environment: Environment = started
+                return self._start_child()
+            except BackendUnavailable:
+                time.sleep(pause)
+        self._environment = self._start_child()
         return self._environment
 
-    def _last_output(self) -> str:
-        self._output.seek(0)
-        # faulthandler ends with a list of every extension module, which says nothing.
-        text = (
-            self._output.read(1 << 20).decode(errors="replace").partition("\nExtension modules:")[0].strip()
-        )
-        half = _OUTPUT_SHOWN // 2
-        return text if len(text) <= _OUTPUT_SHOWN else f"{text[:half]}\n[...]\n{text[-half:]}"
-
     def _end_child(self) -> int | None:
+        """Its exit code, or None if there is no child or the host is gone."""
         if self._child is None:
             return None
         status = b""
@@ -125,6 +133,7 @@ class Worker:
             status = self._control.recv(4)
         self._child.close()
         self._child = None
+        self.failures.clear()
         return int.from_bytes(status, signed=True) if status else None
 
     def _receive(self, seconds: float) -> Any:
@@ -133,25 +142,25 @@ class Worker:
             if self._child.poll(seconds):
                 return self._child.recv()
         except (EOFError, OSError):
-            status, output = self._end_child(), self._last_output()
+            status = self._end_child()
             position, stage = self._progress.read()
+            verdict = verdict_of_crash(status, stage, self._output)
             if status is None:
                 self.close()
-            raise _Lost(_crash(status, stage, output), position) from None
+            raise _Lost(verdict, position) from None
         self._end_child()
         position, stage = self._progress.read()
-        message = f"no answer within {seconds:g} s"
-        raise _Lost(Verdict(Outcome.TIMEOUT, "timeout", message, stage, detail=self._last_output()), position)
+        raise _Lost(verdict_of_hang(seconds, stage, self._output), position)
 
-    def _request(self, method: str, cases: Sequence[Case]) -> list[Any]:
+    def _request(self, method: str, *arguments: object) -> Any:
         try:
             self.start()
             assert self._child
             self._progress.begin(0)
             with contextlib.suppress(OSError):  # a dead child shows in the answer
-                self._child.send((method, cases))
+                self._child.send_bytes(cloudpickle.dumps((method, arguments)))
             start = time.monotonic()
-            answers, peak = self._receive(min(self.backend.timeout, self._patience))
+            answer, peak = self._receive(min(self.backend.timeout, self._patience))
             self._slowest = max(self._slowest, time.monotonic() - start)
         except _Lost:
             raise
@@ -161,29 +170,29 @@ class Worker:
         self._first_peak = self._first_peak or peak
         if peak > self._first_peak + _MAX_GROWTH_BYTES:
             self.restart()
-        return list(map(pickle.loads, answers))
+        return answer
 
-    def execute_ahead(self, cases: Sequence[Case]) -> list[Observation | Verdict]:
+    def execute(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Result]:
         """For a fast backend, switching between the processes costs more than a Case does."""
         try:
-            return self._request("execute", cases)
+            return list(map(pickle.loads, self._request("execute", cases, patches)))
         except _Lost as lost:
             # The earlier results died with the child.
-            return [*map(self.execute, cases[: lost.position]), lost.verdict]
+            return [*(self.execute([case], patches)[0] for case in cases[: lost.position]), lost.verdict]
 
-    def execute(self, case: Case) -> Observation | Verdict:
-        return self.execute_ahead([case])[0]
+    def misfit(self, patch: Patch) -> str | None:
+        try:
+            reason: str | None = self._request("misfit", patch)
+        except _Lost as lost:
+            return str(lost.verdict)
+        return reason
 
     def script(self, case: Case) -> Reproducer | str | None:
         try:
-            source: Reproducer | str | None = self._request("script", [case])[0]
+            own_part: Reproducer | str | None = self._request("script", case)
         except _Lost:
             return None
-        return source
-
-    def note_failure(self) -> bool:
-        earlier, self._has_failed = self._has_failed, True
-        return earlier
+        return own_part
 
     @contextlib.contextmanager
     def impatient(self) -> Iterator[None]:
@@ -209,5 +218,6 @@ class Worker:
         if self._child:
             self._child.close()
         self._child = None
+        self.failures.clear()
         self._output.close()
         self._progress_file.close()

@@ -1,0 +1,5 @@
+"""The `stridewise` command."""
+
+from stridewise.cli.entry import main
+
+__all__ = ["main"]

@@ -1,0 +1,70 @@
+"""`stridewise replay` and `stridewise diagnose`, which run one saved Case."""
+
+import argparse
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from stridewise.backends.catalogue import defects_of
+from stridewise.case import Case
+from stridewise.case.files import write_atomically
+from stridewise.cli.statuses import FAILURE, OK
+from stridewise.defects.referee import Decision, Referee
+from stridewise.diagnosing import located
+from stridewise.oracle.loading import load_case
+from stridewise.report.draft import draft_report, peer_verdicts
+from stridewise.report.recording import failure_record
+from stridewise.report.saving import save_companions
+from stridewise.shrink.shrinker import Failure, Shrinker
+from stridewise.suite.options import UsageError
+from stridewise.suite.run import chosen_backends
+from stridewise.suite.runner import new_worker
+from stridewise.verdict import Outcome
+
+
+def _investigated(referee: Referee, decision: Decision, arguments: argparse.Namespace) -> Failure:
+    if arguments.shrink:
+        return Shrinker(referee, decision).shrink(arguments.shrink)
+    failure = located(referee, decision) if arguments.locates or arguments.draft else Failure.of(decision)
+    return replace(failure, cured=referee.cured)
+
+
+def _try_on(name: str, case: Case, arguments: argparse.Namespace) -> bool:
+    """Run the Case on one backend, print what came of it, write the files, and tell whether it failed."""
+    with closing(new_worker(name, emulate=arguments.emulate)) as worker:
+        referee = replace(Referee.of(worker, defects_of(worker.backend)), excuses=lambda defect: False)
+        if arguments.cured:
+            referee = referee.with_all_cures()
+        decision = referee.run(case)
+        if decision.outcome is Outcome.UNSUPPORTED:
+            raise UsageError(f"{worker.backend.name} cannot run this case: {decision.verdict.message}")
+        where = f"{worker.backend.name} on {worker.start()}" + (
+            ", with the cures on" if arguments.cured else ""
+        )
+        if not decision.failed:
+            print(f"{where}: {decision.verdict}")
+            return False
+        failure = _investigated(referee, decision, arguments)
+        record = failure_record(failure, worker)
+        if arguments.save:
+            write_atomically(arguments.save, record["case"])
+        if arguments.script and record["script"]:
+            write_atomically(arguments.script, record["script"])
+            save_companions(record, Path(arguments.script).parent)
+        if arguments.draft:
+            peers = peer_verdicts(name, failure.case)
+            write_atomically(arguments.draft, draft_report(failure, record, worker, peers))
+    print(f"{where}: {record['explanation']}")
+    if arguments.locates and not failure.attribution.defects:
+        print(
+            "No known defect explains it." + ("" if failure.stage else " No stage was found to be at fault.")
+        )
+    if arguments.script and not record["script"]:
+        print(f"{name} writes no script for it, so {arguments.script} was not written.")
+    return True
+
+
+def try_case(arguments: argparse.Namespace) -> int:
+    case = load_case(arguments.file)
+    failed = [_try_on(name, case, arguments) for name in chosen_backends(arguments.backend)]
+    return FAILURE if any(failed) else OK

@@ -1,0 +1,72 @@
+"""`stridewise backends` and `stridewise known`."""
+
+import argparse
+import shlex
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+from stridewise.backends import BackendUnavailable, KnownDefect
+from stridewise.backends.catalogue import CATALOGUE, defects_of, recorded_on
+from stridewise.backends.registry import BUILT_IN, backend_names, load_backend
+from stridewise.cli.statuses import OK
+from stridewise.report.draft import cure_source
+from stridewise.report.terminal import aligned
+from stridewise.suite.options import RunOptions, UsageError
+from stridewise.suite.run import probe
+
+
+def list_backends(arguments: argparse.Namespace) -> int:
+    names = backend_names()
+    for name in names:
+        try:
+            environment = probe(name, RunOptions())
+            status = "; because: ".join(filter(None, (str(environment), environment.why_emulated)))
+        except BackendUnavailable as error:
+            status = f"unavailable: {str(error).removeprefix(f'the backend {name} is ').splitlines()[0]}"
+        print(f"{name:{max(map(len, names))}}  {status}", flush=True)
+    return OK
+
+
+def _entries(names: Sequence[str] | None) -> list[KnownDefect]:
+    if not names:
+        return list(CATALOGUE)
+    entries: list[KnownDefect] = []
+    for name in names:
+        own = recorded_on(name) if name in BUILT_IN else defects_of(load_backend(name))
+        entries += [defect for defect in own if defect not in entries]
+    return entries
+
+
+def _description(defect: KnownDefect) -> list[str]:
+    """The entry's cause, its pinned Cases with the commands that write their scripts, and its cure."""
+    heading = (
+        f"{defect.id}: {defect.kind} ({defect.nature}) on {', '.join(defect.backends) or 'this backend'}"
+    )
+    parts = ["\n".join(filter(None, (heading, defect.cause, defect.basis, defect.upstream)))]
+    if defect.former_ids:
+        parts.append(f"It is also the cause of {', '.join(defect.former_ids)}.")
+    for source, case in zip(defect.pinned_sources, defect.pinned_cases(), strict=True):
+        parts.append(textwrap.indent(str(case), "    "))
+        if isinstance(source, Path) and defect.backends:
+            options = f"--backend={defect.backends[0]} --script=bug.py --draft=bug.md"
+            parts.append(f"Reproducer: stridewise replay {shlex.quote(str(source))} {options}")
+    if cure := cure_source(defect):
+        parts.append(f"Cure:\n{textwrap.indent(cure.rstrip(), '    ')}")
+    elif defect.detour:
+        parts.append(f"Detour: {(defect.detour.__doc__ or 'an equivalent case passes').splitlines()[0]}")
+    return parts
+
+
+def show_known(arguments: argparse.Namespace) -> int:
+    entries = _entries(arguments.backend)
+    if arguments.id is None:
+        rows = [(d.id, d.kind, d.nature, d.evidence, ", ".join(d.backends), d.cause) for d in entries]
+        titles = ("id", "kind", "nature", "evidence", "backends", "cause")
+        print(*aligned([titles, *rows], text_columns=len(titles)), sep="\n")
+        return OK
+    named = [defect for defect in entries if arguments.id in (defect.id, *defect.former_ids)]
+    if not named:
+        raise UsageError(f"no known defect {arguments.id!r}; `stridewise known` lists them")
+    print(*(part for defect in named for part in _description(defect)), sep="\n\n")
+    return OK

@@ -1,0 +1,78 @@
+"""The command's arguments, and which function handles each subcommand."""
+
+import argparse
+import os
+from collections.abc import Callable
+from importlib import metadata
+
+from stridewise.cli.cases import try_case
+from stridewise.cli.listing import list_backends, show_known
+from stridewise.cli.reports import compare_reports, merge_reports
+from stridewise.cli.running import run_suite
+from stridewise.suite.options import add_options, at_least, output_file
+
+_DESCRIPTION = "Exits with 0 if all is well, 1 for a failure and 2 for a usage error."
+
+
+def _workers(text: str) -> int:
+    if text != "auto":
+        return int(text)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _add_run_options(run: argparse.ArgumentParser) -> None:
+    add = run.add_argument
+    add_options(add)
+    add("-n", "--workers", type=at_least(1, _workers), default="auto", help="default: one a core")
+    add("--seed", "--hypothesis-seed", type=int, help="default: 0, or random with --deep")
+    add("--deep", action="store_true", help="more examples, and keep failures in the example database")
+    add("--only", action="append", metavar="FAMILY[/PROPERTY]", help="just this, or `pinned`; repeatable")
+
+
+def _add_case_options(command: argparse.ArgumentParser, *, locates: bool) -> None:
+    command.set_defaults(locates=locates)
+    add = command.add_argument
+    add("file")
+    add("--backend", action="append", metavar="NAME")
+    add("--emulate", action="store_true", help="use the emulator even with a GPU")
+    add("--cured", action="store_true", help="patch the framework with the cures of its known defects")
+    add("--shrink", type=float, metavar="SECONDS", help="shrink a failure for up to this long")
+    add("--script", type=output_file, metavar="FILE", help="write a failure's standalone script")
+    add("--draft", type=output_file, metavar="FILE", help="write the draft of a bug report, in Markdown")
+    add("--save", type=output_file, metavar="FILE", help="write a failure's case, after shrinking")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="stridewise", description=_DESCRIPTION)
+    parser.add_argument("--version", action="version", version=metadata.version("stridewise"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(
+        name: str, handler: Callable[[argparse.Namespace], int], text: str
+    ) -> argparse.ArgumentParser:
+        subparser = commands.add_parser(name, help=text, description=text)
+        subparser.set_defaults(handler=handler)
+        return subparser
+
+    _add_run_options(command("run", run_suite, "run the suite"))
+    _add_case_options(
+        command("replay", try_case, "run a saved case; a known defect fails too"), locates=False
+    )
+    _add_case_options(
+        command("diagnose", try_case, "replay a case, and find the stage at fault"), locates=True
+    )
+    command("backends", list_backends, "list the backends, with their devices or how to install them")
+
+    known = command("known", show_known, "list the known defects, or show one with its cure")
+    known.add_argument("id", nargs="?")
+    known.add_argument("--backend", action="append", metavar="NAME")
+
+    report = command("report", merge_reports, "merge the JSON reports of several runs")
+    report.add_argument("files", nargs="+")
+    report.add_argument("--report-html", type=output_file, metavar="FILE")
+    report.add_argument("--report-json", type=output_file, metavar="FILE")
+
+    diff = command("diff", compare_reports, "list what is new, fixed and changed between two JSON reports")
+    diff.add_argument("old")
+    diff.add_argument("new")
+    return parser

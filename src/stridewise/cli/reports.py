@@ -1,0 +1,46 @@
+"""`stridewise report` and `stridewise diff`, which read JSON reports."""
+
+import argparse
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from stridewise.cli.statuses import FAILURE, OK
+from stridewise.report.diff import diff_reports
+from stridewise.report.summary import InvalidReport, Report
+from stridewise.report.terminal import summary_lines
+from stridewise.suite.run import write_reports
+
+
+def _merged(paths: Sequence[str]) -> Report:
+    report = Report()
+    for path in paths:
+        report.merge_file(path)
+    if not (report.results() or report.pinned or report.incomplete):
+        raise InvalidReport(f"there is no result in {', '.join(paths)}")
+    return report
+
+
+@contextmanager
+def _reading_records() -> Iterator[None]:
+    """Report a record whose keys hold the wrong types as the file's fault."""
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise InvalidReport(f"a report is malformed ({type(error).__name__}: {error})") from None
+
+
+def merge_reports(arguments: argparse.Namespace) -> int:
+    report = _merged(arguments.files)
+    with _reading_records():
+        lines = summary_lines(report)
+        write_reports(report, arguments.report_json, arguments.report_html)
+    print(*lines, sep="\n")
+    return FAILURE if report.failed else OK
+
+
+def compare_reports(arguments: argparse.Namespace) -> int:
+    old, new = _merged([arguments.old]), _merged([arguments.new])
+    with _reading_records():
+        diff = diff_reports(old, new)
+    print(*diff.lines(), sep="\n")
+    return FAILURE if diff.new else OK

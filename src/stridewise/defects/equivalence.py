@@ -1,0 +1,47 @@
+"""Asks the oracle whether a detour computes what the Case that it replaces does."""
+
+from stridewise.case import Case, InvalidCase
+from stridewise.case.validation import validate
+from stridewise.judging.compare import wrong_elements
+from stridewise.oracle.analysis.rounding import tolerances
+from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
+from stridewise.oracle.interpreter import Expected, evaluate
+
+
+def _written_inputs(case: Case, expected: Expected) -> dict[str, bytes]:
+    """The final values of each input whose values the program changes."""
+    written = {}
+    for view in case.inputs:
+        before, after = view.on(case.buffers[view.buffer].array()), view.on(expected.buffers[view.buffer])
+        if before.tobytes() != after.tobytes():
+            written[view.name] = after.tobytes()
+    return written
+
+
+def _sharing(case: Case, expected: Expected) -> list[set[int | str]]:
+    """For each output that has elements, the outputs (by position) and inputs (by name) on its storage."""
+    storages: dict[int | str, object] = {view.name: expected.storages[view.buffer] for view in case.inputs}
+    returned = {n: output for n, output in enumerate(expected.outputs[: len(case.outputs)]) if output.count}
+    storages.update({position: output.storage for position, output in returned.items()})
+    return [
+        {name for name, storage in storages.items() if storage is output.storage}
+        for output in returned.values()
+    ]
+
+
+def is_equivalent(case: Case, detour: Case) -> bool:
+    """Do both return the same values with the same sharing, and write the same values to their inputs?"""
+    try:
+        validate(detour)
+        right, other = evaluate(case), evaluate(detour)
+    except (InvalidCase, InvalidArgument, UndefinedBehavior):
+        return False
+    if len(right.outputs) != len(other.outputs):
+        return False
+    for ours, theirs, tolerance in zip(right.outputs, other.outputs, tolerances(case, False), strict=False):
+        if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+            return False
+        if wrong_elements(ours.array, theirs.array, tolerance).any():
+            return False
+    same_writes = _written_inputs(case, right) == _written_inputs(detour, other)
+    return same_writes and _sharing(case, right) == _sharing(detour, other)

@@ -1,0 +1,43 @@
+"""Finds the stage of a compiler at which a failure arises."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+
+from stridewise.backends import Backend, BackendUnavailable
+from stridewise.backends.patches import Patch
+from stridewise.case import Case
+from stridewise.judging.judge import judge
+from stridewise.verdict import MATCHED
+from stridewise.worker.executor import Executor
+from stridewise.worker.process import Worker
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+def can_locate(backend: Backend) -> bool:
+    return type(backend).locate is not Backend.locate
+
+
+def locate(
+    executor: Executor, case: Case, cures: Sequence[Patch] = (), deadline: float = math.inf
+) -> str | None:
+    """The stage at fault for a Case that fails with the `cures` on, if one is found before the deadline."""
+
+    def passes(*patches: Patch, environ: Mapping[str, str] | None = None) -> bool:
+        if time.monotonic() > deadline:
+            raise _OutOfTime
+        if environ:
+            with closing(Worker(executor.backend, environ=environ)) as worker:
+                return judge(worker, case, [*cures, *patches]).outcome in MATCHED
+        if executor.failures:  # damage from the last trial could fail this one
+            executor.restart()
+        return judge(executor, case, [*cures, *patches]).outcome in MATCHED
+
+    try:
+        return executor.backend.locate(case, passes)
+    except (_OutOfTime, BackendUnavailable):
+        return None

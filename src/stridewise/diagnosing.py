@@ -1,0 +1,47 @@
+"""Says whether a failure is a known defect, and otherwise where in the compiler it lies."""
+
+from dataclasses import dataclass, replace
+
+from stridewise.backends import Backend
+from stridewise.case import Case
+from stridewise.case.validation import validate
+from stridewise.defects.attribution import cures_of
+from stridewise.defects.locating import locate
+from stridewise.defects.referee import Decision, Referee
+from stridewise.defects.replaying import referee_for
+from stridewise.report.explanation import explain
+from stridewise.shrink.shrinker import Failure
+from stridewise.verdict import Outcome, Verdict
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    verdict: Verdict  # as `replay` gives it
+    known: tuple[str, ...] = ()  # the ids of the known defects that explain the failure
+    stage: str | None = None  # the first stage or pass at fault, if one was found
+    evidence: str | None = None  # for `known`: "cure", "detour", "signature" or "guess"
+    explanation: str = ""
+
+    def __str__(self) -> str:
+        return self.explanation or str(self.verdict)
+
+
+def located(referee: Referee, decision: Decision) -> Failure:
+    """The failure with its stage. A new one is located with the cures on that did not help it."""
+    failure = Failure.of(decision)
+    if not decision.recurs or decision.verdict.outcome is Outcome.TIMEOUT:
+        return failure
+    cures = cures_of(referee.cured + decision.attribution.cures_tried)
+    return replace(failure, stage=locate(referee.executor, decision.case, cures))
+
+
+def diagnose(case: Case, backend: str | Backend = "torch") -> Diagnosis:
+    """Run one Case, and if it fails, find out by experiment why. It applies the same rules as a run."""
+    validate(case)
+    referee = referee_for(backend)
+    decision = referee.run(case)
+    if not decision.verdict.failed:
+        return Diagnosis(decision.verdict)
+    failure = located(referee, decision)
+    attribution = failure.attribution
+    return Diagnosis(failure.verdict, attribution.ids, failure.stage, attribution.evidence, explain(failure))

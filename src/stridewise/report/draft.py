@@ -1,0 +1,86 @@
+"""The draft of a bug report in Markdown, for a person to read, edit and file."""
+
+import contextlib
+import inspect
+import platform
+import re
+from collections.abc import Mapping
+
+import numpy as np
+
+from stridewise.backends import BackendUnavailable, KnownDefect
+from stridewise.backends.registry import BUILT_IN, built_in_entry
+from stridewise.case import Case
+from stridewise.defects.replaying import replay
+from stridewise.report.records import FailureRecord
+from stridewise.shrink.shrinker import Failure
+from stridewise.verdict import MATCHED, Verdict
+from stridewise.worker.executor import Executor
+
+
+def cure_source(defect: KnownDefect) -> str | None:
+    """The source of the entry's cure, if it has one and that can be read."""
+    with contextlib.suppress(OSError, TypeError):
+        return inspect.getsource(defect.cure) if defect.cure else None
+    return None
+
+
+def peer_verdicts(backend_name: str, case: Case) -> dict[str, Verdict]:
+    """How the Case fares on the installed backends that a maintainer of this one would ask about."""
+    entry, verdicts = built_in_entry(backend_name), {}
+    for peer in entry.peers if entry else ():
+        if BUILT_IN[peer].installed:
+            with contextlib.suppress(BackendUnavailable):
+                verdicts[peer] = replay(case, peer)
+    return verdicts
+
+
+def _ticks(text: str, at_least: int) -> str:
+    """A run of backticks that the text cannot end early."""
+    longest = max(map(len, re.findall("`+", text)), default=0)
+    return "`" * max(at_least, longest + 1)
+
+
+def _code(text: str) -> str:
+    ticks = _ticks(text, 1)
+    padding = " " if "`" in text else ""
+    return f"{ticks}{padding}{' '.join(text.split())}{padding}{ticks}"
+
+
+def _block(text: str, language: str) -> str:
+    ticks = _ticks(text, 3)
+    return f"{ticks}{language}\n{text.strip()}\n{ticks}"
+
+
+def _agreement(verdict: Verdict) -> str:
+    return "agrees with the expected result" if verdict.outcome in MATCHED else _code(str(verdict))
+
+
+def draft_report(
+    failure: Failure, record: FailureRecord, executor: Executor, peers: Mapping[str, Verdict]
+) -> str:
+    """The script, what went wrong and where, the other backends' results, any cure, and the versions."""
+    name, environment = executor.backend.name, executor.start()
+    ops = ", ".join(dict.fromkeys(step.op for step in failure.case.steps))
+    parts = [f"# {_code(name)}: {_code(f'{failure.verdict.outcome}, {failure.verdict.symptom}')} with {ops}"]
+    if script := record.get("script"):
+        parts += ["## Reproducer", _block(script, "python")]
+        parts += [f"It needs the attached {_code(file)}." for file in record.get("companions", ())]
+    parts += ["## What happens", _block(record["explanation"], "text")]
+    parts += ["## Stage", failure.stage or "Not located."]
+    results = {name: failure.verdict, **peers}
+    parts += ["## Backends", "\n".join(f"- {_code(n)}: {_agreement(v)}" for n, v in results.items())]
+    for defect in failure.attribution.defects:
+        parts += [f"## Cause ({defect.id})", " ".join(filter(None, (defect.cause, defect.upstream)))]
+        if source := cure_source(defect):
+            parts += ["This patch, applied at run time, repairs it:", _block(source, "python")]
+    versions = {**environment.versions, "numpy": np.__version__, "python": platform.python_version()}
+    lines = [f"{package} {version}" for package, version in versions.items()]
+    device = f"{environment.device}, in Stridewise's emulator" if environment.emulated else environment.device
+    parts += ["## Versions", _block("\n".join([*lines, platform.platform(), f"device: {device}"]), "text")]
+    if "torch" in environment.versions:
+        parts.append("For PyTorch, add the output of `python -m torch.utils.collect_env`.")
+    parts.append(
+        "Drafted by Stridewise, a program. Check it before you file it, and say that it was generated."
+    )
+    return "\n\n".join(parts) + "\n"

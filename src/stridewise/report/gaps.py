@@ -1,0 +1,50 @@
+"""Tells whether a search compared enough for its passing to mean something, and if not, why."""
+
+from collections import Counter
+
+from stridewise.report.records import ResultRecord
+from stridewise.verdict import FAILED, MATCHED, Outcome
+
+NOTHING_RAN = "lack of time or examples"
+_ENOUGH = 0.25  # of the examples that were asked for
+_STOPS = {
+    "time": "the time ran out",
+    "no more cases": "no more distinct cases could be drawn",
+    "interruption": "the search did not finish",
+}
+
+
+def compared(result: ResultRecord) -> int:
+    """The Cases that matched or failed. Of one that met a known defect, nothing else is known."""
+    counts = result.get("counts", {})
+    return sum(counts.get(outcome, 0) for outcome in (*MATCHED, *FAILED)) + result.get("accepted", 0)
+
+
+def is_far_too_few(cases: int, asked: float) -> bool:
+    return cases == 0 or cases < _ENOUGH * asked
+
+
+def _reasons(result: ResultRecord) -> list[str]:
+    counts, reasons = result.get("counts", {}), []
+    if known := counts.get(Outcome.KNOWN, 0) - result.get("accepted", 0):
+        commonest = [defect for defect, _ in Counter(result.get("known", {})).most_common(4)]
+        reasons.append(f"{known} met known defects ({', '.join(commonest)})")
+    for reason, count in Counter(result.get("unsupported", {})).most_common(1):
+        reasons.append(f"{count} were unsupported ({reason})")
+    if stop := _STOPS.get(result.get("stopped_by", "")):
+        reasons.append(stop)
+    return reasons
+
+
+def why_not_checked(result: ResultRecord) -> str | None:
+    """None if the search compared a fair part of what was asked, or has failed anyway."""
+    counts = result.get("counts", {})
+    if not any(counts.values()):
+        return NOTHING_RAN
+    programs = compared(result) - result.get("reused", 0)
+    # With a time budget no number is asked for, so what ran is the measure.
+    asked = result.get("asked") or programs + counts.get(Outcome.KNOWN, 0)
+    if any(counts.get(outcome) for outcome in FAILED) or not is_far_too_few(max(programs, 0), asked):
+        return None
+    amount = f"only {programs} of {asked} cases were compared" if programs > 0 else "nothing was compared"
+    return "; ".join([amount, *_reasons(result)])

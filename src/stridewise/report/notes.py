@@ -1,0 +1,117 @@
+"""The sentences that go with a report's table, in the terminal and on the page alike."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from stridewise.defects.attribution import Evidence
+from stridewise.defects.standing import Status
+from stridewise.report.gaps import NOTHING_RAN, compared
+from stridewise.report.records import path_of
+from stridewise.report.summary import Report, evidence_in, total
+
+_FINGERPRINTS_SHOWN = 8
+
+
+def _not_checked_on(report: Report, backend: str) -> Iterator[str]:
+    results = report.results(backend)
+    for family in dict.fromkeys(result["family"] for result in results):
+        members = report.results(backend, family)
+        if len(members) > 1 and not any(map(compared, members)):
+            yield f"NOT CHECKED: {family}: nothing was compared in the whole family"
+    for result in results:
+        if result.get("not_checked") not in (None, NOTHING_RAN):
+            yield f"NOT CHECKED: {path_of(result)}: {result['not_checked']}"
+    if skipped := [path_of(result) for result in results if result.get("not_checked") == NOTHING_RAN]:
+        yield f"NOT CHECKED, for {NOTHING_RAN}: {', '.join(skipped)}"
+    if missing := report.backends.get(backend, {}).get("missing_dtypes"):
+        yield f"NOT CHECKED: {', '.join(missing)}: the device lacks it"
+    not_run: dict[str, list[str]] = {}
+    for record in report.pinned_on(backend):
+        if record["status"] == Status.NOT_RUN:
+            not_run.setdefault(record.get("note", "the time ran out"), []).append(record["defect"])
+    for reason, defects in not_run.items():
+        yield f"NOT CHECKED: the pinned case of {', '.join(defects)}: {reason}"
+
+
+def not_checked(report: Report) -> list[str]:
+    """A line for each thing that the run should have checked and did not, with the reason."""
+    return [f"{backend}: {line}" for backend in report.names for line in _not_checked_on(report, backend)]
+
+
+def _on_environment(report: Report, backend: str) -> Iterator[str]:
+    about = report.backends.get(backend, {})
+    if reason := about.get("why_emulated"):
+        yield f"emulated: {reason}"
+    if (cured := about.get("cured")) is not None:
+        yield f"the framework was patched with the cures of {', '.join(cured) or 'no defect'}"
+    for name, versions in report.mixed_versions(backend).items():
+        yield f"this merges runs of different versions: {name} {versions}"
+
+
+def _on_known_defects(report: Report, backend: str) -> Iterator[str]:
+    results = report.results(backend)
+    evidence, covered = evidence_in(results), total(results, "covered")
+    for kind in (Evidence.CURE, Evidence.DETOUR, Evidence.SIGNATURE):
+        if found := [f"{defect} {kinds[kind]}" for defect, kinds in sorted(evidence.items()) if kinds[kind]]:
+            yield f"known defects, by {kind}: {', '.join(found)}"
+    unproven = total(results, "known")
+    for defect, kinds in evidence.items():
+        unproven[defect] -= kinds.total() - kinds[Evidence.GUESS]
+    if guessed := [f"{defect} {n}/{covered[defect]}" for defect, n in sorted(unproven.items()) if n > 0]:
+        yield f"known defects, unproven (failed/covered): {', '.join(guessed)}"
+    for record in report.pinned_on(backend):
+        if record["status"] == Status.FIXED:
+            yield f"the pinned case of {record['defect']} passes here, so the entry excuses nothing"
+        if record["status"] == Status.CHANGED:
+            yield f"a pinned case of {record['defect']} behaves in another way here: {record.get('note', '')}"
+        if fault := record.get("cure_fault"):
+            yield f"the cure of {record['defect']} does not fit this version, and is not used: {fault}"
+
+
+def _on_baseline(report: Report, backend: str) -> Iterator[str]:
+    results = report.results(backend)
+    if accepted := sum(result.get("accepted", 0) for result in results):
+        yield f"the baseline accepts {accepted} failures, which are counted as known"
+    for result in results:
+        if fixed := result.get("baseline_fixed"):
+            more = ", ..." if len(fixed) > _FINGERPRINTS_SHOWN else ""
+            names = ", ".join(fixed[:_FINGERPRINTS_SHOWN]) + more
+            yield f"fixed since the baseline: {len(fixed)} in {path_of(result)} ({names})"
+    if unseen := sum(result.get("baseline_unseen", 0) for result in results):
+        yield f"{unseen} of the baseline's cases were not drawn, or met a known defect"
+
+
+def _on_cases(report: Report, backend: str) -> Iterator[str]:
+    results = report.results(backend)
+    if fallbacks := total(results, "fallbacks"):
+        yield "fell back on " + ", ".join(f"{op} ({n})" for op, n in sorted(fallbacks.items()))
+    if reused := sum(result.get("reused", 0) for result in results):
+        yield f"{reused} of the cases reuse another's compile, with other data or shapes"
+    if aftershocks := sum(result.get("aftershocks", 0) for result in results):
+        yield f"{aftershocks} cases failed only because of an earlier failure in their worker"
+    if results:
+        pairs = {pair for result in results for pair in result.get("feature_pairs", ())}
+        yield f"reached {len(total(results, 'features'))} input features and {len(pairs)} pairs of them"
+
+
+def _on_failures(report: Report, backend: str) -> Iterator[str]:
+    failures = report.failures(backend)
+    for stage, count in Counter(f["located"] for f in failures if f.get("located")).most_common():
+        yield f"FAILED in {stage}: {count}"
+    if once := sum(not failure.get("reproducible", True) for failure in failures):
+        yield f"FAILED, but not reproducible: {once}"
+    if backend in report.idle_backends():
+        yield "FAILED: nothing was compared"
+
+
+def notes(report: Report) -> list[str]:
+    """All that the counts do not say, except what was not checked."""
+    lines = [
+        f"{backend}: {note}"
+        for backend in report.names
+        for topic in (_on_environment, _on_known_defects, _on_baseline, _on_cases, _on_failures)
+        for note in topic(report, backend)
+    ]
+    for name, versions in report.mixed_versions().items():
+        lines.append(f"this merges runs of different versions: {name} {versions}")
+    return lines

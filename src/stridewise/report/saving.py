@@ -1,0 +1,93 @@
+"""Keeps failures in a folder: each one's Case, its standalone script and the draft of a report."""
+
+import contextlib
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from stridewise.case.files import StrPath, write_atomically
+from stridewise.report.recording import bare_failure_record, failure_record
+from stridewise.report.records import FailureRecord
+from stridewise.shrink.shrinker import Failure
+from stridewise.worker.executor import Executor
+
+FAILURES_DIR = ".stridewise/failures"
+
+
+def _path(record: FailureRecord, folder: StrPath, suffix: str) -> Path:
+    return Path(folder, Path(record["name"]).name + suffix)
+
+
+def _files(record: FailureRecord, folder: StrPath) -> dict[Path, str]:
+    texts = {".json": record.get("case"), ".py": record.get("script"), ".md": record.get("draft")}
+    return {_path(record, folder, suffix): text for suffix, text in texts.items() if text}
+
+
+def save_companions(record: FailureRecord, folder: StrPath) -> None:
+    """Write the files that the failure's script imports into the script's folder."""
+    for name, text in record.get("companions", {}).items():
+        write_atomically(Path(folder, Path(name).name), text)
+
+
+def save_failure(record: FailureRecord, folder: StrPath) -> None:
+    for path, text in _files(record, folder).items():
+        write_atomically(path, text)
+    save_companions(record, folder)
+
+
+def how_to_rerun(record: FailureRecord, folder: StrPath, replay_options: Sequence[str] = ()) -> str:
+    """Lines that name the saved files. With `replay_options`, the first is a command that uses them."""
+    case, script, draft = (shlex.quote(str(_path(record, folder, end))) for end in (".json", ".py", ".md"))
+    command = f"Run it again: stridewise replay {case} {shlex.join(replay_options)}"
+    lines = [command if replay_options else f"Saved: {case}"]
+    if record.get("script"):
+        lines.append(f"Standalone:   python {script}")
+    if record.get("draft"):
+        lines.append(f"Draft report: {draft}")
+    return "\n".join(lines)
+
+
+class FailureLog:
+    """Saves a search's failures as they are found, so that none is lost if the process is killed."""
+
+    def __init__(self, executor: Executor, folder: StrPath) -> None:
+        self._executor, self._folder = executor, folder
+        self._records: list[tuple[Failure, FailureRecord]] = []
+        self._created: set[Path] = set()
+
+    @property
+    def records(self) -> list[FailureRecord]:
+        return [record for _, record in self._records]
+
+    def _save(self) -> None:
+        """Write the current records, and remove the files of those that shrunk ones have replaced."""
+        current = {path for record in self.records for path in _files(record, self._folder)}
+        # The records also reach the report, whose writer says so if they cannot be saved.
+        with contextlib.suppress(OSError):
+            self._created.update(path for path in current if not path.exists())
+            for record in self.records:
+                save_failure(record, self._folder)
+            self._remove([path for path in self._created if path not in current])
+
+    def _remove(self, paths: Sequence[Path]) -> None:
+        for path in paths:
+            path.unlink(missing_ok=True)
+            self._created.remove(path)
+
+    def note(self, failures: Sequence[Failure]) -> None:
+        """Save the Cases at once. `complete` adds what takes time."""
+        earlier = {id(failure): record for failure, record in self._records}
+        name = self._executor.backend.name
+        self._records = [(f, earlier.get(id(f)) or bare_failure_record(f, name)) for f in failures]
+        self._save()
+
+    def complete(self) -> None:
+        """Give the newest failure its explanation and its script."""
+        if self._records:
+            failure, record = self._records[-1]
+            record.update(failure_record(failure, self._executor))
+            self._save()
+
+    def withdraw(self) -> None:
+        """Remove the files again, once the records are safe elsewhere."""
+        self._remove(list(self._created))

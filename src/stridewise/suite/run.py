@@ -1,0 +1,170 @@
+"""A run as the process that reports on it sees it: its checks, its records and its files."""
+
+import argparse
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from stridewise.backends import Environment
+from stridewise.backends.registry import BUILT_IN
+from stridewise.defects.baseline import Baseline, InvalidBaseline
+from stridewise.report import page
+from stridewise.report.notes import not_checked
+from stridewise.report.records import JobRecord, entry_of, path_of
+from stridewise.report.saving import how_to_rerun, save_failure
+from stridewise.report.summary import Report
+from stridewise.suite.options import RunOptions, UsageError, output_file
+from stridewise.suite.runner import Assignment, new_worker, start_on_device
+from stridewise.suite.spool import Spool
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which ends a run as Ctrl-C does."""
+
+
+def treat_sigterm_as_ctrl_c() -> Callable[[], object]:
+    """Make SIGTERM raise Terminated, once. Returns the function that undoes this."""
+
+    def interrupt(number: int, frame: object) -> None:
+        signal.signal(signal.SIGTERM, lambda number, frame: None)  # the report is still to be written
+        raise Terminated("SIGTERM")
+
+    if threading.current_thread() is not threading.main_thread():
+        return lambda: None
+    earlier = signal.signal(signal.SIGTERM, interrupt)
+    return lambda: signal.signal(signal.SIGTERM, earlier)
+
+
+def chosen_backends(names: Sequence[str] | None) -> list[str]:
+    default = next((name for name in ("torch", "tvm-llvm") if BUILT_IN[name].installed), "torch")
+    return list(dict.fromkeys(names or [default]))
+
+
+def probe(name: str, options: RunOptions) -> Environment:
+    """Start the backend once, so that what is wrong with it is said before the run."""
+    with closing(new_worker(name, emulate=options.emulate)) as worker:
+        return start_on_device(worker, options)
+
+
+def complaints(record: JobRecord, backend: str, options: RunOptions) -> list[str]:
+    """Why the job fails the run; empty if it does not. `backend` is as it was selected."""
+    entry, replay_options = entry_of(record), options.replay_options(backend)
+    texts = [
+        f"{failure['explanation']}\n{how_to_rerun(failure, options.failures_dir, replay_options)}"
+        for failure in entry.get("failures", ())
+    ]
+    problem = entry.get("problem")
+    return [problem, *texts] if problem else texts
+
+
+def write_reports(report: Report, json_path: str | None, html_path: str | None) -> None:
+    if json_path:
+        report.save(json_path, not_checked(report))
+    if html_path:
+        page.save_page(report, html_path)
+
+
+def _read_baseline(options: RunOptions) -> Baseline:
+    try:
+        if options.baseline and options.update_baseline:
+            output_file(options.baseline)
+        if not options.baseline or (options.update_baseline and not Path(options.baseline).exists()):
+            return Baseline()
+        return Baseline.read(options.baseline)
+    except (InvalidBaseline, argparse.ArgumentTypeError) as error:
+        raise UsageError(str(error)) from None
+
+
+class Run:
+    def __init__(self, options: RunOptions, workers: int) -> None:
+        """Raises UsageError for a baseline that cannot be used."""
+        self.options, self.workers = options, workers
+        self.report = Report()
+        self.header: list[str] = []
+        self.closing_lines: list[str] = []
+        self._started = time.monotonic()
+        self._baseline = _read_baseline(options)
+        self._spool_folder = tempfile.TemporaryDirectory(prefix="stridewise-", ignore_cleanup_errors=True)
+        self._spool = Spool(self._spool_folder.name)
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def assignment(self, worker_index: int = 0, *, is_remote: bool = False) -> Assignment:
+        folder = self._spool_folder.name
+        return Assignment(self.options, self._baseline, folder, self.seconds, worker_index, is_remote)
+
+    def begin(self, probed: Sequence[str]) -> None:
+        """Mark the reports as incomplete, start each of these backends once, and write the header.
+
+        From here on, not even a kill can leave an older, green report in place.
+        """
+        options = self.options
+        try:
+            write_reports(Report(incomplete=True), options.report_json, options.report_html)
+        except OSError as error:
+            raise UsageError(f"cannot write the report: {error}") from None
+        for name in probed:
+            self._describe(name, probe(name, options))
+        self.header.append(f"{'deep' if options.deep else 'default'} run, seed {options.seed}")
+        if options.cured:
+            self.header.append("--cured: the framework is patched with the cures of its known defects")
+
+    def _describe(self, name: str, environment: Environment) -> None:
+        self.header.append(f"{name} on {environment}")
+        if environment.emulated and environment.why_emulated:
+            self.header.append(f"{name} is emulated because: {environment.why_emulated}")
+        if self.options.emulate and not environment.emulated:
+            self.header.append(f"{name} has no emulator, so --emulate does not change it")
+        if environment.max_workers is not None and self.workers > max(environment.max_workers, 1):
+            self.workers = max(environment.max_workers, 1)
+            self.header.append(f"{name}: its device limits the number of workers to {self.workers}")
+
+    def add(self, record: JobRecord) -> None:
+        self._spool.discard(record["job"])
+        self.report.add(record)
+        for failure in entry_of(record).get("failures", ()):
+            try:
+                save_failure(failure, self.options.failures_dir)
+            except OSError as error:
+                print(f"stridewise: cannot save the failure {failure['name']}: {error}", file=sys.stderr)
+
+    def unfinished(self, job: str) -> JobRecord | None:
+        """What a job that will never finish had found."""
+        return next((record for record in self._spool.records() if record["job"] == job), None)
+
+    def _update_baseline(self, path: str) -> None:
+        if self.report.incomplete:
+            self.closing_lines.append(f"the baseline {path} is unchanged, since the run did not finish")
+            return
+        for result in self.report.results():
+            failing = dict(result["failing"])
+            if result.get("stopped_by") == "time":  # nothing is known about the Cases that it did not reach
+                earlier = self._baseline.of(result["backend"], path_of(result))
+                failing = {c: m for c, m in earlier.items() if c not in result["baseline_fixed"]} | failing
+            self._baseline.record(result["backend"], path_of(result), failing)
+        self._baseline.write(path)
+        self.closing_lines.append(f"recorded the baseline {path}")
+
+    def finish(self, *, completed: bool) -> None:
+        """Take in what unfinished jobs had found, and write the reports and the baseline."""
+        options, left_behind = self.options, self._spool.records()
+        if left_behind or not completed:
+            self.report.incomplete = True
+        for record in left_behind:
+            self.add(record)
+            for failure in entry_of(record).get("failures", ()):
+                saved = how_to_rerun(failure, options.failures_dir)
+                self.closing_lines += ["", f"Found by an unfinished job: {failure['explanation']}", saved]
+        write_reports(self.report, options.report_json, options.report_html)
+        if options.baseline and options.update_baseline:
+            self._update_baseline(options.baseline)
+
+    def close(self) -> None:
+        self._spool_folder.cleanup()

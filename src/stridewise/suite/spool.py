@@ -1,0 +1,29 @@
+"""A folder in which running jobs leave what they have found so far, in case they never finish."""
+
+import contextlib
+import hashlib
+import json
+from pathlib import Path
+
+from stridewise.case.files import write_atomically
+from stridewise.report.records import JobRecord
+
+
+class Spool:
+    def __init__(self, folder: str) -> None:
+        self.folder = Path(folder)
+
+    def _path(self, job: str) -> Path:
+        return self.folder / f"{hashlib.sha256(job.encode(errors='replace')).hexdigest()}.json"
+
+    def put(self, record: JobRecord) -> None:
+        """Keep the record in place of the job's last one. On another machine there is no such folder."""
+        if self.folder.is_dir():
+            with contextlib.suppress(OSError):
+                write_atomically(self._path(record["job"]), json.dumps(record))
+
+    def discard(self, job: str) -> None:
+        self._path(job).unlink(missing_ok=True)
+
+    def records(self) -> list[JobRecord]:
+        return [json.loads(path.read_bytes()) for path in sorted(self.folder.glob("[0-9a-f]*.json"))]

@@ -1,0 +1,110 @@
+"""Turns an exception, or a worker's death and what it printed, into a Verdict."""
+
+import os
+import re
+import signal
+import traceback
+from typing import BinaryIO
+
+from stridewise.backends import Fault
+from stridewise.backends.protocol import AdapterLimit
+from stridewise.verdict import ADAPTER_LIMIT, Outcome, Verdict, plain_text
+
+_MESSAGE_LENGTH = 400
+_DETAIL_LENGTH = 4000
+_BYTES_READ_AT_EACH_END = 1 << 16
+_COMPILER_COMPLAINT = re.compile(r"[:)] (?:fatal |catastrophic )?error(?: #\S+)?: .*")
+_PYTHON_STACK = "Fatal Python error"
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _both_ends(text: str, length: int, gap: str = "\n[...]\n") -> str:
+    """The text, or if it is longer than `length`, its start and its end."""
+    half = length // 2
+    return text if len(text) <= length else f"{text[:half]}{gap}{text[-half:]}"
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    """The exception that a compiler's own exceptions wrap."""
+    for _ in range(10):
+        inner = getattr(error, "inner_exception", None)
+        if not isinstance(inner, BaseException):
+            break
+        error = inner
+    return error
+
+
+def _headline(error: BaseException) -> str:
+    """The exception's text as one short line.
+
+    A C++ or CUDA compiler's complaint comes after a long command or source, which it then replaces.
+    """
+    try:
+        text = plain_text(str(error)).strip()
+    except Exception:
+        return "its message cannot be printed"
+    headline = _one_line(text)[:_MESSAGE_LENGTH]
+    complaint = _COMPILER_COMPLAINT.search(text)
+    if complaint and _one_line(complaint[0]) not in headline:
+        opening = text[: complaint.start()].splitlines()[0][: _MESSAGE_LENGTH // 4].rstrip(":")
+        return _one_line(f"{opening}:{complaint[0][1:]}")[:_MESSAGE_LENGTH]
+    return headline
+
+
+def verdict_of_exception(error: BaseException, stage: str) -> Verdict:
+    if isinstance(error, Fault):
+        return Verdict(Outcome.MISMATCH, error.symptom, str(error), detail=error.evidence)
+    cause = _root_cause(error)
+    frames = traceback.extract_tb(cause.__traceback__)
+    return Verdict(
+        Outcome.ERROR,
+        symptom=ADAPTER_LIMIT if isinstance(error, AdapterLimit) else type(cause).__name__,
+        message=_headline(cause),
+        stage=stage,
+        origin=frames[-1].name if frames else "",
+        detail=_both_ends("".join(traceback.format_exception(cause, limit=-6, chain=False)), _DETAIL_LENGTH),
+    )
+
+
+def _printed(output: BinaryIO) -> tuple[str, str]:
+    """What the backend printed, cut in the middle if it is long, and the Python stack that follows it."""
+    size = output.seek(0, os.SEEK_END)
+    output.seek(0)
+    data = output.read(_BYTES_READ_AT_EACH_END)
+    output.seek(max(len(data), size - _BYTES_READ_AT_EACH_END))
+    data += output.read(_BYTES_READ_AT_EACH_END)
+    words, marker, stack = plain_text(data.decode(errors="replace")).partition(_PYTHON_STACK)
+    # faulthandler ends with a list of every extension module, which says nothing.
+    return words.strip(), marker + stack.partition("\nExtension modules:")[0]
+
+
+def _detail(words: str, stack: str) -> str:
+    return f"{_both_ends(words, _DETAIL_LENGTH)}\n{stack[: _DETAIL_LENGTH // 2]}".strip()
+
+
+def _cause_of_death(status: int | None) -> str:
+    if status is not None and -status in set(signal.Signals):
+        return signal.Signals(-status).name
+    return f"exit status {status}"
+
+
+def verdict_of_crash(status: int | None, stage: str, output: BinaryIO) -> Verdict:
+    """`status` is as subprocess gives it: negative for a signal."""
+    words, stack = _printed(output)
+    innermost = re.search(r", line \d+ in (\S+)", stack)
+    return Verdict(
+        Outcome.CRASH,
+        symptom=_cause_of_death(status),
+        message=_both_ends(_one_line(words), 2 * _MESSAGE_LENGTH, gap=" [...] "),
+        stage=stage,
+        origin=innermost[1] if innermost else "",
+        detail=_detail(words, stack),
+    )
+
+
+def verdict_of_hang(seconds: float, stage: str, output: BinaryIO) -> Verdict:
+    message = f"no answer within {seconds:g} s"
+    return Verdict(Outcome.TIMEOUT, "timeout", message, stage, detail=_detail(*_printed(output)))
