@@ -32,7 +32,7 @@ class Race:
         self.cases += 1
         expected = evaluate(case)
         for subject, executor in list(self.running.items()):
-            (result,) = executor.execute([case])
+            result = executor.execute(case)
             verdict = result if isinstance(result, Verdict) else compare(case, expected, result)
             if verdict.failed if subject.is_control else verdict.outcome is Outcome.MISMATCH:
                 self.caught[subject] = self.cases

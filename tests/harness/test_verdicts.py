@@ -96,7 +96,7 @@ def test_slow_backend_does_not_run_ahead():
             time.sleep(0.1)
 
     with closing(Worker(Slow())) as worker:
-        assert len(worker.execute([unfold_case(1), unfold_case(2)])) == 1
+        assert len(worker.execute_ahead([unfold_case(1), unfold_case(2)])) == 1
 
 
 def test_crash_keeps_the_last_words():

@@ -10,11 +10,11 @@ from stridewise.case.dtypes import FLOATS, Array
 from stridewise.oracle.analysis.rounding import Tolerance, tolerances
 from stridewise.oracle.interpreter import Expected
 from stridewise.oracle.strided.storage import Strided, StridePromise
-from stridewise.verdict import Difference, Outcome, Verdict
+from stridewise.verdict import ADAPTER_LIMIT, Difference, Outcome, Verdict
 
 
 def wrong_elements(expected: Array, got: Array, tolerance: Tolerance) -> Array:
-    """All NaNs are alike. The sign of zero counts where data only moved."""
+    """A mask of the elements that do not match. All NaNs are alike, and the sign of zero counts in moved data."""
     if expected.dtype.name not in FLOATS:
         return np.asarray(expected != got)
     with np.errstate(all="ignore"):
@@ -26,6 +26,7 @@ def wrong_elements(expected: Array, got: Array, tolerance: Tolerance) -> Array:
 
 
 def tensor_names(case: Case) -> list[str]:
+    """What messages call each output, then each buffer."""
     buffers = (
         f"buffer{number} ({', '.join(v.name for v in case.inputs if v.buffer == number) or 'unused'})"
         for number in range(len(case.buffers))
@@ -34,7 +35,7 @@ def tensor_names(case: Case) -> list[str]:
 
 
 def promised_strides(tensor: Strided) -> tuple[int | None, ...]:
-    """None where PyTorch promises nothing."""
+    """The tensor's strides, with None for each one that PyTorch does not promise."""
     promise = tensor.storage.promise
     return tuple(
         stride if promise is StridePromise.EXACT or (promise is StridePromise.FORMAT and extent > 1) else None
@@ -43,7 +44,7 @@ def promised_strides(tensor: Strided) -> tuple[int | None, ...]:
 
 
 def storage_numbers(case: Case, expected: Expected) -> list[int | None]:
-    """Of each buffer, then each output.
+    """A number for the storage of each buffer, then of each output; equal numbers alias.
 
     None for an empty tensor, whose aliasing cannot matter, and for a gradient, which autograd may
     hand back as a view of the upstream one.
@@ -87,6 +88,18 @@ def _compare_contents(
     return None
 
 
+def _malformed_placement(observed: Observation) -> Verdict | None:
+    """Strides or storages that do not fit the adapter's own outputs are its fault, not the framework's."""
+    shapes = [np.shape(output) for output in observed.outputs]
+    if observed.strides is not None and list(map(len, observed.strides)) != list(map(len, shapes)):
+        message = f"Observation.strides is {observed.strides}, which does not fit outputs of shapes {shapes}"
+    elif observed.storages is not None and len(observed.storages) != len(observed.buffers) + len(shapes):
+        message = f"Observation.storages is {observed.storages}, not one number for each buffer and output"
+    else:
+        return None
+    return Verdict(Outcome.ERROR, ADAPTER_LIMIT, message, stage="run")
+
+
 def _compare_placement(case: Case, expected: Expected, observed: Observation) -> Verdict | None:
     if observed.storages is not None:
         pairs = zip(storage_numbers(case, expected), observed.storages, strict=True)
@@ -109,11 +122,14 @@ def _compare_placement(case: Case, expected: Expected, observed: Observation) ->
 
 
 def compare(case: Case, expected: Expected, observed: Observation, transformed: bool = False) -> Verdict:
-    counts = (len(observed.outputs), len(observed.buffers))
-    if counts != (wanted := (len(expected.outputs), len(expected.buffers))):
-        return _mismatch("shape", "got {} outputs and {} buffers, not {} and {}".format(*counts, *wanted))
-    failure = _compare_contents(case, expected, observed, transformed) or _compare_placement(
-        case, expected, observed
+    """The first way in which the observation is wrong, if any. `transformed` allows for Winograd and FFT."""
+    got = f"{len(observed.outputs)} outputs and {len(observed.buffers)} buffers"
+    if (len(observed.outputs), len(observed.buffers)) != (len(expected.outputs), len(expected.buffers)):
+        return _mismatch("shape", f"got {got}, not {len(expected.outputs)} and {len(expected.buffers)}")
+    failure = (
+        _compare_contents(case, expected, observed, transformed)
+        or _malformed_placement(observed)
+        or _compare_placement(case, expected, observed)
     )
     if failure:
         return failure

@@ -64,7 +64,7 @@ def _judge_refusal(
     if not any(rule.startswith(executor.backend.enforces) for rule in broken.rules):
         return Verdict(Outcome.UNSUPPORTED, message=f"it need not refuse {', '.join(broken.rules)}")
     earlier_failures = tuple(executor.failures)
-    (result,) = executor.execute([case], patches)
+    result = executor.execute(case, patches)
     if not isinstance(result, Verdict):
         # A kernel that ran on invalid arguments may have damaged the heap. No later Case should pay for it.
         executor.restart()
@@ -105,7 +105,7 @@ def judge_leading(executor: Executor, cases: Sequence[Case], patches: Sequence[P
             return [_judge_refusal(executor, case, expected, patches)]
     valid = [case for case, expected in ready if isinstance(expected, Expected)]
     earlier = list(executor.failures)
-    results = deque(executor.execute(valid, patches) if valid else ())
+    results = deque(executor.execute_ahead(valid, patches) if valid else ())
     verdicts: list[Verdict] = []
     for case, expected in ready:
         if isinstance(expected, Verdict):

@@ -21,12 +21,15 @@ Result = Observation | Verdict
 
 class Executor(Protocol):
     backend: Backend
-    runs_ahead: bool  # it is worth giving `execute` more than one Case
+    runs_ahead: bool  # it is worth giving `execute_ahead` more than one Case
     failures: deque[Attempt]  # the last ones whose damage `restart` would undo
 
     def start(self) -> Environment: ...
 
-    def execute(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Result]:
+    def execute(self, case: Case, patches: Sequence[Patch] = ()) -> Result:
+        """Build and run the Case with the patches on."""
+
+    def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Result]:
         """The results of the first Case, and of as many of the next ones as it pays to run with it."""
 
     def misfit(self, patch: Patch) -> str | None:
@@ -55,11 +58,6 @@ def _well_formed(observed: object) -> Observation:
         fallbacks = [plain_text(op) for op in observed.fallbacks]
     except Exception as error:
         raise AdapterLimit(f"Backend.run returned a malformed Observation: {error}") from error
-    if strides is not None and list(map(len, strides)) != [output.ndim for output in outputs]:
-        shapes = [output.shape for output in outputs]
-        raise AdapterLimit(f"Observation.strides is {strides}, which does not fit outputs of shapes {shapes}")
-    if storages is not None and len(storages) != len(buffers) + len(outputs):
-        raise AdapterLimit(f"Observation.storages is {storages}, not one number for each buffer and output")
     return Observation(outputs, buffers, strides, storages, fallbacks)
 
 
@@ -96,17 +94,20 @@ class LocalExecutor:
             self._built = ((key, tuple(patches)), self.backend.build(case))
         return self._built[1]
 
-    def execute(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Result]:
+    def execute(self, case: Case, patches: Sequence[Patch] = ()) -> Result:
         self.start()
-        case, stage = cases[0], "build"
+        stage = "build"
         try:
             with _applied(patches):
                 program = self._program(case, patches)
                 stage = "run"
                 self._on_stage(stage)
-                return [_well_formed(self.backend.run(program, case))]
+                return _well_formed(self.backend.run(program, case))
         except (Exception, SystemExit) as error:
-            return [verdict_of_exception(error, stage)]
+            return verdict_of_exception(error, stage)
+
+    def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Result]:
+        return [self.execute(cases[0], patches)]
 
     def misfit(self, patch: Patch) -> str | None:
         self.start()

@@ -43,7 +43,7 @@ class _Server:
         answers, stop = [], time.monotonic() + _SECONDS_AHEAD
         for position, case in enumerate(cases):
             self._progress.begin(position)
-            answers.append(pickle.dumps(self.executor.execute([case], patches)[0]))
+            answers.append(pickle.dumps(self.executor.execute(case, patches)))
             if time.monotonic() > stop:
                 break
         return answers

@@ -172,13 +172,16 @@ class Worker:
             self.restart()
         return answer
 
-    def execute(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Result]:
+    def execute(self, case: Case, patches: Sequence[Patch] = ()) -> Result:
+        return self.execute_ahead([case], patches)[0]
+
+    def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Result]:
         """For a fast backend, switching between the processes costs more than a Case does."""
         try:
             return list(map(pickle.loads, self._request("execute", cases, patches)))
         except _Lost as lost:
             # The earlier results died with the child.
-            return [*(self.execute([case], patches)[0] for case in cases[: lost.position]), lost.verdict]
+            return [*(self.execute(case, patches) for case in cases[: lost.position]), lost.verdict]
 
     def misfit(self, patch: Patch) -> str | None:
         try:
