@@ -11,9 +11,9 @@ from stridewise.backends.embedding import helpers_for
 from stridewise.backends.protocol import AdapterLimit, Backend, Environment, Observation
 from stridewise.backends.torch.device import claim_device
 from stridewise.backends.torch.source import has_padding_pairs, imports_source
-from stridewise.case import Case, numpy_dtype
+from stridewise.case import Case, Step, numpy_dtype
 from stridewise.case.dtypes import FLOATS, Array
-from stridewise.case.operations import CONVOLUTIONS, POOLS, Kind
+from stridewise.case.operations import Trait
 
 ONE_THREAD = "torch.set_num_threads(1)"
 # TF32 rounds the factors of float32 products to 10 bits. cuDNN uses it by default, and cuBLAS does if
@@ -21,37 +21,47 @@ ONE_THREAD = "torch.set_num_threads(1)"
 NO_TF32 = "torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False"
 
 
+def _lacks_kernel(step: Step, dtype: str) -> bool:
+    """Is it a step that PyTorch has only for floats, on another dtype?"""
+    if dtype in FLOATS or (step.op, dtype) == ("conv_transpose", "int64"):
+        return False
+    # Unfold in three dimensions is made of views, which take any dtype.
+    return step.has(Trait.CONVOLUTION, Trait.SPREADS) or (step.op == "unfold" and step.rank < 3)
+
+
 def missing_kernel(case: Case) -> str | None:
-    """Why PyTorch cannot express the Case, whatever runs it."""
-    dtypes = {view.name: view.dtype for view in case.inputs}
+    """Why PyTorch cannot express the Case on any device or compiler, or None if it can."""
+    dtypes = {view.name: view.dtype for view in case.inputs}  # of the tensors whose dtype is plain to see
     for step in case.steps:
-        dtype = step.arguments.get("dtype") or dtypes.get(step["input"].name)
-        if step.operation.kind is not Kind.COPY or dtype in FLOATS or step.op in ("clone", "flip", "index"):
-            dtypes.update(dict.fromkeys(step.results, dtype or ""))
-        if step.op in POOLS and has_padding_pairs(step):
+        if step.has(Trait.POOL) and has_padding_pairs(step):
             return "PyTorch's pools have no asymmetric padding"
-        needs_float = step.op == "fold" or (step.op == "unfold" and step.rank < 3) or step.op in CONVOLUTIONS
-        # Only some of the CPU's convolution kernels take int64.
-        has_int64 = step.op == "conv_transpose" and dtype == "int64"
-        if needs_float and dtype and dtype not in FLOATS and not has_int64:
+        dtype = step.arguments.get("dtype") or dtypes.get(step["input"].name)
+        if dtype is None:
+            continue
+        if _lacks_kernel(step, dtype):
             return f"PyTorch has no {step.op} for {dtype}"
+        if dtype in FLOATS or not step.has(Trait.ARITHMETIC, Trait.COMPARISON):  # these may promote
+            dtypes.update(dict.fromkeys(step.results, dtype))
     return None
 
 
 def script_buffers(case: Case) -> list[Array]:
-    """torch.from_numpy does not know bfloat16."""
+    """The Case's buffers, with float32 in place of bfloat16, which torch.from_numpy does not know."""
     return [b.array().astype(np.float32) if b.dtype == "bfloat16" else b.array() for b in case.buffers]
 
 
-def to_observation(observed: Mapping[str, Any], case: Case) -> Observation:
-    def narrowed(array: Array, dtype: str) -> Array:
-        if dtype != "bfloat16":
-            return array
-        return np.asarray(array.view(np.uint32) >> 16, np.uint16).view(numpy_dtype(dtype))
+def _in_own_dtype(array: Array, dtype: str) -> Array:
+    """Turn float32 that stands for bfloat16 back into it: the upper half of the bits, even of a NaN."""
+    if dtype != "bfloat16":
+        return array
+    return np.asarray(array.view(np.uint32) >> 16, np.uint16).view(numpy_dtype(dtype))
 
+
+def to_observation(observed: Mapping[str, Any], case: Case) -> Observation:
+    """Convert what the functions of runtime.py observed."""
     return Observation(
-        outputs=list(map(narrowed, observed["outputs"], observed["dtypes"])),
-        buffers=list(map(narrowed, observed["buffers"], (buffer.dtype for buffer in case.buffers))),
+        outputs=list(map(_in_own_dtype, observed["outputs"], observed["dtypes"])),
+        buffers=list(map(_in_own_dtype, observed["buffers"], (buffer.dtype for buffer in case.buffers))),
         strides=observed.get("strides"),
         storages=observed.get("storages"),
         fallbacks=observed.get("fallbacks", ()),
@@ -68,7 +78,8 @@ class TorchSourceBackend(Backend):
     setup = f"{ONE_THREAD}\n{NO_TF32}"
 
     @abstractmethod
-    def definitions(self, case: Case) -> list[str]: ...
+    def definitions(self, case: Case) -> list[str]:
+        """The source of `build`, `call` and the functions that they need, apart from the helper modules."""
 
     def helper_modules(self) -> list[ModuleType]:
         from stridewise.backends import poison
@@ -77,8 +88,8 @@ class TorchSourceBackend(Backend):
         return [composed, runtime, poison]
 
     def unsupported(self, case: Case) -> str | None:
-        convolves = any(step.op in CONVOLUTIONS for step in case.steps)
-        if self.device != "cpu" and convolves and all(view.dtype not in FLOATS for view in case.inputs):
+        no_floats = all(view.dtype not in FLOATS for view in case.inputs)
+        if self.device != "cpu" and case.has(Trait.CONVOLUTION) and no_floats:
             return "only the CPU has integer convolutions"
         return missing_kernel(case)
 

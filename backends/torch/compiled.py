@@ -34,14 +34,6 @@ class _CompilerBackend(TorchSourceBackend):
     def build_key(self, case: Case) -> str:
         return case.structure
 
-    def _call(self, case: Case, *aspects: str) -> str:
-        lines = [
-            "bases, inputs = make_inputs(buffers)",
-            f"outputs = with_poisoned_heap(lambda: {source.call_source(case, 'built')})",
-            f"return observe({', '.join(['outputs', 'bases', *map(literal, aspects)])})",
-        ]
-        return function_source("call", ["built", "buffers"], lines)
-
 
 class CompileBackend(_CompilerBackend):
     def __init__(self, compiler: str, device: str = "cpu") -> None:
@@ -70,9 +62,8 @@ class CompileBackend(_CompilerBackend):
             raise BackendUnavailable(
                 f"torch.compile has no backend {self.compiler!r}; it has {', '.join(available)}"
             )
-        if self.compiler == "inductor" and not any(
-            map(shutil.which, (os.environ.get("CXX", "g++"), "clang++"))
-        ):
+        has_cxx = shutil.which(os.environ.get("CXX", "g++")) or shutil.which("clang++")
+        if self.compiler == "inductor" and not has_cxx:
             raise BackendUnavailable(
                 "inductor needs a C++ compiler: install g++ (apt-get install g++), or set CXX"
             )
@@ -89,27 +80,32 @@ class CompileBackend(_CompilerBackend):
             f"{source.call_source(case, 'built')}  # the first call compiles",
             "return built",
         ]
-        parts = [function_source("build", ["buffers"], build), self._call(case, "storages")]
+        parts = [function_source("build", ["buffers"], build), source.observed_call_source(case, "storages")]
         return [source.program_source(case), *makers, *parts]
 
 
 class ExportBackend(_CompilerBackend):
-    """An exported graph assumes distinct inputs, so inputs that share storage are cut from it inside."""
+    """torch.export. It assumes distinct inputs, so those that share storage are cut inside the program."""
 
     name = "torch-export"
     examples = 150
 
     def unsupported(self, case: Case) -> str | None:
-        if case.upstream and source.shares_storage(case):
+        if case.upstream and case.shares_storage:
             return "an exported graph cannot take the gradients of inputs that share storage"
         return super().unsupported(case)
 
     def definitions(self, case: Case) -> list[str]:
-        if source.shares_storage(case):
+        if case.shares_storage:
             program = source.flat_program_source(case, return_buffers=False)
             inputs = source.flat_inputs_source(case, '"cpu"', with_views=False)
         else:
             program, inputs = source.program_source(case), source.strided_inputs_source(case, '"cpu"')
         examples = "inputs[:-1]" if case.upstream else "inputs"
         build = ["_, inputs = make_inputs(buffers)", f"return export_and_decompose(program, {examples})"]
-        return [program, inputs, function_source("build", ["buffers"], build), self._call(case)]
+        return [
+            program,
+            inputs,
+            function_source("build", ["buffers"], build),
+            source.observed_call_source(case),
+        ]

@@ -1,6 +1,5 @@
-"""What a Case can say and torch.nn.functional cannot, composed from what it can."""
+"""Operations that torch.nn.functional lacks, composed from those that it has. Scripts quote them."""
 
-import math
 from typing import Any
 
 import torch
@@ -21,46 +20,47 @@ def crop_sides(x: Tensor, padding: Pairs) -> Tensor:
     return x.contiguous()
 
 
-def unfold_nd(x: Tensor, kernel_size: Ints, dilation: Ints, padding: Pairs, stride: Ints) -> Tensor:
-    x = pad_sides(x, padding)
-    if len(kernel_size) == 1:
-        return F.unfold(x.unsqueeze(-2), (1, *kernel_size), (1, *dilation), 0, (1, *stride))
-    if len(kernel_size) == 2:
-        return F.unfold(x, kernel_size, dilation, 0, stride)
-    lead = x.dim() - 3
+def unfold_1d(x: Tensor, kernel: Ints, dilation: Ints, padding: Pairs, stride: Ints) -> Tensor:
+    return F.unfold(pad_sides(x, padding).unsqueeze(-2), (1, *kernel), (1, *dilation), 0, (1, *stride))
+
+
+def unfold_2d(x: Tensor, kernel: Ints, dilation: Ints, padding: Pairs, stride: Ints) -> Tensor:
+    return F.unfold(pad_sides(x, padding), kernel, dilation, 0, stride)
+
+
+def unfold_3d(x: Tensor, kernel: Ints, dilation: Ints, padding: Pairs, stride: Ints) -> Tensor:
+    x, lead = pad_sides(x, padding), x.dim() - 3
     for axis in range(3):
-        span = dilation[axis] * (kernel_size[axis] - 1) + 1
+        span = dilation[axis] * (kernel[axis] - 1) + 1
         x = x.unfold(lead + axis, span, stride[axis])[..., :: dilation[axis]]
     taps_first = x.permute(*range(lead), -3, -2, -1, -6, -5, -4).clone(memory_format=torch.contiguous_format)
     return taps_first.flatten(-3).flatten(-5, -2)
 
 
-def fold_nd(
-    x: Tensor, output_size: Ints, kernel_size: Ints, dilation: Ints, padding: Pairs, stride: Ints
-) -> Tensor:
-    size = [output_size[axis] + padding[axis][0] + padding[axis][1] for axis in range(len(padding))]
-    if len(size) == 1:
-        return crop_sides(
-            F.fold(x, (1, *size), (1, *kernel_size), (1, *dilation), 0, (1, *stride)).squeeze(-2), padding
-        )
-    if len(size) == 2:
-        return crop_sides(F.fold(x, size, kernel_size, dilation, 0, stride), padding)
-    # Fold each depth tap's planes, then fold along the depth with a plane as one row.
-    depth = (size[0] - dilation[0] * (kernel_size[0] - 1) - 1) // stride[0] + 1
-    taps = math.prod(kernel_size[1:])
-    x = x.unflatten(-1, (depth, x.shape[-1] // depth)).unflatten(-3, (x.shape[-2] // taps, taps))
-    planes = F.fold(
-        x.transpose(-3, -2).flatten(-4, -2), size[1:], kernel_size[1:], dilation[1:], 0, stride[1:]
-    )
-    rows = planes.unflatten(-3, (planes.shape[-3] // depth, depth)).flatten(-3)
-    volume = F.fold(
-        rows, (size[0], size[1] * size[2]), (kernel_size[0], 1), (dilation[0], 1), 0, (stride[0], 1)
-    )
-    return crop_sides(volume.unflatten(-1, size[1:]), padding)
+def fold_1d(x: Tensor, size: Ints, kernel: Ints, dilation: Ints, padding: Pairs, stride: Ints) -> Tensor:
+    row = F.fold(x, (1, size[0] + sum(padding[0])), (1, *kernel), (1, *dilation), 0, (1, *stride))
+    return crop_sides(row.squeeze(-2), padding)
+
+
+def fold_2d(x: Tensor, size: Ints, kernel: Ints, dilation: Ints, padding: Pairs, stride: Ints) -> Tensor:
+    padded = [size[axis] + sum(padding[axis]) for axis in range(2)]
+    return crop_sides(F.fold(x, padded, kernel, dilation, 0, stride), padding)
+
+
+def fold_3d(x: Tensor, size: Ints, kernel: Ints, dilation: Ints, padding: Pairs, stride: Ints) -> Tensor:
+    """Fold each depth tap's planes, then fold along the depth with a plane as one row."""
+    depth, *plane = [size[axis] + sum(padding[axis]) for axis in range(3)]
+    windows = (depth - dilation[0] * (kernel[0] - 1) - 1) // stride[0] + 1
+    taps = kernel[1] * kernel[2]
+    x = x.unflatten(-1, (windows, x.shape[-1] // windows)).unflatten(-3, (x.shape[-2] // taps, taps))
+    planes = F.fold(x.transpose(-3, -2).flatten(-4, -2), plane, kernel[1:], dilation[1:], 0, stride[1:])
+    rows = planes.unflatten(-3, (planes.shape[-3] // windows, windows)).flatten(-3)
+    volume = F.fold(rows, (depth, plane[0] * plane[1]), (kernel[0], 1), (dilation[0], 1), 0, (stride[0], 1))
+    return crop_sides(volume.unflatten(-1, plane), padding)
 
 
 def transform_layout(x: Tensor, src: list[str], dst: list[str], pad_value: float = 0) -> Tensor:
-    """An axis is a capital such as "C", or a block such as "4c"."""
+    """Merge the blocks of `src`, then split off those of `dst`. An axis is like "C", a block like "4c"."""
     names = [axis for axis in src if axis.isupper()]
     x = x.permute([src.index(axis) for name in names for axis in with_block(name, src)])
     for dim, name in enumerate(names):

@@ -2,15 +2,15 @@
 
 from stridewise.backends.protocol import Environment
 from stridewise.backends.torch.base import TorchSourceBackend
-from stridewise.backends.torch.source import call_source, program_source, strided_inputs_source
+from stridewise.backends.torch.source import observed_call_source, program_source, strided_inputs_source
 from stridewise.case import Case, Step
-from stridewise.case.operations import CONVOLUTIONS
+from stridewise.case.operations import Trait
 from stridewise.case.printing import function_source, literal
 
 
 def _may_bypass_channels_last(step: Step, dtypes: set[str]) -> bool:
-    """On CUDA only cuDNN keeps the format. It has no float64 in it, and takes no such output_padding."""
-    if step.op == "conv_transpose":
+    """Might CUDA run the convolution outside cuDNN's kernels for channels_last, which alone keep it?"""
+    if step.has(Trait.SPREADS):
         extras = zip(step.per_axis("output_padding"), step.per_axis("stride"), strict=False)
         if any(extra >= stride for extra, stride in extras):
             return True
@@ -38,24 +38,19 @@ class EagerBackend(TorchSourceBackend):
         return super().start()
 
     def promises_strides(self, case: Case) -> bool:
-        """The model's promise of a convolution's memory format is that of the CPU and of cuDNN."""
+        """Can the outputs' strides be judged? Only the CPU and cuDNN keep a convolution's memory format."""
         dtypes = {view.dtype for view in case.inputs}
         return self.device == "cpu" or all(
             self.has_cudnn and not _may_bypass_channels_last(step, dtypes)
             for step in case.steps
-            if step.op in CONVOLUTIONS
+            if step.has(Trait.CONVOLUTION)
         )
 
     def definitions(self, case: Case) -> list[str]:
-        aspects = '"strides", "storages"' if self.promises_strides(case) else '"storages"'
-        call = [
-            "bases, inputs = make_inputs(buffers)",
-            f"outputs = with_poisoned_heap(lambda: {call_source(case, 'built')})",
-            f"return observe(outputs, bases, {aspects})",
-        ]
+        aspects = ("strides", "storages") if self.promises_strides(case) else ("storages",)
         return [
             program_source(case),
             strided_inputs_source(case, literal(self.device)),
             function_source("build", ["buffers"], ["return program"]),
-            function_source("call", ["built", "buffers"], call),
+            observed_call_source(case, *aspects),
         ]

@@ -37,7 +37,7 @@ def with_gradients(program: Callable[..., Any], inputs: Sequence[Tensor], upstre
 
 
 def observe_values(outputs: Sequence[Tensor], bases: Sequence[Tensor]) -> dict[str, Any]:
-    """For frameworks whose tensors have no storage to look at."""
+    """The values and dtypes of the outputs, and the values of the bases. It looks at no storage."""
     copies = [output.detach().cpu() for output in outputs]
     return {
         "outputs": [to_numpy(output) for output in copies],
@@ -47,6 +47,7 @@ def observe_values(outputs: Sequence[Tensor], bases: Sequence[Tensor]) -> dict[s
 
 
 def observe(outputs: Sequence[Tensor], bases: Sequence[Tensor], *aspects: str) -> dict[str, Any]:
+    """The values, and "strides" and "storages" if they are among the aspects."""
     observed = observe_values(outputs, [whole_storage(base) for base in bases])
     if "strides" in aspects:
         observed["strides"] = [output.stride() for output in outputs]
@@ -56,7 +57,7 @@ def observe(outputs: Sequence[Tensor], bases: Sequence[Tensor], *aspects: str) -
 
 
 def compile_afresh(program: Callable[..., Any], backend: str) -> Callable[..., Any]:
-    """Dynamo silently runs eager after a few shapes, and caches could answer for an older compiler."""
+    """torch.compile from a clean slate: Dynamo runs eagerly after a few shapes, and caches can be stale."""
     import torch._functorch.config
     import torch._inductor.config
     from torch._dynamo.utils import counters

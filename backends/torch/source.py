@@ -1,86 +1,88 @@
-"""A Case as torch source. The adapters run this text, and reproducers print it."""
+"""A Case as torch source. The adapters run this text, and scripts print the same program."""
 
 from collections.abc import Iterable, Sequence
 
 from stridewise.backends.embedding import helpers_for
 from stridewise.case import Case, Input, Step
-from stridewise.case.layouts import parse_layout
-from stridewise.case.operations import CONVOLUTIONS, POOLS, Kind
+from stridewise.case.arguments import Role
+from stridewise.case.layouts import parse_layout, plain_layout
+from stridewise.case.operations import Kind, Trait
 from stridewise.case.printing import Printer, function_source, is_default, literal, tuple_items
+from stridewise.case.strides import format_strides
 from stridewise.case.view_steps import view_steps
 
 
-def _axes(layout: str) -> list[str]:
-    return [
-        f"{axis.factor}{axis.name.lower()}" if axis.factor else axis.name for axis in parse_layout(layout)
-    ]
+def _axes(layout: str) -> str:
+    """The layout as the list that `composed.transform_layout` takes, such as ["N", "C", "4c"]."""
+    axes = parse_layout(layout)
+    return literal([f"{axis.factor}{axis.name.lower()}" if axis.factor else axis.name for axis in axes])
 
 
 def _in_layout(tensor: str, src: str | None, dst: str | None) -> str:
-    """A plain permute stays a view, which is how a convolution comes to see channels_last."""
+    """Rearrange the tensor. Without blocks it stays a view, so that a convolution can see channels_last."""
     if not src or not dst or src == dst:
         return tensor
     if (src + dst).isalpha():
         return f"{tensor}.permute({', '.join(str(src.index(name)) for name in dst)})"
-    return f"transform_layout({tensor}, {literal(_axes(src))}, {literal(_axes(dst))})"
+    return f"transform_layout({tensor}, {_axes(src)}, {_axes(dst)})"
 
 
-def _keywords(step: Step, *omitted: str) -> list[str]:
-    names = (name for name in step.operation.defaults if name not in ("layout", "kernel_layout", *omitted))
-    return [f"{name}={literal(step[name])}" for name in names if not is_default(step, name)]
+def _functional_call(step: Step, *positional: str) -> str:
+    """A convolution or pool of torch.nn.functional, which knows no layout strings."""
+    layouts = step.operation.arguments_with(Role.LAYOUT)
+    changed = [name for name in step.operation.defaults if name not in layouts and not is_default(step, name)]
+    keywords = [f"{name}={literal(step[name])}" for name in changed]
+    return f"F.{step.op}{step.rank}d({', '.join([*positional, *keywords])})"
 
 
 def has_padding_pairs(step: Step) -> bool:
+    """Is some axis padded by a pair (before, after), which PyTorch's functions do not take?"""
     return any(isinstance(pad, tuple) for pad in step.per_axis("padding"))
 
 
 class TorchPrinter(Printer):
+    """Writes steps with torch.nn.functional as F, and with the functions of composed.py."""
+
     def __init__(self, windows_from: str = "F") -> None:
-        self.windows_from = windows_from
-
-    def constant(self, name: str) -> str:
-        return f"torch.{name}"
-
-    def zeros_like(self, tensor: str) -> str:
-        return f"torch.zeros_like({tensor})"
+        self.windows_from = windows_from  # the module whose 2-D unfold and fold are called
 
     def function(self, step: Step) -> str:
         tensor = step["input"].name
         if step.op == "layout_transform":
-            layouts = f"{literal(_axes(step['src']))}, {literal(_axes(step['dst']))}"
+            layouts = f"{_axes(step['src'])}, {_axes(step['dst'])}"
             return f"transform_layout({tensor}, {layouts}, {literal(step['pad_value'])})"
-        if step.op not in (*CONVOLUTIONS, *POOLS):
-            return self._windows(step)
-        plain = "NC" + "DHW"[-step.rank :]
+        if not step.has(Trait.WINDOWED):
+            return super().function(step)
+        if not step.has(Trait.CONVOLUTION, Trait.POOL):
+            return self._unfold_or_fold(step)
+        plain = plain_layout("NC", step.rank)
         image = _in_layout(tensor, step["layout"], plain)
-        if step.op in POOLS:
-            arguments = [image, literal(step["kernel_size"]), *_keywords(step)]
-            call = f"F.{step.op}{step.rank}d({', '.join(arguments)})"
+        if step.has(Trait.POOL):
+            call = _functional_call(step, image, literal(step["kernel_size"]))
         else:
             call = self._convolution(step, image)
         return _in_layout(call, plain, step["layout"])
 
-    def _windows(self, step: Step) -> str:
+    def _unfold_or_fold(self, step: Step) -> str:
         if step.rank == 2 and not has_padding_pairs(step):
             return f"{self.windows_from}.{step.op}({', '.join(self.arguments(step))})"
         window = (step.per_axis("dilation"), step.padding_pairs(), step.per_axis("stride"))
         arguments = (*(step[name] for name in step.operation.required), *window)
-        return f"{step.op}_nd({', '.join(map(literal, arguments))})"
+        return f"{step.op}_{step.rank}d({', '.join(map(literal, arguments))})"
 
     def _convolution(self, step: Step, image: str) -> str:
-        plain = ("OI" if step.op == "conv" else "IO") + "DHW"[-step.rank :]
+        transposed = step.has(Trait.SPREADS)
+        plain = plain_layout("IO" if transposed else "OI", step.rank)
         weight = _in_layout(step["weight"].name, step["kernel_layout"], plain)
-        surplus = None
-        if has_padding_pairs(step):
-            pairs = step.padding_pairs()
-            surplus = tuple(
-                (before - min(before, after), after - min(before, after)) for before, after in pairs
-            )
-            step = step.with_arguments(padding=tuple(map(min, pairs)))
-        if surplus and step.op == "conv":
-            image, surplus = f"pad_sides({image}, {surplus})", None
-        call = f"F.{step.op}{step.rank}d({', '.join([image, weight, *_keywords(step)])})"
-        return f"crop_sides({call}, {surplus})" if surplus else call
+        if not has_padding_pairs(step):
+            return _functional_call(step, image, weight)
+        # The convolution pads both sides by the smaller amount. The rest is padded before, or cropped after.
+        pairs = step.padding_pairs()
+        symmetric = step.with_arguments(padding=tuple(map(min, pairs)))
+        rest = tuple((before - min(before, after), after - min(before, after)) for before, after in pairs)
+        if transposed:
+            return f"crop_sides({_functional_call(symmetric, image, weight)}, {rest})"
+        return _functional_call(symmetric, f"pad_sides({image}, {rest})", weight)
 
 
 def _body(case: Case, returned: Iterable[str], after_each_step: Sequence[str] = ()) -> list[str]:
@@ -96,27 +98,23 @@ def program_source(case: Case, after_each_step: Sequence[str] = ()) -> str:
 
 
 def shares_storage(case: Case) -> bool:
-    return len({view.buffer for view in case.inputs}) < len(case.inputs)
+    return case.shares_storage
 
 
 def _base_names(case: Case) -> list[str]:
     return [f"_base{number}" for number in range(len(case.buffers))]
 
 
-def _is_row_major(view: Input) -> bool:
-    span = 1
-    for extent, stride in zip(view.shape[::-1], view.strides[::-1], strict=True):
-        if stride != span:
-            return False
-        span *= max(extent, 1)
-    return True
+def is_row_major(view: Input) -> bool:
+    """Has it exactly the strides of a new tensor, even along axes of size 1?"""
+    return view.strides == format_strides(view.shape)
 
 
 def _plain_owners(case: Case) -> dict[int, Input]:
-    """Inputs that can stand for their buffer as they are. One that the program reshapes in place cannot."""
+    """By buffer, the row-major input that owns it. None counts if the program changes a shape in place."""
     if any(step.operation.kind is Kind.METADATA for step in case.steps):
         return {}
-    return {view.buffer: view for view in case.inputs if view.owns_storage and _is_row_major(view)}
+    return {view.buffer: view for view in case.inputs if view.owns_storage and is_row_major(view)}
 
 
 def flat_shapes(case: Case) -> list[tuple[int, ...]]:
@@ -130,15 +128,18 @@ def _as_strided(view: Input) -> str:
 
 
 def _views_of_flat_bases(case: Case) -> list[str]:
+    """Lines that make each input from the contiguous base of its buffer."""
     owners, shapes = _plain_owners(case), flat_shapes(case)
     # Whether `to` copies depends on the strides of axes of size 1, which slices and permutes do not keep.
-    sensitive = any(step.op == "to" and step["memory_format"] != "preserve_format" for step in case.steps)
+    needs_exact_strides = any(
+        step.op == "to" and step["memory_format"] != "preserve_format" for step in case.steps
+    )
     lines = []
     for view in case.inputs:
         base = f"_base{view.buffer}"
         if owners.get(view.buffer) is view:
             lines.append(f"{view.name} = {base}")
-        elif sensitive and 1 in view.shape:
+        elif needs_exact_strides and 1 in view.shape:
             lines.append(_as_strided(view))
         else:
             flat = base if len(shapes[view.buffer]) == 1 else f"{base}.view(-1)"
@@ -181,13 +182,15 @@ def strided_inputs_source(
     """`make_inputs(buffers)` gives the bases, and the strided inputs with the upstream gradient last."""
     inputs = inputs or case.inputs
     owners = {view.buffer: view for view in inputs if view.owns_storage}
-    lines = [
-        _new_base(
-            case, n, device, *((owners[n].shape, owners[n].strides) if n in owners else ((buffer.size,),))
-        )
-        for n, buffer in enumerate(case.buffers)
-    ]
-    lines += [f"{v.name} = _base{v.buffer}" if owners.get(v.buffer) is v else _as_strided(v) for v in inputs]
+    lines = []
+    for number, buffer in enumerate(case.buffers):
+        if number in owners:
+            lines.append(_new_base(case, number, device, *owners[number].geometry))
+        else:
+            lines.append(_new_base(case, number, device, (buffer.size,)))
+    for view in inputs:
+        is_base = owners.get(view.buffer) is view
+        lines.append(f"{view.name} = _base{view.buffer}" if is_base else _as_strided(view))
     return _inputs_function(name, case, lines, _passed(case))
 
 
@@ -203,9 +206,19 @@ def call_source(case: Case, program: str) -> str:
     return f"with_gradients({program}, inputs[:-1], inputs[-1])" if case.upstream else f"{program}(*inputs)"
 
 
+def observed_call_source(case: Case, *aspects: str) -> str:
+    """`call(built, buffers)`, which runs the program and observes the values, and these aspects too."""
+    lines = [
+        "bases, inputs = make_inputs(buffers)",
+        f"outputs = with_poisoned_heap(lambda: {call_source(case, 'built')})",
+        f"return observe({', '.join(['outputs', 'bases', *map(literal, aspects)])})",
+    ]
+    return function_source("call", ["built", "buffers"], lines)
+
+
 def imports_source(case: Case) -> str:
     rewrites = "\n\nfrom stridewise import rewrites" if case.options.get("rewrites") else ""
-    return f"import math\n\nimport torch\nimport torch.nn.functional as F{rewrites}"
+    return f"import torch\nimport torch.nn.functional as F{rewrites}"
 
 
 def program_imports(case: Case) -> str:
