@@ -1,36 +1,48 @@
-"""Copies helper functions into scripts, so that a script runs the very code that the adapter ran."""
+"""Copies functions into scripts, so that a script runs the very code that the adapter ran.
+
+Modules are named relative to stridewise.backends, as in "torch.runtime".
+"""
 
 import ast
-import inspect
 from functools import cache
-from types import ModuleType
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+
+def public_names(*modules: str) -> dict[str, Any]:
+    """Import the modules, and gather their globals for generated source to run in."""
+    imported = [import_module(f"stridewise.backends.{module}") for module in modules]
+    return {name: value for module in imported for name, value in vars(module).items() if name[0] != "_"}
+
+
+def module_source(module: str) -> str:
+    """The module's text, without importing it or its framework."""
+    return Path(__file__).parent.joinpath(*module.split(".")).with_suffix(".py").read_text(encoding="utf-8")
 
 
 @cache
-def _definitions(module: ModuleType) -> dict[str, tuple[str, frozenset[str]]]:
-    """Each function's source without annotations, and the names that it uses."""
-    definitions = {}
-    for node in ast.parse(inspect.getsource(module)).body:
-        if isinstance(node, ast.FunctionDef):
-            for inner in ast.walk(node):
-                if isinstance(inner, ast.arg):
-                    inner.annotation = None
-                elif isinstance(inner, ast.FunctionDef):
-                    inner.returns = None
-            definitions[node.name] = (ast.unparse(node), _names(node))
-    return definitions
+def definitions_in(module: str) -> dict[str, ast.stmt]:
+    """The module's functions and classes by name, without the annotations of their signatures."""
+    tree = ast.parse(module_source(module))
+    for node in ast.walk(tree):
+        if isinstance(node, ast.arg):
+            node.annotation = None
+        elif isinstance(node, ast.FunctionDef):
+            node.returns = None
+    return {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
 
 
-def _names(tree: ast.AST) -> frozenset[str]:
-    return frozenset(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
+def _names(tree: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
-def helpers_for(source: str, *modules: ModuleType) -> list[str]:
-    """The definitions of the modules' functions that the source uses, directly or not."""
-    definitions = {name: entry for module in modules for name, entry in _definitions(module).items()}
+def helpers_for(source: str, *modules: str) -> list[str]:
+    """The source of those of the modules' definitions that `source` uses, directly or not."""
+    definitions = {name: node for module in modules for name, node in definitions_in(module).items()}
     needed: set[str] = set()
-    pending = set(_names(ast.parse(source)))
+    pending = _names(ast.parse(source))
     while pending := (pending & definitions.keys()) - needed:
         needed |= pending
-        pending = {name for function in pending for name in definitions[function][1]}
-    return [text for name, (text, _) in definitions.items() if name in needed]
+        pending = {name for found in pending for name in _names(definitions[found])}
+    return [ast.unparse(node).replace("\n\n", "\n") for name, node in definitions.items() if name in needed]

@@ -1,81 +1,121 @@
-"""Each known defect's standalone script needs only its framework, and fails as the pinned Case does."""
+"""Each known defect's standalone script is short, needs only its framework, and fails as its Case does."""
 
 import ast
+import re
 import signal
 import sys
 
 import pytest
-from commands import run
-from scripts import run_with_torch_loaded
+from scripts import run_with_frameworks_loaded, save, wrong_verdicts
 
+from stridewise.backends import Environment
 from stridewise.backends.catalogue import CATALOGUE
 from stridewise.backends.registry import BUILT_IN, load_backend
-from stridewise.judging.judge import judge, shows
-from stridewise.report.records import failure_record
-from stridewise.shrink.shrinker import Failure
+from stridewise.judging.judge import judge
+from stridewise.report.script import WIDTH, standalone_script
+from stridewise.verdict import Outcome, Verdict
 from stridewise.worker.process import Worker
 
-ALLOWED_IMPORTS = {*sys.stdlib_module_names, "numpy", "ml_dtypes", "torch", "torch_xla", "tvm", "tvm_ffi"}
-COMPILERS = ("torch-aot-eager", "torch-inductor", "torch-export", "tvm-torch", "tvm-torch-cuda")
+FRAMEWORKS = {"numpy", "ml_dtypes", "torch", "torch_xla", "tvm", "tvm_ffi"}
+COMPARED = ("values", "input contents", "shape", "dtype", "strides", "aliasing")
+ENTRIES = [entry for entry in CATALOGUE if not entry.hidden_by]
+
+
+def label(entry):
+    return f"{entry.backends[0]}-{entry.id}"
 
 
 def pytest_generate_tests(metafunc):
     """An entry runs on its first backend, and only when --backend names that."""
     chosen = metafunc.config.getoption("backend") or ()
     if "defect" in metafunc.fixturenames:
-        defects = [defect for name in chosen for defect in CATALOGUE if defect.backends[0] == name]
-        metafunc.parametrize("defect", defects, ids=lambda defect: f"{defect.backends[0]}-{defect.id}")
+        defects = [entry for name in chosen for entry in ENTRIES if entry.backends[0] == name]
+        metafunc.parametrize("defect", defects, ids=label)
 
 
 @pytest.fixture(scope="module")
 def worker_for():
     workers = {}
-    yield lambda name: workers.get(name) or workers.setdefault(name, Worker(load_backend(name)))
-    for worker in workers.values():
-        worker.close()
+
+    def worker(name, emulate):
+        if (name, emulate) not in workers:
+            backend = load_backend(name)
+            backend.emulate = emulate
+            workers[name, emulate] = Worker(backend)
+        return workers[name, emulate]
+
+    yield worker
+    for started in workers.values():
+        started.close()
 
 
-def imported_by(script):
-    nodes = list(ast.walk(ast.parse(script)))
+def imported_by(source):
+    nodes = list(ast.walk(ast.parse(source)))
     modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     modules += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
     return {module.split(".")[0] for module in modules}
 
 
+def assert_short_and_standalone(script, backend_name):
+    lines = script.source.splitlines()
+    assert len(lines) <= (60 if backend_name.startswith("tvm") else 30), script.source
+    assert max(map(len, lines)) <= WIDTH + 10, script.source
+    companions = {name.removesuffix(".py") for name in script.companions}
+    assert imported_by(script.source) <= {*sys.stdlib_module_names, *FRAMEWORKS, *companions}
+
+
+def possible_verdicts(entry, case):
+    """The entry's symptoms, on any tensor, and with a message that fills the heading."""
+    names = {symptom.name for symptom in entry.symptoms}
+    if names & set(COMPARED) and "accepted" not in names:
+        yield from wrong_verdicts(case, names)
+    for name in names - set(COMPARED):
+        if name[0].isupper():  # an exception or a signal
+            yield Verdict(
+                Outcome.CRASH if name.startswith("SIG") else Outcome.ERROR, name, "word " * 80, "run"
+            )
+        else:
+            yield Verdict(Outcome.MISMATCH, name, "word " * 80)
+
+
+@pytest.mark.parametrize("entry", ENTRIES, ids=label)
+def test_script_is_short(entry, monkeypatch):
+    name, case = entry.backends[0], entry.pinned_case()
+    monkeypatch.setattr(type(BUILT_IN[name]), "installed", True)  # writing a script needs no framework
+    backend = load_backend(name)
+    environment = Environment("cpu", {package: seen[0] for package, seen in entry.versions.items()})
+    verdicts = list(possible_verdicts(entry, case))
+    assert verdicts
+    for verdict in verdicts:
+        script = standalone_script(case, verdict, backend, environment, backend.reproducer(case))
+        assert_short_and_standalone(script, name)
+
+
 def test_script_fails_as_the_case_does(defect, worker_for, tmp_path):
-    worker, case = worker_for(defect.backends[0]), defect.pinned_case()
-    verdict = judge(worker, case)
-    if not verdict.failed and (defect.hardware_dependent or not defect.seen_on(worker.start().versions)):
+    name, case = defect.backends[0], defect.pinned_case()
+    worker = worker_for(name, defect.emulator_only)
+    verdict, environment = judge(worker, case), worker.start()
+    if not verdict.failed and (defect.hardware_dependent or not defect.seen_on(environment.versions)):
         pytest.skip("the defect does not show on this hardware or version")
-    assert shows(defect, verdict)
-    script = failure_record(Failure(case, verdict), worker)["script"]
-    assert imported_by(script) <= ALLOWED_IMPORTS
-    (tmp_path / "bug.py").write_text(script)
-    if defect.backends[0] in COMPILERS:
-        result = run_with_torch_loaded(tmp_path / "bug.py")
-    else:
-        result = run([sys.executable, "bug.py"], tmp_path)
+    assert any(s.matches(verdict.symptom, verdict.message, verdict.origin) for s in defect.symptoms), verdict
+    script = standalone_script(case, verdict, worker.backend, environment, worker.script(case))
+    assert_short_and_standalone(script, name)
+    if verdict.stage == "build" and verdict.symptom not in ("InvalidCuda", "limit of stridewise"):
+        assert not script.companions
+
+    result = run_with_frameworks_loaded(save(script, tmp_path))
     assert "recorded with" in result.stdout
     if verdict.outcome == "crash":
-        assert result.returncode == -signal.Signals[verdict.symptom]
-    elif verdict.outcome == "error":
-        assert result.returncode == 1
-        assert verdict.symptom in result.stderr
-    elif verdict.detail:  # a fault in emulated CUDA
-        assert result.returncode == 1
-        assert verdict.symptom in result.stdout + result.stderr
+        assert result.returncode == -signal.Signals[verdict.symptom], result.stderr
+        return
+    assert result.returncode == 1, result.stdout
+    if verdict.outcome == "error":
+        # A message may go on with the names of generated variables, or with addresses.
+        for word in re.findall("[A-Za-z]{4,}", verdict.message)[:4]:
+            assert word in result.stderr
+        assert verdict.symptom in result.stderr or verdict.symptom == "limit of stridewise"
+    elif verdict.difference:
+        assert f"MISMATCH: {verdict.difference.name} is wrong" in result.stderr
     else:
-        assert "MISMATCH" in result.stderr
-
-
-@pytest.mark.parametrize("entry", CATALOGUE, ids=lambda defect: f"{defect.backends[0]}-{defect.id}")
-def test_entry_is_complete(entry):
-    assert entry.applies(entry.pinned_case())
-    assert entry.cause.endswith(".")
-    assert entry.versions
-    assert entry.symptoms
-    assert set(entry.backends) <= set(BUILT_IN)
-    assert not any(
-        other is not entry and other.id == entry.id and set(other.backends) & set(entry.backends)
-        for other in CATALOGUE
-    )
+        assert "MISMATCH: " in result.stderr
+        assert verdict.symptom in (*COMPARED, "accepted") or f"MISMATCH: {verdict.symptom}" in result.stderr

@@ -2,40 +2,51 @@
 
 import inspect
 from collections.abc import Sequence
-from importlib import import_module
+from dataclasses import replace
 from importlib.util import find_spec
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from stridewise.backends import poison
-from stridewise.backends.embedding import helpers_for
-from stridewise.backends.function import calls
+from stridewise.backends.embedding import helpers_for, public_names
 from stridewise.backends.function.calls import Kernel
 from stridewise.backends.function.importing import binding_source
+from stridewise.backends.function.script import call_lines, function_draft
 from stridewise.backends.protocol import Backend, BackendUnavailable, Environment, Observation
 from stridewise.backends.registry import install_command
+from stridewise.backends.reproducer import OneDraft, Reproducer
 from stridewise.backends.torch.base import script_buffers, to_observation
 from stridewise.backends.torch.device import start_device
-from stridewise.case import Case, Step
-from stridewise.case.operations import CONVOLUTIONS
+from stridewise.case import Case, Input, Step
+from stridewise.case.operations import Trait
 from stridewise.case.printing import function_source, is_default, literal
 
 Arrays = str | tuple[Kernel, Kernel]
 _TENSORS = ("input", "weight", "bias")
 _LAYOUTS = ("layout", "kernel_layout")
+_LEADING = {"kernel": (), "kernel_backward": ("grad_output",)}  # the tensors that come before the operands
 
 
 def attribute_names(step: Step) -> list[str]:
-    return [
-        name
-        for name in (*step.operation.required, *step.operation.defaults)
-        if name not in _TENSORS + _LAYOUTS
-    ]
+    """The arguments that are passed by keyword: all but the tensors and the layout strings."""
+    return [name for name in step.operation.signature if name not in _TENSORS + _LAYOUTS]
+
+
+def _operand_roles(step: Step) -> tuple[str, ...]:
+    return _TENSORS[: len(step.operands)]
+
+
+def _inputs_by_role(case: Case) -> list[Input]:
+    """The operands, then any upstream gradient. The Case's own names could repeat, or hide a function's."""
+    (step,) = case.steps
+    names = dict(zip(_operand_roles(step), step.operands, strict=True))
+    if case.upstream:
+        names["grad_output"] = case.upstream
+    return [replace(case.input(name), name=role) for role, name in names.items()]
 
 
 def takes(function: Kernel, *positional: object, **keywords: object) -> bool:
+    """Does the function's signature have room for these arguments?"""
     try:
         inspect.signature(function).bind_partial(*positional, **keywords)
     except ValueError:  # a built-in without a signature
@@ -77,60 +88,63 @@ class FunctionBackend(Backend):
         if is_pair:
             self.functions |= {"wrap": arrays[0], "unwrap": arrays[1]}
         self._takes: dict[tuple[str, str], bool] = {}
-
-    def _helper_modules(self) -> list[ModuleType]:
-        on_torch = ("function.torch_calls", "torch.runtime") if self.device else ()
-        return [calls, poison, *(import_module(f"stridewise.backends.{name}") for name in on_torch)]
+        self._helper_modules = ["function.calls", "poison"]
+        if on_torch:
+            self._helper_modules += ["function.torch_calls", "torch.runtime"]
 
     def preload(self) -> None:
-        self._helper_modules()
+        public_names(*self._helper_modules)
 
     def start(self) -> Environment:
-        self._namespace = {
-            name: value for module in self._helper_modules() for name, value in vars(module).items()
-        }
+        self._namespace = public_names(*self._helper_modules)
         return start_device(self.device) if self.device else Environment()
 
-    def _call(self, name: str, step: Step, leading: list[str]) -> str:
-        """What the function does not take is left out, if it has its default value."""
+    def _is_passed(self, name: str, argument: str, step: Step) -> bool:
+        """Does the named function get this argument? It may go without one that has its default value."""
+        if (name, argument) not in self._takes:
+            function = self.functions[name]
+            if argument == "bias":
+                self._takes[name, argument] = takes_bias(function, step, len(_LEADING[name]))
+            else:
+                self._takes[name, argument] = takes(function, **{argument: 0})
+        is_required = argument in step.operation.required
+        return self._takes[name, argument] or is_required or not is_default(step, argument)
 
-        def is_passed(argument: str) -> bool:
-            if (name, argument) not in self._takes:
-                function = self.functions[name]
-                is_bias = argument == "bias"
-                taken = (
-                    takes_bias(function, step, len(leading)) if is_bias else takes(function, **{argument: 0})
-                )
-                self._takes[name, argument] = taken
-            return (
-                self._takes[name, argument]
-                or argument in step.operation.required
-                or not is_default(step, argument)
-            )
+    def _call(self, name: str, step: Step) -> str:
+        """The call of the named function, on tensors that are named after their roles."""
+        passed = [*_LEADING[name], *_operand_roles(step)]
+        if step.has(Trait.CONVOLUTION) and step["bias"] is None and self._is_passed(name, "bias", step):
+            passed.append("None")
+        keywords = [argument for argument in attribute_names(step) if self._is_passed(name, argument, step)]
+        keywords += [layout for layout in _LAYOUTS if step.arguments.get(layout)]
+        passed += [f"{argument}={literal(step[argument])}" for argument in keywords]
+        return f"{name}({', '.join(passed)})"
 
-        absent_bias = step.op in CONVOLUTIONS and step["bias"] is None and is_passed("bias")
-        layouts = [name for name in _LAYOUTS if step.arguments.get(name)]
-        attributes = [*filter(is_passed, attribute_names(step)), *layouts]
-        # The Case's own names could repeat, or hide the function's.
-        tensors = [*leading, *_TENSORS[: len(step.operands)]]
-        keywords = [f"{argument}={literal(step[argument])}" for argument in attributes]
-        passed = [*tensors, *["None"] * absent_bias, *keywords]
-        return f"lambda {', '.join(tensors)}: {name}({', '.join(passed)})"
+    def _backward(self, case: Case) -> str | None:
+        """The call that gives the gradients, or "autograd", or None if the Case has none."""
+        if not case.upstream:
+            return None
+        return (
+            self._call("kernel_backward", case.steps[0])
+            if "kernel_backward" in self.functions
+            else "autograd"
+        )
 
     def _run_source(self, case: Case) -> str:
         (step,) = case.steps
-        inputs = [case.input(name) for name in (*step.operands, *filter(None, [case.upstream]))]
-        backward = "None"
-        if case.upstream:
-            own = "kernel_backward" in self.functions
-            backward = self._call("kernel_backward", step, ["grad_output"]) if own else '"autograd"'
+        inputs, operands = _inputs_by_role(case), ", ".join(_operand_roles(step))
+        backward = self._backward(case)
+        if backward in (None, "autograd"):
+            backward = repr(backward)
+        else:
+            backward = f"lambda grad_output, {operands}: {backward}"
         caller, extra = "call_on_numpy", ""
         if self.device:
             caller, extra = "call_on_torch", f", {literal(inputs[0].dtype)}, {self.device!r}"
         elif "wrap" in self.functions:
             caller, extra = "call_converted", ", wrap, unwrap"
         lines = [
-            f"forward = {self._call('kernel', step, [])}",
+            f"forward = lambda {operands}: {self._call('kernel', step)}",
             f"backward = {backward}",
             f"views = {[(view.buffer, view.offset, view.shape, view.strides) for view in inputs]}"
             "  # buffer, offset, shape, strides",
@@ -155,8 +169,19 @@ class FunctionBackend(Backend):
         if not self.device and case.inputs[0].dtype == "bfloat16":
             cast = "\n    import ml_dtypes\n\n    buffers = [b.astype(ml_dtypes.bfloat16) for b in buffers]\n"
             run = run.replace("\n", cast, 1)
-        bindings = [
-            line for name, function in self.functions.items() for line in binding_source(name, function)
-        ]
-        imports = ["import sys", *["import torch"] * bool(self.device), *dict.fromkeys(bindings)]
-        return "\n\n\n".join(["\n".join(imports), run, *helpers_for(run, *self._helper_modules())])
+        imports = ["import sys", "import torch"] if self.device else ["import sys"]
+        opening = "\n".join([*imports, *self._bindings()])
+        return "\n\n\n".join([opening, run, *helpers_for(run, *self._helper_modules)])
+
+    def _bindings(self) -> list[str]:
+        """Lines that import the user's functions under the names that the calls use."""
+        lines = (line for name, function in self.functions.items() for line in binding_source(name, function))
+        return list(dict.fromkeys(lines))
+
+    def reproducer(self, case: Case) -> Reproducer | None:
+        if "wrap" in self.functions:
+            return None  # only `script` follows what a conversion does to the inputs
+        (step,) = case.steps
+        call = call_lines(self._call("kernel", step), self._backward(case), _operand_roles(step))
+        draft = function_draft(case, _inputs_by_role(case), self.device, self._bindings(), call)
+        return OneDraft(draft, self.script(case), own_checks=("as_result", "require_unmoved"))

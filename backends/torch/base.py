@@ -2,19 +2,23 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from types import ModuleType
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from stridewise.backends.embedding import helpers_for
+from stridewise.backends.embedding import helpers_for, public_names
 from stridewise.backends.protocol import AdapterLimit, Backend, Environment, Observation
+from stridewise.backends.reproducer import Draft, OneDraft, Reproducer
 from stridewise.backends.torch.device import claim_device
+from stridewise.backends.torch.names import with_free_names
 from stridewise.backends.torch.source import has_padding_pairs, imports_source
 from stridewise.case import Case, Step, numpy_dtype
 from stridewise.case.dtypes import FLOATS, Array
 from stridewise.case.operations import Trait
+from stridewise.case.printing import literal
 
+_HELPER_MODULES = ("torch.composed", "torch.runtime", "poison")
 ONE_THREAD = "torch.set_num_threads(1)"
 # TF32 rounds the factors of float32 products to 10 bits. cuDNN uses it by default, and cuBLAS does if
 # TORCH_ALLOW_TF32_CUBLAS_OVERRIDE is set.
@@ -81,11 +85,19 @@ class TorchSourceBackend(Backend):
     def definitions(self, case: Case) -> list[str]:
         """The source of `build`, `call` and the functions that they need, apart from the helper modules."""
 
-    def helper_modules(self) -> list[ModuleType]:
-        from stridewise.backends import poison
-        from stridewise.backends.torch import composed, runtime
+    @abstractmethod
+    def draft(self, case: Case) -> Draft:
+        """The same run, written for a short script."""
 
-        return [composed, runtime, poison]
+    def exact_settings(self, case: Case) -> list[str]:
+        """Those lines of `setup` that can change what becomes of this Case."""
+        if not case.has(Trait.CONVOLUTION):
+            return []
+        return [ONE_THREAD] if self.device == "cpu" else [NO_TF32]
+
+    def waiting(self) -> list[str]:
+        """Lines that wait for the device, so that its errors surface."""
+        return [f"torch.cuda.synchronize({literal(self.device)})"] if self.device.startswith("cuda") else []
 
     def unsupported(self, case: Case) -> str | None:
         no_floats = all(view.dtype not in FLOATS for view in case.inputs)
@@ -94,13 +106,8 @@ class TorchSourceBackend(Backend):
         return missing_kernel(case)
 
     def preload(self) -> None:
-        from stridewise import rewrites
-
-        self._namespace = {
-            name: value for m in self.helper_modules() for name, value in vars(m).items() if name[0] != "_"
-        }
         # It gets no __name__: Dynamo would try to import the module of that name.
-        self._namespace["rewrites"] = rewrites
+        self._namespace = {"rewrites": import_module("stridewise.rewrites"), **public_names(*_HELPER_MODULES)}
 
     def start(self) -> Environment:
         exec(self.setup, self._namespace)
@@ -109,7 +116,7 @@ class TorchSourceBackend(Backend):
     def build(self, case: Case) -> Any:
         namespace = dict(self._namespace)
         try:
-            exec("\n".join(self.definitions(case)), namespace)
+            exec("\n".join(self.definitions(with_free_names(case))), namespace)
         except Exception as error:  # ours, so it must not pass for the framework's refusal of a bad call
             raise AdapterLimit(f"cannot write the case as torch code: {error!r}") from error
         return namespace["call"], namespace["build"](script_buffers(case))
@@ -119,6 +126,12 @@ class TorchSourceBackend(Backend):
         return to_observation(call(built, script_buffers(case)), case)
 
     def script(self, case: Case) -> str:
-        own = [*self.definitions(case), "def run(buffers):\n    return call(build(buffers), buffers)"]
-        helpers = helpers_for("\n".join(own), *self.helper_modules())
+        run = "def run(buffers):\n    return call(build(buffers), buffers)"
+        own = [*self.definitions(with_free_names(case)), run]
+        helpers = helpers_for("\n".join(own), *_HELPER_MODULES)
         return "\n\n\n".join([f"{imports_source(case)}\n\n{self.setup}", *own, *helpers])
+
+    def reproducer(self, case: Case) -> Reproducer:
+        return OneDraft(
+            self.draft(with_free_names(case)), self.script(case), own_checks=("require_compiled",)
+        )

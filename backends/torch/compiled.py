@@ -5,20 +5,21 @@ import shutil
 from importlib import import_module
 
 from stridewise.backends.protocol import BackendUnavailable, Environment
-from stridewise.backends.torch import source
-from stridewise.backends.torch.base import TorchSourceBackend
+from stridewise.backends.reproducer import Draft
+from stridewise.backends.torch import script, source
+from stridewise.backends.torch.base import ONE_THREAD, TorchSourceBackend
 from stridewise.case import Case
-from stridewise.case.operations import Kind
-from stridewise.case.printing import function_source, literal
+from stridewise.case.operations import Kind, Trait
+from stridewise.case.printing import function_source, literal, tuple_items
 
 _BUILT_IN_NAMES = {"aot_eager": "torch-aot-eager", "inductor": "torch-inductor"}
 # A fused multiply-add skips a rounding and an overflow, also where results must be exact. Inductor's C++
 # does not fuse, but Triton does: torch 2.9 leaves that to Triton's variable, and 2.13 to its own option.
-NO_FUSED_MULTIPLY_ADD = """\
-import os
-import torch._inductor.config
-os.environ["TRITON_DEFAULT_FP_FUSION"] = "0"
-torch._inductor.config.emulate_precision_casts = True"""
+NO_FUSED_MULTIPLY_ADD = (
+    "import torch._inductor.config",
+    "torch._inductor.config.emulate_precision_casts = True",
+    'os.environ["TRITON_DEFAULT_FP_FUSION"] = "0"',
+)
 
 
 class _CompilerBackend(TorchSourceBackend):
@@ -44,7 +45,7 @@ class CompileBackend(_CompilerBackend):
         elif compiler in _BUILT_IN_NAMES:
             self.inherits_from = (_BUILT_IN_NAMES[compiler],)
         if compiler == "inductor" and device != "cpu":
-            self.setup = f"{self.setup}\n{NO_FUSED_MULTIPLY_ADD}"
+            self.setup = "\n".join([self.setup, "import os", *NO_FUSED_MULTIPLY_ADD])
         self.examples = 36 if compiler == "inductor" else 420
         self.timeout = 300  # the first compile also probes the C++ compiler and precompiles headers
         self.transforms_convolutions = device != "cpu"
@@ -83,6 +84,23 @@ class CompileBackend(_CompilerBackend):
         parts = [function_source("build", ["buffers"], build), source.observed_call_source(case, "storages")]
         return [source.program_source(case), *makers, *parts]
 
+    def exact_settings(self, case: Case) -> list[str]:
+        if self.compiler != "inductor":
+            return super().exact_settings(case)
+        if self.device == "cpu":
+            return [ONE_THREAD]  # the C++ that it writes depends on the number of threads
+        return [*super().exact_settings(case), *(NO_FUSED_MULTIPLY_ADD if case.has(Trait.ARITHMETIC) else ())]
+
+    def draft(self, case: Case) -> Draft:
+        options = f"backend={literal(self.compiler)}, fullgraph=True, dynamic=False"
+        lines = [*self.exact_settings(case), f"compiled = torch.compile(program, {options})"]
+        call = script.call_lines(case, "compiled")
+        if case.first_call:
+            lines += [*script.strided_inputs(case, case.first_call, self.device)[0], *call]
+        inputs, buffers = script.strided_inputs(case, case.inputs, self.device)
+        setup = [*script.with_helpers(source.program_source(case)), "\n".join([*lines, *inputs])]
+        return script.torch_draft(case, setup, [*call, *self.waiting()], buffers)
+
 
 class ExportBackend(_CompilerBackend):
     """torch.export. It assumes distinct inputs, so those that share storage are cut inside the program."""
@@ -109,3 +127,19 @@ class ExportBackend(_CompilerBackend):
             function_source("build", ["buffers"], build),
             source.observed_call_source(case),
         ]
+
+    def draft(self, case: Case) -> Draft:
+        if case.shares_storage:
+            program = source.flat_program_source(case, return_buffers=False)
+            arguments, inputs = source.flat_names(case), script.flat_inputs(case)
+            buffers = [f"{name}.flatten()" for name in arguments]
+        else:
+            program, arguments = source.program_source(case), [view.name for view in case.parameters]
+            inputs, buffers = script.strided_inputs(case, case.inputs, "cpu")
+        *helpers, program = script.with_helpers(program)
+        setup = [*helpers, script.as_module(program), "\n".join([*self.exact_settings(case), *inputs])]
+        call = [
+            f"exported = torch.export.export(Program(), ({tuple_items(arguments)})).run_decompositions()",
+            *script.call_lines(case, "exported.module()", arguments),
+        ]
+        return script.torch_draft(case, setup, call, buffers)

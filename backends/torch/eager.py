@@ -1,6 +1,8 @@
 """Eager PyTorch, on any device."""
 
 from stridewise.backends.protocol import Environment
+from stridewise.backends.reproducer import Draft
+from stridewise.backends.torch import script
 from stridewise.backends.torch.base import TorchSourceBackend
 from stridewise.backends.torch.source import observed_call_source, program_source, strided_inputs_source
 from stridewise.case import Case, Step
@@ -54,3 +56,10 @@ class EagerBackend(TorchSourceBackend):
             function_source("build", ["buffers"], ["return program"]),
             observed_call_source(case, *aspects),
         ]
+
+    def draft(self, case: Case) -> Draft:
+        inputs, buffers = script.strided_inputs(case, case.inputs, self.device)
+        setup = [*script.with_helpers(program_source(case)), "\n".join([*self.exact_settings(case), *inputs])]
+        return script.torch_draft(
+            case, setup, [*script.call_lines(case, "program"), *self.waiting()], buffers
+        )

@@ -56,6 +56,11 @@ def observe(outputs: Sequence[Tensor], bases: Sequence[Tensor], *aspects: str) -
     return observed
 
 
+def require_compiled(graphs: int) -> None:
+    if not graphs:
+        raise AssertionError("torch.compile compiled nothing: the program ran eagerly")
+
+
 def compile_afresh(program: Callable[..., Any], backend: str) -> Callable[..., Any]:
     """torch.compile from a clean slate: Dynamo runs eagerly after a few shapes, and caches can be stale."""
     import torch._functorch.config
@@ -71,8 +76,7 @@ def compile_afresh(program: Callable[..., Any], backend: str) -> Callable[..., A
 
     def call(*inputs: Tensor) -> Any:
         outputs = compiled(*inputs)
-        if not counters["stats"]["unique_graphs"]:
-            raise AssertionError("torch.compile compiled nothing: the program ran eagerly")
+        require_compiled(counters["stats"]["unique_graphs"])
         return outputs
 
     return call

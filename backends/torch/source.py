@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-from stridewise.backends.embedding import helpers_for
 from stridewise.case import Case, Input, Step
 from stridewise.case.arguments import Role
 from stridewise.case.layouts import parse_layout, plain_layout
@@ -123,24 +122,30 @@ def flat_shapes(case: Case) -> list[tuple[int, ...]]:
     return [owners[n].shape if n in owners else (buffer.size,) for n, buffer in enumerate(case.buffers)]
 
 
-def _as_strided(view: Input) -> str:
-    return f"{view.name} = _base{view.buffer}.as_strided({view.shape}, {view.strides}, {view.offset})"
+def flat_names(case: Case) -> list[str]:
+    """The name of that tensor: the input's, where an input is that tensor."""
+    owners = _plain_owners(case)
+    return [owners[n].name if n in owners else name for n, name in enumerate(_base_names(case))]
 
 
-def _views_of_flat_bases(case: Case) -> list[str]:
-    """Lines that make each input from the contiguous base of its buffer."""
-    owners, shapes = _plain_owners(case), flat_shapes(case)
+def as_strided_source(view: Input, base: str) -> str:
+    return f"{view.name} = {base}.as_strided({view.shape}, {view.strides}, {view.offset})"
+
+
+def views_of_flat_bases(case: Case) -> list[str]:
+    """Lines that make the other inputs from the tensors of `flat_names`."""
+    names, shapes = flat_names(case), flat_shapes(case)
     # Whether `to` copies depends on the strides of axes of size 1, which slices and permutes do not keep.
     needs_exact_strides = any(
         step.op == "to" and step["memory_format"] != "preserve_format" for step in case.steps
     )
     lines = []
     for view in case.inputs:
-        base = f"_base{view.buffer}"
-        if owners.get(view.buffer) is view:
-            lines.append(f"{view.name} = {base}")
-        elif needs_exact_strides and 1 in view.shape:
-            lines.append(_as_strided(view))
+        base = names[view.buffer]
+        if view.name == base:
+            continue
+        if needs_exact_strides and 1 in view.shape:
+            lines.append(as_strided_source(view, base))
         else:
             flat = base if len(shapes[view.buffer]) == 1 else f"{base}.view(-1)"
             lines += map(TorchPrinter().statement, view_steps(view, case.buffers[view.buffer].size, flat))
@@ -149,27 +154,23 @@ def _views_of_flat_bases(case: Case) -> list[str]:
 
 def cuts_with_as_strided(case: Case) -> bool:
     """Does the flat program need as_strided to build an input?"""
-    return any(".as_strided(" in line for line in _views_of_flat_bases(case))
+    return any(".as_strided(" in line for line in views_of_flat_bases(case))
 
 
 def flat_program_source(case: Case, return_buffers: bool) -> str:
     """`program(*bases)`, which builds the input views itself from tensors shaped as `flat_shapes` says."""
-    returned = [*case.outputs, *(_base_names(case) if return_buffers else ())]
-    return function_source(
-        "program", _base_names(case), [*_views_of_flat_bases(case), *_body(case, returned)]
-    )
+    bases = flat_names(case)
+    returned = [*case.outputs, *bases] if return_buffers else case.outputs
+    return function_source("program", bases, [*views_of_flat_bases(case), *_body(case, returned)])
 
 
 def _new_base(case: Case, number: int, device: str, *geometry: tuple[int, ...]) -> str:
-    arguments = ", ".join(
-        [f"buffers[{number}]", f"torch.{case.buffers[number].dtype}", device, *map(str, geometry)]
-    )
-    return f"_base{number} = new_base({arguments})"
+    dtype = case.buffers[number].dtype
+    return f"new_base(buffers[{number}], torch.{dtype}, {device}, {', '.join(map(str, geometry))})"
 
 
-def _inputs_function(name: str, case: Case, lines: list[str], passed: Iterable[str]) -> str:
-    returned = f"return [{', '.join(_base_names(case))}], [{', '.join(passed)}]"
-    return function_source(name, ["buffers"], [*lines, returned])
+def _inputs_function(name: str, lines: list[str], bases: list[str], passed: list[str]) -> str:
+    return function_source(name, ["buffers"], [*lines, f"return [{', '.join(bases)}], [{', '.join(passed)}]"])
 
 
 def _passed(case: Case) -> list[str]:
@@ -182,24 +183,22 @@ def strided_inputs_source(
     """`make_inputs(buffers)` gives the bases, and the strided inputs with the upstream gradient last."""
     inputs = inputs or case.inputs
     owners = {view.buffer: view for view in inputs if view.owns_storage}
+    bases = [owners[n].name if n in owners else base for n, base in enumerate(_base_names(case))]
     lines = []
     for number, buffer in enumerate(case.buffers):
-        if number in owners:
-            lines.append(_new_base(case, number, device, *owners[number].geometry))
-        else:
-            lines.append(_new_base(case, number, device, (buffer.size,)))
-    for view in inputs:
-        is_base = owners.get(view.buffer) is view
-        lines.append(f"{view.name} = _base{view.buffer}" if is_base else _as_strided(view))
-    return _inputs_function(name, case, lines, _passed(case))
+        geometry = owners[number].geometry if number in owners else ((buffer.size,),)
+        lines.append(f"{bases[number]} = {_new_base(case, number, device, *geometry)}")
+    lines += [as_strided_source(view, bases[view.buffer]) for view in inputs if view.name not in bases]
+    return _inputs_function(name, lines, bases, _passed(case))
 
 
 def flat_inputs_source(case: Case, device: str, *, with_views: bool) -> str:
     """`make_inputs(buffers)` on contiguous bases. Without the views, the bases are the inputs."""
-    lines = [_new_base(case, number, device, shape) for number, shape in enumerate(flat_shapes(case))]
+    bases = flat_names(case)
+    lines = [f"{bases[n]} = {_new_base(case, n, device, shape)}" for n, shape in enumerate(flat_shapes(case))]
     if with_views:
-        return _inputs_function("make_inputs", case, lines + _views_of_flat_bases(case), _passed(case))
-    return _inputs_function("make_inputs", case, lines, _base_names(case))
+        return _inputs_function("make_inputs", lines + views_of_flat_bases(case), bases, _passed(case))
+    return _inputs_function("make_inputs", lines, bases, bases)
 
 
 def call_source(case: Case, program: str) -> str:
@@ -219,10 +218,3 @@ def observed_call_source(case: Case, *aspects: str) -> str:
 def imports_source(case: Case) -> str:
     rewrites = "\n\nfrom stridewise import rewrites" if case.options.get("rewrites") else ""
     return f"import torch\nimport torch.nn.functional as F{rewrites}"
-
-
-def program_imports(case: Case) -> str:
-    """The imports and helper functions that the Case's program needs."""
-    from stridewise.backends.torch import composed
-
-    return "\n\n\n".join([imports_source(case), *helpers_for(program_source(case), composed)])

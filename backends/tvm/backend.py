@@ -1,23 +1,20 @@
 """tvm-llvm and tvm-cuda: Relax built directly, with no torch."""
 
-import importlib
-import inspect
 from collections.abc import Hashable
 from typing import Any
 
+from stridewise.backends.embedding import helpers_for, public_names
 from stridewise.backends.protocol import AdapterLimit, Observation
+from stridewise.backends.reproducer import Reproducer
 from stridewise.backends.tvm.base import TargetKind, TvmBackend, define, load_runtime, reporting_faults
 from stridewise.backends.tvm.lowering import Inexpressible, Lowered, lower
-from stridewise.backends.tvm.script import frame_script
+from stridewise.backends.tvm.script import TvmReproducer, whole_script
 from stridewise.case import Case
-
-
-def _load_kernels() -> dict[str, Any]:
-    return vars(importlib.import_module("stridewise.backends.tvm.kernels"))
+from stridewise.case.operations import Trait
 
 
 def _lower(case: Case) -> Lowered:
-    """A failure here is ours, and must pass neither for TVM's error nor for its refusal of a bad call."""
+    """Lower the Case. An error here is ours, and must not pass for TVM's error or refusal."""
     try:
         return lower(case)
     except Exception as error:
@@ -26,8 +23,15 @@ def _lower(case: Case) -> Lowered:
 
 def build_module(lowered: Lowered) -> Any:
     """The Relax module, before any pass."""
-    namespace = _load_kernels() | {"relax": load_runtime().relax}
+    namespace = public_names("tvm.kernels") | {"relax": load_runtime().relax}
     return define(lowered.source, "build_module", namespace)()
+
+
+def _may_convolve_in_blocks(case: Case, lowered: Lowered) -> bool:
+    """Could the module hold a convolution in a layout such as NCHW4c, once ConvertLayout has run?"""
+    layouts = [step["layout"] or "" for step in case.steps if step.has(Trait.CONVOLUTION)]
+    desired = [data_layout for data_layout, _ in lowered.desired_layouts.values()]
+    return bool(layouts) and any(character.isdigit() for character in "".join([*layouts, *desired]))
 
 
 class RelaxBackend(TvmBackend):
@@ -45,7 +49,7 @@ class RelaxBackend(TvmBackend):
     def unsupported(self, case: Case) -> str | None:
         if case.upstream is not None:
             return "this adapter builds no gradients"
-        if any(step.op in ("index", "setitem", "index_put_") for step in case.steps):
+        if case.has(Trait.INDEXED):
             try:
                 lower(case)
             except Inexpressible as reason:
@@ -70,9 +74,20 @@ class RelaxBackend(TvmBackend):
 
     def script(self, case: Case) -> str:
         lowered = lower(case)
-        kernels = [inspect.getsource(_load_kernels()[name]) for name in sorted(lowered.kernels)]
+        kernels = helpers_for(lowered.source, "tvm.kernels")
         imports = ["import math\n\nfrom tvm import te"] if kernels else []
-        module = "build_module()"
-        if lowered.desired_layouts:
-            module = f"convert_layouts({module}, {lowered.desired_layouts})"
-        return frame_script(self, [*imports, *kernels, lowered.source], module, lowered.signature)
+        module = f"convert_layouts(build_module(), {lowered.desired_layouts})"
+        return whole_script(self, [*imports, *kernels, lowered.source], module, lowered.signature)
+
+    def reproducer(self, case: Case) -> Reproducer:
+        lowered = lower(case)
+        return TvmReproducer(
+            case=case,
+            target=self.target,
+            emulated=self.emulated,
+            definitions=[*helpers_for(lowered.source, "tvm.kernels"), lowered.source.strip()],
+            making=["module = build_module()"],
+            signature=lowered.signature,
+            desired_layouts=lowered.desired_layouts if case.has(Trait.CONVOLUTION) else {},
+            has_blocked_convolution=_may_convolve_in_blocks(case, lowered),
+        )

@@ -7,11 +7,15 @@ from typing import Any
 
 from stridewise.backends.protocol import BackendUnavailable, Environment, Observation
 from stridewise.backends.registry import install_command
+from stridewise.backends.reproducer import Reproducer
 from stridewise.backends.torch.base import missing_kernel
-from stridewise.backends.torch.source import flat_program_source, flat_shapes, program_imports
+from stridewise.backends.torch.names import with_free_names
+from stridewise.backends.torch.script import IMPORTS, as_module, with_helpers
+from stridewise.backends.torch.source import flat_program_source, flat_shapes, imports_source
 from stridewise.backends.tvm.base import TargetKind, TvmBackend, define
-from stridewise.backends.tvm.script import frame_script, quote
+from stridewise.backends.tvm.script import TvmReproducer, quote, whole_script
 from stridewise.case import Case
+from stridewise.case.printing import tuple_items
 
 
 def _load_exporting() -> Any:
@@ -26,11 +30,17 @@ def _decomposes(case: Case) -> bool:
     return not case.options.get("keep_inplace")
 
 
+def _definitions(case: Case) -> list[str]:
+    """The functions that the torch program needs, and then `program` itself."""
+    return with_helpers(flat_program_source(with_free_names(case), _returns_buffers(case)))
+
+
 def _source(case: Case) -> str:
-    return f"{program_imports(case)}\n\n\n{flat_program_source(case, _returns_buffers(case))}"
+    return "\n\n\n".join([imports_source(case), *_definitions(case)])
 
 
 def _signature(case: Case) -> dict[str, Any]:
+    """The arguments of calling.execute that say how to call the imported module."""
     return {
         "tensors": [
             (tuple(shape), buffer.dtype)
@@ -89,4 +99,24 @@ class ImporterBackend(TvmBackend):
     def script(self, case: Case) -> str:
         signature = _signature(case)
         module = f"export_to_relax(program, {signature['tensors']}, decompose={_decomposes(case)})"
-        return frame_script(self, [quote(_load_exporting()), _source(case)], module, signature)
+        return whole_script(self, [quote("tvm.exporting"), _source(case)], module, signature)
+
+    def reproducer(self, case: Case) -> Reproducer:
+        *helpers, program = _definitions(case)
+        signature = _signature(case)
+        examples = (f"torch.zeros({shape}, dtype=torch.{dtype})" for shape, dtype in signature["tensors"])
+        return TvmReproducer(
+            case=case,
+            target=self.target,
+            emulated=self.emulated,
+            definitions=[*helpers, as_module(program)],
+            making=[
+                f"exported = torch.export.export(Program(), ({tuple_items(examples)}))",
+                f"module = from_exported_program(exported, run_ep_decomposition={_decomposes(case)})",
+            ],
+            signature=signature,
+            imports={
+                **IMPORTS,
+                "from_exported_program": "from tvm.relax.frontend.torch import from_exported_program",
+            },
+        )

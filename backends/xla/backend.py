@@ -6,15 +6,18 @@ from importlib import import_module
 import numpy as np
 
 from stridewise.backends.protocol import BackendUnavailable, Environment
-from stridewise.backends.torch import source
+from stridewise.backends.reproducer import Draft, Result
+from stridewise.backends.torch import script, source
 from stridewise.backends.torch.base import TorchSourceBackend, missing_kernel
 from stridewise.case import Case, Input, numpy_dtype
 from stridewise.case.dtypes import FLOATS
-from stridewise.case.operations import Kind
-from stridewise.case.printing import function_source
+from stridewise.case.operations import Kind, Trait
+from stridewise.case.printing import function_source, tuple_items
 
 # Without a cap on the cache, memory grows with every compile.
 _DEFAULTS = {"PJRT_DEVICE": "CPU", "XLA_COMPILATION_CACHE_SIZE": "16"}
+# A TPU otherwise multiplies float32 in bfloat16.
+_HIGHEST_PRECISION = 'torch_xla.backends.set_mat_mul_precision("highest")'
 
 
 def environment_of(device: str, versions: dict[str, str]) -> Environment:
@@ -45,6 +48,10 @@ def _may_lose_precision(case: Case) -> bool:
     return not all(_fits_bfloat16(case, view) for view in case.inputs)
 
 
+def _program_source(case: Case) -> str:
+    return source.program_source(case, ["torch_xla.sync()"] if case.options.get("sync") else ())
+
+
 class XlaBackend(TorchSourceBackend):
     name = "xla"
     features = frozenset({"gradients", "rewrites"})
@@ -60,8 +67,7 @@ class XlaBackend(TorchSourceBackend):
             "import torch_xla.backends",
             "import torch_xla.debug.metrics\n",
             "torch.set_num_threads(1)",
-            "# A TPU otherwise multiplies float32 in bfloat16.",
-            'torch_xla.backends.set_mat_mul_precision("highest")',
+            _HIGHEST_PRECISION,
         ]
     )
 
@@ -104,8 +110,36 @@ class XlaBackend(TorchSourceBackend):
             'return {**observed, "fallbacks": torch_xla.debug.metrics.executed_fallback_ops()}',
         ]
         return [
-            source.program_source(case, ["torch_xla.sync()"] if case.options.get("sync") else ()),
+            _program_source(case),
             source.flat_inputs_source(case, "torch_xla.device()", with_views=True),
             function_source("build", ["buffers"], ["return program"]),
             function_source("call", ["built", "buffers"], call),
         ]
+
+    def exact_settings(self, case: Case) -> list[str]:
+        if self.device != "cpu" and case.has(Trait.CONVOLUTION):
+            return ["import torch_xla.backends", _HIGHEST_PRECISION]
+        return []
+
+    def draft(self, case: Case) -> Draft:
+        inputs = [*script.flat_inputs(case, ".to(torch_xla.device())"), *source.views_of_flat_bases(case)]
+        lines = [*self.exact_settings(case), *inputs]
+        if case.options.get("rewrites"):
+            lines += ["from torch_xla.debug import metrics", "metrics.clear_counters()"]
+        bases = source.flat_names(case)
+        call = [
+            *script.call_lines(case, "program"),
+            "torch_xla.sync()",
+            f"results = [tensor.cpu() for tensor in ({tuple_items(['*outputs', *bases])})]",
+        ]
+        count = len(case.output_names)
+        outputs = [f"results[{position}]" for position in range(count)]
+        buffers = [f"results[{count + number}].flatten()" for number in range(len(bases))]
+        return Draft(
+            imports={**script.IMPORTS, "torch_xla": "import torch_xla"},
+            setup=[*script.with_helpers(_program_source(case)), "\n".join(lines)],
+            call=call,
+            results=[Result.of_torch(tensor) for tensor in (*outputs, *buffers)],
+            fallbacks="metrics.executed_fallback_ops()",
+            poisons_heap=False,
+        )

@@ -1,88 +1,36 @@
-"""A standalone script that fails as a Case did."""
+"""A standalone script that fails as a Case did: the inputs, the program, the call, expected and got."""
 
+import re
 import textwrap
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from stridewise.backends import Backend, Environment
-from stridewise.backends.embedding import helpers_for
-from stridewise.backends.reproducer import Reproducer
+from stridewise.backends.reproducer import Draft, Failure, Reproducer, Result, numpy_source
 from stridewise.case import Case
-from stridewise.case.dtypes import Array
-from stridewise.case.printing import literal, python_numbers
-from stridewise.judging.compare import promised_strides, storage_numbers, tensor_names
-from stridewise.oracle.analysis.rounding import tolerances
+from stridewise.case.dtypes import FLOATS
 from stridewise.oracle.errors import InvalidArgument
-from stridewise.oracle.interpreter import evaluate
-from stridewise.report import verification
+from stridewise.oracle.interpreter import Expected, evaluate
+from stridewise.report.verification import check_lines
 from stridewise.verdict import Outcome, Verdict
 
-
-def _array(values: Array) -> str:
-    """NumPy alone has no bfloat16; float32 holds each of its values."""
-    dtype = "float32" if values.dtype.name == "bfloat16" else values.dtype.name
-    with np.errstate(invalid="ignore"):
-        numbers = ", ".join(map(literal, python_numbers(values.ravel())))
-    wrapped = textwrap.fill(numbers, 100, subsequent_indent=" " * 8, break_on_hyphens=False)
-    return f'np.array([{wrapped}], "{dtype}")' + (f".reshape({values.shape})" if values.ndim != 1 else "")
-
-
-def _listing(name: str, items: list[str]) -> str:
-    return "\n".join([f"{name} = [", *(f"    {item}," for item in items), "]"])
-
-
-def _expectations(case: Case, backend: Backend) -> tuple[str, str]:
-    """Constants that say what is right, and the call that checks them."""
-    try:
-        expected = evaluate(case)
-    except InvalidArgument as broken:
-        return f"RULE = {str(broken)!r}", "verify_refusal(run, BUFFERS, RULE)"
-    outputs = len(expected.outputs)
-    storages = storage_numbers(case, expected)
-    tensors = zip(
-        tensor_names(case),
-        (*(output.array for output in expected.outputs), *expected.buffers),
-        tolerances(case, backend.transforms_convolutions),
-        storages[len(expected.buffers) :] + storages[: len(expected.buffers)],
-        strict=True,
-    )
-    entries = []
-    for position, (name, values, tolerance, storage) in enumerate(tensors):
-        fields = [f"name={literal(name)}", f'dtype="{values.dtype.name}"', f"storage={storage}"]
-        if position < outputs:
-            fields.append(f"strides={promised_strides(expected.outputs[position])}")
-        if tolerance.computed:
-            fields.append(f"bound={_array(np.asarray(tolerance.bound)) if np.any(tolerance.bound) else 0}")
-        if tolerance.nan_may_spread:
-            fields.append("nan_may_spread=True")
-        entries.append(f"dict({', '.join(fields)},\n         values={_array(values)})")
-    constants = f"{_listing('OUTPUTS', entries[:outputs])}\n{_listing('FINAL_BUFFERS', entries[outputs:])}"
-    return constants, "verify(run(BUFFERS), OUTPUTS, FINAL_BUFFERS)"
-
-
-def _script_around(
-    case: Case, verdict: Verdict, backend: Backend, environment: Environment, runner: str
-) -> str:
-    """`runner` is the backend's own part, from Backend.script."""
-    constants, check = _expectations(case, backend)
-    versions = {"numpy": np.__version__, **environment.versions}
-    main = [f"print_versions({versions!r})", check]
-    if verdict.outcome is Outcome.TIMEOUT:
-        main[1:1] = [
-            "import faulthandler",
-            f"faulthandler.dump_traceback_later({backend.timeout}, exit=True)",
-        ]
-    if verdict.symptom == "fallback":
-        main.append('assert not run(BUFFERS)["fallbacks"], "a rewrite must not fall back"')
-    entry = "\n    ".join(['if __name__ == "__main__":', *main])
-    heading = f"{backend.name} on {environment}\n{verdict}\nExits with 0 once the results are right."
-    # Comments cannot be ended early by what a backend said, as a docstring could.
-    lines = (part for line in heading.splitlines() for part in textwrap.wrap(line, 100))
-    comment = "\n".join("# " + "".join(filter(str.isprintable, line)) for line in lines)
-    data = _listing("BUFFERS", [_array(buffer.array()) for buffer in case.buffers])
-    opening = f"{comment}\n\nfrom itertools import combinations\n\nimport numpy as np\n\n{data}\n{constants}"
-    return "\n\n\n".join([opening, runner.strip(), *helpers_for(entry, verification), entry]) + "\n"
+WIDTH = 100
+# It must come first: before any code, Python takes "coding: x" in a comment for the file's encoding.
+_DOCSTRING = '"""Found by Stridewise. Exits with 0 once the result is right."""'
+_MODULES = ("ctypes", "faulthandler", "math", "ml_dtypes", "os", "re", "sys")
+_IMPORTS = {
+    **{name: f"import {name}" for name in _MODULES},
+    **dict.fromkeys(("inf", "nan"), "from math import inf, nan"),
+    "find_spec": "from importlib.util import find_spec",
+    "np": "import numpy as np",
+}
+_POISON = (
+    "# glibc fills new memory with 0xFF from here on, so that an element that nothing wrote shows.",
+    'getattr(ctypes.pythonapi, "mallopt", lambda option, value: None)(-6, 0x100)',
+)
+_STRING_OR_COMMENT = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|#.*"""
 
 
 @dataclass(frozen=True)
@@ -91,9 +39,137 @@ class Script:
     companions: dict[str, str] = field(default_factory=dict)  # files that it imports, by file name
 
 
+def _comment(text: str, max_lines: int) -> list[str]:
+    """Comment lines that no text can break out of."""
+    printable = "".join(character if character.isprintable() else " " for character in text)
+    return textwrap.wrap(
+        printable, WIDTH, initial_indent="# ", subsequent_indent="# ", max_lines=max_lines, placeholder=" ..."
+    )
+
+
+def _breaks(line: str) -> Iterator[tuple[int, int]]:
+    """The spaces inside brackets at which a line of code may be broken, each with the cost of doing so."""
+    depth = 0
+    for token in re.finditer(rf"{_STRING_OR_COMMENT}|[][(){{}}]|(?<=,) | (?=for |if |and |or )", line):
+        if token[0] in "([{":
+            depth += 1
+        elif token[0] in ")]}":
+            depth -= 1
+        elif token[0] == " " and depth > 0:
+            after_comma = line[token.start() - 1] == ","
+            yield token.start(), 2 * depth + (1 if after_comma else 0)
+
+
+def wrap_line(line: str) -> str:
+    """Break a long line of code inside its brackets, by preference between the outermost items."""
+    continuation = " " * (len(line) - len(line.lstrip()) + (8 if line.endswith(":") else 4))
+    pieces, start, room = [], 0, WIDTH
+    within_reach: list[tuple[int, int]] = []
+    for position, cost in (*_breaks(line), (len(line), 0)):
+        while position - start > room and within_reach:
+            late = [point for point in within_reach if point[0] - start > room * 2 // 3] or within_reach[-1:]
+            cut, _ = min(reversed(late), key=lambda point: point[1])
+            pieces.append(line[start:cut])
+            within_reach = [point for point in within_reach if point[0] > cut]
+            start, room = cut + 1, WIDTH - len(continuation)
+        within_reach.append((position, cost))
+    return f"\n{continuation}".join([*pieces, line[start:]])
+
+
+def _draft_around_run(case: Case, expected: Expected | InvalidArgument) -> Draft:
+    """The Draft for a `Backend.script`, whose `run` may take and give float32 in place of bfloat16."""
+    arrays = [buffer.array() for buffer in case.buffers]
+    with np.errstate(invalid="ignore"):
+        arrays = [array.astype(np.float32) if array.dtype.name == "bfloat16" else array for array in arrays]
+    results = []
+    for position, output in enumerate(expected.outputs if isinstance(expected, Expected) else ()):
+        array = f"np.asarray(outputs[{position}])"
+        dtype = f"{array}.dtype.name"
+        if output.dtype == "bfloat16":
+            dtype += '.replace("float32", "bfloat16")'
+        dtype = f'(observed["dtypes"][{position}] if "dtypes" in observed else {dtype})'
+        storage = f'observed["storages"][{len(arrays) + position}]'
+        results.append(Result(array, dtype, f'tuple(observed["strides"][{position}])', storage))
+    for number in range(len(arrays)):
+        buffer = Result.of_numpy(f'np.asarray(observed["buffers"][{number}])')
+        results.append(buffer._replace(storage=f'observed["storages"][{number}]'))
+    return Draft(
+        imports={},
+        setup=["\n".join(["buffers = [", *(f"    {numpy_source(array)}," for array in arrays), "]"])],
+        call=["observed = run(buffers)", 'outputs = observed["outputs"]'],
+        results=results,
+        share_storage="{} == {}",
+        fallbacks='observed.get("fallbacks", ())',
+        poisons_heap=False,  # `run` does it, if its adapter does
+    )
+
+
+def _may_come_from_poison(verdict: Verdict) -> bool:
+    """Did it crash while it ran, or does a wrong element look like memory that nothing wrote?"""
+    if verdict.difference is None:
+        return verdict.outcome is Outcome.CRASH and verdict.stage == "run"
+    wrong = verdict.difference.got[verdict.difference.wrong]
+    if wrong.dtype.name in FLOATS:
+        return bool(np.isnan(wrong).any())
+    return bool((wrong.view(np.uint8) == 0xFF).reshape(wrong.size, -1).all(axis=1).any())
+
+
+def _call_and_check(
+    case: Case, verdict: Verdict, expected: Expected | InvalidArgument, draft: Draft
+) -> list[str]:
+    if isinstance(expected, Expected):
+        return [*draft.call, *check_lines(case, verdict, expected, draft), 'print("OK")']
+    rule = [] if verdict.symptom == "accepted" else _comment(f"It must be refused: {expected}", 2)
+    return [
+        *rule,
+        "try:",
+        *(textwrap.indent(statement, "    ") for statement in draft.call),
+        "except Exception as error:",
+        '    print("OK: refused with", repr(error))',
+        "else:",
+        '    raise SystemExit("MISMATCH: an invalid call was accepted")',
+    ]
+
+
+def _print_versions(recorded: Mapping[str, str], imports: Mapping[str, str]) -> str:
+    """A statement that prints the recorded versions, and those of the running packages."""
+    modules = [name.replace("-", "_") for name in recorded]
+    running = [f"{module}.__version__" for module in modules if module in imports]
+    if not running:  # nothing says which of the names are modules
+        running = [f'*(getattr(sys.modules.get(name), "__version__", "?") for name in {modules!r})']
+    text = ", ".join(f"{name} {version}" for name, version in recorded.items())
+    return f"print({f'recorded with {text}; now'!r}, {', '.join(running)}, flush=True)"
+
+
+def _used_imports(imports: Mapping[str, str], code: str) -> list[str]:
+    words = set(re.findall(r"(?<![\w.])\w+", re.sub(_STRING_OR_COMMENT, "", code)))
+    return list(dict.fromkeys(statement for name, statement in imports.items() if name in words))
+
+
 def standalone_script(
     case: Case, verdict: Verdict, backend: Backend, environment: Environment, own_part: Reproducer | str
 ) -> Script:
     """`own_part` is from Backend.reproducer or Backend.script."""
-    runner = own_part if isinstance(own_part, str) else own_part.source
-    return Script(_script_around(case, verdict, backend, environment, runner))
+    try:
+        expected: Expected | InvalidArgument = evaluate(case)
+    except InvalidArgument as broken:
+        expected = broken
+    failure = Failure(verdict.symptom, verdict.message, verdict.stage, verdict.origin)
+    draft = own_part if isinstance(own_part, str) else own_part.draft_for(failure)
+    runner = ""
+    if isinstance(draft, str):
+        runner, draft = draft.strip(), _draft_around_run(case, expected)
+
+    ending = _call_and_check(case, verdict, expected, draft)
+    if draft.poisons_heap and _may_come_from_poison(verdict):
+        ending = [*_POISON, *ending]
+    if verdict.outcome is Outcome.TIMEOUT:
+        ending = [f"faulthandler.dump_traceback_later({backend.timeout}, exit=True)", *ending]
+    versions = _print_versions(environment.versions or {"numpy": np.__version__}, draft.imports)
+    code = "\n\n".join([versions, *draft.setup]) + "\n" + "\n".join(ending)
+
+    imports = _used_imports({**_IMPORTS, **draft.imports}, f"np\n{code}" if runner else code)
+    heading = _comment(f"{backend.name} on {environment.device}: {verdict}", 2)
+    opening = "\n".join([_DOCSTRING, *heading, *imports])
+    wrapped = "\n".join(map(wrap_line, code.split("\n")))
+    return Script("\n\n".join(filter(None, [opening, runner, wrapped])) + "\n", dict(draft.companions))

@@ -1,73 +1,125 @@
-"""The end of every standalone script: harness/compare.py again, on plain data. Scripts get a copy."""
+"""Writes the end of a standalone script: a check of the one thing that was wrong.
+
+The check is as strict as judging/compare.py: it takes the same tolerances, strides and storages.
+"""
 
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
+from stridewise.backends.reproducer import Draft, numbers_source
+from stridewise.case import Case
+from stridewise.case.dtypes import FLOATS, Array
+from stridewise.judging.compare import promised_strides, storage_numbers, tensor_names
+from stridewise.oracle.analysis.rounding import Tolerance
+from stridewise.oracle.interpreter import Expected
+from stridewise.verdict import Verdict
 
-def wrong_values(expected: dict[str, Any], got: Any) -> str | None:
-    right, got = expected["values"], np.asarray(got)
-    if got.shape != right.shape:
-        return f"has the shape {got.shape}, not {right.shape}"
-    if got.dtype.name not in (right.dtype.name, expected["dtype"]):
-        return f"is {got.dtype}, not {expected['dtype']}"
-    got = got.astype(right.dtype)
-    same = got == right
-    if right.dtype.kind == "f":
-        if "bound" in expected:
-            with np.errstate(invalid="ignore"):
-                same = same | (np.abs(got.astype("float64") - right) <= expected["bound"])
+_LARGEST_NESTED = 24  # more elements than these are compared as a flat list
+
+
+def _check(problem: str, expected: str, got: str, differs: str = "got != expected") -> list[str]:
+    return [
+        f"expected = {expected}",
+        f"got = {got}",
+        f"if {differs}:",
+        f'    raise SystemExit(f"MISMATCH: {problem}\\nexpected {{expected}}\\ngot      {{got}}")',
+    ]
+
+
+def _as_rtol_and_atol(bound: Array, right: Array) -> str | None:
+    """The same bound as two keywords of np.isclose, if it has that form. For data of one sign it has."""
+    if (bound == bound.max()).all():
+        return f"rtol=0, atol={numbers_source(np.asarray(bound.max()))}"
+    with np.errstate(all="ignore"):
+        sizes = np.abs(right.astype(np.float64))
+        atol = float(bound[sizes == 0].max(initial=0))
+        rtol = float(np.max((bound - atol)[sizes != 0] / sizes[sizes != 0], initial=0))
+        # It may differ from the bound by the rounding of this very formula.
+        is_same = np.allclose(atol + rtol * sizes, bound, rtol=8 * np.finfo(np.float64).eps, atol=0)
+    return f"rtol={rtol}, atol={atol}" if is_same else None
+
+
+def check_values(name: str, tensor: str, right: Array, tolerance: Tolerance) -> list[str]:
+    """Lines that fail unless the expression `tensor` holds the right values, within the tolerance."""
+    bound = np.broadcast_to(tolerance.bound, right.shape)
+    if right.ndim > 1 and right.size > _LARGEST_NESTED:
+        tensor, right, bound = f"{tensor}.flatten()", right.ravel(), bound.ravel()
+    problem, got = f"{name} is wrong", f"{tensor}.tolist()"
+    if right.dtype.name not in FLOATS:
+        return _check(problem, numbers_source(right), got)
+    with np.errstate(invalid="ignore"):
+        has_nan, has_zero = np.isnan(right).any(), (right == 0).any()
+    if not tolerance.computed and (has_nan or has_zero):
+        got += "  # compared as text, in which -0.0 is not 0.0, and all NaNs are alike"
+        return _check(problem, numbers_source(right, short=False), got, "repr(got) != repr(expected)")
+    if not tolerance.computed or not (has_nan or bound.any() or tolerance.nan_may_spread):
+        return _check(problem, numbers_source(right), got)
+    lines, limits = [], _as_rtol_and_atol(bound, right)
+    if limits is None:
+        lines, limits = [f"bound = {numbers_source(bound)}"], "rtol=0, atol=bound"
+    close = f"np.isclose(got, expected, {limits}, equal_nan=True)"
+    if bound.any():
+        got += "  # rounding can take a right result as far as the limits below"
+    if tolerance.nan_may_spread:
+        close = f"({close} | np.isnan(got))"
+    return lines + _check(problem, numbers_source(right), got, f"not {close}.all()")
+
+
+def _named_positions(names: list[str], message: str) -> list[int]:
+    """The tensors that the message of a comparison is about. It starts, and may end, with their names."""
+    return [
+        position
+        for position, name in enumerate(names)
+        if message.startswith(f"{name} ") or message.endswith(f" with {name}")
+    ]
+
+
+def _check_aliasing(case: Case, expected: Expected, draft: Draft, positions: list[int]) -> list[str]:
+    names, numbers = tensor_names(case), storage_numbers(case, expected)
+    # Those numbers have the buffers first, and names and results have the outputs first.
+    numbers = numbers[len(case.buffers) :] + numbers[: len(case.buffers)]
+    lines = []
+    for first, second in combinations(positions, 2):
+        shares = draft.share_storage.format(draft.results[second].storage, draft.results[first].storage)
+        must_share = numbers[first] == numbers[second]
+        problem = f"{names[first]} {'must' if must_share else 'must not'} share storage with {names[second]}"
+        lines += [f"if not {shares}:" if must_share else f"if {shares}:"]
+        lines += [f'    raise SystemExit("MISMATCH: {problem}")']
+    return lines
+
+
+def _check_strides(name: str, strides: str, promised: tuple[int | None, ...]) -> list[str]:
+    problem = f"{name} has the wrong strides"
+    if None not in promised:
+        return _check(problem, str(promised), strides)
+    differs = "any(right not in (None, seen) for right, seen in zip(expected, got))"
+    return _check(problem, f"{promised}  # None is any", strides, differs)
+
+
+def check_lines(case: Case, verdict: Verdict, expected: Expected, draft: Draft) -> list[str]:
+    """Lines that follow the draft's call, and exit with MISMATCH while the verdict's aspect is wrong.
+
+    There are none for a failure of the call itself, such as an exception.
+    """
+    if wrong := verdict.difference:
+        return check_values(wrong.name, draft.results[wrong.position].array, wrong.expected, wrong.tolerance)
+    if verdict.symptom == "fallback":
+        return _check("a rewrite must not fall back", "[]", f"list({draft.fallbacks})")
+    names = tensor_names(case)
+    positions = _named_positions(names, verdict.message)
+    if verdict.symptom == "aliasing":
+        return _check_aliasing(case, expected, draft, positions)
+    if verdict.symptom == "shape" and not positions:
+        return _check("the number of outputs is wrong", str(len(expected.outputs)), "len(outputs)")
+    rights = [*(output.array for output in expected.outputs), *expected.buffers]
+    lines = []
+    for position in positions if verdict.symptom in ("shape", "dtype", "strides") else ():
+        name, right, result = names[position], rights[position], draft.results[position]
+        if verdict.symptom == "shape":
+            lines += _check(f"{name} has the wrong shape", str(right.shape), f"tuple({result.array}.shape)")
+        elif verdict.symptom == "dtype":
+            lines += _check(f"{name} has the wrong dtype", f'"{right.dtype.name}"', result.dtype)
         else:
-            same = same & (np.signbit(got) == np.signbit(right))
-        same = same | (np.isnan(got) & (np.isnan(right) | expected.get("nan_may_spread", False)))
-    return None if same.all() else f"is wrong\nexpected:\n{right}\ngot:\n{got}"
-
-
-def problems(
-    observed: dict[str, Any], outputs: list[dict[str, Any]], buffers: list[dict[str, Any]]
-) -> list[str]:
-    if len(observed["outputs"]) != len(outputs):
-        return [f"got {len(observed['outputs'])} outputs, not {len(outputs)}"]
-    found = []
-    for expected, got in zip(outputs + buffers, [*observed["outputs"], *observed["buffers"]], strict=True):
-        if problem := wrong_values(expected, got):
-            found.append(f"{expected['name']} {problem}")
-    for expected, dtype in zip(outputs, observed.get("dtypes") or (), strict=False):
-        if dtype != expected["dtype"]:
-            found.append(f"{expected['name']} is {dtype}, not {expected['dtype']}")
-    for expected, strides in zip(outputs, observed.get("strides") or (), strict=False):
-        if any(right not in (None, seen) for right, seen in zip(expected["strides"], strides, strict=False)):
-            found.append(f"{expected['name']} has the strides {tuple(strides)}, not {expected['strides']}")
-    placed = zip(buffers + outputs, observed.get("storages") or (), strict=False)
-    for (first, at), (second, other_at) in combinations(
-        [p for p in placed if p[0]["storage"] is not None], 2
-    ):
-        if (first["storage"] == second["storage"]) != (at == other_at):
-            must = "must not" if at == other_at else "must"
-            found.append(f"{second['name']} {must} share storage with {first['name']}")
-    return found
-
-
-def verify(observed: dict[str, Any], outputs: list[dict[str, Any]], buffers: list[dict[str, Any]]) -> None:
-    if found := problems(observed, outputs, buffers):
-        raise SystemExit("MISMATCH: " + "\n".join(found))
-    print("OK: the results are right")
-
-
-def verify_refusal(run: Any, buffers: list[Any], rule: str) -> None:
-    try:
-        run(buffers)
-    except Exception as error:
-        if type(error).__name__ in ("KernelFault", "BadModule"):  # it was accepted, and then went wrong
-            raise
-        print(f"OK: refused with {type(error).__name__}: {error}")
-    else:
-        raise SystemExit(f"MISMATCH: accepted, although {rule}")
-
-
-def print_versions(recorded: dict[str, str]) -> None:
-    import sys
-
-    now = {name: getattr(sys.modules.get(name.replace("-", "_")), "__version__", "?") for name in recorded}
-    print("recorded with", recorded, "\nrunning with ", now, flush=True)
+            lines += _check_strides(name, result.strides, promised_strides(expected.outputs[position]))
+    return lines
