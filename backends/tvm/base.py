@@ -4,6 +4,7 @@ import importlib
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any, Literal
 
 from stridewise.backends import devices, poison
@@ -23,6 +24,7 @@ TargetKind = Literal["llvm", "cuda"]
 
 
 def load_runtime() -> Any:
+    """The module `runtime`, imported only now because it imports TVM. `load_calling` is alike."""
     return importlib.import_module("stridewise.backends.tvm.runtime")
 
 
@@ -113,6 +115,6 @@ class TvmBackend(Backend):
 
     def execute(self, executable: Any, case: Case, signature: Mapping[str, Any]) -> Observation:
         buffers = [buffer.array() for buffer in case.buffers]
-        call = (load_calling().execute, executable, self.target, buffers)
+        call = partial(load_calling().execute, executable, self.target, buffers, **signature)
         with reporting_faults(), cuda_emulator.checked() if self.emulated else nullcontext():
-            return Observation(**poison.with_poisoned_heap(*call, **signature))
+            return Observation(**poison.with_poisoned_heap(call))

@@ -39,7 +39,7 @@ def use_cuda_from_pip() -> None:
 
 
 def switch_off_fast_math() -> None:
-    """By default TVM's CUDA flushes subnormals, divides approximately, and fuses multiply and add."""
+    """Stop CUDA's compilers from flushing subnormals, dividing roughly, and fusing multiply and add."""
     add_options("TVM_CUDA_NVRTC_EXTRA_OPTS", "--ftz=false", "--prec-div=true", "--fmad=false")
     add_options("NVCC_APPEND_FLAGS", "--fmad=false")
     os.environ.setdefault("TVM_CUDA_NVCC_NO_FAST_MATH", "1")

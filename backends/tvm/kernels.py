@@ -24,7 +24,7 @@ def unfold(x: Any, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Any
 
 
 def fold(x: Any, output_size: Any, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Any:
-    """Each output element sums the taps that reach it, so no two threads write one address."""
+    """Fold as a sum, for each output element, of the taps that reach it: no two threads share an address."""
     rank = len(kernel)
     *batch, rows, _ = x.shape
     taps = [te.reduce_axis((0, tvm.tirx.IntImm("int64", k)), name=f"tap{i}") for i, k in enumerate(kernel)]
@@ -68,15 +68,13 @@ def bitcast(x: Any, dtype: str) -> Any:
         if old == new:
             value = bits(*index)
         elif old > new:
-            value = bits(*index[:-1], index[-1] // (old // new)) >> (index[-1] % (old // new) * new).astype(
-                word
-            )
+            shift = (index[-1] % (old // new) * new).astype(word)
+            value = bits(*index[:-1], index[-1] // (old // new)) >> shift
         else:
             value = tvm.tirx.const(0, word)
             for part in range(new // old):
-                value |= bits(*index[:-1], index[-1] * (new // old) + part) << tvm.tirx.const(
-                    part * old, word
-                )
+                shift = tvm.tirx.const(part * old, word)
+                value |= bits(*index[:-1], index[-1] * (new // old) + part) << shift
         value = value.astype(f"uint{new}")
         return value.astype("bool") if dtype == "bool" else tvm.tirx.reinterpret(dtype, value)
 

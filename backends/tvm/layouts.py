@@ -93,7 +93,7 @@ def _propagate(binding: _Binding, known: dict[Any, Axes]) -> None:
     result, operand = binding.variable, binding.operands[0]
     if binding.op in _KEEP_THEIR_AXES:
         alike = [x for x in (result, *binding.operands) if getattr(x.ty, "ndim", None) == result.ty.ndim]
-        for axes in [known[x] for x in alike if x in known][:1]:
+        if axes := next((known[x] for x in alike if x in known), None):
             known |= {x: axes for x in alike if x not in known}
     elif (moved := _moved_axes(binding)) and all(moved):
         if operand in known:
@@ -111,7 +111,7 @@ def _propagate(binding: _Binding, known: dict[Any, Axes]) -> None:
 
 
 def _layouts(bindings: list[_Binding]) -> dict[Any, str]:
-    """Convolutions and pools state their layouts. The other tensors' follow from those."""
+    """The layout of each tensor that has one. Convolutions and pools state theirs; the rest is inferred."""
     known: dict[Any, Axes] = {}
     for variable, op, operands, attributes in bindings:
         if "pool" in op or "conv" in op:
@@ -139,7 +139,6 @@ def layout_report(case: Case) -> LayoutReport:
         converted = load_runtime().convert_layouts(module, lowered.desired_layouts)
     before, after = list(_bindings(module)), list(_bindings(converted))
     old, new = _layouts(before), _layouts(after)
-    # The pass keeps the names of the variables that it rewrites, so any other name is its own work.
     written = {binding.variable.name: old.get(binding.variable) for binding in before}
     ended = {binding.variable.name: new.get(binding.variable) for binding in after}
     placements = [
@@ -151,23 +150,21 @@ def layout_report(case: Case) -> LayoutReport:
     owners = _owners(list(written), {lowered.values[name]: name for _, name, _, _ in reversed(placements)})
     names = {variable: name for name, variable in reversed(list(lowered.values.items()))}
     transforms = []
-    for position, (variable, _, (operand, *_), _) in enumerate(after):
-        if variable.name not in written:
-            users = (
-                binding.variable.name for binding in after[position:] if binding.variable.name in written
-            )
-            label = getattr(operand, "name", "a constant")
-            tensor = names[variable.name] = (
-                names.get(label) or f"an operand of {owners.get(label, 'the step')}"
-            )
-            transforms.append(
-                Transform(tensor, new.get(operand), new.get(variable), owners.get(next(users, "")))
-            )
+    for position, binding in enumerate(after):
+        # The pass keeps the names of the variables that it rewrites, so any other name is its own work.
+        if binding.variable.name in written:
+            continue
+        operand, result = binding.operands[0], binding.variable
+        label = getattr(operand, "name", "a constant")
+        names[result.name] = names.get(label) or f"an operand of {owners.get(label, 'the step')}"
+        users = (later.variable.name for later in after[position:] if later.variable.name in written)
+        needed_by = owners.get(next(users, ""))
+        transforms.append(Transform(names[result.name], new.get(operand), new.get(result), needed_by))
     return LayoutReport(tuple(placements), tuple(transforms))
 
 
 def _owners(variables: list[str], results: dict[str, str]) -> dict[str, str]:
-    """Each variable serves the first result that is bound at or after it."""
+    """For each Relax variable, the step's result that it helps to compute: the first bound at or after it."""
     owners, owner = {}, None
     for variable in reversed(variables):
         owner = results.get(variable, owner)

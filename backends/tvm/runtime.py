@@ -22,7 +22,7 @@ def operator_calls(module: Any) -> list[Any]:
 
 
 def blocks_divide(tensor: Any, layout: str, desired: str) -> bool:
-    """ConvertLayout does not pad: by design it leaves a convolution whose channels fill no whole blocks."""
+    """Does the tensor fill whole blocks of the desired layout? If not, ConvertLayout leaves it by design."""
     extents: dict[str, int] = {}
     for letter, extent in zip(re.findall("[A-Z]", layout.upper()), tensor.ty.shape.values, strict=True):
         extents[letter] = extents.get(letter, 1) * int(extent)
@@ -33,10 +33,8 @@ def require_converted(module: Any, desired_layouts: Any) -> None:
     for call in operator_calls(module):
         if call.op.name not in desired_layouts:
             continue
-        layouts, desired = (
-            [str(call.attrs.data_layout), str(call.attrs.kernel_layout)],
-            desired_layouts[call.op.name],
-        )
+        layouts = [str(call.attrs.data_layout), str(call.attrs.kernel_layout)]
+        desired = desired_layouts[call.op.name]
         if layouts != desired and all(map(blocks_divide, call.args, layouts, desired)):
             message = f"ConvertLayout left {call.op.name} in {layouts}, not {desired}"
             raise BadModule("not converted", message, module.script())
@@ -50,7 +48,7 @@ def convert_layouts(module: Any, desired_layouts: Any) -> Any:
 
 
 def legalize_blocked(module: Any) -> Any:
-    """TVM's default rules skip blocked convolutions, although TOPI has one."""
+    """Lower each convolution in a blocked layout with TOPI's kernel, since TVM's default rules skip it."""
 
     def is_blocked(call: Any) -> bool:
         return call.op.name == "relax.nn.conv2d" and bool(re.fullmatch(r"NCHW\d+c", call.attrs.data_layout))
@@ -86,7 +84,7 @@ def device_functions(lowered: Any) -> Any:
 
 
 def compile_lowered_for_cuda(lowered: Any, target: Any) -> Any:
-    """TVM builds a function that no schedule bound to threads as host code, without a word."""
+    """Compile, and refuse a function that is not bound to threads: TVM silently builds it as host code."""
     executable = tvm.compile(lowered, target, relax_pipeline=None)
     due = device_functions(lowered)
     if due.functions and not any(host.imports for host in executable.mod.imports):
