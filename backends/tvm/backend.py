@@ -88,6 +88,6 @@ class RelaxBackend(TvmBackend):
             definitions=[*helpers_for(lowered.source, "tvm.kernels"), lowered.source.strip()],
             making=["module = build_module()"],
             signature=lowered.signature,
-            desired_layouts=lowered.desired_layouts if case.has(Trait.CONVOLUTION) else {},
+            desired_layouts=lowered.desired_layouts,
             has_blocked_convolution=_may_convolve_in_blocks(case, lowered),
         )
