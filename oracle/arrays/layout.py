@@ -1,4 +1,4 @@
-"""Moving an array between layouts such as NCHW, NHWC and NCHW4c."""
+"""Moving an array between layouts such as NCHW, NHWC and NCHW4c, or between channels and pixels."""
 
 from typing import Any
 
@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stridewise.case.layouts import Axis, parse_layout
+from stridewise.case.strides import Sizes
 from stridewise.oracle.arrays.accumulation import Array, DType, is_floating, narrow
 from stridewise.oracle.arrays.arguments import Checks
-from stridewise.oracle.errors import OWN, Rule
+from stridewise.oracle.errors import DOCUMENTED, OWN, Rule
 from stridewise.oracle.limits import check_size
 
 Layout = tuple[Axis, ...]
@@ -106,4 +107,64 @@ def _as_element(value: Array, dtype: DType) -> Array | None:
     return element if is_floating(dtype) or dtype.kind == "c" or element.item() == value.item() else None
 
 
-RULES: dict[str, type[Rule]] = {"layout_transform": LayoutRule}
+class ShuffleRule(Rule):
+    TYPES = "SHUFFLE-1", "input is a numeric array, and the factor is an integer"
+    RANK = "SHUFFLE-2", "input has the shape (*batch, C, H, W)", DOCUMENTED
+    FACTOR = "SHUFFLE-3", "the factor is at least 1"
+    CHANNELS = "SHUFFLE-4", "for pixel_shuffle, the square of the factor divides C", DOCUMENTED
+    PIXELS = "SHUFFLE-5", "for pixel_unshuffle, the factor divides H and W", DOCUMENTED
+
+
+def pixel_shuffle(input: ArrayLike, upscale_factor: int) -> Array:
+    """Rearrange (*batch, C * r * r, H, W) into (*batch, C, H * r, W * r), where r is the factor.
+
+        result[..., c, h * r + i, w * r + j] = input[..., (c, i, j), h, w]
+
+    There may be any number of batch axes.
+    """
+    image, r = _check_shuffle(input, "upscale_factor", upscale_factor)
+    *batch, channels, height, width = image.shape
+    ShuffleRule.CHANNELS.require(channels % (r * r) == 0, channels=channels, upscale_factor=r)
+    shape = (*batch, channels // (r * r), height * r, width * r)
+    return _regroup(image, (shape[-3], r, r, height, width), (0, 3, 1, 4, 2), shape)
+
+
+def pixel_unshuffle(input: ArrayLike, downscale_factor: int) -> Array:
+    """Rearrange (*batch, C, H * r, W * r) into (*batch, C * r * r, H, W), where r is the factor.
+
+        result[..., (c, i, j), h, w] = input[..., c, h * r + i, w * r + j]
+
+    It is the inverse of `pixel_shuffle`.
+    """
+    image, r = _check_shuffle(input, "downscale_factor", downscale_factor)
+    *batch, channels, height, width = image.shape
+    ShuffleRule.PIXELS.require(height % r == width % r == 0, input_shape=image.shape, downscale_factor=r)
+    shape = (*batch, channels * r * r, height // r, width // r)
+    return _regroup(image, (channels, height // r, r, width // r, r), (0, 2, 4, 1, 3), shape)
+
+
+def _regroup(image: Array, split: Sizes, order: Sizes, shape: Sizes) -> Array:
+    """Split the last three axes into five, put those in `order`, and copy the elements into `shape`."""
+    check_size(shape)
+    if not image.size:
+        return np.empty(shape, image.dtype)
+    return image.reshape(-1, *split).transpose(0, *(1 + axis for axis in order)).copy().reshape(shape)
+
+
+def _check_shuffle(input: object, name: str, value: object) -> tuple[Array, int]:
+    checks = Checks(ShuffleRule.TYPES)
+    image, factor = checks.array("input", input), checks.integer(name, value)
+    if image is not None:
+        checks.require(ShuffleRule.RANK, image.ndim >= 3, input_shape=image.shape)
+    if factor is not None:
+        checks.require(ShuffleRule.FACTOR, factor >= 1, **{name: factor})
+    checks.finish()
+    assert image is not None
+    assert factor is not None
+    return image, factor
+
+
+RULES: dict[str, type[Rule]] = {
+    "layout_transform": LayoutRule,
+    "pixel_shuffle and pixel_unshuffle": ShuffleRule,
+}

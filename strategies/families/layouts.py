@@ -1,4 +1,4 @@
-"""Cases for layout strings and for PyTorch's memory formats."""
+"""Cases for layout strings, PyTorch's memory formats and pixel shuffles."""
 
 import math
 
@@ -110,4 +110,30 @@ def memory_formats(choices: Choices, domain: Domain) -> Case:
         build.step("add_", value, other=10)
     elif ending != "nothing":
         value = (as_strided if ending == "as_strided" else reshape)(build, value)
+    return build.case(value)
+
+
+def shuffles(choices: Choices, domain: Domain) -> Case:
+    """pixel_shuffle or pixel_unshuffle, which the other one or a write to the input may follow."""
+    ending = choices.weighted({"nothing": 7, "inverse": 1, "write": 2})
+    factor = choices.pick((2, 2, 2, 1, 3, 3, 4, 5, 8))
+    batch = [choices.pick((1, 2, 2, 3)) for _ in range(choices.pick((1, 1, 1, 0, 2, 2, 3)))]
+    sizes = SizeDraws(choices, domain, ("C", "H", "W", "W"))
+    extents = [*batch, *(sizes.of("size", axis) for axis in "CHW")]
+    while math.prod(extents) * factor**2 > _MAX_ELEMENTS:
+        extents[extents.index(max(extents))] //= 2
+    if choices.chance(5):
+        extents[choices.integer(0, len(extents) - 1)] = 0
+    *batch, channels, height, width = extents
+    calls = [("pixel_shuffle", {"upscale_factor": factor}), ("pixel_unshuffle", {"downscale_factor": factor})]
+    shape = (*batch, channels * factor**2, height, width)
+    if choices.chance(50):
+        calls.reverse()
+        shape = (*batch, channels, height * factor, width * factor)
+    build = Builder(choices, domain)
+    value = source = build.input("x", shape, draw_dtype(choices, domain), writable=ending == "write")
+    for op, arguments in calls if ending == "inverse" else calls[:1]:
+        value = build.step(op, value, **arguments)
+    if ending == "write":  # the result must be a copy, even where no element moved
+        build.step("zero_", source)
     return build.case(value)

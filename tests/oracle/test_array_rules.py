@@ -7,7 +7,7 @@ import pytest
 
 from stridewise.oracle.arrays.array_rules import SECTIONS, UNSPECIFIED
 from stridewise.oracle.arrays.convolution import conv, conv_transpose, conv_transpose_backward
-from stridewise.oracle.arrays.layout import layout_transform
+from stridewise.oracle.arrays.layout import layout_transform, pixel_shuffle, pixel_unshuffle
 from stridewise.oracle.arrays.pooling import avg_pool, max_pool
 from stridewise.oracle.arrays.windows import fold, tensor_unfold_backward, unfold, unfold_backward
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
@@ -37,6 +37,8 @@ CONV = partial(conv, dilation=1, **CONVOLUTION)
 MAX = partial(max_pool, input=IMAGE, dilation=1, ceil_mode=False, **WINDOW)
 AVG = partial(avg_pool, input=IMAGE, ceil_mode=False, count_include_pad=True, **WINDOW)
 LAYOUT = partial(layout_transform, input=IMAGE, src="NCHW", dst="NCHW3c", pad_value=0)
+SHUFFLE = partial(pixel_shuffle, input=IMAGE, upscale_factor=2)
+UNSHUFFLE = partial(pixel_unshuffle, input=IMAGE, downscale_factor=3)
 D_UNFOLD = partial(unfold_backward, grad_output=ones(1, 4, 4), input_shape=(1, 1, 3, 3), **WINDOW)
 D_VIEW = partial(
     tensor_unfold_backward, grad_output=ones(3, 2), input_shape=(4,), dimension=0, size=2, step=1
@@ -44,10 +46,17 @@ D_VIEW = partial(
 D_CONVT = partial(
     conv_transpose_backward, grad_output=ones(1, 1, 3), input=ones(1, 1, 2), weight=ones(1, 1, 2)
 )
-VALID = [UNFOLD, FOLD, CONVT, CONV, MAX, AVG, LAYOUT, D_UNFOLD, D_VIEW, D_CONVT]
+VALID = [UNFOLD, FOLD, CONVT, CONV, MAX, AVG, LAYOUT, SHUFFLE, UNSHUFFLE, D_UNFOLD, D_VIEW, D_CONVT]
 
 ALIKE = [("UNFOLD", UNFOLD), ("FOLD", FOLD), ("CONVT", CONVT), ("CONV", CONV), ("POOL", MAX)]
 INVALID = [
+    ("SHUFFLE-1", SHUFFLE, {"upscale_factor": 2.0}),
+    ("SHUFFLE-2", UNSHUFFLE, {"input": ones(3, 3)}),
+    ("SHUFFLE-3", SHUFFLE, {"upscale_factor": 0}),
+    ("SHUFFLE-3", UNSHUFFLE, {"downscale_factor": -3}),
+    ("SHUFFLE-4", SHUFFLE, {"upscale_factor": 4}),
+    ("SHUFFLE-5", UNSHUFFLE, {"input": ones(1, 3, 4)}),
+    ("SHUFFLE-5", UNSHUFFLE, {"input": ones(1, 4, 3)}),
     *[
         (f"{prefix}-{number}", call, change)
         for prefix, call in ALIKE
@@ -190,6 +199,7 @@ def test_a_broken_rule_outranks_an_unspecified_corner():
         (MAX, {"kernel_size": 10**9, "padding": 10**9 // 2}),
         (AVG, {"kernel_size": 10**9, "padding": 10**9 // 2}),
         (LAYOUT, {"dst": "NCHW1000000000000c"}),
+        (SHUFFLE, {"input": ones(0, 1, 1), "upscale_factor": 10**12}),
         (D_VIEW, {"input_shape": (2 * 10**12 + 2,), "step": 10**12}),
     ],
 )

@@ -1,5 +1,6 @@
 """The operations that copy elements without computing: to another dtype, order or place."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -36,6 +37,24 @@ def flip(input: Tensor, dims: Ints) -> Tensor:
         for dim in dims:
             value = input.graph.call("flip", value, dim, shape=input.shape, dtype=input.dtype)
     return Tensor.fresh(input.graph, value, strides.of_copy(input))
+
+
+def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
+    """A permute between two reshapes. TVM 0.27 has the operator nn.pixel_shuffle, but cannot legalize it."""
+    *batch, channels, height, width = input.shape
+    graph, r = input.graph, upscale_factor
+    planes = graph.reshape(input.read(), (math.prod(batch) * channels // (r * r), r, r, height, width))
+    squares = graph.permute(planes, (0, 3, 1, 4, 2))
+    return Tensor.fresh(graph, graph.reshape(squares, (*batch, channels // (r * r), height * r, width * r)))
+
+
+def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
+    """A permute between two reshapes, since Relax has no such operator."""
+    *batch, channels, height, width = input.shape
+    graph, r = input.graph, downscale_factor
+    squares = graph.reshape(input.read(), (math.prod(batch) * channels, height // r, r, width // r, r))
+    planes = graph.permute(squares, (0, 2, 4, 1, 3))
+    return Tensor.fresh(graph, graph.reshape(planes, (*batch, channels * r * r, height // r, width // r)))
 
 
 def _scatter(input: Tensor, src: Tensor, part: Callable[[Tensor], Tensor]) -> Tensor:

@@ -169,6 +169,10 @@ _define("slice_scatter", Kind.COPY, "`input` with a slice of one axis replaced b
 _define("select_scatter", Kind.COPY, "`input` with one position of an axis replaced by `src`.",
         src=TENSOR, dim=AXIS, position=INTEGER)
 _define("diagonal_scatter", Kind.COPY, "`input` with a diagonal replaced by `src`.", src=TENSOR, **_DIAGONAL)
+_define("pixel_shuffle", Kind.COPY, "Spreads each group of factor² channels over squares of pixels.",
+        Trait.NO_METHOD, upscale_factor=INTEGER)
+_define("pixel_unshuffle", Kind.COPY, "Gathers each square of pixels into factor² channels.",
+        Trait.NO_METHOD, downscale_factor=INTEGER)
 
 _define("setitem", Kind.WRITE, "Assigns to the indexed elements.", Trait.INDEXED, Trait.IGNORES_VALUES,
         Spelling("{input}[{index}] = {value}", "__setitem__"), index=arg.INDEX, value=arg.FILL)
