@@ -1,13 +1,51 @@
 """Known defects of TVM."""
 
-from stridewise.backends.known import KnownDefect
-from stridewise.backends.tvm.defects import codegen, empty, importer, indices, operators, schedules
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from stridewise.backends.entries import read_entries
+from stridewise.backends.known import KnownDefect, Symptom
+from stridewise.backends.torch.defects import EXPORT_DEFECTS
+from stridewise.backends.tvm.defects import importer, indexing, operators, passes, schedules
+
+_CASES = Path(__file__).parent / "cases"
+_IMPORTER_CUDA = ("tvm-torch-cuda",)
+_IMPORTER = ("tvm-torch", *_IMPORTER_CUDA)
+# Export's other defects need gradients, strided arguments or an operator that the importer lacks.
+_FROM_EXPORT = ("A1", "A10", "A12", "A13", "A14", "A84")
+
+_ENTRIES = {
+    defect.id: defect
+    for topic in (passes, operators, schedules, indexing, importer)
+    for defect in read_entries(Path(str(topic.__file__)).with_suffix(".toml"), topic)
+}
+
+
+def _also_on(backends: tuple[str, ...], id: str, **changes: Any) -> KnownDefect:
+    """An entry for backends on which its pinned Cases, as they are, do not show it."""
+    return replace(_ENTRIES[id], backends=backends, **changes)
+
+
+def _inherited(defect: KnownDefect) -> KnownDefect:
+    """A defect of torch.export. Its pinned Cases must get past A6, and past what the importer refuses."""
+    # PyTorch trips over A14's misshapen tensor when it writes it back. The importer returns it.
+    symptoms = [*defect.symptoms, Symptom("shape")] if defect.id == "A14" else defect.symptoms
+    return replace(
+        defect,
+        symptoms=symptoms,
+        backends=_IMPORTER,
+        versions=_ENTRIES["A6"].versions,
+        pinned=[case.with_options(return_buffers=True) for case in defect.pinned_cases()],
+        hidden_by=[*defect.hidden_by, "W1", "W71", "A75", "A82", "L50"],
+    )
+
 
 DEFECTS: tuple[KnownDefect, ...] = (
-    *empty.DEFECTS,
-    *operators.DEFECTS,
-    *schedules.DEFECTS,
-    *indices.DEFECTS,
-    *codegen.DEFECTS,
-    *importer.DEFECTS,
+    *_ENTRIES.values(),
+    _also_on(_IMPORTER, "L51", pinned=_CASES / "L51-importer.json"),
+    _also_on(_IMPORTER_CUDA, "C52", pinned=_CASES / "C52-importer.json"),
+    # Here it is the cure of A82 that meets the misshapen indices, with errors of its own.
+    _also_on(_IMPORTER_CUDA, "W1", hidden_by=["A82"], symptoms=[Symptom("ValueError")]),
+    *(_inherited(defect) for defect in EXPORT_DEFECTS if defect.id in _FROM_EXPORT),
 )

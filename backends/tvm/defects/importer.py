@@ -1,16 +1,93 @@
-"""Defects that show on tvm-torch and tvm-torch-cuda."""
+"""Cures, detours and conditions for the entries of importer.toml."""
 
-from stridewise.backends.known import KnownDefect
-from stridewise.backends.tvm.defects import (
-    importer_functions,
-    importer_indexing,
-    importer_inherited,
-    importer_writes,
-)
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
+from typing import Any
 
-DEFECTS: tuple[KnownDefect, ...] = (
-    *importer_functions.DEFECTS,
-    *importer_indexing.DEFECTS,
-    *importer_writes.DEFECTS,
-    *importer_inherited.DEFECTS,
-)
+import numpy as np
+
+from stridewise.backends.patches import wrapping
+from stridewise.backends.predicates import history
+from stridewise.backends.tvm.defects.indexing import IMPORTER
+from stridewise.case import Case
+from stridewise.case.operations import CONVOLUTIONS, Kind
+
+
+@wrapping(f"{IMPORTER}.create_convert_map")
+def convert_tensor_unfold(original: Any, importer: Any) -> Any:
+    """Adds a converter for Tensor.unfold, which takes each window's elements by their positions."""
+    from tvm import relax
+
+    def unfold(node: Any) -> Any:
+        tensor, axis, size, step = importer.retrieve_args(node)
+        shape = node.meta["val"].shape
+        if tensor.ty.ndim == 0:
+            return importer.block_builder.emit(relax.op.broadcast_to(tensor, relax.ShapeExpr(list(shape))))
+        axis %= tensor.ty.ndim
+        positions = np.add.outer(np.arange(shape[axis]) * step, np.arange(size))
+        windows = relax.op.take(tensor, relax.const(positions, "int64"), axis)
+        others = [other for other in range(len(shape)) if other != axis + 1]
+        return importer.block_builder.emit(relax.op.permute_dims(windows, [*others, axis + 1]))
+
+    return {**original(importer), "unfold.default": unfold}
+
+
+@contextmanager
+def keep_the_dtype_of_convolutions() -> Iterator[None]:
+    """Drops the out_dtype that the importer gives to each convolution."""
+
+    def without_out_dtype(original: Any, *operands: Any, out_dtype: Any = None, **attributes: Any) -> Any:
+        return original(*operands, **attributes)
+
+    with ExitStack() as patches:
+        for name in ("conv1d", "conv2d", "conv3d", "conv1d_transpose", "conv2d_transpose"):
+            patches.enter_context(wrapping(f"tvm.relax.op.nn:{name}")(without_out_dtype)())
+        yield
+
+
+@wrapping(f"{IMPORTER}._binary_op")
+def multiply_by_alpha(original: Any, importer: Any, *operators: Any) -> Any:
+    """Multiplies the second operand of add and sub by alpha, in the dtype of the result."""
+    from tvm import relax
+
+    convert = original(importer, *operators)
+
+    def convert_scaled(node: Any) -> Any:
+        if node.kwargs.get("alpha", 1) == 1:
+            return convert(node)
+        (first, second), dtype = (
+            importer.retrieve_args(node),
+            str(node.meta["val"].dtype).removeprefix("torch."),
+        )
+        factors = [
+            x if isinstance(x, relax.Expr) else relax.const(np.array(x))
+            for x in (second, node.kwargs["alpha"])
+        ]
+        scaled = importer.block_builder.emit(relax.op.multiply(*(relax.op.astype(x, dtype) for x in factors)))
+        return convert(SimpleNamespace(args=(first, scaled)))
+
+    return convert_scaled
+
+
+def must_change_an_argument(case: Case) -> bool:
+    writes = any(event.on_input and event.step.operation.kind is Kind.WRITE for event in history(case))
+    return writes and not case.options.get("return_buffers")
+
+
+def return_the_buffers(case: Case) -> Case | None:
+    """Has the program return its buffers, so that they need not be read back from the arguments."""
+    return case.with_options(return_buffers=True) if must_change_an_argument(case) else None
+
+
+def has_alpha(case: Case) -> bool:
+    return any(step.arguments.get("alpha", 1) != 1 for step in case.steps)
+
+
+def convolves_another_dtype(case: Case) -> bool:
+    return any(event.step.op in CONVOLUTIONS and event.input.dtype != "float32" for event in history(case))
+
+
+def pads_output_by_a_stride(case: Case) -> bool:
+    steps = (step for step in case.steps if step.op == "conv_transpose")
+    return any(np.greater_equal(step["output_padding"], step["stride"]).any() for step in steps)

@@ -1,220 +1,86 @@
-"""What dlight's schedules for convolutions and other sums get wrong on CUDA."""
+"""Cures and conditions for the entries of schedules.toml."""
 
 import math
-from collections.abc import Iterator
+from typing import Any
 
-from stridewise.backends.known import Symptom
-from stridewise.backends.predicates import history, some_step
-from stridewise.backends.tvm.defects.convolutions import (
-    Convolution,
-    folds_onto_one_position,
-    some_convolution,
-)
-from stridewise.backends.tvm.defects.entry import relax_defect, schedule_error
+from stridewise.backends.patches import wrapping
+from stridewise.backends.tvm.defects.operators import has_groups
+from stridewise.backends.tvm.defects.passes import is_symbolic as is_symbolic
 from stridewise.case import Case
-from stridewise.case.operations import CONVOLUTIONS, POOLS
-from stridewise.oracle.interpreter import Event
-
-_SUMS = "conv conv_transpose fold"
 
 
-def _is_a_split_fold(event: Event) -> bool:
-    """Its index divides a position by the stride, with no tap in the quotient and no constant beside it."""
-    step = event.step
-    if step.op != "fold" or math.prod(step["kernel_size"]) == 1 or max(step.per_axis("stride")) == 1:
-        return False
-    window = (step["kernel_size"], step.per_axis("stride"), step.per_axis("dilation"), step.padding_pairs())
-    return all(
-        extent == 1 or (before < stride and (taps == 1 or dilation % stride == 0))
-        for extent, taps, stride, dilation, (before, _) in zip(step["output_size"], *window, strict=True)
-    )
+@wrapping("tvm.s_tir.dlight.gpu.gemv:normalize")
+def decline_gemv_without_rows_or_sum(original: Any, schedule: Any, block: Any) -> Any:
+    """Leaves the function to the next rule, where the GEMV rule would assert that it has both loops."""
+    try:
+        return original(schedule, block)
+    except AssertionError:
+        return None
 
 
-def _has_ragged_tile(event: Event) -> bool:
-    if event.step.op not in CONVOLUTIONS:
-        return _is_a_split_fold(event)
-    conv = Convolution.of(event)
-    gemv_rule = conv.is_gemv and conv.spatial_loops > 0 and not conv.splits_a_loop
-    reduction_rule = not conv.is_matmul and conv.reads_from_origin and conv.divides_positions
-    return conv.terms > 1 and (gemv_rule or reduction_rule)
+@wrapping("tvm.s_tir.dlight.gpu.gemv:normalize")
+def decline_gemv_of_reordered_axes(original: Any, schedule: Any, block: Any) -> Any:
+    """Leaves the function to the next rule if the GEMV rule has swapped two axes of the result."""
+    reduces_innermost = original(schedule, block)
+    if not reduces_innermost:
+        return reduces_innermost
+    axes = [axis.loop_rv for axis in block.iters if axis.kind == "S"]
+    *_, reorder = (step for step in schedule.trace.insts if step.kind.name == "Reorder")
+    return True if [loop for loop in reorder.inputs if loop in axes] == axes else None
 
 
-def _splits_a_spatial_loop(event: Event) -> bool:
-    if event.step.op not in CONVOLUTIONS:
-        return _is_a_split_fold(event)
-    conv = Convolution.of(event)
-    reduction_rule = conv.terms > 1 and not conv.is_matmul and conv.reads_from_origin
-    return reduction_rule and (conv.divides_channels or conv.divides_positions)
+@wrapping("tvm.s_tir.dlight.gpu:GEMV.sch_inner_reduction")
+def decline_gemv_of_uneven_tiles(original: Any, *arguments: Any) -> Any:
+    """Leaves the function to the next rule, where the GEMV rule would assert that a tile fits its threads."""
+    try:
+        return original(*arguments)
+    except (AssertionError, AttributeError):
+        return None
 
 
-def _is_a_gemv_of_two_axes(conv: Convolution) -> bool:
-    return conv.is_gemv and conv.terms > 1 and conv.spatial_loops == 2 and not conv.splits_a_loop
+@wrapping("tvm.s_tir:Schedule.reverse_compute_inline")
+def never_inline_into_a_sum(original: Any, schedule: Any, block: Any) -> None:
+    """Refuses to inline a block into one that has an initial value. dlight then keeps the two apart."""
+    if any(schedule.get(producer).init is not None for producer in schedule.get_producers(block)):
+        raise ValueError("the producer has an initial value")
+    original(schedule, block)
 
 
-def _is_a_gemv_without_rows_or_sum(conv: Convolution) -> bool:
-    """One of two spatial loops is always a loop over rows."""
-    if conv.terms > 1:
-        return conv.is_gemv and conv.spatial_loops == 1
-    return conv.is_gemv and conv.spatial_loops > 1 and not conv.splits_a_loop
+@wrapping("tvm.s_tir.dlight.gpu:Reduction._normalize")
+def decline_reduction_around_a_spatial_loop(original: Any, *arguments: Any) -> Any:
+    """Leaves the function to the next rule if a part of a spatial loop would lie inside the reducing one."""
+    normalized = reduces_innermost, spatial_factor, _, _ = original(*arguments)
+    return (None, None, None, None) if reduces_innermost and spatial_factor else normalized
 
 
-def _with_an_epilogue(case: Case) -> Iterator[Event]:
-    """The steps with a bias or padding, or whose result a later step takes: TVM may fuse that into them."""
-    events = history(case)
-    for number, event in enumerate(events):
-        later = {tensor.storage for after in events[number + 1 :] for tensor in after.operands.values()}
-        padded = event.step.op in CONVOLUTIONS and Convolution.of(event).appends_zeros
-        if (
-            padded
-            or event.step.arguments.get("bias")
-            or any(result.storage in later for result in event.results)
-        ):
-            yield event
+@wrapping("tvm.s_tir.dlight.gpu:Reduction._sch_inner_spatial")
+def share_sums_with_the_epilogue(
+    original: Any, rule: Any, schedule: Any, target: Any, sums: Any, *rest: Any
+) -> None:
+    """Keeps the sums in shared memory, where any thread of the epilogue can read them."""
+    original(rule, schedule, target, sums, *rest)
+    if schedule.get_consumers(sums):
+        schedule.set_scope(sums, 0, "shared")
 
 
-def _crops_from_the_origin(event: Event) -> bool:
-    """Its indices are those of an element-wise operator."""
-    if event.step.op not in ("getitem", "narrow"):
-        return False
-    whole, (part,) = event.input, event.results
-    return (part.offset, part.strides) == (whole.offset, whole.strides) and part.count < whole.count
+@wrapping("tvm.s_tir.dlight.base.transform:_apply_rules")
+def schedule_a_resizing_epilogue_apart(
+    original: Any, function: Any, target: Any, rules: Any, tunable: bool
+) -> Any:
+    """Gives a sum to the last rule, Fallback, if the function returns more or fewer elements than it has."""
+    import tvm_ffi
+    from tvm import s_tir, sym
+
+    blocks: list[Any] = []
+    tvm_ffi.structural_walk(function.body, (s_tir.SBlock, blocks.append))
+    sizes = [math.prod(block.writes[0].source.shape) for block in blocks if block.writes]
+    sums = [math.prod(block.writes[0].source.shape) for block in blocks if block.init is not None]
+    if sums and not sym.Analyzer().can_prove_equal(sums[-1], sizes[-1]):
+        rules = rules[-1:]
+    return original(function, target, rules, tunable)
 
 
-def _changes_the_shape_in_an_epilogue(case: Case) -> bool:
-    events = history(case)
-    return any(
-        (conv := Convolution.of(event)).terms > 1
-        and (conv.appends_zeros or any(map(_crops_from_the_origin, events[number:])))
-        for number, event in enumerate(events)
-        if event.step.op in CONVOLUTIONS
-    )
-
-
-def _sums_one_term(event: Event) -> bool:
-    if event.step.op in CONVOLUTIONS:
-        return Convolution.of(event).terms == 1
-    return event.step.op in ("fold", *POOLS) and math.prod(event.step["kernel_size"]) == 1
-
-
-_reduces_before_an_epilogue = some_convolution(
-    lambda conv: (
-        conv.terms > 1
-        and (conv.step["groups"] > 1 or conv.outputs == 1)
-        and (conv.step["bias"] or conv.appends_zeros)
-    )
-)
-_is_a_3d_matmul = some_convolution(
-    lambda conv: conv.step.rank == 3 and conv.step["groups"] == 1 and 1 not in (conv.outputs, conv.terms)
-)
-
-DEFECTS = (
-    relax_defect(
-        id="C1",
-        cause="LowerCrossThreadReduction drops a block's guard from the final store unless the guard is a "
-        "conjunction, so a convolution whose output does not fill dlight's last tile writes past it.",
-        applies=some_step(_SUMS, _has_ragged_tile),
-        symptoms=[
-            Symptom(
-                "out-of-bounds write", r"out-of-bounds write in \w*(conv\dd|fold)\w*: .* of global array"
-            ),
-            Symptom(
-                "data race", r"data race in \w*(conv\dd|fold)\w*: .* writes .* of global array .* writes with"
-            ),
-        ],
-    ),
-    relax_defect(
-        id="C2",
-        kind="crash",
-        cause="dlight's GEMV rule takes a convolution with two or three loops for a matrix-vector product, "
-        "then asserts that it has a loop over rows and a reduction loop.",
-        applies=some_convolution(_is_a_gemv_without_rows_or_sum),
-        symptoms=[Symptom("AssertionError", "$", "normalize")],
-    ),
-    relax_defect(
-        id="C50",
-        cause="A reduction of one term loses its reduction loops, and dlight then inlines the next operator "
-        "into both its initial value and its update: a 1x1 depthwise convolution gets its bias twice.",
-        applies=lambda case: any(map(_sums_one_term, _with_an_epilogue(case))),
-        symptoms=[Symptom("values"), Symptom("input contents")],
-    ),
-    relax_defect(
-        id="C51",
-        kind="crash",
-        cause="Where the input's index divides an output index, as it does for groups, dlight's Reduction "
-        "rule puts a spatial loop inside the reducing threads, which LowerCrossThreadReduction refuses.",
-        applies=some_step(_SUMS, _splits_a_spatial_loop),
-        symptoms=[Symptom("ValueError", r"Check failed: n_deepest_reduction_loops == reduction_loops\.size")],
-    ),
-    relax_defect(
-        id="C52",
-        cause="nn.pad, or a slice such as y[..., :2], is fused into the convolution before it, but dlight "
-        "assumes that an epilogue keeps the shape: it leaves the padding unwritten, lets threads race, or "
-        "fails an assertion.",
-        applies=_changes_the_shape_in_an_epilogue,
-        symptoms=[
-            Symptom("values"),
-            Symptom("data race", r"data race in fused_conv\w*_(strided_slice|pad)"),
-            Symptom(
-                "AssertionError",
-                "There are some consumers of the cache-write stage that are not properly inlined",
-                "auto_inline_consumer_chain",
-            ),
-            Symptom("InternalError", r"Check failed: \(required\.CanProveSinglePoint"),
-        ],
-    ),
-    relax_defect(
-        id="C53",
-        kind="crash",
-        cause="dlight cannot schedule a convolution of symbolic extents together with its bias or padding: "
-        "it fails to bind a loop, or leaves a buffer of symbolic size that the CUDA code generator refuses.",
-        applies=lambda case: bool(case.options.get("symbolic")) and _reduces_before_an_epilogue(case),
-        symptoms=[
-            Symptom("InternalError", r"Check failed: \(dim_imm\) is false: Can only handle constant"),
-            schedule_error("bind"),
-        ],
-    ),
-    relax_defect(
-        id="C55",
-        kind="crash",
-        cause="dlight's Matmul rule fuses the batch and spatial axes into one, and TVM cannot invert that "
-        "index map for a 3-D convolution with symbolic extents.",
-        applies=lambda case: bool(case.options.get("symbolic")) and _is_a_3d_matmul(case),
-        symptoms=[Symptom("InternalError", r"Check failed: \(analyzer_->CanProveEqual\(sum_expr->args")],
-    ),
-    relax_defect(
-        id="C56",
-        cause="dlight's Reduction rule keeps sums in thread-local memory but deals them out to the threads "
-        "differently for the epilogue, so a grouped 1x1 convolution adds its bias to values never written.",
-        applies=lambda case: any(map(_splits_a_spatial_loop, _with_an_epilogue(case))),
-        symptoms=[
-            Symptom(fault, rf"{fault} in fused_(conv|fold).* array \w+_local(_ptr|\b)")
-            for fault in ("uninitialised read", "out-of-bounds read", "out-of-bounds write")
-        ],
-    ),
-    relax_defect(
-        id="C57",
-        cause="dlight's GEMV rule deals the batch and the groups out to its threads in one order for the "
-        "partial sums and in another for the final sum, so a thread adds up memory that it never wrote.",
-        applies=some_convolution(lambda conv: _is_a_gemv_of_two_axes(conv) and conv.step["groups"] > 1),
-        symptoms=[Symptom("uninitialised read", r"uninitialised read in \w*conv.* array \w+_rf_local_ptr")],
-    ),
-    relax_defect(
-        id="C59",
-        kind="crash",
-        cause="dlight's GEMV rule fuses two output axes and cuts them into tiles, then asserts that the "
-        "region which it infers for one tile has a constant size that fits the threads.",
-        applies=some_convolution(_is_a_gemv_of_two_axes),
-        symptoms=[
-            Symptom("AssertionError", "$", "apply"),
-            Symptom("AttributeError", r"'\w+' object has no attribute 'value'", "apply"),
-        ],
-    ),
-    relax_defect(
-        id="C60",
-        kind="crash",
-        cause="dlight's Reduction rule assumes that each loop occurs once in the index of a sum's operand, "
-        "where a fold has its tap in both the row and the column.",
-        applies=folds_onto_one_position(lambda padding, stride: padding < stride),
-        symptoms=[Symptom("KeyError", r"'v\w*'", "_normalize")],
-    ),
-)
+def divides_an_output_index(case: Case) -> bool:
+    """The index into a sum's input is an output channel over the groups, or a position over the stride."""
+    spreading = (step for step in case.steps if step.op in ("conv_transpose", "fold"))
+    return has_groups(case) or any(max(step.per_axis("stride")) > 1 for step in spreading)

@@ -1,0 +1,161 @@
+"""Cures and conditions for the entries of indexing.toml."""
+
+import math
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from stridewise.backends.patches import wrapping
+from stridewise.backends.predicates import history
+from stridewise.backends.torch.source import cuts_with_as_strided
+from stridewise.case import Case, Ref
+
+IMPORTER = "tvm.relax.frontend.torch.exported_program_translator:ExportedProgramImporter"
+
+
+def _shape(tensor: Any) -> tuple[int, ...]:
+    return tuple(int(extent) for extent in tensor.ty.shape.values)
+
+
+def _with_every_axis_indexed(importer: Any, node: Any) -> Any:
+    """A stand-in for an index or index_put node, whose indices broadcast to the selection's shape."""
+    from tvm import relax
+
+    tensor, indices, *rest = importer.retrieve_args(node)
+    indexed = [axis for axis, index in enumerate(indices) if index is not None]
+    if any(indices[axis].ty.dtype == "bool" for axis in indexed):
+        return node
+    whole = [axis for axis in range(tensor.ty.ndim) if axis not in indexed]
+    # The indexed axes become one group, which stays in place if they are neighbours, or else goes first.
+    group = max(indices[axis].ty.ndim for axis in indexed)
+    start = indexed[0] if indexed[-1] - indexed[0] < len(indexed) else 0
+    complete = []
+    for axis, extent in enumerate(_shape(tensor)):
+        if axis in indexed:
+            index, later = indices[axis], len(whole) - start
+        else:
+            index, later = relax.const(np.arange(extent), "int64"), len(whole) - 1 - whole.index(axis)
+            later += group if whole.index(axis) < start else 0
+        shape = relax.ShapeExpr((*_shape(index), *[1] * later))
+        complete.append(importer.block_builder.emit(relax.op.reshape(index, shape)))
+    return SimpleNamespace(args=(tensor, complete, *rest), kwargs=node.kwargs, target=node.target)
+
+
+@wrapping(f"{IMPORTER}._index_put")
+def write_whole_axes_apart(original: Any, importer: Any, node: Any) -> Any:
+    """Gives each axis that index_put takes whole a broadcast axis of its own."""
+    return original(importer, _with_every_axis_indexed(importer, node) if None in node.args[1] else node)
+
+
+@wrapping(f"{IMPORTER}._index_put")
+def index_the_trailing_axes(original: Any, importer: Any, node: Any) -> Any:
+    """Adds an index for each axis after the last one that index_put names."""
+    tensor, indices, *_ = importer.retrieve_args(node)
+    is_short = len(indices) < tensor.ty.ndim
+    return original(importer, _with_every_axis_indexed(importer, node) if is_short else node)
+
+
+@wrapping(f"{IMPORTER}._index_tensor")
+def read_whole_axes_apart(original: Any, importer: Any, node: Any) -> Any:
+    """Gives each axis that is taken whole, beside several index tensors, a broadcast axis of its own."""
+    indices = node.args[1]
+    is_mixed = None in indices and len(indices) - indices.count(None) > 1
+    return original(importer, _with_every_axis_indexed(importer, node) if is_mixed else node)
+
+
+def _counted_from_the_start(index: Any, extent: int) -> Any:
+    from tvm import relax
+
+    zero, length = (relax.const(number, index.ty.dtype) for number in (0, extent))
+    return relax.op.where(relax.op.less(index, zero), relax.op.add(index, length), index)
+
+
+@wrapping("tvm.relax.op:take")
+def take_negative_positions_from_the_end(original: Any, tensor: Any, index: Any, axis: int) -> Any:
+    """Adds the axis's extent to each negative position."""
+    if index.ty.dtype != "bool":
+        index = _counted_from_the_start(index, _shape(tensor)[axis])
+    return original(tensor, index, axis)
+
+
+def _broadcast(tensor: Any, shape: tuple[int, ...]) -> Any:
+    """As in PyTorch, the tensor may have more leading axes of extent 1 than the shape."""
+    from tvm import relax
+
+    padded = (*[1] * (tensor.ty.ndim - len(shape)), *shape)
+    return relax.op.reshape(relax.op.broadcast_to(tensor, relax.ShapeExpr(padded)), relax.ShapeExpr(shape))
+
+
+@wrapping("tvm.relax.op:index_put")
+def broadcast_the_values(original: Any, tensor: Any, indices: Any, values: Any, accumulate: bool) -> Any:
+    """Repeats the values until there is one for each selected element."""
+    selection = np.broadcast_shapes(*map(_shape, indices.fields))
+    if math.prod(_shape(values)) < math.prod(selection):
+        values = _broadcast(values, selection)
+    return original(tensor, indices, values, accumulate)
+
+
+@wrapping("tvm.relax.op:index_put")
+def scatter_on_the_device(original: Any, tensor: Any, indices: Any, values: Any, accumulate: bool) -> Any:
+    """Uses scatter_nd, which has a legalization for GPUs, for each index_put that Relax accepts."""
+    from tvm import relax
+
+    if len(indices.fields) != tensor.ty.ndim or any(index.ty.dtype == "bool" for index in indices.fields):
+        return original(tensor, indices, values, accumulate)
+    selection = np.broadcast_shapes((1,), *map(_shape, indices.fields))
+    positions = [
+        relax.op.broadcast_to(relax.op.astype(_counted_from_the_start(index, extent), "int64"), selection)
+        for index, extent in zip(indices.fields, _shape(tensor), strict=True)
+    ]
+    reduction = "add" if accumulate else "update"
+    return relax.op.scatter_nd(
+        tensor, relax.op.stack(positions, -1), _broadcast(values, selection), reduction
+    )
+
+
+@wrapping(f"{IMPORTER}._as_strided")
+def follow_the_order_in_memory(original: Any, importer: Any, node: Any) -> Any:
+    """Takes the elements of an as_strided from the tensor that owns the storage, laid out as in memory."""
+    from tvm import relax
+
+    importer.block_builder.normalize(original(importer, node))  # what it refuses stays refused
+    view = node.meta["val"]
+    tensors = (other for other in node.graph.nodes if hasattr(other.meta.get("val"), "untyped_storage"))
+    owner = next(other for other in tensors if other.meta["val"].untyped_storage() is view.untyped_storage())
+    axes = sorted(range(owner.meta["val"].ndim), key=owner.meta["val"].stride, reverse=True)
+    memory = relax.op.flatten(relax.op.permute_dims(importer.env[owner], axes))
+    start = view.storage_offset()
+    elements = relax.op.strided_slice(memory, [0], [start], [start + view.numel()])
+    return importer.block_builder.emit(relax.op.reshape(elements, relax.ShapeExpr(list(view.shape))))
+
+
+@wrapping(f"{IMPORTER}._slice_scatter")
+def clamp_the_start(original: Any, importer: Any, node: Any) -> Any:
+    """Moves a start that lies before the axis to 0."""
+    if len(node.args) > 3 and isinstance(start := node.args[3], int):
+        node.update_arg(3, max(start, -node.meta["val"].shape[node.args[2]]))
+    return original(importer, node)
+
+
+def has_mask(case: Case) -> bool:
+    indexing = (event for event in history(case) if event.step.op in ("index", "setitem", "index_put_"))
+    return any(event.operands[name].dtype == "bool" for event in indexing for name in event.step.operands[1:])
+
+
+def writes_by_index(case: Case) -> bool:
+    items = (item for step in case.steps if step.op == "setitem" for item in step["index"])
+    by_list_or_tensor = any(isinstance(item, tuple | Ref) for item in items)
+    return by_list_or_tensor or any(step.op in ("fold", "index_put_") for step in case.steps)
+
+
+def has_negative_start(case: Case) -> bool:
+    items = (item for step in case.steps for item in step.arguments.get("index", ()))
+    starts = [item.start for item in items if isinstance(item, slice)]
+    starts += [step["start"] for step in case.steps if step.op == "slice_scatter"]
+    return any(start < 0 for start in starts if start)
+
+
+def may_call_as_strided(case: Case) -> bool:
+    """The program itself calls it, or needs it to cut an input out of its buffer."""
+    return any(step.op == "as_strided" for step in case.steps) or cuts_with_as_strided(case)

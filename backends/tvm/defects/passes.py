@@ -1,0 +1,126 @@
+"""Cures and conditions for the entries of passes.toml."""
+
+from collections.abc import Callable
+from typing import Any
+
+from stridewise.backends.patches import wrapping
+from stridewise.backends.predicates import history
+from stridewise.case import Case
+from stridewise.oracle.interpreter import Event
+
+
+def _rewriting_before(tir_pass: Any, node_types: Any, rewrite: Callable[[Any], Any]) -> Any:
+    """A pass that puts `rewrite(node)` in the place of each node of these types, and then runs `tir_pass`."""
+    import tvm
+    import tvm_ffi
+
+    def transform(function: Any, module: Any, context: Any) -> Any:
+        return function.with_body(tvm_ffi.structural_map(function.body, (node_types, rewrite)))
+
+    return tvm.transform.Sequential([tvm.tirx.transform.prim_func_pass(transform, opt_level=0), tir_pass])
+
+
+@wrapping("tvm.s_tir.transform:LowerCrossThreadReduction")
+def keep_a_single_guard(original: Any) -> Any:
+    """Writes a block's guard p as `p and p`, since the pass keeps only the clauses of a conjunction."""
+    from tvm import s_tir, tirx
+
+    def conjoin(realize: Any) -> Any:
+        guard = realize.predicate
+        if isinstance(guard, tirx.And | tirx.IntImm):
+            return realize
+        return s_tir.SBlockRealize(realize.iter_values, tirx.And(guard, guard), realize.block)
+
+    return _rewriting_before(original(), s_tir.SBlockRealize, conjoin)
+
+
+def _hiding_quotients(flatten_buffer: Any, is_misread: Callable[[Any], bool]) -> Any:
+    """Keeps from the iterator analysis each quotient whose dividend `is_misread`.
+
+    The analysis leaves an index as it is if it holds a bitwise operator, so q is written `q | q`.
+    """
+    from tvm import tirx
+
+    def hide(quotient: Any) -> Any:
+        return quotient | quotient if is_misread(quotient.a) else quotient
+
+    return _rewriting_before(flatten_buffer, tirx.FloorDiv, hide)
+
+
+def _parts(expression: Any, node_type: Any) -> list[Any]:
+    import tvm_ffi
+
+    found: list[Any] = []
+    tvm_ffi.structural_walk(expression, (node_type, found.append))
+    return found
+
+
+@wrapping("tvm.tirx.transform:FlattenBuffer")
+def keep_quotients_of_shifted_remainders(original: Any) -> Any:
+    """Leaves an index such as (x % 4 + 1) // 2 unsimplified."""
+    from tvm import tirx
+
+    def is_shifted_remainder(dividend: Any) -> bool:
+        is_shifted = isinstance(dividend, tirx.Add | tirx.Sub) and isinstance(dividend.b, tirx.IntImm)
+        return is_shifted and bool(_parts(dividend, tirx.FloorMod))
+
+    return _hiding_quotients(original(), is_shifted_remainder)
+
+
+@wrapping("tvm.tirx.transform:FlattenBuffer")
+def keep_quotients_that_count_down(original: Any) -> Any:
+    """Leaves an index such as (15 - x) // 4 unsimplified."""
+    from tvm import tirx
+
+    def counts_down(dividend: Any) -> bool:
+        return any(not isinstance(difference.b, tirx.IntImm) for difference in _parts(dividend, tirx.Sub))
+
+    return _hiding_quotients(original(), counts_down)
+
+
+@wrapping("tvm.s_tir.transform:UnifyThreadBinding")
+def launch_nothing_for_no_threads(original: Any) -> Any:
+    """Drops each loop of extent 0 before it can become a launch."""
+    from tvm import tirx
+
+    def drop_if_empty(loop: Any) -> Any:
+        is_empty = isinstance(loop.extent, tirx.IntImm) and loop.extent.value == 0
+        return tirx.Evaluate(0) if is_empty else loop
+
+    return _rewriting_before(original(), tirx.For, drop_if_empty)
+
+
+@wrapping("tvm.tirx.transform:BF16StorageLegalize")
+def spell_bfloat16_by_its_bits(original: Any) -> Any:
+    """Gives the code generator an infinite or NaN bfloat16 constant as a pattern of bits."""
+    from tvm import tirx
+
+    def respell(constant: Any) -> Any:
+        bits = {"inf": 0x7F80, "-inf": 0xFF80, "nan": 0x7FC0}.get(str(constant.value))
+        if bits is None or constant.ty.dtype != "bfloat16":
+            return constant
+        return tirx.reinterpret("bfloat16", tirx.const(bits, "uint16"))
+
+    return _rewriting_before(original(), tirx.FloatImm, respell)
+
+
+def _selects_nothing(event: Event) -> bool:
+    """An assignment to an empty slice, which no tensor of the Case stands for."""
+    items = event.step["index"] if event.step.op == "setitem" else ()
+    slices = [item for item in items if isinstance(item, slice)]
+    return any(not range(extent)[item] for item in slices for extent in event.input.shape)
+
+
+def has_empty_tensor(case: Case) -> bool:
+    tensors = (tensor for event in history(case) for tensor in (*event.operands.values(), *event.results))
+    shapes = [view.shape for view in case.inputs] + [tensor.shape for tensor in tensors]
+    return any(0 in shape for shape in shapes) or any(map(_selects_nothing, history(case)))
+
+
+def has_bfloat16(case: Case) -> bool:
+    tensors = (tensor for event in history(case) for tensor in (event.input, *event.results))
+    return any(tensor.dtype == "bfloat16" for tensor in tensors)
+
+
+def is_symbolic(case: Case) -> bool:
+    return bool(case.options.get("symbolic"))
