@@ -1,0 +1,136 @@
+"""Finds the stage of TVM at which a Case goes wrong, by running it with stages switched off or replaced."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+from unittest import mock
+
+from stridewise.backends.patches import Patch, Trial, wrapping
+from stridewise.backends.protocol import Backend, Observation
+from stridewise.backends.registry import load_backend
+from stridewise.case import Case
+from stridewise.case.dtypes import Array, numpy_dtype
+
+# In the order in which dlight offers them a function. Fallback takes whatever they leave.
+_DLIGHT_RULES = ("Matmul", "GEMV", "Reduction", "GeneralReduction")
+_BACKEND = "stridewise.backends.tvm.base:TvmBackend"
+
+
+def _tensor(array: Array) -> Any:
+    import torch
+
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def _array(tensor: Any) -> Array:
+    import torch
+
+    if tensor.dtype == torch.bfloat16:
+        return _array(tensor.view(torch.int16)).view(numpy_dtype("bfloat16"))
+    array: Array = tensor.numpy()
+    return array
+
+
+@contextmanager
+def _torch_runs_the_export() -> Iterator[None]:
+    """Gives the exported program to PyTorch itself, as the importer would have got it."""
+
+    def decompose(original: Any, exported: Any, run_ep_decomposition: bool) -> Any:
+        return (exported.run_decompositions() if run_ep_decomposition else exported).module()
+
+    def execute(original: Any, backend: Any, program: Any, case: Case, signature: Mapping[str, Any]) -> Any:
+        shapes = (shape for shape, _ in signature["tensors"])
+        bases = [_tensor(buffer.array().reshape(next(shapes))) for buffer in case.buffers]
+        outputs = program(*bases)[: len(case.outputs)]
+        return Observation(list(map(_array, outputs)), [_array(base).reshape(-1) for base in bases])
+
+    with (
+        wrapping("stridewise.backends.tvm.exporting:from_exported_program")(decompose)(),
+        wrapping(f"{_BACKEND}.compile")(lambda original, backend, program: program)(),
+        wrapping(f"{_BACKEND}.execute")(execute)(),
+    ):
+        yield
+
+
+@contextmanager
+def _run_by(replaced: type[Backend], other: Backend) -> Iterator[None]:
+    """Hands the Cases of one class of backend to another backend."""
+    with mock.patch.multiple(replaced, build=staticmethod(other.build), run=staticmethod(other.run)):
+        yield
+
+
+@contextmanager
+def _without_rules(names: tuple[str, ...]) -> Iterator[None]:
+    with ExitStack() as patches:
+        for name in names:
+            patches.enter_context(mock.patch(f"tvm.s_tir.dlight.gpu.{name}.apply", return_value=None))
+        yield
+
+
+def _without_pass(name: str) -> Patch:
+    @wrapping(f"tvm.relax.transform:{name}")
+    def do_nothing(original: Any, *arguments: Any) -> Any:
+        import tvm
+
+        return tvm.transform.Sequential([])
+
+    return do_nothing
+
+
+@wrapping("stridewise.backends.tvm.runtime:convert_layouts")
+def _without_convert_layout(original: Any, module: Any, desired_layouts: Any) -> Any:
+    return module
+
+
+@wrapping("tvm.s_tir.dlight:ApplyDefaultSchedule")
+def _without_dlight(original: Any, *rules: Any) -> Any:
+    """TVM's other scheduler for GPUs inlines nothing, and only binds each block's loops to threads."""
+    import tvm
+
+    return tvm.s_tir.transform.DefaultGPUSchedule()
+
+
+def _rule_at_fault(passes: Trial) -> str:
+    """The Case passes with none of the rules and fails with all, so one of them is the first too many."""
+    right, wrong = 0, len(_DLIGHT_RULES)
+    while wrong - right > 1:
+        kept = (right + wrong) // 2
+        if passes(partial(_without_rules, _DLIGHT_RULES[kept:])):
+            right = kept
+        else:
+            wrong = kept
+    return _DLIGHT_RULES[right]
+
+
+def _locate_in_cuda_pipeline(passes: Trial) -> str:
+    only_fallback = partial(_without_rules, _DLIGHT_RULES)
+    if passes(only_fallback):
+        return f"dlight's rule {_rule_at_fault(passes)}"
+    if passes(only_fallback, _without_pass("FuseOps")):
+        return "TVM's fusion"
+    if passes(_without_dlight, _without_pass("FuseOps")):
+        return "dlight's rule Fallback"
+    return "TVM's legalization or code generation for CUDA"
+
+
+def locate(backend: Backend, case: Case, passes: Trial) -> str | None:
+    """The first stage at fault. What also fails for LLVM, with no fusion and no schedules, lies early."""
+    direct = load_backend("tvm-llvm")
+    imports = backend.name.startswith("tvm-torch")
+    if imports and not passes(_torch_runs_the_export):
+        return "torch.export"
+    for_llvm: Patch = partial(_run_by, type(backend), load_backend("tvm-torch") if imports else direct)
+    if backend.name.endswith("-cuda") and passes(for_llvm):
+        return _locate_in_cuda_pipeline(passes)
+    if case.options.get("desired_layouts") and not imports and passes(for_llvm, _without_convert_layout):
+        return "TVM's pass ConvertLayout, or the legalization of what it makes"
+    if passes(for_llvm, _without_pass("RewriteDataflowReshape")):
+        return "TVM's pass RewriteDataflowReshape"
+    if imports and direct.unsupported(case):
+        return "TVM's PyTorch importer or legalization"
+    if imports and passes(partial(_run_by, type(backend), direct)):
+        return "TVM's PyTorch importer"
+    return "TVM's operators or their legalization"
