@@ -136,3 +136,12 @@ def test_steps_take_and_refuse_what_the_array_functions_do():
         oracle.unfold(x, 2, stride=(1,))
     with pytest.raises(oracle.InvalidArgument):
         pytest.importorskip("torch").max_pool1d(x, (2, 2))
+
+
+@pytest.mark.parametrize("name", ["unfold_nd", "transform_layout", "new_base", "torch"])
+def test_parameter_may_have_a_name_that_generated_code_uses(name, tmp_path):
+    pytest.importorskip("torch")
+    body = f"oracle.layout_transform(oracle.unfold({name}, (2,)), 'CW', 'CW2c')"
+    case = stridewise.trace(eval(f"lambda {name}: {body}"), np.arange(4.0).reshape(1, 4))
+    stridewise.save_case(case, tmp_path / "case.json")
+    assert stridewise.replay(stridewise.load_case(tmp_path / "case.json"), backend="torch").outcome == "pass"
