@@ -1,13 +1,16 @@
 import math
 from contextlib import closing
 from dataclasses import replace
+from itertools import combinations
 
 import planted_backends as planted
 import pytest
+from hypothesis import strategies as st
 from hypothesis.database import InMemoryExampleDatabase
 
 from stridewise import strategies
 from stridewise.defects.referee import Referee
+from stridewise.search.drawing import draw_batch
 from stridewise.search.search import Plan, Search
 from stridewise.shrink import shrinker as shrinking
 from stridewise.strategies.properties import PROPERTIES
@@ -221,3 +224,14 @@ def test_resized_cases_keep_their_steps(prop):
     assert findings.counts == {"pass": 10 + findings.reused}
     assert len({case.inputs[0].shape for case in backend.cases}) > 20
     assert len({repr(case.steps) for case in backend.cases}) <= 10
+
+
+def test_examples_of_a_batch_are_independent():
+    """The batch size rests on this. Later in a run, Hypothesis copies an earlier example with one change."""
+    many_choices = st.tuples(*[st.integers(0, 99)] * 30)
+    for seed in range(20):
+        batch = draw_batch(many_choices, seed)
+        assert len(batch) == 9
+        assert batch[0] == (0,) * 30
+        for first, second in combinations(batch, 2):
+            assert sum(a == b for a, b in zip(first, second, strict=True)) < 15

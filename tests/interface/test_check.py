@@ -153,6 +153,25 @@ def test_check_fails_if_it_compared_nothing():
     assert "nothing was compared" in str(failure_of(unfold1d, batch=1, size=1, kernel_size=5, padding=0))
 
 
+def test_check_warns_if_it_got_far_fewer_cases_than_asked():
+    tiny = {"batch": 1, "channels": 1, "size": 1, "kernel_size": 1, "stride": 1, "dilation": 1, "padding": 0}
+    few = {"where": lambda case: case.buffers[0].array()[0] == 1, "contiguous": True, **tiny}
+    with pytest.warns(UserWarning, match=r"NOT CHECKED in full: only \d+ of 100 cases"):
+        assert check(unfold1d, max_examples=100, **few)["pass"] < 25
+
+
+def test_interrupted_check_keeps_the_failure_that_it_was_shrinking(tmp_path):
+    def interrupted(x, **attributes):
+        if list(tmp_path.iterdir()):
+            raise KeyboardInterrupt
+        return ignores_strides(x, **attributes)
+
+    with pytest.raises(KeyboardInterrupt):
+        check(interrupted, failures_dir=tmp_path)
+    with pytest.raises(stridewise.Mismatch):
+        stridewise.assert_matches(ignores_strides, stridewise.load_case(*tmp_path.iterdir()))
+
+
 def test_own_known_defects_are_excused():
     def strided(case):
         return case.inputs[0].strides[-1] > 1

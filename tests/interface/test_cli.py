@@ -1,12 +1,16 @@
 import json
 import re
+import shlex
+import subprocess
 
 import pytest
-from commands import stridewise_in
+import toy_compiler
+from commands import ENVIRONMENT, ROOT, STRIDEWISE, stridewise_in
 from planted_backends import unfold_case
 
 import stridewise
 from stridewise.backends.catalogue import CATALOGUE
+from stridewise.backends.registry import install_command
 from stridewise.cli import main
 
 
@@ -115,6 +119,9 @@ def test_replay(tmp_path, name, status):
         (["run", "--backend=no.such:Class"], "No module named 'no'"),
         (["run", "--backend=json:JSONDecoder"], "does not make a stridewise.backends.Backend"),
         (["run", "--backend=planted_backends:Right", "--only=unfolds"], "windows/unfold"),
+        (["run", "--update-baseline"], "needs --baseline"),
+        (["run", "--emulate", "--require-device"], "exclude each other"),
+        (["diff", "missing.json", "other.json"], "missing.json"),
         (["known", "Z999"], "no known defect"),
     ],
 )
@@ -125,7 +132,20 @@ def test_usage_error_is_one_line_that_names_the_cause(capsys, arguments, cause):
 
 
 @pytest.mark.parametrize(
-    "option", ["--max-examples=0", "--time-budget=nan", "--report-json=.", f"--failures-dir={__file__}"]
+    "option",
+    [
+        "--max-examples=0",
+        "--time-budget=nan",
+        "-n0",
+        "--report-json=.",
+        "--report-json=/proc/version/r.json",
+        "--report-json=/proc/r.json",
+        "--report-html=/dev/null",
+        f"--report-html={'r' * 300}.html",
+        f"--failures-dir={__file__}",
+        "--failures-dir=/proc/failures",
+    ],
+    ids=lambda option: option[:32],
 )
 def test_bad_option_is_refused_before_the_run(option):
     with pytest.raises(SystemExit, match="2"):
@@ -140,3 +160,66 @@ def test_known_lists_every_entry_and_shows_one(capsys):
     }
     assert main(["known", "A1"]) == 0
     assert "def program(" in capsys.readouterr().out
+
+
+def test_known_shows_the_entry_of_each_backend(capsys):
+    assert main(["known", "A1"]) == 0
+    headings = [line for line in capsys.readouterr().out.splitlines() if line.startswith("A1: ")]
+    assert len(headings) == sum(defect.id == "A1" for defect in CATALOGUE)
+    assert any("xla" in heading for heading in headings)
+
+
+def test_known_resolves_a_former_id_and_shows_the_cure(capsys):
+    assert main(["known", "T0", "--backend=toy_compiler:Toy"]) == 0
+    printed = capsys.readouterr().out
+    assert printed.startswith("T2: wrong result")
+    assert "def cure_padding(original, case, result):" in printed
+
+
+def test_diagnose_gives_the_evidence_or_the_stage_and_drafts_a_report(tmp_path, capsys):
+    for case, finding, drafted in [
+        (toy_compiler.unfold(stride=2), "known defect T1: the case passes once", "def cure_stride"),
+        (toy_compiler.unfold(dilation=2), "The fault lies in the dilation pass.", "planted 1.0"),
+    ]:
+        stridewise.save_case(case, tmp_path / "case.json")
+        options = ["--backend=toy_compiler:WithNewBug", f"--draft={tmp_path / 'bug.md'}"]
+        assert main(["diagnose", str(tmp_path / "case.json"), *options]) == 1
+        assert finding in capsys.readouterr().out
+        assert drafted in (tmp_path / "bug.md").read_text()
+
+
+def test_closed_pipe_gives_no_traceback(tmp_path):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*STRIDEWISE, "known"], env=ENVIRONMENT, **pipes) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def test_advice_for_a_missing_backend_names_packages_and_no_place():
+    assert shlex.split(install_command(["xla"])) == ["pip", "install", "torch==2.9.0", "torch_xla==2.9.0"]
+
+
+def test_merging_runs_of_different_versions_says_so(runs, tmp_path, capsys):
+    same = runs[0] / "WrongButKnown.json"
+    (tmp_path / "newer.json").write_text(same.read_text().replace('"planted": "1.0"', '"planted": "2.0"'))
+    assert main(["report", str(same), str(same)]) == 0
+    assert "different versions" not in capsys.readouterr().out
+    assert (
+        main(["report", str(same), str(tmp_path / "newer.json"), f"--report-html={tmp_path / 'r.html'}"]) == 0
+    )
+    for text in (capsys.readouterr().out, (tmp_path / "r.html").read_text()):
+        assert "merges runs of different versions: planted 1.0 + 2.0" in text
+
+
+def test_report_of_the_first_release_opens_whole(tmp_path, capsys):
+    released, again = ROOT / "tests" / "formats" / "report-1.json", tmp_path / "again.json"
+    assert (
+        main(["report", str(released), f"--report-json={again}", f"--report-html={tmp_path / 'r.html'}"]) == 1
+    )
+    old, new = json.loads(released.read_text()), json.loads(again.read_text())
+    for key in ("results", "pinned"):
+        assert all(was.items() <= now.items() for was, now in zip(old[key], new[key], strict=True))
+    assert all(about.items() <= new["backends"][name].items() for name, about in old["backends"].items())
+    assert "<caption>difference" in (tmp_path / "r.html").read_text()
+    assert "unproven (failed/covered): P1" in capsys.readouterr().out
+    assert main(["diff", str(released), str(again)]) == 0

@@ -1,14 +1,11 @@
 import json
-import os
-import signal
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
-from commands import ENVIRONMENT, PYTEST, STRIDEWISE, pytest_in, run, stridewise_in, with_suite
+from commands import ENVIRONMENT, pytest_in, run, stridewise_in, with_suite
 
 from stridewise.backends.registry import BUILT_IN
 
@@ -140,48 +137,6 @@ def test_time_budget_replaces_the_example_count_and_ends_the_run(tmp_path):
     )
     assert result.returncode == 0
     assert sum(counts["pass"] for counts in counts_in(tmp_path / "r.json").values()) > 12
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return result
-
-
-def is_alive(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout.strip()
-    return bool(state) and not state.startswith("Z")
-
-
-@pytest.mark.parametrize(
-    ("command", "number"),
-    [
-        (PYTEST, signal.SIGINT),
-        ([*PYTEST, "-n2"], signal.SIGINT),
-        ([*STRIDEWISE, "run"], signal.SIGINT),
-        (PYTEST, signal.SIGKILL),
-    ],
-    ids=["pytest", "xdist", "stridewise-run", "killed"],
-)
-def test_interrupt_leaves_no_process_behind(tmp_path, command, number):
-    with subprocess.Popen(
-        [*command, backend("HangsWithCompiler")],
-        cwd=with_suite(tmp_path),
-        env=ENVIRONMENT,
-        stdout=subprocess.DEVNULL,
-        start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background shell ignores it
-    ) as process:
-
-        def pids():
-            return [pid for path in tmp_path.glob("pids-*") for pid in path.read_text().split()]
-
-        assert any(map(is_alive, wait_for(pids)))
-        os.killpg(process.pid, number)
-        assert process.wait(120) != 0
-    assert wait_for(lambda: not any(map(is_alive, pids())))
 
 
 def test_socket_workers_send_reports_and_reproducers_to_the_controller(tmp_path):

@@ -179,3 +179,84 @@ class Fixed(Right):
 
 class FixedInAnotherVersion(Right):
     known_defects = (replace(STRIDE_DEFECT, versions={"planted": ["0.9"]}),)
+
+
+class ChangedInAnotherVersion(Raises):
+    known_defects = FixedInAnotherVersion.known_defects
+
+
+class Named(Wrong):
+    name = "my-kernels"
+
+
+class Unprintable(Right):
+    def spoil(self, observed):
+        raise ValueError("\x1b[31mbad name\x1b[0m \udcff")
+
+
+class NoUnfold(Right):
+    """A known defect meets every unfold."""
+
+    known_defects = (
+        KnownDefect(
+            id="P2",
+            cause="There is no unfold.",
+            kind="refusal",
+            applies=lambda case: case.steps[0].op == "unfold",
+            symptoms=[Symptom("NotImplementedError")],
+        ),
+    )
+
+    def build(self, case):
+        if case.steps[0].op == "unfold":
+            raise NotImplementedError
+
+
+class Configured(Wrong):
+    """Wrong as the file `bugs` in the current folder says, so that runs can differ under one name."""
+
+    def run(self, program, case):
+        bugs = Path("bugs").read_text()
+        observed = (Wrong() if "stride" in bugs else Right()).run(program, case)
+        if "raises" in bugs and strided_unfold(case):
+            raise RuntimeError
+        if "batch" in bugs and not strided_unfold(case) and observed.outputs[0].size > 1:
+            return self.spoil(observed)
+        return observed
+
+
+class HangsAfterAFailure(Wrong):
+    """Gives one wrong result, and never answers while that is shrunk."""
+
+    def build(self, case):
+        if Path("failed").exists():
+            HangsWithCompiler().build(case)
+
+    def spoil(self, observed):
+        Path("failed").touch()
+        return super().spoil(observed)
+
+    def script(self, case):
+        return None
+
+    def run(self, program, case):
+        time.sleep(0.06)  # too slow to run ahead
+        return super().run(program, case)
+
+
+class KillsItsRunner(Wrong):
+    def unsupported(self, case):
+        if case.steps[0].op == "fold":
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+class SmallGpu(Right):
+    """Has room for one worker, lacks a dtype, and has an emulator."""
+
+    dtypes = ("float32", "bfloat16")
+
+    def start(self):
+        Path(f"worker-{self.worker_index}").touch()
+        if self.emulate:
+            return Environment("cuda", emulated=True, why_emulated="--emulate asks for it")
+        return Environment("cuda", missing_dtypes=("bfloat16",), max_workers=1)

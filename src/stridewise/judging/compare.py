@@ -14,7 +14,7 @@ from stridewise.verdict import ADAPTER_LIMIT, Difference, Outcome, Verdict
 
 
 def wrong_elements(expected: Array, got: Array, tolerance: Tolerance) -> Array:
-    """A mask of the elements that do not match. All NaNs are alike, and the sign of zero counts in moved data."""
+    """A mask of the wrong elements. All NaNs are alike, and the sign of zero counts in moved data."""
     if expected.dtype.name not in FLOATS:
         return np.asarray(expected != got)
     with np.errstate(all="ignore"):

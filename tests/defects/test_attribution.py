@@ -1,0 +1,206 @@
+"""A failure is excused only by a defect that is present, and on the evidence that its entry has."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import planted_backends as planted
+import pytest
+from toy_compiler import PADDING, STRIDE, Toy, WithNewBug, cure_padding, exceeds, unfold
+
+import stridewise
+from stridewise import oracle, strategies
+from stridewise.backends import KnownDefect, Symptom, wrapping
+from stridewise.defects.equivalence import is_equivalent
+from stridewise.defects.referee import Referee
+from stridewise.search.search import Plan, Search
+from stridewise.worker.executor import LocalExecutor
+from stridewise.worker.process import Worker
+
+
+def decide(case, *defects, backend=None):
+    return Referee.of(LocalExecutor(backend or Toy()), defects).run(case)
+
+
+def excused_by(case, *defects, backend=None):
+    decision = decide(case, *defects, backend=backend)
+    assert decision.verdict.failed
+    assert (decision.outcome == "known") == bool(decision.attribution.ids)
+    return decision.attribution.ids, decision.attribution.evidence
+
+
+@pytest.mark.parametrize(
+    ("case", "ids"),
+    [(unfold(stride=4), ("T1",)), (unfold(padding=2), ("T2",)), (unfold(padding=2, stride=4), ("T1", "T2"))],
+)
+def test_exactly_the_cures_that_matter_are_named(case, ids):
+    assert excused_by(case, STRIDE, PADDING) == (ids, "cure")
+
+
+def test_second_bug_behind_a_known_one_is_new_although_a_predicate_holds():
+    guessing = replace(STRIDE, applies=lambda case: True)
+    assert excused_by(unfold(padding=2, stride=2), guessing) == ((), None)
+
+
+def test_cure_is_tried_only_where_it_is_worth_it():
+    assert excused_by(unfold(stride=4), replace(STRIDE, worth_trying=lambda case: False)) == ((), None)
+
+
+@pytest.mark.parametrize(
+    "evidence", [{}, {"cure": None, "applies": lambda case: True}], ids=["cure", "guess"]
+)
+def test_defect_whose_pinned_case_passes_excuses_nothing(evidence):
+    assert excused_by(unfold(stride=4), replace(STRIDE, **evidence))[0] == ("T1",)
+    assert excused_by(unfold(stride=4), replace(STRIDE, pinned=unfold(), **evidence)) == ((), None)
+
+
+def test_refusal_whose_pinned_case_passes_excuses_nothing():
+    refusal = replace(planted.STRIDE_DEFECT, kind="refusal", symptoms=[Symptom("NotImplementedError")])
+    assert excused_by(unfold(stride=4), refusal, backend=planted.Raises()) == (("P1",), "signature")
+    assert excused_by(unfold(stride=4), replace(refusal, pinned=unfold()), backend=planted.Raises())[0] == ()
+
+
+def test_defect_that_depends_on_the_heap_is_tried_several_times():
+    class ShowsEveryThirdTime(planted.Wrong):
+        runs = 0
+
+        def spoil(self, observed):
+            self.runs += 1
+            return super().spoil(observed) if self.runs % 3 == 0 else observed
+
+    for erratic in (True, False):
+        defect = replace(planted.STRIDE_DEFECT, hardware_dependent=erratic)
+        referee = Referee.of(LocalExecutor(ShowsEveryThirdTime()), [defect])
+        assert referee.standings.is_present(defect) == erratic
+
+
+@wrapping("toy_compiler:renamed_in_this_version")
+def outdated_cure(original):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("cure", "fault"), [(outdated_cure, "AttributeError"), (cure_padding, "still gives")]
+)
+def test_entry_whose_cure_does_not_fit_falls_back_to_its_next_evidence(cure, fault):
+    unfit = replace(STRIDE, cure=cure)
+    assert fault in Referee.of(LocalExecutor(Toy()), [unfit]).standings.of(unfit).cure_fault
+    assert excused_by(unfold(stride=4), unfit) == ((), None)
+    assert excused_by(unfold(stride=4), replace(unfit, applies=planted.strided_unfold)) == (("T1",), "guess")
+
+
+def test_cure_that_does_not_fit_does_not_spoil_the_others():
+    assert excused_by(unfold(padding=2), replace(STRIDE, cure=outdated_cure), PADDING) == (("T2",), "cure")
+
+
+def test_cure_that_does_not_cure_its_own_pinned_case_is_not_trusted():
+    assert excused_by(unfold(padding=2), replace(STRIDE, cure=cure_padding)) == ((), None)
+
+
+def test_failure_that_comes_and_goes_is_not_put_down_to_a_cure():
+    class WrongOnce(Toy):
+        runs = 0
+
+        def run(self, program, case):
+            observed = super().run(program, case)
+            self.runs += 1
+            observed.outputs[0].flat[0] += self.runs == 1
+            return observed
+
+    decision = decide(unfold(), STRIDE, PADDING, backend=WrongOnce())
+    assert (decision.outcome, decision.recurs) == ("mismatch", False)
+
+
+def test_cures_are_part_of_the_key_of_a_build():
+    class DecidesWhileCompiling(Toy):
+        def build_key(self, case):
+            return case.structure
+
+        def build(self, case):
+            return super().run(None, case)
+
+        def run(self, program, case):
+            return program
+
+    assert excused_by(unfold(stride=4), STRIDE, backend=DecidesWhileCompiling()) == (("T1",), "cure")
+
+
+def sliced_afterwards(case):
+    """The strided unfold as a plain one, of which every few columns are taken."""
+    (step,), x = case.steps, case.buffers[0].array()[None]
+    stride, padding = step.per_axis("stride")[0], step["padding"]
+    return stridewise.trace(lambda x: oracle.unfold(x, (2,), padding=padding)[:, ::stride].clone(), x)
+
+
+def test_detour_excuses_only_if_it_is_equivalent_and_passes():
+    avoided = replace(STRIDE, cure=None, detour=sliced_afterwards)
+    assert excused_by(unfold(stride=4), avoided) == (("T1",), "detour")
+    assert excused_by(unfold(stride=4, padding=1), avoided) == ((), None)
+    assert excused_by(unfold(stride=4, padding=1), avoided, PADDING) == (("T1", "T2"), "detour")
+    assert excused_by(unfold(stride=4), replace(avoided, detour=lambda case: unfold())) == ((), None)
+
+
+@pytest.mark.parametrize(
+    ("detour", "equivalent"),
+    [
+        pytest.param(lambda x: x.mul_(2)[1:], True, id="same"),
+        pytest.param(lambda x: x.mul_(3)[1:], False, id="values"),
+        pytest.param(lambda x: (x * 2)[1:], False, id="no write"),
+        pytest.param(lambda x: x.mul_(2)[1:].clone(), False, id="sharing"),
+        pytest.param(lambda x: x.mul_(2)[None, 1:], False, id="shape"),
+    ],
+)
+def test_equivalence_covers_values_writes_and_sharing(detour, equivalent):
+    x = oracle.tensor([1.0, 2.0, 3.0])
+    assert (
+        is_equivalent(stridewise.trace(lambda x: x.add_(x)[1:], x), stridewise.trace(detour, x)) == equivalent
+    )
+
+
+def test_defect_that_only_the_emulator_sees_is_not_judged_on_a_device():
+    defect = replace(planted.STRIDE_DEFECT, emulator_only=True)
+    on_device, emulated = (
+        Referee.of(LocalExecutor(backend), [defect]).standings.of(defect)
+        for backend in (planted.Right(), planted.Emulated())
+    )
+    assert (on_device.status, on_device.present, "--emulate" in on_device.note) == ("not run", True, True)
+    assert (emulated.status, emulated.present) == ("fixed", False)
+
+
+def test_new_bug_is_shrunk_with_the_cures_on_and_located():
+    def is_behind_both(case):
+        return exceeds(case, "dilation", 1) and exceeds(case, "stride", 1) and exceeds(case, "padding", 0)
+
+    with closing(Worker(WithNewBug())) as worker:
+        search = Search(Referee.of(worker, Toy.known_defects), Plan("test", 40, shrink_seconds=300))
+        (failure,) = search.run(strategies.cases("unfold1d").filter(is_behind_both)).failures
+    (step,) = failure.case.steps
+    assert (step["dilation"], step["stride"], step["padding"]) == ((2,), (1,), (0,))
+    assert (failure.attribution.ids, failure.stage, failure.cured) == ((), "the dilation pass", ())
+
+
+def test_with_all_cures_on_nothing_is_left_to_excuse():
+    referee = Referee.of(LocalExecutor(Toy()), Toy.known_defects)
+    plain, cured = (
+        Search(each, Plan("test", 20)).run(strategies.cases("unfold1d")).counts
+        for each in (referee, referee.with_all_cures())
+    )
+    assert plain["known"] > 0
+    assert cured == {"pass": 20}
+
+
+def test_diagnose_names_the_defect_or_the_stage():
+    backend = WithNewBug()
+    passed, known, new = (
+        stridewise.diagnose(case, backend) for case in (unfold(), unfold(stride=2), unfold(2, 1, 2))
+    )
+    assert (passed.verdict.outcome, passed.known, passed.stage) == ("pass", (), None)
+    assert (known.verdict.outcome, known.known, known.evidence) == ("mismatch", ("T1",), "cure")
+    assert (new.verdict.outcome, new.known, new.stage) == ("mismatch", (), "the dilation pass")
+    with pytest.raises(stridewise.Mismatch, match="known defect T1") as caught:
+        stridewise.assert_matches(backend, unfold(stride=2))
+    assert caught.value.known == ("T1",)
+
+
+def test_entry_written_for_the_first_release_still_works():
+    entry = KnownDefect(id="mine", cause="", applies=planted.strided_unfold, symptoms=[Symptom("values")])
+    assert excused_by(unfold(stride=2), entry, backend=planted.Wrong()) == (("mine",), "guess")

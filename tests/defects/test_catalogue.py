@@ -1,0 +1,70 @@
+"""The built-in entries are well formed, and each cure is for one cause."""
+
+from contextlib import closing
+
+import pytest
+
+from stridewise.backends.catalogue import CATALOGUE, defects_of, recorded_on
+from stridewise.backends.registry import BUILT_IN, load_backend
+from stridewise.defects.attribution import cures_of
+from stridewise.defects.equivalence import is_equivalent
+from stridewise.defects.referee import Referee
+from stridewise.judging.judge import judge
+from stridewise.worker.process import Worker
+
+
+def label(defect):
+    return f"{defect.backends[0]}-{defect.id}"
+
+
+def pytest_generate_tests(metafunc):
+    if "chosen" in metafunc.fixturenames:
+        metafunc.parametrize("chosen", metafunc.config.getoption("backend") or ())
+
+
+@pytest.mark.parametrize("entry", CATALOGUE, ids=label)
+def test_entry_is_complete(entry):
+    assert entry.cause.endswith(".")
+    assert entry.versions
+    assert entry.symptoms
+    assert entry.nature == "bug" or entry.basis
+    assert set(entry.backends) <= set(BUILT_IN)
+    assert entry.pinned_cases()
+    for case in entry.pinned_cases():
+        assert entry.worth_trying(case)
+        assert entry.cure or entry.detour or entry.applies(case)
+        if entry.detour and not entry.cure:
+            assert is_equivalent(case, entry.detour(case))
+
+
+def test_an_id_is_one_cause():
+    for name in BUILT_IN:
+        ids = [known for defect in recorded_on(name) for known in (defect.id, *defect.former_ids)]
+        assert len(ids) == len(set(ids)), name
+    assert len({(d.id, d.kind, d.nature) for d in CATALOGUE}) == len({d.id for d in CATALOGUE})
+
+
+@pytest.mark.skipif(not BUILT_IN["torch"].installed, reason="needs torch")
+@pytest.mark.parametrize(
+    ("name", "parent"), [("torch-compile:inductor:cuda", "torch-inductor"), ("torch:cuda:1", "torch-cuda")]
+)
+def test_backend_on_another_device_inherits_the_defects(name, parent):
+    assert {d.id for d in defects_of(load_backend(name))} >= {d.id for d in recorded_on(parent)} != set()
+
+
+def test_no_cure_cures_another_entrys_pinned_case(chosen):
+    """That each cures its own is checked by every run. This one runs only when --backend names a backend."""
+    with closing(Worker(load_backend(chosen))) as worker:
+        referee = Referee.of(worker, defects_of(worker.backend))
+        defects = referee.standings.defects
+        usable = [defect for defect in defects if defect.cure and not worker.misfit(defect.cure)]
+        cured_by_others = []
+        for defect in (d for d in defects if not d.hardware_dependent and d.backends[0] == chosen):
+            others = cures_of([other for other in usable if other.id != defect.id])
+            for case in defect.pinned_cases() if others else ():
+                if (
+                    not judge(worker, case, others).failed
+                    and referee.standings.of(defect).status == "fails as known"
+                ):
+                    cured_by_others.append(defect.id)
+    assert cured_by_others == []
