@@ -1,6 +1,11 @@
 """Known defects of torch_xla and XLA."""
 
-from stridewise.backends.known import KnownDefect
+from pathlib import Path
+
+from stridewise.backends.entries import read_entries
 from stridewise.backends.xla.defects import kernels, views
 
-DEFECTS: tuple[KnownDefect, ...] = (*kernels.DEFECTS, *views.DEFECTS)
+DEFECTS = (
+    *read_entries(Path(__file__).with_name("kernels.toml"), kernels),
+    *read_entries(Path(__file__).with_name("views.toml"), views),
+)
