@@ -111,8 +111,9 @@ def test_script_fails_as_the_case_does(defect, worker_for, tmp_path):
     assert result.returncode == 1, result.stdout
     if verdict.outcome == "error":
         # A message may go on with the names of generated variables, or with addresses.
-        for word in re.findall("[A-Za-z]{4,}", verdict.message)[:4]:
-            assert word in result.stderr
+        same_start = all(word in result.stderr for word in re.findall("[A-Za-z]{4,}", verdict.message)[:4])
+        # Where threads race, one defect gives now one and now another of its messages.
+        assert same_start or any(s.message and re.search(s.message, result.stderr) for s in defect.symptoms)
         assert verdict.symptom in result.stderr or verdict.symptom == "limit of stridewise"
     elif verdict.difference:
         assert f"MISMATCH: {verdict.difference.name} is wrong" in result.stderr

@@ -29,7 +29,11 @@ def claim_device(device: str, worker_index: int) -> Environment:
     if not device.startswith("cuda") or torch.version.cuda is None:  # ROCm also calls its GPUs "cuda"
         return start_device(device)
     gpu, max_workers = choose_gpu(device, worker_index)
-    return replace(start_device(device), missing_dtypes=gpu.missing_dtypes, max_workers=max_workers)
+    try:
+        environment = start_device(device)
+    except BackendUnavailable as error:
+        raise BackendUnavailable(devices.cannot_use(gpu, error)) from None
+    return replace(environment, missing_dtypes=gpu.missing_dtypes, max_workers=max_workers)
 
 
 def choose_gpu(device: str, worker_index: int) -> tuple[devices.Gpu, int]:

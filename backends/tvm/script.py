@@ -13,7 +13,7 @@ from stridewise.backends.tvm import cuda_emulator
 from stridewise.backends.tvm.base import TvmBackend
 from stridewise.case import Case, numpy_dtype
 
-COMPANION = "cuda_emulator.py"
+COMPANION = "emulated_cuda.py"
 _IMPORTS = {
     "tvm": "import tvm",
     "tvm_ffi": "import tvm_ffi",
@@ -29,24 +29,24 @@ _SM_80 = 'tvm.target.Target({"kind": "cuda", "arch": "sm_80"}, host="llvm")'
 _OF_THE_GPU = 'tvm.target.Target.from_device(device).with_host("llvm")'
 
 _ON_EMULATOR = f"""\
-import cuda_emulator  # beside this script: it runs the kernels on the CPU, and checks them
-cuda_emulator.install()
+import emulated_cuda  # beside this script: it runs the kernels on the CPU, and checks them
+emulated_cuda.install()
 device = tvm.cuda(0)
 target = {_SM_80}"""
 _ON_GPU_OR_EMULATOR = f"""\
 os.environ.setdefault("TVM_CUDA_NVRTC_EXTRA_OPTS", "--ftz=false --prec-div=true --fmad=false")
-if find_spec("cuda_emulator"):  # beside this script, for a machine without a GPU
-    import cuda_emulator
-    cuda_emulator.install_unless_gpu()
+if find_spec("emulated_cuda"):  # beside this script, for a machine without a GPU
+    import emulated_cuda
+    emulated_cuda.install_unless_gpu()
 device = tvm.cuda(0)
 target = {_SM_80}
 if device.device_name != "emulated":
     target = {_OF_THE_GPU}"""
 _CHECKED_CALL = """\
 try:
-    with cuda_emulator.checked():
+    with emulated_cuda.checked():
 {call}
-except cuda_emulator.KernelFault as fault:
+except emulated_cuda.KernelFault as fault:
     print(f"{{fault.kernel_source}}\\nlaunched with grid {{fault.grid}}, block {{fault.block}}")
     raise SystemExit(f"MISMATCH: {{fault}}")"""
 
@@ -84,17 +84,14 @@ except RuntimeError as error:
 _INSTALL_UNLESS_GPU = '''\
 def install_unless_gpu():
     """Set TVM up for a real GPU if it can compile for one and finds one, and otherwise emulate it."""
-    import tvm
-
     try:
         # Not tvm.cuda(0).exist: once asked, TVM keeps its own device for good.
-        has_gpu = prepare_gpu().cudaGetDeviceCount(ctypes.byref(ctypes.c_int())) == 0
+        if status := prepare_gpu().cudaGetDeviceCount(ctypes.byref(ctypes.c_int())):
+            raise OSError(f"CUDA's runtime finds no device (error {status})")
         with tvm.target.Target({"kind": "cuda", "arch": "sm_80"}):
             tvm.get_global_func("tvm_callback_cuda_compile")('extern "C" __global__ void trial() {}')
-    except Exception:
-        has_gpu = False
-    if not has_gpu:
-        print("no usable GPU, so CUDA is emulated", flush=True)
+    except Exception as error:
+        print("CUDA is emulated, because:", error, flush=True)
         install()'''
 
 

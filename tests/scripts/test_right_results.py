@@ -3,6 +3,7 @@
 Each is written for a failure that did not happen, and then runs on the real framework.
 """
 
+import os
 import sys
 from dataclasses import replace
 
@@ -161,3 +162,15 @@ def test_wrong_value_on_cuda_runs_on_a_gpu_or_else_on_the_emulator(tmp_path):
     (verdict,) = wrong_verdicts(shared_case(), ("values",))
     result = run_without_stridewise(script_for(installed("tvm-cuda"), shared_case(), verdict), tmp_path)
     assert result.stdout.endswith("OK\n"), result.stderr
+
+
+def test_script_for_a_gpu_sets_the_options_that_the_adapter_sets(monkeypatch):
+    backend = installed("tvm-cuda")
+    from stridewise.backends.tvm.calling import switch_off_fast_math
+
+    monkeypatch.setattr(os, "environ", {})
+    switch_off_fast_math()
+    (verdict,) = wrong_verdicts(shared_case(), ("values",))
+    assert (
+        f'"{os.environ["TVM_CUDA_NVRTC_EXTRA_OPTS"]}"' in script_for(backend, shared_case(), verdict).source
+    )
