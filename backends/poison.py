@@ -1,4 +1,4 @@
-"""Turns a rare read of uninitialised heap memory into a certain NaN."""
+"""Fills new heap memory with 0xFF bytes, so that a float that nothing wrote is NaN in every run."""
 
 from collections.abc import Callable
 from typing import Any

@@ -63,6 +63,8 @@ def takes_bias(function: Kernel, step: Step, leading: int = 0) -> bool:
 
 
 class FunctionBackend(Backend):
+    """`arrays` and `gradients` are the arguments of `stridewise.check`."""
+
     def __init__(self, function: Kernel, arrays: Arrays, gradients: bool | Kernel = False) -> None:
         is_pair = isinstance(arrays, Sequence) and len(arrays) == 2 and all(map(callable, arrays))
         on_torch = isinstance(arrays, str) and arrays.partition(":")[0] == "torch"

@@ -26,7 +26,7 @@ def as_result(value: Any, kind: Any) -> Any:
 
 
 def results_of(forward: Kernel, backward: Kernel | None, tensors: Sequence[Any]) -> list[Any]:
-    """With `backward`, the last tensor is the upstream gradient."""
+    """The output, then any gradients. With `backward`, the last tensor is the upstream gradient."""
     if backward is None:
         return [forward(*tensors)]
     gradients = backward(tensors[-1], *tensors[:-1])
@@ -35,7 +35,7 @@ def results_of(forward: Kernel, backward: Kernel | None, tensors: Sequence[Any])
 
 
 def require_unmoved(before: Sequence[Any], after: Sequence[Any]) -> None:
-    """Each holds the shapes, strides and addresses of the inputs, which their buffers do not show."""
+    """Raise if the function changed an input's shape, strides or address, which no buffer would show."""
     for position, (old, new) in enumerate(zip(before, after, strict=True)):
         if old != new:
             raise AssertionError(f"the function changed the shape, strides or storage of input {position}")
@@ -46,9 +46,12 @@ def numpy_places(arrays: Sequence[Any]) -> list[Any]:
 
 
 def storages_of(outputs: Sequence[Any], held: Sequence[tuple[int, Any]], count: int) -> list[int]:
-    """Number each output after the buffer whose memory it shares. `held` pairs buffer numbers with arrays."""
-    shared = [[number for number, array in held if np.may_share_memory(output, array)] for output in outputs]
-    return [*range(count), *(numbers[0] if numbers else count + n for n, numbers in enumerate(shared))]
+    """Observation.storages for `count` buffers. `held` pairs a buffer's number with an array on it."""
+    storages = list(range(count))
+    for output in outputs:
+        shared = (number for number, array in held if np.may_share_memory(output, array))
+        storages.append(next(shared, len(storages)))
+    return storages
 
 
 def observed_arrays(outputs: Sequence[Any], buffers: Sequence[Any], held: Sequence[tuple[int, Any]]) -> Any:
@@ -78,6 +81,7 @@ def call_converted(
     wrap: Kernel,
     unwrap: Kernel,
 ) -> Any:
+    """Call a function on arrays of another library, which `wrap` makes and `unwrap` turns back."""
     tensors = [wrap(numpy_view(buffers, view)) for view in views]
     shapes = [np.shape(unwrap(tensor)) for tensor in tensors]
     outputs = [np.asarray(unwrap(result)) for result in results_of(forward, backward, tensors)]
@@ -85,6 +89,7 @@ def call_converted(
     require_unmoved(shapes, [after.shape for _, after in held])
     for view, (_, after) in zip(views, held, strict=True):
         # If the conversion copied, a change to the input shows only in the copy.
-        if after.shape == view[2] and after.tobytes() != numpy_view(buffers, view).tobytes():
-            numpy_view(buffers, view)[...] = after
+        original = numpy_view(buffers, view)
+        if after.shape == original.shape and after.tobytes() != original.tobytes():
+            original[...] = after
     return observed_arrays(outputs, buffers, held)

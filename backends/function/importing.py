@@ -18,7 +18,8 @@ def import_roots(definition: Any) -> list[str]:
     if not file or "site-packages" in Path(file).parts:
         return []
     parents = Path(file).resolve().parents
-    depth = module_name.count(".") + (Path(file).name == "__init__.py")
+    # A package's own file lies one folder further down than a module of the same name.
+    depth = module_name.count(".") + (1 if Path(file).name == "__init__.py" else 0)
     return [str(parents[min(depth, len(parents) - 1)])]
 
 

@@ -1,4 +1,4 @@
-"""Like calls.py, on torch tensors."""
+"""One call of a user's function on strided torch tensors. Scripts get copies of these functions."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,7 @@ def torch_places(tensors: Sequence[Any], lazy: bool) -> list[Any]:
 
 
 def storage_start(tensor: Any, bases: Sequence[Any]) -> int:
-    """A tensor made from a pointer into a base has a storage of its own, and yet aliases that base."""
+    """The address of the tensor's storage, or of the base around it: one made from a pointer has its own."""
     start = tensor.untyped_storage().data_ptr()
     around = (base.data_ptr() for base in bases if 0 <= start - base.data_ptr() < base.nbytes)
     return int(next(around, start))
@@ -23,10 +23,10 @@ def storage_start(tensor: Any, bases: Sequence[Any]) -> int:
 def call_on_torch(
     forward: Kernel, backward: Any, buffers: Sequence[Any], views: Sequence[View], dtype: str, device: str
 ) -> Any:
-    """A `backward` of "autograd" takes the gradients from the forward function itself."""
+    """Call and observe. A `backward` of "autograd" takes the gradients from `forward` itself."""
     bases = [new_base(values, getattr(torch, dtype), device, values.shape) for values in buffers]
     tensors = [bases[number].as_strided(shape, strides, offset) for number, offset, shape, strides in views]
-    lazy = bases[0].device.type in ("xla", "lazy")
+    lazy = bases[0].device.type in ("xla", "lazy")  # their tensors have no strides or addresses
     places = torch_places(tensors, lazy)
     if backward == "autograd":
         results = with_gradients(lambda *inputs: [forward(*inputs)], tensors[:-1], tensors[-1])

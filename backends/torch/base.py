@@ -73,11 +73,10 @@ def to_observation(observed: Mapping[str, Any], case: Case) -> Observation:
 
 
 class TorchSourceBackend(Backend):
-    """Runs generated source that defines `build(buffers)` and `call(built, buffers)`."""
+    """Runs generated source: `build(buffers)` compiles, and `call(built, buffers)` runs and observes."""
 
     features = frozenset({"gradients"})
     device = "cpu"
-    inherits_from: tuple[str, ...] = ()
     # Lines that a worker and a script both run first.
     setup = f"{ONE_THREAD}\n{NO_TF32}"
 
@@ -95,7 +94,7 @@ class TorchSourceBackend(Backend):
             return []
         return [ONE_THREAD] if self.device == "cpu" else [NO_TF32]
 
-    def waiting(self) -> list[str]:
+    def wait_for_device(self) -> list[str]:
         """Lines that wait for the device, so that its errors surface."""
         return [f"torch.cuda.synchronize({literal(self.device)})"] if self.device.startswith("cuda") else []
 

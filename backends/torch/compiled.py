@@ -99,7 +99,7 @@ class CompileBackend(_CompilerBackend):
             lines += [*script.strided_inputs(case, case.first_call, self.device)[0], *call]
         inputs, buffers = script.strided_inputs(case, case.inputs, self.device)
         setup = [*script.with_helpers(source.program_source(case)), "\n".join([*lines, *inputs])]
-        return script.torch_draft(case, setup, [*call, *self.waiting()], buffers)
+        return script.torch_draft(case, setup, [*call, *self.wait_for_device()], buffers)
 
 
 class ExportBackend(_CompilerBackend):

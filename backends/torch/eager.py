@@ -61,5 +61,5 @@ class EagerBackend(TorchSourceBackend):
         inputs, buffers = script.strided_inputs(case, case.inputs, self.device)
         setup = [*script.with_helpers(program_source(case)), "\n".join([*self.exact_settings(case), *inputs])]
         return script.torch_draft(
-            case, setup, [*script.call_lines(case, "program"), *self.waiting()], buffers
+            case, setup, [*script.call_lines(case, "program"), *self.wait_for_device()], buffers
         )

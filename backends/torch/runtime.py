@@ -22,6 +22,7 @@ def new_base(values: Any, dtype: Any, device: Any, shape: Sequence[int], strides
 
 
 def whole_storage(base: Tensor) -> Tensor:
+    """A flat tensor on all of its storage, whatever has become of its shape."""
     return base.new_empty(0).set_(base.untyped_storage())
 
 

@@ -53,8 +53,8 @@ def _signature(case: Case) -> dict[str, Any]:
 
 
 class ImporterBackend(TvmBackend):
-    # An imported function never changes its arguments. Most programs therefore return their final
-    # buffers, or that one defect would hide every other.
+    # An imported function never changes its arguments. So most programs also return their final buffers:
+    # otherwise that one defect would hide every other in a program that writes.
     variants = {"return_buffers": (True, True, True, False)}  # noqa: RUF012
     fills = 8
     timeout = 120

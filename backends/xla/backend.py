@@ -1,4 +1,4 @@
-"""torch_xla's lazy tensors, on PJRT_DEVICE."""
+"""Runs torch code on torch_xla's lazy tensors, on the device that PJRT_DEVICE names."""
 
 import os
 from importlib import import_module
@@ -28,6 +28,7 @@ def environment_of(device: str, versions: dict[str, str]) -> Environment:
 
 
 def _fits_bfloat16(case: Case, view: Input) -> bool:
+    """Does rounding to bfloat16 leave the input as it is?"""
     values = view.on(case.buffers[view.buffer].array())
     return view.dtype not in FLOATS or np.array_equal(
         values.astype(numpy_dtype("bfloat16")).astype(values.dtype), values, equal_nan=True

@@ -1,4 +1,4 @@
-"""The whole emulator as one piece of Python text, for bug reports."""
+"""The whole emulator as one piece of Python text, for the file beside a standalone script."""
 
 import ast
 import functools
@@ -46,6 +46,7 @@ def standalone_source() -> str:
 
 
 def _literal(text: str) -> str:
+    """A string literal, in which the text stays readable where it can."""
     return f"r'''{text}'''" if "'''" not in text and text.endswith("\n") else repr(text)
 
 
