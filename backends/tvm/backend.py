@@ -4,8 +4,10 @@ from collections.abc import Hashable
 from typing import Any
 
 from stridewise.backends.embedding import helpers_for, public_names
+from stridewise.backends.patches import Trial
 from stridewise.backends.protocol import AdapterLimit, Observation
 from stridewise.backends.reproducer import Reproducer
+from stridewise.backends.tvm import stages
 from stridewise.backends.tvm.base import TargetKind, TvmBackend, define, load_runtime, reporting_faults
 from stridewise.backends.tvm.lowering import Inexpressible, Lowered, lower
 from stridewise.backends.tvm.script import TvmReproducer, whole_script
@@ -91,3 +93,6 @@ class RelaxBackend(TvmBackend):
             desired_layouts=lowered.desired_layouts,
             has_blocked_convolution=_may_convolve_in_blocks(case, lowered),
         )
+
+    def locate(self, case: Case, passes: Trial) -> str | None:
+        return stages.locate(self, case, passes)

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
+from stridewise.backends.patches import Trial
 from stridewise.backends.protocol import BackendUnavailable, Environment, Observation
 from stridewise.backends.registry import install_command
 from stridewise.backends.reproducer import Reproducer
@@ -12,6 +13,7 @@ from stridewise.backends.torch.base import missing_kernel
 from stridewise.backends.torch.names import with_free_names
 from stridewise.backends.torch.script import IMPORTS, as_module, with_helpers
 from stridewise.backends.torch.source import flat_program_source, flat_shapes, imports_source
+from stridewise.backends.tvm import stages
 from stridewise.backends.tvm.base import TargetKind, TvmBackend, define
 from stridewise.backends.tvm.script import TvmReproducer, quote, whole_script
 from stridewise.case import Case
@@ -120,3 +122,6 @@ class ImporterBackend(TvmBackend):
                 "from_exported_program": "from tvm.relax.frontend.torch import from_exported_program",
             },
         )
+
+    def locate(self, case: Case, passes: Trial) -> str | None:
+        return stages.locate(self, case, passes)
