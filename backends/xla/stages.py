@@ -1,0 +1,112 @@
+"""Finds the stage of torch_xla or XLA at which a Case goes wrong."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from stridewise.backends.patches import Trial
+from stridewise.backends.protocol import Backend
+from stridewise.backends.xla.overriding import Call, Kernel, overriding
+from stridewise.case import Case
+
+# HLO passes that only optimise, so that a program still compiles without them.
+OPTIONAL_PASSES = (
+    "algsimp",
+    "fusion",
+    "constant_folding",
+    "cse",
+    "reshape-mover",
+    "transpose-folding",
+    "gather_simplifier",
+    "zero_sized_hlo_elimination",
+)
+
+
+def _without_xla() -> AbstractContextManager[object]:
+    return mock.patch.multiple("torch_xla", device=lambda: "cpu", sync=lambda: None)
+
+
+@overriding("_propagate_xla_data")
+def _without_donation(own: Kernel, call: Call) -> None:
+    """This op tells torch_xla that a write's result may take over the buffer of the old value."""
+
+
+@contextmanager
+def _on_the_cpu(chosen: Callable[[str], bool]) -> Iterator[None]:
+    """Run the chosen ATen ops with PyTorch's CPU kernels. Functionalization, above them, stays as it is."""
+    import torch
+    from torch.utils._python_dispatch import TorchDispatchMode
+    from torch.utils._pytree import tree_leaves, tree_map_only
+
+    class Mode(TorchDispatchMode):  # type: ignore[misc]
+        def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            keywords = kwargs or {}
+            on_xla = [leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor) and leaf.is_xla]
+            if not on_xla:
+                result = op(*args, **keywords)
+                # torch_xla leaves a new tensor without its functional wrapper while a mode handles the op.
+                is_new = isinstance(result, torch.Tensor) and result.is_xla
+                return torch._to_functional_tensor(result) if is_new else result
+            only_computes = op._schema.returns and not op._schema.is_mutable and "device" not in keywords
+            moves = only_computes and not op.is_view and chosen(str(op.overloadpacket))
+            if not moves or op.namespace != "aten":
+                return op(*args, **keywords)
+            args, keywords = tree_map_only(torch.Tensor, torch.Tensor.cpu, (args, keywords))
+            results = op(*args, **keywords)
+            return tree_map_only(torch.Tensor, lambda result: result.to(on_xla[0].device), results)
+
+    with Mode():
+        yield
+
+
+def _note_in(log: Path, op: str) -> bool:
+    """Chooses every op, and lets the main process know which ones the worker has met."""
+    with log.open("a") as file:
+        print(op, file=file)
+    return True
+
+
+def _first_needed(names: Sequence[str], passes_without: Callable[[Sequence[str]], bool]) -> str:
+    """The name that ends the shortest start of the list without which the Case passes."""
+    failing, passing = 0, len(names)
+    while passing - failing > 1:
+        middle = (failing + passing) // 2
+        if passes_without(names[:middle]):
+            passing = middle
+        else:
+            failing = middle
+    return names[passing - 1]
+
+
+def locate(backend: Backend, case: Case, passes: Trial) -> str | None:
+    """The stage at fault. "Lowering" includes the passes that XLA cannot do without, and code generation."""
+
+    def passes_without_hlo_passes(names: Sequence[str]) -> bool:
+        flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_disable_hlo_passes={','.join(names)}"
+        return passes(environ={"XLA_FLAGS": flags.strip()})
+
+    def passes_without_lowering(ops: Sequence[str]) -> bool:
+        return passes(partial(_on_the_cpu, ops.__contains__))
+
+    if not passes(_without_xla):  # PyTorch itself fails
+        return None
+    if passes(_without_donation):
+        return "torch_xla's donation of buffers"
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "ops")
+        log.touch()
+        kernels_are_at_fault = passes(partial(_on_the_cpu, partial(_note_in, log)))
+        ops = list(dict.fromkeys(log.read_text().split()))
+    # torch_xla's own ops, such as xla.max_pool2d_forward, have no CPU kernel to clear them.
+    if not kernels_are_at_fault and all(op.startswith("aten.") for op in ops):
+        return "functionalization"
+    if passes_without_hlo_passes(OPTIONAL_PASSES):
+        return f"XLA's pass {_first_needed(OPTIONAL_PASSES, passes_without_hlo_passes)}"
+    if kernels_are_at_fault and ops:
+        return f"torch_xla's lowering of {_first_needed(ops, passes_without_lowering)}"
+    return None
