@@ -59,22 +59,7 @@ def fold_3d(x: Tensor, size: Ints, kernel: Ints, dilation: Ints, padding: Pairs,
     return crop_sides(volume.unflatten(-1, plane), padding)
 
 
-def transform_layout(x: Tensor, src: list[str], dst: list[str], pad_value: float = 0) -> Tensor:
-    """Merge the blocks of `src`, then split off those of `dst`. An axis is like "C", a block like "4c"."""
-    names = [axis for axis in src if axis.isupper()]
-    x = x.permute([src.index(axis) for name in names for axis in with_block(name, src)])
-    for dim, name in enumerate(names):
-        if len(with_block(name, src)) == 2:
-            x = x.flatten(dim, dim + 1)
-    for dim in reversed(range(len(names))):
-        for block in with_block(names[dim], dst)[1:]:
-            factor = int(block[:-1])
-            if x.shape[dim] % factor:
-                x = F.pad(x, [0, 0] * (x.dim() - 1 - dim) + [0, -x.shape[dim] % factor], value=pad_value)
-            x = x.unflatten(dim, (x.shape[dim] // factor, factor))
-    order = [axis for name in names for axis in with_block(name, dst)]
-    return x.permute([order.index(axis) for axis in dst]).clone(memory_format=torch.contiguous_format)
-
-
-def with_block(name: str, layout: list[str]) -> list[str]:
-    return [name] + [axis for axis in layout if axis[-1] == name.lower()]
+def split_block(x: Tensor, dim: int, factor: int, pad_value: float) -> Tensor:
+    if x.shape[dim] % factor:
+        x = F.pad(x, [0, 0] * (x.dim() - 1 - dim) + [0, -x.shape[dim] % factor], value=pad_value)
+    return x.unflatten(dim, (x.shape[dim] // factor, factor))

@@ -4,17 +4,29 @@ from collections.abc import Iterable, Sequence
 
 from stridewise.case import Case, Input, Step
 from stridewise.case.arguments import Role
-from stridewise.case.layouts import parse_layout, plain_layout
+from stridewise.case.layouts import Axis, parse_layout, plain_layout
 from stridewise.case.operations import Kind, Trait
 from stridewise.case.printing import Printer, function_source, is_default, literal, tuple_items
 from stridewise.case.strides import format_strides
 from stridewise.case.view_steps import view_steps
 
 
-def _axes(layout: str) -> str:
-    """The layout as the list that `composed.transform_layout` takes, such as ["N", "C", "4c"]."""
-    axes = parse_layout(layout)
-    return literal([f"{axis.factor}{axis.name.lower()}" if axis.factor else axis.name for axis in axes])
+def _transform_layout(tensor: str, src: str, dst: str, pad_value: float = 0) -> str:
+    """A contiguous copy in the layout `dst`: merge the blocks of `src`, then split off those of `dst`."""
+    old, new = parse_layout(src), parse_layout(dst)
+    names = [axis.name for axis in old if axis.factor is None]
+
+    def grouped(layout: Sequence[Axis]) -> list[Axis]:
+        """The axes in the order of `names`, each followed by its block."""
+        return sorted(layout, key=lambda axis: (names.index(axis.name), axis.factor is not None))
+
+    tensor += f".permute({[old.index(axis) for axis in grouped(old)]})"
+    for dim in (names.index(axis.name) for axis in grouped(old) if axis.factor):
+        tensor += f".flatten({dim}, {dim + 1})"
+    for block in (axis for axis in reversed(grouped(new)) if axis.factor):
+        tensor = f"split_block({tensor}, {names.index(block.name)}, {block.factor}, {literal(pad_value)})"
+    order = [grouped(new).index(axis) for axis in new]
+    return f"{tensor}.permute({order}).clone(memory_format=torch.contiguous_format)"
 
 
 def _in_layout(tensor: str, src: str | None, dst: str | None) -> str:
@@ -23,7 +35,7 @@ def _in_layout(tensor: str, src: str | None, dst: str | None) -> str:
         return tensor
     if (src + dst).isalpha():
         return f"{tensor}.permute({', '.join(str(src.index(name)) for name in dst)})"
-    return f"transform_layout({tensor}, {_axes(src)}, {_axes(dst)})"
+    return _transform_layout(tensor, src, dst)
 
 
 def _functional_call(step: Step, *positional: str) -> str:
@@ -48,8 +60,7 @@ class TorchPrinter(Printer):
     def function(self, step: Step) -> str:
         tensor = step["input"].name
         if step.op == "layout_transform":
-            layouts = f"{_axes(step['src'])}, {_axes(step['dst'])}"
-            return f"transform_layout({tensor}, {layouts}, {literal(step['pad_value'])})"
+            return _transform_layout(tensor, step["src"], step["dst"], step["pad_value"])
         if not step.has(Trait.WINDOWED):
             return super().function(step)
         if not step.has(Trait.CONVOLUTION, Trait.POOL):
