@@ -23,13 +23,15 @@ def module_source(module: str) -> str:
 
 @cache
 def definitions_in(module: str) -> dict[str, ast.stmt]:
-    """The module's functions and classes by name, without the annotations of their signatures."""
+    """The module's functions and classes by name, without docstrings and annotated signatures."""
     tree = ast.parse(module_source(module))
     for node in ast.walk(tree):
         if isinstance(node, ast.arg):
             node.annotation = None
         elif isinstance(node, ast.FunctionDef):
             node.returns = None
+            if ast.get_docstring(node):
+                del node.body[0]
     return {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
 
 

@@ -6,6 +6,7 @@ import signal
 import sys
 
 import pytest
+from sampling import sample
 from scripts import run_with_frameworks_loaded, save, wrong_verdicts
 
 from stridewise.backends import Environment
@@ -13,6 +14,7 @@ from stridewise.backends.catalogue import CATALOGUE
 from stridewise.backends.registry import BUILT_IN, load_backend
 from stridewise.judging.judge import judge
 from stridewise.report.script import WIDTH, standalone_script
+from stridewise.strategies import OPS, cases
 from stridewise.verdict import Outcome, Verdict
 from stridewise.worker.process import Worker
 
@@ -88,6 +90,20 @@ def test_script_is_short(entry, monkeypatch):
     assert verdicts
     for verdict in verdicts:
         script = standalone_script(case, verdict, backend, environment, backend.reproducer(case))
+        assert_short_and_standalone(script, name)
+
+
+@pytest.mark.parametrize(
+    "name", ["torch", "torch-inductor", "torch-export", "xla", "tvm-cuda", "tvm-torch-cuda"]
+)
+def test_script_of_the_simplest_case_of_an_operation_is_short(name, monkeypatch):
+    monkeypatch.setattr(type(BUILT_IN[name]), "installed", True)
+    backend = load_backend(name)
+    # torch has neither, so their scripts must also define them.
+    for op in sorted(set(OPS) - {"unfold3d", "fold3d"}):
+        case = sample(cases(op), 1)[0]
+        verdict = wrong_verdicts(case, ("values", "shape"))[0]
+        script = standalone_script(case, verdict, backend, Environment(), backend.reproducer(case))
         assert_short_and_standalone(script, name)
 
 

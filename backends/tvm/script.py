@@ -33,15 +33,16 @@ import emulated_cuda  # beside this script: it runs the kernels on the CPU, and 
 emulated_cuda.install()
 device = tvm.cuda(0)
 target = {_SM_80}"""
-_ON_GPU_OR_EMULATOR = f"""\
+_ON_GPU_OR_EMULATOR = """\
 os.environ.setdefault("TVM_CUDA_NVRTC_EXTRA_OPTS", "--ftz=false --prec-div=true --fmad=false")
 if find_spec("emulated_cuda"):  # beside this script, for a machine without a GPU
     import emulated_cuda
     emulated_cuda.install_unless_gpu()
-device = tvm.cuda(0)
-target = {_SM_80}
-if device.device_name != "emulated":
-    target = {_OF_THE_GPU}"""
+device = tvm.cuda(0)"""
+# Like the emulator's target, it has TVM's default limits, and not those that the device reports.
+_TARGET_BY_ARCHITECTURE = """\
+arch = "sm_" + device.compute_version.replace(".", "")
+target = tvm.target.Target({"kind": "cuda", "arch": arch}, host="llvm")"""
 _CHECKED_CALL = """\
 try:
     with emulated_cuda.checked():
@@ -136,7 +137,8 @@ class TvmReproducer(Reproducer):
             return self._draft(["device = tvm.cpu()", self._target_alone(), *inputs], [*making, *call])
         companions = {COMPANION: companion_source()}
         if failure.stage or failure.symptom in _WRONG_RESULTS:
-            return self._draft([_ON_GPU_OR_EMULATOR, *inputs], [*making, *call], companions)
+            target = _TARGET_BY_ARCHITECTURE if self.emulated else f"target = {_OF_THE_GPU}"
+            return self._draft([_ON_GPU_OR_EMULATOR, target, *inputs], [*making, *call], companions)
         checked = _CHECKED_CALL.format(call=textwrap.indent("\n".join(call), " " * 8))
         return self._draft([_ON_EMULATOR, *inputs], [*making, checked], companions)
 

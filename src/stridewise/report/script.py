@@ -22,7 +22,8 @@ _DOCSTRING = '"""Found by Stridewise. Exits with 0 once the result is right."""'
 _MODULES = ("ctypes", "faulthandler", "math", "ml_dtypes", "os", "re", "sys")
 _IMPORTS = {
     **{name: f"import {name}" for name in _MODULES},
-    **dict.fromkeys(("inf", "nan"), "from math import inf, nan"),
+    "inf": "from math import inf",
+    "nan": "from math import nan",
     "find_spec": "from importlib.util import find_spec",
     "np": "import numpy as np",
 }
@@ -142,8 +143,14 @@ def _print_versions(recorded: Mapping[str, str], imports: Mapping[str, str]) -> 
 
 
 def _used_imports(imports: Mapping[str, str], code: str) -> list[str]:
+    """The import statements that the code needs, with one line for all names from one module."""
     words = set(re.findall(r"(?<![\w.])\w+", re.sub(_STRING_OR_COMMENT, "", code)))
-    return list(dict.fromkeys(statement for name, statement in imports.items() if name in words))
+    lines: dict[str, str] = {}
+    for name, statement in imports.items():
+        if name in words:
+            module = statement.partition(" import ")[0]
+            lines[module] = f"{lines[module]}, {name}" if module in lines else statement
+    return list(lines.values())
 
 
 def standalone_script(
