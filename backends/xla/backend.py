@@ -5,10 +5,12 @@ from importlib import import_module
 
 import numpy as np
 
+from stridewise.backends.patches import Trial
 from stridewise.backends.protocol import BackendUnavailable, Environment
 from stridewise.backends.reproducer import Draft, Result
 from stridewise.backends.torch import script, source
 from stridewise.backends.torch.base import TorchSourceBackend, missing_kernel
+from stridewise.backends.xla import stages
 from stridewise.case import Case, Input, numpy_dtype
 from stridewise.case.dtypes import FLOATS
 from stridewise.case.operations import Kind, Trait
@@ -144,3 +146,6 @@ class XlaBackend(TorchSourceBackend):
             fallbacks="metrics.executed_fallback_ops()",
             poisons_heap=False,
         )
+
+    def locate(self, case: Case, passes: Trial) -> str | None:
+        return stages.locate(self, case, passes)
