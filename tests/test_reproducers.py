@@ -66,6 +66,16 @@ def assert_short_and_standalone(script, backend_name):
     assert imported_by(script.source) <= {*sys.stdlib_module_names, *FRAMEWORKS, *companions}
 
 
+def recorded_environment(name):
+    """Versions as long as those that the backend reports, since they take room in a script."""
+    versions = {"tvm": "0.27.0.post1", "tvm-ffi": "0.1.14.post1"} if name.startswith("tvm") else {}
+    if name == "xla":
+        versions |= {"torch": "2.9.0+cu128", "torch_xla": "2.9.0"}
+    if "torch" in name:
+        versions["torch"] = "2.13.0+cpu"
+    return Environment("cpu", versions)
+
+
 def possible_verdicts(entry, case):
     """The entry's symptoms, on any tensor, and with a message that fills the heading."""
     names = {symptom.name for symptom in entry.symptoms}
@@ -84,8 +94,8 @@ def possible_verdicts(entry, case):
 def test_script_is_short(entry, monkeypatch):
     name, case = entry.backends[0], entry.pinned_case()
     monkeypatch.setattr(type(BUILT_IN[name]), "installed", True)  # writing a script needs no framework
-    backend = load_backend(name)
-    environment = Environment("cpu", {package: seen[0] for package, seen in entry.versions.items()})
+    backend, environment = load_backend(name), recorded_environment(name)
+    backend.emulated = True
     verdicts = list(possible_verdicts(entry, case))
     assert verdicts
     for verdict in verdicts:
@@ -99,11 +109,13 @@ def test_script_is_short(entry, monkeypatch):
 def test_script_of_the_simplest_case_of_an_operation_is_short(name, monkeypatch):
     monkeypatch.setattr(type(BUILT_IN[name]), "installed", True)
     backend = load_backend(name)
+    backend.emulated = True
+    environment = recorded_environment(name)
     # torch has neither, so their scripts must also define them.
     for op in sorted(set(OPS) - {"unfold3d", "fold3d"}):
         case = sample(cases(op), 1)[0]
         verdict = wrong_verdicts(case, ("values", "shape"))[0]
-        script = standalone_script(case, verdict, backend, Environment(), backend.reproducer(case))
+        script = standalone_script(case, verdict, backend, environment, backend.reproducer(case))
         assert_short_and_standalone(script, name)
 
 

@@ -177,6 +177,6 @@ def standalone_script(
 
     imports = _used_imports({**_IMPORTS, **draft.imports}, f"np\n{code}" if runner else code)
     heading = _comment(f"{backend.name} on {environment.device}: {verdict}", 2)
-    opening = "\n".join([_DOCSTRING, *heading, *imports])
-    wrapped = "\n".join(map(wrap_line, code.split("\n")))
-    return Script("\n\n".join(filter(None, [opening, runner, wrapped])) + "\n", dict(draft.companions))
+    quoted = [f"\n{runner}\n"] if runner else []
+    lines = [_DOCSTRING, *heading, *imports, *quoted, *map(wrap_line, code.split("\n"))]
+    return Script("\n".join(lines) + "\n", dict(draft.companions))
