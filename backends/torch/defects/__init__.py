@@ -1,8 +1,18 @@
-"""Known defects of PyTorch."""
+"""Known defects of PyTorch. Each TOML file holds entries, and the module beside it what they name."""
 
+from pathlib import Path
+
+from stridewise.backends.entries import read_entries
 from stridewise.backends.known import KnownDefect
-from stridewise.backends.torch.defects import compilers, cuda, eager
+from stridewise.backends.torch.defects import eager, functionalization, inductor, tracing
 
-DEFECTS: tuple[KnownDefect, ...] = (*eager.DEFECTS, *cuda.DEFECTS, *compilers.DEFECTS)
+_FOLDER = Path(__file__).parent
+
+DEFECTS: tuple[KnownDefect, ...] = (
+    *read_entries(_FOLDER / "eager.toml", eager),
+    *read_entries(_FOLDER / "tracing.toml", tracing),
+    *read_entries(_FOLDER / "functionalization.toml", functionalization),
+    *read_entries(_FOLDER / "inductor.toml", inductor),
+)
 # What any consumer of an exported program inherits.
 EXPORT_DEFECTS = tuple(defect for defect in DEFECTS if "torch-export" in defect.backends)

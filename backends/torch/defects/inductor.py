@@ -1,123 +1,241 @@
-"""Defects of Inductor, which drops copies and puts writes back into the functional graph."""
+"""Cures for inductor.toml. Most are in the passes that drop copies and put writes back into the graph."""
 
-from stridewise.backends.known import KnownDefect, Symptom
-from stridewise.backends.torch.defects.entries import ISSUES, WRONG_ELEMENTS, seen_on
-from stridewise.backends.torch.defects.inductor_copies import (
-    assigns_a_copy_of_itself,
-    computes_with_a_filled_tensor,
-    copies_an_input_that_changes_later,
-    keeps_a_scatter_across_a_write,
-    returned_copies_of_scattered_inputs,
-    returns_a_copy_of_a_copied_input,
-    returns_a_scatter_that_it_writes_back,
-    returns_two_copies_of_one_result,
-    scatters_into_an_offset_view_of_an_input,
-)
-from stridewise.backends.torch.defects.inductor_writes import (
-    assigns_a_viewed_result_of_itself,
-    masks_after_a_scatter,
-    scatters_into_a_dtype_view,
-    shuffles_an_input_after_a_scatter,
-    writes_through_as_strided_of_a_cut_input,
-)
-from stridewise.backends.torch.defects.lineage import some_write
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+from unittest import mock
 
-_SHARES_INPUT = Symptom("aliasing", r"\w+ must not share storage with buffer")
+from stridewise.backends.patches import wrapping
 
-DEFECTS = seen_on(
-    ["torch-inductor"],
-    # The pinned Case is longer than any vector register: what fits in one may be loaded before it is stored.
-    KnownDefect(
-        id="A2",
-        cause="Inductor drops the clone in `x[1:] = x[:-1].clone()` and assigns in place, so the loop reads "
-        "elements that it has already overwritten.",
-        applies=some_write(assigns_a_copy_of_itself),
-        symptoms=WRONG_ELEMENTS,
-        upstream=f"{ISSUES}/197829",
-    ),
-    KnownDefect(
-        id="A20",
-        cause="Assigning a scalar by mask replaces the buffer under an intermediate tensor, so an earlier "
-        "write to a part of that tensor lands in the new buffer, after the assignment.",
-        applies=masks_after_a_scatter,
-        symptoms=WRONG_ELEMENTS,
-    ),
-    KnownDefect(
-        id="A21",
-        cause="Inductor drops a copy of an input as a no-op, so another input that is assigned from it "
-        "gets the values that a later write leaves there.",
-        applies=copies_an_input_that_changes_later,
-        symptoms=WRONG_ELEMENTS,
-        upstream=f"{ISSUES}/198131",
-    ),
-    KnownDefect(
-        id="A22",
-        cause="Inductor drops the copy of a written input and then does the write in place, so an output "
-        "that should be a fresh tensor shares the input's storage.",
-        applies=lambda case: (
-            any(returned_copies_of_scattered_inputs(case)) or returns_a_scatter_that_it_writes_back(case)
-        ),
-        symptoms=[_SHARES_INPUT],
-        upstream=f"{ISSUES}/195451",
-    ),
-    KnownDefect(
-        id="A23",
-        cause="Inductor computes a scatter in the storage of its input whenever the program also writes to "
-        "that input, so the later write destroys a result that is still needed.",
-        applies=keeps_a_scatter_across_a_write,
-        symptoms=[*WRONG_ELEMENTS, _SHARES_INPUT],
-        upstream=f"{ISSUES}/198094",
-    ),
-    KnownDefect(
-        id="A24",
-        cause="Inductor drops each returned clone of an intermediate result without noticing that it has "
-        "dropped another, so a fresh output shares the storage of another, or of an input, as in "
-        "`x.clone().unsqueeze(1).clone()`.",
-        applies=lambda case: returns_two_copies_of_one_result(case) or returns_a_copy_of_a_copied_input(case),
-        symptoms=[Symptom("aliasing", r"\w+ must not share storage with")],
-    ),
-    KnownDefect(
-        id="A26",
-        cause="Once an input has been written in place, Inductor's scheduler overlooks reads of it, and "
-        "fuses a second write such as `x.add_(x.flip(0))` with the loop that reads it at other positions.",
-        applies=shuffles_an_input_after_a_scatter,
-        symptoms=WRONG_ELEMENTS,
-        upstream=f"{ISSUES}/198270",
-    ),
-    KnownDefect(
-        id="A27",
-        cause="Inductor writes in place to a dtype view as if it were the base, so "
-        "`x.view(torch.int32)[mask] = 5` converts every element of x by value; on an intermediate result it "
-        "fails to compile.",
-        applies=scatters_into_a_dtype_view,
-        symptoms=[*WRONG_ELEMENTS, Symptom("NotImplementedError", "make_reindexer NYI on DtypeView")],
-    ),
-    KnownDefect(
-        id="A37",
-        cause="When a result reaches an input as a view, Inductor computes it inside the loop that "
-        "overwrites the input, so `v = x.t(); v.copy_(v.flip(0))` reads elements that it has replaced.",
-        applies=some_write(assigns_a_viewed_result_of_itself),
-        symptoms=WRONG_ELEMENTS,
-    ),
-    KnownDefect(
-        id="A38",
-        cause="Inductor replaces a sum with a tensor of zeros by its other operand, so an output that should "
-        "be a fresh tensor is a view of an input.",
-        applies=computes_with_a_filled_tensor,
-        symptoms=[_SHARES_INPUT],
-    ),
-    KnownDefect(
-        id="A39",
-        cause="PyTorch's overlap test takes some views with an offset for disjoint from their own base, so "
-        "Inductor does a scatter in place, and `x[1:, 1:].diagonal_scatter(y)` changes x.",
-        applies=scatters_into_an_offset_view_of_an_input,
-        symptoms=[*WRONG_ELEMENTS, _SHARES_INPUT],
-    ),
-    KnownDefect(
-        id="A40",
-        cause="While an input's old values are still needed, Inductor does a write through as_strided on a "
-        "dense copy of it, where the view's strides and offset name other elements.",
-        applies=some_write(writes_through_as_strided_of_a_cut_input),
-        symptoms=WRONG_ELEMENTS,
-    ),
-)
+Original = Callable[..., Any]
+Node = Any  # of an FX graph
+_PASSES = "torch._inductor.fx_passes"
+
+
+def _is_view(node: Node) -> bool:
+    maker = node.args[0] if node.target is operator.getitem else node  # split gives a list of views
+    return bool(getattr(maker.target, "is_view", False))
+
+
+def _base(node: Node) -> Node:
+    """The input or fresh result of which the node is a view."""
+    return _base(node.args[0]) if _is_view(node) else node
+
+
+def _storage_size(tensor: Any) -> Any:
+    return tensor.untyped_storage().nbytes() // tensor.element_size()
+
+
+def _write_backs(graph: Any) -> list[Node]:
+    """The calls `input.copy_(new_value)` that end a functional graph."""
+    import torch
+
+    return list(graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default))
+
+
+@contextmanager
+def _kept_apart(graph: Any, tensors: Iterable[Node], inputs: Iterable[Node]) -> Iterator[None]:
+    """Around a pass: clones each fresh tensor that it would merge with another of them, or with an input."""
+    import torch
+
+    marks = []
+    for fresh in sorted({_base(tensor) for tensor in tensors}):
+        if fresh.op == "call_function":
+            with graph.inserting_after(fresh):
+                mark = graph.call_function(torch.clone)  # no ATen op, so no pass knows it
+            fresh.replace_all_uses_with(mark, propagate_meta=True)
+            mark.args = (fresh,)
+            marks.append(mark)
+    yield
+    taken = set(inputs)
+    for mark in marks:
+        if _base(mark.args[0]) in taken:
+            mark.target = torch.ops.aten.clone.default
+        else:
+            taken.add(_base(mark.args[0]))
+            mark.replace_all_uses_with(mark.args[0])
+            graph.erase_node(mark)
+
+
+def _outputs_kept_apart(graph: Any) -> Any:
+    return _kept_apart(graph, graph.output_node().all_input_nodes, graph.find_nodes(op="placeholder"))
+
+
+@wrapping(f"{_PASSES}.post_grad:remove_noop_ops")
+def keep_copy_of_written_input(remove: Original, graph: Any) -> None:
+    """Keeps a copy that is assigned to one input if its original is an input that is written too."""
+    calls = _write_backs(graph)
+    with _kept_apart(graph, [call.args[1] for call in calls], [call.args[0] for call in calls]):
+        remove(graph)
+
+
+@wrapping(f"{_PASSES}.post_grad:remove_noop_ops")
+def keep_returned_copies(remove: Original, graph: Any) -> None:
+    """Keeps a returned copy whose original has become another output, or an input."""
+    with _outputs_kept_apart(graph):
+        remove(graph)
+
+
+@wrapping(f"{_PASSES}.joint_graph:remove_no_ops")
+def copy_returned_operand(remove: Original, module: Any, *constants: Any) -> None:
+    """Replaces a returned `x + 0` by a copy of x, where x is an input or another output."""
+    with _outputs_kept_apart(module.graph):
+        remove(module, *constants)
+
+
+@wrapping(f"{_PASSES}.reinplace:canonicalize_view_scatter_ops")
+def keep_returned_inner_scatter(merge: Original, graph: Any) -> None:
+    """Does not merge a scatter into the one around it if its own result is returned."""
+    with _outputs_kept_apart(graph):
+        merge(graph)
+
+
+def _not_in_place_if(is_unsafe: Callable[[Node], bool]) -> Any:
+    """Adds a condition to those under which a scatter or index_put is done in its first operand's storage."""
+    from torch._inductor.fx_passes.reinplace import inplaceable_ops
+
+    def guarded(op: Any) -> Any:
+        return replace(op, extra_check=lambda node: op.extra_check(node) and not is_unsafe(node))
+
+    return mock.patch.dict(inplaceable_ops, {target: guarded(op) for target, op in inplaceable_ops.items()})
+
+
+def _takers(scatter: Node) -> set[Node]:
+    """What gets the scatter's storage in the end: the graph's output, and the inputs that it is copied to."""
+    from torch._inductor.fx_passes.reinplace import inplaceable_ops
+
+    takers = set()
+    for user in scatter.users:
+        if user.op == "output":
+            takers.add(user)
+        elif user in _write_backs(scatter.graph):
+            takers.add(user.args[0])
+        elif _is_view(user) or (user.target in inplaceable_ops and user.args[0] is scatter):
+            takers |= _takers(user)
+    return takers
+
+
+@contextmanager
+def not_in_place_over_source() -> Iterator[None]:
+    """Does no scatter in place whose source or indices lie in the storage that it would write to."""
+    from torch.utils._pytree import tree_leaves
+
+    def reads_its_target(scatter: Node) -> bool:
+        target, *sources = (node for node in tree_leaves(scatter.args) if node in scatter.all_input_nodes)
+        return _base(target) in map(_base, sources)
+
+    with _not_in_place_if(reads_its_target):
+        yield
+
+
+@contextmanager
+def not_in_place_if_also_returned() -> Iterator[None]:
+    """Does no scatter in an input's storage whose result is that input's new value and another tensor too."""
+    with _not_in_place_if(lambda scatter: _takers(scatter) > {_base(scatter.args[0])}):
+        yield
+
+
+@contextmanager
+def not_in_place_if_overwritten() -> Iterator[None]:
+    """Does no scatter in an input's storage whose result must last, while that input gets another value."""
+
+    def is_overwritten(scatter: Node) -> bool:
+        base, takers = _base(scatter.args[0]), _takers(scatter)
+        return base.op == "placeholder" and bool(takers) and base not in takers
+
+    with _not_in_place_if(is_overwritten):
+        yield
+
+
+@contextmanager
+def not_in_place_on_dtype_view() -> Iterator[None]:
+    """Does no scatter in place on a tensor that has another dtype than its base."""
+    import torch
+
+    def changes_dtype(node: Node) -> bool:
+        return node.target is torch.ops.aten.view.dtype or (_is_view(node) and changes_dtype(node.args[0]))
+
+    with _not_in_place_if(lambda scatter: changes_dtype(scatter.args[0])):
+        yield
+
+
+@wrapping(f"{_PASSES}.reinplace:compute_overlapping_tensors")
+def view_overlaps_its_base(overlapping: Original, pair: list[Any]) -> Any:
+    """Takes two tensors for overlapping if one of them covers their whole storage."""
+    is_whole = any(x.numel() == _storage_size(x) for x in pair)
+    return {0, 1} if is_whole else overlapping(pair)
+
+
+@wrapping(f"{_PASSES}.reinplace:_decompose_scatter_mutating")
+def copy_whole_storage(decompose: Original, graph: Any, scatter: Node) -> Any:
+    """Does a write through as_strided on a copy of the whole storage, in which addresses mean the same."""
+    from torch._inductor.fx_passes import reinplace
+
+    aten, call = reinplace.aten, reinplace.graph_call_function
+    target, _, views = scatter.args
+    if scatter.target is reinplace._generalized_scatter and views[0].target is aten.as_strided.default:
+        x = target.meta["val"]
+        storage = call(graph, aten.as_strided.default, target, [_storage_size(x)], [1], 0)
+        copy = call(graph, aten.clone.default, storage)
+        scatter.update_arg(
+            0, call(graph, aten.as_strided.default, copy, x.shape, x.stride(), x.storage_offset())
+        )
+        scatter.target = reinplace._inplace_generalized_scatter
+    return decompose(graph, scatter)
+
+
+@wrapping("torch._inductor.lowering:to_dtype_bitcast")
+def store_before_dtype_view(bitcast: Original, x: Any, dtype: Any, **options: Any) -> Any:
+    """Stores a result before it is viewed as a dtype of another width, so that no copy is viewed."""
+    if x.get_dtype().itemsize != dtype.itemsize:
+        x.realize()
+    return bitcast(x, dtype, **options)
+
+
+@wrapping("torch._inductor.lowering:mutate_to")
+def write_into_scattered_buffer(mutate_to: Original, target: Any, value: Any, **options: Any) -> Any:
+    """Writes into an intermediate buffer that an earlier write has changed, rather than replace it."""
+    from torch._inductor import ir
+    from torch._inductor.virtualized import V
+
+    is_intermediate = isinstance(target.data, ir.StorageBox) and not target.data.is_input_buffer()
+    if not is_intermediate or target.maybe_get_name() not in V.graph.mutated_buffers:
+        return mutate_to(target, value, **options)
+    ir.MutationLayoutSHOULDREMOVE.realize_into(value, target.data)
+    return target
+
+
+@wrapping("torch._inductor.lowering:mutate_to")
+def compute_viewed_value_first(mutate_to: Original, target: Any, value: Any, **options: Any) -> Any:
+    """Stores a result before a view of it is assigned to a tensor that it reads."""
+    from torch._inductor import ir
+
+    if isinstance(value.data, ir.BaseView) and set(target.get_read_names()) & set(value.get_read_names()):
+        value.realize()
+    return mutate_to(target, value, **options)
+
+
+@wrapping("torch._inductor.scheduler:Scheduler.fusable_weak_dep")
+def see_reads_of_written_buffer(
+    fusable: Original, scheduler: Any, dependency: Any, reader: Any, writer: Any
+) -> bool:
+    """Fuses no write with a loop that reads the same buffer under the name that an earlier write gave it."""
+    buffers = scheduler.mutation_real_name
+    written = buffers[dependency.mutating_buf]
+    reads_it = any(buffers.get(read.name) == written for read in reader.read_writes.reads)
+    return not reads_it and bool(fusable(scheduler, dependency, reader, writer))
+
+
+@wrapping("torch._inductor.lowering:index_put_impl_")
+def broadcast_masked_values(
+    lower: Original, target: Any, indices: Any, values: Any, accumulate: bool, **options: Any
+) -> Any:
+    """Leaves an index_put to ATen, which broadcasts at run time, if its values' size depends on data."""
+    from torch._inductor.lowering import index_put_fallback
+    from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+
+    if has_free_unbacked_symbols(values.get_size()):
+        return index_put_fallback(target, indices, values, accumulate)
+    return lower(target, indices, values, accumulate, **options)

@@ -1,98 +1,85 @@
-"""Defects of the tracers with the result of x[mask], whose size depends on data."""
+"""Cures and conditions for tracing.toml."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from typing import Any
 
-from stridewise.backends.known import KnownDefect, Symptom
-from stridewise.backends.predicates import gathers_by_mask
-from stridewise.backends.torch.defects.entries import CASES, COMPILE, EXPORT, WRONG_ELEMENTS, seen_on
-from stridewise.backends.torch.defects.lineage import Lineage, flow
+from stridewise.backends.patches import wrapping
+from stridewise.backends.predicates import gathers_by_mask, history
 from stridewise.case import Case
-from stridewise.case.operations import Kind
 
-# Steps whose result or number of results depends on the value of a size, not only on its symbol.
-_NEED_THE_SIZE = (
-    *("squeeze", "squeeze_", "split", "chunk", "tensor_unfold", "narrow", "expand"),
-    *("view", "view_dtype", "reshape", "flatten", "contiguous", "to"),
-)
-_FAILED_ASSERTION = "Runtime assertion failed for expression"
-_DATA_DEPENDENT = "Could not (guard on|extract specialized integer from) data-dependent"
+Original = Callable[..., Any]
 
 
-def _comes_from_a_mask(tensor: Lineage) -> bool:
-    maker = tensor.maker
-    return bool(
-        maker and (gathers_by_mask(maker.event) or any(map(_comes_from_a_mask, maker.operands.values())))
-    )
+@wrapping("torch._dynamo.output_graph:OutputGraph.remove_tensorify_specialized_graphargs")
+def remove_only_unused_inputs(remove: Original, output: Any) -> None:
+    """Hides the operations from the search for unused float inputs, so that it removes none of them."""
+    operations = [node for node in output.graph.nodes if node.op != "placeholder"]
+    values = {node: node.meta.pop("example_value") for node in operations if "example_value" in node.meta}
+    remove(output)
+    for node, value in values.items():
+        node.meta["example_value"] = value
 
 
-def _needs_a_masked_size(case: Case) -> bool:
-    """A write or a scatter is carried back through its views, which may need it too."""
-    return any(
-        _comes_from_a_mask(use.target)
-        and (
-            use.op in _NEED_THE_SIZE
-            or use.op.endswith("_scatter")
-            or use.event.step.operation.kind in (Kind.FUNCTION, Kind.WRITE)
-        )
-        for use in flow(case).uses
-    )
+@wrapping("torch._dynamo.guards:CheckFunctionManager.compile_check_fn")
+def guard_on_shared_storage(compile_guards: Original, manager: Any, builder: Any, *rest: Any) -> None:
+    """Adds a guard on which inputs share a storage, at what offsets, and as views of what."""
+    import torch
+
+    def sharing(variables: dict[str, Any]) -> set[tuple[Any, ...]]:
+        tensors = {name: value for name, value in variables.items() if isinstance(value, torch.Tensor)}
+        return {
+            (name, other, x.storage_offset(), None if x._base is None else (x._base.shape, x._base.stride()))
+            for name, x in tensors.items()
+            for other, y in tensors.items()
+            if name != other and x.untyped_storage() is y.untyped_storage()
+        }
+
+    traced = sharing(builder.scope["L"])
+    manager.guard_manager.root.add_lambda_guard(lambda now: sharing(now) == traced, ["shared storage"], None)
+    compile_guards(manager, builder, *rest)
 
 
-def _broadcasts_a_masked_axis(case: Case) -> bool:
-    for use in flow(case).uses:
-        largest = max(tensor.count for tensor in (*use.event.operands.values(), *use.event.results))
-        for name, tensor in use.event.operands.items() if use.sources else ():
-            if 1 in tensor.shape and tensor.count < largest and _comes_from_a_mask(use.operands[name]):
-                return True
+@wrapping("torch.export:ExportedProgram.run_decompositions")
+def restride_an_alias(decompose: Original, program: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Has transpose_ and squeeze_ change an alias of an input, through which new values then go back."""
+    import torch
+
+    def may_be_an_input(node: Any) -> bool:
+        name = getattr(node.target, "_opname", "")
+        returns_its_operand = name.endswith("_") or name in ("contiguous", "flatten", "to")
+        return node.op == "placeholder" or (returns_its_operand and may_be_an_input(node.args[0]))
+
+    for node in list(program.graph.nodes):
+        if torch.Tag.inplace_view in getattr(node.target, "tags", ()) and may_be_an_input(node.args[0]):
+            with program.graph.inserting_before(node):
+                node.update_arg(0, program.graph.call_function(torch.ops.aten.alias.default, node.args[:1]))
+    program.graph_module.recompile()
+    return decompose(program, *arguments, **keywords)
+
+
+@wrapping("torch.export._unlift:_force_ep_signature_match")
+def drop_guards_on_base(rename: Original, guards: list[str], *rest: Any) -> Any:
+    """Leaves out the guards on an input's _base, which an exported program does not take."""
+    return rename([guard for guard in guards if "._base" not in guard], *rest)
+
+
+def has_a_float64_scalar(case: Case) -> bool:
+    return any(view.dtype == "float64" and not view.shape for view in case.inputs)
+
+
+def is_called_twice(case: Case) -> bool:
+    return case.first_call is not None
+
+
+def has_a_masked_size(case: Case) -> bool:
+    return any(map(gathers_by_mask, history(case)))
+
+
+def may_broadcast_a_masked_size(case: Case) -> bool:
+    """After x[mask], some step takes several tensors, of which one has an axis of size 1."""
+    masked = False
+    for event in history(case):
+        if masked and len(event.operands) > 1 and any(1 in x.shape for x in event.operands.values()):
+            return True
+        masked = masked or gathers_by_mask(event)
     return False
-
-
-def _restrides_a_masked_result(case: Case) -> bool:
-    targets = (use.target for use in flow(case).of_kind(Kind.METADATA))
-    return any(
-        target.maker and gathers_by_mask(target.maker.event) and not target.views for target in targets
-    )
-
-
-_NOT_BROADCAST = KnownDefect(
-    id="A25",
-    cause="An axis whose size depends on a mask is not broadcast when that size turns out to be 1, "
-    "so a write from x[mask] fails an assertion or, on Inductor, reads past its end.",
-    applies=_broadcasts_a_masked_axis,
-    symptoms=[Symptom("RuntimeError", _FAILED_ASSERTION)],
-)
-
-DEFECTS = (
-    *seen_on(
-        ["torch-inductor"], replace(_NOT_BROADCAST, symptoms=[*WRONG_ELEMENTS, *_NOT_BROADCAST.symptoms])
-    ),
-    *seen_on(["torch-aot-eager", *EXPORT], replace(_NOT_BROADCAST, pinned=CASES / "A25-assertion.json")),
-    *seen_on(
-        COMPILE,
-        KnownDefect(
-            id="A28",
-            cause="Dynamo asserts the bounds of x[mask]'s size on the tensor as transpose_ has left it, and "
-            "so on the wrong axis.",
-            kind="crash",
-            applies=_restrides_a_masked_result,
-            symptoms=[
-                Symptom("InternalTorchDynamoError", f"RuntimeError: {_FAILED_ASSERTION}"),
-                Symptom("RuntimeError", _FAILED_ASSERTION),
-            ],
-        ),
-    ),
-    *seen_on(
-        (*COMPILE, *EXPORT),
-        KnownDefect(
-            id="A84",
-            cause="Tracing refuses a step, such as chunk, that needs the data-dependent size of x[mask].",
-            kind="refusal",
-            applies=_needs_a_masked_size,
-            symptoms=[
-                Symptom("GuardOnDataDependentSymNode", _DATA_DEPENDENT),
-                Symptom("UserError", _DATA_DEPENDENT),  # Dynamo's wrapper
-                Symptom("LoweringException", f"GuardOnDataDependentSymNode: {_DATA_DEPENDENT}"),  # Inductor's
-            ],
-        ),
-    ),
-)
