@@ -1,0 +1,155 @@
+"""Finds the stage of PyTorch at which a Case goes wrong, by running it with the later stages left out."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+
+from stridewise.backends.patches import Patch, Trial, wrapping
+from stridewise.backends.protocol import Backend
+from stridewise.case import Case
+from stridewise.case.operations import Trait
+
+Original = Callable[..., Any]
+
+_FUNCTIONALIZATION = "AOTAutograd's functionalization"
+# The graph passes that can change a Case, in the order in which each first runs.
+_INDUCTOR_PASSES = (
+    "remove_noop_ops",
+    "constant_fold_uniform_value",
+    "pass_pattern_0",
+    "pass_pattern_1",
+    "reorder_for_locality",
+    "post_grad_custom_pre_pass",
+    "remove_assert_ops",
+    "pass_pattern_2",
+    "post_grad_custom_post_pass",
+    "reinplace_inplaceable_ops",
+)
+
+
+def _without_onednn() -> Any:
+    import torch
+
+    return torch.backends.mkldnn.flags(enabled=False)
+
+
+@contextmanager
+def _not_compiled() -> Iterator[None]:
+    with (
+        mock.patch("torch.compile", lambda program, **options: program),
+        mock.patch("stridewise.backends.torch.runtime.require_compiled"),
+    ):
+        yield
+
+
+def _compiled_by(compiler: str) -> Patch:
+    @wrapping("torch:compile")
+    def compile_with(compile: Original, program: Any, **options: Any) -> Any:
+        return compile(program, **{**options, "backend": compiler})
+
+    return compile_with
+
+
+def _inductor_config(**settings: Any) -> Any:
+    from torch._inductor import config
+
+    return config.patch(settings)
+
+
+def _without_passes(names: Sequence[str]) -> Patch:
+    return partial(_inductor_config, disabled_passes=",".join(names))
+
+
+@wrapping("torch._inductor.compile_fx:compile_fx")
+def _without_code_generation(compile_fx: Original, *arguments: Any, **options: Any) -> Any:
+    """Runs Inductor's graph passes, and then the graph that they leave with eager kernels."""
+    from torch._functorch.aot_autograd import make_boxed_func
+    from torch._inductor import compile_fx as inductor
+
+    def run_passes(module: Any, inputs: Any, is_inference: bool = False, **_: Any) -> Any:
+        inductor.view_to_reshape(module)
+        with inductor.V.set_fake_mode(inductor.fake_tensor_prop(module, inputs)):
+            inductor.post_grad_passes(module, is_inference)
+        return make_boxed_func(module)
+
+    return compile_fx(*arguments, **{**options, "inner_compile": run_passes})
+
+
+@wrapping("torch.export:export")
+def _not_exported(export: Original, module: Any, *arguments: Any) -> Any:
+    return SimpleNamespace(run_decompositions=lambda: SimpleNamespace(module=lambda: module))
+
+
+@wrapping("torch.export:ExportedProgram.run_decompositions")
+def _only_traced(decompose: Original, program: Any) -> Any:
+    return program
+
+
+@wrapping("torch.export:ExportedProgram.run_decompositions")
+def _only_functionalized(decompose: Original, program: Any) -> Any:
+    return decompose(program, {})
+
+
+def _in_kernels(case: Case, passes: Trial, *patches: Patch) -> str | None:
+    if case.has(Trait.CONVOLUTION) and passes(*patches, _without_onednn):
+        return "oneDNN"
+    return None
+
+
+def _in_export(case: Case, passes: Trial) -> str:
+    if passes(_only_functionalized):
+        return "export's decompositions"
+    if passes(_only_traced):
+        return _FUNCTIONALIZATION
+    if passes(_not_exported):
+        return "export's tracing"
+    return _in_kernels(case, passes, _not_exported) or "an eager kernel"
+
+
+def _faulty_pass(passes: Trial) -> str | None:
+    """The first graph pass after which the graph is wrong, even when eager kernels run it."""
+
+    def is_wrong_after(position: int) -> bool:
+        return not passes(_without_code_generation, _without_passes(_INDUCTOR_PASSES[position + 1 :]))
+
+    positions = range(len(_INDUCTOR_PASSES))
+    if not is_wrong_after(positions[-1]):
+        return None
+    name = _INDUCTOR_PASSES[bisect_left(positions[:-1], True, key=is_wrong_after)]
+    # Eager kernels read a few graphs otherwise than Inductor means them, so the real one must agree.
+    return name if passes(_without_passes([name])) else None
+
+
+def _in_inductor(case: Case, passes: Trial) -> str:
+    if not passes(_compiled_by("aot_eager_decomp_partition")):
+        return "Inductor's decompositions"
+    if name := _faulty_pass(passes):
+        return f"Inductor's pass {name}"
+    if passes(partial(_inductor_config, max_fusion_size=1)):
+        return "Inductor's fusion of loops"
+    if passes(partial(_inductor_config, **{"cpp.simdlen": 1})):
+        return "Inductor's vectorization"
+    return _in_kernels(case, passes) or "Inductor's code generation"
+
+
+def _in_compile(compiler: str, case: Case, passes: Trial) -> str:
+    if compiler not in ("eager", "aot_eager") and passes(_compiled_by("aot_eager")):
+        return _in_inductor(case, passes) if compiler == "inductor" else f"the compiler {compiler}"
+    if compiler != "eager" and passes(_compiled_by("eager")):
+        return _FUNCTIONALIZATION
+    if passes(_not_compiled):
+        return "Dynamo"
+    return _in_kernels(case, passes, _not_compiled) or "an eager kernel"
+
+
+def locate(backend: Backend, case: Case, passes: Trial) -> str | None:
+    """The first stage at fault for a failing Case. Eager PyTorch has only one that can be left out."""
+    if compiler := getattr(backend, "compiler", None):
+        return _in_compile(compiler, case, passes)
+    if backend.name == "torch-export":
+        return _in_export(case, passes)
+    return _in_kernels(case, passes)
