@@ -8,6 +8,8 @@ from importlib.util import find_spec
 import pytest
 from commands import ROOT, run
 
+from stridewise.backends.registry import BUILT_IN
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?:<!-- needs: ([\w, ]+) -->\n)?```python\n(.*?)```", re.DOTALL)
 RUN_ITS_TESTS = (
@@ -37,8 +39,21 @@ def test_generated_page_is_current(name):
     assert (ROOT / "docs" / name).read_text() == GENERATOR["PAGES"][name](), "run: python docs/generate.py"
 
 
-def test_readme_gives_the_number_of_known_causes():
-    assert f"{len(GENERATOR['causes']())} distinct causes" in (ROOT / "README.md").read_text()
+def test_readme_counts_only_bugs():
+    counts = runpy.run_path(str(ROOT / "docs" / "generate_defects.py"))["counts"]()
+    bugs = {kind: count for (kind, nature), count in counts.items() if nature == "bug"}
+    readme = " ".join((ROOT / "README.md").read_text().split())
+    assert (
+        f"{sum(bugs.values())} distinct bugs: {bugs['wrong result']} wrong results, {bugs['crash']} crashes"
+        in readme
+    )
+
+
+def test_each_backend_has_a_tox_environment_and_a_row_in_the_docs():
+    tox, page = (ROOT / "tox.ini").read_text(), (ROOT / "docs" / "backends.md").read_text()
+    assert [
+        name for name in BUILT_IN if name not in re.findall(r"[\w-]+", tox) or f"`{name}`" not in page
+    ] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

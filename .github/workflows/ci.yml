@@ -9,25 +9,23 @@ permissions:
   contents: read
 
 jobs:
+  environments:
+    runs-on: ubuntu-latest
+    outputs:
+      names: ${{ steps.list.outputs.names }}
+    steps:
+      - uses: actions/checkout@v4
+      - id: list
+        run: echo "names=$(pipx run tox list -d --no-desc -q | jq -Rnc '[inputs]')" >> "$GITHUB_OUTPUT"
+
   tox:
+    needs: environments
     runs-on: ubuntu-latest
     timeout-minutes: 45
     strategy:
       fail-fast: false
       matrix:
-        env:
-          - lint
-          - types
-          - unit
-          - torch
-          - torch-aot-eager
-          - torch-inductor
-          - torch-export
-          - xla
-          - tvm-llvm
-          - tvm-cuda
-          - tvm-torch
-          - tvm-torch-cuda
+        env: ${{ fromJSON(needs.environments.outputs.names) }}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
