@@ -75,7 +75,10 @@ def measure(name: str, programs: int, seed: int) -> None:
     families = ", ".join(f"{family} {excused[family]}/{planted[family]}" for family in planted)
     share = excused.total() / planted.total()
     print(
-        f"{name}: {excused.total()} of {planted.total()} excused ({share:.1%}); {families}; by {dict(excuses)}"
+        f"{name}: {excused.total()} of {planted.total()} excused ({share:.1%})",
+        families,
+        dict(excuses),
+        sep="; ",
     )
 
 

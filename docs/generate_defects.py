@@ -18,12 +18,13 @@ OPENING = """\
 # Known defects
 
 Each row is one cause, seen with {versions}.
-TVM's CUDA backends ran in [emulation](cuda-emulation.md), never on a GPU. Whether a cause is a bug is a model's
-reading of the framework's own docs and source; no maintainer has confirmed it, except as a linked thread says.
+TVM's CUDA backends ran in [emulation](cuda-emulation.md), never on a GPU. The natures are
+model-labelled, from each framework's own docs and source; no maintainer has confirmed one, except
+as a linked thread says.
 
-`stridewise known ID` prints an entry's minimal cases, its cure, the basis of its nature, and the command that writes its
-standalone reproducer. [diagnosis.md](diagnosis.md#evidence) explains the evidence, and
-[development.md](development.md#adding-a-defect) how to add an entry.
+`stridewise known ID` prints an entry's minimal cases, its cure, the basis of its nature, and the
+command that writes its standalone reproducer. [diagnosis.md](diagnosis.md#evidence) explains the
+evidence, and [development.md](development.md#adding-a-defect) how to add an entry.
 """
 
 

@@ -158,7 +158,9 @@ def check(
     backend = FunctionBackend(fn, arrays, gradients)
     backend.timeout = timeout
     _require_signature(fn, op, domain)
-    plan = Plan(op, max_examples, seed or 0, shrink_seconds=shrink_time, admits=domain.admits)
+    plan = Plan(
+        op, max_examples, seed or 0, shrink_seconds=shrink_time, admits=domain.admits, counts_covered=False
+    )
     roots = [root for function in backend.functions.values() for root in import_roots(function)]
     executor: Executor = Worker(backend, roots) if isolate else LocalExecutor(backend)
     log = None if failures_dir is None else FailureLog(executor, failures_dir)

@@ -10,10 +10,11 @@ import numpy as np
 from stridewise.case import Buffer, Case, Input, Step
 from stridewise.case.dtypes import Array, dtype_name
 from stridewise.case.operations import LOWEST, Trait
-from stridewise.case.strides import Sizes, format_strides
+from stridewise.case.strides import Sizes, format_strides, is_dense
 from stridewise.oracle.arrays.sliding import Window
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
+from stridewise.strategies.changes.storage import is_shared, repacked, values_of
 
 
 def pruned(case: Case) -> Case:
@@ -32,10 +33,6 @@ def pruned(case: Case) -> Case:
     )
 
 
-def values_of(case: Case, view: Input) -> Array:
-    return view.on(case.buffers[view.buffer].array())
-
-
 def with_values(case: Case, values: dict[str, Array]) -> Case:
     """The named inputs become contiguous tensors that own these values."""
     buffers, inputs = list(case.buffers), []
@@ -48,17 +45,13 @@ def with_values(case: Case, values: dict[str, Array]) -> Case:
     return pruned(replace(case, buffers=tuple(buffers), inputs=tuple(inputs)))
 
 
-def is_shared(case: Case, view: Input) -> bool:
-    return sum(other.buffer == view.buffer for other in case.inputs) > 1
-
-
 def is_plain(case: Case, view: Input) -> bool:
     """Is the input contiguous, and the only one on a storage that it owns?"""
     return view.owns_storage and view.strides == format_strides(view.shape) and not is_shared(case, view)
 
 
 def with_shape(case: Case, name: str, shape: Sizes) -> Case:
-    """Resize an input. One that only loses elements keeps its strides, which the failure may need."""
+    """Resize an input. One that only loses elements keeps its kind of strides, for the failure's sake."""
     view = case.input(name)
     if shape == view.shape:
         return case
@@ -67,11 +60,15 @@ def with_shape(case: Case, name: str, shape: Sizes) -> Case:
     cut = replace(view, shape=shape, owns_storage=False)
     if is_plain(case, view):
         return with_values(case, {name: values_of(case, cut)})
+    if is_dense(*view.geometry) and not view.offset and 0 not in shape and not is_shared(case, view):
+        return repacked(case, cut)
     return replace(case, inputs=tuple(cut if other is view else other for other in case.inputs))
 
 
 def lower_values(value: int, lowest: int) -> list[int]:
-    return list(dict.fromkeys(n for n in (lowest, value // 2, value - 1) if lowest <= n < value))
+    """Values to try in place of this one, smallest first. Kernels often go wrong at a vector's width."""
+    candidates = {lowest, value // 2, value - 16, value - 8, value - 1}
+    return sorted(n for n in candidates if lowest <= n < value)
 
 
 def lowered_attributes(step: Step) -> Iterator[Step]:

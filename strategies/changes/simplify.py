@@ -15,7 +15,8 @@ from stridewise.case.strides import format_strides
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import events
 from stridewise.strategies.changes import refit
-from stridewise.strategies.changes.refit import lower_values, pruned, values_of, with_shape, with_values
+from stridewise.strategies.changes.refit import lower_values, pruned, with_shape, with_values
+from stridewise.strategies.changes.storage import is_shared, values_of, with_smaller_buffers
 
 Change = tuple[str, Case]
 
@@ -88,7 +89,7 @@ def _with_plainer_inputs(case: Case) -> Iterator[Change]:
     for view in case.inputs:
         if not refit.is_plain(case, view):
             phrase = f"with {view.name} contiguous"
-            if refit.is_shared(case, view) or view.strides == format_strides(view.shape):
+            if is_shared(case, view) or view.strides == format_strides(view.shape):
                 phrase += " in a storage of its own"
             yield phrase, with_values(case, {view.name: values_of(case, view)})
     main = case.inputs[0].dtype
@@ -137,6 +138,7 @@ def _changes(case: Case, lone_step: bool) -> Iterator[Change]:
         yield from _with_plainer_inputs(case)
         yield from refit.with_fewer_channels(case) if lone_step else ()
         yield from _with_smaller_inputs(case)
+        yield from (("", smaller) for smaller in with_smaller_buffers(case))
     yield from _with_lower_attributes(case)
 
 

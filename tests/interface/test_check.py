@@ -334,3 +334,15 @@ def test_traced_case_is_passed_on_as_it_was_written(function):
 def test_script_reports_a_wrong_dtype_or_count(tmp_path, fn, options):
     (tmp_path / "bug.py").write_text(failure_of(fn, shrink_time=0, **options).script)
     assert "MISMATCH" in run([sys.executable, "bug.py"], tmp_path).stderr
+
+
+def test_failure_that_needs_its_strides_is_shrunk_into_a_small_buffer():
+    def mishandles_wide_channels_last(x, **attributes):
+        is_channels_last = x.ndim == 3 and x.strides[1:] == (x.itemsize, x.shape[1] * x.itemsize)
+        result = unfold1d(x, **attributes)
+        return result + 1 if is_channels_last and x.shape[1] >= 3 and x.shape[2] >= 2 else result
+
+    gapped = failure_of(ignores_strides, size=(2, 90)).case
+    dense = failure_of(mishandles_wide_channels_last, channels=(3, 90), max_examples=400).case
+    assert gapped.buffers[0].size <= 4
+    assert dense.buffers[0].size == 6

@@ -7,6 +7,7 @@ and any number of workers can share the seeds out.
 
 import contextlib
 import hashlib
+import warnings
 from collections.abc import Callable
 
 from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
@@ -40,11 +41,14 @@ def _run(
         suppress_health_check=list(HealthCheck),
         verbosity=Verbosity.quiet,
     )
-    seed(number)(chosen(given(strategy)(test)))()
+    with warnings.catch_warnings():
+        # Hypothesis prints a failing Case for a note that nobody sees.
+        warnings.filterwarnings("ignore", "Generating overly large repr")
+        seed(number)(chosen(given(strategy)(test)))()
 
 
 def draw_batch(strategy: st.SearchStrategy[Case], number: int) -> list[Case]:
-    """The first Case is the simplest of all, whatever the seed."""
+    """The Cases of the seed `number`. The first is the simplest of all, whatever the seed."""
     cases: list[Case] = []
 
     def collect(case: Case) -> None:

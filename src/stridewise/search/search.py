@@ -48,6 +48,7 @@ class Plan:
     shapes: int = 1  # for each symbolic compile
     database: ExampleDatabase | None = None
     admits: Callable[[Case], bool] = lambda case: True
+    counts_covered: bool = True  # whether to ask each known defect's predicate about every Case
     watched: Collection[str] = ()  # fingerprints of the Cases of which `Findings.cleared` should tell
 
 
@@ -95,7 +96,8 @@ class Search:
         case, verdict, findings = decision.case, decision.verdict, self.findings
         # Only a Case that passed is varied, so counting its variations would make each predicate look wide.
         is_counted = verdict.failed or (verdict.outcome in MATCHED and not reused)
-        covering = [d.id for d in self.referee.standings.defects if is_counted and d.applies(case)]
+        asked = self.referee.standings.defects if is_counted and self.plan.counts_covered else ()
+        covering = [defect.id for defect in asked if defect.applies(case)]
         findings.count(decision, covering, reused=reused)
         if decision.failed or decision.accepted:
             findings.failing[fingerprint(case)] = manner(verdict)
