@@ -76,14 +76,11 @@ class Inquiry:
         self._defects = [defect for defect in standings.defects if defect not in cured]
         self._has_experimented = False
 
-    def _run(self, cured: Defects, case: Case | None = None) -> Verdict:
+    def _run(self, cured: Defects, case: Case) -> Verdict:
         self._has_experimented = True
         if self._afresh:
             self._executor.restart()
-        return judge(self._executor, case or self._case, cures_of(self._cured + cured))
-
-    def _passes(self, cured: Defects, case: Case | None = None) -> bool:
-        return self._run(cured, case).outcome in MATCHED
+        return judge(self._executor, case, cures_of(self._cured + cured))
 
     def _by_signature(self, verdict: Verdict) -> Attribution | None:
         for defect in self._defects:
@@ -114,39 +111,47 @@ class Inquiry:
         )
         if not (candidates and any(d.cure or self._detour_of(d) for d in candidates)):
             return ()
-        if not self._passes(()):
+        if not self._passes_without(()):
             return candidates
         erratic = tuple(d for d in candidates if d.hardware_dependent or d.emulator_only)
-        recurs = erratic and not all(self._passes(()) for _ in range(_ERRATIC_TRIES))
+        recurs = erratic and not all(self._passes_without(()) for _ in range(_ERRATIC_TRIES))
         return erratic if recurs else ()
 
     def _detour_of(self, defect: KnownDefect, case: Case | None = None) -> Case | None:
+        """The entry's detour around the Case, or around an earlier detour, if the oracle confirms it."""
         case = case or self._case
         detour = defect.detour(case) if defect.detour else None
         return detour if detour and detour != case and is_equivalent(self._case, detour) else None
 
-    def _passes_without(self, defects: Defects) -> bool:
-        """Does the Case pass once these defects are cured or, where they have no cure, avoided?"""
+    def _run_without(self, defects: Defects) -> Verdict:
+        """The verdict once these defects are cured or, where they have no cure, avoided."""
         case = self._case
         curable = tuple(filter(self._standings.may_be_curable, defects))
         for defect in defects:
             if defect not in curable:
                 case = self._detour_of(defect, case) or case
-        return self._passes(curable, case)
+        return self._run(curable, case)
+
+    def _passes_without(self, defects: Defects) -> bool:
+        return self._run_without(defects).outcome in MATCHED
 
     def _by_experiment(self, candidates: Defects) -> Attribution:
         """Try all cures together, then the detours on top of them, and narrow down whichever helps."""
         curable = tuple(filter(self._standings.may_be_curable, candidates))
         avoidable = tuple(d for d in candidates if d not in curable and self._detour_of(d))
-        remaining = self._run(curable) if curable else None
-        if remaining and remaining.outcome in MATCHED:
-            needed = _needed(curable, self._passes_without)
-        elif avoidable and self._passes_without(avoidable + curable):
-            needed = _needed(avoidable + curable, self._passes_without)
-        else:
-            needed = ()
+        needed: Defects = ()
+        remaining: list[Verdict] = []
+        rounds = [curable] if curable else []
+        if avoidable:
+            rounds.append(avoidable + curable)
+        for tried in rounds:
+            verdict = self._run_without(tried)
+            if verdict.outcome in MATCHED:
+                needed = _needed(tried, self._passes_without)
+                break
+            remaining.append(verdict)
         # Checking a cure costs two runs, so it waits until the cure matters, or may have done harm.
-        has_done_harm = remaining is not None and remaining.outcome is Outcome.ERROR and not needed
+        has_done_harm = not needed and any(verdict.outcome is Outcome.ERROR for verdict in remaining)
         relied_on = curable if has_done_harm else needed
         absent = [defect for defect in relied_on if not self._standings.is_present(defect)]
         untrusted = [d for d in relied_on if d in curable and not self._standings.is_curable(d)]
@@ -155,9 +160,10 @@ class Inquiry:
         if needed:
             by_cures = all(defect in curable for defect in needed)
             return Attribution(needed, Evidence.CURE if by_cures else Evidence.DETOUR)
-        # The cures can lead on to a known refusal or crash, behind which no result can be seen.
-        if remaining and (behind := self._by_signature(remaining)):
-            return Attribution(behind.defects, Evidence.GUESS)
+        # An experiment can lead on to a known refusal or crash, behind which no result can be seen.
+        for verdict in remaining:
+            if behind := self._by_signature(verdict):
+                return Attribution(behind.defects, Evidence.GUESS)
         return Attribution(cures_tried=curable, took_experiments=self._has_experimented)
 
     def attribute(self, verdict: Verdict) -> Attribution:
