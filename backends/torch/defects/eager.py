@@ -44,36 +44,38 @@ def restride_grouped_weight() -> Iterator[None]:
         yield
 
 
-def _pad_gradient_instead(call: Arguments, axis: int) -> None:
-    """A transposed convolution's padding crops its output, which is the same as a gradient of zero there."""
+def _pad_gradient(call: Arguments, axis: int, least: int) -> None:
+    """If a transposed convolution's output is shorter than `least`, undoes its cropping and extends it.
+
+    The added elements have a gradient of zero, so the operands' gradients stay the same.
+    """
     import torch
 
-    if call["transposed"] and call["input"].dtype == torch.bfloat16:
-        amounts = [0, 0] * (-1 - axis) + [call["padding"][axis]] * 2
-        call["grad_output"] = torch.nn.functional.pad(call["grad_output"], amounts)
+    gradient, cropped = call["grad_output"], call["padding"][axis]
+    if call["transposed"] and gradient.dtype == torch.bfloat16 and gradient.shape[axis] < least:
+        extra = max(least - gradient.shape[axis] - 2 * cropped, 0)
+        call["grad_output"] = torch.nn.functional.pad(
+            gradient, [0, 0] * (-1 - axis) + [cropped, cropped + extra]
+        )
         call["padding"][axis] = 0
+        call["output_padding"][axis] += extra
 
 
 @contextmanager
 def pad_narrow_gradient() -> Iterator[None]:
-    """Where the output is narrower than the stride, pads its gradient in place of oneDNN."""
-
-    def repair(call: Arguments) -> None:
-        if call["grad_output"].shape[-1] < call["stride"][-1]:
-            _pad_gradient_instead(call, -1)
-
-    with _before_cpu_kernel("convolution_backward", repair):
+    """Pads the gradient of an output that is narrower than the stride with zeros."""
+    with _before_cpu_kernel("convolution_backward", lambda call: _pad_gradient(call, -1, call["stride"][-1])):
         yield
 
 
 @contextmanager
 def pad_short_gradient() -> Iterator[None]:
-    """Where the output is less deep or high than the kernel, pads its gradient in place of oneDNN."""
+    """Pads the gradient of an output that is less deep or less high than the kernel with zeros."""
 
     def repair(call: Arguments) -> None:
-        for axis in (-3, -2):
-            if call["weight"].dim() == 5 and call["grad_output"].shape[axis] < call["weight"].shape[axis]:
-                _pad_gradient_instead(call, axis)
+        if call["weight"].dim() == 5:
+            for axis in (-3, -2):
+                _pad_gradient(call, axis, call["weight"].shape[axis])
 
     with _before_cpu_kernel("convolution_backward", repair):
         yield

@@ -24,10 +24,6 @@ def _base(node: Node) -> Node:
     return _base(node.args[0]) if _is_view(node) else node
 
 
-def _storage_size(tensor: Any) -> Any:
-    return tensor.untyped_storage().nbytes() // tensor.element_size()
-
-
 def _write_backs(graph: Any) -> list[Node]:
     """The calls `input.copy_(new_value)` that end a functional graph."""
     import torch
@@ -143,7 +139,8 @@ def not_in_place_if_overwritten() -> Iterator[None]:
 
     def is_overwritten(scatter: Node) -> bool:
         base, takers = _base(scatter.args[0]), _takers(scatter)
-        return base.op == "placeholder" and bool(takers) and base not in takers
+        is_written = any(call.args[0] is base for call in _write_backs(scatter.graph))
+        return is_written and bool(takers) and base not in takers
 
     with _not_in_place_if(is_overwritten):
         yield
@@ -162,10 +159,13 @@ def not_in_place_on_dtype_view() -> Iterator[None]:
 
 
 @wrapping(f"{_PASSES}.reinplace:compute_overlapping_tensors")
-def view_overlaps_its_base(overlapping: Original, pair: list[Any]) -> Any:
-    """Takes two tensors for overlapping if one of them covers their whole storage."""
-    is_whole = any(x.numel() == _storage_size(x) for x in pair)
-    return {0, 1} if is_whole else overlapping(pair)
+def overlap_by_byte_ranges(overlapping: Original, pair: list[Any]) -> Any:
+    """Takes two tensors on one storage for overlapping unless one ends before the other starts."""
+    from torch._prims_common import compute_required_storage_length as end_of
+
+    starts = [x.storage_offset() * x.element_size() for x in pair]
+    ends = [end_of(x.shape, x.stride(), x.storage_offset()) * x.element_size() for x in pair]
+    return {0, 1} if max(starts) < min(ends) else overlapping(pair)
 
 
 @wrapping(f"{_PASSES}.reinplace:_decompose_scatter_mutating")
@@ -177,11 +177,10 @@ def copy_whole_storage(decompose: Original, graph: Any, scatter: Node) -> Any:
     target, _, views = scatter.args
     if scatter.target is reinplace._generalized_scatter and views[0].target is aten.as_strided.default:
         x = target.meta["val"]
-        storage = call(graph, aten.as_strided.default, target, [_storage_size(x)], [1], 0)
-        copy = call(graph, aten.clone.default, storage)
-        scatter.update_arg(
-            0, call(graph, aten.as_strided.default, copy, x.shape, x.stride(), x.storage_offset())
-        )
+        size = x.untyped_storage().nbytes() // x.element_size()
+        place = (x.shape, x.stride(), x.storage_offset())
+        copy = call(graph, aten.clone.default, call(graph, aten.as_strided.default, target, [size], [1], 0))
+        scatter.update_arg(0, call(graph, aten.as_strided.default, copy, *place))
         scatter.target = reinplace._inplace_generalized_scatter
     return decompose(graph, scatter)
 
