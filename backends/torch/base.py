@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from stridewise.backends.embedding import helpers_for, public_names
+from stridewise.backends.patches import Trial
 from stridewise.backends.protocol import AdapterLimit, Backend, Environment, Observation
 from stridewise.backends.reproducer import Draft, OneDraft, Reproducer
+from stridewise.backends.torch import stages
 from stridewise.backends.torch.device import claim_device
 from stridewise.backends.torch.names import with_free_names
 from stridewise.backends.torch.source import has_padding_pairs, imports_source
@@ -134,3 +136,6 @@ class TorchSourceBackend(Backend):
         return OneDraft(
             self.draft(with_free_names(case)), self.script(case), own_checks=("require_compiled",)
         )
+
+    def locate(self, case: Case, passes: Trial) -> str | None:
+        return stages.locate(self, case, passes)
