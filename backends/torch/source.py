@@ -107,10 +107,6 @@ def program_source(case: Case, after_each_step: Sequence[str] = ()) -> str:
     )
 
 
-def shares_storage(case: Case) -> bool:
-    return case.shares_storage
-
-
 def _base_names(case: Case) -> list[str]:
     return [f"_base{number}" for number in range(len(case.buffers))]
 
