@@ -1,7 +1,10 @@
 """Cures and conditions for functionalization.toml. Its core is C++, so the cures wrap the calls of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import permutations
 from typing import Any
+from unittest import mock
 
 from stridewise.backends.patches import wrapping
 from stridewise.case import Case
@@ -105,6 +108,28 @@ def replay_views_from_the_input(create: Original, meta: Any, merged: Any, inputs
             cut = (False, True, InverseReturnMode.AlwaysView, x.shape, x.stride(), x.storage_offset())
             output.view_meta_sequence.sequence.insert(0, as_strided_ViewMeta(cut))
     return create(meta, merged, inputs, *rest)
+
+
+@contextmanager
+def overlap_by_byte_ranges() -> Iterator[None]:
+    """Takes tensors on one storage for overlapping unless one ends before the other starts."""
+    from torch._prims_common import compute_required_storage_length as end_of
+
+    def starts_before_end(x: Any, y: Any) -> Any:
+        end = end_of(y.shape, y.stride(), y.storage_offset())
+        return x.storage_offset() * x.element_size() < end * y.element_size()
+
+    def overlapping(tensors: list[Any], symbolic: bool = True) -> set[int]:
+        pairs = permutations(enumerate(tensors), 2)
+        return {n for (n, x), (_, y) in pairs if starts_before_end(x, y) and starts_before_end(y, x)}
+
+    with (
+        mock.patch(
+            "torch._functorch._aot_autograd.input_output_analysis.compute_overlapping_tensors", overlapping
+        ),
+        mock.patch("torch._inductor.fx_passes.reinplace.compute_overlapping_tensors", overlapping),
+    ):
+        yield
 
 
 def has_shared_inputs(case: Case) -> bool:

@@ -158,16 +158,6 @@ def not_in_place_on_dtype_view() -> Iterator[None]:
         yield
 
 
-@wrapping(f"{_PASSES}.reinplace:compute_overlapping_tensors")
-def overlap_by_byte_ranges(overlapping: Original, pair: list[Any]) -> Any:
-    """Takes two tensors on one storage for overlapping unless one ends before the other starts."""
-    from torch._prims_common import compute_required_storage_length as end_of
-
-    starts = [x.storage_offset() * x.element_size() for x in pair]
-    ends = [end_of(x.shape, x.stride(), x.storage_offset()) * x.element_size() for x in pair]
-    return {0, 1} if max(starts) < min(ends) else overlapping(pair)
-
-
 @wrapping(f"{_PASSES}.reinplace:_decompose_scatter_mutating")
 def copy_whole_storage(decompose: Original, graph: Any, scatter: Node) -> Any:
     """Does a write through as_strided on a copy of the whole storage, in which addresses mean the same."""
