@@ -81,6 +81,26 @@ def pad_short_gradient() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def reshape_empty_unshuffle() -> Iterator[None]:
+    """Gives an empty operand of pixel_unshuffle the result's shape, since the kernel only clones it."""
+
+    def repair(call: Arguments) -> None:
+        x, factor = call["self"], call["downscale_factor"]
+        if (
+            x.dim() >= 3
+            and not x.numel()
+            and factor > 0
+            and x.shape[-2] % factor == x.shape[-1] % factor == 0
+        ):
+            *batch, channels, height, width = x.shape
+            call["self"] = x.reshape(*batch, channels * factor**2, height // factor, width // factor)
+            call["downscale_factor"] = 1
+
+    with _before_cpu_kernel("pixel_unshuffle", repair):
+        yield
+
+
 def is_grouped(case: Case) -> bool:
     return any(step.arguments.get("groups", 1) != 1 for step in case.steps)
 
