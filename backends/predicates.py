@@ -1,14 +1,11 @@
-"""Building blocks for the predicates of known defects. Unlike adapters, these may ask the oracle."""
+"""What the conditions and detours of known defects build on. Unlike adapters, they may ask the oracle."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 
 from stridewise.case import Case
 from stridewise.oracle.errors import InvalidArgument
 from stridewise.oracle.interpreter import Event, evaluate, events
-
-Predicate = Callable[[Case], bool]
 
 
 @lru_cache(maxsize=4)
@@ -22,7 +19,7 @@ def history(case: Case) -> tuple[Event, ...]:
 
 @lru_cache(maxsize=4)
 def broken_rules(case: Case) -> tuple[str, ...]:
-    """Empty for a valid Case."""
+    """The numbers of the rules that the Case breaks; none if it is valid."""
     try:
         evaluate(case)
     except InvalidArgument as error:
@@ -31,17 +28,6 @@ def broken_rules(case: Case) -> tuple[str, ...]:
 
 
 def gathers_by_mask(event: Event) -> bool:
-    """Then the size of its result depends on data."""
+    """Does the step index by a mask, so that the size of its result depends on data?"""
     selectors = event.step.operands[1:]
     return event.step.op == "index" and any(event.operands[name].dtype == "bool" for name in selectors)
-
-
-def some_step(ops: str, test: Callable[[Event], object] = lambda event: True) -> Predicate:
-    """Holds if a valid step is one of the ops, given with spaces between them, and passes the test."""
-    names = ops.split()
-
-    def applies(case: Case) -> bool:
-        present = any(step.op in names for step in case.steps)
-        return present and any(event.step.op in names and test(event) for event in history(case))
-
-    return applies

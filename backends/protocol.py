@@ -19,6 +19,8 @@ class BackendUnavailable(Exception):
 class AdapterLimit(Exception):
     """Our adapter or emulator cannot do this. It fails the run, but is never blamed on the framework."""
 
+    symptom = "limit of stridewise"  # of its verdict
+
 
 class Fault(Exception):
     """The backend did something illegal, such as a write out of bounds. The verdict is `mismatch`."""

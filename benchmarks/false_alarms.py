@@ -8,7 +8,7 @@ from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
 from stridewise.case.dtypes import FLOATS
 from stridewise.defects.referee import Referee
-from stridewise.report.explanation import explain
+from stridewise.report.failures.explanation import explain
 from stridewise.search.search import Plan, Search
 from stridewise.strategies.properties import PROPERTIES
 from stridewise.worker.process import Worker

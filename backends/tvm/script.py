@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stridewise.backends.embedding import helpers_for, module_source
+from stridewise.backends.protocol import AdapterLimit
 from stridewise.backends.reproducer import Draft, Failure, Reproducer, Result, numpy_source
 from stridewise.backends.tvm import cuda_emulator
 from stridewise.backends.tvm.base import TvmBackend
@@ -24,7 +25,7 @@ _IMPORTS = {
 # What the comparison finds wrong with a run that ended. It needs a device, but not the emulator's checks.
 _WRONG_RESULTS = ("values", "input contents", "shape", "dtype", "accepted")
 # TVM's own passes need no device. Without one, though, it never hands its CUDA to a compiler.
-_FROM_A_CUDA_COMPILER = ("InvalidCuda", "limit of stridewise")
+_FROM_A_CUDA_COMPILER = ("InvalidCuda", AdapterLimit.symptom)
 _SM_80 = 'tvm.target.Target({"kind": "cuda", "arch": "sm_80"}, host="llvm")'
 _OF_THE_GPU = 'tvm.target.Target.from_device(device).with_host("llvm")'
 

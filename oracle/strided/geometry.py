@@ -8,17 +8,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stridewise.case.strides import Geometry as Geometry
-from stridewise.case.strides import Sizes, strides_in_order
-from stridewise.case.strides import format_strides as format_strides
-from stridewise.case.strides import is_contiguous as is_contiguous
-from stridewise.case.strides import is_dense as is_dense
-from stridewise.case.strides import is_expanded as is_expanded
-from stridewise.case.strides import suggested_format as suggested_format
-from stridewise.oracle.strided.rules import (
-    ElementRule,
-    ViewRule,
+from stridewise.case.strides import (
+    Geometry,
+    Sizes,
+    format_strides,
+    is_contiguous,
+    is_dense,
+    strides_in_order,
 )
+from stridewise.oracle.strided.rules import ElementRule, ViewRule
 
 
 def wrap_dim(dim: int, rank: int) -> int:

@@ -23,10 +23,10 @@ from stridewise.case.validation import validate
 from stridewise.defects.referee import Referee
 from stridewise.defects.replaying import referee_for
 from stridewise.defects.standing import Standings
-from stridewise.report.explanation import explain
+from stridewise.report.failures.explanation import explain
+from stridewise.report.failures.record import failure_record
+from stridewise.report.failures.saving import FAILURES_DIR, FailureLog, how_to_rerun, save_failure
 from stridewise.report.gaps import is_far_too_few
-from stridewise.report.recording import failure_record
-from stridewise.report.saving import FAILURES_DIR, FailureLog, how_to_rerun, save_failure
 from stridewise.search.findings import Findings
 from stridewise.search.search import Plan, Search
 from stridewise.shrink.shrinker import Failure

@@ -9,7 +9,7 @@ from stridewise.defects.attribution import cures_of
 from stridewise.defects.locating import locate
 from stridewise.defects.referee import Decision, Referee
 from stridewise.defects.replaying import referee_for
-from stridewise.report.explanation import explain
+from stridewise.report.failures.explanation import explain
 from stridewise.shrink.shrinker import Failure
 from stridewise.verdict import Outcome, Verdict
 

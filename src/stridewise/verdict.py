@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from stridewise.backends.patches import Patch
+from stridewise.backends.protocol import AdapterLimit
 from stridewise.case import Case
 from stridewise.case.dtypes import Array
 from stridewise.oracle.analysis.rounding import Tolerance
@@ -24,8 +25,7 @@ class Outcome(StrEnum):
 
 MATCHED = (Outcome.PASS, Outcome.FALLBACK)
 FAILED = (Outcome.MISMATCH, Outcome.ERROR, Outcome.CRASH, Outcome.TIMEOUT)
-# The symptom of a failure that is the adapter's or ours, and not the framework's.
-ADAPTER_LIMIT = "limit of stridewise"
+ADAPTER_LIMIT = AdapterLimit.symptom
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from stridewise.case import Buffer, Case
 from stridewise.case.operations import Trait
-from stridewise.strategies.changes.refit import values_of, with_values
+from stridewise.strategies.changes.refit import with_values
+from stridewise.strategies.changes.storage import values_of
 
 
 def _random(case: Case) -> np.random.Generator:

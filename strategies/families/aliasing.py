@@ -14,7 +14,8 @@ from stridewise.case.strides import Sizes, format_strides, reach
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
 from stridewise.oracle.strided.dispatch import dispatch
-from stridewise.strategies.changes.refit import is_shared, pruned
+from stridewise.strategies.changes.refit import pruned
+from stridewise.strategies.changes.storage import is_shared
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.draw import statements
 from stridewise.strategies.draw import view_steps as views

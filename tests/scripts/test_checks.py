@@ -20,8 +20,8 @@ from stridewise.case import DTYPES, numpy_dtype
 from stridewise.judging.compare import compare, wrong_elements
 from stridewise.oracle.analysis.rounding import Tolerance
 from stridewise.oracle.interpreter import evaluate
-from stridewise.report.script import WIDTH, standalone_script, wrap_line
-from stridewise.report.verification import check_values
+from stridewise.report.failures.script import WIDTH, standalone_script, wrap_line
+from stridewise.report.failures.verification import check_values
 from stridewise.verdict import Outcome, Verdict
 
 NAMES = {"np": np, "ml_dtypes": ml_dtypes, "inf": math.inf, "nan": math.nan}

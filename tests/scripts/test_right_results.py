@@ -20,7 +20,7 @@ from stridewise.backends.function.backend import FunctionBackend
 from stridewise.backends.registry import BUILT_IN, load_backend
 from stridewise.case import DTYPES
 from stridewise.judging.judge import judge
-from stridewise.report.script import standalone_script
+from stridewise.report.failures.script import standalone_script
 from stridewise.strategies import cases
 from stridewise.strategies.properties import PROPERTIES
 from stridewise.verdict import Outcome, Verdict

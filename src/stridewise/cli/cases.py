@@ -12,9 +12,9 @@ from stridewise.cli.statuses import FAILURE, OK
 from stridewise.defects.referee import Decision, Referee
 from stridewise.diagnosing import located
 from stridewise.oracle.loading import load_case
-from stridewise.report.draft import draft_report, peer_verdicts
-from stridewise.report.recording import failure_record
-from stridewise.report.saving import save_companions
+from stridewise.report.failures.draft import draft_report, peer_verdicts
+from stridewise.report.failures.record import failure_record
+from stridewise.report.failures.saving import save_companions
 from stridewise.shrink.shrinker import Failure, Shrinker
 from stridewise.suite.options import UsageError
 from stridewise.suite.run import chosen_backends

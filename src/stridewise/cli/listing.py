@@ -10,7 +10,7 @@ from stridewise.backends import BackendUnavailable, KnownDefect
 from stridewise.backends.catalogue import CATALOGUE, defects_of, recorded_on
 from stridewise.backends.registry import BUILT_IN, backend_names, load_backend
 from stridewise.cli.statuses import OK
-from stridewise.report.draft import cure_source
+from stridewise.report.failures.draft import cure_source
 from stridewise.report.terminal import aligned
 from stridewise.suite.options import RunOptions, UsageError
 from stridewise.suite.run import probe

@@ -9,7 +9,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from stridewise.report.saving import FAILURES_DIR
+from stridewise.report.failures.saving import FAILURES_DIR
 
 
 class UsageError(Exception):

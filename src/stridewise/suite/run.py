@@ -14,9 +14,9 @@ from stridewise.backends import Environment
 from stridewise.backends.registry import BUILT_IN
 from stridewise.defects.baseline import Baseline, InvalidBaseline
 from stridewise.report import page
+from stridewise.report.failures.saving import how_to_rerun, save_failure
 from stridewise.report.notes import not_checked
 from stridewise.report.records import JobRecord, entry_of, path_of
-from stridewise.report.saving import how_to_rerun, save_failure
 from stridewise.report.summary import Report
 from stridewise.suite.options import RunOptions, UsageError, output_file
 from stridewise.suite.runner import Assignment, new_worker, start_on_device

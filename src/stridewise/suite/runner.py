@@ -15,10 +15,11 @@ from stridewise.defects.baseline import Baseline, fingerprint, manner
 from stridewise.defects.referee import Referee
 from stridewise.defects.standing import Status
 from stridewise.judging.judge import usable_dtypes
-from stridewise.report.draft import draft_report, peer_verdicts
-from stridewise.report.recording import add_findings, backend_record, failure_record
+from stridewise.report.failures.draft import draft_report, peer_verdicts
+from stridewise.report.failures.record import failure_record
+from stridewise.report.failures.saving import FailureLog
+from stridewise.report.recording import add_findings, backend_record
 from stridewise.report.records import JobRecord, PinnedRecord, ResultRecord, entry_of
-from stridewise.report.saving import FailureLog
 from stridewise.search.findings import Findings
 from stridewise.search.search import Plan, Search
 from stridewise.shrink.shrinker import Failure

@@ -13,7 +13,7 @@ from stridewise.case import Case
 from stridewise.case.dtypes import FLOATS
 from stridewise.oracle.errors import InvalidArgument
 from stridewise.oracle.interpreter import Expected, evaluate
-from stridewise.report.verification import check_lines
+from stridewise.report.failures.verification import check_lines
 from stridewise.verdict import Outcome, Verdict
 
 WIDTH = 100

@@ -13,7 +13,7 @@ from stridewise.backends import Environment
 from stridewise.backends.catalogue import CATALOGUE
 from stridewise.backends.registry import BUILT_IN, load_backend
 from stridewise.judging.judge import judge
-from stridewise.report.script import WIDTH, standalone_script
+from stridewise.report.failures.script import WIDTH, standalone_script
 from stridewise.strategies import OPS, cases
 from stridewise.verdict import Outcome, Verdict
 from stridewise.worker.process import Worker

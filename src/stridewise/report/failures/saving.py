@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stridewise.case.files import StrPath, write_atomically
-from stridewise.report.recording import bare_failure_record, failure_record
+from stridewise.report.failures.record import bare_failure_record, failure_record
 from stridewise.report.records import FailureRecord
 from stridewise.shrink.shrinker import Failure
 from stridewise.worker.executor import Executor

@@ -1,0 +1,74 @@
+"""Turns a failure into its record."""
+
+import math
+import re
+
+import numpy as np
+
+from stridewise.case import files
+from stridewise.case.dtypes import Array
+from stridewise.report.failures.explanation import explain
+from stridewise.report.failures.script import standalone_script
+from stridewise.report.records import FailureRecord, Picture
+from stridewise.shrink.shrinker import Failure
+from stridewise.verdict import Difference
+from stridewise.worker.executor import Executor
+
+_PICTURE_ROWS, _PICTURE_COLUMNS = 24, 32
+
+
+def _picture(difference: Difference) -> Picture:
+    """The tensors as rows and columns, cut to a window that holds the first wrong element."""
+    columns = difference.wrong.shape[-1] if difference.wrong.ndim else 1
+    row, column = np.argwhere(difference.wrong.reshape(-1, columns))[0].tolist()
+    top, left = row - row % _PICTURE_ROWS, column - column % _PICTURE_COLUMNS
+
+    def window(array: Array) -> Array:
+        return array.reshape(-1, columns)[top : top + _PICTURE_ROWS, left : left + _PICTURE_COLUMNS]
+
+    def numbers(array: Array) -> list[list[float | str]]:
+        with np.errstate(invalid="ignore"):
+            rows = window(array).astype(np.float64).tolist()
+        return [[n if math.isfinite(n) else str(n) for n in row] for row in rows]
+
+    return Picture(
+        name=difference.name,
+        shape=list(difference.wrong.shape),
+        origin=[top, left],
+        expected=numbers(difference.expected),
+        got=numbers(difference.got),
+        wrong=window(difference.wrong).tolist(),
+    )
+
+
+def bare_failure_record(failure: Failure, backend_name: str) -> FailureRecord:
+    """The part of a failure's record that needs neither the backend nor the oracle."""
+    verdict = failure.verdict
+    return FailureRecord(
+        name=f"{re.sub(r'[^A-Za-z0-9_-]+', '-', backend_name)[:60]}-{failure.case.digest[:10]}",
+        outcome=str(verdict.outcome),
+        symptom=verdict.symptom,
+        stage=verdict.stage,
+        origin=verdict.origin,
+        message=verdict.message,
+        known=" and ".join(failure.attribution.ids) or None,
+        located=failure.stage,
+        reproducible=failure.recurs,
+        explanation=str(verdict),
+        case=files.dumps(failure.case),
+        script=None,
+        picture=_picture(verdict.difference) if verdict.difference else None,
+    )
+
+
+def failure_record(failure: Failure, executor: Executor) -> FailureRecord:
+    """A failure with its explanation, and its standalone script if the backend writes one."""
+    record = bare_failure_record(failure, executor.backend.name)
+    record["explanation"] = explain(failure)
+    # A script runs one Case, and a control fails as the second of two.
+    if not failure.verdict.control and (own_part := executor.script(failure.case)):
+        script = standalone_script(
+            failure.case, failure.verdict, executor.backend, executor.start(), own_part
+        )
+        record["script"], record["companions"] = script.source, script.companions
+    return record
