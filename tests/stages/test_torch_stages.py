@@ -5,8 +5,6 @@ import pytest
 from stridewise import trace
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
-from stridewise.backends.torch import stages
-from stridewise.backends.torch.base import TorchSourceBackend
 from stridewise.defects.locating import locate
 from stridewise.defects.referee import Referee
 from stridewise.judging.judge import judge
@@ -25,10 +23,9 @@ def workers():
 
 
 @pytest.fixture
-def worker(request, workers, monkeypatch, name):
+def worker(request, workers, name):
     if name not in (request.config.getoption("backend") or ()):
         pytest.skip(f"needs --backend={name}")
-    monkeypatch.setattr(TorchSourceBackend, "locate", stages.locate)
     if name not in workers:
         workers[name] = Worker(load_backend(name))
     return workers[name]

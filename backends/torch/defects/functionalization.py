@@ -14,7 +14,7 @@ _DISPATCH = "torch._subclasses.functional_tensor:FunctionalTensorMode.__torch_di
 
 
 def _is_functionalized_write(op: Any, args: Any) -> bool:
-    """The copy of a new value back to an input is not: it is done on the unwrapped tensors."""
+    """Is it a write of the program's? The copy of a new value back to an input is done on plain tensors."""
     import torch
 
     return op._schema.is_mutable and torch.Tag.inplace_view not in op.tags and hasattr(args[0], "elem")
@@ -42,12 +42,11 @@ def keep_gaps_between_windows(
         for x, covered, before in reversed(saved):
             x.copy_(torch.where(covered, x, before))
         if op is torch.ops.aten.unfold.default:
-            x, axis, size, _ = args
+            x, axis, size, step = args
             if x.dim() and statically_known_true(result.shape[axis % x.dim()] * size < x.shape[axis]):
-                counts = torch.ops.aten.unfold_backward(
-                    torch.ones_like(result, dtype=torch.float32), x.shape, *args[1:]
-                )
-                gapped[views_of(result.elem)[-1]] = (torch.ops.aten.alias(x), counts > 0)
+                ones = torch.ones_like(result, dtype=torch.float32)
+                covered = torch.ops.aten.unfold_backward(ones, x.shape, axis, size, step) > 0
+                gapped[views_of(result.elem)[-1]] = (torch.ops.aten.alias(x), covered)
     return result
 
 
@@ -90,9 +89,8 @@ def put_new_value_in_old_storage(
     if op is torch.ops.aten.as_strided.default:
         put_back(_base(args[0]))
     result = dispatch(mode, op, types, args, *rest)
-    if (writes or torch.Tag.inplace_view in op.tags) and torch._functionalize_has_metadata_mutation(
-        _base(args[0]).elem
-    ):
+    changes_operand = writes or torch.Tag.inplace_view in op.tags
+    if changes_operand and torch._functionalize_has_metadata_mutation(_base(args[0]).elem):
         put_back(_base(args[0]))
     return result
 
@@ -105,6 +103,7 @@ def replay_views_from_the_input(create: Original, meta: Any, merged: Any, inputs
     for output in meta.output_info:
         if output.view_meta_sequence is not None and isinstance(merged[output.base_idx], tuple):
             x = inputs[output.base_idx]
+            # The first two say that it has no symbolic argument, and that it is a view rather than a copy.
             cut = (False, True, InverseReturnMode.AlwaysView, x.shape, x.stride(), x.storage_offset())
             output.view_meta_sequence.sequence.insert(0, as_strided_ViewMeta(cut))
     return create(meta, merged, inputs, *rest)
