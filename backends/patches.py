@@ -3,7 +3,7 @@
 import functools
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Protocol
 from unittest import mock
 
@@ -17,6 +17,11 @@ class Trial(Protocol):
 
     def __call__(self, *patches: Patch, environ: Mapping[str, str] | None = None) -> bool:
         """`environ` is for switches that a framework reads once. It costs a new process."""
+
+
+def unchanged() -> AbstractContextManager[None]:
+    """The Patch that does nothing. Like any other, it keeps a Case from reusing a build made without it."""
+    return nullcontext()
 
 
 def wrapping(target: str) -> Callable[[Callable[..., Any]], Patch]:

@@ -97,6 +97,7 @@ def _referee(
     executor: Executor, device: str | None, known: Sequence[KnownDefect], stack: ExitStack
 ) -> Referee:
     """A referee that excuses the user's `known` defects, and names those of PyTorch on this device."""
+    known = list(known)
     standings = Standings(executor, known)
     if device:
         eager = load_backend(f"torch:{device}")

@@ -9,6 +9,7 @@ from stridewise.defects.attribution import cures_of
 from stridewise.defects.locating import locate
 from stridewise.defects.referee import Decision, Referee
 from stridewise.defects.replaying import referee_for
+from stridewise.judging.judge import judge_afresh
 from stridewise.report.failures.explanation import explain
 from stridewise.shrink.shrinker import Failure
 from stridewise.verdict import Outcome, Verdict
@@ -32,6 +33,8 @@ def located(referee: Referee, decision: Decision) -> Failure:
     if not decision.recurs or decision.verdict.outcome is Outcome.TIMEOUT:
         return failure
     cures = cures_of(referee.cured + decision.attribution.cures_tried)
+    if not judge_afresh(referee.executor, decision.case, cures).failed:  # any switch would seem to help
+        return replace(failure, recurs=False)
     return replace(failure, stage=locate(referee.executor, decision.case, cures))
 
 

@@ -28,8 +28,9 @@ def _control(op: str, rank: int, dtype: str) -> Case:
     return trace(lambda x, y: x[1:].copy_(y), _data(dtype, 3, 2), _data(dtype, 2, 2))
 
 
-def control_for(invalid: Case, dtype: str) -> Case:
-    """A valid call of the operation that ends the invalid Case; for any other, a write through a view."""
-    step = invalid.steps[-1]
-    has_rank = step.op in ("unfold", "fold", "conv_transpose")
-    return _control(step.op, step.rank if has_rank else 0, dtype)
+def control_for(case: Case, dtype: str) -> Case:
+    """A valid call of the operation that ends the Case; for any other, a write through a view."""
+    for step in case.steps[-1:]:
+        if step.op in ("unfold", "fold", "conv_transpose"):
+            return _control(step.op, step.rank, dtype)
+    return _control("copy_", 0, dtype)

@@ -13,6 +13,7 @@ from stridewise.backends import KnownDefect, Symptom, wrapping
 from stridewise.defects.equivalence import is_equivalent
 from stridewise.defects.referee import Referee
 from stridewise.search.search import Plan, Search
+from stridewise.strategies.changes.variations import refills
 from stridewise.worker.executor import LocalExecutor
 from stridewise.worker.process import Worker
 
@@ -204,3 +205,54 @@ def test_diagnose_names_the_defect_or_the_stage():
 def test_entry_written_for_the_first_release_still_works():
     entry = KnownDefect(id="mine", cause="", applies=planted.strided_unfold, symptoms=[Symptom("values")])
     assert excused_by(unfold(stride=2), entry, backend=planted.Wrong()) == (("mine",), "guess")
+
+
+def test_cure_gets_no_credit_for_what_a_new_build_repairs():
+    class KeepsOldData(Toy):
+        def build_key(self, case):
+            return case.structure
+
+        def build(self, case):
+            return case
+
+        def run(self, program, case):
+            return super().run(None, program)
+
+    referee = Referee.of(LocalExecutor(KeepsOldData()), [STRIDE])
+    (refilled,) = refills(unfold(), 1)
+    assert [referee.run(case).outcome for case in (unfold(), refilled)] == ["pass", "mismatch"]
+
+
+def test_failure_of_another_kind_does_not_hide_behind_a_known_one():
+    class RaisesOnce(Toy):
+        runs = 0
+
+        def build(self, case):
+            self.runs += 1
+            assert self.runs > 1
+
+    decision = decide(unfold(stride=2), STRIDE, backend=RaisesOnce())
+    assert (decision.outcome, decision.recurs) == ("error", False)
+
+
+@wrapping("toy_compiler:dilation_pass")
+def cure_that_now_does_harm(original, case, result):
+    result.flat[1] = -99
+
+
+def test_cure_of_an_absent_defect_does_not_turn_a_known_failure_red():
+    absent = replace(PADDING, id="T3", pinned=unfold(), cure=cure_that_now_does_harm)
+    assert excused_by(unfold(stride=4), STRIDE, absent) == (("T1",), "cure")
+
+
+def test_detour_into_a_known_refusal_is_unproven_and_needs_its_own_defect():
+    class RefusesSlices(Toy):
+        def build(self, case):
+            assert len(case.steps) == 1
+
+    refusal = KnownDefect(
+        id="R", cause="", kind="refusal", applies=lambda case: True, symptoms=[Symptom("AssertionError")]
+    )
+    avoided = replace(STRIDE, cure=None, detour=sliced_afterwards)
+    for entry, excuse in ((avoided, (("R",), "guess")), (replace(avoided, pinned=unfold()), ((), None))):
+        assert excused_by(unfold(stride=4), entry, refusal, backend=RefusesSlices()) == excuse

@@ -11,10 +11,11 @@ import planted_backends as planted
 import pytest
 from toy_compiler import unfold
 
-from stridewise.backends import Environment
+from stridewise.backends import BackendUnavailable, Environment, Symptom
 from stridewise.defects.referee import Referee
 from stridewise.judging.judge import judge
 from stridewise.search.drawing import draw_batch
+from stridewise.search.search import Plan, Search
 from stridewise.strategies.properties import PROPERTIES
 from stridewise.verdict import ADAPTER_LIMIT
 from stridewise.worker.executor import LocalExecutor
@@ -46,6 +47,45 @@ def test_wrong_value_seen_once_after_a_known_defect_is_a_failure(tmp_path):
     assert known.outcome == "known"
     assert raced.verdict.earlier_failures
     assert (raced.outcome, raced.recurs, raced.aftershock) == ("mismatch", False, False)
+
+
+def test_failure_that_any_earlier_case_causes_is_no_aftershock():
+    class HasADirtyWorkspace(planted.WrongButKnown):
+        first = None
+
+        def run(self, program, case):
+            self.first = self.first or case
+            observed = super().run(program, case)
+            if case != self.first and case == unfold(padding=1):
+                observed.outputs[0].flat[0] = -5
+            return observed
+
+    with closing(Worker(HasADirtyWorkspace())) as worker:
+        referee = Referee.of(worker, worker.backend.known_defects)
+        assert [referee.run(case).outcome for case in (unfold(stride=2), unfold(padding=1))] == [
+            "known",
+            "mismatch",
+        ]
+
+
+def test_crash_is_kept_although_the_backend_never_starts_again(tmp_path):
+    class DiesForGood(planted.Segfaults):
+        known_defects = (replace(planted.STRIDE_DEFECT, symptoms=[Symptom("SIGSEGV")]),)
+
+        def start(self):
+            if (tmp_path / "dead").exists():
+                raise BackendUnavailable("the device fell off the bus")
+            return super().start()
+
+        def spoil(self, observed):
+            (tmp_path / "dead").touch()
+            return super().spoil(observed)
+
+    with closing(Worker(DiesForGood())) as worker:
+        search = Search(Referee.of(worker, worker.backend.known_defects), Plan("test", 9))
+        with pytest.raises(BackendUnavailable):
+            search.try_leading([unfold(stride=2)])
+    assert [(f.verdict.symptom, f.undecided) for f in search.findings.failures] == [("SIGSEGV", True)]
 
 
 def test_refusal_that_kills_the_device_is_a_failure():

@@ -78,6 +78,11 @@ def test_diff(runs, capsys, new, status, totals):
     assert exit_status == status
 
 
+def test_diff_with_a_run_that_did_not_finish_is_not_green(runs, tmp_path):
+    (tmp_path / "killed.json").write_text('{"format": 1, "incomplete": true, "results": []}')
+    assert main(["diff", str(runs[0] / "recorded.json"), str(tmp_path / "killed.json")]) == 3
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

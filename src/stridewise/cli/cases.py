@@ -15,7 +15,7 @@ from stridewise.oracle.loading import load_case
 from stridewise.report.failures.draft import draft_report, peer_verdicts
 from stridewise.report.failures.record import failure_record
 from stridewise.report.failures.saving import save_companions
-from stridewise.shrink.shrinker import Failure, Shrinker
+from stridewise.shrink.shrinker import Failure, Shrinker, as_users_see_it
 from stridewise.suite.options import UsageError
 from stridewise.suite.run import chosen_backends
 from stridewise.suite.runner import new_worker
@@ -26,7 +26,7 @@ def _investigated(referee: Referee, decision: Decision, arguments: argparse.Name
     if arguments.shrink:
         return Shrinker(referee, decision).shrink(arguments.shrink)
     failure = located(referee, decision) if arguments.locates or arguments.draft else Failure.of(decision)
-    return replace(failure, cured=referee.cured)
+    return as_users_see_it(referee, failure)
 
 
 def _try_on(name: str, case: Case, arguments: argparse.Namespace) -> bool:

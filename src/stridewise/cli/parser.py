@@ -36,7 +36,7 @@ def _add_case_options(command: argparse.ArgumentParser, *, locates: bool) -> Non
     add("--backend", action="append", metavar="NAME")
     add("--emulate", action="store_true", help="use the emulator even with a GPU")
     add("--cured", action="store_true", help="patch the framework with the cures of its known defects")
-    add("--shrink", type=float, metavar="SECONDS", help="shrink a failure for up to this long")
+    add("--shrink", type=at_least(0, float), metavar="SECONDS", help="shrink a failure for up to this long")
     add("--script", type=output_file, metavar="FILE", help="write a failure's standalone script")
     add("--draft", type=output_file, metavar="FILE", help="write the draft of a bug report, in Markdown")
     add("--save", type=output_file, metavar="FILE", help="write a failure's case, after shrinking")

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from stridewise.cli.statuses import FAILURE, OK
+from stridewise.cli.statuses import FAILURE, INTERNAL_ERROR, OK
 from stridewise.report.diff import diff_reports
 from stridewise.report.summary import InvalidReport, Report
 from stridewise.report.terminal import summary_lines
@@ -43,4 +43,6 @@ def compare_reports(arguments: argparse.Namespace) -> int:
     with _reading_records():
         diff = diff_reports(old, new)
     print(*diff.lines(), sep="\n")
-    return FAILURE if diff.new else OK
+    if diff.new:
+        return FAILURE
+    return INTERNAL_ERROR if new.incomplete else OK

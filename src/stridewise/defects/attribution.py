@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from stridewise.backends import KnownDefect
-from stridewise.backends.patches import Patch
+from stridewise.backends.patches import Patch, unchanged
 from stridewise.case import Case
 from stridewise.defects.equivalence import is_equivalent
 from stridewise.defects.standing import Standings, shows
@@ -17,7 +17,7 @@ Defects = tuple[KnownDefect, ...]
 
 # These say that a result is wrong, and nothing about why.
 _SILENT_SYMPTOMS = ("values", "input contents", "shape", "dtype", "aliasing", "strides")
-_ERRATIC_TRIES = 5
+_CONTROL_RUNS, _ERRATIC_CONTROL_RUNS = 2, 6
 
 
 class Evidence(StrEnum):
@@ -39,6 +39,11 @@ class Attribution:
     @property
     def ids(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(defect.id for defect in self.defects))
+
+
+def is_erratic(defect: KnownDefect) -> bool:
+    """May it show in one run and not in the next, or in another way?"""
+    return defect.hardware_dependent or defect.emulator_only
 
 
 def cures_of(defects: Sequence[KnownDefect]) -> list[Patch]:
@@ -68,19 +73,20 @@ class Inquiry:
     """The experiments on one failure."""
 
     def __init__(
-        self, executor: Executor, standings: Standings, cured: Defects, case: Case, *, afresh: bool = False
+        self,
+        executor: Executor,
+        standings: Standings,
+        cured: Defects,
+        case: Case,
+        verdict: Verdict,
+        *,
+        afresh: bool = False,
     ) -> None:
         """The `cured` defects were cured when it failed. With `afresh`, each run gets a fresh worker."""
         self._executor, self._standings, self._cured = executor, standings, cured
-        self._case, self._afresh = case, afresh
+        self._case, self._verdict, self._afresh = case, verdict, afresh
         self._defects = [defect for defect in standings.defects if defect not in cured]
         self._has_experimented = False
-
-    def _run(self, cured: Defects, case: Case) -> Verdict:
-        self._has_experimented = True
-        if self._afresh:
-            self._executor.restart()
-        return judge(self._executor, case, cures_of(self._cured + cured))
 
     def _by_signature(self, verdict: Verdict) -> Attribution | None:
         for defect in self._defects:
@@ -89,9 +95,9 @@ class Inquiry:
                 return Attribution((defect,), Evidence.SIGNATURE)
         return None
 
-    def _by_guess(self, verdict: Verdict) -> Attribution | None:
+    def _by_guess(self) -> Attribution | None:
         for defect in self._defects:
-            if not (shows(defect, verdict) and defect.applies(self._case)):
+            if not (shows(defect, self._verdict) and defect.applies(self._case)):
                 continue
             # An experiment would have proved it, unless the failure comes and goes.
             provable = not defect.hardware_dependent and (defect.detour or self._standings.is_curable(defect))
@@ -99,29 +105,16 @@ class Inquiry:
                 return Attribution((defect,), Evidence.GUESS)
         return None
 
-    def _candidates(self) -> Defects:
-        """The entries whose cure or detour is worth a run.
-
-        A failure that comes and goes would pass with any cure, so it must first fail again without one.
-        """
-        candidates = tuple(
-            defect
-            for defect in self._defects
-            if (defect.detour or self._standings.may_be_curable(defect)) and defect.worth_trying(self._case)
-        )
-        if not (candidates and any(d.cure or self._detour_of(d) for d in candidates)):
-            return ()
-        if not self._passes_without(()):
-            return candidates
-        erratic = tuple(d for d in candidates if d.hardware_dependent or d.emulator_only)
-        recurs = erratic and not all(self._passes_without(()) for _ in range(_ERRATIC_TRIES))
-        return erratic if recurs else ()
-
-    def _detour_of(self, defect: KnownDefect, case: Case | None = None) -> Case | None:
+    def _detour_of(self, defect: KnownDefect, case: Case) -> Case | None:
         """The entry's detour around the Case, or around an earlier detour, if the oracle confirms it."""
-        case = case or self._case
         detour = defect.detour(case) if defect.detour else None
         return detour if detour and detour != case and is_equivalent(self._case, detour) else None
+
+    def _run(self, case: Case, patches: Sequence[Patch]) -> Verdict:
+        self._has_experimented = True
+        if self._afresh:
+            self._executor.restart()
+        return judge(self._executor, case, [*cures_of(self._cured), *patches])
 
     def _run_without(self, defects: Defects) -> Verdict:
         """The verdict once these defects are cured or, where they have no cure, avoided."""
@@ -130,47 +123,68 @@ class Inquiry:
         for defect in defects:
             if defect not in curable:
                 case = self._detour_of(defect, case) or case
-        return self._run(curable, case)
+        return self._run(case, cures_of(curable))
 
     def _passes_without(self, defects: Defects) -> bool:
         return self._run_without(defects).outcome in MATCHED
 
-    def _by_experiment(self, candidates: Defects) -> Attribution:
-        """Try all cures together, then the detours on top of them, and narrow down whichever helps."""
-        curable = tuple(filter(self._standings.may_be_curable, candidates))
-        avoidable = tuple(d for d in candidates if d not in curable and self._detour_of(d))
-        needed: Defects = ()
-        remaining: list[Verdict] = []
+    def _fails_again(self, suspects: Defects) -> bool:
+        """The control: does the Case, built anew, fail as before when nothing is changed?
+
+        A race, or a stale build, would pass in any experiment.
+        """
+        if any(map(is_erratic, suspects)):
+            return any(self._run(self._case, [unchanged]).failed for _ in range(_ERRATIC_CONTROL_RUNS))
+        runs = (self._run(self._case, [unchanged]) for _ in range(_CONTROL_RUNS))
+        return all(run.signature == self._verdict.signature for run in runs)
+
+    def _experiment(self, curable: Defects, avoidable: Defects) -> tuple[Defects, list[Verdict]]:
+        """Try all cures together, and then the detours on top of them.
+
+        Gives the defects without which the Case passes, or else the ways in which it still fails.
+        """
         rounds = [curable] if curable else []
         if avoidable:
             rounds.append(avoidable + curable)
+        still_failing = []
         for tried in rounds:
             verdict = self._run_without(tried)
             if verdict.outcome in MATCHED:
-                needed = _needed(tried, self._passes_without)
-                break
-            remaining.append(verdict)
-        # Checking a cure costs two runs, so it waits until the cure matters, or may have done harm.
-        has_done_harm = not needed and any(verdict.outcome is Outcome.ERROR for verdict in remaining)
-        relied_on = curable if has_done_harm else needed
-        absent = [defect for defect in relied_on if not self._standings.is_present(defect)]
-        untrusted = [d for d in relied_on if d in curable and not self._standings.is_curable(d)]
+                return _needed(tried, self._passes_without), []
+            still_failing.append(verdict)
+        return (), still_failing
+
+    def _by_experiment(self, candidates: Defects) -> Attribution:
+        standings = self._standings
+        curable = tuple(filter(standings.may_be_curable, candidates))
+        avoidable = tuple(d for d in candidates if d not in curable and self._detour_of(d, self._case))
+        needed, still_failing = self._experiment(curable, avoidable)
+
+        # Examining an entry costs runs, so it waits until the result rests on it. A failure that remains
+        # rests on all of them: the cure of a defect that is absent may itself have caused it.
+        relied_on = needed or curable + avoidable
+        absent = [defect for defect in relied_on if not standings.is_present(defect)]
+        untrusted = [defect for defect in relied_on if defect in curable and not standings.is_curable(defect)]
         if absent or untrusted:
             return self._by_experiment(tuple(defect for defect in candidates if defect not in absent))
-        if needed:
+
+        if needed and self._fails_again(needed):
             by_cures = all(defect in curable for defect in needed)
             return Attribution(needed, Evidence.CURE if by_cures else Evidence.DETOUR)
         # An experiment can lead on to a known refusal or crash, behind which no result can be seen.
-        for verdict in remaining:
-            if behind := self._by_signature(verdict):
+        for verdict in still_failing:
+            if (behind := self._by_signature(verdict)) and self._fails_again(()):
                 return Attribution(behind.defects, Evidence.GUESS)
-        return Attribution(cures_tried=curable, took_experiments=self._has_experimented)
+        return Attribution(
+            cures_tried=curable if still_failing else (), took_experiments=self._has_experimented
+        )
 
-    def attribute(self, verdict: Verdict) -> Attribution:
-        if recognised := self._by_signature(verdict):
+    def attribute(self) -> Attribution:
+        if recognised := self._by_signature(self._verdict):
             return recognised
         # A hang costs a whole timeout for each experiment, and a limit of ours is no defect of theirs.
-        if verdict.outcome is Outcome.TIMEOUT or verdict.symptom == ADAPTER_LIMIT:
+        if self._verdict.outcome is Outcome.TIMEOUT or self._verdict.symptom == ADAPTER_LIMIT:
             return Attribution()
-        tried = self._by_experiment(self._candidates())
-        return tried if tried.defects else self._by_guess(verdict) or tried
+        candidates = (d for d in self._defects if (d.cure or d.detour) and d.worth_trying(self._case))
+        tried = self._by_experiment(tuple(candidates))
+        return tried if tried.defects else self._by_guess() or tried

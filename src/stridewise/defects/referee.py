@@ -1,15 +1,16 @@
 """The one place where a Case gets its final outcome."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from stridewise.backends import KnownDefect
-from stridewise.backends.patches import Patch
+from stridewise.backends.patches import Patch, unchanged
 from stridewise.case import Case
-from stridewise.defects.attribution import Attribution, Defects, Inquiry, cures_of
+from stridewise.defects.attribution import Attribution, Defects, Inquiry, cures_of, is_erratic
 from stridewise.defects.standing import Standings
-from stridewise.judging.judge import judge, judge_afresh
-from stridewise.verdict import Attempt, Outcome, Verdict
+from stridewise.judging.judge import control_on, judge, judge_afresh
+from stridewise.verdict import MATCHED, Attempt, Outcome, Verdict
 from stridewise.worker.executor import Executor
 
 _PAIR_REPLAYS = 2  # one could be a rare race's luck
@@ -41,6 +42,7 @@ class Referee:
     # A defect that is not excused is still named.
     excuses: Callable[[KnownDefect], bool] = lambda defect: True
     accepts: Callable[[Case, Verdict], bool] = lambda case, verdict: False
+    last_matched: deque[Case] = field(default_factory=lambda: deque(maxlen=1))
 
     @classmethod
     def of(cls, executor: Executor, defects: Sequence[KnownDefect] = ()) -> "Referee":
@@ -58,34 +60,58 @@ class Referee:
 
     def decide(self, case: Case, verdict: Verdict) -> Decision:
         """The final outcome of a Case that was run with `patches` on. It may run more to find out."""
+        if verdict.outcome in MATCHED:
+            self.last_matched.append(case)
         if not verdict.failed:
             return Decision(case, verdict, verdict.outcome)
         attribution = self.attribute(case, verdict)
-        if attribution.defects or not (verdict.earlier_failures or attribution.took_experiments):
-            return self._concluded(case, verdict, attribution)
         # A failure can damage the worker, for later Cases and for the experiments on itself alike.
-        again = judge_afresh(self.executor, case, self.patches)
-        wrong_result_is_gone = verdict.outcome is Outcome.MISMATCH and again.outcome is Outcome.ERROR
-        if again.failed and not wrong_result_is_gone:
-            return self._concluded(case, again, self.attribute(case, again, afresh=True))
-        if any(self._causes(earlier, case) for earlier in reversed(verdict.earlier_failures)):
-            return replace(self.decide(case, again), aftershock=True)
-        return replace(self._concluded(case, verdict, Attribution()), recurs=False)
+        if not attribution.defects and (verdict.earlier_failures or attribution.took_experiments):
+            return self._decide_afresh(case, verdict)
+        return self._concluded(case, verdict, attribution)
 
     def attribute(self, case: Case, verdict: Verdict, *, afresh: bool = False) -> Attribution:
         """The known defects behind a failure. With `afresh`, each experiment gets a fresh worker."""
-        inquiry = Inquiry(self.executor, self.standings, self.cured, verdict.control or case, afresh=afresh)
-        return inquiry.attribute(verdict)
+        failed_case = verdict.control or case
+        return Inquiry(
+            self.executor, self.standings, self.cured, failed_case, verdict, afresh=afresh
+        ).attribute()
 
-    def _causes(self, earlier: Attempt, case: Case) -> bool:
-        """Does the Case, which passes alone, fail each time that it follows the earlier failure?"""
-        for _ in range(_PAIR_REPLAYS):
-            self.executor.restart()
-            judge(self.executor, earlier.case, earlier.patches)
-            if not judge(self.executor, case, self.patches).failed:
-                return False
+    def _decide_afresh(self, case: Case, first: Verdict) -> Decision:
+        """Run an unexplained failure on a fresh worker. What was seen `first` stays unless explained."""
+        again = judge_afresh(self.executor, case, self.patches)
+        attribution = self.attribute(case, again, afresh=True) if again.failed else Attribution()
+        decision = (
+            self._concluded(case, again, attribution)
+            if again.failed
+            else Decision(case, again, again.outcome)
+        )
+        is_same_failure = again.signature == first.signature or any(map(is_erratic, attribution.defects))
+        if decision.failed or is_same_failure:
+            return decision
+        if self._is_aftershock(case, first):
+            return replace(decision, aftershock=True)
+        return replace(self._concluded(case, first, Attribution()), recurs=False)
+
+    def _fails_after(self, earlier: Attempt, case: Case, verdict: Verdict) -> tuple[bool, bool]:
+        """Replay a pair afresh. Did the first one fail, and did the second, built anew, as in `verdict`?"""
         self.executor.restart()
-        return True
+        first = judge(self.executor, earlier.case, earlier.patches)
+        second = judge(self.executor, case, [*self.patches, unchanged])
+        self.executor.restart()
+        return first.failed, second.signature == verdict.signature
+
+    def _is_aftershock(self, case: Case, verdict: Verdict) -> bool:
+        """Does the Case fail so whenever it follows an earlier failure, and not after a Case that passes?"""
+
+        def causes_it(earlier: Attempt) -> bool:
+            return all(all(self._fails_after(earlier, case, verdict)) for _ in range(_PAIR_REPLAYS))
+
+        if not any(map(causes_it, reversed(verdict.earlier_failures))):
+            return False
+        harmless = {control_on(self.executor, case), *self.last_matched} - {case}
+        pairs = (self._fails_after(Attempt(other, tuple(self.patches)), case, verdict) for other in harmless)
+        return not any(fails_again and not other_failed for other_failed, fails_again in pairs)
 
     def _concluded(self, case: Case, verdict: Verdict, attribution: Attribution) -> Decision:
         if any(defect.hardware_dependent for defect in attribution.defects):

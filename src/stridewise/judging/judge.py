@@ -32,6 +32,12 @@ def usable_dtypes(executor: Executor) -> list[str]:
     return [dtype for dtype in executor.backend.dtypes if dtype not in missing]
 
 
+def control_on(executor: Executor, case: Case) -> Case:
+    """A small valid Case like this one, in a dtype that the backend has."""
+    dtypes = usable_dtypes(executor)
+    return control_for(case, "float32" if "float32" in dtypes else dtypes[0])
+
+
 def _why_unsupported(executor: Executor, case: Case) -> str | None:
     if (reason := executor.backend.unsupported(case)) is not None:
         return reason
@@ -71,8 +77,7 @@ def _judge_refusal(
         return Verdict(Outcome.MISMATCH, "accepted", str(broken))
     if result.outcome is not Outcome.ERROR or result.symptom in _NEVER_A_REFUSAL:
         return replace(result, earlier_failures=earlier_failures)
-    dtypes = usable_dtypes(executor)
-    control = control_for(case, "float32" if "float32" in dtypes else dtypes[0])
+    control = control_on(executor, case)
     after = judge(executor, control, patches)
     if after.outcome in MATCHED:
         return Verdict(Outcome.PASS, message=f"refused: {result.message}")
@@ -82,11 +87,11 @@ def _judge_refusal(
 
 
 def _noted(executor: Executor, attempt: Attempt, verdict: Verdict, earlier: list[Attempt]) -> Verdict:
-    """The failure with those that came before it in its worker, which now count it among them."""
+    """Give the failure those that came `earlier` in its worker, and add it to these and to the worker's."""
     verdict = replace(verdict, earlier_failures=tuple(earlier))
     if verdict.outcome in (Outcome.CRASH, Outcome.TIMEOUT):  # the worker is gone, and its damage with it
         earlier.clear()
-    elif executor.failures.maxlen:
+    elif executor.failures.maxlen:  # none are kept where a restart undoes nothing
         earlier.append(attempt)
         executor.failures.append(attempt)
     return verdict

@@ -39,7 +39,7 @@ def _reasons(result: ResultRecord) -> list[str]:
 def why_not_checked(result: ResultRecord) -> str | None:
     """None if the search compared a fair part of what was asked, or has failed anyway."""
     counts = result.get("counts", {})
-    if not any(counts.values()):
+    if not any(counts.values()) and result.get("stopped_by") != "interruption":
         return NOTHING_RAN
     programs = compared(result) - result.get("reused", 0)
     # With a time budget no number is asked for, so what ran is the measure.

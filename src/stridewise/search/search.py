@@ -14,14 +14,14 @@ from hypothesis.database import ExampleDatabase
 from stridewise.case import Case, InvalidCase, files
 from stridewise.defects.baseline import fingerprint, manner
 from stridewise.defects.referee import Decision, Referee
-from stridewise.judging.judge import judge_leading
+from stridewise.judging.judge import judge, judge_leading
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
 from stridewise.search.drawing import batch_seed, draw_batch, shrink_batch
 from stridewise.search.findings import Findings
 from stridewise.shrink.shrinker import Failure, Redraw, Shrinker
 from stridewise.strategies.changes.variations import refills, resizes
-from stridewise.verdict import MATCHED, Outcome
+from stridewise.verdict import MATCHED, Outcome, Verdict
 
 # A strategy is spent, or useless to the backend, once this many batches in a row ran nothing new.
 _IDLE_BATCHES = 25
@@ -60,7 +60,7 @@ class Search:
     def __init__(
         self, referee: Referee, plan: Plan, on_failure: Callable[[Findings], None] = lambda findings: None
     ) -> None:
-        """`on_failure` is called when a failure is first seen, and again once it is shrunk."""
+        """`on_failure` is called whenever the failures change: one is seen, excused, confirmed or shrunk."""
         self.referee, self.plan = referee, plan
         self.findings = Findings()
         self.stop = min(time.monotonic() + plan.seconds, plan.deadline)
@@ -75,6 +75,17 @@ class Search:
             return all(failure.attribution.ids != known for failure in self.findings.failures)
         signature, ops = decision.verdict.signature, _ops(decision.case)
         return not any(signature == earlier and earlier_ops <= ops for earlier, earlier_ops in self._met)
+
+    def _decide(self, case: Case, verdict: Verdict) -> Decision:
+        """The referee's decision. A failure is kept while that is pending, which can take many compiles."""
+        if not verdict.failed:
+            return self.referee.decide(case, verdict)
+        self.findings.failures.append(Failure(case, verdict, undecided=True))
+        self._on_failure(self.findings)
+        decision = self.referee.decide(case, verdict)
+        self.findings.failures.pop()
+        self._on_failure(self.findings)
+        return decision
 
     def _investigate(self, decision: Decision, redraw: Redraw | None) -> None:
         """Keep the failure as it is at once, and put the shrunk one in its place when that is ready."""
@@ -114,7 +125,7 @@ class Search:
         verdicts = judge_leading(referee.executor, cases[:1] if varied else cases, referee.patches)
         decisions = []
         for case, verdict in zip(cases, verdicts, strict=False):
-            decisions.append(referee.decide(case, verdict))
+            decisions.append(self._decide(case, verdict))
             self._record(decisions[-1], redraw)
         return decisions
 
@@ -167,7 +178,8 @@ class Search:
         for variation in self._unseen(self._variations(case)):
             if self._reason_to_stop():
                 return
-            self._record(self.referee.run(variation), None, reused=True)
+            verdict = judge(self.referee.executor, variation, self.referee.patches)
+            self._record(self._decide(variation, verdict), None, reused=True)
 
     def _try_batch(self, batch: Sequence[Case], room: float, redraw: Redraw) -> int:
         """Run the Cases that have not been run yet, `room` of them at most, and tell how many that was."""

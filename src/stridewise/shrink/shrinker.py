@@ -41,10 +41,21 @@ class Failure:
     recurs: bool = True  # False if it did not fail again in a fresh worker
     stage: str | None = None  # the stage or pass at fault
     cured: Defects = ()  # it shows only when these defects are cured
+    undecided: bool = False  # it has not been compared with the known defects yet
 
     @classmethod
     def of(cls, decision: Decision) -> "Failure":
         return cls(decision.case, decision.verdict, decision.attribution, recurs=decision.recurs)
+
+
+def as_users_see_it(referee: Referee, failure: Failure) -> Failure:
+    """The failure without the referee's cures, or if it then hides, with a note that it needs them."""
+    if not referee.cured:
+        return failure
+    uncured = judge_afresh(referee.executor, failure.case)
+    if uncured.signature == failure.verdict.signature:
+        return replace(failure, verdict=uncured)
+    return replace(failure, cured=referee.cured)
 
 
 def _broken_rules(case: Case) -> tuple[str, ...] | None:
@@ -153,15 +164,6 @@ class Shrinker:
         verdict = judge(self._executor, shrunk.case, self._referee.patches)
         return replace(shrunk, verdict=verdict) if verdict.outcome is Outcome.TIMEOUT else self._unshrunk
 
-    def _as_users_see_it(self, failure: Failure) -> Failure:
-        """The failure without any cure, or if it then hides, with a note of the cures that it needs."""
-        if not self._referee.cured:
-            return failure
-        uncured = judge_afresh(self._executor, failure.case)
-        if uncured.signature == failure.verdict.signature:
-            return replace(failure, verdict=uncured)
-        return replace(failure, cured=self._referee.cured)
-
     def shrink(self, seconds: float, redraw: Redraw | None = None) -> Failure:
         """The smallest failure found in this time, with the stage at fault.
 
@@ -182,4 +184,4 @@ class Shrinker:
             seconds *= 1 - _LOCATING_SHARE
         shrunk = self._smallest(seconds, redraw)
         stage = locate(self._executor, shrunk.case, patches, deadline)
-        return self._as_users_see_it(replace(shrunk, stage=stage))
+        return as_users_see_it(self._referee, replace(shrunk, stage=stage))

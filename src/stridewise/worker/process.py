@@ -22,7 +22,7 @@ from stridewise.backends import Backend, BackendUnavailable, Environment
 from stridewise.backends.patches import Patch
 from stridewise.backends.reproducer import Reproducer
 from stridewise.case import Case
-from stridewise.verdict import Attempt, Verdict
+from stridewise.verdict import Attempt, Outcome, Verdict
 from stridewise.worker.executor import Result
 from stridewise.worker.failures import verdict_of_crash, verdict_of_hang
 from stridewise.worker.progress import Progress
@@ -180,8 +180,14 @@ class Worker:
         try:
             return list(map(pickle.loads, self._request("execute", cases, patches)))
         except _Lost as lost:
-            # The earlier results died with the child.
-            return [*(self.execute(case, patches) for case in cases[: lost.position]), lost.verdict]
+            return [*(self._execute_again(case, patches) for case in cases[: lost.position]), lost.verdict]
+
+    def _execute_again(self, case: Case, patches: Sequence[Patch]) -> Result:
+        """Repeat a Case whose result died with the child. The crash must be reported even if none starts."""
+        try:
+            return self.execute(case, patches)
+        except BackendUnavailable:
+            return Verdict(Outcome.UNSUPPORTED, message="its result was lost in a crash")
 
     def misfit(self, patch: Patch) -> str | None:
         try:

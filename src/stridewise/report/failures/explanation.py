@@ -137,7 +137,7 @@ def _diagnosis(failure: Failure) -> list[str]:
     if failure.stage:
         lines.append(f"The fault lies in {failure.stage}.")
     if not failure.recurs:
-        lines.append("It is not reproducible: it was seen once, and did not fail again in a fresh worker.")
+        lines.append("It is not reproducible on a fresh worker: it depends on chance, or on earlier cases.")
     return lines
 
 

@@ -15,6 +15,7 @@ from stridewise.verdict import Difference
 from stridewise.worker.executor import Executor
 
 _PICTURE_ROWS, _PICTURE_COLUMNS = 24, 32
+_UNDECIDED = "The job ended before this was compared with the known defects."
 
 
 def _picture(difference: Difference) -> Picture:
@@ -54,7 +55,7 @@ def bare_failure_record(failure: Failure, backend_name: str) -> FailureRecord:
         known=" and ".join(failure.attribution.ids) or None,
         located=failure.stage,
         reproducible=failure.recurs,
-        explanation=str(verdict),
+        explanation=f"{verdict}\n{_UNDECIDED}" if failure.undecided else str(verdict),
         case=files.dumps(failure.case),
         script=None,
         picture=_picture(verdict.difference) if verdict.difference else None,

@@ -53,19 +53,20 @@ class FailureLog:
     def __init__(self, executor: Executor, folder: StrPath) -> None:
         self._executor, self._folder = executor, folder
         self._records: list[tuple[Failure, FailureRecord]] = []
+        self._completed: list[Failure] = []
         self._created: set[Path] = set()
 
     @property
     def records(self) -> list[FailureRecord]:
         return [record for _, record in self._records]
 
-    def _save(self) -> None:
-        """Write the current records, and remove the files of those that shrunk ones have replaced."""
+    def _save(self, changed: Sequence[FailureRecord]) -> None:
+        """Write these records, and remove the files of failures that were excused or replaced."""
         current = {path for record in self.records for path in _files(record, self._folder)}
         # The records also reach the report, whose writer says so if they cannot be saved.
         with contextlib.suppress(OSError):
             self._created.update(path for path in current if not path.exists())
-            for record in self.records:
+            for record in changed:
                 save_failure(record, self._folder)
             self._remove([path for path in self._created if path not in current])
 
@@ -79,14 +80,15 @@ class FailureLog:
         earlier = {id(failure): record for failure, record in self._records}
         name = self._executor.backend.name
         self._records = [(f, earlier.get(id(f)) or bare_failure_record(f, name)) for f in failures]
-        self._save()
+        self._save([record for failure, record in self._records if id(failure) not in earlier])
 
     def complete(self) -> None:
-        """Give the newest failure its explanation and its script."""
-        if self._records:
-            failure, record = self._records[-1]
-            record.update(failure_record(failure, self._executor))
-            self._save()
+        """Give each failure that is decided its explanation and its script."""
+        for failure, record in self._records:
+            if not failure.undecided and not any(failure is done for done in self._completed):
+                self._completed.append(failure)
+                record.update(failure_record(failure, self._executor))
+                self._save([record])
 
     def withdraw(self) -> None:
         """Remove the files again, once the records are safe elsewhere."""
