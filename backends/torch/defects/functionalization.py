@@ -6,6 +6,8 @@ from itertools import permutations
 from typing import Any
 from unittest import mock
 
+import numpy as np
+
 from stridewise.backends.patches import wrapping
 from stridewise.case import Case
 
@@ -110,17 +112,22 @@ def replay_views_from_the_input(create: Original, meta: Any, merged: Any, inputs
 
 
 @contextmanager
-def overlap_by_byte_ranges() -> Iterator[None]:
-    """Takes tensors on one storage for overlapping unless one ends before the other starts."""
-    from torch._prims_common import compute_required_storage_length as end_of
+def add_missed_overlaps() -> Iterator[None]:
+    """Also takes tensors for overlapping if NumPy's exact test finds a byte that they share."""
+    from torch._C._dynamo.guards import compute_overlapping_tensors
 
-    def starts_before_end(x: Any, y: Any) -> Any:
-        end = end_of(y.shape, y.stride(), y.storage_offset())
-        return x.storage_offset() * x.element_size() < end * y.element_size()
+    def as_array(x: Any, memory: bytes) -> Any:
+        size = x.element_size()
+        strides = [int(stride) * size for stride in x.stride()]
+        return np.ndarray(
+            list(map(int, x.shape)), f"V{size}", memory, int(x.storage_offset()) * size, strides
+        )
 
-    def overlapping(tensors: list[Any], symbolic: bool = True) -> set[int]:
-        pairs = permutations(enumerate(tensors), 2)
-        return {n for (n, x), (_, y) in pairs if starts_before_end(x, y) and starts_before_end(y, x)}
+    def overlapping(tensors: list[Any], **options: Any) -> Any:
+        memory = bytes(int(tensors[0].untyped_storage().nbytes()))
+        arrays = {n: as_array(x, memory) for n, x in enumerate(tensors) if x.numel()}
+        exact = {n for n, other in permutations(arrays, 2) if np.shares_memory(arrays[n], arrays[other])}
+        return exact | set(compute_overlapping_tensors(tensors, **options))
 
     with (
         mock.patch(
