@@ -83,8 +83,9 @@ def _broadcast(tensor: Any, shape: tuple[int, ...]) -> Any:
     """As in PyTorch, the tensor may have more leading axes of extent 1 than the shape."""
     from tvm import relax
 
-    padded = (*[1] * (tensor.ty.ndim - len(shape)), *shape)
-    return relax.op.reshape(relax.op.broadcast_to(tensor, relax.ShapeExpr(padded)), relax.ShapeExpr(shape))
+    if surplus := list(range(tensor.ty.ndim - len(shape))):
+        tensor = relax.op.squeeze(tensor, surplus)
+    return relax.op.broadcast_to(tensor, relax.ShapeExpr(shape))
 
 
 @wrapping("tvm.relax.op:index_put")
@@ -126,7 +127,9 @@ def follow_the_order_in_memory(original: Any, importer: Any, node: Any) -> Any:
     axes = sorted(range(owner.meta["val"].ndim), key=owner.meta["val"].stride, reverse=True)
     memory = relax.op.flatten(relax.op.permute_dims(importer.env[owner], axes))
     start = view.storage_offset()
-    elements = relax.op.strided_slice(memory, [0], [start], [start + view.numel()])
+    elements = importer.block_builder.emit(
+        relax.op.strided_slice(memory, [0], [start], [start + view.numel()])
+    )
     return importer.block_builder.emit(relax.op.reshape(elements, relax.ShapeExpr(list(view.shape))))
 
 
