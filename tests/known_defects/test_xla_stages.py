@@ -29,7 +29,6 @@ def worker(request):
     ],
 )
 def test_known_defect_is_located(worker, monkeypatch, defect_id, stage):
-    monkeypatch.setattr(XlaBackend, "locate", stages.locate)
     (defect,) = (defect for defect in DEFECTS if defect.id == defect_id)
     if not defect.seen_on(worker.start().versions):
         pytest.skip("the defect was recorded on another version")
