@@ -4,7 +4,6 @@ import pytest
 
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
-from stridewise.backends.tvm.stages import locate
 from stridewise.judging.judge import judge
 from stridewise.verdict import MATCHED
 from stridewise.worker.process import Worker
@@ -52,5 +51,5 @@ def test_a_known_defect_is_located(worker_for, name, defect_id, stage):
     def passes(*patches):
         return judge(worker, case, patches).outcome in MATCHED
 
-    assert locate(worker.backend, case, passes) == stage
+    assert worker.backend.locate(case, passes) == stage
     assert not passes(), "a switch has stayed on"

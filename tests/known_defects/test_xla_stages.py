@@ -4,7 +4,6 @@ from contextlib import closing
 
 import pytest
 
-from stridewise.backends.xla import stages
 from stridewise.backends.xla.backend import XlaBackend
 from stridewise.backends.xla.defects import DEFECTS
 from stridewise.defects.locating import locate
@@ -28,7 +27,7 @@ def worker(request):
         ("C4", "XLA's pass algsimp"),
     ],
 )
-def test_known_defect_is_located(worker, monkeypatch, defect_id, stage):
+def test_known_defect_is_located(worker, defect_id, stage):
     (defect,) = (defect for defect in DEFECTS if defect.id == defect_id)
     if not defect.seen_on(worker.start().versions):
         pytest.skip("the defect was recorded on another version")

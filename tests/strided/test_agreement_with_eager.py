@@ -85,7 +85,9 @@ def run_program(seed, tally):
     return None
 
 
-@pytest.mark.parametrize("batch", range(BATCHES))
+@pytest.mark.parametrize(
+    "batch", [0, *(pytest.param(batch, marks=pytest.mark.long) for batch in range(1, BATCHES))]
+)
 def test_values_strides_aliasing_and_refusals_agree(batch):
     tally = Counter()
     seeds = range(batch * PROGRAMS_A_BATCH, (batch + 1) * PROGRAMS_A_BATCH)

@@ -164,6 +164,8 @@ PROGRAMS = {
     "batch 0": (lambda x, w: oracle.conv_transpose(x, w), data(0, 2, 3), data(2, 3, 2)),
     "NHWC conv": (conv_in("NHWC", "HWIO"), data(1, 4, 4, 9), data(3, 3, 9, 3), data(3)),
     "blocked conv": (conv_in("NCHW4c", "OIHW4o"), data(1, 2, 4, 4, 4), data(2, 8, 3, 3, 4), data(8)),
+    "pixel_shuffle": (lambda x: oracle.pixel_shuffle(x, 2), data(2, 8, 2, 3)),
+    "pixel_unshuffle": (lambda x: oracle.pixel_unshuffle(x, 2), data(3, 4, 2)),
     "pools": (pools, data(2, 5, 6)),
     "layout_transform": (reblocked, data(2, 6, 2, 3)),
 }

@@ -1,8 +1,7 @@
 """A Relax function, written down one operator call at a time."""
 
 import math
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,24 +33,6 @@ class Value:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
-
-
-@dataclass(frozen=True)
-class Node:
-    """One binding of the graph, for the predicates of known defects."""
-
-    expression: str
-    result: Value
-    arguments: Mapping[int | str, Any]  # by position or by name, for reshapes and what `Graph.call` made
-
-    @property
-    def op(self) -> str:
-        """The operator's name below `relax.op`, or the name of a tensor expression."""
-        return re.split("[(,]", self.expression.removeprefix("builder.call_te("))[0].removeprefix("relax.op.")
-
-    @property
-    def operands(self) -> list[str]:
-        return re.findall(r"\bv\d+\b", self.expression)
 
 
 def spell(argument: Any) -> str:
@@ -89,29 +70,20 @@ class Graph:
 
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self.nodes: dict[str, Node] = {}  # by the name of the result
         self.kernels: set[str] = set()
         self.keeps_nan = True  # False leaves relu and clamp as a Relax user would write them
         self._names: dict[str, str] = {}
 
-    def emit(
-        self,
-        expression: str,
-        shape: Sequence[int],
-        dtype: str,
-        arguments: Mapping[int | str, Any] | None = None,
-    ) -> Value:
+    def emit(self, expression: str, shape: Sequence[int], dtype: str) -> Value:
         """Bind an expression to a variable. One that is asked for twice is bound once."""
         if expression not in self._names:
             name = self._names[expression] = f"v{len(self._names)}"
             self.lines.append(f'{name} = builder.emit({expression}, "{name}")')
-            self.nodes[name] = Node(expression, Value(name, tuple(shape), dtype), arguments or {})
         return Value(self._names[expression], tuple(shape), dtype)
 
     def call(self, op: str, *args: Any, shape: Sequence[int], dtype: str, **attributes: Any) -> Value:
         arguments = [*map(spell, args), *(f"{name}={spell(value)}" for name, value in attributes.items())]
-        given = dict[int | str, Any]([*enumerate(args), *attributes.items()])
-        return self.emit(f"relax.op.{op}({', '.join(arguments)})", shape, dtype, given)
+        return self.emit(f"relax.op.{op}({', '.join(arguments)})", shape, dtype)
 
     def kernel(self, name: str, *args: Any, shape: Sequence[int], dtype: str) -> Value:
         """Call a tensor expression of kernels.py, where Relax has no operator."""
@@ -132,7 +104,7 @@ class Graph:
     def reshape(self, x: Value, shape: Ints) -> Value:
         if x.shape == shape:
             return x
-        return self.emit(f"relax.op.reshape({x.text}, {_shape_text(shape)})", shape, x.dtype, {0: x})
+        return self.emit(f"relax.op.reshape({x.text}, {_shape_text(shape)})", shape, x.dtype)
 
     def broadcast(self, x: Value, shape: Ints) -> Value:
         if x.shape == shape:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stridewise.backends.tvm.lowering import functions, lenses
-from stridewise.backends.tvm.lowering.graph import Graph, Ints, Node, Value
+from stridewise.backends.tvm.lowering.graph import Graph, Ints, Value
 from stridewise.backends.tvm.lowering.table import lowering_of
 from stridewise.backends.tvm.lowering.tensors import Tensor
 from stridewise.case import Case, Input, Ref, Step
@@ -23,7 +23,6 @@ class Lowered:
     desired_layouts: Mapping[str, list[str]]  # for ConvertLayout
     symbolic: bool
     values: Mapping[str, str]  # with `name_every_value`, the variable of each input and result
-    nodes: Mapping[str, Node]
 
 
 def _enters_directly(view: Input) -> bool:
@@ -180,5 +179,4 @@ def lower(case: Case, *, name_every_value: bool = False) -> Lowered:
         desired_layouts(case),
         lowering.symbolic,
         values,
-        graph.nodes,
     )
