@@ -80,14 +80,19 @@ def install_command(extras: Sequence[str]) -> str:
     return shlex.join(["pip", "install", *requirements])
 
 
+def install_advice(extras: Sequence[str]) -> str:
+    """The end of a message about something that these extras would install."""
+    return f"to install [{','.join(extras)}], run: {install_command(extras)}"
+
+
 def _built_in(name: str, entry: BuiltIn) -> Backend:
     if not entry.installed:
         system, processor = platform.system(), platform.machine()
         for framework in entry.frameworks:
             if framework.only_on not in (None, (system, processor)):
                 raise BackendUnavailable(f"{framework.module} has no wheel for {system} on {processor}")
-        command = install_command([framework.extra for framework in entry.frameworks])
-        raise BackendUnavailable(f"the backend {name} is not installed; run: {command}")
+        advice = install_advice([framework.extra for framework in entry.frameworks])
+        raise BackendUnavailable(f"the backend {name} is not installed; {advice}")
     module, _, class_name = entry.target.partition(":")
     backend: Backend = getattr(import_module(f"stridewise.backends.{module}"), class_name)(*entry.arguments)
     return backend

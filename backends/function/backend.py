@@ -13,7 +13,7 @@ from stridewise.backends.function.calls import Kernel
 from stridewise.backends.function.importing import binding_source
 from stridewise.backends.function.script import call_lines, function_draft
 from stridewise.backends.protocol import Backend, BackendUnavailable, Environment, Observation
-from stridewise.backends.registry import install_command
+from stridewise.backends.registry import install_advice
 from stridewise.backends.reproducer import OneDraft, Reproducer
 from stridewise.backends.torch.base import script_buffers, to_observation
 from stridewise.backends.torch.device import start_device
@@ -79,7 +79,7 @@ class FunctionBackend(Backend):
                 "gradients=True needs torch's autograd; with other arrays, pass the backward function"
             )
         if on_torch and not find_spec("torch"):
-            raise BackendUnavailable(f"torch is not installed; run: {install_command(('torch',))}")
+            raise BackendUnavailable(f"torch is not installed; {install_advice(('torch',))}")
         self.name = getattr(function, "__name__", type(function).__name__)
         self.device = (str(arrays).partition(":")[2] or "cpu") if on_torch else None
         self.features = frozenset({"gradients"} if gradients else ())

@@ -16,7 +16,7 @@ from stridewise.backends.protocol import (
     Fault,
     Observation,
 )
-from stridewise.backends.registry import install_command
+from stridewise.backends.registry import install_advice
 from stridewise.backends.tvm import cuda_emulator
 from stridewise.case import Case
 
@@ -74,7 +74,7 @@ class TvmBackend(Backend):
         except ModuleNotFoundError as missing:
             if missing.name != "tvm":
                 raise
-            raise BackendUnavailable(f"{self.name} needs TVM; run: {install_command(('tvm',))}") from missing
+            raise BackendUnavailable(f"{self.name} needs TVM; {install_advice(('tvm',))}") from missing
         if self.target == "cuda":
             importlib.import_module("tvm.s_tir.dlight")
 

@@ -8,7 +8,7 @@ import tvm
 
 from stridewise.backends import devices
 from stridewise.backends.protocol import BackendUnavailable
-from stridewise.backends.registry import install_command
+from stridewise.backends.registry import install_advice
 from stridewise.backends.tvm import calling
 
 _INSUFFICIENT_DRIVER = 35  # cudaErrorInsufficientDriver
@@ -25,7 +25,7 @@ def start_gpu(worker_index: int) -> tuple[devices.Gpu, int]:
     try:
         gpu, max_workers = devices.claim_gpu(worker_index)
     except devices.NoGpu as reason:
-        needs = f"{_DRIVER_ADVICE} and: {install_command(('cuda',))}"
+        needs = f"{_DRIVER_ADVICE}; {install_advice(('cuda',))}"
         raise devices.NoGpu(f"{reason}. A run on a GPU needs {needs}") from None
     _require_runtime(gpu)
     _require_compiler(gpu)
@@ -42,7 +42,7 @@ def _require_runtime(gpu: devices.Gpu) -> None:
     try:
         runtime = calling.prepare_gpu()
     except OSError as error:
-        missing = f"a library is missing ({error}); run: {install_command(('cuda',))}"
+        missing = f"a library is missing ({error}); {install_advice(('cuda',))}"
         if gpu.driver_version < 13000:
             missing = f"{old_driver}. Also, {missing}"
         raise devices.NoGpu(missing) from None
@@ -66,7 +66,7 @@ def _require_compiler(gpu: devices.Gpu) -> None:
         if gpu.architecture < 75:
             advice = "CUDA 13 needs compute capability 7.5 or more"
         else:
-            advice = f"run: {install_command(('cuda',))}"
+            advice = install_advice(("cuda",))
         raise devices.NoGpu(
             f"CUDA's compiler is missing or unfit for {gpu.name}, sm_{gpu.architecture} ({cause}); {advice}"
         ) from None

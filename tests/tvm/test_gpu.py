@@ -25,7 +25,7 @@ def runtime_with_status(status):
 @pytest.mark.parametrize(
     ("architecture", "driver", "prepare", "says"),
     [
-        (80, 13000, lacks_library, r"^a library is missing \(libcudart.so.13.*pip install.*\[cuda\]"),
+        (80, 13000, lacks_library, r"^a library is missing \(libcudart.so.13.*\[cuda\].*pip install"),
         (80, 12080, lacks_library, r"too old \(it supports CUDA 12.8\).*library is missing"),
         (80, 12040, runtime_with_status(35), r"too old \(it supports CUDA 12.4\).*580"),
         (80, 13000, runtime_with_status(803), r"error 803"),
