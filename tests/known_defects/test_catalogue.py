@@ -9,7 +9,11 @@ from stridewise.backends.registry import BUILT_IN, load_backend
 from stridewise.defects.attribution import cures_of
 from stridewise.defects.equivalence import is_equivalent
 from stridewise.defects.referee import Referee
-from stridewise.judging.judge import judge
+from stridewise.judging.judge import judge, judge_afresh
+from stridewise.search.drawing import batch_seed, draw_batch
+from stridewise.suite.jobs import SearchJob, plan_jobs
+from stridewise.suite.options import RunOptions
+from stridewise.verdict import MATCHED
 from stridewise.worker.process import Worker
 
 
@@ -68,3 +72,20 @@ def test_no_cure_cures_another_entrys_pinned_case(chosen):
                 ):
                     cured_by_others.append(defect.id)
     assert cured_by_others == []
+
+
+def test_cures_break_no_passing_case(chosen):
+    """On the start of each property's default run. `--cured` does the same on all of it."""
+    jobs = [job for job in plan_jobs([chosen], RunOptions(), 1) if isinstance(job, SearchJob)]
+    with closing(Worker(load_backend(chosen))) as worker:
+        cures = [cure for cure in cures_of(defects_of(worker.backend)) if not worker.misfit(cure)]
+        cases = []
+        for job in jobs:
+            batch = draw_batch(job.strategy(worker.backend), batch_seed(0, job.path, 0))
+            cases += batch[:5] if job.family == "aliasing" else batch[:2]
+        verdicts = {case: judge(worker, case, cures) for case in cases}
+        broken = [
+            str(v) for case, v in verdicts.items() if v.failed and not judge_afresh(worker, case).failed
+        ]
+    assert broken == []
+    assert sum(verdict.outcome in MATCHED for verdict in verdicts.values()) > len(cases) / 3

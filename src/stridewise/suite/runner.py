@@ -51,7 +51,8 @@ def example_database() -> ExampleDatabase:
 
 def new_worker(name: str, *, emulate: bool = False, index: int = 0) -> Worker:
     backend = load_backend(name)
-    backend.emulate, backend.worker_index = emulate, index
+    backend.emulate = backend.emulate or emulate
+    backend.worker_index = index
     return Worker(backend)
 
 
