@@ -5,7 +5,16 @@ from dataclasses import replace
 
 import planted_backends as planted
 import pytest
-from toy_compiler import PADDING, STRIDE, Toy, WithNewBug, cure_padding, exceeds, unfold
+from toy_compiler import (
+    PADDING,
+    STRIDE,
+    Toy,
+    WithNewBug,
+    cure_padding,
+    exceeds,
+    unfold,
+    without_dilation_pass,
+)
 
 import stridewise
 from stridewise import oracle, strategies
@@ -256,3 +265,19 @@ def test_detour_into_a_known_refusal_is_unproven_and_needs_its_own_defect():
     avoided = replace(STRIDE, cure=None, detour=sliced_afterwards)
     for entry, excuse in ((avoided, (("R",), "guess")), (replace(avoided, pinned=unfold()), ((), None))):
         assert excused_by(unfold(stride=4), entry, refusal, backend=RefusesSlices()) == excuse
+
+
+def test_cure_that_explained_the_last_failure_spares_the_halving():
+    class CountsRuns(Toy):
+        runs = 0
+
+        def build(self, case):
+            self.runs += 1
+
+    idle = replace(PADDING, id="T3", cure=without_dilation_pass)
+    referee = Referee.of(LocalExecutor(backend := CountsRuns()), [idle, PADDING, STRIDE])
+    assert referee.run(unfold(stride=4)).attribution.ids == ("T1",)
+    backend.runs = 0
+    assert referee.run(unfold(stride=5)).attribution.ids == ("T1",)
+    assert backend.runs == 4  # the Case, its cure, and two controls
+    assert referee.run(unfold(stride=5, padding=1)).attribution.ids == ("T2", "T1")

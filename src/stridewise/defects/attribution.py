@@ -87,6 +87,7 @@ class Inquiry:
         self._case, self._verdict, self._afresh = case, verdict, afresh
         self._defects = [defect for defect in standings.defects if defect not in cured]
         self._has_experimented = False
+        self._recurrences = 0  # runs of the Case itself, built anew, that failed as it did at first
 
     def _by_signature(self, verdict: Verdict) -> Attribution | None:
         for defect in self._defects:
@@ -114,7 +115,10 @@ class Inquiry:
         self._has_experimented = True
         if self._afresh:
             self._executor.restart()
-        return judge(self._executor, case, [*cures_of(self._cured), *patches])
+        verdict = judge(self._executor, case, [*cures_of(self._cured), *patches])
+        if case == self._case and verdict.signature == self._verdict.signature:
+            self._recurrences += 1
+        return verdict
 
     def _run_without(self, defects: Defects) -> Verdict:
         """The verdict once these defects are cured or, where they have no cure, avoided."""
@@ -129,29 +133,39 @@ class Inquiry:
         return self._run_without(defects).outcome in MATCHED
 
     def _fails_again(self, suspects: Defects) -> bool:
-        """The control: does the Case, built anew, fail as before when nothing is changed?
+        """The control: does the Case, built anew, fail as before without the cures that seem to help?
 
-        A race, or a stale build, would pass in any experiment.
+        A race, or a stale build, would pass in any experiment. Runs with cures that did not help count.
         """
         if any(map(is_erratic, suspects)):
-            return any(self._run(self._case, [unchanged]).failed for _ in range(_ERRATIC_CONTROL_RUNS))
-        runs = (self._run(self._case, [unchanged]) for _ in range(_CONTROL_RUNS))
+            runs = (self._run(self._case, [unchanged]) for _ in range(_ERRATIC_CONTROL_RUNS))
+            return self._recurrences > 0 or any(run.failed for run in runs)
+        runs = (self._run(self._case, [unchanged]) for _ in range(_CONTROL_RUNS - self._recurrences))
         return all(run.signature == self._verdict.signature for run in runs)
 
-    def _experiment(self, curable: Defects, avoidable: Defects) -> tuple[Defects, list[Verdict]]:
-        """Try all cures together, and then the detours on top of them.
+    def _rounds(self, curable: Defects, avoidable: Defects) -> list[Defects]:
+        """The sets to try in turn: all cures together, and then the detours on top of them.
 
-        Gives the defects without which the Case passes, or else the ways in which it still fails.
+        The cure that has explained most failures goes first, alone. It spares the halving if it fits.
         """
         rounds = [curable] if curable else []
         if avoidable:
             rounds.append(avoidable + curable)
+        explained = self._standings.explained
+        likeliest = max(curable, key=lambda defect: explained[defect.id], default=None)
+        if likeliest and explained[likeliest.id] and len(curable) > 2:
+            rounds.insert(0, (likeliest,))
+        return rounds
+
+    def _experiment(self, curable: Defects, avoidable: Defects) -> tuple[Defects, list[Verdict]]:
+        """The defects without which the Case passes, or else the ways in which it still fails."""
         still_failing = []
-        for tried in rounds:
+        for tried in self._rounds(curable, avoidable):
             verdict = self._run_without(tried)
             if verdict.outcome in MATCHED:
                 return _needed(tried, self._passes_without), []
-            still_failing.append(verdict)
+            if all(defect in tried for defect in curable):
+                still_failing.append(verdict)
         return (), still_failing
 
     def _by_experiment(self, candidates: Defects) -> Attribution:
@@ -169,6 +183,7 @@ class Inquiry:
             return self._by_experiment(tuple(defect for defect in candidates if defect not in absent))
 
         if needed and self._fails_again(needed):
+            standings.explained.update(defect.id for defect in needed)
             by_cures = all(defect in curable for defect in needed)
             return Attribution(needed, Evidence.CURE if by_cures else Evidence.DETOUR)
         # An experiment can lead on to a known refusal or crash, behind which no result can be seen.

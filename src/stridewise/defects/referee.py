@@ -73,20 +73,17 @@ class Referee:
     def attribute(self, case: Case, verdict: Verdict, *, afresh: bool = False) -> Attribution:
         """The known defects behind a failure. With `afresh`, each experiment gets a fresh worker."""
         failed_case = verdict.control or case
-        return Inquiry(
-            self.executor, self.standings, self.cured, failed_case, verdict, afresh=afresh
-        ).attribute()
+        inquiry = Inquiry(self.executor, self.standings, self.cured, failed_case, verdict, afresh=afresh)
+        return inquiry.attribute()
 
     def _decide_afresh(self, case: Case, first: Verdict) -> Decision:
         """Run an unexplained failure on a fresh worker. What was seen `first` stays unless explained."""
         again = judge_afresh(self.executor, case, self.patches)
-        attribution = self.attribute(case, again, afresh=True) if again.failed else Attribution()
-        decision = (
-            self._concluded(case, again, attribution)
-            if again.failed
-            else Decision(case, again, again.outcome)
-        )
-        is_same_failure = again.signature == first.signature or any(map(is_erratic, attribution.defects))
+        decision = Decision(case, again, again.outcome)
+        if again.failed:
+            decision = self._concluded(case, again, self.attribute(case, again, afresh=True))
+        may_vary = any(map(is_erratic, decision.attribution.defects))
+        is_same_failure = may_vary or again.signature == first.signature
         if decision.failed or is_same_failure:
             return decision
         if self._is_aftershock(case, first):

@@ -1,5 +1,6 @@
 """Finds out whether a known defect is present in this environment, and whether its cure works here."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -105,6 +106,7 @@ class Standings:
 
     def __init__(self, executor: Executor, defects: Sequence[KnownDefect]) -> None:
         self.defects: list[KnownDefect] = []
+        self.explained: Counter[str] = Counter()  # the failures put down to each id by experiment
         # All by the entry's identity, since ids can repeat.
         self._examiners: dict[int, Executor] = {}
         self._examined: dict[int, Standing] = {}
