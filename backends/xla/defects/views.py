@@ -12,8 +12,8 @@ from stridewise.backends.xla.overriding import Call, Kernel, overriding
 from stridewise.case import Case, Ref, Step
 from stridewise.case.operations import Kind
 from stridewise.case.strides import is_contiguous, is_dense, reach
-from stridewise.oracle.interpreter import Machine
-from stridewise.oracle.strided.storage import Strided
+from stridewise.oracle.interpreter import Event, Machine
+from stridewise.oracle.strided.storage import Storage, Strided
 
 
 def works_in_place(case: Case) -> bool:
@@ -29,17 +29,45 @@ def restrides(case: Case) -> bool:
     return any(step.op == "as_strided" for step in case.steps) or cuts_with_as_strided(case)
 
 
+def _asks_for_a_format(step: Step) -> bool:
+    return step.op == "to" and step["memory_format"] != "preserve_format" and not step["copy"]
+
+
+def _copies_for_strides(event: Event) -> bool:
+    goes_by_strides = event.step.op in ("contiguous", "reshape", "flatten") or _asks_for_a_format(event.step)
+    return goes_by_strides and event.results[0].storage is not event.input.storage
+
+
+def _sharing_would_show(case: Case) -> bool:
+    """Is one of the storages that such copies keep apart written, while another is still needed?"""
+    events = history(case)
+    lasting = {event.input.storage for event in events if event.on_input}
+    for event in events:
+        named = zip(event.step.results, event.results, strict=True)
+        lasting.update(result.storage for name, result in named if name in case.outputs)
+    originals: dict[Storage, Storage] = {}
+    for position, event in enumerate(events):
+        storage = event.input.storage
+        original = originals.get(storage, storage)
+        if _copies_for_strides(event):
+            originals[event.results[0].storage] = original
+        elif event.step.operation.kind is Kind.WRITE:
+            others = {original, *(copy for copy in originals if originals[copy] is original)} - {storage}
+            read = {operand.storage for reader in events[position:] for operand in reader.operands.values()}
+            if others & (lasting | read):
+                return True
+    return False
+
+
 def spell_out_copies(case: Case) -> Case | None:
-    """Clone wherever PyTorch copies because of strides, and ask for no memory format where it does not."""
-    steps = []
+    """Clone where PyTorch copies because of strides, and drop a channels_last for which it does not."""
+    steps, copies_matter = [], _sharing_would_show(case)
     for event in history(case):
-        step = event.step
-        formats = step.op == "to" and step["memory_format"] != "preserve_format" and not step["copy"]
-        goes_by_strides = step.op in ("contiguous", "reshape", "flatten") or formats
-        if goes_by_strides and event.results[0].storage is not event.input.storage:
+        step, copies = event.step, _copies_for_strides(event)
+        if copies and copies_matter:
             alias = f"{step.results[0]}_alias"
             steps += [replace(step, results=(alias,)), Step("clone", {"input": Ref(alias)}, step.results)]
-        elif formats:
+        elif not copies and _asks_for_a_format(step) and step["memory_format"] != "contiguous_format":
             steps.append(step.with_arguments(memory_format="preserve_format"))
         else:
             steps.append(step)
