@@ -135,7 +135,7 @@ def test_script_of_the_simplest_case_of_an_operation_is_short(name, monkeypatch)
         assert_short_and_standalone(script, name)
 
 
-def test_script_fails_as_the_case_does(defect, worker_for, tmp_path):
+def test_script_fails_as_the_case_does(defect, worker_for, tmp_path, pytestconfig):
     name, case = defect.backends[0], defect.pinned_case()
     worker = worker_for(name, defect.emulator_only)
     verdict, environment = judge(worker, case), worker.start()
@@ -150,7 +150,8 @@ def test_script_fails_as_the_case_does(defect, worker_for, tmp_path):
     if verdict.stage == "build" and verdict.symptom not in ("InvalidCuda", "limit of stridewise"):
         assert not script.companions
 
-    result = run_with_frameworks_loaded(save(script, tmp_path))
+    probes = ["inductor_probes"] if "torch-inductor" in pytestconfig.getoption("backend") else []
+    result = run_with_frameworks_loaded(save(script, tmp_path), probes)
     assert "recorded with" in result.stdout
     if verdict.outcome == "crash":
         assert result.returncode == -signal.Signals[verdict.symptom], result.stderr

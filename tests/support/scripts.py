@@ -33,11 +33,14 @@ def save(script, folder):
     return folder / "bug.py"
 
 
-def run_with_frameworks_loaded(path):
-    """Run a script in a fresh process, forked from one that has imported the frameworks."""
+def run_with_frameworks_loaded(path, further_modules=()):
+    """Run a script in a fresh process, forked from one that has imported the frameworks.
+
+    That one starts with the first call, and imports its `further_modules` too.
+    """
     os.environ.setdefault("TVM_FFI_DISABLE_TORCH_C_DLPACK", "1")  # or TVM would initialise CUDA too early
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(_PRELOADED)
+    context.set_forkserver_preload([*_PRELOADED, *further_modules])
     process = context.Process(target=_as_main, args=(path,))
     process.start()
     process.join(600)
