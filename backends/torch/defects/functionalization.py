@@ -10,6 +10,7 @@ import numpy as np
 
 from stridewise.backends.patches import wrapping
 from stridewise.backends.torch.defects.expanding import Expansion, note_view, write_to_a_copy
+from stridewise.backends.torch.defects.tracing import writes_to_out as writes_to_out
 from stridewise.case import Case
 from stridewise.case.features import Feature
 
@@ -17,11 +18,14 @@ Original = Callable[..., Any]
 _DISPATCH = "torch._subclasses.functional_tensor:FunctionalTensorMode.__torch_dispatch__"
 
 
-def _is_functionalized_write(op: Any, args: Any) -> bool:
-    """Is it a write of the program's? The copy of a new value back to an input is done on plain tensors."""
+def _targets(op: Any, args: Any, kwargs: Any) -> list[Any]:
+    """What a call of the program's writes to. A new value is copied back to an input on plain tensors."""
     import torch
 
-    return op._schema.is_mutable and torch.Tag.inplace_view not in op.tags and hasattr(args[0], "elem")
+    if not op._schema.is_mutable or torch.Tag.inplace_view in op.tags:
+        return []
+    written = (kwargs or {}).get("out", args[0])
+    return [tensor for tensor in torch.utils._pytree.tree_leaves(written) if hasattr(tensor, "elem")]
 
 
 def _base(tensor: Any) -> Any:
@@ -30,7 +34,7 @@ def _base(tensor: Any) -> Any:
 
 @wrapping(_DISPATCH)
 def keep_gaps_between_windows(
-    dispatch: Original, mode: Any, op: Any, types: Any, args: Any, *rest: Any
+    dispatch: Original, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
 ) -> Any:
     """After a write through Tensor.unfold, puts back the elements that no window covers."""
     import torch
@@ -38,10 +42,10 @@ def keep_gaps_between_windows(
     from torch.fx.experimental.symbolic_shapes import statically_known_true
 
     gapped = vars(mode).setdefault("gapped", {})  # for each unfold with gaps: its operand, and what it covers
-    crossed = views_of(args[0].elem) if _is_functionalized_write(op, args) else []
+    crossed = [view for target in _targets(op, args, kwargs) for view in views_of(target.elem)]
     with mode:
         saved = [(*gapped[view], gapped[view][0].clone()) for view in crossed if view in gapped]
-    result = dispatch(mode, op, types, args, *rest)
+    result = dispatch(mode, op, types, args, kwargs)
     with mode:
         for x, covered, before in reversed(saved):
             x.copy_(torch.where(covered, x, before))
@@ -60,14 +64,19 @@ def write_past_expand(
 ) -> Any:
     """Does a write through an expanded tensor on a copy of it, and hands the changed elements back."""
     import torch
+    from torch.utils._pytree import tree_map
 
     def step(tensor: Any) -> Any:
         return op(tensor, *args[1:], **kwargs or {})
 
-    if args and hasattr(args[0], "expansion") and _is_functionalized_write(op, args):
+    def write_to(copy: Any) -> None:
+        operands, keywords = tree_map(lambda x: copy if x is expanded[0] else x, (args, kwargs or {}))
+        op(*operands, **keywords)
+
+    if expanded := [target for target in _targets(op, args, kwargs) if hasattr(target, "expansion")]:
         with mode:
-            write_to_a_copy(args[0].expansion, step)
-        return args[0]
+            write_to_a_copy(expanded[0].expansion, write_to)
+        return expanded[0] if op._schema.returns else None
     result = dispatch(mode, op, types, args, kwargs)
     if op is torch.ops.aten.expand.default:
         result.expansion = Expansion(args[0], result.shape)
@@ -78,26 +87,38 @@ def write_past_expand(
 
 @wrapping(_DISPATCH)
 def keep_strides_of_written_base(
-    dispatch: Original, mode: Any, op: Any, types: Any, args: Any, *rest: Any
+    dispatch: Original, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
 ) -> Any:
     """After a write, gives the base's new value the strides of its old one."""
     import torch
 
-    if not _is_functionalized_write(op, args):
-        return dispatch(mode, op, types, args, *rest)
-    base = _base(args[0])
-    old = base.from_functional()
-    result = dispatch(mode, op, types, args, *rest)
-    new = base.from_functional()
-    if str(new.stride()) != str(old.stride()):  # as text, since comparing symbols would add a guard
-        base.replace_(torch.ops.aten.copy(old, new))
-        base.commit_update()
+    bases = [(base, base.from_functional()) for base in map(_base, _targets(op, args, kwargs))]
+    result = dispatch(mode, op, types, args, kwargs)
+    for base, old in bases:
+        new = base.from_functional()
+        if str(new.stride()) != str(old.stride()):  # as text, since comparing symbols would add a guard
+            base.replace_(torch.ops.aten.copy(old, new))
+            base.commit_update()
     return result
 
 
 @wrapping(_DISPATCH)
+def keep_strides_of_out(
+    dispatch: Original, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
+) -> Any:
+    """Where `out=` is a view, computes into a tensor of its own and copies that, which keeps the strides."""
+    import torch
+
+    out = (kwargs or {}).get("out")
+    if not hasattr(out, "elem") or out._base is None:
+        return dispatch(mode, op, types, args, kwargs)
+    with mode:
+        return out.copy_(op(*args, **{**kwargs, "out": torch.empty_like(out)}))
+
+
+@wrapping(_DISPATCH)
 def put_new_value_in_old_storage(
-    dispatch: Original, mode: Any, op: Any, types: Any, args: Any, *rest: Any
+    dispatch: Original, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
 ) -> Any:
     """Puts a written input's value into a copy of its storage, when as_strided or transpose_ needs that."""
     import torch
@@ -109,19 +130,42 @@ def put_new_value_in_old_storage(
             base.replace_(storage.as_strided_scatter(base.from_functional(), *place).as_strided(*place))
             base.commit_update()
 
-    writes = _is_functionalized_write(op, args)
-    if writes and (base := _base(args[0])).storage_offset():
-        vars(base).setdefault("old_value", base.from_functional())
+    written = list(map(_base, _targets(op, args, kwargs)))
+    for base in written:
+        if base.storage_offset():
+            vars(base).setdefault("old_value", base.from_functional())
     if op is torch.ops.aten.as_strided.default:
         put_back(_base(args[0]))
         _base(args[0]).has_strided_view = True  # which is taken anew after each later write
-    result = dispatch(mode, op, types, args, *rest)
-    if writes and hasattr(base, "has_strided_view"):
-        put_back(base)
-    changes_operand = writes or torch.Tag.inplace_view in op.tags
-    if changes_operand and torch._functionalize_has_metadata_mutation(_base(args[0]).elem):
-        put_back(_base(args[0]))
+    result = dispatch(mode, op, types, args, kwargs)
+    for base in [_base(args[0])] if torch.Tag.inplace_view in op.tags else written:
+        is_viewed = bool(written) and hasattr(base, "has_strided_view")
+        if is_viewed or torch._functionalize_has_metadata_mutation(base.elem):
+            put_back(base)
     return result
+
+
+@wrapping("torch._dynamo.output_graph:OutputGraph.call_user_compiler")
+def restride_views_out_of_place(compile_graph: Original, output: Any, module: Any, *rest: Any) -> Any:
+    """Turns transpose_ and its like, on a view that needs a gradient, into a further view."""
+    import torch
+
+    def tensor_of(node: Any) -> Any:
+        return node.meta.get("example_value")
+
+    nodes = list(module.graph.nodes)
+    for node in nodes:
+        op = getattr(torch.ops.aten, node.target, None) if node.op == "call_method" else None
+        if op is None or torch.Tag.inplace_view not in getattr(op, op.overloads()[0]).tags:
+            continue
+        view = tensor_of(node.args[0])
+        names = [other for other in nodes if other < node and tensor_of(other) is view]
+        if view.requires_grad and view._is_view() and names[0].op != "placeholder":
+            node.target = node.target.removesuffix("_")
+            for name in names:
+                name.replace_all_uses_with(node, delete_user_cb=node.__lt__)
+    module.recompile()
+    return compile_graph(output, module, *rest)
 
 
 @wrapping("torch._functorch._aot_autograd.runtime_wrappers:create_synthetic_base_metadata")
@@ -169,13 +213,13 @@ def add_missed_overlaps() -> Iterator[None]:
 
 @contextmanager
 def let_idle_dropout_return_its_input() -> Iterator[None]:
-    """Decomposes a dropout that drops nothing into an alias of its input."""
+    """Decomposes a dropout that drops nothing into its input."""
     import torch
 
     op = torch.ops.aten.dropout.default
 
     def unless_idle(decompose: Original) -> Original:
-        return lambda x, p, train: decompose(x, p, train) if train and p else torch.ops.aten.alias(x)
+        return lambda x, p, train: decompose(x, p, train) if train and p else x
 
     keys = (torch._C.DispatchKey.CompositeImplicitAutograd, torch._C.DispatchKey.Autograd)
     op._dispatch_cache.clear()
@@ -200,8 +244,10 @@ def has_shared_inputs(case: Case) -> bool:
     return shares or breaks_the_graph(case)
 
 
-def has_an_input_with_an_offset(case: Case) -> bool:
-    return any(view.offset for call in case.calls for view in call) or breaks_the_graph(case)
+def may_have_a_base_with_an_offset(case: Case) -> bool:
+    """The result of slice_scatter and its like is a base that keeps its operand's offset."""
+    scatters = any(step.op.endswith("_scatter") for step in case.steps)
+    return scatters or any(view.offset for call in case.calls for view in call) or breaks_the_graph(case)
 
 
 def uses_as_strided(case: Case) -> bool:
@@ -221,3 +267,7 @@ def shares_a_storage_between_dtypes(case: Case) -> bool:
 
 def has_an_empty_window(case: Case) -> bool:
     return any(step.op == "tensor_unfold" and step["size"] == 0 for step in case.steps)
+
+
+def differentiates_a_program(case: Case) -> bool:
+    return case.differentiates_program

@@ -295,6 +295,29 @@ def take_as_strided_from_base(remove: Original, graph: Any) -> None:
             call.args, call.kwargs = (base, *call.args[1:3], result.storage_offset()), {}
 
 
+@wrapping(f"{_PASSES}.post_grad:remove_noop_ops")
+def scatter_into_whole_storage(remove: Original, graph: Any) -> None:
+    """Where as_strided looks at a scatter's result, lays that result into a copy of its operand's storage."""
+    from torch._inductor.fx_passes import reinplace
+
+    aten, call = reinplace.aten, reinplace.graph_call_function
+    scatters = (aten.slice_scatter.default, aten.select_scatter.default, aten.diagonal_scatter.default)
+    for view in graph.find_nodes(op="call_function", target=aten.as_strided.default):
+        scatter = _base(view.args[0])
+        names_an_offset = len(view.args) > 3
+        if (
+            names_an_offset
+            and scatter.target in scatters
+            and (x := scatter.args[0].meta["val"]).storage_offset()
+        ):
+            size = x.untyped_storage().nbytes() // x.element_size()
+            place = (x.shape, x.stride(), x.storage_offset())
+            with graph.inserting_before(view):
+                storage = call(graph, aten.as_strided.default, _base(scatter.args[0]), [size], [1], 0)
+                view.update_arg(0, call(graph, aten.as_strided_scatter.default, storage, scatter, *place))
+    remove(graph)
+
+
 @wrapping("torch._inductor.compile_fx:select_decomp_table")
 def make_index_select_contiguous(select: Original) -> Any:
     """Gives the result of index_select's decomposition the contiguous strides that the kernel gives it."""

@@ -1,7 +1,10 @@
 """Cures and conditions for tracing.toml."""
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 from stridewise.backends.patches import wrapping
 from stridewise.backends.predicates import gathers_by_mask, history
@@ -88,6 +91,23 @@ def keep_traced_copies(decompose: Original, program: Any, *arguments: Any, **key
 def drop_guards_on_base(rename: Original, guards: list[str], *rest: Any) -> Any:
     """Leaves out the guards on an input's _base, which an exported program does not take."""
     return rename([guard for guard in guards if "._base" not in guard], *rest)
+
+
+@wrapping("torch._subclasses.fake_tensor:FakeTensorMode._cached_dispatch_impl")
+def trace_scatters_without_cache(cached: Original, mode: Any, op: Any, *arguments: Any) -> Any:
+    """Runs the shape function of a scatter each time."""
+    is_scatter = getattr(op, "_opname", "").endswith("_scatter")
+    return mode._dispatch_impl(op, *arguments) if is_scatter else cached(mode, op, *arguments)
+
+
+@contextmanager
+def rebuild_powers_of_sizes() -> Iterator[None]:
+    """Gives the tracer the operator for a power of a size."""
+    import sympy
+    from torch.fx.experimental.proxy_tensor import _sympy_handlers
+
+    with mock.patch.dict(_sympy_handlers(), {sympy.Pow: operator.pow}):
+        yield
 
 
 def has_a_float64_scalar(case: Case) -> bool:

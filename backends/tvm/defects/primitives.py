@@ -187,6 +187,10 @@ def moves_a_consumer(case: Case) -> bool:
     return _uses(case, "reverse_compute_at")
 
 
+def moves_an_empty_consumer(case: Case) -> bool:
+    return moves_a_consumer(case) and has_empty_tensor(case)
+
+
 def is_a_candidate(case: Case) -> bool:
     return "candidate" in case.options
 
