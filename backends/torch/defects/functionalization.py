@@ -29,7 +29,16 @@ def _targets(op: Any, args: Any, kwargs: Any) -> list[Any]:
 
 
 def _base(tensor: Any) -> Any:
-    return tensor if tensor._base is None else tensor._base
+    """The tensor that owns the storage. Autograd does not count a detached tensor as a view."""
+    base = tensor if tensor._base is None else tensor._base
+    return _base(base.detached_from) if hasattr(base, "detached_from") else base
+
+
+def _dispatch_noting_bases(dispatch: Original, mode: Any, op: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    result = dispatch(mode, op, types, args, kwargs)
+    if getattr(op, "_opname", "") == "detach" and result is not args[0]:
+        result.detached_from = args[0]
+    return result
 
 
 @wrapping(_DISPATCH)
@@ -93,7 +102,7 @@ def keep_strides_of_written_base(
     import torch
 
     bases = [(base, base.from_functional()) for base in map(_base, _targets(op, args, kwargs))]
-    result = dispatch(mode, op, types, args, kwargs)
+    result = _dispatch_noting_bases(dispatch, mode, op, types, args, kwargs)
     for base, old in bases:
         new = base.from_functional()
         if str(new.stride()) != str(old.stride()):  # as text, since comparing symbols would add a guard
@@ -126,7 +135,10 @@ def put_new_value_in_old_storage(
     def put_back(base: Any) -> None:
         if (old := getattr(base, "old_value", None)) is not None:
             place = (base.shape, base.stride(), base.storage_offset())
-            storage = old.as_strided([torch._prims_common.compute_required_storage_length(*place)], [1], 0)
+            size = old.untyped_storage().nbytes() // old.element_size()
+            if not isinstance(size, int):  # the tracer has no value for a storage's symbolic size
+                size = torch._prims_common.compute_required_storage_length(*place)
+            storage = old.as_strided([size], [1], 0)
             base.replace_(storage.as_strided_scatter(base.from_functional(), *place).as_strided(*place))
             base.commit_update()
 
@@ -137,7 +149,7 @@ def put_new_value_in_old_storage(
     if op is torch.ops.aten.as_strided.default:
         put_back(_base(args[0]))
         _base(args[0]).has_strided_view = True  # which is taken anew after each later write
-    result = dispatch(mode, op, types, args, kwargs)
+    result = _dispatch_noting_bases(dispatch, mode, op, types, args, kwargs)
     for base in [_base(args[0])] if torch.Tag.inplace_view in op.tags else written:
         is_viewed = bool(written) and hasattr(base, "has_strided_view")
         if is_viewed or torch._functionalize_has_metadata_mutation(base.elem):

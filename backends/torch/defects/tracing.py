@@ -131,10 +131,11 @@ def has_a_masked_size(case: Case) -> bool:
 
 
 def may_broadcast_a_masked_size(case: Case) -> bool:
-    """After x[mask], some step takes several tensors, of which one has an axis of size 1."""
+    """After x[mask], some step expands a tensor or takes several, of which one has an axis of size 1."""
     masked = False
     for event in history(case):
-        if masked and len(event.operands) > 1 and any(1 in x.shape for x in event.operands.values()):
+        broadcasts = len(event.operands) > 1 or event.step.op == "expand"
+        if masked and broadcasts and any(1 in x.shape for x in event.operands.values()):
             return True
         masked = masked or gathers_by_mask(event)
     return False

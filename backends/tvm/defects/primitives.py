@@ -6,6 +6,7 @@ from typing import Any
 from unittest import mock
 
 from stridewise.backends.patches import wrapping
+from stridewise.backends.tvm.defects import blocks
 from stridewise.backends.tvm.defects.passes import has_empty_tensor, parts_of, rewriting_before
 from stridewise.backends.tvm.schedules.options import is_scheduled as is_scheduled
 from stridewise.case import Case
@@ -13,88 +14,30 @@ from stridewise.case import Case
 _SCHEDULE = "tvm.s_tir:Schedule"
 
 
-def _realize(schedule: Any, block: Any) -> Any:
-    """The statement that gives a block its indices and its guard."""
-    from tvm import s_tir
-
-    own = schedule.get(block)
-    return next(r for r in parts_of(schedule.mod["main"].body, s_tir.SBlockRealize) if r.block.same_as(own))
-
-
-def _loops(schedule: Any, block: Any) -> dict[Any, Any]:
-    """The loops around a block, by their variables."""
-    return {loop.loop_var: loop for loop in map(schedule.get, schedule.get_loops(block))}
-
-
-def _clauses(guard: Any) -> list[Any]:
-    from tvm import tirx
-
-    return [*_clauses(guard.a), *_clauses(guard.b)] if isinstance(guard, tirx.And) else [guard]
-
-
-def _add_guards(schedule: Any, block: Any, guards: list[Any]) -> None:
-    import tvm_ffi
-    from tvm import s_tir, tirx
-
-    if not guards or not (loops := schedule.get_loops(block)):
-        return
-    old = _realize(schedule, block)
-    new = s_tir.SBlockRealize(old.iter_values, tirx.all(old.predicate, *guards), old.block)
-    swap = (s_tir.SBlockRealize, lambda realize: new if realize.same_as(old) else realize)
-    schedule.state.replace(
-        schedule.get_sref(loops[-1]), tvm_ffi.structural_map(schedule.get(loops[-1]), swap)
-    )
-
-
-def _guards_against_idling(schedule: Any, block: Any, neighbour: Any) -> list[Any]:
-    """The clauses of a neighbour's guard on loops that its indices do not use, for a block beside it."""
-    import tvm_ffi
-    from tvm import ir, tirx
-
-    realize, around = _realize(schedule, neighbour), _loops(schedule, block)
-    indexing = set(parts_of(realize.iter_values, ir.Var))
-
-    def first_iteration(variable: Any) -> Any:
-        return variable if variable in around else tirx.const(0, variable.ty.dtype)
-
-    idling = [clause for clause in _clauses(realize.predicate) if set(parts_of(clause, ir.Var)) - indexing]
-    return [tvm_ffi.structural_map(clause, (ir.Var, first_iteration)) for clause in idling]
-
-
-def _ranges(schedule: Any, block: Any) -> list[tuple[Any, Any, int]]:
-    """For each index of a block: its expression, bounds on its values, and the extent that it should have."""
-    from tvm import ir, sym
-
-    analyzer, realize = sym.Analyzer(), _realize(schedule, block)
-    for variable, loop in _loops(schedule, block).items():
-        analyzer.bind(variable, ir.Range.from_min_extent(loop.min, loop.extent))
-    indices = zip(realize.iter_values, realize.block.iter_vars, strict=True)
-    return [(value, analyzer.const_int_bound(value), int(axis.dom.extent)) for value, axis in indices]
-
-
 @wrapping(f"{_SCHEDULE}.reverse_compute_at")
-def inherit_the_producers_guard(original: Any, schedule: Any, block: Any, *rest: Any, **options: Any) -> None:
-    """Guards the moved block against the iterations in which its producers do nothing."""
-    original(schedule, block, *rest, **options)
-    for producer in schedule.get_producers(block):
-        _add_guards(schedule, block, _guards_against_idling(schedule, block, producer))
-
-
-@wrapping(f"{_SCHEDULE}.reverse_compute_at")
-def move_only_whole_blocks(original: Any, schedule: Any, block: Any, *rest: Any, **options: Any) -> None:
-    """Leaves a block where it is if its new loops would not visit each of its elements once."""
-    from tvm import tirx
-
-    if not all(isinstance(axis.dom.extent, tirx.IntImm) for axis in schedule.get(block).iter_vars):
-        original(schedule, block, *rest, **options)
-        return
+def move_without_repeats(move: Any, schedule: Any, block: Any, *rest: Any, **options: Any) -> None:
+    """Leaves a block where it is if its new loops would visit one of its elements twice."""
     trial = schedule.copy()
-    original(trial, block, *rest, **options)
-    spans_all = all(
-        bounds.min_value <= 0 and bounds.max_value >= n - 1 for _, bounds, n in _ranges(trial, block)
-    )
-    if spans_all and trial.state._get_cached_flags(trial.get_sref(block)).affine_binding:
-        original(schedule, block, *rest, **options)
+    move(trial, block, *rest, **options)
+    if not (blocks.is_static(trial, block) and blocks.visits(trial, block).max(initial=0) > 1):
+        move(schedule, block, *rest, **options)
+
+
+@wrapping(f"{_SCHEDULE}.reverse_compute_at")
+def move_only_whole_blocks(move: Any, schedule: Any, block: Any, *rest: Any, **options: Any) -> None:
+    """Leaves a block where it is if its new loops would miss one of its elements."""
+    trial = schedule.copy()
+    move(trial, block, *rest, **options)
+    if not blocks.is_static(trial, block) or blocks.visits(trial, block).all():
+        move(schedule, block, *rest, **options)
+
+
+@wrapping(f"{_SCHEDULE}.cache_write")
+def write_back_inside_the_buffer(cache_write: Any, schedule: Any, *arguments: Any, **options: Any) -> Any:
+    """Guards the stage that copies a cache back against the indices that lie beyond the buffer."""
+    stage = cache_write(schedule, *arguments, **options)
+    blocks.keep_inside_its_buffer(schedule, stage)
+    return stage
 
 
 def _keeping_serial(vectorize: Any, is_mishandled: Callable[[Any], bool]) -> Any:
@@ -135,6 +78,21 @@ def leave_copies_to_cp_async(original: Any) -> Any:
     import tvm
 
     return tvm.transform.Sequential([])
+
+
+@wrapping("tvm.s_tir.transform:InjectPTXAsyncCopy")
+def copy_only_adjacent_lanes_at_once(original: Any) -> Any:
+    """Spells out each vector of indices whose step is not 1, so that the pass leaves its copy as it is."""
+    from tvm import tirx
+
+    def spelled_out(ramp: Any) -> Any:
+        if isinstance(ramp.stride, tirx.IntImm) and ramp.stride.value == 1:
+            return ramp
+        base, step = (tirx.Broadcast(part, ramp.lanes) for part in (ramp.base, ramp.stride))
+        zero, one = (tirx.const(number, ramp.base.ty.dtype) for number in (0, 1))
+        return tirx.Add(tirx.Mul(tirx.Ramp(zero, one, ramp.lanes), step), base)
+
+    return rewriting_before(original(), tirx.Ramp, spelled_out)
 
 
 @wrapping("tvm.s_tir:Trace.apply_to_schedule")
@@ -189,6 +147,10 @@ def moves_a_consumer(case: Case) -> bool:
 
 def moves_an_empty_consumer(case: Case) -> bool:
     return moves_a_consumer(case) and has_empty_tensor(case)
+
+
+def caches_a_write(case: Case) -> bool:
+    return _uses(case, "cache_write")
 
 
 def is_a_candidate(case: Case) -> bool:

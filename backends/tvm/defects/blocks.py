@@ -1,0 +1,108 @@
+"""Tells which elements a block of a schedule computes, by running through its loops in NumPy."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from stridewise.backends.tvm.defects.passes import parts_of
+from stridewise.case.dtypes import Array
+
+# By the name of the expression's class.
+_BINARY: dict[str, Callable[[Any, Any], Any]] = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "FloorDiv": operator.floordiv,
+    "FloorMod": operator.mod,
+    "Min": np.minimum,
+    "Max": np.maximum,
+    "LT": operator.lt,
+    "LE": operator.le,
+    "GT": operator.gt,
+    "GE": operator.ge,
+    "EQ": operator.eq,
+    "NE": operator.ne,
+    "And": np.logical_and,
+    "Or": np.logical_or,
+}
+
+
+def _realize(schedule: Any, block: Any) -> Any:
+    """The statement that gives a block its indices and its guard."""
+    from tvm import s_tir
+
+    own = schedule.get(block)
+    return next(r for r in parts_of(schedule.mod["main"].body, s_tir.SBlockRealize) if r.block.same_as(own))
+
+
+def _values(expression: Any, variables: dict[Any, Array]) -> Any:
+    """An index or a guard, in each iteration of the loops."""
+    kind = type(expression).__name__
+    if kind == "IntImm":
+        return int(expression.value)
+    if kind == "Var":
+        return variables[expression]
+    if kind == "Cast":
+        return _values(expression.value, variables)
+    if kind == "Select":
+        parts = (expression.condition, expression.true_value, expression.false_value)
+        return np.where(*(_values(part, variables) for part in parts))
+    return _BINARY[kind](_values(expression.a, variables), _values(expression.b, variables))
+
+
+def is_static(schedule: Any, block: Any) -> bool:
+    """Are the extents of the block's axes known before it runs?"""
+    from tvm import tirx
+
+    return all(isinstance(axis.dom.extent, tirx.IntImm) for axis in schedule.get(block).iter_vars)
+
+
+def visits(schedule: Any, block: Any) -> Array:
+    """For each combination of a static block's indices, in how many iterations the block runs with it."""
+    variables: dict[Any, Array] = {}
+    iterations = 1
+    for loop in map(schedule.get, schedule.get_loops(block)):
+        # An inner loop's extent may depend on the outer ones.
+        extents = np.broadcast_to(_values(loop.extent, variables), iterations)
+        outer, inner = np.nonzero(np.arange(extents.max(initial=0)) < extents[:, None])
+        variables = {variable: values[outer] for variable, values in variables.items()}
+        variables[loop.loop_var] = inner + _values(loop.min, variables)
+        iterations = len(inner)
+
+    realize = _realize(schedule, block)
+    runs = np.broadcast_to(_values(realize.predicate, variables), iterations).astype(bool)
+    positions = np.zeros(iterations, np.int64)
+    size = 1
+    for value, axis in zip(realize.iter_values, realize.block.iter_vars, strict=True):
+        index, extent = _values(value, variables) - int(axis.dom.min), int(axis.dom.extent)
+        runs &= (index >= 0) & (index < extent)
+        positions, size = positions * extent + index, size * extent
+    return np.bincount(positions[runs], minlength=size)
+
+
+def keep_inside_its_buffer(schedule: Any, block: Any) -> None:
+    """Adds to the guard of a block that writes one element, so that this lies inside the buffer."""
+    import tvm_ffi
+    from tvm import ir, s_tir, sym, tirx
+
+    old = _realize(schedule, block)
+    values = {axis.var: value for axis, value in zip(old.block.iter_vars, old.iter_values, strict=True)}
+    analyzer = sym.Analyzer()
+    for axis in old.block.iter_vars:
+        analyzer.bind(axis.var, axis.dom)
+    (written,) = old.block.writes
+    limits = [span.min < extent for span, extent in zip(written.region, written.source.shape, strict=True)]
+    guards = [
+        tvm_ffi.structural_map(limit, (ir.Var, lambda variable: values.get(variable, variable)))
+        for limit in limits
+        if not analyzer.can_prove(limit)
+    ]
+    if guards and (loops := schedule.get_loops(block)):
+        new = s_tir.SBlockRealize(old.iter_values, tirx.all(old.predicate, *guards), old.block)
+        swap = (s_tir.SBlockRealize, lambda realize: new if realize.same_as(old) else realize)
+        innermost = loops[-1]
+        schedule.state.replace(
+            schedule.get_sref(innermost), tvm_ffi.structural_map(schedule.get(innermost), swap)
+        )
