@@ -1,7 +1,9 @@
-"""Keeps a write from being carried back through an expand, for the cures on PyTorch and on XLA."""
+"""Writes through views that repeat an address, for the cures on PyTorch and on XLA."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 Tensor = Any
 # A view op or a write with all its arguments but the tensor that it is applied to.
@@ -54,3 +56,24 @@ def write_to_a_copy(expansion: Expansion, write: Step) -> None:
                 merged = torch.where(_differs(repeat, old), repeat, merged)
             new = merged
     expansion.operand.copy_(new.reshape(old.shape))
+
+
+def overlaps_itself(view: Tensor) -> bool:
+    """Does it have constant sizes, and repeat an address otherwise than by a stride of 0?"""
+    if not all(isinstance(number, int) and number for number in (*view.shape, *view.stride())):
+        return False
+    addresses = np.tensordot(view.stride(), np.indices(view.shape), 1)
+    return len(np.unique(addresses)) < addresses.size
+
+
+def write_to_all_repeats(view: Tensor, write: Step) -> None:
+    """Writes to a copy of the view, and gives each changed element to all that have its address."""
+    import torch
+
+    spare = 1 + sum((size - 1) * stride for size, stride in zip(view.shape, view.stride(), strict=True))
+    addresses = torch.arange(spare, device=view.device).as_strided(view.shape, view.stride())
+    new = view.clone()
+    write(new)
+    memory = view.new_zeros(spare + 1).index_put((addresses,), view)
+    memory = memory.index_put((torch.where(_differs(new, view), addresses, spare),), new)
+    view.copy_(memory[addresses])

@@ -9,7 +9,13 @@ from unittest import mock
 import numpy as np
 
 from stridewise.backends.patches import wrapping
-from stridewise.backends.torch.defects.expanding import Expansion, note_view, write_to_a_copy
+from stridewise.backends.torch.defects.expanding import (
+    Expansion,
+    note_view,
+    overlaps_itself,
+    write_to_a_copy,
+    write_to_all_repeats,
+)
 from stridewise.backends.torch.defects.tracing import writes_to_out as writes_to_out
 from stridewise.case import Case
 from stridewise.case.features import Feature
@@ -26,6 +32,17 @@ def _targets(op: Any, args: Any, kwargs: Any) -> list[Any]:
         return []
     written = (kwargs or {}).get("out", args[0])
     return [tensor for tensor in torch.utils._pytree.tree_leaves(written) if hasattr(tensor, "elem")]
+
+
+def _redirected(target: Any, op: Any, args: Any, kwargs: Any) -> Callable[[Any], None]:
+    """The same call, as a function of the tensor that takes the target's place."""
+    from torch.utils._pytree import tree_map
+
+    def call(substitute: Any) -> None:
+        operands, keywords = tree_map(lambda x: substitute if x is target else x, (args, kwargs or {}))
+        op(*operands, **keywords)
+
+    return call
 
 
 def _base(tensor: Any) -> Any:
@@ -73,18 +90,13 @@ def write_past_expand(
 ) -> Any:
     """Does a write through an expanded tensor on a copy of it, and hands the changed elements back."""
     import torch
-    from torch.utils._pytree import tree_map
 
     def step(tensor: Any) -> Any:
         return op(tensor, *args[1:], **kwargs or {})
 
-    def write_to(copy: Any) -> None:
-        operands, keywords = tree_map(lambda x: copy if x is expanded[0] else x, (args, kwargs or {}))
-        op(*operands, **keywords)
-
     if expanded := [target for target in _targets(op, args, kwargs) if hasattr(target, "expansion")]:
         with mode:
-            write_to_a_copy(expanded[0].expansion, write_to)
+            write_to_a_copy(expanded[0].expansion, _redirected(expanded[0], op, args, kwargs))
         return expanded[0] if op._schema.returns else None
     result = dispatch(mode, op, types, args, kwargs)
     if op is torch.ops.aten.expand.default:
@@ -92,6 +104,21 @@ def write_past_expand(
     elif getattr(op, "is_view", False) or torch.Tag.inplace_view in getattr(op, "tags", ()):
         note_view(args[0], step, result)
     return result
+
+
+@wrapping(_DISPATCH)
+def keep_repeated_addresses_alike(
+    dispatch: Original, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
+) -> Any:
+    """Has a write to a view that overlaps itself change all elements that share an address, or none."""
+    import torch
+
+    overlapping = list(filter(overlaps_itself, _targets(op, args, kwargs)))
+    if not overlapping or op is torch.ops.aten.copy_.default:
+        return dispatch(mode, op, types, args, kwargs)
+    with mode:
+        write_to_all_repeats(overlapping[0], _redirected(overlapping[0], op, args, kwargs))
+    return overlapping[0] if op._schema.returns else None
 
 
 @wrapping(_DISPATCH)
