@@ -38,7 +38,8 @@ framework that differs only here differs from eager, and breaks no contract.
 |---|---|
 | `reshape` is a view whenever `view` would succeed, and else a copy | \
 the same, but that code should not depend on which it gets |
-| a write through an expanded or overlapping view sets the addresses that it reaches, each once or with one scalar | \
+| a write through an expanded or overlapping view sets the addresses that it reaches, \
+each once or with one scalar | \
 such a write may be incorrect (`expand`) or is undefined (`as_strided`) |
 | one scalar assigned through an index with duplicates is stored | undefined (`index_put_`) |
 | a clone of a tensor that is not dense keeps the order of its axes in memory | it is contiguous (`clone`) |

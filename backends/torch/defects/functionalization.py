@@ -101,6 +101,8 @@ def write_past_expand(
     result = dispatch(mode, op, types, args, kwargs)
     if op is torch.ops.aten.expand.default:
         result.expansion = Expansion(args[0], result.shape)
+    elif op is torch.ops.aten.as_strided_.default:
+        vars(args[0]).pop("expansion", None)  # on a copy, its addresses would name other elements
     elif getattr(op, "is_view", False) or torch.Tag.inplace_view in getattr(op, "tags", ()):
         note_view(args[0], step, result)
     return result
@@ -221,6 +223,14 @@ def replay_views_from_the_input(create: Original, meta: Any, merged: Any, inputs
             cut = as_strided_ViewMeta((is_symbolic, is_a_view, InverseReturnMode.AlwaysView, *place))
             output.view_meta_sequence.sequence.insert(0, cut)
     return create(meta, merged, inputs, *rest)
+
+
+@wrapping("torch:_functionalize_is_multi_output_view")
+def rebuild_parts_of_written_input(is_a_part: Original, view: Any) -> bool:
+    """Has a result of split or unbind rebuilt from its base like any other view, if that base is written."""
+    import torch
+
+    return bool(is_a_part(view)) and not torch._functionalize_has_data_mutation(view)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Tells which elements a block of a schedule computes, by running through its loops in NumPy."""
+"""For the cures of schedule primitives: which elements a block computes, and the guards that limit them."""
 
 import operator
 from collections.abc import Callable
@@ -82,27 +82,47 @@ def visits(schedule: Any, block: Any) -> Array:
     return np.bincount(positions[runs], minlength=size)
 
 
-def keep_inside_its_buffer(schedule: Any, block: Any) -> None:
-    """Adds to the guard of a block that writes one element, so that this lies inside the buffer."""
+def bounds_of_write(schedule: Any, block: Any) -> list[Any]:
+    """For a block that writes one element: what must hold for it to lie in the buffer, and may not."""
     import tvm_ffi
-    from tvm import ir, s_tir, sym, tirx
+    from tvm import ir, sym
 
-    old = _realize(schedule, block)
-    values = {axis.var: value for axis, value in zip(old.block.iter_vars, old.iter_values, strict=True)}
-    analyzer = sym.Analyzer()
-    for axis in old.block.iter_vars:
+    realize, analyzer, values = _realize(schedule, block), sym.Analyzer(), {}
+    for axis, value in zip(realize.block.iter_vars, realize.iter_values, strict=True):
         analyzer.bind(axis.var, axis.dom)
-    (written,) = old.block.writes
+        values[axis.var] = value
+    (written,) = realize.block.writes
     limits = [span.min < extent for span, extent in zip(written.region, written.source.shape, strict=True)]
-    guards = [
-        tvm_ffi.structural_map(limit, (ir.Var, lambda variable: values.get(variable, variable)))
-        for limit in limits
-        if not analyzer.can_prove(limit)
+    in_loop_variables = (ir.Var, lambda variable: values.get(variable, variable))
+    return [
+        tvm_ffi.structural_map(limit, in_loop_variables) for limit in limits if not analyzer.can_prove(limit)
     ]
-    if guards and (loops := schedule.get_loops(block)):
-        new = s_tir.SBlockRealize(old.iter_values, tirx.all(old.predicate, *guards), old.block)
-        swap = (s_tir.SBlockRealize, lambda realize: new if realize.same_as(old) else realize)
-        innermost = loops[-1]
-        schedule.state.replace(
-            schedule.get_sref(innermost), tvm_ffi.structural_map(schedule.get(innermost), swap)
-        )
+
+
+def _clauses(guard: Any) -> list[Any]:
+    from tvm import tirx
+
+    return [*_clauses(guard.a), *_clauses(guard.b)] if isinstance(guard, tirx.And) else [guard]
+
+
+def guards_on_shared_loops(schedule: Any, block: Any, neighbour: Any) -> list[Any]:
+    """The clauses of the block's guard that speak only of loops which are also around its neighbour."""
+    from tvm import ir
+
+    around = {schedule.get(loop).loop_var for loop in schedule.get_loops(neighbour)}
+    clauses = _clauses(_realize(schedule, block).predicate)
+    return [clause for clause in clauses if set() < set(parts_of(clause, ir.Var)) <= around]
+
+
+def add_guards(schedule: Any, block: Any, guards: list[Any]) -> None:
+    import tvm_ffi
+    from tvm import s_tir, tirx
+
+    if not guards or not (loops := schedule.get_loops(block)):
+        return
+    old = _realize(schedule, block)
+    new = s_tir.SBlockRealize(old.iter_values, tirx.all(old.predicate, *guards), old.block)
+    swap = (s_tir.SBlockRealize, lambda realize: new if realize.same_as(old) else realize)
+    schedule.state.replace(
+        schedule.get_sref(loops[-1]), tvm_ffi.structural_map(schedule.get(loops[-1]), swap)
+    )

@@ -1,17 +1,21 @@
 """Cures and conditions for the entries of primitives.toml."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
 from stridewise.backends.patches import wrapping
+from stridewise.backends.predicates import history
 from stridewise.backends.tvm.defects import blocks
 from stridewise.backends.tvm.defects.passes import has_empty_tensor, parts_of, rewriting_before
 from stridewise.backends.tvm.schedules.options import is_scheduled as is_scheduled
 from stridewise.case import Case
+from stridewise.oracle.interpreter import Event
 
 _SCHEDULE = "tvm.s_tir:Schedule"
+_CACHING = ("cache_read", "cache_write")
 
 
 @wrapping(f"{_SCHEDULE}.reverse_compute_at")
@@ -32,12 +36,22 @@ def move_only_whole_blocks(move: Any, schedule: Any, block: Any, *rest: Any, **o
         move(schedule, block, *rest, **options)
 
 
-@wrapping(f"{_SCHEDULE}.cache_write")
-def write_back_inside_the_buffer(cache_write: Any, schedule: Any, *arguments: Any, **options: Any) -> Any:
-    """Guards the stage that copies a cache back against the indices that lie beyond the buffer."""
-    stage = cache_write(schedule, *arguments, **options)
-    blocks.keep_inside_its_buffer(schedule, stage)
+def _guarding_the_copy(add_cache: Any, schedule: Any, block: Any, *arguments: Any, **options: Any) -> Any:
+    stage = add_cache(schedule, block, *arguments, **options)
+    guards = [
+        *blocks.bounds_of_write(schedule, stage),
+        *blocks.guards_on_shared_loops(schedule, block, stage),
+    ]
+    blocks.add_guards(schedule, stage, guards)
     return stage
+
+
+@contextmanager
+def copy_caches_inside_their_buffers() -> Iterator[None]:
+    """Gives the stage that fills or empties a cache its block's guard, and keeps it inside the buffer."""
+    reading, writing = (wrapping(f"{_SCHEDULE}.{name}")(_guarding_the_copy) for name in _CACHING)
+    with reading(), writing():
+        yield
 
 
 def _keeping_serial(vectorize: Any, is_mishandled: Callable[[Any], bool]) -> Any:
@@ -149,8 +163,8 @@ def moves_an_empty_consumer(case: Case) -> bool:
     return moves_a_consumer(case) and has_empty_tensor(case)
 
 
-def caches_a_write(case: Case) -> bool:
-    return _uses(case, "cache_write")
+def adds_a_cache(case: Case) -> bool:
+    return _uses(case, *_CACHING)
 
 
 def is_a_candidate(case: Case) -> bool:
@@ -159,6 +173,24 @@ def is_a_candidate(case: Case) -> bool:
 
 def samples_for_an_empty_tensor(case: Case) -> bool:
     return is_a_candidate(case) and has_empty_tensor(case)
+
+
+def _crops_all_input(event: Event) -> bool:
+    """Does the padding take off, at the start of some axis, all that the input contributes to the result?"""
+    step = event.step
+    sizes, kernel = (event.operands[step[name].name].shape[-step.rank :] for name in ("input", "weight"))
+    axes = zip(
+        sizes, kernel, step.per_axis("stride"), step.per_axis("dilation"), step.padding_pairs(), strict=True
+    )
+    return any(
+        before > (size - 1) * stride + (taps - 1) * dilation
+        for size, taps, stride, dilation, (before, _) in axes
+    )
+
+
+def samples_for_a_cropped_input(case: Case) -> bool:
+    transposes = (event for event in history(case) if event.step.op == "conv_transpose")
+    return is_a_candidate(case) and any(map(_crops_all_input, transposes))
 
 
 def vectorizes(case: Case) -> bool:

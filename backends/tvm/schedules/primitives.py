@@ -120,9 +120,9 @@ PRIMITIVES: dict[str, Any] = {
 
 def apply_primitives(function: Any, target: Any, primitives: Sequence[Sequence[Any]]) -> Any:
     """The schedule of those primitives that TVM accepts, or None if it accepts none."""
-    unscheduled = schedule = s_tir.Schedule(function, error_render_level="fast")
+    accepted = [s_tir.Schedule(function, error_render_level="fast")]
     for name, *numbers in primitives:
-        attempt = schedule.copy()  # a declined primitive must leave nothing behind
+        attempt = accepted[-1].copy()  # a declined primitive must leave nothing behind
         try:
             PRIMITIVES[name](attempt, *numbers)
         except (Declined, s_tir.ScheduleError):
@@ -132,12 +132,14 @@ def apply_primitives(function: Any, target: Any, primitives: Sequence[Sequence[A
             if "pattern match failed" not in str(error):
                 raise
             continue
-        schedule = attempt
-    if schedule is unscheduled:
-        return None
-    if target.kind.name == "cuda":
-        bind_to_threads(schedule)
-    return schedule
+        accepted.append(attempt)
+    for schedule in reversed(accepted[1:]):
+        # A primitive can leave loops that TVM declines to bind, and then counts as declined itself.
+        with contextlib.suppress(s_tir.ScheduleError):
+            if target.kind.name == "cuda":
+                bind_to_threads(schedule)
+            return schedule
+    return None
 
 
 def loop_nests(schedule: Any) -> list[list[Any]]:
