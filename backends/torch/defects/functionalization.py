@@ -164,8 +164,9 @@ def put_new_value_in_old_storage(
     def put_back(base: Any) -> None:
         if (old := getattr(base, "old_value", None)) is not None:
             place = (base.shape, base.stride(), base.storage_offset())
-            size = old.untyped_storage().nbytes() // old.element_size()
-            if not isinstance(size, int):  # the tracer has no value for a storage's symbolic size
+            if isinstance(bytes_held := old.untyped_storage().nbytes(), int):
+                size = bytes_held // old.element_size()
+            else:  # the tracer has no value for a storage's symbolic size
                 size = torch._prims_common.compute_required_storage_length(*place)
             storage = old.as_strided([size], [1], 0)
             base.replace_(storage.as_strided_scatter(base.from_functional(), *place).as_strided(*place))

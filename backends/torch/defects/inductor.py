@@ -92,6 +92,13 @@ def keep_returned_inner_scatter(merge: Original, graph: Any) -> None:
         merge(graph)
 
 
+@wrapping("torch._inductor.pattern_matcher:LoweringPatternEntry.apply")
+def keep_copy_in_split_and_cat(apply: Original, pattern: Any, *match: Any) -> None:
+    """Does not cancel a split against a cat, since the two together make a copy."""
+    if pattern.handler.__name__ not in ("splitwithsizes_cat_replace", "cat_splitwithsizes_replace"):
+        apply(pattern, *match)
+
+
 def _not_in_place_if(is_unsafe: Callable[[Node], bool]) -> Any:
     """Adds a condition to those under which a scatter or index_put is done in its first operand's storage."""
     from torch._inductor.fx_passes.reinplace import inplaceable_ops
