@@ -159,8 +159,8 @@ def moves_a_consumer(case: Case) -> bool:
     return _uses(case, "reverse_compute_at")
 
 
-def moves_an_empty_consumer(case: Case) -> bool:
-    return moves_a_consumer(case) and has_empty_tensor(case)
+def moves_an_empty_block(case: Case) -> bool:
+    return _uses(case, "compute_at", "reverse_compute_at") and has_empty_tensor(case)
 
 
 def adds_a_cache(case: Case) -> bool:
