@@ -4,7 +4,14 @@ from pathlib import Path
 
 from stridewise.backends.entries import read_entries
 from stridewise.backends.known import KnownDefect
-from stridewise.backends.torch.defects import eager, functionalization, inductor, tracing
+from stridewise.backends.torch.defects import (
+    aot_autograd,
+    eager,
+    functionalization,
+    inductor,
+    inductor_lowering,
+    tracing,
+)
 
 _FOLDER = Path(__file__).parent
 
@@ -12,7 +19,9 @@ DEFECTS: tuple[KnownDefect, ...] = (
     *read_entries(_FOLDER / "eager.toml", eager),
     *read_entries(_FOLDER / "tracing.toml", tracing),
     *read_entries(_FOLDER / "functionalization.toml", functionalization),
+    *read_entries(_FOLDER / "aot_autograd.toml", aot_autograd),
     *read_entries(_FOLDER / "inductor.toml", inductor),
+    *read_entries(_FOLDER / "inductor_lowering.toml", inductor_lowering),
 )
 # What any consumer of an exported program inherits.
 EXPORT_DEFECTS = tuple(defect for defect in DEFECTS if "torch-export" in defect.backends)

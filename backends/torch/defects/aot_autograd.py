@@ -1,0 +1,116 @@
+"""Cures and conditions for aot_autograd.toml."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import permutations
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+from stridewise.backends.patches import wrapping
+from stridewise.case import Case
+from stridewise.case.features import Feature
+
+Original = Callable[..., Any]
+
+
+@wrapping("torch._dynamo.output_graph:OutputGraph.call_user_compiler")
+def restride_views_out_of_place(compile_graph: Original, output: Any, module: Any, *rest: Any) -> Any:
+    """Turns transpose_ and its like, on a view that needs a gradient, into a further view."""
+    import torch
+
+    def tensor_of(node: Any) -> Any:
+        return node.meta.get("example_value")
+
+    nodes = list(module.graph.nodes)
+    for node in nodes:
+        op = getattr(torch.ops.aten, node.target, None) if node.op == "call_method" else None
+        if op is None or torch.Tag.inplace_view not in getattr(op, op.overloads()[0]).tags:
+            continue
+        view = tensor_of(node.args[0])
+        names = [other for other in nodes if other < node and tensor_of(other) is view]
+        if view.requires_grad and view._is_view() and names[0].op != "placeholder":
+            node.target = node.target.removesuffix("_")
+            for name in names:
+                name.replace_all_uses_with(node, delete_user_cb=node.__lt__)
+    module.recompile()
+    return compile_graph(output, module, *rest)
+
+
+@wrapping("torch._functorch._aot_autograd.runtime_wrappers:create_synthetic_base_metadata")
+def replay_views_from_the_input(create: Original, meta: Any, merged: Any, inputs: Any, *rest: Any) -> Any:
+    """Starts the view steps of an output with the one that cuts its input from the common base."""
+    from torch._C._functionalization import InverseReturnMode, as_strided_ViewMeta
+
+    for output in meta.output_info:
+        if output.view_meta_sequence is not None and isinstance(merged[output.base_idx], tuple):
+            x = inputs[output.base_idx]
+            place = (x.shape, x.stride(), x.storage_offset())
+            is_symbolic = any(not isinstance(n, int) for n in (*x.shape, *x.stride(), x.storage_offset()))
+            is_a_view = True  # rather than a copy
+            cut = as_strided_ViewMeta((is_symbolic, is_a_view, InverseReturnMode.AlwaysView, *place))
+            output.view_meta_sequence.sequence.insert(0, cut)
+    return create(meta, merged, inputs, *rest)
+
+
+@wrapping("torch:_functionalize_is_multi_output_view")
+def rebuild_parts_of_written_input(is_a_part: Original, view: Any) -> bool:
+    """Has a result of split or unbind rebuilt from its base like any other view, if that base is written."""
+    import torch
+
+    return bool(is_a_part(view)) and not torch._functionalize_has_data_mutation(view)
+
+
+@contextmanager
+def add_missed_overlaps() -> Iterator[None]:
+    """Also takes tensors for overlapping if NumPy's exact test finds a byte that they share."""
+    from torch._C._dynamo.guards import compute_overlapping_tensors
+
+    def as_array(x: Any, memory: bytes) -> Any:
+        size = x.element_size()
+        strides = [int(stride) * size for stride in x.stride()]
+        return np.ndarray(
+            list(map(int, x.shape)), f"V{size}", memory, int(x.storage_offset()) * size, strides
+        )
+
+    def overlapping(tensors: list[Any], **options: Any) -> Any:
+        memory = bytes(int(tensors[0].untyped_storage().nbytes()))
+        arrays = {n: as_array(x, memory) for n, x in enumerate(tensors) if x.numel()}
+        exact = {n for n, other in permutations(arrays, 2) if np.shares_memory(arrays[n], arrays[other])}
+        return exact | set(compute_overlapping_tensors(tensors, **options))
+
+    with (
+        mock.patch(
+            "torch._functorch._aot_autograd.input_output_analysis.compute_overlapping_tensors", overlapping
+        ),
+        mock.patch("torch._inductor.fx_passes.reinplace.compute_overlapping_tensors", overlapping),
+    ):
+        yield
+
+
+def differentiates_a_written_input(case: Case) -> bool:
+    return case.upstream is not None and bool(case.written_inputs)
+
+
+def breaks_the_graph(case: Case) -> bool:
+    """Then any view that the program has taken may be an input of the next graph."""
+    return bool(case.options.get(Feature.GRAPH_BREAKS))
+
+
+def has_shared_inputs(case: Case) -> bool:
+    shares = any(len({view.buffer for view in call}) < len(call) for call in case.calls)
+    return shares or breaks_the_graph(case)
+
+
+def differentiates_shared_inputs(case: Case) -> bool:
+    return case.upstream is not None and has_shared_inputs(case)
+
+
+def shares_a_storage_between_dtypes(case: Case) -> bool:
+    has_dtype_view = any(step.op == "view_dtype" for step in case.steps)
+    return case.mixes_dtypes or (has_dtype_view and breaks_the_graph(case))
+
+
+def differentiates_a_program(case: Case) -> bool:
+    return case.differentiates_program

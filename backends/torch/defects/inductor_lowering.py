@@ -1,0 +1,131 @@
+"""Cures and conditions for inductor_lowering.toml."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from stridewise.backends.patches import wrapping
+from stridewise.backends.torch.defects.tracing import has_dynamic_shapes as has_dynamic_shapes
+
+Original = Callable[..., Any]
+
+
+@wrapping("torch._inductor.lowering:to_dtype_bitcast")
+def store_before_dtype_view(bitcast: Original, x: Any, dtype: Any, **options: Any) -> Any:
+    """Stores a result before it is viewed as a dtype of another width, so that no copy is viewed."""
+    if x.get_dtype().itemsize != dtype.itemsize:
+        x.realize()
+    return bitcast(x, dtype, **options)
+
+
+@wrapping("torch._inductor.lowering:mutate_to")
+def write_into_scattered_buffer(mutate_to: Original, target: Any, value: Any, **options: Any) -> Any:
+    """Writes into an intermediate buffer that an earlier write has changed, rather than replace it."""
+    from torch._inductor import ir
+    from torch._inductor.virtualized import V
+
+    is_intermediate = isinstance(target.data, ir.StorageBox) and not target.data.is_input_buffer()
+    if not is_intermediate or target.maybe_get_name() not in V.graph.mutated_buffers:
+        return mutate_to(target, value, **options)
+    ir.MutationLayoutSHOULDREMOVE.realize_into(value, target.data)
+    return target
+
+
+@wrapping("torch._inductor.lowering:mutate_to")
+def compute_viewed_value_first(mutate_to: Original, target: Any, value: Any, **options: Any) -> Any:
+    """Stores a result before a view of it is assigned to a tensor that it reads."""
+    from torch._inductor import ir
+
+    if isinstance(value.data, ir.BaseView) and set(target.get_read_names()) & set(value.get_read_names()):
+        value.realize()
+    return mutate_to(target, value, **options)
+
+
+@wrapping("torch._inductor.scheduler:Scheduler.fusable_weak_dep")
+def see_reads_of_written_buffer(
+    fusable: Original, scheduler: Any, dependency: Any, reader: Any, writer: Any
+) -> bool:
+    """Fuses no write with a loop that reads the same buffer under the name that an earlier write gave it."""
+    buffers = scheduler.mutation_real_name
+    written = buffers[dependency.mutating_buf]
+    reads_it = any(buffers.get(read.name) == written for read in reader.read_writes.reads)
+    return not reads_it and bool(fusable(scheduler, dependency, reader, writer))
+
+
+@wrapping("torch._inductor.lowering:index_put_impl_")
+def broadcast_masked_values(
+    lower: Original, target: Any, indices: Any, values: Any, accumulate: bool, **options: Any
+) -> Any:
+    """Leaves an index_put to ATen, which broadcasts at run time, if its values' size depends on data."""
+    from torch._inductor.lowering import index_put_fallback
+    from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+
+    if has_free_unbacked_symbols(values.get_size()):
+        return index_put_fallback(target, indices, values, accumulate)
+    return lower(target, indices, values, accumulate, **options)
+
+
+@wrapping("torch._inductor.scheduler:Scheduler.fusable_weak_dep")
+def finish_reads_before_scatter(
+    fusable: Original, scheduler: Any, dependency: Any, reader: Any, writer: Any
+) -> bool:
+    """Fuses no scatter with a loop that reads its target, since two of its positions may be the same."""
+    from torch._inductor import ir
+
+    scatters = any(isinstance(getattr(part.node, "data", None), ir.Scatter) for part in writer.get_nodes())
+    return not scatters and bool(fusable(scheduler, dependency, reader, writer))
+
+
+@wrapping("torch._inductor.compile_fx:select_decomp_table")
+def make_index_select_contiguous(select: Original) -> Any:
+    """Gives the result of index_select's decomposition the contiguous strides that the kernel gives it."""
+    import torch
+
+    table, op = select(), torch.ops.aten.index_select.default
+    return {**table, op: lambda *operands: table[op](*operands).contiguous()}
+
+
+@wrapping("torch._inductor.compile_fx:select_decomp_table")
+def copy_in_channel_shuffle(select: Original) -> Any:
+    """Clones the result of channel_shuffle's decomposition."""
+    import torch
+
+    table, op = select(), torch.ops.aten.channel_shuffle.default
+    return {**table, op: lambda *operands: table[op](*operands).clone()}
+
+
+@wrapping("torch._inductor.compile_fx:select_decomp_table")
+def choose_the_format_of_cat_first(select: Original) -> Any:
+    """Gives the result of cat's decomposition the format that all its operands, empty ones too, ask for."""
+    import torch
+    from torch._prims_common import suggest_memory_format
+
+    table, op = select(), torch.ops.aten.cat.default
+
+    def cat(tensors: Any, dim: int = 0) -> Any:
+        joined = table[op](tensors, dim)
+        if joined is NotImplemented or (len(tensors) > 1 and all(x.numel() for x in tensors)):
+            return joined
+        first, *others = set(map(suggest_memory_format, tensors))
+        return joined.contiguous(memory_format=torch.contiguous_format if others else first)
+
+    return {**table, op: cat}
+
+
+@contextmanager
+def compute_lists_before_writing() -> Iterator[None]:
+    """Stores all that a foreach operation computes before any of it is assigned."""
+
+    @wrapping("torch._inductor.lowering:foreach_group_loop")
+    def storing_results(compute: Original, *arguments: Any, **options: Any) -> Any:
+        results = compute(*arguments, **options)
+        for result in results:
+            result.realize()
+        return results
+
+    @wrapping("torch._inductor.lowering:mutate_to")
+    def assigning_copies(mutate_to: Original, target: Any, value: Any, unsafe_alias: bool = False) -> Any:
+        return mutate_to(target, value)
+
+    with storing_results(), assigning_copies():
+        yield
