@@ -23,7 +23,7 @@ FRAMEWORKS = {"numpy", "ml_dtypes", "torch", "torch_xla", "tvm", "tvm_ffi"}
 COMPARED = ("values", "input contents", "shape", "dtype", "strides", "aliasing")
 ENTRIES = [entry for entry in CATALOGUE if not entry.hidden_by]
 # These raise while they are scheduled, so there is no trace, and the script holds our code that schedules.
-WITHOUT_A_TRACE = ("A306", "A310", "A312", "C153", "L135")
+WITHOUT_A_TRACE = ("A306", "A310", "A312", "L135")
 
 
 def label(entry):

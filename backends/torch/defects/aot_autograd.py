@@ -1,5 +1,6 @@
 """Cures and conditions for aot_autograd.toml."""
 
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import permutations
@@ -13,9 +14,10 @@ from stridewise.case import Case
 from stridewise.case.features import Feature
 
 Original = Callable[..., Any]
+_COMPILE_GRAPH = "torch._dynamo.output_graph:OutputGraph.call_user_compiler"
 
 
-@wrapping("torch._dynamo.output_graph:OutputGraph.call_user_compiler")
+@wrapping(_COMPILE_GRAPH)
 def restride_views_out_of_place(compile_graph: Original, output: Any, module: Any, *rest: Any) -> Any:
     """Turns transpose_ and its like, on a view that needs a gradient, into a further view."""
     import torch
@@ -52,6 +54,21 @@ def replay_views_from_the_input(create: Original, meta: Any, merged: Any, inputs
             cut = as_strided_ViewMeta((is_symbolic, is_a_view, InverseReturnMode.AlwaysView, *place))
             output.view_meta_sequence.sequence.insert(0, cut)
     return create(meta, merged, inputs, *rest)
+
+
+@wrapping(_COMPILE_GRAPH)
+def count_offset_from_the_operand(compile_graph: Original, output: Any, module: Any, *rest: Any) -> Any:
+    """Where as_strided's operand needs a gradient, gives the offset as a distance from that operand's."""
+    graph = module.graph
+    for call in graph.find_nodes(op="call_method", target="as_strided"):
+        operand, offset = call.args[0].meta["example_value"], call.kwargs.get("storage_offset")
+        if operand.requires_grad and isinstance(offset, int) and isinstance(operand.storage_offset(), int):
+            with graph.inserting_before(call):
+                start = graph.call_method("storage_offset", call.args[:1])
+                moved = graph.call_function(operator.add, (start, offset - operand.storage_offset()))
+            call.update_kwarg("storage_offset", moved)
+    module.recompile()
+    return compile_graph(output, module, *rest)
 
 
 @wrapping("torch:_functionalize_is_multi_output_view")

@@ -121,6 +121,27 @@ def keep_repeated_addresses_alike(
 
 
 @wrapping(_DISPATCH)
+def write_restrided_view_on_base(
+    dispatch: Original, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
+) -> Any:
+    """Does a write to a view that as_strided_ has changed on the same addresses of its base."""
+    import torch
+    from torch._C._functionalization import get_view_meta_sequence as views_of
+
+    restridings = vars(mode).setdefault("restridings", set())
+    for target in _targets(op, args, kwargs):
+        if restridings.intersection(views_of(target.elem)):
+            with mode:
+                same_place = _base(target).as_strided(target.shape, target.stride(), target.storage_offset())
+                _redirected(target, op, args, kwargs)(same_place)
+            return target if op._schema.returns else None
+    result = dispatch(mode, op, types, args, kwargs)
+    if op is torch.ops.aten.as_strided_.default and args[0]._base is not None:
+        restridings.add(views_of(args[0].elem)[-1])
+    return result
+
+
+@wrapping(_DISPATCH)
 def keep_strides_of_written_base(
     dispatch: Original, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
 ) -> Any:

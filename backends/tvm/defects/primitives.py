@@ -163,6 +163,10 @@ def moves_an_empty_block(case: Case) -> bool:
     return _uses(case, "compute_at", "reverse_compute_at") and has_empty_tensor(case)
 
 
+def moves_and_splits(case: Case) -> bool:
+    return _uses(case, "compute_at", "reverse_compute_at") and _uses(case, "split", "vectorize")
+
+
 def adds_a_cache(case: Case) -> bool:
     return _uses(case, *_CACHING)
 
@@ -188,9 +192,8 @@ def _crops_all_input(event: Event) -> bool:
     )
 
 
-def samples_for_a_cropped_input(case: Case) -> bool:
-    transposes = (event for event in history(case) if event.step.op == "conv_transpose")
-    return is_a_candidate(case) and any(map(_crops_all_input, transposes))
+def crops_a_whole_input(case: Case) -> bool:
+    return any(_crops_all_input(event) for event in history(case) if event.step.op == "conv_transpose")
 
 
 def vectorizes(case: Case) -> bool:
