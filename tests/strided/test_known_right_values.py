@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from stridewise import oracle
+from stridewise.backends.catalogue import recorded_on
+from stridewise.oracle.interpreter import evaluate
 
 
 def count(*shape):
@@ -95,3 +97,32 @@ def test_resize_of_a_view_leaves_the_shape_of_its_base():
     base = count(4)
     assert base.view(-1).resize_(2).tolist() == [1, 2]
     assert base.shape == (4,)
+
+
+def test_cat_of_all_parts_is_a_copy():
+    x = count(2, 3)
+    joined = oracle.cat(list(x.split((1, 2), 1)), 1)
+    joined[1] = 9
+    assert (x.tolist(), joined.tolist()) == ([[1, 2, 3], [4, 5, 6]], [[1, 2, 3], [9, 9, 9]])
+
+
+def test_restrided_view_writes_beyond_its_former_elements():
+    x = count(4)
+    x[::2].as_strided_((2,), (1,)).add_(10)
+    assert x.tolist() == [11, 12, 3, 4]
+
+
+def test_scatter_keeps_the_addresses_of_its_operand():
+    x = count(6)
+    assert x[2:].select_scatter(x[0], 0, 0).as_strided((2,), (1,), 2).tolist() == [1, 4]
+
+
+def test_index_add_to_every_row_still_adds():
+    assert count(2).index_add(0, oracle.arange(0, 2), count(2) * 10).tolist() == [11, 22]
+
+
+def test_gradient_follows_a_transpose_in_place_past_a_later_write():
+    (defect,) = (defect for defect in recorded_on("torch-aot-eager") if defect.id == "A217")
+    case = defect.pinned_case()
+    assert case.buffers[-1].array().tolist() == [1, 2, 3, 4]  # the upstream gradient
+    assert evaluate(case).outputs[-1].array.tolist() == [[1, 3], [2, 4]]

@@ -11,6 +11,7 @@ from user_schedules import relu_in_tiles
 
 import stridewise
 from stridewise import oracle
+from stridewise.backends.tvm.defects import blocks
 from stridewise.backends.tvm.schedules.options import simpler_schedules
 from stridewise.case import files
 from stridewise.defects.referee import Referee
@@ -112,6 +113,27 @@ def test_candidate_of_metaschedule_matches(worker):
 def test_schedule_of_which_tvm_accepts_nothing_is_no_match(worker):
     case = doubled(4).with_options(schedule=(("compute_at", 0, 0),))
     assert judge(worker, case).outcome is Outcome.UNSUPPORTED
+
+
+def test_primitive_after_which_tvm_declines_to_bind_is_skipped(worker):
+    arrays = (np.ones(shape, "float32") for shape in [(1, 2, 2), (2, 1, 2), (2,)])
+    case = stridewise.trace(lambda x, w, bias: oracle.conv_transpose(x, w, bias=bias, groups=2), *arrays)
+    schedule = (("fuse", 0, 0, 2), ("cache_write", 0), ("vectorize", 1, 0, 2), ("compute_at", 1, 1))
+    assert judge(worker, case.with_options(schedule=schedule)).outcome is Outcome.PASS
+
+
+def test_visits_of_a_block_are_counted_with_its_guard():
+    from tvm import s_tir, te
+
+    x = te.placeholder((5,))
+    staged = te.compute((5,), lambda i: x[i] * 2, name="staged")
+    schedule = s_tir.Schedule(te.create_prim_func([x, te.compute((3,), lambda i: staged[i] + staged[i + 1])]))
+    producer = schedule.get_sblock("staged")
+    (consumer,) = schedule.get_consumers(producer)
+    schedule.compute_at(producer, schedule.get_loops(consumer)[0])
+    schedule.split(schedule.get_loops(consumer)[0], [None, 2])
+    assert blocks.visits(schedule, consumer).tolist() == [1, 1, 1]
+    assert blocks.visits(schedule, producer).tolist() == [1, 2, 2, 1, 0]
 
 
 @pytest.mark.parametrize("options", [{"schedule": (("split", 0),)}, {"candidate": ()}, {"schedule": "split"}])

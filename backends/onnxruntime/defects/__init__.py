@@ -5,12 +5,12 @@ from pathlib import Path
 
 from stridewise.backends.entries import read_entries
 from stridewise.backends.known import KnownDefect
-from stridewise.backends.onnxruntime.defects import kernels, views, windows
+from stridewise.backends.onnxruntime.defects import kernels, optimizer, views, windows
 from stridewise.backends.torch.defects import A11_ON_PLAIN_INPUTS, EXPORT_DEFECTS
 
 _OWN = tuple(
     defect
-    for topic in (windows, views, kernels)
+    for topic in (windows, views, kernels, optimizer)
     for defect in read_entries(Path(str(topic.__file__)).with_suffix(".toml"), topic)
 )
 # The defects of torch.export that show here, each with ours that hide it. Its others need gradients, strided
@@ -24,6 +24,7 @@ _FROM_EXPORT = {
     "A84": [],
     "A85": ["A330"],
     "A92": [],
+    "A216": [],
 }
 
 

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import permutations
 from typing import Any
 from unittest import mock
@@ -10,34 +11,29 @@ from unittest import mock
 import numpy as np
 
 from stridewise.backends.patches import wrapping
-from stridewise.case import Case
+from stridewise.backends.predicates import broken_rules, history
+from stridewise.case import Case, Input, Ref
 from stridewise.case.features import Feature
 
 Original = Callable[..., Any]
-_COMPILE_GRAPH = "torch._dynamo.output_graph:OutputGraph.call_user_compiler"
+_RESTRIDING = ("t_", "transpose_", "squeeze_", "unsqueeze_", "as_strided_")
 
 
-@wrapping(_COMPILE_GRAPH)
-def restride_views_out_of_place(compile_graph: Original, output: Any, module: Any, *rest: Any) -> Any:
+@wrapping("torch._dynamo.variables.tensor:TensorVariable.call_method")
+def restride_views_out_of_place(
+    call: Original, variable: Any, tracer: Any, name: str, *arguments: Any
+) -> Any:
     """Turns transpose_ and its like, on a view that needs a gradient, into a further view."""
-    import torch
-
-    def tensor_of(node: Any) -> Any:
-        return node.meta.get("example_value")
-
-    nodes = list(module.graph.nodes)
-    for node in nodes:
-        op = getattr(torch.ops.aten, node.target, None) if node.op == "call_method" else None
-        if op is None or torch.Tag.inplace_view not in getattr(op, op.overloads()[0]).tags:
-            continue
-        view = tensor_of(node.args[0])
-        names = [other for other in nodes if other < node and tensor_of(other) is view]
-        if view.requires_grad and view._is_view() and names[0].op != "placeholder":
-            node.target = node.target.removesuffix("_")
-            for name in names:
-                name.replace_all_uses_with(node, delete_user_cb=node.__lt__)
-    module.recompile()
-    return compile_graph(output, module, *rest)
+    node = variable.proxy.node
+    view = node.meta.get("example_value")
+    if name not in _RESTRIDING or node.op == "placeholder" or not (view.requires_grad and view._is_view()):
+        return call(variable, tracer, name, *arguments)
+    # contiguous() may have returned this very tensor, and its other name would keep the old shape.
+    same = [other for other in node.graph.nodes if other.meta.get("example_value") is view]
+    if sum(not str(other.target).endswith("_") for other in same) > 1:
+        return call(variable, tracer, name, *arguments)
+    vars(variable).update(vars(call(variable, tracer, name.removesuffix("_"), *arguments)))
+    return variable
 
 
 @wrapping("torch._functorch._aot_autograd.runtime_wrappers:create_synthetic_base_metadata")
@@ -56,7 +52,7 @@ def replay_views_from_the_input(create: Original, meta: Any, merged: Any, inputs
     return create(meta, merged, inputs, *rest)
 
 
-@wrapping(_COMPILE_GRAPH)
+@wrapping("torch._dynamo.output_graph:OutputGraph.call_user_compiler")
 def count_offset_from_the_operand(compile_graph: Original, output: Any, module: Any, *rest: Any) -> Any:
     """Where as_strided's operand needs a gradient, gives the offset as a distance from that operand's."""
     graph = module.graph
@@ -104,6 +100,25 @@ def add_missed_overlaps() -> Iterator[None]:
         mock.patch("torch._inductor.fx_passes.reinplace.compute_overlapping_tensors", overlapping),
     ):
         yield
+
+
+def restride_the_whole_buffer(case: Case) -> Case | None:
+    """Takes each as_strided that reaches beyond its input's elements from an input on all of the buffer."""
+    if case.upstream or case.first_call or broken_rules(case):
+        return None
+    inputs, wholes, steps = {view.name: view for view in case.inputs}, {}, []
+    for event in history(case):
+        step, view = event.step, inputs.get(event.step["input"].name)
+        if (
+            view
+            and step.op == "as_strided"
+            and not np.isin(event.results[0].addresses(), event.input.addresses()).all()
+        ):
+            buffer, name = case.buffers[view.buffer], f"whole_buffer{view.buffer}"
+            wholes[name] = Input(name, view.buffer, 0, (buffer.size,), (1,), buffer.dtype)
+            step = step.with_arguments(input=Ref(name), storage_offset=event.results[0].offset)
+        steps.append(step)
+    return replace(case, inputs=(*case.inputs, *wholes.values()), steps=tuple(steps)) if wholes else None
 
 
 def differentiates_a_written_input(case: Case) -> bool:

@@ -77,6 +77,21 @@ def keep_returned_copies(remove: Original, graph: Any) -> None:
         remove(graph)
 
 
+@wrapping(f"{_PASSES}.post_grad:same_meta")
+def keep_copy_with_other_offset(is_alike: Original, copy: Node, source: Node) -> bool:
+    """Keeps a copy whose source has another storage offset, if some step of the graph depends on offsets."""
+    import torch
+
+    aten = torch.ops.aten
+    seeing_offsets = (aten.as_strided.default, aten.as_strided_scatter.default, aten.view.dtype)
+    if not is_alike(copy, source):
+        return False
+    offsets = {
+        str(node.meta["val"].storage_offset()) for node in (copy, source)
+    }  # as text, which adds no guard
+    return len(offsets) == 1 or not any(node.target in seeing_offsets for node in copy.graph.nodes)
+
+
 @wrapping(f"{_PASSES}.joint_graph:remove_no_ops")
 def copy_returned_operand(remove: Original, module: Any, *constants: Any) -> None:
     """Replaces a returned `x + 0` by a copy of x, where x is an input or another output."""

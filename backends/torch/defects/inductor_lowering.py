@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 from stridewise.backends.patches import wrapping
@@ -108,6 +109,22 @@ def choose_the_format_of_cat_first(select: Original) -> Any:
             return joined
         first, *others = set(map(suggest_memory_format, tensors))
         return joined.contiguous(memory_format=torch.contiguous_format if others else first)
+
+    return {**table, op: cat}
+
+
+@wrapping("torch._inductor.compile_fx:select_decomp_table")
+def promote_before_cat(select: Original) -> Any:
+    """Converts the operands of cat to their common dtype before its decomposition drops the empty ones."""
+    import torch
+
+    table, op = select(), torch.ops.aten.cat.default
+
+    def cat(tensors: Any, dim: int = 0) -> Any:
+        dtype = reduce(torch.promote_types, (x.dtype for x in tensors))
+        if all(x.dtype == dtype for x in tensors) or all(x.numel() for x in tensors):
+            return table[op](tensors, dim)
+        return op([x.to(dtype) for x in tensors], dim)
 
     return {**table, op: cat}
 

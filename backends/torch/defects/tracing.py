@@ -111,7 +111,11 @@ def rebuild_powers_of_sizes() -> Iterator[None]:
 
 
 def has_a_float64_scalar(case: Case) -> bool:
-    return any(view.dtype == "float64" and not view.shape for view in case.inputs)
+    """After a graph break, any tensor that the program has made may be an input."""
+    tensors: list[Any] = list(case.inputs)
+    if case.options.get(Feature.GRAPH_BREAKS):
+        tensors += [result for event in history(case) for result in event.results]
+    return any(x.dtype == "float64" and not x.shape for x in tensors)
 
 
 def is_called_twice(case: Case) -> bool:

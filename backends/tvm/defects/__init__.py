@@ -23,7 +23,7 @@ _CASES = Path(__file__).parent / "cases"
 _IMPORTER_CUDA = ("tvm-torch-cuda",)
 _IMPORTER = ("tvm-torch", *_IMPORTER_CUDA)
 # Export's other defects need gradients, strided arguments or an operator that the importer lacks.
-_FROM_EXPORT = ("A1", "A10", "A11", "A12", "A13", "A14", "A84", "A85", "A92")
+_FROM_EXPORT = ("A1", "A10", "A11", "A12", "A13", "A14", "A84", "A85", "A92", "A216")
 # The cure of A82 meets the misshapen indices of W1 with errors of its own.
 _W1_BEHIND_A82 = (
     Symptom("ValueError", "broadcast_to expects the input shape to have the number of ndim"),
