@@ -60,7 +60,7 @@ def _pad_gradient(call: Arguments, axis: int, least: int) -> None:
     import torch
 
     gradient, cropped = call["grad_output"], call["padding"][axis]
-    if call["transposed"] and gradient.dtype == torch.bfloat16 and gradient.shape[axis] < least:
+    if call["transposed"] and gradient.shape[axis] < least:
         extra = max(least - gradient.shape[axis] - 2 * cropped, 0)
         call["grad_output"] = torch.nn.functional.pad(
             gradient, [0, 0] * (-1 - axis) + [cropped, cropped + extra]
@@ -72,7 +72,13 @@ def _pad_gradient(call: Arguments, axis: int, least: int) -> None:
 @contextmanager
 def pad_narrow_gradient() -> Iterator[None]:
     """Pads the gradient of an output that is narrower than the stride with zeros."""
-    with _before_cpu_kernel("convolution_backward", lambda call: _pad_gradient(call, -1, call["stride"][-1])):
+    import torch
+
+    def repair(call: Arguments) -> None:
+        if call["grad_output"].dtype == torch.bfloat16:
+            _pad_gradient(call, -1, call["stride"][-1])
+
+    with _before_cpu_kernel("convolution_backward", repair):
         yield
 
 
@@ -86,6 +92,24 @@ def pad_short_gradient() -> Iterator[None]:
                 _pad_gradient(call, axis, call["weight"].shape[axis])
 
     with _before_cpu_kernel("convolution_backward", repair):
+        yield
+
+
+@contextmanager
+def drop_stride_of_single_column() -> Iterator[None]:
+    """Where one input channel gives an output one column wide, cuts out that window and takes stride 1."""
+    import torch
+
+    def repair(call: Arguments) -> None:
+        x, weight = call["input"], call["weight"]
+        if call["transposed"] or weight.dim() < 4 or weight.shape[1] != 1:
+            return
+        padding, span = call["padding"][-1], call["dilation"][-1] * (weight.shape[-1] - 1) + 1
+        if call["stride"][-1] > 1 and 0 <= x.shape[-1] + 2 * padding - span < call["stride"][-1]:
+            call["input"] = torch.nn.functional.pad(x, [padding, span - x.shape[-1] - padding])
+            call["padding"][-1], call["stride"][-1] = 0, 1
+
+    with _before_cpu_kernel("convolution", repair):
         yield
 
 
