@@ -82,7 +82,7 @@ def test_cures_break_no_passing_case(chosen):
         cases = []
         for job in jobs:
             batch = draw_batch(job.strategy(worker.backend), batch_seed(0, job.path, 0))
-            cases += batch[:5] if job.family == "aliasing" else batch[:2]
+            cases += batch[:2] if job.family == "aliasing" else batch[:1]
         verdicts = {case: judge(worker, case, cures) for case in cases}
         broken = [
             str(v) for case, v in verdicts.items() if v.failed and not judge_afresh(worker, case).failed

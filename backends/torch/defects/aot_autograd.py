@@ -14,6 +14,7 @@ from stridewise.backends.patches import wrapping
 from stridewise.backends.predicates import broken_rules, history
 from stridewise.case import Case, Input, Ref
 from stridewise.case.features import Feature
+from stridewise.oracle.interpreter import Event
 
 Original = Callable[..., Any]
 _RESTRIDING = ("t_", "transpose_", "squeeze_", "unsqueeze_", "as_strided_")
@@ -102,6 +103,10 @@ def add_missed_overlaps() -> Iterator[None]:
         yield
 
 
+def _leaves_its_operand(view: Event) -> bool:
+    return not np.isin(view.results[0].addresses(), view.input.addresses()).all()
+
+
 def restride_the_whole_buffer(case: Case) -> Case | None:
     """Takes each as_strided that reaches beyond its input's elements from an input on all of the buffer."""
     if case.upstream or case.first_call or broken_rules(case):
@@ -109,11 +114,7 @@ def restride_the_whole_buffer(case: Case) -> Case | None:
     inputs, wholes, steps = {view.name: view for view in case.inputs}, {}, []
     for event in history(case):
         step, view = event.step, inputs.get(event.step["input"].name)
-        if (
-            view
-            and step.op == "as_strided"
-            and not np.isin(event.results[0].addresses(), event.input.addresses()).all()
-        ):
+        if view and step.op == "as_strided" and _leaves_its_operand(event):
             buffer, name = case.buffers[view.buffer], f"whole_buffer{view.buffer}"
             wholes[name] = Input(name, view.buffer, 0, (buffer.size,), (1,), buffer.dtype)
             step = step.with_arguments(input=Ref(name), storage_offset=event.results[0].offset)

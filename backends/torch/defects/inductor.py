@@ -86,9 +86,8 @@ def keep_copy_with_other_offset(is_alike: Original, copy: Node, source: Node) ->
     seeing_offsets = (aten.as_strided.default, aten.as_strided_scatter.default, aten.view.dtype)
     if not is_alike(copy, source):
         return False
-    offsets = {
-        str(node.meta["val"].storage_offset()) for node in (copy, source)
-    }  # as text, which adds no guard
+    # As text, since comparing symbols would add a guard.
+    offsets = {str(node.meta["val"].storage_offset()) for node in (copy, source)}
     return len(offsets) == 1 or not any(node.target in seeing_offsets for node in copy.graph.nodes)
 
 
