@@ -66,6 +66,17 @@ def broadcast_masked_values(
     return lower(target, indices, values, accumulate, **options)
 
 
+@wrapping("torch._inductor.lowering:index_put_impl_")
+def compute_values_before_index_put(
+    lower: Original, target: Any, indices: Any, values: Any, *rest: Any, **options: Any
+) -> Any:
+    """Stores the values of an index_put before it starts, if they are computed from its target."""
+    target.realize()
+    if target.get_name() in values.get_read_names():
+        values.realize()
+    return lower(target, indices, values, *rest, **options)
+
+
 @wrapping("torch._inductor.scheduler:Scheduler.fusable_weak_dep")
 def finish_reads_before_scatter(
     fusable: Original, scheduler: Any, dependency: Any, reader: Any, writer: Any
