@@ -22,9 +22,9 @@ def _is_view(node: Node) -> bool:
     return bool(getattr(maker.target, "is_view", False))
 
 
-def _base(node: Node) -> Node:
+def base_of(node: Node) -> Node:
     """The input or fresh result of which the node is a view."""
-    return _base(node.args[0]) if _is_view(node) else node
+    return base_of(node.args[0]) if _is_view(node) else node
 
 
 def _write_backs(graph: Any) -> list[Node]:
@@ -40,7 +40,7 @@ def _kept_apart(graph: Any, tensors: Iterable[Node], inputs: Iterable[Node]) -> 
     import torch
 
     marks = []
-    for fresh in sorted({_base(tensor) for tensor in tensors}):
+    for fresh in sorted({base_of(tensor) for tensor in tensors}):
         if fresh.op == "call_function":
             with graph.inserting_after(fresh):
                 mark = graph.call_function(torch.clone)  # no ATen op, so no pass knows it
@@ -50,10 +50,10 @@ def _kept_apart(graph: Any, tensors: Iterable[Node], inputs: Iterable[Node]) -> 
     yield
     taken = set(inputs)
     for mark in marks:
-        if _base(mark.args[0]) in taken:
+        if base_of(mark.args[0]) in taken:
             mark.target = torch.ops.aten.clone.default
         else:
-            taken.add(_base(mark.args[0]))
+            taken.add(base_of(mark.args[0]))
             mark.replace_all_uses_with(mark.args[0])
             graph.erase_node(mark)
 
@@ -144,7 +144,7 @@ def not_in_place_over_source() -> Iterator[None]:
 
     def reads_its_target(scatter: Node) -> bool:
         target, *sources = (node for node in tree_leaves(scatter.args) if node in scatter.all_input_nodes)
-        return _base(target) in map(_base, sources)
+        return base_of(target) in map(base_of, sources)
 
     with _not_in_place_if(reads_its_target):
         yield
@@ -162,7 +162,10 @@ def not_in_place_if_also_returned() -> Iterator[None]:
         with mock.patch.dict(inplaceable_foreach_ops, clear=is_taken_twice):
             reinplace(graph)
 
-    with _not_in_place_if(lambda scatter: _takers(scatter) > {_base(scatter.args[0])}), without_such_lists():
+    with (
+        _not_in_place_if(lambda scatter: _takers(scatter) > {base_of(scatter.args[0])}),
+        without_such_lists(),
+    ):
         yield
 
 
@@ -171,7 +174,7 @@ def not_in_place_if_overwritten() -> Iterator[None]:
     """Does no scatter in an input's storage whose result must last, while that input gets another value."""
 
     def is_overwritten(scatter: Node) -> bool:
-        base, takers = _base(scatter.args[0]), _takers(scatter)
+        base, takers = base_of(scatter.args[0]), _takers(scatter)
         is_written = any(call.args[0] is base for call in _write_backs(scatter.graph))
         return is_written and bool(takers) and base not in takers
 
@@ -214,7 +217,7 @@ def not_in_place_in_cat() -> Iterator[None]:
     import torch
 
     def is_joined(scatter: Node) -> bool:
-        base = _base(scatter.args[0])
+        base = base_of(scatter.args[0])
         return base.op == "call_function" and any(
             node.target is torch.ops.aten.cat.default for node in (base, *base.users)
         )
@@ -244,7 +247,7 @@ def take_as_strided_from_base(remove: Original, graph: Any) -> None:
 
     remove(graph)
     for call in graph.find_nodes(op="call_function", target=torch.ops.aten.as_strided.default):
-        base, result = _base(call.args[0]), call.meta["val"]
+        base, result = base_of(call.args[0]), call.meta["val"]
         if base is not call.args[0] and base.meta["val"].dtype == result.dtype:
             call.args, call.kwargs = (base, *call.args[1:3], result.storage_offset()), {}
 
@@ -257,7 +260,7 @@ def scatter_into_whole_storage(remove: Original, graph: Any) -> None:
     aten, call = reinplace.aten, reinplace.graph_call_function
     scatters = (aten.slice_scatter.default, aten.select_scatter.default, aten.diagonal_scatter.default)
     for view in graph.find_nodes(op="call_function", target=aten.as_strided.default):
-        scatter = _base(view.args[0])
+        scatter = base_of(view.args[0])
         names_an_offset = len(view.args) > 3
         if (
             names_an_offset
@@ -267,7 +270,7 @@ def scatter_into_whole_storage(remove: Original, graph: Any) -> None:
             size = x.untyped_storage().nbytes() // x.element_size()
             place = (x.shape, x.stride(), x.storage_offset())
             with graph.inserting_before(view):
-                storage = call(graph, aten.as_strided.default, _base(scatter.args[0]), [size], [1], 0)
+                storage = call(graph, aten.as_strided.default, base_of(scatter.args[0]), [size], [1], 0)
                 view.update_arg(0, call(graph, aten.as_strided_scatter.default, storage, scatter, *place))
     remove(graph)
 
@@ -281,7 +284,7 @@ def save_copies_of_input_views(partition: Original, *arguments: Any, **options: 
     graph = forward.graph
     results = list(graph.output_node().args[0])
     for position in range(options["num_fwd_outputs"], len(results)):
-        if _is_view(view := results[position]) and _base(view).op == "placeholder":
+        if _is_view(view := results[position]) and base_of(view).op == "placeholder":
             with graph.inserting_after(view):
                 results[position] = graph.call_function(torch.ops.aten.clone.default, (view,))
             results[position].meta["val"] = view.meta["val"].clone()

@@ -6,17 +6,20 @@ from functools import reduce
 from typing import Any
 
 from stridewise.backends.patches import wrapping
+from stridewise.backends.torch.defects.inductor import base_of
 from stridewise.backends.torch.defects.tracing import has_dynamic_shapes as has_dynamic_shapes
 
 Original = Callable[..., Any]
 
 
-@wrapping("torch._inductor.lowering:to_dtype_bitcast")
-def store_before_dtype_view(bitcast: Original, x: Any, dtype: Any, **options: Any) -> Any:
-    """Stores a result before it is viewed as a dtype of another width, so that no copy is viewed."""
-    if x.get_dtype().itemsize != dtype.itemsize:
-        x.realize()
-    return bitcast(x, dtype, **options)
+@wrapping("torch._inductor.graph:GraphLowering.run_node")
+def store_base_of_several_outputs(lower: Original, lowering: Any, node: Any) -> Any:
+    """Stores a result at once if several outputs are views of it, so that none is computed apart."""
+    result = lower(lowering, node)
+    outputs = node.graph.output_node().all_input_nodes
+    if node.op == "call_function" and sum(base_of(output) is node for output in outputs) > 1:
+        result.realize()
+    return result
 
 
 @wrapping("torch._inductor.lowering:mutate_to")
@@ -94,7 +97,7 @@ def make_index_select_contiguous(select: Original) -> Any:
     import torch
 
     table, op = select(), torch.ops.aten.index_select.default
-    return {**table, op: lambda *operands: table[op](*operands).contiguous()}
+    return {**table, op: lambda *operands: table[op](*operands).clone(memory_format=torch.contiguous_format)}
 
 
 @wrapping("torch._inductor.compile_fx:select_decomp_table")
