@@ -133,12 +133,18 @@ def apply_primitives(function: Any, target: Any, primitives: Sequence[Sequence[A
                 raise
             continue
         accepted.append(attempt)
-    for schedule in reversed(accepted[1:]):
-        # A primitive can leave loops that TVM declines to bind, and then counts as declined itself.
+    if len(accepted) == 1:
+        return None
+    return last_that_binds(*accepted) if target.kind.name == "cuda" else accepted[-1]
+
+
+def last_that_binds(unscheduled: Any, *schedules: Any) -> Any:
+    """The last of the schedules that TVM lets be bound to threads, bound, or None if it declines them all."""
+    for schedule in reversed(schedules):
         with contextlib.suppress(s_tir.ScheduleError):
-            if target.kind.name == "cuda":
-                bind_to_threads(schedule)
+            bind_to_threads(schedule)
             return schedule
+    bind_to_threads(unscheduled)  # if this raises too, the primitives are not the cause
     return None
 
 
