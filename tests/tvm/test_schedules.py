@@ -11,7 +11,7 @@ from user_schedules import relu_in_tiles
 
 import stridewise
 from stridewise import oracle
-from stridewise.backends.tvm.defects import blocks
+from stridewise.backends.tvm.defects import blocks, primitives
 from stridewise.backends.tvm.schedules.options import simpler_schedules
 from stridewise.case import files
 from stridewise.defects.referee import Referee
@@ -143,3 +143,14 @@ def test_malformed_schedule_is_named_and_not_blamed_on_tvm(worker, options):
     assert verdict.symptom == ADAPTER_LIMIT
     assert f"the option {min(options)} is" in verdict.message
     assert list(simpler_schedules(case)) == []
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout", "crops"),
+    [((1, 4, 4, 1), "NHWC", False), ((1, 4, 1, 1), "NHWC", True), ((1, 1, 4, 4), None, False)],
+)
+def test_cropped_input_is_recognised_in_any_layout(shape, layout, crops):
+    window = {"stride": 3, "padding": 1, "output_padding": 2, "layout": layout}
+    arrays = np.ones(shape, "float32"), np.ones((1, 1, 1, 1), "float32")
+    case = stridewise.trace(lambda x, weight: oracle.conv_transpose(x, weight, **window), *arrays)
+    assert primitives.crops_a_whole_input(case) is crops

@@ -1,7 +1,7 @@
 """Cures and conditions for the entries of primitives.toml."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 from unittest import mock
@@ -12,6 +12,7 @@ from stridewise.backends.tvm.defects import blocks
 from stridewise.backends.tvm.defects.passes import has_empty_tensor, parts_of, rewriting_before
 from stridewise.backends.tvm.schedules.options import is_scheduled as is_scheduled
 from stridewise.case import Case
+from stridewise.case.layouts import parse_layout, plain_layout
 from stridewise.oracle.interpreter import Event
 
 _SCHEDULE = "tvm.s_tir:Schedule"
@@ -179,10 +180,19 @@ def samples_for_an_empty_tensor(case: Case) -> bool:
     return is_a_candidate(case) and has_empty_tensor(case)
 
 
+def _spatial_sizes(shape: Sequence[int], layout: str | None, rank: int) -> Sequence[int]:
+    """The extents along D, H and W, of a tensor in this layout or else in PyTorch's."""
+    if layout is None:
+        return shape[-rank:]
+    extents = list(zip(parse_layout(layout), shape, strict=True))
+    return [math.prod(n for axis, n in extents if axis.name == name) for name in plain_layout("", rank)]
+
+
 def _crops_all_input(event: Event) -> bool:
     """Does the padding take off, at the start of some axis, all that the input contributes to the result?"""
     step = event.step
-    sizes, kernel = (event.operands[step[name].name].shape[-step.rank :] for name in ("input", "weight"))
+    sizes = _spatial_sizes(event.input.shape, step["layout"], step.rank)
+    kernel = _spatial_sizes(event.operands[step["weight"].name].shape, step["kernel_layout"], step.rank)
     axes = zip(
         sizes, kernel, step.per_axis("stride"), step.per_axis("dilation"), step.padding_pairs(), strict=True
     )
