@@ -225,7 +225,7 @@ def let_idle_dropout_return_its_input() -> Iterator[None]:
 
 
 def may_have_a_base_with_an_offset(case: Case) -> bool:
-    """The result of slice_scatter and its like is a base that keeps its operand's offset."""
+    """May an input have a storage offset, or a result of slice_scatter and its like, which keeps one?"""
     scatters = any(step.op.endswith("_scatter") for step in case.steps)
     return scatters or any(view.offset for call in case.calls for view in call) or breaks_the_graph(case)
 

@@ -111,7 +111,7 @@ def rebuild_powers_of_sizes() -> Iterator[None]:
 
 
 def has_a_float64_scalar(case: Case) -> bool:
-    """After a graph break, any tensor that the program has made may be an input."""
+    """Is some input a float64 without axes? After a graph break, any result may be an input."""
     tensors: list[Any] = list(case.inputs)
     if case.options.get(Feature.GRAPH_BREAKS):
         tensors += [result for event in history(case) for result in event.results]
