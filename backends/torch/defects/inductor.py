@@ -254,24 +254,27 @@ def take_as_strided_from_base(remove: Original, graph: Any) -> None:
 
 @wrapping(f"{_PASSES}.post_grad:remove_noop_ops")
 def scatter_into_whole_storage(remove: Original, graph: Any) -> None:
-    """Where as_strided looks at a scatter's result, lays that result into a copy of its operand's storage."""
+    """Lays a scatter's result into a copy of its operand's storage, for as_strided here or in a later graph."""
     from torch._inductor.fx_passes import reinplace
 
     aten, call = reinplace.aten, reinplace.graph_call_function
     scatters = (aten.slice_scatter.default, aten.select_scatter.default, aten.diagonal_scatter.default)
-    for view in graph.find_nodes(op="call_function", target=aten.as_strided.default):
-        scatter = base_of(view.args[0])
-        names_an_offset = len(view.args) > 3
-        if (
-            names_an_offset
-            and scatter.target in scatters
-            and (x := scatter.args[0].meta["val"]).storage_offset()
-        ):
+    views = graph.find_nodes(op="call_function", target=aten.as_strided.default)
+    with_an_offset = [view for view in views if len(view.args) > 3]
+    for scatter in sorted(set(map(base_of, [*with_an_offset, *graph.output_node().all_input_nodes]))):
+        if scatter.target in scatters and (x := scatter.args[0].meta["val"]).storage_offset():
             size = x.untyped_storage().nbytes() // x.element_size()
             place = (x.shape, x.stride(), x.storage_offset())
-            with graph.inserting_before(view):
+            users = list(scatter.users)
+            with graph.inserting_before(scatter.next):
                 storage = call(graph, aten.as_strided.default, base_of(scatter.args[0]), [size], [1], 0)
-                view.update_arg(0, call(graph, aten.as_strided_scatter.default, storage, scatter, *place))
+                storage = call(graph, aten.as_strided_scatter.default, storage, scatter, *place)
+                in_storage = call(graph, aten.as_strided.default, storage, *place)
+            for user in users:
+                user.replace_input_with(scatter, in_storage)
+            for view in with_an_offset:
+                if base_of(view) is storage:
+                    view.update_arg(0, storage)
     remove(graph)
 
 
