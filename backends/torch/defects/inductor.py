@@ -254,7 +254,7 @@ def take_as_strided_from_base(remove: Original, graph: Any) -> None:
 
 @wrapping(f"{_PASSES}.post_grad:remove_noop_ops")
 def scatter_into_whole_storage(remove: Original, graph: Any) -> None:
-    """Lays a scatter's result into a copy of its operand's storage, for as_strided here or in a later graph."""
+    """Lays a scatter's result into a copy of its operand's storage, if as_strided may look at it."""
     from torch._inductor.fx_passes import reinplace
 
     aten, call = reinplace.aten, reinplace.graph_call_function
