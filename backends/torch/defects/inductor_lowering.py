@@ -1,7 +1,7 @@
 """Cures and conditions for inductor_lowering.toml."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import reduce
 from typing import Any
 
@@ -12,13 +12,31 @@ from stridewise.backends.torch.defects.tracing import has_dynamic_shapes as has_
 Original = Callable[..., Any]
 
 
+def _has_several_outputs(node: Any) -> bool:
+    """Is it a result that more than one output is, or is a view of?"""
+    outputs = node.graph.output_node().all_input_nodes
+    return node.op == "call_function" and sum(base_of(output) is node for output in outputs) > 1
+
+
 @wrapping("torch._inductor.graph:GraphLowering.run_node")
 def store_base_of_several_outputs(lower: Original, lowering: Any, node: Any) -> Any:
     """Stores a result at once if several outputs are views of it, so that none is computed apart."""
     result = lower(lowering, node)
-    outputs = node.graph.output_node().all_input_nodes
-    if node.op == "call_function" and sum(base_of(output) is node for output in outputs) > 1:
+    if _has_several_outputs(node):
         result.realize()
+    return result
+
+
+@wrapping("torch._inductor.graph:GraphLowering.run_node")
+def give_strides_to_inner_views(lower: Original, lowering: Any, node: Any) -> Any:
+    """Turns a view of a stored result into strides at once, if several outputs are views of that result."""
+    from torch._inductor import ir
+
+    result = lower(lowering, node)
+    is_a_view = isinstance(result, ir.TensorBox) and isinstance(result.data, ir.BaseView)
+    if is_a_view and _has_several_outputs(base_of(node)) and ir.is_storage_and_layout(result.unwrap_view()):
+        with suppress(NotImplementedError):  # no strides say what this view does
+            result.data = ir.ExternKernel.convert_to_reinterpret_view(result.data)
     return result
 
 
