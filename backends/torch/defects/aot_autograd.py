@@ -147,3 +147,7 @@ def shares_a_storage_between_dtypes(case: Case) -> bool:
 
 def differentiates_a_program(case: Case) -> bool:
     return case.differentiates_program
+
+
+def recompiles_for_shared_inputs(case: Case) -> bool:
+    return case.first_call is not None and has_shared_inputs(case)

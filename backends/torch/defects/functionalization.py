@@ -62,7 +62,7 @@ def keep_gaps_between_windows(
     """After a write through Tensor.unfold, puts back the elements that no window covers."""
     import torch
     from torch._C._functionalization import get_view_meta_sequence as views_of
-    from torch.fx.experimental.symbolic_shapes import statically_known_true
+    from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, statically_known_true
 
     gapped = vars(mode).setdefault("gapped", {})  # for each unfold with gaps: its operand, and what it covers
     crossed = [view for target in _targets(op, args, kwargs) for view in views_of(target.elem)]
@@ -74,7 +74,8 @@ def keep_gaps_between_windows(
             x.copy_(torch.where(covered, x, before))
         if op is torch.ops.aten.unfold.default:
             x, axis, size, step = args
-            if x.dim() and statically_known_true(result.shape[axis % x.dim()] * size < x.shape[axis]):
+            missed = x.shape[axis] - result.shape[axis % x.dim()] * size if x.dim() else 0
+            if not has_free_unbacked_symbols(missed) and not statically_known_true(missed <= 0):
                 ones = torch.ones_like(result, dtype=torch.float32)
                 covered = torch.ops.aten.unfold_backward(ones, x.shape, axis, size, step) > 0
                 gapped[views_of(result.elem)[-1]] = (torch.ops.aten.alias(x), covered)
