@@ -102,6 +102,18 @@ def test_cure_that_does_not_fit_does_not_spoil_the_others():
     assert excused_by(unfold(padding=2), replace(STRIDE, cure=outdated_cure), PADDING) == (("T2",), "cure")
 
 
+@wrapping("toy_compiler:padding_pass")
+def cure_padding_but_raise_on_strides(original, case, result):
+    if exceeds(case, "stride", 1):
+        raise OverflowError("only this cure leads here")
+
+
+def test_cure_that_runs_into_another_fault_does_not_hide_the_one_that_suffices():
+    troubled = replace(PADDING, cure=cure_padding_but_raise_on_strides)
+    assert excused_by(unfold(stride=4), troubled, STRIDE) == (("T1",), "cure")
+    assert excused_by(unfold(stride=4, padding=1), troubled, STRIDE) == ((), None)
+
+
 def test_cure_that_does_not_cure_its_own_pinned_case_is_not_trusted():
     assert excused_by(unfold(padding=2), replace(STRIDE, cure=cure_padding)) == ((), None)
 

@@ -81,6 +81,8 @@ def add_missed_overlaps() -> Iterator[None]:
     """Also takes tensors for overlapping if NumPy's exact test finds a byte that they share."""
     from torch._C._dynamo.guards import compute_overlapping_tensors
 
+    missed: set[int] = set()
+
     def as_array(x: Any, memory: bytes) -> Any:
         size = x.element_size()
         strides = [int(stride) * size for stride in x.stride()]
@@ -92,9 +94,17 @@ def add_missed_overlaps() -> Iterator[None]:
         memory = bytes(int(tensors[0].untyped_storage().nbytes()))
         arrays = {n: as_array(x, memory) for n, x in enumerate(tensors) if x.numel()}
         exact = {n for n, other in permutations(arrays, 2) if np.shares_memory(arrays[n], arrays[other])}
-        return exact | set(compute_overlapping_tensors(tensors, **options))
+        found = set(compute_overlapping_tensors(tensors, **options))
+        missed.update(exact - found)
+        return exact | found
+
+    @wrapping("torch._dynamo.guards:install_storage_overlapping_guard")
+    def without_guard_that_misses_them(install: Original, *arguments: Any) -> None:
+        if not missed:  # the guard repeats PyTorch's test, and would fail on these very inputs
+            install(*arguments)
 
     with (
+        without_guard_that_misses_them(),
         mock.patch(
             "torch._functorch._aot_autograd.input_output_analysis.compute_overlapping_tensors", overlapping
         ),

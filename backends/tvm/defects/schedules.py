@@ -53,6 +53,16 @@ def decline_reduction_around_a_spatial_loop(original: Any, *arguments: Any) -> A
     return (None, None, None, None) if reduces_innermost and spatial_factor else normalized
 
 
+@wrapping("tvm.s_tir.dlight.gpu:Reduction._normalize")
+def decline_reduction_that_splits_a_symbolic_axis(
+    original: Any, rule: Any, schedule: Any, block: Any, access: Any
+) -> Any:
+    """Leaves the function to the next rule if a spatial axis of no constant extent would be split."""
+    normalized = _, spatial_factor, _, _ = original(rule, schedule, block, access)
+    has_symbolic_axis = any(axis.kind == "S" and not isinstance(axis.dom, int) for axis in block.iters)
+    return (None, None, None, None) if spatial_factor and has_symbolic_axis else normalized
+
+
 @wrapping("tvm.s_tir.dlight.gpu:Reduction._sch_inner_spatial")
 def share_sums_with_the_epilogue(
     original: Any, rule: Any, schedule: Any, target: Any, sums: Any, *rest: Any

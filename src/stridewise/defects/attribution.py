@@ -170,7 +170,15 @@ class Inquiry:
                 return _needed(tried, self._passes_without), []
             if all(defect in tried for defect in curable):
                 still_failing.append(verdict)
+        # One cure can run into another fault, and so hide that a second cure suffices.
+        if len(curable) > 1 and all(map(self._is_another_new_failure, still_failing)):
+            for defect in curable:
+                if self._passes_without((defect,)):
+                    return (defect,), []
         return (), still_failing
+
+    def _is_another_new_failure(self, verdict: Verdict) -> bool:
+        return verdict.signature != self._verdict.signature and not self.by_signature(verdict)
 
     def _by_experiment(self, candidates: Defects) -> Attribution:
         standings = self._standings
