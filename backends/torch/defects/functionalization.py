@@ -177,7 +177,7 @@ def keep_strides_of_out(
 def put_new_value_in_old_storage(
     dispatch: Original, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
 ) -> Any:
-    """Puts a written input's value into a copy of its storage, when as_strided or transpose_ needs that."""
+    """Puts a written input's value into a copy of its storage, when a step depends on its offset."""
     import torch
 
     def put_back(base: Any) -> None:
@@ -195,8 +195,9 @@ def put_new_value_in_old_storage(
     for base in written:
         if base.storage_offset():
             vars(base).setdefault("old_value", base.from_functional())
-    if op is torch.ops.aten.as_strided.default:
+    if op in (torch.ops.aten.as_strided.default, torch.ops.aten.view.dtype):
         put_back(_base(args[0]))
+        args[0].sync()
         _base(args[0]).has_strided_view = True  # which is taken anew after each later write
     result = _dispatch_noting_bases(dispatch, mode, op, types, args, kwargs)
     for base in [_base(args[0])] if torch.Tag.inplace_view in op.tags else written:
