@@ -54,7 +54,7 @@ def replay_views_from_the_input(create: Original, meta: Any, merged: Any, inputs
 
 
 @wrapping("torch._dynamo.output_graph:OutputGraph.call_user_compiler")
-def count_offset_from_the_operand(compile_graph: Original, output: Any, module: Any, *rest: Any) -> Any:
+def _count_offset_from_the_operand(compile_graph: Original, output: Any, module: Any, *rest: Any) -> Any:
     """Where as_strided's operand needs a gradient, gives the offset as a distance from that operand's."""
     graph = module.graph
     for call in graph.find_nodes(op="call_method", target="as_strided"):
@@ -66,6 +66,22 @@ def count_offset_from_the_operand(compile_graph: Original, output: Any, module: 
             call.update_kwarg("storage_offset", moved)
     module.recompile()
     return compile_graph(output, module, *rest)
+
+
+@wrapping("torch._functorch._aot_autograd.graph_capture_wrappers:maybe_to_fresh_input")
+def _clone_with_the_gaps(make_fresh: Original, position: int, x: Any, meta: Any) -> Any:
+    """Gives the clone of a written input that input's strides."""
+    fresh = make_fresh(position, x, meta)
+    if fresh is x or str(fresh.stride()) == str(x.stride()):  # as text: comparing symbols would add a guard
+        return fresh
+    return x.new_empty_strided(x.shape, x.stride()).copy_(x)
+
+
+@contextmanager
+def trace_on_a_clone_in_the_same_place() -> Iterator[None]:
+    """Keeps the strides of a written input that needs a gradient, and makes up for its lost offset."""
+    with _clone_with_the_gaps(), _count_offset_from_the_operand():
+        yield
 
 
 @wrapping("torch:_functionalize_is_multi_output_view")

@@ -37,6 +37,18 @@ def _before_cpu_kernel(op: str, repair: Callable[[Arguments], None]) -> Iterator
 
 
 @contextmanager
+def copy_index_of_narrower_rows() -> Iterator[None]:
+    """Keeps scatter_add off its fast path where the index's rows are not those of the target."""
+
+    def repair(call: Arguments) -> None:
+        if call["index"].shape[1:] != call["self"].shape[1:]:
+            call["index"] = call["index"].contiguous()
+
+    with _before_cpu_kernel("scatter_add", repair), _before_cpu_kernel("scatter_add_", repair):
+        yield
+
+
+@contextmanager
 def restride_grouped_weight() -> Iterator[None]:
     """Gives a grouped convolution's channels_last weight the usual strides on its axes of size 1."""
     import torch
