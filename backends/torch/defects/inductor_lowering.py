@@ -8,6 +8,8 @@ from typing import Any
 from stridewise.backends.patches import wrapping
 from stridewise.backends.torch.defects.inductor import base_of
 from stridewise.backends.torch.defects.tracing import has_dynamic_shapes as has_dynamic_shapes
+from stridewise.case import Case
+from stridewise.case.features import Feature
 
 Original = Callable[..., Any]
 
@@ -37,6 +39,18 @@ def give_strides_to_inner_views(lower: Original, lowering: Any, node: Any) -> An
     if is_a_view and _has_several_outputs(base_of(node)) and ir.is_storage_and_layout(result.unwrap_view()):
         with suppress(NotImplementedError):  # no strides say what this view does
             result.data = ir.ExternKernel.convert_to_reinterpret_view(result.data)
+    return result
+
+
+@wrapping("torch._inductor.graph:GraphLowering.run_node")
+def keep_strides_of_viewed_result(lower: Original, lowering: Any, node: Any) -> Any:
+    """Stores a result with eager's strides if an output is a view of it."""
+    from torch._inductor import ir
+
+    result = lower(lowering, node)
+    views = [output for output in node.graph.output_node().all_input_nodes if output is not node]
+    if node.op == "call_function" and node in map(base_of, views):
+        return ir.ExternKernel.require_exact_strides(result, node.meta["val"].stride())
     return result
 
 
@@ -178,3 +192,7 @@ def compute_lists_before_writing() -> Iterator[None]:
 
     with storing_results(), assigning_copies():
         yield
+
+
+def judges_strides(case: Case) -> bool:
+    return bool(case.options.get(Feature.COMPILED_STRIDES))
