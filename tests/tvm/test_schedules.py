@@ -122,6 +122,18 @@ def test_primitive_after_which_tvm_declines_to_bind_is_skipped(worker):
     assert judge(worker, case.with_options(schedule=schedule)).outcome is Outcome.PASS
 
 
+def test_function_that_does_not_bind_even_unscheduled_raises():
+    from tvm import s_tir, te
+
+    from stridewise.backends.tvm.schedules.primitives import last_that_binds
+
+    x = te.placeholder((4,))
+    # With a second block of this name, TVM declines to look up the root.
+    function = te.create_prim_func([x, te.compute((4,), lambda i: x[i] * 2, name="root")])
+    with pytest.raises(s_tir.ScheduleError):
+        last_that_binds(s_tir.Schedule(function), s_tir.Schedule(function))
+
+
 def test_visits_of_a_block_are_counted_with_its_guard():
     from tvm import s_tir, te
 
