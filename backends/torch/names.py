@@ -4,10 +4,9 @@ import builtins
 import re
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
 from stridewise.backends.embedding import definitions_in
-from stridewise.case import Case, Input, Ref, Step
+from stridewise.case import Case, Input, Step
 
 # What a standalone script imports or assigns.
 _USED_BY_SCRIPTS = (
@@ -39,14 +38,8 @@ def _renamed(case: Case, new_names: dict[str, str]) -> Case:
     def name(old: str) -> str:
         return new_names.get(old, old)
 
-    def argument(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(argument, value))
-        return Ref(name(value.name)) if isinstance(value, Ref) else value
-
     def step(old: Step) -> Step:
-        arguments = {key: argument(value) for key, value in old.arguments.items()}
-        return Step(old.op, arguments, tuple(map(name, old.results)))
+        return replace(old.with_operands(new_names), results=tuple(map(name, old.results)))
 
     def views(old: tuple[Input, ...]) -> tuple[Input, ...]:
         return tuple(replace(view, name=name(view.name)) for view in old)

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -28,12 +27,6 @@ def _with_step(case: Case, number: int, *replacement: Step) -> Case:
     return pruned(replace(case, steps=(*case.steps[:number], *replacement, *case.steps[number + 1 :])))
 
 
-def _renamed(value: Any, old: str, new: str) -> Any:
-    if isinstance(value, tuple):
-        return tuple(_renamed(item, old, new) for item in value)
-    return Ref(new) if isinstance(value, Ref) and value.name == old else value
-
-
 def _without_outputs(case: Case) -> Iterator[Change]:
     if len(case.outputs) > 1:
         for name in case.outputs:
@@ -45,10 +38,7 @@ def _bypassing(case: Case, number: int, stand_in: str) -> Case:
     """The Case without this step, and with another tensor in place of its results."""
     steps, outputs = case.steps[:number] + case.steps[number + 1 :], case.outputs
     for old in case.steps[number].results:
-        steps = tuple(
-            step.with_arguments(**{k: _renamed(v, old, stand_in) for k, v in step.arguments.items()})
-            for step in steps
-        )
+        steps = tuple(step.with_operands({old: stand_in}) for step in steps)
         outputs = tuple(dict.fromkeys(stand_in if name == old else name for name in outputs))
     return pruned(replace(case, steps=steps, outputs=outputs))
 

@@ -6,6 +6,7 @@ from typing import Any
 from unittest import mock
 
 from stridewise.backends.patches import wrapping
+from stridewise.backends.predicates import history
 from stridewise.backends.torch.defects.aot_autograd import breaks_the_graph, has_shared_inputs
 from stridewise.backends.torch.defects.expanding import (
     Expansion,
@@ -43,15 +44,17 @@ def _redirected(target: Any, op: Any, args: Any, kwargs: Any) -> Callable[[Any],
 
 
 def _base(tensor: Any) -> Any:
-    """The tensor that owns the storage. Autograd does not count a detached tensor as a view."""
+    """The tensor that owns the storage. Autograd counts no detached tensor or dtype view as a view."""
     base = tensor if tensor._base is None else tensor._base
-    return _base(base.detached_from) if hasattr(base, "detached_from") else base
+    return _base(base.alias_of) if hasattr(base, "alias_of") else base
 
 
 def _dispatch_noting_bases(dispatch: Original, mode: Any, op: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    import torch
+
     result = dispatch(mode, op, types, args, kwargs)
-    if getattr(op, "_opname", "") == "detach" and result is not args[0]:
-        result.detached_from = args[0]
+    if op in (torch.ops.aten.detach.default, torch.ops.aten.view.dtype) and result is not args[0]:
+        result.alias_of = args[0]
     return result
 
 
@@ -133,7 +136,8 @@ def write_restrided_view_on_base(
     for target in _targets(op, args, kwargs):
         if restridings.intersection(views_of(target.elem)):
             with mode:
-                same_place = _base(target).as_strided(target.shape, target.stride(), target.storage_offset())
+                base = _base(target) if _base(target).dtype == target.dtype else target._base
+                same_place = base.as_strided(target.shape, target.stride(), target.storage_offset())
                 _redirected(target, op, args, kwargs)(same_place)
             return target if op._schema.returns else None
     result = dispatch(mode, op, types, args, kwargs)
@@ -239,4 +243,6 @@ def uses_as_strided(case: Case) -> bool:
 
 
 def has_an_empty_window(case: Case) -> bool:
-    return any(step.op == "tensor_unfold" and step["size"] == 0 for step in case.steps)
+    """Does it take the window of size 0 of a tensor without axes?"""
+    unfolds = (event for event in history(case) if event.step.op == "tensor_unfold")
+    return any(event.step["size"] == 0 and not event.input.shape for event in unfolds)

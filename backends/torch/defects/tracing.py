@@ -3,14 +3,16 @@
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 from unittest import mock
 
 from stridewise.backends.patches import wrapping
-from stridewise.backends.predicates import gathers_by_mask, history
-from stridewise.case import Case
+from stridewise.backends.predicates import broken_rules, gathers_by_mask, history
+from stridewise.case import Case, Ref, Step
 from stridewise.case.features import Feature
-from stridewise.case.operations import Trait
+from stridewise.case.operations import Kind, Trait
+from stridewise.oracle.interpreter import Machine
 
 Original = Callable[..., Any]
 
@@ -108,6 +110,31 @@ def rebuild_powers_of_sizes() -> Iterator[None]:
 
     with mock.patch.dict(_sympy_handlers(), {sympy.Pow: operator.pow}):
         yield
+
+
+def _restrided_inputs(case: Case) -> list[str]:
+    """The inputs that a step such as transpose_ changes, under whatever name."""
+    if broken_rules(case):
+        return []
+    machine, changed = Machine(case.buffers, case.inputs), []
+    for step in case.steps:
+        if step.operation.kind is Kind.METADATA:
+            changed.append(machine.values[step["input"].name])
+        machine.execute(step)
+    return [view.name for view in case.inputs if any(machine.values[view.name] is x for x in changed)]
+
+
+def restrides_an_input(case: Case) -> bool:
+    return bool(_restrided_inputs(case))
+
+
+def restride_a_view_of_the_input(case: Case) -> Case | None:
+    """Runs the program on views of those inputs whose shapes or strides it changes."""
+    views = {name: f"{name}_whole" for name in _restrided_inputs(case)}
+    taken = [Step("getitem", {"input": Ref(name), "index": (...,)}, (view,)) for name, view in views.items()]
+    steps = (*taken, *(step.with_operands(views) for step in case.steps))
+    outputs = tuple(views.get(name, name) for name in case.outputs)
+    return replace(case, steps=steps, outputs=outputs) if views else None
 
 
 def has_a_float64_scalar(case: Case) -> bool:

@@ -24,15 +24,10 @@ def _with_restrided_views(case: Case) -> Case:
     machine, steps = Machine(case.buffers, case.inputs), []
     current: dict[str, str] = {}
 
-    def renamed(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(renamed, value))
-        return Ref(current.get(value.name, value.name)) if isinstance(value, Ref) else value
-
     for number, step in enumerate(case.steps):
         machine.execute(step)
         name = step["input"].name
-        steps.append(step.with_arguments(**{key: renamed(value) for key, value in step.arguments.items()}))
+        steps.append(step.with_operands(current))
         if step.op in RESTRIDING and step.operation.in_place:
             view, current[name] = machine.values[name], f"{name}_restrided{number}"
             place = {"shape": view.shape, "strides": view.strides, "storage_offset": view.offset}

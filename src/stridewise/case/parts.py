@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stridewise.case.arguments import Role, refs_in
+from stridewise.case.arguments import Ref, Role, refs_in
 from stridewise.case.dtypes import Array, dtype_name, numpy_dtype
 from stridewise.case.operations import OPERATIONS, Operation, Trait
 from stridewise.case.strides import Geometry, is_dense
@@ -149,3 +149,13 @@ class Step:
 
     def with_arguments(self, **changes: Any) -> "Step":
         return replace(self, arguments={**self.arguments, **changes})
+
+    def with_operands(self, new_names: Mapping[str, str]) -> "Step":
+        """The step on other tensors, each given under the name of the one that it replaces."""
+
+        def renamed(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return tuple(map(renamed, value))
+            return Ref(new_names.get(value.name, value.name)) if isinstance(value, Ref) else value
+
+        return replace(self, arguments={key: renamed(value) for key, value in self.arguments.items()})
