@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stridewise.backends.predicates import broken_rules, history
+from stridewise.backends.torch.defects.aot_autograd import breaks_the_graph as breaks_the_graph
 from stridewise.case import Case, Ref, Step
 from stridewise.case.arguments import Role
 from stridewise.case.dtypes import Array
