@@ -56,12 +56,14 @@ def keep_strides_of_viewed_result(lower: Original, lowering: Any, node: Any) -> 
 
 @wrapping("torch._inductor.lowering:mutate_to")
 def write_into_scattered_buffer(mutate_to: Original, target: Any, value: Any, **options: Any) -> Any:
-    """Writes into an intermediate buffer that an earlier write has changed, rather than replace it."""
+    """Writes into an intermediate buffer that an earlier write or call uses, rather than replace it."""
     from torch._inductor import ir
     from torch._inductor.virtualized import V
 
     is_intermediate = isinstance(target.data, ir.StorageBox) and not target.data.is_input_buffer()
-    if not is_intermediate or target.maybe_get_name() not in V.graph.mutated_buffers:
+    calls = [call for call in V.graph.operations if isinstance(call, ir.ExternKernel)]
+    in_use = {*V.graph.mutated_buffers, *(read.name for call in calls for read in call.get_reads())}
+    if not is_intermediate or target.maybe_get_name() not in in_use:
         return mutate_to(target, value, **options)
     ir.MutationLayoutSHOULDREMOVE.realize_into(value, target.data)
     return target
