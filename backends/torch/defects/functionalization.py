@@ -77,10 +77,12 @@ def keep_gaps_between_windows(
             x.copy_(torch.where(covered, x, before))
         if op is torch.ops.aten.unfold.default:
             x, axis, size, step = args
-            missed = x.shape[axis] - result.shape[axis % x.dim()] * size if x.dim() else 0
+            missed = x.shape[axis] - result.shape[axis % x.dim()] * size if x.dim() else 1 - size
             if not has_free_unbacked_symbols(missed) and not statically_known_true(missed <= 0):
-                ones = torch.ones_like(result, dtype=torch.float32)
-                covered = torch.ops.aten.unfold_backward(ones, x.shape, axis, size, step) > 0
+                covered = torch.zeros_like(x, dtype=torch.bool)
+                if size:
+                    ones = torch.ones_like(result, dtype=torch.float32)
+                    covered = torch.ops.aten.unfold_backward(ones, x.shape, axis, size, step) > 0
                 gapped[views_of(result.elem)[-1]] = (torch.ops.aten.alias(x), covered)
     return result
 

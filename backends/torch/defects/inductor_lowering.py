@@ -90,6 +90,13 @@ def see_reads_of_written_buffer(
     return not reads_it and bool(fusable(scheduler, dependency, reader, writer))
 
 
+@wrapping("torch._inductor.scheduler:SchedulerNode.recompute_size_and_body")
+def remember_writes_after_reshaping_loops(recompute: Original, loop: Any, *rest: Any, **options: Any) -> None:
+    """Has a reshaped loop go on reading each buffer under the name that its last write gave it."""
+    recompute(loop, *rest, **options)
+    loop.set_read_writes(loop.read_writes.rename(loop.mutation_renames))
+
+
 @wrapping("torch._inductor.lowering:index_put_impl_")
 def broadcast_masked_values(
     lower: Original, target: Any, indices: Any, values: Any, accumulate: bool, **options: Any
