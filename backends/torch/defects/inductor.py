@@ -252,6 +252,13 @@ def take_as_strided_from_base(remove: Original, graph: Any) -> None:
             call.args, call.kwargs = (base, *call.args[1:3], result.storage_offset()), {}
 
 
+def _is_before_a_graph_break() -> bool:
+    from torch._dynamo.symbolic_convert import tls
+
+    tracer = getattr(tls, "current_tx", None)  # a backward graph is compiled when there is none
+    return tracer is not None and bool(tracer.output.compile_subgraph_reason.graph_break)
+
+
 @wrapping(f"{_PASSES}.post_grad:remove_noop_ops")
 def scatter_into_whole_storage(remove: Original, graph: Any) -> None:
     """Lays a scatter's result into a copy of its operand's storage, if as_strided may look at it."""
@@ -261,7 +268,8 @@ def scatter_into_whole_storage(remove: Original, graph: Any) -> None:
     scatters = (aten.slice_scatter.default, aten.select_scatter.default, aten.diagonal_scatter.default)
     views = graph.find_nodes(op="call_function", target=aten.as_strided.default)
     with_an_offset = [view for view in views if len(view.args) > 3]
-    for scatter in sorted(set(map(base_of, [*with_an_offset, *graph.output_node().all_input_nodes]))):
+    handed_on = graph.output_node().all_input_nodes if _is_before_a_graph_break() else []
+    for scatter in sorted(set(map(base_of, [*with_an_offset, *handed_on]))):
         if scatter.target in scatters and (x := scatter.args[0].meta["val"]).storage_offset():
             size = x.untyped_storage().nbytes() // x.element_size()
             place = (x.shape, x.stride(), x.storage_offset())

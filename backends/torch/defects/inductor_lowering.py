@@ -49,9 +49,11 @@ def keep_strides_of_viewed_result(lower: Original, lowering: Any, node: Any) -> 
 
     result = lower(lowering, node)
     views = [output for output in node.graph.output_node().all_input_nodes if output is not node]
-    if node.op == "call_function" and node in map(base_of, views):
-        return ir.ExternKernel.require_exact_strides(result, node.meta["val"].stride())
-    return result
+    if node.op != "call_function" or node not in map(base_of, views):
+        return result
+    if _has_several_outputs(node) and not ir.is_storage_and_layout(result):
+        return result  # to store it here would also cure A44
+    return ir.ExternKernel.require_exact_strides(result, node.meta["val"].stride())
 
 
 @wrapping("torch._inductor.lowering:mutate_to")

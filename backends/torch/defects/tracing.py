@@ -170,3 +170,10 @@ def may_broadcast_a_masked_size(case: Case) -> bool:
             return True
         masked = masked or gathers_by_mask(event)
     return False
+
+
+def retypes_a_shuffled_column(case: Case) -> bool:
+    """Does it take a dtype view, whose last axis has size 1, of a result of channel_shuffle?"""
+    shuffled = [event.results[0].storage for event in history(case) if event.step.op == "channel_shuffle"]
+    operands = (event.input for event in history(case) if event.step.op == "view_dtype")
+    return any(x.storage in shuffled and x.shape[-1:] == (1,) for x in operands)
