@@ -138,7 +138,9 @@ def write_restrided_view_on_base(
     for target in _targets(op, args, kwargs):
         if restridings.intersection(views_of(target.elem)):
             with mode:
-                base = _base(target) if _base(target).dtype == target.dtype else target._base
+                base = _base(target)
+                if base.dtype != target.dtype:  # its addresses count other elements
+                    base = target if target._base is None else target._base
                 same_place = base.as_strided(target.shape, target.stride(), target.storage_offset())
                 _redirected(target, op, args, kwargs)(same_place)
             return target if op._schema.returns else None

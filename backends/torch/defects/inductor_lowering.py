@@ -45,6 +45,7 @@ def give_strides_to_inner_views(lower: Original, lowering: Any, node: Any) -> An
 @wrapping("torch._inductor.graph:GraphLowering.run_node")
 def keep_strides_of_viewed_result(lower: Original, lowering: Any, node: Any) -> Any:
     """Stores a result with eager's strides if an output is a view of it."""
+    import torch
     from torch._inductor import ir
 
     result = lower(lowering, node)
@@ -53,6 +54,8 @@ def keep_strides_of_viewed_result(lower: Original, lowering: Any, node: Any) -> 
         return result
     if _has_several_outputs(node) and not ir.is_storage_and_layout(result):
         return result  # to store it here would also cure A44
+    if node.graph.find_nodes(op="call_function", target=torch.ops.aten.as_strided.default):
+        return result  # there, the same strides would also cure A203
     return ir.ExternKernel.require_exact_strides(result, node.meta["val"].stride())
 
 
