@@ -67,7 +67,7 @@ def test_no_cure_cures_another_entrys_pinned_case(chosen):
             others = cures_of([other for other in usable if other.id != defect.id])
             for case in defect.pinned_cases() if others else ():
                 if (
-                    not judge(worker, case, others).failed
+                    judge(worker, case, others).outcome in MATCHED
                     and referee.standings.of(defect).status == "fails as known"
                 ):
                     cured_by_others.append(defect.id)
