@@ -129,6 +129,14 @@ def add_missed_overlaps() -> Iterator[None]:
         yield
 
 
+@wrapping("torch._subclasses.meta_utils:MetaConverter.set_storage_memo")
+def give_fakes_their_whole_storage(remember: Original, converter: Any, real: Any, fake: Any) -> None:
+    """Makes the storage of a fake tensor with constant sizes as long as the real one's."""
+    if isinstance(fake.nbytes(), int) and isinstance(real.size, int) and fake.nbytes() < real.size:
+        fake.resize_(real.size)
+    remember(converter, real, fake)
+
+
 def _leaves_its_operand(view: Event) -> bool:
     return not np.isin(view.results[0].addresses(), view.input.addresses()).all()
 

@@ -112,6 +112,28 @@ def rebuild_powers_of_sizes() -> Iterator[None]:
         yield
 
 
+@wrapping("torch._subclasses.fake_tensor:FakeTensorMode._cached_dispatch_impl")
+def lay_out_index_like_the_kernel(cached: Original, mode: Any, op: Any, types: Any, *call: Any) -> Any:
+    """Orders the axes of `x[index]` as the kernel does on zeros with the operands' strides."""
+    import torch
+    from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, optimization_hint
+    from torch.utils._mode_utils import no_dispatch
+    from torch.utils._pytree import tree_map_only
+
+    def zeros_like(fake: Any) -> Any:
+        shape, strides = ([*map(optimization_hint, numbers)] for numbers in (fake.shape, fake.stride()))
+        return torch.empty_strided(shape, strides, dtype=fake.dtype).zero_()
+
+    result = cached(mode, op, types, *call)
+    if op is not torch.ops.aten.index.Tensor or has_free_unbacked_symbols(result):
+        return result
+    with no_dispatch():
+        real = op(*tree_map_only(torch.Tensor, zeros_like, call[0]))
+    order = sorted(range(real.dim()), key=lambda axis: (-real.stride(axis), real.size(axis) == 1))
+    with mode:
+        return torch.empty_permuted(result.shape, order, dtype=result.dtype, device=result.device)
+
+
 def _restrided_inputs(case: Case) -> list[str]:
     """The inputs that a step such as transpose_ changes, under whatever name."""
     if broken_rules(case):
