@@ -22,6 +22,7 @@ from stridewise.backends import KnownDefect, Symptom, wrapping
 from stridewise.defects.equivalence import is_equivalent
 from stridewise.defects.referee import Referee
 from stridewise.search.search import Plan, Search
+from stridewise.shrink.shrinker import Shrinker
 from stridewise.strategies.changes.variations import refills
 from stridewise.worker.executor import LocalExecutor
 from stridewise.worker.process import Worker
@@ -198,6 +199,19 @@ def test_new_bug_is_shrunk_with_the_cures_on_and_located():
     (step,) = failure.case.steps
     assert (step["dilation"], step["stride"], step["padding"]) == ((2,), (1,), (0,))
     assert (failure.attribution.ids, failure.stage, failure.cured) == ((), "the dilation pass", ())
+
+
+@wrapping("toy_compiler:padding_pass")
+def cure_padding_but_raise_on_others(original, case, result):
+    if not exceeds(case, "padding", 0):
+        raise OverflowError("only this cure leads here")
+
+
+def test_failure_is_not_shrunk_to_a_case_that_only_the_cures_make_fail():
+    referee = Referee.of(LocalExecutor(Toy()), [replace(PADDING, cure=cure_padding_but_raise_on_others)])
+    found = referee.run(unfold(stride=2))
+    failure = Shrinker(referee, found).shrink(60)
+    assert (failure.case, failure.verdict.symptom, failure.cured) == (found.case, "values", ())
 
 
 def test_with_all_cures_on_nothing_is_left_to_excuse():

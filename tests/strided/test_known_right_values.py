@@ -69,6 +69,17 @@ def test_index_select_of_channels_last_is_contiguous():
     assert y.view(-1).tolist() == [5, 7, 6, 8]
 
 
+def test_unbatched_pad_of_three_axes_keeps_channels_last():
+    x = count(3, 2, 2, 2).permute(0, 3, 1, 2)
+    assert oracle.pad(x, (0, 1) * 3, mode="replicate").stride() == (27, 1, 9, 3)
+
+
+def test_result_of_indexing_is_laid_out_like_its_index():
+    y = count(4)[oracle.tensor([[0, 1], [2, 3]]).t()]
+    y.contiguous().add_(1)
+    assert (y.stride(), y.tolist()) == ((1, 2), [[1, 3], [2, 4]])
+
+
 def test_pixel_shuffle_keeps_two_batch_axes():
     shuffled = oracle.pixel_shuffle(count(1, 4, 4, 1, 1), 2)
     assert shuffled.shape == (1, 4, 1, 2, 2)

@@ -10,6 +10,7 @@ from stridewise.backends.torch.defects import (
     functionalization,
     inductor,
     inductor_lowering,
+    shape_functions,
     tracing,
 )
 
@@ -18,6 +19,7 @@ _FOLDER = Path(__file__).parent
 DEFECTS: tuple[KnownDefect, ...] = (
     *read_entries(_FOLDER / "eager.toml", eager),
     *read_entries(_FOLDER / "tracing.toml", tracing),
+    *read_entries(_FOLDER / "shape_functions.toml", shape_functions),
     *read_entries(_FOLDER / "functionalization.toml", functionalization),
     *read_entries(_FOLDER / "aot_autograd.toml", aot_autograd),
     *read_entries(_FOLDER / "inductor.toml", inductor),

@@ -184,4 +184,5 @@ def differentiates_a_program(case: Case) -> bool:
 
 
 def recompiles_for_shared_inputs(case: Case) -> bool:
+    """A second compile makes the sizes that have changed dynamic, also without the option."""
     return case.first_call is not None and has_shared_inputs(case)

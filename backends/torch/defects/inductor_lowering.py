@@ -15,7 +15,7 @@ Original = Callable[..., Any]
 
 
 def _has_several_outputs(node: Any) -> bool:
-    """Is it a result that more than one output is, or is a view of?"""
+    """Is it a fresh result whose storage more than one output has?"""
     outputs = node.graph.output_node().all_input_nodes
     return node.op == "call_function" and sum(base_of(output) is node for output in outputs) > 1
 
@@ -65,10 +65,12 @@ def write_into_scattered_buffer(mutate_to: Original, target: Any, value: Any, **
     from torch._inductor import ir
     from torch._inductor.virtualized import V
 
+    def buffers_in_use() -> set[str]:
+        calls = [call for call in V.graph.operations if isinstance(call, ir.ExternKernel)]
+        return {*V.graph.mutated_buffers, *(read.name for call in calls for read in call.get_reads())}
+
     is_intermediate = isinstance(target.data, ir.StorageBox) and not target.data.is_input_buffer()
-    calls = [call for call in V.graph.operations if isinstance(call, ir.ExternKernel)]
-    in_use = {*V.graph.mutated_buffers, *(read.name for call in calls for read in call.get_reads())}
-    if not is_intermediate or target.maybe_get_name() not in in_use:
+    if not is_intermediate or target.maybe_get_name() not in buffers_in_use():
         return mutate_to(target, value, **options)
     ir.MutationLayoutSHOULDREMOVE.realize_into(value, target.data)
     return target
@@ -79,7 +81,8 @@ def compute_viewed_value_first(mutate_to: Original, target: Any, value: Any, **o
     """Stores a result before a view of it is assigned to a tensor that it reads."""
     from torch._inductor import ir
 
-    if isinstance(value.data, ir.BaseView) and set(target.get_read_names()) & set(value.get_read_names()):
+    written = {target.maybe_get_name(), *target.get_read_names()}
+    if isinstance(value.data, ir.BaseView) and written & set(value.get_read_names()):
         value.realize()
     return mutate_to(target, value, **options)
 
@@ -165,7 +168,7 @@ def choose_the_format_of_cat_first(select: Original) -> Any:
 
     def cat(tensors: Any, dim: int = 0) -> Any:
         joined = table[op](tensors, dim)
-        if joined is NotImplemented or (len(tensors) > 1 and all(x.numel() for x in tensors)):
+        if joined is NotImplemented:
             return joined
         first, *others = set(map(suggest_memory_format, tensors))
         return joined.contiguous(memory_format=torch.contiguous_format if others else first)
@@ -209,4 +212,5 @@ def compute_lists_before_writing() -> Iterator[None]:
 
 
 def judges_strides(case: Case) -> bool:
+    """Must its outputs have the strides that eager gives them?"""
     return bool(case.options.get(Feature.COMPILED_STRIDES))

@@ -95,7 +95,7 @@ def _from_own_elements(input: Strided, axes: list[_Axis], mode: str) -> Strided:
     shape, values = _padded_shape(input, axes), input.array
     for axis in sorted(axes, key=lambda axis: axis.padded - axis.extent):  # crop before growing
         values = np.take(values, _sources(axis, mode), axis.dim)
-    if mode == "circular" or leading == 1:
+    if mode == "circular":
         return Strided.holding(values)
     return Strided.holding(values, format_strides(shape, suggested_format(*input.geometry)))
 

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-from stridewise.case.arguments import Ref
 from stridewise.case.parts import Step
 from stridewise.case.program import Case
 
@@ -14,15 +12,9 @@ def is_joinable(case: Case) -> bool:
     return case.upstream is None and case.first_call is None and not case.options
 
 
-def _with_suffix(value: Any, suffix: str) -> Any:
-    if isinstance(value, Ref):
-        return Ref(value.name + suffix)
-    return tuple(_with_suffix(item, suffix) for item in value) if isinstance(value, tuple) else value
-
-
 def _renamed_step(step: Step, suffix: str) -> Step:
-    arguments = {name: _with_suffix(value, suffix) for name, value in step.arguments.items()}
-    return Step(step.op, arguments, tuple(name + suffix for name in step.results))
+    renamed = step.with_operands({name: name + suffix for name in step.operands})
+    return replace(renamed, results=tuple(name + suffix for name in step.results))
 
 
 def joined(cases: Sequence[Case]) -> Case:

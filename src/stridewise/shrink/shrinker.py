@@ -93,6 +93,7 @@ class Shrinker:
         self._simpler = simpler
         self._unshrunk = Failure.of(decision)
         self._executor, self._admits = referee.executor, admits
+        self._referee_of_the_run = referee
         self._referee = replace(referee, cured=referee.cured + decision.attribution.cures_tried)
         self._rules = _broken_rules(decision.case)
         self._signature = decision.verdict.signature
@@ -175,6 +176,12 @@ class Shrinker:
         verdict = judge(self._executor, shrunk.case, self._referee.patches)
         return replace(shrunk, verdict=verdict) if verdict.outcome is Outcome.TIMEOUT else self._unshrunk
 
+    def _is_caused_by_the_cures(self, shrunk: Failure) -> bool:
+        """Does it pass without the cures that were put on for shrinking? Then it is not what was found."""
+        if not (shrunk.cured and shrunk.attribution.cures_tried):
+            return False
+        return not judge_afresh(self._executor, shrunk.case, self._referee_of_the_run.patches).failed
+
     def shrink(self, seconds: float, redraw: Redraw | None = None) -> Failure:
         """The smallest failure found in this time, with the stage at fault.
 
@@ -195,4 +202,7 @@ class Shrinker:
             seconds *= 1 - _LOCATING_SHARE
         shrunk = self._smallest(seconds, redraw)
         stage = locate(self._executor, shrunk.case, patches, deadline)
-        return as_users_see_it(self._referee, replace(shrunk, stage=stage))
+        failure = as_users_see_it(self._referee, replace(shrunk, stage=stage))
+        if self._is_caused_by_the_cures(failure):
+            return as_users_see_it(self._referee_of_the_run, unshrunk)
+        return failure
