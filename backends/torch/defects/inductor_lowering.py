@@ -7,6 +7,7 @@ from typing import Any
 
 from stridewise.backends.patches import wrapping
 from stridewise.backends.torch.defects.inductor import base_of
+from stridewise.backends.torch.defects.tracing import has_a_masked_size as has_a_masked_size
 from stridewise.backends.torch.defects.tracing import has_dynamic_shapes as has_dynamic_shapes
 from stridewise.case import Case
 from stridewise.case.features import Feature
@@ -116,6 +117,20 @@ def broadcast_masked_values(
     if has_free_unbacked_symbols(values.get_size()):
         return index_put_fallback(target, indices, values, accumulate)
     return lower(target, indices, values, accumulate, **options)
+
+
+@wrapping("torch._inductor.ir:View.dynamic_reshape_indexer")
+def reshape_masked_sizes_through_one_axis(
+    indexer: Original, old_shape: Any, new_shape: Any, *rest: Any, **options: Any
+) -> Any:
+    """Where a size depends on data, flattens and then unflattens, so that no sizes need to be compared."""
+    from torch._inductor.ir import fuse_reindexing, sympy_product
+    from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+
+    if min(len(old_shape), len(new_shape)) < 2 or not has_free_unbacked_symbols([*old_shape, *new_shape]):
+        return indexer(old_shape, new_shape, *rest, **options)
+    flat_old, flat_new = [sympy_product(old_shape)], [sympy_product(new_shape)]
+    return fuse_reindexing(indexer(old_shape, flat_old), indexer(flat_new, new_shape))
 
 
 @wrapping("torch._inductor.lowering:index_put_impl_")
