@@ -88,6 +88,19 @@ def keep_gaps_between_windows(
 
 
 @wrapping(_DISPATCH)
+def skip_writes_to_nothing(
+    dispatch: Original, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
+) -> Any:
+    """Leaves out a write whose one target has no elements."""
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    targets = _targets(op, args, kwargs)
+    if len(targets) == 1 and statically_known_true(targets[0].numel() == 0):
+        return targets[0] if op._schema.returns else None
+    return dispatch(mode, op, types, args, kwargs)
+
+
+@wrapping(_DISPATCH)
 def write_past_expand(
     dispatch: Original, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
 ) -> Any:

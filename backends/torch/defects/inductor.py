@@ -259,30 +259,58 @@ def _is_before_a_graph_break() -> bool:
     return tracer is not None and bool(tracer.output.compile_subgraph_reason.graph_break)
 
 
-@wrapping(f"{_PASSES}.post_grad:remove_noop_ops")
-def scatter_into_whole_storage(remove: Original, graph: Any) -> None:
-    """Lays a scatter's result into a copy of its operand's storage, if as_strided may look at it."""
+def _copiers_of_storage(node: Node) -> list[Node]:
+    """The scatters and copies, last first, through which the node has got a copy of some tensor's storage."""
+    base = base_of(node)
+    name = getattr(base.target, "_opname", "")
+    if name not in ("slice_scatter", "select_scatter", "diagonal_scatter", "copy"):
+        return []
+    return [base, *_copiers_of_storage(base.args[0])]
+
+
+def _lay_into_whole_storage(graph: Any, scatter: Node, views: list[Node]) -> None:
+    """Has the scatter's users see its result within a copy of its operand's storage."""
     from torch._inductor.fx_passes import reinplace
 
     aten, call = reinplace.aten, reinplace.graph_call_function
-    scatters = (aten.slice_scatter.default, aten.select_scatter.default, aten.diagonal_scatter.default)
-    views = graph.find_nodes(op="call_function", target=aten.as_strided.default)
-    with_an_offset = [view for view in views if len(view.args) > 3]
+    x, users = scatter.args[0].meta["val"], list(scatter.users)
+    size = x.untyped_storage().nbytes() // x.element_size()
+    place = (x.shape, x.stride(), x.storage_offset())
+    with graph.inserting_before(scatter.next):
+        storage = call(graph, aten.as_strided.default, base_of(scatter.args[0]), [size], [1], 0)
+        storage = call(graph, aten.as_strided_scatter.default, storage, scatter, *place)
+        in_storage = call(graph, aten.as_strided.default, storage, *place)
+    for user in users:
+        user.replace_input_with(scatter, in_storage)
+    for view in views:
+        if base_of(view) is storage and view.meta["val"].dtype == x.dtype:
+            offset = view.args[3] if len(view.args) > 3 else view.meta["val"].storage_offset()
+            view.args, view.kwargs = (storage, *view.args[1:3], offset), {}
+
+
+@wrapping(f"{_PASSES}.post_grad:remove_noop_ops")
+def scatter_into_whole_storage(remove: Original, graph: Any) -> None:
+    """Lays a scatter's result into a copy of its operand's storage, if as_strided may look at it."""
+    import torch
+    from torch._prims_common import is_non_overlapping_and_dense_or_false as is_dense
+
+    views = graph.find_nodes(op="call_function", target=torch.ops.aten.as_strided.default)
     handed_on = graph.output_node().all_input_nodes if _is_before_a_graph_break() else []
-    for scatter in sorted(set(map(base_of, [*with_an_offset, *handed_on]))):
-        if scatter.target in scatters and (x := scatter.args[0].meta["val"]).storage_offset():
-            size = x.untyped_storage().nbytes() // x.element_size()
-            place = (x.shape, x.stride(), x.storage_offset())
-            users = list(scatter.users)
-            with graph.inserting_before(scatter.next):
-                storage = call(graph, aten.as_strided.default, base_of(scatter.args[0]), [size], [1], 0)
-                storage = call(graph, aten.as_strided_scatter.default, storage, scatter, *place)
-                in_storage = call(graph, aten.as_strided.default, storage, *place)
-            for user in users:
-                user.replace_input_with(scatter, in_storage)
-            for view in with_an_offset:
-                if base_of(view) is storage:
-                    view.update_arg(0, storage)
+    seeing_offsets = [*(view for view in views if len(view.args) > 3), *handed_on]
+    with_an_offset = {
+        scatter
+        for node in seeing_offsets
+        for scatter in _copiers_of_storage(node)[:1]
+        if scatter.target is not torch.ops.aten.copy.default and scatter.args[0].meta["val"].storage_offset()
+    }
+    with_gaps = {
+        scatter
+        for view in views
+        for scatter in _copiers_of_storage(view)
+        if not is_dense(x := scatter.args[0].meta["val"]) and 0 not in x.stride()
+    }
+    for scatter in sorted(with_an_offset | with_gaps):
+        _lay_into_whole_storage(graph, scatter, views)
     remove(graph)
 
 
