@@ -184,5 +184,6 @@ def differentiates_a_program(case: Case) -> bool:
 
 
 def recompiles_for_shared_inputs(case: Case) -> bool:
-    """A second compile makes the sizes that have changed dynamic, also without the option."""
+    """Is it called twice, and may its inputs share a storage?"""
+    # It needs no option for dynamic shapes: a second compile makes each size that has changed dynamic.
     return case.first_call is not None and has_shared_inputs(case)

@@ -125,7 +125,7 @@ def _restrided_inputs(case: Case) -> list[str]:
 
 
 def restrides_a_dynamic_input(case: Case) -> bool:
-    """Sizes are dynamic by the option, or because they differ from those of an earlier call."""
+    """Does it change an input's shape or strides in place, with dynamic shapes or after an earlier call?"""
     return (has_dynamic_shapes(case) or is_called_twice(case)) and bool(_restrided_inputs(case))
 
 
