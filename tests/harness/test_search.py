@@ -178,10 +178,24 @@ def test_exactly_the_examples_asked_for_are_run_and_none_twice():
     assert len(set(cases_run(examples=37))) == 37
 
 
-def test_sixty_four_workers_all_have_work_and_repeat_nothing():
-    jobs = plan_jobs(["planted_backends:Right"], RunOptions(), workers=64)
+@pytest.mark.parametrize(
+    "options",
+    [RunOptions(), RunOptions(deep=True), RunOptions(max_examples=999), RunOptions(7, time_budget=60)],
+    ids=["default", "deep", "many examples", "examples within a budget"],
+)
+def test_the_searches_of_a_seed_do_not_depend_on_the_workers(options):
+    one, *others = (plan_jobs(["planted_backends:Right"], options, workers) for workers in (1, 2, 32, 500))
+    assert others == [one] * 3
+
+
+@pytest.mark.parametrize("options", [RunOptions(time_budget=60), RunOptions(max_examples=999)])
+def test_sixty_four_workers_all_have_work_in_a_long_run(options):
+    jobs = plan_jobs(["planted_backends:Right"], options, workers=64)
     assert len(jobs) >= 64
     assert all(job.examples(planted.Right(), RunOptions(max_examples=100)) for job in jobs)
+
+
+def test_shards_repeat_no_case():
     cases = [case for shard in range(64) for case in cases_run(examples=8, shard=shard, shards=64)]
     assert len(set(cases)) == len(cases) == 64 * 8
 

@@ -16,6 +16,7 @@ from stridewise.strategies.properties import PROPERTIES, Property
 from stridewise.suite.options import RunOptions, UsageError
 
 DEEP_FACTOR = 10
+_MAX_SHARDS = 8  # of a property that is searched for a number of examples
 
 
 @dataclass(frozen=True)
@@ -60,15 +61,30 @@ class SearchJob:
 
     def examples(self, backend: Backend, options: RunOptions) -> float:
         """How many programs this shard should run; infinite if only the time budget ends it."""
-        if options.time_budget and not options.max_examples:
-            return math.inf
-        wanted = options.max_examples or math.ceil(
-            backend.examples * self.share * (DEEP_FACTOR if options.deep else 1)
-        )
-        return len(range(self.shard, wanted, self.shards))
+        wanted = _examples(backend, self.share, options)
+        return math.inf if wanted is None else len(range(self.shard, wanted, self.shards))
 
 
 Job = PinnedJob | SearchJob
+
+
+def _examples(backend: Backend, share: float, options: RunOptions) -> int | None:
+    """How many programs a property should run in all its shards; None if only the time budget ends it."""
+    if options.max_examples or options.time_budget:
+        return options.max_examples
+    return math.ceil(backend.examples * share * (DEEP_FACTOR if options.deep else 1))
+
+
+def _shards(backend: Backend, share: float, options: RunOptions, workers_for_each: int) -> int:
+    """Into how many jobs a property is cut.
+
+    This decides which Cases are drawn, so the workers count only where the clock ends the search anyway.
+    """
+    if options.baseline:  # a file of format 1 holds the hashes of the Cases that one shard draws
+        return 1
+    if (wanted := _examples(backend, share, options)) is None:
+        return workers_for_each
+    return min(math.ceil(wanted / max(backend.examples, Backend.examples)), _MAX_SHARDS) or 1
 
 
 def _applies(prop: Property, backend: Backend) -> bool:
@@ -89,8 +105,7 @@ def plan_jobs(names: Sequence[str], options: RunOptions, workers: int) -> list[J
     """The jobs in the order in which they should run: a backend at a time, and its longest jobs first."""
     backends = {name: load_backend(name) for name in names}
     properties = {name: [p for p in PROPERTIES if _applies(p, backend)] for name, backend in backends.items()}
-    # The number of shards decides which Cases are drawn, and a baseline must hold on any machine.
-    shards = 1 if options.baseline else math.ceil(workers / sum(map(len, properties.values())))
+    workers_for_each = math.ceil(workers / sum(map(len, properties.values())))
     jobs: list[Job] = []
     for name, backend in backends.items():
         label = _label(name, backends)
@@ -99,12 +114,14 @@ def plan_jobs(names: Sequence[str], options: RunOptions, workers: int) -> list[J
             weights[prop.family] += prop.weight
         if not options.no_known:
             jobs += [PinnedJob(name, label, d.family, d.id) for d in defects_of(backend) if d.pinned]
-        searches = [
-            SearchJob(name, label, prop.family, prop.name, prop.weight / weights[prop.family], shard, shards)
-            for prop in properties[name]
-            for shard in range(shards)
-        ]
-        jobs += sorted(searches, key=lambda job: -job.share)
+        searches: list[SearchJob] = []
+        for prop in properties[name]:
+            share = prop.weight / weights[prop.family]
+            shards = _shards(backend, share, options, workers_for_each)
+            searches += [
+                SearchJob(name, label, prop.family, prop.name, share, n, shards) for n in range(shards)
+            ]
+        jobs += sorted(searches, key=lambda job: -job.share / job.shards)
     return jobs
 
 
@@ -141,10 +158,11 @@ def time_slices(jobs: Sequence[Job], options: RunOptions, workers: int) -> dict[
     searches = [job for job in jobs if isinstance(job, SearchJob)]
     if not (budget := options.time_budget):
         return dict.fromkeys(jobs, TimeSlice())
-    usable, shares = 0.92 * budget, sum(job.share for job in searches)
+    usable, shares = 0.92 * budget, sum(job.share / job.shards for job in searches)
     slices, starts = dict.fromkeys(jobs, TimeSlice()), [0.0] * workers
     for job in searches:
-        seconds = usable if len(searches) <= workers else min(usable * workers * job.share / shares, usable)
+        part = job.share / job.shards / shares
+        seconds = usable if len(searches) <= workers else min(usable * workers * part, usable)
         start = heapq.heapreplace(starts, starts[0] + seconds)
         slices[job] = TimeSlice(seconds, budget - start)
     return slices
