@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from stridewise.backends.known import KnownDefect, Symptom
+from stridewise.backends.predicates import meets_values
 from stridewise.case import Case, Step
 
 _FAMILIES = {"W": "windows", "C": "conv_transpose", "L": "layout", "A": "aliasing"}  # by an id's letter
@@ -27,20 +28,25 @@ def _condition(ops: Sequence[str], *tests: Callable[[Case], bool]) -> Callable[[
 
 
 def _entry(fields: dict[str, Any], folder: Path, functions: ModuleType | None) -> KnownDefect:
-    for key in ("cure", "detour", "when", "guess"):
+    for key in ("cure", "detour", "when"):
         if key in fields:
             fields[key] = getattr(functions, fields[key])
-    ops = fields.pop("ops", ())
-    when = [fields.pop("when")] if "when" in fields else []
-    fields["worth_trying"] = _condition(ops, *when)
-    has_signature = fields.pop("signature", fields["kind"] != "wrong result")
-    if "guess" in fields:
-        fields["applies"] = _condition(ops, *when, fields.pop("guess"))
-    elif has_signature:
+    tests = [fields.pop("when")] if "when" in fields else []
+    if "data" in fields:
+        tests.append(meets_values(*fields.pop("data")))
+    fields["worth_trying"] = _condition(fields.pop("ops", ()), *tests)
+    is_wrong_result = fields["kind"] == "wrong result"
+    if fields.pop("signature", not is_wrong_result):
+        if is_wrong_result and not ("cure" in fields or "detour" in fields):
+            raise ValueError(f"{fields['id']}: a wrong result needs a cure or a detour to have a signature")
         fields["applies"] = fields["worth_trying"]
     fields["family"] = _FAMILIES[fields["id"][0]]
-    fields["symptoms"] = [Symptom(**symptom) for symptom in fields["symptoms"]]
-    fields["pinned"] = [folder / "cases" / f"{name}.json" for name in fields.get("pinned", [fields["id"]])]
+    for key in ("symptoms", "gpu_symptoms"):
+        fields[key] = [Symptom(**symptom) for symptom in fields.get(key, ())]
+    own_twin = f"{fields['id']}-twin"
+    has_own_twin = (folder / "cases" / f"{own_twin}.json").exists()
+    for key, default in (("pinned", [fields["id"]]), ("twin", [own_twin] if has_own_twin else [])):
+        fields[key] = [folder / "cases" / f"{name}.json" for name in fields.get(key, default)]
     return KnownDefect(**fields)
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Literal
 
 from stridewise.backends.patches import Patch
@@ -22,9 +22,22 @@ class Symptom:
     name: str
     message: str = ""  # a regular expression that must match the start of the verdict's message
     origin: str = ""  # the Python function that raised, or that was running at a crash
+    file: str = ""  # the end of the path of that function's file, such as "dlight/gpu/gemv.py"
 
-    def matches(self, name: str, message: str, origin: str) -> bool:
-        return name == self.name and self.origin in ("", origin) and bool(re.match(self.message, message))
+    def matches(self, name: str, message: str, origin: str, file: str = "") -> bool:
+        same_place = self.origin in ("", origin) and (not self.file or PurePath(file).match(self.file))
+        return name == self.name and same_place and bool(re.match(self.message, message))
+
+
+Cases = Case | Path | Sequence[Case | Path] | None  # a Path is a case file
+
+
+def _listed(sources: Cases) -> Sequence[Case | Path]:
+    return [sources] if isinstance(sources, Case | Path) else sources or ()
+
+
+def _read(sources: Cases) -> list[Case]:
+    return [read_case(source) if isinstance(source, Path) else source for source in _listed(sources)]
 
 
 def _never(case: Case) -> bool:
@@ -39,8 +52,9 @@ def _always(case: Case) -> bool:
 class KnownDefect:
     """A defect of a framework, and the evidence by which a failure is put down to it.
 
-    Strongest first: the Case passes with the `cure` on; its `detour` passes; or `applies` holds for it and
-    it shows one of the `symptoms`. docs/development.md says which to use when.
+    Strongest first: the Case passes with the `cure` on; its `detour` passes; there is no cure, `applies`
+    holds for the Case, and it shows one of the `symptoms`; or it is one of the `pinned` Cases.
+    docs/development.md says which to use when.
     """
 
     id: str
@@ -50,20 +64,24 @@ class KnownDefect:
     kind: Literal["wrong result", "crash", "refusal", "accepts invalid"] = "wrong result"
     backends: Sequence[str] = ()  # empty: every backend that is given the entry
     versions: Mapping[str, Sequence[str]] = field(default_factory=dict)  # where it was seen, by package
-    pinned: Case | Path | Sequence[Case | Path] | None = None  # minimal Cases that fail, or their files
+    pinned: Cases = None  # minimal Cases that fail
+    twin: Cases = None  # the nearest Case without the trigger. If it fails too, the entry excuses nothing
     upstream: str | None = None
     hardware_dependent: bool = False  # whether it shows depends on the processor or on the heap
     cure: Patch | None = None  # repairs this one cause in the running framework
     # Gives an equivalent Case that avoids the trigger, or None if the Case does not hold the trigger.
     detour: Callable[[Case], Case | None] | None = None
-    # Picks the failures on which the cure and the detour are tried. It may be wide: it excuses nothing.
+    # The cure and the detour are tried only on Cases for which this holds, and so excuse no others.
     worth_trying: Callable[[Case], bool] = _always
     nature: Literal["bug", "documented limit", "missing feature"] = "bug"
     basis: str = ""  # what in the framework's docs or source shows that nature
     family: str | None = None  # whose `--only` checks the pinned Cases; None for every family's
-    former_ids: Sequence[str] = ()  # entries that turned out to have this cause
     hidden_by: Sequence[str] = ()  # ids whose cures must be on for the pinned Cases to get this far
     emulator_only: bool = False  # only an emulated device's checks are sure to see the pinned Cases fail
+    gpu_symptoms: Sequence[Symptom] = ()  # the further ways in which it shows on a real GPU
+    # The GPUs that can have it, both ends included: 75 stands for compute capability 7.5.
+    min_architecture: int | None = None
+    max_architecture: int | None = None
 
     @property
     def evidence(self) -> str:
@@ -72,18 +90,29 @@ class KnownDefect:
             return "cure"
         if self.detour:
             return "detour"
-        return "guess" if self.kind == "wrong result" else "signature"
+        if self.applies is _never:
+            return "none yet"
+        return "declared" if self.kind == "wrong result" else "signature"
 
     @property
     def pinned_sources(self) -> Sequence[Case | Path]:
-        return [self.pinned] if isinstance(self.pinned, Case | Path) else self.pinned or ()
+        return _listed(self.pinned)
 
     def pinned_cases(self) -> list[Case]:
-        return [read_case(source) if isinstance(source, Path) else source for source in self.pinned_sources]
+        return _read(self.pinned)
+
+    def twin_cases(self) -> list[Case]:
+        return _read(self.twin)
 
     def pinned_case(self) -> Case | None:
         """The first of the pinned Cases."""
         return next(iter(self.pinned_cases()), None)
+
+    def can_show_on(self, architecture: int | None) -> bool:
+        """Can a GPU of this architecture have the defect? None stands for any other device."""
+        if architecture is None:
+            return True
+        return (self.min_architecture or 0) <= architecture <= (self.max_architecture or architecture)
 
     def seen_on(self, versions: Mapping[str, str]) -> bool:
         """Was the defect recorded on exactly these versions? A build tag such as +cpu is ignored."""

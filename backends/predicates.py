@@ -1,11 +1,21 @@
 """What the conditions and detours of known defects build on. Unlike adapters, they may ask the oracle."""
 
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 
+import numpy as np
+
 from stridewise.case import Case
+from stridewise.case.dtypes import FLOATS, Array
 from stridewise.oracle.errors import InvalidArgument
 from stridewise.oracle.interpreter import Event, evaluate, events
+
+_SPECIAL_VALUES: dict[str, Callable[[Array], Array]] = {
+    "-0.0": lambda values: (values == 0) & np.signbit(values),
+    "inf": np.isinf,
+    "nan": np.isnan,
+}
 
 
 @lru_cache(maxsize=4)
@@ -25,6 +35,31 @@ def broken_rules(case: Case) -> tuple[str, ...]:
     except InvalidArgument as error:
         return error.rules
     return ()
+
+
+def _values(case: Case) -> Iterator[Array]:
+    """The Case's inputs, the floats among its arguments, what each step returns or writes, and gradients."""
+    yield from (view.values_in(case.buffers[view.buffer].array()) for view in case.inputs)
+    for step in case.steps:
+        yield np.array([value for value in step.arguments.values() if isinstance(value, float)])
+    with suppress(InvalidArgument):
+        # `history` would not do: a later step may overwrite what an earlier one computed.
+        for event in events(case):
+            yield from (tensor.array for tensor in (*event.operands.values(), *event.results))
+        if case.upstream:
+            yield from (output.array for output in evaluate(case).outputs)
+
+
+def meets_values(*names: str) -> Callable[[Case], bool]:
+    """A condition: the Case holds or computes one of these values. "inf" stands for either sign."""
+    tests = [_SPECIAL_VALUES[name] for name in names]
+
+    def holds(case: Case) -> bool:
+        with np.errstate(invalid="ignore"):
+            floats = (array.astype(np.float64) for array in _values(case) if array.dtype.name in FLOATS)
+            return any(test(array).any() for array in floats for test in tests)
+
+    return holds
 
 
 def gathers_by_mask(event: Event) -> bool:

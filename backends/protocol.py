@@ -45,6 +45,7 @@ class Environment:
     why_emulated: str = ""  # what is missing for the real device, and what to install
     missing_dtypes: Sequence[str] = ()  # those of `Backend.dtypes` that this device lacks
     max_workers: int | None = None  # how many workers this machine's devices can serve at once
+    architecture: int | None = None  # of a real NVIDIA GPU: 75 for compute capability 7.5
 
     def __str__(self) -> str:
         versions = ", ".join(f"{name} {version}" for name, version in self.versions.items())

@@ -41,12 +41,9 @@ def counts() -> Counter[tuple[str, str]]:
 
 def _row(entries: list[KnownDefect]) -> str:
     first = entries[0]
-    former = sorted({name for entry in entries for name in entry.former_ids})
     backends = ", ".join(name for entry in entries for name in entry.backends)
     evidence = ", ".join(dict.fromkeys(entry.evidence for entry in entries))
     notes = [first.cause.replace("|", "\\|")]
-    if former:
-        notes.append(f"Also the cause of {', '.join(former)}.")
     if first.hardware_dependent:
         notes.append("Depends on the processor or the heap.")
     notes += [f"([upstream]({link}))" for link in dict.fromkeys(entry.upstream for entry in entries) if link]

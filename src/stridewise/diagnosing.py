@@ -20,7 +20,7 @@ class Diagnosis:
     verdict: Verdict  # as `replay` gives it
     known: tuple[str, ...] = ()  # the ids of the known defects that explain the failure
     stage: str | None = None  # the first stage or pass at fault, if one was found
-    evidence: str | None = None  # for `known`: "cure", "detour", "signature" or "guess"
+    evidence: str | None = None  # for `known`: "cure", "detour", "signature", "pinned" or "declared"
     explanation: str = ""
 
     def __str__(self) -> str:

@@ -69,9 +69,10 @@ class Verdict:
     earlier_failures: tuple[Attempt, ...] = field(default=(), compare=False, repr=False)
     # Set if the Case was refused, as it must be, and it is this valid Case that failed straight afterwards.
     control: Case | None = field(default=None, compare=False, repr=False)
+    origin_file: str = ""  # the path of the file that holds `origin`
 
     def __post_init__(self) -> None:
-        for name in ("symptom", "message", "origin", "detail"):
+        for name in ("symptom", "message", "origin", "origin_file", "detail"):
             object.__setattr__(self, name, plain_text(str(getattr(self, name))))
 
     @property

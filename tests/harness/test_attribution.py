@@ -3,8 +3,10 @@
 from contextlib import closing
 from dataclasses import replace
 
+import numpy as np
 import planted_backends as planted
 import pytest
+import toy_compiler
 from toy_compiler import (
     PADDING,
     STRIDE,
@@ -19,6 +21,7 @@ from toy_compiler import (
 import stridewise
 from stridewise import oracle, strategies
 from stridewise.backends import KnownDefect, Symptom, wrapping
+from stridewise.backends.predicates import meets_values
 from stridewise.defects.equivalence import is_equivalent
 from stridewise.defects.referee import Referee
 from stridewise.search.search import Plan, Search
@@ -57,7 +60,7 @@ def test_cure_is_tried_only_where_it_is_worth_it():
 
 
 @pytest.mark.parametrize(
-    "evidence", [{}, {"cure": None, "applies": lambda case: True}], ids=["cure", "guess"]
+    "evidence", [{}, {"cure": None, "applies": lambda case: True}], ids=["cure", "declared"]
 )
 def test_defect_whose_pinned_case_passes_excuses_nothing(evidence):
     assert excused_by(unfold(stride=4), replace(STRIDE, **evidence))[0] == ("T1",)
@@ -96,7 +99,10 @@ def test_entry_whose_cure_does_not_fit_falls_back_to_its_next_evidence(cure, fau
     unfit = replace(STRIDE, cure=cure)
     assert fault in Referee.of(LocalExecutor(Toy()), [unfit]).standings.of(unfit).cure_fault
     assert excused_by(unfold(stride=4), unfit) == ((), None)
-    assert excused_by(unfold(stride=4), replace(unfit, applies=planted.strided_unfold)) == (("T1",), "guess")
+    assert excused_by(unfold(stride=4), replace(unfit, applies=planted.strided_unfold)) == ((), None)
+    assert excused_by(unfold(stride=2), unfit) == (
+        (("T1",), "pinned") if cure is outdated_cure else ((), None)
+    )
 
 
 def test_cure_that_does_not_fit_does_not_spoil_the_others():
@@ -237,9 +243,9 @@ def test_diagnose_names_the_defect_or_the_stage():
     assert caught.value.known == ("T1",)
 
 
-def test_entry_written_for_the_first_release_still_works():
+def test_users_own_entry_may_declare_which_cases_are_wrong():
     entry = KnownDefect(id="mine", cause="", applies=planted.strided_unfold, symptoms=[Symptom("values")])
-    assert excused_by(unfold(stride=2), entry, backend=planted.Wrong()) == (("mine",), "guess")
+    assert excused_by(unfold(stride=2), entry, backend=planted.Wrong()) == (("mine",), "declared")
 
 
 def test_cure_gets_no_credit_for_what_a_new_build_repairs():
@@ -280,7 +286,7 @@ def test_cure_of_an_absent_defect_does_not_turn_a_known_failure_red():
     assert excused_by(unfold(stride=4), STRIDE, absent) == (("T1",), "cure")
 
 
-def test_detour_into_a_known_refusal_is_unproven_and_needs_its_own_defect():
+def test_wrong_result_is_not_excused_by_a_known_refusal_of_its_detour():
     class RefusesSlices(Toy):
         def build(self, case):
             assert len(case.steps) == 1
@@ -289,8 +295,7 @@ def test_detour_into_a_known_refusal_is_unproven_and_needs_its_own_defect():
         id="R", cause="", kind="refusal", applies=lambda case: True, symptoms=[Symptom("AssertionError")]
     )
     avoided = replace(STRIDE, cure=None, detour=sliced_afterwards)
-    for entry, excuse in ((avoided, (("R",), "guess")), (replace(avoided, pinned=unfold()), ((), None))):
-        assert excused_by(unfold(stride=4), entry, refusal, backend=RefusesSlices()) == excuse
+    assert excused_by(unfold(stride=4), avoided, refusal, backend=RefusesSlices()) == ((), None)
 
 
 def test_cure_that_explained_the_last_failure_spares_the_halving():
@@ -307,3 +312,81 @@ def test_cure_that_explained_the_last_failure_spares_the_halving():
     assert referee.run(unfold(stride=5)).attribution.ids == ("T1",)
     assert backend.runs == 4  # the Case, its cure, and two controls
     assert referee.run(unfold(stride=5, padding=1)).attribution.ids == ("T2", "T1")
+
+
+def test_entry_whose_twin_fails_too_excuses_nothing(monkeypatch):
+    entry = replace(STRIDE, twin=unfold())
+    assert excused_by(unfold(stride=4), entry) == (("T1",), "cure")
+    monkeypatch.setattr(toy_compiler, "stride_pass", lambda case, result: result.fill(-5))
+    assert excused_by(unfold(stride=4), STRIDE) == (("T1",), "cure")
+    assert excused_by(unfold(stride=4), entry) == ((), None)
+    standing = Referee.of(LocalExecutor(Toy()), [entry]).standings.of(entry)
+    assert (standing.status, standing.surprise[0]) == ("twin fails", unfold())
+
+
+def test_entry_without_evidence_excuses_only_its_pinned_cases():
+    entry = replace(STRIDE, cure=None)
+    assert entry.evidence == "none yet"
+    assert excused_by(unfold(stride=3), entry) == (("T1",), "pinned")
+    assert excused_by(unfold(stride=4), entry) == ((), None)
+
+
+def refusing(name):
+    def refuse(case, result):
+        if exceeds(case, name, 1):
+            raise ValueError(name)
+
+    return refuse
+
+
+REFUSAL = replace(STRIDE, kind="refusal", applies=lambda case: True, symptoms=[Symptom("ValueError")])
+
+
+def test_refusal_whose_entry_has_a_cure_is_excused_only_if_that_cures_it(monkeypatch):
+    monkeypatch.setattr(toy_compiler, "stride_pass", refusing("stride"))
+    monkeypatch.setattr(toy_compiler, "dilation_pass", refusing("dilation"))
+    assert excused_by(unfold(stride=4), REFUSAL) == (("T1",), "cure")
+    assert excused_by(unfold(dilation=2), REFUSAL) == ((), None)
+    assert excused_by(unfold(dilation=2, stride=4), REFUSAL) == ((), None)
+    assert excused_by(unfold(stride=4), replace(REFUSAL, cure=outdated_cure)) == (("T1",), "signature")
+    behind = replace(REFUSAL, id="R", cure=None, pinned=None, symptoms=[Symptom("ValueError", "dilation")])
+    assert excused_by(unfold(dilation=2, stride=4), REFUSAL, behind) == (("T1", "R"), "signature")
+
+
+@pytest.mark.parametrize(
+    ("file", "ids"),
+    [("harness/test_attribution.py", ("T1",)), ("attribution.py", ()), ("toy_compiler.py", ())],
+)
+def test_signature_matches_the_file_that_raised(monkeypatch, file, ids):
+    monkeypatch.setattr(toy_compiler, "stride_pass", refusing("stride"))
+    entry = replace(REFUSAL, cure=None, symptoms=[Symptom("ValueError", origin="refuse", file=file)])
+    assert excused_by(unfold(stride=4), entry)[0] == ids
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(
+    ("program", "data", "met"),
+    [
+        (lambda x: x.flip(0), [0.0, 1.0], set()),
+        (lambda x: x.flip(0), [-0.0, -np.inf], {"-0.0", "inf"}),
+        (lambda x: x.mul_(-1).fill_(2), [0.0, 1.0], {"-0.0"}),
+        (lambda x: x * np.inf, [0.0, 0.0], {"inf", "nan"}),
+    ],
+)
+def test_special_values_are_found_wherever_the_case_meets_them(program, data, met, dtype):
+    case = stridewise.trace(program, np.array(data, dtype))
+    assert {name for name in ("-0.0", "inf", "nan") if meets_values(name)(case)} == met
+
+
+@pytest.mark.parametrize(
+    ("architecture", "status"), [(75, "not run"), (80, "fails as known"), (None, "changed")]
+)
+def test_entry_knows_its_architectures_and_how_it_shows_on_a_gpu(architecture, status):
+    class OnDevice(Toy):
+        def start(self):
+            return replace(super().start(), architecture=architecture)
+
+    emulated, real = [Symptom("out-of-bounds read")], [Symptom("values")]
+    entry = replace(STRIDE, min_architecture=80, symptoms=emulated, gpu_symptoms=real)
+    standing = Referee.of(LocalExecutor(OnDevice()), [entry]).standings.of(entry)
+    assert (standing.status, standing.present) == (status, architecture != 75)

@@ -170,7 +170,7 @@ def test_known_shows_the_entry_of_each_backend(capsys):
 
 
 def test_known_resolves_a_former_id_and_shows_the_cure(capsys):
-    assert main(["known", "T0", "--backend=toy_compiler:Toy"]) == 0
+    assert main(["known", "T2", "--backend=toy_compiler:Toy"]) == 0
     printed = capsys.readouterr().out
     assert printed.startswith("T2: wrong result")
     assert "def cure_padding(original, case, result):" in printed

@@ -34,16 +34,17 @@ def test_entry_is_complete(entry):
     assert entry.nature == "bug" or entry.basis
     assert set(entry.backends) <= set(BUILT_IN)
     assert entry.pinned_cases()
+    assert entry.evidence != "declared"
     for case in entry.pinned_cases():
         assert entry.worth_trying(case)
-        assert entry.cure or entry.detour or entry.applies(case)
+        assert entry.evidence != "signature" or entry.applies(case)
         if entry.detour and not entry.cure:
             assert is_equivalent(case, entry.detour(case))
 
 
 def test_an_id_is_one_cause():
     for name in BUILT_IN:
-        ids = [known for defect in recorded_on(name) for known in (defect.id, *defect.former_ids)]
+        ids = [defect.id for defect in recorded_on(name)]
         assert len(ids) == len(set(ids)), name
     assert len({(d.id, d.kind, d.nature) for d in CATALOGUE}) == len({d.id for d in CATALOGUE})
 

@@ -13,6 +13,7 @@ from stridewise.backends import Environment
 from stridewise.backends.catalogue import CATALOGUE
 from stridewise.backends.registry import BUILT_IN, load_backend
 from stridewise.backends.tvm.schedules.options import is_scheduled
+from stridewise.defects.standing import shows
 from stridewise.judging.judge import judge
 from stridewise.report.failures.script import WIDTH, standalone_script
 from stridewise.strategies import OPS, cases
@@ -141,7 +142,7 @@ def test_script_fails_as_the_case_does(defect, worker_for, tmp_path, pytestconfi
     verdict, environment = judge(worker, case), worker.start()
     if not verdict.failed and (defect.hardware_dependent or not defect.seen_on(environment.versions)):
         pytest.skip("the defect does not show on this hardware or version")
-    assert any(s.matches(verdict.symptom, verdict.message, verdict.origin) for s in defect.symptoms), verdict
+    assert shows(defect, verdict, environment), verdict
     script = standalone_script(case, verdict, worker.backend, environment, worker.script(case))
     if defect.id in WITHOUT_A_TRACE:
         assert_standalone(script)

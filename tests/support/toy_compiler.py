@@ -59,7 +59,7 @@ def entry(id, cure, pinned):
 
 
 STRIDE = entry("T1", cure_stride, [unfold(stride=2), unfold(stride=3)])
-PADDING = replace(entry("T2", cure_padding, unfold(padding=1)), former_ids=("T0",), family="windows")
+PADDING = replace(entry("T2", cure_padding, unfold(padding=1)), family="windows")
 
 
 class Toy(Right):

@@ -44,13 +44,13 @@ def _description(defect: KnownDefect) -> list[str]:
         f"{defect.id}: {defect.kind} ({defect.nature}) on {', '.join(defect.backends) or 'this backend'}"
     )
     parts = ["\n".join(filter(None, (heading, defect.cause, defect.basis, defect.upstream)))]
-    if defect.former_ids:
-        parts.append(f"It is also the cause of {', '.join(defect.former_ids)}.")
     for source, case in zip(defect.pinned_sources, defect.pinned_cases(), strict=True):
         parts.append(textwrap.indent(str(case), "    "))
         if isinstance(source, Path) and defect.backends:
             options = f"--backend={defect.backends[0]} --script=bug.py --draft=bug.md"
             parts.append(f"Reproducer: stridewise replay {shlex.quote(str(source))} {options}")
+    for twin in defect.twin_cases():
+        parts.append(f"Its twin, which passes:\n{textwrap.indent(str(twin), '    ')}")
     if cure := cure_source(defect):
         parts.append(f"Cure:\n{textwrap.indent(cure.rstrip(), '    ')}")
     elif defect.detour:
@@ -65,7 +65,7 @@ def show_known(arguments: argparse.Namespace) -> int:
         titles = ("id", "kind", "nature", "evidence", "backends", "cause")
         print(*aligned([titles, *rows], text_columns=len(titles)), sep="\n")
         return OK
-    named = [defect for defect in entries if arguments.id in (defect.id, *defect.former_ids)]
+    named = [defect for defect in entries if defect.id == arguments.id]
     if not named:
         raise UsageError(f"no known defect {arguments.id!r}; `stridewise known` lists them")
     print(*(part for defect in named for part in _description(defect)), sep="\n\n")

@@ -1,6 +1,6 @@
 """Puts a failure down to known defects, by experiment where that is possible."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -25,7 +25,10 @@ class Evidence(StrEnum):
     CURE = "cure"  # the Case passes once that cause is repaired in the framework
     DETOUR = "detour"  # an equivalent Case without the trigger passes
     SIGNATURE = "signature"  # the refusal or crash, its origin and a condition on the Case match
-    GUESS = "guess"  # a predicate and the symptom match, which proves nothing
+    PINNED = "pinned"  # it is one of the entry's pinned Cases
+    # A user's own entry says that such Cases are wrong, which proves nothing. No built-in entry does.
+    DECLARED = "declared"
+    GUESS = DECLARED
 
 
 @dataclass(frozen=True)
@@ -90,21 +93,43 @@ class Inquiry:
         self._has_experimented = False
         self._recurrences = 0  # runs of the Case itself, built anew, that failed as it did at first
 
-    def by_signature(self, verdict: Verdict) -> Attribution | None:
+    def _shows(self, defect: KnownDefect, verdict: Verdict) -> bool:
+        return shows(defect, verdict, self._executor.start())
+
+    def _recognised(self, verdict: Verdict) -> Iterator[KnownDefect]:
+        """The entries whose signature the failure has, be they present or not."""
         for defect in self._defects:
-            matches = _is_signature(defect, verdict) and shows(defect, verdict) and defect.applies(self._case)
-            if matches and self._standings.is_present(defect):
+            if _is_signature(defect, verdict) and self._shows(defect, verdict) and defect.applies(self._case):
+                yield defect
+
+    def by_signature(self, verdict: Verdict) -> Attribution | None:
+        """A signature is enough only for an entry that has no cure to run."""
+        for defect in self._recognised(verdict):
+            if not self._standings.has_fitting_cure(defect) and self._standings.is_present(defect):
                 return Attribution((defect,), Evidence.SIGNATURE)
         return None
 
-    def _by_guess(self) -> Attribution | None:
+    def _by_signature_and_cure(self) -> Attribution | None:
+        """The signature says which cure to run, and rules out a race, so no control is needed."""
+        for defect in filter(self._standings.is_curable, self._recognised(self._verdict)):
+            if self._passes_without((defect,)):
+                return Attribution((defect,), Evidence.CURE)
+        return None
+
+    def _without_evidence(self) -> Attribution | None:
+        """An entry that allows no experiment excuses its pinned Cases, and what a user declares in it."""
+        standings = self._standings
         for defect in self._defects:
-            if not (shows(defect, self._verdict) and defect.applies(self._case)):
+            if not self._shows(defect, self._verdict) or defect.detour or standings.has_fitting_cure(defect):
                 continue
-            # An experiment would have proved it, unless the failure comes and goes.
-            provable = not defect.hardware_dependent and (defect.detour or self._standings.is_curable(defect))
-            if not provable and self._standings.is_present(defect):
-                return Attribution((defect,), Evidence.GUESS)
+            if defect.evidence == Evidence.DECLARED and defect.applies(self._case):
+                evidence = Evidence.DECLARED
+            elif self._case in defect.pinned_cases():
+                evidence = Evidence.PINNED
+            else:
+                continue
+            if standings.is_present(defect):
+                return Attribution((defect,), evidence)
         return None
 
     def _detour_of(self, defect: KnownDefect, case: Case) -> Case | None:
@@ -155,7 +180,7 @@ class Inquiry:
         if avoidable:
             rounds.append(avoidable + curable)
         explained = self._standings.explained
-        alike = [defect for defect in curable if shows(defect, self._verdict)]
+        alike = [defect for defect in curable if self._shows(defect, self._verdict)]
         likeliest = max(alike or curable, key=lambda defect: explained[defect.id], default=None)
         if likeliest and len(curable) > 1 and (len(alike) == 1 or explained[likeliest.id] > 0):
             rounds.insert(0, (likeliest,))
@@ -198,20 +223,22 @@ class Inquiry:
             standings.explained.update(defect.id for defect in needed)
             by_cures = all(defect in curable for defect in needed)
             return Attribution(needed, Evidence.CURE if by_cures else Evidence.DETOUR)
-        # An experiment can lead on to a known refusal or crash, behind which no result can be seen.
-        for verdict in still_failing:
-            if (behind := self.by_signature(verdict)) and self._fails_again(()):
-                return Attribution(behind.defects, Evidence.GUESS)
+        # The cure of one known refusal or crash can lead on to another, which has none. A wrong result is
+        # not excused like this, since nothing would show that the cure had put it right.
+        if first := next((d for d in self._recognised(self._verdict) if d in curable), None):
+            for verdict in still_failing:
+                if behind := self.by_signature(verdict):
+                    return Attribution((first, *behind.defects), Evidence.SIGNATURE)
         return Attribution(
             cures_tried=curable if still_failing else (), took_experiments=self._has_experimented
         )
 
     def attribute(self) -> Attribution:
-        if recognised := self.by_signature(self._verdict):
+        if recognised := self.by_signature(self._verdict) or self._by_signature_and_cure():
             return recognised
         # A hang costs a whole timeout for each experiment, and a limit of ours is no defect of theirs.
         if self._verdict.outcome is Outcome.TIMEOUT or self._verdict.symptom == ADAPTER_LIMIT:
-            return Attribution()
+            return self._without_evidence() or Attribution()
         candidates = (d for d in self._defects if (d.cure or d.detour) and d.worth_trying(self._case))
         tried = self._by_experiment(tuple(candidates))
-        return tried if tried.defects else self._by_guess() or tried
+        return tried if tried.defects else self._without_evidence() or tried

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from stridewise.backends import KnownDefect
+from stridewise.backends import Environment, KnownDefect
 from stridewise.backends.patches import Patch
 from stridewise.case import Case
 from stridewise.judging.judge import judge, judge_afresh
@@ -22,6 +22,7 @@ class Status(StrEnum):
     AS_KNOWN = "fails as known"
     FIXED = "fixed"
     CHANGED = "changed"  # it fails in another way
+    TWIN_FAILS = "twin fails"  # so does the nearest Case without the trigger: something else is broken
     NOT_RUN = "not run"
 
 
@@ -31,19 +32,21 @@ class Standing:
     present: bool  # an absent defect excuses nothing
     note: str = ""  # why the pinned Cases were not run
     cure_fault: str = ""  # why its cure is not trusted
-    surprise: tuple[Case, Verdict] | None = None  # a pinned Case that did not do as the entry says
+    surprise: tuple[Case, Verdict] | None = None  # a pinned Case or a twin that did not do as the entry says
 
 
-def shows(defect: KnownDefect, verdict: Verdict) -> bool:
+def shows(defect: KnownDefect, verdict: Verdict, environment: Environment) -> bool:
     """Is this failure one of the entry's symptoms?"""
+    on_gpu = environment.architecture is not None
     return verdict.failed and any(
-        symptom.matches(verdict.symptom, verdict.message, verdict.origin) for symptom in defect.symptoms
+        symptom.matches(verdict.symptom, verdict.message, verdict.origin, verdict.origin_file)
+        for symptom in (*defect.symptoms, *(defect.gpu_symptoms if on_gpu else ()))
     )
 
 
-def _as_expected(defect: KnownDefect, verdict: Verdict) -> bool:
+def _as_expected(defect: KnownDefect, verdict: Verdict, environment: Environment) -> bool:
     """An entry that rests on a cure need not list symptoms."""
-    return shows(defect, verdict) if defect.symptoms else verdict.failed
+    return shows(defect, verdict, environment) if defect.symptoms else verdict.failed
 
 
 def _run_pinned(executor: Executor, defect: KnownDefect, case: Case, patches: Sequence[Patch]) -> Verdict:
@@ -51,9 +54,15 @@ def _run_pinned(executor: Executor, defect: KnownDefect, case: Case, patches: Se
         verdict = judge(executor, case, patches)
         if verdict.failed:
             break
-    if verdict.earlier_failures and not _as_expected(defect, verdict):
+    if verdict.earlier_failures and not _as_expected(defect, verdict, executor.start()):
         return judge_afresh(executor, case, patches)
     return verdict
+
+
+def _run_undisturbed(executor: Executor, case: Case, patches: Sequence[Patch]) -> Verdict:
+    """The verdict of a Case that should pass. A failure that followed others must recur after a restart."""
+    verdict = judge(executor, case, patches)
+    return judge_afresh(executor, case, patches) if verdict.earlier_failures else verdict
 
 
 def _cure_fault(executor: Executor, cure: Patch, failing: Sequence[Case], patches: Sequence[Patch]) -> str:
@@ -61,19 +70,15 @@ def _cure_fault(executor: Executor, cure: Patch, failing: Sequence[Case], patche
     if reason := executor.misfit(cure):
         return reason
     for case in failing:
-        verdict = judge(executor, case, [*patches, cure])
-        if verdict.earlier_failures:
-            verdict = judge_afresh(executor, case, [*patches, cure])
+        verdict = _run_undisturbed(executor, case, [*patches, cure])
         if verdict.outcome not in MATCHED:
             return f"with it, the pinned case still gives {verdict}"
     return ""
 
 
-def examine(
-    executor: Executor, defect: KnownDefect, patches: Sequence[Patch] = (), *, with_cure: bool = True
+def _examine_pinned(
+    executor: Executor, defect: KnownDefect, patches: Sequence[Patch], cure: Patch | None
 ) -> Standing:
-    """Run the entry's pinned Cases, and then its cure on those that fail. `patches` stay on throughout."""
-    cure = defect.cure if with_cure else None
     environment = executor.start()
     if defect.emulator_only and not environment.emulated:
         return Standing(
@@ -93,12 +98,30 @@ def examine(
     if not failing:
         note = runs[0][1].message if runs else "it has no pinned case"
         return Standing(Status.NOT_RUN, present=True, note=note, cure_fault=cure_fault)
-    surprises = [(case, verdict) for case, verdict in failing if not _as_expected(defect, verdict)]
+    surprises = [
+        (case, verdict) for case, verdict in failing if not _as_expected(defect, verdict, environment)
+    ]
     if not defect.hardware_dependent:
         surprises += passing
     if surprises:
         return Standing(Status.CHANGED, present=True, cure_fault=cure_fault, surprise=surprises[0])
     return Standing(Status.AS_KNOWN, present=True, cure_fault=cure_fault)
+
+
+def examine(
+    executor: Executor, defect: KnownDefect, patches: Sequence[Patch] = (), *, with_cure: bool = True
+) -> Standing:
+    """Run the entry's pinned Cases, its cure on those that fail, and its twin, all with `patches` on."""
+    architecture = executor.start().architecture
+    if not defect.can_show_on(architecture):
+        return Standing(Status.NOT_RUN, present=False, note=f"it cannot show on sm_{architecture}")
+    standing = _examine_pinned(executor, defect, patches, defect.cure if with_cure else None)
+    for twin in defect.twin_cases() if standing.present else ():
+        verdict = _run_undisturbed(executor, twin, patches)
+        # Where the pinned Cases are unsupported, their twin may be so too.
+        if verdict.failed or (verdict.outcome not in MATCHED and standing.status is not Status.NOT_RUN):
+            return replace(standing, status=Status.TWIN_FAILS, present=False, surprise=(twin, verdict))
+    return standing
 
 
 class Standings:
@@ -111,6 +134,7 @@ class Standings:
         self._examiners: dict[int, Executor] = {}
         self._examined: dict[int, Standing] = {}
         self._with_cure: set[int] = set()
+        self._fits: dict[int, bool] = {}
         self.add(defects, executor)
 
     def add(self, defects: Sequence[KnownDefect], examiner: Executor) -> None:
@@ -133,6 +157,13 @@ class Standings:
 
     def is_present(self, defect: KnownDefect) -> bool:
         return self._examine(defect, with_cure=False).present
+
+    def has_fitting_cure(self, defect: KnownDefect) -> bool:
+        """Has the entry a cure that can be applied to this version of the framework? No Case is run."""
+        key = id(defect)
+        if key not in self._fits:
+            self._fits[key] = defect.cure is not None and not self._examiners[key].misfit(defect.cure)
+        return self._fits[key]
 
     def is_curable(self, defect: KnownDefect) -> bool:
         """Is the defect present here, and its cure trusted?"""

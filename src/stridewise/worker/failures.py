@@ -67,6 +67,7 @@ def verdict_of_exception(error: BaseException, stage: str) -> Verdict:
         message=_headline(cause),
         stage=stage,
         origin=frames[-1].name if frames else "",
+        origin_file=frames[-1].filename if frames else "",
         detail=_both_ends("".join(traceback.format_exception(cause, limit=-6, chain=False)), _DETAIL_LENGTH),
     )
 
@@ -96,13 +97,14 @@ def _cause_of_death(status: int | None) -> str:
 def verdict_of_crash(status: int | None, stage: str, output: BinaryIO) -> Verdict:
     """`status` is as subprocess gives it: negative for a signal."""
     words, stack = _printed(output)
-    innermost = re.search(r", line \d+ in (\S+)", stack)
+    innermost = re.search(r'File "(?P<file>.*)", line \d+ in (?P<function>\S+)', stack)
     return Verdict(
         Outcome.CRASH,
         symptom=_cause_of_death(status),
         message=_both_ends(_one_line(words), 2 * _MESSAGE_LENGTH, gap=" [...] "),
         stage=stage,
-        origin=innermost[1] if innermost else "",
+        origin=innermost["function"] if innermost else "",
+        origin_file=innermost["file"] if innermost else "",
         detail=_detail(words, stack),
     )
 
