@@ -89,6 +89,9 @@ class Backend(ABC):
     screened: Mapping[str, int] = {}
     # Most data fills for a program in a deep run. More than 1 pays when `build_key` reuses a compile.
     fills: int = 1
+    # Whether `build` gets the Case with other data than `run` does. Set it to False if `build` compiles the
+    # data in on purpose, or to save a little time if it never reads them.
+    example_data: bool = True
     # Seconds before a case counts as hung.
     timeout: float = 60
     # True if convolutions may use Winograd or FFT, whose error is not bounded element by element.
@@ -119,7 +122,7 @@ class Backend(ABC):
         return Environment()
 
     def build(self, case: Case) -> Any:
-        """Compile the Case. What it returns goes to `run`."""
+        """Compile the Case, whose data are only an example. What it returns goes to `run`."""
         return None
 
     def build_key(self, case: Case) -> Hashable | None:
@@ -133,13 +136,18 @@ class Backend(ABC):
         """Source that imports only NumPy (as np) and the framework, and defines `run(buffers)`.
 
         `run` takes one flat array for each buffer (float32 in place of bfloat16), does what `build`
-        and `run` do, and returns a dict with the fields of an Observation.
+        and `run` do, and returns a dict with the fields of an Observation. `case` holds the data that
+        `build` got, and `buffers` those that `run` got.
         """
         return None
 
     def reproducer(self, case: Case) -> Reproducer | None:
         """The Case as a maintainer of the framework would write it. It is preferred to `script`."""
         return None
+
+    def reproducer_with_example(self, case: Case, example: Case) -> Reproducer | None:
+        """Like `reproducer`, for a run that is built on the data of `example`."""
+        return self.reproducer(case)
 
     def simpler_options(self, case: Case) -> Iterable[tuple[str, Case]]:
         """The Case with a simpler value of one of this backend's options, for shrinking to try first.

@@ -95,6 +95,7 @@ class ModuleBackend(Backend):
     def compile(self, module: Any, example_inputs: tuple[Any, ...]) -> Callable[..., Any]:
         """A callable that takes tensors like the examples, and gives what the module would.
 
+        It is called with other data than the examples hold.
         It may give torch tensors or NumPy arrays, in a tuple or a list, or alone if there is only one.
         """
 
@@ -163,15 +164,20 @@ class ModuleBackend(Backend):
         return Observation(outputs, [buffer.reshape(-1) for buffer in buffers])
 
     def reproducer(self, case: Case) -> Reproducer | None:
+        return self.reproducer_with_example(case, None)
+
+    def reproducer_with_example(self, case: Case, example: Case | None) -> Reproducer | None:
         case = with_free_names(case)
         names = source.flat_names(case)
         # A tracer runs the module on the examples, and so would write to the inputs too early.
         examples = [f"{name}.clone()" for name in names] if _writes(case) else names
-        parts = self._script_parts(f"({tuple_items(examples)})", ", ".join(names))
+        parts = self._script_parts("_examples" if example else f"({tuple_items(examples)})", ", ".join(names))
         if parts is None:
             return None
         definitions, call = parts
         inputs = [*([ONE_THREAD] if case.has(Trait.CONVOLUTION) else []), *script.flat_inputs(case)]
+        if example:
+            inputs.append(f"_examples = ({tuple_items(script.flat_tensors(example))})")
         if self._returns_buffers(case):
             names = [f"outputs[{len(case.outputs) + number}]" for number in range(len(names))]
         setup = [*self._module_source(case), *definitions, "\n".join(inputs)]

@@ -87,8 +87,8 @@ class TorchSourceBackend(Backend):
         """The source of `build`, `call` and the functions that they need, apart from the helper modules."""
 
     @abstractmethod
-    def draft(self, case: Case) -> Draft:
-        """The same run, written for a short script."""
+    def draft(self, case: Case, example: Case | None) -> Draft:
+        """The same run, written for a short script. Without an example, it builds on the Case's own data."""
 
     def exact_settings(self, case: Case) -> list[str]:
         """Those lines of `setup` that can change what becomes of this Case."""
@@ -133,9 +133,11 @@ class TorchSourceBackend(Backend):
         return "\n\n\n".join([f"{imports_source(case)}\n\n{self.setup}", *own, *helpers])
 
     def reproducer(self, case: Case) -> Reproducer:
-        return OneDraft(
-            self.draft(with_free_names(case)), self.script(case), own_checks=("require_compiled",)
-        )
+        return self.reproducer_with_example(case, None)
+
+    def reproducer_with_example(self, case: Case, example: Case | None) -> Reproducer:
+        draft = self.draft(with_free_names(case), example and with_free_names(example))
+        return OneDraft(draft, self.script(case), own_checks=("require_compiled",))
 
     def locate(self, case: Case, passes: Trial) -> str | None:
         return stages.locate(self, case, passes)

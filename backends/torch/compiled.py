@@ -154,12 +154,12 @@ class CompileBackend(_CompilerBackend):
             return [ONE_THREAD]  # the C++ that it writes depends on the number of threads
         return [*super().exact_settings(case), *(NO_FUSED_MULTIPLY_ADD if case.has(Trait.ARITHMETIC) else ())]
 
-    def draft(self, case: Case) -> Draft:
+    def draft(self, case: Case, example: Case | None) -> Draft:
         options = f"backend={literal(self.compiler)}, {_compile_options(case)}"
         lines = [*self.exact_settings(case), f"compiled = torch.compile(program, {options})"]
         call = script.call_lines(case, "compiled")
-        if case.first_call:
-            lines += [*script.strided_inputs(case, case.first_call, self.device)[0], *call]
+        if example or case.first_call:
+            lines += [*script.strided_inputs(example or case, case.calls[0], self.device)[0], *call]
         inputs, buffers = script.strided_inputs(case, case.inputs, self.device)
         setup = [*script.with_helpers(source.program_source(case)), "\n".join([*lines, *inputs])]
         return script.torch_draft(case, setup, [*call, *self.wait_for_device()], buffers)
@@ -202,7 +202,7 @@ class ExportBackend(_CompilerBackend):
             source.observed_call_source(case),
         ]
 
-    def draft(self, case: Case) -> Draft:
+    def draft(self, case: Case, example: Case | None) -> Draft:
         if case.shares_storage:
             program = source.flat_program_source(case, return_buffers=False)
             arguments, inputs = source.flat_names(case), script.flat_inputs(case)
@@ -212,11 +212,16 @@ class ExportBackend(_CompilerBackend):
             inputs, buffers = script.strided_inputs(case, case.inputs, "cpu")
         *helpers, program = script.with_helpers(program)
         setup = [*helpers, script.as_module(program), "\n".join([*self.exact_settings(case), *inputs])]
-        examples = f"({tuple_items(arguments)})"
+        passed = examples = f"({tuple_items(arguments)})"
+        if example:
+            lines = script.strided_inputs(example, case.inputs, "cpu")[0]
+            lines = script.flat_inputs(example) if case.shares_storage else lines
+            setup.insert(-1, "\n".join([*lines, f"_examples = {passed}"]))
+            examples = "_examples"
         call = [f"exported = torch.export.export(Program(), {examples}).run_decompositions()"]
         if case.options.get(Feature.DYNAMIC_SHAPES):
-            first_inputs, _ = script.strided_inputs(case, case.calls[0], "cpu")
-            setup.insert(-1, "\n".join([*first_inputs, f"_first = {examples}"]))
+            first_inputs, _ = script.strided_inputs(example or case, case.calls[0], "cpu")
+            setup.insert(-1, "\n".join([*first_inputs, f"_first = {passed}"]))
             call = [
                 "_axes = [[torch.export.Dim.AUTO] * tensor.dim() for tensor in _first]",
                 "exported = torch.export.export(Program(), _first, dynamic_shapes=_axes)",

@@ -26,6 +26,7 @@ class EagerBackend(TorchSourceBackend):
         | {Feature.MIXED_DTYPES, Feature.SAME_OBJECT, Feature.PROGRAM_GRADIENTS}
     )
     enforces = ("",)
+    example_data = False
     examples = 2000
 
     def __init__(self, device: str = "cpu") -> None:
@@ -61,7 +62,7 @@ class EagerBackend(TorchSourceBackend):
             observed_call_source(case, *aspects),
         ]
 
-    def draft(self, case: Case) -> Draft:
+    def draft(self, case: Case, example: Case | None) -> Draft:
         inputs, buffers = script.strided_inputs(case, case.inputs, self.device)
         setup = [*script.with_helpers(program_source(case)), "\n".join([*self.exact_settings(case), *inputs])]
         return script.torch_draft(

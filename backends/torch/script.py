@@ -65,10 +65,16 @@ def strided_inputs(case: Case, inputs: Sequence[Input], device: str) -> tuple[li
     return lines, contents
 
 
+def flat_tensors(case: Case) -> list[str]:
+    """An expression for the contiguous tensor that holds each buffer."""
+    shaped = zip(case.buffers, source.flat_shapes(case), strict=True)
+    return [tensor_source(buffer.array().reshape(shape)) for buffer, shape in shaped]
+
+
 def flat_inputs(case: Case, move: str = "") -> list[str]:
     """Lines that make the contiguous bases of `source.flat_names`, each followed by the text `move`."""
-    bases = zip(source.flat_names(case), case.buffers, source.flat_shapes(case), strict=True)
-    return [f"{name} = {tensor_source(buffer.array().reshape(shape))}{move}" for name, buffer, shape in bases]
+    bases = zip(source.flat_names(case), flat_tensors(case), strict=True)
+    return [f"{name} = {tensor}{move}" for name, tensor in bases]
 
 
 def _program_gradient_lines(case: Case, call: str) -> list[str]:

@@ -59,6 +59,7 @@ class ImporterBackend(TvmBackend):
     # An imported function never changes its arguments. So most programs also return their final buffers:
     # otherwise that one defect would hide every other in a program that writes.
     variants = {"return_buffers": (True, True, True, False)}  # noqa: RUF012
+    example_data = False  # it is exported on zeros
     fills = 8
     timeout = 120
 

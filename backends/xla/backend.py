@@ -56,6 +56,10 @@ def _program_source(case: Case) -> str:
     return source.program_source(case, ["torch_xla.sync()"] if case.options.get("sync") else ())
 
 
+def _input_lines(case: Case) -> list[str]:
+    return [*script.flat_inputs(case, ".to(torch_xla.device())"), *source.views_of_flat_bases(case)]
+
+
 class XlaBackend(TorchSourceBackend):
     name = "xla"
     features = frozenset(
@@ -106,7 +110,11 @@ class XlaBackend(TorchSourceBackend):
         versions = {"torch": str(torch.__version__), "torch_xla": torch_xla.__version__}
         return environment_of(self.device, versions)
 
+    def build_key(self, case: Case) -> str:
+        return case.structure
+
     def definitions(self, case: Case) -> list[str]:
+        build = ["call(program, buffers)  # XLA compiles this graph, and keeps it", "return program"]
         call = [
             "bases, inputs = make_inputs(buffers)",
             "torch_xla.debug.metrics.clear_counters()",
@@ -118,7 +126,7 @@ class XlaBackend(TorchSourceBackend):
         return [
             _program_source(case),
             source.flat_inputs_source(case, "torch_xla.device()", with_views=True),
-            function_source("build", ["buffers"], ["return program"]),
+            function_source("build", ["buffers"], build),
             function_source("call", ["built", "buffers"], call),
         ]
 
@@ -127,17 +135,17 @@ class XlaBackend(TorchSourceBackend):
             return ["import torch_xla.backends", _HIGHEST_PRECISION]
         return []
 
-    def draft(self, case: Case) -> Draft:
-        inputs = [*script.flat_inputs(case, ".to(torch_xla.device())"), *source.views_of_flat_bases(case)]
-        lines = [*self.exact_settings(case), *inputs]
-        if case.options.get("rewrites"):
-            lines += ["from torch_xla.debug import metrics", "metrics.clear_counters()"]
+    def draft(self, case: Case, example: Case | None) -> Draft:
         bases = source.flat_names(case)
         call = [
             *script.call_lines(case, "program"),
             "torch_xla.sync()",
             f"results = [tensor.cpu() for tensor in ({tuple_items(['*outputs', *bases])})]",
         ]
+        lines = [*self.exact_settings(case), *([*_input_lines(example), *call] if example else [])]
+        lines += _input_lines(case)
+        if case.options.get("rewrites"):
+            lines += ["from torch_xla.debug import metrics", "metrics.clear_counters()"]
         count = len(case.output_names)
         outputs = [f"results[{position}]" for position in range(count)]
         buffers = [f"results[{count + number}].flatten()" for number in range(len(bases))]

@@ -141,6 +141,8 @@ def test_failure_that_comes_and_goes_is_not_put_down_to_a_cure():
 
 def test_cures_are_part_of_the_key_of_a_build():
     class DecidesWhileCompiling(Toy):
+        example_data = False
+
         def build_key(self, case):
             return case.structure
 
@@ -250,6 +252,8 @@ def test_users_own_entry_may_declare_which_cases_are_wrong():
 
 def test_cure_gets_no_credit_for_what_a_new_build_repairs():
     class KeepsOldData(Toy):
+        example_data = False
+
         def build_key(self, case):
             return case.structure
 

@@ -106,7 +106,7 @@ def test_refusal_that_kills_the_device_is_a_failure():
 def test_import_error_is_no_refusal():
     class LacksAModule(planted.Strict):
         def build(self, case):
-            if case == INVALID:
+            if case.structure == INVALID.structure:
                 import the_module_of_error_messages  # noqa: F401
 
     assert judge(LocalExecutor(LacksAModule()), INVALID).symptom == "ModuleNotFoundError"

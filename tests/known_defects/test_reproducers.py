@@ -18,6 +18,7 @@ from stridewise.judging.judge import judge
 from stridewise.report.failures.script import WIDTH, standalone_script
 from stridewise.strategies import OPS, cases
 from stridewise.verdict import Outcome, Verdict
+from stridewise.worker.examples import on_own_data
 from stridewise.worker.process import Worker
 
 FRAMEWORKS = {"numpy", "ml_dtypes", "torch", "torch_xla", "tvm", "tvm_ffi"}
@@ -143,7 +144,7 @@ def test_script_fails_as_the_case_does(defect, worker_for, tmp_path, pytestconfi
     if not verdict.failed and (defect.hardware_dependent or not defect.seen_on(environment.versions)):
         pytest.skip("the defect does not show on this hardware or version")
     assert shows(defect, verdict, environment), verdict
-    script = standalone_script(case, verdict, worker.backend, environment, worker.script(case))
+    script = standalone_script(case, verdict, worker.backend, environment, worker.script(on_own_data(case)))
     if defect.id in WITHOUT_A_TRACE:
         assert_standalone(script)
     else:

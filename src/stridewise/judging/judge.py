@@ -14,6 +14,7 @@ from stridewise.oracle.errors import InvalidArgument
 from stridewise.oracle.interpreter import Expected, evaluate
 from stridewise.strategies.families.controls import control_for
 from stridewise.verdict import ADAPTER_LIMIT, MATCHED, Attempt, Outcome, Verdict
+from stridewise.worker.examples import builds_on_examples, on_own_data
 from stridewise.worker.executor import Executor
 
 # These say that the backend is broken, whatever its arguments were.
@@ -136,6 +137,14 @@ def judge_leading(executor: Executor, cases: Sequence[Case], patches: Sequence[P
 def judge(executor: Executor, case: Case, patches: Sequence[Patch] = ()) -> Verdict:
     """The verdict of one run. Raises UndefinedBehavior for a Case that has no right answer."""
     return judge_leading(executor, [case], patches)[0]
+
+
+def judge_without_example(executor: Executor, case: Case) -> Verdict | None:
+    """The verdict when the Case is built on its own data. None if the backend does that anyway."""
+    if not builds_on_examples(executor.backend):
+        return None
+    executor.restart()
+    return judge(executor, on_own_data(case))
 
 
 def judge_afresh(executor: Executor, case: Case, patches: Sequence[Patch] = ()) -> Verdict:

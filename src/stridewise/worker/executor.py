@@ -13,6 +13,7 @@ from stridewise.backends.protocol import AdapterLimit
 from stridewise.backends.reproducer import Reproducer
 from stridewise.case import Case
 from stridewise.verdict import Attempt, Verdict, plain_text
+from stridewise.worker.examples import example_for
 from stridewise.worker.failures import verdict_of_exception
 
 # What came of running a Case: a Verdict if there is nothing to compare.
@@ -91,7 +92,7 @@ class LocalExecutor:
         key = self.backend.build_key(case)
         if key is None or (key, tuple(patches)) != self._built[0]:
             self.restart()
-            self._built = ((key, tuple(patches)), self.backend.build(case))
+            self._built = ((key, tuple(patches)), self.backend.build(example_for(case, self.backend)))
         return self._built[1]
 
     def execute(self, case: Case, patches: Sequence[Patch] = ()) -> Result:
@@ -118,7 +119,10 @@ class LocalExecutor:
             return plain_text(str(error))
 
     def script(self, case: Case) -> Reproducer | str | None:
-        return self.backend.reproducer(case) or self.backend.script(case)
+        example = example_for(case, self.backend)
+        if example == case:
+            return self.backend.reproducer(case) or self.backend.script(case)
+        return self.backend.reproducer_with_example(case, example) or self.backend.script(example)
 
     def impatient(self) -> AbstractContextManager[None]:
         return nullcontext()

@@ -7,15 +7,21 @@ import numpy as np
 
 from stridewise.case import files
 from stridewise.case.dtypes import Array
+from stridewise.judging.judge import judge_without_example
 from stridewise.report.failures.explanation import explain
 from stridewise.report.failures.script import standalone_script
 from stridewise.report.records import FailureRecord, Picture
 from stridewise.shrink.shrinker import Failure
-from stridewise.verdict import Difference
+from stridewise.verdict import MATCHED, Difference, Outcome
+from stridewise.worker.examples import on_own_data
 from stridewise.worker.executor import Executor
 
 _PICTURE_ROWS, _PICTURE_COLUMNS = 24, 32
 _UNDECIDED = "The job ended before this was compared with the known defects."
+_KEEPS_EXAMPLE = (
+    "It passes when it is built on the data that it is called with, so the build keeps something of its "
+    "example data. A backend that compiles data in on purpose sets `example_data = False`."
+)
 
 
 def _picture(difference: Difference) -> Picture:
@@ -72,7 +78,18 @@ def failure_record(failure: Failure, executor: Executor) -> FailureRecord:
     record = bare_failure_record(failure, executor.backend.name)
     record["explanation"] = explain(failure)
     # A script runs one Case, and a control fails as the second of two.
-    if not failure.verdict.control and (own_part := executor.script(failure.case)):
+    verdict, case = failure.verdict, failure.case
+    if verdict.control:
+        return record
+    # The script is shorter without the example data, which few failures need.
+    if failure.attribution.ids:
+        case = on_own_data(case)
+    elif verdict.outcome is not Outcome.TIMEOUT and (again := judge_without_example(executor, case)):
+        if again.signature == verdict.signature and (verdict.stage or again.message == verdict.message):
+            case = on_own_data(case)
+        elif again.outcome in MATCHED and failure.recurs:
+            record["explanation"] += f"\n{_KEEPS_EXAMPLE}"
+    if own_part := executor.script(case):
         script = standalone_script(
             failure.case, failure.verdict, executor.backend, executor.start(), own_part, failure.stage
         )
