@@ -16,8 +16,9 @@ import socket
 import sys
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
+from typing import NoReturn
 
 from stridewise.backends import Backend, BackendUnavailable
 from stridewise.backends.patches import Patch
@@ -49,6 +50,9 @@ class _Server:
             if time.monotonic() > stop:
                 break
         return answers
+
+    def call(self, method: str, arguments: Sequence[object]) -> object:
+        return getattr(self.executor.backend, method)(*arguments)
 
     def serve(self, connection: Connection) -> None:
         """Each answer goes with the most memory that this process has used."""
@@ -145,13 +149,12 @@ def _obey(control: socket.socket, backend: Backend, progress: Progress) -> None:
             child.end()
 
 
-def main(descriptor: int, progress: Progress) -> None:
+def serve_as_host(control: socket.socket, load: Callable[[], Backend], progress: Progress) -> NoReturn:
+    """Load the backend and its framework, and fork children on request until the parent hangs up."""
     faulthandler.enable(all_threads=False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    control = socket.socket(fileno=descriptor)
     control.set_inheritable(False)
-    sys.path[:], pickled = pickle.load(sys.stdin.buffer)
-    backend = pickle.loads(pickled)
+    backend = load()
     backend.preload()
     gc.freeze()  # or each full collection in a child would walk the framework's objects
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
@@ -159,6 +162,17 @@ def main(descriptor: int, progress: Progress) -> None:
     os._exit(0)  # frameworks can take seconds to shut down
 
 
-if __name__ == "__main__":
+def _backend_from_stdin() -> Backend:
+    sys.path[:], pickled = pickle.load(sys.stdin.buffer)
+    backend: Backend = pickle.loads(pickled)
+    return backend
+
+
+def main() -> None:
     # A copy of the descriptor, since a backend may point standard output at a file of its own.
-    main(int(sys.argv[1]), Progress(int(sys.argv[2]), os.dup(1)))
+    progress = Progress(int(sys.argv[2]), os.dup(1))
+    serve_as_host(socket.socket(fileno=int(sys.argv[1])), _backend_from_stdin, progress)
+
+
+if __name__ == "__main__":
+    main()

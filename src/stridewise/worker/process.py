@@ -25,6 +25,7 @@ from stridewise.case import Case
 from stridewise.verdict import Attempt, Outcome, Verdict
 from stridewise.worker.executor import Result
 from stridewise.worker.failures import verdict_of_crash, verdict_of_hang
+from stridewise.worker.forking import ForkedHost
 from stridewise.worker.progress import Progress
 
 _START_SECONDS = 300
@@ -53,14 +54,23 @@ class Worker:
     runs_ahead = True
 
     def __init__(
-        self, backend: Backend, import_roots: Sequence[str] = (), environ: Mapping[str, str] | None = None
+        self,
+        backend: Backend,
+        import_roots: Sequence[str] = (),
+        environ: Mapping[str, str] | None = None,
+        *,
+        forked: bool = False,
     ) -> None:
-        """`import_roots` are folders beyond sys.path that the backend's code needs."""
+        """`import_roots` are folders beyond sys.path that the backend's code needs.
+
+        With `forked`, the host is a copy of this process as it is at the first request, not a new one.
+        """
         self.backend = backend
         self.failures: deque[Attempt] = deque(maxlen=_FAILURES_REMEMBERED)
         self._import_roots = import_roots
         self._environ = environ or {}
-        self._host: subprocess.Popen[bytes] | None = None
+        self._forked = forked
+        self._host: subprocess.Popen[bytes] | ForkedHost | None = None
         self._child: Connection | None = None
         self._environment: Environment | None = None
         self._first_peak = 0
@@ -68,7 +78,7 @@ class Worker:
         self._patience = math.inf
 
     def _start_host(self) -> None:
-        pickled = pickle.dumps(([*sys.path, *self._import_roots], cloudpickle.dumps(self.backend)))
+        backend = None if self._forked else cloudpickle.dumps(self.backend)
         self._control, far_end = socket.socketpair()
         self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         # It is emptied before each Case, so the child must always write at its end.
@@ -78,6 +88,11 @@ class Worker:
         self._progress.begin(0)
         shared = [far_end.fileno(), self._progress_file.fileno()]
         with far_end:
+            if self._forked:
+                self._host = ForkedHost(
+                    self.backend, far_end, self._control, *shared[1:], self._output.fileno()
+                )
+                return
             # -P keeps a user's own modules from shadowing those that the host starts with. In a session
             # of its own, the host does not get Ctrl-C, and so lives to end its child.
             self._host = subprocess.Popen(
@@ -91,7 +106,7 @@ class Worker:
             )
         assert self._host.stdin
         with contextlib.suppress(BrokenPipeError), self._host.stdin:
-            self._host.stdin.write(pickled)
+            self._host.stdin.write(pickle.dumps(([*sys.path, *self._import_roots], backend)))
 
     def _start_child(self) -> Environment:
         if self._host is None:
@@ -152,7 +167,7 @@ class Worker:
         position, stage = self._progress.read()
         raise _Lost(verdict_of_hang(seconds, stage, self._output), position)
 
-    def _request(self, method: str, *arguments: object) -> Any:
+    def _request(self, method: str, *arguments: object, seconds: float | None = None) -> Any:
         try:
             self.start()
             assert self._child
@@ -160,7 +175,7 @@ class Worker:
             with contextlib.suppress(OSError):  # a dead child shows in the answer
                 self._child.send_bytes(cloudpickle.dumps((method, arguments)))
             start = time.monotonic()
-            answer, peak = self._receive(min(self.backend.timeout, self._patience))
+            answer, peak = self._receive(seconds or min(self.backend.timeout, self._patience))
             self._slowest = max(self._slowest, time.monotonic() - start)
         except _Lost:
             raise
@@ -168,7 +183,8 @@ class Worker:
             self.close()
             raise
         self._first_peak = self._first_peak or peak
-        if peak > self._first_peak + _MAX_GROWTH_BYTES:
+        # A `call` may leave state in the child that the next one needs.
+        if peak > self._first_peak + _MAX_GROWTH_BYTES and method != "call":
             self.restart()
         return answer
 
@@ -188,6 +204,13 @@ class Worker:
             return self.execute(case, patches)
         except BackendUnavailable:
             return Verdict(Outcome.UNSUPPORTED, message="its result was lost in a crash")
+
+    def call(self, method: str, *arguments: object, seconds: float) -> Any:
+        """Call a method of the backend in the child. A crash or a hang gives its Verdict as the result."""
+        try:
+            return self._request("call", method, arguments, seconds=seconds)
+        except _Lost as lost:
+            return lost.verdict
 
     def misfit(self, patch: Patch) -> str | None:
         try:
@@ -218,6 +241,8 @@ class Worker:
         host, self._host = self._host, None
         if host is None:
             return
+        with contextlib.suppress(OSError):  # a forked host of another Worker may hold a copy of the socket
+            self._control.shutdown(socket.SHUT_RDWR)
         self._control.close()
         try:
             host.wait(2)
