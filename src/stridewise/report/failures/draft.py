@@ -14,7 +14,7 @@ from stridewise.case import Case
 from stridewise.defects.replaying import replay
 from stridewise.report.records import FailureRecord
 from stridewise.shrink.shrinker import Failure
-from stridewise.verdict import MATCHED, Verdict
+from stridewise.verdict import MATCHED, Verdict, plain_text
 from stridewise.worker.executor import Executor
 
 
@@ -47,6 +47,11 @@ def _code(text: str) -> str:
     return f"{ticks}{padding}{' '.join(text.split())}{padding}{ticks}"
 
 
+def _prose(text: str) -> str:
+    """The text as it is if Markdown can see nothing but words in it, and else as code."""
+    return text if re.fullmatch(r"[A-Za-z](?:[A-Za-z0-9 ,;'()-]|[.:](?!\S))*", text) else _code(text)
+
+
 def _block(text: str, language: str) -> str:
     ticks = _ticks(text, 3)
     return f"{ticks}{language}\n{text.strip()}\n{ticks}"
@@ -61,17 +66,20 @@ def draft_report(
 ) -> str:
     """The script, what went wrong and where, the other backends' results, any cure, and the versions."""
     name, environment = executor.backend.name, executor.start()
-    ops = ", ".join(dict.fromkeys(step.op for step in failure.case.steps))
+    ops = _prose(", ".join(dict.fromkeys(step.op for step in failure.case.steps)) or "no operation")
     parts = [f"# {_code(name)}: {_code(f'{failure.verdict.outcome}, {failure.verdict.symptom}')} with {ops}"]
     if script := record.get("script"):
         parts += ["## Reproducer", _block(script, "python")]
         parts += [f"It needs the attached {_code(file)}." for file in record.get("companions", ())]
     parts += ["## What happens", _block(record["explanation"], "text")]
-    parts += ["## Stage", failure.stage or "Not located."]
+    parts += ["## Stage", _prose(failure.stage or "Not located.")]
     results = {name: failure.verdict, **peers}
     parts += ["## Backends", "\n".join(f"- {_code(n)}: {_agreement(v)}" for n, v in results.items())]
     for defect in failure.attribution.defects:
-        parts += [f"## Cause ({defect.id})", " ".join(filter(None, (defect.cause, defect.upstream)))]
+        parts += [f"## Cause ({_prose(defect.id)})", _prose(defect.cause)]
+        if defect.upstream:
+            is_link = re.fullmatch(r"https://[\w./#?=%-]+", defect.upstream)
+            parts.append(f"<{defect.upstream}>" if is_link else _prose(defect.upstream))
         if source := cure_source(defect):
             parts += ["This patch, applied at run time, repairs it:", _block(source, "python")]
     versions = {**environment.versions, "numpy": np.__version__, "python": platform.python_version()}
@@ -83,4 +91,4 @@ def draft_report(
     parts.append(
         "Drafted by Stridewise, a program. Check it before you file it, and say that it was generated."
     )
-    return "\n\n".join(parts) + "\n"
+    return plain_text("\n\n".join(parts)) + "\n"
