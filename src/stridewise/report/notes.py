@@ -9,6 +9,7 @@ from stridewise.report.gaps import NOTHING_RAN, compared
 from stridewise.report.records import path_of
 from stridewise.report.summary import Report, evidence_in, total
 
+PROOFS = (Evidence.CURE, Evidence.DETOUR, Evidence.SIGNATURE, Evidence.PINNED)  # other evidence is unproven
 _FINGERPRINTS_SHOWN = 8
 
 
@@ -51,12 +52,12 @@ def _on_environment(report: Report, backend: str) -> Iterator[str]:
 def _on_known_defects(report: Report, backend: str) -> Iterator[str]:
     results = report.results(backend)
     evidence, covered = evidence_in(results), total(results, "covered")
-    for kind in (Evidence.CURE, Evidence.DETOUR, Evidence.SIGNATURE):
+    for kind in PROOFS:
         if found := [f"{defect} {kinds[kind]}" for defect, kinds in sorted(evidence.items()) if kinds[kind]]:
             yield f"known defects, by {kind}: {', '.join(found)}"
     unproven = total(results, "known")
     for defect, kinds in evidence.items():
-        unproven[defect] -= kinds.total() - kinds[Evidence.GUESS]
+        unproven[defect] -= sum(kinds[kind] for kind in PROOFS)
     if guessed := [f"{defect} {n}/{covered[defect]}" for defect, n in sorted(unproven.items()) if n > 0]:
         yield f"known defects, unproven (failed/covered): {', '.join(guessed)}"
     for record in report.pinned_on(backend):
@@ -64,6 +65,9 @@ def _on_known_defects(report: Report, backend: str) -> Iterator[str]:
             yield f"the pinned case of {record['defect']} passes here, so the entry excuses nothing"
         if record["status"] == Status.CHANGED:
             yield f"a pinned case of {record['defect']} behaves in another way here: {record.get('note', '')}"
+        if record["status"] == Status.TWIN_FAILS:
+            twin = f"the twin of {record['defect']}, which lacks its trigger,"
+            yield f"{twin} fails too, so the entry excuses nothing: {record.get('note', '')}"
         if fault := record.get("cure_fault"):
             yield f"the cure of {record['defect']} does not fit this version, and is not used: {fault}"
 

@@ -8,7 +8,7 @@ from importlib.resources import files
 import jinja2
 
 from stridewise.case.files import StrPath, write_atomically
-from stridewise.report.notes import not_checked, notes
+from stridewise.report.notes import PROOFS, not_checked, notes
 from stridewise.report.records import DefectRecord, FailureRecord, Picture, PinnedRecord, ResultRecord
 from stridewise.report.summary import Report, evidence_in, total
 from stridewise.verdict import FAILED, Outcome, plain_text
@@ -113,7 +113,7 @@ def _defect_rows(report: Report, backend: str) -> list[_DefectRow]:
             defect,
             pinned=pinned.get(defect["id"], "not run"),
             explained=known[defect["id"]],
-            evidence=["unproven" if kind == "guess" else kind for kind in evidence.get(defect["id"], ())],
+            evidence=[kind if kind in PROOFS else "unproven" for kind in evidence.get(defect["id"], ())],
             covered=covered[defect["id"]],
         )
         for defect in report.backends.get(backend, {}).get("defects", ())

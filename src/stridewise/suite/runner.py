@@ -178,7 +178,13 @@ class Runner:
         if standing.surprise:
             case, verdict = standing.surprise
             record["note"] = str(verdict)
-            if is_binding and verdict.failed:
+            if standing.status is Status.TWIN_FAILS:
+                twin = f"The twin of {defect.id}, which lacks its trigger,"
+                record["problem"] = f"{twin} does not pass. The entry excuses nothing."
+                record["failures"] = (
+                    [failure_record(Failure(case, verdict), executor)] if verdict.failed else []
+                )
+            elif is_binding and verdict.failed:
                 record["problem"] = f"The pinned case of {defect.id} no longer fails as its entry says."
                 record["failures"] = [failure_record(Failure(case, verdict), executor)]
             elif is_binding:

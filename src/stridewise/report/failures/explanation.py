@@ -24,7 +24,8 @@ _EVIDENCE = {
     Evidence.CURE: "the case passes once that is cured in the framework",
     Evidence.DETOUR: "an equivalent case that avoids the trigger passes",
     Evidence.SIGNATURE: "the failure has its signature",
-    Evidence.GUESS: "the case and the symptom fit, but that is unproven",
+    Evidence.PINNED: "it is one of the entry's pinned cases",
+    Evidence.DECLARED: "the case and the symptom fit its entry, which is no proof",
 }
 
 Position = tuple[int, ...]
