@@ -1,11 +1,12 @@
-"""Edits one line of a function that is already imported, and puts it back."""
+"""Plants a fault in a framework that is already imported, and takes it out again."""
 
 import functools
 import inspect
 import math
 import pkgutil
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from types import CodeType
 
@@ -45,8 +46,61 @@ def _edited(code: CodeType, old: str, new: str) -> CodeType:
 
 
 @dataclass(frozen=True)
+class Edit:
+    """A Patch that changes one expression in a Python function."""
+
+    function: str  # written "package.module:name"
+    old: str
+    new: str
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        found = pkgutil.resolve_name(self.function)
+        function = inspect.unwrap(getattr(found, "func", found))  # ONNX Script keeps its functions in objects
+        original = function.__code__
+        function.__code__ = _edited(original, self.old, self.new)
+        try:
+            yield
+        finally:
+            function.__code__ = original
+
+
+@dataclass(frozen=True)
+class KernelSlip:
+    """A Patch for a kernel that is compiled C++, and so cannot be edited: one of its arguments is changed.
+
+    The slip takes the kernel's place in the dispatcher, so a cure that calls that kernel meets it too.
+    """
+
+    op: str  # of ATen, such as "scatter.value"
+    device: str  # its dispatch key
+    argument: str
+    value: str  # an expression over the arguments
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        import torch
+
+        own = torch.library.get_kernel(f"aten::{self.op}", self.device)
+        name, _, overload = self.op.partition(".")
+        parameters = torch._C._get_schema(f"aten::{name}", overload).arguments
+
+        def kernel(keys, *arguments, **keywords):
+            named = {parameter.name: parameter.default_value for parameter in parameters}
+            named.update(zip(list(named), arguments, strict=False), **keywords)
+            named[self.argument] = eval(self.value, {"torch": torch, **named})
+            positional = [named.pop(parameter.name) for parameter in parameters if not parameter.kwarg_only]
+            return own.call_boxed(keys, *positional, **named)
+
+        with torch.library._scoped_library("aten", "IMPL") as library:
+            with warnings.catch_warnings(action="ignore"):  # that a kernel is being overridden
+                library.impl(self.op, kernel, self.device, with_keyset=True, allow_override=True)
+            yield
+
+
+@dataclass(frozen=True)
 class Regression:
-    """Called, it is a Patch."""
+    """A fault that the search should find. Called, it is a Patch."""
 
     id: str  # says what is wrong
     part: str  # of the compiler
@@ -57,12 +111,5 @@ class Regression:
     new: str
     witness: Case = field(compare=False)  # it passes as the compiler is, and fails with the edit
 
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        function = inspect.unwrap(pkgutil.resolve_name(self.function))
-        original = function.__code__
-        function.__code__ = _edited(original, self.old, self.new)
-        try:
-            yield
-        finally:
-            function.__code__ = original
+    def __call__(self) -> AbstractContextManager[None]:
+        return Edit(self.function, self.old, self.new)()
