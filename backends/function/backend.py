@@ -122,9 +122,10 @@ class FunctionBackend(Backend):
 
     @cached_property
     def callers(self) -> dict[str, Caller]:
-        leading = {"kernel": (), "kernel_backward": ("grad_output",)}
-        present = (name for name in leading if name in self.functions)
-        return {name: Caller(name, self.functions[name], leading[name], self._fixed) for name in present}
+        callers = {"kernel": Caller("kernel", self.functions["kernel"], self._fixed)}
+        if backward := self.functions.get("kernel_backward"):
+            callers["kernel_backward"] = Caller("kernel_backward", backward, self._fixed, callers["kernel"])
+        return callers
 
     def preload(self) -> None:
         public_names(*self._helper_modules)

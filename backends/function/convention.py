@@ -6,7 +6,7 @@ their twins in PyTorch are.
 """
 
 import inspect
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
@@ -29,12 +29,16 @@ def takes(function: Kernel, *positional: object, **keywords: object) -> bool:
     return True
 
 
+def parameters_of(function: Kernel, follow_wrapped: bool = True) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function, follow_wrapped=follow_wrapped).parameters
+    except ValueError:  # a built-in without a signature
+        return {}
+
+
 def required_keywords(function: Kernel) -> list[str]:
     """The arguments without a default that it takes only by keyword."""
-    try:
-        parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
-    except ValueError:
-        return []
+    parameters = parameters_of(function, follow_wrapped=False).values()
     return [p.name for p in parameters if p.kind is p.KEYWORD_ONLY and p.default is p.empty]
 
 
@@ -95,9 +99,16 @@ def _argument_source(step: Step, name: str) -> str:
 class Caller:
     """Writes the calls of one function, which the source knows as `name`."""
 
-    def __init__(self, name: str, function: Kernel, leading: tuple[str, ...], knows: Collection[str]) -> None:
-        """`leading` are the tensors before the operands. `knows` are arguments that it need not be told."""
-        self._name, self._function, self._leading, self._knows = name, function, leading, knows
+    def __init__(
+        self, name: str, function: Kernel, knows: Collection[str], forward: "Caller | None" = None
+    ) -> None:
+        """`knows` are arguments that the function need not be told.
+
+        With `forward`, it is the backward function of that one. It then gets the upstream gradient first,
+        and its *args and **kwargs take only what the forward function gets.
+        """
+        self._name, self._function, self._knows, self._forward = name, function, knows, forward
+        self._leading = ("grad_output",) if forward else ()
         self._takes: dict[object, bool] = {}
 
     def takes(self, keyword: str) -> bool:
@@ -107,6 +118,8 @@ class Caller:
 
     def is_passed(self, keyword: str, has_default: bool = False) -> bool:
         """Does the function get the keyword? A decorator may take more than its signature shows."""
+        if self._forward and not self._forward.is_passed(keyword, has_default):
+            return keyword in parameters_of(self._function)
         if self.takes(keyword):
             return True
         if has_default or keyword in self._knows:
@@ -117,6 +130,9 @@ class Caller:
         return keyword in own or any(other.kind is other.VAR_KEYWORD for other in own.values())
 
     def takes_bias(self, operation: Operation, keywords: Collection[str]) -> bool:
+        is_left_out = self._forward and not self._forward.takes_bias(operation, keywords)
+        if is_left_out and any(p.kind is p.VAR_POSITIONAL for p in parameters_of(self._function).values()):
+            return False
         key = (operation.name, *keywords)
         if key not in self._takes:
             self._takes[key] = takes_bias(self._function, operation, keywords, len(self._leading))

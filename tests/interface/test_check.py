@@ -202,6 +202,22 @@ def test_numpy_backward_function():
     assert "x.grad is wrong" in str(failure_of(unfold1d, gradients=lambda g, x, **a: backward(2 * g, x, **a)))
 
 
+def test_backward_function_gets_what_the_forward_one_gets_and_what_it_names():
+    def forward(x, weight, stride):
+        return oracle.conv_transpose(x, weight, stride=stride)
+
+    def exact(grad, x, weight, stride):
+        return oracle.conv_transpose_backward(grad, x, weight, stride=stride)
+
+    def names_more(grad, x, weight, bias, stride, groups):
+        assert (bias, groups) == (None, 1)
+        return exact(grad, x, weight, stride)
+
+    fixed = {"bias": False, "padding": 0, "output_padding": 0, "dilation": 1, "groups": 1, "max_examples": 12}
+    for backward in (lambda *tensors, **attributes: exact(*tensors, **attributes), names_more):
+        assert check(forward, "conv_transpose1d", gradients=backward, **fixed) == {"pass": 12}
+
+
 @pytest.mark.parametrize(
     ("op", "gradients"), list(product(["unfold", "fold", "conv_transpose2d"], [False, True]))
 )
@@ -230,6 +246,11 @@ def test_torch_function_sees_real_strides_and_its_script_fails(tmp_path):
         ({"stride": (3, 1)}, "stride must be"),
         ({"strides": 1}, "check takes no strides"),
         ({"gradients": True}, "needs torch's autograd"),
+        *(({"max_examples": value}, "max_examples must be") for value in (2.5, 0, "9", True)),
+        *(({"timeout": value}, "timeout must be") for value in (0, -1, np.inf, np.nan, 1e12, None)),
+        *(({"shrink_time": value}, "shrink_time must be") for value in (None, -1, np.nan)),
+        ({"seed": 1.5}, "seed must be"),
+        ({"failures_dir": 3}, "failures_dir must be"),
         ({"fn": lambda x, kernel_size, padding, stride: x}, "pass dilation=1 to check"),
     ],
 )

@@ -156,6 +156,10 @@ def test_guard_pages_catch_any_access_at_either_end(library, fault, texts):
     assert all(text in str(failure) for text in texts)
 
 
+def test_several_workers_have_guard_pages_too(library):
+    assert "guard page" in str(failure_of(kernel_with(library, "PEEKS_PAST"), workers=2, shrink_time=0))
+
+
 def test_unused_read_needs_guard_pages_and_its_script_has_them(library, tmp_path):
     kernel = kernel_with(library, "PEEKS_PAST")
     assert check(kernel) == {"pass": 30}

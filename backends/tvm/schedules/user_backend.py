@@ -55,7 +55,7 @@ class ScheduleBackend(TvmBackend):
     def preload(self) -> None:
         super().preload()
         self._helpers = public_names(_HELPERS)
-        self._caller = Caller("schedule", self._schedule, (), self._fixed)
+        self._caller = Caller("schedule", self._schedule, self._fixed)
 
     def unsupported(self, case: Case) -> str | None:
         if not all(view.owns_storage and is_contiguous(*view.geometry) for view in case.inputs):

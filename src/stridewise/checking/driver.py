@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from itertools import islice
-from numbers import Integral, Real
 
 from hypothesis import strategies as st
 
@@ -18,6 +17,7 @@ from stridewise.backends.registry import load_backend
 from stridewise.case import Case
 from stridewise.case.files import StrPath
 from stridewise.checking.mismatch import Mismatch, mismatch_of
+from stridewise.checking.options import require_valid_options
 from stridewise.checking.pool import WorkerPool
 from stridewise.checking.tuning import with_other_values
 from stridewise.defects.referee import Referee
@@ -69,13 +69,15 @@ class Check:
     investigate: Callable[[Failure, Referee], Failure] = lambda failure, referee: failure
 
     def __post_init__(self) -> None:
-        if self.max_examples is not None and self.max_examples < 1:
-            raise ValueError(f"max_examples must be at least 1, not {self.max_examples}")
-        if not isinstance(self.workers, Integral) or self.workers < 1:
-            raise ValueError(f"workers must be a whole number from 1 up, not {self.workers!r}")
-        budget = self.time_budget
-        if budget is not None and not (isinstance(budget, Real) and 0 < budget < math.inf):
-            raise ValueError(f"time_budget must be a positive number of seconds, not {budget!r}")
+        require_valid_options(
+            max_examples=self.max_examples,
+            workers=self.workers,
+            seed=self.seed,
+            time_budget=self.time_budget,
+            timeout=self.backend.timeout,
+            shrink_time=self.shrink_time,
+            failures_dir=self.failures_dir,
+        )
 
     @property
     def examples(self) -> float:

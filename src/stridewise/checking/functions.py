@@ -100,7 +100,8 @@ def check(
     out_of = partial(_out_of, channels_last=bool(domain.memory_format)) if out else None
     fixed = [name for name in keyword_names(operation) if domain.fixes(name)]
     backend = FunctionBackend(fn, arrays, gradients, out_of, fixed)
-    backend.timeout, backend.guard_pages = timeout, isolate and backend.device in (None, "cpu")
+    backend.timeout = timeout
+    backend.guard_pages = (isolate or workers != 1) and backend.device in (None, "cpu")
     own_keywords = ["out"] if out else []
     tunable = Parameters(parameters, reserved=[*operation.signature, *own_keywords])
     require_signature(fn, op, domain, [*tunable.names, *own_keywords])
@@ -110,7 +111,7 @@ def check(
         cases=cases,
         domain=domain,
         parameters=tunable,
-        seed=seed or 0,
+        seed=0 if seed is None else seed,
         max_examples=max_examples,
         time_budget=time_budget,
         workers=workers,

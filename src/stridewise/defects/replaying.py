@@ -2,6 +2,8 @@
 
 import atexit
 
+import cloudpickle
+
 from stridewise.backends import Backend
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
@@ -12,23 +14,34 @@ from stridewise.verdict import Verdict
 from stridewise.worker.process import Worker
 
 _KEPT_WORKERS = 4  # each holds a framework in memory
-_referees: dict[str | Backend, Referee] = {}
+# By a backend's name or its object's id: the pickle of the object that the worker got, and the referee.
+_referees: dict[str | int, tuple[bytes, Referee]] = {}
+
+
+def _close(key: str | int) -> None:
+    _referees.pop(key)[1].executor.close()
 
 
 @atexit.register
 def close_workers() -> None:
     while _referees:
-        _referees.popitem()[1].executor.close()
+        _close(next(iter(_referees)))
 
 
 def referee_for(backend: str | Backend) -> Referee:
-    """A referee with the backend's known defects, whose worker starts when it is first used."""
-    if backend not in _referees:
+    """A referee with the backend's known defects, whose worker starts when it is first used.
+
+    A worker holds a copy of a Backend object, so it is replaced once that object has changed.
+    """
+    key, state = (backend, b"") if isinstance(backend, str) else (id(backend), cloudpickle.dumps(backend))
+    if key in _referees and _referees[key][0] != state:
+        _close(key)
+    if key not in _referees:
         loaded = load_backend(backend) if isinstance(backend, str) else backend
         if len(_referees) >= _KEPT_WORKERS:
-            _referees.pop(next(iter(_referees))).executor.close()
-        _referees[backend] = Referee.of(Worker(loaded), defects_of(loaded))
-    return _referees[backend]
+            _close(next(iter(_referees)))
+        _referees[key] = state, Referee.of(Worker(loaded), defects_of(loaded))
+    return _referees[key][1]
 
 
 def replay(case: Case, backend: str | Backend = "torch") -> Verdict:
