@@ -110,7 +110,11 @@ class TvmBackend(Backend):
             return self._start_emulator(versions, str(reason))
         self.emulated = False
         return Environment(
-            f"cuda ({gpu.name})", versions, missing_dtypes=gpu.missing_dtypes, max_workers=max_workers
+            f"cuda ({gpu.name})",
+            versions,
+            missing_dtypes=gpu.missing_dtypes,
+            max_workers=max_workers,
+            architecture=gpu.architecture,
         )
 
     def _start_emulator(self, versions: Mapping[str, str], why: str) -> Environment:

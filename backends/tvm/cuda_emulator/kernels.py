@@ -1,10 +1,10 @@
 """Compiles CUDA source into a TVM module whose kernels run on the CPU."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .cache import load_cached
+from .cache import Loaded, load_cached
 from .errors import UnsupportedConstruct
 from .host_compiler import CompileError, host_compiler
 from .native import native_sources
@@ -46,7 +46,7 @@ _KERNEL_FLAGS = (
     "-ffp-contract=off",
     "-fsigned-char",
     "-fwrapv",
-    # A call before each load and store, which kernel_calls.h receives.
+    # A call before each load and store, which memory_calls.h receives.
     "-fsanitize=thread,alignment",
     "--param=tsan-instrument-func-entry-exit=0",
     "--param=tsan-distinguish-volatile=1",
@@ -96,13 +96,18 @@ def load_kernels(cuda: str, launch_tags: Mapping[str, Sequence[str]]) -> Any:
     return module
 
 
-def _compile_kernels(cuda: str) -> Any:
+def build_library(cuda: str, load: Callable[[Path], Loaded]) -> Loaded:
+    """Compile the kernels into a shared library for the CPU, and return ``load(path)``."""
     compiler = host_compiler()
     source = translate(cuda, native_sources())
 
     def build(output: Path) -> None:
         compiler.run([*_KERNEL_FLAGS, "-x", "c++", "-", "-o", str(output)], source)
 
+    return load_cached([compiler.identity, *_KERNEL_FLAGS, source], ".so", build, load)
+
+
+def _compile_kernels(cuda: str) -> Any:
     def load(path: Path) -> Any:
         try:
             return load_runtime().load_module(str(path), cuda)
@@ -110,4 +115,4 @@ def _compile_kernels(cuda: str) -> Any:
             # The kernel calls a function that the runtime lacks.
             raise CompileError(str(error)) from error
 
-    return load_cached([compiler.identity, *_KERNEL_FLAGS, source], ".so", build, load)
+    return build_library(cuda, load)

@@ -9,7 +9,7 @@ from .cache import load_cached
 from .host_compiler import host_compiler
 from .native import native_sources
 
-_RUNTIME_FLAGS = (
+RUNTIME_FLAGS = (
     "-std=c++17",
     "-O2",
     "-shared",
@@ -37,7 +37,7 @@ def load_runtime() -> Any:
             output.with_name(name).write_text(text, encoding="utf-8")
         includes = [f"-I{folder}" for folder in include_folders]
         main = str(output.with_name("runtime.cc"))
-        compiler.run([*_RUNTIME_FLAGS, *includes, main, *map(str, libraries), "-ldl", "-o", str(output)])
+        compiler.run([*RUNTIME_FLAGS, *includes, main, *map(str, libraries), "-ldl", "-o", str(output)])
 
     def load(path: Path) -> Any:
         # Global, so that kernel libraries find the functions that they call.
@@ -51,7 +51,7 @@ def load_runtime() -> Any:
         for part in ("dlpack", "tvm/ffi", "tvm/runtime")
         for header in sorted((folder / part).rglob("*.h"))
     ]
-    inputs = [compiler.identity, *_RUNTIME_FLAGS, *sources.values(), *tvm_headers]
+    inputs = [compiler.identity, *RUNTIME_FLAGS, *sources.values(), *tvm_headers]
     return load_cached(inputs, ".so", build, load)
 
 

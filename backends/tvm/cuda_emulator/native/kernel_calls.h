@@ -1,6 +1,5 @@
-// The functions that compiled kernels call: those that cuda_*.h declare, and those that
-// -fsanitize inserts, under the names that kernels.py has the linker give them. No sanitizer library
-// is involved.
+// What compiled kernels call to wait for each other, to get their arrays and to round. cuda_*.h declare these
+// functions. Those that go with an access to memory are in memory_calls.h.
 #pragma once
 #include "async_copies.h"
 #include "float16.h"
@@ -26,13 +25,6 @@ inline void wait_for_lanes(WarpOp op, uint32_t mask) {
                               scheduler.name(scheduler.now()).text, scheduler.lane(), mask));
   scheduler.thread().op = op;
   wait(Thread::kAtWarpSync, nullptr, mask);
-}
-
-// TVM ends a shared-memory reduction with volatile accesses and no barrier, and relies on the lanes
-// of a warp running in step. So they do here.
-inline void check_volatile(char* address, size_t size, Access access, const void* site) {
-  converge(WarpOp::kVolatileAccess, site);
-  checker.check(address, size, access);
 }
 
 inline int shuffle_source(int mode, int lane, int operand, int width) {
@@ -90,52 +82,13 @@ EMU_EXPORT void* stridewise_shared_array(int number, const char* name, size_t si
 EMU_EXPORT void* stridewise_dynamic_shared_array(const char* name) {
   return Launch::current->dynamic_shared_array(name);
 }
-EMU_EXPORT void stridewise_begin_atomic(char* address, size_t size) { checker.check(address, size, Access::kAtomic); }
-
 EMU_EXPORT size_t stridewise_shared_address(const char* pointer) { return SharedAddress::of(pointer); }
-EMU_EXPORT void stridewise_start_copy(unsigned target, char* source, unsigned size, unsigned source_size) {
-  async_copies.start(SharedAddress::pointer(target), source, size, source_size);
-}
-EMU_EXPORT void stridewise_commit_copies() { async_copies.commit_group(); }
-EMU_EXPORT void stridewise_wait_for_copies(unsigned newest) { async_copies.wait_for_groups(newest); }
-EMU_EXPORT void stridewise_fill_shared(unsigned target, unsigned size, uint32_t word) {
-  char* address = SharedAddress::pointer(target);
-  checker.check(address, size, Access::kWrite);
-  for (size_t i = 0; i < size; i += sizeof word) memcpy(address + i, &word, sizeof word);
-}
 
 EMU_EXPORT uint16_t stridewise_round_real(double value, int fraction_bits) { return round_real(value, fraction_bits); }
 EMU_EXPORT uint16_t stridewise_round_integer(uint64_t magnitude, bool negative, int fraction_bits) {
   return round_integer(magnitude, negative, fraction_bits);
 }
 EMU_EXPORT float stridewise_widen(uint16_t bits, int fraction_bits) { return widen(bits, fraction_bits); }
-
-#define EMU_ACCESS_HOOKS(size)                                                                            \
-  EMU_EXPORT void __wrap___tsan_read##size(void* at) { checker.check((char*)at, size, Access::kRead); }   \
-  EMU_EXPORT void __wrap___tsan_write##size(void* at) { checker.check((char*)at, size, Access::kWrite); } \
-  EMU_EXPORT void __wrap___tsan_volatile_read##size(void* at) {                                           \
-    check_volatile((char*)at, size, Access::kRead, __builtin_return_address(0));                          \
-  }                                                                                                       \
-  EMU_EXPORT void __wrap___tsan_volatile_write##size(void* at) {                                          \
-    check_volatile((char*)at, size, Access::kWrite, __builtin_return_address(0));                         \
-  }
-EMU_ACCESS_HOOKS(1)
-EMU_ACCESS_HOOKS(2)
-EMU_ACCESS_HOOKS(4)
-EMU_ACCESS_HOOKS(8)
-EMU_ACCESS_HOOKS(16)
 EMU_EXPORT void __wrap___tsan_init() {}
-
-struct AlignmentCheck {  // as g++ lays it out
-  const char* file;
-  uint32_t line, column;
-  const void* type;
-  uint8_t log2_alignment;
-};
-
-EMU_EXPORT void __wrap___ubsan_handle_type_mismatch_v1(void* check, void* address) {
-  checker.stop_at_misaligned_vector(static_cast<char*>(address),
-                                    size_t(1) << static_cast<AlignmentCheck*>(check)->log2_alignment);
-}
 
 }  // namespace emu

@@ -9,7 +9,7 @@
 #include <mutex>
 #include <utility>
 
-#include "kernel_calls.h"
+#include "memory_calls.h"
 #include "traps.h"
 
 namespace emu {

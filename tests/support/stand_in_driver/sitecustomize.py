@@ -1,0 +1,47 @@
+"""Makes TVM hand the stand-in driver kernels that it can run, once NVRTC has compiled them for the GPU.
+
+Python imports this file in each process that run.py starts, and so in Stridewise's workers too.
+"""
+
+import functools
+import sys
+from importlib.machinery import PathFinder, SourceFileLoader
+
+# How driver.cc reads an argument: eight bytes as they are, unless its type is one of these.
+NARROW_TYPES = {"int": "i", "uint": "i", "float": "f"}
+
+
+def image_for_the_driver(cuda):
+    """What takes the place of a cubin: the path of the emulator's library, and a line for each kernel."""
+    from stridewise.backends.tvm.cuda_emulator.kernels import build_library
+    from stridewise.backends.tvm.cuda_emulator.translation import find_kernels
+
+    lines = [build_library(cuda, str)]
+    for kernel in find_kernels(cuda).values():
+        types = "".join(NARROW_TYPES.get(parameter.type, "8") for parameter in kernel.parameters)
+        lines.append(f"{kernel.name} {kernel.max_threads} {types}")
+    return bytearray("\n".join(lines).encode() + b"\0")
+
+
+def compile_for_both(compile_for_gpu, cuda, *arguments, **options):
+    compile_for_gpu(cuda, *arguments, **options)
+    return image_for_the_driver(cuda)
+
+
+class CompilerLoader(SourceFileLoader):
+    """Imports tvm.support.nvcc as usual, and then wraps its compiler."""
+
+    @classmethod
+    def find_spec(cls, name, path, target=None):
+        if name != "tvm.support.nvcc":
+            return None
+        spec = PathFinder.find_spec(name, path)
+        spec.loader = cls(name, spec.origin)
+        return spec
+
+    def exec_module(self, module):
+        super().exec_module(module)
+        module.compile_cuda = functools.partial(compile_for_both, module.compile_cuda)
+
+
+sys.meta_path.insert(0, CompilerLoader)
