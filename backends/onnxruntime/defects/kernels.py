@@ -1,11 +1,27 @@
 """Cures and conditions for kernels.toml."""
 
+import math
 from typing import Any
 
 from stridewise.backends.onnxruntime.defects.overriding import Original, translating
 from stridewise.backends.predicates import history
 from stridewise.backends.predicates import pads_output_by_a_stride as pads_output_by_a_stride
 from stridewise.case import Case
+from stridewise.case.dtypes import INTEGERS
+from stridewise.case.operations import Trait
+
+# Both tables follow ONNX Runtime's registry of CPU kernels for opset 20. With the first two dtypes, even Pad
+# and Where are missing. The second names the steps whose translations need an operator that a dtype lacks.
+_RARELY_SUPPORTED = ("bfloat16", "int16")
+_WITHOUT_KERNEL = {
+    "float64": ("conv", "conv_transpose", "avg_pool", "fold"),
+    "float16": ("scatter_add", "index_add", "index_put", "tensor_unfold"),
+    "int64": ("fold", "pixel_shuffle", "relu"),
+    "int32": ("fold", "pixel_shuffle"),
+    "int8": ("fold", "tril", "triu"),
+    "uint8": ("fold", "tril", "triu"),
+    "bool": ("fold", "pixel_shuffle", "where", "masked_fill", "masked_scatter", "setitem", "index_put"),
+}
 
 
 @translating("aten.convolution.default")
@@ -24,20 +40,33 @@ def pad_the_output_afterwards(
 
 
 @translating("aten.where.self")
-def gather_from_both_operands(translate: Original, op: Any, condition: Any, x: Any, y: Any) -> Any:
-    """Stacks the two operands, and takes each element from the one that the condition names."""
-    import onnx_ir
-
+def restore_negative_zeros(translate: Original, op: Any, condition: Any, x: Any, y: Any) -> Any:
+    """Negates each 0.0 that Where returns in place of a -0.0."""
     chosen = translate(condition, x, y)
+    if not x.dtype.is_floating_point():
+        return chosen
 
-    def stackable(tensor: Any) -> Any:
-        return op.Unsqueeze(op.Expand(tensor, op.Shape(chosen)), [0])
+    def is_zero(tensor: Any, sign: float) -> Any:
+        wide = op.Cast(tensor, to=x.dtype.DOUBLE)
+        is_signed = op.Equal(op.Reciprocal(wide), op.CastLike(sign * math.inf, wide))
+        return op.And(op.Equal(wide, op.CastLike(0.0, wide)), is_signed)
 
-    both = op.Concat(*(stackable(op.CastLike(operand, chosen)) for operand in (y, x)), axis=0)
-    positions = stackable(op.Cast(condition, to=onnx_ir.DataType.INT64))
-    return op.Squeeze(op.GatherElements(both, positions, axis=0), [0])
+    # Either operand can come first, since ONNX Runtime swaps them to spare the negation of a condition.
+    is_due = op.Or(op.And(condition, is_zero(x, -1)), op.And(op.Not(condition), is_zero(y, -1)))
+    signs = op.Where(op.And(is_due, is_zero(chosen, 1)), -1.0, 1.0)
+    return op.Mul(chosen, op.CastLike(signs, chosen))
 
 
-def has_another_dtype_than_float32(case: Case) -> bool:
-    tensors = [x for event in history(case) for x in (*event.operands.values(), *event.results)]
-    return bool({*(x.dtype for x in tensors), *(view.dtype for view in case.inputs)} - {"float32"})
+def needs_a_missing_kernel(case: Case) -> bool:
+    for event in history(case):
+        op = event.step.op.removesuffix("_out").removesuffix("_")
+        if any(x.dtype in _RARELY_SUPPORTED for x in (*event.operands.values(), *event.results)):
+            return True
+        if any(op in _WITHOUT_KERNEL.get(x.dtype, ()) for x in (event.input, *event.results)):
+            return True
+    return any(view.dtype in _RARELY_SUPPORTED for view in case.inputs)
+
+
+def convolves_or_pools_another_type(case: Case) -> bool:
+    events = (event for event in history(case) if event.step.has(Trait.CONVOLUTION, Trait.POOL))
+    return any(event.input.dtype in ("bfloat16", *INTEGERS) for event in events)

@@ -8,12 +8,20 @@ from stridewise.backends.patches import wrapping
 _REWRITE = "onnxscript.rewriter._rewrite_rule:RewriteRule.try_rewrite"
 
 
+def _names_all_rows_in_order(data: Any, indices: Any) -> bool:
+    if indices.const_value is None or data.shape is None:
+        return False
+    rows = indices.const_value.numpy().tolist()
+    return len(rows) == data.shape[0] and all(row == [number] for number, row in enumerate(rows))
+
+
 @wrapping(_REWRITE)
 def keep_scatters_that_reduce(
     rewrite: Original, rule: Any, model: Any, graph: Any, node: Any, **options: Any
 ) -> Any:
-    """Does not replace a ScatterND by its updates if it combines them with the old values."""
-    if node.op_type == "ScatterND" and node.attributes.get_string("reduction", "none") != "none":
+    """Does not replace a ScatterND of all rows in order by its updates, if it combines them with the old."""
+    reduces = node.op_type == "ScatterND" and node.attributes.get_string("reduction", "none") != "none"
+    if reduces and rule.name == "ScatterAllStatic" and _names_all_rows_in_order(*node.inputs[:2]):
         return None
     return rewrite(rule, model, graph, node, **options)
 

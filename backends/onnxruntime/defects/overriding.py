@@ -11,6 +11,16 @@ Original = Callable[..., Any]
 _EXPORTER = "torch.onnx._internal.exporter"
 
 
+def described(value: Any, dtype: Any, shape: Any) -> Any:
+    """Give a new value of the ONNX graph its dtype and shape, which a translation may ask for."""
+    value.dtype, value.shape = dtype, shape
+    return value
+
+
+def cast(op: Any, x: Any, dtype: Any) -> Any:
+    return described(op.Cast(x, to=dtype), dtype, x.shape)
+
+
 def translating(*operators: str) -> Callable[[Original], Patch]:
     """Makes a Patch from a function, which then translates these operators, such as "aten.copy.default".
 

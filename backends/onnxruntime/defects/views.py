@@ -5,17 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from stridewise.backends.onnxruntime.defects.overriding import Original, decomposing, translating
+from stridewise.backends.onnxruntime.defects.overriding import (
+    Original,
+    cast,
+    decomposing,
+    described,
+    translating,
+)
 from stridewise.backends.patches import wrapping
 from stridewise.backends.predicates import history
 from stridewise.backends.torch.source import cuts_with_as_strided
-from stridewise.case import Case
+from stridewise.case import Case, Ref
 
 
 @translating("aten.copy.default")
 def broadcast_the_source(translate: Original, op: Any, x: Any, source: Any, *rest: Any) -> Any:
-    """Expands the copy to the shape of its destination."""
-    return op.Expand(translate(x, source, *rest), op.Shape(x))
+    """Expands a source of another shape to that of its destination."""
+    if source.shape != x.shape:
+        source = described(op.Expand(source, op.Shape(x)), source.dtype, x.shape)
+    return translate(x, source, *rest)
 
 
 @translating("aten.squeeze.dim")
@@ -27,23 +35,23 @@ def squeeze_only_axes_of_size_one(translate: Original, op: Any, x: Any, dim: int
 
 
 @translating("aten.diagonal.default")
-def gather_the_diagonal(
-    translate: Original, op: Any, x: Any, offset: int = 0, dim1: int = 0, dim2: int = 1
-) -> Any:
-    """Picks the elements of the diagonal by their positions, with no arithmetic."""
-    import onnx_ir
+def gather_what_the_sum_spoils(translate: Original, op: Any, x: Any, *which: int, **options: int) -> Any:
+    """Where the sum is NaN or zero, takes the element itself. The translation says at which position."""
+    summed = translate(x, *which, **options)
+    if not x.dtype.is_floating_point() or 0 in x.shape:
+        return summed
+    positions = described(op.Reshape(op.Range(0, op.Size(x), 1), op.Shape(x)), x.dtype.INT64, x.shape)
+    gathered = op.Gather(op.Reshape(x, [-1]), translate(positions, *which, **options))
+    # The gathered elements come second, because of L153.
+    return op.Where(op.Greater(op.Abs(summed), op.CastLike(0.0, x)), summed, gathered)
 
-    rank = len(x.shape)
-    dim1, dim2 = dim1 % rank, dim2 % rank
-    rows, columns = x.shape[dim1], x.shape[dim2]
-    if not isinstance(rows, int) or not isinstance(columns, int):
-        return translate(x, offset, dim1, dim2)
-    others = [axis for axis in range(rank) if axis not in (dim1, dim2)]
-    moved = op.Transpose(x, perm=[*others, dim1, dim2])
-    shape = op.Concat(op.Shape(moved, end=-2), op.Constant(value_ints=[rows * columns]), axis=0)
-    flat = op.Reshape(moved, shape, allowzero=True)
-    positions = np.arange(rows * columns).reshape(rows, columns).diagonal(offset)
-    return op.Gather(flat, op.Constant(value=onnx_ir.tensor(positions.copy())), axis=-1)
+
+@translating("aten.diagonal.default")
+def sum_small_integers_as_int32(translate: Original, op: Any, x: Any, *which: int, **options: int) -> Any:
+    """Widens integers of one or two bytes, and narrows their diagonal again."""
+    if x.dtype.name not in ("INT8", "UINT8", "INT16"):
+        return translate(x, *which, **options)
+    return op.Cast(translate(cast(op, x, x.dtype.INT32), *which, **options), to=x.dtype)
 
 
 @decomposing("aten.diagonal_scatter.default")
@@ -57,18 +65,21 @@ def scatter_the_diagonal_by_index(x: Any, source: Any, offset: int = 0, dim1: in
     return torch.ops.aten.copy(x, written.movedim((0, 1), (dim1, dim2)))  # with the strides of x
 
 
+def _widen_the_indices(translate: Original, op: Any, x: Any, indices: Any, *rest: Any, **options: Any) -> Any:
+    wide = [i if i is None or i.dtype.name != "INT32" else cast(op, i, i.dtype.INT64) for i in indices]
+    return translate(x, wide, *rest, **options)
+
+
 @translating("aten.index_put.default", "aten._unsafe_index_put.default")
-def widen_the_indices(translate: Original, op: Any, x: Any, indices: Any, *rest: Any, **options: Any) -> Any:
-    """Casts int32 indices to int64."""
+def write_by_int64_indices(*call: Any, **options: Any) -> Any:
+    """Casts the int32 indices of index_put to int64."""
+    return _widen_the_indices(*call, **options)
 
-    def widened(index: Any) -> Any:
-        if index is None or index.dtype.name != "INT32":
-            return index
-        wide = op.Cast(index, to=index.dtype.INT64)
-        wide.dtype, wide.shape = index.dtype.INT64, index.shape
-        return wide
 
-    return translate(x, list(map(widened, indices)), *rest, **options)
+@translating("aten.index.Tensor", "aten._unsafe_index.Tensor")
+def read_by_int64_indices(*call: Any, **options: Any) -> Any:
+    """Casts the int32 indices of a subscript to int64."""
+    return _widen_the_indices(*call, **options)
 
 
 @translating("aten.scatter.src", "aten.scatter_add.default")
@@ -76,11 +87,10 @@ def cut_the_source_to_the_index(
     translate: Original, op: Any, x: Any, dim: int, index: Any, source: Any
 ) -> Any:
     """Scatters only the corner of the source that has the shape of the index."""
-    if not len(index.shape) or not len(source.shape):
+    if not len(index.shape) or not len(source.shape) or source.shape == index.shape:
         return translate(x, dim, index, source)
     corner = op.Slice(source, [0] * len(index.shape), op.Shape(index))
-    corner.dtype, corner.shape = source.dtype, index.shape
-    return translate(x, dim, index, corner)
+    return translate(x, dim, index, described(corner, source.dtype, index.shape))
 
 
 def _base_of(node: Any) -> Any:
@@ -117,5 +127,25 @@ def squeezes_a_longer_axis(case: Case) -> bool:
     return False
 
 
+def needs_a_missing_view(case: Case) -> bool:
+    """Does it take a dtype view, or write while it uses as_strided? An input may need either."""
+    retypes = case.mixes_dtypes or any(step.op == "view_dtype" for step in case.steps)
+    return retypes or (uses_as_strided(case) and any(step.operation.in_place for step in case.steps))
+
+
+def repeats_by_a_tensor(case: Case) -> bool:
+    return any(step.op == "repeat_interleave" and isinstance(step["repeats"], Ref) for step in case.steps)
+
+
+def joins_only_empty_vectors(case: Case) -> bool:
+    joins = (event for event in history(case) if event.step.op in ("cat", "cat_out"))
+    return any(
+        sum(x.shape != (0,) for x in event.operands.values()) <= (event.step.op == "cat_out")
+        for event in joins
+    )
+
+
 def uses_as_strided(case: Case) -> bool:
-    return cuts_with_as_strided(case) or any(step.op in ("as_strided", "as_strided_") for step in case.steps)
+    return cuts_with_as_strided(case) or any(
+        step.op in ("as_strided", "as_strided_", "resize_") for step in case.steps
+    )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stridewise.backends.onnxruntime.defects.overriding import Original, translating
+from stridewise.backends.onnxruntime.defects.overriding import Original, described, translating
 from stridewise.backends.predicates import history
 from stridewise.case import Case
 
@@ -12,8 +12,7 @@ def unfold_a_batch_of_one(translate: Original, op: Any, x: Any, *window: Any) ->
     """Gives an image without a batch axis one, and takes it off the result."""
     if len(x.shape) == 4:
         return translate(x, *window)
-    batch = op.Unsqueeze(x, [0])
-    batch.dtype, batch.shape = x.dtype, type(x.shape)([1, *x.shape])
+    batch = described(op.Unsqueeze(x, [0]), x.dtype, type(x.shape)([1, *x.shape]))
     return op.Squeeze(translate(batch, *window), [0])
 
 

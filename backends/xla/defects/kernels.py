@@ -23,8 +23,10 @@ def shuffle_as_one_batch(own: Kernel, call: Call) -> Any:
 
 @overriding("scatter.value")
 def scatter_a_full_tensor(own: Kernel, call: Call) -> Any:
-    """Repeat the number in the shape of the index."""
+    """Repeat the number in the shape of an index that is longer than the target."""
     target, index = call["self"], call["index"]
+    if all(length <= extent for length, extent in zip(index.shape, target.shape or (1,), strict=False)):
+        return own()
     return target.scatter(call["dim"], index, target.new_full(index.shape, call["value"]))
 
 
@@ -34,7 +36,22 @@ def cut_the_source_to_the_target(own: Kernel, call: Call) -> Any:
     import torch
 
     most = math.prod(torch.broadcast_shapes(call["self"].shape, call["mask"].shape))
+    if call["source"].numel() <= most:
+        return own()
     return own(source=torch.slice_copy(torch.view_copy(call["source"], (-1,)), 0, 0, most))
+
+
+@overriding("roll")
+def skip_a_roll_of_no_elements(own: Kernel, call: Call) -> Any:
+    """A roll along an extent of 0 changes nothing. Without axes, the extent is that of all elements."""
+    x = call["self"]
+    extents = [x.size(axis) for axis in call["dims"]] if call["dims"] and x.dim() else [x.numel()]
+    return x.clone() if 0 in extents else own()
+
+
+def indexes_by_int32(case: Case) -> bool:
+    events = (event for event in history(case) if event.step.op in ("index", "setitem", "index_put_"))
+    return any(event.operands[name].dtype == "int32" for event in events for name in event.step.operands[1:])
 
 
 def crops_in_a_mode(case: Case) -> bool:

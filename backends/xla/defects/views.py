@@ -1,6 +1,6 @@
 """The cures, detours and conditions that views.toml names."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -14,7 +14,7 @@ from stridewise.backends.xla.defects.restriding import restride_a_flat_view as r
 from stridewise.backends.xla.overriding import Call, Kernel, overriding
 from stridewise.case import Case, Ref, Step
 from stridewise.case.operations import OPERATIONS, Kind
-from stridewise.case.strides import is_dense
+from stridewise.case.strides import format_strides, is_dense
 from stridewise.oracle.interpreter import Event
 from stridewise.oracle.strided.storage import Storage
 
@@ -82,7 +82,7 @@ def spell_out_copies(case: Case) -> Case | None:
 
 @contextmanager
 def keep_what_no_window_changed() -> Iterator[None]:
-    """Carry a write back through unfold by putting the changed elements into the base."""
+    """After a write through unfold, repair the elements that lie in no window or in several."""
     import torch
 
     bases = []
@@ -107,7 +107,12 @@ def keep_what_no_window_changed() -> Iterator[None]:
         places = torch.arange(base.numel()).view(base.shape).unfold(*window)
         old = base.unfold(*window)
         changed = (new != old) | (new.signbit() != old.signbit())
-        return base.put(places[changed], new[changed]).to(call["grad_in"].device)
+        right = base.put(places[changed], new[changed])
+        windows = places.flatten().bincount(minlength=base.numel()).view(base.shape)
+        is_spoiled = (windows != 1) | ((right == 0) & right.signbit())  # the sum starts from 0.0
+        if not is_spoiled.any():
+            return own()
+        return torch.where(is_spoiled, right, own().cpu()).to(call["grad_in"].device)
 
     with with_alias(), noting_the_base(), scattering():
         yield
@@ -151,12 +156,25 @@ def swap_the_leading_axes(own: Kernel, call: Call) -> Any:
     return own()
 
 
+def _may_be_taken_for_a_slice(shape: Sequence[int], size: list[int], stride: list[int]) -> bool:
+    """Does the view drop one axis of its operand, or differ from it in one axis otherwise than by a cut?"""
+    if len(size) != len(shape):
+        return 0 < len(size) == len(shape) - 1 and stride == sorted(stride, reverse=True)
+    axes = zip(size, stride, shape, format_strides(tuple(shape)), strict=True)
+    are_cuts = [
+        n < extent and step == dense for n, step, extent, dense in axes if (n, step) != (extent, dense)
+    ]
+    return are_cuts == [False]
+
+
 @overriding("as_strided_copy")
 def gather_instead_of_slicing(own: Kernel, call: Call) -> Any:
-    """Keep as_strided off its shortcut: with a leading axis of stride 0, the strides do not descend."""
+    """Keep as_strided off its shortcut: a further leading axis of stride 0 is enough for that."""
     import torch
 
-    if call["storage_offset"] or not call["size"]:
+    if call["storage_offset"] or not _may_be_taken_for_a_slice(
+        call["self"].shape, call["size"], call["stride"]
+    ):
         return own()
     return torch.select_copy(own(size=[1, *call["size"]], stride=[0, *call["stride"]]), 0, 0)
 
