@@ -17,6 +17,7 @@ from stridewise.oracle.strided.promotion import (
     checked_scalar,
     convert,
     dtype_of,
+    leaves_half_range,
     result_dtype,
 )
 from stridewise.oracle.strided.rules import (
@@ -61,10 +62,11 @@ def _scaled_sum(combine: np.ufunc, input: Operand, other: Operand, alpha: Scalar
     dtype = result_dtype(input, other)
     allowed = dtype == "bool" if isinstance(alpha, bool) else isinstance(alpha, int) or dtype in FLOATS
     ElementRule.ALPHA.require(allowed, alpha=alpha, dtype=dtype)
-    factor = checked_scalar(alpha, dtype)
     if alpha == 1:
         return _map(combine, dtype, input, other)
-    return _map(lambda a, b: combine(a, b * factor.astype(b.dtype)), dtype, input, other)
+    # PyTorch subtracts by adding with -alpha, so that is the number that must fit.
+    factor = checked_scalar(-alpha if combine is np.subtract else alpha, dtype)
+    return _map(lambda a, b: a + b * factor.astype(b.dtype), dtype, input, other)
 
 
 def add(input: Strided, other: Operand, alpha: Scalar) -> Strided:
@@ -80,12 +82,22 @@ def rsub(input: Strided, other: Operand) -> Strided:
     return sub(other, input, 1)
 
 
+def _scale(function: np.ufunc, dtype: str, input: Strided, other: Operand) -> Strided:
+    """Multiply or divide. A number is not rounded to float16 or bfloat16 first.
+
+    Nor is a tensor of one element on the CPU, but on a GPU it is.
+    """
+    if isinstance(other, Strided) and other.count == 1 and leaves_half_range(other.array.item(), dtype):
+        raise UndefinedBehavior(f"a factor or divisor of one element is outside the range of {dtype}")
+    return _map(function, dtype, input, other, exact_scalars=True)
+
+
 def mul(input: Strided, other: Operand) -> Strided:
-    return _map(np.multiply, result_dtype(input, other), input, other, exact_scalars=True)
+    return _scale(np.multiply, result_dtype(input, other), input, other)
 
 
 def div(input: Strided, other: Operand) -> Strided:
-    return _map(np.divide, result_dtype(input, other, 1.0), input, other, exact_scalars=True)
+    return _scale(np.divide, result_dtype(input, other, 1.0), input, other)
 
 
 def _divide_down(function: Callable[[Array, Array], Array], input: Strided, other: Operand) -> Strided:

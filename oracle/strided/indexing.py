@@ -135,16 +135,29 @@ def _put(input: Strided, tensors: dict[int, Strided], values: Strided, accumulat
 
 
 def index_put_(input: Strided, indices: tuple[Strided, ...], values: Strided, accumulate: bool) -> None:
-    tensors, dim = {}, 0
+    """A 0-d mask covers no axis. Alone, it chooses all of `input` or nothing, for a single value."""
+    tensors, scalar_masks, dim = {}, [], 0
     for tensor in indices:
-        ViewRule.RANK.require(tensor.rank or tensor.dtype not in _MASKS, mask=tensor.shape)
-        tensors[dim], dim = tensor, dim + _axes_taken(tensor)
-    IndexRule.INDEX_COUNT.require(0 < dim <= input.rank, shape=input.shape, items=len(indices))
-    _put(input, tensors, values, accumulate)
+        if axes := _axes_taken(tensor):
+            tensors[dim], dim = tensor, dim + axes
+        else:
+            scalar_masks.append(tensor)
+    fits = indices and max(dim, len(indices)) <= input.rank
+    IndexRule.INDEX_COUNT.require(fits, shape=input.shape, items=len(indices))
+    if not tensors:
+        is_fill = len(indices) == 1 and values.count == 1 and not accumulate
+        ViewRule.RANK.require(is_fill, mask=(), values=values.shape)
+        writes.masked_fill_(input, indices[0], views.view(values, ()))
+    elif all(mask.array for mask in scalar_masks):
+        _put(input, tensors, values, accumulate)
+    else:
+        raise UndefinedBehavior("a 0-d False stands beside other indices of index_put_")
 
 
 def setitem(input: Strided, index: Index, value: Operand) -> None:
-    source = value if isinstance(value, Strided) else Strided.holding(checked_scalar(value, input.dtype))
+    source = value
+    if not isinstance(source, Strided):
+        source = Strided.holding(checked_scalar(source, input.dtype, alone=True))
     base, tensors = _apply_basic(input, index)
     if tensors:
         destination = input if overlap.same_view(base, input) else base

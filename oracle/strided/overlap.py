@@ -1,6 +1,8 @@
 """When a write must be refused, and when its result depends on the order of its elements."""
 
 import math
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -59,19 +61,20 @@ def refuse_any_overlap(destination: Strided, source: Strided) -> None:
         raise OverlapRule.NO_OVERLAP.error(destination=_describe(destination), source=_describe(source))
 
 
-def _flags(*tensors: Strided) -> list[Array]:
+def _flags(*tensors: Strided, dtype: type = bool) -> list[Array]:
     """Views like the tensors, which share a storage, on cleared flags: one for each piece of the storage.
 
     A piece has the size of the narrowest element. A last axis runs over the pieces of an element.
     """
     piece = min(tensor.itemsize for tensor in tensors)
     starts, stops = zip(*map(_byte_range, tensors), strict=True)
-    flags = np.zeros((max(stops) - min(starts)) // piece, bool)
+    flags = np.zeros((max(stops) - min(starts)) // piece, dtype)
     views: list[Array] = []
     for tensor, start in zip(tensors, starts, strict=True):
         width = tensor.itemsize // piece
-        strides = (*(stride * width for stride in tensor.strides), 1)
-        views.append(np.ndarray((*tensor.shape, width), bool, flags, (start - min(starts)) // piece, strides))
+        strides = [step * flags.itemsize for step in (*(stride * width for stride in tensor.strides), 1)]
+        offset = (start - min(starts)) // piece * flags.itemsize
+        views.append(np.ndarray((*tensor.shape, width), dtype, flags, offset, strides))
     return views
 
 
@@ -132,6 +135,29 @@ def require_apart(destination: Strided, source: Strided, key: Key = ()) -> None:
     """Raise UndefinedBehavior if the source holds any element of `destination[key]`."""
     if _written_elements(destination, source, key) is not None:
         raise _depends_on_order(destination, source)
+
+
+def require_unrelated(writes: Sequence[tuple[Strided, Sequence[Strided]]]) -> None:
+    """Raise UndefinedBehavior if a write uses an element that another one writes.
+
+    Each write is its destination, and all the tensors that it uses. Every element is marked with the number
+    of the write that changes it, so the time is linear even for many views of one storage.
+    """
+    by_storage = defaultdict(list)
+    for number, (destination, used) in enumerate(writes, 1):
+        for tensor in used:
+            if tensor.count:
+                by_storage[tensor.storage].append((number, tensor, tensor is destination))
+    for uses in by_storage.values():
+        if uses[0][0] == uses[-1][0] or not any(is_written for _, _, is_written in uses):
+            continue
+        marked = list(zip(uses, _flags(*(tensor for _, tensor, _ in uses), dtype=np.int32), strict=True))
+        for (number, _, is_written), marks in marked:
+            if is_written:
+                marks[...] = number
+        for (number, tensor, _), marks in marked:
+            if (others := marks[(marks != 0) & (marks != number)]).size:
+                raise _depends_on_order(writes[others[0] - 1][0], tensor)
 
 
 def require_independent(destination: Strided, source: Strided) -> None:

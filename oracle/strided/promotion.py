@@ -66,9 +66,24 @@ def convert(values: Array, dtype: str) -> Array:
         return values.astype(target)
 
 
-def checked_scalar(value: Scalar, dtype: str) -> Array:
-    """A scalar in the dtype. Fill values and bounds must fit; the operands of arithmetic wrap."""
-    if dtype in FLOATS:
+def leaves_half_range(value: Scalar, dtype: str) -> bool:
+    """Is the dtype float16 or bfloat16, and does the number overflow in it, or lose bits by underflow?"""
+    if dtype not in ("float16", "bfloat16") or not math.isfinite(value):
+        return False
+    rounded = float(convert(np.array(value), dtype))
+    is_tiny = abs(value) < float(ml_dtypes.finfo(numpy_dtype(dtype)).smallest_normal)
+    return math.isinf(rounded) or (is_tiny and rounded != value)
+
+
+def checked_scalar(value: Scalar, dtype: str, *, alone: bool = False) -> Array:
+    """A scalar in the dtype. Fill values and bounds must fit; the operands of arithmetic wrap.
+
+    `alone` says that it becomes a tensor of one element. In float16 and bfloat16, PyTorch then lets it
+    round to infinity.
+    """
+    if alone and dtype in ("float16", "bfloat16"):
+        fits = True
+    elif dtype in FLOATS:
         fits = not math.isfinite(value) or abs(value) <= float(ml_dtypes.finfo(numpy_dtype(dtype)).max)
     elif dtype == "bool":
         fits = True
@@ -78,3 +93,8 @@ def checked_scalar(value: Scalar, dtype: str) -> Array:
         fits = (-limits.max if wraps else limits.min) <= value <= limits.max
     ElementRule.SCALAR_FITS.require(fits, value=value, dtype=dtype)
     return convert(np.array(value), dtype)
+
+
+def filled(shape: tuple[int, ...], value: Scalar, dtype: str) -> Array:
+    """A read-only array of this shape that holds the scalar everywhere."""
+    return np.broadcast_to(checked_scalar(value, dtype, alone=math.prod(shape) == 1), shape)

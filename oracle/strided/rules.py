@@ -48,7 +48,11 @@ class ElementRule(Rule):
     NUMERIC = "ELEMENT-2", "subtraction, negation, relu, clamp, floor_divide and remainder do not take bool"
     ALPHA = "ELEMENT-3", "alpha is a float only for a floating result, and a bool only for a bool result"
     A_BOUND = "ELEMENT-4", "clamp takes at least one bound"
-    SCALAR_FITS = "ELEMENT-5", "a fill value, bound or alpha lies in the range of the dtype"
+    SCALAR_FITS = (
+        "ELEMENT-5",
+        "a fill value, bound or alpha lies in the range of the dtype, but float16 and bfloat16 overflow in "
+        "where, in an assignment by index, and in a fill of one element",
+    )
     BOOL_MASK = "ELEMENT-6", "the mask of masked_fill, masked_scatter or where is bool", DOCUMENTED
     ZERO_DIM_VALUE = "ELEMENT-7", "a tensor that serves as a fill value is 0-d"
     SCATTER_SHAPE = "ELEMENT-8", "the source of a scatter has the shape of the part that it replaces"
@@ -154,6 +158,9 @@ UNDEFINED = (
     "A circular pad is wider than what cropping leaves, or reflect or replicate crops an axis to nothing.",
     "Arguments that only some kernels check: a position out of range where nothing is selected, an empty "
     "index of the wrong shape or dtype, a 0-d source or destination beside one with axes, a uint8 condition.",
+    "index_put_ gets a 0-d False beside other indices: the CPU's kernel writes as if it were True.",
+    "A float16 or bfloat16 tensor is multiplied or divided by a wider tensor of one element that is outside "
+    "its range: the CPU keeps that value, and a GPU rounds it first.",
     "dropout is in training, and its p is not 0.",
     "Bytes other than 0 and 1 are viewed as bool.",
     "A convolution in a Case has a weight that is not finite: kernels may multiply it by padding.",

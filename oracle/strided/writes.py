@@ -38,7 +38,7 @@ def fill_(input: Strided, value: Operand) -> None:
         ElementRule.ZERO_DIM_VALUE.require(value.rank == 0, shape=value.shape)
         copy_(input, Strided.holding(value.array))
     else:
-        input.array[...] = checked_scalar(value, input.dtype)
+        input.array[...] = checked_scalar(value, input.dtype, alone=input.count == 1)
 
 
 def zero_(input: Strided) -> None:

@@ -43,9 +43,7 @@ def for_each(write: Callable[..., None], /, **arguments: Any) -> None:
     lengths = [1 + len(arguments["others"]), *map(len, lists)]
     WriteRule.LIST_LENGTHS.require(len(set(lengths)) == 1, lengths=lengths)
     calls = arguments_for_each(arguments)
-    for call in calls:
-        for tensor in tensors_in(value for other in calls if other is not call for value in other.values()):
-            overlap.require_apart(call["input"], tensor)
+    overlap.require_unrelated([(call["input"], tensors_in(call.values())) for call in calls])
     before = [call["input"].array.copy() for call in calls]
     try:
         for call in calls:

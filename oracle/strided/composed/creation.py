@@ -9,7 +9,7 @@ from stridewise.case.strides import Sizes
 from stridewise.oracle.errors import UndefinedBehavior
 from stridewise.oracle.limits import check_size
 from stridewise.oracle.strided import copies
-from stridewise.oracle.strided.promotion import Scalar, checked_scalar, convert
+from stridewise.oracle.strided.promotion import Scalar, convert, filled
 from stridewise.oracle.strided.rules import CreateRule
 from stridewise.oracle.strided.storage import Strided
 
@@ -21,11 +21,11 @@ def _check_shape(shape: Sizes) -> None:
 
 def new_full(input: Strided, shape: Sizes, fill_value: Scalar, dtype: str | None) -> Strided:
     _check_shape(shape)
-    return Strided.holding(np.broadcast_to(checked_scalar(fill_value, dtype or input.dtype), shape))
+    return Strided.holding(filled(shape, fill_value, dtype or input.dtype))
 
 
 def full_like(input: Strided, fill_value: Scalar, dtype: str | None, memory_format: str) -> Strided:
-    values = np.broadcast_to(checked_scalar(fill_value, dtype or input.dtype), input.shape)
+    values = filled(input.shape, fill_value, dtype or input.dtype)
     return Strided.holding(values, copies.strides_of_copy(input, memory_format), [input])
 
 

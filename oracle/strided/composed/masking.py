@@ -21,7 +21,7 @@ def where(input: Strided, condition: Strided, other: Operand) -> Strided:
     ElementRule.BOOL_MASK.require(condition.dtype == "bool", dtype=condition.dtype)
     dtype = result_dtype(input, other)
     if not isinstance(other, Strided):
-        other = Strided.holding(checked_scalar(other, dtype))
+        other = Strided.holding(checked_scalar(other, dtype, alone=True))
     shape = broadcast_shapes(condition.shape, input.shape, other.shape)
     check_size(shape)
     values = np.where(condition.array, convert(input.array, dtype), convert(other.array, dtype))

@@ -9,7 +9,7 @@ from stridewise.case.strides import Sizes, format_strides, suggested_format
 from stridewise.oracle.errors import UndefinedBehavior
 from stridewise.oracle.limits import check_size
 from stridewise.oracle.strided import copies, views
-from stridewise.oracle.strided.promotion import Scalar, checked_scalar
+from stridewise.oracle.strided.promotion import Scalar, filled
 from stridewise.oracle.strided.rules import PadRule
 from stridewise.oracle.strided.storage import Strided
 
@@ -50,7 +50,7 @@ def _constant(input: Strided, axes: list[_Axis], value: Scalar) -> Strided:
     if all(axis.padded == axis.kept for axis in axes):
         return copies.clone(kept)
     shape = _padded_shape(input, axes)
-    filling = np.broadcast_to(checked_scalar(float(value), input.dtype), shape)
+    filling = filled(shape, float(value), input.dtype)
     result = inner = Strided.holding(filling, format_strides(shape, suggested_format(*input.geometry)))
     for axis in axes:
         inner = views.narrow(inner, axis.dim, max(axis.before, 0), axis.kept)
