@@ -1,6 +1,8 @@
 """Cures and conditions for kernels.toml."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from stridewise.backends.onnxruntime.defects.overriding import Original, translating
@@ -20,7 +22,16 @@ _WITHOUT_KERNEL = {
     "int32": ("fold", "pixel_shuffle"),
     "int8": ("fold", "tril", "triu"),
     "uint8": ("fold", "tril", "triu"),
-    "bool": ("fold", "pixel_shuffle", "where", "masked_fill", "masked_scatter", "setitem", "index_put"),
+    "bool": (
+        "fold",
+        "pixel_shuffle",
+        "where",
+        "masked_fill",
+        "masked_scatter",
+        "setitem",
+        "index_put",
+        "tensor_unfold",
+    ),
 }
 
 
@@ -39,22 +50,39 @@ def pad_the_output_afterwards(
     return result if bias is None else op.Add(result, op.Unsqueeze(bias, axes))
 
 
-@translating("aten.where.self")
-def restore_negative_zeros(translate: Original, op: Any, condition: Any, x: Any, y: Any) -> Any:
-    """Negates each 0.0 that Where returns in place of a -0.0."""
-    chosen = translate(condition, x, y)
-    if not x.dtype.is_floating_point():
+def _with_negative_zeros(op: Any, chosen: Any, condition: Any, x: Any, y: Any) -> Any:
+    """Negate each 0.0 that Where(condition, x, y) has returned in place of a -0.0."""
+    import onnx_ir
+
+    dtypes = [operand.dtype for operand in (x, y) if hasattr(operand, "dtype")]  # a number has none
+    if not any(dtype.is_floating_point() for dtype in dtypes):
         return chosen
 
-    def is_zero(tensor: Any, sign: float) -> Any:
-        wide = op.Cast(tensor, to=x.dtype.DOUBLE)
+    def is_zero(tensor: Any, sign: int) -> Any:
+        wide = op.Cast(tensor, to=onnx_ir.DataType.DOUBLE)
         is_signed = op.Equal(op.Reciprocal(wide), op.CastLike(sign * math.inf, wide))
-        return op.And(op.Equal(wide, op.CastLike(0.0, wide)), is_signed)
+        return op.And(is_signed, op.Not(op.Cast(wide, to=onnx_ir.DataType.BOOL)))
 
     # Either operand can come first, since ONNX Runtime swaps them to spare the negation of a condition.
     is_due = op.Or(op.And(condition, is_zero(x, -1)), op.And(op.Not(condition), is_zero(y, -1)))
     signs = op.Where(op.And(is_due, is_zero(chosen, 1)), -1.0, 1.0)
     return op.Mul(chosen, op.CastLike(signs, chosen))
+
+
+@contextmanager
+def restore_negative_zeros() -> Iterator[None]:
+    """Negates each 0.0 that where or masked_fill returns in place of a -0.0."""
+
+    @translating("aten.where.self", "aten.where.ScalarSelf", "aten.where.ScalarOther")
+    def in_where(translate: Original, op: Any, condition: Any, x: Any, y: Any) -> Any:
+        return _with_negative_zeros(op, translate(condition, x, y), condition, x, y)
+
+    @translating("aten.masked_fill.Scalar", "aten.masked_fill.Tensor")
+    def in_masked_fill(translate: Original, op: Any, x: Any, mask: Any, value: Any) -> Any:
+        return _with_negative_zeros(op, translate(x, mask, value), mask, value, x)
+
+    with in_where(), in_masked_fill():
+        yield
 
 
 def needs_a_missing_kernel(case: Case) -> bool:

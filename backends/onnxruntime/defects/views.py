@@ -20,10 +20,9 @@ from stridewise.case import Case, Ref
 
 @translating("aten.copy.default")
 def broadcast_the_source(translate: Original, op: Any, x: Any, source: Any, *rest: Any) -> Any:
-    """Expands a source of another shape to that of its destination."""
-    if source.shape != x.shape:
-        source = described(op.Expand(source, op.Shape(x)), source.dtype, x.shape)
-    return translate(x, source, *rest)
+    """Expands the copy of a source that has another shape than its destination, or is a number."""
+    copy = translate(x, source, *rest)
+    return copy if getattr(source, "shape", None) == x.shape else op.Expand(copy, op.Shape(x))
 
 
 @translating("aten.squeeze.dim")
@@ -42,8 +41,8 @@ def gather_what_the_sum_spoils(translate: Original, op: Any, x: Any, *which: int
         return summed
     positions = described(op.Reshape(op.Range(0, op.Size(x), 1), op.Shape(x)), x.dtype.INT64, x.shape)
     gathered = op.Gather(op.Reshape(x, [-1]), translate(positions, *which, **options))
-    # The gathered elements come second, because of L153.
-    return op.Where(op.Greater(op.Abs(summed), op.CastLike(0.0, x)), summed, gathered)
+    is_sound = op.Greater(op.Abs(summed), op.Neg(op.Abs(summed)))
+    return op.Where(is_sound, summed, gathered)  # the gathered elements come second, because of L153
 
 
 @translating("aten.diagonal.default")
