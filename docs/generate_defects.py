@@ -11,6 +11,7 @@ KINDS = {
     "accepts invalid": "Invalid arguments accepted",
     "refusal": "Refusals of valid programs",
 }
+EMULATED = ("tvm-cuda", "tvm-torch-cuda")
 NATURES = ("bug", "documented limit", "missing feature")
 
 OPENING = """\
@@ -18,9 +19,16 @@ OPENING = """\
 # Known defects
 
 Each row is one cause, seen with {versions}.
-TVM's CUDA backends ran in [emulation](cuda-emulation.md), never on a GPU. The natures are
-model-labelled, from each framework's own docs and source; no maintainer has confirmed one, except
-as a linked thread says.
+Of the {bugs} wrong results that are called bugs, {emulated} were seen only on TVM's CUDA backends,
+which ran in [emulation](cuda-emulation.md) and never on a GPU.
+
+The natures are model-labelled, and no maintainer has confirmed one, except as a linked thread says.
+Each documented limit and missing feature has a basis in the framework's own docs or source, and so
+do {cited} of the {all_bugs} bugs. The other bugs rest only on this: the program is valid, and the
+backend gives another result than the oracle, or none.
+
+PyTorch's compilers promise neither the strides of a computed tensor (L94) nor what `as_strided`
+finds outside its operand (A226). Each of those two limits is one row, whatever form it takes.
 
 `stridewise known ID` prints an entry's minimal cases, its cure, the basis of its nature, and the
 command that writes its standalone reproducer. [diagnosis.md](diagnosis.md#evidence) explains the
@@ -39,6 +47,10 @@ def counts() -> Counter[tuple[str, str]]:
     return Counter((entries[0].kind, entries[0].nature) for entries in causes().values())
 
 
+def _only_emulated(entries: list[KnownDefect]) -> bool:
+    return all(name in EMULATED for entry in entries for name in entry.backends)
+
+
 def _row(entries: list[KnownDefect]) -> str:
     first = entries[0]
     backends = ", ".join(name for entry in entries for name in entry.backends)
@@ -52,7 +64,16 @@ def _row(entries: list[KnownDefect]) -> str:
 
 def known_defects() -> str:
     versions = {f"{name} {v}" for defect in CATALOGUE for name, seen in defect.versions.items() for v in seen}
-    lines = [OPENING.format(versions=", ".join(sorted(versions)))]
+    bugs = [entries for entries in causes().values() if entries[0].nature == "bug"]
+    wrong = [entries for entries in bugs if entries[0].kind == "wrong result"]
+    opening = OPENING.format(
+        versions=", ".join(sorted(versions)),
+        bugs=len(wrong),
+        emulated=sum(map(_only_emulated, wrong)),
+        cited=sum(any(entry.basis for entry in entries) for entries in bugs),
+        all_bugs=len(bugs),
+    )
+    lines = [opening]
     lines += [f"| causes | {' | '.join(NATURES)} |", "|---|---|---|---|"]
     for kind, title in KINDS.items():
         lines.append(f"| {title} | {' | '.join(str(counts()[kind, nature]) for nature in NATURES)} |")

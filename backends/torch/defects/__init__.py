@@ -10,7 +10,7 @@ from stridewise.backends.torch.defects import (
     functionalization,
     inductor,
     inductor_lowering,
-    shape_functions,
+    limits,
     tracing,
 )
 
@@ -19,11 +19,11 @@ _FOLDER = Path(__file__).parent
 DEFECTS: tuple[KnownDefect, ...] = (
     *read_entries(_FOLDER / "eager.toml", eager),
     *read_entries(_FOLDER / "tracing.toml", tracing),
-    *read_entries(_FOLDER / "shape_functions.toml", shape_functions),
     *read_entries(_FOLDER / "functionalization.toml", functionalization),
     *read_entries(_FOLDER / "aot_autograd.toml", aot_autograd),
     *read_entries(_FOLDER / "inductor.toml", inductor),
     *read_entries(_FOLDER / "inductor_lowering.toml", inductor_lowering),
+    *read_entries(_FOLDER / "limits.toml", limits),
 )
 # What any consumer of an exported program inherits.
 EXPORT_DEFECTS = tuple(defect for defect in DEFECTS if "torch-export" in defect.backends)

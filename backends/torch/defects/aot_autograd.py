@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import permutations
 from typing import Any
 from unittest import mock
@@ -11,10 +10,15 @@ from unittest import mock
 import numpy as np
 
 from stridewise.backends.patches import wrapping
-from stridewise.backends.predicates import broken_rules, history
-from stridewise.case import Case, Input, Ref
+from stridewise.backends.predicates import history
+from stridewise.case import Case
+from stridewise.case.compound_steps import written_names
+from stridewise.case.dtypes import FLOATS
 from stridewise.case.features import Feature
+from stridewise.case.operations import Trait
+from stridewise.case.strides import is_expanded
 from stridewise.oracle.interpreter import Event
+from stridewise.oracle.strided.storage import Storage, Strided
 
 Original = Callable[..., Any]
 _RESTRIDING = ("t_", "transpose_", "squeeze_", "unsqueeze_", "as_strided_")
@@ -137,27 +141,35 @@ def give_fakes_their_whole_storage(remember: Original, converter: Any, real: Any
     remember(converter, real, fake)
 
 
-def _leaves_its_operand(view: Event) -> bool:
-    return not np.isin(view.results[0].addresses(), view.input.addresses()).all()
-
-
-def restride_the_whole_buffer(case: Case) -> Case | None:
-    """Takes each as_strided that reaches beyond its input's elements from an input on all of the buffer."""
-    if case.upstream or case.first_call or broken_rules(case):
-        return None
-    inputs, wholes, steps = {view.name: view for view in case.inputs}, {}, []
-    for event in history(case):
-        step, view = event.step, inputs.get(event.step["input"].name)
-        if view and step.op == "as_strided" and _leaves_its_operand(event):
-            buffer, name = case.buffers[view.buffer], f"whole_buffer{view.buffer}"
-            wholes[name] = Input(name, view.buffer, 0, (buffer.size,), (1,), buffer.dtype)
-            step = step.with_arguments(input=Ref(name), storage_offset=event.results[0].offset)
-        steps.append(step)
-    return replace(case, inputs=(*case.inputs, *wholes.values()), steps=tuple(steps)) if wholes else None
-
-
 def differentiates_a_written_input(case: Case) -> bool:
     return case.upstream is not None and bool(case.written_inputs)
+
+
+def _written_storages(case: Case) -> set[Storage]:
+    return {event.operands[name].storage for event in history(case) for name in written_names(event.step)}
+
+
+def _saved_operands(event: Event) -> list[Strided]:
+    """The operands whose values the step's gradient needs: all of them, or just its indices and masks."""
+    step, operands = event.step, list(event.operands.values())
+    is_product = ("mul" in step.op or "div" in step.op) and len(step.operands) > 1
+    is_piecewise = step.op.startswith(("relu", "clamp", "remainder"))
+    if is_product or is_piecewise or step.has(Trait.CONVOLUTION, Trait.POOL, Trait.MAXIMUM):
+        return operands
+    return [operand for operand in operands if operand.dtype not in FLOATS]
+
+
+def saves_a_written_input(case: Case) -> bool:
+    """Does some step's gradient need the values of a tensor that is written, and is an input written?"""
+    saved = {operand.storage for event in history(case) for operand in _saved_operands(event)}
+    return differentiates_a_written_input(case) and not saved.isdisjoint(_written_storages(case))
+
+
+def writes_to_an_expanded_input(case: Case) -> bool:
+    """Does it write to a storage that has an expanded view, which a graph break may make an input?"""
+    tensors = (tensor for event in history(case) for tensor in event.operands.values())
+    expanded = {tensor.storage for tensor in tensors if is_expanded(*tensor.geometry)}
+    return breaks_the_graph(case) and not expanded.isdisjoint(_written_storages(case))
 
 
 def breaks_the_graph(case: Case) -> bool:

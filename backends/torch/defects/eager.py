@@ -42,8 +42,10 @@ def copy_index_of_narrower_rows() -> Iterator[None]:
     """Keeps scatter_add off its fast path where the index's rows are not those of the target."""
 
     def repair(call: Arguments) -> None:
-        if call["index"].shape[1:] != call["self"].shape[1:]:
-            call["index"] = call["index"].contiguous()
+        index = call["index"]
+        is_expanded = index.dim() > 1 and 0 in index.stride()[1:] and index.shape[1:].numel() >= 16
+        if is_expanded and index.shape[1:] != call["self"].shape[1:]:
+            call["index"] = index.contiguous()
 
     with _before_cpu_kernel("scatter_add", repair), _before_cpu_kernel("scatter_add_", repair):
         yield
@@ -148,14 +150,16 @@ def reshape_empty_unshuffle() -> Iterator[None]:
 
 @contextmanager
 def take_triangle_then_copy() -> Iterator[None]:
-    """Lets tril and triu fill a contiguous tensor, and copies that to an `out` with several batch axes."""
+    """Lets tril and triu fill a new tensor, and copies that to an `out` whose batch axes do not merge."""
     import torch
 
     def in_front_of(op: str) -> Callable[..., Any]:
         original = torch.library.get_kernel(f"aten::{op}.out", "CPU")
 
         def kernel(keys: Any, input: Any, diagonal: int = 0, *, out: Any) -> Any:
-            if out.dim() < 4 or out.shape != input.shape or out is input:
+            batch = range(out.dim() - 3)
+            merge = all(out.stride(axis) == out.size(axis + 1) * out.stride(axis + 1) for axis in batch)
+            if merge or out.shape != input.shape or out is input:
                 return original.call_boxed(keys, input, diagonal, out=out)
             return out.copy_(original.call_boxed(keys, input, diagonal, out=out.new_empty(out.shape)))
 

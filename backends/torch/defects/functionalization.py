@@ -1,13 +1,13 @@
 """Cures and conditions for functionalization.toml. Its core is C++, so the cures wrap the calls of it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 from unittest import mock
 
 from stridewise.backends.patches import wrapping
 from stridewise.backends.predicates import history
-from stridewise.backends.torch.defects.aot_autograd import breaks_the_graph, has_shared_inputs
+from stridewise.backends.torch.defects.aot_autograd import has_shared_inputs
 from stridewise.backends.torch.defects.expanding import (
     Expansion,
     note_view,
@@ -15,8 +15,8 @@ from stridewise.backends.torch.defects.expanding import (
     write_to_a_copy,
     write_to_all_repeats,
 )
-from stridewise.backends.torch.defects.tracing import writes_to_out as writes_to_out
 from stridewise.case import Case
+from stridewise.case.compound_steps import written_names
 
 Original = Callable[..., Any]
 _DISPATCH = "torch._subclasses.functional_tensor:FunctionalTensorMode.__torch_dispatch__"
@@ -91,13 +91,18 @@ def keep_gaps_between_windows(
 def skip_writes_to_nothing(
     dispatch: Original, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
 ) -> Any:
-    """Leaves out a write whose one target has no elements."""
-    from torch.fx.experimental.symbolic_shapes import statically_known_true
+    """Leaves out a write through the empty window of a tensor without axes."""
+    import torch
+    from torch._C._functionalization import get_view_meta_sequence as views_of
 
+    empty_windows = vars(mode).setdefault("empty_windows", set())
     targets = _targets(op, args, kwargs)
-    if len(targets) == 1 and statically_known_true(targets[0].numel() == 0):
+    if len(targets) == 1 and empty_windows.intersection(views_of(targets[0].elem)):
         return targets[0] if op._schema.returns else None
-    return dispatch(mode, op, types, args, kwargs)
+    result = dispatch(mode, op, types, args, kwargs)
+    if op is torch.ops.aten.unfold.default and args[0].dim() == 0 and args[2] == 0:
+        empty_windows.add(views_of(result.elem)[-1])
+    return result
 
 
 @wrapping(_DISPATCH)
@@ -140,31 +145,7 @@ def keep_repeated_addresses_alike(
 
 
 @wrapping(_DISPATCH)
-def write_restrided_view_on_base(
-    dispatch: Original, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
-) -> Any:
-    """Does a write to a view that as_strided_ has changed on the same addresses of its base."""
-    import torch
-    from torch._C._functionalization import get_view_meta_sequence as views_of
-
-    restridings = vars(mode).setdefault("restridings", set())
-    for target in _targets(op, args, kwargs):
-        if restridings.intersection(views_of(target.elem)):
-            with mode:
-                base = _base(target)
-                if base.dtype != target.dtype:  # its addresses count other elements
-                    base = target if target._base is None else target._base
-                same_place = base.as_strided(target.shape, target.stride(), target.storage_offset())
-                _redirected(target, op, args, kwargs)(same_place)
-            return target if op._schema.returns else None
-    result = dispatch(mode, op, types, args, kwargs)
-    if op is torch.ops.aten.as_strided_.default and args[0]._base is not None:
-        restridings.add(views_of(args[0].elem)[-1])
-    return result
-
-
-@wrapping(_DISPATCH)
-def keep_strides_of_written_base(
+def _keep_strides_of_written_base(
     dispatch: Original, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
 ) -> Any:
     """After a write, gives the base's new value the strides of its old one."""
@@ -181,25 +162,12 @@ def keep_strides_of_written_base(
 
 
 @wrapping(_DISPATCH)
-def keep_strides_of_out(
+def _put_new_value_in_old_storage(
     dispatch: Original, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
 ) -> Any:
-    """Where `out=` is a view, computes into a tensor of its own and copies that, which keeps the strides."""
+    """Puts a written input's value into a copy of its storage, when a step depends on its place."""
     import torch
-
-    out: Any = (kwargs or {}).get("out")
-    if not hasattr(out, "elem") or out._base is None:
-        return dispatch(mode, op, types, args, kwargs)
-    with mode:
-        return out.copy_(op(*args, **{**kwargs, "out": torch.empty_like(out)}))
-
-
-@wrapping(_DISPATCH)
-def put_new_value_in_old_storage(
-    dispatch: Original, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
-) -> Any:
-    """Puts a written input's value into a copy of its storage, when a step depends on its offset."""
-    import torch
+    from torch._prims_common import is_non_overlapping_and_dense_or_false as is_dense
 
     def put_back(base: Any) -> None:
         if (old := getattr(base, "old_value", None)) is not None:
@@ -214,18 +182,62 @@ def put_new_value_in_old_storage(
 
     written = list(map(_base, _targets(op, args, kwargs)))
     for base in written:
-        if base.storage_offset():
+        has_gaps = not is_dense(base) and not any(isinstance(n, int) and n == 0 for n in base.stride())
+        if (base.storage_offset() or has_gaps) and not hasattr(base, "is_computed"):
             vars(base).setdefault("old_value", base.from_functional())
     if op in (torch.ops.aten.as_strided.default, torch.ops.aten.view.dtype):
         put_back(_base(args[0]))
         args[0].sync()
         _base(args[0]).has_strided_view = True  # which is taken anew after each later write
     result = _dispatch_noting_bases(dispatch, mode, op, types, args, kwargs)
+    if getattr(op, "_opname", "").endswith("_scatter"):  # only these results can have an offset or gaps
+        result.is_computed = True
     for base in [_base(args[0])] if torch.Tag.inplace_view in op.tags else written:
         is_viewed = bool(written) and hasattr(base, "has_strided_view")
-        if is_viewed or torch._functionalize_has_metadata_mutation(base.elem):
+        if is_viewed or (base.storage_offset() and torch._functionalize_has_metadata_mutation(base.elem)):
             put_back(base)
     return result
+
+
+@contextmanager
+def keep_place_of_written_base() -> Iterator[None]:
+    """Lets a written tensor keep its strides, and an input its offset too."""
+    with _keep_strides_of_written_base(), _put_new_value_in_old_storage():
+        yield
+
+
+@wrapping(_DISPATCH)
+def copy_what_cannot_be_viewed_back(
+    dispatch: Original, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
+) -> Any:
+    """Carries a write back to its base at once, by a contiguous copy where a view is refused on the way."""
+    import torch
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class CopyingIfRefused(TorchDispatchMode):
+        def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if op.overloadpacket is torch.ops.aten.view and _is_refused(op, *args):
+                args = (args[0].clone(memory_format=torch.contiguous_format), *args[1:])
+            return op(*args, **kwargs or {})
+
+    views = [target for target in _targets(op, args, kwargs) if _base(target) is not target]
+    with CopyingIfRefused() if views else nullcontext():
+        result = _dispatch_noting_bases(dispatch, mode, op, types, args, kwargs)
+        for view in views:
+            _base(view).sync()
+    return result
+
+
+def _is_refused(view: Any, x: Any, *arguments: Any) -> bool:
+    """Try a view without tracing it."""
+    from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+
+    try:
+        with disable_proxy_modes_tracing():
+            view(x, *arguments)
+    except (ValueError, RuntimeError):
+        return True
+    return False
 
 
 @contextmanager
@@ -247,16 +259,31 @@ def let_idle_dropout_return_its_input() -> Iterator[None]:
         op._dispatch_cache.clear()
 
 
-def may_have_a_base_with_an_offset(case: Case) -> bool:
-    """May an input have a storage offset, or a result of slice_scatter and its like, which keeps one?"""
-    scatters = any(step.op.endswith("_scatter") for step in case.steps)
-    return scatters or any(view.offset for call in case.calls for view in call) or breaks_the_graph(case)
-
-
 def uses_as_strided(case: Case) -> bool:
     """Functionalization turns resize_ into it, and AOTAutograd cuts overlapping inputs with it."""
     calls_it = any(step.op in ("as_strided", "as_strided_", "resize_") for step in case.steps)
     return calls_it or has_shared_inputs(case)
+
+
+def may_cut_by_as_strided(case: Case) -> bool:
+    """An adapter may also cut an input from its buffer inside the graph."""
+    return uses_as_strided(case) or not all(view.covers(case.buffers[view.buffer]) for view in case.inputs)
+
+
+def writes_through_a_reshaped_view(case: Case) -> bool:
+    """Does it write to a storage after view(), reshape() or the like, or to an input that may be cut so?"""
+    reshaped = set()
+    for event in history(case):
+        if event.step.op in ("view", "view_dtype", "reshape", "flatten", "unflatten", "resize_"):
+            reshaped.add(event.input.storage)
+        targets = [event.operands[name].storage for name in written_names(event.step)]
+        if targets and (event.on_input or not reshaped.isdisjoint(targets)):
+            return True
+    return False
+
+
+def has_windows_longer_than_their_step(case: Case) -> bool:
+    return any(step.op == "tensor_unfold" and step["size"] > step["step"] for step in case.steps)
 
 
 def has_an_empty_window(case: Case) -> bool:

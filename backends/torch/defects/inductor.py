@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -100,16 +101,39 @@ def copy_returned_operand(remove: Original, module: Any, *constants: Any) -> Non
 
 @wrapping(f"{_PASSES}.reinplace:canonicalize_view_scatter_ops")
 def keep_returned_inner_scatter(merge: Original, graph: Any) -> None:
-    """Does not merge a scatter into the one around it if its own result is returned."""
+    """Keeps a returned scatter apart, and takes the view that a merged scatter needs early enough."""
+
+    def move_before(inner: Node, view: Node) -> None:
+        if view > inner and _is_view(view) and len(view.all_input_nodes) == 1:
+            move_before(inner, view.args[0])
+            if view.args[0] < inner:
+                inner.prepend(view)
+
+    for outer in list(graph.nodes):
+        if _is_view_scatter(outer) and _is_view_scatter(inner := outer.args[1]):
+            move_before(inner, outer.args[0])
     with _outputs_kept_apart(graph):
         merge(graph)
 
 
+def _is_view_scatter(node: Node) -> bool:
+    from torch._inductor.fx_passes.reinplace import _SCATTER_OP_TO_VIEW
+
+    return node.target in _SCATTER_OP_TO_VIEW
+
+
 @wrapping("torch._inductor.pattern_matcher:LoweringPatternEntry.apply")
-def keep_copy_in_split_and_cat(apply: Original, pattern: Any, *match: Any) -> None:
-    """Does not cancel a split against a cat, since the two together make a copy."""
-    if pattern.handler.__name__ not in ("splitwithsizes_cat_replace", "cat_splitwithsizes_replace"):
-        apply(pattern, *match)
+def copy_after_split_and_cat(apply: Original, pattern: Any, match: Any, graph: Any, node: Node) -> None:
+    """Lets a split cancel against a cat, and then makes the copy that the two stood for."""
+    import torch
+
+    results = {"splitwithsizes_cat_replace": [node], "cat_splitwithsizes_replace": list(node.users)}
+    for result in results.get(pattern.handler.__name__, ()):
+        with graph.inserting_after(result):
+            copy = graph.call_function(torch.ops.aten.clone.default)
+        result.replace_all_uses_with(copy, propagate_meta=True)
+        copy.args = (result,)
+    apply(pattern, match, graph, node)
 
 
 def _not_in_place_if(is_unsafe: Callable[[Node], bool]) -> Any:
@@ -120,6 +144,23 @@ def _not_in_place_if(is_unsafe: Callable[[Node], bool]) -> Any:
         return replace(op, extra_check=lambda node: op.extra_check(node) and not is_unsafe(node))
 
     return mock.patch.dict(inplaceable_ops, {target: guarded(op) for target, op in inplaceable_ops.items()})
+
+
+def _lists_not_in_place_if(is_unsafe: Callable[[Node], bool]) -> Any:
+    """The same for the foreach operations, for which the pass has no such condition."""
+    from torch._inductor.fx_passes.reinplace import inplaceable_foreach_ops
+
+    @wrapping(f"{_PASSES}.reinplace:reinplace_inplaceable_ops_core")
+    def hiding_unsafe_calls(reinplace: Original, graph: Any) -> None:
+        calls = [node for node in graph.nodes if node.target in inplaceable_foreach_ops]
+        hidden = {call: call.target for call in filter(is_unsafe, calls)}
+        for call in hidden:
+            call.target = partial(call.target)
+        reinplace(graph)
+        for call, target in hidden.items():
+            call.target = target
+
+    return hiding_unsafe_calls()
 
 
 def _takers(scatter: Node) -> set[Node]:
@@ -153,19 +194,28 @@ def not_in_place_over_source() -> Iterator[None]:
 @contextmanager
 def not_in_place_if_also_returned() -> Iterator[None]:
     """Computes nothing in an input's storage that is that input's new value and another tensor too."""
-    from torch._inductor.fx_passes.reinplace import inplaceable_foreach_ops
-
-    @wrapping(f"{_PASSES}.reinplace:reinplace_inplaceable_ops_core")
-    def without_such_lists(reinplace: Original, graph: Any) -> None:
-        lists = [node for node in graph.nodes if node.target in inplaceable_foreach_ops]
-        is_taken_twice = any(len(_takers(result)) > 1 for node in lists for result in node.users)
-        with mock.patch.dict(inplaceable_foreach_ops, clear=is_taken_twice):
-            reinplace(graph)
-
     with (
         _not_in_place_if(lambda scatter: _takers(scatter) > {base_of(scatter.args[0])}),
-        without_such_lists(),
+        _lists_not_in_place_if(lambda call: any(len(_takers(result)) > 1 for result in call.users)),
     ):
+        yield
+
+
+@contextmanager
+def not_in_place_over_operands() -> Iterator[None]:
+    """Does no foreach operation in place whose other operands are computed from its targets."""
+    from torch.utils._pytree import tree_leaves
+
+    def reads_a_target(call: Node) -> bool:
+        targets = set(map(base_of, call.args[0]))
+        waiting = [node for node in tree_leaves(call.args[1:]) if node in call.all_input_nodes]
+        seen = set()
+        while waiting:
+            seen.add(node := waiting.pop())
+            waiting += [operand for operand in node.all_input_nodes if operand not in seen]
+        return not targets.isdisjoint(seen)
+
+    with _lists_not_in_place_if(reads_a_target):
         yield
 
 
@@ -201,9 +251,11 @@ def copy_whole_storage(decompose: Original, graph: Any, scatter: Node) -> Any:
 
     aten, call = reinplace.aten, reinplace.graph_call_function
     target, _, views = scatter.args
+    x = target.meta["val"]
     if scatter.target is reinplace._generalized_scatter and views[0].target is aten.as_strided.default:
-        x = target.meta["val"]
         size = x.untyped_storage().nbytes() // x.element_size()
+        if str(size) == str(x.numel()) and x.is_contiguous():  # as text: comparing symbols would add a guard
+            return decompose(graph, scatter)
         place = (x.shape, x.stride(), x.storage_offset())
         copy = call(graph, aten.clone.default, call(graph, aten.as_strided.default, target, [size], [1], 0))
         scatter.update_arg(0, call(graph, aten.as_strided.default, copy, *place))
@@ -238,80 +290,6 @@ def not_in_place_if_expanded() -> Iterator[None]:
 
     with _not_in_place_if(is_expanded):
         yield
-
-
-@wrapping(f"{_PASSES}.post_grad:remove_noop_ops")
-def take_as_strided_from_base(remove: Original, graph: Any) -> None:
-    """Applies as_strided to the base of its operand, which then keeps its strides and all its elements."""
-    import torch
-
-    remove(graph)
-    for call in graph.find_nodes(op="call_function", target=torch.ops.aten.as_strided.default):
-        base, result = base_of(call.args[0]), call.meta["val"]
-        if base is not call.args[0] and base.meta["val"].dtype == result.dtype:
-            call.args, call.kwargs = (base, *call.args[1:3], result.storage_offset()), {}
-
-
-def _is_before_a_graph_break() -> bool:
-    from torch._dynamo.symbolic_convert import tls
-
-    tracer = getattr(tls, "current_tx", None)  # a backward graph is compiled when there is none
-    return tracer is not None and bool(tracer.output.compile_subgraph_reason.graph_break)
-
-
-def _copiers_of_storage(node: Node) -> list[Node]:
-    """The scatters and copies, last first, through which the node has got a copy of some tensor's storage."""
-    base = base_of(node)
-    name = getattr(base.target, "_opname", "")
-    if name not in ("slice_scatter", "select_scatter", "diagonal_scatter", "copy"):
-        return []
-    return [base, *_copiers_of_storage(base.args[0])]
-
-
-def _lay_into_whole_storage(graph: Any, scatter: Node, views: list[Node]) -> None:
-    """Has the scatter's users see its result within a copy of its operand's storage."""
-    from torch._inductor.fx_passes import reinplace
-
-    aten, call = reinplace.aten, reinplace.graph_call_function
-    x, users = scatter.args[0].meta["val"], list(scatter.users)
-    size = x.untyped_storage().nbytes() // x.element_size()
-    place = (x.shape, x.stride(), x.storage_offset())
-    with graph.inserting_before(scatter.next):
-        storage = call(graph, aten.as_strided.default, base_of(scatter.args[0]), [size], [1], 0)
-        storage = call(graph, aten.as_strided_scatter.default, storage, scatter, *place)
-        in_storage = call(graph, aten.as_strided.default, storage, *place)
-    for user in users:
-        user.replace_input_with(scatter, in_storage)
-    for view in views:
-        if base_of(view) is storage and view.meta["val"].dtype == x.dtype:
-            offset = view.args[3] if len(view.args) > 3 else view.meta["val"].storage_offset()
-            view.args, view.kwargs = (storage, *view.args[1:3], offset), {}
-
-
-@wrapping(f"{_PASSES}.post_grad:remove_noop_ops")
-def scatter_into_whole_storage(remove: Original, graph: Any) -> None:
-    """Lays a scatter's result into a copy of its operand's storage, if as_strided may look at it."""
-    import torch
-    from torch._prims_common import is_non_overlapping_and_dense_or_false as is_dense
-
-    views = graph.find_nodes(op="call_function", target=torch.ops.aten.as_strided.default)
-    handed_on = graph.output_node().all_input_nodes if _is_before_a_graph_break() else []
-    seeing_offsets = [*(view for view in views if len(view.args) > 3), *handed_on]
-    with_an_offset = {
-        scatter
-        for node in seeing_offsets
-        for scatter in _copiers_of_storage(node)[:1]
-        if scatter.target is not torch.ops.aten.copy.default and scatter.args[0].meta["val"].storage_offset()
-    }
-    with_gaps = {
-        scatter
-        for view in views
-        for scatter in _copiers_of_storage(view)
-        if not is_dense(x := scatter.args[0].meta["val"]) and 0 not in x.stride()
-    }
-    for scatter in sorted(with_an_offset | with_gaps):
-        _lay_into_whole_storage(graph, scatter, views)
-    remove(graph)
 
 
 @wrapping("torch._inductor.compile_fx:min_cut_rematerialization_partition")

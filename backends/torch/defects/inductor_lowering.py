@@ -1,15 +1,17 @@
 """Cures and conditions for inductor_lowering.toml."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
 from stridewise.backends.patches import wrapping
+from stridewise.backends.predicates import history
 from stridewise.backends.torch.defects.inductor import base_of
 from stridewise.backends.torch.defects.tracing import has_a_masked_size as has_a_masked_size
 from stridewise.backends.torch.defects.tracing import has_dynamic_shapes as has_dynamic_shapes
 from stridewise.case import Case
+from stridewise.case.dtypes import FLOATS
 from stridewise.case.features import Feature
 
 Original = Callable[..., Any]
@@ -21,23 +23,30 @@ def _has_several_outputs(node: Any) -> bool:
     return node.op == "call_function" and sum(base_of(output) is node for output in outputs) > 1
 
 
-@wrapping("torch._inductor.graph:GraphLowering.run_node")
-def store_base_of_several_outputs(lower: Original, lowering: Any, node: Any) -> Any:
-    """Stores a result at once if several outputs are views of it, so that none is computed apart."""
-    result = lower(lowering, node)
-    if _has_several_outputs(node):
-        result.realize()
-    return result
+def _leads_to_an_indexed_output(node: Any) -> bool:
+    """Does an output come from the node by views, one of which Inductor does not express as strides?"""
+    for view in node.graph.output_node().all_input_nodes:
+        chain = [view]
+        while chain[-1] is not base_of(view):
+            chain.append(chain[-1].args[0])
+        names = {str(step.target) for step in chain}
+        if node in chain and names & {"aten.diagonal.default", "aten.unfold.default", "aten.view.dtype"}:
+            return True
+    return False
 
 
 @wrapping("torch._inductor.graph:GraphLowering.run_node")
-def give_strides_to_inner_views(lower: Original, lowering: Any, node: Any) -> Any:
-    """Turns a view of a stored result into strides at once, if several outputs are views of that result."""
+def store_base_of_indexed_outputs(lower: Original, lowering: Any, node: Any) -> Any:
+    """Stores the base of such outputs at once if it has several, and turns the views between into strides."""
     from torch._inductor import ir
 
     result = lower(lowering, node)
-    is_a_view = isinstance(result, ir.TensorBox) and isinstance(result.data, ir.BaseView)
-    if is_a_view and _has_several_outputs(base_of(node)) and ir.is_storage_and_layout(result.unwrap_view()):
+    is_tensor = isinstance(result, ir.TensorBox)
+    if not (is_tensor and _has_several_outputs(base_of(node)) and _leads_to_an_indexed_output(node)):
+        return result
+    if node is base_of(node):
+        result.realize()
+    elif isinstance(result.data, ir.BaseView) and ir.is_storage_and_layout(result.unwrap_view()):
         with suppress(NotImplementedError):  # no strides say what this view does
             result.data = ir.ExternKernel.convert_to_reinterpret_view(result.data)
     return result
@@ -56,7 +65,7 @@ def keep_strides_of_viewed_result(lower: Original, lowering: Any, node: Any) -> 
     if _has_several_outputs(node) and not ir.is_storage_and_layout(result):
         return result  # to store it here would also cure A44
     if node.graph.find_nodes(op="call_function", target=torch.ops.aten.as_strided.default):
-        return result  # there, the same strides would also cure A203
+        return result  # there, the same strides would also hide a form of L94
     return ir.ExternKernel.require_exact_strides(result, node.meta["val"].stride())
 
 
@@ -86,6 +95,21 @@ def compute_viewed_value_first(mutate_to: Original, target: Any, value: Any, **o
     if isinstance(value.data, ir.BaseView) and written & set(value.get_read_names()):
         value.realize()
     return mutate_to(target, value, **options)
+
+
+@wrapping("torch._inductor.graph:GraphLowering.mark_buffer_mutated")
+def compute_readers_of_dtype_views(mark: Original, lowering: Any, name: str) -> None:
+    """Before a write, also stores the results that read the buffer as a dtype of another width."""
+    import torch
+    from torch._inductor import ir
+
+    mark(lowering, name)
+    for view in lowering.operations:
+        call = view.inputs[0] if isinstance(view, ir.MultiOutput) else None
+        is_dtype_view = isinstance(call, ir.FallbackKernel) and call.op_overload is torch.ops.aten.view.dtype
+        if is_dtype_view and call.input_name(0) == name:
+            for reader in lowering.name_to_users.get(view.get_name(), ()):
+                reader.realize()
 
 
 @wrapping("torch._inductor.scheduler:Scheduler.fusable_weak_dep")
@@ -148,20 +172,20 @@ def compute_values_before_index_put(
 def finish_reads_before_scatter(
     fusable: Original, scheduler: Any, dependency: Any, reader: Any, writer: Any
 ) -> bool:
-    """Fuses no scatter with a loop that reads its target, since two of its positions may be the same."""
+    """Fuses no scatter with a loop that reads its target at the same computed positions, which may repeat."""
     from torch._inductor import ir
+    from torch._inductor.dependencies import MemoryDep
 
-    scatters = any(isinstance(getattr(part.node, "data", None), ir.Scatter) for part in writer.get_nodes())
-    return not scatters and bool(fusable(scheduler, dependency, reader, writer))
-
-
-@wrapping("torch._inductor.compile_fx:select_decomp_table")
-def make_index_select_contiguous(select: Original) -> Any:
-    """Gives the result of index_select's decomposition the contiguous strides that the kernel gives it."""
-    import torch
-
-    table, op = select(), torch.ops.aten.index_select.default
-    return {**table, op: lambda *operands: table[op](*operands).clone(memory_format=torch.contiguous_format)}
+    if not fusable(scheduler, dependency, reader, writer):
+        return False
+    if not any(isinstance(getattr(part.node, "data", None), ir.Scatter) for part in writer.get_nodes()):
+        return True
+    target = scheduler.mutation_real_name[dependency.mutating_buf]
+    reads = [read for read in reader.read_writes.reads if isinstance(read, MemoryDep) and read.name == target]
+    writes = [write for write in writer.read_writes.writes if write.name == dependency.mutating_buf]
+    at_positions = [write for write in writes if isinstance(write, MemoryDep) and not write.is_indirect()]
+    computed = [write.index for write in at_positions if not write.is_contiguous()]
+    return not any(read.index in computed for read in reads)
 
 
 @wrapping("torch._inductor.compile_fx:select_decomp_table")
@@ -171,24 +195,6 @@ def copy_in_channel_shuffle(select: Original) -> Any:
 
     table, op = select(), torch.ops.aten.channel_shuffle.default
     return {**table, op: lambda *operands: table[op](*operands).clone()}
-
-
-@wrapping("torch._inductor.compile_fx:select_decomp_table")
-def choose_the_format_of_cat_first(select: Original) -> Any:
-    """Gives the result of cat's decomposition the format that all its operands, empty ones too, ask for."""
-    import torch
-    from torch._prims_common import suggest_memory_format
-
-    table, op = select(), torch.ops.aten.cat.default
-
-    def cat(tensors: Any, dim: int = 0) -> Any:
-        joined = table[op](tensors, dim)
-        if joined is NotImplemented:
-            return joined
-        first, *others = set(map(suggest_memory_format, tensors))
-        return joined.contiguous(memory_format=torch.contiguous_format if others else first)
-
-    return {**table, op: cat}
 
 
 @wrapping("torch._inductor.compile_fx:select_decomp_table")
@@ -207,23 +213,11 @@ def promote_before_cat(select: Original) -> Any:
     return {**table, op: cat}
 
 
-@contextmanager
-def compute_lists_before_writing() -> Iterator[None]:
-    """Stores all that a foreach operation computes before any of it is assigned."""
-
-    @wrapping("torch._inductor.lowering:foreach_group_loop")
-    def storing_results(compute: Original, *arguments: Any, **options: Any) -> Any:
-        results = compute(*arguments, **options)
-        for result in results:
-            result.realize()
-        return results
-
-    @wrapping("torch._inductor.lowering:mutate_to")
-    def assigning_copies(mutate_to: Original, target: Any, value: Any, unsafe_alias: bool = False) -> Any:
-        return mutate_to(target, value)
-
-    with storing_results(), assigning_copies():
-        yield
+def clamps_an_index(case: Case) -> bool:
+    """Does it clamp integers, or pad by replicating?"""
+    clamps = (event for event in history(case) if event.step.op in ("clamp", "clamp_"))
+    replicates = any(step.op == "pad" and step["mode"] == "replicate" for step in case.steps)
+    return replicates or any(event.input.dtype not in FLOATS for event in clamps)
 
 
 def judges_strides(case: Case) -> bool:

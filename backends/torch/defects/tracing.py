@@ -68,27 +68,6 @@ def restride_an_alias(decompose: Original, program: Any, *arguments: Any, **keyw
     return decompose(program, *arguments, **keywords)
 
 
-@wrapping("torch.export:ExportedProgram.run_decompositions")
-def keep_traced_copies(decompose: Original, program: Any, *arguments: Any, **keywords: Any) -> Any:
-    """Clones again where the trace copied a result of select_scatter, roll or channel_shuffle."""
-    import torch
-
-    def storage(node: Any) -> Any:
-        value = node.meta.get("val")
-        return value.untyped_storage() if isinstance(value, torch.Tensor) else None
-
-    nodes = list(program.graph.nodes)
-    restrided = [storage(n) for n in nodes if _op_name(n) in ("select_scatter", "roll", "channel_shuffle")]
-    for node in nodes:
-        may_copy = _op_name(node) in ("contiguous", "reshape", "flatten", "to")
-        if may_copy and storage(node.args[0]) in restrided and storage(node) not in restrided:
-            with program.graph.inserting_before(node):
-                copy = program.graph.node_copy(node)
-            node.target, node.args, node.kwargs = torch.ops.aten.clone.default, (copy,), {}
-    program.graph_module.recompile()
-    return decompose(program, *arguments, **keywords)
-
-
 @wrapping("torch.export._unlift:_force_ep_signature_match")
 def drop_guards_on_base(rename: Original, guards: list[str], *rest: Any) -> Any:
     """Leaves out the guards on an input's _base, which an exported program does not take."""
@@ -100,6 +79,20 @@ def trace_scatters_without_cache(cached: Original, mode: Any, op: Any, *argument
     """Runs the shape function of a scatter each time."""
     is_scatter = getattr(op, "_opname", "").endswith("_scatter")
     return mode._dispatch_impl(op, *arguments) if is_scatter else cached(mode, op, *arguments)
+
+
+@wrapping("torch._subclasses.fake_tensor:FakeTensorMode._cached_dispatch_impl")
+def trace_gather_without_out(cached: Original, mode: Any, op: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    """Where gather with `out=` refuses symbolic sizes, checks its operands as gather does without it."""
+    import torch
+
+    try:
+        return cached(mode, op, types, args, kwargs)
+    except RuntimeError as error:
+        if op is not torch.ops.aten.gather.out or "tensor with symbolic sizes" not in str(error):
+            raise
+    with mode:
+        return kwargs["out"].copy_(torch.ops.aten.gather(*args))
 
 
 @contextmanager
@@ -124,9 +117,9 @@ def _restrided_inputs(case: Case) -> list[str]:
     return [view.name for view in case.inputs if any(machine.values[view.name] is x for x in changed)]
 
 
-def restrides_a_dynamic_input(case: Case) -> bool:
-    """Does it change an input's shape or strides in place, with dynamic shapes or after an earlier call?"""
-    return (has_dynamic_shapes(case) or is_called_twice(case)) and bool(_restrided_inputs(case))
+def restrides_an_input(case: Case) -> bool:
+    """After a graph break, any tensor may be an input."""
+    return bool(_restrided_inputs(case) or case.options.get(Feature.GRAPH_BREAKS))
 
 
 def restride_a_view_of_the_input(case: Case) -> Case | None:

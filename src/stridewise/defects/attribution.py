@@ -28,7 +28,6 @@ class Evidence(StrEnum):
     PINNED = "pinned"  # it is one of the entry's pinned Cases
     # A user's own entry says that such Cases are wrong, which proves nothing. No built-in entry does.
     DECLARED = "declared"
-    GUESS = DECLARED
 
 
 @dataclass(frozen=True)

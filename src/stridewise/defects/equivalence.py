@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from stridewise.case import Case, InvalidCase
+from stridewise.case import Case, Input, InvalidCase
 from stridewise.case.validation import validate
 from stridewise.judging.compare import wrong_elements
 from stridewise.oracle.analysis.rounding import tolerances
@@ -32,6 +32,12 @@ def _sharing(case: Case, expected: Expected) -> list[set[int | str]]:
     ]
 
 
+def _with_flat_inputs(case: Case) -> Case:
+    """The Case with one input for all of each buffer. It serves to compare results, and cannot be run."""
+    buffers = enumerate(case.buffers)
+    return replace(case, inputs=tuple(Input(f"b{n}", n, 0, (b.size,), (1,), b.dtype) for n, b in buffers))
+
+
 def is_equivalent(case: Case, detour: Case) -> bool:
     """Do both return the same values with the same sharing, and write the same values to their inputs?"""
     try:
@@ -46,9 +52,7 @@ def is_equivalent(case: Case, detour: Case) -> bool:
             return False
         if wrong_elements(ours.array, theirs.array, tolerance).any():
             return False
-    # A detour may take a further view of a storage that the Case has.
-    names, taken = {view.name for view in case.inputs}, {view.buffer for view in case.inputs}
-    own = tuple(view for view in detour.inputs if view.name in names or view.buffer not in taken)
-    detour = replace(detour, inputs=own)
+    if case.buffers == detour.buffers:  # the detour may then take other views of them
+        case, detour = _with_flat_inputs(case), _with_flat_inputs(detour)
     same_writes = _written_inputs(case, right) == _written_inputs(detour, other)
     return same_writes and _sharing(case, right) == _sharing(detour, other)
