@@ -39,6 +39,16 @@ def _scale_after_a_write(x, y, g):
     return x * y
 
 
+def _flatten_after_a_write(x, g):
+    x.add_(1)
+    return x.t().view(-1) * 2
+
+
+def _join_with_its_scatter(x):
+    doubled = x * 2
+    return oracle.cat([doubled.index_fill(0, oracle.arange(1), 9), doubled])
+
+
 def _add_to_every_other(x, y):
     x[::2].add_(y.expand(2))
     return x
@@ -117,6 +127,17 @@ _TRACING = (
     ),
     Lookalike(
         "torch-aot-eager",
+        "A225",
+        "the clone of a written input is always row-major",
+        Edit(
+            f"{_AOT}.utils:maybe_to_fresh_input",
+            "t.clone()",
+            "t.clone(memory_format=torch.contiguous_format)",
+        ),
+        replace(trace(_flatten_after_a_write, ramp(2, 3).t(), ramp(6)), upstream="g"),
+    ),
+    Lookalike(
+        "torch-aot-eager",
         "A214",
         "copy_'s shape function takes a tensor with gaps for overlapping",
         Edit("torch._meta_registrations:meta_copy_", "overlap(self) == 1", "overlap(self) != 0"),
@@ -177,6 +198,13 @@ _INDUCTOR = (
             "SymT.TMP):\n            return True",
         ),
         trace(_permute_own_double, ramp(40), _tensor([*range(39, -1, -1)])),
+    ),
+    Lookalike(
+        "torch-inductor",
+        "A201",
+        "the next step is overlooked when a scatter is put in place",
+        Edit(f"{_PASSES}.reinplace:reinplace_inplaceable_ops_core", "<= node_loc:", "<= node_loc + 1:"),
+        on_ramps(_join_with_its_scatter, (4,)),
     ),
     Lookalike(
         "torch-inductor",
@@ -270,6 +298,17 @@ _TVM = (
         Edit(f"{_DLIGHT}.gpu.matmul:Matmul.apply", "offset=vec_len", "offset=1"),
         _AS_A_MATMUL.with_options(async_copy=True),
     ),
+    Lookalike(
+        "tvm-cuda",
+        "C56",
+        "the Reduction rule binds the wrong part of an epilogue's loop",
+        Edit(
+            f"{_DLIGHT}.gpu.reduction:Reduction._sch_inner_spatial",
+            "tx, _ = sch.split(sch.fuse",
+            "_, tx = sch.split(sch.fuse",
+        ),
+        on_ramps(lambda x, w, b: oracle.conv_transpose(x, w, b, groups=2), (1, 4, 4), (4, 1, 1), (2,)),
+    ),
     _regression("A305", "slice_scatter ignores its end if it has a step"),
     Lookalike(
         "tvm-torch",
@@ -291,6 +330,17 @@ _TVM = (
         "two dtypes are promoted to that of the second operand",
         Edit(f"{_IMPORTER}._promote_common_dtype", "torch.promote_types(lhs_torch, rhs_torch)", "rhs_torch"),
         trace(lambda x, y: x * y, ramp(2), oracle.tensor(np.array(3, "float16"))),
+    ),
+    Lookalike(
+        "tvm-torch",
+        "A279",
+        "index_select drops an axis that it leaves with one element",
+        Edit(
+            f"{_IMPORTER}._index_select",
+            "relax.op.take(x, index, dim)",
+            "relax.op.squeeze(relax.op.take(x, index, dim))",
+        ),
+        trace(lambda x, index: x.index_select(0, index), ramp(3, 2), _tensor([1])),
     ),
     Lookalike(
         "tvm-torch-cuda",
