@@ -28,7 +28,7 @@ WHERE = {
     "A2": ("torch-inductor", "aliasing/sequences"),
     "A3": ("torch-aot-eager", "aliasing/shared_inputs"),
     "A4": ("torch-aot-eager", "aliasing/shared_inputs"),
-    "A5": ("xla", "aliasing/programs"),
+    "A226": ("xla", "aliasing/programs"),
     "A6": ("tvm-torch", "aliasing/programs"),
     "A7": ("tvm-torch-cuda", "aliasing/programs"),
     "A41": ("torch-inductor", "aliasing/written_copies"),

@@ -152,7 +152,7 @@ _TRACING = (
     ),
     Lookalike(
         "torch-export",
-        "A19",
+        "A12",
         "index_copy keeps the strides of its operand",
         Edit("torch._decomp.decompositions:_index_copy", "out.contiguous()", "out"),
         trace(
@@ -169,8 +169,8 @@ _TRACING = (
         Edit("torch._decomp.decompositions:dropout", "input.clone()", "input * (1 - p)"),
         on_ramps(lambda x: oracle.dropout(x, 0.5, training=False) + 1, (4,)),
     ),
-    _regression("A215", "roll takes a negative shift for a positive one"),
-    _regression("W143", "im2col pads the top by the width's padding"),
+    _regression("L94", "roll takes a negative shift for a positive one"),
+    _regression("L94", "im2col pads the top by the width's padding"),
 )
 
 _PASSES = "torch._inductor.fx_passes"
@@ -208,14 +208,14 @@ _INDUCTOR = (
     ),
     Lookalike(
         "torch-inductor",
-        "A221",
+        "L94",
         "as_strided without an offset starts at the second element",
         Edit("torch._inductor.lowering:as_strided", "is not None else 0", "is not None else 1"),
         on_ramps(lambda x, y: x[:, :3].select_scatter(y, 0, 0).as_strided((2,), (1,)) + 1, (2, 4), (3,)),
     ),
     Lookalike(
         "torch-inductor",
-        "A228",
+        "A44",
         "a permute of a view without strides is not inverted",
         Edit("torch._inductor.ir:PermuteView.make_reindexer", "{j: i for", "{i: j for"),
         on_ramps(_return_windows_and_base, (4, 2)),
@@ -368,7 +368,7 @@ _XLA = (
     ),
     Lookalike(
         "xla",
-        "A5",
+        "A226",
         "as_strided drops its offset",
         KernelSlip("as_strided_copy", "XLA", "storage_offset", "0"),
         on_ramps(lambda x: x.view(2, 3).as_strided((2,), (2,), 1), (6,)),
@@ -449,7 +449,7 @@ _ONNX = (
     ),
     Lookalike(
         "onnxruntime",
-        "A335",
+        "A226",
         "as_strided without an offset starts at the second element",
         Edit(f"{_TRANSLATIONS}:aten_as_strided", "storage_offset = 0", "storage_offset = 1"),
         on_ramps(lambda x: x.as_strided((2,), (2,)), (5,)),

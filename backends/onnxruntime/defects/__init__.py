@@ -24,19 +24,20 @@ _FROM_EXPORT = {
     "A84": [],
     "A85": ["A330"],
     "A92": [],
-    "A216": [],
+    "L94": [],
 }
 
 
 def _inherited(defect: KnownDefect) -> KnownDefect:
+    if defect.id == "A11":
+        defect = replace(defect, pinned=A11_ON_PLAIN_INPUTS)
+    if defect.id == "A12":
+        # The ONNX exporter traces with settings under which another function raises, and has no dtype views.
+        symptoms = [replace(symptom, origin="", file="") for symptom in defect.symptoms]
+        pinned = [case for case in defect.pinned_cases() if not views.needs_a_missing_view(case)]
+        defect = replace(defect, symptoms=symptoms, pinned=pinned)
     return replace(
-        defect,
-        backends=("onnxruntime",),
-        versions=_OWN[0].versions,
-        # The ONNX exporter traces with other settings, under which other functions raise the same errors.
-        symptoms=[replace(symptom, origin="") for symptom in defect.symptoms],
-        pinned=[A11_ON_PLAIN_INPUTS] if defect.id == "A11" else defect.pinned,
-        hidden_by=_FROM_EXPORT[defect.id],
+        defect, backends=("onnxruntime",), versions=_OWN[0].versions, hidden_by=_FROM_EXPORT[defect.id]
     )
 
 

@@ -1,6 +1,5 @@
 """Cures and conditions for views.toml."""
 
-import operator
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,10 @@ from stridewise.backends.onnxruntime.defects.overriding import (
     described,
     translating,
 )
-from stridewise.backends.patches import wrapping
 from stridewise.backends.predicates import history
+from stridewise.backends.torch.defects.limits import (
+    restride_a_row_major_tensor as restride_a_row_major_tensor,
+)
 from stridewise.backends.torch.source import cuts_with_as_strided
 from stridewise.case import Case, Ref
 
@@ -92,30 +93,6 @@ def cut_the_source_to_the_index(
     return translate(x, dim, index, described(corner, source.dtype, index.shape))
 
 
-def _base_of(node: Any) -> Any:
-    """The node of an exported graph that made the storage which this one views."""
-    while node.target is operator.getitem or getattr(node.target, "is_view", False):
-        node = node.args[0]
-    return node
-
-
-@wrapping("torch.onnx._internal.exporter._fx_passes:decompose_with_registry")
-def restride_the_whole_storage(decompose: Original, *arguments: Any) -> Any:
-    """Gives as_strided the base of its operand, with the axes in the order in which they are stored."""
-    import torch
-
-    program, aten = decompose(*arguments), torch.ops.aten
-    for node in program.graph.find_nodes(op="call_function", target=aten.as_strided.default):
-        x, size, stride, *offset = node.args
-        base = _base_of(x)
-        order = sorted(range(base.meta["val"].dim()), key=lambda axis: -base.meta["val"].stride(axis))
-        with program.graph.inserting_before(node):
-            stored = program.graph.call_function(aten.permute.default, (base, order))
-        stored.meta["val"] = base.meta["val"].permute(order)
-        node.args = (stored, size, stride, *(offset or [x.meta["val"].storage_offset()]))
-    return program
-
-
 def squeezes_a_longer_axis(case: Case) -> bool:
     """Does a squeeze name more axes than it drops?"""
     for event in history(case):
@@ -129,7 +106,10 @@ def squeezes_a_longer_axis(case: Case) -> bool:
 def needs_a_missing_view(case: Case) -> bool:
     """Does it take a dtype view, or write while it uses as_strided? An input may need either."""
     retypes = case.mixes_dtypes or any(step.op == "view_dtype" for step in case.steps)
-    return retypes or (uses_as_strided(case) and any(step.operation.in_place for step in case.steps))
+    restrides = cuts_with_as_strided(case) or any(
+        step.op in ("as_strided", "as_strided_", "resize_") for step in case.steps
+    )
+    return retypes or (restrides and any(step.operation.in_place for step in case.steps))
 
 
 def repeats_by_a_tensor(case: Case) -> bool:
@@ -141,10 +121,4 @@ def joins_only_empty_vectors(case: Case) -> bool:
     return any(
         sum(x.shape != (0,) for x in event.operands.values()) <= (event.step.op == "cat_out")
         for event in joins
-    )
-
-
-def uses_as_strided(case: Case) -> bool:
-    return cuts_with_as_strided(case) or any(
-        step.op in ("as_strided", "as_strided_", "resize_") for step in case.steps
     )

@@ -8,9 +8,10 @@ from typing import Any
 from stridewise.backends.patches import wrapping
 from stridewise.backends.predicates import history
 from stridewise.backends.torch.defects.expanding import Expansion, note_view, write_to_a_copy
+from stridewise.backends.torch.defects.limits import (
+    restride_a_row_major_tensor as restride_a_row_major_tensor,
+)
 from stridewise.backends.torch.source import cuts_with_as_strided
-from stridewise.backends.xla.defects.restriding import RESTRIDING
-from stridewise.backends.xla.defects.restriding import restride_a_flat_view as restride_a_flat_view
 from stridewise.backends.xla.overriding import Call, Kernel, overriding
 from stridewise.case import Case, Ref, Step
 from stridewise.case.operations import OPERATIONS, Kind
@@ -32,7 +33,8 @@ def syncs(case: Case) -> bool:
 
 def restrides(case: Case) -> bool:
     """The adapter, too, needs as_strided for some inputs."""
-    return any(step.op in RESTRIDING for step in case.steps) or cuts_with_as_strided(case)
+    calls_it = any(step.op in ("as_strided", "as_strided_", "resize_") for step in case.steps)
+    return calls_it or cuts_with_as_strided(case)
 
 
 def _asks_for_a_format(step: Step) -> bool:
