@@ -23,17 +23,36 @@ _CASES = Path(__file__).parent / "cases"
 _IMPORTER_CUDA = ("tvm-torch-cuda",)
 _IMPORTER = ("tvm-torch", *_IMPORTER_CUDA)
 # Export's other defects need gradients, strided arguments or an operator that the importer lacks.
-_FROM_EXPORT = ("A1", "A10", "A11", "A12", "A13", "A14", "A84", "A85", "A92", "A216")
+_FROM_EXPORT = ("A1", "A10", "A11", "A12", "A13", "A14", "A84", "A85", "A92", "L94")
 # The cure of A82 meets the misshapen indices of W1 with errors of its own.
 _W1_BEHIND_A82 = (
     Symptom("ValueError", "broadcast_to expects the input shape to have the number of ndim"),
     Symptom("ValueError", "shape mismatch: objects cannot be broadcast", "_broadcast_shape"),
 )
 
+# A GPU has none of the emulator's checks. There a fault gives wrong numbers, or an error that spoils the
+# process for good, on which TVM aborts as it frees a tensor.
+_WRONG_NUMBERS = (Symptom("values"), Symptom("input contents"))
+_STRAY_ACCESS = (Symptom("SIGABRT", ".*cudaErrorIllegalAddress"), *_WRONG_NUMBERS)
+_FAULTS_ON_A_GPU = {
+    "out-of-bounds read": _STRAY_ACCESS,
+    "out-of-bounds write": _STRAY_ACCESS,
+    "misaligned access": (Symptom("SIGABRT", ".*cudaErrorMisalignedAddress"),),
+    "uninitialised read": _WRONG_NUMBERS,
+    "data race": _WRONG_NUMBERS,
+}
+
+
+def _with_faults_on_a_gpu(defect: KnownDefect) -> KnownDefect:
+    """The entry, which then also knows how a GPU shows each fault that the emulator finds."""
+    shown = [on_gpu for symptom in defect.symptoms for on_gpu in _FAULTS_ON_A_GPU.get(symptom.name, ())]
+    return replace(defect, gpu_symptoms=[*defect.gpu_symptoms, *dict.fromkeys(shown)])
+
+
 _OF_THE_COMPILER = (passes, operators, rearranging, schedules, primitives)
 _OF_THE_IMPORTER = (indexing, importer, promotion, copies)
 _ENTRIES = {
-    defect.id: defect
+    defect.id: _with_faults_on_a_gpu(defect)
     for topic in (*_OF_THE_COMPILER, *_OF_THE_IMPORTER)
     for defect in read_entries(Path(str(topic.__file__)).with_suffix(".toml"), topic)
 }
@@ -53,12 +72,15 @@ def _inherited(defect: KnownDefect) -> KnownDefect:
         defect = replace(defect, applies=defect.worth_trying)
     if defect.id == "A11":
         defect = replace(defect, pinned=A11_ON_PLAIN_INPUTS)
+    # No cure gets a dtype view past the importer.
+    pinned = [case for case in defect.pinned_cases() if all(step.op != "view_dtype" for step in case.steps)]
     return replace(
         defect,
         symptoms=symptoms,
         backends=_IMPORTER,
         versions=_ENTRIES["A6"].versions,
-        pinned=[case.with_options(return_buffers=True) for case in defect.pinned_cases()],
+        pinned=[case.with_options(return_buffers=True) for case in pinned],
+        twin=[case.with_options(return_buffers=True) for case in defect.twin_cases()],
         hidden_by=[*defect.hidden_by, "W1", "W71", "A75", "A82", "L50", "C2"],
     )
 
@@ -67,6 +89,8 @@ DEFECTS: tuple[KnownDefect, ...] = (
     *_ENTRIES.values(),
     _also_on(_IMPORTER, "L51", pinned=_CASES / "L51-importer.json"),
     _also_on(_IMPORTER_CUDA, "A7", pinned=_CASES / "A7.json"),
+    _also_on(("tvm-llvm",), "A310", pinned=[_CASES / "A310.json", _CASES / "A310-producer.json"]),
+    _also_on(_IMPORTER_CUDA, "A310", pinned=_CASES / "A310-dlight.json"),
     _also_on(_IMPORTER_CUDA, "C52", pinned=_CASES / "C52-importer.json"),
     _also_on(_IMPORTER_CUDA, "W1", hidden_by=["A82"], symptoms=[*_ENTRIES["W1"].symptoms, *_W1_BEHIND_A82]),
     *(_inherited(defect) for defect in EXPORT_DEFECTS if defect.id in _FROM_EXPORT),

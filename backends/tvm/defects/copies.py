@@ -1,4 +1,4 @@
-"""Cures for the entries of copies.toml."""
+"""Cures and conditions for the entries of copies.toml."""
 
 from typing import Any
 
@@ -7,8 +7,11 @@ from stridewise.backends.tvm.defects.indexing import (
     IMPORTER,
     is_taken_axis_by_axis,
     shape_of,
+    with_arguments,
     with_every_axis_indexed,
 )
+from stridewise.backends.tvm.defects.passes import has_empty_tensor as has_empty_tensor
+from stridewise.case import Case
 
 
 @wrapping(f"{IMPORTER}._index_tensor")
@@ -41,4 +44,8 @@ def cut_the_source_to_the_index(original: Any, importer: Any, node: Any) -> Any:
         return original(importer, node)
     corner = relax.op.strided_slice(source, list(range(len(ends))), [0] * len(ends), ends)
     updates = importer.block_builder.emit(corner)
-    return importer.block_builder.emit(relax.op.scatter_elements(tensor, index, updates, axis))
+    return original(importer, with_arguments(importer, node, tensor, axis, index, updates))
+
+
+def pads_no_axis(case: Case) -> bool:
+    return any(step.op == "pad" and not step["pad"] for step in case.steps)

@@ -11,6 +11,7 @@ from stridewise.backends.predicates import history
 from stridewise.backends.predicates import pads_output_by_a_stride as pads_output_by_a_stride
 from stridewise.backends.tvm.defects.indexing import IMPORTER, with_arguments
 from stridewise.case import Case
+from stridewise.case.dtypes import FLOATS
 from stridewise.case.operations import CONVOLUTIONS, Kind
 
 
@@ -35,9 +36,12 @@ def convert_tensor_unfold(original: Any, importer: Any) -> Any:
 
 @contextmanager
 def keep_the_dtype_of_convolutions() -> Iterator[None]:
-    """Drops the out_dtype that the importer gives to each convolution."""
+    """Drops the out_dtype float32 that the importer gives to a convolution of another dtype."""
 
-    def without_out_dtype(original: Any, *operands: Any, out_dtype: Any = None, **attributes: Any) -> Any:
+    def without_out_dtype(original: Any, *operands: Any, **attributes: Any) -> Any:
+        data = operands[0] if operands else attributes["data"]
+        if attributes.get("out_dtype") == "float32" and data.ty.dtype != "float32":
+            del attributes["out_dtype"]
         return original(*operands, **attributes)
 
     with ExitStack() as patches:
@@ -65,7 +69,7 @@ def multiply_by_alpha(original: Any, importer: Any, *operators: Any) -> Any:
             for x in (second, node.kwargs["alpha"])
         ]
         scaled = importer.block_builder.emit(relax.op.multiply(*(relax.op.astype(x, dtype) for x in factors)))
-        return convert(with_arguments(node, first, scaled))
+        return convert(with_arguments(importer, node, first, scaled))
 
     return convert_scaled
 
@@ -86,3 +90,14 @@ def has_alpha(case: Case) -> bool:
 
 def convolves_another_dtype(case: Case) -> bool:
     return any(event.step.op in CONVOLUTIONS and event.input.dtype != "float32" for event in history(case))
+
+
+def clamps_integers_on_one_side(case: Case) -> bool:
+    clamps = (event for event in history(case) if event.step.op.startswith("clamp"))
+    return any(
+        event.input.dtype not in FLOATS and None in (event.step["min"], event.step["max"]) for event in clamps
+    )
+
+
+def transposes_a_convolution_in_3d(case: Case) -> bool:
+    return any(step.op == "conv_transpose" and step.rank == 3 for step in case.steps)

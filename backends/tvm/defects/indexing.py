@@ -1,6 +1,8 @@
 """Cures and conditions for the entries of indexing.toml."""
 
 import math
+from collections.abc import Iterator
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,18 +11,26 @@ import numpy as np
 from stridewise.backends.patches import wrapping
 from stridewise.backends.predicates import history
 from stridewise.backends.torch.source import cuts_with_as_strided
+from stridewise.backends.tvm.defects.passes import has_empty_tensor as has_empty_tensor
 from stridewise.case import Case, Ref
+from stridewise.oracle.errors import InvalidArgument
+from stridewise.oracle.interpreter import events
 
 IMPORTER = "tvm.relax.frontend.torch.exported_program_translator:ExportedProgramImporter"
 _BECOME_INDEX_PUT = ("fold", "index_put", "index_copy", "index_add", "index_fill")
+_SUBSCRIPTS = ("getitem", "setitem", "index")
 
 
 def shape_of(tensor: Any) -> tuple[int, ...]:
     return tuple(int(extent) for extent in tensor.ty.shape.values)
 
 
-def with_arguments(node: Any, *arguments: Any) -> Any:
+def with_arguments(importer: Any, node: Any, *arguments: Any) -> Any:
     """A stand-in for a node of torch's graph, with these Relax expressions or constants as its arguments."""
+    from tvm import relax
+
+    # Some converters look up each tensor among the arguments, as if it were a node.
+    importer.env.update({argument: argument for argument in arguments if isinstance(argument, relax.Expr)})
     return SimpleNamespace(args=arguments, kwargs=node.kwargs, target=node.target, meta=node.meta)
 
 
@@ -45,13 +55,14 @@ def with_every_axis_indexed(importer: Any, node: Any) -> Any:
             later += group if whole.index(axis) < start else 0
         shape = relax.ShapeExpr((*shape_of(index), *[1] * later))
         complete.append(importer.block_builder.emit(relax.op.reshape(index, shape)))
-    return with_arguments(node, tensor, complete, *rest)
+    return with_arguments(importer, node, tensor, complete, *rest)
 
 
 @wrapping(f"{IMPORTER}._index_put")
 def write_whole_axes_apart(original: Any, importer: Any, node: Any) -> Any:
-    """Gives each axis that index_put takes whole a broadcast axis of its own."""
-    return original(importer, with_every_axis_indexed(importer, node) if None in node.args[1] else node)
+    """Gives each axis that index_put takes whole a broadcast axis of its own. The first has one already."""
+    shares_an_axis = None in node.args[1][1:]
+    return original(importer, with_every_axis_indexed(importer, node) if shares_an_axis else node)
 
 
 @wrapping(f"{IMPORTER}._index_put")
@@ -85,6 +96,8 @@ def read_whole_axes_apart(original: Any, importer: Any, node: Any) -> Any:
 def _counted_from_the_start(index: Any, extent: int) -> Any:
     from tvm import relax
 
+    if index.ty.dtype == "bool":
+        return index
     zero, length = (relax.const(number, index.ty.dtype) for number in (0, extent))
     return relax.op.where(relax.op.less(index, zero), relax.op.add(index, length), index)
 
@@ -92,9 +105,13 @@ def _counted_from_the_start(index: Any, extent: int) -> Any:
 @wrapping("tvm.relax.op:take")
 def take_negative_positions_from_the_end(original: Any, tensor: Any, index: Any, axis: int) -> Any:
     """Adds the axis's extent to each negative position."""
-    if index.ty.dtype != "bool":
-        index = _counted_from_the_start(index, shape_of(tensor)[axis])
-    return original(tensor, index, axis)
+    return original(tensor, _counted_from_the_start(index, shape_of(tensor)[axis]), axis)
+
+
+@wrapping("tvm.relax.op:index_tensor")
+def index_negative_positions_from_the_end(original: Any, tensor: Any, indices: Any) -> Any:
+    """Adds its axis's extent to each negative position."""
+    return original(tensor, list(map(_counted_from_the_start, indices, shape_of(tensor))))
 
 
 def _broadcast(tensor: Any, shape: tuple[int, ...]) -> Any:
@@ -135,11 +152,13 @@ def scatter_on_the_device(original: Any, tensor: Any, indices: Any, values: Any,
 
 @wrapping(f"{IMPORTER}._as_strided")
 def follow_the_order_in_memory(original: Any, importer: Any, node: Any) -> Any:
-    """Takes the elements of an as_strided from the tensor that owns the storage, laid out as in memory."""
+    """Reads an as_strided from the tensor that owns the storage, unless its operand lies there in order."""
     from tvm import relax
 
-    importer.block_builder.normalize(original(importer, node))  # what it refuses stays refused
-    view = node.meta["val"]
+    reshaped = importer.block_builder.normalize(original(importer, node))  # what it refuses stays refused
+    view, operand = node.meta["val"], node.args[0].meta["val"]
+    if operand.is_contiguous() and operand.storage_offset() == view.storage_offset():
+        return reshaped
     tensors = (other for other in node.graph.nodes if hasattr(other.meta.get("val"), "untyped_storage"))
     owner = next(other for other in tensors if other.meta["val"].untyped_storage() is view.untyped_storage())
     axes = sorted(range(owner.meta["val"].ndim), key=owner.meta["val"].stride, reverse=True)
@@ -170,14 +189,46 @@ def writes_by_index(case: Case) -> bool:
     return by_list_or_tensor or any(step.op.removesuffix("_") in _BECOME_INDEX_PUT for step in case.steps)
 
 
+def _slice_bounds(case: Case) -> Iterator[tuple[int | None, int | None]]:
+    for step in case.steps:
+        if step.op == "slice_scatter":
+            yield step["start"], step["end"]
+        elif step.op in _SUBSCRIPTS:
+            yield from ((item.start, item.stop) for item in step["index"] if isinstance(item, slice))
+
+
 def has_negative_start(case: Case) -> bool:
-    subscripts = (step["index"] for step in case.steps if step.op in ("getitem", "setitem", "index"))
-    items = (item for subscript in subscripts for item in subscript)
-    starts = [item.start for item in items if isinstance(item, slice)]
-    starts += [step["start"] for step in case.steps if step.op == "slice_scatter"]
-    return any(start < 0 for start in starts if start)
+    return any(start < 0 for start, _ in _slice_bounds(case) if start)
+
+
+def has_open_or_empty_slice(case: Case) -> bool:
+    return any(None in bounds for bounds in _slice_bounds(case)) or has_empty_tensor(case)
+
+
+def _positions(case: Case) -> Iterator[Any]:
+    """The numbers, lists and index tensors by which the Case selects, with the values that they have then."""
+    with suppress(InvalidArgument):
+        for event in events(case):
+            if event.step.op == "select":
+                yield event.step["position"]
+            for item in event.step["index"] if event.step.op in _SUBSCRIPTS else ():
+                if isinstance(item, int | tuple | Ref):
+                    yield event.operands[item.name].array if isinstance(item, Ref) else item
+
+
+def has_negative_position(case: Case) -> bool:
+    return any(np.any(np.less(positions, 0)) for positions in _positions(case))
 
 
 def may_call_as_strided(case: Case) -> bool:
     """The program itself calls it, or needs it to cut an input out of its buffer."""
     return any(step.op == "as_strided" for step in case.steps) or cuts_with_as_strided(case)
+
+
+def restrides_beyond_a_reshape(case: Case) -> bool:
+    """Has the Case an as_strided with an offset, with gaps, or with another number of elements?"""
+    views = ((event.input, event.results[0]) for event in history(case) if event.step.op == "as_strided")
+    return cuts_with_as_strided(case) or any(
+        view.offset or not view.array.flags.c_contiguous or view.array.size != operand.array.size
+        for operand, view in views
+    )

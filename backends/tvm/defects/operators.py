@@ -55,3 +55,7 @@ def is_below_a_lower_bound(case: Case) -> bool:
 
 def transforms_bool(case: Case) -> bool:
     return any(event.step.op == "layout_transform" and event.input.dtype == "bool" for event in history(case))
+
+
+def negates_unsigned(case: Case) -> bool:
+    return any(event.step.op == "neg" and event.input.dtype == "uint8" for event in history(case))

@@ -22,12 +22,12 @@ def rewriting_before(tir_pass: Any, node_types: Any, rewrite: Callable[[Any], An
 
 @wrapping("tvm.s_tir.transform:LowerCrossThreadReduction")
 def keep_a_single_guard(original: Any) -> Any:
-    """Writes a block's guard p as `p and p`, since the pass keeps only the clauses of a conjunction."""
+    """Writes the guard p of a sum as `p and p`, since the pass keeps only the clauses of a conjunction."""
     from tvm import s_tir, tirx
 
     def conjoin(realize: Any) -> Any:
         guard = realize.predicate
-        if isinstance(guard, tirx.And | tirx.IntImm):
+        if realize.block.init is None or isinstance(guard, tirx.And | tirx.IntImm):
             return realize
         return s_tir.SBlockRealize(realize.iter_values, tirx.And(guard, guard), realize.block)
 

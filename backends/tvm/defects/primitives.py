@@ -95,19 +95,50 @@ def leave_copies_to_cp_async(original: Any) -> Any:
     return tvm.transform.Sequential([])
 
 
-@wrapping("tvm.s_tir.transform:InjectPTXAsyncCopy")
-def copy_only_adjacent_lanes_at_once(original: Any) -> Any:
-    """Spells out each vector of indices whose step is not 1, so that the pass leaves its copy as it is."""
+def _copying_lane_by_lane(inject_copies: Any, is_miscopied: Callable[[Any], bool]) -> Any:
+    """The pass InjectPTXAsyncCopy, which then leaves alone each copy with indices that are `is_miscopied`.
+
+    It takes a copy only if its indices are a Ramp, so those are spelled out.
+    """
+    import tvm_ffi
     from tvm import tirx
 
     def spelled_out(ramp: Any) -> Any:
-        if isinstance(ramp.stride, tirx.IntImm) and ramp.stride.value == 1:
+        if not is_miscopied(ramp):
             return ramp
         base, step = (tirx.Broadcast(part, ramp.lanes) for part in (ramp.base, ramp.stride))
         zero, one = (tirx.const(number, ramp.base.ty.dtype) for number in (0, 1))
         return tirx.Add(tirx.Mul(tirx.Ramp(zero, one, ramp.lanes), step), base)
 
-    return rewriting_before(original(), tirx.Ramp, spelled_out)
+    def rewrite(scope: Any) -> Any:
+        is_asynchronous = scope.attr_key == "async_scope"
+        return tvm_ffi.structural_map(scope, (tirx.Ramp, spelled_out)) if is_asynchronous else scope
+
+    return rewriting_before(inject_copies, tirx.AttrStmt, rewrite)
+
+
+def _has_adjacent_lanes(ramp: Any) -> bool:
+    from tvm import tirx
+
+    return isinstance(ramp.stride, tirx.IntImm) and ramp.stride.value == 1
+
+
+@wrapping("tvm.s_tir.transform:InjectPTXAsyncCopy")
+def copy_only_adjacent_lanes_at_once(original: Any) -> Any:
+    """Makes no cp.async of a vector whose lanes do not follow each other in memory."""
+    return _copying_lane_by_lane(original(), lambda ramp: not _has_adjacent_lanes(ramp))
+
+
+@wrapping("tvm.s_tir.transform:InjectPTXAsyncCopy")
+def copy_only_aligned_vectors_at_once(original: Any) -> Any:
+    """Makes no cp.async of a vector that may start at an index which is no multiple of its length."""
+    from tvm import sym
+
+    def may_be_misaligned(ramp: Any) -> bool:
+        starts, lanes = sym.Analyzer().modular_set(ramp.base), int(ramp.lanes)
+        return _has_adjacent_lanes(ramp) and bool(starts.coeff % lanes or starts.base % lanes)
+
+    return _copying_lane_by_lane(original(), may_be_misaligned)
 
 
 @wrapping("tvm.s_tir:Trace.apply_to_schedule")
@@ -135,18 +166,23 @@ def inline_no_larger_consumer(original: Any, trace: Any, schedule: Any, *options
 @wrapping("tvm.topi:slice_scatter")
 def read_only_inside_the_source(original: Any, *arguments: Any) -> Any:
     """Guards the read of the source, which gives 0 at the positions that are dropped later."""
-    from tvm import te, tirx, topi
+    import tvm_ffi
+    from tvm import ir, te, tirx, topi
+
+    take = topi.take
 
     def guarded_take(source: Any, positions: Any, axis: int) -> Any:
+        taken = take(source, positions, axis=axis).op
+
         def element(*index: Any) -> Any:
-            position = positions[index[axis]]
-            is_inside = tirx.all(position >= 0, position < source.shape[axis])
-            value = source(*index[:axis], position, *index[axis + 1 :])
+            own = {old.var: new for old, new in zip(taken.axis, index, strict=True)}
+            value = tvm_ffi.structural_map(
+                taken.body[0], (ir.Var, lambda variable: own.get(variable, variable))
+            )
+            is_inside = positions[index[axis]] < source.shape[axis]
             return tirx.if_then_else(is_inside, value, tirx.const(0, value.ty.dtype))
 
-        axis %= len(source.shape)
-        shape = list(source.shape)
-        return te.compute([*shape[:axis], positions.shape[0], *shape[axis + 1 :]], element, name="T_take")
+        return te.compute(taken.output(0).shape, element, name=taken.name)
 
     with mock.patch.object(topi, "take", guarded_take):
         return original(*arguments)
@@ -160,8 +196,12 @@ def moves_a_consumer(case: Case) -> bool:
     return _uses(case, "reverse_compute_at")
 
 
-def moves_an_empty_block(case: Case) -> bool:
-    return _uses(case, "compute_at", "reverse_compute_at") and has_empty_tensor(case)
+def schedules_an_empty_block(case: Case) -> bool:
+    """The Case moves a block itself, or has a sum, for which dlight does."""
+    has_sum = any(
+        step.op in ("conv", "conv_transpose", "fold", "max_pool", "avg_pool") for step in case.steps
+    )
+    return (has_sum or _uses(case, "compute_at", "reverse_compute_at")) and has_empty_tensor(case)
 
 
 def moves_and_splits(case: Case) -> bool:

@@ -23,82 +23,88 @@ def _converted(importer: Any, operand: Any, dtype: Any) -> Any:
     )
 
 
-def _promoting(importer: Any, convert: Any, applies: Callable[[Any, Any], bool]) -> Callable[..., Any]:
-    """`convert`, whose two operands first get PyTorch's result type if `applies` holds in either order."""
+def _examples(node: Any) -> list[Any]:
+    """The node's arguments as torch saw them: fake tensors or numbers. A stand-in's stay as they are."""
+    return [getattr(argument, "meta", {}).get("val", argument) for argument in node.args]
+
+
+def _promoting(importer: Any, convert: Any, is_mispromoted: Callable[[Any, Any], bool]) -> Callable[..., Any]:
+    """`convert`, whose two operands first get PyTorch's result type if they are `is_mispromoted`."""
     import torch
 
     def convert_promoted(node: Any) -> Any:
-        first, second = examples = [getattr(x, "meta", {}).get("val", x) for x in node.args]
-        if not (applies(first, second) or applies(second, first)):
+        first, second = examples = _examples(node)
+        if not (is_mispromoted(first, second) or is_mispromoted(second, first)):
             return convert(node)
         dtype = torch.result_type(first, second)
         operands = zip(importer.retrieve_args(node), examples, strict=True)
         promoted = [_converted(importer, x, dtype) if torch.is_tensor(like) else x for x, like in operands]
-        return convert(with_arguments(node, *promoted))
+        return convert(with_arguments(importer, node, *promoted))
 
     return convert_promoted
 
 
 @wrapping(f"{IMPORTER}._binary_op")
 def promote_the_tensor_to_the_number(original: Any, importer: Any, *operators: Any) -> Any:
-    """Converts a tensor that stands beside a number to the dtype that PyTorch gives the two."""
+    """Converts a tensor that stands beside a number of a higher kind to the dtype that PyTorch gives them."""
     import torch
 
-    def is_beside_a_number(tensor: Any, other: Any) -> bool:
-        return torch.is_tensor(tensor) and isinstance(other, int | float)
+    def is_widened_by(tensor: Any, number: Any) -> bool:
+        is_beside_a_number = torch.is_tensor(tensor) and isinstance(number, int | float)
+        return bool(is_beside_a_number and torch.result_type(tensor, number) != tensor.dtype)
 
-    return _promoting(importer, original(importer, *operators), is_beside_a_number)
+    return _promoting(importer, original(importer, *operators), is_widened_by)
 
 
 @wrapping(f"{IMPORTER}._binary_op")
 def let_the_tensor_with_axes_decide(original: Any, importer: Any, *operators: Any) -> Any:
-    """Converts a tensor without axes, and the tensor beside it, to the dtype that PyTorch gives the two."""
+    """Converts a tensor without axes to the dtype of the tensor beside it, where PyTorch does."""
     import torch
 
-    def has_no_axes(tensor: Any, other: Any) -> bool:
-        return bool(torch.is_tensor(tensor) and torch.is_tensor(other) and tensor.ndim == 0)
+    def gives_way_to(tensor: Any, other: Any) -> bool:
+        if not (torch.is_tensor(tensor) and torch.is_tensor(other)):
+            return False
+        return bool(torch.result_type(tensor, other) != torch.promote_types(tensor.dtype, other.dtype))
 
-    return _promoting(importer, original(importer, *operators), has_no_axes)
+    return _promoting(importer, original(importer, *operators), gives_way_to)
 
 
-def _given_operands_like_the_result(
-    importer: Any, convert: Any, places: tuple[int, ...]
-) -> Callable[..., Any]:
-    """`convert`, which first gets the arguments at these places converted to the dtype of the result."""
-
-    def convert_promoted(node: Any) -> Any:
-        arguments, dtype = list(importer.retrieve_args(node)), node.meta["val"].dtype
-        for place in places:
-            if isinstance(arguments[place], list):
-                arguments[place] = [_converted(importer, x, dtype) for x in arguments[place]]
-            else:
-                arguments[place] = _converted(importer, arguments[place], dtype)
-        return convert(with_arguments(node, *arguments))
-
-    return convert_promoted
+def _with_operands_like_the_result(importer: Any, node: Any, places: tuple[int, ...]) -> Any:
+    """A stand-in for the node, whose arguments at these places have the dtype of its result."""
+    arguments, dtype = list(importer.retrieve_args(node)), node.meta["val"].dtype
+    for place in places:
+        if isinstance(arguments[place], list):
+            arguments[place] = [_converted(importer, x, dtype) for x in arguments[place]]
+        else:
+            arguments[place] = _converted(importer, arguments[place], dtype)
+    return with_arguments(importer, node, *arguments)
 
 
 @wrapping(f"{IMPORTER}.create_convert_map")
 def divide_integers_as_floats(original: Any, importer: Any) -> Any:
-    """Converts the dividend of a true division to the float dtype of the quotient."""
+    """Converts the dividend of a true division of integers to the float dtype of the quotient."""
+    import torch
+
     converters = original(importer)
-    return converters | {
-        "div.Tensor": _given_operands_like_the_result(importer, converters["div.Tensor"], (0,))
-    }
+
+    def divide(node: Any) -> Any:
+        if not torch.result_type(*_examples(node)).is_floating_point:
+            node = _with_operands_like_the_result(importer, node, (0,))
+        return converters["div.Tensor"](node)
+
+    return converters | {"div.Tensor": divide}
 
 
 @wrapping(f"{IMPORTER}.create_convert_map")
 def convert_operands_to_the_dtype_of_the_result(original: Any, importer: Any) -> Any:
-    """Promotes the operands of cat, where and division with rounding."""
-    from tvm import relax
+    """Promotes the operands of cat, where and division with rounding. Those that have that dtype stay."""
+    converters = original(importer)
 
-    def where(node: Any) -> Any:
-        return importer.block_builder.emit(relax.op.where(*node.args))
+    def promoting(convert: Any, places: tuple[int, ...]) -> Callable[..., Any]:
+        return lambda node: convert(_with_operands_like_the_result(importer, node, places))
 
-    converters = original(importer) | {"where.self": where}
-    for name, places in {"cat.default": (0,), "where.self": (1, 2), "div.Tensor_mode": (0, 1)}.items():
-        converters[name] = _given_operands_like_the_result(importer, converters[name], places)
-    return converters
+    places = {"cat.default": (0,), "where.self": (1, 2), "div.Tensor_mode": (0, 1)}
+    return converters | {name: promoting(converters[name], places[name]) for name in places}
 
 
 @contextmanager

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from stridewise.backends.patches import wrapping
 from stridewise.backends.predicates import history
 from stridewise.backends.tvm.defects.indexing import shape_of
@@ -19,7 +17,10 @@ def scatter_by_the_strides_of_the_data(
     from tvm import relax
 
     shape, corner = shape_of(data), shape_of(indices)
-    if np.array_equal(np.delete(shape, axis), np.delete(corner, axis)) or corner != shape_of(updates):
+    axis %= len(shape) or 1
+    # TOPI flattens the axes before this one, and those after it. The first of each group may be shorter.
+    finds_the_places = corner[1:axis] == shape[1:axis] and corner[axis + 2 :] == shape[axis + 2 :]
+    if finds_the_places or corner != shape_of(updates):
         return original(data, indices, updates, axis, reduction)
     strides = list(format_strides(shape))
     step, strides[axis] = relax.const(strides[axis], "int64"), 0

@@ -1,21 +1,39 @@
 """Cures and conditions for the entries of schedules.toml."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from stridewise.backends.patches import wrapping
 from stridewise.backends.tvm.defects.operators import has_groups
 from stridewise.backends.tvm.defects.passes import is_symbolic as is_symbolic
+from stridewise.backends.tvm.defects.passes import parts_of
 from stridewise.case import Case
+
+# Values of a function's op_pattern: element-wise and broadcast, and opaque.
+_FUSED_AFTER_A_SUM, _NEVER_FUSED = (0, 1), 8
+
+
+def _has_rows_and_a_sum(schedule: Any, block: Any) -> bool:
+    """Is the largest operand indexed by a reducing axis, and by a spatial one that is no batch axis?"""
+    from tvm import sym
+    from tvm.s_tir.dlight import analysis
+
+    statement = schedule.get(block.block_rv)
+    domains = {axis.var: axis.dom for axis in statement.iter_vars}
+    index = sym.normalize_to_iter_sum(analysis.detect_dominant_read(statement), domains)
+    used = {term.source.source for term in index.args}
+    axes_of = analysis.collect_block_iter_vars_used_in_access_region
+    batch = set.intersection(
+        *(axes_of(statement, part.region) for part in (*statement.reads, *statement.writes))
+    )
+    return {axis.kind for axis in block.iters if axis.var in used - batch} >= {"S", "R"}
 
 
 @wrapping("tvm.s_tir.dlight.gpu.gemv:normalize")
 def decline_gemv_without_rows_or_sum(original: Any, schedule: Any, block: Any) -> Any:
-    """Leaves the function to the next rule, where the GEMV rule would assert that it has both loops."""
-    try:
-        return original(schedule, block)
-    except AssertionError:
-        return None
+    """Leaves the function to the next rule if it lacks one of the two loops that the GEMV rule needs."""
+    return original(schedule, block) if _has_rows_and_a_sum(schedule, block) else None
 
 
 @wrapping("tvm.s_tir.dlight.gpu.gemv:normalize")
@@ -29,13 +47,24 @@ def decline_gemv_of_reordered_axes(original: Any, schedule: Any, block: Any) -> 
     return True if [loop for loop in reorder.inputs if loop in axes] == axes else None
 
 
+def _ends_with_an_uneven_tile(schedule: Any) -> bool:
+    """Has the schedule just cut a tile into rounds, threads and lanes, and not got exactly one round?"""
+    from tvm import tirx
+
+    last_splits = [step for step in list(schedule.trace.insts)[-2:] if step.kind.name == "Split"]
+    rounds = (schedule.get(step.outputs[0]).extent for step in last_splits if len(step.outputs) == 3)
+    return any(not isinstance(extent, tirx.IntImm) or extent.value != 1 for extent in rounds)
+
+
 @wrapping("tvm.s_tir.dlight.gpu:GEMV.sch_inner_reduction")
-def decline_gemv_of_uneven_tiles(original: Any, *arguments: Any) -> Any:
-    """Leaves the function to the next rule, where the GEMV rule would assert that a tile fits its threads."""
+def decline_gemv_of_uneven_tiles(original: Any, rule: Any, schedule: Any, *rest: Any) -> Any:
+    """Leaves the function to the next rule if the GEMV rule fails on a tile that does not fit its threads."""
     try:
-        return original(*arguments)
+        return original(rule, schedule, *rest)
     except (AssertionError, AttributeError):
-        return None
+        if _ends_with_an_uneven_tile(schedule):
+            return None
+        raise
 
 
 @wrapping("tvm.s_tir:Schedule.reverse_compute_inline")
@@ -53,41 +82,85 @@ def decline_reduction_around_a_spatial_loop(original: Any, *arguments: Any) -> A
     return (None, None, None, None) if reduces_innermost and spatial_factor else normalized
 
 
-@wrapping("tvm.s_tir.dlight.gpu:Reduction._normalize")
-def decline_reduction_that_splits_a_symbolic_axis(
-    original: Any, rule: Any, schedule: Any, block: Any, access: Any
+def _is_symbolic(buffer: Any) -> bool:
+    from tvm import tirx
+
+    return not all(isinstance(extent, tirx.IntImm) for extent in buffer.shape)
+
+
+def _keeps_a_symbolic_buffer(schedule: Any) -> bool:
+    """Is a local or shared buffer of no constant size, even once TVM has cut it down to what is used?"""
+    from tvm import s_tir
+
+    passes = s_tir.transform
+    module = passes.PlanAndUpdateBufferAllocationLocation()(passes.LowerInitBlock()(schedule.mod))
+    module = passes.CompactBufferAllocation()(passes.ConvertBlocksToOpaque()(module))
+    buffers = (
+        buffer for block in parts_of(module["main"].body, s_tir.SBlock) for buffer in block.alloc_buffers
+    )
+    return any(buffer.scope() != "global" and _is_symbolic(buffer) for buffer in buffers)
+
+
+@wrapping("tvm.s_tir.dlight.base.transform:_apply_rules")
+def decline_schedules_that_keep_a_symbolic_buffer(
+    original: Any, function: Any, target: Any, rules: Any, tunable: bool
 ) -> Any:
-    """Leaves the function to the next rule if a spatial axis of no constant extent would be split."""
-    normalized = _, spatial_factor, _, _ = original(rule, schedule, block, access)
-    has_symbolic_axis = any(axis.kind == "S" and not isinstance(axis.dom, int) for axis in block.iters)
-    return (None, None, None, None) if spatial_factor and has_symbolic_axis else normalized
+    """Leaves a function of symbolic extents to the next rule if its partial sums would need such a buffer."""
+    from tvm import tirx
+
+    has_symbolic_extents = any(_is_symbolic(x.ty) for x in function.params if tirx.is_buffer_var(x))
+    for rule in rules:
+        schedules = original(function, target, [rule], tunable)
+        if schedules and not (has_symbolic_extents and _keeps_a_symbolic_buffer(schedules[0])):
+            return schedules
+    return None
 
 
 @wrapping("tvm.s_tir.dlight.gpu:Reduction._sch_inner_spatial")
 def share_sums_with_the_epilogue(
-    original: Any, rule: Any, schedule: Any, target: Any, sums: Any, *rest: Any
+    original: Any, rule: Any, schedule: Any, target: Any, sums: Any, extent: Any, factor: Any, *rest: Any
 ) -> None:
-    """Keeps the sums in shared memory, where any thread of the epilogue can read them."""
-    original(rule, schedule, target, sums, *rest)
-    if schedule.get_consumers(sums):
+    """If a spatial axis was split by a factor, keeps the sums in shared memory for the epilogue."""
+    original(rule, schedule, target, sums, extent, factor, *rest)
+    if factor and schedule.get_consumers(sums):
         schedule.set_scope(sums, 0, "shared")
 
 
-@wrapping("tvm.s_tir.dlight.base.transform:_apply_rules")
-def schedule_a_resizing_epilogue_apart(
-    original: Any, function: Any, target: Any, rules: Any, tunable: bool
-) -> Any:
-    """Gives a sum to the last rule, Fallback, if the function returns more or fewer elements than it has."""
-    import tvm_ffi
-    from tvm import s_tir, sym
+def _epilogues(module: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """The name of each function that FuseOps may join to a sum before it, with both their results."""
+    from tvm import relax, s_tir
 
-    blocks: list[Any] = []
-    tvm_ffi.structural_walk(function.body, (s_tir.SBlock, blocks.append))
-    sizes = [math.prod(block.writes[0].source.shape) for block in blocks if block.writes]
-    sums = [math.prod(block.writes[0].source.shape) for block in blocks if block.init is not None]
-    if sums and not sym.Analyzer().can_prove_equal(sums[-1], sizes[-1]):
-        rules = rules[-1:]
-    return original(function, target, rules, tunable)
+    sums = {}  # the result of the sum that each variable stands for or is computed from
+    for binding in (binding for block in module["main"].body.blocks for binding in block.bindings):
+        call = binding.value
+        if not isinstance(call, relax.Call) or getattr(call.op, "name", "") != "relax.call_tir":
+            continue
+        name, operands = call.args[:2]
+        function = module[name]
+        if any(block.init is not None for block in parts_of(function.body, s_tir.SBlock)):
+            sums[binding.var] = binding.var
+        elif function.attrs.get("op_pattern") in _FUSED_AFTER_A_SUM:
+            for total in [sums[operand] for operand in operands.fields if operand in sums]:
+                sums[binding.var] = total
+                yield name, total, binding.var
+
+
+@wrapping("tvm.relax.transform:FuseOps")
+def keep_a_resizing_epilogue_apart(original: Any, *options: Any) -> Any:
+    """Does not fuse an operator into a sum if it returns more or fewer elements than the sum has.
+
+    dlight schedules the sum by the same rule as before, so a new fault of that rule still shows.
+    """
+    from tvm import sym, transform
+
+    def mark(module: Any, context: Any) -> Any:
+        module = module.clone()
+        for name, *results in list(_epilogues(module)):
+            if not sym.Analyzer().can_prove_equal(*(math.prod(result.ty.shape.values) for result in results)):
+                module[name] = module[name].with_attr("op_pattern", _NEVER_FUSED)
+        return module
+
+    return transform.Sequential([transform.module_pass(mark, opt_level=0), original(*options)])
 
 
 def divides_an_output_index(case: Case) -> bool:
