@@ -35,7 +35,7 @@ def _entry(fields: dict[str, Any], folder: Path, functions: ModuleType | None) -
     if "data" in fields:
         tests.append(meets_values(*fields.pop("data")))
     fields["worth_trying"] = _condition(fields.pop("ops", ()), *tests)
-    is_wrong_result = fields["kind"] == "wrong result"
+    is_wrong_result = fields["kind"] in ("wrong result", "undefined behaviour")
     if fields.pop("signature", not is_wrong_result):
         if is_wrong_result and not ("cure" in fields or "detour" in fields):
             raise ValueError(f"{fields['id']}: a wrong result needs a cure or a detour to have a signature")

@@ -29,6 +29,7 @@ class Symptom:
         return name == self.name and same_place and bool(re.match(self.message, message))
 
 
+DefectKind = Literal["wrong result", "undefined behaviour", "crash", "refusal", "accepts invalid"]
 Cases = Case | Path | Sequence[Case | Path] | None  # a Path is a case file
 
 
@@ -61,7 +62,7 @@ class KnownDefect:
     cause: str
     applies: Callable[[Case], bool] = _never
     symptoms: Sequence[Symptom] = ()
-    kind: Literal["wrong result", "crash", "refusal", "accepts invalid"] = "wrong result"
+    kind: DefectKind = "wrong result"
     backends: Sequence[str] = ()  # empty: every backend that is given the entry
     versions: Mapping[str, Sequence[str]] = field(default_factory=dict)  # where it was seen, by package
     pinned: Cases = None  # minimal Cases that fail

@@ -34,11 +34,11 @@ WHERE = {
     "A41": ("torch-inductor", "aliasing/written_copies"),
     "A85": ("torch-aot-eager", "aliasing/odd_views"),
     "A86": ("torch-aot-eager", "aliasing/mixed_dtypes"),
-    "A93": ("torch-aot-eager", "aliasing/gradients"),
     "A200": ("torch-inductor", "aliasing/indexed"),
     "A201": ("torch-inductor", "aliasing/written_copies"),
     "A202": ("torch-inductor", "aliasing/indexed"),
     "A205": ("torch-inductor", "aliasing/odd_views"),  # on torch 2.14.1
+    "A212": ("torch-aot-eager", "aliasing/gradients"),
     "A300": ("tvm-cuda", "layout/schedules"),
     "C1": ("tvm-cuda", "conv_transpose/forward"),
     "C4": ("xla", "conv_transpose/forward"),
@@ -46,7 +46,7 @@ WHERE = {
     "C160": ("onnxruntime", "conv_transpose/forward"),
     "L2": ("xla", "layout/memory_formats"),
     "L40": ("xla", "layout/shuffles"),
-    "L85": ("torch-inductor", "layout/rearrangements"),
+    "L94": ("torch-inductor", "layout/rearrangements"),
     "W1": ("tvm-torch", "windows/fold"),
 }
 

@@ -7,6 +7,7 @@ from stridewise.backends.known import KnownDefect
 
 KINDS = {
     "wrong result": "Wrong results",
+    "undefined behaviour": "Races and stray accesses, with no wrong value shown",
     "crash": "Crashes and failed internal checks",
     "accepts invalid": "Invalid arguments accepted",
     "refusal": "Refusals of valid programs",

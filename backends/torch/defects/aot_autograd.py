@@ -11,14 +11,11 @@ import numpy as np
 
 from stridewise.backends.patches import wrapping
 from stridewise.backends.predicates import history
+from stridewise.backends.torch.defects.graphs import base_of
 from stridewise.case import Case
 from stridewise.case.compound_steps import written_names
-from stridewise.case.dtypes import FLOATS
 from stridewise.case.features import Feature
-from stridewise.case.operations import Trait
 from stridewise.case.strides import is_expanded
-from stridewise.oracle.interpreter import Event
-from stridewise.oracle.strided.storage import Storage, Strided
 
 Original = Callable[..., Any]
 _RESTRIDING = ("t_", "transpose_", "squeeze_", "unsqueeze_", "as_strided_")
@@ -74,9 +71,12 @@ def _count_offset_from_the_operand(compile_graph: Original, output: Any, module:
 
 @wrapping("torch._functorch._aot_autograd.graph_capture_wrappers:maybe_to_fresh_input")
 def _clone_with_the_gaps(make_fresh: Original, position: int, x: Any, meta: Any) -> Any:
-    """Gives the clone of a written input that input's strides."""
+    """Gives the clone of a written input that has gaps those gaps too."""
+    from torch._prims_common import is_non_overlapping_and_dense_or_false as is_dense
+
     fresh = make_fresh(position, x, meta)
-    if fresh is x or str(fresh.stride()) == str(x.stride()):  # as text: comparing symbols would add a guard
+    # As text, since comparing symbols would add a guard.
+    if fresh is x or is_dense(x) or str(fresh.stride()) == str(x.stride()):
         return fresh
     return x.new_empty_strided(x.shape, x.stride()).copy_(x)
 
@@ -86,6 +86,31 @@ def trace_on_a_clone_in_the_same_place() -> Iterator[None]:
     """Keeps the strides of a written input that needs a gradient, and makes up for its lost offset."""
     with _clone_with_the_gaps(), _count_offset_from_the_operand():
         yield
+
+
+@wrapping("torch._functorch._aot_autograd.graph_compile:aot_stage2_autograd")
+def save_copies_of_written_inputs(compile_both: Original, state: Any, *rest: Any, **options: Any) -> Any:
+    """Saves a copy for the backward pass, where that would get a written input or a view of one."""
+    import torch
+
+    @wrapping("torch._functorch.partitioners:_extract_fwd_bwd_modules")
+    def saving_copies(split: Original, joint: Any, *arguments: Any, **keywords: Any) -> Any:
+        forward, backward = split(joint, *arguments, **keywords)
+        graph, meta = forward.graph, state.fw_metadata
+        inputs = graph.find_nodes(op="placeholder")[len(meta.tokens) :]
+        written = [node for node, use in zip(inputs, meta.input_info, strict=False) if use.mutates_data]
+        results = list(graph.output_node().args[0])
+        for position in range(keywords["num_fwd_outputs"], len(results)):
+            if base_of(saved := results[position]) in written:
+                with graph.inserting_after(saved if saved.op != "placeholder" else inputs[-1]):
+                    results[position] = graph.call_function(torch.ops.aten.clone.default, (saved,))
+                results[position].meta["val"] = saved.meta["val"].clone()
+        graph.output_node().args = (tuple(results),)
+        forward.recompile()
+        return forward, backward
+
+    with saving_copies():
+        return compile_both(state, *rest, **options)
 
 
 @wrapping("torch:_functionalize_is_multi_output_view")
@@ -145,31 +170,12 @@ def differentiates_a_written_input(case: Case) -> bool:
     return case.upstream is not None and bool(case.written_inputs)
 
 
-def _written_storages(case: Case) -> set[Storage]:
-    return {event.operands[name].storage for event in history(case) for name in written_names(event.step)}
-
-
-def _saved_operands(event: Event) -> list[Strided]:
-    """The operands whose values the step's gradient needs: all of them, or just its indices and masks."""
-    step, operands = event.step, list(event.operands.values())
-    is_product = ("mul" in step.op or "div" in step.op) and len(step.operands) > 1
-    is_piecewise = step.op.startswith(("relu", "clamp", "remainder"))
-    if is_product or is_piecewise or step.has(Trait.CONVOLUTION, Trait.POOL, Trait.MAXIMUM):
-        return operands
-    return [operand for operand in operands if operand.dtype not in FLOATS]
-
-
-def saves_a_written_input(case: Case) -> bool:
-    """Does some step's gradient need the values of a tensor that is written, and is an input written?"""
-    saved = {operand.storage for event in history(case) for operand in _saved_operands(event)}
-    return differentiates_a_written_input(case) and not saved.isdisjoint(_written_storages(case))
-
-
 def writes_to_an_expanded_input(case: Case) -> bool:
     """Does it write to a storage that has an expanded view, which a graph break may make an input?"""
     tensors = (tensor for event in history(case) for tensor in event.operands.values())
     expanded = {tensor.storage for tensor in tensors if is_expanded(*tensor.geometry)}
-    return breaks_the_graph(case) and not expanded.isdisjoint(_written_storages(case))
+    written = {event.operands[name].storage for event in history(case) for name in written_names(event.step)}
+    return breaks_the_graph(case) and not expanded.isdisjoint(written)
 
 
 def breaks_the_graph(case: Case) -> bool:

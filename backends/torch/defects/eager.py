@@ -44,7 +44,7 @@ def copy_index_of_narrower_rows() -> Iterator[None]:
     def repair(call: Arguments) -> None:
         index = call["index"]
         is_expanded = index.dim() > 1 and 0 in index.stride()[1:] and index.shape[1:].numel() >= 16
-        if is_expanded and index.shape[1:] != call["self"].shape[1:]:
+        if is_expanded and call["self"].is_floating_point() and index.shape[1:] != call["self"].shape[1:]:
             call["index"] = index.contiguous()
 
     with _before_cpu_kernel("scatter_add", repair), _before_cpu_kernel("scatter_add_", repair):
@@ -114,10 +114,13 @@ def pad_short_gradient() -> Iterator[None]:
 def drop_stride_of_single_column() -> Iterator[None]:
     """Where one input channel gives an output one column wide, cuts out that window and takes stride 1."""
     import torch
+    from torch._prims_common import suggest_memory_format
 
     def repair(call: Arguments) -> None:
         x, weight = call["input"], call["weight"]
-        if call["transposed"] or weight.dim() < 4 or weight.shape[1] != 1:
+        if call["transposed"] or weight.dim() < 4 or weight.shape[1] != 1 or call["stride"][-2] != 1:
+            return
+        if suggest_memory_format(x) == suggest_memory_format(weight) == torch.contiguous_format:
             return
         padding, span = call["padding"][-1], call["dilation"][-1] * (weight.shape[-1] - 1) + 1
         if call["stride"][-1] > 1 and 0 <= x.shape[-1] + 2 * padding - span < call["stride"][-1]:

@@ -1,6 +1,5 @@
 """Cures for inductor.toml, in the passes that drop copies and put writes back into the graph."""
 
-import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,23 +8,10 @@ from typing import Any
 from unittest import mock
 
 from stridewise.backends.patches import wrapping
-from stridewise.backends.torch.defects.aot_autograd import (
-    differentiates_a_written_input as differentiates_a_written_input,
-)
+from stridewise.backends.torch.defects.graphs import Node, base_of, is_view
 
 Original = Callable[..., Any]
-Node = Any  # of an FX graph
 _PASSES = "torch._inductor.fx_passes"
-
-
-def _is_view(node: Node) -> bool:
-    maker = node.args[0] if node.target is operator.getitem else node  # split gives a list of views
-    return bool(getattr(maker.target, "is_view", False))
-
-
-def base_of(node: Node) -> Node:
-    """The input or fresh result of which the node is a view."""
-    return base_of(node.args[0]) if _is_view(node) else node
 
 
 def _write_backs(graph: Any) -> list[Node]:
@@ -104,7 +90,7 @@ def keep_returned_inner_scatter(merge: Original, graph: Any) -> None:
     """Keeps a returned scatter apart, and takes the view that a merged scatter needs early enough."""
 
     def move_before(inner: Node, view: Node) -> None:
-        if view > inner and _is_view(view) and len(view.all_input_nodes) == 1:
+        if view > inner and is_view(view) and len(view.all_input_nodes) == 1:
             move_before(inner, view.args[0])
             if view.args[0] < inner:
                 inner.prepend(view)
@@ -173,7 +159,7 @@ def _takers(scatter: Node) -> set[Node]:
             takers.add(user)
         elif user in _write_backs(scatter.graph):
             takers.add(user.args[0])
-        elif _is_view(user) or (user.target in inplaceable_ops and user.args[0] is scatter):
+        elif is_view(user) or (user.target in inplaceable_ops and user.args[0] is scatter):
             takers |= _takers(user)
     return takers
 
@@ -238,7 +224,7 @@ def not_in_place_on_dtype_view() -> Iterator[None]:
     import torch
 
     def changes_dtype(node: Node) -> bool:
-        return node.target is torch.ops.aten.view.dtype or (_is_view(node) and changes_dtype(node.args[0]))
+        return node.target is torch.ops.aten.view.dtype or (is_view(node) and changes_dtype(node.args[0]))
 
     with _not_in_place_if(lambda scatter: changes_dtype(scatter.args[0])):
         yield
@@ -265,14 +251,13 @@ def copy_whole_storage(decompose: Original, graph: Any, scatter: Node) -> Any:
 
 @contextmanager
 def not_in_place_in_cat() -> Iterator[None]:
-    """Does no scatter in place on the result of a cat or on an operand, which may lie in one buffer."""
+    """Does no scatter in place on an earlier cat's result or operand, which may lie in one buffer."""
     import torch
 
     def is_joined(scatter: Node) -> bool:
-        base = base_of(scatter.args[0])
-        return base.op == "call_function" and any(
-            node.target is torch.ops.aten.cat.default for node in (base, *base.users)
-        )
+        base, cat = base_of(scatter.args[0]), torch.ops.aten.cat.default
+        joins = [node for node in (base, *base.users) if node.target is cat and node < scatter]
+        return base.op == "call_function" and bool(joins)
 
     with _not_in_place_if(is_joined):
         yield
@@ -290,21 +275,3 @@ def not_in_place_if_expanded() -> Iterator[None]:
 
     with _not_in_place_if(is_expanded):
         yield
-
-
-@wrapping("torch._inductor.compile_fx:min_cut_rematerialization_partition")
-def save_copies_of_input_views(partition: Original, *arguments: Any, **options: Any) -> Any:
-    """Saves a copy for the backward pass, where that would get a view of an input."""
-    import torch
-
-    forward, backward = partition(*arguments, **options)
-    graph = forward.graph
-    results = list(graph.output_node().args[0])
-    for position in range(options["num_fwd_outputs"], len(results)):
-        if _is_view(view := results[position]) and base_of(view).op == "placeholder":
-            with graph.inserting_after(view):
-                results[position] = graph.call_function(torch.ops.aten.clone.default, (view,))
-            results[position].meta["val"] = view.meta["val"].clone()
-    graph.output_node().args = (tuple(results),)
-    forward.recompile()
-    return forward, backward

@@ -7,7 +7,7 @@ from typing import Any
 
 from stridewise.backends.patches import wrapping
 from stridewise.backends.predicates import history
-from stridewise.backends.torch.defects.inductor import base_of
+from stridewise.backends.torch.defects.graphs import base_of
 from stridewise.backends.torch.defects.tracing import has_a_masked_size as has_a_masked_size
 from stridewise.backends.torch.defects.tracing import has_dynamic_shapes as has_dynamic_shapes
 from stridewise.case import Case

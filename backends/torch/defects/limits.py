@@ -119,7 +119,8 @@ class _Rewriting:
     def _restride_whole(self, event: Event) -> str:
         x, (whole, dtype) = _restrided(event), self._wholes[event.input.storage]
         source = whole if x.dtype == dtype else self._flat(x.storage, x.dtype)
-        return self._add("as_strided", source, shape=x.shape, strides=x.strides, storage_offset=x.offset)
+        offset = x.offset or event.step.arguments.get("storage_offset")  # a default stays one if it can
+        return self._add("as_strided", source, shape=x.shape, strides=x.strides, storage_offset=offset)
 
     def case(self, events: Sequence[Event]) -> Case:
         case = self._case

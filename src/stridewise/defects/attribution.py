@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from stridewise.backends import KnownDefect
+from stridewise.backends import Environment, KnownDefect
 from stridewise.backends.patches import Patch, unchanged
 from stridewise.case import Case
 from stridewise.defects.equivalence import is_equivalent
@@ -44,9 +44,10 @@ class Attribution:
         return tuple(dict.fromkeys(defect.id for defect in self.defects))
 
 
-def is_erratic(defect: KnownDefect) -> bool:
+def is_erratic(defect: KnownDefect, environment: Environment) -> bool:
     """May it show in one run and not in the next, or in another way?"""
-    return defect.hardware_dependent or defect.emulator_only
+    strays_on_a_gpu = bool(defect.gpu_symptoms) and environment.architecture is not None
+    return defect.hardware_dependent or defect.emulator_only or strays_on_a_gpu
 
 
 def cures_of(defects: Sequence[KnownDefect]) -> list[Patch]:
@@ -162,7 +163,7 @@ class Inquiry:
 
         A race, or a stale build, would pass in any experiment. Runs with cures that did not help count.
         """
-        if any(map(is_erratic, suspects)):
+        if any(is_erratic(defect, self._executor.start()) for defect in suspects):
             runs = (self._run(self._case, [unchanged]) for _ in range(_ERRATIC_CONTROL_RUNS))
             return self._recurrences > 0 or any(run.failed for run in runs)
         wanted = 1 if self._verdict.symptom in _STATIC_SYMPTOMS else _CONTROL_RUNS

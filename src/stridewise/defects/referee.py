@@ -87,7 +87,7 @@ class Referee:
         decision = Decision(case, again, again.outcome)
         if again.failed:
             decision = self._concluded(case, again, self.attribute(case, again, afresh=True))
-        may_vary = any(map(is_erratic, decision.attribution.defects))
+        may_vary = any(is_erratic(defect, self.executor.start()) for defect in decision.attribution.defects)
         is_same_failure = may_vary or again.signature == first.signature
         if decision.failed or is_same_failure:
             return decision
