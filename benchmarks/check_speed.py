@@ -12,11 +12,11 @@ from pathlib import Path
 from against_release import CHECKOUT, check_out
 
 PROGRAM = """
-import time, torch, stridewise
+import os, torch, stridewise
 torch.set_num_threads(1)
-start = time.process_time()
+start = sum(os.times()[:4])  # with that of the fork in which the function runs
 stridewise.check(torch.nn.functional.{op}, op="{op}", arrays="torch", failures_dir=None)
-print(time.process_time() - start)
+print(sum(os.times()[:4]) - start)
 """
 ROUNDS = 3
 

@@ -4,7 +4,8 @@ import math
 import pickle
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -68,6 +69,8 @@ class FunctionBackend(Backend):
     # aligned to, in bytes, when their end does.
     guard_pages = False
     alignment = 1
+    # Set by a worker. A Case can take several calls of the user's functions, and each has the whole timeout.
+    before_call: Callable[[], None] | None = None
 
     def __init__(
         self,
@@ -129,6 +132,8 @@ class FunctionBackend(Backend):
 
     def preload(self) -> None:
         public_names(*self._helper_modules)
+        if self.device and self.features:  # autograd would import it anew in each worker
+            import_module("torch.fx.experimental.symbolic_shapes")
 
     def start(self) -> Environment:
         self._namespace = public_names(*self._helper_modules)
@@ -197,8 +202,13 @@ class FunctionBackend(Backend):
         returned = '{**observed, "storages": None}' if _may_alias(case.steps[0]) else "observed"
         return function_source("run", ["buffers"], [*lines, f"return {returned}"])
 
+    def _call(self, name: str, /, *arguments: Any, **keywords: Any) -> Any:
+        if self.before_call:
+            self.before_call()
+        return self.functions[name](*arguments, **keywords)
+
     def run(self, program: None, case: Case) -> Observation:
-        namespace = {**self._namespace, **self.functions}
+        namespace = {**self._namespace, **{name: partial(self._call, name) for name in self.functions}}
         exec(self._run_source(case), namespace)
         try:
             with np.errstate(all="ignore"):  # inf and NaN are in the data on purpose

@@ -143,7 +143,12 @@ def test_cases_stay_in_the_domain_while_drawn_and_shrunk():
 def test_check_is_deterministic_until_given_another_seed():
     def shapes(**options):
         seen = []
-        check(lambda x, **a: (seen.append(x.shape), unfold1d(x, **a))[1], max_examples=30, **options)
+        check(
+            lambda x, **a: (seen.append(x.shape), unfold1d(x, **a))[1],
+            max_examples=30,
+            isolate=False,
+            **options,
+        )
         return seen
 
     assert shapes() == shapes() != shapes(seed=1)
@@ -167,7 +172,7 @@ def test_interrupted_check_keeps_the_failure_that_it_was_shrinking(tmp_path):
         return ignores_strides(x, **attributes)
 
     with pytest.raises(KeyboardInterrupt):
-        check(interrupted, failures_dir=tmp_path)
+        check(interrupted, failures_dir=tmp_path, isolate=False)
     with pytest.raises(stridewise.Mismatch):
         stridewise.assert_matches(ignores_strides, stridewise.load_case(*tmp_path.iterdir()))
 

@@ -207,7 +207,7 @@ def test_same_padding_is_pytorchs_and_failures_shrink_within_it():
         return oracle.conv(x, weight, bias, stride, flipped, dilation=dilation, groups=groups)
 
     with pytest.warns(UserWarning, match="even kernel"):
-        assert check(same, "conv2d", arrays="torch", padding="same", stride=1) == {"pass": 16}
+        assert check(same, "conv2d", arrays="torch", padding="same", stride=1, isolate=False) == {"pass": 16}
     case = failure_of(pads_before, "conv1d", padding="same").case
     assert (case.steps[0]["padding"], case.input("x").shape[-1]) == (((0, 1),), 1)
 

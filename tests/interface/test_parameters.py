@@ -61,7 +61,7 @@ def test_value_from_a_strategy_is_shrunk_within_it():
         seen.add(tile)
         return tiled(x, tile, **attributes)
 
-    failure = failure_of(kernel, parameters={"tile": st.integers(1, 12).map(lambda n: 3 * n)})
+    failure = failure_of(kernel, parameters={"tile": st.integers(1, 12).map(lambda n: 3 * n)}, isolate=False)
     assert failure.case.tuning == {"tile": 9}
     assert seen <= set(range(3, 37, 3))
 
@@ -73,7 +73,7 @@ def test_each_value_reaches_the_kernel_with_its_own_type():
         seen.add(repr((value, size)))
         return oracle.unfold(x, **attributes)
 
-    check(kernel, parameters={"value": values, "size": np.arange(2, 3)})
+    check(kernel, parameters={"value": values, "size": np.arange(2, 3)}, isolate=False)
     assert seen == {repr((value, 2)) for value in values}
 
 
@@ -87,7 +87,7 @@ def test_extents_of_input_and_output_lie_near_multiples_of_the_tile(op):
         outputs.append(result.shape[-1])
         return result
 
-    check(kernel, op, parameters={"tile": [21]}, max_examples=150)
+    check(kernel, op, parameters={"tile": [21]}, max_examples=150, isolate=False)
     for extents in (inputs, outputs):
         near = [extent for extent in extents if extent > 1 and extent % 21 in (20, 0, 1)]
         assert len(near) > 12
@@ -154,9 +154,9 @@ def test_time_budget_alone_sets_no_number_of_examples(monkeypatch):
         calls.append(x)
         return oracle.unfold(x, **attributes)
 
-    assert check(kernel, time_budget=20, max_examples=None) == {"pass": 21}
+    assert check(kernel, time_budget=20, max_examples=None, isolate=False) == {"pass": 21}
     with pytest.warns(UserWarning, match="NOT CHECKED in full.*the time ran out"):
-        check(kernel, time_budget=5, max_examples=100)
+        check(kernel, time_budget=5, max_examples=100, isolate=False)
 
 
 def test_workers_share_the_same_cases(tmp_path):
@@ -165,11 +165,12 @@ def test_workers_share_the_same_cases(tmp_path):
             print(x.shape, x.strides, attributes, file=log)
         return oracle.unfold(x, **attributes)
 
-    assert check(kernel) == check(kernel, workers=2) == {"pass": 60}
+    assert check(kernel, isolate=False) == check(kernel, workers=2) == {"pass": 60}
     logs = {int(path.name): path.read_text().splitlines() for path in tmp_path.iterdir()}
     alone = logs.pop(os.getpid())
     assert len(logs) == 2
-    assert sorted(alone) == sorted(line for lines in logs.values() for line in lines)
+    # Workers make two calls for each Case, with a guard page at each end in turn.
+    assert sorted(alone * 2) == sorted(line for lines in logs.values() for line in lines)
 
 
 def test_crash_in_one_of_the_workers_is_shrunk():

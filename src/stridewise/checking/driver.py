@@ -6,7 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from hypothesis import strategies as st
@@ -16,6 +16,7 @@ from stridewise.backends.catalogue import defects_of, recorded_on
 from stridewise.backends.registry import load_backend
 from stridewise.case import Case
 from stridewise.case.files import StrPath
+from stridewise.checking.isolation import CausedByFork, can_fork, is_caused_by_fork
 from stridewise.checking.mismatch import Mismatch, mismatch_of
 from stridewise.checking.options import require_valid_options
 from stridewise.checking.pool import WorkerPool
@@ -59,7 +60,7 @@ class Check:
     max_examples: int | None = None
     time_budget: float | None = None
     workers: int = 1
-    isolate: bool = True
+    isolate: bool | None = True
     known: Sequence[KnownDefect] = ()
     shrink_time: float = 20
     failures_dir: StrPath | None = FAILURES_DIR
@@ -101,6 +102,9 @@ class Check:
 def _executor(check: Check) -> Executor:
     if check.workers > 1:
         return WorkerPool(check.backend, check.import_roots, check.workers)
+    if check.isolate is None:
+        check.backend.preload()  # here, so that later checks need not import the framework again
+        return Worker(check.backend, forked=True)
     return Worker(check.backend, check.import_roots) if check.isolate else LocalExecutor(check.backend)
 
 
@@ -172,6 +176,18 @@ def _require_comparisons(check: Check, findings: Findings) -> None:
 def run_check(check: Check) -> Counter[Outcome]:
     """The counts of outcomes. Raises Mismatch for a failure, and if nothing was compared."""
     __tracebackhide__ = True
+    if check.isolate is None and (check.workers > 1 or not can_fork()):
+        check = replace(check, isolate=check.workers > 1)
+    try:
+        return _search(check)
+    except CausedByFork as cause:
+        if cause.args[0] is Outcome.TIMEOUT:
+            _warn(f"{check.backend.name} hangs in a fork of this process; isolate=False saves the wait")
+    return _search(replace(check, isolate=False))
+
+
+def _search(check: Check) -> Counter[Outcome]:
+    __tracebackhide__ = True
     strategy = check.parameters.with_cases(check.cases, check.domain)
     plan = Plan(
         check.name,
@@ -190,7 +206,18 @@ def run_check(check: Check) -> Counter[Outcome]:
         log = None if check.failures_dir is None else FailureLog(executor, check.failures_dir)
         referee = _referee(check, executor, stack)
         executor.start()  # importing a framework is no part of the time budget
-        search = Search(referee, plan, lambda findings: log.note(findings.failures) if log else None)
+        confirmed = set()
+
+        def on_failure(findings: Findings) -> None:
+            for failure in findings.failures if check.isolate is None else ():
+                if failure.undecided and failure.verdict.signature not in confirmed:
+                    if is_caused_by_fork(failure, executor, check.import_roots):
+                        raise CausedByFork(failure.verdict.outcome)
+                    confirmed.add(failure.verdict.signature)
+            if log:
+                log.note(findings.failures)
+
+        search = Search(referee, plan, on_failure)
         if isinstance(executor, WorkerPool):
             executor.deadline = search.stop
         stack.enter_context(progress_line(check.backend.name, lambda: _status(search), check.time_budget))

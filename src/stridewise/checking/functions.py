@@ -71,7 +71,7 @@ def check(
     max_examples: int | None = None,
     time_budget: float | None = None,
     workers: int = 1,
-    isolate: bool = False,
+    isolate: bool | None = None,
     timeout: float = 60,
     known: Sequence[KnownDefect] = (),
     shrink_time: float = 20,
@@ -101,7 +101,8 @@ def check(
     fixed = [name for name in keyword_names(operation) if domain.fixes(name)]
     backend = FunctionBackend(fn, arrays, gradients, out_of, fixed)
     backend.timeout = timeout
-    backend.guard_pages = (isolate or workers != 1) and backend.device in (None, "cpu")
+    on_cpu = backend.device in (None, "cpu")
+    backend.guard_pages = on_cpu and (bool(isolate) or workers != 1)
     own_keywords = ["out"] if out else []
     tunable = Parameters(parameters, reserved=[*operation.signature, *own_keywords])
     require_signature(fn, op, domain, [*tunable.names, *own_keywords])
@@ -115,7 +116,7 @@ def check(
         max_examples=max_examples,
         time_budget=time_budget,
         workers=workers,
-        isolate=isolate,
+        isolate=isolate if on_cpu else bool(isolate),
         known=known,
         shrink_time=shrink_time,
         failures_dir=failures_dir,

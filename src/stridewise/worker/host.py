@@ -21,6 +21,7 @@ from multiprocessing.connection import Connection
 from typing import NoReturn
 
 from stridewise.backends import Backend, BackendUnavailable
+from stridewise.backends.function.backend import FunctionBackend
 from stridewise.backends.patches import Patch
 from stridewise.case import Case
 from stridewise.worker.executor import LocalExecutor
@@ -40,6 +41,8 @@ class _Server:
         self.executor = LocalExecutor(backend, on_stage=progress.enter)
         self.script, self.misfit = self.executor.script, self.executor.misfit
         self._progress = progress
+        if isinstance(backend, FunctionBackend):
+            backend.before_call = progress.restart_timeout
 
     def execute(self, cases: Sequence[Case], patches: Sequence[Patch]) -> list[bytes]:
         """Each result is pickled at once, since the next run may reuse its arrays."""

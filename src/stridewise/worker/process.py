@@ -153,9 +153,12 @@ class Worker:
 
     def _receive(self, seconds: float) -> Any:
         assert self._child
+        left = seconds
         try:
-            if self._child.poll(seconds):
-                return self._child.recv()
+            while left > 0:
+                if self._child.poll(left):
+                    return self._child.recv()
+                left = seconds - self._progress.seconds_since_restart()
         except (EOFError, OSError):
             status = self._end_child()
             position, stage = self._progress.read()

@@ -1,6 +1,7 @@
 """Where a worker was when it died or hung. A message would wake its parent twice for every Case."""
 
 import os
+import time
 
 _STAGES = ("build", "run")
 
@@ -19,6 +20,13 @@ class Progress:
 
     def enter(self, stage: str) -> None:
         os.pwrite(self._descriptor, bytes([_STAGES.index(stage)]), 0)
+
+    def restart_timeout(self) -> None:
+        """Give the worker its whole timeout again, from now."""
+        os.pwrite(self._descriptor, time.monotonic_ns().to_bytes(8), 5)
+
+    def seconds_since_restart(self) -> float:
+        return (time.monotonic_ns() - int.from_bytes(os.pread(self._descriptor, 8, 5))) / 1e9
 
     def read(self) -> tuple[int, str]:
         noted = os.pread(self._descriptor, 5, 0)
