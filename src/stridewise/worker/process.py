@@ -89,9 +89,8 @@ class Worker:
         shared = [far_end.fileno(), self._progress_file.fileno()]
         with far_end:
             if self._forked:
-                self._host = ForkedHost(
-                    self.backend, far_end, self._control, *shared[1:], self._output.fileno()
-                )
+                files = self._progress_file.fileno(), self._output.fileno()
+                self._host = ForkedHost(self.backend, far_end, self._control, *files)
                 return
             # -P keeps a user's own modules from shadowing those that the host starts with. In a session
             # of its own, the host does not get Ctrl-C, and so lives to end its child.
