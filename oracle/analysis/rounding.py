@@ -152,7 +152,7 @@ class _BoundingMachine(Machine):
         if operation.has(Trait.COMPARISON):
             return super().call(op, arguments)
         numbers = [v for name, v in arguments.items() if isinstance(v, float) and name != "pad_value"]
-        whole = all(map(_is_whole, (*operands, *numbers))) and not _divides(operation, arguments)
+        whole = all(map(_is_whole, (*operands, *numbers)))
         inherited = math.prod(1 + shadow.relative_error for shadow in shadows) - 1
         magnitudes = self._on_magnitudes(op, operation, arguments)
         results = super().call(op, arguments)
@@ -161,6 +161,12 @@ class _BoundingMachine(Machine):
         for target, magnitude in zip(targets, magnitudes, strict=False):
             self.magnitude(target).array[...] = magnitude.array
         roundings = _roundings(operation, arguments)
+        if op == "avg_pool" and whole and not inherited:
+            # Adding a zero is exact, and a window holds no more other whole numbers than its magnitudes add
+            # up to. The three further roundings allow for a division by each axis in turn.
+            largest_sum = magnitudes[0].array.max(initial=0) * math.prod(arguments["kernel_size"])
+            roundings = int(min(roundings, largest_sum + 4))
+        whole = whole and not _divides(operation, arguments)
         convolves = operation.has(Trait.CONVOLUTION)
         transformed = self.transformed_convolutions and convolves
         for target in targets:
