@@ -21,13 +21,25 @@ def is_torch_tensor(value: object) -> bool:
     return hasattr(type(value), "untyped_storage") and str(getattr(value, "layout", "")) == "torch.strided"
 
 
+def is_negated(value: object) -> bool:
+    """Is it a torch tensor that shows the negatives of what its storage holds, as `z.conj().imag` does?"""
+    return is_torch_tensor(value) and bool(value.is_neg())  # type: ignore[attr-defined]
+
+
 def as_array(data: Any) -> Array:
-    """np.asarray, also for torch tensors that are bfloat16 or require gradients.
+    """np.asarray, also for torch tensors that are bfloat16, require gradients, or are lazily negated."""
+    return np.asarray(-stored_array(data)) if is_negated(data) else stored_array(data)
+
+
+def stored_array(data: Any) -> Array:
+    """Like `as_array`, but a lazy negation is not applied.
 
     The array's base is the tensor's whole storage. It is valid for as long as the tensor lives.
     """
-    if not is_torch_tensor(data) or str(data.dtype).removeprefix("torch.") not in DTYPES:
+    if not is_torch_tensor(data):
         return np.asarray(data)
+    if str(data.dtype).removeprefix("torch.") not in DTYPES:
+        return np.asarray((-data if data.is_neg() else data).resolve_conj().resolve_neg())
     if data.device.type != "cpu":
         raise UnsupportedOperation(f"a tensor on {data.device} cannot be read; move it to the CPU")
     dtype, storage = numpy_dtype(modelled_dtype(data.dtype)), data.untyped_storage()

@@ -6,13 +6,14 @@ the torch that the caller has loaded. Torch runs only the calls that make consta
 """
 
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from stridewise.case.validation import MAX_ELEMENTS
-from stridewise.oracle.arrays.foreign import as_array, is_torch_tensor
+from stridewise.oracle.arrays.foreign import is_negated, is_torch_tensor, stored_array
 from stridewise.oracle.errors import UnsupportedOperation
 from stridewise.oracle.frontend.constants import Constants, leaves, torch_tensors_in
 from stridewise.oracle.frontend.element_type import with_torch_dtypes
@@ -24,6 +25,7 @@ from stridewise.oracle.frontend.torch_functions import WRITES, call_torch_functi
 # Calls that neither copy nor change elements. `__get__` is every property, such as shape and data.
 _QUERIES = {"__get__", "__len__", "__repr__", "dim", "numel", "size", "stride", "storage_offset"}
 _QUERIES |= {"element_size", "is_contiguous", "is_floating_point", "requires_grad_", "untyped_storage"}
+_QUERIES |= {"is_conj", "is_neg"}
 
 
 def _address(tensor: Any) -> int:
@@ -44,12 +46,12 @@ class _Tensors:
         """Has a recorded write changed what this torch tensor should hold?"""
         if tensor in self.constants:
             return self.constants.is_stale(tensor)
-        written = (region for region, copy in self.memory.storages.items() if copy in self.recorder.written)
-        return any(_address(tensor) in region for region in written)
+        return any(_address(tensor) in region for region in self.memory.regions_of(self.recorder.written))
 
     def handle(self, tensor: Any) -> Tensor:
         if id(tensor) not in self.handles:
-            self.handles[id(tensor)] = (tensor, Tensor(self.memory.place(as_array(tensor))))
+            placed = self.memory.place(stored_array(tensor), negated=is_negated(tensor))
+            self.handles[id(tensor)] = (tensor, Tensor(placed))
         return self.handles[id(tensor)][1]
 
     def capture(self, value: Any) -> Any:
@@ -142,6 +144,25 @@ class _Modules:
             attributes.update(copy)
 
 
+def _refusal_of(operator_name: str) -> UnsupportedOperation:
+    return UnsupportedOperation(
+        f"{operator_name} is a higher-order operator, which is outside the model; "
+        "write it with Python's own `if` or `for`, or use trace_model"
+    )
+
+
+def _higher_order_operator_in(error: Exception) -> str | None:
+    """The function of torch's, such as `while_loop`, in which the error arose.
+
+    These check or compile their arguments before any mode sees the call, so each fails in its own way.
+    """
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        module = str(frame.f_globals.get("__name__"))
+        if module.startswith(("torch._higher_order_ops.", "torch.nn.attention.flex_attention")):
+            return frame.f_code.co_name if frame.f_code.co_name != "__call__" else module.rpartition(".")[2]
+    return None
+
+
 @contextmanager
 def watching_torch(fn: Any, recorder: Recorder, memory: Memory) -> Iterator[Callable[[], list[Tensor]]]:
     """Gives a function that lists the traced tensors that were assigned to buffers of modules."""
@@ -154,6 +175,8 @@ def watching_torch(fn: Any, recorder: Recorder, memory: Memory) -> Iterator[Call
 
     class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[name-defined, misc]
         def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if isinstance(function, sys.modules["torch._ops"].HigherOrderOperator):
+                raise _refusal_of(function.name())
             return tensors.call(function, args, kwargs or {})
 
     if isinstance(owner := getattr(fn, "__self__", fn), torch.nn.Module):
@@ -166,5 +189,9 @@ def watching_torch(fn: Any, recorder: Recorder, memory: Memory) -> Iterator[Call
             Mode(),
         ):
             yield modules.rebound_buffers
+    except Exception as error:
+        if operator_name := _higher_order_operator_in(error):
+            raise _refusal_of(operator_name) from error
+        raise
     finally:
         modules.restore()

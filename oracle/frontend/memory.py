@@ -1,12 +1,14 @@
 """Copies a caller's arrays into storages of the model, which overlap where the arrays do."""
 
-from collections.abc import Iterable
+from bisect import bisect_left, insort
+from collections.abc import Collection, Iterable
+from operator import attrgetter
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
-from stridewise.case.dtypes import Array
+from stridewise.case.dtypes import Array, numpy_dtype
 from stridewise.oracle.arrays.foreign import modelled_dtype
 from stridewise.oracle.errors import UnsupportedOperation
 from stridewise.oracle.strided.storage import Storage, Strided
@@ -22,6 +24,9 @@ def _root(array: Array) -> Array:
 class Memory:
     def __init__(self, arrays: Iterable[Array]) -> None:
         self.storages: dict[range, Storage] = {}  # by the addresses that each is a copy of
+        self._regions: list[range] = []  # those addresses, in order
+        # For each of those, the storages that tensors lie on: itself, or its negatives in some dtype.
+        self._in_use: dict[range, dict[str | None, Storage]] = {}
         regions: list[tuple[int, int, Array]] = []
         for root in sorted((_root(array) for array in arrays if array.size), key=byte_bounds):
             start, stop = byte_bounds(root)
@@ -32,25 +37,51 @@ class Memory:
         for region in regions:
             self._copy(*region)
 
+    def _overlapping(self, start: int, stop: int) -> range | None:
+        """The last region that has some of these addresses."""
+        count = bisect_left(self._regions, stop, key=attrgetter("start"))
+        return self._regions[count - 1] if count and start < self._regions[count - 1].stop else None
+
     def _copy(self, start: int, stop: int, root: Array) -> range:
         """Copy the addresses from `start`, where the memory of `root` begins, up to `stop`."""
-        if any(start < other.stop and other.start < stop for other in self.storages):
+        if self._overlapping(start, stop):
             raise UnsupportedOperation("two storages overlap in part; pass their tensors as inputs")
         first = root[(*(slice(-1, None) if step < 0 else slice(1) for step in root.strides), None)].ravel()
         data = as_strided(first.view(np.uint8), (stop - start,), (1,))
         self.storages[range(start, stop)] = Storage(data.copy())
+        insort(self._regions, range(start, stop), key=attrgetter("start"))
         return range(start, stop)
 
-    def place(self, array: Array) -> Strided:
-        """The array as a tensor with its offset and strides."""
+    def place(self, array: Array, *, negated: bool = False) -> Strided:
+        """The array, or its negative, as a tensor with its offset and strides."""
         dtype, size = modelled_dtype(array.dtype), array.itemsize
         if not array.size:
             return Strided.holding(array)
         start, stop = byte_bounds(array)
-        known = (region for region in self.storages if region.start <= start and stop <= region.stop)
-        region = next(known, None) or self._copy(*byte_bounds(_root(array)), _root(array))
+        region = self._overlapping(start, stop)
+        if region is None or start < region.start or region.stop < stop:
+            region = self._copy(*byte_bounds(_root(array)), _root(array))
         if any(step < 0 or step % size for step in (*array.strides, start - region.start, len(region))):
             raise ValueError(f"strides must be whole elements and not negative; got {array.strides} bytes")
         strides = tuple(step // size for step in array.strides)
         offset = (start - region.start) // size
-        return Strided(self.storages[region], dtype, offset, array.shape, strides, True)
+        in_use, key = self._in_use.setdefault(region, {}), dtype if negated else None
+        if key not in in_use:
+            stored = self.storages[region]
+            in_use[key] = (
+                Storage((-stored.data.view(numpy_dtype(dtype))).view(np.uint8)) if negated else stored
+            )
+        return Strided(in_use[key], dtype, offset, array.shape, strides, True)
+
+    def regions_of(self, storages: Collection[Storage]) -> list[range]:
+        """The addresses that these storages stand for."""
+        in_use = self._in_use.items()
+        return [region for region, copies in in_use if any(copy in storages for copy in copies.values())]
+
+    def require_one_sign(self, written: Collection[Storage]) -> None:
+        """A Case has separate buffers for a storage and its negatives, so a write would reach only one."""
+        if any(len(self._in_use[region]) > 1 for region in self.regions_of(written)):
+            raise UnsupportedOperation(
+                "a storage is written that one tensor shows lazily negated and another does not; "
+                "pass resolve_neg() of the first"
+            )

@@ -28,6 +28,9 @@ class Recorder:
     def __init__(self) -> None:
         self.buffers: dict[Storage, Buffer] = {}
         self.inputs: list[Input] = []
+        self._buffer_numbers: dict[Storage, int] = {}
+        self._owned: set[Storage] = set()  # the storages that have an input which owns them
+        self._input_tensors: dict[int, Strided] = {}  # by id
         self.steps: list[Step] = []
         # By id, since tensors compare element-wise. Keeping the handle keeps its id taken.
         self.names: dict[int, tuple[str, Handle]] = {}
@@ -56,14 +59,17 @@ class Recorder:
     def add_input(self, handle: Handle, name: str | None = None) -> None:
         tensor = handle._value
         if tensor.storage not in self.buffers:
+            self._buffer_numbers[tensor.storage] = len(self.buffers)
             self.buffers[tensor.storage] = Buffer(tensor.dtype, tensor.storage.data.tobytes())
-        buffer, number = self.buffers[tensor.storage], list(self.buffers).index(tensor.storage)
-        same_object = any(self.handles[other.name]._value is tensor for other in self.inputs)
+        buffer, number = self.buffers[tensor.storage], self._buffer_numbers[tensor.storage]
+        same_object = id(tensor) in self._input_tensors
+        self._input_tensors[id(tensor)] = tensor
         name = self._name(handle, "c", name)
         view = Input(name, number, tensor.offset, *tensor.geometry, tensor.dtype, same_object=same_object)
-        has_owner = any(other.owns_storage and other.buffer == number for other in self.inputs)
-        may_own = not has_owner and view.dtype == buffer.dtype and view.covers(buffer)
-        self.inputs.append(replace(view, owns_storage=tensor.owns_storage and may_own))
+        may_own = tensor.storage not in self._owned and view.dtype == buffer.dtype and view.covers(buffer)
+        if owns := tensor.owns_storage and may_own:
+            self._owned.add(tensor.storage)
+        self.inputs.append(replace(view, owns_storage=owns))
 
     def refer(self, handle: Handle) -> Ref:
         """A tensor that the function brought along itself becomes a further input."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from stridewise.case import Case
 from stridewise.case.validation import validate
-from stridewise.oracle.arrays.foreign import as_array, is_torch_tensor
+from stridewise.oracle.arrays.foreign import is_negated, is_torch_tensor, stored_array
 from stridewise.oracle.frontend.captured import watching_torch
 from stridewise.oracle.frontend.memory import Memory
 from stridewise.oracle.frontend.recording import Handle, Recorder, active_recorder
@@ -50,12 +50,12 @@ def trace(fn: Callable[..., Any], *inputs: Any) -> Case:
     buffer of a module, becomes a further input. No tensor or storage may exceed 2**24 elements.
     """
     arrays = {
-        n: as_array(value)
+        n: stored_array(value)
         for n, value in enumerate(inputs)
         if hasattr(value, "dtype") and not isinstance(value, Tensor)
     }
     memory = Memory(arrays.values())
-    placed = {number: memory.place(array) for number, array in arrays.items()}
+    placed = {n: memory.place(array, negated=is_negated(inputs[n])) for n, array in arrays.items()}
     names = dict(enumerate(_parameter_names(fn)))
     recorder = Recorder()
     arguments = list(inputs)
@@ -74,5 +74,6 @@ def trace(fn: Callable[..., Any], *inputs: Any) -> Case:
     finally:
         active_recorder.reset(token)
         recorder.undo_writes()
+    memory.require_one_sign(recorder.written)
     validate(case)
     return case
