@@ -4,7 +4,7 @@ import pytest
 
 import stridewise
 from stridewise.models import sketch
-from stridewise.models.tracing import ModelWarning
+from stridewise.models.tracing import ModelWarning, trace_quietly
 from stridewise.oracle.interpreter import evaluate
 
 torch = pytest.importorskip("torch")
@@ -37,6 +37,7 @@ LARGE = {
     "depthwise": call(
         lambda x, w: F.conv_transpose2d(x, w, stride=2, groups=512), (1, 512, 3, 3), (512, 1, 3, 3)
     ),
+    "reshaped in place": call(lambda x: x.unsqueeze_(0).transpose_(1, 2)[0, 5:-5, 1], (3, 3000)),
     "corner": call(lambda x: x[:5, -3:].flip(0), (300, 300)),
     "gather": lambda: (lambda x, at: x.index_select(0, at), (torch.randn(9001), torch.tensor([9000, 4]))),
 }
@@ -44,7 +45,7 @@ LARGE = {
 
 @pytest.mark.parametrize("name", LARGE)
 def test_a_scaled_case_has_the_same_steps_and_is_valid(name, monkeypatch):
-    whole = stridewise.trace_model(*LARGE[name]())
+    whole = trace_quietly(*LARGE[name](), {})
     monkeypatch.setattr(sketch, "MAX_STORED", LIMIT)
     with pytest.warns(ModelWarning, match="NOT CHECKED at its true size: .* was scaled down"):
         scaled = stridewise.trace_model(*LARGE[name]())

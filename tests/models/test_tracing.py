@@ -124,10 +124,11 @@ def test_after_an_unknown_write_the_storage_is_a_new_input(write, name):
         return early.roll(1)
 
     x = torch.arange(3.0)
-    trace = trace_model(model, (x,))
+    with pytest.warns(ModelWarning, match=f"NOT CHECKED: {name} writes an intermediate result in model at"):
+        trace = trace_model(model, (x,))
     assert outputs(trace[-1]) == [model(x).tolist()]
     assert trace[-1].inputs[0].offset == 1
-    assert f"NOT CHECKED: {name} writes an intermediate result in model at {__file__}" in str(trace)
+    assert [line for line in str(trace).splitlines() if "NOT CHECKED" in line] == list(trace.summary.warnings)
 
 
 def test_an_unknown_write_to_state_warns():
@@ -174,6 +175,33 @@ def test_repeated_layers_give_their_cases_once(stack):
     assert list(map(ops, many)) == list(map(ops, one))
     assert {origin.occurrences for origin in many.origins} == {6}
     assert many.summary.kept == 6 * one.summary.kept
+
+
+class Choosing(nn.Module):
+    def __init__(self, choose, choice):
+        super().__init__()
+        self.choose, self.choice = choose, torch.tensor(choice)
+
+    def forward(self, x):
+        return self.choose(x, self.choice).sin()
+
+
+@pytest.mark.parametrize(
+    ("choose", "first", "second"),
+    [
+        (lambda x, at: x[at], [2, 0, 1], [-1, 0, 0]),
+        (lambda x, at: x.index_add(0, at // 2, x), [0, 2, 4], [0, 0, 0]),
+        (lambda x, mask: x.masked_fill(mask, 0), [True, False, True], [False, False, True]),
+        (lambda x, scores: x.where(scores > 0, 0), [1.0, -1.0, 1.0], [-1.0, 1.0, 1.0]),
+    ],
+)
+def test_layers_that_differ_only_in_their_indices_or_masks_give_a_case_each(choose, first, second):
+    layers = [Choosing(choose, choice) for choice in (first, second, first)]
+    trace = trace_model(nn.Sequential(*layers), (torch.randn(3),))
+    assert [
+        case.input("choice").on(case.buffers[case.input("choice").buffer].array()).tolist() for case in trace
+    ] == [first, second]
+    assert [origin.occurrences for origin in trace.origins] == [2, 1]
 
 
 def test_turns_of_a_loop_that_differ_stay_together_up_to_the_limit_of_steps():

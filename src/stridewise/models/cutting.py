@@ -4,19 +4,17 @@ A storage is followed for as long as a Case can say all that happens to it. Wher
 by an operation that is not ours, it begins a new life as an input, with the contents that it then had.
 """
 
-import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from stridewise.case.dtypes import FLOATS, largest_exact_integer
+from stridewise.case.dtypes import FLOATS
 from stridewise.case.operations import Kind, Operation, Trait
 from stridewise.case.strides import is_contiguous
 from stridewise.models.events import Call, Event, Memory, View
+from stridewise.models.growth import Growth, grown, outgrows
 
 # The oracle knows which strides these give a result, as it does for arithmetic. Kernels choose for others.
 _WITH_KNOWN_STRIDES = ("clone", "zeros_like", "full_like", "flip")
-# What exact data need of a significand, beside the room for the number of terms in a sum.
-_ROOM_FOR_DATA = 64
 
 
 @dataclass(eq=False)
@@ -26,11 +24,12 @@ class Life:
     memory: Memory
     since: int
     is_input: bool
+    is_negated: bool = False  # its tensors show the negatives of what is stored
     values: dict[View, list["Value"]] = field(default_factory=dict)
     has_shape_from_data: bool = False  # a step that follows would hold that shape as a constant
     has_foreign_strides: bool = False  # a kernel chose them, so the oracle's may differ
     is_rounded: bool = False  # it may hold floats that correct backends round differently
-    terms: int = 1  # how many elements of inputs may have been summed into one of its own
+    growth: Growth = field(default_factory=Growth)
     joined_to: "Life | None" = None
 
     @property
@@ -66,16 +65,6 @@ class Node:
 Piece = Sequence[Node]
 
 
-def summed_terms(call: Call) -> int:
-    """At most how many elements of `input` are added into one element of the result."""
-    operation, arguments = call.operation, call.arguments
-    if operation.has(Trait.CONVOLUTION):
-        first, second, *kernel = arguments["weight"].shape
-        channels = first // arguments.get("groups", 1) if operation.has(Trait.SPREADS) else second
-        return int(channels * math.prod(kernel))
-    return math.prod(arguments["kernel_size"]) if operation.has(Trait.SUMS) else 1
-
-
 def _jumps(call: Call) -> bool:
     """Can the last bit of a float operand change its result altogether?"""
     if call.operation.has(Trait.COMPARISON, Trait.REINTERPRETS) or call.op in ("floor_divide", "remainder"):
@@ -102,19 +91,17 @@ def _chooses_strides(call: Call, result: View) -> bool:
     return not has_known_strides and not is_contiguous(result.shape, result.strides)
 
 
-class _Cutter:
+class Cutter:
+    """Takes the events of a run in order, all at once or in parts."""
+
     def __init__(self) -> None:
-        self.nodes: list[Node] = []
+        self._nodes: list[Node] = []
         self._lives: dict[Memory, Life] = {}
         self._ended: dict[Memory, Life] = {}
 
     def _end(self, memory: Memory) -> None:
         if memory in self._lives:
             self._ended[memory] = self._lives.pop(memory)
-
-    def start_stretch(self) -> None:
-        for memory in list(self._lives):
-            self._end(memory)
 
     def _known(self, life: Life | None, view: View) -> Value | None:
         """The value that is this tensor: the very object if possible, and else the latest equal one."""
@@ -123,6 +110,7 @@ class _Cutter:
         return next(reversed(same or equal), None)
 
     def needed_outside(self, view: View) -> None:
+        """Make an output of this tensor, in the piece that made it."""
         for life in (self._lives.get(view.memory), self._ended.get(view.memory)):
             if value := self._known(life, view):
                 value.is_needed_outside = True
@@ -130,7 +118,7 @@ class _Cutter:
             if life and not life.is_input:  # some view that is not ours: return what the storage was made as
                 next(iter(life.values.values()))[0].is_needed_outside = True
 
-    def cut_out(self, event: Event) -> None:
+    def _cut_out(self, event: Event) -> None:
         for view in event.reads:
             self.needed_outside(view)
         for view in event.writes:
@@ -141,8 +129,7 @@ class _Cutter:
             return False
         if life.is_rounded and _jumps(call):
             return False
-        sums_sums = life.terms > 1 and call.operation.has(Trait.SUMS)
-        if sums_sums and life.terms * summed_terms(call) * _ROOM_FOR_DATA > largest_exact_integer(view.dtype):
+        if life.is_negated != view.is_negated:
             return False
         return life.is_input or view in life.values
 
@@ -156,7 +143,7 @@ class _Cutter:
             return value
         self.needed_outside(view)
         if view.memory not in self._lives:
-            self._lives[view.memory] = Life(view.memory, time, is_input=True)
+            self._lives[view.memory] = Life(view.memory, time, is_input=True, is_negated=view.is_negated)
         return self._add_value(self._lives[view.memory], view, is_input=True)
 
     def _result(self, call: Call, view: View, operands: Sequence[Value], time: int) -> Value:
@@ -168,36 +155,48 @@ class _Cutter:
         return self._add_value(self._lives[view.memory], view, is_input=False)
 
     def _reshape_in_place(self, event: Event, call: Call, value: Value) -> None:
-        """Follow `transpose_` and its like. On an input it becomes a view: compilers stop at the former."""
-        twin = call.operation.out_of_place
-        assert twin
-        if value.is_input:
+        """Follow `transpose_` and its like.
+
+        Compilers treat them differently on an input. So on a tensor that is an input only because of a cut,
+        they become views.
+        """
+        before, twin = call.arguments["input"], call.operation.out_of_place
+        if value.is_input and twin and not (before.is_given and before.identity == value.view.identity):
             self._add(event, Call(twin, call.arguments, call.results), (value,))
             return
-        life, before, (after,) = value.life, call.arguments["input"], call.results
+        life, (after,) = value.life, call.results
         life.values[before].remove(value)
         if not life.values[before]:
             del life.values[before]
         life.values.setdefault(after, []).append(value)
-        self.nodes.append(Node(event, Call(call.op, call.arguments), (value,), ()))
+        self._nodes.append(Node(event, Call(call.op, call.arguments), (value,), ()))
 
     def _add(self, event: Event, call: Call, operands: tuple[Value, ...]) -> None:
         results = tuple(self._result(call, view, operands, event.time) for view in call.results)
-        self.nodes.append(Node(event, call, operands, results))
+        self._nodes.append(Node(event, call, operands, results))
         written = [value for value, view in zip(operands, call.operands, strict=True) if view in event.writes]
         for value in operands:
             # What was made only to be written is a result, unless something reads it later.
             value.is_used = value not in written or value.view.memory.existed_before or not value.view.is_base
         rounds = _may_round(call.operation) or any(operand.life.is_rounded for operand in operands)
-        terms = max((operand.life.terms for operand in operands), default=1) * summed_terms(call)
+        growth = grown(call, [operand.life.growth for operand in operands])
         for value in (*results, *written):
             value.life.is_rounded |= rounds and value.view.dtype in FLOATS
-            value.life.terms = max(value.life.terms, terms)
+            value.life.growth = Growth._make(map(max, value.life.growth, growth))
         first, *others = dict.fromkeys(value.life.representative for value in (*operands, *results))
         for life in others:
             life.joined_to = first
 
-    def keep(self, event: Event, call: Call) -> None:
+    def _end_long_chains(self, call: Call) -> None:
+        lives = [self._lives.get(view.memory) for view in call.operands]
+        growths = [life.growth if life else Growth() for life in lives]
+        with_history = [life for life in lives if life and life.growth != Growth()]
+        if with_history and outgrows(call, growths):
+            for life in with_history:
+                self._end(life.memory)
+
+    def _keep(self, event: Event, call: Call) -> None:
+        self._end_long_chains(call)
         for view in call.operands:
             if (life := self._lives.get(view.memory)) and not self._can_go_on(life, view, call):
                 self._end(view.memory)
@@ -206,6 +205,22 @@ class _Cutter:
             self._reshape_in_place(event, call, operands[0])
         else:
             self._add(event, call, operands)
+
+    def pieces(self, events: Iterable[Event], firsts: Collection[Event] = ()) -> list[Piece]:
+        """The pieces that are worth a Case. None reaches across one of the `firsts`."""
+        self._nodes = []
+        for event in events:
+            if event in firsts:
+                self._ended |= self._lives
+                self._lives = {}
+            if event.call:
+                self._keep(event, event.call)
+            else:
+                self._cut_out(event)
+        pieces: dict[Life, list[Node]] = {}
+        for node in self._nodes:
+            pieces.setdefault((*node.operands, *node.results)[0].life.representative, []).append(node)
+        return [piece for piece in pieces.values() if _is_worth_a_case(piece)]
 
 
 def _may_round(operation: Operation) -> bool:
@@ -232,21 +247,3 @@ def _is_worth_a_case(piece: Piece) -> bool:
     computes = any(node.call.operation.kind is not Kind.VIEW for node in piece)
     has_view = any(node.call.operation.kind is Kind.VIEW and node.call.op != "to" for node in piece)
     return any(map(_is_in_our_families, piece)) or (computes and has_view)
-
-
-def pieces_of(events: Iterable[Event], firsts: Collection[Event], returned: Iterable[View]) -> list[Piece]:
-    """The pieces that are worth a Case. None reaches across one of the `firsts`."""
-    cutter = _Cutter()
-    for event in events:
-        if event in firsts:
-            cutter.start_stretch()
-        if event.call:
-            cutter.keep(event, event.call)
-        else:
-            cutter.cut_out(event)
-    for view in returned:
-        cutter.needed_outside(view)
-    pieces: dict[Life, list[Node]] = {}
-    for node in cutter.nodes:
-        pieces.setdefault((*node.operands, *node.results)[0].life.representative, []).append(node)
-    return [piece for piece in pieces.values() if _is_worth_a_case(piece)]

@@ -1,21 +1,32 @@
 """Exact data for a traced Case. A model's own hide faults: a cache of zeros is right however it moves."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
-from stridewise.case import Buffer, Case, Step, numpy_dtype
+from stridewise.case import Buffer, Case, Input, Step, numpy_dtype
 from stridewise.case.arguments import Role, refs_in
-from stridewise.case.compound_steps import written_names
-from stridewise.case.dtypes import FLOATS
+from stridewise.case.compound_steps import plain_steps, written_names
+from stridewise.case.dtypes import FLOATS, Array, largest_exact_integer
 from stridewise.case.operations import Kind, Trait
+from stridewise.case.strides import Sizes
+from stridewise.judging.compare import tensor_names
+from stridewise.models.growth import plain_name
+from stridewise.oracle.analysis.rounding import tolerances
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
-from stridewise.oracle.interpreter import evaluate
-from stridewise.strategies.draw.data import Use
+from stridewise.oracle.interpreter import evaluate, events
+from stridewise.strategies.draw.data import DataSource, Use
 
-_LARGEST = 999  # enough to tell elements apart, and easy to read
+# Data are drawn for so many times the terms that a sum is expected to have, until the bound is narrow enough.
+_MARGINS = tuple(4**power for power in range(9))
+# Results that are all zero in so many attempts are zero by nature, or the data have become too thin.
+_TRIES_WITH_ZEROS = 4
+# Shares of a result's elements that the bound cannot tell from zero.
+_GOOD_SHARE, _USELESS_SHARE = 0.1, 0.5
 
 
 @dataclass
@@ -28,29 +39,27 @@ class _Flow:
     factors: int = 1  # of so many elements each
 
 
-def _multiplies(step: Step) -> bool:
-    plain = (step.op, step.operation.out_of_place, step.operation.built_on)
-    return step.has(Trait.CONVOLUTION) or "mul" in plain or "mul_" in plain
-
-
 class _Flows:
     """Follows a Case's buffers through its steps."""
 
-    def __init__(self, case: Case) -> None:
-        self._case = case
-        own = [_Flow(frozenset({number}), frozenset({number})) for number in range(len(case.buffers))]
-        self._flows = {view.name: own[view.buffer] for view in case.inputs}
-        self._weights = {view.name: view.shape for view in case.inputs}
+    def __init__(self, inputs: Sequence[Input], steps: Sequence[Step], weights: Mapping[str, Sizes]) -> None:
+        own = {view.buffer: _Flow(frozenset({view.buffer}), frozenset({view.buffer})) for view in inputs}
+        self._flows = {view.name: own[view.buffer] for view in inputs}
+        self._weights = weights
+        self._floats = {view.buffer for view in inputs if view.dtype in FLOATS}
         self.choosing: set[int] = set()  # buffers on which an index or a mask depends
-        self.shown: set[int] = set()  # buffers whose values reach a result
-        for step in case.steps:
+        self.moved: set[int] = set()  # buffers whose values reach a step that does not only compute
+        self.summed: set[int] = set()  # buffers whose values reach a sum of many terms
+        for step in steps:
             self._follow(step)
-        for name in case.outputs:
-            self.shown |= self._flows[name].values_from
+
+    @property
+    def kept(self) -> set[int]:
+        """The buffers that keep the model's values. Floats that are both compared and moved are data."""
+        return self.choosing - (self.moved & self._floats)
 
     def _summed(self, step: Step) -> int:
         if step.has(Trait.CONVOLUTION):
-            # A weight that a step makes has no shape here; the derived bound then covers what is not exact.
             first, *rest = self._weights.get(step["weight"].name, (1, 1))
             return int(
                 first // step["groups"] * math.prod(rest[1:]) if step.has(Trait.SPREADS) else math.prod(rest)
@@ -70,60 +79,125 @@ class _Flows:
         if data and not step.has(Trait.COMPARISON):
             flow.values_from = frozenset().union(*(operand.values_from for operand in data))
             terms, factors = [operand.terms for operand in data], [operand.factors for operand in data]
-            if _multiplies(step):
+            if step.has(Trait.CONVOLUTION) or plain_name(step.operation) == "mul":
                 flow.terms, flow.factors = math.prod(terms) * self._summed(step), sum(factors[:2])
             elif step.has(Trait.ARITHMETIC, Trait.ACCUMULATES, Trait.SUMS):
                 flow.terms, flow.factors = sum(terms) * self._summed(step), max(factors)
             else:
                 flow.terms, flow.factors = max(terms), max(factors)
+        if step.has(Trait.SUMS, Trait.ACCUMULATES) or "accumulate" in step.arguments:
+            self.summed |= flow.values_from
+        if step.operation.in_place or not step.has(Trait.ARITHMETIC):
+            self.moved |= flow.values_from
         self._flows |= {name: replace(flow) for name in step.results}
         for name in written_names(step):
             vars(self._flows[name]).update(vars(flow))  # in place, since its views share the object
-            self.shown |= flow.values_from
 
-    def largest(self) -> int:
-        """The largest magnitude at which every sum and product is exact, or else 1."""
+    def use(self, margin: int) -> Use:
         flows = self._flows.values()
-        use = Use(max(flow.terms for flow in flows), max(flow.factors for flow in flows))
-        drawn = [buffer.dtype for n, buffer in enumerate(self._case.buffers) if n not in self.choosing]
-        made = [step.arguments["dtype"] for step in self._case.steps if "dtype" in step.arguments]
-        return min([_LARGEST, *(use.largest(dtype) for dtype in (*drawn, *made) if dtype != "bool")])
+        return Use(margin * max(flow.terms for flow in flows), max(flow.factors for flow in flows))
 
 
-def _drawn(case: Case, seed: int, kept: Collection[int], largest: int, *, signed: bool) -> Case:
-    random, buffers = np.random.default_rng(seed), list(case.buffers)
+def choosing_buffers(inputs: Sequence[Input], steps: Sequence[Step]) -> set[int]:
+    """The numbers of the buffers that hold indices and masks, and so are not drawn anew."""
+    return _Flows(inputs, steps, weights={}).kept
+
+
+def _weight_shapes(case: Case) -> dict[str, Sizes]:
+    shapes = {view.name: view.shape for view in case.inputs}
+    # Only a run of the oracle tells the shape of a weight that a step makes.
+    if any(step.has(Trait.CONVOLUTION) and step["weight"].name not in shapes for step in case.steps):
+        with suppress(InvalidArgument, UndefinedBehavior):
+            for event in events(case):
+                shapes |= {name: operand.shape for name, operand in event.operands.items()}
+    return shapes
+
+
+def _drawn(case: Case, flows: _Flows, kept: Collection[int], seed: int, margin: int, *, signed: bool) -> Case:
+    """The Case with the whole numbers that `check` draws, thinned out where a sum has too many terms."""
+    dtypes = [buffer.dtype for number, buffer in enumerate(case.buffers) if number not in kept]
+    dtypes += [step.arguments["dtype"] for step in case.steps if "dtype" in step.arguments]
+    narrowest = min(set(dtypes) - {"bool"}, key=largest_exact_integer, default="int8")
+    use, room = flows.use(margin), largest_exact_integer(narrowest)
+    # Aim at half of the room, so that chance takes no sum beyond it.
+    density = (room / (2 * use.terms)) ** (1 / use.factors) if use.terms > room else 1
+    # A source with an even seed above 0 shuffles its numbers, and draws no zeros of its own.
+    source, buffers = DataSource(2 * (seed * _MARGINS[-1] + margin), "exact"), list(case.buffers)
     for number, buffer in enumerate(case.buffers):
-        if number in kept:
-            continue
-        if buffer.dtype == "bool":
-            values = random.integers(0, 1, buffer.size, np.int16, endpoint=True)
-        else:
-            values = random.integers(1, largest, buffer.size, np.int16, endpoint=True)
-        if signed and buffer.dtype not in ("bool", "uint8"):
-            values *= random.choice(np.array([1, -1], np.int16), buffer.size)
-        buffers[number] = Buffer.of(values.astype(numpy_dtype(buffer.dtype)))
+        if number not in kept:
+            values = source.values((buffer.size,), "bool" if buffer.dtype == "bool" else narrowest, use)
+            if not signed or buffer.dtype == "uint8":
+                values = np.abs(values)
+            if density < 1 and number in flows.summed:
+                values[source.random.random(buffer.size) >= density] = 0
+            buffers[number] = Buffer.of(values.astype(numpy_dtype(buffer.dtype)))
     return replace(case, buffers=tuple(buffers))
 
 
-def _attempts(case: Case, seed: int) -> Iterator[Case]:
-    flows = _Flows(case)
-    # Floats that are both compared and moved are data first; any mask that they give is most often valid.
-    data = {number for number in flows.shown if case.buffers[number].dtype in FLOATS}
-    yield _drawn(case, seed, flows.choosing - data, flows.largest(), signed=True)
-    yield _drawn(case, seed, flows.choosing, min(flows.largest(), 100), signed=False)
+def _may_round(case: Case) -> bool:
+    steps = (plain for step in case.steps for plain in plain_steps(step))
+    traits = (Trait.ARITHMETIC, Trait.SUMS, Trait.ACCUMULATES)
+    return any(step.has(*traits) or "accumulate" in step.arguments for step in steps)
+
+
+@lru_cache(maxsize=1)  # `why_not_compared` asks about the Case that `with_exact_data` has just measured
+def _shares_like_zero(case: Case, transformed_convolutions: bool) -> dict[str, float] | None:
+    """For each result, the share of its elements other than zero for which a zero would pass.
+
+    None if the Case may round, and all that it returns or writes is zero.
+    """
+    expected = evaluate(case)
+    if not _may_round(case):
+        return {}
+    results: list[tuple[Array, Array | bool]] = [(output.array, True) for output in expected.outputs]
+    for after, before in zip(expected.buffers, case.buffers, strict=True):
+        results.append((after, after.tobytes() != before.data and after != before.array()))
+    shares = {}
+    bounds = tolerances(case, transformed_convolutions)
+    for name, (values, is_new), tolerance in zip(tensor_names(case), results, bounds, strict=True):
+        if is_new is not False and (telling := np.logical_and(is_new, values != 0)).any():
+            within = np.abs(values.astype(np.float64)) <= tolerance.bound
+            shares[name] = float(np.count_nonzero(within & telling) / np.count_nonzero(telling))
+    return shares or None
+
+
+def why_not_compared(case: Case, transformed_convolutions: bool = False) -> str | None:
+    """Why passing this Case would prove nothing, or None if its comparison is able to fail."""
+    for name, share in (_shares_like_zero(case, transformed_convolutions) or {}).items():
+        if share > _USELESS_SHARE:
+            return f"the bound on rounding is so wide that zeros would pass for {share:.0%} of {name}"
+    return None
+
+
+def _with_narrowest_bound(
+    case: Case, flows: _Flows, kept: Collection[int], seed: int, *, signed: bool
+) -> Case:
+    attempts = []
+    for margin in _MARGINS:
+        attempt = _drawn(case, flows, kept, seed, margin, signed=signed)
+        shares = _shares_like_zero(attempt, False)
+        worst = math.inf if shares is None else max(shares.values(), default=0)
+        if worst <= _GOOD_SHARE:
+            return attempt
+        attempts.append((worst, attempt))
+        if sum(math.isinf(share) for share, _ in attempts) == _TRIES_WITH_ZEROS:
+            break
+    return min(attempts, key=lambda pair: pair[0])[1]
 
 
 def with_exact_data(case: Case, seed: int) -> Case:
     """The Case with small integers for data. Indices and masks keep the model's values, and so stay valid.
 
+    The data are chosen so that a result of zeros fails; `why_not_compared` tells where none were found.
     If only the model's own data give a defined result, the Case is returned as it is. If not even they do,
     the oracle's InvalidArgument or UndefinedBehavior is raised.
     """
-    for attempt in _attempts(case, seed):
+    flows = _Flows(case.inputs, case.steps, _weight_shapes(case))
+    # The masks that new floats give are most often valid.
+    for kept, signed in ((flows.kept, True), (flows.choosing, False)):
         try:
-            evaluate(attempt)
+            return _with_narrowest_bound(case, flows, kept, seed, signed=signed)
         except (InvalidArgument, UndefinedBehavior):
             continue
-        return attempt
     evaluate(case)
     return case

@@ -3,11 +3,15 @@
 import linecache
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
 from stridewise.case.dtypes import Array
 from stridewise.case.operations import OPERATIONS, Operation
 from stridewise.case.strides import Sizes
+
+# The function and instruction of each frame, outermost first.
+Stack = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)
@@ -47,9 +51,11 @@ class View:
     offset: int
     shape: Sizes
     strides: Sizes
+    is_negated: bool = False  # lazily, as `z.conj().imag` is: it shows the negatives of what is stored
     name: str = field(default="", compare=False)  # the model's own; empty for an intermediate result
     identity: int = field(default=0, compare=False)  # of the Python object, which tells equal ones apart
     is_base: bool = field(default=False, compare=False)  # it is no view in PyTorch's eyes
+    is_given: bool = field(default=False, compare=False)  # this very object is an argument, or the model's
 
 
 def views_in(value: Any) -> Iterator[View]:
@@ -79,7 +85,7 @@ class Call:
     def operation(self) -> Operation:
         return OPERATIONS[self.op]
 
-    @property
+    @cached_property
     def operands(self) -> tuple[View, ...]:
         return tuple(views_in(tuple(self.arguments.values())))
 
@@ -94,6 +100,5 @@ class Event:
     writes: tuple[View, ...]
     time: int  # on the run's clock, just before it
     place: Place
-    # Each frame's function and instruction, outermost first, and last its position within its torch call.
-    stack: tuple[tuple[int, int], ...]
+    stack: Stack  # with one more entry at its end, for its position within its torch call
     section: int  # it changes whenever a layer is entered or left

@@ -23,6 +23,8 @@ from stridewise.oracle.arrays.sliding import Window
 # The true sizes are lost anyway, so it may as well be quick to check.
 _TARGET_LOAD = 1 / 8
 _DIVISOR = 4
+# Each extent is tried on all steps. A sketch with more of them is quicker to cut in two.
+_MOST_EXTENTS = 40
 
 
 class _DoesNotFit(Exception):
@@ -149,6 +151,7 @@ class _Rescaling:
         self._sizes: dict[int, int] = {}
         self._inputs: dict[str, Input] = {}
         self._shapes: dict[str, Sizes] = {}
+        self._input_shapes: list[Sizes] = []
 
     def _place(self, name: str) -> None:
         """Scale an input, and those that share its storage. It waits for its first use, to fit that."""
@@ -218,9 +221,8 @@ class _Rescaling:
         positions = (name for name in ("position", "start", "end") if step.arguments.get(name))
         return {name: bound(step[name]) for name in positions}
 
-    def _changed_arguments(self, step: Step) -> dict[str, Any]:
-        scale, name = self._scale, step["input"].name
-        old, new = self._sketch.shapes[name], tuple(self._tensors[name].shape)
+    def _changed_arguments(self, step: Step, old: Sizes, new: Sizes) -> dict[str, Any]:
+        scale = self._scale
         if step.op in ("view", "reshape"):
             return {"shape": _regrouped(old, self._sketch.shapes[step.results[0]], new, scale)}
         if step.op == "unflatten":
@@ -233,7 +235,7 @@ class _Rescaling:
         if step.op in ("getitem", "setitem", "index", "index_put_"):
             key = "indices" if step.op == "index_put_" else "index"
             return {key: tuple(self._index(step[key], old, new))}
-        if step.has(Trait.SEES_STORAGE) and "strides" in step.arguments and old != new:
+        if step.has(Trait.SEES_STORAGE) and "shape" in step.arguments and old != new:
             raise _DoesNotFit
         if step.op == "repeat_interleave":
             return {"output_size": step["output_size"] and scale(step["output_size"])}
@@ -251,14 +253,16 @@ class _Rescaling:
             return self._along_axis(step, old[step["dim"]], new[step["dim"]])
         return {}
 
-    def _run(self, step: Step) -> Step:
+    def _run(self, step: Step, old_shape: Sizes) -> Step:
         for name in step.operands:
             if name not in self._tensors:
                 self._place(name)
-        step = step.with_arguments(**self._changed_arguments(step))
+        new_shape = tuple(self._tensors[step["input"].name].shape)
+        self._input_shapes.append(new_shape)
+        step = step.with_arguments(**self._changed_arguments(step, old_shape, new_shape))
         if step.op == "index" and any(map(self._is_mask, step["index"])):
             # Only the data know its shape. No step uses it, and it is at most as large as its operand.
-            self._shapes[step.results[0]] = tuple(self._tensors[step["input"].name].shape)
+            self._shapes[step.results[0]] = new_shape
             return step
         try:
             exec(TorchPrinter().statement(step), self._tensors)
@@ -277,10 +281,10 @@ class _Rescaling:
         for step in self._sketch.steps:
             if step.op == "fold":
                 self._expect_columns(step)
-        steps = tuple(map(self._run, self._sketch.steps))
+        steps = tuple(map(self._run, self._sketch.steps, self._sketch.input_shapes))
         sizes = tuple(self._sizes[number] for number in range(len(self._sketch.sizes)))
         inputs = tuple(self._inputs[view.name] for view in self._sketch.inputs)
-        return replace(self._sketch, sizes=sizes, inputs=inputs, steps=steps, shapes=self._shapes)
+        return Sketch(sizes, inputs, steps, self._shapes, tuple(self._input_shapes), self._sketch.fresh)
 
 
 def _extents(sketch: Sketch) -> list[int]:
@@ -313,6 +317,8 @@ def _smaller(sketch: Sketch) -> Sketch | None:
 
 def scaled_down(sketch: Sketch) -> Sketch | None:
     """The same steps on smaller tensors; None if they cannot be brought within the limits."""
+    if len(_extents(sketch)) > _MOST_EXTENTS:
+        return None
     while _excess(sketch) and (smaller := _smaller(sketch)):
         sketch = smaller
     return sketch if max(sketch.loads()) <= 1 else None
@@ -320,9 +326,8 @@ def scaled_down(sketch: Sketch) -> Sketch | None:
 
 def _shortened_axes(sketch: Sketch, scaled: Sketch) -> Iterator[tuple[str, int]]:
     """Each tensor of positions into a tensor that got smaller, with an extent that is safe for it."""
-    for step in scaled.steps:
+    for step, old, new in zip(scaled.steps, sketch.input_shapes, scaled.input_shapes, strict=True):
         if step.has(Trait.INDEXED, Trait.ALONG_AXIS):
-            old, new = (each.shapes[step["input"].name] for each in (sketch, scaled))
             if step.has(Trait.ALONG_AXIS):
                 old, new = ((shape[step["dim"]],) if shape else () for shape in (old, new))
             shortened = [after for before, after in zip(old, new, strict=True) if before != after]

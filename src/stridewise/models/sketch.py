@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from stridewise.case import Buffer, Case, Input, Ref, Step, numpy_dtype
 from stridewise.case.dtypes import Array
-from stridewise.case.operations import Trait
+from stridewise.case.operations import Kind, Trait
 from stridewise.case.strides import Sizes, is_dense
 from stridewise.case.validation import MAX_ELEMENTS, is_usable_name
 from stridewise.models.cutting import Life, Piece, Value
@@ -30,21 +30,20 @@ class Sketch:
     sizes: tuple[int, ...]  # of the buffers
     inputs: tuple[Input, ...]
     steps: tuple[Step, ...]
-    outputs: tuple[str, ...]
     shapes: Mapping[str, Sizes]  # of each input and result, as it was at first
+    input_shapes: tuple[Sizes, ...]  # for each step, the shape that its `input` has by then
     fresh: frozenset[str]  # the results that have a storage of their own
 
     @property
     def structure(self) -> str:
         """Equal for repeated layers."""
-        return repr((self.sizes, self.inputs, self.steps, self.outputs))
+        return repr((self.sizes, self.inputs, self.steps))
 
     def _window_loads(self) -> Iterator[float]:
         """The oracle copies each window out, and multiplies it by each kernel."""
-        for step in self.steps:
+        for step, input_shape in zip(self.steps, self.input_shapes, strict=True):
             if step.has(Trait.CONVOLUTION, Trait.POOL):
-                narrow = step["input"].name if step.has(Trait.SPREADS) else step.results[0]
-                elements = math.prod(self.shapes[narrow])
+                elements = math.prod(input_shape if step.has(Trait.SPREADS) else self.shapes[step.results[0]])
                 if step.has(Trait.POOL):
                     yield elements * math.prod(step["kernel_size"]) / MAX_ELEMENTS
                     continue
@@ -53,8 +52,13 @@ class Sketch:
                 yield products / MAX_PRODUCTS
                 yield products * step["groups"] / max(channels, 1) / MAX_ELEMENTS
 
+    @property
+    def fits_in_parts(self) -> bool:
+        """Is it beyond the limits only because it has many tensors, and not because of any one?"""
+        return max(self.sizes) <= MAX_STORED and max(self.loads()[2:]) <= 1
+
     def loads(self) -> list[float]:
-        """The share that it takes of each limit."""
+        """The share that it takes of each limit. The first two limits are on all tensors together."""
         counts = {name: math.prod(max(extent, 1) for extent in shape) for name, shape in self.shapes.items()}
         return [
             sum(self.sizes) / MAX_STORED,
@@ -76,12 +80,11 @@ def _size(life: Life, values: list[Value]) -> int:
     return life.memory.byte_count // numpy_dtype(values[0].view.dtype).itemsize
 
 
-def _inputs(lives: Mapping[Life, list[Value]], names: dict[Value, str]) -> Iterator[Input]:
+def _inputs(lives: Mapping[Life, list[Value]], names: Mapping[Value, str]) -> Iterator[Input]:
     for number, (life, values) in enumerate(lives.items()):
         has_owner = False
         for value in values:
             view = value.view
-            names[value] = f"x{len(names)}"
             covers = math.prod(view.shape) == _size(life, values) and is_dense(view.shape, view.strides)
             # Whether an operation that was cut out gives a view of its own result is a detail of eager's.
             is_base = view.is_base or not life.memory.existed_before
@@ -96,35 +99,62 @@ def _inputs(lives: Mapping[Life, list[Value]], names: dict[Value, str]) -> Itera
             yield Input(names[value], number, view.offset, view.shape, view.strides, view.dtype, owns)
 
 
+def _names(piece: Piece) -> dict[Value, str]:
+    """x0, x1, ... for the inputs, and v0, v1, ... for the results. Repeated layers get the same names."""
+    inputs = (value for values in _lives(piece).values() for value in values)
+    results = (value for node in piece for value in node.results)
+    return {
+        value: f"{letter}{n}"
+        for letter, values in (("x", inputs), ("v", results))
+        for n, value in enumerate(values)
+    }
+
+
 def sketch_of(piece: Piece) -> Sketch:
-    lives = _lives(piece)
-    names: dict[Value, str] = {}
+    lives, names = _lives(piece), _names(piece)
     inputs = tuple(_inputs(lives, names)) or (_LENDER,)
     sizes = tuple(_size(life, values) for life, values in lives.items()) or (1,)
-    numbers, steps, fresh = count(), [], set()
+    steps, fresh = [], set()
     for node in piece:
         refs = iter([Ref(names[value]) for value in node.operands])
         arguments = {
             name: map_views(value, lambda view, refs=refs: next(refs))  # type: ignore[misc]
             for name, value in node.call.arguments.items()
         }
-        names |= {value: f"v{next(numbers)}" for value in node.results}
         results = tuple(names[value] for value in node.results)
         steps.append(Step(node.call.op, {"input": Ref(inputs[0].name), **arguments}, results))
         operand_lives = {value.life for value in node.operands}
         fresh |= {names[value] for value in node.results if value.life not in operand_lives}
-    made = (value for node in piece for value in node.results)
-    outputs = tuple(names[value] for value in made if value.is_needed_outside or not value.is_used)
     shapes = {view.name: view.shape for view in inputs} | {n: value.view.shape for value, n in names.items()}
-    return Sketch(sizes, inputs, tuple(steps), outputs, shapes, frozenset(fresh))
+    input_shapes = tuple(node.call.arguments.get("input", inputs[0]).shape for node in piece)
+    return Sketch(sizes, inputs, tuple(steps), shapes, input_shapes, frozenset(fresh))
 
 
-def real_data(piece: Piece) -> list[Array]:
-    """What each buffer of the piece's sketch held in the run. The arrays may lie on the model's storages."""
+def outputs_of(pieces: Sequence[Piece], case: Case) -> tuple[str, ...]:
+    """The outputs of a Case that stands for all these pieces. They are known only once the run is over."""
+    wanted = set()
+    for piece in pieces:
+        # No other result would show the new shape of an input.
+        reshaped = {node.operands[0] for node in piece if node.call.operation.kind is Kind.METADATA}
+        for position, value in enumerate(_names(piece)):
+            if value in reshaped if value.is_input else value.is_needed_outside or not value.is_used:
+                wanted.add(position)
+    names = [view.name for view in case.inputs if view != _LENDER]
+    names += [name for step in case.steps for name in step.results]
+    return tuple(names[position] for position in sorted(wanted))
+
+
+def real_data(piece: Piece, numbers: Collection[int] | None = None) -> list[Array]:
+    """What each buffer of the piece's sketch held in the run, or only those with these numbers.
+
+    The arrays may lie on the model's storages.
+    """
     arrays = []
-    for life, values in _lives(piece).items():
-        dtype = numpy_dtype(values[0].view.dtype)
-        arrays.append(life.memory.contents(life.since)[: _size(life, values) * dtype.itemsize].view(dtype))
+    for number, (life, values) in enumerate(_lives(piece).items()):
+        if numbers is None or number in numbers:
+            dtype = numpy_dtype(values[0].view.dtype)
+            stored = life.memory.contents(life.since)[: _size(life, values) * dtype.itemsize].view(dtype)
+            arrays.append(-stored if life.is_negated else stored)
     return arrays or [np.zeros(1, np.float32)]
 
 
@@ -142,17 +172,8 @@ def _models_names(piece: Piece, sketch: Sketch) -> dict[str, str]:
 
 
 def case_of(piece: Piece, sketch: Sketch, data: list[Array]) -> Case:
-    """The sketch with a copy of these data, and with the model's names for its inputs."""
+    """The sketch with a copy of these data and the model's names for its inputs, but with no outputs yet."""
     names = _models_names(piece, sketch)
-
-    def renamed(value: object) -> object:
-        if isinstance(value, tuple):
-            return tuple(map(renamed, value))
-        return Ref(names.get(value.name, value.name)) if isinstance(value, Ref) else value
-
     inputs = tuple(replace(view, name=names.get(view.name, view.name)) for view in sketch.inputs)
-    steps = tuple(
-        step.with_arguments(**{name: renamed(value) for name, value in step.arguments.items()})
-        for step in sketch.steps
-    )
-    return Case(tuple(map(Buffer.of, data)), inputs, steps, sketch.outputs)
+    steps = tuple(step.with_operands(names) for step in sketch.steps)
+    return Case(tuple(map(Buffer.of, data)), inputs, steps, ())

@@ -1,5 +1,9 @@
 """The storages of a run. A log of overwritten elements gives earlier contents, so reads copy nothing."""
 
+import ctypes
+import platform
+from bisect import bisect_left
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +16,9 @@ from stridewise.models.events import View
 
 Tensor = Any
 DTYPE_NAMES = {getattr(torch, name): name for name in DTYPES}
+# The model's storages up to this size are copied, as a safety net for writes that bypass the dispatcher.
+_COPIED_BYTES = 1 << 22
+_BYTES_BETWEEN_TRIMS = 1 << 26
 
 
 def has_storage(tensor: Tensor) -> bool:
@@ -32,12 +39,15 @@ def as_bytes(storage: Any) -> Tensor:
 
 class _Overwritten(NamedTuple):
     time: int
-    placement: tuple[int, tuple[int, ...], tuple[int, ...]]  # offset, shape and strides, in bytes
+    placement: tuple[tuple[int, ...], tuple[int, ...], int]  # shape, strides and offset, in bytes
     values: Tensor
+
+    def on(self, data: Tensor) -> Tensor:
+        return data.as_strided(*self.placement)
 
 
 class TrackedMemory:
-    """One storage, which stays alive only if a Case may need its contents."""
+    """One storage, which stays alive only while a Case may need its contents."""
 
     def __init__(self, storage: Any, *, existed_before: bool) -> None:
         self.name = ""  # of the first tensor on it that has one
@@ -48,48 +58,116 @@ class TrackedMemory:
         self._reservation = StorageWeakRef(storage)
         self._storage = storage if existed_before else None
         self._log: list[_Overwritten] = []
+        self._logged_bytes = 0
+        self._is_log_complete = True
+        self._original: Tensor = None  # a copy of its bytes before the run
+        # A copy that moves through the log, with the bytes that would redo each write that it has undone.
+        self._past: Tensor = None
+        self._undone: list[Tensor] = []
 
-    def hold(self, tensor: Tensor) -> None:
-        self._storage = tensor.untyped_storage()
+    def hold(self, tensor: Tensor) -> int:
+        """Keep the storage alive. Returns how many more bytes that keeps."""
+        is_new, self._storage = self._storage is None, tensor.untyped_storage()
         self.byte_count = self._storage.nbytes()
+        return self.byte_count if is_new else 0
 
-    def before_write(self, tensor: Tensor, time: int) -> None:
-        """Log the tensor's elements, unless nobody can ask for them."""
+    def before_write(self, tensor: Tensor, time: int) -> int:
+        """Log the tensor's elements, unless nobody can ask for them. Returns how many bytes that keeps."""
         if self._storage is None or not tensor.numel():
-            return
+            return 0
         width = tensor.element_size()
         pairs = zip(tensor.shape, tensor.stride(), strict=True)
         shape = (*(extent if stride else 1 for extent, stride in pairs), width)
         strides = (*(stride * width for stride in tensor.stride()), 1)
-        placement = (tensor.storage_offset() * width, shape, strides)
-        values = as_bytes(self._storage).as_strided(shape, strides, placement[0]).clone()
+        placement = (shape, strides, tensor.storage_offset() * width)
+        values = as_bytes(self._storage).as_strided(*placement).clone()
         self._log.append(_Overwritten(time, placement, values))
+        self._logged_bytes += values.numel()
+        return int(values.numel())
 
-    def _rewind(self, data: Tensor, time: int) -> None:
+    def _rewound(self, data: Tensor) -> Tensor:
         for entry in reversed(self._log):
-            if entry.time >= time:
-                offset, shape, strides = entry.placement
-                data.as_strided(shape, strides, offset).copy_(entry.values)
+            entry.on(data).copy_(entry.values)
+        return data
+
+    def save_original(self) -> None:
+        if self.existed_before and self._original is None:
+            self._original = self._rewound(as_bytes(self._storage).clone())
+
+    def _writes_before(self, time: int) -> int:
+        return bisect_left(self._log, time, key=attrgetter("time"))
+
+    def _after(self, writes: int) -> Tensor:
+        """Its bytes after so many of the logged writes. Asking in order costs one pass over the log."""
+        if writes == len(self._log):
+            return as_bytes(self._storage)
+        if self._past is None:
+            self._past = as_bytes(self._storage).clone()
+        while (done := len(self._log) - len(self._undone)) != writes:
+            if done > writes:
+                entry = self._log[done - 1]
+                self._undone.append(entry.on(self._past).clone())
+                entry.on(self._past).copy_(entry.values)
+            else:
+                self._log[done].on(self._past).copy_(self._undone.pop())
+        return self._past
 
     def contents(self, time: int) -> Array:
-        data = as_bytes(self._storage)
-        if self._log and self._log[-1].time >= time:
-            data = data.clone()
-            self._rewind(data, time)
+        data = self._after(self._writes_before(time))
         # Tensor.numpy would forbid resizing the model's storage from then on.
-        return np.from_dlpack(data.cpu())
+        return np.from_dlpack(data.to("cpu", copy=data is self._past))
 
-    def release(self) -> None:
-        """Undo the run's writes if the storage outlasts it, and let go of the storage."""
-        if self.existed_before and self._log:
-            self._rewind(as_bytes(self._storage), 0)
-        self._storage, self._log = None, []
+    def has_changed(self, time: int) -> bool:
+        """Had the elements that were logged at this time changed by the next write?"""
+        writes = self._writes_before(time + 1)
+        if not writes or (entry := self._log[writes - 1]).time != time:
+            return False
+        return not torch.equal(entry.on(self._after(writes)), entry.values)
+
+    def forget(self) -> None:
+        """Drop all that is not needed to undo the run. That is the log or a copy, whichever is smaller."""
+        self._past, self._undone = None, []
+        if not self.existed_before:
+            self._storage, self._log = None, []
+        elif self._logged_bytes > self.byte_count:
+            self.save_original()
+            self._log, self._is_log_complete = [], False
+
+    def release(self) -> bool:
+        """Undo the run's writes, and let go of the storage. Returns whether the log had missed a write."""
+        has_missed = False
+        if self.existed_before and (self._log or self._original is not None):
+            data = self._rewound(as_bytes(self._storage))
+            if self._original is not None and not _are_equal(data[: len(self._original)], self._original):
+                data[: len(self._original)] = self._original
+                has_missed = self._is_log_complete
+        self._storage, self._original, self._past, self._log, self._undone = None, None, None, [], []
+        return has_missed
+
+
+def _are_equal(first: Tensor, second: Tensor) -> bool:
+    """Compare bytes, eight at a time where they allow it."""
+    dtype = torch.uint8 if len(first) % 8 or not len(first) else torch.int64
+    return bool(torch.equal(first.view(dtype), second.view(dtype)))
+
+
+def _trim_heap() -> None:
+    """Give freed pages back to the system.
+
+    The small records of a trace come to lie between freed tensors, and glibc then fails to use the gaps for
+    new ones. Without this, a long loop takes as much memory as if it kept all its tensors.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 class Memories:
     """Finds the TrackedMemory under each tensor."""
 
     def __init__(self) -> None:
+        self.kept_bytes = 0  # how much has been held or logged since the last `forget`
+        self._new_bytes = 0  # how much the run and the log have allocated since the heap was trimmed
+        self._keeping: set[TrackedMemory] = set()
         self._by_address: dict[int, TrackedMemory] = {}
         self._names: dict[int, str] = {}  # by the tensor's id
 
@@ -99,21 +177,47 @@ class Memories:
         memory.name = memory.name or name
         memory.is_parameter |= isinstance(tensor, torch.nn.Parameter)
         self._names[id(tensor)] = name
+        if memory.byte_count <= _COPIED_BYTES:
+            memory.save_original()
+
+    def _count_allocation(self, byte_count: int) -> None:
+        self._new_bytes += byte_count
+        if self._new_bytes > _BYTES_BETWEEN_TRIMS:
+            self._new_bytes = 0
+            _trim_heap()
 
     def of(self, tensor: Tensor, *, is_result: bool = False) -> TrackedMemory:
         """A storage that is first seen under an operand, and not under a result, existed before the run."""
         storage = tensor.untyped_storage()
         if storage._cdata not in self._by_address:
             self._by_address[storage._cdata] = TrackedMemory(storage, existed_before=not is_result)
+            self._count_allocation(storage.nbytes() if is_result else 0)
         return self._by_address[storage._cdata]
 
-    def view(self, tensor: Tensor, *, is_result: bool = False) -> View:
-        memory = self.of(tensor, is_result=is_result)
+    def view(self, tensor: Tensor) -> View:
+        memory, identity = self.of(tensor), id(tensor)
         dtype = DTYPE_NAMES.get(tensor.dtype) or str(tensor.dtype)
         geometry = (tensor.storage_offset(), tuple(tensor.shape), tensor.stride())
-        name = self._names.get(id(tensor), memory.name)
-        return View(memory, dtype, *geometry, name, identity=id(tensor), is_base=not tensor._is_view())
+        name, is_given = self._names.get(identity, memory.name), identity in self._names
+        return View(
+            memory, dtype, *geometry, tensor.is_neg(), name, identity, not tensor._is_view(), is_given
+        )
 
-    def release(self) -> None:
-        for memory in self._by_address.values():
-            memory.release()
+    def hold(self, tensor: Tensor) -> None:
+        self._keeping.add(memory := self.of(tensor))
+        self.kept_bytes += memory.hold(tensor)
+
+    def before_write(self, tensor: Tensor, time: int) -> None:
+        self._keeping.add(memory := self.of(tensor))
+        self.kept_bytes += (logged := memory.before_write(tensor, time))
+        self._count_allocation(logged)
+
+    def forget(self) -> None:
+        """Drop what has been kept so far, since no Case will ask for it any more."""
+        for memory in self._keeping:
+            memory.forget()
+        self._keeping, self.kept_bytes = set(), 0
+
+    def release(self) -> list[str]:
+        """Undo the run's writes. Returns the names of the tensors that something wrote unseen."""
+        return [memory.name for memory in self._by_address.values() if memory.release()]

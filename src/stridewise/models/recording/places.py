@@ -12,14 +12,14 @@ from typing import Any
 
 import torch
 
-from stridewise.models.events import Place
+from stridewise.models.events import Place, Stack
 
 Module = Any
 _TORCH = f"{Path(torch.__file__).parent}{os.sep}"
 _TORCH_LAYERS = str(Path(_TORCH, "nn", "modules"))
 _OWN = str(Path(__file__).parent)
-_NOT_THE_MODELS = (_TORCH, _OWN, contextlib.__file__)
-
+_RECORDING = (_OWN, contextlib.__file__)
+_NOT_THE_MODELS = (_TORCH, *_RECORDING)
 
 _instruction = attrgetter("f_code.co_firstlineno", "f_lasti")
 
@@ -37,11 +37,11 @@ def _layers_in(container: Module) -> list[Module]:
     return [] if is_basic else members
 
 
-def _users_frame(frames: list[FrameType]) -> FrameType:
+def _users_frame(frames: list[FrameType]) -> FrameType | None:
     """The innermost frame of the model's own code; for a model made of torch's layers, the innermost one."""
     own = (frame for frame in frames if not frame.f_code.co_filename.startswith(_NOT_THE_MODELS))
     layers = (frame for frame in frames if frame.f_code.co_filename.startswith(_TORCH_LAYERS))
-    return next(own, None) or next(layers, frames[-1])
+    return next(own, None) or next(layers, frames[-1] if frames else None)
 
 
 class Places:
@@ -95,15 +95,16 @@ class Places:
         ):
             yield
 
-    def here(self) -> tuple[Place, tuple[tuple[int, int], ...]]:
+    def here(self) -> tuple[Place, Stack]:
         """The place that is running, and the function and instruction of each frame that leads to it."""
-        frames = []
+        frames: list[FrameType] = []
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and frame is not self._entry:
-            frames.append(frame)
+            if frames or not frame.f_code.co_filename.startswith(_RECORDING):
+                frames.append(frame)
             frame = frame.f_back
         chosen = _users_frame(frames)
-        if chosen.f_code.co_filename.startswith(_OWN):  # the model is itself a function of torch's
+        if chosen is None:  # the model is itself a function of torch's
             place = Place(self._active[-1], "<torch>", 0)
         else:
             place = Place(self._active[-1], chosen.f_code.co_filename, chosen.f_lineno)

@@ -8,21 +8,28 @@ norm make no Cases.
 import contextlib
 import inspect
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, wraps
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from stridewise.case.operations import Kind
-from stridewise.models.events import Call, Event, View
-from stridewise.models.recording.memory import DTYPE_NAMES, Memories, Tensor, fits_a_case, has_storage
+from stridewise.models.events import Call, Event, Place, Stack, View
+from stridewise.models.recording.memory import (
+    DTYPE_NAMES,
+    Memories,
+    Tensor,
+    TrackedMemory,
+    fits_a_case,
+    has_storage,
+)
 from stridewise.models.recording.places import Places
-from stridewise.models.recording.state import SavedState, kept_random_state
+from stridewise.models.recording.state import SavedState, kept_random_state, tensors_within
 from stridewise.models.recording.translation import TRANSLATORS, NotOurs
 from stridewise.models.recording.whole_calls import WHOLE_CALLS, index_as_tuple, whole_call
 
@@ -38,6 +45,10 @@ _NO_OPERATIONS = (
 _BATCH_NORMS = ("aten::native_batch_norm", "aten::cudnn_batch_norm", "aten::miopen_batch_norm")
 # They give a tensor's memory to code that can write it unseen.
 _EXPOSING = (torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.data_ptr, torch.Tensor.__dlpack__)
+# The functions that these operators take are recorded as if the model had called them itself.
+_CONTROL_FLOW = ("cond", "while_loop", "while_loop_stack_output", "scan", "map_impl")
+# Once a run keeps this much for its Cases, they are made at the next layer or turn of a loop, which frees it.
+_BYTES_IN_A_BATCH = 1 << 25
 
 
 class _Schema(NamedTuple):
@@ -45,13 +56,14 @@ class _Schema(NamedTuple):
     argument_names: tuple[str, ...]
     defaults: Mapping[str, Any]
     written: tuple[str, ...]
-    is_composite: bool
+    is_composite: bool = False
+    only_reshapes: bool = False  # it changes the shape of what it writes, and no element
 
 
 @cache
 def _schema_of(operator: Any) -> _Schema:
     if not hasattr(operator, "_schema"):  # torch.cond and its like
-        return _Schema(operator.name(), (), {}, (), is_composite=False)
+        return _Schema(operator.name(), (), {}, ())
     arguments = operator._schema.arguments
     name = operator._schema.name
     is_composite = not name.startswith("prim::") and operator.has_kernel_for_dispatch_key(
@@ -65,6 +77,7 @@ def _schema_of(operator: Any) -> _Schema:
             argument.name for argument in arguments if argument.alias_info and argument.alias_info.is_write
         ),
         is_composite,
+        torch.Tag.inplace_view in operator.tags,
     )
 
 
@@ -102,14 +115,17 @@ class _Group:
 
 
 class Recorder:
-    def __init__(self, model: Any) -> None:
-        self.events: list[Event] = []
+    def __init__(self, model: Any, on_events: Callable[[list[Event]], None]) -> None:
+        """`on_events` gets the run in batches. It may ask for the contents of memories only within each."""
         self.memories = Memories()
         self.state = SavedState(self._learn_tensor)
-        self.exposures: list[Event] = []  # those of the events that may or may not have written
+        self.written_unseen: list[str] = []  # the tensors that something wrote without the dispatcher
+        self._on_events = on_events
+        self._events: list[Event] = []
+        self._visited: set[tuple[Place, Stack]] = set()  # where the events of this batch come from
+        self._exposures: dict[Event, TrackedMemory] = {}  # the events that may or may not have written
         self._clock = 0
         self._group: _Group | None = None
-        self._is_paused = False
         self.places = Places(model, self._save_module)
 
     def _learn_tensor(self, name: str, tensor: Tensor) -> None:
@@ -128,19 +144,39 @@ class Recorder:
 
     @contextlib.contextmanager
     def _paused(self) -> Iterator[None]:
-        """Hide our own use of torch from the modes."""
-        was_paused, self._is_paused = self._is_paused, True
-        try:
+        """Hide our own use of torch from the modes, and from transforms such as `vmap`."""
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
             yield
-        finally:
-            self._is_paused = was_paused
 
-    def _converted(self, value: Any) -> Any:
+    def _hand_over(self) -> None:
+        with self._paused():
+            only_read = {
+                event for event, memory in self._exposures.items() if not memory.has_changed(event.time)
+            }
+            self._on_events(
+                [replace(event, writes=()) if event in only_read else event for event in self._events]
+            )
+            self.memories.forget()
+        self._events, self._visited, self._exposures = [], set(), {}
+
+    def _is_between_stretches(self) -> bool:
+        """Has a layer just begun or ended, or does a loop begin another turn?"""
+        last, (place, stack) = self._events[-1], self.places.here()
+        return last.section != self.places.section or (
+            (place, stack) in self._visited and stack <= last.stack
+        )
+
+    def _hand_over_if_full(self) -> None:
+        if self.memories.kept_bytes > _BYTES_IN_A_BATCH and self._events and self._is_between_stretches():
+            self._hand_over()
+
+    def _converted(self, value: Any, *, is_operand: bool = True) -> Any:
         """An argument as our table spells it, with Views for tensors."""
         if isinstance(value, torch.Tensor):
             if not fits_a_case(value):
                 raise NotOurs
-            self.memories.of(value).hold(value)
+            if is_operand:
+                self.memories.hold(value)
             return self.memories.view(value)
         if isinstance(value, list | tuple):
             return tuple(map(self._converted, value))
@@ -149,6 +185,9 @@ class Recorder:
         if isinstance(value, torch.memory_format):
             return str(value).removeprefix("torch.")
         return value.item() if isinstance(value, np.generic) else value
+
+    def _results(self, result: Any) -> tuple[View, ...]:
+        return tuple(self._converted(tensor, is_operand=False) for tensor in _tensors_in(result))
 
     def _add_event(
         self,
@@ -160,8 +199,9 @@ class Recorder:
         position: int = 0,
     ) -> None:
         place, stack = self.places.here()
+        self._visited.add((place, stack))
         stack, section = (*stack, (0, position)), self.places.section
-        self.events.append(Event(name, call, tuple(reads), tuple(writes), time, place, stack, section))
+        self._events.append(Event(name, call, tuple(reads), tuple(writes), time, place, stack, section))
 
     @contextlib.contextmanager
     def _grouped(self, name: str) -> Iterator[_Group]:
@@ -169,6 +209,7 @@ class Recorder:
         if self._group:
             yield self._group
             return
+        self._hand_over_if_full()
         group = self._group = _Group(name, self._clock)
         try:
             yield group
@@ -193,7 +234,7 @@ class Recorder:
 
     def run_operator(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         schema = _schema_of(operator)
-        if self._is_paused or schema.name in _NO_OPERATIONS:
+        if schema.name in _NO_OPERATIONS:
             return operator(*args, **kwargs)
         namespace, _, name = schema.name.rpartition("::")
         translate = TRANSLATORS.get(name) if namespace == "aten" else None
@@ -208,7 +249,10 @@ class Recorder:
             time, writes = self._clock, []
             self._clock += 1
             for tensor in _written_tensors(schema, arguments):
-                self.memories.of(tensor).before_write(tensor, time)
+                if not schema.only_reshapes:
+                    self.memories.before_write(tensor, time)
+                elif self.memories.of(tensor).existed_before:
+                    self.state.save_placement(tensor)
                 writes.append(self.memories.view(tensor))
             group.writes += writes
             result = operator(*args, **kwargs)
@@ -216,21 +260,44 @@ class Recorder:
             try:
                 if translate is None:
                     raise NotOurs
-                calls = translate(converted, self._converted(list(_tensors_in(result))))
+                calls = translate(converted, self._results(result))
                 group.calls += [(time, call, writes) for call in calls]
             except NotOurs:
                 group.is_ours = False
         return result
 
     def _expose(self, name: str, tensor: Tensor) -> None:
-        """Treat the tensor as written. Weights are too large to copy on a suspicion."""
-        if has_storage(tensor) and not (memory := self.memories.of(tensor)).is_parameter:
-            memory.hold(tensor)
-            memory.before_write(tensor, self._clock)
-            view = self.memories.view(tensor)
-            self._add_event(name, None, [view], [view], self._clock)
-            self.exposures.append(self.events[-1])
-            self._clock += 1
+        """Treat the tensor as written, until the end of the batch shows whether it was."""
+        # Kernels and checks for tied weights ask for the addresses of all weights, too many to copy.
+        if not has_storage(tensor) or (name == "data_ptr" and self.memories.of(tensor).is_parameter):
+            return
+        self.memories.hold(tensor)
+        self.memories.before_write(tensor, self._clock)
+        view = self.memories.view(tensor)
+        self._add_event(name, None, [view], [view], self._clock)
+        self._exposures[self._events[-1]] = self.memories.of(tensor)
+        self._clock += 1
+
+    def _watched(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(function)
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            with _FunctionWatcher(self), _OperatorWatcher(self):
+                return function(*args, **kwargs)
+
+        return watched
+
+    def _run_control_flow(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Cut out the operator, whose kernel takes no mode, but record the functions that it calls."""
+        with self._paused():
+            operands = filter(has_storage, _tensors_in([*args, *kwargs.values()]))
+            self._add_event(operator.name(), None, list(map(self.memories.view, operands)), [], self._clock)
+        with _disable_current_modes():
+            result = operator(
+                *(self._watched(value) if callable(value) else value for value in args), **kwargs
+            )
+        for tensor in filter(has_storage, _tensors_in(result)):
+            self.memories.of(tensor, is_result=True)
+        return result
 
     def _run_whole(self, group: _Group, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Run one of WHOLE_CALLS, and put one call in the place of its pieces if our table has it."""
@@ -244,19 +311,22 @@ class Recorder:
             return function(*args, **kwargs)
         result = function(*args, **kwargs)
         with contextlib.suppress(NotOurs):
-            call = whole_call(op, converted, keywords, self._converted(list(_tensors_in(result))))
+            call = whole_call(op, converted, keywords, self._results(result))
             writes = [call.arguments["input"]] if call.operation.in_place else []
             group.calls, group.is_ours = [(group.time, call, writes)], True
         return result
 
     def run_function(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         name = getattr(function, "__name__", type(function).__name__)
-        if self._is_paused or self._group or name == "__get__":
+        if self._group or name == "__get__":
             return function(*args, **kwargs)
         if function in _EXPOSING:
+            self._hand_over_if_full()
             with self._paused():
                 self._expose(name, args[0])
-                return function(*args, **kwargs)
+            return function(*args, **kwargs)
+        if isinstance(function, torch._ops.HigherOrderOperator) and function.name() in _CONTROL_FLOW:
+            return self._run_control_flow(function, args, kwargs)
         with self._grouped(name) as group:
             if function in WHOLE_CALLS:
                 return self._run_whole(group, function, args, kwargs)
@@ -272,51 +342,47 @@ class Recorder:
         for name, value in kwargs.items():
             self.state.add(name, value)
 
-    def run(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """Call the model and give its result. `restore` must follow, also if this raises."""
-        self._save_arguments(model, args, kwargs)
-        self.state.add_callable(model)
-        with (
-            kept_random_state(),
-            torch.no_grad(),
-            _without_compiling(),
-            self.places.following(inspect.currentframe()),
-            _FunctionWatcher(self),
-            _OperatorWatcher(self),
-        ):
-            try:
-                return model(*args, **kwargs)
-            except RuntimeError as error:
-                if "does not require grad" in str(error):
-                    error.add_note(
-                        "A trace runs under torch.no_grad(); the model may use torch.enable_grad()."
-                    )
-                raise
-
-    def tensors_of(self, result: Any) -> list[View]:
-        """The tensors that can be reached from a result, whatever holds them."""
-        views = []
-
-        def add(name: str, tensor: Tensor) -> None:
-            if has_storage(tensor):
-                views.append(self.memories.view(tensor))
-
-        SavedState(add).add("", result)
-        return views
-
-    def restore(self) -> list[str]:
-        """Undo the run. Gives the names of the tensors that something wrote unseen."""
-        self.memories.release()
-        return self.state.restore()
+    def run(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[View]:
+        """Call the model, hand over its events, and undo the run. Returns the tensors of its result."""
+        try:
+            self._save_arguments(model, args, kwargs)
+            self.state.add_model(model)
+            with (
+                kept_random_state(),
+                _without_compiling(),
+                self.places.following(inspect.currentframe()),
+                _FunctionWatcher(self),
+                _OperatorWatcher(self),
+            ):
+                result = model(*args, **kwargs)
+            self._hand_over()
+            return [self.memories.view(tensor) for tensor in tensors_within(result) if has_storage(tensor)]
+        finally:
+            self.written_unseen = self.memories.release()
+            self.state.restore()
 
 
-def _without_compiling() -> Any:
-    """A context in which the parts of a model under torch.compile run eagerly. Dynamo is slow to import."""
-    return (
-        torch.compiler.set_stance("force_eager")
-        if "torch._dynamo" in sys.modules
-        else contextlib.nullcontext()
-    )
+@contextlib.contextmanager
+def _without_compiling() -> Iterator[None]:
+    """Let the parts of a model under torch.compile run eagerly. `torch.cond` and its like are such parts.
+
+    That setting imports Dynamo, which is slow. Unless it is loaded, this waits for a call of torch.compile.
+    """
+    original = torch.compile
+
+    def compile_eagerly(*args: Any, **kwargs: Any) -> Any:
+        if torch.compile is compile_eagerly:
+            torch.compile = original
+            stances.enter_context(torch.compiler.set_stance("force_eager"))
+        return original(*args, **kwargs)
+
+    with contextlib.ExitStack() as stances:
+        if "torch._dynamo" in sys.modules:
+            stances.enter_context(torch.compiler.set_stance("force_eager"))
+        else:
+            stances.callback(setattr, torch, "compile", original)
+            torch.compile = compile_eagerly
+        yield
 
 
 class _FunctionWatcher(TorchFunctionMode):  # type: ignore[misc]

@@ -1,26 +1,26 @@
 """Saves what a run may change beside the elements of tensors, and puts it back."""
 
 import contextlib
-import functools
+import copy
 import inspect
 import operator
 import random
 import sys
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
-from types import FunctionType, MethodType, ModuleType
+from functools import partial
+from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 
-from stridewise.case.dtypes import Array
-from stridewise.models.recording.memory import Tensor, as_bytes, has_storage
+from stridewise.models.recording.memory import Tensor, has_storage
+from stridewise.models.recording.variables import Variable, variables_of_class, variables_of_function
 
-# A copy is a safety net for writes that bypass the dispatcher. The others are logged as they happen.
-_COPIED_BYTES = 1 << 22
-_PLAIN_VALUES = (type(None), int, float, str, bytes, type, ModuleType, FunctionType)
-_SEQUENCES = (list, deque, set)
+_PLAIN_VALUES = (type(None), int, float, str, bytes, ModuleType)
+_SEQUENCES = (list, deque, set, bytearray)
 _MISSING = object()
 
 Found = Iterator[tuple[str, Any]]  # values, each with the name under which it is held
@@ -39,23 +39,62 @@ def kept_random_state() -> Iterator[None]:
         np.random.set_state(numpy_state)
 
 
-def _holds_data(value: Any) -> bool:
+def holds_data(value: Any) -> bool:
     """Is it an object whose attributes may be a model's state? A logger's or a lock's are not."""
-    package = type(value).__module__.partition(".")[0]
+    package = str(type(value).__module__).partition(".")[0]
     return package in ("types", "argparse") or package not in sys.stdlib_module_names
 
 
-def _is_state(value: Any) -> bool:
-    """Is a variable that a function sees part of the model? A bare list of notes is its caller's."""
+def slots_of(holder: Any) -> Found:
+    """The attributes that an object keeps in slots, and not in its `__dict__`."""
+    if hasattr(type(holder), "__slots__"):
+        for name, _ in inspect.getmembers(type(holder), inspect.ismemberdescriptor):
+            if (value := getattr(holder, name, _MISSING)) is not _MISSING and not name.startswith("__"):
+                yield name, value
+
+
+def _members(name: str, value: Any) -> Found:
+    """What a container or another object holds."""
     if isinstance(value, dict):
-        return any(map(_is_state, value.values()))
-    if isinstance(value, (tuple, *_SEQUENCES)):
-        return any(map(_is_state, value))
-    return not isinstance(value, _PLAIN_VALUES)
+        yield from ((key if isinstance(key, str) else name, item) for key, item in value.items())
+    elif isinstance(value, (tuple, *_SEQUENCES)):
+        yield from ((name, item) for item in value)
+    if not isinstance(value, type) and holds_data(value):
+        yield name, getattr(value, "__dict__", None)
+        yield from slots_of(value)
+
+
+def _walk(name: str, root: Any, seen: dict[int, Any], visit: Callable[[str, Any], Found]) -> None:
+    """Visit the root and what the visits give, each object once. `seen` keeps their ids taken."""
+    pending = deque([(name, root)])
+    while pending:
+        name, value = pending.popleft()
+        if not isinstance(value, _PLAIN_VALUES) and id(value) not in seen:
+            seen[id(value)] = value
+            pending.extend(visit(name, value))
+
+
+def tensors_within(root: Any) -> list[Tensor]:
+    """The tensors that can be reached from an object, whatever holds them."""
+    seen: dict[int, Any] = {}
+    _walk("", root, seen, _members)
+    return [value for value in seen.values() if isinstance(value, torch.Tensor)]
 
 
 def _are_same(first: Any, second: Any) -> bool:
     return len(first) == len(second) and all(map(operator.is_, first, second))
+
+
+def _refill_dict(container: dict[Any, Any], saved: dict[Any, Any]) -> None:
+    if not (_are_same(container, saved) and _are_same(container.values(), saved.values())):
+        container.clear()
+        container.update(saved)
+
+
+def _refill_sequence(container: Any, saved: list[Any]) -> None:
+    if not _are_same(container, saved):
+        container.clear()
+        (container.update if isinstance(container, set) else container.extend)(saved)
 
 
 def _placement(tensor: Tensor) -> tuple[Any, ...]:
@@ -63,113 +102,118 @@ def _placement(tensor: Tensor) -> tuple[Any, ...]:
     return address, tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()
 
 
+def _put_in_place(tensor: Tensor, alias: Tensor) -> None:
+    if _placement(tensor) != _placement(alias):
+        tensor.data = alias
+
+
+def _is_plain_iterator(value: Any) -> bool:
+    return isinstance(value, Iterator) and type(value).__module__ in ("builtins", "itertools")
+
+
 class SavedState:
-    """The attributes, containers, generators and tensors' shapes that can be reached from some objects."""
+    """The variables, attributes, containers, generators and tensors' shapes that some objects can reach."""
 
     def __init__(self, on_tensor: Callable[[str, Tensor], None]) -> None:
         """`on_tensor` is told each tensor that is found, with the name under which it is held."""
         self._on_tensor = on_tensor
         self._seen: dict[int, Any] = {}
-        self._restorers: list[Callable[[], None]] = []
+        self._restorers: list[Callable[[], object]] = []
         self._empty: list[dict[Any, Any]] = []
-        self._copies: list[tuple[str, Tensor, Tensor]] = []
-        self._arrays: list[tuple[Array, Array]] = []
+        self._stand_ins: dict[int, Any] = {}  # by the id of the iterator
+        self._models: list[Any] = []
 
     def add(self, name: str, root: Any) -> None:
-        pending = deque([(name, root)])
-        while pending:
-            name, value = pending.popleft()
-            if not isinstance(value, _PLAIN_VALUES) and id(value) not in self._seen:
-                self._seen[id(value)] = value
-                pending.extend(self._save(name, value))
+        _walk(name, root, self._seen, self._save)
 
-    def add_callable(self, model: Any) -> None:
-        """Add a model. That of a plain function lies in its closure, and in the globals that it names."""
-        if isinstance(model, functools.partial):
+    def add_model(self, model: Any) -> None:
+        """Like `add`, but a function's globals count as its state even if it comes from a library."""
+        while isinstance(model, partial):
             self.add("", (model.args, model.keywords))
-            self.add_callable(model.func)
-        elif isinstance(model, MethodType):
-            self.add("", model.__self__)
-        elif isinstance(model, FunctionType):
-            self._add_variables(inspect.unwrap(model))
-        else:
-            self.add("", model)
+            model = model.func
+        self._models.append(inspect.unwrap(model) if isinstance(model, FunctionType) else model)
+        self.add("", (self._models[-1], model))
 
-    def _add_variables(self, function: Any) -> None:
-        code, variables = function.__code__, function.__globals__
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with contextlib.suppress(ValueError):  # the cell is empty
-                if _is_state(value := cell.cell_contents):
-                    self._restorers.append(functools.partial(setattr, cell, "cell_contents", value))
-                    self.add(name, value)
-        for name in code.co_names:
-            if _is_state(value := variables.get(name)):
-                self._restorers.append(functools.partial(variables.__setitem__, name, value))
-                self.add(name, value)
+    def _stand_in(self, iterator: Any) -> Any:
+        """An iterator cannot be wound back, so the run gets a copy of it, if Python can make one."""
+        if id(iterator) not in self._stand_ins:
+            twin = iterator
+            with contextlib.suppress(TypeError), warnings.catch_warnings(action="ignore"):
+                twin = copy.copy(iterator)
+            self._stand_ins[id(iterator)] = self._stand_ins[id(twin)] = twin
+        return self._stand_ins[id(iterator)]
+
+    def _save_variables(self, variables: Iterator[Variable]) -> Found:
+        for variable in variables:
+            self._restorers.append(variable.restore)
+            if _is_plain_iterator(variable.value):
+                variable.assign(self._stand_in(variable.value))
+            yield variable.name, variable.value
 
     def _save(self, name: str, value: Any) -> Found:
-        if isinstance(value, torch.Tensor):
+        """Save one object, and give the objects that it leads to."""
+        if isinstance(value, dict):
+            if not value:  # each module has a dozen of these
+                self._empty.append(value)
+                return
+            self._restorers.append(partial(_refill_dict, value, saved := dict(value.items())))
+            for key, item in saved.items():
+                if hasattr(type(item), "__next__") and _is_plain_iterator(item):
+                    value[key] = self._stand_in(item)
+        elif isinstance(value, torch.Tensor):
             self._save_tensor(name, value)
-        elif isinstance(value, np.ndarray):
-            if value.flags.writeable and value.nbytes <= _COPIED_BYTES:
-                self._arrays.append((value, value.copy()))
-        elif isinstance(value, torch.Generator):
-            self._restorers.append(functools.partial(value.set_state, value.get_state()))
-        elif isinstance(value, dict):
-            yield from self._save_dict(name, value)
         elif isinstance(value, _SEQUENCES):
-            yield from self._save_sequence(name, value)
-        elif isinstance(value, tuple):
-            yield from ((name, item) for item in value)
-        elif _holds_data(value):
-            yield name, getattr(value, "__dict__", None)
-            yield from self._save_slots(value)
+            self._restorers.append(partial(_refill_sequence, value, list(value)))
+        elif isinstance(value, FunctionType):
+            yield from self._save_variables(variables_of_function(value, is_model=value in self._models))
+            yield name, (value.__defaults__, value.__kwdefaults__, value.__dict__)
+        elif isinstance(value, type):
+            yield from self._save_variables(variables_of_class(value))
+            yield name, value.__bases__
+        elif isinstance(
+            value, MethodType | BuiltinMethodType | MethodWrapperType | staticmethod | classmethod
+        ):
+            yield name, (getattr(value, "__self__", None), getattr(value, "__func__", None))
+        elif isinstance(value, partial):
+            yield name, (value.func, value.args, value.keywords)
+        elif isinstance(value, property):
+            yield name, value.fget
+        else:
+            self._save_data(value)
+        yield from _members(name, value)
+        yield name, type(value)
 
-    def _save_dict(self, name: str, container: dict[Any, Any]) -> Found:
-        if not container:  # each module has a dozen of these
-            self._empty.append(container)
-            return iter(())
-        saved = dict(container.items())
+    def _save_data(self, value: Any) -> None:
+        """Save an array, a random generator, or the slots of another object."""
+        restorers = self._restorers
+        if isinstance(value, np.ndarray):
+            if value.flags.writeable and not isinstance(value, np.memmap):
+                restorers.append(partial(np.copyto, value, value.copy()))
+        elif isinstance(value, torch.Generator):
+            restorers.append(partial(value.set_state, value.get_state()))
+        elif isinstance(value, np.random.RandomState):
+            restorers.append(partial(value.set_state, value.get_state(legacy=False)))
+        elif isinstance(value, np.random.Generator | np.random.BitGenerator):
+            bits = value.bit_generator if isinstance(value, np.random.Generator) else value
+            restorers.append(partial(setattr, bits, "state", bits.state))
+        elif isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
+            restorers.append(partial(value.setstate, value.getstate()))
+        elif holds_data(value):
+            restorers.extend(partial(object.__setattr__, value, name, item) for name, item in slots_of(value))
 
-        def restore() -> None:
-            if not (_are_same(container, saved) and _are_same(container.values(), saved.values())):
-                container.clear()
-                container.update(saved)
-
-        self._restorers.append(restore)
-        return ((key if isinstance(key, str) else name, item) for key, item in saved.items())
-
-    def _save_sequence(self, name: str, container: Any) -> Found:
-        saved = list(container)
-
-        def restore() -> None:
-            if not _are_same(container, saved):
-                container.clear()
-                refill = container.update if isinstance(container, set) else container.extend
-                refill(saved)
-
-        self._restorers.append(restore)
-        return ((name, item) for item in saved)
-
-    def _save_slots(self, holder: Any) -> Found:
-        if not hasattr(type(holder), "__slots__"):
-            return
-        for name, _ in inspect.getmembers(type(holder), inspect.ismemberdescriptor):
-            if (value := getattr(holder, name, _MISSING)) is not _MISSING and not name.startswith("__"):
-                self._restorers.append(functools.partial(object.__setattr__, holder, name, value))
-                yield name, value
+    def save_placement(self, tensor: Tensor) -> None:
+        """Save which storage a tensor shows, and how."""
+        self._restorers.append(partial(_put_in_place, tensor, tensor.detach()))
 
     def _save_tensor(self, name: str, tensor: Tensor) -> None:
         self._on_tensor(name, tensor)
         if not has_storage(tensor):
             return
-        alias, was_leaf, required_grad = tensor.detach(), tensor.is_leaf, tensor.requires_grad
+        was_leaf, required_grad = tensor.is_leaf, tensor.requires_grad
         gradient = tensor.grad if was_leaf else None
         version = None if tensor.is_inference() else tensor._version
 
         def restore() -> None:
-            if _placement(tensor) != _placement(alias):
-                tensor.data = alias
             if was_leaf and not tensor.is_leaf and not tensor._is_view():
                 tensor.detach_()
             if was_leaf and tensor.is_leaf and tensor.grad is not gradient:
@@ -181,21 +225,11 @@ class SavedState:
                 torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))
 
         self._restorers.append(restore)
-        storage = tensor.untyped_storage()
-        if not isinstance(tensor, torch.nn.Parameter) and storage.nbytes() <= _COPIED_BYTES:
-            self._copies.append((name, as_bytes(storage), as_bytes(storage).clone()))
+        self.save_placement(tensor)
+        self.add(f"{name}.grad", gradient)
 
-    def restore(self) -> list[str]:
-        """Put it all back. Gives the names of the tensors whose elements had still to be put back."""
+    def restore(self) -> None:
         for restore in reversed(self._restorers):
             restore()
         for container in filter(None, self._empty):
             container.clear()
-        changed = []
-        for name, data, saved in reversed(self._copies):
-            if not torch.equal(data, saved):
-                data.copy_(saved)
-                changed.append(name)
-        for array, saved in reversed(self._arrays):
-            array[...] = saved
-        return changed

@@ -4,11 +4,12 @@ Arguments arrive under the names of the operator's schema, defaults included, wi
 names for dtypes and memory formats.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from stridewise.case import Ref
+from stridewise.case import Ref, numpy_dtype
 from stridewise.case.operations import OPERATIONS, Kind, Trait, names_with
 from stridewise.models.events import Call, View, map_views
 
@@ -41,7 +42,12 @@ def checked_call(op: str, arguments: Mapping[str, Any], results: Results = ()) -
         raise NotOurs
     if operation.kind is Kind.WRITE:
         results = ()
-    return Call(op, {name: given[name] for name in operation.signature if name in given}, results)
+    call = Call(op, {name: given[name] for name in operation.signature if name in given}, results)
+    # A buffer of a Case holds either a storage's elements or their negatives.
+    negated = {view.memory for view in call.operands if view.is_negated}
+    if negated and any(view.memory in negated and not view.is_negated for view in call.operands):
+        raise NotOurs
+    return call
 
 
 def _renamed(op: str, names: Mapping[str, str], arguments: Arguments, results: Results) -> list[Call]:
@@ -81,6 +87,14 @@ def _view(arguments: Arguments, results: Results) -> list[Call]:
 
 def _t_in_place(arguments: Arguments, results: Results) -> list[Call]:
     return [checked_call("transpose_", {"input": arguments["self"], "dim0": 0, "dim1": -1}, results)]
+
+
+def _resize(arguments: Arguments, results: Results) -> list[Call]:
+    (result,) = results
+    needed = (result.offset + math.prod(result.shape)) * numpy_dtype(result.dtype).itemsize
+    if needed > result.memory.byte_count:  # it allocates, and what then lies in the storage is undefined
+        raise NotOurs
+    return _renamed("resize_", {"size": "shape"}, arguments, results)
 
 
 def _to_copy(arguments: Arguments, results: Results) -> list[Call]:
@@ -200,6 +214,7 @@ TRANSLATORS: dict[str, Translator] = {
     "split_with_sizes": _as("split", split_sizes="split_size"),
     "unsafe_split": _as("split"),
     "t_": _t_in_place,
+    "resize_": _resize,
     "_to_copy": _to_copy,
     "rsub": _rsub,
     "div": _div,
@@ -232,5 +247,3 @@ TRANSLATORS: dict[str, Translator] = {
     "arange": _arange,
     "eye": _eye,
 }
-# It may allocate, and what then lies in the storage is undefined.
-del TRANSLATORS["resize_"]

@@ -1,0 +1,86 @@
+"""Estimates how the oracle's bound on rounding grows along a chain of steps.
+
+A model's chain is cut before that bound gets so wide that a wrong result would pass.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from stridewise.case.dtypes import FLOATS, largest_exact_integer
+from stridewise.case.operations import OPERATIONS, Operation, Trait
+from stridewise.models.events import Call, View
+
+# What exact data need of a significand, beside the room for the number of terms in a sum of sums.
+_ROOM_FOR_DATA = 64
+_ROUNDINGS_OF_ARITHMETIC = 6  # as oracle/analysis/rounding.py counts them
+
+
+class Growth(NamedTuple):
+    """What steps have made of a storage. The defaults describe an input."""
+
+    terms: int = 1  # how many products of inputs' elements may have been summed into one of its own
+    error: float = 0.0  # its bound, where 1 means that about half of the significand's bits are uncertain
+
+
+def plain_name(operation: Operation) -> str:
+    """The operation that it is a form of, such as `add` for `add_`, `add_out` and `foreach_add_`."""
+    base = operation.built_on or operation.out_of_place
+    return plain_name(OPERATIONS[base]) if base else operation.name
+
+
+def _summed_terms(call: Call) -> int:
+    """At most how many elements of `input` are added into one element of the result."""
+    operation, arguments = call.operation, call.arguments
+    if operation.has(Trait.CONVOLUTION):
+        first, second, *kernel = arguments["weight"].shape
+        channels = first // arguments.get("groups", 1) if operation.has(Trait.SPREADS) else second
+        return int(channels * math.prod(kernel))
+    return math.prod(arguments["kernel_size"]) if operation.has(Trait.SUMS) else 1
+
+
+def _roundings(call: Call, has_exact_operands: bool) -> int:
+    """How many roundings the bound allows for, if the inputs hold whole numbers that are small enough."""
+    name, arguments = plain_name(call.operation), call.arguments
+    numbers = [value for key in ("other", "alpha", "min", "max") if (value := arguments.get(key))]
+    scales = any(not isinstance(value, View) and value not in (1, -1) for value in numbers)
+    if has_exact_operands and not scales and name not in ("div", "avg_pool"):
+        return 0
+    if call.operation.has(Trait.CONVOLUTION):
+        return math.prod(arguments["weight"].shape)
+    if call.operation.has(Trait.SUMS):
+        return _summed_terms(call)
+    if _accumulates(call):
+        return math.prod(call.operands[1].shape)
+    return _ROUNDINGS_OF_ARITHMETIC if OPERATIONS[name].has(Trait.ARITHMETIC) else 0
+
+
+def _accumulates(call: Call) -> bool:
+    return call.operation.has(Trait.ACCUMULATES) or bool(call.arguments.get("accumulate"))
+
+
+def _result_dtype(call: Call) -> str:
+    return (call.results or call.operands)[0].dtype
+
+
+def grown(call: Call, operands: Sequence[Growth]) -> Growth:
+    """The growth of what the call makes or writes."""
+    if _result_dtype(call) not in FLOATS or not operands or call.operation.has(Trait.CREATES):
+        return Growth()
+    name, counts = plain_name(call.operation), [operand.terms for operand in operands]
+    if name == "mul" or call.operation.has(Trait.SUMS):
+        terms = math.prod(counts) * _summed_terms(call)
+    else:
+        terms = sum(counts) if name in ("add", "sub", "rsub") or _accumulates(call) else max(counts)
+    inherited = sum(operand.error for operand in operands)
+    allowed = 2 * math.sqrt(largest_exact_integer(_result_dtype(call)))
+    return Growth(terms, inherited + _roundings(call, has_exact_operands=not inherited) / allowed)
+
+
+def outgrows(call: Call, operands: Sequence[Growth]) -> bool:
+    """Would the call take sums beyond the exact integers, or make the bound too wide?"""
+    after = grown(call, operands)
+    room = _ROOM_FOR_DATA if call.operation.has(Trait.SUMS) else 1
+    exact_terms = largest_exact_integer(_result_dtype(call)) // room
+    has_too_many_terms = after.terms > max(exact_terms, *(operand.terms for operand in operands))
+    return has_too_many_terms or after.error > max(1, *(operand.error for operand in operands))

@@ -1,0 +1,101 @@
+"""A long run is turned into Cases in batches. The limits are lowered here, so that short runs exceed them."""
+
+import time
+import weakref
+
+import pytest
+
+from stridewise.models import collecting, sketch
+from stridewise.models.tracing import trace_quietly
+from stridewise.oracle.interpreter import evaluate
+
+torch = pytest.importorskip("torch")
+recorder = pytest.importorskip("stridewise.models.recording.recorder")
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    monkeypatch.setattr(recorder, "_BYTES_IN_A_BATCH", 1000)
+
+
+def test_batches_keep_the_data_of_each_turn_and_undo_all_writes(small_batches):
+    def model(x):
+        for turn in range(40):
+            x.add_(turn)
+
+    x = torch.zeros(100)
+    cases = trace_quietly(model, (x,), {})
+    assert (len(cases), cases.share_kept) == (14, 1)
+    ends = [evaluate(case).buffers[0][0] for case in cases]
+    assert [case.buffers[0].array()[0] for case in cases] == [0, *ends[:-1]]
+    assert ends[-1] == sum(range(40))
+    assert not x.any()
+
+
+def test_the_tensors_of_earlier_turns_are_freed(small_batches):
+    storages, alive = [], []
+
+    def model(x):
+        for _ in range(40):
+            x = x.flip(0)
+            storages.append(weakref.ref(x.untyped_storage()))
+        alive.append(sum(storage() is not None for storage in storages))
+
+    trace_quietly(model, (torch.zeros(100),), {})
+    assert alive[-1] <= 5
+
+
+def test_the_log_of_a_tensor_that_is_written_again_and_again_stays_short(small_batches):
+    x = torch.zeros(100)
+    watcher = recorder.Recorder(None, on_events=lambda events: kept.append(watcher.memories.kept_bytes))
+    kept = []
+    watcher.run(lambda: [x.add_(1) for _ in range(300)], (), {})
+    assert max(kept) <= 3 * x.nbytes
+
+
+@pytest.mark.parametrize("wrap", [torch.inference_mode(), torch.autocast("cpu"), torch.vmap, torch.func.grad])
+def test_a_batch_may_end_inside_any_mode(wrap, small_batches):
+    def model(x):
+        for turn in range(9):
+            x = x.roll(turn + 1).clone().mul_(2)
+        return x.sum()
+
+    trace = trace_quietly(wrap(model), (torch.ones(2, 100),), {})
+    assert sum(step.op == "mul_" for case in trace for step in case.steps) == 9
+
+
+def test_a_cache_that_grows_is_cut_between_turns_and_keeps_its_true_size(monkeypatch):
+    def model(cache, token):
+        for _ in range(30):
+            cache = torch.cat([cache, token])
+        return cache
+
+    monkeypatch.setattr(sketch, "MAX_COMPUTED", 500)
+    trace = trace_quietly(model, (torch.ones(1, 4), torch.ones(1, 4)), {})
+    assert (trace.share_kept, trace.summary.warnings) == (1, ())
+    assert evaluate(trace[-1]).outputs[-1].shape == (31, 4)
+
+
+def test_turns_beyond_the_limit_are_sampled_and_the_others_named(monkeypatch):
+    def model(cache, row):
+        for turn in range(40):
+            cache.index_copy_(0, torch.tensor([turn]), row)
+
+    monkeypatch.setattr(collecting, "MAX_BYTES_OF_TURNS", 1000)
+    trace = trace_quietly(model, (torch.zeros(40, 4), torch.ones(1, 4)), {})
+    assert [case.buffers[1].array().item() + 1 for case in trace] == [1, 2, 3, 4, 8, 16, 32]
+    assert trace.summary.warnings[0].startswith("NOT CHECKED: 33 turns of the loop in model at")
+
+
+def test_writes_between_calls_of_numpy_take_linear_time():
+    def seconds(turns):
+        def model(x):
+            for _ in range(turns):
+                x.add_(1).numpy()
+
+        start = time.process_time()
+        assert not trace_quietly(model, (torch.zeros(4),), {}).summary.warnings
+        return time.process_time() - start
+
+    # Quadratic growth would give 400.
+    assert seconds(2000) < 100 * seconds(100)
