@@ -70,6 +70,8 @@ class KnownDefect:
     upstream: str | None = None
     hardware_dependent: bool = False  # whether it shows depends on the processor or on the heap
     cure: Patch | None = None  # repairs this one cause in the running framework
+    # The cure only makes the framework notice what it overlooked. It may then refuse what it had got wrong.
+    cure_may_refuse: bool = False
     # Gives an equivalent Case that avoids the trigger, or None if the Case does not hold the trigger.
     detour: Callable[[Case], Case | None] | None = None
     # The cure and the detour are tried only on Cases for which this holds, and so excuse no others.

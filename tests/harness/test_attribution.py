@@ -394,3 +394,17 @@ def test_entry_knows_its_architectures_and_how_it_shows_on_a_gpu(architecture, s
     entry = replace(STRIDE, min_architecture=80, symptoms=emulated, gpu_symptoms=real)
     standing = Referee.of(LocalExecutor(OnDevice()), [entry]).standings.of(entry)
     assert (standing.status, standing.present) == (status, architecture != 75)
+
+
+@wrapping("toy_compiler:stride_pass")
+def refuse_strides(original, case, result):
+    if exceeds(case, "stride", 3):
+        raise ValueError("stride")
+
+
+def test_wrong_result_that_a_cure_turns_into_a_known_refusal_is_excused_only_if_the_entry_says_so():
+    refusal = replace(REFUSAL, id="R", cure=None, pinned=None)
+    noticing = replace(STRIDE, cure=refuse_strides)
+    assert excused_by(unfold(stride=4), noticing, refusal) == ((), None)
+    assert excused_by(unfold(stride=4), replace(noticing, cure_may_refuse=True), refusal)[0] == ("T1", "R")
+    assert excused_by(unfold(stride=4), noticing, replace(PADDING, cure_may_refuse=True), refusal)[0] == ()

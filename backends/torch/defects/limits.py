@@ -56,7 +56,7 @@ class _Rewriting:
         self._taken = {view.name for view in case.inputs} | {name for s in case.steps for name in s.results}
         self._renamed: dict[str, str] = {}
         self._wholes: dict[Storage, tuple[str, str]] = {}  # the name and dtype of each
-        self._has_fixed_sizes = False
+        self._has_fixed_sizes = False  # then it cannot serve an earlier call with other sizes
 
     def _new_name(self) -> str:
         name = next(name for n in range(len(self._taken) + 1) if (name := f"t{n}") not in self._taken)
@@ -117,6 +117,7 @@ class _Rewriting:
         self._steps.append(Step("copy_", {"input": Ref(self._renamed[name]), "src": Ref(name)}))
 
     def _restride_whole(self, event: Event) -> str:
+        self._has_fixed_sizes = True
         x, (whole, dtype) = _restrided(event), self._wholes[event.input.storage]
         source = whole if x.dtype == dtype else self._flat(x.storage, x.dtype)
         offset = x.offset or event.step.arguments.get("storage_offset")  # a default stays one if it can

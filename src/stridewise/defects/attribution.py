@@ -205,6 +205,20 @@ class Inquiry:
     def _is_another_new_failure(self, verdict: Verdict) -> bool:
         return verdict.signature != self._verdict.signature and not self.by_signature(verdict)
 
+    def _leading_to_a_refusal(self, curable: Defects) -> KnownDefect | None:
+        """The entry that explains the failure, given that the cures lead on to a known refusal or crash.
+
+        As a rule none explains a wrong result like this, since nothing shows that its cure put it right.
+        """
+        if recognised := [defect for defect in self._recognised(self._verdict) if defect in curable]:
+            return recognised[0]
+        for defect in (defect for defect in curable if defect.cure_may_refuse):
+            others = tuple(other for other in curable if other is not defect)
+            verdict = self._run_without(others)
+            if verdict.failed and not self.by_signature(verdict):
+                return defect
+        return None
+
     def _by_experiment(self, candidates: Defects) -> Attribution:
         standings = self._standings
         curable = tuple(filter(standings.may_be_curable, candidates))
@@ -223,12 +237,9 @@ class Inquiry:
             standings.explained.update(defect.id for defect in needed)
             by_cures = all(defect in curable for defect in needed)
             return Attribution(needed, Evidence.CURE if by_cures else Evidence.DETOUR)
-        # The cure of one known refusal or crash can lead on to another, which has none. A wrong result is
-        # not excused like this, since nothing would show that the cure had put it right.
-        if first := next((d for d in self._recognised(self._verdict) if d in curable), None):
-            for verdict in still_failing:
-                if behind := self.by_signature(verdict):
-                    return Attribution((first, *behind.defects), Evidence.SIGNATURE)
+        for behind in filter(None, map(self.by_signature, still_failing)):
+            if first := self._leading_to_a_refusal(curable):
+                return Attribution((first, *behind.defects), Evidence.SIGNATURE)
         return Attribution(
             cures_tried=curable if still_failing else (), took_experiments=self._has_experimented
         )
