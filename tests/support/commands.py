@@ -8,7 +8,8 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT / "tests" / "support"), "COLUMNS": "200"}
+_MODULE_PATH = os.pathsep.join(filter(None, [str(ROOT / "tests" / "support"), os.environ.get("PYTHONPATH")]))
+ENVIRONMENT = {**os.environ, "PYTHONPATH": _MODULE_PATH, "COLUMNS": "200"}
 STRIDEWISE = [sys.executable, "-m", "stridewise"]
 PYTEST = [sys.executable, "-m", "pytest", "-p", "stridewise.plugin", "-p", "no:cacheprovider"]
 
