@@ -27,6 +27,7 @@ from stridewise.suite.runner import Assignment, Runner, example_database
 
 _RECORD = "stridewise_record"
 _ASSIGNMENT = "stridewise_assignment"
+_BETWEEN_FAILURES = f"\n\n{'-' * 40}\n\n"
 
 # At import, since Hypothesis loads the chosen profile before our pytest_configure runs.
 settings.register_profile("deep", derandomize=False, database=example_database(), deadline=None)
@@ -99,6 +100,14 @@ class _Controller:
     def pytest_report_header(self) -> list[str]:
         return [f"stridewise: {line}" for line in self.run.header]
 
+    def _take(self, carried: list[Any], report: pytest.TestReport) -> None:
+        """Add a job's record. Only this process knows which causes other tests have shown already."""
+        backend, record = carried
+        self.run.add(record)
+        texts = complaints(record, backend, self.run.options, self.run.shown)
+        if report.failed and texts != complaints(record, backend, self.run.options):
+            report.longrepr = _BETWEEN_FAILURES.join(texts)
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         carried = [value for name, value in report.user_properties if name == _RECORD]
@@ -106,7 +115,7 @@ class _Controller:
         if report.when == "call":
             for text in carried:
                 if text:
-                    self.run.add(json.loads(str(text)))
+                    self._take(json.loads(str(text)), report)
         worker_died = report.when not in ("setup", "call", "teardown")
         job_was_cut_short = report.when == "call" and carried == [""]
         if worker_died or job_was_cut_short:
@@ -132,7 +141,8 @@ class _Controller:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self.run.report.names:
             terminalreporter.section("stridewise")
-            for line in (*summary_lines(self.run.report), *self.run.closing_lines):
+            verbose = terminalreporter.verbosity > 0
+            for line in summary_lines(self.run.report, self.run.closing_lines, verbose=verbose):
                 terminalreporter.write_line(line)
 
 
@@ -193,8 +203,8 @@ class _Jobs:
             # A test's report is what xdist carries to the controller, from any machine.
             request.node.user_properties.append((_RECORD, ""))  # all that a job which is cut short leaves
             record = self.runner.run(job, self.slices[job])
-            request.node.user_properties.append((_RECORD, json.dumps(record)))
+            request.node.user_properties.append((_RECORD, json.dumps([job.backend, record])))
             if texts := complaints(record, job.backend, self.options):
-                pytest.fail(f"\n\n{'-' * 40}\n\n".join(texts), pytrace=False)
+                pytest.fail(_BETWEEN_FAILURES.join(texts), pytrace=False)
 
         return run

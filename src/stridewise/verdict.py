@@ -70,9 +70,11 @@ class Verdict:
     # Set if the Case was refused, as it must be, and it is this valid Case that failed straight afterwards.
     control: Case | None = field(default=None, compare=False, repr=False)
     origin_file: str = ""  # the path of the file that holds `origin`
+    full_message: str = ""  # an exception's text with its line breaks, of which `message` is the start
+    further: tuple["Verdict", ...] = ()  # the other ways in which the same run is wrong
 
     def __post_init__(self) -> None:
-        for name in ("symptom", "message", "origin", "origin_file", "detail"):
+        for name in ("symptom", "message", "full_message", "origin", "origin_file", "detail"):
             object.__setattr__(self, name, plain_text(str(getattr(self, name))))
 
     @property

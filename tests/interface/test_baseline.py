@@ -1,18 +1,20 @@
-"""A baseline accepts exactly the failures that it records, and `diff` tells two runs apart."""
+"""Runs with a baseline, as a user makes them, and how a run reports a cause that many properties meet."""
 
 import json
+import shutil
 
 import pytest
-from commands import pytest_in, stridewise_in
+from commands import ROOT, pytest_in, stridewise_in
+from planted_backends import Right, unfold_case
 
+import stridewise
 from stridewise.cli import main
+from stridewise.defects.baseline import read_baseline
+from stridewise.judging.judge import judge
+from stridewise.worker.executor import LocalExecutor
 
-OPTIONS = (
-    "--backend=planted_backends:Configured",
-    "--max-examples=30",
-    "--shrink-time=0",
-    "--baseline=b.json",
-)
+BACKEND = "planted_backends:Configured"
+OPTIONS = (f"--backend={BACKEND}", "--max-examples=30", "--shrink-time=0", "--baseline=b.json")
 
 
 @pytest.fixture(scope="module")
@@ -20,9 +22,8 @@ def runs(tmp_path_factory):
     """A folder with a baseline of one bug, and the results and reports of later runs with other bugs."""
     folder, results = tmp_path_factory.mktemp("baseline"), {}
     for name, bugs, *options in [
-        ("recorded", "stride", "--update-baseline"),
-        ("regressed", "stride batch", "--max-failures=99"),
-        ("changed", "raises", "--max-failures=99"),
+        ("recorded", "stride", "--update-baseline", "--shrink-time=60"),
+        ("regressed", "stride batch"),
         ("fixed", ""),
     ]:
         (folder / "bugs").write_text(bugs)
@@ -31,25 +32,29 @@ def runs(tmp_path_factory):
     return folder, results
 
 
-def recorded_in(folder):
-    return json.loads((folder / "b.json").read_text())["baseline"]["planted_backends:Configured"]
+def recorded_in(folder, path="windows/unfold"):
+    return read_baseline(folder / "b.json")[BACKEND].failing(path)
 
 
-def test_update_runs_to_the_end_and_writes_a_sorted_file(runs):
+def test_update_runs_to_the_end_and_records_each_failure_under_one_cause(runs):
     folder, results = runs
-    failing = recorded_in(folder)["windows/unfold"]
     (result,) = json.loads((folder / "recorded.json").read_text())["results"]
     assert results["recorded"].returncode == 0
     assert sum(result["counts"].values()) == 30
-    assert list(failing) == sorted(failing)
-    assert list(failing.values()) == ["mismatch: values"] * result["counts"]["known"] != []
+    assert len(recorded_in(folder)) == result["counts"]["known"] > 1
+    assert "b.json now holds 1 cause." in results["recorded"].stdout
 
 
-def test_new_or_changed_failure_is_red_and_a_fixed_one_is_named(runs):
+def test_new_failure_is_red_and_a_fixed_one_is_named(runs):
     folder, results = runs
-    assert [results[name].returncode for name in ("regressed", "changed", "fixed")] == [1, 1, 0]
-    count = len(recorded_in(folder)["windows/unfold"])
-    assert f"fixed since the baseline: {count} in windows/unfold" in results["fixed"].stdout
+    assert [results[name].returncode for name in ("regressed", "fixed")] == [1, 0]
+    assert "there was no such failure when it was recorded" in results["regressed"].stdout
+    assert (
+        f"fixed since the baseline: {len(recorded_in(folder))} in windows/unfold" in results["fixed"].stdout
+    )
+    assert "small case passes now for: mismatch: values" in results["fixed"].stdout
+    for name, status in {"recorded": 0, "regressed": 1, "fixed": 0}.items():
+        assert main(["diff", str(folder / "recorded.json"), str(folder / f"{name}.json")]) == status
 
 
 def test_pytest_accepts_the_same_failures_and_an_update_keeps_what_it_did_not_run(runs, tmp_path):
@@ -58,29 +63,50 @@ def test_pytest_accepts_the_same_failures_and_an_update_keeps_what_it_did_not_ru
     (tmp_path / "bugs").write_text("stride")
     assert pytest_in(tmp_path, *OPTIONS, "-n1", "-k", "Configured-unfold").returncode == 0
     assert pytest_in(tmp_path, *OPTIONS, "--update-baseline", "-k", "pipelines").returncode == 0
-    assert recorded_in(tmp_path)["windows/unfold"] == recorded_in(runs[0])["windows/unfold"]
-    assert recorded_in(tmp_path)["windows/pipelines"]
+    assert recorded_in(tmp_path) == recorded_in(runs[0])
+    assert recorded_in(tmp_path, "windows/pipelines")
 
 
-@pytest.mark.parametrize(
-    ("new", "status", "totals"),
-    [
-        ("recorded", 0, "0 new, 0 fixed, 0 changed"),
-        ("regressed", 1, "1 new, 0 fixed, 0 changed"),
-        ("fixed", 0, "0 new, 1 fixed, 0 changed"),
-        ("changed", 0, "0 fixed, 1 changed"),
-    ],
-)
-def test_diff(runs, capsys, new, status, totals):
-    exit_status = main(["diff", str(runs[0] / "recorded.json"), str(runs[0] / f"{new}.json")])
-    last_line = capsys.readouterr().out.splitlines()[-1]
-    assert last_line.endswith(totals)
-    assert exit_status == status
+def test_run_says_how_to_upgrade_format_1_and_keeps_the_entries_that_it_did_not_run(tmp_path):
+    shutil.copy(ROOT / "tests" / "formats" / "baseline-1.json", tmp_path / "b.json")
+    (tmp_path / "bugs").write_text("stride")
+    before = read_baseline(tmp_path / "b.json")[BACKEND].format_1
+    result = stridewise_in(tmp_path, "run", *OPTIONS, "--update-baseline", "--only=windows/unfold")
+    assert "To upgrade them, run their properties with --update-baseline" in result.stdout
+    after = read_baseline(tmp_path / "b.json")[BACKEND]
+    assert after.causes
+    assert after.format_1 == {"windows/pipelines": before["windows/pipelines"]}
 
 
-def test_diff_with_a_run_that_did_not_finish_is_not_green(runs, tmp_path):
-    (tmp_path / "killed.json").write_text('{"format": 1, "incomplete": true, "results": []}')
-    assert main(["diff", str(runs[0] / "recorded.json"), str(tmp_path / "killed.json")]) == 3
+def test_backend_may_decline_a_case_while_it_builds():
+    class Picky(Right):
+        def build(self, case):
+            raise stridewise.Unsupported("no windows")
+
+    verdict = judge(LocalExecutor(Picky()), unfold_case())
+    assert (verdict.outcome, verdict.message) == ("unsupported", "no windows")
+
+
+def test_baseline_of_exceptions_alone_is_not_checked(tmp_path):
+    options = ("--backend=failing_backends:Exporter", "--baseline=b.json", "--update-baseline")
+    result = stridewise_in(tmp_path, "run", *options, "--only=windows/fold", "--shrink-time=0")
+    assert "NOT CHECKED: windows/fold: nothing was compared; 4 raised, crashed or hung" in result.stdout
+    assert result.returncode == 1
+
+
+@pytest.mark.parametrize("under_pytest", [False, True])
+def test_each_cause_is_reported_once_under_the_line_that_tells_it_from_the_others(tmp_path, under_pytest):
+    options = ("--backend=failing_backends:Exporter", "--shrink-time=0", "--report-html=r.html", "-n1")
+    if under_pytest:
+        output = pytest_in(tmp_path, *options, "-k", "windows", "-rN").stdout
+    else:
+        output = stridewise_in(tmp_path, "run", *options, "--only=windows").stdout
+    assert output.count("def program(") == (tmp_path / "r.html").read_text().count("<h3>") == 2
+    assert "A case fails for the cause that is shown under windows/" in output
+    headlines = sorted(line.partition("FAILED: ")[2] for line in output.splitlines() if ": FAILED: e" in line)
+    assert headlines == [
+        f"error in build: RuntimeError: {what} is not implemented" for what in ("fold", "the rest")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -89,7 +115,7 @@ def test_diff_with_a_run_that_did_not_finish_is_not_green(runs, tmp_path):
         (None, "--update-baseline records one"),
         ("<<<<<<< HEAD", "cannot be read as JSON"),
         ('{"format": 1, "results": []}', "not a baseline"),
-        ('{"format": 2, "baseline": {}}', "upgrade stridewise"),
+        ('{"format": 3, "baseline": {}}', "upgrade stridewise"),
         ('{"format": 1, "baseline": {"b": ["x"]}}', "must hold backends"),
     ],
 )

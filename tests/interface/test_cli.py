@@ -223,3 +223,17 @@ def test_report_of_the_first_release_opens_whole(tmp_path, capsys):
     assert "<caption>difference" in (tmp_path / "r.html").read_text()
     assert "unproven (failed/covered): P1" in capsys.readouterr().out
     assert main(["diff", str(released), str(again)]) == 0
+
+
+def test_run_ends_in_sentences_and_lists_the_known_defects_only_on_request(runs, capsys):
+    printed = runs[1]["WrongButKnown"].stdout
+    (result,) = json.loads((runs[0] / "WrongButKnown.json").read_text())["results"]
+    assert printed.splitlines()[-5:-3] == [
+        f"{result['backend']} ran 20 cases, and {result['counts']['pass']} matched the NumPy oracle.",
+        f"{result['counts']['known']} failures are explained by 1 known defect. `-v` lists them.",
+    ]
+    result["evidence"] = {"P1": {"cure": result["known"]["P1"]}}
+    (runs[0] / "cured.txt").write_text(json.dumps({"format": 1, "results": [result]}))
+    for flags in ([], ["-v"]):
+        assert main(["report", str(runs[0] / "cured.txt"), *flags]) == 0
+        assert ("P1" in capsys.readouterr().out) == bool(flags)

@@ -1,8 +1,10 @@
 """Cases as JSON. Loading reads data only, and checks it before anything is allocated from it."""
 
+import contextlib
 import json
 import math
 import os
+import shutil
 import uuid
 from dataclasses import asdict
 from pathlib import Path
@@ -27,11 +29,14 @@ StrPath = str | os.PathLike[str]
 
 
 def write_atomically(path: StrPath, text: str) -> None:
-    target = Path(path)
+    """Replace the file in one step. A link to it stays a link, and the file keeps its permissions."""
+    target = Path(os.path.realpath(path))
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
     try:
         scratch.write_text(text, encoding="utf-8")
+        with contextlib.suppress(OSError):  # there is no such file yet, or the file system has no modes
+            shutil.copymode(target, scratch)
         scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)

@@ -12,6 +12,7 @@ from stridewise.cli.running import run_suite
 from stridewise.suite.options import add_options, at_least, output_file
 
 _DESCRIPTION = "Exits with 0 if all is well, 1 for a failure and 2 for a usage error."
+_VERBOSE = "list the known defects that were met, and what the cases reached"
 
 
 def _workers(text: str) -> int:
@@ -27,6 +28,7 @@ def _add_run_options(run: argparse.ArgumentParser) -> None:
     add("--seed", "--hypothesis-seed", type=int, help="default: 0, or random with --deep")
     # pytest's own names for it, which the plugin must leave to pytest.
     add("--junit-xml", "--junitxml", dest="report_junit", type=output_file, help=argparse.SUPPRESS)
+    add("-v", "--verbose", action="store_true", help=_VERBOSE)
     add("--deep", action="store_true", help="more examples, and keep failures in the example database")
     add("--only", action="append", metavar="FAMILY[/PROPERTY]", help="just this, or `pinned`; repeatable")
 
@@ -71,6 +73,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     report = command("report", merge_reports, "merge the JSON reports of several runs")
     report.add_argument("files", nargs="+")
+    report.add_argument("-v", "--verbose", action="store_true", help=_VERBOSE)
     report.add_argument("--report-html", type=output_file, metavar="FILE")
     report.add_argument("--report-json", type=output_file, metavar="FILE")
     report.add_argument("--report-junit", "--junit-xml", "--junitxml", type=output_file, metavar="FILE")

@@ -32,7 +32,7 @@ def _reading_records() -> Iterator[None]:
 def merge_reports(arguments: argparse.Namespace) -> int:
     report = _merged(arguments.files)
     with _reading_records():
-        lines = summary_lines(report)
+        lines = summary_lines(report, verbose=arguments.verbose)
         write_reports(report, arguments.report_json, arguments.report_html, arguments.report_junit)
     print(*lines, sep="\n")
     return FAILURE if report.failed else OK
@@ -45,4 +45,4 @@ def compare_reports(arguments: argparse.Namespace) -> int:
     print(*diff.lines(), sep="\n")
     if diff.new:
         return FAILURE
-    return INTERNAL_ERROR if new.incomplete else OK
+    return INTERNAL_ERROR if diff.is_inconclusive else OK

@@ -36,7 +36,7 @@ def _run_all(run: Run, jobs: Sequence[Job]) -> None:
         for number, (job, record) in enumerate(finished, 1):
             run.add(record)
             print_above(f"[{number}/{len(jobs)}] {job.label} {job.path}: {_in_brief(record)}")
-            for text in complaints(record, job.backend, run.options):
+            for text in complaints(record, job.backend, run.options, run.shown):
                 print_above(f"\n{textwrap.indent(text, '    ')}\n")
 
 
@@ -53,7 +53,7 @@ def run_suite(arguments: argparse.Namespace) -> int:
             completed = True
         finally:
             run.finish(completed=completed)
-            print("", *summary_lines(run.report), *run.closing_lines, sep="\n")
+            print("", *summary_lines(run.report, run.closing_lines, verbose=arguments.verbose), sep="\n")
     print(f"{'FAILED' if run.report.failed else 'passed'} in {run.seconds:.0f} s")
     if run.report.incomplete:
         return INTERNAL_ERROR

@@ -1,32 +1,102 @@
-"""A user's record of today's failures, which later runs accept. docs/running.md describes the file."""
+"""The file in which a user records today's failures. docs/running.md describes it."""
 
+import fcntl
 import json
-from collections.abc import Mapping
+import os
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, TypedDict
 
-from stridewise.case import Case
+from stridewise.case import Case, files
 from stridewise.case.files import StrPath, write_atomically
-from stridewise.verdict import Verdict
+from stridewise.defects.flaws import Flaw, cause_key, is_no_worse
 
-FORMAT = 1
-_FINGERPRINT_LENGTH = 12
-
-# How each failing Case fails, by its fingerprint.
-Failing = Mapping[str, str]
+FORMAT = 2
 
 
 class InvalidBaseline(ValueError):
     pass
 
 
-def fingerprint(case: Case) -> str:
-    return case.digest[:_FINGERPRINT_LENGTH]
+class Cause(TypedDict):
+    """The failures that are taken for one bug, and a small Case that shows it."""
+
+    failure: list[Flaw]  # of the small Case
+    python: list[str]  # the small Case, for people
+    passes: list[str] | None  # the single changes that make it pass; None if it was not shrunk
+    located: str | None  # the stage at fault
+    found_in: str  # the property whose search runs the small Case again
+    case: dict[str, Any]  # as in a case file
+    # By property and fingerprint, the flaws of each Case. They are left out where `failure` says the same.
+    cases: dict[str, dict[str, list[Flaw]]]
 
 
-def manner(verdict: Verdict) -> str:
-    """How a Case fails, without the message, which can hold addresses and line numbers."""
-    return f"{verdict.outcome}: {verdict.symptom}"
+def small_case(cause: Cause) -> Case:
+    return files.loads(json.dumps(cause["case"]))
+
+
+def size_of(cause: Cause) -> tuple[bool, int, str]:
+    """Sorts the best example of a bug first."""
+    text = json.dumps(cause["case"])
+    return cause["passes"] is None, len(text), text
+
+
+def key_of(cause: Cause) -> str:
+    """Without shrinking, nothing tells apart the wrong results of one kind."""
+    if cause["passes"] is None:
+        return cause_key(cause["failure"][0])
+    return cause_key(cause["failure"][0], (step["op"] for step in cause["case"]["steps"]), cause["passes"])
+
+
+@dataclass
+class Section:
+    """What a baseline holds for one backend."""
+
+    causes: list[Cause] = field(default_factory=list)
+    # By property, the fingerprints of the other Cases that were tried, with spaces between them.
+    other_cases: dict[str, str] = field(default_factory=dict)
+    # By property and fingerprint, the outcome and symptom of each failure that a file of format 1 held.
+    format_1: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    def failing(self, path: str) -> set[str]:
+        """The fingerprints of the recorded failures of a property, whose `path` is family/property."""
+        recorded = (case for cause in self.causes for case in cause["cases"].get(path, ()))
+        return {*recorded, *self.format_1.get(path, ())}
+
+    def record(self, path: str, causes: Sequence[Cause], others: Collection[str], *, is_whole: bool) -> None:
+        """Replace what is recorded of a property. Unless the search `is_whole`, untried Cases stay."""
+        tried = {*others, *(case for cause in causes for case in cause["cases"][path])}
+
+        def untried(cases: dict[str, Any]) -> dict[str, Any]:
+            return {} if is_whole else {case: value for case, value in cases.items() if case not in tried}
+
+        self.format_1[path] = untried(self.format_1.get(path, {}))
+        earlier_others = untried(dict.fromkeys(self.other_cases.get(path, "").split()))
+        self.other_cases[path] = " ".join(sorted({*earlier_others, *others}))
+        for cause in self.causes:
+            cause["cases"][path] = untried(cause["cases"].get(path, {}))
+        earlier = [cause for cause in self.causes if any(cause["cases"].values())]
+        # The first of a key gives the small Case. One that this search could have found again comes last.
+        outdated = [cause for cause in earlier if cause["found_in"] == path]
+        current = sorted([*causes, *(cause for cause in earlier if cause not in outdated)], key=size_of)
+        merged: dict[str, Cause] = {}
+        for cause in (*current, *outdated):
+            cases = merged.setdefault(key_of(cause), {**cause, "cases": {}})["cases"]
+            for name, failing in cause["cases"].items():
+                cases[name] = dict(sorted({**cases.get(name, {}), **failing}.items()))
+        self.causes = [{**merged[key], "cases": _tidy(merged[key]["cases"])} for key in sorted(merged)]
+        self.other_cases, self.format_1 = _tidy(self.other_cases), _tidy(self.format_1)
+
+
+# A baseline has a Section for each backend.
+Baseline = dict[str, Section]
+
+
+def _tidy(mapping: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in sorted(mapping.items()) if value}
 
 
 def _is_text_at_depth(value: object, depth: int) -> bool:
@@ -35,40 +105,68 @@ def _is_text_at_depth(value: object, depth: int) -> bool:
     return isinstance(value, dict) and all(_is_text_at_depth(inner, depth - 1) for inner in value.values())
 
 
-@dataclass
-class Baseline:
-    failures: dict[str, dict[str, Failing]] = field(default_factory=dict)  # by backend, then by property
+def _checked(section: Section) -> Section:
+    """Use each part once, so that what is malformed raises before the run."""
+    if not (_is_text_at_depth(section.format_1, 2) and _is_text_at_depth(section.other_cases, 1)):
+        raise TypeError("the cases of a property are not text")
+    for cause in section.causes:
+        if missing := Cause.__required_keys__ - cause.keys():
+            raise KeyError(min(missing))
+        small_case(cause)
+        key_of(cause)
+        for flaws in (cause["failure"], *(f for cases in cause["cases"].values() for f in cases.values())):
+            for flaw in flaws:
+                if flaw.keys() not in (Flaw.__required_keys__, Flaw.__annotations__.keys()):
+                    raise TypeError(f"a failure has the fields {', '.join(flaw)}")
+                if not (isinstance(flaw["message"], list) and is_no_worse([flaw], [flaw])):
+                    raise TypeError("a failure's message is no list of lines, or its error is no number")
+    return section
 
-    @classmethod
-    def read(cls, path: StrPath) -> "Baseline":
-        try:
-            data = json.loads(Path(path).read_bytes())
-        except FileNotFoundError:
-            raise InvalidBaseline(f"{path}: no such baseline; --update-baseline records one") from None
-        except (OSError, ValueError, RecursionError) as error:
-            raise InvalidBaseline(f"{path}: cannot be read as JSON: {error}") from None
-        if not isinstance(data, dict) or type(data.get("format")) is not int or "baseline" not in data:
-            raise InvalidBaseline(f"{path}: not a baseline from --update-baseline")
-        if data["format"] > FORMAT:
-            raise InvalidBaseline(
-                f"{path}: format {data['format']} is newer than {FORMAT}; upgrade stridewise"
-            )
-        if not _is_text_at_depth(data["baseline"], 3):
-            raise InvalidBaseline(f'{path}: "baseline" must hold backends, their properties and their cases')
-        return cls(data["baseline"])
 
-    def of(self, backend: str, path: str) -> Failing:
-        """The failures of one property, whose `path` is written family/property."""
-        return self.failures.get(backend, {}).get(path, {})
-
-    def record(self, backend: str, path: str, failing: Failing) -> None:
-        self.failures.setdefault(backend, {})[path] = failing
-
-    def write(self, path: StrPath) -> None:
-        kept = {
-            backend: {name: failing for name, failing in properties.items() if failing}
-            for backend, properties in self.failures.items()
+def read_baseline(path: StrPath) -> Baseline:
+    try:
+        data = json.loads(Path(path).read_bytes())
+    except FileNotFoundError:
+        raise InvalidBaseline(f"{path}: no such baseline; --update-baseline records one") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise InvalidBaseline(f"{path}: cannot be read as JSON: {error}") from None
+    if not isinstance(data, dict) or type(data.get("format")) is not int or "baseline" not in data:
+        raise InvalidBaseline(f"{path}: not a baseline from --update-baseline")
+    if data["format"] > FORMAT:
+        raise InvalidBaseline(f"{path}: format {data['format']} is newer than {FORMAT}; upgrade stridewise")
+    try:
+        return {
+            backend: _checked(Section(format_1=held) if data["format"] == 1 else Section(**held))
+            for backend, held in data["baseline"].items()
         }
-        write_atomically(
-            path, json.dumps({"format": FORMAT, "baseline": kept}, indent=1, sort_keys=True) + "\n"
-        )
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError, zlib.error) as error:
+        reason = f"the field {error} is missing" if isinstance(error, KeyError) else error
+        raise InvalidBaseline(f'{path}: "baseline" must hold backends and their failures: {reason}') from None
+
+
+def _as_json(value: Any, indent: str = "", key: str = "") -> str:
+    """JSON for people and for diffs. A case file, a Case's flaws and a list of Cases take one line each."""
+    inner = indent + "  "
+    if isinstance(value, dict) and any(value.values()) and key != "case":
+        lines = [f"{inner}{json.dumps(name)}: {_as_json(item, inner, name)}" for name, item in value.items()]
+        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+    if value and isinstance(value, list) and key in ("causes", "failure", "message", "python"):
+        return "[\n" + ",\n".join(inner + _as_json(item, inner) for item in value) + f"\n{indent}]"
+    return json.dumps(value)
+
+
+@contextmanager
+def updating(path: StrPath) -> Iterator[Baseline]:
+    """The baseline as it is now, which is then written back. Other runs that update it wait meanwhile."""
+    # The lock is on the folder, since writing replaces the file.
+    folder = Path(os.path.realpath(path)).parent
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        baseline = read_baseline(path) if Path(path).exists() else {}
+        yield baseline
+        sections = {backend: _tidy(vars(section)) for backend, section in sorted(baseline.items())}
+        write_atomically(path, _as_json({"format": FORMAT, "baseline": sections}) + "\n")
+    finally:
+        os.close(descriptor)

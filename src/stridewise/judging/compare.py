@@ -1,11 +1,13 @@
 """Judges an observation against the oracle."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 
 from stridewise.backends import Observation
-from stridewise.case import Case
+from stridewise.case import DTYPES, Case
 from stridewise.case.dtypes import FLOATS, Array
 from stridewise.case.features import Feature
 from stridewise.oracle.analysis.rounding import Tolerance, tolerances
@@ -72,7 +74,7 @@ def _mismatch(symptom: str, message: str, difference: Difference | None = None) 
 
 def _compare_contents(
     case: Case, expected: Expected, observed: Observation, transformed: bool
-) -> Verdict | None:
+) -> Iterator[Verdict]:
     rights = [*(output.array for output in expected.outputs), *expected.buffers]
     allowed: list[Tolerance] = []
     for position, (right, seen) in enumerate(
@@ -83,19 +85,21 @@ def _compare_contents(
             continue
         name = tensor_names(case)[position]
         if got.shape != right.shape:
-            return _mismatch("shape", f"{name} has the shape {got.shape}, not {right.shape}")
+            yield _mismatch("shape", f"{name} has the shape {got.shape}, not {right.shape}")
+            continue
         if got.dtype != right.dtype:
-            return _mismatch("dtype", f"{name} is {got.dtype}, not {right.dtype}")
+            yield _mismatch("dtype", f"{name} is {got.dtype}, not {right.dtype}")
+            if got.dtype.name not in DTYPES:
+                continue
+            with np.errstate(all="ignore"):  # its values may be wrong as well
+                got = got.astype(np.float64 if got.dtype.name in FLOATS else got.dtype).astype(right.dtype)
         # The bound takes a second run of the oracle, so it waits until some bit differs.
         allowed = allowed or tolerances(case, transformed)
         wrong = wrong_elements(right, got, allowed[position])
         if wrong.any():
             symptom = "values" if position < len(expected.outputs) else "input contents"
             difference = Difference(name, position, right, got, wrong, allowed[position])
-            return _mismatch(
-                symptom, f"{name} is wrong in {wrong.sum()} of {wrong.size} elements", difference
-            )
-    return None
+            yield _mismatch(symptom, f"{name} is wrong in {wrong.sum()} of {wrong.size} elements", difference)
 
 
 def _malformed_placement(observed: Observation) -> Verdict | None:
@@ -110,7 +114,7 @@ def _malformed_placement(observed: Observation) -> Verdict | None:
     return Verdict(Outcome.ERROR, ADAPTER_LIMIT, message, stage="run")
 
 
-def _compare_placement(case: Case, expected: Expected, observed: Observation) -> Verdict | None:
+def _compare_placement(case: Case, expected: Expected, observed: Observation) -> Iterator[Verdict]:
     if observed.storages is not None:
         pairs = zip(storage_numbers(case, expected), observed.storages, strict=True)
         judged = [
@@ -120,28 +124,26 @@ def _compare_placement(case: Case, expected: Expected, observed: Observation) ->
             if (right == other_right) != (seen == other_seen):
                 names = [*tensor_names(case)[len(expected.outputs) :], *case.output_names]
                 must = "must" if right == other_right else "must not"
-                return _mismatch("aliasing", f"{names[second]} {must} share storage with {names[first]}")
+                yield _mismatch("aliasing", f"{names[second]} {must} share storage with {names[first]}")
     for name, output, strides in zip(
         case.output_names, expected.outputs, observed.strides or (), strict=False
     ):
-        judged_ones = zip(judged_strides(case, output), strides, strict=True)
+        # The lengths differ only for an output of the wrong shape.
+        judged_ones = zip(judged_strides(case, output), strides, strict=False)
         if any(right not in (None, seen) for right, seen in judged_ones):
-            return _mismatch("strides", f"{name} has the strides {tuple(strides)}, not {output.strides}")
-    return None
+            yield _mismatch("strides", f"{name} has the strides {tuple(strides)}, not {output.strides}")
 
 
 def compare(case: Case, expected: Expected, observed: Observation, transformed: bool = False) -> Verdict:
-    """The first way in which the observation is wrong, if any. `transformed` allows for Winograd and FFT."""
+    """The ways in which the observation is wrong, if any. `transformed` allows for Winograd and FFT."""
     got = f"{len(observed.outputs)} outputs and {len(observed.buffers)} buffers"
     if (len(observed.outputs), len(observed.buffers)) != (len(expected.outputs), len(expected.buffers)):
         return _mismatch("shape", f"got {got}, not {len(expected.outputs)} and {len(expected.buffers)}")
-    failure = (
-        _compare_contents(case, expected, observed, transformed)
-        or _malformed_placement(observed)
-        or _compare_placement(case, expected, observed)
-    )
-    if failure:
-        return failure
+    failures = list(_compare_contents(case, expected, observed, transformed))
+    malformed = _malformed_placement(observed)
+    failures += [malformed] if malformed else _compare_placement(case, expected, observed)
+    if failures:
+        return replace(failures[0], further=tuple(failures[1:]))
     if not observed.fallbacks:
         return Verdict(Outcome.PASS)
     ops = tuple(sorted(set(observed.fallbacks)))

@@ -1,23 +1,28 @@
 """What is new, fixed and changed between two reports."""
 
+import math
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from stridewise.defects.baseline import Failing
+from stridewise.defects.flaws import Flaw, is_no_worse, resemble
 from stridewise.defects.standing import Status
 from stridewise.report.gaps import compared
-from stridewise.report.records import PinnedRecord, ResultRecord, path_of
+from stridewise.report.notes import counted
+from stridewise.report.records import PinnedRecord, ResultRecord, other_cases, path_of
 from stridewise.report.summary import Report
-from stridewise.verdict import FAILED
+from stridewise.verdict import FAILED, Outcome
+
+# From the mildest to the worst. A wrong result is worst, since nothing tells the user of it.
+_SEVERITIES = (Outcome.ERROR, Outcome.TIMEOUT, Outcome.CRASH, Outcome.MISMATCH)
 
 
 @dataclass
 class Diff:
-    new: list[str] = field(default_factory=list)
+    new: list[str] = field(default_factory=list)  # with what has grown worse
     fixed: list[str] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)
     not_checked: list[str] = field(default_factory=list)
+    is_inconclusive: bool = False  # the new run did not finish, or compared nothing where the old one did
 
     def lines(self) -> list[str]:
         groups = {"new": self.new, "fixed": self.fixed, "changed": self.changed}
@@ -26,7 +31,7 @@ class Diff:
         return [*listed, *(f"NOT CHECKED: {line}" for line in self.not_checked), totals]
 
 
-def _failing(result: ResultRecord) -> Failing:
+def _failing(result: ResultRecord) -> dict[str, str]:
     """How each failing Case fails. A report that does not list them all gives its shrunk ones."""
     if "failing" in result:
         return result["failing"]
@@ -35,68 +40,145 @@ def _failing(result: ResultRecord) -> Failing:
     return {outcome: str(outcome) for outcome in FAILED if result.get("counts", {}).get(outcome)}
 
 
-def _ran_all_cases_of(result: ResultRecord, other: ResultRecord) -> bool:
-    is_whole = "failing" in result and "failing" in other and not result.get("stopped_by")
-    is_as_long = (result.get("asked") or 0) >= (other.get("asked") or float("inf"))
-    return is_whole and is_as_long and result.get("seed") == other.get("seed")
+def _outcomes(result: ResultRecord, other: ResultRecord) -> dict[str, str]:
+    """What became of each Case that the search is known to have tried.
 
-
-def _only_in(result: ResultRecord, other: ResultRecord) -> list[str]:
-    """The manners of the failures that `other` does not have.
-
-    If it may not have run the same Cases, any failure of the same manner is taken for the same bug.
+    A report that lists only its failures tried the other's too, if it searched the same seed as far.
     """
-    theirs = _failing(other)
-    manners = [manner for case, manner in _failing(result).items() if case not in theirs]
-    if _ran_all_cases_of(other, result):
-        return manners
-    return [manner for manner in manners if manner not in theirs.values()]
+    is_whole = "failing" in result and "failing" in other and not result.get("stopped_by")
+    is_as_long = (result.get("asked") or 0) >= (other.get("asked") or math.inf)
+    if "cases" not in result and is_whole and is_as_long and result.get("seed") == other.get("seed"):
+        counts, other_counts = result.get("counts", {}), other.get("counts", {})
+        has_more_excuses = sum(result.get("known", {}).values()) > sum(other.get("known", {}).values())
+        declines_more = counts.get(Outcome.UNSUPPORTED, 0) > other_counts.get(Outcome.UNSUPPORTED, 0)
+        outcome = "known or unsupported" if has_more_excuses or declines_more else "matched"
+        return dict.fromkeys(_failing(other), outcome) | _failing(result)
+    return other_cases(result) | _failing(result)
 
 
-def _counted(where: str, manners: Iterable[str]) -> list[str]:
-    counts = sorted(Counter(manners).items())
-    return [f"{where}: {manner} ({n} {'case' if n == 1 else 'cases'})" for manner, n in counts]
+def _severity(outcome: str) -> int:
+    """For an outcome such as "matched", "known crash" or "mismatch: values"."""
+    word = outcome.removeprefix("known ").partition(":")[0]
+    return _SEVERITIES.index(word) if word in _SEVERITIES else -1
 
 
-def _compare_results(diff: Diff, before: ResultRecord | None, after: ResultRecord) -> None:
-    where = f"{after['backend']} {path_of(after)}"
-    before = before or ResultRecord(backend="", family="", property="")
-    diff.new += _counted(where, _only_in(after, before))
-    if not compared(after) or after.get("stopped_by") == "interruption":
-        if compared(before):
-            diff.not_checked.append(f"{where}: {after.get('not_checked') or 'the search did not finish'}")
-        return
-    diff.fixed += _counted(where, _only_in(before, after))
-    old, new = _failing(before), _failing(after)
-    altered = (
-        f"{old[case]} became {manner}" for case, manner in new.items() if old.get(case, manner) != manner
-    )
-    diff.changed += _counted(where, altered)
+def _described(outcome: str, flaws: list[Flaw] | None) -> str:
+    """An exception goes by its message, which is the same for most Cases of one bug."""
+    return ": ".join([outcome, *flaws[0]["message"][:1]]) if flaws and _severity(outcome) == 0 else outcome
+
+
+class _Comparison:
+    """Sorts the Cases of two searches of one property into the lists of a Diff."""
+
+    def __init__(self, before: ResultRecord, after: ResultRecord) -> None:
+        self.old, self.new = _outcomes(before, after), _outcomes(after, before)
+        self.old_failing, self.new_failing = _failing(before), _failing(after)
+        self.old_flaws, self.new_flaws = before.get("flaws", {}), after.get("flaws", {})
+        self._all_old_flaws = [flaw for flaws in self.old_flaws.values() for flaw in flaws]
+        old_causes, new_causes = ({f.get("cause") for f in r.get("failures", ())} for r in (before, after))
+        self._has_new_cause = None not in old_causes | new_causes and not new_causes <= old_causes
+
+    def _of_untried(self, case: str) -> tuple[str, str]:
+        """For a failing Case that the old run did not try."""
+        outcome, flaws = self.new[case], self.new_flaws.get(case)
+        if flaws and self._all_old_flaws:
+            is_alike = resemble(flaws, self._all_old_flaws)
+        else:
+            is_alike = outcome in self.old_failing.values()
+        # Wrong results look alike, so only their shrunk Cases can show that there is a new bug.
+        if is_alike and (outcome.startswith(Outcome.ERROR) or not self._has_new_cause):
+            return "not_checked", f"{outcome}, like an old failure, where the old run did not try"
+        return "new", _described(outcome, flaws)
+
+    def _of_failing_twice(self, case: str) -> tuple[str, str] | None:
+        old, new = self.old[case], self.new[case]
+        old_flaws, new_flaws = self.old_flaws.get(case), self.new_flaws.get(case)
+        if old_flaws and new_flaws and old == new and is_no_worse(new_flaws, old_flaws):
+            return None if is_no_worse(old_flaws, new_flaws) else ("changed", f"{new} is less wrong")
+        if old == new and not (old_flaws and new_flaws):
+            return None
+        is_wrong = new.startswith(Outcome.MISMATCH)
+        group = "new" if is_wrong or _severity(new) > _severity(old) else "changed"
+        if old == new and is_wrong:
+            return group, f"{new} is worse, or wrong in another way"
+        return group, f"{_described(old, old_flaws)} became {_described(new, new_flaws)}"
+
+    def of(self, case: str) -> tuple[str, str] | None:
+        """The name of the list that the Case belongs in, and its line there; None if nothing changed."""
+        old, new = self.old.get(case), self.new.get(case)
+        if old is None:
+            return self._of_untried(case) if case in self.new_failing else None
+        if new is None:
+            return (
+                ("not_checked", f"{old}, where the new run did not try") if case in self.old_failing else None
+            )
+        if case in self.new_failing and case in self.old_failing:
+            return self._of_failing_twice(case)
+        if case in self.new_failing:
+            line = _described(new, self.new_flaws.get(case))
+            return "new", line if old == "matched" else f"{old} became {line}"
+        if new == "matched" and _severity(old) >= 0:
+            return "fixed", _described(old, self.old_flaws.get(case))
+        if old == new:
+            return None
+        was_refused = old == Outcome.UNSUPPORTED or _severity(old) >= 0
+        is_silent_now = was_refused and new == f"known {Outcome.MISMATCH}" and _severity(new) > _severity(old)
+        return "new" if is_silent_now else "changed", f"{old} became {new}"
+
+
+def _compare_results(diff: Diff, before: ResultRecord, after: ResultRecord) -> None:
+    where, comparison = f"{after['backend']} {path_of(after)}", _Comparison(before, after)
+    found = Counter(filter(None, map(comparison.of, comparison.old | comparison.new)))
+    for (group, line), count in sorted(found.items()):
+        getattr(diff, group).append(f"{where}: {line} ({counted(count, 'case')})")
+    if compared(before) and not compared(after):
+        diff.not_checked.append(f"{where}: the new run compared nothing")
+        diff.is_inconclusive = True
 
 
 def _compare_pinned(diff: Diff, before: PinnedRecord, after: PinnedRecord) -> None:
     old, new = before["status"], after["status"]
-    if old == new or Status.NOT_RUN in (old, new):
-        return
-    where = f"{after['backend']} known defect {after['defect']}"
-    if new == Status.FIXED:
-        diff.fixed.append(f"{where}: its pinned case passes")
+    where, note = f"{after['backend']} known defect {after['defect']}", after.get("note", "")
+    is_wrong_now = note.startswith(Outcome.MISMATCH) and not before.get("note", "").startswith(
+        Outcome.MISMATCH
+    )
+    if new == Status.NOT_RUN:
+        diff.not_checked += [f"{where}: its pinned case was not run"] if old != new else []
+    elif new == Status.FIXED:
+        diff.fixed += [f"{where}: its pinned case passes"] if old not in (new, Status.NOT_RUN) else []
     elif old == Status.FIXED:
         diff.new.append(f"{where}: its pinned case fails again")
-    else:
+    elif (
+        is_wrong_now
+        or (after.get("problem") and not before.get("problem"))
+        or old != new == Status.TWIN_FAILS
+    ):
+        diff.new.append(f'{where}: "{old}" became "{new}": {note or after.get("problem")}')
+    elif old not in (new, Status.NOT_RUN):
         diff.changed.append(f'{where}: "{old}" became "{new}"')
 
 
 def diff_reports(old: Report, new: Report) -> Diff:
     diff = Diff()
     earlier = {(result["backend"], path_of(result)): result for result in old.results()}
+    shares_a_search = False
     for result in new.results():
-        _compare_results(diff, earlier.pop((result["backend"], path_of(result)), None), result)
+        before = earlier.pop((result["backend"], path_of(result)), None)
+        shares_a_search |= before is not None
+        _compare_results(diff, before or ResultRecord(backend="", family="", property=""), result)
     diff.not_checked += [f"{backend} {path}: the new report lacks it" for backend, path in earlier]
     earlier_pinned = {(record["backend"], record["defect"]): record for record in old.pinned}
     for record in new.pinned:
-        if before := earlier_pinned.get((record["backend"], record["defect"])):
-            _compare_pinned(diff, before, record)
+        not_run = PinnedRecord(backend="", defect="", status=Status.NOT_RUN)
+        _compare_pinned(diff, earlier_pinned.get((record["backend"], record["defect"]), not_run), record)
+    idle = (name for name in new.names if new.results(name) and not any(map(compared, new.results(name))))
+    reasons = [f"{name}: the new run compared nothing" for name in idle]
+    if earlier and not shares_a_search:
+        reasons.append("the new run searched none of the old run's properties")
+    if not new.results() and all(record["status"] == Status.NOT_RUN for record in new.pinned):
+        reasons.append("the new run tried no case")
     if new.incomplete:
-        diff.not_checked.append("the new run did not finish")
+        reasons.append("the new run did not finish")
+    diff.not_checked += reasons
+    diff.is_inconclusive |= bool(reasons)
     return diff

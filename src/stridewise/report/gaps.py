@@ -15,9 +15,18 @@ _STOPS = {
 
 
 def compared(result: ResultRecord) -> int:
-    """The Cases that matched or failed. Of one that met a known defect, nothing else is known."""
+    """The Cases whose result was compared with the oracle's, and matched or not.
+
+    An exception or a crash leaves no result, and of a Case that met a known defect nothing else is known.
+    """
     counts = result.get("counts", {})
-    return sum(counts.get(outcome, 0) for outcome in (*MATCHED, *FAILED)) + result.get("accepted", 0)
+    matched = sum(counts.get(outcome, 0) for outcome in MATCHED)
+    return matched + counts.get(Outcome.MISMATCH, 0) + _accepted_wrong_results(result)
+
+
+def _accepted_wrong_results(result: ResultRecord) -> int:
+    wrong = sum(manner.startswith(Outcome.MISMATCH) for manner in result.get("failing", {}).values())
+    return min(max(wrong - result.get("counts", {}).get(Outcome.MISMATCH, 0), 0), result.get("accepted", 0))
 
 
 def is_far_too_few(cases: int, asked: float) -> bool:
@@ -29,6 +38,8 @@ def _reasons(result: ResultRecord) -> list[str]:
     if known := counts.get(Outcome.KNOWN, 0) - result.get("accepted", 0):
         commonest = [defect for defect, _ in Counter(result.get("known", {})).most_common(4)]
         reasons.append(f"{known} met known defects ({', '.join(commonest)})")
+    if without_result := result.get("accepted", 0) - _accepted_wrong_results(result):
+        reasons.append(f"{without_result} raised, crashed or hung, as the baseline accepts")
     for reason, count in Counter(result.get("unsupported", {})).most_common(1):
         reasons.append(f"{count} were unsupported ({reason})")
     if stop := _STOPS.get(result.get("stopped_by", "")):

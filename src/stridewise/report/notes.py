@@ -5,12 +5,17 @@ from collections.abc import Iterator
 
 from stridewise.defects.attribution import Evidence
 from stridewise.defects.standing import Status
+from stridewise.report.causes import causes
 from stridewise.report.gaps import NOTHING_RAN, compared
 from stridewise.report.records import path_of
 from stridewise.report.summary import Report, evidence_in, total
+from stridewise.verdict import FAILED, MATCHED, Outcome
 
 PROOFS = (Evidence.CURE, Evidence.DETOUR, Evidence.SIGNATURE, Evidence.PINNED)  # other evidence is unproven
-_FINGERPRINTS_SHOWN = 8
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def _not_checked_on(report: Report, backend: str) -> Iterator[str]:
@@ -41,20 +46,22 @@ def not_checked(report: Report) -> list[str]:
 
 def _on_environment(report: Report, backend: str) -> Iterator[str]:
     about = report.backends.get(backend, {})
-    if reason := about.get("why_emulated"):
-        yield f"emulated: {reason}"
     if (cured := about.get("cured")) is not None:
         yield f"the framework was patched with the cures of {', '.join(cured) or 'no defect'}"
     for name, versions in report.mixed_versions(backend).items():
         yield f"this merges runs of different versions: {name} {versions}"
 
 
-def _on_known_defects(report: Report, backend: str) -> Iterator[str]:
-    results = report.results(backend)
-    evidence, covered = evidence_in(results), total(results, "covered")
+def _on_evidence(report: Report, backend: str) -> Iterator[str]:
+    evidence = evidence_in(report.results(backend))
     for kind in PROOFS:
         if found := [f"{defect} {kinds[kind]}" for defect, kinds in sorted(evidence.items()) if kinds[kind]]:
             yield f"known defects, by {kind}: {', '.join(found)}"
+
+
+def _on_known_defects(report: Report, backend: str) -> Iterator[str]:
+    results = report.results(backend)
+    evidence, covered = evidence_in(results), total(results, "covered")
     unproven = total(results, "known")
     for defect, kinds in evidence.items():
         unproven[defect] -= sum(kinds[kind] for kind in PROOFS)
@@ -74,35 +81,38 @@ def _on_known_defects(report: Report, backend: str) -> Iterator[str]:
 
 def _on_baseline(report: Report, backend: str) -> Iterator[str]:
     results = report.results(backend)
-    if accepted := sum(result.get("accepted", 0) for result in results):
-        yield f"the baseline accepts {accepted} failures, which are counted as known"
+    for reason, count in total(results, "baseline_refused").items():
+        yield f"the baseline does not accept {counted(count, 'case')}: {reason}"
     for result in results:
         if fixed := result.get("baseline_fixed"):
-            more = ", ..." if len(fixed) > _FINGERPRINTS_SHOWN else ""
-            names = ", ".join(fixed[:_FINGERPRINTS_SHOWN]) + more
-            yield f"fixed since the baseline: {len(fixed)} in {path_of(result)} ({names})"
+            yield f"fixed since the baseline: {len(fixed)} in {path_of(result)}"
+        for cause in result.get("baseline_fixed_causes", ()):
+            yield f"the baseline's small case passes now for: {cause}"
     if unseen := sum(result.get("baseline_unseen", 0) for result in results):
-        yield f"{unseen} of the baseline's cases were not drawn, or met a known defect"
+        yield f"{unseen} of the baseline's cases were not drawn, were unsupported or met a known defect"
+
+
+def _on_fallbacks(report: Report, backend: str) -> Iterator[str]:
+    if fallbacks := total(report.results(backend), "fallbacks"):
+        yield "fell back on " + ", ".join(f"{op} ({n})" for op, n in sorted(fallbacks.items()))
 
 
 def _on_cases(report: Report, backend: str) -> Iterator[str]:
     results = report.results(backend)
-    if fallbacks := total(results, "fallbacks"):
-        yield "fell back on " + ", ".join(f"{op} ({n})" for op, n in sorted(fallbacks.items()))
     if reused := sum(result.get("reused", 0) for result in results):
         yield f"{reused} of the cases reuse another's compile, with other data or shapes"
     if screened := sum(result.get("screened", 0) for result in results):
         hits = sum(result.get("screen_hits", 0) for result in results)
         yield f"screened {screened} more programs on a part of the compiler; its {hits} hits were run"
-    if aftershocks := sum(result.get("aftershocks", 0) for result in results):
-        yield f"{aftershocks} cases failed only because of an earlier failure in their worker"
     if results:
         pairs = {pair for result in results for pair in result.get("feature_pairs", ())}
         yield f"reached {len(total(results, 'features'))} input features and {len(pairs)} pairs of them"
 
 
 def _on_failures(report: Report, backend: str) -> Iterator[str]:
-    failures = report.failures(backend)
+    if aftershocks := sum(result.get("aftershocks", 0) for result in report.results(backend)):
+        yield f"{counted(aftershocks, 'case')} failed only because of an earlier failure in the same worker"
+    failures = [cause.failure for cause in causes(report, backend)]
     for stage, count in Counter(f["located"] for f in failures if f.get("located")).most_common():
         yield f"FAILED in {stage}: {count}"
     if once := sum(not failure.get("reproducible", True) for failure in failures):
@@ -111,14 +121,50 @@ def _on_failures(report: Report, backend: str) -> Iterator[str]:
         yield "FAILED: nothing was compared"
 
 
-def notes(report: Report) -> list[str]:
+def notes(report: Report, *, verbose: bool = False) -> list[str]:
     """All that the counts do not say, except what was not checked."""
-    lines = [
-        f"{backend}: {note}"
-        for backend in report.names
-        for topic in (_on_environment, _on_known_defects, _on_baseline, _on_cases, _on_failures)
-        for note in topic(report, backend)
-    ]
+    details = (_on_evidence, _on_cases) if verbose else ()
+    topics = (*details, _on_environment, _on_known_defects, _on_baseline, _on_fallbacks, _on_failures)
+    lines = [f"{name}: {note}" for name in report.names for topic in topics for note in topic(report, name)]
     for name, versions in report.mixed_versions().items():
         lines.append(f"this merges runs of different versions: {name} {versions}")
     return lines
+
+
+def _sentences_on(report: Report, backend: str, verbose: bool) -> Iterator[str]:
+    results = report.results(backend)
+    counts, accepted = total(results), sum(result.get("accepted", 0) for result in results)
+    if results:
+        matched = sum(counts[outcome] for outcome in MATCHED)
+        ran = counted(counts.total() - counts[Outcome.UNSUPPORTED], "case")
+        yield f"{backend} ran {ran}, and {matched} matched the NumPy oracle."
+    if known := counts[Outcome.KNOWN] - accepted:
+        defects = counted(len(total(results, "known")), "known defect")
+        hint = "" if verbose else " `-v` lists them."
+        yield f"{counted(known, 'failure')} {'is' if known == 1 else 'are'} explained by {defects}.{hint}"
+    if accepted:
+        yield f"The baseline accepts {counted(accepted, 'failure')}, which the table counts as known."
+    if failed := sum(counts[outcome] for outcome in FAILED):
+        found = len(causes(report, backend))
+        yield f"{counted(failed, 'case')} failed" + (
+            f", for the {counted(found, 'cause')} above." if found else "."
+        )
+    if pinned := report.pinned_on(backend):
+        shown = sum(record["status"] == Status.AS_KNOWN for record in pinned)
+        yield f"The pinned cases still show {shown} of {counted(len(pinned), 'known defect')} of {backend}."
+    if report.backends.get(backend, {}).get("emulated"):
+        yield "The device was emulated, so this tested the generated code, and no real hardware."
+
+
+def conclusion(report: Report, *, verbose: bool = False) -> list[str]:
+    """Sentences that say what was compared on each backend, and what that means."""
+    sentences = [text for backend in report.names for text in _sentences_on(report, backend, verbose)]
+    if report.incomplete:
+        meaning = "FAILED: the run did not finish."
+    elif report.failed:
+        meaning = "The run failed, for the reasons above."
+    else:
+        meaning = "The run passed: it found no new fault in the cases that it tried."
+        if not_checked(report):
+            meaning += " That says nothing about what is marked NOT CHECKED above."
+    return [*sentences, meaning]

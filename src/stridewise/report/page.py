@@ -8,8 +8,9 @@ from importlib.resources import files
 import jinja2
 
 from stridewise.case.files import StrPath, write_atomically
-from stridewise.report.notes import PROOFS, not_checked, notes
-from stridewise.report.records import DefectRecord, FailureRecord, Picture, PinnedRecord, ResultRecord
+from stridewise.report.causes import ReportedCause, causes
+from stridewise.report.notes import PROOFS, conclusion, not_checked, notes
+from stridewise.report.records import DefectRecord, Picture, PinnedRecord, ResultRecord
 from stridewise.report.summary import Report, evidence_in, total
 from stridewise.verdict import FAILED, Outcome, plain_text
 
@@ -34,8 +35,7 @@ class _Element:
 
 @dataclass(frozen=True)
 class _ShownFailure:
-    title: str
-    record: FailureRecord
+    cause: ReportedCause
     grids: dict[str, list[list[_Element]]]
 
 
@@ -92,14 +92,12 @@ def _grids(picture: Picture) -> dict[str, list[list[_Element]]]:
 
 
 def _failures_by_stage(report: Report) -> dict[str | None, list[_ShownFailure]]:
-    places: list[tuple[str, ResultRecord | PinnedRecord]] = [(r["property"], r) for r in report.results()]
-    places += [(record["defect"], record) for record in report.pinned]
     grouped: dict[str | None, list[_ShownFailure]] = {None: []}
-    for place, entry in places:
-        for failure in entry.get("failures", ()):
-            picture = failure.get("picture")
-            shown = _ShownFailure(f"{entry['backend']}, {place}", failure, _grids(picture) if picture else {})
-            grouped.setdefault(failure.get("located"), []).append(shown)
+    for backend in report.names:
+        for cause in causes(report, backend):
+            picture = cause.failure.get("picture")
+            shown = _ShownFailure(cause, _grids(picture) if picture else {})
+            grouped.setdefault(cause.failure.get("located"), []).append(shown)
     return {stage: failures for stage, failures in grouped.items() if failures}
 
 
@@ -131,7 +129,8 @@ def render(report: Report) -> str:
         report=report,
         total=total,
         not_checked=not_checked(report),
-        notes=notes(report),
+        notes=notes(report, verbose=True),
+        conclusion=conclusion(report, verbose=True),
         problems=[entry for entry in entries if entry.get("problem")],
         matrix=[
             (family, name, [_tile(results.get((backend, family, name))) for backend in report.names])

@@ -23,6 +23,8 @@ def add_findings(result: ResultRecord, findings: Findings) -> None:
     result["features"] = dict(findings.coverage.singles)
     result["feature_pairs"] = sorted(" + ".join(pair) for pair in findings.coverage.pairs)
     result["failing"] = dict(findings.failing)
+    result["flaws"] = dict(findings.flaws)
+    result["cases"] = {outcome: " ".join(cases) for outcome, cases in findings.cases.items()}
 
 
 def backend_record(

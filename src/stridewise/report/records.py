@@ -5,6 +5,9 @@ docs/reports.md describes each key. Keys that are not `Required` may be absent f
 
 from typing import Required, TypedDict
 
+from stridewise.defects.baseline import Cause
+from stridewise.defects.flaws import Flaw
+
 Tally = dict[str, int]
 
 
@@ -26,6 +29,9 @@ class FailureRecord(TypedDict, total=False):
     stage: str  # "build" or "run"
     origin: str
     message: str
+    lines: list[str]  # those of the message that tell its cause
+    operations: list[str]
+    cause: str  # failures with one value here are taken for one bug
     known: str | None
     located: str | None  # the stage or pass at fault
     reproducible: bool
@@ -61,9 +67,13 @@ class ResultRecord(TypedDict, total=False):
     feature_pairs: list[str]
     failures: list[FailureRecord]
     failing: dict[str, str]
+    flaws: dict[str, list[Flaw]]
+    cases: dict[str, str]
     accepted: int
     baseline_fixed: list[str]
+    baseline_fixed_causes: list[str]
     baseline_unseen: int
+    baseline_refused: Tally
     problem: str | None
     not_checked: str | None
 
@@ -107,11 +117,17 @@ class JobRecord(TypedDict, total=False):
     about: BackendRecord
     result: ResultRecord
     pinned: PinnedRecord
+    causes: list[Cause]  # for the baseline, if the run updates it
     error: str  # why the job did not finish
 
 
 def path_of(result: ResultRecord) -> str:
     return f"{result['family']}/{result['property']}"
+
+
+def other_cases(result: ResultRecord) -> dict[str, str]:
+    """What became of each listed Case that is not `failing`, such as "matched", by its fingerprint."""
+    return {case: outcome for outcome, cases in result.get("cases", {}).items() for case in cases.split()}
 
 
 def entry_of(record: JobRecord) -> ResultRecord | PinnedRecord:

@@ -10,15 +10,17 @@ from typing import Literal, get_args
 
 from stridewise.case.files import StrPath, write_atomically
 from stridewise.report.gaps import compared, why_not_checked
-from stridewise.report.records import BackendRecord, FailureRecord, JobRecord, PinnedRecord, ResultRecord
+from stridewise.report.records import BackendRecord, JobRecord, PinnedRecord, ResultRecord
 from stridewise.strategies.properties import FAMILIES
 from stridewise.verdict import FAILED, Outcome
 
 FORMAT = 1
-TallyName = Literal["counts", "known", "covered", "fallbacks", "unsupported", "features"]
+TallyName = Literal["counts", "known", "covered", "fallbacks", "unsupported", "features", "baseline_refused"]
 _TALLIES: tuple[TallyName, ...] = get_args(TallyName)
 _NumberName = Literal["reused", "screened", "screen_hits", "aftershocks", "accepted", "baseline_unseen"]
 _NUMBERS: tuple[_NumberName, ...] = get_args(_NumberName)
+_SetName = Literal["feature_pairs", "baseline_fixed", "baseline_fixed_causes"]
+_SETS: tuple[_SetName, ...] = get_args(_SetName)
 _JOINER = " + "
 _FIRST_VERSION = "0.1.0"  # whose reports name no version
 
@@ -56,8 +58,12 @@ def _sum_of_results(first: ResultRecord, second: ResultRecord) -> ResultRecord:
     merged["problem"] = first.get("problem") or second.get("problem")
     merged["evidence"] = {defect: dict(kinds) for defect, kinds in evidence_in(both).items()}
     merged["failing"] = first.get("failing", {}) | second.get("failing", {})
-    merged["feature_pairs"] = sorted({pair for result in both for pair in result.get("feature_pairs", ())})
-    merged["baseline_fixed"] = sorted({case for result in both for case in result.get("baseline_fixed", ())})
+    merged["flaws"] = first.get("flaws", {}) | second.get("flaws", {})
+    if "cases" in first or "cases" in second:
+        old, new = first.get("cases", {}), second.get("cases", {})
+        merged["cases"] = {name: f"{old.get(name, '')} {new.get(name, '')}".strip() for name in old | new}
+    for name in _SETS:
+        merged[name] = sorted({*first.get(name, ()), *second.get(name, ())})
     merged["failures"] = list({f["name"]: f for result in both for f in result.get("failures", ())}.values())
     return merged
 
@@ -122,10 +128,6 @@ class Report:
     def pinned_on(self, backend: str) -> list[PinnedRecord]:
         return sorted((r for r in self.pinned if r["backend"] == backend), key=lambda r: r["defect"])
 
-    def failures(self, backend: str) -> list[FailureRecord]:
-        entries: list[ResultRecord | PinnedRecord] = [*self.results(backend), *self.pinned_on(backend)]
-        return [failure for entry in entries for failure in entry.get("failures", ())]
-
     def label(self, backend: str) -> str:
         about = self.backends.get(backend, {})
         marks = {"emulated": about.get("emulated"), "cured": about.get("cured") is not None}
@@ -139,9 +141,10 @@ class Report:
         return {name: version for name, version in versions.items() if _JOINER in version}
 
     def idle_backends(self) -> list[str]:
-        """Those that were searched, but on which nothing was compared."""
+        """Those that were searched, but on which nothing was compared and nothing failed."""
         searched = (name for name in self.names if self.results(name))
-        return [name for name in searched if not any(map(compared, self.results(name)))]
+        idle = (name for name in searched if not any(map(compared, self.results(name))))
+        return [name for name in idle if not any(total(self.results(name))[outcome] for outcome in FAILED)]
 
     @property
     def failed(self) -> bool:

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from stridewise.report.notes import not_checked, notes
+from stridewise.report.causes import ReportedCause, causes
+from stridewise.report.notes import conclusion, not_checked, notes
 from stridewise.report.summary import Report, total
 from stridewise.verdict import Outcome, plain_text
 
@@ -18,13 +19,22 @@ def aligned(rows: Sequence[Sequence[object]], text_columns: int) -> list[str]:
     return ["  ".join(padded(column, cell) for column, cell in enumerate(row)).rstrip() for row in cells]
 
 
-def summary_lines(report: Report) -> list[str]:
+def _listed(cause: ReportedCause) -> list[str]:
+    return [f"{cause.backend}: FAILED: {cause.headline}", f"    under {', '.join(cause.places)}"]
+
+
+def summary_lines(report: Report, remarks: Sequence[str] = (), *, verbose: bool = False) -> list[str]:
+    """The table, the notes, the run's own `remarks`, and sentences that say what it all means."""
     rows: list[list[object]] = [["backend", "family", *Outcome]]
     for backend in report.names:
         for family in dict.fromkeys(result["family"] for result in report.results(backend)):
             counts = total(report.results(backend, family))
             rows.append([report.label(backend), family, *(counts[outcome] for outcome in Outcome)])
-    lines = [*aligned(rows, text_columns=2), "", *notes(report), *not_checked(report)]
-    if report.incomplete:
-        lines.append("FAILED: the run did not finish")
-    return list(map(plain_text, lines))
+    paragraphs = [
+        aligned(rows, text_columns=2) if len(rows) > 1 else [],
+        [*notes(report, verbose=verbose), *not_checked(report)],
+        [line for backend in report.names for cause in causes(report, backend) for line in _listed(cause)],
+        remarks,
+        conclusion(report, verbose=verbose),
+    ]
+    return [plain_text(line) for paragraph in paragraphs if paragraph for line in ("", *paragraph)][1:]

@@ -4,10 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from stridewise.defects.flaws import Flaw, fingerprint, flaws_of, manner
 from stridewise.defects.referee import Decision
 from stridewise.search.features import Coverage
 from stridewise.shrink.shrinker import Failure
 from stridewise.verdict import FAILED, MATCHED, Outcome
+
+_LISTED_CASES = 10_000  # a search for hours would fill its report with fingerprints
 
 
 @dataclass
@@ -21,7 +24,9 @@ class Findings:
     failures: list[Failure] = field(default_factory=list)  # distinct and shrunk
     # By the Case's fingerprint: how each one fails that no known defect excuses.
     failing: dict[str, str] = field(default_factory=dict)
-    cleared: set[str] = field(default_factory=set)  # those of `Plan.watched` that matched
+    flaws: dict[str, list[Flaw]] = field(default_factory=dict)  # of those Cases, as far as they are listed
+    # The fingerprints of the other Cases, under "matched", "unsupported", "known error" and so on.
+    cases: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     # For each entry, the failures that it explains, by the kind of evidence.
     evidence: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     covered: Counter[str] = field(default_factory=Counter)  # Cases for which each entry's predicate holds
@@ -43,10 +48,22 @@ class Findings:
         """The number of failures that each entry explains."""
         return Counter({defect: kinds.total() for defect, kinds in self.evidence.items()})
 
+    def _list(self, decision: Decision) -> None:
+        name, verdict = fingerprint(decision.case), decision.verdict
+        has_room = self.counts.total() <= _LISTED_CASES
+        if decision.failed or decision.accepted:
+            self.failing[name] = manner(verdict)
+            if has_room:
+                self.flaws[name] = flaws_of(verdict)
+        elif has_room:
+            outcome = "matched" if verdict.outcome in MATCHED else str(verdict.outcome)
+            self.cases[f"known {outcome}" if verdict.failed else outcome].append(name)
+
     def count(self, decision: Decision, covering: Iterable[str], *, reused: bool) -> None:
         """`covering` are the ids of the entries whose predicate holds for the Case."""
         verdict, attribution = decision.verdict, decision.attribution
         self.counts[decision.outcome] += 1
+        self._list(decision)
         if decision.outcome is Outcome.UNSUPPORTED:
             self.unsupported[verdict.message] += 1
             return

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count, islice
@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.database import ExampleDatabase
 
 from stridewise.case import Case, InvalidCase, files
-from stridewise.defects.baseline import fingerprint, manner
+from stridewise.defects.flaws import cause_key, flaws_of
 from stridewise.defects.referee import Decision, Referee
 from stridewise.judging.judge import judge, judge_leading
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
@@ -57,11 +57,15 @@ class Plan:
     selective: bool = False  # whether to run only some of the drawn Cases, as `Chooser` picks them
     screened: int = 0  # further programs to screen for each one that is run
     counts_covered: bool = True  # whether to ask each known defect's predicate about every Case
-    watched: Collection[str] = ()  # fingerprints of the Cases of which `Findings.cleared` should tell
 
 
 def _ops(case: Case) -> set[str]:
     return {step.op for step in case.steps}
+
+
+def _look(verdict: Verdict) -> tuple[str, ...]:
+    """What two failures of one bug have in common before they are shrunk."""
+    return (cause_key(flaws_of(verdict)[0]),) if verdict.outcome is Outcome.ERROR else verdict.signature
 
 
 def _best_of(batches: Iterator[dict[Case, Redraw]], chooser: Chooser) -> Iterator[dict[Case, Redraw]]:
@@ -94,11 +98,12 @@ class Search:
         return tried - self.findings.reused - self.findings.screen_hits
 
     def _is_distinct(self, decision: Decision) -> bool:
-        """A failure that holds the ops of an earlier one, and looks the same, is taken for the same bug."""
+        """The same exception is taken for the same bug, and so is the same symptom with the same ops."""
         if known := decision.attribution.ids:
             return all(failure.attribution.ids != known for failure in self.findings.failures)
-        signature, ops = decision.verdict.signature, _ops(decision.case)
-        return not any(signature == earlier and earlier_ops <= ops for earlier, earlier_ops in self._met)
+        look, ops = _look(decision.verdict), _ops(decision.case)
+        is_exception = decision.verdict.outcome is Outcome.ERROR
+        return not any(look == met and (is_exception or met_ops <= ops) for met, met_ops in self._met)
 
     def _decide(self, case: Case, verdict: Verdict) -> Decision:
         """The referee's decision. A failure is kept while that is pending, which can take many compiles."""
@@ -123,7 +128,7 @@ class Search:
             failures.append(shrunk)
         self._on_failure(self.findings)
         if not decision.attribution.defects:
-            self._met += [(decision.verdict.signature, _ops(case)) for case in (decision.case, shrunk.case)]
+            self._met += [(_look(decision.verdict), _ops(case)) for case in (decision.case, shrunk.case)]
         if plan.database:
             plan.database.save(self._key, files.dumps(shrunk.case).encode())
 
@@ -134,10 +139,6 @@ class Search:
         asked = self.referee.standings.defects if is_counted and self.plan.counts_covered else ()
         covering = [defect.id for defect in asked if defect.applies(case)]
         findings.count(decision, covering, reused=reused)
-        if decision.failed or decision.accepted:
-            findings.failing[fingerprint(case)] = manner(verdict)
-        elif verdict.outcome in MATCHED and fingerprint(case) in self.plan.watched:
-            findings.cleared.add(fingerprint(case))
         if decision.failed and self._new_failures() < self.plan.max_failures and self._is_distinct(decision):
             self._investigate(decision, redraw)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from stridewise.case import Case, InvalidCase
 from stridewise.case.validation import validate
 from stridewise.defects.attribution import Attribution, Defects
+from stridewise.defects.flaws import cause_key, flaws_of
 from stridewise.defects.locating import can_locate, locate
 from stridewise.defects.referee import Decision, Referee
 from stridewise.judging.judge import judge, judge_afresh
@@ -71,13 +72,19 @@ def _broken_rules(case: Case) -> tuple[str, ...] | None:
     return ()
 
 
+def _signature(verdict: Verdict) -> tuple[str, ...]:
+    """What a smaller Case must share. One function may raise one type of exception for many causes."""
+    is_exception = verdict.outcome is Outcome.ERROR
+    return (*verdict.signature, cause_key(flaws_of(verdict)[0])) if is_exception else verdict.signature
+
+
 def _complexity(case: Case) -> tuple[int, int]:
     stored = sum(buffer.size for buffer in case.buffers)
     return len(case.steps), stored + sum(math.prod(view.shape) for view in case.inputs)
 
 
 class Shrinker:
-    """Keeps to one bug: the same symptom, the same broken rules, and the same known defects or none.
+    """Keeps to one bug: the same symptom or exception, broken rules, and known defects or none.
 
     A new failure is shrunk with the cures on that did not help it, so that it cannot turn into a known one.
     """
@@ -96,7 +103,7 @@ class Shrinker:
         self._referee_of_the_run = referee
         self._referee = replace(referee, cured=referee.cured + decision.attribution.cures_tried)
         self._rules = _broken_rules(decision.case)
-        self._signature = decision.verdict.signature
+        self._signature = _signature(decision.verdict)
         self._verdicts: dict[Case, Verdict | None] = {decision.case: decision.verdict}
         self._same_bug: dict[Case, bool] = {decision.case: True}
         self._deadline = math.inf
@@ -112,7 +119,7 @@ class Shrinker:
 
     def _fails(self, case: Case) -> bool:
         verdict = self._judge(case)
-        if verdict is None or verdict.signature != self._signature:
+        if verdict is None or _signature(verdict) != self._signature:
             return False
         if case not in self._same_bug:
             known = self._referee.attribute(case, verdict).ids
@@ -197,7 +204,7 @@ class Shrinker:
         if not again.failed:
             return replace(unshrunk, recurs=False)
         if unshrunk.attribution.cures_tried:  # with them, the symptom may be another
-            self._verdicts[unshrunk.case], self._signature = again, again.signature
+            self._verdicts[unshrunk.case], self._signature = again, _signature(again)
         if can_locate(self._executor.backend):
             seconds *= 1 - _LOCATING_SHARE
         shrunk = self._smallest(seconds, redraw)

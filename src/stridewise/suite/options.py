@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 import secrets
 import tempfile
 from collections.abc import Callable
@@ -68,13 +69,13 @@ def at_least(lowest: float, convert: Callable[[str], Any]) -> Callable[[str], An
 
 def output_file(text: str) -> str:
     """An argument type for a file to write. It is tried now, so that an hour's run does not end in vain."""
-    path = Path(text).absolute()
     try:
+        path = Path(os.path.realpath(text))
         if path.exists() and not path.is_file():
             raise argparse.ArgumentTypeError(f"cannot write a file at {text}: it is no regular file")
         nearest = next(folder for folder in path.parents if folder.exists() or folder.is_symlink())
         with tempfile.TemporaryDirectory(dir=nearest) as trial:
-            Path(trial, path.relative_to(nearest).as_posix().replace("..", "_")).mkdir(parents=True)
+            Path(trial, path.relative_to(nearest)).mkdir(parents=True)
     except (OSError, ValueError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         raise argparse.ArgumentTypeError(f"cannot write at {text}: {reason}") from None
@@ -99,7 +100,7 @@ def add_options(add: Callable[..., object]) -> None:
     add("--cured", action="store_true", help="patch the framework with the cures of its known defects")
     add("--require-device", action="store_true", help="refuse to emulate a device")
     add("--emulate", action="store_true", help="use the emulator, which checks memory, even with a GPU")
-    add("--baseline", metavar="FILE", help="accept exactly the failures that this file records")
+    add("--baseline", metavar="FILE", help="accept the failures that this file records")
     add("--update-baseline", action="store_true", help="run to the end, and record the failures there")
     add("--report-json", type=output_file, metavar="FILE", help="write the results as JSON")
     add("--report-html", type=output_file, metavar="FILE", help="write the results as one HTML page")

@@ -12,15 +12,19 @@ from pathlib import Path
 
 from stridewise.backends import Environment
 from stridewise.backends.registry import BUILT_IN
-from stridewise.defects.baseline import Baseline, InvalidBaseline
+from stridewise.defects.baseline import Baseline, Cause, InvalidBaseline, Section, read_baseline, updating
 from stridewise.report import junit, page
+from stridewise.report.causes import cause_of, place_of
 from stridewise.report.failures.saving import how_to_rerun, save_failure
-from stridewise.report.notes import not_checked
-from stridewise.report.records import JobRecord, entry_of, path_of
+from stridewise.report.notes import counted, not_checked
+from stridewise.report.records import JobRecord, entry_of, other_cases, path_of
 from stridewise.report.summary import Report
 from stridewise.suite.options import RunOptions, UsageError, output_file
 from stridewise.suite.runner import Assignment, new_worker, start_on_device
 from stridewise.suite.spool import Spool
+
+# By backend and cause, the property under which a failure was printed in full.
+Shown = dict[tuple[str, str], str]
 
 
 class Terminated(KeyboardInterrupt):
@@ -51,15 +55,23 @@ def probe(name: str, options: RunOptions) -> Environment:
         return start_on_device(worker, options)
 
 
-def complaints(record: JobRecord, backend: str, options: RunOptions) -> list[str]:
-    """Why the job fails the run; empty if it does not. `backend` is as it was selected."""
-    entry, replay_options = entry_of(record), options.replay_options(backend)
-    texts = [
-        f"{failure['explanation']}\n{how_to_rerun(failure, options.failures_dir, replay_options)}"
-        for failure in entry.get("failures", ())
-    ]
-    problem = entry.get("problem")
-    return [problem, *texts] if problem else texts
+def complaints(record: JobRecord, backend: str, options: RunOptions, shown: Shown | None = None) -> list[str]:
+    """Why the job fails the run; empty if it does not. `backend` is as it was selected.
+
+    A failure whose cause is in `shown` gets one line, and the others are added there.
+    """
+    entry, shown = entry_of(record), {} if shown is None else shown
+    texts = [problem] if (problem := entry.get("problem")) else []
+    for failure in entry.get("failures", ()):
+        key = (record["backend"], cause_of(failure))
+        if key in shown:
+            saved = how_to_rerun(failure, options.failures_dir).partition("\n")[0]
+            texts.append(f"A case fails for the cause that is shown under {shown[key]}. {saved}")
+        else:
+            shown[key] = place_of(entry)
+            rerun = how_to_rerun(failure, options.failures_dir, options.replay_options(backend))
+            texts.append(f"{failure['explanation']}\n{rerun}")
+    return texts
 
 
 def write_reports(
@@ -78,8 +90,8 @@ def _read_baseline(options: RunOptions) -> Baseline:
         if options.baseline and options.update_baseline:
             output_file(options.baseline)
         if not options.baseline or (options.update_baseline and not Path(options.baseline).exists()):
-            return Baseline()
-        return Baseline.read(options.baseline)
+            return {}
+        return read_baseline(options.baseline)
     except (InvalidBaseline, argparse.ArgumentTypeError) as error:
         raise UsageError(str(error)) from None
 
@@ -91,6 +103,8 @@ class Run:
         self.report = Report()
         self.header: list[str] = []
         self.closing_lines: list[str] = []
+        self.shown: Shown = {}
+        self._causes: dict[tuple[str, str], list[Cause]] = {}  # by backend and property, for the baseline
         self._started = time.monotonic()
         self._baseline = _read_baseline(options)
         self._spool_folder = tempfile.TemporaryDirectory(prefix="stridewise-", ignore_cleanup_errors=True)
@@ -135,6 +149,8 @@ class Run:
     def add(self, record: JobRecord) -> None:
         self._spool.discard(record["job"])
         self.report.add(record)
+        if "causes" in record:
+            self._causes[record["backend"], path_of(record["result"])] = record["causes"]
         for failure in entry_of(record).get("failures", ()):
             try:
                 save_failure(failure, self.options.failures_dir)
@@ -147,16 +163,22 @@ class Run:
 
     def _update_baseline(self, path: str) -> None:
         if self.report.incomplete:
-            self.closing_lines.append(f"the baseline {path} is unchanged, since the run did not finish")
+            self.closing_lines.append(f"The baseline {path} is unchanged, since the run did not finish.")
             return
-        for result in self.report.results():
-            failing = dict(result["failing"])
-            if result.get("stopped_by") == "time":  # nothing is known about the Cases that it did not reach
-                earlier = self._baseline.of(result["backend"], path_of(result))
-                failing = {c: m for c, m in earlier.items() if c not in result["baseline_fixed"]} | failing
-            self._baseline.record(result["backend"], path_of(result), failing)
-        self._baseline.write(path)
-        self.closing_lines.append(f"recorded the baseline {path}")
+        try:
+            with updating(path) as baseline:
+                for result in self.report.results():
+                    backend, name = result["backend"], path_of(result)
+                    causes, is_whole = self._causes[backend, name], result.get("stopped_by") != "time"
+                    section = baseline.setdefault(backend, Section())
+                    section.record(name, causes, other_cases(result), is_whole=is_whole)
+        except (InvalidBaseline, OSError) as error:
+            self.report.incomplete = True
+            self.closing_lines.append(f"The baseline could not be updated: {error}")
+            return
+        self._baseline = baseline
+        count = counted(sum(len(section.causes) for section in baseline.values()), "cause")
+        self.closing_lines.append(f"The baseline {path} now holds {count}. Read it before you commit it.")
 
     def finish(self, *, completed: bool) -> None:
         """Take in what unfinished jobs had found, and write the reports and the baseline."""
@@ -168,9 +190,15 @@ class Run:
             for failure in entry_of(record).get("failures", ()):
                 saved = how_to_rerun(failure, options.failures_dir)
                 self.closing_lines += ["", f"Found by an unfinished job: {failure['explanation']}", saved]
-        write_reports(self.report, options.report_json, options.report_html, options.report_junit)
         if options.baseline and options.update_baseline:
             self._update_baseline(options.baseline)
+        if any(self._baseline.get(backend, Section()).format_1 for backend in self.report.names):
+            self.closing_lines.append(
+                f"The baseline {options.baseline} has entries of format 1, which cannot tell whether a "
+                "failure has grown worse, and hold only for the cases that their release drew. To upgrade "
+                "them, run their properties with --update-baseline, and read the causes in the file."
+            )
+        write_reports(self.report, options.report_json, options.report_html, options.report_junit)
 
     def close(self) -> None:
         self._spool_folder.cleanup()

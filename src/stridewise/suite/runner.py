@@ -3,6 +3,7 @@
 import math
 import time
 import traceback
+from collections import Counter
 from dataclasses import dataclass, replace
 
 from hypothesis.database import DirectoryBasedExampleDatabase, ExampleDatabase
@@ -10,8 +11,7 @@ from hypothesis.database import DirectoryBasedExampleDatabase, ExampleDatabase
 from stridewise.backends import Backend, BackendUnavailable, Environment
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
-from stridewise.case import Case
-from stridewise.defects.baseline import Baseline, fingerprint, manner
+from stridewise.defects.baseline import Baseline, Section
 from stridewise.defects.referee import Referee
 from stridewise.defects.standing import Status
 from stridewise.judging.judge import usable_dtypes
@@ -23,10 +23,11 @@ from stridewise.report.records import JobRecord, PinnedRecord, ResultRecord, ent
 from stridewise.search.findings import Findings
 from stridewise.search.search import Plan, Search
 from stridewise.shrink.shrinker import Failure
+from stridewise.suite.accepting import Acceptor, Recorder
 from stridewise.suite.jobs import Job, PinnedJob, SearchJob, TimeSlice
 from stridewise.suite.options import RunOptions
 from stridewise.suite.spool import Spool
-from stridewise.verdict import Verdict, plain_text
+from stridewise.verdict import plain_text
 from stridewise.worker.process import Worker
 
 # Shapes that each symbolic compile serves.
@@ -126,10 +127,6 @@ class Runner:
     def _search(self, job: SearchJob, referee: Referee, seconds: float, record: JobRecord) -> None:
         """Fill in the record. It is kept up to date, so that an interruption or an error loses no failure."""
         options, executor, result = self.options, referee.executor, record["result"]
-        recorded = self.assignment.baseline.of(job.label, job.path)
-
-        def accepts(case: Case, verdict: Verdict) -> bool:
-            return options.update_baseline or recorded.get(fingerprint(case)) == manner(verdict)
 
         def keep(findings: Findings) -> None:
             log.note(findings.failures)
@@ -141,20 +138,28 @@ class Runner:
 
         log, spool = FailureLog(executor, options.failures_dir), Spool(self.assignment.spool)
         plan = search_plan(job, executor.backend, options)
-        plan = replace(
-            plan, seconds=seconds, deadline=self.deadline, database=self.database, watched=recorded
-        )
+        plan = replace(plan, seconds=seconds, deadline=self.deadline, database=self.database)
         result["seed"] = options.seed
         result["asked"] = int(plan.examples) if math.isfinite(plan.examples) else None
-        search = self.search = Search(replace(referee, accepts=accepts), plan, keep)
+        section = self.assignment.baseline.get(job.label, Section())
+        baseline = Recorder(referee, plan) if options.update_baseline else Acceptor(referee, plan, section)
+        search = self.search = Search(replace(referee, accepts=baseline.accepts), plan, keep)
         try:
+            for case in baseline.worsened_small_cases() if isinstance(baseline, Acceptor) else ():
+                search.try_leading([case])
             findings = search.run(job.strategy(executor.backend, usable_dtypes(executor)))
         finally:
             self.search = None
             add_findings(result, search.findings)
         result["failures"] = log.records
-        result["baseline_fixed"] = sorted(findings.cleared)
-        result["baseline_unseen"] = len(recorded.keys() - findings.cleared - findings.failing.keys())
+        recorded = section.failing(job.path) - findings.failing.keys()
+        result["baseline_fixed"] = sorted(recorded.intersection(findings.cases.get("matched", ())))
+        result["baseline_unseen"] = len(recorded) - len(result["baseline_fixed"])
+        if isinstance(baseline, Recorder):
+            record["causes"] = list(baseline.causes.values())
+        elif options.baseline:
+            result["baseline_fixed_causes"] = baseline.fixed
+            result["baseline_refused"] = dict(Counter(baseline.refused.values()))
         for failure, saved in zip(findings.failures, log.records, strict=True):
             has_time = options.shrink_time > 0 and time.monotonic() < self.deadline
             peers = peer_verdicts(job.backend, failure.case) if has_time else {}

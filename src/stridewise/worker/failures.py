@@ -37,15 +37,19 @@ def _root_cause(error: BaseException) -> BaseException:
     return error
 
 
+def _text(error: BaseException) -> str:
+    try:
+        return plain_text(str(error)).strip()
+    except Exception:
+        return "its message cannot be printed"
+
+
 def _headline(error: BaseException) -> str:
     """The exception's text as one short line.
 
     A C++ or CUDA compiler's complaint comes after a long command or source, which it then replaces.
     """
-    try:
-        text = plain_text(str(error)).strip()
-    except Exception:
-        return "its message cannot be printed"
+    text = _text(error)
     headline = _one_line(text)[:_MESSAGE_LENGTH]
     complaint = _COMPILER_COMPLAINT.search(text)
     if complaint and _one_line(complaint[0]) not in headline:
@@ -65,6 +69,7 @@ def verdict_of_exception(error: BaseException, stage: str) -> Verdict:
         Outcome.ERROR,
         symptom=ADAPTER_LIMIT if isinstance(error, AdapterLimit) else type(cause).__name__,
         message=_headline(cause),
+        full_message=_both_ends(_text(cause), 4 * _DETAIL_LENGTH),
         stage=stage,
         origin=frames[-1].name if frames else "",
         origin_file=frames[-1].filename if frames else "",

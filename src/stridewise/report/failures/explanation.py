@@ -10,6 +10,7 @@ from stridewise.case.dtypes import FLOATS, Array
 from stridewise.case.operations import Trait
 from stridewise.case.printing import python_numbers
 from stridewise.defects.attribution import Attribution, Evidence
+from stridewise.defects.flaws import telling_lines
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
 from stridewise.shrink.shrinker import Failure
@@ -19,6 +20,7 @@ _ELEMENTS_SHOWN = 6
 _FEEDS_SHOWN = 16
 _MAX_PROBES = 300
 _DETAIL_LINES = 60
+_HEADLINE_LENGTH = 400
 _LOWER_PRECISIONS = {"float32": 2.0**-21, "float16 or TF32": 2.0**-9, "bfloat16": 2.0**-6}
 _EVIDENCE = {
     Evidence.CURE: "the case passes once that is cured in the framework",
@@ -156,7 +158,10 @@ def explain(failure: Failure) -> str:
     """The verdict, the Case as Python, what is known of the cause, and the wrong elements."""
     verdict = failure.verdict
     size = "Minimal case" if failure.minimal else "Case (not fully shrunk)"
-    lines = [str(verdict), "", f"{size}:", textwrap.indent(str(failure.case), "    "), ""]
+    headline = str(verdict)
+    if "\n" in verdict.full_message:  # the traceback below has all of it
+        headline = str(replace(verdict, message=" ".join(telling_lines(verdict))[:_HEADLINE_LENGTH]))
+    lines = [headline, "", f"{size}:", textwrap.indent(str(failure.case), "    "), ""]
     if verdict.control:
         lines.append("It raised on this invalid case, but that is no refusal: this valid one failed next.")
         lines += [textwrap.indent(str(verdict.control), "    "), ""]

@@ -7,6 +7,7 @@ import numpy as np
 
 from stridewise.case import files
 from stridewise.case.dtypes import Array
+from stridewise.defects.flaws import cause_key, flaws_of
 from stridewise.judging.judge import judge_without_example
 from stridewise.report.failures.explanation import explain
 from stridewise.report.failures.script import standalone_script
@@ -55,7 +56,8 @@ def name_prefix(backend_name: str) -> str:
 
 def bare_failure_record(failure: Failure, backend_name: str) -> FailureRecord:
     """The part of a failure's record that needs neither the backend nor the oracle."""
-    verdict = failure.verdict
+    verdict, known = failure.verdict, " and ".join(failure.attribution.ids)
+    flaw, operations = flaws_of(verdict)[0], list(dict.fromkeys(step.op for step in failure.case.steps))
     return FailureRecord(
         name=name_prefix(backend_name) + failure.case.digest[:10],
         outcome=str(verdict.outcome),
@@ -63,7 +65,10 @@ def bare_failure_record(failure: Failure, backend_name: str) -> FailureRecord:
         stage=verdict.stage,
         origin=verdict.origin,
         message=verdict.message,
-        known=" and ".join(failure.attribution.ids) or None,
+        lines=flaw["message"],
+        operations=operations,
+        cause=known or cause_key(flaw, operations, failure.passes),
+        known=known or None,
         located=failure.stage,
         reproducible=failure.recurs,
         explanation=f"{verdict}\n{_UNDECIDED}" if failure.undecided else str(verdict),

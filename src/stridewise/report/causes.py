@@ -1,0 +1,81 @@
+"""Groups the failures of a run by cause, so that a bug which many properties meet is reported once."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import takewhile
+
+from stridewise.defects.flaws import masked
+from stridewise.report.records import FailureRecord, PinnedRecord, ResultRecord
+from stridewise.report.summary import Report
+from stridewise.verdict import Outcome
+
+_WORDS_KEPT, _HEADLINE_LENGTH = 5, 200
+
+
+@dataclass(frozen=True)
+class ReportedCause:
+    backend: str
+    headline: str
+    failure: FailureRecord  # the one with the smallest Case
+    places: list[str]  # the properties and pinned Cases that met it
+
+
+def cause_of(failure: FailureRecord) -> str:
+    """In a report that names no causes, each failure is its own."""
+    return failure.get("cause") or failure["name"]
+
+
+def place_of(entry: ResultRecord | PinnedRecord) -> str:
+    """The job's name, as `--only` takes it."""
+    fields = dict(entry)
+    return f"pinned/{fields['defect']}" if "defect" in fields else f"{fields['family']}/{fields['property']}"
+
+
+def _shared_words(line: str, other: str) -> int:
+    """How many words the two lines start with alike."""
+    pairs = zip(line.split(), other.split(), strict=False)
+    return len(list(takewhile(lambda pair: masked(pair[0]) == masked(pair[1]), pairs)))
+
+
+def _shortened(line: str, others: Collection[str]) -> str:
+    """The line without most of a long opening that it has in common with others."""
+    words = line.split()
+    lengths = (_shared_words(line, other) for other in others)
+    shared = min((length for length in lengths if 3 * _WORDS_KEPT < length < len(words)), default=0)
+    kept = [*words[:_WORDS_KEPT], "...", *words[shared - _WORDS_KEPT :]] if shared else words
+    text = " ".join(kept)
+    return text if len(text) <= _HEADLINE_LENGTH else f"{text[:_HEADLINE_LENGTH]} ..."
+
+
+def _headline(failure: FailureRecord, others: Collection[FailureRecord]) -> str:
+    """The kind of failure, with the first line of its message that the other causes lack."""
+    lines = failure.get("lines", [failure.get("message", "")])
+    other_lines = {line for other in others for line in other.get("lines", ())}
+    shared = set(map(masked, other_lines))
+    line = next((line for line in lines if masked(line) not in shared), lines[0] if lines else "")
+    line = _shortened(line, other_lines)
+    stage = f" in {failure['stage']}" if failure.get("stage") else ""
+    headline = ": ".join(filter(None, (failure.get("outcome", "") + stage, failure.get("symptom"), line)))
+    if failure.get("outcome") != Outcome.ERROR and (operations := failure.get("operations")):
+        return f"{headline} ({', '.join(operations)})"  # a wrong result's message is like any other's
+    return headline
+
+
+def causes(report: Report, backend: str) -> list[ReportedCause]:
+    entries: list[ResultRecord | PinnedRecord] = [*report.results(backend), *report.pinned_on(backend)]
+    failures: dict[str, list[FailureRecord]] = {}
+    places: dict[str, dict[str, None]] = {}
+    for entry in entries:
+        for failure in entry.get("failures", ()):
+            failures.setdefault(cause_of(failure), []).append(failure)
+            places.setdefault(cause_of(failure), {})[place_of(entry)] = None
+    smallest = {cause: min(met, key=lambda f: len(f.get("case", ""))) for cause, met in failures.items()}
+    return [
+        ReportedCause(
+            backend,
+            _headline(failure, [f for f in smallest.values() if f is not failure]),
+            failure,
+            [*places[cause]],
+        )
+        for cause, failure in smallest.items()
+    ]

@@ -1,0 +1,179 @@
+"""Decides for one search which failures a baseline accepts, or groups them by cause for a new one."""
+
+import contextlib
+import json
+import re
+import time
+
+from stridewise.case import Case, InvalidCase, files
+from stridewise.case.validation import validate
+from stridewise.defects.baseline import Cause, Section, key_of, size_of, small_case
+from stridewise.defects.flaws import (
+    Flaw,
+    cause_key,
+    fingerprint,
+    flaws_of,
+    is_no_worse,
+    manner,
+    resemble,
+    trigger,
+)
+from stridewise.defects.referee import Decision, Referee
+from stridewise.judging.judge import judge
+from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
+from stridewise.oracle.interpreter import evaluate
+from stridewise.search.search import Plan
+from stridewise.shrink.shrinker import Failure, Shrinker
+from stridewise.strategies.changes.simplify import single_changes
+from stridewise.verdict import MATCHED, Outcome, Verdict
+
+_PYTHON_WIDTH = 200
+# Changes that leave a Case its steps and sizes, so that a second bug in it would still show.
+_KEEPS_THE_PROGRAM = re.compile(r"with \w+=|in float32|with # contiguous|with the data")
+
+
+class _Grouper:
+    """Finds out whether a failure has a given cause."""
+
+    def __init__(self, referee: Referee, plan: Plan) -> None:
+        self._referee, self._plan = referee, plan
+        self._seconds_left = plan.shrink_seconds * plan.max_failures
+
+    def _passes(self, case: Case) -> bool:
+        try:
+            validate(case)
+            evaluate(case)
+        except (InvalidCase, InvalidArgument, UndefinedBehavior):
+            return False
+        return judge(self._referee.executor, case, self._referee.patches).outcome in MATCHED
+
+    def plainly_has(self, cause: Cause, case: Case, flaw: Flaw) -> bool:
+        """Is it the same exception? Or has the Case the cause's operations, and passes by the same change?"""
+        if cause_key(flaw) != cause_key(cause["failure"][0]):
+            return False
+        if flaw["kind"].startswith(Outcome.ERROR):
+            return True
+        operations = {step["op"] for step in cause["case"]["steps"]}
+        if cause["passes"] is None or not operations <= {step.op for step in case.steps}:
+            return False
+        if not (triggers := set(filter(_KEEPS_THE_PROGRAM.match, map(trigger, cause["passes"])))):
+            return not cause["passes"]
+        return any(
+            trigger(phrase) in triggers and self._passes(other) for phrase, other in single_changes(case)
+        )
+
+    def described(self, failure: Failure) -> Cause:
+        return Cause(
+            failure=flaws_of(failure.verdict),
+            python=[line[:_PYTHON_WIDTH] for line in str(failure.case).splitlines()],
+            passes=list(failure.passes) if failure.minimal else None,
+            located=failure.stage,
+            found_in=self._plan.name,
+            case=json.loads(files.dumps(failure.case)),
+            cases={self._plan.name: {}},
+        )
+
+    def shrunk(self, case: Case, verdict: Verdict) -> Cause:
+        """The failure as a cause of its own. All shrinking gets the time that a red search would spend."""
+        start, failure = time.monotonic(), Failure(case, verdict)
+        seconds = min(self._plan.shrink_seconds, self._seconds_left, self._plan.deadline - start)
+        if seconds > 0:
+            decision = Decision(case, verdict, verdict.outcome, self._referee.attribute(case, verdict))
+            failure = Shrinker(self._referee, decision).shrink(seconds)
+            self._seconds_left -= time.monotonic() - start
+        return self.described(failure)
+
+
+class Recorder:
+    """Accepts every failure of a search, and groups them by cause."""
+
+    def __init__(self, referee: Referee, plan: Plan) -> None:
+        self._grouper, self._path = _Grouper(referee, plan), plan.name
+        self.causes: dict[str, Cause] = {}
+
+    def accepts(self, case: Case, verdict: Verdict) -> bool:
+        flaws, grouper = flaws_of(verdict), self._grouper
+        cause = next((c for c in self.causes.values() if grouper.plainly_has(c, case, flaws[0])), None)
+        if cause is None or cause["passes"] is None:
+            found = grouper.described(Failure(case, verdict)) if cause else grouper.shrunk(case, verdict)
+            cause = self.causes.setdefault(key_of(found), found)
+            if size_of(found) < size_of(cause):
+                cause.update({**found, "cases": cause["cases"]})
+        says_no_more = verdict.outcome is not Outcome.MISMATCH and is_no_worse(flaws, cause["failure"])
+        cause["cases"][self._path][fingerprint(case)] = [] if says_no_more else flaws
+        return True
+
+
+class Acceptor:
+    """Accepts those failures of a search that the baseline records, and others of the same causes."""
+
+    def __init__(self, referee: Referee, plan: Plan, section: Section) -> None:
+        self._referee, self._grouper = referee, _Grouper(referee, plan)
+        self._section, self._path = section, plan.name
+        self._other_cases = set(section.other_cases.get(plan.name, "").split())
+        self._small_cases = {small_case(c): c for c in section.causes if c["found_in"] == plan.name}
+        self.refused: dict[str, str] = {}  # the reason, by fingerprint
+        self.fixed: list[str] = []  # the kind and message of each cause whose small Case passes
+
+    def worsened_small_cases(self) -> list[Case]:
+        """Run the small Cases of this property's causes, and return those that fail in a new way."""
+        worsened = []
+        for case, cause in self._small_cases.items():
+            with contextlib.suppress(UndefinedBehavior):
+                verdict = judge(self._referee.executor, case, self._referee.patches)
+                if verdict.outcome in MATCHED:
+                    self.fixed.append(
+                        ": ".join([cause["failure"][0]["kind"], *cause["failure"][0]["message"][:1]])
+                    )
+                elif verdict.failed and not is_no_worse(flaws_of(verdict), cause["failure"]):
+                    worsened.append(case)
+        return worsened
+
+    def _recorded_flaws(self, case: Case) -> list[Flaw]:
+        flaws = list(self._small_cases[case]["failure"]) if case in self._small_cases else []
+        for cause in self._section.causes:
+            if (recorded := cause["cases"].get(self._path, {}).get(fingerprint(case))) is not None:
+                flaws += recorded or cause["failure"]
+        return flaws
+
+    def _has_recorded_cause(self, case: Case, verdict: Verdict, flaws: list[Flaw]) -> bool:
+        def all_flaws(cause: Cause) -> list[Flaw]:
+            of_cases = (flaw for cases in cause["cases"].values() for each in cases.values() for flaw in each)
+            return [*cause["failure"], *of_cases]
+
+        alike = [cause for cause in self._section.causes if resemble(flaws, all_flaws(cause))]
+        if any(self._grouper.plainly_has(cause, case, flaws[0]) for cause in alike):
+            return True
+        keys = {key_of(cause) for cause in alike if cause["passes"] is not None}
+        return (
+            bool(keys)
+            and (own := self._grouper.shrunk(case, verdict))["passes"] is not None
+            and key_of(own) in keys
+        )
+
+    def _why_not(self, case: Case, verdict: Verdict) -> str | None:
+        flaws, otherwise = (
+            flaws_of(verdict),
+            "the failure is worse than, or other than, the one that it records",
+        )
+        if recorded := self._recorded_flaws(case):
+            return None if is_no_worse(flaws, recorded) else otherwise
+        if recorded_manner := self._section.format_1.get(self._path, {}).get(fingerprint(case)):
+            # Such a file names only the first flaw, but no wrong output explains a write to an input.
+            spoils_inputs = not case.written_inputs and any(
+                v.symptom == "input contents" for v in verdict.further
+            )
+            is_same = recorded_manner == manner(verdict) and (
+                verdict.symptom == "input contents" or not spoils_inputs
+            )
+            return None if is_same else otherwise
+        if fingerprint(case) in self._other_cases:
+            return "there was no such failure when it was recorded"
+        return (
+            None if self._has_recorded_cause(case, verdict, flaws) else "the failure has none of its causes"
+        )
+
+    def accepts(self, case: Case, verdict: Verdict) -> bool:
+        if reason := self._why_not(case, verdict):
+            self.refused[fingerprint(case)] = reason
+        return reason is None
