@@ -2,22 +2,23 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from stridewise.case.dtypes import Array as Array
 
 DType = np.dtype[Any]
 
-BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+
+def _is_bfloat16(dtype: DType) -> bool:
+    return bool(dtype.type.__name__ == "bfloat16")  # by its name, since ml_dtypes is slow to import
 
 
 def is_floating(dtype: DType) -> bool:
-    return dtype.kind == "f" or dtype == BFLOAT16
+    return dtype.kind == "f" or _is_bfloat16(dtype)
 
 
 def is_numeric(dtype: DType) -> bool:
-    return dtype.kind in "biufc" or dtype == BFLOAT16
+    return dtype.kind in "biufc" or _is_bfloat16(dtype)
 
 
 def accumulator(dtype: DType) -> DType:
@@ -33,7 +34,7 @@ def widen(array: Array) -> Array:
 
 def narrow(total: Array, dtype: DType) -> Array:
     """Round or wrap to `dtype`, C-contiguous. The result may be `total` itself."""
-    if dtype == BFLOAT16 and total.dtype == np.float64:
+    if _is_bfloat16(dtype) and total.dtype == np.float64:
         total = _float32_rounded_to_odd(total)
     return total.astype(dtype, order="C", copy=False)
 

@@ -3,10 +3,9 @@
 import math
 from functools import reduce
 
-import ml_dtypes
 import numpy as np
 
-from stridewise.case.dtypes import FLOATS, Array, numpy_dtype
+from stridewise.case.dtypes import FLOATS, Array, float_limits, numpy_dtype
 from stridewise.oracle.errors import UndefinedBehavior
 from stridewise.oracle.strided.rules import (
     ElementRule,
@@ -71,7 +70,7 @@ def leaves_half_range(value: Scalar, dtype: str) -> bool:
     if dtype not in ("float16", "bfloat16") or not math.isfinite(value):
         return False
     rounded = float(convert(np.array(value), dtype))
-    is_tiny = abs(value) < float(ml_dtypes.finfo(numpy_dtype(dtype)).smallest_normal)
+    is_tiny = abs(value) < float(float_limits(dtype).smallest_normal)
     return math.isinf(rounded) or (is_tiny and rounded != value)
 
 
@@ -84,7 +83,7 @@ def checked_scalar(value: Scalar, dtype: str, *, alone: bool = False) -> Array:
     if alone and dtype in ("float16", "bfloat16"):
         fits = True
     elif dtype in FLOATS:
-        fits = not math.isfinite(value) or abs(value) <= float(ml_dtypes.finfo(numpy_dtype(dtype)).max)
+        fits = not math.isfinite(value) or abs(value) <= float(float_limits(dtype).max)
     elif dtype == "bool":
         fits = True
     else:

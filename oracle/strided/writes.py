@@ -5,10 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from stridewise.case.dtypes import FLOATS, Array, numpy_dtype
+from stridewise.case.dtypes import FLOATS, Array, float_limits
 from stridewise.case.strides import Sizes, format_strides
 from stridewise.oracle.errors import UndefinedBehavior
 from stridewise.oracle.strided import elementwise, overlap, views
@@ -75,7 +74,7 @@ def assign_at(destination: Strided, key: Key, source: Strided, *selectors: Strid
 def is_plain_factor(alpha: Scalar, dtype: str) -> bool:
     """Does the dtype hold it without truncating or overflowing?"""
     if dtype in FLOATS:
-        return abs(alpha) <= float(ml_dtypes.finfo(numpy_dtype(dtype)).max)
+        return abs(alpha) <= float(float_limits(dtype).max)
     if dtype == "bool":
         return alpha == 1
     return not isinstance(alpha, float) and np.iinfo(dtype).min <= alpha <= np.iinfo(dtype).max

@@ -9,7 +9,7 @@ FRAMEWORKS = {"torch", "torch_xla", "tvm"}
 @pytest.mark.parametrize(
     ("statement", "unwanted"),
     [
-        ("import stridewise.oracle", {*FRAMEWORKS, "hypothesis", "pytest"}),
+        ("import stridewise.oracle", {*FRAMEWORKS, "hypothesis", "pytest", "ml_dtypes"}),
         ("import stridewise.cli; from stridewise import check", {*FRAMEWORKS, "pytest"}),
         (
             "from stridewise.backends.registry import *\n"

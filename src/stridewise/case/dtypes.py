@@ -1,8 +1,8 @@
 """Element types, by the names that NumPy, PyTorch and TVM share."""
 
+from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,21 +12,36 @@ FLOATS = ("float32", "float64", "float16", "bfloat16")
 INTEGERS = ("int32", "int64", "int16", "int8", "uint8")
 DTYPES = (*FLOATS, *INTEGERS, "bool")
 
-_BY_NAME = {name: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in DTYPES}
-_NAMES = {dtype: name for name, dtype in _BY_NAME.items()}
+_BY_NAME = {name: np.dtype(name) for name in DTYPES if name != "bfloat16"}
+_name_of = cache(np.dtype.__str__)  # NumPy takes microseconds to spell a name
 
 
+@cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    return _BY_NAME[name]
+    if name != "bfloat16":
+        return _BY_NAME[name]
+    import ml_dtypes  # it takes several times as long to import as NumPy, so only bfloat16 pays for it
+
+    bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return bfloat16
+
+
+def float_limits(name: str) -> Any:
+    """As np.finfo, but also for bfloat16."""
+    if name != "bfloat16":
+        return np.finfo(name)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(ml_dtypes.bfloat16)
 
 
 def dtype_name(dtype: Any) -> str:
     """The name of a dtype given as a string, or as NumPy's or PyTorch's object."""
     if isinstance(dtype, np.dtype):
-        name = _NAMES.get(dtype) or str(dtype)
+        name = _name_of(dtype)
     else:
         name = np.dtype(dtype).name if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
-    if name not in _BY_NAME:
+    if name not in DTYPES:
         raise ValueError(f"unknown dtype {name!r}; the dtypes are {', '.join(DTYPES)}")
     return name
 
@@ -34,5 +49,5 @@ def dtype_name(dtype: Any) -> str:
 def largest_exact_integer(name: str) -> int:
     """The dtype holds every integer from 0 up to this one."""
     if name in FLOATS:
-        return 1 << (int(ml_dtypes.finfo(_BY_NAME[name]).nmant) + 1)
+        return 1 << (int(float_limits(name).nmant) + 1)
     return 1 if name == "bool" else int(np.iinfo(name).max)
