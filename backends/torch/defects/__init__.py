@@ -7,6 +7,7 @@ from stridewise.backends.known import KnownDefect
 from stridewise.backends.torch.defects import (
     aot_autograd,
     eager,
+    foreach,
     functionalization,
     inductor,
     inductor_lowering,
@@ -18,6 +19,7 @@ _FOLDER = Path(__file__).parent
 
 DEFECTS: tuple[KnownDefect, ...] = (
     *read_entries(_FOLDER / "eager.toml", eager),
+    *read_entries(_FOLDER / "foreach.toml", foreach),
     *read_entries(_FOLDER / "tracing.toml", tracing),
     *read_entries(_FOLDER / "functionalization.toml", functionalization),
     *read_entries(_FOLDER / "aot_autograd.toml", aot_autograd),
