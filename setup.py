@@ -1,0 +1,17 @@
+"""Lists the packages. pyproject.toml holds everything else.
+
+src/stridewise has links to three folders at the top level. An unpacked zip archive, or a checkout without
+support for links, has small text files in their place, so those folders are then named directly.
+"""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+packages, folders = find_packages("src"), {"": "src"}
+for name in ("oracle", "strategies", "backends"):
+    if not Path("src", "stridewise", name).is_dir():
+        folders[f"stridewise.{name}"] = name
+        packages += [f"stridewise.{name}", *(f"stridewise.{name}.{inner}" for inner in find_packages(name))]
+
+setup(packages=packages, package_dir=folders)
