@@ -1,4 +1,4 @@
-"""Writes the pages that restate tables in the source: python docs/generate.py"""
+"""Writes the pages and the stubs that restate tables in the source: python docs/generate.py"""
 
 import runpy
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 DOCS = Path(__file__).parent
 PAGES = {
     name: write
-    for generator in ("generate_operations.py", "generate_defects.py")
+    for generator in ("generate_operations.py", "generate_defects.py", "generate_stubs.py")
     for name, write in runpy.run_path(str(DOCS / generator))["PAGES"].items()
 }
 

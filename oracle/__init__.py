@@ -13,7 +13,7 @@ __all__ += [name for name in TORCH_FUNCTIONS if not name.startswith("_")]
 
 
 def __getattr__(name: str) -> ArrayFunction:
-    """`unfold`, `conv_transpose` and each other operation that is no method of a tensor."""
+    """Each operation that is a function in PyTorch. __init__.pyi gives their signatures."""
     if name in TORCH_FUNCTIONS:
         return TORCH_FUNCTIONS[name]
     if name not in FUNCTIONS:

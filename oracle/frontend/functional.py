@@ -8,9 +8,10 @@ from typing import Any, Protocol, overload
 from numpy.typing import ArrayLike
 
 from stridewise.case.dtypes import Array
-from stridewise.case.operations import OPERATIONS, Trait, names_with
+from stridewise.case.operations import OPERATIONS, Trait
 from stridewise.oracle.arrays import array_rules
 from stridewise.oracle.frontend.calling import apply_function
+from stridewise.oracle.frontend.creating import CREATIONS
 from stridewise.oracle.frontend.recording import captured
 from stridewise.oracle.frontend.tensors import Tensor
 from stridewise.oracle.frontend.torch_functions import call_torch_function
@@ -50,11 +51,13 @@ def _as_in_torch(name: str) -> Callable[..., Any]:
         return call_torch_function(Tensor, name, *captured((args, kwargs)))
 
     call.__name__ = name
-    call.__doc__ = f"PyTorch's `{name}`, on oracle tensors."
+    meaning = f"{OPERATIONS[name].meaning} " if name in OPERATIONS else ""
+    call.__doc__ = f"{meaning}It is PyTorch's `{name}`, and gives an oracle tensor."
     return call
 
 
-_NO_METHODS = {OPERATIONS[op].torch_name for op in names_with(Trait.NO_METHOD)} - set(FUNCTIONS)
+_ONLY_METHODS = {"contiguous", "expand", "new_full", "repeat", "to", "view", "__getitem__", "__rsub__"}
+_NAMES = {op.torch_name for op in OPERATIONS.values() if op.has(Trait.NO_METHOD) or not op.in_place}
 TORCH_FUNCTIONS = {
-    name: _as_in_torch(name) for name in sorted({*_NO_METHODS, "zeros", "ones", "full", "ones_like", "where"})
+    name: _as_in_torch(name) for name in sorted({*_NAMES, *CREATIONS} - {*FUNCTIONS, *_ONLY_METHODS})
 }
