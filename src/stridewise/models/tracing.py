@@ -13,7 +13,7 @@ from stridewise.case import Case
 from stridewise.models.collecting import Collector, Origin
 from stridewise.models.events import Event
 
-__all__ = ["ModelTrace", "ModelWarning", "Origin", "Summary", "trace_model", "trace_quietly"]
+__all__ = ["ModelTrace", "ModelWarning", "Origin", "Summary", "require_call", "trace_model", "trace_quietly"]
 
 _NAMES_SHOWN = 8
 
@@ -87,7 +87,7 @@ def _unknown_writes(events: Sequence[Event]) -> Iterator[str]:
         yield f"{line}; later steps take what it wrote as an input"
 
 
-def _require_call(model: object, args: object, kwargs: object) -> None:
+def require_call(model: object, args: object, kwargs: object) -> None:
     if not callable(model):
         raise TypeError(f"a model is a module or another callable, not {type(model).__name__}")
     if not isinstance(args, tuple | list):
@@ -126,7 +126,7 @@ def _trace(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, 
 @_without_garbage_collection()
 def trace_quietly(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> ModelTrace:
     """`trace_model` without its warnings."""
-    _require_call(model, args, kwargs)
+    require_call(model, args, kwargs)
     import torch
 
     # Autograd would keep every intermediate result, so only a model that asks for gradients runs with it.

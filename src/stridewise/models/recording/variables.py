@@ -64,7 +64,7 @@ def _is_built_in(module_name: object) -> bool:
     return package in sys.stdlib_module_names or package in ("torch", "stridewise")
 
 
-def _is_users(namespace: dict[str, Any]) -> bool:
+def is_users(namespace: dict[str, Any]) -> bool:
     """Are these the globals of a module that is no library? A notebook's have no file."""
     if _is_built_in(namespace.get("__name__")):
         return False
@@ -92,7 +92,7 @@ def _globals_of(function: FunctionType) -> Iterator[Variable]:
     code, namespace = function.__code__, function.__globals__
     for name in dict.fromkeys(each.argval for each in _instructions(code) if each.opname.endswith("_GLOBAL")):
         yield (variable := _in_globals(name, namespace))
-        if isinstance(module := variable.value, ModuleType) and _is_users(vars(module)):
+        if isinstance(module := variable.value, ModuleType) and is_users(vars(module)):
             yield from (_in_globals(attribute, vars(module)) for attribute in code.co_names)
 
 
@@ -101,7 +101,7 @@ def variables_of_function(function: FunctionType, *, is_model: bool) -> Iterator
     if is_model or not _is_built_in(function.__module__):
         code = function.__code__
         variables = list(map(_in_cell, code.co_freevars, function.__closure__ or ()))
-        if is_model or _is_users(function.__globals__):
+        if is_model or is_users(function.__globals__):
             variables += _globals_of(function)
         yield from (variable for variable in variables if not _is_callers_notes(variable, code))
 
@@ -109,7 +109,7 @@ def variables_of_function(function: FunctionType, *, is_model: bool) -> Iterator
 def variables_of_class(kind: type) -> Iterator[Variable]:
     """The attributes and methods of one of the user's classes, and those that its methods may add."""
     module = sys.modules.get(kind.__module__)
-    if _is_users(vars(module) if module else {}):
+    if is_users(vars(module) if module else {}):
         methods = [member for member in vars(kind).values() if isinstance(member, FunctionType)]
         for name in dict.fromkeys(
             [*vars(kind), *(name for each in methods for name in each.__code__.co_names)]
