@@ -398,7 +398,7 @@ def test_entry_knows_its_architectures_and_how_it_shows_on_a_gpu(architecture, s
 
 @wrapping("toy_compiler:stride_pass")
 def refuse_strides(original, case, result):
-    if exceeds(case, "stride", 3):
+    if case == unfold(stride=4):
         raise ValueError("stride")
 
 

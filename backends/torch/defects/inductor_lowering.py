@@ -105,7 +105,7 @@ def compute_readers_of_dtype_views(mark: Original, lowering: Any, name: str) -> 
 
     mark(lowering, name)
     for view in lowering.operations:
-        call = view.inputs[0] if isinstance(view, ir.MultiOutput) else None
+        call: Any = view.inputs[0] if isinstance(view, ir.MultiOutput) else None
         is_dtype_view = isinstance(call, ir.FallbackKernel) and call.op_overload is torch.ops.aten.view.dtype
         if is_dtype_view and call.input_name(0) == name:
             for reader in lowering.name_to_users.get(view.get_name(), ()):
