@@ -76,14 +76,31 @@ def test_a_cache_that_grows_is_cut_between_turns_and_keeps_its_true_size(monkeyp
     assert evaluate(trace[-1]).outputs[-1].shape == (31, 4)
 
 
-def test_turns_beyond_the_limit_are_sampled_and_the_others_named(monkeypatch):
+@pytest.fixture
+def low_limit_for_turns(monkeypatch):
+    monkeypatch.setattr(collecting, "MAX_BYTES_OF_TURNS", 1000)
+    monkeypatch.setattr(collecting, "LARGE_BUFFER", 50)
+
+
+def test_turns_beyond_the_limit_keep_their_indices_and_share_their_large_buffers(low_limit_for_turns):
     def model(cache, row):
         for turn in range(40):
             cache.index_copy_(0, torch.tensor([turn]), row)
 
-    monkeypatch.setattr(collecting, "MAX_BYTES_OF_TURNS", 1000)
     trace = trace_quietly(model, (torch.zeros(40, 4), torch.ones(1, 4)), {})
-    assert [case.buffers[1].array().item() + 1 for case in trace] == [1, 2, 3, 4, 8, 16, 32]
+    assert [case.buffers[1].array().item() for case in trace] == list(range(40))
+    assert len({id(case.buffers[0]) for case in trace}) == len([1, 2, 3, 4, 8, 16, 32])
+    assert not trace.summary.warnings
+
+
+def test_turns_that_cannot_share_are_sampled_and_the_others_named(low_limit_for_turns):
+    def model(x):
+        for turn in range(1, 41):
+            x[: 200 + turn].sin().flip(0)
+
+    trace = trace_quietly(model, (torch.zeros(300),), {})
+    flipped = [case.inputs[0].shape[0] - 200 for case in trace if case.steps[0].op == "flip"]
+    assert flipped == [1, 2, 3, 4, 8, 16, 32]
     assert trace.summary.warnings[0].startswith("NOT CHECKED: 33 turns of the loop in model at")
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from stridewise.case import Case, InvalidCase
+from stridewise.case import Buffer, Case, InvalidCase
 from stridewise.case.operations import Trait
 from stridewise.case.strides import Sizes
 from stridewise.case.validation import validate
@@ -18,8 +18,10 @@ from stridewise.models.sketch import Sketch, case_of, outputs_of, real_data, ske
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
 
-# Each turn of a loop may give a new Case, with its own copy of a cache. Together they hold about this much.
+# Each turn of a loop may give a new Case, with its own copy of a cache. Once they hold this much together,
+# later ones borrow their large buffers from earlier ones.
 MAX_BYTES_OF_TURNS = 1 << 26
+LARGE_BUFFER = 1 << 14  # elements
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ class Collector:
         self._known: dict[tuple[str, bytes], _Found | None] = {}
         self._turns: Counter[tuple[Place, Stack]] = Counter()  # how many distinct pieces began there
         self._bytes_of_turns = 0
+        self._to_borrow: dict[tuple[str, int], Buffer] = {}  # by dtype and size
         self._skipped: Counter[Place] = Counter()
 
     def _key(self, piece: Piece, sketch: Sketch) -> tuple[str, bytes]:
@@ -87,11 +90,13 @@ class Collector:
                 digest.update(array.view("uint8").data)
         return structure, digest.digest()
 
-    def _make(self, piece: Piece, sketch: Sketch) -> _Found | None:
+    def _make(self, piece: Piece, sketch: Sketch, borrowed: Mapping[int, Buffer]) -> _Found | None:
         is_too_large = max(sketch.loads()) > 1
         case = _scaled(piece, sketch) if is_too_large else case_of(piece, sketch, real_data(piece))
         if case is None:
             return None
+        if borrowed and not is_too_large:
+            case = replace(case, buffers=tuple(borrowed.get(n, own) for n, own in enumerate(case.buffers)))
         try:
             validate(case)
         except InvalidCase:
@@ -110,18 +115,35 @@ class Collector:
         )
         return self._found[-1]
 
+    def _borrowed(self, sketch: Sketch) -> dict[int, Buffer] | None:
+        """By number, an earlier turn's buffer for each large one. None if some has no such stand-in."""
+        if max(sketch.loads()) > 1 and not sketch.fits_in_parts:  # scaling would change the sizes
+            return None
+        choosing, borrowed = self._choosing[sketch.structure], {}
+        for view in reversed(sketch.inputs):  # a buffer has the dtype of its first input
+            if (size := sketch.sizes[view.buffer]) > LARGE_BUFFER:
+                if view.buffer in choosing or (view.dtype, size) not in self._to_borrow:
+                    return None
+                borrowed[view.buffer] = self._to_borrow[view.dtype, size]
+        return borrowed
+
+    def _note_turn(self, case: Case) -> None:
+        self._bytes_of_turns += sum(len(buffer.data) for buffer in case.buffers)
+        self._to_borrow |= {(buffer.dtype, buffer.size): buffer for buffer in case.buffers}
+
     def _add_piece(self, piece: Piece) -> None:
         sketch, events = sketch_of(piece), [node.event for node in piece]
         if (key := self._key(piece, sketch)) not in self._known:
             site = events[0].place, events[0].stack
             turn = self._turns[site] = self._turns[site] + 1
-            # Beyond the limit only the turns 1, 2, 4, 8, ... get a Case, so that late ones are seen too.
-            if self._bytes_of_turns > MAX_BYTES_OF_TURNS and turn.bit_count() > 1:
+            # The turns 1, 2, 4, 8, ... always get their own data, so that some late ones have a Case.
+            is_rationed = self._bytes_of_turns > MAX_BYTES_OF_TURNS and turn.bit_count() > 1
+            if (borrowed := self._borrowed(sketch) if is_rationed else {}) is None:
                 self._skipped[events[0].place] += 1
                 return
-            found = self._known[key] = self._make(piece, sketch)
-            if found and turn > 1:
-                self._bytes_of_turns += sum(len(buffer.data) for buffer in found.case.buffers)
+            found = self._known[key] = self._make(piece, sketch, borrowed)
+            if found and turn > 1 and not is_rationed:
+                self._note_turn(found.case)
         if found := self._known[key]:
             found.pieces.append(piece)
             self.kept.update(events)
@@ -148,7 +170,7 @@ class Collector:
             self._cutter.needed_outside(view)
         for place, count in self._skipped.items():
             self.warnings.append(
-                f"NOT CHECKED: {count} turns of the loop in {place} differ from the others, "
+                f"NOT CHECKED: {count} turns of the loop in {place} differ in their large tensors, "
                 f"and have no Case, since those of other turns hold {MAX_BYTES_OF_TURNS >> 20} MiB already"
             )
         cases = [replace(found.case, outputs=outputs_of(found.pieces, found.case)) for found in self._found]
