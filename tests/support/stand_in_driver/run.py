@@ -41,7 +41,7 @@ def install_driver(folder):
 
 def environment_with_driver(folder, architecture):
     """The variables under which a process finds the driver in `folder`, and sitecustomize.py."""
-    environment = os.environ | {"STAND_IN_ARCHITECTURE": str(architecture)}
+    environment = os.environ | {"STAND_IN_ARCHITECTURE": str(architecture), "STAND_IN_FOLDER": str(folder)}
     for variable, first in (("LD_LIBRARY_PATH", folder), ("PYTHONPATH", HERE)):
         environment[variable] = os.pathsep.join(filter(None, [str(first), os.environ.get(variable)]))
     return environment

@@ -4,8 +4,11 @@ Python imports this file in each process that run.py starts, and so in Stridewis
 """
 
 import functools
+import hashlib
+import os
 import sys
 from importlib.machinery import PathFinder, SourceFileLoader
+from pathlib import Path
 
 # How driver.cc reads an argument: eight bytes as they are, unless its type is one of these.
 NARROW_TYPES = {"int": "i", "uint": "i", "float": "f"}
@@ -24,7 +27,11 @@ def image_for_the_driver(cuda):
 
 
 def compile_for_both(compile_for_gpu, cuda, *arguments, **options):
-    compile_for_gpu(cuda, *arguments, **options)
+    # Each new worker compiles the same trial kernel, and an experiment often the same source.
+    accepted = Path(os.environ["STAND_IN_FOLDER"], hashlib.sha256(cuda.encode()).hexdigest())
+    if not accepted.exists():
+        compile_for_gpu(cuda, *arguments, **options)
+        accepted.touch()
     return image_for_the_driver(cuda)
 
 
