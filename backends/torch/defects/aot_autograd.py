@@ -15,10 +15,18 @@ from stridewise.backends.torch.defects.graphs import base_of
 from stridewise.case import Case
 from stridewise.case.compound_steps import written_names
 from stridewise.case.features import Feature
-from stridewise.case.strides import is_expanded
+from stridewise.case.strides import is_dense, is_expanded
 
 Original = Callable[..., Any]
 _RESTRIDING = ("t_", "transpose_", "squeeze_", "unsqueeze_", "as_strided_")
+
+
+def has_gaps(x: Any) -> bool:
+    """Does a traced tensor leave out elements of its storage? The example's sizes decide, with no guard."""
+    shape, strides = (
+        tuple(n if isinstance(n, int) else n.node.hint for n in numbers) for numbers in (x.shape, x.stride())
+    )
+    return None not in (*shape, *strides) and not is_dense(shape, strides) and not is_expanded(shape, strides)
 
 
 @wrapping("torch._dynamo.variables.tensor:TensorVariable.call_method")
@@ -72,11 +80,9 @@ def _count_offset_from_the_operand(compile_graph: Original, output: Any, module:
 @wrapping("torch._functorch._aot_autograd.graph_capture_wrappers:maybe_to_fresh_input")
 def _clone_with_the_gaps(make_fresh: Original, position: int, x: Any, meta: Any) -> Any:
     """Gives the clone of a written input that has gaps those gaps too."""
-    from torch._prims_common import is_non_overlapping_and_dense_or_false as is_dense
-
     fresh = make_fresh(position, x, meta)
     # As text, since comparing symbols would add a guard.
-    if fresh is x or is_dense(x) or str(fresh.stride()) == str(x.stride()):
+    if fresh is x or not has_gaps(x) or str(fresh.stride()) == str(x.stride()):
         return fresh
     return x.new_empty_strided(x.shape, x.stride()).copy_(x)
 

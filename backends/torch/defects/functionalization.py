@@ -7,7 +7,7 @@ from unittest import mock
 
 from stridewise.backends.patches import wrapping
 from stridewise.backends.predicates import history
-from stridewise.backends.torch.defects.aot_autograd import has_shared_inputs
+from stridewise.backends.torch.defects.aot_autograd import has_gaps, has_shared_inputs
 from stridewise.backends.torch.defects.expanding import (
     Expansion,
     note_view,
@@ -167,7 +167,6 @@ def _put_new_value_in_old_storage(
 ) -> Any:
     """Puts a written input's value into a copy of its storage, when a step depends on its place."""
     import torch
-    from torch._prims_common import is_non_overlapping_and_dense_or_false as is_dense
 
     def put_back(base: Any) -> None:
         if (old := getattr(base, "old_value", None)) is not None:
@@ -182,8 +181,7 @@ def _put_new_value_in_old_storage(
 
     written = list(map(_base, _targets(op, args, kwargs)))
     for base in written:
-        has_gaps = not is_dense(base) and not any(isinstance(n, int) and n == 0 for n in base.stride())
-        if (base.storage_offset() or has_gaps) and not hasattr(base, "is_computed"):
+        if (base.storage_offset() or has_gaps(base)) and not hasattr(base, "is_computed"):
             vars(base).setdefault("old_value", base.from_functional())
     if op in (torch.ops.aten.as_strided.default, torch.ops.aten.view.dtype):
         put_back(_base(args[0]))
@@ -214,7 +212,7 @@ def copy_what_cannot_be_viewed_back(
     import torch
     from torch.utils._python_dispatch import TorchDispatchMode
 
-    class CopyingIfRefused(TorchDispatchMode):
+    class CopyingIfRefused(TorchDispatchMode):  # type: ignore[misc]
         def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             if op.overloadpacket is torch.ops.aten.view and _is_refused(op, *args):
                 args = (args[0].clone(memory_format=torch.contiguous_format), *args[1:])
