@@ -2,8 +2,10 @@
 
 from contextlib import closing
 
+import numpy as np
 import pytest
 
+from stridewise import trace
 from stridewise.backends.catalogue import CATALOGUE, defects_of, recorded_on
 from stridewise.backends.registry import BUILT_IN, load_backend
 from stridewise.defects.attribution import cures_of
@@ -40,6 +42,22 @@ def test_entry_is_complete(entry):
         assert entry.evidence != "signature" or entry.applies(case)
         if entry.detour and not entry.cure:
             assert is_equivalent(case, entry.detour(case))
+
+
+@pytest.mark.parametrize("entry", CATALOGUE, ids=label)
+def test_wrong_result_has_a_twin(entry):
+    twins = entry.twin_cases()
+    assert twins or entry.kind not in ("wrong result", "undefined behaviour")
+    assert set(twins).isdisjoint(entry.pinned_cases())
+
+
+@pytest.mark.parametrize("entry", [d for d in CATALOGUE if d.evidence == "signature"], ids=label)
+def test_signature_says_where_it_is_raised_and_has_a_condition(entry):
+    assert not entry.applies(trace(lambda x: x + 1, np.ones(2, "float32")))
+    for symptom in entry.symptoms:
+        if symptom.name[0].isupper():  # an exception or a signal
+            # Where compiled code raises, the innermost frame is only some caller, so the message must tell.
+            assert symptom.file or (not symptom.origin and len(symptom.message) >= 20), symptom
 
 
 def test_an_id_is_one_cause():
