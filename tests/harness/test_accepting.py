@@ -20,6 +20,8 @@ from failing_backends import (
     other_refusal,
     referee_and_plan,
     refusal,
+    wrong_dtype,
+    wrong_shape,
 )
 
 import stridewise
@@ -69,6 +71,8 @@ def test_recorded_bug_is_accepted_on_any_cases(fault, seed):
         (one_ulp, [garbage, destroyed_input]),
         (garbage, [garbage, destroyed_input]),
         (garbage, [garbage, aliased]),
+        (wrong_shape, [wrong_shape, garbage]),
+        (wrong_dtype, [wrong_dtype, garbage]),
         (garbage, [refusal]),
         (refusal, [other_refusal]),
         (refusal, [one_ulp]),
@@ -158,7 +162,7 @@ def test_damaged_cause_is_refused_when_the_file_is_read(tmp_path, damage):
     (cause,) = json.loads(json.dumps(recorded(one_ulp).causes))
     damage(cause)
     (tmp_path / "b.json").write_text(json.dumps({"format": 2, "baseline": {"b": {"causes": [cause]}}}))
-    with pytest.raises(InvalidBaseline, match=r"b\.json"):
+    with pytest.raises(InvalidBaseline, match=r"b\.json: cause 1 of b is damaged"):
         read_baseline(tmp_path / "b.json")
 
 

@@ -38,6 +38,14 @@ def aliased(observed):
     observed.storages[:] = [0] * len(observed.storages)
 
 
+def wrong_shape(observed):
+    observed.outputs[0] = observed.outputs[0][None]
+
+
+def wrong_dtype(observed):
+    observed.outputs[0] = observed.outputs[0].astype("float64")
+
+
 def refusal(observed):
     raise NotImplementedError(f"no kernel for {observed.outputs[0].shape} at {id(observed):#x}")
 

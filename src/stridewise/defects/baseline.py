@@ -105,21 +105,31 @@ def _is_text_at_depth(value: object, depth: int) -> bool:
     return isinstance(value, dict) and all(_is_text_at_depth(inner, depth - 1) for inner in value.values())
 
 
-def _checked(section: Section) -> Section:
+def _check_cause(cause: Cause) -> None:
     """Use each part once, so that what is malformed raises before the run."""
+    if missing := Cause.__required_keys__ - cause.keys():
+        raise KeyError(min(missing))
+    small_case(cause)
+    key_of(cause)
+    for flaws in (cause["failure"], *(each for cases in cause["cases"].values() for each in cases.values())):
+        for flaw in flaws:
+            if flaw.keys() not in (Flaw.__required_keys__, Flaw.__annotations__.keys()):
+                raise TypeError(f"a failure has other fields than it should: {', '.join(flaw)}")
+            if not (isinstance(flaw["message"], list) and is_no_worse([flaw], [flaw])):
+                raise TypeError("a failure's message is no list of lines, or its error is no number")
+
+
+def _checked(backend: str, section: Section) -> Section:
     if not (_is_text_at_depth(section.format_1, 2) and _is_text_at_depth(section.other_cases, 1)):
         raise TypeError("the cases of a property are not text")
-    for cause in section.causes:
-        if missing := Cause.__required_keys__ - cause.keys():
-            raise KeyError(min(missing))
-        small_case(cause)
-        key_of(cause)
-        for flaws in (cause["failure"], *(f for cases in cause["cases"].values() for f in cases.values())):
-            for flaw in flaws:
-                if flaw.keys() not in (Flaw.__required_keys__, Flaw.__annotations__.keys()):
-                    raise TypeError(f"a failure has the fields {', '.join(flaw)}")
-                if not (isinstance(flaw["message"], list) and is_no_worse([flaw], [flaw])):
-                    raise TypeError("a failure's message is no list of lines, or its error is no number")
+    for number, cause in enumerate(section.causes, 1):
+        try:
+            _check_cause(cause)
+        except (LookupError, TypeError, ValueError, AttributeError, zlib.error) as error:
+            reason = f"the field {error} is missing" if isinstance(error, KeyError) else error
+            raise InvalidBaseline(
+                f"cause {number} of {backend} is damaged ({reason}); restore or delete it"
+            ) from None
     return section
 
 
@@ -131,17 +141,18 @@ def read_baseline(path: StrPath) -> Baseline:
     except (OSError, ValueError, RecursionError) as error:
         raise InvalidBaseline(f"{path}: cannot be read as JSON: {error}") from None
     if not isinstance(data, dict) or type(data.get("format")) is not int or "baseline" not in data:
-        raise InvalidBaseline(f"{path}: not a baseline from --update-baseline")
+        raise InvalidBaseline(f'{path}: not a baseline, which has an integer "format" and the key "baseline"')
     if data["format"] > FORMAT:
         raise InvalidBaseline(f"{path}: format {data['format']} is newer than {FORMAT}; upgrade stridewise")
     try:
         return {
-            backend: _checked(Section(format_1=held) if data["format"] == 1 else Section(**held))
+            backend: _checked(backend, Section(format_1=held) if data["format"] == 1 else Section(**held))
             for backend, held in data["baseline"].items()
         }
-    except (KeyError, IndexError, TypeError, ValueError, AttributeError, zlib.error) as error:
-        reason = f"the field {error} is missing" if isinstance(error, KeyError) else error
-        raise InvalidBaseline(f'{path}: "baseline" must hold backends and their failures: {reason}') from None
+    except InvalidBaseline as error:
+        raise InvalidBaseline(f"{path}: {error}") from None
+    except (TypeError, AttributeError) as error:
+        raise InvalidBaseline(f'{path}: "baseline" must hold backends and their failures: {error}') from None
 
 
 def _as_json(value: Any, indent: str = "", key: str = "") -> str:

@@ -10,6 +10,7 @@ import re
 import statistics
 import zlib
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import takewhile
 from typing import Required, TypedDict
 
@@ -51,6 +52,7 @@ def manner(verdict: Verdict) -> str:
     return f"{verdict.outcome}: {verdict.symptom}"
 
 
+@lru_cache(maxsize=4096)
 def masked(text: str) -> str:
     """The text with a # for all that changes between the Cases of one bug, or between machines."""
     return _LISTED.sub("#", _INCIDENTAL.sub("#", text))
@@ -126,9 +128,12 @@ def is_no_worse(flaws: Sequence[Flaw], recorded: Sequence[Flaw]) -> bool:
 
 
 def _resembles(flaw: Flaw, recorded: Sequence[Flaw]) -> bool:
-    alike = [old for old in recorded if _wording(old) == _wording(flaw)]
-    if "error" not in flaw or not alike:
-        return bool(alike)
+    wording = _wording(flaw)
+    matching = (old for old in recorded if old["kind"] == flaw["kind"] and _wording(old) == wording)
+    if "error" not in flaw:
+        return any(matching)
+    if not (alike := list(matching)):
+        return False
     if statistics.median_low(float(old["error"]) for old in alike) >= _LARGE_ERROR:
         return True
     error = float(flaw["error"])

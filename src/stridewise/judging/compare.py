@@ -86,12 +86,14 @@ def _compare_contents(
         name = tensor_names(case)[position]
         if got.shape != right.shape:
             yield _mismatch("shape", f"{name} has the shape {got.shape}, not {right.shape}")
-            continue
+            if got.size != right.size:
+                continue
+            got = got.reshape(right.shape)  # its values may be wrong as well
         if got.dtype != right.dtype:
             yield _mismatch("dtype", f"{name} is {got.dtype}, not {right.dtype}")
             if got.dtype.name not in DTYPES:
                 continue
-            with np.errstate(all="ignore"):  # its values may be wrong as well
+            with np.errstate(all="ignore"):
                 got = got.astype(np.float64 if got.dtype.name in FLOATS else got.dtype).astype(right.dtype)
         # The bound takes a second run of the oracle, so it waits until some bit differs.
         allowed = allowed or tolerances(case, transformed)

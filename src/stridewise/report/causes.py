@@ -53,7 +53,7 @@ def _headline(failure: FailureRecord, others: Collection[FailureRecord]) -> str:
     other_lines = {line for other in others for line in other.get("lines", ())}
     shared = set(map(masked, other_lines))
     line = next((line for line in lines if masked(line) not in shared), lines[0] if lines else "")
-    line = _shortened(line, other_lines)
+    line = _shortened(line, other_lines).removeprefix(f"{failure.get('symptom')}: ")
     stage = f" in {failure['stage']}" if failure.get("stage") else ""
     headline = ": ".join(filter(None, (failure.get("outcome", "") + stage, failure.get("symptom"), line)))
     if failure.get("outcome") != Outcome.ERROR and (operations := failure.get("operations")):

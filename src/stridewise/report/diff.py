@@ -70,18 +70,19 @@ def _described(outcome: str, flaws: list[Flaw] | None) -> str:
 class _Comparison:
     """Sorts the Cases of two searches of one property into the lists of a Diff."""
 
-    def __init__(self, before: ResultRecord, after: ResultRecord) -> None:
+    def __init__(self, before: ResultRecord, after: ResultRecord, old_exceptions: list[Flaw]) -> None:
+        """`old_exceptions` are those that the old run met in any property."""
         self.old, self.new = _outcomes(before, after), _outcomes(after, before)
         self.old_failing, self.new_failing = _failing(before), _failing(after)
         self.old_flaws, self.new_flaws = before.get("flaws", {}), after.get("flaws", {})
-        self._all_old_flaws = [flaw for flaws in self.old_flaws.values() for flaw in flaws]
+        self._all_old_flaws = [flaw for flaws in self.old_flaws.values() for flaw in flaws] + old_exceptions
         old_causes, new_causes = ({f.get("cause") for f in r.get("failures", ())} for r in (before, after))
         self._has_new_cause = None not in old_causes | new_causes and not new_causes <= old_causes
 
     def _of_untried(self, case: str) -> tuple[str, str]:
         """For a failing Case that the old run did not try."""
         outcome, flaws = self.new[case], self.new_flaws.get(case)
-        if flaws and self._all_old_flaws:
+        if flaws and (self.old_flaws or not self.old_failing):
             is_alike = resemble(flaws, self._all_old_flaws)
         else:
             is_alike = outcome in self.old_failing.values()
@@ -126,8 +127,10 @@ class _Comparison:
         return "new" if is_silent_now else "changed", f"{old} became {new}"
 
 
-def _compare_results(diff: Diff, before: ResultRecord, after: ResultRecord) -> None:
-    where, comparison = f"{after['backend']} {path_of(after)}", _Comparison(before, after)
+def _compare_results(diff: Diff, old: Report, before: ResultRecord, after: ResultRecord) -> None:
+    met = (flaws[0] for result in old.results(after["backend"]) for flaws in result.get("flaws", {}).values())
+    comparison = _Comparison(before, after, [flaw for flaw in met if flaw["kind"].startswith(Outcome.ERROR)])
+    where = f"{after['backend']} {path_of(after)}"
     found = Counter(filter(None, map(comparison.of, comparison.old | comparison.new)))
     for (group, line), count in sorted(found.items()):
         getattr(diff, group).append(f"{where}: {line} ({counted(count, 'case')})")
@@ -165,7 +168,7 @@ def diff_reports(old: Report, new: Report) -> Diff:
     for result in new.results():
         before = earlier.pop((result["backend"], path_of(result)), None)
         shares_a_search |= before is not None
-        _compare_results(diff, before or ResultRecord(backend="", family="", property=""), result)
+        _compare_results(diff, old, before or ResultRecord(backend="", family="", property=""), result)
     diff.not_checked += [f"{backend} {path}: the new report lacks it" for backend, path in earlier]
     earlier_pinned = {(record["backend"], record["defect"]): record for record in old.pinned}
     for record in new.pinned:
