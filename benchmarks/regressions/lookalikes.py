@@ -116,7 +116,7 @@ _TRACING = (
     ),
     Lookalike(
         "torch-aot-eager",
-        "A93",
+        "A212",
         "an input's new value is overwritten with its old one",
         Edit(
             f"{_AOT}.runtime_wrappers:_create_runtime_wrapper",
@@ -153,14 +153,11 @@ _TRACING = (
     Lookalike(
         "torch-export",
         "A12",
-        "index_copy keeps the strides of its operand",
-        Edit("torch._decomp.decompositions:_index_copy", "out.contiguous()", "out"),
-        trace(
-            lambda x, index, y: x.t().index_copy(0, index, y).view("int16"),
-            ramp(2, 2),
-            _tensor([1]),
-            ramp(1, 2),
+        "a view is refused wherever it merges axes",
+        Edit(
+            "torch._refs:_reshape_view_helper_core_alg", "if new_shape is None:", "if new_shape is not None:"
         ),
+        on_ramps(lambda x: x[::2].view(2, 6).tril_(), (4, 2, 3)),
     ),
     Lookalike(
         "torch-export",

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from stridewise.backends.entries import read_entries
-from stridewise.backends.known import KnownDefect
+from stridewise.backends.known import KnownDefect, Symptom
 from stridewise.backends.onnxruntime.defects import kernels, optimizer, views, windows
 from stridewise.backends.torch.defects import A11_ON_PLAIN_INPUTS, EXPORT_DEFECTS
 
@@ -36,6 +36,11 @@ def _inherited(defect: KnownDefect) -> KnownDefect:
         symptoms = [replace(symptom, origin="", file="") for symptom in defect.symptoms]
         pinned = [case for case in defect.pinned_cases() if not views.needs_a_missing_view(case)]
         defect = replace(defect, symptoms=symptoms, pinned=pinned)
+    if defect.id == "A85":
+        # Behind its refusals there is often another one, of a dtype view or of Where on bools. To be excused
+        # then, they need a signature. A dtype view of the widened int32 has twice as many elements.
+        widened = Symptom("RuntimeError", r"expand: attempting to expand a dimension of length \d+ -> ")
+        defect = replace(defect, symptoms=[*defect.symptoms, widened], applies=defect.worth_trying)
     return replace(
         defect, backends=("onnxruntime",), versions=_OWN[0].versions, hidden_by=_FROM_EXPORT[defect.id]
     )
