@@ -13,6 +13,7 @@ from stridewise.backends.predicates import history
 from stridewise.backends.torch.source import cuts_with_as_strided
 from stridewise.backends.tvm.defects.passes import has_empty_tensor as has_empty_tensor
 from stridewise.case import Case, Ref
+from stridewise.case.operations import Kind
 from stridewise.oracle.errors import InvalidArgument
 from stridewise.oracle.interpreter import events
 
@@ -186,7 +187,10 @@ def has_mask(case: Case) -> bool:
 def writes_by_index(case: Case) -> bool:
     items = (item for step in case.steps if step.op == "setitem" for item in step["index"])
     by_list_or_tensor = any(isinstance(item, tuple | Ref) for item in items)
-    return by_list_or_tensor or any(step.op.removesuffix("_") in _BECOME_INDEX_PUT for step in case.steps)
+    ops = {step.op.removesuffix("_") for step in case.steps}
+    # A write through windows is carried back to their base by an index_put.
+    through_windows = "tensor_unfold" in ops and any(step.operation.kind is Kind.WRITE for step in case.steps)
+    return by_list_or_tensor or through_windows or not ops.isdisjoint(_BECOME_INDEX_PUT)
 
 
 def _slice_bounds(case: Case) -> Iterator[tuple[int | None, int | None]]:
