@@ -12,7 +12,7 @@ from pathlib import Path
 from against_release import CHECKOUT, check_out
 
 PROGRAM = """
-import os, torch, stridewise
+import os, ml_dtypes, torch, stridewise
 torch.set_num_threads(1)
 start = sum(os.times()[:4])  # with that of the fork in which the function runs
 stridewise.check(torch.nn.functional.{op}, op="{op}", arrays="torch", failures_dir=None)
