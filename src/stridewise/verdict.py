@@ -1,4 +1,4 @@
-"""What became of one Case."""
+"""The result of running one Case on a backend and comparing it with the oracle."""
 
 import re
 from dataclasses import dataclass, field
@@ -72,6 +72,9 @@ class Verdict:
     origin_file: str = ""  # the path of the file that holds `origin`
     full_message: str = ""  # an exception's text with its line breaks, of which `message` is the start
     further: tuple["Verdict", ...] = ()  # the other ways in which the same run is wrong
+    # The tensors that a mismatch is about, as positions among the outputs followed by the buffers.
+    # Wrong aliasing is about two of them.
+    tensors: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         for name in ("symptom", "message", "full_message", "origin", "origin_file", "detail"):

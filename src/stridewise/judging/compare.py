@@ -68,8 +68,8 @@ def storage_numbers(case: Case, expected: Expected) -> list[int | None]:
     return numbers + [None] * (len(expected.outputs) - len(returned))
 
 
-def _mismatch(symptom: str, message: str, difference: Difference | None = None) -> Verdict:
-    return Verdict(Outcome.MISMATCH, symptom, message, difference=difference)
+def _mismatch(symptom: str, message: str, *tensors: int, difference: Difference | None = None) -> Verdict:
+    return Verdict(Outcome.MISMATCH, symptom, message, difference=difference, tensors=tensors)
 
 
 def _compare_contents(
@@ -85,12 +85,12 @@ def _compare_contents(
             continue
         name = tensor_names(case)[position]
         if got.shape != right.shape:
-            yield _mismatch("shape", f"{name} has the shape {got.shape}, not {right.shape}")
+            yield _mismatch("shape", f"{name} has the shape {got.shape}, not {right.shape}", position)
             if got.size != right.size:
                 continue
             got = got.reshape(right.shape)  # its values may be wrong as well
         if got.dtype != right.dtype:
-            yield _mismatch("dtype", f"{name} is {got.dtype}, not {right.dtype}")
+            yield _mismatch("dtype", f"{name} is {got.dtype}, not {right.dtype}", position)
             if got.dtype.name not in DTYPES:
                 continue
             with np.errstate(all="ignore"):
@@ -101,7 +101,8 @@ def _compare_contents(
         if wrong.any():
             symptom = "values" if position < len(expected.outputs) else "input contents"
             difference = Difference(name, position, right, got, wrong, allowed[position])
-            yield _mismatch(symptom, f"{name} is wrong in {wrong.sum()} of {wrong.size} elements", difference)
+            message = f"{name} is wrong in {wrong.sum()} of {wrong.size} elements"
+            yield _mismatch(symptom, message, position, difference=difference)
 
 
 def _malformed_placement(observed: Observation) -> Verdict | None:
@@ -124,16 +125,18 @@ def _compare_placement(case: Case, expected: Expected, observed: Observation) ->
         ]
         for (first, right, seen), (second, other_right, other_seen) in combinations(judged, 2):
             if (right == other_right) != (seen == other_seen):
-                names = [*tensor_names(case)[len(expected.outputs) :], *case.output_names]
+                names = tensor_names(case)
+                # Storages list the buffers first, whereas names and verdicts list the outputs first.
+                later, earlier = ((index - len(case.buffers)) % len(names) for index in (second, first))
                 must = "must" if right == other_right else "must not"
-                yield _mismatch("aliasing", f"{names[second]} {must} share storage with {names[first]}")
-    for name, output, strides in zip(
-        case.output_names, expected.outputs, observed.strides or (), strict=False
-    ):
+                message = f"{names[later]} {must} share storage with {names[earlier]}"
+                yield _mismatch("aliasing", message, later, earlier)
+    for position, (output, strides) in enumerate(zip(expected.outputs, observed.strides or (), strict=False)):
         # The lengths differ only for an output of the wrong shape.
         judged_ones = zip(judged_strides(case, output), strides, strict=False)
         if any(right not in (None, seen) for right, seen in judged_ones):
-            yield _mismatch("strides", f"{name} has the strides {tuple(strides)}, not {output.strides}")
+            message = f"{case.output_names[position]} has the strides {tuple(strides)}, not {output.strides}"
+            yield _mismatch("strides", message, position)
 
 
 def compare(case: Case, expected: Expected, observed: Observation, transformed: bool = False) -> Verdict:

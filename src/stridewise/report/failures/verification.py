@@ -3,8 +3,6 @@
 The check is as strict as judging/compare.py: it takes the same tolerances, strides and storages.
 """
 
-from itertools import combinations
-
 import numpy as np
 
 from stridewise.backends.reproducer import Draft, numbers_source
@@ -66,27 +64,14 @@ def check_values(name: str, tensor: str, right: Array, tolerance: Tolerance) -> 
     return lines + _check(problem, numbers_source(right), got, f"not {close}.all()")
 
 
-def _named_positions(names: list[str], message: str) -> list[int]:
-    """The tensors that the message of a comparison is about. It starts, and may end, with their names."""
-    return [
-        position
-        for position, name in enumerate(names)
-        if message.startswith(f"{name} ") or message.endswith(f" with {name}")
-    ]
-
-
-def _check_aliasing(case: Case, expected: Expected, draft: Draft, positions: list[int]) -> list[str]:
-    names, numbers = tensor_names(case), storage_numbers(case, expected)
-    # Those numbers have the buffers first, and names and results have the outputs first.
+def _check_aliasing(case: Case, expected: Expected, draft: Draft, verdict: Verdict) -> list[str]:
+    later, earlier = verdict.tensors
+    numbers = storage_numbers(case, expected)
+    # Those numbers list the buffers first, whereas the verdict counts the outputs first.
     numbers = numbers[len(case.buffers) :] + numbers[: len(case.buffers)]
-    lines = []
-    for first, second in combinations(positions, 2):
-        shares = draft.share_storage.format(draft.results[second].storage, draft.results[first].storage)
-        must_share = numbers[first] == numbers[second]
-        problem = f"{names[first]} {'must' if must_share else 'must not'} share storage with {names[second]}"
-        lines += [f"if not {shares}:" if must_share else f"if {shares}:"]
-        lines += [f'    raise SystemExit("MISMATCH: {problem}")']
-    return lines
+    shares = draft.share_storage.format(draft.results[earlier].storage, draft.results[later].storage)
+    condition = f"not {shares}" if numbers[later] == numbers[earlier] else shares
+    return [f"if {condition}:", f'    raise SystemExit("MISMATCH: {verdict.message}")']
 
 
 def _check_strides(name: str, strides: str, promised: tuple[int | None, ...]) -> list[str]:
@@ -106,20 +91,16 @@ def check_lines(case: Case, verdict: Verdict, expected: Expected, draft: Draft) 
         return check_values(wrong.name, draft.results[wrong.position].array, wrong.expected, wrong.tolerance)
     if verdict.symptom == "fallback":
         return _check("a rewrite must not fall back", "[]", f"list({draft.fallbacks})")
-    names = tensor_names(case)
-    positions = _named_positions(names, verdict.message)
-    if verdict.symptom == "aliasing":
-        return _check_aliasing(case, expected, draft, positions)
-    if verdict.symptom == "shape" and not positions:
-        return _check("the number of outputs is wrong", str(len(expected.outputs)), "len(outputs)")
-    rights = [*(output.array for output in expected.outputs), *expected.buffers]
-    lines = []
-    for position in positions if verdict.symptom in ("shape", "dtype", "strides") else ():
-        name, right, result = names[position], rights[position], draft.results[position]
-        if verdict.symptom == "shape":
-            lines += _check(f"{name} has the wrong shape", str(right.shape), f"tuple({result.array}.shape)")
-        elif verdict.symptom == "dtype":
-            lines += _check(f"{name} has the wrong dtype", f'"{right.dtype.name}"', result.dtype)
-        else:
-            lines += _check_strides(name, result.strides, judged_strides(case, expected.outputs[position]))
-    return lines
+    if verdict.symptom == "aliasing" and verdict.tensors:
+        return _check_aliasing(case, expected, draft, verdict)
+    if not verdict.tensors:
+        count = _check("the number of outputs is wrong", str(len(expected.outputs)), "len(outputs)")
+        return count if verdict.symptom == "shape" else []
+    (position,) = verdict.tensors
+    name, result = tensor_names(case)[position], draft.results[position]
+    right = [*(output.array for output in expected.outputs), *expected.buffers][position]
+    if verdict.symptom == "shape":
+        return _check(f"{name} has the wrong shape", str(right.shape), f"tuple({result.array}.shape)")
+    if verdict.symptom == "dtype":
+        return _check(f"{name} has the wrong dtype", f'"{right.dtype.name}"', result.dtype)
+    return _check_strides(name, result.strides, judged_strides(case, expected.outputs[position]))
