@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stridewise.backends.known import KnownDefect
+from stridewise.backends.models import ModelCompiler
 from stridewise.backends.patches import Patch, Trial
 from stridewise.backends.reproducer import Reproducer
 from stridewise.case import DTYPES, Case
@@ -148,6 +149,10 @@ class Backend(ABC):
     def reproducer_with_example(self, case: Case, example: Case) -> Reproducer | None:
         """Like `reproducer`, for a run that is built on the data of `example`."""
         return self.reproducer(case)
+
+    def model_compiler(self) -> ModelCompiler | None:
+        """How it compiles a whole torch model. With None, `check_model` gives it the model's Cases alone."""
+        return None
 
     def simpler_options(self, case: Case) -> Iterable[tuple[str, Case]]:
         """The Case with a simpler value of one of this backend's options, for shrinking to try first.

@@ -1,90 +1,132 @@
-"""`check_model` on architectures from `transformers`, and the cost of tracing full-size ones.
+"""`check_model` on architectures from `transformers`, and what it costs beside the compile that it needs.
 
-Run as `python benchmarks/model_checks.py small --backend=torch-inductor` or `... full`. Times are CPU time on
-one thread. It exits with 1 if a check fails for a new reason, or a trace takes over 10 times the eager run.
+Run as `python benchmarks/model_checks.py small --backend=torch-inductor` or `... traces`. Times are CPU time,
+workers and the C++ compiler included. It exits with 1 if a check fails, or takes longer than its limit.
 """
 
 import argparse
+import os
 import statistics
 import sys
+import tempfile
 import time
 import warnings
 
 import architectures
 import torch
+from cpu_time import cpu_seconds
 
 import stridewise
 
-MOST_TIMES_EAGER = 10
+MOST_TIMES_THE_COMPILE, MOST_TIMES_EAGER = 1.5, 10
 
 
-def outcome_of(build, backend: str) -> tuple[str, bool]:
-    """The result of the check in a few words, and whether a new failure ended it."""
+def in_dtype(build, dtype):
+    """A builder whose model is made in this dtype, caches included."""
+
+    def build_in_dtype():
+        torch.set_default_dtype(dtype)
+        try:
+            return build()
+        finally:
+            torch.set_default_dtype(torch.float32)
+
+    return build_in_dtype
+
+
+def by_hand(build) -> None:
+    """What any check needs: one compile, and three calls of the compiled and of the eager model."""
+    torch.compiler.reset()
+    for compile_model in (torch.compile, lambda model: model):
+        model, args, *kwargs = build()
+        function = compile_model(model)
+        with torch.no_grad():
+            for _ in range(3):
+                function(*args, **dict(*kwargs))
+
+
+def with_empty_caches(function, *arguments):
+    """The function's result, and its CPU time when Inductor finds no graph and no kernel in its caches."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = folder
+        torch._inductor.utils.clear_caches()
+        start = cpu_seconds()
+        return function(*arguments), cpu_seconds() - start
+
+
+def outcome_of(build, backend: str) -> str:
     try:
         counts = stridewise.check_model(build, backend)
     except stridewise.Mismatch as mismatch:
         print(mismatch, file=sys.stderr)
-        return f"known: {', '.join(mismatch.known)}" if mismatch.known else "FAILED", not mismatch.known
-    return ", ".join(f"{count} {outcome}" for outcome, count in counts.items()), False
+        return f"FAILED {', '.join(mismatch.known)}"
+    return "; ".join(["pass", *counts.not_checked])
 
 
-def cpu_seconds(function, *args, **kwargs) -> float:
+def small(builders, backend: str, dtype, timed: bool) -> bool:
+    print(f"| architecture | {backend} | check | compile and calls | ratio |\n{'|---' * 5}|")
+    is_good = True
+    if timed:  # the imports, and the header that Inductor compiles once
+        by_hand(lambda: (torch.nn.GELU(), (torch.randn(64),)))
+        outcome_of(lambda: (torch.nn.GELU(), (torch.randn(64),)), backend)
+    for builder in builders:
+        build, cells = in_dtype(builder, dtype), ["", "", ""]
+        build()  # transformers imports an architecture at its first use
+        if timed:
+            outcome, checking = with_empty_caches(outcome_of, build, backend)
+            _, needed = with_empty_caches(by_hand, build)
+            cells = [f"{checking:.1f} s", f"{needed:.1f} s", f"{checking / needed:.2f}"]
+            is_good &= checking <= MOST_TIMES_THE_COMPILE * needed
+        else:
+            outcome = outcome_of(build, backend)
+        is_good &= outcome.startswith("pass")
+        print(f"| {' | '.join([builder.__name__, outcome, *cells])} |", flush=True)
+    return is_good
+
+
+def own_seconds(function, *args) -> float:
     start = time.process_time()
-    function(*args, **kwargs)
+    function(*args)
     return time.process_time() - start
 
 
-def small(builders, backend: str) -> bool:
-    print(f"| architecture | operations | kept | Cases | {backend} |\n|---|---|---|---|---|")
-    failures = 0
-    for build in builders:
-        trace = stridewise.trace_model(*build())
-        outcome, failed = outcome_of(build, backend)
-        failures += failed
-        cells = (build.__name__, trace.summary.operations, f"{trace.share_kept:.0%}", len(trace), outcome)
-        print(f"| {' | '.join(map(str, cells))} |", flush=True)
-    return not failures
-
-
-def full(builders, backend: str, repeats: int) -> bool:
-    print(f"| model | eager | trace | ratio | Cases | scaled down | {backend} |\n{'|---' * 7}|")
-    failures = 0
+def traces(builders, repeats: int = 3) -> bool:
+    print(f"| model | eager | trace | ratio | Cases |\n{'|---' * 5}|")
+    torch.set_num_threads(1)
+    ratios = []
     for build in builders:
         model, args = build()
         with torch.no_grad():
-            model(*args)
-            trace = stridewise.trace_model(model, args)
+            cases = stridewise.trace_model(model, args)
             pairs = [
-                (cpu_seconds(model, *args), cpu_seconds(stridewise.trace_model, model, args))
+                (own_seconds(model, *args), own_seconds(stridewise.trace_model, model, args))
                 for _ in range(repeats)
             ]
         eager, traced = map(statistics.median, zip(*pairs, strict=True))
-        outcome, failed = outcome_of(lambda model=model, args=args: (model, args), backend)
-        failures += failed or traced > MOST_TIMES_EAGER * eager
-        scaled = [line for line in trace.summary.warnings if "was scaled down" in line]
-        times = (f"{eager:.2f} s", f"{traced:.2f} s", f"{traced / eager:.1f}")
-        print(f"| {' | '.join(map(str, (build.__name__, *times, len(trace), len(scaled), outcome)))} |")
-        print(*trace.summary.warnings, sep="\n", file=sys.stderr, flush=True)
-    return not failures
+        ratios.append(traced / eager)
+        print(
+            f"| {build.__name__} | {eager:.2f} s | {traced:.2f} s | {ratios[-1]:.1f} | {len(cases)} |",
+            flush=True,
+        )
+    return max(ratios) <= MOST_TIMES_EAGER
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("size", choices=["small", "full"])
-    parser.add_argument("--backend", default="torch")
+    parser.add_argument("what", choices=["small", "traces"])
+    parser.add_argument("--backend", default="torch-inductor")
+    parser.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], default="float32")
+    parser.add_argument("--timed", action="store_true", help="also compile each by hand, with Inductor")
     parser.add_argument("--only", nargs="+", metavar="NAME", help="of builders in architectures.py")
-    parser.add_argument("--repeats", type=int, default=3, help="of each timing")
     options = parser.parse_args()
-    builders = architectures.SMALL if options.size == "small" else architectures.FULL_SIZE
+    builders = architectures.SMALL if options.what == "small" else architectures.FULL_SIZE
     if options.only:
         builders = [getattr(architectures, name) for name in options.only]
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
     warnings.simplefilter("ignore", stridewise.ModelWarning)
-    if options.size == "small":
-        is_good = small(builders, options.backend)
+    if options.what == "small":
+        is_good = small(builders, options.backend, getattr(torch, options.dtype), options.timed)
     else:
-        is_good = full(builders, options.backend, options.repeats)
+        is_good = traces(builders)
     sys.exit(0 if is_good else 1)
 
 

@@ -4,7 +4,7 @@ import hashlib
 import linecache
 import sys
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from stridewise.backends.embedding import helpers_for
+from stridewise.backends.models import ModelCompiler
 from stridewise.backends.module.quoting import method_as_function
 from stridewise.backends.poison import with_poisoned_heap
 from stridewise.backends.protocol import AdapterLimit, Backend, BackendUnavailable, Environment, Observation
@@ -23,7 +25,7 @@ from stridewise.backends.torch.names import with_free_names
 from stridewise.case import Case, numpy_dtype
 from stridewise.case.dtypes import Array
 from stridewise.case.operations import Trait
-from stridewise.case.printing import tuple_items
+from stridewise.case.printing import function_source, tuple_items
 
 _PROGRAM_PREFIX = "stridewise_program_"
 
@@ -99,18 +101,26 @@ class ModuleBackend(Backend):
         It may give torch tensors or NumPy arrays, in a tuple or a list, or alone if there is only one.
         """
 
-    def _script_parts(self, examples: str, arguments: str) -> tuple[list[str], list[str]] | None:
-        """What a script must define, and its statements that compile `Program` and leave the `outputs`.
+    def model_compiler(self) -> ModelCompiler:
+        return _ToolOnModel(self)
+
+    def quoted_compile(self) -> tuple[str, str] | None:
+        """What a script must define, and the expression that then stands for `compile`.
 
         It quotes `compile` if that stands alone, and else imports this class. None if it can do neither.
         """
         own = type(self)
         if definition := method_as_function(own.compile, "compile_module"):
-            function = "compile_module"
-        elif own.__module__ != "__main__" and own.__qualname__.isidentifier():
-            definition, function = f"from {own.__module__} import {own.__name__}", f"{own.__name__}().compile"
-        else:
+            return definition, "compile_module"
+        if own.__module__ != "__main__" and own.__qualname__.isidentifier():
+            return f"from {own.__module__} import {own.__name__}", f"{own.__name__}().compile"
+        return None
+
+    def _script_parts(self, examples: str, arguments: str) -> tuple[list[str], list[str]] | None:
+        """What a script must define, and its statements that compile `Program` and leave the `outputs`."""
+        if not (quoted := self.quoted_compile()):
             return None
+        definition, function = quoted
         return [definition], [
             f"outputs = {function}(Program().eval(), {examples})({arguments})",
             "outputs = outputs if isinstance(outputs, tuple | list) else [outputs]",
@@ -182,3 +192,28 @@ class ModuleBackend(Backend):
             names = [f"outputs[{len(case.outputs) + number}]" for number in range(len(names))]
         setup = [*self._module_source(case), *definitions, "\n".join(inputs)]
         return OneDraft(script.torch_draft(case, setup, call, [f"{name}.flatten()" for name in names]), "")
+
+
+class _ToolOnModel(ModelCompiler):
+    """Hands a whole model to the `compile` of a ModuleBackend."""
+
+    module, function = "torch.models", "with_the_tool"
+    may_hide_state = True
+
+    def __init__(self, backend: ModuleBackend) -> None:
+        self._backend = backend
+        self.has_gradients = "gradients" in backend.features
+
+    def compile(
+        self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], options: Mapping[str, Any]
+    ) -> Any:
+        from stridewise.backends.torch.models import on_flat_tensors
+
+        return on_flat_tensors(self._backend.compile, model, args, kwargs)
+
+    def definitions(self) -> list[str] | None:
+        if not (quoted := self._backend.quoted_compile()):
+            return None
+        call = f"return on_flat_tensors({quoted[1]}, model, args, kwargs)"
+        own = function_source(self.function, ["model", "args", "kwargs"], [call])
+        return [quoted[0], *helpers_for(own, self.module), own]

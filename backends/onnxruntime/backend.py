@@ -1,9 +1,11 @@
 """onnxruntime: torch.onnx.export, then ONNX Runtime on the CPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
+from importlib import import_module
 from typing import Any
 
+from stridewise.backends.models import ModelCompiler, require_keywords_of
 from stridewise.backends.module.backend import ModuleBackend
 from stridewise.backends.onnxruntime import stages
 from stridewise.backends.patches import Trial, wrapping
@@ -48,6 +50,20 @@ def _session(model: bytes) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
+class _OnnxExport(ModelCompiler):
+    module, function = "onnxruntime.models", "with_onnx_runtime"
+
+    def require_options(self, options: Mapping[str, Any]) -> None:
+        require_keywords_of(import_module("torch.onnx").export, options)
+
+    def warm_up(self) -> None:
+        for module in ("torch._dynamo", "torch.onnx._internal.exporter._core"):
+            import_module(module)
+
+    def locate(self, passes: Trial) -> str:
+        return stages.locate(passes)
+
+
 class OnnxRuntimeBackend(ModuleBackend):
     name = "onnxruntime"
     packages = ("onnx", "onnxscript", "onnxruntime")
@@ -57,6 +73,9 @@ class OnnxRuntimeBackend(ModuleBackend):
         exported = _export(module, example_inputs)
         exported.initialize_inference_session(_session)
         return exported
+
+    def model_compiler(self) -> ModelCompiler:
+        return _OnnxExport()
 
     def preload(self) -> None:
         super().preload()

@@ -1,45 +1,65 @@
-"""Finds the stage between torch and ONNX Runtime at which a Case goes wrong, by leaving out later ones."""
+"""Finds the stage between torch and ONNX Runtime at which a program goes wrong, by leaving out later ones."""
 
 from collections.abc import Callable
 from typing import Any
 
-from stridewise.backends.patches import Trial, wrapping
+from stridewise.backends.patches import Patch, Trial, wrapping
 
 Original = Callable[..., Any]
-_COMPILE = "stridewise.backends.onnxruntime.backend:OnnxRuntimeBackend.compile"
 
 
-@wrapping(_COMPILE)
-def _not_exported(compile: Original, backend: Any, module: Any, inputs: Any) -> Any:
-    return module
+class _StandIn:
+    """Takes the place of the ONNXProgram that the exporter returns."""
+
+    def __init__(self, run: Original) -> None:
+        self._run = run
+
+    def initialize_inference_session(self, make_session: Any) -> None:
+        """It needs none."""
+
+    def __call__(self, *tensors: Any) -> Any:
+        return self._run(*tensors)
 
 
-@wrapping(_COMPILE)
-def _only_functionalized(compile: Original, backend: Any, module: Any, inputs: Any) -> Any:
-    import torch
+def _run_by_torch(prepare: Callable[[Any], Any] | None) -> Patch:
+    """Has PyTorch run the exported program after `prepare`, or with None the module itself."""
 
-    return torch.export.export(module, inputs).run_decompositions({}).module()
+    @wrapping("torch.onnx:export")
+    def export(original: Original, module: Any, args: Any, kwargs: Any = None, **options: Any) -> Any:
+        import torch
+
+        from stridewise.backends.torch.models import call_with_tensors
+
+        if prepare:
+            shapes = options.get("dynamic_shapes")
+            module = prepare(torch.export.export(module, args, kwargs, dynamic_shapes=shapes)).module()
+        return _StandIn(lambda *tensors: call_with_tensors(module, args, kwargs or {}, tensors))
+
+    return export
 
 
-@wrapping(_COMPILE)
-def _only_decomposed(compile: Original, backend: Any, module: Any, inputs: Any) -> Any:
-    """Eager kernels run the graph that the exporter would translate."""
-    import torch
+def _functionalized(exported: Any) -> Any:
+    return exported.run_decompositions({})
+
+
+def _decomposed(exported: Any) -> Any:
+    """The graph that the exporter would translate."""
     from torch.onnx._internal.exporter import _core, _registration
 
-    exported, registry = torch.export.export(module, inputs), _registration.ONNXRegistry.from_torchlib()
-    return _core._prepare_exported_program_for_export(exported, registry=registry).module()
+    registry = _registration.ONNXRegistry.from_torchlib()
+    return _core._prepare_exported_program_for_export(exported, registry=registry)
 
 
 @wrapping("torch.onnx:export")
 def _without_optimizer(export: Original, *arguments: Any, **options: Any) -> Any:
-    return export(*arguments, **options, optimize=False)
+    return export(*arguments, **{**options, "optimize": False})
 
 
 @wrapping("onnxruntime:InferenceSession")
-def _without_graph_optimizations(session: Original, model: bytes, options: Any, **keywords: Any) -> Any:
+def _without_graph_optimizations(session: Original, model: Any, options: Any = None, **keywords: Any) -> Any:
     import onnxruntime
 
+    options = keywords.pop("sess_options", options) or onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return session(model, options, **keywords)
 
@@ -61,23 +81,22 @@ def _with_whole_conv_transpose(evaluator: Original, model: Any) -> Any:
     return evaluator(model, new_ops=[ConvTranspose])
 
 
-@wrapping(_COMPILE)
-def _on_the_reference(compile: Original, backend: Any, module: Any, inputs: Any) -> Any:
+@wrapping("torch.onnx:export")
+def _on_the_reference(export: Original, *arguments: Any, **options: Any) -> Any:
     """ONNX's own evaluator runs the model, if ONNX's checker accepts it."""
     import onnx
-    import torch
 
-    exported = torch.onnx.export(module, inputs, verbose=False, optimize=False)
+    exported = export(*arguments, **{**options, "optimize": False})
     onnx.checker.check_model(exported.model_proto, full_check=True)
-    return exported.call_reference
+    return _StandIn(exported.call_reference)
 
 
 def locate(passes: Trial) -> str:
-    """The first stage at fault for a failing Case."""
-    if not passes(_only_decomposed):
-        if passes(_only_functionalized):
+    """The first stage at fault for a failing Case or model."""
+    if not passes(_run_by_torch(_decomposed)):
+        if passes(_run_by_torch(_functionalized)):
             return "the ONNX exporter's decompositions"
-        return "torch.export" if passes(_not_exported) else "an eager kernel"
+        return "torch.export" if passes(_run_by_torch(None)) else "an eager kernel"
     if passes(_without_optimizer, _without_graph_optimizations):
         if passes(_without_graph_optimizations):
             return "ONNX Runtime's graph optimizations"

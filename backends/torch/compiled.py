@@ -9,6 +9,7 @@ from stridewise.backends.protocol import BackendUnavailable, Environment, Observ
 from stridewise.backends.reproducer import Draft
 from stridewise.backends.torch import script, source
 from stridewise.backends.torch.base import ONE_THREAD, TorchSourceBackend
+from stridewise.backends.torch.model_compilers import TorchCompile, TorchExport
 from stridewise.backends.torch.screens import with_scalar_code, without_code_generation
 from stridewise.backends.torch.shortcuts import without_bookkeeping
 from stridewise.case import Case, Input
@@ -109,6 +110,9 @@ class CompileBackend(_CompilerBackend):
             return "Dynamo breaks the graph at an in-place change of an input's shape"
         return super().unsupported(case)
 
+    def model_compiler(self) -> TorchCompile:
+        return TorchCompile(self.compiler, self.device)
+
     def warm_up(self) -> None:
         import torch
 
@@ -171,6 +175,9 @@ class ExportBackend(_CompilerBackend):
     name = "torch-export"
     examples = 200
     features = frozenset({"gradients", Feature.MIXED_DTYPES, Feature.DYNAMIC_SHAPES})
+
+    def model_compiler(self) -> TorchExport:
+        return TorchExport()
 
     def unsupported(self, case: Case) -> str | None:
         if case.upstream and case.shares_storage:

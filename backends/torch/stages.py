@@ -50,7 +50,8 @@ def _not_compiled() -> Iterator[None]:
 def _compiled_by(compiler: str) -> Patch:
     @wrapping("torch:compile")
     def compile_with(compile: Original, program: Any, **options: Any) -> Any:
-        return compile(program, **{**options, "backend": compiler})
+        shared = {name: value for name, value in options.items() if name not in ("mode", "options")}
+        return compile(program, **{**shared, "backend": compiler})
 
     return compile_with
 
@@ -66,7 +67,7 @@ def _without_passes(names: Sequence[str]) -> Patch:
 
 
 @wrapping("torch.export:export")
-def _not_exported(export: Original, module: Any, *arguments: Any) -> Any:
+def _not_exported(export: Original, module: Any, *arguments: Any, **options: Any) -> Any:
     return SimpleNamespace(run_decompositions=lambda: SimpleNamespace(module=lambda: module))
 
 
@@ -80,20 +81,21 @@ def _only_functionalized(decompose: Original, program: Any) -> Any:
     return decompose(program, {})
 
 
-def _in_kernels(case: Case, passes: Trial, *patches: Patch) -> str | None:
-    if case.has(Trait.CONVOLUTION) and passes(*patches, _without_onednn):
+def _in_kernels(passes: Trial, has_convolution: bool, *patches: Patch) -> str | None:
+    if has_convolution and passes(*patches, _without_onednn):
         return "oneDNN"
     return None
 
 
-def _in_export(case: Case, passes: Trial) -> str:
+def in_export(passes: Trial, has_convolution: bool) -> str:
+    """The first stage of torch.export at fault for a failing Case or model."""
     if passes(_only_functionalized):
         return "export's decompositions"
     if passes(_only_traced):
         return _FUNCTIONALIZATION
     if passes(_not_exported):
         return "export's tracing"
-    return _in_kernels(case, passes, _not_exported) or "an eager kernel"
+    return _in_kernels(passes, has_convolution, _not_exported) or "an eager kernel"
 
 
 def _faulty_pass(passes: Trial) -> str | None:
@@ -110,7 +112,7 @@ def _faulty_pass(passes: Trial) -> str | None:
     return name if passes(_without_passes([name])) else None
 
 
-def _in_inductor(case: Case, passes: Trial) -> str:
+def _in_inductor(passes: Trial, has_convolution: bool) -> str:
     if not passes(_compiled_by("aot_eager_decomp_partition")):
         return "Inductor's decompositions"
     if name := _faulty_pass(passes):
@@ -119,23 +121,25 @@ def _in_inductor(case: Case, passes: Trial) -> str:
         return "Inductor's fusion of loops"
     if passes(partial(_inductor_config, **{"cpp.simdlen": 1})):
         return "Inductor's vectorization"
-    return _in_kernels(case, passes) or "Inductor's code generation"
+    return _in_kernels(passes, has_convolution) or "Inductor's code generation"
 
 
-def _in_compile(compiler: str, case: Case, passes: Trial) -> str:
+def in_compile(compiler: str, passes: Trial, has_convolution: bool) -> str:
+    """The first stage of torch.compile at fault for a failing Case or model."""
     if compiler not in ("eager", "aot_eager") and passes(_compiled_by("aot_eager")):
-        return _in_inductor(case, passes) if compiler == "inductor" else f"the compiler {compiler}"
+        return _in_inductor(passes, has_convolution) if compiler == "inductor" else f"the compiler {compiler}"
     if compiler != "eager" and passes(_compiled_by("eager")):
         return _FUNCTIONALIZATION
     if passes(_not_compiled):
         return "Dynamo"
-    return _in_kernels(case, passes, _not_compiled) or "an eager kernel"
+    return _in_kernels(passes, has_convolution, _not_compiled) or "an eager kernel"
 
 
 def locate(backend: Backend, case: Case, passes: Trial) -> str | None:
     """The first stage at fault for a failing Case. Eager PyTorch has only one that can be left out."""
+    has_convolution = case.has(Trait.CONVOLUTION)
     if compiler := getattr(backend, "compiler", None):
-        return _in_compile(compiler, case, passes)
+        return in_compile(compiler, passes, has_convolution)
     if backend.name == "torch-export":
-        return _in_export(case, passes)
-    return _in_kernels(case, passes)
+        return in_export(passes, has_convolution)
+    return _in_kernels(passes, has_convolution)

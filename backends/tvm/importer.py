@@ -1,15 +1,17 @@
 """tvm-torch and tvm-torch-cuda: torch.export, then TVM's importer, then the same compile and run."""
 
 import importlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from stridewise.backends.patches import Trial
+from stridewise.backends.models import ModelCompiler
+from stridewise.backends.patches import Trial, wrapping
 from stridewise.backends.protocol import BackendUnavailable, Environment, Observation
 from stridewise.backends.registry import install_command
 from stridewise.backends.reproducer import Reproducer
 from stridewise.backends.torch.base import missing_kernel
+from stridewise.backends.torch.model_compilers import TorchExport
 from stridewise.backends.torch.names import with_free_names
 from stridewise.backends.torch.script import IMPORTS, as_module, with_helpers
 from stridewise.backends.torch.shortcuts import without_bookkeeping
@@ -55,6 +57,51 @@ def _signature(case: Case) -> dict[str, Any]:
     }
 
 
+@wrapping("stridewise.backends.tvm.models:with_tvm")
+def _only_exported(
+    original: Any, model: Any, args: Any, kwargs: Any, target: str, build: Any, **options: Any
+) -> Any:
+    from stridewise.backends.torch.models import with_torch_export
+
+    return with_torch_export(model, args, kwargs, **options)
+
+
+@wrapping("stridewise.backends.tvm.models:with_tvm")
+def _for_llvm(
+    original: Any, model: Any, args: Any, kwargs: Any, target: str, build: Any, **options: Any
+) -> Any:
+    return original(model, args, kwargs, "llvm", **options)
+
+
+class _Importer(TorchExport):
+    module, function = "tvm.models", "with_tvm"
+    has_gradients = False
+
+    def __init__(self, backend: TvmBackend) -> None:
+        self._backend = backend
+
+    def keywords(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        return {"target": self._backend.target, **options}
+
+    def compile(
+        self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], options: Mapping[str, Any]
+    ) -> Any:
+        compiled = super().compile(model, args, kwargs, {**options, "build": self._backend.compile})
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self._backend.checking():
+                return compiled(*args, **kwargs)
+
+        return call
+
+    def locate(self, passes: Trial) -> str:
+        if not passes(_only_exported):
+            return "torch.export"
+        if self._backend.target == "cuda" and passes(_for_llvm):
+            return "TVM's pipeline for CUDA"
+        return "TVM's PyTorch importer, or the operators that it uses"
+
+
 class ImporterBackend(TvmBackend):
     # An imported function never changes its arguments. So most programs also return their final buffers:
     # otherwise that one defect would hide every other in a program that writes.
@@ -70,6 +117,9 @@ class ImporterBackend(TvmBackend):
 
     def unsupported(self, case: Case) -> str | None:
         return "the importer takes no backward graphs" if case.upstream else missing_kernel(case)
+
+    def model_compiler(self) -> ModelCompiler:
+        return _Importer(self)
 
     def preload(self) -> None:
         super().preload()

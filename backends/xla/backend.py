@@ -2,9 +2,11 @@
 
 import os
 from importlib import import_module
+from typing import Any
 
 import numpy as np
 
+from stridewise.backends.models import ModelCompiler
 from stridewise.backends.patches import Trial
 from stridewise.backends.protocol import BackendUnavailable, Environment
 from stridewise.backends.reproducer import Draft, Result
@@ -60,6 +62,19 @@ def _input_lines(case: Case) -> list[str]:
     return [*script.flat_inputs(case, ".to(torch_xla.device())"), *source.views_of_flat_bases(case)]
 
 
+def _to_device(tensor: Any) -> Any:
+    return tensor.to(import_module("torch_xla").device())
+
+
+class _LazyTensors(ModelCompiler):
+    module, function = "xla.models", "with_xla"
+    has_gradients = True
+    move = staticmethod(_to_device)
+
+    def locate(self, passes: Trial) -> str | None:
+        return stages.locate(passes)
+
+
 class XlaBackend(TorchSourceBackend):
     name = "xla"
     features = frozenset(
@@ -89,6 +104,9 @@ class XlaBackend(TorchSourceBackend):
         if self.device != "cpu" and _may_lose_precision(case):
             return "torch_xla lets the device round the operands of a transposed convolution to bfloat16"
         return missing_kernel(case)
+
+    def model_compiler(self) -> ModelCompiler:
+        return _LazyTensors()
 
     def preload(self) -> None:
         for name, value in _DEFAULTS.items():
@@ -159,4 +177,4 @@ class XlaBackend(TorchSourceBackend):
         )
 
     def locate(self, case: Case, passes: Trial) -> str | None:
-        return stages.locate(self, case, passes)
+        return stages.locate(passes)

@@ -10,9 +10,7 @@ from typing import Any
 from unittest import mock
 
 from stridewise.backends.patches import Trial
-from stridewise.backends.protocol import Backend
 from stridewise.backends.xla.overriding import Call, Kernel, overriding
-from stridewise.case import Case
 
 # HLO passes that only optimise, so that a program still compiles without them.
 OPTIONAL_PASSES = (
@@ -83,7 +81,7 @@ def _first_needed(names: Sequence[str], passes_without: Callable[[Sequence[str]]
     return names[passing - 1]
 
 
-def locate(backend: Backend, case: Case, passes: Trial) -> str | None:
+def locate(passes: Trial) -> str | None:
     """The stage at fault. "Lowering" includes the passes that XLA cannot do without, and code generation."""
 
     def passes_without_hlo_passes(names: Sequence[str]) -> bool:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from stridewise.backends.protocol import Unsupported
     from stridewise.checking import Mismatch, assert_matches, check
     from stridewise.checking.schedules import check_schedule
+    from stridewise.curing import cured
     from stridewise.defects.replaying import replay
     from stridewise.diagnosing import Diagnosis, diagnose
     from stridewise.models.checking import check_model
@@ -32,6 +33,7 @@ __all__ = [
     "check",
     "check_model",
     "check_schedule",
+    "cured",
     "diagnose",
     "load_case",
     "replay",
@@ -48,6 +50,7 @@ _HOMES = {
     **dict.fromkeys(("WriteEffect", "write_effects"), "oracle.analysis.effects"),
     "Unsupported": "backends.protocol",
     "check_schedule": "checking.schedules",
+    "cured": "curing",
     "replay": "defects.replaying",
     **dict.fromkeys(("Diagnosis", "diagnose"), "diagnosing"),
     "check_model": "models.checking",

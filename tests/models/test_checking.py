@@ -61,28 +61,6 @@ def test_a_known_defect_fails_with_its_id_and_its_detour():
     assert caught.value.known == ("T9",)
 
 
-class Ring(torch.nn.Module):
-    def __init__(self, length):
-        super().__init__()
-        self.register_buffer("past", torch.zeros(length))
-
-    def forward(self, x):
-        self.past[1:] = self.past[:-1].clone()
-        return (self.past * x).softmax(0)
-
-
-def ring(length):
-    return Ring(length), (torch.tensor(3.0),)
-
-
-@pytest.mark.long
-def test_a_ring_buffer_is_right_on_inductor_only_while_it_is_short():
-    assert set(check_model(ring, "torch-inductor", {"length": (2, 2)})) == {Outcome.PASS}
-    with pytest.raises(Mismatch, match=r"Ring at .*: self.past\[1:\] = self.past\[:-1\].clone\(\)") as caught:
-        check_model(ring, "torch-inductor", {"length": (2, 200)}, shrink_time=0)
-    assert caught.value.known == ("A2",)
-
-
 def test_what_a_backend_cannot_run_is_named():
     with pytest.warns(ModelWarning, match=r"NOT CHECKED: a Case from 0 \(Mirror\) .* it has no flip"):
         counts = check_model(mirror, "model_backends:WithoutFlips")

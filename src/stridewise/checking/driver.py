@@ -152,12 +152,12 @@ def _reasons_for_few(findings: Findings) -> str:
     return "; ".join(reasons)
 
 
-def _warn(message: str) -> None:
+def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn in the name of the first caller outside Stridewise."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("stridewise."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
 
 
 def _require_comparisons(check: Check, findings: Findings) -> None:
@@ -170,7 +170,7 @@ def _require_comparisons(check: Check, findings: Findings) -> None:
     asked = check.examples if math.isfinite(check.examples) else compared + findings.counts[Outcome.KNOWN]
     if is_far_too_few(compared, asked):
         amount = f"only {compared} of {asked} cases were compared"
-        _warn(f"{name}: NOT CHECKED in full: {amount}; {_reasons_for_few(findings)}")
+        warn_caller(f"{name}: NOT CHECKED in full: {amount}; {_reasons_for_few(findings)}")
 
 
 def run_check(check: Check) -> Counter[Outcome]:
@@ -182,7 +182,7 @@ def run_check(check: Check) -> Counter[Outcome]:
         return _search(check)
     except CausedByFork as cause:
         if cause.args[0] is Outcome.TIMEOUT:
-            _warn(f"{check.backend.name} hangs in a fork of this process; isolate=False saves the wait")
+            warn_caller(f"{check.backend.name} hangs in a fork of this process; isolate=False saves the wait")
     return _search(replace(check, isolate=False))
 
 

@@ -24,8 +24,8 @@ class CausedByFork(Exception):
 
 
 def can_fork() -> bool:
-    """False if the process holds what is known not to work in a fork: JAX's threads, or a GPU."""
-    if sys.platform != "linux" or "jaxlib" in sys.modules:
+    """False if the process holds what is known not to work in a fork: XLA's threads, or a GPU."""
+    if sys.platform != "linux" or "jaxlib" in sys.modules or "torch_xla" in sys.modules:
         return False
     # A descriptor's link may vanish while they are listed, which `resolve` tolerates.
     return not any(str(link.resolve()).startswith(_GPU_DEVICES) for link in Path("/proc/self/fd").iterdir())

@@ -15,6 +15,12 @@ from stridewise.report.terminal import aligned
 from stridewise.suite.options import RunOptions, UsageError
 from stridewise.suite.run import probe
 
+_HOW_TO_CURE = """\
+To apply the cure in your own process, compile or export your model within this block:
+    with stridewise.cured("{id}"):
+        ...
+To accept the defect in a test, give check_model allow=["{id}"]."""
+
 
 def list_backends(arguments: argparse.Namespace) -> int:
     names = backend_names()
@@ -53,6 +59,8 @@ def _description(defect: KnownDefect) -> list[str]:
         parts.append(f"Its twin, which passes:\n{textwrap.indent(str(twin), '    ')}")
     if cure := cure_source(defect):
         parts.append(f"Cure:\n{textwrap.indent(cure.rstrip(), '    ')}")
+        if defect in CATALOGUE:
+            parts.append(_HOW_TO_CURE.format(id=defect.id))
     elif defect.detour:
         parts.append(f"Detour: {(defect.detour.__doc__ or 'an equivalent case passes').splitlines()[0]}")
     return parts

@@ -54,16 +54,16 @@ def cures_of(defects: Sequence[KnownDefect]) -> list[Patch]:
     return list(dict.fromkeys(defect.cure for defect in defects if defect.cure))
 
 
-def _needed(candidates: Defects, suffice: Callable[[Defects], bool], kept: Defects = ()) -> Defects:
+def needed_among(candidates: Defects, suffice: Callable[[Defects], bool], kept: Defects = ()) -> Defects:
     """Those of the candidates that matter, found by halving. With `kept`, all of them together suffice."""
     if len(candidates) <= 1:
         return candidates
     first, second = candidates[: len(candidates) // 2], candidates[len(candidates) // 2 :]
     for half in (first, second):
         if suffice(kept + half):
-            return _needed(half, suffice, kept)
-    of_first = _needed(first, suffice, kept + second)
-    return of_first + _needed(second, suffice, kept + of_first)
+            return needed_among(half, suffice, kept)
+    of_first = needed_among(first, suffice, kept + second)
+    return of_first + needed_among(second, suffice, kept + of_first)
 
 
 def _is_signature(defect: KnownDefect, verdict: Verdict) -> bool:
@@ -192,7 +192,7 @@ class Inquiry:
         for tried in self._rounds(curable, avoidable):
             verdict = self._run_without(tried)
             if verdict.outcome in MATCHED:
-                return _needed(tried, self._passes_without), []
+                return needed_among(tried, self._passes_without), []
             if all(defect in tried for defect in curable):
                 still_failing.append(verdict)
         # One cure can run into another fault, and so hide that a second cure suffices.

@@ -63,7 +63,8 @@ def _well_formed(observed: object) -> Observation:
 
 
 @contextmanager
-def _applied(patches: Sequence[Patch]) -> Iterator[None]:
+def applied(patches: Sequence[Patch]) -> Iterator[None]:
+    """Apply the patches within the block. One that does not fit raises AdapterLimit."""
     with ExitStack() as stack:
         for patch in patches:
             try:
@@ -99,7 +100,7 @@ class LocalExecutor:
         self.start()
         stage = "build"
         try:
-            with _applied(patches):
+            with applied(patches):
                 program = self._program(case, patches)
                 stage = "run"
                 self._on_stage(stage)
@@ -113,7 +114,7 @@ class LocalExecutor:
     def misfit(self, patch: Patch) -> str | None:
         self.start()
         try:
-            with _applied([patch]):
+            with applied([patch]):
                 return None
         except AdapterLimit as error:
             return plain_text(str(error))

@@ -39,6 +39,15 @@ def kept_random_state() -> Iterator[None]:
         np.random.set_state(numpy_state)
 
 
+def seed_everything(seed: int) -> None:
+    """Seed the generators of Python, NumPy and torch."""
+    random.seed(seed)
+    np.random.seed(seed % (1 << 32))
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(seed)
+
+
 def holds_data(value: Any) -> bool:
     """Is it an object whose attributes may be a model's state? A logger's or a lock's are not."""
     package = str(type(value).__module__).partition(".")[0]

@@ -1,0 +1,14 @@
+"""Exports a whole model to ONNX, and runs it in ONNX Runtime. Scripts get a copy of the function."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from stridewise.backends.torch.models import tensors_of_call, to_module
+
+
+def with_onnx_runtime(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], **options: Any) -> Any:
+    options = {"verbose": False, **options}
+    exported = torch.onnx.export(to_module(model), tuple(args), kwargs=dict(kwargs), **options)
+    return lambda *args, **kwargs: exported(*tensors_of_call(args, kwargs))

@@ -1,0 +1,71 @@
+"""Compiles a whole model with torch.compile or torch.export. Scripts get copies of these functions."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+
+def with_torch_compile(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], **options: Any) -> Any:
+    return torch.compile(model, **options)
+
+
+def to_module(model: Any) -> Any:
+    """The model if it is a module. Any other callable becomes the `forward` of one."""
+    import functools
+    import inspect
+
+    if isinstance(model, torch.nn.Module):
+        return model
+
+    class Module(torch.nn.Module):  # type: ignore[misc]
+        def forward(self, *args: Any, **kwargs: Any) -> Any:
+            return model(*args, **kwargs)
+
+    module, used = Module().eval(), {"owner": getattr(model, "__self__", None)}
+    if inspect.isroutine(model) and hasattr(model, "__code__"):
+        variables = inspect.getclosurevars(model)
+        used |= {**variables.globals, **variables.nonlocals}
+        # Options such as dynamic_shapes go by the names of the model's own parameters.
+        module.forward = functools.wraps(model)(functools.partial(Module.forward, module))
+    for name, value in used.items():  # an exporter treats as state only what its module owns
+        if isinstance(value, torch.nn.Module):
+            module.add_module(f"used_{name}", value)
+    return module
+
+
+def with_torch_export(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], **options: Any) -> Any:
+    exported = torch.export.export(to_module(model), tuple(args), dict(kwargs), **options)
+    return exported.run_decompositions().module()
+
+
+def tensors_of_call(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """The tensors among the arguments, in the order in which an exported graph takes them."""
+    leaves = torch.utils._pytree.tree_leaves((tuple(args), dict(kwargs)))
+    return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+
+
+def call_with_tensors(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], tensors: Any) -> Any:
+    """Call the model with these tensors in place of those among the arguments."""
+    given = iter(tensors)
+    example = (tuple(args), dict(kwargs))
+    args, kwargs = torch.utils._pytree.tree_map_only(torch.Tensor, lambda _: next(given), example)
+    return model(*args, **kwargs)
+
+
+def on_flat_tensors(compile_module: Any, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Compile with a tool whose module takes only tensors, by position."""
+    if isinstance(model, torch.nn.Module) and not kwargs and all(map(torch.is_tensor, args)):
+        return compile_module(model, tuple(args))
+
+    class Flat(torch.nn.Module):  # type: ignore[misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = to_module(model)
+            self.training = self.model.training
+
+        def forward(self, *tensors: Any) -> Any:
+            return call_with_tensors(self.model, args, kwargs, tensors)
+
+    compiled = compile_module(Flat(), tuple(tensors_of_call(args, kwargs)))
+    return lambda *args, **kwargs: compiled(*tensors_of_call(args, kwargs))

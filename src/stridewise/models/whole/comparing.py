@@ -1,0 +1,201 @@
+"""Compares a compiled run with the eager reference."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from stridewise.models.whole.inputs import is_inexact, wide
+from stridewise.models.whole.reach import Tensor
+from stridewise.models.whole.reference import Reference, as_tensor, distance
+from stridewise.models.whole.runs import Key, Kind, Reading, Run
+from stridewise.verdict import Outcome, Verdict
+
+_NAMES_SHOWN = 3
+_SYMPTOMS = {Kind.INPUT: "input contents", Kind.STATE: "state", Kind.GRADIENT: "gradients"}
+# An allowance proves nothing if zeros would pass for this share of the elements that are not zero.
+_USELESS_SHARE = 0.9
+
+
+@dataclass
+class Comparison:
+    verdict: Verdict = field(default_factory=lambda: Verdict(Outcome.PASS))
+    wrong: Key | None = None
+    shared_with: str | int | None = None  # the slot with which it shares memory, if that is its fault
+    gaps: list[str] = field(default_factory=list)  # what was not compared, and why
+
+
+def _listed(names: list[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    more = f" and {len(distinct) - _NAMES_SHOWN} more" if len(distinct) > _NAMES_SHOWN else ""
+    return ", ".join(distinct[:_NAMES_SHOWN]) + more
+
+
+def _as_pair(expected: Any, got: Any) -> tuple[Tensor, Tensor]:
+    """Both as tensors. A missing gradient counts as zeros, and an exporter's form of a value as the value."""
+    if expected is None or got is None:
+        zeros = torch.zeros_like(got if expected is None else expected)
+        return (zeros, got) if expected is None else (expected, zeros)
+    first, second = as_tensor(expected), as_tensor(got)
+    if not isinstance(expected, torch.Tensor) and second.numel() == 1:
+        return first, second.reshape(()).to(first.dtype)
+    if first.is_complex() and second.is_floating_point() and second.shape == (*first.shape, 2):
+        return first, torch.view_as_complex(second.contiguous())
+    return first, second
+
+
+def _are_equal(expected: Reading, got: Reading | None) -> bool:
+    if got is None or expected.value is got.value:
+        return True
+    first, second = _as_pair(expected.value, got.value)
+    return first.shape == second.shape and not distance(first, second).any()
+
+
+def _newly_shared(expected: Reading, got: Reading) -> str | int | None:
+    """A slot with which only the compiled result shares memory."""
+    return min(got.shares_memory_with - expected.shares_memory_with, key=str, default=None)
+
+
+class _Comparer:
+    def __init__(self, reference: Reference, run: Run, may_hide_state: bool) -> None:
+        self._reference, self._run, self._may_hide_state = reference, run, may_hide_state
+        self._expected = reference.run.readings
+        self._unjudged: dict[str, list[str]] = {}  # names, by the reason
+
+    def _skip(self, key: Key, reason: str) -> None:
+        self._unjudged.setdefault(reason, []).append(self._expected[key].name)
+
+    def _when(self, key: Key) -> str:
+        calls = len(self._reference.plan.data)
+        if key.kind is Kind.KEPT_RESULT:
+            return f"of call {key.call}, right at first, is wrong after call {calls}"
+        return f"is wrong {'in' if key.kind is Kind.RESULT else 'after'} call {key.call} of {calls}"
+
+    def _is_unwritten(self, key: Key) -> bool:
+        """Is it state or an input that the compiled model has left as it was?"""
+        subject, plan = self._reference.subject, self._reference.plan
+        if key.kind is Kind.STATE:
+            subject.reset(plan)
+            before = subject.state(subject.model).get(str(key.slot))
+        elif key.kind is Kind.INPUT:
+            before = dict(subject.arguments(plan, key.call).tensors()).get(str(key.slot))
+        else:
+            return False
+        if before is None:
+            return False
+        first, second = as_tensor(before).detach().cpu(), as_tensor(self._run.readings[key].value)
+        return first.shape == second.shape and not distance(first, second).any()
+
+    def _wrong_values(self, key: Key, expected: Tensor, got: Tensor) -> str | None:
+        """Describe the elements beyond the allowance, which is measured only as far as they need it."""
+        reference, apart = self._reference, distance(expected, got)
+        if not apart.any():
+            return None
+        has_value = self._expected[key].value is not None
+        while True:
+            allowance = reference.allowance(key) if has_value else torch.zeros_like(apart)
+            wrong = apart > allowance
+            if not wrong.any() or reference.is_unstable(key) or not reference.widen():
+                break
+        if reference.is_unstable(key):
+            self._skip(key, "rounding can change their shape")
+        elif not wrong.any():
+            self._note_weakness(key, expected, apart, allowance)
+        else:
+            index = tuple(
+                torch.where(wrong, apart, -1).argmax().item() // s % n for s, n in _places(expected)
+            )
+            limit = (
+                f"rounding allows {float(allowance[index]):.2g}" if allowance[index] else "it must be equal"
+            )
+            return (
+                f"{int(wrong.sum())} of {wrong.numel()} elements differ; at {list(index)} eager has "
+                f"{expected[index].item():.7g} and the compiled model {got[index].item():.7g}, where {limit}"
+            )
+        return None
+
+    def _largest_gradient(self) -> float:
+        gradients = (r.value for k, r in self._expected.items() if k.kind is Kind.GRADIENT)
+        return max(
+            float(wide(g).abs().nan_to_num(0, 0).max()) for g in gradients if g is not None and g.numel()
+        )
+
+    def _note_weakness(self, key: Key, expected: Tensor, apart: Tensor, allowance: Tensor) -> None:
+        """Note a tensor that has passed only because its allowance is infinite or very wide."""
+        if flipped := int((allowance.isinf() & (apart > 0)).sum()):
+            self._skip(key, f"rounding can flip some elements, as at a tie, and {flipped} did differ")
+        if not is_inexact(expected):
+            return
+        sizes = wide(expected).abs()
+        admits_zero = (sizes <= allowance)[sizes > 0]
+        if not len(admits_zero) or admits_zero.float().mean() < _USELESS_SHARE:
+            return
+        # Some gradients are zero but for rounding, such as that of a bias before a norm.
+        if key.kind is not Kind.GRADIENT or allowance.median() > 0.1 * self._largest_gradient():
+            self._skip(key, "rounding moves them so far that zeros would pass")
+
+    def _fault(self, key: Key, expected: Reading, got: Reading) -> tuple[str, str] | None:
+        """The symptom and a description, if this reading is wrong."""
+        if expected.value is got.value:
+            return None
+        first, second = _as_pair(expected.value, got.value)
+        if first.dtype != second.dtype:
+            return "dtype", f"its dtype is {second.dtype}, and in eager {first.dtype}"
+        if first.shape != second.shape:
+            while not self._reference.is_unstable(key):
+                if not self._reference.widen():
+                    return "shape", f"its shape is {tuple(second.shape)}, and in eager {tuple(first.shape)}"
+            self._skip(key, "rounding can change their shape")
+            return None
+        if description := self._wrong_values(key, first, second):
+            if not self._is_unwritten(key):
+                return _SYMPTOMS.get(key.kind, "values"), description
+            if key.kind is Kind.STATE and self._may_hide_state:
+                self._skip(
+                    key, "the backend keeps its own copy of them, or none, so only their effects were seen"
+                )
+                return None
+            return "dropped write", f"eager writes it, and the compiled model does not ({description})"
+        if (slot := _newly_shared(expected, got)) is not None:
+            other = slot if isinstance(slot, str) else self._expected[Key(key.call, Kind.RESULT, slot)].name
+            return (
+                "aliasing",
+                f"it shares memory with {other}, so a write to one changes both. In eager it does not",
+            )
+        return None
+
+    def _count_of_results(self, run: Run, call: int) -> int:
+        return sum(key.call == call and key.kind is Kind.RESULT for key in run.readings)
+
+    def first_fault(self) -> Comparison:
+        reference, run = self._reference, self._run
+        random_keys = set() if run.draws.are_same_as(reference.run.draws) else reference.random_keys
+        for key, expected in self._expected.items():
+            if key.kind is Kind.RESULT and key.slot == 0 and key not in random_keys:
+                counts = [self._count_of_results(each, key.call) for each in (run, reference.run)]
+                if counts[0] != counts[1]:
+                    message = f"call {key.call} gives {counts[0]} results, and in eager {counts[1]}"
+                    return Comparison(Verdict(Outcome.MISMATCH, "shape", message), key)
+            if key in random_keys:
+                if key.kind is Kind.RESULT or not _are_equal(expected, run.readings.get(key)):
+                    self._skip(key, RANDOM)
+            elif key in run.readings and (fault := self._fault(key, expected, run.readings[key])):
+                message = f"{expected.name} {self._when(key)}: {fault[1]}"
+                if filled := list(reference.plan.filled):
+                    message += f". That is with distinct values in {_listed(filled)}"
+                shared = _newly_shared(expected, run.readings[key]) if fault[0] == "aliasing" else None
+                return Comparison(Verdict(Outcome.MISMATCH, fault[0], message), key, shared)
+        return Comparison(gaps=[f"{_listed(names)}: {reason}" for reason, names in self._unjudged.items()])
+
+
+RANDOM = "they depend on random numbers, which the compiled model draws in its own way"
+
+
+def _places(tensor: Tensor) -> list[tuple[int, int]]:
+    """For each axis, the distance between neighbours when the elements are counted in order, and its size."""
+    return list(zip(torch.empty(tensor.shape, device="meta").stride(), tensor.shape, strict=True))
+
+
+def compare(reference: Reference, run: Run, may_hide_state: bool) -> Comparison:
+    """The first tensor that is wrong, in the order of the calls, or else what could not be judged."""
+    return _Comparer(reference, run, may_hide_state).first_fault()

@@ -1,0 +1,160 @@
+"""An eager run in which each computed result is moved about as far as rounding could have moved it."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_map_only
+
+from stridewise.models.whole.inputs import is_plain, wide
+from stridewise.models.whole.operators import OperatorMode, tensors_in, written_by
+from stridewise.models.whole.reach import Tensor
+
+# These only move, choose or make elements, so each implementation gives the same bits.
+_EXACT = frozenset(
+    """
+    _unsafe_index _unsafe_view abs adaptive_max_pool2d adaptive_max_pool3d amax amin aminmax arange argmax
+    argmin as_strided_scatter cat ceil channel_shuffle clamp clamp_max clamp_min clone constant_pad_nd
+    diag_embed diagonal_backward diagonal_scatter embedding eye fill flip floor full full_like gather hardtanh
+    im2col index index_copy index_fill index_select lift_fresh lift_fresh_copy masked_fill masked_scatter
+    masked_select max max_pool2d_with_indices max_pool3d_with_indices max_unpool2d maximum min minimum neg
+    new_full new_ones new_zeros nonzero ones ones_like pixel_shuffle pixel_unshuffle reflection_pad1d
+    reflection_pad2d reflection_pad3d relu repeat repeat_interleave replication_pad1d replication_pad2d
+    replication_pad3d resize roll round scalar_tensor scatter select_backward select_scatter set sign
+    slice_backward slice_scatter sort stack take threshold threshold_backward topk tril triu trunc
+    upsample_nearest1d upsample_nearest2d upsample_nearest3d where zero zeros zeros_like
+    _local_scalar_dense bernoulli random unsafe_split unsafe_split_with_sizes
+    """.split()  # noqa: SIM905
+)
+_EXACT_ON_WHOLE_NUMBERS = frozenset(("add", "sub", "rsub", "mul", "sum", "cumsum"))
+_UNINITIALISED = frozenset(("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"))
+# Libraries compute these to a fixed number of places after the point, however small the result is.
+_ABSOLUTE_ERROR = frozenset(
+    """
+    _log_softmax celu cos elu erfc expm1 gelu gelu_backward log log1p log_sigmoid_forward logsumexp mish
+    sigmoid silu silu_backward sin softplus
+    """.split()  # noqa: SIM905
+)
+
+
+def _is_movable(tensor: Tensor) -> bool:
+    return bool(tensor.is_floating_point() or tensor.is_complex()) and is_plain(tensor)
+
+
+def _holds_small_whole_numbers(value: Any) -> bool:
+    if not isinstance(value, torch.Tensor):
+        return not isinstance(value, float) or value.is_integer()
+    if not value.is_floating_point():
+        return not value.is_complex()
+    # The first element settles most tensors.
+    first = value[(0,) * value.dim()].item() if is_plain(value) else math.nan
+    limit = 1 / torch.finfo(value.dtype).eps
+    return first.is_integer() and bool(((value == value.round()) & (value.abs() <= limit)).all())
+
+
+def _terms(name: str, operands: list[Tensor], result: Tensor) -> int:
+    """About how many terms the operator adds up for one element of its result."""
+    operands = list(filter(is_plain, operands))
+    terms = [max(each.numel() // result.numel(), *each.shape, 1) for each in operands]
+    if name == "convolution" and len(operands) > 1:
+        terms.append(operands[1].numel() // len(operands[1]))
+    if name == "convolution_backward" and operands:
+        terms.append(operands[0].numel() // operands[0].shape[1])
+    return int(max(terms, default=1))
+
+
+class Jitter(OperatorMode):
+    """Moves results by up to `amplitude` units in their last place. Its sign reverses every move."""
+
+    def __init__(self, seed: int, amplitude: float) -> None:
+        super().__init__()
+        self._generator = np.random.default_rng(seed)
+        self._amplitude = amplitude
+        # Each tensor takes a stretch of this from a random start, which costs less than drawing.
+        self._noise = self._draw(1 << 16)
+        self._moves = 0
+
+    def _draw(self, count: int) -> Tensor:
+        return torch.from_numpy(self._generator.random(count, np.float32) * 2 - 1)
+
+    def _noise_like(self, tensor: Tensor) -> Tensor:
+        count, self._moves = tensor.numel(), self._moves + 1
+        if 2 * count > len(self._noise):
+            self._noise = self._draw(2 * count)
+        start = self._moves * 7919 % (len(self._noise) - count)
+        return self._noise[start : start + count].view(tensor.shape).to(tensor.device)
+
+    def _moved(self, tensor: Tensor, terms: int = 1, absolute: bool = False) -> Tensor:
+        own, values = torch.finfo(tensor.dtype), wide(tensor)
+        wide_eps = torch.finfo(values.dtype).eps  # sums are kept in float32 at least
+        step = (own.eps + wide_eps * (math.sqrt(terms) - 1) / 4) * values
+        if absolute or tensor.dtype == torch.float16:  # whose small numbers have fewer digits
+            step = step.abs() + (wide_eps if absolute else own.eps * own.tiny * (values != 0))
+        moved = torch.addcmul(values, step, self._noise_like(tensor), value=self._amplitude)
+        if tensor.is_complex():
+            return moved
+        return torch.where(values.isfinite(), moved.clamp_(own.min, own.max), values)
+
+    def _moved_operand(self, tensor: Tensor) -> Tensor:
+        if isinstance(tensor, torch.nn.Parameter) or not _is_movable(tensor):
+            return tensor
+        return torch.empty_like(tensor).copy_(self._moved(tensor))
+
+    def _after_cast(self, source: Tensor, result: Tensor) -> None:
+        """Move the elements that the cast has rounded: a compiler may skip it, or round twice."""
+        if _is_movable(result) and source.dtype != result.dtype:
+            result.copy_(
+                torch.where(wide(result) == wide(source).to(result.device), result, self._moved(result))
+            )
+
+    def run(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        name = getattr(operator, "_opname", "").removesuffix("_")
+        is_opaque = getattr(operator, "namespace", "") != "aten"  # a compiler calls the same kernel
+        only_places = name in ("index_put", "_index_put_impl") and not (len(args) > 3 and args[3])
+        if is_opaque or operator.is_view or torch.Tag.inplace_view in operator.tags:
+            return operator(*args, **kwargs)
+        if only_places or (name in _EXACT and "reduce" not in operator._overloadname):
+            return operator(*args, **kwargs)
+        if name in ("_to_copy", "copy"):
+            result = operator(*args, **kwargs)
+            self._after_cast(args[name == "copy"], result)
+            return result
+        if name in _UNINITIALISED:
+            result = operator(*args, **kwargs)
+            fill = math.nan if self._amplitude > 0 else 1
+            return (
+                result.fill_(fill if _is_movable(result) else self._amplitude > 0)
+                if is_plain(result)
+                else result
+            )
+        return self._computed(name, operator, args, kwargs)
+
+    def _computed(self, name: str, operator: Any, args: Any, kwargs: Any) -> Any:
+        written = written_by(operator, args, kwargs)
+        may_be_exact = name in _EXACT_ON_WHOLE_NUMBERS and all(map(_holds_small_whole_numbers, args))
+        adds_up = torch.Tag.pointwise not in operator.tags and not name.startswith("_foreach")
+        if adds_up and not may_be_exact:
+            # Where terms cancel, the error of a sum follows from the terms, and not from the result.
+            kept = set(map(id, written))
+            args = tree_map_only(torch.Tensor, lambda x: x if id(x) in kept else self._moved_operand(x), args)
+        result = operator(*args, **kwargs)
+        operands = tensors_in(args)
+        for tensor in {id(each): each for each in (*tensors_in(result), *written)}.values():
+            if _is_movable(tensor) and not (may_be_exact and _holds_small_whole_numbers(tensor)):
+                terms = _terms(name, operands, tensor) if adds_up else 1
+                tensor.data.copy_(self._moved(tensor, terms, name in _ABSOLUTE_ERROR))
+        return result
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """Torch's transformer layers have a fused path, which compilers do not take. Both count as right."""
+        was_fused = torch.backends.mha.get_fastpath_enabled()
+        torch.backends.mha.set_fastpath_enabled(False)
+        try:
+            with self:
+                yield
+        finally:
+            torch.backends.mha.set_fastpath_enabled(was_fused)

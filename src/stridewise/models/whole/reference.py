@@ -1,0 +1,215 @@
+"""What eager PyTorch makes of a model: the plans that it accepts, their results, and their rounding."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from stridewise.models.whole.inputs import Data, is_inexact, wide
+from stridewise.models.whole.jitter import Jitter
+from stridewise.models.whole.operators import eagerly
+from stridewise.models.whole.randomness import Draws, RandomTensors
+from stridewise.models.whole.reach import Tensor
+from stridewise.models.whole.runs import Key, Kind, Plan, Recording, Run, Subject
+
+# The allowance is this many times the spread. Right models have been seen to need 2.4, and wrong ones 45.
+MULTIPLE = 8
+# The amplitudes of the jittered runs. Each second one reverses the moves of the one before, and the later
+# ones move further, so that an element which lies near a jump, such as a tie, crosses it in some run.
+_AMPLITUDES = (1, -1) * 2 + (4, -4) * 6
+
+
+def eager_run(
+    subject: Subject,
+    plan: Plan,
+    around_calls: Callable[[], AbstractContextManager[object]] = nullcontext,
+    run: Run | None = None,
+    random_tensors: Any = (),
+) -> Run:
+    """Run the plan eagerly. A `run` that is given holds what was read before an error."""
+    subject.reset(plan)
+    run = run or Run(Draws(subject.seed))
+    recording = Recording(subject, plan, run, lambda: subject.state(subject.model))
+    with eagerly(), run.draws.repeating():
+        return replace(recording, around_calls=around_calls, random_tensors=random_tensors).make_calls(
+            subject.model
+        )
+
+
+def distance(first: Tensor, second: Tensor) -> Tensor:
+    """For each element, how far the two differ. NaN is infinitely far from all but NaN."""
+    if not is_inexact(first):
+        return torch.where(first == second, 0.0, torch.inf)
+    first, second = wide(first), wide(second)
+    apart = (first - second).abs().nan_to_num_(torch.inf, torch.inf)
+    return apart.masked_fill_((first == second) | (first.isnan() & second.isnan()), 0)
+
+
+def _typical(spread: Tensor) -> float:
+    """The root mean square of the elements that have a spread, without those that are far above the rest.
+
+    The masked logits of an attention, at -1e9, must not widen the allowance of the others.
+    """
+    moved = spread[(spread > 0) & spread.isfinite()].double()
+    if not len(moved):
+        return 0.0
+    low = moved.kthvalue(1 + len(moved) // 10).values
+    return float(moved[moved <= 1000 * low].square().mean().sqrt())
+
+
+def as_tensor(value: Any) -> Tensor:
+    if isinstance(value, torch.Tensor):
+        return value
+    return torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None, device="cpu")
+
+
+class Reference:
+    """The eager run of one plan, and how far rounding may move each of its tensors."""
+
+    def __init__(self, subject: Subject, plan: Plan, run: Run) -> None:
+        self.subject, self.plan, self.run = subject, plan, run
+        self._spreads: dict[Key, Tensor] = {}
+        self._unstable: set[Key] = set()  # their shape, or whether they exist, depends on rounding
+        self._jittered_runs = 0
+
+    @cached_property
+    def random_keys(self) -> set[Key]:
+        """The readings that depend on random numbers."""
+        if not self.run.draws.any:
+            return set()
+        run = Run(Draws(self.subject.seed))
+        followed = RandomTensors(run.draws, self.run.draws.used_python)
+        eager_run(self.subject, self.plan, followed.following, run, followed)
+        return {key for key in self.run.readings if key not in run.readings or run.readings[key].is_random}
+
+    def is_initial(self, key: Key, value: Any) -> bool:
+        """Is it a tensor of the state that still holds the values with which it was built?"""
+        is_tensor = isinstance(value, torch.Tensor)
+        return key.kind is Kind.STATE and is_tensor and value is self.subject.initial.get(str(key.slot))
+
+    def widen(self) -> bool:
+        """Add one jittered run to the spreads. Returns False if all have been made."""
+        if self._jittered_runs == len(_AMPLITUDES):
+            return False
+        amplitude = _AMPLITUDES[self._jittered_runs]
+        jitter = Jitter(self.subject.seed + self._jittered_runs // 2, amplitude)
+        self._jittered_runs += 1
+        run = Run(Draws(self.subject.seed))
+        try:
+            eager_run(self.subject, self.plan, jitter.applied, run)
+        except Exception:  # a model may check that its numbers are exact; the calls before that still count
+            if not run.readings and self._jittered_runs == 1:
+                raise
+        for key, reading in self.run.readings.items():
+            other = run.readings.get(key)
+            if other is None or other.value is None or reading.value is None:
+                if key.call < run.call and (other is None or other.value is not reading.value):
+                    self._unstable.add(key)
+            elif other.value is not reading.value:
+                self._add_spread(key, as_tensor(reading.value), as_tensor(other.value), abs(amplitude))
+        return True
+
+    def _add_spread(self, key: Key, expected: Tensor, jittered: Tensor, amplitude: float) -> None:
+        if expected.shape != jittered.shape:
+            self._unstable.add(key)
+        elif not torch.equal(expected, jittered):
+            spread = distance(expected, jittered) / amplitude
+            self._spreads[key] = torch.maximum(spread, self._spreads[key]) if key in self._spreads else spread
+
+    def is_unstable(self, key: Key) -> bool:
+        return key in self._unstable
+
+    def allowance(self, key: Key) -> Tensor:
+        """How far each element may be from eager's. It is 0 for a tensor that was only moved."""
+        expected = as_tensor(self.run.readings[key].value)
+        if key not in self._spreads:
+            return torch.zeros((), device="cpu").expand(expected.shape)
+        spread = self._spreads[key]
+        if not is_inexact(expected):
+            return spread
+        # A few runs may leave an element's own spread small by chance.
+        last_place = wide(expected).abs().nan_to_num(0, 0) * torch.finfo(expected.dtype).eps / 2
+        return MULTIPLE * torch.maximum(spread, last_place).clamp(min=_typical(spread))
+
+
+def _calls_without_numbers(run: Run) -> set[int]:
+    """The calls that leave a NaN in a result or a gradient."""
+    values = ((key, reading.value) for key, reading in run.readings.items() if key.kind is not Kind.STATE)
+    return {key.call for key, value in values if isinstance(value, torch.Tensor) and value.isnan().any()}
+
+
+def _gentler(plan: Plan, call: int) -> Plan | None:
+    """The plan with data nearer to the example's from this call on, or None if they are the example's."""
+    if plan.data[call - 1] is Data.EXAMPLE:
+        return None
+    data = Data.SCALED if plan.data[call - 1] is Data.SHUFFLED else Data.EXAMPLE
+    return replace(plan, data=(*plan.data[: call - 1], *[data] * (len(plan.data) - call + 1)))
+
+
+def _first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
+
+
+def own_reference(subject: Subject, plan: Plan) -> tuple[Reference, list[str]]:
+    """The reference for as much of the plan as eager accepts, and a line for each part that it refuses."""
+    gaps, reason = [], ""
+    while True:
+        run = Run(Draws(subject.seed))
+        try:
+            eager_run(subject, plan, run=run)
+        except Exception as error:
+            reason = _first_line(error)
+            if gentler := _gentler(plan, max(run.call, 1)):
+                plan = gentler
+            elif run.is_in_backward:
+                gaps.append(f"the gradients, since eager's backward pass raises {reason}")
+                plan = replace(
+                    plan, backward=False, data=(Data.EXAMPLE, *[Data.SHUFFLED] * (len(plan.data) - 1))
+                )
+            elif run.call > 1:
+                gaps.append(f"call {run.call} and later ones, since eager raises {reason}")
+                plan = replace(plan, data=plan.data[: run.call - 1])
+            else:
+                raise
+            continue
+        spoilt = _calls_without_numbers(run)
+        if spoilt and 1 not in spoilt and (gentler := _gentler(plan, min(spoilt))):
+            plan, reason = gentler, "NaN"
+            continue
+        if Data.EXAMPLE in plan.data[1:]:
+            gaps.append(f"other data than the example's, for which eager gives {reason}")
+        return Reference(subject, plan, run), gaps
+
+
+def filled_reference(own: Reference, with_parameters: bool) -> tuple[Reference | None, list[str]]:
+    """The reference for distinct values in place of constant state, if there is such state."""
+    subject, written = own.subject, set()
+    for key, reading in own.run.readings.items():
+        if key.kind is Kind.STATE and not own.is_initial(key, reading.value):
+            written.add(key.slot)
+
+    def is_wanted(path: str) -> bool:
+        tensor = subject.tensors[path]
+        if path in written:
+            return True
+        is_free = with_parameters or not isinstance(tensor, torch.nn.Parameter)
+        return is_free and is_inexact(tensor) and not tensor.any()
+
+    paths = tuple(filter(is_wanted, subject.constant_state()))
+    of_floats = tuple(path for path in paths if is_inexact(subject.tensors[path]))
+    reason = "NaN"
+    for filled in filter(None, dict.fromkeys((paths, of_floats))):
+        plan = replace(own.plan, filled=filled)
+        try:
+            run = eager_run(subject, plan)
+        except Exception as error:
+            reason = _first_line(error)
+            continue
+        if _calls_without_numbers(run) <= _calls_without_numbers(own.run):
+            return Reference(subject, plan, run), []
+    return None, [
+        f"distinct values in {', '.join(paths[:3])}, for which eager gives {reason}"
+    ] if paths else []

@@ -1,0 +1,81 @@
+"""Changes one statement of a running model, without touching its file."""
+
+import ast
+import gc
+import linecache
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from types import CodeType, FunctionType
+from unittest import mock
+
+
+def parsed(file: str) -> ast.Module:
+    return ast.parse("".join(linecache.getlines(file)), file)
+
+
+def statements_at(file: str, line: int) -> list[ast.stmt]:
+    """The statements on a line that hold no others. A file that cannot be read has none."""
+    try:
+        nodes = ast.walk(parsed(file))
+    except SyntaxError:
+        return []
+    simple = (node for node in nodes if isinstance(node, ast.stmt) and not hasattr(node, "body"))
+    return [node for node in simple if node.lineno <= line <= (node.end_lineno or line)]
+
+
+def _codes_in(code: CodeType) -> Iterator[CodeType]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from _codes_in(constant)
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """A Patch that puts `source` in the place of the statement that begins at this line and column."""
+
+    file: str
+    line: int
+    column: int
+    source: str
+
+    def _changed_module(self) -> CodeType:
+        rewrite = self
+
+        class Replacer(ast.NodeTransformer):
+            def visit(self, node: ast.AST) -> ast.AST | list[ast.stmt]:
+                if not isinstance(node, ast.stmt) or (node.lineno, node.col_offset) != (
+                    rewrite.line,
+                    rewrite.column,
+                ):
+                    return self.generic_visit(node)
+                new = ast.parse(rewrite.source)
+                for part in ast.walk(new):
+                    ast.copy_location(part, node)
+                return new.body
+
+        module = parsed(self.file)
+        Replacer().generic_visit(module)
+        return compile(module, self.file, "exec", dont_inherit=True)
+
+    def _is_in(self, code: CodeType) -> bool:
+        last = max(end or 0 for _, end, _, _ in code.co_positions())
+        return code.co_firstlineno <= self.line <= last
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        changed = {(code.co_name, code.co_firstlineno): code for code in _codes_in(self._changed_module())}
+        gc.unfreeze()  # or the functions that were defined before the fork would not be listed
+        functions = [each for each in gc.get_objects() if type(each) is FunctionType]
+        gc.freeze()
+        with ExitStack() as undo:
+            for function in functions:
+                old = function.__code__
+                if old.co_filename == self.file and self._is_in(old):
+                    undo.callback(setattr, function, "__code__", old)
+                    function.__code__ = changed[old.co_name, old.co_firstlineno]
+                    if "torch" not in function.__globals__:
+                        undo.enter_context(mock.patch.dict(function.__globals__, torch=sys.modules["torch"]))
+            yield

@@ -1,0 +1,244 @@
+"""A run: some calls of one model from a known state, and a copy of all that can be observed after each."""
+
+import copy
+from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from enum import StrEnum
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_map_only
+
+from stridewise.backends.poison import with_poisoned_heap
+from stridewise.models.recording.memory import has_storage
+from stridewise.models.recording.state import SavedState
+from stridewise.models.recording.variables import variables_of_function
+from stridewise.models.whole.inputs import (
+    Arguments,
+    CopiedArguments,
+    Data,
+    copied,
+    distinct_values,
+    is_constant,
+    is_inexact,
+    is_plain,
+    moved_tensors,
+)
+from stridewise.models.whole.randomness import Draws
+from stridewise.models.whole.reach import Tensor, modules_in, result_leaves, state_of
+
+
+class Kind(StrEnum):
+    RESULT = "result"
+    INPUT = "input"
+    STATE = "state"
+    GRADIENT = "gradient"
+    KEPT_RESULT = "kept result"  # a result of an earlier call, read again after the last one
+
+
+class Key(NamedTuple):
+    call: int  # counted from 1
+    kind: Kind
+    slot: str | int  # a path, or a result's position, since exporters flatten results
+
+
+class Reading(NamedTuple):
+    name: str
+    value: Any  # a copy of a tensor, on the CPU, or a number
+    is_random: bool = False
+    shares_memory_with: frozenset[str | int] = frozenset()  # for a result: slots of the same call
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a model is run."""
+
+    data: tuple[Data, ...]  # one for each call
+    gradients: bool  # autograd is on
+    backward: bool  # a backward pass follows each call
+    filled: tuple[str, ...] = ()  # the paths of constant state that gets distinct values first
+
+
+@dataclass
+class Run:
+    draws: Draws
+    readings: dict[Key, Reading] = field(default_factory=dict)
+    call: int = 0  # the one that is running, or the last one
+    is_in_backward: bool = False
+    roots: set[Key] = field(default_factory=set)  # the results from which a backward pass began
+
+
+def _copy_of(value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return value
+    tensor = value.detach()
+    if tensor.is_nested:
+        tensor = torch.cat([row.flatten() for row in tensor.unbind()])
+    elif tensor.is_quantized:
+        tensor = tensor.dequantize()
+    return tensor.to_dense().to("cpu", copy=True).resolve_conj().resolve_neg()
+
+
+def _is_same(value: Any, earlier: Any) -> bool:
+    if not (isinstance(value, torch.Tensor) and isinstance(earlier, torch.Tensor) and has_storage(value)):
+        return False
+    return (value.dtype, value.device) == (earlier.dtype, earlier.device) and torch.equal(value, earlier)
+
+
+def _first_address(value: Any) -> int | None:
+    is_on_host_or_gpu = isinstance(value, torch.Tensor) and value.device.type != "xla" and is_plain(value)
+    return value.data_ptr() if is_on_host_or_gpu else None
+
+
+def _as_tensor(array: Any) -> Tensor:
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(np.asarray(array).view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(np.asarray(array, order="C"))
+
+
+class Subject:
+    """A model with its example arguments, which can be put back into the state that it was built in."""
+
+    def __init__(self, model: Any, example: Arguments, seed: int) -> None:
+        self.model, self.example, self.seed = model, example, seed
+        self._given = modules_in((example.args, dict(example.kwargs)))
+        reached = state_of(model, self._given)
+        self.modules = {path: each for path, each in reached.items() if isinstance(each, torch.nn.Module)}
+        self.tensors = {path: each for path, each in reached.items() if isinstance(each, torch.Tensor)}
+        self.initial = {path: _copy_of(each) for path, each in reached.items() if path not in self.modules}
+        self._saved = SavedState(lambda name, tensor: None)
+        self._saved.add_model(model)
+        self._saved.add("", self._given)
+
+    def state(self, model: Any) -> dict[str, Any]:
+        """The tensors and counters of the model, or of a copy of it."""
+        reached = state_of(model, self._given).items()
+        return {path: each for path, each in reached if not isinstance(each, torch.nn.Module)}
+
+    def constant_state(self) -> Iterator[str]:
+        """The paths of the tensors in which no wrong move would show, since all their elements are equal."""
+        for path, tensor in self.tensors.items():
+            if is_plain(tensor) and tensor.numel() > 1 and is_constant(tensor):
+                yield path
+
+    def reset(self, plan: Plan) -> None:
+        """Put the model into the state in which the plan begins."""
+        self._saved.restore()
+        generator = np.random.default_rng(self.seed)
+        for path, tensor in self.tensors.items():
+            if is_plain(tensor) and not _is_same(tensor, self.initial[path]):
+                tensor.data.copy_(self.initial[path])
+            if tensor.is_leaf and tensor.requires_grad:
+                tensor.grad = None
+        for path in plan.filled:
+            self.tensors[path].data.copy_(distinct_values(self.initial[path], generator))
+
+    def arguments(self, plan: Plan, call: int) -> CopiedArguments:
+        state = set(map(id, self.tensors.values()))
+        return copied(self.example, plan.data[call - 1], self.seed + call, state)
+
+    def moved(self, move: Callable[[Tensor], Tensor]) -> Any:
+        """The model on another device. `reset` undoes what this changes in a function's variables."""
+        memo = moved_tensors(self.tensors.values(), move)
+        if not isinstance(self.model, FunctionType):
+            return copy.deepcopy(self.model, memo)
+        for variable in variables_of_function(self.model, is_model=True):
+            if any(isinstance(each, torch.Tensor) for each in state_of(variable.value).values()):
+                variable.assign(copy.deepcopy(variable.value, memo))
+        return self.model
+
+
+def upstream_gradient(result: Tensor, seed: int) -> Tensor:
+    values = np.random.default_rng(seed).standard_normal(tuple(result.shape), np.float32)
+    return torch.from_numpy(values).to(result.device, result.dtype)
+
+
+@dataclass
+class Recording:
+    """Makes the calls of a plan, and fills `run` with what they leave behind."""
+
+    subject: Subject
+    plan: Plan
+    run: Run
+    read_state: Callable[[], Mapping[str, Any]]
+    place: Callable[[CopiedArguments], CopiedArguments] = lambda arguments: arguments
+    around_calls: Callable[[], AbstractContextManager[object]] = nullcontext
+    random_tensors: Container[Any] = ()
+
+    def _read(self, key: Key, name: str, value: Any, shared: Any = ()) -> None:
+        # Most state never changes, and so is kept only once.
+        earlier = self.subject.initial.get(name) if key.kind is Kind.STATE else None
+        kept = earlier if _is_same(value, earlier) else _copy_of(value)
+        is_random = self.random_tensors != () and value in self.random_tensors
+        self.run.readings[key] = Reading(name, kept, is_random, frozenset(shared))
+
+    def _read_results(self, results: list[tuple[str, Any]], others: Mapping[str, Any]) -> None:
+        owners: dict[int, list[str | int]] = {}
+        for path, tensor in others.items():
+            if _first_address(tensor):
+                owners.setdefault(tensor.untyped_storage().data_ptr(), []).append(path)
+        # Results may be separate parts of one buffer, so only those that start together count.
+        starts: dict[int, list[str | int]] = {}
+        for position, (name, value) in enumerate(results):
+            shared = []
+            if address := _first_address(value):
+                shared = [*owners.get(value.untyped_storage().data_ptr(), ()), *starts.get(address, ())]
+                starts.setdefault(address, []).append(position)
+            self._read(Key(self.run.call, Kind.RESULT, position), name, value, shared)
+
+    def _backward(self, results: list[tuple[str, Any]]) -> None:
+        roots = {n: value for n, (_, value) in enumerate(results) if getattr(value, "requires_grad", False)}
+        with _disable_current_modes():
+            upstream = [upstream_gradient(root, self.subject.seed + n) for n, root in roots.items()]
+        if roots:
+            self.run.roots.update(Key(self.run.call, Kind.RESULT, position) for position in roots)
+            self.run.is_in_backward = True
+            with self.around_calls():
+                torch.autograd.backward(list(roots.values()), upstream)
+            self.run.is_in_backward = False
+
+    def _read_the_rest(self, arguments: CopiedArguments, inputs: Mapping[str, Any], state: Any) -> None:
+        call = self.run.call
+        for kind, found in ((Kind.INPUT, inputs), (Kind.STATE, state)):
+            for path, value in found.items():
+                self._read(Key(call, kind, path), path, value)
+        for path, value in {**inputs, **state}.items():
+            leaf = arguments.gradient_holders.get(id(value), value)
+            if isinstance(leaf, torch.Tensor) and leaf.is_leaf and leaf.requires_grad and is_inexact(leaf):
+                self._read(Key(call, Kind.GRADIENT, path), f"{path}.grad", leaf.grad)
+
+    def _call(self, function: Callable[..., Any]) -> list[tuple[str, Any]]:
+        arguments = self.place(self.subject.arguments(self.plan, self.run.call))
+        before = dict(arguments.tensors())
+        bases = {f"the base of {path}": each._base for path, each in before.items() if each._base is not None}
+        with self.run.draws.in_call(self.run.call), torch.set_grad_enabled(self.plan.gradients):
+            with self.around_calls():
+                returned = function(*arguments.args, **arguments.kwargs)
+            returned = tree_map_only((np.ndarray, np.generic), _as_tensor, returned)
+            results = list(result_leaves("result", returned))
+            inputs, state = before | dict(arguments.tensors()) | bases, self.read_state()
+            self._read_results(results, {**inputs, **state})
+            if self.plan.backward:
+                self._backward(results)
+        self._read_the_rest(arguments, inputs, state)
+        for tensor in state.values():
+            if isinstance(tensor, torch.Tensor) and self.plan.backward:
+                if tensor.is_leaf:
+                    tensor.grad = None
+                elif not tensor._is_view():  # the next backward pass must not reach this call's freed graph
+                    tensor.detach_()
+        return results
+
+    def make_calls(self, function: Callable[..., Any]) -> Run:
+        kept: list[list[tuple[str, Any]]] = []
+        for self.run.call in range(1, len(self.plan.data) + 1):  # noqa: B020
+            # The first call compiles, which filling each new allocation would slow down.
+            kept.append(with_poisoned_heap(self._call, function) if kept else self._call(function))
+        for call, results in enumerate(kept[:-1], 1):
+            for position, (name, value) in enumerate(results):
+                self._read(Key(call, Kind.KEPT_RESULT, position), name, value)
+        return self.run

@@ -1,0 +1,112 @@
+"""Whole models on the real compilers and exporters."""
+
+from importlib.util import find_spec
+
+import pytest
+
+from stridewise import Mismatch, ModelWarning, Outcome, check_model
+
+torch = pytest.importorskip("torch")
+nn, F = torch.nn, torch.nn.functional
+pytestmark = pytest.mark.filterwarnings("error::stridewise.ModelWarning")
+QUICKLY = {"shrink_time": 0, "failures_dir": None}
+
+
+def on(backend, module):
+    return pytest.param(
+        backend, marks=[pytest.mark.long, pytest.mark.skipif(not find_spec(module), reason=module)]
+    )
+
+
+class Total(nn.Module):
+    def __init__(self, writes):
+        super().__init__()
+        self.linear, self.writes = nn.Linear(4, 4), writes
+        self.register_buffer("total", torch.randn(4))
+
+    def forward(self, x, *, scale, shift=None):
+        if self.writes:
+            self.total.add_(x[0])
+        return {"y": self.linear(x + self.total).sigmoid() * scale, "z": [x.flip(0)]}
+
+
+def total(writes):
+    return lambda: (Total(writes).eval(), (torch.randn(2, 4),), {"scale": 2})
+
+
+EXPORTERS = [on("onnxruntime", "onnxruntime"), on("tvm-torch", "tvm"), on("tvm-torch-cuda", "tvm")]
+
+
+@pytest.mark.parametrize("backend", ["torch-aot-eager", "torch-export", on("xla", "torch_xla")])
+def test_a_model_with_state_and_keywords_passes(backend):
+    assert check_model(total(writes=True), backend) == {Outcome.PASS: 1}
+
+
+@pytest.mark.parametrize("backend", EXPORTERS)
+def test_an_export_is_right_until_it_drops_a_write(backend):
+    assert check_model(total(writes=False), backend) == {Outcome.PASS: 1}
+    with pytest.raises(Mismatch, match=r"model\.total is wrong after call 1 of 3: eager writes it, and the"):
+        check_model(total(writes=True), backend, **QUICKLY)
+
+
+@pytest.mark.parametrize("backend", [on("xla", "torch_xla"), on("torch-inductor", "torch")])
+def test_gradients_of_a_model_in_training_pass(backend):
+    def build():
+        return nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4), nn.Tanh()), (
+            torch.randn(8, 4, requires_grad=True),
+        )
+
+    assert check_model(build, backend) == {Outcome.PASS: 1}
+
+
+@pytest.mark.long
+def test_dropout_is_compared_in_full_on_inductor():
+    def build():
+        return nn.Sequential(nn.Conv2d(3, 8, 1), nn.Dropout(0.3)).requires_grad_(False), (
+            torch.randn(2, 3, 4, 4),
+        )
+
+    assert check_model(build, "torch-inductor") == {Outcome.PASS: 1}
+
+
+def test_a_custom_operator_of_this_process_and_control_flow_pass():
+    @torch.library.custom_op("whole_backends::twice", mutates_args=["x"])
+    def twice(x: torch.Tensor) -> None:
+        x.mul_(2)
+
+    def model(x):
+        torch.ops.whole_backends.twice(x)
+        chosen = torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (x,))
+        return torch.while_loop(
+            lambda n, y: n < 3, lambda n, y: (n + 1, y.exp() / 3), (torch.tensor(0), chosen)
+        )
+
+    assert check_model(lambda: (model, (torch.randn(5),)), "torch-aot-eager") == {Outcome.PASS: 1}
+
+
+def with_a_graph_break(x):
+    y = x + 1
+    torch._dynamo.graph_break()
+    return y * 2
+
+
+def test_the_owners_options_and_graph_breaks_count():
+    def build():
+        return with_a_graph_break, (torch.randn(3),)
+
+    assert check_model(build, "torch-aot-eager") == {Outcome.PASS: 1}
+    with pytest.raises(
+        Mismatch, match=r"(?s)error in call 1: Unsupported.*The line is: torch._dynamo.graph_b"
+    ):
+        check_model(build, "torch-compile:eager", options={"fullgraph": True}, failures_dir=None)
+
+
+def test_a_model_of_which_nothing_is_compiled_has_not_been_checked():
+    with pytest.raises(Mismatch, match=r"nothing was compared: .*nothing was compiled"):
+        check_model(lambda: (torch.sin, (torch.randn(3),)), "torch-aot-eager", options={"disable": True})
+
+
+def test_a_backend_that_takes_no_module_says_so_and_warns_of_each_gap():
+    with pytest.warns(ModelWarning, match="NOT CHECKED: .*silu writes an intermediate result"):
+        counts = check_model(lambda: (lambda x: F.silu(x.flip(0), inplace=True)[1:], (torch.randn(3),)))
+    assert "Only the model's Cases were compared" in str(counts)
