@@ -1,10 +1,14 @@
-"""Small draws from Hypothesis. Each shrinks towards its first option."""
+"""The small choices from which our strategies build a Case. Each one shrinks towards its first option.
+
+Hypothesis answers them under `@given` and in a deep run, and a seeded generator does in a default run.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 from weakref import WeakKeyDictionary
 
+import hypothesis
 from hypothesis import strategies as st
 
 T = TypeVar("T")
@@ -12,6 +16,14 @@ T = TypeVar("T")
 # Hypothesis mixes integer constants of 100 and above, gathered from whichever source files happen to be
 # imported, into its draws. Staying below keeps a seed's cases the same in every process.
 _MAX_OPTIONS = 100
+
+
+class Rejected(Exception):
+    """The choices so far lead to no usable Case, so whoever answers them must start again."""
+
+
+def reject() -> NoReturn:
+    raise Rejected
 
 
 @cache
@@ -60,9 +72,14 @@ _MAKERS: WeakKeyDictionary[st.SearchStrategy[Any], Callable[[Choices], Any]] = W
 
 
 def strategy(make: Callable[[Choices], T]) -> st.SearchStrategy[T]:
+    """Turn a function that builds a value from choices into a Hypothesis strategy."""
+
     @st.composite
     def cases(draw: st.DrawFn) -> T:
-        return make(Choices(draw))
+        try:
+            return make(Choices(draw))
+        except Rejected:
+            hypothesis.reject()
 
     made = cases()
     _MAKERS[made] = make
@@ -70,5 +87,5 @@ def strategy(make: Callable[[Choices], T]) -> st.SearchStrategy[T]:
 
 
 def maker_of(made: st.SearchStrategy[T]) -> Callable[[Choices], T] | None:
-    """The function that `strategy` was given; None for any other strategy."""
+    """Return the function from which `strategy` made this strategy, or None if it did not make it."""
     return _MAKERS.get(made)

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from hypothesis import reject
-
 from stridewise.case import Case, InvalidCase
 from stridewise.case.validation import validate
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
+from stridewise.strategies.draw.choices import reject
 
 _DRAWS = 8
 

@@ -8,10 +8,8 @@ of them past a short vector at once.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from hypothesis import reject
-
 from stridewise.strategies.domain import Domain, near_multiples
-from stridewise.strategies.draw.choices import Choices
+from stridewise.strategies.draw.choices import Choices, reject
 
 # How often a case is shrunk to make it cheap. A domain may allow no cheap case at all.
 MAX_HALVINGS = 60

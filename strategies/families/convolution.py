@@ -4,13 +4,11 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hypothesis import reject
-
 from stridewise.case import Case
 from stridewise.case.dtypes import FLOATS, INTEGERS
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.draw.builder import ANY_DATA, FINITE_DATA, Builder, draw_dtype, in_one_buffer
-from stridewise.strategies.draw.choices import Choices
+from stridewise.strategies.draw.choices import Choices, reject
 from stridewise.strategies.draw.data import Use
 from stridewise.strategies.draw.gradients import with_upstream
 from stridewise.strategies.draw.sizes import MAX_HALVINGS, Axis, SizeDraws, spatial_slots, window_arguments

@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from hypothesis import reject
 
 from stridewise.case import Buffer, Case, Input
 from stridewise.case.layouts import plain_layout
@@ -18,7 +17,7 @@ from stridewise.strategies.domain import (
     same_padding,
     window_quantities,
 )
-from stridewise.strategies.draw.choices import Choices
+from stridewise.strategies.draw.choices import Choices, reject
 
 _MAX_WINDOW_ELEMENTS = 1_000_000  # over all windows. SAME padding can make many more of them.
 

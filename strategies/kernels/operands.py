@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from hypothesis import reject
 
 from stridewise.case import Ref
 from stridewise.case.dtypes import DTYPES, FLOATS, INTEGERS, Array
@@ -13,7 +12,7 @@ from stridewise.case.operations import Operation, Trait
 from stridewise.case.strides import Sizes
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.draw.builder import ANY_DATA, EXACT_DATA, Builder, draw_dtype
-from stridewise.strategies.draw.choices import Choices
+from stridewise.strategies.draw.choices import Choices, reject
 from stridewise.strategies.draw.data import MOVED, Use
 from stridewise.strategies.draw.placement import draw_placement
 from stridewise.strategies.draw.sizes import SizeDraws

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from hypothesis import reject
 
 from stridewise.case import Case, Ref, numpy_dtype
 from stridewise.case.arguments import PAD_MODES, Role
@@ -17,7 +16,7 @@ from stridewise.case.operations import Operation, Trait
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
 from stridewise.strategies.domain import Domain
-from stridewise.strategies.draw.choices import Choices
+from stridewise.strategies.draw.choices import Choices, reject
 from stridewise.strategies.draw.sizes import SizeDraws
 from stridewise.strategies.draw.view_steps import draw_index, two_dims
 from stridewise.strategies.kernels.operands import Operands, resized

@@ -2,14 +2,12 @@
 
 from dataclasses import replace
 
-from hypothesis import reject
-
 from stridewise.case import Case
 from stridewise.case.dtypes import FLOATS, INTEGERS
 from stridewise.case.operations import Operation, Trait
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.draw.builder import Builder, draw_dtype, in_one_buffer
-from stridewise.strategies.draw.choices import Choices
+from stridewise.strategies.draw.choices import Choices, reject
 from stridewise.strategies.draw.data import MOVED, Use
 from stridewise.strategies.draw.sizes import Axis, SizeDraws, window_arguments
 from stridewise.strategies.families.convolution import draw_transposed

@@ -1,23 +1,26 @@
+import ast
 import math
 from contextlib import closing
 from dataclasses import replace
 from itertools import combinations
+from pathlib import Path
 
+import hypothesis
 import planted_backends as planted
 import pytest
-from hypothesis import reject
-from hypothesis import strategies as st
 from hypothesis.database import InMemoryExampleDatabase
 
+import stridewise
 from stridewise import strategies
 from stridewise.defects.referee import Referee
-from stridewise.search.drawing import draw_batch, shrink_drawn
+from stridewise.search.drawing import draw_with_redraws
 from stridewise.search.search import Plan, Search
 from stridewise.shrink import shrinker as shrinking
 from stridewise.strategies.draw import choices
 from stridewise.strategies.properties import PROPERTIES
 from stridewise.suite.jobs import plan_jobs, time_slices
 from stridewise.suite.options import RunOptions
+from stridewise.suite.runner import search_plan
 from stridewise.worker.executor import LocalExecutor
 from stridewise.worker.process import Worker
 
@@ -242,37 +245,99 @@ def test_resized_cases_keep_their_steps(prop):
     assert len({repr(case.steps) for case in backend.cases}) <= 10
 
 
-MANY_CHOICES = {
-    "by Hypothesis": st.tuples(*[st.integers(0, 99)] * 30),
-    "from the seed": choices.strategy(lambda own: tuple(own.integer(0, 99) for _ in range(30))),
-}
+MANY_CHOICES = choices.strategy(lambda own: tuple(own.integer(0, 99) for _ in range(30)))
+both_sources = pytest.mark.parametrize("by_hypothesis", [False, True], ids=["fixed sample", "Hypothesis"])
 
 
-@pytest.mark.parametrize("many_choices", MANY_CHOICES.values(), ids=MANY_CHOICES)
-def test_drawn_example_is_shrunk_by_hypothesis(many_choices):
-    failing = max(draw_batch(many_choices, 3), key=lambda example: example[4])
-    smallest = shrink_drawn(many_choices, 3, failing, lambda example: example[4] >= 7)
-    assert smallest == (0, 0, 0, 0, 7, *[0] * 25)
+def batch_of(strategy, seed, by_hypothesis):
+    return [example for example, _ in draw_with_redraws(strategy, seed, by_hypothesis=by_hypothesis)]
 
 
-def test_batch_leaves_out_what_is_rejected():
+@both_sources
+def test_the_choices_of_a_drawn_example_are_shrunk(by_hypothesis):
+    redraws = dict(draw_with_redraws(MANY_CHOICES, 3, by_hypothesis=by_hypothesis))
+    tried = []
+    redraws[max(redraws, key=lambda example: example[4])](lambda each: tried.append(each) or each[4] >= 7)
+    assert [example for example in tried if example[4] >= 7][-1] == (0, 0, 0, 0, 7, *[0] * 25)
+
+
+@both_sources
+def test_shrinking_lowers_the_rank(by_hypothesis):
+    redraws = dict(draw_with_redraws(PROPERTIES[0].strategy(["float32"], {}), 1, by_hypothesis=by_hypothesis))
+    failing = max(redraws, key=lambda case: case.steps[0].rank)
+    ranks = []
+    redraws[failing](lambda case: ranks.append(case.steps[0].rank) or True)
+    assert ranks[-1] < failing.steps[0].rank
+
+
+@both_sources
+def test_batch_leaves_out_what_is_rejected(by_hypothesis):
     def odd(own):
         number = own.integer(0, 99)
-        return number if number % 2 else reject()
+        return number if number % 2 else choices.reject()
 
-    assert [number % 2 for number in draw_batch(choices.strategy(odd), 0)] == [1] * 9
-    assert draw_batch(choices.strategy(lambda own: reject()), 0) == []
+    assert [number % 2 for number in batch_of(choices.strategy(odd), 0, by_hypothesis)] == [1] * 9
+    assert batch_of(choices.strategy(lambda own: choices.reject()), 0, by_hypothesis) == []
 
 
-@pytest.mark.parametrize("many_choices", MANY_CHOICES.values(), ids=MANY_CHOICES)
-def test_examples_of_a_batch_are_independent(many_choices):
+@both_sources
+def test_examples_of_a_batch_are_independent(by_hypothesis):
     """The batch size rests on this. Later in a run, Hypothesis copies an earlier example with one change."""
     for seed in range(20):
-        batch = draw_batch(many_choices, seed)
+        batch = batch_of(MANY_CHOICES, seed, by_hypothesis)
         assert len(batch) == 9
         assert batch[0] == (0,) * 30
         for first, second in combinations(batch, 2):
             assert sum(a == b for a, b in zip(first, second, strict=True)) < 15
+
+
+def strategy_that_notes_who_draws(inside_hypothesis):
+    def make(own):
+        inside_hypothesis.add(hypothesis.currently_in_test_context())
+        return choices.maker_of(UNFOLDS)(own)
+
+    return choices.strategy(make)
+
+
+@pytest.mark.parametrize(
+    ("options", "by_hypothesis"),
+    [({}, False), ({"max_examples": 9}, False), ({"deep": True}, True), ({"time_budget": 60}, True)],
+    ids=str,
+)
+def test_hypothesis_draws_and_shrinks_just_in_deep_and_timed_runs(options, by_hypothesis):
+    options, backend, inside = RunOptions(**options, max_failures=1), planted.Wrong(), set()
+    plan = search_plan(plan_jobs(["planted_backends:Wrong"], options, 1)[0], backend, options)
+    findings = Search(Referee.of(LocalExecutor(backend)), plan).run(strategy_that_notes_who_draws(inside))
+    assert_minimal(*findings.failures)
+    assert inside == {by_hypothesis}
+
+
+@pytest.mark.parametrize("time_budget", [None, 60])
+def test_hypothesis_draws_for_check_just_with_a_time_budget(monkeypatch, time_budget):
+    inside = set()
+    monkeypatch.setattr(strategies, "cases", lambda *_: strategy_that_notes_who_draws(inside))
+    options = {"max_examples": 9, "time_budget": time_budget, "isolate": False, "failures_dir": None}
+    stridewise.check(stridewise.oracle.unfold, "unfold", **options)
+    assert inside == {time_budget is not None}
+
+
+def test_the_source_imports_only_documented_names_of_hypothesis():
+    documented = {
+        "hypothesis": {*hypothesis.__all__, "strategies"} - {"reject"},  # Choices has its own `reject`
+        "hypothesis.database": {"DirectoryBasedExampleDatabase", "ExampleDatabase"},
+        "hypothesis.errors": {"Flaky", "NoSuchExample", "Unsatisfiable"},
+    }
+    root, used = Path(stridewise.__file__).parent, set()
+    for path in [*root.glob("*.py"), *(path for part in root.glob("*/") for path in part.rglob("*.py"))]:
+        for node in ast.walk(ast.parse(text)) if "hypothesis" in (text := path.read_text()) else ():
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("hypothesis"):
+                used |= {(node.module, name.name) for name in node.names}
+            elif isinstance(node, ast.Import):
+                assert not any(name.name.startswith("hypothesis.") for name in node.names), path
+            elif isinstance(node, ast.ClassDef):
+                assert not any("ExampleDatabase" in ast.unparse(base) for base in node.bases), path
+    assert ("hypothesis", "given") in used
+    assert {(module, name) for module, name in used if name not in documented.get(module, ())} == set()
 
 
 def test_a_host_warms_up_once_for_all_later_workers():

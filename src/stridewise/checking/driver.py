@@ -195,6 +195,7 @@ def _search(check: Check) -> Counter[Outcome]:
         check.seed,
         seconds=check.time_budget or math.inf,
         shrink_seconds=check.shrink_time,
+        by_hypothesis=check.time_budget is not None,
         admits=check.covers,
         simpler=check.simpler,
         earlier=_earlier_failures(check),

@@ -1,4 +1,4 @@
-"""Draws Cases in short seeded batches, and has Hypothesis shrink one of them.
+"""Draws Cases in short seeded batches, from the fixed sample or with Hypothesis.
 
 In a long run of Hypothesis, six of every seven examples are an earlier one with a single choice changed,
 which wastes compiles. Its first nine are independent. A short batch is also cheap to repeat for shrinking,
@@ -8,23 +8,23 @@ and any number of workers can share the seeds out.
 import contextlib
 import hashlib
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from functools import partial
 from itertools import islice
 
 from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
 from hypothesis import strategies as st
-from hypothesis.database import InMemoryExampleDatabase, choices_to_bytes
 from hypothesis.errors import Flaky, Unsatisfiable
 
 from stridewise.case import Case
-from stridewise.search.seeded import Drawn, seeded_cases
-from stridewise.shrink.shrinker import OutOfTime
-from stridewise.strategies.draw.choices import Choices, maker_of
+from stridewise.search.sample import sample, shrink_choices
+from stridewise.shrink.shrinker import Redraw
+from stridewise.strategies.draw.choices import maker_of
 
 _BATCH = 9
-_GENERATING = settings(
+_SETTINGS = settings(
     max_examples=_BATCH,
-    phases=[Phase.generate],
+    phases=[Phase.generate, Phase.shrink],
     database=None,
     deadline=None,
     derandomize=False,
@@ -35,71 +35,52 @@ _GENERATING = settings(
 
 
 class _Fails(Exception):
-    pass
-
-
-class _Holding(InMemoryExampleDatabase):
-    """Gives Hypothesis these choices as an earlier failure of any test."""
-
-    def __init__(self, positions: Iterable[int]) -> None:
-        super().__init__()
-        # Hypothesis takes an entry that it uses up exactly for one that is shrunk already.
-        self._entry = choices_to_bytes([*positions, 0])
-
-    def fetch(self, key: bytes) -> Iterable[bytes]:
-        return [self._entry]
+    """Tells Hypothesis that the Case fails, so that it shrinks it."""
 
 
 def batch_seed(*parts: object) -> int:
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8])
 
 
-def _run(test: Callable[..., None]) -> None:
-    with warnings.catch_warnings():
+def _run_hypothesis(strategy: st.SearchStrategy[Case], number: int, test: Callable[[Case], None]) -> None:
+    """Run the test on the batch with the seed `number`, and shrink the Case on which it raises _Fails."""
+    with warnings.catch_warnings(), contextlib.suppress(_Fails, Flaky, Unsatisfiable):
         # Hypothesis prints a failing Case for a note that nobody sees.
         warnings.filterwarnings("ignore", "Generating overly large repr")
-        test()
+        seed(number)(_SETTINGS(given(strategy)(test)))()
 
 
-def _seeded_batch(make: Callable[[Choices], Case], number: int) -> list[Drawn]:
-    with warnings.catch_warnings():
-        # It raises all the same, which is all that is needed here.
-        warnings.filterwarnings("ignore", "Using `reject` outside a property-based test")
-        return list(islice(seeded_cases(make, number), _BATCH))
+def _shrink_with_hypothesis(
+    strategy: st.SearchStrategy[Case], number: int, failing: Case, fails: Callable[[Case], bool]
+) -> None:
+    """Draw the batch again as far as the failing Case, and let Hypothesis shrink that one."""
+    is_reached = False
+
+    def test(case: Case) -> None:
+        nonlocal is_reached
+        is_reached = is_reached or case == failing
+        if is_reached and fails(case):
+            raise _Fails
+
+    _run_hypothesis(strategy, number, test)
+
+
+def draw_with_redraws(
+    strategy: st.SearchStrategy[Case], number: int, *, by_hypothesis: bool = False
+) -> list[tuple[Case, Redraw]]:
+    """Return the batch with the seed `number`, and with each Case the function that shrinks it.
+
+    The first Case is the simplest of all, whatever the seed. A strategy with a filter or with a user's own
+    parts has no fixed sample, so Hypothesis always draws it.
+    """
+    if not by_hypothesis and (make := maker_of(strategy)):
+        drawn = islice(sample(make, number), _BATCH)
+        return [(case, partial(shrink_choices, make, positions)) for case, positions in drawn]
+    cases: list[Case] = []
+    _run_hypothesis(strategy, number, lambda case: cases.append(case))
+    return [(case, partial(_shrink_with_hypothesis, strategy, number, case)) for case in cases]
 
 
 def draw_batch(strategy: st.SearchStrategy[Case], number: int) -> list[Case]:
-    """The Cases of the seed `number`. The first is the simplest of all, whatever the seed."""
-    if make := maker_of(strategy):
-        return [drawn.case for drawn in _seeded_batch(make, number)]
-    cases: list[Case] = []
-
-    def collect(case: Case) -> None:
-        cases.append(case)
-
-    with contextlib.suppress(Unsatisfiable):
-        _run(seed(number)(_GENERATING(given(strategy)(collect))))
-    return cases
-
-
-def shrink_drawn(
-    strategy: st.SearchStrategy[Case], number: int, failing: Case, fails: Callable[[Case], bool]
-) -> Case | None:
-    """Draw a Case of the batch `number` again and shrink it, until `fails` raises OutOfTime at the latest."""
-    smallest = None
-
-    @given(strategy)
-    def test(case: Case) -> None:
-        nonlocal smallest
-        if fails(case):
-            smallest = case
-            raise _Fails
-
-    if make := maker_of(strategy):
-        positions = next(drawn.positions for drawn in _seeded_batch(make, number) if drawn.case == failing)
-        test = settings(_GENERATING, phases=[Phase.reuse, Phase.shrink], database=_Holding(positions))(test)
-    else:
-        test = seed(number)(settings(_GENERATING, phases=[Phase.generate, Phase.shrink])(test))
-    with contextlib.suppress(_Fails, Flaky, Unsatisfiable, OutOfTime):
-        _run(test)
-    return smallest
+    """Return the Cases that a default run draws with the seed `number`."""
+    return [case for case, _ in draw_with_redraws(strategy, number)]

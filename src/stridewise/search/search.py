@@ -18,7 +18,7 @@ from stridewise.judging.judge import judge, judge_leading
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
 from stridewise.search.choosing import Chooser
-from stridewise.search.drawing import batch_seed, draw_batch, shrink_drawn
+from stridewise.search.drawing import batch_seed, draw_with_redraws
 from stridewise.search.findings import Findings
 from stridewise.search.screening import Screen
 from stridewise.shrink.shrinker import Failure, Redraw, Shrinker
@@ -49,6 +49,7 @@ class Plan:
     max_failures: int = 1
     fills: int = 1
     shapes: int = 1  # for each symbolic compile
+    by_hypothesis: bool = False  # whether Hypothesis draws and shrinks, in place of the fixed sample
     database: ExampleDatabase | None = None
     admits: Callable[[Case], bool] = lambda case: True
     simpler: Callable[[Case], Iterable[Case]] = lambda case: ()  # further changes for shrinking to try
@@ -225,11 +226,11 @@ class Search:
         plan = self.plan
         for number in count(plan.shard, plan.shards):
             seed = batch_seed(plan.seed, name, number)
-            batch = draw_batch(strategy, seed)
+            batch = draw_with_redraws(strategy, seed, by_hypothesis=plan.by_hypothesis)
             self._empty_batches += not batch
             if number > 0:
                 batch = batch[1:]  # every batch starts with the same simplest Case
-            yield {case: partial(shrink_drawn, strategy, seed, case) for case in batch}
+            yield dict(batch)
 
     def _screening(self, strategy: st.SearchStrategy[Case]) -> Iterator[None]:
         """Each step screens one program's share of further ones, and runs the hits."""

@@ -18,8 +18,9 @@ from stridewise.oracle.interpreter import evaluate
 from stridewise.strategies.changes.simplify import single_changes
 from stridewise.verdict import MATCHED, Outcome, Verdict
 
-# Draws the failing Case again and lets Hypothesis shrink it, given the test of whether a Case still fails.
-Redraw = Callable[[Callable[[Case], bool]], Case | None]
+# Shrinks the choices from which a failing Case was drawn. It is given the test of whether a Case still
+# fails, and the last Case for which that holds is its result.
+Redraw = Callable[[Callable[[Case], bool]], None]
 
 # Parts of the time limit.
 _LOCATING_SHARE = 0.25
@@ -158,12 +159,26 @@ class Shrinker:
                     phrases.append(phrase)
         return tuple(phrases)
 
+    def _redrawn(self, redraw: Redraw) -> Case | None:
+        """Return the simplest failing Case that `redraw` reaches before the deadline."""
+        simplest = None
+
+        def fails(case: Case) -> bool:
+            nonlocal simplest
+            if still_fails := self._fails(case):
+                simplest = case
+            return still_fails
+
+        with contextlib.suppress(OutOfTime):
+            redraw(fails)
+        return simplest
+
     def _smallest(self, seconds: float, redraw: Redraw | None) -> Failure:
         start = time.monotonic()
         self._deadline = start + _SIMPLIFYING_UNTIL * seconds
         best, minimal = self._simplify(self._unshrunk.case)
         self._deadline = start + _REDRAWING_UNTIL * seconds
-        drawn = redraw(self._fails) if redraw else None
+        drawn = self._redrawn(redraw) if redraw else None
         self._deadline = start + seconds
         if drawn:
             other, other_is_minimal = self._simplify(drawn)
@@ -192,7 +207,7 @@ class Shrinker:
     def shrink(self, seconds: float, redraw: Redraw | None = None) -> Failure:
         """The smallest failure found in this time, with the stage at fault.
 
-        `redraw` lets Hypothesis shrink, which can change what single changes cannot, such as a rank.
+        `redraw` shrinks the choices behind the Case. Unlike a single change, it can lower a rank.
         """
         deadline = time.monotonic() + seconds
         unshrunk, patches = self._unshrunk, self._referee.patches

@@ -50,6 +50,11 @@ class RunOptions:
             seed = secrets.randbits(32) if deep else 0
         return cls(**given, seed=seed, deep=deep)
 
+    @property
+    def by_hypothesis(self) -> bool:
+        """Whether Hypothesis draws and shrinks the Cases. Other runs check a fixed sample."""
+        return self.deep or self.time_budget is not None
+
     def replay_options(self, backend: str) -> list[str]:
         """The options with which `stridewise replay` runs a Case as this run did."""
         switches = {"--emulate": self.emulate, "--cured": self.cured}

@@ -132,7 +132,8 @@ class Run:
             raise UsageError(f"cannot write the report: {error}") from None
         for name in probed:
             self._describe(name, probe(name, options))
-        self.header.append(f"{'deep' if options.deep else 'default'} run, seed {options.seed}")
+        source = "cases drawn by Hypothesis" if options.by_hypothesis else "a fixed sample of cases"
+        self.header.append(f"{'deep' if options.deep else 'default'} run, seed {options.seed}: {source}")
         if options.cured:
             self.header.append("--cured: the framework is patched with the cures of its known defects")
 

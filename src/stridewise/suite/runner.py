@@ -75,6 +75,7 @@ def search_plan(job: SearchJob, backend: Backend, options: RunOptions) -> Plan:
         shards=job.shards,
         shrink_seconds=options.shrink_time,
         max_failures=options.max_failures,
+        by_hypothesis=options.by_hypothesis,
         fills=backend.fills if options.deep else 1,
         shapes=_DEEP_SHAPES if options.deep else _SHAPES,
         selective=backend.selective,
