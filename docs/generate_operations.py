@@ -2,11 +2,14 @@
 
 import inspect
 import textwrap
+from itertools import chain
 
 from stridewise.case.operations import OPERATIONS, Kind, Operation, Trait
 from stridewise.case.printing import literal
 from stridewise.oracle.arrays import array_rules
-from stridewise.oracle.strided import rules
+from stridewise.oracle.errors import Rule
+from stridewise.oracle.ops.dispatch import MODULES
+from stridewise.oracle.strided import overlap, promotion
 
 NOTICE = "<!-- Written by docs/generate.py from {}. Edit that, and run it. -->\n"
 
@@ -80,14 +83,38 @@ KINDS = {
 }
 
 
+# The sections of the rules outside oracle/arrays, by the word with which their numbers begin.
+TITLES = {
+    "VIEW": "Views",
+    "INDEX": "Indexing",
+    "ELEMENT": "Element-wise operations and scatters",
+    "WRITE": "Writes",
+    "JOIN": "Joins, rolls and repeats",
+    "PAD": "pad",
+    "POSITION": "Gathers, scatters and the index_ operations",
+    "CREATE": "New tensors",
+    "OVERLAP": "Overlap in a write",
+    "UPSTREAM": "The upstream gradient of a Case",
+}
+
+
+def _sections() -> dict[str, list[Rule]]:
+    sections = {title: [] for title in TITLES.values()}
+    classes = [each for each in Rule.__subclasses__() if each not in array_rules.SECTIONS.values()]
+    for rule in sorted(chain(*classes), key=lambda rule: int(rule.number.partition("-")[2])):
+        sections[TITLES[rule.number.partition("-")[0]]].append(rule)
+    return array_rules.SECTIONS | sections
+
+
 def specification() -> str:
     lines = [NOTICE.format("the rules in oracle/") + SPECIFICATION.rstrip()]
-    for title, section in (*array_rules.SECTIONS.items(), *rules.SECTIONS.items()):
+    for title, section in _sections().items():
         lines += ["", f"## {title}", "", "| rule | requires that | basis |", "|---|---|---|"]
         lines += [f"| {rule.number} | {rule.text} | {rule.basis} |" for rule in section]
     lines += [OBSERVED_RESULTS, "## Not judged", ""]
     lines += ["These raise `UndefinedBehavior`, and no backend is compared on them.", ""]
-    lines += [f"- {text.rstrip('.')}." for text in (*array_rules.UNSPECIFIED, *rules.UNDEFINED)]
+    undefined = [getattr(module, "UNDEFINED", ()) for module in (overlap, promotion, *MODULES)]
+    lines += [f"- {text.rstrip('.')}." for text in chain(array_rules.UNSPECIFIED, *undefined)]
     return "\n".join(lines) + "\n"
 
 

@@ -10,7 +10,7 @@ from stridewise.case import Buffer, Case, Input, InvalidCase, Ref, Step, numpy_d
 from stridewise.case.dtypes import Array
 from stridewise.case.parts import repeated_objects
 from stridewise.oracle.gradients.tape import Tape
-from stridewise.oracle.strided.dispatch import dispatch
+from stridewise.oracle.ops.dispatch import dispatch
 from stridewise.oracle.strided.storage import Storage, Strided
 
 

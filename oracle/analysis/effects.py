@@ -18,9 +18,8 @@ from stridewise.case.operations import Kind, Trait
 from stridewise.case.printing import OraclePrinter
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import Machine, evaluate
-from stridewise.oracle.strided import copies, indexing
-from stridewise.oracle.strided.composed import along_axis, masking
-from stridewise.oracle.strided.dispatch import dispatch
+from stridewise.oracle.ops import copies, masks
+from stridewise.oracle.ops.dispatch import chosen_by_index, dispatch
 from stridewise.oracle.strided.storage import Storage, Strided
 
 
@@ -42,24 +41,21 @@ class WriteEffect:
         return f"{self.statement}: {'safe' if self.safe else 'observable through ' + ', '.join(witnesses)}"
 
 
+def _bytes_at(tensor: Strided, addresses: Array) -> Array:
+    return np.asarray(addresses[..., None] * tensor.itemsize + np.arange(tensor.itemsize))
+
+
 def _written_bytes(machine: Machine, step: Step) -> Array:
     arguments = machine.arguments(step)
     target = arguments["input"]
-    chosen = np.ones(target.shape, bool)
+    addresses = target.addresses()
     if "mask" in arguments:
-        chosen &= arguments["mask"].array
-    elif step.has(Trait.INDEXED):
-        marks = Strided.holding(~chosen)
-        indexing.setitem(marks, arguments["index" if "index" in arguments else "indices"], True)
-        chosen = marks.array
-    elif step.has(Trait.ALONG_AXIS):
-        marks = Strided.holding(~chosen)
-        mark = along_axis.scatter_ if "src" in arguments else along_axis.index_fill_
-        mark(marks, arguments["dim"], Strided.holding(arguments["index"].array.astype(np.int64)), True)
-        chosen = marks.array
+        addresses = addresses[np.broadcast_to(arguments["mask"].array, target.shape)]
+    elif step.has(Trait.INDEXED, Trait.ALONG_AXIS):
+        addresses = chosen_by_index(step.operation, arguments, addresses)
     elif step.op in ("tril_", "triu_"):
-        chosen = masking.zeroed_by(step.op[:-1], target, arguments["diagonal"])
-    return np.asarray(target.byte_addresses()[chosen])
+        addresses = addresses[masks.zeroed_by(step.op[:-1], target, arguments["diagonal"])]
+    return _bytes_at(target, addresses)
 
 
 def _read_bytes(machine: Machine, step: Step, name: str) -> Array:
@@ -68,11 +64,11 @@ def _read_bytes(machine: Machine, step: Step, name: str) -> Array:
     is_first = step["input"].name == name and step.operands.count(name) == 1
     if not is_first:
         return tensor.byte_addresses()
-    if step.op in ("index", "gather", "index_select"):
-        (chosen,) = dispatch(
-            step.op, {**machine.arguments(step), "input": Strided.holding(tensor.addresses())}
-        )
-        return np.asarray(chosen.array[..., None] * tensor.itemsize + np.arange(tensor.itemsize))
+    arguments = machine.arguments(step)
+    # These are the operations that take only an index, and return the elements that it chooses.
+    if step.has(Trait.INDEXED, Trait.ALONG_AXIS) and set(arguments) <= {"input", "dim", "index"}:
+        (chosen,) = dispatch(step.op, {**arguments, "input": Strided.holding(tensor.addresses())})
+        return _bytes_at(tensor, chosen.array)
     if step.has(Trait.IGNORES_VALUES) and not step.arguments.get("accumulate"):
         return np.zeros(0, int)
     return _written_bytes(machine, step) if step.operation.in_place else tensor.byte_addresses()

@@ -20,7 +20,7 @@ from stridewise.case.dtypes import FLOATS, Array, largest_exact_integer
 from stridewise.case.operations import OPERATIONS, Operation, Trait
 from stridewise.oracle.errors import UndefinedBehavior
 from stridewise.oracle.interpreter import Machine
-from stridewise.oracle.strided.dispatch import dispatch
+from stridewise.oracle.ops.dispatch import dispatch
 from stridewise.oracle.strided.storage import Storage, Strided, tensors_in
 
 FLOAT16_OVERFLOW = 65520  # from here on, values round to infinity

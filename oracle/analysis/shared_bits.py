@@ -7,8 +7,9 @@ import numpy as np
 from stridewise.case import Case, numpy_dtype
 from stridewise.case.compound_steps import plain_steps
 from stridewise.case.dtypes import FLOATS, Array
-from stridewise.oracle.gradients.exactness import as_float64, computes, is_exact
+from stridewise.oracle.gradients.exactness import computes, is_exact
 from stridewise.oracle.interpreter import Machine
+from stridewise.oracle.strided.storage import as_float64
 
 
 def _has_negative_zero(values: Array) -> bool:

@@ -11,11 +11,11 @@ from stridewise.case.arguments import AXES, SIZES, Role, refs_in
 from stridewise.case.operations import LOWEST, OPERATIONS, Trait
 from stridewise.case.printing import python_numbers
 from stridewise.oracle.arrays.foreign import as_array, modelled_dtype
-from stridewise.oracle.errors import UnsupportedOperation
+from stridewise.oracle.errors import Rule, UnsupportedOperation
 from stridewise.oracle.frontend.recording import Handle, Recorder, active_recorder, captured
-from stridewise.oracle.strided.dispatch import dispatch
+from stridewise.oracle.ops.dispatch import dispatch
+from stridewise.oracle.ops.joins import JoinRule
 from stridewise.oracle.strided.promotion import convert
-from stridewise.oracle.strided.rules import JoinRule, ViewRule
 from stridewise.oracle.strided.storage import Strided
 
 # PyTorch's keywords that a Step spells differently, unless it has an argument of that name.
@@ -39,6 +39,10 @@ _HARMLESS = {
 }
 
 
+class CallRule(Rule):
+    ARGUMENT_TYPE = "VIEW-14", "each argument of a tensor method has a type that the method takes"
+
+
 def modelled_options(options: dict[str, Any]) -> dict[str, Any]:
     """The keywords of a call, less those that say nothing, such as `device="cpu"`."""
     return {k: value for k, value in options.items() if k not in _HARMLESS or str(value) not in _HARMLESS[k]}
@@ -46,7 +50,7 @@ def modelled_options(options: dict[str, Any]) -> dict[str, Any]:
 
 def as_operands(tensors: Any) -> tuple[Any, Any]:
     """A list of tensors as the `input` and the `others` of a step."""
-    ViewRule.ARGUMENT_TYPE.require(isinstance(tensors, list | tuple), tensors=type(tensors).__name__)
+    CallRule.ARGUMENT_TYPE.require(isinstance(tensors, list | tuple), tensors=type(tensors).__name__)
     JoinRule.A_TENSOR.require(tensors, tensors=tensors)
     return tensors[0], tensors[1:]
 
@@ -123,7 +127,7 @@ def _require_modelled(op: str, name: str, value: Any) -> None:
         return
     if any(refs_in(_anonymous(value))):  # PyTorch takes one for most numbers, so this is no invalid call
         raise UnsupportedOperation(f"{op} with a tensor as its {name} is outside the model")
-    raise ViewRule.ARGUMENT_TYPE.error(op=op, **{name: repr(value)})
+    raise CallRule.ARGUMENT_TYPE.error(op=op, **{name: repr(value)})
 
 
 def _referred(recorder: Recorder, given: Any, value: Any) -> Any:

@@ -7,12 +7,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from stridewise.oracle.frontend.calling import apply, as_operands, loose_sizes, new_tensor
+from stridewise.oracle.frontend.calling import CallRule, apply, as_operands, loose_sizes, new_tensor
 from stridewise.oracle.frontend.creating import arange
 from stridewise.oracle.frontend.recording import Handle
 from stridewise.oracle.frontend.shorthands import outside_model
-from stridewise.oracle.strided.geometry import broadcast_shapes
-from stridewise.oracle.strided.rules import ViewRule
+from stridewise.oracle.strided.geometry import ShapeRule, broadcast_shapes
 
 
 def on_model(cls: type[Handle], value: Any) -> Any:
@@ -61,8 +60,8 @@ def _broadcast_tensors(cls: type[Handle], *tensors: Any) -> tuple[Any, ...]:
 
 def _meshgrid(cls: type[Handle], *tensors: Any, indexing: str | None = None) -> tuple[Any, ...]:
     lines = list(loose_sizes(tensors))
-    ViewRule.ARGUMENT_TYPE.require(indexing in (None, "ij", "xy"), indexing=indexing)
-    ViewRule.RANK.require(all(line.ndim < 2 for line in lines), ranks=[line.ndim for line in lines])
+    CallRule.ARGUMENT_TYPE.require(indexing in (None, "ij", "xy"), indexing=indexing)
+    ShapeRule.RANK.require(all(line.ndim < 2 for line in lines), ranks=[line.ndim for line in lines])
     axes = list(range(len(lines)))
     if indexing == "xy":
         axes[:2] = reversed(axes[:2])
@@ -98,11 +97,11 @@ def _interpolate(
     cls: type[Handle], input: Any, size: Any = None, scale_factor: Any = None, mode: str = "nearest", **_: Any
 ) -> Any:
     extents = input.shape[2:]
-    ViewRule.RANK.require(1 <= len(extents) <= 3 and all(extents), shape=tuple(input.shape))
-    ViewRule.ARGUMENT_TYPE.require((size is None) != (scale_factor is None), size=size, scale=scale_factor)
+    ShapeRule.RANK.require(1 <= len(extents) <= 3 and all(extents), shape=tuple(input.shape))
+    CallRule.ARGUMENT_TYPE.require((size is None) != (scale_factor is None), size=size, scale=scale_factor)
     given = scale_factor if size is None else size
     factors = list(given) if isinstance(given, list | tuple) else [given] * len(extents)
-    ViewRule.RANK.require(len(factors) == len(extents), shape=tuple(input.shape), given=given)
+    ShapeRule.RANK.require(len(factors) == len(extents), shape=tuple(input.shape), given=given)
     if size is not None:
         factors = [wanted / extent for wanted, extent in zip(factors, extents, strict=True)]
     if mode not in ("nearest", "nearest-exact") or any(factor < 1 or factor % 1 for factor in factors):

@@ -7,8 +7,10 @@ from typing import Any, NoReturn
 from stridewise.oracle.errors import UnsupportedOperation
 from stridewise.oracle.frontend.calling import loose_sizes, plain
 from stridewise.oracle.frontend.recording import Handle
-from stridewise.oracle.strided.geometry import broadcast_shapes, wrap_dim, wrap_dims
-from stridewise.oracle.strided.rules import ElementRule, ViewRule
+from stridewise.oracle.ops.elementwise import ElementRule
+from stridewise.oracle.ops.masks import MaskRule
+from stridewise.oracle.ops.views import ViewRule
+from stridewise.oracle.strided.geometry import ShapeRule, broadcast_shapes, wrap_dim, wrap_dims
 
 
 def outside_model(name: str) -> Callable[..., NoReturn]:
@@ -70,7 +72,7 @@ class Shorthands(Handle):
         return self.detach()
 
     def t_(self) -> Any:
-        ViewRule.RANK.require(self.ndim <= 2, shape=self.shape)
+        ShapeRule.RANK.require(self.ndim <= 2, shape=self.shape)
         return self.transpose_(0, -1)
 
     def swapaxes(self, axis0: int, axis1: int) -> Any:
@@ -95,7 +97,7 @@ class Shorthands(Handle):
         cuts = plain(indices_or_sections)
         if not isinstance(cuts, int | tuple):
             outside_model("tensor_split by a tensor")()
-        ViewRule.RANK.require(self.ndim, shape=self.shape)
+        ShapeRule.RANK.require(self.ndim, shape=self.shape)
         axis = wrap_dim(dim, self.ndim)
         if isinstance(cuts, int):
             ViewRule.SPLIT.require(cuts > 0, sections=cuts)
@@ -111,14 +113,14 @@ class Shorthands(Handle):
         return self.repeat((1,) * (self.ndim - len(counts)) + counts)
 
     def flipud(self) -> Any:
-        ViewRule.RANK.require(self.ndim, shape=self.shape)
+        ShapeRule.RANK.require(self.ndim, shape=self.shape)
         return self.flip(0)
 
     def fliplr(self) -> Any:
         return self.flip(1)
 
     def rot90(self, k: int = 1, dims: Any = (0, 1)) -> Any:
-        ViewRule.RANK.require(len(dims) == 2 <= self.ndim, dims=dims, shape=self.shape)
+        ShapeRule.RANK.require(len(dims) == 2 <= self.ndim, dims=dims, shape=self.shape)
         first, second = wrap_dims(tuple(dims), self.ndim)
         if k % 4 == 0:
             return self.clone(memory_format="contiguous_format")
@@ -132,7 +134,7 @@ class Shorthands(Handle):
     def take_along_dim(self, indices: Any, dim: int | None = None) -> Any:
         if dim is None:
             return self.reshape(-1).gather(0, indices.reshape(-1))
-        ViewRule.RANK.require(self.ndim == indices.ndim, shape=self.shape, indices=tuple(indices.shape))
+        ShapeRule.RANK.require(self.ndim == indices.ndim, shape=self.shape, indices=tuple(indices.shape))
         axis = wrap_dim(dim, self.ndim)
         frames = [(*tensor.shape[:axis], 1, *tensor.shape[axis + 1 :]) for tensor in (self, indices)]
         shape = list(broadcast_shapes(*frames))
@@ -142,7 +144,7 @@ class Shorthands(Handle):
         return self.expand(shape).gather(axis, indices.expand(shape))
 
     def masked_select(self, mask: Any) -> Any:
-        ElementRule.BOOL_MASK.require(plain(mask).dtype == "bool", dtype=mask.dtype)
+        MaskRule.BOOL_MASK.require(plain(mask).dtype == "bool", dtype=mask.dtype)
         shape = broadcast_shapes(self.shape, tuple(mask.shape))
         return self.expand(shape)[(mask.expand(shape),)]
 

@@ -11,12 +11,13 @@ import numpy as np
 from stridewise.case.operations import LOWEST, OPERATIONS, Trait
 from stridewise.oracle.arrays.array_rules import FUNCTIONS
 from stridewise.oracle.errors import UndefinedBehavior, UnsupportedOperation
-from stridewise.oracle.frontend.calling import apply, apply_function, as_operands, bind, plain
+from stridewise.oracle.frontend.calling import CallRule, apply, apply_function, as_operands, bind, plain
 from stridewise.oracle.frontend.creating import CREATIONS, full
 from stridewise.oracle.frontend.recording import Handle, active_recorder
 from stridewise.oracle.frontend.shorthand_functions import SHORTHAND_FUNCTIONS, on_model
+from stridewise.oracle.ops.writes import WriteRule
+from stridewise.oracle.strided.geometry import ShapeRule
 from stridewise.oracle.strided.promotion import result_dtype
-from stridewise.oracle.strided.rules import ViewRule, WriteRule
 from stridewise.oracle.strided.storage import Strided
 
 # The names of the methods and functions that change their first argument.
@@ -26,7 +27,7 @@ WRITES = re.compile(r"\w*[a-z0-9]_|__set(item)?__|__i(add|sub|mul|\w*div|mod|pow
 def _named_padding(padding: str, arguments: dict[str, Any], rank: int) -> Any:
     """The amounts that "valid" or "same" stands for."""
     strided = np.any(np.asarray(arguments.get("stride", 1)) != 1)
-    ViewRule.ARGUMENT_TYPE.require(padding == "valid" or (padding == "same" and not strided), padding=padding)
+    CallRule.ARGUMENT_TYPE.require(padding == "valid" or (padding == "same" and not strided), padding=padding)
     dilation = np.broadcast_to(arguments.get("dilation", 1), rank).tolist()
     totals = [d * (k - 1) for d, k in zip(dilation, arguments["weight"].shape[2:], strict=True)]
     return 0 if padding == "valid" else tuple((n // 2, n - n // 2) if n % 2 else n // 2 for n in totals)
@@ -43,9 +44,9 @@ def _call_array_function(cls: type[Handle], op: str, rank: int, args: Any, kwarg
         raise UnsupportedOperation(f"this call of {op} is outside the model: {error}") from None
     lengths = [len(value) for name in LOWEST if isinstance(value := arguments.get(name), list | tuple)]
     allowed = {0, 1, rank} if OPERATIONS[op].has(Trait.CONVOLUTION, Trait.POOL) else {rank}
-    ViewRule.RANK.require(set(lengths) <= allowed, lengths=lengths)
+    ShapeRule.RANK.require(set(lengths) <= allowed, lengths=lengths)
     if "weight" in arguments:
-        ViewRule.RANK.require(arguments["weight"].ndim == rank + 2, weight=tuple(arguments["weight"].shape))
+        ShapeRule.RANK.require(arguments["weight"].ndim == rank + 2, weight=tuple(arguments["weight"].shape))
     if op == "conv" and isinstance(padding := arguments.get("padding"), str):
         arguments["padding"] = _named_padding(padding, arguments, rank)
     return apply_function(cls, op, arguments, rank)

@@ -7,13 +7,8 @@ import numpy as np
 from stridewise.case.arguments import Role
 from stridewise.case.dtypes import FLOATS, Array, largest_exact_integer
 from stridewise.case.operations import OPERATIONS, Trait
-from stridewise.oracle.strided.dispatch import dispatch
-from stridewise.oracle.strided.storage import Strided
-
-
-def as_float64(value: Any) -> Array:
-    """A copy of the elements of a tensor, or a number."""
-    return np.array(value.array if isinstance(value, Strided) else value, np.float64)
+from stridewise.oracle.ops.dispatch import dispatch
+from stridewise.oracle.strided.storage import Strided, as_float64
 
 
 def are_whole(values: Array, largest: float) -> bool:

@@ -13,39 +13,19 @@ import numpy as np
 from stridewise.case.arguments import Role
 from stridewise.case.dtypes import FLOATS, Array, largest_exact_integer, numpy_dtype
 from stridewise.case.operations import OPERATIONS, Kind, Operation, Trait
-from stridewise.oracle.errors import UndefinedBehavior
-from stridewise.oracle.gradients import derivatives
-from stridewise.oracle.gradients.derivatives import Arguments
-from stridewise.oracle.gradients.exactness import accumulates, are_whole, as_float64, computes, is_exact
+from stridewise.oracle.gradients.exactness import accumulates, are_whole, computes, is_exact
 from stridewise.oracle.gradients.graph import CONSTANT, Graph
+from stridewise.oracle.ops.dispatch import chosen_by_index, dispatch, gradient_of
+from stridewise.oracle.ops.gradient import Arguments, check_upstream, require_gradient
 from stridewise.oracle.strided import overlap
-from stridewise.oracle.strided.dispatch import dispatch
-from stridewise.oracle.strided.rules import UpstreamRule
-from stridewise.oracle.strided.storage import Storage, Strided, StridePromise
+from stridewise.oracle.strided.storage import Storage, Strided, as_float64, tensors_in
 
 _NOT_MODELLED = (Trait.REINTERPRETS, Trait.POOL, Trait.OUT, Trait.FOR_EACH)
 _SOURCES = ("value", "values", "src", "source")  # what the indexed writes call their source
 
 
-def _require(holds: object, problem: str) -> None:
-    if not holds:
-        raise UndefinedBehavior(f"the program has no certain gradient: {problem}")
-
-
 def _tensors(arguments: Arguments, names: Sequence[str]) -> list[Strided]:
-    values = [arguments.get(name) for name in names]
-    items = [item for value in values for item in (value if isinstance(value, tuple) else (value,))]
-    return [item for item in items if isinstance(item, Strided)]
-
-
-def _chosen(operation: Operation, arguments: Arguments, numbers: Array) -> Array:
-    """Those of these numbers, one for each element of `input`, at which an indexed write stores."""
-    tensor = Strided.holding(numbers)
-    if operation.has(Trait.INDEXED):
-        index = arguments["index"] if "index" in arguments else arguments["indices"]
-        return dispatch("index", {"input": tensor, "index": index})[0].array
-    reader = "gather" if "src" in arguments else "index_select"
-    return dispatch(reader, {"input": tensor, "dim": arguments["dim"], "index": arguments["index"]})[0].array
+    return tensors_in(map(arguments.get, names))
 
 
 def _indexed_source(operation: Operation, arguments: Arguments) -> Strided | None:
@@ -81,11 +61,13 @@ class Tape:
         self._shadow(tensor).array[...] = nodes
         self._tracked.add(tensor.storage)
         self._largest = min(self._largest, largest_exact_integer(tensor.dtype))
-        _require(are_whole(as_float64(tensor), largest_exact_integer(tensor.dtype)), "its data are not exact")
+        require_gradient(
+            are_whole(as_float64(tensor), largest_exact_integer(tensor.dtype)), "its data are not exact"
+        )
 
     def watch(self, input: Strided, *, written: bool) -> None:
         """Ask for an input's gradient. One that is `written` hides earlier ones where they overlap."""
-        _require(not overlap.repeats_an_address(input), "an input holds an address twice")
+        require_gradient(not overlap.repeats_an_address(input), "an input holds an address twice")
         if not written:  # it is a leaf, which shares no history with other tensors on its storage
             input.storage = Storage(input.storage.data)
         self._leaves.append((self._graph.new_nodes(input.shape), input.dtype))
@@ -94,36 +76,41 @@ class Tape:
     def _check(self, operation: Operation, arguments: Arguments) -> None:
         """Refuse a step on tracked tensors whose gradient is not certain."""
         op, input = operation.name, arguments["input"]
-        known = not computes(op, arguments) or accumulates(op, arguments) or op in derivatives.SUMS
-        known = known or (operation.out_of_place or op) in derivatives.PARTIALS
-        known = known and not operation.has(*_NOT_MODELLED) and op not in ("resize_", "as_strided_")
-        in_layout = operation.has(Trait.CONVOLUTION) and (arguments["layout"] or arguments["kernel_layout"])
-        _require(known and not in_layout, f"the gradient of {op} is not modelled")
-        if operation.in_place or op == "as_strided":
-            _require(not overlap.repeats_an_address(input), f"the input of {op} holds an address twice")
-        if ("src" in arguments and not operation.in_place) or op in ("index_fill", "index_fill_"):
-            _require(input.dtype in FLOATS, f"autograd refuses a {op} into {input.dtype}")
-        if op == "as_strided":
-            inside = np.isin(dispatch(op, arguments)[0].addresses(), input.addresses()).all()
-            _require(inside, "as_strided reaches outside its input, and autograd drops that part")
+        gradient = gradient_of(operation)
+        known = (
+            gradient.partials
+            or gradient.backward
+            or accumulates(op, arguments)
+            or not computes(op, arguments)
+        )
+        moves_in_storage = operation.kind is Kind.METADATA and operation.has(Trait.SEES_STORAGE)
+        is_modelled = known and not moves_in_storage and not operation.has(*_NOT_MODELLED)
+        require_gradient(is_modelled, f"the gradient of {op} is not modelled")
+        gradient.check(arguments)
+        if operation.in_place:
+            require_gradient(
+                not overlap.repeats_an_address(input), f"the input of {op} holds an address twice"
+            )
+        elif "src" in arguments:
+            require_gradient(input.dtype in FLOATS, f"autograd refuses a {op} into {input.dtype}")
         if source := _indexed_source(operation, arguments):
             if operation.has(Trait.ALONG_AXIS) and not input.rank:
-                _require(arguments["index"].count == 1, "the gradient selects only once from a 0-d tensor")
-            chosen = _chosen(operation, arguments, np.arange(input.count).reshape(input.shape))
+                require_gradient(
+                    arguments["index"].count == 1, "the gradient selects only once from a 0-d tensor"
+                )
+            chosen = chosen_by_index(operation, arguments, np.arange(input.count).reshape(input.shape))
             repeats = overlap.repeats(chosen) and not accumulates(op, arguments)
-            _require(not repeats, "an index names one element twice, and autograd counts both")
+            require_gradient(not repeats, "an index names one element twice, and autograd counts both")
             if "src" in arguments:
-                _require(source.shape == chosen.shape, "a scatter's source is larger than its index")
+                require_gradient(source.shape == chosen.shape, "a scatter's source is larger than its index")
 
     def _save_operands(self, operation: Operation, arguments: Arguments) -> None:
         names = list(operation.arguments_with(Role.SELECTOR))
-        for name, saved in derivatives.SAVED.get(operation.out_of_place or operation.name, {}).items():
+        for name, saved in gradient_of(operation).saves(arguments).items():
             if any(tensor.storage in self._tracked for tensor in _tensors(arguments, [name])):
                 names += saved
         if operation.in_place:  # autograd saves a copy of the tensor that is about to change
             names = [name for name in names if name != "input"]
-        if operation.name == "gather" or arguments.get("mode", "constant") != "constant":
-            names.append("input")  # saved, though only its shape is needed
         for tensor in _tensors(arguments, names):
             self._frozen[tensor.storage] = f"autograd has saved it for {operation.name}"
 
@@ -148,12 +135,14 @@ class Tape:
         assert source
         nodes = self._graph.new_nodes(input.shape)
         self._graph.link_elements(nodes, self._nodes_of(input), 1)
-        chosen = _chosen(operation, arguments, nodes)
+        chosen = chosen_by_index(operation, arguments, nodes)
         self._graph.link_elements(chosen, self._nodes_of(source), arguments.get("alpha", 1))
         return nodes
 
     def _elementwise(self, operation: Operation, arguments: Arguments) -> Array:
-        partials = derivatives.PARTIALS[operation.out_of_place or operation.name](arguments)
+        derive = gradient_of(operation).partials
+        assert derive
+        partials = derive(arguments)
         operands = {name: arguments[name] for name in partials if isinstance(arguments[name], Strided)}
         nodes = self._graph.new_nodes(np.broadcast_shapes(*(tensor.shape for tensor in operands.values())))
         for name, tensor in operands.items():
@@ -164,9 +153,11 @@ class Tape:
         names = [name for name in operation.signature if isinstance(arguments[name], Strided)]
         values = {name: as_float64(arguments[name]) for name in names}
 
-        def pull(gradient: Array, through: Callable[[Array], Array]) -> list[Array]:
+        def pull(gradient: Array, through: Callable[[Array], Array]) -> Sequence[Array]:
+            backward = gradient_of(operation).backward
+            assert backward
             operands = {name: Strided.holding(through(array)) for name, array in values.items()}
-            return derivatives.pull_through_sum(operation.name, {**arguments, **operands}, gradient)
+            return backward(gradient, **(arguments | operands))
 
         nodes = self._graph.new_nodes(dispatch(operation.name, arguments)[0].shape)
         self._graph.link(nodes, [self._nodes_of(arguments[name]) for name in names], pull)
@@ -183,20 +174,20 @@ class Tape:
         names = ["input", "others"] if operation.has(Trait.FOR_EACH) else ["input"]
         for tensor in _tensors(arguments, names):
             why_not = self._frozen.get(tensor.storage)
-            _require(not why_not, f"{operation.name} writes a tensor, and {why_not}")
+            require_gradient(not why_not, f"{operation.name} writes a tensor, and {why_not}")
             is_stale = tensor in self._stale_views and tensor.storage in self._tracked
-            _require(not is_stale, f"{operation.name} writes a view that autograd takes for a leaf")
+            require_gradient(not is_stale, f"{operation.name} writes a view that autograd takes for a leaf")
 
     def record(self, op: str, arguments: Arguments) -> tuple[Strided, ...]:
         """Run a step that is known to be valid, and give its results."""
         operation, input = OPERATIONS[op], arguments["input"]
-        _require(is_exact(op, arguments), f"{op} may round")
+        require_gradient(is_exact(op, arguments), f"{op} may round")
         operands = _tensors(
             arguments, operation.arguments_with(Role.DATA) + operation.arguments_with(Role.FILL)
         )
-        is_constant = operation.has(Trait.COMPARISON, Trait.CREATES) or op == "zeros_like"
+        is_constant = operation.kind is Kind.COPY and operation.has(Trait.COMPARISON, Trait.IGNORES_VALUES)
         flows = not is_constant and any(operand.storage in self._tracked for operand in operands)
-        _require(op != "detach", "the gradient of detach is not modelled")
+        require_gradient(op != "detach", "the gradient of detach is not modelled")
         if flows:
             self._check(operation, arguments)
             self._save_operands(operation, arguments)
@@ -216,28 +207,20 @@ class Tape:
         results = dispatch(op, arguments)
         target = results[0] if results else input
         self._track(target, nodes)
-        if "relu" in (op, operation.out_of_place):
+        if gradient_of(operation).saves_result:
             self._frozen[target.storage] = f"autograd has saved it for {op}"
         return results
 
     def gradients(self, output: Strided, upstream: Strided) -> tuple[Strided, ...]:
         """The gradient of each watched input."""
-        UpstreamRule.SHAPE.require(
-            upstream.shape == output.shape, upstream=upstream.shape, output=output.shape
-        )
-        UpstreamRule.DTYPE.require(
-            upstream.dtype == output.dtype in FLOATS, upstream=upstream.dtype, output=output.dtype
-        )
-        _require(output.storage in self._tracked, "its first output depends on no floating input")
+        check_upstream(upstream, output)
+        require_gradient(output.storage in self._tracked, "its first output depends on no floating input")
         nodes, seed = self._nodes_of(output), as_float64(upstream)
         sizes = self._graph.backward(nodes, seed, np.abs)
-        _require(are_whole(seed, self._largest), "its upstream gradient is not exact")
-        _require(not np.isnan(sizes).any(), "an element lies at a bound of clamp")
-        _require(sizes.max() <= self._largest, "the backward pass may round")
+        require_gradient(are_whole(seed, self._largest), "its upstream gradient is not exact")
+        require_gradient(not np.isnan(sizes).any(), "an element lies at a bound of clamp")
+        require_gradient(sizes.max() <= self._largest, "the backward pass may round")
         gradients = self._graph.backward(nodes, seed, np.asarray)
-        results = [
-            Strided.holding(np.array(gradients[leaf], numpy_dtype(dtype))) for leaf, dtype in self._leaves
-        ]
-        for result in results:
-            result.storage.promise = StridePromise.NONE
-        return tuple(results)
+        return tuple(
+            Strided.unpromised(np.array(gradients[leaf], numpy_dtype(dtype))) for leaf, dtype in self._leaves
+        )

@@ -1,1 +1,1 @@
-"""PyTorch's storage, view and write semantics: one function for each operation of a Case."""
+"""What all operations share: PyTorch's model of storages, strides, dtypes and overlapping writes."""

@@ -1,6 +1,6 @@
 """The shapes and strides that PyTorch gives to results.
 
-They are exact on axes of size 0 and 1 too, since the overlap rules see those.
+Strides match PyTorch's even on axes of size 0 and 1, because its checks for overlap compare those too.
 """
 
 import math
@@ -16,18 +16,34 @@ from stridewise.case.strides import (
     is_dense,
     strides_in_order,
 )
-from stridewise.oracle.strided.rules import ElementRule, ViewRule
+from stridewise.oracle.errors import DOCUMENTED, Rule
+
+
+class ShapeRule(Rule):
+    """The rules of axes and shapes that many operations share."""
+
+    DIM = "VIEW-1", "a dim lies in [-rank, rank), where a 0-d tensor counts as rank 1"
+    DISTINCT_DIMS = "VIEW-2", "no dim is named twice"
+    RANK = "VIEW-3", "the tensor has a rank that the operation takes"
+    ELEMENT_COUNT = (
+        "VIEW-7",
+        "a new shape has the same number of elements, and at most one unambiguous -1",
+        DOCUMENTED,
+    )
+    BROADCAST = "ELEMENT-1", "operand shapes broadcast together", DOCUMENTED
+    FITS_DESTINATION = "WRITE-1", "the operands of a write broadcast to the destination's shape", DOCUMENTED
+    NO_NEGATIVE_SIZE = "CREATE-1", "no size of a new or resized tensor is negative"
 
 
 def wrap_dim(dim: int, rank: int) -> int:
     span = max(rank, 1)
-    ViewRule.DIM.require(-span <= dim < span, dim=dim, rank=rank)
+    ShapeRule.DIM.require(-span <= dim < span, dim=dim, rank=rank)
     return dim % span
 
 
 def wrap_dims(dims: Sequence[int], rank: int) -> Sizes:
     wrapped = tuple(wrap_dim(dim, rank) for dim in dims)
-    ViewRule.DISTINCT_DIMS.require(len(set(wrapped)) == len(wrapped), dims=tuple(dims))
+    ShapeRule.DISTINCT_DIMS.require(len(set(wrapped)) == len(wrapped), dims=tuple(dims))
     return wrapped
 
 
@@ -35,7 +51,14 @@ def broadcast_shapes(*shapes: Sizes) -> Sizes:
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:
-        raise ElementRule.BROADCAST.error(shapes=shapes) from None
+        raise ShapeRule.BROADCAST.error(shapes=shapes) from None
+
+
+def require_fit(destination: Sizes, source: Sizes) -> None:
+    """Raise InvalidArgument unless the source of a write broadcasts to the shape of its destination."""
+    pairs = zip(destination[::-1], source[::-1], strict=False)
+    fits = len(source) <= len(destination) and all(extent in (1, wanted) for wanted, extent in pairs)
+    ShapeRule.FITS_DESTINATION.require(fits, destination=destination, source=source)
 
 
 def _axis_order(shape: Sizes, operand_strides: Sequence[Sizes]) -> list[int]:
@@ -66,14 +89,14 @@ def _axis_order(shape: Sizes, operand_strides: Sequence[Sizes]) -> list[int]:
 
 
 def preserved_strides(shape: Sizes, strides: Sizes) -> Sizes:
-    """The strides of a clone."""
+    """Return the strides that `clone` gives the copy of a tensor with this shape and these strides."""
     if is_dense(shape, strides):
         return strides
     return strides_in_order(shape, _axis_order(shape, [strides]), skip_empty=True)
 
 
 def elementwise_strides(shape: Sizes, operands: Sequence[Geometry]) -> Sizes:
-    """The strides of an element-wise result."""
+    """Return the strides of an element-wise result, given the shape and strides of each operand."""
     if all(operand_shape == shape for operand_shape, _ in operands):
         for memory_format in ("contiguous_format", "channels_last"):
             if all(is_contiguous(shape, strides, memory_format) for _, strides in operands):
@@ -94,12 +117,12 @@ def resolve_shape(requested: Sizes, count: int) -> Sizes:
     known = math.prod(extent for extent in requested if extent != -1)
     shape = tuple(count // known if extent == -1 and known else extent for extent in requested)
     valid = requested.count(-1) <= 1 and min(shape, default=0) >= 0 and math.prod(shape) == count
-    ViewRule.ELEMENT_COUNT.require(valid, shape=requested, elements=count)
+    ShapeRule.ELEMENT_COUNT.require(valid, shape=requested, elements=count)
     return shape
 
 
 def view_strides(shape: Sizes, strides: Sizes, new_shape: Sizes) -> Sizes | None:
-    """Strides that show the same elements in a new shape, or None if that takes a copy."""
+    """Return strides that show the same elements in a new shape, or None if that takes a copy."""
     if not shape:
         return (1,) * len(new_shape)
     if 0 in shape:

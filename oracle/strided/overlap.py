@@ -9,11 +9,24 @@ import numpy as np
 
 from stridewise.case.dtypes import Array
 from stridewise.case.strides import is_dense, is_expanded, reach
-from stridewise.oracle.errors import UndefinedBehavior
-from stridewise.oracle.strided.rules import OverlapRule
+from stridewise.oracle.errors import Rule, UndefinedBehavior
 from stridewise.oracle.strided.storage import Strided
 
 Key = tuple[Any, ...]  # a NumPy index of leading axes
+UNDEFINED = (
+    "A write reaches one address twice, unless it accumulates by index, or it fills or assigns by index and "
+    "stores the same bits each time. For masked_fill_, the elements that it keeps count as stored.",
+    "A write reads an element from an address that it writes at another index.",
+)
+
+
+class OverlapRule(Rule):
+    NOT_EXPANDED = "OVERLAP-1", "the destination has no axis of size above 1 with stride 0"
+    NO_PARTIAL_OVERLAP = "OVERLAP-2", "a dense source and a dense destination are disjoint or the same view"
+    NO_OVERLAP = (
+        "OVERLAP-3",
+        "dense values and indices of an indexed write are disjoint from a dense destination",
+    )
 
 
 def same_view(first: Strided, second: Strided) -> bool:
@@ -23,7 +36,7 @@ def same_view(first: Strided, second: Strided) -> bool:
 
 
 def _byte_range(tensor: Strided) -> tuple[int, int]:
-    """From its first byte in the storage to the one after its last."""
+    """Return the position in the storage of the tensor's first byte, and of the byte after its last."""
     return tensor.offset * tensor.itemsize, (tensor.offset + reach(*tensor.geometry)) * tensor.itemsize
 
 
@@ -35,7 +48,7 @@ def _ranges_meet(first: Strided, second: Strided) -> bool:
 
 
 def visibly_overlap(first: Strided, second: Strided) -> bool:
-    """Do they overlap in a way that PyTorch notices? It looks only at dense tensors."""
+    """Tell whether PyTorch notices that two tensors overlap. It checks only tensors that are dense."""
     return _ranges_meet(first, second) and is_dense(*first.geometry) and is_dense(*second.geometry)
 
 
@@ -62,9 +75,10 @@ def refuse_any_overlap(destination: Strided, source: Strided) -> None:
 
 
 def _flags(*tensors: Strided, dtype: type = bool) -> list[Array]:
-    """Views like the tensors, which share a storage, on cleared flags: one for each piece of the storage.
+    """Make an array of zeros that mirrors the tensors' common storage, and return each tensor's view of it.
 
-    A piece has the size of the narrowest element. A last axis runs over the pieces of an element.
+    A mark that is set through one view shows in the others where they overlap. There is one flag for each
+    element of the narrowest dtype, so each view has an extra last axis over the flags of one element.
     """
     piece = min(tensor.itemsize for tensor in tensors)
     starts, stops = zip(*map(_byte_range, tensors), strict=True)
@@ -79,7 +93,7 @@ def _flags(*tensors: Strided, dtype: type = bool) -> list[Array]:
 
 
 def _is_nested(tensor: Strided) -> bool:
-    """Does each axis step past everything that the axes of smaller strides reach?"""
+    """Tell whether each axis steps past all that the axes of smaller strides reach, so no address repeats."""
     covered = 1
     for stride, extent in sorted(zip(tensor.strides, tensor.shape, strict=True)):
         if extent > 1 and stride < covered:
@@ -109,14 +123,14 @@ def require_distinct_addresses(destination: Strided) -> None:
 
 
 def _interleave(first: Strided, second: Strided) -> bool:
-    """Do their strides alone keep them apart, as those of x[0::2] and x[1::2] do?"""
+    """Tell whether the strides alone keep two tensors apart, as those of x[0::2] and x[1::2] do."""
     axes = zip(first.shape + second.shape, first.strides + second.strides, strict=True)
     period = math.gcd(*(stride for extent, stride in axes if extent > 1))
     return first.itemsize == second.itemsize and period > 1 and (first.offset - second.offset) % period != 0
 
 
 def _written_elements(destination: Strided, source: Strided, key: Key) -> Array | None:
-    """A mask of the source's elements that lie in `destination[key]`, or None if there is none."""
+    """Return a mask of the source's elements that lie in `destination[key]`, or None if there is none."""
     if not _ranges_meet(destination, source) or _interleave(destination, source):
         return None
     written, read = _flags(destination, source)
@@ -175,7 +189,7 @@ def require_independent(destination: Strided, source: Strided) -> None:
 
 
 def check_write(destination: Strided, *sources: Strided) -> None:
-    """The rules of an element-wise write, in the order in which they apply."""
+    """Raise if an element-wise write from these sources is invalid or undefined because of overlap."""
     if not destination.count:
         return
     refuse_expanded(destination)

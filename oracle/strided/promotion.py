@@ -6,15 +6,25 @@ from functools import reduce
 import numpy as np
 
 from stridewise.case.dtypes import FLOATS, Array, float_limits, numpy_dtype
-from stridewise.oracle.errors import UndefinedBehavior
-from stridewise.oracle.strided.rules import (
-    ElementRule,
-)
+from stridewise.oracle.errors import Rule, UndefinedBehavior
 from stridewise.oracle.strided.storage import Strided
 
 Scalar = bool | int | float
 Operand = Strided | Scalar
 BOOL, INTEGER, FLOAT = range(3)  # the categories of dtypes, in the order of promotion
+UNDEFINED = ("A float that is NaN, infinite or out of range is converted to an integer.",)
+
+
+class ValueRule(Rule):
+    """The rules for the values that a write stores, which many operations share."""
+
+    SCALAR_FITS = (
+        "ELEMENT-5",
+        "a fill value, bound or alpha lies in the range of the dtype, but float16 and bfloat16 overflow in "
+        "where, in an assignment by index, and in a fill of one element",
+    )
+    ZERO_DIM_VALUE = "ELEMENT-7", "a tensor that serves as a fill value is 0-d"
+    SOURCE_DTYPE = "POSITION-7", "the source has the dtype of input"
 
 
 def category(dtype: str) -> int:
@@ -40,7 +50,11 @@ def promote(first: str, second: str) -> str:
 
 
 def result_dtype(*operands: Operand) -> str:
-    """Tensors with axes decide; 0-d tensors, then scalars, matter only if of a higher category."""
+    """Return the dtype in which an element-wise operation on these operands computes.
+
+    Tensors with axes decide. A 0-d tensor, and after it a number, matters only if it is of a higher
+    category, such as a float among integers.
+    """
 
     def standing(operand: Operand) -> int:
         return min(operand.rank, 1) if isinstance(operand, Strided) else -1
@@ -50,7 +64,7 @@ def result_dtype(*operands: Operand) -> str:
 
 
 def convert(values: Array, dtype: str) -> Array:
-    """Integers wrap, floats round, and floats become integers by truncation."""
+    """Convert an array to a dtype: integers wrap, floats round, and floats become integers by truncation."""
     target = numpy_dtype(dtype)
     if values.dtype == target:
         return values
@@ -66,7 +80,7 @@ def convert(values: Array, dtype: str) -> Array:
 
 
 def leaves_half_range(value: Scalar, dtype: str) -> bool:
-    """Is the dtype float16 or bfloat16, and does the number overflow in it, or lose bits by underflow?"""
+    """Tell whether the dtype is float16 or bfloat16, and the number overflows or underflows in it."""
     if dtype not in ("float16", "bfloat16") or not math.isfinite(value):
         return False
     rounded = float(convert(np.array(value), dtype))
@@ -75,10 +89,10 @@ def leaves_half_range(value: Scalar, dtype: str) -> bool:
 
 
 def checked_scalar(value: Scalar, dtype: str, *, alone: bool = False) -> Array:
-    """A scalar in the dtype. Fill values and bounds must fit; the operands of arithmetic wrap.
+    """Convert a fill value or a bound to the dtype, or raise InvalidArgument if it does not fit.
 
-    `alone` says that it becomes a tensor of one element. In float16 and bfloat16, PyTorch then lets it
-    round to infinity.
+    `alone` says that the number becomes a tensor of one element. In float16 and bfloat16, PyTorch then
+    lets it round to infinity.
     """
     if alone and dtype in ("float16", "bfloat16"):
         fits = True
@@ -89,11 +103,22 @@ def checked_scalar(value: Scalar, dtype: str, *, alone: bool = False) -> Array:
     else:
         limits = np.iinfo(dtype)
         wraps = limits.min == 0 and isinstance(value, int)
-        fits = (-limits.max if wraps else limits.min) <= value <= limits.max
-    ElementRule.SCALAR_FITS.require(fits, value=value, dtype=dtype)
+        # PyTorch compares a float with the rounded limit. So 2.0**63 passes for int64, and then overflows.
+        highest = float(limits.max) if isinstance(value, float) else limits.max
+        fits = (-limits.max if wraps else limits.min) <= value <= highest
+    ValueRule.SCALAR_FITS.require(fits, value=value, dtype=dtype)
     return convert(np.array(value), dtype)
 
 
+def fill_value(value: Operand, dtype: str) -> Array:
+    """Convert a number or a 0-d tensor to the element that masked_fill_ and index_fill_ store."""
+    if not isinstance(value, Strided):
+        return checked_scalar(value, dtype)
+    ValueRule.ZERO_DIM_VALUE.require(value.rank == 0, shape=value.shape)
+    number = value.array.astype(np.float64 if value.dtype in FLOATS else value.array.dtype).item()
+    return checked_scalar(number, dtype)
+
+
 def filled(shape: tuple[int, ...], value: Scalar, dtype: str) -> Array:
-    """A read-only array of this shape that holds the scalar everywhere."""
+    """Return a read-only array of this shape that holds the number everywhere."""
     return np.broadcast_to(checked_scalar(value, dtype, alone=math.prod(shape) == 1), shape)

@@ -1,4 +1,4 @@
-"""A storage, and a tensor as a view on one."""
+"""Storages, and tensors as views on them with an offset, a shape and strides."""
 
 import math
 from collections.abc import Iterable
@@ -13,10 +13,10 @@ from stridewise.oracle.limits import charge, check_size
 
 
 class StridePromise(IntEnum):
-    """How much of the modelled strides PyTorch promises. Kernels choose the rest."""
+    """How much PyTorch promises about a result's strides. A backend's are compared only that far."""
 
     NONE = 0
-    FORMAT = 1  # on axes of size above 1
+    FORMAT = 1  # only the strides of axes of size above 1
     EXACT = 2
 
 
@@ -39,7 +39,11 @@ class Strided:
     def holding(
         cls, values: Array, strides: Sizes | None = None, after: Iterable["Strided"] = ()
     ) -> "Strided":
-        """A copy of `values` with dense strides, which are promised as far as those of `after` are."""
+        """Make a tensor that owns a dense copy of `values`, which is contiguous unless `strides` are given.
+
+        `after` lists the operands that the strides were derived from. The result's strides are promised no
+        more than theirs are.
+        """
         shape = values.shape
         charge(values.size)
         promise = min((operand.storage.promise for operand in after), default=StridePromise.EXACT)
@@ -48,15 +52,22 @@ class Strided:
         tensor.array[...] = values
         return tensor
 
+    @classmethod
+    def unpromised(cls, values: Array) -> "Strided":
+        """Make a contiguous tensor from `values`, for a result whose strides each kernel may choose."""
+        tensor = cls.holding(values)
+        tensor.storage.promise = StridePromise.NONE
+        return tensor
+
     def restrided(self, shape: Iterable[int], strides: Iterable[int], shift: int = 0) -> "Strided":
         shape = tuple(shape)
         check_size(shape)
         return Strided(self.storage, self.dtype, self.offset + shift, shape, tuple(strides))
 
     def promised_if_row_major(self, *operands: "Strided") -> "Strided":
-        """This fresh tensor. Its strides are promised only if it and its operands are plainly contiguous.
+        """Return this new tensor, with its strides promised only if it and its operands are row-major.
 
-        For other operands the strides are those of the CPU's kernel, and devices and compilers differ.
+        In other cases the oracle has the strides of the CPU's kernel, but devices and compilers differ.
         """
         plain = all(tensor.count and tensor.strides == format_strides(tensor.shape) for tensor in operands)
         promises = [tensor.storage.promise for tensor in (self, *operands)]
@@ -93,16 +104,21 @@ class Strided:
         return np.ndarray(self.shape, dtype, self.storage.data, self.offset * dtype.itemsize, strides)
 
     def addresses(self) -> Array:
-        """Each element's position in the storage, in elements."""
+        """Return each element's position in the storage, counted in elements."""
         return addresses(self.shape, self.strides, self.offset)
 
     def byte_addresses(self) -> Array:
-        """Like `addresses`, with a last axis over the bytes of an element."""
+        """Return each byte's position in the storage. A last axis runs over the bytes of an element."""
         return np.asarray(self.addresses()[..., None] * self.itemsize + np.arange(self.itemsize))
 
 
+def as_float64(value: "Strided | float") -> Array:
+    """Copy the elements of a tensor, or a number, into a float64 array."""
+    return np.array(value.array if isinstance(value, Strided) else value, np.float64)
+
+
 def tensors_in(values: Iterable[object]) -> list[Strided]:
-    """The tensors among some arguments, those inside tuples included."""
+    """Return the tensors among some arguments, including those inside tuples."""
     tensors = []
     for value in values:
         if isinstance(value, Strided):

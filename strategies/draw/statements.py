@@ -8,8 +8,8 @@ import numpy as np
 from stridewise.case import Ref
 from stridewise.case.operations import Kind
 from stridewise.case.strides import Sizes
+from stridewise.oracle.ops.views import diagonal, select, slice_along
 from stridewise.oracle.strided import overlap
-from stridewise.oracle.strided.views import diagonal, select, slice_along
 from stridewise.strategies.draw import view_steps as views
 from stridewise.strategies.draw.choices import Choices
 from stridewise.strategies.draw.data import Use

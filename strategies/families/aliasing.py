@@ -14,7 +14,7 @@ from stridewise.case.pruning import pruned
 from stridewise.case.strides import Sizes, format_strides, reach
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
-from stridewise.oracle.strided.dispatch import dispatch
+from stridewise.oracle.ops.dispatch import dispatch
 from stridewise.strategies.changes.storage import is_shared
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.draw import statements

@@ -11,8 +11,8 @@ from stridewise.case.operations import Kind
 from stridewise.case.pruning import pruned
 from stridewise.oracle.analysis.shared_bits import shares_uncertain_bits
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
-from stridewise.oracle.strided import views as strided_views
-from stridewise.oracle.strided.indexing import getitem
+from stridewise.oracle.ops import views as strided_views
+from stridewise.oracle.ops.indexing import getitem
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.draw import statements, view_steps
 from stridewise.strategies.draw.choices import Choices

@@ -13,7 +13,7 @@ from stridewise.case.operations import OPERATIONS, Kind, Trait
 from stridewise.case.printing import OraclePrinter
 from stridewise.oracle.arrays import array_rules
 from stridewise.oracle.interpreter import Machine
-from stridewise.oracle.strided.dispatch import REFERENCES
+from stridewise.oracle.ops.dispatch import REFERENCES
 from stridewise.search.drawing import draw_batch
 from stridewise.strategies.properties import PROPERTIES
 
@@ -59,7 +59,7 @@ def test_every_operation_is_drawn():
 @each_operation
 def test_has_a_meaning_and_a_reference(operation):
     assert operation.meaning.endswith(".")
-    assert operation.name in REFERENCES, "write a function of this name in oracle/strided or oracle/arrays"
+    assert operation.name in REFERENCES
     assert hasattr(oracle if operation.has(Trait.NO_METHOD) else oracle.Tensor, operation.torch_name)
     if function := array_rules.FUNCTIONS.get(operation.name):
         assert "result[" in function.__doc__, "its docstring lacks the formula"

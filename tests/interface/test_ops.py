@@ -9,7 +9,7 @@ from stridewise import oracle, strategies
 from stridewise.backends.function.convention import positional_names
 from stridewise.case.operations import OPERATIONS, Trait
 from stridewise.oracle.interpreter import evaluate
-from stridewise.oracle.strided.dispatch import dispatch
+from stridewise.oracle.ops.dispatch import dispatch
 from stridewise.oracle.strided.storage import Strided
 from stridewise.strategies import Domain
 from stridewise.strategies.kernels.ops import CHECKED_OPS, why_no_op

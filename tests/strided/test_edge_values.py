@@ -56,6 +56,18 @@ def test_right_values():
     assert outcome(oracle, "torch._foreach_mul_([x], 65536.0)", [0.5, 0], "float16") == [32768, 0]
 
 
+@pytest.mark.parametrize(
+    "statement",
+    ["torch.nn.functional.pad(x, (1, 0), value=2**63)", "x.fill_(2.0**63)", "x.masked_fill_(mask, 2.0**63)"],
+)
+def test_a_float_that_passes_the_check_of_int64_and_then_overflows_is_undefined(statement):
+    assert outcome(torch, statement, [1, 2, 4], "int64") != "refused"
+    with pytest.raises(oracle.UndefinedBehavior):
+        outcome(oracle, statement, [1, 2, 4], "int64")
+    larger = statement.replace("**63", "**63 * 1.5")
+    assert {outcome(module, larger, [1, 2, 4], "int64") for module in (oracle, torch)} == {"refused"}
+
+
 def test_index_put_takes_a_0d_mask_as_pytorch_does():
     indices = ["T(True),", "T(False),", "T(True), T(True)", "T(True), T([1])", "T([0]), T(True), T([1])"]
     values = ["T(7.0)", "T([7.0, 8.0])", "T(7.0), True"]

@@ -6,9 +6,9 @@ from typing import Any
 from stridewise.case import Ref
 from stridewise.case.strides import reach
 from stridewise.oracle.errors import InvalidArgument
+from stridewise.oracle.ops.views import view_dtype
 from stridewise.oracle.strided.geometry import view_strides
 from stridewise.oracle.strided.storage import StridePromise
-from stridewise.oracle.strided.views import view_dtype
 from stridewise.strategies.draw import view_steps
 from stridewise.strategies.draw.flow.builder import FlowBuilder, Transform
 

@@ -1,4 +1,4 @@
-"""Reading and writing through an index: basic, by lists and by masks."""
+"""Reading and writing through square brackets and `index_put_`: by integers, slices, lists and masks."""
 
 from typing import Any, NamedTuple
 
@@ -6,20 +6,29 @@ import numpy as np
 
 from stridewise.case.dtypes import Array
 from stridewise.case.strides import Geometry, Sizes
-from stridewise.oracle.errors import UndefinedBehavior
+from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedBehavior
 from stridewise.oracle.limits import check_size
-from stridewise.oracle.strided import overlap, views, writes
-from stridewise.oracle.strided.geometry import broadcast_shapes, elementwise_strides
+from stridewise.oracle.ops import masks, views, writes
+from stridewise.oracle.ops.views import ViewRule
+from stridewise.oracle.strided import overlap
+from stridewise.oracle.strided.geometry import ShapeRule, broadcast_shapes, elementwise_strides, require_fit
 from stridewise.oracle.strided.promotion import Operand, checked_scalar
-from stridewise.oracle.strided.rules import (
-    IndexRule,
-    ViewRule,
-    WriteRule,
-)
 from stridewise.oracle.strided.storage import Strided
+from stridewise.oracle.strided.storing import add_at, assign_at
 
 Index = tuple[Any, ...]
-_MASKS = ("bool", "uint8")  # the second is an old spelling
+_MASKS = ("bool", "uint8")  # PyTorch still takes uint8 as a mask, though it is deprecated
+UNDEFINED = (
+    "A position is out of range where nothing is selected, which only some kernels check.",
+    "index_put_ gets a 0-d False beside other indices: the CPU's kernel writes as if it were True.",
+)
+
+
+class IndexRule(Rule):
+    INDEX_COUNT = "INDEX-1", "an index addresses no more axes than the tensor has"
+    INDEX_TYPE = "INDEX-2", "an index tensor is a mask (bool or uint8), int32 or int64"
+    MASK_SHAPE = "INDEX-3", "an index mask has the shape of the axes that it covers"
+    VALUES_DTYPE = "WRITE-3", "values put through an index tensor have the destination's dtype", DOCUMENTED
 
 
 def _as_tensor(item: Any) -> Any:
@@ -37,9 +46,10 @@ def _axes_taken(item: Any) -> int:
 
 
 def _apply_basic(input: Strided, index: Index) -> tuple[Strided, dict[int, Strided]]:
-    """Apply integers, slices, None and `...`. Index tensors come back under their first axis.
+    """Apply the integers, slices, None and `...` of an index, and return the view and the index tensors.
 
-    Integers go first even beside lists, which is why `b[0, :, [0, 1]]` differs from NumPy.
+    Each index tensor is keyed by the first axis of the view that it addresses. Integers are applied first
+    even beside lists, which is why `b[0, :, [0, 1]]` differs from NumPy.
     """
     items = [_as_tensor(item) for item in index]
     spare = input.rank - sum(map(_axes_taken, items))
@@ -65,7 +75,7 @@ def _apply_basic(input: Strided, index: Index) -> tuple[Strided, dict[int, Strid
 
 
 class _Selection(NamedTuple):
-    """Elements picked by index tensors: `source.array[key]`."""
+    """The elements that index tensors pick, which NumPy finds as `source.array[key]`."""
 
     source: Strided
     key: tuple[Any, ...]
@@ -112,6 +122,9 @@ def getitem(input: Strided, index: Index) -> Strided:
     return Strided.holding(source.array[key], elementwise_strides(shape, operands), [input])
 
 
+index = getitem  # the table has two operations for square brackets, since only this one copies
+
+
 def _without_leading_ones(value: Strided) -> Strided:
     kept = next((dim for dim, extent in enumerate(value.shape) if extent != 1), value.rank)
     return views.view(value, value.shape[kept:]) if kept else value
@@ -122,20 +135,20 @@ def _put(input: Strided, tensors: dict[int, Strided], values: Strided, accumulat
     (dim, mask), *others = tensors.items()
     if mask.dtype in _MASKS and not others and values.count == 1 and not accumulate:
         trailing = (1,) * (input.rank - dim - mask.rank)
-        writes.masked_fill_(input, views.view(mask, (*mask.shape, *trailing)), views.view(values, ()))
+        masks.masked_fill_(input, views.view(mask, (*mask.shape, *trailing)), views.view(values, ()))
         return
-    writes.require_fit(shape, values.shape)
-    WriteRule.SAME_DTYPE.require(values.dtype == input.dtype, values=values.dtype, destination=input.dtype)
+    require_fit(shape, values.shape)
+    IndexRule.VALUES_DTYPE.require(values.dtype == input.dtype, values=values.dtype, destination=input.dtype)
     for source in (values, *tensors.values()):
         overlap.refuse_any_overlap(input, source)
     if accumulate:
-        writes.add_at(destination, key, values, *tensors.values())
+        add_at(destination, key, values, *tensors.values())
     else:
-        writes.assign_at(destination, key, values, *tensors.values())
+        assign_at(destination, key, values, *tensors.values())
 
 
 def index_put_(input: Strided, indices: tuple[Strided, ...], values: Strided, accumulate: bool) -> None:
-    """A 0-d mask covers no axis. Alone, it chooses all of `input` or nothing, for a single value."""
+    """Store or add `values` at the indices. A lone 0-d mask selects all of `input` or none of it."""
     tensors, scalar_masks, dim = {}, [], 0
     for tensor in indices:
         if axes := _axes_taken(tensor):
@@ -146,8 +159,8 @@ def index_put_(input: Strided, indices: tuple[Strided, ...], values: Strided, ac
     IndexRule.INDEX_COUNT.require(fits, shape=input.shape, items=len(indices))
     if not tensors:
         is_fill = len(indices) == 1 and values.count == 1 and not accumulate
-        ViewRule.RANK.require(is_fill, mask=(), values=values.shape)
-        writes.masked_fill_(input, indices[0], views.view(values, ()))
+        ShapeRule.RANK.require(is_fill, mask=(), values=values.shape)
+        masks.masked_fill_(input, indices[0], views.view(values, ()))
     elif all(mask.array for mask in scalar_masks):
         _put(input, tensors, values, accumulate)
     else:
@@ -169,5 +182,5 @@ def setitem(input: Strided, index: Index, value: Operand) -> None:
     else:
         # Always a view, which gives axes of size 1 other strides, and the overlap rules see those.
         source = views.view(source, _without_leading_ones(source).shape)
-        writes.require_fit(base.shape, source.shape)
+        require_fit(base.shape, source.shape)
         writes.copy_(base, views.expand(source, base.shape))

@@ -6,12 +6,27 @@ import numpy as np
 
 from stridewise.case.dtypes import Array
 from stridewise.case.strides import Sizes, format_strides, suggested_format
-from stridewise.oracle.errors import UndefinedBehavior
+from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedBehavior
 from stridewise.oracle.limits import check_size
-from stridewise.oracle.strided import copies, views
+from stridewise.oracle.ops import copies, views
+from stridewise.oracle.ops.gradient import Gradient
 from stridewise.oracle.strided.promotion import Scalar, filled
-from stridewise.oracle.strided.rules import PadRule
 from stridewise.oracle.strided.storage import Strided
+
+UNDEFINED = (
+    "A circular pad is wider than what cropping leaves, or reflect or replicate crops an axis to nothing.",
+)
+
+
+class PadRule(Rule):
+    PAIRS = "PAD-1", "pad holds pairs, and no more than the tensor has axes", DOCUMENTED
+    CROP = "PAD-2", "negative amounts crop no more than the axis holds"
+    RANK = "PAD-3", "a mode other than constant pads 1 to 3 axes, and leaves 1 or 2 before them", DOCUMENTED
+    NO_VALUE = "PAD-4", "a mode other than constant takes no value but 0"
+    NUMERIC = "PAD-5", "reflect and replicate do not take bool"
+    NOT_EMPTY = "PAD-6", "for reflect and replicate, only the batch axis may be empty"
+    REFLECTS_ONCE = "PAD-7", "for reflect, each amount is less than the size of its axis"
+    WRAPS_ONCE = "PAD-8", "for circular, each amount is at most the size of its axis, and no size is negative"
 
 
 class _Axis(NamedTuple):
@@ -74,7 +89,7 @@ def _check_axis(axis: _Axis, mode: str) -> None:
 
 
 def _sources(axis: _Axis, mode: str) -> Array:
-    """For each position of the padded axis, the position that it is copied from."""
+    """Return, for each position of the padded axis, the position of the input that it is copied from."""
     positions = np.arange(axis.padded) - axis.before
     last = axis.extent - 1
     if mode == "reflect":
@@ -110,3 +125,7 @@ def pad(input: Strided, pad: Sizes, mode: str, value: Scalar | None) -> Strided:
     PadRule.NO_VALUE.require(not value, mode=mode, value=value)
     PadRule.NUMERIC.require(mode == "circular" or input.dtype != "bool", mode=mode, dtype=input.dtype)
     return _from_own_elements(input, axes, mode).promised_if_row_major(input)
+
+
+# The modes other than constant save their input, though they need only its shape.
+GRADIENTS = {"pad": Gradient(saves=lambda a: {} if a["mode"] == "constant" else {"input": ("input",)})}

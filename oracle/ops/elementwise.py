@@ -3,31 +3,57 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from stridewise.case.dtypes import FLOATS, Array
-from stridewise.case.strides import Geometry
-from stridewise.oracle.errors import UndefinedBehavior
+from stridewise.case.strides import (
+    Geometry,
+)
+from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedBehavior
 from stridewise.oracle.limits import check_size
-from stridewise.oracle.strided.geometry import broadcast_shapes, elementwise_strides, preserved_strides
+from stridewise.oracle.ops.gradient import Arguments, Gradient
+from stridewise.oracle.strided import overlap
+from stridewise.oracle.strided.geometry import (
+    broadcast_shapes,
+    elementwise_strides,
+    preserved_strides,
+    require_fit,
+)
 from stridewise.oracle.strided.promotion import (
     Operand,
     Scalar,
+    category,
     checked_scalar,
     convert,
     dtype_of,
     leaves_half_range,
     result_dtype,
 )
-from stridewise.oracle.strided.rules import (
-    ElementRule,
+from stridewise.oracle.strided.storage import Strided, as_float64
+
+UNDEFINED = (
+    "A bound of clamp is NaN: the result differs between versions of PyTorch.",
+    "The quotient of floor_divide or remainder is not finite, overflows, or rounds to another integer.",
+    "A float16 or bfloat16 tensor is multiplied or divided by a wider tensor of one element that is outside "
+    "its range: the CPU keeps that value, and a GPU rounds it first.",
 )
-from stridewise.oracle.strided.storage import Strided
+
+
+class ElementRule(Rule):
+    NUMERIC = "ELEMENT-2", "subtraction, negation, relu, clamp, floor_divide and remainder do not take bool"
+    ALPHA = "ELEMENT-3", "alpha is a float only for a floating result, and a bool only for a bool result"
+    A_BOUND = "ELEMENT-4", "clamp takes at least one bound"
+    CASTS_DOWN = (
+        "WRITE-2",
+        "in-place arithmetic keeps the destination's kind (bool, integer or float)",
+        DOCUMENTED,
+    )
 
 
 def geometry_as(operand: Operand, dtype: str) -> Geometry:
-    """The operand's shape and strides. One of another dtype is first converted into a dense temporary."""
+    """Return the operand's shape and strides after conversion to `dtype`, which makes a dense copy."""
     if not isinstance(operand, Strided):
         return (), ()
     return operand.shape, operand.strides if operand.dtype == dtype else preserved_strides(*operand.geometry)
@@ -83,9 +109,9 @@ def rsub(input: Strided, other: Operand) -> Strided:
 
 
 def _scale(function: np.ufunc, dtype: str, input: Strided, other: Operand) -> Strided:
-    """Multiply or divide. A number is not rounded to float16 or bfloat16 first.
+    """Multiply or divide, without first rounding a number to float16 or bfloat16.
 
-    Nor is a tensor of one element on the CPU, but on a GPU it is.
+    The CPU treats a tensor of one element like a number here, but a GPU rounds it first.
     """
     if isinstance(other, Strided) and other.count == 1 and leaves_half_range(other.array.item(), dtype):
         raise UndefinedBehavior(f"a factor or divisor of one element is outside the range of {dtype}")
@@ -101,7 +127,7 @@ def div(input: Strided, other: Operand) -> Strided:
 
 
 def _divide_down(function: Callable[[Array, Array], Array], input: Strided, other: Operand) -> Strided:
-    """`function` gives the quotient or the remainder of a division that rounds down."""
+    """Apply `function`, which gives the quotient or the remainder of a division that rounds down."""
     dtype = result_dtype(input, other)
     ElementRule.NUMERIC.require(dtype != "bool", dtypes=(dtype,))
 
@@ -166,3 +192,37 @@ lt = partial(_compare, np.less)
 le = partial(_compare, np.less_equal)
 eq = partial(_compare, np.equal)
 ne = partial(_compare, np.not_equal)
+
+
+def update(function: Callable[..., Strided], input: Strided, **arguments: Any) -> None:
+    """Store the result of the element-wise `function` in `input`, as `add_` and its relatives do."""
+    sources = [value for value in arguments.values() if isinstance(value, Strided)]
+    for source in sources:
+        require_fit(input.shape, source.shape)
+    result = function(input, **arguments)
+    keeps_kind = category(result.dtype) <= category(input.dtype)
+    ElementRule.CASTS_DOWN.require(keeps_kind, result=result.dtype, destination=input.dtype)
+    overlap.check_write(input, *sources)
+    input.array[...] = convert(result.array, input.dtype)
+
+
+def _clamp_partials(arguments: Arguments) -> dict[str, Array]:
+    """Mark elements at a bound with NaN: autograd's notes ask for 0 there, but its formula gives 1."""
+    x, low, high = as_float64(arguments["input"]), arguments["min"], arguments["max"]
+    lowest, highest = -np.inf if low is None else low, np.inf if high is None else high
+    return {"input": np.where((x == lowest) | (x == highest), np.nan, (lowest < x) & (x < highest))}
+
+
+GRADIENTS = {
+    "add": Gradient(lambda a: {"input": 1, "other": a["alpha"]}),
+    "sub": Gradient(lambda a: {"input": 1, "other": -a["alpha"]}),
+    "rsub": Gradient(lambda a: {"input": -1, "other": 1}),
+    "neg": Gradient(lambda a: {"input": -1}),
+    "mul": Gradient(
+        lambda a: {"input": as_float64(a["other"]), "other": as_float64(a["input"])},
+        saves=lambda a: {"input": ("other",), "other": ("input",)},
+    ),
+    "div": Gradient(lambda a: {"input": 1 / a["other"]}),  # only a division by 1 or -1 is exact
+    "relu": Gradient(lambda a: {"input": as_float64(a["input"]) > 0}, saves_result=True),
+    "clamp": Gradient(_clamp_partials, saves=lambda a: {"input": ("input",)}),
+}

@@ -1,7 +1,7 @@
-"""Reading and writing at positions along one axis, which a tensor gives.
+"""Reading and writing at positions along one axis, which the tensor `index` gives.
 
-For gather and scatter, `index` has the rank of `input` and names one element with each of its own.
-For index_select and its relatives, it is a list and names a whole slice with each.
+For gather and scatter, `index` has the rank of `input`, and each of its elements names one element.
+For index_select and its relatives, it is a list, and each of its elements names a whole slice.
 A 0-d tensor counts as one of shape (1,).
 """
 
@@ -11,18 +11,38 @@ from typing import Any
 
 import numpy as np
 
-from stridewise.case.dtypes import Array
+from stridewise.case.dtypes import FLOATS, Array, float_limits
 from stridewise.case.strides import Sizes
-from stridewise.oracle.errors import UndefinedBehavior
+from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedBehavior
 from stridewise.oracle.limits import check_size
-from stridewise.oracle.strided import copies, overlap, views, writes
+from stridewise.oracle.ops import copies, views
+from stridewise.oracle.ops.gradient import Arguments, Gradient, require_gradient
+from stridewise.oracle.strided import overlap
 from stridewise.oracle.strided.geometry import wrap_dim
 from stridewise.oracle.strided.overlap import Key
-from stridewise.oracle.strided.promotion import Operand, Scalar, checked_scalar
-from stridewise.oracle.strided.rules import PositionRule
+from stridewise.oracle.strided.promotion import Operand, Scalar, ValueRule, checked_scalar, fill_value
 from stridewise.oracle.strided.storage import Strided
+from stridewise.oracle.strided.storing import add_at, assign_at
 
 _ANY_POSITIONS = ("int64", "int32")
+UNDEFINED = (
+    "An empty index has the wrong shape or dtype, or a source or destination is 0-d while the other has "
+    "axes. Only some kernels check these.",
+    "The alpha of index_add is no value of the dtype.",
+)
+
+
+class PositionRule(Rule):
+    DTYPE = "POSITION-1", "index is int64, or but for index_copy and index_fill also int32"
+    IN_RANGE = "POSITION-2", "a position lies in [0, size) of its axis; for index_fill, in [-size, size)"
+    INDEX_SHAPE = (
+        "POSITION-3",
+        "the index of gather or scatter has the rank of input, and is no larger except along dim",
+        DOCUMENTED,
+    )
+    SRC_SHAPE = "POSITION-4", "the src of scatter has the rank of index, and is nowhere smaller", DOCUMENTED
+    LIST = "POSITION-5", "the index of an index_ operation has at most one axis; it selects once from 0-d"
+    SOURCE_SHAPE = "POSITION-6", "the source of index_copy or index_add has the slices' shape", DOCUMENTED
 
 
 def _with_an_axis(tensor: Strided) -> Strided:
@@ -40,7 +60,7 @@ def _positions(input: Strided, axis: int, index: Strided, dtypes: tuple[str, ...
 
 
 def _element_key(input: Strided, dim: int, index: Strided) -> Key:
-    """The NumPy index of the elements that gather reads and scatter writes."""
+    """Return the NumPy index of the elements that gather reads and scatter writes."""
     axis, shape = wrap_dim(dim, input.rank), _with_an_axis(index).shape
     across = [d for d in range(input.rank) if d != axis]
     fits = len(shape) == input.rank and all(shape[d] <= input.shape[d] for d in across)
@@ -55,7 +75,7 @@ def _element_key(input: Strided, dim: int, index: Strided) -> Key:
 def _slice_key(
     input: Strided, dim: int, index: Strided, dtypes: tuple[str, ...] = _ANY_POSITIONS, from_end: bool = False
 ) -> tuple[Key, Sizes]:
-    """The NumPy index of the listed slices, and their shape."""
+    """Return the NumPy index of the slices that `index` lists, and the shape that they have together."""
     axis = wrap_dim(dim, input.rank)
     PositionRule.LIST.require(index.rank <= 1, index=index.shape)
     shape = (*input.shape[:axis], index.count, *input.shape[axis + 1 :])
@@ -77,17 +97,26 @@ def index_select(input: Strided, dim: int, index: Strided) -> Strided:
     return Strided.holding(source.array[key].reshape(shape if input.rank else ()))
 
 
+def chosen(operand: Strided, arguments: Arguments) -> Array:
+    """Return the elements of `operand` at the places that a write with these arguments stores to."""
+    target, dim, index = _with_an_axis(operand), arguments["dim"], arguments["index"]
+    if "src" in arguments:
+        return gather(operand, dim, index).array
+    key, _ = _slice_key(target, dim, index, from_end=True)
+    return np.asarray(target.array[key])
+
+
 def _check_operands(input: Strided, index: Strided, source: Strided | None) -> None:
-    """The rules of dtype and overlap that a write from a source has, whichever elements it chooses."""
+    """Check the dtype of `source`, and that neither it nor `index` overlaps the tensor that is written."""
     overlap.refuse_expanded(input)
     overlap.refuse_any_overlap(input, index)
     if source is not None:
-        PositionRule.SAME_DTYPE.require(source.dtype == input.dtype, source=source.dtype, input=input.dtype)
+        ValueRule.SOURCE_DTYPE.require(source.dtype == input.dtype, source=source.dtype, input=input.dtype)
         overlap.refuse_any_overlap(input, source)
 
 
 def _scattered(index: Strided, src: Strided) -> Strided:
-    """The corner of `src` that a scatter uses."""
+    """Return the part of `src` that a scatter uses, which is its leading corner of the shape of `index`."""
     corner, shape = _with_an_axis(src), _with_an_axis(index).shape
     fits = corner.rank == len(shape) and all(n <= had for n, had in zip(shape, corner.shape, strict=True))
     if not fits and not index.count:
@@ -102,20 +131,20 @@ def scatter_(input: Strided, dim: int, index: Strided, src: Operand) -> None:
     key = _element_key(target, dim, index)
     _check_operands(input, index, src if isinstance(src, Strided) else None)
     if isinstance(src, Strided):
-        writes.assign_at(target, key, _scattered(index, src), index)
+        assign_at(target, key, _scattered(index, src), index)
     elif index.count:
-        writes.assign_at(target, key, Strided.holding(checked_scalar(src, input.dtype)), index)
+        assign_at(target, key, Strided.holding(checked_scalar(src, input.dtype)), index)
 
 
 def scatter_add_(input: Strided, dim: int, index: Strided, src: Strided) -> None:
     target = _with_an_axis(input)
     key = _element_key(target, dim, index)
     _check_operands(input, index, src)
-    writes.add_at(target, key, _scattered(index, src), index)
+    add_at(target, key, _scattered(index, src), index)
 
 
 def _slices(input: Strided, source: Strided, shape: Sizes) -> Strided:
-    """`source`, which must have the shape of the listed slices."""
+    """Return `source` with at least one axis, after checking that it has the shape of the chosen slices."""
     if source.rank != input.rank and 0 in (source.rank, input.rank):
         raise UndefinedBehavior("only one of the destination and the source is 0-d")
     slices = _with_an_axis(source)
@@ -129,7 +158,16 @@ def index_copy_(input: Strided, dim: int, index: Strided, source: Strided) -> No
     key, shape = _slice_key(target, dim, index, ("int64",))
     slices = _slices(input, source, shape)
     _check_operands(input, index, source)
-    writes.assign_at(target, key, slices, index)
+    assign_at(target, key, slices, index)
+
+
+def _is_plain_factor(alpha: Scalar, dtype: str) -> bool:
+    """Tell whether the dtype holds `alpha` without truncating it or overflowing."""
+    if dtype in FLOATS:
+        return abs(alpha) <= float(float_limits(dtype).max)
+    if dtype == "bool":
+        return alpha == 1
+    return not isinstance(alpha, float) and np.iinfo(dtype).min <= alpha <= np.iinfo(dtype).max
 
 
 def index_add_(input: Strided, dim: int, index: Strided, source: Strided, alpha: Scalar) -> None:
@@ -137,16 +175,16 @@ def index_add_(input: Strided, dim: int, index: Strided, source: Strided, alpha:
     key, shape = _slice_key(target, dim, index)
     slices = _slices(input, source, shape)
     _check_operands(input, index, source)
-    if not writes.is_plain_factor(alpha, input.dtype):
+    if not _is_plain_factor(alpha, input.dtype):
         raise UndefinedBehavior(f"the alpha of index_add is {alpha}, which is no value of {input.dtype}")
-    writes.add_at(target, key, slices, index, alpha=alpha)
+    add_at(target, key, slices, index, alpha=alpha)
 
 
 def index_fill_(input: Strided, dim: int, index: Strided, value: Operand) -> None:
     target = _with_an_axis(input)
     key, _ = _slice_key(target, dim, index, ("int64",), from_end=True)
     overlap.refuse_any_overlap(input, index)
-    writes.assign_at(target, key, Strided.holding(writes.fill_value(value, input.dtype)), index)
+    assign_at(target, key, Strided.holding(fill_value(value, input.dtype)), index)
 
 
 def _on_a_copy(write: Callable[..., None], input: Strided, **arguments: Any) -> Strided:
@@ -165,3 +203,17 @@ def index_fill(input: Strided, dim: int, index: Strided, value: Operand) -> Stri
     result = copies.clone(input)
     index_fill_(result, dim, index, value)
     return result.promised_if_row_major(input)
+
+
+def _require_floats(arguments: Arguments) -> None:
+    dtype = arguments["input"].dtype
+    require_gradient(dtype in FLOATS, f"autograd refuses an index_fill into {dtype}")
+
+
+# Autograd saves these operands, though it needs only their shapes.
+GRADIENTS = {
+    "gather": Gradient(saves=lambda a: {"input": ("input",)}),
+    "index_copy": Gradient(saves=lambda a: {"source": ("source",)}),
+    "index_add": Gradient(saves=lambda a: {"source": ("source",)}),
+    "index_fill": Gradient(check=_require_floats),
+}

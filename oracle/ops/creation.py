@@ -1,21 +1,35 @@
-"""Tensors made from numbers alone. Their `input` lends no values."""
+"""Operations that make a tensor from numbers alone. They do not read the elements of their `input`."""
 
 import math
 
 import numpy as np
 
 from stridewise.case.dtypes import FLOATS, numpy_dtype
-from stridewise.case.strides import Sizes
-from stridewise.oracle.errors import UndefinedBehavior
+from stridewise.case.strides import (
+    Sizes,
+)
+from stridewise.oracle.errors import Rule, UndefinedBehavior
 from stridewise.oracle.limits import check_size
-from stridewise.oracle.strided import copies
-from stridewise.oracle.strided.promotion import Scalar, convert, filled
-from stridewise.oracle.strided.rules import CreateRule
+from stridewise.oracle.ops import copies
+from stridewise.oracle.strided.geometry import (
+    ShapeRule,
+)
+from stridewise.oracle.strided.promotion import (
+    Scalar,
+    convert,
+    filled,
+)
 from stridewise.oracle.strided.storage import Strided
+
+UNDEFINED = ("An arange of integers is given floats, or leaves its dtype's range.",)
+
+
+class CreateRule(Rule):
+    RANGE = "CREATE-2", "arange takes finite numbers and a step that leads towards end, and makes no bool"
 
 
 def _check_shape(shape: Sizes) -> None:
-    CreateRule.SHAPE.require(min(shape, default=0) >= 0, shape=shape)
+    ShapeRule.NO_NEGATIVE_SIZE.require(min(shape, default=0) >= 0, shape=shape)
     check_size(shape)
 
 
@@ -27,6 +41,10 @@ def new_full(input: Strided, shape: Sizes, fill_value: Scalar, dtype: str | None
 def full_like(input: Strided, fill_value: Scalar, dtype: str | None, memory_format: str) -> Strided:
     values = filled(input.shape, fill_value, dtype or input.dtype)
     return Strided.holding(values, copies.strides_of_copy(input, memory_format), [input])
+
+
+def zeros_like(input: Strided) -> Strided:
+    return full_like(input, 0, None, "preserve_format")
 
 
 def eye(input: Strided, n: int, m: int, dtype: str | None) -> Strided:

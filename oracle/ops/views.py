@@ -1,16 +1,55 @@
-"""Operations that make a new view on the same storage."""
+"""Operations that make a new view on the same storage, or change a tensor's own shape and strides."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
-from stridewise.case.dtypes import numpy_dtype
-from stridewise.case.strides import Sizes, reach
-from stridewise.oracle.errors import UndefinedBehavior
+import numpy as np
+
+from stridewise.case.dtypes import Array, numpy_dtype
+from stridewise.case.strides import (
+    Sizes,
+    format_strides,
+    reach,
+)
+from stridewise.oracle.arrays.windows import tensor_unfold_backward
+from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedBehavior
 from stridewise.oracle.limits import check_parts
-from stridewise.oracle.strided.geometry import resolve_shape, view_strides, wrap_dim, wrap_dims
-from stridewise.oracle.strided.rules import (
-    ViewRule,
+from stridewise.oracle.ops.gradient import Arguments, Gradient, require_gradient
+from stridewise.oracle.strided import overlap
+from stridewise.oracle.strided.geometry import (
+    ShapeRule,
+    resolve_shape,
+    view_strides,
+    wrap_dim,
+    wrap_dims,
 )
 from stridewise.oracle.strided.storage import Strided
+
+UNDEFINED = (
+    "resize_ reaches beyond the storage, which adds uninitialized memory.",
+    "Bytes other than 0 and 1 are viewed as bool.",
+)
+
+
+class ViewRule(Rule):
+    POSITION = "VIEW-4", "a position lies in [-size, size) of its axis"
+    STEP = "VIEW-5", "a step is positive"
+    RANGE = "VIEW-6", "a narrowed range or an unfolded window has a size of at least 0 and fits its axis"
+    VIEWABLE = "VIEW-8", "view() needs strides that can express the new shape", DOCUMENTED
+    EXPAND = "VIEW-9", "expand() changes only axes of size 1, and adds only leading axes", DOCUMENTED
+    SPLIT = "VIEW-10", "a split size or chunk count is positive, and listed sizes add up to the axis"
+    IN_STORAGE = (
+        "VIEW-11",
+        "as_strided() takes one stride an axis, nothing negative, and stays in the storage",
+        DOCUMENTED,
+    )
+    DTYPE_VIEW = (
+        "VIEW-12",
+        "a view as a dtype of another width needs a unit last stride and whole elements",
+        DOCUMENTED,
+    )
+    MOVED_DIMS = "VIEW-15", "movedim() takes two integers, or two lists of one length"
 
 
 def _replace(sizes: Sizes, dim: int, *values: int) -> Sizes:
@@ -22,7 +61,7 @@ def _keep(input: Strided, dims: list[int] | Sizes, shift: int = 0) -> Strided:
 
 
 def _axis(input: Strided, dim: int) -> int:
-    ViewRule.RANK.require(input.rank > 0, shape=input.shape)
+    ShapeRule.RANK.require(input.rank > 0, shape=input.shape)
     return wrap_dim(dim, input.rank)
 
 
@@ -50,7 +89,7 @@ def narrow(input: Strided, dim: int, start: int, length: int) -> Strided:
 
 
 def permute(input: Strided, dims: Sizes) -> Strided:
-    ViewRule.RANK.require(len(dims) == input.rank, dims=dims, shape=input.shape)
+    ShapeRule.RANK.require(len(dims) == input.rank, dims=dims, shape=input.shape)
     return _keep(input, wrap_dims(dims, input.rank))
 
 
@@ -60,7 +99,7 @@ def transpose(input: Strided, dim0: int, dim1: int) -> Strided:
 
 
 def t(input: Strided) -> Strided:
-    ViewRule.RANK.require(input.rank <= 2, shape=input.shape)
+    ShapeRule.RANK.require(input.rank <= 2, shape=input.shape)
     return transpose(input, 0, -1)
 
 
@@ -90,7 +129,7 @@ def flatten(input: Strided, start_dim: int, end_dim: int) -> Strided:
 
 def unflatten(input: Strided, dim: int, sizes: Sizes) -> Strided:
     dim = _axis(input, dim)
-    ViewRule.ELEMENT_COUNT.require(sizes, sizes=sizes)
+    ShapeRule.ELEMENT_COUNT.require(sizes, sizes=sizes)
     return view(input, _replace(input.shape, dim, *resolve_shape(sizes, input.shape[dim])))
 
 
@@ -106,13 +145,6 @@ def movedim(input: Strided, source: int | Sizes, destination: int | Sizes) -> St
 
 def detach(input: Strided) -> Strided:
     return input.alias()
-
-
-def dropout(input: Strided, p: float, training: bool) -> Strided:
-    ViewRule.PROBABILITY.require(0 <= p <= 1, p=p)
-    if training and p:
-        raise UndefinedBehavior("dropout in training is random; call eval() on the module")
-    return input
 
 
 def unbind(input: Strided, dim: int) -> tuple[Strided, ...]:
@@ -217,3 +249,35 @@ def view_dtype(input: Strided, dtype: str) -> Strided:
     if dtype == "bool" and result.array.view("uint8").max(initial=0) > 1:
         raise UndefinedBehavior("bytes other than 0 and 1 are viewed as bool")
     return result
+
+
+def restride(function: Callable[..., Strided], input: Strided, **arguments: Any) -> None:
+    """Give `input` the offset, shape and strides of the view that `function` makes, as `transpose_` does."""
+    result = function(input, **arguments)
+    input.offset, input.shape, input.strides = result.offset, result.shape, result.strides
+
+
+def resize_(input: Strided, shape: Sizes) -> None:
+    ShapeRule.NO_NEGATIVE_SIZE.require(min(shape, default=0) >= 0, shape=shape)
+    if shape == input.shape:
+        return
+    if 0 not in shape and (input.offset + math.prod(shape)) * input.itemsize > input.storage.data.size:
+        raise UndefinedBehavior(f"resize_ to {shape} adds uninitialized memory to the storage")
+    restride(as_strided, input, shape=shape, strides=format_strides(shape), storage_offset=None)
+
+
+def _require_inside_input(arguments: Arguments) -> None:
+    input = arguments["input"]
+    require_gradient(not overlap.repeats_an_address(input), "the input of as_strided holds an address twice")
+    inside = np.isin(as_strided(**arguments).addresses(), input.addresses()).all()
+    require_gradient(inside, "as_strided reaches outside its input, and autograd drops that part")
+
+
+def _tensor_unfold_backward(gradient: Array, input: Strided, **window: int) -> list[Array]:
+    return [tensor_unfold_backward(gradient, input.shape, **window)]
+
+
+GRADIENTS = {
+    "as_strided": Gradient(check=_require_inside_input),
+    "tensor_unfold": Gradient(backward=_tensor_unfold_backward),
+}

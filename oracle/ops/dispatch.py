@@ -1,0 +1,98 @@
+"""Finds the reference and the gradient of an operation by its name, and runs the reference."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from stridewise.case.dtypes import Array
+from stridewise.case.operations import OPERATIONS, Kind, Operation, Trait
+from stridewise.oracle.arrays import array_rules
+from stridewise.oracle.ops import (
+    convolutions,
+    copies,
+    creation,
+    elementwise,
+    indexing,
+    joins,
+    layouts,
+    masks,
+    pads,
+    scatters,
+    views,
+    windows,
+    writes,
+)
+from stridewise.oracle.ops.gradient import Arguments, Gradient, check_upstream
+from stridewise.oracle.strided.storage import Strided
+
+MODULES = (
+    views,
+    copies,
+    joins,
+    pads,
+    indexing,
+    scatters,
+    masks,
+    writes,
+    elementwise,
+    creation,
+    windows,
+    convolutions,
+    layouts,
+)
+GRADIENTS: dict[str, Gradient] = {
+    name: gradient for module in MODULES for name, gradient in getattr(module, "GRADIENTS", {}).items()
+}
+_MOVES_ELEMENTS = Gradient()
+
+
+def gradient_of(operation: Operation) -> Gradient:
+    return GRADIENTS.get(operation.out_of_place or operation.name, _MOVES_ELEMENTS)
+
+
+def _on_elements(function: Callable[..., Array], input: Strided, **attributes: Any) -> Strided:
+    return Strided.unpromised(function(input.array, **attributes))
+
+
+def _reference(operation: Operation) -> Callable[..., Any]:
+    """Return the function of the operation's name, or build one from the operation that it is a form of."""
+    for module in MODULES:
+        if hasattr(module, operation.name):
+            return getattr(module, operation.name)  # type: ignore[no-any-return]
+    if operation.name in array_rules.FUNCTIONS:
+        return partial(_on_elements, array_rules.FUNCTIONS[operation.name])
+    if (name := operation.built_on or operation.out_of_place) is None:
+        raise NotImplementedError(f"{operation.name} needs a function in oracle/ops or oracle/arrays")
+    plain = _reference(OPERATIONS[name])
+    if operation.has(Trait.OUT):
+        return partial(writes.into_out, OPERATIONS[name], plain)
+    if operation.has(Trait.FOR_EACH):
+        return partial(writes.for_each, plain)
+    return partial(views.restride if operation.kind is Kind.METADATA else elementwise.update, plain)
+
+
+def _backward(forward: str, output: Strided, upstream: Strided, **arguments: Any) -> tuple[Strided, ...]:
+    """Return the gradient of each tensor operand of the operation that is named `forward`."""
+    check_upstream(upstream, output)
+    backward = GRADIENTS[forward].backward
+    assert backward, "only operations with the trait DIFFERENTIABLE get here"
+    return tuple(map(Strided.unpromised, backward(upstream.array, **arguments)))
+
+
+REFERENCES = {"backward": _backward} | {name: _reference(each) for name, each in OPERATIONS.items()}
+
+
+def chosen_by_index(operation: Operation, arguments: Arguments, numbers: Array) -> Array:
+    """Given one number for each element of `input`, return those at which an indexed write stores."""
+    tensor = Strided.holding(numbers)
+    if operation.has(Trait.ALONG_AXIS):
+        return scatters.chosen(tensor, arguments)
+    return indexing.getitem(tensor, arguments["index" if "index" in arguments else "indices"]).array
+
+
+def dispatch(op: str, arguments: Mapping[str, Any]) -> tuple[Strided, ...]:
+    """Apply the operation to its arguments, which must include the defaults, and return its results."""
+    result = REFERENCES[op](**arguments)
+    if result is None:
+        return ()
+    return result if isinstance(result, tuple) else (result,)

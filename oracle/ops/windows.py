@@ -1,0 +1,34 @@
+"""unfold, fold and the pools as steps. Their rules and formulas are in arrays/windows.py and pooling.py."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from stridewise.case.dtypes import Array
+from stridewise.case.layouts import plain_layout
+from stridewise.case.strides import Sizes
+from stridewise.oracle.arrays import pooling, windows
+from stridewise.oracle.ops.gradient import Gradient
+from stridewise.oracle.ops.layouts import in_layout
+from stridewise.oracle.strided.storage import Strided
+
+
+def _pool(function: Callable[..., Array], input: Strided, layout: str | None, **attributes: Any) -> Strided:
+    plain = plain_layout("NC", len(attributes["kernel_size"]))
+    values = function(in_layout(input.array, layout, plain), **attributes)
+    return Strided.unpromised(in_layout(values, plain, layout))
+
+
+max_pool = partial(_pool, pooling.max_pool)
+avg_pool = partial(_pool, pooling.avg_pool)
+
+
+def _unfold_backward(gradient: Array, input: Strided, **window: Any) -> list[Array]:
+    return [windows.unfold_backward(gradient, input.shape, **window)]
+
+
+def _fold_backward(gradient: Array, input: Strided, output_size: Sizes, **window: Any) -> list[Array]:
+    return [windows.fold_backward(gradient, **window)]
+
+
+GRADIENTS = {"unfold": Gradient(backward=_unfold_backward), "fold": Gradient(backward=_fold_backward)}

@@ -1,0 +1,121 @@
+"""Operations that overwrite a whole tensor or a strided part of a copy, `out=`, and the foreach functions."""
+
+from collections.abc import Callable
+from typing import Any
+
+from stridewise.case.compound_steps import arguments_for_each, arguments_without_out
+from stridewise.case.operations import Operation, Trait
+from stridewise.case.strides import is_expanded
+from stridewise.oracle.errors import InvalidArgument, Rule, UndefinedBehavior
+from stridewise.oracle.limits import charge
+from stridewise.oracle.ops import copies, views
+from stridewise.oracle.strided import overlap
+from stridewise.oracle.strided.geometry import require_fit
+from stridewise.oracle.strided.promotion import Operand, ValueRule, category, checked_scalar, convert
+from stridewise.oracle.strided.storage import Storage, Strided, tensors_in
+
+UNDEFINED = (
+    "A foreach function reads or writes, at one place of its lists, what it writes at another.",
+    "An out= has another shape than the result. Or, unless the operation is element-wise, it repeats an "
+    "address or shares one with an operand, or it is of a third dtype when two are joined.",
+)
+
+
+class WriteRule(Rule):
+    SCATTER_SHAPE = "ELEMENT-8", "the source of a scatter has the shape of the part that it replaces"
+    OUT_DTYPE = "WRITE-4", "out has the result's dtype; for add, sub, mul, cat and stack, no lower a kind"
+    LIST_LENGTHS = "WRITE-5", "the lists of a foreach function have one length"
+
+
+def copy_(input: Strided, src: Strided) -> None:
+    if overlap.same_view(input, src):
+        return
+    require_fit(input.shape, src.shape)
+    overlap.check_write(input, src)
+    if input.count:
+        input.array[...] = convert(src.array, input.dtype)
+
+
+def fill_(input: Strided, value: Operand) -> None:
+    if isinstance(value, Strided):
+        ValueRule.ZERO_DIM_VALUE.require(value.rank == 0, shape=value.shape)
+        copy_(input, Strided.holding(value.array))
+    else:
+        input.array[...] = checked_scalar(value, input.dtype, alone=input.count == 1)
+
+
+def zero_(input: Strided) -> None:
+    fill_(input, 0)
+
+
+def _with_part_replaced(input: Strided, src: Strided, view: Callable[..., Strided], *where: Any) -> Strided:
+    """Return a copy of `input` in which `view(copy, *where)` holds `src`.
+
+    Unless `input` is expanded, PyTorch copies its whole storage, and keeps its offset and strides.
+    """
+    if is_expanded(*input.geometry):
+        result = copies.clone(input)
+    else:
+        charge(input.storage.data.size // input.itemsize)
+        result = input.alias()
+        result.storage = Storage(input.storage.data.copy(), input.storage.promise)
+    part = view(result, *where)
+    WriteRule.SCATTER_SHAPE.require(part.shape == src.shape, part=part.shape, src=src.shape)
+    copy_(part, src)
+    return result
+
+
+def slice_scatter(
+    input: Strided, src: Strided, dim: int, start: int | None, end: int | None, step: int
+) -> Strided:
+    return _with_part_replaced(input, src, views.slice_along, dim, slice(start, end, step))
+
+
+def select_scatter(input: Strided, src: Strided, dim: int, position: int) -> Strided:
+    return _with_part_replaced(input, src, views.select, dim, position)
+
+
+def diagonal_scatter(input: Strided, src: Strided, offset: int, dim1: int, dim2: int) -> Strided:
+    return _with_part_replaced(input, src, views.diagonal, offset, dim1, dim2)
+
+
+def into_out(operation: Operation, compute: Callable[..., Strided], /, **arguments: Any) -> None:
+    """Apply `operation`, whose reference is `compute`, with `input` as its `out=`."""
+    out, operands = arguments["input"], arguments_without_out(arguments)
+    sources = tensors_in(operands.values())
+    result = compute(**operands)
+    if result.shape != out.shape:
+        raise UndefinedBehavior(f"out has the shape {out.shape}, and would be resized to {result.shape}")
+    if result.dtype != out.dtype:
+        converts = operation.has(Trait.ARITHMETIC, Trait.JOINS) and operation.name != "clamp"
+        fits = converts and category(result.dtype) <= category(out.dtype)
+        WriteRule.OUT_DTYPE.require(fits, result=result.dtype, out=out.dtype)
+        if operation.has(Trait.JOINS) and any(source.dtype != result.dtype for source in sources):
+            raise UndefinedBehavior("tensors of several dtypes are joined into an out of yet another")
+    if operation.has(Trait.ARITHMETIC):
+        overlap.check_write(out, *sources)
+    else:
+        # Whether PyTorch notices an overlap here depends on the operation and on its fast paths.
+        if any(source is out for source in sources):
+            raise UndefinedBehavior("out is also an operand")
+        overlap.require_distinct_addresses(out)
+        for source in sources:
+            overlap.require_apart(out, source)
+    out.array[...] = convert(result.array, out.dtype)
+
+
+def for_each(write: Callable[..., None], /, **arguments: Any) -> None:
+    """Apply `write` to each tensor of the list. A GPU does them all at once, so they must not interact."""
+    lists = [value for name, value in arguments.items() if name != "others" and isinstance(value, tuple)]
+    lengths = [1 + len(arguments["others"]), *map(len, lists)]
+    WriteRule.LIST_LENGTHS.require(len(set(lengths)) == 1, lengths=lengths)
+    calls = arguments_for_each(arguments)
+    overlap.require_unrelated([(call["input"], tensors_in(call.values())) for call in calls])
+    before = [call["input"].array.copy() for call in calls]
+    try:
+        for call in calls:
+            write(**call)
+    except (InvalidArgument, UndefinedBehavior):
+        for call, values in zip(calls, before, strict=True):  # a step that fails changes nothing
+            call["input"].array[...] = values
+        raise
