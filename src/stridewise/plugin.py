@@ -1,7 +1,7 @@
-"""The pytest plugin. Opt in with `-p stridewise.plugin`: auto-loaded, its --backend would clash.
+"""The pytest plugin. It is loaded only by `-p stridewise.plugin`, since its --backend could clash.
 
-A test that takes the fixture `conformance` runs once for each job: the searches of the family in its
-`family` mark, or without one, the pinned cases of the known defects.
+A test that takes the fixture `conformance` runs once for each job. With a `family` mark, the jobs search that
+family's properties. Without one, they run the pinned cases of the known defects.
 """
 
 import contextlib
@@ -29,7 +29,7 @@ _RECORD = "stridewise_record"
 _ASSIGNMENT = "stridewise_assignment"
 _BETWEEN_FAILURES = f"\n\n{'-' * 40}\n\n"
 
-# At import, since Hypothesis loads the chosen profile before our pytest_configure runs.
+# This must happen at import, because Hypothesis loads the profile before our pytest_configure runs.
 settings.register_profile("deep", derandomize=False, database=example_database(), deadline=None)
 
 
@@ -66,7 +66,7 @@ def _options(config: pytest.Config) -> RunOptions:
 
 
 class _Controller:
-    """The hooks of the process that reports: pytest itself, or with xdist, the controller."""
+    """The hooks that collect the records and write the reports. With xdist, its controller runs them."""
 
     def __init__(self, config: pytest.Config, names: list[str]) -> None:
         gateways: list[str] = config.getoption("tx", [])
@@ -75,7 +75,7 @@ class _Controller:
         self._local_pids: list[int] = []
         self._nodes = 0
         self._runs_tests = not (config.getoption("collectonly") or config.getoption("help", False))
-        # With gateways to other machines, the frameworks need only be there.
+        # With gateways to other machines, the frameworks need not be installed on this one.
         is_local = all(spec.split("*")[-1].startswith("popen") for spec in gateways)
         probed = names if is_local and config.getoption("backend") else []
         for name in probed:
@@ -101,7 +101,7 @@ class _Controller:
         return [f"stridewise: {line}" for line in self.run.header]
 
     def _take(self, carried: list[Any], report: pytest.TestReport) -> None:
-        """Add a job's record. Only this process knows which causes other tests have shown already."""
+        """Add a job's record to the run, and shorten failures whose cause another test has shown already."""
         backend, record = carried
         self.run.add(record)
         texts = complaints(record, backend, self.run.options, self.run.shown)
@@ -194,14 +194,14 @@ class _Jobs:
 
     @pytest.fixture
     def conformance(self, request: pytest.FixtureRequest) -> Callable[[], None]:
-        """Call it to run the job, and to fail the test with what it found."""
+        """Return a function that runs this test's job, and fails the test if the job finds a failure."""
         job: Job = request.param
         self.runner.database = settings().database if self.options.deep else None
 
         def run() -> None:
             __tracebackhide__ = True
             # A test's report is what xdist carries to the controller, from any machine.
-            request.node.user_properties.append((_RECORD, ""))  # all that a job which is cut short leaves
+            request.node.user_properties.append((_RECORD, ""))  # stays alone if the job is cut short
             record = self.runner.run(job, self.slices[job])
             request.node.user_properties.append((_RECORD, json.dumps([job.backend, record])))
             if texts := complaints(record, job.backend, self.options):

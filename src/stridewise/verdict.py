@@ -1,4 +1,4 @@
-"""The result of running one Case on a backend and comparing it with the oracle."""
+"""Defines the Verdict, which says how one run of a Case on a backend compares with the oracle."""
 
 import re
 from dataclasses import dataclass, field
@@ -30,7 +30,7 @@ _COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def plain_text(text: str) -> str:
-    """The text without a terminal's colour codes, and with lone surrogates spelled out."""
+    """Return the text without a terminal's colour codes, and with lone surrogates spelled out."""
     return _COLOUR_CODE.sub("", text).encode(errors="backslashreplace").decode()
 
 
@@ -43,7 +43,7 @@ class Attempt(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Difference:
-    """The first tensor with wrong elements."""
+    """A tensor with wrong elements: the right values, the backend's values, and where they differ."""
 
     name: str
     position: int  # among the outputs, followed by the buffers
@@ -86,8 +86,8 @@ class Verdict:
 
     @property
     def signature(self) -> tuple[str, ...]:
-        """Failures with one signature are taken for one bug while shrinking."""
-        # Where a damaged heap kills the process is chance.
+        """The outcome, symptom and raising function. Failures that share these count as one bug."""
+        # A damaged heap can kill the process anywhere, so the function does not count for a crash.
         return (self.outcome, self.symptom, "" if self.outcome is Outcome.CRASH else self.origin)
 
     def __str__(self) -> str:

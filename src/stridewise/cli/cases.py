@@ -1,11 +1,8 @@
-"""`stridewise replay` and `stridewise diagnose`, which run one saved Case."""
+"""Implements `stridewise replay` and `stridewise diagnose`, which run one saved Case."""
 
 import argparse
-from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
-from stridewise.backends.catalogue import defects_of
 from stridewise.case import Case
 from stridewise.case.files import write_atomically
 from stridewise.cli.statuses import FAILURE, OK
@@ -16,9 +13,9 @@ from stridewise.report.failures.draft import draft_report, peer_verdicts
 from stridewise.report.failures.record import failure_record
 from stridewise.report.failures.saving import save_companions
 from stridewise.shrink.shrinker import Failure, Shrinker, as_users_see_it
-from stridewise.suite.options import UsageError
+from stridewise.suite.options import RunOptions, UsageError
 from stridewise.suite.run import chosen_backends
-from stridewise.suite.runner import new_worker
+from stridewise.suite.runner import referee_under, started_worker
 from stridewise.verdict import Outcome
 
 
@@ -31,16 +28,14 @@ def _investigated(referee: Referee, decision: Decision, arguments: argparse.Name
 
 def _try_on(name: str, case: Case, arguments: argparse.Namespace) -> bool:
     """Run the Case on one backend, print what came of it, write the files, and tell whether it failed."""
-    with closing(new_worker(name, emulate=arguments.emulate)) as worker:
-        referee = replace(Referee.of(worker, defects_of(worker.backend)), excuses=lambda defect: False)
-        if arguments.cured:
-            referee = referee.with_all_cures()
+    options = RunOptions(no_known=True, cured=arguments.cured, emulate=arguments.emulate)
+    with started_worker(name, options) as worker:
+        referee = referee_under(options, worker)
         decision = referee.run(case)
         if decision.outcome is Outcome.UNSUPPORTED:
             raise UsageError(f"{worker.backend.name} cannot run this case: {decision.verdict.message}")
-        where = f"{worker.backend.name} on {worker.start()}" + (
-            ", with the cures on" if arguments.cured else ""
-        )
+        cures = ", with the cures on" if arguments.cured else ""
+        where = f"{worker.backend.name} on {worker.start()}{cures}"
         if not decision.failed:
             print(f"{where}: {decision.verdict}")
             return False

@@ -20,7 +20,7 @@ _USERS_MISTAKES = (UsageError, BackendUnavailable, InvalidCase, InvalidReport, U
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = make_parser().parse_args(argv)
-    # Last, so that --backend=module:Class finds a module here, but none here shadows an installed one.
+    # --backend=module:Class may name a module here. This folder comes last, so it hides no installed one.
     sys.path.append(os.getcwd())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except _USERS_MISTAKES as error:
         print(f"stridewise: {error}", file=sys.stderr)
         return USAGE_ERROR
-    except Exception:  # Python's own status would be that of a failure
+    except Exception:  # Python would exit with 1, which here means that a case failed
         traceback.print_exc()
         return INTERNAL_ERROR
     except KeyboardInterrupt as interrupt:

@@ -1,4 +1,4 @@
-"""`stridewise backends` and `stridewise known`."""
+"""Implements `stridewise backends` and `stridewise known`, which list backends and known defects."""
 
 import argparse
 import shlex
@@ -13,7 +13,7 @@ from stridewise.cli.statuses import OK
 from stridewise.report.failures.draft import cure_source
 from stridewise.report.terminal import aligned
 from stridewise.suite.options import RunOptions, UsageError
-from stridewise.suite.run import probe
+from stridewise.suite.runner import started_worker
 
 _HOW_TO_CURE = """\
 To apply the cure in your own process, compile or export your model within this block:
@@ -26,7 +26,8 @@ def list_backends(arguments: argparse.Namespace) -> int:
     names = backend_names()
     for name in names:
         try:
-            environment = probe(name, RunOptions())
+            with started_worker(name, RunOptions()) as worker:
+                environment = worker.start()
             status = "; because: ".join(filter(None, (str(environment), environment.why_emulated)))
         except BackendUnavailable as error:
             status = f"unavailable: {str(error).removeprefix(f'the backend {name} is ').splitlines()[0]}"
@@ -45,7 +46,7 @@ def _entries(names: Sequence[str] | None) -> list[KnownDefect]:
 
 
 def _description(defect: KnownDefect) -> list[str]:
-    """The entry's cause, its pinned Cases with the commands that write their scripts, and its cure."""
+    """Return paragraphs on a known defect: its cause, its pinned Cases, how to replay them, and its cure."""
     heading = (
         f"{defect.id}: {defect.kind} ({defect.nature}) on {', '.join(defect.backends) or 'this backend'}"
     )

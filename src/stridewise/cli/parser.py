@@ -1,4 +1,4 @@
-"""The command's arguments, and which function handles each subcommand."""
+"""Declares the command's arguments, and which function handles each subcommand."""
 
 import argparse
 import os
@@ -9,10 +9,15 @@ from stridewise.cli.cases import try_case
 from stridewise.cli.listing import list_backends, show_known
 from stridewise.cli.reports import compare_reports, merge_reports
 from stridewise.cli.running import run_suite
-from stridewise.suite.options import add_options, at_least, output_file
+from stridewise.suite.options import (
+    add_backend_options,
+    add_options,
+    add_report_options,
+    at_least,
+    output_file,
+)
 
 _DESCRIPTION = "Exits with 0 if all is well, 1 for a failure and 2 for a usage error."
-_VERBOSE = "list the known defects that were met, and what the cases reached"
 
 
 def _workers(text: str) -> int:
@@ -21,15 +26,20 @@ def _workers(text: str) -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _add_summary_options(command: argparse.ArgumentParser) -> None:
+    """Declare the options that pytest has itself, and that the plugin therefore cannot declare."""
+    add = command.add_argument
+    add("--junit-xml", "--junitxml", dest="report_junit", type=output_file, help=argparse.SUPPRESS)
+    add("-v", "--verbose", action="store_true", help="list the known defects met, and what the cases reached")
+
+
 def _add_run_options(run: argparse.ArgumentParser) -> None:
     add = run.add_argument
     add_options(add)
     add("-n", "--workers", type=at_least(1, _workers), default="auto", help="default: one a core")
     add("--seed", "--hypothesis-seed", type=int, help="default: 0, or random with --deep")
-    # pytest's own names for it, which the plugin must leave to pytest.
-    add("--junit-xml", "--junitxml", dest="report_junit", type=output_file, help=argparse.SUPPRESS)
-    add("-v", "--verbose", action="store_true", help=_VERBOSE)
-    add("--deep", action="store_true", help="more examples, and keep failures in the example database")
+    _add_summary_options(run)
+    add("--deep", action="store_true", help="let Hypothesis draw ten times as many cases, and keep failures")
     add("--only", action="append", metavar="FAMILY[/PROPERTY]", help="just this, or `pinned`; repeatable")
 
 
@@ -37,9 +47,7 @@ def _add_case_options(command: argparse.ArgumentParser, *, locates: bool) -> Non
     command.set_defaults(locates=locates)
     add = command.add_argument
     add("file")
-    add("--backend", action="append", metavar="NAME")
-    add("--emulate", action="store_true", help="use the emulator even with a GPU")
-    add("--cured", action="store_true", help="patch the framework with the cures of its known defects")
+    add_backend_options(add)
     add("--shrink", type=at_least(0, float), metavar="SECONDS", help="shrink a failure for up to this long")
     add("--script", type=output_file, metavar="FILE", help="write a failure's standalone script")
     add("--draft", type=output_file, metavar="FILE", help="write the draft of a bug report, in Markdown")
@@ -73,10 +81,8 @@ def make_parser() -> argparse.ArgumentParser:
 
     report = command("report", merge_reports, "merge the JSON reports of several runs")
     report.add_argument("files", nargs="+")
-    report.add_argument("-v", "--verbose", action="store_true", help=_VERBOSE)
-    report.add_argument("--report-html", type=output_file, metavar="FILE")
-    report.add_argument("--report-json", type=output_file, metavar="FILE")
-    report.add_argument("--report-junit", "--junit-xml", "--junitxml", type=output_file, metavar="FILE")
+    add_report_options(report.add_argument)
+    _add_summary_options(report)
 
     diff = command("diff", compare_reports, "list what is new, fixed and changed between two JSON reports")
     diff.add_argument("old")

@@ -1,4 +1,4 @@
-"""`stridewise report` and `stridewise diff`, which read JSON reports."""
+"""Implements `stridewise report` and `stridewise diff`, which read JSON reports."""
 
 import argparse
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ def _merged(paths: Sequence[str]) -> Report:
 
 @contextmanager
 def _reading_records() -> Iterator[None]:
-    """Report a record whose keys hold the wrong types as the file's fault."""
+    """Turn the errors that a malformed record causes into InvalidReport, so that the file is blamed."""
     try:
         yield
     except (KeyError, TypeError, ValueError, AttributeError) as error:

@@ -1,4 +1,4 @@
-"""`stridewise run`."""
+"""Implements `stridewise run`, which runs the suite without pytest."""
 
 import argparse
 import textwrap
@@ -44,7 +44,7 @@ def run_suite(arguments: argparse.Namespace) -> int:
     options = RunOptions.parsed(arguments, arguments.seed, arguments.deep)
     names = chosen_backends(arguments.backend)
     with closing(Run(options, arguments.workers)) as run:
-        _jobs(run, names, arguments.only)  # a mistake in these should cost neither time nor the last report
+        _jobs(run, names, arguments.only)  # refuse a bad --only before the last report is overwritten
         run.begin(names)
         print(*run.header, sep="\n", flush=True)
         completed = False

@@ -1,4 +1,4 @@
-"""Judges an observation against the oracle."""
+"""Compares what a backend returned with the oracle's result: values, shapes, dtypes, strides and aliasing."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,7 +17,7 @@ from stridewise.verdict import ADAPTER_LIMIT, Difference, Outcome, Verdict
 
 
 def wrong_elements(expected: Array, got: Array, tolerance: Tolerance) -> Array:
-    """A mask of the wrong elements. All NaNs are alike, and the sign of zero counts in moved data."""
+    """Return a mask of the wrong elements. All NaNs are equal, and the sign of zero counts in moved data."""
     if expected.dtype.name not in FLOATS:
         return np.asarray(expected != got)
     with np.errstate(all="ignore"):
@@ -29,7 +29,7 @@ def wrong_elements(expected: Array, got: Array, tolerance: Tolerance) -> Array:
 
 
 def tensor_names(case: Case) -> list[str]:
-    """What messages call each output, then each buffer."""
+    """Return the names by which messages call each output, and then each buffer."""
     buffers = (
         f"buffer{number} ({', '.join(v.name for v in case.inputs if v.buffer == number) or 'unused'})"
         for number in range(len(case.buffers))
@@ -38,7 +38,7 @@ def tensor_names(case: Case) -> list[str]:
 
 
 def promised_strides(tensor: Strided) -> tuple[int | None, ...]:
-    """The tensor's strides, with None for each one that PyTorch does not promise."""
+    """Return the tensor's strides, with None for each one that PyTorch does not promise."""
     promise = tensor.storage.promise
     return tuple(
         stride if promise is StridePromise.EXACT or (promise is StridePromise.FORMAT and extent > 1) else None
@@ -47,7 +47,7 @@ def promised_strides(tensor: Strided) -> tuple[int | None, ...]:
 
 
 def judged_strides(case: Case, tensor: Strided) -> tuple[int | None, ...]:
-    """Like `promised_strides`. A compiler promises only those that lead from one element to another."""
+    """Return the strides to check. For a compiler, those of size-1 axes and empty tensors are left out."""
     promised = promised_strides(tensor)
     if not case.options.get(Feature.COMPILED_STRIDES):
         return promised
@@ -106,7 +106,7 @@ def _compare_contents(
 
 
 def _malformed_placement(observed: Observation) -> Verdict | None:
-    """Strides or storages that do not fit the adapter's own outputs are its fault, not the framework's."""
+    """Blame the adapter if the strides or storages that it reports do not fit its own outputs."""
     shapes = [np.shape(output) for output in observed.outputs]
     if observed.strides is not None and list(map(len, observed.strides)) != list(map(len, shapes)):
         message = f"Observation.strides is {observed.strides}, which does not fit outputs of shapes {shapes}"
@@ -140,7 +140,7 @@ def _compare_placement(case: Case, expected: Expected, observed: Observation) ->
 
 
 def compare(case: Case, expected: Expected, observed: Observation, transformed: bool = False) -> Verdict:
-    """The ways in which the observation is wrong, if any. `transformed` allows for Winograd and FFT."""
+    """Return the verdict on an observation. `transformed` allows the rounding of Winograd and FFT."""
     got = f"{len(observed.outputs)} outputs and {len(observed.buffers)} buffers"
     if (len(observed.outputs), len(observed.buffers)) != (len(expected.outputs), len(expected.buffers)):
         return _mismatch("shape", f"got {got}, not {len(expected.outputs)} and {len(expected.buffers)}")

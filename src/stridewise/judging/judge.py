@@ -17,7 +17,7 @@ from stridewise.verdict import ADAPTER_LIMIT, MATCHED, Attempt, Outcome, Verdict
 from stridewise.worker.examples import builds_on_examples, on_own_data
 from stridewise.worker.executor import Executor
 
-# These say that the backend is broken, whatever its arguments were.
+# These exceptions mean that the backend is broken, and not that it refused invalid arguments.
 _NEVER_A_REFUSAL = (
     ADAPTER_LIMIT,
     "ImportError",
@@ -30,13 +30,13 @@ _FRESH_TRIES = 3
 
 
 def usable_dtypes(executor: Executor) -> list[str]:
-    """The backend's dtypes, less those that its device lacks."""
+    """Return the backend's dtypes, without those that its device lacks."""
     missing = executor.start().missing_dtypes
     return [dtype for dtype in executor.backend.dtypes if dtype not in missing]
 
 
 def control_on(executor: Executor, case: Case) -> Case:
-    """A small valid Case like this one, in a dtype that the backend has."""
+    """Return a small valid Case like this one, in a dtype that the backend has."""
     dtypes = usable_dtypes(executor)
     return control_for(case, "float32" if "float32" in dtypes else dtypes[0])
 
@@ -58,7 +58,7 @@ def _why_unsupported(executor: Executor, case: Case) -> str | None:
 
 
 def _expectation(executor: Executor, case: Case) -> Expected | InvalidArgument | Verdict:
-    """The right result, the reason why the Case must be refused, or the verdict that it cannot be judged."""
+    """Return the oracle's result, the error with which the Case must be refused, or why it is unsupported."""
     if (reason := _why_unsupported(executor, case)) is not None:
         return Verdict(Outcome.UNSUPPORTED, message=reason)
     try:
@@ -73,13 +73,16 @@ def _expectation(executor: Executor, case: Case) -> Expected | InvalidArgument |
 def _judge_refusal(
     executor: Executor, case: Case, broken: InvalidArgument, patches: Sequence[Patch]
 ) -> Verdict:
-    """An exception counts as a refusal only if the backend gets a valid Case right straight afterwards."""
+    """Judge a Case with invalid arguments, which the backend must refuse with an exception.
+
+    The exception counts as a refusal only if the backend gets a valid Case right straight afterwards.
+    """
     if not any(rule.startswith(executor.backend.enforces) for rule in broken.rules):
         return Verdict(Outcome.UNSUPPORTED, message=f"it need not refuse {', '.join(broken.rules)}")
     earlier_failures = tuple(executor.failures)
     result = executor.execute(case, patches)
     if not isinstance(result, Verdict):
-        # A kernel that ran on invalid arguments may have damaged the heap. No later Case should pay for it.
+        # A kernel that ran on invalid arguments may have damaged the heap, which could fail later Cases.
         executor.restart()
         return Verdict(Outcome.MISMATCH, "accepted", str(broken))
     if result.outcome is not Outcome.ERROR or result.symptom in _NEVER_A_REFUSAL:
@@ -94,7 +97,7 @@ def _judge_refusal(
 
 
 def _noted(executor: Executor, attempt: Attempt, verdict: Verdict, earlier: list[Attempt]) -> Verdict:
-    """Give the failure those that came `earlier` in its worker, and add it to these and to the worker's."""
+    """Attach the worker's earlier failures to this one, and remember this one for later failures."""
     verdict = replace(verdict, earlier_failures=tuple(earlier))
     if verdict.outcome in (Outcome.CRASH, Outcome.TIMEOUT):  # the worker is gone, and its damage with it
         earlier.clear()
@@ -105,7 +108,7 @@ def _noted(executor: Executor, attempt: Attempt, verdict: Verdict, earlier: list
 
 
 def judge_leading(executor: Executor, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Verdict]:
-    """The verdicts of the first Case, and of as many more as a fast backend runs with it."""
+    """Judge the first Case, and as many following ones as a fast backend runs in the same request."""
     ready: list[tuple[Case, Expected | Verdict]] = []
     for case in cases if executor.runs_ahead else cases[:1]:
         expected = _expectation(executor, case)
@@ -135,12 +138,12 @@ def judge_leading(executor: Executor, cases: Sequence[Case], patches: Sequence[P
 
 
 def judge(executor: Executor, case: Case, patches: Sequence[Patch] = ()) -> Verdict:
-    """The verdict of one run. Raises UndefinedBehavior for a Case that has no right answer."""
+    """Run the Case once and return its verdict. Raises UndefinedBehavior if it has no right answer."""
     return judge_leading(executor, [case], patches)[0]
 
 
 def judge_without_example(executor: Executor, case: Case) -> Verdict | None:
-    """The verdict when the Case is built on its own data. None if the backend does that anyway."""
+    """Judge the Case when it is compiled on its own data. Return None if the backend always does that."""
     if not builds_on_examples(executor.backend):
         return None
     executor.restart()
@@ -148,7 +151,7 @@ def judge_without_example(executor: Executor, case: Case) -> Verdict | None:
 
 
 def judge_afresh(executor: Executor, case: Case, patches: Sequence[Patch] = ()) -> Verdict:
-    """The first failure in a few runs after a restart, or else the last verdict."""
+    """Restart the worker and run the Case a few times. Return the first failure, or the last verdict."""
     executor.restart()
     for _ in range(_FRESH_TRIES):
         verdict = judge(executor, case, patches)

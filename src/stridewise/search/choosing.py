@@ -1,4 +1,4 @@
-"""Picks the drawn Cases that are worth a slow backend's time."""
+"""Picks, from many drawn Cases, those that are most worth the time of a slow backend."""
 
 import math
 from collections import Counter
@@ -13,16 +13,19 @@ from stridewise.oracle.errors import InvalidArgument
 from stridewise.oracle.interpreter import events
 from stridewise.search.features import argument_sorts, features, links
 
-_PAIR_WEIGHT = 0.03  # against 1 for a feature that has not been seen
-# Costs are in compiles of the simplest Case.
+_PAIR_WEIGHT = 0.03  # the score of a new pair of features, where a new feature scores 1
+# What each step adds to a compile. The unit of all costs is one compile of the simplest Case.
 _STEP_COST = 0.4
-# An emulator gives each element of a sum up to 256 threads, and this many threads or terms take one compile.
+# A kernel uses up to 256 threads for one sum. Emulating 150,000 threads takes as long as one compile.
 _THREADS_FOR_A_SUM, _THREADS_IN_A_COMPILE = 256, 150_000
-_LARGE_SHARE = 0.15  # what large Cases may cost for each Case that is run
+_LARGE_SHARE = 0.15  # each Case that is run earns this much time for large Cases
 
 
 def emulation_cost(case: Case) -> float:
-    """An estimate from the sizes alone, so that a seed gives the same Cases on any machine."""
+    """Estimate how long the CUDA emulator needs for the Case, in units of one compile.
+
+    The estimate uses only sizes, so that a seed gives the same Cases on any machine.
+    """
     threads = 0
     with suppress(InvalidArgument):
         for event in events(case):
@@ -42,25 +45,25 @@ class _Candidate(NamedTuple):
 
 
 class Chooser:
-    """Prefers what one search has seldom met, and keeps large Cases to a tier of their own."""
+    """Prefers Cases with features that this search has seldom met, and limits the time for large ones."""
 
     def __init__(self, examples: float = math.inf, *, emulated: bool = False) -> None:
         self._emulated = emulated
         self._seen: Counter[object] = Counter()
         self._pairs: set[tuple[str, str]] = set()
         self._largest = _LARGE_SHARE * examples
-        self._debt = 0.0  # what the last large Case cost, less the share of the Cases since
+        self._debt = 0.0  # the cost of the last large Case that later Cases have not yet earned back
         self._picks = 0
 
     def _candidate(self, case: Case) -> _Candidate:
         names, emulation = features(case), emulation_cost(case) if self._emulated else 0
-        if "empty" in names:  # it leaves its other features untried
+        if "empty" in names:  # with no elements, its other features are not really tested
             return _Candidate(case, ["empty"], set(), emulation)
         singles: list[object] = [*names, *links(case), *argument_sorts(case)]
         return _Candidate(case, singles, set(combinations(names, 2)), emulation)
 
     def _worth(self, candidate: _Candidate) -> float:
-        """What the Case would add to those so far, for what it would cost."""
+        """Score a Case by the rare features that it would add, divided by its estimated cost."""
         rarity = math.fsum(1 / (1 + self._seen[single]) ** 2 for single in candidate.singles)
         new_pairs = len(candidate.pairs - self._pairs)
         cost = 1 + _STEP_COST * len(candidate.case.steps) + candidate.emulation
@@ -76,9 +79,9 @@ class Chooser:
         self._picks += 1
 
     def choose(self, drawn: Sequence[Case], count: int) -> list[Case]:
-        """Up to `count` of the Cases: in turn the one that is worth most, and any one.
+        """Return up to `count` of the Cases.
 
-        What a Case lacks is no feature, yet decides which fast paths it takes.
+        Every second pick is random, because scoring favours complex Cases and would miss fast paths.
         """
         left, chosen = list(map(self._candidate, drawn)), list[Case]()
         while len(chosen) < count and (affordable := list(filter(self._is_affordable, left))):

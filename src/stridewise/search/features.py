@@ -1,4 +1,4 @@
-"""Names for what a Case exercises, so that a report can say what a run reached."""
+"""Names what a Case exercises, such as "dilation" or "channels_last", for reports and for picking Cases."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -62,7 +62,7 @@ def features(case: Case) -> list[str]:
 
 
 def links(case: Case) -> set[tuple[str, str]]:
-    """Each two operations of which the second takes what the first made or wrote. Passes match on these."""
+    """Return the pairs of operations of which the second reads what the first made or wrote."""
     last_op: dict[str, str] = {}
     found: set[tuple[str, str]] = set()
     for step in case.steps:
@@ -85,7 +85,7 @@ def _sorts_of(value: object) -> Iterator[str]:
 
 
 def argument_sorts(case: Case) -> set[tuple[str, str, str]]:
-    """Each operation with an argument and its sort, such as ("roll", "shifts", "negative")."""
+    """Return each operation with an argument and its sort, such as ("roll", "shifts", "negative")."""
     return {
         (step.op, name, sort)
         for step in case.steps
@@ -96,7 +96,7 @@ def argument_sorts(case: Case) -> set[tuple[str, str, str]]:
 
 @dataclass
 class Coverage:
-    """How often each feature occurred, and which pairs of them occurred in one Case."""
+    """Counts how often each feature occurred, and notes which pairs of features occurred in one Case."""
 
     singles: Counter[str] = field(default_factory=Counter)
     pairs: set[tuple[str, str]] = field(default_factory=set)

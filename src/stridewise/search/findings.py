@@ -1,4 +1,4 @@
-"""What one search has found so far."""
+"""Collects the counts and the failures of one search."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -10,26 +10,26 @@ from stridewise.search.features import Coverage
 from stridewise.shrink.shrinker import Failure
 from stridewise.verdict import FAILED, MATCHED, Outcome
 
-_LISTED_CASES = 10_000  # a search for hours would fill its report with fingerprints
+_LISTED_CASES = 10_000  # a report lists no more fingerprints than this for one search
 
 
 @dataclass
 class Findings:
     counts: Counter[Outcome] = field(default_factory=Counter)
-    reused: int = 0  # of the counts, the Cases that are refills or resizes of another
+    reused: int = 0  # counted Cases that reran another's compile with other data or shapes
     aftershocks: int = 0  # Cases that failed only because an earlier failure had damaged the worker
     screened: int = 0  # further programs that only a part of the compiler examined
     screen_hits: int = 0  # those of them that were then run in full, and so are among the counts
-    accepted: int = 0  # of the `known`, the failures that a baseline accepts
+    accepted: int = 0  # failures that count as `known` because a baseline accepts them
     failures: list[Failure] = field(default_factory=list)  # distinct and shrunk
-    # By the Case's fingerprint: how each one fails that no known defect excuses.
+    # The outcome and symptom of each failure that no known defect excuses, by its Case's fingerprint.
     failing: dict[str, str] = field(default_factory=dict)
-    flaws: dict[str, list[Flaw]] = field(default_factory=dict)  # of those Cases, as far as they are listed
+    flaws: dict[str, list[Flaw]] = field(default_factory=dict)  # the details of those failures
     # The fingerprints of the other Cases, under "matched", "unsupported", "known error" and so on.
     cases: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    # For each entry, the failures that it explains, by the kind of evidence.
+    # For each known defect, how many failures it explains, by the kind of evidence.
     evidence: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    covered: Counter[str] = field(default_factory=Counter)  # Cases for which each entry's predicate holds
+    covered: Counter[str] = field(default_factory=Counter)  # Cases that meet each known defect's condition
     fallbacks: Counter[str] = field(default_factory=Counter)
     unsupported: Counter[str] = field(default_factory=Counter)
     coverage: Coverage = field(default_factory=Coverage)
@@ -60,7 +60,7 @@ class Findings:
             self.cases[f"known {outcome}" if verdict.failed else outcome].append(name)
 
     def count(self, decision: Decision, covering: Iterable[str], *, reused: bool) -> None:
-        """`covering` are the ids of the entries whose predicate holds for the Case."""
+        """Count one decided Case. `covering` holds the ids of the known defects whose condition it meets."""
         verdict, attribution = decision.verdict, decision.attribution
         self.counts[decision.outcome] += 1
         self._list(decision)

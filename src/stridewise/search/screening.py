@@ -1,4 +1,7 @@
-"""Tries many programs on a part of a slow compiler, to find those that are worth running on all of it."""
+"""Tries many programs on a fast part of a slow compiler, to find those worth running on all of it.
+
+A screen is a patch that skips the compiler's slow stages. A program that fails with it is a hit.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle
@@ -13,12 +16,12 @@ from stridewise.defects.referee import Referee
 from stridewise.judging.judge import judge
 from stridewise.verdict import Outcome, Verdict
 
-# More in one graph would be cheaper still, but one that is refused costs the others a second try.
+# This many programs share one graph. If one of them fails, all must be run again, each alone.
 _GROUP = 4
 
 
 class Screen:
-    """It decides nothing: a screen can be wrong where the compiler is right, and the reverse."""
+    """Finds hits. Only a full run judges one, because a screen can fail where the compiler is right."""
 
     def __init__(self, referee: Referee) -> None:
         self._referee, executor = referee, referee.executor
@@ -34,11 +37,11 @@ class Screen:
 
     @property
     def fits(self) -> bool:
-        """Can some screen be applied to this version of the framework?"""
+        """Whether any of the backend's screens can be applied to this version of the framework."""
         return bool(self._screens)
 
     def _can_screen(self, case: Case) -> bool:
-        """With dynamic shapes the stages that a screen keeps are the slow ones, so it would spare little."""
+        """Leave out unsupported Cases, and those with dynamic shapes, on which a screen saves little time."""
         is_dynamic = case.options.get(Feature.DYNAMIC_SHAPES)
         return not is_dynamic and self._referee.executor.backend.unsupported(case) is None
 
@@ -54,7 +57,7 @@ class Screen:
         return verdict.failed
 
     def hits(self, cases: Sequence[Case], has_time: Callable[[], bool]) -> Iterator[Case]:
-        """Those of the Cases that fail a screen, each alone, in a way that no known defect explains."""
+        """Yield the Cases that fail a screen when run alone, in a way that no known defect explains."""
         supported = list(filter(self._can_screen, cases))
         joinable = list(filter(is_joinable, supported))
         groups = [joinable[start : start + _GROUP] for start in range(0, len(joinable), _GROUP)]

@@ -1,4 +1,4 @@
-"""Draws Cases, has them judged, and has the new failures shrunk."""
+"""Searches one strategy for failures: draws Cases, has each judged, and shrinks the new failures."""
 
 import contextlib
 import math
@@ -25,52 +25,56 @@ from stridewise.shrink.shrinker import Failure, Redraw, Shrinker
 from stridewise.strategies.changes.variations import refills, resizes
 from stridewise.verdict import MATCHED, Outcome, Verdict
 
-# A strategy is spent, or useless to the backend, once this many batches in a row ran nothing new.
+# A search ends once this many batches in a row held no new Case that the backend supports.
 _IDLE_BATCHES = 25
-# Hypothesis gives an empty batch only after hundreds of tries, so fewer of those are enough.
+# It ends sooner if the batches are empty, because each of those has cost hundreds of rejected draws.
 _EMPTY_BATCHES = 2
 _REMEMBERED_CASES = 100_000
-# For all refills of one Case. A large result has many values already, and emulating it outlasts a compile.
+# The most output elements for all reruns of one Case with other data. Emulating more outlasts a compile.
 _REFILLED_ELEMENTS = 10_000
-_PICKED, _PICKED_FROM = 4, 3  # a selective search runs this many Cases of that many batches
-_MAX_HANGS = 2  # each costs a whole timeout
+_PICKED, _PICKED_FROM = 4, 3  # a selective search runs this many Cases out of that many batches
+_MAX_HANGS = 2  # a search ends after this many, since each costs a whole timeout
+
+Batch = dict[Case, Redraw]
 
 
 @dataclass(frozen=True)
 class Plan:
-    name: str  # part of each seed, and the key in the example database
-    examples: float  # programs to run; unsupported ones do not count
+    """What one search should do, and its limits."""
+
+    name: str  # goes into each seed, and is the key in the example database
+    examples: float  # how many programs to run; unsupported ones do not count
     seed: int = 0
-    shard: int = 0
+    shard: int = 0  # this search takes every `shards`-th batch, starting with this one
     shards: int = 1
-    seconds: float = math.inf  # for drawing and running
-    deadline: float = math.inf  # on time.monotonic(), for shrinking too
+    seconds: float = math.inf  # the time for drawing and running
+    deadline: float = math.inf  # the time.monotonic() at which shrinking must end too
     shrink_seconds: float = 30
     max_failures: int = 1
-    fills: int = 1
-    shapes: int = 1  # for each symbolic compile
+    fills: int = 1  # how many sets of data each compiled program gets
+    shapes: int = 1  # how many shapes each program with symbolic shapes gets
     by_hypothesis: bool = False  # whether Hypothesis draws and shrinks, in place of the fixed sample
-    database: ExampleDatabase | None = None
-    admits: Callable[[Case], bool] = lambda case: True
+    database: ExampleDatabase | None = None  # keeps shrunk failures, which the next search tries first
+    admits: Callable[[Case], bool] = lambda case: True  # shrinking tries only Cases for which this holds
     simpler: Callable[[Case], Iterable[Case]] = lambda case: ()  # further changes for shrinking to try
     earlier: Sequence[Case] = ()  # these are tried first, and count among the examples
-    batches_at_once: int = 1  # how many go to the executor in one list
-    selective: bool = False  # whether to run only some of the drawn Cases, as `Chooser` picks them
-    screened: int = 0  # further programs to screen for each one that is run
-    counts_covered: bool = True  # whether to ask each known defect's predicate about every Case
+    batches_at_once: int = 1  # how many batches go to the executor in one list
+    selective: bool = False  # whether to run only those drawn Cases that `Chooser` picks
+    screened: int = 0  # how many further programs `Screen` examines for each one that is run
+    counts_covered: bool = True  # whether to count the Cases that meet each known defect's condition
 
 
 def _ops(case: Case) -> set[str]:
     return {step.op for step in case.steps}
 
 
-def _look(verdict: Verdict) -> tuple[str, ...]:
-    """What two failures of one bug have in common before they are shrunk."""
+def _sign_of_bug(verdict: Verdict) -> tuple[str, ...]:
+    """Return what two failures of one bug have in common even before they are shrunk."""
     return (cause_key(flaws_of(verdict)[0]),) if verdict.outcome is Outcome.ERROR else verdict.signature
 
 
-def _best_of(batches: Iterator[dict[Case, Redraw]], chooser: Chooser) -> Iterator[dict[Case, Redraw]]:
-    """Smaller batches, each of which is picked from several."""
+def _best_of(batches: Iterator[Batch], chooser: Chooser) -> Iterator[Batch]:
+    """Yield small batches, each made of the Cases that the chooser picks from several drawn batches."""
     while True:
         drawn = {case: redraw for batch in islice(batches, _PICKED_FROM) for case, redraw in batch.items()}
         yield {case: drawn[case] for case in chooser.choose(list(drawn), _PICKED)}
@@ -87,27 +91,31 @@ class Search:
         self._on_failure = on_failure
         self._met: list[tuple[tuple[str, ...], set[str]]] = []
         self._seen: set[str] = set()
-        self._empty_batches = 0  # since a Case last ran
-        self._screen_next: Callable[[], None] = lambda: None  # screens one program's share
+        self._empty_batches = 0  # counted since a Case last ran
+        self._screen_next: Callable[[], None] = lambda: None  # called after each program that is run
         self._key = f"stridewise/{referee.executor.backend.name}/{plan.name}".encode()
 
     @property
     def programs_run(self) -> int:
-        """How many count towards the plan's examples so far. Another thread may ask."""
+        """The number of programs so far that count towards the plan's examples. Any thread may read it."""
         counts = self.findings.counts
         tried = sum(counts[outcome] for outcome in Outcome if outcome is not Outcome.UNSUPPORTED)
         return tried - self.findings.reused - self.findings.screen_hits
 
     def _is_distinct(self, decision: Decision) -> bool:
-        """The same exception is taken for the same bug, and so is the same symptom with the same ops."""
+        """Tell whether the failure differs from those so far, and so is worth shrinking.
+
+        Two failures count as one bug if they raise the same exception, or if they have the same symptom and
+        the later Case holds all the operations of the earlier one.
+        """
         if known := decision.attribution.ids:
             return all(failure.attribution.ids != known for failure in self.findings.failures)
-        look, ops = _look(decision.verdict), _ops(decision.case)
+        look, ops = _sign_of_bug(decision.verdict), _ops(decision.case)
         is_exception = decision.verdict.outcome is Outcome.ERROR
         return not any(look == met and (is_exception or met_ops <= ops) for met, met_ops in self._met)
 
     def _decide(self, case: Case, verdict: Verdict) -> Decision:
-        """The referee's decision. A failure is kept while that is pending, which can take many compiles."""
+        """Ask the referee. That can take many compiles, so a failure is saved first."""
         if not verdict.failed:
             return self.referee.decide(case, verdict)
         self.findings.failures.append(Failure(case, verdict, undecided=True))
@@ -118,7 +126,7 @@ class Search:
         return decision
 
     def _investigate(self, decision: Decision, redraw: Redraw | None) -> None:
-        """Keep the failure as it is at once, and put the shrunk one in its place when that is ready."""
+        """Record the failure at once, shrink it, and replace it by the shrunk one."""
         plan, failures = self.plan, self.findings.failures
         failures.append(Failure.of(decision))
         self._on_failure(self.findings)
@@ -129,13 +137,15 @@ class Search:
             failures.append(shrunk)
         self._on_failure(self.findings)
         if not decision.attribution.defects:
-            self._met += [(_look(decision.verdict), _ops(case)) for case in (decision.case, shrunk.case)]
+            self._met += [
+                (_sign_of_bug(decision.verdict), _ops(case)) for case in (decision.case, shrunk.case)
+            ]
         if plan.database:
             plan.database.save(self._key, files.dumps(shrunk.case).encode())
 
     def _record(self, decision: Decision, redraw: Redraw | None, *, reused: bool = False) -> None:
         case, verdict, findings = decision.case, decision.verdict, self.findings
-        # Only a Case that passed is varied, so counting its variations would make each predicate look wide.
+        # Only Cases that pass are varied, so counting variations would make each condition look too wide.
         is_counted = verdict.failed or (verdict.outcome in MATCHED and not reused)
         asked = self.referee.standings.defects if is_counted and self.plan.counts_covered else ()
         covering = [defect.id for defect in asked if defect.applies(case)]
@@ -144,9 +154,9 @@ class Search:
             self._investigate(decision, redraw)
 
     def try_leading(self, cases: Sequence[Case], redraws: Mapping[Case, Redraw] = {}) -> list[Decision]:
-        """Judge and count the first Case, and those that the backend runs with it."""
+        """Judge and count the first Case, and any following ones that a fast backend runs with it."""
         referee = self.referee
-        # Running ahead would replace the build that a Case's variations are about to use.
+        # Running further Cases would replace the build that this one's variations are about to use.
         varied = self.plan.fills > 1 or cases[0].options.get("symbolic")
         verdicts = judge_leading(referee.executor, cases[:1] if varied else cases, referee.patches)
         decisions = []
@@ -159,7 +169,7 @@ class Search:
         return sum(not failure.attribution.defects for failure in self.findings.failures)
 
     def _reason_to_stop(self) -> str:
-        """Why the search should end early; empty if it should go on."""
+        """Return why the search should end early, or an empty string if it should go on."""
         findings, new_failures = self.findings, self._new_failures()
         fails_everything = new_failures > 0 and findings.failed > 100 + 10 * findings.matched
         hangs = findings.counts[Outcome.TIMEOUT]
@@ -179,7 +189,7 @@ class Search:
                 database.delete(self._key, entry)
 
     def _variations(self, case: Case) -> Iterator[Case]:
-        """Cases with other shapes or other data that can run on this one's compile."""
+        """Yield the Case with other shapes or other data, which can run without a new compile."""
         if case.options.get("symbolic"):
             yield from resizes(case, self.plan.shapes - 1)
         elements = 0
@@ -208,7 +218,7 @@ class Search:
             self._record(self._decide(variation, verdict), None, reused=True)
 
     def _try_batch(self, batch: Sequence[Case], room: float, redraws: Mapping[Case, Redraw]) -> int:
-        """Run the Cases that have not been run yet, `room` of them at most, and tell how many that was."""
+        """Run at most `room` of the Cases that have not been run yet, and return how many were run."""
         cases, ran = list(self._unseen(batch)), 0
         while cases and ran < room and not self._reason_to_stop():
             wanted = cases[: int(min(room - ran, len(cases)))]
@@ -221,8 +231,8 @@ class Search:
                     self._screen_next()
         return ran
 
-    def _batches(self, strategy: st.SearchStrategy[Case], name: str) -> Iterator[dict[Case, Redraw]]:
-        """This shard's batches without end. Each Case comes with the way to draw it again."""
+    def _batches(self, strategy: st.SearchStrategy[Case], name: str) -> Iterator[Batch]:
+        """Yield this shard's batches without end. Each maps its Cases to the functions that shrink them."""
         plan = self.plan
         for number in count(plan.shard, plan.shards):
             seed = batch_seed(plan.seed, name, number)
@@ -233,11 +243,11 @@ class Search:
             yield dict(batch)
 
     def _screening(self, strategy: st.SearchStrategy[Case]) -> Iterator[None]:
-        """Each step screens one program's share of further ones, and runs the hits."""
-        screen, drawn = Screen(self.referee), dict[Case, Redraw]()
+        """At each step, screen some further programs, and run in full those that fail the screen."""
+        screen, drawn = Screen(self.referee), Batch()
         batches = _best_of(self._batches(strategy, f"{self.plan.name}, screened"), Chooser())
         while screen.fits:
-            # Each batch has a Case that is new to `drawn`, unless the strategy is spent.
+            # Each batch has a Case that is new to `drawn`, unless the strategy has no more.
             for _ in range(self.plan.screened):
                 if len(drawn) < self.plan.screened:
                     drawn |= next(batches)
@@ -249,6 +259,7 @@ class Search:
             yield
 
     def run(self, strategy: st.SearchStrategy[Case]) -> Findings:
+        """Search until the plan's examples are run or one of its limits is reached."""
         plan, findings = self.plan, self.findings
         if plan.database and plan.shard == 0:
             self._replay_database(plan.database)
@@ -261,7 +272,7 @@ class Search:
                 batches, Chooser(plan.examples, emulated=self.referee.executor.start().emulated)
             )
         while True:
-            redraws: dict[Case, Redraw] = {}
+            redraws: Batch = {}
             for batch in islice(batches, plan.batches_at_once):
                 redraws |= batch
                 idle_batches += 1

@@ -22,13 +22,13 @@ from stridewise.verdict import MATCHED, Outcome, Verdict
 # fails, and the last Case for which that holds is its result.
 Redraw = Callable[[Callable[[Case], bool]], None]
 
-# Parts of the time limit.
-_LOCATING_SHARE = 0.25
+_LOCATING_SHARE = 0.25  # of the time limit, kept for finding the stage at fault
+# The shares of the remaining time after which the first two phases of shrinking end.
 _SIMPLIFYING_UNTIL, _REDRAWING_UNTIL = 0.6, 0.8
 
 
 class OutOfTime(BaseException):
-    """Shrinking has used its time. It is no Exception, so that it also ends a Hypothesis run."""
+    """The time for experiments on a failure is used up. As a BaseException, it also stops Hypothesis."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Failure:
     case: Case
     verdict: Verdict
     attribution: Attribution = field(default_factory=Attribution)  # the known defects behind it
-    passes: tuple[str, ...] = ()  # phrases such as "with bias=None"
+    passes: tuple[str, ...] = ()  # the changes that make it pass, such as "with bias=None"
     minimal: bool = False  # no single change makes it simpler
     recurs: bool = True  # False if it did not fail again in a fresh worker
     stage: str | None = None  # the stage or pass at fault
@@ -52,7 +52,7 @@ class Failure:
 
 
 def as_users_see_it(referee: Referee, failure: Failure) -> Failure:
-    """The failure without the referee's cures, or if it then hides, with a note that it needs them."""
+    """Run the failure without the referee's cures. If it then differs, note that it needs those cures."""
     if not referee.cured:
         return failure
     uncured = judge_afresh(referee.executor, failure.case)
@@ -62,7 +62,7 @@ def as_users_see_it(referee: Referee, failure: Failure) -> Failure:
 
 
 def _broken_rules(case: Case) -> tuple[str, ...] | None:
-    """The numbers of the rules that the Case breaks; None if it cannot be judged at all."""
+    """Return the numbers of the rules that the Case breaks, or None if it cannot be judged at all."""
     try:
         validate(case)
         evaluate(case)
@@ -74,7 +74,7 @@ def _broken_rules(case: Case) -> tuple[str, ...] | None:
 
 
 def _signature(verdict: Verdict) -> tuple[str, ...]:
-    """What a smaller Case must share. One function may raise one type of exception for many causes."""
+    """Return what a smaller Case's failure must share with this one to count as the same bug."""
     is_exception = verdict.outcome is Outcome.ERROR
     return (*verdict.signature, cause_key(flaws_of(verdict)[0])) if is_exception else verdict.signature
 
@@ -85,9 +85,10 @@ def _complexity(case: Case) -> tuple[int, int]:
 
 
 class Shrinker:
-    """Keeps to one bug: the same symptom or exception, broken rules, and known defects or none.
+    """Shrinks one failure, and accepts only smaller Cases that fail through the same bug.
 
-    A new failure is shrunk with the cures on that did not help it, so that it cannot turn into a known one.
+    They must show the same symptom or exception, break the same rules, and be explained by the same known
+    defects. For a new failure, the cures that did not help stay on, so that it cannot turn into a known one.
     """
 
     def __init__(
@@ -97,7 +98,7 @@ class Shrinker:
         admits: Callable[[Case], bool] = lambda case: True,
         simpler: Callable[[Case], Iterable[Case]] = lambda case: (),
     ) -> None:
-        """It tries no Case that `admits` refuses. `simpler` gives changes beside the usual ones."""
+        """Only Cases for which `admits` holds are tried. `simpler` adds changes to the usual ones."""
         self._simpler = simpler
         self._unshrunk = Failure.of(decision)
         self._executor, self._admits = referee.executor, admits
@@ -110,7 +111,7 @@ class Shrinker:
         self._deadline = math.inf
 
     def _judge(self, case: Case) -> Verdict | None:
-        """The verdict; None for a Case that is invalid in another way, or outside the domain."""
+        """Return the Case's verdict, or None if `admits` refuses it or it breaks other rules."""
         if case not in self._verdicts:
             if time.monotonic() > self._deadline:
                 raise OutOfTime
@@ -135,12 +136,12 @@ class Shrinker:
         ]
 
     def _simplify(self, case: Case) -> tuple[Case, bool]:
-        """Take single changes while they still fail. Also tells whether none is left."""
+        """Apply single changes as long as the Case still fails. Return it, and whether it is minimal."""
         visited, resume = {case}, 0
         try:
             while True:
                 changes = list(enumerate(changed for _, changed in self._changes(case)))
-                # Going on from the last success spares retrying what has just failed to help.
+                # Go on from the last change that helped, since those before it were just tried in vain.
                 for position, changed in changes[resume:] + changes[:resume]:
                     if changed not in visited and self._fails(changed):
                         case, resume = changed, position
@@ -192,20 +193,20 @@ class Shrinker:
         return replace(self._unshrunk, case=best, verdict=verdict, passes=passes, minimal=minimal)
 
     def _shrink_hang(self, seconds: float, redraw: Redraw | None) -> Failure:
-        """One whole timeout would outlast the shrinking, so only the result waits that long."""
+        """Shrink a hang under a short timeout, and then confirm the result under the full one."""
         with self._executor.impatient():
             shrunk = self._smallest(seconds, redraw)
         verdict = judge(self._executor, shrunk.case, self._referee.patches)
         return replace(shrunk, verdict=verdict) if verdict.outcome is Outcome.TIMEOUT else self._unshrunk
 
     def _is_caused_by_the_cures(self, shrunk: Failure) -> bool:
-        """Does it pass without the cures that were put on for shrinking? Then it is not what was found."""
+        """Tell whether the shrunk Case fails only with our cures on, and so is not the bug that was found."""
         if not (shrunk.cured and shrunk.attribution.cures_tried):
             return False
         return not judge_afresh(self._executor, shrunk.case, self._referee_of_the_run.patches).failed
 
     def shrink(self, seconds: float, redraw: Redraw | None = None) -> Failure:
-        """The smallest failure found in this time, with the stage at fault.
+        """Return the smallest failure that is found in this time, with the compiler stage at fault.
 
         `redraw` shrinks the choices behind the Case. Unlike a single change, it can lower a rank.
         """

@@ -1,1 +1,1 @@
-"""A run of the suite, as pytest and `stridewise run` share it."""
+"""Plans and runs the whole suite. The pytest plugin and `stridewise run` both use this package."""

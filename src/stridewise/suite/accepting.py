@@ -1,12 +1,15 @@
-"""Decides for one search which failures a baseline accepts, or groups them by cause for a new one."""
+"""Applies a baseline to one search, or records the search's failures for a new baseline.
+
+A baseline is a user's file of failures that should not turn a run red. It groups them by cause, which is our
+guess at which failures come from the same bug.
+"""
 
 import contextlib
 import json
 import re
 import time
 
-from stridewise.case import Case, InvalidCase, files
-from stridewise.case.validation import validate
+from stridewise.case import Case, files
 from stridewise.defects.baseline import Cause, Section, key_of, size_of, small_case
 from stridewise.defects.flaws import (
     Flaw,
@@ -20,35 +23,35 @@ from stridewise.defects.flaws import (
 )
 from stridewise.defects.referee import Decision, Referee
 from stridewise.judging.judge import judge
-from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
-from stridewise.oracle.interpreter import evaluate
+from stridewise.oracle.errors import UndefinedBehavior
 from stridewise.search.search import Plan
 from stridewise.shrink.shrinker import Failure, Shrinker
 from stridewise.strategies.changes.simplify import single_changes
+from stridewise.strategies.draw.retrying import has_an_answer
 from stridewise.verdict import MATCHED, Outcome, Verdict
 
 _PYTHON_WIDTH = 200
-# Changes that leave a Case its steps and sizes, so that a second bug in it would still show.
+# These changes keep the steps and sizes of a Case, so a second bug in it would still show after them.
 _KEEPS_THE_PROGRAM = re.compile(r"with \w+=|in float32|with # contiguous|with the data")
 
 
 class _Grouper:
-    """Finds out whether a failure has a given cause."""
+    """Assigns failures to causes, by running changed Cases and by shrinking."""
 
     def __init__(self, referee: Referee, plan: Plan) -> None:
         self._referee, self._plan = referee, plan
         self._seconds_left = plan.shrink_seconds * plan.max_failures
 
     def _passes(self, case: Case) -> bool:
-        try:
-            validate(case)
-            evaluate(case)
-        except (InvalidCase, InvalidArgument, UndefinedBehavior):
-            return False
-        return judge(self._referee.executor, case, self._referee.patches).outcome in MATCHED
+        executor, patches = self._referee.executor, self._referee.patches
+        return has_an_answer(case) and judge(executor, case, patches).outcome in MATCHED
 
     def plainly_has(self, cause: Cause, case: Case, flaw: Flaw) -> bool:
-        """Is it the same exception? Or has the Case the cause's operations, and passes by the same change?"""
+        """Tell without shrinking whether a failure has this cause.
+
+        An exception has it if the message is the same. A wrong result has it if the Case holds the cause's
+        operations, and passes after a change that also makes the cause's small Case pass.
+        """
         if cause_key(flaw) != cause_key(cause["failure"][0]):
             return False
         if flaw["kind"].startswith(Outcome.ERROR):
@@ -74,7 +77,7 @@ class _Grouper:
         )
 
     def shrunk(self, case: Case, verdict: Verdict) -> Cause:
-        """The failure as a cause of its own. All shrinking gets the time that a red search would spend."""
+        """Shrink the failure and describe it as a cause. All calls share one allowance of time."""
         start, failure = time.monotonic(), Failure(case, verdict)
         seconds = min(self._plan.shrink_seconds, self._seconds_left, self._plan.deadline - start)
         if seconds > 0:
@@ -85,7 +88,7 @@ class _Grouper:
 
 
 class Recorder:
-    """Accepts every failure of a search, and groups them by cause."""
+    """Accepts every failure of a search and groups them by cause, for --update-baseline."""
 
     def __init__(self, referee: Referee, plan: Plan) -> None:
         self._grouper, self._path = _Grouper(referee, plan), plan.name
@@ -105,14 +108,14 @@ class Recorder:
 
 
 class Acceptor:
-    """Accepts those failures of a search that the baseline records, and others of the same causes."""
+    """Accepts the failures that the baseline records, and failures of other Cases with the same causes."""
 
     def __init__(self, referee: Referee, plan: Plan, section: Section) -> None:
         self._referee, self._grouper = referee, _Grouper(referee, plan)
         self._section, self._path = section, plan.name
         self._other_cases = set(section.other_cases.get(plan.name, "").split())
         self._small_cases = {small_case(c): c for c in section.causes if c["found_in"] == plan.name}
-        self.refused: dict[str, str] = {}  # the reason, by fingerprint
+        self.refused: dict[str, str] = {}  # by a Case's fingerprint, why its failure was not accepted
         self.fixed: list[str] = []  # the kind and message of each cause whose small Case passes
 
     def worsened_small_cases(self) -> list[Case]:
@@ -122,9 +125,8 @@ class Acceptor:
             with contextlib.suppress(UndefinedBehavior):
                 verdict = judge(self._referee.executor, case, self._referee.patches)
                 if verdict.outcome in MATCHED:
-                    self.fixed.append(
-                        ": ".join([cause["failure"][0]["kind"], *cause["failure"][0]["message"][:1]])
-                    )
+                    flaw = cause["failure"][0]
+                    self.fixed.append(": ".join([flaw["kind"], *flaw["message"][:1]]))
                 elif verdict.failed and not is_no_worse(flaws_of(verdict), cause["failure"]):
                     worsened.append(case)
         return worsened
@@ -152,14 +154,12 @@ class Acceptor:
         )
 
     def _why_not(self, case: Case, verdict: Verdict) -> str | None:
-        flaws, otherwise = (
-            flaws_of(verdict),
-            "the failure is worse than, or other than, the one that it records",
-        )
+        flaws = flaws_of(verdict)
+        otherwise = "the failure is worse than, or other than, the one that it records"
         if recorded := self._recorded_flaws(case):
             return None if is_no_worse(flaws, recorded) else otherwise
         if recorded_manner := self._section.format_1.get(self._path, {}).get(fingerprint(case)):
-            # Such a file names only the first flaw, but no wrong output explains a write to an input.
+            # Format 1 records only the first symptom. A stray write to an input is a second bug all the same.
             spoils_inputs = not case.written_inputs and any(
                 v.symptom == "input contents" for v in verdict.further
             )
@@ -169,9 +169,9 @@ class Acceptor:
             return None if is_same else otherwise
         if fingerprint(case) in self._other_cases:
             return "there was no such failure when it was recorded"
-        return (
-            None if self._has_recorded_cause(case, verdict, flaws) else "the failure has none of its causes"
-        )
+        if self._has_recorded_cause(case, verdict, flaws):
+            return None
+        return "the failure has none of its causes"
 
     def accepts(self, case: Case, verdict: Verdict) -> bool:
         if reason := self._why_not(case, verdict):

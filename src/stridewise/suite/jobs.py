@@ -1,4 +1,8 @@
-"""Cuts a run into jobs, each one pytest item or one task of `stridewise run`."""
+"""Cuts a run into jobs. A job is one test under pytest, and one task of `stridewise run`.
+
+A job either runs the pinned Cases of one known defect, or searches one property for failures. A long search
+is split into shards, which are jobs that draw different Cases of the same property.
+"""
 
 import heapq
 import math
@@ -16,14 +20,14 @@ from stridewise.strategies.properties import PROPERTIES, Property
 from stridewise.suite.options import RunOptions, UsageError
 
 DEEP_FACTOR = 10
-_MAX_SHARDS = 8  # of a property that is searched for a number of examples
+_MAX_SHARDS = 8  # the most jobs into which a property with a set number of examples is cut
 
 
 @dataclass(frozen=True)
 class PinnedJob:
-    """Runs one known defect's pinned Cases, and tries its cure on them."""
+    """A job that checks whether a known defect's saved examples still fail, and its cure still works."""
 
-    backend: str  # as it was selected
+    backend: str  # as the user wrote it after --backend
     label: str  # the backend's name in reports
     family: str | None
     defect: str
@@ -38,13 +42,13 @@ class PinnedJob:
 
 @dataclass(frozen=True)
 class SearchJob:
-    """Searches one shard of one property."""
+    """A job that draws Cases of one property and runs them on one backend."""
 
     backend: str
     label: str
     family: str
     name: str
-    share: float  # of its family's examples, over all shards
+    share: float  # the part of its family's examples that the property gets, in all its shards together
     shard: int
     shards: int
 
@@ -60,7 +64,7 @@ class SearchJob:
         return prop.strategy(dtypes or backend.dtypes, backend.variants)
 
     def examples(self, backend: Backend, options: RunOptions) -> float:
-        """How many programs this shard should run; infinite if only the time budget ends it."""
+        """Return how many programs this shard should run, or infinity if only the time budget ends it."""
         wanted = _examples(backend, self.share, options)
         return math.inf if wanted is None else len(range(self.shard, wanted, self.shards))
 
@@ -69,16 +73,17 @@ Job = PinnedJob | SearchJob
 
 
 def _examples(backend: Backend, share: float, options: RunOptions) -> int | None:
-    """How many programs a property should run in all its shards; None if only the time budget ends it."""
+    """Return how many programs a property should run in all, or None if only the time budget ends it."""
     if options.max_examples or options.time_budget:
         return options.max_examples
     return math.ceil(backend.examples * share * (DEEP_FACTOR if options.deep else 1))
 
 
 def _shards(backend: Backend, share: float, options: RunOptions, workers_for_each: int) -> int:
-    """Into how many jobs a property is cut.
+    """Return the number of jobs into which a property is cut.
 
-    This decides which Cases are drawn, so the workers count only where the clock ends the search anyway.
+    That number decides which Cases are drawn. So it depends on the number of workers only in a run that ends
+    by the clock, which is not repeatable anyway.
     """
     if options.baseline:  # a file of format 1 holds the hashes of the Cases that one shard draws
         return 1
@@ -95,14 +100,14 @@ def _applies(prop: Property, backend: Backend) -> bool:
 
 
 def _label(selected: str, backends: dict[str, Backend]) -> str:
-    """A user's own backend is reported under its `name`, unless another in the run has that name too."""
+    """Return the backend's name in reports. A user's class gets its `name`, unless another shares that."""
     name = backends[selected].name
     is_shared = sum(backend.name == name for backend in backends.values()) > 1
     return selected if built_in_entry(selected) or is_shared else name
 
 
 def plan_jobs(names: Sequence[str], options: RunOptions, workers: int) -> list[Job]:
-    """The jobs in the order in which they should run: a backend at a time, and its longest jobs first."""
+    """Return all jobs in the order in which they should run: by backend, with the longest ones first."""
     backends = {name: load_backend(name) for name in names}
     properties = {name: [p for p in PROPERTIES if _applies(p, backend)] for name, backend in backends.items()}
     workers_for_each = math.ceil(workers / sum(map(len, properties.values())))
@@ -126,7 +131,7 @@ def plan_jobs(names: Sequence[str], options: RunOptions, workers: int) -> list[J
 
 
 def selected_jobs(jobs: Sequence[Job], only: Sequence[str]) -> list[Job]:
-    """The jobs that `--only` names, and the pinned Cases of the families that those search."""
+    """Return the jobs that `--only` names, and the pinned jobs of the families that those search."""
 
     def is_named(job: Job) -> bool:
         return job.path in only or job.path.partition("/")[0] in only
@@ -143,18 +148,24 @@ def selected_jobs(jobs: Sequence[Job], only: Sequence[str]) -> list[Job]:
 
 @dataclass(frozen=True)
 class TimeSlice:
-    """What a search gets of the time budget, if it starts when `planned_rest` seconds of it are left."""
+    """The part of the time budget that one search gets.
+
+    `planned_rest` is how much of the budget should be left when that search starts.
+    """
 
     seconds: float = math.inf
     planned_rest: float = math.inf
 
     def shortened(self, rest: float) -> float:
-        """The seconds if only `rest` are left: all later searches share a delay, so each gets some."""
+        """Return the seconds for the search if only `rest` seconds of the budget are left.
+
+        When the run is late, all remaining searches are cut by the same factor, so none is left out.
+        """
         return self.seconds if rest >= self.planned_rest else self.seconds * max(rest, 0) / self.planned_rest
 
 
 def time_slices(jobs: Sequence[Job], options: RunOptions, workers: int) -> dict[Job, TimeSlice]:
-    """Each job's part of the time budget, some of which stays free for uneven ends."""
+    """Divide the time budget among the searches. A little is kept free, since workers end unevenly."""
     searches = [job for job in jobs if isinstance(job, SearchJob)]
     if not (budget := options.time_budget):
         return dict.fromkeys(jobs, TimeSlice())

@@ -1,4 +1,4 @@
-"""The options of a run."""
+"""Declares and checks the command-line options that `stridewise run` and the pytest plugin share."""
 
 import argparse
 import math
@@ -44,7 +44,7 @@ class RunOptions:
 
     @classmethod
     def parsed(cls, arguments: argparse.Namespace, seed: int | None, deep: bool) -> "RunOptions":
-        """Without a seed, a deep run gets a random one."""
+        """Build the options from parsed arguments. The default seed is 0, or random in a deep run."""
         given = {f.name: getattr(arguments, f.name) for f in fields(cls) if f.name not in ("seed", "deep")}
         if seed is None:
             seed = secrets.randbits(32) if deep else 0
@@ -56,13 +56,13 @@ class RunOptions:
         return self.deep or self.time_budget is not None
 
     def replay_options(self, backend: str) -> list[str]:
-        """The options with which `stridewise replay` runs a Case as this run did."""
+        """Return the options with which `stridewise replay` runs a Case as this run did."""
         switches = {"--emulate": self.emulate, "--cured": self.cured}
         return [f"--backend={backend}", *(flag for flag, is_on in switches.items() if is_on)]
 
 
 def at_least(lowest: float, convert: Callable[[str], Any]) -> Callable[[str], Any]:
-    """An argument type for finite numbers from `lowest` up."""
+    """Return an argparse type that accepts finite numbers from `lowest` up."""
 
     def number(text: str) -> Any:
         if not lowest <= (value := convert(text)) < math.inf:
@@ -73,7 +73,7 @@ def at_least(lowest: float, convert: Callable[[str], Any]) -> Callable[[str], An
 
 
 def output_file(text: str) -> str:
-    """An argument type for a file to write. It is tried now, so that an hour's run does not end in vain."""
+    """Check that a file can be written at this path, so that a long run does not end in vain."""
     try:
         path = Path(os.path.realpath(text))
         if path.exists() and not path.is_file():
@@ -95,21 +95,29 @@ def _output_folder(text: str) -> str:
     return text
 
 
-def add_options(add: Callable[..., object]) -> None:
-    """`add` is argparse's add_argument or pytest's addoption."""
-    defaults = RunOptions()
+def add_backend_options(add: Callable[..., object]) -> None:
+    """Declare the options that say where Cases run. `add` is `add_argument`, or pytest's `addoption`."""
     add("--backend", action="append", metavar="NAME", help="a backend to check; repeatable")
+    add("--cured", action="store_true", help="patch the framework with the cures of its known defects")
+    add("--emulate", action="store_true", help="use the emulator, which checks memory, even with a GPU")
+
+
+def add_report_options(add: Callable[..., object]) -> None:
+    for form, text in {"json": "JSON", "html": "one HTML page", "junit": "JUnit XML"}.items():
+        add(f"--report-{form}", type=output_file, metavar="FILE", help=f"write the results as {text}")
+
+
+def add_options(add: Callable[..., object]) -> None:
+    """Declare all the options that `stridewise run` and the pytest plugin share."""
+    defaults = RunOptions()
+    add_backend_options(add)
+    add_report_options(add)
     add("--max-examples", type=at_least(1, int), metavar="N", help="programs to draw for each property")
     add("--time-budget", type=at_least(1, float), metavar="SECONDS", help="search for this long in all")
     add("--no-known", action="store_true", help="fail on known defects too, and skip their pinned cases")
-    add("--cured", action="store_true", help="patch the framework with the cures of its known defects")
     add("--require-device", action="store_true", help="refuse to emulate a device")
-    add("--emulate", action="store_true", help="use the emulator, which checks memory, even with a GPU")
     add("--baseline", metavar="FILE", help="accept the failures that this file records")
     add("--update-baseline", action="store_true", help="run to the end, and record the failures there")
-    add("--report-json", type=output_file, metavar="FILE", help="write the results as JSON")
-    add("--report-html", type=output_file, metavar="FILE", help="write the results as one HTML page")
-    add("--report-junit", type=output_file, metavar="FILE", help="write the results as JUnit XML")
     for flag, convert, metavar, text in (
         ("--shrink-time", at_least(0, float), "SECONDS", "the limit for shrinking and locating one failure"),
         ("--max-failures", at_least(1, int), "N", "stop a property at this many distinct new failures"),

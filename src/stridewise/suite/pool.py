@@ -1,4 +1,4 @@
-"""Runs jobs on several processes, without pytest."""
+"""Runs the jobs of `stridewise run` on several processes. Under pytest, xdist does this instead."""
 
 import contextlib
 import multiprocessing
@@ -39,7 +39,7 @@ def _publish_progress(runner: Runner, share_done: c_double) -> None:
 
 
 def _serve(connection: Connection, assignment: Assignment, share_done: c_double) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us, and our worker ends with us
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C, the parent ends this process
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     runner = Runner(assignment, example_database() if assignment.options.deep else None)
     threading.Thread(target=_publish_progress, args=(runner, share_done), daemon=True).start()
@@ -51,7 +51,7 @@ def _serve(connection: Connection, assignment: Assignment, share_done: c_double)
 def run_jobs(
     jobs: Sequence[Job], run: Run, progress: Progress
 ) -> Generator[tuple[Job, JobRecord], None, None]:
-    """The records as they are finished. Closing the generator ends the processes."""
+    """Yield each job with its record as soon as it is finished. Closing the generator ends the processes."""
     slices, pending = time_slices(jobs, run.options, run.workers), deque(jobs)
     running: dict[Connection, tuple[Job, int]] = {}
     processes: list[BaseProcess] = []
@@ -70,7 +70,7 @@ def run_jobs(
         job = pending.popleft()
         running[connection] = (job, index)
         progress.begin(job, shares_done[index])
-        with contextlib.suppress(OSError):  # a dead process shows in the answer
+        with contextlib.suppress(OSError):  # if the process is dead, waiting for its answer finds out
             connection.send((job, slices[job]))
 
     try:

@@ -1,4 +1,4 @@
-"""How far a run has come, counting the part of each running job that is done."""
+"""Estimates how much of a run is done, for the progress line of `stridewise run`."""
 
 from collections.abc import Sequence
 from ctypes import c_double
@@ -6,7 +6,7 @@ from ctypes import c_double
 from stridewise.report.progress import Status
 from stridewise.suite.jobs import Job, SearchJob
 
-# A family's searches weigh 1 together. A pinned job runs a few Cases, and a family some hundred.
+# The work of a pinned job, which runs a few Cases, relative to all the searches of one family.
 _PINNED_WEIGHT = 0.02
 
 
@@ -16,14 +16,14 @@ def _weight(job: Job) -> float:
 
 class Progress:
     def __init__(self, jobs: Sequence[Job], *, counts_work: bool = True) -> None:
-        """Without `counts_work`, the searches go on until a time budget ends, so only the clock tells."""
+        """Pass `counts_work=False` if the searches last until the time budget ends. The clock then tells."""
         self._count, self._total = len(jobs), sum(map(_weight, jobs))
         self._counts_work = counts_work
         self._finished: list[Job] = []
         self._running: dict[Job, c_double] = {}
 
     def begin(self, job: Job, share_done: c_double) -> None:
-        """The job's process keeps `share_done` up to date."""
+        """Note that a job has started. Its process keeps `share_done` up to date, from 0 to 1."""
         share_done.value = 0
         self._running[job] = share_done
 
@@ -32,7 +32,7 @@ class Progress:
         self._finished.append(job)
 
     def status(self) -> Status:
-        """Another thread may ask."""
+        """Return the share of the work that is done, and the running jobs. Any thread may call this."""
         running = self._running.copy()
         done = sum(map(_weight, self._finished))
         done += sum(_weight(job) * min(share.value, 1) for job, share in running.items())

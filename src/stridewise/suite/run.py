@@ -1,4 +1,4 @@
-"""A run as the process that reports on it sees it: its checks, its records and its files."""
+"""The main process's side of a run: it collects the jobs' records, and writes reports and the baseline."""
 
 import argparse
 import signal
@@ -7,7 +7,6 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from pathlib import Path
 
 from stridewise.backends import Environment
@@ -20,15 +19,15 @@ from stridewise.report.notes import counted, not_checked
 from stridewise.report.records import JobRecord, entry_of, other_cases, path_of
 from stridewise.report.summary import Report
 from stridewise.suite.options import RunOptions, UsageError, output_file
-from stridewise.suite.runner import Assignment, new_worker, start_on_device
+from stridewise.suite.runner import Assignment, started_worker
 from stridewise.suite.spool import Spool
 
-# By backend and cause, the property under which a failure was printed in full.
+# Maps a backend and a cause to the property under which such a failure was already printed in full.
 Shown = dict[tuple[str, str], str]
 
 
 class Terminated(KeyboardInterrupt):
-    """SIGTERM, which ends a run as Ctrl-C does."""
+    """Raised on SIGTERM, so that the run ends as it does on Ctrl-C."""
 
 
 def treat_sigterm_as_ctrl_c() -> Callable[[], object]:
@@ -49,16 +48,11 @@ def chosen_backends(names: Sequence[str] | None) -> list[str]:
     return list(dict.fromkeys(names or [default]))
 
 
-def probe(name: str, options: RunOptions) -> Environment:
-    """Start the backend once, so that what is wrong with it is said before the run."""
-    with closing(new_worker(name, emulate=options.emulate)) as worker:
-        return start_on_device(worker, options)
-
-
 def complaints(record: JobRecord, backend: str, options: RunOptions, shown: Shown | None = None) -> list[str]:
-    """Why the job fails the run; empty if it does not. `backend` is as it was selected.
+    """Return the messages that say why the job fails the run, or an empty list if it does not.
 
-    A failure whose cause is in `shown` gets one line, and the others are added there.
+    `backend` is the name that the user gave to --backend. A failure whose cause is in `shown` gets only one
+    line. Other failures are described in full, and their causes are added to `shown`.
     """
     entry, shown = entry_of(record), {} if shown is None else shown
     texts = [problem] if (problem := entry.get("problem")) else []
@@ -98,7 +92,7 @@ def _read_baseline(options: RunOptions) -> Baseline:
 
 class Run:
     def __init__(self, options: RunOptions, workers: int) -> None:
-        """Raises UsageError for a baseline that cannot be used."""
+        """Prepare the run and read its baseline. Raises UsageError if that file cannot be used."""
         self.options, self.workers = options, workers
         self.report = Report()
         self.header: list[str] = []
@@ -119,9 +113,10 @@ class Run:
         return Assignment(self.options, self._baseline, folder, self.seconds, worker_index, is_remote)
 
     def begin(self, probed: Sequence[str]) -> None:
-        """Mark the reports as incomplete, start each of these backends once, and write the header.
+        """Mark the reports as incomplete, start each backend in `probed` once, and compose the header.
 
-        From here on, not even a kill can leave an older, green report in place.
+        A backend that cannot start is thus reported before any job runs, and a killed run cannot leave an
+        older, green report in place.
         """
         options = self.options
         try:
@@ -131,7 +126,8 @@ class Run:
         except OSError as error:
             raise UsageError(f"cannot write the report: {error}") from None
         for name in probed:
-            self._describe(name, probe(name, options))
+            with started_worker(name, options) as worker:
+                self._describe(name, worker.start())
         source = "cases drawn by Hypothesis" if options.by_hypothesis else "a fixed sample of cases"
         self.header.append(f"{'deep' if options.deep else 'default'} run, seed {options.seed}: {source}")
         if options.cured:
@@ -159,7 +155,7 @@ class Run:
                 print(f"stridewise: cannot save the failure {failure['name']}: {error}", file=sys.stderr)
 
     def unfinished(self, job: str) -> JobRecord | None:
-        """What a job that will never finish had found."""
+        """Return the last record that a job saved before its process died, if it saved one."""
         return next((record for record in self._spool.records() if record["job"] == job), None)
 
     def _update_baseline(self, path: str) -> None:
@@ -182,7 +178,7 @@ class Run:
         self.closing_lines.append(f"The baseline {path} now holds {count}. Read it before you commit it.")
 
     def finish(self, *, completed: bool) -> None:
-        """Take in what unfinished jobs had found, and write the reports and the baseline."""
+        """Collect what unfinished jobs had found, and write the reports and the baseline."""
         options, left_behind = self.options, self._spool.records()
         if left_behind or not completed:
             self.report.incomplete = True

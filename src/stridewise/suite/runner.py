@@ -1,14 +1,16 @@
-"""Runs jobs in one process, with one worker that stays for as long as the backend does."""
+"""Runs jobs one after another in this process. Jobs on the same backend share one worker."""
 
 import math
 import time
 import traceback
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 
 from hypothesis.database import DirectoryBasedExampleDatabase, ExampleDatabase
 
-from stridewise.backends import Backend, BackendUnavailable, Environment
+from stridewise.backends import Backend, BackendUnavailable
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
 from stridewise.defects.baseline import Baseline, Section
@@ -30,20 +32,20 @@ from stridewise.suite.spool import Spool
 from stridewise.verdict import plain_text
 from stridewise.worker.process import Worker
 
-# Shapes that each symbolic compile serves.
+# How many input shapes are tried on each program that is compiled for symbolic shapes.
 _SHAPES, _DEEP_SHAPES = 4, 40
 
 
 @dataclass(frozen=True)
 class Assignment:
-    """What a process that runs jobs is told about the run."""
+    """The options and the state of a run, which are sent to each process that runs jobs."""
 
     options: RunOptions
     baseline: Baseline
-    spool: str  # the folder
-    seconds_spent: float = 0  # of the time budget
+    spool: str  # the folder in which running jobs keep their records
+    seconds_spent: float = 0  # how much of the time budget is gone
     worker_index: int = 0
-    is_remote: bool = False  # it is on another machine than the report
+    is_remote: bool = False  # whether it runs on another machine than the one that writes the report
 
 
 def example_database() -> ExampleDatabase:
@@ -57,13 +59,24 @@ def new_worker(name: str, *, emulate: bool = False, index: int = 0) -> Worker:
     return Worker(backend)
 
 
-def start_on_device(worker: Worker, options: RunOptions) -> Environment:
-    """Start the worker, and refuse an emulated device if the options do."""
-    environment = worker.start()
-    if options.require_device and environment.emulated:
-        reason = f": {environment.why_emulated}" if environment.why_emulated else ""
-        raise BackendUnavailable(f"--require-device: {worker.backend.name} would emulate its device{reason}")
-    return environment
+@contextmanager
+def started_worker(name: str, options: RunOptions, index: int = 0) -> Iterator[Worker]:
+    """Start a worker for the named backend. With --require-device, refuse one that emulates its device."""
+    with closing(new_worker(name, emulate=options.emulate, index=index)) as worker:
+        environment = worker.start()
+        if options.require_device and environment.emulated:
+            reason = f": {environment.why_emulated}" if environment.why_emulated else ""
+            raise BackendUnavailable(
+                f"--require-device: {worker.backend.name} would emulate its device{reason}"
+            )
+        yield worker
+
+
+def referee_under(options: RunOptions, worker: Worker) -> Referee:
+    """Return a referee that knows the backend's defects, and follows --no-known and --cured."""
+    referee = Referee.of(worker, defects_of(worker.backend))
+    referee = replace(referee, excuses=lambda defect: not options.no_known)
+    return referee.with_all_cures() if options.cured else referee
 
 
 def search_plan(job: SearchJob, backend: Backend, options: RunOptions) -> Plan:
@@ -84,7 +97,7 @@ def search_plan(job: SearchJob, backend: Backend, options: RunOptions) -> Plan:
 
 
 def blank_record(job: Job) -> JobRecord:
-    """The record of a job that has done nothing yet."""
+    """Return the record of a job that has done nothing yet."""
     record = JobRecord(job=repr(job), backend=job.label)
     if isinstance(job, PinnedJob):
         record["pinned"] = PinnedRecord(backend=job.label, defect=job.defect, status=Status.NOT_RUN)
@@ -94,7 +107,7 @@ def blank_record(job: Job) -> JobRecord:
 
 
 def abandoned(record: JobRecord, reason: str) -> JobRecord:
-    """The record, marked as that of a job that could not finish. What it had found stays."""
+    """Mark the record as that of a job that could not finish, and return it. Its findings stay in it."""
     record["error"] = entry_of(record)["problem"] = plain_text(reason)
     if "result" in record:
         record["result"]["stopped_by"] = "interruption"
@@ -107,26 +120,19 @@ class Runner:
     def __init__(self, assignment: Assignment, database: ExampleDatabase | None = None) -> None:
         self.assignment, self.options, self.database = assignment, assignment.options, database
         self.deadline = time.monotonic() - assignment.seconds_spent + (self.options.time_budget or math.inf)
-        self._referees: dict[str, Referee] = {}
-        self.search: Search | None = None  # of the job that is running, for another thread to watch
+        self._current: tuple[str, Referee] | None = None  # the backend of the last job, and its referee
+        self._workers = ExitStack()
+        self.search: Search | None = None  # that of the running job, for another thread to watch
 
     def _referee(self, name: str) -> Referee:
-        if name not in self._referees:
+        if self._current is None or self._current[0] != name:
             self.close()
-            options = self.options
-            worker = new_worker(name, emulate=options.emulate, index=self.assignment.worker_index)
-            referee = Referee.of(worker, defects_of(worker.backend))
-            referee = replace(referee, excuses=lambda defect: not options.no_known)
-            try:
-                start_on_device(worker, options)
-                self._referees[name] = referee.with_all_cures() if options.cured else referee
-            except BaseException:
-                worker.close()
-                raise
-        return self._referees[name]
+            worker = started_worker(name, self.options, self.assignment.worker_index)
+            self._current = name, referee_under(self.options, self._workers.enter_context(worker))
+        return self._current[1]
 
     def _search(self, job: SearchJob, referee: Referee, seconds: float, record: JobRecord) -> None:
-        """Fill in the record. It is kept up to date, so that an interruption or an error loses no failure."""
+        """Search one property, and update the record at each failure so that an interruption loses none."""
         options, executor, result = self.options, referee.executor, record["result"]
 
         def keep(findings: Findings) -> None:
@@ -169,39 +175,36 @@ class Runner:
             log.withdraw()
 
     def _pinned(self, job: PinnedJob, referee: Referee, record: PinnedRecord) -> None:
-        """Fill in the record. An outdated entry fails the run only on the versions that it lists."""
+        """Run a known defect's pinned Cases, and write the outcome into the record.
+
+        An entry that no longer describes the framework fails the run only on the versions that it lists.
+        """
         if time.monotonic() > self.deadline:
             return
         executor = referee.executor
         defect = next(defect for defect in referee.standings.defects if defect.id == job.defect)
         standing = referee.standings.of(defect)
-        record["status"], record["note"], record["cure_fault"] = (
-            standing.status,
-            standing.note,
-            standing.cure_fault,
-        )
+        record["status"], record["note"] = standing.status, standing.note
+        record["cure_fault"] = standing.cure_fault
         is_binding = defect.seen_on(executor.start().versions) and not defect.hardware_dependent
-        if standing.surprise:
-            case, verdict = standing.surprise
-            record["note"] = str(verdict)
-            if standing.status is Status.TWIN_FAILS:
-                twin = f"The twin of {defect.id}, which lacks its trigger,"
-                record["problem"] = f"{twin} does not pass. The entry excuses nothing."
-                record["failures"] = (
-                    [failure_record(Failure(case, verdict), executor)] if verdict.failed else []
-                )
-            elif is_binding and verdict.failed:
-                record["problem"] = f"The pinned case of {defect.id} no longer fails as its entry says."
-                record["failures"] = [failure_record(Failure(case, verdict), executor)]
-            elif is_binding:
-                record["problem"] = (
-                    f"A pinned case of {defect.id} passes on the versions that its entry lists."
-                )
-        elif is_binding and standing.cure_fault:
-            record["problem"] = f"The cure of {defect.id} does not work: {standing.cure_fault}"
+        if not standing.surprise:
+            if is_binding and standing.cure_fault:
+                record["problem"] = f"The cure of {defect.id} does not work: {standing.cure_fault}"
+            return
+        case, verdict = standing.surprise
+        record["note"] = str(verdict)
+        if standing.status is Status.TWIN_FAILS:
+            twin = f"The twin of {defect.id}, which lacks its trigger,"
+            record["problem"] = f"{twin} does not pass. The entry excuses nothing."
+        elif is_binding and verdict.failed:
+            record["problem"] = f"The pinned case of {defect.id} no longer fails as its entry says."
+        elif is_binding:
+            record["problem"] = f"A pinned case of {defect.id} passes on the versions that its entry lists."
+        if "problem" in record and verdict.failed:
+            record["failures"] = [failure_record(Failure(case, verdict), executor)]
 
     def run(self, job: Job, time_slice: TimeSlice) -> JobRecord:
-        """The job's record. An exception ends this job alone, and is in the record."""
+        """Run the job and return its record. An exception ends only this job, and is put in the record."""
         start, record = time.monotonic(), blank_record(job)
         try:
             referee = self._referee(job.backend)
@@ -220,5 +223,5 @@ class Runner:
         return record
 
     def close(self) -> None:
-        while self._referees:
-            self._referees.popitem()[1].executor.close()
+        self._current = None
+        self._workers.close()

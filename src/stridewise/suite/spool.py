@@ -1,4 +1,4 @@
-"""A folder in which running jobs leave what they have found so far, in case they never finish."""
+"""Keeps the records of running jobs in a folder, so that a job that is killed loses no failure."""
 
 import contextlib
 import hashlib
@@ -17,7 +17,7 @@ class Spool:
         return self.folder / f"{hashlib.sha256(job.encode(errors='replace')).hexdigest()}.json"
 
     def put(self, record: JobRecord) -> None:
-        """Keep the record in place of the job's last one. On another machine there is no such folder."""
+        """Save the record in place of the job's last one. On a remote machine, this does nothing."""
         if self.folder.is_dir():
             with contextlib.suppress(OSError):
                 write_atomically(self._path(record["job"]), json.dumps(record))
