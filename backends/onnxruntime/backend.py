@@ -28,17 +28,10 @@ def _first_result(function: Original, argument: Any) -> Any:
 
 
 def _export(module: Any, example_inputs: tuple[Any, ...]) -> Any:
-    """The ONNXProgram. An error is raised without the exporter's wrappers, which all say the same."""
-    import torch
+    from stridewise.backends.onnxruntime.models import export_to_onnx
 
-    try:
-        with _with_the_same_translations(), without_bookkeeping():
-            return torch.onnx.export(module, example_inputs, verbose=False)
-    except torch.onnx.OnnxExporterError as error:
-        cause: BaseException = error
-        while isinstance(cause, torch.onnx.OnnxExporterError) and cause.__cause__:
-            cause = cause.__cause__
-        raise cause from None
+    with _with_the_same_translations(), without_bookkeeping():
+        return export_to_onnx(module, example_inputs)
 
 
 def _session(model: bytes) -> Any:

@@ -36,7 +36,10 @@ def to_module(model: Any) -> Any:
 
 def with_torch_export(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], **options: Any) -> Any:
     exported = torch.export.export(to_module(model), tuple(args), dict(kwargs), **options)
-    return exported.run_decompositions().module()
+    decomposed = exported.run_decompositions()
+    # A decomposed graph ends by overwriting the buffers that its own backward pass would need.
+    trains_with_state = torch.is_grad_enabled() and decomposed.graph_signature.buffers_to_mutate
+    return (exported if trains_with_state else decomposed).module()
 
 
 def tensors_of_call(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from importlib.util import find_spec
 
+import numpy as np
 import pytest
 
 from stridewise import Mismatch, ModelWarning, Outcome, check_model
@@ -102,8 +103,17 @@ def test_the_owners_options_and_graph_breaks_count():
 
 
 def test_a_model_of_which_nothing_is_compiled_has_not_been_checked():
-    with pytest.raises(Mismatch, match=r"nothing was compared: .*nothing was compiled"):
-        check_model(lambda: (torch.sin, (torch.randn(3),)), "torch-aot-eager", options={"disable": True})
+    with pytest.warns(ModelWarning, match="NOT CHECKED: the compiler, which compiled nothing"):
+        counts = check_model(lambda: (nn.LSTM(2, 2), (torch.randn(3, 1, 2),)), "torch-aot-eager")
+    assert counts == {Outcome.FALLBACK: 1}
+
+
+def test_what_numpy_computes_may_round_otherwise_once_it_is_compiled():
+    check_model(lambda: (lambda x: np.tanh(x.numpy()), (torch.randn(300),)), "torch-aot-eager")
+
+
+def test_an_exported_model_with_statistics_can_be_trained():
+    check_model(lambda: (nn.BatchNorm1d(4), (torch.randn(5, 4),)), "torch-export")
 
 
 def test_a_backend_that_takes_no_module_says_so_and_warns_of_each_gap():

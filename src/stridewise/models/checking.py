@@ -181,7 +181,7 @@ class _ModelCheck:
             mismatch = reporter.mismatch()
             mismatch.args = ("\n".join([str(mismatch), *on_eager.undefined]),)
             raise mismatch
-        elif not result.passed:
+        elif result.verdict.outcome is Outcome.UNSUPPORTED:
             self.note(f"NOT CHECKED: the whole model: {result.verdict.message}")
         self.note(*(f"NOT CHECKED: {gap}" for gap in result.comparison.gaps))
         self.counts[outcome] += 1

@@ -229,14 +229,13 @@ class ModelHost(Backend):
         """Judge the run that `run_compiled` has just made."""
         assert self._run
         assert self._target
-        if not self.compiler.has_compiled():
-            return Comparison(
-                Verdict(Outcome.UNSUPPORTED, message="nothing was compiled: all of it ran eagerly")
-            )
         with applied(self._target.patches):
             comparison = compare(self._rounds[number].reference, self._run, self.compiler.may_hide_state)
         if self._rounds[-1].patches and not self._rounds[number].patches:  # a later round covers these
             comparison.gaps = [gap for gap in comparison.gaps if not gap.endswith(RANDOM)]
+        if not comparison.verdict.failed and not self.compiler.has_compiled():
+            gap = "the compiler, which compiled nothing and left all of the model to eager PyTorch"
+            return Comparison(Verdict(Outcome.FALLBACK), gaps=[gap])
         return comparison
 
     def children(self) -> list[str]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -76,6 +77,7 @@ class Jitter(OperatorMode):
         # Each tensor takes a stretch of this from a random start, which costs less than drawing.
         self._noise = self._draw(1 << 16)
         self._moves = 0
+        self._has_used_numpy = False
 
     def _draw(self, count: int) -> Tensor:
         return torch.from_numpy(self._generator.random(count, np.float32) * 2 - 1)
@@ -114,6 +116,8 @@ class Jitter(OperatorMode):
         name = getattr(operator, "_opname", "").removesuffix("_")
         is_opaque = getattr(operator, "namespace", "") != "aten"  # a compiler calls the same kernel
         only_places = name in ("index_put", "_index_put_impl") and not (len(args) > 3 and args[3])
+        if name == "lift_fresh" and self._has_used_numpy and _is_movable(args[0]):
+            return self._moved(args[0], args[0].numel()).to(args[0].dtype)  # NumPy may have computed it
         if is_opaque or operator.is_view or torch.Tag.inplace_view in operator.tags:
             return operator(*args, **kwargs)
         if only_places or (name in _EXACT and "reduce" not in operator._overloadname):
@@ -150,11 +154,18 @@ class Jitter(OperatorMode):
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        """Torch's transformer layers have a fused path, which compilers do not take. Both count as right."""
+        """Jitter what runs within the block."""
+        to_numpy = torch.Tensor.numpy
+
+        def noting_numpy(tensor: Tensor, **options: Any) -> Any:
+            self._has_used_numpy = True
+            return to_numpy(tensor, **options)
+
+        # Torch's transformer layers have a fused path, which compilers do not take. Both count as right.
         was_fused = torch.backends.mha.get_fastpath_enabled()
         torch.backends.mha.set_fastpath_enabled(False)
         try:
-            with self:
+            with mock.patch.object(torch.Tensor, "numpy", noting_numpy), self:
                 yield
         finally:
             torch.backends.mha.set_fastpath_enabled(was_fused)

@@ -218,7 +218,7 @@ class Recording:
         with self.run.draws.in_call(self.run.call), torch.set_grad_enabled(self.plan.gradients):
             with self.around_calls():
                 returned = function(*arguments.args, **arguments.kwargs)
-            returned = tree_map_only((np.ndarray, np.generic), _as_tensor, returned)
+                returned = tree_map_only((np.ndarray, np.generic), _as_tensor, returned)
             results = list(result_leaves("result", returned))
             inputs, state = before | dict(arguments.tensors()) | bases, self.read_state()
             self._read_results(results, {**inputs, **state})

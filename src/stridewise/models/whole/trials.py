@@ -13,7 +13,7 @@ from stridewise.backends.patches import Patch
 from stridewise.checking.isolation import can_fork
 from stridewise.models.whole.comparing import Comparison
 from stridewise.models.whole.host import ModelHost, Target
-from stridewise.verdict import MATCHED, Outcome, Verdict
+from stridewise.verdict import Outcome, Verdict
 from stridewise.worker.process import Worker
 
 # Building the model and running it eagerly are not under test, and a large model may take long.
@@ -34,7 +34,8 @@ class Result:
 
     @property
     def passed(self) -> bool:
-        return self.verdict.outcome in MATCHED
+        """Was it compiled, and right?"""
+        return self.verdict.outcome is Outcome.PASS
 
     @property
     def eager_failed(self) -> bool:
@@ -121,7 +122,7 @@ class Trials:
                 raise BackendUnavailable(
                     f"the worker was lost while it compared: {comparison}\n{comparison.detail}"
                 )
-            if comparison.verdict.outcome not in MATCHED:
+            if comparison.verdict.outcome is not Outcome.PASS:
                 return Result(comparison, number)
             gaps += comparison.gaps
         return Result(Comparison(gaps=list(dict.fromkeys(gaps))))
