@@ -1,4 +1,4 @@
-"""A clock that counts the workers too."""
+"""A CPU clock that includes the time of worker processes."""
 
 from contextlib import suppress
 
@@ -6,7 +6,7 @@ import psutil
 
 
 def cpu_seconds() -> float:
-    """Of this process and of all that it has started, running or ended."""
+    """Return the CPU time of this process and of all that it has started, running or ended."""
     seconds, own = 0.0, psutil.Process()
     for process in (own, *own.children(recursive=True)):
         with suppress(psutil.NoSuchProcess):

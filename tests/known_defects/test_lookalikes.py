@@ -4,12 +4,12 @@ from contextlib import closing
 
 import pytest
 from excused_bugs import NEW, try_bug
-from regressions.lookalikes import LOOKALIKES
-from regressions.race import FaultyWorker
 
+from benchmarks.detection.regressions.lookalikes import LOOKALIKES
+from benchmarks.detection.regressions.race import FaultyWorker
 from stridewise.backends.registry import load_backend
 
-# The cheap ones. benchmarks/excused_bugs.py plants all.
+# The cheap ones. `python -m benchmarks excused_bugs` plants all.
 NEAR = {
     "torch": ("A160", "A161"),
     "tvm-cuda": ("C2", "C59"),

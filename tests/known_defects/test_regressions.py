@@ -3,8 +3,8 @@
 from contextlib import closing
 
 import pytest
-from regressions import REGRESSIONS
 
+from benchmarks.detection.regressions import REGRESSIONS
 from stridewise.backends.registry import load_backend
 from stridewise.judging.judge import judge
 from stridewise.worker.process import Worker

@@ -91,7 +91,7 @@ def test_eager_passes(name):
 @pytest.mark.parametrize("name", ["llama_with_static_cache", "swin", "encodec"])
 def test_architectures_of_transformers_pass_on_eager(name):
     pytest.importorskip("transformers")
-    import architectures
+    from benchmarks.models import architectures
 
     counts = stridewise.check_model(getattr(architectures, name), sizes={"length": (4, 6)}, failures_dir=None)
     assert set(counts) == {stridewise.Outcome.PASS}

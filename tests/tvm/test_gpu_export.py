@@ -8,9 +8,9 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
-import replay_on_gpu
-from emulator_against_gpu import Exporter, export, run_in_emulator
 
+from benchmarks.gpu import replay_on_gpu
+from benchmarks.gpu.emulator_against_gpu import Exporter, export, run_in_emulator
 from stridewise import oracle, trace
 
 pytest.importorskip("tvm")

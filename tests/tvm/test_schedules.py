@@ -5,11 +5,11 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-import schedule_faults
 from commands import run
 from user_schedules import relu_in_tiles
 
 import stridewise
+from benchmarks.detection import schedule_faults
 from stridewise import oracle
 from stridewise.backends.tvm.defects import blocks, primitives
 from stridewise.backends.tvm.schedules.options import simpler_schedules

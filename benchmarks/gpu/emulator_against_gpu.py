@@ -1,7 +1,7 @@
 """Exports what the CUDA emulator does, so that replay_on_gpu.py can do the same on a real GPU.
 
-    python benchmarks/emulator_against_gpu.py export FOLDER    # needs TVM and g++, and no GPU
-    python benchmarks/emulator_against_gpu.py check FOLDER     # replays the export in the emulator itself
+    python -m benchmarks emulator_against_gpu export FOLDER    # needs TVM and g++, and no GPU
+    python -m benchmarks emulator_against_gpu check FOLDER     # replays the export in the emulator itself
 
 The folder gets each case's CUDA source, its launches, their inputs and the emulator's results, and a copy
 of replay_on_gpu.py, which describes the files. It is all that the machine with the GPU needs.
@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import replay_on_gpu
-from replay_on_gpu import Launch
 
+from benchmarks.gpu import replay_on_gpu
+from benchmarks.gpu.replay_on_gpu import Launch
 from stridewise.backends import BackendUnavailable, Observation
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.protocol import Fault

@@ -1,6 +1,6 @@
 """Measures how the time and memory of `trace_model` grow with the turns of a loop.
 
-    python benchmarks/trace_growth.py [LOOP ...]
+    python -m benchmarks trace_growth [LOOP ...]
 
 Each trace runs in a forked process, so that its peak of memory is its own.
 """

@@ -1,7 +1,7 @@
-"""How many new bugs the known defects excuse.
+"""Counts the planted new bugs that are wrongly put down to a known defect.
 
-    python benchmarks/excused_bugs.py torch-inductor tvm-cuda
-    python benchmarks/excused_bugs.py onnxruntime --near L153 A332
+    python -m benchmarks excused_bugs torch-inductor tvm-cuda
+    python -m benchmarks excused_bugs onnxruntime --near L153 A332
 
 Each bug of regressions/lookalikes.py is planted in the running framework, where it stays for every run: that
 of its witness, and those of the pinned Cases, twins, cures and detours. A new Referee then judges the
@@ -13,9 +13,8 @@ import sys
 from collections import Counter
 from contextlib import closing
 
-from regressions.lookalikes import LOOKALIKES, Lookalike
-from regressions.race import Fault, FaultyWorker
-
+from benchmarks.detection.regressions.lookalikes import LOOKALIKES, Lookalike
+from benchmarks.detection.regressions.race import Fault, FaultyWorker
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
 from stridewise.defects.referee import Referee

@@ -1,6 +1,6 @@
-"""Time four ways to unfold a (64, 16, 30, 32) image with a 3x3 kernel and "same" padding.
+"""Times four ways to unfold a (64, 16, 30, 32) image with a 3x3 kernel and "same" padding.
 
-Usage: python benchmarks/unfold_formulations.py [--device cpu|cuda|xla|...] [--repeat N] [--threads N]
+Usage: python -m benchmarks unfold_formulations [--device cpu|cuda|xla|...] [--repeat N] [--threads N]
 """
 
 import argparse

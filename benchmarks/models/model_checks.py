@@ -1,6 +1,6 @@
-"""`check_model` on architectures from `transformers`, and what it costs beside the compile that it needs.
+"""Runs `check_model` on architectures from `transformers`, and compares its cost with a compile's.
 
-Run as `python benchmarks/model_checks.py small --backend=torch-inductor` or `... traces`. Times are CPU time,
+Run as `python -m benchmarks model_checks small --backend=torch-inductor` or `... traces`. Times are CPU time,
 workers and the C++ compiler included. It exits with 1 if a check fails, or takes longer than its limit.
 """
 
@@ -12,11 +12,11 @@ import tempfile
 import time
 import warnings
 
-import architectures
 import torch
-from cpu_time import cpu_seconds
 
 import stridewise
+from benchmarks.cpu_time import cpu_seconds
+from benchmarks.models import architectures
 
 MOST_TIMES_THE_COMPILE, MOST_TIMES_EAGER = 1.5, 10
 

@@ -1,6 +1,6 @@
-"""How long the search of one property takes to meet a known defect.
+"""Measures how long the search of one property takes to meet a known defect.
 
-    python benchmarks/rediscovery.py A1 A2
+    python -m benchmarks rediscovery A1 A2
 
 It has seed 0 and no example database, and the pinned cases only vouch for the cures. Times are the CPU time
 of all its processes, from start-up until a failure is put down to the defect. One that no entry explains
@@ -12,8 +12,7 @@ import sys
 from collections import defaultdict
 from contextlib import closing
 
-from cpu_time import cpu_seconds
-
+from benchmarks.cpu_time import cpu_seconds
 from stridewise.backends.catalogue import defects_of
 from stridewise.defects.referee import Referee
 from stridewise.report.failures.saving import FAILURES_DIR, FailureLog

@@ -1,6 +1,6 @@
-"""The default runs of this checkout beside those of an earlier commit.
+"""Measures what the default run of each backend costs, and how many Cases it compares.
 
-    python benchmarks/against_release.py ce1073e torch torch-inductor
+    python -m benchmarks default_runs torch torch-inductor
 
 Each run has one worker and empty caches, and two run at a time. Times are the CPU time of all its processes.
 """
@@ -20,8 +20,7 @@ from typing import NamedTuple
 
 import psutil
 
-CHECKOUT = Path(__file__).parent.parent
-COMMAND = "import sys; from stridewise.cli import main; sys.exit(main())"
+CHECKOUT = Path(__file__).absolute().parents[2]
 
 
 class Run(NamedTuple):
@@ -33,7 +32,8 @@ class Run(NamedTuple):
 
 
 def cpu_seconds_until_it_ends(process: subprocess.Popen) -> float:
-    """With that of all it starts. A worker that is killed reports to nobody, so the tree is watched."""
+    """Wait for a process to end, and return the CPU time that it and its descendants took."""
+    # A worker that is killed reports its time to nobody, so the processes are polled.
     root, most = psutil.Process(process.pid), 0.0
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
@@ -43,16 +43,16 @@ def cpu_seconds_until_it_ends(process: subprocess.Popen) -> float:
     return most
 
 
-def default_run(tree: Path, backend: str, folder: Path) -> Run:
-    """Its output, its report and any failures stay in the folder."""
+def default_run(backend: str, folder: Path) -> Run:
+    """Do a backend's default run, and leave its output, report and failures in the folder."""
     folder.mkdir(parents=True)
     with tempfile.TemporaryDirectory() as caches, open(folder / "output.txt", "w") as output:
-        variables = {"PYTHONPATH": str(tree / "src")}
+        variables = {"PYTHONPATH": str(CHECKOUT / "src")}
         # Inductor keeps its precompiled header in the temporary folder, whatever its cache's folder is.
         variables |= dict.fromkeys(("TORCHINDUCTOR_CACHE_DIR", "STRIDEWISE_CACHE_DIR", "TMPDIR"), caches)
         options = [f"--backend={backend}", "-n1", "--shrink-time=10", "--report-json=report.json"]
         process = subprocess.Popen(
-            [sys.executable, "-c", COMMAND, "run", *options],
+            [sys.executable, "-m", "stridewise", "run", *options],
             cwd=folder,
             env=os.environ | variables,
             stdout=output,
@@ -70,13 +70,6 @@ def default_run(tree: Path, backend: str, folder: Path) -> Run:
     return Run(seconds, dict(matched), dict(programs), dict(search_seconds), process.returncode == 0)
 
 
-def check_out(commit: str, scratch: Path) -> Path:
-    tree = scratch / "earlier"
-    subprocess.run(["git", "clone", "-q", CHECKOUT, tree], check=True)
-    subprocess.run(["git", "-C", tree, "checkout", "-q", commit], check=True)
-    return tree
-
-
 def described(run: Run) -> str:
     if not run.is_green:
         return f"{run.seconds:.0f} s, NOT GREEN"
@@ -89,27 +82,15 @@ def described(run: Run) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("commit")
     parser.add_argument("backends", nargs="+")
     parser.add_argument("--folder", type=Path, help="keep the runs' output in this new folder")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(2) as pool:
-        earlier, folder = (
-            check_out(options.commit, Path(scratch)),
-            (options.folder or Path(scratch)).absolute(),
-        )
-        trees = {"now": CHECKOUT.absolute(), "then": earlier}
-        runs = {
-            backend: [pool.submit(default_run, trees[age], backend, folder / backend / age) for age in trees]
-            for backend in options.backends
-        }
-        all_green = True
-        for backend, pair in runs.items():
-            now, then = (future.result() for future in pair)
-            ratio = now.seconds / then.seconds
-            print(f"{backend}: {ratio:.2f}; now {described(now)}; then {described(then)}", flush=True)
-            all_green &= now.is_green
-    return 0 if all_green else 1
+        folder = (options.folder or Path(scratch)).absolute()
+        runs = {backend: pool.submit(default_run, backend, folder / backend) for backend in options.backends}
+        for backend, run in runs.items():
+            print(f"{backend}: {described(run.result())}", flush=True)
+    return 0 if all(run.result().is_green for run in runs.values()) else 1
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Regressions in AOTAutograd, Inductor and export."""
 
-from regressions.planting import Regression, on_ramps, ramp
+from benchmarks.detection.regressions.planting import Regression, on_ramps, ramp
 from stridewise import oracle, trace
 
 _FUNCTIONALIZATION = ("functionalization", "torch-aot-eager")

@@ -1,6 +1,6 @@
-"""What share of MetaSchedule's candidates runs in the emulator?
+"""Measures the share of MetaSchedule's candidate schedules that the emulator can run.
 
-    python benchmarks/metaschedule_candidates.py [--candidates 40]
+    python -m benchmarks metaschedule_candidates [--candidates 40]
 
 They are those that each family's property `schedules` draws, for sm_80 and without tensor cores. One counts
 as run unless it meets a limit of the emulator. It exits with 1 if under 95% run, or one fails in a new way.

@@ -1,4 +1,4 @@
-"""Cases per CPU second on the torch backend, beside a plain in-process Hypothesis test.
+"""Compares the Cases per CPU second of the torch backend and of a plain Hypothesis test.
 
 Both check 2-D conv-transposes against the oracle. Ours pays for strided views, larger sizes, a
 poisoned heap, and a worker process, whose CPU time is counted.
@@ -14,10 +14,10 @@ from statistics import harmonic_mean
 
 import numpy as np
 import torch
-from cpu_time import cpu_seconds
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
+from benchmarks.cpu_time import cpu_seconds
 from stridewise import oracle, strategies
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.torch.eager import EagerBackend

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from regressions import REGRESSIONS
-from regressions.planting import Edit, KernelSlip, on_ramps, ramp
+from benchmarks.detection.regressions import REGRESSIONS
+from benchmarks.detection.regressions.planting import Edit, KernelSlip, on_ramps, ramp
 from stridewise import oracle, trace
 from stridewise.backends.patches import Patch
 from stridewise.case import Case

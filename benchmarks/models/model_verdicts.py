@@ -1,6 +1,6 @@
 """Compares `check_model`'s verdicts on ordinary modules with a truth from the frameworks alone.
 
-Run as `python benchmarks/model_verdicts.py`. It exits with 1 for a miss or a false alarm.
+Run as `python -m benchmarks model_verdicts`. It exits with 1 for a miss or a false alarm.
 """
 
 import argparse
@@ -9,10 +9,10 @@ import warnings
 from collections import Counter
 
 import torch
-from ordinary_modules import MODULES
 from torch.utils._pytree import tree_leaves
 
 import stridewise
+from benchmarks.models.ordinary_modules import MODULES
 
 CALLS = 3
 # In float32 a right model is nearer to eager than the first figure, and a wrong one beyond the second.

@@ -1,6 +1,6 @@
-"""Time the oracle's array functions against PyTorch and TVM's NumPy reference, on one thread.
+"""Times the oracle's array functions against PyTorch and TVM's NumPy reference, on one thread.
 
-Usage: python benchmarks/oracle_speed.py [--repeat N]
+Usage: python -m benchmarks oracle_speed [--repeat N]
 """
 
 import os

@@ -1,6 +1,6 @@
 """Regressions in TOPI, dlight and TVM's importer."""
 
-from regressions.planting import Regression, on_ramps
+from benchmarks.detection.regressions.planting import Regression, on_ramps
 from stridewise import oracle
 
 _TOPI = ("TOPI", "tvm-cuda")

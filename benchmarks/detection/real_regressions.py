@@ -1,6 +1,6 @@
-"""How soon a default run catches regressions in the real compilers.
+"""Measures how soon a default run catches regressions in the real compilers.
 
-    python benchmarks/real_regressions.py --cures torch-inductor
+    python -m benchmarks real_regressions --cures torch-inductor
 
 All of a family's regressions are planted at once, and the cures of the known defects are on. A time is the
 CPU time of all processes from the start of that family's search, without the runs that tell the faults apart.
@@ -17,10 +17,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
-from cpu_time import cpu_seconds
-from regressions import REGRESSIONS
-from regressions.race import Fault, FaultyWorker, RaceSearch
-
+from benchmarks.cpu_time import cpu_seconds
+from benchmarks.detection.regressions import REGRESSIONS
+from benchmarks.detection.regressions.race import Fault, FaultyWorker, RaceSearch
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
 from stridewise.defects.referee import Referee

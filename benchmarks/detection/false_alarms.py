@@ -1,4 +1,4 @@
-"""Eager PyTorch on 100,000 cases that round: any failure that no known defect explains needs a look."""
+"""Runs 100,000 Cases that round on eager PyTorch, to see whether rounding is taken for a failure."""
 
 import sys
 from collections import Counter

@@ -1,6 +1,6 @@
-"""Does `check_schedule` pass the example's schedule, and catch and shrink faults that are planted in it?
+"""Plants faults in the example schedule, which `check_schedule` must catch and shrink.
 
-python benchmarks/schedule_faults.py [--seeds 10] [--only NAME]
+python -m benchmarks schedule_faults [--seeds 10] [--only NAME]
 """
 
 import argparse
@@ -13,7 +13,7 @@ from pathlib import Path
 
 import stridewise
 
-EXAMPLE = Path(__file__).parent.parent / "examples" / "conv2d_transpose_schedule.py"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "conv2d_transpose_schedule.py"
 
 # Each replaces one piece of the example's source.
 FAULTS = {
@@ -50,7 +50,7 @@ def example_with(fault: str | None, folder: Path):
 
 
 def cpu_seconds() -> float:
-    """Of this process and of its workers that have ended."""
+    """Return the CPU time of this process and of its workers that have ended."""
     return sum(os.times()[:4])
 
 

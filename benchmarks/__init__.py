@@ -1,0 +1,1 @@
+"""Measurements of Stridewise. `python -m benchmarks` lists them."""

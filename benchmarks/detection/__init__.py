@@ -1,0 +1,1 @@
+"""Whether real bugs are caught, and correct results left alone."""

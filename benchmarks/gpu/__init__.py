@@ -1,0 +1,1 @@
+"""How far the CUDA emulator can stand in for a GPU."""

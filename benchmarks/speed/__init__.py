@@ -1,0 +1,1 @@
+"""How fast the suite, `check` and the oracle are."""
