@@ -303,3 +303,22 @@ def test_a_time_budget_ends_the_draws():
         lambda n: (lambda x: x + 1, (torch.randn(n),)), tools.Tool(), sizes={"n": (1, 999)}, time_budget=1e-3
     )
     assert len(counts.sizes) == 1
+
+
+def test_a_model_that_refuses_moved_numbers_is_still_checked_for_gross_faults():
+    def picky(linear, x):
+        assert torch.equal(linear(x), linear(x))
+        return linear(x).tanh()
+
+    with pytest.warns(ModelWarning, match="result: the model raises when its numbers are moved"):
+        check(with_linear(picky), tools.InFloat64())
+    failure(with_linear(picky), tools.Replacing("tanh", lambda tanh, x: x))
+
+
+def test_state_that_only_eager_adds_is_named():
+    def remembering(linear, x):
+        linear.last = x * 2
+        return x + 1
+
+    with pytest.warns(ModelWarning, match="model.linear.last: eager adds them"):
+        check(with_linear(remembering), tools.Wrapping(lambda module: lambda x: x + 1))

@@ -1,11 +1,14 @@
 """Calls a user's `build` so that it gives the same model each time."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from stridewise.backends import Backend
+from stridewise.case.files import StrPath
 from stridewise.models.sizes import Drawn, Ranges, described
-from stridewise.models.tracing import require_call
+from stridewise.models.tracing import ModelTrace, require_call, trace_quietly
 
 Build = Callable[..., tuple[Any, ...]]
 
@@ -29,11 +32,6 @@ def require_build(build: Any, ranges: Ranges) -> None:
         ) from None
 
 
-def note_sizes(error: Exception, sizes: Drawn) -> None:
-    if sizes:
-        error.add_note(f"with {described(sizes)}; build may raise stridewise.Unsupported to decline")
-
-
 def built(build: Build, sizes: Drawn, seed: int) -> tuple[Any, Sequence[Any], Mapping[str, Any]]:
     """The model, its arguments and its keywords. This seeds the global random generators."""
     from stridewise.models.recording.state import seed_everything
@@ -51,3 +49,34 @@ def built(build: Build, sizes: Drawn, seed: int) -> tuple[Any, Sequence[Any], Ma
     kwargs = rest[0] if rest and rest[0] is not None else {}
     require_call(model, args, kwargs)
     return model, args, kwargs
+
+
+@dataclass(kw_only=True)
+class Request:
+    """The arguments of one call of `check_model`, which mean the same here."""
+
+    build: Build
+    backend: str | Backend
+    ranges: Ranges
+    allow: Collection[str]
+    seed: int
+    shrink_time: float
+    timeout: float
+    failures_dir: StrPath | None
+    _latest: tuple[Drawn, ModelTrace] | None = None
+
+    def trace_at(self, sizes: Drawn) -> ModelTrace:
+        """Build the model at these sizes, and trace it. The caller's random state stays as it was."""
+        from stridewise.models.recording.state import kept_random_state
+
+        if self._latest is None or self._latest[0] != sizes:
+            try:
+                with kept_random_state():
+                    self._latest = sizes, trace_quietly(*built(self.build, sizes, self.seed))
+            except Exception as error:
+                if sizes:
+                    error.add_note(
+                        f"with {described(sizes)}; build may raise stridewise.Unsupported to decline"
+                    )
+                raise
+        return self._latest[1]

@@ -2,16 +2,19 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from stridewise.backends import Backend
 from stridewise.backends.torch.source import TorchPrinter, program_source
 from stridewise.case import Case
-from stridewise.case.files import StrPath
 from stridewise.checking.mismatch import Mismatch, mismatch_of
 from stridewise.defects.equivalence import is_equivalent
-from stridewise.defects.referee import Referee
+from stridewise.defects.replaying import referee_for
 from stridewise.judging.judge import judge
+from stridewise.models.building import Request
 from stridewise.models.collecting import Origin
+from stridewise.models.counts import ModelCounts
 from stridewise.models.data import why_not_compared, with_exact_data
 from stridewise.models.events import Place
 from stridewise.models.shrinking import Finding, shrunk
@@ -31,24 +34,21 @@ def _in_the_model(case: Case, places: Sequence[Place]) -> Iterator[str]:
         yield f"      {TorchPrinter().statement(step)}"
 
 
-def places_of_writes(case: Case, places: Sequence[Place]) -> list[Place]:
-    return [place for step, place in zip(case.steps, places, strict=True) if step.operation.in_place]
-
-
 class CaseCheck:
     """Runs each distinct Case once on one backend, with exact data, and keeps what came of it."""
 
-    def __init__(self, referee: Referee, seed: int) -> None:
+    def __init__(self, request: Request, backend: str | Backend) -> None:
         self.counts: Counter[Outcome] = Counter()
         self.findings: list[Finding] = []
-        self.gaps: list[str] = []  # lines that begin with NOT CHECKED
+        self.not_checked: list[str] = []  # lines that begin with NOT CHECKED
         self.undefined: list[str] = []  # those of them for Cases that have no one right result
-        self._referee, self._seed = referee, seed
+        self._request, self._seed = request, request.seed
+        self._referee = replace(referee_for(backend), excuses=lambda defect: defect.id in request.allow)
         self._seen: set[str] = set()
 
     def _decline(self, line: str) -> None:
         self.counts[Outcome.UNSUPPORTED] += 1
-        self.gaps.append(f"NOT CHECKED: {line}")
+        self.not_checked.append(f"NOT CHECKED: {line}")
 
     def judge(self, traced: Case, origin: Origin, sizes: Drawn) -> None:
         """Run the Case with as many sets of data as are worth it on one compile."""
@@ -58,7 +58,7 @@ class CaseCheck:
                 case = with_exact_data(traced, data_seed)
             except (InvalidArgument, UndefinedBehavior) as error:
                 self._decline(f"what {origin.place} does has no one right result: {error}")
-                self.undefined.append(self.gaps[-1])
+                self.undefined.append(self.not_checked[-1])
                 return
             if case.digest in self._seen:
                 return
@@ -79,11 +79,11 @@ class CaseCheck:
                 return
 
     def _note_allowed(self, finding: Finding) -> None:
-        """A defect that has no cure leaves nothing to compare, which the user must be told."""
+        """Tell the user of an allowed defect that has no cure, since it leaves nothing to compare."""
         attribution = finding.decision.attribution
         if not all(defect.cure or defect.detour for defect in attribution.defects):
             known = " and ".join(attribution.ids)
-            self.gaps.append(
+            self.not_checked.append(
                 f"NOT CHECKED: a Case from {finding.origin.place} meets {known}, which has no cure"
             )
 
@@ -106,14 +106,13 @@ class CaseCheck:
                     yield f"Detour: this computes the same, and passes:\n{source}"
                     return
 
-    def mismatch(
-        self, ranges: Ranges, trace_at: Callable[[Drawn], ModelTrace], seconds: float, folder: StrPath | None
-    ) -> tuple[Mismatch, Place]:
-        """The worst finding, made small within the ranges, and the place in the model that it points to."""
+    def mismatch(self, ranges: Ranges, seconds: float, *last_lines: str) -> Mismatch:
+        """The Mismatch for the worst finding, which is shrunk within these ranges of sizes and this time."""
         worst = min(self.findings, key=lambda finding: bool(finding.decision.attribution.defects))
-        sizes, failure, places = shrunk(worst, ranges, trace_at, self._referee, seconds)
-        mismatch = mismatch_of(failure, self._referee.executor, folder)
-        place = (places_of_writes(failure.case, places) or places)[-1]
+        sizes, failure, places = shrunk(worst, ranges, self._request.trace_at, self._referee, seconds)
+        mismatch = mismatch_of(failure, self._referee.executor, self._request.failures_dir)
+        steps = zip(failure.case.steps, places, strict=True)
+        place = ([place for step, place in steps if step.operation.in_place] or places)[-1]
         with_sizes = f", with {described(sizes)}" if sizes else ""
         lines = [f"in {place}{with_sizes}", str(mismatch), "", *_in_the_model(failure.case, places)]
         lines += self._detour(failure)
@@ -121,5 +120,16 @@ class CaseCheck:
             if other is not worst:
                 known = " and ".join(other.decision.attribution.ids)
                 lines.append(f"A Case from {other.origin.place} fails too, by the known defect {known}.")
-        mismatch.args = ("\n".join(lines),)
-        return mismatch, place
+        mismatch.args = ("\n".join([*lines, *last_lines]),)
+        return mismatch
+
+    def check_draw(self, sizes: Drawn, counts: ModelCounts) -> None:
+        """Check the model at these sizes by its Cases alone. Adds to the counts, or raises Mismatch."""
+        request, trace = self._request, self._request.trace_at(sizes)
+        counts.add_draw(sizes, trace.summary)
+        self.judge_trace(trace, sizes)
+        counts |= self.counts
+        counts.add_not_checked(*trace.summary.warnings, *self.not_checked)
+        if self.findings:
+            coverage = dict.fromkeys([*trace.summary.lines(), *counts.not_checked])
+            raise self.mismatch(request.ranges, request.shrink_time, *coverage)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 
 from stridewise.models.whole.inputs import is_inexact, wide
@@ -11,6 +12,7 @@ from stridewise.models.whole.reference import Reference, as_tensor, distance
 from stridewise.models.whole.runs import Key, Kind, Reading, Run
 from stridewise.verdict import Outcome, Verdict
 
+RANDOM = "they depend on random numbers, which the compiled model draws in its own way"
 _NAMES_SHOWN = 3
 _SYMPTOMS = {Kind.INPUT: "input contents", Kind.STATE: "state", Kind.GRADIENT: "gradients"}
 # An allowance proves nothing if zeros would pass for this share of the elements that are not zero.
@@ -22,7 +24,7 @@ class Comparison:
     verdict: Verdict = field(default_factory=lambda: Verdict(Outcome.PASS))
     wrong: Key | None = None
     shared_with: str | int | None = None  # the slot with which it shares memory, if that is its fault
-    gaps: list[str] = field(default_factory=list)  # what was not compared, and why
+    not_compared: list[str] = field(default_factory=list)  # what was not compared, and why
 
 
 def _listed(names: list[str]) -> str:
@@ -103,7 +105,7 @@ class _Comparer:
             self._note_weakness(key, expected, apart, allowance)
         else:
             index = tuple(
-                torch.where(wrong, apart, -1).argmax().item() // s % n for s, n in _places(expected)
+                map(int, np.unravel_index(int(torch.where(wrong, apart, -1).argmax()), wrong.shape))
             )
             limit = (
                 f"rounding allows {float(allowance[index]):.2g}" if allowance[index] else "it must be equal"
@@ -122,6 +124,10 @@ class _Comparer:
 
     def _note_weakness(self, key: Key, expected: Tensor, apart: Tensor, allowance: Tensor) -> None:
         """Note a tensor that has passed only because its allowance is infinite or very wide."""
+        if not self._reference.is_measured(key):
+            self._skip(
+                key, "the model raises when its numbers are moved, so only a gross fault would have shown"
+            )
         if flipped := int((allowance.isinf() & (apart > 0)).sum()):
             self._skip(key, f"rounding can flip some elements, as at a tie, and {flipped} did differ")
         if not is_inexact(expected):
@@ -179,21 +185,18 @@ class _Comparer:
             if key in random_keys:
                 if key.kind is Kind.RESULT or not _are_equal(expected, run.readings.get(key)):
                     self._skip(key, RANDOM)
-            elif key in run.readings and (fault := self._fault(key, expected, run.readings[key])):
+            elif key not in run.readings:
+                if key.kind is Kind.STATE and isinstance(expected.value, torch.Tensor):
+                    self._skip(key, "eager adds them to the model's state, and the compiled model does not")
+            elif fault := self._fault(key, expected, run.readings[key]):
                 message = f"{expected.name} {self._when(key)}: {fault[1]}"
                 if filled := list(reference.plan.filled):
                     message += f". That is with distinct values in {_listed(filled)}"
                 shared = _newly_shared(expected, run.readings[key]) if fault[0] == "aliasing" else None
                 return Comparison(Verdict(Outcome.MISMATCH, fault[0], message), key, shared)
-        return Comparison(gaps=[f"{_listed(names)}: {reason}" for reason, names in self._unjudged.items()])
-
-
-RANDOM = "they depend on random numbers, which the compiled model draws in its own way"
-
-
-def _places(tensor: Tensor) -> list[tuple[int, int]]:
-    """For each axis, the distance between neighbours when the elements are counted in order, and its size."""
-    return list(zip(torch.empty(tensor.shape, device="meta").stride(), tensor.shape, strict=True))
+        return Comparison(
+            not_compared=[f"{_listed(names)}: {reason}" for reason, names in self._unjudged.items()]
+        )
 
 
 def compare(reference: Reference, run: Run, may_hide_state: bool) -> Comparison:

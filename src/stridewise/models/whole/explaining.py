@@ -20,14 +20,14 @@ from stridewise.models.events import Place
 from stridewise.models.sizes import Drawn, Ranges, lowered
 from stridewise.models.whole import advice
 from stridewise.models.whole.host import Target
-from stridewise.models.whole.trials import Result, Trials
+from stridewise.models.whole.trials import TrialResult, Trials
 from stridewise.report.failures.record import name_prefix
 from stridewise.shrink.shrinker import OutOfTime
 from stridewise.verdict import Outcome
 
 
 def is_signature_of(
-    defect: KnownDefect, result: Result, cases: Sequence[Case], environment: Environment
+    defect: KnownDefect, result: TrialResult, cases: Sequence[Case], environment: Environment
 ) -> bool:
     """Is it the refusal or the crash of an entry without a cure, and does the model have its trigger?"""
     is_loud = result.verdict.outcome is not Outcome.MISMATCH
@@ -42,7 +42,7 @@ def is_signature_of(
 class Explanation:
     """What is known about one failure. Each method adds to it, and may raise OutOfTime."""
 
-    def __init__(self, trials: Trials, target: Target, result: Result, cured: Sequence[Patch]) -> None:
+    def __init__(self, trials: Trials, target: Target, result: TrialResult, cured: Sequence[Patch]) -> None:
         """`cured` holds the cures of the defects that the user allows, which stay on throughout."""
         self._trials, self._cured = trials, tuple(cured)
         self.whole, self.result = target, result  # the model at the lowest sizes that fail, and how it fails
@@ -60,7 +60,7 @@ class Explanation:
     def ids(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(defect.id for defect in self.defects))
 
-    def _run(self, target: Target, *patches: Patch, environ: Mapping[str, str] | None = None) -> Result:
+    def _run(self, target: Target, *patches: Patch, environ: Mapping[str, str] | None = None) -> TrialResult:
         if time.monotonic() > self.deadline:
             raise OutOfTime
         return self._trials.run(target, *self._cured, *patches, environ=environ)

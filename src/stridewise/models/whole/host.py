@@ -98,7 +98,7 @@ class ModelHost(Backend):
         self._target: Target | None = None
         self._whole: tuple[Drawn, Subject] | None = None
         self._rounds: list[Round] = []
-        self._gaps: list[str] = []
+        self._not_compared: list[str] = []
         self._parts: dict[str, Part] | None = None
         self._run: Run | None = None
 
@@ -123,10 +123,8 @@ class ModelHost(Backend):
             self._rounds[0].reference.subject.reset(self._rounds[0].reference.plan)
         if self._whole is None or self._whole[0] != sizes:
             model, args, kwargs = built(self._build, sizes, self._seed)
-            self._whole, self._parts = (
-                (sizes, Subject(model, Arguments(tuple(args), kwargs), self._seed)),
-                None,
-            )
+            self._whole = sizes, Subject(model, Arguments(tuple(args), kwargs), self._seed)
+            self._parts = None
         return self._whole[1]
 
     def _own_reference(self, subject: Subject) -> tuple[Reference, list[str]]:
@@ -134,17 +132,15 @@ class ModelHost(Backend):
         gradients = wanted and self.compiler.has_gradients
         plan = Plan((Data.EXAMPLE, *[Data.SHUFFLED] * (self._calls - 1)), gradients, backward=gradients)
         try:
-            reference, gaps = own_reference(subject, plan)
+            reference, not_compared = own_reference(subject, plan)
         except Exception:
             if gradients or not self._settings.autograd:
                 raise
-            reference, gaps = own_reference(
-                subject, replace(plan, gradients=True)
-            )  # it may use autograd itself
-        return reference, [
-            *gaps,
-            *([f"the gradients: {self.name} gives none"] if wanted and not gradients else []),
-        ]
+            # The model may use autograd itself.
+            reference, not_compared = own_reference(subject, replace(plan, gradients=True))
+        if wanted and not gradients:
+            not_compared.append(f"the gradients: {self.name} gives none")
+        return reference, not_compared
 
     def _parts_of_the_model(self, sizes: Drawn) -> dict[str, Part]:
         whole = self._whole_model(sizes)
@@ -162,15 +158,17 @@ class ModelHost(Backend):
                     part = self._parts_of_the_model(target.sizes)[target.path]
                     subject = Subject(part.module, part.example, self._seed)
                 with applied(target.patches):
-                    own, gaps = self._own_reference(subject)
-                    filled, more_gaps = filled_reference(own, self.compiler.reads_state_anew(self.options))
+                    own, not_compared = self._own_reference(subject)
+                    filled, more_not_compared = filled_reference(
+                        own, self.compiler.reads_state_anew(self.options)
+                    )
             except Exception as error:
                 return verdict_of_exception(error, "eager")
             self._rounds = [Round(reference) for reference in (own, filled) if reference]
             if own.run.draws.log and (patch := self.compiler.eager_random_numbers):
                 self._rounds += [Round(reference, (patch,)) for reference, _ in self._rounds]
-            self._target, self._gaps = target, [*gaps, *more_gaps]
-        return len(self._rounds), self._gaps
+            self._target, self._not_compared = target, [*not_compared, *more_not_compared]
+        return len(self._rounds), self._not_compared
 
     def _state(self, subject: Subject, model: Any, compiled: Any) -> dict[str, Any]:
         """The model's state. An exported module may hold its own copy, under the same names."""
@@ -232,10 +230,10 @@ class ModelHost(Backend):
         with applied(self._target.patches):
             comparison = compare(self._rounds[number].reference, self._run, self.compiler.may_hide_state)
         if self._rounds[-1].patches and not self._rounds[number].patches:  # a later round covers these
-            comparison.gaps = [gap for gap in comparison.gaps if not gap.endswith(RANDOM)]
+            comparison.not_compared = [line for line in comparison.not_compared if not line.endswith(RANDOM)]
         if not comparison.verdict.failed and not self.compiler.has_compiled():
-            gap = "the compiler, which compiled nothing and left all of the model to eager PyTorch"
-            return Comparison(Verdict(Outcome.FALLBACK), gaps=[gap])
+            line = "the compiler, which compiled nothing and left all of the model to eager PyTorch"
+            return Comparison(Verdict(Outcome.FALLBACK), not_compared=[line])
         return comparison
 
     def children(self) -> list[str]:

@@ -1,7 +1,7 @@
 """What eager PyTorch makes of a model: the plans that it accepts, their results, and their rounding."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -73,6 +73,7 @@ class Reference:
         self.subject, self.plan, self.run = subject, plan, run
         self._spreads: dict[Key, Tensor] = {}
         self._unstable: set[Key] = set()  # their shape, or whether they exist, depends on rounding
+        self._measured: set[Key] = set()  # some jittered run got as far as these
         self._jittered_runs = 0
 
     @cached_property
@@ -98,11 +99,9 @@ class Reference:
         jitter = Jitter(self.subject.seed + self._jittered_runs // 2, amplitude)
         self._jittered_runs += 1
         run = Run(Draws(self.subject.seed))
-        try:
+        with suppress(Exception):  # a model may check that its numbers are exact; earlier calls still count
             eager_run(self.subject, self.plan, jitter.applied, run)
-        except Exception:  # a model may check that its numbers are exact; the calls before that still count
-            if not run.readings and self._jittered_runs == 1:
-                raise
+        self._measured.update(run.readings)
         for key, reading in self.run.readings.items():
             other = run.readings.get(key)
             if other is None or other.value is None or reading.value is None:
@@ -122,9 +121,16 @@ class Reference:
     def is_unstable(self, key: Key) -> bool:
         return key in self._unstable
 
+    def is_measured(self, key: Key) -> bool:
+        return key in self._measured
+
     def allowance(self, key: Key) -> Tensor:
         """How far each element may be from eager's. It is 0 for a tensor that was only moved."""
         expected = as_tensor(self.run.readings[key].value)
+        if self._jittered_runs == len(_AMPLITUDES) and key not in self._measured and is_inexact(expected):
+            # With nothing to go by, only the loss of half the digits counts as a fault.
+            largest = wide(expected).abs().nan_to_num(0, 0).max()
+            return (largest * torch.finfo(expected.dtype).eps ** 0.5).expand(expected.shape)
         if key not in self._spreads:
             return torch.zeros((), device="cpu").expand(expected.shape)
         spread = self._spreads[key]
@@ -155,7 +161,7 @@ def _first_line(error: Exception) -> str:
 
 def own_reference(subject: Subject, plan: Plan) -> tuple[Reference, list[str]]:
     """The reference for as much of the plan as eager accepts, and a line for each part that it refuses."""
-    gaps, reason = [], ""
+    not_compared, reason = [], ""
     while True:
         run = Run(Draws(subject.seed))
         try:
@@ -165,12 +171,12 @@ def own_reference(subject: Subject, plan: Plan) -> tuple[Reference, list[str]]:
             if gentler := _gentler(plan, max(run.call, 1)):
                 plan = gentler
             elif run.is_in_backward:
-                gaps.append(f"the gradients, since eager's backward pass raises {reason}")
+                not_compared.append(f"the gradients, since eager's backward pass raises {reason}")
                 plan = replace(
                     plan, backward=False, data=(Data.EXAMPLE, *[Data.SHUFFLED] * (len(plan.data) - 1))
                 )
             elif run.call > 1:
-                gaps.append(f"call {run.call} and later ones, since eager raises {reason}")
+                not_compared.append(f"call {run.call} and later ones, since eager raises {reason}")
                 plan = replace(plan, data=plan.data[: run.call - 1])
             else:
                 raise
@@ -180,8 +186,8 @@ def own_reference(subject: Subject, plan: Plan) -> tuple[Reference, list[str]]:
             plan, reason = gentler, "NaN"
             continue
         if Data.EXAMPLE in plan.data[1:]:
-            gaps.append(f"other data than the example's, for which eager gives {reason}")
-        return Reference(subject, plan, run), gaps
+            not_compared.append(f"other data than the example's, for which eager gives {reason}")
+        return Reference(subject, plan, run), not_compared
 
 
 def filled_reference(own: Reference, with_parameters: bool) -> tuple[Reference | None, list[str]]:

@@ -1,16 +1,14 @@
 """Turns the failure of a whole model into a Mismatch: it runs the experiments, and says what they showed."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from stridewise.backends import KnownDefect
-from stridewise.case.files import StrPath
 from stridewise.checking.mismatch import Mismatch
+from stridewise.models.building import Request
 from stridewise.models.cases import CaseCheck
-from stridewise.models.sizes import Drawn, Ranges, described
-from stridewise.models.tracing import ModelTrace
+from stridewise.models.sizes import described
 from stridewise.models.whole.explaining import Explanation
 from stridewise.verdict import Outcome
 
@@ -20,37 +18,31 @@ _SIZES_UNTIL, _NARROWING_UNTIL = 0.4, 0.6
 
 @dataclass
 class Reporter:
+    """Runs the remaining experiments within the user's `shrink_time`, and words what they showed."""
+
+    request: Request
     explanation: Explanation
     name: str  # of the backend
-    defects: Sequence[KnownDefect]
-    ranges: Ranges
-    trace_at: Callable[[Drawn], ModelTrace]
-    cases: CaseCheck  # on the same backend
-    shrink_time: float
-    timeout: float
-    folder: StrPath | None
 
     def _failing_case(self, deadline: float) -> Mismatch | None:
-        """A Case from the failing line that fails on the backend too, by the same known defects."""
-        found, place = self.explanation, self.explanation.place
-        trace = self.trace_at(found.whole.sizes)
-        for case, origin in zip(trace, trace.origins, strict=True):
-            is_near = place and any(
-                (each.file, each.line) == (place.file, place.line) for each in origin.places
-            )
-            if is_near and time.monotonic() < deadline and not self.cases.findings:
-                self.cases.judge(case, origin, found.whole.sizes)
-                # A Case that meets another defect, which the whole model escapes, explains nothing.
-                self.cases.findings = [
-                    finding
-                    for finding in self.cases.findings
-                    if {each.id for each in finding.decision.attribution.defects if each.cure}
-                    == set(found.ids)
-                ]
-        if not self.cases.findings:
+        """The Mismatch of a Case from the failing line, if one fails by the same known defects."""
+        found, cases = self.explanation, CaseCheck(self.request, self.request.backend)
+        if found.place is None or time.monotonic() >= deadline:
             return None
-        seconds = 0 if found.defects else max(deadline - time.monotonic(), 0)
-        return self.cases.mismatch({}, self.trace_at, seconds, self.folder)[0]
+        try:
+            trace = self.request.trace_at(found.whole.sizes)
+        except Exception:  # a model that cannot be traced has no Cases
+            return None
+        for case, origin in zip(trace, trace.origins, strict=True):
+            lines = {(place.file, place.line) for place in origin.places}
+            if (found.place.file, found.place.line) in lines and time.monotonic() < deadline:
+                cases.judge(case, origin, found.whole.sizes)
+            for finding in cases.findings:
+                # A Case that meets another defect, which the whole model escapes, explains nothing.
+                if {each.id for each in finding.decision.attribution.defects if each.cure} == set(found.ids):
+                    return cases.mismatch({}, 0 if found.defects else max(deadline - time.monotonic(), 0))
+            cases.findings.clear()
+        return None
 
     def _cause(self) -> Iterator[str]:
         found = self.explanation
@@ -80,13 +72,12 @@ class Reporter:
         if found.advice:
             yield found.advice
 
-    def mismatch(self) -> Mismatch:
+    def mismatch(self, *last_lines: str) -> Mismatch:
         found = self.explanation
-        found.find_defects(self.defects, self.trace_at(found.whole.sizes))
         start = time.monotonic()
-        end = start + self.shrink_time
+        end = start + self.request.shrink_time
         steps: dict[str, tuple[float, Callable[[], None]]] = {
-            "lower sizes": (_SIZES_UNTIL, partial(found.lower_sizes, self.ranges)),
+            "lower sizes": (_SIZES_UNTIL, partial(found.lower_sizes, self.request.ranges)),
             "a smaller submodule": (_NARROWING_UNTIL, found.narrow),
             "the line": (1, found.find_line),
             "the stage": (1, found.locate),
@@ -97,7 +88,7 @@ class Reporter:
         unfinished = [
             goal
             for goal, (share, step) in steps.items()
-            if not found.within(start + share * self.shrink_time, step)
+            if not found.within(start + share * self.request.shrink_time, step)
         ]
         lines, script = list(self._lines()), None
         if unfinished:
@@ -108,8 +99,10 @@ class Reporter:
         if of_case := self._failing_case(end):
             lines += ["", f"A Case fails too, {of_case}"]
             script = of_case.script
-        elif self.folder is not None:
-            script, line = found.save_script(self.folder, self.timeout)
+        elif self.request.failures_dir is not None:
+            script, line = found.save_script(self.request.failures_dir, self.request.timeout)
             lines.append(line)
         known = found.ids or (of_case.known if of_case else ())
-        return Mismatch("\n".join(lines), of_case.case if of_case else None, verdict, script, known)
+        return Mismatch(
+            "\n".join([*lines, *last_lines]), of_case.case if of_case else None, verdict, script, known
+        )

@@ -21,7 +21,7 @@ _EAGER_TIMES_TIMEOUT = 10
 
 
 @dataclass(frozen=True)
-class Result:
+class TrialResult:
     """What became of one compile of the model, and its calls."""
 
     comparison: Comparison
@@ -41,7 +41,7 @@ class Result:
     def eager_failed(self) -> bool:
         return self.verdict.stage == "eager"
 
-    def fails_like(self, other: "Result") -> bool:
+    def fails_like(self, other: "TrialResult") -> bool:
         """A wrong tensor has other names in a part of the model, so any two wrong results are alike."""
         if not self.verdict.failed or self.eager_failed:
             return False
@@ -80,7 +80,7 @@ class Trials:
         answer = self._worker.call(method, *arguments, seconds=seconds)
         return None if isinstance(answer, Verdict) else answer
 
-    def run(self, target: Target, *patches: Patch, environ: Mapping[str, str] | None = None) -> Result:
+    def run(self, target: Target, *patches: Patch, environ: Mapping[str, str] | None = None) -> TrialResult:
         """Compile and compare the target. `environ` is for switches that need a new process."""
         if environ:
             return self._run_in_new_process(target, patches, environ)
@@ -94,7 +94,7 @@ class Trials:
 
     def _run_in_new_process(
         self, target: Target, patches: Sequence[Patch], environ: Mapping[str, str]
-    ) -> Result:
+    ) -> TrialResult:
         with closing(Worker(self.host, self._roots, environ)) as worker:
             return self._run_on(worker, target, patches)
 
@@ -104,25 +104,25 @@ class Trials:
         except (pickle.PicklingError, TypeError) as error:
             raise BackendUnavailable(f"`build` cannot be sent to a new process: {error}") from error
 
-    def _run_on(self, worker: Worker, target: Target, patches: Sequence[Patch]) -> Result:
+    def _run_on(self, worker: Worker, target: Target, patches: Sequence[Patch]) -> TrialResult:
         self._start(worker)
         patience = _EAGER_TIMES_TIMEOUT * self._timeout
         prepared = worker.call("prepare", target, seconds=patience)
         if isinstance(prepared, Verdict):
-            return Result(Comparison(replace(prepared, stage="eager")))
-        rounds, gaps = prepared
+            return TrialResult(Comparison(replace(prepared, stage="eager")))
+        rounds, not_compared = prepared
         for number in range(rounds):
             if failure := worker.call("run_compiled", number, patches, seconds=self._timeout):
                 verdict, line = (
                     (replace(failure, stage=""), None) if isinstance(failure, Verdict) else failure
                 )
-                return Result(Comparison(verdict), number, line)
+                return TrialResult(Comparison(verdict), number, line)
             comparison = worker.call("compare", number, seconds=patience)
             if isinstance(comparison, Verdict):
                 raise BackendUnavailable(
                     f"the worker was lost while it compared: {comparison}\n{comparison.detail}"
                 )
             if comparison.verdict.outcome is not Outcome.PASS:
-                return Result(comparison, number)
-            gaps += comparison.gaps
-        return Result(Comparison(gaps=list(dict.fromkeys(gaps))))
+                return TrialResult(comparison, number)
+            not_compared += comparison.not_compared
+        return TrialResult(Comparison(not_compared=list(dict.fromkeys(not_compared))))

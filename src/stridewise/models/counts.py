@@ -1,0 +1,58 @@
+"""What a passing `check_model` returns."""
+
+from collections import Counter
+from dataclasses import replace
+
+from stridewise.models.sizes import Drawn
+from stridewise.models.tracing import Summary
+from stridewise.verdict import MATCHED, Outcome
+
+
+class ModelCounts(Counter[Outcome]):
+    """The outcomes of the whole model, one for each draw of the sizes, or else those of its Cases.
+
+    Printing it tells what was compared with what.
+    """
+
+    is_whole = False  # whether the backend compiled the whole model
+    sizes: tuple[Drawn, ...] = ()  # each draw at which the model was checked
+    summary = Summary(0, 0)  # of the trace at the first draw
+    not_checked: tuple[str, ...] = ()  # a line for each thing that was not compared, in any draw
+    allowed: tuple[str, ...] = ()  # the ids in `allow` that the whole model needed
+
+    @property
+    def share_kept(self) -> float:
+        return self.summary.share_kept
+
+    def add_draw(self, sizes: Drawn, summary: Summary) -> None:
+        if not self.sizes:
+            self.summary = summary
+        self.sizes += (sizes,)
+
+    def add_not_checked(self, *lines: str) -> None:
+        self.not_checked = tuple(dict.fromkeys((*self.not_checked, *lines)))
+
+    def why_nothing_was_compared(self) -> str | None:
+        """The reason, or None if something was compared."""
+        if any(self[outcome] for outcome in (*MATCHED, Outcome.KNOWN)):
+            return None
+        if not self.sizes:
+            return "build declined all sizes that were drawn"
+        if not self.total():
+            return f"the model gave no Case.\n{self.summary}"
+        return "\n".join(self.not_checked) if self.is_whole else f"each Case was unsupported.\n{self}"
+
+    def __str__(self) -> str:
+        counts = ", ".join(f"{count} {outcome}" for outcome, count in self.items())
+        lines = [f"{counts}{f' at {len(self.sizes)} sizes' if len(self.sizes) > 1 else ''}."]
+        if self.is_whole:
+            lines.append(
+                "The whole model was compiled and compared with eager PyTorch, for which the oracle vouches "
+                f"on {self.summary.kept} of its {self.summary.operations} operations."
+            )
+        else:
+            lines += replace(self.summary, warnings=()).lines()
+            lines.append("Only the model's Cases were compared, since this backend compiles no whole model.")
+        if self.allowed:
+            lines.append(f"It is right only with the cures of {', '.join(self.allowed)}, which are allowed.")
+        return "\n".join([*lines, *self.not_checked])
