@@ -3,8 +3,8 @@
 from contextlib import closing
 
 import pytest
-from excused_bugs import NEW, try_bug
 
+from benchmarks.detection.excused_bugs import NEW, try_bug
 from benchmarks.detection.regressions.lookalikes import LOOKALIKES
 from benchmarks.detection.regressions.race import FaultyWorker
 from stridewise.backends.registry import load_backend
