@@ -12,22 +12,12 @@ from stridewise.case.operations import LOWEST, OPERATIONS, Trait
 from stridewise.case.printing import python_numbers
 from stridewise.oracle.arrays.foreign import as_array, modelled_dtype
 from stridewise.oracle.errors import Rule, UnsupportedOperation
-from stridewise.oracle.frontend.recording import Handle, Recorder, active_recorder, captured
+from stridewise.oracle.frontend.step_log import Handle, StepLog, active_log, captured
 from stridewise.oracle.ops.dispatch import dispatch
 from stridewise.oracle.ops.joins import JoinRule
 from stridewise.oracle.strided.promotion import convert
 from stridewise.oracle.strided.storage import Strided
 
-# PyTorch's keywords that a Step spells differently, unless it has an argument of that name.
-_KEYWORDS = {
-    "axis": "dim",
-    "index": "position",
-    "size": "shape",
-    "split_size_or_sections": "split_size",
-    "stride": "strides",
-    "tensor": "source",
-    "value": "src",
-}
 # The values at which these keywords of PyTorch's change nothing in the model.
 _HARMLESS = {
     "device": ("None", "cpu"),
@@ -55,6 +45,13 @@ def as_operands(tensors: Any) -> tuple[Any, Any]:
     return tensors[0], tensors[1:]
 
 
+def split_first(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Sequence[Any]]:
+    """Return a call's first argument, which is removed from `kwargs` if it is there, and the other `args`."""
+    if not args and name not in kwargs:
+        raise TypeError(f"the argument {name} is missing")
+    return (args[0], args[1:]) if args else (kwargs.pop(name), ())
+
+
 def loose_sizes(sizes: Sequence[Any]) -> Any:
     """The sizes of x.view(2, 3), or of x.view((2, 3))."""
     return sizes[0] if len(sizes) == 1 and isinstance(sizes[0], list | tuple) else sizes
@@ -69,7 +66,7 @@ def bind(op: str, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]
         takes_a_list = operation.signature[parameters[0]] in (SIZES, AXES)
         if takes_a_list or (len(args) > 1 and op in ("squeeze", "squeeze_")):
             args = (loose_sizes(args),)
-    renamed = {name if name in parameters else _KEYWORDS.get(name, name): v for name, v in kwargs.items()}
+    renamed = {operation.own_name(name): value for name, value in kwargs.items()}
     given = {**dict(zip(parameters, args, strict=False)), **renamed}
     if len(given) != len(args) + len(kwargs) or not set(operation.required[1:]) <= set(given):
         raise TypeError(f"{op}() takes ({', '.join(parameters)})")
@@ -87,7 +84,7 @@ def copy_of(data: Any, dtype: Any = None) -> Strided:
 
 def _slice_bound(bound: Any) -> Any:
     if isinstance(bound, Handle):
-        if active_recorder.get():
+        if active_log.get():
             raise UnsupportedOperation("a slice with a traced tensor as a bound is outside the model")
         return python_numbers(bound._value.array)
     return operator.index(bound) if hasattr(bound, "__index__") else bound
@@ -130,12 +127,12 @@ def _require_modelled(op: str, name: str, value: Any) -> None:
     raise CallRule.ARGUMENT_TYPE.error(op=op, **{name: repr(value)})
 
 
-def _referred(recorder: Recorder, given: Any, value: Any) -> Any:
-    """The value with the recorder's names in place of its tensors."""
+def _referred(log: StepLog, given: Any, value: Any) -> Any:
+    """The value with the log's names in place of its tensors."""
     if isinstance(value, Strided):
-        return recorder.refer(given if isinstance(given, Handle) else Handle(value))
+        return log.refer(given if isinstance(given, Handle) else Handle(value))
     if isinstance(value, tuple):
-        return tuple(_referred(recorder, *pair) for pair in zip(given, value, strict=True))
+        return tuple(_referred(log, *pair) for pair in zip(given, value, strict=True))
     return value
 
 
@@ -145,13 +142,13 @@ def apply(cls: type[Handle], op: str, /, **given: Any) -> Any:
     arguments = {name: argument(name, value) for name, value in given.items()}
     for name, value in arguments.items():
         _require_modelled(op, name, value)
-    recorder = active_recorder.get()
-    named = {name: _referred(recorder, given[name], v) for name, v in arguments.items()} if recorder else {}
+    log = active_log.get()
+    named = {name: _referred(log, given[name], v) for name, v in arguments.items()} if log else {}
     results = dispatch(op, {**operation.defaults, **arguments})
-    if recorder:
+    if log:
         # What contiguous() hands back unchanged gets a name of its own, as it does in a frontend's graph.
         handles = tuple(map(cls, results))
-        recorder.add_step(op, named, handles)
+        log.add_step(op, named, handles)
     else:
         handles = tuple(given["input"] if result is arguments["input"] else cls(result) for result in results)
     if operation.in_place:
@@ -159,10 +156,20 @@ def apply(cls: type[Handle], op: str, /, **given: Any) -> Any:
     return handles if operation.has(Trait.SEVERAL_RESULTS) else handles[0]
 
 
+def apply_as_called(op: str, cls: type[Handle], *args: Any, **kwargs: Any) -> Any:
+    """Run an operation with the arguments of PyTorch's function, whose first may be a list of tensors."""
+    takes_a_list = OPERATIONS[op].has(Trait.JOINS, Trait.FOR_EACH)
+    input, rest = split_first("tensors" if takes_a_list else "input", args, kwargs)
+    if takes_a_list:
+        input, others = as_operands(input)
+        rest = (others, *rest)
+    return apply(cls, op, input=input, **bind(op, rest, kwargs))
+
+
 def new_tensor(cls: type[Handle], data: Any, dtype: Any = None) -> Any:
     made = cls(copy_of(data, dtype))
     # In a trace its data become an input, which a write to this fresh tensor must not reach.
-    return apply(cls, "clone", input=made) if active_recorder.get() else made
+    return apply(cls, "clone", input=made) if active_log.get() else made
 
 
 def _spatial_rank(op: str, arguments: dict[str, Any]) -> int:

@@ -6,17 +6,22 @@ from typing import Any
 
 from stridewise.oracle.errors import UnsupportedOperation
 from stridewise.oracle.frontend.calling import apply, copy_of, loose_sizes, modelled_options, plain
-from stridewise.oracle.frontend.recording import Handle, active_recorder
+from stridewise.oracle.frontend.step_log import Handle, active_log
 from stridewise.oracle.strided.promotion import dtype_of
 
 
+def device_lender(cls: type[Handle]) -> Handle:
+    """Return the `input` for a step that makes a tensor from numbers. In a trace it is the first input."""
+    log = active_log.get()
+    if log and not log.inputs:
+        raise UnsupportedOperation(
+            "a new tensor needs an input of the traced function to take its device from"
+        )
+    return log.handle_of(log.inputs[0].name) if log else cls(copy_of(0))
+
+
 def _create(cls: type[Handle], op: str, options: dict[str, Any], **arguments: Any) -> Any:
-    """Every step has an `input`. In a trace the function's first one lends its device."""
-    recorder = active_recorder.get()
-    if recorder and not recorder.inputs:
-        raise UnsupportedOperation(f"{op} needs an input of the traced function to take its device from")
-    lender = recorder.handle_of(recorder.inputs[0].name) if recorder else cls(copy_of(0))
-    return apply(cls, op, input=lender, **arguments, **modelled_options(options))
+    return apply(cls, op, input=device_lender(cls), **arguments, **modelled_options(options))
 
 
 def full(cls: type[Handle], size: Any, fill_value: Any, dtype: Any = None, **options: Any) -> Any:

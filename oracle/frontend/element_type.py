@@ -24,22 +24,15 @@ class ElementType:
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        """With this, torch takes the object as a dtype: `torch.zeros(3, dtype=x.dtype)`."""
-        return function(*with_torch_dtypes(args), **with_torch_dtypes(kwargs or {}))
+        """Let torch take this object as a dtype, as in `torch.zeros(3, dtype=x.dtype)`."""
+
+        def converted(value: Any) -> Any:
+            return getattr(sys.modules["torch"], value.name) if isinstance(value, cls) else value
+
+        return function(*map(converted, args), **{k: converted(v) for k, v in (kwargs or {}).items()})
 
     def __hash__(self) -> int:
         return hash(self.dtype)
 
     def __repr__(self) -> str:
         return self.name
-
-
-def with_torch_dtypes(arguments: Any) -> Any:
-    """The positional or the keyword arguments of a call that torch has handed over, in torch's dtypes."""
-
-    def converted(value: Any) -> Any:
-        return getattr(sys.modules["torch"], value.name) if isinstance(value, ElementType) else value
-
-    if isinstance(arguments, dict):
-        return {name: converted(value) for name, value in arguments.items()}
-    return tuple(map(converted, arguments))

@@ -12,7 +12,7 @@ from stridewise.case.operations import OPERATIONS, Trait
 from stridewise.oracle.arrays import array_rules
 from stridewise.oracle.frontend.calling import apply_function
 from stridewise.oracle.frontend.creating import CREATIONS
-from stridewise.oracle.frontend.recording import captured
+from stridewise.oracle.frontend.step_log import captured
 from stridewise.oracle.frontend.tensors import Tensor
 from stridewise.oracle.frontend.torch_functions import call_torch_function
 

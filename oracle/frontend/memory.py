@@ -21,7 +21,7 @@ def _root(array: Array) -> Array:
     return array
 
 
-class Memory:
+class InputMemory:
     def __init__(self, arrays: Iterable[Array]) -> None:
         self.storages: dict[range, Storage] = {}  # by the addresses that each is a copy of
         self._regions: list[range] = []  # those addresses, in order

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from stridewise.oracle.frontend.calling import CallRule, apply, as_operands, loose_sizes, new_tensor
+from stridewise.oracle.frontend.calling import CallRule, apply, apply_as_called, loose_sizes, new_tensor
 from stridewise.oracle.frontend.creating import arange
-from stridewise.oracle.frontend.recording import Handle
 from stridewise.oracle.frontend.shorthands import outside_model
+from stridewise.oracle.frontend.step_log import Handle
 from stridewise.oracle.strided.geometry import ShapeRule, broadcast_shapes
 
 
@@ -31,9 +31,7 @@ def _at_least(rank: int, cls: type[Handle], *tensors: Any) -> Any:
     return results[0] if len(tensors) == 1 and not isinstance(tensors[0], list | tuple) else results
 
 
-def _cat(cls: type[Handle], parts: list[Any], dim: int) -> Any:
-    first, others = as_operands(parts)
-    return apply(cls, "cat", input=first, others=others, dim=dim)
+_cat = partial(apply_as_called, "cat")
 
 
 def _hstack(cls: type[Handle], tensors: Any) -> Any:
@@ -113,6 +111,9 @@ def _interpolate(
 
 SHORTHAND_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"atleast_{rank}d": partial(_at_least, rank) for rank in (1, 2, 3)},
+    "concat": _cat,
+    "concatenate": _cat,
+    "native_channel_shuffle": partial(apply_as_called, "channel_shuffle"),
     "hstack": _hstack,
     "vstack": _vstack,
     "row_stack": _vstack,

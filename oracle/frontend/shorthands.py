@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from stridewise.oracle.errors import UnsupportedOperation
 from stridewise.oracle.frontend.calling import loose_sizes, plain
-from stridewise.oracle.frontend.recording import Handle
+from stridewise.oracle.frontend.step_log import Handle
 from stridewise.oracle.ops.elementwise import ElementRule
 from stridewise.oracle.ops.masks import MaskRule
 from stridewise.oracle.ops.views import ViewRule

@@ -23,8 +23,8 @@ from stridewise.oracle.frontend.calling import (
     plain,
 )
 from stridewise.oracle.frontend.element_type import ElementType
-from stridewise.oracle.frontend.recording import active_recorder, captured
 from stridewise.oracle.frontend.shorthands import Shorthands, outside_model
+from stridewise.oracle.frontend.step_log import active_log, captured
 from stridewise.oracle.frontend.torch_functions import call_torch_function
 from stridewise.oracle.strided import geometry
 from stridewise.oracle.strided.storage import Strided
@@ -131,7 +131,7 @@ class Tensor(Shorthands):
         return self._value.storage is other._value.storage
 
     def _data(self, reader: str) -> Array:
-        if active_recorder.get():
+        if active_log.get():
             raise UnsupportedOperation(f"{reader} takes data out of the program, which a trace cannot follow")
         return self._value.array
 

@@ -3,7 +3,6 @@
 import inspect
 import re
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,19 @@ import numpy as np
 from stridewise.case.operations import LOWEST, OPERATIONS, Trait
 from stridewise.oracle.arrays.array_rules import FUNCTIONS
 from stridewise.oracle.errors import UndefinedBehavior, UnsupportedOperation
-from stridewise.oracle.frontend.calling import CallRule, apply, apply_function, as_operands, bind, plain
+from stridewise.oracle.frontend.calling import (
+    CallRule,
+    apply,
+    apply_as_called,
+    apply_function,
+    as_operands,
+    bind,
+    plain,
+    split_first,
+)
 from stridewise.oracle.frontend.creating import CREATIONS, full
-from stridewise.oracle.frontend.recording import Handle, active_recorder
 from stridewise.oracle.frontend.shorthand_functions import SHORTHAND_FUNCTIONS, on_model
+from stridewise.oracle.frontend.step_log import Handle, active_log
 from stridewise.oracle.ops.writes import WriteRule
 from stridewise.oracle.strided.geometry import ShapeRule
 from stridewise.oracle.strided.promotion import result_dtype
@@ -52,14 +60,6 @@ def _call_array_function(cls: type[Handle], op: str, rank: int, args: Any, kwarg
     return apply_function(cls, op, arguments, rank)
 
 
-def _by_signature(op: str, cls: type[Handle], input: Any, *args: Any, **kwargs: Any) -> Any:
-    return apply(cls, op, input=input, **bind(op, args, kwargs))
-
-
-def _on_a_list(op: str, cls: type[Handle], tensors: Any, *args: Any, **kwargs: Any) -> Any:
-    return _by_signature(op, cls, *as_operands(tensors), *args, **kwargs)
-
-
 def _for_each(name: str, cls: type[Handle], tensors: Any, *args: Any, **kwargs: Any) -> list[Any]:
     """`torch._foreach_NAME`: one step if the table has one for the call, else one for each tensor."""
     as_operands(tensors)
@@ -69,7 +69,7 @@ def _for_each(name: str, cls: type[Handle], tensors: Any, *args: Any, **kwargs: 
     has_number_list = any(isinstance(item, int | float) for operand in lists for item in operand)
     has_lone_tensor = any(isinstance(plain(operand), Strided) for operand in args)
     if f"foreach_{name}" in OPERATIONS and not (has_number_list or has_lone_tensor):
-        _on_a_list(f"foreach_{name}", cls, tensors, *args, **kwargs)
+        apply_as_called(f"foreach_{name}", cls, tensors, *args, **kwargs)
         return list(tensors)
     columns = [arg if isinstance(arg, list | tuple) else [arg] * len(tensors) for arg in (tensors, *args)]
     return [call_torch_function(cls, name, row, kwargs) for row in zip(*columns, strict=True)]
@@ -94,14 +94,9 @@ def _dropout(cls: type[Handle], input: Any, p: float = 0.5, training: bool = Tru
 
 
 # The functions that are no methods of a tensor, or that take other arguments. Each takes the class first.
-_SPELLINGS: dict[str, Callable[..., Any]] = {
+SPELLINGS: dict[str, Callable[..., Any]] = {
     **CREATIONS,
     **SHORTHAND_FUNCTIONS,
-    **{name: partial(_on_a_list, "cat") for name in ("cat", "concat", "concatenate")},
-    "stack": partial(_on_a_list, "stack"),
-    "pad": partial(_by_signature, "pad"),
-    "channel_shuffle": partial(_by_signature, "channel_shuffle"),
-    "native_channel_shuffle": partial(_by_signature, "channel_shuffle"),
     "where": _where,
     "relu": _relu,
     "dropout": _dropout,
@@ -112,8 +107,8 @@ def _resize_out(out: Any, result: Any) -> Any:
     """PyTorch gives `out` the shape of the result, which is safe only if it has no memory yet."""
     if out._value.storage.data.size or out.dtype != result.dtype:
         raise UndefinedBehavior(f"out has the shape {out.shape}, and would be resized to {result.shape}")
-    if recorder := active_recorder.get():
-        recorder.rebind(out, result)
+    if log := active_log.get():
+        log.rebind(out, result)
     out._value = result._value
     return out
 
@@ -135,10 +130,10 @@ def _call_with_out(cls: type[Handle], name: str, out: Any, args: Any, kwargs: di
         if result.dtype != out.dtype:
             raise UnsupportedOperation(f"{name} with an out= of another dtype is outside the model")
         return out.copy_(result)
-    if OPERATIONS[name].has(Trait.JOINS):
-        tensors, *rest = args or (kwargs.pop("tensors"),)
-        args = (*as_operands(tensors), *rest)
-    first, *rest = args or (kwargs.pop("input"),)
+    joins = OPERATIONS[name].has(Trait.JOINS)
+    first, rest = split_first("tensors" if joins else "input", args, kwargs)
+    if joins:
+        first, *rest = *as_operands(first), *rest
     return apply(cls, f"{name}_out", input=out, first=first, **bind(name, rest, kwargs))
 
 
@@ -152,8 +147,10 @@ def call_torch_function(cls: type[Handle], name: str, args: Any, kwargs: dict[st
         op, rank = ranked[1], int(ranked[2])
     if op in FUNCTIONS:
         return _call_array_function(cls, op, rank, args, kwargs)
-    if name in _SPELLINGS:
-        return _SPELLINGS[name](cls, *args, **kwargs)
+    if name in SPELLINGS:
+        return SPELLINGS[name](cls, *args, **kwargs)
+    if name in OPERATIONS and OPERATIONS[name].has(Trait.NO_METHOD):
+        return apply_as_called(name, cls, *args, **kwargs)
     if name.startswith("_foreach_"):
         return _for_each(name.removeprefix("_foreach_"), cls, *args, **kwargs)
     if not args and "input" in kwargs:

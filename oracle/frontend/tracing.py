@@ -1,4 +1,4 @@
-"""From a function and its inputs to a Case."""
+"""Runs a function on oracle tensors, and makes a Case of the steps that it takes."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -8,11 +8,12 @@ from typing import Any
 from stridewise.case import Case
 from stridewise.case.validation import validate
 from stridewise.oracle.arrays.foreign import is_negated, is_torch_tensor, stored_array
-from stridewise.oracle.frontend.captured import watching_torch
-from stridewise.oracle.frontend.memory import Memory
-from stridewise.oracle.frontend.recording import Handle, Recorder, active_recorder
+from stridewise.oracle.frontend.memory import InputMemory
+from stridewise.oracle.frontend.step_log import Handle, StepLog, active_log
 from stridewise.oracle.frontend.tensors import Tensor, tensor
 from stridewise.oracle.strided.storage import Strided
+
+Caller = Callable[[Callable[..., Any], list[Any], StepLog, InputMemory], Any]
 
 
 def _outputs(returned: Any) -> Iterator[Handle]:
@@ -27,13 +28,13 @@ def _outputs(returned: Any) -> Iterator[Handle]:
         raise TypeError(f"a traced function returns tensors, not {type(returned).__name__}")
 
 
-def _parameter_names(fn: Callable[..., Any]) -> list[str]:
+def parameter_names(fn: Callable[..., Any]) -> list[str]:
+    """Return the names of a function's positional parameters, or none if Python cannot tell them."""
     try:
-        return [
-            p.name for p in inspect.signature(fn).parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD
-        ]
-    except ValueError:
+        parameters = inspect.signature(fn).parameters.values()
+    except (TypeError, ValueError):
         return []
+    return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
 
 
 def _is_passed_through(value: Any) -> bool:
@@ -42,22 +43,22 @@ def _is_passed_through(value: Any) -> bool:
     return value is None or (isinstance(value, int | float | str) and not hasattr(value, "dtype"))
 
 
-def trace(fn: Callable[..., Any], *inputs: Any) -> Case:
-    """Run `fn` on oracle tensors and return what it did as a Case. Every tensor is left unchanged.
+def trace(
+    fn: Callable[..., Any], *inputs: Any, call: Caller = lambda fn, args, log, memory: fn(*args)
+) -> Case:
+    """Run `fn` on oracle tensors that stand for the inputs, and return what it did as a Case.
 
-    Inputs are oracle tensors, NumPy arrays or CPU torch tensors, and may share storage. Python numbers,
-    strings, None and tuples of them are passed through. A tensor that `fn` brings along, such as a
-    buffer of a module, becomes a further input. No tensor or storage may exceed 2**24 elements.
+    `stridewise.trace` passes a `call` that also watches what `fn` does with torch tensors.
     """
     arrays = {
         n: stored_array(value)
         for n, value in enumerate(inputs)
         if hasattr(value, "dtype") and not isinstance(value, Tensor)
     }
-    memory = Memory(arrays.values())
+    memory = InputMemory(arrays.values())
     placed = {n: memory.place(array, negated=is_negated(inputs[n])) for n, array in arrays.items()}
-    names = dict(enumerate(_parameter_names(fn)))
-    recorder = Recorder()
+    names = dict(enumerate(parameter_names(fn)))
+    log = StepLog()
     arguments = list(inputs)
     own_tensors: dict[int, Strided] = {}  # by the id of the input, which may be passed twice
     for number, value in enumerate(inputs):
@@ -65,15 +66,13 @@ def trace(fn: Callable[..., Any], *inputs: Any) -> Case:
             continue
         given = placed.get(number) or (value if isinstance(value, Tensor) else tensor(value))._value
         arguments[number] = Tensor(own_tensors.setdefault(id(value), replace(given)))
-        recorder.add_input(arguments[number], names.get(number, f"x{number}"))
-    token = active_recorder.set(recorder)
+        log.add_input(arguments[number], names.get(number, f"x{number}"))
+    token = active_log.set(log)
     try:
-        with watching_torch(fn, recorder, memory) as rebound_buffers:
-            returned = recorder.capture(fn(*arguments))
-            case = recorder.case(list(_outputs([returned, rebound_buffers()])))
+        case = log.case(list(_outputs(call(fn, arguments, log, memory))))
     finally:
-        active_recorder.reset(token)
-        recorder.undo_writes()
-    memory.require_one_sign(recorder.written)
+        active_log.reset(token)
+        log.undo_writes()
+    memory.require_one_sign(log.written)
     validate(case)
     return case

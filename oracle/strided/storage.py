@@ -7,6 +7,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from stridewise.case.arguments import flattened
 from stridewise.case.dtypes import Array, dtype_name, numpy_dtype
 from stridewise.case.strides import Geometry, Sizes, addresses, format_strides
 from stridewise.oracle.limits import charge, check_size
@@ -112,17 +113,11 @@ class Strided:
         return np.asarray(self.addresses()[..., None] * self.itemsize + np.arange(self.itemsize))
 
 
-def as_float64(value: "Strided | float") -> Array:
+def as_float64(value: object) -> Array:
     """Copy the elements of a tensor, or a number, into a float64 array."""
     return np.array(value.array if isinstance(value, Strided) else value, np.float64)
 
 
 def tensors_in(values: Iterable[object]) -> list[Strided]:
     """Return the tensors among some arguments, including those inside tuples."""
-    tensors = []
-    for value in values:
-        if isinstance(value, Strided):
-            tensors.append(value)
-        elif isinstance(value, tuple):
-            tensors += tensors_in(value)
-    return tensors
+    return [leaf for leaf in flattened(list(values)) if isinstance(leaf, Strided)]

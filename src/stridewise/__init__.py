@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from stridewise.defects.replaying import replay
     from stridewise.diagnosing import Diagnosis, diagnose
     from stridewise.models.checking import check_model
+    from stridewise.models.functions import trace
     from stridewise.models.tracing import ModelWarning, trace_model
     from stridewise.oracle.analysis.effects import WriteEffect, write_effects
-    from stridewise.oracle.frontend.tracing import trace
     from stridewise.verdict import Outcome, Verdict
 
 __all__ = [
@@ -55,7 +55,7 @@ _HOMES = {
     **dict.fromkeys(("Diagnosis", "diagnose"), "diagnosing"),
     "check_model": "models.checking",
     **dict.fromkeys(("ModelWarning", "trace_model"), "models.tracing"),
-    "trace": "oracle.frontend.tracing",
+    "trace": "models.functions",
 }
 
 if not TYPE_CHECKING:

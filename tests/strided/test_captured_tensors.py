@@ -77,6 +77,8 @@ def test_write_is_in_the_case_and_not_in_the_module(body):
         "torch.nn.init.constant_(self.weight, 1)",
         "self.state.unsqueeze_(0)",
         "self.weight.data = self.plain",
+        "F.batch_norm(torch.ones(2, 3), self.state, self.plain, training=True)",
+        "torch.ops.aten.exp.out(self.plain, **{'out': self.state})",
         "self.state += 1; y = x * self.state[0].item()",
     ],
 )
@@ -108,6 +110,28 @@ def test_closure_shares_storage_with_an_input_and_the_case_replays():
     assert (len(case.buffers), evaluate(case).outputs[0].array.tolist()) == (1, [4, 8])
     assert total.tolist() == [0, 1, 2, 3]
     assert stridewise.replay(case, backend="torch").outcome == "pass"
+
+
+@pytest.mark.parametrize(
+    ("body", "ops", "inputs"),
+    [
+        ("y = x + torch.arange(6)[1:4] % 3", ["arange", "getitem", "remainder", "add"], 1),
+        ("torch.arange(9).flip(0); y = x + torch.arange(3).cumsum(0)", ["add"], 2),
+        ("made = torch.tensor([1.0, 2.0, 3.0]); made.exp_(); made += x; y = made", ["clone", "add_"], 2),
+        ("made = torch.ones(3); made.unsqueeze_(0); y = made * x", ["new_full", "unsqueeze_", "mul"], 1),
+    ],
+)
+def test_tensor_that_the_function_makes_enters_as_steps_or_else_as_data(body, ops, inputs):
+    module, x = Stateful(body), torch.tensor([10.0, 20.0, 30.0])
+    case = stridewise.trace(module, x)
+    assert ([step.op for step in case.steps], len(case.inputs)) == (ops, inputs)
+    assert evaluate(case).outputs[0].array.tolist() == module(x).tolist()
+
+
+def test_write_through_from_numpy_does_not_reach_the_array():
+    array = np.ones(2, "f4")
+    case = stridewise.trace(lambda x: x + torch.from_numpy(array).mul_(3), np.ones(2, "f4"))
+    assert (evaluate(case).outputs[0].array.tolist(), array.tolist()) == ([4, 4], [1, 1])
 
 
 def test_captured_oracle_tensor_keeps_its_values_and_shape():

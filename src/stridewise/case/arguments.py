@@ -23,6 +23,15 @@ class Ref:
     name: str
 
 
+def flattened(value: Any) -> list[Any]:
+    """Return the items of nested tuples, lists and dicts in order. Any other value is its own only item."""
+    if not isinstance(value, dict | list | tuple):
+        return [value]
+    return [
+        leaf for item in (value.values() if isinstance(value, dict) else value) for leaf in flattened(item)
+    ]
+
+
 def refs_in(value: object) -> Iterator[Ref]:
     if isinstance(value, Ref):
         yield value

@@ -47,6 +47,18 @@ class Trait(Enum):
     WINDOWED = "slides a window over 1 to 3 spatial axes, which `Step.rank` counts"
 
 
+# PyTorch's keywords that the table spells differently, unless the operation has an argument of that name.
+_KEYWORDS = {
+    "axis": "dim",
+    "index": "position",
+    "size": "shape",
+    "split_size_or_sections": "split_size",
+    "stride": "strides",
+    "tensor": "source",
+    "value": "src",
+}
+
+
 class Spelling(NamedTuple):
     """How PyTorch code spells an operation, where that is not just a call by its name."""
 
@@ -83,6 +95,12 @@ class Operation:
     def has(self, *traits: Trait) -> bool:
         """Does it have any of these?"""
         return not self.traits.isdisjoint(traits)
+
+    def own_name(self, keyword: str, more: Mapping[str, str] = {}) -> str:
+        """Return the name of the argument that PyTorch calls `keyword`. `more` holds further spellings."""
+        if keyword in self.signature:
+            return keyword
+        return more.get(keyword) or _KEYWORDS.get(keyword, keyword)
 
     def arguments_with(self, role: Role) -> tuple[str, ...]:
         return tuple(name for name, argument in self.signature.items() if argument.role is role)

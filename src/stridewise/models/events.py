@@ -1,11 +1,12 @@
 """What a model did in one run: its operations, the tensors that they touched, and where in its code."""
 
 import linecache
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
+from stridewise.case.arguments import flattened
 from stridewise.case.dtypes import Array
 from stridewise.case.operations import OPERATIONS, Operation
 from stridewise.case.strides import Sizes
@@ -58,14 +59,6 @@ class View:
     is_given: bool = field(default=False, compare=False)  # this very object is an argument, or the model's
 
 
-def views_in(value: Any) -> Iterator[View]:
-    if isinstance(value, View):
-        yield value
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from views_in(item)
-
-
 def map_views(value: Any, function: Callable[[View], Any]) -> Any:
     """An argument with `function` applied to each tensor in it."""
     if isinstance(value, tuple):
@@ -87,7 +80,7 @@ class Call:
 
     @cached_property
     def operands(self) -> tuple[View, ...]:
-        return tuple(views_in(tuple(self.arguments.values())))
+        return tuple(leaf for leaf in flattened(self.arguments) if isinstance(leaf, View))
 
 
 @dataclass(frozen=True, eq=False)

@@ -110,10 +110,12 @@ def _without_garbage_collection() -> Iterator[None]:
 
 def _trace(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> ModelTrace:
     from stridewise.models.recording.recorder import Recorder
+    from stridewise.models.recording.state import kept_random_state
 
     collector = Collector()
     recorder = Recorder(model, collector.add)
-    cases, origins = collector.finish(recorder.run(model, args, kwargs))
+    with kept_random_state():
+        cases, origins = collector.finish(recorder.run(model, args, kwargs, recorder.views_within))
     others = [event for event in collector.events if event not in collector.kept]
     lines = [*collector.warnings, *_unknown_writes([event for event in others if event.writes])]
     for name in recorder.written_unseen:

@@ -10,8 +10,8 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, wraps
-from typing import Any, NamedTuple
+from functools import wraps
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,10 +28,18 @@ from stridewise.models.recording.memory import (
     fits_a_case,
     has_storage,
 )
+from stridewise.models.recording.operators import schema_of, tensors_in, written_by
 from stridewise.models.recording.places import Places
-from stridewise.models.recording.state import SavedState, kept_random_state, tensors_within
-from stridewise.models.recording.translation import TRANSLATORS, NotOurs
-from stridewise.models.recording.whole_calls import WHOLE_CALLS, index_as_tuple, whole_call
+from stridewise.models.recording.reach import tensors_within
+from stridewise.models.recording.state import SavedState
+from stridewise.models.recording.translation import (
+    TRANSLATORS,
+    WHOLE_CALLS,
+    NotOurs,
+    index_as_tuple,
+    whole_call,
+)
+from stridewise.oracle.frontend.tracing import parameter_names
 
 # They hand on a tensor or one of its numbers, and do nothing to it.
 _NO_OPERATIONS = (
@@ -41,59 +49,12 @@ _NO_OPERATIONS = (
     "aten::lift_fresh",
     "aten::_local_scalar_dense",
 )
-# In training they update their statistics, though their schemas do not say so.
-_BATCH_NORMS = ("aten::native_batch_norm", "aten::cudnn_batch_norm", "aten::miopen_batch_norm")
 # They give a tensor's memory to code that can write it unseen.
 _EXPOSING = (torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.data_ptr, torch.Tensor.__dlpack__)
 # The functions that these operators take are recorded as if the model had called them itself.
 _CONTROL_FLOW = ("cond", "while_loop", "while_loop_stack_output", "scan", "map_impl")
 # Once a run keeps this much for its Cases, they are made at the next layer or turn of a loop, which frees it.
 _BYTES_IN_A_BATCH = 1 << 25
-
-
-class _Schema(NamedTuple):
-    name: str
-    argument_names: tuple[str, ...]
-    defaults: Mapping[str, Any]
-    written: tuple[str, ...]
-    is_composite: bool = False
-    only_reshapes: bool = False  # it changes the shape of what it writes, and no element
-
-
-@cache
-def _schema_of(operator: Any) -> _Schema:
-    if not hasattr(operator, "_schema"):  # torch.cond and its like
-        return _Schema(operator.name(), (), {}, ())
-    arguments = operator._schema.arguments
-    name = operator._schema.name
-    is_composite = not name.startswith("prim::") and operator.has_kernel_for_dispatch_key(
-        torch._C.DispatchKey.CompositeImplicitAutograd
-    )
-    return _Schema(
-        name,
-        tuple(argument.name for argument in arguments),
-        {argument.name: argument.default_value for argument in arguments if argument.has_default_value()},
-        tuple(
-            argument.name for argument in arguments if argument.alias_info and argument.alias_info.is_write
-        ),
-        is_composite,
-        torch.Tag.inplace_view in operator.tags,
-    )
-
-
-def _tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _tensors_in(item)
-
-
-def _written_tensors(schema: _Schema, arguments: Mapping[str, Any]) -> list[Tensor]:
-    names = schema.written
-    if schema.name in _BATCH_NORMS and arguments["training"]:
-        names = ("running_mean", "running_var")
-    return [tensor for tensor in _tensors_in([arguments.get(name) for name in names]) if has_storage(tensor)]
 
 
 def _changes_nothing(call: Call) -> bool:
@@ -187,7 +148,7 @@ class Recorder:
         return value.item() if isinstance(value, np.generic) else value
 
     def _results(self, result: Any) -> tuple[View, ...]:
-        return tuple(self._converted(tensor, is_operand=False) for tensor in _tensors_in(result))
+        return tuple(self._converted(tensor, is_operand=False) for tensor in tensors_in(result))
 
     def _add_event(
         self,
@@ -228,18 +189,18 @@ class Recorder:
 
     def _note_results(self, group: _Group, result: Any) -> None:
         operand_memories = {view.memory for view in group.reads}
-        for tensor in filter(has_storage, _tensors_in(result)):
+        for tensor in filter(has_storage, tensors_in(result)):
             if (memory := self.memories.of(tensor, is_result=True)) not in operand_memories:
                 group.made.add(memory)
 
     def run_operator(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        schema = _schema_of(operator)
+        schema = schema_of(operator)
         if schema.name in _NO_OPERATIONS:
             return operator(*args, **kwargs)
         namespace, _, name = schema.name.rpartition("::")
         translate = TRANSLATORS.get(name) if namespace == "aten" else None
-        arguments = {**schema.defaults, **dict(zip(schema.argument_names, args, strict=False)), **kwargs}
-        operands = list(_tensors_in([*args, *kwargs.values()]))
+        arguments = schema.bind(args, kwargs)
+        operands = tensors_in((args, kwargs))
         with self._grouped(name) as group:
             group.reads += [self.memories.view(tensor) for tensor in operands if has_storage(tensor)]
             try:  # before it runs, since it may change its operands' shapes
@@ -248,7 +209,7 @@ class Recorder:
                 translate = None
             time, writes = self._clock, []
             self._clock += 1
-            for tensor in _written_tensors(schema, arguments):
+            for tensor in filter(has_storage, written_by(operator, args, kwargs)):
                 if not schema.only_reshapes:
                     self.memories.before_write(tensor, time)
                 elif self.memories.of(tensor).existed_before:
@@ -289,13 +250,13 @@ class Recorder:
     def _run_control_flow(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Cut out the operator, whose kernel takes no mode, but record the functions that it calls."""
         with self._paused():
-            operands = filter(has_storage, _tensors_in([*args, *kwargs.values()]))
+            operands = filter(has_storage, tensors_in((args, kwargs)))
             self._add_event(operator.name(), None, list(map(self.memories.view, operands)), [], self._clock)
         with _disable_current_modes():
             result = operator(
                 *(self._watched(value) if callable(value) else value for value in args), **kwargs
             )
-        for tensor in filter(has_storage, _tensors_in(result)):
+        for tensor in filter(has_storage, tensors_in(result)):
             self.memories.of(tensor, is_result=True)
         return result
 
@@ -332,23 +293,24 @@ class Recorder:
                 return self._run_whole(group, function, args, kwargs)
             return function(*args, **kwargs)
 
-    def _save_arguments(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        names: list[str] = []
-        with contextlib.suppress(TypeError, ValueError):  # a built-in function may have no signature
-            parameters = inspect.signature(getattr(model, "forward", model)).parameters.values()
-            names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    def _save_state(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        names = parameter_names(getattr(model, "forward", model))
         for number, value in enumerate(args):
             self.state.add(names[number] if number < len(names) else f"arg{number}", value)
         for name, value in kwargs.items():
             self.state.add(name, value)
+        self.state.add_model(model)
 
-    def run(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[View]:
-        """Call the model, hand over its events, and undo the run. Returns the tensors of its result."""
+    def views_within(self, result: Any) -> list[View]:
+        return [self.memories.view(tensor) for tensor in tensors_within(result) if has_storage(tensor)]
+
+    def run(
+        self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], read: Callable[[Any], list[Any]]
+    ) -> list[Any]:
+        """Call the model, hand over its events, and undo the run. Return what `read` makes of its result."""
         try:
-            self._save_arguments(model, args, kwargs)
-            self.state.add_model(model)
+            self._save_state(model, args, kwargs)
             with (
-                kept_random_state(),
                 _without_compiling(),
                 self.places.following(inspect.currentframe()),
                 _FunctionWatcher(self),
@@ -356,7 +318,7 @@ class Recorder:
             ):
                 result = model(*args, **kwargs)
             self._hand_over()
-            return [self.memories.view(tensor) for tensor in tensors_within(result) if has_storage(tensor)]
+            return read(result)
         finally:
             self.written_unseen = self.memories.release()
             self.state.restore()
@@ -408,7 +370,7 @@ class _OperatorWatcher(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # In inference mode, operators arrive that autograd would have broken into others.
-        if _schema_of(func).is_composite:
+        if schema_of(func).is_composite:
             with self:
                 return func.decompose(*args, **(kwargs or {}))
         with torch._C.DisableTorchFunction():

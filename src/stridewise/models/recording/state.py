@@ -5,25 +5,18 @@ import copy
 import inspect
 import operator
 import random
-import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
-from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 import torch
 
 from stridewise.models.recording.memory import Tensor, has_storage
-from stridewise.models.recording.variables import Variable, variables_of_class, variables_of_function
-
-_PLAIN_VALUES = (type(None), int, float, str, bytes, ModuleType)
-_SEQUENCES = (list, deque, set, bytearray)
-_MISSING = object()
-
-Found = Iterator[tuple[str, Any]]  # values, each with the name under which it is held
+from stridewise.models.recording.reach import Held, holds_data, members, slots_of, used_by_code, walk
 
 
 @contextlib.contextmanager
@@ -46,48 +39,6 @@ def seed_everything(seed: int) -> None:
     torch.default_generator.manual_seed(seed)
     if torch.cuda.is_initialized():
         torch.cuda.manual_seed_all(seed)
-
-
-def holds_data(value: Any) -> bool:
-    """Is it an object whose attributes may be a model's state? A logger's or a lock's are not."""
-    package = str(type(value).__module__).partition(".")[0]
-    return package in ("types", "argparse") or package not in sys.stdlib_module_names
-
-
-def slots_of(holder: Any) -> Found:
-    """The attributes that an object keeps in slots, and not in its `__dict__`."""
-    if hasattr(type(holder), "__slots__"):
-        for name, _ in inspect.getmembers(type(holder), inspect.ismemberdescriptor):
-            if (value := getattr(holder, name, _MISSING)) is not _MISSING and not name.startswith("__"):
-                yield name, value
-
-
-def _members(name: str, value: Any) -> Found:
-    """What a container or another object holds."""
-    if isinstance(value, dict):
-        yield from ((key if isinstance(key, str) else name, item) for key, item in value.items())
-    elif isinstance(value, (tuple, *_SEQUENCES)):
-        yield from ((name, item) for item in value)
-    if not isinstance(value, type) and holds_data(value):
-        yield name, getattr(value, "__dict__", None)
-        yield from slots_of(value)
-
-
-def _walk(name: str, root: Any, seen: dict[int, Any], visit: Callable[[str, Any], Found]) -> None:
-    """Visit the root and what the visits give, each object once. `seen` keeps their ids taken."""
-    pending = deque([(name, root)])
-    while pending:
-        name, value = pending.popleft()
-        if not isinstance(value, _PLAIN_VALUES) and id(value) not in seen:
-            seen[id(value)] = value
-            pending.extend(visit(name, value))
-
-
-def tensors_within(root: Any) -> list[Tensor]:
-    """The tensors that can be reached from an object, whatever holds them."""
-    seen: dict[int, Any] = {}
-    _walk("", root, seen, _members)
-    return [value for value in seen.values() if isinstance(value, torch.Tensor)]
 
 
 def _are_same(first: Any, second: Any) -> bool:
@@ -133,7 +84,7 @@ class SavedState:
         self._models: list[Any] = []
 
     def add(self, name: str, root: Any) -> None:
-        _walk(name, root, self._seen, self._save)
+        walk([Held(root, name=name)], self._seen, self._save)
 
     def add_model(self, model: Any) -> None:
         """Like `add`, but a function's globals count as its state even if it comes from a library."""
@@ -152,15 +103,9 @@ class SavedState:
             self._stand_ins[id(iterator)] = self._stand_ins[id(twin)] = twin
         return self._stand_ins[id(iterator)]
 
-    def _save_variables(self, variables: Iterator[Variable]) -> Found:
-        for variable in variables:
-            self._restorers.append(variable.restore)
-            if _is_plain_iterator(variable.value):
-                variable.assign(self._stand_in(variable.value))
-            yield variable.name, variable.value
-
-    def _save(self, name: str, value: Any) -> Found:
-        """Save one object, and give the objects that it leads to."""
+    def _save(self, held: Held) -> Iterator[Held]:
+        """Save one object, and yield the objects that it leads to."""
+        value = held.value
         if isinstance(value, dict):
             if not value:  # each module has a dozen of these
                 self._empty.append(value)
@@ -170,27 +115,24 @@ class SavedState:
                 if hasattr(type(item), "__next__") and _is_plain_iterator(item):
                     value[key] = self._stand_in(item)
         elif isinstance(value, torch.Tensor):
-            self._save_tensor(name, value)
-        elif isinstance(value, _SEQUENCES):
+            self._save_tensor(held.name, value)
+        elif isinstance(value, list | deque | set | bytearray):
             self._restorers.append(partial(_refill_sequence, value, list(value)))
-        elif isinstance(value, FunctionType):
-            yield from self._save_variables(variables_of_function(value, is_model=value in self._models))
-            yield name, (value.__defaults__, value.__kwdefaults__, value.__dict__)
-        elif isinstance(value, type):
-            yield from self._save_variables(variables_of_class(value))
-            yield name, value.__bases__
-        elif isinstance(
-            value, MethodType | BuiltinMethodType | MethodWrapperType | staticmethod | classmethod
-        ):
-            yield name, (getattr(value, "__self__", None), getattr(value, "__func__", None))
-        elif isinstance(value, partial):
-            yield name, (value.func, value.args, value.keywords)
-        elif isinstance(value, property):
-            yield name, value.fget
         else:
             self._save_data(value)
-        yield from _members(name, value)
-        yield name, type(value)
+        yield from map(held.part, value) if isinstance(value, set) else members(held)
+        if holds_data(value) or isinstance(value, FunctionType):
+            yield held.part(getattr(value, "__dict__", None))
+        for used in used_by_code(held, is_model=any(value is model for model in self._models)):
+            if used.variable:
+                self._restorers.append(used.variable.restore)
+                if _is_plain_iterator(used.value):
+                    used.variable.assign(self._stand_in(used.value))
+            yield used
+
+    def modules(self) -> list[Any]:
+        """Return the modules that were saved."""
+        return [value for value in self._seen.values() if isinstance(value, torch.nn.Module)]
 
     def _save_data(self, value: Any) -> None:
         """Save an array, a random generator, or the slots of another object."""

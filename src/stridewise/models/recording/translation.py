@@ -9,7 +9,10 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+import torch
+
 from stridewise.case import Ref, numpy_dtype
+from stridewise.case.arguments import is_integer
 from stridewise.case.operations import OPERATIONS, Kind, Trait, names_with
 from stridewise.models.events import Call, View, map_views
 
@@ -20,6 +23,14 @@ Translator = Callable[[Arguments, Results], list[Call]]
 _ANY_TENSOR = Ref("tensor")
 # These say where a result lives, or how it is computed, and not what it is.
 _IGNORED = ("layout", "device", "pin_memory", "non_blocking", "implicit", "sparse_grad")
+# The dispatcher's own names for arguments, beside the keywords that `Operation.own_name` knows.
+_RENAMED = {
+    "self": "input",
+    "tensors": "input",
+    "padding": "pad",
+    "scalar": "other",
+    "split_sizes": "split_size",
+}
 
 
 class NotOurs(Exception):
@@ -50,12 +61,11 @@ def checked_call(op: str, arguments: Mapping[str, Any], results: Results = ()) -
     return call
 
 
-def _renamed(op: str, names: Mapping[str, str], arguments: Arguments, results: Results) -> list[Call]:
-    ours = {{"self": "input", **names}.get(name, name): value for name, value in arguments.items()}
-    if OPERATIONS[op].has(Trait.JOINS):
-        ours["input"], *others = ours.pop("tensors")
-        ours["others"] = tuple(others)
-    if OPERATIONS[op].has(Trait.FOR_EACH):
+def _renamed(op: str, arguments: Arguments, results: Results) -> list[Call]:
+    """Translate an operator that differs from the operation `op` only in the names of its arguments."""
+    operation = OPERATIONS[op]
+    ours = {operation.own_name(name, _RENAMED): value for name, value in arguments.items()}
+    if operation.has(Trait.JOINS, Trait.FOR_EACH):
         ours["input"], *others = ours["input"]
         ours["others"] = tuple(others)
     if "out" not in ours:
@@ -65,11 +75,6 @@ def _renamed(op: str, names: Mapping[str, str], arguments: Arguments, results: R
     if f"{op}_out" not in OPERATIONS or (out,) != results:
         raise NotOurs
     return [checked_call(f"{op}_out", {**ours, "first": ours["input"], "input": out})]
-
-
-def _as(op: str, **names: str) -> Translator:
-    """The translator for an operator that is our `op`, once its arguments have these other names."""
-    return partial(_renamed, op, names)
 
 
 def _slice(arguments: Arguments, results: Results) -> list[Call]:
@@ -82,7 +87,7 @@ def _slice(arguments: Arguments, results: Results) -> list[Call]:
 
 
 def _view(arguments: Arguments, results: Results) -> list[Call]:
-    return _renamed("view_dtype" if "dtype" in arguments else "view", {"size": "shape"}, arguments, results)
+    return _renamed("view_dtype" if "dtype" in arguments else "view", arguments, results)
 
 
 def _t_in_place(arguments: Arguments, results: Results) -> list[Call]:
@@ -94,32 +99,32 @@ def _resize(arguments: Arguments, results: Results) -> list[Call]:
     needed = (result.offset + math.prod(result.shape)) * numpy_dtype(result.dtype).itemsize
     if needed > result.memory.byte_count:  # it allocates, and what then lies in the storage is undefined
         raise NotOurs
-    return _renamed("resize_", {"size": "shape"}, arguments, results)
+    return _renamed("resize_", arguments, results)
 
 
 def _to_copy(arguments: Arguments, results: Results) -> list[Call]:
     keeps_dtype = results[0].dtype == arguments["self"].dtype
-    return _renamed("to", {}, {**arguments, "copy": keeps_dtype}, results)
+    return _renamed("to", {**arguments, "copy": keeps_dtype}, results)
 
 
 def _rsub(arguments: Arguments, results: Results) -> list[Call]:
     if arguments.pop("alpha") != 1:
         raise NotOurs
-    return _renamed("rsub", {}, arguments, results)
+    return _renamed("rsub", arguments, results)
 
 
 def _div(arguments: Arguments, results: Results) -> list[Call]:
     if arguments.get("rounding_mode") == "floor":
-        return _renamed("floor_divide", {}, {**arguments, "rounding_mode": None}, results)
-    return _renamed("div", {}, arguments, results)
+        return _renamed("floor_divide", {**arguments, "rounding_mode": None}, results)
+    return _renamed("div", arguments, results)
 
 
 def _roll(arguments: Arguments, results: Results) -> list[Call]:
-    return _renamed("roll", {}, {**arguments, "dims": arguments["dims"] or None}, results)
+    return _renamed("roll", {**arguments, "dims": arguments["dims"] or None}, results)
 
 
 def _pad(mode: str, arguments: Arguments, results: Results) -> list[Call]:
-    return _renamed("pad", {"padding": "pad"}, {**arguments, "mode": mode}, results)
+    return _renamed("pad", {**arguments, "mode": mode}, results)
 
 
 def _with_slices(indices: tuple[View | None, ...]) -> tuple[Any, ...]:
@@ -131,13 +136,13 @@ def _index(arguments: Arguments, results: Results) -> list[Call]:
     # In square brackets, a tensor without axes counts as an integer, and would give a view.
     if any(isinstance(item, View) and not item.shape for item in index):
         raise NotOurs
-    return _renamed("index", {}, {**arguments, "index": index}, results)
+    return _renamed("index", {**arguments, "index": index}, results)
 
 
 def _index_put_in_place(arguments: Arguments, results: Results) -> list[Call]:
     arguments.pop("unsafe", None)
     if None not in arguments["indices"] or arguments["accumulate"]:
-        return _renamed("index_put_", {}, arguments, results)
+        return _renamed("index_put_", arguments, results)
     index = _with_slices(arguments["indices"])
     return [
         checked_call("setitem", {"input": arguments["self"], "index": index, "value": arguments["values"]})
@@ -168,7 +173,7 @@ def _windowed(op: str, rank: int, arguments: Arguments, results: Results) -> lis
         if name in arguments:
             arguments[name] = _per_axis(arguments[name], rank) or None
     # The positions of the maxima, which come second, are no part of our pool.
-    return _renamed(op, {}, arguments, results[:1])
+    return _renamed(op, arguments, results[:1])
 
 
 def _filled(value: int | None, arguments: Arguments, results: Results) -> list[Call]:
@@ -186,45 +191,39 @@ def _filled_like(value: int | None, arguments: Arguments, results: Results) -> l
     keeps_format = arguments["memory_format"] in (None, "preserve_format")
     if value == 0 and keeps_format and results[0].dtype == arguments["self"].dtype:
         return [checked_call("zeros_like", {"input": arguments["self"]}, results)]
-    return _renamed("full_like", {}, {"fill_value": value, **arguments}, results)
+    return _renamed("full_like", {"fill_value": value, **arguments}, results)
 
 
 def _arange(arguments: Arguments, results: Results) -> list[Call]:
     ours = {"start": 0, **arguments, "dtype": results[0].dtype}
-    return _renamed("arange", {}, ours, results)
+    return _renamed("arange", ours, results)
 
 
 def _eye(arguments: Arguments, results: Results) -> list[Call]:
-    return _renamed("eye", {}, {"m": arguments["n"], **arguments, "dtype": results[0].dtype}, results)
+    return _renamed("eye", {"m": arguments["n"], **arguments, "dtype": results[0].dtype}, results)
 
 
-# By the operator's name in the namespace aten. Where no entry says otherwise, it is ours of that name.
+# The operators that are an operation of the table under another name.
+_ALIASES = {
+    "unfold": "tensor_unfold",
+    **dict.fromkeys(("split_with_sizes", "unsafe_split"), "split"),
+    **dict.fromkeys(("clamp_min", "clamp_max"), "clamp"),
+    **dict.fromkeys(("clamp_min_", "clamp_max_"), "clamp_"),
+    **{f"_{name}": name for name in names_with(Trait.FOR_EACH)},
+}
+# By the operator's name in the namespace aten. Most operators have the same name in the table.
 TRANSLATORS: dict[str, Translator] = {
-    **{name: _as(name) for name, operation in OPERATIONS.items() if operation.kind is not Kind.FUNCTION},
-    **{f"_{name}": _as(name, scalar="other") for name in names_with(Trait.FOR_EACH)},
+    **{name: partial(_renamed, name) for name, each in OPERATIONS.items() if each.kind is not Kind.FUNCTION},
+    **{name: partial(_renamed, op) for name, op in _ALIASES.items()},
     "slice": _slice,
-    "select": _as("select", index="position"),
-    "select_scatter": _as("select_scatter", index="position"),
     "view": _view,
     "_unsafe_view": _view,
-    "expand": _as("expand", size="shape"),
-    "unfold": _as("tensor_unfold"),
-    "as_strided": _as("as_strided", size="shape", stride="strides"),
-    "as_strided_": _as("as_strided_", size="shape", stride="strides"),
-    "split_with_sizes": _as("split", split_sizes="split_size"),
-    "unsafe_split": _as("split"),
     "t_": _t_in_place,
     "resize_": _resize,
     "_to_copy": _to_copy,
     "rsub": _rsub,
     "div": _div,
-    "clamp_min": _as("clamp"),
-    "clamp_max": _as("clamp"),
-    "clamp_min_": _as("clamp_"),
-    "clamp_max_": _as("clamp_"),
     "roll": _roll,
-    "scatter": _as("scatter", value="src"),
-    "scatter_": _as("scatter_", value="src"),
     "index": _index,
     "index_put": _index_put,
     "index_put_": _index_put_in_place,
@@ -247,3 +246,43 @@ TRANSLATORS: dict[str, Translator] = {
     "arange": _arange,
     "eye": _eye,
 }
+
+_METHODS = ("chunk", "flatten", "movedim", "narrow", "repeat_interleave", "reshape", "unflatten")
+# Functions that reach the dispatcher in pieces, but are one operation of the table, each with its name there.
+# A circular pad, for example, arrives as an empty tensor and a series of copies between slices.
+WHOLE_CALLS: dict[Any, str] = {
+    **{getattr(home, name): name for name in _METHODS for home in (torch, torch.Tensor)},
+    torch.Tensor.contiguous: "contiguous",
+    torch.Tensor.__getitem__: "getitem",
+    torch.Tensor.__setitem__: "setitem",
+    torch.nn.functional.pad: "pad",
+    torch.channel_shuffle: "channel_shuffle",
+}
+
+
+def index_as_tuple(index: Any) -> tuple[Any, ...]:
+    """What stands between square brackets, as a tuple of items."""
+    if isinstance(index, tuple):
+        return index
+    # PyTorch reads some lists as tuples, but never one of plain numbers.
+    if isinstance(index, list) and not all(isinstance(item, int) for item in index):
+        raise NotOurs
+    return (index,)
+
+
+def whole_call(op: str, args: tuple[Any, ...], keywords: Arguments, results: Results) -> Call:
+    """The call of one of WHOLE_CALLS, whose arguments are converted already. It may raise NotOurs."""
+    if op == "reshape" and args[1:] and all(map(is_integer, args[1:])):
+        args = (args[0], args[1:])
+    if op in ("getitem", "setitem"):
+        # The dispatcher sees the number that PyTorch takes out of a tensor without axes.
+        if any(isinstance(item, View) and not item.shape for item in args[1]):
+            raise NotOurs
+        if op == "getitem" and any(isinstance(item, View | tuple) for item in args[1]):
+            op = "index"
+    arguments = {**dict(zip(OPERATIONS[op].signature, args, strict=False)), **keywords}
+    call = checked_call(op, arguments, results)
+    # Autocast converts the operand of some.
+    if any(result.dtype != call.arguments["input"].dtype for result in results):
+        raise NotOurs
+    return call

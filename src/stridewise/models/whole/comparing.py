@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from stridewise.models.recording.memory import Tensor
 from stridewise.models.whole.inputs import is_inexact, wide
-from stridewise.models.whole.reach import Tensor
 from stridewise.models.whole.reference import Reference, as_tensor, distance
 from stridewise.models.whole.runs import Key, Kind, Reading, Run
 from stridewise.verdict import Outcome, Verdict

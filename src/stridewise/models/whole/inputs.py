@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from stridewise.models.recording.memory import has_storage
-from stridewise.models.whole.reach import Tensor, leaves, modules_in
+from stridewise.models.recording.memory import Tensor, has_storage
+from stridewise.models.recording.reach import leaves, modules_in
 
 # All of this check's own random numbers come from NumPy, so that they do not mix with the model's.
 Generator = np.random.Generator

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
+from stridewise.models.recording.memory import Tensor
+from stridewise.models.recording.operators import OperatorMode, tensors_in, written_by
 from stridewise.models.whole.inputs import is_plain, wide
-from stridewise.models.whole.operators import OperatorMode, tensors_in, written_by
-from stridewise.models.whole.reach import Tensor
 
 # These only move, choose or make elements, so each implementation gives the same bits.
 _EXACT = frozenset(

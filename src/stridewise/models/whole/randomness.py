@@ -15,10 +15,9 @@ import numpy as np
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from stridewise.models.recording.memory import has_storage
+from stridewise.models.recording.memory import Tensor, has_storage
+from stridewise.models.recording.operators import OperatorMode, tensors_in, written_by
 from stridewise.models.recording.state import seed_everything
-from stridewise.models.whole.operators import OperatorMode, tensors_in, written_by
-from stridewise.models.whole.reach import Tensor
 
 # On the CPU, dropout, rand, randn, randint and multinomial all end in one of these.
 _FILLS = (

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
+from stridewise.models.recording.memory import Tensor
+from stridewise.models.recording.operators import eagerly
 from stridewise.models.whole.inputs import Data, is_inexact, wide
 from stridewise.models.whole.jitter import Jitter
-from stridewise.models.whole.operators import eagerly
 from stridewise.models.whole.randomness import Draws, RandomTensors
-from stridewise.models.whole.reach import Tensor
 from stridewise.models.whole.runs import Key, Kind, Plan, Recording, Run, Subject
 
 # The allowance is this many times the spread. Right models have been seen to need 2.4, and wrong ones 45.

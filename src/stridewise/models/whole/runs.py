@@ -14,7 +14,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
 from stridewise.backends.poison import with_poisoned_heap
-from stridewise.models.recording.memory import has_storage
+from stridewise.models.recording.memory import Tensor, has_storage
+from stridewise.models.recording.reach import modules_in, result_leaves, state_of
 from stridewise.models.recording.state import SavedState
 from stridewise.models.recording.variables import variables_of_function
 from stridewise.models.whole.inputs import (
@@ -29,7 +30,6 @@ from stridewise.models.whole.inputs import (
     moved_tensors,
 )
 from stridewise.models.whole.randomness import Draws
-from stridewise.models.whole.reach import Tensor, modules_in, result_leaves, state_of
 
 
 class Kind(StrEnum):

@@ -24,7 +24,7 @@ class Handle:
         self._value = value
 
 
-class Recorder:
+class StepLog:
     def __init__(self) -> None:
         self.buffers: dict[Storage, Buffer] = {}
         self.inputs: list[Input] = []
@@ -131,10 +131,10 @@ class Recorder:
         return Case(tuple(self.buffers.values()), tuple(self.inputs), self._needed_steps(names), names)
 
 
-active_recorder: ContextVar[Recorder | None] = ContextVar("active_recorder", default=None)
+active_log: ContextVar[StepLog | None] = ContextVar("active_log", default=None)
 
 
 def captured(value: Any) -> Any:
     """During a trace, the value with oracle tensors in place of the torch tensors from outside."""
-    recorder = active_recorder.get()
-    return recorder.capture(value) if recorder else value
+    log = active_log.get()
+    return log.capture(value) if log else value

@@ -1,0 +1,218 @@
+"""Lets a function under `stridewise.trace` use real torch tensors beside the oracle tensors that it is given.
+
+A tensor from outside, such as a module's buffer, becomes an input of the Case. A write to it is applied to
+the oracle's copy, and never reaches the real tensor.
+
+A tensor that the function makes itself, as with `torch.arange(6) % 3`, is computed by torch, so that any
+operation may be used on it. Where the recorder can translate those operations, they are repeated on an oracle
+tensor, its *twin*, and enter the Case if the twin is used. A tensor without a twin enters it as data.
+
+Once the oracle has written to its copy or to a twin, the torch tensor is *stale*, and every later call on it
+goes to the oracle.
+"""
+
+import math
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from stridewise.case.arguments import flattened
+from stridewise.case.operations import Kind
+from stridewise.case.validation import MAX_ELEMENTS, MAX_STEPS
+from stridewise.models.events import Call, Event, Memory, View, map_views
+from stridewise.models.recording.memory import has_storage
+from stridewise.models.recording.operators import tensors_in, written_by
+from stridewise.models.recording.reach import state_of
+from stridewise.models.recording.recorder import Recorder
+from stridewise.oracle.arrays.foreign import stored_array
+from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior, UnsupportedOperation
+from stridewise.oracle.frontend.calling import apply
+from stridewise.oracle.frontend.creating import device_lender
+from stridewise.oracle.frontend.memory import InputMemory
+from stridewise.oracle.frontend.step_log import StepLog
+from stridewise.oracle.frontend.tensors import Tensor, tensor
+from stridewise.oracle.frontend.torch_functions import WRITES, call_torch_function
+
+# Calls that neither read nor change elements. `__get__` is every property, such as shape and data.
+_QUERIES = {"__get__", "__len__", "__repr__", "dim", "numel", "size", "stride", "storage_offset", "is_neg"}
+_QUERIES |= {"element_size", "is_contiguous", "is_floating_point", "is_conj", "requires_grad_"}
+_QUERIES |= {"untyped_storage"}
+# A long computation of a constant must not use up the steps that a Case may have.
+_MAX_STEPS_ON_TWINS = MAX_STEPS // 5
+
+
+def _refusal_of(operator_name: str) -> UnsupportedOperation:
+    return UnsupportedOperation(
+        f"{operator_name} is a higher-order operator, which is outside the model; "
+        "write it with Python's own `if` or `for`, or use trace_model"
+    )
+
+
+class _TorchTensors(Recorder):
+    """Records the calls that torch runs, and sends those that involve the Case's tensors to the oracle."""
+
+    def __init__(self, function: Any, log: StepLog, inputs: InputMemory) -> None:
+        self._log, self._inputs = log, inputs
+        self._from_outside: dict[View, Tensor] = {}
+        self._twins: dict[Memory, dict[View, Tensor]] = {}  # the first on each storage covers all of it
+        super().__init__(function, self._follow)
+
+    def _save_state(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self.state.add("", [each for each in state_of(model).values() if isinstance(each, torch.nn.Module)])
+
+    def _is_from_outside(self, real: Any) -> bool:
+        return has_storage(real) and self.memories.of(real).existed_before
+
+    def _is_stale(self, real: Any) -> bool:
+        if self._is_from_outside(real):
+            address = real.untyped_storage().data_ptr()
+            return any(address in region for region in self._inputs.regions_of(self._log.written))
+        twins = self._twins.get(self.memories.of(real), {}).values() if has_storage(real) else ()
+        return any(twin._value.storage in self._log.written for twin in twins)
+
+    def _writable_twin(self, real: Any) -> Tensor:
+        """Return the twin of a tensor that the function made, and make one from its values if it has none."""
+        view = self.memories.view(real)
+        if not self._twins.get(view.memory):
+            count = real.untyped_storage().nbytes() // real.itemsize
+            is_whole = real.is_contiguous() and real.numel() == count
+            whole = real if is_whole else real.as_strided((count,), (1,), 0)
+            self._twins[view.memory] = {self.memories.view(whole): tensor(whole)}
+        twins = self._twins[view.memory]
+        if view not in twins:
+            first = next(iter(twins.values()))
+            if first.dtype != view.dtype:
+                raise UnsupportedOperation("a tensor that is written is seen in a second dtype; use view()")
+            twins[view] = first.as_strided(view.shape, view.strides, view.offset)
+        return twins[view]
+
+    def _stand_in(self, real: Any) -> Any:
+        view = self.memories.view(real)
+        if not view.memory.existed_before:
+            has_twin = view in self._twins.get(view.memory, {}) or self._is_stale(real)
+            return self._writable_twin(real) if has_twin else real
+        if view.memory.byte_count > MAX_ELEMENTS * real.itemsize:
+            return real  # its storage is too large for a Case, but its own elements can enter as data
+        if view not in self._from_outside:
+            self._from_outside[view] = Tensor(self._inputs.place(stored_array(real), negated=view.is_negated))
+        return self._from_outside[view]
+
+    def capture(self, value: Any) -> Any:
+        """Return the value with an oracle tensor in place of each torch tensor that one stands for."""
+        if isinstance(value, dict):
+            return {key: self.capture(item) for key, item in value.items()}
+        if type(value) in (list, tuple):
+            return type(value)(map(self.capture, value))
+        if not isinstance(value, torch.Tensor):
+            return value
+        with self._paused():
+            return self._stand_in(value) if has_storage(value) else value
+
+    def _repeat_on_twins(self, call: Call) -> bool:
+        """Repeat a call that torch has run on the twins of its operands, and tell whether that worked."""
+        if any(view not in self._twins.get(view.memory, {}) for view in call.operands):
+            return False
+        is_large = any(math.prod(view.shape) > MAX_ELEMENTS for view in call.results)
+        if is_large or len(self._log.tentative) >= _MAX_STEPS_ON_TWINS:
+            return False
+        arguments = {
+            name: map_views(value, lambda view: self._twins[view.memory][view])
+            for name, value in call.arguments.items()
+        }
+        try:
+            with self._log.tentatively():
+                results = apply(Tensor, call.op, **{"input": device_lender(Tensor), **arguments})
+        except (UnsupportedOperation, UndefinedBehavior, InvalidArgument):
+            return False
+        if call.operation.kind is Kind.METADATA:
+            del self._twins[call.operands[0].memory][call.operands[0]]
+        for view, twin in zip(call.results, flattened(results), strict=False):
+            if (view.dtype, view.shape, view.strides) == (twin.dtype, twin.shape, twin.stride()):
+                self._twins.setdefault(view.memory, {}).setdefault(view, twin)
+        return True
+
+    def _follow(self, events: list[Event]) -> None:
+        for event in events:
+            if not (event.call and self._repeat_on_twins(event.call)):
+                for view in event.writes:
+                    self._twins.pop(view.memory, None)
+
+    def _follow_shape(self, name: str, real: Any) -> None:
+        """After a write by the oracle, give the torch tensor the shape and strides of its stand-in."""
+        before, twin = self.memories.view(real), self._stand_in(real)
+        if (twin.shape, twin.stride()) == (before.shape, before.strides):
+            return
+        if not before.memory.existed_before:
+            real.resize_(twin.shape).as_strided_(twin.shape, twin.stride(), twin.storage_offset())
+            twins = self._twins[before.memory]
+            twins[self.memories.view(real)] = twins.pop(before)
+        elif real.numel():
+            raise UnsupportedOperation(f"{name} would reshape a torch tensor in place; pass it as an input")
+
+    def _run_on_oracle(self, function: Any, name: str, args: Any, kwargs: Any, written: list[Any]) -> Any:
+        with self._paused():
+            for real in written:
+                if has_storage(real) and not self._is_from_outside(real):
+                    self._writable_twin(real)
+        reals = filter(has_storage, tensors_in((args, kwargs)))
+        twins = [twin for real in reals for twin in self._twins.get(self.memories.of(real), {}).values()]
+        args, kwargs = self.capture((args, kwargs))
+        if function is getattr(torch.Tensor, name, None) and isinstance(args[0], Tensor):
+            result = getattr(args[0], name)(*args[1:], **kwargs)  # Tensor.unfold is not F.unfold
+        else:
+            result = call_torch_function(Tensor, name, args, kwargs)
+        with self._paused():
+            for real in written:
+                self._follow_shape(name, real)
+        # An oracle view of a twin would miss what torch writes later, so the torch tensor counts as stale.
+        storages = {leaf._value.storage for leaf in flattened(result) if isinstance(leaf, Tensor)}
+        self._log.written |= storages & {twin._value.storage for twin in twins}
+        return result
+
+    def run_function(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if isinstance(function, torch._ops.HigherOrderOperator):
+            raise _refusal_of(function.name())
+        name = function.__name__.split(".")[0]
+        is_traced = any(isinstance(operand, Tensor) for operand in flattened((args, kwargs)))
+        if name in _QUERIES and not is_traced:
+            return function(*args, **kwargs)
+        first = args[0] if args else next(iter(kwargs.values()), None)
+        destination = first if WRITES.fullmatch(name) or kwargs.get("inplace") else kwargs.get("out")
+        written, operands = tensors_in(destination), tensors_in((args, kwargs))
+        if is_traced or any(map(self._is_from_outside, written)) or any(map(self._is_stale, operands)):
+            result = self._run_on_oracle(function, name, args, kwargs, written)
+            # `self.count += 1` assigns what it gets back, which must be the module's own tensor.
+            return destination if written else result
+        result = super().run_function(function, args, kwargs)
+        self._hand_over()
+        return result
+
+    def run_operator(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if any(map(self._is_from_outside, written_by(operator, args, kwargs))):
+            raise UnsupportedOperation(f"{operator} writes a tensor from outside, and is outside the model")
+        # torch.tensor() shows its result only here. So does from_numpy(), whose storage cannot be resized.
+        if operator is torch.ops.aten.lift_fresh.default and args[0].untyped_storage().resizable():
+            self.memories.of(args[0], is_result=True)
+        return super().run_operator(operator, args, kwargs)
+
+    def outputs(self, returned: Any) -> list[Any]:
+        """Return the function's results, and then the oracle tensors that it assigned to modules' buffers."""
+        buffers = flattened([module._buffers for module in self.state.modules()])
+        return [self.capture(returned), [each for each in buffers if isinstance(each, Tensor)]]
+
+
+def call_with_torch(function: Callable[..., Any], args: list[Any], log: StepLog, inputs: InputMemory) -> Any:
+    """Call a function on oracle tensors while torch is watched, and return the outputs of its Case."""
+    recorder = _TorchTensors(function, log, inputs)
+    log.capture = recorder.capture
+    try:
+        return recorder.run(function, args, {}, recorder.outputs)
+    except Exception as error:
+        # torch.while_loop and its like check their arguments before any mode sees them, each in its own way.
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            module, name = str(frame.f_globals.get("__name__")), frame.f_code.co_name
+            if module.startswith(("torch._higher_order_ops.", "torch.nn.attention.flex_attention")):
+                raise _refusal_of(module.rpartition(".")[2] if name == "__call__" else name) from error
+        raise

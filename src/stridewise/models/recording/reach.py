@@ -1,0 +1,176 @@
+"""Walks the objects that a model can reach: its attributes, containers, closures, globals and classes."""
+
+import inspect
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
+from typing import Any, NamedTuple
+
+import torch
+
+from stridewise.case.arguments import flattened
+from stridewise.models.recording.memory import Tensor
+from stridewise.models.recording.variables import Variable, variables_of_class, variables_of_function
+
+_PLAIN_VALUES = (type(None), int, float, str, bytes, ModuleType)
+_METHODS = (MethodType, BuiltinMethodType, MethodWrapperType, staticmethod, classmethod)
+_MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+_MODULE_PLUMBING = frozenset(vars(torch.nn.Module()))
+_LONGEST_TABLE_OF_COUNTERS = 100  # a longer container of numbers is data, such as a vocabulary
+_MISSING = object()
+
+
+class Held(NamedTuple):
+    """An object, and the way in which it was reached."""
+
+    value: Any
+    path: str = ""  # such as "model.layers[0].cache"
+    name: str = ""  # the last attribute, variable or string key on that path, such as "cache"
+    variable: Variable | None = None  # the closure cell, global or class attribute that holds it, if any
+
+    def attribute(self, name: str, value: Any) -> "Held":
+        return Held(value, f"{self.path}.{name}", name)
+
+    def item(self, key: Any, value: Any) -> "Held":
+        shown = "tensor" if isinstance(key, torch.Tensor) else repr(key)
+        return Held(value, f"{self.path}[{shown}]", key if isinstance(key, str) else self.name)
+
+    def part(self, value: Any) -> "Held":
+        """Return `value` under this object's own path and name."""
+        return Held(value, self.path, self.name)
+
+
+def holds_data(value: Any) -> bool:
+    """Tell whether an object's attributes may be a model's state. Those of a logger or a lock are not."""
+    package = str(type(value).__module__).partition(".")[0]
+    is_data = package in ("types", "argparse") or package not in sys.stdlib_module_names
+    return is_data and not isinstance(value, type | ModuleType)
+
+
+def slots_of(holder: Any) -> Iterator[tuple[str, Any]]:
+    """Yield the names and values of the attributes that an object keeps in `__slots__`."""
+    if hasattr(type(holder), "__slots__"):
+        for name, _ in inspect.getmembers(type(holder), inspect.ismemberdescriptor):
+            if (value := getattr(holder, name, _MISSING)) is not _MISSING and not name.startswith("__"):
+                yield name, value
+
+
+def members(held: Held) -> list[Held]:
+    """Return the items of a container, or the attributes of another object. A module's hooks are left out."""
+    value = held.value
+    if isinstance(value, dict):
+        return [held.item(key, item) for key, item in value.items()]
+    if isinstance(value, list | tuple | deque):
+        return [held.item(number, item) for number, item in enumerate(value)]
+    if not holds_data(value):
+        return []
+    attributes = {**getattr(value, "__dict__", {}), **dict(slots_of(value))}
+    if isinstance(value, torch.nn.Module):
+        registered = {
+            name: item for table in _MODULE_TABLES for name, item in attributes.get(table, {}).items()
+        }
+        attributes = registered | {
+            name: item for name, item in attributes.items() if name not in _MODULE_PLUMBING
+        }
+    return [held.attribute(name, item) for name, item in attributes.items()]
+
+
+def used_by_code(held: Held, *, is_model: bool) -> Iterator[Held]:
+    """Yield what an object's code can use beside its arguments: its closure, globals, defaults and class."""
+    value = held.value
+    if isinstance(value, FunctionType):
+        variables = variables_of_function(value, is_model=is_model)
+        yield from (Held(each.value, each.name, each.name, each) for each in variables)
+        defaults = (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
+        for each in (*defaults, getattr(value, "__wrapped__", None)):
+            items = each if isinstance(each, tuple) else (each,)
+            if not all(isinstance(item, _PLAIN_VALUES) for item in items):
+                yield held.part(each)
+    elif isinstance(value, type):
+        for each in variables_of_class(value):
+            yield Held(each.value, f"{value.__name__}.{each.name}", each.name, each)
+        yield from map(held.part, value.__bases__)
+    elif isinstance(value, _METHODS):
+        yield from (held.part(getattr(value, name, None)) for name in ("__self__", "__func__"))
+    elif isinstance(value, partial):
+        yield held.part(value.func)
+        yield from (
+            Held(getattr(value, name), f"{held.path}.{name}", held.name) for name in ("args", "keywords")
+        )
+    else:
+        yield held.part(value.fget if isinstance(value, property) else type(value))
+
+
+def walk(roots: Iterable[Held], seen: dict[int, Any], visit: Callable[[Held], Iterable[Held]]) -> None:
+    """Call `visit` on the roots and on all that it returns, nearest first and once for each object.
+
+    Numbers and strings are not visited. `seen` holds the visited objects by id, which keeps their ids taken.
+    """
+    pending = deque(roots)
+    while pending:
+        held = pending.popleft()
+        if not isinstance(held.value, _PLAIN_VALUES) and id(held.value) not in seen:
+            seen[id(held.value)] = held.value
+            pending.extend(visit(held))
+
+
+def tensors_within(root: Any) -> list[Tensor]:
+    """Return each tensor that can be reached from an object through items and attributes."""
+    seen: dict[int, Any] = {}
+    walk([Held(root)], seen, members)
+    return [value for value in seen.values() if isinstance(value, torch.Tensor)]
+
+
+def state_of(model: Any, given: Any = ()) -> dict[str, Any]:
+    """Return the tensors, integers and modules that a model can reach, each under its shortest path.
+
+    `given` holds the modules that it gets as arguments.
+    """
+    found: dict[str, Any] = {}
+
+    def visit(held: Held) -> list[Held]:
+        if isinstance(held.value, torch.Tensor | torch.nn.Module):
+            while held.path in found:  # two functions may each have a variable of this name
+                held = held._replace(path=f"{held.path}'")
+            found[held.path] = held.value
+        if isinstance(held.value, torch.Tensor):
+            return []
+        inner = members(held)
+        is_data = (
+            isinstance(held.value, dict | list | tuple | deque) and len(inner) > _LONGEST_TABLE_OF_COUNTERS
+        )
+        inner += used_by_code(held, is_model=held.value is model)
+        for each in inner:
+            if type(each.value) is int and not is_data:
+                found.setdefault(each.path, each.value)
+        return inner
+
+    walk([Held(model, "model"), Held(given, "given")], {}, visit)
+    return found
+
+
+def leaves(path: str, value: Any, _within: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """Yield the tensors in a result or an argument with their paths, in the order that an exporter uses."""
+    if isinstance(value, torch.Tensor):
+        yield path, value
+    elif id(value) not in _within and not isinstance(value, torch.nn.Module):
+        for member in members(Held(value, path)):
+            yield from leaves(member.path, member.value, (*_within, id(value)))
+
+
+def result_leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Yield what `leaves` does, and also the numbers that stand alone or in a dict, list or tuple."""
+    if isinstance(value, int | float):
+        yield path, value
+    elif isinstance(value, dict | list | tuple):
+        for member in members(Held(value, path)):
+            yield from result_leaves(member.path, member.value)
+    else:
+        yield from leaves(path, value)
+
+
+def modules_in(value: Any) -> list[Any]:
+    """Return the modules among a call's arguments, also those inside dicts, lists and tuples."""
+    return [leaf for leaf in flattened(value) if isinstance(leaf, torch.nn.Module)]
