@@ -83,7 +83,9 @@ def keep_gaps_between_windows(
                 if size:
                     ones = torch.ones_like(result, dtype=torch.float32)
                     covered = torch.ops.aten.unfold_backward(ones, x.shape, axis, size, step) > 0
-                gapped[views_of(result.elem)[-1]] = (torch.ops.aten.alias(x), covered)
+                alias = torch.ops.aten.alias(x)
+                alias.alias_of = x  # made below autograd, it would know no base
+                gapped[views_of(result.elem)[-1]] = (alias, covered)
     return result
 
 
