@@ -8,14 +8,14 @@ from planted import BUGS
 from planted.catalogue import PROGRAMS
 
 import stridewise
-from stridewise.defects.referee import Referee
-from stridewise.judging.judge import judge
-from stridewise.search.search import Search
+from stridewise.engine.judge import judge
+from stridewise.engine.referee import Referee
+from stridewise.engine.search import Search
+from stridewise.engine.verdict import Outcome
+from stridewise.engine.worker.executor import LocalExecutor
 from stridewise.suite.jobs import plan_jobs
 from stridewise.suite.options import RunOptions
 from stridewise.suite.runner import search_plan
-from stridewise.verdict import Outcome
-from stridewise.worker.executor import LocalExecutor
 
 QUICKLY = {"shrink_time": 0, "failures_dir": None}
 BASES = list(dict.fromkeys(bug.correct for bug in BUGS))

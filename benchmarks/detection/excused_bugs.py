@@ -17,9 +17,9 @@ from benchmarks.detection.regressions.lookalikes import LOOKALIKES, Lookalike
 from benchmarks.detection.regressions.race import Fault, FaultyWorker
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
-from stridewise.defects.referee import Referee
-from stridewise.judging.judge import judge_afresh
-from stridewise.verdict import MATCHED
+from stridewise.engine.judge import judge_afresh
+from stridewise.engine.referee import Referee
+from stridewise.engine.verdict import MATCHED
 
 NEW, EXCUSED, NOT_SHOWN = "new", "excused", "not shown"
 

@@ -7,11 +7,11 @@ from contextlib import closing
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
 from stridewise.case.dtypes import FLOATS
-from stridewise.defects.referee import Referee
+from stridewise.engine.referee import Referee
+from stridewise.engine.search import Plan, Search
+from stridewise.engine.worker.process import Worker
 from stridewise.report.failures.explanation import explain
-from stridewise.search.search import Plan, Search
 from stridewise.strategies.properties import PROPERTIES
-from stridewise.worker.process import Worker
 
 NAMES = ("forward", "gradients", "fold", "chains")
 PROGRAMS, FILLS = 4400, 5

@@ -22,7 +22,7 @@ from benchmarks.detection.regressions import REGRESSIONS
 from benchmarks.detection.regressions.race import Fault, FaultyWorker, RaceSearch
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
-from stridewise.defects.referee import Referee
+from stridewise.engine.referee import Referee
 from stridewise.report.failures.saving import FAILURES_DIR, FailureLog
 from stridewise.suite.jobs import SearchJob, plan_jobs
 from stridewise.suite.options import RunOptions

@@ -14,10 +14,10 @@ from contextlib import closing
 
 from benchmarks.cpu_time import cpu_seconds
 from stridewise.backends.catalogue import defects_of
-from stridewise.defects.referee import Referee
+from stridewise.engine.drawing import batch_seed, draw_batch
+from stridewise.engine.referee import Referee
+from stridewise.engine.search import Plan, Search
 from stridewise.report.failures.saving import FAILURES_DIR, FailureLog
-from stridewise.search.drawing import batch_seed, draw_batch
-from stridewise.search.search import Plan, Search
 from stridewise.strategies.properties import PROPERTIES
 from stridewise.suite.runner import new_worker
 

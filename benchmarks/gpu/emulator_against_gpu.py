@@ -29,10 +29,10 @@ from stridewise.backends.tvm.cuda_emulator.kernels import LAUNCH_TAGS, load_kern
 from stridewise.backends.tvm.cuda_emulator.runtime import load_runtime
 from stridewise.backends.tvm.cuda_emulator.translation import ParameterKind, find_kernels
 from stridewise.case import Case
-from stridewise.search.drawing import batch_seed, draw_batch
+from stridewise.engine.drawing import batch_seed, draw_batch
+from stridewise.engine.worker.process import Worker
 from stridewise.suite.jobs import SearchJob, plan_jobs
 from stridewise.suite.options import RunOptions
-from stridewise.worker.process import Worker
 
 SCALAR_DTYPES = {"int": "int32", "uint": "uint32", "float": "float32", "double": "float64"}
 

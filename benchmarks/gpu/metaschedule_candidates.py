@@ -15,11 +15,11 @@ from itertools import count, islice
 
 from stridewise.backends.catalogue import defects_of
 from stridewise.case import Case
-from stridewise.defects.referee import Decision, Referee
-from stridewise.search.drawing import draw_batch
+from stridewise.engine.drawing import draw_batch
+from stridewise.engine.referee import Decision, Referee
+from stridewise.engine.verdict import ADAPTER_LIMIT, Outcome
 from stridewise.strategies.properties import PROPERTIES, Property
 from stridewise.suite.runner import new_worker
-from stridewise.verdict import ADAPTER_LIMIT, Outcome
 
 
 def candidates(prop: Property, dtypes) -> Iterator[Case]:

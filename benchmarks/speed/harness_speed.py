@@ -21,9 +21,9 @@ from benchmarks.cpu_time import cpu_seconds
 from stridewise import oracle, strategies
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.torch.eager import EagerBackend
-from stridewise.defects.referee import Referee
-from stridewise.search.search import Plan, Search
-from stridewise.worker.process import Worker
+from stridewise.engine.referee import Referee
+from stridewise.engine.search import Plan, Search
+from stridewise.engine.worker.process import Worker
 
 # The two take turns often, since the speed of a shared machine drifts.
 CASES, ROUNDS = 400, 10

@@ -11,13 +11,13 @@ if TYPE_CHECKING:
     from stridewise.checking import Mismatch, assert_matches, check
     from stridewise.checking.schedules import check_schedule
     from stridewise.curing import cured
-    from stridewise.defects.replaying import replay
     from stridewise.diagnosing import Diagnosis, diagnose
+    from stridewise.engine.replaying import replay
+    from stridewise.engine.verdict import Outcome, Verdict
     from stridewise.models.checking import check_model
     from stridewise.models.functions import trace
     from stridewise.models.tracing import ModelWarning, trace_model
     from stridewise.oracle.analysis.effects import WriteEffect, write_effects
-    from stridewise.verdict import Outcome, Verdict
 
 __all__ = [
     "Case",
@@ -46,12 +46,12 @@ __all__ = [
 # Loaded on first use, so that importing the oracle does not load Hypothesis.
 _HOMES = {
     **dict.fromkeys(("Mismatch", "assert_matches", "check"), "checking"),
-    **dict.fromkeys(("Outcome", "Verdict"), "verdict"),
+    **dict.fromkeys(("Outcome", "Verdict"), "engine.verdict"),
     **dict.fromkeys(("WriteEffect", "write_effects"), "oracle.analysis.effects"),
     "Unsupported": "backends.protocol",
     "check_schedule": "checking.schedules",
     "cured": "curing",
-    "replay": "defects.replaying",
+    "replay": "engine.replaying",
     **dict.fromkeys(("Diagnosis", "diagnose"), "diagnosing"),
     "check_model": "models.checking",
     **dict.fromkeys(("ModelWarning", "trace_model"), "models.tracing"),

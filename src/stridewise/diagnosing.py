@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from stridewise.backends import Backend
 from stridewise.case import Case
 from stridewise.case.validation import validate
-from stridewise.defects.attribution import cures_of
-from stridewise.defects.locating import locate
-from stridewise.defects.referee import Decision, Referee
-from stridewise.defects.replaying import referee_for
-from stridewise.judging.judge import judge_afresh
+from stridewise.engine.attribution import cures_of
+from stridewise.engine.judge import judge_afresh
+from stridewise.engine.locating import locate
+from stridewise.engine.referee import Decision, Referee
+from stridewise.engine.replaying import referee_for
+from stridewise.engine.shrinker import Failure
+from stridewise.engine.verdict import Outcome, Verdict
 from stridewise.report.failures.explanation import explain
-from stridewise.shrink.shrinker import Failure
-from stridewise.verdict import Outcome, Verdict
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from stridewise.backends.tvm.lowering.table import lowering_of
 from stridewise.case import DTYPES, files
 from stridewise.case.operations import OPERATIONS, Kind, Trait
 from stridewise.case.printing import OraclePrinter
+from stridewise.engine.drawing import draw_batch
 from stridewise.oracle.arrays import array_rules
 from stridewise.oracle.interpreter import Machine
 from stridewise.oracle.ops.dispatch import REFERENCES
-from stridewise.search.drawing import draw_batch
 from stridewise.strategies.properties import PROPERTIES
 
 each_operation = pytest.mark.parametrize("operation", OPERATIONS.values(), ids=list(OPERATIONS))

@@ -25,11 +25,11 @@ from failing_backends import (
 )
 
 import stridewise
-from stridewise.defects.baseline import InvalidBaseline, Section, read_baseline, small_case, updating
-from stridewise.defects.flaws import cause_key, flaws_of
-from stridewise.search.search import Search
+from stridewise.engine.baseline import InvalidBaseline, Section, read_baseline, small_case, updating
+from stridewise.engine.flaws import cause_key, flaws_of
+from stridewise.engine.search import Search
+from stridewise.engine.worker.failures import verdict_of_exception
 from stridewise.suite.accepting import Acceptor, Recorder
-from stridewise.worker.failures import verdict_of_exception
 
 
 @cache

@@ -22,13 +22,13 @@ import stridewise
 from stridewise import oracle, strategies
 from stridewise.backends import KnownDefect, Symptom, wrapping
 from stridewise.backends.predicates import meets_values
-from stridewise.defects.equivalence import is_equivalent
-from stridewise.defects.referee import Referee
-from stridewise.search.search import Plan, Search
-from stridewise.shrink.shrinker import Shrinker
+from stridewise.engine.equivalence import is_equivalent
+from stridewise.engine.referee import Referee
+from stridewise.engine.search import Plan, Search
+from stridewise.engine.shrinker import Shrinker
+from stridewise.engine.worker.executor import LocalExecutor
+from stridewise.engine.worker.process import Worker
 from stridewise.strategies.changes.variations import refills
-from stridewise.worker.executor import LocalExecutor
-from stridewise.worker.process import Worker
 
 
 def decide(case, *defects, backend=None):

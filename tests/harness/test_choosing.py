@@ -3,9 +3,9 @@
 import math
 
 from stridewise import strategies
-from stridewise.search.choosing import Chooser, emulation_cost
-from stridewise.search.drawing import draw_batch
-from stridewise.search.features import links
+from stridewise.engine.choosing import Chooser, emulation_cost
+from stridewise.engine.drawing import draw_batch
+from stridewise.engine.features import links
 
 TRANSPOSES = strategies.cases("conv_transpose2d")
 

@@ -7,13 +7,13 @@ from sampling import sample
 
 from stridewise import strategies, trace
 from stridewise.backends.registry import BUILT_IN, load_backend
-from stridewise.judging.judge import judge
+from stridewise.engine.judge import judge
+from stridewise.engine.shrinker import Failure
+from stridewise.engine.worker.examples import example_for
+from stridewise.engine.worker.executor import LocalExecutor
 from stridewise.oracle import tensor
 from stridewise.oracle.interpreter import evaluate
 from stridewise.report.failures.record import failure_record
-from stridewise.shrink.shrinker import Failure
-from stridewise.worker.examples import example_for
-from stridewise.worker.executor import LocalExecutor
 
 DOUBLING = trace(lambda x: x * 2, tensor([5.0, 6.0, 7.0]))
 

@@ -6,7 +6,7 @@ import planted_backends as planted
 import pytest
 
 import stridewise
-from stridewise.defects.replaying import referee_for
+from stridewise.engine.replaying import referee_for
 from stridewise.oracle import tensor
 
 

@@ -13,11 +13,11 @@ from stridewise.backends import KnownDefect, Symptom, wrapping
 from stridewise.backends.patches import unchanged
 from stridewise.case.joining import is_joinable, joined
 from stridewise.case.validation import validate
-from stridewise.defects.referee import Referee
+from stridewise.engine.drawing import draw_batch
+from stridewise.engine.referee import Referee
+from stridewise.engine.search import Plan, Search
+from stridewise.engine.worker.executor import LocalExecutor
 from stridewise.oracle.interpreter import evaluate
-from stridewise.search.drawing import draw_batch
-from stridewise.search.search import Plan, Search
-from stridewise.worker.executor import LocalExecutor
 
 UNFOLDS = strategies.cases("unfold")
 PLAIN = strategies.cases("unfold", strategies.Domain(stride=1, padding=0, size=(4, 9), batch=(1, 2)))

@@ -12,17 +12,17 @@ from hypothesis.database import InMemoryExampleDatabase
 
 import stridewise
 from stridewise import strategies
-from stridewise.defects.referee import Referee
-from stridewise.search.drawing import draw_with_redraws
-from stridewise.search.search import Plan, Search
-from stridewise.shrink import shrinker as shrinking
+from stridewise.engine import shrinker as shrinking
+from stridewise.engine.drawing import draw_with_redraws
+from stridewise.engine.referee import Referee
+from stridewise.engine.search import Plan, Search
+from stridewise.engine.worker.executor import LocalExecutor
+from stridewise.engine.worker.process import Worker
 from stridewise.strategies.draw import choices
 from stridewise.strategies.properties import PROPERTIES
 from stridewise.suite.jobs import plan_jobs, time_slices
 from stridewise.suite.options import RunOptions
 from stridewise.suite.runner import search_plan
-from stridewise.worker.executor import LocalExecutor
-from stridewise.worker.process import Worker
 
 UNFOLDS = strategies.cases("unfold")
 

@@ -12,14 +12,14 @@ import pytest
 from toy_compiler import unfold
 
 from stridewise.backends import BackendUnavailable, Environment, Symptom
-from stridewise.defects.referee import Referee
-from stridewise.judging.judge import judge
-from stridewise.search.drawing import draw_batch
-from stridewise.search.search import Plan, Search
+from stridewise.engine.drawing import draw_batch
+from stridewise.engine.judge import judge
+from stridewise.engine.referee import Referee
+from stridewise.engine.search import Plan, Search
+from stridewise.engine.verdict import ADAPTER_LIMIT
+from stridewise.engine.worker.executor import LocalExecutor
+from stridewise.engine.worker.process import Worker
 from stridewise.strategies.properties import PROPERTIES
-from stridewise.verdict import ADAPTER_LIMIT
-from stridewise.worker.executor import LocalExecutor
-from stridewise.worker.process import Worker
 
 INVALID = replace(unfold(), steps=(unfold().steps[0].with_arguments(stride=(0,)),))
 

@@ -13,10 +13,10 @@ from planted_backends import unfold_case
 import stridewise
 from stridewise import oracle, strategies
 from stridewise.backends import BackendUnavailable
-from stridewise.judging.judge import judge, judge_leading
-from stridewise.search.drawing import draw_batch
-from stridewise.worker.executor import LocalExecutor
-from stridewise.worker.process import Worker
+from stridewise.engine.drawing import draw_batch
+from stridewise.engine.judge import judge, judge_leading
+from stridewise.engine.worker.executor import LocalExecutor
+from stridewise.engine.worker.process import Worker
 
 
 @pytest.mark.parametrize(

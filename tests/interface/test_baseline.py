@@ -9,9 +9,9 @@ from planted_backends import Right, unfold_case
 
 import stridewise
 from stridewise.cli import main
-from stridewise.defects.baseline import read_baseline
-from stridewise.judging.judge import judge
-from stridewise.worker.executor import LocalExecutor
+from stridewise.engine.baseline import read_baseline
+from stridewise.engine.judge import judge
+from stridewise.engine.worker.executor import LocalExecutor
 
 BACKEND = "planted_backends:Configured"
 OPTIONS = (f"--backend={BACKEND}", "--max-examples=30", "--shrink-time=0", "--baseline=b.json")

@@ -16,8 +16,8 @@ from failing_backends import (
 )
 
 from stridewise.cli import main
+from stridewise.engine.search import Search
 from stridewise.report.recording import add_findings
-from stridewise.search.search import Search
 
 
 @cache

@@ -7,15 +7,15 @@ from dataclasses import replace
 import planted_backends as planted
 
 from stridewise.backends import Environment
-from stridewise.defects.attribution import Attribution, Evidence
-from stridewise.judging.judge import judge
+from stridewise.engine.attribution import Attribution, Evidence
+from stridewise.engine.judge import judge
+from stridewise.engine.shrinker import Failure
+from stridewise.engine.worker.executor import LocalExecutor
 from stridewise.report import page
 from stridewise.report.failures.draft import draft_report
 from stridewise.report.failures.record import failure_record
 from stridewise.report.recording import backend_record
 from stridewise.report.summary import Report
-from stridewise.shrink.shrinker import Failure
-from stridewise.worker.executor import LocalExecutor
 
 MARKUP = '<img src=x> *pass* ``` """\n\n# marked()\rmarked()\n[link](https://example.org)'
 

@@ -8,15 +8,15 @@ import pytest
 from stridewise import trace
 from stridewise.backends.catalogue import CATALOGUE, defects_of, recorded_on
 from stridewise.backends.registry import BUILT_IN, load_backend
-from stridewise.defects.attribution import cures_of
-from stridewise.defects.equivalence import is_equivalent
-from stridewise.defects.referee import Referee
-from stridewise.judging.judge import judge, judge_afresh
-from stridewise.search.drawing import batch_seed, draw_batch
+from stridewise.engine.attribution import cures_of
+from stridewise.engine.drawing import batch_seed, draw_batch
+from stridewise.engine.equivalence import is_equivalent
+from stridewise.engine.judge import judge, judge_afresh
+from stridewise.engine.referee import Referee
+from stridewise.engine.verdict import MATCHED
+from stridewise.engine.worker.process import Worker
 from stridewise.suite.jobs import SearchJob, plan_jobs
 from stridewise.suite.options import RunOptions
-from stridewise.verdict import MATCHED
-from stridewise.worker.process import Worker
 
 
 def label(defect):

@@ -12,9 +12,9 @@ from stridewise.backends.catalogue import recorded_on
 from stridewise.backends.registry import load_backend
 from stridewise.backends.torch.defects import limits
 from stridewise.case.files import read_case
-from stridewise.defects.equivalence import is_equivalent
-from stridewise.judging.judge import judge
-from stridewise.worker.process import Worker
+from stridewise.engine.equivalence import is_equivalent
+from stridewise.engine.judge import judge
+from stridewise.engine.worker.process import Worker
 
 # The name of each file starts with the id of its entry.
 FORMS = sorted((Path(__file__).parent / "limits").glob("*.json"))

@@ -6,8 +6,8 @@ import pytest
 
 from benchmarks.detection.regressions import REGRESSIONS
 from stridewise.backends.registry import load_backend
-from stridewise.judging.judge import judge
-from stridewise.worker.process import Worker
+from stridewise.engine.judge import judge
+from stridewise.engine.worker.process import Worker
 
 
 def pytest_generate_tests(metafunc):

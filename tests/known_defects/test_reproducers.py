@@ -13,13 +13,13 @@ from stridewise.backends import Environment
 from stridewise.backends.catalogue import CATALOGUE
 from stridewise.backends.registry import BUILT_IN, load_backend
 from stridewise.backends.tvm.schedules.options import is_scheduled
-from stridewise.defects.standing import shows
-from stridewise.judging.judge import judge
+from stridewise.engine.judge import judge
+from stridewise.engine.standing import shows
+from stridewise.engine.verdict import Outcome, Verdict
+from stridewise.engine.worker.examples import on_own_data
+from stridewise.engine.worker.process import Worker
 from stridewise.report.failures.script import WIDTH, standalone_script
 from stridewise.strategies import OPS, cases
-from stridewise.verdict import Outcome, Verdict
-from stridewise.worker.examples import on_own_data
-from stridewise.worker.process import Worker
 
 FRAMEWORKS = {"numpy", "ml_dtypes", "torch", "torch_xla", "tvm", "tvm_ffi"}
 COMPARED = ("values", "input contents", "shape", "dtype", "strides", "aliasing")

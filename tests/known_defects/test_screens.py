@@ -10,8 +10,8 @@ from stridewise.backends.catalogue import recorded_on
 from stridewise.backends.registry import load_backend
 from stridewise.backends.torch.screens import with_scalar_code, without_code_generation
 from stridewise.case import numpy_dtype
-from stridewise.judging.judge import judge
-from stridewise.worker.process import Worker
+from stridewise.engine.judge import judge
+from stridewise.engine.worker.process import Worker
 
 
 @pytest.fixture(scope="module")

@@ -5,11 +5,11 @@ import pytest
 from stridewise import trace
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
-from stridewise.defects.locating import locate
-from stridewise.defects.referee import Referee
-from stridewise.judging.judge import judge
+from stridewise.engine.judge import judge
+from stridewise.engine.locating import locate
+from stridewise.engine.referee import Referee
+from stridewise.engine.worker.process import Worker
 from stridewise.oracle import tensor
-from stridewise.worker.process import Worker
 
 FUNCTIONALIZATION = "AOTAutograd's functionalization"
 

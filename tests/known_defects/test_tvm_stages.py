@@ -4,9 +4,9 @@ import pytest
 
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
-from stridewise.judging.judge import judge
-from stridewise.verdict import MATCHED
-from stridewise.worker.process import Worker
+from stridewise.engine.judge import judge
+from stridewise.engine.verdict import MATCHED
+from stridewise.engine.worker.process import Worker
 
 STAGES = [
     ("tvm-llvm", "A51", "TVM's operators or their legalization"),

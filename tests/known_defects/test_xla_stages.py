@@ -6,8 +6,8 @@ import pytest
 
 from stridewise.backends.xla.backend import XlaBackend
 from stridewise.backends.xla.defects import DEFECTS
-from stridewise.defects.locating import locate
-from stridewise.worker.process import Worker
+from stridewise.engine.locating import locate
+from stridewise.engine.worker.process import Worker
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from stridewise.backends import Observation
-from stridewise.judging.compare import compare
+from stridewise.engine.compare import compare
 from stridewise.models.data import why_not_compared, with_exact_data
 from stridewise.models.tracing import trace_quietly
 from stridewise.oracle.analysis.rounding import tolerances

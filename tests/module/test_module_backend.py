@@ -11,10 +11,10 @@ from commands import ROOT, stridewise_in
 from stridewise import trace
 from stridewise.backends import BackendUnavailable, ModuleBackend
 from stridewise.case import DTYPES
-from stridewise.judging.judge import judge
+from stridewise.engine.judge import judge
+from stridewise.engine.worker.executor import LocalExecutor
 from stridewise.oracle import tensor
 from stridewise.report.failures.script import standalone_script
-from stridewise.worker.executor import LocalExecutor
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")

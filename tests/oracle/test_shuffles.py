@@ -9,8 +9,8 @@ from sampling import sample
 
 import stridewise
 from stridewise import oracle
+from stridewise.engine.features import features
 from stridewise.oracle.interpreter import evaluate
-from stridewise.search.features import features
 from stridewise.strategies.properties import PROPERTIES
 
 

@@ -17,12 +17,12 @@ from stridewise import oracle
 from stridewise.backends import Backend, Environment
 from stridewise.backends.reproducer import numpy_source
 from stridewise.case import DTYPES, numpy_dtype
-from stridewise.judging.compare import compare, wrong_elements
+from stridewise.engine.compare import compare, wrong_elements
+from stridewise.engine.verdict import Outcome, Verdict
 from stridewise.oracle.analysis.rounding import Tolerance
 from stridewise.oracle.interpreter import evaluate
 from stridewise.report.failures.script import WIDTH, standalone_script, wrap_line
 from stridewise.report.failures.verification import check_values
-from stridewise.verdict import Outcome, Verdict
 
 NAMES = {"np": np, "ml_dtypes": ml_dtypes, "inf": math.inf, "nan": math.nan}
 CASE = stridewise.trace(lambda x: (x.t(), x + 1), np.arange(6, dtype="f4").reshape(2, 3))

@@ -20,12 +20,12 @@ from stridewise.backends.function.backend import FunctionBackend
 from stridewise.backends.registry import BUILT_IN, load_backend
 from stridewise.case import DTYPES
 from stridewise.case.features import Feature
-from stridewise.judging.judge import judge
+from stridewise.engine.judge import judge
+from stridewise.engine.verdict import Outcome, Verdict
+from stridewise.engine.worker.executor import LocalExecutor
 from stridewise.report.failures.script import standalone_script
 from stridewise.strategies import cases
 from stridewise.strategies.properties import PROPERTIES
-from stridewise.verdict import Outcome, Verdict
-from stridewise.worker.executor import LocalExecutor
 
 CONTENTS = ("values", "input contents", "shape", "dtype")
 

@@ -7,10 +7,10 @@ from sampling import sample
 from stridewise import oracle, strategies, write_effects
 from stridewise.case import DTYPES
 from stridewise.case.validation import validate
+from stridewise.engine.features import features
 from stridewise.oracle.analysis.rounding import tolerances
 from stridewise.oracle.arrays.array_rules import SECTIONS
 from stridewise.oracle.interpreter import evaluate
-from stridewise.search.features import features
 from stridewise.strategies import Domain
 from stridewise.strategies.draw.choices import strategy
 from stridewise.strategies.families import identities, invalid

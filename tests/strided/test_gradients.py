@@ -14,9 +14,9 @@ from stridewise.backends.registry import load_backend
 from stridewise.case import Buffer, Input
 from stridewise.case.dtypes import dtype_name
 from stridewise.case.strides import format_strides
-from stridewise.judging.judge import judge
+from stridewise.engine.judge import judge
+from stridewise.engine.worker.executor import LocalExecutor
 from stridewise.oracle.interpreter import evaluate
-from stridewise.worker.executor import LocalExecutor
 
 
 def with_upstream(case, values=None):

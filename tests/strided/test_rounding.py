@@ -3,7 +3,7 @@ import pytest
 
 import stridewise
 from stridewise import oracle
-from stridewise.judging.compare import wrong_elements
+from stridewise.engine.compare import wrong_elements
 from stridewise.oracle.analysis.rounding import tolerances
 from stridewise.oracle.interpreter import evaluate
 

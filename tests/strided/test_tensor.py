@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from stridewise import oracle, trace
-from stridewise.judging.compare import promised_strides
+from stridewise.engine.compare import promised_strides
 from stridewise.oracle.interpreter import evaluate
 
 

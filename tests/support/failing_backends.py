@@ -4,9 +4,9 @@ import numpy as np
 from planted_backends import Right, strided_unfold
 
 from stridewise import strategies
-from stridewise.defects.referee import Referee
-from stridewise.search.search import Plan
-from stridewise.worker.executor import LocalExecutor
+from stridewise.engine.referee import Referee
+from stridewise.engine.search import Plan
+from stridewise.engine.worker.executor import LocalExecutor
 
 PATH = "windows/unfold"
 UNFOLDS = strategies.cases("unfold1d", strategies.Domain(dtypes=["float32"]))

@@ -13,7 +13,7 @@ import numpy as np
 import stridewise
 from stridewise import oracle
 from stridewise.backends import Backend, Environment, Fault, KnownDefect, Observation, Symptom
-from stridewise.judging.compare import storage_numbers
+from stridewise.engine.compare import storage_numbers
 from stridewise.oracle.interpreter import evaluate
 
 

@@ -1,4 +1,4 @@
-from stridewise.search.drawing import draw_batch
+from stridewise.engine.drawing import draw_batch
 
 
 def sample(strategy, count):

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from stridewise.backends import Observation
-from stridewise.judging.compare import compare, storage_numbers
+from stridewise.engine.compare import compare, storage_numbers
 from stridewise.oracle.interpreter import evaluate
 
 # Importing these takes longer than most scripts. Those that are not installed are passed over.

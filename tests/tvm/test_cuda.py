@@ -21,7 +21,7 @@ from stridewise.backends.tvm.backend import RelaxBackend, build_module
 from stridewise.backends.tvm.base import load_runtime, reporting_faults
 from stridewise.backends.tvm.cuda_emulator.host_compiler import HostCompiler
 from stridewise.backends.tvm.lowering import lower
-from stridewise.worker.executor import LocalExecutor
+from stridewise.engine.worker.executor import LocalExecutor
 
 tvm = pytest.importorskip("tvm")
 

@@ -14,11 +14,11 @@ from stridewise import oracle
 from stridewise.backends.tvm.defects import blocks, primitives
 from stridewise.backends.tvm.schedules.options import simpler_schedules
 from stridewise.case import files
-from stridewise.defects.referee import Referee
-from stridewise.judging.judge import judge
-from stridewise.shrink.shrinker import Shrinker
+from stridewise.engine.judge import judge
+from stridewise.engine.referee import Referee
+from stridewise.engine.shrinker import Shrinker
+from stridewise.engine.verdict import ADAPTER_LIMIT, Outcome
 from stridewise.suite.runner import new_worker
-from stridewise.verdict import ADAPTER_LIMIT, Outcome
 
 pytest.importorskip("tvm")
 

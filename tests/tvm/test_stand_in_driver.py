@@ -10,11 +10,11 @@ from stand_in_driver.run import environment_with_driver, install_driver
 
 from stridewise.backends.catalogue import recorded_on
 from stridewise.backends.registry import load_backend
-from stridewise.defects.referee import Referee
-from stridewise.defects.standing import shows
-from stridewise.judging.judge import judge
-from stridewise.verdict import MATCHED
-from stridewise.worker.process import Worker
+from stridewise.engine.judge import judge
+from stridewise.engine.referee import Referee
+from stridewise.engine.standing import shows
+from stridewise.engine.verdict import MATCHED
+from stridewise.engine.worker.process import Worker
 
 pytestmark = [
     pytest.mark.long,

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from stridewise.backends import KnownDefect
 from stridewise.backends.patches import Patch
 from stridewise.case import Case
-from stridewise.defects.referee import Decision, Referee
-from stridewise.judging.judge import judge
-from stridewise.search.search import Plan, Search
-from stridewise.shrink.shrinker import Failure
-from stridewise.verdict import MATCHED, Outcome, Verdict
-from stridewise.worker.process import Worker
+from stridewise.engine.judge import judge
+from stridewise.engine.referee import Decision, Referee
+from stridewise.engine.search import Plan, Search
+from stridewise.engine.shrinker import Failure
+from stridewise.engine.verdict import MATCHED, Outcome, Verdict
+from stridewise.engine.worker.process import Worker
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,21 +21,21 @@ from stridewise.checking.mismatch import Mismatch, mismatch_of
 from stridewise.checking.options import require_valid_options
 from stridewise.checking.pool import WorkerPool
 from stridewise.checking.tuning import with_other_values
-from stridewise.defects.referee import Referee
-from stridewise.defects.standing import Standings
+from stridewise.engine.findings import Findings
+from stridewise.engine.referee import Referee
+from stridewise.engine.search import Plan, Search
+from stridewise.engine.shrinker import Failure
+from stridewise.engine.standing import Standings
+from stridewise.engine.verdict import Outcome
+from stridewise.engine.worker.executor import Executor, LocalExecutor
+from stridewise.engine.worker.process import Worker
 from stridewise.report.failures.saving import FAILURES_DIR, FailureLog, saved_cases
 from stridewise.report.gaps import is_far_too_few
 from stridewise.report.progress import Status, progress_line
-from stridewise.search.findings import Findings
-from stridewise.search.search import Plan, Search
-from stridewise.shrink.shrinker import Failure
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.kernels.ops import op_named
 from stridewise.strategies.kernels.shrinking import further_changes
 from stridewise.strategies.parameters import Parameters
-from stridewise.verdict import Outcome
-from stridewise.worker.executor import Executor, LocalExecutor
-from stridewise.worker.process import Worker
 
 DEFAULT_EXAMPLES = 1200
 _EARLIER_FAILURES = 20

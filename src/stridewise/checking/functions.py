@@ -25,18 +25,18 @@ from stridewise.checking.arguments import require_signature, with_limits
 from stridewise.checking.driver import Check, FalseAlarm, run_check
 from stridewise.checking.memory import ALLOCATOR_ALIGNMENT, investigate_memory
 from stridewise.checking.mismatch import Mismatch
-from stridewise.defects.referee import Referee
-from stridewise.defects.replaying import referee_for
+from stridewise.engine.referee import Referee
+from stridewise.engine.replaying import referee_for
+from stridewise.engine.shrinker import Failure
+from stridewise.engine.verdict import MATCHED, Outcome
+from stridewise.engine.worker.executor import Executor, LocalExecutor
+from stridewise.engine.worker.process import Worker
 from stridewise.oracle.interpreter import evaluate
 from stridewise.report.failures.explanation import explain
 from stridewise.report.failures.saving import FAILURES_DIR
-from stridewise.shrink.shrinker import Failure
 from stridewise.strategies.domain import Domain, channels_last_strides
 from stridewise.strategies.kernels.ops import op_named, why_no_op
 from stridewise.strategies.parameters import Options, Parameters
-from stridewise.verdict import MATCHED, Outcome
-from stridewise.worker.executor import Executor, LocalExecutor
-from stridewise.worker.process import Worker
 
 
 def _out_of(case: Case, channels_last: bool = False) -> Input:

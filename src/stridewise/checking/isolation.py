@@ -10,11 +10,11 @@ from contextlib import closing
 from pathlib import Path
 
 from stridewise.backends import BackendUnavailable
-from stridewise.judging.judge import judge, judge_afresh
-from stridewise.shrink.shrinker import Failure
-from stridewise.verdict import Outcome
-from stridewise.worker.executor import Executor, LocalExecutor
-from stridewise.worker.process import Worker
+from stridewise.engine.judge import judge, judge_afresh
+from stridewise.engine.shrinker import Failure
+from stridewise.engine.verdict import Outcome
+from stridewise.engine.worker.executor import Executor, LocalExecutor
+from stridewise.engine.worker.process import Worker
 
 _GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
 

@@ -7,10 +7,10 @@ from typing import Any
 from stridewise.backends.function.backend import MEMORY_OPTION, FunctionBackend, buffer_names
 from stridewise.backends.function.margins import beyond
 from stridewise.checking.driver import FalseAlarm
-from stridewise.defects.referee import Referee
-from stridewise.judging.judge import judge
-from stridewise.shrink.shrinker import Failure
-from stridewise.verdict import MATCHED, Outcome, Verdict
+from stridewise.engine.judge import judge
+from stridewise.engine.referee import Referee
+from stridewise.engine.shrinker import Failure
+from stridewise.engine.verdict import MATCHED, Outcome, Verdict
 
 ALLOCATOR_ALIGNMENT = 64  # PyTorch's, in bytes; NumPy's is less
 _SIDES = ("start", "end")

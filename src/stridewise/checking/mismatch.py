@@ -2,11 +2,11 @@
 
 from stridewise.case import Case
 from stridewise.case.files import StrPath
+from stridewise.engine.shrinker import Failure
+from stridewise.engine.verdict import Verdict
+from stridewise.engine.worker.executor import Executor
 from stridewise.report.failures.record import failure_record
 from stridewise.report.failures.saving import how_to_rerun, save_failure
-from stridewise.shrink.shrinker import Failure
-from stridewise.verdict import Verdict
-from stridewise.worker.executor import Executor
 
 
 class Mismatch(AssertionError):

@@ -12,9 +12,9 @@ from stridewise.backends import Backend, Environment
 from stridewise.backends.patches import Patch
 from stridewise.backends.reproducer import Reproducer
 from stridewise.case import Case
-from stridewise.verdict import Verdict
-from stridewise.worker.executor import Result
-from stridewise.worker.process import Worker
+from stridewise.engine.verdict import Verdict
+from stridewise.engine.worker.executor import Result
+from stridewise.engine.worker.process import Worker
 
 
 class WorkerPool:

@@ -15,11 +15,11 @@ from stridewise.case import Case
 from stridewise.case.files import StrPath
 from stridewise.checking.arguments import require_signature, with_limits
 from stridewise.checking.driver import Check, run_check
+from stridewise.engine.verdict import Outcome
 from stridewise.report.failures.saving import FAILURES_DIR
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.kernels.ops import op_named
 from stridewise.strategies.parameters import Options, Parameters
-from stridewise.verdict import Outcome
 
 DEFAULT_CONFIGURATIONS = 200  # each one is a compile
 

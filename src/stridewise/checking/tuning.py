@@ -6,12 +6,12 @@ from contextlib import nullcontext
 from dataclasses import replace
 from itertools import zip_longest
 
-from stridewise.defects.referee import Referee
-from stridewise.judging.judge import judge
-from stridewise.shrink.shrinker import Failure
+from stridewise.engine.judge import judge
+from stridewise.engine.referee import Referee
+from stridewise.engine.shrinker import Failure
+from stridewise.engine.verdict import MATCHED, Outcome, Verdict
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.parameters import Parameters
-from stridewise.verdict import MATCHED, Outcome, Verdict
 
 _VALUES_TRIED = 16  # of each parameter
 

@@ -6,17 +6,17 @@ from pathlib import Path
 from stridewise.case import Case
 from stridewise.case.files import write_atomically
 from stridewise.cli.statuses import FAILURE, OK
-from stridewise.defects.referee import Decision, Referee
 from stridewise.diagnosing import located
+from stridewise.engine.referee import Decision, Referee
+from stridewise.engine.shrinker import Failure, Shrinker, as_users_see_it
+from stridewise.engine.verdict import Outcome
 from stridewise.oracle.loading import load_case
 from stridewise.report.failures.draft import draft_report, peer_verdicts
 from stridewise.report.failures.record import failure_record
 from stridewise.report.failures.saving import save_companions
-from stridewise.shrink.shrinker import Failure, Shrinker, as_users_see_it
 from stridewise.suite.options import RunOptions, UsageError
 from stridewise.suite.run import chosen_backends
 from stridewise.suite.runner import referee_under, started_worker
-from stridewise.verdict import Outcome
 
 
 def _investigated(referee: Referee, decision: Decision, arguments: argparse.Namespace) -> Failure:

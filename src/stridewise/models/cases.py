@@ -9,9 +9,11 @@ from stridewise.backends import Backend
 from stridewise.backends.torch.source import TorchPrinter, program_source
 from stridewise.case import Case
 from stridewise.checking.mismatch import Mismatch, mismatch_of
-from stridewise.defects.equivalence import is_equivalent
-from stridewise.defects.replaying import referee_for
-from stridewise.judging.judge import judge
+from stridewise.engine.equivalence import is_equivalent
+from stridewise.engine.judge import judge
+from stridewise.engine.replaying import referee_for
+from stridewise.engine.shrinker import Failure
+from stridewise.engine.verdict import MATCHED, Outcome
 from stridewise.models.building import Request
 from stridewise.models.collecting import Origin
 from stridewise.models.counts import ModelCounts
@@ -21,8 +23,6 @@ from stridewise.models.shrinking import Finding, shrunk
 from stridewise.models.sizes import Drawn, Ranges, described
 from stridewise.models.tracing import ModelTrace
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
-from stridewise.shrink.shrinker import Failure
-from stridewise.verdict import MATCHED, Outcome
 
 
 def _in_the_model(case: Case, places: Sequence[Place]) -> Iterator[str]:

@@ -3,9 +3,9 @@
 from collections import Counter
 from dataclasses import replace
 
+from stridewise.engine.verdict import MATCHED, Outcome
 from stridewise.models.sizes import Drawn
 from stridewise.models.tracing import Summary
-from stridewise.verdict import MATCHED, Outcome
 
 
 class ModelCounts(Counter[Outcome]):

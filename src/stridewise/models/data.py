@@ -14,7 +14,7 @@ from stridewise.case.compound_steps import plain_steps, written_names
 from stridewise.case.dtypes import FLOATS, Array, largest_exact_integer
 from stridewise.case.operations import Kind, Trait
 from stridewise.case.strides import Sizes
-from stridewise.judging.compare import tensor_names
+from stridewise.engine.compare import tensor_names
 from stridewise.models.growth import plain_name
 from stridewise.oracle.analysis.rounding import tolerances
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior

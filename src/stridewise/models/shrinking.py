@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 from stridewise.case import Case, Step
 from stridewise.case.arguments import refs_in
-from stridewise.defects.attribution import cures_of
-from stridewise.defects.referee import Decision, Referee
-from stridewise.judging.judge import judge
+from stridewise.engine.attribution import cures_of
+from stridewise.engine.judge import judge
+from stridewise.engine.referee import Decision, Referee
+from stridewise.engine.shrinker import Failure, OutOfTime, Shrinker
 from stridewise.models.data import with_exact_data
 from stridewise.models.events import Place
 from stridewise.models.sizes import Drawn, Ranges, lowered
 from stridewise.models.tracing import ModelTrace, Origin
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
-from stridewise.shrink.shrinker import Failure, OutOfTime, Shrinker
 
 _SHARE_FOR_SIZES = 0.7
 

@@ -4,10 +4,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import takewhile
 
-from stridewise.defects.flaws import masked
+from stridewise.engine.flaws import masked
+from stridewise.engine.verdict import Outcome
 from stridewise.report.records import FailureRecord, PinnedRecord, ResultRecord
 from stridewise.report.summary import Report
-from stridewise.verdict import Outcome
 
 _WORDS_KEPT, _HEADLINE_LENGTH = 5, 200
 

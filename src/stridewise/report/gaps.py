@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from stridewise.engine.verdict import FAILED, MATCHED, Outcome
 from stridewise.report.records import ResultRecord
-from stridewise.verdict import FAILED, MATCHED, Outcome
 
 NOTHING_RAN = "lack of time or examples"
 _ENOUGH = 0.25  # of the examples that were asked for

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from stridewise.case.files import StrPath, write_atomically
-from stridewise.defects.standing import Status
+from stridewise.engine.standing import Status
+from stridewise.engine.verdict import FAILED, plain_text
 from stridewise.report.records import PinnedRecord, ResultRecord
 from stridewise.report.summary import Report
-from stridewise.verdict import FAILED, plain_text
 
 # XML cannot hold these, not even escaped. A crashed worker may have printed any of them.
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")

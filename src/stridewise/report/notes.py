@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from stridewise.defects.attribution import Evidence
-from stridewise.defects.standing import Status
+from stridewise.engine.attribution import Evidence
+from stridewise.engine.standing import Status
+from stridewise.engine.verdict import FAILED, MATCHED, Outcome
 from stridewise.report.causes import causes
 from stridewise.report.gaps import NOTHING_RAN, compared
 from stridewise.report.records import path_of
 from stridewise.report.summary import Report, evidence_in, total
-from stridewise.verdict import FAILED, MATCHED, Outcome
 
 PROOFS = (Evidence.CURE, Evidence.DETOUR, Evidence.SIGNATURE, Evidence.PINNED)  # other evidence is unproven
 

@@ -8,11 +8,11 @@ from importlib.resources import files
 import jinja2
 
 from stridewise.case.files import StrPath, write_atomically
+from stridewise.engine.verdict import FAILED, Outcome, plain_text
 from stridewise.report.causes import ReportedCause, causes
 from stridewise.report.notes import PROOFS, conclusion, not_checked, notes
 from stridewise.report.records import DefectRecord, Picture, PinnedRecord, ResultRecord
 from stridewise.report.summary import Report, evidence_in, total
-from stridewise.verdict import FAILED, Outcome, plain_text
 
 Grid = list[list[float]]
 

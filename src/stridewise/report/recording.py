@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from stridewise.backends import Environment, KnownDefect
+from stridewise.engine.findings import Findings
+from stridewise.engine.verdict import Outcome, plain_text
 from stridewise.report.records import BackendRecord, ResultRecord
-from stridewise.search.findings import Findings
-from stridewise.verdict import Outcome, plain_text
 
 
 def add_findings(result: ResultRecord, findings: Findings) -> None:

@@ -5,8 +5,8 @@ docs/reports.md describes each key. Keys that are not `Required` may be absent f
 
 from typing import Required, TypedDict
 
-from stridewise.defects.baseline import Cause
-from stridewise.defects.flaws import Flaw
+from stridewise.engine.baseline import Cause
+from stridewise.engine.flaws import Flaw
 
 Tally = dict[str, int]
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from stridewise.case.files import StrPath, write_atomically
+from stridewise.engine.verdict import FAILED, Outcome
 from stridewise.report.gaps import compared, why_not_checked
 from stridewise.report.records import BackendRecord, JobRecord, PinnedRecord, ResultRecord
 from stridewise.strategies.properties import FAMILIES
-from stridewise.verdict import FAILED, Outcome
 
 FORMAT = 1
 TallyName = Literal["counts", "known", "covered", "fallbacks", "unsupported", "features", "baseline_refused"]

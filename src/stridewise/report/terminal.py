@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from stridewise.engine.verdict import Outcome, plain_text
 from stridewise.report.causes import ReportedCause, causes
 from stridewise.report.notes import conclusion, not_checked, notes
 from stridewise.report.summary import Report, total
-from stridewise.verdict import Outcome, plain_text
 
 
 def aligned(rows: Sequence[Sequence[object]], text_columns: int) -> list[str]:

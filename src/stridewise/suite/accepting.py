@@ -10,8 +10,8 @@ import re
 import time
 
 from stridewise.case import Case, files
-from stridewise.defects.baseline import Cause, Section, key_of, size_of, small_case
-from stridewise.defects.flaws import (
+from stridewise.engine.baseline import Cause, Section, key_of, size_of, small_case
+from stridewise.engine.flaws import (
     Flaw,
     cause_key,
     fingerprint,
@@ -21,14 +21,14 @@ from stridewise.defects.flaws import (
     resemble,
     trigger,
 )
-from stridewise.defects.referee import Decision, Referee
-from stridewise.judging.judge import judge
+from stridewise.engine.judge import judge
+from stridewise.engine.referee import Decision, Referee
+from stridewise.engine.search import Plan
+from stridewise.engine.shrinker import Failure, Shrinker
+from stridewise.engine.verdict import MATCHED, Outcome, Verdict
 from stridewise.oracle.errors import UndefinedBehavior
-from stridewise.search.search import Plan
-from stridewise.shrink.shrinker import Failure, Shrinker
 from stridewise.strategies.changes.simplify import single_changes
 from stridewise.strategies.draw.retrying import has_an_answer
-from stridewise.verdict import MATCHED, Outcome, Verdict
 
 _PYTHON_WIDTH = 200
 # These changes keep the steps and sizes of a Case, so a second bug in it would still show after them.

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from stridewise.backends import Environment
 from stridewise.backends.registry import BUILT_IN
-from stridewise.defects.baseline import Baseline, Cause, InvalidBaseline, Section, read_baseline, updating
+from stridewise.engine.baseline import Baseline, Cause, InvalidBaseline, Section, read_baseline, updating
 from stridewise.report import junit, page
 from stridewise.report.causes import cause_of, place_of
 from stridewise.report.failures.saving import how_to_rerun, save_failure

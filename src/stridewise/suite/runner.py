@@ -13,24 +13,24 @@ from hypothesis.database import DirectoryBasedExampleDatabase, ExampleDatabase
 from stridewise.backends import Backend, BackendUnavailable
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
-from stridewise.defects.baseline import Baseline, Section
-from stridewise.defects.referee import Referee
-from stridewise.defects.standing import Status
-from stridewise.judging.judge import usable_dtypes
+from stridewise.engine.baseline import Baseline, Section
+from stridewise.engine.findings import Findings
+from stridewise.engine.judge import usable_dtypes
+from stridewise.engine.referee import Referee
+from stridewise.engine.search import Plan, Search
+from stridewise.engine.shrinker import Failure
+from stridewise.engine.standing import Status
+from stridewise.engine.verdict import plain_text
+from stridewise.engine.worker.process import Worker
 from stridewise.report.failures.draft import draft_report, peer_verdicts
 from stridewise.report.failures.record import failure_record
 from stridewise.report.failures.saving import FailureLog
 from stridewise.report.recording import add_findings, backend_record
 from stridewise.report.records import JobRecord, PinnedRecord, ResultRecord, entry_of
-from stridewise.search.findings import Findings
-from stridewise.search.search import Plan, Search
-from stridewise.shrink.shrinker import Failure
 from stridewise.suite.accepting import Acceptor, Recorder
 from stridewise.suite.jobs import Job, PinnedJob, SearchJob, TimeSlice
 from stridewise.suite.options import RunOptions
 from stridewise.suite.spool import Spool
-from stridewise.verdict import plain_text
-from stridewise.worker.process import Worker
 
 # How many input shapes are tried on each program that is compiled for symbolic shapes.
 _SHAPES, _DEEP_SHAPES = 4, 40

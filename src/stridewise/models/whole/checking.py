@@ -2,7 +2,8 @@
 
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.protocol import Unsupported
-from stridewise.defects.attribution import cures_of
+from stridewise.engine.attribution import cures_of
+from stridewise.engine.verdict import Outcome
 from stridewise.models.building import Request
 from stridewise.models.cases import CaseCheck
 from stridewise.models.counts import ModelCounts
@@ -12,7 +13,6 @@ from stridewise.models.whole.explaining import Explanation, is_signature_of
 from stridewise.models.whole.host import Target
 from stridewise.models.whole.reporting import Reporter
 from stridewise.models.whole.trials import Trials
-from stridewise.verdict import Outcome
 
 _EAGER_IS_WRONG = "So eager PyTorch, by which the compiled model is judged, is wrong itself."
 

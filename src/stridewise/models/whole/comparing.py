@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from stridewise.engine.verdict import Outcome, Verdict
 from stridewise.models.recording.memory import Tensor
 from stridewise.models.whole.inputs import is_inexact, wide
 from stridewise.models.whole.reference import Reference, as_tensor, distance
 from stridewise.models.whole.runs import Key, Kind, Reading, Run
-from stridewise.verdict import Outcome, Verdict
 
 RANDOM = "they depend on random numbers, which the compiled model draws in its own way"
 _NAMES_SHOWN = 3

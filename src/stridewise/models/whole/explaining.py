@@ -14,16 +14,16 @@ from stridewise.backends import BackendUnavailable, Environment, KnownDefect
 from stridewise.backends.patches import Patch, unchanged
 from stridewise.case import Case
 from stridewise.case.files import StrPath, write_atomically
-from stridewise.defects.attribution import Defects, cures_of, needed_among
-from stridewise.defects.standing import shows
+from stridewise.engine.attribution import Defects, cures_of, needed_among
+from stridewise.engine.shrinker import OutOfTime
+from stridewise.engine.standing import shows
+from stridewise.engine.verdict import Outcome
 from stridewise.models.events import Place
 from stridewise.models.sizes import Drawn, Ranges, lowered
 from stridewise.models.whole import advice
 from stridewise.models.whole.host import Target
 from stridewise.models.whole.trials import TrialResult, Trials
 from stridewise.report.failures.record import name_prefix
-from stridewise.shrink.shrinker import OutOfTime
-from stridewise.verdict import Outcome
 
 
 def is_signature_of(

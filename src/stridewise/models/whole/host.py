@@ -14,6 +14,9 @@ import torch
 from stridewise.backends import Backend, Environment
 from stridewise.backends.models import ModelCompiler
 from stridewise.backends.patches import Patch
+from stridewise.engine.verdict import Outcome, Verdict
+from stridewise.engine.worker.executor import applied
+from stridewise.engine.worker.failures import verdict_of_exception
 from stridewise.models.building import Build, built
 from stridewise.models.events import Place
 from stridewise.models.sizes import Drawn
@@ -24,9 +27,6 @@ from stridewise.models.whole.randomness import Draws
 from stridewise.models.whole.reference import Reference, filled_reference, own_reference
 from stridewise.models.whole.runs import Plan, Recording, Run, Subject
 from stridewise.models.whole.script import write_script
-from stridewise.verdict import Outcome, Verdict
-from stridewise.worker.executor import applied
-from stridewise.worker.failures import verdict_of_exception
 
 _FRAME_OF_USER_CODE = re.compile(r'from user code:\n(?:\s+File "(.+)", line (\d+).*\n(?:\s{4}.*\n)*)+')
 

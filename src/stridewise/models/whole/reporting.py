@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from stridewise.checking.mismatch import Mismatch
+from stridewise.engine.verdict import Outcome
 from stridewise.models.building import Request
 from stridewise.models.cases import CaseCheck
 from stridewise.models.sizes import described
 from stridewise.models.whole.explaining import Explanation
-from stridewise.verdict import Outcome
 
 # The shares of `shrink_time` by which these steps must have ended, so that the later ones get their turn.
 _SIZES_UNTIL, _NARROWING_UNTIL = 0.4, 0.6

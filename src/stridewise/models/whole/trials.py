@@ -11,10 +11,10 @@ from stridewise.backends import BackendUnavailable, Environment
 from stridewise.backends.function.importing import import_roots
 from stridewise.backends.patches import Patch
 from stridewise.checking.isolation import can_fork
+from stridewise.engine.verdict import Outcome, Verdict
+from stridewise.engine.worker.process import Worker
 from stridewise.models.whole.comparing import Comparison
 from stridewise.models.whole.host import ModelHost, Target
-from stridewise.verdict import Outcome, Verdict
-from stridewise.worker.process import Worker
 
 # Building the model and running it eagerly are not under test, and a large model may take long.
 _EAGER_TIMES_TIMEOUT = 10

@@ -11,11 +11,11 @@ import numpy as np
 from stridewise.backends import BackendUnavailable, KnownDefect
 from stridewise.backends.registry import BUILT_IN, built_in_entry
 from stridewise.case import Case
-from stridewise.defects.replaying import replay
+from stridewise.engine.replaying import replay
+from stridewise.engine.shrinker import Failure
+from stridewise.engine.verdict import MATCHED, Verdict, plain_text
+from stridewise.engine.worker.executor import Executor
 from stridewise.report.records import FailureRecord
-from stridewise.shrink.shrinker import Failure
-from stridewise.verdict import MATCHED, Verdict, plain_text
-from stridewise.worker.executor import Executor
 
 
 def cure_source(defect: KnownDefect) -> str | None:

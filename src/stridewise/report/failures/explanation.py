@@ -9,12 +9,12 @@ from stridewise.case import Buffer, Case, numpy_dtype
 from stridewise.case.dtypes import FLOATS, Array
 from stridewise.case.operations import Trait
 from stridewise.case.printing import python_numbers
-from stridewise.defects.attribution import Attribution, Evidence
-from stridewise.defects.flaws import telling_lines
+from stridewise.engine.attribution import Attribution, Evidence
+from stridewise.engine.flaws import telling_lines
+from stridewise.engine.shrinker import Failure
+from stridewise.engine.verdict import ADAPTER_LIMIT, Difference, Outcome, Verdict
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
-from stridewise.shrink.shrinker import Failure
-from stridewise.verdict import ADAPTER_LIMIT, Difference, Outcome, Verdict
 
 _ELEMENTS_SHOWN = 6
 _FEEDS_SHOWN = 16

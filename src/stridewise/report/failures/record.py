@@ -7,15 +7,15 @@ import numpy as np
 
 from stridewise.case import files
 from stridewise.case.dtypes import Array
-from stridewise.defects.flaws import cause_key, flaws_of
-from stridewise.judging.judge import judge_without_example
+from stridewise.engine.flaws import cause_key, flaws_of
+from stridewise.engine.judge import judge_without_example
+from stridewise.engine.shrinker import Failure
+from stridewise.engine.verdict import MATCHED, Difference, Outcome
+from stridewise.engine.worker.examples import on_own_data
+from stridewise.engine.worker.executor import Executor
 from stridewise.report.failures.explanation import explain
 from stridewise.report.failures.script import standalone_script
 from stridewise.report.records import FailureRecord, Picture
-from stridewise.shrink.shrinker import Failure
-from stridewise.verdict import MATCHED, Difference, Outcome
-from stridewise.worker.examples import on_own_data
-from stridewise.worker.executor import Executor
 
 _PICTURE_ROWS, _PICTURE_COLUMNS = 24, 32
 _UNDECIDED = "The job ended before this was compared with the known defects."

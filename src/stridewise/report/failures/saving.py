@@ -7,13 +7,13 @@ from pathlib import Path
 
 from stridewise.case import Case, InvalidCase
 from stridewise.case.files import StrPath, write_atomically
+from stridewise.engine.shrinker import Failure
+from stridewise.engine.worker.executor import Executor
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
 from stridewise.oracle.loading import load_case
 from stridewise.report.failures.record import bare_failure_record, failure_record, name_prefix
 from stridewise.report.records import FailureRecord
-from stridewise.shrink.shrinker import Failure
-from stridewise.worker.executor import Executor
 
 FAILURES_DIR = ".stridewise/failures"
 

@@ -11,10 +11,10 @@ from stridewise.backends import Backend, Environment
 from stridewise.backends.reproducer import Draft, Failure, Reproducer, Result, numpy_source
 from stridewise.case import Case
 from stridewise.case.dtypes import FLOATS
+from stridewise.engine.verdict import Outcome, Verdict
 from stridewise.oracle.errors import InvalidArgument
 from stridewise.oracle.interpreter import Expected, evaluate
 from stridewise.report.failures.verification import check_lines
-from stridewise.verdict import Outcome, Verdict
 
 WIDTH = 100
 # It must come first: before any code, Python takes "coding: x" in a comment for the file's encoding.

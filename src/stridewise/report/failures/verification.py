@@ -1,6 +1,6 @@
 """Writes the end of a standalone script: a check of the one thing that was wrong.
 
-The check is as strict as judging/compare.py: it takes the same tolerances, strides and storages.
+The check is as strict as engine/compare.py: it takes the same tolerances, strides and storages.
 """
 
 import numpy as np
@@ -8,10 +8,10 @@ import numpy as np
 from stridewise.backends.reproducer import Draft, numbers_source
 from stridewise.case import Case
 from stridewise.case.dtypes import FLOATS, Array
-from stridewise.judging.compare import judged_strides, storage_numbers, tensor_names
+from stridewise.engine.compare import judged_strides, storage_numbers, tensor_names
+from stridewise.engine.verdict import Verdict
 from stridewise.oracle.analysis.rounding import Tolerance
 from stridewise.oracle.interpreter import Expected
-from stridewise.verdict import Verdict
 
 _LARGEST_NESTED = 24  # more elements than these are compared as a flat list
 

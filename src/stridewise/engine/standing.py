@@ -8,9 +8,9 @@ from enum import StrEnum
 from stridewise.backends import Environment, KnownDefect
 from stridewise.backends.patches import Patch
 from stridewise.case import Case
-from stridewise.judging.judge import judge, judge_afresh
-from stridewise.verdict import MATCHED, Verdict
-from stridewise.worker.executor import Executor
+from stridewise.engine.judge import judge, judge_afresh
+from stridewise.engine.verdict import MATCHED, Verdict
+from stridewise.engine.worker.executor import Executor
 
 # For a defect that depends on the processor or on the heap.
 _ERRATIC_TRIES = 6

@@ -12,18 +12,18 @@ from hypothesis import strategies as st
 from hypothesis.database import ExampleDatabase
 
 from stridewise.case import Case, InvalidCase, files
-from stridewise.defects.flaws import cause_key, flaws_of
-from stridewise.defects.referee import Decision, Referee
-from stridewise.judging.judge import judge, judge_leading
+from stridewise.engine.choosing import Chooser
+from stridewise.engine.drawing import batch_seed, draw_with_redraws
+from stridewise.engine.findings import Findings
+from stridewise.engine.flaws import cause_key, flaws_of
+from stridewise.engine.judge import judge, judge_leading
+from stridewise.engine.referee import Decision, Referee
+from stridewise.engine.screening import Screen
+from stridewise.engine.shrinker import Failure, Redraw, Shrinker
+from stridewise.engine.verdict import MATCHED, Outcome, Verdict
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
-from stridewise.search.choosing import Chooser
-from stridewise.search.drawing import batch_seed, draw_with_redraws
-from stridewise.search.findings import Findings
-from stridewise.search.screening import Screen
-from stridewise.shrink.shrinker import Failure, Redraw, Shrinker
 from stridewise.strategies.changes.variations import refills, resizes
-from stridewise.verdict import MATCHED, Outcome, Verdict
 
 # A search ends once this many batches in a row held no new Case that the backend supports.
 _IDLE_BATCHES = 25

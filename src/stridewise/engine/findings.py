@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from stridewise.defects.flaws import Flaw, fingerprint, flaws_of, manner
-from stridewise.defects.referee import Decision
-from stridewise.search.features import Coverage
-from stridewise.shrink.shrinker import Failure
-from stridewise.verdict import FAILED, MATCHED, Outcome
+from stridewise.engine.features import Coverage
+from stridewise.engine.flaws import Flaw, fingerprint, flaws_of, manner
+from stridewise.engine.referee import Decision
+from stridewise.engine.shrinker import Failure
+from stridewise.engine.verdict import FAILED, MATCHED, Outcome
 
 _LISTED_CASES = 10_000  # a report lists no more fingerprints than this for one search
 

@@ -7,15 +7,15 @@ from dataclasses import replace
 from stridewise.backends.patches import Patch
 from stridewise.case import Case
 from stridewise.case.features import needed_features
-from stridewise.judging.compare import compare
+from stridewise.engine.compare import compare
+from stridewise.engine.verdict import ADAPTER_LIMIT, MATCHED, Attempt, Outcome, Verdict
+from stridewise.engine.worker.examples import builds_on_examples, on_own_data
+from stridewise.engine.worker.executor import Executor
 from stridewise.oracle.analysis.rounding import reinterprets_rounded_bits
 from stridewise.oracle.analysis.shared_bits import shares_uncertain_bits
 from stridewise.oracle.errors import InvalidArgument
 from stridewise.oracle.interpreter import Expected, evaluate
 from stridewise.strategies.families.controls import control_for
-from stridewise.verdict import ADAPTER_LIMIT, MATCHED, Attempt, Outcome, Verdict
-from stridewise.worker.examples import builds_on_examples, on_own_data
-from stridewise.worker.executor import Executor
 
 # These exceptions mean that the backend is broken, and not that it refused invalid arguments.
 _NEVER_A_REFUSAL = (

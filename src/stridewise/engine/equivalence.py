@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from stridewise.case import Case, Input, InvalidCase
 from stridewise.case.validation import validate
-from stridewise.judging.compare import wrong_elements
+from stridewise.engine.compare import wrong_elements
 from stridewise.oracle.analysis.rounding import tolerances
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import Expected, evaluate

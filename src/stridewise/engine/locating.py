@@ -8,10 +8,10 @@ from contextlib import closing
 from stridewise.backends import Backend, BackendUnavailable
 from stridewise.backends.patches import Patch
 from stridewise.case import Case
-from stridewise.judging.judge import judge
-from stridewise.verdict import MATCHED
-from stridewise.worker.executor import Executor
-from stridewise.worker.process import Worker
+from stridewise.engine.judge import judge
+from stridewise.engine.verdict import MATCHED
+from stridewise.engine.worker.executor import Executor
+from stridewise.engine.worker.process import Worker
 
 
 class _OutOfTime(Exception):

@@ -12,7 +12,7 @@ from typing import Any, TypedDict
 
 from stridewise.case import Case, files
 from stridewise.case.files import StrPath, write_atomically
-from stridewise.defects.flaws import Flaw, cause_key, is_no_worse
+from stridewise.engine.flaws import Flaw, cause_key, is_no_worse
 
 FORMAT = 2
 

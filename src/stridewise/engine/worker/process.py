@@ -22,11 +22,11 @@ from stridewise.backends import Backend, BackendUnavailable, Environment
 from stridewise.backends.patches import Patch
 from stridewise.backends.reproducer import Reproducer
 from stridewise.case import Case
-from stridewise.verdict import Attempt, Outcome, Verdict
-from stridewise.worker.executor import Result
-from stridewise.worker.failures import verdict_of_crash, verdict_of_hang
-from stridewise.worker.forking import ForkedHost
-from stridewise.worker.progress import Progress
+from stridewise.engine.verdict import Attempt, Outcome, Verdict
+from stridewise.engine.worker.executor import Result
+from stridewise.engine.worker.failures import verdict_of_crash, verdict_of_hang
+from stridewise.engine.worker.forking import ForkedHost
+from stridewise.engine.worker.progress import Progress
 
 _START_SECONDS = 300
 # A device can need a moment to recover from a crash. These are the pauses before each further try.
@@ -95,7 +95,7 @@ class Worker:
             # -P keeps a user's own modules from shadowing those that the host starts with. In a session
             # of its own, the host does not get Ctrl-C, and so lives to end its child.
             self._host = subprocess.Popen(
-                [sys.executable, "-P", "-m", "stridewise.worker.host", *map(str, shared)],
+                [sys.executable, "-P", "-m", "stridewise.engine.worker.host", *map(str, shared)],
                 stdin=subprocess.PIPE,
                 stdout=self._output,
                 stderr=self._output,

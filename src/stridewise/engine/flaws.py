@@ -17,7 +17,7 @@ from typing import Required, TypedDict
 import numpy as np
 
 from stridewise.case import Case
-from stridewise.verdict import Difference, Outcome, Verdict
+from stridewise.engine.verdict import Difference, Outcome, Verdict
 
 _LINE_LENGTH, _OPENING_LINES, _MAX_LINES = 1000, 3, 30
 _QUOTED_SOURCE = re.compile(r'\s*(File ".*", line \d|Traceback\b)')

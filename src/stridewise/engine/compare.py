@@ -10,10 +10,10 @@ from stridewise.backends import Observation
 from stridewise.case import DTYPES, Case
 from stridewise.case.dtypes import FLOATS, Array
 from stridewise.case.features import Feature
+from stridewise.engine.verdict import ADAPTER_LIMIT, Difference, Outcome, Verdict
 from stridewise.oracle.analysis.rounding import Tolerance, tolerances
 from stridewise.oracle.interpreter import Expected
 from stridewise.oracle.strided.storage import Strided, StridePromise
-from stridewise.verdict import ADAPTER_LIMIT, Difference, Outcome, Verdict
 
 
 def wrong_elements(expected: Array, got: Array, tolerance: Tolerance) -> Array:

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from stridewise.backends import Fault
 from stridewise.backends.protocol import AdapterLimit, Unsupported
-from stridewise.verdict import ADAPTER_LIMIT, Outcome, Verdict, plain_text
+from stridewise.engine.verdict import ADAPTER_LIMIT, Outcome, Verdict, plain_text
 
 _MESSAGE_LENGTH = 400
 _DETAIL_LENGTH = 4000

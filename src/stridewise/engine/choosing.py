@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from stridewise.case import Case
 from stridewise.case.operations import Trait
+from stridewise.engine.features import argument_sorts, features, links
 from stridewise.oracle.errors import InvalidArgument
 from stridewise.oracle.interpreter import events
-from stridewise.search.features import argument_sorts, features, links
 
 _PAIR_WEIGHT = 0.03  # the score of a new pair of features, where a new feature scores 1
 # What each step adds to a compile. The unit of all costs is one compile of the simplest Case.

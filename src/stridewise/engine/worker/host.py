@@ -24,8 +24,8 @@ from stridewise.backends import Backend, BackendUnavailable
 from stridewise.backends.function.backend import FunctionBackend
 from stridewise.backends.patches import Patch
 from stridewise.case import Case
-from stridewise.worker.executor import LocalExecutor
-from stridewise.worker.progress import Progress
+from stridewise.engine.worker.executor import LocalExecutor
+from stridewise.engine.worker.progress import Progress
 
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 # No further Case of a request starts after this long, so a compiler gets them one at a time.

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field, replace
 
 from stridewise.case import Case, InvalidCase
 from stridewise.case.validation import validate
-from stridewise.defects.attribution import Attribution, Defects
-from stridewise.defects.flaws import cause_key, flaws_of
-from stridewise.defects.locating import can_locate, locate
-from stridewise.defects.referee import Decision, Referee
-from stridewise.judging.judge import judge, judge_afresh
+from stridewise.engine.attribution import Attribution, Defects
+from stridewise.engine.flaws import cause_key, flaws_of
+from stridewise.engine.judge import judge, judge_afresh
+from stridewise.engine.locating import can_locate, locate
+from stridewise.engine.referee import Decision, Referee
+from stridewise.engine.verdict import MATCHED, Outcome, Verdict
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
 from stridewise.strategies.changes.simplify import single_changes
-from stridewise.verdict import MATCHED, Outcome, Verdict
 
 # Shrinks the choices from which a failing Case was drawn. It is given the test of whether a Case still
 # fails, and the last Case for which that holds is its result.

@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 from hypothesis.errors import Flaky, Unsatisfiable
 
 from stridewise.case import Case
-from stridewise.search.sample import sample, shrink_choices
-from stridewise.shrink.shrinker import Redraw
+from stridewise.engine.sample import sample, shrink_choices
+from stridewise.engine.shrinker import Redraw
 from stridewise.strategies.draw.choices import maker_of
 
 _BATCH = 9

@@ -9,9 +9,9 @@ from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
 from stridewise.case import Case
 from stridewise.case.validation import validate
-from stridewise.defects.referee import Referee
-from stridewise.verdict import Verdict
-from stridewise.worker.process import Worker
+from stridewise.engine.referee import Referee
+from stridewise.engine.verdict import Verdict
+from stridewise.engine.worker.process import Worker
 
 _KEPT_WORKERS = 4  # each holds a framework in memory
 # By a backend's name or its object's id: the pickle of the object that the worker got, and the referee.

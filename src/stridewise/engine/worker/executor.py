@@ -12,9 +12,9 @@ from stridewise.backends.patches import Patch
 from stridewise.backends.protocol import AdapterLimit
 from stridewise.backends.reproducer import Reproducer
 from stridewise.case import Case
-from stridewise.verdict import Attempt, Verdict, plain_text
-from stridewise.worker.examples import example_for
-from stridewise.worker.failures import verdict_of_exception
+from stridewise.engine.verdict import Attempt, Verdict, plain_text
+from stridewise.engine.worker.examples import example_for
+from stridewise.engine.worker.failures import verdict_of_exception
 
 # What came of running a Case: a Verdict if there is nothing to compare.
 Result = Observation | Verdict

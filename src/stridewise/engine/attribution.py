@@ -7,11 +7,11 @@ from enum import StrEnum
 from stridewise.backends import Environment, KnownDefect
 from stridewise.backends.patches import Patch, unchanged
 from stridewise.case import Case
-from stridewise.defects.equivalence import is_equivalent
-from stridewise.defects.standing import Standings, shows
-from stridewise.judging.judge import judge
-from stridewise.verdict import ADAPTER_LIMIT, MATCHED, Outcome, Verdict
-from stridewise.worker.executor import Executor
+from stridewise.engine.equivalence import is_equivalent
+from stridewise.engine.judge import judge
+from stridewise.engine.standing import Standings, shows
+from stridewise.engine.verdict import ADAPTER_LIMIT, MATCHED, Outcome, Verdict
+from stridewise.engine.worker.executor import Executor
 
 Defects = tuple[KnownDefect, ...]
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from stridewise.backends import KnownDefect
 from stridewise.backends.patches import Patch, unchanged
 from stridewise.case import Case
-from stridewise.defects.attribution import Attribution, Defects, Inquiry, cures_of, is_erratic
-from stridewise.defects.standing import Standings
-from stridewise.judging.judge import control_on, judge, judge_afresh
-from stridewise.verdict import MATCHED, Attempt, Outcome, Verdict
-from stridewise.worker.executor import Executor
+from stridewise.engine.attribution import Attribution, Defects, Inquiry, cures_of, is_erratic
+from stridewise.engine.judge import control_on, judge, judge_afresh
+from stridewise.engine.standing import Standings
+from stridewise.engine.verdict import MATCHED, Attempt, Outcome, Verdict
+from stridewise.engine.worker.executor import Executor
 
 _PAIR_REPLAYS = 2  # one could be a rare race's luck
 

@@ -11,8 +11,8 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 from stridewise.backends import Backend
-from stridewise.worker.host import serve_as_host
-from stridewise.worker.progress import Progress
+from stridewise.engine.worker.host import serve_as_host
+from stridewise.engine.worker.progress import Progress
 
 
 class ForkedHost:

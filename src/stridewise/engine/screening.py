@@ -11,10 +11,10 @@ from stridewise.backends.patches import Patch
 from stridewise.case import Case
 from stridewise.case.features import Feature
 from stridewise.case.joining import is_joinable, joined
-from stridewise.defects.attribution import cures_of
-from stridewise.defects.referee import Referee
-from stridewise.judging.judge import judge
-from stridewise.verdict import Outcome, Verdict
+from stridewise.engine.attribution import cures_of
+from stridewise.engine.judge import judge
+from stridewise.engine.referee import Referee
+from stridewise.engine.verdict import Outcome, Verdict
 
 # This many programs share one graph. If one of them fails, all must be run again, each alone.
 _GROUP = 4

@@ -1,1 +1,0 @@
-"""Compares what a backend did with what the oracle says."""

@@ -1,1 +1,0 @@
-"""Draws Cases and tries them on a backend."""
