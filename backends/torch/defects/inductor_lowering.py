@@ -23,6 +23,10 @@ def _has_several_outputs(node: Any) -> bool:
     return node.op == "call_function" and sum(base_of(output) is node for output in outputs) > 1
 
 
+def _itemsize(node: Any) -> int:
+    return int(node.meta["val"].element_size())
+
+
 def _leads_to_an_indexed_output(node: Any) -> bool:
     """Does an output come from the node by views, one of which Inductor does not express as strides?"""
     for view in node.graph.output_node().all_input_nodes:
@@ -60,7 +64,9 @@ def keep_strides_of_viewed_result(lower: Original, lowering: Any, node: Any) -> 
 
     result = lower(lowering, node)
     views = [output for output in node.graph.output_node().all_input_nodes if output is not node]
-    if node.op != "call_function" or node not in map(base_of, views):
+    views = [view for view in views if base_of(view) is node]
+    # A view as a dtype of another width is always taken from a contiguous tensor.
+    if node.op != "call_function" or all(_itemsize(view) != _itemsize(node) for view in views):
         return result
     if _has_several_outputs(node) and not ir.is_storage_and_layout(result):
         return result  # to store it here would also cure A44
