@@ -17,6 +17,8 @@ from stridewise.report.failures.explanation import explain
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """The result of `diagnose`: the verdict, the known defects that explain it, and the stage at fault."""
+
     verdict: Verdict  # as `replay` gives it
     known: tuple[str, ...] = ()  # the ids of the known defects that explain the failure
     stage: str | None = None  # the first stage or pass at fault, if one was found
@@ -28,7 +30,7 @@ class Diagnosis:
 
 
 def located(referee: Referee, decision: Decision) -> Failure:
-    """The failure with its stage. A new one is located with the cures on that did not help it."""
+    """Return the failure with the stage at fault. For a new failure, the cures that did not help stay on."""
     failure = Failure.of(decision)
     if not decision.recurs or decision.verdict.outcome is Outcome.TIMEOUT:
         return failure

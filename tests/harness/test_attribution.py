@@ -51,8 +51,8 @@ def test_exactly_the_cures_that_matter_are_named(case, ids):
 
 
 def test_second_bug_behind_a_known_one_is_new_although_a_predicate_holds():
-    guessing = replace(STRIDE, applies=lambda case: True)
-    assert excused_by(unfold(padding=2, stride=2), guessing) == ((), None)
+    too_wide = replace(STRIDE, applies=lambda case: True)
+    assert excused_by(unfold(padding=2, stride=2), too_wide) == ((), None)
 
 
 def test_cure_is_tried_only_where_it_is_worth_it():

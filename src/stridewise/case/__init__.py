@@ -1,4 +1,4 @@
-"""The Case: a small, frozen tensor program. Data types only; nothing here computes a result."""
+"""Defines the Case: a small, frozen tensor program with its data. Nothing here computes a result."""
 
 from stridewise.case.arguments import Ref
 from stridewise.case.dtypes import DTYPES, numpy_dtype

@@ -92,7 +92,7 @@ def _is_basic_index(value: Any) -> bool:
 
 
 def _list_shape(value: Any) -> tuple[int, ...] | None:
-    """The shape of nested lists of positions; None if they are ragged or hold anything else."""
+    """Return the shape of nested lists of positions, or None if they are ragged or hold anything else."""
     if not isinstance(value, tuple):
         return () if type(value) is bool or (type(value) is int and abs(value) < 1 << 63) else None
     inner, *others = {*map(_list_shape, value)} or {()}

@@ -1,4 +1,4 @@
-"""Steps that are built on another operation: those with `out=`, and those that write a list of tensors."""
+"""Takes apart the steps that build on another operation: those with `out=`, and those that write a list."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,13 +9,13 @@ from stridewise.case.parts import Step
 
 
 def arguments_without_out(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """From the arguments of `add_out`, those of `add`."""
+    """Convert the arguments of an `out=` operation, such as `add_out`, to those of the plain `add`."""
     rest = {name: value for name, value in arguments.items() if name != "first"}
     return {**rest, "input": arguments["first"]}
 
 
 def arguments_for_each(arguments: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """From the arguments of `foreach_add_`, those of each `add_`. All lists must have one length."""
+    """Split the arguments of, say, `foreach_add_` into those of each `add_`. Its lists have one length."""
     lists = {**arguments, "input": (arguments["input"], *arguments["others"])}
     del lists["others"]
     return [
@@ -25,13 +25,13 @@ def arguments_for_each(arguments: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def without_out(step: Step, *results: str) -> Step:
-    """The step that returns what a step with the trait OUT writes."""
+    """Turn a step that writes to `out` into one that returns the same values as a new tensor."""
     assert step.operation.built_on
     return Step(step.operation.built_on, arguments_without_out(step.arguments), results)
 
 
 def plain_steps(step: Step, temporary: str = "_result") -> tuple[Step, ...]:
-    """Steps without the traits OUT and FOR_EACH that do what this one does, if it is valid."""
+    """Restate a valid `out=` or foreach step as ordinary steps. Any other step is returned as it is."""
     built_on = step.operation.built_on
     if built_on is None:
         return (step,)
@@ -41,7 +41,7 @@ def plain_steps(step: Step, temporary: str = "_result") -> tuple[Step, ...]:
 
 
 def written_names(step: Step) -> tuple[str, ...]:
-    """The tensors whose elements or shape the step changes."""
+    """Return the names of the tensors whose elements or shape the step changes."""
     if not step.operation.in_place:
         return ()
     others = step["others"] if step.has(Trait.FOR_EACH) else ()

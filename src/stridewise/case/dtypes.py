@@ -27,7 +27,7 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 
 def float_limits(name: str) -> Any:
-    """As np.finfo, but also for bfloat16."""
+    """Return what np.finfo does for this dtype, but also for bfloat16."""
     if name != "bfloat16":
         return np.finfo(name)
     import ml_dtypes
@@ -47,7 +47,7 @@ def dtype_name(dtype: Any) -> str:
 
 
 def largest_exact_integer(name: str) -> int:
-    """The dtype holds every integer from 0 up to this one."""
+    """Return the largest integer up to which the dtype can hold every integer exactly."""
     if name in FLOATS:
         return 1 << (int(float_limits(name).nmant) + 1)
     return 1 if name == "bool" else int(np.iinfo(name).max)

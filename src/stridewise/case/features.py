@@ -17,7 +17,7 @@ class Feature(StrEnum):
 
     @property
     def lack(self) -> str:
-        """Why a backend without it cannot run such a Case."""
+        """The reason to report when a backend without this feature is given a Case that needs it."""
         return {
             Feature.MIXED_DTYPES: "it takes no input that shows its storage as another dtype",
             Feature.SAME_OBJECT: "it takes no tensor object as two arguments",
@@ -35,7 +35,7 @@ FIRST_WRITE, LAST_WRITE, EACH_WRITE = "first write", "last write", "each write"
 
 
 def steps_after_breaks(case: Case) -> list[int]:
-    """The numbers of the steps that begin a new graph."""
+    """Return the numbers of the steps before which the option `graph_breaks` splits the compiled graph."""
     where = case.options.get(Feature.GRAPH_BREAKS)
     writes = [number for number, step in enumerate(case.steps) if step.operation.kind is Kind.WRITE]
     if where == FIRST_WRITE:

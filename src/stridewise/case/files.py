@@ -1,4 +1,4 @@
-"""Cases as JSON. Loading reads data only, and checks it before anything is allocated from it."""
+"""Writes Cases as JSON and reads them back. Reading runs no code, and checks sizes before it allocates."""
 
 import contextlib
 import json
@@ -20,7 +20,7 @@ from stridewise.case.printing import python_numbers
 from stridewise.case.program import Case
 from stridewise.case.validation import MAX_ELEMENTS, InvalidCase, validate
 
-# The newest. A Case that needs none of features.py is written in format 1, which every release reads.
+# The newest format. A Case that needs nothing from features.py is written in format 1, for old readers.
 FORMAT = 2
 MAX_FILE_BYTES = 64 << 20
 _NOT_FINITE = ("nan", "inf", "-inf")

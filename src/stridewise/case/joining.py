@@ -8,7 +8,7 @@ from stridewise.case.program import Case
 
 
 def is_joinable(case: Case) -> bool:
-    """Is it one plain call? Gradients, earlier calls and options would hold for the others too."""
+    """Tell whether the Case can share a program: it has no gradients, no earlier call and no options."""
     return case.upstream is None and case.first_call is None and not case.options
 
 
@@ -18,7 +18,7 @@ def _renamed_step(step: Step, suffix: str) -> Step:
 
 
 def joined(cases: Sequence[Case]) -> Case:
-    """One Case that does what these joinable ones do, each on tensors of its own."""
+    """Return one Case that runs all these programs, each on tensors of its own."""
     whole = Case((), (), (), ())
     for number, case in enumerate(cases):
         suffix, first_buffer = f"_{number}", len(whole.buffers)

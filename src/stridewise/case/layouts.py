@@ -1,4 +1,4 @@
-"""The notation of layout strings, such as NCHW and OIHW4i4o."""
+"""Parses layout strings, such as NCHW and OIHW4i4o."""
 
 import re
 from typing import NamedTuple
@@ -7,14 +7,14 @@ _AXIS = re.compile(r"([A-Z])|([1-9][0-9]*)([a-z])")
 
 
 class Axis(NamedTuple):
-    """`C` is Axis("C", None); `4c`, its inner block, is Axis("C", 4)."""
+    """One axis of a layout string. `C` is Axis("C", None), and its inner block `4c` is Axis("C", 4)."""
 
     name: str
     factor: int | None
 
 
 def plain_layout(leading: str, rank: int) -> str:
-    """PyTorch's order of axes: NCHW for "NC" and rank 2."""
+    """Return PyTorch's order of axes, such as NCHW for the leading axes "NC" and two spatial ones."""
     return leading + "DHW"[-rank:]
 
 

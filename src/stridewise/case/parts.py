@@ -51,7 +51,7 @@ class Buffer:
         return len(self.data) // numpy_dtype(self.dtype).itemsize
 
     def array(self) -> Array:
-        """A fresh, writable copy."""
+        """Return the contents as a new, writable array."""
         return np.frombuffer(self.data, numpy_dtype(self.dtype)).copy()
 
 
@@ -71,8 +71,8 @@ class Input:
     strides: tuple[int, ...]
     dtype: str
     owns_storage: bool = False
-    # It is the very tensor object of the first input in the same place, if there is an earlier one.
-    # The repr goes into digests, which must stay what they were before this field.
+    # Whether it is the same tensor object as the first input with the same buffer, offset and geometry.
+    # It is left out of the repr, from which the digests in stored baselines are computed.
     same_object: bool = field(default=False, repr=False)
 
     @property
@@ -80,11 +80,11 @@ class Input:
         return self.shape, self.strides
 
     def covers(self, buffer: Buffer) -> bool:
-        """Does it hold each element of the buffer exactly once?"""
+        """Tell whether this input holds each element of the buffer exactly once."""
         return self.offset == 0 and math.prod(self.shape) == buffer.size and is_dense(*self.geometry)
 
     def on(self, flat: Array) -> Array:
-        """This input as a NumPy view on the buffer's contents."""
+        """Return this input as a NumPy view of `flat`, which holds the contents of its buffer."""
         strides = [stride * flat.itemsize for stride in self.strides]
         offset = 0 if 0 in self.shape else self.offset * flat.itemsize
         return np.ndarray(self.shape, flat.dtype, flat, offset, strides)
@@ -95,7 +95,7 @@ class Input:
 
 
 def repeated_objects(inputs: Iterable[Input]) -> dict[str, str]:
-    """For each input that is the same tensor object as an earlier one, the name of that one."""
+    """Map the name of each input that is the same tensor object as an earlier one to that one's name."""
     first_in: dict[tuple[object, ...], str] = {}
     repeated = {}
     for view in inputs:
@@ -107,7 +107,7 @@ def repeated_objects(inputs: Iterable[Input]) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Step:
-    """One operation. `step["groups"]` gives an argument, or its default."""
+    """One call of an operation in a Case's program. `step["groups"]` gives an argument, or its default."""
 
     op: str
     arguments: Mapping[str, Any]
@@ -124,12 +124,12 @@ class Step:
         return OPERATIONS[self.op]
 
     def has(self, *traits: Trait) -> bool:
-        """Does its operation have any of these?"""
+        """Tell whether the step's operation has any of these traits."""
         return self.operation.has(*traits)
 
     @property
     def operands(self) -> tuple[str, ...]:
-        """The names of the tensors that it takes, in the order of its signature."""
+        """The names of the tensors that the step takes, in the order of its operation's signature."""
         return tuple(ref.name for name in self.operation.signature for ref in refs_in(self[name]))
 
     @property
@@ -151,7 +151,7 @@ class Step:
         return replace(self, arguments={**self.arguments, **changes})
 
     def with_operands(self, new_names: Mapping[str, str]) -> "Step":
-        """The step on other tensors, each given under the name of the one that it replaces."""
+        """Return the step with its tensor arguments renamed. `new_names` maps old names to new ones."""
 
         def renamed(value: Any) -> Any:
             if isinstance(value, tuple):

@@ -1,4 +1,4 @@
-"""The parts of a Case as Python source: for people to read, and for the torch backends to run."""
+"""Writes the parts of a Case as Python source, for people to read and for the torch backends to run."""
 
 import math
 from collections.abc import Iterable
@@ -33,7 +33,7 @@ def tuple_items(items: Iterable[str]) -> str:
 
 
 def python_numbers(array: Array) -> Any:
-    """Nested lists of Python numbers; bfloat16 has no tolist of its own that gives them."""
+    """Convert an array to nested lists of Python numbers, which `tolist` does not do for bfloat16."""
     return (array.astype(np.float64) if array.dtype.name in FLOATS else array).tolist()
 
 
@@ -47,7 +47,7 @@ def _index_item(item: Any) -> str:
 
 
 def _index_source(index: tuple[Any, ...]) -> str:
-    """What stands between the square brackets."""
+    """Return the source text that stands between the square brackets of an indexing expression."""
     text = ", ".join(map(_index_item, index)) or "()"
     # PyTorch reads a bare nested list as a tuple of indices; the comma keeps it one index.
     nested = len(index) == 1 and isinstance(index[0], tuple) and any(isinstance(i, tuple) for i in index[0])
@@ -67,7 +67,7 @@ class Printer:
     functional = "F"
 
     def constant(self, name: str) -> str:
-        """A dtype or a memory format."""
+        """Return the source text for a dtype or a memory format."""
         return f"torch.{name}"
 
     def function(self, step: Step) -> str:
@@ -92,7 +92,7 @@ class Printer:
         return literal(step[name])
 
     def arguments(self, step: Step) -> list[str]:
-        """The required ones by position, then those that differ from their defaults by keyword."""
+        """Return a step's arguments as text: required ones by position, and changed defaults by keyword."""
         changed = [name for name in step.operation.defaults if not is_default(step, name)]
         keywords = [f"{name}={self._argument(step, name)}" for name in changed]
         return [self._argument(step, name) for name in step.operation.required] + keywords

@@ -44,11 +44,11 @@ class Case:
 
     @property
     def shares_storage(self) -> bool:
-        """Do two of its inputs lie on one buffer?"""
+        """Whether two of the inputs are views of the same buffer."""
         return len({view.buffer for view in self.inputs}) < len(self.inputs)
 
     def has(self, *traits: Trait) -> bool:
-        """Does some step have any of these?"""
+        """Tell whether the operation of some step has any of these traits."""
         return any(step.has(*traits) for step in self.steps)
 
     @property
@@ -58,17 +58,17 @@ class Case:
 
     @property
     def mixes_dtypes(self) -> bool:
-        """Does some input show its buffer as another dtype?"""
+        """Whether some input views its buffer as another dtype than the buffer's own."""
         return any(view.dtype != self.buffers[view.buffer].dtype for call in self.calls for view in call)
 
     @property
     def repeats_objects(self) -> bool:
-        """Does some call pass one tensor object as two arguments?"""
+        """Whether some call passes one tensor object as two arguments."""
         return any(map(repeated_objects, self.calls))
 
     @property
     def differentiates_program(self) -> bool:
-        """Does it ask for the gradients of more than one differentiable step on its inputs?"""
+        """Whether the Case asks for gradients of a whole program, not just of one step on its inputs."""
         if self.upstream is None:
             return False
         return not (
@@ -87,7 +87,7 @@ class Case:
 
     @property
     def written_inputs(self) -> frozenset[str]:
-        """The inputs whose storage a step may write, if no `reshape` or the like copies."""
+        """The inputs whose storage the program may write to. A `reshape` is assumed to return a view."""
         reached: set[str] = set()
         for step in reversed(self.steps):
             reached.update(written_names(step))
@@ -117,7 +117,7 @@ class Case:
 
     @cached_property
     def structure(self) -> str:
-        """Everything but the data: Cases with one structure can share a compile."""
+        """A text that describes everything but the data. Cases with equal ones can share a compile."""
         sizes = [(buffer.dtype, buffer.size) for buffer in self.buffers]
         program = (self.inputs, self.steps, self.outputs, self.upstream, self.first_call, self.options)
         if self.repeats_objects:

@@ -6,7 +6,7 @@ from stridewise.case.program import Case
 
 
 def pruned(case: Case) -> Case:
-    """The Case without the steps, inputs and buffers that nothing uses."""
+    """Return the Case without the steps, inputs and buffers that nothing uses."""
     used, steps = {*case.outputs, case.upstream}, []
     for step in reversed(case.steps):
         if step.operation.in_place or used & set(step.results):

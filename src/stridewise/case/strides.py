@@ -1,4 +1,4 @@
-"""Where the elements of a tensor lie, given its shape and its strides in elements."""
+"""Computes where the elements of a tensor lie in its storage, from its shape and its strides in elements."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ CHANNELS_LAST_ORDER = {"channels_last": (1, 3, 2, 0), "channels_last_3d": (1, 4,
 
 
 def strides_in_order(shape: Sizes, order: Sequence[int], *, skip_empty: bool = False) -> Sizes:
-    """Packed strides, with the axes from the fastest to the slowest. `skip_empty` counts a 0 as 1."""
+    """Return strides without gaps, for axes ordered from fastest to slowest. `skip_empty` counts 0 as 1."""
     strides = [0] * len(shape)
     span = 1
     for axis in order:
@@ -25,7 +25,7 @@ def strides_in_order(shape: Sizes, order: Sequence[int], *, skip_empty: bool = F
 
 
 def format_strides(shape: Sizes, memory_format: str = "contiguous_format") -> Sizes:
-    """The strides of a new tensor. The shape must have the rank of the format."""
+    """Return the strides of a new tensor in this memory format. The shape must have the format's rank."""
     if memory_format == "contiguous_format":
         return strides_in_order(shape, range(len(shape))[::-1], skip_empty=True)
     return strides_in_order(shape, CHANNELS_LAST_ORDER[memory_format])
@@ -37,7 +37,7 @@ def _is_packed(shape: Sizes, strides: Sizes, order: Sequence[int]) -> bool:
 
 
 def is_contiguous(shape: Sizes, strides: Sizes, memory_format: str = "contiguous_format") -> bool:
-    """As in PyTorch, the stride of an axis of size 1 does not count."""
+    """Tell whether a tensor is contiguous in this format. As in PyTorch, axes of size 1 do not count."""
     order = CHANNELS_LAST_ORDER.get(memory_format)
     if order is None:
         return 0 in shape or _is_packed(shape, strides, range(len(shape))[::-1])
@@ -45,7 +45,7 @@ def is_contiguous(shape: Sizes, strides: Sizes, memory_format: str = "contiguous
 
 
 def is_dense(shape: Sizes, strides: Sizes) -> bool:
-    """PyTorch's "non-overlapping and dense": some permutation is contiguous."""
+    """Tell whether some permutation of the tensor is contiguous: PyTorch's "non-overlapping and dense"."""
     return 0 in shape or _is_packed(shape, strides, sorted(range(len(shape)), key=strides.__getitem__))
 
 
@@ -55,7 +55,7 @@ def is_expanded(shape: Sizes, strides: Sizes) -> bool:
 
 
 def suggested_format(shape: Sizes, strides: Sizes) -> str:
-    """The format that PyTorch guesses from the order of the strides; ties go to contiguous."""
+    """Return the memory format that PyTorch infers from the order of the strides. Ties are contiguous."""
     for name, order in CHANNELS_LAST_ORDER.items():
         if len(order) != len(shape) or 0 in shape or strides[1] == 0:
             continue
@@ -70,12 +70,12 @@ def suggested_format(shape: Sizes, strides: Sizes) -> str:
 
 
 def reach(shape: Sizes, strides: Sizes) -> int:
-    """How many elements of the storage there are from the tensor's first to its last; 0 if it is empty."""
+    """Count the storage's elements from the tensor's first to its last. An empty tensor gives 0."""
     return 0 if 0 in shape else 1 + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
 
 
 def addresses(shape: Sizes, strides: Sizes, offset: int) -> Array:
-    """Each element's position in the storage."""
+    """Return an array of the tensor's shape that holds each element's position in the storage."""
     positions = np.array(offset)
     for extent, stride in zip(shape, strides, strict=True):
         positions = positions[..., None] + np.arange(extent) * stride

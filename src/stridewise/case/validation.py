@@ -1,4 +1,4 @@
-"""Is a Case well formed? Backends turn Cases into source text, so one from a file must pass this."""
+"""Checks that a Case is well formed. Backends turn Cases into source text, so this also keeps that safe."""
 
 import keyword
 import math
@@ -40,7 +40,7 @@ def _require(holds: object, problem: str) -> None:
 
 
 def _elements_in(buffer: Buffer, view: Input) -> int:
-    """How many elements of the input's dtype the buffer holds."""
+    """Return how many elements of the input's dtype the buffer holds."""
     if view.dtype == buffer.dtype:
         return buffer.size
     problem = f"input {view.name} is {view.dtype!r:.40}, but its buffer is {buffer.dtype}"
@@ -135,7 +135,7 @@ def _is_option_value(value: object) -> bool:
 
 
 def is_parameter_value(value: object) -> bool:
-    """Can a Case hold it for a kernel? Any text can, since it reaches source only through repr."""
+    """Tell whether a Case can store this value for a kernel. Any text is safe, as it is written by repr."""
     if type(value) is tuple:
         return all(map(is_parameter_value, value))
     return value is None or is_number(value) or type(value) is str

@@ -1,6 +1,6 @@
-"""An input's offset and strides, restated as slices, reshapes and permutes of its flat buffer.
+"""Restates an input's offset and strides as slices, reshapes and permutes of its flat buffer.
 
-For frameworks whose tensors have no strides: they must build the view inside the graph.
+Frameworks whose tensors have no strides need this, since they must build the view inside the graph.
 """
 
 import math
@@ -64,7 +64,7 @@ def _recipe(view: Input, buffer_size: int) -> Recipe:
 
 
 def view_steps(view: Input, buffer_size: int, flat_name: str) -> list[Step]:
-    """Steps from the 1-D tensor `flat_name` to `view.name`. Axes of size 1 may get other strides."""
+    """Return steps that make the input from the 1-D tensor `flat_name`. Size-1 axes may get other strides."""
     steps = []
     recipe = _recipe(view, buffer_size)
     source = flat_name

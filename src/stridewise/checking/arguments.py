@@ -1,4 +1,4 @@
-"""Reads the arguments that the checks of one op share, and refuses a function that cannot be called."""
+"""Reads the limits given to `check`, and refuses a function whose signature does not fit the operation."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -22,7 +22,7 @@ _NEVER_DRAWN = (("to", "copy"), ("repeat_interleave", "output_size"))
 
 
 def with_limits(domain: Domain, operation: Operation, limits: Mapping[str, Any]) -> Domain:
-    """The domain with further fields. A name that is none of them may be an argument of the operation."""
+    """Add the limits to the domain. A name that is no field of Domain limits the operation's argument."""
     fields = Domain.__dataclass_fields__
     arguments = {name: value for name, value in limits.items() if name not in fields}
     if unknown := arguments.keys() - operation.signature.keys():

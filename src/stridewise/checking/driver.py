@@ -1,4 +1,4 @@
-"""Runs one check of a user's code: the search, its limits, and the Mismatch or the counts that end it."""
+"""Runs the search behind `check` and `check_schedule`, and raises Mismatch or returns the counts."""
 
 import math
 import sys
@@ -30,8 +30,8 @@ from stridewise.engine.verdict import Outcome
 from stridewise.engine.worker.executor import Executor, LocalExecutor
 from stridewise.engine.worker.process import Worker
 from stridewise.report.failures.saving import FAILURES_DIR, FailureLog, saved_cases
-from stridewise.report.gaps import is_far_too_few
-from stridewise.report.progress import Status, progress_line
+from stridewise.report.progress import ProgressState, progress_line
+from stridewise.report.unchecked import is_far_too_few
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.kernels.ops import op_named
 from stridewise.strategies.kernels.shrinking import further_changes
@@ -42,7 +42,7 @@ _EARLIER_FAILURES = 20
 
 
 class FalseAlarm(Exception):
-    """`Check.investigate` found that the check itself caused the failure, which is then not kept."""
+    """Raised when an experiment shows that the check itself caused a failure, which is then dropped."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +87,7 @@ class Check:
         return DEFAULT_EXAMPLES if self.time_budget is None else math.inf
 
     def covers(self, case: Case) -> bool:
-        """Is the Case one that the user's code claims to handle?"""
+        """Tell whether the Case is one that the user's code claims to handle."""
         if self.admits:
             return self.parameters.admits(case) and self.admits(case)
         is_own_op = op_named(self.name).is_op_of(case)
@@ -109,18 +109,18 @@ def _executor(check: Check) -> Executor:
 
 
 def _referee(check: Check, executor: Executor, stack: ExitStack) -> Referee:
-    """A referee that excuses the user's `known` defects, and only names those of the framework."""
+    """Return a referee that excuses the user's `known` defects, and names those of the framework."""
     known = list(check.known)
     standings = Standings(executor, known if check.runs_on else [*known, *defects_of(check.backend)])
     if check.runs_on:
         framework = load_backend(check.runs_on)
-        # Their pinned Cases are for other operations too, so the framework runs them, should need arise.
+        # The user's function cannot run these defects' pinned Cases, so the framework itself does.
         standings.add(recorded_on(framework.name), stack.enter_context(closing(Worker(framework))))
     return Referee(executor, standings, excuses=lambda defect: any(defect is own for own in known))
 
 
 def _earlier_failures(check: Check) -> list[Case]:
-    """The latest saved failures of code with this name that this check could have drawn."""
+    """Return the latest saved failures of code with this name, if this check could have drawn them."""
     if check.failures_dir is None:
         return []
     saved = saved_cases(check.failures_dir, check.backend.name)
@@ -129,13 +129,13 @@ def _earlier_failures(check: Check) -> list[Case]:
     return list(islice(covered, int(min(_EARLIER_FAILURES, check.examples))))
 
 
-def _status(search: Search) -> Status:
+def _status(search: Search) -> ProgressState:
     findings, done = search.findings, search.programs_run
     declined = findings.counts[Outcome.UNSUPPORTED]
     text = f"{done} cases" + (f", {declined} declined" if declined else "")
     if findings.failures:
         text += ", shrinking a failure"
-    return Status(done / search.plan.examples, text)
+    return ProgressState(done / search.plan.examples, text)
 
 
 def _reasons_for_few(findings: Findings) -> str:
@@ -174,7 +174,7 @@ def _require_comparisons(check: Check, findings: Findings) -> None:
 
 
 def run_check(check: Check) -> Counter[Outcome]:
-    """The counts of outcomes. Raises Mismatch for a failure, and if nothing was compared."""
+    """Return the counts of outcomes. Raises Mismatch for a failure, and also if nothing was compared."""
     __tracebackhide__ = True
     if check.isolate is None and (check.workers > 1 or not can_fork()):
         check = replace(check, isolate=check.workers > 1)

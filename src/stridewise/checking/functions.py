@@ -40,7 +40,7 @@ from stridewise.strategies.parameters import Options, Parameters
 
 
 def _out_of(case: Case, channels_last: bool = False) -> Input:
-    """The tensor that a kernel must fill. The oracle gives only its shape and its dtype."""
+    """Describe the `out` tensor that the kernel must fill, with the shape and dtype of the right result."""
     (result,) = evaluate(replace(case, upstream=None)).outputs
     strides = channels_last_strides(result.shape) if channels_last else format_strides(result.shape)
     return Input("out", len(case.buffers), 0, result.shape, strides, result.dtype, owns_storage=True)
@@ -133,7 +133,7 @@ def check(
 
 
 def _omissions(backend: FunctionBackend, case: Case) -> tuple[str, ...]:
-    """Notes on the arguments of the Case that the function has no room for."""
+    """Return a note for each argument of the Case that the function's signature does not take."""
     step = case.steps[0]
     operation, kernel = step.operation, backend.callers["kernel"]
     given = {

@@ -23,7 +23,7 @@ def _same_result(first: Verdict, second: Verdict) -> bool:
 
 
 def investigate_memory(failure: Failure, referee: Referee) -> Failure:
-    """The failure with the stray access behind it, if there is one.
+    """Rerun the failure with changed margins and guard pages, and name the stray access if there is one.
 
     Raises FalseAlarm if it fails only because a guard page has moved a buffer off its alignment.
     """

@@ -10,9 +10,10 @@ from stridewise.report.failures.saving import how_to_rerun, save_failure
 
 
 class Mismatch(AssertionError):
-    """A wrong result, an exception, a crash or a hang. `case` is None only if nothing could be compared.
+    """Raised when the checked code gives a wrong result, raises, crashes or hangs.
 
-    `known` holds the ids of the framework's known defects that explain it, if the fault is theirs.
+    `case` is the failing Case, or None if nothing could be compared. If the fault is the framework's, `known`
+    holds the ids of the known defects that explain it.
     """
 
     def __init__(
@@ -31,7 +32,7 @@ class Mismatch(AssertionError):
 
 
 def mismatch_of(failure: Failure, executor: Executor, folder: StrPath | None) -> Mismatch:
-    """The failure with its explanation and its script. With a `folder`, it is also saved there."""
+    """Build the exception for a failure, with its explanation and script. Save both in `folder`, if given."""
     record = failure_record(failure, executor)
     message = f"{executor.backend.name}: {record['explanation']}"
     if folder is not None:

@@ -1,4 +1,4 @@
-"""Several workers behind one Executor, so that one search keeps them all busy."""
+"""Puts several workers behind one Executor, so that one search keeps them all busy."""
 
 import copy
 import math
@@ -13,7 +13,7 @@ from stridewise.backends.patches import Patch
 from stridewise.backends.reproducer import Reproducer
 from stridewise.case import Case
 from stridewise.engine.verdict import Verdict
-from stridewise.engine.worker.executor import Result
+from stridewise.engine.worker.executor import Execution
 from stridewise.engine.worker.process import Worker
 
 
@@ -52,15 +52,15 @@ class WorkerPool:
             self._environment = environment
         return self._environment
 
-    def execute(self, case: Case, patches: Sequence[Patch] = ()) -> Result:
+    def execute(self, case: Case, patches: Sequence[Patch] = ()) -> Execution:
         return self._first.execute(case, patches)
 
-    def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Result]:
-        """The results of the leading Cases. No further one starts after a failure, which may be a hang."""
+    def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Execution]:
+        """Run the Cases in parallel, in order. After a failure, which may be a hang, no more start."""
         if len(cases) == 1:
             return [self.execute(cases[0], patches)]
         waiting = deque(enumerate(cases))
-        results: dict[int, Result] = {}
+        results: dict[int, Execution] = {}
 
         def serve(worker: Worker) -> None:
             with suppress(IndexError):

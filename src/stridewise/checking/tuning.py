@@ -1,4 +1,4 @@
-"""Finds out with which values of its parameters a failing Case passes."""
+"""Finds out with which values of a kernel's parameters, such as a tile size, a failing Case passes."""
 
 import time
 from collections import defaultdict
@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from itertools import zip_longest
 
-from stridewise.engine.judge import judge
+from stridewise.engine.judge import judge_undamaged
 from stridewise.engine.referee import Referee
 from stridewise.engine.shrinker import Failure
 from stridewise.engine.verdict import MATCHED, Outcome, Verdict
@@ -25,7 +25,7 @@ def _what_happens(verdict: Verdict) -> str:
 def with_other_values(
     failure: Failure, parameters: Parameters, domain: Domain, referee: Referee, seconds: float
 ) -> Failure:
-    """The failure with notes on what happens when one parameter alone has another value."""
+    """Rerun the Case with one parameter changed at a time, and add the outcomes to the failure's notes."""
     case, executor = failure.case, referee.executor
     if seconds <= 0 or not failure.recurs:
         return failure
@@ -36,7 +36,7 @@ def with_other_values(
     ]
     found: dict[str, dict[str, list[str]]] = {name: defaultdict(list) for name in parameters.names}
     with executor.impatient() if failure.verdict.outcome is Outcome.TIMEOUT else nullcontext():
-        # The parameters take turns, so that each is heard of if the time is short.
+        # The parameters take turns, so that each is tried even if the time is short.
         for name, value in (trial for turn in zip_longest(*trials) for trial in turn if trial):
             changed = case.with_tuning({name: value})
             if domain.where and not domain.where(changed):
@@ -44,9 +44,7 @@ def with_other_values(
             if time.monotonic() > deadline:
                 heading = "There was no time to try it"
             else:
-                if executor.failures:  # damage from the last trial could fail this one
-                    executor.restart()
-                heading = _what_happens(judge(executor, changed, referee.patches))
+                heading = _what_happens(judge_undamaged(executor, changed, referee.patches))
             found[name][heading].append(f"{name}={value!r}")
     notes = [
         f"{heading} with {' or '.join(values)}"

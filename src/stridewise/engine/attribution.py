@@ -1,4 +1,9 @@
-"""Puts a failure down to known defects, by experiment where that is possible."""
+"""Finds out which known defects explain a failure, by experiment where that is possible.
+
+A cure is a patch that repairs one defect in the framework. A detour is an equivalent Case that avoids the
+defect's trigger. If the Case passes with either, that defect was the cause. An exception or a crash can also
+be recognised by its signature: its type, its message, and the function that raised it.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,9 +20,9 @@ from stridewise.engine.worker.executor import Executor
 
 Defects = tuple[KnownDefect, ...]
 
-# These say that a result is wrong, and nothing about why.
+# These symptoms say that a result is wrong, but nothing about the cause.
 _SILENT_SYMPTOMS = ("values", "input contents", "shape", "dtype", "aliasing", "strides")
-_STATIC_SYMPTOMS = ("shape", "dtype")  # a stale build can give these, but a race cannot
+_STATIC_SYMPTOMS = ("shape", "dtype")  # a race cannot cause these, so one rerun confirms them
 _CONTROL_RUNS, _ERRATIC_CONTROL_RUNS = 2, 6
 
 
@@ -26,18 +31,18 @@ class Evidence(StrEnum):
     DETOUR = "detour"  # an equivalent Case without the trigger passes
     SIGNATURE = "signature"  # the refusal or crash, its origin and a condition on the Case match
     PINNED = "pinned"  # it is one of the entry's pinned Cases
-    # A user's own entry says that such Cases are wrong, which proves nothing. No built-in entry does.
+    # A user's own entry merely states that such Cases are wrong. Built-in entries never do that.
     DECLARED = "declared"
 
 
 @dataclass(frozen=True)
 class Attribution:
-    """The defects that explain a failure; none if it is new."""
+    """The known defects that explain a failure, and the evidence for that. A new failure has none."""
 
     defects: Defects = ()
     evidence: Evidence | None = None
-    cures_tried: Defects = ()  # for a new failure: it remains with these cured
-    took_experiments: bool = False  # for a new failure
+    cures_tried: Defects = ()  # a new failure still shows when these defects are cured
+    took_experiments: bool = False  # whether Cases were rerun to explain a new failure
 
     @property
     def ids(self) -> tuple[str, ...]:
@@ -45,7 +50,7 @@ class Attribution:
 
 
 def is_erratic(defect: KnownDefect, environment: Environment) -> bool:
-    """May it show in one run and not in the next, or in another way?"""
+    """Tell whether the defect may show in one run and not in the next, or show in different ways."""
     strays_on_a_gpu = bool(defect.gpu_symptoms) and environment.architecture is not None
     return defect.hardware_dependent or defect.emulator_only or strays_on_a_gpu
 
@@ -55,7 +60,10 @@ def cures_of(defects: Sequence[KnownDefect]) -> list[Patch]:
 
 
 def needed_among(candidates: Defects, suffice: Callable[[Defects], bool], kept: Defects = ()) -> Defects:
-    """Those of the candidates that matter, found by halving. With `kept`, all of them together suffice."""
+    """Find by halving which of the candidates are needed for `suffice` to hold.
+
+    It must hold for all the candidates together with `kept`.
+    """
     if len(candidates) <= 1:
         return candidates
     first, second = candidates[: len(candidates) // 2], candidates[len(candidates) // 2 :]
@@ -74,7 +82,7 @@ def _is_signature(defect: KnownDefect, verdict: Verdict) -> bool:
 
 
 class Inquiry:
-    """The experiments on one failure."""
+    """Runs the experiments that tell which known defects explain one failure."""
 
     def __init__(
         self,
@@ -86,7 +94,7 @@ class Inquiry:
         *,
         afresh: bool = False,
     ) -> None:
-        """The `cured` defects were cured when it failed. With `afresh`, each run gets a fresh worker."""
+        """`cured` holds the defects whose cures were on. With `afresh`, each run gets a new worker."""
         self._executor, self._standings, self._cured = executor, standings, cured
         self._case, self._verdict, self._afresh = case, verdict, afresh
         self._defects = [defect for defect in standings.defects if defect not in cured]
@@ -97,27 +105,33 @@ class Inquiry:
         return shows(defect, verdict, self._executor.start())
 
     def _recognised(self, verdict: Verdict) -> Iterator[KnownDefect]:
-        """The entries whose signature the failure has, be they present or not."""
+        """Yield the known defects whose signature the failure has, even if they are absent here."""
         for defect in self._defects:
             if _is_signature(defect, verdict) and self._shows(defect, verdict) and defect.applies(self._case):
                 yield defect
 
     def by_signature(self, verdict: Verdict) -> Attribution | None:
-        """A signature is enough only for an entry that has no cure to run."""
+        """Explain the failure by its signature alone. That is allowed only for a defect without a cure."""
         for defect in self._recognised(verdict):
             if not self._standings.has_fitting_cure(defect) and self._standings.is_present(defect):
                 return Attribution((defect,), Evidence.SIGNATURE)
         return None
 
     def _by_signature_and_cure(self) -> Attribution | None:
-        """The signature says which cure to run, and rules out a race, so no control is needed."""
+        """Try the cures of the defects whose signature the failure has.
+
+        A matching signature rules out a chance failure, so the Case is not rerun without the cure.
+        """
         for defect in filter(self._standings.is_curable, self._recognised(self._verdict)):
             if self._passes_without((defect,)):
                 return Attribution((defect,), Evidence.CURE)
         return None
 
     def _without_evidence(self) -> Attribution | None:
-        """An entry that allows no experiment excuses its pinned Cases, and what a user declares in it."""
+        """Explain the failure by a defect that has neither a cure nor a detour.
+
+        Such a defect explains only its own pinned Cases, and the Cases that a user's entry declares wrong.
+        """
         standings = self._standings
         for defect in self._defects:
             if not self._shows(defect, self._verdict) or defect.detour or standings.has_fitting_cure(defect):
@@ -133,7 +147,7 @@ class Inquiry:
         return None
 
     def _detour_of(self, defect: KnownDefect, case: Case) -> Case | None:
-        """The entry's detour around the Case, or around an earlier detour, if the oracle confirms it."""
+        """Return the defect's detour for the Case, if the oracle confirms that it computes the same."""
         detour = defect.detour(case) if defect.detour else None
         return detour if detour and detour != case and is_equivalent(self._case, detour) else None
 
@@ -147,7 +161,7 @@ class Inquiry:
         return verdict
 
     def _run_without(self, defects: Defects) -> Verdict:
-        """The verdict once these defects are cured or, where they have no cure, avoided."""
+        """Return the verdict with these defects cured, or avoided by a detour where they have no cure."""
         case = self._case
         curable = tuple(filter(self._standings.may_be_curable, defects))
         for defect in defects:
@@ -159,9 +173,10 @@ class Inquiry:
         return self._run_without(defects).outcome in MATCHED
 
     def _fails_again(self, suspects: Defects) -> bool:
-        """The control: does the Case, built anew, fail as before without the cures that seem to help?
+        """Tell whether the Case, compiled anew and without the cures, fails as it did at first.
 
-        A race, or a stale build, would pass in any experiment. Runs with cures that did not help count.
+        Otherwise a race or a stale build was the cause, and any cure would have seemed to help. An earlier
+        run that failed in spite of some cures counts as such a rerun.
         """
         if any(is_erratic(defect, self._executor.start()) for defect in suspects):
             runs = (self._run(self._case, [unchanged]) for _ in range(_ERRATIC_CONTROL_RUNS))
@@ -171,10 +186,10 @@ class Inquiry:
         return all(run.signature == self._verdict.signature for run in runs)
 
     def _rounds(self, curable: Defects, avoidable: Defects) -> list[Defects]:
-        """The sets to try in turn: all cures together, and then the detours on top of them.
+        """Return the sets of defects to try in turn: all the cures together, and then the detours too.
 
-        The likeliest cure goes first, alone, and spares the halving if it fits: the only one whose entry has
-        this symptom, or else the one that has explained most failures.
+        The likeliest cure is tried alone before those, which saves many runs if it helps. That is the only
+        one whose defect has this symptom, or else the one that has explained the most failures so far.
         """
         rounds = [curable] if curable else []
         if avoidable:
@@ -187,7 +202,7 @@ class Inquiry:
         return rounds
 
     def _experiment(self, curable: Defects, avoidable: Defects) -> tuple[Defects, list[Verdict]]:
-        """The defects without which the Case passes, or else the ways in which it still fails."""
+        """Return the defects whose removal makes the Case pass, or else the verdicts that still fail."""
         still_failing = []
         for tried in self._rounds(curable, avoidable):
             verdict = self._run_without(tried)
@@ -206,9 +221,9 @@ class Inquiry:
         return verdict.signature != self._verdict.signature and not self.by_signature(verdict)
 
     def _leading_to_a_refusal(self, curable: Defects) -> KnownDefect | None:
-        """The entry that explains the failure, given that the cures lead on to a known refusal or crash.
+        """Name the defect behind a failure that the cures turn into another, known exception or crash.
 
-        As a rule none explains a wrong result like this, since nothing shows that its cure put it right.
+        A wrong result is usually not explained in this way, since no run has shown the right result.
         """
         if recognised := [defect for defect in self._recognised(self._verdict) if defect in curable]:
             return recognised[0]
@@ -225,8 +240,8 @@ class Inquiry:
         avoidable = tuple(d for d in candidates if d not in curable and self._detour_of(d, self._case))
         needed, still_failing = self._experiment(curable, avoidable)
 
-        # Examining an entry costs runs, so it waits until the result rests on it. A failure that remains
-        # rests on all of them: the cure of a defect that is absent may itself have caused it.
+        # Checking that a defect is present costs runs, so only those that the result depends on are
+        # checked. If the Case still fails, that is all of them: a needless cure may itself be the cause.
         relied_on = needed or curable + avoidable
         absent = [defect for defect in relied_on if not standings.is_present(defect)]
         untrusted = [defect for defect in relied_on if defect in curable and not standings.is_curable(defect)]
@@ -245,9 +260,10 @@ class Inquiry:
         )
 
     def attribute(self) -> Attribution:
+        """Return the known defects that explain the failure, trying the cheapest evidence first."""
         if recognised := self.by_signature(self._verdict) or self._by_signature_and_cure():
             return recognised
-        # A hang costs a whole timeout for each experiment, and a limit of ours is no defect of theirs.
+        # Each experiment on a hang costs a whole timeout, and an adapter's limit is no framework's bug.
         if self._verdict.outcome is Outcome.TIMEOUT or self._verdict.symptom == ADAPTER_LIMIT:
             return self._without_evidence() or Attribution()
         candidates = (d for d in self._defects if (d.cure or d.detour) and d.worth_trying(self._case))

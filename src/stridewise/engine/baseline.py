@@ -1,4 +1,7 @@
-"""The file in which a user records today's failures. docs/running.md describes it."""
+"""Reads and writes a baseline: a user's file of today's failures, which later runs then accept.
+
+docs/running.md describes the format.
+"""
 
 import fcntl
 import json
@@ -22,7 +25,7 @@ class InvalidBaseline(ValueError):
 
 
 class Cause(TypedDict):
-    """The failures that are taken for one bug, and a small Case that shows it."""
+    """A group of failures that we take for one bug, with a small Case that shows it."""
 
     failure: list[Flaw]  # of the small Case
     python: list[str]  # the small Case, for people
@@ -39,13 +42,13 @@ def small_case(cause: Cause) -> Case:
 
 
 def size_of(cause: Cause) -> tuple[bool, int, str]:
-    """Sorts the best example of a bug first."""
+    """Return a sort key that puts the best example of a bug first: shrunk ones, and then short ones."""
     text = json.dumps(cause["case"])
     return cause["passes"] is None, len(text), text
 
 
 def key_of(cause: Cause) -> str:
-    """Without shrinking, nothing tells apart the wrong results of one kind."""
+    """Return the text by which causes are merged. Unshrunk wrong results of one kind all get the same."""
     if cause["passes"] is None:
         return cause_key(cause["failure"][0])
     return cause_key(cause["failure"][0], (step["op"] for step in cause["case"]["steps"]), cause["passes"])
@@ -53,7 +56,7 @@ def key_of(cause: Cause) -> str:
 
 @dataclass
 class Section:
-    """What a baseline holds for one backend."""
+    """The part of a baseline that belongs to one backend."""
 
     causes: list[Cause] = field(default_factory=list)
     # By property, the fingerprints of the other Cases that were tried, with spaces between them.
@@ -62,12 +65,12 @@ class Section:
     format_1: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def failing(self, path: str) -> set[str]:
-        """The fingerprints of the recorded failures of a property, whose `path` is family/property."""
+        """Return the fingerprints of the recorded failures of the property `path`, such as windows/fold."""
         recorded = (case for cause in self.causes for case in cause["cases"].get(path, ()))
         return {*recorded, *self.format_1.get(path, ())}
 
     def record(self, path: str, causes: Sequence[Cause], others: Collection[str], *, is_whole: bool) -> None:
-        """Replace what is recorded of a property. Unless the search `is_whole`, untried Cases stay."""
+        """Replace what is recorded of a property. If its search was cut short, keep the untried Cases."""
         tried = {*others, *(case for cause in causes for case in cause["cases"][path])}
 
         def untried(cases: dict[str, Any]) -> dict[str, Any]:
@@ -156,7 +159,7 @@ def read_baseline(path: StrPath) -> Baseline:
 
 
 def _as_json(value: Any, indent: str = "", key: str = "") -> str:
-    """JSON for people and for diffs. A case file, a Case's flaws and a list of Cases take one line each."""
+    """Format JSON for people and for diffs. A Case, its flaws and a list of Cases take one line each."""
     inner = indent + "  "
     if isinstance(value, dict) and any(value.values()) and key != "case":
         lines = [f"{inner}{json.dumps(name)}: {_as_json(item, inner, name)}" for name, item in value.items()]
@@ -168,7 +171,7 @@ def _as_json(value: Any, indent: str = "", key: str = "") -> str:
 
 @contextmanager
 def updating(path: StrPath) -> Iterator[Baseline]:
-    """The baseline as it is now, which is then written back. Other runs that update it wait meanwhile."""
+    """Yield the baseline as the file holds it now, and write it back. Other runs' updates wait meanwhile."""
     # The lock is on the folder, since writing replaces the file.
     folder = Path(os.path.realpath(path)).parent
     folder.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Asks the oracle whether a detour computes what the Case that it replaces does."""
+"""Asks the oracle whether a rewritten Case, such as a known defect's detour, does what the original does."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from stridewise.oracle.interpreter import Expected, evaluate
 
 
 def _written_inputs(case: Case, expected: Expected) -> dict[str, bytes]:
-    """The final values of each input whose values the program changes."""
+    """Return the final values of each input whose values the program changes."""
     written = {}
     for view in case.inputs:
         before = view.values_in(case.buffers[view.buffer].array())
@@ -22,7 +22,7 @@ def _written_inputs(case: Case, expected: Expected) -> dict[str, bytes]:
 
 
 def _sharing(case: Case, expected: Expected) -> list[set[int | str]]:
-    """For each output that has elements, the outputs (by position) and inputs (by name) on its storage."""
+    """Return for each output with elements the outputs (by position) and inputs (by name) on its storage."""
     storages: dict[int | str, object] = {view.name: expected.storages[view.buffer] for view in case.inputs}
     returned = {n: output for n, output in enumerate(expected.outputs[: len(case.outputs)]) if output.count}
     storages.update({position: output.storage for position, output in returned.items()})
@@ -33,7 +33,7 @@ def _sharing(case: Case, expected: Expected) -> list[set[int | str]]:
 
 
 def _with_flat_inputs(case: Case) -> Case:
-    """The Case with one input for all of each buffer. It serves to compare results, and cannot be run."""
+    """Give the Case one flat input for each buffer. The result is only for comparing, and cannot be run."""
     buffers = enumerate(case.buffers)
     return replace(case, inputs=tuple(Input(f"b{n}", n, 0, (b.size,), (1,), b.dtype) for n, b in buffers))
 

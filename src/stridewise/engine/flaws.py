@@ -48,18 +48,18 @@ def fingerprint(case: Case) -> str:
 
 
 def manner(verdict: Verdict) -> str:
-    """The outcome and the symptom, which is all that a baseline of format 1 knows of a failure."""
+    """Return the outcome and the symptom, which is all that a baseline of format 1 knows of a failure."""
     return f"{verdict.outcome}: {verdict.symptom}"
 
 
 @lru_cache(maxsize=4096)
 def masked(text: str) -> str:
-    """The text with a # for all that changes between the Cases of one bug, or between machines."""
+    """Replace by # the numbers, paths and names in a message that vary between failures of one bug."""
     return _LISTED.sub("#", _INCIDENTAL.sub("#", text))
 
 
 def _lines_of_exception(text: str) -> list[str]:
-    """The lines of an exception's text that name its cause, without the code and graphs that it quotes."""
+    """Return the lines of an exception's text that name its cause, without quoted code and graphs."""
     lines = [line.rstrip() for line in text.splitlines() if line.strip()]
     inner = [*filter(_COMPILER_ERROR.match, lines[1:]), *filter(_QUOTED_ERROR.match, reversed(lines[1:]))]
     if inner:
@@ -69,7 +69,7 @@ def _lines_of_exception(text: str) -> list[str]:
 
 
 def telling_lines(verdict: Verdict) -> list[str]:
-    """The lines of a failure's message that tell its cause from others."""
+    """Return the lines of a failure's message that set its cause apart from other causes."""
     if verdict.outcome is Outcome.ERROR:
         lines = _lines_of_exception(verdict.full_message or verdict.message) or [f"in {verdict.origin}"]
     elif verdict.symptom == "SIGABRT":  # a failed check says why just before; other output is chance
@@ -105,7 +105,7 @@ def _wrong_bits(flaw: Flaw) -> int:
 
 
 def _wording(flaw: Flaw) -> list[str]:
-    """What flaws of one bug have in common on any Case."""
+    """Return the kind and the masked message of a flaw, which are the same for every Case of one bug."""
     # The end of a long line is left out, since where it was cut depends on the numbers in it.
     lines = [] if "elements" in flaw else [masked(line)[: _LINE_LENGTH * 3 // 4] for line in flaw["message"]]
     return [flaw["kind"], *lines]
@@ -123,7 +123,7 @@ def _is_within(flaw: Flaw, old: Flaw) -> bool:
 
 
 def is_no_worse(flaws: Sequence[Flaw], recorded: Sequence[Flaw]) -> bool:
-    """For two runs of one Case: is each flaw a recorded one, with no new wrong element or larger error?"""
+    """Compare two runs of one Case: is each flaw a recorded one, with no new or larger error in it?"""
     return all(any(_is_within(flaw, old) for old in recorded) for flaw in flaws)
 
 
@@ -142,17 +142,17 @@ def _resembles(flaw: Flaw, recorded: Sequence[Flaw]) -> bool:
 
 
 def resemble(flaws: Sequence[Flaw], recorded: Sequence[Flaw]) -> bool:
-    """For the flaws of other Cases: is each like one of those, in its message or the size of its error?"""
+    """Compare runs of different Cases: is each flaw like a recorded one, in message and size of error?"""
     return all(_resembles(flaw, recorded) for flaw in flaws)
 
 
 def trigger(phrase: str) -> str:
-    """A change that makes a Case pass, such as "with stride=1 in unfold", as it reads for any Case."""
+    """Strip what is particular to one Case from a phrase such as "with stride=1 in unfold"."""
     return masked(re.sub(r"`.*`|(?<=\S) in (a storage of its own|\w+)$", "", phrase))
 
 
 def cause_key(flaw: Flaw, operations: Iterable[str] = (), passes: Iterable[str] = ()) -> str:
-    """Failures with one key are taken for one bug.
+    """Return a text that is equal for the failures that we take for one bug.
 
     An exception's message tells its cause. Other failures say little, so the operations of the shrunk Case
     and the changes that make it pass count too.

@@ -150,6 +150,13 @@ def judge_without_example(executor: Executor, case: Case) -> Verdict | None:
     return judge(executor, on_own_data(case))
 
 
+def judge_undamaged(executor: Executor, case: Case, patches: Sequence[Patch] = ()) -> Verdict:
+    """Judge the Case, but first restart the worker if an earlier failure may have damaged it."""
+    if executor.failures:
+        executor.restart()
+    return judge(executor, case, patches)
+
+
 def judge_afresh(executor: Executor, case: Case, patches: Sequence[Patch] = ()) -> Verdict:
     """Restart the worker and run the Case a few times. Return the first failure, or the last verdict."""
     executor.restart()

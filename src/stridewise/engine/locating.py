@@ -8,14 +8,14 @@ from contextlib import closing
 from stridewise.backends import Backend, BackendUnavailable
 from stridewise.backends.patches import Patch
 from stridewise.case import Case
-from stridewise.engine.judge import judge
+from stridewise.engine.judge import judge, judge_undamaged
 from stridewise.engine.verdict import MATCHED
 from stridewise.engine.worker.executor import Executor
 from stridewise.engine.worker.process import Worker
 
 
-class _OutOfTime(Exception):
-    pass
+class OutOfTime(BaseException):
+    """The time for experiments on a failure is used up. As a BaseException, it also stops Hypothesis."""
 
 
 def can_locate(backend: Backend) -> bool:
@@ -25,19 +25,17 @@ def can_locate(backend: Backend) -> bool:
 def locate(
     executor: Executor, case: Case, cures: Sequence[Patch] = (), deadline: float = math.inf
 ) -> str | None:
-    """The stage at fault for a Case that fails with the `cures` on, if one is found before the deadline."""
+    """Return the compiler stage at fault for a Case that fails with `cures` on, or None if none is found."""
 
     def passes(*patches: Patch, environ: Mapping[str, str] | None = None) -> bool:
         if time.monotonic() > deadline:
-            raise _OutOfTime
+            raise OutOfTime
         if environ:
             with closing(Worker(executor.backend, environ=environ)) as worker:
                 return judge(worker, case, [*cures, *patches]).outcome in MATCHED
-        if executor.failures:  # damage from the last trial could fail this one
-            executor.restart()
-        return judge(executor, case, [*cures, *patches]).outcome in MATCHED
+        return judge_undamaged(executor, case, [*cures, *patches]).outcome in MATCHED
 
     try:
         return executor.backend.locate(case, passes)
-    except (_OutOfTime, BackendUnavailable):
+    except (OutOfTime, BackendUnavailable):
         return None

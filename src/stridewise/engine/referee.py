@@ -1,4 +1,4 @@
-"""The one place where a Case gets its final outcome."""
+"""Gives each Case its final outcome, by deciding whether a known defect or a baseline excuses a failure."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -13,14 +13,16 @@ from stridewise.engine.standing import Standings
 from stridewise.engine.verdict import MATCHED, Attempt, Outcome, Verdict
 from stridewise.engine.worker.executor import Executor
 
-_PAIR_REPLAYS = 2  # one could be a rare race's luck
+_PAIR_REPLAYS = 2  # how often two Cases are replayed in a row; once could be a race's luck
 
 
 @dataclass(frozen=True)
 class Decision:
+    """A Case's verdict together with its final outcome, in which known defects are taken into account."""
+
     case: Case
     verdict: Verdict
-    outcome: Outcome  # the verdict's, or KNOWN if the failure is excused
+    outcome: Outcome  # the verdict's outcome, or KNOWN if the failure is excused
     attribution: Attribution = field(default_factory=Attribution)
     accepted: bool = False  # it is excused by a baseline
     recurs: bool = True  # False if it was run again, and did not fail
@@ -28,20 +30,20 @@ class Decision:
 
     @property
     def failed(self) -> bool:
-        """Does it turn the run red?"""
+        """Whether the Case failed and nothing excuses that, so that the run fails."""
         return self.verdict.failed and self.outcome is not Outcome.KNOWN
 
 
 @dataclass(frozen=True)
 class Referee:
-    """Judges Cases on one backend, in the light of its known defects."""
+    """Runs Cases on one backend, and decides which of their failures its known defects explain."""
 
     executor: Executor
     standings: Standings
     cured: Defects = ()  # these cures are on for every Case
-    # A defect that is not excused is still named.
+    # Whether a known defect keeps the run green. One that does not is still named in the failure.
     excuses: Callable[[KnownDefect], bool] = lambda defect: True
-    accepts: Callable[[Case, Verdict], bool] = lambda case, verdict: False
+    accepts: Callable[[Case, Verdict], bool] = lambda case, verdict: False  # asks the user's baseline
     last_matched: deque[Case] = field(default_factory=lambda: deque(maxlen=1))
 
     @classmethod
@@ -55,34 +57,38 @@ class Referee:
     def patches(self) -> list[Patch]:
         return cures_of(self.cured)
 
+    def judge(self, case: Case) -> Verdict:
+        """Run the Case once with this referee's cures on, without asking whether a failure is known."""
+        return judge(self.executor, case, self.patches)
+
     def run(self, case: Case) -> Decision:
-        return self.decide(case, judge(self.executor, case, self.patches))
+        return self.decide(case, self.judge(case))
 
     def decide(self, case: Case, verdict: Verdict) -> Decision:
-        """The final outcome of a Case that was run with `patches` on. It may run more to find out."""
+        """Give the final outcome to a Case that was run with `patches` on. A failure may take more runs."""
         if verdict.outcome in MATCHED:
             self.last_matched.append(case)
         if not verdict.failed:
             return Decision(case, verdict, verdict.outcome)
         attribution = self.attribute(case, verdict)
-        # A failure can damage the worker, for later Cases and for the experiments on itself alike.
+        # A failure can leave state behind that spoils later Cases, and the experiments on itself too.
         if not attribution.defects and (verdict.earlier_failures or attribution.took_experiments):
             return self._decide_afresh(case, verdict)
         return self._concluded(case, verdict, attribution)
 
     def attribute(self, case: Case, verdict: Verdict, *, afresh: bool = False) -> Attribution:
-        """The known defects behind a failure. With `afresh`, each experiment gets a fresh worker."""
+        """Return the known defects behind a failure. With `afresh`, each experiment gets a new worker."""
         failed_case = verdict.control or case
         inquiry = Inquiry(self.executor, self.standings, self.cured, failed_case, verdict, afresh=afresh)
         return inquiry.attribute()
 
     def knows_by_signature(self, case: Case, verdict: Verdict) -> bool:
-        """Is it a refusal or a crash that is excused without an experiment?"""
+        """Tell whether the failure is a known exception or crash that is excused without an experiment."""
         known = Inquiry(self.executor, self.standings, self.cured, case, verdict).by_signature(verdict)
         return known is not None and all(map(self.excuses, known.defects))
 
     def _decide_afresh(self, case: Case, first: Verdict) -> Decision:
-        """Run an unexplained failure on a fresh worker. What was seen `first` stays unless explained."""
+        """Rerun an unexplained failure on a new worker. Passing there does not by itself clear the Case."""
         again = judge_afresh(self.executor, case, self.patches)
         decision = Decision(case, again, again.outcome)
         if again.failed:
@@ -96,7 +102,10 @@ class Referee:
         return replace(self._concluded(case, first, Attribution()), recurs=False)
 
     def _fails_after(self, earlier: Attempt, case: Case, verdict: Verdict) -> tuple[bool, bool]:
-        """Replay a pair afresh. Did the first one fail, and did the second, built anew, as in `verdict`?"""
+        """Run an earlier Case and then this one on a new worker.
+
+        Returns whether the earlier one failed, and whether this one failed as in `verdict`.
+        """
         self.executor.restart()
         first = judge(self.executor, earlier.case, earlier.patches)
         second = judge(self.executor, case, [*self.patches, unchanged])
@@ -104,7 +113,10 @@ class Referee:
         return first.failed, second.signature == verdict.signature
 
     def _is_aftershock(self, case: Case, verdict: Verdict) -> bool:
-        """Does the Case fail so whenever it follows an earlier failure, and not after a Case that passes?"""
+        """Tell whether the Case failed only because an earlier failure had left state behind.
+
+        It must fail each time that it is replayed after that failure, and never after a Case that passes.
+        """
 
         def causes_it(earlier: Attempt) -> bool:
             return all(all(self._fails_after(earlier, case, verdict)) for _ in range(_PAIR_REPLAYS))

@@ -1,4 +1,4 @@
-"""Runs single Cases, on workers that stay for further calls."""
+"""Runs single Cases for `replay`, `diagnose` and the like, and keeps the workers alive between calls."""
 
 import atexit
 
@@ -29,7 +29,7 @@ def close_workers() -> None:
 
 
 def referee_for(backend: str | Backend) -> Referee:
-    """A referee with the backend's known defects, whose worker starts when it is first used.
+    """Return a referee with the backend's known defects. Its worker starts when it is first used.
 
     A worker holds a copy of a Backend object, so it is replaced once that object has changed.
     """

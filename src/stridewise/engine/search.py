@@ -16,7 +16,7 @@ from stridewise.engine.choosing import Chooser
 from stridewise.engine.drawing import batch_seed, draw_with_redraws
 from stridewise.engine.findings import Findings
 from stridewise.engine.flaws import cause_key, flaws_of
-from stridewise.engine.judge import judge, judge_leading
+from stridewise.engine.judge import judge_leading
 from stridewise.engine.referee import Decision, Referee
 from stridewise.engine.screening import Screen
 from stridewise.engine.shrinker import Failure, Redraw, Shrinker
@@ -214,8 +214,7 @@ class Search:
         for variation in self._unseen(self._variations(case)):
             if self._reason_to_stop():
                 return
-            verdict = judge(self.referee.executor, variation, self.referee.patches)
-            self._record(self._decide(variation, verdict), None, reused=True)
+            self._record(self._decide(variation, self.referee.judge(variation)), None, reused=True)
 
     def _try_batch(self, batch: Sequence[Case], room: float, redraws: Mapping[Case, Redraw]) -> int:
         """Run at most `room` of the Cases that have not been run yet, and return how many were run."""

@@ -10,8 +10,8 @@ from stridewise.case import Case, InvalidCase
 from stridewise.case.validation import validate
 from stridewise.engine.attribution import Attribution, Defects
 from stridewise.engine.flaws import cause_key, flaws_of
-from stridewise.engine.judge import judge, judge_afresh
-from stridewise.engine.locating import can_locate, locate
+from stridewise.engine.judge import judge_afresh
+from stridewise.engine.locating import OutOfTime, can_locate, locate
 from stridewise.engine.referee import Decision, Referee
 from stridewise.engine.verdict import MATCHED, Outcome, Verdict
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
@@ -25,10 +25,6 @@ Redraw = Callable[[Callable[[Case], bool]], None]
 _LOCATING_SHARE = 0.25  # of the time limit, kept for finding the stage at fault
 # The shares of the remaining time after which the first two phases of shrinking end.
 _SIMPLIFYING_UNTIL, _REDRAWING_UNTIL = 0.6, 0.8
-
-
-class OutOfTime(BaseException):
-    """The time for experiments on a failure is used up. As a BaseException, it also stops Hypothesis."""
 
 
 @dataclass(frozen=True)
@@ -116,7 +112,7 @@ class Shrinker:
             if time.monotonic() > self._deadline:
                 raise OutOfTime
             comparable = _broken_rules(case) == self._rules and self._admits(case)
-            self._verdicts[case] = judge(self._executor, case, self._referee.patches) if comparable else None
+            self._verdicts[case] = self._referee.judge(case) if comparable else None
         return self._verdicts[case]
 
     def _fails(self, case: Case) -> bool:
@@ -196,7 +192,7 @@ class Shrinker:
         """Shrink a hang under a short timeout, and then confirm the result under the full one."""
         with self._executor.impatient():
             shrunk = self._smallest(seconds, redraw)
-        verdict = judge(self._executor, shrunk.case, self._referee.patches)
+        verdict = self._referee.judge(shrunk.case)
         return replace(shrunk, verdict=verdict) if verdict.outcome is Outcome.TIMEOUT else self._unshrunk
 
     def _is_caused_by_the_cures(self, shrunk: Failure) -> bool:

@@ -1,4 +1,8 @@
-"""Finds out whether a known defect is present in this environment, and whether its cure works here."""
+"""Finds out whether a known defect is present in this environment, and whether its cure works here.
+
+Each known defect has pinned Cases, which are saved examples that show it. It may also have a twin, which is
+the nearest Case without its trigger, and must pass.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,22 +16,24 @@ from stridewise.engine.judge import judge, judge_afresh
 from stridewise.engine.verdict import MATCHED, Verdict
 from stridewise.engine.worker.executor import Executor
 
-# For a defect that depends on the processor or on the heap.
+# How often a pinned Case is tried if its defect depends on the processor or on the heap.
 _ERRATIC_TRIES = 6
 
 
 class Status(StrEnum):
-    """What became of an entry's pinned Cases."""
+    """The result of running a known defect's pinned Cases and its twin."""
 
     AS_KNOWN = "fails as known"
     FIXED = "fixed"
     CHANGED = "changed"  # it fails in another way
-    TWIN_FAILS = "twin fails"  # so does the nearest Case without the trigger: something else is broken
+    TWIN_FAILS = "twin fails"  # even the Case without the trigger fails, so something else is broken
     NOT_RUN = "not run"
 
 
 @dataclass(frozen=True)
 class Standing:
+    """Whether one known defect is present in this environment, and whether its cure can be trusted."""
+
     status: Status
     present: bool  # an absent defect excuses nothing
     note: str = ""  # why the pinned Cases were not run
@@ -36,7 +42,7 @@ class Standing:
 
 
 def shows(defect: KnownDefect, verdict: Verdict, environment: Environment) -> bool:
-    """Is this failure one of the entry's symptoms?"""
+    """Tell whether the verdict has one of the symptoms that the known defect lists."""
     on_gpu = environment.architecture is not None
     return verdict.failed and any(
         symptom.matches(verdict.symptom, verdict.message, verdict.origin, verdict.origin_file)
@@ -45,7 +51,7 @@ def shows(defect: KnownDefect, verdict: Verdict, environment: Environment) -> bo
 
 
 def _as_expected(defect: KnownDefect, verdict: Verdict, environment: Environment) -> bool:
-    """An entry that rests on a cure need not list symptoms."""
+    """Tell whether a pinned Case failed as listed. If the defect lists no symptoms, any failure will do."""
     return shows(defect, verdict, environment) if defect.symptoms else verdict.failed
 
 
@@ -60,13 +66,13 @@ def _run_pinned(executor: Executor, defect: KnownDefect, case: Case, patches: Se
 
 
 def _run_undisturbed(executor: Executor, case: Case, patches: Sequence[Patch]) -> Verdict:
-    """The verdict of a Case that should pass. A failure that followed others must recur after a restart."""
+    """Judge a Case that should pass. If it fails after other failures, retry it on a new worker."""
     verdict = judge(executor, case, patches)
     return judge_afresh(executor, case, patches) if verdict.earlier_failures else verdict
 
 
 def _cure_fault(executor: Executor, cure: Patch, failing: Sequence[Case], patches: Sequence[Patch]) -> str:
-    """Why the cure cannot be trusted; empty if it can be applied, and makes the failing Cases pass."""
+    """Return why the cure cannot be trusted, or an empty string if it makes the failing Cases pass."""
     if reason := executor.misfit(cure):
         return reason
     for case in failing:
@@ -111,7 +117,7 @@ def _examine_pinned(
 def examine(
     executor: Executor, defect: KnownDefect, patches: Sequence[Patch] = (), *, with_cure: bool = True
 ) -> Standing:
-    """Run the entry's pinned Cases, its cure on those that fail, and its twin, all with `patches` on."""
+    """Run the defect's pinned Cases, its cure on those that fail, and its twin, all with `patches` on."""
     architecture = executor.start().architecture
     if not defect.can_show_on(architecture):
         return Standing(Status.NOT_RUN, present=False, note=f"it cannot show on sm_{architecture}")
@@ -125,7 +131,7 @@ def examine(
 
 
 class Standings:
-    """The standing of each of a backend's known defects, examined when it is first asked for."""
+    """Holds a backend's known defects, and examines each one the first time that it is asked about."""
 
     def __init__(self, executor: Executor, defects: Sequence[KnownDefect]) -> None:
         self.defects: list[KnownDefect] = []
@@ -138,7 +144,7 @@ class Standings:
         self.add(defects, executor)
 
     def add(self, defects: Sequence[KnownDefect], examiner: Executor) -> None:
-        """Take further entries, whose pinned Cases the `examiner` runs."""
+        """Add further known defects, whose pinned Cases will run on `examiner`."""
         self.defects += defects
         self._examiners.update(dict.fromkeys(map(id, defects), examiner))
 
@@ -159,7 +165,7 @@ class Standings:
         return self._examine(defect, with_cure=False).present
 
     def has_fitting_cure(self, defect: KnownDefect) -> bool:
-        """Has the entry a cure that can be applied to this version of the framework? No Case is run."""
+        """Tell whether the defect's cure can be applied to this version of the framework. No Case is run."""
         key = id(defect)
         if key not in self._fits:
             self._fits[key] = defect.cure is not None and not self._examiners[key].misfit(defect.cure)
@@ -170,5 +176,5 @@ class Standings:
         return bool(defect.cure) and self.of(defect).present and not self.of(defect).cure_fault
 
     def may_be_curable(self, defect: KnownDefect) -> bool:
-        """As `is_curable`, but an entry that has not been examined yet gets the benefit of the doubt."""
+        """Like `is_curable`, but assume that a cure works until its defect has been examined."""
         return self.is_curable(defect) if id(defect) in self._with_cure else bool(defect.cure)

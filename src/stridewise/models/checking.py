@@ -22,7 +22,7 @@ from stridewise.models.counts import ModelCounts
 from stridewise.models.sizes import checked_ranges, draws
 from stridewise.models.tracing import ModelWarning
 from stridewise.report.failures.saving import FAILURES_DIR
-from stridewise.report.progress import Status, progress_line
+from stridewise.report.progress import ProgressState, progress_line
 
 DEFAULT_DRAWS = 8
 _DECLINED_DRAWS = 200
@@ -96,8 +96,8 @@ def check_model(
     wanted = max_examples or (DEFAULT_DRAWS if time_budget is None else math.inf)
     stop = time.monotonic() + (time_budget or math.inf)
 
-    def status() -> Status:
-        return Status(len(counts.sizes) / wanted, f"{len(counts.sizes)} sizes")
+    def status() -> ProgressState:
+        return ProgressState(len(counts.sizes) / wanted, f"{len(counts.sizes)} sizes")
 
     with ExitStack() as stack:
         if compiler:

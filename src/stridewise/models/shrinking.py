@@ -9,8 +9,9 @@ from stridewise.case import Case, Step
 from stridewise.case.arguments import refs_in
 from stridewise.engine.attribution import cures_of
 from stridewise.engine.judge import judge
+from stridewise.engine.locating import OutOfTime
 from stridewise.engine.referee import Decision, Referee
-from stridewise.engine.shrinker import Failure, OutOfTime, Shrinker
+from stridewise.engine.shrinker import Failure, Shrinker
 from stridewise.models.data import with_exact_data
 from stridewise.models.events import Place
 from stridewise.models.sizes import Drawn, Ranges, lowered

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from stridewise.engine.flaws import Flaw, is_no_worse, resemble
 from stridewise.engine.standing import Status
 from stridewise.engine.verdict import FAILED, Outcome
-from stridewise.report.gaps import compared
 from stridewise.report.notes import counted
 from stridewise.report.records import PinnedRecord, ResultRecord, other_cases, path_of
 from stridewise.report.summary import Report
+from stridewise.report.unchecked import compared
 
 # From the mildest to the worst. A wrong result is worst, since nothing tells the user of it.
 _SEVERITIES = (Outcome.ERROR, Outcome.TIMEOUT, Outcome.CRASH, Outcome.MISMATCH)

@@ -7,9 +7,9 @@ from stridewise.engine.attribution import Evidence
 from stridewise.engine.standing import Status
 from stridewise.engine.verdict import FAILED, MATCHED, Outcome
 from stridewise.report.causes import causes
-from stridewise.report.gaps import NOTHING_RAN, compared
 from stridewise.report.records import path_of
 from stridewise.report.summary import Report, evidence_in, total
+from stridewise.report.unchecked import NOTHING_RAN, compared
 
 PROOFS = (Evidence.CURE, Evidence.DETOUR, Evidence.SIGNATURE, Evidence.PINNED)  # other evidence is unproven
 
@@ -65,8 +65,8 @@ def _on_known_defects(report: Report, backend: str) -> Iterator[str]:
     unproven = total(results, "known")
     for defect, kinds in evidence.items():
         unproven[defect] -= sum(kinds[kind] for kind in PROOFS)
-    if guessed := [f"{defect} {n}/{covered[defect]}" for defect, n in sorted(unproven.items()) if n > 0]:
-        yield f"known defects, unproven (failed/covered): {', '.join(guessed)}"
+    if listed := [f"{defect} {n}/{covered[defect]}" for defect, n in sorted(unproven.items()) if n > 0]:
+        yield f"known defects, unproven (failed/covered): {', '.join(listed)}"
     for record in report.pinned_on(backend):
         if record["status"] == Status.FIXED:
             yield f"the pinned case of {record['defect']} passes here, so the entry excuses nothing"

@@ -13,7 +13,7 @@ _REFRESH_SECONDS = 0.2
 _FORMAT = "{desc}: {percentage:3.0f}%|{bar:20}| {elapsed}{postfix}"
 
 
-class Status(NamedTuple):
+class ProgressState(NamedTuple):
     done: float  # the share of the work, from 0 to 1
     text: str
 
@@ -32,7 +32,9 @@ def time_left(done: float, elapsed: float) -> str:
 
 
 @contextmanager
-def progress_line(title: str, status: Callable[[], Status], seconds: float | None = None) -> Iterator[None]:
+def progress_line(
+    title: str, status: Callable[[], ProgressState], seconds: float | None = None
+) -> Iterator[None]:
     """Keep the line up to date on standard error, if that is a terminal, and erase it at the end.
 
     `status` is called from another thread. `seconds` is a time budget, which may end the work early.

@@ -10,8 +10,8 @@ from typing import Literal, get_args
 
 from stridewise.case.files import StrPath, write_atomically
 from stridewise.engine.verdict import FAILED, Outcome
-from stridewise.report.gaps import compared, why_not_checked
 from stridewise.report.records import BackendRecord, JobRecord, PinnedRecord, ResultRecord
+from stridewise.report.unchecked import compared, why_not_checked
 from stridewise.strategies.properties import FAMILIES
 
 FORMAT = 1

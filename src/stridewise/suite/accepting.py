@@ -21,7 +21,6 @@ from stridewise.engine.flaws import (
     resemble,
     trigger,
 )
-from stridewise.engine.judge import judge
 from stridewise.engine.referee import Decision, Referee
 from stridewise.engine.search import Plan
 from stridewise.engine.shrinker import Failure, Shrinker
@@ -43,8 +42,7 @@ class _Grouper:
         self._seconds_left = plan.shrink_seconds * plan.max_failures
 
     def _passes(self, case: Case) -> bool:
-        executor, patches = self._referee.executor, self._referee.patches
-        return has_an_answer(case) and judge(executor, case, patches).outcome in MATCHED
+        return has_an_answer(case) and self._referee.judge(case).outcome in MATCHED
 
     def plainly_has(self, cause: Cause, case: Case, flaw: Flaw) -> bool:
         """Tell without shrinking whether a failure has this cause.
@@ -123,7 +121,7 @@ class Acceptor:
         worsened = []
         for case, cause in self._small_cases.items():
             with contextlib.suppress(UndefinedBehavior):
-                verdict = judge(self._referee.executor, case, self._referee.patches)
+                verdict = self._referee.judge(case)
                 if verdict.outcome in MATCHED:
                     flaw = cause["failure"][0]
                     self.fixed.append(": ".join([flaw["kind"], *flaw["message"][:1]]))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from ctypes import c_double
 
-from stridewise.report.progress import Status
+from stridewise.report.progress import ProgressState
 from stridewise.suite.jobs import Job, SearchJob
 
 # The work of a pinned job, which runs a few Cases, relative to all the searches of one family.
@@ -31,11 +31,11 @@ class Progress:
         del self._running[job]
         self._finished.append(job)
 
-    def status(self) -> Status:
+    def status(self) -> ProgressState:
         """Return the share of the work that is done, and the running jobs. Any thread may call this."""
         running = self._running.copy()
         done = sum(map(_weight, self._finished))
         done += sum(_weight(job) * min(share.value, 1) for job, share in running.items())
         names = ", ".join(dict.fromkeys(job.path for job in running))
         text = f"{len(self._finished)}/{self._count} jobs" + (f", now {names}" if names else "")
-        return Status(done / self._total if self._counts_work and self._total else 0, text)
+        return ProgressState(done / self._total if self._counts_work and self._total else 0, text)

@@ -1,1 +1,1 @@
-"""Runs a backend, in this process or in one that may crash."""
+"""Runs Cases on a backend, usually in another process, so that a crash or a hang costs only one Case."""

@@ -21,7 +21,7 @@ _OWN_DATA_OPTION = "built_on_own_data"
 
 
 def on_own_data(case: Case) -> Case:
-    """The same Case, marked to be its own example."""
+    """Mark the Case so that it is compiled on its own data, and not on an example with other data."""
     return case.with_options(**{_OWN_DATA_OPTION: True})
 
 
@@ -30,7 +30,7 @@ def builds_on_examples(backend: Backend) -> bool:
 
 
 def _unrelated(values: Array) -> Array:
-    """Small whole numbers that count up, which a script writes briefly. Few equal the given values."""
+    """Return other values for a buffer: small numbers that count up, which a script can write briefly."""
     if values.dtype == bool:
         return ~values
     counts = [(np.arange(values.size) % 7 + first).astype(values.dtype) for first in (5, 6, 8)]
@@ -39,7 +39,7 @@ def _unrelated(values: Array) -> Array:
 
 
 def _replacements(case: Case, number: int) -> Iterator[Array]:
-    """Other contents for one buffer, the best first. The later ones are for indices and masks."""
+    """Yield other contents for one buffer, the best first. The later ones suit indices and masks."""
     buffer = case.buffers[number]
     yield _unrelated(buffer.array())
     for view in case.inputs:
@@ -61,7 +61,7 @@ def _data_can_be_invalid(case: Case) -> bool:
 
 
 def example_for(case: Case, backend: Backend) -> Case:
-    """The Case with other data in each buffer where that keeps it valid, and keeps its `build_key`."""
+    """Return the Case with other data in each buffer, as far as it stays valid and compiles the same."""
     if not builds_on_examples(backend) or case.options.get(_OWN_DATA_OPTION):
         return case
     key, needs_oracle = backend.build_key(case), _data_can_be_invalid(case)

@@ -1,4 +1,4 @@
-"""What runs Cases on a backend, and the way to do that in the current process."""
+"""Defines the Executor, which runs Cases on a backend, and the one that does so in the current process."""
 
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -16,31 +16,31 @@ from stridewise.engine.verdict import Attempt, Verdict, plain_text
 from stridewise.engine.worker.examples import example_for
 from stridewise.engine.worker.failures import verdict_of_exception
 
-# What came of running a Case: a Verdict if there is nothing to compare.
-Result = Observation | Verdict
+# What running a Case gives: the backend's results, or a Verdict if it raised, crashed or hung.
+Execution = Observation | Verdict
 
 
 class Executor(Protocol):
     backend: Backend
-    runs_ahead: bool  # it is worth giving `execute_ahead` more than one Case
-    failures: deque[Attempt]  # the last ones whose damage `restart` would undo
+    runs_ahead: bool  # whether it pays to give `execute_ahead` more than one Case
+    failures: deque[Attempt]  # the latest failures since the last restart, which may have left state behind
 
     def start(self) -> Environment: ...
 
-    def execute(self, case: Case, patches: Sequence[Patch] = ()) -> Result:
+    def execute(self, case: Case, patches: Sequence[Patch] = ()) -> Execution:
         """Build and run the Case with the patches on."""
 
-    def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Result]:
-        """The results of the first Case, and of as many of the next ones as it pays to run with it."""
+    def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Execution]:
+        """Run the first Case, and as many of the following ones as fit into one short request."""
 
     def misfit(self, patch: Patch) -> str | None:
-        """Why the patch cannot be applied to this version of the framework; None if it can."""
+        """Return why the patch cannot be applied to this version of the framework, or None if it can."""
 
     def script(self, case: Case) -> Reproducer | str | None:
         """The backend's own part of a standalone script."""
 
     def impatient(self) -> AbstractContextManager[None]:
-        """Within it, a Case counts as hung once it takes much longer than those before it did."""
+        """Return a context in which a Case counts as hung once it is much slower than earlier ones."""
 
     def restart(self) -> None:
         """Forget what earlier Cases left behind, as far as possible."""
@@ -49,7 +49,7 @@ class Executor(Protocol):
 
 
 def _well_formed(observed: object) -> Observation:
-    """The Observation with plain arrays and numbers in it. A malformed one is the adapter's fault."""
+    """Convert an Observation to plain arrays and numbers. Raise AdapterLimit if it is malformed."""
     if not isinstance(observed, Observation):
         raise AdapterLimit(f"Backend.run must return an Observation, not {type(observed).__name__}")
     try:
@@ -89,14 +89,14 @@ class LocalExecutor:
         return self._environment
 
     def _program(self, case: Case, patches: Sequence[Patch]) -> Any:
-        """The last build if it serves this Case under these patches, or else a new one."""
+        """Return the last compiled program if it fits this Case and these patches, or else compile anew."""
         key = self.backend.build_key(case)
         if key is None or (key, tuple(patches)) != self._built[0]:
             self.restart()
             self._built = ((key, tuple(patches)), self.backend.build(example_for(case, self.backend)))
         return self._built[1]
 
-    def execute(self, case: Case, patches: Sequence[Patch] = ()) -> Result:
+    def execute(self, case: Case, patches: Sequence[Patch] = ()) -> Execution:
         self.start()
         stage = "build"
         try:
@@ -108,7 +108,7 @@ class LocalExecutor:
         except (Exception, SystemExit) as error:
             return verdict_of_exception(error, stage)
 
-    def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Result]:
+    def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Execution]:
         return [self.execute(cases[0], patches)]
 
     def misfit(self, patch: Patch) -> str | None:

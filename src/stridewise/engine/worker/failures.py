@@ -21,14 +21,14 @@ def _one_line(text: str) -> str:
     return " ".join(text.split())
 
 
-def _both_ends(text: str, length: int, gap: str = "\n[...]\n") -> str:
-    """The text, or if it is longer than `length`, its start and its end."""
+def _both_ends(text: str, length: int, marker: str = "\n[...]\n") -> str:
+    """Return the text, or only its start and its end if it is longer than `length`."""
     half = length // 2
-    return text if len(text) <= length else f"{text[:half]}{gap}{text[-half:]}"
+    return text if len(text) <= length else f"{text[:half]}{marker}{text[-half:]}"
 
 
 def _root_cause(error: BaseException) -> BaseException:
-    """The exception that a compiler's own exceptions wrap."""
+    """Return the innermost exception, since compilers wrap the real one in exceptions of their own."""
     for _ in range(10):
         inner = getattr(error, "inner_exception", None)
         if not isinstance(inner, BaseException):
@@ -45,9 +45,9 @@ def _text(error: BaseException) -> str:
 
 
 def _headline(error: BaseException) -> str:
-    """The exception's text as one short line.
+    """Return the exception's text as one short line.
 
-    A C++ or CUDA compiler's complaint comes after a long command or source, which it then replaces.
+    A C++ or CUDA compiler's error comes after a long command or source, and is shown in their place.
     """
     text = _text(error)
     headline = _one_line(text)[:_MESSAGE_LENGTH]
@@ -78,7 +78,7 @@ def verdict_of_exception(error: BaseException, stage: str) -> Verdict:
 
 
 def _printed(output: BinaryIO) -> tuple[str, str]:
-    """What the backend printed, cut in the middle if it is long, and the Python stack that follows it."""
+    """Return what the backend printed, shortened if it is long, and the Python stack that follows it."""
     size = output.seek(0, os.SEEK_END)
     output.seek(0)
     data = output.read(_BYTES_READ_AT_EACH_END)
@@ -100,13 +100,13 @@ def _cause_of_death(status: int | None) -> str:
 
 
 def verdict_of_crash(status: int | None, stage: str, output: BinaryIO) -> Verdict:
-    """`status` is as subprocess gives it: negative for a signal."""
+    """Describe a worker's death. `status` is its exit code, which is negative for a signal."""
     words, stack = _printed(output)
     innermost = re.search(r'File "(?P<file>.*)", line \d+ in (?P<function>\S+)', stack)
     return Verdict(
         Outcome.CRASH,
         symptom=_cause_of_death(status),
-        message=_both_ends(_one_line(words), 2 * _MESSAGE_LENGTH, gap=" [...] "),
+        message=_both_ends(_one_line(words), 2 * _MESSAGE_LENGTH, marker=" [...] "),
         stage=stage,
         origin=innermost["function"] if innermost else "",
         origin_file=innermost["file"] if innermost else "",

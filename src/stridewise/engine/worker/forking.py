@@ -1,4 +1,4 @@
-"""A host that is a copy of this process, and so has all its classes, custom operators and settings."""
+"""Starts a Worker's host as a fork of this process, so that it has the user's classes and settings."""
 
 import contextlib
 import os

@@ -1,7 +1,7 @@
-"""The far side of a Worker.
+"""The code that runs in a Worker's processes: the host, and its child.
 
-A host process imports the framework once and forks a child to run Cases, so a crash costs a fork,
-not an import. The host never runs a Case, so it is always free to notice that its parent is gone.
+A host process imports the framework once and forks a child to run Cases, so a crash costs a fork, not an
+import. The host never runs a Case, so it is always free to notice that its parent is gone.
 """
 
 import contextlib
@@ -30,7 +30,7 @@ from stridewise.engine.worker.progress import Progress
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 # No further Case of a request starts after this long, so a compiler gets them one at a time.
 _SECONDS_AHEAD = 0.05
-# At Python's 700, collecting takes a tenth of a compile, whose objects mostly live until its end.
+# With Python's default of 700, garbage collection would take a tenth of the time of a compile.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
@@ -45,7 +45,7 @@ class _Server:
             backend.before_call = progress.restart_timeout
 
     def execute(self, cases: Sequence[Case], patches: Sequence[Patch]) -> list[bytes]:
-        """Each result is pickled at once, since the next run may reuse its arrays."""
+        """Run Cases for a short while. Each result is pickled at once, as the next may reuse its arrays."""
         answers, stop = [], time.monotonic() + _SECONDS_AHEAD
         for position, case in enumerate(cases):
             self._progress.begin(position)
@@ -58,7 +58,7 @@ class _Server:
         return getattr(self.executor.backend, method)(*arguments)
 
     def serve(self, connection: Connection) -> None:
-        """Each answer goes with the most memory that this process has used."""
+        """Answer requests until the connection closes. Each answer includes the peak use of memory."""
         try:
             connection.send((self.executor.start(), 0))
         except BackendUnavailable as error:
@@ -97,7 +97,7 @@ class _Child:
             os._exit(1)
 
     def hang_up_if_dead(self) -> None:
-        """Tell the parent of a death. A helper that the child forked would keep the connection open."""
+        """If the child has died, close its connection, which a process that it forked could keep open."""
         if self._status is None:
             pid, status = os.waitpid(self._pid, os.WNOHANG)
             if pid:
@@ -121,7 +121,11 @@ def _warm_up(backend: Backend) -> None:
 
 
 def _obey(control: socket.socket, backend: Backend, progress: Progress) -> None:
-    """A message with a descriptor asks for a child; one without ends the child and asks how it ended."""
+    """Start and end children as the Worker asks, until it hangs up.
+
+    A message with a file descriptor asks for a new child. One without asks to end the child, and is answered
+    with its exit code.
+    """
     # The child's death wakes the wait below, whichever thread takes the signal.
     woken, wake = socket.socketpair()
     wake.setblocking(False)
@@ -141,7 +145,7 @@ def _obey(control: socket.socket, backend: Backend, progress: Progress) -> None:
             if not message:
                 return
             if descriptors:
-                if children == 1:  # many hosts never need a second, and where one does, more follow
+                if children == 1:  # warming up pays only for a host that needs several children
                     _warm_up(backend)
                 child, children = _Child(backend, control, descriptors[0], progress), children + 1
             elif child:

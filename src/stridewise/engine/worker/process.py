@@ -23,7 +23,7 @@ from stridewise.backends.patches import Patch
 from stridewise.backends.reproducer import Reproducer
 from stridewise.case import Case
 from stridewise.engine.verdict import Attempt, Outcome, Verdict
-from stridewise.engine.worker.executor import Result
+from stridewise.engine.worker.executor import Execution
 from stridewise.engine.worker.failures import verdict_of_crash, verdict_of_hang
 from stridewise.engine.worker.forking import ForkedHost
 from stridewise.engine.worker.progress import Progress
@@ -31,7 +31,7 @@ from stridewise.engine.worker.progress import Progress
 _START_SECONDS = 300
 # A device can need a moment to recover from a crash. These are the pauses before each further try.
 _RESTART_PAUSES = (0.1, 1, 3)
-# Compilers leak. A child that has grown by this much is replaced, which keeps long runs flat.
+# Compilers leak memory, so a child that has grown by this much is replaced.
 _MAX_GROWTH_BYTES = 500 << 20
 _FAILURES_REMEMBERED = 4
 # Parallelism comes from running several workers.
@@ -49,7 +49,7 @@ class _Lost(Exception):
 
 
 class Worker:
-    """An Executor whose Cases run in the child of a host process; host.py is that side."""
+    """An Executor that runs Cases in a child of a host process. host.py holds the code of both."""
 
     runs_ahead = True
 
@@ -137,7 +137,7 @@ class Worker:
         return self._environment
 
     def _end_child(self) -> int | None:
-        """Its exit code, or None if there is no child or the host is gone."""
+        """Kill the child. Return its exit code, or None if there is no child or the host is gone."""
         if self._child is None:
             return None
         status = b""
@@ -174,7 +174,7 @@ class Worker:
             self.start()
             assert self._child
             self._progress.begin(0)
-            with contextlib.suppress(OSError):  # a dead child shows in the answer
+            with contextlib.suppress(OSError):  # if the child is dead, `_receive` finds out
                 self._child.send_bytes(cloudpickle.dumps((method, arguments)))
             start = time.monotonic()
             answer, peak = self._receive(seconds or min(self.backend.timeout, self._patience))
@@ -190,18 +190,18 @@ class Worker:
             self.restart()
         return answer
 
-    def execute(self, case: Case, patches: Sequence[Patch] = ()) -> Result:
+    def execute(self, case: Case, patches: Sequence[Patch] = ()) -> Execution:
         return self.execute_ahead([case], patches)[0]
 
-    def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Result]:
-        """For a fast backend, switching between the processes costs more than a Case does."""
+    def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Execution]:
+        """Send several Cases at once. For a fast backend, a switch of processes costs more than a Case."""
         try:
             return list(map(pickle.loads, self._request("execute", cases, patches)))
         except _Lost as lost:
             return [*(self._execute_again(case, patches) for case in cases[: lost.position]), lost.verdict]
 
-    def _execute_again(self, case: Case, patches: Sequence[Patch]) -> Result:
-        """Repeat a Case whose result died with the child. The crash must be reported even if none starts."""
+    def _execute_again(self, case: Case, patches: Sequence[Patch]) -> Execution:
+        """Rerun a Case whose result was lost when a later Case crashed the child."""
         try:
             return self.execute(case, patches)
         except BackendUnavailable:

@@ -1,4 +1,7 @@
-"""Where a worker was when it died or hung. A message would wake its parent twice for every Case."""
+"""Records which Case and stage a worker is in, so that a crash or a hang can be put down to them.
+
+This goes through a shared file, because messages would wake the parent twice for every Case.
+"""
 
 import os
 import time
@@ -7,14 +10,14 @@ _STAGES = ("build", "run")
 
 
 class Progress:
-    """Lives in a file that both processes have open."""
+    """The current Case and stage, kept in a file that the worker and its parent both have open."""
 
     def __init__(self, descriptor: int, output: int) -> None:
         """`output` is the file that holds what the worker prints."""
         self._descriptor, self._output = descriptor, output
 
     def begin(self, position: int) -> None:
-        """Of a Case among those of one request."""
+        """Note that the worker starts on the Case with this position in the request."""
         os.pwrite(self._descriptor, b"\0" + position.to_bytes(4), 0)
         os.ftruncate(self._output, 0)  # a crash shows what its own Case printed
 

@@ -15,7 +15,7 @@ from stridewise.backends.patches import Patch, unchanged
 from stridewise.case import Case
 from stridewise.case.files import StrPath, write_atomically
 from stridewise.engine.attribution import Defects, cures_of, needed_among
-from stridewise.engine.shrinker import OutOfTime
+from stridewise.engine.locating import OutOfTime
 from stridewise.engine.standing import shows
 from stridewise.engine.verdict import Outcome
 from stridewise.models.events import Place
