@@ -1,4 +1,4 @@
-"""Turns the inline PTX of cp.async into calls of the emulator's runtime."""
+"""Rewrites the inline PTX of asynchronous copies (cp.async) as calls to the emulator's runtime."""
 
 import re
 
@@ -34,7 +34,7 @@ _CALLS = {
 
 
 def without_async_ptx(cuda: str) -> str:
-    """The source with a call in the place of each such statement. Other PTX stays, and will not compile."""
+    """Replace each cp.async statement by a runtime call. Other inline PTX stays, and g++ will reject it."""
     return _ASM.sub(_as_call, cuda) if "cp.async" in cuda else cuda
 
 

@@ -36,7 +36,7 @@ def load_cached(
     with contextlib.suppress(OSError, RuntimeError):
         # Checked first: loading a truncated library does not fail, it kills the process.
         if _is_intact(entry):
-            with contextlib.suppress(OSError):  # a read-only cache still serves
+            with contextlib.suppress(OSError):  # A read-only cache can still be used.
                 os.utime(entry)
             return load(entry)
 
@@ -45,7 +45,7 @@ def load_cached(
         build(built)
         try:
             _publish(built, entry)
-            # Listing the folder is slow, so only one new entry in 256 does.
+            # Listing the folder is slow, so only one new entry in 256 triggers a clean-up.
             if digest.startswith("00"):
                 evict_oldest(entry.parent, MAX_CACHE_BYTES)
             return load(entry)

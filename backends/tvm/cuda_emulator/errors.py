@@ -1,4 +1,4 @@
-"""What the emulator raises."""
+"""The exceptions that the CUDA emulator raises."""
 
 
 class MissingCompiler(RuntimeError):
@@ -18,10 +18,10 @@ class KernelFault(RuntimeError):
 
     ``kind`` is one of "out-of-bounds read", "out-of-bounds write", "misaligned access", "data race",
     "uninitialised read", "invalid launch", "divergent barrier" and "host access to device memory".
-    The last involves no kernel: its name and source are empty, and ``grid`` and ``block`` are ``()``.
+    The last involves no kernel, so the kernel's name and source, ``grid`` and ``block`` are empty.
 
-    ``lines`` are numbers of lines in ``kernel_source``, from 1: the one at fault, if any is, and for
-    a race or a divergent barrier also that of the other thread.
+    ``lines`` holds the number of the faulty line of ``kernel_source``, counted from 1, if there is one.
+    For a race or a divergent barrier it also holds the line that the other thread was running.
     """
 
     def __init__(
@@ -45,7 +45,7 @@ class KernelFault(RuntimeError):
 
     @property
     def evidence(self) -> str:
-        """The lines at fault, the launch and the whole kernel, as text. It is empty without a kernel."""
+        """A text that quotes the faulty lines, the launch sizes and the kernel, or "" if no kernel ran."""
         if not self.kernel_name:
             return ""
         source = self.kernel_source.splitlines()

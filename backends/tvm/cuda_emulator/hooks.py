@@ -1,4 +1,4 @@
-"""Puts the emulator in the place of TVM's CUDA backend, and reports what it finds."""
+"""Replaces TVM's CUDA backend by the emulator, and raises the faults that the emulator finds."""
 
 import contextlib
 import functools
@@ -46,13 +46,13 @@ def _build_emulated(build_cuda: Any, module: Any, target: Any) -> Any:
     except (InvalidCuda, UnsupportedConstruct):
         raise
     except Exception as error:
-        # TVM has done its part by now. A full disk, say, must not pass for an error of its compiler.
+        # TVM has already generated its code, so a problem such as a full disk must not be blamed on it.
         raise UnsupportedConstruct(f"the CUDA emulator failed: {type(error).__name__}: {error}") from error
 
 
 @contextlib.contextmanager
 def _source_only() -> Iterator[None]:
-    """Stop TVM after code generation, even where it has a CUDA driver."""
+    """Make TVM generate CUDA source without compiling it, even on a machine with a CUDA driver."""
     variable = "TVM_COMPILE_FORCE_FALLBACK"
     previous = os.environ.get(variable)
     os.environ[variable] = "1"
@@ -104,6 +104,6 @@ def _raise_pending_fault() -> None:
 
 
 def launch_count() -> int:
-    """Return how many kernel launches this process has asked for. Subtract two readings."""
+    """Return how many kernel launches this process has asked for so far."""
     install()
     return int(load_runtime().launch_count())

@@ -1,4 +1,4 @@
-"""Loads the host's side of a module without TVM's JIT, which always optimises and so outlasts the kernels."""
+"""Loads a module's host code without TVM's JIT, whose optimising takes longer than the kernels run."""
 
 import tempfile
 from pathlib import Path
@@ -8,7 +8,7 @@ from .host_compiler import host_compiler
 
 
 def build_host(build_llvm: Any, module: Any, target: Any) -> Any:
-    """Build as TVM does. Code that is meant to stay unoptimised comes back as a library that is loaded."""
+    """Build host code as TVM does. At opt-level 0, link it with g++ and load it, which avoids the JIT."""
     import tvm_ffi
 
     built = build_llvm(module, target)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from .errors import MissingCompiler
 
-# The first whose -fsanitize=thread tells volatile accesses from others.
+# This is the first version whose -fsanitize=thread tells volatile accesses from others.
 _OLDEST_GCC = 11
 
 

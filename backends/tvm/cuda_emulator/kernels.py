@@ -23,7 +23,7 @@ _SANITIZER_CALLS = (
 )
 _KERNEL_FLAGS = (
     "-std=c++17",
-    # Fastest to compile, and it keeps every access of the source, in the source's order.
+    # This compiles fastest, and keeps every memory access of the source, in the source's order.
     "-O0",
     # Together, these skip the helpers of TVM's prelude that no kernel calls.
     "-fwhole-program",
@@ -42,11 +42,11 @@ _KERNEL_FLAGS = (
     "-fno-exceptions",
     "-fno-asynchronous-unwind-tables",
     "-fno-stack-protector",
-    # The same results on x86-64 and aarch64.
+    # These three give the same results on x86-64 and aarch64.
     "-ffp-contract=off",
     "-fsigned-char",
     "-fwrapv",
-    # A call before each load and store, which memory_calls.h receives.
+    # This inserts a call before each load and store. memory_calls.h defines the called functions.
     "-fsanitize=thread,alignment",
     "--param=tsan-instrument-func-entry-exit=0",
     "--param=tsan-distinguish-volatile=1",
@@ -54,7 +54,7 @@ _KERNEL_FLAGS = (
     *(f"-Wl,--wrap={name}" for name in _SANITIZER_CALLS),
 )
 
-# Numbered as launch() in runtime.cc expects.
+# TVM's names for the sizes of a launch, in the order that launch() in runtime.cc expects.
 LAUNCH_TAGS = (
     *(f"{index}.{axis}" for index in ("blockIdx", "threadIdx") for axis in "xyz"),
     "tirx.use_dyn_shared_memory",

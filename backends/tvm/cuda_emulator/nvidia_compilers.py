@@ -41,7 +41,7 @@ class NvidiaCompiler:
 
 
 def cuda_compiler() -> str | None:
-    """Name the real CUDA compiler that checks the kernels, for a run's header."""
+    """Return the name of the NVIDIA compiler that checks the generated CUDA, or None if there is none."""
     compiler = _chosen_compiler()
     if compiler is None:
         return None
@@ -49,7 +49,10 @@ def cuda_compiler() -> str | None:
 
 
 def check_cuda(cuda: str, *, even_if_slow: bool = False) -> str | None:
-    """Raise ``InvalidCuda``, or name the compiler that accepts the source, if one judged it."""
+    """Have NVRTC or nvcc check CUDA source, and raise ``InvalidCuda`` if it is rejected.
+
+    Return the name of the compiler that accepted it, or None if no compiler was asked.
+    """
     compiler = _chosen_compiler()
     if compiler is None or not (compiler.checks_every_module or even_if_slow):
         return None
@@ -145,7 +148,7 @@ def _find_nvrtc() -> NvidiaCompiler | None:
 
 
 def _nvrtc_candidates() -> Iterator[tuple[str, list[Path]]]:
-    """Yield each library with its header folders: from pip, then a toolkit, then the loader path."""
+    """Yield NVRTC libraries to try, with their header folders: pip's, a toolkit's, then the loader path's."""
     for entry in sys.path:
         packages = Path(entry, "nvidia").absolute()
         for library in sorted(packages.glob("*/lib/libnvrtc.so.*"), reverse=True):

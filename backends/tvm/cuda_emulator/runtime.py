@@ -23,7 +23,7 @@ RUNTIME_FLAGS = (
 
 @functools.cache
 def load_runtime() -> Any:
-    """Return the TVM module of the functions that runtime.cc exports."""
+    """Compile the emulator's C++ runtime unless it is cached, and load it as a TVM module."""
     import tvm
     import tvm_ffi
 
@@ -40,11 +40,11 @@ def load_runtime() -> Any:
         compiler.run([*RUNTIME_FLAGS, *includes, main, *map(str, libraries), "-ldl", "-o", str(output)])
 
     def load(path: Path) -> Any:
-        # Global, so that kernel libraries find the functions that they call.
+        # The symbols are made global, so that kernel libraries find the functions that they call.
         ctypes.CDLL(str(path), mode=ctypes.RTLD_GLOBAL)
         return tvm_ffi.load_module(str(path))
 
-    # TVM's headers count by content: someone who edits TVM keeps its version number.
+    # The cache key holds the text of TVM's headers, since editing TVM does not change its version number.
     tvm_headers = [
         header.read_text(encoding="utf-8", errors="replace")
         for folder in include_folders
@@ -60,7 +60,7 @@ def _tvm_include_folders() -> list[Path]:
     import tvm_ffi
 
     package = Path(tvm.__file__).resolve().parent
-    # A wheel has them inside the package, a source tree beside python/.
+    # A wheel has the headers inside the package, and a source tree has them beside python/.
     for folder in (package / "include", package.parent.parent / "include"):
         if (folder / "tvm/runtime/device_api.h").is_file():
             ffi_folders = (tvm_ffi.libinfo.find_include_path(), tvm_ffi.libinfo.find_dlpack_include_path())

@@ -1,4 +1,4 @@
-"""The whole emulator as one piece of Python text, for the file beside a standalone script."""
+"""Packs the whole emulator into one Python source text, so that a bug report can run without Stridewise."""
 
 import ast
 import functools
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .native import native_sources
 
-# Each after those that it imports.
+# Each module comes after those that it imports.
 _MODULES = (
     "errors",
     "cache",
@@ -48,7 +48,7 @@ def standalone_source() -> str:
 
 
 def _literal(text: str) -> str:
-    """A string literal, in which the text stays readable where it can."""
+    """Return the text as a Python string literal: a raw one if possible, since that is easier to read."""
     return f"r'''{text}'''" if "'''" not in text and text.endswith("\n") else repr(text)
 
 

@@ -1,4 +1,4 @@
-"""Makes C++ that g++ accepts out of TVM's CUDA.
+"""Translates the CUDA that TVM generates into C++ that g++ accepts.
 
 Statements stay as they are. Headers are swapped, and array declarations get their storage from the
 runtime, which can then check every access to them. The runtime is also told which line is running.
@@ -24,7 +24,7 @@ _ARRAY_DECLARATION = re.compile(
     re.MULTILINE,
 )
 _SYSTEM_INCLUDE = re.compile(r"^[ \t]*#include <.*$", re.MULTILINE)
-# A line that can fault: it indexes, follows a pointer or calls. One that continues a statement is left out.
+# Matches a line that can fault, because it indexes an array, follows a pointer or calls a function.
 _RISKY_STATEMENT = re.compile(r"(?!\s*(?:[}#]|else\b|case\b))(?:\s*\*|.*(?:\[|\*\)|\w\())")
 
 _VECTOR_ELEMENTS = {
@@ -45,7 +45,7 @@ _VECTOR_TYPE = re.compile(rf"\b(?:make_)?({'|'.join(_VECTOR_ELEMENTS)})([234])\b
 
 
 class ParameterKind(enum.IntEnum):
-    """The members of ``emu_argument``, numbered as ``Parameter::Kind`` in launch.h."""
+    """How a kernel's argument is passed. The numbers are those of ``Parameter::Kind`` in launch.h."""
 
     POINTER = 0
     INTEGER = 1
@@ -89,7 +89,7 @@ def _parse_parameters(text: str) -> tuple[KernelParameter, ...]:
 
 
 def translate(cuda: str, headers: Mapping[str, str]) -> str:
-    """Return one translation unit, with an ``emu_entry_<name>`` for each kernel."""
+    """Translate CUDA into one C++ source, in which the function ``emu_entry_<name>`` calls each kernel."""
     vectors = sorted(set(_VECTOR_TYPE.findall(cuda)))
     has_float16 = "<cuda_fp16.h>" in cuda or "<cuda_bf16.h>" in cuda
     parts = [headers["cuda_builtins.h"], headers["cuda_math.h"]]
@@ -106,7 +106,7 @@ def translate(cuda: str, headers: Mapping[str, str]) -> str:
 
 
 def _announce_lines(kernel_source: str) -> str:
-    """Put a call that gives its line's number before each statement that can fault."""
+    """Before each statement that can fault, insert a call that tells the runtime its line number."""
     lines = kernel_source.split("\n")
     announced = lines[:1]
     for number, (previous, line) in enumerate(itertools.pairwise(lines), start=2):

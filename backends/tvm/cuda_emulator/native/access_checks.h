@@ -14,7 +14,8 @@ enum class Access { kRead, kWrite, kAtomic };
 // Stands in for a slot number where an undefined value came from a shuffle.
 constexpr int kShuffleSlot = -1;
 
-// The byte that fills undefined memory. One array may differ, to find out whether it matters.
+// The byte that fills uninitialised memory. One array can keep kPoison while the others get another
+// byte, which shows whether the result depends on that array.
 struct Filling {
   uint8_t value = kPoison;
   int poisoned_slot = ArraySlots::kCount;
@@ -25,7 +26,7 @@ struct Filling {
 class AccessChecker {
  public:
   Filling filling;
-  std::map<int, Fault> undefined_reads;  // the first of each slot
+  std::map<int, Fault> undefined_reads;  // the first uninitialised read of each array, by slot
 
   void begin_run(Filling new_filling, const void* kernel_code) {
     filling = new_filling, kernel_code_ = kernel_code, store_.array = nullptr;
@@ -43,7 +44,7 @@ class AccessChecker {
     uint8_t* written = array->written.data() + position;
     bool defined = true;
     for (size_t i = 0; i < size; ++i) defined &= written[i];
-    // Blocks that do the same work differ in their global offsets.
+    // Global offsets are left out of the hash, since blocks that do the same work differ in them.
     size_t place = (array->space == Space::kGlobal ? 0 : offset) * ArraySlots::kCount + arrays.slot_of(*array);
     scheduler.extend_path(place << 3 | int(access) << 1 | defined);
     if (!defined && access != Access::kWrite) note_undefined_read(*array, offset, size);
@@ -64,7 +65,7 @@ class AccessChecker {
     }
   }
 
-  // Judges an asynchronous copy of these bytes as it starts, and reserves its target until it lands.
+  // Checks an asynchronous copy as it starts, and marks its target bytes as in use until it completes.
   void expect_copy(char* address, size_t size, const uint8_t* bytes) {
     finish_store();
     Array* array = arrays.find(address);
@@ -84,7 +85,8 @@ class AccessChecker {
     for (size_t i = 0; i < size; ++i) array->incoming[offset + i] = {scheduler.now(), bytes[i]};
   }
 
-  // From here on the copy is a store of the running thread, which others see only after a barrier.
+  // Completes an asynchronous copy. It counts as a store by the running thread, which others may
+  // read only after a barrier.
   void land_copy(char* address, size_t size, const uint8_t* bytes) {
     Array& array = *arrays.find(address);
     Incoming* incoming = &array.incoming[address - array.data];

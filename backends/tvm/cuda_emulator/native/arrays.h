@@ -13,7 +13,7 @@ namespace emu {
 
 enum class Space { kUnused, kGlobal, kShared, kLocal };
 
-// A byte that an asynchronous copy is on its way to change.
+// A byte that an unfinished asynchronous copy will change.
 struct Incoming {
   Stamp copy;  // its time is 0 if there is none
   uint8_t value = 0;

@@ -1,6 +1,6 @@
 // cp.async: copies from global to shared memory that a thread starts, gathers in groups and waits for.
-// A copy lands only at the wait, which is the latest that PTX allows. Until then a GPU may land it at
-// any moment, so whoever touches its target races with it.
+// Here a copy completes ("lands") only at the wait, which is the latest that PTX allows. A GPU may
+// complete it at any earlier moment, so an access to its target before the wait is a data race.
 #pragma once
 #include <deque>
 #include <utility>
@@ -50,10 +50,10 @@ class AsyncCopies {
     queue().uncommitted.push_back(copy);
   }
 
-  // An empty group counts like any other.
+  // Closes the present group of copies. An empty group counts like any other.
   void commit_group() { queue().groups.push_back(std::exchange(queue().uncommitted, {})); }
 
-  // Lands all but the `newest` groups. Copies that are not yet in a group stay on their way.
+  // Completes all groups but the `newest` ones. Copies that are not yet in a group stay pending.
   void wait_for_groups(size_t newest) {
     for (auto& groups = queue().groups; groups.size() > newest; groups.pop_front())
       for (const Copy& copy : groups.front()) checker.land_copy(copy.target, copy.size, copy.bytes);

@@ -30,7 +30,7 @@ struct Allocation {
   bool subdivided = false;  // holds several tensors at once
 
   size_t size() const { return contents.bytes.size(); }
-  // One more, so that an empty allocation has an address of its own.
+  // One more byte is mapped, so that an empty allocation has an address of its own.
   size_t mapped_size() const { return size() + 1; }
 };
 

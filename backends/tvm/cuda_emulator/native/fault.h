@@ -9,7 +9,7 @@ namespace emu {
 struct Fault {
   const char* kind = nullptr;
   char detail[512] = "";
-  // In the kernel's source, from 1, or 0 for none. The other is that of the second access in a race.
+  // Line numbers in the kernel's source, from 1, or 0 for none. other_line is that of a race's other access.
   int line = 0, other_line = 0;
 
   explicit operator bool() const { return kind != nullptr; }

@@ -44,7 +44,7 @@ class Launch {
 
   ~Launch() { arrays.close_all(); }
 
-  // Device memory changes only if there is no fault.
+  // Runs the kernel, and returns its fault if it has one. Only a run without one changes device memory.
   Fault execute() {
     if (Fault fault = check_sizes()) return fault;
     if (Fault fault = run({})) return fault;
@@ -189,7 +189,7 @@ class Launch {
   Fault find_undefined_read_that_matters(std::vector<Contents> result) {
     const std::map<int, Fault> reads = checker.undefined_reads;
     if (reads.empty()) return {};
-    // Of many blocks that made the same accesses, one answers for all.
+    // To save time, only one of the blocks that made the same accesses runs again.
     if (long(scheduler.distinct_blocks().size()) * 2 < sizes_.grid[0] * sizes_.grid[1] * sizes_.grid[2]) {
       chosen_blocks_ = scheduler.distinct_blocks();
       run({});
@@ -197,7 +197,7 @@ class Launch {
     }
     for (uint8_t value : {0x00, 0x7b}) {
       if (reproduces(result, {value})) continue;
-      // Blame the array whose poison alone brings the first result back.
+      // The array to blame is the one that brings the first result back when it alone holds NaNs again.
       for (const auto& [slot, fault] : reads)
         if (reproduces(result, {value, slot})) return fault;
       return reads.rbegin()->second;

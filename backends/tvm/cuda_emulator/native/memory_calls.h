@@ -6,7 +6,7 @@
 namespace emu {
 
 // TVM ends a shared-memory reduction with volatile accesses and no barrier, and relies on the lanes
-// of a warp running in step. So they do here.
+// of a warp running in step. So the emulator keeps the lanes in step at each volatile access.
 inline void check_volatile(char* address, size_t size, Access access, const void* site) {
   converge(WarpOp::kVolatileAccess, site);
   checker.check(address, size, access);

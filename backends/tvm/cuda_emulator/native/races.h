@@ -1,5 +1,5 @@
 // Finds accesses to one location by two threads, with no synchronisation between them, whose order
-// matters. A store of the value that is already there matters to nobody.
+// matters. Storing the value that is already there is no race.
 #pragma once
 #include <vector>
 
@@ -32,7 +32,7 @@ class AccessHistory {
     return {};
   }
 
-  // What a change of these bytes by the running thread would race with. Nothing is recorded.
+  // Returns the access that a change of these bytes by the running thread would race with. It records nothing.
   Conflict would_change(size_t offset, size_t size) {
     auto [cell, end] = cells(offset, size);
     for (; cell != end; ++cell)

@@ -99,7 +99,7 @@ class EmulatedDevice final : public tvm::runtime::DeviceAPI {
   }
 
  private:
-  // Returns where the bytes really are and, for device memory, their flags.
+  // Returns where the bytes are really kept and, for device memory, the flags that say which were written.
   static std::pair<uint8_t*, uint8_t*> resolve(const uint8_t* address, size_t size, DLDevice device) {
     if (device.device_type != kDLCUDA) return {const_cast<uint8_t*>(address), nullptr};
     Allocation* allocation = memory.find(address);
@@ -110,8 +110,8 @@ class EmulatedDevice final : public tvm::runtime::DeviceAPI {
   }
 };
 
-// Each number as it is, and each pointer as: the address of its allocation, its offset from there, and the
-// allocation's bytes and their written flags.
+// Copies a launch's arguments for an observer. A number stays as it is. A pointer becomes the address of
+// its allocation, its offset from there, the allocation's bytes, and the flags that say which were written.
 ffi::Array<ffi::Any> snapshot(const Kernel& kernel, const std::vector<Argument>& arguments) {
   ffi::Array<ffi::Any> values;
   for (size_t i = 0; i < arguments.size(); ++i) {
@@ -236,13 +236,14 @@ void install() {
   ffi::Function::SetGlobal(name, ffi::Function::FromPacked(alloc_tensor), true);
 }
 
-// Returns the previous setting.
+// Sets whether a fault waits for take_fault() instead of being thrown. Returns the previous setting.
 bool defer_faults(bool defer) {
   Lock lock(mutex);
   return std::exchange(deferring, defer);
 }
 
-// Returns kind, detail, kernel name, kernel source, the six launch sizes and the two lines; or nothing.
+// Clears the pending fault, and returns its kind, detail, kernel name, kernel source, six launch sizes and
+// two line numbers. The array is empty if there is no fault.
 ffi::Array<ffi::Any> take_fault() {
   Lock lock(mutex);
   Report report = take_report();

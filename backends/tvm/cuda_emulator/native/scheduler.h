@@ -24,7 +24,7 @@ __attribute__((visibility("default"))) Dim3 stridewise_thread_index, stridewise_
 }
 
 // Who made an access, when and where. The clock ticks at each new block and each synchronisation.
-// It is packed, since each element of an array has five of them.
+// The fields are packed, since each element of an array has five stamps.
 struct Stamp {
   uint32_t time;  // 0: there was no such access
   uint32_t thread : 10, atomic : 1, line : 21;
@@ -39,7 +39,7 @@ struct ThreadName { char text[96]; };
 // longjmp costs more than the little that a thread does between two shuffles.
 using JumpTarget = void* [5];
 
-// It may not share a function with a __builtin_setjmp.
+// This is never inlined, since g++ forbids __builtin_longjmp and __builtin_setjmp in one function.
 [[noreturn]] __attribute__((noinline)) inline void jump_to(JumpTarget target) { __builtin_longjmp(target, 1); }
 
 // A stack to run a thread on. A thread that never waits hands it straight to the next, so a kernel
@@ -51,10 +51,11 @@ struct Fiber {
   JumpTarget start, resume;
 };
 
-// What the lanes of a warp meet for. The four shuffles come first, numbered as emu_shuffle_mode.
+// The operations at which the lanes of a warp wait for each other.
+// The four shuffles come first, numbered as emu_shuffle_mode.
 enum class WarpOp { kShuffle, kShuffleUp, kShuffleDown, kShuffleXor, kSyncWarp, kActiveMask, kVolatileAccess };
 
-// CUDA promises this of __syncwarp alone. TVM relies on it for volatile accesses too.
+// CUDA promises only that __syncwarp orders memory, but TVM relies on volatile accesses doing so too.
 inline bool orders_memory(WarpOp op) { return op == WarpOp::kSyncWarp || op == WarpOp::kVolatileAccess; }
 
 struct Thread {
@@ -99,7 +100,7 @@ class Scheduler {
 
   // Adds something that the running thread does to a hash of its block's path through the kernel.
   void extend_path(uint64_t step) { path_ = (path_ ^ path_ >> 29 ^ step << 10 ^ current_) * 0x9e3779b97f4a7c15 + 1; }
-  // Of the last run, the first block to take each path.
+  // Returns the first block that took each path through the kernel in the last run.
   const std::vector<uint64_t>& distinct_blocks() const { return distinct_blocks_; }
 
   bool in_kernel() const { return in_kernel_; }
@@ -207,8 +208,9 @@ class Scheduler {
     return a.state == b.state && a.op == b.op && a.mask == b.mask;
   }
 
-  // Unoptimised code is laid out in source order. A site above the last barrier is reached only by
-  // going round a loop that all threads must go round, so the difference wraps to make it the latest.
+  // How far a thread has come since the last barrier, going by its code address: unoptimised code is laid
+  // out in source order. An address before that barrier is reached only in the next turn of a loop, so the
+  // unsigned difference wraps around and rightly counts as furthest.
   uintptr_t progress(const Thread& waiting) const { return uintptr_t(waiting.site) - uintptr_t(barrier_site_); }
 
   bool meet(int first, uint32_t group, WarpOp op) {
@@ -227,7 +229,7 @@ class Scheduler {
     return true;
   }
 
-  // Returns false when the block has finished, or never can.
+  // Lets the threads pass the barrier at which they wait. Returns false if the block has ended or is stuck.
   bool release_barrier() {
     int leader = -1;
     for (int i = 0; i < thread_count_; ++i) {
@@ -271,7 +273,7 @@ class Scheduler {
     fibers_.push_back(new Fiber{int(fibers_.size()), static_cast<char*>(stack), {}, {}});
     ucontext_t context;
     getcontext(&context);
-    // Staggered, or the tops of all stacks would compete for the same few cache sets.
+    // The stack sizes differ, or the tops of all stacks would compete for the same few cache sets.
     context.uc_stack = {stack, 0, Fiber::kStackSize - fibers_.size() % 251 * 320};
     instance_ = this;
     makecontext(&context, fiber_main, 0);

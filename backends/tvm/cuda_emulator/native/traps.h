@@ -11,7 +11,7 @@ namespace emu {
 // Handles one signal, and passes on what is not the emulator's to the handler that it displaced.
 template <int Signal, bool (*Recover)(siginfo_t*, ucontext_t*)> class Trap {
  public:
-  // Called again and again, since others (Python's faulthandler) may have taken the signal since.
+  // Installs the handler. It is called repeatedly, since others, such as Python's faulthandler, may replace it.
   static void arm() {
     struct sigaction ours {}, found;
     ours.sa_sigaction = handle, ours.sa_flags = SA_SIGINFO | SA_ONSTACK;
