@@ -31,7 +31,10 @@ def conv2d_transpose(
     tile_in,
     tile_out,
 ):
-    """A block makes tile_y by tile_x pixels of tile_out channels, from tile_in input channels at a time."""
+    """Return the TIR kernel for these shapes, attributes and tile sizes.
+
+    A block computes tile_y by tile_x pixels of tile_out channels, from tile_in input channels at a time.
+    """
     batch, channels, height, width = input
     _, outputs, taps_y, taps_x = weight  # `inputs` and `outputs` count the channels of one group
     inputs = channels // groups
@@ -130,7 +133,7 @@ def divide(a, b):
 
 
 def unravel(position, *extents):
-    """The indices of a position in an array of any length, whose further axes have these extents."""
+    """Turn a flat position into indices, given the extents of all axes but the first."""
     inner = [position // math.prod(extents[axis + 1 :]) % extent for axis, extent in enumerate(extents)]
     return (position // math.prod(extents), *inner)
 

@@ -21,7 +21,7 @@ class NumpyWindows(Backend):
         return Environment("cpu", {"numpy": np.__version__})
 
     def unsupported(self, case: Case) -> str | None:
-        """Decided from the Case alone. An exception in `run` is always a failure."""
+        """Return why this backend cannot run the Case, or None. An exception in `run` is always a failure."""
         if [step.op for step in case.steps] != ["unfold"]:
             return "it has only unfold"
         return None

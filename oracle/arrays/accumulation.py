@@ -1,4 +1,4 @@
-"""The precision of sums: accumulate in the widest type, then round or wrap once."""
+"""Keeps sums precise: they are accumulated in the widest dtype, and rounded or wrapped once at the end."""
 
 from typing import Any
 
@@ -28,12 +28,12 @@ def accumulator(dtype: DType) -> DType:
 
 
 def widen(array: Array) -> Array:
-    """The same values in the accumulator's type, C-contiguous. The result may be `array` itself."""
+    """Convert to int64, float64 or complex128 for summing. The result is contiguous, and may be `array`."""
     return array.astype(accumulator(array.dtype), order="C", copy=False)
 
 
 def narrow(total: Array, dtype: DType) -> Array:
-    """Round or wrap to `dtype`, C-contiguous. The result may be `total` itself."""
+    """Round or wrap a wide sum to `dtype`. The result is contiguous, and may be `total` itself."""
     if _is_bfloat16(dtype) and total.dtype == np.float64:
         total = _float32_rounded_to_odd(total)
     return total.astype(dtype, order="C", copy=False)

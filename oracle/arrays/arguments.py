@@ -1,4 +1,4 @@
-"""Reading the array functions' arguments, and collecting every rule that they break."""
+"""Reads the arguments of the oracle's array functions, and collects every validity rule that they break."""
 
 import operator
 from collections.abc import Sequence
@@ -40,14 +40,14 @@ def is_sequence(value: object) -> TypeGuard[Sequence[Any]]:
 class Checks:
     """Reads the arguments of one call and notes the rules that they break, which `finish` then raises.
 
-    A reader returns None, or an empty tuple, for an argument that it cannot read. Callers skip the rules
+    A method returns None, or an empty tuple, for an argument that it cannot read. Callers skip the rules
     that depend on such an argument, or on one that broke a rule, so that one mistake cites one rule.
     """
 
     def __init__(self, types: Rule, *, broadcast: bool = False) -> None:
-        """`types` is the rule that a wrong type breaks. With `broadcast`, one entry serves for every axis."""
+        """`types` is the rule to cite for a wrong type. With `broadcast`, a 1-tuple serves every axis."""
         self._types = types
-        self.rules = type(types)  # those that several operations have are looked up here, by name
+        self.rules = type(types)  # rules that several operations share are looked up here, by name
         self._broadcast = broadcast
         self._broken: dict[Rule, dict[str, object]] = {}
         self._unspecified: list[str] = []
@@ -58,7 +58,7 @@ class Checks:
         return bool(holds)
 
     def specified(self, corner: str, holds: object, **values: object) -> bool:
-        """Like `require`, but PyTorch sometimes accepts the call, so it is undefined and not invalid."""
+        """Mark the call as undefined unless the condition holds: PyTorch only sometimes refuses it."""
         if not holds:
             self._unspecified.append(f"{corner}; got {', '.join(f'{k}={v}' for k, v in values.items())}")
         return bool(holds)
@@ -91,7 +91,7 @@ class Checks:
         return None
 
     def rank(self, **sizes: object) -> int:
-        """The length of the first sequence among `sizes`, else 2; 0 if there is no such operation."""
+        """Return the number of spatial axes: the length of the first sequence, else 2; 0 if not 1 to 3."""
         rank = next((len(size) for size in sizes.values() if is_sequence(size)), 2)
         if 1 <= rank <= MAX_RANK:
             return rank
@@ -136,7 +136,7 @@ class Checks:
         )
 
     def image(self, shape: Ints | None, rank: int) -> Ints:
-        """The spatial extents of a channels-first shape, with or without a batch axis."""
+        """Check the shape of a channels-first image, batched or not, and return its spatial extents."""
         if shape is None or not rank:
             return ()
         if not self.require(
@@ -147,7 +147,7 @@ class Checks:
         return () if 0 in shape[-rank:] else shape[-rank:]
 
     def fits(self, rule: Rule, window: Window, extents: Ints) -> bool:
-        """Whether the dilated kernel is known to fit into the padded extents."""
+        """Check that the dilated kernel fits into the padded image. False also if an argument was bad."""
         if not (extents and window.kernel and window.dilation and window.padding):
             return False
         spans, padded = window.spans(), window.padded(extents)

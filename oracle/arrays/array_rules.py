@@ -1,4 +1,4 @@
-"""The rules and the array functions of all modules, gathered for the specification and the interpreter."""
+"""Lists this package's validity rules, for the specification, and its functions, for the interpreter."""
 
 from collections.abc import Callable
 

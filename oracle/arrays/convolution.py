@@ -182,25 +182,25 @@ def conv_transpose_backward(
 
 
 def _weight_matrices(call: Convolution) -> Array:
-    """(groups, weight.shape[0] / groups, weight.shape[1] * taps)."""
+    """Return the weight as one matrix per group: (groups, shape[0] / groups, shape[1] * kernel elements)."""
     return widen(call.weight).reshape(call.groups, len(call.weight) // call.groups, -1)
 
 
 def _tap_matrices(call: Convolution) -> Array:
-    """(*kernel, groups, weight.shape[1], weight.shape[0] / groups)."""
+    """Return the weight as a matrix per kernel element and group: (*kernel, groups, out, in channels)."""
     grouped = call.weight.reshape(call.groups, -1, *call.weight.shape[1:])
     return widen(grouped.transpose(*range(3, grouped.ndim), 0, 2, 1))
 
 
 def _by_group(image: Array, call: Convolution) -> Array:
-    """(N, groups, channels / groups, elements), with N = 1 for an unbatched image."""
+    """Reshape an image to (N, groups, channels / groups, pixels), with N = 1 if it is unbatched."""
     rank = len(call.window.kernel)
     channels, *extents = image.shape[-rank - 1 :]
     return image.reshape(-1, call.groups, channels // call.groups, math.prod(extents))
 
 
 def _columns(image: Array, call: Convolution, positions: Ints) -> Array:
-    """The unfolded image: (N, groups, weight.shape[1] * taps, positions)."""
+    """Unfold an image into one column per window: (N, groups, channels * kernel elements, windows)."""
     rows = math.prod(call.weight.shape[1:])
     return patches(image, call.window, positions).reshape(-1, call.groups, rows, math.prod(positions))
 

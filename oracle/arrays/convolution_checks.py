@@ -1,4 +1,4 @@
-"""The checks that conv and conv_transpose share, and the calls that PyTorch leaves open."""
+"""The checks that conv and conv_transpose share, and the calls whose outcome PyTorch leaves undefined."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ UNSPECIFIED: tuple[str, ...] = (ZERO_EXTENT, EMPTY_BATCH, ZERO_CHANNELS, ZERO_DI
 
 
 class Convolution(NamedTuple):
-    """A valid call."""
+    """The checked arguments of a valid convolution, and the shape of its result."""
 
     input: Array
     weight: Array
@@ -72,7 +72,10 @@ class Call:
         )
 
     def require_of_kernel(self, rule: Rule, holds: object, **values: object) -> bool:
-        """Require what only PyTorch's kernels check. No kernel runs on an input without elements."""
+        """Check a rule that only PyTorch's kernels enforce.
+
+        No kernel runs on an empty input, so breaking the rule there is undefined instead of invalid.
+        """
         if self.skips_kernel:
             return self.checks.specified(EMPTY_BATCH, holds, **values)
         return self.checks.require(rule, holds, **values)

@@ -17,22 +17,22 @@ def modelled_dtype(dtype: Any) -> str:
 
 
 def is_torch_tensor(value: object) -> bool:
-    """Is it a torch tensor that has a storage, as sparse ones do not?"""
+    """Is the value a torch tensor that has a storage, as sparse ones do not?"""
     return hasattr(type(value), "untyped_storage") and str(getattr(value, "layout", "")) == "torch.strided"
 
 
 def is_negated(value: object) -> bool:
-    """Is it a torch tensor that shows the negatives of what its storage holds, as `z.conj().imag` does?"""
+    """Is the value a torch tensor whose elements are the negatives of those stored, like `z.conj().imag`?"""
     return is_torch_tensor(value) and bool(value.is_neg())  # type: ignore[attr-defined]
 
 
 def as_array(data: Any) -> Array:
-    """np.asarray, also for torch tensors that are bfloat16, require gradients, or are lazily negated."""
+    """Convert to a NumPy array, even a torch tensor that is bfloat16, needs grad, or is lazily negated."""
     return np.asarray(-stored_array(data)) if is_negated(data) else stored_array(data)
 
 
 def stored_array(data: Any) -> Array:
-    """Like `as_array`, but a lazy negation is not applied.
+    """Return a NumPy view of the values in a tensor's memory, without applying a lazy negation.
 
     The array's base is the tensor's whole storage. It is valid for as long as the tensor lives.
     """

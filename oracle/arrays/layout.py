@@ -34,7 +34,7 @@ def layout_transform(input: ArrayLike, src: str, dst: str, pad_value: float = 0)
         from NCHW to NCHW4c: result[n, c // 4, h, w, c % 4] = input[n, c, h, w]
 
     A last block that is not full is filled with `pad_value`. Removing a block keeps that padding, since
-    the layout does not record the first extent.
+    the layout does not record the original extent.
     """
     array, source, target, fill = _check_layouts(input, src, dst, pad_value)
     names = [axis.name for axis in target if axis.factor is None]
@@ -100,7 +100,7 @@ def _parse(checks: Checks, name: str, text: str) -> Layout:
 
 @np.errstate(all="ignore")
 def _as_element(value: Array, dtype: DType) -> Array | None:
-    """`value` as a scalar of `dtype`. Floats may be rounded; integers must be held exactly."""
+    """Return `value` as a scalar of `dtype`, or None if it does not fit. Only floats may be rounded."""
     if value.ndim or (value.dtype.kind == "c" and dtype.kind != "c"):
         return None
     element = narrow(value.reshape(1), dtype).reshape(())

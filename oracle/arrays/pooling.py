@@ -112,7 +112,10 @@ def _reduce_windows(
 
 
 def _window_sizes(window: Window, positions: Ints, extents: Ints, include_padding: bool) -> list[Ints]:
-    """On each axis, how many elements each window counts. What ceil_mode adds past the padding does not."""
+    """Return, for each axis, the size of each window that an average pool divides by.
+
+    The part of a window that ceil_mode lets hang over the padding never counts.
+    """
     sizes = []
     for count, n, kernel, stride, _, (before, after) in zip(positions, extents, *window, strict=True):
         low, high = (-before, n + after) if include_padding else (0, n)
@@ -133,7 +136,7 @@ def _positions(window: Window, extents: Ints, ceil_mode: bool) -> Ints:
 def _check_pool(
     input: Any, kernel_size: Any, stride: Any, padding: Any, dilation: Any, **flags: Any
 ) -> tuple[Array, Window, Ints]:
-    """The image, the window, and its number of positions on each axis."""
+    """Check a pool's arguments. Return the image, the window, and the number of windows on each axis."""
     ceil_mode, average = flags["ceil_mode"], "count_include_pad" in flags
     checks = Checks(PoolRule.TYPES, broadcast=True)
     image = checks.array("input", input)

@@ -1,6 +1,7 @@
 """A window that slides over the last axes of an array.
 
-On each axis, tap `k` of the window at position `p` lies on element `p * stride + k * dilation - before`.
+A tap is one element of the kernel. On each axis, tap `k` of the window at position `p` lies on element
+`p * stride + k * dilation - before`, where `before` is the padding at the start.
 Every windowed operation reads or writes through this one relation.
 """
 
@@ -37,13 +38,13 @@ class Window(NamedTuple):
         return tuple([before + n + after for n, (before, after) in zip(extents, self.padding, strict=True)])
 
     def positions(self, extents: Ints) -> Ints:
-        """How often the window fits into each padded axis; 0 or less where it does not."""
+        """Return how many positions the window has on each padded axis; 0 or less if it does not fit."""
         axes = zip(extents, *self, strict=True)
         return tuple([(n + sum(pad) - d * (k - 1) - 1) // s + 1 for n, k, s, d, pad in axes])
 
 
 def patches(image: Array, window: Window, positions: Ints) -> Array:
-    """A view (..., *kernel, *positions) of a zero-padded copy of `image`."""
+    """Return all windows of the zero-padded image, as a view of the shape (..., *kernel, *positions)."""
     rank = len(positions)
     leading, extents = image.shape[:-rank], image.shape[-rank:]
     shape = leading + window.padded(extents)
@@ -60,14 +61,17 @@ def patches(image: Array, window: Window, positions: Ints) -> Array:
 
 
 def taps(window: Window, positions: Ints, extents: Ints) -> Iterator[Tap]:
-    """Each tap, the positions at which it lies inside the image, and the elements on which it then lies."""
+    """Yield each kernel element (tap) with two indices: the windows in which it is inside the image, and
+    the elements of the image that it then touches.
+    """
     return _combine(_taps_by_axis(window, positions, extents))
 
 
 def phases(window: Window, positions: Ints, extents: Ints) -> Iterator[tuple[Index, Iterator[Tap]]]:
-    """`taps`, grouped by phase: a slice of every stride-th element, which no tap leaves as the window slides.
+    """Yield the kernel elements (taps) in groups that touch the same phase of the image.
 
-    A tap's elements are counted within its phase, where they are adjacent.
+    A phase is a slice of every stride-th element, and a tap stays in one as the window slides. The elements
+    that a tap touches are indexed within its phase, where they are adjacent.
     """
     by_axis = []
     for stride, axis_taps in zip(window.stride, _taps_by_axis(window, positions, extents), strict=True):
@@ -107,7 +111,7 @@ def _taps_by_axis(window: Window, positions: Ints, extents: Ints) -> list[list[_
 
 
 def _taps_inside(kernel: int, dilation: int, starts: range, extent: int) -> Iterator[int]:
-    """The taps that lie inside the image for some start of the window, without a visit to the others."""
+    """Yield the kernel elements that lie inside the image in some window, without looping over the rest."""
     unseen = 0
     for start in reversed(starts):
         stop = min(kernel, -((start - extent) // dilation))
