@@ -73,7 +73,8 @@ class Rewrite:
         with ExitStack() as undo:
             for function in functions:
                 old = function.__code__
-                if old.co_filename == self.file and self._is_in(old):
+                # Python may keep a function for a script's own top level, which has no counterpart.
+                if old.co_filename == self.file and old.co_name != "<module>" and self._is_in(old):
                     undo.callback(setattr, function, "__code__", old)
                     function.__code__ = changed[old.co_name, old.co_firstlineno]
                     if "torch" not in function.__globals__:
