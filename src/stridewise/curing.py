@@ -5,6 +5,7 @@ import hashlib
 import inspect
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
@@ -67,7 +68,8 @@ def _on(cure: Patch) -> Iterator[None]:
     with _lock:
         count, stack = _users.get(cure, (0, ExitStack()))
         if not count:
-            stack.enter_context(cure())
+            with warnings.catch_warnings(action="ignore"):  # that a kernel is being overridden
+                stack.enter_context(cure())
         _users[cure] = count + 1, stack
     try:
         yield
