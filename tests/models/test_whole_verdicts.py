@@ -322,3 +322,11 @@ def test_state_that_only_eager_adds_is_named():
 
     with pytest.warns(ModelWarning, match="model.linear.last: eager adds them"):
         check(with_linear(remembering), tools.Wrapping(lambda module: lambda x: x + 1))
+
+
+def test_sizes_that_a_model_works_out_in_floats_are_not_moved():
+    def padded(linear, x):
+        frames = torch.ceil((torch.tensor(len(x)) - 4) / 2 + 1)
+        return linear(x)[: frames.long()]
+
+    check(with_linear(padded), tools.InFloat64())

@@ -97,9 +97,9 @@ class _Comparer:
         while True:
             allowance = reference.allowance(key) if has_value else torch.zeros_like(apart)
             wrong = apart > allowance
-            if not wrong.any() or reference.is_unstable(key) or not reference.widen():
+            if not wrong.any() or not reference.widen():
                 break
-        if reference.is_unstable(key):
+        if wrong.any() and reference.is_unstable(key) and not (has_value and reference.is_measured(key)):
             self._skip(key, "rounding can change their shape")
         elif not wrong.any():
             self._note_weakness(key, expected, apart, allowance)

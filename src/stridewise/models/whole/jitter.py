@@ -56,6 +56,19 @@ def _holds_small_whole_numbers(value: Any) -> bool:
     return first.is_integer() and bool(((value == value.round()) & (value.abs() <= limit)).all())
 
 
+def _is_exact_on_scalars(name: str, operator: Any, args: Any, kwargs: Any) -> bool:
+    """Is it arithmetic on single numbers that needs no rounding? Models work out sizes and paddings so."""
+    if name not in ("add", "sub", "rsub", "mul", "div") or operator._schema.is_mutable:
+        return False
+    if any(each.dim() or each.is_complex() for each in tensors_in(args)):
+        return False
+    if name == "div" and not all(map(_holds_small_whole_numbers, args)):  # it may become a product
+        return False
+    in_float64 = tree_map_only(torch.Tensor, torch.Tensor.double, args)
+    result = operator(*args, **kwargs)
+    return bool(result.dtype != torch.float64 and result.double() == operator(*in_float64, **kwargs))
+
+
 def _terms(name: str, operands: list[Tensor], result: Tensor) -> int:
     """About how many terms the operator adds up for one element of its result."""
     operands = list(filter(is_plain, operands))
@@ -134,6 +147,8 @@ class Jitter(OperatorMode):
                 if is_plain(result)
                 else result
             )
+        if _is_exact_on_scalars(name, operator, args, kwargs):
+            return operator(*args, **kwargs)
         return self._computed(name, operator, args, kwargs)
 
     def _computed(self, name: str, operator: Any, args: Any, kwargs: Any) -> Any:

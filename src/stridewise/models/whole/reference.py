@@ -72,8 +72,8 @@ class Reference:
     def __init__(self, subject: Subject, plan: Plan, run: Run) -> None:
         self.subject, self.plan, self.run = subject, plan, run
         self._spreads: dict[Key, Tensor] = {}
-        self._unstable: set[Key] = set()  # their shape, or whether they exist, depends on rounding
-        self._measured: set[Key] = set()  # some jittered run got as far as these
+        self._unstable: set[Key] = set()
+        self._measured: set[Key] = set()
         self._jittered_runs = 0
 
     @cached_property
@@ -101,27 +101,30 @@ class Reference:
         run = Run(Draws(self.subject.seed))
         with suppress(Exception):  # a model may check that its numbers are exact; earlier calls still count
             eager_run(self.subject, self.plan, jitter.applied, run)
-        self._measured.update(run.readings)
         for key, reading in self.run.readings.items():
-            other = run.readings.get(key)
-            if other is None or other.value is None or reading.value is None:
-                if key.call < run.call and (other is None or other.value is not reading.value):
-                    self._unstable.add(key)
-            elif other.value is not reading.value:
-                self._add_spread(key, as_tensor(reading.value), as_tensor(other.value), abs(amplitude))
+            if key in run.readings:
+                self._add_spread(key, reading.value, run.readings[key].value, abs(amplitude))
+            elif key.call < run.call:
+                self._unstable.add(key)
         return True
 
-    def _add_spread(self, key: Key, expected: Tensor, jittered: Tensor, amplitude: float) -> None:
-        if expected.shape != jittered.shape:
+    def _add_spread(self, key: Key, expected: Any, jittered: Any, amplitude: float) -> None:
+        if expected is jittered:
+            self._measured.add(key)
+        elif expected is None or jittered is None or as_tensor(expected).shape != as_tensor(jittered).shape:
             self._unstable.add(key)
-        elif not torch.equal(expected, jittered):
-            spread = distance(expected, jittered) / amplitude
-            self._spreads[key] = torch.maximum(spread, self._spreads[key]) if key in self._spreads else spread
+        else:
+            self._measured.add(key)
+            spread = distance(as_tensor(expected), as_tensor(jittered)) / amplitude
+            if spread.any():
+                self._spreads[key] = torch.maximum(spread, self._spreads.get(key, spread))
 
     def is_unstable(self, key: Key) -> bool:
+        """Has some jittered run given this tensor another shape, or left it out?"""
         return key in self._unstable
 
     def is_measured(self, key: Key) -> bool:
+        """Has some jittered run given a tensor from which its spread could be taken?"""
         return key in self._measured
 
     def allowance(self, key: Key) -> Tensor:
