@@ -1,4 +1,4 @@
-"""Known defects between torch.onnx.export and ONNX Runtime."""
+"""The known defects of torch.onnx.export, of its optimizer and of ONNX Runtime."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -13,8 +13,8 @@ _OWN = tuple(
     for topic in (windows, views, kernels, optimizer)
     for defect in read_entries(Path(str(topic.__file__)).with_suffix(".toml"), topic)
 )
-# The defects of torch.export that show here, each with ours that hide it. Its others need gradients, strided
-# arguments, a call of the exported module or an operator that has no translation.
+# The defects of torch.export that show on this backend, each with the defects that must be cured to reach it.
+# The others need gradients, strided arguments, a call of the exported module or an untranslated operator.
 _FROM_EXPORT = {
     "A1": ["A334"],
     "A10": [],
@@ -37,8 +37,8 @@ def _inherited(defect: KnownDefect) -> KnownDefect:
         pinned = [case for case in defect.pinned_cases() if not views.needs_a_missing_view(case)]
         defect = replace(defect, symptoms=symptoms, pinned=pinned)
     if defect.id == "A85":
-        # Behind its refusals there is often another one, of a dtype view or of Where on bools. To be excused
-        # then, they need a signature. A dtype view of the widened int32 has twice as many elements.
+        # Once cured, such a Case is often refused again, for a dtype view or for Where on bools. It is then
+        # excused only if A85 has a signature. A dtype view of the widened int32 has twice as many elements.
         widened = Symptom("RuntimeError", r"expand: attempting to expand a dimension of length \d+ -> ")
         defect = replace(defect, symptoms=[*defect.symptoms, widened], applies=defect.worth_trying)
     return replace(

@@ -1,4 +1,4 @@
-"""Cures and conditions for kernels.toml."""
+"""Patches that work around known defects of ONNX Runtime's kernels, and conditions for meeting them."""
 
 import math
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ _WITHOUT_KERNEL = {
 def pad_the_output_afterwards(
     translate: Original, op: Any, x: Any, weight: Any, bias: Any, *rest: Any
 ) -> Any:
-    """Where output_padding reaches the stride, computes all of the result, and then pads or crops it."""
+    """Exports a conv-transpose whose output_padding reaches its stride as an unpadded one and then a Pad."""
     stride, padding, dilation, transposed, output_padding, groups = rest
     if not transposed or all(extra < step for extra, step in zip(output_padding, stride, strict=True)):
         return translate(x, weight, bias, *rest)

@@ -1,4 +1,4 @@
-"""Cures for optimizer.toml."""
+"""Patches that repair known defects of ONNX Script's graph optimizer."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ def _names_all_rows_in_order(data: Any, indices: Any) -> bool:
 def keep_scatters_that_reduce(
     rewrite: Original, rule: Any, model: Any, graph: Any, node: Any, **options: Any
 ) -> Any:
-    """Does not replace a ScatterND of all rows in order by its updates, if it combines them with the old."""
+    """Keeps the optimizer from replacing a ScatterND by its updates, if it combines them with old values."""
     reduces = node.op_type == "ScatterND" and node.attributes.get_string("reduction", "none") != "none"
     if reduces and rule.name == "ScatterAllStatic" and _names_all_rows_in_order(*node.inputs[:2]):
         return None
@@ -30,7 +30,7 @@ def keep_scatters_that_reduce(
 def name_new_constants_apart(
     rewrite: Original, rule: Any, model: Any, graph: Any, node: Any, **options: Any
 ) -> Any:
-    """Gives each constant that a rule adds a name which the graph does not have yet."""
+    """Gives each constant that an optimizer rule adds a name which the graph does not have yet."""
     replacement = rewrite(rule, model, graph, node, **options)
     for constant in replacement.new_initializers if replacement else ():
         while constant.name in graph.initializers:

@@ -1,4 +1,4 @@
-"""Makes cures that change how torch.onnx.export translates or decomposes one ATen operator."""
+"""Decorators for patches that change how torch.onnx.export translates or decomposes an ATen operator."""
 
 import functools
 from collections.abc import Callable
@@ -22,9 +22,10 @@ def cast(op: Any, x: Any, dtype: Any) -> Any:
 
 
 def translating(*operators: str) -> Callable[[Original], Patch]:
-    """Makes a Patch from a function, which then translates these operators, such as "aten.copy.default".
+    """Decorate a function to make a patch under which it translates these ATen operators to ONNX.
 
-    It gets the original translation, ONNX Script's operators, and the arguments of the ATen operator.
+    The operators are named like "aten.copy.default". The function gets the original translation, ONNX
+    Script's operators, and the arguments of the ATen operator.
     """
 
     def decorate(translation: Original) -> Patch:
@@ -42,7 +43,7 @@ def translating(*operators: str) -> Callable[[Original], Patch]:
 
 
 def decomposing(*operators: str) -> Callable[[Original], Patch]:
-    """Makes a Patch from a function on torch tensors, into which these operators are then decomposed."""
+    """Decorate a function on torch tensors to make a patch under which it decomposes these ATen operators."""
 
     def decorate(decomposition: Original) -> Patch:
         @wrapping(f"{_EXPORTER}._decomp:create_onnx_friendly_decomposition_table")

@@ -1,4 +1,4 @@
-"""Cures and conditions for views.toml."""
+"""Patches for known defects in exporting views and indexing to ONNX, and conditions for meeting them."""
 
 from typing import Any
 
@@ -21,14 +21,14 @@ from stridewise.case import Case, Ref
 
 @translating("aten.copy.default")
 def broadcast_the_source(translate: Original, op: Any, x: Any, source: Any, *rest: Any) -> Any:
-    """Expands the copy of a source that has another shape than its destination, or is a number."""
+    """Makes the exported `copy` broadcast its source to the shape of its destination."""
     copy = translate(x, source, *rest)
     return copy if getattr(source, "shape", None) == x.shape else op.Expand(copy, op.Shape(x))
 
 
 @translating("aten.squeeze.dim")
 def squeeze_only_axes_of_size_one(translate: Original, op: Any, x: Any, dim: int) -> Any:
-    """Leaves the tensor as it is if the axis has another size."""
+    """Makes the exported `squeeze` leave an axis alone if its size is not 1, as PyTorch does."""
     if len(x.shape) > 0 and x.shape[dim] != 1:
         return op.Identity(x)
     return translate(x, dim)
@@ -36,7 +36,7 @@ def squeeze_only_axes_of_size_one(translate: Original, op: Any, x: Any, dim: int
 
 @translating("aten.diagonal.default")
 def gather_what_the_sum_spoils(translate: Original, op: Any, x: Any, *which: int, **options: int) -> Any:
-    """Where the sum is NaN or zero, takes the element itself. The translation says at which position."""
+    """Gathers the elements of a diagonal that come out NaN or zero, which the exporter's sum may spoil."""
     summed = translate(x, *which, **options)
     if not x.dtype.is_floating_point() or 0 in x.shape:
         return summed
@@ -48,7 +48,7 @@ def gather_what_the_sum_spoils(translate: Original, op: Any, x: Any, *which: int
 
 @translating("aten.diagonal.default")
 def sum_small_integers_as_int32(translate: Original, op: Any, x: Any, *which: int, **options: int) -> Any:
-    """Widens integers of one or two bytes, and narrows their diagonal again."""
+    """Exports the diagonal of 8-bit and 16-bit integers by way of int32."""
     if x.dtype.name not in ("INT8", "UINT8", "INT16"):
         return translate(x, *which, **options)
     return op.Cast(translate(cast(op, x, x.dtype.INT32), *which, **options), to=x.dtype)
@@ -56,7 +56,7 @@ def sum_small_integers_as_int32(translate: Original, op: Any, x: Any, *which: in
 
 @decomposing("aten.diagonal_scatter.default")
 def scatter_the_diagonal_by_index(x: Any, source: Any, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
-    """Decomposes diagonal_scatter into index_put, which writes to no tensor."""
+    """Decomposes diagonal_scatter into index_put, which needs no in-place write."""
     import torch
 
     steps = torch.arange(source.shape[-1])
@@ -86,7 +86,7 @@ def read_by_int64_indices(*call: Any, **options: Any) -> Any:
 def cut_the_source_to_the_index(
     translate: Original, op: Any, x: Any, dim: int, index: Any, source: Any
 ) -> Any:
-    """Scatters only the corner of the source that has the shape of the index."""
+    """Crops a scatter's source to the shape of its index before it is exported."""
     if not len(index.shape) or not len(source.shape) or source.shape == index.shape:
         return translate(x, dim, index, source)
     corner = op.Slice(source, [0] * len(index.shape), op.Shape(index))
@@ -94,7 +94,7 @@ def cut_the_source_to_the_index(
 
 
 def squeezes_a_longer_axis(case: Case) -> bool:
-    """Does a squeeze name more axes than it drops?"""
+    """Does the Case ask squeeze to drop an axis whose size is not 1?"""
     for event in history(case):
         step, shape = event.step, event.input.shape
         names_axes = step.op in ("squeeze", "squeeze_") and shape and step["dim"] is not None
@@ -104,7 +104,7 @@ def squeezes_a_longer_axis(case: Case) -> bool:
 
 
 def needs_a_missing_view(case: Case) -> bool:
-    """Does it take a dtype view, or write while it uses as_strided? An input may need either."""
+    """Does the Case need a dtype view, or as_strided beside a write, in its steps or to make an input?"""
     retypes = case.mixes_dtypes or any(step.op == "view_dtype" for step in case.steps)
     restrides = cuts_with_as_strided(case) or any(
         step.op in ("as_strided", "as_strided_", "resize_") for step in case.steps

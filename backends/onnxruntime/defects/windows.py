@@ -1,4 +1,4 @@
-"""Cures and conditions for windows.toml."""
+"""Patches for known defects in exporting unfold and fold to ONNX, and conditions for meeting them."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from stridewise.case import Case
 
 @translating("aten.im2col.default")
 def unfold_a_batch_of_one(translate: Original, op: Any, x: Any, *window: Any) -> Any:
-    """Gives an image without a batch axis one, and takes it off the result."""
+    """Exports an unbatched unfold by adding a batch axis of size 1, and removing it from the result."""
     if len(x.shape) == 4:
         return translate(x, *window)
     batch = described(op.Unsqueeze(x, [0]), x.dtype, type(x.shape)([1, *x.shape]))
@@ -18,7 +18,7 @@ def unfold_a_batch_of_one(translate: Original, op: Any, x: Any, *window: Any) ->
 
 @translating("aten.col2im.default")
 def fold_a_batch_of_one(translate: Original, op: Any, x: Any, *window: Any) -> Any:
-    """Gives columns without a batch axis one, and takes it off the result."""
+    """Exports an unbatched fold by adding a batch axis of size 1, and removing it from the result."""
     if len(x.shape) == 3:
         return translate(x, *window)
     return op.Squeeze(translate(op.Unsqueeze(x, [0]), *window), [0])

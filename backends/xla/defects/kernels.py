@@ -1,4 +1,4 @@
-"""The cures and conditions that kernels.toml names."""
+"""Patches that repair known defects of torch_xla's lowerings, and conditions for meeting them."""
 
 import math
 from typing import Any
@@ -11,7 +11,7 @@ from stridewise.case import Case
 
 @overriding("pixel_shuffle")
 def shuffle_as_one_batch(own: Kernel, call: Call) -> Any:
-    """Merge the leading axes into the one batch axis that the lowering expects, and restore them after."""
+    """Merge pixel_shuffle's leading axes into the one batch axis that XLA expects, and restore them after."""
     import torch
 
     leading, image = call["self"].shape[:-3], call["self"].shape[-3:]
@@ -23,7 +23,7 @@ def shuffle_as_one_batch(own: Kernel, call: Call) -> Any:
 
 @overriding("scatter.value")
 def scatter_a_full_tensor(own: Kernel, call: Call) -> Any:
-    """Repeat the number in the shape of an index that is longer than the target."""
+    """Scatter a number as a full tensor of the index's shape, where the index is longer than the target."""
     target, index = call["self"], call["index"]
     if all(length <= extent for length, extent in zip(index.shape, target.shape or (1,), strict=False)):
         return own()
@@ -32,7 +32,7 @@ def scatter_a_full_tensor(own: Kernel, call: Call) -> Any:
 
 @overriding("masked_scatter")
 def cut_the_source_to_the_target(own: Kernel, call: Call) -> Any:
-    """Drop the elements of the source that no mask could reach."""
+    """Crop the source of masked_scatter to as many elements as the target has, since no more can be used."""
     import torch
 
     most = math.prod(torch.broadcast_shapes(call["self"].shape, call["mask"].shape))
@@ -43,7 +43,7 @@ def cut_the_source_to_the_target(own: Kernel, call: Call) -> Any:
 
 @overriding("roll")
 def skip_a_roll_of_no_elements(own: Kernel, call: Call) -> Any:
-    """A roll along an extent of 0 changes nothing. Without axes, the extent is that of all elements."""
+    """Replace a roll along an empty axis, or of an empty tensor, by a clone."""
     x = call["self"]
     extents = [x.size(axis) for axis in call["dims"]] if call["dims"] and x.dim() else [x.numel()]
     return x.clone() if 0 in extents else own()

@@ -1,4 +1,4 @@
-"""The cures, detours and conditions that views.toml names."""
+"""Patches and rewrites that avoid torch_xla's known defects with views, and conditions for meeting them."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -32,7 +32,7 @@ def syncs(case: Case) -> bool:
 
 
 def restrides(case: Case) -> bool:
-    """The adapter, too, needs as_strided for some inputs."""
+    """Does the Case use as_strided or resize_, in its steps or to make an input from its buffer?"""
     calls_it = any(step.op in ("as_strided", "as_strided_", "resize_") for step in case.steps)
     return calls_it or cuts_with_as_strided(case)
 
@@ -47,7 +47,7 @@ def _copies_for_strides(event: Event) -> bool:
 
 
 def _sharing_would_show(case: Case) -> bool:
-    """Is one of the storages that such copies keep apart written, while another is still needed?"""
+    """Would the result change if a reshape or the like gave a view where PyTorch's strides force a copy?"""
     events = history(case)
     lasting = {event.input.storage for event in events if event.on_input}
     for event in events:
@@ -68,7 +68,10 @@ def _sharing_would_show(case: Case) -> bool:
 
 
 def spell_out_copies(case: Case) -> Case | None:
-    """Clone where PyTorch copies because of strides, and drop a channels_last for which it does not."""
+    """Rewrite the Case so that whether a step copies no longer depends on strides, which XLA lacks.
+
+    It adds a clone where PyTorch copies because of strides, and drops a channels_last for which it does not.
+    """
     steps, copies_matter = [], _sharing_would_show(case)
     for event in history(case):
         step, copies = event.step, _copies_for_strides(event)
@@ -122,7 +125,7 @@ def keep_what_no_window_changed() -> Iterator[None]:
 
 @contextmanager
 def write_past_expand() -> Iterator[None]:
-    """Do a write through an expanded tensor on a copy of it, and hand the changed elements back."""
+    """Do a write to an expanded tensor on a copy of it, and copy the changed elements back to its base."""
     import torch
 
     def call(mode: Any, function: Kernel, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -145,13 +148,13 @@ def write_past_expand() -> Iterator[None]:
 
 
 def _is_view(result: Any) -> bool:
-    """Indexing, reshape and their like may copy."""
+    """Did a call return views? Indexing, reshape and their like may return a copy instead."""
     return isinstance(result, tuple) or result._base is not None
 
 
 @overriding("diagonal_copy", "diagonal_scatter")
 def swap_the_leading_axes(own: Kernel, call: Call) -> Any:
-    """Ask for the same diagonal by dim1=1 and dim2=0, for which the transpose is not skipped."""
+    """Ask for a diagonal of axes (0, 1) as the same one of axes (1, 0), which torch_xla gets right."""
     rank = call["self"].dim()
     if rank > 2 and (call["dim1"] % rank, call["dim2"] % rank) == (0, 1):
         return own(offset=-call["offset"], dim1=1, dim2=0)
@@ -159,7 +162,11 @@ def swap_the_leading_axes(own: Kernel, call: Call) -> Any:
 
 
 def _may_be_taken_for_a_slice(shape: Sequence[int], size: list[int], stride: list[int]) -> bool:
-    """Does the view drop one axis of its operand, or differ from it in one axis otherwise than by a cut?"""
+    """May torch_xla mistake this as_strided for a slice?
+
+    It may if the view drops one axis of its operand, or differs from it in one axis that is not just
+    shortened.
+    """
     if len(size) != len(shape):
         return 0 < len(size) == len(shape) - 1 and stride == sorted(stride, reverse=True)
     axes = zip(size, stride, shape, format_strides(tuple(shape)), strict=True)
@@ -171,7 +178,7 @@ def _may_be_taken_for_a_slice(shape: Sequence[int], size: list[int], stride: lis
 
 @overriding("as_strided_copy")
 def gather_instead_of_slicing(own: Kernel, call: Call) -> Any:
-    """Keep as_strided off its shortcut: a further leading axis of stride 0 is enough for that."""
+    """Keep torch_xla from lowering an as_strided as a slice, by adding a leading axis of stride 0."""
     import torch
 
     if call["storage_offset"] or not _may_be_taken_for_a_slice(
@@ -183,7 +190,7 @@ def gather_instead_of_slicing(own: Kernel, call: Call) -> Any:
 
 @overriding("as_strided_scatter")
 def scatter_gaps_on_the_cpu(own: Kernel, call: Call) -> Any:
-    """Leave a view with gaps to the CPU, as torch_xla does already when the smallest stride is not 1."""
+    """Run as_strided_scatter on the CPU if its view skips elements, as torch_xla does for other strides."""
     if min(call["stride"], default=0) != 1 or is_dense(call["size"], call["stride"]):
         return own()
     base, source, *place = call.values()
@@ -199,5 +206,5 @@ def clamp_slice_bounds(own: Kernel, call: Call) -> Any:
 
 @overriding("diagonal_scatter")
 def skip_an_empty_diagonal(own: Kernel, call: Call) -> Any:
-    """Scattering no elements changes nothing."""
+    """Replace a diagonal_scatter of no elements by a clone."""
     return own() if call["src"].numel() else call["self"].clone()

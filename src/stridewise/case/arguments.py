@@ -77,7 +77,7 @@ def is_number(value: Any) -> bool:
 
 
 def is_word(value: Any) -> bool:
-    """Is it a string that is safe to put between quotes in source text?"""
+    """Tell whether the value is a string that is safe to put between quotes in source code."""
     return isinstance(value, str) and _WORD.fullmatch(value) is not None
 
 

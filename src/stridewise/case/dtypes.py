@@ -36,7 +36,7 @@ def float_limits(name: str) -> Any:
 
 
 def dtype_name(dtype: Any) -> str:
-    """The name of a dtype given as a string, or as NumPy's or PyTorch's object."""
+    """Return the name of a dtype that is given as a string, or as NumPy's or PyTorch's object."""
     if isinstance(dtype, np.dtype):
         name = _name_of(dtype)
     else:

@@ -1,4 +1,4 @@
-"""The kinds of Case that a backend gets only if it names them in `Backend.features`."""
+"""Optional abilities of a backend, such as dynamic shapes, and which of them a Case needs."""
 
 from enum import StrEnum
 

@@ -93,7 +93,7 @@ class Operation:
         return self.kind in (Kind.WRITE, Kind.METADATA)
 
     def has(self, *traits: Trait) -> bool:
-        """Does it have any of these?"""
+        """Tell whether the operation has any of these traits."""
         return not self.traits.isdisjoint(traits)
 
     def own_name(self, keyword: str, more: Mapping[str, str] = {}) -> str:
@@ -120,14 +120,14 @@ def _define(name: str, kind: Kind, meaning: str, /, *details: Trait | Spelling, 
 
 def _define_in_place(name: str, *traits: Trait) -> None:
     """Define `name_`, which has the signature of `name` and leaves its result in `input`."""
-    twin = OPERATIONS[name]
-    kind = Kind.METADATA if twin.kind is Kind.VIEW else Kind.WRITE
-    _define(f"{name}_", kind, f"`{name}`, in place.", *twin.traits, *traits, **twin.signature)
+    plain = OPERATIONS[name]
+    kind = Kind.METADATA if plain.kind is Kind.VIEW else Kind.WRITE
+    _define(f"{name}_", kind, f"`{name}`, in place.", *plain.traits, *traits, **plain.signature)
     OPERATIONS[f"{name}_"] = replace(OPERATIONS[f"{name}_"], out_of_place=name)
 
 
 def _define_out(name: str) -> None:
-    """Define `name_out`. It writes `input`, as every write does, so `first` stands for `name`'s input."""
+    """Define the `out=` form of an operation. `input` is its destination, and `first` its first operand."""
     takes = {"first" if key == "input" else key: value for key, value in OPERATIONS[name].signature.items()}
     details = (Trait.OUT, Trait.NO_METHOD, Trait.IGNORES_VALUES, Spelling(name=name))
     _define(f"{name}_out", Kind.WRITE, f"`{name}`, with `out=input`.", *details, **takes)
@@ -135,7 +135,7 @@ def _define_out(name: str) -> None:
 
 
 def _define_for_each(name: str, **takes: Argument) -> None:
-    """Define `foreach_name`. A tuple among its arguments has one entry for each tensor that it writes."""
+    """Define the foreach form of an in-place operation. A tuple argument has an entry per written tensor."""
     details = (Trait.FOR_EACH, Trait.NO_METHOD, Spelling(name=f"_foreach_{name}"))
     meaning = f"`{name}` on `input` and on each of `others`."
     _define(f"foreach_{name}", Kind.WRITE, meaning, *details, others=arg.TENSORS, **takes)

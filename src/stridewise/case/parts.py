@@ -57,11 +57,11 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Input:
-    """A view on `Case.buffers[buffer]`. The offset and the strides count elements.
+    """An input tensor of a Case: a view on one of its buffers, with an offset and strides in elements.
 
-    An input that `owns_storage` covers its whole buffer and is no view in the framework's eyes;
-    other inputs on that buffer are views of it. Compilers take different paths for the two.
-    An input of another dtype than its buffer's shows the same bytes, and counts elements of its own.
+    An input that `owns_storage` covers its whole buffer, and the framework sees it as a base tensor, of which
+    the other inputs on that buffer are views. Compilers take different paths for the two. If its dtype is not
+    its buffer's, it reinterprets the bytes, and counts in elements of its own dtype.
     """
 
     name: str
@@ -90,7 +90,7 @@ class Input:
         return np.ndarray(self.shape, flat.dtype, flat, offset, strides)
 
     def values_in(self, contents: Array) -> Array:
-        """Like `on`, but in the input's own dtype, even if the buffer has another."""
+        """Return this input as a NumPy view of its buffer's contents, reinterpreted as the input's dtype."""
         return self.on(contents.view(numpy_dtype(self.dtype)))
 
 

@@ -61,7 +61,7 @@ def is_default(step: Step, name: str) -> bool:
 
 
 class Printer:
-    """Writes steps as PyTorch spells them. A subclass says how to call those of the kind FUNCTION."""
+    """Writes steps as PyTorch code. Subclasses override `function` for convolutions, pools and the like."""
 
     module = "torch"
     functional = "F"
@@ -120,7 +120,7 @@ class Printer:
 
 
 class OraclePrinter(Printer):
-    """Writes steps against oracle.Tensor, which is how a Case is shown to people."""
+    """Writes steps as code for oracle.Tensor, which is how a Case is shown to people."""
 
     module = functional = "oracle"
 

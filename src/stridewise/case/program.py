@@ -24,11 +24,12 @@ class Case:
     inputs: tuple[Input, ...]
     steps: tuple[Step, ...]
     outputs: tuple[str, ...]
-    # The input that is the gradient of the first output. The inputs' gradients then follow the outputs.
+    # The name of the input that holds the first output's gradient, for a Case that runs a backward pass.
+    # The gradients of the other inputs are then returned after the outputs.
     upstream: str | None = None
     # The inputs of an earlier call of the same compiled program, on its own copy of the buffers.
     first_call: tuple[Input, ...] | None = None
-    # How to run it. No option changes what is right, and a backend ignores those of others.
+    # How to run the Case. No option changes the right result, and a backend ignores those it does not know.
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -53,7 +54,7 @@ class Case:
 
     @property
     def calls(self) -> tuple[tuple[Input, ...], ...]:
-        """The inputs of each call, in order. The last call is the one that is judged."""
+        """The inputs of each call of the compiled program, in order. Only the last call is judged."""
         return (self.inputs,) if self.first_call is None else (self.first_call, self.inputs)
 
     @property
@@ -80,7 +81,7 @@ class Case:
 
     @property
     def differentiated(self) -> tuple[str, ...]:
-        """The names of the inputs whose gradients follow the outputs."""
+        """The names of the inputs whose gradients are returned after the outputs."""
         if self.differentiates_program:
             return tuple(view.name for view in self.parameters if view.dtype in FLOATS)
         return self.steps[0].operands if self.upstream else ()
@@ -112,7 +113,7 @@ class Case:
         return dict(self.options.get(PARAMETERS, ()))
 
     def with_tuning(self, values: Mapping[str, Any]) -> "Case":
-        """The Case with these parameters added or changed."""
+        """Return the Case with these kernel parameters, such as a tile size, added or changed."""
         return self.with_options(**{PARAMETERS: tuple({**self.tuning, **values}.items())})
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Takes out of a Case what none of its results depends on."""
+"""Removes dead code and unused inputs from a Case."""
 
 from dataclasses import replace
 

@@ -14,7 +14,7 @@ Recipe = list[tuple[str, dict[str, Any]]]
 
 
 def _cut_from_grid(view: Input, axes: list[int], buffer_size: int) -> Recipe | None:
-    """Find a dense grid inside the buffer of which the view is a stepped slice."""
+    """Return operations that reshape a part of the buffer and slice the view out of it, if any can."""
     extents = [view.shape[axis] for axis in axes]
     strides = [view.strides[axis] for axis in axes]
     cells = [*accumulate(strides[:-1], math.gcd), 1]
@@ -39,7 +39,10 @@ def _cut_from_grid(view: Input, axes: list[int], buffer_size: int) -> Recipe | N
 
 
 def _recipe(view: Input, buffer_size: int) -> Recipe:
-    """Cut out the axes that move through memory, put them in order, then add those that do not."""
+    """Return the operations that make a view from its flat buffer.
+
+    They slice out the axes that step through memory, permute them, and add the axes of size 1 or stride 0.
+    """
     if 0 in view.shape:
         return [("getitem", {"index": (slice(0, 0),)}), ("view", {"shape": view.shape})]
     moving = [axis for axis, extent in enumerate(view.shape) if extent > 1 and view.strides[axis]]
