@@ -44,7 +44,10 @@ class Clock:
 
 
 def faults_of(referee: Referee, with_cures: bool) -> list[Fault]:
-    """A cure is taken off on the first backend of its entry, unless the defect comes and goes."""
+    """Return the backend's planted regressions, and with `with_cures` its known defects as faults too.
+
+    A defect counts on the first backend that its entry lists, unless it comes and goes.
+    """
     name = referee.executor.backend.name
     faults = [Fault(r.id, r.part, r.family, planted=r) for r in REGRESSIONS if r.backend == name]
     for defect in referee.cured if with_cures else ():
@@ -54,7 +57,7 @@ def faults_of(referee: Referee, with_cures: bool) -> list[Fault]:
 
 
 def race(referee: Referee, faults: list[Fault], seed: int) -> dict[Fault, float]:
-    """The seconds to the first failure, for those faults of one family that are caught."""
+    """Search one family with all these faults present, and return the seconds until each is caught."""
     worker, options, clock, times = referee.executor, RunOptions(seed=seed), Clock(), {}
     worker.faults = faults
     for job in plan_jobs([worker.backend.name], options, 1):

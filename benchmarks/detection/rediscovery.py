@@ -51,7 +51,7 @@ WHERE = {
 
 
 def drawn_cases(path: str, backend):
-    """The Cases of the property's default run, and those that would follow."""
+    """Yield the Cases of the property's default run, and then those that a longer run would draw."""
     (prop,) = (prop for prop in PROPERTIES if f"{prop.family}/{prop.name}" == path)
     strategy = prop.strategy(backend.dtypes, backend.variants)
     for number in range(sys.maxsize):

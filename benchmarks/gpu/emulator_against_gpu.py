@@ -103,7 +103,7 @@ class Exporter(RelaxBackend):
 
 
 def run_in_emulator(source: str, launch: Launch, buffers: list[tuple[np.ndarray, bool]]) -> list[np.ndarray]:
-    """What replay_on_gpu.run_with_cupy does, on the emulated device."""
+    """Run one recorded launch on the emulated device, and return the buffers' bytes afterwards."""
     import tvm
 
     on_device = [
@@ -125,7 +125,7 @@ def run_in_emulator(source: str, launch: Launch, buffers: list[tuple[np.ndarray,
 
 
 def chosen_cases(batches: int) -> Iterator[tuple[str, Case]]:
-    """The pinned Cases, and valid ones of each property."""
+    """Yield the Cases to export, with names: those of known defects, and valid ones of each property."""
     backend = RelaxBackend("cuda")
     for defect in defects_of(backend):
         if defect.kind == "wrong result" and (case := defect.pinned_case()):

@@ -45,7 +45,7 @@ INFINITIES = {
 
 @lru_cache(maxsize=1)
 def compile_source(source: str, architecture: str) -> bytes:
-    """A cubin, straight from NVRTC: cupy.RawModule always flushes subnormals to zero."""
+    """Compile CUDA to a cubin with NVRTC itself, since cupy.RawModule always flushes subnormals to zero."""
     from cupy._core.core import assemble_cupy_compiler_options
     from cupy.cuda import nvrtc
 

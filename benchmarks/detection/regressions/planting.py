@@ -33,7 +33,7 @@ def _code_within(code: CodeType) -> Iterator[CodeType]:
 
 @functools.cache
 def _edited(code: CodeType, old: str, new: str) -> CodeType:
-    """The function's code as it would be with the edit. Its whole file is compiled, so its scopes stay."""
+    """Return a function's code with `old` replaced by `new`. Its whole file is compiled, to keep scopes."""
     file_lines, _ = inspect.findsource(code)
     own_lines, first = inspect.getsourcelines(code)
     own = "".join(own_lines)
@@ -100,7 +100,7 @@ class KernelSlip:
 
 @dataclass(frozen=True)
 class Regression:
-    """A fault that the search should find. Called, it is a Patch."""
+    """A fault to plant in a framework, with a witness: a Case that shows it. Calling it plants it."""
 
     id: str  # says what is wrong
     part: str  # of the compiler

@@ -1,4 +1,4 @@
-"""Lets one search meet many faults at once, and takes each away as soon as it is caught."""
+"""Lets one search look for many planted faults at once, and removes each as soon as it is caught."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from stridewise.engine.worker.process import Worker
 
 @dataclass(frozen=True, eq=False)
 class Fault:
-    """A regression that is planted, or a known defect whose cure is taken off."""
+    """A bug for the search to find: a planted regression, or a known defect that is left uncured."""
 
     name: str
     part: str
@@ -50,7 +50,7 @@ class RaceSearch(Search):
         return judge(self._worker, case, self.referee.patches)
 
     def _caught(self, case: Case, suspects: Sequence[Fault]) -> list[Fault]:
-        """Those of the suspects with which the Case fails, by halving."""
+        """Find by bisection those of the suspected faults that each make the Case fail."""
         if not suspects:
             return []
         verdict = self._judge_with(case, suspects)
