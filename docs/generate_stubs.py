@@ -17,10 +17,11 @@ HEAD = '''\
 
 import builtins
 from collections.abc import Iterator, Sequence
-from typing import Any, SupportsFloat, SupportsIndex, TypeAlias, overload
+from types import EllipsisType
+from typing import Any, Protocol, SupportsFloat, SupportsIndex, TypeAlias, overload
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from stridewise.case.dtypes import Array
 from stridewise.case.strides import Sizes
@@ -33,9 +34,17 @@ from stridewise.oracle.errors import UndefinedBehavior as UndefinedBehavior
 from stridewise.oracle.errors import UnsupportedOperation as UnsupportedOperation
 from stridewise.oracle.frontend.element_type import ElementType
 
+class _TorchDType(Protocol):
+    @property
+    def is_floating_point(self) -> bool: ...
+    @property
+    def itemsize(self) -> int: ...
+
 _Ints: TypeAlias = Sequence[SupportsIndex]
+_DType: TypeAlias = DTypeLike | _TorchDType | None
+_IndexItem: TypeAlias = ArrayLike | SupportsIndex | slice | EllipsisType | None
 '''
-# By the description of an argument in the table. What is missing here takes any spelling, as a dtype does.
+# By the description of an argument in the table. A memory format is missing, since torch's has no type here.
 TYPES = {
     **dict.fromkeys(("tensor", "tensor or number", "tensor of positions", "int or tensor"), "ArrayLike"),
     **dict.fromkeys(("int", "axis"), "SupportsIndex"),
@@ -47,12 +56,23 @@ TYPES = {
     "number": "SupportsFloat",
     "bool": "bool",
     "layout": "str",
+    "dtype": "_DType",
     "constant, reflect, replicate, circular": "str",
 }
+# The types of the parameters for which a hand-written method's source says Any, by their names.
+TYPES_BY_NAME = {
+    **dict.fromkeys(("data", "index", "indices", "mask", "other", "src", "the_template"), "ArrayLike"),
+    **dict.fromkeys(("fill_value", "value", "values"), "ArrayLike"),
+    **dict.fromkeys(("min", "max"), "SupportsFloat"),
+    "dims": "_Ints",
+    "dtype": "_DType",
+    "indices_or_sections": "SupportsIndex | _Ints",
+}
+INDEX = "index: _IndexItem | tuple[_IndexItem, ...]"
 # The keywords that PyTorch spells otherwise than the table does. Both spellings work.
 TORCH_KEYWORDS = {"position": "index", "shape": "size", "strides": "stride"}
 
-CREATION = "dtype: Any = None, device: Any = None, requires_grad: bool = False"
+CREATION = "dtype: _DType = None, device: Any = None, requires_grad: bool = False"
 OUT = "out: Tensor | None = None"
 LIKE = f"*, {CREATION}, memory_format: Any = ..., {OUT}"
 BY_SIZE = [f"size: _Ints, *, {CREATION}", f"*size: SupportsIndex, {CREATION}"]
@@ -62,9 +82,13 @@ CONVERSIONS = ("bfloat16", "half", "float", "double", "byte", "char", "short", "
 
 # The parameters, for each overload, where neither the table nor the source shows them.
 METHODS = {
-    "view": ["size: _Ints", "*size: SupportsIndex", "dtype: Any"],
-    "to": [f"target: Any = None, /, dtype: Any = None, *, device: Any = None, {TO}"],
+    "view": ["size: _Ints", "*size: SupportsIndex", "dtype: _DType"],
+    "to": [f"target: Any = None, /, dtype: _DType = None, *, device: Any = None, {TO}"],
     "new_full": [f"size: _Ints, fill_value: SupportsFloat, *, {CREATION}"],
+    "tile": ["dims: _Ints", "*dims: SupportsIndex"],
+    "index_put": ["indices: Sequence[ArrayLike], values: ArrayLike, accumulate: bool = False"],
+    "__getitem__": [INDEX],
+    "__setitem__": [f"{INDEX}, value: ArrayLike"],
     "new_tensor": [f"data: ArrayLike, {CREATION}"],
     **dict.fromkeys(("new_zeros", "new_ones", "new_empty"), BY_SIZE),
     **{name: [SCATTER.format("src"), SCATTER.format("value")] for name in ("scatter", "scatter_")},
@@ -87,7 +111,7 @@ OWN_FUNCTIONS = {
     "scatter": [f"input: ArrayLike, {parameters}, {OUT}" for parameters in METHODS["scatter"]],
 }
 # The methods whose source says Any, and that give no tensor.
-RESULTS = {"tolist": "Any", "item": "Any", "tensor_split": "tuple[Tensor, ...]"}
+RESULTS = {"__setitem__": "None", "tolist": "Any", "item": "Any", "tensor_split": "tuple[Tensor, ...]"}
 BY_AXIS = [("dim: None = None", "Sizes"), ("dim: int", "int")]
 
 
@@ -103,7 +127,7 @@ def parameter(operation, name, spelling=None):
     annotation = TYPES.get(argument.description, "Any")
     if argument.required:
         return f"{spelling or name}: {annotation}"
-    optional = " | None" if argument.default is None and annotation != "Any" else ""
+    optional = " | None" if argument.default is None and annotation not in ("Any", "_DType") else ""
     return f"{spelling or name}: {annotation}{optional} = {argument.default!r}"
 
 
@@ -138,6 +162,9 @@ def table_method(name, operation):
 
 def written_function(function):
     (definition,) = ast.parse(textwrap.dedent(inspect.getsource(function))).body
+    for each in (*definition.args.args, *definition.args.kwonlyargs):
+        if each.annotation and ast.unparse(each.annotation) == "Any":
+            each.annotation = ast.Name(TYPES_BY_NAME.get(each.arg, "Any"))
     return ast.unparse(definition.args), ast.unparse(definition.returns)
 
 
@@ -146,7 +173,9 @@ def method(name, member):
     own_doc = None if name.startswith("__") else f"As PyTorch's `Tensor.{name}`."
     doc = function.__doc__ or (OPERATIONS[name].meaning if name in OPERATIONS else own_doc)
     if name in METHODS:
-        return definitions(name, [(f"self, {form}", "Tensor") for form in METHODS[name]], doc)
+        return definitions(
+            name, [(f"self, {form}", RESULTS.get(name, "Tensor")) for form in METHODS[name]], doc
+        )
     if name in ("size", "stride"):
         return definitions(name, [(f"self, {form}", result) for form, result in BY_AXIS], doc)
     if function.__qualname__.startswith("_method."):
@@ -164,7 +193,7 @@ def tensor_class():
         method(name, member)
         for name, member in sorted(members.items())
         if inspect.isfunction(member) or isinstance(member, property)
-        if not re.fullmatch(r"_[a-z].*|__(init|getattr)__", name)
+        if not re.fullmatch(r"_[a-z].*|__(init|getattr|array_ufunc)__", name)
         if not getattr(member, "__qualname__", "").startswith("outside_model.")
     ]
     body = "".join(["device: str\nis_cuda: bool\nrequires_grad: bool\n", *methods])

@@ -3,7 +3,7 @@
 from stridewise.oracle.arrays.convolution import conv_transpose_backward
 from stridewise.oracle.arrays.windows import fold_backward, tensor_unfold_backward, unfold_backward
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior, UnsupportedOperation
-from stridewise.oracle.frontend.functional import FUNCTIONS, TORCH_FUNCTIONS, ArrayFunction
+from stridewise.oracle.frontend.functional import FUNCTIONS, TORCH_FUNCTIONS
 from stridewise.oracle.frontend.tensors import Tensor, tensor
 
 __all__ = ["InvalidArgument", "Tensor", "UndefinedBehavior", "UnsupportedOperation", "tensor"]
@@ -12,7 +12,7 @@ __all__ += FUNCTIONS
 __all__ += [name for name in TORCH_FUNCTIONS if not name.startswith("_")]
 
 
-def __getattr__(name: str) -> ArrayFunction:
+def __getattr__(name: str) -> object:
     """Each operation that is a function in PyTorch. __init__.pyi gives their signatures."""
     if name in TORCH_FUNCTIONS:
         return TORCH_FUNCTIONS[name]

@@ -4,10 +4,11 @@
 
 import builtins
 from collections.abc import Iterator, Sequence
-from typing import Any, SupportsFloat, SupportsIndex, TypeAlias, overload
+from types import EllipsisType
+from typing import Any, Protocol, SupportsFloat, SupportsIndex, TypeAlias, overload
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from stridewise.case.dtypes import Array
 from stridewise.case.strides import Sizes
@@ -20,7 +21,15 @@ from stridewise.oracle.errors import UndefinedBehavior as UndefinedBehavior
 from stridewise.oracle.errors import UnsupportedOperation as UnsupportedOperation
 from stridewise.oracle.frontend.element_type import ElementType
 
+class _TorchDType(Protocol):
+    @property
+    def is_floating_point(self) -> bool: ...
+    @property
+    def itemsize(self) -> int: ...
+
 _Ints: TypeAlias = Sequence[SupportsIndex]
+_DType: TypeAlias = DTypeLike | _TorchDType | None
+_IndexItem: TypeAlias = ArrayLike | SupportsIndex | slice | EllipsisType | None
 
 class Tensor:
     """A storage, an offset, a shape and strides. Make one with `oracle.tensor`."""
@@ -33,23 +42,21 @@ class Tensor:
         """As PyTorch's `Tensor.T`."""
     def __add__(self, other: ArrayLike) -> Tensor:
         """input + alpha * other."""
-    def __and__(self, other: Any) -> Tensor:
+    def __and__(self, other: ArrayLike) -> Tensor:
         ...
-    def __array__(self, dtype: Any=None, copy: builtins.bool | None=None) -> Array:
+    def __array__(self, dtype: _DType=None, copy: builtins.bool | None=None) -> Array:
         ...
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Tensor:
-        """NumPy's side of `array + tensor`."""
     def __bool__(self) -> builtins.bool:
         ...
     def __eq__(self, other: object) -> Tensor:
         ...
     def __float__(self) -> builtins.float:
         ...
-    def __floordiv__(self, other: Any) -> Tensor:
-        ...
+    def __floordiv__(self, other: ArrayLike) -> Tensor:
+        """Division, rounded down."""
     def __ge__(self, other: ArrayLike) -> Tensor:
         """input >= other."""
-    def __getitem__(self, index: Any) -> Tensor:
+    def __getitem__(self, index: _IndexItem | tuple[_IndexItem, ...]) -> Tensor:
         ...
     def __gt__(self, other: ArrayLike) -> Tensor:
         """input > other."""
@@ -57,9 +64,9 @@ class Tensor:
         ...
     def __iadd__(self, other: ArrayLike) -> Tensor:
         """`add`, in place."""
-    def __ifloordiv__(self, other: Any) -> Tensor:
+    def __ifloordiv__(self, other: ArrayLike) -> Tensor:
         ...
-    def __imod__(self, other: Any) -> Tensor:
+    def __imod__(self, other: ArrayLike) -> Tensor:
         ...
     def __imul__(self, other: ArrayLike) -> Tensor:
         """`mul`, in place."""
@@ -79,33 +86,33 @@ class Tensor:
         ...
     def __lt__(self, other: ArrayLike) -> Tensor:
         """input < other."""
-    def __mod__(self, other: Any) -> Tensor:
-        ...
+    def __mod__(self, other: ArrayLike) -> Tensor:
+        """What `floor_divide` leaves over; it has the sign of `other`."""
     def __mul__(self, other: ArrayLike) -> Tensor:
         """input * other."""
     def __ne__(self, other: object) -> Tensor:
         ...
     def __neg__(self) -> Tensor:
         """-input."""
-    def __or__(self, other: Any) -> Tensor:
+    def __or__(self, other: ArrayLike) -> Tensor:
         ...
     def __pos__(self) -> Tensor:
         ...
     def __radd__(self, other: ArrayLike) -> Tensor:
         """input + alpha * other."""
-    def __rand__(self, other: Any) -> Tensor:
+    def __rand__(self, other: ArrayLike) -> Tensor:
         ...
     def __repr__(self) -> str:
         ...
     def __rmul__(self, other: ArrayLike) -> Tensor:
         """input * other."""
-    def __ror__(self, other: Any) -> Tensor:
+    def __ror__(self, other: ArrayLike) -> Tensor:
         ...
     def __rsub__(self, other: ArrayLike) -> Tensor:
         """other - input."""
-    def __rtruediv__(self, other: Any) -> Tensor:
+    def __rtruediv__(self, other: ArrayLike) -> Tensor:
         ...
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: _IndexItem | tuple[_IndexItem, ...], value: ArrayLike) -> None:
         ...
     def __sub__(self, other: ArrayLike) -> Tensor:
         """input - alpha * other."""
@@ -150,13 +157,13 @@ class Tensor:
         """Raises elements to `min`, then lowers them to `max`."""
     def clamp_(self, min: SupportsFloat | None = None, max: SupportsFloat | None = None) -> Tensor:
         """`clamp`, in place."""
-    def clamp_max(self, max: Any) -> Tensor:
+    def clamp_max(self, max: SupportsFloat) -> Tensor:
         """As PyTorch's `Tensor.clamp_max`."""
-    def clamp_max_(self, max: Any) -> Tensor:
+    def clamp_max_(self, max: SupportsFloat) -> Tensor:
         """As PyTorch's `Tensor.clamp_max_`."""
-    def clamp_min(self, min: Any) -> Tensor:
+    def clamp_min(self, min: SupportsFloat) -> Tensor:
         """As PyTorch's `Tensor.clamp_min`."""
-    def clamp_min_(self, min: Any) -> Tensor:
+    def clamp_min_(self, min: SupportsFloat) -> Tensor:
         """As PyTorch's `Tensor.clamp_min_`."""
     def clip(self, min: SupportsFloat | None = None, max: SupportsFloat | None = None) -> Tensor:
         """Raises elements to `min`, then lowers them to `max`."""
@@ -168,7 +175,7 @@ class Tensor:
         """As PyTorch's `Tensor.conj`."""
     def contiguous(self, memory_format: Any = 'contiguous_format') -> Tensor:
         """`input` if it is packed in the format, else a copy that is."""
-    def copy_(self, src: Any, non_blocking: builtins.bool=False) -> Tensor:
+    def copy_(self, src: ArrayLike, non_blocking: builtins.bool=False) -> Tensor:
         """Assigns `src`, broadcast and converted."""
     def cpu(self) -> Tensor:
         """As PyTorch's `Tensor.cpu`."""
@@ -183,11 +190,11 @@ class Tensor:
         """`input` with a diagonal replaced by `src`."""
     def dim(self) -> builtins.int:
         """As PyTorch's `Tensor.dim`."""
-    def div(self, other: Any, *, rounding_mode: str | None=None) -> Tensor:
+    def div(self, other: ArrayLike, *, rounding_mode: str | None=None) -> Tensor:
         """True division."""
     def div_(self, other: ArrayLike) -> Tensor:
         """`div`, in place."""
-    def divide(self, other: Any, *, rounding_mode: str | None=None) -> Tensor:
+    def divide(self, other: ArrayLike, *, rounding_mode: str | None=None) -> Tensor:
         """As PyTorch's `Tensor.divide`."""
     def double(self, *, memory_format: Any = ...) -> Tensor:
         """As PyTorch's `Tensor.double`."""
@@ -207,11 +214,11 @@ class Tensor:
     @overload
     def expand(self, *shape: SupportsIndex) -> Tensor:
         """Repeats axes of size 1, and adds leading ones, with stride 0."""
-    def expand_as(self, other: Any) -> Tensor:
+    def expand_as(self, other: ArrayLike) -> Tensor:
         """As PyTorch's `Tensor.expand_as`."""
     def fill_(self, value: ArrayLike) -> Tensor:
         """Sets every element to `value`."""
-    def fill_diagonal_(self, fill_value: Any) -> Tensor:
+    def fill_diagonal_(self, fill_value: ArrayLike) -> Tensor:
         """As PyTorch's `Tensor.fill_diagonal_`."""
     def flatten(self, start_dim: SupportsIndex = 0, end_dim: SupportsIndex = -1) -> Tensor:
         """Merges a range of axes, as `reshape` would."""
@@ -249,7 +256,7 @@ class Tensor:
         """`input` with `value` at the listed positions of an axis."""
     def index_fill_(self, dim: SupportsIndex, index: ArrayLike, value: ArrayLike) -> Tensor:
         """`index_fill`, in place."""
-    def index_put(self, indices: Any, values: Any, accumulate: builtins.bool=False) -> Tensor:
+    def index_put(self, indices: Sequence[ArrayLike], values: ArrayLike, accumulate: builtins.bool = False) -> Tensor:
         """As PyTorch's `Tensor.index_put`."""
     def index_put_(self, indices: Sequence[ArrayLike], values: ArrayLike, accumulate: builtins.bool = False) -> Tensor:
         """Assigns or adds `values` at the indexed elements."""
@@ -265,11 +272,11 @@ class Tensor:
         """As PyTorch's `Tensor.item`."""
     def le(self, other: ArrayLike) -> Tensor:
         """input <= other."""
-    def logical_and(self, other: Any) -> Tensor:
+    def logical_and(self, other: ArrayLike) -> Tensor:
         """As PyTorch's `Tensor.logical_and`."""
     def logical_not(self) -> Tensor:
         """As PyTorch's `Tensor.logical_not`."""
-    def logical_or(self, other: Any) -> Tensor:
+    def logical_or(self, other: ArrayLike) -> Tensor:
         """As PyTorch's `Tensor.logical_or`."""
     def long(self, *, memory_format: Any = ...) -> Tensor:
         """As PyTorch's `Tensor.long`."""
@@ -286,7 +293,7 @@ class Tensor:
         """`input` with the first elements of `source` where `mask` holds."""
     def masked_scatter_(self, mask: ArrayLike, source: ArrayLike) -> Tensor:
         """`masked_scatter`, in place."""
-    def masked_select(self, mask: Any) -> Tensor:
+    def masked_select(self, mask: ArrayLike) -> Tensor:
         """As PyTorch's `Tensor.masked_select`."""
     def moveaxis(self, source: SupportsIndex | _Ints, destination: SupportsIndex | _Ints) -> Tensor:
         """Moves axes to new places; the others keep their order."""
@@ -316,26 +323,26 @@ class Tensor:
     def nelement(self) -> builtins.int:
         """As PyTorch's `Tensor.nelement`."""
     @overload
-    def new_empty(self, size: _Ints, *, dtype: Any = None, device: Any = None, requires_grad: builtins.bool = False) -> Tensor:
+    def new_empty(self, size: _Ints, *, dtype: _DType = None, device: Any = None, requires_grad: builtins.bool = False) -> Tensor:
         """As PyTorch's `Tensor.new_empty`."""
     @overload
-    def new_empty(self, *size: SupportsIndex, dtype: Any = None, device: Any = None, requires_grad: builtins.bool = False) -> Tensor:
+    def new_empty(self, *size: SupportsIndex, dtype: _DType = None, device: Any = None, requires_grad: builtins.bool = False) -> Tensor:
         """As PyTorch's `Tensor.new_empty`."""
-    def new_full(self, size: _Ints, fill_value: SupportsFloat, *, dtype: Any = None, device: Any = None, requires_grad: builtins.bool = False) -> Tensor:
+    def new_full(self, size: _Ints, fill_value: SupportsFloat, *, dtype: _DType = None, device: Any = None, requires_grad: builtins.bool = False) -> Tensor:
         """One value in a shape, by default in the dtype of `input`."""
     @overload
-    def new_ones(self, size: _Ints, *, dtype: Any = None, device: Any = None, requires_grad: builtins.bool = False) -> Tensor:
+    def new_ones(self, size: _Ints, *, dtype: _DType = None, device: Any = None, requires_grad: builtins.bool = False) -> Tensor:
         """As PyTorch's `Tensor.new_ones`."""
     @overload
-    def new_ones(self, *size: SupportsIndex, dtype: Any = None, device: Any = None, requires_grad: builtins.bool = False) -> Tensor:
+    def new_ones(self, *size: SupportsIndex, dtype: _DType = None, device: Any = None, requires_grad: builtins.bool = False) -> Tensor:
         """As PyTorch's `Tensor.new_ones`."""
-    def new_tensor(self, data: ArrayLike, dtype: Any = None, device: Any = None, requires_grad: builtins.bool = False) -> Tensor:
+    def new_tensor(self, data: ArrayLike, dtype: _DType = None, device: Any = None, requires_grad: builtins.bool = False) -> Tensor:
         """As PyTorch's `Tensor.new_tensor`."""
     @overload
-    def new_zeros(self, size: _Ints, *, dtype: Any = None, device: Any = None, requires_grad: builtins.bool = False) -> Tensor:
+    def new_zeros(self, size: _Ints, *, dtype: _DType = None, device: Any = None, requires_grad: builtins.bool = False) -> Tensor:
         """As PyTorch's `Tensor.new_zeros`."""
     @overload
-    def new_zeros(self, *size: SupportsIndex, dtype: Any = None, device: Any = None, requires_grad: builtins.bool = False) -> Tensor:
+    def new_zeros(self, *size: SupportsIndex, dtype: _DType = None, device: Any = None, requires_grad: builtins.bool = False) -> Tensor:
         """As PyTorch's `Tensor.new_zeros`."""
     def numel(self) -> builtins.int:
         """As PyTorch's `Tensor.numel`."""
@@ -379,7 +386,7 @@ class Tensor:
     @overload
     def reshape(self, *shape: SupportsIndex) -> Tensor:
         """`view` if the strides allow it, else a copy."""
-    def reshape_as(self, other: Any) -> Tensor:
+    def reshape_as(self, other: ArrayLike) -> Tensor:
         """As PyTorch's `Tensor.reshape_as`."""
     @overload
     def resize_(self, shape: _Ints) -> Tensor:
@@ -390,7 +397,7 @@ class Tensor:
     @overload
     def resize_(self, *shape: SupportsIndex) -> Tensor:
         """Makes `input` contiguous in a new shape, from its offset on."""
-    def resize_as_(self, the_template: Any) -> Tensor:
+    def resize_as_(self, the_template: ArrayLike) -> Tensor:
         """As PyTorch's `Tensor.resize_as_`."""
     def resolve_conj(self) -> Tensor:
         """As PyTorch's `Tensor.resolve_conj`."""
@@ -398,27 +405,27 @@ class Tensor:
         """As PyTorch's `Tensor.resolve_neg`."""
     def roll(self, shifts: SupportsIndex | _Ints, dims: SupportsIndex | _Ints | None = None) -> Tensor:
         """Shifts along axes and wraps around; without `dims`, in row-major order."""
-    def rot90(self, k: builtins.int=1, dims: Any=(0, 1)) -> Tensor:
+    def rot90(self, k: builtins.int=1, dims: _Ints=(0, 1)) -> Tensor:
         """As PyTorch's `Tensor.rot90`."""
     @overload
     def scatter(self, dim: SupportsIndex, index: ArrayLike, src: ArrayLike, *, reduce: str | None = None) -> Tensor:
-        """With `reduce="add"` it is scatter_add."""
+        """`input` with `src` at the elements that `gather` would read."""
     @overload
     def scatter(self, dim: SupportsIndex, index: ArrayLike, value: ArrayLike, *, reduce: str | None = None) -> Tensor:
-        """With `reduce="add"` it is scatter_add."""
+        """`input` with `src` at the elements that `gather` would read."""
     @overload
     def scatter_(self, dim: SupportsIndex, index: ArrayLike, src: ArrayLike, *, reduce: str | None = None) -> Tensor:
-        """With `reduce="add"` it is scatter_add."""
+        """`scatter`, in place."""
     @overload
     def scatter_(self, dim: SupportsIndex, index: ArrayLike, value: ArrayLike, *, reduce: str | None = None) -> Tensor:
-        """With `reduce="add"` it is scatter_add."""
+        """`scatter`, in place."""
     def scatter_add(self, dim: SupportsIndex, index: ArrayLike, src: ArrayLike) -> Tensor:
         """`input` with `src` added to the elements that `gather` would read."""
     def scatter_add_(self, dim: SupportsIndex, index: ArrayLike, src: ArrayLike) -> Tensor:
         """`scatter_add`, in place."""
-    def scatter_reduce(self, dim: builtins.int, index: Any, src: Any, reduce: str, include_self: builtins.bool=True) -> Tensor:
+    def scatter_reduce(self, dim: builtins.int, index: ArrayLike, src: ArrayLike, reduce: str, include_self: builtins.bool=True) -> Tensor:
         """As PyTorch's `Tensor.scatter_reduce`."""
-    def scatter_reduce_(self, dim: builtins.int, index: Any, src: Any, reduce: str, include_self: builtins.bool=True) -> Tensor:
+    def scatter_reduce_(self, dim: builtins.int, index: ArrayLike, src: ArrayLike, reduce: str, include_self: builtins.bool=True) -> Tensor:
         """As PyTorch's `Tensor.scatter_reduce_`."""
     @overload
     def select(self, dim: SupportsIndex, position: SupportsIndex) -> Tensor:
@@ -485,15 +492,19 @@ class Tensor:
         """Swaps the axes of a matrix."""
     def t_(self) -> Tensor:
         """As PyTorch's `Tensor.t_`."""
-    def take(self, index: Any) -> Tensor:
+    def take(self, index: ArrayLike) -> Tensor:
         """As PyTorch's `Tensor.take`."""
-    def take_along_dim(self, indices: Any, dim: builtins.int | None=None) -> Tensor:
+    def take_along_dim(self, indices: ArrayLike, dim: builtins.int | None=None) -> Tensor:
         """As PyTorch's `Tensor.take_along_dim`."""
-    def tensor_split(self, indices_or_sections: Any, dim: builtins.int=0) -> tuple[Tensor, ...]:
+    def tensor_split(self, indices_or_sections: SupportsIndex | _Ints, dim: builtins.int=0) -> tuple[Tensor, ...]:
         """As PyTorch's `Tensor.tensor_split`."""
-    def tile(self, *sizes: Any, dims: Any=None) -> Tensor:
+    @overload
+    def tile(self, dims: _Ints) -> Tensor:
         """As PyTorch's `Tensor.tile`."""
-    def to(self, target: Any = None, /, dtype: Any = None, *, device: Any = None, non_blocking: builtins.bool = False, copy: builtins.bool = False, memory_format: Any = ...) -> Tensor:
+    @overload
+    def tile(self, *dims: SupportsIndex) -> Tensor:
+        """As PyTorch's `Tensor.tile`."""
+    def to(self, target: Any = None, /, dtype: _DType = None, *, device: Any = None, non_blocking: builtins.bool = False, copy: builtins.bool = False, memory_format: Any = ...) -> Tensor:
         """`target` is a dtype, a tensor that has the dtype, or the CPU."""
     def tolist(self) -> Any:
         """As PyTorch's `Tensor.tolist`."""
@@ -509,11 +520,11 @@ class Tensor:
         """Zeros below a diagonal of the last two axes."""
     def triu_(self, diagonal: SupportsIndex = 0) -> Tensor:
         """`triu`, in place."""
-    def true_divide(self, other: Any, *, rounding_mode: str | None=None) -> Tensor:
+    def true_divide(self, other: ArrayLike, *, rounding_mode: str | None=None) -> Tensor:
         """As PyTorch's `Tensor.true_divide`."""
-    def type(self, dtype: Any) -> Tensor:
+    def type(self, dtype: _DType) -> Tensor:
         """As PyTorch's `Tensor.type`."""
-    def type_as(self, other: Any) -> Tensor:
+    def type_as(self, other: ArrayLike) -> Tensor:
         """As PyTorch's `Tensor.type_as`."""
     def unbind(self, dim: SupportsIndex = 0) -> tuple[Tensor, ...]:
         """`select` at each position of an axis."""
@@ -532,16 +543,16 @@ class Tensor:
     def view(self, *size: SupportsIndex) -> Tensor:
         """The same elements in row-major order, in another shape."""
     @overload
-    def view(self, dtype: Any) -> Tensor:
+    def view(self, dtype: _DType) -> Tensor:
         """The same elements in row-major order, in another shape."""
-    def view_as(self, other: Any) -> Tensor:
+    def view_as(self, other: ArrayLike) -> Tensor:
         """As PyTorch's `Tensor.view_as`."""
     def where(self, condition: ArrayLike, other: ArrayLike) -> Tensor:
         """`input` where `condition` holds, else `other`."""
     def zero_(self) -> Tensor:
         """Sets every element to 0."""
 
-def tensor(data: Any, dtype: Any=None) -> Tensor:
+def tensor(data: ArrayLike, dtype: _DType=None) -> Tensor:
     """A tensor that owns a contiguous copy of `data`. As in PyTorch, Python floats become float32."""
 
 @overload
@@ -693,10 +704,10 @@ def add(input: ArrayLike, other: ArrayLike, alpha: SupportsFloat = 1, *, out: Te
     """input + alpha * other. It is PyTorch's `add`, and gives an oracle tensor."""
 
 @overload
-def arange(end: SupportsFloat, *, dtype: Any = None, device: Any = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
+def arange(end: SupportsFloat, *, dtype: _DType = None, device: Any = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """start, start + step, ... before `end`; by default int64, or float32 of floats. It is PyTorch's `arange`, and gives an oracle tensor."""
 @overload
-def arange(start: SupportsFloat, end: SupportsFloat, step: SupportsFloat = 1, *, dtype: Any = None, device: Any = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
+def arange(start: SupportsFloat, end: SupportsFloat, step: SupportsFloat = 1, *, dtype: _DType = None, device: Any = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """start, start + step, ... before `end`; by default int64, or float32 of floats. It is PyTorch's `arange`, and gives an oracle tensor."""
 
 @overload
@@ -737,19 +748,19 @@ def dropout(input: ArrayLike, p: float = 0.5, training: bool = True) -> Tensor:
     """`input` itself, outside training or if `p` is 0. It is PyTorch's `dropout`, and gives an oracle tensor."""
 
 @overload
-def empty(size: _Ints, *, dtype: Any = None, device: Any = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
+def empty(size: _Ints, *, dtype: _DType = None, device: Any = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """It is PyTorch's `empty`, and gives an oracle tensor."""
 @overload
-def empty(*size: SupportsIndex, dtype: Any = None, device: Any = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
+def empty(*size: SupportsIndex, dtype: _DType = None, device: Any = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """It is PyTorch's `empty`, and gives an oracle tensor."""
 
-def empty_like(input: ArrayLike, *, dtype: Any = None, device: Any = None, requires_grad: bool = False, memory_format: Any = ..., out: Tensor | None = None) -> Tensor:
+def empty_like(input: ArrayLike, *, dtype: _DType = None, device: Any = None, requires_grad: bool = False, memory_format: Any = ..., out: Tensor | None = None) -> Tensor:
     """It is PyTorch's `empty_like`, and gives an oracle tensor."""
 
 def eq(input: ArrayLike, other: ArrayLike, *, out: Tensor | None = None) -> Tensor:
     """input == other. It is PyTorch's `eq`, and gives an oracle tensor."""
 
-def eye(n: SupportsIndex, m: SupportsIndex | None = None, *, dtype: Any = None, device: Any = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
+def eye(n: SupportsIndex, m: SupportsIndex | None = None, *, dtype: _DType = None, device: Any = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """An n by m matrix with ones on its diagonal, by default in float32. It is PyTorch's `eye`, and gives an oracle tensor."""
 
 def flatten(input: ArrayLike, start_dim: SupportsIndex = 0, end_dim: SupportsIndex = -1, *, out: Tensor | None = None) -> Tensor:
@@ -761,10 +772,10 @@ def flip(input: ArrayLike, dims: _Ints, *, out: Tensor | None = None) -> Tensor:
 def floor_divide(input: ArrayLike, other: ArrayLike, *, out: Tensor | None = None) -> Tensor:
     """Division, rounded down. It is PyTorch's `floor_divide`, and gives an oracle tensor."""
 
-def full(size: _Ints, fill_value: SupportsFloat, *, dtype: Any = None, device: Any = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
+def full(size: _Ints, fill_value: SupportsFloat, *, dtype: _DType = None, device: Any = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """It is PyTorch's `full`, and gives an oracle tensor."""
 
-def full_like(input: ArrayLike, fill_value: SupportsFloat, *, dtype: Any = None, device: Any = None, requires_grad: bool = False, memory_format: Any = ..., out: Tensor | None = None) -> Tensor:
+def full_like(input: ArrayLike, fill_value: SupportsFloat, *, dtype: _DType = None, device: Any = None, requires_grad: bool = False, memory_format: Any = ..., out: Tensor | None = None) -> Tensor:
     """One value, laid out as a clone is. It is PyTorch's `full_like`, and gives an oracle tensor."""
 
 def gather(input: ArrayLike, dim: SupportsIndex, index: ArrayLike, *, out: Tensor | None = None) -> Tensor:
@@ -816,13 +827,13 @@ def neg(input: ArrayLike, *, out: Tensor | None = None) -> Tensor:
     """-input. It is PyTorch's `neg`, and gives an oracle tensor."""
 
 @overload
-def ones(size: _Ints, *, dtype: Any = None, device: Any = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
+def ones(size: _Ints, *, dtype: _DType = None, device: Any = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """It is PyTorch's `ones`, and gives an oracle tensor."""
 @overload
-def ones(*size: SupportsIndex, dtype: Any = None, device: Any = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
+def ones(*size: SupportsIndex, dtype: _DType = None, device: Any = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """It is PyTorch's `ones`, and gives an oracle tensor."""
 
-def ones_like(input: ArrayLike, *, dtype: Any = None, device: Any = None, requires_grad: bool = False, memory_format: Any = ..., out: Tensor | None = None) -> Tensor:
+def ones_like(input: ArrayLike, *, dtype: _DType = None, device: Any = None, requires_grad: bool = False, memory_format: Any = ..., out: Tensor | None = None) -> Tensor:
     """It is PyTorch's `ones_like`, and gives an oracle tensor."""
 
 def pad(input: ArrayLike, pad: _Ints, mode: str = 'constant', value: SupportsFloat | None = None, *, out: Tensor | None = None) -> Tensor:
@@ -914,11 +925,11 @@ def where(condition: ArrayLike, input: ArrayLike, other: ArrayLike, *, out: Tens
     """`input` where `condition` holds, else `other`. It is PyTorch's `where`, and gives an oracle tensor."""
 
 @overload
-def zeros(size: _Ints, *, dtype: Any = None, device: Any = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
+def zeros(size: _Ints, *, dtype: _DType = None, device: Any = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """It is PyTorch's `zeros`, and gives an oracle tensor."""
 @overload
-def zeros(*size: SupportsIndex, dtype: Any = None, device: Any = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
+def zeros(*size: SupportsIndex, dtype: _DType = None, device: Any = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """It is PyTorch's `zeros`, and gives an oracle tensor."""
 
-def zeros_like(input: ArrayLike, *, dtype: Any = None, device: Any = None, requires_grad: bool = False, memory_format: Any = ..., out: Tensor | None = None) -> Tensor:
+def zeros_like(input: ArrayLike, *, dtype: _DType = None, device: Any = None, requires_grad: bool = False, memory_format: Any = ..., out: Tensor | None = None) -> Tensor:
     """Zeros, laid out as a clone is. It is PyTorch's `zeros_like`, and gives an oracle tensor."""

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from inspect import Parameter
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,17 @@ def split_first(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple
 def loose_sizes(sizes: Sequence[Any]) -> Any:
     """The sizes of x.view(2, 3), or of x.view((2, 3))."""
     return sizes[0] if len(sizes) == 1 and isinstance(sizes[0], list | tuple) else sizes
+
+
+def parameters_of(op: str, first: str) -> list[Parameter]:
+    """Return an operation's parameters for `inspect.signature`. `first` stands for `input` and `others`."""
+    operation = OPERATIONS[op]
+    names = [first, *(name for name in operation.signature if name not in ("input", "others"))]
+    defaults = operation.defaults
+    return [
+        Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=defaults.get(name, Parameter.empty))
+        for name in names
+    ]
 
 
 def bind(op: str, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:

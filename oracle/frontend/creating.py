@@ -29,17 +29,18 @@ def full(cls: type[Handle], size: Any, fill_value: Any, dtype: Any = None, **opt
     return _create(cls, "new_full", options, shape=size, fill_value=fill_value, dtype=dtype)
 
 
-def _filled(value: int, cls: type[Handle], *sizes: Any, size: Any = None, **options: Any) -> Any:
-    dtype = options.pop("dtype", None) or "float32"
-    return full(cls, loose_sizes(sizes) if size is None else size, value, dtype, **options)
+def _filled(
+    value: int, cls: type[Handle], *sizes: Any, size: Any = None, dtype: Any = None, **options: Any
+) -> Any:
+    return full(cls, loose_sizes(sizes) if size is None else size, value, dtype or "float32", **options)
 
 
-def arange(cls: type[Handle], *numbers: Any, **options: Any) -> Any:
-    names = ("end",) if len(numbers) == 1 and "end" not in options else ("start", "end", "step")
-    given = {"start": 0, **dict(zip(names, numbers, strict=False)), **options}
-    if len(numbers) > len(names) or "end" not in given:
+def arange(cls: type[Handle], start: Any = None, end: Any = None, step: Any = 1, **options: Any) -> Any:
+    if end is None:
+        start, end = 0, start
+    if end is None:
         raise TypeError("arange() takes (end), or (start, end, step)")
-    return _create(cls, "arange", given)
+    return _create(cls, "arange", options, start=0 if start is None else start, end=end, step=step)
 
 
 def eye(cls: type[Handle], n: int, m: int | None = None, dtype: Any = None, **options: Any) -> Any:
@@ -66,6 +67,6 @@ CREATIONS: dict[str, Callable[..., Any]] = {
     "eye": eye,
     "zeros_like": zeros_like,
     "empty_like": zeros_like,
-    "ones_like": partial(full_like, fill_value=1),
+    "ones_like": lambda cls, input, **options: full_like(cls, input, 1, **options),
     "full_like": full_like,
 }

@@ -3,30 +3,20 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, Protocol, overload
+from typing import Any
 
-from numpy.typing import ArrayLike
-
-from stridewise.case.dtypes import Array
 from stridewise.case.operations import OPERATIONS, Trait
 from stridewise.oracle.arrays import array_rules
-from stridewise.oracle.frontend.calling import apply_function
+from stridewise.oracle.frontend.calling import apply_function, parameters_of
 from stridewise.oracle.frontend.creating import CREATIONS
 from stridewise.oracle.frontend.step_log import captured
 from stridewise.oracle.frontend.tensors import Tensor
-from stridewise.oracle.frontend.torch_functions import call_torch_function
+from stridewise.oracle.frontend.torch_functions import SPELLINGS, call_torch_function
 
 _LAYOUTS = ("layout", "kernel_layout")
 
 
-class ArrayFunction(Protocol):
-    @overload
-    def __call__(self, input: Tensor, *args: Any, **kwargs: Any) -> Tensor: ...
-    @overload
-    def __call__(self, input: ArrayLike, *args: Any, **kwargs: Any) -> Array: ...
-
-
-def _on_tensors_too(op: str) -> ArrayFunction:
+def _on_tensors_too(op: str) -> Callable[..., Any]:
     function = array_rules.FUNCTIONS[op]
     signature = inspect.signature(function)
 
@@ -46,13 +36,28 @@ def _on_tensors_too(op: str) -> ArrayFunction:
 FUNCTIONS = {op: _on_tensors_too(op) for op in array_rules.FUNCTIONS}
 
 
+def _signature(name: str) -> inspect.Signature:
+    """Return the signature of PyTorch's function of this name, as far as the oracle takes it."""
+    operation = next((each for each in OPERATIONS.values() if each.torch_name == name), None)
+    if operation is None or name in CREATIONS or name in ("where", "relu", "dropout"):
+        _, *parameters = inspect.signature(SPELLINGS[name]).parameters.values()
+    elif not operation.has(Trait.NO_METHOD):
+        own, *rest = inspect.signature(getattr(Tensor, name)).parameters.values()
+        parameters = [own.replace(name="input"), *rest]
+    else:
+        takes_a_list = operation.has(Trait.JOINS, Trait.FOR_EACH)
+        parameters = parameters_of(operation.name, "tensors" if takes_a_list else "input")
+    parameters.append(inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None))
+    return inspect.Signature(sorted(parameters, key=lambda parameter: parameter.kind))
+
+
 def _as_in_torch(name: str) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         return call_torch_function(Tensor, name, *captured((args, kwargs)))
 
-    call.__name__ = name
     meaning = f"{OPERATIONS[name].meaning} " if name in OPERATIONS else ""
-    call.__doc__ = f"{meaning}It is PyTorch's `{name}`, and gives an oracle tensor."
+    call.__name__, call.__doc__ = name, f"{meaning}It is PyTorch's `{name}`, and gives an oracle tensor."
+    call.__signature__ = _signature(name)  # type: ignore[attr-defined]
     return call
 
 

@@ -21,14 +21,14 @@ def outside_model(name: str) -> Callable[..., NoReturn]:
 
 
 def _filled_with(value: int) -> Callable[..., Any]:
-    def new(self: "Shorthands", *sizes: Any, size: Any = None, **options: Any) -> Any:
-        return self.new_full(loose_sizes(sizes) if size is None else size, value, **options)
+    def new(self: "Shorthands", *sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Any:
+        return self.new_full(loose_sizes(sizes) if size is None else size, value, dtype=dtype, **options)
 
     return new
 
 
 def _conversion(dtype: str) -> Callable[..., Any]:
-    return lambda self, **options: self.to(dtype, **options)
+    return lambda self, *, memory_format="preserve_format": self.to(dtype, memory_format=memory_format)
 
 
 def _require_sum(reduce: str, include_self: bool) -> None:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator
+from inspect import Parameter, Signature
 from typing import Any, cast
 
 import numpy as np
@@ -14,12 +15,14 @@ from stridewise.oracle.arrays.foreign import is_torch_tensor
 from stridewise.oracle.errors import UnsupportedOperation
 from stridewise.oracle.frontend.calling import (
     apply,
+    apply_as_called,
     argument,
     bind,
     copy_of,
     loose_sizes,
     modelled_options,
     new_tensor,
+    parameters_of,
     plain,
 )
 from stridewise.oracle.frontend.element_type import ElementType
@@ -37,21 +40,24 @@ _UFUNCS: dict[np.ufunc, Callable[[Any, Any], Any]] = {
 }
 
 
+def _described(method: Any, op: str, *more: Parameter) -> Callable[..., Any]:
+    """Give a method the name, docstring and signature of an operation, for `help` to show."""
+    method.__name__, method.__doc__ = op, OPERATIONS[op].meaning
+    method.__signature__ = Signature([*parameters_of(op, "self"), *more])
+    return cast(Callable[..., Any], method)
+
+
 def _method(op: str) -> Callable[..., Any]:
-    operation = OPERATIONS[op]
-    _, *parameters = operation.signature
-
     def method(self: "Tensor", *args: Any, **kwargs: Any) -> Any:
-        return apply(Tensor, op, input=self, **bind(op, args, kwargs))
+        return apply_as_called(op, Tensor, self, *args, **kwargs)
 
-    method.__name__ = op
-    method.__doc__ = f"{operation.meaning} Takes ({', '.join(parameters)}), as in PyTorch."
-    return method
+    return _described(method, op)
 
 
 def _scattering(assigning: str, adding: str) -> Callable[..., Any]:
+    """Make the method for the operation `assigning`, which runs `adding` when it gets `reduce="add"`."""
+
     def scatter(self: "Tensor", *args: Any, reduce: str | None = None, **kwargs: Any) -> Any:
-        """With `reduce="add"` it is scatter_add."""
         if reduce not in (None, "add"):
             outside_model(f"scatter with reduce={reduce!r}")()
         given = bind(assigning, args, kwargs)
@@ -59,7 +65,7 @@ def _scattering(assigning: str, adding: str) -> Callable[..., Any]:
             given["src"] = self.new_full(given["index"].shape, given["src"])
         return apply(Tensor, adding if reduce else assigning, input=self, **given)
 
-    return scatter
+    return _described(scatter, assigning, Parameter("reduce", Parameter.KEYWORD_ONLY, default=None))
 
 
 def _index(index: Any) -> tuple[Any, ...]:
@@ -216,8 +222,8 @@ class Tensor(Shorthands):
 
     scatter, scatter_ = _scattering("scatter", "scatter_add"), _scattering("scatter_", "scatter_add_")
 
-    def new_full(self, size: Any, fill_value: Any, **options: Any) -> Any:
-        options = modelled_options(options)
+    def new_full(self, size: Any, fill_value: Any, *, dtype: Any = None, **options: Any) -> Any:
+        options = modelled_options({"dtype": dtype, **options})
         return apply(Tensor, "new_full", input=self, shape=size, fill_value=fill_value, **options)
 
     def new_tensor(self, data: Any, dtype: Any = None, **options: Any) -> Any:
@@ -237,7 +243,7 @@ class Tensor(Shorthands):
     __gt__, __ge__, __lt__, __le__ = _method("gt"), _method("ge"), _method("lt"), _method("le")
     __iadd__, __isub__ = _method("add_"), _method("sub_")
     __imul__, __itruediv__ = _method("mul_"), _method("div_")
-    __rsub__ = _method("rsub")
+    __rsub__, __floordiv__, __mod__ = _method("rsub"), _method("floor_divide"), _method("remainder")
 
     def __eq__(self, other: object) -> Any:
         return NotImplemented if other is None or isinstance(other, str) else self.eq(other)
@@ -247,12 +253,6 @@ class Tensor(Shorthands):
 
     def __rtruediv__(self, other: Any) -> Any:
         return Tensor(copy_of(other, self.dtype if self.dtype.is_floating_point else None)).div(self)
-
-    def __floordiv__(self, other: Any) -> Any:
-        return self.floor_divide(other)
-
-    def __mod__(self, other: Any) -> Any:
-        return self.remainder(other)
 
     def __ifloordiv__(self, other: Any) -> Any:
         return self.copy_(self // other)

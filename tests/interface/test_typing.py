@@ -1,6 +1,7 @@
 """Type checkers see the oracle's functions and methods, and what they see exists."""
 
 import ast
+import inspect
 import re
 import sys
 
@@ -19,6 +20,7 @@ first, second = x.split([1, 2], dim=1)
 x[0].clamp_(min=0).add_(1, alpha=2)
 sizes: tuple[int, ...] = oracle.cat([x, x], dim=1).float().permute(1, 0).size()
 array: np.ndarray = oracle.conv_transpose(np.ones((1, 1, 2)), [[[1.0]]], stride=2, padding=[(0, 1)])
+x[..., None, 1:][[0], :] = x.tile(1, 1).clamp_min(0).view_as(x).to(x.dtype).take(np.array(0))
 padded: oracle.Tensor = oracle.unfold(oracle.pad(x, (1, 1), value=1)[None], 2)
 """
 WRONG = [
@@ -29,6 +31,11 @@ WRONG = [
     "x.transpose(0)",
     "x.clamp_(minimum=0)",
     "x.view(2, 3).narrow('0', 0, 1)",
+    "x.clamp_min(None)",
+    "x.rot90(dims=1)",
+    "x.view_as(None)",
+    "x[{0: 1}]",
+    "oracle.zeros(2, dtype=32)",
     "number: int = x.flip(0)",
 ]
 
@@ -60,7 +67,17 @@ def test_stubs_name_exactly_what_the_oracle_exports():
     imported = {
         alias.asname for node in ast.walk(stubs) if isinstance(node, ast.ImportFrom) for alias in node.names
     }
-    assert defined | imported - {None} == set(oracle.__all__)
+    assert (defined | imported) - {None, "_TorchDType"} == set(oracle.__all__)
+
+
+def test_help_shows_the_parameters_of_each_function_and_method():
+    assert str(inspect.signature(oracle.Tensor.narrow)) == "(self, dim, start, length)"
+    assert str(inspect.signature(oracle.cat)) == "(tensors, dim=0, *, out=None)"
+    assert str(inspect.signature(oracle.tensor([1]).roll)) == "(shifts, dims=None)"
+    functions = {name: getattr(oracle, name) for name in oracle.__all__ if name.islower()}
+    methods = {name: each for name, each in inspect.getmembers(oracle.Tensor, callable) if name[0] != "_"}
+    for name, function in (*functions.items(), *methods.items()):
+        assert not {"args", "kwargs", "cls"} & set(inspect.signature(function).parameters), name
 
 
 def test_each_function_is_one_in_pytorch_too():
