@@ -194,7 +194,7 @@ def tensor_class():
         for name, member in sorted(members.items())
         if inspect.isfunction(member) or isinstance(member, property)
         if not re.fullmatch(r"_[a-z].*|__(init|getattr|array_ufunc)__", name)
-        if not getattr(member, "__qualname__", "").startswith("outside_model.")
+        if not getattr(member, "__qualname__", "").startswith("out_of_scope.")
     ]
     body = "".join(["device: str\nis_cuda: bool\nrequires_grad: bool\n", *methods])
     # Inside the class, these names are the methods that convert a tensor.

@@ -1,4 +1,4 @@
-"""What is right, in NumPy. No framework is imported or called from here."""
+"""Computes the right result of each operation in NumPy. It never imports or calls a framework."""
 
 from stridewise.oracle.arrays.convolution import conv_transpose_backward
 from stridewise.oracle.arrays.windows import fold_backward, tensor_unfold_backward, unfold_backward
@@ -13,7 +13,7 @@ __all__ += [name for name in TORCH_FUNCTIONS if not name.startswith("_")]
 
 
 def __getattr__(name: str) -> object:
-    """Each operation that is a function in PyTorch. __init__.pyi gives their signatures."""
+    """Return the operation of this name as a function. __init__.pyi lists their signatures."""
     if name in TORCH_FUNCTIONS:
         return TORCH_FUNCTIONS[name]
     if name not in FUNCTIONS:

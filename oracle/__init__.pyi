@@ -32,7 +32,7 @@ _DType: TypeAlias = DTypeLike | _TorchDType | None
 _IndexItem: TypeAlias = ArrayLike | SupportsIndex | slice | EllipsisType | None
 
 class Tensor:
-    """A storage, an offset, a shape and strides. Make one with `oracle.tensor`."""
+    """A view on a storage, with PyTorch's methods and semantics. Make one with `oracle.tensor`."""
 
     device: str
     is_cuda: builtins.bool
@@ -347,7 +347,7 @@ class Tensor:
     def numel(self) -> builtins.int:
         """As PyTorch's `Tensor.numel`."""
     def numpy(self) -> Array:
-        """The elements, sharing the tensor's memory."""
+        """Return the elements as an array that shares the tensor's memory."""
     @overload
     def permute(self, dims: _Ints) -> Tensor:
         """Axis i of the result is axis `dims[i]` of `input`."""
@@ -505,7 +505,7 @@ class Tensor:
     def tile(self, *dims: SupportsIndex) -> Tensor:
         """As PyTorch's `Tensor.tile`."""
     def to(self, target: Any = None, /, dtype: _DType = None, *, device: Any = None, non_blocking: builtins.bool = False, copy: builtins.bool = False, memory_format: Any = ...) -> Tensor:
-        """`target` is a dtype, a tensor that has the dtype, or the CPU."""
+        """Convert to a dtype or a memory format. `target` is a dtype, a tensor that has one, or "cpu"."""
     def tolist(self) -> Any:
         """As PyTorch's `Tensor.tolist`."""
     def transpose(self, dim0: SupportsIndex, dim1: SupportsIndex) -> Tensor:
@@ -553,7 +553,7 @@ class Tensor:
         """Sets every element to 0."""
 
 def tensor(data: ArrayLike, dtype: _DType=None) -> Tensor:
-    """A tensor that owns a contiguous copy of `data`. As in PyTorch, Python floats become float32."""
+    """Make a tensor that owns a contiguous copy of `data`. As in PyTorch, Python floats become float32."""
 
 @overload
 def pixel_shuffle(input: Tensor, upscale_factor: SupportsIndex) -> Tensor:

@@ -1,4 +1,4 @@
-"""The ways in which a call can lack a right answer, and the numbered rules that say so."""
+"""The exceptions for calls that have no right answer, and the numbered rules that they cite."""
 
 from collections.abc import Mapping
 from enum import Enum
@@ -17,7 +17,7 @@ class UndefinedBehavior(Exception):
 
 
 class UnsupportedOperation(AttributeError, NotImplementedError):
-    """The operation is outside the model. An AttributeError too, so that hasattr() works."""
+    """The oracle does not have this operation. It is an AttributeError too, so that hasattr() works."""
 
 
 # Where a rule comes from.
@@ -27,7 +27,7 @@ OWN = "own"  # PyTorch has no such operation
 
 
 class Rule(Enum):
-    """A constraint of docs/specification.md. Each subclass lists those of one operation or topic."""
+    """A constraint that a valid call meets. Each subclass lists some, and docs/specification.md all."""
 
     def __init__(self, number: str, text: str, basis: str = OBSERVED) -> None:
         self.number, self.text, self.basis = number, text, basis

@@ -1,4 +1,4 @@
-"""Runs a Case on the model, one step at a time."""
+"""Runs a Case on the oracle, one step at a time."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from stridewise.case import Buffer, Case, Input, InvalidCase, Ref, Step, numpy_dtype
+from stridewise.case.arguments import replaced
 from stridewise.case.dtypes import Array
 from stridewise.case.parts import repeated_objects
 from stridewise.oracle.gradients.tape import Tape
@@ -15,7 +16,7 @@ from stridewise.oracle.strided.storage import Storage, Strided
 
 
 class Machine:
-    """The storages of a running program, and its tensors by name."""
+    """Runs the steps of a Case, and holds its storages and its tensors by name."""
 
     def __init__(self, buffers: Iterable[Buffer] = (), inputs: Iterable[Input] = ()) -> None:
         self.storages: list[Storage] = []
@@ -38,14 +39,9 @@ class Machine:
             self.values[view.name] = Strided(storage, view.dtype, view.offset, view.shape, view.strides)
 
     def arguments(self, step: Step) -> dict[str, Any]:
-        """The step's arguments with their defaults, and with tensors in place of names."""
-
-        def resolve(value: Any) -> Any:
-            if isinstance(value, Ref):
-                return self.values[value.name]
-            return tuple(map(resolve, value)) if isinstance(value, tuple) else value
-
-        return {**step.operation.defaults, **{name: resolve(value) for name, value in step.arguments.items()}}
+        """Return the step's arguments, with defaults filled in and with tensors in place of their names."""
+        given = {k: replaced(v, Ref, lambda ref: self.values[ref.name]) for k, v in step.arguments.items()}
+        return {**step.operation.defaults, **given}
 
     def call(self, op: str, arguments: dict[str, Any]) -> tuple[Strided, ...]:
         return dispatch(op, arguments)
@@ -71,7 +67,7 @@ class Machine:
 
 
 class _TapingMachine(Machine):
-    """Runs one call of a Case again, on a tape."""
+    """Runs a Case a second time while a Tape records it, to compute the gradients of its inputs."""
 
     def __init__(self, case: Case, inputs: Iterable[Input]) -> None:
         super().__init__(case.buffers, inputs)
@@ -92,7 +88,7 @@ class _TapingMachine(Machine):
 
 @dataclass(frozen=True)
 class Expected:
-    """What a Case must leave behind."""
+    """The right outcome of a Case: the tensors that it returns, and the final contents of its buffers."""
 
     outputs: tuple[Strided, ...]
     storages: tuple[Storage, ...]  # of the Case's buffers
@@ -100,7 +96,11 @@ class Expected:
 
 
 def evaluate(case: Case) -> Expected:
-    """Raises InvalidArgument if the Case must be refused, and UndefinedBehavior if nothing is right."""
+    """Run a Case and return its right outcome.
+
+    It raises InvalidArgument if a framework must refuse the Case, and UndefinedBehavior if no single result
+    is right.
+    """
     if case.first_call is not None:
         Machine(case.buffers, case.first_call).run(case)
     machine = Machine(case.buffers, case.inputs)
@@ -125,7 +125,7 @@ class Event:
 
 
 def events(case: Case) -> Iterator[Event]:
-    """The steps as they run. It stops with InvalidArgument at a step that must be refused."""
+    """Run a Case and yield an Event for each step. It raises InvalidArgument at an invalid step."""
     machine = Machine(case.buffers, case.inputs)
     for step in case.steps:
         operands = {name: machine.values[name].alias() for name in step.operands}

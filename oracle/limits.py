@@ -1,4 +1,4 @@
-"""Caps on sizes, so that a Case from a file cannot ask for all the memory. Direct calls have none."""
+"""Limits on sizes, so that a Case from a file cannot use up all memory. They hold within `size_limit`."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ _MAX_PRODUCTS = 1 << 30
 
 
 class TooLarge(ValueError):
-    """A step would exceed a limit in force."""
+    """A step would exceed the limits that `size_limit` has set."""
 
 
 @dataclass
@@ -57,7 +57,7 @@ def check_products(count: int) -> None:
 
 
 def charge(elements: int) -> None:
-    """Count a result towards the limit for all of them together. Call it before allocating."""
+    """Count a new tensor towards the limit on all results together. Call it before allocating."""
     if budget := _budget.get():
         budget.left -= elements
         if budget.left < 0:

@@ -1,1 +1,1 @@
-"""Questions about a whole Case: how far it may round, and what its writes do."""
+"""Analyses of a whole Case: how far rounding may move its results, and who can observe its writes."""

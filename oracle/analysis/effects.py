@@ -1,4 +1,4 @@
-"""May a write be treated as out-of-place?
+"""Decides whether an in-place operation may be replaced by its out-of-place form.
 
 Dropping the underscore turns `v.add_(1)` into `v = v.add(1)`. From then on `v`, and the views later
 taken from it, live apart from every other tensor on the storage. We follow which bytes of the two
@@ -25,7 +25,7 @@ from stridewise.oracle.strided.storage import Storage, Strided
 
 @dataclass(frozen=True)
 class WriteEffect:
-    """Who could tell if the write at `case.steps[step]` were out-of-place."""
+    """Names the tensors that would change if the write at `case.steps[step]` were made out-of-place."""
 
     step: int
     statement: str
@@ -59,7 +59,7 @@ def _written_bytes(machine: Machine, step: Step) -> Array:
 
 
 def _read_bytes(machine: Machine, step: Step, name: str) -> Array:
-    """The bytes of operand `name` whose values a step uses."""
+    """Return the positions of the bytes whose values the step reads from its operand `name`."""
     tensor = machine.values[name]
     is_first = step["input"].name == name and step.operands.count(name) == 1
     if not is_first:
@@ -123,15 +123,18 @@ class _Split:
 
 
 def _out_of_place(machine: Machine, write: Step) -> Strided:
-    """A tensor with the dtype and the strides that the write's out-of-place form returns."""
-    arguments, twin = machine.arguments(write), write.operation.out_of_place
+    """Return a tensor with the dtype and the strides that the write's out-of-place form would give."""
+    arguments, plain = machine.arguments(write), write.operation.out_of_place
     if write.has(Trait.OUT):
         return dispatch(str(write.operation.built_on), arguments_without_out(arguments))[0]
-    return dispatch(twin, arguments)[0] if twin else copies.clone(arguments["input"])
+    return dispatch(plain, arguments)[0] if plain else copies.clone(arguments["input"])
 
 
 def _notices_the_fresh_tensor(case: Case, number: int) -> list[str]:
-    """The names through which the dtype or strides of the out-of-place result change a later step."""
+    """Name a tensor on which a later step would act differently if step `number` were out-of-place.
+
+    Only the result's other dtype or strides count here, as when a `reshape` no longer copies.
+    """
     write, later = case.steps[number], case.steps[number + 1 :]
     name = write["input"].name
     written, rewritten = (Machine(case.buffers, case.inputs) for _ in range(2))
@@ -165,7 +168,7 @@ def _notices_the_fresh_tensor(case: Case, number: int) -> list[str]:
 
 
 def _observers(case: Case, number: int) -> tuple[list[str], list[str]]:
-    """The inputs, and the other tensors, that could tell if step `number` were out-of-place."""
+    """Name the inputs, and the other tensors, that would change if step `number` were out-of-place."""
     machine = Machine(case.buffers, case.inputs)
     given = dict(machine.values)
     addresses = {name: tensor.byte_addresses() for name, tensor in given.items()}
@@ -179,8 +182,8 @@ def _observers(case: Case, number: int) -> tuple[list[str], list[str]]:
         machine.execute(write)
         used = {*case.outputs, *(operand for step in later for operand in step.operands)} - {name}
         moved = (target.offset, target.geometry) != before
-        twins = [other for other, value in machine.values.items() if moved and value is target]
-        return [other for other in twins if other in given], [other for other in twins if other in used]
+        aliases = [other for other, value in machine.values.items() if moved and value is target]
+        return [other for other in aliases if other in given], [other for other in aliases if other in used]
     split = _Split(machine, write)
     machine.execute(write)
     for step in later:
@@ -195,7 +198,7 @@ def _observers(case: Case, number: int) -> tuple[list[str], list[str]]:
 
 
 def write_effects(case: Case) -> tuple[WriteEffect, ...]:
-    """For each in-place step, whether dropping its underscore is safe for any data, and if not, why.
+    """Tell for each in-place step whether its out-of-place form would do for any data, and if not, why.
 
     Masks and index tensors are taken at the values that they have in the Case.
     """

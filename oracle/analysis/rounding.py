@@ -1,4 +1,4 @@
-"""How far rounding may take a correct backend from the oracle. Nothing here is tuned.
+"""Derives how far rounding may take a correct backend's results from the oracle's.
 
 A sum of n products, computed in any order with unit roundoff u, is off by at most
 ((1 + u)^n - 1) times the same sum over absolute values. So the program runs a second time on
@@ -28,7 +28,7 @@ FLOAT16_OVERFLOW = 65520  # from here on, values round to infinity
 
 @dataclass(frozen=True)
 class Tolerance:
-    """How far one tensor may be off. Unless it is `computed`, data only moved and every bit must match."""
+    """How far one tensor may differ from the oracle's. Unless it is `computed`, every bit must match."""
 
     computed: bool
     bound: Array | float = 0.0
@@ -40,7 +40,7 @@ class Tolerance:
 
 @dataclass
 class _Shadow:
-    """What the run on magnitudes knows about one storage."""
+    """The absolute values that stand in for one storage, and the error that it has gathered so far."""
 
     magnitudes: Storage  # float64, one for each element of the real storage
     relative_error: float = 0.0
@@ -49,7 +49,7 @@ class _Shadow:
 
 
 def _roundings(operation: Operation, arguments: dict[str, Any]) -> int:
-    """An upper limit on the roundings that lead to one element of the result, or of a gradient."""
+    """Return an upper limit on the roundings that lead to one element of the result, or of a gradient."""
     weight, taps = arguments.get("weight"), math.prod(arguments.get("kernel_size", ()))
     if "upstream" in arguments:
         if weight:
@@ -78,7 +78,7 @@ def _divides(operation: Operation, arguments: dict[str, Any]) -> bool:
 
 
 class _BoundingMachine(Machine):
-    """Runs each step twice: as it is, and on the magnitudes of its operands."""
+    """Runs each step twice: as it is, and on the absolute values of its operands, which bound its error."""
 
     def __init__(self, case: Case, transformed_convolutions: bool) -> None:
         super().__init__(case.buffers, case.inputs)
@@ -209,7 +209,7 @@ class _BoundingMachine(Machine):
 
 
 def reinterprets_rounded_bits(case: Case) -> bool:
-    """Does the first dtype view show bits that correct backends may round differently?"""
+    """Tell whether the Case views as another dtype a result that correct backends may round differently."""
     first = next((n for n, step in enumerate(case.steps) if step.has(Trait.REINTERPRETS)), None)
     if first is None:
         return False
@@ -221,7 +221,7 @@ def reinterprets_rounded_bits(case: Case) -> bool:
 
 
 def tolerances(case: Case, transformed_convolutions: bool = False) -> list[Tolerance]:
-    """One for each output, then one for each buffer."""
+    """Return how far a backend may differ from the oracle on each output, and then on each buffer."""
     if case.differentiates_program:  # such gradients are exact, or the oracle gives none
         forward, count = tolerances(replace(case, upstream=None), transformed_convolutions), len(case.outputs)
         return [*forward[:count], *[Tolerance(computed=True)] * len(case.differentiated), *forward[count:]]

@@ -17,7 +17,7 @@ def _has_negative_zero(values: Array) -> bool:
 
 
 def _holds_a_nan(case: Case, machine: Machine) -> bool:
-    """Is there one in some buffer, read as any floating dtype that the buffer is seen in?"""
+    """Tell whether any buffer holds a NaN in one of the floating dtypes that the Case views it as."""
     seen_as = {(view.buffer, view.dtype) for view in case.inputs}
     seen_as.update(enumerate(buffer.dtype for buffer in case.buffers))
     floats = (machine.storages[n].data.view(numpy_dtype(dtype)) for n, dtype in seen_as if dtype in FLOATS)
@@ -25,7 +25,10 @@ def _holds_a_nan(case: Case, machine: Machine) -> bool:
 
 
 def shares_uncertain_bits(case: Case) -> bool:
-    """May right backends leave other bits? They round, sign a computed zero and carry a NaN differently."""
+    """Tell whether correct backends may leave different bits in a storage that is seen as two dtypes.
+
+    They may round differently, give a computed zero another sign, or change the payload of a NaN.
+    """
     machine = Machine(case.buffers, case.inputs)
     with np.errstate(all="ignore"):
         for step in chain.from_iterable(map(plain_steps, case.steps)):

@@ -1,1 +1,1 @@
-"""The torch-like front end: Tensor, and tracing a function into a Case."""
+"""oracle.Tensor and the oracle's functions, which are called as PyTorch's are, and can be traced."""

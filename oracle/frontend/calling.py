@@ -1,4 +1,4 @@
-"""From the arguments of a call to one step of the model, which is recorded during a trace."""
+"""Turns the arguments of a PyTorch-style call into one operation, runs it, and logs it during a trace."""
 
 import operator
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from stridewise.case import Ref
-from stridewise.case.arguments import AXES, SIZES, Role, refs_in
+from stridewise.case.arguments import AXES, SIZES, Role, refs_in, replaced
 from stridewise.case.operations import LOWEST, OPERATIONS, Trait
 from stridewise.case.printing import python_numbers
 from stridewise.oracle.arrays.foreign import as_array, modelled_dtype
@@ -19,7 +19,7 @@ from stridewise.oracle.ops.joins import JoinRule
 from stridewise.oracle.strided.promotion import convert
 from stridewise.oracle.strided.storage import Strided
 
-# The values at which these keywords of PyTorch's change nothing in the model.
+# The values at which these keywords of PyTorch's make no difference to the oracle.
 _HARMLESS = {
     "device": ("None", "cpu"),
     "layout": ("None", "torch.strided"),
@@ -35,12 +35,12 @@ class CallRule(Rule):
 
 
 def modelled_options(options: dict[str, Any]) -> dict[str, Any]:
-    """The keywords of a call, less those that say nothing, such as `device="cpu"`."""
+    """Return a call's keywords without those that make no difference here, such as `device="cpu"`."""
     return {k: value for k, value in options.items() if k not in _HARMLESS or str(value) not in _HARMLESS[k]}
 
 
 def as_operands(tensors: Any) -> tuple[Any, Any]:
-    """A list of tensors as the `input` and the `others` of a step."""
+    """Split a list of tensors into the first and the rest, which a step calls `input` and `others`."""
     CallRule.ARGUMENT_TYPE.require(isinstance(tensors, list | tuple), tensors=type(tensors).__name__)
     JoinRule.A_TENSOR.require(tensors, tensors=tensors)
     return tensors[0], tensors[1:]
@@ -54,7 +54,7 @@ def split_first(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple
 
 
 def loose_sizes(sizes: Sequence[Any]) -> Any:
-    """The sizes of x.view(2, 3), or of x.view((2, 3))."""
+    """Return the sizes of a call, whether it is written `x.view(2, 3)` or `x.view((2, 3))`."""
     return sizes[0] if len(sizes) == 1 and isinstance(sizes[0], list | tuple) else sizes
 
 
@@ -70,7 +70,7 @@ def parameters_of(op: str, first: str) -> list[Parameter]:
 
 
 def bind(op: str, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """By name, the arguments of a method call after the tensor itself."""
+    """Name the arguments that follow the tensor in a method call, or raise TypeError if they do not fit."""
     operation = OPERATIONS[op]
     _, *parameters = operation.signature
     kwargs = modelled_options(kwargs)
@@ -86,7 +86,7 @@ def bind(op: str, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]
 
 
 def copy_of(data: Any, dtype: Any = None) -> Strided:
-    """A contiguous copy. As in PyTorch, Python floats become float32."""
+    """Make a contiguous tensor from any array-like data. As in PyTorch, Python floats become float32."""
     values = as_array(data)
     if dtype is None:
         from_python_floats = values.dtype == np.float64 and not hasattr(data, "dtype")
@@ -97,13 +97,15 @@ def copy_of(data: Any, dtype: Any = None) -> Strided:
 def _slice_bound(bound: Any) -> Any:
     if isinstance(bound, Handle):
         if active_log.get():
-            raise UnsupportedOperation("a slice with a traced tensor as a bound is outside the model")
+            raise UnsupportedOperation(
+                "a slice with a traced tensor as a bound is outside the oracle's scope"
+            )
         return python_numbers(bound._value.array)
     return operator.index(bound) if hasattr(bound, "__index__") else bound
 
 
 def plain(value: Any) -> Any:
-    """An argument as the model takes it."""
+    """Convert an argument to what the operations take: Strided tensors, tuples and Python numbers."""
     if isinstance(value, Handle):
         return value._value
     if isinstance(value, list | tuple | range):
@@ -121,26 +123,20 @@ def argument(name: str, value: Any) -> Any:
     return modelled_dtype(value) if name == "dtype" and value is not None else plain(value)
 
 
-def _anonymous(value: Any) -> Any:
-    """The value as a Step would hold it, whatever its tensors are called."""
-    if isinstance(value, tuple):
-        return tuple(map(_anonymous, value))
-    return Ref("tensor") if isinstance(value, Strided) else value
-
-
 def _require_modelled(op: str, name: str, value: Any) -> None:
     operation = OPERATIONS[op]
     if name not in operation.signature:
-        raise UnsupportedOperation(f"the argument {name} of {op} is outside the model")
-    if operation.signature[name].accepts(_anonymous(value)):
+        raise UnsupportedOperation(f"the argument {name} of {op} is outside the oracle's scope")
+    with_refs = replaced(value, Strided, lambda tensor: Ref("tensor"))
+    if operation.signature[name].accepts(with_refs):
         return
-    if any(refs_in(_anonymous(value))):  # PyTorch takes one for most numbers, so this is no invalid call
-        raise UnsupportedOperation(f"{op} with a tensor as its {name} is outside the model")
+    if any(refs_in(with_refs)):  # PyTorch takes one for most numbers, so this is no invalid call
+        raise UnsupportedOperation(f"{op} with a tensor as its {name} is outside the oracle's scope")
     raise CallRule.ARGUMENT_TYPE.error(op=op, **{name: repr(value)})
 
 
 def _referred(log: StepLog, given: Any, value: Any) -> Any:
-    """The value with the log's names in place of its tensors."""
+    """Replace each tensor in an argument by a Ref to the name that it has in the trace."""
     if isinstance(value, Strided):
         return log.refer(given if isinstance(given, Handle) else Handle(value))
     if isinstance(value, tuple):
@@ -194,7 +190,10 @@ def _spatial_rank(op: str, arguments: dict[str, Any]) -> int:
 
 
 def apply_function(cls: type[Handle], op: str, arguments: dict[str, Any], rank: int | None = None) -> Any:
-    """`apply` for an array function. A Step spells out each axis, so that backends can read off the rank."""
+    """Run a window, convolution or pool, after repeating each single size once for each spatial axis.
+
+    Backends read the number of spatial axes from the length of those tuples.
+    """
     operation = OPERATIONS[op]
     for name in operation.arguments_with(Role.DATA):
         if isinstance(arguments.get(name), list | tuple):

@@ -1,4 +1,4 @@
-"""torch.zeros, torch.arange and their relatives, as steps of the model."""
+"""torch.zeros, torch.arange and their relatives, each written as an operation of the table."""
 
 from collections.abc import Callable
 from functools import partial
@@ -57,7 +57,7 @@ def zeros_like(cls: type[Handle], input: Any, **options: Any) -> Any:
     return apply(cls, "zeros_like", input=input)
 
 
-# Each takes the class of its result first. The contents of an empty tensor are anyone's choice: zeros.
+# Each takes the class of its result first. An empty tensor may hold anything, and here holds zeros.
 CREATIONS: dict[str, Callable[..., Any]] = {
     "zeros": partial(_filled, 0),
     "empty": partial(_filled, 0),

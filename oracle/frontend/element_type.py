@@ -1,4 +1,4 @@
-"""What `Tensor.dtype` returns."""
+"""The type of `Tensor.dtype`, which can be used wherever a dtype of NumPy or of torch can."""
 
 import sys
 from typing import Any
@@ -7,7 +7,7 @@ from stridewise.case.dtypes import FLOATS, dtype_name, numpy_dtype
 
 
 class ElementType:
-    """A dtype that equals each of its spellings, so that `x.dtype == torch.float32` is true."""
+    """A dtype that equals its name, NumPy's dtype and torch's, so `x.dtype == torch.float32` is true."""
 
     def __init__(self, name: str) -> None:
         self.name = name

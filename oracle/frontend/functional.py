@@ -1,4 +1,4 @@
-"""The functions that the package exports. Given a Tensor, even array functions are steps of a program."""
+"""The functions that `stridewise.oracle` exports, such as `unfold` for arrays and tensors, and `roll`."""
 
 import functools
 import inspect

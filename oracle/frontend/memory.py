@@ -1,4 +1,4 @@
-"""Copies a caller's arrays into storages of the model, which overlap where the arrays do."""
+"""Copies the arrays that a trace is given into the oracle's storages, keeping which of them share memory."""
 
 from bisect import bisect_left, insort
 from collections.abc import Collection, Iterable
@@ -15,7 +15,7 @@ from stridewise.oracle.strided.storage import Storage, Strided
 
 
 def _root(array: Array) -> Array:
-    """The largest array known to hold this one's memory."""
+    """Return the array that this one is a view of, following `base` as far as it leads to arrays."""
     while isinstance(array.base, np.ndarray):
         array = array.base
     return array
@@ -38,7 +38,7 @@ class InputMemory:
             self._copy(*region)
 
     def _overlapping(self, start: int, stop: int) -> range | None:
-        """The last region that has some of these addresses."""
+        """Return the last copied range of addresses that overlaps the one from `start` to `stop`, if any."""
         count = bisect_left(self._regions, stop, key=attrgetter("start"))
         return self._regions[count - 1] if count and start < self._regions[count - 1].stop else None
 
@@ -53,7 +53,7 @@ class InputMemory:
         return range(start, stop)
 
     def place(self, array: Array, *, negated: bool = False) -> Strided:
-        """The array, or its negative, as a tensor with its offset and strides."""
+        """Return a tensor with the array's offset and strides on the copy of its memory, negated if asked."""
         dtype, size = modelled_dtype(array.dtype), array.itemsize
         if not array.size:
             return Strided.holding(array)
@@ -74,12 +74,15 @@ class InputMemory:
         return Strided(in_use[key], dtype, offset, array.shape, strides, True)
 
     def regions_of(self, storages: Collection[Storage]) -> list[range]:
-        """The addresses that these storages stand for."""
+        """Return the ranges of the caller's addresses that these storages are copies of."""
         in_use = self._in_use.items()
         return [region for region, copies in in_use if any(copy in storages for copy in copies.values())]
 
     def require_one_sign(self, written: Collection[Storage]) -> None:
-        """A Case has separate buffers for a storage and its negatives, so a write would reach only one."""
+        """Refuse a trace that writes memory which one tensor shows lazily negated and another does not.
+
+        A Case has separate buffers for the two signs, so the write would reach only one of them.
+        """
         if any(len(self._in_use[region]) > 1 for region in self.regions_of(written)):
             raise UnsupportedOperation(
                 "a storage is written that one tensor shows lazily negated and another does not; "

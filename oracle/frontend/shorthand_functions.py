@@ -1,4 +1,4 @@
-"""Functions of PyTorch that are no methods, and are a few operations of the table.
+"""Functions of PyTorch, such as `hstack` and `meshgrid`, written in terms of the table's operations.
 
 Each takes the class of its result first.
 """
@@ -9,18 +9,18 @@ from typing import Any
 
 from stridewise.oracle.frontend.calling import CallRule, apply, apply_as_called, loose_sizes, new_tensor
 from stridewise.oracle.frontend.creating import arange
-from stridewise.oracle.frontend.shorthands import outside_model
+from stridewise.oracle.frontend.shorthands import out_of_scope
 from stridewise.oracle.frontend.step_log import Handle
 from stridewise.oracle.strided.geometry import ShapeRule, broadcast_shapes
 
 
-def on_model(cls: type[Handle], value: Any) -> Any:
-    """A tensor of the model, whose methods take other such tensors."""
+def as_oracle_tensor(cls: type[Handle], value: Any) -> Any:
+    """Return the value as an oracle tensor, copying it if it is an array or a torch tensor."""
     return value if isinstance(value, cls) else new_tensor(cls, value)
 
 
 def _with_rank(rank: int, tensor: Any) -> Any:
-    """Axes of size 1 go in front, except a third, which goes last."""
+    """Add axes of size 1 until the tensor has this rank: in front, except that a third axis goes last."""
     while tensor.ndim < rank:
         tensor = tensor.unsqueeze(-1 if tensor.ndim == 2 else 0)
     return tensor
@@ -71,7 +71,7 @@ def _repeat_interleave(cls: type[Handle], input: Any = None, *args: Any, **kwarg
     if input is None or not (args or "repeats" in kwargs):  # the counts alone: their positions are repeated
         counts = kwargs.pop("repeats", input)
         return arange(cls, len(counts), dtype=counts.dtype).repeat_interleave(counts, **kwargs)
-    return on_model(cls, input).repeat_interleave(*args, **kwargs)
+    return as_oracle_tensor(cls, input).repeat_interleave(*args, **kwargs)
 
 
 def _constant_pad_nd(cls: type[Handle], input: Any, pad: Any, value: Any = 0) -> Any:
@@ -80,13 +80,13 @@ def _constant_pad_nd(cls: type[Handle], input: Any, pad: Any, value: Any = 0) ->
 
 def _as_tensor(cls: type[Handle], data: Any, dtype: Any = None, device: Any = None) -> Any:
     if not isinstance(data, cls):
-        outside_model("as_tensor of anything but a tensor")()
-    return on_model(cls, data).to(device, dtype)
+        out_of_scope("as_tensor of anything but a tensor")()
+    return as_oracle_tensor(cls, data).to(device, dtype)
 
 
 def _embedding(cls: type[Handle], input: Any, weight: Any, *, max_norm: Any, **for_gradients: Any) -> Any:
     if max_norm is not None:
-        outside_model("embedding with a max_norm")()
+        out_of_scope("embedding with a max_norm")()
     rows = apply(cls, "index_select", input=weight, dim=0, index=input.reshape(-1))
     return rows.view(*input.shape, *weight.shape[1:])
 
@@ -103,7 +103,7 @@ def _interpolate(
     if size is not None:
         factors = [wanted / extent for wanted, extent in zip(factors, extents, strict=True)]
     if mode not in ("nearest", "nearest-exact") or any(factor < 1 or factor % 1 for factor in factors):
-        outside_model("interpolate, unless it is to the nearest element and by whole factors,")()
+        out_of_scope("interpolate, unless it is to the nearest element and by whole factors,")()
     for dim, factor in enumerate(factors, 2):
         input = input.repeat_interleave(int(factor), dim)
     return input

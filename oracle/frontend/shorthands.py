@@ -1,4 +1,4 @@
-"""Methods of PyTorch's tensors that are a few operations of the table. A Case holds those operations."""
+"""Methods of PyTorch's tensors, such as `tile` and `rot90`, written in terms of the table's operations."""
 
 from collections.abc import Callable
 from itertools import accumulate, pairwise
@@ -13,9 +13,11 @@ from stridewise.oracle.ops.views import ViewRule
 from stridewise.oracle.strided.geometry import ShapeRule, broadcast_shapes, wrap_dim, wrap_dims
 
 
-def outside_model(name: str) -> Callable[..., NoReturn]:
+def out_of_scope(name: str) -> Callable[..., NoReturn]:
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise UnsupportedOperation(f"{name} is outside the model; docs/tensor.md lists what is inside")
+        raise UnsupportedOperation(
+            f"{name} is outside the oracle's scope; docs/tensor.md lists what is inside"
+        )
 
     return refuse
 
@@ -33,16 +35,16 @@ def _conversion(dtype: str) -> Callable[..., Any]:
 
 def _require_sum(reduce: str, include_self: bool) -> None:
     if reduce != "sum" or not include_self:
-        outside_model("scatter_reduce of anything but a sum that includes the input")()
+        out_of_scope("scatter_reduce of anything but a sum that includes the input")()
 
 
 class Shorthands(Handle):
-    """The part of oracle.Tensor that is written in terms of the rest."""
+    """The base class of oracle.Tensor, with the methods that only call its other methods."""
 
     def __getattr__(self, name: str) -> Any:
-        outside_model(f"Tensor.{name}")()
+        out_of_scope(f"Tensor.{name}")()
 
-    # Those that return the tensor itself, since the model has one device and no complex numbers.
+    # Those that return the tensor itself, since the oracle has one device and no complex numbers.
 
     def cpu(self) -> Any:
         return self
@@ -96,7 +98,7 @@ class Shorthands(Handle):
     def tensor_split(self, indices_or_sections: Any, dim: int = 0) -> tuple[Any, ...]:
         cuts = plain(indices_or_sections)
         if not isinstance(cuts, int | tuple):
-            outside_model("tensor_split by a tensor")()
+            out_of_scope("tensor_split by a tensor")()
         ShapeRule.RANK.require(self.ndim, shape=self.shape)
         axis = wrap_dim(dim, self.ndim)
         if isinstance(cuts, int):
@@ -184,7 +186,7 @@ class Shorthands(Handle):
 
     def fill_diagonal_(self, fill_value: Any) -> Any:
         if self.ndim != 2:
-            outside_model("fill_diagonal_ of anything but a matrix")()
+            out_of_scope("fill_diagonal_ of anything but a matrix")()
         self.diagonal().fill_(fill_value)
         return self
 

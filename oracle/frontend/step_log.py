@@ -1,4 +1,4 @@
-"""Writes down the operations applied to tensors while a function is traced."""
+"""Collects the inputs and steps of a Case while a traced function works on oracle tensors."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,13 +18,15 @@ from stridewise.oracle.strided.storage import Storage, Strided
 
 
 class Handle:
-    """What a program holds a tensor by. Several may hold one, and a trace names each."""
+    """The Python object by which a program holds a tensor. A trace gives each handle its own name."""
 
     def __init__(self, value: Strided) -> None:
         self._value = value
 
 
 class StepLog:
+    """The Case that a trace has made so far, and the name that each tensor has in it."""
+
     def __init__(self) -> None:
         self.buffers: dict[Storage, Buffer] = {}
         self.inputs: list[Input] = []
@@ -72,13 +74,13 @@ class StepLog:
         self.inputs.append(replace(view, owns_storage=owns))
 
     def refer(self, handle: Handle) -> Ref:
-        """A tensor that the function brought along itself becomes a further input."""
+        """Return the tensor's name in the Case. A tensor that has none yet becomes a further input."""
         if id(handle) not in self.names:
             self.add_input(handle)
         return Ref(self.names[id(handle)][0])
 
     def rebind(self, handle: Handle, result: Handle) -> None:
-        """From now on the handle stands for a result, as an empty `out=` does once it has been resized."""
+        """Let the handle stand for `result` from now on, as an empty `out=` does once it is resized."""
         if self.refer(handle).name in (view.name for view in self.inputs):
             raise UnsupportedOperation("out= would resize an input; give it the shape of the result")
         self.names[id(handle)] = (self.refer(result).name, handle)
@@ -101,6 +103,7 @@ class StepLog:
 
     @contextmanager
     def tentatively(self) -> Iterator[None]:
+        """Log steps that enter the Case only if a later step or an output depends on them."""
         self.is_tentative = True
         try:
             yield
@@ -135,6 +138,6 @@ active_log: ContextVar[StepLog | None] = ContextVar("active_log", default=None)
 
 
 def captured(value: Any) -> Any:
-    """During a trace, the value with oracle tensors in place of the torch tensors from outside."""
+    """During a trace, replace the torch tensors in a value by the oracle tensors that stand for them."""
     log = active_log.get()
     return log.capture(value) if log else value

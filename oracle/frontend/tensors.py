@@ -1,4 +1,4 @@
-"""oracle.Tensor. Each operation in the table gives it a method; written out here are the other spellings."""
+"""oracle.Tensor. Most of its methods are made from the table of operations, and the rest stand here."""
 
 import operator
 from collections.abc import Callable, Iterator
@@ -26,7 +26,7 @@ from stridewise.oracle.frontend.calling import (
     plain,
 )
 from stridewise.oracle.frontend.element_type import ElementType
-from stridewise.oracle.frontend.shorthands import Shorthands, outside_model
+from stridewise.oracle.frontend.shorthands import Shorthands, out_of_scope
 from stridewise.oracle.frontend.step_log import active_log, captured
 from stridewise.oracle.frontend.torch_functions import call_torch_function
 from stridewise.oracle.strided import geometry
@@ -59,7 +59,7 @@ def _scattering(assigning: str, adding: str) -> Callable[..., Any]:
 
     def scatter(self: "Tensor", *args: Any, reduce: str | None = None, **kwargs: Any) -> Any:
         if reduce not in (None, "add"):
-            outside_model(f"scatter with reduce={reduce!r}")()
+            out_of_scope(f"scatter with reduce={reduce!r}")()
         given = bind(assigning, args, kwargs)
         if reduce and isinstance(given["src"], int | float):
             given["src"] = self.new_full(given["index"].shape, given["src"])
@@ -71,12 +71,12 @@ def _scattering(assigning: str, adding: str) -> Callable[..., Any]:
 def _index(index: Any) -> tuple[Any, ...]:
     items = index if isinstance(index, tuple) else (index,)
     if any(isinstance(item, bool) for item in items):
-        outside_model("indexing with True or False")()
+        out_of_scope("indexing with True or False")()
     return items
 
 
 class _Device(str):
-    """The model's one device. It serves as a string, and as a torch.device."""
+    """The oracle's only device, the CPU. It can be used like the string "cpu" and like a torch.device."""
 
     type = "cpu"
 
@@ -90,7 +90,7 @@ class _Device(str):
 
 
 class Tensor(Shorthands):
-    """A storage, an offset, a shape and strides. Make one with `oracle.tensor`."""
+    """A view on a storage, with PyTorch's methods and semantics. Make one with `oracle.tensor`."""
 
     device = _Device("cpu")
     is_cuda = requires_grad = False
@@ -142,7 +142,7 @@ class Tensor(Shorthands):
         return self._value.array
 
     def numpy(self) -> Array:
-        """The elements, sharing the tensor's memory."""
+        """Return the elements as an array that shares the tensor's memory."""
         return self._data("numpy()")
 
     def tolist(self) -> Any:
@@ -180,9 +180,9 @@ class Tensor(Shorthands):
         return f"Tensor({values}, dtype={value.dtype}, strides={value.strides}, offset={value.offset})"
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        """NumPy's side of `array + tensor`."""
+        """Handle `array + tensor` and the other three basic operations when the array comes first."""
         if ufunc not in _UFUNCS or method != "__call__" or options:
-            outside_model(f"numpy.{ufunc.__name__}")()
+            out_of_scope(f"numpy.{ufunc.__name__}")()
         first, second = inputs
         return _UFUNCS[ufunc](_as_tensor(first), second)
 
@@ -206,7 +206,7 @@ class Tensor(Shorthands):
         return apply(Tensor, "view", input=self, shape=loose_sizes(shape) if size is None else size)
 
     def to(self, target: Any = None, /, dtype: Any = None, **options: Any) -> Any:
-        """`target` is a dtype, a tensor that has the dtype, or the CPU."""
+        """Convert to a dtype or a memory format. `target` is a dtype, a tensor that has one, or "cpu"."""
         if isinstance(dtype, bool):  # to(dtype, non_blocking)
             dtype = None
         if isinstance(target, Tensor) or is_torch_tensor(target):
@@ -217,7 +217,7 @@ class Tensor(Shorthands):
 
     def div(self, other: Any, *, rounding_mode: str | None = None) -> Any:
         if rounding_mode not in (None, "floor"):
-            outside_model(f"div with the rounding_mode {rounding_mode!r}")()
+            out_of_scope(f"div with the rounding_mode {rounding_mode!r}")()
         return apply(Tensor, "floor_divide" if rounding_mode else "div", input=self, other=other)
 
     scatter, scatter_ = _scattering("scatter", "scatter_add"), _scattering("scatter_", "scatter_add_")
@@ -228,7 +228,7 @@ class Tensor(Shorthands):
 
     def new_tensor(self, data: Any, dtype: Any = None, **options: Any) -> Any:
         if options := modelled_options(options):
-            outside_model(f"new_tensor with {options}")()
+            out_of_scope(f"new_tensor with {options}")()
         return tensor(data, dtype or self.dtype)
 
     divide = true_divide = div
@@ -273,7 +273,7 @@ class Tensor(Shorthands):
 
     def _as_mask(self, symbol: str) -> "Tensor":
         if self._value.dtype != "bool":
-            outside_model(f"{symbol} on {self.dtype}")()
+            out_of_scope(f"{symbol} on {self.dtype}")()
         return self
 
     def copy_(self, src: Any, non_blocking: bool = False) -> Any:
@@ -281,14 +281,14 @@ class Tensor(Shorthands):
             Tensor, "copy_", input=self, src=np.asarray(src) if isinstance(src, int | float) else src
         )
 
-    __matmul__ = __rmatmul__ = outside_model("matmul (@)")
-    __pow__ = __rpow__ = outside_model("pow (**)")
-    __rfloordiv__ = outside_model("a number // a tensor")
-    __rmod__ = outside_model("a number % a tensor")
-    __abs__ = outside_model("abs")
+    __matmul__ = __rmatmul__ = out_of_scope("matmul (@)")
+    __pow__ = __rpow__ = out_of_scope("pow (**)")
+    __rfloordiv__ = out_of_scope("a number // a tensor")
+    __rmod__ = out_of_scope("a number % a tensor")
+    __abs__ = out_of_scope("abs")
     # Left out, these would fall back on & and |, and the write would be lost.
-    __iand__ = outside_model("&=")
-    __ior__ = outside_model("|=")
+    __iand__ = out_of_scope("&=")
+    __ior__ = out_of_scope("|=")
 
 
 for _operation in OPERATIONS.values():
@@ -297,7 +297,7 @@ for _operation in OPERATIONS.values():
 
 
 def tensor(data: Any, dtype: Any = None) -> Tensor:
-    """A tensor that owns a contiguous copy of `data`. As in PyTorch, Python floats become float32."""
+    """Make a tensor that owns a contiguous copy of `data`. As in PyTorch, Python floats become float32."""
     data = captured(data)
     if isinstance(data, Tensor):
         return cast(Tensor, data.to(dtype, memory_format="contiguous_format", copy=True))

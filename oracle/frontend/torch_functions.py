@@ -1,4 +1,4 @@
-"""Answers `torch.relu(t)`, `F.unfold(t, 2)` and the like by their names, without importing torch."""
+"""Runs calls such as `torch.relu(t)` and `F.unfold(t, 2)` on oracle tensors, without importing torch."""
 
 import inspect
 import re
@@ -21,7 +21,7 @@ from stridewise.oracle.frontend.calling import (
     split_first,
 )
 from stridewise.oracle.frontend.creating import CREATIONS, full
-from stridewise.oracle.frontend.shorthand_functions import SHORTHAND_FUNCTIONS, on_model
+from stridewise.oracle.frontend.shorthand_functions import SHORTHAND_FUNCTIONS, as_oracle_tensor
 from stridewise.oracle.frontend.step_log import Handle, active_log
 from stridewise.oracle.ops.writes import WriteRule
 from stridewise.oracle.strided.geometry import ShapeRule
@@ -33,7 +33,7 @@ WRITES = re.compile(r"\w*[a-z0-9]_|__set(item)?__|__i(add|sub|mul|\w*div|mod|pow
 
 
 def _named_padding(padding: str, arguments: dict[str, Any], rank: int) -> Any:
-    """The amounts that "valid" or "same" stands for."""
+    """Return the amounts of padding that "valid" or "same" stands for in a convolution."""
     strided = np.any(np.asarray(arguments.get("stride", 1)) != 1)
     CallRule.ARGUMENT_TYPE.require(padding == "valid" or (padding == "same" and not strided), padding=padding)
     dilation = np.broadcast_to(arguments.get("dilation", 1), rank).tolist()
@@ -42,14 +42,14 @@ def _named_padding(padding: str, arguments: dict[str, Any], rank: int) -> Any:
 
 
 def _call_array_function(cls: type[Handle], op: str, rank: int, args: Any, kwargs: dict[str, Any]) -> Any:
-    # Two arguments of PyTorch's pools are outside the model, and harmless at their defaults.
+    # Two arguments of PyTorch's pools are outside the oracle's scope, but harmless at their defaults.
     unused = (("return_indices", False), ("divisor_override", None))
     kwargs = {key: value for key, value in kwargs.items() if (key, value) not in unused}
     args = args[:6] if op == "avg_pool" and args[6:] == (None,) else args
     try:
         arguments = dict(inspect.signature(FUNCTIONS[op]).bind(*args, **kwargs).arguments)
     except TypeError as error:
-        raise UnsupportedOperation(f"this call of {op} is outside the model: {error}") from None
+        raise UnsupportedOperation(f"this call of {op} is outside the oracle's scope: {error}") from None
     lengths = [len(value) for name in LOWEST if isinstance(value := arguments.get(name), list | tuple)]
     allowed = {0, 1, rank} if OPERATIONS[op].has(Trait.CONVOLUTION, Trait.POOL) else {rank}
     ShapeRule.RANK.require(set(lengths) <= allowed, lengths=lengths)
@@ -61,7 +61,7 @@ def _call_array_function(cls: type[Handle], op: str, rank: int, args: Any, kwarg
 
 
 def _for_each(name: str, cls: type[Handle], tensors: Any, *args: Any, **kwargs: Any) -> list[Any]:
-    """`torch._foreach_NAME`: one step if the table has one for the call, else one for each tensor."""
+    """Run `torch._foreach_NAME` as one step if the table has it, and else as one step for each tensor."""
     as_operands(tensors)
     lists = [operand for operand in args if isinstance(operand, list | tuple)]
     lengths = [len(tensors), *map(len, lists)]
@@ -76,9 +76,9 @@ def _for_each(name: str, cls: type[Handle], tensors: Any, *args: Any, **kwargs: 
 
 
 def _where(cls: type[Handle], condition: Any, input: Any = None, other: Any = None, self: Any = None) -> Any:
-    input = self if input is None else input  # a number goes by this name
+    input = self if input is None else input  # PyTorch calls this argument `self` if it is a number
     if input is None or other is None:
-        raise UnsupportedOperation("where without values is outside the model")
+        raise UnsupportedOperation("where without values is outside the oracle's scope")
     if isinstance(input, int | float):
         input = full(cls, (), input, result_dtype(input, plain(other)))
     return apply(cls, "where", input=input, condition=condition, other=other)
@@ -89,7 +89,7 @@ def _relu(cls: type[Handle], input: Any, inplace: bool = False) -> Any:
 
 
 def _dropout(cls: type[Handle], input: Any, p: float = 0.5, training: bool = True, **options: bool) -> Any:
-    """F.dropout says `training` and may say `inplace`; torch.dropout says `train`."""
+    """Run either F.dropout, whose flag is called `training`, or torch.dropout, which calls it `train`."""
     return apply(cls, "dropout", input=input, p=p, training=options.get("train", training))
 
 
@@ -104,7 +104,7 @@ SPELLINGS: dict[str, Callable[..., Any]] = {
 
 
 def _resize_out(out: Any, result: Any) -> Any:
-    """PyTorch gives `out` the shape of the result, which is safe only if it has no memory yet."""
+    """Let an `out=` of another shape become the result. That is defined only if it has no memory yet."""
     if out._value.storage.data.size or out.dtype != result.dtype:
         raise UndefinedBehavior(f"out has the shape {out.shape}, and would be resized to {result.shape}")
     if log := active_log.get():
@@ -128,7 +128,7 @@ def _call_with_out(cls: type[Handle], name: str, out: Any, args: Any, kwargs: di
             return _resize_out(out, result)
     if not has_own_step:
         if result.dtype != out.dtype:
-            raise UnsupportedOperation(f"{name} with an out= of another dtype is outside the model")
+            raise UnsupportedOperation(f"{name} with an out= of another dtype is outside the oracle's scope")
         return out.copy_(result)
     joins = OPERATIONS[name].has(Trait.JOINS)
     first, rest = split_first("tensors" if joins else "input", args, kwargs)
@@ -138,7 +138,7 @@ def _call_with_out(cls: type[Handle], name: str, out: Any, args: Any, kwargs: di
 
 
 def call_torch_function(cls: type[Handle], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    """`cls` is oracle.Tensor, whose methods answer most names."""
+    """Run the function of torch or torch.nn.functional that has this name. `cls` is oracle.Tensor."""
     kwargs = dict(kwargs)
     if (out := kwargs.pop("out", None)) is not None:
         return _call_with_out(cls, name, out, args, kwargs)
@@ -156,8 +156,10 @@ def call_torch_function(cls: type[Handle], name: str, args: Any, kwargs: dict[st
     if not args and "input" in kwargs:
         args = (kwargs.pop("input"),)
     if not args or not hasattr(cls, name):
-        raise UnsupportedOperation(f"torch.{name} is outside the model; docs/tensor.md lists what is inside")
+        raise UnsupportedOperation(
+            f"torch.{name} is outside the oracle's scope; docs/tensor.md lists what is inside"
+        )
     first, *rest = args
     if not isinstance(first, cls) and WRITES.fullmatch(name):
         raise UnsupportedOperation(f"{name} would write into a torch tensor; make it with oracle.tensor")
-    return getattr(on_model(cls, first), name)(*rest, **kwargs)
+    return getattr(as_oracle_tensor(cls, first), name)(*rest, **kwargs)

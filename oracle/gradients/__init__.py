@@ -1,1 +1,1 @@
-"""Reverse-mode gradients of whole programs, through views and writes, on data that never round."""
+"""Computes the gradients of a whole Case, through its views and writes, provided that nothing rounds."""

@@ -1,5 +1,6 @@
 """Tells whether a step gives the same numbers however a backend orders, fuses or widens it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ def are_whole(values: Array, largest: float) -> bool:
 
 
 def _largest_partial_result(op: str, arguments: dict[str, Any]) -> float:
-    """An upper limit on every number that the step computes on its way."""
+    """Return an upper limit on the size of the step's results and of its intermediate sums."""
     operation = OPERATIONS[op]
 
     def largest(name: str, default: float) -> float:
@@ -39,17 +40,20 @@ def _largest_partial_result(op: str, arguments: dict[str, Any]) -> float:
     )
 
 
-def accumulates(op: str, arguments: dict[str, Any]) -> bool:
+def accumulates(op: str, arguments: Mapping[str, Any]) -> bool:
     return OPERATIONS[op].has(Trait.ACCUMULATES) or bool(arguments.get("accumulate"))
 
 
-def computes(op: str, arguments: dict[str, Any]) -> bool:
-    """Does the step make new numbers, and not just move or compare some?"""
+def computes(op: str, arguments: Mapping[str, Any]) -> bool:
+    """Tell whether the step makes new numbers, and does not just move or compare existing ones."""
     return OPERATIONS[op].has(Trait.ARITHMETIC, Trait.SUMS) or accumulates(op, arguments)
 
 
 def is_exact(op: str, arguments: dict[str, Any]) -> bool:
-    """Does it compute only with whole numbers that its dtypes hold? Ask before the step has run."""
+    """Tell whether the step computes only with whole numbers that its dtypes hold exactly.
+
+    Call it before the step runs, since a write changes its operands.
+    """
     operation = OPERATIONS[op]
     if not computes(op, arguments):
         return True

@@ -17,7 +17,7 @@ Pull = Callable[[Array, Callable[[Array], Array]], Sequence[Array]]
 
 
 class Graph:
-    """Nodes are numbers, which arrays of any shape hold."""
+    """Records which numbers were computed from which. A node is an integer, so arrays can hold nodes."""
 
     def __init__(self) -> None:
         self._count = CONSTANT + 1
@@ -32,7 +32,7 @@ class Graph:
         self._links.append((results, operands, pull))
 
     def link_elements(self, results: Array, operands: Array, factor: Array | float) -> None:
-        """Each result depends on the operand at its index, by the factor. Both broadcast."""
+        """Note that each result's derivative by the operand at its index is `factor`. Both broadcast."""
 
         def pull(gradient: Array, through: Callable[[Array], Array]) -> list[Array]:
             # A factor may be NaN, which matters only where a gradient arrives.
@@ -41,7 +41,7 @@ class Graph:
         self.link(results, [np.broadcast_to(operands, results.shape)], pull)
 
     def backward(self, outputs: Array, upstream: Array, through: Callable[[Array], Array]) -> Array:
-        """The gradient of every node, in float64."""
+        """Return the gradient of every node in float64, given the gradient `upstream` of the `outputs`."""
         gradients = np.zeros(self._count)
         np.add.at(gradients, outputs, through(upstream))
         for results, operands, pull in reversed(self._links):

@@ -29,7 +29,7 @@ def _tensors(arguments: Arguments, names: Sequence[str]) -> list[Strided]:
 
 
 def _indexed_source(operation: Operation, arguments: Arguments) -> Strided | None:
-    """The tensor that the step stores or adds at the elements that an index chooses."""
+    """Return the tensor whose values an indexed write stores or adds, or None for any other step."""
     sources = _tensors(arguments, _SOURCES) if operation.has(Trait.INDEXED, Trait.ALONG_AXIS) else []
     return sources[0] if sources else None
 
@@ -40,8 +40,8 @@ class Tape:
         self._nodes: dict[Storage, Storage] = {}  # in float64, since every operation takes that
         self._tracked: set[Storage] = set()  # their tensors require a gradient
         self._frozen: dict[Storage, str] = {}  # why autograd would refuse a write to it
-        # Views from before their storage was tracked. Autograd takes them for leaves, except the one whose
-        # write began the tracking.
+        # Views that were made before their storage needed a gradient. Autograd takes them for leaves, except
+        # the one through which the storage was then written.
         self._stale_views: set[Strided] = set()
         self._leaves: list[tuple[Array, str]] = []
         self._largest = largest_exact_integer("float64")
@@ -66,7 +66,7 @@ class Tape:
         )
 
     def watch(self, input: Strided, *, written: bool) -> None:
-        """Ask for an input's gradient. One that is `written` hides earlier ones where they overlap."""
+        """Ask for the gradient of an input. If the program writes it, it replaces the inputs it overlaps."""
         require_gradient(not overlap.repeats_an_address(input), "an input holds an address twice")
         if not written:  # it is a leaf, which shares no history with other tensors on its storage
             input.storage = Storage(input.storage.data)
@@ -74,7 +74,7 @@ class Tape:
         self._track(input, self._leaves[-1][0])
 
     def _check(self, operation: Operation, arguments: Arguments) -> None:
-        """Refuse a step on tracked tensors whose gradient is not certain."""
+        """Raise UndefinedBehavior if the oracle cannot be sure of the gradient through this step."""
         op, input = operation.name, arguments["input"]
         gradient = gradient_of(operation)
         known = (
@@ -115,7 +115,7 @@ class Tape:
             self._frozen[tensor.storage] = f"autograd has saved it for {operation.name}"
 
     def _moved(self, operation: Operation, arguments: Arguments) -> Array:
-        """The nodes of the result, or of a written tensor, from the same step on the operands' nodes."""
+        """Find the nodes of a step that only moves elements, by running it on its operands' nodes."""
 
         def nodes(role: Role, value: Any) -> Any:
             if isinstance(value, tuple):
@@ -179,7 +179,7 @@ class Tape:
             require_gradient(not is_stale, f"{operation.name} writes a view that autograd takes for a leaf")
 
     def record(self, op: str, arguments: Arguments) -> tuple[Strided, ...]:
-        """Run a step that is known to be valid, and give its results."""
+        """Run a step that is known to be valid, add it to the graph, and return its results."""
         operation, input = OPERATIONS[op], arguments["input"]
         require_gradient(is_exact(op, arguments), f"{op} may round")
         operands = _tensors(
@@ -212,7 +212,7 @@ class Tape:
         return results
 
     def gradients(self, output: Strided, upstream: Strided) -> tuple[Strided, ...]:
-        """The gradient of each watched input."""
+        """Return the gradient of each input that `watch` was called on, given that of the output."""
         check_upstream(upstream, output)
         require_gradient(output.storage in self._tracked, "its first output depends on no floating input")
         nodes, seed = self._nodes_of(output), as_float64(upstream)

@@ -32,6 +32,13 @@ def flattened(value: Any) -> list[Any]:
     ]
 
 
+def replaced(value: Any, kind: type, function: Callable[[Any], Any]) -> Any:
+    """Return an argument with `function` applied to each item of this type in it, also inside tuples."""
+    if isinstance(value, tuple):
+        return tuple(replaced(item, kind, function) for item in value)
+    return function(value) if isinstance(value, kind) else value
+
+
 def refs_in(value: object) -> Iterator[Ref]:
     if isinstance(value, Ref):
         yield value

@@ -1,4 +1,4 @@
-"""Makes one Case of each distinct piece of a run, while the run goes on."""
+"""Makes a Case of each distinct group of connected operations in a model's run, while the run goes on."""
 
 import hashlib
 from collections import Counter
@@ -26,7 +26,7 @@ LARGE_BUFFER = 1 << 14  # elements
 
 @dataclass(frozen=True)
 class Origin:
-    """Where in the model a Case comes from."""
+    """Says which modules and source lines of a model a Case comes from, and how often it occurred."""
 
     places: tuple[Place, ...]  # one for each step
     occurrences: int = 1  # how often the run held these steps
@@ -39,7 +39,7 @@ class Origin:
 
 @dataclass
 class _Found:
-    """A Case that has no outputs yet, and the pieces that it stands for."""
+    """A Case whose outputs are not known yet, and all the equal parts of the run that it stands for."""
 
     case: Case
     true_shapes: Mapping[str, Sizes] | None
@@ -55,7 +55,7 @@ def _is_defined(case: Case) -> bool:
 
 
 def _scaled(piece: Piece, sketch: Sketch) -> Case | None:
-    """The Case on smaller tensors. None if that fails, or if fewer turns of a loop fit at their true size."""
+    """Return an oversized Case on smaller tensors, or None if that fails or cutting its loop would do."""
     has_turns = len({(node.event.place, node.event.stack) for node in piece}) < len(piece)
     if (has_turns and sketch.fits_in_parts) or (smaller := scaled_down(sketch)) is None:
         return None
@@ -116,7 +116,10 @@ class Collector:
         return self._found[-1]
 
     def _borrowed(self, sketch: Sketch) -> dict[int, Buffer] | None:
-        """By number, an earlier turn's buffer for each large one. None if some has no such stand-in."""
+        """Find, for each large buffer, one of the same dtype and size from an earlier turn of a loop.
+
+        The result is keyed by the buffer's number. It is None if some buffer has no such replacement.
+        """
         if max(sketch.loads()) > 1 and not sketch.fits_in_parts:  # scaling would change the sizes
             return None
         choosing, borrowed = self._choosing[sketch.structure], {}
@@ -165,7 +168,7 @@ class Collector:
             self._add_piece(piece)
 
     def finish(self, returned: Iterable[View]) -> tuple[list[Case], list[Origin]]:
-        """The Cases and their origins, given the tensors that the model returned."""
+        """Return the Cases and their origins, once the tensors that the model returned are known."""
         for view in returned:
             self._cutter.needed_outside(view)
         for place, count in self._skipped.items():

@@ -1,7 +1,9 @@
-"""Cuts a run into pieces: operations of ours that hang together through the storages that they use.
+"""Cuts a model's run into pieces, each of which can become a Case.
 
-A storage is followed for as long as a Case can say all that happens to it. Where that ends, as at a write
-by an operation that is not ours, it begins a new life as an input, with the contents that it then had.
+A *piece* is a set of operations of the table that are connected by the storages that they use. A storage is
+followed for as long as a Case can express all that happens to it, and that span is called a *life*. Where a
+life ends, as at a write by an operation outside the table, the storage begins a new one as an input, with the
+contents that it then had.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -19,7 +21,7 @@ _WITH_KNOWN_STRIDES = ("clone", "zeros_like", "full_like", "flip")
 
 @dataclass(eq=False)
 class Life:
-    """A storage, from when a piece makes or first uses it until the next cut."""
+    """A storage, from the moment that a piece makes or first uses it until it can no longer be followed."""
 
     memory: Memory
     since: int
@@ -34,7 +36,7 @@ class Life:
 
     @property
     def representative(self) -> "Life":
-        """The same one for all lives of a piece."""
+        """Return the life that stands for this one's piece. Lives of one piece return the same one."""
         life = self
         while life.joined_to:
             life = life.joined_to
@@ -54,7 +56,7 @@ class Value:
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """A step of a piece."""
+    """One step of a piece: the recorded call, with the piece's tensors that it takes and gives."""
 
     event: Event
     call: Call
@@ -66,7 +68,7 @@ Piece = Sequence[Node]
 
 
 def _jumps(call: Call) -> bool:
-    """Can the last bit of a float operand change its result altogether?"""
+    """Tell whether a rounding error in a float operand can change the result completely, as in `x > 0`."""
     if call.operation.has(Trait.COMPARISON, Trait.REINTERPRETS) or call.op in ("floor_divide", "remainder"):
         return True
     targets = call.results or call.operands[:1]
@@ -80,7 +82,7 @@ def _has_shape_from_data(call: Call) -> bool:
 
 
 def _depends_on_strides(call: Call) -> bool:
-    """Do its operand's strides decide whether it is valid, or whether it copies?"""
+    """Tell whether the strides of the call's operand decide if it is valid, or if it makes a copy."""
     return call.op == "view" or call.operation.has(Trait.MAY_COPY, Trait.SEES_STORAGE)
 
 
@@ -92,7 +94,7 @@ def _chooses_strides(call: Call, result: View) -> bool:
 
 
 class Cutter:
-    """Takes the events of a run in order, all at once or in parts."""
+    """Groups the events of a run into pieces. It takes them in order, all at once or in several parts."""
 
     def __init__(self) -> None:
         self._nodes: list[Node] = []
@@ -104,7 +106,7 @@ class Cutter:
             self._ended[memory] = self._lives.pop(memory)
 
     def _known(self, life: Life | None, view: View) -> Value | None:
-        """The value that is this tensor: the very object if possible, and else the latest equal one."""
+        """Find a tensor among those of a life: the same Python object, or else the last equal one."""
         equal = life.values.get(view, []) if life else []
         same = [value for value in equal if value.view.identity == view.identity]
         return next(reversed(same or equal), None)
@@ -115,7 +117,7 @@ class Cutter:
             if value := self._known(life, view):
                 value.is_needed_outside = True
                 return
-            if life and not life.is_input:  # some view that is not ours: return what the storage was made as
+            if life and not life.is_input:  # an untranslated view, so return the tensor that it is a view of
                 next(iter(life.values.values()))[0].is_needed_outside = True
 
     def _cut_out(self, event: Event) -> None:
@@ -160,9 +162,9 @@ class Cutter:
         Compilers treat them differently on an input. So on a tensor that is an input only because of a cut,
         they become views.
         """
-        before, twin = call.arguments["input"], call.operation.out_of_place
-        if value.is_input and twin and not (before.is_given and before.identity == value.view.identity):
-            self._add(event, Call(twin, call.arguments, call.results), (value,))
+        before, plain = call.arguments["input"], call.operation.out_of_place
+        if value.is_input and plain and not (before.is_given and before.identity == value.view.identity):
+            self._add(event, Call(plain, call.arguments, call.results), (value,))
             return
         life, (after,) = value.life, call.results
         life.values[before].remove(value)
@@ -207,7 +209,7 @@ class Cutter:
             self._add(event, call, operands)
 
     def pieces(self, events: Iterable[Event], firsts: Collection[Event] = ()) -> list[Piece]:
-        """The pieces that are worth a Case. None reaches across one of the `firsts`."""
+        """Return the pieces of these events that are worth a Case. Each event in `firsts` begins new ones."""
         self._nodes = []
         for event in events:
             if event in firsts:
@@ -229,7 +231,7 @@ def _may_round(operation: Operation) -> bool:
 
 
 def _is_in_our_families(node: Node) -> bool:
-    """Does it move, window, re-lay or write elements, and not only compute or make them?"""
+    """Tell whether a step moves or writes elements, as opposed to only computing or creating them."""
     operation = node.call.operation
     if operation.in_place:
         return True

@@ -1,4 +1,7 @@
-"""Exact data for a traced Case. A model's own hide faults: a cache of zeros is right however it moves."""
+"""Gives a traced Case small whole numbers as data.
+
+A model's own data can hide faults: a cache full of zeros looks right however it is moved.
+"""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -15,9 +18,10 @@ from stridewise.case.dtypes import FLOATS, Array, largest_exact_integer
 from stridewise.case.operations import Kind, Trait
 from stridewise.case.strides import Sizes
 from stridewise.engine.compare import tensor_names
-from stridewise.models.growth import plain_name
+from stridewise.models.growth import plain_name, summed_terms
 from stridewise.oracle.analysis.rounding import tolerances
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
+from stridewise.oracle.gradients.exactness import computes
 from stridewise.oracle.interpreter import evaluate, events
 from stridewise.strategies.draw.data import DataSource, Use
 
@@ -31,7 +35,7 @@ _GOOD_SHARE, _USELESS_SHARE = 0.1, 0.5
 
 @dataclass
 class _Flow:
-    """What may have reached one storage."""
+    """Says which of a Case's buffers may have reached one storage, and how large its sums may be."""
 
     buffers: frozenset[int] = frozenset()  # whose elements matter to it in any way
     values_from: frozenset[int] = frozenset()  # whose elements it holds, moved or computed with
@@ -40,7 +44,7 @@ class _Flow:
 
 
 class _Flows:
-    """Follows a Case's buffers through its steps."""
+    """Follows a Case's buffers through its steps, to tell indices from data and to size the data."""
 
     def __init__(self, inputs: Sequence[Input], steps: Sequence[Step], weights: Mapping[str, Sizes]) -> None:
         own = {view.buffer: _Flow(frozenset({view.buffer}), frozenset({view.buffer})) for view in inputs}
@@ -59,12 +63,8 @@ class _Flows:
         return self.choosing - (self.moved & self._floats)
 
     def _summed(self, step: Step) -> int:
-        if step.has(Trait.CONVOLUTION):
-            first, *rest = self._weights.get(step["weight"].name, (1, 1))
-            return int(
-                first // step["groups"] * math.prod(rest[1:]) if step.has(Trait.SPREADS) else math.prod(rest)
-            )
-        return math.prod(step["kernel_size"]) if step.has(Trait.SUMS) else 1
+        weight = step["weight"].name if step.has(Trait.CONVOLUTION) else ""
+        return summed_terms(step.operation, step.arguments, self._weights.get(weight, (1, 1)))
 
     def _follow(self, step: Step) -> None:
         if step.operation.kind is Kind.VIEW:
@@ -99,7 +99,7 @@ class _Flows:
 
 
 def choosing_buffers(inputs: Sequence[Input], steps: Sequence[Step]) -> set[int]:
-    """The numbers of the buffers that hold indices and masks, and so are not drawn anew."""
+    """Return the numbers of the buffers that hold indices and masks, which must keep their values."""
     return _Flows(inputs, steps, weights={}).kept
 
 
@@ -114,7 +114,7 @@ def _weight_shapes(case: Case) -> dict[str, Sizes]:
 
 
 def _drawn(case: Case, flows: _Flows, kept: Collection[int], seed: int, margin: int, *, signed: bool) -> Case:
-    """The Case with the whole numbers that `check` draws, thinned out where a sum has too many terms."""
+    """Fill the Case's buffers with small whole numbers, and with more zeros where a sum has many terms."""
     dtypes = [buffer.dtype for number, buffer in enumerate(case.buffers) if number not in kept]
     dtypes += [step.arguments["dtype"] for step in case.steps if "dtype" in step.arguments]
     narrowest = min(set(dtypes) - {"bool"}, key=largest_exact_integer, default="int8")
@@ -134,20 +134,14 @@ def _drawn(case: Case, flows: _Flows, kept: Collection[int], seed: int, margin: 
     return replace(case, buffers=tuple(buffers))
 
 
-def _may_round(case: Case) -> bool:
-    steps = (plain for step in case.steps for plain in plain_steps(step))
-    traits = (Trait.ARITHMETIC, Trait.SUMS, Trait.ACCUMULATES)
-    return any(step.has(*traits) or "accumulate" in step.arguments for step in steps)
-
-
 @lru_cache(maxsize=1)  # `why_not_compared` asks about the Case that `with_exact_data` has just measured
 def _shares_like_zero(case: Case, transformed_convolutions: bool) -> dict[str, float] | None:
-    """For each result, the share of its elements other than zero for which a zero would pass.
+    """Return, for each result, the share of its nonzero elements for which the bound would accept a zero.
 
-    None if the Case may round, and all that it returns or writes is zero.
+    It returns None if the Case may round and all that it returns or writes is zero.
     """
     expected = evaluate(case)
-    if not _may_round(case):
+    if not any(computes(plain.op, plain.arguments) for step in case.steps for plain in plain_steps(step)):
         return {}
     results: list[tuple[Array, Array | bool]] = [(output.array, True) for output in expected.outputs]
     for after, before in zip(expected.buffers, case.buffers, strict=True):
@@ -162,7 +156,7 @@ def _shares_like_zero(case: Case, transformed_convolutions: bool) -> dict[str, f
 
 
 def why_not_compared(case: Case, transformed_convolutions: bool = False) -> str | None:
-    """Why passing this Case would prove nothing, or None if its comparison is able to fail."""
+    """Say why passing this Case would prove nothing, or return None if a wrong result would fail."""
     for name, share in (_shares_like_zero(case, transformed_convolutions) or {}).items():
         if share > _USELESS_SHARE:
             return f"the bound on rounding is so wide that zeros would pass for {share:.0%} of {name}"
@@ -186,7 +180,7 @@ def _with_narrowest_bound(
 
 
 def with_exact_data(case: Case, seed: int) -> Case:
-    """The Case with small integers for data. Indices and masks keep the model's values, and so stay valid.
+    """Return the Case with small integers as data. Indices and masks keep the model's values.
 
     The data are chosen so that a result of zeros fails; `why_not_compared` tells where none were found.
     If only the model's own data give a defined result, the Case is returned as it is. If not even they do,

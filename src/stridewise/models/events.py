@@ -1,4 +1,4 @@
-"""What a model did in one run: its operations, the tensors that they touched, and where in its code."""
+"""The records of a model's run: its operations, the tensors that they touched, and their source lines."""
 
 import linecache
 from collections.abc import Callable, Mapping
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
-from stridewise.case.arguments import flattened
+from stridewise.case.arguments import flattened, replaced
 from stridewise.case.dtypes import Array
 from stridewise.case.operations import OPERATIONS, Operation
 from stridewise.case.strides import Sizes
@@ -17,7 +17,7 @@ Stack = tuple[tuple[int, int], ...]
 
 @dataclass(frozen=True)
 class Place:
-    """Where a model does something."""
+    """The module and the source line at which a model runs an operation."""
 
     module: str  # such as "blocks.0.attention (WindowAttention)", or the name of a plain function
     file: str
@@ -33,14 +33,14 @@ class Place:
 
 
 class Memory(Protocol):
-    """One storage of the run."""
+    """One storage that a model's run used, whose earlier contents can still be read."""
 
     is_parameter: bool
     existed_before: bool
     byte_count: int
 
     def contents(self, time: int) -> Array:
-        """Its bytes, as they were when the clock showed `time`. They must not be written."""
+        """Return its bytes as they were before the operator with the number `time`. Do not write them."""
 
 
 @dataclass(frozen=True)
@@ -60,15 +60,16 @@ class View:
 
 
 def map_views(value: Any, function: Callable[[View], Any]) -> Any:
-    """An argument with `function` applied to each tensor in it."""
-    if isinstance(value, tuple):
-        return tuple(map_views(item, function) for item in value)
-    return function(value) if isinstance(value, View) else value
+    """Return an argument with `function` applied to each tensor in it, also inside tuples."""
+    return replaced(value, View, function)
 
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """An operation of our table, with Views where a Step has names. One that creates may lack `input`."""
+    """A recorded operation of the table. It is like a Step, but holds Views in place of tensors' names.
+
+    An operation that creates a tensor from numbers may lack the argument `input`.
+    """
 
     op: str
     arguments: Mapping[str, Any]
@@ -85,13 +86,13 @@ class Call:
 
 @dataclass(frozen=True, eq=False)
 class Event:
-    """One operation of the run. It has a `call` if our table has it."""
+    """One operation of a model's run. `call` is None unless the table of operations can express it."""
 
     name: str
     call: Call | None
     reads: tuple[View, ...]
     writes: tuple[View, ...]
-    time: int  # on the run's clock, just before it
+    time: int  # how many operators had run before it
     place: Place
     stack: Stack  # with one more entry at its end, for its position within its torch call
     section: int  # it changes whenever a layer is entered or left

@@ -4,12 +4,14 @@ A model's chain is cut before that bound gets so wide that a wrong result would 
 """
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from stridewise.case.dtypes import FLOATS, largest_exact_integer
 from stridewise.case.operations import OPERATIONS, Operation, Trait
+from stridewise.case.strides import Sizes
 from stridewise.models.events import Call, View
+from stridewise.oracle.gradients.exactness import accumulates
 
 # What exact data need of a significand, beside the room for the number of terms in a sum of sums.
 _ROOM_FOR_DATA = 64
@@ -17,30 +19,33 @@ _ROUNDINGS_OF_ARITHMETIC = 6  # as oracle/analysis/rounding.py counts them
 
 
 class Growth(NamedTuple):
-    """What steps have made of a storage. The defaults describe an input."""
+    """How much summing and rounding has gone into a storage. The defaults describe an input."""
 
     terms: int = 1  # how many products of inputs' elements may have been summed into one of its own
     error: float = 0.0  # its bound, where 1 means that about half of the significand's bits are uncertain
 
 
 def plain_name(operation: Operation) -> str:
-    """The operation that it is a form of, such as `add` for `add_`, `add_out` and `foreach_add_`."""
+    """Name an operation's basic form, such as `add` for `add_`, `add_out` and `foreach_add_`."""
     base = operation.built_on or operation.out_of_place
     return plain_name(OPERATIONS[base]) if base else operation.name
 
 
-def _summed_terms(call: Call) -> int:
-    """At most how many elements of `input` are added into one element of the result."""
-    operation, arguments = call.operation, call.arguments
+def summed_terms(operation: Operation, arguments: Mapping[str, Any], weight_shape: Sizes) -> int:
+    """Return how many elements of `input` at most are added into one element of the result."""
     if operation.has(Trait.CONVOLUTION):
-        first, second, *kernel = arguments["weight"].shape
+        first, second, *kernel = weight_shape
         channels = first // arguments.get("groups", 1) if operation.has(Trait.SPREADS) else second
         return int(channels * math.prod(kernel))
     return math.prod(arguments["kernel_size"]) if operation.has(Trait.SUMS) else 1
 
 
+def _summed_terms(call: Call) -> int:
+    return summed_terms(call.operation, call.arguments, getattr(call.arguments.get("weight"), "shape", ()))
+
+
 def _roundings(call: Call, has_exact_operands: bool) -> int:
-    """How many roundings the bound allows for, if the inputs hold whole numbers that are small enough."""
+    """Count the roundings that the oracle's bound allows for this call, given small whole numbers as data."""
     name, arguments = plain_name(call.operation), call.arguments
     numbers = [value for key in ("other", "alpha", "min", "max") if (value := arguments.get(key))]
     scales = any(not isinstance(value, View) and value not in (1, -1) for value in numbers)
@@ -50,13 +55,9 @@ def _roundings(call: Call, has_exact_operands: bool) -> int:
         return math.prod(arguments["weight"].shape)
     if call.operation.has(Trait.SUMS):
         return _summed_terms(call)
-    if _accumulates(call):
+    if accumulates(call.op, call.arguments):
         return math.prod(call.operands[1].shape)
     return _ROUNDINGS_OF_ARITHMETIC if OPERATIONS[name].has(Trait.ARITHMETIC) else 0
-
-
-def _accumulates(call: Call) -> bool:
-    return call.operation.has(Trait.ACCUMULATES) or bool(call.arguments.get("accumulate"))
 
 
 def _result_dtype(call: Call) -> str:
@@ -64,21 +65,25 @@ def _result_dtype(call: Call) -> str:
 
 
 def grown(call: Call, operands: Sequence[Growth]) -> Growth:
-    """The growth of what the call makes or writes."""
+    """Estimate the terms and the rounding error in the call's result, from those of its operands."""
     if _result_dtype(call) not in FLOATS or not operands or call.operation.has(Trait.CREATES):
         return Growth()
     name, counts = plain_name(call.operation), [operand.terms for operand in operands]
     if name == "mul" or call.operation.has(Trait.SUMS):
         terms = math.prod(counts) * _summed_terms(call)
     else:
-        terms = sum(counts) if name in ("add", "sub", "rsub") or _accumulates(call) else max(counts)
+        terms = (
+            sum(counts)
+            if name in ("add", "sub", "rsub") or accumulates(call.op, call.arguments)
+            else max(counts)
+        )
     inherited = sum(operand.error for operand in operands)
     allowed = 2 * math.sqrt(largest_exact_integer(_result_dtype(call)))
     return Growth(terms, inherited + _roundings(call, has_exact_operands=not inherited) / allowed)
 
 
 def outgrows(call: Call, operands: Sequence[Growth]) -> bool:
-    """Would the call take sums beyond the exact integers, or make the bound too wide?"""
+    """Tell whether the call would take sums beyond the exact integers, or make the error bound too wide."""
     after = grown(call, operands)
     room = _ROOM_FOR_DATA if call.operation.has(Trait.SUMS) else 1
     exact_terms = largest_exact_integer(_result_dtype(call)) // room

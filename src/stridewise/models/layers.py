@@ -1,4 +1,4 @@
-"""Divides a run into stretches, so that a repeated layer gives the same Cases each time."""
+"""Divides a run at its layers and loops, so that a repeated layer gives the same Cases each time."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
@@ -10,7 +10,7 @@ _STEPS_IN_A_STRETCH = 200
 
 
 def _signature(event: Event, call: Call) -> tuple[object, ...]:
-    """All about an operation but which storages it uses."""
+    """Describe an operation by its place in the code and its arguments, but not by its storages."""
 
     def placement(view: View) -> tuple[object, ...]:
         return view.dtype, view.offset, view.shape, view.strides
@@ -19,7 +19,7 @@ def _signature(event: Event, call: Call) -> tuple[object, ...]:
 
 
 def _turns_of_loops(kept: Sequence[Event]) -> Iterator[int]:
-    """The positions at which equal turns of a loop begin and end. Turns that differ stay together."""
+    """Yield the positions at which equal turns of a loop begin and end. Turns that differ are not divided."""
     numbers: dict[tuple[object, ...], int] = {}
     signatures = [numbers.setdefault(_signature(e, e.call), len(numbers)) for e in kept if e.call]
     last_seen: dict[int, int] = {}
@@ -35,7 +35,7 @@ def _turns_of_loops(kept: Sequence[Event]) -> Iterator[int]:
 
 
 def _with_long_stretches_cut(kept: Sequence[Event], cuts: Sequence[int]) -> Iterator[int]:
-    """The cuts, and further ones between two source lines where those lie far apart."""
+    """Yield the cuts, and add further ones, between source lines, where too many steps lie between two."""
     for start, stop in pairwise(cuts):
         yield start
         for position in range(start, stop):
@@ -47,7 +47,7 @@ def _with_long_stretches_cut(kept: Sequence[Event], cuts: Sequence[int]) -> Iter
 
 
 def first_events(events: Sequence[Event]) -> set[Event]:
-    """The first kept event of each stretch: a layer, an equal turn of a loop, or what lies between."""
+    """Return the events at which Cases must begin: the first of each layer and of each equal loop turn."""
     firsts: set[Event] = set()
     for _, section in groupby(events, key=lambda event: event.section):
         if kept := [event for event in section if event.call]:

@@ -1,4 +1,4 @@
-"""Makes a model's failure small without leaving the model: lower sizes first, and then fewer steps."""
+"""Shrinks a failing Case of a model, first by building the model smaller, and then by dropping steps."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -32,7 +32,7 @@ class Finding:
 
 
 def _counterparts(finding: Finding, trace: ModelTrace) -> Iterator[tuple[Case, Origin]]:
-    """The Cases of another trace that come from the finding's source lines, the most alike first."""
+    """Yield the Cases of another trace that share the most source lines with the failing Case."""
 
     def lines(origin: Origin) -> set[tuple[str, int]]:
         return {(place.file, place.line) for place in origin.places}
@@ -53,7 +53,7 @@ def _with_lower_sizes(
     referee: Referee,
     deadline: float,
 ) -> Finding:
-    """The finding at the lowest sizes at which the same place fails for the same cause."""
+    """Return the failure at the lowest sizes at which the same source lines fail for the same cause."""
     decision = finding.decision
     # With the cures on that did not help it, a new failure cannot turn into a known one.
     patches = cures_of(decision.attribution.cures_tried)
@@ -84,20 +84,20 @@ def _with_lower_sizes(
 
 
 def _settings(step: Step) -> tuple[object, ...]:
-    """A step without the tensors that it takes."""
+    """Describe a step by its operation, its results' names and its arguments other than tensors."""
     plain = {name: value for name, value in step.arguments.items() if not any(refs_in(value))}
     return step.op, step.results, repr(plain)
 
 
 def _is_part_of(whole: Case, part: Case) -> bool:
-    """Has it only steps of the whole, on inputs of the same shapes?"""
+    """Tell whether `part` has only steps that `whole` has, on inputs of the same shapes."""
     shapes = {view.name: view.shape for view in whole.inputs}
     has_same_shapes = all(shapes.get(view.name, view.shape) == view.shape for view in part.inputs)
     return has_same_shapes and set(map(_settings, part.steps)) <= set(map(_settings, whole.steps))
 
 
 def _places(finding: Finding, part: Case) -> list[Place]:
-    """For each step of a part of the finding's Case, where it comes from."""
+    """Return the model's source line for each step of `part`, which was shrunk from the failing Case."""
     left = list(zip(finding.decision.case.steps, finding.origin.places, strict=True))
     places = []
     for step in part.steps:
@@ -116,7 +116,7 @@ def shrunk(
     referee: Referee,
     seconds: float,
 ) -> tuple[Drawn, Failure, list[Place]]:
-    """The lowest sizes that were found to fail, the smallest failure there, and the place of each step."""
+    """Return the lowest failing sizes found, the smallest failure there, and each step's source line."""
     start = time.monotonic()
     if finding.decision.recurs and seconds > 0:
         finding = _with_lower_sizes(finding, ranges, trace_at, referee, start + _SHARE_FOR_SIZES * seconds)

@@ -1,4 +1,4 @@
-"""The sizes at which a model is built: which to draw, and how to make those of a failure small."""
+"""Chooses the sizes at which `check_model` builds a model, and lowers those at which it fails."""
 
 import math
 import random
@@ -15,7 +15,7 @@ _DECLINED_IN_A_ROW = 64
 
 
 def checked_ranges(sizes: Any) -> Ranges:
-    """The user's `sizes`, or an error that names what is wrong with them."""
+    """Return the user's `sizes` as pairs of integers, or raise an error that says what is wrong."""
     if sizes is None:
         return {}
     if not isinstance(sizes, Mapping):
@@ -34,7 +34,7 @@ def described(sizes: Mapping[str, int]) -> str:
 
 
 def _draw(lowest: int, highest: int, chance: random.Random) -> int:
-    """An end, a neighbour of a power of two, where vector loops get a tail, or any value."""
+    """Draw a size: an end of the range, one near a power of two, where vector loops have tails, or any."""
     powers = (1 << exponent for exponent in range(1, max(highest, 1).bit_length() + 1))
     near_powers = [n for power in powers for n in (power - 1, power, power + 1) if lowest <= n <= highest]
     kind = chance.random()
@@ -46,7 +46,7 @@ def _draw(lowest: int, highest: int, chance: random.Random) -> int:
 
 
 def draws(ranges: Ranges, seed: int) -> Iterator[Drawn]:
-    """Distinct sizes: all at their highest, all at their lowest, and then mixed, until no new ones come."""
+    """Yield distinct sets of sizes: all highest, all lowest, and then random ones until they only repeat."""
     chance, repeats = random.Random(seed), 0
     ends = [{name: pair[end] for name, pair in ranges.items()} for end in (1, 0)]
     seen: set[tuple[int, ...]] = set()
@@ -61,7 +61,10 @@ def draws(ranges: Ranges, seed: int) -> Iterator[Drawn]:
 
 
 def _lowest_failing(lowest: int, failing: int, fails: Callable[[int], bool | None]) -> int:
-    """Bisect the logarithm, since most faults begin at a small size. Declined sizes are stepped over."""
+    """Search for the lowest size that fails, and skip the sizes that the model does not accept.
+
+    It bisects on a logarithmic scale, since most faults begin at a small size.
+    """
     highest, middle = failing - 1, lowest
     while lowest <= highest:
         answers = (
@@ -81,7 +84,7 @@ def _lowest_failing(lowest: int, failing: int, fails: Callable[[int], bool | Non
 
 
 def lowered(sizes: Drawn, ranges: Ranges, fails: Callable[[Drawn], bool | None]) -> Drawn:
-    """Lower each size in turn, as far as it still fails. `fails` gives None where the model declines."""
+    """Lower each size in turn while it still fails. `fails` returns None if the model refuses the sizes."""
     sizes = dict(sizes)
 
     def fails_with(name: str, size: int) -> bool | None:

@@ -1,4 +1,4 @@
-"""A Case before it has data: cheap to compare with others, to measure and to scale down."""
+"""A Sketch is a Case without its data, which makes it cheap to compare, to measure and to scale down."""
 
 import math
 import re
@@ -36,11 +36,11 @@ class Sketch:
 
     @property
     def structure(self) -> str:
-        """Equal for repeated layers."""
+        """A text that is equal for two sketches with the same inputs and steps, as repeated layers have."""
         return repr((self.sizes, self.inputs, self.steps))
 
     def _window_loads(self) -> Iterator[float]:
-        """The oracle copies each window out, and multiplies it by each kernel."""
+        """Yield the share of the limits on memory and products that each pool or convolution takes."""
         for step, input_shape in zip(self.steps, self.input_shapes, strict=True):
             if step.has(Trait.CONVOLUTION, Trait.POOL):
                 elements = math.prod(input_shape if step.has(Trait.SPREADS) else self.shapes[step.results[0]])
@@ -54,11 +54,11 @@ class Sketch:
 
     @property
     def fits_in_parts(self) -> bool:
-        """Is it beyond the limits only because it has many tensors, and not because of any one?"""
+        """Whether each single tensor and step is within the limits, so that cutting the Case would help."""
         return max(self.sizes) <= MAX_STORED and max(self.loads()[2:]) <= 1
 
     def loads(self) -> list[float]:
-        """The share that it takes of each limit. The first two limits are on all tensors together."""
+        """Return the share of each size limit that the Case takes. The first two are on all its tensors."""
         counts = {name: math.prod(max(extent, 1) for extent in shape) for name, shape in self.shapes.items()}
         return [
             sum(self.sizes) / MAX_STORED,
@@ -69,7 +69,7 @@ class Sketch:
 
 
 def _lives(piece: Piece) -> dict[Life, list[Value]]:
-    """The piece's inputs, by storage."""
+    """Group the input tensors of a recorded piece of a run by the storage that they lie on."""
     lives: dict[Life, list[Value]] = {}
     for value in dict.fromkeys(value for node in piece for value in node.operands if value.is_input):
         lives.setdefault(value.life, []).append(value)
@@ -100,7 +100,7 @@ def _inputs(lives: Mapping[Life, list[Value]], names: Mapping[Value, str]) -> It
 
 
 def _names(piece: Piece) -> dict[Value, str]:
-    """x0, x1, ... for the inputs, and v0, v1, ... for the results. Repeated layers get the same names."""
+    """Name the inputs x0, x1, ... and the results v0, v1, ..., so that repeated layers get equal names."""
     inputs = (value for values in _lives(piece).values() for value in values)
     results = (value for node in piece for value in node.results)
     return {
@@ -131,7 +131,10 @@ def sketch_of(piece: Piece) -> Sketch:
 
 
 def outputs_of(pieces: Sequence[Piece], case: Case) -> tuple[str, ...]:
-    """The outputs of a Case that stands for all these pieces. They are known only once the run is over."""
+    """Name the tensors that the Case must return: those that the model used elsewhere, or never used.
+
+    `pieces` are all the parts of the run that the Case stands for, so the run must be over.
+    """
     wanted = set()
     for piece in pieces:
         # No other result would show the new shape of an input.
@@ -145,7 +148,7 @@ def outputs_of(pieces: Sequence[Piece], case: Case) -> tuple[str, ...]:
 
 
 def real_data(piece: Piece, numbers: Collection[int] | None = None) -> list[Array]:
-    """What each buffer of the piece's sketch held in the run, or only those with these numbers.
+    """Return what each buffer of the Case held in the model's run, or only the buffers with these numbers.
 
     The arrays may lie on the model's storages.
     """
@@ -159,7 +162,7 @@ def real_data(piece: Piece, numbers: Collection[int] | None = None) -> list[Arra
 
 
 def _models_names(piece: Piece, sketch: Sketch) -> dict[str, str]:
-    """For each input that has one, a name after the model's own for it."""
+    """Map the Case's input names to the model's own names for those tensors, where it has usable ones."""
     values = [value for on_one_storage in _lives(piece).values() for value in on_one_storage]
     names: dict[str, str] = {}
     for view, value in zip(sketch.inputs, values, strict=False):
@@ -172,7 +175,7 @@ def _models_names(piece: Piece, sketch: Sketch) -> dict[str, str]:
 
 
 def case_of(piece: Piece, sketch: Sketch, data: list[Array]) -> Case:
-    """The sketch with a copy of these data and the model's names for its inputs, but with no outputs yet."""
+    """Make a Case from the sketch and a copy of the data, with the model's names and no outputs yet."""
     names = _models_names(piece, sketch)
     inputs = tuple(replace(view, name=names.get(view.name, view.name)) for view in sketch.inputs)
     steps = tuple(step.with_operands(names) for step in sketch.steps)

@@ -1,4 +1,4 @@
-"""From a model and its inputs to Cases."""
+"""`trace_model`, which runs a model once and returns its windows, layouts and writes as Cases."""
 
 import gc
 import re
@@ -24,7 +24,7 @@ class ModelWarning(UserWarning):
 
 @dataclass(frozen=True)
 class Summary:
-    """How much of a run its Cases hold."""
+    """Counts the operations of a model's run that its Cases hold, and lists what was not checked."""
 
     operations: int
     kept: int
@@ -74,7 +74,7 @@ class ModelTrace(tuple[Case, ...]):
 
 
 def _unknown_writes(events: Sequence[Event]) -> Iterator[str]:
-    """A line for each kind of write that no Case holds."""
+    """Yield a warning for each source line whose write no Case holds."""
     alike: dict[tuple[str, str, int], list[Event]] = {}
     for event in events:
         alike.setdefault((event.name, event.place.file, event.place.line), []).append(event)
@@ -98,7 +98,7 @@ def require_call(model: object, args: object, kwargs: object) -> None:
 
 @contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """A trace makes many objects that all live on. Scanning for garbage can take longer than the model."""
+    """Switch garbage collection off. Scanning a trace's many live objects can take longer than the model."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -127,7 +127,7 @@ def _trace(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, 
 
 @_without_garbage_collection()
 def trace_quietly(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> ModelTrace:
-    """`trace_model` without its warnings."""
+    """Do what `trace_model` does, but leave the warnings in the summary and do not issue them."""
     require_call(model, args, kwargs)
     import torch
 

@@ -5,10 +5,10 @@ the oracle's copy, and never reaches the real tensor.
 
 A tensor that the function makes itself, as with `torch.arange(6) % 3`, is computed by torch, so that any
 operation may be used on it. Where the recorder can translate those operations, they are repeated on an oracle
-tensor, its *twin*, and enter the Case if the twin is used. A tensor without a twin enters it as data.
+tensor, its *mirror*, and enter the Case if the mirror is used. A tensor without a mirror enters it as data.
 
-Once the oracle has written to its copy or to a twin, the torch tensor is *stale*, and every later call on it
-goes to the oracle.
+Once the oracle has written to its copy or to a mirror, the torch tensor is *stale*, and every later call on
+it goes to the oracle.
 """
 
 import math
@@ -40,12 +40,12 @@ _QUERIES = {"__get__", "__len__", "__repr__", "dim", "numel", "size", "stride", 
 _QUERIES |= {"element_size", "is_contiguous", "is_floating_point", "is_conj", "requires_grad_"}
 _QUERIES |= {"untyped_storage"}
 # A long computation of a constant must not use up the steps that a Case may have.
-_MAX_STEPS_ON_TWINS = MAX_STEPS // 5
+_MAX_STEPS_ON_MIRRORS = MAX_STEPS // 5
 
 
 def _refusal_of(operator_name: str) -> UnsupportedOperation:
     return UnsupportedOperation(
-        f"{operator_name} is a higher-order operator, which is outside the model; "
+        f"{operator_name} is a higher-order operator, which is outside the oracle's scope; "
         "write it with Python's own `if` or `for`, or use trace_model"
     )
 
@@ -56,7 +56,7 @@ class _TorchTensors(Recorder):
     def __init__(self, function: Any, log: StepLog, inputs: InputMemory) -> None:
         self._log, self._inputs = log, inputs
         self._from_outside: dict[View, Tensor] = {}
-        self._twins: dict[Memory, dict[View, Tensor]] = {}  # the first on each storage covers all of it
+        self._mirrors: dict[Memory, dict[View, Tensor]] = {}  # the first on each storage covers all of it
         super().__init__(function, self._follow)
 
     def _save_state(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
@@ -69,30 +69,30 @@ class _TorchTensors(Recorder):
         if self._is_from_outside(real):
             address = real.untyped_storage().data_ptr()
             return any(address in region for region in self._inputs.regions_of(self._log.written))
-        twins = self._twins.get(self.memories.of(real), {}).values() if has_storage(real) else ()
-        return any(twin._value.storage in self._log.written for twin in twins)
+        mirrors = self._mirrors.get(self.memories.of(real), {}).values() if has_storage(real) else ()
+        return any(mirror._value.storage in self._log.written for mirror in mirrors)
 
-    def _writable_twin(self, real: Any) -> Tensor:
-        """Return the twin of a tensor that the function made, and make one from its values if it has none."""
+    def _writable_mirror(self, real: Any) -> Tensor:
+        """Return the mirror of a tensor that the function made, making one from its values if need be."""
         view = self.memories.view(real)
-        if not self._twins.get(view.memory):
+        if not self._mirrors.get(view.memory):
             count = real.untyped_storage().nbytes() // real.itemsize
             is_whole = real.is_contiguous() and real.numel() == count
             whole = real if is_whole else real.as_strided((count,), (1,), 0)
-            self._twins[view.memory] = {self.memories.view(whole): tensor(whole)}
-        twins = self._twins[view.memory]
-        if view not in twins:
-            first = next(iter(twins.values()))
+            self._mirrors[view.memory] = {self.memories.view(whole): tensor(whole)}
+        mirrors = self._mirrors[view.memory]
+        if view not in mirrors:
+            first = next(iter(mirrors.values()))
             if first.dtype != view.dtype:
                 raise UnsupportedOperation("a tensor that is written is seen in a second dtype; use view()")
-            twins[view] = first.as_strided(view.shape, view.strides, view.offset)
-        return twins[view]
+            mirrors[view] = first.as_strided(view.shape, view.strides, view.offset)
+        return mirrors[view]
 
     def _stand_in(self, real: Any) -> Any:
         view = self.memories.view(real)
         if not view.memory.existed_before:
-            has_twin = view in self._twins.get(view.memory, {}) or self._is_stale(real)
-            return self._writable_twin(real) if has_twin else real
+            has_mirror = view in self._mirrors.get(view.memory, {}) or self._is_stale(real)
+            return self._writable_mirror(real) if has_mirror else real
         if view.memory.byte_count > MAX_ELEMENTS * real.itemsize:
             return real  # its storage is too large for a Case, but its own elements can enter as data
         if view not in self._from_outside:
@@ -110,15 +110,15 @@ class _TorchTensors(Recorder):
         with self._paused():
             return self._stand_in(value) if has_storage(value) else value
 
-    def _repeat_on_twins(self, call: Call) -> bool:
-        """Repeat a call that torch has run on the twins of its operands, and tell whether that worked."""
-        if any(view not in self._twins.get(view.memory, {}) for view in call.operands):
+    def _repeat_on_mirrors(self, call: Call) -> bool:
+        """Repeat a call that torch has run on the mirrors of its operands, and tell whether that worked."""
+        if any(view not in self._mirrors.get(view.memory, {}) for view in call.operands):
             return False
         is_large = any(math.prod(view.shape) > MAX_ELEMENTS for view in call.results)
-        if is_large or len(self._log.tentative) >= _MAX_STEPS_ON_TWINS:
+        if is_large or len(self._log.tentative) >= _MAX_STEPS_ON_MIRRORS:
             return False
         arguments = {
-            name: map_views(value, lambda view: self._twins[view.memory][view])
+            name: map_views(value, lambda view: self._mirrors[view.memory][view])
             for name, value in call.arguments.items()
         }
         try:
@@ -127,27 +127,27 @@ class _TorchTensors(Recorder):
         except (UnsupportedOperation, UndefinedBehavior, InvalidArgument):
             return False
         if call.operation.kind is Kind.METADATA:
-            del self._twins[call.operands[0].memory][call.operands[0]]
-        for view, twin in zip(call.results, flattened(results), strict=False):
-            if (view.dtype, view.shape, view.strides) == (twin.dtype, twin.shape, twin.stride()):
-                self._twins.setdefault(view.memory, {}).setdefault(view, twin)
+            del self._mirrors[call.operands[0].memory][call.operands[0]]
+        for view, mirror in zip(call.results, flattened(results), strict=False):
+            if (view.dtype, view.shape, view.strides) == (mirror.dtype, mirror.shape, mirror.stride()):
+                self._mirrors.setdefault(view.memory, {}).setdefault(view, mirror)
         return True
 
     def _follow(self, events: list[Event]) -> None:
         for event in events:
-            if not (event.call and self._repeat_on_twins(event.call)):
+            if not (event.call and self._repeat_on_mirrors(event.call)):
                 for view in event.writes:
-                    self._twins.pop(view.memory, None)
+                    self._mirrors.pop(view.memory, None)
 
     def _follow_shape(self, name: str, real: Any) -> None:
         """After a write by the oracle, give the torch tensor the shape and strides of its stand-in."""
-        before, twin = self.memories.view(real), self._stand_in(real)
-        if (twin.shape, twin.stride()) == (before.shape, before.strides):
+        before, mirror = self.memories.view(real), self._stand_in(real)
+        if (mirror.shape, mirror.stride()) == (before.shape, before.strides):
             return
         if not before.memory.existed_before:
-            real.resize_(twin.shape).as_strided_(twin.shape, twin.stride(), twin.storage_offset())
-            twins = self._twins[before.memory]
-            twins[self.memories.view(real)] = twins.pop(before)
+            real.resize_(mirror.shape).as_strided_(mirror.shape, mirror.stride(), mirror.storage_offset())
+            mirrors = self._mirrors[before.memory]
+            mirrors[self.memories.view(real)] = mirrors.pop(before)
         elif real.numel():
             raise UnsupportedOperation(f"{name} would reshape a torch tensor in place; pass it as an input")
 
@@ -155,9 +155,11 @@ class _TorchTensors(Recorder):
         with self._paused():
             for real in written:
                 if has_storage(real) and not self._is_from_outside(real):
-                    self._writable_twin(real)
+                    self._writable_mirror(real)
         reals = filter(has_storage, tensors_in((args, kwargs)))
-        twins = [twin for real in reals for twin in self._twins.get(self.memories.of(real), {}).values()]
+        mirrors = [
+            mirror for real in reals for mirror in self._mirrors.get(self.memories.of(real), {}).values()
+        ]
         args, kwargs = self.capture((args, kwargs))
         if function is getattr(torch.Tensor, name, None) and isinstance(args[0], Tensor):
             result = getattr(args[0], name)(*args[1:], **kwargs)  # Tensor.unfold is not F.unfold
@@ -166,9 +168,9 @@ class _TorchTensors(Recorder):
         with self._paused():
             for real in written:
                 self._follow_shape(name, real)
-        # An oracle view of a twin would miss what torch writes later, so the torch tensor counts as stale.
+        # An oracle view of a mirror would miss what torch writes later, so the torch tensor counts as stale.
         storages = {leaf._value.storage for leaf in flattened(result) if isinstance(leaf, Tensor)}
-        self._log.written |= storages & {twin._value.storage for twin in twins}
+        self._log.written |= storages & {mirror._value.storage for mirror in mirrors}
         return result
 
     def run_function(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -191,7 +193,9 @@ class _TorchTensors(Recorder):
 
     def run_operator(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if any(map(self._is_from_outside, written_by(operator, args, kwargs))):
-            raise UnsupportedOperation(f"{operator} writes a tensor from outside, and is outside the model")
+            raise UnsupportedOperation(
+                f"{operator} would write a tensor from outside, but the oracle lacks it"
+            )
         # torch.tensor() shows its result only here. So does from_numpy(), whose storage cannot be resized.
         if operator is torch.ops.aten.lift_fresh.default and args[0].untyped_storage().resizable():
             self.memories.of(args[0], is_result=True)

@@ -1,4 +1,7 @@
-"""The storages of a run. A log of overwritten elements gives earlier contents, so reads copy nothing."""
+"""Tracks the storages of a model's run, so that its writes can be undone and earlier contents be read.
+
+It logs the elements that each write overwrites, so a storage that is only read is never copied.
+"""
 
 import ctypes
 import platform
@@ -22,7 +25,7 @@ _BYTES_BETWEEN_TRIMS = 1 << 26
 
 
 def has_storage(tensor: Tensor) -> bool:
-    """Is it an ordinary strided tensor with data? Sparse, nested, meta and wrapper tensors are not."""
+    """Tell whether a tensor is strided and has data, unlike sparse, nested, meta and wrapper tensors."""
     is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     if is_wrapper or tensor.layout is not torch.strided or tensor.is_nested or tensor.is_meta:
         return False
@@ -47,7 +50,7 @@ class _Overwritten(NamedTuple):
 
 
 class TrackedMemory:
-    """One storage, which stays alive only while a Case may need its contents."""
+    """One storage and the log of its writes. It is kept alive only while a Case may need its contents."""
 
     def __init__(self, storage: Any, *, existed_before: bool) -> None:
         self.name = ""  # of the first tensor on it that has one
@@ -66,13 +69,13 @@ class TrackedMemory:
         self._undone: list[Tensor] = []
 
     def hold(self, tensor: Tensor) -> int:
-        """Keep the storage alive. Returns how many more bytes that keeps."""
+        """Keep the tensor's storage alive, and return how many more bytes are kept as a result."""
         is_new, self._storage = self._storage is None, tensor.untyped_storage()
         self.byte_count = self._storage.nbytes()
         return self.byte_count if is_new else 0
 
     def before_write(self, tensor: Tensor, time: int) -> int:
-        """Log the tensor's elements, unless nobody can ask for them. Returns how many bytes that keeps."""
+        """Log the elements that a write will replace, if they may be needed, and return their byte count."""
         if self._storage is None or not tensor.numel():
             return 0
         width = tensor.element_size()
@@ -98,7 +101,7 @@ class TrackedMemory:
         return bisect_left(self._log, time, key=attrgetter("time"))
 
     def _after(self, writes: int) -> Tensor:
-        """Its bytes after so many of the logged writes. Asking in order costs one pass over the log."""
+        """Return its bytes after that many of the logged writes. Asking in order takes one pass in all."""
         if writes == len(self._log):
             return as_bytes(self._storage)
         if self._past is None:
@@ -118,7 +121,7 @@ class TrackedMemory:
         return np.from_dlpack(data.to("cpu", copy=data is self._past))
 
     def has_changed(self, time: int) -> bool:
-        """Had the elements that were logged at this time changed by the next write?"""
+        """Tell whether the elements that were logged at this time had changed by the next logged write."""
         writes = self._writes_before(time + 1)
         if not writes or (entry := self._log[writes - 1]).time != time:
             return False
@@ -134,7 +137,7 @@ class TrackedMemory:
             self._log, self._is_log_complete = [], False
 
     def release(self) -> bool:
-        """Undo the run's writes, and let go of the storage. Returns whether the log had missed a write."""
+        """Undo the run's writes and let go of the storage. Return whether some write had not been logged."""
         has_missed = False
         if self.existed_before and (self._log or self._original is not None):
             data = self._rewound(as_bytes(self._storage))
@@ -172,7 +175,7 @@ class Memories:
         self._names: dict[int, str] = {}  # by the tensor's id
 
     def learn(self, name: str, tensor: Tensor) -> None:
-        """Take note of what the model calls a tensor, which must stay alive."""
+        """Note the model's own name for a tensor. The caller must keep that tensor alive."""
         memory = self.of(tensor)
         memory.name = memory.name or name
         memory.is_parameter |= isinstance(tensor, torch.nn.Parameter)
@@ -187,7 +190,7 @@ class Memories:
             _trim_heap()
 
     def of(self, tensor: Tensor, *, is_result: bool = False) -> TrackedMemory:
-        """A storage that is first seen under an operand, and not under a result, existed before the run."""
+        """Return the record of a tensor's storage. Unless first seen as a result, it predates the run."""
         storage = tensor.untyped_storage()
         if storage._cdata not in self._by_address:
             self._by_address[storage._cdata] = TrackedMemory(storage, existed_before=not is_result)
@@ -219,5 +222,5 @@ class Memories:
         self._keeping, self.kept_bytes = set(), 0
 
     def release(self) -> list[str]:
-        """Undo the run's writes. Returns the names of the tensors that something wrote unseen."""
+        """Undo the run's writes, and name the tensors that something wrote without the dispatcher."""
         return [memory.name for memory in self._by_address.values() if memory.release()]

@@ -1,4 +1,4 @@
-"""Follows a run through the model's modules and source lines."""
+"""Tells which module and which source line of a model is running."""
 
 import contextlib
 import os
@@ -25,7 +25,7 @@ _instruction = attrgetter("f_code.co_firstlineno", "f_lasti")
 
 
 def _layers_in(container: Module) -> list[Module]:
-    """The members of a list of modules if they are blocks of one class, and else none."""
+    """Return the members of a ModuleList or Sequential if they are blocks of one class, and else none."""
     if not isinstance(container, torch.nn.ModuleList | torch.nn.Sequential):
         return []
     members = list(container.children())
@@ -38,7 +38,7 @@ def _layers_in(container: Module) -> list[Module]:
 
 
 def _users_frame(frames: list[FrameType]) -> FrameType | None:
-    """The innermost frame of the model's own code; for a model made of torch's layers, the innermost one."""
+    """Return the innermost frame of the model's own code, or else the innermost one of torch's layers."""
     own = (frame for frame in frames if not frame.f_code.co_filename.startswith(_NOT_THE_MODELS))
     layers = (frame for frame in frames if frame.f_code.co_filename.startswith(_TORCH_LAYERS))
     return next(own, None) or next(layers, frames[-1] if frames else None)
@@ -46,7 +46,7 @@ def _users_frame(frames: list[FrameType]) -> FrameType | None:
 
 class Places:
     def __init__(self, model: Any, on_new_module: Callable[[Module], None]) -> None:
-        """`on_new_module` is told each outermost module that the model turns out to call."""
+        """`on_new_module` is called with each outermost module that the model turns out to use."""
         self.section = 0
         self._on_new_module = on_new_module
         self._names: dict[int, str] = {}
@@ -86,7 +86,7 @@ class Places:
 
     @contextlib.contextmanager
     def following(self, entry: FrameType | None) -> Iterator[None]:
-        """Follow a model that the frame `entry` calls."""
+        """Keep track of the running modules while the frame `entry` calls the model."""
         self._entry = entry
         hooks = torch.nn.modules.module
         with (
@@ -96,7 +96,7 @@ class Places:
             yield
 
     def here(self) -> tuple[Place, Stack]:
-        """The place that is running, and the function and instruction of each frame that leads to it."""
+        """Return the running module and line, and the function and instruction of each frame on the stack."""
         frames: list[FrameType] = []
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and frame is not self._entry:

@@ -41,7 +41,7 @@ from stridewise.models.recording.translation import (
 )
 from stridewise.oracle.frontend.tracing import parameter_names
 
-# They hand on a tensor or one of its numbers, and do nothing to it.
+# These operators only pass on a tensor or one of its numbers, so they are not recorded.
 _NO_OPERATIONS = (
     "aten::detach",
     "aten::detach_",
@@ -58,18 +58,18 @@ _BYTES_IN_A_BATCH = 1 << 25
 
 
 def _changes_nothing(call: Call) -> bool:
-    """Is it a view that shows just what its operand does, such as `x[:]`?"""
+    """Tell whether a call only makes a view that is identical to its operand, such as `x[:]`."""
     return call.operation.kind is Kind.VIEW and call.results == (call.arguments["input"],)
 
 
 @dataclass
 class _Group:
-    """The operators of one call in the model's code."""
+    """Collects the dispatcher's operators that one call in the model's code gives rise to."""
 
     name: str
     time: int
     calls: list[tuple[int, Call, list[View]]] = field(default_factory=list)  # with their times and writes
-    is_ours: bool = True
+    is_ours: bool = True  # every operator so far could be translated
     reads: list[View] = field(default_factory=list)
     writes: list[View] = field(default_factory=list)
     made: set[object] = field(default_factory=set)  # the memories that are new
@@ -77,7 +77,7 @@ class _Group:
 
 class Recorder:
     def __init__(self, model: Any, on_events: Callable[[list[Event]], None]) -> None:
-        """`on_events` gets the run in batches. It may ask for the contents of memories only within each."""
+        """`on_events` gets the run's events in batches, and can read storages only for the current one."""
         self.memories = Memories()
         self.state = SavedState(self._learn_tensor)
         self.written_unseen: list[str] = []  # the tensors that something wrote without the dispatcher
@@ -121,7 +121,7 @@ class Recorder:
         self._events, self._visited, self._exposures = [], set(), {}
 
     def _is_between_stretches(self) -> bool:
-        """Has a layer just begun or ended, or does a loop begin another turn?"""
+        """Tell whether a layer has just begun or ended, or a loop is beginning another turn."""
         last, (place, stack) = self._events[-1], self.places.here()
         return last.section != self.places.section or (
             (place, stack) in self._visited and stack <= last.stack
@@ -132,7 +132,7 @@ class Recorder:
             self._hand_over()
 
     def _converted(self, value: Any, *, is_operand: bool = True) -> Any:
-        """An argument as our table spells it, with Views for tensors."""
+        """Convert an argument of torch's to the form that the table takes, with Views in place of tensors."""
         if isinstance(value, torch.Tensor):
             if not fits_a_case(value):
                 raise NotOurs
@@ -166,7 +166,10 @@ class Recorder:
 
     @contextlib.contextmanager
     def _grouped(self, name: str) -> Iterator[_Group]:
-        """Gather operators, and make events of them. That holds even if they raise, as a model may go on."""
+        """Collect the operators of one call, and make events of them at its end.
+
+        That happens even if the call raises, since the model may catch the exception and go on.
+        """
         if self._group:
             yield self._group
             return
@@ -228,7 +231,10 @@ class Recorder:
         return result
 
     def _expose(self, name: str, tensor: Tensor) -> None:
-        """Treat the tensor as written, until the end of the batch shows whether it was."""
+        """Note that a tensor's memory was handed out, as by `numpy()`, so that it may be written unseen.
+
+        It counts as written until the end of the batch shows whether its elements changed.
+        """
         # Kernels and checks for tied weights ask for the addresses of all weights, too many to copy.
         if not has_storage(tensor) or (name == "data_ptr" and self.memories.of(tensor).is_parameter):
             return
@@ -248,7 +254,7 @@ class Recorder:
         return watched
 
     def _run_control_flow(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """Cut out the operator, whose kernel takes no mode, but record the functions that it calls."""
+        """Run torch.cond or its like without recording it, but record the functions that it calls."""
         with self._paused():
             operands = filter(has_storage, tensors_in((args, kwargs)))
             self._add_event(operator.name(), None, list(map(self.memories.view, operands)), [], self._clock)
@@ -261,7 +267,7 @@ class Recorder:
         return result
 
     def _run_whole(self, group: _Group, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """Run one of WHOLE_CALLS, and put one call in the place of its pieces if our table has it."""
+        """Run one of WHOLE_CALLS, and record it as one operation in place of the operators that it calls."""
         op, positional = WHOLE_CALLS[function], list(args)
         try:
             if op in ("getitem", "setitem"):
@@ -365,7 +371,7 @@ class _OperatorWatcher(TorchDispatchMode):  # type: ignore[misc]
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        """Otherwise the first operator would import Dynamo, which takes seconds."""
+        """Return False, or else the first operator would import Dynamo, which takes seconds."""
         return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -1,4 +1,4 @@
-"""Saves what a run may change beside the elements of tensors, and puts it back."""
+"""Saves the Python state that a model's run may change, such as attributes, and puts it back afterwards."""
 
 import contextlib
 import copy
@@ -72,10 +72,10 @@ def _is_plain_iterator(value: Any) -> bool:
 
 
 class SavedState:
-    """The variables, attributes, containers, generators and tensors' shapes that some objects can reach."""
+    """Saves and restores the variables, containers, generators and tensors' shapes that objects can reach."""
 
     def __init__(self, on_tensor: Callable[[str, Tensor], None]) -> None:
-        """`on_tensor` is told each tensor that is found, with the name under which it is held."""
+        """`on_tensor` is called with each tensor that is found, and the name under which it is held."""
         self._on_tensor = on_tensor
         self._seen: dict[int, Any] = {}
         self._restorers: list[Callable[[], object]] = []
@@ -87,7 +87,7 @@ class SavedState:
         walk([Held(root, name=name)], self._seen, self._save)
 
     def add_model(self, model: Any) -> None:
-        """Like `add`, but a function's globals count as its state even if it comes from a library."""
+        """Save what a model can reach. If it is a function, its globals count even if it is a library's."""
         while isinstance(model, partial):
             self.add("", (model.args, model.keywords))
             model = model.func
@@ -95,12 +95,12 @@ class SavedState:
         self.add("", (self._models[-1], model))
 
     def _stand_in(self, iterator: Any) -> Any:
-        """An iterator cannot be wound back, so the run gets a copy of it, if Python can make one."""
+        """Return a copy of an iterator for the run to use up, or the iterator itself if it has no copy."""
         if id(iterator) not in self._stand_ins:
-            twin = iterator
+            copied = iterator
             with contextlib.suppress(TypeError), warnings.catch_warnings(action="ignore"):
-                twin = copy.copy(iterator)
-            self._stand_ins[id(iterator)] = self._stand_ins[id(twin)] = twin
+                copied = copy.copy(iterator)
+            self._stand_ins[id(iterator)] = self._stand_ins[id(copied)] = copied
         return self._stand_ins[id(iterator)]
 
     def _save(self, held: Held) -> Iterator[Held]:
@@ -153,7 +153,7 @@ class SavedState:
             restorers.extend(partial(object.__setattr__, value, name, item) for name, item in slots_of(value))
 
     def save_placement(self, tensor: Tensor) -> None:
-        """Save which storage a tensor shows, and how."""
+        """Save a tensor's storage, offset, shape and strides, but not its elements."""
         self._restorers.append(partial(_put_in_place, tensor, tensor.detach()))
 
     def _save_tensor(self, name: str, tensor: Tensor) -> None:

@@ -1,4 +1,4 @@
-"""Restates operations of PyTorch's dispatcher as those of our table.
+"""Translates the operators of PyTorch's dispatcher into calls of the table of operations.
 
 Arguments arrive under the names of the operator's schema, defaults included, with Views for tensors and
 names for dtypes and memory formats.
@@ -34,11 +34,11 @@ _RENAMED = {
 
 
 class NotOurs(Exception):
-    """Our table has no operation that takes these arguments."""
+    """The table of operations has no operation that takes these arguments."""
 
 
 def checked_call(op: str, arguments: Mapping[str, Any], results: Results = ()) -> Call:
-    """The call without its default arguments. Raises NotOurs unless the operation's signature takes it."""
+    """Make a Call without its default arguments, or raise NotOurs if the operation does not take them."""
     operation, given = OPERATIONS[op], {}
     for name, value in arguments.items():
         if value is None or name in _IGNORED:
@@ -155,7 +155,7 @@ def _index_put(arguments: Arguments, results: Results) -> list[Call]:
 
 
 def _per_axis(values: tuple[int, ...] | int, rank: int) -> tuple[int, ...]:
-    """The dispatcher lets one number stand for all axes."""
+    """Return one value for each spatial axis, where the dispatcher lets one number stand for all."""
     listed = (values,) if isinstance(values, int) else values
     return listed * rank if len(listed) == 1 else listed
 
@@ -177,7 +177,7 @@ def _windowed(op: str, rank: int, arguments: Arguments, results: Results) -> lis
 
 
 def _filled(value: int | None, arguments: Arguments, results: Results) -> list[Call]:
-    """A tensor of one value. Memory that was never set gets zeros, since a Case has no undefined elements."""
+    """Translate zeros, ones, full or empty. The last gives zeros, as a Case has no undefined elements."""
     (result,) = results
     if "out" in arguments or arguments.get("memory_format") not in (None, "contiguous_format"):
         raise NotOurs
@@ -261,7 +261,7 @@ WHOLE_CALLS: dict[Any, str] = {
 
 
 def index_as_tuple(index: Any) -> tuple[Any, ...]:
-    """What stands between square brackets, as a tuple of items."""
+    """Return what stands between square brackets as a tuple, or raise NotOurs if it is ambiguous."""
     if isinstance(index, tuple):
         return index
     # PyTorch reads some lists as tuples, but never one of plain numbers.
@@ -271,7 +271,7 @@ def index_as_tuple(index: Any) -> tuple[Any, ...]:
 
 
 def whole_call(op: str, args: tuple[Any, ...], keywords: Arguments, results: Results) -> Call:
-    """The call of one of WHOLE_CALLS, whose arguments are converted already. It may raise NotOurs."""
+    """Make the Call for one of WHOLE_CALLS from its converted arguments, or raise NotOurs."""
     if op == "reshape" and args[1:] and all(map(is_integer, args[1:])):
         args = (args[0], args[1:])
     if op in ("getitem", "setitem"):

@@ -59,20 +59,20 @@ def _in_class(name: str, kind: type) -> Variable:
 
 
 def _is_built_in(module_name: object) -> bool:
-    """Is it a module of Python's, of torch's or of ours?"""
+    """Tell whether a module belongs to Python's standard library, to torch or to Stridewise."""
     package = str(module_name).partition(".")[0]
     return package in sys.stdlib_module_names or package in ("torch", "stridewise")
 
 
 def is_users(namespace: dict[str, Any]) -> bool:
-    """Are these the globals of a module that is no library? A notebook's have no file."""
+    """Tell whether these are the globals of the user's own module or notebook, and not of a library."""
     if _is_built_in(namespace.get("__name__")):
         return False
     return not str(namespace.get("__file__")).startswith(_LIBRARIES)
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    """Those of a function, and of the functions that it defines."""
+    """Yield the bytecode instructions of a function, and of the functions that it defines."""
     yield from (each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG")
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -80,7 +80,7 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 def _is_callers_notes(variable: Variable, code: CodeType) -> bool:
-    """Is it a list without tensors to which the code only appends, and which therefore cannot affect it?"""
+    """Tell whether a variable is a list without tensors that the code only appends to, and never reads."""
     if type(variable.value) is not list or any(isinstance(item, torch.Tensor) for item in variable.value):
         return False
     uses = (pair for pair in pairwise(_instructions(code)) if pair[0].argval == variable.name)
@@ -88,7 +88,7 @@ def _is_callers_notes(variable: Variable, code: CodeType) -> bool:
 
 
 def _globals_of(function: FunctionType) -> Iterator[Variable]:
-    """The globals that it names, and those that it reaches as attributes of the user's own modules."""
+    """Yield the globals that a function names, also as attributes of the user's own modules."""
     code, namespace = function.__code__, function.__globals__
     for name in dict.fromkeys(each.argval for each in _instructions(code) if each.opname.endswith("_GLOBAL")):
         yield (variable := _in_globals(name, namespace))
@@ -97,7 +97,7 @@ def _globals_of(function: FunctionType) -> Iterator[Variable]:
 
 
 def variables_of_function(function: FunctionType, *, is_model: bool) -> Iterator[Variable]:
-    """Its closure, and its globals if it is the user's or the model itself."""
+    """Yield a function's closure variables, and its globals if it is the user's or is the model itself."""
     if is_model or not _is_built_in(function.__module__):
         code = function.__code__
         variables = list(map(_in_cell, code.co_freevars, function.__closure__ or ()))
@@ -107,7 +107,7 @@ def variables_of_function(function: FunctionType, *, is_model: bool) -> Iterator
 
 
 def variables_of_class(kind: type) -> Iterator[Variable]:
-    """The attributes and methods of one of the user's classes, and those that its methods may add."""
+    """Yield the attributes and methods of a user's class, and the attributes that its methods may add."""
     module = sys.modules.get(kind.__module__)
     if is_users(vars(module) if module else {}):
         methods = [member for member in vars(kind).values() if isinstance(member, FunctionType)]
