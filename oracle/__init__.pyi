@@ -53,7 +53,7 @@ class Tensor:
     def __float__(self) -> builtins.float:
         ...
     def __floordiv__(self, other: ArrayLike) -> Tensor:
-        """Division, rounded down."""
+        ...
     def __ge__(self, other: ArrayLike) -> Tensor:
         """input >= other."""
     def __getitem__(self, index: _IndexItem | tuple[_IndexItem, ...]) -> Tensor:
@@ -87,7 +87,7 @@ class Tensor:
     def __lt__(self, other: ArrayLike) -> Tensor:
         """input < other."""
     def __mod__(self, other: ArrayLike) -> Tensor:
-        """What `floor_divide` leaves over; it has the sign of `other`."""
+        ...
     def __mul__(self, other: ArrayLike) -> Tensor:
         """input * other."""
     def __ne__(self, other: object) -> Tensor:
@@ -690,7 +690,7 @@ def layout_transform(input: Tensor, src: str, dst: str, pad_value: SupportsFloat
         from NCHW to NCHW4c: result[n, c // 4, h, w, c % 4] = input[n, c, h, w]
 
     A last block that is not full is filled with `pad_value`. Removing a block keeps that padding, since
-    the layout does not record the first extent."""
+    the layout does not record the original extent."""
 @overload
 def layout_transform(input: ArrayLike, src: str, dst: str, pad_value: SupportsFloat = 0) -> Array:
     """Copy `input`, whose axes `src` names, into the layout `dst`.
@@ -698,7 +698,7 @@ def layout_transform(input: ArrayLike, src: str, dst: str, pad_value: SupportsFl
         from NCHW to NCHW4c: result[n, c // 4, h, w, c % 4] = input[n, c, h, w]
 
     A last block that is not full is filled with `pad_value`. Removing a block keeps that padding, since
-    the layout does not record the first extent."""
+    the layout does not record the original extent."""
 
 def add(input: ArrayLike, other: ArrayLike, alpha: SupportsFloat = 1, *, out: Tensor | None = None) -> Tensor:
     """input + alpha * other. It is PyTorch's `add`, and gives an oracle tensor."""

@@ -243,7 +243,7 @@ class Tensor(Shorthands):
     __gt__, __ge__, __lt__, __le__ = _method("gt"), _method("ge"), _method("lt"), _method("le")
     __iadd__, __isub__ = _method("add_"), _method("sub_")
     __imul__, __itruediv__ = _method("mul_"), _method("div_")
-    __rsub__, __floordiv__, __mod__ = _method("rsub"), _method("floor_divide"), _method("remainder")
+    __rsub__ = _method("rsub")
 
     def __eq__(self, other: object) -> Any:
         return NotImplemented if other is None or isinstance(other, str) else self.eq(other)
@@ -253,6 +253,12 @@ class Tensor(Shorthands):
 
     def __rtruediv__(self, other: Any) -> Any:
         return Tensor(copy_of(other, self.dtype if self.dtype.is_floating_point else None)).div(self)
+
+    def __floordiv__(self, other: Any) -> Any:
+        return self.floor_divide(other)
+
+    def __mod__(self, other: Any) -> Any:
+        return self.remainder(other)
 
     def __ifloordiv__(self, other: Any) -> Any:
         return self.copy_(self // other)
