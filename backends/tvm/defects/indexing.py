@@ -51,11 +51,12 @@ def with_every_axis_indexed(importer: Any, node: Any) -> Any:
     for axis, extent in enumerate(shape_of(tensor)):
         if axis in indexed:
             index, later = indices[axis], len(whole) - start
+            if later:
+                index = relax.op.reshape(index, relax.ShapeExpr((*shape_of(index), *[1] * later)))
         else:
-            index, later = relax.const(np.arange(extent), "int64"), len(whole) - 1 - whole.index(axis)
-            later += group if whole.index(axis) < start else 0
-        shape = relax.ShapeExpr((*shape_of(index), *[1] * later))
-        complete.append(importer.block_builder.emit(relax.op.reshape(index, shape)))
+            later = len(whole) - 1 - whole.index(axis) + (group if whole.index(axis) < start else 0)
+            index = relax.const(np.arange(extent).reshape(extent, *[1] * later), "int64")
+        complete.append(importer.block_builder.emit(index))
     return with_arguments(importer, node, tensor, complete, *rest)
 
 
@@ -136,19 +137,21 @@ def broadcast_the_values(original: Any, tensor: Any, indices: Any, values: Any, 
 @wrapping("tvm.relax.op:index_put")
 def scatter_on_the_device(original: Any, tensor: Any, indices: Any, values: Any, accumulate: bool) -> Any:
     """Uses scatter_nd, which has a legalization for GPUs, for each index_put that Relax accepts."""
-    from tvm import relax
+    from tvm import relax, topi
 
     if len(indices.fields) != tensor.ty.ndim or any(index.ty.dtype == "bool" for index in indices.fields):
         return original(tensor, indices, values, accumulate)
     selection = np.broadcast_shapes((1,), *map(shape_of, indices.fields))
-    positions = [
-        relax.op.broadcast_to(relax.op.astype(_counted_from_the_start(index, extent), "int64"), selection)
-        for index, extent in zip(indices.fields, shape_of(tensor), strict=True)
-    ]
+
+    # TVM compiles each operator on constants in order to fold it, so these are made one.
+    def stacked(*parts: Any) -> Any:
+        wide = (topi.cast(part, "int64") for part in parts)
+        places = (topi.floor_mod(part, max(n, 1)) for part, n in zip(wide, shape_of(tensor), strict=True))
+        return topi.stack([topi.broadcast_to(place, selection) for place in places], -1)
+
+    positions = relax.BlockBuilder.current().emit_te(stacked, *indices.fields)
     reduction = "add" if accumulate else "update"
-    return relax.op.scatter_nd(
-        tensor, relax.op.stack(positions, -1), _broadcast(values, selection), reduction
-    )
+    return relax.op.scatter_nd(tensor, positions, _broadcast(values, selection), reduction)
 
 
 @wrapping(f"{IMPORTER}._as_strided")
