@@ -321,6 +321,17 @@ def test_hypothesis_draws_for_check_just_with_a_time_budget(monkeypatch, time_bu
     assert inside == {time_budget is not None}
 
 
+def test_a_slow_first_draw_does_not_use_up_the_time(monkeypatch):
+    now = [0]
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
+
+    def make(own):
+        now[0] = 100
+        return choices.maker_of(UNFOLDS)(own)
+
+    assert search(planted.Right(), choices.strategy(make), examples=20, seconds=1).matched == 20
+
+
 def test_the_source_imports_only_documented_names_of_hypothesis():
     documented = {
         "hypothesis": {*hypothesis.__all__, "strategies"} - {"reject"},  # Choices has its own `reject`

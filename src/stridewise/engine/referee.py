@@ -1,4 +1,4 @@
-"""Gives each Case its final outcome, by deciding whether a known defect or a baseline excuses a failure."""
+"""Defines the Referee, which decides whether a known defect or a baseline excuses a failure."""
 
 from collections import deque
 from collections.abc import Callable, Sequence

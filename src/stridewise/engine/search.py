@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import count, islice
+from itertools import chain, count, islice
 
 from hypothesis import strategies as st
 from hypothesis.database import ExampleDatabase
@@ -68,7 +68,7 @@ def _ops(case: Case) -> set[str]:
     return {step.op for step in case.steps}
 
 
-def _sign_of_bug(verdict: Verdict) -> tuple[str, ...]:
+def _rough_bug_key(verdict: Verdict) -> tuple[str, ...]:
     """Return what two failures of one bug have in common even before they are shrunk."""
     return (cause_key(flaws_of(verdict)[0]),) if verdict.outcome is Outcome.ERROR else verdict.signature
 
@@ -110,7 +110,7 @@ class Search:
         """
         if known := decision.attribution.ids:
             return all(failure.attribution.ids != known for failure in self.findings.failures)
-        look, ops = _sign_of_bug(decision.verdict), _ops(decision.case)
+        look, ops = _rough_bug_key(decision.verdict), _ops(decision.case)
         is_exception = decision.verdict.outcome is Outcome.ERROR
         return not any(look == met and (is_exception or met_ops <= ops) for met, met_ops in self._met)
 
@@ -138,7 +138,7 @@ class Search:
         self._on_failure(self.findings)
         if not decision.attribution.defects:
             self._met += [
-                (_sign_of_bug(decision.verdict), _ops(case)) for case in (decision.case, shrunk.case)
+                (_rough_bug_key(decision.verdict), _ops(case)) for case in (decision.case, shrunk.case)
             ]
         if plan.database:
             plan.database.save(self._key, files.dumps(shrunk.case).encode())
@@ -270,6 +270,10 @@ class Search:
             batches = _best_of(
                 batches, Chooser(plan.examples, emulated=self.referee.executor.start().emulated)
             )
+        # Hypothesis can take a second to start, which must not use up a short time budget.
+        start = time.monotonic()
+        batches = chain([next(batches)], batches)
+        self.stop = min(self.stop + time.monotonic() - start, plan.deadline)
         while True:
             redraws: Batch = {}
             for batch in islice(batches, plan.batches_at_once):

@@ -69,7 +69,7 @@ def _broken_rules(case: Case) -> tuple[str, ...] | None:
     return ()
 
 
-def _signature(verdict: Verdict) -> tuple[str, ...]:
+def _bug_key(verdict: Verdict) -> tuple[str, ...]:
     """Return what a smaller Case's failure must share with this one to count as the same bug."""
     is_exception = verdict.outcome is Outcome.ERROR
     return (*verdict.signature, cause_key(flaws_of(verdict)[0])) if is_exception else verdict.signature
@@ -101,7 +101,7 @@ class Shrinker:
         self._referee_of_the_run = referee
         self._referee = replace(referee, cured=referee.cured + decision.attribution.cures_tried)
         self._rules = _broken_rules(decision.case)
-        self._signature = _signature(decision.verdict)
+        self._key = _bug_key(decision.verdict)
         self._verdicts: dict[Case, Verdict | None] = {decision.case: decision.verdict}
         self._same_bug: dict[Case, bool] = {decision.case: True}
         self._deadline = math.inf
@@ -117,7 +117,7 @@ class Shrinker:
 
     def _fails(self, case: Case) -> bool:
         verdict = self._judge(case)
-        if verdict is None or _signature(verdict) != self._signature:
+        if verdict is None or _bug_key(verdict) != self._key:
             return False
         if case not in self._same_bug:
             known = self._referee.attribute(case, verdict).ids
@@ -216,7 +216,7 @@ class Shrinker:
         if not again.failed:
             return replace(unshrunk, recurs=False)
         if unshrunk.attribution.cures_tried:  # with them, the symptom may be another
-            self._verdicts[unshrunk.case], self._signature = again, _signature(again)
+            self._verdicts[unshrunk.case], self._key = again, _bug_key(again)
         if can_locate(self._executor.backend):
             seconds *= 1 - _LOCATING_SHARE
         shrunk = self._smallest(seconds, redraw)

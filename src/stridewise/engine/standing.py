@@ -1,4 +1,4 @@
-"""Finds out whether a known defect is present in this environment, and whether its cure works here.
+"""Finds out a known defect's standing: whether it is present here, and whether its cure works.
 
 Each known defect has pinned Cases, which are saved examples that show it. It may also have a twin, which is
 the nearest Case without its trigger, and must pass.

@@ -60,7 +60,7 @@ class Verdict:
     outcome: Outcome
     symptom: str = ""  # see stridewise.backends.Symptom
     message: str = ""
-    stage: str = ""  # "build" or "run", for an error, a crash or a timeout
+    stage: str = ""  # whether an error, crash or timeout came in "build" or "run"; not a compiler's stage
     origin: str = ""  # the Python function that raised, or that was running at a crash
     detail: str = ""  # a traceback, a dead worker's last output, or a kernel's source
     fallbacks: tuple[str, ...] = ()
@@ -86,7 +86,10 @@ class Verdict:
 
     @property
     def signature(self) -> tuple[str, ...]:
-        """The outcome, symptom and raising function. Failures that share these count as one bug."""
+        """A key for telling whether two runs failed alike: the outcome, symptom and raising function.
+
+        This is coarser than a known defect's signature, which also names the message and the file.
+        """
         # A damaged heap can kill the process anywhere, so the function does not count for a crash.
         return (self.outcome, self.symptom, "" if self.outcome is Outcome.CRASH else self.origin)
 
