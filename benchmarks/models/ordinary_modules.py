@@ -154,6 +154,43 @@ def attention_bias(self, x):
     return (x[:6] + bias).softmax(1)
 
 
+@module()
+def count_steps_of_a_loop(self, x):
+    def goes_on(step):
+        x.add_(1)
+        return step < 3
+
+    x.add_(1)
+    return torch.while_loop(goes_on, lambda step: (step + 1,), (torch.tensor(0),))
+
+
+@module()
+def add_batch_axis(self, x):
+    x.to(torch.float32).unsqueeze_(0)
+    return x * 2
+
+
+@module(inputs=lambda: (torch.randint(-12, 12, (4, 6)),))
+def repack_integers(self, x):
+    halves = x.view(torch.int32) * 2
+    halves.sub_(-4)
+    x[:, 2:5] = 2
+    return halves.view(torch.int64)
+
+
+@module()
+def count_repeated_slots(self, x):
+    counts, slots = self.a(x), torch.arange(8) % 3
+    counts[slots] = counts[slots] + 10
+    return self.b(counts)
+
+
+@module("onnxruntime")
+def exported_cache(self, x):
+    self.memory[:8] += self.a(x)
+    return self.b(self.memory)
+
+
 class CroppedFeatures(nn.Module):
     def __init__(self):
         super().__init__()
