@@ -50,6 +50,17 @@ def test_exactly_the_cures_that_matter_are_named(case, ids):
     assert excused_by(case, STRIDE, PADDING) == (ids, "cure")
 
 
+def test_a_pair_of_cures_that_helped_before_is_tried_first(monkeypatch):
+    idle = [replace(PADDING, id=f"I{number}", cure=without_dilation_pass) for number in range(6)]
+    referee = Referee.of(LocalExecutor(backend := Toy()), [STRIDE, *idle, PADDING])
+    assert referee.run(unfold(padding=2, stride=4)).attribution.ids == ("T1", "T2")
+    runs, run = [], backend.run
+    monkeypatch.setattr(backend, "run", lambda program, case: runs.append(case) or run(program, case))
+    assert referee.run(unfold(padding=3, stride=4)).attribution.ids == ("T1", "T2")
+    assert len(runs) == 4  # with no cure, with both, and with each alone
+    assert referee.run(unfold(padding=3)).attribution.ids == ("T2",)
+
+
 def test_second_bug_behind_a_known_one_is_new_although_a_predicate_holds():
     too_wide = replace(STRIDE, applies=lambda case: True)
     assert excused_by(unfold(padding=2, stride=2), too_wide) == ((), None)

@@ -189,7 +189,8 @@ class Inquiry:
         """Return the sets of defects to try in turn: all the cures together, and then the detours too.
 
         The likeliest cure is tried alone before those, which saves many runs if it helps. That is the only
-        one whose defect has this symptom, or else the one that has explained the most failures so far.
+        one whose defect has this symptom, or else the one that has explained the most failures so far. If the
+        last failure of this kind needed several cures, those are tried first instead.
         """
         rounds = [curable] if curable else []
         if avoidable:
@@ -197,7 +198,10 @@ class Inquiry:
         explained = self._standings.explained
         alike = [defect for defect in curable if self._shows(defect, self._verdict)]
         likeliest = max(alike or curable, key=lambda defect: explained[defect.id], default=None)
-        if likeliest and len(curable) > 1 and (len(alike) == 1 or explained[likeliest.id] > 0):
+        last = self._standings.last_needed.get(self._verdict.signature, ())
+        if 1 < len(last) < len(curable) and all(defect in curable for defect in last):
+            rounds.insert(0, last)
+        elif likeliest and len(curable) > 1 and (len(alike) == 1 or explained[likeliest.id] > 0):
             rounds.insert(0, (likeliest,))
         return rounds
 
@@ -250,6 +254,7 @@ class Inquiry:
 
         if needed and self._fails_again(needed):
             standings.explained.update(defect.id for defect in needed)
+            standings.last_needed[self._verdict.signature] = needed
             by_cures = all(defect in curable for defect in needed)
             return Attribution(needed, Evidence.CURE if by_cures else Evidence.DETOUR)
         for behind in filter(None, map(self.by_signature, still_failing)):

@@ -136,7 +136,9 @@ class Standings:
     def __init__(self, executor: Executor, defects: Sequence[KnownDefect]) -> None:
         self.defects: list[KnownDefect] = []
         self.explained: Counter[str] = Counter()  # the failures put down to each id by experiment
-        # All by the entry's identity, since ids can repeat.
+        # By `Verdict.signature`, the defects that together explained the last such failure.
+        self.last_needed: dict[tuple[str, ...], tuple[KnownDefect, ...]] = {}
+        # The following are keyed by `id(defect)`, since two entries can have the same `defect.id`.
         self._examiners: dict[int, Executor] = {}
         self._examined: dict[int, Standing] = {}
         self._with_cure: set[int] = set()
