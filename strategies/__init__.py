@@ -1,4 +1,4 @@
-"""What to try: Hypothesis strategies whose Cases are valid by construction."""
+"""Hypothesis strategies that draw valid Cases, for tests of your own."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -35,24 +35,24 @@ def _require_dtype(domain: Domain | None, what: str, allowed: Sequence[str]) -> 
 
 def _within(domain: Domain | None, make: Callable[[Choices, Domain], Case]) -> st.SearchStrategy[Case]:
     chosen = domain or Domain()
-    drawn = strategy(lambda choices: make(choices, chosen))
+    drawn = strategy(lambda choices: make(choices, chosen), lowers_sizes=True)
     return drawn.filter(chosen.where) if chosen.where else drawn
 
 
 def cases(op: str, domain: Domain | None = None, *, gradients: bool = False) -> st.SearchStrategy[Case]:
-    """One-step Cases of one of `OPS`; with `gradients`, each has an upstream gradient."""
+    """Draw Cases that call one of `OPS` once. With `gradients`, each also has an upstream gradient."""
     make = ops.maker(op, domain or Domain(), gradients=gradients)
     return _within(domain, lambda choices, _: make(choices))
 
 
 def aliasing_programs(domain: Domain | None = None, *, shared: bool = False) -> st.SearchStrategy[Case]:
-    """Short programs that write through views; with `shared`, their inputs share storage."""
+    """Draw short programs that write through views. With `shared`, their inputs share storage."""
     _refuse_fields(domain, "aliasing programs", _SIZES + _LAYOUTS)
     return _within(domain, partial(aliasing.program, shared=shared))
 
 
 def layout_chains(domain: Domain | None = None) -> st.SearchStrategy[Case]:
-    """Chains of convolutions, pools, bias adds, slices and permutes, in NCHW, NHWC and NCHW4c."""
+    """Draw chains of convolutions, pools, bias adds, slices and permutes, in NCHW, NHWC and NCHW4c."""
     _refuse_fields(domain, "layout chains", _SIZES + _LAYOUTS)
     _require_dtype(domain, "layout chains", FLOATS)
     return _within(domain, chains.chain)

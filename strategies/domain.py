@@ -1,4 +1,4 @@
-"""The inputs that a kernel claims to handle."""
+"""A Domain describes the inputs that a kernel claims to handle. Cases are drawn and shrunk within it."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -24,32 +24,32 @@ SHUFFLES = ("pixel_shuffle", "pixel_unshuffle", "channel_shuffle")
 
 
 def near_multiples(tile: int) -> tuple[int, ...]:
-    """Extents of one to three tiles: whole, one element short, and one over."""
+    """List the extents of one to three tiles: exact, one element longer, and one element shorter."""
     extents = (count * tile + rest for count in (1, 1, 2, 3) for rest in (0, 1, -1))
     return tuple(extent for extent in extents if extent > 0)
 
 
 def channels_last_strides(shape: Sizes) -> Sizes:
-    """Packed strides with axis 1 innermost. A tensor with no spatial axis is contiguous."""
+    """Return dense strides with axis 1 innermost, or contiguous ones for a shape without a spatial axis."""
     if len(shape) < 3:
         return format_strides(shape)
     return strides_in_order(shape, (1, *range(len(shape) - 1, 1, -1), 0), skip_empty=True)
 
 
 def kernel_axes(operation: Operation) -> str:
-    """The first two axes of a convolution's weight in PyTorch."""
+    """Return the letters of the first two axes of this convolution's weight in PyTorch: "IO" or "OI"."""
     return "IO" if operation.has(Trait.SPREADS) else "OI"
 
 
 def _plain_shape(view: Input, layout: str | None, leading: str) -> Sizes:
-    """The shape in PyTorch's order of axes."""
+    """Return the shape that an input in this layout would have in PyTorch's order of axes."""
     if layout is None:
         return view.shape
     return tuple(view.shape[layout.index(axis)] for axis in plain_layout(leading, len(layout) - 2))
 
 
 def window_quantities(case: Case) -> dict[str, Sizes]:
-    """The values that one step with a window has for the ranges of a Domain."""
+    """Map each range of a Domain, such as "stride", to its values in a one-step Case with a window."""
     step = case.steps[0]
     shape = _plain_shape(case.input(step["input"].name), step.arguments.get("layout"), "NC")
     found = {name: step.per_axis(name) for name in _LOWEST if name in step.operation.signature}
@@ -83,7 +83,7 @@ def _quantities(case: Case) -> Mapping[str, Sequence[int]]:
 
 
 def same_padding(case: Case) -> dict[str, Any]:
-    """The arguments that make one step's padding SAME, as in TensorFlow and ONNX's SAME_UPPER.
+    """Return the arguments that make one step's padding SAME, as in TensorFlow and ONNX's SAME_UPPER.
 
     There are ceil(size / stride) windows, or for a transposed convolution size * stride results.
     An odd element of padding goes after.
@@ -116,7 +116,10 @@ def _as_tuples(value: Any) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Domain:
-    """A range is one value or `(lowest, highest)`, both included. None leaves it to the strategies."""
+    """The limits within which Cases are drawn.
+
+    A range is one value or `(lowest, highest)`, both included. None sets no limit.
+    """
 
     dtypes: Sequence[Any] = ("float32",)
     batch: Range = None
@@ -201,17 +204,17 @@ class Domain:
             object.__setattr__(self, "memory_format", memory_format)
 
     def layouts(self, name: str) -> tuple[str, ...]:
-        """The allowed values of `src` or `dst`; none if any is allowed."""
+        """Return the allowed values of `src` or `dst`, or () if the domain does not limit them."""
         value = getattr(self, name)
         return (value,) if isinstance(value, str) else tuple(value or ())
 
     def allowed(self, argument: str) -> tuple[Any, ...]:
-        """The allowed values of one of `arguments`; none if any is allowed."""
+        """Return the allowed values of one of the operation's arguments, or () if any value is allowed."""
         value = self.arguments.get(argument, [])
         return _as_tuples(value if isinstance(value, list) else [value])  # type: ignore[no-any-return]
 
     def fixes(self, argument: str) -> bool:
-        """Does a kernel know this argument of the operation without being told?"""
+        """Tell whether the domain decides this argument, so that a kernel need not take it."""
         if argument in self.arguments:
             return len(self.allowed(argument)) == 1
         if argument in ("padding", "output_padding") and self.padding == "same":
@@ -226,12 +229,14 @@ class Domain:
         return argument in ("layout", "kernel_layout")
 
     def bounds(self, name: str) -> tuple[int, int | None]:
+        """Return the lowest and the highest value of a range. The highest is None if there is no limit."""
         value = getattr(self, name)
         if value is None or value == "same":
             return _LOWEST[name], None
         return (value, value) if isinstance(value, int) else (value[0], value[1])
 
     def clip(self, name: str, value: int) -> int:
+        """Return the value in the range `name` that is closest to this one."""
         low, high = self.bounds(name)
         return max(low, value if high is None else min(value, high))
 
@@ -252,7 +257,7 @@ class Domain:
             return True
         if self.padding == "same":
             return all(step.per_axis(name) == value for name, value in same_padding(case).items())
-        return self.asymmetric_padding or not any(isinstance(pad, tuple) for pad in step.per_axis("padding"))
+        return self.asymmetric_padding or not any(isinstance(one, tuple) for one in step.per_axis("padding"))
 
     def _admits_placement(self, view: Input) -> bool:
         if self.memory_format:
@@ -271,7 +276,7 @@ class Domain:
         )
 
     def admits(self, case: Case) -> bool:
-        """Is a valid one-step Case in the domain? Neither shrinking nor a saved failure may leave it."""
+        """Tell whether a valid one-step Case lies in the domain, as shrunk and saved failures must."""
         step = case.steps[0]
         takes = step.operation.signature
         return (

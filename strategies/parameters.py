@@ -39,7 +39,7 @@ def _plain(value: Any) -> Any:
 
 
 def _saveable(name: str, value: Any) -> Any:
-    """The value as a Case holds it, with Python's numbers in place of NumPy's."""
+    """Convert NumPy's numbers in a value to Python's. Raise TypeError if a case file cannot hold it."""
     plain = _plain(value)
     if not is_parameter_value(plain):
         raise TypeError(
@@ -51,7 +51,7 @@ def _saveable(name: str, value: Any) -> Any:
 
 
 def _size(value: Any) -> float:
-    """Orders values roughly as Hypothesis does when it shrinks them."""
+    """Return a key that sorts values from simple to complex, roughly as Hypothesis shrinks them."""
     if isinstance(value, tuple):
         return sum(1 + _size(item) for item in value)
     if isinstance(value, str):
@@ -68,7 +68,7 @@ def _tile_sizes(value: Any) -> Iterator[int]:
 
 
 def _same(first: Any, second: Any) -> bool:
-    """Unlike ==, it tells 1 from True and from 1.0, and takes NaN for NaN."""
+    """Tell whether two values are the same. Unlike with ==, 1 differs from 1.0, and NaN equals NaN."""
     return repr(first) == repr(second)
 
 
@@ -138,7 +138,7 @@ class _Drawn:
         return self._noted(draw(self._strategy))
 
     def has(self, value: Any) -> bool:
-        """A strategy cannot be asked, so a value that it has not given yet is searched for."""
+        """Tell whether the strategy can give this value. If it has not so far, search for the value."""
         if repr(value) not in self._seen:
             with contextlib.suppress(NoSuchExample, Unsatisfiable):
                 searching = settings(_SAMPLING, max_examples=1000)
@@ -199,14 +199,14 @@ class Parameters:
         return tuned().filter(domain.where) if domain.where else tuned()
 
     def admits(self, case: Case) -> bool:
-        """Does the Case have just these parameters, each with one of its values?"""
+        """Tell whether the Case has exactly these parameters, each with one of its allowed values."""
         tuning = case.tuning
         return tuning.keys() == self._parameters.keys() and all(
             parameter.has(tuning[name]) for name, parameter in self._parameters.items()
         )
 
     def simpler(self, case: Case) -> Iterator[Case]:
-        """The Case with one parameter simpler. Of many values, ever closer ones are tried."""
+        """Yield the Case with one parameter set to a simpler value. Of many such values, try a sample."""
         for name, parameter in self._parameters.items():
             values = parameter.simpler_than(case.tuning[name])
             positions = {*range(8), len(values) // 2, *(len(values) - 2**n for n in range(16))}
@@ -214,7 +214,7 @@ class Parameters:
                 yield case.with_tuning({name: values[position]})
 
     def other_values(self, case: Case, name: str, limit: int) -> list[Any]:
-        """The parameter's values but the Case's own. Of more than `limit`, those around it."""
+        """List up to `limit` values of the parameter that are closest to the Case's own, without that one."""
         parameter, own = self._parameters[name], case.tuning[name]
         others = [value for value in parameter.values if not _same(value, own)]
         start = max(min(len(parameter.simpler_than(own)) - limit // 2, len(others) - limit), 0)

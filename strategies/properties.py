@@ -1,6 +1,6 @@
 """The suite: each property is one strategy whose Cases must match the oracle."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,12 +11,12 @@ from stridewise.case import Case
 from stridewise.case.features import Feature
 from stridewise.case.validation import validate_option
 from stridewise.strategies.domain import Domain
+from stridewise.strategies.draw.builder import Maker
 from stridewise.strategies.draw.choices import Choices, strategy
 from stridewise.strategies.families import (
     aliasing,
     calls,
     chains,
-    convolution,
     dynamic,
     flows,
     gradients,
@@ -27,20 +27,23 @@ from stridewise.strategies.families import (
     schedules,
     windows,
 )
-
-Maker = Callable[[Choices, Domain], Case]
+from stridewise.strategies.ops.convolutions import conv_transpose
+from stridewise.strategies.ops.layouts import layout_transform
+from stridewise.strategies.ops.windows import fold, unfold
 
 FAMILIES = ("windows", "conv_transpose", "layout", "aliasing")
 
 
 @dataclass(frozen=True)
 class Property:
+    """One kind of Case that the suite draws, and which backends it applies to."""
+
     family: str
     name: str
     make: Maker
     weight: int  # its share of the family's examples
-    feature: str | None = None  # what a backend must have
-    rules: tuple[str, ...] = ()  # or the rules of which it must enforce some
+    feature: str | None = None  # it runs only on backends that have this feature
+    rules: tuple[str, ...] = ()  # it runs only on backends that enforce a rule of one of these sections
 
     def strategy(
         self, dtypes: Sequence[str], variants: Mapping[str, Sequence[Any]]
@@ -53,7 +56,7 @@ class Property:
         def make(choices: Choices) -> Case:
             options = {name: choices.pick(values) for name, values in variants.items()}
             case = self.make(choices, domain)
-            # A variant cannot switch off what the property is about.
+            # A backend's variants cannot switch off an option that the property itself has set.
             kept = {name: value for name, value in options.items() if value or name not in case.options}
             return replace(case, options={**case.options, **kept})
 
@@ -61,8 +64,8 @@ class Property:
 
 
 def _rewrite(choices: Choices, domain: Domain) -> Case:
-    """A 2-D unfold or fold, to be run through stridewise.rewrites."""
-    make = choices.pick((windows.unfold, windows.fold))
+    """Draw a 2-D unfold or fold that the backend is to run through stridewise.rewrites."""
+    make = choices.pick((unfold, fold))
     case = make(choices, replace(domain, asymmetric_padding=False), 2, gradients=choices.chance(50))
     return case.with_options(rewrites=True)
 
@@ -84,35 +87,33 @@ def _invalid(*ops: str) -> Maker:
 
 
 PROPERTIES = (
-    Property("windows", "unfold", windows.unfold, 6),
-    Property("windows", "fold", windows.fold, 6),
+    Property("windows", "unfold", unfold, 6),
+    Property("windows", "fold", fold, 6),
     Property("windows", "tensor_unfold", windows.tensor_unfold, 4),
     Property("windows", "pipelines", windows.pipeline, 3),
     Property("windows", "identities", identities.identity, 2),
     Property("windows", "gradients", windows.gradient, 4, "gradients"),
     Property("windows", "rewrites", _rewrite, 3, "rewrites"),
-    Property("windows", "symbolic", _symbolic(windows.unfold, windows.fold), 2, "symbolic"),
+    Property("windows", "symbolic", _symbolic(unfold, fold), 2, "symbolic"),
     Property("windows", "dynamic", dynamic.window, 1, Feature.DYNAMIC_SHAPES),
-    Property("windows", "half_limits", _near_half_limits(windows.fold), 1),
+    Property("windows", "half_limits", _near_half_limits(fold), 1),
     Property("windows", "schedules", schedules.window, 2, "schedules"),
     Property("windows", "invalid", _invalid("unfold", "fold"), 3, rules=("UNFOLD", "FOLD")),
-    Property("conv_transpose", "forward", convolution.conv_transpose, 12),
-    Property(
-        "conv_transpose", "gradients", partial(convolution.conv_transpose, gradients=True), 6, "gradients"
-    ),
-    Property("conv_transpose", "symbolic", _symbolic(convolution.conv_transpose), 1, "symbolic"),
+    Property("conv_transpose", "forward", conv_transpose, 12),
+    Property("conv_transpose", "gradients", partial(conv_transpose, gradients=True), 6, "gradients"),
+    Property("conv_transpose", "symbolic", _symbolic(conv_transpose), 1, "symbolic"),
     Property("conv_transpose", "dynamic", dynamic.conv_transpose, 1, Feature.DYNAMIC_SHAPES),
-    Property("conv_transpose", "half_limits", _near_half_limits(convolution.conv_transpose), 1),
+    Property("conv_transpose", "half_limits", _near_half_limits(conv_transpose), 1),
     Property(
         "conv_transpose",
         "half_cancelling",
-        _near_half_limits(convolution.conv_transpose, cancelling=True),
+        _near_half_limits(conv_transpose, cancelling=True),
         1,
         "wide_sums",
     ),
     Property("conv_transpose", "schedules", schedules.conv_transpose, 1, "schedules"),
     Property("conv_transpose", "invalid", _invalid("conv_transpose"), 3, rules=("CONVT",)),
-    Property("layout", "transform", layouts.layout_transform, 6),
+    Property("layout", "transform", layout_transform, 6),
     Property("layout", "memory_formats", layouts.memory_formats, 6),
     Property("layout", "chains", chains.chain, 6),
     Property("layout", "shuffles", layouts.shuffles, 2),

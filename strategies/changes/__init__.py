@@ -1,1 +1,1 @@
-"""From one Case to others: simpler ones, and ones that can share its compile."""
+"""Turns one Case into others: simpler ones, and ones that the same compiled program can run."""

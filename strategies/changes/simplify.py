@@ -1,4 +1,4 @@
-"""Single changes that make a Case simpler. They finish shrinking, and tell what a failure needs."""
+"""Single changes that make a Case simpler. They shrink a failure, and show what it depends on."""
 
 import itertools
 from collections.abc import Iterator
@@ -17,9 +17,19 @@ from stridewise.case.strides import format_strides
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import events
 from stridewise.strategies.changes import arguments, refit
-from stridewise.strategies.changes.refit import lower_values, with_shape, with_values
-from stridewise.strategies.changes.storage import is_shared, values_of, with_smaller_buffers
+from stridewise.strategies.draw.sizes import lower_values
+from stridewise.strategies.ops.tables import drops_channels, simplifies
+from stridewise.strategies.ops.windows import with_lower_attributes
+from stridewise.strategies.storage import (
+    is_plain,
+    is_shared,
+    values_of,
+    with_shape,
+    with_smaller_buffers,
+    with_values,
+)
 
+# A phrase that completes "passes ..." in a report, or "", and the changed Case.
 Change = tuple[str, Case]
 
 
@@ -35,7 +45,7 @@ def _without_outputs(case: Case) -> Iterator[Change]:
 
 
 def _bypassing(case: Case, number: int, stand_in: str) -> Case:
-    """The Case without this step, and with another tensor in place of its results."""
+    """Remove one step, and use the tensor `stand_in` wherever its results were used."""
     steps, outputs = case.steps[:number] + case.steps[number + 1 :], case.outputs
     for old in case.steps[number].results:
         steps = tuple(step.with_operands({old: stand_in}) for step in steps)
@@ -56,7 +66,7 @@ def _without_steps(case: Case) -> Iterator[Change]:
 
 
 def _with_result_as_input(case: Case) -> Iterator[Change]:
-    """Cut a chain short: a step's result becomes an input of what follows."""
+    """Remove one step, and pass the values of its result as a new input instead."""
     if case.first_call:
         return
     writes = any(step.operation.in_place for step in case.steps)
@@ -76,7 +86,8 @@ def _with_result_as_input(case: Case) -> Iterator[Change]:
 
 def _with_simpler_steps(case: Case) -> Iterator[Change]:
     for number, step in enumerate(case.steps):
-        for simpler in (*arguments.with_one_tensor_less(step), *arguments.with_smaller_amounts(step)):
+        own = simplifies[step.op](step) if step.op in simplifies else ()
+        for simpler in (*arguments.with_one_tensor_less(step), *own):
             yield "", _with_step(case, number, simpler)
         if step.operation.built_on:
             phrase = "with copy_ in place of out=" if step.has(Trait.OUT) else "with a write for each tensor"
@@ -102,7 +113,7 @@ def _with_default_arguments(case: Case) -> Iterator[Change]:
 
 def _with_plainer_inputs(case: Case) -> Iterator[Change]:
     for view in case.inputs:
-        if not refit.is_plain(case, view):
+        if not is_plain(case, view):
             phrase = f"with {view.name} contiguous"
             if is_shared(case, view) or view.strides == format_strides(view.shape):
                 phrase += " in a storage of its own"
@@ -149,7 +160,7 @@ def _with_smaller_extents(case: Case) -> Iterator[Change]:
 def _with_lower_attributes(case: Case) -> Iterator[Change]:
     for number, step in enumerate(case.steps):
         if step.has(Trait.WINDOWED):
-            yield from (("", _with_step(case, number, lower)) for lower in refit.lowered_attributes(step))
+            yield from (("", _with_step(case, number, lower)) for lower in with_lower_attributes(step))
 
 
 def _changes(case: Case, lone_step: bool) -> Iterator[Change]:
@@ -165,7 +176,8 @@ def _changes(case: Case, lone_step: bool) -> Iterator[Change]:
     yield from _with_simpler_steps(case)
     if case.inputs:
         yield from _with_plainer_inputs(case)
-        yield from refit.with_fewer_channels(case) if lone_step else ()
+        if lone_step and case.steps[0].op in drops_channels:
+            yield from drops_channels[case.steps[0].op](case)
         yield from _with_smaller_extents(case)
         yield from _with_smaller_inputs(case)
         yield from (("", smaller) for smaller in with_smaller_buffers(case))
@@ -173,7 +185,10 @@ def _changes(case: Case, lone_step: bool) -> Iterator[Change]:
 
 
 def single_changes(case: Case, *, valid: bool = True) -> Iterator[Change]:
-    """Simpler Cases, one change away; some are invalid. Each has a phrase to follow "passes", or ""."""
+    """Yield the simpler Cases that one change gives, with a phrase for each. Some of them are invalid.
+
+    `valid` says that this Case is valid, in which case other tensors are resized to fit each change.
+    """
     lone_step = (
         valid and len(case.steps) == 1 and not case.steps[0].operation.in_place and not case.first_call
     )

@@ -1,4 +1,4 @@
-"""Further Cases that can run on the compile of one already drawn."""
+"""Gives a drawn Case other data or sizes, so that one compiled program can be tested several times."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,24 +7,23 @@ import numpy as np
 
 from stridewise.case import Buffer, Case
 from stridewise.case.operations import Trait
-from stridewise.strategies.changes.refit import with_values
-from stridewise.strategies.changes.storage import values_of
+from stridewise.strategies.storage import values_of, with_values
 
 
 def _random(case: Case) -> np.random.Generator:
-    """Seeded by the Case. An option that is off counts as absent, so it changes no data."""
+    """Return a generator that is seeded by the Case, leaving out options that are switched off."""
     switched_on = {name: value for name, value in case.options.items() if value}
     seed = case if len(switched_on) == len(case.options) else replace(case, options=switched_on)
     return np.random.default_rng(int(seed.digest, 16))
 
 
 def refills(case: Case, count: int) -> Iterator[Case]:
-    """The Case with each input's values shuffled, which keeps every partial sum as exact as it was."""
-    # Shuffled data may give these no one right result.
+    """Yield the Case `count` times with each input's values shuffled, so that exact sums stay exact."""
+    # With shuffled data, these Cases may have more than one right result.
     if not count or case.mixes_dtypes or case.differentiates_program:
         return
     random = _random(case)
-    # The operands of gathers and of index_put_ stay in place, since they may choose the elements.
+    # The operands of indexing steps are not shuffled, since they may hold positions or masks.
     indexing = [step for step in case.steps if step.has(Trait.INDEXED) and "value" not in step.arguments]
     selectors = {name for step in indexing for name in step.operands}
     selectors.update(step["index"].name for step in case.steps if step.has(Trait.ALONG_AXIS))
@@ -38,7 +37,7 @@ def refills(case: Case, count: int) -> Iterator[Case]:
 
 
 def resizes(case: Case, count: int) -> Iterator[Case]:
-    """A one-step Case with a larger batch and image, which keeps it valid."""
+    """Yield a one-step Case `count` times with a larger batch and image, which keeps it valid."""
     random, step, view = _random(case), case.steps[0], case.inputs[0]
     # The channels must stay, and so must the columns of a fold, whose output_size is fixed.
     fixed = slice(-2, None) if step.op == "fold" else slice(-step.rank - 1, -step.rank)

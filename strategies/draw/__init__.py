@@ -1,1 +1,1 @@
-"""The parts that Cases are drawn from: sizes, data, placements and statements."""
+"""The means of drawing that know no particular operation: choices, sizes, data, strides and builders."""

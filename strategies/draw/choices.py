@@ -16,6 +16,7 @@ T = TypeVar("T")
 # Hypothesis mixes integer constants of 100 and above, gathered from whichever source files happen to be
 # imported, into its draws. Staying below keeps a seed's cases the same in every process.
 _MAX_OPTIONS = 100
+_CAPS = st.integers(0, 1 << 16)
 
 
 class Rejected(Exception):
@@ -32,11 +33,13 @@ def _positions(count: int) -> st.SearchStrategy[int]:
 
 
 class Choices:
+    """Picks among options. Every method is built on `_position`, which a subclass may answer instead."""
+
     def __init__(self, draw: st.DrawFn) -> None:
         self._draw = draw
 
     def _position(self, count: int) -> int:
-        """One of `count` positions, from 0. Every choice is made of these."""
+        """Return a number from 0 to `count - 1`."""
         return self._draw(_positions(count))
 
     def pick(self, options: Sequence[T]) -> T:
@@ -56,7 +59,7 @@ class Choices:
         return self.pick(range(low, high + 1))
 
     def chance(self, percent: int) -> bool:
-        """True that often, in steps of 5 percent."""
+        """Return True in this percentage of draws, which is rounded down to a multiple of 5."""
         return self._position(20) >= 20 - percent // 5
 
     def permutation(self, count: int) -> tuple[int, ...]:
@@ -64,20 +67,49 @@ class Choices:
         return tuple(remaining.pop(self.integer(0, len(remaining) - 1)) for _ in range(count))
 
     def dim(self, axis: int, rank: int) -> int:
-        """The axis, sometimes counted from the end."""
+        """Return the axis, or sometimes the negative number that names the same axis from the end."""
         return axis - rank if self.chance(30) else axis
+
+    def lowered(self, size: int, lowest: int) -> int:
+        """Mark a size that Hypothesis may shrink as far as `lowest`. Only `_LoweringChoices` changes it."""
+        return size
+
+
+class FirstChoices(Choices):
+    """Always takes the first option, and so answers every `chance` with False."""
+
+    def __init__(self) -> None:
+        pass
+
+    def _position(self, count: int) -> int:
+        return 0
+
+
+class _LoweringChoices(Choices):
+    """Lets Hypothesis shrink each size one by one.
+
+    A size comes out of several choices of styles and tables, so simpler choices do not always give a
+    smaller size. Each size therefore gets a cap of its own. Nearly all drawn caps are far above the size,
+    but when Hypothesis shrinks a cap, the size follows it.
+    """
+
+    def lowered(self, size: int, lowest: int) -> int:
+        return min(size, lowest + self._draw(_CAPS))
 
 
 _MAKERS: WeakKeyDictionary[st.SearchStrategy[Any], Callable[[Choices], Any]] = WeakKeyDictionary()
 
 
-def strategy(make: Callable[[Choices], T]) -> st.SearchStrategy[T]:
-    """Turn a function that builds a value from choices into a Hypothesis strategy."""
+def strategy(make: Callable[[Choices], T], *, lowers_sizes: bool = False) -> st.SearchStrategy[T]:
+    """Turn a function that builds a value from choices into a Hypothesis strategy.
+
+    With `lowers_sizes`, Hypothesis can also shrink each size that the function passes to `Choices.lowered`.
+    """
 
     @st.composite
     def cases(draw: st.DrawFn) -> T:
         try:
-            return make(Choices(draw))
+            return make(_LoweringChoices(draw) if lowers_sizes else Choices(draw))
         except Rejected:
             hypothesis.reject()
 

@@ -1,4 +1,4 @@
-"""Element values, derived from one drawn seed: element-wise draws are slow, and shrink to zeros."""
+"""Generates the elements of inputs from one drawn seed. Drawing each one is slow, and shrinks them to 0."""
 
 import math
 from dataclasses import dataclass
@@ -22,22 +22,25 @@ class Use:
 
     terms: int = 0
     factors: int = 1
-    finite: bool = False  # special values have no defined effect here
+    finite: bool = False  # it may hold no inf or NaN, because their effect is not defined there
 
     def largest(self, dtype: str) -> int:
+        """Return the largest whole number that an element may be for all those sums to be exact."""
         room = largest_exact_integer(dtype) // max(self.terms, 1)
         return max(room if self.factors == 1 else int(room ** (1 / self.factors)), 1)
 
 
-MOVED = Use()
+MOVED = Use()  # the elements are only copied
 
 
 def sentinel(dtype: str) -> int:
-    """What the gaps and margins of a buffer hold: far from the data, and exact in the dtype."""
+    """Return the value for the elements of a buffer that no input covers. It is far from the data."""
     return max(value for value in (1, 111, 7777) if value <= largest_exact_integer(dtype))
 
 
 class DataSource:
+    """Generates the values of all inputs of one Case, in one flavour."""
+
     def __init__(self, seed: int, flavour: Flavour) -> None:
         self.seed = seed
         self.flavour = flavour
@@ -57,7 +60,7 @@ class DataSource:
         if dtype not in FLOATS:
             largest = use.largest(dtype)
             return self.random.integers(0 if dtype == "uint8" else -largest, largest, count, endpoint=True)
-        # Scales beyond float16's range show a detour through it even where the error bound is wide.
+        # Values beyond float16's range expose a backend that computes in float16, whatever the tolerance.
         exponent = 0 if dtype == "float16" or use.factors > 2 else self.random.choice((0, 0, 0, -30, 20))
         values = self.random.uniform(-2, 2, count) * 2.0**exponent
         if dtype != "float16" and use.factors <= 2 and self.random.random() < 0.25:

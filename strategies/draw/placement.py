@@ -1,4 +1,4 @@
-"""Where a tensor's elements lie in its buffer."""
+"""Draws a placement, which says where a tensor's elements lie in its buffer: its offset and its strides."""
 
 import math
 from typing import NamedTuple
@@ -19,11 +19,12 @@ class Placement(NamedTuple):
 
 
 def plain(shape: Sizes) -> Placement:
+    """Return the placement of a contiguous tensor that fills its buffer."""
     return Placement(0, format_strides(shape), math.prod(shape), True)
 
 
 def _order(choices: Choices, kind: str, rank: int) -> Sizes:
-    """The axes from the innermost outwards."""
+    """Draw the order of the axes in memory, from the innermost outwards."""
     if kind == "permuted":
         kind = choices.pick(("transposed", "column-major", "permuted", "permuted"))
     elif kind not in ("offset", "channels_last"):

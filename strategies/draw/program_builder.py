@@ -1,118 +1,115 @@
-"""The state of an aliasing program while it is drawn, and the operands that its statements read."""
+"""Holds a program of several steps while it is drawn."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from stridewise.case import Ref
-from stridewise.case.dtypes import FLOATS
+from stridewise.case import Case, Ref
+from stridewise.case.dtypes import FLOATS, Array
+from stridewise.case.pruning import pruned
 from stridewise.case.strides import Sizes
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.strided import overlap
 from stridewise.strategies.domain import Domain
-from stridewise.strategies.draw import view_steps as views
 from stridewise.strategies.draw.builder import EXACT_DATA, Builder, draw_dtype
 from stridewise.strategies.draw.choices import Choices
 from stridewise.strategies.draw.data import Flavour, Use
 
 # Narrow integers would overflow, and what follows an overflow is not promised.
 ARITHMETIC_DTYPES = (*FLOATS, "int32", "int64")
-# Leaves room for a few multiplications by small scalars.
-_USE = Use(terms=16)
+# Any other dtype has the weight 1. Compilers generate separate code for bool.
+_DTYPE_WEIGHTS = {"float32": 10, "bool": 4, "int64": 3}
+_ATTEMPTS = 4
 
 
 class ProgramBuilder(Builder):
-    def __init__(
-        self, choices: Choices, domain: Domain, flavours: Mapping[Flavour, int] = EXACT_DATA
-    ) -> None:
-        super().__init__(choices, domain, flavours)
-        self.dtype = draw_dtype(choices, domain)
-        # Arithmetic on reinterpreted bits meets subnormals, which accelerators flush.
-        self.reinterprets = choices.chance(5)
-        self.computes = self.dtype in ARITHMETIC_DTYPES and not self.reinterprets
-        self.live: list[Ref] = []  # what later statements may read and write
-        self.kept: list[Ref] = []  # what is returned
+    """A Builder that also tracks which tensors later steps may use, and which ones the program returns."""
 
-    def new_input(self, shape: Sizes, dtype: str, *, writable: bool = False) -> Ref:
-        return self.input(self.input_name(), shape, dtype, _USE, writable=writable)
+    # The inputs leave room for a few multiplications by small numbers.
+    use = Use(terms=16)
+
+    def __init__(
+        self,
+        choices: Choices,
+        domain: Domain,
+        flavours: Mapping[Flavour, int] = EXACT_DATA,
+        *,
+        dtypes: Iterable[str] | None = None,
+        varied_dtypes: bool = False,
+    ) -> None:
+        """With `varied_dtypes`, bool and int64 are more frequent, and int64 may be viewed as int32."""
+        super().__init__(choices, domain, flavours)
+        self.dtype = draw_dtype(choices, domain, dtypes)
+        self.reinterprets = choices.chance(5)  # whether views may show the bytes as another dtype
+        if varied_dtypes:
+            self.dtype = choices.weighted({dtype: _DTYPE_WEIGHTS.get(dtype, 1) for dtype in domain.dtypes})
+        # Other data, and reinterpreted bits, contain subnormal numbers, which accelerators flush to zero.
+        self.compares = self.data.flavour == "exact" and not self.reinterprets
+        self.computes = self.compares and self.dtype in ARITHMETIC_DTYPES
+        # Views between int64 and pairs of int32 are the only ones on which arithmetic stays exact.
+        has_both = varied_dtypes and self.dtype == "int64" and "int32" in domain.dtypes
+        self.changes_width = has_both and self.computes and choices.chance(45)
+        self.live: list[Ref] = []  # what later statements may read and write
+        self.kept: list[Ref] = []  # what the program returns
 
     def input_name(self) -> str:
         return "xyzuw"[len(self.inputs)] if len(self.inputs) < 5 else f"x{len(self.inputs)}"
 
+    def new_input(self, shape: Sizes, dtype: str, *, writable: bool = False) -> Ref:
+        return self.input(self.input_name(), shape, dtype, self.use, writable=writable)
+
+    def new_input_holding(self, values: Array) -> Ref:
+        return self.input_holding(self.input_name(), values)
+
+    @property
+    def first_input(self) -> Ref:
+        return Ref(self.inputs[0].name)
+
     def scalar(self, dtype: str) -> Any:
+        """Draw a number that a tensor of this dtype can be filled with."""
         if dtype == "bool":
             return self.choices.pick((True, False))
         return self.choices.pick((9, 0, 5, *((-3, 2.5) if self.computes else ())))
 
-    def view_of(self, source: Ref, *, writable: bool, counts: Sizes = (0, 1, 1, 1, 2)) -> Ref:
-        for _ in range(self.choices.pick(counts)):
-            if self.reinterprets and self.choices.chance(60):
-                source = views.reinterpret(self, source)
-            elif self.tensor(source).rank < 6:
-                kinds = views.WRITABLE_VIEWS if writable else views.READABLE_VIEWS
-                source = self.choices.weighted(kinds)(self, source)
-        return source
+    def computes_on(self, ref: Ref) -> bool:
+        """Tell whether the program may do arithmetic on this tensor."""
+        return self.computes and self.tensor(ref).dtype in ARITHMETIC_DTYPES
+
+    def share_storage(self, first: Ref, second: Ref) -> bool:
+        return self.tensor(first).storage is self.tensor(second).storage
 
     def keep(self, value: Ref) -> None:
+        """Return this tensor from the program, and let later statements use it if it can be written."""
         self.kept.append(value)
         if not overlap.repeats_an_address(self.tensor(value)):
             self.live.append(value)
 
+    def attempt(self, statement: "Statement") -> None:
+        """Add a statement. One that the oracle refuses, or calls undefined, is taken back and drawn again.
 
-def cut_to(build: ProgramBuilder, source: Ref, shape: Sizes) -> Ref:
-    """A part of the source that broadcasts to the shape, from anywhere in it."""
-    choices = build.choices
-    if build.tensor(source).rank >= 2 and choices.chance(25):
-        source = build.step("transpose", source, dim0=-1, dim1=-2)
-    had = build.tensor(source).shape
-    surplus = max(len(had) - len(shape), 0)
-    index: list[Any] = [choices.integer(0, extent - 1) for extent in had[:surplus]]
-    for extent, wanted in zip(had[surplus:], shape[len(shape) - len(had) + surplus :], strict=True):
-        length = wanted if wanted <= extent else 1
-        start = choices.pick((0, extent - length, (extent - length) // 2))
-        index.append(slice(start or None, start + length if start + length < extent else None))
-    whole = all(item == slice(None) for item in index)
-    return source if whole else build.step("getitem", source, index=tuple(index))
+        Whether a write is defined depends on which addresses its operands share. The oracle knows, so
+        the statements need not repeat its rules.
+        """
+        counts = len(self.buffers), len(self.inputs), len(self.steps)
+        live, kept = list(self.live), list(self.kept)
+        for _ in range(_ATTEMPTS):
+            try:
+                statement(self)
+                self.tensor(self.first_input)  # this runs the steps that have not run yet
+            except (InvalidArgument, UndefinedBehavior):
+                self.rewind(*counts)
+                self.live, self.kept = list(live), list(kept)
+            else:
+                return
 
-
-def copy_of(build: ProgramBuilder, source: Ref) -> Ref:
-    """Copy the source into fresh storage, sometimes by arithmetic that a compiler can drop."""
-    choices, tensor = build.choices, build.tensor(source)
-    computes = build.computes and tensor.dtype != "bool"
-    kinds = {"clone": 6, "flip": 4 if tensor.rank else 0}
-    if computes:
-        kinds |= {"arithmetic": 8, "unary": 2}
-    kind = choices.weighted({**kinds, "to": 1})
-    if kind == "flip":
-        axes = {choices.integer(0, tensor.rank - 1) for _ in range(choices.pick((1, 1, 2)))}
-        return build.step("flip", source, dims=tuple(choices.dim(axis, tensor.rank) for axis in sorted(axes)))
-    if kind == "to":
-        return build.step("to", source, dtype=tensor.dtype, copy=True)
-    if kind == "clone":
-        return build.step("clone", source)
-    if kind == "unary":
-        return build.step(choices.pick(("neg", "relu")), source)
-    operations = [("mul", 2), ("add", 1), ("mul", 1), ("add", 0), ("sub", 0), ("rsub", 3), ("mul", -1)]
-    op, other = choices.pick([*operations, ("div", 1)] if tensor.dtype in FLOATS else operations)
-    return build.step(op, source, other=other)
+    def finished(self) -> Case:
+        """Return the Case, without the steps and inputs that none of its results depends on."""
+        outputs = self.kept or [self.step("clone", self.live[0])]
+        return pruned(self.case(*dict.fromkeys(outputs)))
 
 
-def readable(build: ProgramBuilder, source: Ref, destination: Ref) -> Ref:
-    """The source, or a copy if it overlaps the destination."""
-    try:
-        overlap.check_write(build.tensor(destination), build.tensor(source))
-    except (InvalidArgument, UndefinedBehavior):
-        return copy_of(build, source)
-    return source
-
-
-def draw_source(build: ProgramBuilder, shape: Sizes, dtype: str, destination: Ref | None = None) -> Ref:
-    """A tensor that broadcasts to the shape, and that may be read while the destination is written."""
-    choices = build.choices
-    usable = [ref for ref in build.live if build.tensor(ref).count and build.tensor(ref).dtype == dtype]
-    if not usable or not choices.chance(60):
-        shapes = (shape, shape, shape, shape[1:], (*shape[:-1], 1) if shape else ())
-        return build.new_input(choices.pick(shapes), dtype)
-    source = cut_to(build, choices.pick(usable), shape)
-    if choices.chance(30):
-        return copy_of(build, source)
-    return readable(build, source, destination) if destination else source
+# A drawer adds one or a few steps on a tensor, and returns their result.
+Drawer = Callable[[ProgramBuilder, Ref], Ref]
+# A write adds steps that change the given tensor.
+Write = Callable[[ProgramBuilder, Ref], object]
+# A statement adds steps on tensors that it picks itself.
+Statement = Callable[[ProgramBuilder], None]

@@ -1,4 +1,4 @@
-"""Draws again where only the oracle can tell whether a Case will do."""
+"""Draws a Case again if the oracle finds it invalid or undefined."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +13,7 @@ _DRAWS = 8
 
 
 def has_an_answer(case: Case) -> bool:
+    """Tell whether the Case is valid and has one right result."""
     with suppress(InvalidCase, InvalidArgument, UndefinedBehavior):
         validate(case)
         evaluate(case)
@@ -21,7 +22,7 @@ def has_an_answer(case: Case) -> bool:
 
 
 def first_with_an_answer(draw: Callable[[], Case | None]) -> Case:
-    """The first drawn Case that is valid and defined. `draw` gives None for one that will not do."""
+    """Call `draw` until it returns a Case that is valid and defined. It may return None to try again."""
     for _ in range(_DRAWS):
         if (case := draw()) is not None and has_an_answer(case):
             return case

@@ -1,23 +1,24 @@
-"""Extents and window attributes.
+"""Draws the extents of tensors and the attributes of windows, such as stride and padding.
 
-Each case first draws a style, since bugs hide where several values are special at once: nearly all
-ones, the same on every axis, small but for one or two that pass a tile or vector width, or most
-of them past a short vector at once.
+Bugs hide where several values are special at once, so each Case first draws a style. Its sizes may be
+nearly all 1, equal on every axis, small except for one or two that exceed a tile or a vector, or mostly a
+little longer than a short vector. A slot is the name of one size that the style can make large.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from stridewise.case.strides import Sizes
 from stridewise.strategies.domain import Domain, near_multiples
 from stridewise.strategies.draw.choices import Choices, reject
 
-# How often a case is shrunk to make it cheap. A domain may allow no cheap case at all.
+# How often a size is halved to make a Case cheap. There is a limit because a domain may allow no cheap Case.
 MAX_HALVINGS = 60
 
 _SMALL = ((1, 1, 1, 2, 2, 3), (1, 2, 2, 3, 3, 4), (1, 2, 3, 4, 5, 6, 7))
 _AROUND_TILES: tuple[int, ...] = (5, 7, 8, 9, 10, 12, 13, 15, 16, 17, 19, 24, 31, 32, 33, 35, 48, 63, 64, 65)
 _AROUND_TILES += (66, 67, 72, 100, 127, 128, 129, 131, 200, 257)
-# Past the sizes of thread blocks. Only for callers that then cut the rest of the case down.
+# These exceed the sizes of thread blocks. They are only for callers that then make the other sizes small.
 _FAR = (96, 130, 255, 256, 258, 300, 513, 1025)
 # Blocked kernels have one path for whole vectors on every axis, and another for tails on several.
 _MEDIUM = {"ragged": (5, 6, 7, 9, 9, 10, 11, 13, 17, 18, 33), "aligned": (4, 8, 8, 8, 12, 16, 16, 32)}
@@ -49,10 +50,12 @@ class Axis:
 
     @property
     def span(self) -> int:
+        """The number of elements from the first of a window to its last."""
         return self.dilation * (self.kernel_size - 1) + 1
 
     @property
     def positions(self) -> int:
+        """The number of windows that fit on the axis."""
         return (self.size + sum(self.padding) - self.span) // self.stride + 1
 
 
@@ -60,7 +63,10 @@ class SizeDraws:
     """Draws the sizes of one Case, after choosing which of them are to be large."""
 
     def __init__(self, choices: Choices, domain: Domain, slots: Sequence[str], *, far: bool = False) -> None:
-        """`slots` name the quantities that may be large; one named twice is so twice as often."""
+        """`slots` name the sizes that may be large; one named twice is large twice as often.
+
+        With `far`, a large size may be as much as 1025.
+        """
         self.choices = choices
         self.domain = domain
         self.small = choices.pick(_SMALL)
@@ -82,6 +88,7 @@ class SizeDraws:
             self.large = {slot: near_multiples(choices.pick(domain.tiles)) for slot in tiled}
 
     def between(self, slot: str, low: int, high: int | None, small: Sequence[int] | None = None) -> int:
+        """Draw a size from `low` to `high`. It is large if the style chose this slot, and else small."""
         if low == high:
             return low
         if slot not in self.large:
@@ -97,10 +104,11 @@ class SizeDraws:
         return self.choices.integer(low, high)
 
     def of(self, name: str, slot: str | None = None, small: Sequence[int] | None = None) -> int:
+        """Draw a size within the domain's range of this name, such as "stride"."""
         return self.between(slot or name, *self.domain.bounds(name), small)
 
     def batch(self) -> tuple[int, ...]:
-        """The batch axis, or none."""
+        """Draw the batch axis as a tuple of one extent, or () for an input that has no batch axis."""
         kind = self.choices.weighted({"some": 22, "unbatched": 2, "empty": 1})
         low, high = self.domain.bounds("batch")
         if kind == "unbatched" and self.domain.unbatched:
@@ -128,25 +136,25 @@ class SizeDraws:
 
         def window(is_large: bool) -> tuple[int, int, int, tuple[int, int]]:
             if style == "common":
-                kernel, stride, pad = choices.pick(_COMMON_WINDOWS)
+                kernel, stride, before = choices.pick(_COMMON_WINDOWS)
                 dilation = self._attribute("dilation", (1, 1, 2), dilated, False)
-                pad *= dilation
+                before *= dilation
             else:
                 kernel = self._attribute("kernel_size", kernels, True, is_large)
                 stride = self._attribute("stride", strides, strided, is_large)
                 dilation = self._attribute("dilation", dilations, dilated, is_large)
-                pad = self._attribute("padding", paddings, padded, is_large)
+                before = self._attribute("padding", paddings, padded, is_large)
                 stride = kernel if tiling == "stride is kernel" else stride
-                pad = dilation * (kernel - 1) // 2 if tiling == "same" else pad
-            after = self.of("padding", "", (0, 1, 2, 3)) if uneven else pad
-            padding = (clip("padding", pad), clip("padding", after))
+                before = dilation * (kernel - 1) // 2 if tiling == "same" else before
+            after = self.of("padding", "", (0, 1, 2, 3)) if uneven else before
+            padding = (clip("padding", before), clip("padding", after))
             return clip("kernel_size", kernel), clip("stride", stride), dilation, padding
 
         if style == "free":
             windows = [window(axis == large_axis) for axis in range(rank)]
         elif style == "one axis":
-            pad = clip("padding", 0)
-            pointwise = (clip("kernel_size", 1), clip("stride", 1), clip("dilation", 1), (pad, pad))
+            before = clip("padding", 0)
+            pointwise = (clip("kernel_size", 1), clip("stride", 1), clip("dilation", 1), (before, before))
             windows = [window(True) if axis == large_axis else pointwise for axis in range(rank)]
         else:
             windows = [window(rank < 3)] * rank
@@ -156,7 +164,7 @@ class SizeDraws:
         return [Axis(size, *attributes) for size, attributes in zip(sizes, windows, strict=True)]
 
     def count_positions(self, axes: Iterable[Axis]) -> None:
-        """Take each drawn size for the number of windows, which is what kernels tile."""
+        """Enlarge each axis so that its drawn size becomes its number of windows, which kernels tile."""
         for axis in axes:
             covered = (axis.size - 1) * axis.stride + axis.span - sum(axis.padding)
             leftover = self.choices.pick((0, 0, 1, axis.stride - 1)) % axis.stride
@@ -165,7 +173,7 @@ class SizeDraws:
     def fit_window(self, axis: Axis) -> None:
         """Make the window fit: grow the image where the domain allows it, else shrink the window."""
         if axis.positions < 1:
-            # What was drawn as the size becomes the slack, so that one position is not the usual count.
+            # The drawn size is added on top, since otherwise most such axes would have only one window.
             slack = min(axis.size - 1, 2 * axis.stride)
             axis.size = self.domain.clip("size", axis.span - sum(axis.padding) + slack)
         for name in ("dilation", "kernel_size"):
@@ -177,7 +185,7 @@ class SizeDraws:
             reject()
 
     def halve_largest(self, axes: Sequence[Axis]) -> bool:
-        """Shrink one spatial extent or attribute, to keep a case cheap. False if the domain allows none."""
+        """Halve one extent or attribute to make the Case cheaper. Return False if the domain allows none."""
         clip = self.domain.clip
         names = ("size", "kernel_size", "stride", "dilation")
         places = [(getattr(axis, name), n, name) for n, axis in enumerate(axes) for name in names]
@@ -203,12 +211,50 @@ class SizeDraws:
 
 
 def spatial_slots(rank: int) -> list[str]:
-    """The slots of an image and its window. size0 is the innermost axis, along which kernels vectorize."""
+    """List the slots of an image and its window. size0 is the innermost axis, which kernels vectorize."""
     return ["size0", *(f"size{axis}" for axis in range(rank))] * 2 + [*_LARGE_ATTRIBUTES, "kernel_size"]
 
 
 def window_arguments(axes: Sequence[Axis], *names: str) -> dict[str, tuple[object, ...]]:
+    """Collect these attributes of the axes into keyword arguments, with one entry for each axis."""
     arguments = {name: tuple(getattr(axis, name) for axis in axes) for name in names}
     if "padding" in names and all(axis.padding[0] == axis.padding[1] for axis in axes):
         arguments["padding"] = tuple(axis.padding[0] for axis in axes)
     return arguments
+
+
+def lower_sizes(choices: Choices, domain: Domain, batch: Sizes, axes: Sequence[Axis]) -> Sizes:
+    """Pass the batch and all sizes of the axes through `Choices.lowered`, and return the new batch."""
+
+    def lowered(name: str, size: int) -> int:
+        return choices.lowered(size, domain.bounds(name)[0])
+
+    for axis in axes:
+        for name in ("size", "kernel_size", "stride", "dilation"):
+            setattr(axis, name, lowered(name, getattr(axis, name)))
+        most = lowered("padding", max(axis.padding))
+        axis.padding = (min(axis.padding[0], most), min(axis.padding[1], most))
+    return tuple(choices.lowered(extent, max(domain.bounds("batch")[0], 1)) for extent in batch)
+
+
+def halved_until(domain: Domain, extents: list[int], is_cheap: Callable[[list[int]], bool]) -> list[int]:
+    """Halve extents until they are cheap, or until the domain allows no smaller ones."""
+    while not is_cheap(extents):
+        movable = [axis for axis, extent in enumerate(extents) if domain.holds("size", extent - 1)]
+        if not movable:
+            break
+        movable.sort(key=lambda axis: -extents[axis])
+        axis = movable[min(1, len(movable) - 1)]  # the largest was drawn on purpose, so it goes last
+        extents[axis] = domain.clip("size", extents[axis] // 2)
+    return extents
+
+
+def resized(shape: Sizes, dim: int, extent: int) -> Sizes:
+    """Return the shape with another extent on the axis `dim`, which may count from the end."""
+    return (*shape[:dim], extent, *shape[dim:][1:])
+
+
+def lower_values(value: int, lowest: int) -> list[int]:
+    """List smaller values to try while shrinking. Some are a vector's width lower, to keep the tail."""
+    candidates = {lowest, value // 2, value - 16, value - 8, value - 1}
+    return sorted(n for n in candidates if lowest <= n < value)

@@ -1,1 +1,1 @@
-"""Whole Cases, for each family of operations."""
+"""Draws the whole Cases of the suite's properties, from `ops/` and `programs/`."""

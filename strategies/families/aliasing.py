@@ -14,19 +14,25 @@ from stridewise.case.pruning import pruned
 from stridewise.case.strides import Sizes, format_strides, reach
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
-from stridewise.oracle.ops.dispatch import dispatch
-from stridewise.strategies.changes.storage import is_shared
 from stridewise.strategies.domain import Domain
-from stridewise.strategies.draw import statements
-from stridewise.strategies.draw import view_steps as views
 from stridewise.strategies.draw.builder import Builder
 from stridewise.strategies.draw.choices import Choices
-from stridewise.strategies.draw.program_builder import ProgramBuilder, copy_of
+from stridewise.strategies.draw.program_builder import ProgramBuilder
 from stridewise.strategies.draw.sizes import SizeDraws
+from stridewise.strategies.ops import views
+from stridewise.strategies.ops.copies import copy_of
+from stridewise.strategies.programs import statements
+from stridewise.strategies.programs.mixes import READABLE_VIEWS, chain_of_views
+from stridewise.strategies.storage import is_shared
 
 _TILED = (8, 9, 16, 17, 33)
-# The letters stand for write, read, metadata and again.
-_STATEMENTS = {"w": statements.write, "r": statements.read, "m": statements.restride, "a": statements.repeat}
+# The letters stand for write, read, change of metadata, and the same step again.
+_STATEMENTS = {
+    "w": statements.write,
+    "r": statements.read,
+    "m": statements.restride,
+    "a": statements.recompute,
+}
 # The sequences of statements. One that is listed twice is drawn twice as often.
 _PLANS: tuple[str, ...] = ("w", "w", "wr", "rw", "rw", "ww", "ww", "rwr", "wrw", "rww", "www")
 _PLANS += ("mw", "wmw", "rwa", "rwa", "rmw", "rww")
@@ -46,7 +52,7 @@ def program_shape(build: Builder) -> Sizes:
 
 
 def _twin_cuts(choices: Choices, shape: Sizes) -> list[tuple[slice, ...]]:
-    """Two parts of one shape that overlap much, barely or not at all, or that interleave."""
+    """Draw subscripts for two equally large parts that overlap much, barely or not at all, or interleave."""
     axis = choices.pick([axis for axis, extent in enumerate(shape) if extent > 1])
     extent, half = shape[axis], shape[axis] // 2
     odd = (extent - 1) // 2
@@ -62,14 +68,13 @@ def _twin_cuts(choices: Choices, shape: Sizes) -> list[tuple[slice, ...]]:
 
 
 def add_sharing_inputs(build: ProgramBuilder) -> None:
-    """Views of the first input become inputs. They join it or, as `t[:3], t[1:]` do, take its place."""
+    """Add one or two inputs that are views of the first input. Two, as in `t[:3], t[1:]`, may replace it."""
     choices, base = build.choices, build.inputs[0]
-    tensor = build.tensor(Ref(base.name))
 
     def any_view() -> tuple[str, dict[str, Any]]:
         kind = choices.weighted({"part": 7, "transposed": 2, "whole": 1})
         if kind == "transposed":
-            return "permute", {"dims": tuple(range(tensor.rank))[::-1]}
+            return "permute", {"dims": tuple(range(len(base.shape)))[::-1]}
         return "getitem", {"index": views.draw_index(choices, base.shape) if kind == "part" else (...,)}
 
     kind = choices.weighted({"one": 4, "two": 3, "twins": 3 if max(base.shape) > 1 else 0})
@@ -78,7 +83,7 @@ def add_sharing_inputs(build: ProgramBuilder) -> None:
     else:
         calls = [any_view() for _ in range(2 if kind == "two" else 1)]
     for op, arguments in calls:
-        (view,) = dispatch(op, {"input": tensor, **arguments})
+        (view,) = build.preview(op, build.first_input, **arguments)
         name = build.input_name()
         build.live.append(build.add_input(Input(name, 0, view.offset, view.shape, view.strides, base.dtype)))
     if len(calls) > 1 and not choices.chance(15):
@@ -99,7 +104,7 @@ def _with_displaced_call(choices: Choices, case: Case) -> Case:
 
 
 def _if_valid(twice: Case, once: Case) -> Case:
-    """`twice` if both its calls are valid, else `once`. An as_strided offset may suit only one call."""
+    """Return `twice` if both its calls are valid, else `once`. An as_strided offset may suit only one."""
     try:
         evaluate(twice)
     except (InvalidArgument, UndefinedBehavior):
@@ -132,10 +137,10 @@ def program(choices: Choices, domain: Domain, *, shared: bool = False) -> Case:
     inputs = list(build.live)
     for statement in choices.pick(_PLANS):
         _STATEMENTS[statement](build)
-    if choices.chance(30):  # a compiler takes more liberties with a value that is no output
+    if choices.chance(30):  # a compiler optimizes more around a value that is no output
         build.kept = [copy_of(build, ref) for ref in build.kept]
     for ref in inputs if shared else ():  # each input must see the writes to the others
-        view = build.view_of(ref, writable=False, counts=(0, 0, 1))
+        view = chain_of_views(build, ref, READABLE_VIEWS, (0, 0, 1))
         build.kept.append(copy_of(build, view) if choices.chance(50) else view)
     case = pruned(build.case(*dict.fromkeys(build.kept or inputs)))
     if not shared:
@@ -145,7 +150,7 @@ def program(choices: Choices, domain: Domain, *, shared: bool = False) -> Case:
 
 
 def overlapping_write(choices: Choices, domain: Domain) -> Case:
-    """A write that eager PyTorch must refuse: into an expanded tensor, or between overlapping dense views."""
+    """Draw a write that PyTorch must refuse: into an expanded tensor, or between views that overlap."""
     build = ProgramBuilder(choices, replace(domain, contiguous=True, dtypes=("float32",)))
     rows, columns = choices.integer(3, 6), choices.integer(2, 4)
     base = build.new_input((rows, columns), build.dtype)

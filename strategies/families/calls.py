@@ -1,4 +1,4 @@
-"""Programs that are called in special ways: with arguments that share more than usual, or across graphs."""
+"""Programs whose arguments share a storage or are one object, and programs that span several graphs."""
 
 from dataclasses import replace
 from functools import partial
@@ -14,12 +14,13 @@ from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.ops import views as strided_views
 from stridewise.oracle.ops.indexing import getitem
 from stridewise.strategies.domain import Domain
-from stridewise.strategies.draw import statements, view_steps
 from stridewise.strategies.draw.choices import Choices
-from stridewise.strategies.draw.flow.builder import FlowBuilder
-from stridewise.strategies.draw.flow.operands import intermediate
+from stridewise.strategies.draw.program_builder import ProgramBuilder
 from stridewise.strategies.draw.retrying import first_with_an_answer
-from stridewise.strategies.families import aliasing, convolution, flows, layouts
+from stridewise.strategies.families import aliasing, flows, layouts
+from stridewise.strategies.ops import convolutions, views
+from stridewise.strategies.ops.copies import intermediate
+from stridewise.strategies.programs import statements
 
 # The letters stand for write and read.
 _PLANS = ("w", "w", "wr", "rw", "ww", "wrw")
@@ -27,18 +28,18 @@ _STATEMENTS = {"w": statements.write, "r": statements.read}
 
 
 def any_program(choices: Choices, domain: Domain) -> Case:
-    """A program with writes, from one of the strategies for them."""
+    """Draw a program with writes from any of the makers of such programs."""
     makers = {aliasing.program: 6, flows.written_copies: 2, flows.indexed: 1}
     makers |= {flows.odd_views: 1, flows.destinations: 1}
     return choices.weighted(makers)(choices, domain)
 
 
-def _add_reinterpreting_input(build: FlowBuilder) -> None:
-    """A part of the first input, or all of it, becomes a further input of an integer dtype."""
+def _add_reinterpreting_input(build: ProgramBuilder) -> None:
+    """Add an input that shows the bytes of the first input, or of a part of it, as an integer dtype."""
     choices, first = build.choices, build.inputs[0]
     part = build.tensor(Ref(first.name))
     if choices.chance(35):
-        part = getitem(part, view_steps.draw_index(choices, part.shape))
+        part = getitem(part, views.draw_index(choices, part.shape))
     others = [dtype for dtype in INTEGERS if dtype != first.dtype and dtype in build.domain.dtypes]
     same_width = [dtype for dtype in others if numpy_dtype(dtype).itemsize == part.itemsize]
     view = strided_views.view_dtype(part, choices.pick(same_width * 6 + others))
@@ -48,14 +49,16 @@ def _add_reinterpreting_input(build: FlowBuilder) -> None:
     build.live.append(build.add_input(second))
 
 
-def _add_with_certain_bits(build: FlowBuilder, letter: str) -> None:
+def _add_with_certain_bits(build: ProgramBuilder, letter: str) -> None:
+    """Add a statement. Raise if the integer input would then show bits that right backends differ in."""
     _STATEMENTS[letter](build)
     if shares_uncertain_bits(build.case()):
         raise UndefinedBehavior("right backends may leave other bits")
 
 
 def _draw_mixed_dtypes(choices: Choices, domain: Domain) -> Case | None:
-    build = FlowBuilder(choices, replace(domain, dtypes=[d for d in domain.dtypes if d != "bool"]))
+    numeric = replace(domain, dtypes=[dtype for dtype in domain.dtypes if dtype != "bool"])
+    build = ProgramBuilder(choices, numeric, varied_dtypes=True)
     build.reinterprets = False
     build.live.append(build.new_input(aliasing.program_shape(build), build.dtype, writable=True))
     try:
@@ -79,6 +82,8 @@ def mixed_dtypes(choices: Choices, domain: Domain) -> Case:
 
 
 def _with_second_name(choices: Choices, step: Step, name: str, second: str) -> Step:
+    """Make about half of the step's uses of the tensor `name` use the tensor `second` instead."""
+
     def renamed(value: Any) -> Any:
         if isinstance(value, tuple):
             return tuple(map(renamed, value))
@@ -130,11 +135,11 @@ def graph_breaks(choices: Choices, domain: Domain) -> Case:
 
 
 def compiled_strides(choices: Choices, domain: Domain) -> Case:
-    """Copies, changes of format and convolutions, whose results must have the strides that eager gives."""
+    """Draw copies, changes of format and convolutions whose results must have eager PyTorch's strides."""
     makers = {flows.rearrangements: 6, layouts.memory_formats: 2, flows.written_copies: 1, _convolution: 1}
     return choices.weighted(makers)(choices, domain).with_options(compiled_strides=True)
 
 
 def _convolution(choices: Choices, domain: Domain) -> Case:
     small = replace(domain, size=(1, 6), batch=(1, 3), channels=(1, 8), asymmetric_padding=False)
-    return convolution.conv_transpose(choices, small, 2)
+    return convolutions.conv_transpose(choices, small, 2)

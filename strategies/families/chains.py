@@ -1,4 +1,4 @@
-"""Short chains of convolutions, pools and glue, for passes that change layouts."""
+"""Short chains of convolutions, pools and the steps between them, for passes that change layouts."""
 
 import math
 from dataclasses import replace
@@ -11,7 +11,7 @@ from stridewise.strategies.draw.builder import EXACT_DATA, Builder, draw_dtype
 from stridewise.strategies.draw.choices import Choices
 from stridewise.strategies.draw.data import Use
 from stridewise.strategies.draw.sizes import Axis, window_arguments
-from stridewise.strategies.draw.view_steps import draw_slice
+from stridewise.strategies.ops.views import draw_slice
 
 BLOCK = 4
 BLOCKED = f"NCHW{BLOCK}c"
@@ -61,9 +61,9 @@ class _Chain:
         axes = []
         for name in "HW":
             kernel, stride = self.choices.pick((1, 2, 3, 3)), self.choices.pick((1, 1, 2))
-            pad = self.choices.integer(0, kernel // 2)
+            padding = self.choices.integer(0, kernel // 2)
             dilation = 1 if pooling else self.choices.pick((1, 1, 1, 2))
-            axis = Axis(self._extent(name), kernel, stride, dilation, (pad, pad))
+            axis = Axis(self._extent(name), kernel, stride, dilation, (padding, padding))
             axes.append(Axis(axis.size, 1, stride, 1, (0, 0)) if sliding and axis.positions < 1 else axis)
         return axes
 
@@ -129,7 +129,7 @@ def chain(choices: Choices, domain: Domain) -> Case:
     links = _Chain(choices, domain)
     glue = (links.pool, links.pool, links.add_bias, links.add_bias, links.cut, links.permute)
     convolutions = (links.conv, links.conv, links.conv, links.conv_transpose)
-    # In a plan, c stands for a convolution and g for glue.
+    # In a plan, c stands for a convolution and g for glue, which is any other link.
     for kind in choices.pick(("c", "cg", "cg", "gc", "gcg", "cgg", "cgc", "ccg", "g")):
         choices.pick(convolutions if kind == "c" else glue)()
     used = {step.op for step in links.build.steps}

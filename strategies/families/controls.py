@@ -29,7 +29,7 @@ def _control(op: str, rank: int, dtype: str) -> Case:
 
 
 def control_for(case: Case, dtype: str) -> Case:
-    """A valid call of the operation that ends the Case; for any other, a write through a view."""
+    """Return a valid unfold, fold or conv_transpose if the Case ends in one, and else a valid write."""
     for step in case.steps[-1:]:
         if step.op in ("unfold", "fold", "conv_transpose"):
             return _control(step.op, step.rank, dtype)

@@ -1,4 +1,4 @@
-"""One compile that is called with two shapes."""
+"""Cases in which one compiled program is called twice, with inputs of different shapes."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -10,20 +10,21 @@ from stridewise.case.features import AUTOMATIC
 from stridewise.case.pruning import pruned
 from stridewise.case.strides import Sizes, is_dense, strides_in_order
 from stridewise.strategies.changes.refit import refitted
-from stridewise.strategies.changes.storage import is_shared, values_of
 from stridewise.strategies.domain import Domain
+from stridewise.strategies.draw.builder import Maker
 from stridewise.strategies.draw.choices import Choices
 from stridewise.strategies.draw.retrying import first_with_an_answer, has_an_answer
-from stridewise.strategies.families import aliasing, calls, convolution, flows, layouts, windows
+from stridewise.strategies.families import aliasing, calls, flows, layouts
 from stridewise.strategies.families.gradients import program_gradients
-
-Maker = Callable[[Choices, Domain], Case]
+from stridewise.strategies.families.windows import tensor_unfold
+from stridewise.strategies.ops import convolutions, windows
+from stridewise.strategies.storage import is_shared, values_of
 
 _RESIZINGS = 4
 
 
 def _resized(case: Case, view: Input, shape: Sizes) -> Case | None:
-    """The Case with one input in another shape. One that is not packed can only lose elements."""
+    """Give one input another shape. Return None if it would have to grow but is not dense."""
     if shape == view.shape:
         return case
     if is_dense(*view.geometry) and not view.offset and not is_shared(case, view):
@@ -40,7 +41,7 @@ def _resized(case: Case, view: Input, shape: Sizes) -> Case | None:
 
 
 def _other_extent(choices: Choices, extent: int) -> int:
-    """Compilers take 0 and 1 for constants, so only larger extents change, and stay larger."""
+    """Draw another extent above 1. Leave 0 and 1 as they are, since compilers treat them as constants."""
     others = (extent + 1, extent + 2, 2 * extent, extent - 1, extent + 16, extent // 2)
     return choices.pick([other for other in others if other > 1]) if extent > 1 else extent
 
@@ -60,7 +61,7 @@ def _with_other_extents(choices: Choices, case: Case) -> Case | None:
 
 
 def _with_other_image(choices: Choices, case: Case) -> Case | None:
-    """A lone window or convolution with another batch and image. A fold's image is an attribute."""
+    """Give a one-step Case with a window another batch and image. For a fold, only the batch changes."""
     step, image = case.steps[0], case.inputs[0]
     rank = len(image.shape)
     fixed = (rank - 2, rank - 1) if step.op == "fold" else (rank - step.rank - 1,)
@@ -96,12 +97,12 @@ def _draw_function(choices: Choices, domain: Domain, makers: Sequence[Callable[.
 
 def window(choices: Choices, domain: Domain) -> Case:
     if choices.chance(30):
-        return first_with_an_answer(lambda: _draw_program(choices, domain, {windows.tensor_unfold: 1}))
+        return first_with_an_answer(lambda: _draw_program(choices, domain, {tensor_unfold: 1}))
     return first_with_an_answer(lambda: _draw_function(choices, domain, (windows.unfold, windows.fold)))
 
 
 def conv_transpose(choices: Choices, domain: Domain) -> Case:
-    return first_with_an_answer(lambda: _draw_function(choices, domain, (convolution.conv_transpose,)))
+    return first_with_an_answer(lambda: _draw_function(choices, domain, (convolutions.conv_transpose,)))
 
 
 def layout(choices: Choices, domain: Domain) -> Case:

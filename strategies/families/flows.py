@@ -1,25 +1,23 @@
 """Programs in which data flow through intermediate results.
 
-Most are one motif, which at times has a further statement before or behind it.
+Most are one motif from `programs/motifs.py`, sometimes with one more statement before or after it.
 """
-
-from collections.abc import Callable
 
 from stridewise.case import Case, Ref
 from stridewise.case.strides import Sizes
 from stridewise.strategies.domain import Domain
-from stridewise.strategies.draw import statements, view_steps
 from stridewise.strategies.draw.builder import ANY_DATA
 from stridewise.strategies.draw.choices import Choices
-from stridewise.strategies.draw.flow import copies, motifs, views
-from stridewise.strategies.draw.flow.builder import FlowBuilder, Transform
-from stridewise.strategies.draw.flow.operands import intermediate
 from stridewise.strategies.draw.placement import draw_placement
+from stridewise.strategies.draw.program_builder import Drawer, ProgramBuilder, Statement
 from stridewise.strategies.families import aliasing
+from stridewise.strategies.ops import views
+from stridewise.strategies.ops.copies import intermediate
+from stridewise.strategies.programs import motifs, statements
+from stridewise.strategies.programs.mixes import any_copy, any_view
 
-Statement = Callable[[FlowBuilder], None]
-
-_LONG = (5, 6, 8, 9, 16, 17, 33)  # what fits in one vector register is loaded before any of it is stored
+# An axis that fits in one vector register is read whole before it is written, which hides a wrong order.
+_LONG = (5, 6, 8, 9, 16, 17, 33)
 
 
 def _shape(choices: Choices, ranks: dict[int, int]) -> Sizes:
@@ -32,15 +30,15 @@ def _shape(choices: Choices, ranks: dict[int, int]) -> Sizes:
 
 
 _FURTHER: dict[Statement, int] = {
-    motifs.write_any: 5,
-    motifs.copy_any: 3,
+    statements.write_any: 5,
+    statements.copy_any: 3,
     statements.read: 1,
-    statements.repeat: 1,
+    statements.recompute: 1,
 }
 
 
-def _with_first_input(choices: Choices, domain: Domain) -> FlowBuilder:
-    build = FlowBuilder(choices, domain)
+def _with_first_input(choices: Choices, domain: Domain) -> ProgramBuilder:
+    build = ProgramBuilder(choices, domain, varied_dtypes=True)
     shape = _shape(choices, {1: 5, 2: 8, 3: 4, 4: 3})
     build.live.append(build.new_input(shape, build.dtype, writable=True))
     return build
@@ -57,17 +55,17 @@ def _program(choices: Choices, domain: Domain, weights: dict[Statement, int]) ->
 
 
 def written_copies(choices: Choices, domain: Domain) -> Case:
-    """A copy, and a write that only one of its two sides may see."""
+    """Copy a tensor and write to the copy or to the original. The other one must not change."""
     return _program(choices, domain, {motifs.copy_and_write: 9, motifs.write_back_scatter: 1})
 
 
 def indexed(choices: Choices, domain: Domain) -> Case:
-    """Scatters, in place or not, at positions that are given or computed and that may repeat."""
+    """Scatter, in place or into a copy, at positions that are inputs or are computed, and may repeat."""
     return _program(choices, domain, {motifs.write_at_positions: 1, motifs.scatter_into_view: 1})
 
 
 def odd_views(choices: Choices, domain: Domain) -> Case:
-    """Views that repeat addresses, skip some, or leave their source."""
+    """Write through views that repeat addresses, skip some, or reach outside their source."""
     return _program(
         choices,
         domain,
@@ -76,12 +74,12 @@ def odd_views(choices: Choices, domain: Domain) -> Case:
 
 
 def destinations(choices: Choices, domain: Domain) -> Case:
-    """Writes through `out=`, and to lists of tensors."""
+    """Write through `out=`, or to a list of tensors in one foreach step."""
     return _program(choices, domain, {motifs.write_out: 1, motifs.write_list: 1})
 
 
 def sequences(choices: Choices, domain: Domain) -> Case:
-    """Several writes to one tensor, or any statements in a row, at times on inputs that share storage."""
+    """Write one tensor repeatedly, or run several statements. The inputs sometimes share storage."""
     build = _with_first_input(choices, domain)
     if choices.chance(20):
         aliasing.add_sharing_inputs(build)
@@ -96,19 +94,19 @@ def sequences(choices: Choices, domain: Domain) -> Case:
     return build.finished()
 
 
-def _rearrange(build: FlowBuilder, source: Ref) -> None:
+def _rearrange(build: ProgramBuilder, source: Ref) -> None:
     choices = build.choices
-    result = copies.any_copy(build, source)
+    result = any_copy(build, source)
     if choices.chance(25):
-        result = copies.any_copy(build, views.any_view(build, result))
+        result = any_copy(build, any_view(build, result))
     # A compiler may compute only the part that a view shows.
-    view = choices.weighted({views.merged_axes: 11, None: 6, view_steps.subscript: 2, view_steps.part: 1})
+    view = choices.weighted({views.merged_axes: 11, None: 6, views.subscript: 2, views.part: 1})
     build.kept.append(view(build, result) if view else result)
 
 
 def rearrangements(choices: Choices, domain: Domain) -> Case:
-    """Several copies of one tensor whose axes are seldom in order, and views that rely on their strides."""
-    build = FlowBuilder(choices, domain, ANY_DATA)
+    """Copy a tensor with unusual strides in several ways, and take views that need the copies' strides."""
+    build = ProgramBuilder(choices, domain, ANY_DATA, varied_dtypes=True)
     shape = _shape(choices, {2: 4, 1: 1, 3: 4, 4: 9, 5: 2})
     if choices.chance(5):
         shape = (*shape[:-1], 0)
@@ -117,7 +115,7 @@ def rearrangements(choices: Choices, domain: Domain) -> Case:
         source = build.input_holding("x", build.data.values(shape, build.dtype), placement)
     else:
         source = build.new_input(shape, build.dtype)
-        viewers: list[Transform] = [views.any_view, view_steps.permute, views.movedim]
+        viewers: list[Drawer] = [any_view, views.permute, views.movedim]
         source = choices.pick(viewers)(build, source)
     build.live.append(source)
     for _ in range(choices.pick((1, 2, 3, 3))):

@@ -1,6 +1,5 @@
 """Gradients of programs of several steps, with writes in them."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,39 +12,40 @@ from stridewise.case.pruning import pruned
 from stridewise.case.strides import Sizes
 from stridewise.oracle.interpreter import evaluate
 from stridewise.strategies.domain import Domain
-from stridewise.strategies.draw import statements
 from stridewise.strategies.draw.choices import Choices
 from stridewise.strategies.draw.data import Use
-from stridewise.strategies.draw.flow import copies, views, writes
-from stridewise.strategies.draw.flow.builder import FlowBuilder
-from stridewise.strategies.draw.gradients import with_upstream
-from stridewise.strategies.draw.program_builder import copy_of, cut_to, draw_source
+from stridewise.strategies.draw.program_builder import ProgramBuilder, Statement
 from stridewise.strategies.draw.retrying import first_with_an_answer
 from stridewise.strategies.families import aliasing
+from stridewise.strategies.ops.copies import copy_of
+from stridewise.strategies.ops.operands import broadcast_operand, cut_to
+from stridewise.strategies.programs import statements, writing
+from stridewise.strategies.programs.mixes import any_view
 
-# Leaves room for a product of two inputs, times the upstream gradient, and for sums of those.
-_USE = Use(terms=16, factors=4)
 
+class _GradientBuilder(ProgramBuilder):
+    """Uses only small whole numbers, and inputs in which no two elements share an address."""
 
-class _GradientBuilder(FlowBuilder):
-    """Keeps to small whole numbers, and to inputs whose elements each have a gradient of their own."""
+    # The inputs leave room for a product of two of them, times the upstream gradient, and for sums of those.
+    use = Use(terms=16, factors=4)
 
     def __init__(self, choices: Choices, domain: Domain) -> None:
-        super().__init__(choices, replace(domain, dtypes=[d for d in domain.dtypes if d in FLOATS]))
+        floats = replace(domain, dtypes=[dtype for dtype in domain.dtypes if dtype in FLOATS])
+        super().__init__(choices, floats, varied_dtypes=True)
         self.reinterprets = False
         self.compares = self.computes = True
 
     def new_input(self, shape: Sizes, dtype: str, *, writable: bool = False) -> Ref:
-        return self.input(self.input_name(), shape, dtype, _USE, writable=True)
+        return super().new_input(shape, dtype, writable=True)
 
     def scalar(self, dtype: str) -> Any:
         return self.choices.pick((True, False) if dtype == "bool" else (9, 0, 5, -3))
 
 
-def _multiply(build: FlowBuilder) -> None:
-    """Autograd saves both factors, so a compiler must keep their values across later writes."""
-    factor = views.any_view(build, build.choices.pick(build.live), (0, 0, 1))
-    other = draw_source(build, build.shape(factor), build.tensor(factor).dtype, factor)
+def _multiply(build: ProgramBuilder) -> None:
+    """Multiply two tensors. Autograd saves both, so a compiler must keep them across later writes."""
+    factor = any_view(build, build.choices.pick(build.live), (0, 0, 1))
+    other = broadcast_operand(build, build.shape(factor), build.tensor(factor).dtype, factor)
     if build.choices.chance(40):
         build.step("mul_", factor, other=other)
     else:
@@ -53,23 +53,19 @@ def _multiply(build: FlowBuilder) -> None:
         build.keep(build.step("mul", saved, other=other))
 
 
-def _write(build: FlowBuilder) -> None:
-    writes.any_write(build, views.any_view(build, build.choices.pick(build.live)))
-
-
-def _copy(build: FlowBuilder) -> None:
-    build.keep(copies.any_copy(build, views.any_view(build, build.choices.pick(build.live))))
+def _write(build: ProgramBuilder) -> None:
+    writing.any_write(build, any_view(build, build.choices.pick(build.live)))
 
 
 # The letters stand for write and read.
 _PLANS = ("w", "w", "rw", "rw", "wr", "ww", "rwr", "rww", "wrw", "rr")
-_STATEMENTS: dict[str, dict[Callable[[FlowBuilder], None], int]] = {
+_STATEMENTS: dict[str, dict[Statement, int]] = {
     "w": {statements.write: 10, _write: 4, _multiply: 3, statements.restride: 1},
-    "r": {statements.read: 4, _copy: 3, _multiply: 3},
+    "r": {statements.read: 4, statements.copy_any: 3, _multiply: 3},
 }
 
 
-def _add_if_differentiable(build: FlowBuilder, letter: str) -> None:
+def _add_if_differentiable(build: ProgramBuilder, letter: str) -> None:
     """Add a statement, and let the oracle raise if autograd could not go through the program so far."""
     build.choices.weighted(_STATEMENTS[letter])(build)
     probe = build.case(build.live[0])
@@ -97,7 +93,7 @@ def _draw(choices: Choices, domain: Domain) -> Case | None:
     for other in candidates:  # the gradient should flow through all that was kept
         if other != output and choices.chance(60):
             output = build.step("add", output, other=cut_to(build, other, build.shape(output)))
-    case = with_upstream(build, output, build.shape(output), _USE)
+    case = build.case_with_upstream(output, build.shape(output), build.use)
     further = [ref.name for ref in dict.fromkeys(build.kept) if ref != output and choices.chance(40)]
     return pruned(replace(case, outputs=(output.name, *further)))
 

@@ -6,7 +6,7 @@ cancel, only a wider sum does, so those Cases are for the backends with the feat
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -15,9 +15,8 @@ from stridewise.case import Buffer, Case
 from stridewise.case.dtypes import Array
 from stridewise.oracle.interpreter import evaluate
 from stridewise.strategies.domain import Domain
+from stridewise.strategies.draw.builder import Maker
 from stridewise.strategies.draw.choices import Choices
-
-Maker = Callable[[Choices, Domain], Case]
 
 _LARGEST_DIGIT = 7
 _HIGHEST, _LOWEST = 13, -24  # the powers of two by which float16 holds every digit
@@ -32,7 +31,7 @@ def _with_data(case: Case, digits: Mapping[str, Array], exponents: Mapping[str, 
 
 
 def _scaled(case: Case, digits: Mapping[str, Array], scale: int) -> Case:
-    """The one-step Case, with its result multiplied by 2 ** scale as far as its inputs can carry that."""
+    """Fill the inputs of a one-step Case with the digits, scaled so that its result grows by 2 ** scale."""
     step = case.steps[0]
     exponents = {step["input"].name: scale}
     if weight := step.arguments.get("weight"):
@@ -43,14 +42,14 @@ def _scaled(case: Case, digits: Mapping[str, Array], scale: int) -> Case:
 
 
 def _scale_at_overflow(case: Case, digits: Mapping[str, Array]) -> int:
-    """The scale at which about half of the results that are not zero overflow."""
+    """Find the power of two at which about half of the results that are not zero overflow float16."""
     results = np.abs(evaluate(_with_data(case, digits, {})).outputs[0].array.astype(np.float64))
     usual = results[(results > 0) & np.isfinite(results)]
     return _OVERFLOW - round(math.log2(np.median(usual))) if usual.size else 0
 
 
 def near_limits(choices: Choices, domain: Domain, make: Maker, *, cancelling: bool = False) -> Case:
-    """A Case of one sum that `make` draws, with new data. Without float16 in the domain it keeps its own."""
+    """Draw a sum with `make`. If the domain has float16, refill it with data near that type's limits."""
     if "float16" not in domain.dtypes:
         return make(choices, domain)
     # What counts here is the values, and other properties have the large shapes.

@@ -9,7 +9,7 @@ from stridewise.strategies.draw.builder import EXACT_DATA, Builder, draw_dtype
 from stridewise.strategies.draw.choices import Choices
 from stridewise.strategies.draw.data import Use
 from stridewise.strategies.draw.sizes import window_arguments
-from stridewise.strategies.families.windows import RANKS, Windows, draw_windows
+from stridewise.strategies.ops.windows import RANKS, Windows, draw_windows
 
 
 def _as_columns(build: Builder, windows: Windows, positions_then_taps: Ref) -> Ref:
@@ -20,10 +20,10 @@ def _as_columns(build: Builder, windows: Windows, positions_then_taps: Ref) -> R
 
 
 def image_as_kernel(choices: Choices, domain: Domain) -> Case:
-    """An unfold, and one whose kernel is the grid of positions, with stride and dilation exchanged.
+    """Compute an unfold directly, and by a second unfold in which kernel and positions trade places.
 
-    Tap k at position p reads element k * dilation + p * stride, which is symmetric in the two, so both
-    hold the same elements, transposed. A leftover tail may give the second more positions than needed.
+    Element k of window p is element k * dilation + p * stride of the image. With stride and dilation
+    exchanged, the second unfold therefore holds the same elements, transposed, and perhaps a few more.
     """
     windows = draw_windows(choices, domain, choices.pick(RANKS), small=True)
     build = Builder(choices, domain)
@@ -41,7 +41,7 @@ def image_as_kernel(choices: Choices, domain: Domain) -> Case:
 
 
 def views_as_unfold(choices: Choices, domain: Domain) -> Case:
-    """An unfold, and the same from one Tensor.unfold per axis. A later write reaches only that view."""
+    """Compute an unfold directly and by a Tensor.unfold on each axis. Only the view sees a later write."""
     windows = draw_windows(choices, replace(domain, padding=0), choices.pick(RANKS), small=True)
     build = Builder(choices, domain, EXACT_DATA)
     image = build.input("x", windows.image_shape, draw_dtype(choices, domain, FLOATS), Use(2), writable=True)

@@ -12,12 +12,14 @@ from stridewise.strategies.domain import Domain
 from stridewise.strategies.draw.builder import EXACT_DATA, Builder
 from stridewise.strategies.draw.choices import Choices
 from stridewise.strategies.draw.sizes import Axis
-from stridewise.strategies.families.convolution import RANKS, draw_transposed, full_extent
-from stridewise.strategies.families.windows import draw_windows
+from stridewise.strategies.ops.convolutions import RANKS, draw_transposed, full_extent
+from stridewise.strategies.ops.windows import draw_windows
 
 
 @dataclass
 class _Call:
+    """The shapes and arguments of a valid call, which a breaker changes so that it breaks one rule."""
+
     choices: Choices
     shapes: dict[str, tuple[int, ...]]
     arguments: dict[str, Any]
@@ -137,10 +139,10 @@ BREAKERS: dict[str, dict[Rule, Breaker]] = {
 
 
 def broken_call(choices: Choices, op: str, rule: Rule) -> Case:
-    # Frameworks skip checks on an empty batch. Only 2-D unfold and fold are theirs to check.
+    # Frameworks skip checks on an empty batch. PyTorch has only a 2-D unfold and fold to check.
     domain = Domain(batch=(1, 2), contiguous=True, kernel_size=(2, 4) if rule is FoldRule.ROWS else None)
     if op == "conv_transpose":
-        # A rule about one attribute is broken alone only if no other attribute leans on it.
+        # A rule about one attribute is broken alone only if no other attribute depends on it.
         leaning = rule in (
             ConvTransposeRule.STRIDE,
             ConvTransposeRule.DILATION,

@@ -3,18 +3,20 @@
 docs/schedules.md says what the numbers of a primitive and of a candidate mean.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from stridewise.case import Case
 from stridewise.strategies.domain import Domain
+from stridewise.strategies.draw.builder import Maker
 from stridewise.strategies.draw.choices import Choices
-from stridewise.strategies.families import aliasing, convolution, layouts, windows
+from stridewise.strategies.families import aliasing
+from stridewise.strategies.families.layouts import memory_formats
+from stridewise.strategies.families.windows import pipeline
+from stridewise.strategies.ops import convolutions, layouts, windows
 
-Maker = Callable[[Choices, Domain], Case]
 Primitive = tuple[str | int, ...]
 
-# Most leave a tail of a small extent. A negative one is the extent of the outer loop.
+# The factors by which loops are split; most leave a remainder. A negative one gives the outer loop's extent.
 _FACTORS = (2, 3, 4, 8, 5, 32, 1, -2, -3, -4)
 _LANES = (2, 4, 4, 3)  # CUDA has no longer vectors
 _LOOPS = (0, 0, 0, 0, 1, 1, 2, 2, 3, 4, 5, 7)
@@ -41,7 +43,7 @@ def _primitive(choices: Choices, name: str, block: int) -> Primitive:
 
 
 def _primitives(choices: Choices) -> tuple[Primitive, ...]:
-    """Mostly as people write them: about one block, whose loops are tiled before stages move into them."""
+    """Draw a schedule. Most focus on one block, and tile its loops before they move other stages in."""
     names = [choices.weighted(kinds) for counts, kinds in _PHASES for _ in range(choices.pick(counts))]
     if choices.chance(25):
         names = [names[position] for position in choices.permutation(len(names))]
@@ -65,10 +67,10 @@ def _with_candidate(choices: Choices, case: Case) -> Case:
 
 
 def _scheduled(*makers: Maker) -> Maker:
-    """Cases of these makers, under a sequence of primitives or one of MetaSchedule's candidates."""
+    """Return a maker that draws a small Case from one of these, and adds a schedule to its options."""
 
     def make(choices: Choices, domain: Domain) -> Case:
-        # A schedule brings its own tails, and a large tensor would only slow the run down.
+        # Splits leave remainders in small loops too, and a large tensor would only slow the run down.
         small = replace(
             domain,
             batch=(1, 3),
@@ -89,7 +91,7 @@ def _scheduled(*makers: Maker) -> Maker:
     return make
 
 
-window = _scheduled(windows.unfold, windows.fold, windows.pipeline)
-conv_transpose = _scheduled(convolution.conv_transpose)
-layout = _scheduled(layouts.layout_transform, layouts.memory_formats)
+window = _scheduled(windows.unfold, windows.fold, pipeline)
+conv_transpose = _scheduled(convolutions.conv_transpose)
+layout = _scheduled(layouts.layout_transform, memory_formats)
 program = _scheduled(aliasing.program)

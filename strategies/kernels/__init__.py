@@ -1,1 +1,1 @@
-"""One-step Cases for a kernel: the ops of `check` and `strategies.cases`."""
+"""Draws and shrinks the single calls of `check` within a user's domain."""

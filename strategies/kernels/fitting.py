@@ -8,8 +8,7 @@ import numpy as np
 from stridewise.case import Buffer, Case, Input
 from stridewise.case.layouts import plain_layout
 from stridewise.case.operations import Trait
-from stridewise.strategies.changes.refit import is_plain, refitted, with_shape, with_values
-from stridewise.strategies.changes.storage import values_of
+from stridewise.strategies.changes.refit import refitted
 from stridewise.strategies.domain import (
     Domain,
     channels_last_strides,
@@ -18,12 +17,13 @@ from stridewise.strategies.domain import (
     window_quantities,
 )
 from stridewise.strategies.draw.choices import Choices, reject
+from stridewise.strategies.storage import is_plain, values_of, with_shape, with_values
 
 _MAX_WINDOW_ELEMENTS = 1_000_000  # over all windows. SAME padding can make many more of them.
 
 
 def drawing_domain(domain: Domain) -> Domain:
-    """The domain in which to draw a Case that `fitted` will bring into this one."""
+    """Return the domain in which to draw a Case, so that `fitted` can then bring it into this domain."""
     if domain.layout or domain.kernel_layout or domain.memory_format:
         domain = replace(domain, unbatched=False)
     if domain.memory_format:
@@ -32,7 +32,7 @@ def drawing_domain(domain: Domain) -> Domain:
 
 
 def _permuted(case: Case, name: str, old: str, new: str) -> Case:
-    """The Case with the axes of an input in a new order. One that was contiguous stays so."""
+    """Reorder the axes of one input from the layout `old` to `new`. A contiguous input stays so."""
     view, order = case.input(name), [old.index(axis) for axis in new]
     if is_plain(case, view):
         return with_values(case, {name: values_of(case, view).transpose(order)})
@@ -42,7 +42,7 @@ def _permuted(case: Case, name: str, old: str, new: str) -> Case:
 
 
 def _in_layouts(case: Case, layout: str | None, kernel_layout: str | None) -> Case:
-    """The same convolution or pool with its operands' axes in these orders. None is PyTorch's."""
+    """Convert a convolution or a pool to these layouts. None stands for PyTorch's order of axes."""
     step = case.steps[0]
     wanted = [("input", "layout", "NC", layout)]
     if step.has(Trait.CONVOLUTION):
@@ -70,7 +70,7 @@ def needs_fitting(domain: Domain) -> bool:
 
 
 def fitted(case: Case, domain: Domain) -> Case:
-    """A valid Case in PyTorch's order of axes, with the domain's padding, layouts and memory format."""
+    """Give the domain's padding, layouts and memory format to a valid Case in PyTorch's order of axes."""
     if domain.padding == "same":
         step = case.steps[0].with_arguments(**same_padding(case))
         case = refitted(case, replace(case, steps=(step,)))
@@ -80,14 +80,14 @@ def fitted(case: Case, domain: Domain) -> Case:
 
 
 def unfitted(case: Case, domain: Domain) -> Case:
-    """The Case in PyTorch's order of axes and out of the memory format, which is how changes know it."""
+    """Undo the layouts and the memory format of `fitted`, since the changes that shrink a Case need that."""
     if domain.memory_format:
         return with_values(case, {view.name: values_of(case, view) for view in case.inputs})
     return _in_layouts(case, None, None)
 
 
 def ready_for_same_padding(case: Case, domain: Domain) -> Case:
-    """The Case without what SAME padding rules out. It is rejected if that would be too costly."""
+    """Remove a pool's dilation, which SAME padding rules out. Reject a Case that it would make too large."""
     step, found = case.steps[0], window_quantities(case)
     windows = math.prod(
         -(-size // stride) for size, stride in zip(found["size"], found["stride"], strict=True)
@@ -105,7 +105,7 @@ def ready_for_same_padding(case: Case, domain: Domain) -> Case:
 
 
 def with_tiled_output(choices: Choices, case: Case, domain: Domain) -> Case:
-    """A transposed convolution whose output, which kernels tile, has about the input's drawn extents."""
+    """Shrink a transposed convolution's input so that its output, which kernels tile, has the drawn size."""
     step, found = case.steps[0], window_quantities(case)
     sizes, extras = list(found["size"]), list(found["output_padding"])
     pads = step.padding_pairs()

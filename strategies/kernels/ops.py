@@ -1,4 +1,7 @@
-"""The ops of `check` and `strategies.cases`, from the table of operations, and what draws each."""
+"""The ops that `check` and `strategies.cases` take, and the domains that each can be drawn in.
+
+An op is an operation of the table. For one with a window, it also fixes the number of axes, as conv2d does.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,13 +12,11 @@ from stridewise.case.dtypes import FLOATS
 from stridewise.case.layouts import plain_layout
 from stridewise.case.operations import OPERATIONS, Kind, Operation, Trait
 from stridewise.strategies.domain import SHUFFLES, Domain, kernel_axes
+from stridewise.strategies.draw.call_builder import dtypes_of
 from stridewise.strategies.draw.choices import Choices
-from stridewise.strategies.families import convolution
-from stridewise.strategies.families import windows as sliding
-from stridewise.strategies.kernels import fitting, layouts, tensors, windows
-from stridewise.strategies.kernels.operands import dtypes_of
-
-Maker = Callable[[Choices, Domain], Case]
+from stridewise.strategies.kernels import fitting
+from stridewise.strategies.ops import layouts
+from stridewise.strategies.ops.tables import MAKERS
 
 
 class Op(NamedTuple):
@@ -23,14 +24,14 @@ class Op(NamedTuple):
     rank: int | None = None  # the number of spatial axes of its window
 
     def is_op_of(self, case: Case) -> bool:
-        """Is the Case one step of this op?"""
+        """Tell whether the Case consists of one step of this op."""
         if len(case.steps) != 1 or case.steps[0].operation is not self.operation:
             return False
         return self.rank is None or case.steps[0].rank == self.rank
 
 
 def why_no_op(operation: Operation) -> str | None:
-    """Why a kernel cannot be checked against this operation; None if it can."""
+    """Return the reason why a kernel cannot be checked against this operation, or None if it can."""
     if operation.kind is Kind.METADATA:
         return "it changes no element"
     if operation.has(Trait.SEES_STORAGE):
@@ -126,25 +127,13 @@ def _check_domain(name: str, op: Op, domain: Domain, gradients: bool) -> None:
     _check_arguments(name, operation, domain)
 
 
-def _plain_maker(op: Op, gradients: bool) -> Maker:
-    operation, rank = op
-    if rank is None:
-        make = layouts.layout_transform if operation.name == "layout_transform" else tensors.maker(operation)
-        assert make, f"nothing draws {operation.name}"
-        return make
-    if operation.has(Trait.POOL):
-        return partial(windows.pool, rank=rank, operation=operation)
-    if operation.name == "conv":
-        return partial(windows.conv, rank=rank)
-    families = {"unfold": sliding.unfold, "fold": sliding.fold, "conv_transpose": convolution.conv_transpose}
-    return partial(families[operation.name], rank=rank, gradients=gradients)
-
-
 def maker(name: str, domain: Domain, *, gradients: bool = False) -> Callable[[Choices], Case]:
-    """What draws Cases of the op within the domain. Raises ValueError if that cannot be done."""
+    """Return a function that draws Cases of the op within the domain, or raise ValueError if none can."""
     op = op_named(name)
     _check_domain(name, op, domain, gradients)
-    make, drawn_in = _plain_maker(op, gradients), fitting.drawing_domain(domain)
+    make, drawn_in = MAKERS[op.operation.name], fitting.drawing_domain(domain)
+    if op.rank:
+        make = partial(make, rank=op.rank, gradients=True) if gradients else partial(make, rank=op.rank)
     is_transposed = "output_padding" in op.operation.signature
 
     def draw(choices: Choices) -> Case:

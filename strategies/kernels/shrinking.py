@@ -1,4 +1,4 @@
-"""Changes that shrink a kernel's Case within its domain, where changing one input or argument cannot."""
+"""Further ways to shrink a Case of `check`, for when several inputs have to change together."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,20 +8,21 @@ import numpy as np
 from stridewise.case import Buffer, Case
 from stridewise.case.arguments import Role, refs_in
 from stridewise.case.operations import Trait
-from stridewise.strategies.changes.refit import lower_values, with_shape
 from stridewise.strategies.changes.simplify import single_changes
 from stridewise.strategies.domain import Domain
+from stridewise.strategies.draw.sizes import lower_values
 from stridewise.strategies.kernels.fitting import fitted, needs_fitting, unfitted
+from stridewise.strategies.storage import with_shape
 
 
 def _refitted_changes(case: Case, domain: Domain) -> Iterator[Case]:
-    """The usual changes, made in PyTorch's order of axes, and then fitted to the domain again."""
+    """Make the usual changes in PyTorch's order of axes, and fit each result to the domain again."""
     for _, changed in single_changes(unfitted(case, domain)):
         yield fitted(changed, domain)
 
 
 def _with_positions_below(case: Case, extent: int, smaller: int) -> Case:
-    """The Case with the positions that would leave an axis cut from `extent` wrapped around."""
+    """Wrap the Case's positions around, so that they fit an axis cut from `extent` to `smaller`."""
     step, buffers = case.steps[0], list(case.buffers)
     for name in step.operation.arguments_with(Role.SELECTOR):
         for view in (case.input(ref.name) for ref in refs_in(step[name])):
@@ -34,7 +35,7 @@ def _with_positions_below(case: Case, extent: int, smaller: int) -> Case:
 
 
 def _with_one_extent_lower(case: Case) -> Iterator[Case]:
-    """Cut an axis in all tensors that share it: by its place from the end, or else by its extent."""
+    """Shorten an axis in all inputs at once. Axes match by extent and place from the end, or by extent."""
     places = {(axis - len(v.shape), extent) for v in case.inputs for axis, extent in enumerate(v.shape)}
     for place, extent in sorted(places):
         for smaller in lower_values(extent, 1):
@@ -52,7 +53,7 @@ def _with_one_extent_lower(case: Case) -> Iterator[Case]:
 
 
 def further_changes(case: Case, domain: Domain) -> Iterator[Case]:
-    """Simpler Cases beside those of `single_changes`. Some are invalid, or outside the domain."""
+    """Yield simpler Cases that `single_changes` does not. Some are invalid, or lie outside the domain."""
     if len(case.steps) != 1:
         return
     if not case.has(Trait.WINDOWED):

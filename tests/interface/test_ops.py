@@ -72,6 +72,27 @@ def test_cases_of_every_op_lie_in_a_narrow_domain(op):
     assert all(CHECKED_OPS[op].is_op_of(case) and domain.admits(case) for case in cases)
 
 
+@pytest.mark.parametrize(
+    ("op", "arguments"),
+    [
+        ("cat", {"dim": [1, -1]}),
+        ("roll", {"dims": [(0, 1), None]}),
+        ("pad", {"mode": ["reflect", "circular"]}),
+        ("permute", {"dims": [(2, 0, 1), (1, 0)]}),
+        ("chunk", {"chunks": [2, 7]}),
+        ("slice_scatter", {"step": [2, 5]}),
+        ("diagonal_scatter", {"offset": [-2, 3]}),
+        ("index_put_", {"accumulate": [True]}),
+        ("scatter_", {"dim": [0, -1]}),
+    ],
+)
+def test_each_allowed_value_of_an_argument_is_drawn_and_no_other(op, arguments):
+    ((name, allowed),) = arguments.items()
+    cases = sample(strategies.cases(op, Domain(size=(2, 6), arguments=arguments)), 24)
+    assert {case.steps[0][name] for case in cases} == set(allowed)
+    assert all(len(case.steps) == 1 for case in cases)
+
+
 def twin_in_torch(op):
     torch = pytest.importorskip("torch")
     name = CHECKED_OPS[op].operation.torch_name

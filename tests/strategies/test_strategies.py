@@ -1,7 +1,9 @@
 import re
+from random import Random
 
 import numpy as np
 import pytest
+from hypothesis import Phase, find, settings
 from sampling import sample
 
 from stridewise import oracle, strategies, write_effects
@@ -12,6 +14,7 @@ from stridewise.oracle.analysis.rounding import tolerances
 from stridewise.oracle.arrays.array_rules import SECTIONS
 from stridewise.oracle.interpreter import evaluate
 from stridewise.strategies import Domain
+from stridewise.strategies.domain import window_quantities
 from stridewise.strategies.draw.choices import strategy
 from stridewise.strategies.families import identities, invalid
 from stridewise.strategies.properties import PROPERTIES
@@ -82,3 +85,18 @@ def test_most_programs_have_a_write_that_a_compiler_must_keep_in_place():
     cases = sample(strategies.aliasing_programs(), 160)
     assert all(write_effects(case) for case in cases)
     assert sum(not all(effect.safe for effect in write_effects(case)) for case in cases) > 120
+
+
+@pytest.mark.parametrize(
+    ("op", "seed"), [("unfold", 0), ("unfold", 1), ("unfold", 2), ("conv_transpose2d", 3), ("max_pool2d", 4)]
+)
+def test_hypothesis_shrinks_a_window_to_the_minimum(op, seed):
+    def is_wide_and_strided(case):
+        sizes = window_quantities(case)
+        return sizes["size"][-1] >= 7 and max(sizes["stride"]) > 1
+
+    shrinking = settings(database=None, phases=[Phase.generate, Phase.shrink])
+    case = find(strategies.cases(op), is_wide_and_strided, settings=shrinking, random=Random(seed))
+    sizes = window_quantities(case)
+    assert case.input("x").shape in [(1, 1, 7), (1, 1, 1, 7)]
+    assert (sizes["kernel_size"], sorted(sizes["stride"]), max(sizes["padding"])) == ((1, 1), [1, 2], 0)

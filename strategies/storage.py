@@ -1,4 +1,4 @@
-"""Changes that make a Case's buffers smaller, and keep its inputs' values and the kind of their strides."""
+"""Gives the inputs of a finished Case other values, other shapes or smaller buffers."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from stridewise.case import Buffer, Case, Input, numpy_dtype
-from stridewise.case.dtypes import Array
-from stridewise.case.strides import Sizes, reach
+from stridewise.case.dtypes import Array, dtype_name
+from stridewise.case.pruning import pruned
+from stridewise.case.strides import Sizes, format_strides, is_dense, reach
 
 
 def values_of(case: Case, view: Input) -> Array:
@@ -15,18 +16,19 @@ def values_of(case: Case, view: Input) -> Array:
 
 
 def is_shared(case: Case, view: Input) -> bool:
+    """Tell whether another input lies in the same buffer."""
     return sum(other.buffer == view.buffer for other in case.inputs) > 1
 
 
 def _with_buffer(case: Case, number: int, buffer: Buffer, views: list[Input]) -> Case:
-    """The Case with one buffer replaced, and with these inputs in place of those of the same names."""
+    """Replace one buffer of the Case, and the inputs that have the same names as these views."""
     by_name = {view.name: view for view in views}
     buffers = (*case.buffers[:number], buffer, *case.buffers[number + 1 :])
     return replace(case, buffers=buffers, inputs=tuple(by_name.get(v.name, v) for v in case.inputs))
 
 
 def _packed_strides(view: Input, gapped: int | None) -> Sizes:
-    """Strides in the same order with no gaps, except one element between the rows of `gapped`."""
+    """Return dense strides in the view's order of axes. The axis `gapped` gets a stride one larger."""
     strides, span = list(view.strides), 1
     for axis in sorted(range(len(strides)), key=lambda axis: (view.strides[axis], -axis)):
         if view.strides[axis]:  # a broadcast axis stays one
@@ -36,15 +38,47 @@ def _packed_strides(view: Input, gapped: int | None) -> Sizes:
 
 
 def repacked(case: Case, view: Input, gapped: int | None = None) -> Case:
-    """The Case with this input, which shares its buffer with no other, packed into a new one."""
+    """Move an input that shares its buffer with no other into a new buffer without unused elements."""
     packed = replace(view, offset=0, strides=_packed_strides(view, gapped), owns_storage=False)
     flat = np.ones(reach(*packed.geometry), numpy_dtype(view.dtype))
     packed.on(flat)[...] = values_of(case, view)
     return _with_buffer(case, view.buffer, Buffer.of(flat), [packed])
 
 
+def with_values(case: Case, values: dict[str, Array]) -> Case:
+    """Replace the named inputs by contiguous tensors that hold these values in buffers of their own."""
+    buffers, inputs = list(case.buffers), []
+    for view in case.inputs:
+        if (array := values.get(view.name)) is not None:
+            buffers.append(Buffer.of(array))
+            strides, dtype = format_strides(array.shape), dtype_name(array.dtype)
+            view = Input(view.name, len(buffers) - 1, 0, array.shape, strides, dtype, owns_storage=True)
+        inputs.append(view)
+    return pruned(replace(case, buffers=tuple(buffers), inputs=tuple(inputs)))
+
+
+def is_plain(case: Case, view: Input) -> bool:
+    """Tell whether the input is contiguous and is the only input on a storage that it owns."""
+    return view.owns_storage and view.strides == format_strides(view.shape) and not is_shared(case, view)
+
+
+def with_shape(case: Case, name: str, shape: Sizes) -> Case:
+    """Resize an input. If it only shrinks, it keeps its kind of strides, which a failure may need."""
+    view = case.input(name)
+    if shape == view.shape:
+        return case
+    if len(shape) != len(view.shape) or any(new > old for new, old in zip(shape, view.shape, strict=True)):
+        return with_values(case, {name: np.resize(values_of(case, view), shape)})
+    cut = replace(view, shape=shape, owns_storage=False)
+    if is_plain(case, view):
+        return with_values(case, {name: values_of(case, cut)})
+    if is_dense(*view.geometry) and not view.offset and 0 not in shape and not is_shared(case, view):
+        return repacked(case, cut)
+    return replace(case, inputs=tuple(cut if other is view else other for other in case.inputs))
+
+
 def _trimmed(case: Case, number: int) -> Iterator[Case]:
-    """The buffer without what lies before its first input and after its last; then with a margin of one."""
+    """Yield the Case with all, or all but one, of the unused elements at the ends of a buffer cut off."""
     views, flat = [view for view in case.inputs if view.buffer == number], case.buffers[number].array()
     if not views or any(0 in view.shape for view in views):
         return
@@ -58,6 +92,7 @@ def _trimmed(case: Case, number: int) -> Iterator[Case]:
 
 
 def with_smaller_buffers(case: Case) -> Iterator[Case]:
+    """Yield Cases whose inputs have the same values and the same order of axes in smaller buffers."""
     if case.first_call is not None or case.mixes_dtypes:
         return
     for view in case.inputs:

@@ -1,0 +1,256 @@
+"""Reads and writes at positions that a tensor or a list holds. The source needs at least one element."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from stridewise.case import Ref, Step
+from stridewise.case.operations import Trait, names_with
+from stridewise.case.strides import Sizes
+from stridewise.strategies.draw.call_builder import CallBuilder
+from stridewise.strategies.draw.choices import Choices
+from stridewise.strategies.draw.program_builder import Drawer, ProgramBuilder
+from stridewise.strategies.draw.sizes import resized
+from stridewise.strategies.ops.copies import copy_of
+from stridewise.strategies.ops.elementwise import computed
+from stridewise.strategies.ops.masks import mask, plain_mask
+from stridewise.strategies.ops.operands import broadcast_operand, operand
+from stridewise.strategies.ops.positions import draw_count, positions, positions_per_element, random_positions
+from stridewise.strategies.ops.scale import DoesNotFit, Resizing
+from stridewise.strategies.ops.tables import draws, scales
+
+
+def _sometimes_int32(build: ProgramBuilder, index: Ref) -> Ref:
+    is_narrowed = "int32" in build.domain.dtypes and build.extras.chance(10)
+    return build.step("to", index, dtype="int32") if is_narrowed else index
+
+
+@draws("index_select")
+def index_select(build: ProgramBuilder, source: Ref) -> Ref:
+    dim = build.dim(build.tensor(source).rank)
+    index = positions(build, build.shape(source)[dim], distinct=build.choices.chance(50))
+    return build.step("index_select", source, dim=dim, index=_sometimes_int32(build, index))
+
+
+@draws("gather")
+def gather(build: ProgramBuilder, source: Ref) -> Ref:
+    dim = build.dim(build.tensor(source).rank)
+    index = positions_per_element(build, build.shape(source), dim, distinct=False)
+    return build.step("gather", source, dim=dim, index=index)
+
+
+def _scatter_call(build: ProgramBuilder, target: Ref, apart_from: Ref | None) -> tuple[str, dict[str, Any]]:
+    """Draw the name and the arguments of a scatter that also has an in-place form."""
+    choices, tensor = build.choices, build.tensor(target)
+    shape, dtype, dim = tensor.shape, tensor.dtype, build.dim(tensor.rank)
+    ops = {"index_copy": 3, "index_fill": 3, "scatter": 3, "masked_scatter": 1}
+    if build.computes_on(target):
+        ops |= {"index_add": 3, "scatter_add": 2}
+    op = build.op(choices.weighted(ops))
+    if op == "masked_scatter":
+        enough = build.widened(choices.pick((shape, (tensor.count + 1,))), [(tensor.count,)])
+        return op, {"mask": mask(build, target), "source": operand(build, enough, dtype, apart_from)}
+    if op == "scatter" and build.extras.chance(30):
+        index = positions_per_element(build, shape, dim, distinct=False)
+        return op, {"dim": dim, "index": index, "src": build.scalar(dtype)}
+    if op in ("scatter", "scatter_add"):
+        index = positions_per_element(build, shape, dim, distinct=op == "scatter")
+        spare = choices.pick((0, 0, 0, 1))  # src may be larger than the index
+        src_shape = tuple(extent + build.widened(spare, (0, 0, 0, 1)) for extent in build.shape(index))
+        return op, {"dim": dim, "index": index, "src": operand(build, src_shape, dtype, apart_from)}
+    index = positions(build, shape[dim], distinct=op == "index_copy" or choices.chance(40))
+    if op == "index_fill":
+        return op, {"dim": dim, "index": index, "value": build.scalar(dtype)}
+    source = operand(build, resized(shape, dim, *build.shape(index)), dtype, apart_from)
+    scaled = {"alpha": build.extras.pick((2, -1))} if op == "index_add" and choices.chance(25) else {}
+    return op, {"dim": dim, "index": index, "source": source, **scaled}
+
+
+@draws("scatter", "scatter_add", "index_copy", "index_add", "index_fill", "masked_scatter")
+def scattered(build: ProgramBuilder, source: Ref) -> Ref:
+    """Copy the source with some elements changed. A compiler may try to change the source instead."""
+    op, arguments = _scatter_call(build, source, None)
+    return build.step(op, source, **arguments)
+
+
+def scatter_in_place(build: ProgramBuilder, target: Ref) -> None:
+    op, arguments = _scatter_call(build, target, target)
+    build.step(f"{op}_", target, **arguments)
+
+
+@scales(*names_with(Trait.ALONG_AXIS))
+def _scale_along_axis(step: Step, resizing: Resizing) -> dict[str, Any]:
+    resizing.require_indexable(step["dim"])
+    return {}
+
+
+def _subscript(build: ProgramBuilder, source: Ref, *, distinct: bool) -> tuple[Any, ...]:
+    """Draw a subscript such as `[:, index]`, or a grid such as `[rows[:, None], columns]`."""
+    choices, shape = build.choices, build.shape(source)
+    axis = build.dim(len(shape)) % len(shape)
+    lead = (slice(None),) * axis
+    index = positions(build, shape[axis], distinct=distinct)
+    if choices.chance(15):  # only subscripts take positions that count from the end
+        index = build.step("sub", index, other=shape[axis])
+    index = _sometimes_int32(build, index)
+    if axis + 1 == len(shape) or not choices.chance(25):
+        return (*lead, index)
+    rows = build.step("unsqueeze", index, dim=1)
+    between = (slice(None),) * (len(shape) - axis - 2)
+    return (*lead, rows, *between, positions(build, shape[-1], distinct=distinct))
+
+
+def subscripted(build: ProgramBuilder, source: Ref) -> Ref:
+    return build.step("index", source, index=_subscript(build, source, distinct=False))
+
+
+@draws("index", "setitem", "index_put_")
+def _at_points(build: CallBuilder, source: Ref) -> None:
+    """Read or write `source[rows, columns]`, with one vector of positions for each of the first axes."""
+    shape, op = build.shape(source), build.operation.name
+    indexed = shape[: build.choices.pick((1, 1, 2, 3))]
+    accumulate = op == "index_put_" and build.given.get("accumulate", build.choices.chance(50))
+    distinct = op != "index" and not accumulate
+    count = draw_count(build, math.prod(indexed), distinct=distinct)
+    flat = random_positions(build, (count,), 0, math.prod(indexed), distinct=distinct)
+    index = tuple(map(build.new_input_holding, np.unravel_index(flat, indexed)))
+    if op == "index":
+        build.step(op, source, index=index)
+        return
+    values = build.new_input((count, *shape[len(indexed) :]), build.dtype)
+    if op == "setitem":
+        build.step(op, source, index=index, value=values)
+    else:
+        build.step(op, source, indices=index, values=values, accumulate=accumulate)
+
+
+def assign_at_positions(build: ProgramBuilder, target: Ref) -> None:
+    """Assign a tensor or a number at positions that tensors hold, or add a tensor there."""
+    choices, tensor = build.choices, build.tensor(target)
+    kind = choices.weighted({"tensor": 3, "number": 1, "accumulate": 1 if build.computes_on(target) else 0})
+    if kind == "accumulate":
+        index = positions(build, tensor.shape[0], distinct=False)
+        values = operand(build, (*build.shape(index), *tensor.shape[1:]), tensor.dtype, target)
+        build.step("index_put_", target, indices=(index,), values=values, accumulate=True)
+        return
+    subscript = _subscript(build, target, distinct=kind == "tensor")
+    if kind == "number":
+        value = build.scalar(tensor.dtype)
+    else:
+        # The read tells the shape. Nothing uses its result, so it is left out of the Case.
+        shape = build.shape(build.step("index", target, index=subscript))
+        value = operand(build, choices.pick((shape, shape, shape, shape[1:])), tensor.dtype, target)
+    build.step("setitem", target, index=subscript, value=value)
+
+
+def update_at_positions(build: ProgramBuilder, target: Ref) -> None:
+    """Read some elements, change them, and write them back, to the same positions or to others.
+
+    Where a position repeats, each repeat writes the same value, so the order does not matter.
+    """
+    choices, shape = build.choices, build.shape(target)
+    dim = build.dim(len(shape))
+    spelling = choices.weighted({"subscript": 10, "index_copy_": 4, "scatter_": 4, "mask": 1})
+    if spelling == "mask":
+        chosen = (mask(build, target, may_broadcast=False),)
+        value = computed(build, build.step("index", target, index=chosen))
+        build.step("setitem", target, index=chosen, value=value)
+        return
+    moves = choices.chance(20)
+    if spelling == "scatter_":
+        index = positions_per_element(build, shape, dim, distinct=moves)
+    else:
+        index = positions(build, shape[dim], distinct=moves)
+    read_at = build.step("rsub", index, other=shape[dim] - 1) if moves else index
+    if spelling == "subscript":
+        lead = (slice(None),) * (dim % len(shape))
+        value = computed(build, build.step("index", target, index=(*lead, read_at)))
+        build.step("setitem", target, index=(*lead, index), value=value)
+    elif spelling == "index_copy_":
+        value = computed(build, build.step("index_select", target, dim=dim, index=read_at))
+        build.step(spelling, target, dim=dim, index=index, source=value)
+    else:
+        value = computed(build, build.step("gather", target, dim=dim, index=read_at))
+        build.step(spelling, target, dim=dim, index=index, src=value)
+
+
+def _listed_positions(choices: Choices, extent: int, *, distinct: bool) -> Sizes:
+    """Draw a few positions as Python numbers, some of which count from the end."""
+    drawn = [choices.integer(0, extent - 1) for _ in range(choices.integer(1, 3))]
+    if not distinct and choices.chance(50):
+        drawn.append(drawn[0])
+    return tuple(choices.dim(position, extent) for position in (dict.fromkeys(drawn) if distinct else drawn))
+
+
+def read_selected(build: ProgramBuilder, source: Ref) -> Ref:
+    """Copy the elements that a mask or a short list of positions selects."""
+    choices, shape = build.choices, build.shape(source)
+    if choices.chance(20):
+        return build.step("index", source, index=(build.new_input(shape[:1], "bool"),))
+    axis = choices.integer(0, len(shape) - 1)
+    listed = _listed_positions(choices, shape[axis], distinct=False)
+    return build.step("index", source, index=(*(slice(None),) * axis, listed))
+
+
+def write_selected(build: ProgramBuilder, target: Ref) -> None:
+    """Write the elements that a mask or a short list of positions selects. The target may be empty."""
+    choices, tensor = build.choices, build.tensor(target)
+    kinds = ("masked_fill_", "mask", "list", "index_put_", "index_put_")
+    kind = choices.pick(kinds) if build.has_elements(target) else "masked_fill_"
+    if kind == "masked_fill_":
+        build.step(kind, target, mask=plain_mask(build, target), value=build.scalar(tensor.dtype))
+        return
+    if kind == "mask":
+        build.step("setitem", target, index=(plain_mask(build, target),), value=build.scalar(tensor.dtype))
+        return
+    axis = choices.integer(0, tensor.rank - 1) if kind == "list" else 0
+    accumulate = kind == "index_put_" and build.computes and choices.chance(65)
+    listed = _listed_positions(choices, tensor.shape[axis], distinct=not accumulate)
+    values = broadcast_operand(build, resized(tensor.shape, axis, len(listed)), tensor.dtype)
+    if build.share_storage(values, target):
+        values = copy_of(build, values)
+    if kind == "list":
+        build.step("setitem", target, index=(*(slice(None),) * axis, listed), value=values)
+    else:
+        index = build.new_input_holding(np.array(listed, np.int64))
+        build.step(kind, target, indices=(index,), values=values, accumulate=accumulate)
+
+
+def _scaled_items(index: tuple[Any, ...], resizing: Resizing) -> Iterator[Any]:
+    def axes_taken(item: Any) -> int:
+        rank = resizing.mask_rank(item)
+        return int(item is not None and item is not ...) if rank is None else rank
+
+    axis = 0
+    for item in index:
+        if item is ...:
+            axis += len(resizing.old) - sum(map(axes_taken, index))
+        elif isinstance(item, slice):
+            start, stop = (end and resizing.position(end, axis) for end in (item.start, item.stop))
+            item = slice(start, stop, item.step)
+        elif isinstance(item, int):
+            item = resizing.position(item, axis)
+        elif isinstance(item, tuple) and resizing.old[axis] != resizing.new[axis]:
+            raise DoesNotFit
+        elif item is not None and resizing.mask_rank(item) is None:
+            resizing.require_indexable(axis)
+        axis += axes_taken(item)
+        yield item
+
+
+@scales("getitem", "setitem", "index", "index_put_")
+def _scale_index(step: Step, resizing: Resizing) -> dict[str, Any]:
+    name = "indices" if step.op == "index_put_" else "index"
+    return {name: tuple(_scaled_items(step[name], resizing))}
+
+
+def has_data_dependent_shape(step: Step, resizing: Resizing) -> bool:
+    """Tell whether the step reads through a mask, so that only the data know the shape of its result."""
+    return step.op == "index" and any(resizing.mask_rank(item) is not None for item in step["index"])
+
+
+# How often a program takes each of these: as any copy, and with `out=`.
+WEIGHTS: dict[Drawer, int] = {index_select: 4, gather: 2, subscripted: 1, scattered: 4}
+WEIGHTS_WITH_OUT: dict[Drawer, int] = {gather: 1, index_select: 2}

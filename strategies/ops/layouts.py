@@ -1,0 +1,184 @@
+"""layout_transform, and the shuffles of pixels and channels.
+
+While it is drawn, a layout such as "NCHW4c" is the list of its axes: ["N", "C", "H", "W", "4c"].
+"""
+
+import math
+
+from stridewise.case import Case, Ref
+from stridewise.case.dtypes import FLOATS
+from stridewise.case.layouts import parse_layout
+from stridewise.strategies.domain import SHUFFLES, Domain
+from stridewise.strategies.draw.builder import Builder, draw_dtype
+from stridewise.strategies.draw.call_builder import CallBuilder
+from stridewise.strategies.draw.choices import Choices, reject
+from stridewise.strategies.draw.program_builder import ProgramBuilder
+from stridewise.strategies.draw.sizes import SizeDraws, halved_until
+from stridewise.strategies.ops.tables import MAKERS, draws_call
+
+_FAMILIES = ("NC", "NCW", "NCHW", "NCHW", "NCHW", "OIHW", "OIHW", "NCDHW", "C", "NC", "GOIHW")
+_FACTORS = (2, 4, 4, 4, 3, 8, 8, 16, 32, 1, 5, 2, 16, 6, 64)
+_MAX_BLOCK = 1024
+_MAX_BLOCK_BESIDE_NAMED = 256  # where the domain names only one of the two layouts
+MAX_ELEMENTS = 60_000
+SHUFFLE_FACTORS = (2, 2, 2, 1, 3, 3, 4, 5, 8)
+
+
+def _draw_layout(choices: Choices, letters: str, blocked: bool, room: int) -> list[str]:
+    """Draw a layout of these capital letters. If it is `blocked`, its blocks hold at most `room` elements."""
+    order = choices.weighted({"plain": 4, "channels last": 2, "any": 3})
+    axes = list(letters)
+    if order == "channels last":
+        axes = [*letters[:1], *letters[2:], *letters[1:2]]
+    elif order == "any":
+        axes = [letters[axis] for axis in choices.permutation(len(letters))]
+    unblocked = [*letters[1:2] * 4, *letters[:1] * 2, *letters[2:]]
+    factor = 0
+    for _ in range(min(choices.weighted({1: 6, 2: 4, 3: 1}), len(letters)) if blocked else 0):
+        letter = choices.pick(unblocked)
+        unblocked = [other for other in unblocked if other != letter]
+        place = choices.integer(0, len(axes)) if choices.chance(20) else len(axes)
+        if not (0 < factor <= room and choices.chance(35)):  # weights are blocked in squares, as in OIHW8i8o
+            factor = choices.pick([n for n in _FACTORS if n <= room])
+        room //= factor
+        axes.insert(place, f"{factor}{letter.lower()}")
+    return axes
+
+
+def _factors(axes: list[str]) -> dict[str, int]:
+    """Map each blocked letter to the size of its block: {"C": 4} for NCHW4c."""
+    return {axis[-1].upper(): int(axis[:-1]) for axis in axes if len(axis) > 1}
+
+
+def _pad_value(choices: Choices, domain: Domain, dtype: str) -> float:
+    if domain.pad_value is not None:
+        return domain.pad_value
+    if dtype not in FLOATS:
+        return choices.pick((0, 1 if dtype == "bool" else 7))
+    # -inf is what a max pool wants there. 0.1 shows a detour through a narrower type.
+    rare = [-math.inf] if domain.special_values else []
+    rare += [0.1] if dtype in ("float32", "float64") else []
+    return choices.pick([*(0, 7, -1.5) * 2, *rare])
+
+
+def _any_two_layouts(choices: Choices) -> tuple[str, list[str], list[str]]:
+    """Draw the capital letters, and a source and a destination layout of them."""
+    letters = choices.pick(_FAMILIES)
+    src = _draw_layout(choices, letters, choices.chance(40), _MAX_BLOCK)
+    blocks = math.prod(_factors(src).values())
+    dst = _draw_layout(choices, letters, choices.chance(55), min(_MAX_BLOCK, MAX_ELEMENTS // blocks))
+    relation = choices.weighted({"any": 15, "same": 1, "permuted": 4})
+    if relation == "same":
+        dst = src
+    elif relation == "permuted":  # with no block it is a transpose, which has kernels of its own
+        src = [axis for axis in src if len(axis) == 1]
+        dst = [src[axis] for axis in choices.permutation(len(src))]
+        dst = dst[::-1] if dst == src else dst
+    return letters, src, dst
+
+
+def _letters(layout: str) -> str:
+    return "".join(filter(str.isupper, layout))
+
+
+def _axes(layout: str) -> list[str]:
+    return [f"{factor}{name.lower()}" if factor else name for name, factor in parse_layout(layout)]
+
+
+def matching_pairs(domain: Domain) -> list[tuple[str, str]]:
+    """List the pairs of a `src` and a `dst` of the domain that have the same capital letters."""
+    pairs = ((src, dst) for src in domain.layouts("src") for dst in domain.layouts("dst"))
+    return [(src, dst) for src, dst in pairs if sorted(_letters(src)) == sorted(_letters(dst))]
+
+
+def _two_layouts(choices: Choices, domain: Domain) -> tuple[str, list[str], list[str]]:
+    """Draw the capital letters and the two layouts, among those that the domain names if it names any."""
+    if not domain.src and not domain.dst:
+        return _any_two_layouts(choices)
+    if domain.src and domain.dst:
+        src, dst = choices.pick(matching_pairs(domain))
+        return _letters(src), _axes(src), _axes(dst)
+    named = choices.pick(domain.layouts("src") or domain.layouts("dst"))
+    other = _draw_layout(choices, _letters(named), choices.chance(50), _MAX_BLOCK_BESIDE_NAMED)
+    return (_letters(named), _axes(named), other) if domain.src else (_letters(named), other, _axes(named))
+
+
+def layout_transform(choices: Choices, domain: Domain) -> Case:
+    letters, src, dst = _two_layouts(choices, domain)
+    blocks = math.prod(_factors(src).values())
+    # A transpose is tiled over the innermost axis of each side.
+    slots = [*letters, *letters[1:2], src[-1][-1].upper(), dst[-1][-1].upper()]
+    sizes = SizeDraws(choices, domain, slots, far=True)
+    extents = {letter: sizes.of("size", letter) for letter in letters}
+    if choices.chance(20):  # where extents are equal, a wrong order of axes has the right shape
+        extents |= dict.fromkeys(letters[choices.integer(0, len(letters) - 1) // 2 :], max(extents.values()))
+    factors = _factors(dst)
+    if choices.chance(35):  # whole blocks, often several
+        extents |= {name: domain.clip("size", min(extents[name], 9) * n) for name, n in factors.items()}
+    if domain.size is None and choices.chance(5):
+        extents[choices.pick(letters)] = 0
+
+    def is_cheap(now: list[int]) -> bool:
+        padded = (max(extent, factors.get(name, 1)) for name, extent in zip(letters, now, strict=True))
+        return blocks * math.prod(padded) <= MAX_ELEMENTS
+
+    for name, extent in zip(letters, halved_until(domain, list(extents.values()), is_cheap), strict=True):
+        extents[name] = choices.lowered(extent, domain.bounds("size")[0])
+    dtype = draw_dtype(choices, domain)
+    build = Builder(choices, domain)
+    shape = tuple(extents[axis] if axis in extents else int(axis[:-1]) for axis in src)
+    source, layouts = build.input("x", shape, dtype), {"src": "".join(src), "dst": "".join(dst)}
+    pad_value = _pad_value(choices, domain, dtype)
+    return build.case(build.step("layout_transform", source, **layouts, pad_value=pad_value))
+
+
+MAKERS["layout_transform"] = layout_transform
+
+
+def required_multiples(op: str, factor: int) -> tuple[int, int]:
+    """Return the numbers that must divide the channels, and the height and width, of a shuffle's input."""
+    if op == "pixel_unshuffle":
+        return 1, factor
+    return factor**2 if op == "pixel_shuffle" else factor, 1
+
+
+def channel_shuffle(build: ProgramBuilder, source: Ref) -> Ref:
+    while build.tensor(source).rank < 3:
+        source = build.step("unsqueeze", source, dim=0 if build.tensor(source).rank == 1 else -1)
+    channels = build.shape(source)[1]
+    if channels < 4 and build.choices.chance(65):  # a shuffle of fewer channels moves none of them
+        repeats = (1, 2 if channels > 1 else 6, *(1,) * (build.tensor(source).rank - 2))
+        source = build.step("repeat", source, repeats=repeats)
+        channels = build.shape(source)[1]
+    groups = [count for count in (2, 2, 3, 3, 4, channels, 1) if channels % count == 0]
+    return build.step("channel_shuffle", source, groups=build.choices.pick(groups))
+
+
+def _multiple(domain: Domain, name: str, count: int, factor: int) -> int:
+    """Return the multiple of `factor` in the domain's range `name` that is closest to `count * factor`."""
+    low, high = domain.bounds(name)
+    count = max(count if high is None else min(count, high // factor), -(-low // factor))
+    return count * factor if domain.holds(name, count * factor) else reject()
+
+
+@draws_call(*SHUFFLES)
+def _shuffle_call(build: CallBuilder) -> None:
+    """Draw the factor of a shuffle first, and then an image in the domain that it divides."""
+    domain, op, argument = build.domain, build.operation.name, build.operation.required[1]
+    sizes = SizeDraws(build.choices, domain, ("batch", "C", "H", "W", "W"))
+    batch = sizes.batch()
+    if argument == "groups":
+        factor, batch = sizes.of("groups", small=(1, 2, 2, 3, 4)), batch or (domain.clip("batch", 1),)
+    else:
+        factor = build.choices.pick(SHUFFLE_FACTORS)
+    if (factor := build.given.get(argument, factor)) < 1:
+        reject()
+    per_channel, per_side = required_multiples(op, factor)
+    channels = build.choices.lowered(sizes.of("channels", "C"), 1)
+    growth = math.prod(batch) * min(channels, 8) * per_channel * per_side**2
+    image = build.made_cheap([sizes.of("size", "H"), sizes.of("size", "W")], growth)
+    if math.prod(image) * growth * channels > 400_000:
+        channels = min(channels, 8)
+    sides = (_multiple(domain, "size", extent, per_side) for extent in image)
+    source = build.add_source((*batch, _multiple(domain, "channels", channels, per_channel), *sides))
+    build.step(op, source, **{argument: factor})

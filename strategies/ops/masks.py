@@ -1,0 +1,62 @@
+"""Masks, and the operations that choose elements by a mask or by a triangle."""
+
+from stridewise.case import Ref
+from stridewise.strategies.draw.program_builder import ProgramBuilder
+from stridewise.strategies.ops import views
+from stridewise.strategies.ops.elementwise import COMPARISONS, broadcastable
+from stridewise.strategies.ops.operands import operand, operand_dtype
+from stridewise.strategies.ops.tables import draws
+
+
+def mask(build: ProgramBuilder, like: Ref, *, may_broadcast: bool = True) -> Ref:
+    """Draw a bool tensor that broadcasts to the shape of `like`: an input, a comparison or a triangle."""
+    choices, tensor = build.choices, build.tensor(like)
+    shape = tensor.shape
+    if build.is_single_call:
+        return build.new_input(broadcastable(choices, shape), "bool")
+    kinds = {"input": 4, "comparison": 5 if build.compares else 0, "triangle": 1 if len(shape) > 1 else 0}
+    kind = choices.weighted(kinds)
+    if kind == "comparison":
+        other: Ref | int = choices.pick((2, 0, 1))
+        if choices.chance(25):
+            other = operand(build, shape, tensor.dtype)
+        return build.step(choices.pick(COMPARISONS), like, other=other)
+    if may_broadcast and shape and choices.chance(25):
+        shape = choices.pick((shape[1:], (*shape[:-1], 1)))
+    if kind == "triangle" and len(shape) > 1:
+        ones = build.step("new_full", like, shape=shape, fill_value=True, dtype="bool")
+        return build.step(choices.pick(("tril", "triu")), ones, diagonal=choices.pick((0, 1, -1)))
+    return build.new_input(shape, "bool")
+
+
+def plain_mask(build: ProgramBuilder, like: Ref) -> Ref:
+    """Draw a bool tensor of exactly the shape of `like`: an input, or a comparison with a number."""
+    if build.computes and build.choices.chance(50):
+        return build.step(build.choices.pick(("gt", "le")), like, other=build.choices.pick((2, 0)))
+    return build.new_input(build.shape(like), "bool")
+
+
+@draws("tril", "triu", lowest_rank=2)
+def triangle(build: ProgramBuilder, source: Ref, *, in_place: bool = False) -> Ref:
+    """Draw a tril or triu, whose diagonal may lie outside the matrix."""
+    if build.tensor(source).rank < 2:
+        source = views.expand(build, build.step("unsqueeze", source, dim=0))
+    *_, rows, columns = build.shape(source)
+    op = build.op(build.choices.pick(("tril", "triu")))
+    diagonal = build.choices.pick((0, 0, 1, -1, 2, -2, 40, -40))
+    diagonal = build.widened(diagonal, (columns - 1, 1 - rows, columns, -rows))
+    return build.step(f"{op}_" if in_place else op, source, diagonal=diagonal)
+
+
+def chosen_by_mask(build: ProgramBuilder, source: Ref) -> Ref:
+    """Replace some elements of the source, in a copy, by `masked_fill` or `where`."""
+    choices, tensor = build.choices, build.tensor(source)
+    condition = mask(build, source)
+    if choices.chance(35):
+        return build.step("masked_fill", source, mask=condition, value=build.scalar(tensor.dtype))
+    if choices.chance(25):
+        other = choices.pick((True, False) if tensor.dtype == "bool" else (0, 9))
+        return build.step("where", source, condition=condition, other=other)
+    partner = operand(build, choices.pick((tensor.shape, tensor.shape[1:])), operand_dtype(build, source))
+    first, second = choices.pick(((source, partner), (partner, source)))
+    return build.step("where", first, condition=condition, other=second)

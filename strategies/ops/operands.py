@@ -1,0 +1,80 @@
+"""The further tensors that an operation takes: new inputs, parts of earlier tensors, or computed ones."""
+
+from typing import Any
+
+from stridewise.case import Ref
+from stridewise.case.strides import Sizes
+from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
+from stridewise.oracle.strided import overlap
+from stridewise.strategies.draw.program_builder import ProgramBuilder
+from stridewise.strategies.ops.copies import copy_of, intermediate
+from stridewise.strategies.ops.creation import created
+
+# Each of these dtypes holds the drawn data of the others exactly.
+_CONVERTIBLE = ("float32", "float64", "int32", "int64")
+
+
+def operand_dtype(build: ProgramBuilder, source: Ref, percent: int = 10) -> str:
+    """Draw the dtype of a second operand: the source's, or in `percent` of draws one that converts to it."""
+    dtype = build.tensor(source).dtype
+    convertible = [name for name in _CONVERTIBLE if name in build.domain.dtypes]
+    if build.computes and dtype in convertible and build.extras.chance(percent):
+        return build.choices.pick(convertible)
+    return dtype
+
+
+def cut_to(build: ProgramBuilder, source: Ref, shape: Sizes) -> Ref:
+    """Cut a part that broadcasts to this shape out of any place in the source."""
+    choices = build.choices
+    if build.tensor(source).rank >= 2 and choices.chance(25):
+        source = build.step("transpose", source, dim0=-1, dim1=-2)
+    had = build.shape(source)
+    surplus = max(len(had) - len(shape), 0)
+    index: list[Any] = [choices.integer(0, extent - 1) for extent in had[:surplus]]
+    for extent, wanted in zip(had[surplus:], shape[len(shape) - len(had) + surplus :], strict=True):
+        length = wanted if wanted <= extent else 1
+        start = choices.pick((0, extent - length, (extent - length) // 2))
+        index.append(slice(start or None, start + length if start + length < extent else None))
+    whole = all(item == slice(None) for item in index)
+    return source if whole else build.step("getitem", source, index=tuple(index))
+
+
+def readable(build: ProgramBuilder, source: Ref, destination: Ref) -> Ref:
+    """Return the source, or a copy of it if it may not be read while the destination is written."""
+    try:
+        overlap.check_write(build.tensor(destination), build.tensor(source))
+    except (InvalidArgument, UndefinedBehavior):
+        return copy_of(build, source)
+    return source
+
+
+def broadcast_operand(build: ProgramBuilder, shape: Sizes, dtype: str, destination: Ref | None = None) -> Ref:
+    """Draw a tensor that broadcasts to the shape, and that may be read while the destination is written."""
+    choices = build.choices
+    usable = [ref for ref in build.live if build.tensor(ref).count and build.tensor(ref).dtype == dtype]
+    if not usable or not choices.chance(60):
+        shapes = (shape, shape, shape, shape[1:], (*shape[:-1], 1) if shape else ())
+        return build.new_input(build.extras.pick(shapes), dtype)
+    source = cut_to(build, choices.pick(usable), shape)
+    if choices.chance(30):
+        return copy_of(build, source)
+    return readable(build, source, destination) if destination else source
+
+
+def expanded_operand(build: ProgramBuilder, shape: Sizes, dtype: str, apart_from: Ref | None = None) -> Ref:
+    """Draw a tensor that broadcasts to the shape, copy it if it aliases `apart_from`, and expand it."""
+    source = broadcast_operand(build, shape, dtype)
+    if apart_from and build.share_storage(source, apart_from):
+        source = copy_of(build, source)
+    return source if build.shape(source) == shape else build.step("expand", source, shape=shape)
+
+
+def operand(build: ProgramBuilder, shape: Sizes, dtype: str, apart_from: Ref | None = None) -> Ref:
+    """Draw a tensor of exactly this shape that shares no storage with `apart_from`."""
+    kind = build.extras.weighted({"input": 4, "computed": 2, "earlier": 3, "created": 1})
+    if kind == "created":
+        return created(build, shape, dtype)
+    if kind == "earlier" and 0 not in shape:
+        return expanded_operand(build, shape, dtype, apart_from)
+    source = build.new_input(shape, dtype)
+    return intermediate(build, source) if kind == "computed" else source

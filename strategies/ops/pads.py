@@ -1,0 +1,47 @@
+"""pad, in all its modes. The source needs at least one axis."""
+
+from collections.abc import Iterator
+
+from stridewise.case import Ref, Step
+from stridewise.strategies.draw.choices import reject
+from stridewise.strategies.draw.program_builder import Drawer, ProgramBuilder
+from stridewise.strategies.ops.tables import draws, simplifies, with_smaller_amounts
+
+# One call takes all its amounts from one of these lists. A negative amount crops.
+_AMOUNTS = ((1, 0, 0, 1, 2, 3),) * 5 + ((1, 0, -1, -1, 2),) * 2 + ((0,),)
+_LARGE_AMOUNTS = (1, 0, 2, 3, 5)
+_LARGE_CROPS = (*_LARGE_AMOUNTS, *_LARGE_AMOUNTS, -1, -2, -3, -5)
+
+
+@draws("pad", growth=4)
+def pad(build: ProgramBuilder, source: Ref) -> Ref:
+    choices, tensor = build.choices, build.tensor(source)
+    # The modes other than "constant" leave a channel axis, and perhaps a batch axis, and pad all the rest.
+    counts = [count for count in (tensor.rank - 1, tensor.rank - 2) if 1 <= count <= 3]
+    mode = "constant"
+    if counts and tensor.count:
+        numeric = {} if tensor.dtype == "bool" else {"reflect": 1, "replicate": 1}
+        mode = choices.weighted({"constant": 2, "circular": 1, **numeric})
+    mode = build.given.get("mode", mode)
+    is_constant = mode == "constant"
+    axes = choices.integer(1, min(tensor.rank, 3)) if is_constant else choices.pick(counts or reject())
+    usual = build.widened(build.extras.pick(_AMOUNTS), [_LARGE_CROPS if is_constant else _LARGE_AMOUNTS])
+    amounts = []
+    for extent in tensor.shape[::-1][:axes]:
+        most = {"reflect": extent - 1, "circular": extent}.get(mode, max(usual))
+        before, after = (min(choices.pick(usual), most) for _ in range(2))
+        if extent + min(before, 0) + min(after, 0) < 1:
+            before, after = max(before, 0), max(after, 0)
+        amounts += [before, after]
+    has_value = is_constant and (build.is_single_call or choices.chance(60))
+    value = build.scalar(tensor.dtype) if has_value else None
+    return build.step("pad", source, pad=tuple(amounts), mode=mode, value=value)
+
+
+@simplifies("pad")
+def _with_less_padding(step: Step) -> Iterator[Step]:
+    return with_smaller_amounts(step, "pad", 0)
+
+
+# How often a program takes it when it needs any copy.
+WEIGHTS: dict[Drawer, int] = {pad: 5}

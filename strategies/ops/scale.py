@@ -1,0 +1,60 @@
+"""What an operation needs to know to adjust its arguments when a model's tensors are made smaller."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from stridewise.case.strides import Sizes
+
+
+class DoesNotFit(Exception):
+    """The steps cannot run on the smaller tensors, so another extent has to be tried."""
+
+
+@dataclass
+class Scale:
+    """A function on sizes that replaces `extent` by `smaller`, also where `extent` is a factor of a size."""
+
+    extent: int
+    smaller: int
+    # The new values of other extents that changed as a result, such as the output size of a convolution.
+    learned: dict[int, int] = field(default_factory=dict)
+
+    def __call__(self, number: int) -> int:
+        if number in self.learned:
+            return self.learned[number]
+        return number // self.extent * self.smaller if number % self.extent == 0 else number
+
+    def position(self, position: int, old: int, new: int) -> int:
+        """Move a position on an axis that shrinks from `old` to `new`. One near an end stays as near."""
+        if position < 0:
+            return -self.position(-position, old, new)
+        if position >= old:
+            return new
+        if self(position) != position and self(position) < new:
+            return self(position)
+        if old == new or 2 * position < new:
+            return position
+        return new - (old - position) if 2 * (old - position) < new else position * new // old
+
+
+@dataclass(frozen=True)
+class Resizing:
+    """How the tensors of one step change in size."""
+
+    scale: Scale
+    old: Sizes  # the shape of the step's input before scaling
+    new: Sizes  # and after it
+    old_result: Sizes  # the shape of its first result before scaling, or () if it has none
+    # Whether an axis may shrink although a tensor holds positions on it. They must then be wrapped around.
+    may_shorten_indexed_axes: bool
+    # Gives the rank of an item of an index if that item is a mask, and otherwise None.
+    mask_rank: Callable[[object], int | None]
+
+    def position(self, position: int, dim: int) -> int:
+        """Move a position on the axis `dim` of the input to the matching place on the smaller axis."""
+        return self.scale.position(position, self.old[dim], self.new[dim])
+
+    def require_indexable(self, dim: int) -> None:
+        """Raise DoesNotFit if this axis, on which a tensor holds positions, shrinks although it may not."""
+        if self.old and self.old[dim] != self.new[dim] and not self.may_shorten_indexed_axes:
+            raise DoesNotFit

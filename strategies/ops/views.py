@@ -1,0 +1,425 @@
+"""Views. Each drawer takes a source of any shape, and falls back on another view if its own does not fit.
+
+Different elements of a result have different addresses, unless the drawer says otherwise.
+"""
+
+import math
+from contextlib import suppress
+from itertools import accumulate, pairwise
+from typing import Any
+
+from stridewise.case import Ref, Step, numpy_dtype
+from stridewise.case.strides import Geometry, Sizes, format_strides, is_dense, reach
+from stridewise.oracle.errors import InvalidArgument
+from stridewise.oracle.strided.geometry import resolve_shape, view_strides
+from stridewise.oracle.strided.storage import StridePromise
+from stridewise.strategies.draw.builder import Builder
+from stridewise.strategies.draw.call_builder import MAX_ELEMENTS, CallBuilder
+from stridewise.strategies.draw.choices import Choices
+from stridewise.strategies.ops.scale import DoesNotFit, Resizing, Scale
+from stridewise.strategies.ops.tables import draws, draws_call, scales
+
+_FORMATS = {4: "channels_last", 5: "channels_last_3d"}
+
+
+def has_promised_strides(build: Builder, source: Ref) -> bool:
+    """Tell whether PyTorch promises the source's strides. If not, a reshape of it may or may not copy."""
+    return build.tensor(source).storage.promise is StridePromise.EXACT
+
+
+def draw_slice(choices: Choices, extent: int) -> slice:
+    kind = choices.weighted({"tail": 4, "head": 4, "stepped": 5, "any": 4, "whole": 2, "empty": 1})
+    last = max(extent - 1, 0)
+    if kind == "tail":
+        return slice(min(choices.pick((1, 1, 2, -1, -2)), last), None)
+    if kind == "head":
+        return slice(choices.pick((-1, 1, 2, extent + 2)) if extent > 1 else 1)
+    if kind == "stepped":
+        return slice(min(choices.integer(0, 2), last) or None, None, choices.pick((2, 2, 3, 4)))
+    start = choices.integer(0, last)
+    if kind == "any":
+        stop = choices.integer(start + 1, last + 1)
+        return slice(choices.dim(start, extent), stop, choices.pick((None, None, 2)))
+    return slice(None) if kind == "whole" else slice(start, start)
+
+
+def draw_index(choices: Choices, shape: Sizes) -> tuple[Any, ...]:
+    """Draw a subscript of integers, slices, None and `...` that is valid for this shape."""
+    if not shape:
+        return choices.pick(((...,), (None,)))
+    chosen = {choices.integer(0, len(shape) - 1) for _ in range(choices.pick((1, 1, 2)))}
+    items: list[Any] = [slice(None)] * (max(chosen) + 1)
+    for axis in chosen:
+        if shape[axis] and choices.chance(30):
+            items[axis] = choices.dim(choices.integer(0, shape[axis] - 1), shape[axis])
+        else:
+            items[axis] = draw_slice(choices, shape[axis])
+    if len(items) == len(shape) and choices.chance(20):
+        items[: min(chosen)] = [...]
+    if choices.chance(10):
+        items.insert(choices.integer(0, len(items)), None)
+    return tuple(items)
+
+
+@draws("getitem")
+def subscript(build: Builder, source: Ref) -> Ref:
+    return build.step("getitem", source, index=draw_index(build.choices, build.shape(source)))
+
+
+def along(build: Builder, source: Ref, axis: int, item: int | slice) -> Ref:
+    """Index one axis of the source by this integer or slice."""
+    return build.step("getitem", source, index=(*(slice(None),) * axis, item))
+
+
+@draws("narrow")
+@draws("select", lowest_rank=2)  # a NumPy kernel would get a number, and no array, from a vector
+def select_or_narrow(build: Builder, source: Ref) -> Ref:
+    choices, shape = build.choices, build.shape(source)
+    if not build.has_elements(source):
+        return subscript(build, source)
+    dim = build.dim(len(shape))
+    start = choices.integer(0, shape[dim] - 1)
+    op = build.op("narrow" if choices.chance(50) else "select")
+    if op == "select":
+        return build.step(op, source, dim=dim, position=choices.dim(start, shape[dim]))
+    spelled = build.extras.dim(start, shape[dim])
+    return build.step(op, source, dim=dim, start=spelled, length=choices.integer(1, shape[dim] - start))
+
+
+@scales("narrow")
+def _scale_narrow(step: Step, resizing: Resizing) -> dict[str, Any]:
+    start = step["start"] + resizing.old[step["dim"]] if step["start"] < 0 else step["start"]
+    first, end = (resizing.position(place, step["dim"]) for place in (start, start + step["length"]))
+    return {"start": first, "length": end - first}
+
+
+@scales("select", "select_scatter", "slice_scatter")
+def _scale_positions(step: Step, resizing: Resizing) -> dict[str, Any]:
+    names = (name for name in ("position", "start", "end") if step.arguments.get(name))
+    return {name: resizing.position(step[name], step["dim"]) for name in names}
+
+
+def two_dims(choices: Choices, rank: int) -> tuple[int, int]:
+    """Draw two different axes, each of which may count from the end."""
+    first = choices.integer(0, rank - 1)
+    second = (first + choices.integer(1, rank - 1)) % rank
+    return choices.dim(first, rank), choices.dim(second, rank)
+
+
+@draws("t", lowest_rank=2, highest_rank=2)
+@draws("transpose", lowest_rank=2)
+def permute(build: Builder, source: Ref) -> Ref:
+    """Reorder the axes by `t`, `transpose` or `permute`."""
+    choices, rank = build.choices, build.tensor(source).rank
+    if rank <= 2 and not choices.chance(50):
+        op = build.op("t")
+    else:
+        op = build.op("transpose" if rank >= 2 and choices.chance(35) else "permute")
+    if op == "t":
+        return build.step(op, source)
+    if op == "transpose":
+        dim0, dim1 = two_dims(choices, rank)
+        return build.step(op, source, dim0=dim0, dim1=dim1)
+    shift = rank if build.extras.chance(20) else 0
+    return build.step(op, source, dims=tuple(axis - shift for axis in choices.permutation(rank)))
+
+
+@draws_call("permute")
+def _permute_call(build: CallBuilder) -> None:
+    rank = len(build.given.get("dims", ()))
+    permute(build, build.add_source(build.draw_shape(rank, rank) if rank else build.draw_shape(2)))
+
+
+@draws("movedim", lowest_rank=2)
+def movedim(build: Builder, source: Ref) -> Ref:
+    choices, rank = build.choices, build.tensor(source).rank
+    if rank < 2:
+        return permute(build, source)
+    if build.extras.chance(25):
+        axes, places = two_dims(choices, rank), two_dims(choices, rank)
+        return build.step("movedim", source, source=axes, destination=places)
+    axis, place = two_dims(choices, rank)
+    return build.step("movedim", source, source=axis, destination=place)
+
+
+def draw_new_shape(build: Builder, count: int) -> Sizes:
+    """Draw a shape with this many elements. Its last extent may be given as -1."""
+    choices = build.choices
+    if not count:
+        return choices.pick(((0,), (2, 0), (0, 1, 3)))
+    shape, rest = [], count
+    for _ in range(choices.integer(0, 2)):
+        extent = choices.pick([n for n in (2, 3, 4, 5, 6, 8, rest, 1) if rest % n == 0])
+        divisors = [n for n in range(1, 17) if rest % n == 0]
+        shape.append(build.widened(extent, [*divisors, *(rest // n for n in divisors)]))
+        rest //= shape[-1]
+    return (*shape, -1 if build.extras.chance(40) else rest)
+
+
+@draws("reshape", "flatten")
+def reshape(build: Builder, source: Ref) -> Ref:
+    """Give the source another shape. The result is a view if the strides allow it, and otherwise a copy."""
+    choices, tensor = build.choices, build.tensor(source)
+    if not has_promised_strides(build, source):
+        return permute(build, source)
+    if build.op("flatten" if tensor.rank and choices.chance(30) else "reshape") == "flatten":
+        first = choices.integer(0, tensor.rank - 1)
+        last = choices.integer(first, tensor.rank - 1) if choices.chance(40) else -1
+        start = build.widened(first, [first - tensor.rank])
+        return build.step("flatten", source, start_dim=start, end_dim=last)
+    shape = draw_new_shape(build, tensor.count)
+    viewable = view_strides(*tensor.geometry, resolve_shape(shape, tensor.count)) is not None
+    return build.step("view" if viewable and build.extras.chance(50) else "reshape", source, shape=shape)
+
+
+@draws("unflatten", "view")
+def unflatten(build: Builder, source: Ref) -> Ref:
+    """Split one axis into several, which gives a view whatever the strides are."""
+    if not build.has_elements(source):
+        return squeeze(build, source)
+    shape = build.shape(source)
+    dim = build.dim(len(shape))
+    sizes = draw_new_shape(build, shape[dim])
+    if build.op("unflatten") == "view":
+        return build.step("view", source, shape=(*shape[:dim], *sizes, *shape[dim:][1:]))
+    return build.step("unflatten", source, dim=dim, sizes=sizes)
+
+
+def merged_axes(build: Builder, source: Ref) -> Ref:
+    """Merge axes by `view`, which compiles only if the source has the strides that PyTorch promises."""
+    tensor = build.tensor(source)
+    if tensor.storage.promise is StridePromise.NONE or not build.has_elements(source):
+        return source
+    rows, columns, count = tensor.shape[0], tensor.shape[-1], tensor.count
+    shapes = [(count,), (count,), (rows, count // rows), (count // columns, columns)]
+    shapes = [shape for shape in shapes if view_strides(*tensor.geometry, shape) is not None]
+    return build.step("view", source, shape=build.choices.pick(shapes)) if shapes else source
+
+
+def _with_product(entries: Sizes, product: int, scale: Scale) -> list[int]:
+    """Return numbers close to `entries` that have this product, changing the largest if scaling fails to."""
+    for base in (list(map(scale, entries)), list(entries)):
+        if math.prod(base) == product:
+            return base
+        for axis in sorted(range(len(base)), key=lambda axis: -entries[axis]):
+            rest = math.prod(base) // base[axis]
+            if entries[axis] > 1 and product % rest == 0:
+                return [*base[:axis], product // rest, *base[axis + 1 :]]
+    raise DoesNotFit
+
+
+@scales("view", "reshape")
+def _scale_reshape(step: Step, resizing: Resizing) -> dict[str, Any]:
+    """Find the shape that splits and merges the axes of the smaller input as the old shape did."""
+    target, scale = resizing.old_result, resizing.scale
+    if 0 in resizing.old:
+        return {"shape": tuple(map(scale, target))}
+    # How many elements the leading axes hold, before and after scaling.
+    counts = (accumulate(shape, int.__mul__, initial=1) for shape in (resizing.old, resizing.new))
+    leading = dict(zip(*counts, strict=True))
+    shape: list[int] = []
+    for stop in range(1, len(target) + 1):
+        if (count := math.prod(target[:stop])) in leading:
+            shape += _with_product(target[len(shape) : stop], leading[count] // math.prod(shape), scale)
+    return {"shape": tuple(shape)}
+
+
+@scales("unflatten")
+def _scale_unflatten(step: Step, resizing: Resizing) -> dict[str, Any]:
+    axis = step["dim"] % len(resizing.old)
+    sizes = resizing.old_result[axis : axis + len(step["sizes"])]
+    return {"sizes": tuple(_with_product(sizes, resizing.new[axis], resizing.scale))}
+
+
+def draw_squeeze(build: Builder, shape: Sizes) -> tuple[str, int | None]:
+    """Draw "squeeze" or "unsqueeze", and a `dim` for it."""
+    choices = build.choices
+    ones = [axis for axis, extent in enumerate(shape) if extent == 1]
+    if ones and build.extras.chance(70):
+        return "squeeze", choices.dim(choices.pick(ones), len(shape)) if choices.chance(70) else None
+    op = build.op("squeeze" if shape and choices.chance(10) else "unsqueeze")
+    return op, build.dim(len(shape) if op == "squeeze" else len(shape) + 1)
+
+
+@draws("unsqueeze")
+@draws("squeeze", lowest_rank=2)
+def squeeze(build: Builder, source: Ref) -> Ref:
+    op, dim = draw_squeeze(build, build.shape(source))
+    return build.step(op, source, dim=dim)
+
+
+@draws("expand")
+def expand(build: Builder, source: Ref) -> Ref:
+    """Grow each axis of size 1, or add a leading axis. Elements of the result share addresses."""
+    choices, shape = build.choices, build.shape(source)
+    longest = int((MAX_ELEMENTS / max(math.prod(shape), 1)) ** (1 / max(shape.count(1), 1)))
+    lengths = [n for n in (1, 1, 1, 1, 4, 5, 7, 8, 9, 16, 17, 33, 65, 129, 257, 1025) if n <= longest]
+    grown = [
+        build.extent(build.widened(choices.integer(2, 3), lengths))
+        if extent == 1
+        else build.extras.pick((extent, -1))
+        for extent in shape
+    ]
+    leading = build.widened(() if 1 in shape else (2,), [(), (2,)])
+    return build.step("expand", source, shape=(*leading, *grown))
+
+
+@scales("expand")
+def _scale_expand(step: Step, resizing: Resizing) -> dict[str, Any]:
+    own = [None] * (len(step["shape"]) - len(resizing.old)) + list(resizing.old)
+    pairs = zip(step["shape"], own, strict=True)
+    return {"shape": tuple(-1 if extent in (-1, had) else resizing.scale(extent) for extent, had in pairs)}
+
+
+def draw_diagonal(choices: Choices, rank: int) -> dict[str, int]:
+    dim1, dim2 = two_dims(choices, rank)
+    return {"offset": choices.pick((0, 0, 1, -1, 2)), "dim1": dim1, "dim2": dim2}
+
+
+@draws("diagonal", lowest_rank=2)
+def diagonal(build: Builder, source: Ref) -> Ref:
+    rank = build.tensor(source).rank
+    if rank < 2:
+        return subscript(build, source)
+    return build.step("diagonal", source, **draw_diagonal(build.choices, rank))
+
+
+@draws("tensor_unfold", growth=4)
+def tensor_unfold(build: Builder, source: Ref, *, writable: bool = False) -> Ref:
+    """Draw a Tensor.unfold. Its windows may overlap, and so share addresses, unless it is `writable`."""
+    choices, shape = build.choices, build.shape(source)
+    axis = choices.integer(0, max(len(shape) - 1, 0))
+    extent = shape[axis] if shape else 1
+    size = min(extent, choices.pick((1, 1, 2, 2, 2, 3, 3, 4, 9, extent, extent, 0)))
+    size = max(size, 1) if build.is_single_call else size  # a kernel need not handle empty windows
+    step = max(1, size + choices.pick((0, 1, 2) if writable else (0, 1, 2, -1, -1, -size)))
+    dimension = choices.dim(axis, max(len(shape), 1))
+    return build.step("tensor_unfold", source, dimension=dimension, size=size, step=build.widened(step, [2]))
+
+
+@draws("chunk", "split")
+def part(build: Builder, source: Ref) -> Ref:
+    """Cut the source by `chunk` or `split`, and return one of the parts."""
+    choices, shape = build.choices, build.shape(source)
+    if not build.has_elements(source):
+        return subscript(build, source)
+    dim = build.dim(len(shape))
+    wanted = build.widened(choices.pick((1, 2, 2, 3, 3)), [4])
+    cut = choices.integer(0, shape[dim])
+    kind = build.op(choices.pick(("chunk", "split", "split by a list")))
+    if kind == "chunk":
+        return choices.pick(build.parts("chunk", source, dim=dim, chunks=wanted))
+    size = -(-shape[dim] // wanted) if kind == "split" else (cut, shape[dim] - cut)
+    return choices.pick(build.parts("split", source, dim=dim, split_size=size))
+
+
+@scales("split")
+def _scale_split(step: Step, resizing: Resizing) -> dict[str, Any]:
+    size, dim = step["split_size"], step["dim"]
+    if isinstance(size, tuple):
+        ends = (resizing.position(end, dim) for end in accumulate(size, initial=0))
+        return {"split_size": tuple(stop - start for start, stop in pairwise(ends))}
+    return {"split_size": -(-size * resizing.new[dim] // resizing.old[dim]) if resizing.old[dim] else size}
+
+
+@draws("unbind", lowest_rank=2)
+def unbind(build: Builder, source: Ref) -> Ref:
+    if not build.has_elements(source):
+        return squeeze(build, source)
+    shape = build.shape(source)
+    shortest = shape.index(min(shape))  # each position on the axis becomes a result
+    dim = build.widened(shortest, range(-len(shape), len(shape)))
+    return build.choices.pick(build.parts("unbind", source, dim=dim))
+
+
+@draws("dropout")
+def unchanged(build: Builder, source: Ref) -> Ref:
+    """Add a step that changes nothing, and that may even return the same tensor object."""
+    tensor = build.tensor(source)
+    op = build.op(build.choices.pick(("detach", "to", "expand", "getitem", "dropout", "dropout")))
+    arguments: dict[str, dict[str, Any]] = {
+        "dropout": {"p": build.widened(0.5, [0.0]), "training": False},
+        "to": {"dtype": tensor.dtype},
+        "expand": {"shape": tensor.shape},
+        "getitem": {"index": (...,)},
+    }
+    return build.step(op, source, **arguments.get(op, {}))
+
+
+def change_format(build: Builder, source: Ref) -> Ref:
+    """Call `contiguous`, `to` or `clone` with a memory format. The result is the source itself, or a copy."""
+    choices, tensor = build.choices, build.tensor(source)
+    last = _FORMATS.get(tensor.rank, "contiguous_format")
+    ops = ("contiguous", "contiguous", "to", "clone")
+    op = choices.pick(ops) if has_promised_strides(build, source) else "clone"
+    formats = ["contiguous_format", last, last] + (["preserve_format"] if op == "clone" else [])
+    return build.step(op, source, memory_format=choices.pick(formats))
+
+
+def as_strided(build: Builder, source: Ref) -> Ref:
+    """Draw an as_strided that stays within the elements of a dense source, as all compilers must support."""
+    choices, tensor = build.choices, build.tensor(source)
+    if not tensor.count or not is_dense(*tensor.geometry) or not has_promised_strides(build, source):
+        return subscript(build, source)
+    skipped = choices.integer(0, min(tensor.count - 1, 3)) if choices.chance(40) else None
+    room = tensor.count - (skipped or 0)
+    step = choices.pick((1, 1, 2))
+    columns = choices.integer(1, min(-(-room // step), 6))
+    geometry: Geometry = ((columns,), (step,))
+    if choices.chance(50):
+        pitch = columns * step + choices.integer(0, 1)
+        rows = choices.integer(1, min((room - (columns - 1) * step - 1) // pitch + 1, 6))
+        geometry = choices.pick((((rows, columns), (pitch, step)), ((columns, rows), (step, pitch))))
+    offset = None if skipped is None else tensor.offset + skipped
+    return build.step("as_strided", source, shape=geometry[0], strides=geometry[1], storage_offset=offset)
+
+
+def anywhere_in_storage(build: Builder, source: Ref) -> dict[str, Any]:
+    """Draw arguments for as_strided that may reach any element of the storage, also outside the source."""
+    choices, tensor = build.choices, build.tensor(source)
+    size = tensor.storage.data.size // tensor.itemsize
+    offset = choices.pick((None, None, 0, tensor.offset, choices.integer(0, size - 1)))
+    room = size - (tensor.offset if offset is None else offset)
+    if choices.chance(25):
+        shape, strides = list(tensor.shape), tensor.strides
+    else:
+        steps = (1, 1, 2, 3, *tensor.strides)
+        strides = tuple(choices.pick(steps) for _ in range(choices.pick((1, 2, 2))))
+        shape = [choices.pick((2, 3, 4, tensor.count)) for _ in strides]
+    while reach(tuple(shape), strides) > room:
+        longest = max(range(len(shape)), key=lambda axis: (shape[axis] - 1) * strides[axis])
+        shape[longest] -= 1
+    return {"shape": tuple(shape), "strides": strides, "storage_offset": offset}
+
+
+@scales("as_strided", "as_strided_", "resize_")
+def _refuse_scaling(step: Step, resizing: Resizing) -> dict[str, Any]:
+    """Nothing tells how explicit strides and offsets relate to the input's shape, so that must stay."""
+    if resizing.old != resizing.new:
+        raise DoesNotFit
+    return {}
+
+
+def reinterpret(build: Builder, source: Ref) -> Ref:
+    """View the source's bytes as integers. Viewed as floats they could be NaNs, whose bits are not kept."""
+    tensor = build.tensor(source)
+    packed = tensor.rank and tensor.count and tensor.strides == format_strides(tensor.shape)
+
+    def fits(dtype: str) -> bool:
+        size = numpy_dtype(dtype).itemsize
+        whole = packed and all(n * tensor.itemsize % size == 0 for n in (tensor.offset, tensor.shape[-1]))
+        return dtype != tensor.dtype and (size == tensor.itemsize or bool(whole))
+
+    dtypes = [dtype for dtype in ("int32", "int32", "int64", "int16", "uint8", "int8") if fits(dtype)]
+    if not dtypes or tensor.dtype == "bool" or not has_promised_strides(build, source):
+        return subscript(build, source)
+    return build.step("view_dtype", source, dtype=build.choices.pick(dtypes))
+
+
+def reinterpret_if_possible(build: Builder, source: Ref, old: str, new: str) -> Ref:
+    """View a source of the dtype `old` as `new`, if its strides allow it. Return any other as it is."""
+    if build.tensor(source).dtype == old and has_promised_strides(build, source):
+        with suppress(InvalidArgument):
+            build.preview("view_dtype", source, dtype=new)
+            return build.step("view_dtype", source, dtype=new)
+    return source

@@ -1,0 +1,1 @@
+"""Strings the drawers of `ops/` together into the statements of longer programs."""

@@ -1,0 +1,57 @@
+"""Draws any view or any copy of a tensor. The tables say how often each operation is taken."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from stridewise.case import Ref
+from stridewise.case.strides import Sizes
+from stridewise.strategies.draw.program_builder import Drawer, ProgramBuilder
+from stridewise.strategies.ops import copies, indexing, joins, layouts, masks, pads, views, writes
+
+# A tensor beyond these limits is not made any larger.
+_MAX_RANK = 5
+_MAX_ELEMENTS = 2000
+
+_disjoint_windows = partial(views.tensor_unfold, writable=True)
+
+WRITABLE_VIEWS: dict[Drawer, int] = {views.subscript: 9, views.permute: 4, views.reshape: 3}
+WRITABLE_VIEWS |= {views.select_or_narrow: 2, views.squeeze: 1, views.diagonal: 2, _disjoint_windows: 2}
+WRITABLE_VIEWS |= {views.part: 3, views.as_strided: 2, views.change_format: 2}
+READABLE_VIEWS: dict[Drawer, int] = {**WRITABLE_VIEWS, views.expand: 2, views.tensor_unfold: 1}
+# These can be written too. They have the rarer spellings, and no as_strided.
+_VARIED_VIEWS: dict[Drawer, int] = {views.subscript: 8, views.permute: 5, views.reshape: 3}
+_VARIED_VIEWS |= {views.select_or_narrow: 1, views.squeeze: 1, views.diagonal: 1, views.part: 2}
+_VARIED_VIEWS |= {views.change_format: 2, _disjoint_windows: 1, views.unflatten: 2, views.movedim: 2}
+_VARIED_VIEWS |= {views.unbind: 1, views.unchanged: 2}
+
+_COPIES: dict[Drawer, int] = {**joins.WEIGHTS, **pads.WEIGHTS, **copies.WEIGHTS, masks.triangle: 2}
+_COPIES |= {masks.chosen_by_mask: 2, copies.copy_of: 1, copies.expanded_copy: 1}
+_COPIES_OF_ELEMENTS = _COPIES | indexing.WEIGHTS | {writes.scatter_view: 1, layouts.channel_shuffle: 2}
+
+
+def chain_of_views(build: ProgramBuilder, source: Ref, weights: Mapping[Drawer, int], counts: Sizes) -> Ref:
+    """Apply several views in a row to the source. Their number is drawn from `counts`."""
+    for _ in range(build.choices.pick(counts)):
+        if build.reinterprets and build.choices.chance(60):
+            source = views.reinterpret(build, source)
+        elif build.tensor(source).rank <= _MAX_RANK:
+            source = build.choices.weighted(weights)(build, source)
+    return source
+
+
+def any_view(build: ProgramBuilder, source: Ref, counts: Sizes = (0, 0, 0, 1, 1, 2)) -> Ref:
+    """Apply views to the source whose result can be written. Their number is drawn from `counts`."""
+    if build.changes_width and build.choices.chance(35):
+        source = views.reinterpret_if_possible(build, source, "int64", "int32")
+    return chain_of_views(build, source, _VARIED_VIEWS, counts)
+
+
+def any_copy(build: ProgramBuilder, source: Ref, favoured: dict[Drawer, int] | None = None) -> Ref:
+    """Make a fresh tensor from the source's elements. `favoured` replaces some of the usual weights."""
+    tensor = build.tensor(source)
+    if not tensor.rank:
+        source = build.step("unsqueeze", source, dim=0)
+    if tensor.count > _MAX_ELEMENTS or tensor.rank > _MAX_RANK:
+        return copies.copy_of(build, source)
+    weights = _COPIES_OF_ELEMENTS | (favoured or {}) if tensor.count else _COPIES
+    return build.choices.weighted(weights)(build, source)

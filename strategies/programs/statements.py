@@ -1,0 +1,99 @@
+"""Statements that pick an earlier tensor, and then write it, read it or change its strides in place."""
+
+from stridewise.case import Ref
+from stridewise.case.operations import Kind
+from stridewise.strategies.draw.data import Use
+from stridewise.strategies.draw.program_builder import Drawer, ProgramBuilder, Write
+from stridewise.strategies.ops import indexing, views, writes
+from stridewise.strategies.ops.copies import copy_of
+from stridewise.strategies.programs import writing
+from stridewise.strategies.programs.mixes import (
+    READABLE_VIEWS,
+    WRITABLE_VIEWS,
+    any_copy,
+    any_view,
+    chain_of_views,
+)
+
+
+def write(build: ProgramBuilder) -> None:
+    """Write an earlier tensor, often through views, with the operations that ordinary programs use."""
+    choices = build.choices
+    root = choices.pick(build.live)
+    kinds: dict[Write, int] = {writes.update: 7 if build.computes else 0, writes.overwrite: 3}
+    kinds |= {writes.assign: 5, writing.shift: 2, indexing.write_selected: 4}
+    kind = choices.weighted(kinds | {writing.write_siblings: 2, writing.write_back: 2})
+    takes_a_part = kind in (writes.assign, writing.shift, writing.write_siblings)
+    target = chain_of_views(build, root, WRITABLE_VIEWS, (0, 0, 1) if takes_a_part else (0, 1, 1, 1, 2, 2, 3))
+    kind(build, target)
+    if build.computes and choices.chance(30):  # a compiler fuses a run of writes to one tensor
+        writes.update(build, target)
+    # contiguous() and reshape() may have copied; then only the copy shows the write.
+    if not build.share_storage(target, root) or choices.chance(20):
+        build.keep(target)
+
+
+def write_any(build: ProgramBuilder) -> None:
+    """Write an earlier tensor, often through views, with any operation that writes one tensor."""
+    root = build.choices.pick(build.live)
+    target = any_view(build, root)
+    writing.any_write(build, target)
+    if not build.share_storage(target, root):
+        build.keep(target)
+
+
+def _windowed(build: ProgramBuilder, source: Ref) -> Ref:
+    """View the source as an image with one channel, and apply an unfold, a fold or a conv_transpose."""
+    shape = build.shape(source)
+    as_image = (None, None, *(0,) * (len(shape) - 2), *(None,) * (2 - len(shape)))
+    rows = build.step("getitem", source, index=as_image)
+    kernel = (1, min(shape[-1], build.choices.integer(1, 2)))
+    op = build.choices.pick(("unfold", "fold", "conv_transpose"))
+    if op == "conv_transpose":
+        weight = build.input(build.input_name(), (1, 1, *kernel), build.dtype, Use(64, factors=4))
+        return build.step(op, rows, weight=weight, stride=(1, 1))
+    columns = build.step("unfold", rows, kernel_size=kernel)
+    size = build.shape(rows)[2:]
+    return columns if op == "unfold" else build.step("fold", columns, output_size=size, kernel_size=kernel)
+
+
+def read(build: ProgramBuilder) -> None:
+    """Return a view or a copy of an earlier tensor. A view must show later writes, and a copy must not."""
+    source = chain_of_views(build, build.choices.pick(build.live), READABLE_VIEWS, (0, 0, 1, 1, 2))
+    kinds: dict[Drawer | None, int] = {None: 5, copy_of: 8}
+    if build.computes:
+        kinds[writing.combined] = 2
+    if build.has_elements(source):
+        kinds |= {writes.scatter_view: 3, indexing.read_selected: 1}
+        if build.computes and build.tensor(source).dtype in ("float32", "float64"):
+            kinds[_windowed] = 1
+    make = build.choices.weighted(kinds)
+    build.keep(make(build, source) if make else source)
+
+
+def copy_any(build: ProgramBuilder) -> None:
+    """Return a copy of an earlier tensor that any of the copying operations makes."""
+    build.keep(any_copy(build, any_view(build, build.choices.pick(build.live))))
+
+
+def recompute(build: ProgramBuilder) -> None:
+    """Add an earlier step again. If a write came between the two, a compiler must not merge them."""
+    earlier = [step for step in build.steps if step.operation.kind in (Kind.COPY, Kind.FUNCTION)]
+    if not earlier:
+        return read(build)
+    step = earlier[0]
+    build.kept += [Ref(step.results[0]), build.step(step.op, **step.arguments)]
+
+
+def restride(build: ProgramBuilder) -> None:
+    """Change the shape and the strides of a tensor in place, by `transpose_`, `squeeze_` or `unsqueeze_`."""
+    choices = build.choices
+    target = chain_of_views(build, choices.pick(build.live), WRITABLE_VIEWS, (1, 0))
+    shape = build.shape(target)
+    if len(shape) >= 2 and choices.chance(60):
+        dim0, dim1 = views.two_dims(choices, len(shape))
+        build.step("transpose_", target, dim0=dim0, dim1=dim1)
+    else:
+        op, dim = views.draw_squeeze(build, shape)
+        build.step(f"{op}_", target, dim=dim)
+    build.keep(target)
