@@ -142,13 +142,12 @@ class Backend(ABC):
         """
         return None
 
-    def reproducer(self, case: Case) -> Reproducer | None:
-        """The Case as a maintainer of the framework would write it. It is preferred to `script`."""
-        return None
+    def reproducer(self, case: Case, example: Case | None = None) -> Reproducer | None:
+        """Return the statements that ran the Case, for a short script. It is used in preference to `script`.
 
-    def reproducer_with_example(self, case: Case, example: Case) -> Reproducer | None:
-        """Like `reproducer`, for a run that is built on the data of `example`."""
-        return self.reproducer(case)
+        `example` holds the data that `build` got, if those were not the Case's own.
+        """
+        return None
 
     def model_compiler(self) -> ModelCompiler | None:
         """How it compiles a whole torch model. With None, `check_model` gives it the model's Cases alone."""

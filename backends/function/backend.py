@@ -15,14 +15,14 @@ from stridewise.backends.embedding import helpers_for, public_names
 from stridewise.backends.function.calls import Kernel
 from stridewise.backends.function.convention import Caller, inputs_by_role
 from stridewise.backends.function.importing import binding_source, pickled
-from stridewise.backends.function.margins import MemoryFault
-from stridewise.backends.function.script import function_draft
+from stridewise.backends.function.margins import MemoryFault, as_bits
+from stridewise.backends.function.script import short_script_parts
 from stridewise.backends.protocol import Backend, BackendUnavailable, Environment, Fault, Observation
 from stridewise.backends.registry import install_advice
-from stridewise.backends.reproducer import Draft, Failure, Reproducer
-from stridewise.backends.torch.base import script_buffers, to_observation
+from stridewise.backends.reproducer import HowItFailed, Reproducer, ScriptParts
 from stridewise.backends.torch.device import start_device
-from stridewise.case import Case, Input, Step
+from stridewise.case import Case, Input, Step, numpy_dtype
+from stridewise.case.dtypes import Array
 from stridewise.case.operations import Kind, Trait
 from stridewise.case.printing import function_source
 
@@ -36,19 +36,27 @@ _OWN_CHECKS = ("as_result", "require_unmoved")
 
 @dataclass(frozen=True)
 class _Reproducer(Reproducer):
-    """The short Draft, unless the failure needs the margins or the checks of the whole script."""
+    """Chooses between a short script that only calls the function, and the whole program that ran.
 
-    draft: Draft
+    The whole one is needed for a failure that the margins around the buffers, or our own checks, revealed.
+    """
+
+    short: ScriptParts
     script: str
 
-    def draft_for(self, failure: Failure) -> Draft | str:
+    def parts_for(self, failure: HowItFailed) -> ScriptParts | str:
         needs_margins = failure.symptom in _MEMORY_SYMPTOMS or failure.located
-        return self.script if needs_margins or failure.origin in _OWN_CHECKS else self.draft
+        return self.script if needs_margins or failure.origin in _OWN_CHECKS else self.short
 
 
 def _may_alias(step: Step) -> bool:
     """May the result be a view or a copy, as the kernel likes? A layout may be right already."""
     return step.operation.kind is Kind.VIEW or step.op == "layout_transform"
+
+
+def _in_own_dtype(array: Array, dtype: str) -> Array:
+    """Turn float32 that stands for bfloat16 back into it, by taking the upper half of the bits."""
+    return np.asarray(as_bits(array, dtype)).view(numpy_dtype(dtype)) if dtype == "bfloat16" else array
 
 
 def buffer_names(case: Case) -> list[str]:
@@ -108,7 +116,7 @@ class FunctionBackend(Backend):
             self.functions |= {"wrap": arrays[0], "unwrap": arrays[1]}
         self._helper_modules = ["function.calls", "function.margins", "poison"]
         if on_torch:
-            self._helper_modules += ["function.torch_calls", "torch.runtime"]
+            self._helper_modules += ["function.torch_calls"]
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name not in ("callers", "_namespace")}
@@ -212,12 +220,12 @@ class FunctionBackend(Backend):
         exec(self._run_source(case), namespace)
         try:
             with np.errstate(all="ignore"):  # inf and NaN are in the data on purpose
-                if self.device:
-                    return to_observation(namespace["run"](script_buffers(case)), case)
                 observed = namespace["run"]([buffer.array() for buffer in case.buffers])
         except MemoryFault as fault:
             raise Fault(*fault.args) from None
-        return Observation(observed["outputs"], observed["buffers"], storages=observed["storages"])
+        outputs = map(_in_own_dtype, observed["outputs"], observed["dtypes"])
+        buffers = map(_in_own_dtype, observed["buffers"], (buffer.dtype for buffer in case.buffers))
+        return Observation(list(outputs), list(buffers), storages=observed["storages"])
 
     def script(self, case: Case) -> str:
         heading, *body = self._run_source(case).splitlines()
@@ -235,11 +243,11 @@ class FunctionBackend(Backend):
         lines = (line for name, function in self.functions.items() for line in binding_source(name, function))
         return list(dict.fromkeys(lines))
 
-    def reproducer(self, case: Case) -> Reproducer | None:
+    def reproducer(self, case: Case, example: Case | None = None) -> Reproducer | None:
         if "wrap" in self.functions:
             return None  # only `script` follows what a conversion does to the inputs
         out = self.out(case) if self.out else None
-        draft = function_draft(
+        short = short_script_parts(
             case, inputs_by_role(case), out, self.device, self._bindings(), self._call_lines(case)
         )
-        return _Reproducer(draft, self.script(case))
+        return _Reproducer(short, self.script(case))

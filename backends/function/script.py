@@ -1,11 +1,12 @@
-"""A short script that calls a user's function."""
+"""Writes the short script for a user's function: the call that ran, on inputs that have no margins."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from stridewise.backends.reproducer import Draft, Result, numpy_source
-from stridewise.backends.torch.script import strided_inputs, torch_draft
+from stridewise.backends.data_source import numpy_source
+from stridewise.backends.reproducer import Readout, ScriptParts
 from stridewise.backends.torch.source import is_row_major
+from stridewise.backends.torch.statements import TorchStatements, strided_inputs
 from stridewise.case import Case, Input, numpy_dtype
 from stridewise.case.dtypes import FLOATS
 
@@ -14,7 +15,7 @@ _STARTS_WITHIN = "0 <= {1}.data_ptr() - {0}.data_ptr() < {0}.nbytes()"
 
 
 def _numpy_inputs(case: Case, inputs: Sequence[Input]) -> tuple[list[str], list[str]]:
-    """Lines that make the inputs, and an expression for the flat contents of each buffer."""
+    """Write statements that make the inputs as arrays, and an expression for each buffer's flat contents."""
     lines, contents = [], []
     for number, buffer in enumerate(case.buffers):
         flat, base = buffer.array(), f"buffer{number}"
@@ -34,7 +35,7 @@ def _numpy_inputs(case: Case, inputs: Sequence[Input]) -> tuple[list[str], list[
 
 
 def _out_line(out: Input, device: str | None) -> str:
-    """Makes `out` full of something that no right result holds throughout."""
+    """Write the statement that makes `out`, filled with NaN or 90 so that unwritten elements show."""
     fill = "nan" if out.dtype in FLOATS else "90"
     if device:
         empty = f"torch.empty_strided({out.shape}, {out.strides}, dtype=torch.{out.dtype}, device={device!r})"
@@ -46,27 +47,29 @@ def _out_line(out: Input, device: str | None) -> str:
     return f"out = np.ndarray({out.shape}, {dtype}, np.full({out.shape}, {fill}, {dtype}), strides={strides})"
 
 
-def function_draft(
+def short_script_parts(
     case: Case,
     inputs: Sequence[Input],
     out: Input | None,
     device: str | None,
     opening: Sequence[str],
     call: Sequence[str],
-) -> Draft:
-    """`opening` binds the user's functions. Without a torch `device`, the inputs are NumPy arrays."""
+) -> ScriptParts:
+    """Write the inputs and the call. The statements of `opening` import the user's functions.
+
+    The inputs are torch tensors on `device`, or NumPy arrays if that is None.
+    """
     if out:
         call = [_out_line(out, device), *call]
     if device:
-        lines, buffers = strided_inputs(case, inputs, device)
-        draft = torch_draft(case, ["\n".join(opening), "\n".join(lines)], call, buffers)
-        return replace(draft, share_storage=_STARTS_WITHIN)
+        tensors = strided_inputs(case, inputs, device)
+        statements = TorchStatements(definitions=["\n".join(opening)], inputs=tensors, call=call)
+        return replace(statements.script_parts(case, None), helper_modules=(), share_storage=_STARTS_WITHIN)
     lines, buffers = _numpy_inputs(case, inputs)
     outputs = [f"outputs[{position}]" for position in range(len(case.output_names))]
-    return Draft(
-        imports={},
+    return ScriptParts(
         setup=["\n".join(opening), "\n".join(lines)],
         call=call,
-        results=[Result.of_numpy(array) for array in (*outputs, *buffers)],
+        results=[Readout.of_numpy(array) for array in (*outputs, *buffers)],
         share_storage="np.may_share_memory({}, {})",
     )

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 
 from stridewise.backends.function.calls import Kernel, View, as_result, require_unmoved
-from stridewise.backends.torch.runtime import observe_values
 
 
 def torch_places(tensors: Sequence[Any], lazy: bool) -> list[Any]:
@@ -33,6 +32,12 @@ def fenced_base(buffer: Any, device: str) -> tuple[Any, Any]:
     return torch.from_dlpack(whole[buffer.inside]).view(dtype), whole
 
 
+def to_numpy(tensor: Any) -> Any:
+    """Copy a tensor into an array. bfloat16 becomes float32, so that a script needs no ml_dtypes."""
+    tensor = tensor.detach().cpu()
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy().copy()
+
+
 def call_on_torch(call: Kernel, fenced: Sequence[Any], views: Sequence[View], device: str) -> Any:
     """`call` takes a tensor for each view, and gives the list of outputs."""
     bases, wholes = zip(*(fenced_base(buffer, device) for buffer in fenced), strict=True)
@@ -45,4 +50,9 @@ def call_on_torch(call: Kernel, fenced: Sequence[Any], views: Sequence[View], de
         if whole is not None and whole.device.type != "cpu":
             buffer.whole[...] = whole.cpu().numpy()
     storages = None if lazy else [storage_start(tensor, bases) for tensor in (*bases, *outputs)]
-    return {**observe_values(outputs, bases), "storages": storages}
+    return {
+        "outputs": [to_numpy(output) for output in outputs],
+        "dtypes": [str(output.dtype).removeprefix("torch.") for output in outputs],
+        "buffers": [to_numpy(base) for base in bases],
+        "storages": storages,
+    }

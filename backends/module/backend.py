@@ -5,6 +5,7 @@ import linecache
 import sys
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
@@ -15,14 +16,14 @@ import numpy as np
 from stridewise.backends.embedding import helpers_for
 from stridewise.backends.models import ModelCompiler
 from stridewise.backends.module.quoting import method_as_function
-from stridewise.backends.poison import with_poisoned_heap
 from stridewise.backends.protocol import AdapterLimit, Backend, BackendUnavailable, Environment, Observation
 from stridewise.backends.registry import install_advice
-from stridewise.backends.reproducer import OneDraft, Reproducer
-from stridewise.backends.torch import script, source
-from stridewise.backends.torch.base import ONE_THREAD, missing_kernel, script_buffers
+from stridewise.backends.reproducer import Reproducer
+from stridewise.backends.torch import source
+from stridewise.backends.torch.base import ONE_THREAD, missing_kernel
 from stridewise.backends.torch.names import with_free_names
-from stridewise.case import Case, numpy_dtype
+from stridewise.backends.torch.statements import TorchStatements, flat_inputs
+from stridewise.case import Case
 from stridewise.case.dtypes import Array
 from stridewise.case.operations import Trait
 from stridewise.case.printing import function_source, tuple_items
@@ -53,19 +54,11 @@ def _writes(case: Case) -> bool:
     return any(step.operation.in_place for step in case.steps)
 
 
-def _new_inputs(case: Case) -> tuple[Any, ...]:
-    """A contiguous tensor for each buffer."""
-    import torch
-
-    from stridewise.backends.torch.runtime import new_base
-
-    parts = zip(script_buffers(case), case.buffers, source.flat_shapes(case), strict=True)
-    return tuple(new_base(flat, getattr(torch, buffer.dtype), "cpu", shape) for flat, buffer, shape in parts)
-
-
 def _to_array(result: Any) -> Array:
-    """A copy of a torch tensor or a NumPy array, in its own dtype."""
+    """Copy one result of a user's tool, which must be a torch tensor or a NumPy array, into an array."""
     import torch
+
+    from stridewise.backends.torch.runtime import to_array
 
     if isinstance(result, np.ndarray | np.generic):
         return np.array(result)
@@ -74,10 +67,7 @@ def _to_array(result: Any) -> Array:
             "the callable that `compile` returns must give torch tensors or NumPy arrays, "
             f"not {type(result).__name__}"
         )
-    tensor = result.detach().cpu()
-    if tensor.dtype == torch.bfloat16:
-        return np.array(tensor.view(torch.int16).numpy()).view(numpy_dtype("bfloat16"))
-    return np.array(tensor.numpy())
+    return to_array(result)
 
 
 class ModuleBackend(Backend):
@@ -95,7 +85,7 @@ class ModuleBackend(Backend):
 
     @abstractmethod
     def compile(self, module: Any, example_inputs: tuple[Any, ...]) -> Callable[..., Any]:
-        """A callable that takes tensors like the examples, and gives what the module would.
+        """Return a callable that takes tensors like the examples, and returns what the module would.
 
         It is called with other data than the examples hold.
         It may give torch tensors or NumPy arrays, in a tuple or a list, or alone if there is only one.
@@ -104,35 +94,39 @@ class ModuleBackend(Backend):
     def model_compiler(self) -> ModelCompiler:
         return _ToolOnModel(self)
 
-    def quoted_compile(self) -> tuple[str, str] | None:
-        """What a script must define, and the expression that then stands for `compile`.
+    def quoted_compile(self) -> str | None:
+        """Write the source that defines `compile_module` in a script, as a stand-in for `self.compile`.
 
-        It quotes `compile` if that stands alone, and else imports this class. None if it can do neither.
+        It is a copy of the method if that needs nothing but modules, and otherwise imports this class.
+        Returns None if the class cannot be imported either.
         """
         own = type(self)
         if definition := method_as_function(own.compile, "compile_module"):
-            return definition, "compile_module"
+            return definition
         if own.__module__ != "__main__" and own.__qualname__.isidentifier():
-            return f"from {own.__module__} import {own.__name__}", f"{own.__name__}().compile"
+            return f"from {own.__module__} import {own.__name__}\ncompile_module = {own.__name__}().compile"
         return None
-
-    def _script_parts(self, examples: str, arguments: str) -> tuple[list[str], list[str]] | None:
-        """What a script must define, and its statements that compile `Program` and leave the `outputs`."""
-        if not (quoted := self.quoted_compile()):
-            return None
-        definition, function = quoted
-        return [definition], [
-            f"outputs = {function}(Program().eval(), {examples})({arguments})",
-            "outputs = outputs if isinstance(outputs, tuple | list) else [outputs]",
-        ]
 
     def _returns_buffers(self, case: Case) -> bool:
         return not self.writes_to_inputs and _writes(case)
 
-    def _module_source(self, case: Case) -> list[str]:
-        """The functions that the program needs, and then the class `Program`."""
-        *helpers, program = script.with_helpers(source.flat_program_source(case, self._returns_buffers(case)))
-        return [*helpers, script.as_module(program)]
+    def _statements(self, case: Case) -> TorchStatements:
+        case = with_free_names(case)
+        names, inputs = source.flat_names(case), flat_inputs(case)
+        # A tracer runs the module on the examples, and so would write to the inputs too early.
+        examples = [f"{name}.clone()" for name in names] if _writes(case) else names
+        if self._returns_buffers(case):
+            returned = range(len(case.outputs), len(case.outputs) + len(names))
+            inputs = replace(inputs, buffers=[f"outputs[{position}].flatten()" for position in returned])
+        return TorchStatements(
+            definitions=[source.as_module(source.flat_program_source(case, self._returns_buffers(case)))],
+            inputs=inputs,
+            compiling=[f"compiled = compile_module(Program().eval(), ({tuple_items(examples)}))"],
+            call=[
+                f"outputs = compiled({', '.join(names)})",
+                "outputs = outputs if isinstance(outputs, tuple | list) else [outputs]",
+            ],
+        )
 
     def unsupported(self, case: Case) -> str | None:
         return missing_kernel(case) if case.steps else "a program without steps has nothing to compile"
@@ -157,41 +151,28 @@ class ModuleBackend(Backend):
         return case.structure
 
     def build(self, case: Case) -> Any:
-        text = "\n\n\n".join([source.imports_source(case), *self._module_source(with_free_names(case))])
-        compiled: object = self.compile(_import_program(f"{text}\n").Program().eval(), _new_inputs(case))
+        statements = self._statements(case)
+        module = _import_program(source.module_file(*statements.definitions))
+        compiled = statements.build({"Program": module.Program, "compile_module": self.compile}, case)
         if not callable(compiled):
             raise AdapterLimit(f"`compile` must return a callable, not {type(compiled).__name__}")
         return compiled
 
     def run(self, program: Any, case: Case) -> Observation:
-        inputs = _new_inputs(case)
-        returned = with_poisoned_heap(program, *inputs)
-        results = list(map(_to_array, returned if isinstance(returned, tuple | list) else [returned]))
-        if self._returns_buffers(case):
-            outputs, buffers = results[: len(case.outputs)], results[len(case.outputs) :]
-        else:
-            outputs, buffers = results, list(map(_to_array, inputs))
-        return Observation(outputs, [buffer.reshape(-1) for buffer in buffers])
+        statements = self._statements(case)
+        scope = statements.run({"compiled": program}, case)
+        outputs = list(map(_to_array, scope["outputs"]))
+        if self._returns_buffers(case):  # a tool may return too few, which the comparison reports
+            count = len(case.outputs)
+            return Observation(outputs[:count], [buffer.reshape(-1) for buffer in outputs[count:]])
+        return Observation(outputs, [_to_array(eval(buffer, scope)) for buffer in statements.inputs.buffers])
 
-    def reproducer(self, case: Case) -> Reproducer | None:
-        return self.reproducer_with_example(case, None)
-
-    def reproducer_with_example(self, case: Case, example: Case | None) -> Reproducer | None:
-        case = with_free_names(case)
-        names = source.flat_names(case)
-        # A tracer runs the module on the examples, and so would write to the inputs too early.
-        examples = [f"{name}.clone()" for name in names] if _writes(case) else names
-        parts = self._script_parts("_examples" if example else f"({tuple_items(examples)})", ", ".join(names))
-        if parts is None:
+    def reproducer(self, case: Case, example: Case | None = None) -> Reproducer | None:
+        if not (definition := self.quoted_compile()):
             return None
-        definitions, call = parts
-        inputs = [*([ONE_THREAD] if case.has(Trait.CONVOLUTION) else []), *script.flat_inputs(case)]
-        if example:
-            inputs.append(f"_examples = ({tuple_items(script.flat_tensors(example))})")
-        if self._returns_buffers(case):
-            names = [f"outputs[{len(case.outputs) + number}]" for number in range(len(names))]
-        setup = [*self._module_source(case), *definitions, "\n".join(inputs)]
-        return OneDraft(script.torch_draft(case, setup, call, [f"{name}.flatten()" for name in names]), "")
+        statements = self._statements(case)
+        statements = replace(statements, definitions=[*statements.definitions, definition])
+        return statements.script_parts(case, example, [ONE_THREAD] if case.has(Trait.CONVOLUTION) else [])
 
 
 class _ToolOnModel(ModelCompiler):
@@ -214,6 +195,6 @@ class _ToolOnModel(ModelCompiler):
     def definitions(self) -> list[str] | None:
         if not (quoted := self._backend.quoted_compile()):
             return None
-        call = f"return on_flat_tensors({quoted[1]}, model, args, kwargs)"
+        call = "return on_flat_tensors(compile_module, model, args, kwargs)"
         own = function_source(self.function, ["model", "args", "kwargs"], [call])
-        return [quoted[0], *helpers_for(own, self.module), own]
+        return [quoted, *helpers_for(own, self.module), own]

@@ -1,6 +1,7 @@
-"""onnxruntime: torch.onnx.export, then ONNX Runtime on the CPU."""
+"""The backend that exports each Case with torch.onnx.export and runs it in ONNX Runtime on the CPU."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -27,11 +28,19 @@ def _first_result(function: Original, argument: Any) -> Any:
     return function(argument)
 
 
-def _export(module: Any, example_inputs: tuple[Any, ...]) -> Any:
-    from stridewise.backends.onnxruntime.models import export_to_onnx
+@contextmanager
+def _exporting() -> Iterator[None]:
+    """Speed up the exports within the block, and raise their errors without the exporter's own wrappers."""
+    import torch
 
-    with _with_the_same_translations(), without_bookkeeping():
-        return export_to_onnx(module, example_inputs)
+    try:
+        with _with_the_same_translations(), without_bookkeeping():
+            yield
+    except torch.onnx.OnnxExporterError as error:
+        cause: BaseException = error
+        while isinstance(cause, torch.onnx.OnnxExporterError) and cause.__cause__:
+            cause = cause.__cause__
+        raise cause from None
 
 
 def _session(model: bytes) -> Any:
@@ -63,7 +72,13 @@ class OnnxRuntimeBackend(ModuleBackend):
     examples = 165
 
     def compile(self, module: Any, example_inputs: tuple[Any, ...]) -> Any:
-        exported = _export(module, example_inputs)
+        import torch
+
+        return torch.onnx.export(module, example_inputs, verbose=False)
+
+    def build(self, case: Case) -> Any:
+        with _exporting():
+            exported = super().build(case)
         exported.initialize_inference_session(_session)
         return exported
 
@@ -76,11 +91,8 @@ class OnnxRuntimeBackend(ModuleBackend):
 
         # The first export takes seconds. Here every worker inherits its work.
         torch.set_num_threads(1)
-        _export(torch.nn.ReLU().eval(), (torch.zeros(1),))
-
-    def _script_parts(self, examples: str, arguments: str) -> tuple[list[str], list[str]]:
-        export = f"exported = torch.onnx.export(Program().eval(), {examples})"
-        return [], [export, f"outputs = exported({arguments})  # runs ONNX Runtime"]
+        with _exporting():
+            self.compile(torch.nn.ReLU().eval(), (torch.zeros(1),))
 
     def locate(self, case: Case, passes: Trial) -> str:
         return stages.locate(passes)

@@ -1,26 +1,23 @@
-"""What the backends that run torch code share."""
+"""The base class of the backends that run torch code: eager PyTorch, its compilers, and XLA."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
-import numpy as np
-
-from stridewise.backends.embedding import helpers_for, public_names
+from stridewise.backends.embedding import public_names
 from stridewise.backends.patches import Trial
 from stridewise.backends.protocol import AdapterLimit, Backend, Environment, Observation
-from stridewise.backends.reproducer import Draft, OneDraft, Reproducer
+from stridewise.backends.reproducer import Reproducer
 from stridewise.backends.torch import stages
 from stridewise.backends.torch.device import claim_device
 from stridewise.backends.torch.names import with_free_names
-from stridewise.backends.torch.source import has_padding_pairs, imports_source
-from stridewise.case import Case, Step, numpy_dtype
-from stridewise.case.dtypes import FLOATS, Array
+from stridewise.backends.torch.source import has_padding_pairs
+from stridewise.backends.torch.statements import HELPER_MODULES, Namespace, TorchStatements
+from stridewise.case import Case, Step
+from stridewise.case.dtypes import FLOATS
 from stridewise.case.operations import Trait
 from stridewise.case.printing import literal
 
-_HELPER_MODULES = ("torch.composed", "torch.runtime", "poison")
 ONE_THREAD = "torch.set_num_threads(1)"
 # TF32 rounds the factors of float32 products to 10 bits. cuDNN uses it by default, and cuBLAS does if
 # TORCH_ALLOW_TF32_CUBLAS_OVERRIDE is set.
@@ -28,7 +25,7 @@ NO_TF32 = "torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf
 
 
 def _lacks_kernel(step: Step, dtype: str) -> bool:
-    """Is it a step that PyTorch has only for floats, on another dtype?"""
+    """Does the step apply an operation that PyTorch has only for floats to a dtype that is no float?"""
     if dtype in FLOATS or (step.op, dtype) == ("conv_transpose", "int64"):
         return False
     # Unfold in three dimensions is made of views, which take any dtype.
@@ -36,7 +33,7 @@ def _lacks_kernel(step: Step, dtype: str) -> bool:
 
 
 def missing_kernel(case: Case) -> str | None:
-    """Why PyTorch cannot express the Case on any device or compiler, or None if it can."""
+    """Say why PyTorch cannot run the Case on any device or compiler, or return None if it can."""
     dtypes = {view.name: view.dtype for view in case.inputs}  # of the tensors whose dtype is plain to see
     for step in case.steps:
         if step.has(Trait.POOL) and has_padding_pairs(step):
@@ -51,53 +48,30 @@ def missing_kernel(case: Case) -> str | None:
     return None
 
 
-def script_buffers(case: Case) -> list[Array]:
-    """The Case's buffers, with float32 in place of bfloat16, which torch.from_numpy does not know."""
-    return [b.array().astype(np.float32) if b.dtype == "bfloat16" else b.array() for b in case.buffers]
-
-
-def _in_own_dtype(array: Array, dtype: str) -> Array:
-    """Turn float32 that stands for bfloat16 back into it: the upper half of the bits, even of a NaN."""
-    if dtype != "bfloat16":
-        return array
-    return np.asarray(array.view(np.uint32) >> 16, np.uint16).view(numpy_dtype(dtype))
-
-
-def to_observation(observed: Mapping[str, Any], case: Case) -> Observation:
-    """Convert what the functions of runtime.py observed."""
-    return Observation(
-        outputs=list(map(_in_own_dtype, observed["outputs"], observed["dtypes"])),
-        buffers=list(map(_in_own_dtype, observed["buffers"], (buffer.dtype for buffer in case.buffers))),
-        strides=observed.get("strides"),
-        storages=observed.get("storages"),
-        fallbacks=observed.get("fallbacks", ()),
-    )
-
-
 class TorchSourceBackend(Backend):
-    """Runs generated source: `build(buffers)` compiles, and `call(built, buffers)` runs and observes."""
+    """The base of the backends that run a Case by writing it as torch statements and executing those."""
 
     features = frozenset({"gradients"})
     device = "cpu"
-    # Lines that a worker and a script both run first.
+    # Statements that each worker executes once, when it starts.
     setup = f"{ONE_THREAD}\n{NO_TF32}"
 
     @abstractmethod
-    def definitions(self, case: Case) -> list[str]:
-        """The source of `build`, `call` and the functions that they need, apart from the helper modules."""
+    def statements(self, case: Case) -> TorchStatements:
+        """Write the source that builds and runs the Case."""
 
-    @abstractmethod
-    def draft(self, case: Case, example: Case | None) -> Draft:
-        """The same run, written for a short script. Without an example, it builds on the Case's own data."""
+    def observed_aspects(self, case: Case) -> tuple[str, ...]:
+        """Name what this backend promises beside values: "strides", "storages", both or neither."""
+        return ()
 
     def exact_settings(self, case: Case) -> list[str]:
-        """Those lines of `setup` that can change what becomes of this Case."""
+        """Return those statements of `setup` that can change this Case's result, for its script to hold."""
         if not case.has(Trait.CONVOLUTION):
             return []
         return [ONE_THREAD] if self.device == "cpu" else [NO_TF32]
 
     def wait_for_device(self) -> list[str]:
-        """Lines that wait for the device, so that its errors surface."""
+        """Return statements that wait until the device has finished, so that its errors surface."""
         return [f"torch.cuda.synchronize({literal(self.device)})"] if self.device.startswith("cuda") else []
 
     def unsupported(self, case: Case) -> str | None:
@@ -107,37 +81,40 @@ class TorchSourceBackend(Backend):
         return missing_kernel(case)
 
     def preload(self) -> None:
-        # It gets no __name__: Dynamo would try to import the module of that name.
-        self._namespace = {"rewrites": import_module("stridewise.rewrites"), **public_names(*_HELPER_MODULES)}
+        self._namespace = {"rewrites": import_module("stridewise.rewrites"), **public_names(*HELPER_MODULES)}
 
     def start(self) -> Environment:
         exec(self.setup, self._namespace)
         return claim_device(self.device, self.worker_index)
 
-    def build(self, case: Case) -> Any:
-        namespace = dict(self._namespace)
+    def build(self, case: Case) -> tuple[TorchStatements, Namespace]:
+        # The helpers are looked up anew, since a patch may have replaced one. The namespace gets no
+        # __name__, because Dynamo would try to import the module of that name.
+        namespace = self._namespace | public_names(*HELPER_MODULES)
         try:
-            exec("\n".join(self.definitions(with_free_names(case))), namespace)
+            statements = self.statements(with_free_names(case))
+            exec("\n".join(statements.definitions), namespace)
         except Exception as error:  # ours, so it must not pass for the framework's refusal of a bad call
             raise AdapterLimit(f"cannot write the case as torch code: {error!r}") from error
-        return namespace["call"], namespace["build"](script_buffers(case))
+        return statements, namespace | {"compiled": statements.build(namespace, case)}
 
     def run(self, program: Any, case: Case) -> Observation:
-        call, built = program
-        return to_observation(call(built, script_buffers(case)), case)
+        from stridewise.backends.torch.runtime import to_array
 
-    def script(self, case: Case) -> str:
-        run = "def run(buffers):\n    return call(build(buffers), buffers)"
-        own = [*self.definitions(with_free_names(case)), run]
-        helpers = helpers_for("\n".join(own), *_HELPER_MODULES)
-        return "\n\n\n".join([f"{imports_source(case)}\n\n{self.setup}", *own, *helpers])
+        statements, namespace = program
+        scope, aspects = statements.run(namespace, case), self.observed_aspects(case)
+        outputs, buffers = scope["outputs"], [eval(buffer, scope) for buffer in statements.inputs.buffers]
+        tensors = (*buffers, *outputs)
+        return Observation(
+            outputs=list(map(to_array, outputs)),
+            buffers=list(map(to_array, buffers)),
+            strides=[output.stride() for output in outputs] if "strides" in aspects else None,
+            storages=[t.untyped_storage().data_ptr() for t in tensors] if "storages" in aspects else None,
+            fallbacks=eval(statements.fallbacks, scope),
+        )
 
-    def reproducer(self, case: Case) -> Reproducer:
-        return self.reproducer_with_example(case, None)
-
-    def reproducer_with_example(self, case: Case, example: Case | None) -> Reproducer:
-        draft = self.draft(with_free_names(case), example and with_free_names(example))
-        return OneDraft(draft, self.script(case), own_checks=("require_compiled",))
+    def reproducer(self, case: Case, example: Case | None = None) -> Reproducer:
+        return self.statements(with_free_names(case)).script_parts(case, example, self.exact_settings(case))
 
     def locate(self, case: Case, passes: Trial) -> str | None:
         return stages.locate(self, case, passes)

@@ -1,4 +1,4 @@
-"""torch.compile and torch.export."""
+"""The backends that run Cases through torch.compile and torch.export."""
 
 import os
 import shutil
@@ -6,16 +6,16 @@ from importlib import import_module
 from typing import Any
 
 from stridewise.backends.protocol import BackendUnavailable, Environment, Observation
-from stridewise.backends.reproducer import Draft
-from stridewise.backends.torch import script, source
+from stridewise.backends.torch import source
 from stridewise.backends.torch.base import ONE_THREAD, TorchSourceBackend
 from stridewise.backends.torch.model_compilers import TorchCompile, TorchExport
 from stridewise.backends.torch.screens import with_scalar_code, without_code_generation
 from stridewise.backends.torch.shortcuts import without_bookkeeping
+from stridewise.backends.torch.statements import TorchStatements, call_lines, flat_inputs, strided_inputs
 from stridewise.case import Case, Input
 from stridewise.case.features import AUTOMATIC, Feature, steps_after_breaks
 from stridewise.case.operations import Kind, Trait
-from stridewise.case.printing import function_source, literal, tuple_items
+from stridewise.case.printing import literal, tuple_items
 from stridewise.case.strides import is_dense
 
 _BUILT_IN_NAMES = {"aot_eager": "torch-aot-eager", "inductor": "torch-inductor"}
@@ -26,17 +26,26 @@ NO_FUSED_MULTIPLY_ADD = (
     "torch._inductor.config.emulate_precision_casts = True",
     'os.environ["TRITON_DEFAULT_FP_FUSION"] = "0"',
 )
+# Dim.AUTO lets export fix or relate sizes. torch.compile would compile again for sizes that break those.
+_EXPORT_AGAIN_IF_SIZES_DIFFER = """\
+try:
+    compiled._guards_fn(*{later})
+except AssertionError:  # export has fixed or related some sizes
+    {export}"""
 
 
 def _compile_options(case: Case) -> str:
-    """The keyword arguments of torch.compile, apart from the backend."""
+    """Write the keyword arguments of torch.compile that the Case's options ask for."""
     shapes = case.options.get(Feature.DYNAMIC_SHAPES)
     dynamic = None if shapes == AUTOMATIC else bool(shapes)
     return f"fullgraph={not steps_after_breaks(case)}, dynamic={dynamic}"
 
 
 def _differs_only_in_sizes(first: Input, second: Input) -> bool:
-    """Can what is exported for the first take the second? It checks no strides, and assumes sizes above 1."""
+    """May a program that was exported with dynamic sizes on the first input be called with the second?
+
+    An exported program assumes, without checking, the same order of strides, and that sizes of 0 or 1 stay.
+    """
 
     def order(view: Input) -> list[int]:
         axes = [axis for axis, extent in enumerate(view.shape) if extent > 1]
@@ -119,8 +128,9 @@ class CompileBackend(_CompilerBackend):
         # A build for an accelerator would touch it while compiling, even for the CPU.
         if self.name in _BUILT_IN_NAMES.values() and not torch.accelerator.current_accelerator():
             exec(self.setup, self._namespace)
+            self._namespace["reset_compiler"]()
             with without_bookkeeping():
-                self._namespace["compile_afresh"](lambda x: x.t() + 1, self.compiler)(torch.ones(2, 3))
+                torch.compile(lambda x: x.t() + 1, backend=self.compiler)(torch.ones(2, 3))
 
     def start(self) -> Environment:
         import torch
@@ -136,20 +146,12 @@ class CompileBackend(_CompilerBackend):
             )
         return super().start()
 
-    def definitions(self, case: Case) -> list[str]:
-        device = literal(self.device)
-        makers = [source.strided_inputs_source(case, device)]
-        if case.first_call:
-            makers.append(source.strided_inputs_source(case, device, "first_inputs", case.first_call))
-        build = [
-            f"built = compile_afresh(program, {literal(self.compiler)}, {_compile_options(case)})",
-            f"_, inputs = {'first_inputs' if case.first_call else 'make_inputs'}(buffers)",
-            f"{source.call_source(case, 'built')}  # the first call compiles",
-            "return built",
-        ]
-        aspects = ("strides", "storages") if case.options.get(Feature.COMPILED_STRIDES) else ("storages",)
-        parts = [function_source("build", ["buffers"], build), source.observed_call_source(case, *aspects)]
-        return [source.program_source(case), *makers, *parts]
+    def build(self, case: Case) -> Any:
+        self._namespace["reset_compiler"]()
+        return super().build(case)
+
+    def observed_aspects(self, case: Case) -> tuple[str, ...]:
+        return ("strides", "storages") if case.options.get(Feature.COMPILED_STRIDES) else ("storages",)
 
     def exact_settings(self, case: Case) -> list[str]:
         if self.compiler != "inductor":
@@ -158,19 +160,25 @@ class CompileBackend(_CompilerBackend):
             return [ONE_THREAD]  # the C++ that it writes depends on the number of threads
         return [*super().exact_settings(case), *(NO_FUSED_MULTIPLY_ADD if case.has(Trait.ARITHMETIC) else ())]
 
-    def draft(self, case: Case, example: Case | None) -> Draft:
+    def statements(self, case: Case) -> TorchStatements:
         options = f"backend={literal(self.compiler)}, {_compile_options(case)}"
-        lines = [*self.exact_settings(case), f"compiled = torch.compile(program, {options})"]
-        call = script.call_lines(case, "compiled")
-        if example or case.first_call:
-            lines += [*script.strided_inputs(example or case, case.calls[0], self.device)[0], *call]
-        inputs, buffers = script.strided_inputs(case, case.inputs, self.device)
-        setup = [*script.with_helpers(source.program_source(case)), "\n".join([*lines, *inputs])]
-        return script.torch_draft(case, setup, [*call, *self.wait_for_device()], buffers)
+        first_inputs = strided_inputs(case, case.first_call, self.device).lines if case.first_call else ()
+        return TorchStatements(
+            definitions=[source.program_source(case)],
+            inputs=strided_inputs(case, case.inputs, self.device),
+            example_inputs=first_inputs,
+            compiling=[f"compiled = torch.compile(program, {options})"],
+            calls_in_build=True,
+            call=[*call_lines(case, "compiled"), *self.wait_for_device(), "require_compiled()"],
+            only_for={"require_compiled()": "require_compiled"},
+        )
 
 
 class ExportBackend(_CompilerBackend):
-    """torch.export. It assumes distinct inputs, so those that share storage are cut inside the program."""
+    """Runs Cases through torch.export and its decompositions.
+
+    Export assumes distinct inputs, so inputs that share storage are cut from one tensor inside the program.
+    """
 
     name = "torch-export"
     examples = 200
@@ -189,55 +197,31 @@ class ExportBackend(_CompilerBackend):
                 return "an exported program takes only inputs that are laid out as its examples were"
         return super().unsupported(case)
 
-    def definitions(self, case: Case) -> list[str]:
+    def statements(self, case: Case) -> TorchStatements:
         if case.shares_storage:
-            program = source.flat_program_source(case, return_buffers=False)
-            inputs = source.flat_inputs_source(case, '"cpu"', with_views=False)
-        else:
-            program, inputs = source.program_source(case), source.strided_inputs_source(case, '"cpu"')
-        examples = "inputs[:-1]" if case.upstream else "inputs"
-        build = ["_, inputs = make_inputs(buffers)", f"return export_and_decompose(program, {examples})"]
-        makers = [inputs]
-        if case.options.get(Feature.DYNAMIC_SHAPES):
-            makers.append(source.strided_inputs_source(case, '"cpu"', "first_inputs", case.calls[0]))
-            first = examples.replace("inputs", "first_inputs(buffers)[1]")
-            build[-1] = f"return export_for_shapes(program, {first}, {examples})"
-        return [
-            program,
-            *makers,
-            function_source("build", ["buffers"], build),
-            source.observed_call_source(case),
-        ]
-
-    def draft(self, case: Case, example: Case | None) -> Draft:
-        if case.shares_storage:
-            program = source.flat_program_source(case, return_buffers=False)
-            arguments, inputs = source.flat_names(case), script.flat_inputs(case)
-            buffers = [f"{name}.flatten()" for name in arguments]
+            program, arguments = (
+                source.flat_program_source(case, return_buffers=False),
+                source.flat_names(case),
+            )
+            inputs = flat_inputs(case)
         else:
             program, arguments = source.program_source(case), [view.name for view in case.parameters]
-            inputs, buffers = script.strided_inputs(case, case.inputs, "cpu")
-        *helpers, program = script.with_helpers(program)
-        setup = [*helpers, script.as_module(program), "\n".join([*self.exact_settings(case), *inputs])]
-        passed = examples = f"({tuple_items(arguments)})"
-        if example:
-            lines = script.strided_inputs(example, case.inputs, "cpu")[0]
-            lines = script.flat_inputs(example) if case.shares_storage else lines
-            setup.insert(-1, "\n".join([*lines, f"_examples = {passed}"]))
-            examples = "_examples"
-        call = [f"exported = torch.export.export(Program(), {examples}).run_decompositions()"]
+            inputs = strided_inputs(case, case.inputs)
+        passed = f"({tuple_items(arguments)})"
+        export = "compiled = torch.export.export(Program(), {}).run_decompositions().module()".format
+        example_inputs, compiling = [], [export(passed)]
         if case.options.get(Feature.DYNAMIC_SHAPES):
-            first_inputs, _ = script.strided_inputs(example or case, case.calls[0], "cpu")
-            setup.insert(-1, "\n".join([*first_inputs, f"_first = {passed}"]))
-            call = [
+            example_inputs = [*strided_inputs(case, case.calls[0]).lines, f"_first = {passed}", *inputs.lines]
+            again = export(f"{passed}, dynamic_shapes=_axes")
+            compiling = [
                 "_axes = [[torch.export.Dim.AUTO] * tensor.dim() for tensor in _first]",
-                "exported = torch.export.export(Program(), _first, dynamic_shapes=_axes)",
-                "exported = exported.run_decompositions()",
-                "try:",
-                f"    exported.module()._guards_fn(*{examples})",
-                "except AssertionError:  # export has fixed or related some sizes",
-                f"    exported = torch.export.export(Program(), {examples}, dynamic_shapes=_axes)",
-                "    exported = exported.run_decompositions()",
+                export("_first, dynamic_shapes=_axes"),
+                _EXPORT_AGAIN_IF_SIZES_DIFFER.format(later=passed, export=again),
             ]
-        call += script.call_lines(case, "exported.module()", arguments)
-        return script.torch_draft(case, setup, call, buffers)
+        return TorchStatements(
+            definitions=[source.as_module(program)],
+            inputs=inputs,
+            example_inputs=example_inputs,
+            compiling=compiling,
+            call=call_lines(case, "compiled", arguments),
+        )

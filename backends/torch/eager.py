@@ -1,18 +1,16 @@
-"""Eager PyTorch, on any device."""
+"""The backend that runs Cases on eager PyTorch, on any device."""
 
 from stridewise.backends.protocol import Environment
-from stridewise.backends.reproducer import Draft
-from stridewise.backends.torch import script
 from stridewise.backends.torch.base import TorchSourceBackend
-from stridewise.backends.torch.source import observed_call_source, program_source, strided_inputs_source
+from stridewise.backends.torch.source import program_source
+from stridewise.backends.torch.statements import TorchStatements, call_lines, strided_inputs
 from stridewise.case import Case, Step
 from stridewise.case.features import Feature
 from stridewise.case.operations import Trait
-from stridewise.case.printing import function_source, literal
 
 
 def _may_bypass_channels_last(step: Step, dtypes: set[str]) -> bool:
-    """Might CUDA run the convolution outside cuDNN's kernels for channels_last, which alone keep it?"""
+    """Might CUDA run this convolution with a kernel that does not keep the channels_last format?"""
     if step.has(Trait.SPREADS):
         extras = zip(step.per_axis("output_padding"), step.per_axis("stride"), strict=False)
         if any(extra >= stride for extra, stride in extras):
@@ -53,18 +51,12 @@ class EagerBackend(TorchSourceBackend):
             if step.has(Trait.CONVOLUTION)
         )
 
-    def definitions(self, case: Case) -> list[str]:
-        aspects = ("strides", "storages") if self.promises_strides(case) else ("storages",)
-        return [
-            program_source(case),
-            strided_inputs_source(case, literal(self.device)),
-            function_source("build", ["buffers"], ["return program"]),
-            observed_call_source(case, *aspects),
-        ]
+    def observed_aspects(self, case: Case) -> tuple[str, ...]:
+        return ("strides", "storages") if self.promises_strides(case) else ("storages",)
 
-    def draft(self, case: Case, example: Case | None) -> Draft:
-        inputs, buffers = script.strided_inputs(case, case.inputs, self.device)
-        setup = [*script.with_helpers(program_source(case)), "\n".join([*self.exact_settings(case), *inputs])]
-        return script.torch_draft(
-            case, setup, [*script.call_lines(case, "program"), *self.wait_for_device()], buffers
+    def statements(self, case: Case) -> TorchStatements:
+        return TorchStatements(
+            definitions=[program_source(case)],
+            inputs=strided_inputs(case, case.inputs, self.device),
+            call=[*call_lines(case, "program"), *self.wait_for_device()],
         )

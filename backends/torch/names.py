@@ -10,8 +10,8 @@ from stridewise.case import Case, Input, Step
 
 # What a standalone script imports or assigns.
 _USED_BY_SCRIPTS = (
-    "Program bound compiled ctypes device error expected exported faulthandler got inf leaves metrics nan os "
-    "outputs results self sys"
+    "Program bound compile_module compiled ctypes device error expected exported faulthandler got inf leaves "
+    "metrics nan os outputs results self sys"
 )
 
 
@@ -23,7 +23,7 @@ def _taken_names() -> frozenset[str]:
 
 
 def with_free_names(case: Case) -> Case:
-    """The same Case, with underscores after each tensor's name that is taken."""
+    """Return the Case with underscores appended to each tensor name that the generated code uses itself."""
     names = {view.name for view in case.inputs} | {name for step in case.steps for name in step.results}
     new_names = {}
     for name in sorted(names):

@@ -1,7 +1,9 @@
-"""A Case as torch source. The adapters run this text, and scripts print the same program."""
+"""Writes the steps of a Case as a Python function that calls torch."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import textwrap
+from collections.abc import Iterable, Sequence
 
+from stridewise.backends.embedding import helpers_for
 from stridewise.case import Case, Input, Step
 from stridewise.case.arguments import Role
 from stridewise.case.dtypes import numpy_dtype
@@ -15,12 +17,15 @@ from stridewise.case.view_steps import view_steps
 
 
 def _transform_layout(tensor: str, src: str, dst: str, pad_value: float = 0) -> str:
-    """A contiguous copy in the layout `dst`: merge the blocks of `src`, then split off those of `dst`."""
+    """Write a contiguous copy of the tensor in the layout `dst`, such as NCHW4c.
+
+    It first merges each blocked axis of `src` with its block, and then splits off the blocks of `dst`.
+    """
     old, new = parse_layout(src), parse_layout(dst)
     names = [axis.name for axis in old if axis.factor is None]
 
     def grouped(layout: Sequence[Axis]) -> list[Axis]:
-        """The axes in the order of `names`, each followed by its block."""
+        """Sort the axes into the order of `names`, with each block straight after its own axis."""
         return sorted(layout, key=lambda axis: (names.index(axis.name), axis.factor is not None))
 
     tensor += f".permute({[old.index(axis) for axis in grouped(old)]})"
@@ -33,7 +38,10 @@ def _transform_layout(tensor: str, src: str, dst: str, pad_value: float = 0) -> 
 
 
 def _in_layout(tensor: str, src: str | None, dst: str | None) -> str:
-    """Rearrange the tensor. Without blocks it stays a view, so that a convolution can see channels_last."""
+    """Write the tensor rearranged from the layout `src` to `dst`.
+
+    If neither has blocks, the result is a view, so that a convolution can see channels_last strides.
+    """
     if not src or not dst or src == dst:
         return tensor
     if (src + dst).isalpha():
@@ -42,7 +50,7 @@ def _in_layout(tensor: str, src: str | None, dst: str | None) -> str:
 
 
 def _functional_call(step: Step, *positional: str) -> str:
-    """A convolution or pool of torch.nn.functional, which knows no layout strings."""
+    """Write the step as a call of torch.nn.functional, leaving out the layout strings, which it lacks."""
     layouts = step.operation.arguments_with(Role.LAYOUT)
     changed = [name for name in step.operation.defaults if name not in layouts and not is_default(step, name)]
     keywords = [f"{name}={literal(step[name])}" for name in changed]
@@ -109,66 +117,69 @@ def _body(case: Case, returned: Iterable[str], after_each_step: Sequence[str] = 
 
 
 def program_source(case: Case, after_each_step: Sequence[str] = ()) -> str:
+    """Write a function `program` that takes the Case's inputs and returns the tuple of its outputs."""
     return function_source(
         "program", (view.name for view in case.parameters), _body(case, case.outputs, after_each_step)
     )
 
 
-def _base_names(case: Case) -> list[str]:
-    return [f"_base{number}" for number in range(len(case.buffers))]
-
-
 def is_row_major(view: Input) -> bool:
-    """Has it exactly the strides of a new tensor, even along axes of size 1?"""
+    """Does the input have exactly the strides of a new tensor, even along axes of size 1?"""
     return view.strides == format_strides(view.shape)
 
 
 def _plain_owners(case: Case) -> dict[int, Input]:
-    """By buffer, the row-major input that owns it. None counts if the program changes a shape in place."""
+    """Map each buffer's number to the row-major input that owns it, where there is one.
+
+    The map is empty if the program changes a shape in place, since no input can then stand for its buffer.
+    """
     if any(step.operation.kind is Kind.METADATA for step in case.steps):
         return {}
     return {view.buffer: view for view in case.inputs if view.owns_storage and is_row_major(view)}
 
 
 def flat_shapes(case: Case) -> list[tuple[int, ...]]:
-    """The shape of the contiguous tensor that holds each buffer, for frameworks without strides."""
+    """Return the shape of the contiguous tensor that holds each buffer, for frameworks without strides.
+
+    It is the shape of the input that owns the buffer if that input is row-major, and otherwise 1-D.
+    """
     owners = _plain_owners(case)
     return [owners[n].shape if n in owners else (buffer.size,) for n, buffer in enumerate(case.buffers)]
 
 
 def flat_names(case: Case) -> list[str]:
-    """The name of that tensor: the input's, where an input is that tensor."""
+    """Name the contiguous tensor that holds each buffer: after the input that it is, or else `_baseN`."""
     owners = _plain_owners(case)
-    return [owners[n].name if n in owners else name for n, name in enumerate(_base_names(case))]
+    return [owners[n].name if n in owners else f"_base{n}" for n in range(len(case.buffers))]
 
 
-def as_strided_source(view: Input, base: str) -> str:
+def _as_strided_source(view: Input, base: str) -> str:
     return f"{view.name} = {base}.as_strided({view.shape}, {view.strides}, {view.offset})"
 
 
-def view_lines(case: Case, inputs: Sequence[Input], bases: Mapping[int, str]) -> list[str]:
-    """Lines that make these inputs from the tensors that own their buffers, which `bases` names."""
-    repeated, lines = repeated_objects(inputs), []
-    owners = {view.buffer: view for view in inputs if view.owns_storage}
-    for view in inputs:
-        if view.buffer not in bases or view.name == bases[view.buffer]:
+def view_lines(case: Case, views: Sequence[Input], base: str) -> list[str]:
+    """Write statements that make the inputs of one buffer from `base`, the tensor that owns that buffer."""
+    repeated, lines = repeated_objects(views), []
+    owner = next((view for view in views if view.owns_storage), None)
+    for view in views:
+        if view.name == base:
             continue
-        base, buffer, owner = bases[view.buffer], case.buffers[view.buffer], owners.get(view.buffer)
+        buffer = case.buffers[view.buffer]
         same_width = numpy_dtype(view.dtype).itemsize == numpy_dtype(buffer.dtype).itemsize
         if view.name in repeated:
             lines.append(f"{view.name} = {repeated[view.name]}")
         elif view.dtype == buffer.dtype:
-            lines.append(as_strided_source(view, base))
+            lines.append(_as_strided_source(view, base))
         elif same_width and owner and owner.geometry == view.geometry:
             lines.append(f"{view.name} = {base}.view(torch.{view.dtype})")
         else:
             flat = f"{base}.as_strided(({buffer.size},), (1,))" if owner else base
-            lines.append(as_strided_source(view, f"{flat}.view(torch.{view.dtype})"))
+            lines.append(_as_strided_source(view, f"{flat}.view(torch.{view.dtype})"))
     return lines
 
 
 def views_of_flat_bases(case: Case) -> list[str]:
-    """Lines that make the other inputs from the tensors of `flat_names`."""
+    """Write statements that cut the strided inputs from the contiguous tensors that hold the buffers."""
     names, shapes = flat_names(case), flat_shapes(case)
     # Whether `to` copies depends on the strides of axes of size 1, which slices and permutes do not keep.
     needs_exact_strides = any(
@@ -184,7 +195,7 @@ def views_of_flat_bases(case: Case) -> list[str]:
         if view.dtype != buffer.dtype:
             base = flat = f"{flat}.view(torch.{view.dtype})"
         if needs_exact_strides and 1 in view.shape:
-            lines.append(as_strided_source(view, base))
+            lines.append(_as_strided_source(view, base))
         else:
             size = len(buffer.data) // numpy_dtype(view.dtype).itemsize
             lines += map(TorchPrinter().statement, view_steps(view, size, flat))
@@ -192,72 +203,26 @@ def views_of_flat_bases(case: Case) -> list[str]:
 
 
 def cuts_with_as_strided(case: Case) -> bool:
-    """Does the flat program need as_strided to build an input?"""
+    """Does it take as_strided to cut some input from the contiguous tensor that holds its buffer?"""
     return any(".as_strided(" in line for line in views_of_flat_bases(case))
 
 
 def flat_program_source(case: Case, return_buffers: bool) -> str:
-    """`program(*bases)`, which builds the input views itself from tensors shaped as `flat_shapes` says."""
+    """Write a function `program` that takes a contiguous tensor for each buffer and cuts its own inputs."""
     bases = flat_names(case)
     returned = [*case.outputs, *bases] if return_buffers else case.outputs
     return function_source("program", bases, [*views_of_flat_bases(case), *_body(case, returned)])
 
 
-def _new_base(case: Case, number: int, device: str, *geometry: tuple[int, ...]) -> str:
-    dtype = case.buffers[number].dtype
-    return f"new_base(buffers[{number}], torch.{dtype}, {device}, {', '.join(map(str, geometry))})"
+def as_module(program: str) -> str:
+    """Turn the source of the function `program` into that of the class `Program`, which exporters take."""
+    forward = program.replace("def program(", "def forward(self, ", 1)
+    return f"class Program(torch.nn.Module):\n{textwrap.indent(forward, '    ')}"
 
 
-def _inputs_function(name: str, lines: list[str], bases: list[str], passed: list[str]) -> str:
-    return function_source(name, ["buffers"], [*lines, f"return [{', '.join(bases)}], [{', '.join(passed)}]"])
-
-
-def _passed(case: Case) -> list[str]:
-    return [view.name for view in case.parameters] + ([case.upstream] if case.upstream else [])
-
-
-def strided_inputs_source(
-    case: Case, device: str, name: str = "make_inputs", inputs: Sequence[Input] = ()
-) -> str:
-    """`make_inputs(buffers)` gives the bases, and the strided inputs with the upstream gradient last."""
-    inputs = inputs or case.inputs
-    owners = {view.buffer: view for view in inputs if view.owns_storage}
-    bases = [owners[n].name if n in owners else base for n, base in enumerate(_base_names(case))]
-    lines = []
-    for number, buffer in enumerate(case.buffers):
-        geometry = owners[number].geometry if number in owners else ((buffer.size,),)
-        lines.append(f"{bases[number]} = {_new_base(case, number, device, *geometry)}")
-    lines += view_lines(case, inputs, dict(enumerate(bases)))
-    return _inputs_function(name, lines, bases, _passed(case))
-
-
-def flat_inputs_source(case: Case, device: str, *, with_views: bool) -> str:
-    """`make_inputs(buffers)` on contiguous bases. Without the views, the bases are the inputs."""
-    bases = flat_names(case)
-    lines = [f"{bases[n]} = {_new_base(case, n, device, shape)}" for n, shape in enumerate(flat_shapes(case))]
-    if with_views:
-        return _inputs_function("make_inputs", lines + views_of_flat_bases(case), bases, _passed(case))
-    return _inputs_function("make_inputs", lines, bases, bases)
-
-
-def call_source(case: Case, program: str) -> str:
-    if case.differentiates_program:
-        written = case.written_inputs.intersection(case.differentiated)
-        positions = [position for position, view in enumerate(case.parameters) if view.name in written]
-        return f"with_program_gradients({program}, inputs[:-1], inputs[-1], written={positions})"
-    return f"with_gradients({program}, inputs[:-1], inputs[-1])" if case.upstream else f"{program}(*inputs)"
-
-
-def observed_call_source(case: Case, *aspects: str) -> str:
-    """`call(built, buffers)`, which runs the program and observes the values, and these aspects too."""
-    lines = [
-        "bases, inputs = make_inputs(buffers)",
-        f"outputs = with_poisoned_heap(lambda: {call_source(case, 'built')})",
-        f"return observe({', '.join(['outputs', 'bases', *map(literal, aspects)])})",
-    ]
-    return function_source("call", ["built", "buffers"], lines)
-
-
-def imports_source(case: Case) -> str:
-    rewrites = "\n\nfrom stridewise import rewrites" if case.options.get("rewrites") else ""
-    return f"import torch\nimport torch.nn.functional as F{rewrites}"
+def module_file(definition: str) -> str:
+    """Write a whole Python file around the definition of `Program`, with the imports and helpers it needs."""
+    imports = "import torch\nimport torch.nn.functional as F"
+    if "rewrites." in definition:
+        imports += "\n\nfrom stridewise import rewrites"
+    return "\n\n\n".join([imports, *helpers_for(definition, "torch.composed"), definition]) + "\n"

@@ -1,19 +1,28 @@
-"""tvm-llvm and tvm-cuda: Relax built directly, with no torch."""
+"""The backends tvm-llvm and tvm-cuda, which write each Case directly as a Relax module, without torch."""
 
-from collections.abc import Hashable, Iterable
+import textwrap
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
-from stridewise.backends.embedding import helpers_for, public_names
+from stridewise.backends.embedding import module_source
 from stridewise.backends.patches import Trial
 from stridewise.backends.protocol import AdapterLimit, Observation
 from stridewise.backends.reproducer import Reproducer
-from stridewise.backends.tvm import stages
-from stridewise.backends.tvm.base import TargetKind, TvmBackend, define, load_runtime, reporting_faults
+from stridewise.backends.tvm import stages, statements
+from stridewise.backends.tvm.base import (
+    TargetKind,
+    TvmBackend,
+    execute_statements,
+    load_runtime,
+    reporting_faults,
+)
 from stridewise.backends.tvm.lowering import Lowered, lower, why_inexpressible
 from stridewise.backends.tvm.schedules import applying, options
-from stridewise.backends.tvm.script import TvmReproducer, quote, whole_script
+from stridewise.backends.tvm.script import TvmReproducer
 from stridewise.case import Case
 from stridewise.case.operations import Trait
+
+_BUILDING = "module = build_module()"
 
 
 def _lower(case: Case) -> Lowered:
@@ -25,14 +34,18 @@ def _lower(case: Case) -> Lowered:
 
 
 def build_module(lowered: Lowered) -> Any:
-    """The Relax module, before any pass."""
-    namespace = public_names("tvm.kernels") | {"relax": load_runtime().relax}
-    return define(lowered.source, "build_module", namespace)()
+    """Make the Relax module of a lowered Case, before any pass has run on it."""
+    return execute_statements([lowered.source, _BUILDING], "tvm.kernels")["module"]
+
+
+def convert_layouts(module: Any, desired_layouts: Mapping[str, list[str]]) -> Any:
+    """Run ConvertLayout if any layouts are asked for. Raises Fault if it leaves a convolution as it was."""
+    with reporting_faults():
+        return execute_statements(statements.converting_layouts(desired_layouts), module=module)["module"]
 
 
 def _converted_module(lowered: Lowered) -> Any:
-    with reporting_faults():
-        return load_runtime().convert_layouts(build_module(lowered), lowered.desired_layouts)
+    return convert_layouts(build_module(lowered), lowered.desired_layouts)
 
 
 def _may_convolve_in_blocks(case: Case, lowered: Lowered) -> bool:
@@ -78,37 +91,29 @@ class RelaxBackend(TvmBackend):
     def run(self, program: Any, case: Case) -> Observation:
         return self.execute(program, case, lower(case).signature)
 
-    def script(self, case: Case) -> str:
+    def reproducer(self, case: Case, example: Case | None = None) -> Reproducer:
         lowered = lower(case)
-        kernels = helpers_for(lowered.source, "tvm.kernels")
-        imports = ["import math\n\nfrom tvm import te"] if kernels else []
-        module = f"convert_layouts(build_module(), {lowered.desired_layouts})"
-        definitions = [*imports, *kernels, lowered.source]
-        if not options.is_scheduled(case):
-            return whole_script(self, definitions, module, lowered.signature)
-        definitions += [*map(quote, options.QUOTED), options.scheduling_source(case)]
-        target = f'make_target("{self.target}", emulated={self.emulated})'
-        module = f"schedule_module(legalize_blocked({module}), {target})[0]"
-        return whole_script(self, definitions, module, lowered.signature, options.pass_config(case))
-
-    def reproducer(self, case: Case) -> Reproducer | None:
-        lowered, scheduling = lower(case), []
+        definitions, compiling = [lowered.source.strip()], statements.compiling(self.target)
+        building = [_BUILDING, *statements.converting_layouts(lowered.desired_layouts)]
+        if _may_convolve_in_blocks(case, lowered):  # otherwise that statement changes nothing
+            building.append(statements.LEGALIZING_BLOCKED)
         if options.is_scheduled(case):
             try:
-                scheduling = applying.trace_statements(self, _converted_module(lowered), case)
-            except Exception:
-                return None  # the failure leaves no trace, so only `script` can show it
+                building += applying.trace_statements(self, _converted_module(lowered), case)
+            except Exception:  # scheduling itself fails and leaves no trace, so the script gets our scheduler
+                building += options.scheduling_statements(case)
+                definitions += map(module_source, options.SCHEDULERS)
+            if config := options.pass_config(case):
+                block = textwrap.indent("\n".join(compiling), "    ")
+                compiling = [f"with tvm.transform.PassContext(config={config}):\n{block}"]
         return TvmReproducer(
             case=case,
             target=self.target,
             emulated=self.emulated,
-            definitions=[*helpers_for(lowered.source, "tvm.kernels"), lowered.source.strip()],
-            making=["module = build_module()"],
-            signature=lowered.signature,
-            desired_layouts=lowered.desired_layouts,
-            has_blocked_convolution=_may_convolve_in_blocks(case, lowered),
-            scheduling=scheduling,
-            pass_config=options.pass_config(case) if scheduling else {},
+            definitions=definitions,
+            building=[*building, *compiling, *(statements.CUDA_CHECKS if self.target == "cuda" else ())],
+            call=statements.calling_main(case, lowered.signature),
+            helper_modules=["tvm.kernels", options.MODULE_HELPERS],
         )
 
     def locate(self, case: Case, passes: Trial) -> str | None:

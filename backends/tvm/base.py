@@ -3,13 +3,15 @@
 import importlib
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
 from typing import Any, Literal
 from unittest import mock
 
-from stridewise.backends import devices, poison
+from stridewise.backends import devices
+from stridewise.backends.data_source import data_function
+from stridewise.backends.embedding import public_names
+from stridewise.backends.poison import with_poisoned_heap
 from stridewise.backends.protocol import (
     AdapterLimit,
     Backend,
@@ -19,31 +21,28 @@ from stridewise.backends.protocol import (
     Observation,
 )
 from stridewise.backends.registry import install_advice
-from stridewise.backends.tvm import cuda_emulator
+from stridewise.backends.tvm import cuda_emulator, statements
+from stridewise.backends.tvm.lowering import Signature
 from stridewise.case import Case
 
 TargetKind = Literal["llvm", "cuda"]
 
 
 def load_runtime() -> Any:
-    """The module `runtime`, imported only now because it imports TVM. `load_calling` is alike."""
+    """Import runtime.py. That imports TVM, so it must wait until a worker needs it."""
     return importlib.import_module("stridewise.backends.tvm.runtime")
 
 
-def load_calling() -> Any:
-    return importlib.import_module("stridewise.backends.tvm.calling")
-
-
-def define(source: str, name: str, namespace: Mapping[str, Any]) -> Any:
-    """Execute generated source, and return the function `name` that it defines."""
-    scope = dict(namespace)
-    exec(compile(source, f"<{name}>", "exec"), scope)
-    return scope[name]
+def execute_statements(source: Iterable[str], *helper_modules: str, **variables: Any) -> dict[str, Any]:
+    """Execute statements with the imports and helpers that a script would have, and return all variables."""
+    scope = public_names("tvm.runtime", *helper_modules) | variables
+    exec("\n".join([*statements.IMPORTS.values(), *source]), scope)
+    return scope
 
 
 @contextmanager
 def reporting_faults() -> Iterator[None]:
-    """Restate the findings of the module checks and of the emulator in the protocol's terms."""
+    """Within the block, turn the errors of our module checks and the emulator into Fault or AdapterLimit."""
     try:
         yield
     except load_runtime().BadModule as bad:
@@ -67,6 +66,10 @@ def _without_type_checks() -> AbstractContextManager[object]:
 
 
 class TvmBackend(Backend):
+    """The base of the TVM backends, for the CPU through LLVM or for CUDA on a GPU or the emulator."""
+
+    example_data = False  # a build reads only shapes and dtypes
+
     def __init__(self, target: TargetKind) -> None:
         if target not in ("llvm", "cuda"):
             raise ValueError(f"the target is 'llvm' or 'cuda', not {target!r}")
@@ -84,7 +87,6 @@ class TvmBackend(Backend):
         os.environ.setdefault("TVM_FFI_DISABLE_TORCH_C_DLPACK", "1")
         try:
             load_runtime()
-            load_calling()
         except ModuleNotFoundError as missing:
             if missing.name != "tvm":
                 raise
@@ -133,12 +135,26 @@ class TvmBackend(Backend):
         with reporting_faults(), cuda_emulator.checked() if self.emulated else nullcontext():
             yield
 
-    def compile(self, module: Any) -> Any:
-        with reporting_faults(), _without_type_checks():
-            return load_runtime().compile_module(module, self.target, self.emulated)
+    def make_target(self) -> Any:
+        architecture = statements.EMULATED_ARCHITECTURE if self.emulated else None
+        return execute_statements([statements.choosing_target(self.target, architecture)])["target"]
 
-    def execute(self, executable: Any, case: Case, signature: Mapping[str, Any]) -> Observation:
-        buffers = [buffer.array() for buffer in case.buffers]
-        call = partial(load_calling().execute, executable, self.target, buffers, **signature)
+    def compile(self, module: Any) -> Any:
+        """Compile a Relax module for this backend's target. Raises Fault if the result cannot be right."""
+        checks = statements.CUDA_CHECKS if self.target == "cuda" else ()
+        source = [statements.LEGALIZING_BLOCKED, *statements.compiling(self.target), *checks]
+        with reporting_faults(), _without_type_checks():
+            return execute_statements(source, module=module, target=self.make_target())["executable"]
+
+    def observe(self, case: Case, call: statements.Call, *helpers: str, **variables: Any) -> Observation:
+        """Execute the call on the Case's data, with new memory poisoned and under the emulator's checks."""
+        source = [statements.choosing_device(self.target), *call.inputs, *call.statements]
+        variables |= data_function(case, lambda array: array)
         with self.checking():
-            return Observation(**poison.with_poisoned_heap(call))
+            scope = with_poisoned_heap(execute_statements, source, *helpers, **variables)
+            buffers = [eval(buffer, scope) for buffer in call.buffers]
+        return Observation(scope["outputs"][: len(case.outputs)], buffers)
+
+    def execute(self, executable: Any, case: Case, signature: Signature) -> Observation:
+        """Call a compiled Relax module on the Case's data."""
+        return self.observe(case, statements.calling_main(case, signature), executable=executable)

@@ -9,7 +9,7 @@ import tvm
 from stridewise.backends import devices
 from stridewise.backends.protocol import BackendUnavailable
 from stridewise.backends.registry import install_advice
-from stridewise.backends.tvm import calling
+from stridewise.backends.tvm import gpu_setup
 
 _INSUFFICIENT_DRIVER = 35  # cudaErrorInsufficientDriver
 _DRIVER_ADVICE = "an NVIDIA driver for CUDA 13 (580 or newer)"
@@ -40,7 +40,7 @@ def _require_runtime(gpu: devices.Gpu) -> None:
     supported = f"{gpu.driver_version // 1000}.{gpu.driver_version % 1000 // 10}"
     old_driver = f"the driver is too old (it supports CUDA {supported}); install {_DRIVER_ADVICE}"
     try:
-        runtime = calling.prepare_gpu()
+        runtime = gpu_setup.prepare_gpu()
     except OSError as error:
         missing = f"a library is missing ({error}); {install_advice(('cuda',))}"
         if gpu.driver_version < 13000:

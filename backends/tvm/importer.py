@@ -1,4 +1,4 @@
-"""tvm-torch and tvm-torch-cuda: torch.export, then TVM's importer, then the same compile and run."""
+"""The backends tvm-torch and tvm-torch-cuda, which go through torch.export and TVM's importer."""
 
 import importlib
 from collections.abc import Hashable, Mapping, Sequence
@@ -13,48 +13,40 @@ from stridewise.backends.reproducer import Reproducer
 from stridewise.backends.torch.base import missing_kernel
 from stridewise.backends.torch.model_compilers import TorchExport
 from stridewise.backends.torch.names import with_free_names
-from stridewise.backends.torch.script import IMPORTS, as_module, with_helpers
 from stridewise.backends.torch.shortcuts import without_bookkeeping
-from stridewise.backends.torch.source import flat_program_source, flat_shapes, imports_source
-from stridewise.backends.tvm import stages
-from stridewise.backends.tvm.base import TargetKind, TvmBackend, define
-from stridewise.backends.tvm.script import TvmReproducer, quote, whole_script
+from stridewise.backends.torch.source import as_module, flat_program_source, flat_shapes, module_file
+from stridewise.backends.torch.statements import IMPORTS
+from stridewise.backends.tvm import stages, statements
+from stridewise.backends.tvm.base import TargetKind, TvmBackend, execute_statements
+from stridewise.backends.tvm.lowering import Signature
+from stridewise.backends.tvm.script import TvmReproducer
 from stridewise.case import Case
 from stridewise.case.printing import tuple_items
 
-
-def _load_exporting() -> Any:
-    return importlib.import_module("stridewise.backends.tvm.exporting")
+_IMPORT_OF_IMPORTER = "from tvm.relax.frontend.torch import from_exported_program"
 
 
 def _returns_buffers(case: Case) -> bool:
     return bool(case.options.get("return_buffers"))
 
 
-def _decomposes(case: Case) -> bool:
-    return not case.options.get("keep_inplace")
+def _module_class(case: Case) -> str:
+    return as_module(flat_program_source(with_free_names(case), _returns_buffers(case)))
 
 
-def _definitions(case: Case) -> list[str]:
-    """The functions that the torch program needs, and then `program` itself."""
-    return with_helpers(flat_program_source(with_free_names(case), _returns_buffers(case)))
+def _signature(case: Case) -> Signature:
+    tensors = [(shape, buffer.dtype) for shape, buffer in zip(flat_shapes(case), case.buffers, strict=True)]
+    return Signature(tensors, written=range(len(tensors) if _returns_buffers(case) else 0))
 
 
-def _source(case: Case) -> str:
-    return "\n\n\n".join([imports_source(case), *_definitions(case)])
-
-
-def _signature(case: Case) -> dict[str, Any]:
-    """The arguments of calling.execute that say how to call the imported module."""
-    return {
-        "tensors": [
-            (tuple(shape), buffer.dtype)
-            for shape, buffer in zip(flat_shapes(case), case.buffers, strict=True)
-        ],
-        "sizes": [],
-        "outputs": len(case.outputs),
-        "written": list(range(len(case.buffers))) if _returns_buffers(case) else [],
-    }
+def _importing(case: Case) -> list[str]:
+    """Write statements that export the class `Program` on zeros, and import the result as `module`."""
+    examples = (f"torch.zeros({shape}, dtype=torch.{dtype})" for shape, dtype in _signature(case).tensors)
+    decomposes = not case.options.get("keep_inplace")
+    return [
+        f"exported = torch.export.export(Program(), ({tuple_items(examples)}))",
+        f"module = from_exported_program(exported, run_ep_decomposition={decomposes})",
+    ]
 
 
 @wrapping("stridewise.backends.tvm.models:with_tvm")
@@ -106,7 +98,6 @@ class ImporterBackend(TvmBackend):
     # An imported function never changes its arguments. So most programs also return their final buffers:
     # otherwise that one defect would hide every other in a program that writes.
     variants = {"return_buffers": (True, True, True, False)}  # noqa: RUF012
-    example_data = False  # it is exported on zeros
     fills = 8
     timeout = 120
 
@@ -124,13 +115,14 @@ class ImporterBackend(TvmBackend):
     def preload(self) -> None:
         super().preload()
         try:
-            _load_exporting()
+            importlib.import_module("torch")
         except ModuleNotFoundError as missing:
             if missing.name != "torch":
                 raise
             advice = install_command(("torch",))
             raise BackendUnavailable(f"{self.name} needs PyTorch; run: {advice}") from missing
-        for module in ("torch._dynamo", "torch.export._trace"):  # export would import them in each child
+        # Otherwise each forked worker would import these anew.
+        for module in ("tvm.relax.frontend.torch", "torch._dynamo", "torch.export._trace"):
             importlib.import_module(module)
 
     def start(self) -> Environment:
@@ -144,38 +136,30 @@ class ImporterBackend(TvmBackend):
         return case.structure
 
     def build(self, case: Case) -> Any:
-        program = define(_source(case), "program", {})
-        tensors = _signature(case)["tensors"]
-        with without_bookkeeping():
-            module = _load_exporting().export_to_relax(program, tensors, _decomposes(case))
+        import torch
+
+        try:
+            with without_bookkeeping():
+                source = [_IMPORT_OF_IMPORTER, module_file(_module_class(case)), *_importing(case)]
+                module = execute_statements(source)["module"]
+        finally:
+            torch.compiler.reset()
         return self.compile(module)
 
     def run(self, program: Any, case: Case) -> Observation:
         return self.execute(program, case, _signature(case))
 
-    def script(self, case: Case) -> str:
-        signature = _signature(case)
-        module = f"export_to_relax(program, {signature['tensors']}, decompose={_decomposes(case)})"
-        return whole_script(self, [quote("tvm.exporting"), _source(case)], module, signature)
-
-    def reproducer(self, case: Case) -> Reproducer:
-        *helpers, program = _definitions(case)
-        signature = _signature(case)
-        examples = (f"torch.zeros({shape}, dtype=torch.{dtype})" for shape, dtype in signature["tensors"])
+    def reproducer(self, case: Case, example: Case | None = None) -> Reproducer:
+        checks = statements.CUDA_CHECKS if self.target == "cuda" else ()
         return TvmReproducer(
             case=case,
             target=self.target,
             emulated=self.emulated,
-            definitions=[*helpers, as_module(program)],
-            making=[
-                f"exported = torch.export.export(Program(), ({tuple_items(examples)}))",
-                f"module = from_exported_program(exported, run_ep_decomposition={_decomposes(case)})",
-            ],
-            signature=signature,
-            imports={
-                **IMPORTS,
-                "from_exported_program": "from tvm.relax.frontend.torch import from_exported_program",
-            },
+            definitions=[_module_class(case)],
+            building=[*_importing(case), *statements.compiling(self.target), *checks],
+            call=statements.calling_main(case, _signature(case)),
+            helper_modules=["torch.composed"],
+            imports={**IMPORTS, "from_exported_program": _IMPORT_OF_IMPORTER},
         )
 
     def locate(self, case: Case, passes: Trial) -> str | None:

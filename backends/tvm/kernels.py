@@ -1,10 +1,10 @@
-"""Tensor expressions for what Relax has no operator for. Reproducers quote them one by one."""
+"""Tensor expressions for what Relax has no operator for. A script gets a copy of those it calls."""
 
 import math
 from typing import Any
 
 import tvm
-from tvm import te, topi
+from tvm import te, tirx, topi
 
 
 def unfold(x: Any, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Any:
@@ -24,27 +24,27 @@ def unfold(x: Any, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Any
 
 
 def fold(x: Any, output_size: Any, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Any:
-    """Fold as a sum, for each output element, of the taps that reach it: no two threads share an address."""
+    """Compute fold by summing, for each output element, the taps that reach it, so that no writes race."""
     rank = len(kernel)
     *batch, rows, _ = x.shape
-    taps = [te.reduce_axis((0, tvm.tirx.IntImm("int64", k)), name=f"tap{i}") for i, k in enumerate(kernel)]
+    taps = [te.reduce_axis((0, tirx.IntImm("int64", k)), name=f"tap{i}") for i, k in enumerate(kernel)]
 
     def element(*index: Any) -> Any:
-        row, block, reaches = index[-rank - 1], 0, []
+        row, col, valid = index[-rank - 1], 0, []
         axes = zip(index[-rank:], output_size, taps, kernel, dilation, padding, stride, strict=True)
         for position, n, tap, k, d, (before, after), s in axes:
             count = (n + before + after - d * (k - 1) - 1) // s + 1
             start = position + before - tap * d
-            reaches += [start >= 0, start // s < count, tvm.tirx.EQ(start % s, tvm.tirx.IntImm("int64", 0))]
-            row, block = row * k + tap, block * count + start // s
-        zero = tvm.tirx.const(0, x.dtype)
-        return te.sum(te.if_then_else(te.all(*reaches), x(*index[: -rank - 1], row, block), zero), axis=taps)
+            valid += [start >= 0, start // s < count, tirx.EQ(start % s, tirx.IntImm("int64", 0))]
+            row, col = row * k + tap, col * count + start // s
+        zero = tirx.const(0, x.dtype)
+        return te.sum(te.if_then_else(te.all(*valid), x(*index[: -rank - 1], row, col), zero), taps)
 
     return te.compute([*batch, rows // math.prod(kernel), *output_size], element, name="fold")
 
 
 def sliding_windows(x: Any, axis: int, size: int, step: int) -> Any:
-    """Tensor.unfold."""
+    """Compute Tensor.unfold: windows of `size` elements, `step` apart, along one axis."""
     shape = [*x.shape, size]
     shape[axis] = (shape[axis] - size) // step + 1
 
@@ -55,13 +55,12 @@ def sliding_windows(x: Any, axis: int, size: int, step: int) -> Any:
 
 
 def bitcast(x: Any, dtype: str) -> Any:
-    """Tensor.view(dtype), for little-endian memory."""
-    source = str(x.dtype)
-    old, new = (8 if name == "bool" else tvm.DataType(name).bits for name in (source, dtype))
+    """Compute Tensor.view(dtype), which reads the same bytes as another dtype, in little-endian order."""
+    old, new = (8 if name == "bool" else tvm.DataType(name).bits for name in (str(x.dtype), dtype))
     word = f"uint{max(old, new)}"
 
     def bits(*index: Any) -> Any:
-        value = x(*index) if source == "bool" else tvm.tirx.reinterpret(f"uint{old}", x(*index))
+        value = x(*index) if str(x.dtype) == "bool" else tirx.reinterpret(f"uint{old}", x(*index))
         return value.astype(word)
 
     def element(*index: Any) -> Any:
@@ -71,12 +70,12 @@ def bitcast(x: Any, dtype: str) -> Any:
             shift = (index[-1] % (old // new) * new).astype(word)
             value = bits(*index[:-1], index[-1] // (old // new)) >> shift
         else:
-            value = tvm.tirx.const(0, word)
+            value = tirx.const(0, word)
             for part in range(new // old):
-                shift = tvm.tirx.const(part * old, word)
+                shift = tirx.const(part * old, word)
                 value |= bits(*index[:-1], index[-1] * (new // old) + part) << shift
         value = value.astype(f"uint{new}")
-        return value.astype("bool") if dtype == "bool" else tvm.tirx.reinterpret(dtype, value)
+        return value.astype("bool") if dtype == "bool" else tirx.reinterpret(dtype, value)
 
     shape = x.shape if old == new else [*x.shape[:-1], x.shape[-1] * old // new]
     return te.compute(shape, element, name="bitcast")

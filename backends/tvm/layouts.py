@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from stridewise.backends.tvm.backend import build_module
-from stridewise.backends.tvm.base import load_runtime, reporting_faults
+from stridewise.backends.tvm.backend import build_module, convert_layouts
 from stridewise.backends.tvm.lowering import lower
 from stridewise.case import Case
 from stridewise.case.layouts import Axis, parse_layout
@@ -135,8 +134,7 @@ def layout_report(case: Case) -> LayoutReport:
     """Run ConvertLayout with the Case's `desired_layouts` option, and say what it did. Needs TVM."""
     lowered = lower(case, name_every_value=True)
     module = build_module(lowered)
-    with reporting_faults():
-        converted = load_runtime().convert_layouts(module, lowered.desired_layouts)
+    converted = convert_layouts(module, lowered.desired_layouts)
     before, after = list(_bindings(module)), list(_bindings(converted))
     old, new = _layouts(before), _layouts(after)
     written = {binding.variable.name: old.get(binding.variable) for binding in before}

@@ -1,4 +1,4 @@
-"""Compiling a Relax module. Reproducers quote this file, so it imports only TVM."""
+"""Functions that the statements of the TVM adapters call. Scripts get copies, so they use only TVM."""
 
 import re
 from typing import Any
@@ -30,6 +30,7 @@ def blocks_divide(tensor: Any, layout: str, desired: str) -> bool:
 
 
 def require_converted(module: Any, desired_layouts: Any) -> None:
+    """Raise if ConvertLayout has left a convolution in another layout than the one that was asked for."""
     for call in operator_calls(module):
         if call.op.name not in desired_layouts:
             continue
@@ -38,13 +39,6 @@ def require_converted(module: Any, desired_layouts: Any) -> None:
         if layouts != desired and all(map(blocks_divide, call.args, layouts, desired)):
             message = f"ConvertLayout left {call.op.name} in {layouts}, not {desired}"
             raise BadModule("not converted", message, module.script())
-
-
-def convert_layouts(module: Any, desired_layouts: Any) -> Any:
-    if desired_layouts:
-        module = relax.transform.ConvertLayout(desired_layouts)(module)
-        require_converted(module, desired_layouts)
-    return module
 
 
 def legalize_blocked(module: Any) -> Any:
@@ -66,9 +60,9 @@ def legalize_blocked(module: Any) -> Any:
 
 
 def device_functions(lowered: Any) -> Any:
-    """The TIR functions that `main` calls to fill a tensor that has elements.
+    """Return the TIR functions that `main` calls to fill a tensor that has elements.
 
-    With none, the results can only be inputs, reshapes of them, constants or empty: no kernel is due.
+    If there are none, the results are inputs, reshapes of them, constants or empty, and need no kernel.
     """
     used: list[Any] = []
     relax.analysis.post_order_visit(lowered["main"], used.append)
@@ -83,12 +77,16 @@ def device_functions(lowered: Any) -> Any:
     return tvm.IRModule({name: function for name, function in functions.items() if computes(function)})
 
 
-def compile_lowered_for_cuda(lowered: Any, target: Any) -> Any:
-    """Compile, and refuse a function that is not bound to threads: TVM silently builds it as host code."""
-    executable = tvm.compile(lowered, target, relax_pipeline=None)
+def require_kernel(executable: Any, lowered: Any) -> None:
+    """Raise if a module that was compiled for CUDA computes something, and yet has no device kernel."""
     due = device_functions(lowered)
     if due.functions and not any(host.imports for host in executable.mod.imports):
         raise BadModule("no kernel", "the module computes, but has no device kernel", due.script())
+
+
+def require_threads(lowered: Any, target: Any) -> None:
+    """Raise if a function is not bound to GPU threads. TVM silently builds such a function as host code."""
+    due = device_functions(lowered)
     # VerifyMemory recognises threads only once blocks are lowered, and buffers only before they are flat.
     passes = tvm.s_tir.transform
     opaque = passes.ConvertBlocksToOpaque()(passes.LowerInitBlock()(due))
@@ -98,26 +96,3 @@ def compile_lowered_for_cuda(lowered: Any, target: Any) -> Any:
     except RuntimeError as error:
         message = " ".join(line.strip() for line in str(error).strip().splitlines()[:2])
         raise BadModule("host access to device memory", message, due.script()) from error
-    return executable
-
-
-def make_target(kind: str, emulated: bool) -> Any:
-    if kind == "llvm":
-        return tvm.target.Target("llvm")
-    # The host's code only checks arguments and launches kernels, so optimising it would be time lost.
-    host = tvm.target.Target({"kind": "llvm", "opt-level": 0})
-    if emulated:
-        return tvm.target.Target({"kind": "cuda", "arch": "sm_80"}, host=host)
-    return tvm.target.Target.from_device(tvm.cuda(0)).with_host(host)
-
-
-def compile_module(module: Any, kind: str, emulated: bool) -> Any:
-    """What tvm.compile does by default; for CUDA in two halves, to look at what lies between."""
-    target = make_target(kind, emulated)
-    with target:
-        module = legalize_blocked(module)
-    if kind == "llvm":
-        return tvm.compile(module, target)
-    with target:
-        lowered = relax.get_default_pipeline(target)(module)
-    return compile_lowered_for_cuda(lowered, target)

@@ -1,6 +1,6 @@
 """Finds the stage of TVM at which a Case goes wrong, by running it with stages switched off or replaced."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -9,47 +9,31 @@ from unittest import mock
 from stridewise.backends.patches import Patch, Trial, wrapping
 from stridewise.backends.protocol import Backend, Observation
 from stridewise.backends.registry import load_backend
+from stridewise.backends.tvm.lowering import Signature
 from stridewise.backends.tvm.schedules.options import is_scheduled
 from stridewise.case import Case
-from stridewise.case.dtypes import Array, numpy_dtype
 
 # In the order in which dlight offers them a function. Fallback takes whatever they leave.
 _DLIGHT_RULES = ("Matmul", "GEMV", "Reduction", "GeneralReduction")
 _BACKEND = "stridewise.backends.tvm.base:TvmBackend"
 
 
-def _tensor(array: Array) -> Any:
-    import torch
-
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
-    return torch.from_numpy(array)
-
-
-def _array(tensor: Any) -> Array:
-    import torch
-
-    if tensor.dtype == torch.bfloat16:
-        return _array(tensor.view(torch.int16)).view(numpy_dtype("bfloat16"))
-    array: Array = tensor.numpy()
-    return array
-
-
 @contextmanager
 def _torch_runs_the_export() -> Iterator[None]:
     """Gives the exported program to PyTorch itself, as the importer would have got it."""
+    from stridewise.backends.torch.runtime import to_array, to_tensor
 
     def decompose(original: Any, exported: Any, run_ep_decomposition: bool) -> Any:
         return (exported.run_decompositions() if run_ep_decomposition else exported).module()
 
-    def execute(original: Any, backend: Any, program: Any, case: Case, signature: Mapping[str, Any]) -> Any:
-        shapes = (shape for shape, _ in signature["tensors"])
-        bases = [_tensor(buffer.array().reshape(next(shapes))) for buffer in case.buffers]
+    def execute(original: Any, backend: Any, program: Any, case: Case, signature: Signature) -> Observation:
+        shaped = zip(case.buffers, signature.tensors, strict=True)
+        bases = [to_tensor(buffer.array().reshape(shape)) for buffer, (shape, _) in shaped]
         outputs = program(*bases)[: len(case.outputs)]
-        return Observation(list(map(_array, outputs)), [_array(base).reshape(-1) for base in bases])
+        return Observation(list(map(to_array, outputs)), [to_array(base).reshape(-1) for base in bases])
 
     with (
-        wrapping("stridewise.backends.tvm.exporting:from_exported_program")(decompose)(),
+        wrapping("tvm.relax.frontend.torch:from_exported_program")(decompose)(),
         wrapping(f"{_BACKEND}.compile")(lambda original, backend, program: program)(),
         wrapping(f"{_BACKEND}.execute")(execute)(),
     ):
@@ -81,7 +65,7 @@ def _without_pass(name: str) -> Patch:
     return do_nothing
 
 
-@wrapping("stridewise.backends.tvm.runtime:convert_layouts")
+@wrapping("stridewise.backends.tvm.backend:convert_layouts")
 def _without_convert_layout(original: Any, module: Any, desired_layouts: Any) -> Any:
     return module
 

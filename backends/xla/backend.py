@@ -9,15 +9,15 @@ import numpy as np
 from stridewise.backends.models import ModelCompiler
 from stridewise.backends.patches import Trial
 from stridewise.backends.protocol import BackendUnavailable, Environment
-from stridewise.backends.reproducer import Draft, Result
-from stridewise.backends.torch import script, source
+from stridewise.backends.torch import source
 from stridewise.backends.torch.base import TorchSourceBackend, missing_kernel
+from stridewise.backends.torch.statements import Inputs, TorchStatements, call_lines, flat_inputs
 from stridewise.backends.xla import stages
 from stridewise.case import Case, Input, numpy_dtype
 from stridewise.case.dtypes import FLOATS
 from stridewise.case.features import Feature
 from stridewise.case.operations import Kind, Trait
-from stridewise.case.printing import function_source, tuple_items
+from stridewise.case.printing import tuple_items
 
 # Without a cap on the cache, memory grows with every compile.
 _DEFAULTS = {"PJRT_DEVICE": "CPU", "XLA_COMPILATION_CACHE_SIZE": "16"}
@@ -26,7 +26,7 @@ _HIGHEST_PRECISION = 'torch_xla.backends.set_mat_mul_precision("highest")'
 
 
 def environment_of(device: str, versions: dict[str, str]) -> Environment:
-    """The limits of a PJRT device: a TPU has no float64, and the first process takes all of it."""
+    """Describe a PJRT device. A TPU has no float64, and only one process can use it at a time."""
     if device == "tpu":
         return Environment(device, versions, missing_dtypes=("float64",), max_workers=1)
     return Environment(device, versions)
@@ -52,14 +52,6 @@ def _may_lose_precision(case: Case) -> bool:
     if any(step.operation.kind is not Kind.VIEW for step in case.steps[: positions[-1]]):
         return True
     return not all(_fits_bfloat16(case, view) for view in case.inputs)
-
-
-def _program_source(case: Case) -> str:
-    return source.program_source(case, ["torch_xla.sync()"] if case.options.get("sync") else ())
-
-
-def _input_lines(case: Case) -> list[str]:
-    return [*script.flat_inputs(case, ".to(torch_xla.device())"), *source.views_of_flat_bases(case)]
 
 
 def _to_device(tensor: Any) -> Any:
@@ -90,7 +82,7 @@ class XlaBackend(TorchSourceBackend):
             *(f'os.environ.setdefault("{name}", "{value}")' for name, value in _DEFAULTS.items()),
             "import torch_xla",
             "import torch_xla.backends",
-            "import torch_xla.debug.metrics\n",
+            "from torch_xla.debug import metrics\n",
             "torch.set_num_threads(1)",
             _HIGHEST_PRECISION,
         ]
@@ -131,47 +123,26 @@ class XlaBackend(TorchSourceBackend):
     def build_key(self, case: Case) -> str:
         return case.structure
 
-    def definitions(self, case: Case) -> list[str]:
-        build = ["call(program, buffers)  # XLA compiles this graph, and keeps it", "return program"]
-        call = [
-            "bases, inputs = make_inputs(buffers)",
-            "torch_xla.debug.metrics.clear_counters()",
-            f"outputs = {source.call_source(case, 'built')}",
-            "torch_xla.sync()",
-            "observed = observe_values(outputs, bases)",
-            'return {**observed, "fallbacks": torch_xla.debug.metrics.executed_fallback_ops()}',
-        ]
-        return [
-            _program_source(case),
-            source.flat_inputs_source(case, "torch_xla.device()", with_views=True),
-            function_source("build", ["buffers"], build),
-            function_source("call", ["built", "buffers"], call),
-        ]
-
     def exact_settings(self, case: Case) -> list[str]:
         if self.device != "cpu" and case.has(Trait.CONVOLUTION):
             return ["import torch_xla.backends", _HIGHEST_PRECISION]
         return []
 
-    def draft(self, case: Case, example: Case | None) -> Draft:
-        bases = source.flat_names(case)
-        call = [
-            *script.call_lines(case, "program"),
-            "torch_xla.sync()",
-            f"results = [tensor.cpu() for tensor in ({tuple_items(['*outputs', *bases])})]",
-        ]
-        lines = [*self.exact_settings(case), *([*_input_lines(example), *call] if example else [])]
-        lines += _input_lines(case)
-        if case.options.get("rewrites"):
-            lines += ["from torch_xla.debug import metrics", "metrics.clear_counters()"]
-        count = len(case.output_names)
-        outputs = [f"results[{position}]" for position in range(count)]
-        buffers = [f"results[{count + number}].flatten()" for number in range(len(bases))]
-        return Draft(
-            imports={**script.IMPORTS, "torch_xla": "import torch_xla"},
-            setup=[*script.with_helpers(_program_source(case)), "\n".join(lines)],
-            call=call,
-            results=[Result.of_torch(tensor) for tensor in (*outputs, *buffers)],
+    def statements(self, case: Case) -> TorchStatements:
+        bases, names = flat_inputs(case, ".to(torch_xla.device())"), source.flat_names(case)
+        after_each_step = ["torch_xla.sync()"] if case.options.get("sync") else []
+        results = tuple_items(["*outputs", *names])
+        return TorchStatements(
+            definitions=[source.program_source(case, after_each_step)],
+            inputs=Inputs([*bases.lines, *source.views_of_flat_bases(case)], bases.buffers),
+            calls_in_build=True,
+            call=[
+                "metrics.clear_counters()",
+                *call_lines(case, "program"),
+                "torch_xla.sync()",
+                f"{results} = [tensor.detach().cpu() for tensor in ({results})]",
+            ],
+            only_for={"metrics.clear_counters()": "fallback"},
             fallbacks="metrics.executed_fallback_ops()",
             poisons_heap=False,
         )

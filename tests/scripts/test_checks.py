@@ -15,7 +15,7 @@ from scripts import right_observation, save, wrong_observations
 import stridewise
 from stridewise import oracle
 from stridewise.backends import Backend, Environment
-from stridewise.backends.reproducer import numpy_source
+from stridewise.backends.data_source import numpy_source
 from stridewise.case import DTYPES, numpy_dtype
 from stridewise.engine.compare import compare, wrong_elements
 from stridewise.engine.verdict import Outcome, Verdict

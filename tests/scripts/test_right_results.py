@@ -16,12 +16,15 @@ from scripts import save, wrong_verdicts
 import stridewise
 from stridewise import oracle
 from stridewise.backends import Environment
+from stridewise.backends.data_source import numpy_source, tensor_source, with_data_written_out
 from stridewise.backends.function.backend import FunctionBackend
 from stridewise.backends.registry import BUILT_IN, load_backend
-from stridewise.case import DTYPES
+from stridewise.backends.reproducer import HowItFailed
+from stridewise.case import DTYPES, numpy_dtype
 from stridewise.case.features import Feature
 from stridewise.engine.judge import judge
 from stridewise.engine.verdict import Outcome, Verdict
+from stridewise.engine.worker.examples import on_own_data
 from stridewise.engine.worker.executor import LocalExecutor
 from stridewise.report.failures.script import standalone_script
 from stridewise.strategies import cases
@@ -132,6 +135,56 @@ def blocked_convolution():
     return case.with_options(desired_layouts=(("conv", "NCHW4c", "OIHW4o"),))
 
 
+@pytest.mark.parametrize("name", ["torch", "torch-aot-eager", "torch-export", "xla", "tvm-llvm", "tvm-torch"])
+def test_script_consists_of_the_statements_that_ran(name, monkeypatch):
+    backend, case, executed = installed(name), shared_case().with_options(return_buffers=True), []
+
+    def recording_exec(source, scope):
+        executed.append(source)
+        exec(source, scope)
+
+    for module in ("torch.base", "torch.statements", "tvm.base"):
+        monkeypatch.setattr(f"stridewise.backends.{module}.exec", recording_exec, raising=False)
+    backend.preload()
+    assert judge(LocalExecutor(backend), on_own_data(case)).outcome is Outcome.PASS
+    write = numpy_source if name.startswith("tvm") else tensor_source
+    ran = "\n".join(with_data_written_out(executed, case, write)).splitlines()
+    parts = backend.reproducer(case).parts_for(HowItFailed("values", "", "", ""))
+    printed = "\n".join([*parts.setup, *parts.call]).splitlines()
+    assert len(printed) > 5
+    assert [line for line in printed if line not in ran] == []
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_tensor_that_is_written_out_is_the_one_that_the_adapter_makes(dtype):
+    torch = pytest.importorskip("torch")
+    from stridewise.backends.torch.runtime import to_array, to_tensor
+
+    kind = numpy_dtype(dtype)
+    noise = np.random.default_rng(0).integers(0, 2 if dtype == "bool" else 256, 512, "uint8").view(kind)
+    for array in [
+        noise,
+        noise[0, ...],
+        noise[:0].reshape(2, 0),
+        np.arange(40).reshape(2, 1, 20).astype(kind),
+    ]:
+        written = eval(tensor_source(array), {"torch": torch, "inf": np.inf, "nan": np.nan})
+        made = to_tensor(array)
+        assert (written.dtype, written.shape, written.stride()) == (made.dtype, made.shape, made.stride())
+        assert (written._base, made._base) == (None, None)
+        assert to_array(written).tobytes() == to_array(made).tobytes() == array.tobytes()
+
+
+def test_script_checks_that_something_was_compiled_only_if_nothing_was(monkeypatch):
+    backend = installed("torch-aot-eager")
+    backend.preload()
+    assert "require_compiled" not in script_for(backend, shared_case(), Verdict(Outcome.ERROR)).source
+    monkeypatch.setattr("torch.compile", lambda program, **options: program)
+    verdict = judge(LocalExecutor(backend), shared_case())
+    with pytest.raises(AssertionError, match="compiled nothing"):
+        exec(script_for(backend, shared_case(), verdict).source, {})
+
+
 def test_blocked_convolution_on_tvm(capsys):
     assert assert_scripts_pass(installed("tvm-llvm"), blocked_convolution(), ("values",), capsys)
 
@@ -171,7 +224,7 @@ def test_wrong_value_on_cuda_runs_on_a_gpu_or_else_on_the_emulator(tmp_path):
 
 def test_script_for_a_gpu_sets_the_options_that_the_adapter_sets(monkeypatch):
     backend = installed("tvm-cuda")
-    from stridewise.backends.tvm.calling import switch_off_fast_math
+    from stridewise.backends.tvm.gpu_setup import switch_off_fast_math
 
     monkeypatch.setattr(os, "environ", {})
     switch_off_fast_math()

@@ -6,8 +6,8 @@ from sampling import sample
 
 import stridewise
 from stridewise import oracle, strategies
-from stridewise.backends.torch.base import script_buffers
-from stridewise.backends.torch.source import TorchPrinter, strided_inputs_source
+from stridewise.backends.torch.source import TorchPrinter
+from stridewise.backends.torch.statements import TorchStatements, strided_inputs
 from stridewise.case import Buffer
 from stridewise.oracle.interpreter import evaluate
 
@@ -117,15 +117,13 @@ def out_of_place(step):
 def run_on_torch(case, dropped=()):
     """The outputs and the inputs afterwards, with the writes at `dropped` out-of-place."""
     torch = pytest.importorskip("torch")
-    from stridewise.backends.torch import runtime
-
-    namespace = {**vars(runtime), "F": torch.nn.functional}
-    exec(strided_inputs_source(case, '"cpu"'), namespace)
-    bases, inputs = namespace["make_inputs"](script_buffers(case))
-    namespace |= {view.name: tensor for view, tensor in zip(case.inputs, inputs, strict=True)}
+    statements = TorchStatements(definitions=[], inputs=strided_inputs(case, case.inputs), call=[])
+    namespace = statements.run({"torch": torch, "F": torch.nn.functional}, case)
+    inputs = [namespace[view.name] for view in case.inputs]
+    buffers = [eval(buffer, namespace) for buffer in statements.inputs.buffers]
     for number, step in enumerate(case.steps):
         exec(out_of_place(step) if number in dropped else TorchPrinter().statement(step), namespace)
-    seen = [*(namespace[name] for name in case.outputs), *inputs, *map(runtime.whole_storage, bases)]
+    seen = [*(namespace[name] for name in case.outputs), *inputs, *buffers]
     return [(tuple(tensor.shape), tensor.dtype, tensor.tolist()) for tensor in seen]
 
 

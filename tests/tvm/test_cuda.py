@@ -13,15 +13,19 @@ from unittest import mock
 import cloudpickle
 import numpy as np
 import pytest
+from scripts import save
 
 from stridewise import oracle, trace
+from stridewise.backends import Environment
 from stridewise.backends.protocol import AdapterLimit, Fault
 from stridewise.backends.tvm import cuda_emulator
 from stridewise.backends.tvm.backend import RelaxBackend, build_module
-from stridewise.backends.tvm.base import load_runtime, reporting_faults
+from stridewise.backends.tvm.base import reporting_faults
 from stridewise.backends.tvm.cuda_emulator.host_compiler import HostCompiler
 from stridewise.backends.tvm.lowering import lower
+from stridewise.engine.verdict import Outcome, Verdict
 from stridewise.engine.worker.executor import LocalExecutor
+from stridewise.report.failures.script import standalone_script
 
 tvm = pytest.importorskip("tvm")
 
@@ -41,14 +45,13 @@ def outcome(backend, case, build=None):
 
 def compile_scheduling_only(names, case):
     """TVM's CUDA pipeline, except that only the functions in `names` get their schedule."""
-    runtime = load_runtime()
-    target = runtime.make_target("cuda", emulated=True)
     module = tvm.relax.transform.LegalizeOps()(build_module(lower(case)))
     for name, function in module.functions_items():
         if name.name_hint not in ("main", *names):
             module[name] = function.with_attr("tirx.is_scheduled", True).with_attr("op_pattern", 8)
-    with target:
-        return runtime.compile_lowered_for_cuda(tvm.relax.get_default_pipeline(target)(module), target)
+    backend = RelaxBackend("cuda")
+    backend.emulated = True
+    return backend.compile(module)
 
 
 def _call(pickled):
@@ -99,10 +102,11 @@ def test_a_stray_write_is_a_fault_that_the_script_reproduces(in_worker, tmp_path
     assert symptom == "out-of-bounds write"
     assert "__global__" in evidence
     assert "launched with grid" in evidence
-    script = in_worker(lambda backend: backend.script(case))
-    (tmp_path / "bug.py").write_text(f"{script}\nrun([np.ones(2), np.ones(2)])\n")
+    reproducer = in_worker(lambda backend: backend.reproducer(case))
+    verdict = Verdict(Outcome.MISMATCH, symptom)
+    save(standalone_script(case, verdict, RelaxBackend("cuda"), Environment(), reproducer), tmp_path)
     finished = subprocess.run([sys.executable, "bug.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert "KernelFault: out-of-bounds write" in finished.stderr
+    assert "MISMATCH: out-of-bounds write" in finished.stderr
     assert evidence in finished.stdout
 
 
@@ -163,14 +167,3 @@ def test_a_missing_compiler_says_what_to_install(tmp_path):
     assert "BackendUnavailable:" in finished.stderr
     assert "install" in last
     assert "g++" in last
-
-
-def test_fast_math_is_switched_off_for_a_real_gpu(monkeypatch):
-    monkeypatch.setattr(os, "environ", {})
-    backend = RelaxBackend("cuda")
-    assert not backend.emulated
-    script = {}
-    exec(backend.script(trace(lambda x: x.relu(), np.ones(2, np.float32))), script)
-    assert "switch_off_fast_math" in script["run"].__code__.co_names
-    script["switch_off_fast_math"]()
-    assert "--ftz=false" in os.environ["TVM_CUDA_NVRTC_EXTRA_OPTS"]

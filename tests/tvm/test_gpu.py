@@ -11,7 +11,7 @@ from stridewise.backends import devices
 
 pytest.importorskip("tvm")
 
-from stridewise.backends.tvm import calling, gpu
+from stridewise.backends.tvm import gpu, gpu_setup
 
 
 def lacks_library():
@@ -36,7 +36,7 @@ def runtime_with_status(status):
 def test_what_is_missing_is_named(monkeypatch, architecture, driver, prepare, says):
     card = devices.Gpu(0, "a card", architecture, 1 << 34, driver)
     monkeypatch.setattr(devices, "visible_gpus", lambda: [card])
-    monkeypatch.setattr(calling, "prepare_gpu", prepare)
+    monkeypatch.setattr(gpu_setup, "prepare_gpu", prepare)
     monkeypatch.setenv("TVM_CUDA_COMPILE_MODE", "no-such-compiler")
     with pytest.raises(devices.NoGpu, match=says):
         gpu.start_gpu(0)
@@ -56,8 +56,8 @@ def test_without_a_gpu_the_emulator_starts_and_says_why():
 
 def test_exact_options_are_added_once_and_yield_to_the_users(monkeypatch):
     monkeypatch.setattr(os, "environ", {"TVM_CUDA_NVRTC_EXTRA_OPTS": "-lineinfo -ftz=true"})
-    calling.switch_off_fast_math()
-    calling.switch_off_fast_math()
+    gpu_setup.switch_off_fast_math()
+    gpu_setup.switch_off_fast_math()
     assert os.environ["TVM_CUDA_NVRTC_EXTRA_OPTS"] == "-lineinfo -ftz=true --prec-div=true --fmad=false"
 
 
@@ -65,10 +65,10 @@ def test_nvrtc_neither_fuses_nor_flushes(monkeypatch):
     from tvm.support.nvcc import compile_cuda
 
     monkeypatch.setattr(os, "environ", {"PATH": ""})
-    calling.use_cuda_from_pip()
+    gpu_setup.use_cuda_from_pip()
     if "CUDA_PATH" not in os.environ:
         pytest.skip("needs the extra cuda")
     source = 'extern "C" __global__ void kernel(float* x) {\n  x[0] = x[1] * x[2] + x[3];\n}\n'
     assert b"fma.rn.ftz" in compile_cuda(source, "ptx", "sm_80")
-    calling.switch_off_fast_math()
+    gpu_setup.switch_off_fast_math()
     assert b"mul.rn.f32" in compile_cuda(source, "ptx", "sm_80")

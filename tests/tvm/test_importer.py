@@ -44,12 +44,3 @@ def test_a_refusal_is_an_exception(backend):
     assert backend.unsupported(case) is None
     with pytest.raises(AssertionError, match="Unsupported function types"):
         backend.build(case)
-
-
-def test_the_script_stands_alone(backend):
-    case = trace(lambda x: x.t() + 1, np.arange(6, dtype=np.float32).reshape(2, 3)[:, 1:])
-    script, scope = backend.script(case), {}
-    assert "stridewise" not in script
-    exec(script, scope)
-    observed = scope["run"]([buffer.array() for buffer in case.buffers])
-    assert observed["outputs"][0].tolist() == [[2, 5], [3, 6]]

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from stridewise import oracle, trace
-from stridewise.backends.protocol import Observation
 from stridewise.backends.tvm.backend import RelaxBackend
 from stridewise.backends.tvm.lowering import lower
 from stridewise.case import numpy_dtype
@@ -312,15 +311,6 @@ def test_a_module_that_clobbers_its_argument_shows(backend):
         builder.emit_func_output(relax.Tuple([builder.emit(call)]))
     case = trace(lambda x: x * 0, data(3))
     assert backend.run(backend.compile(builder.get()), case).buffers[0].tolist() == [0, 0, 0]
-
-
-def test_the_script_does_what_the_backend_does(backend):
-    case = trace(lambda x: unfold(x[:, ::2].add_(1)), data(2, 4, 4, 5))
-    script = backend.script(case)
-    assert "stridewise" not in script
-    scope = {}
-    exec(script, scope)
-    assert_matches(Observation(**scope["run"]([buffer.array() for buffer in case.buffers])), case)
 
 
 def test_making_a_backend_imports_no_framework():

@@ -5,6 +5,6 @@ cannot drift apart, and a reproducer exists even when building the module kills 
 """
 
 from stridewise.backends.tvm.lowering.graph import Inexpressible
-from stridewise.backends.tvm.lowering.program import Lowered, lower, why_inexpressible
+from stridewise.backends.tvm.lowering.program import Lowered, Signature, lower, why_inexpressible
 
-__all__ = ["Inexpressible", "Lowered", "lower", "why_inexpressible"]
+__all__ = ["Inexpressible", "Lowered", "Signature", "lower", "why_inexpressible"]

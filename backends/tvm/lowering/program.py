@@ -1,8 +1,8 @@
 """A whole Case as the source of `build_module()`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from stridewise.backends.tvm.lowering import lenses
 from stridewise.backends.tvm.lowering.graph import Graph, Inexpressible, Ints, Value
@@ -16,11 +16,21 @@ from stridewise.case.printing import literal
 from stridewise.case.strides import is_contiguous
 
 
+class Signature(NamedTuple):
+    """What the `main` function of a module takes and returns."""
+
+    tensors: Sequence[tuple[Ints, str]]  # the shape and dtype of each buffer, then of each empty input
+    sizes: Sequence[Ints] = ()  # the shapes that it takes after the tensors
+    written: Sequence[int] = ()  # the numbers of the buffers that it returns after the Case's outputs
+
+
 @dataclass(frozen=True)
 class Lowered:
+    """A Case as a Relax module: the source of `build_module()`, and what is needed to compile and call it."""
+
     source: str
     kernels: frozenset[str]  # the functions of kernels.py that the source calls
-    signature: Mapping[str, Any]  # the arguments of calling.execute that say how to call the module
+    signature: Signature
     desired_layouts: Mapping[str, list[str]]  # for ConvertLayout
     symbolic: bool
     values: Mapping[str, str]  # with `name_every_value`, the variable of each input and result
@@ -166,21 +176,10 @@ def lower(case: Case, *, name_every_value: bool = False) -> Lowered:
     written = [number for number, storage in enumerate(storages) if storage.value != initial[number]]
     results = [lowering.tensors[name].read() for name in case.outputs]
     results += [storages[number].value for number in written]
-    signature = {
-        "tensors": [*((value.shape, value.dtype) for value in initial), *lowering.empties],
-        "sizes": lowering.sizes,
-        "outputs": len(case.outputs),
-        "written": written,
-    }
-    source, graph = lowering.source(results), lowering.graph
-    return Lowered(
-        source,
-        frozenset(graph.kernels),
-        signature,
-        desired_layouts(case),
-        lowering.symbolic,
-        values,
-    )
+    tensors = [*((value.shape, value.dtype) for value in initial), *lowering.empties]
+    signature = Signature(tensors, lowering.sizes, written)
+    source, kernels = lowering.source(results), frozenset(lowering.graph.kernels)
+    return Lowered(source, kernels, signature, desired_layouts(case), lowering.symbolic, values)
 
 
 def why_inexpressible(case: Case) -> str | None:

@@ -2,34 +2,28 @@
 
 from typing import Any
 
-from stridewise.backends.embedding import public_names
 from stridewise.backends.protocol import Unsupported
-from stridewise.backends.tvm.base import TvmBackend, define, load_runtime
-from stridewise.backends.tvm.schedules.options import QUOTED, scheduling_source
+from stridewise.backends.tvm.base import TvmBackend, execute_statements
+from stridewise.backends.tvm.schedules.options import (
+    FUSING,
+    MODULE_HELPERS,
+    SCHEDULERS,
+    scheduling_statements,
+)
+from stridewise.backends.tvm.statements import LEGALIZING_BLOCKED
 from stridewise.case import Case
-
-# What modules.py does, in the fewest words.
-_FUSING = """\
-with target:
-    module = relax.transform.RewriteDataflowReshape()(relax.get_pipeline("zero")(module))
-module = relax.transform.DeadCodeElimination()(module)"""
-_MARKING = """\
-function = sch.mod["main"].without_attr("global_symbol")
-module[name] = function.with_attr({"tirx.is_scheduled": True, "op_pattern": 8})"""
 
 
 def _schedule(backend: TvmBackend, module: Any, case: Case) -> tuple[Any, dict[str, Any]]:
-    runtime = load_runtime()
-    target = runtime.make_target(backend.target, backend.emulated)
-    with target:
-        module = runtime.legalize_blocked(module)
-    schedule_module = define(scheduling_source(case), "schedule_module", public_names(*QUOTED))
-    module, schedules = schedule_module(module, target)
-    return module, schedules
+    source = [LEGALIZING_BLOCKED, *scheduling_statements(case)]
+    scope = execute_statements(
+        source, MODULE_HELPERS, *SCHEDULERS, module=module, target=backend.make_target()
+    )
+    return scope["module"], scope["schedules"]
 
 
 def scheduled_module(backend: TvmBackend, module: Any, case: Case) -> Any:
-    """The Relax module under the Case's schedule. If none of that was applied, there is nothing to test."""
+    """Apply the Case's schedule to the module. Raises Unsupported if TVM accepts no part of it."""
     module, schedules = _schedule(backend, module, case)
     if schedules:
         return module
@@ -39,10 +33,10 @@ def scheduled_module(backend: TvmBackend, module: Any, case: Case) -> Any:
 
 
 def trace_statements(backend: TvmBackend, module: Any, case: Case) -> list[str]:
-    """Statements that schedule `module` for `target` by the calls that TVM accepted, with nothing of ours."""
-    statements = [_FUSING]
+    """Write statements that repeat the schedule primitives which TVM accepted, as TVM itself prints them."""
+    statements = [FUSING]
     for name, schedule in _schedule(backend, module, case)[1].items():
         statements.append(f"sch = tvm.s_tir.Schedule(module[name := {name!r}])")
         statements += map(str, schedule.trace.simplified(remove_postproc=False).as_python())
-        statements.append(_MARKING)
+        statements.append("module[name] = as_scheduled(sch)")
     return statements

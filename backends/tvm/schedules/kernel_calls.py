@@ -1,10 +1,12 @@
-"""Checks and calls the module that a user's schedule returns. Scripts quote this file."""
+"""Checks and calls the module that a user's schedule returns. Scripts get copies of these functions."""
 
 from typing import Any
 
 import numpy as np
 import tvm
 import tvm_ffi
+
+from stridewise.backends.tvm.runtime import BadModule
 
 
 def as_module(scheduled: Any) -> Any:
@@ -26,8 +28,8 @@ def as_module(scheduled: Any) -> Any:
     return tvm.IRModule({"main": scheduled.with_attr("global_symbol", "main")})
 
 
-def unbound_stages(function: Any) -> list[str]:
-    """The stages that write global memory outside all threads. TVM would make host code of them."""
+def require_bound(function: Any) -> None:
+    """Raise if a stage writes global memory outside all GPU threads. TVM would make host code of it."""
     stages = []
 
     def skip_threads(statement: Any) -> Any:
@@ -54,7 +56,9 @@ def unbound_stages(function: Any) -> list[str]:
         (tvm.tirx.BufferStore, note_store),
     ]
     tvm_ffi.structural_walk(function.body, visits, order="pre")
-    return list(dict.fromkeys(stages))
+    if names := " or ".join(dict.fromkeys(stages)):
+        message = f"no loop is bound to threads around {names}, so it would run on the host"
+        raise BadModule("unbound stage", message, function.script())
 
 
 def new_results(function: Any, operands: int, results: int, device: Any) -> list[Any]:

@@ -20,8 +20,10 @@ PRIMITIVES = {
 }
 _SIMPLEST = {"factor": 2, "count": 2, "lanes": 2}  # for the others it is 0
 
-# The modules whose functions `scheduling_source` calls.
-QUOTED = ("tvm.schedules.modules", "tvm.schedules.primitives", "tvm.schedules.candidates")
+# The modules whose functions `scheduling_statements` calls.
+MODULE_HELPERS = "tvm.schedules.modules"
+SCHEDULERS = ("tvm.schedules.primitives", "tvm.schedules.candidates")
+FUSING = "module = fuse_operators(module, target)"
 
 
 def is_scheduled(case: Case) -> bool:
@@ -57,19 +59,15 @@ def require_well_formed(case: Case) -> None:
         raise AdapterLimit(f"the option schedule is a tuple of {forms}, in integers; got {steps!r}")
 
 
-def scheduling_source(case: Case) -> str:
-    """Source of `schedule_module(module, target)`, which returns the new module and its schedules by name."""
+def scheduling_statements(case: Case) -> list[str]:
+    """Write statements that schedule `module` for `target`, and leave what they did in `schedules`."""
     require_well_formed(case)
     if "candidate" in case.options:
         sketch, *decisions = case.options["candidate"]
         choice = f"sample_candidate(function, target, {sketch}, {decisions})"
     else:
         choice = f"apply_primitives(function, target, {case.options['schedule']})"
-    return (
-        "def schedule_module(module, target):\n"
-        "    module = fuse_operators(module, target)\n"
-        f"    return module, schedule_functions(module, lambda function: {choice})\n"
-    )
+    return [FUSING, f"schedules = schedule_functions(module, lambda function: {choice})"]
 
 
 def _replaced(items: tuple[Any, ...], position: int, *new: Any) -> tuple[Any, ...]:

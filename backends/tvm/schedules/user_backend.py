@@ -1,39 +1,39 @@
 """Runs one-step Cases on a user's own schedule for CUDA."""
 
 import pickle
-import textwrap
-from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable
 from functools import cached_property
 from typing import Any
 
-from stridewise.backends.embedding import helpers_for, public_names
+from stridewise.backends.data_source import data_call
+from stridewise.backends.embedding import public_names
 from stridewise.backends.function.calls import Kernel
 from stridewise.backends.function.convention import Caller, inputs_by_role
 from stridewise.backends.function.importing import binding_source, pickled
-from stridewise.backends.protocol import Fault, Observation
-from stridewise.backends.reproducer import Draft, Failure, Reproducer, Result, numpy_source
-from stridewise.backends.tvm import script
-from stridewise.backends.tvm.base import TvmBackend, load_runtime
+from stridewise.backends.protocol import Observation
+from stridewise.backends.reproducer import Reproducer
+from stridewise.backends.tvm.base import TvmBackend, execute_statements
+from stridewise.backends.tvm.script import TvmReproducer
+from stridewise.backends.tvm.statements import CHECKS, Call, copying_to_device
 from stridewise.case import Case
-from stridewise.case.dtypes import Array
 from stridewise.case.strides import is_contiguous
 
-UNBOUND = "unbound stage"
 _HELPERS = "tvm.schedules.kernel_calls"
-_REQUIRE_BOUND = f"""\
-if stages := unbound_stages(module["main"]):
-    raise SystemExit(f"MISMATCH: {UNBOUND}: {{stages}}")"""
 
 
-def _buffer_arrays(case: Case) -> list[Array]:
-    """Each buffer in the shape of the input that owns it."""
+def _calling_kernel(case: Case) -> Call:
+    """Write the call of the compiled function, which takes the operands and then a tensor for each result."""
     shapes = {view.buffer: view.shape for view in case.inputs}
-    return [buffer.array().reshape(shapes.get(number, -1)) for number, buffer in enumerate(case.buffers)]
-
-
-def _result_count(case: Case) -> int:
-    return len(case.steps[0].results)
+    arrays = [data_call(n, shapes.get(n, (buffer.size,))) for n, buffer in enumerate(case.buffers)]
+    operands, count = [f"buffer{view.buffer}" for view in inputs_by_role(case)], len(case.steps[0].results)
+    written = ", ".join(f"buffer{case.input(name).buffer}" for name in case.outputs if not count)
+    statements = [
+        f'results = new_results(module["main"], {len(operands)}, {count}, device)',
+        f'executable["main"]({", ".join(operands)}, *results)',
+        f"outputs = [tensor.numpy() for tensor in {'results' if count else f'[{written}]'}]",
+    ]
+    buffers = [f"buffer{number}.numpy().flatten()" for number in range(len(arrays))]
+    return Call(copying_to_device(arrays), statements, buffers)
 
 
 class ScheduleBackend(TvmBackend):
@@ -54,7 +54,7 @@ class ScheduleBackend(TvmBackend):
 
     def preload(self) -> None:
         super().preload()
-        self._helpers = public_names(_HELPERS)
+        public_names(_HELPERS)
         self._caller = Caller("schedule", self._schedule, self._fixed)
 
     def unsupported(self, case: Case) -> str | None:
@@ -62,83 +62,40 @@ class ScheduleBackend(TvmBackend):
             return "a schedule gets contiguous tensors that own their storage"
         return None
 
-    def _scheduling(self, case: Case) -> list[str]:
-        """Statements that call the user's function, and leave what it made in `module`."""
+    def _building(self, case: Case) -> list[str]:
+        """Write statements that call the user's function, check what it made, and compile that."""
         operands = inputs_by_role(case)
         call = self._caller.source(case)
         if self._caller.takes("dtype") and "dtype" not in case.steps[0].operation.signature:
             call = f'{call.removesuffix(")")}, dtype="{operands[0].dtype}")'
-        return [*(f"{view.name} = {view.shape}" for view in operands), f"module = as_module({call})"]
+        return [
+            *(f"{view.name} = {view.shape}" for view in operands),
+            f"with target:\n    module = as_module({call})",
+            CHECKS["unbound stage"],
+            f"executable = tvm.compile(module, target, tir_pipeline={self._tir_pipeline!r})",
+        ]
 
     def build_key(self, case: Case) -> Hashable:
         return case.structure
 
-    def build(self, case: Case) -> tuple[Any, Any]:
-        import tvm
-
-        target = load_runtime().make_target("cuda", self.emulated)
-        namespace = {**self._helpers, "schedule": self._schedule, "inf": float("inf"), "nan": float("nan")}
-        with target:
-            exec("\n".join(self._scheduling(case)), namespace)
-        module = namespace["module"]
-        if stages := self._helpers["unbound_stages"](module["main"]):
-            message = f"no loop is bound to threads around {' or '.join(stages)}, so it would run on the host"
-            raise Fault(UNBOUND, message, module["main"].script())
+    def build(self, case: Case) -> dict[str, Any]:
+        variables = {"schedule": self._schedule, "target": self.make_target()}
         with self.checking():
-            return module["main"], tvm.compile(module, target, tir_pipeline=self._tir_pipeline)
+            scope = execute_statements(
+                ["from math import inf, nan", *self._building(case)], _HELPERS, **variables
+            )
+        return {"module": scope["module"], "executable": scope["executable"]}
 
-    def run(self, program: tuple[Any, Any], case: Case) -> Observation:
-        import tvm
+    def run(self, program: dict[str, Any], case: Case) -> Observation:
+        return self.observe(case, _calling_kernel(case), _HELPERS, **program)
 
-        (function, executable), device = program, tvm.cuda(0)
-        buffers = [tvm.runtime.tensor(array, device) for array in _buffer_arrays(case)]
-        operands = [buffers[view.buffer] for view in inputs_by_role(case)]
-        results = self._helpers["new_results"](function, len(operands), _result_count(case), device)
-        with self.checking():
-            executable["main"](*operands, *results)
-            finals = [buffer.numpy() for buffer in buffers]
-            outputs = [result.numpy() for result in results]
-        if not results:  # it writes in place
-            outputs = [finals[case.input(name).buffer] for name in case.outputs]
-        return Observation(outputs, [final.reshape(-1) for final in finals])
-
-    def reproducer(self, case: Case) -> Reproducer:
-        bindings = binding_source("schedule", self._schedule)
-        return ScheduleReproducer(case, self.emulated, bindings, self._scheduling(case), self._tir_pipeline)
-
-
-@dataclass(frozen=True)
-class ScheduleReproducer(Reproducer):
-    case: Case
-    emulated: bool
-    bindings: Sequence[str]  # statements that import the user's function as `schedule`
-    scheduling: Sequence[str]
-    tir_pipeline: str
-
-    def draft_for(self, failure: Failure) -> Draft:
-        case = self.case
-        *shapes, scheduling = self.scheduling
-        making = [*shapes, f"with target:\n{textwrap.indent(scheduling, '    ')}", _REQUIRE_BOUND]
-        making.append(f"executable = tvm.compile(module, target, tir_pipeline={self.tir_pipeline!r})")
-        operands = [f"buffer{view.buffer}" for view in inputs_by_role(case)]
-        making.append(
-            f'results = new_results(module["main"], {len(operands)}, {_result_count(case)}, device)'
-        )
-        written = [f"buffer{case.input(name).buffer}" for name in case.outputs if not _result_count(case)]
-        call = [
-            f'executable["main"]({", ".join(operands)}, *results)',
-            f"outputs = [tensor.numpy() for tensor in {f'[{written[0]}]' if written else 'results'}]",
-        ]
-        setup, call = script.on_cuda(failure, self.emulated, call)
-        for number, array in enumerate(_buffer_arrays(case)):
-            setup.append(f"buffer{number} = tvm.runtime.tensor({numpy_source(array)}, device)")
-        arrays = [f"outputs[{position}]" for position in range(len(case.outputs))]
-        arrays += [f"buffer{number}.numpy().flatten()" for number in range(len(case.buffers))]
-        return Draft(
-            imports=script.IMPORTS,
-            setup=["\n".join(self.bindings), *helpers_for("\n".join(making), _HELPERS), "\n".join(setup)],
-            call=[*making, *call],
-            results=[Result.of_numpy(array) for array in arrays],
-            poisons_heap=False,
-            companions={script.COMPANION: script.companion_source()},
+    def reproducer(self, case: Case, example: Case | None = None) -> Reproducer:
+        return TvmReproducer(
+            case=case,
+            target=self.target,
+            emulated=self.emulated,
+            definitions=["\n".join(binding_source("schedule", self._schedule))],
+            building=self._building(case),
+            call=_calling_kernel(case),
+            helper_modules=[_HELPERS],
         )

@@ -2,10 +2,9 @@
 
 import torch
 
-from stridewise.backends import Backend
-from stridewise.backends.torch.base import script_buffers, to_observation
+from stridewise.backends import Backend, Observation
 from stridewise.backends.torch.eager import EagerBackend
-from stridewise.backends.torch.runtime import new_base, observe
+from stridewise.backends.torch.runtime import to_array, to_tensor
 from stridewise.backends.torch.source import TorchPrinter
 from stridewise.case import Ref
 from stridewise.case.operations import Kind
@@ -30,10 +29,7 @@ class Interpreter:
 
     def __init__(self, case):
         self.case = case
-        self.bases = [
-            new_base(values, getattr(torch, buffer.dtype), "cpu", values.shape)
-            for values, buffer in zip(script_buffers(case), case.buffers, strict=True)
-        ]
+        self.bases = [to_tensor(buffer.array()) for buffer in case.buffers]
         self.inputs = {
             view.name: self.bases[view.buffer].as_strided(view.shape, view.strides, view.offset)
             for view in case.inputs
@@ -82,4 +78,6 @@ class InterpreterBackend(Backend):
 
     def run(self, program, case):
         running = self.interpreter(case)
-        return to_observation(observe(running.call(), running.bases, "storages"), case)
+        outputs, bases = running.call(), running.bases
+        storages = [tensor.untyped_storage().data_ptr() for tensor in (*bases, *outputs)]
+        return Observation(list(map(to_array, outputs)), list(map(to_array, bases)), storages=storages)

@@ -121,9 +121,8 @@ class LocalExecutor:
 
     def script(self, case: Case) -> Reproducer | str | None:
         example = example_for(case, self.backend)
-        if example == case:
-            return self.backend.reproducer(case) or self.backend.script(case)
-        return self.backend.reproducer_with_example(case, example) or self.backend.script(example)
+        reproducer = self.backend.reproducer(case, None if example == case else example)
+        return reproducer or self.backend.script(example)
 
     def impatient(self) -> AbstractContextManager[None]:
         return nullcontext()

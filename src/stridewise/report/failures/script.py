@@ -1,4 +1,4 @@
-"""A standalone script that fails as a Case did: the inputs, the program, the call, expected and got."""
+"""Assembles the standalone script of a failure from the backend's statements and a check of the result."""
 
 import re
 import textwrap
@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from stridewise.backends import Backend, Environment
-from stridewise.backends.reproducer import Draft, Failure, Reproducer, Result, numpy_source
+from stridewise.backends.data_source import numpy_source
+from stridewise.backends.embedding import helpers_for
+from stridewise.backends.reproducer import HowItFailed, Readout, Reproducer, ScriptParts
 from stridewise.case import Case
 from stridewise.case.dtypes import FLOATS
 from stridewise.engine.verdict import Outcome, Verdict
@@ -41,7 +43,7 @@ class Script:
 
 
 def _comment(text: str, max_lines: int) -> list[str]:
-    """Comment lines that no text can break out of."""
+    """Wrap the text into comment lines. Control characters become spaces, so none of it can run as code."""
     printable = "".join(character if character.isprintable() else " " for character in text)
     return textwrap.wrap(
         printable, WIDTH, initial_indent="# ", subsequent_indent="# ", max_lines=max_lines, placeholder=" ..."
@@ -49,7 +51,7 @@ def _comment(text: str, max_lines: int) -> list[str]:
 
 
 def _breaks(line: str) -> Iterator[tuple[int, int]]:
-    """The spaces inside brackets at which a line of code may be broken, each with the cost of doing so."""
+    """Yield the position and the cost of each space inside brackets at which the line may be broken."""
     depth = 0
     for token in re.finditer(rf"{_STRING_OR_COMMENT}|[][(){{}}]|(?<=,) | (?=for |if |and |or )", line):
         if token[0] in "([{":
@@ -77,8 +79,11 @@ def wrap_line(line: str) -> str:
     return f"\n{continuation}".join([*pieces, line[start:]])
 
 
-def _draft_around_run(case: Case, expected: Expected | InvalidArgument) -> Draft:
-    """The Draft for a `Backend.script`, whose `run` may take and give float32 in place of bfloat16."""
+def _parts_around_run(case: Case, expected: Expected | InvalidArgument) -> ScriptParts:
+    """Write the data and the call for the function `run(buffers)` that a `Backend.script` defines.
+
+    That function takes float32 in place of bfloat16, and may return it too.
+    """
     arrays = [buffer.array() for buffer in case.buffers]
     with np.errstate(invalid="ignore"):
         arrays = [array.astype(np.float32) if array.dtype.name == "bfloat16" else array for array in arrays]
@@ -90,12 +95,11 @@ def _draft_around_run(case: Case, expected: Expected | InvalidArgument) -> Draft
             dtype += '.replace("float32", "bfloat16")'
         dtype = f'(observed["dtypes"][{position}] if "dtypes" in observed else {dtype})'
         storage = f'observed["storages"][{len(arrays) + position}]'
-        results.append(Result(array, dtype, f'tuple(observed["strides"][{position}])', storage))
+        results.append(Readout(array, dtype, f'tuple(observed["strides"][{position}])', storage))
     for number in range(len(arrays)):
-        buffer = Result.of_numpy(f'np.asarray(observed["buffers"][{number}])')
+        buffer = Readout.of_numpy(f'np.asarray(observed["buffers"][{number}])')
         results.append(buffer._replace(storage=f'observed["storages"][{number}]'))
-    return Draft(
-        imports={},
+    return ScriptParts(
         setup=["\n".join(["buffers = [", *(f"    {numpy_source(array)}," for array in arrays), "]"])],
         call=["observed = run(buffers)", 'outputs = observed["outputs"]'],
         results=results,
@@ -106,7 +110,7 @@ def _draft_around_run(case: Case, expected: Expected | InvalidArgument) -> Draft
 
 
 def _may_come_from_poison(verdict: Verdict) -> bool:
-    """Did it crash while it ran, or does a wrong element look like memory that nothing wrote?"""
+    """Might the failure come from reading unwritten memory? A crash may, and so may a NaN or 0xFF bytes."""
     if verdict.difference is None:
         return verdict.outcome is Outcome.CRASH and verdict.stage == "run"
     wrong = verdict.difference.got[verdict.difference.wrong]
@@ -116,15 +120,15 @@ def _may_come_from_poison(verdict: Verdict) -> bool:
 
 
 def _call_and_check(
-    case: Case, verdict: Verdict, expected: Expected | InvalidArgument, draft: Draft
+    case: Case, verdict: Verdict, expected: Expected | InvalidArgument, parts: ScriptParts
 ) -> list[str]:
     if isinstance(expected, Expected):
-        return [*draft.call, *check_lines(case, verdict, expected, draft), 'print("OK")']
+        return [*parts.call, *check_lines(case, verdict, expected, parts), 'print("OK")']
     rule = [] if verdict.symptom == "accepted" else _comment(f"It must be refused: {expected}", 2)
     return [
         *rule,
         "try:",
-        *(textwrap.indent(statement, "    ") for statement in draft.call),
+        *(textwrap.indent(statement, "    ") for statement in parts.call),
         "except Exception as error:",
         '    print("OK: refused with", repr(error))',
         "else:",
@@ -133,7 +137,7 @@ def _call_and_check(
 
 
 def _print_versions(recorded: Mapping[str, str], imports: Mapping[str, str]) -> str:
-    """A statement that prints the recorded versions, and those of the running packages."""
+    """Write a statement that prints the recorded versions, and those of the running packages."""
     modules = [name.replace("-", "_") for name in recorded]
     running = [f"{module}.__version__" for module in modules if module in imports]
     if not running:  # nothing says which of the names are modules
@@ -143,7 +147,7 @@ def _print_versions(recorded: Mapping[str, str], imports: Mapping[str, str]) -> 
 
 
 def _used_imports(imports: Mapping[str, str], code: str) -> list[str]:
-    """The import statements that the code needs, with one line for all names from one module."""
+    """Select the import statements that the code needs, and merge those that import from one module."""
     words = set(re.findall(r"(?<![\w.])\w+", re.sub(_STRING_OR_COMMENT, "", code)))
     lines: dict[str, str] = {}
     for name, statement in imports.items():
@@ -161,27 +165,31 @@ def standalone_script(
     own_part: Reproducer | str,
     located: str | None = None,
 ) -> Script:
-    """`own_part` is from Backend.reproducer or Backend.script. `located` is the stage at fault."""
+    """Write a script that needs only the framework, and fails as the Case did until the fault is fixed.
+
+    `own_part` comes from `Backend.reproducer` or `Backend.script`. `located` names the stage at fault.
+    """
     try:
         expected: Expected | InvalidArgument = evaluate(case)
     except InvalidArgument as broken:
         expected = broken
-    failure = Failure(verdict.symptom, verdict.message, verdict.stage, verdict.origin, located)
-    draft = own_part if isinstance(own_part, str) else own_part.draft_for(failure)
+    failure = HowItFailed(verdict.symptom, verdict.message, verdict.stage, verdict.origin, located)
+    parts = own_part if isinstance(own_part, str) else own_part.parts_for(failure)
     runner = ""
-    if isinstance(draft, str):
-        runner, draft = draft.strip(), _draft_around_run(case, expected)
+    if isinstance(parts, str):
+        runner, parts = parts.strip(), _parts_around_run(case, expected)
 
-    ending = _call_and_check(case, verdict, expected, draft)
-    if draft.poisons_heap and _may_come_from_poison(verdict):
+    ending = _call_and_check(case, verdict, expected, parts)
+    if parts.poisons_heap and _may_come_from_poison(verdict):
         ending = [*_POISON, *ending]
     if verdict.outcome is Outcome.TIMEOUT:
         ending = [f"faulthandler.dump_traceback_later({backend.timeout}, exit=True)", *ending]
-    versions = _print_versions(environment.versions or {"numpy": np.__version__}, draft.imports)
-    code = "\n\n".join([versions, *draft.setup]) + "\n" + "\n".join(ending)
+    versions = _print_versions(environment.versions or {"numpy": np.__version__}, parts.imports)
+    own = "\n\n".join(parts.setup) + "\n" + "\n".join(ending)
+    code = "\n\n".join([versions, *helpers_for(own, *parts.helper_modules), own.replace("\n\n\n", "\n\n")])
 
-    imports = _used_imports({**_IMPORTS, **draft.imports}, f"np\n{code}" if runner else code)
+    imports = _used_imports({**_IMPORTS, **parts.imports}, f"np\n{code}" if runner else code)
     heading = _comment(f"{backend.name} on {environment.device}: {verdict}", 2)
     quoted = [f"\n{runner}\n"] if runner else []
     lines = [_DOCSTRING, *heading, *imports, *quoted, *map(wrap_line, code.split("\n"))]
-    return Script("\n".join(lines) + "\n", dict(draft.companions))
+    return Script("\n".join(lines) + "\n", dict(parts.companions))

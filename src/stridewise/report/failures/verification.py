@@ -5,7 +5,8 @@ The check is as strict as engine/compare.py: it takes the same tolerances, strid
 
 import numpy as np
 
-from stridewise.backends.reproducer import Draft, numbers_source
+from stridewise.backends.data_source import numbers_source
+from stridewise.backends.reproducer import ScriptParts
 from stridewise.case import Case
 from stridewise.case.dtypes import FLOATS, Array
 from stridewise.engine.compare import judged_strides, storage_numbers, tensor_names
@@ -16,17 +17,22 @@ from stridewise.oracle.interpreter import Expected
 _LARGEST_NESTED = 24  # more elements than these are compared as a flat list
 
 
-def _check(problem: str, expected: str, got: str, differs: str = "got != expected") -> list[str]:
+def _check(
+    problem: str, expected: str, got: str, differs: str = "got != expected", why: str = ""
+) -> list[str]:
     return [
         f"expected = {expected}",
         f"got = {got}",
-        f"if {differs}:",
+        f"if {differs}:{why}",
         f'    raise SystemExit(f"MISMATCH: {problem}\\nexpected {{expected}}\\ngot      {{got}}")',
     ]
 
 
 def _as_rtol_and_atol(bound: Array, right: Array) -> str | None:
-    """The same bound as two keywords of np.isclose, if it has that form. For data of one sign it has."""
+    """Write the bound on each element's error as the keywords of np.isclose, or return None if they cannot.
+
+    They can whenever the bound grows linearly with the result, as it does for data of one sign.
+    """
     if (bound == bound.max()).all():
         return f"rtol=0, atol={numbers_source(np.asarray(bound.max()))}"
     with np.errstate(all="ignore"):
@@ -39,7 +45,7 @@ def _as_rtol_and_atol(bound: Array, right: Array) -> str | None:
 
 
 def check_values(name: str, tensor: str, right: Array, tolerance: Tolerance) -> list[str]:
-    """Lines that fail unless the expression `tensor` holds the right values, within the tolerance."""
+    """Write lines that fail unless the expression `tensor` holds the right values, within the tolerance."""
     bound = np.broadcast_to(tolerance.bound, right.shape)
     if right.ndim > 1 and right.size > _LARGEST_NESTED:
         tensor, right, bound = f"{tensor}.flatten()", right.ravel(), bound.ravel()
@@ -49,8 +55,8 @@ def check_values(name: str, tensor: str, right: Array, tolerance: Tolerance) -> 
     with np.errstate(invalid="ignore"):
         has_nan, has_zero = np.isnan(right).any(), (right == 0).any()
     if not tolerance.computed and (has_nan or has_zero):
-        got += "  # compared as text, in which -0.0 is not 0.0, and all NaNs are alike"
-        return _check(problem, numbers_source(right, short=False), got, "repr(got) != repr(expected)")
+        why = "  # as text, -0.0 is not 0.0, and all NaNs are alike"
+        return _check(problem, numbers_source(right, short=False), got, "repr(got) != repr(expected)", why)
     if not tolerance.computed or not (has_nan or bound.any() or tolerance.nan_may_spread):
         return _check(problem, numbers_source(right), got)
     lines, limits = [], _as_rtol_and_atol(bound, right)
@@ -58,18 +64,18 @@ def check_values(name: str, tensor: str, right: Array, tolerance: Tolerance) -> 
         lines, limits = [f"bound = {numbers_source(bound)}"], "rtol=0, atol=bound"
     close = f"np.isclose(got, expected, {limits}, equal_nan=True)"
     if bound.any():
-        got += "  # rounding can take a right result as far as the limits below"
+        got += "  # rounding may change it"
     if tolerance.nan_may_spread:
         close = f"({close} | np.isnan(got))"
     return lines + _check(problem, numbers_source(right), got, f"not {close}.all()")
 
 
-def _check_aliasing(case: Case, expected: Expected, draft: Draft, verdict: Verdict) -> list[str]:
+def _check_aliasing(case: Case, expected: Expected, parts: ScriptParts, verdict: Verdict) -> list[str]:
     later, earlier = verdict.tensors
     numbers = storage_numbers(case, expected)
     # Those numbers list the buffers first, whereas the verdict counts the outputs first.
     numbers = numbers[len(case.buffers) :] + numbers[: len(case.buffers)]
-    shares = draft.share_storage.format(draft.results[earlier].storage, draft.results[later].storage)
+    shares = parts.share_storage.format(parts.results[earlier].storage, parts.results[later].storage)
     condition = f"not {shares}" if numbers[later] == numbers[earlier] else shares
     return [f"if {condition}:", f'    raise SystemExit("MISMATCH: {verdict.message}")']
 
@@ -82,22 +88,22 @@ def _check_strides(name: str, strides: str, promised: tuple[int | None, ...]) ->
     return _check(problem, f"{promised}  # None is any", strides, differs)
 
 
-def check_lines(case: Case, verdict: Verdict, expected: Expected, draft: Draft) -> list[str]:
-    """Lines that follow the draft's call, and exit with MISMATCH while the verdict's aspect is wrong.
+def check_lines(case: Case, verdict: Verdict, expected: Expected, parts: ScriptParts) -> list[str]:
+    """Write the lines after a script's call, which exit with MISMATCH while the reported result is wrong.
 
     There are none for a failure of the call itself, such as an exception.
     """
     if wrong := verdict.difference:
-        return check_values(wrong.name, draft.results[wrong.position].array, wrong.expected, wrong.tolerance)
+        return check_values(wrong.name, parts.results[wrong.position].array, wrong.expected, wrong.tolerance)
     if verdict.symptom == "fallback":
-        return _check("a rewrite must not fall back", "[]", f"list({draft.fallbacks})")
+        return _check("a rewrite must not fall back", "[]", f"list({parts.fallbacks})")
     if verdict.symptom == "aliasing" and verdict.tensors:
-        return _check_aliasing(case, expected, draft, verdict)
+        return _check_aliasing(case, expected, parts, verdict)
     if not verdict.tensors:
         count = _check("the number of outputs is wrong", str(len(expected.outputs)), "len(outputs)")
         return count if verdict.symptom == "shape" else []
     (position,) = verdict.tensors
-    name, result = tensor_names(case)[position], draft.results[position]
+    name, result = tensor_names(case)[position], parts.results[position]
     right = [*(output.array for output in expected.outputs), *expected.buffers][position]
     if verdict.symptom == "shape":
         return _check(f"{name} has the wrong shape", str(right.shape), f"tuple({result.array}.shape)")
