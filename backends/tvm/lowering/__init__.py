@@ -1,4 +1,4 @@
-"""From a Case to Python source that builds a Relax module.
+"""Turns a Case into Python source that builds a Relax module.
 
 Nothing here imports TVM. The backend executes the very text that a reproducer holds, so the two
 cannot drift apart, and a reproducer exists even when building the module kills the process.

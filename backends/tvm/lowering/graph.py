@@ -1,4 +1,4 @@
-"""A Relax function, written down one operator call at a time."""
+"""Writes the source that builds a Relax function, one operator call at a time."""
 
 import math
 from collections.abc import Sequence
@@ -42,7 +42,7 @@ def spell(argument: Any) -> str:
 
 
 def element(number: Number, dtype: str) -> Number:
-    """`number` as PyTorch stores it: truncated and wrapped for an integer dtype, rounded for a float."""
+    """Convert the number as PyTorch would store it: truncated and wrapped as an integer, or rounded."""
     if dtype == "bool":
         return bool(number)
     with np.errstate(all="ignore"):
@@ -72,7 +72,6 @@ class Graph:
 
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self.kernels: set[str] = set()
         self.keeps_nan = True  # False leaves relu and clamp as a Relax user would write them
         self._names: dict[str, str] = {}
 
@@ -89,7 +88,6 @@ class Graph:
 
     def kernel(self, name: str, *args: Any, shape: Sequence[int], dtype: str) -> Value:
         """Call a tensor expression of kernels.py, where Relax has no operator."""
-        self.kernels.add(name)
         return self.emit(f"builder.call_te({', '.join([name, *map(spell, args)])})", shape, dtype)
 
     def elementwise(self, op: str, *operands: Value, dtype: str | None = None) -> Value:

@@ -1,4 +1,4 @@
-"""A whole Case as the source of `build_module()`."""
+"""Writes a whole Case as the source of a Python function `build_module()`, which returns a Relax module."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from stridewise.backends.tvm.lowering import lenses
 from stridewise.backends.tvm.lowering.graph import Graph, Inexpressible, Ints, Value
-from stridewise.backends.tvm.lowering.operations import functions
+from stridewise.backends.tvm.lowering.ops import windows
 from stridewise.backends.tvm.lowering.table import lowering_of
 from stridewise.backends.tvm.lowering.tensors import Tensor
 from stridewise.case import Case, Input, Ref, Step
@@ -29,7 +29,6 @@ class Lowered:
     """A Case as a Relax module: the source of `build_module()`, and what is needed to compile and call it."""
 
     source: str
-    kernels: frozenset[str]  # the functions of kernels.py that the source calls
     signature: Signature
     desired_layouts: Mapping[str, list[str]]  # for ConvertLayout
     symbolic: bool
@@ -54,11 +53,11 @@ def _is_symbolic(case: Case) -> bool:
 
 
 def _symbolic_extents(step: Step, shape: Ints) -> list[str]:
-    """A variable for each extent of the first operand but its channels."""
+    """Spell the extents of the step's first operand: a variable for each, but a number for channels."""
     if step.op == "fold":
         names = ["N", "C", "L"]
     else:
-        layout = plain_layout("NC", step.rank) if step.op == "unfold" else functions.data_layout(step)
+        layout = plain_layout("NC", step.rank) if step.op == "unfold" else windows.data_layout(step)
         names = ["C" if axis.factor else axis.name for axis in parse_layout(layout)]
     if len(shape) < len(names):
         names.remove("N")
@@ -67,13 +66,13 @@ def _symbolic_extents(step: Step, shape: Ints) -> list[str]:
 
 
 def desired_layouts(case: Case) -> dict[str, list[str]]:
-    """The Case's option of that name, as ConvertLayout takes it."""
+    """Turn the Case's option "desired_layouts" into the dict that TVM's ConvertLayout pass takes."""
     option = case.options.get("desired_layouts", ())
     entries = [option] if option and isinstance(option[0], str) else option
     if unknown := [op for op, _, _ in entries if op not in CONVOLUTIONS]:
         raise ValueError(f"desired_layouts names {unknown[0]!r}; it takes {' and '.join(CONVOLUTIONS)}")
     return {
-        f"relax.{functions.relax_name(op, sum(map(str.isupper, data)) - 2)}": [data, kernel]
+        f"relax.{windows.relax_name(op, sum(map(str.isupper, data)) - 2)}": [data, kernel]
         for op, data, kernel in entries
     }
 
@@ -178,12 +177,11 @@ def lower(case: Case, *, name_every_value: bool = False) -> Lowered:
     results += [storages[number].value for number in written]
     tensors = [*((value.shape, value.dtype) for value in initial), *lowering.empties]
     signature = Signature(tensors, lowering.sizes, written)
-    source, kernels = lowering.source(results), frozenset(lowering.graph.kernels)
-    return Lowered(source, kernels, signature, desired_layouts(case), lowering.symbolic, values)
+    return Lowered(lowering.source(results), signature, desired_layouts(case), lowering.symbolic, values)
 
 
 def why_inexpressible(case: Case) -> str | None:
-    """The reason why the Case has no static Relax graph, or None if it has one."""
+    """Say why the Case cannot be written as a Relax graph with static shapes, or return None if it can."""
     if not any(step.has(Trait.INDEXED) or step.op == "repeat_interleave" for step in case.steps):
         return None
     try:

@@ -31,7 +31,7 @@ class Geometry(NamedTuple):
 
 
 def in_operand_order(shape: Ints, operand_strides: Sequence[Ints]) -> Ints:
-    """Packed strides whose axes are ordered as in the operands, by TensorIterator's insertion sort.
+    """Return dense strides whose axes are ordered as in the operands, by TensorIterator's insertion sort.
 
     Earlier operands win, and a stride of 0 has no say.
     """
@@ -66,7 +66,7 @@ def of_copy(x: Strided, memory_format: str = "preserve_format") -> Ints:
 
 
 def of_joined(shape: Ints, parts: Sequence[Strided]) -> Ints:
-    """A concatenation is channels-last only if all its parts are."""
+    """Return the strides of a concatenation, which is channels-last only if all its parts are."""
     first, *others = {suggested_format(x.shape, x.strides) for x in parts}
     return format_strides(shape, "contiguous_format" if others else first)
 
@@ -88,7 +88,7 @@ def of_elementwise(shape: Ints, operands: Sequence[Strided], *, with_scalar: boo
 
 
 def of_view(x: Strided, shape: Ints) -> Ints | None:
-    """The strides of `x.view(shape)`, or None if only a copy can have that shape."""
+    """Return the strides of `x.view(shape)`, or None if only a copy can have that shape."""
     if not x.shape or 0 in x.shape:
         return x.strides if x.shape == shape else format_strides(shape)
     strides = [0] * len(shape)

@@ -1,4 +1,4 @@
-"""Finds an operation's lowering: the function of the same name in one of the modules of operations/.
+"""Finds an operation's lowering: the function of the same name in one of the modules of ops/.
 
 It takes the operation's arguments by name, with Tensors for tensors, and returns its results.
 One of Kind.FUNCTION takes the Step and a dict of those arguments instead. The lowerings of add_, add_out
@@ -7,18 +7,11 @@ and foreach_add_ are derived from that of add, and so on.
 
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
+from pkgutil import iter_modules
 from typing import Any
 
-from stridewise.backends.tvm.lowering.operations import (
-    arranging,
-    copies,
-    creation,
-    elementwise,
-    functions,
-    indexing,
-    scatters,
-    views,
-)
+from stridewise.backends.tvm.lowering import ops
 from stridewise.backends.tvm.lowering.tensors import Tensor
 from stridewise.case.compound_steps import arguments_for_each, arguments_without_out
 from stridewise.case.operations import OPERATIONS, Kind, Operation, Trait
@@ -27,8 +20,8 @@ Lowering = Callable[..., Any]
 
 _FUNCTIONS: dict[str, Lowering] = {
     name: function
-    for module in (views, copies, arranging, creation, elementwise, indexing, scatters, functions)
-    for name, function in vars(module).items()
+    for module in iter_modules(ops.__path__)
+    for name, function in vars(import_module(f"{ops.__name__}.{module.name}")).items()
     if name in OPERATIONS
 }
 

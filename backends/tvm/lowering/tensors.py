@@ -23,7 +23,7 @@ class Storage:
     strides: Ints  # of `value`, which covers the storage
 
     def flat(self, dtype: str) -> "Tensor":
-        """The storage as one axis of `dtype`, in memory order, without bytes left over at the end."""
+        """View the storage as a vector of `dtype` in memory order, without any bytes left over."""
         order = tuple(sorted(range(self.value.ndim), key=lambda axis: -self.strides[axis]))
         moving = [axis for axis in order if self.value.shape[axis] > 1]
         chain: Chain = () if moving == sorted(moving) else (lenses.Permute(order),)
@@ -38,7 +38,7 @@ class Storage:
         return Tensor(self, chain, 0, (size,), (1,), dtype)
 
     def view(self, offset: int, shape: Ints, view_strides: Ints, dtype: str) -> "Tensor":
-        """as_strided, by slices, reshapes and permutes where they can express it."""
+        """Return the view that as_strided would, made of slices, reshapes and permutes if possible."""
         flat = self.flat(dtype)
         view = Tensor(self, flat.chain, offset, shape, view_strides, dtype)
         if not view.size:
@@ -61,7 +61,10 @@ class Storage:
 
 @dataclass(eq=False)
 class Tensor:
-    """A view of a Storage. `chain` leads from its value to the view; the rest is what PyTorch would say."""
+    """A view of a Storage, with the offset, shape, strides and dtype that it would have in PyTorch.
+
+    `chain` holds the lenses (see lenses.py) that compute the view's elements from the storage's value.
+    """
 
     storage: Storage
     chain: Chain
@@ -91,7 +94,7 @@ class Tensor:
         return dim % max(self.ndim, 1)
 
     def through(self, lens: Lens, shape: Ints, new_strides: Ints, shift: int = 0) -> "Tensor":
-        """The view that one more lens gives. It starts `shift` elements further on."""
+        """Return the view that applying one more lens gives. Its offset is `shift` elements larger."""
         return Tensor(self.storage, (*self.chain, lens), self.offset + shift, shape, new_strides, self.dtype)
 
     def read(self) -> Value:

@@ -1,9 +1,12 @@
-"""The operations that make a tensor from numbers alone."""
+"""Lowers the operations that make a tensor from numbers alone."""
 
 import math
 
 from stridewise.backends.tvm.lowering import strides
-from stridewise.backends.tvm.lowering.graph import Ints, Number
+from stridewise.backends.tvm.lowering.graph import (
+    Ints,
+    Number,
+)
 from stridewise.backends.tvm.lowering.tensors import Tensor
 
 

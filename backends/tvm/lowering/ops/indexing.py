@@ -1,4 +1,7 @@
-"""Indexing by lists, index tensors and masks: take and scatter_nd over the merged indexed axes."""
+"""Lowers the operations that read or write the elements which lists, index tensors or masks choose.
+
+Subscripts become take or scatter_nd, after the indexed axes have been merged into one.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,9 +11,16 @@ from typing import Any
 import numpy as np
 
 from stridewise.backends.tvm.lowering import strides
-from stridewise.backends.tvm.lowering.graph import Inexpressible, Ints, Value, positions, scalar
-from stridewise.backends.tvm.lowering.operations import elementwise, views
-from stridewise.backends.tvm.lowering.operations.elementwise import Operand, as_value
+from stridewise.backends.tvm.lowering.graph import (
+    Inexpressible,
+    Ints,
+    Number,
+    Value,
+    positions,
+    scalar,
+)
+from stridewise.backends.tvm.lowering.ops import copies, elementwise, masks, views
+from stridewise.backends.tvm.lowering.ops.elementwise import Operand, as_value
 from stridewise.backends.tvm.lowering.tensors import Tensor
 from stridewise.case.dtypes import Array
 from stridewise.case.strides import format_strides
@@ -24,7 +34,7 @@ def _is_mask(index: object) -> bool:
 
 @dataclass(frozen=True)
 class _Selection:
-    """`indices` pick positions on the adjacent axes of `view` that start at `first`."""
+    """The elements of `view` that a subscript picks: one index array for each axis from `first` onwards."""
 
     view: Tensor
     first: int
@@ -39,7 +49,7 @@ class _Selection:
         return np.broadcast_shapes(*(index.shape for index in self.indices))
 
     def around(self, values: Ints, middle: Ints) -> Ints:
-        """Per-axis `values` of the view, with `middle` in place of the indexed axes."""
+        """Take one value for each axis of the view, and replace those of the indexed axes by `middle`."""
         return (*values[: self.first], *middle, *values[self.stop :])
 
     @property
@@ -47,13 +57,13 @@ class _Selection:
         return self.around(self.view.shape, self.index_shape)
 
     def merged(self) -> Value:
-        """The view, with its indexed axes merged into one."""
+        """Read the view, with its indexed axes merged into one."""
         x = self.view.read()
         extent = math.prod(x.shape[self.first : self.stop])
         return self.view.graph.reshape(x, self.around(x.shape, (extent,)))
 
     def linear_index(self) -> Value:
-        """The chosen positions on the merged axis."""
+        """Combine the index arrays into one, which picks the same elements once their axes are merged."""
         graph, extents = self.view.graph, self.view.shape[self.first : self.stop]
         known, terms = np.zeros(self.index_shape, np.int64), []
         for index, extent, scale in zip(self.indices, extents, format_strides(extents), strict=True):
@@ -89,8 +99,11 @@ def _axes_consumed(item: Any) -> int:
     return item.ndim if _is_mask(item) else 1
 
 
-def _split(input: Tensor, index: Sequence[Any]) -> tuple[Tensor, dict[int, Index]]:
-    """Apply the integers and slices, as PyTorch does first. The other indices come back by axis."""
+def split_index(input: Tensor, index: Sequence[Any]) -> tuple[Tensor, dict[int, Index]]:
+    """Apply the integers and slices of a subscript, as PyTorch does first.
+
+    Returns that view, and the remaining index arrays and masks by the axis of the view that they index.
+    """
     items: list[Any] = []
     for item in index:
         if isinstance(item, Tensor) and not item.ndim:
@@ -128,13 +141,13 @@ def _select(view: Tensor, by_axis: dict[int, Index]) -> _Selection:
 
 
 def index(input: Tensor, index: Sequence[Any]) -> Tensor:
-    selection, graph = _select(*_split(input, index)), input.graph
+    selection, graph = _select(*split_index(input, index)), input.graph
     if 0 in selection.shape:
         return Tensor.fresh(graph, graph.full(selection.shape, 0, input.dtype))
     return Tensor.fresh(graph, selection.take(), selection.result_strides())
 
 
-def _without_leading_ones(value: Operand) -> Operand:
+def without_leading_ones(value: Operand) -> Operand:
     while isinstance(value, Tensor) and value.shape[:1] == (1,):
         value = views.squeeze(value, 0)
     return value
@@ -147,7 +160,7 @@ def _put_under_mask(view: Tensor, axis: int, mask: Tensor, value: Operand, accum
     if accumulate:
         value = elementwise.add(view, value)
     aligned = graph.reshape(as_value(graph, mask, "bool"), mask.shape + (1,) * trailing)
-    view.write(elementwise.masked_fill(view, Tensor.fresh(graph, aligned), value).read(), partly=True)
+    view.write(masks.masked_fill(view, Tensor.fresh(graph, aligned), value).read(), partly=True)
 
 
 def put(view: Tensor, by_axis: dict[int, Index], value: Operand, accumulate: bool) -> None:
@@ -177,13 +190,76 @@ def put(view: Tensor, by_axis: dict[int, Index], value: Operand, accumulate: boo
     view.write(graph.reshape(graph.permute(new, np.argsort(order).tolist()), view.shape), partly=True)
 
 
-def setitem(input: Tensor, index: Sequence[Any], value: Operand) -> None:
-    view, by_axis = _split(input, index)
-    if by_axis:
-        put(view, by_axis, _without_leading_ones(value), accumulate=False)
-    else:
-        elementwise.fill_(view, _without_leading_ones(value))
-
-
 def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool) -> None:
-    put(input, dict(enumerate(indices)), _without_leading_ones(values), accumulate)
+    put(input, dict(enumerate(indices)), without_leading_ones(values), accumulate)
+
+
+def _with_an_axis(x: Tensor) -> Tensor:
+    """Turn a tensor without axes into a vector of one element, as PyTorch does here and Relax does not."""
+    return x if x.ndim else views.unsqueeze(x, 0)
+
+
+def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    graph = input.graph
+    if not index.size:
+        # PyTorch does not look at the rank of an empty index.
+        return Tensor.fresh(graph, graph.full(index.shape, 0, input.dtype))
+    x, where = _with_an_axis(input).read(), _with_an_axis(index).read()
+    gathered = graph.call("gather_elements", x, where, axis=dim, shape=where.shape, dtype=x.dtype)
+    return Tensor.fresh(graph, graph.reshape(gathered, index.shape))
+
+
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    graph, x, where = input.graph, _with_an_axis(input).read(), _with_an_axis(index).read()
+    shape = list(x.shape)
+    shape[dim] = where.size
+    taken = graph.call("take", x, where, axis=dim, shape=shape, dtype=x.dtype)
+    return Tensor.fresh(graph, taken if input.ndim else graph.reshape(taken, ()))
+
+
+def _scatter_elements(input: Tensor, dim: int, index: Tensor, src: Operand, reduction: str) -> Tensor:
+    if not index.size:
+        return copies.clone(input, "contiguous_format")
+    graph, where = input.graph, _with_an_axis(index).read()
+    if isinstance(src, Tensor):
+        # Relax wants exactly one update for each index, and PyTorch ignores the rest.
+        src = _with_an_axis(src)
+        updates = views.cut(src, {a: range(n) for a, n in enumerate(where.shape) if n < src.shape[a]}).read()
+    else:
+        updates = graph.full(where.shape, src, input.dtype)
+    # Adding bools means "or", which a sum in a wider type gives too.
+    dtype = "int32" if reduction == "add" and input.dtype == "bool" else input.dtype
+    x, updates = as_value(graph, _with_an_axis(input), dtype), graph.astype(updates, dtype)
+    new = graph.call(
+        "scatter_elements", x, where, updates, axis=dim, reduction=reduction, shape=x.shape, dtype=dtype
+    )
+    return Tensor.fresh(graph, graph.reshape(graph.astype(new, input.dtype), input.shape))
+
+
+def scatter(input: Tensor, dim: int, index: Tensor, src: Operand) -> Tensor:
+    return _scatter_elements(input, dim, index, src, "update")
+
+
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    return _scatter_elements(input, dim, index, src, "add")
+
+
+def _put_along(
+    result: Tensor, dim: int, index: Tensor, value: Operand, *, accumulate: bool = False
+) -> Tensor:
+    """Writes `value` at the listed positions of an axis of `result`, and returns that."""
+    put(_with_an_axis(result), {result.axis(dim): _with_an_axis(index)}, value, accumulate)
+    return result
+
+
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    return _put_along(copies.clone(input, "contiguous_format"), dim, index, source)
+
+
+def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Number) -> Tensor:
+    scaled = source if alpha == 1 else elementwise.mul(source, alpha)
+    return _put_along(copies.clone(input, "contiguous_format"), dim, index, scaled, accumulate=True)
+
+
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    return _put_along(copies.clone(input, "preserve_format"), dim, index, value)

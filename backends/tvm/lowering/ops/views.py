@@ -1,4 +1,4 @@
-"""The operations that return views."""
+"""Lowers the operations that return views."""
 
 import math
 from collections.abc import Sequence
@@ -7,14 +7,16 @@ from itertools import accumulate
 from typing import Any
 
 from stridewise.backends.tvm.lowering import lenses, strides
-from stridewise.backends.tvm.lowering.graph import Ints
+from stridewise.backends.tvm.lowering.graph import (
+    Ints,
+)
 from stridewise.backends.tvm.lowering.tensors import Tensor
 from stridewise.case.dtypes import numpy_dtype
 from stridewise.case.strides import format_strides
 
 
 def cut(input: Tensor, cuts: dict[int, range]) -> Tensor:
-    """The view that keeps, on each axis of `cuts`, only those positions."""
+    """Slice the tensor. `cuts` maps an axis to the range of positions that the view keeps on it."""
     if not cuts:
         return replace(input)
     shape, steps = list(input.shape), list(input.strides)
@@ -30,7 +32,7 @@ def kept_positions(bounds: slice, extent: int) -> range:
 
 
 def _keeping(input: Tensor, axes: Sequence[int]) -> Tensor:
-    """The view with only these axes. The others must have size 1."""
+    """Return a view that has only these axes. The others must have size 1."""
     shape = tuple(input.shape[axis] for axis in axes)
     return input.through(lenses.Reshape(shape), shape, tuple(input.strides[axis] for axis in axes))
 
@@ -91,10 +93,6 @@ def unbind(input: Tensor, dim: int) -> list[Tensor]:
 
 def detach(input: Tensor) -> Tensor:
     return replace(input)
-
-
-def dropout(input: Tensor, p: float, training: bool) -> Tensor:
-    return input
 
 
 def permute(input: Tensor, dims: Sequence[int]) -> Tensor:

@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons and fills, with PyTorch's type promotion. Relax promotes nothing."""
+"""Lowers arithmetic and comparisons. Relax promotes no dtypes, so PyTorch's promotion is written out."""
 
 import math
 from dataclasses import replace
@@ -7,20 +7,25 @@ from functools import partial, reduce
 import numpy as np
 
 from stridewise.backends.tvm.lowering import strides
-from stridewise.backends.tvm.lowering.graph import Graph, Number, Value, element, scalar
+from stridewise.backends.tvm.lowering.graph import (
+    Graph,
+    Number,
+    Value,
+    element,
+    scalar,
+)
 from stridewise.backends.tvm.lowering.tensors import Tensor
 from stridewise.case.dtypes import FLOATS
 from stridewise.case.printing import literal
 
 Operand = Tensor | Number
-
 _HALVES = ("float16", "bfloat16")
 _NUMBER_DTYPES = {bool: "bool", int: "int64", float: "float32"}
 _ON_BOOLS = {"add": "logical_or", "multiply": "logical_and"}
 
 
 def _category(dtype: str) -> int:
-    """Bools rank below integers, and integers below floats."""
+    """Rank the dtype for type promotion: bool is 0, integers are 1 and floats are 2."""
     if dtype == "bool":
         return 0
     return 2 if dtype in FLOATS else 1
@@ -35,9 +40,10 @@ def _promote(a: str, b: str) -> str:
 
 
 def result_type(*operands: Operand) -> str:
-    """The dtype that PyTorch promotes the operands to.
+    """Return the dtype that PyTorch promotes the operands to.
 
-    Tensors with axes decide. Tensors without, and then numbers, count only if of a higher category.
+    Tensors that have axes decide. A tensor without axes or a number counts only if it is of a higher
+    category, such as a float among integers.
     """
     tensors = [x for x in operands if isinstance(x, Tensor)]
     groups = (
@@ -52,8 +58,8 @@ def as_value(graph: Graph, x: Operand, dtype: str) -> Value:
     return graph.astype(x.read(), dtype) if isinstance(x, Tensor) else scalar(x, dtype)
 
 
-def _result(value: Value, *operands: Operand, common: str | None = None) -> Tensor:
-    """A fresh tensor for `value`, with the strides that its operands give it."""
+def new_result(value: Value, *operands: Operand, common: str | None = None) -> Tensor:
+    """Wrap an elementwise result in a new tensor, with the strides that PyTorch derives from the operands."""
     # PyTorch first converts an operand of another dtype into a dense temporary, whose strides then count.
     tensors = [
         x if x.dtype == (common or value.dtype) else replace(x, strides=strides.of_copy(x))
@@ -78,14 +84,14 @@ def _arithmetic(op: str, input: Operand, other: Operand, alpha: Number = 1) -> T
     names = _ON_BOOLS if dtype == "bool" else {}
     if alpha != 1:
         right = graph.elementwise(names.get("multiply", "multiply"), right, scalar(alpha, working))
-    return _result(graph.astype(graph.elementwise(names.get(op, op), left, right), dtype), input, other)
+    return new_result(graph.astype(graph.elementwise(names.get(op, op), left, right), dtype), input, other)
 
 
 def _compare(op: str, input: Tensor, other: Operand) -> Tensor:
     graph, dtype = input.graph, result_type(input, other)
     working = "uint8" if dtype == "bool" else dtype
     left, right = (as_value(graph, x, working) for x in (input, other))
-    return _result(graph.elementwise(op, left, right, dtype="bool"), input, other, common=dtype)
+    return new_result(graph.elementwise(op, left, right, dtype="bool"), input, other, common=dtype)
 
 
 add = partial(_arithmetic, "add")
@@ -107,11 +113,11 @@ def rsub(input: Tensor, other: Operand) -> Tensor:
 
 
 def neg(input: Tensor) -> Tensor:
-    return _result(input.graph.elementwise("negative", input.read()), input)
+    return new_result(input.graph.elementwise("negative", input.read()), input)
 
 
 def _keeping_nan(graph: Graph, x: Value, bounded: Value) -> Value:
-    """`bounded`, but NaN where `x` is NaN, as in PyTorch. Relax promises nothing about NaN."""
+    """Put the NaNs of `x` back into its clamped form. PyTorch keeps them, and Relax does not promise to."""
     if x.dtype not in FLOATS or not graph.keeps_nan:
         return bounded
     is_nan = graph.elementwise("isnan", graph.astype(x, "float32"), dtype="bool")
@@ -120,7 +126,7 @@ def _keeping_nan(graph: Graph, x: Value, bounded: Value) -> Value:
 
 def relu(input: Tensor) -> Tensor:
     graph, x = input.graph, input.read()
-    return _result(_keeping_nan(graph, x, graph.elementwise("nn.relu", x)), input)
+    return new_result(_keeping_nan(graph, x, graph.elementwise("nn.relu", x)), input)
 
 
 def clamp(input: Tensor, min: Number | None, max: Number | None) -> Tensor:
@@ -128,7 +134,7 @@ def clamp(input: Tensor, min: Number | None, max: Number | None) -> Tensor:
     dtype = result_type(input, *given)
     x, bounds = as_value(graph, input, dtype), [element(bound, dtype) for bound in given]
     if any(map(math.isnan, bounds)):
-        return _result(graph.full(x.shape, math.nan, dtype), input)
+        return new_result(graph.full(x.shape, math.nan, dtype), input)
     if len(bounds) == 1:
         bounded = graph.elementwise("minimum" if min is None else "maximum", x, scalar(bounds[0], dtype))
     else:
@@ -136,34 +142,4 @@ def clamp(input: Tensor, min: Number | None, max: Number | None) -> Tensor:
         ordered = (sorted(bounds)[0], bounds[1])
         low, high = (f'tvm.tirx.const({literal(bound)}, "{dtype}")' for bound in ordered)
         bounded = graph.emit(f"relax.op.clip({x.text}, {low}, {high})", x.shape, dtype)
-    return _result(_keeping_nan(graph, x, bounded), input)
-
-
-def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
-    graph = input.graph
-    fill = as_value(graph, value, input.dtype)
-    return Tensor.fresh(graph, graph.elementwise("where", mask.read(), fill, input.read()))
-
-
-def where(input: Tensor, condition: Tensor, other: Operand) -> Tensor:
-    graph, dtype = input.graph, result_type(input, other)
-    choices = (as_value(graph, x, dtype) for x in (input, other))
-    chosen = graph.elementwise("where", as_value(graph, condition, "bool"), *choices)
-    # The condition has a say in the strides as it is: PyTorch does not convert it.
-    return _result(chosen, replace(condition, dtype=dtype), input, other)
-
-
-def fill_(input: Tensor, value: Operand) -> None:
-    if not input.size:
-        return
-    input.write(
-        value.read() if isinstance(value, Tensor) else input.graph.full(input.shape, value, input.dtype)
-    )
-
-
-def zero_(input: Tensor) -> None:
-    fill_(input, 0)
-
-
-def copy_(input: Tensor, src: Tensor) -> None:
-    fill_(input, src)
+    return new_result(_keeping_nan(graph, x, bounded), input)

@@ -1,1 +1,0 @@
-"""The lowerings of the operations, each a function of its name. ../table.py says what it gets."""

@@ -1,0 +1,95 @@
+"""Lowers the operations that regroup channels or axes: layout_transform and the shuffles."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from stridewise.backends.tvm.lowering.graph import (
+    Graph,
+    Ints,
+    Number,
+    Value,
+    element,
+)
+from stridewise.backends.tvm.lowering.ops import views
+from stridewise.backends.tvm.lowering.tensors import Tensor
+from stridewise.case import Step
+from stridewise.case.layouts import Axis, parse_layout
+from stridewise.case.printing import literal
+from stridewise.case.strides import format_strides, suggested_format
+
+
+def extents_of(shape: Ints, layout: str) -> dict[str, int]:
+    """Map each letter of a layout to its whole extent. For NCHW4c, that of C includes the block of 4."""
+    extents = {axis.name: 1 for axis in parse_layout(layout)}
+    for axis, extent in zip(parse_layout(layout), shape, strict=False):
+        extents[axis.name] *= extent
+    return extents
+
+
+def shape_in_layout(extents: Mapping[str, int], layout: str) -> Ints:
+    """Return the shape that these extents have in the layout. A blocked axis gets whole blocks."""
+    axes = parse_layout(layout)
+    factors = {axis.name: axis.factor for axis in axes if axis.factor}
+    return tuple(axis.factor or math.ceil(extents[axis.name] / factors.get(axis.name, 1)) for axis in axes)
+
+
+def transform(graph: Graph, x: Value, src: str, dst: str, pad_value: Number) -> Value:
+    """Call Relax's layout_transform with an index map that is derived from the two layout strings."""
+    source, target = parse_layout(src), parse_layout(dst)
+    old, new = ({axis.name: axis.factor for axis in axes if axis.factor} for axes in (source, target))
+    if any(new.get(name, factor) != factor for name, factor in old.items()):
+        # An IndexMap must be invertible by TVM's analysis, which cannot regroup one block into another.
+        plain = "".join(axis.name for axis in source if not axis.factor)
+        return transform(graph, transform(graph, x, src, plain, pad_value), plain, dst, pad_value)
+
+    def variable(axis: Axis) -> str:
+        return axis.name.lower() if axis.factor else axis.name
+
+    def index(axis: Axis) -> str:
+        if old.get(axis.name) == new.get(axis.name):
+            return variable(axis)
+        if axis.name in old:
+            return f"{axis.name} * {old[axis.name]} + {axis.name.lower()}"
+        return f"{axis.name} {'%' if axis.factor else '//'} {new[axis.name]}"
+
+    index_map = f"lambda {', '.join(map(variable, source))}: [{', '.join(map(index, target))}]"
+    padding = f", pad_value={literal(element(pad_value, x.dtype))}" if new.keys() - old.keys() else ""
+    shape = shape_in_layout(extents_of(x.shape, src), dst)
+    return graph.emit(f"relax.op.layout_transform({x.text}, {index_map}{padding})", shape, x.dtype)
+
+
+def layout_transform(step: Step, operands: Mapping[str, Any]) -> Tensor:
+    input = operands["input"]
+    value = transform(input.graph, input.read(), step["src"], step["dst"], step["pad_value"])
+    return Tensor.fresh(input.graph, value)
+
+
+def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
+    """Reshape, permute and reshape again. TVM 0.27 has nn.pixel_shuffle, but cannot legalize it."""
+    *batch, channels, height, width = input.shape
+    graph, r = input.graph, upscale_factor
+    planes = graph.reshape(input.read(), (math.prod(batch) * channels // (r * r), r, r, height, width))
+    squares = graph.permute(planes, (0, 3, 1, 4, 2))
+    return Tensor.fresh(graph, graph.reshape(squares, (*batch, channels // (r * r), height * r, width * r)))
+
+
+def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
+    """Reshape, permute and reshape again, since Relax has no operator for this."""
+    *batch, channels, height, width = input.shape
+    graph, r = input.graph, downscale_factor
+    squares = graph.reshape(input.read(), (math.prod(batch) * channels, height // r, r, width // r, r))
+    planes = graph.permute(squares, (0, 2, 4, 1, 3))
+    return Tensor.fresh(graph, graph.reshape(planes, (*batch, channels * r * r, height // r, width // r)))
+
+
+def channel_shuffle(input: Tensor, groups: int) -> Tensor:
+    """Reshape, permute and reshape again, since Relax has no operator for this."""
+    if not input.size:
+        return views.detach(input)
+    graph, (batch, channels, *spatial) = input.graph, input.shape
+    grouped = graph.reshape(input.read(), (batch, groups, channels // groups, math.prod(spatial)))
+    shuffled = graph.reshape(graph.permute(grouped, (0, 2, 1, 3)), input.shape)
+    return Tensor.fresh(
+        graph, shuffled, format_strides(input.shape, suggested_format(input.shape, input.strides))
+    )
