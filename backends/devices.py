@@ -59,7 +59,7 @@ def claim_gpu(worker_index: int) -> tuple[Gpu, int]:
 
 
 def cannot_use(gpu: Gpu, error: Exception) -> str:
-    """The message for a GPU on which a worker's first allocation failed."""
+    """Write the error message for a GPU on which a worker's first allocation failed."""
     lines = str(error).strip().splitlines() or [type(error).__name__]
     return (
         f"cannot start a worker on GPU {gpu.ordinal} ({gpu.name}): {lines[0]}. If it is out of memory or "
@@ -68,7 +68,7 @@ def cannot_use(gpu: Gpu, error: Exception) -> str:
 
 
 def visible_gpus() -> list[Gpu]:
-    """The GPUs that CUDA would show this process, found without initialising CUDA in it. Raises NoGpu."""
+    """List the GPUs that CUDA would show this process, without initialising CUDA in it. Raises NoGpu."""
     try:
         ctypes.CDLL(_DRIVER)
     except OSError:
@@ -116,7 +116,7 @@ def _describe(driver: ctypes.CDLL, ordinal: int) -> Gpu:
 
 
 def _free_bytes(pci_address: str, total_bytes: int) -> int:
-    """A GPU's free memory, or all its memory where the driver's management library cannot tell.
+    """Return a GPU's free memory, or all its memory if the driver's management library cannot tell.
 
     CUDA itself would need a context on the GPU to answer, and a context takes memory.
     """

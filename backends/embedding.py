@@ -11,19 +11,19 @@ from typing import Any
 
 
 def public_names(*modules: str) -> dict[str, Any]:
-    """Import the modules, and gather their globals for generated source to run in."""
+    """Import the modules and merge their public globals, so that generated source can call them."""
     imported = [import_module(f"stridewise.backends.{module}") for module in modules]
     return {name: value for module in imported for name, value in vars(module).items() if name[0] != "_"}
 
 
 def module_source(module: str) -> str:
-    """The module's text, without importing it or its framework."""
+    """Read the module's source, without importing it or its framework."""
     return Path(__file__).parent.joinpath(*module.split(".")).with_suffix(".py").read_text(encoding="utf-8")
 
 
 @cache
 def definitions_in(module: str) -> dict[str, ast.stmt]:
-    """The module's functions and classes by name, without docstrings and annotated signatures."""
+    """Parse the module's functions and classes by name, and strip their docstrings and annotations."""
     tree = ast.parse(module_source(module))
     for node in ast.walk(tree):
         if isinstance(node, ast.arg):
@@ -40,7 +40,7 @@ def _names(tree: ast.AST) -> set[str]:
 
 
 def helpers_for(source: str, *modules: str) -> list[str]:
-    """The source of those of the modules' definitions that `source` uses, directly or not."""
+    """Return the source of each function or class of the modules that `source` uses, directly or not."""
     definitions = {name: node for module in modules for name, node in definitions_in(module).items()}
     needed: set[str] = set()
     pending = _names(ast.parse(source))

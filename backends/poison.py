@@ -5,7 +5,7 @@ from typing import Any
 
 
 def with_poisoned_heap(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    """While the function runs, glibc fills each allocation with 0xFF bytes. Elsewhere it just runs."""
+    """Call the function while glibc fills each allocation with 0xFF bytes. Without glibc, just call it."""
     import ctypes
 
     mallopt = getattr(ctypes.pythonapi, "mallopt", lambda option, value: None)

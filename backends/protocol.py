@@ -1,4 +1,4 @@
-"""What the harness asks of a backend."""
+"""The interface between Stridewise and a backend, which runs Cases on one framework."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -24,7 +24,7 @@ class AdapterLimit(Exception):
 
 
 class Unsupported(Exception):
-    """A user's kernel raises it to decline its arguments. The Case is counted, and is no failure."""
+    """Raised by a user's kernel or backend to decline a Case, which is then counted but is no failure."""
 
 
 class Fault(Exception):
@@ -38,7 +38,7 @@ class Fault(Exception):
 
 @dataclass(frozen=True)
 class Environment:
-    """Where a backend runs, for headers and reports."""
+    """The device and the versions that a backend runs on, as headers and reports show them."""
 
     device: str = "cpu"
     versions: Mapping[str, str] = field(default_factory=dict)
@@ -56,7 +56,7 @@ class Environment:
 
 @dataclass(frozen=True)
 class Observation:
-    """What a run left behind. Fields that are None are not judged."""
+    """The outputs of one run and the final contents of its inputs. Fields that are None are not judged."""
 
     outputs: Sequence[Array]  # one for each of Case.output_names
     buffers: Sequence[Array]  # the whole final contents of each of Case.buffers, flat
@@ -106,14 +106,14 @@ class Backend(ABC):
     worker_index: int = 0
 
     def unsupported(self, case: Case) -> str | None:
-        """Why the Case cannot be expressed on this backend, decided without running it."""
+        """Say why this backend cannot express the Case, without running it, or return None if it can."""
         return None
 
     def preload(self) -> None:  # noqa: B027
         """Import the framework without touching a device. Workers are forked after this."""
 
     def warm_up(self) -> None:  # noqa: B027
-        """Do what each worker's first build would repeat, still without a device.
+        """Do the one-off work of a first build ahead of time, without a device, so that workers inherit it.
 
         It is called once, where `preload` was, when the first worker has to be replaced.
         """
@@ -127,14 +127,14 @@ class Backend(ABC):
         return None
 
     def build_key(self, case: Case) -> Hashable | None:
-        """Consecutive Cases with one key share a build. None builds afresh."""
+        """Return a key, or None to build each time. Consecutive Cases with equal keys share a build."""
         return None
 
     @abstractmethod
     def run(self, program: Any, case: Case) -> Observation: ...
 
     def script(self, case: Case) -> str | None:
-        """Source that imports only NumPy (as np) and the framework, and defines `run(buffers)`.
+        """Return source that imports only NumPy (as np) and the framework, and defines `run(buffers)`.
 
         `run` takes one flat array for each buffer (float32 in place of bfloat16), does what `build`
         and `run` do, and returns a dict with the fields of an Observation. `case` holds the data that
@@ -154,14 +154,14 @@ class Backend(ABC):
         return None
 
     def simpler_options(self, case: Case) -> Iterable[tuple[str, Case]]:
-        """The Case with a simpler value of one of this backend's options, for shrinking to try first.
+        """Yield the Case with simpler values of this backend's own options, for shrinking to try first.
 
         It is called in the main process. Each Case comes with a phrase to follow "It passes", or "".
         """
         return ()
 
     def locate(self, case: Case, passes: Trial) -> str | None:
-        """The first stage or pass at fault for a failing Case, found by switching stages off.
+        """Name the first stage or pass that is at fault for a failing Case, found by switching stages off.
 
         It is called in the main process; the patches that it gives to `passes` are applied in a worker.
         """

@@ -1,4 +1,4 @@
-"""From a backend's name to the backend. A built-in one is registered in BUILT_IN, and nowhere else."""
+"""Loads a backend by its name. The built-in ones are registered in BUILT_IN, and nowhere else."""
 
 import platform
 import re
@@ -58,7 +58,7 @@ BUILT_IN = {
 
 
 def _requirements(extras: Sequence[str]) -> list[str]:
-    """What these extras of the installed Stridewise require, with its own further extras spelled out."""
+    """List the packages that these extras of Stridewise require, including those of extras they refer to."""
     found = []
     for line in metadata.requires("stridewise") or ():
         requirement, _, marker = line.partition(";")
@@ -70,7 +70,7 @@ def _requirements(extras: Sequence[str]) -> list[str]:
 
 
 def install_command(extras: Sequence[str]) -> str:
-    """A pip command for these extras that works in any folder.
+    """Write a pip command that installs what these extras require, and works in any folder.
 
     It names their packages: this project is not on PyPI, and its checkout or wheel may be gone.
     """
@@ -84,7 +84,7 @@ def install_command(extras: Sequence[str]) -> str:
 
 
 def install_advice(extras: Sequence[str]) -> str:
-    """The end of a message about something that these extras would install."""
+    """Write the end of an error message, which tells the user how to install these extras."""
     return f"to install [{','.join(extras)}], run: {install_command(extras)}"
 
 
@@ -120,7 +120,7 @@ def backend_names() -> list[str]:
 
 
 def built_in_entry(name: str) -> BuiltIn | None:
-    """The entry of a built-in name, which may also be torch:DEVICE or torch-compile:BACKEND[:DEVICE]."""
+    """Look up a built-in backend. The name may also be torch:DEVICE or torch-compile:BACKEND[:DEVICE]."""
     prefix, _, rest = name.partition(":")
     if rest and prefix == "torch":
         return replace(BUILT_IN["torch-cuda"], arguments=(rest,))

@@ -1,1 +1,1 @@
-"""A user's own function as a backend."""
+"""Runs Cases on a user's own function, for `stridewise.check`."""

@@ -1,4 +1,4 @@
-"""Runs one-step Cases on a function with the signature of its twin in PyTorch."""
+"""The backend that runs one-step Cases on a user's function, called like the same operation in PyTorch."""
 
 import math
 import pickle
@@ -50,7 +50,10 @@ class _Reproducer(Reproducer):
 
 
 def _may_alias(step: Step) -> bool:
-    """May the result be a view or a copy, as the kernel likes? A layout may be right already."""
+    """May the user's function return either a view or a copy for this step?
+
+    It may for a view operation, and for a layout transform, whose input may be in the right layout already.
+    """
     return step.operation.kind is Kind.VIEW or step.op == "layout_transform"
 
 
@@ -60,14 +63,14 @@ def _in_own_dtype(array: Array, dtype: str) -> Array:
 
 
 def buffer_names(case: Case) -> list[str]:
-    """What messages call each buffer: the arguments that lie on it."""
+    """Name each buffer for messages, after the function's arguments that lie on it."""
     inputs = inputs_by_role(case)
     names = ([view.name for view in inputs if view.buffer == n] for n in range(len(case.buffers)))
     return [", ".join(own) or f"buffer{number}" for number, own in enumerate(names)]
 
 
 class FunctionBackend(Backend):
-    """`arrays` and `gradients` are the arguments of `stridewise.check`.
+    """Calls a user's function on each Case. `arrays` and `gradients` are as for `stridewise.check`.
 
     `out` describes the tensor that the function must fill for a Case; without it, the function returns one.
     `fixed` are arguments of the operation that the function may know without being told.
@@ -148,7 +151,7 @@ class FunctionBackend(Backend):
         return start_device(self.device) if self.device else Environment()
 
     def _call_lines(self, case: Case) -> list[str]:
-        """Statements that call the user's functions, and leave the list of results in `outputs`."""
+        """Write statements that call the user's functions, and leave the list of results in `outputs`."""
         (step,) = case.steps
         forward = self.callers["kernel"].source(case, out=bool(self.out))
         operands = [view.name for view in inputs_by_role(case)[: len(step.operands)]]
@@ -174,7 +177,7 @@ class FunctionBackend(Backend):
         ]
 
     def _memory(self, case: Case) -> dict[str, Any]:
-        """The keywords of `call_fenced`."""
+        """Choose the keyword arguments of `call_fenced`, which set up the memory around the buffers."""
         keywords: dict[str, Any] = {}
         if self.out:
             keywords["out"] = True
@@ -239,7 +242,7 @@ class FunctionBackend(Backend):
         return "\n\n\n".join([opening, run, *helpers_for(run, *self._helper_modules)])
 
     def _bindings(self) -> list[str]:
-        """Lines that import the user's functions under the names that the calls use."""
+        """Write statements that import the user's functions under the names that the calls use."""
         lines = (line for name, function in self.functions.items() for line in binding_source(name, function))
         return list(dict.fromkeys(lines))
 

@@ -1,4 +1,4 @@
-"""One call of a user's function on real strided views. Scripts get copies of these functions."""
+"""Calls a user's function on strided NumPy arrays. Scripts get copies of these functions."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -37,7 +37,10 @@ def numpy_places(arrays: Sequence[Any]) -> list[Any]:
 
 
 def storages_of(outputs: Sequence[Any], held: Sequence[tuple[int, Any]], count: int) -> list[int]:
-    """Observation.storages for `count` buffers. `held` pairs a buffer's number with an array on it."""
+    """Number the storages of `count` buffers and then of the outputs, so that equal numbers share memory.
+
+    Each entry of `held` is a buffer's number and an array that lies on that buffer.
+    """
     storages = list(range(count))
     for output in outputs:
         shared = (number for number, array in held if np.may_share_memory(output, array))
@@ -55,7 +58,7 @@ def observed_arrays(outputs: Sequence[Any], buffers: Sequence[Any], held: Sequen
 
 
 def call_on_numpy(call: Kernel, fenced: Sequence[Any], views: Sequence[View]) -> Any:
-    """`call` takes an array for each view, and gives the list of outputs."""
+    """Call `call` with a NumPy array for each view, and return its outputs and the buffers afterwards."""
     buffers = [buffer.values for buffer in fenced]
     arrays = [numpy_view(buffers, view) for view in views]
     places = numpy_places(arrays)

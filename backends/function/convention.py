@@ -1,4 +1,4 @@
-"""How a user's function is called for one step.
+"""Writes the call of a user's function for one step of a Case.
 
 The tensors at the start of the operation's signature go by position, and all else by keyword. So
 `conv_transpose(input, weight, bias, stride=...)` and `gather(input, dim=..., index=...)` are called as
@@ -37,13 +37,16 @@ def parameters_of(function: Kernel, follow_wrapped: bool = True) -> Mapping[str,
 
 
 def required_keywords(function: Kernel) -> list[str]:
-    """The arguments without a default that it takes only by keyword."""
+    """List the function's keyword-only parameters that have no default."""
     parameters = parameters_of(function, follow_wrapped=False).values()
     return [p.name for p in parameters if p.kind is p.KEYWORD_ONLY and p.default is p.empty]
 
 
 def positional_names(operation: Operation) -> list[str]:
-    """The leading arguments that can be a tensor. A join's list of tensors counts as `input`."""
+    """Name the operation's leading arguments that can be tensors, which are passed by position.
+
+    For an operation that joins tensors, the whole list of them is passed as `input`.
+    """
     return list(takewhile(lambda name: operation.signature[name].test(Ref("x")), operation.signature))
 
 
@@ -59,7 +62,10 @@ def takes_bias(function: Kernel, operation: Operation, keywords: Collection[str]
 
 
 def _with_roles(step: Step) -> tuple[Step, dict[str, str]]:
-    """The step with each tensor named after its argument, and the Case's name for each of these roles."""
+    """Rename each tensor of the step after the argument that it is, such as `input` or `weight`.
+
+    Returns the renamed step, and a map from each new name to the Case's own.
+    """
     names: dict[str, str] = {}
 
     def renamed(value: Any, role: str, numbered: bool) -> Any:
@@ -76,7 +82,10 @@ def _with_roles(step: Step) -> tuple[Step, dict[str, str]]:
 
 
 def inputs_by_role(case: Case) -> list[Input]:
-    """The operands, then any upstream gradient. The Case's own names could repeat, or hide a function's."""
+    """List the operands and then any upstream gradient, each renamed after the argument that it is.
+
+    The Case's own names would not do, since they can repeat, or hide the name of a function.
+    """
     _, names = _with_roles(case.steps[0])
     if case.upstream:
         names["grad_output"] = case.upstream
@@ -102,7 +111,7 @@ class Caller:
     def __init__(
         self, name: str, function: Kernel, knows: Collection[str], forward: "Caller | None" = None
     ) -> None:
-        """`knows` are arguments that the function need not be told.
+        """`knows` names arguments that the function has built in, so that it need not take them.
 
         With `forward`, it is the backward function of that one. It then gets the upstream gradient first,
         and its *args and **kwargs take only what the forward function gets.
@@ -139,7 +148,7 @@ class Caller:
         return self._takes[key]
 
     def source(self, case: Case, *, out: bool = False) -> str:
-        """The call, on tensors that are named after their roles. A keyword that it lacks is left out."""
+        """Write the call, naming each tensor after its argument. Omit keywords that the function lacks."""
         step, _ = _with_roles(case.steps[0])
         operation = step.operation
         keywords = {name: _parameter_source(value) for name, value in case.tuning.items()}

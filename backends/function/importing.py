@@ -1,4 +1,4 @@
-"""How a worker or a standalone script gets hold of a user's function."""
+"""Makes a user's function available in a worker or a standalone script, by import or by pickling."""
 
 import base64
 import ctypes
@@ -16,7 +16,7 @@ import numpy as np
 
 
 def import_roots(definition: Any) -> list[str]:
-    """The folder from which the definition's module can be imported, unless it is installed.
+    """Return the folder from which the definition's module can be imported, or none if it is installed.
 
     It need not be on sys.path: pytest can import a test module by its file alone.
     """
@@ -66,7 +66,7 @@ def _reducer_of_c_function(function: Any) -> Any:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Also takes what a kernel in C is called through: ctypes' libraries, functions and pointer types."""
+    """Extends cloudpickle to the ctypes libraries, functions and types through which C kernels are called."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):  # cloudpickle drops the file name, which TVMScript needs
@@ -86,14 +86,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def pickled(function: Any) -> bytes:
-    """What `pickle.loads` turns into the function again, in any process that has cloudpickle."""
+    """Serialise the function so that `pickle.loads` restores it in any process that has cloudpickle."""
     file = io.BytesIO()
     _Pickler(file).dump(function)
     return file.getvalue()
 
 
 def binding_source(name: str, function: Any) -> list[str]:
-    """Lines that bind `name` to the function. One that cannot be imported is embedded, by cloudpickle."""
+    """Write statements that import the function as `name`, or embed it by cloudpickle if they cannot."""
     module_name, own_name = getattr(function, "__module__", None) or "", getattr(function, "__name__", "")
     search_path = [f"sys.path.append({root!r})" for root in import_roots(function)]
     if module_name != "__main__" and getattr(sys.modules.get(module_name), own_name, None) is function:

@@ -1,4 +1,6 @@
-"""Poisoned memory around each buffer that a kernel gets. Scripts get copies of these definitions.
+"""Surrounds each buffer of a user's kernel with *margins* full of recognisable values, called *poison*.
+
+Scripts get copies of these definitions.
 
     | slack | margin | buffer | margin | slack |
 
@@ -20,18 +22,18 @@ class MemoryFault(Exception):
 
 
 def as_bits(values: Any, dtype: str) -> Any:
-    """The elements as unsigned integers. float32 may stand for bfloat16, which is its upper half."""
+    """View the elements as unsigned integers. If float32 stands in for bfloat16, keep its upper 16 bits."""
     bits = values.view(f"u{values.itemsize}")
     return (bits >> 16).astype("u2") if dtype == "bfloat16" and values.itemsize == 4 else bits
 
 
 def quiet_bit(dtype: str) -> int:
-    """The bit that arithmetic sets in a NaN. 0 for a dtype that has no NaN."""
+    """Return the bit that turns a signalling NaN into a quiet one, or 0 for a dtype that has no NaN."""
     return {"float16": 1 << 9, "bfloat16": 1 << 6, "float32": 1 << 22, "float64": 1 << 51}.get(dtype, 0)
 
 
 def poison(dtype: str, width: int, tag: int, finite: bool = False) -> int:
-    """The bits of a poisoned element of `width` bytes. The tag, from 0 to 29, tells where it lay.
+    """Return the bits of a marker value of `width` bytes. Its tag, from 0 to 29, tells where it was put.
 
     For floats it is a signalling NaN: arithmetic keeps its tag, and even `+= 0` changes its bits.
     A maximum may skip a NaN, so with `finite` it is a huge number instead.
@@ -46,14 +48,17 @@ def poison(dtype: str, width: int, tag: int, finite: bool = False) -> int:
 
 
 def is_poison(values: Any, dtype: str, bits: int) -> Any:
-    """A mask of the elements that are this NaN, whatever arithmetic made of its sign and its quiet bit."""
+    """Mark the elements that are the NaN with these bits. Its sign and quiet bit may have changed."""
     own = as_bits(values, dtype)
     changeable = quiet_bit(dtype) | 1 << (8 * own.itemsize - 1)
     return np.isnan(values) & ((own | changeable) == (bits | changeable))
 
 
 class Fenced:
-    """One buffer between its margins. With `flush`, its "start" or its "end" touches the slack instead."""
+    """A copy of one buffer, with a margin of marker values on each side to detect stray accesses.
+
+    If `flush` is "start" or "end", that side has no margin, so that a guard page can lie right beside it.
+    """
 
     def __init__(self, contents: Contents, flush: str | None, alignment: int) -> None:
         import mmap
@@ -145,8 +150,9 @@ def call_fenced(
     protected: bool = True,
     zeros: Collection[tuple[str, str]] = (),
 ) -> Any:
-    """What `call` observes on fenced copies of the buffers. Raises MemoryFault for a misuse of them.
+    """Call `call` on copies of the buffers that have margins, and return what it observed.
 
+    Raises MemoryFault if the kernel touched a margin, or did not fill `out`.
     `results` name the outputs. With `out`, the last buffer is to be filled, and is left out of the answer.
     A buffer can touch a guard page with one end only, so there is one call for each end in `guards`.
     The last three arguments are for experiments: which buffers get guard pages, whether these do stop

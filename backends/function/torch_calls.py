@@ -1,4 +1,4 @@
-"""One call of a user's function on strided torch tensors. Scripts get copies of these functions."""
+"""Calls a user's function on strided torch tensors. Scripts get copies of these functions."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,14 +13,20 @@ def torch_places(tensors: Sequence[Any], lazy: bool) -> list[Any]:
 
 
 def storage_start(tensor: Any, bases: Sequence[Any]) -> int:
-    """The address of the tensor's storage, or of the base around it: one made from a pointer has its own."""
+    """Return the address of the tensor's storage, or that of the base which contains it.
+
+    A tensor that was made from a pointer into a base has a storage of its own, and yet aliases that base.
+    """
     start = tensor.untyped_storage().data_ptr()
     around = (base.data_ptr() for base in bases if 0 <= start - base.data_ptr() < base.nbytes)
     return int(next(around, start))
 
 
 def fenced_base(buffer: Any, device: str) -> tuple[Any, Any]:
-    """A flat tensor with the buffer's contents, and the bytes around it, which are None without margins."""
+    """Return a flat tensor on the buffer, and a byte tensor that also covers its margins.
+
+    The latter is None if the buffer is empty, or the device cannot have margins.
+    """
     dtype = getattr(torch, buffer.dtype)
     if not buffer.bits.size:
         return torch.empty(0, dtype=dtype, device=device), None
@@ -39,7 +45,7 @@ def to_numpy(tensor: Any) -> Any:
 
 
 def call_on_torch(call: Kernel, fenced: Sequence[Any], views: Sequence[View], device: str) -> Any:
-    """`call` takes a tensor for each view, and gives the list of outputs."""
+    """Call `call` with a tensor for each view, and return its outputs and the buffers afterwards."""
     bases, wholes = zip(*(fenced_base(buffer, device) for buffer in fenced), strict=True)
     tensors = [bases[number].as_strided(shape, strides, offset) for number, offset, shape, strides in views]
     lazy = bases[0].device.type in ("xla", "lazy")  # their tensors have no strides or addresses

@@ -17,7 +17,7 @@ def _global_names(scope: symtable.SymbolTable) -> set[str]:
 
 
 def _imports_of(name: str, module: ModuleType, function: ast.FunctionDef) -> list[str]:
-    """Statements that bind the name to the module, and load the submodules that the function uses."""
+    """Write imports that bind the name to the module, and load the submodules that the function uses."""
     if name != module.__name__:
         return [f"import {module.__name__} as {name}"]
     paths = {ast.unparse(node) for node in ast.walk(function) if isinstance(node, ast.Attribute)}
@@ -26,7 +26,7 @@ def _imports_of(name: str, module: ModuleType, function: ast.FunctionDef) -> lis
 
 
 def method_as_function(method: Callable[..., Any], name: str) -> str | None:
-    """The method's source as a function that stands alone, or None if it needs more than imports."""
+    """Rewrite the method as a standalone function, or return None if it needs `self` or other globals."""
     try:
         (function,) = ast.parse(textwrap.dedent(inspect.getsource(method))).body
     except (OSError, SyntaxError, TypeError):

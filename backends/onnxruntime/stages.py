@@ -15,14 +15,17 @@ class _StandIn:
         self._run = run
 
     def initialize_inference_session(self, make_session: Any) -> None:
-        """It needs none."""
+        """Do nothing, since this stand-in does not use ONNX Runtime."""
 
     def __call__(self, *tensors: Any) -> Any:
         return self._run(*tensors)
 
 
 def _run_by_torch(prepare: Callable[[Any], Any] | None) -> Patch:
-    """Has PyTorch run the exported program after `prepare`, or with None the module itself."""
+    """Make a patch that skips ONNX, so that PyTorch runs what `prepare` makes of the exported program.
+
+    If `prepare` is None, nothing is exported, and the module itself runs.
+    """
 
     @wrapping("torch.onnx:export")
     def export(original: Original, module: Any, args: Any, kwargs: Any = None, **options: Any) -> Any:
@@ -43,7 +46,7 @@ def _functionalized(exported: Any) -> Any:
 
 
 def _decomposed(exported: Any) -> Any:
-    """The graph that the exporter would translate."""
+    """Decompose the exported program as the ONNX exporter does before it translates it."""
     from torch.onnx._internal.exporter import _core, _registration
 
     registry = _registration.ONNXRegistry.from_torchlib()
@@ -66,7 +69,7 @@ def _without_graph_optimizations(session: Original, model: Any, options: Any = N
 
 @wrapping("onnx.reference:ReferenceEvaluator")
 def _with_whole_conv_transpose(evaluator: Original, model: Any) -> Any:
-    """The reference's own ConvTranspose is slow, and fails on some groups and output paddings."""
+    """Give ONNX's reference evaluator our ConvTranspose, since its own fails on some groups and paddings."""
     import torch
     from onnx.reference.op_run import OpRun
 
@@ -83,7 +86,7 @@ def _with_whole_conv_transpose(evaluator: Original, model: Any) -> Any:
 
 @wrapping("torch.onnx:export")
 def _on_the_reference(export: Original, *arguments: Any, **options: Any) -> Any:
-    """ONNX's own evaluator runs the model, if ONNX's checker accepts it."""
+    """Run the exported model on ONNX's reference evaluator, once ONNX's checker has accepted it."""
     import onnx
 
     exported = export(*arguments, **{**options, "optimize": False})
@@ -92,7 +95,7 @@ def _on_the_reference(export: Original, *arguments: Any, **options: Any) -> Any:
 
 
 def locate(passes: Trial) -> str:
-    """The first stage at fault for a failing Case or model."""
+    """Name the first stage that is at fault for a failing Case or model."""
     if not passes(_run_by_torch(_decomposed)):
         if passes(_run_by_torch(_functionalized)):
             return "the ONNX exporter's decompositions"

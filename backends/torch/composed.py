@@ -48,7 +48,7 @@ def fold_2d(x: Tensor, size: Ints, kernel: Ints, dilation: Ints, padding: Pairs,
 
 
 def fold_3d(x: Tensor, size: Ints, kernel: Ints, dilation: Ints, padding: Pairs, stride: Ints) -> Tensor:
-    """Fold each depth tap's planes, then fold along the depth with a plane as one row."""
+    """Compute a 3-D fold as two 2-D ones: first over height and width, and then along the depth."""
     depth, *plane = [size[axis] + sum(padding[axis]) for axis in range(3)]
     windows = (depth - dilation[0] * (kernel[0] - 1) - 1) // stride[0] + 1
     taps = kernel[1] * kernel[2]

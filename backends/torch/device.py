@@ -37,7 +37,7 @@ def claim_device(device: str, worker_index: int) -> Environment:
 
 
 def choose_gpu(device: str, worker_index: int) -> tuple[devices.Gpu, int]:
-    """The GPU that "cuda" or "cuda:N" stands for in this worker, and how many workers there is room for."""
+    """Return the GPU that "cuda" or "cuda:N" means in this worker, and how many workers have room."""
     try:
         if device == "cuda":
             return devices.claim_gpu(worker_index)

@@ -88,7 +88,7 @@ def _in_kernels(passes: Trial, has_convolution: bool, *patches: Patch) -> str | 
 
 
 def in_export(passes: Trial, has_convolution: bool) -> str:
-    """The first stage of torch.export at fault for a failing Case or model."""
+    """Name the first stage of torch.export that is at fault for a failing Case or model."""
     if passes(_only_functionalized):
         return "export's decompositions"
     if passes(_only_traced):
@@ -99,7 +99,7 @@ def in_export(passes: Trial, has_convolution: bool) -> str:
 
 
 def _faulty_pass(passes: Trial) -> str | None:
-    """The first graph pass after which the graph is wrong, even when eager kernels run it."""
+    """Name the first of Inductor's graph passes after which the graph is wrong even on eager kernels."""
 
     def is_wrong_after(position: int) -> bool:
         return not passes(without_code_generation, _without_passes(_INDUCTOR_PASSES[position + 1 :]))
@@ -125,7 +125,7 @@ def _in_inductor(passes: Trial, has_convolution: bool) -> str:
 
 
 def in_compile(compiler: str, passes: Trial, has_convolution: bool) -> str:
-    """The first stage of torch.compile at fault for a failing Case or model."""
+    """Name the first stage of torch.compile that is at fault for a failing Case or model."""
     if compiler not in ("eager", "aot_eager") and passes(_compiled_by("aot_eager")):
         return _in_inductor(passes, has_convolution) if compiler == "inductor" else f"the compiler {compiler}"
     if compiler != "eager" and passes(_compiled_by("eager")):
@@ -136,7 +136,7 @@ def in_compile(compiler: str, passes: Trial, has_convolution: bool) -> str:
 
 
 def locate(backend: Backend, case: Case, passes: Trial) -> str | None:
-    """The first stage at fault for a failing Case. Eager PyTorch has only one that can be left out."""
+    """Name the first stage that is at fault for a failing Case. In eager PyTorch that can only be oneDNN."""
     has_convolution = case.has(Trait.CONVOLUTION)
     if compiler := getattr(backend, "compiler", None):
         return in_compile(compiler, passes, has_convolution)

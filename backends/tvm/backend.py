@@ -26,7 +26,7 @@ _BUILDING = "module = build_module()"
 
 
 def _lower(case: Case) -> Lowered:
-    """Lower the Case. An error here is ours, and must not pass for TVM's error or refusal."""
+    """Write the Case as Relax source. An error here is Stridewise's own, so it is raised as AdapterLimit."""
     try:
         return lower(case)
     except Exception as error:

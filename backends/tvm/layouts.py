@@ -1,4 +1,4 @@
-"""What ConvertLayout did to a chain: the layout that each step ended in, and where transforms went."""
+"""Reports what TVM's ConvertLayout pass did: which layout each step ended in, and where it put transforms."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _KEEP_THEIR_AXES = (
 
 
 class Placement(NamedTuple):
-    """The layout of a step's result. None where no convolution or pool gives its axes a meaning."""
+    """The layout of a step's result before and after the pass. None if no convolution or pool sets it."""
 
     op: str
     result: str
@@ -71,7 +71,10 @@ def _bindings(module: Any) -> Iterator[_Binding]:
 
 
 def _moved_axes(binding: _Binding) -> list[list[tuple[int, int | None]]] | None:
-    """For each axis of the result: the operand's axes that feed it, and its size if it is a new block."""
+    """Describe how a permute or a layout transform moves axes, or return None for another operator.
+
+    Each axis of the result gets the operand's axes that feed it, each with the size of any new block.
+    """
     import tvm
 
     if binding.op == "permute_dims":
@@ -88,7 +91,7 @@ def _moved_axes(binding: _Binding) -> list[list[tuple[int, int | None]]] | None:
 
 
 def _propagate(binding: _Binding, known: dict[Any, Axes]) -> None:
-    """Name the axes of the result from those of an operand, or the other way round."""
+    """Infer the layout of one call's result from that of an operand, or the other way round, into `known`."""
     result, operand = binding.variable, binding.operands[0]
     if binding.op in _KEEP_THEIR_AXES:
         alike = [x for x in (result, *binding.operands) if getattr(x.ty, "ndim", None) == result.ty.ndim]
@@ -110,7 +113,7 @@ def _propagate(binding: _Binding, known: dict[Any, Axes]) -> None:
 
 
 def _layouts(bindings: list[_Binding]) -> dict[Any, str]:
-    """The layout of each tensor that has one. Convolutions and pools state theirs; the rest is inferred."""
+    """Map each tensor to its layout. Convolutions and pools state theirs, and the others are inferred."""
     known: dict[Any, Axes] = {}
     for variable, op, operands, attributes in bindings:
         if "pool" in op or "conv" in op:

@@ -20,7 +20,7 @@ _BACKEND = "stridewise.backends.tvm.base:TvmBackend"
 
 @contextmanager
 def _torch_runs_the_export() -> Iterator[None]:
-    """Gives the exported program to PyTorch itself, as the importer would have got it."""
+    """Skip TVM, and let PyTorch run the exported program that TVM's importer would have received."""
     from stridewise.backends.torch.runtime import to_array, to_tensor
 
     def decompose(original: Any, exported: Any, run_ep_decomposition: bool) -> Any:
@@ -72,7 +72,7 @@ def _without_convert_layout(original: Any, module: Any, desired_layouts: Any) ->
 
 @wrapping("tvm.s_tir.dlight:ApplyDefaultSchedule")
 def _without_dlight(original: Any, *rules: Any) -> Any:
-    """TVM's other scheduler for GPUs inlines nothing, and only binds each block's loops to threads."""
+    """Replace dlight by TVM's simplest GPU scheduler, which only binds each block's loops to threads."""
     import tvm
 
     return tvm.s_tir.transform.DefaultGPUSchedule()
@@ -84,7 +84,7 @@ def _without_the_schedule(original: Any, case: Case) -> bool:
 
 
 def _rule_at_fault(passes: Trial) -> str:
-    """The Case passes with none of the rules and fails with all, so one of them is the first too many."""
+    """Find by bisection the first of dlight's rules that makes the Case fail when it is switched on."""
     right, wrong = 0, len(_DLIGHT_RULES)
     while wrong - right > 1:
         kept = (right + wrong) // 2
@@ -107,7 +107,7 @@ def _locate_in_cuda_pipeline(passes: Trial) -> str:
 
 
 def locate(backend: Backend, case: Case, passes: Trial) -> str | None:
-    """The first stage at fault. What also fails for LLVM, with no fusion and no schedules, lies early."""
+    """Name the first stage at fault, by trying the Case without its schedule, on LLVM, and without passes."""
     if is_scheduled(case) and passes(_without_the_schedule):
         kind = "MetaSchedule's candidate" if "candidate" in case.options else "the schedule's primitives"
         return f"{kind}, or the passes that lower the result"

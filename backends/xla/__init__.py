@@ -1,1 +1,1 @@
-"""PyTorch/XLA. Importing this package does not import it."""
+"""The backend for PyTorch/XLA. Importing this package does not import torch_xla."""

@@ -31,7 +31,7 @@ def _without_xla() -> AbstractContextManager[object]:
 
 @overriding("_propagate_xla_data")
 def _without_donation(own: Kernel, call: Call) -> None:
-    """This op tells torch_xla that a write's result may take over the buffer of the old value."""
+    """Ignore the op that lets the result of a write reuse the device buffer of the old value."""
 
 
 @contextmanager
@@ -63,14 +63,14 @@ def _on_the_cpu(chosen: Callable[[str], bool]) -> Iterator[None]:
 
 
 def _note_in(log: Path, op: str) -> bool:
-    """Chooses every op, and lets the main process know which ones the worker has met."""
+    """Append the op's name to a file that the main process reads, and choose it to run on the CPU."""
     with log.open("a") as file:
         print(op, file=file)
     return True
 
 
 def _first_needed(names: Sequence[str], passes_without: Callable[[Sequence[str]], bool]) -> str:
-    """The name that ends the shortest start of the list without which the Case passes."""
+    """Find by bisection the first name such that the Case passes without it and all names before it."""
     failing, passing = 0, len(names)
     while passing - failing > 1:
         middle = (failing + passing) // 2
@@ -82,7 +82,7 @@ def _first_needed(names: Sequence[str], passes_without: Callable[[Sequence[str]]
 
 
 def locate(passes: Trial) -> str | None:
-    """The stage at fault. "Lowering" includes the passes that XLA cannot do without, and code generation."""
+    """Name the stage at fault. An op's "lowering" includes XLA's mandatory passes and its code generation."""
 
     def passes_without_hlo_passes(names: Sequence[str]) -> bool:
         flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_disable_hlo_passes={','.join(names)}"

@@ -26,7 +26,11 @@ _HEIGHT, _WIDTH = -2, -1
 
 
 class _Axis(NamedTuple):
-    """Tap `k` of window `w` lies on element `w * stride + k * dilation` of the padded axis."""
+    """How windows slide along one spatial axis of the image.
+
+    Kernel element (or *tap*) `k` of window `w` lies on element `w * stride + k * dilation` of the padded
+    axis.
+    """
 
     dim: int
     extent: int
@@ -122,7 +126,7 @@ def _split_windows(image: Tensor, axis: _Axis, taps_dim: int) -> Tensor:
 
 
 def _merge_windows(columns: Tensor, axis: _Axis, taps_dim: int) -> Tensor:
-    """The adjoint of `_split_windows`."""
+    """Add each window's taps back onto the padded axis, which is the adjoint of `_split_windows`."""
     dim, kernel, dilation, stride, windows = axis.dim, axis.kernel, axis.dilation, axis.stride, axis.windows
     if axis.is_tiled:
         joined = columns.movedim(taps_dim, dim).flatten(dim - 1, dim)
@@ -151,7 +155,7 @@ def _pad(tensor: Tensor, dim: int, before: int, after: int) -> Tensor:
 
 
 def _spread(tensor: Tensor, dim: int, step: int) -> Tensor:
-    """Put `step - 1` zeros between neighbours."""
+    """Insert `step - 1` zeros between neighbouring elements along `dim`."""
     count = tensor.shape[dim]
     if step == 1 or count == 1:
         return tensor

@@ -1,4 +1,4 @@
-"""Two ways to run a part of Inductor, each several times quicker than the whole."""
+"""Patches that run only a part of Inductor, so that many more programs can be tried in the same time."""
 
 from stridewise.backends.torch.screens.graph_passes import without_code_generation
 from stridewise.backends.torch.screens.scalar_code import with_scalar_code

@@ -1,4 +1,4 @@
-"""Inductor up to the end of its graph passes."""
+"""A patch that stops Inductor after its graph passes, and runs the resulting graph with eager kernels."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,10 @@ from stridewise.backends.patches import wrapping
 
 
 def _take_written_lists_from_their_operands(module: Any) -> None:
-    """Inductor reads the results of an in-place foreach operation, which as an eager kernel has none."""
+    """Make the users of an in-place foreach operation's results read its operands instead.
+
+    Inductor's graphs treat such an operation as returning a list, but its eager kernel returns nothing.
+    """
     for node in module.graph.nodes:
         name = getattr(node.target, "_opname", "")
         if name.startswith("_foreach_") and name.endswith("_"):

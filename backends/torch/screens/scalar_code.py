@@ -1,4 +1,4 @@
-"""All of Inductor but its vectorization, with C++ that is built without PyTorch's headers."""
+"""A patch that runs Inductor without vectorization, and builds its C++ quickly, without PyTorch's headers."""
 
 import ctypes
 import os
@@ -17,7 +17,7 @@ _INCLUDE = re.compile(r"^#include .*", re.MULTILINE)
 
 
 def _load_kernel(argument_types: Sequence[str], source: str) -> Callable[..., None]:
-    """The function `kernel` of the source, which takes tensors for its pointers."""
+    """Compile the C++ source, and return its function `kernel`, wrapped to take tensors for pointers."""
     prefix = resources.files(__package__).joinpath("prefix.h").read_text(encoding="utf-8")
     with tempfile.TemporaryDirectory(prefix="stridewise-") as scratch:
         library = str(Path(scratch, "kernel.so"))
@@ -39,7 +39,7 @@ def _load_kernel(argument_types: Sequence[str], source: str) -> Callable[..., No
 
 @contextmanager
 def with_scalar_code() -> Iterator[None]:
-    """Lowers, fuses and writes scalar loops as usual. A kernel that needs more than prefix.h is an error."""
+    """Make Inductor write scalar loops, and compile them against prefix.h alone. Needing more is an error."""
     from torch._inductor import config
     from torch._inductor.async_compile import AsyncCompile
     from torch._inductor.codecache import PyCodeCache

@@ -1,4 +1,4 @@
-"""The steps that lead from a storage to a view, called lenses.
+"""Expresses views and writes through them with Relax's immutable values. Each step to a view is a *lens*.
 
 `get` computes the view from its parent. `put` computes the parent as it is after a write to the view.
 """
@@ -74,7 +74,7 @@ class Bitcast:
 
 @dataclass(frozen=True, eq=False)
 class Gather:
-    """Any view of a flat parent.
+    """A view of a flat parent that lists the address of each element, and so can have any strides.
 
     An address that repeats is written from its first element, or with `changes_win` from any that changed.
     """
@@ -98,7 +98,7 @@ class Gather:
 
 
 def _put_changes(graph: Graph, parent: Value, addresses: Array, new: Value) -> Value:
-    """Scatters the elements whose bits differ from the parent's. The others go to a spare slot at its end."""
+    """Write only those elements whose bits differ from the parent's. The others go to a spare slot."""
     bits = Bitcast(f"int{8 * numpy_dtype(new.dtype).itemsize}")
     old = Gather(addresses).get(graph, parent)
     changed = graph.elementwise("not_equal", bits.get(graph, new), bits.get(graph, old), dtype="bool")
@@ -146,7 +146,7 @@ Lens = Writable | Expand | Windows | Empty
 
 
 def _without_overridden_reshapes(chain: Sequence[Lens]) -> list[Lens]:
-    """The chain with only the last of each run of reshapes."""
+    """Drop each reshape that is directly followed by another one."""
     kept: list[Lens] = []
     for lens in chain:
         if isinstance(lens, Reshape) and kept and isinstance(kept[-1], Reshape):

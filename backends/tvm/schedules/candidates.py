@@ -13,7 +13,7 @@ SAMPLING_ATTEMPTS = 20
 
 
 def design_space(module: Any, target: Any) -> tuple[list[Any], list[Any]]:
-    """The sketches of MetaSchedule's default rules without tensor cores, and its postprocessors."""
+    """Return MetaSchedule's default schedule templates ("sketches") for the module, and postprocessors."""
     kind = target.kind.name
     limits = {"max_threads_per_block": 1024, "max_shared_memory_per_block": 48 << 10}
     described = tvm.target.Target({**(limits if kind == "cuda" else {"num-cores": 4}), **target.export()})
@@ -29,7 +29,10 @@ def ignore_log(*entry: Any) -> None:
 
 
 def sample(module: Any, sketch: Any, decisions: Sequence[int], attempt: int) -> Any:
-    """The sketch with each of its random choices made by one number. 0, or none, is the plainest choice."""
+    """Make a schedule from a sketch, deciding each of its random choices by the next number of `decisions`.
+
+    The number 0, or a missing one, takes the plainest choice.
+    """
     schedule = s_tir.Schedule(module, seed=1, error_render_level="fast")
     remaining = list(decisions)
 
@@ -50,7 +53,7 @@ def sample(module: Any, sketch: Any, decisions: Sequence[int], attempt: int) -> 
 
 
 def sample_candidate(function: Any, target: Any, sketch: int, decisions: Sequence[int]) -> Any:
-    """A schedule that a tuner might measure, or None if MetaSchedule rejects each attempt."""
+    """Return a schedule that a tuner might measure, or None if MetaSchedule rejects every attempt."""
     module = tvm.IRModule({"main": function.with_attr("global_symbol", "main")})
     sketches, postprocessors = design_space(module, target)
     for attempt in range(SAMPLING_ATTEMPTS if any(decisions) else 1):

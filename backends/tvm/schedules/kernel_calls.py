@@ -10,7 +10,7 @@ from stridewise.backends.tvm.runtime import BadModule
 
 
 def as_module(scheduled: Any) -> Any:
-    """The IRModule of a Schedule, a PrimFunc or an IRModule, whose entry is then called "main"."""
+    """Turn a Schedule, a PrimFunc or an IRModule into an IRModule whose entry function is called "main"."""
     if isinstance(scheduled, tvm.s_tir.Schedule):
         scheduled = scheduled.mod
     if isinstance(scheduled, tvm.IRModule):
@@ -62,7 +62,7 @@ def require_bound(function: Any) -> None:
 
 
 def new_results(function: Any, operands: int, results: int, device: Any) -> list[Any]:
-    """Tensors for the function's last parameters, in the shapes that it declares."""
+    """Allocate the tensors that the function writes its results to, in the shapes that it declares."""
     if len(function.params) != operands + results or not all(map(tvm.tirx.is_buffer_var, function.params)):
         names = ", ".join(parameter.name for parameter in function.params)
         raise TypeError(

@@ -9,7 +9,7 @@ from tvm import relax
 
 
 def fuse_operators(module: Any, target: Any) -> Any:
-    """The module as a scheduler gets it: legalized and fused, and without the functions that only reshape."""
+    """Prepare the module for scheduling: legalize and fuse it, and drop functions that only reshape."""
     with target:
         module = relax.transform.RewriteDataflowReshape()(relax.get_pipeline("zero")(module))
     return relax.transform.DeadCodeElimination()(module)
@@ -25,13 +25,13 @@ def is_schedulable(function: Any) -> bool:
 
 
 def as_scheduled(schedule: Any) -> Any:
-    """The schedule's function, marked so that TVM's pipeline neither schedules nor fuses it again."""
+    """Return the schedule's function, marked so that TVM's pipeline neither schedules nor fuses it again."""
     function = schedule.mod["main"].without_attr("global_symbol")
     return function.with_attr({"tirx.is_scheduled": True, "op_pattern": 8})
 
 
 def schedule_functions(module: Any, choose: Callable[[Any], Any]) -> dict[str, Any]:
-    """Puts `choose(function)` in the place of each TIR function for which that is not None.
+    """Schedule each TIR function of the module as `choose(function)` does, unless that returns None.
 
     Returns those schedules by the function's name.
     """

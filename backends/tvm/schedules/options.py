@@ -1,4 +1,4 @@
-"""The options of a Case that choose its schedule: reading them, and making them simpler. It needs no TVM."""
+"""Reads and simplifies the options of a Case that choose its TVM schedule. It does not import TVM."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -31,7 +31,7 @@ def is_scheduled(case: Case) -> bool:
 
 
 def pass_config(case: Case) -> dict[str, bool]:
-    """For TVM's PassContext. Without this switch a software pipeline copies with plain loads and stores."""
+    """Return the config for TVM's PassContext, which makes copies asynchronous if the Case asks for that."""
     return {"tirx.use_async_copy": True} if case.options.get("async_copy") else {}
 
 
@@ -87,7 +87,7 @@ def _simpler_primitives(steps: tuple[Any, ...]) -> Iterator[tuple[str, tuple[Any
 
 
 def _simpler_candidates(candidate: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
-    """Decisions that are left out count as 0, which is the plainest."""
+    """Yield the MetaSchedule candidate with fewer decisions, or with one set to 0, the plainest choice."""
     for length in dict.fromkeys((1, (len(candidate) + 1) // 2, len(candidate) - 1)):
         if 0 < length < len(candidate):
             yield candidate[:length]
@@ -97,7 +97,10 @@ def _simpler_candidates(candidate: tuple[int, ...]) -> Iterator[tuple[int, ...]]
 
 
 def simpler_schedules(case: Case) -> Iterator[tuple[str, Case]]:
-    """The Case under schedules that are one change simpler, each with a phrase to follow "passes", or ""."""
+    """Yield the Case under each schedule that is one change simpler, for shrinking.
+
+    Each comes with a phrase that describes the change after "It passes", or with "".
+    """
     if not is_scheduled(case):
         return
     try:

@@ -35,12 +35,12 @@ def constant_extent(schedule: Any, loop: Any) -> int | None:
 
 
 def has_affine_bindings(schedule: Any, block: Any) -> bool:
-    """`vectorize` and `bind` document that they need this, but leave the check to their caller."""
+    """Are the block's indices affine in its loops? `vectorize` and `bind` need that, but do not check it."""
     return bool(schedule.state._get_cached_flags(schedule.get_sref(block)).affine_binding)
 
 
 def split(schedule: Any, block: int, loop: int, factor: int) -> None:
-    """A positive factor is the extent of the inner loop, and a negative one that of the outer loop."""
+    """Split a loop in two. A positive factor is the inner loop's extent, and a negative one the outer's."""
     factors = [None, factor] if factor > 0 else [-factor, None]
     schedule.split(from_end(loops_of(schedule, block), loop), factors)
 
@@ -75,7 +75,7 @@ def reverse_compute_at(schedule: Any, block: int, loop: int) -> None:
 
 
 def compute_inline(schedule: Any, kept: int) -> None:
-    """Inlines each block that can be into its consumers, but for the last `kept` that have any."""
+    """Inline the blocks that have consumers into those, where TVM allows it, except for the last `kept`."""
     blocks = all_blocks(schedule)
     producers = [block for block in blocks if schedule.get_consumers(block)]
     for producer in producers[: max(len(producers) - kept, 0)]:
@@ -119,7 +119,7 @@ PRIMITIVES: dict[str, Any] = {
 
 
 def apply_primitives(function: Any, target: Any, primitives: Sequence[Sequence[Any]]) -> Any:
-    """The schedule of those primitives that TVM accepts, or None if it accepts none."""
+    """Apply the primitives in order, skipping those that TVM refuses. Returns None if it refuses all."""
     accepted = [s_tir.Schedule(function, error_render_level="fast")]
     for name, *numbers in primitives:
         attempt = accepted[-1].copy()  # a declined primitive must leave nothing behind
@@ -139,7 +139,7 @@ def apply_primitives(function: Any, target: Any, primitives: Sequence[Sequence[A
 
 
 def last_that_binds(unscheduled: Any, *schedules: Any) -> Any:
-    """The last of the schedules that TVM lets be bound to threads, bound, or None if it declines them all."""
+    """Bind the loops of the last schedule that allows it to GPU threads, and return it, or else None."""
     for schedule in reversed(schedules):
         with contextlib.suppress(s_tir.ScheduleError):
             bind_to_threads(schedule)
@@ -149,7 +149,7 @@ def last_that_binds(unscheduled: Any, *schedules: Any) -> Any:
 
 
 def loop_nests(schedule: Any) -> list[list[Any]]:
-    """The blocks, gathered by their outermost loop. Each such nest becomes one kernel."""
+    """Group the blocks by their outermost loop. Each such group, a nest, becomes one GPU kernel."""
     nests: dict[Any, list[Any]] = {}
     for block in all_blocks(schedule):
         outermost = [*schedule.get_loops(block), block][0]
@@ -173,7 +173,7 @@ def place_buffers(schedule: Any, nest: list[Any]) -> None:
 
 
 def parallel_loops(schedule: Any, nest: list[Any]) -> list[Any]:
-    """The outer loops, around all of the nest's blocks, whose iterations may run in any order."""
+    """Return the outer loops that enclose all blocks of the nest, and may iterate in any order."""
     if not all(has_affine_bindings(schedule, block) for block in nest):
         return []
     loops = []

@@ -37,10 +37,10 @@ def _calling_kernel(case: Case) -> Call:
 
 
 class ScheduleBackend(TvmBackend):
-    """`schedule` and `tir_pipeline` are the arguments of `stridewise.check_schedule`."""
+    """Compiles and runs what a user's schedule function returns, for `stridewise.check_schedule`."""
 
     def __init__(self, schedule: Kernel, tir_pipeline: str, fixed: Collection[str]) -> None:
-        """`fixed` are the attributes that have only one value, which the function need not take."""
+        """`fixed` names the attributes that have only one value, so the function need not take them."""
         super().__init__("cuda")
         self.name = getattr(schedule, "__name__", type(schedule).__name__)
         self._tir_pipeline, self._fixed = tir_pipeline, fixed

@@ -21,24 +21,24 @@ class ReportedCause:
 
 
 def cause_of(failure: FailureRecord) -> str:
-    """In a report that names no causes, each failure is its own."""
+    """Return the key that groups this failure with others of the same bug, or its own name if it has none."""
     return failure.get("cause") or failure["name"]
 
 
 def place_of(entry: ResultRecord | PinnedRecord) -> str:
-    """The job's name, as `--only` takes it."""
+    """Name the property or pinned Case that this record is about, as `--only` takes it."""
     fields = dict(entry)
     return f"pinned/{fields['defect']}" if "defect" in fields else f"{fields['family']}/{fields['property']}"
 
 
 def _shared_words(line: str, other: str) -> int:
-    """How many words the two lines start with alike."""
+    """Count the words that both lines start with, ignoring differences in numbers and addresses."""
     pairs = zip(line.split(), other.split(), strict=False)
     return len(list(takewhile(lambda pair: masked(pair[0]) == masked(pair[1]), pairs)))
 
 
 def _shortened(line: str, others: Collection[str]) -> str:
-    """The line without most of a long opening that it has in common with others."""
+    """Shorten the line for a headline, cutting mainly from a long opening that it shares with `others`."""
     words = line.split()
     lengths = (_shared_words(line, other) for other in others)
     shared = min((length for length in lengths if 3 * _WORDS_KEPT < length < len(words)), default=0)
@@ -48,7 +48,7 @@ def _shortened(line: str, others: Collection[str]) -> str:
 
 
 def _headline(failure: FailureRecord, others: Collection[FailureRecord]) -> str:
-    """The kind of failure, with the first line of its message that the other causes lack."""
+    """Write the kind of failure, and the first line of its message that sets it apart from the others."""
     lines = failure.get("lines", [failure.get("message", "")])
     other_lines = {line for other in others for line in other.get("lines", ())}
     shared = set(map(masked, other_lines))

@@ -1,4 +1,4 @@
-"""What is new, fixed and changed between two reports."""
+"""Compares two JSON reports, and lists the failures that are new, fixed or changed."""
 
 import math
 from collections import Counter
@@ -32,7 +32,7 @@ class Diff:
 
 
 def _failing(result: ResultRecord) -> dict[str, str]:
-    """How each failing Case fails. A report that does not list them all gives its shrunk ones."""
+    """Map each failing Case to how it fails. For a report that lists only shrunk failures, use those."""
     if "failing" in result:
         return result["failing"]
     if shrunk := result.get("failures"):
@@ -41,7 +41,7 @@ def _failing(result: ResultRecord) -> dict[str, str]:
 
 
 def _outcomes(result: ResultRecord, other: ResultRecord) -> dict[str, str]:
-    """What became of each Case that the search is known to have tried.
+    """Map each Case that the search is known to have tried to its outcome.
 
     A report that lists only its failures tried the other's too, if it searched the same seed as far.
     """
@@ -57,13 +57,13 @@ def _outcomes(result: ResultRecord, other: ResultRecord) -> dict[str, str]:
 
 
 def _severity(outcome: str) -> int:
-    """For an outcome such as "matched", "known crash" or "mismatch: values"."""
+    """Rank an outcome such as "known crash" or "mismatch: values". It is -1 for one that is no failure."""
     word = outcome.removeprefix("known ").partition(":")[0]
     return _SEVERITIES.index(word) if word in _SEVERITIES else -1
 
 
 def _described(outcome: str, flaws: list[Flaw] | None) -> str:
-    """An exception goes by its message, which is the same for most Cases of one bug."""
+    """Describe an outcome for the list. An exception gets the first line of its message added."""
     return ": ".join([outcome, *flaws[0]["message"][:1]]) if flaws and _severity(outcome) == 0 else outcome
 
 
@@ -80,7 +80,7 @@ class _Comparison:
         self._has_new_cause = None not in old_causes | new_causes and not new_causes <= old_causes
 
     def _of_untried(self, case: str) -> tuple[str, str]:
-        """For a failing Case that the old run did not try."""
+        """Classify a Case that fails in the new run and that the old run did not try."""
         outcome, flaws = self.new[case], self.new_flaws.get(case)
         if flaws and (self.old_flaws or not self.old_failing):
             is_alike = resemble(flaws, self._all_old_flaws)
@@ -105,7 +105,7 @@ class _Comparison:
         return group, f"{_described(old, old_flaws)} became {_described(new, new_flaws)}"
 
     def of(self, case: str) -> tuple[str, str] | None:
-        """The name of the list that the Case belongs in, and its line there; None if nothing changed."""
+        """Name the Diff list that the Case belongs in, with its line, or return None if nothing changed."""
         old, new = self.old.get(case), self.new.get(case)
         if old is None:
             return self._of_untried(case) if case in self.new_failing else None

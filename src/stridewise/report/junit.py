@@ -1,4 +1,4 @@
-"""A report as JUnit XML, for CI servers: a suite for each backend, and a test for each property and pin."""
+"""Writes a report as JUnit XML: a suite for each backend, and a test for each property and pinned Case."""
 
 import re
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def _test(backend: str, group: str, name: str, seconds: float = 0) -> TestCase:
 
 
 def _complaint(entry: ResultRecord | PinnedRecord) -> Failure | Error | Skipped | None:
-    """All that fails the entry, as one element: many readers show only the first."""
+    """Merge all failures of a property or pinned Case into one XML element, as many readers show only one."""
     failures, problem = entry.get("failures", []), entry.get("problem")
     texts = [*([problem] if problem else []), *(f.get("explanation") or f["name"] for f in failures)]
     if not texts:
@@ -83,7 +83,7 @@ def _suites(report: Report) -> Iterator[TestSuite]:
 
 
 def save_junit(report: Report, path: StrPath) -> None:
-    """It holds a failure or an error exactly if the run failed."""
+    """Write the report as JUnit XML, which contains a failure or an error exactly if the run failed."""
     document = JUnitXml("stridewise")
     for suite in _suites(report):
         document.add_testsuite(suite)

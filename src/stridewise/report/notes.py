@@ -40,7 +40,7 @@ def _not_checked_on(report: Report, backend: str) -> Iterator[str]:
 
 
 def not_checked(report: Report) -> list[str]:
-    """A line for each thing that the run should have checked and did not, with the reason."""
+    """Write a line for each thing that the run should have checked and did not, with the reason."""
     return [f"{backend}: {line}" for backend in report.names for line in _not_checked_on(report, backend)]
 
 
@@ -122,7 +122,7 @@ def _on_failures(report: Report, backend: str) -> Iterator[str]:
 
 
 def notes(report: Report, *, verbose: bool = False) -> list[str]:
-    """All that the counts do not say, except what was not checked."""
+    """Write the remarks below a report's table, on known defects, the baseline, fallbacks and failures."""
     details = (_on_evidence, _on_cases) if verbose else ()
     topics = (*details, _on_environment, _on_known_defects, _on_baseline, _on_fallbacks, _on_failures)
     lines = [f"{name}: {note}" for name in report.names for topic in topics for note in topic(report, name)]
@@ -157,7 +157,7 @@ def _sentences_on(report: Report, backend: str, verbose: bool) -> Iterator[str]:
 
 
 def conclusion(report: Report, *, verbose: bool = False) -> list[str]:
-    """Sentences that say what was compared on each backend, and what that means."""
+    """Write sentences that say what was compared on each backend, and what that means."""
     sentences = [text for backend in report.names for text in _sentences_on(report, backend, verbose)]
     if report.incomplete:
         meaning = "FAILED: the run did not finish."

@@ -1,4 +1,4 @@
-"""One self-contained HTML page for a report."""
+"""Renders a report as one self-contained HTML page."""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ Grid = list[list[float]]
 
 @dataclass(frozen=True)
 class _Tile:
-    """One property on one backend, in the matrix."""
+    """One cell of the page's matrix, which shows the results of one property on one backend."""
 
     state: str  # the class that colours it
     passed: int
@@ -77,7 +77,7 @@ def _shaded(grid: Grid, scale: float, wrong: Sequence[Sequence[bool]]) -> list[l
 
 
 def _grids(picture: Picture) -> dict[str, list[list[_Element]]]:
-    """Expected, got and their difference, by title."""
+    """Make the three coloured tables of a wrong tensor, titled "expected", "got" and "difference"."""
     expected = [list(map(float, row)) for row in picture["expected"]]
     got = [list(map(float, row)) for row in picture["got"]]
     difference = [

@@ -30,7 +30,7 @@ def add_findings(result: ResultRecord, findings: Findings) -> None:
 def backend_record(
     environment: Environment, defects: Sequence[KnownDefect], cured: Sequence[KnownDefect] | None
 ) -> BackendRecord:
-    """`cured` is None unless the run has the cures on."""
+    """Describe a backend for the report. `cured` lists the defects whose cures are on, or is None."""
     return BackendRecord(
         device=plain_text(environment.device),
         versions={name: plain_text(str(version)) for name, version in environment.versions.items()},

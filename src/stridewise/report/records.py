@@ -44,7 +44,7 @@ class FailureRecord(TypedDict, total=False):
 
 
 class ResultRecord(TypedDict, total=False):
-    """The search of one property on one backend."""
+    """The counts and failures from testing one property on one backend."""
 
     backend: Required[str]
     family: Required[str]
@@ -79,7 +79,7 @@ class ResultRecord(TypedDict, total=False):
 
 
 class PinnedRecord(TypedDict, total=False):
-    """What became of one known defect's pinned Cases."""
+    """The result of running the Cases that are stored with one known defect to show it."""
 
     backend: Required[str]
     defect: Required[str]
@@ -110,7 +110,7 @@ class BackendRecord(TypedDict, total=False):
 
 
 class JobRecord(TypedDict, total=False):
-    """What one job hands to the process that writes the report."""
+    """The result of one job, a property or a pinned Case, as it is sent to the process that reports."""
 
     job: Required[str]
     backend: Required[str]
@@ -126,7 +126,7 @@ def path_of(result: ResultRecord) -> str:
 
 
 def other_cases(result: ResultRecord) -> dict[str, str]:
-    """What became of each listed Case that is not `failing`, such as "matched", by its fingerprint."""
+    """Map the fingerprint of each listed Case that did not fail to its outcome, such as "matched"."""
     return {case: outcome for outcome, cases in result.get("cases", {}).items() for case in cases.split()}
 
 

@@ -37,7 +37,7 @@ def total(results: Iterable[ResultRecord], tally: TallyName = "counts") -> Count
 
 
 def evidence_in(results: Iterable[ResultRecord]) -> dict[str, Counter[str]]:
-    """For each known defect, the failures that it explains by each kind of evidence."""
+    """Count, for each known defect, the failures that it explains by each kind of evidence."""
     evidence: dict[str, Counter[str]] = {}
     for result in results:
         for defect, kinds in result.get("evidence", {}).items():
@@ -46,7 +46,7 @@ def evidence_in(results: Iterable[ResultRecord]) -> dict[str, Counter[str]]:
 
 
 def _sum_of_results(first: ResultRecord, second: ResultRecord) -> ResultRecord:
-    """One record for two shards, or two runs, of a property."""
+    """Merge the records of two shards, or of two runs, of the same property."""
     both, merged = (first, second), first.copy()
     for tally in _TALLIES:
         merged[tally] = dict(total(both, tally))
@@ -69,12 +69,12 @@ def _sum_of_results(first: ResultRecord, second: ResultRecord) -> ResultRecord:
 
 
 def _joined(*texts: str | None) -> str:
-    """The distinct values among these, each of which may already be several joined."""
+    """Join the distinct values among the texts with " + ". A text may itself be such a joined list."""
     return _JOINER.join(sorted({value for text in texts if text for value in text.split(_JOINER)}))
 
 
 def _sum_of_backends(first: BackendRecord, second: BackendRecord) -> BackendRecord:
-    """Counts from several machines add up, so one emulated or cured run makes the row so."""
+    """Merge two descriptions of a backend. The result is emulated, or cured, if either of them is."""
     merged = first | second
     merged["device"] = _joined(first.get("device"), second.get("device"))
     old, new = first.get("versions", {}), second.get("versions", {})
@@ -134,14 +134,14 @@ class Report:
         return " ".join([backend, *(f"({mark})" for mark, applies in marks.items() if applies)])
 
     def mixed_versions(self, backend: str | None = None) -> Mapping[str, str]:
-        """The packages of which merged runs had different versions; without a backend, Stridewise itself."""
+        """Return the packages whose versions differ between merged runs. With no backend, Stridewise's."""
         versions = (
             self.backends.get(backend, {}).get("versions", {}) if backend else {"stridewise": self.version}
         )
         return {name: version for name, version in versions.items() if _JOINER in version}
 
     def idle_backends(self) -> list[str]:
-        """Those that were searched, but on which nothing was compared and nothing failed."""
+        """Name the backends that were tested, but on which nothing was compared and nothing failed."""
         searched = (name for name in self.names if self.results(name))
         idle = (name for name in searched if not any(map(compared, self.results(name))))
         return [name for name in idle if not any(total(self.results(name))[outcome] for outcome in FAILED)]

@@ -1,4 +1,4 @@
-"""The lines that end a run."""
+"""Writes the summary that is printed at the end of a run."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from stridewise.report.summary import Report, total
 
 
 def aligned(rows: Sequence[Sequence[object]], text_columns: int) -> list[str]:
-    """The rows as lines. The first `text_columns` are aligned to the left, and the rest to the right."""
+    """Format the rows as a table. The first `text_columns` are aligned to the left, the rest to the right."""
     cells = [list(map(str, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
 
@@ -24,7 +24,7 @@ def _listed(cause: ReportedCause) -> list[str]:
 
 
 def summary_lines(report: Report, remarks: Sequence[str] = (), *, verbose: bool = False) -> list[str]:
-    """The table, the notes, the run's own `remarks`, and sentences that say what it all means."""
+    """Write the table of counts, the notes, the run's own `remarks`, and a conclusion in sentences."""
     rows: list[list[object]] = [["backend", "family", *Outcome]]
     for backend in report.names:
         for family in dict.fromkeys(result["family"] for result in report.results(backend)):

@@ -15,7 +15,7 @@ _STOPS = {
 
 
 def compared(result: ResultRecord) -> int:
-    """The Cases whose result was compared with the oracle's, and matched or not.
+    """Count the Cases whose result was compared with the oracle's, whether or not it matched.
 
     An exception or a crash leaves no result, and of a Case that met a known defect nothing else is known.
     """
@@ -48,7 +48,7 @@ def _reasons(result: ResultRecord) -> list[str]:
 
 
 def why_not_checked(result: ResultRecord) -> str | None:
-    """None if the search compared a fair part of what was asked, or has failed anyway."""
+    """Say why a property compared too few Cases to count, or return None if it compared enough or failed."""
     counts = result.get("counts", {})
     if not any(counts.values()) and result.get("stopped_by") != "interruption":
         return NOTHING_RAN

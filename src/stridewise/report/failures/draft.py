@@ -1,4 +1,4 @@
-"""The draft of a bug report in Markdown, for a person to read, edit and file."""
+"""Drafts a bug report in Markdown, for a person to read, edit and file."""
 
 import contextlib
 import inspect
@@ -19,14 +19,14 @@ from stridewise.report.records import FailureRecord
 
 
 def cure_source(defect: KnownDefect) -> str | None:
-    """The source of the entry's cure, if it has one and that can be read."""
+    """Return the source of the known defect's cure, or None if it has none or that cannot be read."""
     with contextlib.suppress(OSError, TypeError):
         return inspect.getsource(defect.cure) if defect.cure else None
     return None
 
 
 def peer_verdicts(backend_name: str, case: Case) -> dict[str, Verdict]:
-    """How the Case fares on the installed backends that a maintainer of this one would ask about."""
+    """Run the Case on the related backends that are installed, such as eager PyTorch, for comparison."""
     entry, verdicts = built_in_entry(backend_name), {}
     for peer in entry.peers if entry else ():
         if BUILT_IN[peer].installed:
@@ -36,7 +36,7 @@ def peer_verdicts(backend_name: str, case: Case) -> dict[str, Verdict]:
 
 
 def _ticks(text: str, at_least: int) -> str:
-    """A run of backticks that the text cannot end early."""
+    """Return a fence of backticks that is longer than any run of backticks in the text."""
     longest = max(map(len, re.findall("`+", text)), default=0)
     return "`" * max(at_least, longest + 1)
 
@@ -48,7 +48,7 @@ def _code(text: str) -> str:
 
 
 def _prose(text: str) -> str:
-    """The text as it is if Markdown can see nothing but words in it, and else as code."""
+    """Return the text as it is if Markdown would see only words in it, and otherwise quote it as code."""
     return text if re.fullmatch(r"[A-Za-z](?:[A-Za-z0-9 ,;'()-]|[.:](?!\S))*", text) else _code(text)
 
 
@@ -64,7 +64,7 @@ def _agreement(verdict: Verdict) -> str:
 def draft_report(
     failure: Failure, record: FailureRecord, executor: Executor, peers: Mapping[str, Verdict]
 ) -> str:
-    """The script, what went wrong and where, the other backends' results, any cure, and the versions."""
+    """Write a bug report with the script, the explanation, other backends' results, any cure and versions."""
     name, environment = executor.backend.name, executor.start()
     ops = _prose(", ".join(dict.fromkeys(step.op for step in failure.case.steps)) or "no operation")
     parts = [f"# {_code(name)}: {_code(f'{failure.verdict.outcome}, {failure.verdict.symptom}')} with {ops}"]

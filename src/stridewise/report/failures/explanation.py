@@ -43,7 +43,7 @@ def _number(array: Array, position: Position) -> object:
 
 
 def feeding_elements(case: Case, tensor: int, position: Position) -> list[str]:
-    """The input elements on which one element depends, found by changing ever smaller sets of them."""
+    """Name the input elements that one result element depends on, found by changing inputs in the oracle."""
     arrays = [buffer.array() for buffer in case.buffers]
     if len(case.steps) == 1 and not case.has(Trait.MAXIMUM) and not case.differentiates_program:
         # Among ones no product is zero, and no two changes cancel.
@@ -56,7 +56,7 @@ def feeding_elements(case: Case, tensor: int, position: Position) -> list[str]:
         return np.asarray(tensors[tensor][position]).tobytes()
 
     def matter(number: int, addresses: Array) -> list[int]:
-        """Those of these addresses in a buffer whose change alters the element."""
+        """Find by bisection those of these addresses in a buffer whose change alters the result element."""
         nonlocal probes
         probes += 1
         changed = arrays[number].copy()
@@ -82,7 +82,7 @@ def feeding_elements(case: Case, tensor: int, position: Position) -> list[str]:
 
 
 def _rounding(difference: Difference, position: Position) -> str:
-    """The answer to whether rounding could explain a wrong element."""
+    """Answer in words whether rounding could explain the wrong element at this position."""
     if not difference.tolerance.computed:
         return "no, the data are only moved"
     if difference.expected.dtype.name not in FLOATS:
@@ -119,7 +119,7 @@ def _wrong_elements(case: Case, difference: Difference) -> list[str]:
 
 
 def attributed_to(attribution: Attribution) -> str:
-    """Sentences that name the known defects behind a failure, and the evidence."""
+    """Write sentences that name the known defects behind a failure, and the evidence for that."""
     noun = "defect" if len(attribution.ids) == 1 else "defects"
     assert attribution.evidence
     lines = [f"This is the known {noun} {' and '.join(attribution.ids)}: {_EVIDENCE[attribution.evidence]}."]
@@ -155,7 +155,7 @@ def _detail(verdict: Verdict) -> list[str]:
 
 
 def explain(failure: Failure) -> str:
-    """The verdict, the Case as Python, what is known of the cause, and the wrong elements."""
+    """Describe a failure: its verdict, its Case as Python, what is known of the cause, and wrong elements."""
     verdict = failure.verdict
     size = "Minimal case" if failure.minimal else "Case (not fully shrunk)"
     headline = str(verdict)

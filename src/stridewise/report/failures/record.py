@@ -1,4 +1,4 @@
-"""Turns a failure into its record."""
+"""Turns a failure into the plain data that reports store about it."""
 
 import math
 import re
@@ -26,7 +26,7 @@ _KEEPS_EXAMPLE = (
 
 
 def _picture(difference: Difference) -> Picture:
-    """The tensors as rows and columns, cut to a window that holds the first wrong element."""
+    """Cut the expected and the wrong tensor to a small 2-D window around the first wrong element."""
     columns = difference.wrong.shape[-1] if difference.wrong.ndim else 1
     row, column = np.argwhere(difference.wrong.reshape(-1, columns))[0].tolist()
     top, left = row - row % _PICTURE_ROWS, column - column % _PICTURE_COLUMNS
@@ -50,12 +50,12 @@ def _picture(difference: Difference) -> Picture:
 
 
 def name_prefix(backend_name: str) -> str:
-    """How the names of a backend's failures start. Ten digits of the Case's digest follow."""
+    """Return the start of the names of a backend's failures. Ten digits of the Case's digest follow it."""
     return f"{re.sub(r'[^A-Za-z0-9_-]+', '-', backend_name)[:60]}-"
 
 
 def bare_failure_record(failure: Failure, backend_name: str) -> FailureRecord:
-    """The part of a failure's record that needs neither the backend nor the oracle."""
+    """Make a failure's record without its explanation and script, which take time to produce."""
     verdict, known = failure.verdict, " and ".join(failure.attribution.ids)
     flaw, operations = flaws_of(verdict)[0], list(dict.fromkeys(step.op for step in failure.case.steps))
     return FailureRecord(
@@ -79,7 +79,7 @@ def bare_failure_record(failure: Failure, backend_name: str) -> FailureRecord:
 
 
 def failure_record(failure: Failure, executor: Executor) -> FailureRecord:
-    """A failure with its explanation, and its standalone script if the backend writes one."""
+    """Make a failure's record, with its explanation and, if the backend writes one, its standalone script."""
     record = bare_failure_record(failure, executor.backend.name)
     record["explanation"] = explain(failure)
     # A script runs one Case, and a control fails as the second of two.

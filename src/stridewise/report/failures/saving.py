@@ -40,7 +40,7 @@ def save_failure(record: FailureRecord, folder: StrPath) -> None:
 
 
 def saved_cases(folder: StrPath, backend_name: str) -> Iterator[Case]:
-    """The valid Cases that were saved as failures of this backend, the latest first."""
+    """Yield the valid Cases that were saved as failures of this backend, the latest first."""
     times = {}
     for path in Path(folder).glob(f"{name_prefix(backend_name)}{'[0-9a-f]' * 10}.json"):
         with contextlib.suppress(OSError):  # another run may be replacing it
@@ -55,7 +55,7 @@ def saved_cases(folder: StrPath, backend_name: str) -> Iterator[Case]:
 
 
 def how_to_rerun(record: FailureRecord, folder: StrPath, replay_options: Sequence[str] = ()) -> str:
-    """Lines that name the saved files. With `replay_options`, the first is a command that uses them."""
+    """Write lines that name a failure's saved files. With `replay_options`, they include a replay command."""
     case, script, draft = (shlex.quote(str(_path(record, folder, end))) for end in (".json", ".py", ".md"))
     command = f"Run it again: stridewise replay {case} {shlex.join(replay_options)}"
     lines = [command if replay_options else f"Saved: {case}"]
@@ -95,14 +95,14 @@ class FailureLog:
             self._created.remove(path)
 
     def note(self, failures: Sequence[Failure]) -> None:
-        """Save the Cases at once. `complete` adds what takes time."""
+        """Save the Cases of these failures at once. `complete` later adds their explanations and scripts."""
         earlier = {id(failure): record for failure, record in self._records}
         name = self._executor.backend.name
         self._records = [(f, earlier.get(id(f)) or bare_failure_record(f, name)) for f in failures]
         self._save([record for failure, record in self._records if id(failure) not in earlier])
 
     def complete(self) -> None:
-        """Give each failure that is decided its explanation and its script."""
+        """Add the explanation and script of each failure that has been compared with the known defects."""
         for failure, record in self._records:
             if not failure.undecided and not any(failure is done for done in self._completed):
                 self._completed.append(failure)
@@ -110,5 +110,5 @@ class FailureLog:
                 self._save([record])
 
     def withdraw(self) -> None:
-        """Remove the files again, once the records are safe elsewhere."""
+        """Delete the files that this log created, once their records have been handed on to the report."""
         self._remove(list(self._created))
