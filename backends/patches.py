@@ -16,11 +16,11 @@ class Trial(Protocol):
     """Runs a failing Case again in changed conditions, and tells whether it then passes."""
 
     def __call__(self, *patches: Patch, environ: Mapping[str, str] | None = None) -> bool:
-        """Run the Case under the patches. Setting `environ` starts a new process with those variables."""
+        """`environ` is for switches that a framework reads once. It costs a new process."""
 
 
 def unchanged() -> AbstractContextManager[None]:
-    """A patch that changes nothing. Like any patch, it forces a new build of the Case."""
+    """The Patch that does nothing. Like any other, it keeps a Case from reusing a build made without it."""
     return nullcontext()
 
 

@@ -1,4 +1,7 @@
-"""Spares PyTorch's compilers work that decides nothing about a program, yet fills much of a short compile."""
+"""Speeds up PyTorch's compilers by patching out work that has no effect on the compiled program.
+
+docs/backends.md lists the patches, with the time that each one saves.
+"""
 
 import functools
 import typing
@@ -24,7 +27,7 @@ _SHORTCUTS: dict[tuple[str, str], Callable[[Any], Any]] = {
 
 @contextmanager
 def without_bookkeeping() -> Iterator[None]:
-    """Around one compile, export or call. A version of PyTorch that lacks a name is left as it is."""
+    """Apply the patches within the block. One whose name this version of PyTorch lacks is skipped."""
     with ExitStack() as patches:
         for (home, name), shorten in _SHORTCUTS.items():
             module = import_module(home)

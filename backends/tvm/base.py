@@ -2,11 +2,9 @@
 
 import importlib
 import os
-import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any, Literal
-from unittest import mock
 
 from stridewise.backends import devices
 from stridewise.backends.data_source import data_function
@@ -51,18 +49,6 @@ def reporting_faults() -> Iterator[None]:
         raise Fault(fault.kind, str(fault), fault.evidence) from fault
     except cuda_emulator.UnsupportedConstruct as limit:
         raise AdapterLimit(str(limit)) from limit
-
-
-def _without_type_checks() -> AbstractContextManager[object]:
-    """dlight calls hundreds of primitives, each of which compares its arguments with its annotations."""
-    checker = sys.modules.get("tvm.s_tir.schedule._type_checker")
-    if checker is None or not hasattr(checker, "_type_check"):
-        return nullcontext()
-
-    def find_no_fault(value: object, name: str, annotation: object) -> None:
-        return None
-
-    return mock.patch.object(checker, "_type_check", find_no_fault)
 
 
 class TvmBackend(Backend):
@@ -143,7 +129,7 @@ class TvmBackend(Backend):
         """Compile a Relax module for this backend's target. Raises Fault if the result cannot be right."""
         checks = statements.CUDA_CHECKS if self.target == "cuda" else ()
         source = [statements.LEGALIZING_BLOCKED, *statements.compiling(self.target), *checks]
-        with reporting_faults(), _without_type_checks():
+        with reporting_faults():
             return execute_statements(source, module=module, target=self.make_target())["executable"]
 
     def observe(self, case: Case, call: statements.Call, *helpers: str, **variables: Any) -> Observation:

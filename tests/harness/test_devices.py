@@ -20,7 +20,7 @@ from stridewise.backends.xla.backend import XlaBackend, environment_of
 
 def judges_strides(backend, program, dtype):
     case = stridewise.trace(program, np.ones((1, 2, 2, 2), dtype), np.ones((2, 2, 2, 2), dtype))
-    return '"strides"' in backend.definitions(case)[-1]
+    return "strides" in backend.observed_aspects(case)
 
 
 # The CUDA rows are what an H100 does.
