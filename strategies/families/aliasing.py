@@ -12,12 +12,11 @@ from stridewise.case import Buffer, Case, Input, Ref
 from stridewise.case.operations import Trait
 from stridewise.case.pruning import pruned
 from stridewise.case.strides import Sizes, format_strides, reach
-from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
-from stridewise.oracle.interpreter import evaluate
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.draw.builder import Builder
 from stridewise.strategies.draw.choices import Choices
 from stridewise.strategies.draw.program_builder import ProgramBuilder
+from stridewise.strategies.draw.retrying import has_an_answer
 from stridewise.strategies.draw.sizes import SizeDraws
 from stridewise.strategies.ops import views
 from stridewise.strategies.ops.copies import copy_of
@@ -100,16 +99,8 @@ def _with_displaced_call(choices: Choices, case: Case) -> Case:
     if not offsets:
         return case
     moved = replace(view, offset=choices.pick(offsets))
-    return _if_valid(replace(case, first_call=tuple(moved if v is view else v for v in case.inputs)), case)
-
-
-def _if_valid(twice: Case, once: Case) -> Case:
-    """Return `twice` if both its calls are valid, else `once`. An as_strided offset may suit only one."""
-    try:
-        evaluate(twice)
-    except (InvalidArgument, UndefinedBehavior):
-        return once
-    return twice
+    twice = replace(case, first_call=tuple(moved if v is view else v for v in case.inputs))
+    return twice if has_an_answer(twice) else case
 
 
 def with_separate_call(choices: Choices, case: Case) -> Case:
@@ -126,7 +117,8 @@ def with_separate_call(choices: Choices, case: Case) -> Case:
         separate.append(view)
     calls = (case.inputs, tuple(separate))
     second, first = calls[::-1] if choices.chance(25) else calls
-    return _if_valid(replace(case, buffers=tuple(buffers), inputs=second, first_call=first), case)
+    twice = replace(case, buffers=tuple(buffers), inputs=second, first_call=first)
+    return twice if has_an_answer(twice) else case  # an as_strided offset may suit only one of the calls
 
 
 def program(choices: Choices, domain: Domain, *, shared: bool = False) -> Case:

@@ -5,7 +5,8 @@ program, and returns the result. The suite strings drawers together into program
 them on a `CallBuilder`, which keeps it to a single call within the user's domain.
 """
 
-from stridewise.strategies.ops import (
+# Importing a file enters its operations in `tables`.
+from stridewise.strategies.ops import (  # noqa: F401
     convolutions,
     copies,
     creation,
@@ -19,19 +20,3 @@ from stridewise.strategies.ops import (
     windows,
     writes,
 )
-
-# Importing a file enters its operations in `tables`.
-__all__ = [
-    "convolutions",
-    "copies",
-    "creation",
-    "elementwise",
-    "indexing",
-    "joins",
-    "layouts",
-    "masks",
-    "pads",
-    "views",
-    "windows",
-    "writes",
-]

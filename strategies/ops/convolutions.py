@@ -1,4 +1,4 @@
-"""conv_transpose and conv, with groups. Their Cases have PyTorch's order of axes."""
+"""Draws, simplifies and scales conv_transpose and conv, with groups, in PyTorch's order of axes."""
 
 import math
 from collections.abc import Iterator

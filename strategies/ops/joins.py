@@ -1,4 +1,4 @@
-"""cat and stack. The source needs at least one axis."""
+"""Draws cat and stack, which join a source that has at least one axis with further tensors."""
 
 from stridewise.case import Ref
 from stridewise.strategies.draw.program_builder import Drawer, ProgramBuilder

@@ -1,4 +1,4 @@
-"""pad, in all its modes. The source needs at least one axis."""
+"""Draws and simplifies pad in all its modes. The source must have at least one axis."""
 
 from collections.abc import Iterator
 

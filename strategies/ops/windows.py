@@ -1,4 +1,4 @@
-"""unfold, fold and the pools. Their Cases have PyTorch's order of axes."""
+"""Draws, simplifies and scales unfold, fold and the pools, in PyTorch's order of axes."""
 
 import math
 from collections.abc import Iterator

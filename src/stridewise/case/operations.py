@@ -327,11 +327,3 @@ POOLS = names_with(Trait.POOL)
 
 # The lowest valid value of each argument with the role PER_AXIS, in the order in which shrinking lowers them.
 LOWEST = {"kernel_size": 1, "output_size": 1, "stride": 1, "dilation": 1, "padding": 0, "output_padding": 0}
-
-# The `op` names of `check` and `strategies.cases`: each is an operation and its number of spatial axes.
-CHECKED_OPS: dict[str, tuple[Operation, int | None]] = {
-    **{name: (OPERATIONS[name], 2) for name in ("unfold", "fold")},
-    **{f"{name}{rank}d": (OPERATIONS[name], rank) for name in ("unfold", "fold") for rank in (1, 3)},
-    **{f"conv_transpose{rank}d": (OPERATIONS["conv_transpose"], rank) for rank in (1, 2, 3)},
-    "layout_transform": (OPERATIONS["layout_transform"], None),
-}
