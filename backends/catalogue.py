@@ -15,12 +15,12 @@ CATALOGUE: tuple[KnownDefect, ...] = tuple(
 
 
 def recorded_on(name: str) -> tuple[KnownDefect, ...]:
-    """The entries of one built-in backend."""
+    """Return the known defects that are recorded for the built-in backend of this name."""
     return tuple(defect for defect in CATALOGUE if name in defect.backends)
 
 
 def defects_of(backend: Backend) -> tuple[KnownDefect, ...]:
-    """The backend's own entries, those recorded under its name, and those that it inherits."""
+    """Return a backend's known defects: its own, those recorded under its name, and those it inherits."""
     own = [d for d in backend.known_defects if not d.backends or backend.name in d.backends]
     by_id: dict[str, KnownDefect] = {}
     for name in (backend.name, *backend.inherits_from):

@@ -1,4 +1,4 @@
-"""Reads known-defect entries from a TOML file. docs/development.md lists its keys."""
+"""Reads the records of known defects from a TOML file. docs/development.md lists its keys."""
 
 import tomllib
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ def _is_among(step: Step, ops: Sequence[str]) -> bool:
 
 
 def _condition(ops: Sequence[str], *tests: Callable[[Case], bool]) -> Callable[[Case], bool]:
-    """Holds if some step is among the `ops`, unless there are none, and each of the `tests` holds."""
+    """Return a predicate: the Case has a step among `ops`, if any are given, and passes all the `tests`."""
 
     def holds(case: Case) -> bool:
         has_op = not ops or any(_is_among(step, ops) for step in case.steps)
@@ -51,9 +51,10 @@ def _entry(fields: dict[str, Any], folder: Path, functions: ModuleType | None) -
 
 
 def read_entries(path: Path, functions: ModuleType | None = None) -> tuple[KnownDefect, ...]:
-    """Each [[defect]] of the file. `functions` is the module of the cures and conditions that they name.
+    """Return a KnownDefect for each [[defect]] table of a TOML file.
 
-    Keys above the first [[defect]] hold for all entries.
+    `functions` is the module that defines the functions which the tables name. Keys above the first table
+    hold for all of them.
     """
     shared = tomllib.loads(path.read_text(encoding="utf-8"))
     entries = shared.pop("defect")

@@ -1,4 +1,4 @@
-"""The form of a known-defect entry."""
+"""Defines KnownDefect, the record of a framework's bug or limit and of how to recognise its failures."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -13,10 +13,10 @@ from stridewise.case.files import read_case
 
 @dataclass(frozen=True)
 class Symptom:
-    """How a defect shows: the `symptom` of a verdict, and for an exception, what it says and where.
+    """One way in which a defect makes a Case fail. For an exception, also its message and where it is raised.
 
-    `name` is "values", "input contents", "shape", "dtype", "aliasing", "strides", "accepted",
-    "timeout", a fault ("out-of-bounds write"), a signal ("SIGABRT") or an exception's type.
+    `name` is "values", "input contents", "shape", "dtype", "aliasing", "strides", "accepted", "timeout", a
+    fault ("out-of-bounds write"), a signal ("SIGABRT") or an exception's type.
     """
 
     name: str
@@ -51,11 +51,12 @@ def _always(case: Case) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class KnownDefect:
-    """A defect of a framework, and the evidence by which a failure is put down to it.
+    """A recorded defect of a framework, with the evidence by which a failure is attributed to it.
 
-    Strongest first: the Case passes with the `cure` on; its `detour` passes; there is no cure, `applies`
-    holds for the Case, and it shows one of the `symptoms`; or it is one of the `pinned` Cases.
-    docs/development.md says which to use when.
+    From the strongest evidence to the weakest: the failing Case passes once the `cure` has patched the
+    framework; an equivalent Case that the `detour` makes passes; there is no cure, `applies` holds for the
+    Case, and it shows one of the `symptoms`; or it is one of the `pinned` Cases, which are stored with the
+    defect. docs/development.md says which to use when.
     """
 
     id: str
@@ -70,7 +71,7 @@ class KnownDefect:
     upstream: str | None = None
     hardware_dependent: bool = False  # whether it shows depends on the processor or on the heap
     cure: Patch | None = None  # repairs this one cause in the running framework
-    # The cure only makes the framework notice what it overlooked. It may then refuse what it had got wrong.
+    # True if the cure only adds a missing check, so that the framework may refuse a Case that it got wrong.
     cure_may_refuse: bool = False
     # Gives an equivalent Case that avoids the trigger, or None if the Case does not hold the trigger.
     detour: Callable[[Case], Case | None] | None = None
@@ -78,8 +79,8 @@ class KnownDefect:
     worth_trying: Callable[[Case], bool] = _always
     nature: Literal["bug", "documented limit", "missing feature"] = "bug"
     basis: str = ""  # what in the framework's docs or source shows that nature
-    family: str | None = None  # whose `--only` checks the pinned Cases; None for every family's
-    hidden_by: Sequence[str] = ()  # ids whose cures must be on for the pinned Cases to get this far
+    family: str | None = None  # the family whose `--only` runs the pinned Cases; None for every family
+    hidden_by: Sequence[str] = ()  # the defects that must be cured before the pinned Cases reach this one
     emulator_only: bool = False  # only an emulated device's checks are sure to see the pinned Cases fail
     gpu_symptoms: Sequence[Symptom] = ()  # the further ways in which it shows on a real GPU
     # The GPUs that can have it, both ends included: 75 stands for compute capability 7.5.
@@ -88,7 +89,7 @@ class KnownDefect:
 
     @property
     def evidence(self) -> str:
-        """The strongest kind of evidence that the entry has."""
+        """The name of the strongest way in which this defect can be shown to have caused a failure."""
         if self.cure:
             return "cure"
         if self.detour:
@@ -108,7 +109,7 @@ class KnownDefect:
         return _read(self.twin)
 
     def pinned_case(self) -> Case | None:
-        """The first of the pinned Cases."""
+        """Return the first of the minimal failing Cases that are stored with the defect, if there is one."""
         return next(iter(self.pinned_cases()), None)
 
     def can_show_on(self, architecture: int | None) -> bool:

@@ -1,4 +1,4 @@
-"""Changes to a running framework: the cures of known defects, and the switches that locate a fault."""
+"""Temporary patches to a running framework, which repair a known defect or switch a compiler stage off."""
 
 import functools
 import pkgutil
@@ -16,18 +16,19 @@ class Trial(Protocol):
     """Runs a failing Case again in changed conditions, and tells whether it then passes."""
 
     def __call__(self, *patches: Patch, environ: Mapping[str, str] | None = None) -> bool:
-        """`environ` is for switches that a framework reads once. It costs a new process."""
+        """Run with these patches on. `environ` sets environment variables, which needs a new process."""
 
 
 def unchanged() -> AbstractContextManager[None]:
-    """The Patch that does nothing. Like any other, it keeps a Case from reusing a build made without it."""
+    """A patch that changes nothing. Like any patch, it forces the Case to be compiled again."""
     return nullcontext()
 
 
 def wrapping(target: str) -> Callable[[Callable[..., Any]], Patch]:
-    """Makes a Patch from a function, which then gets each call of `target`, with the original first.
+    """Decorate a function to make a patch that sends each call of `target` to that function.
 
-    `target` is written "package.module:function" or "package.module:Class.method".
+    The function gets the original as its first argument. `target` is written "package.module:function" or
+    "package.module:Class.method".
     """
     module, _, path = target.partition(":")
     owner_path, _, attribute = path.rpartition(".")

@@ -1,4 +1,4 @@
-"""What the conditions and detours of known defects build on. Unlike adapters, they may ask the oracle."""
+"""Questions about a Case that help to recognise known defects. Unlike adapters, they may use the oracle."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -20,7 +20,7 @@ _SPECIAL_VALUES: dict[str, Callable[[Array], Array]] = {
 
 @lru_cache(maxsize=4)
 def history(case: Case) -> tuple[Event, ...]:
-    """The steps with their tensors' shapes, strides and storages, up to one that must be refused."""
+    """Run the Case on the oracle, and return each step with its tensors, stopping at an invalid one."""
     found: list[Event] = []
     with suppress(InvalidArgument):
         found.extend(events(case))
@@ -29,7 +29,7 @@ def history(case: Case) -> tuple[Event, ...]:
 
 @lru_cache(maxsize=4)
 def broken_rules(case: Case) -> tuple[str, ...]:
-    """The numbers of the rules that the Case breaks; none if it is valid."""
+    """Return the numbers of the validity rules that the Case breaks, such as "CONVT-4", or none if valid."""
     try:
         evaluate(case)
     except InvalidArgument as error:
@@ -38,7 +38,7 @@ def broken_rules(case: Case) -> tuple[str, ...]:
 
 
 def _values(case: Case) -> Iterator[Array]:
-    """The Case's inputs, the floats among its arguments, what each step returns or writes, and gradients."""
+    """Yield all values in a Case: its inputs, float arguments, each step's tensors, and its gradients."""
     yield from (view.values_in(case.buffers[view.buffer].array()) for view in case.inputs)
     for step in case.steps:
         yield np.array([value for value in step.arguments.values() if isinstance(value, float)])
@@ -51,7 +51,10 @@ def _values(case: Case) -> Iterator[Array]:
 
 
 def meets_values(*names: str) -> Callable[[Case], bool]:
-    """A condition: the Case holds or computes one of these values. "inf" stands for either sign."""
+    """Return a predicate: does a Case hold or compute any of the named values, "-0.0", "inf" or "nan"?
+
+    "inf" stands for either sign.
+    """
     tests = [_SPECIAL_VALUES[name] for name in names]
 
     def holds(case: Case) -> bool:

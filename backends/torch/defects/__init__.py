@@ -1,4 +1,4 @@
-"""Known defects of PyTorch. Each TOML file holds entries, and the module beside it what they name."""
+"""The known defects of PyTorch. Each TOML file lists some, and the module beside it has their code."""
 
 from pathlib import Path
 
@@ -27,7 +27,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
     *read_entries(_FOLDER / "inductor_lowering.toml", inductor_lowering),
     *read_entries(_FOLDER / "limits.toml", limits),
 )
-# What any consumer of an exported program inherits.
+# The defects of torch.export, which any backend that takes an exported program inherits.
 EXPORT_DEFECTS = tuple(defect for defect in DEFECTS if "torch-export" in defect.backends)
-# Such a consumer takes no argument with an offset, on which A11's own pinned Case rests.
+# Such a backend takes no input with an offset, which A11's usual pinned Case needs, so it pins this one.
 A11_ON_PLAIN_INPUTS = _FOLDER / "cases" / "A11-resize.json"

@@ -1,4 +1,4 @@
-"""Cures and conditions for aot_autograd.toml."""
+"""Patches that repair AOTAutograd's known defects, and conditions for which Cases can meet them."""
 
 import operator
 from collections.abc import Callable, Iterator
@@ -22,7 +22,7 @@ _RESTRIDING = ("t_", "transpose_", "squeeze_", "unsqueeze_", "as_strided_")
 
 
 def has_gaps(x: Any) -> bool:
-    """Does a traced tensor leave out elements of its storage? The example's sizes decide, with no guard."""
+    """Do a traced tensor's strides skip elements? It uses the example's sizes, so as to add no guard."""
     shape, strides = (
         tuple(n if isinstance(n, int) else n.node.hint for n in numbers) for numbers in (x.shape, x.stride())
     )
@@ -33,7 +33,7 @@ def has_gaps(x: Any) -> bool:
 def restride_views_out_of_place(
     call: Original, variable: Any, tracer: Any, name: str, *arguments: Any
 ) -> Any:
-    """Turns transpose_ and its like, on a view that needs a gradient, into a further view."""
+    """Traces transpose_ and its like as out-of-place views, if applied to a view that needs a gradient."""
     node = variable.proxy.node
     view = node.meta.get("example_value")
     if name not in _RESTRIDING or node.op == "placeholder" or not (view.requires_grad and view._is_view()):
@@ -48,7 +48,7 @@ def restride_views_out_of_place(
 
 @wrapping("torch._functorch._aot_autograd.runtime_wrappers:create_synthetic_base_metadata")
 def replay_views_from_the_input(create: Original, meta: Any, merged: Any, inputs: Any, *rest: Any) -> Any:
-    """Starts the view steps of an output with the one that cuts its input from the common base."""
+    """Rebuilds an output that is a view of an input from that input, and not from the inputs' shared base."""
     from torch._C._functionalization import InverseReturnMode, as_strided_ViewMeta
 
     for output in meta.output_info:
@@ -64,7 +64,7 @@ def replay_views_from_the_input(create: Original, meta: Any, merged: Any, inputs
 
 @wrapping("torch._dynamo.output_graph:OutputGraph.call_user_compiler")
 def _count_offset_from_the_operand(compile_graph: Original, output: Any, module: Any, *rest: Any) -> Any:
-    """Where as_strided's operand needs a gradient, gives the offset as a distance from that operand's."""
+    """Rewrites as_strided's offset to be relative to its operand's, if that operand needs a gradient."""
     graph = module.graph
     for call in graph.find_nodes(op="call_method", target="as_strided"):
         operand, offset = call.args[0].meta["example_value"], call.kwargs.get("storage_offset")
@@ -79,7 +79,7 @@ def _count_offset_from_the_operand(compile_graph: Original, output: Any, module:
 
 @wrapping("torch._functorch._aot_autograd.graph_capture_wrappers:maybe_to_fresh_input")
 def _clone_with_the_gaps(make_fresh: Original, position: int, x: Any, meta: Any) -> Any:
-    """Gives the clone of a written input that has gaps those gaps too."""
+    """When AOTAutograd clones a written input whose strides skip elements, gives the clone those strides."""
     fresh = make_fresh(position, x, meta)
     # As text, since comparing symbols would add a guard.
     if fresh is x or not has_gaps(x) or str(fresh.stride()) == str(x.stride()):
@@ -89,14 +89,14 @@ def _clone_with_the_gaps(make_fresh: Original, position: int, x: Any, meta: Any)
 
 @contextmanager
 def trace_on_a_clone_in_the_same_place() -> Iterator[None]:
-    """Keeps the strides of a written input that needs a gradient, and makes up for its lost offset."""
+    """Makes the clone that AOTAutograd traces for a written input act as if it had its strides and offset."""
     with _clone_with_the_gaps(), _count_offset_from_the_operand():
         yield
 
 
 @wrapping("torch._functorch._aot_autograd.graph_compile:aot_stage2_autograd")
 def save_copies_of_written_inputs(compile_both: Original, state: Any, *rest: Any, **options: Any) -> Any:
-    """Saves a copy for the backward pass, where that would get a written input or a view of one."""
+    """Saves a copy for the backward pass, in place of an input that is overwritten or a view of one."""
     import torch
 
     @wrapping("torch._functorch.partitioners:_extract_fwd_bwd_modules")
@@ -121,7 +121,7 @@ def save_copies_of_written_inputs(compile_both: Original, state: Any, *rest: Any
 
 @wrapping("torch:_functionalize_is_multi_output_view")
 def rebuild_parts_of_written_input(is_a_part: Original, view: Any) -> bool:
-    """Has a result of split or unbind rebuilt from its base like any other view, if that base is written."""
+    """Rebuilds the results of split and unbind from their base, like other views, if that is written."""
     import torch
 
     return bool(is_a_part(view)) and not torch._functionalize_has_data_mutation(view)
@@ -129,7 +129,7 @@ def rebuild_parts_of_written_input(is_a_part: Original, view: Any) -> bool:
 
 @contextmanager
 def add_missed_overlaps() -> Iterator[None]:
-    """Also takes tensors for overlapping if NumPy's exact test finds a byte that they share."""
+    """Makes PyTorch also count tensors as overlapping if NumPy's exact test finds a shared byte."""
     from torch._C._dynamo.guards import compute_overlapping_tensors
 
     missed: set[int] = set()
@@ -177,7 +177,7 @@ def differentiates_a_written_input(case: Case) -> bool:
 
 
 def writes_to_an_expanded_input(case: Case) -> bool:
-    """Does it write to a storage that has an expanded view, which a graph break may make an input?"""
+    """Does the Case write to a storage with an expanded view, which a graph break may turn into an input?"""
     tensors = (tensor for event in history(case) for tensor in event.operands.values())
     expanded = {tensor.storage for tensor in tensors if is_expanded(*tensor.geometry)}
     written = {event.operands[name].storage for event in history(case) for name in written_names(event.step)}
@@ -185,7 +185,7 @@ def writes_to_an_expanded_input(case: Case) -> bool:
 
 
 def breaks_the_graph(case: Case) -> bool:
-    """Then any view that the program has taken may be an input of the next graph."""
+    """Does the Case ask for a graph break? Then any view may become an input of the next graph."""
     return bool(case.options.get(Feature.GRAPH_BREAKS))
 
 
@@ -208,6 +208,6 @@ def differentiates_a_program(case: Case) -> bool:
 
 
 def recompiles_for_shared_inputs(case: Case) -> bool:
-    """Is it called twice, and may its inputs share a storage?"""
+    """Is the Case's program called twice, with inputs that may share a storage?"""
     # It needs no option for dynamic shapes: a second compile makes each size that has changed dynamic.
     return case.first_call is not None and has_shared_inputs(case)

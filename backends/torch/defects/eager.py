@@ -1,4 +1,7 @@
-"""Cures and conditions for eager.toml. The kernels are C++, so the cures repair their arguments."""
+"""Patches that repair the known defects of PyTorch's CPU kernels, and conditions for meeting them.
+
+The kernels are C++, so the patches change the arguments that they get.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -39,7 +42,7 @@ def _before_cpu_kernel(op: str, repair: Callable[[Arguments], None]) -> Iterator
 
 @contextmanager
 def copy_index_of_narrower_rows() -> Iterator[None]:
-    """Keeps scatter_add off its fast path where the index's rows are not those of the target."""
+    """Keeps scatter_add off its fast path, by copying an expanded index whose rows are not the target's."""
 
     def repair(call: Arguments) -> None:
         index = call["index"]
@@ -112,7 +115,7 @@ def pad_short_gradient() -> Iterator[None]:
 
 @contextmanager
 def drop_stride_of_single_column() -> Iterator[None]:
-    """Where one input channel gives an output one column wide, cuts out that window and takes stride 1."""
+    """Runs a convolution with one channel per group and one output column on that window, at stride 1."""
     import torch
     from torch._prims_common import suggest_memory_format
 
@@ -153,7 +156,7 @@ def reshape_empty_unshuffle() -> Iterator[None]:
 
 @contextmanager
 def take_triangle_then_copy() -> Iterator[None]:
-    """Lets tril and triu fill a new tensor, and copies that to an `out` whose batch axes do not merge."""
+    """Computes tril and triu into a new tensor and copies it, if the batch axes of `out` do not merge."""
     import torch
 
     def in_front_of(op: str) -> Callable[..., Any]:
@@ -193,7 +196,7 @@ def has_an_empty_kernel(case: Case) -> bool:
 
 
 def _may_overflow_on_the_way(event: Event) -> bool:
-    """Do terms of both signs add up beyond float16 in some element of a convolution?"""
+    """Is the step a float16 convolution in which a partial sum may overflow before other terms cancel it?"""
     step = event.step
     if not step.has(Trait.CONVOLUTION) or event.input.dtype != "float16":
         return False
@@ -209,7 +212,7 @@ def _may_overflow_on_the_way(event: Event) -> bool:
 
 
 def convolve_in_float32(case: Case) -> Case | None:
-    """Widen the operands of a convolution whose partial sums may overflow, and narrow its result."""
+    """Rewrite the Case to compute in float32 each float16 convolution whose partial sums may overflow."""
     steps: list[Step] = []
     for event in history(case):
         step = event.step

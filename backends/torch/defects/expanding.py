@@ -1,4 +1,4 @@
-"""Writes through views that repeat an address, for the cures on PyTorch and on XLA."""
+"""Does writes through views in which several elements share an address, for patches to PyTorch and XLA."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -11,7 +11,10 @@ Step = Callable[[Tensor], Any]
 
 
 class Expansion(NamedTuple):
-    """How a view came from an expand. It is kept in the view's attribute `expansion`."""
+    """Records that a view comes from `operand.expand(shape)`, and the views that were taken after that.
+
+    It is kept in the view's attribute `expansion`.
+    """
 
     operand: Tensor
     shape: Sequence[int]
@@ -19,7 +22,7 @@ class Expansion(NamedTuple):
 
 
 def note_view(source: Tensor, view: Step, result: Any) -> None:
-    """Hands the source's Expansion, if it has one, on to the view or views that were taken of it."""
+    """If the source tensor comes from an expand, records that on the views that were just taken of it too."""
     if not (expansion := getattr(source, "expansion", None)):
         return
     if not isinstance(result, list | tuple):
@@ -37,7 +40,7 @@ def _differs(new: Tensor, old: Tensor) -> Tensor:
 
 
 def write_to_a_copy(expansion: Expansion, write: Step) -> None:
-    """Writes to a copy of the expanded tensor, and gives the operand each element that has changed there."""
+    """Does a write on a copy of an expanded tensor, and copies what changed back to the unexpanded one."""
     import torch
 
     if 0 in expansion.shape:
@@ -59,7 +62,7 @@ def write_to_a_copy(expansion: Expansion, write: Step) -> None:
 
 
 def overlaps_itself(view: Tensor) -> bool:
-    """Does it have constant sizes, and repeat an address otherwise than by a stride of 0?"""
+    """Do two elements of the view share an address? It is False for a stride of 0 and for symbolic sizes."""
     if not all(isinstance(number, int) and number for number in (*view.shape, *view.stride())):
         return False
     addresses = np.tensordot(view.stride(), np.indices(view.shape), 1)
@@ -67,7 +70,7 @@ def overlaps_itself(view: Tensor) -> bool:
 
 
 def write_to_all_repeats(view: Tensor, write: Step) -> None:
-    """Writes to a copy of the view, and gives each changed element to all that have its address."""
+    """Does a write on a copy of the view, and gives each new value to all elements that share its address."""
     import torch
 
     spare = 1 + sum((size - 1) * stride for size, stride in zip(view.shape, view.stride(), strict=True))

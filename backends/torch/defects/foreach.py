@@ -1,4 +1,4 @@
-"""The cure and the condition for foreach.toml."""
+"""A patch that repairs a known defect of `_foreach_mul_`, and the condition for which Cases meet it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ def scales_by_number_outside_half_range(case: Case) -> bool:
 
 @contextmanager
 def multiply_with_number_last() -> Iterator[None]:
-    """Where the number is outside a tensor's range, calls `mul_` with the number as its second operand."""
+    """Makes `_foreach_mul_` use a plain `mul_` on each tensor whose dtype's range the factor is outside."""
     import torch
 
     original = torch.library.get_kernel("aten::_foreach_mul_.Scalar", "CPU")

@@ -1,4 +1,7 @@
-"""Cures and conditions for functionalization.toml. Its core is C++, so the cures wrap the calls of it."""
+"""Patches that repair functionalization's known defects, and conditions for which Cases can meet them.
+
+Its core is C++, so the patches wrap the Python dispatch that calls it.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -23,7 +26,7 @@ _DISPATCH = "torch._subclasses.functional_tensor:FunctionalTensorMode.__torch_di
 
 
 def _targets(op: Any, args: Any, kwargs: Any) -> list[Any]:
-    """What a call of the program's writes to. A new value is copied back to an input on plain tensors."""
+    """Return the functional tensors that a call writes to. PyTorch's own write-backs to inputs have none."""
     import torch
 
     if not op._schema.is_mutable or torch.Tag.inplace_view in op.tags:
@@ -33,7 +36,7 @@ def _targets(op: Any, args: Any, kwargs: Any) -> list[Any]:
 
 
 def _redirected(target: Any, op: Any, args: Any, kwargs: Any) -> Callable[[Any], None]:
-    """The same call, as a function of the tensor that takes the target's place."""
+    """Return a function that makes the same call, but with another tensor in the place of `target`."""
     from torch.utils._pytree import tree_map
 
     def call(substitute: Any) -> None:
@@ -44,7 +47,7 @@ def _redirected(target: Any, op: Any, args: Any, kwargs: Any) -> Callable[[Any],
 
 
 def _base(tensor: Any) -> Any:
-    """The tensor that owns the storage. Autograd counts no detached tensor or dtype view as a view."""
+    """Return the tensor that owns the storage, also past detach and dtype views, which `_base` stops at."""
     base = tensor if tensor._base is None else tensor._base
     return _base(base.alias_of) if hasattr(base, "alias_of") else base
 
@@ -84,7 +87,7 @@ def keep_gaps_between_windows(
                     ones = torch.ones_like(result, dtype=torch.float32)
                     covered = torch.ops.aten.unfold_backward(ones, x.shape, axis, size, step) > 0
                 alias = torch.ops.aten.alias(x)
-                alias.alias_of = x  # made below autograd, it would know no base
+                alias.alias_of = x  # a view that is made below autograd has no _base
                 gapped[views_of(result.elem)[-1]] = (alias, covered)
     return result
 
@@ -93,7 +96,7 @@ def keep_gaps_between_windows(
 def skip_writes_to_nothing(
     dispatch: Original, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
 ) -> Any:
-    """Leaves out a write through the empty window of a tensor without axes."""
+    """Skips a write through the empty view that Tensor.unfold with size 0 gives of a 0-d tensor."""
     import torch
     from torch._C._functionalization import get_view_meta_sequence as views_of
 
@@ -111,7 +114,7 @@ def skip_writes_to_nothing(
 def write_past_expand(
     dispatch: Original, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
 ) -> Any:
-    """Does a write through an expanded tensor on a copy of it, and hands the changed elements back."""
+    """Does a write to an expanded tensor on a copy, and copies the changed elements back to its base."""
     import torch
 
     def step(tensor: Any) -> Any:
@@ -135,7 +138,7 @@ def write_past_expand(
 def keep_repeated_addresses_alike(
     dispatch: Original, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
 ) -> Any:
-    """Has a write to a view that overlaps itself change all elements that share an address, or none."""
+    """Makes a write to a view that overlaps itself give one value to all elements that share an address."""
     import torch
 
     overlapping = list(filter(overlaps_itself, _targets(op, args, kwargs)))
@@ -167,7 +170,7 @@ def _keep_strides_of_written_base(
 def _put_new_value_in_old_storage(
     dispatch: Original, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
 ) -> Any:
-    """Puts a written input's value into a copy of its storage, when a step depends on its place."""
+    """Gives a written input its old offset and strides back, before a step that depends on them."""
     import torch
 
     def put_back(base: Any) -> None:
@@ -201,7 +204,7 @@ def _put_new_value_in_old_storage(
 
 @contextmanager
 def keep_place_of_written_base() -> Iterator[None]:
-    """Lets a written tensor keep its strides, and an input its offset too."""
+    """Makes a tensor keep its strides after a write, and an input its storage offset too."""
     with _keep_strides_of_written_base(), _put_new_value_in_old_storage():
         yield
 
@@ -210,7 +213,7 @@ def keep_place_of_written_base() -> Iterator[None]:
 def copy_what_cannot_be_viewed_back(
     dispatch: Original, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
 ) -> Any:
-    """Carries a write back to its base at once, by a contiguous copy where a view is refused on the way."""
+    """Applies a write through a view to its base at once, and copies where strides do not allow a `view`."""
     import torch
     from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -229,7 +232,7 @@ def copy_what_cannot_be_viewed_back(
 
 
 def _is_refused(view: Any, x: Any, *arguments: Any) -> bool:
-    """Try a view without tracing it."""
+    """Does taking this view raise an exception? The attempt is kept out of the traced graph."""
     from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
     try:
@@ -242,7 +245,7 @@ def _is_refused(view: Any, x: Any, *arguments: Any) -> bool:
 
 @contextmanager
 def let_idle_dropout_return_its_input() -> Iterator[None]:
-    """Decomposes a dropout that drops nothing into its input."""
+    """Makes a dropout that drops nothing return its input, as eager does, instead of a copy."""
     import torch
 
     op = torch.ops.aten.dropout.default
@@ -260,18 +263,18 @@ def let_idle_dropout_return_its_input() -> Iterator[None]:
 
 
 def uses_as_strided(case: Case) -> bool:
-    """Functionalization turns resize_ into it, and AOTAutograd cuts overlapping inputs with it."""
+    """Will the traced graph call as_strided? resize_ and inputs that share a storage bring it in too."""
     calls_it = any(step.op in ("as_strided", "as_strided_", "resize_") for step in case.steps)
     return calls_it or has_shared_inputs(case)
 
 
 def may_cut_by_as_strided(case: Case) -> bool:
-    """An adapter may also cut an input from its buffer inside the graph."""
+    """May the graph call as_strided, also to make an input that is only a part of its buffer?"""
     return uses_as_strided(case) or not all(view.covers(case.buffers[view.buffer]) for view in case.inputs)
 
 
 def writes_through_a_reshaped_view(case: Case) -> bool:
-    """Does it write to a storage after view(), reshape() or the like, or to an input that may be cut so?"""
+    """Does the Case write to an input, or to a storage that it has reshaped with `view` or the like?"""
     reshaped = set()
     for event in history(case):
         if event.step.op in ("view", "view_dtype", "reshape", "flatten", "unflatten", "resize_"):
@@ -287,6 +290,6 @@ def has_windows_longer_than_their_step(case: Case) -> bool:
 
 
 def has_an_empty_window(case: Case) -> bool:
-    """Does it take the window of size 0 of a tensor without axes?"""
+    """Does the Case call Tensor.unfold with size 0 on a 0-d tensor?"""
     unfolds = (event for event in history(case) if event.step.op == "tensor_unfold")
     return any(event.step["size"] == 0 and not event.input.shape for event in unfolds)

@@ -1,4 +1,4 @@
-"""What the cures that edit an FX graph ask about its nodes."""
+"""Finds views and their bases among the nodes of an FX graph, for the patches that edit such graphs."""
 
 import operator
 from typing import Any
@@ -12,5 +12,5 @@ def is_view(node: Node) -> bool:
 
 
 def base_of(node: Node) -> Node:
-    """The input or fresh result of which the node is a view."""
+    """Follow a chain of views back, and return the graph input or computed tensor that it starts from."""
     return base_of(node.args[0]) if is_view(node) else node

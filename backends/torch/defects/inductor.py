@@ -1,4 +1,4 @@
-"""Cures for inductor.toml, in the passes that drop copies and put writes back into the graph."""
+"""Patches that repair the known defects of Inductor's passes that remove copies and restore writes."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ _PASSES = "torch._inductor.fx_passes"
 
 
 def _write_backs(graph: Any) -> list[Node]:
-    """The calls `input.copy_(new_value)` that end a functional graph."""
+    """Return the calls `input.copy_(new_value)` with which a functionalized graph updates its inputs."""
     import torch
 
     return list(graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default))
@@ -23,7 +23,10 @@ def _write_backs(graph: Any) -> list[Node]:
 
 @contextmanager
 def _kept_apart(graph: Any, tensors: Iterable[Node], inputs: Iterable[Node]) -> Iterator[None]:
-    """Around a pass: clones each fresh tensor that it would merge with another of them, or with an input."""
+    """Keeps the enclosed pass from making these tensors share memory with each other or with the inputs.
+
+    Where the pass would merge two of them, a clone is left in the graph.
+    """
     import torch
 
     marks = []
@@ -51,7 +54,7 @@ def _outputs_kept_apart(graph: Any) -> Any:
 
 @wrapping(f"{_PASSES}.post_grad:remove_noop_ops")
 def keep_copy_of_written_input(remove: Original, graph: Any) -> None:
-    """Keeps a copy that is assigned to one input if its original is an input that is written too."""
+    """Keeps Inductor from removing the copy of a written input, if that copy is assigned to an input."""
     calls = _write_backs(graph)
     with _kept_apart(graph, [call.args[1] for call in calls], [call.args[0] for call in calls]):
         remove(graph)
@@ -59,7 +62,7 @@ def keep_copy_of_written_input(remove: Original, graph: Any) -> None:
 
 @wrapping(f"{_PASSES}.post_grad:remove_noop_ops")
 def keep_returned_copies(remove: Original, graph: Any) -> None:
-    """Keeps a returned copy whose original has become another output, or an input."""
+    """Keeps Inductor from removing a returned copy, if the output would then alias another or an input."""
     with _outputs_kept_apart(graph):
         remove(graph)
 
@@ -87,7 +90,7 @@ def copy_returned_operand(remove: Original, module: Any, *constants: Any) -> Non
 
 @wrapping(f"{_PASSES}.reinplace:canonicalize_view_scatter_ops")
 def keep_returned_inner_scatter(merge: Original, graph: Any) -> None:
-    """Keeps a returned scatter apart, and takes the view that a merged scatter needs early enough."""
+    """When nested scatters are merged, keeps a returned inner one separate, and defines views before use."""
 
     def move_before(inner: Node, view: Node) -> None:
         if view > inner and is_view(view) and len(view.all_input_nodes) == 1:
@@ -110,7 +113,7 @@ def _is_view_scatter(node: Node) -> bool:
 
 @wrapping("torch._inductor.pattern_matcher:LoweringPatternEntry.apply")
 def copy_after_split_and_cat(apply: Original, pattern: Any, match: Any, graph: Any, node: Node) -> None:
-    """Lets a split cancel against a cat, and then makes the copy that the two stood for."""
+    """Where Inductor cancels a split against a cat, adds a clone, since the cat would have made a copy."""
     import torch
 
     results = {"splitwithsizes_cat_replace": [node], "cat_splitwithsizes_replace": list(node.users)}
@@ -123,7 +126,7 @@ def copy_after_split_and_cat(apply: Original, pattern: Any, match: Any, graph: A
 
 
 def _not_in_place_if(is_unsafe: Callable[[Node], bool]) -> Any:
-    """Adds a condition to those under which a scatter or index_put is done in its first operand's storage."""
+    """Return a patch that keeps Inductor from doing a scatter or index_put in place where `is_unsafe`."""
     from torch._inductor.fx_passes.reinplace import inplaceable_ops
 
     def guarded(op: Any) -> Any:
@@ -133,7 +136,7 @@ def _not_in_place_if(is_unsafe: Callable[[Node], bool]) -> Any:
 
 
 def _lists_not_in_place_if(is_unsafe: Callable[[Node], bool]) -> Any:
-    """The same for the foreach operations, for which the pass has no such condition."""
+    """Return a patch that keeps Inductor from doing a foreach operation in place where `is_unsafe`."""
     from torch._inductor.fx_passes.reinplace import inplaceable_foreach_ops
 
     @wrapping(f"{_PASSES}.reinplace:reinplace_inplaceable_ops_core")
@@ -150,7 +153,7 @@ def _lists_not_in_place_if(is_unsafe: Callable[[Node], bool]) -> Any:
 
 
 def _takers(scatter: Node) -> set[Node]:
-    """What gets the scatter's storage in the end: the graph's output, and the inputs that it is copied to."""
+    """Return where a scatter's result ends up: the graph's output node, and the inputs it is copied to."""
     from torch._inductor.fx_passes.reinplace import inplaceable_ops
 
     takers = set()
@@ -166,7 +169,7 @@ def _takers(scatter: Node) -> set[Node]:
 
 @contextmanager
 def not_in_place_over_source() -> Iterator[None]:
-    """Does no scatter in place whose source or indices lie in the storage that it would write to."""
+    """Keeps a scatter from running in place if its source or indices share the storage that it writes."""
     from torch.utils._pytree import tree_leaves
 
     def reads_its_target(scatter: Node) -> bool:
@@ -179,7 +182,7 @@ def not_in_place_over_source() -> Iterator[None]:
 
 @contextmanager
 def not_in_place_if_also_returned() -> Iterator[None]:
-    """Computes nothing in an input's storage that is that input's new value and another tensor too."""
+    """Keeps an input's new value from being computed in place, if it is also returned or given to another."""
     with (
         _not_in_place_if(lambda scatter: _takers(scatter) > {base_of(scatter.args[0])}),
         _lists_not_in_place_if(lambda call: any(len(_takers(result)) > 1 for result in call.users)),
@@ -189,7 +192,7 @@ def not_in_place_if_also_returned() -> Iterator[None]:
 
 @contextmanager
 def not_in_place_over_operands() -> Iterator[None]:
-    """Does no foreach operation in place whose other operands are computed from its targets."""
+    """Keeps a foreach operation from running in place if its other operands are computed from its targets."""
     from torch.utils._pytree import tree_leaves
 
     def reads_a_target(call: Node) -> bool:
@@ -207,7 +210,7 @@ def not_in_place_over_operands() -> Iterator[None]:
 
 @contextmanager
 def not_in_place_if_overwritten() -> Iterator[None]:
-    """Does no scatter in an input's storage whose result must last, while that input gets another value."""
+    """Keeps a scatter from running in an input's storage that is overwritten while the result is needed."""
 
     def is_overwritten(scatter: Node) -> bool:
         base, takers = base_of(scatter.args[0]), _takers(scatter)
@@ -220,7 +223,7 @@ def not_in_place_if_overwritten() -> Iterator[None]:
 
 @contextmanager
 def not_in_place_on_dtype_view() -> Iterator[None]:
-    """Does no scatter in place on a tensor that has another dtype than its base."""
+    """Keeps a scatter from running in place on a view that has another dtype than its base."""
     import torch
 
     def changes_dtype(node: Node) -> bool:
@@ -251,7 +254,7 @@ def copy_whole_storage(decompose: Original, graph: Any, scatter: Node) -> Any:
 
 @contextmanager
 def not_in_place_in_cat() -> Iterator[None]:
-    """Does no scatter in place on an earlier cat's result or operand, which may lie in one buffer."""
+    """Keeps a scatter from running in place on the result or an operand of a cat, which may share memory."""
     import torch
 
     def is_joined(scatter: Node) -> bool:
@@ -265,7 +268,7 @@ def not_in_place_in_cat() -> Iterator[None]:
 
 @contextmanager
 def not_in_place_if_expanded() -> Iterator[None]:
-    """Does no scatter in place on a tensor with a stride of 0, whose rows are all the same memory."""
+    """Keeps a scatter from running in place on an expanded tensor, whose rows are all the same memory."""
 
     def is_expanded(scatter: Node) -> bool:
         target = scatter.args[0].meta["val"]

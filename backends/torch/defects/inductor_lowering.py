@@ -1,4 +1,4 @@
-"""Cures and conditions for inductor_lowering.toml."""
+"""Patches that repair known defects of Inductor's lowering and fusion, and conditions for meeting them."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,7 +18,7 @@ Original = Callable[..., Any]
 
 
 def _has_several_outputs(node: Any) -> bool:
-    """Is it a fresh result whose storage more than one output has?"""
+    """Is the node a computed tensor whose storage is shared by more than one of the graph's outputs?"""
     outputs = node.graph.output_node().all_input_nodes
     return node.op == "call_function" and sum(base_of(output) is node for output in outputs) > 1
 
@@ -41,7 +41,10 @@ def _leads_to_an_indexed_output(node: Any) -> bool:
 
 @wrapping("torch._inductor.graph:GraphLowering.run_node")
 def store_base_of_indexed_outputs(lower: Original, lowering: Any, node: Any) -> Any:
-    """Stores the base of such outputs at once if it has several, and turns the views between into strides."""
+    """Makes outputs that are views of one computed tensor share memory, also past diagonal or unfold.
+
+    It stores that tensor at once, and expresses the views as strides on it.
+    """
     from torch._inductor import ir
 
     result = lower(lowering, node)
@@ -58,7 +61,7 @@ def store_base_of_indexed_outputs(lower: Original, lowering: Any, node: Any) -> 
 
 @wrapping("torch._inductor.graph:GraphLowering.run_node")
 def keep_strides_of_viewed_result(lower: Original, lowering: Any, node: Any) -> Any:
-    """Stores a result with eager's strides if an output is a view of it."""
+    """Makes Inductor store a computed tensor with eager's strides, if an output is a view of it."""
     import torch
     from torch._inductor import ir
 
@@ -77,7 +80,7 @@ def keep_strides_of_viewed_result(lower: Original, lowering: Any, node: Any) -> 
 
 @wrapping("torch._inductor.lowering:mutate_to")
 def write_into_scattered_buffer(mutate_to: Original, target: Any, value: Any, **options: Any) -> Any:
-    """Writes into an intermediate buffer that an earlier write or call uses, rather than replace it."""
+    """Makes a write change an intermediate buffer instead of replacing it, if an earlier step uses it."""
     from torch._inductor import ir
     from torch._inductor.virtualized import V
 
@@ -94,7 +97,7 @@ def write_into_scattered_buffer(mutate_to: Original, target: Any, value: Any, **
 
 @wrapping("torch._inductor.lowering:mutate_to")
 def compute_viewed_value_first(mutate_to: Original, target: Any, value: Any, **options: Any) -> Any:
-    """Stores a result before a view of it is assigned to a tensor that it reads."""
+    """Before a view of a computed value is assigned to a tensor that it reads, stores that value in full."""
     from torch._inductor import ir
 
     written = {target.maybe_get_name(), *target.get_read_names()}
@@ -105,7 +108,7 @@ def compute_viewed_value_first(mutate_to: Original, target: Any, value: Any, **o
 
 @wrapping("torch._inductor.graph:GraphLowering.mark_buffer_mutated")
 def compute_readers_of_dtype_views(mark: Original, lowering: Any, name: str) -> None:
-    """Before a write, also stores the results that read the buffer as a dtype of another width."""
+    """Before a buffer is written, computes the pending results that read it as a dtype of another width."""
     import torch
     from torch._inductor import ir
 
@@ -122,7 +125,7 @@ def compute_readers_of_dtype_views(mark: Original, lowering: Any, name: str) -> 
 def see_reads_of_written_buffer(
     fusable: Original, scheduler: Any, dependency: Any, reader: Any, writer: Any
 ) -> bool:
-    """Fuses no write with a loop that reads the same buffer under the name that an earlier write gave it."""
+    """Keeps a write from fusing with a loop that reads the same buffer, renamed by an earlier write."""
     buffers = scheduler.mutation_real_name
     written = buffers[dependency.mutating_buf]
     reads_it = any(buffers.get(read.name) == written for read in reader.read_writes.reads)
@@ -131,7 +134,7 @@ def see_reads_of_written_buffer(
 
 @wrapping("torch._inductor.scheduler:SchedulerNode.recompute_size_and_body")
 def remember_writes_after_reshaping_loops(recompute: Original, loop: Any, *rest: Any, **options: Any) -> None:
-    """Has a reshaped loop go on reading each buffer under the name that its last write gave it."""
+    """After the scheduler reshapes a loop, restores its dependence on earlier writes to what it reads."""
     recompute(loop, *rest, **options)
     loop.set_read_writes(loop.read_writes.rename(loop.mutation_renames))
 
@@ -178,7 +181,7 @@ def compute_values_before_index_put(
 def finish_reads_before_scatter(
     fusable: Original, scheduler: Any, dependency: Any, reader: Any, writer: Any
 ) -> bool:
-    """Fuses no scatter with a loop that reads its target at the same computed positions, which may repeat."""
+    """Keeps a scatter from fusing with a loop that reads its target at the same, maybe repeated, places."""
     from torch._inductor import ir
     from torch._inductor.dependencies import MemoryDep
 
@@ -196,7 +199,7 @@ def finish_reads_before_scatter(
 
 @wrapping("torch._inductor.compile_fx:select_decomp_table")
 def copy_in_channel_shuffle(select: Original) -> Any:
-    """Clones the result of channel_shuffle's decomposition."""
+    """Makes Inductor's decomposition of channel_shuffle return a copy, never a view of its input."""
     import torch
 
     table, op = select(), torch.ops.aten.channel_shuffle.default
@@ -220,12 +223,12 @@ def promote_before_cat(select: Original) -> Any:
 
 
 def clamps_an_index(case: Case) -> bool:
-    """Does it clamp integers, or pad by replicating?"""
+    """Does the Case clamp integers, or pad in the mode "replicate", which clamps positions?"""
     clamps = (event for event in history(case) if event.step.op in ("clamp", "clamp_"))
     replicates = any(step.op == "pad" and step["mode"] == "replicate" for step in case.steps)
     return replicates or any(event.input.dtype not in FLOATS for event in clamps)
 
 
 def judges_strides(case: Case) -> bool:
-    """Must its outputs have the strides that eager gives them?"""
+    """Does the Case demand that its outputs have the strides which eager PyTorch gives them?"""
     return bool(case.options.get(Feature.COMPILED_STRIDES))

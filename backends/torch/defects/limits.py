@@ -1,6 +1,6 @@
-"""Detours for limits.toml: what PyTorch's compilers do not promise about the place of a tensor's elements.
+"""Rewrites Cases so that they no longer rely on strides and offsets that PyTorch's compilers do not promise.
 
-Both spell out in the program what it took for granted. For `v = x[i]`, which eager lays out by columns:
+The rewritten program lays out its storages explicitly. If eager stores `v = x[i]` by columns, it becomes:
 
     t = x[i]
     whole = t.permute(1, 0).clone(memory_format=torch.contiguous_format)
@@ -33,7 +33,7 @@ def _covers_its_storage(tensor: Strided) -> bool:
 
 
 def _restrided(event: Event) -> Strided:
-    """The view that as_strided returns, or that as_strided_ or resize_ leaves."""
+    """Return the view that an as_strided, as_strided_ or resize_ step produces."""
     step, x = event.step, event.input
     if step.op == "resize_":
         return x.restrided(step["shape"], format_strides(step["shape"]))
@@ -48,7 +48,7 @@ def _is_computed(event: Event) -> bool:
 
 
 class _Rewriting:
-    """Builds the Case again, with a whole for each of the chosen storages."""
+    """Rewrites a Case so that each chosen storage is held by one explicit row-major tensor, its "whole"."""
 
     def __init__(self, case: Case, chosen: Collection[Storage]) -> None:
         self._case, self._chosen = case, chosen
@@ -56,7 +56,7 @@ class _Rewriting:
         self._taken = {view.name for view in case.inputs} | {name for s in case.steps for name in s.results}
         self._renamed: dict[str, str] = {}
         self._wholes: dict[Storage, tuple[str, str]] = {}  # the name and dtype of each
-        self._has_fixed_sizes = False  # then it cannot serve an earlier call with other sizes
+        self._has_fixed_sizes = False  # if so, the program cannot serve an earlier call with other sizes
 
     def _new_name(self) -> str:
         name = next(name for n in range(len(self._taken) + 1) if (name := f"t{n}") not in self._taken)
@@ -74,7 +74,7 @@ class _Rewriting:
         return flat if dtype == own_dtype else self._add("view_dtype", flat, dtype=dtype)
 
     def _cut(self, storage: Storage, place: Strided | Input) -> str:
-        """Take a view from the storage's whole by slices and permutes."""
+        """Add steps that take a view from the tensor that holds all of a storage. Return the view's name."""
         self._has_fixed_sizes = True
         view = Input("view", 0, place.offset, *place.geometry, place.dtype)
         name = self._flat(storage, place.dtype)
@@ -83,7 +83,7 @@ class _Rewriting:
         return name
 
     def _pass_whole(self, storage: Storage, number: int) -> None:
-        """Give the program all of a buffer as one input, and cut the others from that."""
+        """Pass all of a buffer to the program as one input, and take its former inputs from that as views."""
         buffer = self._case.buffers[number]
         views = [view for view in self._case.inputs if view.buffer == number]
         # A flat input would get a flat gradient, so with gradients an input in any order of axes must do.
@@ -155,7 +155,7 @@ def _with_wholes(case: Case, events: Sequence[Event], chosen: Collection[Storage
 
 
 def _may_be_laid_out_otherwise(event: Event) -> bool:
-    """Does the step compute a tensor whose strides its kernel chooses? Those of a copy follow from a rule."""
+    """May a compiler choose other strides for this step's result? Those of a plain copy follow a rule."""
     step = event.step
     if step.operation.kind is Kind.VIEW or step.op == "clone" or step.has(Trait.CREATES):
         return False
@@ -164,7 +164,7 @@ def _may_be_laid_out_otherwise(event: Event) -> bool:
 
 
 def lay_out_computed_tensors(case: Case) -> Case | None:
-    """Give eager's strides by an explicit copy to each computed tensor whose strides a later step shows."""
+    """Rewrite the Case to copy computed tensors into eager's strides, where a later step depends on those."""
     events = history(case)
     # Whether contiguous() or reshape() copies shows only in a write, or in what two outputs share.
     copies_show = len(case.outputs) > 1 or any(e.step.operation.kind is Kind.WRITE for e in events)
@@ -194,7 +194,7 @@ def _restriding_wholes(case: Case, events: Sequence[Event], restridings: Sequenc
 
 
 def restride_the_whole_storage(case: Case) -> Case | None:
-    """Apply each as_strided that reaches outside its operand to a tensor that holds all of the storage."""
+    """Rewrite each as_strided that reaches outside its operand to work on a tensor of the whole storage."""
     events = history(case)
     restridings = [event for event in events if event.step.op in _RESTRIDING]
     outside = [e for e in restridings if not np.isin(_restrided(e).addresses(), e.input.addresses()).all()]
@@ -202,7 +202,7 @@ def restride_the_whole_storage(case: Case) -> Case | None:
 
 
 def restride_a_row_major_tensor(case: Case) -> Case | None:
-    """Apply each as_strided whose operand is not all of its storage, row by row, to a tensor that is.
+    """Rewrite each as_strided of the Case to work on a row-major tensor that holds the whole storage.
 
     This is for the consumers of an exported program, whose tensors have no storage.
     """

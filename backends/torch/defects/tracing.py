@@ -1,4 +1,4 @@
-"""Cures and conditions for tracing.toml."""
+"""Patches that repair known defects of tracing by Dynamo and export, and conditions for meeting them."""
 
 import operator
 from collections.abc import Callable, Iterator
@@ -19,7 +19,7 @@ Original = Callable[..., Any]
 
 @wrapping("torch._dynamo.output_graph:OutputGraph.remove_tensorify_specialized_graphargs")
 def remove_only_unused_inputs(remove: Original, output: Any) -> None:
-    """Hides the operations from the search for unused float inputs, so that it removes none of them."""
+    """Keeps Dynamo's removal of unused float inputs from removing operations too, by hiding those from it."""
     operations = [node for node in output.graph.nodes if node.op != "placeholder"]
     values = {node: node.meta.pop("example_value") for node in operations if "example_value" in node.meta}
     remove(output)
@@ -29,7 +29,7 @@ def remove_only_unused_inputs(remove: Original, output: Any) -> None:
 
 @wrapping("torch._dynamo.guards:CheckFunctionManager.compile_check_fn")
 def guard_on_shared_storage(compile_guards: Original, manager: Any, builder: Any, *rest: Any) -> None:
-    """Adds a guard on which inputs share a storage, at what offsets, and as views of what."""
+    """Makes Dynamo recompile when it changes which inputs share a storage, or their offsets or bases."""
     import torch
 
     def sharing(variables: dict[str, Any]) -> set[tuple[Any, ...]]:
@@ -52,7 +52,7 @@ def _op_name(node: Any) -> str:
 
 @wrapping("torch.export:ExportedProgram.run_decompositions")
 def restride_an_alias(decompose: Original, program: Any, *arguments: Any, **keywords: Any) -> Any:
-    """Has transpose_ and squeeze_ change an alias of an input, through which new values then go back."""
+    """Makes an exported transpose_ or squeeze_ of an input act on an alias, so the input keeps its shape."""
     import torch
 
     def may_be_an_input(node: Any) -> bool:
@@ -76,14 +76,14 @@ def drop_guards_on_base(rename: Original, guards: list[str], *rest: Any) -> Any:
 
 @wrapping("torch._subclasses.fake_tensor:FakeTensorMode._cached_dispatch_impl")
 def trace_scatters_without_cache(cached: Original, mode: Any, op: Any, *arguments: Any) -> Any:
-    """Runs the shape function of a scatter each time."""
+    """Bypasses the fake tensors' cache for slice_scatter and its like, since it loses storage offsets."""
     is_scatter = getattr(op, "_opname", "").endswith("_scatter")
     return mode._dispatch_impl(op, *arguments) if is_scatter else cached(mode, op, *arguments)
 
 
 @wrapping("torch._subclasses.fake_tensor:FakeTensorMode._cached_dispatch_impl")
 def trace_gather_without_out(cached: Original, mode: Any, op: Any, types: Any, args: Any, kwargs: Any) -> Any:
-    """Where gather with `out=` refuses symbolic sizes, checks its operands as gather does without it."""
+    """Traces gather with `out=` as a plain gather and a copy, where it refuses symbolic sizes."""
     import torch
 
     try:
@@ -97,7 +97,7 @@ def trace_gather_without_out(cached: Original, mode: Any, op: Any, types: Any, a
 
 @contextmanager
 def rebuild_powers_of_sizes() -> Iterator[None]:
-    """Gives the tracer the operator for a power of a size."""
+    """Teaches the tracer to rebuild a symbolic size that is a power, such as n ** 2."""
     import sympy
     from torch.fx.experimental.proxy_tensor import _sympy_handlers
 
@@ -106,7 +106,7 @@ def rebuild_powers_of_sizes() -> Iterator[None]:
 
 
 def _restrided_inputs(case: Case) -> list[str]:
-    """The inputs that a step such as transpose_ changes, under whatever name."""
+    """Return the inputs whose shape or strides a step such as transpose_ changes, even under another name."""
     if broken_rules(case):
         return []
     machine, changed = Machine(case.buffers, case.inputs), []
@@ -118,12 +118,12 @@ def _restrided_inputs(case: Case) -> list[str]:
 
 
 def restrides_an_input(case: Case) -> bool:
-    """After a graph break, any tensor may be an input."""
+    """May the Case change an input's shape or strides in place? After a graph break, any tensor is one."""
     return bool(_restrided_inputs(case) or case.options.get(Feature.GRAPH_BREAKS))
 
 
 def restride_a_view_of_the_input(case: Case) -> Case | None:
-    """Runs the program on views of those inputs whose shapes or strides it changes."""
+    """Rewrite the Case so that it changes the shape or strides of views of its inputs, not of the inputs."""
     views = {name: f"{name}_whole" for name in _restrided_inputs(case)}
     taken = [Step("getitem", {"input": Ref(name), "index": (...,)}, (view,)) for name, view in views.items()]
     steps = (*taken, *(step.with_operands(views) for step in case.steps))
@@ -156,7 +156,7 @@ def has_a_masked_size(case: Case) -> bool:
 
 
 def may_broadcast_a_masked_size(case: Case) -> bool:
-    """After x[mask], some step expands a tensor or takes several, of which one has an axis of size 1."""
+    """After indexing by a mask, does the Case broadcast or expand a tensor with an axis of size 1?"""
     masked = False
     for event in history(case):
         broadcasts = len(event.operands) > 1 or event.step.op == "expand"

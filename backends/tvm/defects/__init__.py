@@ -24,14 +24,14 @@ _IMPORTER_CUDA = ("tvm-torch-cuda",)
 _IMPORTER = ("tvm-torch", *_IMPORTER_CUDA)
 # Export's other defects need gradients, strided arguments or an operator that the importer lacks.
 _FROM_EXPORT = ("A1", "A10", "A11", "A12", "A13", "A14", "A84", "A85", "A92", "L94")
-# The cure of A82 meets the misshapen indices of W1 with errors of its own.
+# With A82 cured, the misshapen indices of W1 raise these other errors.
 _W1_BEHIND_A82 = (
     Symptom("ValueError", "broadcast_to expects the input shape to have the number of ndim"),
     Symptom("ValueError", "shape mismatch: objects cannot be broadcast", "_broadcast_shape"),
 )
 
-# A GPU has none of the emulator's checks. There a fault gives wrong numbers, or an error that spoils the
-# process for good, on which TVM aborts as it frees a tensor.
+# A real GPU has none of the emulator's checks. There a fault gives wrong numbers, or a CUDA error that every
+# later call repeats, so that TVM aborts when it frees a tensor.
 _WRONG_NUMBERS = (Symptom("values"), Symptom("input contents"))
 _STRAY_ACCESS = (Symptom("SIGABRT", ".*cudaErrorIllegalAddress"), *_WRONG_NUMBERS)
 _FAULTS_ON_A_GPU = {
@@ -44,7 +44,7 @@ _FAULTS_ON_A_GPU = {
 
 
 def _with_faults_on_a_gpu(defect: KnownDefect) -> KnownDefect:
-    """The entry, which then also knows how a GPU shows each fault that the emulator finds."""
+    """Return the defect with the symptoms added by which a real GPU shows the faults the emulator finds."""
     shown = [on_gpu for symptom in defect.symptoms for on_gpu in _FAULTS_ON_A_GPU.get(symptom.name, ())]
     return replace(defect, gpu_symptoms=[*defect.gpu_symptoms, *dict.fromkeys(shown)])
 
@@ -59,12 +59,12 @@ _ENTRIES = {
 
 
 def _also_on(backends: tuple[str, ...], id: str, **changes: Any) -> KnownDefect:
-    """An entry for backends on which its pinned Cases, as they are, do not show it."""
+    """Return a copy of a defect's record for further backends, which need other Cases or symptoms."""
     return replace(_ENTRIES[id], backends=backends, **changes)
 
 
 def _inherited(defect: KnownDefect) -> KnownDefect:
-    """A defect of torch.export. Its pinned Cases must get past A6, and past what the importer refuses."""
+    """Adapt a defect of torch.export to the backends that import an exported program into TVM."""
     # PyTorch trips over A14's misshapen tensor when it writes it back. The importer returns it.
     symptoms = [*defect.symptoms, Symptom("shape")] if defect.id == "A14" else defect.symptoms
     if defect.id == "A85":  # TVM refuses the widened result, and can take minutes over the cured one

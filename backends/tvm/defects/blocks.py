@@ -1,4 +1,4 @@
-"""For the cures of schedule primitives: which elements a block computes, and the guards that limit them."""
+"""Works out which elements a TIR block computes, and edits its guard, for patches to schedule primitives."""
 
 import operator
 from collections.abc import Callable
@@ -30,7 +30,7 @@ _BINARY: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def _realize(schedule: Any, block: Any) -> Any:
-    """The statement that gives a block its indices and its guard."""
+    """Return the statement that binds a block's indices and holds its guard."""
     from tvm import s_tir
 
     own = schedule.get(block)
@@ -38,7 +38,7 @@ def _realize(schedule: Any, block: Any) -> Any:
 
 
 def _values(expression: Any, variables: dict[Any, Array]) -> Any:
-    """An index or a guard, in each iteration of the loops."""
+    """Evaluate a TIR index or guard with NumPy, for all iterations of the loops at once."""
     kind = type(expression).__name__
     if kind == "IntImm":
         return int(expression.value)
@@ -60,7 +60,7 @@ def is_static(schedule: Any, block: Any) -> bool:
 
 
 def visits(schedule: Any, block: Any) -> Array:
-    """For each combination of a static block's indices, in how many iterations the block runs with it."""
+    """Count how often a block of constant extents runs with each combination of its indices."""
     variables: dict[Any, Array] = {}
     iterations = 1
     for loop in map(schedule.get, schedule.get_loops(block)):
@@ -83,7 +83,7 @@ def visits(schedule: Any, block: Any) -> Array:
 
 
 def bounds_of_write(schedule: Any, block: Any) -> list[Any]:
-    """For a block that writes one element: what must hold for it to lie in the buffer, and may not."""
+    """Return the bounds checks that a block's one-element write needs, except those that TVM can prove."""
     import tvm_ffi
     from tvm import ir, sym
 
@@ -106,7 +106,7 @@ def _clauses(guard: Any) -> list[Any]:
 
 
 def guards_on_shared_loops(schedule: Any, block: Any, neighbour: Any) -> list[Any]:
-    """The clauses of the block's guard that speak only of loops which are also around its neighbour."""
+    """Return the clauses of a block's guard that use only loops which also enclose its neighbour."""
     from tvm import ir
 
     around = {schedule.get(loop).loop_var for loop in schedule.get_loops(neighbour)}

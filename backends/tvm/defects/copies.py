@@ -1,4 +1,4 @@
-"""Cures and conditions for the entries of copies.toml."""
+"""Patches for known defects in importing gathers and scatters into TVM, and conditions for meeting them."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ from stridewise.case import Case
 
 @wrapping(f"{IMPORTER}._index_tensor")
 def pair_the_index_vectors(original: Any, importer: Any, node: Any) -> Any:
-    """Indexes all axes at once where the importer would take along one after another."""
+    """Makes TVM's importer apply several index vectors together, as PyTorch does, and not in turn."""
     return original(
         importer, with_every_axis_indexed(importer, node) if is_taken_axis_by_axis(importer, node) else node
     )
@@ -24,7 +24,7 @@ def pair_the_index_vectors(original: Any, importer: Any, node: Any) -> Any:
 
 @wrapping(f"{IMPORTER}._index_select")
 def select_by_a_vector(original: Any, importer: Any, node: Any) -> Any:
-    """Restores the axis that an index without axes drops."""
+    """Restores the axis that TVM's importer drops when index_select has a 0-d index."""
     from tvm import relax
 
     selected = original(importer, node)
@@ -35,7 +35,7 @@ def select_by_a_vector(original: Any, importer: Any, node: Any) -> Any:
 
 @wrapping(f"{IMPORTER}._scatter")
 def cut_the_source_to_the_index(original: Any, importer: Any, node: Any) -> Any:
-    """Scatters only the corner of the source that has the shape of the index."""
+    """Crops a scatter's source to the shape of its index before TVM imports it."""
     from tvm import relax
 
     tensor, axis, index, source = importer.retrieve_args(node)

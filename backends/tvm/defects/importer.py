@@ -1,4 +1,4 @@
-"""Cures, detours and conditions for the entries of importer.toml."""
+"""Patches and rewrites for known defects of TVM's PyTorch importer, and conditions for meeting them."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -80,7 +80,7 @@ def must_change_an_argument(case: Case) -> bool:
 
 
 def return_the_buffers(case: Case) -> Case | None:
-    """Has the program return its buffers, so that they need not be read back from the arguments."""
+    """Rewrite a Case that writes to its inputs so that it returns their new contents as outputs."""
     return case.with_options(return_buffers=True) if must_change_an_argument(case) else None
 
 

@@ -1,4 +1,4 @@
-"""Cures and conditions for the entries of indexing.toml."""
+"""Patches for known defects in importing PyTorch's indexing into TVM, and conditions for meeting them."""
 
 import math
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ def shape_of(tensor: Any) -> tuple[int, ...]:
 
 
 def with_arguments(importer: Any, node: Any, *arguments: Any) -> Any:
-    """A stand-in for a node of torch's graph, with these Relax expressions or constants as its arguments."""
+    """Return a stand-in for a node of torch's graph, with these Relax values or constants as arguments."""
     from tvm import relax
 
     # Some converters look up each tensor among the arguments, as if it were a node.
@@ -36,7 +36,7 @@ def with_arguments(importer: Any, node: Any, *arguments: Any) -> Any:
 
 
 def with_every_axis_indexed(importer: Any, node: Any) -> Any:
-    """A stand-in for an index or index_put node, whose indices broadcast to the selection's shape."""
+    """Return a stand-in for an index or index_put node, with an explicit index tensor for every axis."""
     from tvm import relax
 
     tensor, indices, *rest = importer.retrieve_args(node)
@@ -62,7 +62,7 @@ def with_every_axis_indexed(importer: Any, node: Any) -> Any:
 
 @wrapping(f"{IMPORTER}._index_put")
 def write_whole_axes_apart(original: Any, importer: Any, node: Any) -> Any:
-    """Gives each axis that index_put takes whole a broadcast axis of its own. The first has one already."""
+    """Imports an index_put with explicit indices for all axes, if it has a `:` on any axis but the first."""
     shares_an_axis = None in node.args[1][1:]
     return original(importer, with_every_axis_indexed(importer, node) if shares_an_axis else node)
 
@@ -76,21 +76,21 @@ def index_the_trailing_axes(original: Any, importer: Any, node: Any) -> Any:
 
 
 def _indices_beside_whole_axes(importer: Any, node: Any) -> list[Any]:
-    """The index tensors of an index node that has several, and also takes an axis whole; else none."""
+    """Return an index node's index tensors if it has several and also a `:`, and otherwise an empty list."""
     indices = importer.retrieve_args(node)[1]
     tensors = [index for index in indices if index is not None]
     return tensors if 1 < len(tensors) < len(indices) else []
 
 
 def is_taken_axis_by_axis(importer: Any, node: Any) -> bool:
-    """The importer has a path of its own for indices that are all vectors, rows or columns."""
+    """Will TVM's importer apply these index tensors one at a time, as it does vectors, rows and columns?"""
     shapes = [shape_of(index) for index in _indices_beside_whole_axes(importer, node)]
     return bool(shapes) and all(len(shape) == 1 or (len(shape) == 2 and 1 in shape) for shape in shapes)
 
 
 @wrapping(f"{IMPORTER}._index_tensor")
 def read_whole_axes_apart(original: Any, importer: Any, node: Any) -> Any:
-    """Gives each axis that is taken whole, beside several index tensors, a broadcast axis of its own."""
+    """Imports a subscript with explicit indices for all axes, if it has a `:` and several index tensors."""
     broadcasts = _indices_beside_whole_axes(importer, node) and not is_taken_axis_by_axis(importer, node)
     return original(importer, with_every_axis_indexed(importer, node) if broadcasts else node)
 
@@ -106,18 +106,18 @@ def _counted_from_the_start(index: Any, extent: int) -> Any:
 
 @wrapping("tvm.relax.op:take")
 def take_negative_positions_from_the_end(original: Any, tensor: Any, index: Any, axis: int) -> Any:
-    """Adds the axis's extent to each negative position."""
+    """Makes Relax's `take` count negative indices from the end of the axis, as PyTorch does."""
     return original(tensor, _counted_from_the_start(index, shape_of(tensor)[axis]), axis)
 
 
 @wrapping("tvm.relax.op:index_tensor")
 def index_negative_positions_from_the_end(original: Any, tensor: Any, indices: Any) -> Any:
-    """Adds its axis's extent to each negative position."""
+    """Makes Relax's `index_tensor` count negative indices from the end of their axes, as PyTorch does."""
     return original(tensor, list(map(_counted_from_the_start, indices, shape_of(tensor))))
 
 
 def _broadcast(tensor: Any, shape: tuple[int, ...]) -> Any:
-    """As in PyTorch, the tensor may have more leading axes of extent 1 than the shape."""
+    """Broadcast a Relax tensor to a shape. As in PyTorch, surplus leading axes of size 1 are dropped."""
     from tvm import relax
 
     if surplus := list(range(tensor.ty.ndim - len(shape))):
@@ -127,7 +127,7 @@ def _broadcast(tensor: Any, shape: tuple[int, ...]) -> Any:
 
 @wrapping("tvm.relax.op:index_put")
 def broadcast_the_values(original: Any, tensor: Any, indices: Any, values: Any, accumulate: bool) -> Any:
-    """Repeats the values until there is one for each selected element."""
+    """Broadcasts the values of an index_put until there is one for each selected element."""
     selection = np.broadcast_shapes(*map(shape_of, indices.fields))
     if math.prod(shape_of(values)) < math.prod(selection):
         values = _broadcast(values, selection)
@@ -156,7 +156,7 @@ def scatter_on_the_device(original: Any, tensor: Any, indices: Any, values: Any,
 
 @wrapping(f"{IMPORTER}._as_strided")
 def follow_the_order_in_memory(original: Any, importer: Any, node: Any) -> Any:
-    """Reads an as_strided from the tensor that owns the storage, unless its operand lies there in order."""
+    """Makes an imported as_strided read elements in their order in memory, where its operand has another."""
     from tvm import relax
 
     reshaped = importer.block_builder.normalize(original(importer, node))  # what it refuses stays refused
@@ -176,7 +176,7 @@ def follow_the_order_in_memory(original: Any, importer: Any, node: Any) -> Any:
 
 @wrapping(f"{IMPORTER}._slice_scatter")
 def clamp_the_start(original: Any, importer: Any, node: Any) -> Any:
-    """Moves a start that lies before the axis to 0."""
+    """Clamps a negative start of slice_scatter that lies before the beginning of its axis."""
     if len(node.args) > 3 and isinstance(start := node.args[3], int):
         node.update_arg(3, max(start, -node.meta["val"].shape[node.args[2]]))
     return original(importer, node)
@@ -213,7 +213,7 @@ def has_open_or_empty_slice(case: Case) -> bool:
 
 
 def _positions(case: Case) -> Iterator[Any]:
-    """The numbers, lists and index tensors by which the Case selects, with the values that they have then."""
+    """Yield the numbers, lists and index tensors by which the Case selects elements, as their values."""
     with suppress(InvalidArgument):
         for event in events(case):
             if event.step.op == "select":
@@ -228,12 +228,12 @@ def has_negative_position(case: Case) -> bool:
 
 
 def may_call_as_strided(case: Case) -> bool:
-    """The program itself calls it, or needs it to cut an input out of its buffer."""
+    """Does the Case call as_strided, in its steps or to make an input from its buffer?"""
     return any(step.op == "as_strided" for step in case.steps) or cuts_with_as_strided(case)
 
 
 def restrides_beyond_a_reshape(case: Case) -> bool:
-    """Has the Case an as_strided with an offset, with gaps, or with another number of elements?"""
+    """Does the Case have an as_strided that is more than a reshape of its operand?"""
     views = ((event.input, event.results[0]) for event in history(case) if event.step.op == "as_strided")
     return cuts_with_as_strided(case) or any(
         view.offset or not view.array.flags.c_contiguous or view.array.size != operand.array.size

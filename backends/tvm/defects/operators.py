@@ -1,4 +1,4 @@
-"""Cures and conditions for the entries of operators.toml."""
+"""Patches for known defects of Relax's and TOPI's operators, and conditions for meeting them."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from stridewise.case import Case
 
 @wrapping("tvm.topi.nn:conv2d_NCHWc_OIHWo")
 def convolve_groups_that_split_a_block(original: Any, data: Any, kernel: Any, *options: Any) -> Any:
-    """Finds a group's channels by their own numbers, where TOPI counts whole blocks."""
+    """Computes a grouped NCHWc convolution channel by channel, if its groups do not fill whole blocks."""
     from tvm import te, topi
 
     (batch, blocks, _, _, block), (out_blocks, inputs, *taps, out_block) = data.shape, kernel.shape

@@ -1,4 +1,4 @@
-"""Cures and conditions for the entries of passes.toml."""
+"""Patches that repair known defects of TVM's lowering passes, and conditions for meeting them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +10,7 @@ from stridewise.oracle.interpreter import Event
 
 
 def rewriting_before(tir_pass: Any, node_types: Any, rewrite: Callable[[Any], Any]) -> Any:
-    """A pass that puts `rewrite(node)` in the place of each node of these types, and then runs `tir_pass`."""
+    """Return a pass that replaces each node of these types by `rewrite(node)`, and then runs `tir_pass`."""
     import tvm
     import tvm_ffi
 
@@ -35,9 +35,9 @@ def keep_a_single_guard(original: Any) -> Any:
 
 
 def _hiding_quotients(flatten_buffer: Any, node_types: Any, is_misread: Callable[[Any], bool]) -> Any:
-    """Keeps from the iterator analysis each quotient or remainder of these types whose dividend `is_misread`.
+    """Return FlattenBuffer, changed not to simplify divisions and remainders whose dividend `is_misread`.
 
-    The analysis leaves an index as it is if it holds a bitwise operator, so q is written `q | q`.
+    TVM's iterator analysis leaves an index as it is if it holds a bitwise operator, so q is written `q | q`.
     """
 
     def hide(quotient: Any) -> Any:
@@ -56,7 +56,7 @@ def parts_of(expression: Any, node_type: Any) -> list[Any]:
 
 @wrapping("tvm.tirx.transform:FlattenBuffer")
 def keep_quotients_of_shifted_remainders(original: Any) -> Any:
-    """Leaves an index such as (x % 4 + 1) // 2 unsimplified."""
+    """Keeps TVM from simplifying an index such as (x % 4 + 1) // 2, which it gets wrong."""
     from tvm import tirx
 
     def is_shifted_remainder(dividend: Any) -> bool:
@@ -68,7 +68,7 @@ def keep_quotients_of_shifted_remainders(original: Any) -> Any:
 
 @wrapping("tvm.tirx.transform:FlattenBuffer")
 def keep_quotients_that_count_down(original: Any) -> Any:
-    """Leaves an index such as (15 - x) // 4 unsimplified."""
+    """Keeps TVM from simplifying an index such as (15 - x) // 4, which it gets wrong."""
     from tvm import tirx
 
     def counts_down(dividend: Any) -> bool:
@@ -79,7 +79,7 @@ def keep_quotients_that_count_down(original: Any) -> Any:
 
 @wrapping("tvm.s_tir.transform:UnifyThreadBinding")
 def launch_nothing_for_no_threads(original: Any) -> Any:
-    """Drops each loop of extent 0 before it can become a launch."""
+    """Removes each loop of extent 0 before TVM can turn it into a kernel launch."""
     from tvm import tirx
 
     def drop_if_empty(loop: Any) -> Any:
@@ -104,14 +104,14 @@ def spell_bfloat16_by_its_bits(original: Any) -> Any:
 
 
 def _selects_nothing(event: Event) -> bool:
-    """An assignment to an empty slice, which no tensor of the Case stands for."""
+    """May the step assign to an empty slice? No tensor of the Case would show that."""
     items = event.step["index"] if event.step.op == "setitem" else ()
     slices = [item for item in items if isinstance(item, slice)]
     return any(not range(extent)[item] for item in slices for extent in event.input.shape)
 
 
 def _only_pads(event: Event) -> bool:
-    """An output_padding of a stride or more becomes a pad of the result, which can be empty before it."""
+    """Is the step a conv_transpose whose result is all output_padding, and so empty before it is padded?"""
     step = event.step
     if step.op != "conv_transpose" or step["layout"]:
         return False

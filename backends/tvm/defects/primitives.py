@@ -1,4 +1,4 @@
-"""Cures and conditions for the entries of primitives.toml."""
+"""Patches that repair known defects of TVM's schedule primitives, and conditions for meeting them."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +21,7 @@ _CACHING = ("cache_read", "cache_write")
 
 @wrapping(f"{_SCHEDULE}.reverse_compute_at")
 def move_without_repeats(move: Any, schedule: Any, block: Any, *rest: Any, **options: Any) -> None:
-    """Leaves a block where it is if its new loops would visit one of its elements twice."""
+    """Skips a reverse_compute_at after which the block would compute one of its elements twice."""
     trial = schedule.copy()
     move(trial, block, *rest, **options)
     if not (blocks.is_static(trial, block) and blocks.visits(trial, block).max(initial=0) > 1):
@@ -30,7 +30,7 @@ def move_without_repeats(move: Any, schedule: Any, block: Any, *rest: Any, **opt
 
 @wrapping(f"{_SCHEDULE}.reverse_compute_at")
 def move_only_whole_blocks(move: Any, schedule: Any, block: Any, *rest: Any, **options: Any) -> None:
-    """Leaves a block where it is if its new loops would miss one of its elements."""
+    """Skips a reverse_compute_at after which the block would leave out one of its elements."""
     trial = schedule.copy()
     move(trial, block, *rest, **options)
     if not blocks.is_static(trial, block) or blocks.visits(trial, block).all():
@@ -49,14 +49,14 @@ def _guarding_the_copy(add_cache: Any, schedule: Any, block: Any, *arguments: An
 
 @contextmanager
 def copy_caches_inside_their_buffers() -> Iterator[None]:
-    """Gives the stage that fills or empties a cache its block's guard, and keeps it inside the buffer."""
+    """Guards the copies that cache_read and cache_write add, so that they stay inside their buffers."""
     reading, writing = (wrapping(f"{_SCHEDULE}.{name}")(_guarding_the_copy) for name in _CACHING)
     with reading(), writing():
         yield
 
 
 def _keeping_serial(vectorize: Any, is_mishandled: Callable[[Any], bool]) -> Any:
-    """The pass `vectorize`, which then leaves alone each loop whose body `is_mishandled`."""
+    """Return the vectorizing pass, changed to skip each loop whose body `is_mishandled`."""
     from tvm import tirx
 
     def serialize(loop: Any) -> Any:
@@ -96,9 +96,9 @@ def leave_copies_to_cp_async(original: Any) -> Any:
 
 
 def _copying_lane_by_lane(inject_copies: Any, is_miscopied: Callable[[Any], bool]) -> Any:
-    """The pass InjectPTXAsyncCopy, which then leaves alone each copy with indices that are `is_miscopied`.
+    """Return the pass that injects cp.async, changed to skip each copy whose indices are `is_miscopied`.
 
-    It takes a copy only if its indices are a Ramp, so those are spelled out.
+    The pass takes a copy only if its indices are a Ramp, so those Ramps are rewritten as arithmetic.
     """
     import tvm_ffi
     from tvm import tirx
@@ -125,13 +125,13 @@ def _has_adjacent_lanes(ramp: Any) -> bool:
 
 @wrapping("tvm.s_tir.transform:InjectPTXAsyncCopy")
 def copy_only_adjacent_lanes_at_once(original: Any) -> Any:
-    """Makes no cp.async of a vector whose lanes do not follow each other in memory."""
+    """Keeps TVM from using cp.async for a vector whose elements are not adjacent in memory."""
     return _copying_lane_by_lane(original(), lambda ramp: not _has_adjacent_lanes(ramp))
 
 
 @wrapping("tvm.s_tir.transform:InjectPTXAsyncCopy")
 def copy_only_aligned_vectors_at_once(original: Any) -> Any:
-    """Makes no cp.async of a vector that may start at an index which is no multiple of its length."""
+    """Keeps TVM from using cp.async for a vector that may start at an index not aligned to its length."""
     from tvm import sym
 
     def may_be_misaligned(ramp: Any) -> bool:
@@ -143,7 +143,7 @@ def copy_only_aligned_vectors_at_once(original: Any) -> Any:
 
 @wrapping("tvm.s_tir:Trace.apply_to_schedule")
 def inline_no_larger_consumer(original: Any, trace: Any, schedule: Any, *options: Any) -> None:
-    """Leaves out of a sketch each reverse_compute_inline of a block that writes more than it reads."""
+    """Keeps MetaSchedule from inlining into its producer a block that writes more than it reads."""
     from tvm import s_tir
 
     probe = schedule.copy()
@@ -165,7 +165,7 @@ def inline_no_larger_consumer(original: Any, trace: Any, schedule: Any, *options
 
 @wrapping("tvm.topi:slice_scatter")
 def read_only_inside_the_source(original: Any, *arguments: Any) -> Any:
-    """Guards the read of the source, which gives 0 at the positions that are dropped later."""
+    """Keeps TOPI's slice_scatter from reading beyond its source for positions that it later drops."""
     import tvm_ffi
     from tvm import ir, te, tirx, topi
 
@@ -197,7 +197,7 @@ def moves_a_consumer(case: Case) -> bool:
 
 
 def schedules_an_empty_block(case: Case) -> bool:
-    """The Case moves a block itself, or has a sum, for which dlight does."""
+    """Does the Case have an empty tensor and a compute_at, in its own schedule or in dlight's for a sum?"""
     has_sum = any(
         step.op in ("conv", "conv_transpose", "fold", "max_pool", "avg_pool") for step in case.steps
     )
@@ -221,7 +221,7 @@ def samples_for_an_empty_tensor(case: Case) -> bool:
 
 
 def _spatial_sizes(shape: Sequence[int], layout: str | None, rank: int) -> Sequence[int]:
-    """The extents along D, H and W, of a tensor in this layout or else in PyTorch's."""
+    """Return a tensor's extents along D, H and W. A layout of None stands for PyTorch's."""
     if layout is None:
         return shape[-rank:]
     extents = list(zip(parse_layout(layout), shape, strict=True))
@@ -229,7 +229,7 @@ def _spatial_sizes(shape: Sequence[int], layout: str | None, rank: int) -> Seque
 
 
 def _crops_all_input(event: Event) -> bool:
-    """Does the padding take off, at the start of some axis, all that the input contributes to the result?"""
+    """Does a conv_transpose's padding crop away, on some axis, all that the input adds to the result?"""
     step = event.step
     sizes = _spatial_sizes(event.input.shape, step["layout"], step.rank)
     kernel = _spatial_sizes(event.operands[step["weight"].name].shape, step["kernel_layout"], step.rank)

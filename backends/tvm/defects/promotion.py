@@ -1,4 +1,4 @@
-"""Cures and conditions for the entries of promotion.toml."""
+"""Patches for known defects in how TVM's importer promotes dtypes, and conditions for meeting them."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,7 +12,7 @@ from stridewise.case.dtypes import FLOATS
 
 
 def _converted(importer: Any, operand: Any, dtype: Any) -> Any:
-    """A Relax tensor or a number, as a Relax tensor of this dtype of torch's."""
+    """Convert a Relax tensor or a number to a Relax tensor of the given torch dtype."""
     from tvm import relax
 
     name = str(dtype).removeprefix("torch.")
@@ -24,12 +24,12 @@ def _converted(importer: Any, operand: Any, dtype: Any) -> Any:
 
 
 def _examples(node: Any) -> list[Any]:
-    """The node's arguments as torch saw them: fake tensors or numbers. A stand-in's stay as they are."""
+    """Return a graph node's arguments as torch traced them: fake tensors or numbers."""
     return [getattr(argument, "meta", {}).get("val", argument) for argument in node.args]
 
 
 def _promoting(importer: Any, convert: Any, is_mispromoted: Callable[[Any, Any], bool]) -> Callable[..., Any]:
-    """`convert`, whose two operands first get PyTorch's result type if they are `is_mispromoted`."""
+    """Wrap a binary operator's converter to cast `is_mispromoted` operands to PyTorch's result dtype."""
     import torch
 
     def convert_promoted(node: Any) -> Any:
@@ -46,7 +46,7 @@ def _promoting(importer: Any, convert: Any, is_mispromoted: Callable[[Any, Any],
 
 @wrapping(f"{IMPORTER}._binary_op")
 def promote_the_tensor_to_the_number(original: Any, importer: Any, *operators: Any) -> Any:
-    """Converts a tensor that stands beside a number of a higher kind to the dtype that PyTorch gives them."""
+    """Casts a tensor to PyTorch's result dtype where a number widens it, as 0.5 does an integer tensor."""
     import torch
 
     def is_widened_by(tensor: Any, number: Any) -> bool:
@@ -58,7 +58,7 @@ def promote_the_tensor_to_the_number(original: Any, importer: Any, *operators: A
 
 @wrapping(f"{IMPORTER}._binary_op")
 def let_the_tensor_with_axes_decide(original: Any, importer: Any, *operators: Any) -> Any:
-    """Converts a tensor without axes to the dtype of the tensor beside it, where PyTorch does."""
+    """Casts a 0-d operand to the dtype of the other operand, where PyTorch lets that one decide."""
     import torch
 
     def gives_way_to(tensor: Any, other: Any) -> bool:
@@ -70,7 +70,7 @@ def let_the_tensor_with_axes_decide(original: Any, importer: Any, *operators: An
 
 
 def _with_operands_like_the_result(importer: Any, node: Any, places: tuple[int, ...]) -> Any:
-    """A stand-in for the node, whose arguments at these places have the dtype of its result."""
+    """Return a stand-in for a graph node, with the arguments at these places cast to its result's dtype."""
     arguments, dtype = list(importer.retrieve_args(node)), node.meta["val"].dtype
     for place in places:
         if isinstance(arguments[place], list):
@@ -97,7 +97,7 @@ def divide_integers_as_floats(original: Any, importer: Any) -> Any:
 
 @wrapping(f"{IMPORTER}.create_convert_map")
 def convert_operands_to_the_dtype_of_the_result(original: Any, importer: Any) -> Any:
-    """Promotes the operands of cat, where and division with rounding. Those that have that dtype stay."""
+    """Casts the operands of cat, where and rounding division to the dtype of the result when importing."""
     converters = original(importer)
 
     def promoting(convert: Any, places: tuple[int, ...]) -> Callable[..., Any]:
@@ -137,7 +137,7 @@ def _is_bool(tensor: Any) -> bool:
 
 
 def has_a_number_of_a_higher_kind(case: Case) -> bool:
-    """A float beside integers or bools, or any number but a bool beside bools."""
+    """Does a step combine a float with an integer or bool tensor, or an integer with a bool tensor?"""
     for event in history(case):
         number = event.step.arguments.get("other")
         if isinstance(number, float) and event.input.dtype not in FLOATS:
@@ -152,7 +152,7 @@ def divides_integers(case: Case) -> bool:
 
 
 def mixes_dtypes_and_ranks(case: Case) -> bool:
-    """Has a step operands of several dtypes, of which one has no axes?"""
+    """Does some step take tensors of different dtypes, of which one is 0-d?"""
     operands = (event.operands.values() for event in history(case))
     return any(len({x.dtype for x in each}) > 1 and any(not x.shape for x in each) for each in operands)
 

@@ -1,4 +1,4 @@
-"""Cures and conditions for the entries of rearranging.toml."""
+"""Patches for known defects of Relax's scatter, arange and cumsum, and conditions for meeting them."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from stridewise.case.strides import addresses, format_strides
 def scatter_by_the_strides_of_the_data(
     original: Any, data: Any, indices: Any, updates: Any, axis: int = 0, reduction: str = "update"
 ) -> Any:
-    """Scatters into the flattened data, at positions worked out from its own strides."""
+    """Does scatter_elements on the flattened data, where TOPI would misplace an index smaller than it."""
     from tvm import relax
 
     shape, corner = shape_of(data), shape_of(indices)
@@ -34,7 +34,7 @@ def scatter_by_the_strides_of_the_data(
 def count_up_and_subtract(
     original: Any, start: Any, end: Any = None, step: Any = 1, dtype: Any = None
 ) -> Any:
-    """Makes a range of integers that counts down as its start less a range that counts up."""
+    """Computes an integer arange with a negative step as its start minus an ascending range."""
     from tvm import relax
 
     if not (isinstance(step, int) and step < 0):
@@ -45,7 +45,7 @@ def count_up_and_subtract(
 
 @wrapping("tvm.relax.backend.gpu_generic:gpu_2d_continuous_cumsum")
 def scan_with_one_thread_in_a_row(original: Any, **dtypes: Any) -> Any:
-    """Gives each row of a block one thread, so that no two threads update a row's sums at once."""
+    """Runs the GPU cumsum with one thread per row, so that no two threads update a row's sums at once."""
     return original(tx_len=1, **dtypes)
 
 

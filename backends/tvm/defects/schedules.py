@@ -1,4 +1,4 @@
-"""Cures and conditions for the entries of schedules.toml."""
+"""Patches for known defects of dlight, TVM's default GPU scheduling, and conditions for meeting them."""
 
 import math
 from collections.abc import Iterator
@@ -32,13 +32,13 @@ def _has_rows_and_a_sum(schedule: Any, block: Any) -> bool:
 
 @wrapping("tvm.s_tir.dlight.gpu.gemv:normalize")
 def decline_gemv_without_rows_or_sum(original: Any, schedule: Any, block: Any) -> Any:
-    """Leaves the function to the next rule if it lacks one of the two loops that the GEMV rule needs."""
+    """Makes dlight's GEMV rule decline a function that lacks a row loop or a reduction loop."""
     return original(schedule, block) if _has_rows_and_a_sum(schedule, block) else None
 
 
 @wrapping("tvm.s_tir.dlight.gpu.gemv:normalize")
 def decline_gemv_of_reordered_axes(original: Any, schedule: Any, block: Any) -> Any:
-    """Leaves the function to the next rule if the GEMV rule has swapped two axes of the result."""
+    """Makes dlight's GEMV rule decline a function if it has swapped two axes of the result."""
     reduces_innermost = original(schedule, block)
     if not reduces_innermost:
         return reduces_innermost
@@ -48,7 +48,7 @@ def decline_gemv_of_reordered_axes(original: Any, schedule: Any, block: Any) -> 
 
 
 def _ends_with_an_uneven_tile(schedule: Any) -> bool:
-    """Has the schedule just cut a tile into rounds, threads and lanes, and not got exactly one round?"""
+    """Did the schedule just split a tile among threads and lanes, without it fitting them exactly once?"""
     from tvm import tirx
 
     last_splits = [step for step in list(schedule.trace.insts)[-2:] if step.kind.name == "Split"]
@@ -58,7 +58,7 @@ def _ends_with_an_uneven_tile(schedule: Any) -> bool:
 
 @wrapping("tvm.s_tir.dlight.gpu:GEMV.sch_inner_reduction")
 def decline_gemv_of_uneven_tiles(original: Any, rule: Any, schedule: Any, *rest: Any) -> Any:
-    """Leaves the function to the next rule if the GEMV rule fails on a tile that does not fit its threads."""
+    """Makes dlight's GEMV rule decline a function, instead of raising, if a tile does not fit its threads."""
     try:
         return original(rule, schedule, *rest)
     except (AssertionError, AttributeError):
@@ -77,7 +77,7 @@ def never_inline_into_a_sum(original: Any, schedule: Any, block: Any) -> None:
 
 @wrapping("tvm.s_tir.dlight.gpu:Reduction._normalize")
 def decline_reduction_around_a_spatial_loop(original: Any, *arguments: Any) -> Any:
-    """Leaves the function to the next rule if a part of a spatial loop would lie inside the reducing one."""
+    """Makes dlight's Reduction rule decline a function if a spatial loop would lie inside the sum's."""
     normalized = reduces_innermost, spatial_factor, _, _ = original(*arguments)
     return (None, None, None, None) if reduces_innermost and spatial_factor else normalized
 
@@ -89,7 +89,7 @@ def _is_symbolic(buffer: Any) -> bool:
 
 
 def _keeps_a_symbolic_buffer(schedule: Any) -> bool:
-    """Is a local or shared buffer of no constant size, even once TVM has cut it down to what is used?"""
+    """Does a local or shared buffer still have a symbolic size after TVM has shrunk it to what is used?"""
     from tvm import s_tir
 
     passes = s_tir.transform
@@ -105,7 +105,7 @@ def _keeps_a_symbolic_buffer(schedule: Any) -> bool:
 def decline_schedules_that_keep_a_symbolic_buffer(
     original: Any, function: Any, target: Any, rules: Any, tunable: bool
 ) -> Any:
-    """Leaves a function of symbolic extents to the next rule if its partial sums would need such a buffer."""
+    """Makes dlight skip a rule whose schedule needs a local or shared buffer of a symbolic size."""
     from tvm import tirx
 
     has_symbolic_extents = any(_is_symbolic(x.ty) for x in function.params if tirx.is_buffer_var(x))
@@ -120,14 +120,14 @@ def decline_schedules_that_keep_a_symbolic_buffer(
 def share_sums_with_the_epilogue(
     original: Any, rule: Any, schedule: Any, target: Any, sums: Any, extent: Any, factor: Any, *rest: Any
 ) -> None:
-    """If a spatial axis was split by a factor, keeps the sums in shared memory for the epilogue."""
+    """Keeps a reduction's sums in shared memory for the next operator, if dlight has split a spatial axis."""
     original(rule, schedule, target, sums, extent, factor, *rest)
     if factor and schedule.get_consumers(sums):
         schedule.set_scope(sums, 0, "shared")
 
 
 def _epilogues(module: Any) -> Iterator[tuple[Any, Any, Any]]:
-    """The name of each function that FuseOps may join to a sum before it, with both their results."""
+    """Yield each function that FuseOps may fuse into an earlier sum: its name, the sum, and its result."""
     from tvm import relax, s_tir
 
     sums = {}  # the result of the sum that each variable stands for or is computed from
@@ -164,6 +164,6 @@ def keep_a_resizing_epilogue_apart(original: Any, *options: Any) -> Any:
 
 
 def divides_an_output_index(case: Case) -> bool:
-    """The index into a sum's input is an output channel over the groups, or a position over the stride."""
+    """Does the Case have groups, or a strided conv_transpose or fold, whose kernels divide an index?"""
     spreading = (step for step in case.steps if step.op in ("conv_transpose", "fold"))
     return has_groups(case) or any(max(step.per_axis("stride")) > 1 for step in spreading)
