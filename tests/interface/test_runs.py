@@ -24,7 +24,7 @@ def read(path):
 def test_property_that_compared_nothing_is_named_everywhere_and_stays_green(tmp_path):
     only = ("--only=windows/unfold", "--only=windows/fold")
     result = run_on(tmp_path, "NoUnfold", *only, "--report-json=r.json", "--report-html=r.html")
-    (line,) = [line for line in result.stdout.splitlines() if "NOT CHECKED" in line]
+    (line,) = [line for line in result.stdout.splitlines() if "NOT CHECKED:" in line]
     assert result.returncode == 0
     assert line.endswith("NOT CHECKED: windows/unfold: nothing was compared; 4 met known defects (P2)")
     assert read(tmp_path / "r.json")["not_checked"] == [line]
