@@ -102,7 +102,7 @@ class _Listed:
         return self.values[: list(map(repr, self.values)).index(repr(value))]
 
 
-class _Drawn:
+class _FromStrategy:
     """A parameter with a Hypothesis strategy. A sample of its values stands in for a sequence."""
 
     def __init__(self, name: str, strategy: st.SearchStrategy[Any]) -> None:
@@ -159,7 +159,7 @@ class Parameters:
         """`reserved` are the names of the other arguments that the kernel gets."""
         if not isinstance(options, Mapping | None):
             raise TypeError(f'parameters must be a mapping such as {{"tile": [4, 8]}}, not {options!r:.80}')
-        self._parameters: dict[str, _Listed | _Drawn] = {}
+        self._parameters: dict[str, _Listed | _FromStrategy] = {}
         for name, given_options in (options or {}).items():
             if not is_parameter_name(name):
                 raise ValueError(f"{name!r:.80} cannot name a parameter: it is passed as a keyword")
@@ -169,7 +169,7 @@ class Parameters:
                     f"({', '.join(reserved)}); rename it, or limit that argument in the domain"
                 )
             if isinstance(given_options, st.SearchStrategy):
-                self._parameters[name] = _Drawn(name, given_options)
+                self._parameters[name] = _FromStrategy(name, given_options)
             else:
                 self._parameters[name] = _Listed(name, given_options)
 
