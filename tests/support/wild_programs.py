@@ -318,7 +318,7 @@ class Statements:
         )
 
     def function(self):
-        """An array function. tests/oracle goes through their arguments; here they meet any strides."""
+        """An array function. tests/oracle/arrays goes through their arguments; here they meet any strides."""
         image = f"{self.name}.double().flatten().repeat(48)[:48].view(1, 4, 4, 3).transpose(2, 3)"
         size, stride = self.pick(1, 2, 3), self.pick(1, 2)
         weight = f"fresh((4, 4, {size}, 2), 'float64')"
