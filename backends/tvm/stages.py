@@ -1,5 +1,6 @@
 """Finds the stage of TVM at which a Case goes wrong, by running it with stages switched off or replaced."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -85,14 +86,11 @@ def _without_the_schedule(original: Any, case: Case) -> bool:
 
 def _rule_at_fault(passes: Trial) -> str:
     """Find by bisection the first of dlight's rules that makes the Case fail when it is switched on."""
-    right, wrong = 0, len(_DLIGHT_RULES)
-    while wrong - right > 1:
-        kept = (right + wrong) // 2
-        if passes(partial(_without_rules, _DLIGHT_RULES[kept:])):
-            right = kept
-        else:
-            wrong = kept
-    return _DLIGHT_RULES[right]
+
+    def fails_with_first(count: int) -> bool:
+        return not passes(partial(_without_rules, _DLIGHT_RULES[count:]))
+
+    return _DLIGHT_RULES[bisect_left(range(1, len(_DLIGHT_RULES)), True, key=fails_with_first)]
 
 
 def _locate_in_cuda_pipeline(passes: Trial) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
@@ -71,14 +72,7 @@ def _note_in(log: Path, op: str) -> bool:
 
 def _first_needed(names: Sequence[str], passes_without: Callable[[Sequence[str]], bool]) -> str:
     """Find by bisection the first name such that the Case passes without it and all names before it."""
-    failing, passing = 0, len(names)
-    while passing - failing > 1:
-        middle = (failing + passing) // 2
-        if passes_without(names[:middle]):
-            passing = middle
-        else:
-            failing = middle
-    return names[passing - 1]
+    return names[bisect_left(range(1, len(names)), True, key=lambda count: passes_without(names[:count]))]
 
 
 def locate(passes: Trial) -> str | None:
