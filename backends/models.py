@@ -28,6 +28,7 @@ class ModelCompiler:
     function: str
     may_hide_state = False  # the compiled model may keep a copy of the state that cannot be read
     has_gradients = False
+    takes_only_tensors = False  # so it cannot be given those that lie inside other objects
     eager = "torch"  # the backend that runs eager PyTorch on the device of the model
     # Makes the compiled model take its random numbers from eager's kernels, if it would not by default.
     eager_random_numbers: Patch | None = None

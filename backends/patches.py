@@ -43,6 +43,8 @@ def wrapping(target: str) -> Callable[[Callable[..., Any]], Patch]:
             def replacement(*arguments: Any, **keywords: Any) -> Any:
                 return wrapper(original, *arguments, **keywords)
 
+            if module.startswith("torch._inductor"):  # it pickles some of its functions for a cache's key
+                replacement.__module__, replacement.__qualname__ = module, path
             with mock.patch.object(owner, attribute, replacement):
                 yield
 

@@ -179,7 +179,7 @@ class _ToolOnModel(ModelCompiler):
     """Hands a whole model to the `compile` of a ModuleBackend."""
 
     module, function = "torch.models", "with_the_tool"
-    may_hide_state = True
+    may_hide_state = takes_only_tensors = True
 
     def __init__(self, backend: ModuleBackend) -> None:
         self._backend = backend

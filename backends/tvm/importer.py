@@ -68,6 +68,7 @@ def _for_llvm(
 class _Importer(TorchExport):
     module, function = "tvm.models", "with_tvm"
     has_gradients = False
+    takes_only_tensors = True
 
     def __init__(self, backend: TvmBackend) -> None:
         self._backend = backend

@@ -120,3 +120,47 @@ def test_a_backend_that_takes_no_module_says_so_and_warns_of_each_gap():
     with pytest.warns(ModelWarning, match="NOT CHECKED: .*silu writes an intermediate result"):
         counts = check_model(lambda: (lambda x: F.silu(x.flip(0), inplace=True)[1:], (torch.randn(3),)))
     assert "Only the model's Cases were compared" in str(counts)
+
+
+class Noting(nn.Module):
+    def __init__(self, note):
+        super().__init__()
+        self.note, self.time = note, 0.0
+
+    def forward(self, x, log):
+        self.note(self, x, log)
+        return x + 1
+
+
+@pytest.mark.parametrize(
+    "note",
+    [lambda self, x, log: setattr(self, "time", self.time + 1.0), lambda self, x, log: log.append(x.sum())],
+)
+def test_an_export_fails_if_it_drops_a_write_to_a_float_or_a_list(note):
+    with pytest.raises(Mismatch) as caught:
+        check_model(lambda: (Noting(note), (torch.randn(3), [])), "torch-export", **QUICKLY)
+    assert caught.value.verdict.symptom == "dropped write"
+
+
+@pytest.mark.long
+def test_numbers_that_inductor_rounds_otherwise_are_no_false_alarm():
+    def model(x):
+        return torch.arange(0, 1, 0.01), x.clamp(-0.1, 0.1).float()
+
+    check_model(lambda: (model, (torch.randn(64).bfloat16(),)), "torch-inductor")
+
+
+@pytest.mark.long
+def test_a_training_step_with_adam_passes():
+    def build():
+        linear = nn.Linear(16, 4)
+        optimizer = torch.optim.Adam(linear.parameters(), 0.01)
+
+        def step(x):
+            optimizer.zero_grad()
+            linear(x).square().mean().backward()
+            optimizer.step()
+
+        return step, (torch.randn(8, 16),)
+
+    check_model(build, "torch-aot-eager")

@@ -315,13 +315,43 @@ def test_a_model_that_refuses_moved_numbers_is_still_checked_for_gross_faults():
     failure(with_linear(picky), tools.Replacing("tanh", lambda tanh, x: x))
 
 
-def test_state_that_only_eager_adds_is_named():
+def test_state_that_a_tool_may_hide_is_named():
     def remembering(linear, x):
         linear.last = x * 2
         return x + 1
 
     with pytest.warns(ModelWarning, match="model.linear.last: eager adds them"):
         check(with_linear(remembering), tools.Wrapping(lambda module: lambda x: x + 1))
+
+
+def test_elements_that_jump_or_are_large_do_not_widen_the_allowance_of_the_others():
+    jumping = with_linear(lambda linear, x: (linear(x) * 100).round(), rows=2048)
+    failure(jumping, tools.Replacing("round", lambda round, x: round(x) + 1))
+    mixed = with_linear(lambda linear, x: torch.cat([linear(x) * 500, x[:, :4].sigmoid()], 1), torch.bfloat16)
+    failure(mixed, tools.Replacing("sigmoid", lambda sigmoid, x: 1 - sigmoid(x)))
+
+
+def test_an_argument_that_starts_empty_lasts_from_call_to_call():
+    def with_cache(x, cache):
+        cache.append(x.tanh())
+        return torch.stack(cache).sum(0) if len(cache) > 1 else x.sin()
+
+    def build():
+        return with_cache, (torch.randn(3), [])
+
+    check(build, tools.Tool())
+    assert "in call 1" in str(failure(build, tools.Replacing("sin", lambda sin, x: sin(x) * 1.01)))
+
+
+def test_results_with_names_are_paired_by_them():
+    build = with_linear(lambda linear, x: {"low": x - 1, "high": x + 1})
+    check(build, tools.Wrapping(lambda module: lambda x: dict(reversed(module(x).items()))))
+    failure(build, tools.Wrapping(lambda module: lambda x: {"high": x - 1, "low": x + 1}))
+
+
+def test_a_result_of_only_nan_is_not_checked():
+    with pytest.warns(ModelWarning, match="result: eager gives only NaN"):
+        check(with_linear(lambda linear, x: x * torch.nan), tools.Tool())
 
 
 def test_sizes_that_a_model_works_out_in_floats_are_not_moved():

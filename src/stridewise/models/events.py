@@ -29,7 +29,7 @@ class Place:
         return linecache.getline(self.file, self.line).strip()
 
     def __str__(self) -> str:
-        return f"{self.module} at {self.file}:{self.line}"
+        return f"{self.module} at {self.file}:{self.line}" if self.line else self.module
 
 
 class Memory(Protocol):

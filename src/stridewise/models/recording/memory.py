@@ -223,4 +223,4 @@ class Memories:
 
     def release(self) -> list[str]:
         """Undo the run's writes, and name the tensors that something wrote without the dispatcher."""
-        return [memory.name for memory in self._by_address.values() if memory.release()]
+        return [memory.name for memory in list(self._by_address.values()) if memory.release()]

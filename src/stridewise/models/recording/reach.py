@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any, NamedTuple
@@ -123,10 +123,10 @@ def tensors_within(root: Any) -> list[Tensor]:
     return [value for value in seen.values() if isinstance(value, torch.Tensor)]
 
 
-def state_of(model: Any, given: Any = ()) -> dict[str, Any]:
-    """Return the tensors, integers and modules that a model can reach, each under its shortest path.
+def state_of(model: Any, given: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Return the tensors, numbers and modules that a model can reach, each under its shortest path.
 
-    `given` holds the modules that it gets as arguments.
+    `given` holds, by their paths, those of its arguments that last from call to call.
     """
     found: dict[str, Any] = {}
 
@@ -143,11 +143,13 @@ def state_of(model: Any, given: Any = ()) -> dict[str, Any]:
         )
         inner += used_by_code(held, is_model=held.value is model)
         for each in inner:
-            if type(each.value) is int and not is_data:
+            # A private flag is usually a library's note that it has warned, or has set something up.
+            is_flag = type(each.value) is bool and not each.name.startswith("_")
+            if (is_flag or type(each.value) in (int, float)) and not is_data:
                 found.setdefault(each.path, each.value)
         return inner
 
-    walk([Held(model, "model"), Held(given, "given")], {}, visit)
+    walk([Held(model, "model"), *(Held(value, path) for path, value in (given or {}).items())], {}, visit)
     return found
 
 

@@ -16,7 +16,7 @@ RANDOM = "they depend on random numbers, which the compiled model draws in its o
 _NAMES_SHOWN = 3
 _SYMPTOMS = {Kind.INPUT: "input contents", Kind.STATE: "state", Kind.GRADIENT: "gradients"}
 # An allowance proves nothing if zeros would pass for this share of the elements that are not zero.
-_USELESS_SHARE = 0.9
+_USELESS_SHARE = 0.5
 
 
 @dataclass
@@ -40,7 +40,8 @@ def _as_pair(expected: Any, got: Any) -> tuple[Tensor, Tensor]:
         return (zeros, got) if expected is None else (expected, zeros)
     first, second = as_tensor(expected), as_tensor(got)
     if not isinstance(expected, torch.Tensor) and second.numel() == 1:
-        return first, second.reshape(()).to(first.dtype)
+        dtype = torch.float64 if first.is_floating_point() or second.is_floating_point() else torch.int64
+        return first.to(dtype), second.reshape(()).to(dtype)
     if first.is_complex() and second.is_floating_point() and second.shape == (*first.shape, 2):
         return first, torch.view_as_complex(second.contiguous())
     return first, second
@@ -92,6 +93,8 @@ class _Comparer:
         """Describe the elements beyond the allowance, which is measured only as far as they need it."""
         reference, apart = self._reference, distance(expected, got)
         if not apart.any():
+            if key.kind is Kind.RESULT and expected.numel() and expected.isnan().all():
+                self._skip(key, "eager gives only NaN")
             return None
         has_value = self._expected[key].value is not None
         while True:
@@ -112,7 +115,7 @@ class _Comparer:
             )
             return (
                 f"{int(wrong.sum())} of {wrong.numel()} elements differ; at {list(index)} eager has "
-                f"{expected[index].item():.7g} and the compiled model {got[index].item():.7g}, where {limit}"
+                f"{expected[index].item():.9g} and the compiled model {got[index].item():.9g}, where {limit}"
             )
         return None
 
@@ -170,6 +173,24 @@ class _Comparer:
             )
         return None
 
+    def _is_lost(self, key: Key) -> bool:
+        """Is it a tensor that only eager has added to the state or to an argument, and does that matter?
+
+        One that is equal after each call is a table that is computed once, which a compiler need not keep.
+        """
+        expected = self._expected[key]
+        if key.kind not in (Kind.STATE, Kind.INPUT) or not isinstance(expected.value, torch.Tensor):
+            return False
+        if str(key.slot).startswith("the base of "):  # a copy on another device is no view
+            return False
+        calls = range(1, len(self._reference.plan.data) + 1)
+        later = [self._expected.get(key._replace(call=call)) for call in calls]
+        varies = any(each is None or not _are_equal(expected, each) for each in later)
+        if self._may_hide_state or (len(later) == 1 and key.kind is Kind.STATE):
+            self._skip(key, "eager adds them to the model's state, and the compiled model does not")
+            return False
+        return varies or key.kind is Kind.INPUT
+
     def _count_of_results(self, run: Run, call: int) -> int:
         return sum(key.call == call and key.kind is Kind.RESULT for key in run.readings)
 
@@ -186,8 +207,11 @@ class _Comparer:
                 if key.kind is Kind.RESULT or not _are_equal(expected, run.readings.get(key)):
                     self._skip(key, RANDOM)
             elif key not in run.readings:
-                if key.kind is Kind.STATE and isinstance(expected.value, torch.Tensor):
-                    self._skip(key, "eager adds them to the model's state, and the compiled model does not")
+                if self._is_lost(key):
+                    message = (
+                        f"eager adds {expected.name} in call {key.call}, and the compiled model does not"
+                    )
+                    return Comparison(Verdict(Outcome.MISMATCH, "dropped write", message), key)
             elif fault := self._fault(key, expected, run.readings[key]):
                 message = f"{expected.name} {self._when(key)}: {fault[1]}"
                 if filled := list(reference.plan.filled):
@@ -199,6 +223,21 @@ class _Comparer:
         )
 
 
+def _in_eagers_order(readings: dict[Key, Reading], expected: dict[Key, Reading]) -> dict[Key, Reading]:
+    """Pair the results by their names if both runs have the same ones, and else leave them by position."""
+
+    def results_by_name(of: dict[Key, Reading]) -> dict[tuple[int, Kind, str], Key]:
+        return {(key.call, key.kind, of[key].name): key for key in of if isinstance(key.slot, int)}
+
+    own, eagers = results_by_name(readings), results_by_name(expected)
+    return (
+        readings | {eagers[name]: readings[own[name]] for name in own}
+        if own.keys() == eagers.keys()
+        else readings
+    )
+
+
 def compare(reference: Reference, run: Run, may_hide_state: bool) -> Comparison:
     """The first tensor that is wrong, in the order of the calls, or else what could not be judged."""
+    run.readings = _in_eagers_order(run.readings, reference.run.readings)
     return _Comparer(reference, run, may_hide_state).first_fault()

@@ -184,7 +184,7 @@ class Explanation:
                 ran = subprocess.run(
                     [sys.executable, path], capture_output=True, timeout=timeout, check=False
                 )
-                sign = b"AssertionError" if verdict.outcome is Outcome.MISMATCH else b""
-                if not ran.returncode or sign not in ran.stderr:
+                sign = "AssertionError" if verdict.outcome is Outcome.MISMATCH else verdict.symptom
+                if not (ran.returncode < 0 if is_lost else ran.returncode and sign.encode() in ran.stderr):
                     line += " (in a new process, it does not fail in the same way)"
         return script, line

@@ -14,6 +14,8 @@ import torch
 from stridewise.backends import Backend, Environment
 from stridewise.backends.models import ModelCompiler
 from stridewise.backends.patches import Patch
+from stridewise.backends.protocol import Unsupported
+from stridewise.backends.torch.models import tensors_of_call
 from stridewise.engine.verdict import Outcome, Verdict
 from stridewise.engine.worker.executor import applied
 from stridewise.engine.worker.failures import verdict_of_exception
@@ -123,7 +125,7 @@ class ModelHost(Backend):
             self._rounds[0].reference.subject.reset(self._rounds[0].reference.plan)
         if self._whole is None or self._whole[0] != sizes:
             model, args, kwargs = built(self._build, sizes, self._seed)
-            self._whole = sizes, Subject(model, Arguments(tuple(args), kwargs), self._seed)
+            self._whole = sizes, Subject(model, Arguments.of_example(args, kwargs), self._seed)
             self._parts = None
         return self._whole[1]
 
@@ -207,6 +209,10 @@ class ModelHost(Backend):
                 subject.reset(plan)
                 model = subject.moved(compiler.move) if compiler.move else subject.model
                 example = place(subject.arguments(plan, 1))
+                flattened = set(map(id, tensors_of_call(example.args, example.kwargs)))
+                hidden = [path for path, tensor in example.tensors() if id(tensor) not in flattened]
+                if hidden and compiler.takes_only_tensors:
+                    raise Unsupported(f"it takes only tensors, and torch's pytree cannot reach {hidden[0]}")
                 compiled = compiler.compile(model, example.args, example.kwargs, self.options)
                 if not compiler.move:
                     subject.reset(plan)  # a tracer has run the model

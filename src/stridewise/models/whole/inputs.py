@@ -2,8 +2,8 @@
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
@@ -29,17 +29,32 @@ class Data(Enum):
 
 @dataclass(frozen=True)
 class Arguments:
+    """The arguments of one call of a model."""
+
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
+    # The paths of those that all calls share, since the example holds no tensor in them: an empty cache, say.
+    lasting: frozenset[str] = frozenset()
+
+    @classmethod
+    def of_example(cls, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Arguments":
+        named = cls(tuple(args), kwargs).by_path()
+        return cls(tuple(args), kwargs, frozenset(path for path in named if not any(leaves("", named[path]))))
+
+    def by_path(self) -> dict[str, Any]:
+        by_position = {f"args[{position}]": value for position, value in enumerate(self.args)}
+        return by_position | {f"kwargs[{name!r}]": value for name, value in self.kwargs.items()}
 
     def tensors(self) -> list[tuple[str, Tensor]]:
-        return [*leaves("args", self.args), *leaves("kwargs", dict(self.kwargs))]
+        """The tensors that each call gets anew, with their paths."""
+        named = self.by_path().items()
+        return [leaf for path, value in named if path not in self.lasting for leaf in leaves(path, value)]
 
 
 @dataclass(frozen=True)
 class CopiedArguments(Arguments):
-    # The tensors in which the gradients of those arguments end that are not leaves of autograd themselves.
-    gradient_holders: Mapping[int, Tensor]
+    # By the id of an argument that is no leaf of autograd, the leaf in which its gradient ends.
+    gradient_holders: Mapping[int, Tensor] = field(default_factory=dict)
 
 
 def is_plain(tensor: Tensor) -> bool:
@@ -112,14 +127,16 @@ def _root(tensor: Tensor) -> Tensor:
     return base
 
 
-def _with_replaced_tensors(arguments: Arguments, new: Mapping[int, Any]) -> tuple[Any, Any]:
-    """Copy each argument that holds tensors, with those of `new`, by id, in place of the old ones."""
-    memo = {**new, **{id(module): module for module in modules_in((arguments.args, dict(arguments.kwargs)))}}
-
-    def copied(value: Any) -> Any:
-        return copy.deepcopy(value, memo) if any(leaves("", value)) else value
-
-    return tuple(map(copied, arguments.args)), {key: copied(item) for key, item in arguments.kwargs.items()}
+def _with_replaced_tensors(
+    arguments: Arguments, new: Mapping[int, Any], gradient_holders: Mapping[int, Tensor]
+) -> CopiedArguments:
+    """Copy the arguments, with the tensors of `new`, by id, in place of the old ones."""
+    named = arguments.by_path()
+    kept = [*modules_in(list(named.values())), *(named[path] for path in arguments.lasting)]
+    args, kwargs = copy.deepcopy(
+        (arguments.args, dict(arguments.kwargs)), {**new, **{id(each): each for each in kept}}
+    )
+    return CopiedArguments(args, kwargs, arguments.lasting, gradient_holders)
 
 
 def copied(example: Arguments, data: Data, seed: int, state: Collection[int] = ()) -> CopiedArguments:
@@ -162,7 +179,7 @@ def copied(example: Arguments, data: Data, seed: int, state: Collection[int] = (
             with torch.set_grad_enabled(old.requires_grad):
                 new[key] = old._view_func(new[id(root)])
         vars(new[key]).update(vars(old))  # such as the marks of torch._dynamo.mark_dynamic
-    return CopiedArguments(*_with_replaced_tensors(example, new), holders)
+    return _with_replaced_tensors(example, new, holders)
 
 
 def moved_tensors(tensors: Collection[Tensor], move: Callable[[Tensor], Tensor]) -> dict[int, Tensor]:
@@ -188,4 +205,4 @@ def moved(arguments: CopiedArguments, move: Callable[[Tensor], Tensor]) -> Copie
         with torch.enable_grad():
             new[key] = leaf.clone()
         holders[id(new[key])] = leaf
-    return CopiedArguments(*_with_replaced_tensors(arguments, new), holders)
+    return _with_replaced_tensors(arguments, new, holders)

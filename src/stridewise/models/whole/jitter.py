@@ -1,8 +1,9 @@
 """An eager run in which each computed result is moved about as far as rounding could have moved it."""
 
 import math
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
@@ -17,7 +18,7 @@ from stridewise.models.whole.inputs import is_plain, wide
 # These only move, choose or make elements, so each implementation gives the same bits.
 _EXACT = frozenset(
     """
-    _unsafe_index _unsafe_view abs adaptive_max_pool2d adaptive_max_pool3d amax amin aminmax arange argmax
+    _unsafe_index _unsafe_view abs adaptive_max_pool2d adaptive_max_pool3d amax amin aminmax argmax
     argmin as_strided_scatter cat ceil channel_shuffle clamp clamp_max clamp_min clone constant_pad_nd
     diag_embed diagonal_backward diagonal_scatter embedding eye fill flip floor full full_like gather hardtanh
     im2col index index_copy index_fill index_select lift_fresh lift_fresh_copy masked_fill masked_scatter
@@ -30,7 +31,7 @@ _EXACT = frozenset(
     _local_scalar_dense bernoulli random unsafe_split unsafe_split_with_sizes
     """.split()  # noqa: SIM905
 )
-_EXACT_ON_WHOLE_NUMBERS = frozenset(("add", "sub", "rsub", "mul", "sum", "cumsum"))
+_EXACT_ON_WHOLE_NUMBERS = frozenset(("add", "sub", "rsub", "mul", "sum", "cumsum", "arange"))
 _UNINITIALISED = frozenset(("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"))
 # Libraries compute these to a fixed number of places after the point, however small the result is.
 _ABSOLUTE_ERROR = frozenset(
@@ -80,6 +81,16 @@ def _terms(name: str, operands: list[Tensor], result: Tensor) -> int:
     return int(max(terms, default=1))
 
 
+@contextmanager
+def _with_steps_in_tensors() -> Iterator[None]:
+    """Have torch's optimizers compute their step sizes in float32 tensors, as they do once compiled."""
+    with ExitStack() as patches:
+        for name, module in list(sys.modules.items()):
+            if name.startswith("torch.optim.") and hasattr(module, "_get_value"):
+                patches.enter_context(mock.patch.object(module, "_get_value", lambda step: step))
+        yield
+
+
 class Jitter(OperatorMode):
     """Moves results by up to `amplitude` units in their last place. Its sign reverses every move."""
 
@@ -125,6 +136,14 @@ class Jitter(OperatorMode):
                 torch.where(wide(result) == wide(source).to(result.device), result, self._moved(result))
             )
 
+    def _after_choosing(self, result: Any, args: Any) -> Any:
+        """Move the elements that hold a Python number rounded to 16 bits, which a compiler may keep in 32."""
+        if isinstance(result, torch.Tensor) and result.element_size() < 4 and _is_movable(result):
+            for number in (each for each in args if isinstance(each, float)):
+                if (rounded := torch.tensor(number, dtype=result.dtype, device="cpu").item()) != number:
+                    result.copy_(torch.where(result == rounded, self._moved(result), result))
+        return result
+
     def run(self, operator: Any, args: Any, kwargs: Any) -> Any:
         name = getattr(operator, "_opname", "").removesuffix("_")
         is_opaque = getattr(operator, "namespace", "") != "aten"  # a compiler calls the same kernel
@@ -134,7 +153,7 @@ class Jitter(OperatorMode):
         if is_opaque or operator.is_view or torch.Tag.inplace_view in operator.tags:
             return operator(*args, **kwargs)
         if only_places or (name in _EXACT and "reduce" not in operator._overloadname):
-            return operator(*args, **kwargs)
+            return self._after_choosing(operator(*args, **kwargs), args)
         if name in ("_to_copy", "copy"):
             result = operator(*args, **kwargs)
             self._after_cast(args[name == "copy"], result)
@@ -180,7 +199,7 @@ class Jitter(OperatorMode):
         was_fused = torch.backends.mha.get_fastpath_enabled()
         torch.backends.mha.set_fastpath_enabled(False)
         try:
-            with mock.patch.object(torch.Tensor, "numpy", noting_numpy), self:
+            with mock.patch.object(torch.Tensor, "numpy", noting_numpy), _with_steps_in_tensors(), self:
                 yield
         finally:
             torch.backends.mha.set_fastpath_enabled(was_fused)

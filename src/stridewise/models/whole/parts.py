@@ -66,7 +66,7 @@ def parts_of(subject: Subject, plan: Plan) -> dict[str, Part]:
         if path not in parts:
             example = copied(Arguments(args, kwargs), Data.EXAMPLE, 0, set(map(id, subject.tensors.values())))
             parts[path] = Part(
-                path, module, Arguments(example.args, example.kwargs), running[-1], _calling_line()
+                path, module, Arguments.of_example(example.args, example.kwargs), running[-1], _calling_line()
             )
         running.append(path)
 
@@ -139,7 +139,11 @@ def cuts_of(subject: Subject, plan: Plan, name: str) -> list[Cut]:
     cuts = []
     for line, following in zip(lines, lines[1:], strict=False):  # noqa: RUF007
         read_later = {variable for at, variable in reads if at >= following}
-        live = "".join(f"{variable}, " for variable in tensors_before[following] if variable in read_later)
+        held = tensors_before[following]
+        # An exporter refuses a function without results.
+        live = "".join(
+            f"{variable}, " for variable in [each for each in held if each in read_later] or held[:1]
+        )
         rewrite = Rewrite(code.co_filename, following, starts[following].col_offset, f"return ({live})")
         cuts.append(Cut(Place(name, code.co_filename, line), rewrite))
     return [*cuts, Cut(Place(name, code.co_filename, lines[-1] if lines else code.co_firstlineno), None)]

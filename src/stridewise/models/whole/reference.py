@@ -48,22 +48,28 @@ def distance(first: Tensor, second: Tensor) -> Tensor:
     return apart.masked_fill_((first == second) | (first.isnan() & second.isnan()), 0)
 
 
-def _typical(spread: Tensor) -> float:
-    """The root mean square of the elements that have a spread, without those that are far above the rest.
+def _typical(spread: Tensor, expected: Tensor) -> Tensor:
+    """For each element, the spread that is usual around it.
 
-    The masked logits of an attention, at -1e9, must not widen the allowance of the others.
+    It is the median of the tensor, or the mean along one of its axes where that is smaller. So neither a few
+    elements that jump, nor a part of the tensor with much larger numbers, widen the allowance of the others.
     """
-    moved = spread[(spread > 0) & spread.isfinite()].double()
-    if not len(moved):
-        return 0.0
-    low = moved.kthvalue(1 + len(moved) // 10).values
-    return float(moved[moved <= 1000 * low].square().mean().sqrt())
+    spread = spread.nan_to_num(0, 0)
+    counted = spread[(spread > 0) | (expected != 0)]
+    typical = counted.median() if len(counted) else spread.new_zeros(())
+    for axis in range(spread.dim()):
+        typical = torch.minimum(typical, spread.mean(axis, keepdim=True))
+    return typical
 
 
 def as_tensor(value: Any) -> Tensor:
+    """A tensor as it is, and a Python number as a tensor without axes."""
     if isinstance(value, torch.Tensor):
         return value
-    return torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None, device="cpu")
+    fits_int64 = isinstance(value, int) and abs(value) < 1 << 63
+    return torch.tensor(
+        value if fits_int64 else float(value), dtype=None if fits_int64 else torch.float64, device="cpu"
+    )
 
 
 class Reference:
@@ -134,14 +140,17 @@ class Reference:
             # With nothing to go by, only the loss of half the digits counts as a fault.
             largest = wide(expected).abs().nan_to_num(0, 0).max()
             return (largest * torch.finfo(expected.dtype).eps ** 0.5).expand(expected.shape)
-        if key not in self._spreads:
+        spread = self._spreads.get(key)
+        if isinstance(self.run.readings[key].value, float):  # a compiler may turn it into a float32 tensor
+            least = expected.abs() * torch.finfo(torch.float32).eps
+            return MULTIPLE * (least if spread is None else torch.maximum(spread, least))
+        if spread is None:
             return torch.zeros((), device="cpu").expand(expected.shape)
-        spread = self._spreads[key]
         if not is_inexact(expected):
             return spread
         # A few runs may leave an element's own spread small by chance.
         last_place = wide(expected).abs().nan_to_num(0, 0) * torch.finfo(expected.dtype).eps / 2
-        return MULTIPLE * torch.maximum(spread, last_place).clamp(min=_typical(spread))
+        return MULTIPLE * torch.maximum(torch.maximum(spread, last_place), _typical(spread, expected))
 
 
 def _calls_without_numbers(run: Run) -> set[int]:

@@ -105,14 +105,17 @@ class Subject:
 
     def __init__(self, model: Any, example: Arguments, seed: int) -> None:
         self.model, self.example, self.seed = model, example, seed
-        self._given = modules_in((example.args, dict(example.kwargs)))
+        named = example.by_path()
+        self._given = {
+            path: named[path] for path in named if path in example.lasting or modules_in(named[path])
+        }
         reached = state_of(model, self._given)
         self.modules = {path: each for path, each in reached.items() if isinstance(each, torch.nn.Module)}
         self.tensors = {path: each for path, each in reached.items() if isinstance(each, torch.Tensor)}
         self.initial = {path: _copy_of(each) for path, each in reached.items() if path not in self.modules}
         self._saved = SavedState(lambda name, tensor: None)
         self._saved.add_model(model)
-        self._saved.add("", self._given)
+        self._saved.add("", list(self._given.values()))
 
     def state(self, model: Any) -> dict[str, Any]:
         """The tensors and counters of the model, or of a copy of it."""

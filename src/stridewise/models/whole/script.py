@@ -182,6 +182,10 @@ def write_script(
     names = set(re.findall(r"(?<![\w.'])[A-Za-z_]\w*", expected)) - {"model", "args", "kwargs", "result"}
     has_allowance = key and comparison.shared_with is None and reference.run.readings[key].value is not None
     settings = [f"torch.set_grad_enabled({plan.gradients})"]
+    for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+        settings.append(
+            f"torch.autocast({device!r}, {torch.get_autocast_dtype(device)}, cache_enabled=False).__enter__()"
+        )
     if with_eager_random_numbers:
         settings += ["import torch._inductor.config", "torch._inductor.config.fallback_random = True"]
     return _TEMPLATE.format(
