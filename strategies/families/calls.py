@@ -41,6 +41,8 @@ def _add_reinterpreting_input(build: ProgramBuilder) -> None:
     if choices.chance(35):
         part = getitem(part, views.draw_index(choices, part.shape))
     others = [dtype for dtype in INTEGERS if dtype != first.dtype and dtype in build.domain.dtypes]
+    if not others:
+        raise UndefinedBehavior("the backend has no other dtype as which the bytes could be shown")
     same_width = [dtype for dtype in others if numpy_dtype(dtype).itemsize == part.itemsize]
     view = strided_views.view_dtype(part, choices.pick(same_width * 6 + others))
     if view.storage.data.size % view.itemsize:

@@ -47,3 +47,7 @@ def test_variant_cannot_switch_off_the_option_of_a_property():
 def test_value_that_could_not_be_saved_is_refused_before_any_case(value):
     with pytest.raises(InvalidCase, match="bad option 'knob'"):
         PROPERTIES[0].strategy(["float32"], {"knob": (1, value)})
+
+
+def test_a_backend_with_one_dtype_gets_no_case_that_needs_two():
+    assert drawn({}, 3, "aliasing/mixed_dtypes") == []

@@ -47,7 +47,10 @@ def _with_long_stretches_cut(kept: Sequence[Event], cuts: Sequence[int]) -> Iter
 
 
 def first_events(events: Sequence[Event]) -> set[Event]:
-    """Return the events at which Cases must begin: the first of each layer and of each equal loop turn."""
+    """Return the events at which Cases must begin: the first of each layer and of each equal loop turn.
+
+    A long stretch without either is cut too.
+    """
     firsts: set[Event] = set()
     for _, section in groupby(events, key=lambda event: event.section):
         if kept := [event for event in section if event.call]:

@@ -208,7 +208,10 @@ class _TorchTensors(Recorder):
 
 
 def call_with_torch(function: Callable[..., Any], args: list[Any], log: StepLog, inputs: InputMemory) -> Any:
-    """Call a function on oracle tensors while torch is watched, and return the outputs of its Case."""
+    """Call a function on oracle tensors, also record the torch tensors that it uses, and return its outputs.
+
+    An error from torch.while_loop or its like becomes a refusal that names that operator.
+    """
     recorder = _TorchTensors(function, log, inputs)
     log.capture = recorder.capture
     try:

@@ -138,7 +138,10 @@ class Subject:
             if tensor.is_leaf and tensor.requires_grad:
                 tensor.grad = None
         for path in plan.filled:
-            self.tensors[path].data.copy_(distinct_values(self.initial[path], generator))
+            tensor, values = self.tensors[path], distinct_values(self.initial[path], generator)
+            if isinstance(tensor, torch.nn.Parameter) and not self.initial[path].any():
+                values = (values - 0.75) / 4  # large biases of one sign would drown the model's signal
+            tensor.data.copy_(values)
 
     def arguments(self, plan: Plan, call: int) -> CopiedArguments:
         state = set(map(id, self.tensors.values()))
