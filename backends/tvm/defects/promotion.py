@@ -109,7 +109,7 @@ def convert_operands_to_the_dtype_of_the_result(original: Any, importer: Any) ->
 
 @contextmanager
 def compute_with_bools_as_bytes() -> Iterator[None]:
-    """Converts two bool operands of a comparison, sum or product to uint8, and its result back."""
+    """Converts two bool operands of a comparison, sum or product to integers, and its result back."""
     from tvm import relax
 
     def as_bytes(original: Any, *operands: Any) -> Any:
@@ -117,7 +117,18 @@ def compute_with_bools_as_bytes() -> Iterator[None]:
             return original(*operands)
         return relax.op.astype(original(*(relax.op.astype(x, "uint8") for x in operands)), "bool")
 
+    @wrapping("tvm.relax.op:index_put")
+    def accumulate_as_integers(
+        original: Any, data: Any, indices: Any, values: Any, accumulate: bool = False
+    ) -> Any:
+        if not (accumulate and _is_bool(data) and _is_bool(values)):
+            return original(data, indices, values, accumulate)
+        emit = relax.BlockBuilder.current().emit  # other cures need the shapes, which only emitting works out
+        data, values = (emit(relax.op.astype(x, "int32")) for x in (data, values))  # bytes could wrap to 0
+        return relax.op.astype(original(data, indices, values, accumulate), "bool")
+
     with ExitStack() as patches:
+        patches.enter_context(accumulate_as_integers())
         for name in (
             "equal",
             "not_equal",

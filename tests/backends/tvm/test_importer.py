@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from stridewise import oracle, trace
+from stridewise import Mismatch, assert_matches, oracle, trace
 from stridewise.backends.tvm.importer import ImporterBackend
 
 pytest.importorskip("tvm")
@@ -44,3 +44,16 @@ def test_a_refusal_is_an_exception(backend):
     assert backend.unsupported(case) is None
     with pytest.raises(AssertionError, match="Unsupported function types"):
         backend.build(case)
+
+
+@pytest.mark.long
+def test_a_write_through_windows_of_bools_is_put_down_to_the_sum_of_bools():
+    def fill_windows(x):
+        x.unfold(1, 1, 1).fill_(True)
+        return x
+
+    with pytest.raises(Mismatch) as caught:
+        assert_matches(
+            "tvm-torch", trace(fill_windows, np.zeros((1, 2), bool)).with_options(return_buffers=True)
+        )
+    assert set(caught.value.known) == {"W71", "A276"}
