@@ -370,7 +370,7 @@ def test_refusal_whose_entry_has_a_cure_is_excused_only_if_that_cures_it(monkeyp
 
 @pytest.mark.parametrize(
     ("file", "ids"),
-    [("harness/test_attribution.py", ("T1",)), ("attribution.py", ()), ("toy_compiler.py", ())],
+    [("engine/test_attribution.py", ("T1",)), ("attribution.py", ()), ("toy_compiler.py", ())],
 )
 def test_signature_matches_the_file_that_raised(monkeypatch, file, ids):
     monkeypatch.setattr(toy_compiler, "stride_pass", refusing("stride"))
