@@ -52,13 +52,15 @@ def write_to_a_copy(expansion: Expansion, write: Step) -> None:
     write(target)
     if not old.is_floating_point():  # behind an export, narrower integers may lack comparisons or `where`
         new, old = new.long(), old.long()
+    # One flat chain of choices: nested ones, an axis at a time, take TVM minutes to simplify.
+    repeats = [new]
     for axis in range(-new.dim(), 0):
         if axis < -old.dim() or old.shape[axis] != new.shape[axis]:
-            merged, *repeats = (new.narrow(axis, start, 1) for start in range(new.shape[axis]))
-            for repeat in repeats:
-                merged = torch.where(_differs(repeat, old), repeat, merged)
-            new = merged
-    expansion.operand.copy_(new.reshape(old.shape))
+            repeats = [part.narrow(axis, start, 1) for part in repeats for start in range(new.shape[axis])]
+    merged = repeats[0]
+    for repeat in repeats[1:]:
+        merged = torch.where(_differs(repeat, old), repeat, merged)
+    expansion.operand.copy_(merged.reshape(old.shape))
 
 
 def overlaps_itself(view: Tensor) -> bool:
