@@ -40,7 +40,7 @@ class ModelCompiler:
             raise ValueError("this backend takes no options; they are for torch.compile and the exporters")
 
     def keywords(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """The keywords of `function`, given the user's options."""
+        """Return the keywords to pass to `function`, given the user's options."""
         return dict(options)
 
     def compile(
@@ -49,7 +49,7 @@ class ModelCompiler:
         return public_names(self.module)[self.function](model, args, kwargs, **self.keywords(options))
 
     def definitions(self) -> list[str] | None:
-        """Source that defines `function` with nothing but torch imported, or None if there is none."""
+        """Return source that defines `function` and needs only torch imported, or None if there is none."""
         return helpers_for(self.function, self.module, "torch.models")
 
     def warm_up(self) -> None:
@@ -63,7 +63,7 @@ class ModelCompiler:
         return False
 
     def without_caches(self) -> AbstractContextManager[object]:
-        """Around a compile under patches, which the keys of the framework's caches know nothing of."""
+        """Switch the framework's caches off, since their keys do not tell patched code from unpatched."""
         return nullcontext()
 
     def has_compiled(self) -> bool:
@@ -75,5 +75,5 @@ class ModelCompiler:
         return False
 
     def locate(self, passes: Trial) -> str | None:
-        """The first stage at fault for a failing model, found by switching stages off."""
+        """Find the first stage at fault for a failing model, by switching stages off."""
         return None

@@ -33,14 +33,13 @@ def _exporting() -> Iterator[None]:
     """Speed up the exports within the block, and raise their errors without the exporter's own wrappers."""
     import torch
 
+    from stridewise.backends.onnxruntime.models import cause_of
+
     try:
         with _with_the_same_translations(), without_bookkeeping():
             yield
     except torch.onnx.OnnxExporterError as error:
-        cause: BaseException = error
-        while isinstance(cause, torch.onnx.OnnxExporterError) and cause.__cause__:
-            cause = cause.__cause__
-        raise cause from None
+        raise cause_of(error) from None
 
 
 def _session(model: bytes) -> Any:

@@ -11,7 +11,7 @@ def with_torch_compile(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any
 
 
 def to_module(model: Any) -> Any:
-    """The model if it is a module. Any other callable becomes the `forward` of one."""
+    """Wrap a callable in a module whose `forward` calls it. A module is returned as it is."""
     import functools
     import inspect
 
@@ -43,7 +43,7 @@ def with_torch_export(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 
 
 def tensors_of_call(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-    """The tensors among the arguments, in the order in which an exported graph takes them."""
+    """List the tensors among a call's arguments, in the order in which an exported graph takes them."""
     leaves = torch.utils._pytree.tree_leaves((tuple(args), dict(kwargs)))
     return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
 

@@ -28,7 +28,7 @@ def _is_of_pytorch(defect: KnownDefect) -> bool:
 
 
 def _misfit(defect: KnownDefect, torch_version: str) -> str | None:
-    """Why the entry's cure cannot be used with this PyTorch, or None if it can."""
+    """Say why the defect's cure cannot be used with this PyTorch, or return None if it can."""
     recorded = defect.versions.get("torch", ()) if _is_of_pytorch(defect) else ()
     minors = [".".join(version.split(".")[:2]) for version in recorded]
     if minors and ".".join(torch_version.split(".")[:2]) not in minors:
@@ -42,7 +42,7 @@ def _misfit(defect: KnownDefect, torch_version: str) -> str | None:
 
 
 def _chosen(ids: Sequence[str], torch_version: str) -> list[KnownDefect]:
-    """An entry with a cure that fits for each id, or an error that says why there is none."""
+    """Return the known defects to cure for these ids, or raise an error that says why one does not fit."""
     if not ids:
         curable = (defect for defect in CATALOGUE if defect.cure and _is_of_pytorch(defect))
         if fitting := [defect for defect in curable if not _misfit(defect, torch_version)]:
@@ -84,7 +84,7 @@ def _on(cure: Patch) -> Iterator[None]:
 
 @functools.cache
 def _fingerprint(cure: Patch) -> str:
-    """It changes with the cure's module, so that code which an older cure compiled is not used again."""
+    """Hash a cure's source, so that code which an older version of it compiled is not used again."""
     source = inspect.getsource(sys.modules[cure.__module__])
     return hashlib.sha256(f"{getattr(cure, '__name__', '')} {source}".encode()).hexdigest()[:8]
 
@@ -124,7 +124,7 @@ class _CuredConversion:
 
 
 def _staying_cured(cures: Sequence[Patch]) -> Any:
-    """torch.compile compiles at the first call, so what it returns within the block takes the cures along."""
+    """Make what torch.compile returns keep the cures, since it may first be called after the block."""
     conversion = import_module("torch._dynamo.convert_frame")
     wrap: Callable[..., Any] = conversion.catch_errors_wrapper
 
@@ -137,7 +137,7 @@ def _staying_cured(cures: Sequence[Patch]) -> Any:
 
 @contextmanager
 def cured(*ids: str) -> Iterator[tuple[str, ...]]:
-    """Within the block, PyTorch runs with the cures of these known defects. It gives the ids that are on.
+    """Apply the cures of these known defects to PyTorch within the block, and give the ids that are on.
 
     With no ids, these are all cures of PyTorch that fit its version. An id that does not fit raises a
     ValueError. Entering and leaving the block both reset Dynamo. docs/models.md has the details.

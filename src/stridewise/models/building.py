@@ -33,7 +33,7 @@ def require_build(build: Any, ranges: Ranges) -> None:
 
 
 def built(build: Build, sizes: Drawn, seed: int) -> tuple[Any, Sequence[Any], Mapping[str, Any]]:
-    """The model, its arguments and its keywords. This seeds the global random generators."""
+    """Seed the global random generators, call `build`, and return the model, its args and its kwargs."""
     from stridewise.models.recording.state import seed_everything
 
     seed_everything(seed)

@@ -26,7 +26,7 @@ from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 
 
 def _in_the_model(case: Case, places: Sequence[Place]) -> Iterator[str]:
-    """Each source line, with the steps that come from it."""
+    """Yield each source line of the model, followed by the Case's steps that come from it."""
     yield "In the model:"
     for number, (step, place) in enumerate(zip(case.steps, places, strict=True)):
         if number == 0 or place != places[number - 1]:
@@ -95,7 +95,7 @@ class CaseCheck:
                 return
 
     def _detour(self, failure: Failure) -> Iterator[str]:
-        """The program with the detours of its known defects, if it then passes on the backend."""
+        """Yield the program rewritten to avoid its known defects, if it then passes on the backend."""
         case = failure.case
         for defect in failure.attribution.defects if failure.recurs else ():
             detour = defect.detour(case) if defect.detour else None
@@ -107,7 +107,7 @@ class CaseCheck:
                     return
 
     def mismatch(self, ranges: Ranges, seconds: float, *last_lines: str) -> Mismatch:
-        """The Mismatch for the worst finding, which is shrunk within these ranges of sizes and this time."""
+        """Shrink the worst finding within these sizes and this time, and return its Mismatch."""
         worst = min(self.findings, key=lambda finding: bool(finding.decision.attribution.defects))
         sizes, failure, places = shrunk(worst, ranges, self._request.trace_at, self._referee, seconds)
         mismatch = mismatch_of(failure, self._referee.executor, self._request.failures_dir)

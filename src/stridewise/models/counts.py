@@ -33,7 +33,7 @@ class ModelCounts(Counter[Outcome]):
         self.not_checked = tuple(dict.fromkeys((*self.not_checked, *lines)))
 
     def why_nothing_was_compared(self) -> str | None:
-        """The reason, or None if something was compared."""
+        """Say why nothing was compared, or return None if something was."""
         if any(self[outcome] for outcome in (*MATCHED, Outcome.KNOWN)):
             return None
         if not self.sizes:

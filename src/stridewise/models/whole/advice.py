@@ -15,7 +15,7 @@ def _outside_the_compiler(expression: ast.expr) -> str:
 
 
 def _forms(statement: ast.stmt) -> Iterator[str]:
-    """Sources that do what the statement does, those that leave most to the compiler first."""
+    """Yield other ways to write the statement, beginning with those that leave most to the compiler."""
     own = ast.unparse(statement)
     if isinstance(statement, ast.Assign) and isinstance(target := statement.targets[-1], ast.Subscript):
         if len(statement.targets) == 1:
@@ -36,7 +36,7 @@ def _writes(statement: ast.stmt) -> bool:
 
 
 def rewrites(place: Place, earlier: Sequence[Place]) -> Iterator[tuple[Place, Rewrite]]:
-    """Rewrites of the line at which a result goes wrong, and of the writes before it, which go first."""
+    """Yield rewrites of the line at which a result goes wrong and of the writes before it, writes first."""
     found = [
         (each, statement)
         for each in (place, *reversed(earlier))
@@ -50,7 +50,7 @@ def rewrites(place: Place, earlier: Sequence[Place]) -> Iterator[tuple[Place, Re
 
 
 def described(rewrite: Rewrite) -> str:
-    """The advice, with the old statement and the new ones."""
+    """Word a rewrite as advice that shows the old statement and the new ones."""
     (old,) = (each for each in statements_at(rewrite.file, rewrite.line) if each.col_offset == rewrite.column)
     return "\n".join(
         [

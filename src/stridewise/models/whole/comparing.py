@@ -34,7 +34,7 @@ def _listed(names: list[str]) -> str:
 
 
 def _as_pair(expected: Any, got: Any) -> tuple[Tensor, Tensor]:
-    """Both as tensors. A missing gradient counts as zeros, and an exporter's form of a value as the value."""
+    """Turn two values into comparable tensors. A missing gradient counts as zeros."""
     if expected is None or got is None:
         zeros = torch.zeros_like(got if expected is None else expected)
         return (zeros, got) if expected is None else (expected, zeros)
@@ -55,7 +55,7 @@ def _are_equal(expected: Reading, got: Reading | None) -> bool:
 
 
 def _newly_shared(expected: Reading, got: Reading) -> str | int | None:
-    """A slot with which only the compiled result shares memory."""
+    """Return an input, state or result with which only the compiled result shares memory, if any."""
     return min(got.shares_memory_with - expected.shares_memory_with, key=str, default=None)
 
 
@@ -144,7 +144,7 @@ class _Comparer:
             self._skip(key, "rounding moves them so far that zeros would pass")
 
     def _fault(self, key: Key, expected: Reading, got: Reading) -> tuple[str, str] | None:
-        """The symptom and a description, if this reading is wrong."""
+        """Return the symptom and a description if the compiled value is wrong, and otherwise None."""
         if expected.value is got.value:
             return None
         first, second = _as_pair(expected.value, got.value)
@@ -238,6 +238,6 @@ def _in_eagers_order(readings: dict[Key, Reading], expected: dict[Key, Reading])
 
 
 def compare(reference: Reference, run: Run, may_hide_state: bool) -> Comparison:
-    """The first tensor that is wrong, in the order of the calls, or else what could not be judged."""
+    """Compare a compiled run with eager's, and report the first wrong tensor or what was not judged."""
     run.readings = _in_eagers_order(run.readings, reference.run.readings)
     return _Comparer(reference, run, may_hide_state).first_fault()

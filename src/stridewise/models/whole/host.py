@@ -75,7 +75,7 @@ def _needs_gradients(subject: Subject) -> bool:
 
 
 def _where_in_the_model(error: BaseException) -> tuple[str, int] | None:
-    """The line of the model at which a compiler has stopped, if its error says so."""
+    """Return the file and line of the model at which a compiler stopped, if its error names them."""
     if found := _FRAME_OF_USER_CODE.search(str(error)):
         return found[1], int(found[2])
     return None
@@ -173,7 +173,7 @@ class ModelHost(Backend):
         return len(self._rounds), self._not_compared
 
     def _state(self, subject: Subject, model: Any, compiled: Any) -> dict[str, Any]:
-        """The model's state. An exported module may hold its own copy, under the same names."""
+        """Read the model's state, from the exported module where that holds its own copy."""
         state = subject.state(model)
         if isinstance(compiled, torch.nn.Module) and not self.compiler.reads_state_anew(self.options):
             for path, value in state.items():
@@ -243,7 +243,7 @@ class ModelHost(Backend):
         return comparison
 
     def children(self) -> list[str]:
-        """The paths of the submodules that the target calls, without repeats of one kind on like inputs."""
+        """List the submodules that the target calls. Of several alike on like inputs, only one is listed."""
         assert self._target
         kinds: dict[Any, str] = {}
         for part in self._parts_of_the_model(self._target.sizes).values():
@@ -253,7 +253,7 @@ class ModelHost(Backend):
         return list(kinds.values())
 
     def cuts(self) -> list[Cut]:
-        """The statements of the target. One of torch's own layers gives the line that calls it."""
+        """List the lines of the target's function. For a layer of torch's, give the line that calls it."""
         assert self._target
         reference, path = self._rounds[0].reference, self._target.path
         name = name_of(path, reference.subject.model)
@@ -263,7 +263,7 @@ class ModelHost(Backend):
         ]
 
     def script_for(self, number: int, comparison: Comparison, stem: str) -> tuple[str | None, str]:
-        """A script for the failure of this round, whose data go to STEM.pt, or else why there is none."""
+        """Return a script for this round's failure and write its data to STEM.pt, or say why not."""
         reference, patches = self._rounds[number]
         try:
             return write_script(
@@ -274,6 +274,6 @@ class ModelHost(Backend):
 
 
 def _fingerprint(module: Any) -> str:
-    """The plain settings of a module and of its submodules, which its `repr` may leave out."""
+    """Return the plain settings of a module and its submodules as text, since `repr` may omit them."""
     settings = (value for each in module.modules() for value in vars(each).values())
     return repr([value for value in settings if isinstance(value, bool | str | tuple)])

@@ -46,7 +46,7 @@ class Arguments:
         return by_position | {f"kwargs[{name!r}]": value for name, value in self.kwargs.items()}
 
     def tensors(self) -> list[tuple[str, Tensor]]:
-        """The tensors that each call gets anew, with their paths."""
+        """Return the tensors that each call gets anew, with their paths."""
         named = self.by_path().items()
         return [leaf for path, value in named if path not in self.lasting for leaf in leaves(path, value)]
 
@@ -72,7 +72,7 @@ def is_constant(tensor: Tensor) -> bool:
 
 
 def wide(tensor: Tensor) -> Tensor:
-    """The values in a dtype for which torch has all arithmetic."""
+    """Convert a tensor to float32 or a wider dtype, in which torch has all arithmetic."""
     if tensor.is_complex():
         return tensor.resolve_conj().to(torch.promote_types(tensor.dtype, torch.complex64))
     return tensor.double() if tensor.dtype == torch.float64 or not is_inexact(tensor) else tensor.float()
@@ -83,12 +83,12 @@ def _order(count: int, generator: Generator) -> Tensor:
 
 
 def _factors(shape: Any, generator: Generator, device: Any) -> Tensor:
-    """Numbers from 0.5 to 1. They keep signs, zeros and infinities, and leave no probability above 1."""
+    """Draw factors from 0.5 to 1. They keep signs, zeros and infinities, and no probability exceeds 1."""
     return torch.as_tensor(generator.uniform(0.5, 1, tuple(shape)), dtype=torch.float32, device=device)
 
 
 def distinct_values(tensor: Tensor, generator: Generator) -> Tensor:
-    """Values that differ from each other, to take the place of a tensor whose elements are all equal."""
+    """Draw values that differ from each other, to replace a tensor whose elements are all equal."""
     if is_inexact(tensor):
         values = wide(tensor)
         return torch.where(values == 0, 1, values) * _factors(tensor.shape, generator, tensor.device)
@@ -97,7 +97,7 @@ def distinct_values(tensor: Tensor, generator: Generator) -> Tensor:
 
 
 def _is_sorted(tensor: Tensor) -> bool:
-    """Positions, offsets, lengths and padding masks are sorted along their last axis, and must stay so."""
+    """Is the tensor sorted along its last axis, as positions, lengths and padding masks must stay?"""
     steps = tensor.long().diff()
     return bool((steps >= 0).all() or (steps <= 0).all())
 
@@ -120,7 +120,7 @@ def _new_values(tensor: Tensor, data: Data, generator: Generator, shuffles_sorte
 
 
 def _root(tensor: Tensor) -> Tensor:
-    """The tensor of which it is a view, if the view can be made again on a copy of that."""
+    """Return the tensor's base if the view can be repeated on a copy of it, and else the tensor."""
     base = tensor._base
     if base is None or (tensor.is_leaf and tensor.requires_grad) or tensor._view_func(base) is None:
         return tensor
@@ -140,7 +140,7 @@ def _with_replaced_tensors(
 
 
 def copied(example: Arguments, data: Data, seed: int, state: Collection[int] = ()) -> CopiedArguments:
-    """New tensors with the example's strides, offsets and sharing. Those with an id in `state` stay."""
+    """Copy the example with new data, but the same strides and sharing. Tensors in `state` are kept."""
     generator = np.random.default_rng(seed)
     tensors = {id(tensor): tensor for _, tensor in example.tensors()}
     roots = {key: _root(tensor) for key, tensor in tensors.items()}
@@ -183,7 +183,7 @@ def copied(example: Arguments, data: Data, seed: int, state: Collection[int] = (
 
 
 def moved_tensors(tensors: Collection[Tensor], move: Callable[[Tensor], Tensor]) -> dict[int, Tensor]:
-    """By the id of each tensor, its copy on another device. Views of one base stay views of one base."""
+    """Copy tensors to another device, and return them by their old ids. Views of one base stay so."""
     users = Counter(id(_root(tensor)) for tensor in tensors)
     new: dict[int, Tensor] = {}
     for tensor in tensors:
@@ -197,7 +197,7 @@ def moved_tensors(tensors: Collection[Tensor], move: Callable[[Tensor], Tensor])
 
 
 def moved(arguments: CopiedArguments, move: Callable[[Tensor], Tensor]) -> CopiedArguments:
-    """The arguments on another device."""
+    """Copy the arguments to another device."""
     tensors = {id(tensor): tensor for _, tensor in arguments.tensors()}
     new, holders = moved_tensors(tensors.values(), move), {}
     for key in tensors.keys() & arguments.gradient_holders.keys():

@@ -25,7 +25,7 @@ def _package_of(frame: FrameType) -> str:
 
 
 def _calling_line() -> tuple[str, int] | None:
-    """The innermost line of the model's own code that is running, if it has any beside torch's."""
+    """Return the innermost running line of the model's own code, or None if all of it is torch's."""
     frames = (frame for frame, _ in traceback.walk_stack(None))
     within_the_call = takewhile(lambda frame: frame.f_code is not Recording.make_calls.__code__, frames)
     own = (frame for frame in within_the_call if _package_of(frame) not in ("torch", "stridewise"))
@@ -33,7 +33,7 @@ def _calling_line() -> tuple[str, int] | None:
 
 
 def name_of(path: str, model: Any) -> str:
-    """A part's name as a trace gives it, such as "blocks.0 (Block)"."""
+    """Name a submodule as a trace does, such as "blocks.0 (Block)"."""
     owner = getattr(model, "__self__", model)
     kind = (
         type(owner).__name__
@@ -58,7 +58,7 @@ def _first_call_only(plan: Plan) -> Plan:
 
 
 def parts_of(subject: Subject, plan: Plan) -> dict[str, Part]:
-    """The submodules that the first call runs, by their paths and in that order."""
+    """Run the first call eagerly, and return the submodules that it runs, by path and in order."""
     parts: dict[str, Part] = {}
     running = ["model"]
 
@@ -90,7 +90,7 @@ def parts_of(subject: Subject, plan: Plan) -> dict[str, Part]:
 
 
 def code_of(model: Any) -> CodeType | None:
-    """The code of a model's own function, or None if torch supplies it."""
+    """Return the code of the model's own function, or None if torch supplies that function."""
     while isinstance(model, partial):
         model = model.func
     function: Callable[..., Any] = model.forward if isinstance(model, torch.nn.Module) else model
@@ -107,7 +107,7 @@ class Cut(NamedTuple):
 
 
 def cuts_of(subject: Subject, plan: Plan, name: str) -> list[Cut]:
-    """A Cut for each line of the model's own function that runs, in that order."""
+    """Return a Cut for each line of the model's own function that runs, in the order of running."""
     code = code_of(subject.model)
     if code is None:
         return []

@@ -66,7 +66,7 @@ class Draws:
 
     @contextmanager
     def repeating(self) -> Iterator[None]:
-        """Within it, the numbers that torch draws depend only on how many draws came before."""
+        """Within the block, make torch's random numbers depend only on how many draws came before."""
         with torch.library._scoped_library("aten", "IMPL") as library:
             with warnings.catch_warnings(action="ignore"):  # that a kernel is being overridden
                 for name in _FILLS:

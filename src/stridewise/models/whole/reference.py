@@ -40,7 +40,7 @@ def eager_run(
 
 
 def distance(first: Tensor, second: Tensor) -> Tensor:
-    """For each element, how far the two differ. NaN is infinitely far from all but NaN."""
+    """Return how far two tensors differ in each element. NaN is infinitely far from all but NaN."""
     if not is_inexact(first):
         return torch.where(first == second, 0.0, torch.inf)
     first, second = wide(first), wide(second)
@@ -49,7 +49,7 @@ def distance(first: Tensor, second: Tensor) -> Tensor:
 
 
 def _typical(spread: Tensor, expected: Tensor) -> Tensor:
-    """For each element, the spread that is usual around it.
+    """Return, for each element, the spread that is usual among the elements around it.
 
     It is the median of the tensor, or the mean along one of its axes where that is smaller. So neither a few
     elements that jump, nor a part of the tensor with much larger numbers, widen the allowance of the others.
@@ -63,7 +63,7 @@ def _typical(spread: Tensor, expected: Tensor) -> Tensor:
 
 
 def as_tensor(value: Any) -> Tensor:
-    """A tensor as it is, and a Python number as a tensor without axes."""
+    """Turn a Python number into a tensor without axes. A tensor is returned as it is."""
     if isinstance(value, torch.Tensor):
         return value
     fits_int64 = isinstance(value, int) and abs(value) < 1 << 63
@@ -84,7 +84,7 @@ class Reference:
 
     @cached_property
     def random_keys(self) -> set[Key]:
-        """The readings that depend on random numbers."""
+        """Find the observed values that depend on random numbers, in one more eager run."""
         if not self.run.draws.any:
             return set()
         run = Run(Draws(self.subject.seed))
@@ -134,7 +134,7 @@ class Reference:
         return key in self._measured
 
     def allowance(self, key: Key) -> Tensor:
-        """How far each element may be from eager's. It is 0 for a tensor that was only moved."""
+        """Return how far each element may be from eager's. That is 0 for a tensor that was only moved."""
         expected = as_tensor(self.run.readings[key].value)
         if self._jittered_runs == len(_AMPLITUDES) and key not in self._measured and is_inexact(expected):
             # With nothing to go by, only the loss of half the digits counts as a fault.
@@ -154,13 +154,13 @@ class Reference:
 
 
 def _calls_without_numbers(run: Run) -> set[int]:
-    """The calls that leave a NaN in a result or a gradient."""
+    """Return the numbers of the calls that leave a NaN in a result, an input or a gradient."""
     values = ((key, reading.value) for key, reading in run.readings.items() if key.kind is not Kind.STATE)
     return {key.call for key, value in values if isinstance(value, torch.Tensor) and value.isnan().any()}
 
 
 def _gentler(plan: Plan, call: int) -> Plan | None:
-    """The plan with data nearer to the example's from this call on, or None if they are the example's."""
+    """Return the plan with data nearer to the example's from this call on, or None if there are none."""
     if plan.data[call - 1] is Data.EXAMPLE:
         return None
     data = Data.SCALED if plan.data[call - 1] is Data.SHUFFLED else Data.EXAMPLE
@@ -172,7 +172,7 @@ def _first_line(error: Exception) -> str:
 
 
 def own_reference(subject: Subject, plan: Plan) -> tuple[Reference, list[str]]:
-    """The reference for as much of the plan as eager accepts, and a line for each part that it refuses."""
+    """Run eager on as much of the plan as it accepts. Also returns a line for each refused part."""
     not_compared, reason = [], ""
     while True:
         run = Run(Draws(subject.seed))
@@ -203,7 +203,7 @@ def own_reference(subject: Subject, plan: Plan) -> tuple[Reference, list[str]]:
 
 
 def filled_reference(own: Reference, with_parameters: bool) -> tuple[Reference | None, list[str]]:
-    """The reference for distinct values in place of constant state, if there is such state."""
+    """Run eager with distinct values in place of constant state, if the model has such state."""
     subject, written = own.subject, set()
     for key, reading in own.run.readings.items():
         if key.kind is Kind.STATE and not own.is_initial(key, reading.value):

@@ -25,7 +25,7 @@ class Reporter:
     name: str  # of the backend
 
     def _failing_case(self, deadline: float) -> Mismatch | None:
-        """The Mismatch of a Case from the failing line, if one fails by the same known defects."""
+        """Look for a Case from the failing line that fails by the same defects, and return its Mismatch."""
         found, cases = self.explanation, CaseCheck(self.request, self.request.backend)
         if found.place is None or time.monotonic() >= deadline:
             return None

@@ -16,7 +16,7 @@ def parsed(file: str) -> ast.Module:
 
 
 def statements_at(file: str, line: int) -> list[ast.stmt]:
-    """The statements on a line that hold no others. A file that cannot be read has none."""
+    """Return the simple statements on a line of a file. A file that cannot be parsed has none."""
     try:
         nodes = ast.walk(parsed(file))
     except SyntaxError:

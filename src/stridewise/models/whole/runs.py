@@ -118,12 +118,12 @@ class Subject:
         self._saved.add("", list(self._given.values()))
 
     def state(self, model: Any) -> dict[str, Any]:
-        """The tensors and counters of the model, or of a copy of it."""
+        """Return the tensors and numbers that the model, or a copy of it, holds now."""
         reached = state_of(model, self._given).items()
         return {path: each for path, each in reached if not isinstance(each, torch.nn.Module)}
 
     def constant_state(self) -> Iterator[str]:
-        """The paths of the tensors in which no wrong move would show, since all their elements are equal."""
+        """Yield the paths of the tensors whose elements are all equal, in which no wrong move would show."""
         for path, tensor in self.tensors.items():
             if is_plain(tensor) and tensor.numel() > 1 and is_constant(tensor):
                 yield path
@@ -148,7 +148,7 @@ class Subject:
         return copied(self.example, plan.data[call - 1], self.seed + call, state)
 
     def moved(self, move: Callable[[Tensor], Tensor]) -> Any:
-        """The model on another device. `reset` undoes what this changes in a function's variables."""
+        """Copy the model to another device. `reset` undoes what this changes in a function's variables."""
         memo = moved_tensors(self.tensors.values(), move)
         if not isinstance(self.model, FunctionType):
             return copy.deepcopy(self.model, memo)

@@ -89,7 +89,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 @contextmanager
 def _with_users_code_by_value() -> Iterator[None]:
-    """The script must not depend on the user's modules, nor on this one."""
+    """Have cloudpickle embed the user's code, so that a script needs none of the user's modules."""
     modules = [each for name, each in sys.modules.items() if name == __name__ or _is_users_module(name, each)]
     with ExitStack() as undo:
         for module in modules:
@@ -110,7 +110,7 @@ def _expression(path: str) -> str:
 
 
 def _observed(run: Run, key: Key | None, comparison: Comparison) -> str:
-    """An expression for what is wrong, with the names that this run has for it."""
+    """Write a Python expression for the wrong tensor, with the names that this run has for it."""
     if key is None or key not in run.readings:
         return "0"
     own = _expression(run.readings[key].name)

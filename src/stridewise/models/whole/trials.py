@@ -42,7 +42,7 @@ class TrialResult:
         return self.verdict.stage == "eager"
 
     def fails_like(self, other: "TrialResult") -> bool:
-        """A wrong tensor has other names in a part of the model, so any two wrong results are alike."""
+        """Does it fail as the other did? Any two wrong results count as alike, since names differ."""
         if not self.verdict.failed or self.eager_failed:
             return False
         both_wrong = self.verdict.outcome is other.verdict.outcome is Outcome.MISMATCH
