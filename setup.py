@@ -6,7 +6,13 @@ support for links, has small text files in their place, so those folders are the
 
 from pathlib import Path
 
-from setuptools import find_packages, setup
+from setuptools import find_namespace_packages, setup
+
+
+def find_packages(folder):
+    """List the packages, and with them the folders that hold only data, such as the pinned Cases."""
+    return find_namespace_packages(folder, exclude=["*__pycache__"])
+
 
 packages, folders = find_packages("src"), {"": "src"}
 for name in ("oracle", "strategies", "backends"):
