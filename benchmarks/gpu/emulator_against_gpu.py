@@ -22,12 +22,12 @@ from benchmarks.gpu import replay_on_gpu
 from benchmarks.gpu.replay_on_gpu import Launch
 from stridewise.backends import BackendUnavailable, Observation
 from stridewise.backends.catalogue import defects_of
+from stridewise.backends.emulators.cuda.translation import ParameterKind, find_kernels
 from stridewise.backends.protocol import Fault
 from stridewise.backends.tvm import cuda_emulator
 from stridewise.backends.tvm.backend import RelaxBackend
 from stridewise.backends.tvm.cuda_emulator.kernels import LAUNCH_TAGS, load_kernels
 from stridewise.backends.tvm.cuda_emulator.runtime import load_runtime
-from stridewise.backends.tvm.cuda_emulator.translation import ParameterKind, find_kernels
 from stridewise.case import Case
 from stridewise.engine.drawing import batch_seed, draw_batch
 from stridewise.engine.worker.process import Worker

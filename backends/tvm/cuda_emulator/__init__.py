@@ -3,10 +3,16 @@
 Call ``install()`` once, compile for ``cuda`` as usual, and run inside ``with checked():``.
 """
 
-from .errors import InvalidCuda, KernelFault, MissingCompiler, UnsupportedConstruct
+from stridewise.backends.emulators.cuda.errors import (
+    InvalidCuda,
+    KernelFault,
+    MissingCompiler,
+    UnsupportedConstruct,
+)
+from stridewise.backends.emulators.cuda.host_compiler import require_compiler
+from stridewise.backends.emulators.cuda.nvidia_compilers import cuda_compiler
+
 from .hooks import checked, install, launch_count
-from .host_compiler import require_compiler
-from .nvidia_compilers import cuda_compiler
 from .standalone import standalone_source
 
 __all__ = [

@@ -6,9 +6,10 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from .errors import InvalidCuda, KernelFault, UnsupportedConstruct
+from stridewise.backends.emulators.cuda.errors import InvalidCuda, KernelFault, UnsupportedConstruct
+from stridewise.backends.emulators.cuda.host_compiler import require_compiler
+
 from .host_code import build_host
-from .host_compiler import require_compiler
 from .kernels import load_kernels
 from .runtime import load_runtime
 

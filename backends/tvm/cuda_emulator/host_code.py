@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from .host_compiler import host_compiler
+from stridewise.backends.emulators.cuda.host_compiler import host_compiler
 
 
 def build_host(build_llvm: Any, module: Any, target: Any) -> Any:

@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .cache import Loaded, load_cached
-from .errors import UnsupportedConstruct
-from .host_compiler import CompileError, host_compiler
-from .native import native_sources
-from .nvidia_compilers import check_cuda, first_error
+from stridewise.backends.emulators.cuda.cache import Loaded, load_cached
+from stridewise.backends.emulators.cuda.errors import UnsupportedConstruct
+from stridewise.backends.emulators.cuda.host_compiler import CompileError, host_compiler
+from stridewise.backends.emulators.cuda.native import native_sources
+from stridewise.backends.emulators.cuda.nvidia_compilers import check_cuda, first_error
+from stridewise.backends.emulators.cuda.translation import find_kernels, translate
+
 from .runtime import load_runtime
-from .translation import find_kernels, translate
 
 _SANITIZER_CALLS = (
     "__tsan_init",

@@ -5,9 +5,9 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from .cache import load_cached
-from .host_compiler import host_compiler
-from .native import native_sources
+from stridewise.backends.emulators.cuda.cache import load_cached
+from stridewise.backends.emulators.cuda.host_compiler import host_compiler
+from stridewise.backends.emulators.cuda.native import native_sources
 
 RUNTIME_FLAGS = (
     "-std=c++17",

@@ -2,23 +2,24 @@
 
 import ast
 import functools
+import importlib
+import inspect
 import textwrap
-from pathlib import Path
 
-from .native import native_sources
+from stridewise.backends.emulators.cuda.native import native_sources
 
 # Each module comes after those that it imports.
 _MODULES = (
-    "errors",
-    "cache",
-    "host_compiler",
-    "host_code",
-    "nvidia_compilers",
-    "async_copies",
-    "translation",
-    "runtime",
-    "kernels",
-    "hooks",
+    "emulators.cuda.errors",
+    "emulators.cuda.cache",
+    "emulators.cuda.host_compiler",
+    "emulators.cuda.nvidia_compilers",
+    "emulators.cuda.async_copies",
+    "emulators.cuda.translation",
+    "tvm.cuda_emulator.host_code",
+    "tvm.cuda_emulator.runtime",
+    "tvm.cuda_emulator.kernels",
+    "tvm.cuda_emulator.hooks",
 )
 _FUNCTIONS = ("install", "checked", "launch_count")
 _ERRORS = ("KernelFault", "InvalidCuda", "MissingCompiler", "UnsupportedConstruct")
@@ -32,7 +33,7 @@ def standalone_source() -> str:
     script, and its other names stay inside one function.
     """
     files = "".join(f"    {name!r}: {_literal(text)},\n" for name, text in native_sources().items())
-    modules = "\n\n".join(_without_relative_imports(name) for name in _MODULES)
+    modules = "\n\n".join(_without_own_imports(name) for name in _MODULES)
     public = ", ".join(_FUNCTIONS + _ERRORS)
     return (
         "# A CUDA emulator: it runs the kernels that TVM generates on the CPU, and checks their accesses.\n"
@@ -52,10 +53,12 @@ def _literal(text: str) -> str:
     return f"r'''{text}'''" if "'''" not in text and text.endswith("\n") else repr(text)
 
 
-def _without_relative_imports(module: str) -> str:
-    source = Path(__file__).with_name(f"{module}.py").read_text(encoding="utf-8")
+def _without_own_imports(module: str) -> str:
+    source = inspect.getsource(importlib.import_module(f"stridewise.backends.{module}"))
     lines = source.splitlines()
     for statement in reversed(ast.parse(source).body):
-        if isinstance(statement, ast.ImportFrom) and statement.level:
+        if isinstance(statement, ast.ImportFrom) and (
+            statement.level or "stridewise" in str(statement.module)
+        ):
             del lines[statement.lineno - 1 : statement.end_lineno]
     return "\n".join(lines)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from stridewise.backends.tvm.cuda_emulator import cache
+from stridewise.backends.emulators.cuda import cache
 
 
 @pytest.fixture(autouse=True)

@@ -7,12 +7,12 @@ from unittest import mock
 
 import pytest
 
+from stridewise.backends.emulators.cuda import nvidia_compilers
 from stridewise.backends.tvm import cuda_emulator
 from stridewise.backends.tvm.cuda_emulator import (
     InvalidCuda,
     MissingCompiler,
     UnsupportedConstruct,
-    nvidia_compilers,
 )
 
 

@@ -17,11 +17,11 @@ from scripts import save
 
 from stridewise import oracle, trace
 from stridewise.backends import Environment
+from stridewise.backends.emulators.cuda.host_compiler import HostCompiler
 from stridewise.backends.protocol import AdapterLimit, Fault
 from stridewise.backends.tvm import cuda_emulator
 from stridewise.backends.tvm.backend import RelaxBackend, build_module
 from stridewise.backends.tvm.base import reporting_faults
-from stridewise.backends.tvm.cuda_emulator.host_compiler import HostCompiler
 from stridewise.backends.tvm.lowering import lower
 from stridewise.engine.verdict import Outcome, Verdict
 from stridewise.engine.worker.executor import LocalExecutor

@@ -14,9 +14,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from stridewise.backends.tvm.cuda_emulator import native
-from stridewise.backends.tvm.cuda_emulator.cache import load_cached
-from stridewise.backends.tvm.cuda_emulator.host_compiler import host_compiler
+from stridewise.backends.emulators.cuda import native
+from stridewise.backends.emulators.cuda.cache import load_cached
+from stridewise.backends.emulators.cuda.host_compiler import host_compiler
 from stridewise.backends.tvm.cuda_emulator.runtime import RUNTIME_FLAGS
 
 HERE = Path(__file__).resolve().parent

@@ -16,8 +16,8 @@ NARROW_TYPES = {"int": "i", "uint": "i", "float": "f"}
 
 def image_for_the_driver(cuda):
     """What takes the place of a cubin: the path of the emulator's library, and a line for each kernel."""
+    from stridewise.backends.emulators.cuda.translation import find_kernels
     from stridewise.backends.tvm.cuda_emulator.kernels import build_library
-    from stridewise.backends.tvm.cuda_emulator.translation import find_kernels
 
     lines = [build_library(cuda, str)]
     for kernel in find_kernels(cuda).values():

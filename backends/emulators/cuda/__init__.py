@@ -1,0 +1,1 @@
+"""Runs CUDA kernels on the CPU, and checks what they do. It needs only g++."""
