@@ -16,12 +16,13 @@ from stridewise.backends.function.calls import Kernel
 from stridewise.backends.function.convention import Caller, inputs_by_role
 from stridewise.backends.function.importing import binding_source, pickled
 from stridewise.backends.function.margins import MemoryFault, as_bits
-from stridewise.backends.function.script import short_script_parts
+from stridewise.backends.function.script import jax_script_parts, numpy_script_parts, torch_script_parts
 from stridewise.backends.protocol import Backend, BackendUnavailable, Environment, Fault, Observation
 from stridewise.backends.registry import install_advice
 from stridewise.backends.reproducer import HowItFailed, Reproducer, ScriptParts
 from stridewise.backends.torch.device import start_device
 from stridewise.case import Case, Input, Step, numpy_dtype
+from stridewise.case.arguments import Role, refs_in
 from stridewise.case.dtypes import Array
 from stridewise.case.operations import Kind, Trait
 from stridewise.case.printing import function_source
@@ -62,6 +63,19 @@ def _in_own_dtype(array: Array, dtype: str) -> Array:
     return np.asarray(as_bits(array, dtype)).view(numpy_dtype(dtype)) if dtype == "bfloat16" else array
 
 
+def _needs_x64(case: Case) -> bool:
+    """Does the step compute with a 64-bit dtype, which JAX narrows by default? Indices do not count.
+
+    Other Cases run with JAX as the user has set it up, since `x64` also changes its default dtypes.
+    """
+    (step,) = case.steps
+    indices = {
+        ref.name for name in step.operation.arguments_with(Role.SELECTOR) for ref in refs_in(step[name])
+    }
+    dtypes = [view.dtype for view in case.inputs if view.name not in indices]
+    return any(str(dtype).endswith("64") for dtype in (*dtypes, step.arguments.get("dtype")))
+
+
 def buffer_names(case: Case) -> list[str]:
     """Name each buffer for messages, after the function's arguments that lie on it."""
     inputs = inputs_by_role(case)
@@ -92,25 +106,25 @@ class FunctionBackend(Backend):
         fixed: Collection[str] = (),
     ) -> None:
         is_pair = isinstance(arrays, Sequence) and len(arrays) == 2 and all(map(callable, arrays))
-        on_torch = isinstance(arrays, str) and arrays.partition(":")[0] == "torch"
+        library, _, device = arrays.partition(":") if isinstance(arrays, str) else ("", "", "")
+        has_devices = library in ("torch", "jax")
         if not callable(function):
             raise TypeError(f"the kernel must be callable, not {type(function).__name__}")
-        if not (is_pair or on_torch or arrays == "numpy"):
+        if not (is_pair or has_devices or arrays == "numpy"):
+            choices = '"numpy", "torch", "jax", one of these two with ":DEVICE", or (wrap, unwrap)'
+            raise ValueError(f"arrays must be {choices}; got {arrays!r}")
+        if gradients is True and not has_devices:
             raise ValueError(
-                f'arrays must be "numpy", "torch", "torch:DEVICE" or (wrap, unwrap); got {arrays!r}'
-            )
-        if gradients is True and not on_torch:
-            raise ValueError(
-                "gradients=True needs torch's autograd; with other arrays, pass the backward function"
+                "gradients=True needs torch's autograd or JAX; with other arrays, pass the backward function"
             )
         if gradients is True and out:
             raise ValueError("autograd cannot follow a write to `out`; pass the backward function instead")
-        if on_torch and not find_spec("torch"):
-            raise BackendUnavailable(f"torch is not installed; {install_advice(('torch',))}")
+        if has_devices and not find_spec(library):
+            raise BackendUnavailable(f"{library} is not installed; {install_advice((library,))}")
         self.name = getattr(function, "__name__", type(function).__name__)
-        self.device = (str(arrays).partition(":")[2] or "cpu") if on_torch else None
+        self.library, self.device = library, device or "cpu"  # the library is "" for (wrap, unwrap)
         self.features = frozenset({"gradients"} if gradients else ())
-        self.transforms_convolutions = self.device not in (None, "cpu")
+        self.transforms_convolutions = self.device != "cpu"
         self.out, self._fixed = out, fixed
         self.functions: dict[str, Any] = {"kernel": function}
         if callable(gradients):
@@ -118,8 +132,8 @@ class FunctionBackend(Backend):
         if is_pair:
             self.functions |= {"wrap": arrays[0], "unwrap": arrays[1]}
         self._helper_modules = ["function.calls", "function.margins", "poison"]
-        if on_torch:
-            self._helper_modules += ["function.torch_calls"]
+        if has_devices:
+            self._helper_modules += [f"function.{library}_calls"]
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name not in ("callers", "_namespace")}
@@ -143,12 +157,23 @@ class FunctionBackend(Backend):
 
     def preload(self) -> None:
         public_names(*self._helper_modules)
-        if self.device and self.features:  # autograd would import it anew in each worker
+        if self.library == "torch" and self.features:  # autograd would import it anew in each worker
             import_module("torch.fx.experimental.symbolic_shapes")
 
     def start(self) -> Environment:
         self._namespace = public_names(*self._helper_modules)
-        return start_device(self.device) if self.device else Environment()
+        if self.library == "jax":
+            return self._start_jax()
+        return start_device(self.device) if self.library == "torch" else Environment()
+
+    def _start_jax(self) -> Environment:
+        import jax
+
+        try:
+            jax.devices(self.device)
+        except RuntimeError as error:
+            raise BackendUnavailable(f"JAX cannot use the device {self.device}: {error}") from None
+        return Environment(self.device, {"jax": jax.__version__})
 
     def _call_lines(self, case: Case) -> list[str]:
         """Write statements that call the user's functions, and leave the list of results in `outputs`."""
@@ -161,6 +186,11 @@ class FunctionBackend(Backend):
             return [f"outputs = list({forward})"]
         if case.upstream and "kernel_backward" not in self.callers:
             names = ", ".join(operands)
+            if self.library == "jax":
+                return [
+                    f"output, pull_back = jax.vjp(lambda {names}: {forward}, {names})",
+                    "outputs = [output, *pull_back(grad_output)]",
+                ]
             return [
                 f"[{names}] = leaves = [tensor.detach().requires_grad_() for tensor in [{names}]]",
                 f"output = {forward}",
@@ -197,8 +227,10 @@ class FunctionBackend(Backend):
             dtype = "buffers[0].dtype" if out.dtype == dtypes[0] else repr(out.dtype)
             lines.append(f"buffers = [*buffers, np.zeros({math.prod(out.shape)}, {dtype})]")
         caller, extra = "call_on_numpy", ""
-        if self.device:
+        if self.library == "torch":
             caller, extra = "call_on_torch", f", {self.device!r}"
+        elif self.library == "jax":
+            caller, extra = "call_on_jax", f", {self.device!r}, {_needs_x64(case)}"
         elif "wrap" in self.functions:
             caller, extra = "call_converted", ", wrap, unwrap"
         call = function_source("call", (v.name for v in inputs), [*self._call_lines(case), "return outputs"])
@@ -232,12 +264,14 @@ class FunctionBackend(Backend):
 
     def script(self, case: Case) -> str:
         heading, *body = self._run_source(case).splitlines()
-        if not self.device and case.inputs[0].dtype == "bfloat16":
+        if self.library != "torch" and case.inputs[0].dtype == "bfloat16":
             cast = "buffers = [b.astype(ml_dtypes.bfloat16) if b.dtype == 'float32' else b for b in buffers]"
             body = ["    import ml_dtypes", f"    {cast}", *body]
         handler = ["    except MemoryFault as fault:", "        sys.exit('MISMATCH: %s: %s' % fault.args)"]
         run = "\n".join([heading, "    try:", *(f"    {line}" for line in body), *handler])
-        imports = ["import sys", "import torch"] if self.device else ["import sys"]
+        imports = (
+            ["import sys", f"import {self.library}"] if self.library in ("torch", "jax") else ["import sys"]
+        )
         opening = "\n".join([*imports, *self._bindings()])
         return "\n\n\n".join([opening, run, *helpers_for(run, *self._helper_modules)])
 
@@ -250,7 +284,11 @@ class FunctionBackend(Backend):
         if "wrap" in self.functions:
             return None  # only `script` follows what a conversion does to the inputs
         out = self.out(case) if self.out else None
-        short = short_script_parts(
-            case, inputs_by_role(case), out, self.device, self._bindings(), self._call_lines(case)
-        )
+        opening, call = "\n".join(self._bindings()), self._call_lines(case)
+        if self.library == "torch":
+            short = torch_script_parts(case, opening, call, out, self.device)
+        elif self.library == "jax":
+            short = jax_script_parts(case, opening, call, self.device, _needs_x64(case))
+        else:
+            short = numpy_script_parts(case, opening, call, out)
         return _Reproducer(short, self.script(case))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from stridewise.backends.data_source import numpy_source
+from stridewise.backends.function.convention import inputs_by_role
 from stridewise.backends.reproducer import Readout, ScriptParts
 from stridewise.backends.torch.source import is_row_major
 from stridewise.backends.torch.statements import TorchStatements, strided_inputs
@@ -34,42 +35,51 @@ def _numpy_inputs(case: Case, inputs: Sequence[Input]) -> tuple[list[str], list[
     return lines, contents
 
 
-def _out_line(out: Input, device: str | None) -> str:
-    """Write the statement that makes `out`, filled with NaN or 90 so that unwritten elements show."""
-    fill = "nan" if out.dtype in FLOATS else "90"
-    if device:
-        empty = f"torch.empty_strided({out.shape}, {out.strides}, dtype=torch.{out.dtype}, device={device!r})"
-        return f"out = {empty}.fill_({fill})"
+def _fill_of(out: Input) -> str:
+    """Choose what `out` is filled with before the call, so that unwritten elements show."""
+    return "nan" if out.dtype in FLOATS else "90"
+
+
+def _numpy_out(out: Input) -> str:
     dtype = "ml_dtypes.bfloat16" if out.dtype == "bfloat16" else repr(out.dtype)
+    filled = f"np.full({out.shape}, {_fill_of(out)}, {dtype})"
     if is_row_major(out):
-        return f"out = np.full({out.shape}, {fill}, {dtype})"
+        return f"out = {filled}"
     strides = tuple(stride * numpy_dtype(out.dtype).itemsize for stride in out.strides)
-    return f"out = np.ndarray({out.shape}, {dtype}, np.full({out.shape}, {fill}, {dtype}), strides={strides})"
+    return f"out = np.ndarray({out.shape}, {dtype}, {filled}, strides={strides})"
 
 
-def short_script_parts(
-    case: Case,
-    inputs: Sequence[Input],
-    out: Input | None,
-    device: str | None,
-    opening: Sequence[str],
-    call: Sequence[str],
-) -> ScriptParts:
-    """Write the inputs and the call. The statements of `opening` import the user's functions.
-
-    The inputs are torch tensors on `device`, or NumPy arrays if that is None.
-    """
-    if out:
-        call = [_out_line(out, device), *call]
-    if device:
-        tensors = strided_inputs(case, inputs, device)
-        statements = TorchStatements(definitions=["\n".join(opening)], inputs=tensors, call=call)
-        return replace(statements.script_parts(case, None), helper_modules=(), share_storage=_STARTS_WITHIN)
-    lines, buffers = _numpy_inputs(case, inputs)
+def numpy_script_parts(case: Case, opening: str, call: Sequence[str], out: Input | None) -> ScriptParts:
+    """Write the inputs as NumPy arrays, and the call. `opening` imports the user's functions."""
+    lines, buffers = _numpy_inputs(case, inputs_by_role(case))
     outputs = [f"outputs[{position}]" for position in range(len(case.output_names))]
     return ScriptParts(
-        setup=["\n".join(opening), "\n".join(lines)],
-        call=call,
+        setup=[opening, "\n".join(lines)],
+        call=[_numpy_out(out), *call] if out else call,
         results=[Readout.of_numpy(array) for array in (*outputs, *buffers)],
         share_storage="np.may_share_memory({}, {})",
     )
+
+
+def jax_script_parts(case: Case, opening: str, call: Sequence[str], device: str, x64: bool) -> ScriptParts:
+    """Write the inputs as JAX arrays on the device, and the call."""
+    settings = [f'jax.config.update("jax_default_device", jax.devices({device!r})[0])']
+    if x64:
+        settings.append('jax.config.update("jax_enable_x64", True)')
+    conversions = [f"{view.name} = jax.numpy.array({view.name})" for view in inputs_by_role(case)]
+    parts = numpy_script_parts(case, opening, call, None)
+    return replace(
+        parts, imports={"jax": "import jax"}, setup=[*parts.setup, "\n".join(settings + conversions)]
+    )
+
+
+def torch_script_parts(
+    case: Case, opening: str, call: Sequence[str], out: Input | None, device: str
+) -> ScriptParts:
+    """Write the inputs as torch tensors on the device, and the call."""
+    if out:
+        empty = f"torch.empty_strided({out.shape}, {out.strides}, dtype=torch.{out.dtype}, device={device!r})"
+        call = [f"out = {empty}.fill_({_fill_of(out)})", *call]
+    inputs = strided_inputs(case, inputs_by_role(case), device)
+    parts = TorchStatements(definitions=[opening], inputs=inputs, call=call).script_parts(case, None)
+    return replace(parts, helper_modules=(), share_storage=_STARTS_WITHIN)

@@ -61,7 +61,7 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in ("oracle", "strategies", "backends"):
+        if name in ("oracle", "strategies", "backends", "cuda"):
             return import_module(f"stridewise.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'stridewise' has no attribute {name!r}")

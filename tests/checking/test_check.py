@@ -246,7 +246,8 @@ def test_torch_function_sees_real_strides_and_its_script_fails(tmp_path):
     ("options", "cause"),
     [
         ({"op": "softmax"}, "the ops are unfold, fold"),
-        ({"arrays": "jax"}, "arrays must be"),
+        ({"arrays": "cupy"}, "arrays must be"),
+        ({"arrays": "jax", "out": True}, "JAX's arrays cannot be changed"),
         ({"dtypes": ["float8"]}, "unknown dtype"),
         ({"stride": (3, 1)}, "stride must be"),
         ({"strides": 1}, "check takes no strides"),

@@ -46,10 +46,14 @@ def _out_of(case: Case, channels_last: bool = False) -> Input:
     return Input("out", len(case.buffers), 0, result.shape, strides, result.dtype, owns_storage=True)
 
 
-def _require_one_result(operation: Operation) -> None:
-    if operation.in_place:
+def _require_possible_call(operation: Operation, arrays: Arrays, out: object) -> None:
+    """Raise ValueError if the function would have to write where it cannot."""
+    if str(arrays).startswith("jax") and (out or operation.in_place):
+        written = "`out`" if out else f"the first argument of {operation.name}"
+        raise ValueError(f"JAX's arrays cannot be changed, so no function can write to {written}")
+    if out and operation.in_place:
         raise ValueError(f"{operation.name} writes to its first argument, so it has no `out`")
-    if operation.has(Trait.SEVERAL_RESULTS):
+    if out and operation.has(Trait.SEVERAL_RESULTS):
         raise ValueError(f"{operation.name} has several results, so it has no `out`")
 
 
@@ -95,13 +99,12 @@ def check(
         return st.one_of(forward, strategies.cases(op, within, gradients=True)) if gradients else forward
 
     cases(domain)  # a domain that cannot be honoured is refused first
-    if out:
-        _require_one_result(operation)
+    _require_possible_call(operation, arrays, out)
     out_of = partial(_out_of, channels_last=bool(domain.memory_format)) if out else None
     fixed = [name for name in keyword_names(operation) if domain.fixes(name)]
     backend = FunctionBackend(fn, arrays, gradients, out_of, fixed)
     backend.timeout = timeout
-    on_cpu = backend.device in (None, "cpu")
+    on_cpu = backend.device == "cpu"
     backend.guard_pages = on_cpu and (bool(isolate) or workers != 1)
     own_keywords = ["out"] if out else []
     tunable = Parameters(parameters, reserved=[*operation.signature, *own_keywords])
@@ -121,7 +124,7 @@ def check(
         shrink_time=shrink_time,
         failures_dir=failures_dir,
         import_roots=_import_roots(backend),
-        runs_on=f"torch:{backend.device}" if backend.device else None,
+        runs_on=f"torch:{backend.device}" if backend.library == "torch" else None,
         investigate=investigate_memory,
     )
     try:
@@ -146,7 +149,7 @@ def _omissions(backend: FunctionBackend, case: Case) -> tuple[str, ...]:
 
 
 def _failure_of_function(backend: FunctionBackend, case: Case, isolate: bool) -> Failure | None:
-    backend.guard_pages = isolate and backend.device in (None, "cpu")
+    backend.guard_pages = isolate and backend.device == "cpu"
     executor: Executor = Worker(backend, _import_roots(backend)) if isolate else LocalExecutor(backend)
     with closing(executor):
         referee = Referee.of(executor)
@@ -182,10 +185,9 @@ def assert_matches(
         operation = case.steps[0].operation
         if reason := why_no_op(operation):
             raise ValueError(f"no function can stand for {operation.name}: {reason}; name a backend instead")
-        if out:
-            _require_one_result(operation)
+        _require_possible_call(operation, arrays, out)
         out_of = partial(_out_of, channels_last=out == "channels_last") if out else None
-        autograd = bool(case.upstream) and str(arrays).startswith("torch")
+        autograd = bool(case.upstream) and str(arrays).startswith(("torch", "jax"))
         backend = FunctionBackend(target, arrays, gradients or autograd, out_of)
         try:
             failure = _failure_of_function(backend, case, isolate)

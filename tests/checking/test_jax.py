@@ -1,0 +1,48 @@
+"""`check` on JAX functions. Each test has its own process, since one that holds JAX can no longer fork."""
+
+import sys
+from importlib.util import find_spec
+
+import pytest
+from commands import run
+
+pytestmark = pytest.mark.skipif(not find_spec("jax"), reason="needs jax")
+
+OPENING = """
+import jax, numpy as np, pytest, stridewise
+from jax import lax, numpy as jnp
+
+def failure_of(*arguments, **options):
+    with pytest.raises(stridewise.Mismatch) as caught:
+        stridewise.check(*arguments, arrays="jax", shrink_time=5, **options)
+    return caught.value
+"""
+
+
+def run_program(program, folder):
+    result = run([sys.executable, "-c", OPENING + program], folder)
+    assert result.returncode == 0, result.stderr
+
+
+def test_dtypes_gradients_and_devices(tmp_path):
+    program = """
+def take(x, dim, index):
+    return jnp.take(x, index, dim) + jnp.zeros(())  # float64, if the 64-bit mode were always on
+
+options = {"max_examples": 10, "special_values": False, "failures_dir": None}
+assert stridewise.check(take, "index_select", "jax", ["float32", "float64"], **options)["pass"] == 10
+assert not jax.config.jax_enable_x64
+
+through_float32 = lambda x: (-x).astype("float32").astype(x.dtype)
+assert failure_of(through_float32, "neg", dtypes=["float64"], failures_dir=None).verdict.symptom == "values"
+
+def unfold(x, kernel_size):
+    return lax.stop_gradient(x) * 1
+
+fixed = {"kernel_size": 1, "stride": 1, "padding": 0, "dilation": 1, "gradients": True}
+assert ".grad is wrong" in str(failure_of(unfold, "unfold1d", **fixed, **options))
+
+with pytest.raises(Exception, match="JAX cannot use the device tpu"):
+    stridewise.check(jnp.negative, "neg", "jax:tpu")
+"""
+    run_program(program, tmp_path)
