@@ -146,6 +146,7 @@ class Domain:
     unbatched: bool = True  # also inputs without a batch axis
     asymmetric_padding: bool = False  # also (before, after) pairs, which torch.nn.functional does not take
     special_values: bool = True  # also inf, NaN and -0.0
+    subnormals: bool = True  # also the smallest number, where the data are not summed
     tiles: Sequence[int] = ()  # most Cases have extents near multiples of these
     where: Callable[[Case], bool] | None = None
 

@@ -50,7 +50,7 @@ class Builder:
         self.given: dict[str, Any] = {}  # the arguments that the user's domain dictates
         allowed = {name: n for name, n in flavours.items() if name != "special" or domain.special_values}
         flavour = choices.weighted(allowed)
-        self.data = DataSource(choices.integer(0, 99), flavour)
+        self.data = DataSource(choices.integer(0, 99), flavour, subnormals=domain.subnormals)
         # Fast paths are often taken only when every operand is contiguous.
         self.contiguous = domain.contiguous or not choices.chance(75)
         # Other fast paths need all of them channels_last, as in a model that was converted as a whole.

@@ -41,9 +41,10 @@ def sentinel(dtype: str) -> int:
 class DataSource:
     """Generates the values of all inputs of one Case, in one flavour."""
 
-    def __init__(self, seed: int, flavour: Flavour) -> None:
+    def __init__(self, seed: int, flavour: Flavour, *, subnormals: bool = True) -> None:
         self.seed = seed
         self.flavour = flavour
+        self.subnormals = subnormals
         self.random = np.random.default_rng(seed)
         self._next = 0
 
@@ -87,7 +88,8 @@ class DataSource:
         specials = [math.nan, math.inf, -math.inf, -0.0, 0.0]
         if not use.terms:
             limits = ml_dtypes.finfo(numpy_dtype(dtype))
-            specials += [float(limits.max), float(limits.smallest_subnormal)]
+            smallest = limits.smallest_subnormal if self.subnormals else limits.smallest_normal
+            specials += [float(limits.max), float(smallest)]
         # In a sum, a few are enough to reach most outputs, and more would hide the rest.
         few = max(2, values.size // (4 * max(use.terms, 1)))
         count = min(values.size, few) if use.terms else -(-values.size // 2)
