@@ -37,6 +37,7 @@ class Trait(Enum):
     MAXIMUM = "takes the largest of several elements, so the data decide which one matters"
     MAY_COPY = "gives a view where it can, and else a copy"
     NO_METHOD = "is a function in PyTorch, and no method of a tensor"
+    OPAQUE = "is a custom operator, into which a compiler cannot look"
     OUT = "is the operation that it is `built_on`, applied to `first`, with `input` as its `out=`"
     POOL = "reduces each window to one element"
     REINTERPRETS = "shows the same bytes as another dtype"
