@@ -47,7 +47,7 @@ def test_the_tensors_of_earlier_turns_are_freed(small_batches):
 
 def test_the_log_of_a_tensor_that_is_written_again_and_again_stays_short(small_batches):
     x = torch.zeros(100)
-    watcher = recorder.Recorder(None, on_events=lambda events: kept.append(watcher.memories.kept_bytes))
+    watcher = recorder.ModelRecorder(None, on_events=lambda events: kept.append(watcher.memories.kept_bytes))
     kept = []
     watcher.run(lambda: [x.add_(1) for _ in range(300)], (), {}, watcher.views_within)
     assert max(kept) <= 3 * x.nbytes

@@ -11,7 +11,7 @@ from stridewise.case.strides import Sizes
 from stridewise.case.validation import validate
 from stridewise.models.cutting import Cutter, Piece
 from stridewise.models.data import choosing_buffers
-from stridewise.models.events import Event, Place, Stack, View
+from stridewise.models.events import ModelEvent, Place, Stack, View
 from stridewise.models.layers import first_events
 from stridewise.models.scaling import cropped_data, scaled_down
 from stridewise.models.sketch import Sketch, case_of, outputs_of, real_data, sketch_of
@@ -68,8 +68,8 @@ def _scaled(piece: Piece, sketch: Sketch) -> Case | None:
 
 class Collector:
     def __init__(self) -> None:
-        self.events: list[Event] = []
-        self.kept: set[Event] = set()  # the events that some Case holds
+        self.events: list[ModelEvent] = []
+        self.kept: set[ModelEvent] = set()  # the events that some Case holds
         self.warnings: list[str] = []
         self._cutter = Cutter()
         self._found: list[_Found] = []
@@ -161,7 +161,7 @@ class Collector:
                 "and could not be scaled down"
             )
 
-    def add(self, events: Sequence[Event]) -> None:
+    def add(self, events: Sequence[ModelEvent]) -> None:
         """Take the next events of the run. No Case reaches back to earlier ones."""
         self.events += events
         for piece in self._cutter.pieces(events, first_events(events)):

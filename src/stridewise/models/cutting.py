@@ -8,12 +8,16 @@ contents that it then had.
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from stridewise.case.dtypes import FLOATS
 from stridewise.case.operations import Kind, Operation, Trait
 from stridewise.case.strides import is_contiguous
-from stridewise.models.events import Call, Event, Memory, View
+from stridewise.models.events import Call, ModelEvent, View
 from stridewise.models.growth import Growth, grown, outgrows
+
+if TYPE_CHECKING:
+    from stridewise.models.recording.memory import Memory
 
 # The oracle knows which strides these give a result, as it does for arithmetic. Kernels choose for others.
 _WITH_KNOWN_STRIDES = ("clone", "zeros_like", "full_like", "flip")
@@ -23,7 +27,7 @@ _WITH_KNOWN_STRIDES = ("clone", "zeros_like", "full_like", "flip")
 class Life:
     """A storage, from the moment that a piece makes or first uses it until it can no longer be followed."""
 
-    memory: Memory
+    memory: "Memory"
     since: int
     is_input: bool
     is_negated: bool = False  # its tensors show the negatives of what is stored
@@ -58,7 +62,7 @@ class Value:
 class Node:
     """One step of a piece: the recorded call, with the piece's tensors that it takes and gives."""
 
-    event: Event
+    event: ModelEvent
     call: Call
     operands: tuple[Value, ...]  # one for each of `call.operands`
     results: tuple[Value, ...]
@@ -101,7 +105,7 @@ class Cutter:
         self._lives: dict[Memory, Life] = {}
         self._ended: dict[Memory, Life] = {}
 
-    def _end(self, memory: Memory) -> None:
+    def _end(self, memory: "Memory") -> None:
         if memory in self._lives:
             self._ended[memory] = self._lives.pop(memory)
 
@@ -120,7 +124,7 @@ class Cutter:
             if life and not life.is_input:  # an untranslated view, so return the tensor that it is a view of
                 next(iter(life.values.values()))[0].is_needed_outside = True
 
-    def _cut_out(self, event: Event) -> None:
+    def _cut_out(self, event: ModelEvent) -> None:
         for view in event.reads:
             self.needed_outside(view)
         for view in event.writes:
@@ -156,7 +160,7 @@ class Cutter:
             life.has_foreign_strides = inherits or _chooses_strides(call, view)
         return self._add_value(self._lives[view.memory], view, is_input=False)
 
-    def _reshape_in_place(self, event: Event, call: Call, value: Value) -> None:
+    def _reshape_in_place(self, event: ModelEvent, call: Call, value: Value) -> None:
         """Follow `transpose_` and its like.
 
         Compilers treat them differently on an input. So on a tensor that is an input only because of a cut,
@@ -173,7 +177,7 @@ class Cutter:
         life.values.setdefault(after, []).append(value)
         self._nodes.append(Node(event, Call(call.op, call.arguments), (value,), ()))
 
-    def _add(self, event: Event, call: Call, operands: tuple[Value, ...]) -> None:
+    def _add(self, event: ModelEvent, call: Call, operands: tuple[Value, ...]) -> None:
         results = tuple(self._result(call, view, operands, event.time) for view in call.results)
         self._nodes.append(Node(event, call, operands, results))
         written = [value for value, view in zip(operands, call.operands, strict=True) if view in event.writes]
@@ -197,7 +201,7 @@ class Cutter:
             for life in with_history:
                 self._end(life.memory)
 
-    def _keep(self, event: Event, call: Call) -> None:
+    def _keep(self, event: ModelEvent, call: Call) -> None:
         self._end_long_chains(call)
         for view in call.operands:
             if (life := self._lives.get(view.memory)) and not self._can_go_on(life, view, call):
@@ -208,7 +212,7 @@ class Cutter:
         else:
             self._add(event, call, operands)
 
-    def pieces(self, events: Iterable[Event], firsts: Collection[Event] = ()) -> list[Piece]:
+    def pieces(self, events: Iterable[ModelEvent], firsts: Collection[ModelEvent] = ()) -> list[Piece]:
         """Return the pieces of these events that are worth a Case. Each event in `firsts` begins new ones."""
         self._nodes = []
         for event in events:

@@ -18,7 +18,7 @@ from stridewise.case.dtypes import FLOATS, Array, largest_exact_integer
 from stridewise.case.operations import Kind, Trait
 from stridewise.case.strides import Sizes
 from stridewise.engine.compare import tensor_names
-from stridewise.models.growth import plain_name, summed_terms
+from stridewise.models.growth import multiplies, terms_after
 from stridewise.oracle.analysis.rounding import tolerances
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.gradients.exactness import computes
@@ -62,10 +62,6 @@ class _Flows:
         """The buffers that keep the model's values. Floats that are both compared and moved are data."""
         return self.choosing - (self.moved & self._floats)
 
-    def _summed(self, step: Step) -> int:
-        weight = step["weight"].name if step.has(Trait.CONVOLUTION) else ""
-        return summed_terms(step.operation, step.arguments, self._weights.get(weight, (1, 1)))
-
     def _follow(self, step: Step) -> None:
         if step.operation.kind is Kind.VIEW:
             self._flows |= dict.fromkeys(step.results, self._flows[step["input"].name])
@@ -79,12 +75,8 @@ class _Flows:
         if data and not step.has(Trait.COMPARISON):
             flow.values_from = frozenset().union(*(operand.values_from for operand in data))
             terms, factors = [operand.terms for operand in data], [operand.factors for operand in data]
-            if step.has(Trait.CONVOLUTION) or plain_name(step.operation) == "mul":
-                flow.terms, flow.factors = math.prod(terms) * self._summed(step), sum(factors[:2])
-            elif step.has(Trait.ARITHMETIC, Trait.ACCUMULATES, Trait.SUMS):
-                flow.terms, flow.factors = sum(terms) * self._summed(step), max(factors)
-            else:
-                flow.terms, flow.factors = max(terms), max(factors)
+            flow.terms = terms_after(step, terms, lambda tensor: self._weights.get(tensor.name, (1, 1)))
+            flow.factors = sum(factors[:2]) if multiplies(step.operation) else max(factors)
         if step.has(Trait.SUMS, Trait.ACCUMULATES) or "accumulate" in step.arguments:
             self.summed |= flow.values_from
         if step.operation.in_place or not step.has(Trait.ARITHMETIC):

@@ -4,12 +4,14 @@ import linecache
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from stridewise.case.arguments import flattened, replaced
-from stridewise.case.dtypes import Array
 from stridewise.case.operations import OPERATIONS, Operation
 from stridewise.case.strides import Sizes
+
+if TYPE_CHECKING:
+    from stridewise.models.recording.memory import Memory
 
 # The function and instruction of each frame, outermost first.
 Stack = tuple[tuple[int, int], ...]
@@ -20,8 +22,8 @@ class Place:
     """The module and the source line at which a model runs an operation."""
 
     module: str  # such as "blocks.0.attention (WindowAttention)", or the name of a plain function
-    file: str
-    line: int
+    file: str = "<torch>"
+    line: int = 0  # 0 if no line of Python runs it
 
     @property
     def source(self) -> str:
@@ -32,22 +34,11 @@ class Place:
         return f"{self.module} at {self.file}:{self.line}" if self.line else self.module
 
 
-class Memory(Protocol):
-    """One storage that a model's run used, whose earlier contents can still be read."""
-
-    is_parameter: bool
-    existed_before: bool
-    byte_count: int
-
-    def contents(self, time: int) -> Array:
-        """Return its bytes as they were before the operator with the number `time`. Do not write them."""
-
-
 @dataclass(frozen=True)
 class View:
     """A tensor as it was at one moment. Tensors that show the same elements in the same way are equal."""
 
-    memory: Memory
+    memory: "Memory"
     dtype: str
     offset: int
     shape: Sizes
@@ -85,7 +76,7 @@ class Call:
 
 
 @dataclass(frozen=True, eq=False)
-class Event:
+class ModelEvent:
     """One operation of a model's run. `call` is None unless the table of operations can express it."""
 
     name: str

@@ -4,9 +4,11 @@ A model's chain is cut before that bound gets so wide that a wrong result would 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
+from stridewise.case import Step
 from stridewise.case.dtypes import FLOATS, largest_exact_integer
 from stridewise.case.operations import OPERATIONS, Operation, Trait
 from stridewise.case.strides import Sizes
@@ -16,6 +18,10 @@ from stridewise.oracle.gradients.exactness import accumulates
 # What exact data need of a significand, beside the room for the number of terms in a sum of sums.
 _ROOM_FOR_DATA = 64
 _ROUNDINGS_OF_ARITHMETIC = 6  # as oracle/analysis/rounding.py counts them
+
+# Gives the shape of a tensor argument, which is a View in a Call and a Ref in a Step.
+ShapeOf = Callable[[Any], Sizes]
+_shape_of_view: ShapeOf = attrgetter("shape")
 
 
 class Growth(NamedTuple):
@@ -31,17 +37,26 @@ def plain_name(operation: Operation) -> str:
     return plain_name(OPERATIONS[base]) if base else operation.name
 
 
-def summed_terms(operation: Operation, arguments: Mapping[str, Any], weight_shape: Sizes) -> int:
+def multiplies(operation: Operation) -> bool:
+    return operation.has(Trait.CONVOLUTION) or plain_name(operation) == "mul"
+
+
+def _summed_terms(call: Call | Step, shape_of: ShapeOf) -> int:
     """Return how many elements of `input` at most are added into one element of the result."""
+    operation, arguments = call.operation, call.arguments
     if operation.has(Trait.CONVOLUTION):
-        first, second, *kernel = weight_shape
+        first, second, *kernel = shape_of(arguments["weight"])
         channels = first // arguments.get("groups", 1) if operation.has(Trait.SPREADS) else second
         return int(channels * math.prod(kernel))
     return math.prod(arguments["kernel_size"]) if operation.has(Trait.SUMS) else 1
 
 
-def _summed_terms(call: Call) -> int:
-    return summed_terms(call.operation, call.arguments, getattr(call.arguments.get("weight"), "shape", ()))
+def terms_after(call: Call | Step, terms: Sequence[int], shape_of: ShapeOf = _shape_of_view) -> int:
+    """Return how many products may be summed in an element of the result, given that for each operand."""
+    if multiplies(call.operation) or call.operation.has(Trait.SUMS):
+        return math.prod(terms) * _summed_terms(call, shape_of)
+    adds = plain_name(call.operation) in ("add", "sub", "rsub") or accumulates(call.op, call.arguments)
+    return sum(terms) if adds else max(terms)
 
 
 def _roundings(call: Call, has_exact_operands: bool) -> int:
@@ -54,7 +69,7 @@ def _roundings(call: Call, has_exact_operands: bool) -> int:
     if call.operation.has(Trait.CONVOLUTION):
         return math.prod(arguments["weight"].shape)
     if call.operation.has(Trait.SUMS):
-        return _summed_terms(call)
+        return _summed_terms(call, _shape_of_view)
     if accumulates(call.op, call.arguments):
         return math.prod(call.operands[1].shape)
     return _ROUNDINGS_OF_ARITHMETIC if OPERATIONS[name].has(Trait.ARITHMETIC) else 0
@@ -68,15 +83,7 @@ def grown(call: Call, operands: Sequence[Growth]) -> Growth:
     """Estimate the terms and the rounding error in the call's result, from those of its operands."""
     if _result_dtype(call) not in FLOATS or not operands or call.operation.has(Trait.CREATES):
         return Growth()
-    name, counts = plain_name(call.operation), [operand.terms for operand in operands]
-    if name == "mul" or call.operation.has(Trait.SUMS):
-        terms = math.prod(counts) * _summed_terms(call)
-    else:
-        terms = (
-            sum(counts)
-            if name in ("add", "sub", "rsub") or accumulates(call.op, call.arguments)
-            else max(counts)
-        )
+    terms = terms_after(call, [operand.terms for operand in operands])
     inherited = sum(operand.error for operand in operands)
     allowed = 2 * math.sqrt(largest_exact_integer(_result_dtype(call)))
     return Growth(terms, inherited + _roundings(call, has_exact_operands=not inherited) / allowed)

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 
-from stridewise.models.events import Call, Event, View, map_views
+from stridewise.models.events import Call, ModelEvent, View, map_views
 
 # Compiling takes longer than in proportion to the number of steps.
 _STEPS_IN_A_STRETCH = 200
 
 
-def _signature(event: Event, call: Call) -> tuple[object, ...]:
+def _signature(event: ModelEvent, call: Call) -> tuple[object, ...]:
     """Describe an operation by its place in the code and its arguments, but not by its storages."""
 
     def placement(view: View) -> tuple[object, ...]:
@@ -18,7 +18,7 @@ def _signature(event: Event, call: Call) -> tuple[object, ...]:
     return event.stack, call.op, repr(map_views(tuple(call.arguments.items()), placement))
 
 
-def _turns_of_loops(kept: Sequence[Event]) -> Iterator[int]:
+def _turns_of_loops(kept: Sequence[ModelEvent]) -> Iterator[int]:
     """Yield the positions at which equal turns of a loop begin and end. Turns that differ are not divided."""
     numbers: dict[tuple[object, ...], int] = {}
     signatures = [numbers.setdefault(_signature(e, e.call), len(numbers)) for e in kept if e.call]
@@ -34,7 +34,7 @@ def _turns_of_loops(kept: Sequence[Event]) -> Iterator[int]:
             yield from (start, position, end)
 
 
-def _with_long_stretches_cut(kept: Sequence[Event], cuts: Sequence[int]) -> Iterator[int]:
+def _with_long_stretches_cut(kept: Sequence[ModelEvent], cuts: Sequence[int]) -> Iterator[int]:
     """Yield the cuts, and add further ones, between source lines, where too many steps lie between two."""
     for start, stop in pairwise(cuts):
         yield start
@@ -46,12 +46,12 @@ def _with_long_stretches_cut(kept: Sequence[Event], cuts: Sequence[int]) -> Iter
                 start = position
 
 
-def first_events(events: Sequence[Event]) -> set[Event]:
+def first_events(events: Sequence[ModelEvent]) -> set[ModelEvent]:
     """Return the events at which Cases must begin: the first of each layer and of each equal loop turn.
 
     A long stretch without either is cut too.
     """
-    firsts: set[Event] = set()
+    firsts: set[ModelEvent] = set()
     for _, section in groupby(events, key=lambda event: event.section):
         if kept := [event for event in section if event.call]:
             cuts = sorted({0, len(kept), *_turns_of_loops(kept)})

@@ -11,7 +11,7 @@ from typing import Any
 
 from stridewise.case import Case
 from stridewise.models.collecting import Collector, Origin
-from stridewise.models.events import Event
+from stridewise.models.events import ModelEvent
 
 __all__ = ["ModelTrace", "ModelWarning", "Origin", "Summary", "require_call", "trace_model", "trace_quietly"]
 
@@ -73,9 +73,9 @@ class ModelTrace(tuple[Case, ...]):
         return "\n".join(lines)
 
 
-def _unknown_writes(events: Sequence[Event]) -> Iterator[str]:
+def _unknown_writes(events: Sequence[ModelEvent]) -> Iterator[str]:
     """Yield a warning for each source line whose write no Case holds."""
-    alike: dict[tuple[str, str, int], list[Event]] = {}
+    alike: dict[tuple[str, str, int], list[ModelEvent]] = {}
     for event in events:
         alike.setdefault((event.name, event.place.file, event.place.line), []).append(event)
     for first, *others in alike.values():
@@ -109,11 +109,11 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 def _trace(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> ModelTrace:
-    from stridewise.models.recording.recorder import Recorder
+    from stridewise.models.recording.recorder import ModelRecorder
     from stridewise.models.recording.state import kept_random_state
 
     collector = Collector()
-    recorder = Recorder(model, collector.add)
+    recorder = ModelRecorder(model, collector.add)
     with kept_random_state():
         cases, origins = collector.finish(recorder.run(model, args, kwargs, recorder.views_within))
     others = [event for event in collector.events if event not in collector.kept]

@@ -21,11 +21,11 @@ import torch
 from stridewise.case.arguments import flattened
 from stridewise.case.operations import Kind
 from stridewise.case.validation import MAX_ELEMENTS, MAX_STEPS
-from stridewise.models.events import Call, Event, Memory, View, map_views
-from stridewise.models.recording.memory import has_storage
+from stridewise.models.events import Call, ModelEvent, View, map_views
+from stridewise.models.recording.memory import Memory, has_storage
 from stridewise.models.recording.operators import tensors_in, written_by
 from stridewise.models.recording.reach import state_of
-from stridewise.models.recording.recorder import Recorder
+from stridewise.models.recording.recorder import ModelRecorder
 from stridewise.oracle.arrays.foreign import stored_array
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior, UnsupportedOperation
 from stridewise.oracle.frontend.calling import apply
@@ -50,7 +50,7 @@ def _refusal_of(operator_name: str) -> UnsupportedOperation:
     )
 
 
-class _TorchTensors(Recorder):
+class _TorchTensors(ModelRecorder):
     """Records the calls that torch runs, and sends those that involve the Case's tensors to the oracle."""
 
     def __init__(self, function: Any, log: StepLog, inputs: InputMemory) -> None:
@@ -133,7 +133,7 @@ class _TorchTensors(Recorder):
                 self._mirrors.setdefault(view.memory, {}).setdefault(view, mirror)
         return True
 
-    def _follow(self, events: list[Event]) -> None:
+    def _follow(self, events: list[ModelEvent]) -> None:
         for event in events:
             if not (event.call and self._repeat_on_mirrors(event.call)):
                 for view in event.writes:

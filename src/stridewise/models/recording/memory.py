@@ -49,7 +49,7 @@ class _Overwritten(NamedTuple):
         return data.as_strided(*self.placement)
 
 
-class TrackedMemory:
+class Memory:
     """One storage and the log of its writes. It is kept alive only while a Case may need its contents."""
 
     def __init__(self, storage: Any, *, existed_before: bool) -> None:
@@ -116,6 +116,7 @@ class TrackedMemory:
         return self._past
 
     def contents(self, time: int) -> Array:
+        """Return its bytes as they were before the operator with the number `time`. Do not write them."""
         data = self._after(self._writes_before(time))
         # Tensor.numpy would forbid resizing the model's storage from then on.
         return np.from_dlpack(data.to("cpu", copy=data is self._past))
@@ -165,13 +166,13 @@ def _trim_heap() -> None:
 
 
 class Memories:
-    """Finds the TrackedMemory under each tensor."""
+    """Finds the Memory under each tensor."""
 
     def __init__(self) -> None:
         self.kept_bytes = 0  # how much has been held or logged since the last `forget`
         self._new_bytes = 0  # how much the run and the log have allocated since the heap was trimmed
-        self._keeping: set[TrackedMemory] = set()
-        self._by_address: dict[int, TrackedMemory] = {}
+        self._keeping: set[Memory] = set()
+        self._by_address: dict[int, Memory] = {}
         self._names: dict[int, str] = {}  # by the tensor's id
 
     def learn(self, name: str, tensor: Tensor) -> None:
@@ -189,11 +190,11 @@ class Memories:
             self._new_bytes = 0
             _trim_heap()
 
-    def of(self, tensor: Tensor, *, is_result: bool = False) -> TrackedMemory:
+    def of(self, tensor: Tensor, *, is_result: bool = False) -> Memory:
         """Return the record of a tensor's storage. Unless first seen as a result, it predates the run."""
         storage = tensor.untyped_storage()
         if storage._cdata not in self._by_address:
-            self._by_address[storage._cdata] = TrackedMemory(storage, existed_before=not is_result)
+            self._by_address[storage._cdata] = Memory(storage, existed_before=not is_result)
             self._count_allocation(storage.nbytes() if is_result else 0)
         return self._by_address[storage._cdata]
 

@@ -1,11 +1,11 @@
 """Reads the schemas of PyTorch's operators, for the modes that watch an eager run at its dispatcher."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from stridewise.case.arguments import flattened
@@ -56,6 +56,17 @@ def written_by(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     return tensors_in([given.get(name) for name in dict.fromkeys((*schema.written, *statistics))])
 
 
+class FunctionMode(TorchFunctionMode):  # type: ignore[misc]
+    """Hands each call of a torch function, with its args and kwargs, to `run`."""
+
+    def __init__(self, run: Callable[[Any, Any, Any], Any]) -> None:
+        super().__init__()
+        self._run = run
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self._run(function, args, kwargs or {})
+
+
 class OperatorMode(TorchDispatchMode):  # type: ignore[misc]
     """Hands each operator to `run`, also within the branches and bodies of torch.cond and its like."""
 
@@ -76,10 +87,3 @@ class OperatorMode(TorchDispatchMode):  # type: ignore[misc]
         if isinstance(operator, torch._ops.HigherOrderOperator):
             args = [partial(self._inside, each) if callable(each) else each for each in args]
         return self.run(operator, args, kwargs or {})
-
-
-@contextmanager
-def eagerly() -> Iterator[None]:
-    """Run the parts of a model that its owner has already compiled as plain eager code."""
-    with torch.compiler.set_stance(force_backend="eager"):
-        yield

@@ -31,9 +31,7 @@ def _layers_in(container: Module) -> list[Module]:
     members = list(container.children())
     if len({type(member) for member in members}) != 1:
         return []
-    is_basic = type(members[0]).__module__.startswith("torch.") and not any(
-        True for _ in members[0].children()
-    )
+    is_basic = type(members[0]).__module__.startswith("torch.") and not list(members[0].children())
     return [] if is_basic else members
 
 
@@ -103,9 +101,7 @@ class Places:
             if frames or not frame.f_code.co_filename.startswith(_RECORDING):
                 frames.append(frame)
             frame = frame.f_back
-        chosen = _users_frame(frames)
-        if chosen is None:  # the model is itself a function of torch's
-            place = Place(self._active[-1], "<torch>", 0)
-        else:
-            place = Place(self._active[-1], chosen.f_code.co_filename, chosen.f_lineno)
+        place = Place(self._active[-1])  # if the model is itself a function of torch's
+        if chosen := _users_frame(frames):
+            place = Place(place.module, chosen.f_code.co_filename, chosen.f_lineno)
         return place, tuple(map(_instruction, reversed(frames)))

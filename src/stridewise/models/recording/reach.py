@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from enum import Enum
 from functools import partial
 from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any, NamedTuple
@@ -153,24 +154,30 @@ def state_of(model: Any, given: Mapping[str, Any] | None = None) -> dict[str, An
     return found
 
 
-def leaves(path: str, value: Any, _within: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
-    """Yield the tensors in a result or an argument with their paths, in the order that an exporter uses."""
-    if isinstance(value, torch.Tensor):
-        yield path, value
-    elif id(value) not in _within and not isinstance(value, torch.nn.Module):
-        for member in members(Held(value, path)):
-            yield from leaves(member.path, member.value, (*_within, id(value)))
+def leaves(path: str, value: Any, _within: tuple[int, ...] = ()) -> Iterator[Held]:
+    """Yield the tensors and plain values in a result or an argument, in the order that an exporter uses."""
+    if id(value) in _within or isinstance(value, torch.nn.Module):
+        return
+    inner = [] if isinstance(value, torch.Tensor | Enum) else members(Held(value, path))
+    if not inner and not isinstance(value, dict | list | tuple | deque):
+        yield Held(value, path)
+    for member in inner:
+        yield from leaves(member.path, member.value, (*_within, id(value)))
 
 
-def result_leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """Yield what `leaves` does, and also the numbers that stand alone or in a dict, list or tuple."""
+def tensors_with_paths(path: str, value: Any) -> list[tuple[str, Tensor]]:
+    return [(leaf.path, leaf.value) for leaf in leaves(path, value) if isinstance(leaf.value, torch.Tensor)]
+
+
+def outputs_in(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Yield what an exporter returns of a result: its tensors, and the numbers outside of other objects."""
     if isinstance(value, int | float):
         yield path, value
     elif isinstance(value, dict | list | tuple):
         for member in members(Held(value, path)):
-            yield from result_leaves(member.path, member.value)
+            yield from outputs_in(member.path, member.value)
     else:
-        yield from leaves(path, value)
+        yield from tensors_with_paths(path, value)
 
 
 def modules_in(value: Any) -> list[Any]:

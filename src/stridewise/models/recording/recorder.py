@@ -1,4 +1,4 @@
-"""Runs a model under two of torch's modes, and writes down its operations as Events.
+"""Runs a model under two of torch's modes, and writes down its operations as ModelEvents.
 
 The dispatch mode sees every operator, and so every write. The function mode only tells which of them belong
 to one call in the model's code. Such a call is kept or cut out whole, so that the views inside a matmul or a
@@ -10,25 +10,17 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import wraps
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from stridewise.case.operations import Kind
-from stridewise.models.events import Call, Event, Place, Stack, View
-from stridewise.models.recording.memory import (
-    DTYPE_NAMES,
-    Memories,
-    Tensor,
-    TrackedMemory,
-    fits_a_case,
-    has_storage,
-)
-from stridewise.models.recording.operators import schema_of, tensors_in, written_by
+from stridewise.models.events import Call, ModelEvent, Place, Stack, View
+from stridewise.models.recording.memory import DTYPE_NAMES, Memories, Memory, Tensor, fits_a_case, has_storage
+from stridewise.models.recording.operators import FunctionMode, schema_of, tensors_in, written_by
 from stridewise.models.recording.places import Places
 from stridewise.models.recording.reach import tensors_within
 from stridewise.models.recording.state import SavedState
@@ -42,13 +34,7 @@ from stridewise.models.recording.translation import (
 from stridewise.oracle.frontend.tracing import parameter_names
 
 # These operators only pass on a tensor or one of its numbers, so they are not recorded.
-_NO_OPERATIONS = (
-    "aten::detach",
-    "aten::detach_",
-    "aten::alias",
-    "aten::lift_fresh",
-    "aten::_local_scalar_dense",
-)
+_NO_OPERATIONS = ("detach", "detach_", "alias", "lift_fresh", "_local_scalar_dense")
 # They give a tensor's memory to code that can write it unseen.
 _EXPOSING = (torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.data_ptr, torch.Tensor.__dlpack__)
 # The functions that these operators take are recorded as if the model had called them itself.
@@ -75,16 +61,16 @@ class _Group:
     made: set[object] = field(default_factory=set)  # the memories that are new
 
 
-class Recorder:
-    def __init__(self, model: Any, on_events: Callable[[list[Event]], None]) -> None:
+class ModelRecorder:
+    def __init__(self, model: Any, on_events: Callable[[list[ModelEvent]], None]) -> None:
         """`on_events` gets the run's events in batches, and can read storages only for the current one."""
         self.memories = Memories()
         self.state = SavedState(self._learn_tensor)
         self.written_unseen: list[str] = []  # the tensors that something wrote without the dispatcher
         self._on_events = on_events
-        self._events: list[Event] = []
+        self._events: list[ModelEvent] = []
         self._visited: set[tuple[Place, Stack]] = set()  # where the events of this batch come from
-        self._exposures: dict[Event, TrackedMemory] = {}  # the events that may or may not have written
+        self._exposures: dict[ModelEvent, Memory] = {}  # the events that may or may not have written
         self._clock = 0
         self._group: _Group | None = None
         self.places = Places(model, self._save_module)
@@ -120,16 +106,13 @@ class Recorder:
             self.memories.forget()
         self._events, self._visited, self._exposures = [], set(), {}
 
-    def _is_between_stretches(self) -> bool:
-        """Tell whether a layer has just begun or ended, or a loop is beginning another turn."""
-        last, (place, stack) = self._events[-1], self.places.here()
-        return last.section != self.places.section or (
-            (place, stack) in self._visited and stack <= last.stack
-        )
-
     def _hand_over_if_full(self) -> None:
-        if self.memories.kept_bytes > _BYTES_IN_A_BATCH and self._events and self._is_between_stretches():
-            self._hand_over()
+        """End a full batch where a layer has just begun or ended, or a loop is beginning another turn."""
+        if self.memories.kept_bytes > _BYTES_IN_A_BATCH and self._events:
+            last, (place, stack) = self._events[-1], self.places.here()
+            is_new_turn = (place, stack) in self._visited and stack <= last.stack
+            if is_new_turn or last.section != self.places.section:
+                self._hand_over()
 
     def _converted(self, value: Any, *, is_operand: bool = True) -> Any:
         """Convert an argument of torch's to the form that the table takes, with Views in place of tensors."""
@@ -151,18 +134,14 @@ class Recorder:
         return tuple(self._converted(tensor, is_operand=False) for tensor in tensors_in(result))
 
     def _add_event(
-        self,
-        name: str,
-        call: Call | None,
-        reads: Sequence[View],
-        writes: Sequence[View],
-        time: int,
-        position: int = 0,
+        self, what: str | Call, reads: Sequence[View], writes: Sequence[View], time: int, position: int = 0
     ) -> None:
+        """Record a Call, or only the name of an operation that is cut out."""
+        name, call = (what, None) if isinstance(what, str) else (what.op, what)
         place, stack = self.places.here()
         self._visited.add((place, stack))
         stack, section = (*stack, (0, position)), self.places.section
-        self._events.append(Event(name, call, tuple(reads), tuple(writes), time, place, stack, section))
+        self._events.append(ModelEvent(name, call, tuple(reads), tuple(writes), time, place, stack, section))
 
     @contextlib.contextmanager
     def _grouped(self, name: str) -> Iterator[_Group]:
@@ -185,10 +164,10 @@ class Recorder:
             if group.is_ours:
                 for position, (time, call, writes) in enumerate(group.calls):
                     if not _changes_nothing(call):
-                        self._add_event(call.op, call, call.operands, writes, time, position)
+                        self._add_event(call, call.operands, writes, time, position)
             elif group.reads or group.made:
                 writes = [view for view in group.writes if view.memory not in group.made]
-                self._add_event(group.name, None, group.reads, writes, group.time)
+                self._add_event(group.name, group.reads, writes, group.time)
 
     def _note_results(self, group: _Group, result: Any) -> None:
         operand_memories = {view.memory for view in group.reads}
@@ -198,9 +177,9 @@ class Recorder:
 
     def run_operator(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         schema = schema_of(operator)
-        if schema.name in _NO_OPERATIONS:
-            return operator(*args, **kwargs)
         namespace, _, name = schema.name.rpartition("::")
+        if namespace == "aten" and name in _NO_OPERATIONS:
+            return operator(*args, **kwargs)
         translate = TRANSLATORS.get(name) if namespace == "aten" else None
         arguments = schema.bind(args, kwargs)
         operands = tensors_in((args, kwargs))
@@ -241,27 +220,22 @@ class Recorder:
         self.memories.hold(tensor)
         self.memories.before_write(tensor, self._clock)
         view = self.memories.view(tensor)
-        self._add_event(name, None, [view], [view], self._clock)
+        self._add_event(name, [view], [view], self._clock)
         self._exposures[self._events[-1]] = self.memories.of(tensor)
         self._clock += 1
 
-    def _watched(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        @wraps(function)
-        def watched(*args: Any, **kwargs: Any) -> Any:
-            with _FunctionWatcher(self), _OperatorWatcher(self):
-                return function(*args, **kwargs)
-
-        return watched
+    def _call_watched(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        with FunctionMode(self.run_function), _OperatorWatcher(self):
+            return function(*args, **kwargs)
 
     def _run_control_flow(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Run torch.cond or its like without recording it, but record the functions that it calls."""
         with self._paused():
             operands = filter(has_storage, tensors_in((args, kwargs)))
-            self._add_event(operator.name(), None, list(map(self.memories.view, operands)), [], self._clock)
+            self._add_event(operator.name(), list(map(self.memories.view, operands)), [], self._clock)
+        watched = [partial(self._call_watched, each) if callable(each) else each for each in args]
         with _disable_current_modes():
-            result = operator(
-                *(self._watched(value) if callable(value) else value for value in args), **kwargs
-            )
+            result = operator(*watched, **kwargs)
         for tensor in filter(has_storage, tensors_in(result)):
             self.memories.of(tensor, is_result=True)
         return result
@@ -316,13 +290,8 @@ class Recorder:
         """Call the model, hand over its events, and undo the run. Return what `read` makes of its result."""
         try:
             self._save_state(model, args, kwargs)
-            with (
-                _without_compiling(),
-                self.places.following(inspect.currentframe()),
-                _FunctionWatcher(self),
-                _OperatorWatcher(self),
-            ):
-                result = model(*args, **kwargs)
+            with _without_compiling(), self.places.following(inspect.currentframe()):
+                result = self._call_watched(model, *args, **kwargs)
             self._hand_over()
             return read(result)
         finally:
@@ -353,19 +322,10 @@ def _without_compiling() -> Iterator[None]:
         yield
 
 
-class _FunctionWatcher(TorchFunctionMode):  # type: ignore[misc]
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__()
-        self._recorder = recorder
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self._recorder.run_function(func, args, kwargs or {})
-
-
 class _OperatorWatcher(TorchDispatchMode):  # type: ignore[misc]
     supports_higher_order_operators = True
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: ModelRecorder) -> None:
         super().__init__()
         self._recorder = recorder
 

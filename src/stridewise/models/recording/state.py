@@ -6,7 +6,7 @@ import inspect
 import operator
 import random
 import warnings
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from types import FunctionType
@@ -41,20 +41,12 @@ def seed_everything(seed: int) -> None:
         torch.cuda.manual_seed_all(seed)
 
 
-def _are_same(first: Any, second: Any) -> bool:
-    return len(first) == len(second) and all(map(operator.is_, first, second))
-
-
-def _refill_dict(container: dict[Any, Any], saved: dict[Any, Any]) -> None:
-    if not (_are_same(container, saved) and _are_same(container.values(), saved.values())):
+def _refill(container: Any, saved: dict[Any, Any] | list[Any]) -> None:
+    """Give a dict, list, deque or set its saved items again, unless it still holds those very objects."""
+    now, before = ([*each, *each.values()] if isinstance(each, dict) else each for each in (container, saved))
+    if len(now) != len(before) or not all(map(operator.is_, now, before)):
         container.clear()
-        container.update(saved)
-
-
-def _refill_sequence(container: Any, saved: list[Any]) -> None:
-    if not _are_same(container, saved):
-        container.clear()
-        (container.update if isinstance(container, set) else container.extend)(saved)
+        (container.update if isinstance(container, dict | set) else container.extend)(saved)
 
 
 def _placement(tensor: Tensor) -> tuple[Any, ...]:
@@ -74,12 +66,11 @@ def _is_plain_iterator(value: Any) -> bool:
 class SavedState:
     """Saves and restores the variables, containers, generators and tensors' shapes that objects can reach."""
 
-    def __init__(self, on_tensor: Callable[[str, Tensor], None]) -> None:
+    def __init__(self, on_tensor: Callable[[str, Tensor], None] = lambda name, tensor: None) -> None:
         """`on_tensor` is called with each tensor that is found, and the name under which it is held."""
         self._on_tensor = on_tensor
         self._seen: dict[int, Any] = {}
         self._restorers: list[Callable[[], object]] = []
-        self._empty: list[dict[Any, Any]] = []
         self._stand_ins: dict[int, Any] = {}  # by the id of the iterator
         self._models: list[Any] = []
 
@@ -107,17 +98,17 @@ class SavedState:
         """Save one object, and yield the objects that it leads to."""
         value = held.value
         if isinstance(value, dict):
-            if not value:  # each module has a dozen of these
-                self._empty.append(value)
+            if not value and type(value) in (dict, OrderedDict):  # each module has a dozen of these
+                self._restorers.append(value.clear)
                 return
-            self._restorers.append(partial(_refill_dict, value, saved := dict(value.items())))
+            self._restorers.append(partial(_refill, value, saved := dict(value.items())))
             for key, item in saved.items():
                 if hasattr(type(item), "__next__") and _is_plain_iterator(item):
                     value[key] = self._stand_in(item)
         elif isinstance(value, torch.Tensor):
             self._save_tensor(held.name, value)
         elif isinstance(value, list | deque | set | bytearray):
-            self._restorers.append(partial(_refill_sequence, value, list(value)))
+            self._restorers.append(partial(_refill, value, list(value)))
         else:
             self._save_data(value)
         yield from map(held.part, value) if isinstance(value, set) else members(held)
@@ -182,5 +173,3 @@ class SavedState:
     def restore(self) -> None:
         for restore in reversed(self._restorers):
             restore()
-        for container in filter(None, self._empty):
-            container.clear()

@@ -7,55 +7,41 @@ import dis
 import site
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
-_UNSET = object()
+_UNSET, _EMPTY_CELL = object(), CellType()
 
 
-class Variable(NamedTuple):
-    name: str
-    value: Any  # as it was when the variable was found
-    read: Callable[[], Any]
-    assign: Callable[[Any], None]
+class Variable:
+    """A name in a closure's cell, in a module's globals or in a class. It need not be set."""
+
+    def __init__(self, name: str, holder: CellType | dict[str, Any] | type) -> None:
+        self.name, self._holder = name, holder
+        self.value = self._read()  # as it was when the variable was found
+
+    def _read(self) -> Any:
+        if isinstance(holder := self._holder, CellType):
+            return _UNSET if holder == _EMPTY_CELL else holder.cell_contents
+        return (holder if isinstance(holder, dict) else vars(holder)).get(self.name, _UNSET)
+
+    def assign(self, value: Any) -> None:
+        holder = self._holder
+        name = "cell_contents" if isinstance(holder, CellType) else self.name
+        if value is _UNSET:
+            (holder.pop if isinstance(holder, dict) else partial(delattr, holder))(name)
+        else:
+            (holder.__setitem__ if isinstance(holder, dict) else partial(setattr, holder))(name, value)
 
     def restore(self) -> None:
-        if self.read() is not self.value:
+        if self._read() is not self.value:
             self.assign(self.value)
-
-
-def _variable(
-    name: str, read: Callable[[], Any], write: Callable[[Any], None], delete: Callable[[], Any]
-) -> Variable:
-    return Variable(name, read(), read, lambda value: delete() if value is _UNSET else write(value))
-
-
-def _in_cell(name: str, cell: CellType) -> Variable:
-    def read() -> Any:
-        try:
-            return cell.cell_contents
-        except ValueError:  # the cell is empty
-            return _UNSET
-
-    return _variable(
-        name, read, partial(setattr, cell, "cell_contents"), partial(delattr, cell, "cell_contents")
-    )
-
-
-def _in_globals(name: str, namespace: dict[str, Any]) -> Variable:
-    read = partial(namespace.get, name, _UNSET)
-    return _variable(name, read, partial(namespace.__setitem__, name), partial(namespace.pop, name))
-
-
-def _in_class(name: str, kind: type) -> Variable:
-    read = partial(vars(kind).get, name, _UNSET)
-    return _variable(name, read, partial(setattr, kind, name), partial(delattr, kind, name))
 
 
 def _is_built_in(module_name: object) -> bool:
@@ -91,16 +77,16 @@ def _globals_of(function: FunctionType) -> Iterator[Variable]:
     """Yield the globals that a function names, also as attributes of the user's own modules."""
     code, namespace = function.__code__, function.__globals__
     for name in dict.fromkeys(each.argval for each in _instructions(code) if each.opname.endswith("_GLOBAL")):
-        yield (variable := _in_globals(name, namespace))
+        yield (variable := Variable(name, namespace))
         if isinstance(module := variable.value, ModuleType) and is_users(vars(module)):
-            yield from (_in_globals(attribute, vars(module)) for attribute in code.co_names)
+            yield from (Variable(attribute, vars(module)) for attribute in code.co_names)
 
 
 def variables_of_function(function: FunctionType, *, is_model: bool) -> Iterator[Variable]:
     """Yield a function's closure variables, and its globals if it is the user's or is the model itself."""
     if is_model or not _is_built_in(function.__module__):
         code = function.__code__
-        variables = list(map(_in_cell, code.co_freevars, function.__closure__ or ()))
+        variables = list(map(Variable, code.co_freevars, function.__closure__ or ()))
         if is_model or is_users(function.__globals__):
             variables += _globals_of(function)
         yield from (variable for variable in variables if not _is_callers_notes(variable, code))
@@ -111,8 +97,7 @@ def variables_of_class(kind: type) -> Iterator[Variable]:
     module = sys.modules.get(kind.__module__)
     if is_users(vars(module) if module else {}):
         methods = [member for member in vars(kind).values() if isinstance(member, FunctionType)]
-        for name in dict.fromkeys(
-            [*vars(kind), *(name for each in methods for name in each.__code__.co_names)]
-        ):
+        named_by_methods = [name for method in methods for name in method.__code__.co_names]
+        for name in dict.fromkeys([*vars(kind), *named_by_methods]):
             if not name.startswith("__") or name in ("__call__", "__next__", "__getitem__", "__getattr__"):
-                yield _in_class(name, kind)
+                yield Variable(name, kind)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from stridewise.models.recording.memory import Tensor, has_storage
-from stridewise.models.recording.reach import leaves, modules_in
+from stridewise.models.recording.reach import modules_in, tensors_with_paths
 
 # All of this check's own random numbers come from NumPy, so that they do not mix with the model's.
 Generator = np.random.Generator
@@ -39,7 +39,9 @@ class Arguments:
     @classmethod
     def of_example(cls, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Arguments":
         named = cls(tuple(args), kwargs).by_path()
-        return cls(tuple(args), kwargs, frozenset(path for path in named if not any(leaves("", named[path]))))
+        return cls(
+            tuple(args), kwargs, frozenset(path for path in named if not tensors_with_paths("", named[path]))
+        )
 
     def by_path(self) -> dict[str, Any]:
         by_position = {f"args[{position}]": value for position, value in enumerate(self.args)}
@@ -48,7 +50,12 @@ class Arguments:
     def tensors(self) -> list[tuple[str, Tensor]]:
         """Return the tensors that each call gets anew, with their paths."""
         named = self.by_path().items()
-        return [leaf for path, value in named if path not in self.lasting for leaf in leaves(path, value)]
+        return [
+            leaf
+            for path, value in named
+            if path not in self.lasting
+            for leaf in tensors_with_paths(path, value)
+        ]
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from stridewise.models.recording.memory import Tensor, has_storage
-from stridewise.models.recording.operators import OperatorMode, tensors_in, written_by
+from stridewise.models.recording.operators import FunctionMode, OperatorMode, tensors_in, written_by
 from stridewise.models.recording.state import seed_everything
 
 # On the CPU, dropout, rand, randn, randint and multinomial all end in one of these.
@@ -115,17 +115,11 @@ class RandomTensors(OperatorMode):
             )
         return result
 
+    def _run_function(self, function: Any, args: Any, kwargs: Any) -> Any:
+        self._steers_python |= function in _SEEN_BY_PYTHON and args[0] in self
+        return function(*args, **kwargs)
+
     @contextmanager
     def following(self) -> Iterator[None]:
-        owner = self
-
-        class ReadsByPython(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-            def __torch_function__(
-                self, function: Any, types: Any, args: Any = (), kwargs: Any = None
-            ) -> Any:
-                if function in _SEEN_BY_PYTHON and args[0] in owner:
-                    owner._steers_python = True
-                return function(*args, **(kwargs or {}))
-
-        with ReadsByPython(), self:
+        with FunctionMode(self._run_function), self:
             yield

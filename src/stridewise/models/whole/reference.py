@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from stridewise.models.recording.memory import Tensor
-from stridewise.models.recording.operators import eagerly
 from stridewise.models.whole.inputs import Data, is_inexact, wide
 from stridewise.models.whole.jitter import Jitter
 from stridewise.models.whole.randomness import Draws, RandomTensors
@@ -33,7 +32,7 @@ def eager_run(
     subject.reset(plan)
     run = run or Run(Draws(subject.seed))
     recording = Recording(subject, plan, run, lambda: subject.state(subject.model))
-    with eagerly(), run.draws.repeating():
+    with torch.compiler.set_stance(force_backend="eager"), run.draws.repeating():
         return replace(recording, around_calls=around_calls, random_tensors=random_tensors).make_calls(
             subject.model
         )

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_map_only
 
 from stridewise.backends.poison import with_poisoned_heap
 from stridewise.models.recording.memory import Tensor, has_storage
-from stridewise.models.recording.reach import modules_in, result_leaves, state_of
+from stridewise.models.recording.reach import modules_in, outputs_in, state_of
 from stridewise.models.recording.state import SavedState
 from stridewise.models.recording.variables import variables_of_function
 from stridewise.models.whole.inputs import (
@@ -225,7 +225,7 @@ class Recording:
             with self.around_calls():
                 returned = function(*arguments.args, **arguments.kwargs)
                 returned = tree_map_only((np.ndarray, np.generic), _as_tensor, returned)
-            results = list(result_leaves("result", returned))
+            results = list(outputs_in("result", returned))
             inputs, state = before | dict(arguments.tensors()) | bases, self.read_state()
             self._read_results(results, {**inputs, **state})
             if self.plan.backward:
