@@ -1,0 +1,61 @@
+"""Describes where a kernel went wrong: the line, the program and the launch."""
+
+import linecache
+import os
+import sys
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any, NamedTuple
+
+import triton
+
+from stridewise.backends.protocol import Fault
+
+# The one name that is added to a kernel's code when it is rewritten. It also marks that code's frames.
+HOOKS = "_stridewise"
+_TRITON_FOLDER = os.path.dirname(triton.__file__) + os.sep
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One launch of a kernel. `constants` are its constexpr parameters, and `arguments` shows the others."""
+
+    kernel: str
+    grid: tuple[int, ...]
+    constants: dict[str, Any]
+    arguments: dict[str, str]
+
+    def __str__(self) -> str:
+        values = ", ".join(f"{name}={value}" for name, value in (self.arguments | self.constants).items())
+        return f"{self.kernel}[{self.grid}]({values})"
+
+
+class Place(NamedTuple):
+    """A line of a kernel, and the program that ran it."""
+
+    program: tuple[int, ...]
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"line {self.line} of {os.path.basename(self.file)}, program {self.program}"
+
+    def quoted(self) -> str:
+        return f"{self}:\n    {linecache.getline(self.file, self.line).strip()}"
+
+
+def place_of(program: tuple[int, ...], frame: FrameType | None = None) -> Place:
+    """Find the line that is running, in the innermost kernel or helper that is not Triton's own."""
+    frame = frame or sys._getframe()
+    while frame:
+        code = frame.f_code
+        if HOOKS in code.co_freevars and not code.co_filename.startswith(_TRITON_FOLDER):
+            return Place(program, code.co_filename, frame.f_lineno)
+        frame = frame.f_back
+    return Place(program, "the kernel", 0)
+
+
+def fault(symptom: str, cause: str, launch: Launch, *places: Place) -> Fault:
+    """Make the Fault for what happened at the first place. Further places are those that `cause` names."""
+    message = f"{symptom} in {launch.kernel}, {places[0]} of a grid of {launch.grid}: {cause}"
+    return Fault(symptom, message, "\n".join([*map(Place.quoted, places), f"launch: {launch}"]))
