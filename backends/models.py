@@ -33,6 +33,7 @@ class ModelCompiler:
     # Makes the compiled model take its random numbers from eager's kernels, if it would not by default.
     eager_random_numbers: Patch | None = None
     move: Callable[[Any], Any] | None = None  # copies a tensor to the device, if that is not the model's
+    script_device: str | None = None  # onto which a script loads the model, if that is not the model's
 
     def require_options(self, options: Mapping[str, Any]) -> None:
         """Raise for options that the compiler does not take, which must not pass for a fault of its own."""
@@ -64,6 +65,10 @@ class ModelCompiler:
 
     def without_caches(self) -> AbstractContextManager[object]:
         """Switch the framework's caches off, since their keys do not tell patched code from unpatched."""
+        return nullcontext()
+
+    def conditions(self) -> AbstractContextManager[object]:
+        """Return the context in which the model is compiled and called, such as an emulated device."""
         return nullcontext()
 
     def has_compiled(self) -> bool:

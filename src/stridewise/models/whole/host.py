@@ -194,6 +194,7 @@ class ModelHost(Backend):
                 stack.enter_context(self.compiler.without_caches())
             stack.enter_context(applied([*self._target.patches, *patches, *own_patches]))
             stack.enter_context(torch.set_grad_enabled(reference.plan.gradients))
+            stack.enter_context(self.compiler.conditions())
             yield
 
     def run_compiled(

@@ -33,7 +33,8 @@ import torch
 
 def observe(compiled):
     """Make the calls on a fresh copy of the model, and return the tensor in question."""
-    saved = torch.load({data!r}, weights_only=False)  # it holds the model's code, and needs cloudpickle
+    # The file holds the model's code, and needs cloudpickle.
+    saved = torch.load({data!r}, map_location={device!r}, weights_only=False)
     model = function = saved["model"]
     if compiled:
         before = copy.deepcopy(model.state_dict()) if isinstance(model, torch.nn.Module) else None
@@ -193,6 +194,7 @@ def write_script(
         source=_commented_source(reference.subject.model),
         definitions="\n\n\n".join(definitions),
         data=str(data),
+        device=compiler.script_device,
         function=compiler.function,
         backward=_BACKWARD if plan.backward else "",
         call=key.call - 1 if key else -1,
