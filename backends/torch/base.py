@@ -87,7 +87,8 @@ class TorchSourceBackend(Backend):
         exec(self.setup, self._namespace)
         return claim_device(self.device, self.worker_index)
 
-    def build(self, case: Case) -> tuple[TorchStatements, Namespace]:
+    def define(self, case: Case) -> tuple[TorchStatements, Namespace]:
+        """Write the Case's statements, and return them with a namespace that holds their definitions."""
         # The helpers are looked up anew, since a patch may have replaced one. The namespace gets no
         # __name__, because Dynamo would try to import the module of that name.
         namespace = self._namespace | public_names(*HELPER_MODULES)
@@ -96,6 +97,10 @@ class TorchSourceBackend(Backend):
             exec("\n".join(statements.definitions), namespace)
         except Exception as error:  # ours, so it must not pass for the framework's refusal of a bad call
             raise AdapterLimit(f"cannot write the case as torch code: {error!r}") from error
+        return statements, namespace
+
+    def build(self, case: Case) -> tuple[TorchStatements, Namespace]:
+        statements, namespace = self.define(case)
         return statements, namespace | {"compiled": statements.build(namespace, case)}
 
     def run(self, program: Any, case: Case) -> Observation:

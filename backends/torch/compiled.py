@@ -9,7 +9,6 @@ from stridewise.backends.protocol import BackendUnavailable, Environment, Observ
 from stridewise.backends.torch import source
 from stridewise.backends.torch.base import ONE_THREAD, TorchSourceBackend
 from stridewise.backends.torch.model_compilers import TorchCompile, TorchExport
-from stridewise.backends.torch.screens import with_scalar_code, without_code_generation
 from stridewise.backends.torch.shortcuts import without_bookkeeping
 from stridewise.backends.torch.statements import TorchStatements, call_lines, flat_inputs, strided_inputs
 from stridewise.case import Case, Input
@@ -106,10 +105,6 @@ class CompileBackend(_CompilerBackend):
         self.examples = 420
         if compiler == "inductor":
             self.examples = 36
-        if self.name == "torch-inductor":
-            self.examples = 13
-            self.screens = (without_code_generation, with_scalar_code)
-            self.screened = {"windows": 2, "layout": 4, "aliasing": 16}
         self.timeout = 300  # the first compile also probes the C++ compiler and precompiles headers
         self.transforms_convolutions = device != "cpu"
 
@@ -146,9 +141,9 @@ class CompileBackend(_CompilerBackend):
             )
         return super().start()
 
-    def build(self, case: Case) -> Any:
+    def define(self, case: Case) -> Any:
         self._namespace["reset_compiler"]()
-        return super().build(case)
+        return super().define(case)
 
     def observed_aspects(self, case: Case) -> tuple[str, ...]:
         return ("strides", "storages") if case.options.get(Feature.COMPILED_STRIDES) else ("storages",)
