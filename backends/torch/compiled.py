@@ -177,7 +177,9 @@ class ExportBackend(_CompilerBackend):
 
     name = "torch-export"
     examples = 200
-    features = frozenset({"gradients", Feature.MIXED_DTYPES, Feature.DYNAMIC_SHAPES})
+    features = frozenset(
+        {"gradients", Feature.MIXED_DTYPES, Feature.DYNAMIC_SHAPES, Feature.CUSTOM_OPERATORS}
+    )
 
     def model_compiler(self) -> TorchExport:
         return TorchExport()

@@ -21,7 +21,7 @@ def _may_bypass_channels_last(step: Step, dtypes: set[str]) -> bool:
 class EagerBackend(TorchSourceBackend):
     features = frozenset(
         {"gradients", "rewrites", "wide_sums"}
-        | {Feature.MIXED_DTYPES, Feature.SAME_OBJECT, Feature.PROGRAM_GRADIENTS}
+        | {Feature.MIXED_DTYPES, Feature.SAME_OBJECT, Feature.PROGRAM_GRADIENTS, Feature.CUSTOM_OPERATORS}
     )
     enforces = ("",)
     example_data = False

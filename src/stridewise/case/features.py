@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from stridewise.case.operations import Kind
+from stridewise.case.operations import Kind, Trait
 from stridewise.case.program import Case
 
 
@@ -10,6 +10,7 @@ class Feature(StrEnum):
     MIXED_DTYPES = "mixed_dtypes"
     SAME_OBJECT = "same_object"
     PROGRAM_GRADIENTS = "program_gradients"
+    CUSTOM_OPERATORS = "custom_operators"
     # These are also the names of the options that ask for them.
     DYNAMIC_SHAPES = "dynamic_shapes"
     GRAPH_BREAKS = "graph_breaks"
@@ -22,6 +23,7 @@ class Feature(StrEnum):
             Feature.MIXED_DTYPES: "it takes no input that shows its storage as another dtype",
             Feature.SAME_OBJECT: "it takes no tensor object as two arguments",
             Feature.PROGRAM_GRADIENTS: "it computes no gradients of whole programs",
+            Feature.CUSTOM_OPERATORS: "it cannot call a custom operator of PyTorch's",
             Feature.DYNAMIC_SHAPES: "it has no compile that serves several shapes",
             Feature.GRAPH_BREAKS: "it has no graph to break",
             Feature.COMPILED_STRIDES: "it is no compiler that promises the strides of its results",
@@ -51,6 +53,7 @@ def needed_features(case: Case) -> list[Feature]:
         Feature.MIXED_DTYPES: case.mixes_dtypes,
         Feature.SAME_OBJECT: case.repeats_objects,
         Feature.PROGRAM_GRADIENTS: case.differentiates_program,
+        Feature.CUSTOM_OPERATORS: case.has(Trait.OPAQUE),
         **{option: case.options.get(option) for option in asked_for},
     }
     return [feature for feature, needed in needs.items() if needed]

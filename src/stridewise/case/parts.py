@@ -139,7 +139,10 @@ class Step:
 
     def per_axis(self, name: str) -> tuple[Any, ...]:
         value = self[name]
-        return value if isinstance(value, tuple) else (value,) * self.rank
+        values = value if isinstance(value, tuple) else (value,)
+        # As in PyTorch, a convolution or a pool takes a list of one for all its axes.
+        stands_for_all = values is not value or self.has(Trait.CONVOLUTION, Trait.POOL)
+        return values * self.rank if len(values) == 1 and stands_for_all else values
 
     def is_spelled_per_axis(self, name: str) -> bool:
         return self.operation.signature[name].role is Role.PER_AXIS and isinstance(self[name], tuple)
