@@ -1,13 +1,14 @@
 """The interface between Stridewise and a backend, which runs Cases on one framework."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 from stridewise.backends.known import KnownDefect
 from stridewise.backends.models import ModelCompiler
-from stridewise.backends.patches import Patch, Trial
+from stridewise.backends.patches import Trial
 from stridewise.backends.reproducer import Reproducer
 from stridewise.case import DTYPES, Case
 from stridewise.case.dtypes import Array
@@ -25,6 +26,13 @@ class AdapterLimit(Exception):
 
 class Unsupported(Exception):
     """Raised by a user's kernel or backend to decline a Case, which is then counted but is no failure."""
+
+
+class Postponed(BaseException):
+    """Raised by `build` or `run` within `Backend.batch`: the Case waits for work that many Cases share.
+
+    It is no Exception, so that it passes through the framework's handlers.
+    """
 
 
 class Fault(Exception):
@@ -82,12 +90,14 @@ class Backend(ABC):
     variants: Mapping[str, Sequence[Any]] = {}
     # Programs drawn for each family in a default run.
     examples: int = 200
+    # For a family that should get more or fewer programs than that: the factor.
+    family_weights: Mapping[str, float] = {}
     # True if running a Case costs far more than drawing one. The search then draws more than it runs.
     selective: bool = False
-    # Patches that leave out the slowest stages, and for each family, how many programs are screened under
-    # them for each one that is run. What fails a screen is run without it.
-    screens: Sequence[Patch] = ()
-    screened: Mapping[str, int] = {}
+    # For each family, the share of its programs that are put into one program with others.
+    joined: Mapping[str, float] = {}
+    # The most Cases that are run in one `batch`. With 1, there are no batches.
+    batch_size: int = 1
     # Most data fills for a program in a deep run. More than 1 pays when `build_key` reuses a compile.
     fills: int = 1
     # Whether `build` gets the Case with other data than `run` does. Set it to False if `build` compiles the
@@ -132,6 +142,17 @@ class Backend(ABC):
 
     @abstractmethod
     def run(self, program: Any, case: Case) -> Observation: ...
+
+    def batch(self) -> AbstractContextManager[Callable[[], None]]:
+        """Return a context in which several Cases are built and run, and may raise Postponed.
+
+        Its value is a function that does the work for which they wait. They are then built and run again.
+        """
+        return nullcontext(lambda: None)
+
+    def can_wait(self, case: Case) -> bool:
+        """Tell whether the Case may be part of a batch."""
+        return True
 
     def script(self, case: Case) -> str | None:
         """Return source that imports only NumPy (as np) and the framework, and defines `run(buffers)`.

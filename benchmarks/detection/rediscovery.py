@@ -66,7 +66,7 @@ def rediscover(name: str, path: str, wanted: set[str]) -> set[str]:
         plan = Plan(path, math.inf, shrink_seconds=20, max_failures=100)
         search = Search(Referee.of(worker, defects_of(worker.backend)), plan)
         for count, case in enumerate(drawn_cases(path, worker.backend), 1):
-            (decision,) = search.try_leading([case])
+            decision = search.try_case(case)
             seconds = cpu_seconds() - start
             for found in sorted(missing.intersection(decision.attribution.ids)):
                 print(f"| {found} | `{name}` | `{path}` | {count} | {seconds:.0f} s |", flush=True)

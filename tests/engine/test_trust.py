@@ -84,7 +84,7 @@ def test_crash_is_kept_although_the_backend_never_starts_again(tmp_path):
     with closing(Worker(DiesForGood())) as worker:
         search = Search(Referee.of(worker, worker.backend.known_defects), Plan("test", 9))
         with pytest.raises(BackendUnavailable):
-            search.try_leading([unfold(stride=2)])
+            search.try_case(unfold(stride=2))
     assert [(f.verdict.symptom, f.undecided) for f in search.findings.failures] == [("SIGSEGV", True)]
 
 

@@ -1,15 +1,30 @@
 """Puts several programs side by side in one Case."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from stridewise.case.features import needed_features
 from stridewise.case.parts import Step
 from stridewise.case.program import Case
 
+_MOST_PARTS = 4  # if a joined program fails, each of its parts must be run again
+
 
 def is_joinable(case: Case) -> bool:
-    """Tell whether the Case can share a program: it has no gradients, no earlier call and no options."""
-    return case.upstream is None and case.first_call is None and not case.options
+    """Tell whether the Case can share a program with others that have the same options."""
+    return case.upstream is None and case.first_call is None and not needed_features(case)
+
+
+def groups_to_join(cases: Iterable[Case], count: int) -> Iterator[list[Case]]:
+    """Yield groups of Cases that can be joined, with no more than `count` Cases in all."""
+    alike = defaultdict(list)
+    for case in filter(is_joinable, cases):
+        alike[repr([option for option in sorted(case.options.items()) if option[1]])].append(case)
+    for left in sorted(alike.values(), key=len, reverse=True):
+        while len(group := left[: min(count, _MOST_PARTS)]) > 1:
+            yield group
+            left, count = left[len(group) :], count - len(group)
 
 
 def _renamed_step(step: Step, suffix: str) -> Step:
@@ -29,4 +44,4 @@ def joined(cases: Sequence[Case]) -> Case:
             (*whole.steps, *(_renamed_step(step, suffix) for step in case.steps)),
             (*whole.outputs, *(name + suffix for name in case.outputs)),
         )
-    return whole
+    return replace(whole, options=cases[0].options)

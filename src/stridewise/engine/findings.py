@@ -18,8 +18,6 @@ class Findings:
     counts: Counter[Outcome] = field(default_factory=Counter)
     reused: int = 0  # counted Cases that reran another's compile with other data or shapes
     aftershocks: int = 0  # Cases that failed only because an earlier failure had damaged the worker
-    screened: int = 0  # further programs that only a part of the compiler examined
-    screen_hits: int = 0  # those of them that were then run in full, and so are among the counts
     accepted: int = 0  # failures that count as `known` because a baseline accepts them
     failures: list[Failure] = field(default_factory=list)  # distinct and shrunk
     # The outcome and symptom of each failure that no known defect excuses, by its Case's fingerprint.

@@ -41,7 +41,8 @@ def control_on(executor: Executor, case: Case) -> Case:
     return control_for(case, "float32" if "float32" in dtypes else dtypes[0])
 
 
-def _why_unsupported(executor: Executor, case: Case) -> str | None:
+def why_unsupported(executor: Executor, case: Case) -> str | None:
+    """Say why the backend cannot run the Case, or return None if it can."""
     for feature in needed_features(case):
         # A backend may have a variant of its own by the name of one of those options.
         if feature not in executor.backend.features and feature not in executor.backend.variants:
@@ -59,7 +60,7 @@ def _why_unsupported(executor: Executor, case: Case) -> str | None:
 
 def _expectation(executor: Executor, case: Case) -> Expected | InvalidArgument | Verdict:
     """Return the oracle's result, the error with which the Case must be refused, or why it is unsupported."""
-    if (reason := _why_unsupported(executor, case)) is not None:
+    if (reason := why_unsupported(executor, case)) is not None:
         return Verdict(Outcome.UNSUPPORTED, message=reason)
     try:
         expected = evaluate(case)

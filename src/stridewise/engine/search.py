@@ -4,21 +4,20 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from itertools import chain, count, islice
 
 from hypothesis import strategies as st
 from hypothesis.database import ExampleDatabase
 
 from stridewise.case import Case, InvalidCase, files
+from stridewise.case.joining import groups_to_join, joined
 from stridewise.engine.choosing import Chooser
 from stridewise.engine.drawing import batch_seed, draw_with_redraws
 from stridewise.engine.findings import Findings
 from stridewise.engine.flaws import cause_key, flaws_of
-from stridewise.engine.judge import judge_leading
+from stridewise.engine.judge import judge_leading, why_unsupported
 from stridewise.engine.referee import Decision, Referee
-from stridewise.engine.screening import Screen
 from stridewise.engine.shrinker import Failure, Redraw, Shrinker
 from stridewise.engine.verdict import MATCHED, Outcome, Verdict
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
@@ -34,6 +33,7 @@ _REMEMBERED_CASES = 100_000
 _REFILLED_ELEMENTS = 10_000
 _PICKED, _PICKED_FROM = 4, 3  # a selective search runs this many Cases out of that many batches
 _MAX_HANGS = 2  # a search ends after this many, since each costs a whole timeout
+_SECONDS_IN_A_BATCH = 0.4  # a rough time for each Case, by which a backend's batch is cut to the time left
 
 Batch = dict[Case, Redraw]
 
@@ -60,7 +60,7 @@ class Plan:
     earlier: Sequence[Case] = ()  # these are tried first, and count among the examples
     batches_at_once: int = 1  # how many batches go to the executor in one list
     selective: bool = False  # whether to run only those drawn Cases that `Chooser` picks
-    screened: int = 0  # how many further programs `Screen` examines for each one that is run
+    joined: float = 0  # the share of the programs that are run as parts of larger ones
     counts_covered: bool = True  # whether to count the Cases that meet each known defect's condition
 
 
@@ -80,6 +80,14 @@ def _best_of(batches: Iterator[Batch], chooser: Chooser) -> Iterator[Batch]:
         yield {case: drawn[case] for case in chooser.choose(list(drawn), _PICKED)}
 
 
+def _may_damage_the_heap(decision: Decision) -> bool:
+    """Did the Case crash, or meet a known defect that can crash or comes and goes?"""
+    return decision.verdict.outcome is Outcome.CRASH or any(
+        defect.hardware_dependent or any(symptom.name.startswith("SIG") for symptom in defect.symptoms)
+        for defect in decision.attribution.defects
+    )
+
+
 class Search:
     def __init__(
         self, referee: Referee, plan: Plan, on_failure: Callable[[Findings], None] = lambda findings: None
@@ -92,7 +100,7 @@ class Search:
         self._met: list[tuple[tuple[str, ...], set[str]]] = []
         self._seen: set[str] = set()
         self._empty_batches = 0  # counted since a Case last ran
-        self._screen_next: Callable[[], None] = lambda: None  # called after each program that is run
+        self._parts: dict[Case, list[Case]] = {}  # of each joined program that has yet to be judged
         self._key = f"stridewise/{referee.executor.backend.name}/{plan.name}".encode()
 
     @property
@@ -100,7 +108,7 @@ class Search:
         """The number of programs so far that count towards the plan's examples. Any thread may read it."""
         counts = self.findings.counts
         tried = sum(counts[outcome] for outcome in Outcome if outcome is not Outcome.UNSUPPORTED)
-        return tried - self.findings.reused - self.findings.screen_hits
+        return tried - self.findings.reused
 
     def _is_distinct(self, decision: Decision) -> bool:
         """Tell whether the failure differs from those so far, and so is worth shrinking.
@@ -153,16 +161,71 @@ class Search:
         if decision.failed and self._new_failures() < self.plan.max_failures and self._is_distinct(decision):
             self._investigate(decision, redraw)
 
-    def try_leading(self, cases: Sequence[Case], redraws: Mapping[Case, Redraw] = {}) -> list[Decision]:
-        """Judge and count the first Case, and any following ones that a fast backend runs with it."""
-        referee = self.referee
-        # Running further Cases would replace the build that this one's variations are about to use.
-        varied = self.plan.fills > 1 or cases[0].options.get("symbolic")
-        verdicts = judge_leading(referee.executor, cases[:1] if varied else cases, referee.patches)
-        decisions = []
-        for case, verdict in zip(cases, verdicts, strict=False):
-            decisions.append(self._decide(case, verdict))
+    def _settle(self, case: Case, verdict: Verdict, redraws: Mapping[Case, Redraw]) -> Decision:
+        decision = self._decide(case, verdict)
+        self._record(decision, redraws.get(case))
+        if decision.outcome in MATCHED:
+            self._try_variations(case)
+        return decision
+
+    def try_case(self, case: Case) -> Decision:
+        """Run, decide and count one Case."""
+        decision = self._decide(case, self.referee.judge(case))
+        self._record(decision, None)
+        return decision
+
+    def _settle_batch(
+        self, verdicts: Mapping[Case, Verdict], redraws: Mapping[Case, Redraw]
+    ) -> list[Decision]:
+        """Decide and count the Cases of a backend's batch. A failure is first run again alone.
+
+        One that then passes still counts as failed, unless another Case of the batch may have caused it.
+        """
+        decisions, unconfirmed = [], {}
+        for case, verdict in verdicts.items():
+            if verdict.failed and self._reason_to_stop() == "failures":
+                continue
+            alone = self.referee.judge(case) if verdict.failed else verdict
+            if alone.failed == verdict.failed:
+                decisions.append(self._settle(case, alone, redraws))
+            else:
+                unconfirmed[case] = alone
+        was_damaged = any(map(_may_damage_the_heap, decisions))
+        for case, alone in unconfirmed.items():
+            if was_damaged:
+                decisions.append(Decision(case, alone, alone.outcome, aftershock=True))
+            else:
+                decision = self._decide(case, verdicts[case])
+                decisions.append(replace(decision, recurs=decision.verdict is not verdicts[case]))
             self._record(decisions[-1], redraws.get(case))
+        return decisions
+
+    def _settle_joined(self, whole: Case, verdict: Verdict, redraws: Mapping[Case, Redraw]) -> None:
+        """Count the parts of a joined program. If it fails and none of them does, it is the failure."""
+        parts = self._parts.pop(whole)
+        if verdict.outcome in MATCHED:
+            for part in parts:
+                self._settle(part, verdict, redraws)
+            return
+        is_explained = any(decision.verdict.failed for decision in self._try_all(parts, redraws))
+        if verdict.failed and not is_explained:
+            self._settle_batch({whole: verdict}, redraws)
+
+    def _try_all(self, cases: Sequence[Case], redraws: Mapping[Case, Redraw]) -> list[Decision]:
+        """Judge and count the Cases, several at once where that pays, until there is a reason to stop."""
+        executor, decisions = self.referee.executor, []
+        while cases and not self._reason_to_stop():
+            # Running further Cases would replace the build that this one's variations are about to use.
+            asked = cases[:1] if self.plan.fills > 1 or cases[0].options.get("symbolic") else cases
+            verdicts = dict(zip(asked, judge_leading(executor, asked, self.referee.patches), strict=False))
+            cases = cases[len(verdicts) :]
+            wholes = {case: verdicts.pop(case) for case in list(verdicts) if case in self._parts}
+            if len(asked) > 1 and executor.backend.batch_size > 1:
+                decisions += self._settle_batch(verdicts, redraws)
+            else:
+                decisions += [self._settle(case, verdict, redraws) for case, verdict in verdicts.items()]
+            for whole, verdict in wholes.items():
+                self._settle_joined(whole, verdict, redraws)
         return decisions
 
     def _new_failures(self) -> int:
@@ -184,7 +247,7 @@ class Search:
                 return
             still_fails = False
             with contextlib.suppress(InvalidCase, UndefinedBehavior):
-                still_fails = self.try_leading([files.loads(entry)])[0].verdict.failed
+                still_fails = self.try_case(files.loads(entry)).verdict.failed
             if not still_fails:
                 database.delete(self._key, entry)
 
@@ -216,19 +279,39 @@ class Search:
                 return
             self._record(self._decide(variation, self.referee.judge(variation)), None, reused=True)
 
+    def _is_supported(self, case: Case) -> bool:
+        return why_unsupported(self.referee.executor, case) is None
+
+    def _with_some_joined(self, cases: Sequence[Case]) -> list[Case]:
+        """Return the Cases, with the plan's share of them replaced by a few programs that join them."""
+        wanted = round(self.plan.joined * len(cases)) if self.plan.fills == 1 else 0
+        supported = filter(self._is_supported, cases)
+        wholes = {joined(parts): parts for parts in groups_to_join(supported, wanted)} if wanted else {}
+        self._parts |= wholes
+        taken = set(chain.from_iterable(wholes.values()))
+        return [*(case for case in cases if case not in taken), *wholes]
+
     def _try_batch(self, batch: Sequence[Case], room: float, redraws: Mapping[Case, Redraw]) -> int:
         """Run at most `room` of the Cases that have not been run yet, and return how many were run."""
-        cases, ran = list(self._unseen(batch)), 0
-        while cases and ran < room and not self._reason_to_stop():
-            wanted = cases[: int(min(room - ran, len(cases)))]
-            for decision in self.try_leading(wanted, redraws):
-                cases.pop(0)
-                if decision.outcome in MATCHED:
-                    self._try_variations(decision.case)
-                if decision.outcome is not Outcome.UNSUPPORTED:
-                    ran += 1
-                    self._screen_next()
-        return ran
+        cases, before = list(self._unseen(batch)), self.programs_run
+        while cases and (left := room - (self.programs_run - before)) > 0 and not self._reason_to_stop():
+            size = int(min(left, len(cases)))
+            while size < len(cases) and sum(map(self._is_supported, cases[:size])) < left:
+                size += 1
+            self._try_all(self._with_some_joined(cases[:size]), redraws)
+            cases = cases[size:]
+        return self.programs_run - before
+
+    def _draw_enough(self, batches: Iterator[Batch], room: float) -> list[Batch]:
+        """Draw the batches to run at once. They fill a backend's own batch, as far as room and time allow."""
+        drawn = list(islice(batches, self.plan.batches_at_once))
+        affordable = (self.stop - time.monotonic()) / _SECONDS_IN_A_BATCH
+        wanted = min(self.referee.executor.backend.batch_size, room, affordable)
+        while wanted > 1 and len(drawn) < _IDLE_BATCHES and not self._empty_batches:
+            if sum(map(self._is_supported, chain.from_iterable(drawn))) >= wanted:
+                break
+            drawn.append(next(batches))
+        return drawn
 
     def _batches(self, strategy: st.SearchStrategy[Case], name: str) -> Iterator[Batch]:
         """Yield this shard's batches without end. Each maps its Cases to the functions that shrink them."""
@@ -241,30 +324,12 @@ class Search:
                 batch = batch[1:]  # every batch starts with the same simplest Case
             yield dict(batch)
 
-    def _screening(self, strategy: st.SearchStrategy[Case]) -> Iterator[None]:
-        """At each step, screen some further programs, and run in full those that fail the screen."""
-        screen, drawn = Screen(self.referee), Batch()
-        batches = _best_of(self._batches(strategy, f"{self.plan.name}, screened"), Chooser())
-        while screen.fits:
-            # Each batch has a Case that is new to `drawn`, unless the strategy has no more.
-            for _ in range(self.plan.screened):
-                if len(drawn) < self.plan.screened:
-                    drawn |= next(batches)
-            redraws = {case: drawn.pop(case) for case in list(drawn)[: self.plan.screened]}
-            for hit in screen.hits(list(self._unseen(redraws)), lambda: not self._reason_to_stop()):
-                self.try_leading([hit], redraws)
-                self.findings.screen_hits += 1
-            self.findings.screened = screen.examined
-            yield
-
     def run(self, strategy: st.SearchStrategy[Case]) -> Findings:
         """Search until the plan's examples are run or one of its limits is reached."""
         plan, findings = self.plan, self.findings
         if plan.database and plan.shard == 0:
             self._replay_database(plan.database)
         ran = self._try_batch(plan.earlier, plan.examples, {})
-        if plan.screened:
-            self._screen_next = partial(next, self._screening(strategy), None)
         batches, idle_batches = self._batches(strategy, plan.name), 0
         if plan.selective:
             batches = _best_of(
@@ -276,7 +341,7 @@ class Search:
         self.stop = min(self.stop + time.monotonic() - start, plan.deadline)
         while True:
             redraws: Batch = {}
-            for batch in islice(batches, plan.batches_at_once):
+            for batch in self._draw_enough(batches, plan.examples - ran):
                 redraws |= batch
                 idle_batches += 1
             if just_ran := self._try_batch(list(redraws), plan.examples - ran, redraws):

@@ -101,9 +101,6 @@ def _on_cases(report: Report, backend: str) -> Iterator[str]:
     results = report.results(backend)
     if reused := sum(result.get("reused", 0) for result in results):
         yield f"{reused} of the cases reuse another's compile, with other data or shapes"
-    if screened := sum(result.get("screened", 0) for result in results):
-        hits = sum(result.get("screen_hits", 0) for result in results)
-        yield f"screened {screened} more programs on a part of the compiler; its {hits} hits were run"
     if results:
         pairs = {pair for result in results for pair in result.get("feature_pairs", ())}
         yield f"reached {len(total(results, 'features'))} input features and {len(pairs)} pairs of them"

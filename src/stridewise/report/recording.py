@@ -12,7 +12,6 @@ def add_findings(result: ResultRecord, findings: Findings) -> None:
     result["counts"] = {str(outcome): findings.counts[outcome] for outcome in Outcome}
     result["stopped_by"] = findings.stopped_by
     result["reused"] = findings.reused
-    result["screened"], result["screen_hits"] = findings.screened, findings.screen_hits
     result["aftershocks"] = findings.aftershocks
     result["accepted"] = findings.accepted
     result["known"] = dict(findings.known)

@@ -55,8 +55,6 @@ class ResultRecord(TypedDict, total=False):
     stopped_by: str
     counts: Tally
     reused: int
-    screened: int
-    screen_hits: int
     aftershocks: int
     known: Tally
     evidence: dict[str, Tally]

@@ -17,7 +17,7 @@ from stridewise.strategies.properties import FAMILIES
 FORMAT = 1
 TallyName = Literal["counts", "known", "covered", "fallbacks", "unsupported", "features", "baseline_refused"]
 _TALLIES: tuple[TallyName, ...] = get_args(TallyName)
-_NumberName = Literal["reused", "screened", "screen_hits", "aftershocks", "accepted", "baseline_unseen"]
+_NumberName = Literal["reused", "aftershocks", "accepted", "baseline_unseen"]
 _NUMBERS: tuple[_NumberName, ...] = get_args(_NumberName)
 _SetName = Literal["feature_pairs", "baseline_fixed", "baseline_fixed_causes"]
 _SETS: tuple[_SetName, ...] = get_args(_SetName)

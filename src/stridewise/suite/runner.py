@@ -92,7 +92,7 @@ def search_plan(job: SearchJob, backend: Backend, options: RunOptions) -> Plan:
         fills=backend.fills if options.deep else 1,
         shapes=_DEEP_SHAPES if options.deep else _SHAPES,
         selective=backend.selective,
-        screened=backend.screened.get(job.family, 0),
+        joined=backend.joined.get(job.family, 0),
     )
 
 
@@ -153,7 +153,7 @@ class Runner:
         search = self.search = Search(replace(referee, accepts=baseline.accepts), plan, keep)
         try:
             for case in baseline.worsened_small_cases() if isinstance(baseline, Acceptor) else ():
-                search.try_leading([case])
+                search.try_case(case)
             findings = search.run(job.strategy(executor.backend, usable_dtypes(executor)))
         finally:
             self.search = None

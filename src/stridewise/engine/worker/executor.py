@@ -1,15 +1,15 @@
 """Defines the Executor, which runs Cases on a backend, and the one that does so in the current process."""
 
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any, Protocol
 
 import numpy as np
 
 from stridewise.backends import Backend, Environment, Observation
 from stridewise.backends.patches import Patch
-from stridewise.backends.protocol import AdapterLimit
+from stridewise.backends.protocol import AdapterLimit, Postponed
 from stridewise.backends.reproducer import Reproducer
 from stridewise.case import Case
 from stridewise.engine.verdict import Attempt, Verdict, plain_text
@@ -110,6 +110,32 @@ class LocalExecutor:
 
     def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Execution]:
         return [self.execute(cases[0], patches)]
+
+    def execute_batch(
+        self, cases: Sequence[Case], patches: Sequence[Patch], on_turn: Callable[[int], object]
+    ) -> list[Execution]:
+        """Run all the Cases in turns, and between the turns let the backend do the work that they share.
+
+        `on_turn` gets the position of the Case that is about to run, or `len(cases)` for the shared work.
+        """
+        results: dict[int, Execution] = {}
+
+        def take_turns(positions: Iterable[int]) -> None:
+            for position in positions:
+                on_turn(position)
+                with suppress(Postponed):
+                    results[position] = self.execute(cases[position], patches)
+                self.restart()
+
+        take_turns(position for position, case in enumerate(cases) if not self.backend.can_wait(case))
+        with self.backend.batch() as catch_up:
+            while True:
+                take_turns(position for position in range(len(cases)) if position not in results)
+                if len(results) == len(cases):
+                    return [results[position] for position in range(len(cases))]
+                on_turn(len(cases))
+                with applied(patches):
+                    catch_up()
 
     def misfit(self, patch: Patch) -> str | None:
         self.start()

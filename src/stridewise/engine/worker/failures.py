@@ -65,9 +65,10 @@ def verdict_of_exception(error: BaseException, stage: str) -> Verdict:
     if isinstance(cause, Unsupported):
         return Verdict(Outcome.UNSUPPORTED, message=_headline(cause) or "no reason given")
     frames = traceback.extract_tb(cause.__traceback__)
+    is_ours = isinstance(error, AdapterLimit) or isinstance(cause, AdapterLimit)
     return Verdict(
         Outcome.ERROR,
-        symptom=ADAPTER_LIMIT if isinstance(error, AdapterLimit) else type(cause).__name__,
+        symptom=ADAPTER_LIMIT if is_ours else type(cause).__name__,
         message=_headline(cause),
         full_message=_both_ends(_text(cause), 4 * _DETAIL_LENGTH),
         stage=stage,

@@ -44,11 +44,18 @@ class _Server:
         if isinstance(backend, FunctionBackend):
             backend.before_call = progress.restart_timeout
 
+    def _begin_turn(self, position: int) -> None:
+        self._progress.begin(position)
+        self._progress.restart_timeout()
+
     def execute(self, cases: Sequence[Case], patches: Sequence[Patch]) -> list[bytes]:
-        """Run Cases for a short while. Each result is pickled at once, as the next may reuse its arrays."""
+        """Run one batch of the Cases, or on a backend without batches, run them for a short while."""
+        if len(batch := cases[: self.executor.backend.batch_size]) > 1:
+            return list(map(pickle.dumps, self.executor.execute_batch(batch, patches, self._begin_turn)))
         answers, stop = [], time.monotonic() + _SECONDS_AHEAD
         for position, case in enumerate(cases):
             self._progress.begin(position)
+            # Each result is pickled at once, as the next may reuse its arrays.
             answers.append(pickle.dumps(self.executor.execute(case, patches)))
             if time.monotonic() > stop:
                 break

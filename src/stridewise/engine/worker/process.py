@@ -198,14 +198,21 @@ class Worker:
         try:
             return list(map(pickle.loads, self._request("execute", cases, patches)))
         except _Lost as lost:
-            return [*(self._execute_again(case, patches) for case in cases[: lost.position]), lost.verdict]
+            position, verdict = lost.position, lost.verdict
+        if position == min(len(cases), self.backend.batch_size) and self.backend.batch_size > 1:
+            # The work that a batch shares is no one Case's, so each must show what it does alone.
+            return [self.execute(case, patches) for case in cases[:position]]
+        results: list[Execution] = []
+        while len(results) < position:
+            results += self._execute_again(cases[len(results) : position], patches)
+        return [*results, verdict]
 
-    def _execute_again(self, case: Case, patches: Sequence[Patch]) -> Execution:
-        """Rerun a Case whose result was lost when a later Case crashed the child."""
+    def _execute_again(self, cases: Sequence[Case], patches: Sequence[Patch]) -> list[Execution]:
+        """Rerun Cases whose results were lost when a later Case crashed the child."""
         try:
-            return self.execute(case, patches)
+            return self.execute_ahead(cases, patches)
         except BackendUnavailable:
-            return Verdict(Outcome.UNSUPPORTED, message="its result was lost in a crash")
+            return [Verdict(Outcome.UNSUPPORTED, message="its result was lost in a crash")]
 
     def call(self, method: str, *arguments: object, seconds: float) -> Any:
         """Call a method of the backend in the child. A crash or a hang gives its Verdict as the result."""

@@ -1,0 +1,139 @@
+"""The backend `torch-inductor`, which builds the C++ kernels of many programs in one call of the compiler.
+
+Nearly all of g++'s time for a small kernel goes into Inductor's header. So in a batch, a program stops at
+the first kernel that is not built yet. Once all have stopped, their kernels are built together, and the
+programs are called again. Dynamo still holds what it compiled for them, so that is not done twice.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+from unittest import mock
+
+from stridewise.backends.protocol import Postponed
+from stridewise.backends.torch.base import TorchSourceBackend
+from stridewise.backends.torch.compiled import CompileBackend
+from stridewise.backends.torch.shortcuts import without_bookkeeping
+from stridewise.backends.torch.statements import Namespace, TorchStatements
+from stridewise.case import Case
+
+_INCLUDE = re.compile(r"^#include .*", re.MULTILINE)
+# The library's one Python function takes the number of a kernel, and a tuple with that kernel's arguments.
+_DISPATCH = """\
+auto number = parse_arg<int64_t>(args, 0);
+args = PyTuple_GET_ITEM(args, 1);
+switch (number) {{{{ {} }}}}
+Py_RETURN_NONE;"""
+
+
+class _Kernel(NamedTuple):
+    argument_types: tuple[str, ...]
+    source: str  # as Inductor wrote it; it defines the function `kernel`
+
+
+def _build_library(kernels: Sequence[_Kernel]) -> Callable[[int, tuple[Any, ...]], None]:
+    """Have Inductor build the kernels as one file, with its own flags, headers and Python bindings."""
+    from torch._inductor.codecache import CppPythonBindingsCodeCache as Bindings
+
+    # The headers are included first, so that a kernel's own #include does nothing inside its namespace.
+    parts = list(dict.fromkeys(line for kernel in kernels for line in _INCLUDE.findall(kernel.source)))
+    calls = []
+    for number, (types, source) in enumerate(kernels):
+        name = f"kernel{number}"
+        parts += [f"namespace in_{name} {{", f"#define kernel {name}", source, "#undef kernel", "}"]
+        arguments = (f"parse_arg<{kind.replace('const ', '')}>(args, {n})" for n, kind in enumerate(types))
+        calls.append(f"case {number}: in_{name}::{name}({', '.join(arguments)}); break;")
+    with mock.patch.object(Bindings, "call_entry_function", _DISPATCH.format(" ".join(calls))):
+        library: Callable[..., None] = Bindings.load_pybinding(["int64_t", "void*"], "\n".join(parts))
+    return library
+
+
+class _Kernels:
+    """The C++ kernels of a batch, which are built only when `build_waiting` is called."""
+
+    def __init__(self) -> None:
+        self._built: dict[_Kernel, Callable[[tuple[Any, ...]], None] | None] = {}
+
+    def add(self, argument_types: Sequence[str], source: str) -> Callable[..., None]:
+        """Take the place of Inductor's `cpp_pybinding`: return a function that calls the kernel."""
+        kernel = _Kernel(tuple(argument_types), source)
+        self._built.setdefault(kernel, None)
+
+        def call(*arguments: Any) -> None:
+            if (built := self._built[kernel]) is None:
+                raise Postponed
+            if len(arguments) != len(argument_types):  # as Inductor's bindings do
+                raise RuntimeError(f"requires {len(argument_types)} args")
+            built(arguments)
+
+        return call
+
+    def _build(self, kernels: Sequence[_Kernel]) -> None:
+        """Build the kernels together. One that does not compile is found by halving, and fails its caller."""
+        from torch._inductor.exc import CppCompileError
+
+        try:
+            library = _build_library(kernels)
+        except (CppCompileError, ImportError) as error:
+            if len(kernels) == 1:
+                self._built[kernels[0]] = mock.Mock(side_effect=error)
+                return
+            self._build(kernels[: len(kernels) // 2])
+            self._build(kernels[len(kernels) // 2 :])
+        else:
+            self._built.update({kernel: partial(library, number) for number, kernel in enumerate(kernels)})
+
+    def build_waiting(self) -> None:
+        with without_bookkeeping():
+            self._build([kernel for kernel, built in self._built.items() if built is None])
+
+
+class InductorBackend(CompileBackend):
+    """`torch.compile` with Inductor on the CPU. A single Case is compiled and built in the ordinary way."""
+
+    batch_size = 48
+    fills = 1  # other data would need the programs to run one by one
+
+    def __init__(self) -> None:
+        super().__init__("inductor")
+        self.examples = 100
+        self.family_weights = {"conv_transpose": 0.6, "layout": 1.6, "aliasing": 4}
+        # A joined program that fails is wasted, and many programs of `aliasing` meet a known defect.
+        self.joined = {"windows": 0.5, "conv_transpose": 0.5, "layout": 0.25, "aliasing": 0.1}
+        # In a batch: the definitions of each program, and Dynamo's counts of its graphs and graph breaks.
+        self._defined: dict[str, tuple[TorchStatements, Namespace, Counter[str], Counter[str]]] | None = None
+
+    def can_wait(self, case: Case) -> bool:
+        return not case.options.get("warm_cache")  # its build resets Dynamo, which would undo the others
+
+    @contextmanager
+    def batch(self) -> Iterator[Callable[[], None]]:
+        from torch._inductor.async_compile import AsyncCompile
+        from torch._inductor.codecache import PyCodeCache
+
+        self._namespace["reset_compiler"]()
+        kernels, self._defined = _Kernels(), {}
+        try:
+            with mock.patch.object(AsyncCompile, "cpp_pybinding", staticmethod(kernels.add)):
+                yield kernels.build_waiting
+        finally:
+            self._defined = None
+            PyCodeCache.cache_clear()  # or a program that is run again alone would get the batch's kernels
+
+    def define(self, case: Case) -> Any:
+        """In a batch, define each program once, and without the reset that would undo the others."""
+        from torch._dynamo.utils import counters
+
+        if self._defined is None:
+            return super().define(case)
+        if case.structure not in self._defined:
+            statements, namespace = TorchSourceBackend.define(self, case)
+            # Dynamo makes sizes dynamic if it has seen others in a function of the same name and file.
+            program = namespace["program"]
+            program.__code__ = program.__code__.replace(co_filename=f"<program {len(self._defined)}>")
+            self._defined[case.structure] = statements, namespace, Counter(), Counter()
+        statements, namespace, counters["stats"], counters["graph_break"] = self._defined[case.structure]
+        return statements, namespace
