@@ -1,6 +1,7 @@
 """Measures what the default run of each backend costs, and how many Cases it compares.
 
     python -m benchmarks default_runs torch torch-inductor
+    python -m benchmarks default_runs torch-inductor --against ../older-checkout
 
 Each run has one worker and empty caches, and two run at a time. Times are the CPU time of all its processes.
 """
@@ -26,8 +27,8 @@ CHECKOUT = Path(__file__).absolute().parents[2]
 class Run(NamedTuple):
     seconds: float
     matched: dict[str, int]  # by family
-    programs: dict[str, int]  # distinct ones that were compiled or screened, by family
-    search_seconds: dict[str, float]  # by family, on the clock
+    programs: int  # the matched Cases, without those that reran another's compile with other data or shapes
+    features: set[str]  # of the inputs that it reached
     is_green: bool
 
 
@@ -43,11 +44,11 @@ def cpu_seconds_until_it_ends(process: subprocess.Popen) -> float:
     return most
 
 
-def default_run(backend: str, folder: Path) -> Run:
-    """Do a backend's default run, and leave its output, report and failures in the folder."""
+def default_run(checkout: Path, backend: str, folder: Path) -> Run:
+    """Do a default run with the checkout's code, and leave its output, report and failures in the folder."""
     folder.mkdir(parents=True)
     with tempfile.TemporaryDirectory() as caches, open(folder / "output.txt", "w") as output:
-        variables = {"PYTHONPATH": str(CHECKOUT / "src")}
+        variables = {"PYTHONPATH": str(checkout / "src")}
         # Inductor keeps its precompiled header in the temporary folder, whatever its cache's folder is.
         variables |= dict.fromkeys(("TORCHINDUCTOR_CACHE_DIR", "STRIDEWISE_CACHE_DIR", "TMPDIR"), caches)
         options = [f"--backend={backend}", "-n1", "--shrink-time=10", "--report-json=report.json"]
@@ -59,24 +60,29 @@ def default_run(backend: str, folder: Path) -> Run:
             stderr=output,
         )
         seconds = cpu_seconds_until_it_ends(process)
-    matched, programs, search_seconds = Counter(), Counter(), Counter()
+    matched, reused, features = Counter(), 0, set()
     if (report := folder / "report.json").exists():
         for result in json.loads(report.read_text())["results"]:
-            family, counts = result["family"], Counter(result["counts"])
-            matched[family] += counts["pass"] + counts["fallback"]
-            programs[family] += counts.total() - counts["unsupported"] - result["reused"]
-            programs[family] += result.get("screened", 0) - result.get("screen_hits", 0)
-            search_seconds[family] += result.get("seconds", 0)
-    return Run(seconds, dict(matched), dict(programs), dict(search_seconds), process.returncode == 0)
+            counts = Counter(result.get("counts", {}))
+            matched[result["family"]] += counts["pass"] + counts["fallback"]
+            reused += result.get("reused", 0)
+            features.update(result.get("features", ()))
+    return Run(seconds, dict(matched), max(matched.total() - reused, 0), features, process.returncode == 0)
 
 
 def described(run: Run) -> str:
-    if not run.is_green:
-        return f"{run.seconds:.0f} s, NOT GREEN"
-    rate = sum(run.programs.values()) / run.seconds
-    aliasing_rate = run.programs["aliasing"] / run.search_seconds["aliasing"]
+    rate = f"{run.programs} programs, {run.programs / run.seconds:.2f} a second"
+    return f"{run.seconds:.0f} s, {run.matched}, {rate}{'' if run.is_green else ', NOT GREEN'}"
+
+
+def compared(run: Run, other: Run) -> str:
+    if not other.programs:
+        return "the other checkout matched no program"
+    time_ratio = run.seconds / other.seconds
     return (
-        f"{run.seconds:.0f} s, {run.matched}, {rate:.2f} programs a second ({aliasing_rate:.2f} in aliasing)"
+        f"{run.programs / other.programs / time_ratio:.1f} times the programs for each CPU second, "
+        f"in {time_ratio:.2f} times the CPU time; features no longer reached: "
+        f"{', '.join(sorted(other.features - run.features)) or 'none'}"
     )
 
 
@@ -84,13 +90,27 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("backends", nargs="+")
     parser.add_argument("--folder", type=Path, help="keep the runs' output in this new folder")
+    parser.add_argument("--against", type=Path, help="also run this other checkout, and print the ratios")
     options = parser.parse_args()
+    checkouts = {"this": CHECKOUT}
+    if options.against:
+        if not (options.against / "src" / "stridewise").is_dir():  # or the installed package would run
+            parser.error(f"{options.against} is no checkout of stridewise")
+        checkouts["other"] = options.against.absolute()
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(2) as pool:
         folder = (options.folder or Path(scratch)).absolute()
-        runs = {backend: pool.submit(default_run, backend, folder / backend) for backend in options.backends}
-        for backend, run in runs.items():
-            print(f"{backend}: {described(run.result())}", flush=True)
-    return 0 if all(run.result().is_green for run in runs.values()) else 1
+        runs = {
+            (backend, which): pool.submit(default_run, checkout, backend, folder / which / backend)
+            for backend in options.backends
+            for which, checkout in checkouts.items()
+        }
+        for backend in options.backends:
+            run = runs[backend, "this"].result()
+            print(f"{backend}: {described(run)}", flush=True)
+            if options.against:
+                other = runs[backend, "other"].result()
+                print(f"  {options.against}: {described(other)}\n  {compared(run, other)}", flush=True)
+    return 0 if all(runs[backend, "this"].result().is_green for backend in options.backends) else 1
 
 
 if __name__ == "__main__":
