@@ -11,6 +11,7 @@ import pickle
 import signal
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -196,13 +197,16 @@ class _Jobs:
     def conformance(self, request: pytest.FixtureRequest) -> Callable[[], None]:
         """Return a function that runs this test's job, and fails the test if the job finds a failure."""
         job: Job = request.param
+        time_slice = self.slices[job]
+        if isinstance(job, PinnedJob) and all(isinstance(other, PinnedJob) for other in self.slices):
+            job = replace(job, with_cure=True)
         self.runner.database = settings().database if self.options.deep else None
 
         def run() -> None:
             __tracebackhide__ = True
             # A test's report is what xdist carries to the controller, from any machine.
             request.node.user_properties.append((_RECORD, ""))  # stays alone if the job is cut short
-            record = self.runner.run(job, self.slices[job])
+            record = self.runner.run(job, time_slice)
             request.node.user_properties.append((_RECORD, json.dumps([job.backend, record])))
             if texts := complaints(record, job.backend, self.options):
                 pytest.fail(_BETWEEN_FAILURES.join(texts), pytrace=False)

@@ -108,7 +108,7 @@ def outdated_cure(original):
 )
 def test_entry_whose_cure_does_not_fit_falls_back_to_its_next_evidence(cure, fault):
     unfit = replace(STRIDE, cure=cure)
-    assert fault in Referee.of(LocalExecutor(Toy()), [unfit]).standings.of(unfit).cure_fault
+    assert fault in Referee.of(LocalExecutor(Toy()), [unfit]).standings.cure_fault(unfit)
     assert excused_by(unfold(stride=4), unfit) == ((), None)
     assert excused_by(unfold(stride=4), replace(unfit, applies=planted.strided_unfold)) == ((), None)
     assert excused_by(unfold(stride=2), unfit) == (

@@ -22,6 +22,7 @@ from stridewise.checking.options import require_valid_options
 from stridewise.checking.pool import WorkerPool
 from stridewise.checking.tuning import with_other_values
 from stridewise.engine.findings import Findings
+from stridewise.engine.memory import Memory
 from stridewise.engine.referee import Referee
 from stridewise.engine.search import Plan, Search
 from stridewise.engine.shrinker import Failure
@@ -115,7 +116,8 @@ def _referee(check: Check, executor: Executor, stack: ExitStack) -> Referee:
     if check.runs_on:
         framework = load_backend(check.runs_on)
         # The user's function cannot run these defects' pinned Cases, so the framework itself does.
-        standings.add(recorded_on(framework.name), stack.enter_context(closing(Worker(framework))))
+        worker = stack.enter_context(closing(Worker(framework)))
+        standings.add(recorded_on(framework.name), worker, Memory(worker, framework.name))
     return Referee(executor, standings, excuses=lambda defect: any(defect is own for own in known))
 
 

@@ -30,7 +30,7 @@ def _try_on(name: str, case: Case, arguments: argparse.Namespace) -> bool:
     """Run the Case on one backend, print what came of it, write the files, and tell whether it failed."""
     options = RunOptions(no_known=True, cured=arguments.cured, emulate=arguments.emulate)
     with started_worker(name, options) as worker:
-        referee = referee_under(options, worker)
+        referee = referee_under(options, name, worker)
         decision = referee.run(case)
         if decision.outcome is Outcome.UNSUPPORTED:
             raise UsageError(f"{worker.backend.name} cannot run this case: {decision.verdict.message}")

@@ -9,6 +9,7 @@ from stridewise.backends.patches import Patch, unchanged
 from stridewise.case import Case
 from stridewise.engine.attribution import Attribution, Defects, Inquiry, cures_of, is_erratic
 from stridewise.engine.judge import control_on, judge, judge_afresh
+from stridewise.engine.memory import Memory
 from stridewise.engine.standing import Standings
 from stridewise.engine.verdict import MATCHED, Attempt, Outcome, Verdict
 from stridewise.engine.worker.executor import Executor
@@ -47,8 +48,11 @@ class Referee:
     last_matched: deque[Case] = field(default_factory=lambda: deque(maxlen=1))
 
     @classmethod
-    def of(cls, executor: Executor, defects: Sequence[KnownDefect] = ()) -> "Referee":
-        return cls(executor, Standings(executor, defects))
+    def of(
+        cls, executor: Executor, defects: Sequence[KnownDefect] = (), memory: Memory | None = None
+    ) -> "Referee":
+        """Return a referee for these defects. Without a `memory`, it examines each of them itself."""
+        return cls(executor, Standings(executor, defects, memory))
 
     def with_all_cures(self) -> "Referee":
         return replace(self, cured=tuple(filter(self.standings.is_curable, self.standings.defects)))

@@ -5,14 +5,16 @@ the nearest Case without its trigger, and must pass.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import partial
 
 from stridewise.backends import Environment, KnownDefect
 from stridewise.backends.patches import Patch
 from stridewise.case import Case
 from stridewise.engine.judge import judge, judge_afresh
+from stridewise.engine.memory import Answer, Memory, Value
 from stridewise.engine.verdict import MATCHED, Verdict
 from stridewise.engine.worker.executor import Executor
 
@@ -32,13 +34,14 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Standing:
-    """Whether one known defect is present in this environment, and whether its cure can be trusted."""
+    """Whether one known defect is present in this environment."""
 
     status: Status
     present: bool  # an absent defect excuses nothing
     note: str = ""  # why the pinned Cases were not run
-    cure_fault: str = ""  # why its cure is not trusted
+    failing: tuple[Case, ...] = ()  # the pinned Cases that fail here, and that its cure must repair
     surprise: tuple[Case, Verdict] | None = None  # a pinned Case or a twin that did not do as the entry says
+    is_remembered: bool = False  # an earlier run found this, on the same installation
 
 
 def shows(defect: KnownDefect, verdict: Verdict, environment: Environment) -> bool:
@@ -71,10 +74,8 @@ def _run_undisturbed(executor: Executor, case: Case, patches: Sequence[Patch]) -
     return judge_afresh(executor, case, patches) if verdict.earlier_failures else verdict
 
 
-def _cure_fault(executor: Executor, cure: Patch, failing: Sequence[Case], patches: Sequence[Patch]) -> str:
+def _cure_fault(cure: Patch, failing: Sequence[Case], executor: Executor, patches: Sequence[Patch]) -> str:
     """Return why the cure cannot be trusted, or an empty string if it makes the failing Cases pass."""
-    if reason := executor.misfit(cure):
-        return reason
     for case in failing:
         verdict = _run_undisturbed(executor, case, [*patches, cure])
         if verdict.outcome not in MATCHED:
@@ -82,46 +83,35 @@ def _cure_fault(executor: Executor, cure: Patch, failing: Sequence[Case], patche
     return ""
 
 
-def _examine_pinned(
-    executor: Executor, defect: KnownDefect, patches: Sequence[Patch], cure: Patch | None
-) -> Standing:
+def _examine_pinned(executor: Executor, defect: KnownDefect, patches: Sequence[Patch]) -> Standing:
     environment = executor.start()
     if defect.emulator_only and not environment.emulated:
-        return Standing(
-            Status.NOT_RUN,
-            present=defect.seen_on(environment.versions),
-            note="only the emulator sees it: run with --emulate",
-            cure_fault=_cure_fault(executor, cure, (), patches) if cure else "",
-        )
+        note = "only the emulator sees it: run with --emulate"
+        return Standing(Status.NOT_RUN, present=defect.seen_on(environment.versions), note=note)
     runs = [(case, _run_pinned(executor, defect, case, patches)) for case in defect.pinned_cases()]
-    failing = [(case, verdict) for case, verdict in runs if verdict.failed]
+    failing = {case: verdict for case, verdict in runs if verdict.failed}
     passing = [(case, verdict) for case, verdict in runs if verdict.outcome in MATCHED]
     if passing and not failing:
         return Standing(Status.FIXED, present=False, surprise=passing[0])
+    if not failing:
+        return Standing(
+            Status.NOT_RUN, present=True, note=runs[0][1].message if runs else "it has no pinned case"
+        )
+    surprises = [run for run in failing.items() if not _as_expected(defect, run[1], environment)]
     if defect.hardware_dependent:
         executor.restart()  # it may have damaged the heap
-    cure_fault = _cure_fault(executor, cure, [case for case, _ in failing], patches) if cure else ""
-    if not failing:
-        note = runs[0][1].message if runs else "it has no pinned case"
-        return Standing(Status.NOT_RUN, present=True, note=note, cure_fault=cure_fault)
-    surprises = [
-        (case, verdict) for case, verdict in failing if not _as_expected(defect, verdict, environment)
-    ]
-    if not defect.hardware_dependent:
+    else:
         surprises += passing
-    if surprises:
-        return Standing(Status.CHANGED, present=True, cure_fault=cure_fault, surprise=surprises[0])
-    return Standing(Status.AS_KNOWN, present=True, cure_fault=cure_fault)
+    status = Status.CHANGED if surprises else Status.AS_KNOWN
+    return Standing(status, present=True, failing=tuple(failing), surprise=next(iter(surprises), None))
 
 
-def examine(
-    executor: Executor, defect: KnownDefect, patches: Sequence[Patch] = (), *, with_cure: bool = True
-) -> Standing:
-    """Run the defect's pinned Cases, its cure on those that fail, and its twin, all with `patches` on."""
+def _examine(defect: KnownDefect, executor: Executor, patches: Sequence[Patch]) -> Standing:
+    """Run the defect's pinned Cases and its twin, with `patches` on."""
     architecture = executor.start().architecture
     if not defect.can_show_on(architecture):
         return Standing(Status.NOT_RUN, present=False, note=f"it cannot show on sm_{architecture}")
-    standing = _examine_pinned(executor, defect, patches, defect.cure if with_cure else None)
+    standing = _examine_pinned(executor, defect, patches)
     for twin in defect.twin_cases() if standing.present else ():
         verdict = _run_undisturbed(executor, twin, patches)
         # Where the pinned Cases are unsupported, their twin may be so too.
@@ -131,52 +121,80 @@ def examine(
 
 
 class Standings:
-    """Holds a backend's known defects, and examines each one the first time that it is asked about."""
+    """Holds a backend's known defects, and examines each one, or its cure, when it is first asked about."""
 
-    def __init__(self, executor: Executor, defects: Sequence[KnownDefect]) -> None:
+    def __init__(
+        self, executor: Executor, defects: Sequence[KnownDefect], memory: Memory | None = None
+    ) -> None:
         self.defects: list[KnownDefect] = []
         self.explained: Counter[str] = Counter()  # the failures put down to each id by experiment
         # By `Verdict.signature`, the defects that together explained the last such failure.
         self.last_needed: dict[tuple[str, ...], tuple[KnownDefect, ...]] = {}
         # The following are keyed by `id(defect)`, since two entries can have the same `defect.id`.
-        self._examiners: dict[int, Executor] = {}
+        self._examiners: dict[int, tuple[Executor, Memory | None, int]] = {}
         self._examined: dict[int, Standing] = {}
-        self._with_cure: set[int] = set()
-        self._fits: dict[int, bool] = {}
-        self.add(defects, executor)
+        self._misfits: dict[int, str] = {}
+        self._cure_faults: dict[int, str] = {}
+        self.add(defects, executor, memory)
 
-    def add(self, defects: Sequence[KnownDefect], examiner: Executor) -> None:
-        """Add further known defects, whose pinned Cases will run on `examiner`."""
+    def add(self, defects: Sequence[KnownDefect], examiner: Executor, memory: Memory | None = None) -> None:
+        """Add further known defects, whose pinned Cases run on `examiner` unless `memory` has the result."""
         self.defects += defects
-        self._examiners.update(dict.fromkeys(map(id, defects), examiner))
+        self._examiners |= {id(defect): (examiner, memory, number) for number, defect in enumerate(defects)}
 
-    def _examine(self, defect: KnownDefect, *, with_cure: bool) -> Standing:
-        key = id(defect)
-        if key not in self._examined or (with_cure and key not in self._with_cure):
-            in_the_way = [other for other in self.defects if other.id in defect.hidden_by]
-            patches = [other.cure for other in in_the_way if other.cure and self.is_curable(other)]
-            self._examined[key] = examine(self._examiners[key], defect, patches, with_cure=with_cure)
-            if with_cure or not defect.cure:
-                self._with_cure.add(key)
-        return self._examined[key]
+    def _question(self, topic: str, defect: KnownDefect) -> str:
+        """Return the text under which a result is kept. The installation's key covers the cure's code."""
+        cases = [[case.digest for case in each] for each in (defect.pinned_cases(), defect.twin_cases())]
+        return repr([topic, self._examiners[id(defect)][2], defect.id, defect.symptoms, cases])
+
+    def _ask(
+        self, topic: str, defect: KnownDefect, find: Callable[[Executor, list[Patch]], Value], usual: Value
+    ) -> Answer[Value]:
+        """Return the answer from memory, or call `find` with the defect's examiner and the cures it needs."""
+        examiner, memory, _ = self._examiners[id(defect)]
+        in_the_way = [other for other in self.defects if other.id in defect.hidden_by]
+        cures = [other.cure for other in in_the_way if other.cure and self.is_curable(other)]
+        search = partial(find, examiner, cures)
+        return memory.answer(self._question(topic, defect), search, usual) if memory else Answer(search())
 
     def of(self, defect: KnownDefect) -> Standing:
-        return self._examine(defect, with_cure=True)
+        if id(defect) not in self._examined:
+            usual = Standing(Status.AS_KNOWN, present=True, failing=tuple(defect.pinned_cases()))
+            standing, is_remembered = self._ask("standing", defect, partial(_examine, defect), usual)
+            self._examined[id(defect)] = replace(standing, is_remembered=is_remembered)
+        return self._examined[id(defect)]
 
     def is_present(self, defect: KnownDefect) -> bool:
-        return self._examine(defect, with_cure=False).present
+        return self.of(defect).present
+
+    def _misfit(self, defect: KnownDefect) -> str:
+        if defect.cure and id(defect) not in self._misfits:
+            self._misfits[id(defect)] = self._examiners[id(defect)][0].misfit(defect.cure) or ""
+        return self._misfits.get(id(defect), "")
 
     def has_fitting_cure(self, defect: KnownDefect) -> bool:
         """Tell whether the defect's cure can be applied to this version of the framework. No Case is run."""
-        key = id(defect)
-        if key not in self._fits:
-            self._fits[key] = defect.cure is not None and not self._examiners[key].misfit(defect.cure)
-        return self._fits[key]
+        return defect.cure is not None and not self._misfit(defect)
+
+    def cure_fault(self, defect: KnownDefect) -> str:
+        """Return why the defect's cure cannot be trusted, or an empty string. This may run the cure."""
+        if defect.cure and not self._misfit(defect) and id(defect) not in self._cure_faults:
+            find = partial(_cure_fault, defect.cure, self.of(defect).failing)
+            self._cure_faults[id(defect)] = self._ask("cure", defect, find, "").value
+        return self._misfit(defect) or self._cure_faults.get(id(defect), "")
+
+    def cure_fault_so_far(self, defect: KnownDefect) -> str:
+        """Like `cure_fault`, but run no Case: a cure that this run has not needed is taken to work."""
+        memory = self._examiners[id(defect)][1]
+        shared: Answer[str] | None = memory.of_this_run(self._question("cure", defect)) if memory else None
+        return self._misfit(defect) or (shared.value if shared else self._cure_faults.get(id(defect), ""))
 
     def is_curable(self, defect: KnownDefect) -> bool:
         """Is the defect present here, and its cure trusted?"""
-        return bool(defect.cure) and self.of(defect).present and not self.of(defect).cure_fault
+        return self.has_fitting_cure(defect) and self.is_present(defect) and not self.cure_fault(defect)
 
     def may_be_curable(self, defect: KnownDefect) -> bool:
-        """Like `is_curable`, but assume that a cure works until its defect has been examined."""
-        return self.is_curable(defect) if id(defect) in self._with_cure else bool(defect.cure)
+        """Like `is_curable`, but assume the best of whatever this process has not examined yet."""
+        standing = self._examined.get(id(defect))
+        is_absent = standing is not None and not standing.present
+        return self.has_fitting_cure(defect) and not is_absent and not self._cure_faults.get(id(defect))

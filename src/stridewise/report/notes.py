@@ -149,6 +149,11 @@ def _sentences_on(report: Report, backend: str, verbose: bool) -> Iterator[str]:
     if pinned := report.pinned_on(backend):
         shown = sum(record["status"] == Status.AS_KNOWN for record in pinned)
         yield f"The pinned cases still show {shown} of {counted(len(pinned), 'known defect')} of {backend}."
+        if remembered := sum(record.get("remembered", False) for record in pinned):
+            yield (
+                f"For {remembered} of them, that is remembered from an earlier run on the same installation, "
+                "and was not run again."
+            )
     if report.backends.get(backend, {}).get("emulated"):
         yield "The device was emulated, so this tested the generated code, and no real hardware."
 

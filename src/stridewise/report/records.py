@@ -84,6 +84,7 @@ class PinnedRecord(TypedDict, total=False):
     status: Required[str]
     seconds: float
     note: str
+    remembered: bool
     cure_fault: str
     problem: str | None
     failures: list[FailureRecord]

@@ -8,7 +8,7 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hypothesis import strategies as st
 
@@ -25,12 +25,13 @@ _MAX_SHARDS = 8  # the most jobs into which a property with a set number of exam
 
 @dataclass(frozen=True)
 class PinnedJob:
-    """A job that checks whether a known defect's saved examples still fail, and its cure still works."""
+    """A job that checks whether a known defect's saved examples still fail, and its twin still passes."""
 
     backend: str  # as the user wrote it after --backend
     label: str  # the backend's name in reports
     family: str | None
     defect: str
+    with_cure: bool = False  # whether to run its cure too, although no failure needs it
 
     def __str__(self) -> str:
         return f"{self.backend}-{self.defect}"
@@ -107,7 +108,11 @@ def _label(selected: str, backends: dict[str, Backend]) -> str:
 
 
 def plan_jobs(names: Sequence[str], options: RunOptions, workers: int) -> list[Job]:
-    """Return all jobs in the order in which they should run: by backend, with the longest ones first."""
+    """Return all jobs in the order in which they should run: by backend, with the longest ones first.
+
+    So the pinned jobs come last, and can report on the cures that the searches needed. Under a time budget
+    they come first, since the searches use up whatever time is left.
+    """
     backends = {name: load_backend(name) for name in names}
     properties = {name: [p for p in PROPERTIES if _applies(p, backend)] for name, backend in backends.items()}
     workers_for_each = math.ceil(workers / sum(map(len, properties.values())))
@@ -117,8 +122,8 @@ def plan_jobs(names: Sequence[str], options: RunOptions, workers: int) -> list[J
         weights: Counter[str] = Counter()
         for prop in properties[name]:
             weights[prop.family] += prop.weight
-        if not options.no_known:
-            jobs += [PinnedJob(name, label, d.family, d.id) for d in defects_of(backend) if d.pinned]
+        defects = () if options.no_known else defects_of(backend)
+        pinned = [PinnedJob(name, label, defect.family, defect.id) for defect in defects if defect.pinned]
         searches: list[SearchJob] = []
         for prop in properties[name]:
             share = prop.weight / weights[prop.family]
@@ -126,12 +131,16 @@ def plan_jobs(names: Sequence[str], options: RunOptions, workers: int) -> list[J
             searches += [
                 SearchJob(name, label, prop.family, prop.name, share, n, shards) for n in range(shards)
             ]
-        jobs += sorted(searches, key=lambda job: -job.share / job.shards)
+        searches.sort(key=lambda job: -job.share / job.shards)
+        jobs += [*pinned, *searches] if options.time_budget else [*searches, *pinned]
     return jobs
 
 
 def selected_jobs(jobs: Sequence[Job], only: Sequence[str]) -> list[Job]:
-    """Return the jobs that `--only` names, and the pinned jobs of the families that those search."""
+    """Return the jobs that `--only` names, and the pinned jobs of the families that those search.
+
+    A pinned job that is named runs its cure too.
+    """
 
     def is_named(job: Job) -> bool:
         return job.path in only or job.path.partition("/")[0] in only
@@ -143,7 +152,11 @@ def selected_jobs(jobs: Sequence[Job], only: Sequence[str]) -> list[Job]:
     families: set[str | None] = {job.family for job in jobs if isinstance(job, SearchJob) and is_named(job)}
     if families:
         families.add(None)
-    return [job for job in jobs if is_named(job) or (isinstance(job, PinnedJob) and job.family in families)]
+    return [
+        replace(job, with_cure=is_named(job)) if isinstance(job, PinnedJob) else job
+        for job in jobs
+        if is_named(job) or (isinstance(job, PinnedJob) and job.family in families)
+    ]
 
 
 @dataclass(frozen=True)

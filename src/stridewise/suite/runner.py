@@ -16,20 +16,20 @@ from stridewise.backends.registry import load_backend
 from stridewise.engine.baseline import Baseline, Section
 from stridewise.engine.findings import Findings
 from stridewise.engine.judge import usable_dtypes
+from stridewise.engine.memory import Memory
 from stridewise.engine.referee import Referee
 from stridewise.engine.search import Plan, Search
-from stridewise.engine.shrinker import Failure
 from stridewise.engine.standing import Status
 from stridewise.engine.verdict import plain_text
 from stridewise.engine.worker.process import Worker
 from stridewise.report.failures.draft import draft_report, peer_verdicts
-from stridewise.report.failures.record import failure_record
 from stridewise.report.failures.saving import FailureLog
 from stridewise.report.recording import add_findings, backend_record
 from stridewise.report.records import JobRecord, PinnedRecord, ResultRecord, entry_of
 from stridewise.suite.accepting import Acceptor, Recorder
 from stridewise.suite.jobs import Job, PinnedJob, SearchJob, TimeSlice
 from stridewise.suite.options import RunOptions
+from stridewise.suite.pinned import check_entry
 from stridewise.suite.spool import Spool
 
 # How many input shapes are tried on each program that is compiled for symbolic shapes.
@@ -42,7 +42,7 @@ class Assignment:
 
     options: RunOptions
     baseline: Baseline
-    spool: str  # the folder in which running jobs keep their records
+    spool: str  # the folder for the records of running jobs, and for what the run's processes have examined
     seconds_spent: float = 0  # how much of the time budget is gone
     worker_index: int = 0
     is_remote: bool = False  # whether it runs on another machine than the one that writes the report
@@ -72,9 +72,10 @@ def started_worker(name: str, options: RunOptions, index: int = 0) -> Iterator[W
         yield worker
 
 
-def referee_under(options: RunOptions, worker: Worker) -> Referee:
+def referee_under(options: RunOptions, name: str, worker: Worker, run_folder: str | None = None) -> Referee:
     """Return a referee that knows the backend's defects, and follows --no-known and --cured."""
-    referee = Referee.of(worker, defects_of(worker.backend))
+    memory = Memory(worker, name, run_folder, lasts=not options.deep)
+    referee = Referee.of(worker, defects_of(worker.backend), memory)
     referee = replace(referee, excuses=lambda defect: not options.no_known)
     return referee.with_all_cures() if options.cured else referee
 
@@ -127,8 +128,10 @@ class Runner:
     def _referee(self, name: str) -> Referee:
         if self._current is None or self._current[0] != name:
             self.close()
-            worker = started_worker(name, self.options, self.assignment.worker_index)
-            self._current = name, referee_under(self.options, self._workers.enter_context(worker))
+            assignment = self.assignment
+            worker = self._workers.enter_context(started_worker(name, self.options, assignment.worker_index))
+            run_folder = None if assignment.is_remote else assignment.spool
+            self._current = name, referee_under(self.options, name, worker, run_folder)
         return self._current[1]
 
     def _search(self, job: SearchJob, referee: Referee, seconds: float, record: JobRecord) -> None:
@@ -174,35 +177,6 @@ class Runner:
         if self.assignment.is_remote:
             log.withdraw()
 
-    def _pinned(self, job: PinnedJob, referee: Referee, record: PinnedRecord) -> None:
-        """Run a known defect's pinned Cases, and write the outcome into the record.
-
-        An entry that no longer describes the framework fails the run only on the versions that it lists.
-        """
-        if time.monotonic() > self.deadline:
-            return
-        executor = referee.executor
-        defect = next(defect for defect in referee.standings.defects if defect.id == job.defect)
-        standing = referee.standings.of(defect)
-        record["status"], record["note"] = standing.status, standing.note
-        record["cure_fault"] = standing.cure_fault
-        is_binding = defect.seen_on(executor.start().versions) and not defect.hardware_dependent
-        if not standing.surprise:
-            if is_binding and standing.cure_fault:
-                record["problem"] = f"The cure of {defect.id} does not work: {standing.cure_fault}"
-            return
-        case, verdict = standing.surprise
-        record["note"] = str(verdict)
-        if standing.status is Status.TWIN_FAILS:
-            twin = f"The twin of {defect.id}, which lacks its trigger,"
-            record["problem"] = f"{twin} does not pass. The entry excuses nothing."
-        elif is_binding and verdict.failed:
-            record["problem"] = f"The pinned case of {defect.id} no longer fails as its entry says."
-        elif is_binding:
-            record["problem"] = f"A pinned case of {defect.id} passes on the versions that its entry lists."
-        if "problem" in record and verdict.failed:
-            record["failures"] = [failure_record(Failure(case, verdict), executor)]
-
     def run(self, job: Job, time_slice: TimeSlice) -> JobRecord:
         """Run the job and return its record. An exception ends only this job, and is put in the record."""
         start, record = time.monotonic(), blank_record(job)
@@ -211,7 +185,8 @@ class Runner:
             cured = referee.cured if self.options.cured else None
             record["about"] = backend_record(referee.executor.start(), referee.standings.defects, cured)
             if isinstance(job, PinnedJob):
-                self._pinned(job, referee, record["pinned"])
+                if time.monotonic() < self.deadline:
+                    check_entry(referee, record["pinned"], with_cure=job.with_cure or self.options.deep)
             else:
                 self._search(job, referee, time_slice.shortened(self.deadline - time.monotonic()), record)
         except BackendUnavailable as error:

@@ -17,6 +17,7 @@ from stridewise.engine.verdict import MATCHED
 from stridewise.engine.worker.process import Worker
 from stridewise.suite.jobs import SearchJob, plan_jobs
 from stridewise.suite.options import RunOptions
+from stridewise.suite.runner import referee_under
 
 
 def label(defect):
@@ -75,8 +76,16 @@ def test_backend_on_another_device_inherits_the_defects(name, parent):
     assert {d.id for d in defects_of(load_backend(name))} >= {d.id for d in recorded_on(parent)} != set()
 
 
+def test_each_cure_cures_its_own_pinned_cases(chosen):
+    """A default run checks only the cures that it needs. This runs only when --backend names a backend."""
+    with closing(Worker(load_backend(chosen))) as worker:
+        standings, versions = referee_under(RunOptions(), chosen, worker).standings, worker.start().versions
+        listed = [d for d in standings.defects if chosen in d.backends and d.seen_on(versions)]
+        faults = {d.id: standings.cure_fault(d) for d in listed if not d.hardware_dependent}
+    assert {id: fault for id, fault in faults.items() if fault} == {}
+
+
 def test_no_cure_cures_another_entrys_pinned_case(chosen):
-    """That each cures its own is checked by every run. This one runs only when --backend names a backend."""
     with closing(Worker(load_backend(chosen))) as worker:
         referee = Referee.of(worker, defects_of(worker.backend))
         defects = referee.standings.defects
