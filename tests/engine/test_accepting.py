@@ -29,13 +29,13 @@ from stridewise.engine.baseline import InvalidBaseline, Section, read_baseline, 
 from stridewise.engine.flaws import cause_key, flaws_of
 from stridewise.engine.search import Search
 from stridewise.engine.worker.failures import verdict_of_exception
-from stridewise.suite.accepting import Acceptor, Recorder
+from stridewise.suite.accepting import Acceptor, BaselineRecorder
 
 
 @cache
 def recording(*faults):
     referee, plan = referee_and_plan(Failing(*faults))
-    recorder = Recorder(referee, plan)
+    recorder = BaselineRecorder(referee, plan)
     findings = Search(replace(referee, accepts=recorder.accepts), plan).run(UNFOLDS)
     assert findings.accepted > 3
     return list(recorder.causes.values()), findings.cases["matched"]

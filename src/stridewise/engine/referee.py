@@ -34,6 +34,14 @@ class Decision:
         """Whether the Case failed and nothing excuses that, so that the run fails."""
         return self.verdict.failed and self.outcome is not Outcome.KNOWN
 
+    @property
+    def may_damage_the_heap(self) -> bool:
+        """Whether its known defects can write out of bounds, even if this run showed only wrong values."""
+        return any(
+            defect.hardware_dependent or any(symptom.name.startswith("SIG") for symptom in defect.symptoms)
+            for defect in self.attribution.defects
+        )
+
 
 @dataclass(frozen=True)
 class Referee:
@@ -132,10 +140,13 @@ class Referee:
         return not any(fails_again and not other_failed for other_failed, fails_again in pairs)
 
     def _concluded(self, case: Case, verdict: Verdict, attribution: Attribution) -> Decision:
-        if any(defect.hardware_dependent for defect in attribution.defects):
-            self.executor.restart()  # damage to the heap shows too erratically to be traced back later
+        decision = Decision(case, verdict, verdict.outcome, attribution)
+        if decision.may_damage_the_heap:
+            self.executor.restart()  # such damage shows too erratically to be traced back later
         if attribution.defects and all(map(self.excuses, attribution.defects)):
-            return Decision(case, verdict, Outcome.KNOWN, attribution)
-        if self.accepts(case, verdict):
-            return Decision(case, verdict, Outcome.KNOWN, attribution, accepted=True)
-        return Decision(case, verdict, verdict.outcome, attribution)
+            return replace(decision, outcome=Outcome.KNOWN)
+        return (
+            replace(decision, outcome=Outcome.KNOWN, accepted=True)
+            if self.accepts(case, verdict)
+            else decision
+        )

@@ -85,7 +85,7 @@ class _Grouper:
         return self.described(failure)
 
 
-class Recorder:
+class BaselineRecorder:
     """Accepts every failure of a search and groups them by cause, for --update-baseline."""
 
     def __init__(self, referee: Referee, plan: Plan) -> None:

@@ -126,7 +126,7 @@ def plan_jobs(names: Sequence[str], options: RunOptions, workers: int) -> list[J
         pinned = [PinnedJob(name, label, defect.family, defect.id) for defect in defects if defect.pinned]
         searches: list[SearchJob] = []
         for prop in properties[name]:
-            share = prop.weight / weights[prop.family]
+            share = prop.weight / weights[prop.family] * backend.family_weights.get(prop.family, 1)
             shards = _shards(backend, share, options, workers_for_each)
             searches += [
                 SearchJob(name, label, prop.family, prop.name, share, n, shards) for n in range(shards)

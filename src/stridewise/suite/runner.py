@@ -26,7 +26,7 @@ from stridewise.report.failures.draft import draft_report, peer_verdicts
 from stridewise.report.failures.saving import FailureLog
 from stridewise.report.recording import add_findings, backend_record
 from stridewise.report.records import JobRecord, PinnedRecord, ResultRecord, entry_of
-from stridewise.suite.accepting import Acceptor, Recorder
+from stridewise.suite.accepting import Acceptor, BaselineRecorder
 from stridewise.suite.jobs import Job, PinnedJob, SearchJob, TimeSlice
 from stridewise.suite.options import RunOptions
 from stridewise.suite.pinned import check_entry
@@ -152,7 +152,9 @@ class Runner:
         result["seed"] = options.seed
         result["asked"] = int(plan.examples) if math.isfinite(plan.examples) else None
         section = self.assignment.baseline.get(job.label, Section())
-        baseline = Recorder(referee, plan) if options.update_baseline else Acceptor(referee, plan, section)
+        baseline = (
+            BaselineRecorder(referee, plan) if options.update_baseline else Acceptor(referee, plan, section)
+        )
         search = self.search = Search(replace(referee, accepts=baseline.accepts), plan, keep)
         try:
             for case in baseline.worsened_small_cases() if isinstance(baseline, Acceptor) else ():
@@ -165,7 +167,7 @@ class Runner:
         recorded = section.failing(job.path) - findings.failing.keys()
         result["baseline_fixed"] = sorted(recorded.intersection(findings.cases.get("matched", ())))
         result["baseline_unseen"] = len(recorded) - len(result["baseline_fixed"])
-        if isinstance(baseline, Recorder):
+        if isinstance(baseline, BaselineRecorder):
             record["causes"] = list(baseline.causes.values())
         elif options.baseline:
             result["baseline_fixed_causes"] = baseline.fixed
