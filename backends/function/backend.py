@@ -3,7 +3,7 @@
 import math
 import pickle
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -14,6 +14,7 @@ import numpy as np
 from stridewise.backends.embedding import helpers_for, public_names
 from stridewise.backends.function.calls import Kernel
 from stridewise.backends.function.convention import Caller, inputs_by_role
+from stridewise.backends.function.emulation import EMULATOR_IMPORT, TritonEmulation, in_emulator
 from stridewise.backends.function.importing import binding_source, pickled
 from stridewise.backends.function.margins import MemoryFault, as_bits
 from stridewise.backends.function.script import jax_script_parts, numpy_script_parts, torch_script_parts
@@ -46,6 +47,13 @@ class _Reproducer(Reproducer):
     script: str
 
     def parts_for(self, failure: HowItFailed) -> ScriptParts | str:
+        if failure.message.startswith("emulated kernel"):  # an emulator sees its faults without margins
+            report = 'sys.exit(f"MISMATCH: {fault.symptom}: {fault}\\n{fault.evidence}")'
+            call = [f"    {line}" for line in self.short.call]
+            imports = {**self.short.imports, "Fault": "from stridewise.backends import Fault"}
+            return replace(
+                self.short, imports=imports, call=["try:", *call, "except Fault as fault:", f"    {report}"]
+            )
         needs_margins = failure.symptom in _MEMORY_SYMPTOMS or failure.located
         return self.script if needs_margins or failure.origin in _OWN_CHECKS else self.short
 
@@ -126,6 +134,7 @@ class FunctionBackend(Backend):
         self.features = frozenset({"gradients"} if gradients else ())
         self.transforms_convolutions = self.device != "cpu"
         self.out, self._fixed = out, fixed
+        self.triton = TritonEmulation()
         self.functions: dict[str, Any] = {"kernel": function}
         if callable(gradients):
             self.functions["kernel_backward"] = gradients
@@ -253,9 +262,10 @@ class FunctionBackend(Backend):
     def run(self, program: None, case: Case) -> Observation:
         namespace = {**self._namespace, **{name: partial(self._call, name) for name in self.functions}}
         exec(self._run_source(case), namespace)
+        run = partial(namespace["run"], [buffer.array() for buffer in case.buffers])
         try:
             with np.errstate(all="ignore"):  # inf and NaN are in the data on purpose
-                observed = namespace["run"]([buffer.array() for buffer in case.buffers])
+                observed = self.triton.call(run) if self.device == "cpu" else run()
         except MemoryFault as fault:
             raise Fault(*fault.args) from None
         outputs = map(_in_own_dtype, observed["outputs"], observed["dtypes"])
@@ -267,6 +277,8 @@ class FunctionBackend(Backend):
         if self.library != "torch" and case.inputs[0].dtype == "bfloat16":
             cast = "buffers = [b.astype(ml_dtypes.bfloat16) if b.dtype == 'float32' else b for b in buffers]"
             body = ["    import ml_dtypes", f"    {cast}", *body]
+        if self.triton.used:
+            body = [f"    {line}" for line in in_emulator([line.removeprefix("    ") for line in body])]
         handler = ["    except MemoryFault as fault:", "        sys.exit('MISMATCH: %s: %s' % fault.args)"]
         run = "\n".join([heading, "    try:", *(f"    {line}" for line in body), *handler])
         imports = (
@@ -278,13 +290,15 @@ class FunctionBackend(Backend):
     def _bindings(self) -> list[str]:
         """Write statements that import the user's functions under the names that the calls use."""
         lines = (line for name, function in self.functions.items() for line in binding_source(name, function))
-        return list(dict.fromkeys(lines))
+        return [*dict.fromkeys(lines), *([EMULATOR_IMPORT] if self.triton.used else [])]
 
     def reproducer(self, case: Case, example: Case | None = None) -> Reproducer | None:
         if "wrap" in self.functions:
             return None  # only `script` follows what a conversion does to the inputs
         out = self.out(case) if self.out else None
         opening, call = "\n".join(self._bindings()), self._call_lines(case)
+        if self.triton.used:
+            call = in_emulator(call)
         if self.library == "torch":
             short = torch_script_parts(case, opening, call, out, self.device)
         elif self.library == "jax":

@@ -7,6 +7,7 @@ import marshal
 import operator
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -66,11 +67,14 @@ def _reducer_of_c_function(function: Any) -> Any:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Extends cloudpickle to the ctypes libraries, functions and types through which C kernels are called."""
+    """Extends cloudpickle to Triton's kernels, and to what ctypes needs to call a kernel in C."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):  # cloudpickle drops the file name, which TVMScript needs
             return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, getattr(sys.modules.get("triton"), "JITFunction", ())):  # it holds a lock
+            names = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
+            return partial(type(value), **{name: getattr(value, name) for name in names}), (value.fn,)
         if isinstance(value, ctypes.CDLL):
             return _reducer_of_library(value)
         if isinstance(value, ctypes._CFuncPtr):  # type: ignore[attr-defined]

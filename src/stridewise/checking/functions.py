@@ -25,6 +25,7 @@ from stridewise.checking.arguments import require_signature, with_limits
 from stridewise.checking.driver import Check, FalseAlarm, run_check
 from stridewise.checking.memory import ALLOCATOR_ALIGNMENT, investigate_memory
 from stridewise.checking.mismatch import Mismatch
+from stridewise.engine.judge import judge
 from stridewise.engine.referee import Referee
 from stridewise.engine.replaying import referee_for
 from stridewise.engine.shrinker import Failure
@@ -37,6 +38,8 @@ from stridewise.report.failures.saving import FAILURES_DIR
 from stridewise.strategies.domain import Domain, channels_last_strides
 from stridewise.strategies.kernels.ops import op_named, why_no_op
 from stridewise.strategies.parameters import Options, Parameters
+
+_LAUNCHES_SHOWN = 8
 
 
 def _out_of(case: Case, channels_last: bool = False) -> Input:
@@ -61,6 +64,29 @@ def _import_roots(backend: FunctionBackend) -> list[str]:
     return [root for function in backend.functions.values() for root in import_roots(function)]
 
 
+class Counts(Counter[Outcome]):
+    """How many Cases had each outcome. `emulated` tells whether Triton kernels ran in the emulator."""
+
+    emulated = False
+
+    def __repr__(self) -> str:
+        return super().__repr__() + (" (emulated, not run on a GPU)" if self.emulated else "")
+
+
+def _investigate(failure: Failure, referee: Referee) -> Failure:
+    """Look for a stray access behind the failure, and say if it was emulated, and in which launches."""
+    backend = referee.executor.backend
+    assert isinstance(backend, FunctionBackend)
+    failure = investigate_memory(failure, referee)
+    if not backend.triton.used:
+        return failure
+    notes = ["Its Triton kernels were emulated, not run on a GPU."]
+    if failure.verdict.difference:  # a fault shows its launch itself
+        judge(referee.executor, failure.case)
+        notes += [f"  launch: {launch}" for launch in backend.triton.latest_launches()[:_LAUNCHES_SHOWN]]
+    return replace(failure, notes=(*failure.notes, *notes))
+
+
 def check(
     fn: Kernel,
     op: str,
@@ -81,7 +107,7 @@ def check(
     shrink_time: float = 20,
     failures_dir: StrPath | None = FAILURES_DIR,
     **limits: Any,
-) -> Counter[Outcome]:
+) -> Counts:
     """Compare `fn` with the oracle on drawn cases. Returns the counts of outcomes, or raises Mismatch.
 
     `fn` gets tensors by position and attributes by keyword, as its torch.nn.functional twin does.
@@ -92,6 +118,8 @@ def check(
     operation = op_named(op).operation
     if dtypes is not None:
         limits["dtypes"] = dtypes
+    if str(arrays).startswith("jax"):  # JAX documents that any operation may flush them to zero
+        limits.setdefault("subnormals", False)
     domain = with_limits(domain or Domain(), operation, limits)
 
     def cases(within: Domain) -> st.SearchStrategy[Case]:
@@ -125,14 +153,16 @@ def check(
         failures_dir=failures_dir,
         import_roots=_import_roots(backend),
         runs_on=f"torch:{backend.device}" if backend.library == "torch" else None,
-        investigate=investigate_memory,
+        investigate=_investigate,
     )
     try:
-        return run_check(described)
+        counts = Counts(run_check(described))
     except FalseAlarm:
         # The kernel relies on the alignment that every allocator gives, which a guard page had taken away.
         backend.alignment = ALLOCATOR_ALIGNMENT
-    return run_check(described)
+        counts = Counts(run_check(described))
+    counts.emulated = backend.triton.used
+    return counts
 
 
 def _omissions(backend: FunctionBackend, case: Case) -> tuple[str, ...]:
@@ -156,7 +186,7 @@ def _failure_of_function(backend: FunctionBackend, case: Case, isolate: bool) ->
         decision = referee.run(case)
         if decision.outcome in MATCHED:
             return None
-        return investigate_memory(replace(Failure.of(decision), notes=_omissions(backend, case)), referee)
+        return _investigate(replace(Failure.of(decision), notes=_omissions(backend, case)), referee)
 
 
 def assert_matches(

@@ -1,0 +1,82 @@
+"""Moves a user's Triton kernels into the emulator where there is no GPU, and remembers that it did."""
+
+import os
+import re
+import tempfile
+import textwrap
+import traceback
+import uuid
+import weakref
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from stridewise.backends.protocol import AdapterLimit
+
+_OLDEST_TRITON = (3, 7)
+EMULATOR_IMPORT = "from stridewise.backends.emulators.triton import emulated"
+
+
+def in_emulator(statements: Sequence[str]) -> list[str]:
+    """Rewrite statements of a script so that their Triton kernels run in the emulator."""
+    block = (textwrap.indent(statement, "    ") for statement in statements)
+    return ["with emulated():  # the Triton kernels ran in Stridewise's emulator, not on a GPU", *block]
+
+
+def _found_no_gpu(error: BaseException | None) -> bool:
+    """Does this exception, or one that led to it, come from Triton's search for a GPU?"""
+    if error is None:
+        return False
+    places = (
+        (f.f_globals.get("__name__"), f.f_code.co_name) for f, _ in traceback.walk_tb(error.__traceback__)
+    )
+    return ("triton.runtime.driver", "_create_driver") in places or _found_no_gpu(error.__context__)
+
+
+def _triton_fits() -> bool:
+    import triton
+
+    return tuple(map(int, re.findall(r"\d+", triton.__version__)[:2])) >= _OLDEST_TRITON
+
+
+def _may_be_interpreted() -> bool:
+    """Might Triton's plain interpreter run a kernel? It raises nothing, but checks nothing either."""
+    return os.environ.get("TRITON_INTERPRET", "0") != "0" and bool(find_spec("triton")) and _triton_fits()
+
+
+class TritonEmulation:
+    """Calls a function as it is until Triton finds no GPU, and from then on in the emulator.
+
+    Workers are other processes, and may die, so they leave the launches of their latest call in a file.
+    """
+
+    def __init__(self) -> None:
+        self._file = Path(tempfile.gettempdir(), f"stridewise-launches-{uuid.uuid4().hex}")
+        weakref.finalize(self, self._file.unlink, missing_ok=True)
+
+    @property
+    def used(self) -> bool:
+        return self._file.exists()
+
+    def latest_launches(self) -> list[str]:
+        return self._file.read_text(encoding="utf-8").splitlines()
+
+    def call(self, function: Callable[[], Any]) -> Any:
+        if not self.used and not _may_be_interpreted():
+            try:
+                return function()
+            except Exception as error:
+                if not _found_no_gpu(error):
+                    raise
+            if not _triton_fits():
+                raise AdapterLimit("there is no GPU, and the emulator needs Triton 3.7 or later")
+            self._file.touch()
+        from stridewise.backends.emulators.triton import emulated
+
+        with emulated() as launches:
+            try:
+                return function()
+            finally:
+                if launches or self.used:
+                    self._file.write_text("\n".join(dict.fromkeys(map(str, launches))), encoding="utf-8")
