@@ -22,6 +22,7 @@ class Framework:
 
 
 TORCH = Framework("torch", "torch")
+TRITON = Framework("triton", "triton")
 XLA = Framework("xla", "torch_xla", only_on=("Linux", "x86_64"))
 TVM = Framework("tvm", "tvm")
 ONNX = (Framework("onnx", "onnxruntime"), Framework("onnx", "onnxscript"))
@@ -40,13 +41,16 @@ class BuiltIn:
 
 
 _EAGER, _COMPILE = "torch.eager:EagerBackend", "torch.compiled:CompileBackend"
+_INDUCTOR = "torch.inductor:InductorBackend"
+_INDUCTOR_CUDA = "torch.inductor_cuda.backend:InductorCudaBackend"
 _RELAX, _IMPORTER = "tvm.backend:RelaxBackend", "tvm.importer:ImporterBackend"
 _ONNX_RUNTIME = "onnxruntime.backend:OnnxRuntimeBackend"
 BUILT_IN = {
     "torch": BuiltIn(_EAGER, ("cpu",), (TORCH,), peers=()),
     "torch-cuda": BuiltIn(_EAGER, ("cuda",), (TORCH,)),
     "torch-aot-eager": BuiltIn(_COMPILE, ("aot_eager",), (TORCH,), peers=("torch", "torch-inductor")),
-    "torch-inductor": BuiltIn(_COMPILE, ("inductor",), (TORCH,), peers=("torch", "torch-aot-eager")),
+    "torch-inductor": BuiltIn(_INDUCTOR, (), (TORCH,), peers=("torch", "torch-aot-eager")),
+    "torch-inductor-cuda": BuiltIn(_INDUCTOR_CUDA, (), (TORCH, TRITON), peers=("torch", "torch-inductor")),
     "torch-export": BuiltIn("torch.compiled:ExportBackend", (), (TORCH,), peers=("torch", "torch-aot-eager")),
     "xla": BuiltIn("xla.backend:XlaBackend", (), (XLA,)),
     "tvm-llvm": BuiltIn(_RELAX, ("llvm",), (TVM,)),
@@ -124,8 +128,10 @@ def built_in_entry(name: str) -> BuiltIn | None:
     prefix, _, rest = name.partition(":")
     if rest and prefix == "torch":
         return replace(BUILT_IN["torch-cuda"], arguments=(rest,))
+    if prefix == "torch-compile" and rest in ("inductor", "inductor:cpu"):
+        return BUILT_IN["torch-inductor"]
     if rest and prefix == "torch-compile":
-        return replace(BUILT_IN["torch-inductor"], arguments=tuple(rest.split(":", 1)))
+        return replace(BUILT_IN["torch-inductor"], target=_COMPILE, arguments=tuple(rest.split(":", 1)))
     return BUILT_IN.get(name)
 
 

@@ -10,6 +10,7 @@ from stridewise.backends.torch.defects import (
     foreach,
     functionalization,
     inductor,
+    inductor_cuda,
     inductor_lowering,
     limits,
     tracing,
@@ -25,6 +26,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
     *read_entries(_FOLDER / "aot_autograd.toml", aot_autograd),
     *read_entries(_FOLDER / "inductor.toml", inductor),
     *read_entries(_FOLDER / "inductor_lowering.toml", inductor_lowering),
+    *read_entries(_FOLDER / "inductor_cuda.toml", inductor_cuda),
     *read_entries(_FOLDER / "limits.toml", limits),
 )
 # The defects of torch.export, which any backend that takes an exported program inherits.

@@ -149,6 +149,8 @@ def test_script_fails_as_the_case_does(defect, worker_for, tmp_path, pytestconfi
         assert_standalone(script)
     else:
         assert_short_and_standalone(script, name)
+    if name == "torch-inductor-cuda" and environment.emulated:
+        pytest.skip("its script needs a GPU; tests/backends/test_inductor_cuda.py runs one without")
     if verdict.stage == "build" and verdict.symptom not in ("InvalidCuda", "limit of stridewise"):
         assert not script.companions
 

@@ -1,0 +1,158 @@
+"""The backend torch-inductor-cuda, which runs Inductor's Triton kernels on a GPU or in the emulator."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
+from importlib import import_module
+from operator import methodcaller
+from typing import Any
+from unittest import mock
+
+from stridewise.backends import devices
+from stridewise.backends.protocol import Environment, Observation
+from stridewise.backends.reproducer import Reproducer
+from stridewise.backends.torch.compiled import CompileBackend
+from stridewise.backends.torch.inductor_cuda.script import GpuReproducer
+from stridewise.backends.torch.model_compilers import TorchCompile
+from stridewise.backends.torch.names import with_free_names
+from stridewise.case import Case
+
+# The option that picks one of the configurations which Inductor would time for each kernel. They are
+# counted modulo their number, which is mostly a divisor of 12.
+CONFIGURATION = "triton_config"
+_HEURISTICS = "torch._inductor.runtime.triton_heuristics"
+
+
+def _card() -> Any:
+    """Import card.py. That imports torch and Triton, so it must wait until a worker needs it."""
+    return import_module("stridewise.backends.torch.inductor_cuda.card")
+
+
+def _choosing_configuration(case: Case) -> list[str]:
+    """Write statements that answer in place of Inductor's cache of the fastest configurations."""
+    chosen = f"found[{case.options.get(CONFIGURATION) or 0:d} % len(found)]"
+    return [
+        "from torch._inductor.runtime import triton_heuristics",
+        "torch._inductor.config.compile_threads = 1  # so that the next line picks each kernel's blocks",
+        f"triton_heuristics.check_autotune_cache = lambda found, *_: ([{chosen}], None, {{}})",
+    ]
+
+
+def _why_no_gpu() -> str:
+    """Say what is missing for a run on a GPU, or return "". It does not initialise CUDA."""
+    import torch
+
+    if torch.version.hip:
+        return "" if torch.cuda.device_count() else "no device (ROCm finds no GPU)"
+    try:
+        gpus = devices.visible_gpus()
+    except devices.NoGpu as reason:
+        return str(reason)
+    if not torch.version.cuda:
+        return f"torch {torch.__version__} is built without CUDA; install a CUDA build of it"
+    if max(gpu.architecture for gpu in gpus) < 70:
+        return f"Triton needs compute capability 7.0 or more, which {gpus[0].name} lacks"
+    return ""
+
+
+@contextmanager
+def _naming_what_triton_refuses() -> Iterator[None]:
+    """Have a verdict show the cause of Triton's CompilationError, whose own text starts with the kernel."""
+    from triton.compiler.errors import CompilationError
+
+    try:
+        yield
+    except Exception as error:
+        inner = getattr(error, "inner_exception", error)
+        while isinstance(inner, CompilationError) and inner.__cause__:
+            inner.inner_exception = inner.__cause__
+            inner = inner.__cause__
+        raise
+
+
+class InductorCudaBackend(CompileBackend):
+    def __init__(self) -> None:
+        super().__init__("inductor", "cuda")
+        self.name = "torch-inductor-cuda"
+        self.inherits_from = ("torch-inductor", "torch-cuda")
+        self.variants = {**self.variants, CONFIGURATION: range(12)}
+        self.examples = 120
+        self.emulated = False
+
+    def unsupported(self, case: Case) -> str | None:
+        if type(case.options.get(CONFIGURATION) or 0) is not int:
+            return f"the option {CONFIGURATION} must be a whole number"
+        return super().unsupported(case)
+
+    def preload(self) -> None:
+        super().preload()
+        _card()
+
+    def start(self) -> Environment:
+        import torch
+        import triton
+
+        why = "--emulate asks for it" if self.emulate else _why_no_gpu()
+        self.emulated = bool(why)
+        if self.emulated:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""  # or PyTorch would start a GPU even for fake tensors
+            _card().register_device_guard()
+        with self.on_device():
+            environment = super().start()
+        environment = replace(environment, versions={**environment.versions, "triton": triton.__version__})
+        if self.emulated:
+            return replace(environment, device="cuda", emulated=True, why_emulated=why)
+        major, minor = torch.cuda.get_device_capability()
+        return replace(environment, architecture=None if torch.version.hip else 10 * major + minor)
+
+    @contextmanager
+    def on_device(self) -> Iterator[None]:
+        """If the GPU is emulated, keep the tensors on the CPU within the block, and emulate it there."""
+        with _naming_what_triton_refuses(), ExitStack() as stack:
+            if self.emulated:
+                stack.enter_context(mock.patch.object(self, "device", "cpu"))
+                stack.enter_context(_card().emulated_gpu())
+            yield
+
+    @contextmanager
+    def _configured_for(self, case: Case) -> Iterator[None]:
+        with mock.patch(f"{_HEURISTICS}.check_autotune_cache"), self.on_device():  # this undoes the next line
+            exec("\n".join(_choosing_configuration(case)), self._namespace)
+            yield
+
+    def build(self, case: Case) -> Any:
+        # A kernel that is still loaded would keep the configuration of an earlier Case.
+        import_module("torch._inductor.codecache").PyCodeCache.cache_clear()
+        with self._configured_for(case):
+            return super().build(case)
+
+    def run(self, program: Any, case: Case) -> Observation:
+        with self._configured_for(case):  # other shapes or other sharing may compile again
+            return super().run(program, case)
+
+    def reproducer(self, case: Case, example: Case | None = None) -> Reproducer:
+        parts = self.statements(with_free_names(case)).script_parts(case, example)
+        exact = [line for line in self.exact_settings(case) if not line.startswith("import torch._inductor")]
+        settings = [*_choosing_configuration(case), *exact]
+        return GpuReproducer(replace(parts, poisons_heap=False), settings)
+
+    def model_compiler(self) -> TorchCompile:
+        return _ModelOnGpu(self)
+
+
+class _ModelOnGpu(TorchCompile):
+    """Compiles a model whose eager runs are on the CPU, so that one test serves with and without a GPU."""
+
+    script_device = "cuda"
+
+    def __init__(self, backend: InductorCudaBackend) -> None:
+        super().__init__("inductor", "cpu")
+        self._backend = backend
+
+    @property
+    def move(self) -> Callable[[Any], Any] | None:  # type: ignore[override]
+        return None if self._backend.emulated else methodcaller("cuda")
+
+    def conditions(self) -> AbstractContextManager[object]:
+        return self._backend.on_device()

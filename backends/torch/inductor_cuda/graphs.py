@@ -1,0 +1,96 @@
+"""Makes Inductor compile a graph of CPU tensors as if they lay on a GPU.
+
+A compiler sees only fake tensors, whose device is a mere label. Dynamo and autograd need a real device behind
+that label, so they keep the CPU. It says "cuda" during each decomposition, and from Inductor's last graph
+passes on, which is where the code for a GPU differs from that for a CPU.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import takewhile
+from typing import Any
+
+import torch
+from torch._inductor import compile_fx as inductor
+from torch._subclasses import FakeTensor
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from stridewise.backends.patches import wrapping
+
+Original = Callable[..., Any]
+CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
+
+
+def relabel(device: torch.device, values: Any, nodes: Iterable[Any] = ()) -> None:
+    """Put the fake tensors among the values on this device, and also all that the nodes compute."""
+    tensors = tree_leaves(values)
+    for node in nodes:
+        tensors += tree_leaves(node.meta.get("val"))
+        node.args, node.kwargs = tree_map_only(torch.device, lambda _: device, (node.args, node.kwargs))
+    for tensor in tensors:
+        if isinstance(tensor, FakeTensor):
+            tensor.fake_device = device
+
+
+def _decompose_for_gpu(decompose: Original, *arguments: Any, **keywords: Any) -> Any:
+    """Trace a decomposition on GPU tensors, and return to the CPU afterwards."""
+    fakes = [leaf for leaf in tree_leaves((arguments, keywords)) if isinstance(leaf, FakeTensor)]
+    tracing = get_proxy_mode()
+    if not tracing or not fakes or fakes[0].fake_device == GPU:
+        return decompose(*arguments, **keywords)
+    nodes = tracing.tracer.graph.nodes
+    last, result = next(iter(reversed(nodes))), None
+    arguments, keywords = tree_map_only(torch.device, lambda _: GPU, (arguments, keywords))
+    relabel(GPU, fakes)
+    try:
+        result = decompose(*arguments, **keywords)
+    finally:
+        relabel(CPU, (fakes, result), takewhile(lambda node: node is not last, reversed(nodes)))
+    return result
+
+
+def _copy_constants_to_gpu(module: Any) -> None:
+    """Follow each constant tensor, which is real and so has no label to change, by a copy to the GPU."""
+    for constant in module.graph.find_nodes(op="get_attr"):
+        if isinstance(getattr(module, constant.target), torch.Tensor):
+            with module.graph.inserting_before(constant.next):
+                fake = module.graph.call_function(torch.ops.aten.lift_fresh_copy.default)
+                copy = module.graph.call_function(torch.ops.prims.device_put.default, (fake, GPU))
+            constant.replace_all_uses_with(copy, propagate_meta=True)
+            fake.args = (constant,)
+
+
+@contextmanager
+def _on_gpu(module: Any, inputs: Any) -> Iterator[None]:
+    """Move a graph and its subgraphs to the GPU. Its tensors return afterwards, as autograd shares them."""
+    parts = [part for part in module.modules() if isinstance(part, torch.fx.GraphModule)]
+    nodes = [node for part in parts for node in part.graph.nodes]
+    values = [inputs, [node.meta.get("val") for node in nodes]]
+    relabel(GPU, inputs, nodes)
+    for part in parts:
+        _copy_constants_to_gpu(part)
+        part.recompile()
+    try:
+        yield
+    finally:
+        relabel(CPU, values)
+
+
+def _compile_for_gpu(module: Any, inputs: Any, **options: Any) -> Any:
+    with _on_gpu(module, inputs):
+        return inductor.compile_fx_inner(module, inputs, **options)
+
+
+@wrapping("torch._inductor.compile_fx:compile_fx")
+def compiling_for_gpu(compile_fx: Original, *arguments: Any, **options: Any) -> Any:
+    """Makes Inductor decompose and lower each graph for a GPU."""
+    table = {op: partial(_decompose_for_gpu, each) for op, each in inductor.select_decomp_table().items()}
+    return compile_fx(*arguments, **{"inner_compile": _compile_for_gpu, "decompositions": table, **options})
+
+
+@wrapping("torch._inductor.graph:GraphLowering.constant_name")
+def leaving_constants_in_place(copy: Original, lowering: Any, name: str, device: Any) -> str:
+    """Keeps Inductor from really copying a constant to the GPU."""
+    return name

@@ -1,0 +1,33 @@
+"""Writes the script of a failure for a real GPU, also where the emulator found it."""
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from stridewise.backends.reproducer import HowItFailed, Reproducer, ScriptParts
+
+# The symptoms that only the emulator reports. On a GPU they show, if at all, as wrong values.
+_FAULTS = ("data race", "out-of-bounds read", "out-of-bounds write", "undefined value")
+_COMPARING_WITH_EAGER = """\
+with torch.compiler.set_stance("force_eager"):
+    expected = run()
+for _ in range(100):  # only the emulator is sure to see this fault; a GPU may be lucky
+    torch.testing.assert_close(run(), expected, equal_nan=True, msg="MISMATCH: {}".format)"""
+
+
+@dataclass(frozen=True)
+class GpuReproducer(Reproducer):
+    """The statements that run a Case on a GPU. The last paragraph of their `setup` makes the inputs."""
+
+    parts: ScriptParts
+    settings: Sequence[str]
+
+    def parts_for(self, failure: HowItFailed) -> ScriptParts:
+        parts = self.parts.parts_for(failure)
+        *definitions, inputs = parts.setup
+        if failure.symptom not in _FAULTS:
+            return replace(parts, setup=[*definitions, "\n".join([*self.settings, inputs]).strip()])
+        results = f"return [{', '.join(result.array for result in parts.results)}]"
+        body = textwrap.indent("\n".join([inputs, *parts.call, results]).strip(), "    ")
+        setup = [*definitions, f"def run():\n{body}", "\n".join(self.settings)]
+        return replace(parts, setup=setup, call=[_COMPARING_WITH_EAGER])
