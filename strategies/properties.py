@@ -8,7 +8,7 @@ from typing import Any
 from hypothesis import strategies as st
 
 from stridewise.case import Case
-from stridewise.case.features import Feature
+from stridewise.case.features import CPU_THREADS, WARM_CACHE, Feature
 from stridewise.case.validation import validate_option
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.draw.builder import Maker
@@ -24,7 +24,9 @@ from stridewise.strategies.families import (
     identities,
     invalid,
     layouts,
+    parallel,
     schedules,
+    successive,
     windows,
 )
 from stridewise.strategies.ops.convolutions import conv_transpose
@@ -121,6 +123,7 @@ PROPERTIES = (
     Property("layout", "schedules", schedules.layout, 2, "schedules"),
     Property("layout", "dynamic", dynamic.layout, 1, Feature.DYNAMIC_SHAPES),
     Property("layout", "strides", calls.compiled_strides, 4, Feature.COMPILED_STRIDES),
+    Property("layout", "parallel", parallel.copies, 2, CPU_THREADS),
     Property("aliasing", "programs", aliasing.program, 12),
     Property("aliasing", "shared_inputs", partial(aliasing.program, shared=True), 6),
     Property("aliasing", "written_copies", flows.written_copies, 5),
@@ -133,6 +136,9 @@ PROPERTIES = (
     Property("aliasing", "gradients", gradients.program_gradients, 3, Feature.PROGRAM_GRADIENTS),
     Property("aliasing", "graph_breaks", calls.graph_breaks, 2, Feature.GRAPH_BREAKS),
     Property("aliasing", "dynamic", dynamic.program, 2, Feature.DYNAMIC_SHAPES),
+    Property("aliasing", "successive_calls", successive.successive_calls, 4, "recompiles"),
+    Property("aliasing", "warm_cache", successive.warm_cache, 2, WARM_CACHE),
+    Property("aliasing", "parallel", parallel.writes, 3, CPU_THREADS),
     Property("aliasing", "schedules", schedules.program, 1, "schedules"),
     Property("aliasing", "invalid", aliasing.overlapping_write, 1, rules=("OVERLAP",)),
 )

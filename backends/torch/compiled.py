@@ -7,17 +7,25 @@ from typing import Any
 
 from stridewise.backends.protocol import BackendUnavailable, Environment, Observation
 from stridewise.backends.torch import source
-from stridewise.backends.torch.base import ONE_THREAD, TorchSourceBackend
+from stridewise.backends.torch.base import TorchSourceBackend
 from stridewise.backends.torch.model_compilers import TorchCompile, TorchExport
 from stridewise.backends.torch.shortcuts import without_bookkeeping
 from stridewise.backends.torch.statements import TorchStatements, call_lines, flat_inputs, strided_inputs
 from stridewise.case import Case, Input
-from stridewise.case.features import AUTOMATIC, Feature, steps_after_breaks
+from stridewise.case.features import (
+    AUTOMATIC,
+    CPU_THREADS,
+    PLAIN_COMPILE,
+    WARM_CACHE,
+    Feature,
+    steps_after_breaks,
+)
 from stridewise.case.operations import Kind, Trait
 from stridewise.case.printing import literal, tuple_items
 from stridewise.case.strides import is_dense
 
 _BUILT_IN_NAMES = {"aot_eager": "torch-aot-eager", "inductor": "torch-inductor"}
+_MAX_THREADS = 64
 # A fused multiply-add skips a rounding and an overflow, also where results must be exact. Inductor's C++
 # does not fuse, but Triton does: torch 2.9 leaves that to Triton's variable, and 2.13 to its own option.
 NO_FUSED_MULTIPLY_ADD = (
@@ -33,11 +41,21 @@ except AssertionError:  # export has fixed or related some sizes
     {export}"""
 
 
-def _compile_options(case: Case) -> str:
-    """Write the keyword arguments of torch.compile that the Case's options ask for."""
+def _compile_call(compiler: str, case: Case) -> str:
+    """Write the call of torch.compile with the keywords that the Case's options ask for."""
     shapes = case.options.get(Feature.DYNAMIC_SHAPES)
     dynamic = None if shapes == AUTOMATIC else bool(shapes)
-    return f"fullgraph={not steps_after_breaks(case)}, dynamic={dynamic}"
+    keywords = {"backend": compiler, "fullgraph": not steps_after_breaks(case), "dynamic": dynamic}
+    if case.options.get(PLAIN_COMPILE):
+        keywords = {} if compiler == "inductor" else {"backend": compiler}
+        keywords |= {"dynamic": True} if dynamic else {}
+    return (
+        f"torch.compile(program{''.join(f', {name}={literal(value)}' for name, value in keywords.items())})"
+    )
+
+
+def _set_threads(case: Case) -> str:
+    return f"torch.set_num_threads({literal(case.options.get(CPU_THREADS) or 1)})"
 
 
 def _differs_only_in_sizes(first: Input, second: Input) -> bool:
@@ -88,7 +106,7 @@ class _CompilerBackend(TorchSourceBackend):
 
 
 class CompileBackend(_CompilerBackend):
-    features = frozenset({"gradients", *Feature})
+    features = frozenset({"gradients", "recompiles", *Feature})
 
     def __init__(self, compiler: str, device: str = "cpu") -> None:
         self.compiler, self.device = compiler, device
@@ -102,6 +120,14 @@ class CompileBackend(_CompilerBackend):
         if compiler not in _BUILT_IN_NAMES or device != "cpu":
             # Other compilers promise no strides, and on a GPU Inductor pads them and changes layouts.
             self.features -= {Feature.COMPILED_STRIDES}
+        variants: dict[str, tuple[Any, ...]] = {PLAIN_COMPILE: (False, True, True, True)}
+        if device == "cpu":
+            # Inductor writes other code if the number is that of the machine's cores, so there are two.
+            variants[CPU_THREADS] = (None,) * 6 + (2, 3)
+        if compiler == "inductor":  # no other compiler's graphs are cached
+            variants[WARM_CACHE] = (False,) * 49 + (True,)
+        self.variants = variants
+        self.features |= variants.keys()
         self.examples = 420
         if compiler == "inductor":
             self.examples = 36
@@ -109,6 +135,9 @@ class CompileBackend(_CompilerBackend):
         self.transforms_convolutions = device != "cpu"
 
     def unsupported(self, case: Case) -> str | None:
+        threads = case.options.get(CPU_THREADS) or 1
+        if type(threads) is not int or not 1 <= threads <= _MAX_THREADS:
+            return f"the option {CPU_THREADS} must be a whole number from 1 to {_MAX_THREADS}"
         inputs = {view.name for view in case.inputs}
         if any(step.operation.kind is Kind.METADATA and step["input"].name in inputs for step in case.steps):
             return "Dynamo breaks the graph at an in-place change of an input's shape"
@@ -145,27 +174,37 @@ class CompileBackend(_CompilerBackend):
         self._namespace["reset_compiler"]()
         return super().define(case)
 
+    def build(self, case: Case) -> Any:
+        exec(_set_threads(case), self._namespace)
+        return super().build(case)
+
+    def run(self, program: Any, case: Case) -> Observation:
+        exec(_set_threads(case), self._namespace)
+        return super().run(program, case)
+
     def observed_aspects(self, case: Case) -> tuple[str, ...]:
         return ("strides", "storages") if case.options.get(Feature.COMPILED_STRIDES) else ("storages",)
 
     def exact_settings(self, case: Case) -> list[str]:
-        if self.compiler != "inductor":
-            return super().exact_settings(case)
-        if self.device == "cpu":
-            return [ONE_THREAD]  # the C++ that it writes depends on the number of threads
-        return [*super().exact_settings(case), *(NO_FUSED_MULTIPLY_ADD if case.has(Trait.ARITHMETIC) else ())]
+        is_inductor = self.compiler == "inductor"
+        # The C++ that Inductor writes depends on the number of threads.
+        if self.device == "cpu" and (is_inductor or case.options.get(CPU_THREADS)):
+            return [_set_threads(case)]
+        may_fuse = is_inductor and case.has(Trait.ARITHMETIC)
+        return [*super().exact_settings(case), *(NO_FUSED_MULTIPLY_ADD if may_fuse else ())]
 
     def statements(self, case: Case) -> TorchStatements:
-        options = f"backend={literal(self.compiler)}, {_compile_options(case)}"
         first_inputs = strided_inputs(case, case.first_call, self.device).lines if case.first_call else ()
         return TorchStatements(
             definitions=[source.program_source(case)],
             inputs=strided_inputs(case, case.inputs, self.device),
             example_inputs=first_inputs,
-            compiling=[f"compiled = torch.compile(program, {options})"],
+            compiling=[f"compiled = {_compile_call(self.compiler, case)}"],
             calls_in_build=True,
+            warms_caches=bool(case.options.get(WARM_CACHE)),
             call=[*call_lines(case, "compiled"), *self.wait_for_device(), "require_compiled()"],
             only_for={"require_compiled()": "require_compiled"},
+            fallbacks="left_to_eager()",
         )
 
 

@@ -39,7 +39,33 @@ def reset_compiler() -> None:
     torch._functorch.config.enable_autograd_cache = False
 
 
+def temporary_compile_caches() -> Any:
+    """Switch the two caches of compiled graphs on, in an empty folder, until the returned context ends."""
+    import contextlib
+    import tempfile
+    from unittest import mock
+
+    from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
+    from torch._inductor.codecache import FxGraphCache
+
+    # TORCHINDUCTOR_CACHE_DIR would also move the built kernels, which are slow to make and cannot be stale.
+    with contextlib.ExitStack() as stack:
+        for cache in (AOTAutogradCache, FxGraphCache):
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="stridewise-cache-"))
+            stack.enter_context(mock.patch.object(cache, "_get_tmp_dir", return_value=folder))
+        stack.enter_context(torch._inductor.config.patch(fx_graph_cache=True))
+        stack.enter_context(torch._functorch.config.patch(enable_autograd_cache=True))
+        return stack.pop_all()
+
+
+def left_to_eager() -> list[str]:
+    """Name the fallback, if Dynamo's own graph breaks have left it nothing to compile."""
+    counters = torch._dynamo.utils.counters
+    has_given_up = counters["graph_break"] and not counters["stats"]["unique_graphs"]
+    return ["the whole program, at a graph break"] if has_given_up else []
+
+
 def require_compiled() -> None:
-    """Raise unless torch.compile has compiled a graph since it was reset."""
-    if not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
+    """Raise if torch.compile has compiled no graph since it was reset, and no graph break explains that."""
+    if not torch._dynamo.utils.counters["stats"]["unique_graphs"] and not left_to_eager():
         raise AssertionError("torch.compile compiled nothing: the program ran eagerly")

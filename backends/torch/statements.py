@@ -112,6 +112,8 @@ class TorchStatements:
     example_inputs: Sequence[str] = ()  # statements, if the build needs other inputs than `inputs`
     compiling: Sequence[str] = ()  # they leave a callable in `compiled`
     calls_in_build: bool = False  # the framework compiles at the first call, which is thus part of the build
+    # After that call the build resets Dynamo, and compiles again for `inputs` with what the caches then hold.
+    warms_caches: bool = False
     call: Sequence[str]  # they leave the results in `outputs`
     only_for: Mapping[str, str] = field(default_factory=dict)  # see `ScriptParts`
     fallbacks: str = "[]"
@@ -119,7 +121,11 @@ class TorchStatements:
 
     def _building(self) -> list[str]:
         steps = [*self.compiling, *(self.call if self.calls_in_build else ())]
-        return [*(self.example_inputs or self.inputs.lines), *steps] if steps else []
+        lines = [*(self.example_inputs or self.inputs.lines), *steps] if steps else []
+        if not self.warms_caches:
+            return lines
+        lines += ["torch._dynamo.reset()  # as in a new process", *self.inputs.lines, *self.call]
+        return ["with temporary_compile_caches():", *(f"    {line}" for line in lines)]
 
     def build(self, namespace: Namespace, example: Case) -> Any:
         """Execute the build in a copy of the namespace, and return `compiled`, or None if there is none."""
@@ -146,9 +152,12 @@ class TorchStatements:
         def written(statements: Sequence[str], data: Case) -> list[str]:
             return with_data_written_out(statements, data, tensor_source)
 
-        if example or (self.calls_in_build and self.example_inputs):
+        inputs: list[str] = []
+        if self.warms_caches and not example:
+            call = written(self._building(), case)
+        elif example or (self.calls_in_build and self.example_inputs):
             building = written(self._building(), example or case)
-            inputs, call = [], [*building, *written(self.inputs.lines, case), *self.call]
+            call = [*building, *written(self.inputs.lines, case), *self.call]
         else:
             inputs = written(self.example_inputs or self.inputs.lines, case)
             call = [*self.compiling, *self.call]
@@ -159,7 +168,7 @@ class TorchStatements:
             helper_modules=HELPER_MODULES,
             setup=[*self.definitions, "\n".join([*settings, *inputs])],
             call=call,
-            only_for=self.only_for,
+            only_for={indent + line: only for line, only in self.only_for.items() for indent in ("", "    ")},
             results=[Readout.of_torch(t, self.inputs.owners.get(t, t)) for t in (*outputs, *buffers)],
             fallbacks=self.fallbacks,
             poisons_heap=self.poisons_heap,

@@ -13,6 +13,7 @@ from stridewise.backends.torch.defects import (
     inductor_cuda,
     inductor_lowering,
     limits,
+    reuse,
     tracing,
 )
 
@@ -22,6 +23,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
     *read_entries(_FOLDER / "eager.toml", eager),
     *read_entries(_FOLDER / "foreach.toml", foreach),
     *read_entries(_FOLDER / "tracing.toml", tracing),
+    *read_entries(_FOLDER / "reuse.toml", reuse),
     *read_entries(_FOLDER / "functionalization.toml", functionalization),
     *read_entries(_FOLDER / "aot_autograd.toml", aot_autograd),
     *read_entries(_FOLDER / "inductor.toml", inductor),

@@ -12,9 +12,9 @@ import numpy as np
 from stridewise.backends.patches import wrapping
 from stridewise.backends.predicates import history
 from stridewise.backends.torch.defects.graphs import base_of
+from stridewise.backends.torch.defects.tracing import breaks_the_graph
 from stridewise.case import Case
 from stridewise.case.compound_steps import written_names
-from stridewise.case.features import Feature
 from stridewise.case.strides import is_dense, is_expanded
 
 Original = Callable[..., Any]
@@ -182,11 +182,6 @@ def writes_to_an_expanded_input(case: Case) -> bool:
     expanded = {tensor.storage for tensor in tensors if is_expanded(*tensor.geometry)}
     written = {event.operands[name].storage for event in history(case) for name in written_names(event.step)}
     return breaks_the_graph(case) and not expanded.isdisjoint(written)
-
-
-def breaks_the_graph(case: Case) -> bool:
-    """Does the Case ask for a graph break? Then any view may become an input of the next graph."""
-    return bool(case.options.get(Feature.GRAPH_BREAKS))
 
 
 def has_shared_inputs(case: Case) -> bool:

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from stridewise.backends.predicates import broken_rules, history
-from stridewise.backends.torch.defects.aot_autograd import breaks_the_graph as breaks_the_graph
+from stridewise.backends.torch.defects.tracing import breaks_the_graph as breaks_the_graph
 from stridewise.case import Case, Ref, Step
 from stridewise.case.arguments import Role
 from stridewise.case.dtypes import Array
+from stridewise.case.features import CPU_THREADS
 from stridewise.case.operations import Trait
 from stridewise.oracle.interpreter import Event, Machine
 from stridewise.oracle.strided.storage import Strided
@@ -28,12 +29,13 @@ def _before_cpu_kernel(op: str, repair: Callable[[Arguments], None]) -> Iterator
     import torch
 
     original = torch.library.get_kernel(f"aten::{op}", "CPU")
-    names = [argument.name for argument in getattr(torch.ops.aten, op).default._schema.arguments]
+    name, _, overload = op.partition(".")
+    names = [argument.name for argument in torch._C._get_schema(f"aten::{name}", overload).arguments]
 
-    def kernel(keys: Any, *values: Any) -> Any:
-        arguments = dict(zip(names, values, strict=True))
+    def kernel(keys: Any, *values: Any, **keywords: Any) -> Any:
+        arguments = dict(zip(names, values, strict=False))
         repair(arguments)
-        return original.call_boxed(keys, *arguments.values())
+        return original.call_boxed(keys, *arguments.values(), **keywords)
 
     with torch.library._scoped_library("aten", "IMPL") as library:
         library.impl(op, kernel, "CPU", with_keyset=True)
@@ -50,7 +52,11 @@ def copy_index_of_narrower_rows() -> Iterator[None]:
         if is_expanded and call["self"].is_floating_point() and index.shape[1:] != call["self"].shape[1:]:
             call["index"] = index.contiguous()
 
-    with _before_cpu_kernel("scatter_add", repair), _before_cpu_kernel("scatter_add_", repair):
+    with (
+        _before_cpu_kernel("scatter_add", repair),
+        _before_cpu_kernel("scatter_add_", repair),
+        _before_cpu_kernel("scatter_reduce_.two", repair),  # which Inductor calls in their place
+    ):
         yield
 
 
@@ -227,3 +233,7 @@ def convolve_in_float32(case: Case) -> Case | None:
         steps.append(replace(widened, results=(wide,)))
         steps.append(Step("to", {"input": Ref(wide), "dtype": "float16"}, step.results))
     return None if len(steps) <= len(case.steps) else replace(case, steps=tuple(steps))
+
+
+def may_run_eager_scatters(case: Case) -> bool:
+    return (case.options.get(CPU_THREADS) or 1) > 1 or breaks_the_graph(case)

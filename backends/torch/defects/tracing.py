@@ -10,7 +10,7 @@ from unittest import mock
 from stridewise.backends.patches import wrapping
 from stridewise.backends.predicates import broken_rules, gathers_by_mask, history
 from stridewise.case import Case, Ref, Step
-from stridewise.case.features import Feature
+from stridewise.case.features import PLAIN_COMPILE, Feature
 from stridewise.case.operations import Kind, Trait
 from stridewise.oracle.interpreter import Machine
 
@@ -25,25 +25,6 @@ def remove_only_unused_inputs(remove: Original, output: Any) -> None:
     remove(output)
     for node, value in values.items():
         node.meta["example_value"] = value
-
-
-@wrapping("torch._dynamo.guards:CheckFunctionManager.compile_check_fn")
-def guard_on_shared_storage(compile_guards: Original, manager: Any, builder: Any, *rest: Any) -> None:
-    """Makes Dynamo recompile when it changes which inputs share a storage, or their offsets or bases."""
-    import torch
-
-    def sharing(variables: dict[str, Any]) -> set[tuple[Any, ...]]:
-        tensors = {name: value for name, value in variables.items() if isinstance(value, torch.Tensor)}
-        return {
-            (name, other, x.storage_offset(), None if x._base is None else (x._base.shape, x._base.stride()))
-            for name, x in tensors.items()
-            for other, y in tensors.items()
-            if name != other and x.untyped_storage() is y.untyped_storage()
-        }
-
-    traced = sharing(builder.scope["L"])
-    manager.guard_manager.root.add_lambda_guard(lambda now: sharing(now) == traced, ["shared storage"], None)
-    compile_guards(manager, builder, *rest)
 
 
 def _op_name(node: Any) -> str:
@@ -119,7 +100,7 @@ def _restrided_inputs(case: Case) -> list[str]:
 
 def restrides_an_input(case: Case) -> bool:
     """May the Case change an input's shape or strides in place? After a graph break, any tensor is one."""
-    return bool(_restrided_inputs(case) or case.options.get(Feature.GRAPH_BREAKS))
+    return bool(_restrided_inputs(case)) or breaks_the_graph(case)
 
 
 def restride_a_view_of_the_input(case: Case) -> Case | None:
@@ -134,17 +115,26 @@ def restride_a_view_of_the_input(case: Case) -> Case | None:
 def has_a_float64_scalar(case: Case) -> bool:
     """Is some input a float64 without axes? After a graph break, any result may be an input."""
     tensors: list[Any] = list(case.inputs)
-    if case.options.get(Feature.GRAPH_BREAKS):
+    if breaks_the_graph(case):
         tensors += [result for event in history(case) for result in event.results]
     return any(x.dtype == "float64" and not x.shape for x in tensors)
 
 
-def is_called_twice(case: Case) -> bool:
-    return case.first_call is not None
+def breaks_the_graph(case: Case) -> bool:
+    """Is the Case compiled as several graphs? Then any view may become an input of the next graph.
+
+    It may ask for that. Without fullgraph, Dynamo also breaks the graph at what it cannot trace.
+    """
+    if not case.options.get(PLAIN_COMPILE) or case.options.get(Feature.GRAPH_BREAKS):
+        return bool(case.options.get(Feature.GRAPH_BREAKS))
+    return case.has(Trait.OUT) or any(step.op == "resize_" for step in case.steps) or has_a_masked_size(case)
 
 
 def has_dynamic_shapes(case: Case) -> bool:
-    return bool(case.options.get(Feature.DYNAMIC_SHAPES))
+    """Does the Case ask for dynamic shapes, or does a plain compile meet sizes or strides that change?"""
+    if not case.options.get(PLAIN_COMPILE) or case.options.get(Feature.DYNAMIC_SHAPES):
+        return bool(case.options.get(Feature.DYNAMIC_SHAPES))
+    return len({tuple(view.geometry for view in call) for call in case.calls}) > 1 or has_a_masked_size(case)
 
 
 def writes_to_out(case: Case) -> bool:

@@ -34,6 +34,9 @@ class Feature(StrEnum):
 AUTOMATIC = "automatic"
 # The values of the option graph_breaks, which names the writes before which the graph breaks.
 FIRST_WRITE, LAST_WRITE, EACH_WRITE = "first write", "last write", "each write"
+# Options that say how torch.compile is run. Without them it gets fullgraph=True and dynamic=False, one
+# thread and no caches. Other backends ignore them.
+PLAIN_COMPILE, CPU_THREADS, WARM_CACHE = "plain_compile", "cpu_threads", "warm_cache"
 
 
 def steps_after_breaks(case: Case) -> list[int]:

@@ -1,0 +1,97 @@
+"""Patches that keep PyTorch from reusing a graph for inputs that it does not fit, and their conditions."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from stridewise.backends.patches import wrapping
+from stridewise.backends.torch.defects.tracing import breaks_the_graph
+from stridewise.case import Case
+from stridewise.case.features import WARM_CACHE
+from stridewise.case.parts import repeated_objects
+
+Original = Callable[..., Any]
+
+
+def _sharing(values: Mapping[Any, Any]) -> list[str]:
+    """Describe each tensor among the values that shares its storage: with which, where, and on what base."""
+    import torch
+
+    tensors = {name: value for name, value in values.items() if isinstance(value, torch.Tensor)}
+    return sorted(
+        repr(
+            (name, other, x.storage_offset(), None if x._base is None else (x._base.shape, x._base.stride()))
+        )
+        for name, x in tensors.items()
+        for other, y in tensors.items()
+        if name != other and x.untyped_storage() is y.untyped_storage()
+    )
+
+
+def _sees_offsets(module: Any) -> bool:
+    return any("as_strided" in str(node.target) for node in module.graph.nodes)
+
+
+@wrapping("torch._dynamo.guards:CheckFunctionManager.compile_check_fn")
+def guard_on_shared_storage(compile_guards: Original, manager: Any, builder: Any, *rest: Any) -> None:
+    """Makes Dynamo recompile when it changes which inputs share a storage, or their offsets or bases."""
+    from torch._C._dynamo.guards import compute_overlapping_tensors
+    from torch._guards import StorageOverlap
+
+    # With dynamic shapes, PyTorch does guard which of the inputs on one storage overlap. That is left to it.
+    own_guards = [
+        each for each in manager.output_graph.aotautograd_guards if isinstance(each, StorageOverlap)
+    ]
+    traced = _sharing(builder.scope["L"])
+
+    def must_fail(guard: Any, scope: dict[str, Any]) -> bool:
+        sources = [*guard.overlapping_sources, *guard.non_overlapping_sources]
+        overlapping = compute_overlapping_tensors([eval(source.name, scope) for source in sources])
+        return bool(overlapping != set(range(len(guard.overlapping_sources))))
+
+    def holds(now: dict[str, Any]) -> bool:
+        return _sharing(now) == traced or any(must_fail(g, builder.scope | {"L": now}) for g in own_guards)
+
+    manager.guard_manager.root.add_lambda_guard(holds, ["shared storage"], None)
+    compile_guards(manager, builder, *rest)
+
+
+@wrapping("torch._dynamo.output_graph:OutputGraph.call_user_compiler")
+def guard_on_offsets(compile_graph: Original, output: Any, module: Any, *rest: Any) -> Any:
+    """Makes Dynamo compile a graph with as_strided again when an input has another storage offset."""
+    import torch
+    from torch._dynamo.guards import GuardBuilder, install_guard
+    from torch._dynamo.source import TensorProperty, TensorPropertySource
+
+    for argument in output.graphargs if _sees_offsets(module) else ():
+        if isinstance(argument.example, torch.Tensor):
+            offset = TensorPropertySource(argument.source, TensorProperty.STORAGE_OFFSET)
+            install_guard(offset.make_guard(GuardBuilder.EQUALS_MATCH))
+    return compile_graph(output, module, *rest)
+
+
+# The keys of both caches are hashes of all attributes of this class.
+@wrapping("torch._inductor.codecache:FxGraphHashDetails.__init__")
+def key_on_shared_storage(describe: Original, key: Any, module: Any, inputs: Any, *rest: Any) -> None:
+    """Adds to the key of a cached graph which of its inputs share a storage, and where they lie in it."""
+    describe(key, module, inputs, *rest)
+    key.shared_storage = _sharing(dict(enumerate(inputs)))
+
+
+@wrapping("torch._inductor.codecache:FxGraphHashDetails.__init__")
+def key_on_offsets(describe: Original, key: Any, module: Any, inputs: Any, *rest: Any) -> None:
+    """Adds the storage offsets of its inputs to the key of a cached graph with as_strided."""
+    describe(key, module, inputs, *rest)
+    if module is not None and _sees_offsets(module):
+        key.offsets = [str(x.storage_offset()) for x in inputs if hasattr(x, "storage_offset")]
+
+
+def may_reuse_a_graph(case: Case) -> bool:
+    """Is one compiled function called twice? Dynamo does have a guard for which inputs are one object."""
+    if case.first_call is None or case.options.get(WARM_CACHE):
+        return False
+    return repeated_objects(case.first_call) == repeated_objects(case.inputs) or breaks_the_graph(case)
+
+
+def may_load_another_graph(case: Case) -> bool:
+    """Is the Case compiled twice with the caches on, for different inputs?"""
+    return bool(case.options.get(WARM_CACHE)) and case.calls[0] != case.inputs
