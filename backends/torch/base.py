@@ -25,7 +25,9 @@ NO_TF32 = "torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf
 
 
 def _lacks_kernel(step: Step, dtype: str) -> bool:
-    """Does the step apply an operation that PyTorch has only for floats to a dtype that is no float?"""
+    """Does the step apply an operation to a dtype for which PyTorch has no kernel on the CPU?"""
+    if step.op == "avg_pool" and step.rank == 3 and dtype in ("float16", "bfloat16"):
+        return True
     if dtype in FLOATS or (step.op, dtype) == ("conv_transpose", "int64"):
         return False
     # Unfold in three dimensions is made of views, which take any dtype.
@@ -33,7 +35,7 @@ def _lacks_kernel(step: Step, dtype: str) -> bool:
 
 
 def missing_kernel(case: Case) -> str | None:
-    """Say why PyTorch cannot run the Case on any device or compiler, or return None if it can."""
+    """Say why PyTorch has no kernel for the Case, or return None if it has."""
     dtypes = {view.name: view.dtype for view in case.inputs}  # of the tensors whose dtype is plain to see
     for step in case.steps:
         if step.has(Trait.POOL) and has_padding_pairs(step):
