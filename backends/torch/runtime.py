@@ -61,7 +61,7 @@ def temporary_compile_caches() -> Any:
 def left_to_eager() -> list[str]:
     """Name the fallback, if Dynamo's own graph breaks have left it nothing to compile."""
     counters = torch._dynamo.utils.counters
-    has_given_up = counters["graph_break"] and not counters["stats"]["unique_graphs"]
+    has_given_up = counters["graph_break"] and not counters["stats"]["calls_captured"]  # a graph may be empty
     return ["the whole program, at a graph break"] if has_given_up else []
 
 

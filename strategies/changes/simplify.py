@@ -166,6 +166,10 @@ def _with_lower_attributes(case: Case) -> Iterator[Change]:
 def _changes(case: Case, lone_step: bool) -> Iterator[Change]:
     if case.first_call is not None:
         yield "without the first call", pruned(replace(case, first_call=None))
+        for earlier, view in zip(case.first_call, case.inputs, strict=True):
+            if earlier != view:
+                first_call = tuple(view if other is earlier else other for other in case.first_call)
+                yield f"with the same {view.name} in both calls", pruned(replace(case, first_call=first_call))
     if case.upstream is not None:
         yield "without the backward pass", pruned(replace(case, upstream=None))
     for name in case.options:

@@ -21,7 +21,7 @@ from stridewise.backends.function.backend import FunctionBackend
 from stridewise.backends.registry import BUILT_IN, load_backend
 from stridewise.backends.reproducer import HowItFailed
 from stridewise.case import DTYPES, numpy_dtype
-from stridewise.case.features import Feature
+from stridewise.case.features import CPU_THREADS, Feature
 from stridewise.engine.judge import judge
 from stridewise.engine.verdict import Outcome, Verdict
 from stridewise.engine.worker.examples import on_own_data
@@ -72,7 +72,7 @@ def shared_case():
     return stridewise.trace(write_and_read, base[:4].reshape(2, 2), base[5:8])
 
 
-ONLY_FOR_COMPILERS = (Feature.DYNAMIC_SHAPES, Feature.GRAPH_BREAKS, Feature.COMPILED_STRIDES)
+ONLY_FOR_COMPILERS = (Feature.DYNAMIC_SHAPES, Feature.GRAPH_BREAKS, Feature.COMPILED_STRIDES, CPU_THREADS)
 FOR_EAGER = [drawn for drawn in PROPERTIES if drawn.feature not in ONLY_FOR_COMPILERS]
 
 
