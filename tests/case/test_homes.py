@@ -28,7 +28,9 @@ def sources():
     paths = {path.resolve() for folder in folders for path in (ROOT / folder).rglob("*.py")}
     relative = [path.relative_to(ROOT.resolve()) for path in sorted(paths)]
     of_defects = [path for path in relative if path.parts[0] == "backends" and "defects" in path.parts]
-    return {str(path): (ROOT / path).read_text("utf-8") for path in relative if path not in of_defects}
+    # The emulators know no operations. A name such as "cat" is there that of Triton's own.
+    kept = [path for path in relative if path not in of_defects and "emulators" not in path.parts]
+    return {str(path): (ROOT / path).read_text("utf-8") for path in kept}
 
 
 def files_naming(op):

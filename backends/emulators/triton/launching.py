@@ -4,6 +4,7 @@ import copy
 import itertools
 import math
 import operator
+import os
 import traceback
 import zlib
 from collections.abc import Iterator
@@ -108,7 +109,7 @@ def _describe(kernel: Any, grid: tuple[int, ...], bound: dict[str, Any]) -> Laun
 def _tensor(name: str, value: Any, whole_storage: bool) -> Tensor:
     value = interpreter._unwrap_tensor(value)
     if str(getattr(value, "device", None)) != "cpu":
-        raise AdapterLimit(f"the Triton emulator takes torch tensors on the CPU, which {name} is not")
+        raise AdapterLimit(f"it takes torch tensors on the CPU, which {name} is not")
     start = address = value.data_ptr()
     last = sum((size - 1) * stride for size, stride in zip(value.shape, value.stride(), strict=True))
     size = (last + 1) * value.element_size() if value.numel() else 0
@@ -139,26 +140,29 @@ def _run(kernel: Any, launch: Launch, bound: dict[str, Any], types: list[Any], w
         return tl.tensor(interpreter.TensorHandle(np.array([value]).astype(numpy_dtype(dtype)), dtype), dtype)
 
     builder = Builder()
-    with language.interpreting(builder):
-        arguments = {
-            name: converted(name, bound[name], kind) for name, kind in zip(bound, types, strict=True)
-        }
+    with _gaps_as_limits(launch), language.interpreting(builder):
+        arguments = dict(zip(bound, map(converted, bound, bound.values(), types), strict=True))
         builder.memory = Memory(launch, tensors)
         builder.set_grid_dim(*launch.grid)
         for z, y, x in itertools.product(*map(range, reversed(launch.grid))):
             builder.set_grid_idx(x, y, z)
             builder.memory.begin_program((x, y, z))
-            try:
-                language.call(kernel, **arguments)
-            except Fault:
-                raise
-            except Exception as error:  # the compiler has taken the kernel, so this is the interpreter's gap
-                *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-                cause = error if isinstance(error, AdapterLimit) else repr(error)
-                place = place_of((x, y, z), frame)
-                raise AdapterLimit(
-                    f"the Triton emulator cannot run {launch.kernel}, {place}: {cause}"
-                ) from error
+            language.call(kernel, **arguments)
+
+
+@contextmanager
+def _gaps_as_limits(launch: Launch) -> Iterator[None]:
+    """Take the blame for any exception but a Fault, since the compiler has accepted the kernel."""
+    try:
+        yield
+    except Fault:
+        raise
+    except Exception as error:
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        _, file, line = place_of((), frame)
+        where = f" at line {line} of {os.path.basename(file)}" if line else ""
+        cause = error if isinstance(error, AdapterLimit) else repr(error)
+        raise AdapterLimit(f"the Triton emulator cannot run {launch.kernel}{where}: {cause}") from error
 
 
 def _autotune(tuner: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -166,7 +170,8 @@ def _autotune(tuner: Any, /, *arguments: Any, **keywords: Any) -> Any:
 
     As on a GPU, the winner has a trial run first. A copy of the tuner is used, so that it remembers nothing.
     """
-    trial, tried = copy.copy(tuner), []
+    trial = copy.copy(tuner)
+    tried: list[Any] = []
     choice = zlib.crc32(_shown((*arguments, *keywords.values())).encode())
 
     def rotated(options: Any) -> list[Any]:

@@ -74,7 +74,7 @@ class Memory:
         """Return the values of the lanes that take part. A volatile load is meant to race, and may."""
         addresses = self._addresses(pointers[mask], dtype.itemsize, READ)
         self._record(None if volatile else READ, pointers, mask, dtype.itemsize, None)
-        return _load(addresses, dtype.itemsize).view(dtype)
+        return np.asarray(_load(addresses, dtype.itemsize).view(dtype))
 
     def store(self, pointers: Array, mask: Array, values: Array) -> None:
         addresses = self._addresses(pointers[mask], values.itemsize, WRITE)

@@ -17,7 +17,7 @@ _MOVES = ("reshape", "trans", "expand_dims", "broadcast", "splat", "unsplat", "c
 
 
 def marks(handle: Any) -> Array:
-    return handle.attr["marks"] if "marks" in handle.attr else np.zeros(handle.data.shape, np.int32)  # type: ignore[no-any-return]
+    return handle.attr["marks"] if "marks" in handle.attr else np.zeros(handle.data.shape, np.int32)
 
 
 def marked(handle: Any, new_marks: Array) -> Any:

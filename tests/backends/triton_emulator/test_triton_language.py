@@ -114,7 +114,10 @@ def with_branching_reduction(x, scalar, flag):
 
 @pytest.mark.parametrize("function", [with_assembly, with_branching_reduction], ids=lambda f: f.__name__)
 def test_a_gap_of_the_interpreter_is_our_limit(function):
-    with emulated(), pytest.raises(AdapterLimit, match=r"cannot run apply, line \d+ of test_triton_language"):
+    with (
+        emulated(),
+        pytest.raises(AdapterLimit, match=r"cannot run apply at line \d+ of test_triton_language"),
+    ):
         apply[(1,)](VALUES, torch.zeros(8), 0.1, True, function)
 
 
@@ -152,9 +155,9 @@ def test_block_pointers_are_checked():
                 raise
             pytest.skip("this Triton has no block pointers")
         assert out.item() == 15
-        with pytest.raises(Fault, match="undefined value"):
+        with pytest.raises(Fault, match="masked off without `other`"):
             sum_blocks[(1,)](x, out, 6, "", (0,))
-        with pytest.raises(Fault, match="out-of-bounds read"):
+        with pytest.raises(Fault, match="the read is of x . 6, outside x"):
             sum_blocks[(1,)](x, out, 6, "", ())
 
 
