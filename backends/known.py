@@ -99,6 +99,11 @@ class KnownDefect:
         return "declared" if self.kind == "wrong result" else "signature"
 
     @property
+    def may_damage_the_heap(self) -> bool:
+        """Whether it can write out of bounds, even in a run that shows only wrong values."""
+        return self.hardware_dependent or any(symptom.name.startswith("SIG") for symptom in self.symptoms)
+
+    @property
     def pinned_sources(self) -> Sequence[Case | Path]:
         return _listed(self.pinned)
 

@@ -419,3 +419,14 @@ def test_wrong_result_that_a_cure_turns_into_a_known_refusal_is_excused_only_if_
     assert excused_by(unfold(stride=4), noticing, refusal) == ((), None)
     assert excused_by(unfold(stride=4), replace(noticing, cure_may_refuse=True), refusal)[0] == ("T1", "R")
     assert excused_by(unfold(stride=4), noticing, replace(PADDING, cure_may_refuse=True), refusal)[0] == ()
+
+
+def test_cure_whose_pinned_case_is_most_alike_is_tried_first(monkeypatch):
+    unlike = stridewise.trace(lambda x: x + 1, np.ones(2, "float32"))
+    idle = [replace(PADDING, id=f"I{n}", cure=without_dilation_pass, pinned=unlike) for n in range(15)]
+    referee = Referee.of(LocalExecutor(backend := Toy()), [*idle, STRIDE])
+    assert referee.standings.is_curable(STRIDE)
+    runs, run = [], backend.run
+    monkeypatch.setattr(backend, "run", lambda program, case: runs.append(case) or run(program, case))
+    assert referee.run(unfold(stride=4)).attribution.ids == ("T1",)
+    assert len(runs) == 4  # the Case, its cure, and two controls

@@ -24,6 +24,8 @@ Defects = tuple[KnownDefect, ...]
 _SILENT_SYMPTOMS = ("values", "input contents", "shape", "dtype", "aliasing", "strides")
 _STATIC_SYMPTOMS = ("shape", "dtype")  # a race cannot cause these, so one rerun confirms them
 _CONTROL_RUNS, _ERRATIC_CONTROL_RUNS = 2, 6
+_MAX_GUESSES = 3  # how many cures are tried alone before all are tried together
+_PRIOR_SUSPICIONS = 3  # a defect's likeness to a failure weighs as much as this many earlier failures
 
 
 class Evidence(StrEnum):
@@ -72,6 +74,11 @@ def needed_among(candidates: Defects, suffice: Callable[[Defects], bool], kept: 
             return needed_among(half, suffice, kept)
     of_first = needed_among(first, suffice, kept + second)
     return of_first + needed_among(second, suffice, kept + of_first)
+
+
+def _traits(case: Case) -> set[str]:
+    """Return the names of the Case's operations and options, by which two Cases are alike."""
+    return {*(step.op.removesuffix("_") for step in case.steps), *case.options}
 
 
 def _is_signature(defect: KnownDefect, verdict: Verdict) -> bool:
@@ -160,9 +167,13 @@ class Inquiry:
             self._recurrences += 1
         return verdict
 
+    def _in_order(self, defects: Defects) -> Defects:
+        """Sort defects as the backend lists them, so that the order of guesses affects no result."""
+        return tuple(defect for defect in self._defects if any(defect is each for each in defects))
+
     def _run_without(self, defects: Defects) -> Verdict:
         """Return the verdict with these defects cured, or avoided by a detour where they have no cure."""
-        case = self._case
+        case, defects = self._case, self._in_order(defects)
         curable = tuple(filter(self._standings.may_be_curable, defects))
         for defect in defects:
             if defect not in curable:
@@ -185,25 +196,30 @@ class Inquiry:
         runs = (self._run(self._case, [unchanged]) for _ in range(wanted - self._recurrences))
         return all(run.signature == self._verdict.signature for run in runs)
 
-    def _rounds(self, curable: Defects, avoidable: Defects) -> list[Defects]:
-        """Return the sets of defects to try in turn: all the cures together, and then the detours too.
+    def _likelihood(self, defect: KnownDefect) -> tuple[bool, float]:
+        """Return a sort key that is higher the likelier it is that the defect is behind this failure.
 
-        The likeliest cure is tried alone before those, which saves many runs if it helps. That is the only
-        one whose defect has this symptom, or else the one that has explained the most failures so far. If the
-        last failure of this kind needed several cures, those are tried first instead.
+        Its symptom counts first, and then how often it was the cause when it was suspected. Until there is
+        such experience, the likeness of its pinned Cases to this one decides.
         """
-        rounds = [curable] if curable else []
-        if avoidable:
-            rounds.append(avoidable + curable)
-        explained = self._standings.explained
-        alike = [defect for defect in curable if self._shows(defect, self._verdict)]
-        likeliest = max(alike or curable, key=lambda defect: explained[defect.id], default=None)
+        traits = _traits(self._case)
+        likeness = max(
+            (len(own & traits) / (len(own) or 1) for own in map(_traits, defect.pinned_cases())), default=0
+        )
+        explained, suspected = self._standings.explained[defect.id], self._standings.suspected[defect.id]
+        return self._shows(defect, self._verdict), (explained + likeness) / (suspected + _PRIOR_SUSPICIONS)
+
+    def _rounds(self, curable: Defects, avoidable: Defects) -> list[Defects]:
+        """Return the sets of defects to try in turn: a few guesses, all the cures, and then the detours too.
+
+        A right guess saves the runs of halving. The guesses are the cures that the last failure of this kind
+        needed together, and then each of the likeliest cures alone.
+        """
         last = self._standings.last_needed.get(self._verdict.signature, ())
-        if 1 < len(last) < len(curable) and all(defect in curable for defect in last):
-            rounds.insert(0, last)
-        elif likeliest and len(curable) > 1 and (len(alike) == 1 or explained[likeliest.id] > 0):
-            rounds.insert(0, (likeliest,))
-        return rounds
+        rounds = [last] if 1 < len(last) < len(curable) and all(each in curable for each in last) else []
+        rounds += [(defect,) for defect in curable[: min(len(curable) // 2, _MAX_GUESSES)]]
+        rounds += [curable, avoidable, avoidable + curable]
+        return [tried for number, tried in enumerate(rounds) if tried and tried not in rounds[:number]]
 
     def _experiment(self, curable: Defects, avoidable: Defects) -> tuple[Defects, list[Verdict]]:
         """Return the defects whose removal makes the Case pass, or else the verdicts that still fail."""
@@ -256,13 +272,12 @@ class Inquiry:
             standings.explained.update(defect.id for defect in needed)
             standings.last_needed[self._verdict.signature] = needed
             by_cures = all(defect in curable for defect in needed)
-            return Attribution(needed, Evidence.CURE if by_cures else Evidence.DETOUR)
+            return Attribution(self._in_order(needed), Evidence.CURE if by_cures else Evidence.DETOUR)
         for behind in filter(None, map(self.by_signature, still_failing)):
             if first := self._leading_to_a_refusal(curable):
                 return Attribution((first, *behind.defects), Evidence.SIGNATURE)
-        return Attribution(
-            cures_tried=curable if still_failing else (), took_experiments=self._has_experimented
-        )
+        cures_tried = self._in_order(curable) if still_failing else ()
+        return Attribution(cures_tried=cures_tried, took_experiments=self._has_experimented)
 
     def attribute(self) -> Attribution:
         """Return the known defects that explain the failure, trying the cheapest evidence first."""
@@ -271,6 +286,7 @@ class Inquiry:
         # Each experiment on a hang costs a whole timeout, and an adapter's limit is no framework's bug.
         if self._verdict.outcome is Outcome.TIMEOUT or self._verdict.symptom == ADAPTER_LIMIT:
             return self._without_evidence() or Attribution()
-        candidates = (d for d in self._defects if (d.cure or d.detour) and d.worth_trying(self._case))
-        tried = self._by_experiment(tuple(candidates))
+        candidates = [d for d in self._defects if (d.cure or d.detour) and d.worth_trying(self._case)]
+        tried = self._by_experiment(tuple(sorted(candidates, key=self._likelihood, reverse=True)))
+        self._standings.suspected.update(defect.id for defect in candidates)
         return tried if tried.defects else self._without_evidence() or tried

@@ -36,11 +36,9 @@ class Decision:
 
     @property
     def may_damage_the_heap(self) -> bool:
-        """Whether its known defects can write out of bounds, even if this run showed only wrong values."""
-        return any(
-            defect.hardware_dependent or any(symptom.name.startswith("SIG") for symptom in defect.symptoms)
-            for defect in self.attribution.defects
-        )
+        """Whether the Case crashed, or met a known defect that can write out of bounds."""
+        defects = self.attribution.defects
+        return self.verdict.outcome is Outcome.CRASH or any(defect.may_damage_the_heap for defect in defects)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from functools import partial
 from stridewise.backends import Environment, KnownDefect
 from stridewise.backends.patches import Patch
 from stridewise.case import Case
-from stridewise.engine.judge import judge, judge_afresh
+from stridewise.engine.judge import judge, judge_afresh, judge_leading
 from stridewise.engine.memory import Answer, Memory, Value
 from stridewise.engine.verdict import MATCHED, Verdict
 from stridewise.engine.worker.executor import Executor
@@ -106,11 +106,32 @@ def _examine_pinned(executor: Executor, defect: KnownDefect, patches: Sequence[P
     return Standing(status, present=True, failing=tuple(failing), surprise=next(iter(surprises), None))
 
 
+def _usual_standing(defect: KnownDefect) -> Standing:
+    """Return the standing of a defect whose entry is right in every respect."""
+    return Standing(Status.AS_KNOWN, present=True, failing=tuple(defect.pinned_cases()))
+
+
+def _is_right_in_a_batch(executor: Executor, defect: KnownDefect, patches: Sequence[Patch]) -> bool:
+    """Where batches are faster, run the twins and pinned Cases in one, and tell if all did as listed."""
+    twins, pinned = defect.twin_cases(), defect.pinned_cases()
+    cases = [*twins, *pinned]
+    if not (pinned and 1 < len(cases) <= executor.backend.batch_size) or defect.may_damage_the_heap:
+        return False
+    verdicts = judge_leading(executor, cases, patches)
+    return (
+        len(verdicts) == len(cases)
+        and all(verdict.outcome in MATCHED for verdict in verdicts[: len(twins)])
+        and all(_as_expected(defect, verdict, executor.start()) for verdict in verdicts[len(twins) :])
+    )
+
+
 def _examine(defect: KnownDefect, executor: Executor, patches: Sequence[Patch]) -> Standing:
     """Run the defect's pinned Cases and its twin, with `patches` on."""
     architecture = executor.start().architecture
     if not defect.can_show_on(architecture):
         return Standing(Status.NOT_RUN, present=False, note=f"it cannot show on sm_{architecture}")
+    if _is_right_in_a_batch(executor, defect, patches):
+        return _usual_standing(defect)
     standing = _examine_pinned(executor, defect, patches)
     for twin in defect.twin_cases() if standing.present else ():
         verdict = _run_undisturbed(executor, twin, patches)
@@ -128,6 +149,7 @@ class Standings:
     ) -> None:
         self.defects: list[KnownDefect] = []
         self.explained: Counter[str] = Counter()  # the failures put down to each id by experiment
+        self.suspected: Counter[str] = Counter()  # the failures that each id could have caused
         # By `Verdict.signature`, the defects that together explained the last such failure.
         self.last_needed: dict[tuple[str, ...], tuple[KnownDefect, ...]] = {}
         # The following are keyed by `id(defect)`, since two entries can have the same `defect.id`.
@@ -159,7 +181,7 @@ class Standings:
 
     def of(self, defect: KnownDefect) -> Standing:
         if id(defect) not in self._examined:
-            usual = Standing(Status.AS_KNOWN, present=True, failing=tuple(defect.pinned_cases()))
+            usual = _usual_standing(defect)
             standing, is_remembered = self._ask("standing", defect, partial(_examine, defect), usual)
             self._examined[id(defect)] = replace(standing, is_remembered=is_remembered)
         return self._examined[id(defect)]
