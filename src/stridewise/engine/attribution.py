@@ -13,8 +13,7 @@ from stridewise.backends import Environment, KnownDefect
 from stridewise.backends.patches import Patch, unchanged
 from stridewise.case import Case
 from stridewise.engine.equivalence import is_equivalent
-from stridewise.engine.judge import judge
-from stridewise.engine.standing import Standings, shows
+from stridewise.engine.standing import Standings, judge_thoroughly, shows
 from stridewise.engine.verdict import ADAPTER_LIMIT, MATCHED, Outcome, Verdict
 from stridewise.engine.worker.executor import Executor
 
@@ -162,7 +161,7 @@ class Inquiry:
         self._has_experimented = True
         if self._afresh:
             self._executor.restart()
-        verdict = judge(self._executor, case, [*cures_of(self._cured), *patches])
+        verdict = judge_thoroughly(self._executor, case, [*cures_of(self._cured), *patches])
         if case == self._case and verdict.signature == self._verdict.signature:
             self._recurrences += 1
         return verdict

@@ -13,6 +13,7 @@ from functools import partial
 from stridewise.backends import Environment, KnownDefect
 from stridewise.backends.patches import Patch
 from stridewise.case import Case
+from stridewise.case.features import CPU_THREADS
 from stridewise.engine.judge import judge, judge_afresh, judge_leading
 from stridewise.engine.memory import Answer, Memory, Value
 from stridewise.engine.verdict import MATCHED, Verdict
@@ -20,6 +21,7 @@ from stridewise.engine.worker.executor import Executor
 
 # How often a pinned Case is tried if its defect depends on the processor or on the heap.
 _ERRATIC_TRIES = 6
+_THREADED_TRIES = 50  # they share one build, and each takes milliseconds
 
 
 class Status(StrEnum):
@@ -58,9 +60,18 @@ def _as_expected(defect: KnownDefect, verdict: Verdict, environment: Environment
     return shows(defect, verdict, environment) if defect.symptoms else verdict.failed
 
 
+def judge_thoroughly(executor: Executor, case: Case, patches: Sequence[Patch]) -> Verdict:
+    """Judge the Case. One that runs on several threads is repeated until it fails, since a race may hide."""
+    for _ in range(_THREADED_TRIES if case.options.get(CPU_THREADS) else 1):
+        verdict = judge(executor, case, patches)
+        if verdict.outcome not in MATCHED:
+            break
+    return verdict
+
+
 def _run_pinned(executor: Executor, defect: KnownDefect, case: Case, patches: Sequence[Patch]) -> Verdict:
     for _ in range(_ERRATIC_TRIES if defect.hardware_dependent else 1):
-        verdict = judge(executor, case, patches)
+        verdict = judge_thoroughly(executor, case, patches)
         if verdict.failed:
             break
     if verdict.earlier_failures and not _as_expected(defect, verdict, executor.start()):
@@ -70,7 +81,7 @@ def _run_pinned(executor: Executor, defect: KnownDefect, case: Case, patches: Se
 
 def _run_undisturbed(executor: Executor, case: Case, patches: Sequence[Patch]) -> Verdict:
     """Judge a Case that should pass. If it fails after other failures, retry it on a new worker."""
-    verdict = judge(executor, case, patches)
+    verdict = judge_thoroughly(executor, case, patches)
     return judge_afresh(executor, case, patches) if verdict.earlier_failures else verdict
 
 
