@@ -75,7 +75,8 @@ KINDS = {
     Kind.FUNCTION: (
         "Functions",
         "The result has a storage of its own. The number of spatial axes, `step.rank`, is the length of a "
-        "convolution's\n`stride`, and else of `kernel_size`. `layout` and `kernel_layout` say how operands "
+        "convolution's\n`stride`, and else of `kernel_size`. An adaptive pool has as many as its "
+        "`output_size`.\n`layout` and `kernel_layout` say how operands "
         "and result are arranged;\nNone is PyTorch's order.",
     ),
     Kind.WRITE: ("Writes", "They change the elements of `input`, and have no result."),
@@ -93,6 +94,7 @@ TITLES = {
     "PAD": "pad",
     "POSITION": "Gathers, scatters and the index_ operations",
     "CREATE": "New tensors",
+    "NEIGHBOUR": "Reductions and matmul",
     "OVERLAP": "Overlap in a write",
     "UPSTREAM": "The upstream gradient of a Case",
 }

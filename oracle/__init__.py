@@ -10,6 +10,7 @@ __all__ = ["InvalidArgument", "Tensor", "UndefinedBehavior", "UnsupportedOperati
 __all__ += ["conv_transpose_backward", "fold_backward", "tensor_unfold_backward", "unfold_backward"]
 __all__ += FUNCTIONS
 __all__ += [name for name in TORCH_FUNCTIONS if not name.startswith("_")]
+__all__.remove("sum")  # in `from stridewise.oracle import *` it would hide Python's own
 
 
 def __getattr__(name: str) -> object:
@@ -22,4 +23,4 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "sum"]

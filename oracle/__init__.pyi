@@ -86,6 +86,8 @@ class Tensor:
         ...
     def __lt__(self, other: ArrayLike) -> Tensor:
         """input < other."""
+    def __matmul__(self, other: ArrayLike) -> Tensor:
+        """The product of vectors or matrices. Leading axes broadcast."""
     def __mod__(self, other: ArrayLike) -> Tensor:
         ...
     def __mul__(self, other: ArrayLike) -> Tensor:
@@ -103,6 +105,8 @@ class Tensor:
     def __rand__(self, other: ArrayLike) -> Tensor:
         ...
     def __repr__(self) -> str:
+        ...
+    def __rmatmul__(self, other: ArrayLike) -> Tensor:
         ...
     def __rmul__(self, other: ArrayLike) -> Tensor:
         """input * other."""
@@ -122,6 +126,10 @@ class Tensor:
         """input + alpha * other."""
     def add_(self, other: ArrayLike, alpha: SupportsFloat = 1) -> Tensor:
         """`add`, in place."""
+    def amax(self, dim: SupportsIndex | _Ints | None = None, keepdim: builtins.bool = False) -> Tensor:
+        """The largest element along axes, by default all."""
+    def argmax(self, dim: SupportsIndex | None = None, keepdim: builtins.bool = False) -> Tensor:
+        """The position of the first largest element; without `dim`, in row-major order."""
     @overload
     def as_strided(self, shape: _Ints, strides: _Ints, storage_offset: SupportsIndex | None = None) -> Tensor:
         """Any view of the storage. The offset counts from the storage's start."""
@@ -295,6 +303,8 @@ class Tensor:
         """`masked_scatter`, in place."""
     def masked_select(self, mask: ArrayLike) -> Tensor:
         """As PyTorch's `Tensor.masked_select`."""
+    def matmul(self, other: ArrayLike) -> Tensor:
+        """The product of vectors or matrices. Leading axes broadcast."""
     def moveaxis(self, source: SupportsIndex | _Ints, destination: SupportsIndex | _Ints) -> Tensor:
         """Moves axes to new places; the others keep their order."""
     def movedim(self, source: SupportsIndex | _Ints, destination: SupportsIndex | _Ints) -> Tensor:
@@ -484,6 +494,8 @@ class Tensor:
         """`sub`, in place."""
     def subtract(self, other: ArrayLike, alpha: SupportsFloat = 1) -> Tensor:
         """input - alpha * other."""
+    def sum(self, dim: SupportsIndex | _Ints | None = None, keepdim: builtins.bool = False, dtype: _DType = None) -> Tensor:
+        """Adds up along axes, by default all. Integers and bools give int64."""
     def swapaxes(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
         """As PyTorch's `Tensor.swapaxes`."""
     def swapdims(self, dim0: SupportsIndex, dim1: SupportsIndex) -> Tensor:
@@ -669,19 +681,51 @@ def max_pool(input: ArrayLike, kernel_size: SupportsIndex | _Ints, stride: Suppo
     The number of spatial axes is `len(kernel_size)`, or 2 for an integer. N may be absent."""
 
 @overload
-def avg_pool(input: Tensor, kernel_size: SupportsIndex | _Ints, stride: SupportsIndex | _Ints | None = None, padding: SupportsIndex | Sequence[SupportsIndex | _Ints] = 0, ceil_mode: bool = False, count_include_pad: bool = True, *, layout: str | None = None) -> Tensor:
+def avg_pool(input: Tensor, kernel_size: SupportsIndex | _Ints, stride: SupportsIndex | _Ints | None = None, padding: SupportsIndex | Sequence[SupportsIndex | _Ints] = 0, ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: SupportsIndex | None = None, *, layout: str | None = None) -> Tensor:
     """The mean of each window of (N, C, *spatial). Integers are divided towards zero.
 
         result[n, c, p] = (sum over k of input[n, c, p * stride + k - padding]) / the elements counted
 
-    The number of spatial axes is `len(kernel_size)`, or 2 for an integer. N may be absent."""
+    The number of spatial axes is `len(kernel_size)`, or 2 for an integer. N may be absent.
+    `divisor_override` takes the place of the count."""
 @overload
-def avg_pool(input: ArrayLike, kernel_size: SupportsIndex | _Ints, stride: SupportsIndex | _Ints | None = None, padding: SupportsIndex | Sequence[SupportsIndex | _Ints] = 0, ceil_mode: bool = False, count_include_pad: bool = True, *, layout: str | None = None) -> Array:
+def avg_pool(input: ArrayLike, kernel_size: SupportsIndex | _Ints, stride: SupportsIndex | _Ints | None = None, padding: SupportsIndex | Sequence[SupportsIndex | _Ints] = 0, ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: SupportsIndex | None = None, *, layout: str | None = None) -> Array:
     """The mean of each window of (N, C, *spatial). Integers are divided towards zero.
 
         result[n, c, p] = (sum over k of input[n, c, p * stride + k - padding]) / the elements counted
 
-    The number of spatial axes is `len(kernel_size)`, or 2 for an integer. N may be absent."""
+    The number of spatial axes is `len(kernel_size)`, or 2 for an integer. N may be absent.
+    `divisor_override` takes the place of the count."""
+
+@overload
+def adaptive_max_pool(input: Tensor, output_size: SupportsIndex | _Ints) -> Tensor:
+    """The largest element of each of `output_size` windows on each axis, or NaN if it holds one.
+
+        result[n, c, p] = max of input[n, c, floor(p * extent / size) : ceil((p + 1) * extent / size)]
+
+    The number of spatial axes is `len(output_size)`, or 2 for an integer. N may be absent."""
+@overload
+def adaptive_max_pool(input: ArrayLike, output_size: SupportsIndex | _Ints) -> Array:
+    """The largest element of each of `output_size` windows on each axis, or NaN if it holds one.
+
+        result[n, c, p] = max of input[n, c, floor(p * extent / size) : ceil((p + 1) * extent / size)]
+
+    The number of spatial axes is `len(output_size)`, or 2 for an integer. N may be absent."""
+
+@overload
+def adaptive_avg_pool(input: Tensor, output_size: SupportsIndex | _Ints) -> Tensor:
+    """The mean of each of `output_size` windows on each axis.
+
+        result[n, c, p] = mean of input[n, c, floor(p * extent / size) : ceil((p + 1) * extent / size)]
+
+    The number of spatial axes is `len(output_size)`, or 2 for an integer. N may be absent."""
+@overload
+def adaptive_avg_pool(input: ArrayLike, output_size: SupportsIndex | _Ints) -> Array:
+    """The mean of each of `output_size` windows on each axis.
+
+        result[n, c, p] = mean of input[n, c, floor(p * extent / size) : ceil((p + 1) * extent / size)]
+
+    The number of spatial axes is `len(output_size)`, or 2 for an integer. N may be absent."""
 
 @overload
 def layout_transform(input: Tensor, src: str, dst: str, pad_value: SupportsFloat = 0) -> Tensor:
@@ -703,12 +747,18 @@ def layout_transform(input: ArrayLike, src: str, dst: str, pad_value: SupportsFl
 def add(input: ArrayLike, other: ArrayLike, alpha: SupportsFloat = 1, *, out: Tensor | None = None) -> Tensor:
     """input + alpha * other. It is PyTorch's `add`, and gives an oracle tensor."""
 
+def amax(input: ArrayLike, dim: SupportsIndex | _Ints | None = None, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """The largest element along axes, by default all. It is PyTorch's `amax`, and gives an oracle tensor."""
+
 @overload
 def arange(end: SupportsFloat, *, dtype: _DType = None, device: Any = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """start, start + step, ... before `end`; by default int64, or float32 of floats. It is PyTorch's `arange`, and gives an oracle tensor."""
 @overload
 def arange(start: SupportsFloat, end: SupportsFloat, step: SupportsFloat = 1, *, dtype: _DType = None, device: Any = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """start, start + step, ... before `end`; by default int64, or float32 of floats. It is PyTorch's `arange`, and gives an oracle tensor."""
+
+def argmax(input: ArrayLike, dim: SupportsIndex | None = None, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """The position of the first largest element; without `dim`, in row-major order. It is PyTorch's `argmax`, and gives an oracle tensor."""
 
 @overload
 def as_strided(input: ArrayLike, shape: _Ints, strides: _Ints, storage_offset: SupportsIndex | None = None, *, out: Tensor | None = None) -> Tensor:
@@ -731,6 +781,12 @@ def clamp(input: ArrayLike, min: SupportsFloat | None = None, max: SupportsFloat
 
 def clone(input: ArrayLike, memory_format: Any = 'preserve_format', *, out: Tensor | None = None) -> Tensor:
     """A dense copy, by default in the same order of axes. It is PyTorch's `clone`, and gives an oracle tensor."""
+
+def custom_copy(input: ArrayLike, *, out: Tensor | None = None) -> Tensor:
+    """A contiguous copy. It is PyTorch's `custom_copy`, and gives an oracle tensor."""
+
+def custom_shift_(input: ArrayLike, source: ArrayLike, *, out: Tensor | None = None) -> Tensor:
+    """Sets `input[..., i]` to `source[..., i - 1]`, for each i from 1 up. It is PyTorch's `custom_shift_`, and gives an oracle tensor."""
 
 def detach(input: ArrayLike, *, out: Tensor | None = None) -> Tensor:
     """The same view, through which no gradient flows. It is PyTorch's `detach`, and gives an oracle tensor."""
@@ -810,6 +866,9 @@ def masked_fill(input: ArrayLike, mask: ArrayLike, value: ArrayLike, *, out: Ten
 
 def masked_scatter(input: ArrayLike, mask: ArrayLike, source: ArrayLike, *, out: Tensor | None = None) -> Tensor:
     """`input` with the first elements of `source` where `mask` holds. It is PyTorch's `masked_scatter`, and gives an oracle tensor."""
+
+def matmul(input: ArrayLike, other: ArrayLike, *, out: Tensor | None = None) -> Tensor:
+    """The product of vectors or matrices. Leading axes broadcast. It is PyTorch's `matmul`, and gives an oracle tensor."""
 
 def movedim(input: ArrayLike, source: SupportsIndex | _Ints, destination: SupportsIndex | _Ints, *, out: Tensor | None = None) -> Tensor:
     """Moves axes to new places; the others keep their order. It is PyTorch's `movedim`, and gives an oracle tensor."""
@@ -899,6 +958,9 @@ def stack(tensors: Sequence[ArrayLike], dim: SupportsIndex = 0, *, out: Tensor |
 
 def sub(input: ArrayLike, other: ArrayLike, alpha: SupportsFloat = 1, *, out: Tensor | None = None) -> Tensor:
     """input - alpha * other. It is PyTorch's `sub`, and gives an oracle tensor."""
+
+def sum(input: ArrayLike, dim: SupportsIndex | _Ints | None = None, keepdim: bool = False, dtype: _DType = None, *, out: Tensor | None = None) -> Tensor:
+    """Adds up along axes, by default all. Integers and bools give int64. It is PyTorch's `sum`, and gives an oracle tensor."""
 
 def t(input: ArrayLike, *, out: Tensor | None = None) -> Tensor:
     """Swaps the axes of a matrix. It is PyTorch's `t`, and gives an oracle tensor."""

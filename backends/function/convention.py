@@ -158,7 +158,11 @@ class Caller:
         if "bias" in positional and step["bias"] is None and not self.takes_bias(operation, keywords):
             positional.remove("bias")
         # PyTorch's functions would refuse our layouts, and our names for its dtypes and memory formats.
-        ours = (*operation.arguments_with(Role.LAYOUT), *operation.arguments_with(Role.CONSTANT))
+        ours = [
+            name
+            for role in (Role.LAYOUT, Role.CONSTANT, Role.EXTRA)
+            for name in operation.arguments_with(role)
+        ]
         passed = [*self._leading, *(_argument_source(step, name) for name in positional)]
         for name in keyword_names(operation):
             has_default = name in operation.defaults and is_default(step, name)

@@ -1,4 +1,4 @@
-"""Operations that torch.nn.functional lacks, composed from those that it has. Scripts quote them."""
+"""Operations that torch.nn.functional lacks, and two custom operators. Scripts quote them."""
 
 from typing import Any
 
@@ -63,3 +63,21 @@ def split_block(x: Tensor, dim: int, factor: int, pad_value: float) -> Tensor:
     if x.shape[dim] % factor:
         x = F.pad(x, [0, 0] * (x.dim() - 1 - dim) + [0, -x.shape[dim] % factor], value=pad_value)
     return x.unflatten(dim, (x.shape[dim] // factor, factor))
+
+
+def with_contiguous_result(operator: Any) -> Any:
+    operator.register_fake(lambda x: x.new_empty(x.shape))
+    return operator
+
+
+@with_contiguous_result
+@torch.library.custom_op("custom::copy", mutates_args=(), schema="(Tensor x) -> Tensor")  # type: ignore[untyped-decorator]
+def custom_copy(x: Tensor) -> Tensor:
+    return x.new_empty(x.shape).copy_(x)
+
+
+@torch.library.custom_op("custom::shift_", mutates_args=["x"], schema="(Tensor(a!) x, Tensor source) -> ()")  # type: ignore[untyped-decorator]
+def custom_shift_(x: Tensor, source: Tensor) -> None:
+    """Write one position at a time, so that the result is wrong if a compiler lets the two share memory."""
+    for i in range(1, x.shape[-1]):
+        x[..., i] = source[..., i - 1].clone()

@@ -1,7 +1,8 @@
 """Writes the steps of a Case as a Python function that calls torch."""
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from stridewise.backends.embedding import helpers_for
 from stridewise.case import Case, Input, Step
@@ -49,14 +50,6 @@ def _in_layout(tensor: str, src: str | None, dst: str | None) -> str:
     return _transform_layout(tensor, src, dst)
 
 
-def _functional_call(step: Step, *positional: str) -> str:
-    """Write the step as a call of torch.nn.functional, leaving out the layout strings, which it lacks."""
-    layouts = step.operation.arguments_with(Role.LAYOUT)
-    changed = [name for name in step.operation.defaults if name not in layouts and not is_default(step, name)]
-    keywords = [f"{name}={literal(step[name])}" for name in changed]
-    return f"F.{step.op}{step.rank}d({', '.join([*positional, *keywords])})"
-
-
 def has_padding_pairs(step: Step) -> bool:
     """Is some axis padded by a pair (before, after), which PyTorch's functions do not take?"""
     return any(isinstance(pad, tuple) for pad in step.per_axis("padding"))
@@ -65,13 +58,37 @@ def has_padding_pairs(step: Step) -> bool:
 class TorchPrinter(Printer):
     """Writes steps with torch.nn.functional as F, and with the functions of composed.py."""
 
-    def __init__(self, windows_from: str = "F") -> None:
-        self.windows_from = windows_from  # the module whose 2-D unfold and fold are called
+    def __init__(self, options: Mapping[str, Any] = {}) -> None:
+        # The module whose 2-D unfold and fold are called.
+        self.windows_from = "rewrites" if options.get("rewrites") else "F"
+        # The arguments of convolutions and pools that are written as (n,) where they are n on every axis.
+        self.lists_of_one = options.get("lists_of_one") or ()
+
+    def expression(self, step: Step) -> str:
+        if step.has(Trait.OPAQUE):
+            return f"{step.op}({', '.join(self.arguments(step))})"
+        return super().expression(step)
+
+    def _attribute(self, step: Step, name: str) -> str:
+        is_short = name in self.lists_of_one and step[name] is not None and len(set(step.per_axis(name))) == 1
+        return literal(step.per_axis(name)[:1] if is_short else step[name])
+
+    def _functional_call(self, step: Step, *positional: str) -> str:
+        """Write the step as a call of torch.nn.functional, leaving out the layout strings, which it lacks."""
+        layouts = step.operation.arguments_with(Role.LAYOUT)
+        keywords = [
+            f"{name}={self._attribute(step, name)}"
+            for name in step.operation.defaults
+            if name not in layouts and (name in self.lists_of_one or not is_default(step, name))
+        ]
+        return f"F.{step.op}{step.rank}d({', '.join([*positional, *keywords])})"
 
     def function(self, step: Step) -> str:
         tensor = step["input"].name
         if step.op == "layout_transform":
             return _transform_layout(tensor, step["src"], step["dst"], step["pad_value"])
+        if step.has(Trait.NEIGHBOUR):  # an adaptive pool
+            return f"F.{step.op}{len(step['output_size'])}d({tensor}, {step['output_size']})"
         if not step.has(Trait.WINDOWED):
             return super().function(step)
         if not step.has(Trait.CONVOLUTION, Trait.POOL):
@@ -79,7 +96,7 @@ class TorchPrinter(Printer):
         plain = plain_layout("NC", step.rank)
         image = _in_layout(tensor, step["layout"], plain)
         if step.has(Trait.POOL):
-            call = _functional_call(step, image, literal(step["kernel_size"]))
+            call = self._functional_call(step, image, self._attribute(step, "kernel_size"))
         else:
             call = self._convolution(step, image)
         return _in_layout(call, plain, step["layout"])
@@ -96,18 +113,18 @@ class TorchPrinter(Printer):
         plain = plain_layout("IO" if transposed else "OI", step.rank)
         weight = _in_layout(step["weight"].name, step["kernel_layout"], plain)
         if not has_padding_pairs(step):
-            return _functional_call(step, image, weight)
+            return self._functional_call(step, image, weight)
         # The convolution pads both sides by the smaller amount. The rest is padded before, or cropped after.
         pairs = step.padding_pairs()
         symmetric = step.with_arguments(padding=tuple(map(min, pairs)))
         rest = tuple((before - min(before, after), after - min(before, after)) for before, after in pairs)
         if transposed:
-            return f"crop_sides({_functional_call(symmetric, image, weight)}, {rest})"
-        return _functional_call(symmetric, f"pad_sides({image}, {rest})", weight)
+            return f"crop_sides({self._functional_call(symmetric, image, weight)}, {rest})"
+        return self._functional_call(symmetric, f"pad_sides({image}, {rest})", weight)
 
 
 def _body(case: Case, returned: Iterable[str], after_each_step: Sequence[str] = ()) -> list[str]:
-    printer = TorchPrinter("rewrites" if case.options.get("rewrites") else "F")
+    printer = TorchPrinter(case.options)
     breaks, lines = steps_after_breaks(case), []
     for number, step in enumerate(case.steps):
         if number in breaks:

@@ -124,7 +124,7 @@ class XlaBackend(TorchSourceBackend):
         return case.structure
 
     def exact_settings(self, case: Case) -> list[str]:
-        if self.device != "cpu" and case.has(Trait.CONVOLUTION):
+        if self.device != "cpu" and case.has(Trait.CONVOLUTION, Trait.MATRIX_PRODUCT):
             return ["import torch_xla.backends", _HIGHEST_PRECISION]
         return []
 

@@ -18,12 +18,14 @@ from stridewise.case.arguments import Role
 from stridewise.case.compound_steps import plain_steps
 from stridewise.case.dtypes import FLOATS, Array, largest_exact_integer
 from stridewise.case.operations import OPERATIONS, Operation, Trait
+from stridewise.case.strides import Sizes
 from stridewise.oracle.errors import UndefinedBehavior
 from stridewise.oracle.interpreter import Machine
 from stridewise.oracle.ops.dispatch import dispatch
 from stridewise.oracle.strided.storage import Storage, Strided, tensors_in
 
 FLOAT16_OVERFLOW = 65520  # from here on, values round to infinity
+_DIVISIONS = 4  # the roundings of a mean that divides by each axis in turn, or multiplies by an inverse
 
 
 @dataclass(frozen=True)
@@ -48,16 +50,51 @@ class _Shadow:
     nan_may_spread: bool = False
 
 
-def _roundings(operation: Operation, arguments: dict[str, Any]) -> int:
+def _window_size(extents: Sizes, counts: Sizes) -> int:
+    """Return the most elements that an adaptive pool's window holds, if it has `counts` on these extents."""
+    pairs = zip(extents[::-1], counts[::-1], strict=False)
+    return math.prod(
+        extent // max(count, 1) + (2 if extent % max(count, 1) else 0) for extent, count in pairs
+    )
+
+
+def _gradient_roundings(operation: Operation, arguments: dict[str, Any]) -> int:
+    """Return an upper limit on the roundings that lead to one element of the gradient of a single step."""
+    input, upstream, kernel = arguments["input"], arguments["upstream"], arguments.get("kernel_size", ())
+    if weight := arguments.get("weight"):
+        outputs, inputs = weight.shape[1::-1] if operation.has(Trait.SPREADS) else weight.shape[:2]
+        return int(max(upstream.count // outputs, weight.count // inputs))
+    if operation.has(Trait.SPREADS):  # the gradient of a fold only moves data
+        return 0
+    # The others add one term for each window that holds the element.
+    if "output_size" in arguments:
+        return _window_size(upstream.shape, input.shape) + _DIVISIONS
+    if operation.has(Trait.AVERAGES):
+        overlaps = np.ceil(np.divide(kernel, arguments["stride"] or kernel))
+        return int(overlaps.prod()) + _DIVISIONS
+    return int(arguments.get("size", math.prod(kernel)))
+
+
+def _terms(operation: Operation, arguments: dict[str, Any], result: Strided) -> int:
+    """Return how many terms at most are added into one element of a sum's result."""
+    input = arguments["input"]
+    if weight := arguments.get("weight"):
+        return int(weight.count // arguments["groups"])
+    if "kernel_size" in arguments:
+        return int(math.prod(arguments["kernel_size"]))
+    if operation.has(Trait.AVERAGES):
+        return _window_size(input.shape, result.shape) + _DIVISIONS
+    return int(
+        input.shape[-1] if operation.has(Trait.MATRIX_PRODUCT) else input.count // max(result.count, 1)
+    )
+
+
+def _roundings(operation: Operation, arguments: dict[str, Any], results: tuple[Strided, ...]) -> int:
     """Return an upper limit on the roundings that lead to one element of the result, or of a gradient."""
-    weight, taps = arguments.get("weight"), math.prod(arguments.get("kernel_size", ()))
     if "upstream" in arguments:
-        if weight:
-            return int(max(arguments["upstream"].count // weight.shape[1], weight.count // weight.shape[0]))
-        # The gradient of a fold only moves data. That of an unfold adds one term for each tap.
-        return 0 if operation.has(Trait.SPREADS) else int(arguments.get("size", taps))
+        return _gradient_roundings(operation, arguments)
     if operation.has(Trait.SUMS):
-        return int(weight.count // arguments["groups"] if weight else taps) + 1
+        return _terms(operation, arguments, results[0]) + 1
     if arguments.get("accumulate"):
         return math.prod(max(index.count, 1) for index in arguments["indices"])
     if operation.has(Trait.ACCUMULATES):  # two more, to convert alpha and to scale by it
@@ -72,8 +109,8 @@ def _is_whole(value: Any) -> bool:
 
 
 def _divides(operation: Operation, arguments: dict[str, Any]) -> bool:
-    if operation.has(Trait.POOL):
-        return operation.has(Trait.SUMS)
+    if operation.has(Trait.AVERAGES):
+        return True
     return "div" in (operation.name, operation.out_of_place) and arguments["other"] not in (1, -1)
 
 
@@ -116,10 +153,14 @@ class _BoundingMachine(Machine):
             count = dispatch(op, arguments)[0].count
             return (Strided.holding(np.full(count, float(abs(arguments["start"]) + abs(arguments["end"])))),)
         selectors, fills = operation.arguments_with(Role.SELECTOR), operation.arguments_with(Role.FILL)
+        if op == "backward" and operation.has(Trait.MAXIMUM):
+            selectors = ("input",)
 
         def shadowed(name: str, value: Any) -> Any:
             if name in selectors:
                 return value
+            if name == "divisor_override":
+                return value and abs(value)
             if isinstance(value, Strided):
                 return self.magnitude(value)
             if name == "others":
@@ -149,7 +190,7 @@ class _BoundingMachine(Machine):
         if operation.has(Trait.CREATES):
             operands = []
         shadows = [self.shadow(operand) for operand in operands]
-        if operation.has(Trait.COMPARISON):
+        if operation.has(Trait.COMPARISON, Trait.LOCATES):
             return super().call(op, arguments)
         numbers = [v for name, v in arguments.items() if isinstance(v, float) and name != "pad_value"]
         whole = all(map(_is_whole, (*operands, *numbers)))
@@ -160,12 +201,12 @@ class _BoundingMachine(Machine):
         targets = fresh if results else [arguments["input"]]
         for target, magnitude in zip(targets, magnitudes, strict=False):
             self.magnitude(target).array[...] = magnitude.array
-        roundings = _roundings(operation, arguments)
+        roundings = _roundings(operation, arguments, results)
         if op == "avg_pool" and whole and not inherited:
             # Adding a zero is exact, and a window holds no more other whole numbers than its magnitudes add
-            # up to. The three further roundings allow for a division by each axis in turn.
-            largest_sum = magnitudes[0].array.max(initial=0) * math.prod(arguments["kernel_size"])
-            roundings = int(min(roundings, largest_sum + 4))
+            # up to.
+            divisor = abs(arguments["divisor_override"] or math.prod(arguments["kernel_size"]))
+            roundings = int(min(roundings, magnitudes[0].array.max(initial=0) * divisor + _DIVISIONS))
         whole = whole and not _divides(operation, arguments)
         convolves = operation.has(Trait.CONVOLUTION)
         transformed = self.transformed_convolutions and convolves
@@ -209,15 +250,26 @@ class _BoundingMachine(Machine):
 
 
 def reinterprets_rounded_bits(case: Case) -> bool:
-    """Tell whether the Case views as another dtype a result that correct backends may round differently."""
-    first = next((n for n, step in enumerate(case.steps) if step.has(Trait.REINTERPRETS)), None)
-    if first is None:
+    """Tell whether the Case takes a dtype view or an argmax of a result that backends may round."""
+    return rounds_before(case, Trait.REINTERPRETS, Trait.LOCATES)
+
+
+@np.errstate(all="ignore")
+def rounds_before(case: Case, *traits: Trait) -> bool:
+    """Tell whether a step with one of these traits reads a result that may be rounded.
+
+    Nothing is known after the first view as another dtype, since magnitudes then mean nothing.
+    """
+    if not case.has(*traits):
         return False
     machine = _BoundingMachine(case, transformed_convolutions=False)
-    with np.errstate(all="ignore"):
-        for step in case.steps[:first]:
-            machine.execute(step)
-    return machine.shadow(machine.values[case.steps[first]["input"].name]).relative_error > 0
+    for step in case.steps:
+        if step.has(*traits) and any(machine.shadow(machine.values[n]).relative_error for n in step.operands):
+            return True
+        if step.has(Trait.REINTERPRETS):
+            break
+        machine.execute(step)
+    return False
 
 
 def tolerances(case: Case, transformed_convolutions: bool = False) -> list[Tolerance]:
@@ -228,7 +280,9 @@ def tolerances(case: Case, transformed_convolutions: bool = False) -> list[Toler
     if case.has(Trait.REINTERPRETS) or case.mixes_dtypes:
         # A magnitude means nothing once bits are reinterpreted, so such programs get no bound.
         steps = [plain for step in case.steps for plain in plain_steps(step)]
-        computed = any(step.has(Trait.ARITHMETIC, Trait.SUMS, Trait.ACCUMULATES) for step in steps)
+        computed = any(
+            step.has(Trait.ARITHMETIC, Trait.SUMS, Trait.MAXIMUM, Trait.ACCUMULATES) for step in steps
+        )
         return [Tolerance(computed)] * (len(case.output_names) + len(case.buffers))
     machine = _BoundingMachine(case, transformed_convolutions)
     with np.errstate(all="ignore"):

@@ -1,6 +1,7 @@
-"""Convolution, its transpose, and the transpose's gradients, for 1 to 3 spatial axes."""
+"""Convolution, its transpose, and their gradients, for 1 to 3 spatial axes."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 from stridewise.oracle.arrays.accumulation import Array, is_floating, narrow, widen
 from stridewise.oracle.arrays.arguments import Checks, GradientRule, Padding, PerAxis
 from stridewise.oracle.arrays.convolution_checks import ZERO_EXTENT, Call, Convolution
-from stridewise.oracle.arrays.sliding import Ints, patches, phases
+from stridewise.oracle.arrays.sliding import Ints, add_patches, patches, phases
 from stridewise.oracle.errors import DOCUMENTED, Rule
 from stridewise.oracle.limits import check_products, check_size
 
@@ -145,13 +146,34 @@ def conv(
 
     weight is (C_out, C_in / groups, *kernel), and gives the number of spatial axes. N may be absent.
     """
-    given = Call(ConvRule, input, weight, bias, stride, padding, dilation, groups, transposed=False)
-    given.checks.fits(ConvRule.FITS, given.window, given.extents)
-    given.checks.finish()
-    call = given.with_output(given.window.positions(given.extents))
+    call = _check_conv(
+        Call(ConvRule, input, weight, bias, stride, padding, dilation, groups, transposed=False)
+    )
     check_size(call.result_shape)
     columns = _columns(widen(call.input), call, call.result_shape[-len(call.window.kernel) :])
     return _add_bias_and_round((_weight_matrices(call) @ columns).reshape(call.result_shape), call)
+
+
+def _check_conv(call: Call) -> Convolution:
+    call.checks.fits(ConvRule.FITS, call.window, call.extents)
+    call.checks.finish()
+    return call.with_output(call.window.positions(call.extents))
+
+
+@np.errstate(all="ignore")
+def conv_backward(
+    grad_output: ArrayLike, input: ArrayLike, weight: ArrayLike, **attributes: Any
+) -> tuple[Array, ...]:
+    """The gradients of `conv` with respect to its input, weight and bias. It takes all its attributes."""
+    call = _check_conv(Call(ConvRule, input, weight, None, **attributes, transposed=False))
+    rank = len(call.window.kernel)
+    positions, grad = call.result_shape[-rank:], _by_group(widen(_upstream_gradient(grad_output, call)), call)
+    d_weight = (grad @ _columns(widen(call.input), call, positions).mT).sum(0).reshape(call.weight.shape)
+    d_input, d_columns = np.zeros(call.input.shape, grad.dtype), _weight_matrices(call).mT @ grad
+    add_patches(
+        d_input, d_columns.reshape(d_input.shape[:-rank] + call.window.kernel + positions), call.window
+    )
+    return tuple(narrow(each, call.input.dtype) for each in (d_input, d_weight, grad.sum((0, -1)).ravel()))
 
 
 @np.errstate(all="ignore")

@@ -1,4 +1,4 @@
-"""Max and average pooling, for 1 to 3 spatial axes."""
+"""Max and average pooling, with fixed or adaptive windows, for 1 to 3 spatial axes."""
 
 import functools
 import math
@@ -10,17 +10,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stridewise.oracle.arrays.accumulation import Array, is_floating, narrow, widen
-from stridewise.oracle.arrays.arguments import Checks, Padding, PerAxis, is_sequence
+from stridewise.oracle.arrays.arguments import Checks, Padding, PerAxis, is_integer, is_sequence
 from stridewise.oracle.arrays.sliding import Ints, Window, taps
 from stridewise.oracle.errors import DOCUMENTED, Rule
 from stridewise.oracle.limits import check_size
+
+# For each spatial axis, the part of the image that each window covers.
+Ranges = list[list[slice]]
 
 
 class PoolRule(Rule):
     TYPES = (
         "POOL-1",
-        "input is an array of integers or floats, the flags are bools, and kernel_size, stride, padding and "
-        "dilation are each one integer or one for each of 1 to 3 spatial axes (padding may be pairs)",
+        "input is an array of integers or floats, the flags are bools, divisor_override is an integer, and "
+        "kernel_size, stride, padding and dilation are each one integer or one for each of 1 to 3 spatial "
+        "axes (padding may be pairs)",
     )
     RANK = "POOL-2", "input has the shape (N, C, *spatial) or (C, *spatial)", DOCUMENTED
     EMPTY = "POOL-3", "no axis of input is empty, except the batch"
@@ -35,6 +39,17 @@ class PoolRule(Rule):
         "stride",
     )
     AVERAGE_3D = "POOL-10", "the kernel of a 3-D average pool fits into the unpadded input"
+    DIVISOR = "POOL-11", "divisor_override is not 0, and needs 2 or 3 spatial axes"
+
+
+class AdaptivePoolRule(Rule):
+    TYPES = (
+        "ADAPTIVE-1",
+        "input is an array of floats, and output_size has an integer for each of 1 to 3 axes",
+    )
+    RANK = "ADAPTIVE-2", "input has the shape (N, C, *spatial) or (C, *spatial)", DOCUMENTED
+    EMPTY = "ADAPTIVE-3", "no axis of input is empty, except the batch"
+    OUTPUT_SIZE = "ADAPTIVE-4", "output_size is not negative"
 
 
 @np.errstate(all="ignore")
@@ -70,12 +85,14 @@ def avg_pool(
     padding: Padding = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
+    divisor_override: int | None = None,
 ) -> Array:
     """The mean of each window of (N, C, *spatial). Integers are divided towards zero.
 
         result[n, c, p] = (sum over k of input[n, c, p * stride + k - padding]) / the elements counted
 
     The number of spatial axes is `len(kernel_size)`, or 2 for an integer. N may be absent.
+    `divisor_override` takes the place of the count.
     """
     flags = {"ceil_mode": ceil_mode, "count_include_pad": count_include_pad}
     image, window, positions = _check_pool(input, kernel_size, stride, padding, 1, **flags)
@@ -83,12 +100,84 @@ def avg_pool(
     wide = image.dtype == np.uint64 or (image.dtype.kind in "iu" and math.prod(window.kernel) >= 1 << 63)
     values = image.astype(object) if wide else widen(image)
     total = _reduce_windows(values, window, positions, operator.iadd, 0)
-    sizes = _window_sizes(window, positions, image.shape[-len(positions) :], count_include_pad)
-    divisor = functools.reduce(np.multiply.outer, [np.array(counts, total.dtype) for counts in sizes])
+    counted = _ranges(window, positions, image.shape[-len(positions) :], count_include_pad)
+    divisor = _divisors(counted, total.dtype, divisor_override)
     if is_floating(image.dtype):
         return narrow(total / divisor, image.dtype)
     floor = total // divisor
-    return narrow(np.where((total < 0) & (floor * divisor != total), floor + 1, floor), image.dtype)
+    return narrow(np.where((floor < 0) & (floor * divisor != total), floor + 1, floor), image.dtype)
+
+
+def averaged_windows(image: Array, **attributes: Any) -> tuple[Ranges, Array]:
+    """Return the windows of a call of `avg_pool` or `adaptive_avg_pool`, and what each sum is divided by."""
+    if "output_size" in attributes:
+        _, ranges = _check_adaptive(image, **attributes)
+        return ranges, _divisors(ranges, np.float64)
+    override = attributes.pop("divisor_override")
+    _, window, positions = _check_pool(image, dilation=1, **attributes)
+    ranges_of = functools.partial(_ranges, window, positions, image.shape[-len(positions) :])
+    return ranges_of(False), _divisors(ranges_of(attributes["count_include_pad"]), np.float64, override)
+
+
+@np.errstate(all="ignore")
+def average_backward(grad_output: Array, image: Array, **attributes: Any) -> Array:
+    """The gradient of `avg_pool` or `adaptive_avg_pool`: each window gets its gradient over its divisor."""
+    ranges, divisors = averaged_windows(image, **attributes)
+    total = widen(grad_output) / divisors
+    for axis, cuts in enumerate(ranges, -len(ranges)):
+        shares = np.moveaxis(total, axis, 0)
+        spread = np.zeros((image.shape[axis], *shares.shape[1:]))
+        for cut, share in zip(cuts, shares, strict=True):
+            spread[cut] += share
+        total = np.moveaxis(spread, 0, axis)
+    return narrow(total, image.dtype)
+
+
+def adaptive_max_pool(input: ArrayLike, output_size: PerAxis) -> Array:
+    """The largest element of each of `output_size` windows on each axis, or NaN if it holds one.
+
+        result[n, c, p] = max of input[n, c, floor(p * extent / size) : ceil((p + 1) * extent / size)]
+
+    The number of spatial axes is `len(output_size)`, or 2 for an integer. N may be absent.
+    """
+    image, ranges = _check_adaptive(input, output_size)
+    return narrow(_reduce_ranges(widen(image), ranges, np.max), image.dtype)
+
+
+@np.errstate(all="ignore")
+def adaptive_avg_pool(input: ArrayLike, output_size: PerAxis) -> Array:
+    """The mean of each of `output_size` windows on each axis.
+
+        result[n, c, p] = mean of input[n, c, floor(p * extent / size) : ceil((p + 1) * extent / size)]
+
+    The number of spatial axes is `len(output_size)`, or 2 for an integer. N may be absent.
+    """
+    image, ranges = _check_adaptive(input, output_size)
+    return narrow(_reduce_ranges(widen(image), ranges, np.sum) / _divisors(ranges, np.float64), image.dtype)
+
+
+def _reduce_ranges(values: Array, ranges: Ranges, reduce: Callable[..., Array]) -> Array:
+    for axis, cuts in enumerate(ranges, -len(ranges)):
+        source = np.moveaxis(values, axis, 0)
+        check_size((len(cuts), *source.shape[1:]))
+        reduced = np.reshape([reduce(source[cut], 0) for cut in cuts], (len(cuts), *source.shape[1:]))
+        values = np.moveaxis(reduced, 0, axis)
+    return values
+
+
+def _check_adaptive(input: Any, output_size: Any) -> tuple[Array, Ranges]:
+    checks = Checks(AdaptivePoolRule.TYPES)
+    image, rank = checks.array("input", input), checks.rank(output_size=output_size)
+    if image is not None and not is_floating(image.dtype):
+        checks.wrong_type("input", image.dtype)
+    extents = checks.image(None if image is None else image.shape, rank)
+    sizes = checks.per_axis("output_size", output_size, rank)
+    checks.require(AdaptivePoolRule.OUTPUT_SIZE, min(sizes, default=0) >= 0, output_size=sizes)
+    checks.finish()
+    assert image is not None
+    check_size(sizes)
+    axes = zip(extents, sizes, strict=True)
+    return image, [[slice(p * n // size, -(-(p + 1) * n // size)) for p in range(size)] for n, size in axes]
 
 
 def _reduce_windows(
@@ -111,17 +200,26 @@ def _reduce_windows(
     return values
 
 
-def _window_sizes(window: Window, positions: Ints, extents: Ints, include_padding: bool) -> list[Ints]:
-    """Return, for each axis, the size of each window that an average pool divides by.
+def _ranges(window: Window, positions: Ints, extents: Ints, include_padding: bool) -> Ranges:
+    """Return, for each axis, the positions that each window of an average pool counts.
 
     The part of a window that ceil_mode lets hang over the padding never counts.
     """
-    sizes = []
+    ranges = []
     for count, n, kernel, stride, _, (before, after) in zip(positions, extents, *window, strict=True):
         low, high = (-before, n + after) if include_padding else (0, n)
         starts = range(-before, count * stride - before, stride)
-        sizes.append(tuple(min(start + kernel, high) - max(start, low) for start in starts))
-    return sizes
+        ranges.append([slice(max(start, low), min(start + kernel, high)) for start in starts])
+    return ranges
+
+
+def _divisors(ranges: Ranges, dtype: Any, override: int | None = None) -> Array:
+    if override is not None:
+        PoolRule.TYPES.require(is_integer(override), divisor_override=override)
+        PoolRule.DIVISOR.require(override and len(ranges) > 1, divisor_override=override, axes=len(ranges))
+        return np.array(override, dtype)
+    counts = [np.array([cut.stop - cut.start for cut in cuts], dtype) for cuts in ranges]
+    return functools.reduce(np.multiply.outer, counts)
 
 
 def _positions(window: Window, extents: Ints, ceil_mode: bool) -> Ints:
@@ -174,4 +272,7 @@ def _check_pool(
     return image, window, positions
 
 
-RULES: dict[str, type[Rule]] = {"max_pool and avg_pool": PoolRule}
+RULES: dict[str, type[Rule]] = {
+    "max_pool and avg_pool": PoolRule,
+    "adaptive_max_pool and adaptive_avg_pool": AdaptivePoolRule,
+}

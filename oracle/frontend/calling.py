@@ -208,4 +208,6 @@ def apply_function(cls: type[Handle], op: str, arguments: dict[str, Any], rank: 
             arguments[name] = (value,) * rank
         elif value and len(value) == 1 and operation.has(Trait.CONVOLUTION, Trait.POOL):
             arguments[name] = tuple(value) * rank  # PyTorch's unfold and fold do not repeat a single entry
+            if rank > 1 and (log := active_log.get()):
+                log.lists_of_one.add(name)
     return apply(cls, op, **arguments)

@@ -39,6 +39,7 @@ class StepLog:
         self.handles: dict[str, Handle] = {}
         self.numbers = {"c": count(), "v": count()}  # for the names of further inputs, and of results
         self.written: set[Storage] = set()
+        self.lists_of_one: set[str] = set()  # the arguments for several axes that were given so
         # The numbers of the steps that stay out of the Case unless another needs them.
         self.tentative: set[int] = set()
         self.is_tentative = False
@@ -131,7 +132,8 @@ class StepLog:
 
     def case(self, outputs: list[Handle]) -> Case:
         names = tuple(self.refer(output).name for output in outputs)
-        return Case(tuple(self.buffers.values()), tuple(self.inputs), self._needed_steps(names), names)
+        case = Case(tuple(self.buffers.values()), tuple(self.inputs), self._needed_steps(names), names)
+        return case.with_options(lists_of_one=tuple(sorted(self.lists_of_one))) if self.lists_of_one else case
 
 
 active_log: ContextVar[StepLog | None] = ContextVar("active_log", default=None)

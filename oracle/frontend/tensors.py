@@ -287,7 +287,11 @@ class Tensor(Shorthands):
             Tensor, "copy_", input=self, src=np.asarray(src) if isinstance(src, int | float) else src
         )
 
-    __matmul__ = __rmatmul__ = out_of_scope("matmul (@)")
+    __matmul__ = _method("matmul")
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return _as_tensor(other) @ self
+
     __pow__ = __rpow__ = out_of_scope("pow (**)")
     __rfloordiv__ = out_of_scope("a number // a tensor")
     __rmod__ = out_of_scope("a number % a tensor")

@@ -42,10 +42,8 @@ def _named_padding(padding: str, arguments: dict[str, Any], rank: int) -> Any:
 
 
 def _call_array_function(cls: type[Handle], op: str, rank: int, args: Any, kwargs: dict[str, Any]) -> Any:
-    # Two arguments of PyTorch's pools are outside the oracle's scope, but harmless at their defaults.
-    unused = (("return_indices", False), ("divisor_override", None))
-    kwargs = {key: value for key, value in kwargs.items() if (key, value) not in unused}
-    args = args[:6] if op == "avg_pool" and args[6:] == (None,) else args
+    # This argument of PyTorch's max pools is outside the oracle's scope, but harmless at its default.
+    kwargs = {key: value for key, value in kwargs.items() if (key, value) != ("return_indices", False)}
     try:
         arguments = dict(inspect.signature(FUNCTIONS[op]).bind(*args, **kwargs).arguments)
     except TypeError as error:
@@ -53,6 +51,11 @@ def _call_array_function(cls: type[Handle], op: str, rank: int, args: Any, kwarg
     lengths = [len(value) for name in LOWEST if isinstance(value := arguments.get(name), list | tuple)]
     allowed = {0, 1, rank} if OPERATIONS[op].has(Trait.CONVOLUTION, Trait.POOL) else {rank}
     ShapeRule.RANK.require(set(lengths) <= allowed, lengths=lengths)
+    if isinstance(sizes := arguments.get("output_size"), list | tuple) and None in sizes:  # keeps an extent
+        extents = arguments["input"].shape[-rank:]
+        arguments["output_size"] = [
+            n if size is None else size for size, n in zip(sizes, extents, strict=True)
+        ]
     if "weight" in arguments:
         ShapeRule.RANK.require(arguments["weight"].ndim == rank + 2, weight=tuple(arguments["weight"].shape))
     if op == "conv" and isinstance(padding := arguments.get("padding"), str):

@@ -1,5 +1,6 @@
 """Tells whether a step gives the same numbers however a backend orders, fuses or widens it."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,12 +10,32 @@ from stridewise.case.arguments import Role
 from stridewise.case.dtypes import FLOATS, Array, largest_exact_integer
 from stridewise.case.operations import OPERATIONS, Trait
 from stridewise.oracle.ops.dispatch import dispatch
+from stridewise.oracle.ops.windows import divisors
 from stridewise.oracle.strided.storage import Strided, as_float64
 
 
-def are_whole(values: Array, largest: float) -> bool:
-    with np.errstate(invalid="ignore"):
-        return bool(((values == np.rint(values)) & (np.abs(values) <= largest)).all())
+def denominator(values: Array) -> float:
+    """Return the smallest power of two, up to 256, that makes all values whole. It is inf if none does."""
+    with np.errstate(all="ignore"):
+        return next((2**n for n in range(9) if not (values * 2**n % 1).any()), math.inf)
+
+
+def are_exact(values: Array, largest: float) -> bool:
+    """Tell whether the values are small enough multiples of one power of two, such as 3 and 0.25."""
+    return bool(max(np.abs(values).max(initial=0), 1) * denominator(values) <= largest)
+
+
+def _data(op: str, arguments: dict[str, Any]) -> list[Strided | float]:
+    """Return the tensors and the floats that the step computes with."""
+    tensors = (arguments[name] for name in OPERATIONS[op].arguments_with(Role.DATA))
+    numbers = [value for value in arguments.values() if isinstance(value, float)]
+    return [*(value for value in tensors if isinstance(value, Strided)), *numbers]
+
+
+def refinement(op: str, arguments: dict[str, Any]) -> float:
+    """Return a power of two that makes all that a computing step adds up whole, or inf if there is none."""
+    factor = math.prod(denominator(as_float64(value)) for value in _data(op, arguments))
+    return factor * denominator(1 / divisors(**arguments)) if OPERATIONS[op].has(Trait.AVERAGES) else factor
 
 
 def _largest_partial_result(op: str, arguments: dict[str, Any]) -> float:
@@ -27,7 +48,8 @@ def _largest_partial_result(op: str, arguments: dict[str, Any]) -> float:
     if operation.has(Trait.SUMS):
         tensors = {name: value for name, value in arguments.items() if isinstance(value, Strided)}
         sizes = {name: Strided.holding(np.abs(as_float64(value))) for name, value in tensors.items()}
-        return float(dispatch(op, {**arguments, **sizes})[0].array.max(initial=0))
+        wide = {"dtype": None} if "dtype" in arguments else {}
+        return float(np.abs(dispatch(op, arguments | sizes | wide)[0].array).max(initial=0))
     if (operation.out_of_place or op) == "mul":
         return largest("input", 0) * largest("other", 0)
     if operation.has(Trait.ARITHMETIC):
@@ -50,23 +72,23 @@ def computes(op: str, arguments: Mapping[str, Any]) -> bool:
 
 
 def is_exact(op: str, arguments: dict[str, Any]) -> bool:
-    """Tell whether the step computes only with whole numbers that its dtypes hold exactly.
+    """Tell whether the step computes only with numbers that its dtypes hold exactly, in any order.
 
     Call it before the step runs, since a write changes its operands.
     """
     operation = OPERATIONS[op]
     if not computes(op, arguments):
         return True
-    if operation.has(Trait.POOL) or (
-        "div" in (op, operation.out_of_place) and arguments["other"] not in (1, -1)
-    ):
+    if "div" in (op, operation.out_of_place) and arguments["other"] not in (1, -1):
         return False
-    data = (arguments[name] for name in operation.arguments_with(Role.DATA))
-    tensors = [value for value in data if isinstance(value, Strided)]
-    numbers = [value for value in arguments.values() if isinstance(value, float)]
-    dtypes = {tensor.dtype for tensor in tensors if tensor.dtype != "bool"}
-    if dtypes.isdisjoint(FLOATS) and (numbers or op == "div"):
+    data = _data(op, arguments)
+    dtypes = {value.dtype for value in data if isinstance(value, Strided)} | {
+        arguments.get("dtype") or "bool"
+    }
+    dtypes.discard("bool")
+    if dtypes.isdisjoint(FLOATS) and (op == "div" or any(isinstance(value, float) for value in data)):
         dtypes.add("float32")  # what integers are promoted to
     largest = min(map(largest_exact_integer, dtypes), default=largest_exact_integer("int64"))
-    whole = all(are_whole(as_float64(value), largest) for value in (*tensors, *numbers))
-    return whole and _largest_partial_result(op, arguments) <= largest
+    if not all(are_exact(as_float64(value), largest) for value in data):
+        return False
+    return max(_largest_partial_result(op, arguments), 1) * refinement(op, arguments) <= largest

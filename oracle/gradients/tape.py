@@ -13,14 +13,21 @@ import numpy as np
 from stridewise.case.arguments import Role
 from stridewise.case.dtypes import FLOATS, Array, largest_exact_integer, numpy_dtype
 from stridewise.case.operations import OPERATIONS, Kind, Operation, Trait
-from stridewise.oracle.gradients.exactness import accumulates, are_whole, computes, is_exact
+from stridewise.oracle.gradients.exactness import (
+    accumulates,
+    are_exact,
+    computes,
+    denominator,
+    is_exact,
+    refinement,
+)
 from stridewise.oracle.gradients.graph import CONSTANT, Graph
 from stridewise.oracle.ops.dispatch import chosen_by_index, dispatch, gradient_of
 from stridewise.oracle.ops.gradient import Arguments, check_upstream, require_gradient
 from stridewise.oracle.strided import overlap
 from stridewise.oracle.strided.storage import Storage, Strided, as_float64, tensors_in
 
-_NOT_MODELLED = (Trait.REINTERPRETS, Trait.POOL, Trait.OUT, Trait.FOR_EACH)
+_NOT_MODELLED = (Trait.REINTERPRETS, Trait.OPAQUE, Trait.OUT, Trait.FOR_EACH)
 _SOURCES = ("value", "values", "src", "source")  # what the indexed writes call their source
 
 
@@ -45,6 +52,7 @@ class Tape:
         self._stale_views: set[Strided] = set()
         self._leaves: list[tuple[Array, str]] = []
         self._largest = largest_exact_integer("float64")
+        self._refinement = 1.0  # a power of two that makes each gradient whole, if the upstream one is
 
     def _shadow(self, tensor: Strided) -> Strided:
         if tensor.storage not in self._nodes:
@@ -62,7 +70,7 @@ class Tape:
         self._tracked.add(tensor.storage)
         self._largest = min(self._largest, largest_exact_integer(tensor.dtype))
         require_gradient(
-            are_whole(as_float64(tensor), largest_exact_integer(tensor.dtype)), "its data are not exact"
+            are_exact(as_float64(tensor), largest_exact_integer(tensor.dtype)), "its data are not exact"
         )
 
     def watch(self, input: Strided, *, written: bool) -> None:
@@ -149,15 +157,17 @@ class Tape:
             self._graph.link_elements(nodes, self._nodes_of(tensor), partials[name])
         return nodes
 
-    def _summed(self, operation: Operation, arguments: Arguments) -> Array:
+    def _reduced(self, operation: Operation, arguments: Arguments) -> Array:
         names = [name for name in operation.signature if isinstance(arguments[name], Strided)]
         values = {name: as_float64(arguments[name]) for name in names}
 
         def pull(gradient: Array, through: Callable[[Array], Array]) -> Sequence[Array]:
             backward = gradient_of(operation).backward
             assert backward
-            operands = {name: Strided.holding(through(array)) for name, array in values.items()}
-            return backward(gradient, **(arguments | operands))
+            if operation.has(Trait.MAXIMUM):  # its operand chooses, and is no factor
+                through = np.asarray
+            operands = {name: Strided.holding(np.asarray(through(array))) for name, array in values.items()}
+            return [through(each) for each in backward(gradient, **(arguments | operands))]
 
         nodes = self._graph.new_nodes(dispatch(operation.name, arguments)[0].shape)
         self._graph.link(nodes, [self._nodes_of(arguments[name]) for name in names], pull)
@@ -168,7 +178,9 @@ class Tape:
             return self._accumulated(operation, arguments)
         if operation.has(Trait.ARITHMETIC):
             return self._elementwise(operation, arguments)
-        return (self._summed if operation.has(Trait.SUMS) else self._moved)(operation, arguments)
+        return (self._reduced if operation.has(Trait.SUMS, Trait.MAXIMUM) else self._moved)(
+            operation, arguments
+        )
 
     def _check_write(self, operation: Operation, arguments: Arguments) -> None:
         names = ["input", "others"] if operation.has(Trait.FOR_EACH) else ["input"]
@@ -185,12 +197,15 @@ class Tape:
         operands = _tensors(
             arguments, operation.arguments_with(Role.DATA) + operation.arguments_with(Role.FILL)
         )
-        is_constant = operation.kind is Kind.COPY and operation.has(Trait.COMPARISON, Trait.IGNORES_VALUES)
+        is_constant = operation.kind is Kind.COPY and operation.has(
+            Trait.COMPARISON, Trait.IGNORES_VALUES, Trait.LOCATES
+        )
         flows = not is_constant and any(operand.storage in self._tracked for operand in operands)
         require_gradient(op != "detach", "the gradient of detach is not modelled")
         if flows:
             self._check(operation, arguments)
             self._save_operands(operation, arguments)
+            self._refinement *= refinement(op, arguments) if computes(op, arguments) else 1
         if operation.in_place:
             self._check_write(operation, arguments)
         if operation.has(Trait.SEVERAL_RESULTS):
@@ -217,9 +232,10 @@ class Tape:
         require_gradient(output.storage in self._tracked, "its first output depends on no floating input")
         nodes, seed = self._nodes_of(output), as_float64(upstream)
         sizes = self._graph.backward(nodes, seed, np.abs)
-        require_gradient(are_whole(seed, self._largest), "its upstream gradient is not exact")
+        require_gradient(are_exact(seed, self._largest), "its upstream gradient is not exact")
         require_gradient(not np.isnan(sizes).any(), "an element lies at a bound of clamp")
-        require_gradient(sizes.max() <= self._largest, "the backward pass may round")
+        steps = max(sizes.max(), 1) * self._refinement * denominator(seed)
+        require_gradient(steps <= self._largest, "the backward pass may round")
         gradients = self._graph.backward(nodes, seed, np.asarray)
         return tuple(
             Strided.unpromised(np.array(gradients[leaf], numpy_dtype(dtype))) for leaf, dtype in self._leaves

@@ -11,7 +11,7 @@ from stridewise.case.layouts import plain_layout
 from stridewise.case.strides import format_strides, is_contiguous, suggested_format
 from stridewise.oracle.arrays import convolution
 from stridewise.oracle.errors import UndefinedBehavior
-from stridewise.oracle.ops.gradient import Arguments, Gradient, require_gradient
+from stridewise.oracle.ops.gradient import Gradient, require_plain_layouts
 from stridewise.oracle.ops.layouts import in_layout
 from stridewise.oracle.strided.storage import Strided, StridePromise
 
@@ -62,24 +62,18 @@ conv = partial(_convolve, convolution.conv, "OI")
 conv_transpose = partial(_convolve, convolution.conv_transpose, "IO")
 
 
-def _conv_transpose_backward(
-    gradient: Array, input: Strided, weight: Strided, bias: Strided | None, **attributes: Any
-) -> tuple[Array, ...]:
-    if any([attributes.pop("layout"), attributes.pop("kernel_layout")]):
-        raise NotImplementedError("gradients are modelled in PyTorch's layout only")
-    gradients = convolution.conv_transpose_backward(gradient, input.array, weight.array, **attributes)
-    return gradients[: 2 if bias is None else 3]
+def _gradient(backward: Callable[..., tuple[Array, ...]]) -> Gradient:
+    def on_tensors(
+        gradient: Array, input: Strided, weight: Strided, bias: Strided | None, **attributes: Any
+    ) -> tuple[Array, ...]:
+        require_plain_layouts({name: attributes.pop(name) for name in ("layout", "kernel_layout")})
+        return backward(gradient, input.array, weight.array, **attributes)[: 2 if bias is None else 3]
 
-
-def _require_plain_layouts(arguments: Arguments) -> None:
-    has_layout = arguments["layout"] or arguments["kernel_layout"]
-    require_gradient(not has_layout, "the gradient of conv_transpose is not modelled")
+    saved = dict.fromkeys(("input", "weight", "bias"), ("input", "weight"))
+    return Gradient(backward=on_tensors, saves=lambda a: saved)
 
 
 GRADIENTS = {
-    "conv_transpose": Gradient(
-        backward=_conv_transpose_backward,
-        saves=lambda a: dict.fromkeys(("input", "weight", "bias"), ("input", "weight")),
-        check=_require_plain_layouts,
-    )
+    "conv": _gradient(convolution.conv_backward),
+    "conv_transpose": _gradient(convolution.conv_transpose_backward),
 }

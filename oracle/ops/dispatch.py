@@ -16,6 +16,7 @@ from stridewise.oracle.ops import (
     joins,
     layouts,
     masks,
+    neighbours,
     pads,
     scatters,
     views,
@@ -39,6 +40,7 @@ MODULES = (
     windows,
     convolutions,
     layouts,
+    neighbours,
 )
 GRADIENTS: dict[str, Gradient] = {
     name: gradient for module in MODULES for name, gradient in getattr(module, "GRADIENTS", {}).items()

@@ -13,7 +13,7 @@ from stridewise.case.strides import (
 )
 from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedBehavior
 from stridewise.oracle.limits import check_size
-from stridewise.oracle.ops.gradient import Arguments, Gradient
+from stridewise.oracle.ops.gradient import Arguments, Gradient, saves_input
 from stridewise.oracle.strided import overlap
 from stridewise.oracle.strided.geometry import (
     broadcast_shapes,
@@ -224,5 +224,5 @@ GRADIENTS = {
     ),
     "div": Gradient(lambda a: {"input": 1 / a["other"]}),  # only a division by 1 or -1 is exact
     "relu": Gradient(lambda a: {"input": as_float64(a["input"]) > 0}, saves_result=True),
-    "clamp": Gradient(_clamp_partials, saves=lambda a: {"input": ("input",)}),
+    "clamp": Gradient(_clamp_partials, saves=saves_input),
 }

@@ -4,9 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from stridewise.case.dtypes import FLOATS, Array
+from stridewise.oracle.arrays.accumulation import narrow, widen
 from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedBehavior
-from stridewise.oracle.strided.storage import Strided
+from stridewise.oracle.strided.storage import Strided, as_float64
 
 Arguments = dict[str, Any]
 
@@ -25,7 +28,7 @@ class Gradient:
 
     # For element-wise arithmetic: the derivative of the result by each operand.
     partials: Callable[[Arguments], Mapping[str, Array | float]] | None = None
-    # For a window or a convolution: takes the result's gradient first, and returns that of each tensor.
+    # For a sum or a maximum: takes the result's gradient first, and returns that of each tensor.
     backward: Callable[..., Sequence[Array]] | None = None
     # The arguments that autograd saves for the gradient of each operand. Nothing may write them later.
     saves: Callable[[Arguments], Mapping[str, tuple[str, ...]]] = lambda arguments: {}
@@ -37,6 +40,35 @@ class Gradient:
 def require_gradient(holds: object, problem: str) -> None:
     if not holds:
         raise UndefinedBehavior(f"the program has no certain gradient: {problem}")
+
+
+def saves_input(arguments: Arguments) -> Mapping[str, tuple[str, ...]]:
+    return {"input": ("input",)}
+
+
+def require_plain_layouts(arguments: Arguments) -> None:
+    has_layout = arguments["layout"] or arguments.get("kernel_layout")
+    require_gradient(not has_layout, "gradients are modelled in PyTorch's layout only")
+
+
+def maximum_backward(
+    maximum: Callable[..., Strided], gradient: Array, input: Strided, **attributes: Any
+) -> list[Array]:
+    """Send each element of the gradient to the element of `input` that the operation `maximum` took for it.
+
+    To find those, it runs on keys that are ordered as the values are, and that hold their own positions.
+    """
+    count = max(input.count, 1)
+    ranks = np.unique(as_float64(input), return_inverse=True)[1].reshape(input.shape)
+    places = np.arange(input.count).reshape(input.shape)
+    last, first = (
+        maximum(Strided.holding(np.asarray(ranks * count + order)), **attributes).array.ravel()
+        for order in (places, count - 1 - places)
+    )
+    is_unique = (last >= 0) & (last % count + first % count == count - 1)
+    require_gradient(is_unique.all(), "no single element is the largest")
+    total = np.bincount(last % count, widen(gradient).ravel(), input.count)
+    return [narrow(total.reshape(input.shape), gradient.dtype)]
 
 
 def check_upstream(upstream: Strided, output: Strided) -> None:

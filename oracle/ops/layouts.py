@@ -5,6 +5,7 @@ from stridewise.case.strides import format_strides, suggested_format
 from stridewise.oracle.arrays.layout import layout_transform as transform_array
 from stridewise.oracle.errors import Rule
 from stridewise.oracle.ops import views
+from stridewise.oracle.ops.gradient import Arguments, Gradient, require_gradient
 from stridewise.oracle.strided.storage import Strided
 
 
@@ -27,3 +28,10 @@ def channel_shuffle(input: Strided, groups: int) -> Strided:
     values = grouped.array.swapaxes(1, 2).reshape(input.shape)
     strides = format_strides(input.shape, suggested_format(*input.geometry))
     return Strided.holding(values, strides).promised_if_row_major(input)
+
+
+def _require_channels(arguments: Arguments) -> None:
+    require_gradient(arguments["input"].shape[1], "autograd refuses a channel_shuffle of no channels")
+
+
+GRADIENTS = {"channel_shuffle": Gradient(check=_require_channels)}

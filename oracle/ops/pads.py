@@ -9,7 +9,7 @@ from stridewise.case.strides import Sizes, format_strides, suggested_format
 from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedBehavior
 from stridewise.oracle.limits import check_size
 from stridewise.oracle.ops import copies, views
-from stridewise.oracle.ops.gradient import Gradient
+from stridewise.oracle.ops.gradient import Gradient, saves_input
 from stridewise.oracle.strided.promotion import Scalar, filled
 from stridewise.oracle.strided.storage import Strided
 
@@ -128,4 +128,4 @@ def pad(input: Strided, pad: Sizes, mode: str, value: Scalar | None) -> Strided:
 
 
 # The modes other than constant save their input, though they need only its shape.
-GRADIENTS = {"pad": Gradient(saves=lambda a: {} if a["mode"] == "constant" else {"input": ("input",)})}
+GRADIENTS = {"pad": Gradient(saves=lambda a: {} if a["mode"] == "constant" else saves_input(a))}

@@ -151,9 +151,9 @@ class Builder:
         parts = (tuple(self.buffers), tuple(self.inputs), tuple(self.steps), names)
         return Case(*parts, upstream=upstream.name if upstream else None, options=options)
 
-    def case_with_upstream(self, output: Ref, shape: Sizes, use: Use) -> Case:
-        """Finish a Case that also differentiates `output`, whose shape is given, by an upstream gradient."""
-        dtype = self.inputs[0].dtype
+    def case_with_upstream(self, output: Ref, use: Use, shape: Sizes | None = None) -> Case:
+        """Finish a Case that also differentiates `output`. A given `shape` saves a run of the oracle."""
+        dtype, shape = self.inputs[0].dtype, self.shape(output) if shape is None else shape
         if not self.domain.contiguous and self.choices.chance(20):
             # This is what `.sum().backward()` sends: one element, with stride 0 on every axis.
             values = self.data.values(shape, dtype, use)

@@ -23,6 +23,7 @@ class Use:
     terms: int = 0
     factors: int = 1
     finite: bool = False  # it may hold no inf or NaN, because their effect is not defined there
+    distinct: bool = False  # as far as the dtype allows, since the gradient of a maximum needs one winner
 
     def largest(self, dtype: str) -> int:
         """Return the largest whole number that an element may be for all those sums to be exact."""
@@ -99,6 +100,8 @@ class DataSource:
 
     def values(self, shape: tuple[int, ...], dtype: str, use: Use = MOVED) -> Array:
         count = math.prod(shape)
+        if use.distinct:
+            return (self.random.permutation(count) - count // 2).astype(numpy_dtype(dtype)).reshape(shape)
         if dtype == "bool":
             values = self.random.random(count) < 0.5 if self.seed else np.arange(count) % 2 == 0
         elif self.flavour == "real":

@@ -35,18 +35,22 @@ class ProgramBuilder(Builder):
         *,
         dtypes: Iterable[str] | None = None,
         varied_dtypes: bool = False,
+        reinterprets: bool = True,
     ) -> None:
-        """With `varied_dtypes`, bool and int64 are more frequent, and int64 may be viewed as int32."""
+        """With `varied_dtypes`, bool and int64 are more frequent, and int64 may be viewed as int32.
+
+        Without `reinterprets`, no view shows the bytes as another dtype.
+        """
         super().__init__(choices, domain, flavours)
         self.dtype = draw_dtype(choices, domain, dtypes)
-        self.reinterprets = choices.chance(5)  # whether views may show the bytes as another dtype
+        self.reinterprets = reinterprets and choices.chance(5)
         if varied_dtypes:
             self.dtype = choices.weighted({dtype: _DTYPE_WEIGHTS.get(dtype, 1) for dtype in domain.dtypes})
         # Other data, and reinterpreted bits, contain subnormal numbers, which accelerators flush to zero.
         self.compares = self.data.flavour == "exact" and not self.reinterprets
         self.computes = self.compares and self.dtype in ARITHMETIC_DTYPES
         # Views between int64 and pairs of int32 are the only ones on which arithmetic stays exact.
-        has_both = varied_dtypes and self.dtype == "int64" and "int32" in domain.dtypes
+        has_both = reinterprets and varied_dtypes and self.dtype == "int64" and "int32" in domain.dtypes
         self.changes_width = has_both and self.computes and choices.chance(45)
         self.live: list[Ref] = []  # what later statements may read and write
         self.kept: list[Ref] = []  # what the program returns

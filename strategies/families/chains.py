@@ -7,11 +7,12 @@ from typing import Any
 from stridewise.case import Case, Ref
 from stridewise.case.layouts import parse_layout
 from stridewise.strategies.domain import Domain
-from stridewise.strategies.draw.builder import EXACT_DATA, Builder, draw_dtype
 from stridewise.strategies.draw.choices import Choices
 from stridewise.strategies.draw.data import Use
+from stridewise.strategies.draw.program_builder import ProgramBuilder
 from stridewise.strategies.draw.sizes import Axis, window_arguments
 from stridewise.strategies.ops.views import draw_slice
+from stridewise.strategies.ops.windows import ADAPTIVE_POOLS, draw_output_size
 
 BLOCK = 4
 BLOCKED = f"NCHW{BLOCK}c"
@@ -26,15 +27,16 @@ _USE = Use(terms=4096, factors=6)
 class _Chain:
     """A chain while it is drawn. Each public method appends one link to `value`, which is in `layout`."""
 
-    def __init__(self, choices: Choices, domain: Domain) -> None:
-        self.choices = choices
-        self.build = Builder(choices, domain, EXACT_DATA)
-        self.dtype = draw_dtype(choices, domain, ("float32", "float64"))
-        self.layout = choices.weighted({"NCHW": 5, "NHWC": 3, BLOCKED: 1})
+    def __init__(
+        self, choices: Choices, domain: Domain, layout: str, *, differentiable: bool = False
+    ) -> None:
+        self.choices, self.layout, self.differentiable = choices, layout, differentiable
+        self.build = ProgramBuilder(choices, domain, dtypes=("float32", "float64"), reinterprets=False)
+        self.build.use = _USE
         self.desired = {op: choices.pick(list(layouts)) for op, layouts in _KERNELS.items()}
         self.whole_blocks = self.layout == BLOCKED or (self.desired["conv"] == BLOCKED and choices.chance(80))
         side = choices.pick(((3, 4, 5, 6, 7), (1, 1, 2, 3), (2, 5, 9, 17)))
-        extents = {"N": choices.pick((1, 2)), "C": self._channels()}
+        extents = {"N": choices.pick((1, 2, 2, 3)), "C": self._channels()}
         extents |= {name: choices.pick(side) for name in "HW"}
         self.value = self._input(self.layout, extents)
 
@@ -48,7 +50,8 @@ class _Chain:
         factors = {axis.name: axis.factor for axis in axes if axis.factor}
         shape = tuple(axis.factor or extents.get(axis.name, 1) // factors.get(axis.name, 1) for axis in axes)
         count = len(self.build.inputs)
-        return self.build.input(f"w{count}" if count else "x", shape[drop:], self.dtype, _USE)
+        name, use = (f"w{count}", _USE) if count else ("x", replace(_USE, distinct=self.differentiable))
+        return self.build.input(name, shape[drop:], self.build.dtype, use, writable=self.differentiable)
 
     def _extent(self, name: str) -> int:
         axes = zip(parse_layout(self.layout), self.build.tensor(self.value).shape, strict=True)
@@ -60,7 +63,8 @@ class _Chain:
     def _axes(self, *, sliding: bool, pooling: bool = False) -> list[Axis]:
         axes = []
         for name in "HW":
-            kernel, stride = self.choices.pick((1, 2, 3, 3)), self.choices.pick((1, 1, 2))
+            kernel = self.choices.pick((1, 2, 2, 3, 4) if pooling else (1, 2, 3, 3))
+            stride = self.choices.pick((1, 2, kernel) if pooling else (1, 1, 2))
             padding = self.choices.integer(0, kernel // 2)
             dilation = 1 if pooling else self.choices.pick((1, 1, 1, 2))
             axis = Axis(self._extent(name), kernel, stride, dilation, (padding, padding))
@@ -92,12 +96,22 @@ class _Chain:
     def conv_transpose(self) -> None:
         self._convolve("conv_transpose")
 
-    def pool(self) -> None:
+    def pool(self, divisors: tuple[int | None, ...] = (None,)) -> None:
         op = self.choices.pick(("max_pool", "avg_pool"))
         window = window_arguments(self._axes(sliding=True, pooling=True), "kernel_size", "stride", "padding")
-        counting = {"count_include_pad": not self.choices.chance(40)} if op == "avg_pool" else {}
+        counting: dict[str, Any] = {}
+        if op == "avg_pool":
+            counting = {"count_include_pad": not self.choices.chance(40)}
+            counting["divisor_override"] = self.choices.pick(divisors)
         layout = None if self.layout == "NCHW" else self.layout
-        self._apply(op, **window, **counting, ceil_mode=self.choices.chance(20), layout=layout)
+        self._apply(op, **window, **counting, ceil_mode=self.choices.chance(30), layout=layout)
+
+    def any_pool(self) -> None:
+        """Pool in PyTorch's layout, also with a divisor or with adaptive windows."""
+        if not self.choices.chance(25):
+            return self.pool(divisors=(None, None, None, 2, 1))
+        sizes = draw_output_size(self.choices, self.build.shape(self.value)[2:])
+        self._apply(self.choices.pick(ADAPTIVE_POOLS), output_size=sizes)
 
     def add_bias(self) -> None:
         # Broadcasting lets a bias leave out its leading axes.
@@ -125,8 +139,23 @@ class _Chain:
         self.layout = target
 
 
+def plain_chain(
+    choices: Choices, domain: Domain, plans: tuple[str, ...], *, differentiable: bool = False
+) -> tuple[ProgramBuilder, Ref]:
+    """Start a program with a chain in PyTorch's layout, and return its builder and the chain's result.
+
+    In a plan, c stands for a convolution, p for a pool, b for a bias, and s for a slice.
+    """
+    links = _Chain(choices, domain, "NCHW", differentiable=differentiable)
+    kinds = {"p": [links.any_pool], "b": [links.add_bias], "s": [links.cut]}
+    kinds["c"] = [links.conv, links.conv, links.conv, links.conv_transpose]
+    for kind in choices.pick(plans):
+        choices.pick(kinds[kind])()
+    return links.build, links.value
+
+
 def chain(choices: Choices, domain: Domain) -> Case:
-    links = _Chain(choices, domain)
+    links = _Chain(choices, domain, choices.weighted({"NCHW": 5, "NHWC": 3, BLOCKED: 1}))
     glue = (links.pool, links.pool, links.add_bias, links.add_bias, links.cut, links.permute)
     convolutions = (links.conv, links.conv, links.conv, links.conv_transpose)
     # In a plan, c stands for a convolution and g for glue, which is any other link.

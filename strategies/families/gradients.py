@@ -1,4 +1,4 @@
-"""Gradients of programs of several steps, with writes in them."""
+"""Gradients of programs of several steps, with writes or convolutions in them."""
 
 from dataclasses import replace
 from functools import partial
@@ -16,7 +16,8 @@ from stridewise.strategies.draw.choices import Choices
 from stridewise.strategies.draw.data import Use
 from stridewise.strategies.draw.program_builder import ProgramBuilder, Statement
 from stridewise.strategies.draw.retrying import first_with_an_answer
-from stridewise.strategies.families import aliasing
+from stridewise.strategies.families import aliasing, chains
+from stridewise.strategies.ops import neighbours
 from stridewise.strategies.ops.copies import copy_of
 from stridewise.strategies.ops.operands import broadcast_operand, cut_to
 from stridewise.strategies.programs import statements, writing
@@ -31,9 +32,7 @@ class _GradientBuilder(ProgramBuilder):
 
     def __init__(self, choices: Choices, domain: Domain) -> None:
         floats = replace(domain, dtypes=[dtype for dtype in domain.dtypes if dtype in FLOATS])
-        super().__init__(choices, floats, varied_dtypes=True)
-        self.reinterprets = False
-        self.compares = self.computes = True
+        super().__init__(choices, floats, varied_dtypes=True, reinterprets=False)
 
     def new_input(self, shape: Sizes, dtype: str, *, writable: bool = False) -> Ref:
         return super().new_input(shape, dtype, writable=True)
@@ -57,11 +56,21 @@ def _write(build: ProgramBuilder) -> None:
     writing.any_write(build, any_view(build, build.choices.pick(build.live)))
 
 
+def _with_neighbour(build: ProgramBuilder, source: Ref) -> Ref:
+    if not build.tensor(source).count:
+        return source
+    return build.choices.pick((neighbours.reduced, neighbours.normalized, neighbours.product))(build, source)
+
+
+def _reduce(build: ProgramBuilder) -> None:
+    build.keep(_with_neighbour(build, any_view(build, build.choices.pick(build.live))))
+
+
 # The letters stand for write and read.
 _PLANS = ("w", "w", "rw", "rw", "wr", "ww", "rwr", "rww", "wrw", "rr")
 _STATEMENTS: dict[str, dict[Statement, int]] = {
     "w": {statements.write: 10, _write: 4, _multiply: 3, statements.restride: 1},
-    "r": {statements.read: 4, statements.copy_any: 3, _multiply: 3},
+    "r": {statements.read: 4, statements.copy_any: 3, _multiply: 3, _reduce: 3},
 }
 
 
@@ -93,10 +102,23 @@ def _draw(choices: Choices, domain: Domain) -> Case | None:
     for other in candidates:  # the gradient should flow through all that was kept
         if other != output and choices.chance(60):
             output = build.step("add", output, other=cut_to(build, other, build.shape(output)))
-    case = build.case_with_upstream(output, build.shape(output), build.use)
+    case = build.case_with_upstream(output, build.use)
     further = [ref.name for ref in dict.fromkeys(build.kept) if ref != output and choices.chance(40)]
     return pruned(replace(case, outputs=(output.name, *further)))
 
 
 def program_gradients(choices: Choices, domain: Domain) -> Case:
     return first_with_an_answer(lambda: _draw(choices, domain))
+
+
+def _draw_chain(choices: Choices, domain: Domain) -> Case:
+    plans = ("cp", "cp", "pc", "pp", "cbp", "cc", "cs", "sp", "ps", "cpc", "pb")
+    build, output = chains.plain_chain(choices, domain, plans, differentiable=True)
+    if choices.chance(35):
+        output = _with_neighbour(build, any_view(build, output))
+    return build.case_with_upstream(output, build.use)
+
+
+def chain_gradients(choices: Choices, domain: Domain) -> Case:
+    """Differentiate a chain of convolutions and pools. Only means over a power of two are exact there."""
+    return first_with_an_answer(lambda: _draw_chain(choices, domain))

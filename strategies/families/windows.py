@@ -1,14 +1,19 @@
-"""Programs around unfold, fold and Tensor.unfold: their gradients, writes and neighbouring steps."""
+"""Programs around windows: their gradients, spellings, writes and neighbouring steps."""
+
+from dataclasses import replace
 
 from stridewise.case import Case, Ref
+from stridewise.case.arguments import Role
 from stridewise.case.dtypes import FLOATS
+from stridewise.case.operations import CONVOLUTIONS, POOLS
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.draw.builder import ANY_DATA, FINITE_DATA, Builder, draw_dtype
-from stridewise.strategies.draw.choices import Choices
+from stridewise.strategies.draw.choices import Choices, reject
 from stridewise.strategies.draw.data import MOVED, Use
 from stridewise.strategies.draw.sizes import SizeDraws
 from stridewise.strategies.ops import views
-from stridewise.strategies.ops.windows import RANKS, draw_windows, fold, unfold
+from stridewise.strategies.ops.tables import MAKERS
+from stridewise.strategies.ops.windows import RANKS, adaptive_pool, draw_windows, fold, unfold
 
 
 def _any_shape(choices: Choices, domain: Domain) -> tuple[int, ...]:
@@ -38,13 +43,42 @@ def tensor_unfold_gradient(choices: Choices, domain: Domain) -> Case:
     build = Builder(choices, domain, FINITE_DATA)
     source = build.input("x", _any_shape(choices, domain), draw_dtype(choices, domain, FLOATS))
     view = views.tensor_unfold(build, source, writable=False)
-    shape = build.tensor(view).shape
-    return build.case_with_upstream(view, shape, Use(shape[-1]))
+    return build.case_with_upstream(view, Use(build.shape(view)[-1]))
 
 
 def gradient(choices: Choices, domain: Domain) -> Case:
     make = choices.pick((unfold, fold, None))
     return make(choices, domain, gradients=True) if make else tensor_unfold_gradient(choices, domain)
+
+
+def _as_in_models(domain: Domain) -> Domain:
+    """Limit the domain to what torch.nn.functional takes on any device: floats, and even padding."""
+    floats = [dtype for dtype in domain.dtypes if dtype in FLOATS]
+    return replace(domain, dtypes=floats or reject(), asymmetric_padding=False)
+
+
+def pool(choices: Choices, domain: Domain, *, gradients: bool = False) -> Case:
+    """Draw one pool with fixed or adaptive windows. An average pool sometimes has a divisor of its own."""
+    rank, domain = choices.pick(RANKS), _as_in_models(domain)
+    op = choices.weighted({"avg_pool": 3, "max_pool": 2, "adaptive": 2})
+    if op == "adaptive":
+        return adaptive_pool(choices, domain, rank, gradients=gradients)
+    if op == "avg_pool" and rank > 1 and choices.chance(35):
+        domain = replace(domain, arguments={"divisor_override": [2, 1, 3, 7, -2]})
+    return MAKERS[op](choices, domain, rank, gradients=gradients)
+
+
+def convolution_gradient(choices: Choices, domain: Domain) -> Case:
+    return MAKERS["conv"](choices, _as_in_models(domain), choices.pick(RANKS), gradients=True)
+
+
+def lists_of_one(choices: Choices, domain: Domain) -> Case:
+    """Draw a convolution or a pool for which torch code writes `stride=(2,)` in place of `(2, 2)`."""
+    make = MAKERS[choices.pick((*CONVOLUTIONS, *CONVOLUTIONS, *POOLS))]
+    case = make(choices, _as_in_models(domain), choices.pick((2, 2, 3)))
+    (step,) = case.steps
+    even = [name for name in step.operation.arguments_with(Role.PER_AXIS) if len(set(step[name])) == 1]
+    return case.with_options(lists_of_one=tuple(name for name in even if not choices.chance(30)) or reject())
 
 
 def _rearranged(build: Builder, shape: tuple[int, ...], dtype: str, use: Use) -> Ref:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from stridewise.case import Case, Ref
+from stridewise.case.arguments import Role
 from stridewise.case.dtypes import FLOATS
 from stridewise.case.layouts import plain_layout
 from stridewise.case.operations import OPERATIONS, Kind, Operation, Trait
@@ -38,6 +39,8 @@ def why_no_op(operation: Operation) -> str | None:
         return "it depends on the storage around its input"
     if operation.has(Trait.CREATES):
         return "it reads no tensor"
+    if operation.has(Trait.NEIGHBOUR):
+        return "the suite only draws it beside other operations"
     if operation.has(Trait.OUT):
         return f"it is {operation.built_on} with out=True"
     if operation.has(Trait.FOR_EACH):
@@ -94,8 +97,8 @@ def _check_arguments(name: str, operation: Operation, domain: Domain) -> None:
         if argument not in operation.signature:
             raise ValueError(f"{name} has no argument {argument}")
         kind = operation.signature[argument]
-        is_flag = isinstance(kind.default, bool)
-        if argument == "input" or (operation.kind is Kind.FUNCTION and not is_flag):
+        is_option = isinstance(kind.default, bool) or kind.role is Role.EXTRA
+        if argument == "input" or (operation.kind is Kind.FUNCTION and not is_option):
             raise ValueError(f"limit the {argument} of {name} by the domain's own fields, or by `where`")
         for value in domain.allowed(argument):
             if isinstance(value, Ref) or not kind.accepts(value):

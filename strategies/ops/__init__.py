@@ -15,6 +15,7 @@ from stridewise.strategies.ops import (  # noqa: F401
     joins,
     layouts,
     masks,
+    neighbours,
     pads,
     views,
     windows,

@@ -82,6 +82,11 @@ class Transposed:
         window = window_arguments(self.axes, "stride", "padding", "dilation")
         return {**window, "output_padding": tuple(self.output_padding), "groups": self.groups}
 
+    def use(self, output_pixels: int, gradients: bool) -> Use:
+        """Say how long the sums of the call are, and with `gradients` those of its backward pass."""
+        backward = (self.outputs_per_group * self.taps, math.prod(self.batch) * output_pixels)
+        return Use(max([self.inputs_per_group * self.taps + 1, *(backward if gradients else ())]), factors=2)
+
     def lower(self, choices: Choices, domain: Domain) -> None:
         """Let Hypothesis shrink each size. The caller must check that the axes are still valid."""
         self.batch = lower_sizes(choices, domain, self.batch, self.axes)
@@ -194,19 +199,15 @@ def conv_transpose(
         reject()
     dtype = draw_dtype(choices, domain, FLOATS if gradients else FLOATS + INTEGERS)
     build = Builder(choices, domain, FINITE_DATA if gradients else ANY_DATA)
-    terms = call.inputs_per_group * call.taps + 1
-    if gradients:
-        per_channel = math.prod(call.output_shape) // call.output_shape[-1 - len(call.axes)]
-        terms = max(terms, call.outputs_per_group * call.taps, per_channel)
-    use = Use(terms, factors=2)
+    use = call.use(math.prod(call.output_shape[-len(call.axes) :]), gradients)
     shapes = [call.input_shape, call.weight_shape, (call.groups * call.outputs_per_group,)]
     result = _add_step(build, "conv_transpose", shapes, dtype, use, **call.arguments)
     if gradients:
-        return build.case_with_upstream(result, call.output_shape, use)
+        return build.case_with_upstream(result, use, call.output_shape)
     return _sometimes_in_one_buffer(build, result)
 
 
-def conv(choices: Choices, domain: Domain, rank: int) -> Case:
+def conv(choices: Choices, domain: Domain, rank: int, *, gradients: bool = False) -> Case:
     """Draw a convolution. It takes the channels and windows of a transposed one, and costs about as much."""
     call = draw_transposed(choices, replace(domain, output_padding=None), rank)
     sizes = SizeDraws(choices, domain, [])
@@ -217,12 +218,14 @@ def conv(choices: Choices, domain: Domain, rank: int) -> Case:
     call.lower(choices, domain)
     if any(axis.positions < 1 for axis in call.axes):
         reject()
-    dtype, build = draw_dtype(choices, domain, FLOATS + INTEGERS), Builder(choices, domain)
-    use, outputs = Use(call.inputs_per_group * call.taps + 1, factors=2), call.groups * call.outputs_per_group
+    dtype = draw_dtype(choices, domain, FLOATS if gradients else FLOATS + INTEGERS)
+    build = Builder(choices, domain, FINITE_DATA if gradients else ANY_DATA)
+    use = call.use(math.prod(axis.positions for axis in call.axes), gradients)
+    outputs = call.groups * call.outputs_per_group
     shapes = [call.input_shape, (outputs, call.inputs_per_group, *call.weight_shape[2:]), (outputs,)]
     window = window_arguments(call.axes, "stride", "padding", "dilation")
     result = _add_step(build, "conv", shapes, dtype, use, groups=call.groups, **window)
-    return _sometimes_in_one_buffer(build, result)
+    return build.case_with_upstream(result, use) if gradients else _sometimes_in_one_buffer(build, result)
 
 
 MAKERS |= {"conv": conv, "conv_transpose": conv_transpose}

@@ -17,7 +17,13 @@ from stridewise.strategies.ops.copies import copy_of
 from stridewise.strategies.ops.elementwise import computed
 from stridewise.strategies.ops.masks import mask, plain_mask
 from stridewise.strategies.ops.operands import broadcast_operand, operand
-from stridewise.strategies.ops.positions import draw_count, positions, positions_per_element, random_positions
+from stridewise.strategies.ops.positions import (
+    arange,
+    draw_count,
+    positions,
+    positions_per_element,
+    random_positions,
+)
 from stridewise.strategies.ops.scale import DoesNotFit, Resizing
 from stridewise.strategies.ops.tables import draws, scales
 
@@ -86,20 +92,30 @@ def _scale_along_axis(step: Step, resizing: Resizing) -> dict[str, Any]:
     return {}
 
 
+def _grid(build: ProgramBuilder, shape: Sizes, *, distinct: bool) -> tuple[Any, ...]:
+    """Draw a subscript such as `[rows[:, None], columns]`, in which two lists of positions broadcast."""
+    choices = build.choices
+    axis = len(shape) - 2 - choices.integer(0, len(shape) - 2)
+    is_whole = choices.chance(45)  # as models fill a table of biases or a mask
+    lists = [
+        arange(build, 0, extent) if is_whole else positions(build, extent, distinct=distinct)
+        for extent in (shape[axis], shape[-1])
+    ]
+    upright = choices.pick((0, 0, 1))
+    lists[upright] = build.step("unsqueeze", lists[upright], dim=1)
+    return (*(slice(None),) * axis, lists[0], *(slice(None),) * (len(shape) - axis - 2), lists[1])
+
+
 def _subscript(build: ProgramBuilder, source: Ref, *, distinct: bool) -> tuple[Any, ...]:
-    """Draw a subscript such as `[:, index]`, or a grid such as `[rows[:, None], columns]`."""
+    """Draw a subscript such as `[:, index]`, or a grid."""
     choices, shape = build.choices, build.shape(source)
+    if len(shape) > 1 and choices.chance(35):
+        return _grid(build, shape, distinct=distinct)
     axis = build.dim(len(shape)) % len(shape)
-    lead = (slice(None),) * axis
     index = positions(build, shape[axis], distinct=distinct)
     if choices.chance(15):  # only subscripts take positions that count from the end
         index = build.step("sub", index, other=shape[axis])
-    index = _sometimes_int32(build, index)
-    if axis + 1 == len(shape) or not choices.chance(25):
-        return (*lead, index)
-    rows = build.step("unsqueeze", index, dim=1)
-    between = (slice(None),) * (len(shape) - axis - 2)
-    return (*lead, rows, *between, positions(build, shape[-1], distinct=distinct))
+    return (*(slice(None),) * axis, _sometimes_int32(build, index))
 
 
 def subscripted(build: ProgramBuilder, source: Ref) -> Ref:

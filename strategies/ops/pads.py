@@ -38,10 +38,19 @@ def pad(build: ProgramBuilder, source: Ref) -> Ref:
     return build.step("pad", source, pad=tuple(amounts), mode=mode, value=value)
 
 
+def cropped(build: ProgramBuilder, source: Ref) -> Ref:
+    """Pad by no positive amount. A compiler takes that for a slice, though the result must be a copy."""
+    amounts = []
+    for extent in build.shape(source)[::-1][: build.choices.pick((1, 1, 1, 2))]:
+        cut = min(build.choices.pick((1, 1, 2, extent // 3)), max(extent - 1, 0))
+        amounts += build.choices.pick(((0, -cut), (0, -cut), (-cut, 0), (-(cut // 2), cut // 2 - cut)))
+    return build.step("pad", source, pad=tuple(amounts))
+
+
 @simplifies("pad")
 def _with_less_padding(step: Step) -> Iterator[Step]:
     return with_smaller_amounts(step, "pad", 0)
 
 
 # How often a program takes it when it needs any copy.
-WEIGHTS: dict[Drawer, int] = {pad: 5}
+WEIGHTS: dict[Drawer, int] = {pad: 5, cropped: 1}

@@ -33,7 +33,7 @@ def _from_input(build: ProgramBuilder, shape: Sizes, axis: int, extent: int, *, 
     return build.step("add", given, other=shift) if shift else given
 
 
-def _arange(build: ProgramBuilder, start: int, end: int, step: int = 1) -> Ref:
+def arange(build: ProgramBuilder, start: int, end: int, step: int = 1) -> Ref:
     return build.step("arange", build.first_input, start=start, end=end, step=step)
 
 
@@ -41,10 +41,10 @@ def _computed_distinct(build: ProgramBuilder, extent: int) -> Ref:
     choices = build.choices
     kind = choices.pick(("range", "whole", "backwards", "rotated"))
     if kind == "range":
-        return _arange(build, choices.integer(0, min(extent - 1, 2)), extent, choices.pick((1, 2, 2, 3)))
+        return arange(build, choices.integer(0, min(extent - 1, 2)), extent, choices.pick((1, 2, 2, 3)))
     if kind == "backwards" and choices.chance(50):
-        return _arange(build, extent - 1, -1, -1)
-    whole = _arange(build, 0, extent)
+        return arange(build, extent - 1, -1, -1)
+    whole = arange(build, 0, extent)
     if kind == "backwards":
         return build.step("flip", whole, dims=(0,))
     if kind == "rotated":
@@ -57,16 +57,16 @@ def _computed_with_repeats(build: ProgramBuilder, extent: int) -> Ref:
     used = choices.pick((extent, choices.integer(1, min(extent, _LONGEST_LIST))))
     kind = choices.weighted({"remainder": 4, "floor_divide": 3, "clamp": 1, "constant": 1, "repeated": 1})
     if kind == "remainder":
-        return build.step(kind, _arange(build, 0, used + choices.pick((used, 1, 2))), other=used)
+        return build.step(kind, arange(build, 0, used + choices.pick((used, 1, 2))), other=used)
     if kind == "floor_divide":
-        return build.step(kind, _arange(build, 0, 2 * used), other=2)
+        return build.step(kind, arange(build, 0, 2 * used), other=2)
     if kind == "clamp":
-        return build.step(kind, _arange(build, -1, used + 1), min=0, max=used - 1)
+        return build.step(kind, arange(build, -1, used + 1), min=0, max=used - 1)
     if kind == "constant":
         return build.step("new_full", build.first_input, shape=(2,), fill_value=used - 1, dtype="int64")
     if choices.chance(50):
-        return build.step("repeat", _arange(build, 0, used), repeats=(2,))
-    return build.step("repeat_interleave", _arange(build, 0, used), repeats=2)
+        return build.step("repeat", arange(build, 0, used), repeats=(2,))
+    return build.step("repeat_interleave", arange(build, 0, used), repeats=2)
 
 
 def positions(build: ProgramBuilder, extent: int, *, distinct: bool) -> Ref:

@@ -9,11 +9,13 @@ from typing import Any
 from stridewise.case import Case, Step
 from stridewise.case.dtypes import FLOATS, INTEGERS
 from stridewise.case.operations import LOWEST, OPERATIONS, POOLS, Operation, Trait
+from stridewise.case.strides import Sizes
 from stridewise.oracle.arrays.sliding import Window
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.draw.builder import ANY_DATA, FINITE_DATA, Builder, draw_dtype
 from stridewise.strategies.draw.choices import Choices, reject
 from stridewise.strategies.draw.data import MOVED, Use
+from stridewise.strategies.draw.retrying import has_an_answer
 from stridewise.strategies.draw.sizes import (
     MAX_HALVINGS,
     Axis,
@@ -28,6 +30,7 @@ from stridewise.strategies.ops.tables import MAKERS, drops_channels, scales
 from stridewise.strategies.storage import with_shape
 
 RANKS = (1, 2, 2, 2, 3)
+ADAPTIVE_POOLS = ("adaptive_avg_pool", "adaptive_max_pool")
 _MAX_COLUMNS = 60_000
 
 
@@ -99,7 +102,7 @@ def unfold(choices: Choices, domain: Domain, rank: int | None = None, *, gradien
     build = Builder(choices, domain, FINITE_DATA if gradients else ANY_DATA)
     result = build.step("unfold", build.input("x", windows.image_shape, dtype), **windows.arguments)
     if gradients:
-        return build.case_with_upstream(result, windows.columns_shape, Use(windows.taps))
+        return build.case_with_upstream(result, Use(windows.taps), windows.columns_shape)
     return build.case(result)
 
 
@@ -110,7 +113,7 @@ def fold(choices: Choices, domain: Domain, rank: int | None = None, *, gradients
     build = Builder(choices, domain, FINITE_DATA if gradients else ANY_DATA)
     columns = build.input("x", windows.columns_shape, dtype, Use(windows.taps))
     result = build.step("fold", columns, **windows.fold_arguments)
-    return build.case_with_upstream(result, windows.image_shape, MOVED) if gradients else build.case(result)
+    return build.case_with_upstream(result, MOVED, windows.image_shape) if gradients else build.case(result)
 
 
 def _fit_pool(domain: Domain, axis: Axis, *, within_image: bool) -> bool:
@@ -129,7 +132,42 @@ def _fit_pool(domain: Domain, axis: Axis, *, within_image: bool) -> bool:
     return axis == drawn
 
 
-def pool(choices: Choices, domain: Domain, rank: int, operation: Operation) -> Case:
+def _pooling(
+    choices: Choices, domain: Domain, op: str, windows: Windows, gradients: bool, **arguments: Any
+) -> Case:
+    """Make the Case of one pool on the image of `windows`."""
+    build = Builder(choices, domain, FINITE_DATA if gradients else ANY_DATA)
+    dtype = draw_dtype(choices, domain, FLOATS if gradients else FLOATS + INTEGERS)
+    use = Use(windows.taps) if OPERATIONS[op].has(Trait.SUMS) else Use(distinct=gradients)
+    result = build.step(
+        op, build.input("x", windows.image_shape, dtype, use, writable=use.distinct), **arguments
+    )
+    if not gradients:
+        return build.case(result)
+    case = build.case_with_upstream(result, Use(windows.taps))
+    return case if not use.distinct or has_an_answer(case) else reject()
+
+
+def draw_output_size(choices: Choices, extents: Sizes) -> Sizes:
+    """Draw the size of an adaptive pool's result: 1, a fraction of the image, or any small one."""
+    if choices.chance(20):
+        return (1,) * len(extents)
+    return tuple(choices.pick((2, -(-extent // 2), extent, 1, 3, 4, 5, 7)) for extent in extents)
+
+
+def adaptive_pool(choices: Choices, domain: Domain, rank: int, *, gradients: bool = False) -> Case:
+    windows = draw_windows(choices, domain, rank)
+    sizes = draw_output_size(choices, windows.image_shape[-rank:])
+    for axis, size in zip(windows.axes, sizes, strict=True):
+        axis.kernel_size = axis.size // size + 2
+    if math.prod((*windows.image_shape[:-rank], *sizes)) > _MAX_COLUMNS:
+        reject()
+    return _pooling(choices, domain, choices.pick(ADAPTIVE_POOLS), windows, gradients, output_size=sizes)
+
+
+def pool(
+    choices: Choices, domain: Domain, rank: int, operation: Operation, *, gradients: bool = False
+) -> Case:
     is_dilated = "dilation" in operation.signature
     windows = draw_windows(choices, domain if is_dilated else replace(domain, dilation=1), rank)
     fit = partial(_fit_pool, domain, within_image=rank == 3 and operation.has(Trait.SUMS))
@@ -142,10 +180,9 @@ def pool(choices: Choices, domain: Domain, rank: int, operation: Operation) -> C
     for name, default in operation.defaults.items():
         if isinstance(default, bool):
             arguments[name] = choices.pick(domain.allowed(name) or (default, default, not default))
-    build = Builder(choices, domain)
-    use = Use(windows.taps) if operation.has(Trait.SUMS) else MOVED
-    image = build.input("x", windows.image_shape, draw_dtype(choices, domain, FLOATS + INTEGERS), use)
-    return build.case(build.step(operation.name, image, **arguments))
+        elif name in domain.arguments:
+            arguments[name] = choices.pick(domain.allowed(name))
+    return _pooling(choices, domain, operation.name, windows, gradients, **arguments)
 
 
 MAKERS |= {"unfold": unfold, "fold": fold}

@@ -19,7 +19,7 @@ from stridewise.strategies.programs.mixes import any_copy, any_view
 _OFTEN_AVOIDED: dict[Drawer, int] = {**joins.WEIGHTS_BEFORE_WRITE, writes.scatter_view: 4, copy_of: 5}
 
 
-def _origin(build: ProgramBuilder, fresh_percent: int) -> Ref:
+def origin(build: ProgramBuilder, fresh_percent: int) -> Ref:
     """Pick the tensor that a motif starts from: an earlier one, or in `fresh_percent` of draws a new one."""
     choices = build.choices
     earlier = choices.pick([ref for ref in build.live if build.has_elements(ref)] or build.live)
@@ -36,7 +36,7 @@ def _is_input(build: ProgramBuilder, ref: Ref) -> bool:
     return any(build.share_storage(Ref(view.name), ref) for view in build.inputs)
 
 
-def _observe(build: ProgramBuilder, ref: Ref) -> None:
+def observe(build: ProgramBuilder, ref: Ref) -> None:
     """Make the program return the tensor or a copy of it. A compiler optimizes more if it is no output."""
     seen = intermediate(build, ref) if build.choices.chance(40) else ref
     if build.changes_width and build.choices.chance(60):
@@ -48,8 +48,8 @@ def _observe(build: ProgramBuilder, ref: Ref) -> None:
 def _observe_both(build: ProgramBuilder, first: Ref, second: Ref) -> None:
     """Make the outputs depend on both tensors, mostly by one step, which cannot be moved before a write."""
     if not (build.choices.chance(75) and build.has_elements(first) and build.has_elements(second)):
-        _observe(build, first)
-        _observe(build, second)
+        observe(build, first)
+        observe(build, second)
         return
     part = cut_to(build, second, build.shape(first))
     if build.computes_on(first) and build.computes_on(part):
@@ -59,7 +59,7 @@ def _observe_both(build: ProgramBuilder, first: Ref, second: Ref) -> None:
     else:
         build.kept.append(build.step("clone", first))
     if build.choices.chance(65):
-        _observe(build, second)
+        observe(build, second)
 
 
 def _overwrite_an_operand(build: ProgramBuilder, step: Step) -> None:
@@ -77,7 +77,7 @@ def _overwrite_an_operand(build: ProgramBuilder, step: Step) -> None:
 def copy_and_write(build: ProgramBuilder) -> None:
     """Copy a tensor, and write to the copy or to the original. The other one must not change."""
     choices = build.choices
-    source = _origin(build, 70)
+    source = origin(build, 70)
     for _ in range(choices.pick((1, 1, 1, 2))):
         copy = any_copy(build, any_view(build, source, (0, 0, 0, 0, 1)), _OFTEN_AVOIDED)
         copying = build.steps[-1]
@@ -93,30 +93,30 @@ def copy_and_write(build: ProgramBuilder) -> None:
 def write_repeatedly(build: ProgramBuilder) -> None:
     """Write one tensor two or three times. A compiler gives it a new name each time, and may lose track."""
     choices = build.choices
-    root = _origin(build, 35)
+    root = origin(build, 35)
     for number in range(choices.pick((2, 2, 3))):
         if choices.chance(20):  # this copy must keep the old values
             build.kept.append(any_copy(build, root))
         favoured: dict[Write, int] = {writing.from_itself: 14, writing.shift: 4} if number else {}
         writing.any_write(build, any_view(build, root, (0, 0, 0, 1)), favoured)
-    _observe(build, root)
+    observe(build, root)
 
 
 def write_at_positions(build: ProgramBuilder) -> None:
     """Write a tensor at positions that another tensor holds."""
-    root = _origin(build, 30)
+    root = origin(build, 30)
     target = any_view(build, root, (0, 0, 0, 1))
     favoured: dict[Write, int] = {indexing.update_at_positions: 40, indexing.scatter_in_place: 14}
     writing.any_write(build, target, favoured)
     if build.choices.chance(15):
         _overwrite_an_operand(build, build.steps[-1])
-    _observe(build, root if build.share_storage(target, root) else target)
+    observe(build, root if build.share_storage(target, root) else target)
 
 
 def scatter_into_view(build: ProgramBuilder) -> None:
     """Scatter into a copy of a view. If nothing reads the view later, a compiler may skip the copy."""
     choices = build.choices
-    root = _origin(build, 80)
+    root = origin(build, 80)
     viewers: dict[Drawer, int] = {views.expand: 4, views.permute: 2, any_view: 3}
     view = choices.weighted(viewers)(build, root)
     result = any_copy(build, view, {indexing.scattered: 90, writes.scatter_view: 20})
@@ -125,12 +125,12 @@ def scatter_into_view(build: ProgramBuilder) -> None:
     if choices.chance(25):
         _observe_both(build, root, result)
     else:
-        _observe(build, result)
+        observe(build, result)
 
 
 def write_back_scatter(build: ProgramBuilder) -> None:
     """Assign to a view what was computed from it. That result must not come to alias the view."""
-    root = _origin(build, 60)
+    root = origin(build, 60)
     view = any_view(build, root, (1, 1, 0))
     makers = {writes.scatter_view: 2, indexing.scattered: 1} if build.has_elements(view) else {}
     result = build.choices.weighted({**makers, intermediate: 1})(build, view)
@@ -140,23 +140,23 @@ def write_back_scatter(build: ProgramBuilder) -> None:
 
 
 def write_through_expand(build: ProgramBuilder) -> None:
-    root = _origin(build, 40)
+    root = origin(build, 40)
     writing.through_expand(build, any_view(build, root, (0, 0, 1)))
-    _observe(build, root)
+    observe(build, root)
 
 
 def write_through_windows(build: ProgramBuilder) -> None:
     """Write through a Tensor.unfold view, often from other windows of the same view."""
-    root = _origin(build, 25)
+    root = origin(build, 25)
     windows = views.tensor_unfold(build, any_view(build, root, (0, 0, 0, 1)), writable=True)
     writing.any_write(build, windows, {writing.from_itself: 40})
-    _observe(build, root)
+    observe(build, root)
 
 
 def see_storage(build: ProgramBuilder) -> None:
     """Read or write through an as_strided of a part of a tensor, or change that part's geometry in place."""
     choices = build.choices
-    root = _origin(build, 50)
+    root = origin(build, 50)
     viewers: dict[Drawer, int] = {any_view: 3, views.subscript: 2}
     part = choices.weighted(viewers)(build, root)
     tensor = build.tensor(part)
@@ -174,26 +174,26 @@ def see_storage(build: ProgramBuilder) -> None:
     written = choices.pick((None, None, view, root))
     if written:
         writing.any_write(build, written)
-    _observe(build, view)
+    observe(build, view)
     if (written or op != "as_strided") and not _is_input(build, root):
-        _observe(build, root)
+        observe(build, root)
 
 
 def write_out(build: ProgramBuilder) -> None:
     """Write through `out=`, and sometimes write again to the destination or to the source."""
-    source = any_view(build, _origin(build, 40), (0, 0, 1))
+    source = any_view(build, origin(build, 40), (0, 0, 1))
     if not build.has_elements(source):
         return write_list(build)
     written = writes.through_out(build, source)
     if build.choices.chance(30):
         writing.any_write(build, build.choices.pick((written, source)))
-    _observe(build, written)
+    observe(build, written)
 
 
 def write_list(build: ProgramBuilder) -> None:
     """Write several tensors in one step: separate ones, parts of one, or one of them twice."""
     choices = build.choices
-    root = _origin(build, 25)
+    root = origin(build, 25)
     tensor, targets = build.tensor(root), [root]
     if tensor.rank and tensor.shape[0] > 1 and choices.chance(25):
         targets = list(build.parts("chunk", root, chunks=2))
@@ -206,4 +206,4 @@ def write_list(build: ProgramBuilder) -> None:
     if choices.chance(30):  # this copy must keep the old values
         build.keep(intermediate(build, root))
     writes.write_each(build, targets)
-    _observe(build, root)
+    observe(build, root)

@@ -327,17 +327,39 @@ class Statements:
             f"F.fold({image}.flatten(2), (4, 5), 2)",
             f"F.{self.pick('conv2d', 'conv_transpose2d')}({image}, {weight}, stride={stride})",
             f"F.{self.pick('max_pool2d', 'avg_pool2d')}({image}, {self.pick(1, 2)}, {stride})",
+            f"F.avg_pool2d({image}, [3], [{stride}], 0, True, divisor_override={self.pick(2, -4, 0)})",
+            f"F.adaptive_{self.pick('max', 'avg')}_pool2d({image}, {self.pick(size + 1, (None, 2))})",
             f"F.pixel_shuffle({image}, {size})",
             f"F.pixel_unshuffle({image}[:, :, 1:], {size})",
             f"in_blocks_of_two({image})",
         )
         return f"{call}.clone(memory_format=torch.contiguous_format)"  # their own strides are not promised
 
+    def neighbour(self):
+        t, pick, dim = self.name, self.pick, self.dim
+        keep = pick("", "", "keepdim=True")
+        one, several = pick("", f"{dim()}, {keep}", f"None, {keep}"), pick(dim(), (dim(), dim()), ())
+        inner = self.shape[-1:]
+        other = self.like(
+            pick(inner, (*inner, 2), (*inner, 0), (*self.shape[:-2], *inner, 3), (1, *inner, 1))
+        )
+        return pick(
+            f"{t}.sum({pick(one, f'{several}, {keep}', f'dtype=torch.{pick(*DTYPES)}')})",
+            f"{t}.amax({pick('', f'{several}, {keep}')})",
+            f"torch.argmax({t}, {one})",
+            f"({t} @ {other}).clone(memory_format=torch.contiguous_format)",
+            f"custom.custom_copy({t})",
+        )
+
+    def custom_write(self):
+        return f"custom.custom_shift_({self.name}, {self.like(self.shape)})"
+
     def next(self):
         self.name = self.other()
         self.shape = tuple(self.tensors[self.name].shape)
         results = {self.view: 36, self.copy: 10, self.rearrangement: 10, self.indexed_copy: 6}
-        results |= {self.shorthand: 3, self.creation: 2, self.function: 1}
+        results |= {self.shorthand: 3, self.creation: 2, self.function: 1, self.neighbour: 6}
         writes = {self.write: 20, self.indexed_write: 8, self.write_by_out: 5, self.write_to_a_list: 2}
+        writes[self.custom_write] = 1
         (kind,) = self.random.choices([*results, *writes], [*results.values(), *writes.values()])
         return kind() if kind in writes else f"x{len(self.tensors)} = {kind()}"

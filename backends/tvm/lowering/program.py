@@ -182,7 +182,10 @@ def lower(case: Case, *, name_every_value: bool = False) -> Lowered:
 
 def why_inexpressible(case: Case) -> str | None:
     """Say why the Case cannot be written as a Relax graph with static shapes, or return None if it can."""
-    if not any(step.has(Trait.INDEXED) or step.op == "repeat_interleave" for step in case.steps):
+    if not any(
+        step.has(Trait.INDEXED, Trait.NEIGHBOUR) or step.op in ("repeat_interleave", "avg_pool")
+        for step in case.steps
+    ):
         return None
     try:
         lower(case)

@@ -57,6 +57,7 @@ class Role(Enum):
     PER_AXIS = auto()  # one entry for each spatial axis
     LAYOUT = auto()  # a layout string
     CONSTANT = auto()  # the name of one of torch's dtypes or memory formats
+    EXTRA = auto()  # few kernels have it, so `check` leaves it out unless it is asked for
     OTHER = auto()
 
 
@@ -132,6 +133,7 @@ OPERANDS = Argument("tensors or number", either(tuple_of(_is_tensor), is_number)
 NUMBER = Argument("number", is_number)
 FILL_NUMBER = replace(NUMBER, role=Role.FILL)
 INTEGER = Argument("int", is_integer)
+EXTRA_INTEGER = replace(INTEGER, role=Role.EXTRA)
 SIZES = Argument("ints", _integers)
 SIZE_OR_SIZES = Argument("int or ints", _one_or_more)
 FLAG = Argument("bool", lambda value: isinstance(value, bool))

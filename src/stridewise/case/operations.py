@@ -26,6 +26,7 @@ class Trait(Enum):
     ACCUMULATES = "adds its source to the chosen elements, once for each time that they are chosen"
     ALONG_AXIS = "chooses positions along the axis `dim` by the tensor `index`"
     ARITHMETIC = "computes each element from the operands' elements at that index, and may round"
+    AVERAGES = "divides each sum by a number of elements"
     COMPARISON = "compares element by element, and gives bool"
     CONVOLUTION = "sums products with a weight"
     CREATES = "makes a tensor from numbers alone; `input` lends only its device, and maybe dtype and shape"
@@ -34,8 +35,11 @@ class Trait(Enum):
     IGNORES_VALUES = "does not read the elements of `input`, unless told to accumulate"
     INDEXED = "may choose elements by tensors or lists of positions"
     JOINS = "takes one list of tensors in PyTorch: `input`, then `others`"
+    LOCATES = "gives the positions of elements, and not their values"
+    MATRIX_PRODUCT = "sums products along the last axis of `input`"
     MAXIMUM = "takes the largest of several elements, so the data decide which one matters"
     MAY_COPY = "gives a view where it can, and else a copy"
+    NEIGHBOUR = "is drawn for what it does to the steps around it, and is no op for `check`"
     NO_METHOD = "is a function in PyTorch, and no method of a tensor"
     OPAQUE = "is a custom operator, into which a compiler cannot look"
     OUT = "is the operation that it is `built_on`, applied to `first`, with `input` as its `out=`"
@@ -44,7 +48,7 @@ class Trait(Enum):
     SEES_STORAGE = "depends on where `input` lies in its storage"
     SEVERAL_RESULTS = "gives a tuple of tensors"
     SPREADS = "adds each element of `input` into windows of the result"
-    SUMS = "adds up the elements of a window, and may round"
+    SUMS = "adds up the elements of a window or of axes, and may round"
     WINDOWED = "slides a window over 1 to 3 spatial axes, which `Step.rank` counts"
 
 
@@ -300,20 +304,44 @@ _define_for_each("mul_", other=arg.OPERANDS)
 _define_for_each("copy_", src=arg.TENSORS)
 _define_for_each("zero_")
 
+_KEEPDIM = arg.FLAG.optional(False)
+_define("sum", Kind.COPY, "Adds up along axes, by default all. Integers and bools give int64.",
+        Trait.NEIGHBOUR, Trait.SUMS,
+        dim=arg.AXIS_OR_AXES.optional(), keepdim=_KEEPDIM, dtype=arg.DTYPE.optional())
+_define("amax", Kind.COPY, "The largest element along axes, by default all.",
+        Trait.NEIGHBOUR, Trait.MAXIMUM, dim=arg.AXIS_OR_AXES.optional(), keepdim=_KEEPDIM)
+_define("argmax", Kind.COPY, "The position of the first largest element; without `dim`, in row-major order.",
+        Trait.NEIGHBOUR, Trait.MAXIMUM, Trait.LOCATES, dim=AXIS.optional(), keepdim=_KEEPDIM)
+_define("matmul", Kind.COPY, "The product of vectors or matrices. Leading axes broadcast.",
+        Trait.NEIGHBOUR, Trait.SUMS, Trait.MATRIX_PRODUCT, Spelling("{input} @ {other}"), other=TENSOR)
+_CUSTOM = (Trait.NEIGHBOUR, Trait.OPAQUE, Trait.NO_METHOD)
+_define("custom_copy", Kind.COPY, "A contiguous copy.", *_CUSTOM)
+_define("custom_shift_", Kind.WRITE, "Sets `input[..., i]` to `source[..., i - 1]`, for each i from 1 up.",
+        *_CUSTOM, source=TENSOR)
+
 _SLIDES = (Trait.NO_METHOD, Trait.WINDOWED)
 _define("unfold", Kind.FUNCTION, "Copies each window of an image into a column.",
         *_SLIDES, Trait.DIFFERENTIABLE, **_WINDOW)
 _define("fold", Kind.FUNCTION, "Adds each column into its window of an image.",
         *_SLIDES, Trait.DIFFERENTIABLE, Trait.SPREADS, Trait.SUMS, output_size=arg.EXTENTS, **_WINDOW)
 _define("conv", Kind.FUNCTION, "The dot product of each window with each kernel.",
-        *_SLIDES, Trait.CONVOLUTION, Trait.SUMS, **_CONV, layout=_LAYOUT, kernel_layout=_LAYOUT)
+        *_SLIDES, Trait.CONVOLUTION, Trait.DIFFERENTIABLE, Trait.SUMS,
+        **_CONV, layout=_LAYOUT, kernel_layout=_LAYOUT)
 _define("conv_transpose", Kind.FUNCTION, "Each element adds a scaled copy of its kernels to the result.",
         *_SLIDES, Trait.CONVOLUTION, Trait.DIFFERENTIABLE, Trait.SPREADS, Trait.SUMS,
         **_CONV, output_padding=STEPS.optional(0), layout=_LAYOUT, kernel_layout=_LAYOUT)
-_define("max_pool", Kind.FUNCTION, "The largest element of each window.", *_SLIDES, Trait.POOL, Trait.MAXIMUM,
+_define("max_pool", Kind.FUNCTION, "The largest element of each window.",
+        *_SLIDES, Trait.POOL, Trait.DIFFERENTIABLE, Trait.MAXIMUM,
         kernel_size=arg.EXTENTS, dilation=_ONE, **_POOL, layout=_LAYOUT)
-_define("avg_pool", Kind.FUNCTION, "The mean of each window.", *_SLIDES, Trait.POOL, Trait.SUMS,
-        kernel_size=arg.EXTENTS, count_include_pad=arg.FLAG.optional(True), **_POOL, layout=_LAYOUT)
+_define("avg_pool", Kind.FUNCTION, "The mean of each window.",
+        *_SLIDES, Trait.POOL, Trait.DIFFERENTIABLE, Trait.SUMS, Trait.AVERAGES,
+        kernel_size=arg.EXTENTS, count_include_pad=arg.FLAG.optional(True), **_POOL, layout=_LAYOUT,
+        divisor_override=arg.EXTRA_INTEGER.optional())
+_ADAPTIVE = (Trait.NEIGHBOUR, Trait.NO_METHOD, Trait.DIFFERENTIABLE)
+_define("adaptive_max_pool", Kind.FUNCTION, "The largest element of each of so many windows.",
+        *_ADAPTIVE, Trait.MAXIMUM, output_size=arg.EXTENTS)
+_define("adaptive_avg_pool", Kind.FUNCTION, "The mean of each of so many windows.",
+        *_ADAPTIVE, Trait.SUMS, Trait.AVERAGES, output_size=arg.EXTENTS)
 _define("layout_transform", Kind.FUNCTION, "Copies between layouts, such as NCHW and NCHW4c.",
         Trait.NO_METHOD, src=arg.LAYOUT, dst=arg.LAYOUT, pad_value=arg.FILL_NUMBER.optional(0))
 # fmt: on

@@ -41,6 +41,8 @@ def require_signature(function: Kernel, op: str, domain: Domain, keywords: Seque
     for name in keyword_names(operation):
         argument = operation.signature[name]
         is_drawn = argument.role is not Role.CONSTANT and (operation.name, name) not in _NEVER_DRAWN
+        if argument.role is Role.EXTRA:
+            is_drawn = name in domain.arguments
         if is_drawn and name not in taken and not domain.fixes(name):
             value = "..." if argument.required else repr(argument.default)
             raise TypeError(

@@ -8,7 +8,7 @@ import pytest
 from stridewise.oracle.arrays.array_rules import SECTIONS, UNSPECIFIED
 from stridewise.oracle.arrays.convolution import conv, conv_transpose, conv_transpose_backward
 from stridewise.oracle.arrays.layout import layout_transform, pixel_shuffle, pixel_unshuffle
-from stridewise.oracle.arrays.pooling import avg_pool, max_pool
+from stridewise.oracle.arrays.pooling import adaptive_avg_pool, adaptive_max_pool, avg_pool, max_pool
 from stridewise.oracle.arrays.windows import fold, tensor_unfold_backward, unfold, unfold_backward
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.limits import TooLarge, size_limit
@@ -36,6 +36,7 @@ CONVT = partial(conv_transpose, output_padding=0, dilation=1, **CONVOLUTION)
 CONV = partial(conv, dilation=1, **CONVOLUTION)
 MAX = partial(max_pool, input=IMAGE, dilation=1, ceil_mode=False, **WINDOW)
 AVG = partial(avg_pool, input=IMAGE, ceil_mode=False, count_include_pad=True, **WINDOW)
+ADAPTIVE = partial(adaptive_avg_pool, input=IMAGE, output_size=2)
 LAYOUT = partial(layout_transform, input=IMAGE, src="NCHW", dst="NCHW3c", pad_value=0)
 SHUFFLE = partial(pixel_shuffle, input=IMAGE, upscale_factor=2)
 UNSHUFFLE = partial(pixel_unshuffle, input=IMAGE, downscale_factor=3)
@@ -46,7 +47,7 @@ D_VIEW = partial(
 D_CONVT = partial(
     conv_transpose_backward, grad_output=ones(1, 1, 3), input=ones(1, 1, 2), weight=ones(1, 1, 2)
 )
-VALID = [UNFOLD, FOLD, CONVT, CONV, MAX, AVG, LAYOUT, SHUFFLE, UNSHUFFLE, D_UNFOLD, D_VIEW, D_CONVT]
+VALID = [UNFOLD, FOLD, CONVT, CONV, MAX, AVG, ADAPTIVE, LAYOUT, SHUFFLE, UNSHUFFLE, D_UNFOLD, D_VIEW, D_CONVT]
 
 ALIKE = [("UNFOLD", UNFOLD), ("FOLD", FOLD), ("CONVT", CONVT), ("CONV", CONV), ("POOL", MAX)]
 INVALID = [
@@ -107,6 +108,13 @@ INVALID = [
     ("POOL-9", AVG, {"kernel_size": 5, "stride": 2, "ceil_mode": True}),
     ("POOL-9", AVG, {"kernel_size": (5, 1, 1)}),
     ("POOL-10", AVG, {"kernel_size": (5, 1, 1), "padding": (1, 0, 0)}),
+    ("POOL-1", AVG, {"divisor_override": 2.0}),
+    ("POOL-11", AVG, {"divisor_override": 0}),
+    ("POOL-11", AVG, {"input": IMAGE[0], "kernel_size": (2,), "divisor_override": 2}),
+    ("ADAPTIVE-1", ADAPTIVE, {"input": IMAGE.astype(np.int64)}),
+    ("ADAPTIVE-2", ADAPTIVE, {"output_size": (2,)}),
+    ("ADAPTIVE-3", ADAPTIVE, {"input": IMAGE[..., :0]}),
+    ("ADAPTIVE-4", ADAPTIVE, {"output_size": (2, -1)}),
     ("LAYOUT-1", LAYOUT, {"input": IMAGE.astype(np.int8), "pad_value": 0.5}),
     ("LAYOUT-1", LAYOUT, {"input": IMAGE.astype(np.uint8), "pad_value": -1}),
     ("LAYOUT-2", LAYOUT, {"src": "NCHH"}),
@@ -198,6 +206,7 @@ def test_a_broken_rule_outranks_an_unspecified_corner():
         (CONV, {"padding": 10**9, "stride": 10**10}),
         (MAX, {"kernel_size": 10**9, "padding": 10**9 // 2}),
         (AVG, {"kernel_size": 10**9, "padding": 10**9 // 2}),
+        (partial(adaptive_max_pool, IMAGE), {"output_size": 10**9}),
         (LAYOUT, {"dst": "NCHW1000000000000c"}),
         (SHUFFLE, {"input": ones(0, 1, 1), "upscale_factor": 10**12}),
         (D_VIEW, {"input_shape": (2 * 10**12 + 2,), "step": 10**12}),

@@ -34,7 +34,7 @@ def test_tensor_that_the_function_brings_along_becomes_an_input():
     ("function", "name"),
     [
         (lambda x: x.sigmoid_(), "sigmoid_"),
-        (lambda x: x @ x, "matmul"),
+        (lambda x: x**2, "pow"),
         (lambda x: x + x.item(), "item"),
         (lambda x: x if x > 0 else -x, "bool"),
         (lambda x: x.to(device="cuda"), "device"),

@@ -83,6 +83,7 @@ def random_program(seed, torch):
         names = {"torch": torch, "F": torch.nn.functional, "fresh": numbers, "x0": x0, "x1": x1}
         names["positions"] = lambda listed: oracle.tensor(np.array(listed), "int64")
         names |= {"made": oracle, "in_blocks_of_two": lambda x: oracle.layout_transform(x, "NCHW", "NCHW2c")}
+        names["custom"] = oracle
         exec("\n".join(lines), names)
         return {name: value for name, value in names.items() if name[0] == "x"}
 

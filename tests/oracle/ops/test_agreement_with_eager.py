@@ -15,6 +15,7 @@ from stridewise.case.operations import OPERATIONS
 from stridewise.oracle.frontend import calling
 
 torch = pytest.importorskip("torch")
+composed = pytest.importorskip("stridewise.backends.torch.composed")
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 BATCHES, PROGRAMS_A_BATCH = 10, 5000
@@ -25,7 +26,7 @@ def numbers(shape, dtype):
     return values % 2 if dtype == "bool" else values if dtype == "uint8" else values - 2
 
 
-def namespace(make, module, in_blocks_of_two):
+def namespace(make, module, custom, in_blocks_of_two):
     def fresh(shape, dtype):
         return make(numbers(shape, dtype_name(dtype)), getattr(torch, dtype_name(dtype)))
 
@@ -33,7 +34,7 @@ def namespace(make, module, in_blocks_of_two):
         return make(np.array(listed, np.int64), torch.int64)
 
     own = {"fresh": fresh, "positions": positions, "made": module, "in_blocks_of_two": in_blocks_of_two}
-    return {"torch": torch, "F": torch.nn.functional, **own}
+    return {"torch": torch, "F": torch.nn.functional, "custom": custom, **own}
 
 
 def torch_tensor(values, dtype):
@@ -63,8 +64,8 @@ def zeros_differ_in_sign(model, real):
 def run_program(seed, tally):
     """The program and a disagreement, or None. A refused statement is dropped; an undefined one ends it."""
     random = Random(seed)
-    ours = namespace(oracle.tensor, oracle, lambda x: oracle.layout_transform(x, "NCHW", "NCHW2c"))
-    theirs = namespace(torch_tensor, torch, lambda x: x.unflatten(1, (-1, 2)).movedim(2, -1))
+    ours = namespace(oracle.tensor, oracle, oracle, lambda x: oracle.layout_transform(x, "NCHW", "NCHW2c"))
+    theirs = namespace(torch_tensor, torch, composed, lambda x: x.unflatten(1, (-1, 2)).movedim(2, -1))
     model, dtype = {}, random.choice(DTYPES)
     statements = Statements(random, model)
     lines = [

@@ -7,11 +7,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from stridewise.backends.tvm.lowering.graph import (
-    Graph,
-    Ints,
-    Value,
-)
+from stridewise.backends.tvm.lowering.graph import Graph, Inexpressible, Ints, Value
 from stridewise.backends.tvm.lowering.ops.layouts import extents_of, shape_in_layout
 from stridewise.backends.tvm.lowering.tensors import Tensor
 from stridewise.case import Step
@@ -88,6 +84,8 @@ def _pool(step: Step, operands: Mapping[str, Any]) -> Tensor:
     stride = step.per_axis("stride") if step["stride"] else kernel
     if step.has(Trait.MAXIMUM):
         attributes, working = {"dilation": step.per_axis("dilation")}, input.dtype
+    elif step["divisor_override"]:
+        raise Inexpressible("Relax's average pools take no divisor")
     else:
         # Relax sums in the operand's type, where PyTorch's mean of small integers cannot overflow.
         working = "int64" if input.dtype in INTEGERS else input.dtype
@@ -114,6 +112,23 @@ def _pool(step: Step, operands: Mapping[str, Any]) -> Tensor:
 
 
 max_pool = avg_pool = _pool
+
+
+def adaptive_avg_pool(step: Step, operands: Mapping[str, Any]) -> Tensor:
+    input: Tensor = operands["input"]
+    sizes = step["output_size"]
+
+    def compute(x: Value) -> Value:
+        name, shape = relax_name(step.op, len(sizes)), (*x.shape[:2], *sizes)
+        return input.graph.call(name, x, output_size=sizes, shape=shape, dtype=x.dtype)
+
+    return Tensor.fresh(
+        input.graph, batched(input.graph, input.read(), plain_layout("NC", len(sizes)), compute)
+    )
+
+
+def adaptive_max_pool(step: Step, operands: Mapping[str, Any]) -> Tensor:
+    raise Inexpressible("Relax has no adaptive max pool")
 
 
 def _window(step: Step) -> tuple[Any, ...]:

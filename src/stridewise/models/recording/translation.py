@@ -213,7 +213,11 @@ _ALIASES = {
 }
 # By the operator's name in the namespace aten. Most operators have the same name in the table.
 TRANSLATORS: dict[str, Translator] = {
-    **{name: partial(_renamed, name) for name, each in OPERATIONS.items() if each.kind is not Kind.FUNCTION},
+    **{
+        name: partial(_renamed, name)
+        for name, each in OPERATIONS.items()
+        if each.kind is not Kind.FUNCTION and not each.has(Trait.NEIGHBOUR)
+    },
     **{name: partial(_renamed, op) for name, op in _ALIASES.items()},
     "slice": _slice,
     "view": _view,

@@ -1,0 +1,147 @@
+"""Reductions, the matrix product and two custom operators.
+
+They are here because a compiler stores their operands, or fixes their strides, where it would otherwise fuse
+the views and writes around them.
+"""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from stridewise.case.dtypes import FLOATS, Array, numpy_dtype
+from stridewise.case.strides import Sizes
+from stridewise.oracle.arrays.accumulation import narrow, widen
+from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedBehavior
+from stridewise.oracle.limits import check_products, check_size
+from stridewise.oracle.ops.gradient import (
+    Arguments,
+    Gradient,
+    maximum_backward,
+    require_gradient,
+    saves_input,
+)
+from stridewise.oracle.strided import overlap
+from stridewise.oracle.strided.geometry import broadcast_shapes, wrap_dims
+from stridewise.oracle.strided.promotion import convert
+from stridewise.oracle.strided.storage import Strided
+
+Axes = int | Sizes | None
+
+UNDEFINED = (
+    "The input of argmax holds a NaN: PyTorch says which of equal maxima counts, but nothing about NaN.",
+    "The tensors of custom_shift_ have different shapes or dtypes, have no axis, or share an address.",
+    "An operand of matmul is empty, and the two are bool or differ in dtype.",
+)
+
+
+class NeighbourRule(Rule):
+    NOT_EMPTY = "NEIGHBOUR-1", "amax and argmax reduce no axis of size 0"
+    NUMERIC = "NEIGHBOUR-2", "argmax and matmul do not take bool"
+    DTYPES = "NEIGHBOUR-3", "the operands of matmul have one dtype"
+    SIZES = "NEIGHBOUR-4", "the operands of matmul have axes, and the summed ones have one size", DOCUMENTED
+
+
+def _reduced_axes(input: Strided, dim: Axes) -> Sizes:
+    """Return the axes that `dim` names. None and an empty tuple stand for all."""
+    named = wrap_dims((dim,) if isinstance(dim, int) else dim or (), input.rank)
+    return named if named and input.rank else tuple(range(input.rank))
+
+
+def _result(values: Any, dtype: str, *operands: Strided) -> Strided:
+    with np.errstate(all="ignore"):
+        rounded = narrow(np.asarray(values), numpy_dtype(dtype))
+    return Strided.holding(rounded).promised_if_row_major(*operands)
+
+
+@np.errstate(all="ignore")
+def sum(input: Strided, dim: Axes, keepdim: bool, dtype: str | None) -> Strided:
+    dtype = dtype or (input.dtype if input.dtype in FLOATS else "int64")
+    terms = widen(convert(input.array, dtype))
+    return _result(terms.sum(_reduced_axes(input, dim), keepdims=keepdim), dtype, input)
+
+
+def _compared_axes(input: Strided, dim: Axes) -> Sizes:
+    axes = _reduced_axes(input, dim)
+    NeighbourRule.NOT_EMPTY.require(all(input.shape[axis] for axis in axes), shape=input.shape, dim=dim)
+    return axes
+
+
+def amax(input: Strided, dim: Axes, keepdim: bool) -> Strided:
+    return _result(widen(input.array).max(_compared_axes(input, dim), keepdims=keepdim), input.dtype, input)
+
+
+def argmax(input: Strided, dim: int | None, keepdim: bool) -> Strided:
+    NeighbourRule.NUMERIC.require(input.dtype != "bool", dtype=input.dtype)
+    axes, values = _compared_axes(input, dim), widen(input.array)
+    if np.isnan(values).any():
+        raise UndefinedBehavior("the input of argmax holds a NaN")
+    return _result(values.argmax(axes[0] if len(axes) == 1 else None, keepdims=keepdim), "int64", input)
+
+
+def _as_matrices(input: Strided, other: Strided) -> tuple[Array, Array]:
+    """Return the operands of matmul in a wide dtype, with a vector as a row or as a column."""
+    left, right = widen(input.array), widen(other.array)
+    return left[None] if left.ndim == 1 else left, right[:, None] if right.ndim == 1 else right
+
+
+@np.errstate(all="ignore")
+def matmul(input: Strided, other: Strided) -> Strided:
+    fits = input.rank and other.rank and input.shape[-1] == other.shape[-2:][0]
+    NeighbourRule.SIZES.require(fits, input=input.shape, other=other.shape)
+    batch = broadcast_shapes(input.shape[:-2], other.shape[:-2])
+    shape = (*batch, *input.shape[-2:-1], *other.shape[1:][-1:])
+    is_usual = input.dtype == other.dtype != "bool"
+    if not is_usual and not (input.count and other.count):
+        raise UndefinedBehavior("only some kernels of matmul check the dtypes of empty operands")
+    NeighbourRule.DTYPES.require(input.dtype == other.dtype, input=input.dtype, other=other.dtype)
+    NeighbourRule.NUMERIC.require(is_usual, dtype=input.dtype)
+    check_size(shape)
+    check_products(math.prod(shape) * input.shape[-1])
+    return _result(widen(input.array) @ widen(other.array), input.dtype, input, other)
+
+
+def custom_copy(input: Strided) -> Strided:
+    return Strided.holding(input.array)
+
+
+def custom_shift_(input: Strided, source: Strided) -> None:
+    if not input.rank or (input.shape, input.dtype) != (source.shape, source.dtype):
+        raise UndefinedBehavior("custom_shift_ takes two tensors of one shape and dtype, with an axis")
+    overlap.require_distinct_addresses(input)
+    overlap.require_apart(input, source)
+    input.array[..., 1:] = source.array[..., :-1]
+
+
+def _sum_backward(gradient: Array, input: Strided, dim: Axes, **_: Any) -> list[Array]:
+    axes = _reduced_axes(input, dim)
+    kept = [1 if axis in axes else extent for axis, extent in enumerate(input.shape)]
+    return [np.broadcast_to(gradient.reshape(kept), input.shape)]
+
+
+def _require_floating_sum(arguments: Arguments) -> None:
+    require_gradient(arguments["dtype"] in (None, *FLOATS), "autograd refuses a sum into integers")
+
+
+def _unbroadcast(gradient: Array, operand: Array) -> Array:
+    """Sum a gradient over the axes along which its operand was broadcast."""
+    gradient = gradient.sum(tuple(range(gradient.ndim - operand.ndim)))
+    return gradient.sum(tuple(axis for axis, n in enumerate(operand.shape) if n == 1), keepdims=True)
+
+
+def _matmul_backward(gradient: Array, input: Strided, other: Strided) -> list[Array]:
+    left, right = _as_matrices(input, other)
+    batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    gradient = gradient.reshape(*batch, left.shape[-2], right.shape[-1])
+    return [
+        _unbroadcast(gradient @ right.mT, left).reshape(input.shape),
+        _unbroadcast(left.mT @ gradient, right).reshape(other.shape),
+    ]
+
+
+GRADIENTS = {
+    "sum": Gradient(backward=_sum_backward, check=_require_floating_sum),
+    "amax": Gradient(backward=partial(maximum_backward, amax), saves=saves_input, saves_result=True),
+    "matmul": Gradient(backward=_matmul_backward, saves=lambda a: {"input": ("other",), "other": ("input",)}),
+}

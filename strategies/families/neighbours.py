@@ -1,0 +1,140 @@
+"""Programs in which views and writes meet a neighbour: a reduction, a matrix product or a custom operator.
+
+A compiler must store what such a step reads, or fix its strides, so faults show there that fusion hides.
+"""
+
+from functools import partial
+
+from stridewise.case import Case, Ref
+from stridewise.case.operations import Trait
+from stridewise.oracle.analysis.rounding import rounds_before
+from stridewise.strategies.domain import Domain
+from stridewise.strategies.draw.choices import Choices, reject
+from stridewise.strategies.draw.data import Use
+from stridewise.strategies.draw.program_builder import Drawer, ProgramBuilder, Statement, Write
+from stridewise.strategies.families import aliasing, chains
+from stridewise.strategies.ops import indexing, neighbours, pads, views
+from stridewise.strategies.ops.copies import intermediate
+from stridewise.strategies.ops.operands import cut_to
+from stridewise.strategies.programs import motifs, statements, writing
+from stridewise.strategies.programs.mixes import any_copy, any_view
+
+_READERS: dict[Drawer, int] = {neighbours.reduced: 4, neighbours.normalized: 3, neighbours.product: 3}
+# A compiler unrolls a reduction of fewer than 8 elements, and vectorizes a longer one.
+_EXTENTS = (2, 3, 4, 6, 2, 3, 1)
+_LAST_EXTENTS = (3, 8, 2, 4, 9, 16, 17, 33, 1)
+
+
+class _NeighbourBuilder(ProgramBuilder):
+    """Keeps the numbers so small that sums of their products are exact."""
+
+    use = Use(terms=64, factors=2)
+
+    def __init__(self, choices: Choices, domain: Domain) -> None:
+        super().__init__(choices, domain, varied_dtypes=True, reinterprets=False)
+
+
+def _read(build: ProgramBuilder, source: Ref, readers: dict[Drawer, int] = _READERS) -> Ref:
+    """Apply a neighbour to the source, and sometimes a second one to a view of its result."""
+    if not build.tensor(source).count:
+        return intermediate(build, source)
+    result = build.choices.weighted(readers)(build, source)
+    if build.has_elements(result) and build.choices.chance(35):
+        return _read(build, any_view(build, result, (0, 0, 0, 1)))
+    return result
+
+
+def _rearranged(build: ProgramBuilder, source: Ref) -> Ref:
+    """View or copy the source, so that the order of its elements is often not that of its memory."""
+    ways: dict[Drawer, int] = {views.permute: 5, any_view: 3, views.expand: 1, views.tensor_unfold: 1}
+    view = build.choices.weighted(ways | {any_copy: 2})(build, source)
+    return intermediate(build, view) if build.choices.chance(40) else view
+
+
+def _write_then_read(build: ProgramBuilder) -> None:
+    root = motifs.origin(build, 70)
+    favoured: dict[Write, int] = {indexing.assign_at_positions: 60} if build.choices.chance(50) else {}
+    writing.any_write(build, any_view(build, root, (0, 0, 0, 1)), favoured)
+    build.keep(_read(build, _rearranged(build, root) if build.choices.chance(25) else root))
+
+
+def _read_then_write(build: ProgramBuilder, readers: dict[Drawer, int] = _READERS) -> None:
+    """Read a view, and then often write the result, the tensor that was read, or the one into the other."""
+    root = motifs.origin(build, 40)
+    result = _read(build, _rearranged(build, root), readers)
+    kind = build.choices.weighted({"nothing": 3, "result": 3, "root": 3, "back": 2})
+    if kind == "back" and build.tensor(result).count:
+        target = any_view(build, root)
+        part = cut_to(build, result, build.shape(target))
+        if build.computes_on(target) and build.choices.chance(50):
+            build.step("add_", target, other=part)
+        else:
+            build.step("copy_", target, src=part)
+    elif kind != "nothing":
+        writing.any_write(build, any_view(build, result if kind == "result" else root))
+    build.keep(result)
+    if kind in ("root", "back"):
+        motifs.observe(build, root)
+
+
+def _write_opaquely(build: ProgramBuilder) -> None:
+    """Write a view with a custom operator. A copy from before it must keep the old values."""
+    root = motifs.origin(build, 40)
+    if build.choices.chance(25):
+        build.kept.append(any_copy(build, root))
+    for _ in range(build.choices.pick((1, 1, 1, 2))):
+        neighbours.custom_write(build, any_view(build, root))
+    motifs.observe(build, root)
+
+
+def _finished(build: ProgramBuilder) -> Case:
+    """Return the Case, unless it lacks a neighbour, or rounding could turn one of its decisions."""
+    case = build.finished()
+    is_certain = not rounds_before(case, Trait.COMPARISON, Trait.LOCATES)
+    return case if case.has(Trait.NEIGHBOUR) and is_certain else reject()
+
+
+def _program(choices: Choices, domain: Domain, weights: dict[Statement, int]) -> Case:
+    build = _NeighbourBuilder(choices, domain)
+    leading = (choices.pick(_EXTENTS) for _ in range(choices.weighted({1: 8, 2: 5, 0: 2, 3: 1})))
+    build.live.append(build.new_input((*leading, choices.pick(_LAST_EXTENTS)), build.dtype, writable=True))
+    if choices.chance(10):
+        aliasing.add_sharing_inputs(build)
+    for _ in range(choices.pick((1, 1, 2))):
+        build.attempt(choices.weighted(weights))
+    if choices.chance(20):
+        build.attempt(choices.pick((statements.write_any, statements.recompute)))
+    return _finished(build)
+
+
+def after_writes(choices: Choices, domain: Domain) -> Case:
+    """Write a tensor, and then reduce or multiply it."""
+    return _program(choices, domain, {_write_then_read: 1})
+
+
+def of_views(choices: Choices, domain: Domain) -> Case:
+    """Reduce or multiply a view, and then write the result or what was read."""
+    return _program(choices, domain, {_read_then_write: 1})
+
+
+def custom_operators(choices: Choices, domain: Domain) -> Case:
+    """Call a custom operator that writes to a view, or one that copies a view which is written later."""
+    copying = partial(_read_then_write, readers={neighbours.custom_copy: 1})
+    return _program(choices, domain, {_write_opaquely: 2, copying: 1})
+
+
+def heads(choices: Choices, domain: Domain) -> Case:
+    """End a chain of convolutions as models do: merge its axes, perhaps cut or pad it, and multiply it.
+
+    A compiler picks its own layout for the chain, and has to return to the promised one here.
+    """
+    build, value = chains.plain_chain(choices, domain, ("c", "cb", "cb", "cb", "cp", "cbp", "pcb", "cbs"))
+    ways: dict[Drawer, int] = {views.merged_axes: 3, any_view: 2}
+    if choices.chance(50):
+        value = build.step("flatten", value, start_dim=choices.pick((1, 1, 1, 2)))
+    else:
+        value = choices.weighted(ways)(build, value)
+    if choices.chance(65):
+        value = any_copy(build, value, {pads.cropped: 25, pads.pad: 10})
+    build.kept.append(_read(build, value, _READERS | {neighbours.product: 12}))
+    return _finished(build)
