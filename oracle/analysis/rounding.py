@@ -7,6 +7,7 @@ whose operands are exact integers, and whose magnitudes fit the significand, gat
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,6 +23,7 @@ from stridewise.case.strides import Sizes
 from stridewise.oracle.errors import UndefinedBehavior
 from stridewise.oracle.interpreter import Machine
 from stridewise.oracle.ops.dispatch import dispatch
+from stridewise.oracle.ops.neighbours import reduced_axes
 from stridewise.oracle.strided.storage import Storage, Strided, tensors_in
 
 FLOAT16_OVERFLOW = 65520  # from here on, values round to infinity
@@ -75,26 +77,27 @@ def _gradient_roundings(operation: Operation, arguments: dict[str, Any]) -> int:
     return int(arguments.get("size", math.prod(kernel)))
 
 
-def _terms(operation: Operation, arguments: dict[str, Any], result: Strided) -> int:
-    """Return how many terms at most are added into one element of a sum's result."""
-    input = arguments["input"]
-    if weight := arguments.get("weight"):
-        return int(weight.count // arguments["groups"])
+def summed_terms(operation: Operation, arguments: Mapping[str, Any], shape: Sizes) -> int:
+    """Return the most terms in one sum of a step that is no convolution, on an input of this shape."""
     if "kernel_size" in arguments:
         return int(math.prod(arguments["kernel_size"]))
-    if operation.has(Trait.AVERAGES):
-        return _window_size(input.shape, result.shape) + _DIVISIONS
-    return int(
-        input.shape[-1] if operation.has(Trait.MATRIX_PRODUCT) else input.count // max(result.count, 1)
-    )
+    if "output_size" in arguments:
+        return _window_size(shape, arguments["output_size"])
+    axes = (-1,) if operation.has(Trait.MATRIX_PRODUCT) else reduced_axes(len(shape), arguments.get("dim"))
+    return math.prod(shape[axis] for axis in axes)
 
 
-def _roundings(operation: Operation, arguments: dict[str, Any], results: tuple[Strided, ...]) -> int:
+def _roundings(operation: Operation, arguments: dict[str, Any]) -> int:
     """Return an upper limit on the roundings that lead to one element of the result, or of a gradient."""
     if "upstream" in arguments:
         return _gradient_roundings(operation, arguments)
+    if weight := arguments.get("weight"):
+        return int(weight.count // arguments["groups"]) + 1
     if operation.has(Trait.SUMS):
-        return _terms(operation, arguments, results[0]) + 1
+        is_adaptive = operation.has(Trait.AVERAGES) and not operation.has(Trait.POOL)
+        return summed_terms(operation, arguments, arguments["input"].shape) + (
+            _DIVISIONS if is_adaptive else 1
+        )
     if arguments.get("accumulate"):
         return math.prod(max(index.count, 1) for index in arguments["indices"])
     if operation.has(Trait.ACCUMULATES):  # two more, to convert alpha and to scale by it
@@ -201,7 +204,7 @@ class _BoundingMachine(Machine):
         targets = fresh if results else [arguments["input"]]
         for target, magnitude in zip(targets, magnitudes, strict=False):
             self.magnitude(target).array[...] = magnitude.array
-        roundings = _roundings(operation, arguments, results)
+        roundings = _roundings(operation, arguments)
         if op == "avg_pool" and whole and not inherited:
             # Adding a zero is exact, and a window holds no more other whole numbers than its magnitudes add
             # up to.

@@ -43,10 +43,10 @@ class NeighbourRule(Rule):
     SIZES = "NEIGHBOUR-4", "the operands of matmul have axes, and the summed ones have one size", DOCUMENTED
 
 
-def _reduced_axes(input: Strided, dim: Axes) -> Sizes:
+def reduced_axes(rank: int, dim: Axes) -> Sizes:
     """Return the axes that `dim` names. None and an empty tuple stand for all."""
-    named = wrap_dims((dim,) if isinstance(dim, int) else dim or (), input.rank)
-    return named if named and input.rank else tuple(range(input.rank))
+    named = wrap_dims((dim,) if isinstance(dim, int) else dim or (), rank)
+    return named if named and rank else tuple(range(rank))
 
 
 def _result(values: Any, dtype: str, *operands: Strided) -> Strided:
@@ -59,11 +59,11 @@ def _result(values: Any, dtype: str, *operands: Strided) -> Strided:
 def sum(input: Strided, dim: Axes, keepdim: bool, dtype: str | None) -> Strided:
     dtype = dtype or (input.dtype if input.dtype in FLOATS else "int64")
     terms = widen(convert(input.array, dtype))
-    return _result(terms.sum(_reduced_axes(input, dim), keepdims=keepdim), dtype, input)
+    return _result(terms.sum(reduced_axes(input.rank, dim), keepdims=keepdim), dtype, input)
 
 
 def _compared_axes(input: Strided, dim: Axes) -> Sizes:
-    axes = _reduced_axes(input, dim)
+    axes = reduced_axes(input.rank, dim)
     NeighbourRule.NOT_EMPTY.require(all(input.shape[axis] for axis in axes), shape=input.shape, dim=dim)
     return axes
 
@@ -115,7 +115,7 @@ def custom_shift_(input: Strided, source: Strided) -> None:
 
 
 def _sum_backward(gradient: Array, input: Strided, dim: Axes, **_: Any) -> list[Array]:
-    axes = _reduced_axes(input, dim)
+    axes = reduced_axes(input.rank, dim)
     kept = [1 if axis in axes else extent for axis, extent in enumerate(input.shape)]
     return [np.broadcast_to(gradient.reshape(kept), input.shape)]
 

@@ -30,6 +30,26 @@ def outputs(case):
     return [output.array.tolist() for output in evaluate(case).outputs]
 
 
+@each_tracer
+@pytest.mark.parametrize(
+    ("op", "model"),
+    [
+        ("sum", lambda x: x.transpose(0, 2).sum((1, 2), keepdim=True)),
+        ("amax", lambda x: x[1:].amax(-1)),
+        ("argmax", lambda x: x.transpose(0, 1).argmax()),
+        ("matmul", lambda x: x[0] @ x[1].t()),
+        ("avg_pool", lambda x: torch.nn.functional.avg_pool2d(x, 2, ceil_mode=True, divisor_override=2)),
+        ("adaptive_avg_pool", lambda x: torch.nn.functional.adaptive_avg_pool2d(x, (None, 2))),
+        ("adaptive_max_pool", lambda x: torch.nn.functional.adaptive_max_pool2d(x, 2)),
+    ],
+)
+def test_a_neighbour_is_a_step(trace, op, model):
+    x = (torch.arange(24.0) * 7 % 24).view(2, 3, 4)
+    case = trace(model, x)
+    assert ops(case)[-1] == op
+    assert outputs(case)[-1] == model(x).tolist()
+
+
 def complex_numbers():
     return torch.tensor([1 + 10j, 2 + 20j, 3 + 30j])
 

@@ -244,9 +244,8 @@ def _is_in_our_families(node: Node) -> bool:
     # Transposing a weight for a matmul is part of that matmul.
     if operation.kind is Kind.VIEW and node.operands[0].life.memory.is_parameter:
         return False
-    return (
-        not operation.has(Trait.ARITHMETIC, Trait.COMPARISON, Trait.CREATES) and node.call.op != "zeros_like"
-    )
+    only_computes = operation.has(Trait.ARITHMETIC, Trait.COMPARISON, Trait.CREATES, Trait.NEIGHBOUR)
+    return operation.kind is Kind.FUNCTION or not (only_computes or node.call.op == "zeros_like")
 
 
 def _is_worth_a_case(piece: Piece) -> bool:

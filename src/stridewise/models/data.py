@@ -12,7 +12,7 @@ from functools import lru_cache
 import numpy as np
 
 from stridewise.case import Buffer, Case, Input, Step, numpy_dtype
-from stridewise.case.arguments import Role, refs_in
+from stridewise.case.arguments import MAX_RANK, Role, refs_in
 from stridewise.case.compound_steps import plain_steps, written_names
 from stridewise.case.dtypes import FLOATS, Array, largest_exact_integer
 from stridewise.case.operations import Kind, Trait
@@ -31,6 +31,7 @@ _MARGINS = tuple(4**power for power in range(9))
 _TRIES_WITH_ZEROS = 4
 # Shares of a result's elements that the bound cannot tell from zero.
 _GOOD_SHARE, _USELESS_SHARE = 0.1, 0.5
+_UNKNOWN_SHAPE = (1,) * MAX_RANK  # it has every axis that a step may name
 
 
 @dataclass
@@ -46,10 +47,10 @@ class _Flow:
 class _Flows:
     """Follows a Case's buffers through its steps, to tell indices from data and to size the data."""
 
-    def __init__(self, inputs: Sequence[Input], steps: Sequence[Step], weights: Mapping[str, Sizes]) -> None:
+    def __init__(self, inputs: Sequence[Input], steps: Sequence[Step], shapes: Mapping[str, Sizes]) -> None:
         own = {view.buffer: _Flow(frozenset({view.buffer}), frozenset({view.buffer})) for view in inputs}
         self._flows = {view.name: own[view.buffer] for view in inputs}
-        self._weights = weights
+        self._shapes = shapes
         self._floats = {view.buffer for view in inputs if view.dtype in FLOATS}
         self.choosing: set[int] = set()  # buffers on which an index or a mask depends
         self.moved: set[int] = set()  # buffers whose values reach a step that does not only compute
@@ -72,10 +73,12 @@ class _Flows:
         operands = [] if step.has(Trait.CREATES) else [self._flows[name] for name in step.operands]
         data = [] if step.has(Trait.CREATES) else [self._flows[n] for n in step.operands if n not in choosers]
         flow = _Flow(frozenset().union(*(operand.buffers for operand in operands)))
-        if data and not step.has(Trait.COMPARISON):
+        if data and not step.has(Trait.COMPARISON, Trait.LOCATES):
             flow.values_from = frozenset().union(*(operand.values_from for operand in data))
             terms, factors = [operand.terms for operand in data], [operand.factors for operand in data]
-            flow.terms = terms_after(step, terms, lambda tensor: self._weights.get(tensor.name, (1, 1)))
+            flow.terms = terms_after(
+                step, terms, lambda tensor: self._shapes.get(tensor.name, _UNKNOWN_SHAPE)
+            )
             flow.factors = sum(factors[:2]) if multiplies(step.operation) else max(factors)
         if step.has(Trait.SUMS, Trait.ACCUMULATES) or "accumulate" in step.arguments:
             self.summed |= flow.values_from
@@ -92,13 +95,15 @@ class _Flows:
 
 def choosing_buffers(inputs: Sequence[Input], steps: Sequence[Step]) -> set[int]:
     """Return the numbers of the buffers that hold indices and masks, which must keep their values."""
-    return _Flows(inputs, steps, weights={}).kept
+    return _Flows(inputs, steps, shapes={}).kept
 
 
-def _weight_shapes(case: Case) -> dict[str, Sizes]:
+def _operand_shapes(case: Case) -> dict[str, Sizes]:
     shapes = {view.name: view.shape for view in case.inputs}
-    # Only a run of the oracle tells the shape of a weight that a step makes.
-    if any(step.has(Trait.CONVOLUTION) and step["weight"].name not in shapes for step in case.steps):
+    # Only a run of the oracle tells the shape of an operand that a step makes.
+    sized = [step["weight"] for step in case.steps if step.has(Trait.CONVOLUTION)]
+    sized += [step["input"] for step in case.steps if step.has(Trait.NEIGHBOUR)]
+    if any(ref.name not in shapes for ref in sized):
         with suppress(InvalidArgument, UndefinedBehavior):
             for event in events(case):
                 shapes |= {name: operand.shape for name, operand in event.operands.items()}
@@ -178,7 +183,7 @@ def with_exact_data(case: Case, seed: int) -> Case:
     If only the model's own data give a defined result, the Case is returned as it is. If not even they do,
     the oracle's InvalidArgument or UndefinedBehavior is raised.
     """
-    flows = _Flows(case.inputs, case.steps, _weight_shapes(case))
+    flows = _Flows(case.inputs, case.steps, _operand_shapes(case))
     # The masks that new floats give are most often valid.
     for kept, signed in ((flows.kept, True), (flows.choosing, False)):
         try:

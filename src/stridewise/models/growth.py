@@ -13,6 +13,7 @@ from stridewise.case.dtypes import FLOATS, largest_exact_integer
 from stridewise.case.operations import OPERATIONS, Operation, Trait
 from stridewise.case.strides import Sizes
 from stridewise.models.events import Call, View
+from stridewise.oracle.analysis.rounding import summed_terms
 from stridewise.oracle.gradients.exactness import accumulates
 
 # What exact data need of a significand, beside the room for the number of terms in a sum of sums.
@@ -38,7 +39,7 @@ def plain_name(operation: Operation) -> str:
 
 
 def multiplies(operation: Operation) -> bool:
-    return operation.has(Trait.CONVOLUTION) or plain_name(operation) == "mul"
+    return operation.has(Trait.CONVOLUTION, Trait.MATRIX_PRODUCT) or plain_name(operation) == "mul"
 
 
 def _summed_terms(call: Call | Step, shape_of: ShapeOf) -> int:
@@ -48,7 +49,9 @@ def _summed_terms(call: Call | Step, shape_of: ShapeOf) -> int:
         first, second, *kernel = shape_of(arguments["weight"])
         channels = first // arguments.get("groups", 1) if operation.has(Trait.SPREADS) else second
         return int(channels * math.prod(kernel))
-    return math.prod(arguments["kernel_size"]) if operation.has(Trait.SUMS) else 1
+    if not operation.has(Trait.SUMS):
+        return 1
+    return summed_terms(operation, arguments, shape_of(arguments["input"]))
 
 
 def terms_after(call: Call | Step, terms: Sequence[int], shape_of: ShapeOf = _shape_of_view) -> int:
@@ -64,7 +67,7 @@ def _roundings(call: Call, has_exact_operands: bool) -> int:
     name, arguments = plain_name(call.operation), call.arguments
     numbers = [value for key in ("other", "alpha", "min", "max") if (value := arguments.get(key))]
     scales = any(not isinstance(value, View) and value not in (1, -1) for value in numbers)
-    if has_exact_operands and not scales and name not in ("div", "avg_pool"):
+    if has_exact_operands and not scales and name != "div" and not call.operation.has(Trait.AVERAGES):
         return 0
     if call.operation.has(Trait.CONVOLUTION):
         return math.prod(arguments["weight"].shape)

@@ -40,8 +40,10 @@ class Sketch:
         return repr((self.sizes, self.inputs, self.steps))
 
     def _window_loads(self) -> Iterator[float]:
-        """Yield the share of the limits on memory and products that each pool or convolution takes."""
+        """Yield the share of the limits on memory and products that each pool or product takes."""
         for step, input_shape in zip(self.steps, self.input_shapes, strict=True):
+            if step.has(Trait.MATRIX_PRODUCT):
+                yield math.prod(self.shapes[step.results[0]]) * input_shape[-1] / MAX_PRODUCTS
             if step.has(Trait.CONVOLUTION, Trait.POOL):
                 elements = math.prod(input_shape if step.has(Trait.SPREADS) else self.shapes[step.results[0]])
                 if step.has(Trait.POOL):

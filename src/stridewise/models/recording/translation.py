@@ -176,6 +176,14 @@ def _windowed(op: str, rank: int, arguments: Arguments, results: Results) -> lis
     return _renamed(op, arguments, results[:1])
 
 
+def _product(arguments: Arguments, results: Results) -> list[Call]:
+    operands = list(arguments.values())
+    # A layer's weights would make each Case as large as the model, and join all its layers into one.
+    if len(operands) != 2 or any(view.memory.is_parameter for view in operands):
+        raise NotOurs
+    return [checked_call("matmul", {"input": operands[0], "other": operands[1]}, results)]
+
+
 def _filled(value: int | None, arguments: Arguments, results: Results) -> list[Call]:
     """Translate zeros, ones, full or empty. The last gives zeros, as a Case has no undefined elements."""
     (result,) = results
@@ -213,11 +221,7 @@ _ALIASES = {
 }
 # By the operator's name in the namespace aten. Most operators have the same name in the table.
 TRANSLATORS: dict[str, Translator] = {
-    **{
-        name: partial(_renamed, name)
-        for name, each in OPERATIONS.items()
-        if each.kind is not Kind.FUNCTION and not each.has(Trait.NEIGHBOUR)
-    },
+    **{name: partial(_renamed, name) for name, each in OPERATIONS.items() if each.kind is not Kind.FUNCTION},
     **{name: partial(_renamed, op) for name, op in _ALIASES.items()},
     "slice": _slice,
     "view": _view,
@@ -241,6 +245,9 @@ TRANSLATORS: dict[str, Translator] = {
     "col2im": partial(_windowed, "fold", 2),
     **{f"max_pool{rank}d_with_indices": partial(_windowed, "max_pool", rank) for rank in (2, 3)},
     **{f"avg_pool{rank}d": partial(_windowed, "avg_pool", rank) for rank in (2, 3)},
+    **{f"adaptive_max_pool{rank}d": partial(_windowed, "adaptive_max_pool", rank) for rank in (2, 3)},
+    **{f"_adaptive_avg_pool{rank}d": partial(_windowed, "adaptive_avg_pool", rank) for rank in (2, 3)},
+    **dict.fromkeys(("mm", "bmm", "mv", "dot"), _product),
     **dict.fromkeys(("zeros", "new_zeros", "empty", "new_empty"), partial(_filled, 0)),
     **dict.fromkeys(("ones", "new_ones"), partial(_filled, 1)),
     **dict.fromkeys(("full", "new_full", "scalar_tensor"), partial(_filled, None)),
