@@ -36,10 +36,17 @@ def to_module(model: Any) -> Any:
 
 def with_torch_export(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], **options: Any) -> Any:
     exported = torch.export.export(to_module(model), tuple(args), dict(kwargs), **options)
-    decomposed = exported.run_decompositions()
-    # A decomposed graph ends by overwriting the buffers that its own backward pass would need.
-    trains_with_state = torch.is_grad_enabled() and decomposed.graph_signature.buffers_to_mutate
-    return (exported if trains_with_state else decomposed).module()
+    module = exported.run_decompositions().module()
+    run_graph = module.forward
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        # The graph ends by overwriting buffers and inputs, so a backward pass needs copies of what it saves.
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: x.detach().clone(), lambda x: x):
+            return run_graph(*args, **kwargs)
+
+    if torch.is_grad_enabled():
+        module.forward = forward
+    return module
 
 
 def tensors_of_call(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:

@@ -27,39 +27,53 @@ def _is_of_pytorch(defect: KnownDefect) -> bool:
     return any(name.startswith("torch") for name in defect.backends)
 
 
-def _misfit(defect: KnownDefect, torch_version: str) -> str | None:
-    """Say why the defect's cure cannot be used with this PyTorch, or return None if it can."""
-    recorded = defect.versions.get("torch", ()) if _is_of_pytorch(defect) else ()
-    minors = [".".join(version.split(".")[:2]) for version in recorded]
-    if minors and ".".join(torch_version.split(".")[:2]) not in minors:
-        return f"it is recorded only on torch {' and '.join(recorded)}, and its cure is untried on any other"
+def _other_version(defect: KnownDefect) -> str | None:
+    """Say which package is installed in a minor version on which the defect is not recorded, if any."""
+    for package, recorded in defect.versions.items():
+        if not find_spec(package):
+            return f"needs {package}, which is not installed"
+        version = str(import_module(package).__version__)
+        if version.split(".")[:2] not in [each.split(".")[:2] for each in recorded]:
+            untried = f"it is recorded only on {package} {' and '.join(recorded)}, and untried on any other"
+            return f"does not fit {package} {version}: {untried}"
+    return None
+
+
+def _failure_to_apply(defect: KnownDefect) -> str | None:
     assert defect.cure
     try:
         with _on(defect.cure):
             return None
     except Exception as error:
-        return f"its cure cannot be applied ({type(error).__name__}: {error})"
+        return f"has a cure that cannot be applied ({type(error).__name__}: {error})"
 
 
-def _chosen(ids: Sequence[str], torch_version: str) -> list[KnownDefect]:
-    """Return the known defects to cure for these ids, or raise an error that says why one does not fit."""
-    if not ids:
-        curable = (defect for defect in CATALOGUE if defect.cure and _is_of_pytorch(defect))
-        if fitting := [defect for defect in curable if not _misfit(defect, torch_version)]:
-            return fitting
-        raise ValueError(f"no cure fits torch {torch_version}; `stridewise known ID` gives the versions")
-    chosen = []
-    for name in ids:
-        entries = [defect for defect in CATALOGUE if defect.id == name]
-        if not entries:
-            raise ValueError(f"no known defect has the id {name!r}; `stridewise known` lists them")
-        curable_entries = sorted((each for each in entries if each.cure), key=_is_of_pytorch, reverse=True)
-        if not curable_entries:
-            raise ValueError(f"{name} has no cure; `stridewise known {name}` says what is known about it")
-        if reason := _misfit(curable_entries[0], torch_version):
-            raise ValueError(f"{name} does not fit torch {torch_version}: {reason}")
-        chosen.append(curable_entries[0])
-    return chosen
+def _all_that_fit() -> list[KnownDefect]:
+    """Return the curable defects of this version of PyTorch, and warn of those whose cure does not apply."""
+    fitting = []
+    for defect in CATALOGUE:
+        if defect.cure and _is_of_pytorch(defect) and not _other_version(defect):
+            if reason := _failure_to_apply(defect):
+                warnings.warn(f"{defect.id} is left uncured: it {reason}", RuntimeWarning, stacklevel=4)
+            else:
+                fitting.append(defect)
+    if not fitting:
+        version = import_module("torch").__version__
+        raise ValueError(f"no cure fits torch {version}; `stridewise known ID` gives the versions")
+    return fitting
+
+
+def _with_id(name: str) -> KnownDefect:
+    """Return the known defect to cure for this id, or raise an error that says why it does not fit."""
+    entries = [defect for defect in CATALOGUE if defect.id == name]
+    if not entries:
+        raise ValueError(f"no known defect has the id {name!r}; `stridewise known` lists them")
+    defect = max((each for each in entries if each.cure), key=_is_of_pytorch, default=None)
+    if defect is None:
+        raise ValueError(f"{name} has no cure; `stridewise known {name}` says what is known about it")
+    if reason := _other_version(defect) or _failure_to_apply(defect):
+        raise ValueError(f"{name} {reason}")
+    return defect
 
 
 @contextmanager
@@ -148,7 +162,7 @@ def cured(*ids: str) -> Iterator[tuple[str, ...]]:
         raise TypeError('cured takes each id as an argument of its own, as in cured("A2", "A21")')
     import torch
 
-    defects = _chosen(ids, str(torch.__version__))
+    defects = list(map(_with_id, ids)) or _all_that_fit()
     cures = list(dict.fromkeys(defect.cure for defect in defects if defect.cure))
     torch.compiler.reset()
     try:

@@ -116,6 +116,13 @@ def test_an_exported_model_with_statistics_can_be_trained():
     check_model(lambda: (nn.BatchNorm1d(4), (torch.randn(5, 4),)), "torch-export")
 
 
+def test_a_model_that_trains_with_state_gets_the_decompositions_of_export():
+    from stridewise.backends.torch.models import with_torch_export
+
+    exported = with_torch_export(nn.BatchNorm1d(4), (torch.randn(5, 4),), {})
+    assert "_native_batch_norm_legit_functional" in exported.code
+
+
 def test_a_backend_that_takes_no_module_says_so_and_warns_of_each_gap():
     with pytest.warns(ModelWarning, match="NOT CHECKED: .*silu writes an intermediate result"):
         counts = check_model(lambda: (lambda x: F.silu(x.flip(0), inplace=True)[1:], (torch.randn(3),)))

@@ -7,6 +7,8 @@ import pytest
 
 import stridewise
 from stridewise import Mismatch, Outcome, check_model
+from stridewise.backends import KnownDefect
+from stridewise.backends.patches import unchanged, wrapping
 
 torch = pytest.importorskip("torch")
 tools = pytest.importorskip("model_tools")
@@ -67,7 +69,7 @@ def test_the_script_fails_without_stridewise_and_without_the_users_modules(tmp_p
 def test_allow_accepts_a_defect_only_if_its_cure_leaves_nothing_wrong():
     known = tools.KnownReplacing("tanh", lambda tanh, x: x)
     assert failure(stack, known, shrink_time=0, failures_dir=None).known == ("T1",)
-    counts = check_model(stack, known, allow=["T1"])
+    counts = check_model(stack, known, allow=["T0", "T1"])
     assert (counts, counts.allowed) == ({Outcome.KNOWN: 1}, ("T1",))
     other = tools.KnownReplacing("softmax", lambda softmax, x, axis: x)
     assert failure(stack, other, allow=["T1"], shrink_time=0, failures_dir=None).known == ()
@@ -137,6 +139,36 @@ def test_a_cure_neither_uses_nor_leaves_code_in_a_warm_cache():
 def test_an_id_that_does_not_fit_is_named(monkeypatch, version, ids, error, message):
     monkeypatch.setattr(torch, "__version__", version)
     with pytest.raises(error, match=message), stridewise.cured(*ids):
+        pass
+
+
+def test_a_cure_of_another_framework_needs_its_version(monkeypatch):
+    monkeypatch.setattr(pytest.importorskip("onnxruntime"), "__version__", "99.0.0")
+    defect = KnownDefect(
+        id="T0",
+        cause="A toy.",
+        backends=["onnxruntime"],
+        versions={"onnxruntime": ["1.32.0"]},
+        cure=unchanged,
+    )
+    monkeypatch.setattr("stridewise.curing.CATALOGUE", [defect])
+    with pytest.raises(ValueError, match=r"T0 does not fit onnxruntime 99\.0\.0"), stridewise.cured("T0"):
+        pass
+
+
+def test_a_cure_that_cannot_be_applied_is_named(monkeypatch):
+    gone = wrapping("torch:no_such_function")(lambda original: None)
+    defects = [
+        KnownDefect(id=name, cause="A toy.", backends=["torch"], cure=cure)
+        for name, cure in (("T0", unchanged), ("T1", gone))
+    ]
+    monkeypatch.setattr("stridewise.curing.CATALOGUE", defects)
+    with (
+        pytest.warns(RuntimeWarning, match="T1 is left uncured.*no_such_function"),
+        stridewise.cured() as ids,
+    ):
+        assert ids == ("T0",)
+    with pytest.raises(ValueError, match="T1 has a cure that cannot be applied"), stridewise.cured("T1"):
         pass
 
 

@@ -1,6 +1,7 @@
 """What check_model compares when it compiles the whole model, shown on tools with one planted fault."""
 
 import copy
+import dataclasses
 import random
 
 import numpy as np
@@ -360,3 +361,43 @@ def test_sizes_that_a_model_works_out_in_floats_are_not_moved():
         return linear(x)[: frames.long()]
 
     check(with_linear(padded), tools.InFloat64())
+
+
+@dataclasses.dataclass
+class Report:
+    label: object
+    score: float = 0.5
+
+
+def with_another_note(note):
+    return tools.Wrapping(lambda module: lambda x: (module(x)[0], note))
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("cat", "dog", r"result\[1\] is wrong in call 1 of 3: it is 'dog', and in eager 'cat'"),
+        ([b"a", torch.int8], [b"a"], r"result\[1\]\[1\] is wrong .* it is missing, and in eager torch.int8"),
+        (None, {"a"}, "and in eager missing"),
+        (Report(np.str_("cat")), Report(np.str_("dog")), r"result\[1\].label is wrong"),
+        (Report("cat"), Report("cat", 0.75), r"result\[1\].score is wrong in call 1"),
+    ],
+)
+def test_plain_values_in_the_results_are_compared(right, wrong, message):
+    with pytest.raises(Mismatch, match=message):
+        check(lambda: (lambda x: (x + 1, right), (torch.randn(3),)), with_another_note(wrong))
+
+
+def test_plain_values_that_cannot_be_compared_are_named():
+    check(with_linear(lambda linear, x: (x + 1, "cat", None, object())), tools.Tool())
+    with pytest.warns(ModelWarning, match="plain values in the result: the compiled model returns only"):
+        check(with_linear(lambda linear, x: (x + 1, "cat")), with_another_note(None))
+    with pytest.warns(ModelWarning, match="plain values in the result: rounding can change them"):
+        check(with_linear(lambda linear, x: (x + 1, str(linear(x).sum().item()))), with_another_note("0"))
+
+
+def test_the_oracle_vouches_only_for_the_cases_that_were_compared(monkeypatch):
+    monkeypatch.setattr("stridewise.backends.models.ModelCompiler.eager", "model_backends:WithoutFlips")
+    with pytest.warns(ModelWarning, match="NOT CHECKED: a Case from .* is unsupported: it has no flip"):
+        counts = check(lambda: (lambda x: x.flip(0).sin().roll(1), (torch.randn(3),)), tools.Tool())
+    assert "vouches on 1 of its 3 operations" in str(counts)

@@ -8,7 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from stridewise.backends import KnownDefect, ModuleBackend
-from stridewise.backends.patches import wrapping
+from stridewise.backends.patches import unchanged, wrapping
 
 
 class Tool(ModuleBackend):
@@ -56,7 +56,10 @@ def cure_of_tanh(is_faulty, tool):
 
 
 class KnownReplacing(Replacing):
-    known_defects = (KnownDefect(id="T1", cause="A toy.", cure=cure_of_tanh),)
+    known_defects = (
+        KnownDefect(id="T0", cause="A toy that never shows.", cure=unchanged),
+        KnownDefect(id="T1", cause="A toy.", cure=cure_of_tanh),
+    )
 
     def is_faulty(self):
         return True

@@ -2,9 +2,9 @@
 
 import math
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, closing
-from numbers import Integral
+from functools import partial
 from typing import Any
 
 from stridewise.backends import Backend, KnownDefect
@@ -16,27 +16,17 @@ from stridewise.case.files import StrPath
 from stridewise.checking.driver import warn_caller
 from stridewise.checking.mismatch import Mismatch
 from stridewise.checking.options import require_valid_options
-from stridewise.models.building import Build, Request, require_build
 from stridewise.models.cases import CaseCheck
 from stridewise.models.counts import ModelCounts
-from stridewise.models.sizes import checked_ranges, draws
+from stridewise.models.request import Build, Request
+from stridewise.models.shrinking import worst_mismatch
+from stridewise.models.sizes import Drawn, checked_ranges, draws
 from stridewise.models.tracing import ModelWarning
 from stridewise.report.failures.saving import FAILURES_DIR
 from stridewise.report.progress import ProgressState, progress_line
 
 DEFAULT_DRAWS = 8
 _DECLINED_DRAWS = 200
-
-
-def _require_arguments(backend: Any, calls: Any, seed: Any, options: Any) -> None:
-    if not isinstance(backend, str | Backend):
-        raise TypeError(f"backend is a name or a Backend, not {type(backend).__name__}")
-    if isinstance(calls, bool) or not isinstance(calls, Integral) or calls < 1:
-        raise ValueError(f"calls must be a whole number from 1 up, not {calls!r}")
-    if not 0 <= seed < 1 << 32:
-        raise ValueError(f"seed must be a whole number from 0 to 2**32 - 1, not {seed!r}")
-    if not isinstance(options, Mapping) or not all(isinstance(name, str) for name in options):
-        raise TypeError(f"options maps keywords of the compiler to values, and cannot be {options!r}")
 
 
 def _allowed_ids(allow: Any, own: Collection[KnownDefect]) -> frozenset[str]:
@@ -49,6 +39,15 @@ def _allowed_ids(allow: Any, own: Collection[KnownDefect]) -> frozenset[str]:
             f"allow names {unknown[0]!r}, which is no known defect; `stridewise known` lists them"
         )
     return frozenset(ids)
+
+
+def _check_cases(check: CaseCheck, sizes: Drawn) -> None:
+    """Check the model at these sizes by its Cases alone. Adds to the counts, or raises Mismatch."""
+    trace, counts = check.request.trace_at(sizes), check.counts
+    counts.add_not_checked(*trace.summary.warnings)
+    counts.add_draw(sizes, trace.summary, check.judge_trace(trace, sizes))
+    if check.findings:
+        raise worst_mismatch(check, *dict.fromkeys([*trace.summary.lines(), *counts.not_checked]))
 
 
 def check_model(
@@ -74,46 +73,47 @@ def check_model(
     model's Cases. docs/models.md describes each option.
     """
     __tracebackhide__ = True
-    ranges, options = checked_ranges(sizes), {} if options is None else options
-    require_build(build, ranges)
     limits = {"time_budget": time_budget, "timeout": timeout, "shrink_time": shrink_time}
     require_valid_options(max_examples=max_examples, seed=seed, failures_dir=failures_dir, **limits)
-    _require_arguments(backend, calls, seed, options)
+    if not isinstance(backend, str | Backend):
+        raise TypeError(f"backend is a name or a Backend, not {type(backend).__name__}")
     loaded = load_backend(backend) if isinstance(backend, str) else backend
-    compiler = loaded.model_compiler()
-    (compiler or ModelCompiler()).require_options(options)
     request = Request(
         build=build,
         backend=backend,
-        ranges=ranges,
+        ranges=checked_ranges(sizes),
+        calls=calls,
+        options={} if options is None else options,
         allow=_allowed_ids(allow, loaded.known_defects),
         seed=int(seed),
         shrink_time=shrink_time,
         timeout=timeout,
         failures_dir=failures_dir,
     )
-    counts, declined = ModelCounts(), 0
+    compiler, declined = loaded.model_compiler(), 0
+    (compiler or ModelCompiler()).require_options(request.options)
     wanted = max_examples or (DEFAULT_DRAWS if time_budget is None else math.inf)
     stop = time.monotonic() + (time_budget or math.inf)
 
     def status() -> ProgressState:
         return ProgressState(len(counts.sizes) / wanted, f"{len(counts.sizes)} sizes")
 
+    check_draw: Callable[[Drawn], None]
     with ExitStack() as stack:
         if compiler:
             from stridewise.models.whole.checking import WholeCheck
             from stridewise.models.whole.host import ModelHost
             from stridewise.models.whole.trials import Trials
 
-            host = ModelHost(loaded, compiler, build, int(seed), int(calls), options)
-            trials = stack.enter_context(closing(Trials(host, build, timeout)))
-            check_draw, counts.is_whole = WholeCheck(request, trials).check_draw, True
+            whole = WholeCheck(stack.enter_context(closing(Trials(ModelHost(request, loaded, compiler)))))
+            check_draw, counts = whole.check_draw, whole.counts
         else:
-            check_draw = CaseCheck(request, backend).check_draw
+            cases = CaseCheck(request, backend)
+            check_draw, counts = partial(_check_cases, cases), cases.counts
         stack.enter_context(progress_line(loaded.name, status, time_budget))
-        for drawn in draws(ranges, int(seed)):
+        for drawn in draws(request.ranges, request.seed):
             try:
-                check_draw(drawn, counts)
+                check_draw(drawn)
             except Unsupported:
                 declined += 1
             is_late = counts.sizes and time.monotonic() > stop

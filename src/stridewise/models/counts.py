@@ -17,6 +17,7 @@ class ModelCounts(Counter[Outcome]):
     is_whole = False  # whether the backend compiled the whole model
     sizes: tuple[Drawn, ...] = ()  # each draw at which the model was checked
     summary = Summary(0, 0)  # of the trace at the first draw
+    vouched = 0  # how many of that trace's operations are in Cases that matched the oracle
     not_checked: tuple[str, ...] = ()  # a line for each thing that was not compared, in any draw
     allowed: tuple[str, ...] = ()  # the ids in `allow` that the whole model needed
 
@@ -24,13 +25,15 @@ class ModelCounts(Counter[Outcome]):
     def share_kept(self) -> float:
         return self.summary.share_kept
 
-    def add_draw(self, sizes: Drawn, summary: Summary) -> None:
+    def add_draw(self, sizes: Drawn, summary: Summary, vouched: int) -> None:
         if not self.sizes:
-            self.summary = summary
+            self.summary, self.vouched = summary, vouched
         self.sizes += (sizes,)
 
     def add_not_checked(self, *lines: str) -> None:
-        self.not_checked = tuple(dict.fromkeys((*self.not_checked, *lines)))
+        """Note what was not compared. A line that does not begin with NOT CHECKED is given those words."""
+        marked = (line if line.startswith("NOT CHECKED") else f"NOT CHECKED: {line}" for line in lines)
+        self.not_checked = tuple(dict.fromkeys((*self.not_checked, *marked)))
 
     def why_nothing_was_compared(self) -> str | None:
         """Say why nothing was compared, or return None if something was."""
@@ -48,7 +51,7 @@ class ModelCounts(Counter[Outcome]):
         if self.is_whole:
             lines.append(
                 "The whole model was compiled and compared with eager PyTorch, for which the oracle vouches "
-                f"on {self.summary.kept} of its {self.summary.operations} operations."
+                f"on {self.vouched} of its {self.summary.operations} operations."
             )
         else:
             lines += replace(self.summary, warnings=()).lines()

@@ -1,86 +1,64 @@
-"""Shrinks a failing Case of a model, first by building the model smaller, and then by dropping steps."""
+"""Shrinks a model's failing Case, first by building the model smaller, and names its source lines."""
 
+import textwrap
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from itertools import groupby
 
+from stridewise.backends.torch.source import TorchPrinter, program_source
 from stridewise.case import Case, Step
 from stridewise.case.arguments import refs_in
-from stridewise.engine.attribution import cures_of
+from stridewise.checking.mismatch import Mismatch, mismatch_of
+from stridewise.engine.equivalence import is_equivalent
 from stridewise.engine.judge import judge
 from stridewise.engine.locating import OutOfTime
-from stridewise.engine.referee import Decision, Referee
 from stridewise.engine.shrinker import Failure, Shrinker
-from stridewise.models.data import with_exact_data
+from stridewise.engine.verdict import MATCHED
+from stridewise.models.cases import CaseCheck, Finding
 from stridewise.models.events import Place
-from stridewise.models.sizes import Drawn, Ranges, lowered
-from stridewise.models.tracing import ModelTrace, Origin
-from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
+from stridewise.models.sizes import Drawn, described, lowered
 
 _SHARE_FOR_SIZES = 0.7
 
 
-@dataclass(frozen=True)
-class Finding:
-    """A failing Case of a model that was built with these sizes."""
+def findings_from(
+    check: CaseCheck, sizes: Drawn, places: Sequence[Place], deadline: float
+) -> list[Finding] | None:
+    """Build the model at these sizes, and return the failures of its Cases from these source lines.
 
-    sizes: Drawn
-    origin: Origin
-    decision: Decision
-    data_seed: int
-
-
-def _counterparts(finding: Finding, trace: ModelTrace) -> Iterator[tuple[Case, Origin]]:
-    """Yield the Cases of another trace that share the most source lines with the failing Case."""
-
-    def lines(origin: Origin) -> set[tuple[str, int]]:
-        return {(place.file, place.line) for place in origin.places}
-
-    wanted = lines(finding.origin)
-    pairs = list(zip(trace, trace.origins, strict=True))
-    most = max((len(wanted & lines(origin)) for origin in trace.origins), default=0)
-    for case, origin in pairs:
-        if len(wanted & lines(origin)) == most > 0:
-            with suppress(InvalidArgument, UndefinedBehavior):
-                yield with_exact_data(case, finding.data_seed), origin
+    It returns None if the model cannot be traced there, and raises OutOfTime after the deadline.
+    """
+    if time.monotonic() >= deadline:
+        raise OutOfTime
+    try:
+        trace = check.request.trace_at(sizes)
+    except Exception:
+        return None
+    again, lines = CaseCheck(check.request, check.backend), {(place.file, place.line) for place in places}
+    for case, origin in zip(trace, trace.origins, strict=True):
+        if any((place.file, place.line) in lines for place in origin.places) and time.monotonic() < deadline:
+            again.judge(case, origin, sizes)
+    return again.findings
 
 
-def _with_lower_sizes(
-    finding: Finding,
-    ranges: Ranges,
-    trace_at: Callable[[Drawn], ModelTrace],
-    referee: Referee,
-    deadline: float,
-) -> Finding:
+def _with_lower_sizes(check: CaseCheck, finding: Finding, deadline: float) -> Finding:
     """Return the failure at the lowest sizes at which the same source lines fail for the same cause."""
-    decision = finding.decision
-    # With the cures on that did not help it, a new failure cannot turn into a known one.
-    patches = cures_of(decision.attribution.cures_tried)
-    failing: list[tuple[Drawn, Case, Origin]] = []
+
+    def cause(of: Finding) -> tuple[object, ...]:
+        return of.decision.verdict.signature, of.decision.attribution.ids
 
     def fails(sizes: Drawn) -> bool | None:
-        if time.monotonic() > deadline:
-            raise OutOfTime
-        try:
-            trace = trace_at(sizes)
-        except Exception:  # whatever the model says to these sizes, the failure that was found stands
+        if (found := findings_from(check, sizes, finding.origin.places, deadline)) is None:
             return None
-        for case, origin in _counterparts(finding, trace):
-            if case == decision.case or judge(referee.executor, case, patches).signature == signature:
-                failing.append((sizes, case, origin))
-                return True
-        return False
+        same = [each for each in found if cause(each) == cause(finding)]
+        failing.extend(same[:1])
+        return bool(same)
 
-    signature = decision.verdict.signature
+    failing = [finding]
     with suppress(OutOfTime):
-        lowered(finding.sizes, ranges, fails)
-    if not failing:
-        return finding
-    sizes, case, origin = failing[-1]
-    lower = decision if case == decision.case else referee.run(case)
-    is_same = lower.failed and lower.attribution.ids == decision.attribution.ids
-    return Finding(sizes, origin, lower, finding.data_seed) if is_same else finding
+        lowered(finding.sizes, check.request.ranges, fails)
+    return failing[-1]
 
 
 def _settings(step: Step) -> tuple[object, ...]:
@@ -96,31 +74,50 @@ def _is_part_of(whole: Case, part: Case) -> bool:
     return has_same_shapes and set(map(_settings, part.steps)) <= set(map(_settings, whole.steps))
 
 
-def _places(finding: Finding, part: Case) -> list[Place]:
-    """Return the model's source line for each step of `part`, which was shrunk from the failing Case."""
-    left = list(zip(finding.decision.case.steps, finding.origin.places, strict=True))
-    places = []
-    for step in part.steps:
-        same = [number for number, (other, _) in enumerate(left) if other == step]
-        alike = [number for number, (other, _) in enumerate(left) if _settings(other) == _settings(step)]
-        number = (same or alike or [0])[0]
-        places.append(left[number][1])
-        left = left[number + 1 :] or left
-    return places
+def _place_of(step: Step, finding: Finding) -> Place:
+    """Return the model's source line for a step that is left after shrinking the failing Case."""
+    placed = zip(finding.decision.case.steps, finding.origin.places, strict=True)
+    return max(placed, key=lambda pair: (pair[0] == step, _settings(pair[0]) == _settings(step)))[1]
 
 
-def shrunk(
-    finding: Finding,
-    ranges: Ranges,
-    trace_at: Callable[[Drawn], ModelTrace],
-    referee: Referee,
-    seconds: float,
-) -> tuple[Drawn, Failure, list[Place]]:
-    """Return the lowest failing sizes found, the smallest failure there, and each step's source line."""
-    start = time.monotonic()
-    if finding.decision.recurs and seconds > 0:
-        finding = _with_lower_sizes(finding, ranges, trace_at, referee, start + _SHARE_FOR_SIZES * seconds)
+def _detour(check: CaseCheck, failure: Failure) -> Iterator[str]:
+    """Yield the program rewritten to avoid its known defects, if it then passes on the backend."""
+    case = failure.case
+    for defect in failure.attribution.defects if failure.recurs else ():
+        detour = defect.detour(case) if defect.detour else None
+        if detour and detour != case and is_equivalent(failure.case, detour):
+            case = detour
+            if judge(check.referee.executor, case).outcome in MATCHED:
+                source = textwrap.indent(program_source(case), "    ")
+                yield f"Detour: this computes the same, and passes:\n{source}"
+                return
+
+
+def shrunk_mismatch(check: CaseCheck, finding: Finding, seconds: float, *last_lines: str) -> Mismatch:
+    """Drop steps from the failing Case within this time, and return a Mismatch that names their lines."""
     whole = finding.decision.case
-    shrinker = Shrinker(referee, finding.decision, lambda part: _is_part_of(whole, part))
-    failure = shrinker.shrink(max(start + seconds - time.monotonic(), (1 - _SHARE_FOR_SIZES) * seconds))
-    return finding.sizes, failure, _places(finding, failure.case)
+    failure = Shrinker(check.referee, finding.decision, lambda part: _is_part_of(whole, part)).shrink(seconds)
+    mismatch = mismatch_of(failure, check.referee.executor, check.request.failures_dir)
+    steps = failure.case.steps
+    at_fault = _place_of(([step for step in steps if step.operation.in_place] or steps)[-1], finding)
+    with_sizes = f", with {described(finding.sizes)}" if finding.sizes else ""
+    lines = [f"in {at_fault}{with_sizes}", str(mismatch), "", "In the model:"]
+    for place, from_there in groupby(steps, key=lambda step: _place_of(step, finding)):
+        lines.append(f"  {place}: {place.source}".rstrip(": "))
+        lines += [f"      {TorchPrinter().statement(step)}" for step in from_there]
+    mismatch.args = ("\n".join([*lines, *_detour(check, failure), *last_lines]),)
+    return mismatch
+
+
+def worst_mismatch(check: CaseCheck, *last_lines: str) -> Mismatch:
+    """Return the Mismatch of a new failure, or else of the first known one, at the lowest sizes that fail."""
+    worst, *others = sorted(check.findings, key=lambda finding: bool(finding.decision.attribution.defects))
+    seconds, start = check.request.shrink_time, time.monotonic()
+    if worst.decision.recurs:
+        worst = _with_lower_sizes(check, worst, start + _SHARE_FOR_SIZES * seconds)
+    lines = []
+    for other in others:
+        known = " and ".join(other.decision.attribution.ids)
+        lines.append(f"A Case from {other.origin.place} fails too, by the known defect {known}.")
+    left = max(start + seconds - time.monotonic(), (1 - _SHARE_FOR_SIZES) * seconds)
+    return shrunk_mismatch(check, worst, left, *lines, *last_lines)

@@ -24,6 +24,14 @@ _NOT_THE_MODELS = (_TORCH, *_RECORDING)
 _instruction = attrgetter("f_code.co_firstlineno", "f_lasti")
 
 
+def name_of(model: Any) -> str:
+    """Name a module, or a method of one, by its class, and any other callable by its own name."""
+    owner = getattr(model, "__self__", model)
+    if isinstance(owner, torch.nn.Module):
+        return type(owner).__name__
+    return getattr(model, "__name__", type(model).__name__)
+
+
 def _layers_in(container: Module) -> list[Module]:
     """Return the members of a ModuleList or Sequential if they are blocks of one class, and else none."""
     if not isinstance(container, torch.nn.ModuleList | torch.nn.Sequential):
@@ -56,7 +64,7 @@ class Places:
         if isinstance(owner, torch.nn.Module):
             self._learn(owner, caller="")
         self._is_function = not isinstance(owner, torch.nn.Module)
-        self._active = [self._names.get(id(owner)) or getattr(model, "__name__", type(model).__name__)]
+        self._active = [name_of(model)]
 
     def _learn(self, root: Module, caller: str) -> None:
         self._on_new_module(root)

@@ -10,10 +10,6 @@ from stridewise.models.whole.rewriting import Rewrite, statements_at
 _BREAK = "torch._dynamo.graph_break()"
 
 
-def _outside_the_compiler(expression: ast.expr) -> str:
-    return f"torch.compiler.disable(lambda: {ast.unparse(expression)})()"
-
-
 def _forms(statement: ast.stmt) -> Iterator[str]:
     """Yield other ways to write the statement, beginning with those that leave most to the compiler."""
     own = ast.unparse(statement)
@@ -25,7 +21,8 @@ def _forms(statement: ast.stmt) -> Iterator[str]:
     if not isinstance(statement, ast.Return):
         yield f"{own}\n{_BREAK}"
     if isinstance(statement, ast.Assign | ast.Expr | ast.Return) and statement.value:
-        yield own.removesuffix(ast.unparse(statement.value)) + _outside_the_compiler(statement.value)
+        value = ast.unparse(statement.value)
+        yield f"{own.removesuffix(value)}torch.compiler.disable(lambda: {value})()"
 
 
 def _writes(statement: ast.stmt) -> bool:
@@ -35,27 +32,16 @@ def _writes(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.AugAssign | ast.Expr)
 
 
-def rewrites(place: Place, earlier: Sequence[Place]) -> Iterator[tuple[Place, Rewrite]]:
-    """Yield rewrites of the line at which a result goes wrong and of the writes before it, writes first."""
-    found = [
-        (each, statement)
-        for each in (place, *reversed(earlier))
-        for statement in statements_at(each.file, each.line)
-    ]
+def rewrites(places: Sequence[Place]) -> Iterator[tuple[Place, Rewrite, str]]:
+    """Yield rewrites of the writes on these lines, from the last one back, and then of the last line.
+
+    Each comes with the advice that shows the old statement and the new ones.
+    """
+    found = [(each, statement) for each in places[::-1] for statement in statements_at(each.file, each.line)]
     suspects = [pair for pair in found if _writes(pair[1])]
-    suspects += [pair for pair in found if pair[0] is place and pair not in suspects]
-    for each, statement in suspects:
-        for source in _forms(statement):
-            yield each, Rewrite(each.file, statement.lineno, statement.col_offset, source)
-
-
-def described(rewrite: Rewrite) -> str:
-    """Word a rewrite as advice that shows the old statement and the new ones."""
-    (old,) = (each for each in statements_at(rewrite.file, rewrite.line) if each.col_offset == rewrite.column)
-    return "\n".join(
-        [
-            f"The whole model passes with this change at {rewrite.file}:{rewrite.line}:",
-            textwrap.indent(ast.unparse(old), "  - "),
-            textwrap.indent(rewrite.source, "  + "),
-        ]
-    )
+    suspects += [pair for pair in found if pair[0] is places[-1] and pair not in suspects]
+    for place, old in suspects:
+        heading = f"The whole model passes with this change at {place.file}:{old.lineno}:"
+        for new in _forms(old):
+            change = [textwrap.indent(ast.unparse(old), "  - "), textwrap.indent(new, "  + ")]
+            yield place, Rewrite(place.file, old.lineno, old.col_offset, new), "\n".join([heading, *change])

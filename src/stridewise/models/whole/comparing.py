@@ -1,7 +1,8 @@
 """Compares a compiled run with the eager reference."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,22 +10,52 @@ import torch
 from stridewise.engine.verdict import Outcome, Verdict
 from stridewise.models.recording.memory import Tensor
 from stridewise.models.whole.inputs import is_inexact, wide
-from stridewise.models.whole.reference import Reference, as_tensor, distance
-from stridewise.models.whole.runs import Key, Kind, Reading, Run
+from stridewise.models.whole.reference import Reference, as_tensor, distance, largest
+from stridewise.models.whole.runs import Key, Kind, ModelRun, Reading
 
 RANDOM = "they depend on random numbers, which the compiled model draws in its own way"
+_PASS = Verdict(Outcome.PASS)
 _NAMES_SHOWN = 3
 _SYMPTOMS = {Kind.INPUT: "input contents", Kind.STATE: "state", Kind.GRADIENT: "gradients"}
 # An allowance proves nothing if zeros would pass for this share of the elements that are not zero.
 _USELESS_SHARE = 0.5
 
 
-@dataclass
+class Witness(NamedTuple):
+    """What a script must look at to see a fault."""
+
+    key: Key
+    # The wrong tensor's path in each run, if it has one there. If it wrongly shares memory, the other's too.
+    in_eager: Sequence[str]
+    in_compiled: Sequence[str]
+    allowance: float = 0
+
+
+@dataclass(frozen=True)
 class Comparison:
-    verdict: Verdict = field(default_factory=lambda: Verdict(Outcome.PASS))
-    wrong: Key | None = None
-    shared_with: str | int | None = None  # the slot with which it shares memory, if that is its fault
-    not_compared: list[str] = field(default_factory=list)  # what was not compared, and why
+    """What became of one compile of the model, and its calls."""
+
+    verdict: Verdict = _PASS
+    not_compared: Sequence[str] = ()  # what was not compared, and why
+    witness: Witness | None = None
+    line: tuple[str, int] | None = None  # of the model, if a compiler's error names one
+    round: int = 0  # the one that failed
+
+    @property
+    def passed(self) -> bool:
+        """Was it compiled, and right?"""
+        return self.verdict.outcome is Outcome.PASS
+
+    @property
+    def eager_failed(self) -> bool:
+        return self.verdict.stage == "eager"
+
+    def fails_like(self, other: "Comparison") -> bool:
+        """Does it fail as the other did? Any two wrong results count as alike, since names differ."""
+        if not self.verdict.failed or self.eager_failed:
+            return False
+        both_wrong = self.verdict.outcome is other.verdict.outcome is Outcome.MISMATCH
+        return both_wrong or self.verdict.signature == other.verdict.signature
 
 
 def _listed(names: list[str]) -> str:
@@ -47,47 +78,75 @@ def _as_pair(expected: Any, got: Any) -> tuple[Tensor, Tensor]:
     return first, second
 
 
-def _are_equal(expected: Reading, got: Reading | None) -> bool:
-    if got is None or expected.value is got.value:
-        return True
-    first, second = _as_pair(expected.value, got.value)
+def _are_equal(expected: Any, got: Any) -> bool:
+    if expected is got or isinstance(expected, dict):
+        return expected is got or bool(expected == got)
+    first, second = _as_pair(expected, got)
     return first.shape == second.shape and not distance(first, second).any()
 
 
-def _newly_shared(expected: Reading, got: Reading) -> str | int | None:
-    """Return an input, state or result with which only the compiled result shares memory, if any."""
-    return min(got.shares_memory_with - expected.shares_memory_with, key=str, default=None)
+def _in_eagers_order(readings: dict[Key, Reading], expected: dict[Key, Reading]) -> dict[Key, Reading]:
+    """Pair the results by their names if both runs have the same ones, and else leave them by position."""
+    own, eagers = (
+        {key._replace(slot=reading.name): key for key, reading in each.items() if isinstance(key.slot, int)}
+        for each in (readings, expected)
+    )
+    paired = {eagers[name]: readings[own[name]] for name in own} if own.keys() == eagers.keys() else {}
+    return readings | paired
 
 
-class _Comparer:
-    def __init__(self, reference: Reference, run: Run, may_hide_state: bool) -> None:
+class Comparer:
+    """Finds the first wrong value of a compiled run, or else lists what could not be judged."""
+
+    def __init__(self, reference: Reference, run: ModelRun, may_hide_state: bool) -> None:
         self._reference, self._run, self._may_hide_state = reference, run, may_hide_state
-        self._expected = reference.run.readings
+        self._expected, self._calls = reference.run.readings, len(run.plan.data)
+        self._got = _in_eagers_order(run.readings, self._expected)
         self._unjudged: dict[str, list[str]] = {}  # names, by the reason
 
     def _skip(self, key: Key, reason: str) -> None:
         self._unjudged.setdefault(reason, []).append(self._expected[key].name)
 
-    def _when(self, key: Key) -> str:
-        calls = len(self._reference.plan.data)
+    def _mismatch(self, symptom: str, message: str, key: Key, *shared_with: str | int) -> Comparison:
+        keys = [key, *(Key(key.call, Kind.RESULT, slot) for slot in shared_with)]
+        paths = (
+            [run[each].name if each in run else str(each.slot) for each in keys] if key in run else []
+            for run in (self._expected, self._got)
+        )
+        is_numeric = not shared_with and isinstance(self._expected[key].value, int | float | torch.Tensor)
+        allowance = self._reference.allowance(key).nan_to_num(0, 0) if is_numeric else torch.zeros(0)
+        witness = Witness(key, next(paths), next(paths), float(allowance.max()) if allowance.numel() else 0)
+        return Comparison(Verdict(Outcome.MISMATCH, symptom, message), witness=witness)
+
+    def _wrong(self, key: Key, symptom: str, description: str, *shared_with: str | int) -> Comparison:
+        is_result = key.kind in (Kind.RESULT, Kind.ATTRIBUTE)
+        when = f"is wrong {'in' if is_result else 'after'} call {key.call} of {self._calls}"
         if key.kind is Kind.KEPT_RESULT:
-            return f"of call {key.call}, right at first, is wrong after call {calls}"
-        return f"is wrong {'in' if key.kind is Kind.RESULT else 'after'} call {key.call} of {calls}"
+            when = f"of call {key.call}, right at first, is wrong after call {self._calls}"
+        message = f"{self._expected[key].name} {when}: {description}"
+        if filled := list(self._run.plan.filled):
+            message += f". That is with distinct values in {_listed(filled)}"
+        return self._mismatch(symptom, message, key, *shared_with)
 
     def _is_unwritten(self, key: Key) -> bool:
         """Is it state or an input that the compiled model has left as it was?"""
-        subject, plan = self._reference.subject, self._reference.plan
+        eager, before = self._reference.run, None
         if key.kind is Kind.STATE:
-            subject.reset(plan)
-            before = subject.state(subject.model).get(str(key.slot))
+            eager.reset()
+            before = eager.subject.state(eager.subject.model).get(str(key.slot))
         elif key.kind is Kind.INPUT:
-            before = dict(subject.arguments(plan, key.call).tensors()).get(str(key.slot))
-        else:
-            return False
-        if before is None:
-            return False
-        first, second = as_tensor(before).detach().cpu(), as_tensor(self._run.readings[key].value)
-        return first.shape == second.shape and not distance(first, second).any()
+            before = dict(eager.arguments(key.call).tensors()).get(str(key.slot))
+        return before is not None and _are_equal(as_tensor(before).detach().cpu(), self._got[key].value)
+
+    def _is_unstable(self, key: Key) -> bool:
+        """Can rounding change its shape or text? If so, it is noted as not judged."""
+        while key not in self._reference.unstable:
+            if not self._reference.widen():
+                return False
+        self._skip(
+            key, "rounding can change them" if key.kind is Kind.TEXT else "rounding can change their shape"
+        )
+        return True
 
     def _wrong_values(self, key: Key, expected: Tensor, got: Tensor) -> str | None:
         """Describe the elements beyond the allowance, which is measured only as far as they need it."""
@@ -99,38 +158,28 @@ class _Comparer:
         has_value = self._expected[key].value is not None
         while True:
             allowance = reference.allowance(key) if has_value else torch.zeros_like(apart)
-            wrong = apart > allowance
-            if not wrong.any() or not reference.widen():
+            if not (wrong := apart > allowance).any():
+                self._note_weakness(key, expected, apart, allowance)
+                return None
+            if not reference.widen():
                 break
-        if wrong.any() and reference.is_unstable(key) and not (has_value and reference.is_measured(key)):
-            self._skip(key, "rounding can change their shape")
-        elif not wrong.any():
-            self._note_weakness(key, expected, apart, allowance)
-        else:
-            index = tuple(
-                map(int, np.unravel_index(int(torch.where(wrong, apart, -1).argmax()), wrong.shape))
-            )
-            limit = (
-                f"rounding allows {float(allowance[index]):.2g}" if allowance[index] else "it must be equal"
-            )
-            return (
-                f"{int(wrong.sum())} of {wrong.numel()} elements differ; at {list(index)} eager has "
-                f"{expected[index].item():.9g} and the compiled model {got[index].item():.9g}, where {limit}"
-            )
-        return None
+        if not (has_value and key in reference.measured) and self._is_unstable(key):
+            return None
+        index = tuple(map(int, np.unravel_index(int(torch.where(wrong, apart, -1).argmax()), wrong.shape)))
+        limit = f"rounding allows {float(allowance[index]):.2g}" if allowance[index] else "it must be equal"
+        return (
+            f"{int(wrong.sum())} of {wrong.numel()} elements differ; at {list(index)} eager has "
+            f"{expected[index].item():.9g} and the compiled model {got[index].item():.9g}, where {limit}"
+        )
 
     def _largest_gradient(self) -> float:
-        gradients = (r.value for k, r in self._expected.items() if k.kind is Kind.GRADIENT)
-        return max(
-            float(wide(g).abs().nan_to_num(0, 0).max()) for g in gradients if g is not None and g.numel()
-        )
+        gradients = (each.value for key, each in self._expected.items() if key.kind is Kind.GRADIENT)
+        return max(largest(each) for each in gradients if each is not None and each.numel())
 
     def _note_weakness(self, key: Key, expected: Tensor, apart: Tensor, allowance: Tensor) -> None:
         """Note a tensor that has passed only because its allowance is infinite or very wide."""
-        if not self._reference.is_measured(key):
-            self._skip(
-                key, "the model raises when its numbers are moved, so only a gross fault would have shown"
-            )
+        if key not in self._reference.measured:
+            self._skip(key, "the model raises when its numbers are moved, so only a gross fault would show")
         if flipped := int((allowance.isinf() & (apart > 0)).sum()):
             self._skip(key, f"rounding can flip some elements, as at a tie, and {flipped} did differ")
         if not is_inexact(expected):
@@ -143,101 +192,89 @@ class _Comparer:
         if key.kind is not Kind.GRADIENT or allowance.median() > 0.1 * self._largest_gradient():
             self._skip(key, "rounding moves them so far that zeros would pass")
 
-    def _fault(self, key: Key, expected: Reading, got: Reading) -> tuple[str, str] | None:
-        """Return the symptom and a description if the compiled value is wrong, and otherwise None."""
+    def _fault_in_numbers(self, key: Key, expected: Reading, got: Reading) -> Comparison | None:
         if expected.value is got.value:
             return None
         first, second = _as_pair(expected.value, got.value)
         if first.dtype != second.dtype:
-            return "dtype", f"its dtype is {second.dtype}, and in eager {first.dtype}"
+            return self._wrong(key, "dtype", f"its dtype is {second.dtype}, and in eager {first.dtype}")
         if first.shape != second.shape:
-            while not self._reference.is_unstable(key):
-                if not self._reference.widen():
-                    return "shape", f"its shape is {tuple(second.shape)}, and in eager {tuple(first.shape)}"
-            self._skip(key, "rounding can change their shape")
-            return None
+            shapes = f"its shape is {tuple(second.shape)}, and in eager {tuple(first.shape)}"
+            return None if self._is_unstable(key) else self._wrong(key, "shape", shapes)
         if description := self._wrong_values(key, first, second):
             if not self._is_unwritten(key):
-                return _SYMPTOMS.get(key.kind, "values"), description
-            if key.kind is Kind.STATE and self._may_hide_state:
-                self._skip(
-                    key, "the backend keeps its own copy of them, or none, so only their effects were seen"
-                )
-                return None
-            return "dropped write", f"eager writes it, and the compiled model does not ({description})"
-        if (slot := _newly_shared(expected, got)) is not None:
-            other = slot if isinstance(slot, str) else self._expected[Key(key.call, Kind.RESULT, slot)].name
-            return (
-                "aliasing",
-                f"it shares memory with {other}, so a write to one changes both. In eager it does not",
+                return self._wrong(key, _SYMPTOMS.get(key.kind, "values"), description)
+            if key.kind is not Kind.STATE or not self._may_hide_state:
+                dropped = f"eager writes it, and the compiled model does not ({description})"
+                return self._wrong(key, "dropped write", dropped)
+            self._skip(
+                key, "the backend keeps its own copy of them, or none, so only their effects were seen"
             )
+        elif slots := got.shares_memory_with - expected.shares_memory_with:
+            slot = min(slots, key=str)
+            other = slot if isinstance(slot, str) else self._expected[key._replace(slot=slot)].name
+            sharing = f"it shares memory with {other}, so a write to one changes both. In eager it does not"
+            return self._wrong(key, "aliasing", sharing, slot)
         return None
 
-    def _is_lost(self, key: Key) -> bool:
-        """Is it a tensor that only eager has added to the state or to an argument, and does that matter?
+    def _fault_in_texts(self, key: Key, expected: dict[str, str], got: dict[str, str]) -> Comparison | None:
+        """Compare the plain values by their paths, or in order if the compiled model has flattened them."""
+        is_flattened = expected.keys() != got.keys() and list(expected.values()) == list(got.values())
+        wrong = [path for path in expected | got if expected.get(path) != got.get(path)]
+        if expected and not got:
+            self._skip(key, "the compiled model returns only tensors and numbers")
+        elif wrong and not is_flattened and not self._is_unstable(key):
+            own, eagers = (each.get(wrong[0], "missing")[:200] for each in (got, expected))
+            message = (
+                f"{wrong[0]} is wrong in call {key.call} of {self._calls}: it is {own}, and in eager {eagers}"
+            )
+            witness = Witness(key, wrong[: wrong[0] in expected], wrong[: wrong[0] in got])
+            return Comparison(Verdict(Outcome.MISMATCH, "values", message), witness=witness)
+        return None
+
+    def _fault_if_lost(self, key: Key, expected: Reading) -> Comparison | None:
+        """Judge a value that only eager has. A tensor that it adds to the state or to an argument matters.
 
         One that is equal after each call is a table that is computed once, which a compiler need not keep.
         """
-        expected = self._expected[key]
+        if key.kind is Kind.ATTRIBUTE:
+            self._skip(key, "the compiled model does not return them")
         if key.kind not in (Kind.STATE, Kind.INPUT) or not isinstance(expected.value, torch.Tensor):
-            return False
-        if str(key.slot).startswith("the base of "):  # a copy on another device is no view
-            return False
-        calls = range(1, len(self._reference.plan.data) + 1)
-        later = [self._expected.get(key._replace(call=call)) for call in calls]
-        varies = any(each is None or not _are_equal(expected, each) for each in later)
-        if self._may_hide_state or (len(later) == 1 and key.kind is Kind.STATE):
+            return None
+        if expected.name.endswith("._base"):  # a copy on another device is no view
+            return None
+        later = (self._expected.get(key._replace(call=call + 1)) for call in range(self._calls))
+        if self._may_hide_state or (self._calls == 1 and key.kind is Kind.STATE):
             self._skip(key, "eager adds them to the model's state, and the compiled model does not")
-            return False
-        return varies or key.kind is Kind.INPUT
+        elif key.kind is Kind.INPUT or not all(
+            each and _are_equal(expected.value, each.value) for each in later
+        ):
+            message = f"eager adds {expected.name} in call {key.call}, and the compiled model does not"
+            return self._mismatch("dropped write", message, key)
+        return None
 
-    def _count_of_results(self, run: Run, call: int) -> int:
-        return sum(key.call == call and key.kind is Kind.RESULT for key in run.readings)
+    def _fault(self, key: Key, expected: Reading, got: Reading | None) -> Comparison | None:
+        if key.kind is Kind.RESULT and key.slot == 0:
+            own, eagers = (sum(each[:2] == key[:2] for each in run) for run in (self._got, self._expected))
+            if own != eagers:
+                return self._mismatch(
+                    "shape", f"call {key.call} gives {own} results, and in eager {eagers}", key
+                )
+        if got is None:
+            return self._fault_if_lost(key, expected)
+        if key.kind is Kind.TEXT:
+            return self._fault_in_texts(key, expected.value, got.value)
+        return self._fault_in_numbers(key, expected, got)
 
     def first_fault(self) -> Comparison:
-        reference, run = self._reference, self._run
-        random_keys = set() if run.draws.are_same_as(reference.run.draws) else reference.random_keys
+        reference = self._reference
+        random_keys = set() if self._run.draws.are_same_as(reference.run.draws) else reference.random_keys
         for key, expected in self._expected.items():
-            if key.kind is Kind.RESULT and key.slot == 0 and key not in random_keys:
-                counts = [self._count_of_results(each, key.call) for each in (run, reference.run)]
-                if counts[0] != counts[1]:
-                    message = f"call {key.call} gives {counts[0]} results, and in eager {counts[1]}"
-                    return Comparison(Verdict(Outcome.MISMATCH, "shape", message), key)
-            if key in random_keys:
-                if key.kind is Kind.RESULT or not _are_equal(expected, run.readings.get(key)):
-                    self._skip(key, RANDOM)
-            elif key not in run.readings:
-                if self._is_lost(key):
-                    message = (
-                        f"eager adds {expected.name} in call {key.call}, and the compiled model does not"
-                    )
-                    return Comparison(Verdict(Outcome.MISMATCH, "dropped write", message), key)
-            elif fault := self._fault(key, expected, run.readings[key]):
-                message = f"{expected.name} {self._when(key)}: {fault[1]}"
-                if filled := list(reference.plan.filled):
-                    message += f". That is with distinct values in {_listed(filled)}"
-                shared = _newly_shared(expected, run.readings[key]) if fault[0] == "aliasing" else None
-                return Comparison(Verdict(Outcome.MISMATCH, fault[0], message), key, shared)
-        return Comparison(
-            not_compared=[f"{_listed(names)}: {reason}" for reason, names in self._unjudged.items()]
-        )
-
-
-def _in_eagers_order(readings: dict[Key, Reading], expected: dict[Key, Reading]) -> dict[Key, Reading]:
-    """Pair the results by their names if both runs have the same ones, and else leave them by position."""
-
-    def results_by_name(of: dict[Key, Reading]) -> dict[tuple[int, Kind, str], Key]:
-        return {(key.call, key.kind, of[key].name): key for key in of if isinstance(key.slot, int)}
-
-    own, eagers = results_by_name(readings), results_by_name(expected)
-    return (
-        readings | {eagers[name]: readings[own[name]] for name in own}
-        if own.keys() == eagers.keys()
-        else readings
-    )
-
-
-def compare(reference: Reference, run: Run, may_hide_state: bool) -> Comparison:
-    """Compare a compiled run with eager's, and report the first wrong tensor or what was not judged."""
-    run.readings = _in_eagers_order(run.readings, reference.run.readings)
-    return _Comparer(reference, run, may_hide_state).first_fault()
+            got = self._got.get(key)
+            if key not in random_keys:
+                if fault := self._fault(key, expected, got):
+                    return fault
+            elif key.kind is Kind.RESULT or (got and not _are_equal(expected.value, got.value)):
+                self._skip(key, RANDOM)
+        lines = [f"{_listed(names)}: {reason}" for reason, names in self._unjudged.items()]
+        return Comparison(not_compared=lines)

@@ -1,190 +1,217 @@
 """Explains why a whole model fails, by compiling it, or parts of it, again under changed conditions."""
 
 import hashlib
-import subprocess
-import sys
+import math
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from stridewise.backends import BackendUnavailable, Environment, KnownDefect
+from stridewise.backends import BackendUnavailable, KnownDefect
 from stridewise.backends.patches import Patch, unchanged
 from stridewise.case import Case
 from stridewise.case.files import StrPath, write_atomically
+from stridewise.checking.mismatch import Mismatch
 from stridewise.engine.attribution import Defects, cures_of, needed_among
 from stridewise.engine.locating import OutOfTime
 from stridewise.engine.standing import shows
 from stridewise.engine.verdict import Outcome
+from stridewise.models.cases import CaseCheck
 from stridewise.models.events import Place
-from stridewise.models.sizes import Drawn, Ranges, lowered
+from stridewise.models.shrinking import findings_from, shrunk_mismatch
+from stridewise.models.sizes import Drawn, described, lowered
 from stridewise.models.whole import advice
+from stridewise.models.whole.comparing import Comparison
 from stridewise.models.whole.host import Target
-from stridewise.models.whole.trials import TrialResult, Trials
+from stridewise.models.whole.script import fails_alike
+from stridewise.models.whole.trials import Trials
 from stridewise.report.failures.record import name_prefix
 
+_STALE_CACHE = "It passed when compiled without the caches: one is stale, or the fault comes and goes."
 
-def is_signature_of(
-    defect: KnownDefect, result: TrialResult, cases: Sequence[Case], environment: Environment
-) -> bool:
+
+def is_signature_of(defect: KnownDefect, result: Comparison, cases: Sequence[Case], trials: Trials) -> bool:
     """Is it the refusal or the crash of an entry without a cure, and does the model have its trigger?"""
-    is_loud = result.verdict.outcome is not Outcome.MISMATCH
-    return (
-        is_loud
-        and not defect.cure
-        and shows(defect, result.verdict, environment)
-        and any(map(defect.applies, cases))
-    )
+    if result.verdict.outcome is Outcome.MISMATCH or defect.cure:
+        return False
+    return shows(defect, result.verdict, trials.start()) and any(map(defect.applies, cases))
 
 
 class Explanation:
-    """What is known about one failure. Each method adds to it, and may raise OutOfTime."""
+    """Gathers what is known about one failure. Each experiment adds to it, and may raise OutOfTime."""
 
-    def __init__(self, trials: Trials, target: Target, result: TrialResult, cured: Sequence[Patch]) -> None:
+    def __init__(self, trials: Trials, target: Target, result: Comparison, cured: Sequence[Patch]) -> None:
         """`cured` holds the cures of the defects that the user allows, which stay on throughout."""
-        self._trials, self._cured = trials, tuple(cured)
-        self.whole, self.result = target, result  # the model at the lowest sizes that fail, and how it fails
-        self.part, self.result_of_part = target, result  # the smallest submodule that fails alone
-        self.defects: Defects = ()
-        self.cures_tried = 0
-        self.passes_without_caches = False
-        self.stage: str | None = None
-        self.place: Place | None = None
-        self._earlier_places: list[Place] = []  # the lines that run before that one
-        self.advice: str | None = None
-        self.deadline = float("inf")
+        self._trials, self._request, self._cured = trials, trials.host.request, cured
+        self._whole, self._result = (
+            target,
+            result,
+        )  # the model at the lowest sizes that fail, and how it fails
+        self._part, self._result_of_part = target, result  # the smallest submodule that fails alone
+        self._defects: Defects = ()
+        self._places: list[Place] = []  # the lines of that submodule, as far as the one at fault
+        self._stage: str | None = None
+        self._advice: str | None = None
+        self._deadline = math.inf
 
-    @property
-    def ids(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(defect.id for defect in self.defects))
-
-    def _run(self, target: Target, *patches: Patch, environ: Mapping[str, str] | None = None) -> TrialResult:
-        if time.monotonic() > self.deadline:
+    def _run(self, target: Target, *patches: Patch, environ: Mapping[str, str] | None = None) -> Comparison:
+        if time.monotonic() > self._deadline:
             raise OutOfTime
         return self._trials.run(target, *self._cured, *patches, environ=environ)
 
     def _passes_with(self, defects: Defects) -> bool:
-        return self._run(self.whole, *cures_of(defects)).passed
+        return self._run(self._whole, *cures_of(defects)).passed
 
-    def find_defects(self, defects: Sequence[KnownDefect], cases: Sequence[Case]) -> None:
-        """Try the cures on the whole model, first those whose trigger its Cases hold."""
-        self.defects = tuple(
-            each for each in defects if is_signature_of(each, self.result, cases, self._trials.environment)
-        )[:1]
-        if self.defects or self.result.verdict.outcome is Outcome.TIMEOUT:  # each try would hang as long
-            return
+    def _find_defects(self, suspects: Sequence[KnownDefect], cases: Sequence[Case]) -> str | None:
+        """Try the cures on the whole model, first those whose trigger its Cases hold. Say what they did."""
+        by_signature = (each for each in suspects if is_signature_of(each, self._result, cases, self._trials))
+        self._defects = tuple(by_signature)[:1]
+        if self._defects or self._result.verdict.outcome is Outcome.TIMEOUT:  # each try would hang as long
+            return None
         # Any patch switches the compile caches off, so without this control each cure would seem to help.
-        if self._run(self.whole, unchanged).passed:
-            self.passes_without_caches = True
-            return
-        curable = tuple(each for each in defects if each.cure and not self._trials.misfit(each.cure))
+        if self._run(self._whole, unchanged).passed:
+            return _STALE_CACHE
+        curable = tuple(each for each in suspects if each.cure and not self._trials.misfit(each.cure))
         likely = tuple(each for each in curable if any(map(each.worth_trying, cases)))
-        self.cures_tried = len(curable)
         for tried in filter(None, {len(each): each for each in (likely, curable)}.values()):
-            result = self._run(self.whole, *cures_of(tried))
+            result = self._run(self._whole, *cures_of(tried))
             if result.passed:
-                self.defects = needed_among(tried, self._passes_with)
-            elif not result.fails_like(self.result):  # one cure has met a fault of its own
-                self.defects = next(((each,) for each in tried if self._passes_with((each,))), ())
-            if self.defects:
-                return
+                self._defects = needed_among(tried, self._passes_with)
+            elif not result.fails_like(self._result):  # one cure has met a fault of its own
+                self._defects = next(((each,) for each in tried if self._passes_with((each,))), ())
+            if ids := ", ".join(f'"{each.id}"' for each in self._defects):
+                return f"The whole model passes with the cure. To apply it: with stridewise.cured({ids}): ..."
+        return f"None of the {len(curable)} cures of known defects mends it." if curable else None
 
-    def lower_sizes(self, ranges: Ranges) -> None:
+    def _lower_sizes(self) -> None:
         def fails(sizes: Drawn) -> bool | None:
-            target = replace(self.whole, sizes=sizes)
-            result = self._run(target)
-            if result.eager_failed:
-                return None
-            if not result.fails_like(self.result):
-                return False
-            if (
-                self.defects
-                and self.defects[0].cure
-                and not self._run(target, *cures_of(self.defects)).passed
-            ):
+            target = replace(self._whole, sizes=sizes)
+            if not (result := self._run(target)).fails_like(self._result):
+                return None if result.eager_failed else False
+            if (cures := cures_of(self._defects)) and not self._run(target, *cures).passed:
                 return False  # it fails for another reason
-            self.whole, self.result = self.part, self.result_of_part = target, result
+            self._whole, self._result = self._part, self._result_of_part = target, result
             return True
 
-        lowered(self.whole.sizes, ranges, fails)
+        lowered(self._whole.sizes, self._request.ranges, fails)
 
-    def narrow(self) -> None:
+    def _narrow(self) -> None:
         """Go down into the first submodule that fails alone, on the inputs that the model gives it."""
-        for path in self._trials.ask(self.part, "children") or ():
-            target = replace(self.part, path=path)
-            if (result := self._run(target)).fails_like(self.result):
-                self.part, self.result_of_part = target, result
-                self.narrow()
+        for path in self._trials.ask(self._part, "children") or ():
+            target = replace(self._part, path=path)
+            if (result := self._run(target)).fails_like(self._result):
+                self._part, self._result_of_part = target, result
+                self._narrow()
                 return
 
-    def find_line(self) -> None:
+    def _find_line(self) -> None:
         """Find the first statement of the part after which it is wrong, by making it return early."""
-        cuts = self._trials.ask(self.part, "cuts")
-        if not cuts:
-            return
-        if self.result_of_part.line:
-            self.place = Place(cuts[0].place.module, *self.result_of_part.line)
-            return
 
         def fails_after(position: int) -> bool:
-            shortened = replace(self.part, patches=(*self.part.patches, cuts[position].rewrite))
-            return self._run(shortened).fails_like(self.result)
+            shortened = replace(self._part, patches=(*self._part.patches, cuts[position].rewrite))
+            return self._run(shortened).fails_like(self._result)
 
-        position = bisect_left(range(len(cuts) - 1), True, key=fails_after)
-        *self._earlier_places, self.place = (cut.place for cut in cuts[: position + 1])
+        cuts = self._trials.ask(self._part, "cuts")
+        if cuts and self._result_of_part.line:
+            self._places = [Place(cuts[0].place.module, *self._result_of_part.line)]
+        elif cuts:
+            position = bisect_left(range(len(cuts) - 1), True, key=fails_after)
+            self._places = [cut.place for cut in cuts[: position + 1]]
 
-    def locate(self) -> None:
+    def _find_stage(self) -> None:
         def passes(*patches: Patch, environ: Mapping[str, str] | None = None) -> bool:
             # With the compiler left out, nothing is compiled, and that is no failure.
-            return not self._run(self.part, *patches, environ=environ).verdict.failed
+            return not self._run(self._part, *patches, environ=environ).verdict.failed
 
         with suppress(BackendUnavailable):
-            self.stage = self._trials.host.compiler.locate(passes)
+            self._stage = self._trials.host.compiler.locate(passes)
 
-    def advise(self) -> None:
+    def _find_advice(self) -> None:
         """Find a rewrite of one statement with which the whole model passes."""
-        host = self._trials.host
-        if not (self.place and host.compiler.may_break_graphs(host.options)):
-            return
-        for place, rewrite in advice.rewrites(self.place, self._earlier_places):
-            mends_part = self.part == self.whole or self._run(self.part, rewrite).passed
-            if mends_part and self._run(self.whole, rewrite).passed:
-                self.place, self.advice = place, advice.described(rewrite)
+        may_break = self._trials.host.compiler.may_break_graphs(self._request.options)
+        for place, rewrite, text in advice.rewrites(self._places if may_break else ()):
+            mends_part = self._part == self._whole or self._run(self._part, rewrite).passed
+            if mends_part and self._run(self._whole, rewrite).passed:
+                self._places, self._advice = [place], text
                 return
 
-    def within(self, deadline: float, step: Callable[[], None]) -> bool:
-        """Take one step until the deadline. Returns whether it came to its end."""
-        self.deadline = deadline
-        try:
-            step()
-        except OutOfTime:
-            return False
-        return True
+    def _experiment(self) -> list[str]:
+        """Run the experiments within the user's `shrink_time`, and name the goals that were not reached."""
+        # Each must end by its share of that time, so that the later ones get their turn.
+        experiments = [
+            ("lower sizes", 0.4, self._lower_sizes),
+            ("a smaller submodule", 0.6, self._narrow),
+            ("the line", 1, self._find_line),
+            ("the stage", 1, self._find_stage),
+            ("advice", 1, self._find_advice),
+        ]
+        start, unfinished = time.monotonic(), []
+        for goal, share, experiment in experiments:
+            self._deadline = start + share * self._request.shrink_time
+            try:
+                experiment()
+            except OutOfTime:
+                unfinished.append(goal)
+        return unfinished
 
-    def save_script(self, folder: StrPath, timeout: float) -> tuple[str | None, str]:
+    def _failing_case(self) -> Mismatch | None:
+        """Look for a Case from the failing line that fails by the same defects, and return its Mismatch."""
+        if not self._places or time.monotonic() >= self._deadline:
+            return None
+        check, ids = CaseCheck(self._request, self._request.backend), {each.id for each in self._defects}
+        with suppress(OutOfTime):
+            for finding in findings_from(check, self._whole.sizes, self._places[-1:], self._deadline) or ():
+                # A Case that meets another defect, which the whole model escapes, explains nothing.
+                if {each.id for each in finding.decision.attribution.defects if each.cure} == ids:
+                    return shrunk_mismatch(check, finding, 0 if ids else self._deadline - time.monotonic())
+        return None
+
+    def _save_script(self, folder: StrPath) -> tuple[str | None, str]:
         """Save a script for the smallest failing part. Returns its text, and a line for the message."""
-        verdict = self.result_of_part.verdict
-        digest = hashlib.sha256(f"{self.part} {self.place} {verdict}".encode()).hexdigest()[:10]
-        stem = Path(folder, f"{name_prefix(self._trials.host.name)}model-{digest}")
-        is_lost = verdict.outcome in (Outcome.CRASH, Outcome.TIMEOUT)
-        # The script takes the names of the compiled model's results from the last run.
-        result = self.result_of_part if is_lost else self._trials.run(self.part, *self._cured)
-        result = result if result.verdict.failed else self.result_of_part
-        answer = self._trials.ask(self.part, "script_for", result.round, result.comparison, str(stem))
+        verdict = self._result_of_part.verdict
+        digest = hashlib.sha256(f"{self._part} {self._places} {verdict}".encode()).hexdigest()[:10]
+        path = Path(folder, f"{name_prefix(self._trials.host.name)}model-{digest}.py")
+        answer = self._trials.ask(self._part, "script_for", self._result_of_part, path.with_suffix(".pt"))
         script, reason = answer or (None, "the worker was lost")
         if script is None:
             return None, f"No script could be saved: {reason}"
-        path = Path(f"{stem}.py")
         write_atomically(path, script)
-        line = f"Standalone: python {path}"
-        if verdict.outcome is not Outcome.TIMEOUT:
-            with suppress(subprocess.TimeoutExpired):
-                ran = subprocess.run(
-                    [sys.executable, path], capture_output=True, timeout=timeout, check=False
-                )
-                sign = "AssertionError" if verdict.outcome is Outcome.MISMATCH else verdict.symptom
-                if not (ran.returncode < 0 if is_lost else ran.returncode and sign.encode() in ran.stderr):
-                    line += " (in a new process, it does not fail in the same way)"
-        return script, line
+        is_alike = fails_alike(path, verdict, self._request.timeout)
+        remark = "" if is_alike else " (in a new process, it does not fail in the same way)"
+        return script, f"Standalone: python {path}{remark}"
+
+    def _lines(self, cause: str | None) -> Iterator[str]:
+        name, verdict = self._trials.host.name, self._result.verdict
+        where = [f"in {place}" for place in self._places[-1:]]
+        where += [f"with {described(self._whole.sizes)}"] if self._whole.sizes else []
+        yield from [", ".join(where)] if where else ()
+        yield f"{name}: {verdict.message if verdict.outcome is Outcome.MISMATCH else verdict}"
+        yield from (f"The line is: {place.source}" for place in self._places[-1:] if place.source)
+        if self._part != self._whole:
+            yield f"The smallest submodule that fails alone is {self._part.path}."
+        if self._stage:
+            yield f"The stage at fault is {self._stage}."
+        yield from (f"Known defect {defect.id}: {defect.cause}" for defect in self._defects)
+        yield from filter(None, (cause, self._advice))
+
+    def mismatch(self, suspects: Sequence[KnownDefect], cases: Sequence[Case], *last_lines: str) -> Mismatch:
+        """Run all experiments, and say what they showed. `cases` are those of the model's trace."""
+        cause = self._find_defects(suspects, cases)
+        # Otherwise each experiment would hang as long, or seem to help.
+        can_tell = self._result.verdict.outcome is not Outcome.TIMEOUT and cause != _STALE_CACHE
+        unfinished = self._experiment() if can_tell else []
+        verdict, lines, script = self._result.verdict, list(self._lines(cause)), None
+        if unfinished:
+            lines.append(f"With more shrink_time, it would go on to look for {', '.join(unfinished)}.")
+        if verdict.detail and not self._defects:
+            lines += ["", verdict.detail.rstrip()]
+        case, known = None, tuple(dict.fromkeys(defect.id for defect in self._defects))
+        if of_case := self._failing_case():
+            lines += ["", f"A Case fails too, {of_case}"]
+            case, script, known = of_case.case, of_case.script, known or of_case.known
+        elif self._request.failures_dir is not None:
+            script, line = self._save_script(self._request.failures_dir)
+            lines.append(line)
+        return Mismatch("\n".join([*lines, *last_lines]), case, verdict, script, known)

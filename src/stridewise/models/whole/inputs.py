@@ -1,6 +1,7 @@
 """Copies of a model's arguments for each call, with new data that the model is likely to accept."""
 
 import copy
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -35,13 +36,14 @@ class Arguments:
     kwargs: Mapping[str, Any]
     # The paths of those that all calls share, since the example holds no tensor in them: an empty cache, say.
     lasting: frozenset[str] = frozenset()
+    # By the id of a copied argument that is no leaf of autograd, the leaf in which its gradient ends.
+    gradient_holders: Mapping[int, Tensor] = field(default_factory=dict)
 
     @classmethod
     def of_example(cls, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Arguments":
         named = cls(tuple(args), kwargs).by_path()
-        return cls(
-            tuple(args), kwargs, frozenset(path for path in named if not tensors_with_paths("", named[path]))
-        )
+        lasting = frozenset(path for path, value in named.items() if not tensors_with_paths(path, value))
+        return cls(tuple(args), kwargs, lasting)
 
     def by_path(self) -> dict[str, Any]:
         by_position = {f"args[{position}]": value for position, value in enumerate(self.args)}
@@ -49,19 +51,16 @@ class Arguments:
 
     def tensors(self) -> list[tuple[str, Tensor]]:
         """Return the tensors that each call gets anew, with their paths."""
-        named = self.by_path().items()
-        return [
-            leaf
-            for path, value in named
-            if path not in self.lasting
-            for leaf in tensors_with_paths(path, value)
-        ]
+        fresh = [(path, value) for path, value in self.by_path().items() if path not in self.lasting]
+        return [leaf for path, value in fresh for leaf in tensors_with_paths(path, value)]
 
-
-@dataclass(frozen=True)
-class CopiedArguments(Arguments):
-    # By the id of an argument that is no leaf of autograd, the leaf in which its gradient ends.
-    gradient_holders: Mapping[int, Tensor] = field(default_factory=dict)
+    def with_copies(self, copies: "Copies") -> "Arguments":
+        """Copy the arguments, with these copies in place of their tensors."""
+        named = self.by_path()
+        kept = [*modules_in(list(named.values())), *(named[path] for path in self.lasting)]
+        memo = {**copies.by_id, **{id(each): each for each in kept}}
+        args, kwargs = copy.deepcopy((self.args, dict(self.kwargs)), memo)
+        return Arguments(args, kwargs, self.lasting, copies.gradient_holders)
 
 
 def is_plain(tensor: Tensor) -> bool:
@@ -134,82 +133,58 @@ def _root(tensor: Tensor) -> Tensor:
     return base
 
 
-def _with_replaced_tensors(
-    arguments: Arguments, new: Mapping[int, Any], gradient_holders: Mapping[int, Tensor]
-) -> CopiedArguments:
-    """Copy the arguments, with the tensors of `new`, by id, in place of the old ones."""
-    named = arguments.by_path()
-    kept = [*modules_in(list(named.values())), *(named[path] for path in arguments.lasting)]
-    args, kwargs = copy.deepcopy(
-        (arguments.args, dict(arguments.kwargs)), {**new, **{id(each): each for each in kept}}
-    )
-    return CopiedArguments(args, kwargs, arguments.lasting, gradient_holders)
+class Copies:
+    """Copies of some tensors, which are views of one base, parameters or leaves where the originals are."""
+
+    def __init__(
+        self,
+        tensors: Collection[Tensor],
+        copy_data: Callable[[Tensor], Tensor],
+        largest_base: float = -math.inf,
+    ) -> None:
+        """A base that only one of them is a view of is left behind, if it exceeds `largest_base` bytes."""
+        self.by_id: dict[int, Tensor] = {}  # of the original
+        self.gradient_holders: dict[int, Tensor] = {}  # as in Arguments
+        roots = {id(tensor): (tensor, _root(tensor)) for tensor in tensors}.values()
+        users = Counter(id(root) for _, root in roots)
+        for old, root in roots:
+            if root is not old and users[id(root)] == 1 and root.nbytes > largest_base + 8 * old.nbytes:
+                self._add(old, copy_data(old.detach().clone()))
+            elif id(root) not in self.by_id:
+                self._add(root, copy_data(root.detach()))
+            if id(old) not in self.by_id:
+                with torch.set_grad_enabled(old.requires_grad):
+                    self.by_id[id(old)] = old._view_func(self.by_id[id(root)])
+            vars(self.by_id[id(old)]).update(vars(old))  # such as the marks of torch._dynamo.mark_dynamic
+
+    def _add(self, old: Tensor, data: Tensor) -> None:
+        is_parameter = isinstance(old, torch.nn.Parameter)
+        new = leaf = (torch.nn.Parameter(data, False) if is_parameter else data).requires_grad_(
+            old.requires_grad
+        )
+        if not old.is_leaf:
+            with torch.enable_grad():
+                new = leaf.clone()  # which the model may write, as it may write the original
+            self.gradient_holders[id(new)] = leaf
+        self.by_id[id(old)] = new
 
 
-def copied(example: Arguments, data: Data, seed: int, state: Collection[int] = ()) -> CopiedArguments:
-    """Copy the example with new data, but the same strides and sharing. Tensors in `state` are kept."""
-    generator = np.random.default_rng(seed)
-    tensors = {id(tensor): tensor for _, tensor in example.tensors()}
-    roots = {key: _root(tensor) for key, tensor in tensors.items()}
-    new = {key: tensor for key, tensor in tensors.items() if key in state or id(roots[key]) in state}
-    users = Counter(map(id, roots.values()))
-    has_floats = any(map(is_inexact, tensors.values()))
-    shuffles_sorted = not has_floats and all(
-        _is_sorted(t) for t in tensors.values() if is_plain(t) and t.dim()
+def copied(example: Arguments, data: Data, seed: int, state: Collection[Tensor]) -> Arguments:
+    """Copy the example with new data, but the same strides and sharing. Views of the state are kept."""
+    generator, ids_of_state = np.random.default_rng(seed), set(map(id, state))
+    tensors = [tensor for _, tensor in example.tensors()]
+    kept = {id(each): each for each in tensors if {id(each), id(_root(each))} & ids_of_state}
+    all_are_sorted = not any(
+        is_inexact(t) or (is_plain(t) and t.dim() and not _is_sorted(t)) for t in tensors
     )
     storages: dict[Any, Any] = {}
-    holders = {}
 
-    def renewed(old: Tensor, alone: bool = False) -> Tensor:
-        tensor = old.detach().clone() if alone else copy.deepcopy(old.detach(), storages)
+    def with_new_data(old: Tensor) -> Tensor:
+        tensor = copy.deepcopy(old, storages)
         if data is not Data.EXAMPLE and is_plain(tensor):
-            tensor.copy_(_new_values(tensor, data, generator, shuffles_sorted))
-        if isinstance(old, torch.nn.Parameter):
-            return torch.nn.Parameter(tensor, old.requires_grad)
-        leaf = tensor.requires_grad_(old.requires_grad)
-        if old.is_leaf:
-            return leaf
-        with torch.enable_grad():
-            tensor = leaf.clone()  # which the model may write, as it may write the example
-        holders[id(tensor)] = leaf
+            tensor.copy_(_new_values(tensor, data, generator, shuffles_sorted=all_are_sorted))
         return tensor
 
-    for key, old in tensors.items():
-        root = roots[key]
-        if key in new:
-            continue
-        if root is old or (users[id(root)] == 1 and root.nbytes > _LARGEST_COPIED_BASE + 8 * old.nbytes):
-            new[key] = renewed(old, alone=root is not old)
-        else:
-            if id(root) not in new:
-                new[id(root)] = renewed(root)
-            with torch.set_grad_enabled(old.requires_grad):
-                new[key] = old._view_func(new[id(root)])
-        vars(new[key]).update(vars(old))  # such as the marks of torch._dynamo.mark_dynamic
-    return _with_replaced_tensors(example, new, holders)
-
-
-def moved_tensors(tensors: Collection[Tensor], move: Callable[[Tensor], Tensor]) -> dict[int, Tensor]:
-    """Copy tensors to another device, and return them by their old ids. Views of one base stay so."""
-    users = Counter(id(_root(tensor)) for tensor in tensors)
-    new: dict[int, Tensor] = {}
-    for tensor in tensors:
-        root = _root(tensor) if users[id(_root(tensor))] > 1 else tensor
-        if id(root) not in new:
-            there = move(root.detach()).requires_grad_(root.requires_grad)
-            is_parameter = isinstance(root, torch.nn.Parameter)
-            new[id(root)] = torch.nn.Parameter(there, root.requires_grad) if is_parameter else there
-        new.setdefault(id(tensor), new[id(root)] if root is tensor else tensor._view_func(new[id(root)]))
-    return new
-
-
-def moved(arguments: CopiedArguments, move: Callable[[Tensor], Tensor]) -> CopiedArguments:
-    """Copy the arguments to another device."""
-    tensors = {id(tensor): tensor for _, tensor in arguments.tensors()}
-    new, holders = moved_tensors(tensors.values(), move), {}
-    for key in tensors.keys() & arguments.gradient_holders.keys():
-        leaf = new[key]
-        with torch.enable_grad():
-            new[key] = leaf.clone()
-        holders[id(new[key])] = leaf
-    return _with_replaced_tensors(arguments, new, holders)
+    copies = Copies([each for each in tensors if id(each) not in kept], with_new_data, _LARGEST_COPIED_BASE)
+    copies.by_id |= kept
+    return example.with_copies(copies)

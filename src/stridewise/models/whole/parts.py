@@ -7,66 +7,59 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import takewhile
+from itertools import pairwise
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import torch
 
+from stridewise.case.printing import tuple_items
 from stridewise.models.events import Place
+from stridewise.models.recording.places import name_of
 from stridewise.models.whole.inputs import Arguments, Data, copied
-from stridewise.models.whole.reference import eager_run
 from stridewise.models.whole.rewriting import Rewrite, parsed
-from stridewise.models.whole.runs import Plan, Recording, Subject
-
-
-def _package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
-
-
-def _calling_line() -> tuple[str, int] | None:
-    """Return the innermost running line of the model's own code, or None if all of it is torch's."""
-    frames = (frame for frame, _ in traceback.walk_stack(None))
-    within_the_call = takewhile(lambda frame: frame.f_code is not Recording.make_calls.__code__, frames)
-    own = (frame for frame in within_the_call if _package_of(frame) not in ("torch", "stridewise"))
-    return next(((frame.f_code.co_filename, frame.f_lineno) for frame in own), None)
-
-
-def name_of(path: str, model: Any) -> str:
-    """Name a submodule as a trace does, such as "blocks.0 (Block)"."""
-    owner = getattr(model, "__self__", model)
-    kind = (
-        type(owner).__name__
-        if isinstance(owner, torch.nn.Module)
-        else getattr(model, "__name__", "the model")
-    )
-    return kind if path == "model" else f"{path.removeprefix('model.')} ({kind})"
+from stridewise.models.whole.runs import ModelRun, Plan
 
 
 class Part(NamedTuple):
     """A submodule, as the model first calls it."""
 
-    path: str
     module: Any
     example: Arguments
     caller: str  # the path of the module that calls it
-    called_at: tuple[str, int] | None  # the file and line of the model's own code
+    called_at: tuple[Any, ...]  # the file and line of the model's own code; empty if all of it is torch's
+
+    @property
+    def kind(self) -> str:
+        """A text that is equal for like modules on like inputs. It has settings that `repr` may omit."""
+        settings = (value for each in self.module.modules() for value in vars(each).values())
+        plain = [value for value in settings if isinstance(value, bool | str | tuple)]
+        return repr((self.module, plain, [tensor.shape for _, tensor in self.example.tensors()]))
 
 
-def _first_call_only(plan: Plan) -> Plan:
-    return Plan(plan.data[:1], plan.gradients, backward=False)
+def _calling_line() -> tuple[Any, ...]:
+    for frame, line in traceback.walk_stack(None):
+        if frame.f_code is ModelRun.make_calls.__code__:
+            break
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in ("torch", "stridewise"):
+            return frame.f_code.co_filename, line
+    return ()
 
 
-def parts_of(subject: Subject, plan: Plan) -> dict[str, Part]:
-    """Run the first call eagerly, and return the submodules that it runs, by path and in order."""
+def _first_call_of(run: ModelRun) -> ModelRun:
+    return ModelRun(run.subject, Plan(run.plan.data[:1], run.plan.gradients, backward=False))
+
+
+def parts_of(eager: ModelRun) -> dict[str, Part]:
+    """Repeat the first call of an eager run, and return the submodules that it runs, by path and in order."""
     parts: dict[str, Part] = {}
-    running = ["model"]
+    subject, running = eager.subject, ["model"]
 
     def enter(path: str, module: Any, args: Any, kwargs: Any) -> None:
         if path not in parts:
-            example = copied(Arguments(args, kwargs), Data.EXAMPLE, 0, set(map(id, subject.tensors.values())))
+            given = copied(Arguments(args, kwargs), Data.EXAMPLE, 0, subject.tensors.values())
             parts[path] = Part(
-                path, module, Arguments.of_example(example.args, example.kwargs), running[-1], _calling_line()
+                module, Arguments.of_example(given.args, given.kwargs), running[-1], _calling_line()
             )
         running.append(path)
 
@@ -84,8 +77,7 @@ def parts_of(subject: Subject, plan: Plan) -> dict[str, Part]:
                     hooks.enter_context(module.register_forward_hook(leave, always_call=True))
             yield
 
-    eager_run(subject, _first_call_only(plan), watching)
-    subject.reset(plan)
+    _first_call_of(eager).eagerly(watching).reset()
     return parts
 
 
@@ -106,18 +98,21 @@ class Cut(NamedTuple):
     rewrite: Rewrite | None
 
 
-def cuts_of(subject: Subject, plan: Plan, name: str) -> list[Cut]:
-    """Return a Cut for each line of the model's own function that runs, in the order of running."""
-    code = code_of(subject.model)
-    if code is None:
-        return []
+def cuts_of(eager: ModelRun, path: str, called_at: tuple[Any, ...]) -> list[Cut]:
+    """Return a Cut for each line of the model's own function that runs, in the order of running.
+
+    `path` and `called_at` are those of a submodule. A layer of torch's has only the line that calls it.
+    """
+    model = eager.subject.model
+    name = name_of(model) if path == "model" else f"{path.removeprefix('model.')} ({name_of(model)})"
+    if (code := code_of(model)) is None:
+        return [Cut(Place(name, *called_at), None)]
     tensors_before: dict[int, list[str]] = {}  # the local variables that hold tensors, by line
 
     def on_line(frame: FrameType, event: str, value: Any) -> Any:
         if event == "line" and frame.f_lineno not in tensors_before:
-            variables = frame.f_locals.items()
             tensors_before[frame.f_lineno] = [
-                key for key, item in variables if isinstance(item, torch.Tensor)
+                key for key, item in frame.f_locals.items() if torch.is_tensor(item)
             ]
         return on_line
 
@@ -129,7 +124,7 @@ def cuts_of(subject: Subject, plan: Plan, name: str) -> list[Cut]:
         finally:
             sys.settrace(None)
 
-    eager_run(subject, _first_call_only(plan), watching)
+    _first_call_of(eager).eagerly(watching)
     nodes = list(ast.walk(parsed(code.co_filename)))
     # Of several statements on one line, the walk meets the outermost and first one first.
     starts = {node.lineno: node for node in reversed(nodes) if isinstance(node, ast.stmt)}
@@ -137,13 +132,12 @@ def cuts_of(subject: Subject, plan: Plan, name: str) -> list[Cut]:
     last = max(tensors_before, default=0)
     reads = [(node.lineno, node.id) for node in nodes if isinstance(node, ast.Name) and node.lineno <= last]
     cuts = []
-    for line, following in zip(lines, lines[1:], strict=False):  # noqa: RUF007
+    for line, following in pairwise(lines):
         read_later = {variable for at, variable in reads if at >= following}
         held = tensors_before[following]
         # An exporter refuses a function without results.
-        live = "".join(
-            f"{variable}, " for variable in [each for each in held if each in read_later] or held[:1]
-        )
-        rewrite = Rewrite(code.co_filename, following, starts[following].col_offset, f"return ({live})")
+        live = [each for each in held if each in read_later] or held[:1]
+        source = f"return ({tuple_items(live)})"
+        rewrite = Rewrite(code.co_filename, following, starts[following].col_offset, source)
         cuts.append(Cut(Place(name, code.co_filename, line), rewrite))
     return [*cuts, Cut(Place(name, code.co_filename, lines[-1] if lines else code.co_firstlineno), None)]

@@ -25,6 +25,10 @@ def statements_at(file: str, line: int) -> list[ast.stmt]:
     return [node for node in simple if node.lineno <= line <= (node.end_lineno or line)]
 
 
+def lines_of(code: CodeType) -> range:
+    return range(code.co_firstlineno, max(end or 0 for _, end, _, _ in code.co_positions()) + 1)
+
+
 def _codes_in(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -42,27 +46,18 @@ class Rewrite:
     source: str
 
     def _changed_module(self) -> CodeType:
-        rewrite = self
-
-        class Replacer(ast.NodeTransformer):
-            def visit(self, node: ast.AST) -> ast.AST | list[ast.stmt]:
-                if not isinstance(node, ast.stmt) or (node.lineno, node.col_offset) != (
-                    rewrite.line,
-                    rewrite.column,
-                ):
-                    return self.generic_visit(node)
-                new = ast.parse(rewrite.source)
-                for part in ast.walk(new):
-                    ast.copy_location(part, node)
-                return new.body
-
-        module = parsed(self.file)
-        Replacer().generic_visit(module)
+        module, new = parsed(self.file), ast.parse(self.source)
+        blocks = (
+            value for node in ast.walk(module) for value in vars(node).values() if isinstance(value, list)
+        )
+        for block in list(blocks):
+            for position, old in enumerate(block):
+                if isinstance(old, ast.stmt) and (old.lineno, old.col_offset) == (self.line, self.column):
+                    for part in ast.walk(new):
+                        ast.copy_location(part, old)
+                    block[position : position + 1] = new.body
+                    break
         return compile(module, self.file, "exec", dont_inherit=True)
-
-    def _is_in(self, code: CodeType) -> bool:
-        last = max(end or 0 for _, end, _, _ in code.co_positions())
-        return code.co_firstlineno <= self.line <= last
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
@@ -74,7 +69,7 @@ class Rewrite:
             for function in functions:
                 old = function.__code__
                 # Python may keep a function for a script's own top level, which has no counterpart.
-                if old.co_filename == self.file and old.co_name != "<module>" and self._is_in(old):
+                if old.co_filename == self.file and old.co_name != "<module>" and self.line in lines_of(old):
                     undo.callback(setattr, function, "__code__", old)
                     function.__code__ = changed[old.co_name, old.co_firstlineno]
                     if "torch" not in function.__globals__:

@@ -1,12 +1,13 @@
 """A run: some calls of one model from a known state, and a copy of all that can be observed after each."""
 
 import copy
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Mapping, Set
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -15,25 +16,28 @@ from torch.utils._pytree import tree_map_only
 
 from stridewise.backends.poison import with_poisoned_heap
 from stridewise.models.recording.memory import Tensor, has_storage
-from stridewise.models.recording.reach import modules_in, outputs_in, state_of
+from stridewise.models.recording.reach import leaves, modules_in, outputs_in, state_of
 from stridewise.models.recording.state import SavedState
 from stridewise.models.recording.variables import variables_of_function
 from stridewise.models.whole.inputs import (
     Arguments,
-    CopiedArguments,
+    Copies,
     Data,
     copied,
     distinct_values,
-    is_constant,
     is_inexact,
     is_plain,
-    moved_tensors,
 )
 from stridewise.models.whole.randomness import Draws
+
+AroundCalls = Callable[[], AbstractContextManager[object]]
+ReadState = Callable[[], Mapping[str, Any]]
 
 
 class Kind(StrEnum):
     RESULT = "result"
+    TEXT = "text"  # the strings and other plain values in the results, each as text and by its path
+    ATTRIBUTE = "attribute"  # a number or an array in an object among the results
     INPUT = "input"
     STATE = "state"
     GRADIENT = "gradient"
@@ -63,15 +67,6 @@ class Plan:
     filled: tuple[str, ...] = ()  # the paths of constant state that gets distinct values first
 
 
-@dataclass
-class Run:
-    draws: Draws
-    readings: dict[Key, Reading] = field(default_factory=dict)
-    call: int = 0  # the one that is running, or the last one
-    is_in_backward: bool = False
-    roots: set[Key] = field(default_factory=set)  # the results from which a backward pass began
-
-
 def _copy_of(value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
         return value
@@ -94,10 +89,13 @@ def _first_address(value: Any) -> int | None:
     return value.data_ptr() if is_on_host_or_gpu else None
 
 
-def _as_tensor(array: Any) -> Tensor:
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(np.asarray(array).view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(np.asarray(array, order="C"))
+def _from_numpy(value: Any) -> Any:
+    """Turn an array or a scalar of NumPy into a tensor, if it holds numbers."""
+    if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind in "OSUMm":
+        return value
+    if value.dtype.name == "bfloat16":
+        return torch.from_numpy(np.asarray(value).view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(np.asarray(value, order="C"))
 
 
 class Subject:
@@ -113,7 +111,7 @@ class Subject:
         self.modules = {path: each for path, each in reached.items() if isinstance(each, torch.nn.Module)}
         self.tensors = {path: each for path, each in reached.items() if isinstance(each, torch.Tensor)}
         self.initial = {path: _copy_of(each) for path, each in reached.items() if path not in self.modules}
-        self._saved = SavedState(lambda name, tensor: None)
+        self._saved = SavedState()
         self._saved.add_model(model)
         self._saved.add("", list(self._given.values()))
 
@@ -121,12 +119,6 @@ class Subject:
         """Return the tensors and numbers that the model, or a copy of it, holds now."""
         reached = state_of(model, self._given).items()
         return {path: each for path, each in reached if not isinstance(each, torch.nn.Module)}
-
-    def constant_state(self) -> Iterator[str]:
-        """Yield the paths of the tensors whose elements are all equal, in which no wrong move would show."""
-        for path, tensor in self.tensors.items():
-            if is_plain(tensor) and tensor.numel() > 1 and is_constant(tensor):
-                yield path
 
     def reset(self, plan: Plan) -> None:
         """Put the model into the state in which the plan begins."""
@@ -143,13 +135,9 @@ class Subject:
                 values = (values - 0.75) / 4  # large biases of one sign would drown the model's signal
             tensor.data.copy_(values)
 
-    def arguments(self, plan: Plan, call: int) -> CopiedArguments:
-        state = set(map(id, self.tensors.values()))
-        return copied(self.example, plan.data[call - 1], self.seed + call, state)
-
     def moved(self, move: Callable[[Tensor], Tensor]) -> Any:
         """Copy the model to another device. `reset` undoes what this changes in a function's variables."""
-        memo = moved_tensors(self.tensors.values(), move)
+        memo = Copies(self.tensors.values(), move).by_id
         if not isinstance(self.model, FunctionType):
             return copy.deepcopy(self.model, memo)
         for variable in variables_of_function(self.model, is_model=True):
@@ -158,29 +146,47 @@ class Subject:
         return self.model
 
 
-def upstream_gradient(result: Tensor, seed: int) -> Tensor:
+def _upstream_gradient(result: Tensor, seed: int) -> Tensor:
     values = np.random.default_rng(seed).standard_normal(tuple(result.shape), np.float32)
     return torch.from_numpy(values).to(result.device, result.dtype)
 
 
-@dataclass
-class Recording:
-    """Makes the calls of a plan, and fills `run` with what they leave behind."""
+class ModelRun:
+    """Makes the calls of a plan, and keeps readings of what they leave behind."""
 
-    subject: Subject
-    plan: Plan
-    run: Run
-    read_state: Callable[[], Mapping[str, Any]]
-    place: Callable[[CopiedArguments], CopiedArguments] = lambda arguments: arguments
-    around_calls: Callable[[], AbstractContextManager[object]] = nullcontext
-    random_tensors: Container[Any] = ()
+    def __init__(self, subject: Subject, plan: Plan, move: Callable[[Tensor], Tensor] | None = None) -> None:
+        """`move` copies a tensor to the device, if that is not the model's own."""
+        self.subject, self.plan, self._move = subject, plan, move
+        self.draws = Draws(subject.seed)
+        self.readings: dict[Key, Reading] = {}
+        self.call = 0  # the one that is running, or the last one
+        self.is_in_backward = False
+        self.upstream: dict[
+            int, list[Tensor]
+        ] = {}  # by call, the gradients with which its backward pass began
+        self.random_tensors: Container[Any] | None = None
+        self._around_calls: AroundCalls = nullcontext
+
+    def reset(self) -> None:
+        self.subject.reset(self.plan)
+
+    def arguments(self, call: int) -> Arguments:
+        subject = self.subject
+        given = copied(
+            subject.example, self.plan.data[call - 1], subject.seed + call, subject.tensors.values()
+        )
+        return (
+            given.with_copies(Copies([each for _, each in given.tensors()], self._move))
+            if self._move
+            else given
+        )
 
     def _read(self, key: Key, name: str, value: Any, shared: Any = ()) -> None:
         # Most state never changes, and so is kept only once.
         earlier = self.subject.initial.get(name) if key.kind is Kind.STATE else None
         kept = earlier if _is_same(value, earlier) else _copy_of(value)
-        is_random = self.random_tensors != () and value in self.random_tensors
-        self.run.readings[key] = Reading(name, kept, is_random, frozenset(shared))
+        is_random = self.random_tensors is not None and value in self.random_tensors
+        self.readings[key] = Reading(name, kept, is_random, frozenset(shared))
 
     def _read_results(self, results: list[tuple[str, Any]], others: Mapping[str, Any]) -> None:
         owners: dict[int, list[str | int]] = {}
@@ -194,21 +200,35 @@ class Recording:
             if address := _first_address(value):
                 shared = [*owners.get(value.untyped_storage().data_ptr(), ()), *starts.get(address, ())]
                 starts.setdefault(address, []).append(position)
-            self._read(Key(self.run.call, Kind.RESULT, position), name, value, shared)
+            self._read(Key(self.call, Kind.RESULT, position), name, value, shared)
+
+    def _read_plain_values(self, returned: Any, outputs: Container[str]) -> None:
+        """Read what else the results hold. Devices, functions and objects' private parts are no results."""
+        texts = {}
+        for value, path, *_ in leaves("result", returned):
+            if path in outputs or "._" in path or isinstance(value, torch.device | None) or callable(value):
+                continue
+            if isinstance(numeric := _from_numpy(value), int | float | torch.Tensor):
+                self._read(Key(self.call, Kind.ATTRIBUTE, path), path, numeric)
+            elif " at 0x" not in (
+                text := repr(sorted(map(repr, value)) if isinstance(value, Set) else value)
+            ):
+                texts[path] = text
+        self._read(Key(self.call, Kind.TEXT, "result"), "the plain values in the result", texts)
 
     def _backward(self, results: list[tuple[str, Any]]) -> None:
         roots = {n: value for n, (_, value) in enumerate(results) if getattr(value, "requires_grad", False)}
         with _disable_current_modes():
-            upstream = [upstream_gradient(root, self.subject.seed + n) for n, root in roots.items()]
+            upstream = [_upstream_gradient(root, self.subject.seed + n) for n, root in roots.items()]
         if roots:
-            self.run.roots.update(Key(self.run.call, Kind.RESULT, position) for position in roots)
-            self.run.is_in_backward = True
-            with self.around_calls():
+            self.upstream[self.call] = upstream
+            self.is_in_backward = True
+            with self._around_calls():
                 torch.autograd.backward(list(roots.values()), upstream)
-            self.run.is_in_backward = False
+            self.is_in_backward = False
 
-    def _read_the_rest(self, arguments: CopiedArguments, inputs: Mapping[str, Any], state: Any) -> None:
-        call = self.run.call
+    def _read_the_rest(self, arguments: Arguments, inputs: Mapping[str, Any], state: Any) -> None:
+        call = self.call
         for kind, found in ((Kind.INPUT, inputs), (Kind.STATE, state)):
             for path, value in found.items():
                 self._read(Key(call, kind, path), path, value)
@@ -217,17 +237,18 @@ class Recording:
             if isinstance(leaf, torch.Tensor) and leaf.is_leaf and leaf.requires_grad and is_inexact(leaf):
                 self._read(Key(call, Kind.GRADIENT, path), f"{path}.grad", leaf.grad)
 
-    def _call(self, function: Callable[..., Any]) -> list[tuple[str, Any]]:
-        arguments = self.place(self.subject.arguments(self.plan, self.run.call))
+    def _call(self, function: Callable[..., Any], read_state: ReadState) -> list[tuple[str, Any]]:
+        arguments = self.arguments(self.call)
         before = dict(arguments.tensors())
-        bases = {f"the base of {path}": each._base for path, each in before.items() if each._base is not None}
-        with self.run.draws.in_call(self.run.call), torch.set_grad_enabled(self.plan.gradients):
-            with self.around_calls():
+        bases = {f"{path}._base": each._base for path, each in before.items() if each._base is not None}
+        with self.draws.in_call(self.call), torch.set_grad_enabled(self.plan.gradients):
+            with self._around_calls():
                 returned = function(*arguments.args, **arguments.kwargs)
-                returned = tree_map_only((np.ndarray, np.generic), _as_tensor, returned)
+                returned = tree_map_only((np.ndarray, np.generic), _from_numpy, returned)
             results = list(outputs_in("result", returned))
-            inputs, state = before | dict(arguments.tensors()) | bases, self.read_state()
+            inputs, state = before | dict(arguments.tensors()) | bases, read_state()
             self._read_results(results, {**inputs, **state})
+            self._read_plain_values(returned, dict(results))
             if self.plan.backward:
                 self._backward(results)
         self._read_the_rest(arguments, inputs, state)
@@ -239,12 +260,20 @@ class Recording:
                     tensor.detach_()
         return results
 
-    def make_calls(self, function: Callable[..., Any]) -> Run:
+    def make_calls(self, function: Callable[..., Any], read_state: ReadState) -> None:
         kept: list[list[tuple[str, Any]]] = []
-        for self.run.call in range(1, len(self.plan.data) + 1):  # noqa: B020
+        for self.call in range(1, len(self.plan.data) + 1):  # noqa: B020
             # The first call compiles, which filling each new allocation would slow down.
-            kept.append(with_poisoned_heap(self._call, function) if kept else self._call(function))
-        for call, results in enumerate(kept[:-1], 1):
+            call = partial(self._call, function, read_state)
+            kept.append(with_poisoned_heap(call) if kept else call())
+        for number, results in enumerate(kept[:-1], 1):
             for position, (name, value) in enumerate(results):
-                self._read(Key(call, Kind.KEPT_RESULT, position), name, value)
-        return self.run
+                self._read(Key(number, Kind.KEPT_RESULT, position), name, value)
+
+    def eagerly(self, around_calls: AroundCalls = nullcontext) -> Self:
+        """Make the calls on the model itself. Parts that its owner has compiled run as eager code too."""
+        self._around_calls = around_calls
+        self.reset()
+        with torch.compiler.set_stance(force_backend="eager"), self.draws.repeating():
+            self.make_calls(self.subject.model, partial(self.subject.state, self.subject.model))
+        return self

@@ -2,9 +2,10 @@
 
 import linecache
 import re
+import subprocess
 import sys
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,11 +15,12 @@ import cloudpickle
 import torch
 
 from stridewise.backends.models import ModelCompiler
+from stridewise.engine.verdict import Outcome, Verdict
 from stridewise.models.recording.variables import is_users
 from stridewise.models.whole.comparing import Comparison
 from stridewise.models.whole.parts import code_of
-from stridewise.models.whole.reference import Reference
-from stridewise.models.whole.runs import Key, Kind, Run, upstream_gradient
+from stridewise.models.whole.rewriting import lines_of
+from stridewise.models.whole.runs import Kind, ModelRun
 
 _TEMPLATE = '''\
 # {message}
@@ -60,7 +62,7 @@ _BACKWARD = """\
             tensor.grad = None
         roots = torch.utils._pytree.tree_leaves(results[-1])
         roots = [root for root in roots if getattr(root, "requires_grad", False)]
-        upstream = saved["upstream"][len(results) - 1]
+        upstream = saved["upstream"].get(len(results), [])
         torch.autograd.backward(roots, [each.to(root.device) for root, each in zip(roots, upstream)])
 """
 _VARIABLES = """\
@@ -104,103 +106,98 @@ def _is_users_module(name: str, module: Any) -> bool:
     return namespace.get("__name__") == name and bool(namespace.get("__file__")) and is_users(namespace)
 
 
-def _expression(path: str) -> str:
-    if path.startswith("the base of "):
-        return f"{_expression(path.removeprefix('the base of '))}._base"
-    return re.sub(r"\.(\d+)\b", r"._modules['\1']", path).replace("''", "")
+def autocasts() -> dict[str, Any]:
+    """Return the dtype of each device on which this thread has autocast on."""
+    return {
+        each: torch.get_autocast_dtype(each) for each in ("cpu", "cuda") if torch.is_autocast_enabled(each)
+    }
 
 
-def _observed(run: Run, key: Key | None, comparison: Comparison) -> str:
-    """Write a Python expression for the wrong tensor, with the names that this run has for it."""
-    if key is None or key not in run.readings:
-        return "0"
-    own = _expression(run.readings[key].name)
-    if comparison.shared_with is None:
-        return own
-    slot = comparison.shared_with
-    other = _expression(
-        slot if isinstance(slot, str) else run.readings[Key(key.call, Kind.RESULT, slot)].name
-    )
-    return f"({own}.untyped_storage().data_ptr() == {other}.untyped_storage().data_ptr())"
+def _observed(paths: Sequence[str], kind: Kind | None) -> str:
+    """Write a Python expression for the value at a path, or for whether those at two paths share memory."""
+    values = [re.sub(r"\.(\d+)\b", r"._modules['\1']", path).replace("''", "") for path in paths]
+    if len(values) == 2:
+        return "({}.untyped_storage().data_ptr() == {}.untyped_storage().data_ptr())".format(*values)
+    if kind is Kind.TEXT and values:
+        return f"list(repr({values[0]}).encode())"
+    return values[0] if values else "0"
 
 
 def _commented_source(model: Any) -> str:
     if (code := code_of(model)) is None:
         return textwrap.indent(f"{model!r}\n", "# ")
-    last = max(end or 0 for _, end, _, _ in code.co_positions())
-    lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 : last]
+    lines = (linecache.getline(code.co_filename, number) for number in lines_of(code))
     return textwrap.indent(textwrap.dedent("".join(lines)), "#     ").rstrip() + "\n"
 
 
-def _data(reference: Reference, options: Mapping[str, Any], calls: int) -> dict[str, Any]:
+def _data(eager: ModelRun, options: Mapping[str, Any], calls: int) -> dict[str, Any]:
     from torch._library.custom_ops import OPDEFS
 
-    subject, plan = reference.subject, reference.plan
-    subject.reset(plan)
-    example, *given = (subject.arguments(plan, call) for call in (1, *range(1, calls + 1)))
-    roots = [(key, reference.run.readings[key].value) for key in sorted(reference.run.roots)]
+    eager.reset()
+    example, *given = map(eager.arguments, (1, *range(1, calls + 1)))
     return {
         # They come first, since the model's code may name them only as torch.ops.library.name.
         "operators": [
             each for each in OPDEFS.values() if is_users(getattr(each._init_fn, "__globals__", {}))
         ],
-        "model": subject.model,
+        "model": eager.subject.model,
         "options": dict(options),
         "example": (example.args, example.kwargs),
         "calls": [(each.args, each.kwargs) for each in given],
-        "trained": [tensor for tensor in subject.tensors.values() if tensor.requires_grad],
-        "upstream": [
-            [
-                upstream_gradient(value, subject.seed + int(key.slot))
-                for key, value in roots
-                if key.call == call
-            ]
-            for call in range(1, calls + 1)
-        ],
+        "trained": [tensor for tensor in eager.subject.tensors.values() if tensor.requires_grad],
+        "upstream": eager.upstream,
     }
 
 
 def write_script(
-    reference: Reference,
-    run: Run | None,
-    comparison: Comparison,
+    eager: ModelRun,
+    failure: Comparison,
     compiler: ModelCompiler,
     options: Mapping[str, Any],
     with_eager_random_numbers: bool,
-    stem: str,
+    data_file: Path,
 ) -> str:
-    """Write STEM.pt, which holds the model and its inputs, and return the script that loads it."""
+    """Write the model and its inputs to the file, and return the script that loads them."""
     if (definitions := compiler.definitions()) is None:
         raise ValueError("the backend's `compile` can be neither quoted nor imported")
-    key, plan = comparison.wrong, reference.plan
-    calls = key.call if key and key.kind is not Kind.KEPT_RESULT else len(plan.data)
-    data = Path(f"{stem}.pt").absolute()
-    data.parent.mkdir(parents=True, exist_ok=True)
+    key, in_eager, in_compiled, allowance = failure.witness or (None, (), (), 0)
+    calls = key.call if key and key.kind is not Kind.KEPT_RESULT else len(eager.plan.data)
+    data_file.parent.mkdir(parents=True, exist_ok=True)
     with _with_users_code_by_value():
         pickling = SimpleNamespace(__name__="cloudpickle", Pickler=_Pickler)
-        torch.save(_data(reference, compiler.keywords(options), calls), data, pickle_module=pickling)
-    expected = _observed(reference.run, key, comparison)
-    names = set(re.findall(r"(?<![\w.'])[A-Za-z_]\w*", expected)) - {"model", "args", "kwargs", "result"}
-    has_allowance = key and comparison.shared_with is None and reference.run.readings[key].value is not None
-    settings = [f"torch.set_grad_enabled({plan.gradients})"]
-    for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
-        settings.append(
-            f"torch.autocast({device!r}, {torch.get_autocast_dtype(device)}, cache_enabled=False).__enter__()"
-        )
+        torch.save(_data(eager, compiler.keywords(options), calls), data_file, pickle_module=pickling)
+    names = {re.split(r"\W", path)[0] for path in in_eager} - {"model", "args", "kwargs", "result"}
+    settings = [f"torch.set_grad_enabled({eager.plan.gradients})"]
+    for device, dtype in autocasts().items():
+        settings.append(f"torch.autocast({device!r}, {dtype}, cache_enabled=False).__enter__()")
     if with_eager_random_numbers:
         settings += ["import torch._inductor.config", "torch._inductor.config.fallback_random = True"]
     return _TEMPLATE.format(
-        message=" ".join(str(comparison.verdict).split()),
-        source=_commented_source(reference.subject.model),
+        message=" ".join(str(failure.verdict).split()),
+        source=_commented_source(eager.subject.model),
         definitions="\n\n\n".join(definitions),
-        data=str(data),
+        data=str(data_file.absolute()),
         device=compiler.script_device,
         function=compiler.function,
-        backward=_BACKWARD if plan.backward else "",
+        backward=_BACKWARD if eager.plan.backward else "",
         call=key.call - 1 if key else -1,
         variables="".join(_VARIABLES.format(name=name) for name in sorted(names)),
-        got=_observed(run, key, comparison) if run else expected,
-        expected=expected,
+        got=_observed(in_compiled, key.kind if key else None),
+        expected=_observed(in_eager, key.kind if key else None),
         settings="\n".join(settings),
-        allowance=float(reference.allowance(key).nan_to_num(0, 0).max()) if key and has_allowance else 0,
+        allowance=allowance,
     )
+
+
+def fails_alike(script: Path, verdict: Verdict, timeout: float) -> bool:
+    """Run a saved script, and tell whether it fails as the check did. A hang is not waited for again."""
+    if verdict.outcome is Outcome.TIMEOUT:
+        return True
+    try:
+        ran = subprocess.run([sys.executable, script], capture_output=True, timeout=timeout, check=False)
+    except subprocess.TimeoutExpired:
+        return True
+    if verdict.outcome is Outcome.CRASH:
+        return ran.returncode < 0
+    sign = "AssertionError" if verdict.outcome is Outcome.MISMATCH else verdict.symptom
+    return ran.returncode != 0 and sign.encode() in ran.stderr

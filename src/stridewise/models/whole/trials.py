@@ -4,10 +4,10 @@ import pickle
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from stridewise.backends import BackendUnavailable, Environment
+from stridewise.backends import BackendUnavailable
 from stridewise.backends.function.importing import import_roots
 from stridewise.backends.patches import Patch
 from stridewise.checking.isolation import can_fork
@@ -20,109 +20,58 @@ from stridewise.models.whole.host import ModelHost, Target
 _EAGER_TIMES_TIMEOUT = 10
 
 
-@dataclass(frozen=True)
-class TrialResult:
-    """What became of one compile of the model, and its calls."""
+class Trials(Worker):
+    """A worker that runs one model, or parts of it, on one backend."""
 
-    comparison: Comparison
-    round: int = 0  # the one that failed
-    line: tuple[str, int] | None = None  # of the model, if a compiler's error names one
-
-    @property
-    def verdict(self) -> Verdict:
-        return self.comparison.verdict
-
-    @property
-    def passed(self) -> bool:
-        """Was it compiled, and right?"""
-        return self.verdict.outcome is Outcome.PASS
-
-    @property
-    def eager_failed(self) -> bool:
-        return self.verdict.stage == "eager"
-
-    def fails_like(self, other: "TrialResult") -> bool:
-        """Does it fail as the other did? Any two wrong results count as alike, since names differ."""
-        if not self.verdict.failed or self.eager_failed:
-            return False
-        both_wrong = self.verdict.outcome is other.verdict.outcome is Outcome.MISMATCH
-        return both_wrong or self.verdict.signature == other.verdict.signature
-
-
-class Trials:
-    """Runs one model, or parts of it, on one backend."""
-
-    def __init__(self, host: ModelHost, build: Any, timeout: float) -> None:
-        self.host, self._timeout = host, timeout
-        self._roots = [*import_roots(build), *import_roots(type(host.backend))]
+    def __init__(self, host: ModelHost) -> None:
+        self.host = host
+        self._eager_seconds = _EAGER_TIMES_TIMEOUT * host.request.timeout
+        self._roots = [*import_roots(host.request.build), *import_roots(type(host.backend))]
         # A fork has the caller's custom operators and settings, which no pickle carries.
         self._is_forked = can_fork()
         if self._is_forked:
             with warnings.catch_warnings(action="ignore"):
                 host.compiler.warm_up()
-        self._worker = Worker(host, self._roots, forked=self._is_forked)
-
-    @property
-    def environment(self) -> Environment:
-        return self._start(self._worker)
-
-    def close(self) -> None:
-        self._worker.close()
-
-    def misfit(self, patch: Patch) -> str | None:
-        return self._worker.misfit(patch)
+        super().__init__(host, self._roots, forked=self._is_forked)
 
     def ask(self, target: Target, method: str, *arguments: Any) -> Any:
         """Call a method of the ModelHost on the target. Gives None if that fails in the worker."""
-        seconds = _EAGER_TIMES_TIMEOUT * self._timeout
-        if isinstance(self._worker.call("prepare", target, seconds=seconds), Verdict):
+        if isinstance(self.call("prepare", target, seconds=self._eager_seconds), Verdict):
             return None
-        answer = self._worker.call(method, *arguments, seconds=seconds)
+        answer = self.call(method, *arguments, seconds=self._eager_seconds)
         return None if isinstance(answer, Verdict) else answer
 
-    def run(self, target: Target, *patches: Patch, environ: Mapping[str, str] | None = None) -> TrialResult:
+    def run(self, target: Target, *patches: Patch, environ: Mapping[str, str] | None = None) -> Comparison:
         """Compile and compare the target. `environ` is for switches that need a new process."""
-        if environ:
-            return self._run_in_new_process(target, patches, environ)
-        result = self._run_on(self._worker, target, patches)
+        if environ is not None:
+            with closing(Worker(self.host, self._roots, environ)) as new_process:
+                return self._run_on(new_process, target, patches)
+        result = self._run_on(self, target, patches)
         if result.verdict.outcome is Outcome.TIMEOUT and self._is_forked:
             # A tool may be waiting for threads that it had started in the caller, and that a fork lacks.
             with suppress(BackendUnavailable):
-                again = self._run_in_new_process(target, patches, {})
+                again = self.run(target, *patches, environ={})
                 return result if again.eager_failed else again
         return result
 
-    def _run_in_new_process(
-        self, target: Target, patches: Sequence[Patch], environ: Mapping[str, str]
-    ) -> TrialResult:
-        with closing(Worker(self.host, self._roots, environ)) as worker:
-            return self._run_on(worker, target, patches)
-
-    def _start(self, worker: Worker) -> Environment:
+    def _run_on(self, worker: Worker, target: Target, patches: Sequence[Patch]) -> Comparison:
         try:
-            return worker.start()
+            worker.start()
         except (pickle.PicklingError, TypeError) as error:
             raise BackendUnavailable(f"`build` cannot be sent to a new process: {error}") from error
-
-    def _run_on(self, worker: Worker, target: Target, patches: Sequence[Patch]) -> TrialResult:
-        self._start(worker)
-        patience = _EAGER_TIMES_TIMEOUT * self._timeout
-        prepared = worker.call("prepare", target, seconds=patience)
-        if isinstance(prepared, Verdict):
-            return TrialResult(Comparison(replace(prepared, stage="eager")))
-        rounds, not_compared = prepared
+        rounds = worker.call("prepare", target, seconds=self._eager_seconds)
+        if isinstance(rounds, Verdict):
+            return Comparison(replace(rounds, stage="eager"))
+        not_compared: list[str] = []
         for number in range(rounds):
-            if failure := worker.call("run_compiled", number, patches, seconds=self._timeout):
-                verdict, line = (
-                    (replace(failure, stage=""), None) if isinstance(failure, Verdict) else failure
-                )
-                return TrialResult(Comparison(verdict), number, line)
-            comparison = worker.call("compare", number, seconds=patience)
-            if isinstance(comparison, Verdict):
-                raise BackendUnavailable(
-                    f"the worker was lost while it compared: {comparison}\n{comparison.detail}"
-                )
-            if comparison.verdict.outcome is not Outcome.PASS:
-                return TrialResult(comparison, number)
-            not_compared += comparison.not_compared
-        return TrialResult(Comparison(not_compared=list(dict.fromkeys(not_compared))))
+            result = worker.call("run_compiled", number, patches, seconds=self.host.request.timeout)
+            if isinstance(result, Verdict):  # it crashed or hung
+                return Comparison(replace(result, stage=""), round=number)
+            result = result or worker.call("compare", number, seconds=self._eager_seconds)
+            if isinstance(result, Verdict):
+                raise BackendUnavailable(f"the worker was lost while it compared: {result}\n{result.detail}")
+            assert isinstance(result, Comparison)
+            if not result.passed:
+                return replace(result, round=number)
+            not_compared += result.not_compared
+        return Comparison(not_compared=not_compared)
