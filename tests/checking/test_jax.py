@@ -24,6 +24,19 @@ def run_program(program, folder):
     assert result.returncode == 0, result.stderr
 
 
+def test_patches_spread_an_infinity_and_the_script_shows_it(tmp_path):
+    program = """
+def unfold(x, kernel_size):
+    return lax.conv_general_dilated_patches(x, kernel_size, (1,), "VALID")
+
+assert np.isnan(unfold(jnp.array([[[1, np.inf]]]), (2,))[0, 0, 0])
+failure = failure_of(unfold, "unfold1d", unbatched=False, stride=1, padding=0, dilation=1, failures_dir=".")
+assert np.isnan(failure.verdict.difference.got).any(), failure
+"""
+    run_program(program, tmp_path)
+    assert "MISMATCH" in run([sys.executable, *tmp_path.glob("*.py")], tmp_path).stderr
+
+
 def test_dtypes_gradients_and_devices(tmp_path):
     program = """
 def take(x, dim, index):
