@@ -1,9 +1,11 @@
 """Implements `stridewise backends` and `stridewise known`, which list backends and known defects."""
 
 import argparse
+import os
 import shlex
 import textwrap
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from stridewise.backends import BackendUnavailable, KnownDefect
@@ -15,6 +17,7 @@ from stridewise.report.terminal import aligned
 from stridewise.suite.options import RunOptions, UsageError
 from stridewise.suite.runner import started_worker
 
+_MOST_AT_ONCE = 4  # backends that are started; each takes up to a gigabyte
 _HOW_TO_CURE = """\
 To apply the cure in your own process, compile or export your model within this block:
     with stridewise.cured("{id}"):
@@ -22,16 +25,21 @@ To apply the cure in your own process, compile or export your model within this 
 To accept the defect in a test, give check_model allow=["{id}"]."""
 
 
+def _status_of(name: str) -> str:
+    """Start the backend, and say what it runs on or why it cannot run."""
+    try:
+        with started_worker(name, RunOptions()) as worker:
+            environment = worker.start()
+    except BackendUnavailable as error:
+        return f"unavailable: {str(error).removeprefix(f'the backend {name} is ').splitlines()[0]}"
+    return "; because: ".join(filter(None, (str(environment), environment.why_emulated)))
+
+
 def list_backends(arguments: argparse.Namespace) -> int:
     names = backend_names()
-    for name in names:
-        try:
-            with started_worker(name, RunOptions()) as worker:
-                environment = worker.start()
-            status = "; because: ".join(filter(None, (str(environment), environment.why_emulated)))
-        except BackendUnavailable as error:
-            status = f"unavailable: {str(error).removeprefix(f'the backend {name} is ').splitlines()[0]}"
-        print(f"{name:{max(map(len, names))}}  {status}", flush=True)
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_AT_ONCE)) as pool:
+        for name, status in zip(names, pool.map(_status_of, names), strict=True):
+            print(f"{name:{max(map(len, names))}}  {status}", flush=True)
     return OK
 
 

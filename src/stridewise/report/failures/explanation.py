@@ -74,7 +74,8 @@ def feeding_elements(case: Case, tensor: int, position: Position) -> list[str]:
     for view in case.inputs:
         flat, width = arrays[view.buffer], numpy_dtype(view.dtype).itemsize
         addresses = view.on(np.arange(0, flat.nbytes, width) // flat.itemsize)
-        for address in matter(view.buffer, np.unique(addresses)) if addresses.size else ():
+        covered = np.flatnonzero(np.bincount(addresses.ravel()))  # np.unique is far slower on large arrays
+        for address in matter(view.buffer, covered) if covered.size else ():
             found.append(_element(view.name, tuple(np.argwhere(addresses == address)[0].tolist())))
     if len(found) > _FEEDS_SHOWN or probes > _MAX_PROBES:
         return [*found[:_FEEDS_SHOWN], "..."]
