@@ -3,7 +3,7 @@
 import functools
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, Protocol
 from unittest import mock
 
@@ -24,28 +24,34 @@ def unchanged() -> AbstractContextManager[None]:
     return nullcontext()
 
 
-def wrapping(target: str) -> Callable[[Callable[..., Any]], Patch]:
-    """Decorate a function to make a patch that sends each call of `target` to that function.
-
-    The function gets the original as its first argument. `target` is written "package.module:function" or
-    "package.module:Class.method".
-    """
+def _redirected(target: str, wrapper: Callable[..., Any]) -> AbstractContextManager[object]:
     module, _, path = target.partition(":")
     owner_path, _, attribute = path.rpartition(".")
+    owner = pkgutil.resolve_name(f"{module}:{owner_path}")
+    original = getattr(owner, attribute)
+
+    def replacement(*arguments: Any, **keywords: Any) -> Any:
+        return wrapper(original, *arguments, **keywords)
+
+    if module.startswith("torch._inductor"):  # it pickles some of its functions for a cache's key
+        replacement.__module__, replacement.__qualname__ = module, path
+    return mock.patch.object(owner, attribute, replacement)
+
+
+def wrapping(*targets: str) -> Callable[[Callable[..., Any]], Patch]:
+    """Decorate a function to make a patch that sends each call of the targets to that function.
+
+    The function gets the original as its first argument. A target is written "package.module:function" or
+    "package.module:Class.method".
+    """
 
     def decorate(wrapper: Callable[..., Any]) -> Patch:
         @functools.wraps(wrapper)
         @contextmanager
         def patch() -> Iterator[None]:
-            owner = pkgutil.resolve_name(f"{module}:{owner_path}")
-            original = getattr(owner, attribute)
-
-            def replacement(*arguments: Any, **keywords: Any) -> Any:
-                return wrapper(original, *arguments, **keywords)
-
-            if module.startswith("torch._inductor"):  # it pickles some of its functions for a cache's key
-                replacement.__module__, replacement.__qualname__ = module, path
-            with mock.patch.object(owner, attribute, replacement):
+            with ExitStack() as stack:
+                for target in targets:
+                    stack.enter_context(_redirected(target, wrapper))
                 yield
 
         return patch

@@ -6,7 +6,7 @@ from typing import Any
 
 from stridewise.backends.embedding import module_source
 from stridewise.backends.patches import Trial
-from stridewise.backends.protocol import AdapterLimit, Observation
+from stridewise.backends.protocol import AdapterLimit, Observation, Unsupported
 from stridewise.backends.reproducer import Reproducer
 from stridewise.backends.tvm import stages, statements
 from stridewise.backends.tvm.base import (
@@ -17,8 +17,7 @@ from stridewise.backends.tvm.base import (
     reporting_faults,
 )
 from stridewise.backends.tvm.lowering import Lowered, lower, why_inexpressible
-from stridewise.backends.tvm.schedules import applying, options
-from stridewise.backends.tvm.script import TvmReproducer
+from stridewise.backends.tvm.schedules import options
 from stridewise.case import Case
 from stridewise.case.operations import Trait
 
@@ -77,11 +76,22 @@ class RelaxBackend(TvmBackend):
             return lowered.source, repr(case.options)
         return case.structure
 
+    def _scheduled(self, module: Any, case: Case) -> tuple[Any, dict[str, Any]]:
+        """Apply the Case's schedule. Return the module, and the schedules that TVM accepted by function."""
+        source = [statements.LEGALIZING_BLOCKED, *options.scheduling_statements(case)]
+        helpers = (options.MODULE_HELPERS, *options.SCHEDULERS)
+        scope = execute_statements(source, *helpers, module=module, target=self.make_target())
+        return scope["module"], scope["schedules"]
+
     def build(self, case: Case) -> Any:
         module = _converted_module(_lower(case))
         if not options.is_scheduled(case):
             return self.compile(module)
-        module = applying.scheduled_module(self, module, case)
+        module, schedules = self._scheduled(module, case)
+        if not schedules and "candidate" in case.options:
+            raise Unsupported("MetaSchedule gave no candidate for any function")
+        if not schedules:
+            raise Unsupported("TVM accepted no primitive of the schedule")
         with load_runtime().tvm.transform.PassContext(config=options.pass_config(case)):
             return self.compile(module)
 
@@ -99,19 +109,17 @@ class RelaxBackend(TvmBackend):
             building.append(statements.LEGALIZING_BLOCKED)
         if options.is_scheduled(case):
             try:
-                building += applying.trace_statements(self, _converted_module(lowered), case)
+                building += options.trace_statements(self._scheduled(_converted_module(lowered), case)[1])
             except Exception:  # scheduling itself fails and leaves no trace, so the script gets our scheduler
                 building += options.scheduling_statements(case)
                 definitions += map(module_source, options.SCHEDULERS)
             if config := options.pass_config(case):
                 block = textwrap.indent("\n".join(compiling), "    ")
                 compiling = [f"with tvm.transform.PassContext(config={config}):\n{block}"]
-        return TvmReproducer(
-            case=case,
-            target=self.target,
-            emulated=self.emulated,
+        return self.reproducer_of(
+            case,
             definitions=definitions,
-            building=[*building, *compiling, *(statements.CUDA_CHECKS if self.target == "cuda" else ())],
+            building=[*building, *compiling, *statements.checking(self.target)],
             call=statements.calling_main(case, lowered.signature),
             helper_modules=["tvm.kernels", options.MODULE_HELPERS],
         )

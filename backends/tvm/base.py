@@ -3,7 +3,7 @@
 import ctypes
 import importlib
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any, Literal
 
@@ -22,6 +22,7 @@ from stridewise.backends.protocol import (
 from stridewise.backends.registry import install_advice
 from stridewise.backends.tvm import cuda_emulator, statements
 from stridewise.backends.tvm.lowering import Signature
+from stridewise.backends.tvm.script import TvmReproducer
 from stridewise.case import Case
 
 TargetKind = Literal["llvm", "cuda"]
@@ -131,13 +132,19 @@ class TvmBackend(Backend):
         with reporting_faults(), cuda_emulator.checked() if self.emulated else nullcontext():
             yield
 
+    def build_key(self, case: Case) -> Hashable:
+        return case.structure
+
+    def reproducer_of(self, case: Case, **parts: Any) -> TvmReproducer:
+        return TvmReproducer(case=case, target=self.target, emulated=self.emulated, **parts)
+
     def make_target(self) -> Any:
         architecture = statements.EMULATED_ARCHITECTURE if self.emulated else None
         return execute_statements([statements.choosing_target(self.target, architecture)])["target"]
 
     def compile(self, module: Any) -> Any:
         """Compile a Relax module for this backend's target. Raises Fault if the result cannot be right."""
-        checks = statements.CUDA_CHECKS if self.target == "cuda" else ()
+        checks = statements.checking(self.target)
         source = [statements.LEGALIZING_BLOCKED, *statements.compiling(self.target), *checks]
         with reporting_faults():
             return execute_statements(source, module=module, target=self.make_target())["executable"]

@@ -1,14 +1,13 @@
 """The backends tvm-torch and tvm-torch-cuda, which go through torch.export and TVM's importer."""
 
 import importlib
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from stridewise.backends.models import ModelCompiler
 from stridewise.backends.patches import Trial, wrapping
-from stridewise.backends.protocol import BackendUnavailable, Environment, Observation
-from stridewise.backends.registry import install_command
+from stridewise.backends.protocol import Environment, Observation
 from stridewise.backends.reproducer import Reproducer
 from stridewise.backends.torch.base import missing_kernel
 from stridewise.backends.torch.model_compilers import TorchExport
@@ -19,7 +18,6 @@ from stridewise.backends.torch.statements import IMPORTS
 from stridewise.backends.tvm import stages, statements
 from stridewise.backends.tvm.base import TargetKind, TvmBackend, execute_statements
 from stridewise.backends.tvm.lowering import Signature
-from stridewise.backends.tvm.script import TvmReproducer
 from stridewise.case import Case
 from stridewise.case.printing import tuple_items
 
@@ -115,13 +113,6 @@ class ImporterBackend(TvmBackend):
 
     def preload(self) -> None:
         super().preload()
-        try:
-            importlib.import_module("torch")
-        except ModuleNotFoundError as missing:
-            if missing.name != "torch":
-                raise
-            advice = install_command(("torch",))
-            raise BackendUnavailable(f"{self.name} needs PyTorch; run: {advice}") from missing
         # Otherwise each forked worker would import these anew.
         for module in ("tvm.relax.frontend.torch", "torch._dynamo", "torch.export._trace"):
             importlib.import_module(module)
@@ -132,9 +123,6 @@ class ImporterBackend(TvmBackend):
 
         torch.set_num_threads(1)
         return replace(environment, versions={**environment.versions, "torch": str(torch.__version__)})
-
-    def build_key(self, case: Case) -> Hashable:
-        return case.structure
 
     def build(self, case: Case) -> Any:
         import torch
@@ -151,13 +139,11 @@ class ImporterBackend(TvmBackend):
         return self.execute(program, case, _signature(case))
 
     def reproducer(self, case: Case, example: Case | None = None) -> Reproducer:
-        checks = statements.CUDA_CHECKS if self.target == "cuda" else ()
-        return TvmReproducer(
-            case=case,
-            target=self.target,
-            emulated=self.emulated,
+        compiling = [*statements.compiling(self.target), *statements.checking(self.target)]
+        return self.reproducer_of(
+            case,
             definitions=[_module_class(case)],
-            building=[*_importing(case), *statements.compiling(self.target), *checks],
+            building=[*_importing(case), *compiling],
             call=statements.calling_main(case, _signature(case)),
             helper_modules=["torch.composed"],
             imports={**IMPORTS, "from_exported_program": _IMPORT_OF_IMPORTER},

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from stridewise.backends.tvm.backend import build_module, convert_layouts
+from stridewise.backends.tvm.lazy import tvm
 from stridewise.backends.tvm.lowering import lower
 from stridewise.case import Case
 from stridewise.case.layouts import Axis, parse_layout
@@ -61,8 +62,6 @@ class _Binding(NamedTuple):
 
 
 def _bindings(module: Any) -> Iterator[_Binding]:
-    import tvm
-
     for block in module["main"].body.blocks:
         for binding in block.bindings:
             call = binding.value
@@ -75,8 +74,6 @@ def _moved_axes(binding: _Binding) -> list[list[tuple[int, int | None]]] | None:
 
     Each axis of the result gets the operand's axes that feed it, each with the size of any new block.
     """
-    import tvm
-
     if binding.op == "permute_dims":
         return [[(int(axis), None)] for axis in binding.attributes.axes]
     if binding.op != "layout_transform":

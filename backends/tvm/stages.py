@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 from unittest import mock
@@ -10,6 +10,7 @@ from unittest import mock
 from stridewise.backends.patches import Patch, Trial, wrapping
 from stridewise.backends.protocol import Backend, Observation
 from stridewise.backends.registry import load_backend
+from stridewise.backends.tvm.lazy import tvm
 from stridewise.backends.tvm.lowering import Signature
 from stridewise.backends.tvm.schedules.options import is_scheduled
 from stridewise.case import Case
@@ -48,22 +49,12 @@ def _run_by(replaced: type[Backend], other: Backend) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _without_rules(names: tuple[str, ...]) -> Iterator[None]:
-    with ExitStack() as patches:
-        for name in names:
-            patches.enter_context(mock.patch(f"tvm.s_tir.dlight.gpu.{name}.apply", return_value=None))
-        yield
+def _without_rules(names: tuple[str, ...]) -> Patch:
+    return wrapping(*(f"tvm.s_tir.dlight.gpu:{name}.apply" for name in names))(lambda *arguments: None)
 
 
 def _without_pass(name: str) -> Patch:
-    @wrapping(f"tvm.relax.transform:{name}")
-    def do_nothing(original: Any, *arguments: Any) -> Any:
-        import tvm
-
-        return tvm.transform.Sequential([])
-
-    return do_nothing
+    return wrapping(f"tvm.relax.transform:{name}")(lambda *arguments: tvm.transform.Sequential([]))
 
 
 @wrapping("stridewise.backends.tvm.backend:convert_layouts")
@@ -74,8 +65,6 @@ def _without_convert_layout(original: Any, module: Any, desired_layouts: Any) ->
 @wrapping("tvm.s_tir.dlight:ApplyDefaultSchedule")
 def _without_dlight(original: Any, *rules: Any) -> Any:
     """Replace dlight by TVM's simplest GPU scheduler, which only binds each block's loops to threads."""
-    import tvm
-
     return tvm.s_tir.transform.DefaultGPUSchedule()
 
 
@@ -88,13 +77,13 @@ def _rule_at_fault(passes: Trial) -> str:
     """Find by bisection the first of dlight's rules that makes the Case fail when it is switched on."""
 
     def fails_with_first(count: int) -> bool:
-        return not passes(partial(_without_rules, _DLIGHT_RULES[count:]))
+        return not passes(_without_rules(_DLIGHT_RULES[count:]))
 
     return _DLIGHT_RULES[bisect_left(range(1, len(_DLIGHT_RULES)), True, key=fails_with_first)]
 
 
 def _locate_in_cuda_pipeline(passes: Trial) -> str:
-    only_fallback = partial(_without_rules, _DLIGHT_RULES)
+    only_fallback = _without_rules(_DLIGHT_RULES)
     if passes(only_fallback):
         return f"dlight's rule {_rule_at_fault(passes)}"
     if passes(only_fallback, _without_pass("FuseOps")):

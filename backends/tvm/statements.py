@@ -29,7 +29,6 @@ CHECKS = {
     "host access to device memory": "require_threads(lowered, target)",
     "unbound stage": 'require_bound(module["main"])',
 }
-CUDA_CHECKS = (CHECKS["no kernel"], CHECKS["host access to device memory"])
 LEGALIZING_BLOCKED = "with target:\n    module = legalize_blocked(module)"
 EMULATED_ARCHITECTURE = '"sm_80"'
 
@@ -62,7 +61,7 @@ def converting_layouts(desired_layouts: Mapping[str, list[str]]) -> list[str]:
 def compiling(kind: str) -> list[str]:
     """Write statements that compile `module` as tvm.compile does by default, into `executable`.
 
-    For CUDA they do so in two halves, because CUDA_CHECKS inspect the module that lies between.
+    For CUDA they do so in two halves, because `checking` inspects the module that lies between.
     """
     if kind == "llvm":
         return ["executable = tvm.compile(module, target)"]
@@ -70,6 +69,11 @@ def compiling(kind: str) -> list[str]:
         "with target:\n    lowered = relax.get_default_pipeline(target)(module)",
         "executable = tvm.compile(lowered, target, relax_pipeline=None)",
     ]
+
+
+def checking(kind: str) -> list[str]:
+    """Write the statements that check a compiled module."""
+    return [CHECKS["no kernel"], CHECKS["host access to device memory"]] if kind == "cuda" else []
 
 
 class Call(NamedTuple):

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from stridewise.backends.tvm.defects.passes import parts_of
+from stridewise.backends.tvm.defects.passes import parts_of, substituted
+from stridewise.backends.tvm.lazy import ir, s_tir, sym, tirx, tvm_ffi
 from stridewise.case.dtypes import Array
 
 # By the name of the expression's class.
@@ -31,8 +32,6 @@ _BINARY: dict[str, Callable[[Any, Any], Any]] = {
 
 def _realize(schedule: Any, block: Any) -> Any:
     """Return the statement that binds a block's indices and holds its guard."""
-    from tvm import s_tir
-
     own = schedule.get(block)
     return next(r for r in parts_of(schedule.mod["main"].body, s_tir.SBlockRealize) if r.block.same_as(own))
 
@@ -54,8 +53,6 @@ def _values(expression: Any, variables: dict[Any, Array]) -> Any:
 
 def is_static(schedule: Any, block: Any) -> bool:
     """Are the extents of the block's axes known before it runs?"""
-    from tvm import tirx
-
     return all(isinstance(axis.dom.extent, tirx.IntImm) for axis in schedule.get(block).iter_vars)
 
 
@@ -84,40 +81,27 @@ def visits(schedule: Any, block: Any) -> Array:
 
 def bounds_of_write(schedule: Any, block: Any) -> list[Any]:
     """Return the bounds checks that a block's one-element write needs, except those that TVM can prove."""
-    import tvm_ffi
-    from tvm import ir, sym
-
     realize, analyzer, values = _realize(schedule, block), sym.Analyzer(), {}
     for axis, value in zip(realize.block.iter_vars, realize.iter_values, strict=True):
         analyzer.bind(axis.var, axis.dom)
         values[axis.var] = value
     (written,) = realize.block.writes
     limits = [span.min < extent for span, extent in zip(written.region, written.source.shape, strict=True)]
-    in_loop_variables = (ir.Var, lambda variable: values.get(variable, variable))
-    return [
-        tvm_ffi.structural_map(limit, in_loop_variables) for limit in limits if not analyzer.can_prove(limit)
-    ]
+    return [substituted(limit, values) for limit in limits if not analyzer.can_prove(limit)]
 
 
 def _clauses(guard: Any) -> list[Any]:
-    from tvm import tirx
-
     return [*_clauses(guard.a), *_clauses(guard.b)] if isinstance(guard, tirx.And) else [guard]
 
 
 def guards_on_shared_loops(schedule: Any, block: Any, neighbour: Any) -> list[Any]:
     """Return the clauses of a block's guard that use only loops which also enclose its neighbour."""
-    from tvm import ir
-
     around = {schedule.get(loop).loop_var for loop in schedule.get_loops(neighbour)}
     clauses = _clauses(_realize(schedule, block).predicate)
     return [clause for clause in clauses if set() < set(parts_of(clause, ir.Var)) <= around]
 
 
 def add_guards(schedule: Any, block: Any, guards: list[Any]) -> None:
-    import tvm_ffi
-    from tvm import s_tir, tirx
-
     if not guards or not (loops := schedule.get_loops(block)):
         return
     old = _realize(schedule, block)

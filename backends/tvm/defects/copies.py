@@ -11,6 +11,7 @@ from stridewise.backends.tvm.defects.indexing import (
     with_every_axis_indexed,
 )
 from stridewise.backends.tvm.defects.passes import has_empty_tensor as has_empty_tensor
+from stridewise.backends.tvm.lazy import relax
 from stridewise.case import Case
 
 
@@ -25,8 +26,6 @@ def pair_the_index_vectors(original: Any, importer: Any, node: Any) -> Any:
 @wrapping(f"{IMPORTER}._index_select")
 def select_by_a_vector(original: Any, importer: Any, node: Any) -> Any:
     """Restores the axis that TVM's importer drops when index_select has a 0-d index."""
-    from tvm import relax
-
     selected = original(importer, node)
     if importer.env[node.args[2]].ty.ndim:
         return selected
@@ -36,8 +35,6 @@ def select_by_a_vector(original: Any, importer: Any, node: Any) -> Any:
 @wrapping(f"{IMPORTER}._scatter")
 def cut_the_source_to_the_index(original: Any, importer: Any, node: Any) -> Any:
     """Crops a scatter's source to the shape of its index before TVM imports it."""
-    from tvm import relax
-
     tensor, axis, index, source = importer.retrieve_args(node)
     ends = list(shape_of(index))
     if list(shape_of(source)) == ends:

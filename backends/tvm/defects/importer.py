@@ -1,7 +1,5 @@
 """Patches and rewrites for known defects of TVM's PyTorch importer, and conditions for meeting them."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,6 +8,7 @@ from stridewise.backends.patches import wrapping
 from stridewise.backends.predicates import history
 from stridewise.backends.predicates import pads_output_by_a_stride as pads_output_by_a_stride
 from stridewise.backends.tvm.defects.indexing import IMPORTER, with_arguments
+from stridewise.backends.tvm.lazy import relax
 from stridewise.case import Case
 from stridewise.case.dtypes import FLOATS
 from stridewise.case.operations import CONVOLUTIONS, Kind
@@ -18,7 +17,6 @@ from stridewise.case.operations import CONVOLUTIONS, Kind
 @wrapping(f"{IMPORTER}.create_convert_map")
 def convert_tensor_unfold(original: Any, importer: Any) -> Any:
     """Adds a converter for Tensor.unfold, which takes each window's elements by their positions."""
-    from tvm import relax
 
     def unfold(node: Any) -> Any:
         tensor, axis, size, step = importer.retrieve_args(node)
@@ -34,40 +32,26 @@ def convert_tensor_unfold(original: Any, importer: Any) -> Any:
     return {**original(importer), "unfold.default": unfold}
 
 
-@contextmanager
-def keep_the_dtype_of_convolutions() -> Iterator[None]:
+@wrapping(*(f"tvm.relax.op.nn:conv{name}" for name in ("1d", "2d", "3d", "1d_transpose", "2d_transpose")))
+def keep_the_dtype_of_convolutions(original: Any, *operands: Any, **attributes: Any) -> Any:
     """Drops the out_dtype float32 that the importer gives to a convolution of another dtype."""
-
-    def without_out_dtype(original: Any, *operands: Any, **attributes: Any) -> Any:
-        data = operands[0] if operands else attributes["data"]
-        if attributes.get("out_dtype") == "float32" and data.ty.dtype != "float32":
-            del attributes["out_dtype"]
-        return original(*operands, **attributes)
-
-    with ExitStack() as patches:
-        for name in ("conv1d", "conv2d", "conv3d", "conv1d_transpose", "conv2d_transpose"):
-            patches.enter_context(wrapping(f"tvm.relax.op.nn:{name}")(without_out_dtype)())
-        yield
+    data = operands[0] if operands else attributes["data"]
+    if attributes.get("out_dtype") == "float32" and data.ty.dtype != "float32":
+        del attributes["out_dtype"]
+    return original(*operands, **attributes)
 
 
 @wrapping(f"{IMPORTER}._binary_op")
 def multiply_by_alpha(original: Any, importer: Any, *operators: Any) -> Any:
     """Multiplies the second operand of add and sub by alpha, in the dtype of the result."""
-    from tvm import relax
-
     convert = original(importer, *operators)
 
     def convert_scaled(node: Any) -> Any:
         if node.kwargs.get("alpha", 1) == 1:
             return convert(node)
-        (first, second), dtype = (
-            importer.retrieve_args(node),
-            str(node.meta["val"].dtype).removeprefix("torch."),
-        )
-        factors = [
-            x if isinstance(x, relax.Expr) else relax.const(np.array(x))
-            for x in (second, node.kwargs["alpha"])
-        ]
+        first, second = importer.retrieve_args(node)
+        dtype, alpha = str(node.meta["val"].dtype).removeprefix("torch."), node.kwargs["alpha"]
+        factors = [x if isinstance(x, relax.Expr) else relax.const(np.array(x)) for x in (second, alpha)]
         scaled = importer.block_builder.emit(relax.op.multiply(*(relax.op.astype(x, dtype) for x in factors)))
         return convert(with_arguments(importer, node, first, scaled))
 

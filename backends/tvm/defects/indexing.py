@@ -12,6 +12,7 @@ from stridewise.backends.patches import wrapping
 from stridewise.backends.predicates import history
 from stridewise.backends.torch.source import cuts_with_as_strided
 from stridewise.backends.tvm.defects.passes import has_empty_tensor as has_empty_tensor
+from stridewise.backends.tvm.lazy import relax, topi
 from stridewise.case import Case, Ref
 from stridewise.case.operations import Kind
 from stridewise.oracle.errors import InvalidArgument
@@ -28,8 +29,6 @@ def shape_of(tensor: Any) -> tuple[int, ...]:
 
 def with_arguments(importer: Any, node: Any, *arguments: Any) -> Any:
     """Return a stand-in for a node of torch's graph, with these Relax values or constants as arguments."""
-    from tvm import relax
-
     # Some converters look up each tensor among the arguments, as if it were a node.
     importer.env.update({argument: argument for argument in arguments if isinstance(argument, relax.Expr)})
     return SimpleNamespace(args=arguments, kwargs=node.kwargs, target=node.target, meta=node.meta)
@@ -37,8 +36,6 @@ def with_arguments(importer: Any, node: Any, *arguments: Any) -> Any:
 
 def with_every_axis_indexed(importer: Any, node: Any) -> Any:
     """Return a stand-in for an index or index_put node, with an explicit index tensor for every axis."""
-    from tvm import relax
-
     tensor, indices, *rest = importer.retrieve_args(node)
     indexed = [axis for axis, index in enumerate(indices) if index is not None]
     if any(indices[axis].ty.dtype == "bool" for axis in indexed):
@@ -96,8 +93,6 @@ def read_whole_axes_apart(original: Any, importer: Any, node: Any) -> Any:
 
 
 def _counted_from_the_start(index: Any, extent: int) -> Any:
-    from tvm import relax
-
     if index.ty.dtype == "bool":
         return index
     zero, length = (relax.const(number, index.ty.dtype) for number in (0, extent))
@@ -118,8 +113,6 @@ def index_negative_positions_from_the_end(original: Any, tensor: Any, indices: A
 
 def _broadcast(tensor: Any, shape: tuple[int, ...]) -> Any:
     """Broadcast a Relax tensor to a shape. As in PyTorch, surplus leading axes of size 1 are dropped."""
-    from tvm import relax
-
     if surplus := list(range(tensor.ty.ndim - len(shape))):
         tensor = relax.op.squeeze(tensor, surplus)
     return relax.op.broadcast_to(tensor, relax.ShapeExpr(shape))
@@ -137,8 +130,6 @@ def broadcast_the_values(original: Any, tensor: Any, indices: Any, values: Any, 
 @wrapping("tvm.relax.op:index_put")
 def scatter_on_the_device(original: Any, tensor: Any, indices: Any, values: Any, accumulate: bool) -> Any:
     """Uses scatter_nd, which has a legalization for GPUs, for each index_put that Relax accepts."""
-    from tvm import relax, topi
-
     if len(indices.fields) != tensor.ty.ndim or any(index.ty.dtype == "bool" for index in indices.fields):
         return original(tensor, indices, values, accumulate)
     selection = np.broadcast_shapes((1,), *map(shape_of, indices.fields))
@@ -157,8 +148,6 @@ def scatter_on_the_device(original: Any, tensor: Any, indices: Any, values: Any,
 @wrapping(f"{IMPORTER}._as_strided")
 def follow_the_order_in_memory(original: Any, importer: Any, node: Any) -> Any:
     """Makes an imported as_strided read elements in their order in memory, where its operand has another."""
-    from tvm import relax
-
     reshaped = importer.block_builder.normalize(original(importer, node))  # what it refuses stays refused
     view, operand = node.meta["val"], node.args[0].meta["val"]
     if operand.is_contiguous() and operand.storage_offset() == view.storage_offset():

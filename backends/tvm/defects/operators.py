@@ -4,14 +4,13 @@ from typing import Any
 
 from stridewise.backends.patches import wrapping
 from stridewise.backends.predicates import history
+from stridewise.backends.tvm.lazy import te, topi
 from stridewise.case import Case
 
 
 @wrapping("tvm.topi.nn:conv2d_NCHWc_OIHWo")
 def convolve_groups_that_split_a_block(original: Any, data: Any, kernel: Any, *options: Any) -> Any:
     """Computes a grouped NCHWc convolution channel by channel, if its groups do not fill whole blocks."""
-    from tvm import te, topi
-
     (batch, blocks, _, _, block), (out_blocks, inputs, *taps, out_block) = data.shape, kernel.shape
     outputs = out_blocks * out_block // (blocks * block // inputs)  # of one group, as `inputs` is
     if int(inputs % block) == 0 and int(outputs % out_block) == 0:

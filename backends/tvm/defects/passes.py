@@ -5,14 +5,13 @@ from typing import Any
 
 from stridewise.backends.patches import wrapping
 from stridewise.backends.predicates import history
+from stridewise.backends.tvm.lazy import ir, s_tir, tirx, tvm, tvm_ffi
 from stridewise.case import Case
 from stridewise.oracle.interpreter import Event
 
 
 def rewriting_before(tir_pass: Any, node_types: Any, rewrite: Callable[[Any], Any]) -> Any:
     """Return a pass that replaces each node of these types by `rewrite(node)`, and then runs `tir_pass`."""
-    import tvm
-    import tvm_ffi
 
     def transform(function: Any, module: Any, context: Any) -> Any:
         return function.with_body(tvm_ffi.structural_map(function.body, (node_types, rewrite)))
@@ -23,7 +22,6 @@ def rewriting_before(tir_pass: Any, node_types: Any, rewrite: Callable[[Any], An
 @wrapping("tvm.s_tir.transform:LowerCrossThreadReduction")
 def keep_a_single_guard(original: Any) -> Any:
     """Writes the guard p of a sum as `p and p`, since the pass keeps only the clauses of a conjunction."""
-    from tvm import s_tir, tirx
 
     def conjoin(realize: Any) -> Any:
         guard = realize.predicate
@@ -47,17 +45,18 @@ def _hiding_quotients(flatten_buffer: Any, node_types: Any, is_misread: Callable
 
 
 def parts_of(expression: Any, node_type: Any) -> list[Any]:
-    import tvm_ffi
-
     found: list[Any] = []
     tvm_ffi.structural_walk(expression, (node_type, found.append))
     return found
 
 
+def substituted(expression: Any, values: dict[Any, Any]) -> Any:
+    return tvm_ffi.structural_map(expression, (ir.Var, lambda variable: values.get(variable, variable)))
+
+
 @wrapping("tvm.tirx.transform:FlattenBuffer")
 def keep_quotients_of_shifted_remainders(original: Any) -> Any:
     """Keeps TVM from simplifying an index such as (x % 4 + 1) // 2, which it gets wrong."""
-    from tvm import tirx
 
     def is_shifted_remainder(dividend: Any) -> bool:
         is_shifted = isinstance(dividend, tirx.Add | tirx.Sub) and isinstance(dividend.b, tirx.IntImm)
@@ -69,7 +68,6 @@ def keep_quotients_of_shifted_remainders(original: Any) -> Any:
 @wrapping("tvm.tirx.transform:FlattenBuffer")
 def keep_quotients_that_count_down(original: Any) -> Any:
     """Keeps TVM from simplifying an index such as (15 - x) // 4, which it gets wrong."""
-    from tvm import tirx
 
     def counts_down(dividend: Any) -> bool:
         return any(not isinstance(difference.b, tirx.IntImm) for difference in parts_of(dividend, tirx.Sub))
@@ -80,7 +78,6 @@ def keep_quotients_that_count_down(original: Any) -> Any:
 @wrapping("tvm.s_tir.transform:UnifyThreadBinding")
 def launch_nothing_for_no_threads(original: Any) -> Any:
     """Removes each loop of extent 0 before TVM can turn it into a kernel launch."""
-    from tvm import tirx
 
     def drop_if_empty(loop: Any) -> Any:
         is_empty = isinstance(loop.extent, tirx.IntImm) and loop.extent.value == 0
@@ -92,7 +89,6 @@ def launch_nothing_for_no_threads(original: Any) -> Any:
 @wrapping("tvm.tirx.transform:BF16StorageLegalize")
 def spell_bfloat16_by_its_bits(original: Any) -> Any:
     """Gives the code generator an infinite or NaN bfloat16 constant as a pattern of bits."""
-    from tvm import tirx
 
     def respell(constant: Any) -> Any:
         bits = {"inf": 0x7F80, "-inf": 0xFF80, "nan": 0x7FC0}.get(str(constant.value))

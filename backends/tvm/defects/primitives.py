@@ -1,22 +1,21 @@
 """Patches that repair known defects of TVM's schedule primitives, and conditions for meeting them."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
-from unittest import mock
 
 from stridewise.backends.patches import wrapping
 from stridewise.backends.predicates import history
 from stridewise.backends.tvm.defects import blocks
-from stridewise.backends.tvm.defects.passes import has_empty_tensor, parts_of, rewriting_before
+from stridewise.backends.tvm.defects.passes import has_empty_tensor, parts_of, rewriting_before, substituted
+from stridewise.backends.tvm.lazy import ir, s_tir, sym, te, tirx, tvm, tvm_ffi
 from stridewise.backends.tvm.schedules.options import is_scheduled as is_scheduled
 from stridewise.case import Case
 from stridewise.case.layouts import parse_layout, plain_layout
 from stridewise.oracle.interpreter import Event
 
 _SCHEDULE = "tvm.s_tir:Schedule"
-_CACHING = ("cache_read", "cache_write")
+_SUMS = ("conv", "conv_transpose", "fold", "max_pool", "avg_pool")
 
 
 @wrapping(f"{_SCHEDULE}.reverse_compute_at")
@@ -37,8 +36,10 @@ def move_only_whole_blocks(move: Any, schedule: Any, block: Any, *rest: Any, **o
         move(schedule, block, *rest, **options)
 
 
-def _guarding_the_copy(add_cache: Any, schedule: Any, block: Any, *arguments: Any, **options: Any) -> Any:
-    stage = add_cache(schedule, block, *arguments, **options)
+@wrapping(f"{_SCHEDULE}.cache_read", f"{_SCHEDULE}.cache_write")
+def copy_caches_inside_their_buffers(add: Any, schedule: Any, block: Any, *rest: Any, **options: Any) -> Any:
+    """Guards the copies that cache_read and cache_write add, so that they stay inside their buffers."""
+    stage = add(schedule, block, *rest, **options)
     guards = [
         *blocks.bounds_of_write(schedule, stage),
         *blocks.guards_on_shared_loops(schedule, block, stage),
@@ -47,17 +48,8 @@ def _guarding_the_copy(add_cache: Any, schedule: Any, block: Any, *arguments: An
     return stage
 
 
-@contextmanager
-def copy_caches_inside_their_buffers() -> Iterator[None]:
-    """Guards the copies that cache_read and cache_write add, so that they stay inside their buffers."""
-    reading, writing = (wrapping(f"{_SCHEDULE}.{name}")(_guarding_the_copy) for name in _CACHING)
-    with reading(), writing():
-        yield
-
-
 def _keeping_serial(vectorize: Any, is_mishandled: Callable[[Any], bool]) -> Any:
     """Return the vectorizing pass, changed to skip each loop whose body `is_mishandled`."""
-    from tvm import tirx
 
     def serialize(loop: Any) -> Any:
         if loop.kind != tirx.ForKind.VECTORIZED or not is_mishandled(loop.body):
@@ -70,15 +62,12 @@ def _keeping_serial(vectorize: Any, is_mishandled: Callable[[Any], bool]) -> Any
 @wrapping("tvm.tirx.transform:VectorizeLoop")
 def keep_allocating_loops_serial(original: Any, *options: Any) -> Any:
     """Does not vectorize a loop that allocates a buffer, of which each lane would need its own."""
-    from tvm import tirx
-
     return _keeping_serial(original(*options), lambda body: bool(parts_of(body, tirx.AllocBuffer)))
 
 
 @wrapping("tvm.tirx.transform:VectorizeLoop")
 def keep_loops_over_bools_serial(original: Any, *options: Any) -> Any:
     """Does not vectorize a loop that loads or stores bools."""
-    from tvm import ir, tirx
 
     def moves_bools(body: Any) -> bool:
         stored = [store.value for store in parts_of(body, tirx.BufferStore)]
@@ -90,8 +79,6 @@ def keep_loops_over_bools_serial(original: Any, *options: Any) -> Any:
 @wrapping("tvm.s_tir.transform:LowerAsyncDMA")
 def leave_copies_to_cp_async(original: Any) -> Any:
     """Keeps Hexagon's DMA calls out of a module for CUDA, whose copies a later pass makes asynchronous."""
-    import tvm
-
     return tvm.transform.Sequential([])
 
 
@@ -100,8 +87,6 @@ def _copying_lane_by_lane(inject_copies: Any, is_miscopied: Callable[[Any], bool
 
     The pass takes a copy only if its indices are a Ramp, so those Ramps are rewritten as arithmetic.
     """
-    import tvm_ffi
-    from tvm import tirx
 
     def spelled_out(ramp: Any) -> Any:
         if not is_miscopied(ramp):
@@ -118,8 +103,6 @@ def _copying_lane_by_lane(inject_copies: Any, is_miscopied: Callable[[Any], bool
 
 
 def _has_adjacent_lanes(ramp: Any) -> bool:
-    from tvm import tirx
-
     return isinstance(ramp.stride, tirx.IntImm) and ramp.stride.value == 1
 
 
@@ -132,7 +115,6 @@ def copy_only_adjacent_lanes_at_once(original: Any) -> Any:
 @wrapping("tvm.s_tir.transform:InjectPTXAsyncCopy")
 def copy_only_aligned_vectors_at_once(original: Any) -> Any:
     """Keeps TVM from using cp.async for a vector that may start at an index not aligned to its length."""
-    from tvm import sym
 
     def may_be_misaligned(ramp: Any) -> bool:
         starts, lanes = sym.Analyzer().modular_set(ramp.base), int(ramp.lanes)
@@ -144,8 +126,6 @@ def copy_only_aligned_vectors_at_once(original: Any) -> Any:
 @wrapping("tvm.s_tir:Trace.apply_to_schedule")
 def inline_no_larger_consumer(original: Any, trace: Any, schedule: Any, *options: Any) -> None:
     """Keeps MetaSchedule from inlining into its producer a block that writes more than it reads."""
-    from tvm import s_tir
-
     probe = schedule.copy()
     names = {step.outputs[0]: step.attrs[0] for step in trace.insts if step.kind.name == "GetSBlock"}
 
@@ -156,35 +136,27 @@ def inline_no_larger_consumer(original: Any, trace: Any, schedule: Any, *options
         written, *read = (math.prod(map(int, part.source.shape)) for part in (*block.writes, *block.reads))
         return written > max(read)
 
-    original(
-        s_tir.Trace([step for step in trace.insts if not inlines_a_larger_block(step)], {}),
-        schedule,
-        *options,
-    )
+    kept = [step for step in trace.insts if not inlines_a_larger_block(step)]
+    original(s_tir.Trace(kept, {}), schedule, *options)
 
 
 @wrapping("tvm.topi:slice_scatter")
 def read_only_inside_the_source(original: Any, *arguments: Any) -> Any:
     """Keeps TOPI's slice_scatter from reading beyond its source for positions that it later drops."""
-    import tvm_ffi
-    from tvm import ir, te, tirx, topi
 
-    take = topi.take
-
-    def guarded_take(source: Any, positions: Any, axis: int) -> Any:
+    @wrapping("tvm.topi:take")
+    def guarded_take(take: Any, source: Any, positions: Any, axis: int) -> Any:
         taken = take(source, positions, axis=axis).op
 
         def element(*index: Any) -> Any:
             own = {old.var: new for old, new in zip(taken.axis, index, strict=True)}
-            value = tvm_ffi.structural_map(
-                taken.body[0], (ir.Var, lambda variable: own.get(variable, variable))
-            )
+            value = substituted(taken.body[0], own)
             is_inside = positions[index[axis]] < source.shape[axis]
             return tirx.if_then_else(is_inside, value, tirx.const(0, value.ty.dtype))
 
         return te.compute(taken.output(0).shape, element, name=taken.name)
 
-    with mock.patch.object(topi, "take", guarded_take):
+    with guarded_take():
         return original(*arguments)
 
 
@@ -198,9 +170,7 @@ def moves_a_consumer(case: Case) -> bool:
 
 def schedules_an_empty_block(case: Case) -> bool:
     """Does the Case have an empty tensor and a compute_at, in its own schedule or in dlight's for a sum?"""
-    has_sum = any(
-        step.op in ("conv", "conv_transpose", "fold", "max_pool", "avg_pool") for step in case.steps
-    )
+    has_sum = any(step.op in _SUMS for step in case.steps)
     return (has_sum or _uses(case, "compute_at", "reverse_compute_at")) and has_empty_tensor(case)
 
 
@@ -209,7 +179,7 @@ def moves_and_splits(case: Case) -> bool:
 
 
 def adds_a_cache(case: Case) -> bool:
-    return _uses(case, *_CACHING)
+    return _uses(case, "cache_read", "cache_write")
 
 
 def is_a_candidate(case: Case) -> bool:

@@ -1,26 +1,27 @@
 """Patches for known defects in how TVM's importer promotes dtypes, and conditions for meeting them."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from stridewise.backends.patches import wrapping
 from stridewise.backends.predicates import history
 from stridewise.backends.tvm.defects.indexing import IMPORTER, with_arguments
+from stridewise.backends.tvm.lazy import relax, torch
 from stridewise.case import Case
 from stridewise.case.dtypes import FLOATS
+
+_WITHOUT_BOOLS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "add", "multiply")
 
 
 def _converted(importer: Any, operand: Any, dtype: Any) -> Any:
     """Convert a Relax tensor or a number to a Relax tensor of the given torch dtype."""
-    from tvm import relax
-
     name = str(dtype).removeprefix("torch.")
     if not isinstance(operand, relax.Expr):
         return relax.const(operand, name)
-    return (
-        operand if operand.ty.dtype == name else importer.block_builder.emit(relax.op.astype(operand, name))
-    )
+    if operand.ty.dtype == name:
+        return operand
+    return importer.block_builder.emit(relax.op.astype(operand, name))
 
 
 def _examples(node: Any) -> list[Any]:
@@ -30,7 +31,6 @@ def _examples(node: Any) -> list[Any]:
 
 def _promoting(importer: Any, convert: Any, is_mispromoted: Callable[[Any, Any], bool]) -> Callable[..., Any]:
     """Wrap a binary operator's converter to cast `is_mispromoted` operands to PyTorch's result dtype."""
-    import torch
 
     def convert_promoted(node: Any) -> Any:
         first, second = examples = _examples(node)
@@ -47,7 +47,6 @@ def _promoting(importer: Any, convert: Any, is_mispromoted: Callable[[Any, Any],
 @wrapping(f"{IMPORTER}._binary_op")
 def promote_the_tensor_to_the_number(original: Any, importer: Any, *operators: Any) -> Any:
     """Casts a tensor to PyTorch's result dtype where a number widens it, as 0.5 does an integer tensor."""
-    import torch
 
     def is_widened_by(tensor: Any, number: Any) -> bool:
         is_beside_a_number = torch.is_tensor(tensor) and isinstance(number, int | float)
@@ -59,7 +58,6 @@ def promote_the_tensor_to_the_number(original: Any, importer: Any, *operators: A
 @wrapping(f"{IMPORTER}._binary_op")
 def let_the_tensor_with_axes_decide(original: Any, importer: Any, *operators: Any) -> Any:
     """Casts a 0-d operand to the dtype of the other operand, where PyTorch lets that one decide."""
-    import torch
 
     def gives_way_to(tensor: Any, other: Any) -> bool:
         if not (torch.is_tensor(tensor) and torch.is_tensor(other)):
@@ -83,8 +81,6 @@ def _with_operands_like_the_result(importer: Any, node: Any, places: tuple[int, 
 @wrapping(f"{IMPORTER}.create_convert_map")
 def divide_integers_as_floats(original: Any, importer: Any) -> Any:
     """Converts the dividend of a true division of integers to the float dtype of the quotient."""
-    import torch
-
     converters = original(importer)
 
     def divide(node: Any) -> Any:
@@ -110,8 +106,8 @@ def convert_operands_to_the_dtype_of_the_result(original: Any, importer: Any) ->
 @contextmanager
 def compute_with_bools_as_bytes() -> Iterator[None]:
     """Converts two bool operands of a comparison, sum or product to integers, and its result back."""
-    from tvm import relax
 
+    @wrapping(*(f"tvm.relax.op:{name}" for name in _WITHOUT_BOOLS))
     def as_bytes(original: Any, *operands: Any) -> Any:
         if not all(map(_is_bool, operands)):
             return original(*operands)
@@ -127,19 +123,7 @@ def compute_with_bools_as_bytes() -> Iterator[None]:
         data, values = (emit(relax.op.astype(x, "int32")) for x in (data, values))  # bytes could wrap to 0
         return relax.op.astype(original(data, indices, values, accumulate), "bool")
 
-    with ExitStack() as patches:
-        patches.enter_context(accumulate_as_integers())
-        for name in (
-            "equal",
-            "not_equal",
-            "less",
-            "less_equal",
-            "greater",
-            "greater_equal",
-            "add",
-            "multiply",
-        ):
-            patches.enter_context(wrapping(f"tvm.relax.op:{name}")(as_bytes)())
+    with accumulate_as_integers(), as_bytes():
         yield
 
 

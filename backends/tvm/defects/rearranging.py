@@ -5,6 +5,7 @@ from typing import Any
 from stridewise.backends.patches import wrapping
 from stridewise.backends.predicates import history
 from stridewise.backends.tvm.defects.indexing import shape_of
+from stridewise.backends.tvm.lazy import relax
 from stridewise.case import Case
 from stridewise.case.strides import addresses, format_strides
 
@@ -14,8 +15,6 @@ def scatter_by_the_strides_of_the_data(
     original: Any, data: Any, indices: Any, updates: Any, axis: int = 0, reduction: str = "update"
 ) -> Any:
     """Does scatter_elements on the flattened data, where TOPI would misplace an index smaller than it."""
-    from tvm import relax
-
     shape, corner = shape_of(data), shape_of(indices)
     axis %= len(shape) or 1
     # TOPI flattens the axes before this one, and those after it. The first of each group may be shorter.
@@ -35,8 +34,6 @@ def count_up_and_subtract(
     original: Any, start: Any, end: Any = None, step: Any = 1, dtype: Any = None
 ) -> Any:
     """Computes an integer arange with a negative step as its start minus an ascending range."""
-    from tvm import relax
-
     if not (isinstance(step, int) and step < 0):
         return original(start, end, step, dtype)
     distances = original(0, start - end, -step, "int64")

@@ -8,6 +8,7 @@ from stridewise.backends.patches import wrapping
 from stridewise.backends.tvm.defects.operators import has_groups
 from stridewise.backends.tvm.defects.passes import is_symbolic as is_symbolic
 from stridewise.backends.tvm.defects.passes import parts_of
+from stridewise.backends.tvm.lazy import relax, s_tir, sym, tirx, tvm
 from stridewise.case import Case
 
 # Values of a function's op_pattern: element-wise and broadcast, and opaque.
@@ -16,7 +17,6 @@ _FUSED_AFTER_A_SUM, _NEVER_FUSED = (0, 1), 8
 
 def _has_rows_and_a_sum(schedule: Any, block: Any) -> bool:
     """Is the largest operand indexed by a reducing axis, and by a spatial one that is no batch axis?"""
-    from tvm import sym
     from tvm.s_tir.dlight import analysis
 
     statement = schedule.get(block.block_rv)
@@ -49,8 +49,6 @@ def decline_gemv_of_reordered_axes(original: Any, schedule: Any, block: Any) -> 
 
 def _ends_with_an_uneven_tile(schedule: Any) -> bool:
     """Did the schedule just split a tile among threads and lanes, without it fitting them exactly once?"""
-    from tvm import tirx
-
     last_splits = [step for step in list(schedule.trace.insts)[-2:] if step.kind.name == "Split"]
     rounds = (schedule.get(step.outputs[0]).extent for step in last_splits if len(step.outputs) == 3)
     return any(not isinstance(extent, tirx.IntImm) or extent.value != 1 for extent in rounds)
@@ -83,15 +81,11 @@ def decline_reduction_around_a_spatial_loop(original: Any, *arguments: Any) -> A
 
 
 def _is_symbolic(buffer: Any) -> bool:
-    from tvm import tirx
-
     return not all(isinstance(extent, tirx.IntImm) for extent in buffer.shape)
 
 
 def _keeps_a_symbolic_buffer(schedule: Any) -> bool:
     """Does a local or shared buffer still have a symbolic size after TVM has shrunk it to what is used?"""
-    from tvm import s_tir
-
     passes = s_tir.transform
     module = passes.PlanAndUpdateBufferAllocationLocation()(passes.LowerInitBlock()(schedule.mod))
     module = passes.CompactBufferAllocation()(passes.ConvertBlocksToOpaque()(module))
@@ -106,8 +100,6 @@ def decline_schedules_that_keep_a_symbolic_buffer(
     original: Any, function: Any, target: Any, rules: Any, tunable: bool
 ) -> Any:
     """Makes dlight skip a rule whose schedule needs a local or shared buffer of a symbolic size."""
-    from tvm import tirx
-
     has_symbolic_extents = any(_is_symbolic(x.ty) for x in function.params if tirx.is_buffer_var(x))
     for rule in rules:
         schedules = original(function, target, [rule], tunable)
@@ -128,8 +120,6 @@ def share_sums_with_the_epilogue(
 
 def _epilogues(module: Any) -> Iterator[tuple[Any, Any, Any]]:
     """Yield each function that FuseOps may fuse into an earlier sum: its name, the sum, and its result."""
-    from tvm import relax, s_tir
-
     sums = {}  # the result of the sum that each variable stands for or is computed from
     for binding in (binding for block in module["main"].body.blocks for binding in block.bindings):
         call = binding.value
@@ -151,7 +141,6 @@ def keep_a_resizing_epilogue_apart(original: Any, *options: Any) -> Any:
 
     dlight schedules the sum by the same rule as before, so a new fault of that rule still shows.
     """
-    from tvm import sym, transform
 
     def mark(module: Any, context: Any) -> Any:
         module = module.clone()
@@ -160,7 +149,7 @@ def keep_a_resizing_epilogue_apart(original: Any, *options: Any) -> Any:
                 module[name] = module[name].with_attr("op_pattern", _NEVER_FUSED)
         return module
 
-    return transform.Sequential([transform.module_pass(mark, opt_level=0), original(*options)])
+    return tvm.transform.Sequential([tvm.transform.module_pass(mark, opt_level=0), original(*options)])
 
 
 def divides_an_output_index(case: Case) -> bool:

@@ -23,7 +23,7 @@ _SIMPLEST = {"factor": 2, "count": 2, "lanes": 2}  # for the others it is 0
 # The modules whose functions `scheduling_statements` calls.
 MODULE_HELPERS = "tvm.schedules.modules"
 SCHEDULERS = ("tvm.schedules.primitives", "tvm.schedules.candidates")
-FUSING = "module = fuse_operators(module, target)"
+_FUSING = "module = fuse_operators(module, target)"
 
 
 def is_scheduled(case: Case) -> bool:
@@ -67,7 +67,17 @@ def scheduling_statements(case: Case) -> list[str]:
         choice = f"sample_candidate(function, target, {sketch}, {decisions})"
     else:
         choice = f"apply_primitives(function, target, {case.options['schedule']})"
-    return [FUSING, f"schedules = schedule_functions(module, lambda function: {choice})"]
+    return [_FUSING, f"schedules = schedule_functions(module, lambda function: {choice})"]
+
+
+def trace_statements(schedules: dict[str, Any]) -> list[str]:
+    """Write statements that repeat the primitives of these schedules, as TVM itself prints them."""
+    statements = [_FUSING]
+    for name, schedule in schedules.items():
+        statements.append(f"sch = tvm.s_tir.Schedule(module[name := {name!r}])")
+        statements += map(str, schedule.trace.simplified(remove_postproc=False).as_python())
+        statements.append("module[name] = as_scheduled(sch)")
+    return statements
 
 
 def _replaced(items: tuple[Any, ...], position: int, *new: Any) -> tuple[Any, ...]:

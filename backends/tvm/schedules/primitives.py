@@ -105,26 +105,13 @@ def vectorize(schedule: Any, block: int, loop: int, lanes: int) -> None:
     schedule.vectorize(chosen)
 
 
-PRIMITIVES: dict[str, Any] = {
-    "split": split,
-    "fuse": fuse,
-    "reorder": reorder,
-    "compute_at": compute_at,
-    "reverse_compute_at": reverse_compute_at,
-    "compute_inline": compute_inline,
-    "cache_read": cache_read,
-    "cache_write": cache_write,
-    "vectorize": vectorize,
-}
-
-
 def apply_primitives(function: Any, target: Any, primitives: Sequence[Sequence[Any]]) -> Any:
     """Apply the primitives in order, skipping those that TVM refuses. Returns None if it refuses all."""
     accepted = [s_tir.Schedule(function, error_render_level="fast")]
     for name, *numbers in primitives:
         attempt = accepted[-1].copy()  # a declined primitive must leave nothing behind
         try:
-            PRIMITIVES[name](attempt, *numbers)
+            globals()[name](attempt, *numbers)  # each primitive is a function of this file
         except (Declined, s_tir.ScheduleError):
             continue
         except ValueError as error:

@@ -1,7 +1,7 @@
 """Runs one-step Cases on a user's own schedule for CUDA."""
 
 import pickle
-from collections.abc import Collection, Hashable
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,6 @@ from stridewise.backends.function.importing import binding_source, pickled
 from stridewise.backends.protocol import Observation
 from stridewise.backends.reproducer import Reproducer
 from stridewise.backends.tvm.base import TvmBackend, execute_statements
-from stridewise.backends.tvm.script import TvmReproducer
 from stridewise.backends.tvm.statements import CHECKS, Call, copying_to_device
 from stridewise.case import Case
 from stridewise.case.strides import is_contiguous
@@ -75,9 +74,6 @@ class ScheduleBackend(TvmBackend):
             f"executable = tvm.compile(module, target, tir_pipeline={self._tir_pipeline!r})",
         ]
 
-    def build_key(self, case: Case) -> Hashable:
-        return case.structure
-
     def build(self, case: Case) -> dict[str, Any]:
         variables = {"schedule": self._schedule, "target": self.make_target()}
         with self.checking():
@@ -90,10 +86,8 @@ class ScheduleBackend(TvmBackend):
         return self.observe(case, _calling_kernel(case), _HELPERS, **program)
 
     def reproducer(self, case: Case, example: Case | None = None) -> Reproducer:
-        return TvmReproducer(
-            case=case,
-            target=self.target,
-            emulated=self.emulated,
+        return self.reproducer_of(
+            case,
             definitions=["\n".join(binding_source("schedule", self._schedule))],
             building=self._building(case),
             call=_calling_kernel(case),
