@@ -55,8 +55,10 @@ def _convolve_like_cudnn(convolve: Any, arguments: Any, keywords: Any) -> Any:
 class OnCpu(TorchDispatchMode):  # type: ignore[misc]
     """Takes the place of the guard with which Inductor's code selects its GPU, around all its calls."""
 
+    supports_higher_order_operators = True
+
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         args, kwargs = tree_map_only(torch.device, lambda _: CPU, (args, kwargs or {}))
-        if operator.overloadpacket in _CONVOLUTIONS:
+        if getattr(operator, "overloadpacket", None) in _CONVOLUTIONS:
             return _convolve_like_cudnn(operator, args, kwargs)
         return operator(*args, **kwargs)
