@@ -76,6 +76,7 @@ class InductorCudaBackend(CompileBackend):
         super().__init__("inductor", "cuda")
         self.name = "torch-inductor-cuda"
         self.inherits_from = ("torch-inductor", "torch-cuda")
+        self.features |= {"grids"}
         self.variants = {**self.variants, CONFIGURATION: range(12)}
         self.examples = 120
         self.emulated = False
