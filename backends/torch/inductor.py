@@ -19,6 +19,7 @@ from stridewise.backends.torch.compiled import CompileBackend
 from stridewise.backends.torch.shortcuts import without_bookkeeping
 from stridewise.backends.torch.statements import Namespace, TorchStatements
 from stridewise.case import Case
+from stridewise.case.features import WARM_CACHE
 
 _INCLUDE = re.compile(r"^#include .*", re.MULTILINE)
 # The library's one Python function takes the number of a kernel, and a tuple with that kernel's arguments.
@@ -107,7 +108,7 @@ class InductorBackend(CompileBackend):
         self._defined: dict[str, tuple[TorchStatements, Namespace, Counter[str], Counter[str]]] | None = None
 
     def can_wait(self, case: Case) -> bool:
-        return not case.options.get("warm_cache")  # its build resets Dynamo, which would undo the others
+        return not case.options.get(WARM_CACHE)  # its build resets Dynamo, which would undo the others
 
     @contextmanager
     def batch(self) -> Iterator[Callable[[], None]]:

@@ -39,6 +39,8 @@ WHERE = {
     "A205": ("torch-inductor", "aliasing/odd_views"),  # on torch 2.14.1
     "A212": ("torch-aot-eager", "aliasing/gradients"),
     "A300": ("tvm-cuda", "layout/schedules"),
+    "A460": ("torch-inductor-cuda", "aliasing/grids"),
+    "A461": ("torch-inductor-cuda", "aliasing/atomics"),
     "C1": ("tvm-cuda", "conv_transpose/forward"),
     "C4": ("xla", "conv_transpose/forward"),
     "C110": ("torch", "conv_transpose/half_cancelling"),

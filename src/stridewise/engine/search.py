@@ -80,14 +80,6 @@ def _best_of(batches: Iterator[Batch], chooser: Chooser) -> Iterator[Batch]:
         yield {case: drawn[case] for case in chooser.choose(list(drawn), _PICKED)}
 
 
-def _may_damage_the_heap(decision: Decision) -> bool:
-    """Did the Case crash, or meet a known defect that can crash or comes and goes?"""
-    return decision.verdict.outcome is Outcome.CRASH or any(
-        defect.hardware_dependent or any(symptom.name.startswith("SIG") for symptom in defect.symptoms)
-        for defect in decision.attribution.defects
-    )
-
-
 class Search:
     def __init__(
         self, referee: Referee, plan: Plan, on_failure: Callable[[Findings], None] = lambda findings: None
@@ -190,7 +182,7 @@ class Search:
                 decisions.append(self._settle(case, alone, redraws))
             else:
                 unconfirmed[case] = alone
-        was_damaged = any(map(_may_damage_the_heap, decisions))
+        was_damaged = any(decision.may_damage_the_heap for decision in decisions)
         for case, alone in unconfirmed.items():
             if was_damaged:
                 decisions.append(Decision(case, alone, alone.outcome, aftershock=True))
