@@ -42,9 +42,10 @@ def site(tmp_path, monkeypatch):
     (folder / "toy_framework/__init__.py").write_text("answer = 1")
     (tmp_path / "g++").write_text("#!/bin/sh\n")
     (tmp_path / "g++").chmod(0o755)
-    monkeypatch.setattr(
-        sys, "path", [str(folder), *(entry for entry in sys.path if "-packages" not in entry)]
-    )
+    (tmp_path / "editable").mkdir()
+    (tmp_path / "editable/toy_plugin.py").write_text("answer = 1")
+    others = [entry for entry in sys.path if "-packages" not in entry]
+    monkeypatch.setattr(sys, "path", [*others, str(folder), str(tmp_path / "editable")])
     monkeypatch.setattr(installation, "_OTHER_MODULES", ())  # they would only make these tests slow
     monkeypatch.setitem(BUILT_IN, "toy", BuiltIn("", (), (Framework("", "toy_framework"),)))
     monkeypatch.setenv("STRIDEWISE_CACHE_DIR", str(tmp_path / "cache"))
@@ -83,11 +84,12 @@ def test_cure_runs_only_when_asked_for_and_later_runs_repeat_nothing():
     assert new_referee().run(unfold(stride=4)).attribution.ids == ("T1",)
 
 
-@pytest.mark.parametrize("change", ["framework", "compiler", "variable", "patch", "processor"])
+@pytest.mark.parametrize("change", ["framework", "plugin", "compiler", "variable", "patch", "processor"])
 def test_change_to_the_installation_ends_the_memory(change, site, tmp_path, monkeypatch):
     assert [runs_to_examine(), runs_to_examine()] == [5, 0]
     {
         "framework": lambda: edit(site / "toy_framework/__init__.py"),
+        "plugin": lambda: edit(tmp_path / "editable/toy_plugin.py"),
         "compiler": lambda: edit(tmp_path / "g++"),
         "variable": lambda: monkeypatch.setenv("ATEN_CPU_CAPABILITY", "other"),
         "patch": lambda: (tmp_path / "sitecustomize.py").touch(),
@@ -121,7 +123,7 @@ def test_nothing_is_remembered_where_a_change_could_go_unseen(site, tmp_path, mo
     with monkeypatch.context() as edited_after_import:
         edited_after_import.setattr(installation, "_IMPORTED_AT", 0)
         assert runs_to_examine() == runs_to_examine() == 5
-    sys.path[0] = str(site.rename(tmp_path / "source-tree"))
+    sys.path[-2] = str(site.rename(tmp_path / "source-tree"))
     assert runs_to_examine() == runs_to_examine() == 5
 
 

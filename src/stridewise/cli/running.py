@@ -7,7 +7,7 @@ from contextlib import closing
 
 from stridewise.cli.statuses import FAILURE, INTERNAL_ERROR, OK
 from stridewise.report.progress import print_above, progress_line
-from stridewise.report.records import JobRecord
+from stridewise.report.records import JobRecord, status_of
 from stridewise.report.terminal import summary_lines
 from stridewise.suite.jobs import Job, plan_jobs, selected_jobs
 from stridewise.suite.options import RunOptions
@@ -18,7 +18,7 @@ from stridewise.suite.run import Run, chosen_backends, complaints
 
 def _in_brief(record: JobRecord) -> str:
     if "pinned" in record:
-        return record["pinned"]["status"]
+        return status_of(record["pinned"])
     counts = record["result"].get("counts", {})
     return ", ".join(f"{count} {outcome}" for outcome, count in counts.items() if count) or "no case"
 

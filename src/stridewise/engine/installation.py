@@ -6,6 +6,7 @@ That takes a fraction of a second for a large environment, where reading the fil
 
 import hashlib
 import os
+import pkgutil
 import platform
 import re
 import shlex
@@ -16,6 +17,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
+from itertools import dropwhile
 from pathlib import Path
 
 _IMPORTED_AT = time.time_ns()
@@ -47,6 +49,13 @@ def _files_at(path: str) -> Iterator[str]:
 def _places_of(module: str) -> list[str]:
     spec = find_spec(module)
     return list(spec.submodule_search_locations or [str(spec.origin)]) if spec else []
+
+
+def _editable_modules() -> list[str]:
+    """Name the modules in the folders that .pth files have put on the path, as editable installs do."""
+    added = dropwhile(lambda entry: Path(entry).name not in _SITE_FOLDERS, sys.path)
+    folders = [entry for entry in added if Path(entry).name not in _SITE_FOLDERS]
+    return [module.name for module in pkgutil.iter_modules(folders)]
 
 
 def _is_self_contained(place: str) -> bool:
@@ -96,12 +105,12 @@ def installation_key(frameworks: Sequence[str], variables: Mapping[str, str]) ->
 
     `frameworks` names the modules that the backend tests. The result is None where a change could go unseen.
     """
-    own_places = [place for module in frameworks for place in _places_of(module)]
-    if not all(map(_is_self_contained, own_places)):
-        return None
-    places = [*own_places, *(place for module in _OTHER_MODULES for place in _places_of(module))]
     sites = [entry for entry in sys.path if Path(entry).name in _SITE_FOLDERS]
     try:
+        if not all(_is_self_contained(place) for module in frameworks for place in _places_of(module)):
+            return None
+        modules = [*frameworks, *_OTHER_MODULES, *_editable_modules()]
+        places = [place for module in modules for place in _places_of(module)]
         programs = [sys.executable, _LOADER_CACHE, *_compilers(variables)]
         stamps = list(_stamps([*sites, *places, *_searched_places(variables), *programs]))
         hardware = _hardware()

@@ -8,7 +8,7 @@ from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 from stridewise.case.files import StrPath, write_atomically
 from stridewise.engine.standing import Status
 from stridewise.engine.verdict import FAILED, plain_text
-from stridewise.report.records import PinnedRecord, ResultRecord
+from stridewise.report.records import PinnedRecord, ResultRecord, status_of
 from stridewise.report.summary import Report
 
 # XML cannot hold these, not even escaped. A crashed worker may have printed any of them.
@@ -59,7 +59,7 @@ def _of_pinned(record: PinnedRecord) -> TestCase:
         test.result = [complaint]
     elif record["status"] == Status.NOT_RUN:
         test.result = [_outcome(Skipped, f"NOT CHECKED: {record.get('note') or 'the time ran out'}")]
-    test.system_out = _text(record["status"])
+    test.system_out = _text(status_of(record))
     return test
 
 

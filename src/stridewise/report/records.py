@@ -129,5 +129,9 @@ def other_cases(result: ResultRecord) -> dict[str, str]:
     return {case: outcome for outcome, cases in result.get("cases", {}).items() for case in cases.split()}
 
 
+def status_of(record: PinnedRecord) -> str:
+    return record["status"] + (" (remembered)" if record.get("remembered") else "")
+
+
 def entry_of(record: JobRecord) -> ResultRecord | PinnedRecord:
     return record["result"] if "result" in record else record["pinned"]
