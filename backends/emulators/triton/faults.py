@@ -58,4 +58,6 @@ def place_of(program: tuple[int, ...], frame: FrameType | None = None) -> Place:
 def fault(symptom: str, cause: str, launch: Launch, *places: Place) -> Fault:
     """Make the Fault for what happened at the first place. Further places are those that `cause` names."""
     message = f"emulated kernel {launch.kernel}, {places[0]} of a grid of {launch.grid}: {cause}"
-    return Fault(symptom, message, "\n".join([*map(Place.quoted, places), f"launch: {launch}"]))
+    return Fault(
+        symptom, message, "\n".join([*map(Place.quoted, dict.fromkeys(places)), f"launch: {launch}"])
+    )
