@@ -157,7 +157,7 @@ def test_block_pointers_are_checked():
         assert out.item() == 15
         with pytest.raises(Fault, match="masked off without `other`"):
             sum_blocks[(1,)](x, out, 6, "", (0,))
-        with pytest.raises(Fault, match="the read is of x . 6, outside x"):
+        with pytest.raises(Fault, match=r"the read is of x \+ 6, outside x"):
             sum_blocks[(1,)](x, out, 6, "", ())
 
 
