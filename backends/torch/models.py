@@ -68,11 +68,13 @@ def on_flat_tensors(compile_module: Any, model: Any, args: Sequence[Any], kwargs
     if isinstance(model, torch.nn.Module) and not kwargs and all(map(torch.is_tensor, args)):
         return compile_module(model, tuple(args))
 
-    named: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
-    keys = [key for key, value in named.items() if tensors_of_call([value], {})]
+    # An argument without tensors, such as an empty cache, stays one leaf, and so the same object.
+    leaves, layout = torch.utils._pytree.tree_flatten(
+        (tuple(args), dict(kwargs)), is_leaf=lambda value: not tensors_of_call([value], {})
+    )
 
-    def varying(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        return [args[key] if isinstance(key, int) else kwargs[key] for key in keys]
+    def flat(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        return tuple(filter(torch.is_tensor, layout.flatten_up_to((args, kwargs))))
 
     class Flat(torch.nn.Module):  # type: ignore[misc]
         def __init__(self) -> None:
@@ -81,11 +83,9 @@ def on_flat_tensors(compile_module: Any, model: Any, args: Sequence[Any], kwargs
             self.training = self.model.training
 
         def forward(self, *tensors: Any) -> Any:
-            return call_with_tensors(self.with_values, varying(args, kwargs), {}, tensors)
+            given = iter(tensors)
+            args, kwargs = layout.unflatten([next(given) if torch.is_tensor(x) else x for x in leaves])
+            return self.model(*args, **kwargs)
 
-        def with_values(self, *values: Any) -> Any:
-            filled = named | dict(zip(keys, values, strict=True))
-            return self.model(*map(filled.get, range(len(args))), **{name: filled[name] for name in kwargs})
-
-    compiled = compile_module(Flat(), tuple(tensors_of_call(varying(args, kwargs), {})))
-    return lambda *args, **kwargs: compiled(*tensors_of_call(varying(args, kwargs), {}))
+    compiled = compile_module(Flat(), flat(*args, **kwargs))
+    return lambda *args, **kwargs: compiled(*flat(*args, **kwargs))

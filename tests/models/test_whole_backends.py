@@ -60,6 +60,15 @@ def test_gradients_of_a_model_in_training_pass(backend):
     assert check_model(build, backend) == {Outcome.PASS: 1}
 
 
+@pytest.mark.parametrize("backend", [on("xla", "torch_xla")])
+def test_two_views_of_one_base_reach_another_device(backend):
+    def build():
+        base = torch.randn(4, 4)
+        return lambda first, second: first + second.mul_(2), (base[:2], base[1:3])
+
+    assert check_model(build, backend) == {Outcome.PASS: 1}
+
+
 @pytest.mark.long
 def test_dropout_is_compared_in_full_on_inductor():
     def build():

@@ -75,6 +75,19 @@ def test_allow_accepts_a_defect_only_if_its_cure_leaves_nothing_wrong():
     assert failure(stack, other, allow=["T1"], shrink_time=0, failures_dir=None).known == ()
 
 
+class WrongOnce(tools.KnownReplacing):
+    """Like a stale cache, it gives wrong code only until the model is compiled again."""
+
+    def wrap(self, module):
+        self.wrap = lambda module: module
+        return lambda x: -module(x)
+
+
+def test_allow_does_not_excuse_a_fault_that_any_second_compile_mends():
+    error = failure(stack, WrongOnce("none", None), allow=["T1"], failures_dir=None)
+    assert "It passed when compiled without the caches" in str(error)
+
+
 class Ring(nn.Module):
     def __init__(self, length):
         super().__init__()

@@ -47,9 +47,10 @@ class CaseCheck:
         elif outcome in MATCHED and too_loose:
             self.counts.add_not_checked(f"{subject} proves nothing: {too_loose}")
             return Outcome.UNSUPPORTED
-        elif not all(defect.cure or defect.detour for defect in decision.attribution.defects):
-            known = " and ".join(decision.attribution.ids)
-            self.counts.add_not_checked(f"{subject} meets {known}, which has no cure")
+        elif ids := decision.attribution.ids:
+            self.counts.add_allowed(*ids)
+            if not all(defect.cure or defect.detour for defect in decision.attribution.defects):
+                self.counts.add_not_checked(f"{subject} meets {' and '.join(ids)}, which has no cure")
         return outcome
 
     def judge(self, traced: Case, origin: Origin, sizes: Drawn) -> bool:

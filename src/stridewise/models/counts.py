@@ -19,7 +19,7 @@ class ModelCounts(Counter[Outcome]):
     summary = Summary(0, 0)  # of the trace at the first draw
     vouched = 0  # how many of that trace's operations are in Cases that matched the oracle
     not_checked: tuple[str, ...] = ()  # a line for each thing that was not compared, in any draw
-    allowed: tuple[str, ...] = ()  # the ids in `allow` that the whole model needed
+    allowed: tuple[str, ...] = ()  # the ids in `allow` that the model needed
 
     @property
     def share_kept(self) -> float:
@@ -34,6 +34,9 @@ class ModelCounts(Counter[Outcome]):
         """Note what was not compared. A line that does not begin with NOT CHECKED is given those words."""
         marked = (line if line.startswith("NOT CHECKED") else f"NOT CHECKED: {line}" for line in lines)
         self.not_checked = tuple(dict.fromkeys((*self.not_checked, *marked)))
+
+    def add_allowed(self, *ids: str) -> None:
+        self.allowed = tuple(dict.fromkeys((*self.allowed, *ids)))
 
     def why_nothing_was_compared(self) -> str | None:
         """Say why nothing was compared, or return None if something was."""
@@ -57,5 +60,5 @@ class ModelCounts(Counter[Outcome]):
             lines += replace(self.summary, warnings=()).lines()
             lines.append("Only the model's Cases were compared, since this backend compiles no whole model.")
         if self.allowed:
-            lines.append(f"It is right only with the cures of {', '.join(self.allowed)}, which are allowed.")
+            lines.append(f"It meets known defects that are allowed: {', '.join(self.allowed)}.")
         return "\n".join([*lines, *self.not_checked])

@@ -56,7 +56,7 @@ class Memory:
         self.name = ""  # of the first tensor on it that has one
         self.is_parameter = False
         self.existed_before = existed_before
-        self.byte_count = storage.nbytes()
+        self.byte_count: int = storage.nbytes()
         # While this lives, no other storage can get the address by which the run knows this one.
         self._reservation = StorageWeakRef(storage)
         self._storage = storage if existed_before else None

@@ -1,6 +1,7 @@
 """The verdict on a whole model at one draw of its sizes."""
 
 from stridewise.backends.catalogue import defects_of
+from stridewise.backends.patches import unchanged
 from stridewise.backends.protocol import Unsupported
 from stridewise.engine.attribution import cures_of, needed_among
 from stridewise.engine.verdict import Outcome
@@ -43,6 +44,7 @@ class WholeCheck:
             raise worst_mismatch(self._on_eager, _EAGER_IS_WRONG)
         counts.add_draw(sizes, trace.summary, vouched)
         counts.add_not_checked(*self._on_eager.counts.not_checked)
+        counts.add_allowed(*self._on_eager.counts.allowed)
 
         defects = defects_of(trials.host.backend)
         allowed = [defect for defect in defects if defect.id in self._request.allow]
@@ -54,12 +56,13 @@ class WholeCheck:
             verdict = result.verdict
             raise trace_error or RuntimeError(f"the model fails in the worker: {verdict}\n{verdict.detail}")
         outcome = result.verdict.outcome
-        if result.verdict.failed and of_compiler:
+        # Any patch switches the compile caches off, so a stale cache would pass for an allowed defect.
+        if result.verdict.failed and of_compiler and trials.run(target, unchanged).verdict.failed:
             result = trials.run(target, *cures_of(of_compiler))
             outcome = Outcome.KNOWN if result.passed else result.verdict.outcome
         if outcome is Outcome.KNOWN:
             needed = needed_among(of_compiler, lambda some: trials.run(target, *cures_of(some)).passed)
-            counts.allowed = tuple(dict.fromkeys([*counts.allowed, *(defect.id for defect in needed)]))
+            counts.add_allowed(*(defect.id for defect in needed))
 
         if incurable := [each for each in allowed if is_signature_of(each, result, trace, trials)]:
             outcome = Outcome.UNSUPPORTED

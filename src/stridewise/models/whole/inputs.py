@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from stridewise.backends.protocol import Unsupported
 from stridewise.models.recording.memory import Tensor, has_storage
 from stridewise.models.recording.reach import modules_in, tensors_with_paths
 
@@ -153,9 +154,11 @@ class Copies:
             elif id(root) not in self.by_id:
                 self._add(root, copy_data(root.detach()))
             if id(old) not in self.by_id:
+                if (base := self.by_id[id(root)]).stride() != root.stride():
+                    raise Unsupported("views share a base whose strides the device does not keep")
                 with torch.set_grad_enabled(old.requires_grad):
-                    self.by_id[id(old)] = old._view_func(self.by_id[id(root)])
-            vars(self.by_id[id(old)]).update(vars(old))  # such as the marks of torch._dynamo.mark_dynamic
+                    self.by_id[id(old)] = old._view_func_unsafe(base)  # `_view_func` refuses another device
+            self.by_id[id(old)].__dict__.update(vars(old))  # such as the marks of torch._dynamo.mark_dynamic
 
     def _add(self, old: Tensor, data: Tensor) -> None:
         is_parameter = isinstance(old, torch.nn.Parameter)
