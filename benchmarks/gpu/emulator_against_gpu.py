@@ -22,11 +22,10 @@ from benchmarks.gpu import replay_on_gpu
 from benchmarks.gpu.replay_on_gpu import Launch
 from stridewise.backends import BackendUnavailable, Observation
 from stridewise.backends.catalogue import defects_of
-from stridewise.backends.emulators.cuda.translation import ParameterKind, find_kernels
 from stridewise.backends.protocol import Fault
 from stridewise.backends.tvm import cuda_emulator
 from stridewise.backends.tvm.backend import RelaxBackend
-from stridewise.backends.tvm.cuda_emulator.kernels import LAUNCH_TAGS, load_kernels
+from stridewise.backends.tvm.cuda_emulator.kernels import LAUNCH_TAGS, load_kernels, module_of
 from stridewise.backends.tvm.cuda_emulator.runtime import load_runtime
 from stridewise.case import Case
 from stridewise.engine.drawing import batch_seed, draw_batch
@@ -34,7 +33,7 @@ from stridewise.engine.worker.process import Worker
 from stridewise.suite.jobs import SearchJob, plan_jobs
 from stridewise.suite.options import RunOptions
 
-SCALAR_DTYPES = {"int": "int32", "uint": "uint32", "float": "float32", "double": "float64"}
+C_TYPES = {"float16": "half", "bfloat16": "nv_bfloat16", "float32": "float", "float64": "double"}
 
 
 class Recording:
@@ -48,15 +47,16 @@ class Recording:
     def add(self, name: str, grid: Any, block: Any, shared: int, before: Any, after: Any, fault: str) -> None:
         arguments: list[dict[str, Any]] = []
         elements: dict[int, str] = {}  # the C type of each allocation, by its address
-        for parameter, old, new in zip(
-            find_kernels(self.source)[name].parameters, before, after, strict=True
-        ):
-            if parameter.kind is not ParameterKind.POINTER:
-                dtype = SCALAR_DTYPES.get(parameter.type, parameter.type.removesuffix("_t"))
+        module = module_of(self.source, [str(name)])
+        module.load()
+        entry = module.entries[name]
+        for parameter, old, new in zip(entry.parameters[: entry.count], before, after, strict=True):
+            dtype = parameter.dtype.decode()
+            if not parameter.is_pointer:
                 arguments.append({"dtype": dtype, "value": old})
                 continue
             address, offset = old[0], old[1]
-            elements.setdefault(address, parameter.type.strip("* "))
+            elements.setdefault(address, C_TYPES.get(dtype, dtype))
             buffer = list(elements).index(address)
             arguments.append({"buffer": buffer, "offset": offset})
             for moment, (_, _, content, written) in {"before": old, "after": new}.items():
@@ -131,12 +131,12 @@ def chosen_cases(batches: int) -> Iterator[tuple[str, Case]]:
         if defect.kind == "wrong result" and (case := defect.pinned_case()):
             yield defect.id, case
     for job in plan_jobs([backend.name], RunOptions(), 1):
-        if not isinstance(job, SearchJob) or job.property == "invalid":
+        if not isinstance(job, SearchJob) or job.name == "invalid":
             continue
         for batch in range(batches):
             for number, case in enumerate(draw_batch(job.strategy(backend), batch_seed(job, batch))[1:]):
                 if not backend.unsupported(case):
-                    yield f"{job.family}-{job.property}-{batch}-{number}", case
+                    yield f"{job.family}-{job.name}-{batch}-{number}", case
 
 
 def export(folder: Path, cases: dict[str, Case]) -> None:

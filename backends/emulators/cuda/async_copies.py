@@ -1,12 +1,13 @@
-"""Rewrites the inline PTX of asynchronous copies (cp.async) as calls to the emulator's runtime."""
+"""Rewrites inline PTX as calls to the emulator's runtime, which knows asynchronous copies (cp.async)."""
 
 import re
+from collections.abc import Iterator
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 # Neither the statement nor its operands hold a semicolon outside their strings.
 _ASM = re.compile(
     rf"\b(?:asm|__asm__)(?:\s+(?:volatile|__volatile__))?\s*\((?P<template>(?:\s*{_STRING})+)"
-    rf'(?P<operands>(?:{_STRING}|[^";])*)\);'
+    rf'(?P<operands>(?:{_STRING}|[^";])*)\)\s*;'
 )
 _OPERAND = re.compile(r'"[rln]"\s*\((.*?)\)\s*(?=,\s*"|:|$)', re.DOTALL)
 
@@ -33,9 +34,11 @@ _CALLS = {
 }
 
 
-def without_async_ptx(cuda: str) -> str:
-    """Replace each cp.async statement by a runtime call. Other inline PTX stays, and g++ will reject it."""
-    return _ASM.sub(_as_call, cuda) if "cp.async" in cuda else cuda
+def ptx_as_calls(text: str, code: str, start: int, end: int) -> Iterator[tuple[int, int, str]]:
+    """Yield the place and the replacement of each asm statement in a function, given `only_code(text)`."""
+    for keyword in re.compile(r"asm").finditer(code, start, end):
+        if statement := _ASM.match(text, keyword.start()) or _ASM.match(text, keyword.start() - 2):
+            yield *statement.span(), _as_call(statement) + "\n" * statement[0].count("\n")
 
 
 def _as_call(statement: re.Match[str]) -> str:
@@ -44,6 +47,5 @@ def _as_call(statement: re.Match[str]) -> str:
     operands = [" ".join(operand.split()) for operand in _OPERAND.findall(statement["operands"].strip())]
     for pattern, call in _CALLS.items():
         if match := re.fullmatch(pattern, ptx):
-            filled = re.sub(r"%(\d)", lambda number: f"({operands[int(number[1])]})", match.expand(call))
-            return filled + "\n" * statement[0].count("\n")  # later lines keep their numbers
-    return statement[0]
+            return re.sub(r"%(\d)", lambda number: f"({operands[int(number[1])]})", match.expand(call))
+    return 'stridewise_unsupported("inline PTX other than cp.async");' if ptx else ";"

@@ -23,14 +23,33 @@ class HostCompiler:
     command: tuple[str, ...]
     identity: str  # its version, target and defaults, for cache keys
 
-    def run(self, arguments: Sequence[str], source: str = "") -> None:
+    def run(self, arguments: Sequence[str], source: str = "") -> str:
+        """Run g++ on `source`, and return what it prints."""
         done = subprocess.run(
-            [*self.command, *arguments], input=source, capture_output=True, encoding="utf-8", errors="replace"
+            [*self.command, *arguments],
+            input=source,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            env=os.environ | {"LC_ALL": "C"},  # its messages are read
         )
         if done.returncode < 0:
             raise CompileError(f"{self.command[0]} was killed by signal {-done.returncode}")
         if done.returncode:
             raise CompileError(done.stderr.strip() or f"{self.command[0]} exited with {done.returncode}")
+        return done.stdout
+
+    @functools.cache  # noqa: B019 (compilers live as long as the process)
+    def tool(self, name: str) -> str:
+        """Return the command of a program that comes with g++, such as "ld"."""
+        return self.run([f"-print-prog-name={name}"]).strip()
+
+
+def first_error(log: str) -> str:
+    """Return the line of a compiler's output that best says what is wrong."""
+    lines = log.strip().splitlines()
+    line = next((line for line in lines if re.search(r"[Ee]rror:|error #|catastrophic", line)), lines[0])
+    return re.sub(r"\S*/module\.cu", "module.cu", line).strip()
 
 
 def require_compiler() -> None:

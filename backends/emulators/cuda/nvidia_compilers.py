@@ -14,7 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .cache import load_cached
+from .declarations import without_system_headers
 from .errors import InvalidCuda
+from .host_compiler import first_error
 
 _CHOICE_VARIABLE = "STRIDEWISE_CUDA_COMPILER"
 _NVRTC_OPTIONS = ("--gpu-architecture=compute_80", "-default-device", "--device-int128", "-w")
@@ -56,7 +58,7 @@ def check_cuda(cuda: str, *, even_if_slow: bool = False) -> str | None:
     compiler = _chosen_compiler()
     if compiler is None or not (compiler.checks_every_module or even_if_slow):
         return None
-    # A compiler that fails on the headers alone is badly installed, which is not TVM's fault.
+    # A compiler that fails on the headers alone is badly installed, which is not the source's fault.
     headers = "".join(re.findall(r"^#include <.*\n", cuda, re.MULTILINE))
     if not _compiles_headers(compiler, headers):
         return None
@@ -73,10 +75,24 @@ def check_cuda(cuda: str, *, even_if_slow: bool = False) -> str | None:
     return compiler.name
 
 
-def first_error(log: str) -> str:
-    lines = log.strip().splitlines()
-    line = next((line for line in lines if "error" in line), lines[0])
-    return re.sub(r"\S*/module\.cu", "module.cu", line).strip()
+def verdict_on_line(preprocessed: str, kernel: str, error: str) -> tuple[bool, str]:
+    """Say whether NVRTC or nvcc also rejects the line on which g++ reports `error`, and give its opinion.
+
+    Only that line counts, because NVRTC rejects host code and has no standard library.
+    """
+    compiler, place = _chosen_compiler(), re.match(r"(.+?):(\d+):", error)
+    included = dict.fromkeys(re.findall(r'^# 1 "(\w+\.h)" 1$', preprocessed, re.MULTILINE))
+    headers = "".join(f"#include <{name}>\n" for name in included if re.match("cuda_[fbp]|mma|coop", name))
+    if compiler is None or place is None or not _compiles_headers(compiler, headers):
+        return False, "that is a mistake or a limit of the emulator; no CUDA compiler could tell which"
+    use = f"__global__ void emu_use(void** place) {{ *place = (void*){kernel}; }}"
+    source = f'{headers}{_INTEGER_TYPES}\n{without_system_headers(preprocessed)}\n#line 1 "use"\n{use}\n'
+    for line in compiler.diagnose(source).splitlines():
+        if line.startswith(f"{place[1]}({place[2]}): error") and not re.search(
+            '"std"|class or namespace', line
+        ):
+            return True, f"{compiler.name} rejects the source: {line}"
+    return False, f"{compiler.name} finds no mistake there"
 
 
 @functools.cache
@@ -137,8 +153,8 @@ def _find_nvrtc() -> NvidiaCompiler | None:
             name = f"NVRTC {major.value}.{minor.value}"
             includes = (f"-I{folder}" for folder in include_folders if folder.is_dir())
             options = (*_NVRTC_OPTIONS, *_GNU_SPELLINGS, *includes)
-            # Skipping the optimiser saves most of the time on large kernels, but older releases cannot.
-            for attempt in ((*options, "-fdevice-syntax-only"), options):
+            # These skip the optimiser and the declarations for textures, but older releases lack them.
+            for attempt in ((*options, "-fdevice-syntax-only", "-minimal"), options):
                 identity = " ".join([name, *attempt, _INTEGER_TYPES])
                 diagnose = functools.partial(_run_nvrtc, library, attempt)
                 compiler = NvidiaCompiler(name, identity, diagnose, checks_every_module=True)

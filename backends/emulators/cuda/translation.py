@@ -1,144 +1,95 @@
-"""Translates the CUDA that TVM generates into C++ that g++ accepts.
+"""Turns preprocessed CUDA into C++ that g++ accepts, with each statement still on its line.
 
-Statements stay as they are. Headers are swapped, and array declarations get their storage from the
-runtime, which can then check every access to them. The runtime is also told which line is running.
+Headers and macros do most of that. Four things are beyond them: a local array gets its storage from the
+runtime, an `extern __shared__` array gets a length, a kernel checks its own `__launch_bounds__`, and inline
+PTX becomes calls.
 """
 
-import enum
-import itertools
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 
-from .async_copies import without_async_ptx
-from .errors import UnsupportedConstruct
+from .async_copies import ptx_as_calls
+from .declarations import Declaration, flattened
+from .native import native_sources
 
-_KERNEL = re.compile(
-    r'^extern "C" __global__ void (?:__launch_bounds__\((?P<bound>\d+)[^)]*\) )?(?P<name>\w+)'
-    r"\((?P<parameters>[^)]*)\) \{\n.*?^\}",
-    re.MULTILINE | re.DOTALL,
+Edit = tuple[int, int, str]  # the start and the end of a piece of text, and what replaces it
+
+_DYNAMIC_LENGTH = 1000003  # kDynamicLength of library.h
+_SHARED_PARTS = re.compile(r"\b(?:extern|alignas)\b|(?<=\[)(?=\s*\])")
+# g++ takes no alignas amid a declaration, and the runtime aligns each array anyway.
+_SHARED_REPLACEMENTS = {"extern": "", "alignas": "EMU_IGNORE", "": str(_DYNAMIC_LENGTH)}
+_NO_PLAIN_TYPE = "return|else|do|delete|typedef|using|static|extern|constexpr|__shared__|__constant__"
+_TYPE_WORD = rf"(?!(?:{_NO_PLAIN_TYPE})\b)(?:\w+::)*\w+\b(?:<[^;{{}}=]*>(?:::\w+)?)?"
+_TYPE_ATTRIBUTE = r"(?:alignas|__align__|__attribute__|decltype)\s*\([^;{}]*?\)"
+_LOCAL_ARRAYS = re.compile(
+    r"\b(?:struct|union|class)\b[^;{}]*\{[^}]*\}"  # the members of a local class are none
+    rf"|(?<=[;{{}}])\s*+(?:(?:{_TYPE_ATTRIBUTE}|{_TYPE_WORD})[\s*]++)+"
+    r"(?P<declarators>\w+\s*(?:\[[^;\[\]]*\]\s*)+(?:(?:=(?!=)|[,{]|__attribute__)[^;]*)?);"
 )
-_ARRAY_DECLARATION = re.compile(
-    r"^(?P<indent> *)(?!return |else )(?:extern )?(?P<shared>__shared__ )?(?:(?:alignas|__align__)\(\d+\) )?"
-    r"(?P<type>\w[\w ]*?) (?P<name>\w+)\[(?P<length>\d*)\];",
-    re.MULTILINE,
-)
-_SYSTEM_INCLUDE = re.compile(r"^[ \t]*#include <.*$", re.MULTILINE)
-# Matches a line that can fault, because it indexes an array, follows a pointer or calls a function.
-_RISKY_STATEMENT = re.compile(r"(?!\s*(?:[}#]|else\b|case\b))(?:\s*\*|.*(?:\[|\*\)|\w\())")
-
 _VECTOR_ELEMENTS = {
-    "char": "signed char",
-    "uchar": "unsigned char",
-    "short": "short",
-    "ushort": "unsigned short",
-    "int": "int",
-    "uint": "unsigned",
-    "long": "long",
-    "ulong": "unsigned long",
-    "longlong": "long long",
-    "ulonglong": "unsigned long long",
-    "float": "float",
-    "double": "double",
+    **{name: name for name in ("short", "int", "long", "float", "double")},
+    **{f"u{name}": f"unsigned {name}" for name in ("char", "short", "int", "long")},
+    **{"char": "signed char", "longlong": "long long", "ulonglong": "unsigned long long"},
 }
-_VECTOR_TYPE = re.compile(rf"\b(?:make_)?({'|'.join(_VECTOR_ELEMENTS)})([234])\b")
+_VECTOR_TYPE = re.compile(rf"\b(?=[a-z_]+[234])(?:make_)?({'|'.join(_VECTOR_ELEMENTS)})([234])\b")
 
 
-class ParameterKind(enum.IntEnum):
-    """How a kernel's argument is passed. The numbers are those of ``Parameter::Kind`` in launch.h."""
-
-    POINTER = 0
-    INTEGER = 1
-    REAL = 2
-
-
-@dataclass(frozen=True)
-class KernelParameter:
-    type: str
-    name: str
-
-    @property
-    def kind(self) -> ParameterKind:
-        if "*" in self.type:
-            return ParameterKind.POINTER
-        return ParameterKind.REAL if self.type in ("float", "double") else ParameterKind.INTEGER
+def edited(text: str, edits: Sequence[Edit]) -> str:
+    pieces, position = [], 0
+    for start, end, replacement in sorted(edits):
+        pieces += [text[position:start], replacement]
+        position = end
+    return "".join([*pieces, text[position:]])
 
 
-@dataclass(frozen=True)
-class KernelDefinition:
-    name: str
-    source: str
-    parameters: tuple[KernelParameter, ...]
-    max_threads: int
+def translate(text: str, code: str, declarations: Sequence[Declaration]) -> str:
+    """Rewrite preprocessed text, given the same text from `only_code`, and the declarations in it."""
+    edits = list(_shared_declarations(code))
+    for function in declarations:
+        if re.search(r"__(?:global|device)__(?s:.*)\)", function.head) and "constexpr" not in function.head:
+            edits += [*_local_arrays(code, function), *ptx_as_calls(text, code, function.body, function.end)]
+        if function.is_kernel and (bounds := re.search(r"__launch_bounds__\s*", function.head)):
+            rest = function.head[bounds.end() :]
+            arguments = rest[: len(rest) - len(flattened(rest).lstrip("@"))].replace("\n", " ")
+            edits.append((function.body + 1, function.body + 1, f"EMU_REQUIRE_LAUNCH_BOUNDS{arguments}"))
+    return edited(text, edits)
 
 
-def find_kernels(cuda: str) -> dict[str, KernelDefinition]:
-    return {
-        match["name"]: KernelDefinition(
-            match["name"], match[0], _parse_parameters(match["parameters"]), int(match["bound"] or 1024)
-        )
-        for match in _KERNEL.finditer(cuda)
-    }
+def _shared_declarations(code: str) -> Iterator[Edit]:
+    for declaration in re.finditer(r"__shared__[^;]*;", code):
+        start = 1 + max(code.rfind(sign, 0, declaration.start()) for sign in ";{}")
+        for part in _SHARED_PARTS.finditer(code, start, declaration.end()):
+            yield *part.span(), _SHARED_REPLACEMENTS[part[0]]
 
 
-def _parse_parameters(text: str) -> tuple[KernelParameter, ...]:
-    declarations = [part.replace("__restrict__", "").rsplit(maxsplit=1) for part in text.split(",") if part]
-    if any(len(declaration) != 2 or not declaration[1].isidentifier() for declaration in declarations):
-        raise UnsupportedConstruct(f"the CUDA emulator cannot parse the kernel parameters ({text})")
-    return tuple(KernelParameter(type_name.strip(), name) for type_name, name in declarations)
+def _local_arrays(code: str, function: Declaration) -> Iterator[Edit]:
+    """Rename each local array, and give its name to a reference to a copy that the runtime can check."""
+    for statement in _LOCAL_ARRAYS.finditer(code, function.body, function.end):
+        declarators = flattened(statement["declarators"] or "")
+        for array in re.finditer(r"(?:^|,)[\s*]*(\w+)\s*@([^,]*)", declarators):
+            name, position = array[1], statement.start("declarators") + array.start(1)
+            has_initializer = "=" in array[2] or code[position + len(array[0].strip(",* \n")) - 1] == "}"
+            copy = f"EMU_LOCAL_ARRAY({name}, {int(has_initializer)})"
+            yield from [(position, position, "emu_own_"), (statement.end(), statement.end(), copy)]
 
 
-def translate(cuda: str, headers: Mapping[str, str]) -> str:
-    """Translate CUDA into one C++ source, in which the function ``emu_entry_<name>`` calls each kernel."""
-    vectors = sorted(set(_VECTOR_TYPE.findall(cuda)))
-    has_float16 = "<cuda_fp16.h>" in cuda or "<cuda_bf16.h>" in cuda
-    parts = [headers["cuda_builtins.h"], headers["cuda_math.h"]]
-    if vectors or has_float16:
-        parts.append(headers["cuda_vectors.h"])
+def prelude(text: str, code: str, with_extras: bool) -> str:
+    """Return the emulator's replacements for those parts of CUDA that the code needs."""
+    vectors = sorted(set(_VECTOR_TYPE.findall(code)))
+    has_float16 = any(sign in text for sign in ("cuda_fp16.h", "cuda_bf16.h", "__half"))
+    wanted = {"vectors": vectors or has_float16, "half": has_float16, "extras": with_extras}
+    wanted["groups"] = "cooperative_groups" in code
+    names = ["macros", "builtins", "entry", "math", *(name for name in wanted if wanted[name])]
+    parts = [native_sources()[f"cuda_{name}.h"] for name in names]
     parts += [f"EMU_VECTOR({name}{lanes}, {_VECTOR_ELEMENTS[name]}, {lanes})" for name, lanes in vectors]
-    if has_float16:
-        parts.append(headers["cuda_half.h"])
-    parts.append('#line 1 "module.cu"')
-    plain = without_async_ptx(_SYSTEM_INCLUDE.sub("", cuda))
-    parts.append(_KERNEL.sub(lambda kernel: _announce_lines(_redirect_arrays(kernel[0])), plain))
-    parts += [_entry_point(kernel) for kernel in find_kernels(cuda).values()]
-    return "\n".join(parts)
+    # The runtime knows these functions by their namespace, and blames a fault in one on its caller.
+    return "\n".join(["inline namespace emu {", *parts, "}\n"])
 
 
-def _announce_lines(kernel_source: str) -> str:
-    """Before each statement that can fault, insert a call that tells the runtime its line number."""
-    lines = kernel_source.split("\n")
-    announced = lines[:1]
-    for number, (previous, line) in enumerate(itertools.pairwise(lines), start=2):
-        starts_statement = previous.rstrip().endswith((";", "{", "}"))
-        if starts_statement and _RISKY_STATEMENT.match(line):
-            announced.append(f"stridewise_at_line({number});{line}")
-        else:
-            announced.append(line)
-    return "\n".join(announced)
-
-
-def _redirect_arrays(kernel_source: str) -> str:
-    numbers = itertools.count()
-
-    def redirect(declaration: re.Match[str]) -> str:
-        element, name, length = declaration["type"], declaration["name"], declaration["length"]
-        if length:
-            space = "shared" if declaration["shared"] else "local"
-            storage = f'stridewise_{space}_array({next(numbers)}, "{name}", {length} * sizeof({element}))'
-        else:
-            storage = f'stridewise_dynamic_shared_array("{name}")'
-        return f"{declaration['indent']}{element}* const {name} = ({element}*){storage};"
-
-    return _ARRAY_DECLARATION.sub(redirect, kernel_source)
-
-
-def _entry_point(kernel: KernelDefinition) -> str:
-    arguments = ", ".join(
-        f"({parameter.type})emu_arguments[{position}].{parameter.kind.name.lower()}"
-        for position, parameter in enumerate(kernel.parameters)
+def kernel_table(kernels: Mapping[str, Declaration]) -> str:
+    """Write the table through which the runtime finds these kernels, given the expression that names each."""
+    rows = (
+        f'emu_describe<{name}>("{" ".join(kernel.parameter_names)}"),' for name, kernel in kernels.items()
     )
-    return (
-        'extern "C" __attribute__((externally_visible, no_sanitize("thread"))) '
-        f"void emu_entry_{kernel.name}(const emu_argument* emu_arguments) {{ {kernel.name}({arguments}); }}"
-    )
+    table = f'extern "C" EMU_VISIBLE const emu_kernel emu_kernels[] = {{{"".join(rows)}}};'
+    return f'\n# 1 "the name of the kernel"\n{table}\n'

@@ -10,7 +10,7 @@ from stridewise.backends.emulators.cuda.errors import InvalidCuda, KernelFault, 
 from stridewise.backends.emulators.cuda.host_compiler import require_compiler
 
 from .host_code import build_host
-from .kernels import load_kernels
+from .kernels import kernel_fault, load_kernels
 from .runtime import load_runtime
 
 
@@ -95,13 +95,12 @@ def _raise_pending_fault() -> None:
     fields = list(load_runtime().take_fault())
     if not fields:
         return
-    kind, detail, name, source = map(str, fields[:4])
+    kind, detail, name = map(str, fields[:3])
     if kind == "unsupported":
         raise UnsupportedConstruct(f"the CUDA emulator cannot run {name}: {detail}")
     if not name:
         raise KernelFault(kind, detail)
-    lines = tuple(line for line in fields[10:] if line)
-    raise KernelFault(kind, detail, name, source, tuple(fields[4:7]), tuple(fields[7:10]), lines)
+    raise kernel_fault(kind, detail, name, fields[3], tuple(fields[4:7]), tuple(fields[7:10]), fields[10:])
 
 
 def launch_count() -> int:

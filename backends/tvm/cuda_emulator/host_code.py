@@ -1,5 +1,6 @@
 """Loads a module's host code without TVM's JIT, whose optimising takes longer than the kernels run."""
 
+import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from stridewise.backends.emulators.cuda.host_compiler import host_compiler
 
 
 def build_host(build_llvm: Any, module: Any, target: Any) -> Any:
-    """Build host code as TVM does. At opt-level 0, link it with g++ and load it, which avoids the JIT."""
+    """Build host code as TVM does. At opt-level 0, link it and load it, which avoids the JIT."""
     import tvm_ffi
 
     built = build_llvm(module, target)
@@ -18,7 +19,13 @@ def build_host(build_llvm: Any, module: Any, target: Any) -> Any:
         with tempfile.TemporaryDirectory(prefix="stridewise-") as scratch:
             code, library = str(Path(scratch, "host.o")), str(Path(scratch, "host.so"))
             built.write_to_file(code)
-            host_compiler().run(["-shared", "-nostdlib", "-fno-use-linker-plugin", code, "-o", library])
+            subprocess.run(
+                [host_compiler().tool("ld"), "-shared", code, "-o", library], check=True, capture_output=True
+            )
             return tvm_ffi.load_module(library, keep_module_alive=False)
-    except (OSError, RuntimeError):  # the folder may be full, or mounted without the right to execute
+    except (
+        OSError,
+        RuntimeError,
+        subprocess.CalledProcessError,
+    ):  # the folder may be full, or mounted without the right to execute
         return built

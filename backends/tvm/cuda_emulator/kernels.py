@@ -1,65 +1,42 @@
 """Compiles CUDA source into a TVM module whose kernels run on the CPU."""
 
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+import ctypes
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stridewise.backends.emulators.cuda.cache import Loaded, load_cached
-from stridewise.backends.emulators.cuda.errors import UnsupportedConstruct
-from stridewise.backends.emulators.cuda.host_compiler import CompileError, host_compiler
-from stridewise.backends.emulators.cuda.native import native_sources
-from stridewise.backends.emulators.cuda.nvidia_compilers import check_cuda, first_error
-from stridewise.backends.emulators.cuda.translation import find_kernels, translate
+from stridewise.backends.emulators.cuda.declarations import place_of
+from stridewise.backends.emulators.cuda.errors import KernelFault, UnsupportedConstruct
+from stridewise.backends.emulators.cuda.host_compiler import CompileError, first_error
+from stridewise.backends.emulators.cuda.module import SOURCE_NAME, Module
+from stridewise.backends.emulators.cuda.nvidia_compilers import check_cuda
 
 from .runtime import load_runtime
 
-_SANITIZER_CALLS = (
-    "__tsan_init",
-    "__ubsan_handle_type_mismatch_v1",
-    *(
-        f"__tsan_{access}{size}"
-        for access in ("read", "write", "volatile_read", "volatile_write")
-        for size in (1, 2, 4, 8, 16)
-    ),
-)
-_KERNEL_FLAGS = (
-    "-std=c++17",
-    # This compiles fastest, and keeps every memory access of the source, in the source's order.
-    "-O0",
-    # Together, these skip the helpers of TVM's prelude that no kernel calls.
-    "-fwhole-program",
-    "-ftoplevel-reorder",
-    # Collecting garbage would take almost half of g++'s time on an unrolled kernel.
-    "--param=ggc-min-heapsize=500000",
-    "-fno-use-linker-plugin",
-    "-w",
-    "-pipe",
-    "-shared",
-    "-s",
-    "-fPIC",
-    "-fno-plt",
-    "-nostdinc",
-    "-nostdlib",
-    "-fno-exceptions",
-    "-fno-asynchronous-unwind-tables",
-    "-fno-stack-protector",
-    # These three give the same results on x86-64 and aarch64.
-    "-ffp-contract=off",
-    "-fsigned-char",
-    "-fwrapv",
-    # This inserts a call before each load and store. memory_calls.h defines the called functions.
-    "-fsanitize=thread,alignment",
-    "--param=tsan-instrument-func-entry-exit=0",
-    "--param=tsan-distinguish-volatile=1",
-    # Under their own names, a library that was loaded earlier could receive these calls in our place.
-    *(f"-Wl,--wrap={name}" for name in _SANITIZER_CALLS),
-)
-
-# TVM's names for the sizes of a launch, in the order that launch() in runtime.cc expects.
+# TVM's names for the sizes of a launch, in the order that launch() in device.cc expects.
 LAUNCH_TAGS = (
     *(f"{index}.{axis}" for index in ("blockIdx", "threadIdx") for axis in "xyz"),
     "tirx.use_dyn_shared_memory",
 )
+
+# The runtime checks the alignment of TVM's scalars, and g++ that of its vectors inside their copy functions.
+_OPENING = f'#define __global__ __attribute__((no_sanitize("alignment")))\n# 1 "{SOURCE_NAME}"\n'
+# An unrolled kernel has thousands of temporary vectors. As plain structs, whose accesses are not
+# instrumented, they compile much faster. The loads that fill them are still checked.
+_TEMPORARY = r" ((?:int|longlong|float|double)([24])) (v?__\d*)"
+_PLAIN_TEMPORARIES = {
+    rf"{_TEMPORARY};": r" emu_plain\2<\1> \3;",
+    rf"{_TEMPORARY} = make_\1(\(.*\));": r" emu_plain\2<\1> \3 = EMU_BRACES\4;",
+    rf"{_TEMPORARY} = (\*\(\1\*\).*);": r" auto \3 = emu_plain(\4);",
+}
+
+
+def module_of(cuda: str, names: Sequence[str]) -> Module:
+    """Prepare TVM's CUDA. It needs no header and hides nothing in macros, so no preprocessor has to run."""
+    text = cuda.replace("#include <", "// <")
+    for temporary, plain in _PLAIN_TEMPORARIES.items():
+        text = re.sub(temporary, plain, text)
+    return Module(cuda, _OPENING + text, names, generated=True)
 
 
 def load_kernels(cuda: str, launch_tags: Mapping[str, Sequence[str]]) -> Any:
@@ -69,7 +46,8 @@ def load_kernels(cuda: str, launch_tags: Mapping[str, Sequence[str]]) -> Any:
     """
     runtime = load_runtime()
     try:
-        module = _compile_kernels(cuda)
+        compiled = module_of(cuda, list(launch_tags))
+        compiled.load()
     except CompileError as error:
         accepted_by = check_cuda(cuda, even_if_slow=True)
         opinion = f"{accepted_by} accepts it" if accepted_by else "no CUDA compiler could check it"
@@ -78,42 +56,30 @@ def load_kernels(cuda: str, launch_tags: Mapping[str, Sequence[str]]) -> Any:
         ) from error
     check_cuda(cuda)
 
-    kernels = find_kernels(cuda)
+    module = runtime.make_module(cuda)
     for name, tags in launch_tags.items():
-        if name not in kernels:
-            raise UnsupportedConstruct(f"the CUDA emulator cannot parse the definition of {name}")
         if unknown := [tag for tag in tags if tag not in LAUNCH_TAGS]:
             raise UnsupportedConstruct(f"the CUDA emulator cannot launch {name} with {', '.join(unknown)}")
-        kernel = kernels[name]
-        runtime.add_kernel(
-            module,
-            name,
-            kernel.source,
-            kernel.max_threads,
-            [parameter.name for parameter in kernel.parameters],
-            [int(parameter.kind) for parameter in kernel.parameters],
-            [LAUNCH_TAGS.index(tag) for tag in tags],
-        )
+        entry = ctypes.c_void_p(ctypes.addressof(compiled.entries[name]))
+        numbers = [LAUNCH_TAGS.index(tag) for tag in tags]
+        runtime.add_kernel(module, name, compiled.library, entry, numbers, compiled)
     return module
 
 
-def build_library(cuda: str, load: Callable[[Path], Loaded]) -> Loaded:
-    """Compile the kernels into a shared library for the CPU, and return ``load(path)``."""
-    compiler = host_compiler()
-    source = translate(cuda, native_sources())
-
-    def build(output: Path) -> None:
-        compiler.run([*_KERNEL_FLAGS, "-x", "c++", "-", "-o", str(output)], source)
-
-    return load_cached([compiler.identity, *_KERNEL_FLAGS, source], ".so", build, load)
-
-
-def _compile_kernels(cuda: str) -> Any:
-    def load(path: Path) -> Any:
-        try:
-            return load_runtime().load_module(str(path), cuda)
-        except RuntimeError as error:
-            # The kernel calls a function that the runtime lacks.
-            raise CompileError(str(error)) from error
-
-    return build_library(cuda, load)
+def kernel_fault(
+    kind: str,
+    detail: str,
+    name: str,
+    compiled: Module,
+    grid: tuple[int, ...],
+    block: tuple[int, ...],
+    sites: Sequence[int],
+) -> KernelFault:
+    """Describe a fault by the kernel's own source, without the rest of its module."""
+    kernel = compiled.kernels[name]
+    (_, first), (_, last) = (place_of(compiled.text, end) for end in (kernel.start, kernel.end))
+    source = compiled.source.split("\n")[first - 1 : last]
+    lines = tuple(line - first + 1 for _, line in compiled.places(sites) if first <= line <= last)
+    quoted = [f"line {line}: {source[line - 1].strip()}" for line in lines]
+    evidence = "\n".join([*quoted, f"{name} is launched with grid {grid}, block {block}", *source])
+    return KernelFault(kind, detail, name, "\n".join(source), grid, block, lines, evidence)

@@ -4,22 +4,22 @@ import ast
 import functools
 import importlib
 import inspect
+import re
 import textwrap
 
 from stridewise.backends.emulators.cuda.native import native_sources
+from stridewise.backends.protocol import AdapterLimit, Fault
+
+from .runtime import DEVICE_SOURCE
 
 # Each module comes after those that it imports.
+_EMULATOR_MODULES = (
+    *("errors", "cache", "host_compiler", "declarations", "nvidia_compilers"),
+    *("async_copies", "translation", "host_code", "runtime", "module"),
+)
 _MODULES = (
-    "emulators.cuda.errors",
-    "emulators.cuda.cache",
-    "emulators.cuda.host_compiler",
-    "emulators.cuda.nvidia_compilers",
-    "emulators.cuda.async_copies",
-    "emulators.cuda.translation",
-    "tvm.cuda_emulator.host_code",
-    "tvm.cuda_emulator.runtime",
-    "tvm.cuda_emulator.kernels",
-    "tvm.cuda_emulator.hooks",
+    *(f"emulators.cuda.{name}" for name in _EMULATOR_MODULES),
+    *(f"tvm.cuda_emulator.{name}" for name in ("host_code", "runtime", "kernels", "hooks")),
 )
 _FUNCTIONS = ("install", "checked", "launch_count")
 _ERRORS = ("KernelFault", "InvalidCuda", "MissingCompiler", "UnsupportedConstruct")
@@ -32,8 +32,12 @@ def standalone_source() -> str:
     It needs only the standard library, TVM and g++. It can be pasted anywhere at the top level of a
     script, and its other names stay inside one function.
     """
-    files = "".join(f"    {name!r}: {_literal(text)},\n" for name, text in native_sources().items())
-    modules = "\n\n".join(_without_own_imports(name) for name in _MODULES)
+    sources = native_sources() | {"device.cc": DEVICE_SOURCE}
+    files = "".join(f"    {name!r}: {_literal(text)},\n" for name, text in sources.items())
+    modules = "\n\n".join(
+        [*map(inspect.getsource, (AdapterLimit, Fault)), *map(_without_own_imports, _MODULES)]
+    )
+    modules = re.sub("(?m)^DEVICE_SOURCE = .*", 'DEVICE_SOURCE = _CUDA_EMULATOR_FILES["device.cc"]', modules)
     public = ", ".join(_FUNCTIONS + _ERRORS)
     return (
         "# A CUDA emulator: it runs the kernels that TVM generates on the CPU, and checks their accesses.\n"

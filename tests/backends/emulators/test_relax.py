@@ -122,7 +122,7 @@ def test_faults_are_neither_lost_nor_carried_over(emulated):
                 kernel(None, 1)
                 raise error
 
-        with pytest.raises(RuntimeError, match=r"out-of-bounds write in k: .*not device memory"):
+        with pytest.raises(RuntimeError, match=r"out-of-bounds write in k: .*through a null pointer"):
             kernel(None, 1)
         with pytest.raises(KernelFault):
             fault_then_raise(ValueError())

@@ -17,6 +17,7 @@ from scripts import save
 
 from stridewise import oracle, trace
 from stridewise.backends import Environment
+from stridewise.backends.emulators.cuda import module
 from stridewise.backends.emulators.cuda.host_compiler import HostCompiler
 from stridewise.backends.protocol import AdapterLimit, Fault
 from stridewise.backends.tvm import cuda_emulator
@@ -143,7 +144,7 @@ def test_a_fault_of_the_emulator_is_not_blamed_on_tvm(in_worker, tmp_path, fault
         commands = {"g++ is killed": ("sh", "-c", "kill -9 $$"), "g++ is gone": (str(tmp_path / "g++"),)}
         if fault in commands:
             compiler = HostCompiler(commands[fault], identity=fault)
-            breaking = mock.patch.object(cuda_emulator.kernels, "host_compiler", return_value=compiler)
+            breaking = mock.patch.object(module, "host_compiler", return_value=compiler)
         else:
             breaking = mock.patch.object(tempfile, "tempdir", str(tmp_path / "absent"))
         with breaking, mock.patch.dict(os.environ, STRIDEWISE_CACHE_DIR=str(tmp_path)):

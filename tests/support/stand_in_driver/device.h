@@ -39,8 +39,7 @@ inline Heap& heap = *new Heap;  // never destroyed, since tensors may be freed w
 inline bool is_mapped(char* address) {
   if (heap.contains(address)) return true;
   if (Array* array = arrays.find(address)) return size_t(address - array->data) < array->mapped;
-  Dl_info library;
-  return dladdr(address, &library);  // a kernel's constants
+  return scheduler.library().contains(address) || checker.is_argument(address);
 }
 
 inline char* accessed(char* address, size_t size) {
@@ -52,7 +51,7 @@ inline char* accessed(char* address, size_t size) {
 
 // What follows takes the place of the emulator's memory_calls.h.
 
-EMU_EXPORT void stridewise_begin_atomic(char* address, size_t size) { accessed(address, size); }
+EMU_EXPORT void stridewise_begin_atomic(char* address, size_t size, bool) { accessed(address, size); }
 
 // A copy lands at once, which is the earliest that PTX allows. The emulator lands it at the latest.
 EMU_EXPORT void stridewise_start_copy(unsigned target, char* source, unsigned size, unsigned source_size) {
@@ -68,12 +67,15 @@ EMU_EXPORT void stridewise_fill_shared(unsigned target, unsigned size, uint32_t 
 #define STAND_IN_HOOKS(access, size)                                              \
   EMU_EXPORT void __wrap___tsan_##access##size(char* at) { accessed(at, size); }  \
   EMU_EXPORT void __wrap___tsan_volatile_##access##size(char* at) {               \
-    converge(WarpOp::kVolatileAccess, __builtin_return_address(0));               \
+    EMU_NOTE_CALLER();                                                            \
+    converge(WarpOp::kVolatileAccess);                                            \
     accessed(at, size);                                                           \
   }
 #define STAND_IN_SIZE(size) STAND_IN_HOOKS(read, size) STAND_IN_HOOKS(write, size)
 STAND_IN_SIZE(1) STAND_IN_SIZE(2) STAND_IN_SIZE(4) STAND_IN_SIZE(8) STAND_IN_SIZE(16)
 
+EMU_EXPORT void __wrap___tsan_read_range(char* at, size_t) { accessed(at, 1); }
+EMU_EXPORT void __wrap___tsan_write_range(char* at, size_t) { accessed(at, 1); }
 EMU_EXPORT void __wrap___ubsan_handle_type_mismatch_v1(void*, void*) { scheduler.stop({kMisalignedAddress}); }
 
 }  // namespace emu

@@ -57,12 +57,12 @@ int attribute(int number) {
 }
 
 struct Function {
-  Kernel kernel;
-  std::string types;  // a letter for each parameter, as sitecustomize.py writes them
+  Library* library;
+  const Kernel* kernel;
 };
 
 struct Module {
-  void* library;
+  Library* library;
   std::map<std::string, Function> functions;
 };
 
@@ -74,14 +74,6 @@ bool prepare_for_kernels() {
   // A shuffle from an absent lane would make the emulator run the kernel again.
   scheduler.on_thread_exit = [] { checker.undefined_reads.clear(); };
   return dladdr(&sticky_error, &self) && dlopen(self.dli_fname, RTLD_NOW | RTLD_GLOBAL) && arrays.reserve();
-}
-
-Argument read_argument(char type, const void* value) {
-  Argument argument;
-  if (type == 'i') argument.integer = *static_cast<const int*>(value);
-  else if (type == 'f') argument.real = *static_cast<const float*>(value);
-  else memcpy(&argument, value, sizeof argument);
-  return argument;
 }
 
 }  // namespace
@@ -135,23 +127,16 @@ DRIVER_CALL cuModuleLoadData(Module** module, const char* image) {
   std::istringstream lines(image);
   std::string path;
   std::getline(lines, path);
-  void* library = is_prepared ? dlopen(path.c_str(), RTLD_NOW) : nullptr;
+  Library* library = is_prepared ? Library::load(path.c_str()) : nullptr;
   if (!library) return kInvalidImage;
   *module = new Module{library, {}};
-  for (std::string line; std::getline(lines, line);) {
-    Function function;
-    Kernel& kernel = function.kernel;
-    std::istringstream(line) >> kernel.name >> kernel.max_threads >> function.types;
-    kernel.entry = reinterpret_cast<KernelEntry>(dlsym(library, ("emu_entry_" + kernel.name).c_str()));
-    // Pointers pass for numbers too, or the emulator would give each array memory of its own.
-    kernel.parameters.assign(function.types.size(), {"", Parameter::kInteger});
-    (*module)->functions[kernel.name] = function;
-  }
+  const Kernel* kernel = library->kernels();
+  for (std::string name; std::getline(lines, name);) (*module)->functions[name] = {library, kernel++};
   return status();
 }
 
 DRIVER_CALL cuModuleUnload(Module* module) {
-  dlclose(module->library);
+  delete module->library;
   delete module;
   return kSuccess;
 }
@@ -168,11 +153,14 @@ DRIVER_CALL cuLaunchKernelEx(const LaunchConfig* config, Function* function, voi
   std::copy_n(config->grid, 3, sizes.grid.begin());
   std::copy_n(config->block, 3, sizes.block.begin());
   sizes.dynamic_shared = config->dynamic_shared;
-  std::vector<Argument> arguments;
-  for (char type : function->types) arguments.push_back(read_argument(type, *values++));
+  // Pointers pass for numbers, or the emulator would give each array memory of its own.
+  Kernel kernel = *function->kernel;
+  std::vector<Parameter> parameters(kernel.parameters, kernel.parameters + kernel.parameter_count);
+  for (Parameter& parameter : parameters) parameter.is_pointer = false;
+  kernel.parameters = parameters.data();
 
   DeviceMemory none;
-  Fault fault = Launch(function->kernel, sizes, arguments, none).execute();
+  Fault fault = Launch(*function->library, kernel, sizes, values, none).execute();
   if (!fault) return kSuccess;
   std::string kind = fault.kind;
   if (kind == "invalid launch") return kInvalidValue;

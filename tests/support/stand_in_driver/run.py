@@ -17,7 +17,7 @@ from pathlib import Path
 from stridewise.backends.emulators.cuda import native
 from stridewise.backends.emulators.cuda.cache import load_cached
 from stridewise.backends.emulators.cuda.host_compiler import host_compiler
-from stridewise.backends.tvm.cuda_emulator.runtime import RUNTIME_FLAGS
+from stridewise.backends.emulators.cuda.runtime import RUNTIME_FLAGS
 
 HERE = Path(__file__).resolve().parent
 # TVM's CUDA runtime asks for this library, and for symbols of a version of the same name.

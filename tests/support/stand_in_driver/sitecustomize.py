@@ -6,24 +6,18 @@ Python imports this file in each process that run.py starts, and so in Stridewis
 import functools
 import hashlib
 import os
+import re
 import sys
 from importlib.machinery import PathFinder, SourceFileLoader
 from pathlib import Path
 
-# How driver.cc reads an argument: eight bytes as they are, unless its type is one of these.
-NARROW_TYPES = {"int": "i", "uint": "i", "float": "f"}
-
 
 def image_for_the_driver(cuda):
-    """What takes the place of a cubin: the path of the emulator's library, and a line for each kernel."""
-    from stridewise.backends.emulators.cuda.translation import find_kernels
-    from stridewise.backends.tvm.cuda_emulator.kernels import build_library
+    """What takes the place of a cubin: the path of the emulator's library, and the name of each kernel."""
+    from stridewise.backends.tvm.cuda_emulator.kernels import module_of
 
-    lines = [build_library(cuda, str)]
-    for kernel in find_kernels(cuda).values():
-        types = "".join(NARROW_TYPES.get(parameter.type, "8") for parameter in kernel.parameters)
-        lines.append(f"{kernel.name} {kernel.max_threads} {types}")
-    return bytearray("\n".join(lines).encode() + b"\0")
+    names = list(dict.fromkeys(re.findall(r"__global__ void (?:__launch_bounds__\(.*?\) )?(\w+)", cuda)))
+    return bytearray("\n".join([module_of(cuda, names).with_library(str), *names]).encode() + b"\0")
 
 
 def compile_for_both(compile_for_gpu, cuda, *arguments, **options):

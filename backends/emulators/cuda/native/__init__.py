@@ -1,8 +1,10 @@
 """The emulator's C++: ``cuda_*.h`` are compiled into kernels, the rest into the runtime."""
 
+import functools
 from pathlib import Path
 
 
+@functools.cache
 def native_sources() -> dict[str, str]:
     """Return the text of every C++ file, by name."""
     paths = sorted(path for path in Path(__file__).parent.iterdir() if path.suffix in (".h", ".cc"))

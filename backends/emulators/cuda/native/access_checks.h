@@ -1,7 +1,5 @@
 // Judges each load and store of the running kernel, just before it happens.
 #pragma once
-#include <dlfcn.h>
-
 #include <map>
 
 #include "arrays.h"
@@ -9,7 +7,7 @@
 
 namespace emu {
 
-enum class Access { kRead, kWrite, kAtomic };
+enum class Access { kRead, kWrite, kAtomic, kCompareAndSwap };
 
 // Stands in for a slot number where an undefined value came from a shuffle.
 constexpr int kShuffleSlot = -1;
@@ -27,18 +25,23 @@ class AccessChecker {
  public:
   Filling filling;
   std::map<int, Fault> undefined_reads;  // the first uninitialised read of each array, by slot
+  bool has_fenced;
 
-  void begin_run(Filling new_filling, const void* kernel_code) {
-    filling = new_filling, kernel_code_ = kernel_code, store_.array = nullptr;
+  void begin_run(Filling new_filling, const std::vector<char>& arguments) {
+    filling = new_filling, arguments_ = &arguments, store_.array = nullptr, has_fenced = false;
     undefined_reads.clear();
   }
 
-  void check(char* address, size_t size, Access access) {
+  bool is_argument(const char* address) const { return size_t(address - arguments_->data()) < arguments_->size(); }
+
+  void check(char* address, size_t size, Access access) { check(address, size, access, size); }
+
+  __attribute__((always_inline)) void check(char* address, size_t size, Access access, size_t alignment) {
     if (scheduler.on_own_stack(address)) return;
     Array* array = arrays.find(address);
     if (!array) return check_outside_arrays(address, size, access);
     size_t position = address - array->data, offset = position - own_copy(*array);
-    check_place(*array, offset, size, access);
+    check_place(*array, offset, size, access, alignment);
     if (!array->incoming.empty()) require_no_copy(*array, offset, size, verb(access));
 
     uint8_t* written = array->written.data() + position;
@@ -58,9 +61,9 @@ class AccessChecker {
     Array* array = store_.array;
     if (!array) return;
     store_.array = nullptr;
-    bool changed = !store_.was_defined || memcmp(store_.before, array->data + store_.offset, store_.size);
-    if (Conflict conflict = array->history.write(store_.offset, store_.size, changed, store_.stamp)) {
-      scheduler.thread().line = store_.stamp.line;
+    bool changed = !store_.was_defined || memcmp(store_.before.data(), array->data + store_.offset, store_.size);
+    if (Conflict conflict = array->history.write(store_.offset, store_.size, changed, store_.stamp, store_.swaps)) {
+      scheduler.thread().site = store_.stamp.site;
       stop_at_race(*array, store_.offset, store_.size, "writes", conflict);
     }
   }
@@ -71,7 +74,7 @@ class AccessChecker {
     Array* array = arrays.find(address);
     if (!array || array->space != Space::kShared) return check_outside_arrays(address, size, Access::kWrite);
     size_t offset = address - array->data;
-    check_place(*array, offset, size, Access::kWrite);
+    check_place(*array, offset, size, Access::kWrite, size);
     array->incoming.resize(array->size);
     bool changes_value = false;
     for (size_t i = 0; i < size; ++i) {
@@ -97,10 +100,21 @@ class AccessChecker {
     finish_store();
   }
 
-  [[noreturn]] void stop_at_misaligned_vector(char* address, size_t alignment) {
-    Array* array = arrays.find(address);
-    if (!array) scheduler.stop(make_fault(kUnsupported, "a scalar or vector variable is used as a wider type"));
-    stop_at("misaligned access", *array, address - array->data - own_copy(*array), alignment, "accesses");
+  // Checks the source of an asynchronous copy as it completes: a GPU may read it at any time until then.
+  void require_unchanged(char* source, size_t size, const uint8_t* bytes) {
+    Array* array = arrays.find(source);
+    if (!array) return;
+    finish_store();
+    size_t offset = source - array->data;
+    if (memcmp(source, bytes, size))
+      stop_at_race(*array, offset, size, "copies", {array->history.last_change(offset, size), "writes"}, "wait");
+    if (array->space == Space::kGlobal) array->history.read(offset, size);
+  }
+
+  // A variable on the stack is in registers on a GPU, where it has no alignment.
+  void stop_at_misaligned_vector(char* address, size_t alignment) {
+    if (Array* array = arrays.find(address))
+      stop_at("misaligned access", *array, address - array->data - own_copy(*array), alignment, "accesses");
   }
 
  private:
@@ -116,7 +130,7 @@ class AccessChecker {
     Fault fault = make_fault(kind, "%s %s %zu bytes at byte offset %ld of %s array %s (%zu bytes)",
                              scheduler.name(scheduler.now()).text, verb, size, offset, array.space_name(),
                              array.name, array.size);
-    fault.line = scheduler.thread().line;
+    fault.site = scheduler.thread().site;
     return fault;
   }
 
@@ -124,10 +138,10 @@ class AccessChecker {
     scheduler.stop(describe(kind, array, offset, size, verb));
   }
 
-  static void check_place(const Array& array, size_t offset, size_t size, Access access) {
+  static void check_place(const Array& array, size_t offset, size_t size, Access access, size_t alignment) {
     if (offset > array.size || size > array.size - offset)
       stop_at(out_of_bounds(access), array, offset, size, verb(access));
-    if (offset & (size - 1)) stop_at("misaligned access", array, offset, size, verb(access));
+    if (offset & (alignment - 1)) stop_at("misaligned access", array, offset, size, verb(access));
   }
 
   static void require_no_copy(const Array& array, size_t offset, size_t size, const char* verb) {
@@ -146,7 +160,7 @@ class AccessChecker {
     Fault fault = make_fault("data race", "%s, which %s %s with no %s between",
                              describe("", array, offset, size, verb).detail, scheduler.name(conflict.access).text,
                              conflict.verb, missing);
-    fault.other_line = conflict.access.line;
+    fault.other_site = conflict.access.site;
     scheduler.stop(fault);
   }
 
@@ -157,29 +171,35 @@ class AccessChecker {
       if (Conflict conflict = array.history.read(offset, size)) stop_at_race(array, offset, size, "reads", conflict);
     } else {
       finish_store();
-      store_ = {&array, offset, size, defined, scheduler.now(access == Access::kAtomic), {}};
-      memcpy(store_.before, array.data + offset, size);
+      store_.array = &array, store_.offset = offset, store_.size = size, store_.was_defined = defined;
+      store_.stamp = scheduler.now(access != Access::kWrite), store_.swaps = access == Access::kCompareAndSwap;
+      if (size > store_.before.size()) scheduler.allocate([&] { store_.before.resize(size); });
+      memcpy(store_.before.data(), array.data + offset, size);
     }
   }
 
-  // Outside its arrays and its stack, a kernel may only read its own constants.
+  // Outside its arrays and its stack, a kernel may only read its arguments, its indices and its module's constants.
   void check_outside_arrays(char* address, size_t size, Access access) {
-    Dl_info target, kernel;
-    if (access == Access::kRead && dladdr(address, &target) && dladdr(kernel_code_, &kernel) &&
-        target.dli_fbase == kernel.dli_fbase)
-      return;
-    scheduler.stop(make_fault(out_of_bounds(access), "%s %s %zu bytes far from every array",
-                              scheduler.name(scheduler.now()).text, verb(access), size));
+    if (scheduler.library().contains(address)) {
+      if (access == Access::kRead && !scheduler.library().is_unset(address)) return;
+      scheduler.stop(make_fault(kUnsupported, "a __device__ variable is written, or has no initializer"));
+    }
+    if (access == Access::kRead && is_argument(address)) return;
+    for (Dim3* index : {&stridewise_thread_index, &stridewise_block_index, &stridewise_block_size, &stridewise_grid_size})
+      if (access == Access::kRead && size_t(address - reinterpret_cast<char*>(index)) < sizeof *index) return;
+    const char* place = uintptr_t(address) < 1 << 20 ? "through a null pointer" : "far from every array";
+    scheduler.stop(make_fault(out_of_bounds(access), "%s %s %zu bytes %s", scheduler.name(scheduler.now()).text,
+                              verb(access), size, place));
   }
 
   struct {
     Array* array;
     size_t offset, size;
-    bool was_defined;
+    bool was_defined, swaps;
     Stamp stamp;
-    char before[16];
+    std::vector<char> before;
   } store_;
-  const void* kernel_code_;
+  const std::vector<char>* arguments_;
 };
 
 inline AccessChecker checker;

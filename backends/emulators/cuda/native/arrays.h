@@ -11,7 +11,7 @@
 
 namespace emu {
 
-enum class Space { kUnused, kGlobal, kShared, kLocal };
+enum class Space { kUnused, kGlobal, kShared, kLocal, kConstant };
 
 // A byte that an unfinished asynchronous copy will change.
 struct Incoming {
@@ -32,7 +32,8 @@ struct Array {
   size_t mapped = 0;
 
   const char* space_name() const {
-    return space == Space::kGlobal ? "global" : space == Space::kShared ? "shared" : "local";
+    static const char* const names[] = {"", "global", "shared", "local", "constant"};
+    return names[int(space)];
   }
 
   void poison(size_t start, uint8_t value) {
@@ -60,6 +61,7 @@ class ArraySlots {
     return false;
   }
 
+  int first_free() const { return used_; }
   Array& operator[](int slot) { return arrays_[slot]; }
   int slot_of(const Array& array) const { return &array - arrays_; }
 

@@ -1,6 +1,7 @@
 // cp.async: copies from global to shared memory that a thread starts, gathers in groups and waits for.
 // Here a copy completes ("lands") only at the wait, which is the latest that PTX allows. A GPU may
-// complete it at any earlier moment, so an access to its target before the wait is a data race.
+// complete it at any earlier moment, so an access to its target before the wait is a data race, and so is a
+// write to its source.
 #pragma once
 #include <deque>
 #include <utility>
@@ -38,7 +39,7 @@ class AsyncCopies {
     if (source_size > size)
       scheduler.stop(make_fault("out-of-bounds write", "%s copies %zu bytes into %zu",
                                 scheduler.name(scheduler.now()).text, source_size, size));
-    Copy copy{target, size, {}};
+    Copy copy{target, source, size, source_size, scheduler.thread().site, {}};
     if (source_size == size) {
       checker.check(source, size, Access::kRead);
     } else if (source_size > 0) {
@@ -56,15 +57,22 @@ class AsyncCopies {
   // Completes all groups but the `newest` ones. Copies that are not yet in a group stay pending.
   void wait_for_groups(size_t newest) {
     for (auto& groups = queue().groups; groups.size() > newest; groups.pop_front())
-      for (const Copy& copy : groups.front()) checker.land_copy(copy.target, copy.size, copy.bytes);
+      for (const Copy& copy : groups.front()) land(copy);
   }
 
  private:
   struct Copy {
-    char* target;
-    size_t size;
+    char *target, *source;
+    size_t size, source_size;
+    Site site;
     uint8_t bytes[16];
   };
+
+  static void land(const Copy& copy) {
+    scheduler.thread().site = copy.site;  // a fault shows the copy, not the wait
+    if (copy.source_size) checker.require_unchanged(copy.source, copy.source_size, copy.bytes);
+    checker.land_copy(copy.target, copy.size, copy.bytes);
+  }
 
   struct Queue {
     uint64_t block = 0;  // the block that it belongs to, by Scheduler::blocks_run

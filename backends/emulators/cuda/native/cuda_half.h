@@ -21,18 +21,33 @@ template <int FractionBits> struct emu_float16 {
   template <int Other> explicit emu_float16(const emu_float16<Other>& other) : Self(float(other)) {}
   operator float() const { return stridewise_widen(bits, FractionBits); }
 
-  // Spelled out so that every copy is instrumented. Volatile accesses are inlined because the
-  // runtime keeps a warp in step by their code addresses.
+  // Spelled out so that every copy is instrumented.
   emu_float16(const Self& other) : bits(other.bits) {}
   Self& operator=(const Self& other) { bits = other.bits; return *this; }
-  __attribute__((always_inline)) emu_float16(const volatile Self& other) : bits(other.bits) {}
-  __attribute__((always_inline)) void operator=(const Self& other) volatile { bits = other.bits; }
+  emu_float16(const volatile Self& other) : bits(other.bits) {}
+  template <class... None> void operator=(const Self& other) volatile { bits = other.bits; }
 
   friend Self operator+(const Self& a, const Self& b) { return float(a) + float(b); }
   friend Self operator-(const Self& a, const Self& b) { return float(a) - float(b); }
   friend Self operator*(const Self& a, const Self& b) { return float(a) * float(b); }
   friend Self operator/(const Self& a, const Self& b) { return float(a) / float(b); }
   friend Self operator-(const Self& a) { return -float(a); }
+  friend Self& operator+=(Self& a, const Self& b) { return a = a + b; }
+  friend Self& operator-=(Self& a, const Self& b) { return a = a - b; }
+  friend Self& operator*=(Self& a, const Self& b) { return a = a * b; }
+  friend Self& operator/=(Self& a, const Self& b) { return a = a / b; }
+  friend Self __hadd(const Self& a, const Self& b) { return a + b; }
+  friend Self __hsub(const Self& a, const Self& b) { return a - b; }
+  friend Self __hmul(const Self& a, const Self& b) { return a * b; }
+  friend Self __hdiv(const Self& a, const Self& b) { return a / b; }
+  friend Self __hneg(const Self& a) { return -a; }
+  friend Self __hfma(const Self& a, const Self& b, const Self& c) { return double(a) * double(b) + double(c); }
+  friend Self __hmax(const Self& a, const Self& b) { return max(float(a), float(b)); }
+  friend Self __hmin(const Self& a, const Self& b) { return min(float(a), float(b)); }
+  friend bool __hisnan(const Self& a) { return a != a; }
+  friend bool __heq(const Self& a, const Self& b) { return float(a) == float(b); }
+  friend bool __hge(const Self& a, const Self& b) { return float(a) >= float(b); }
+  friend bool __hle(const Self& a, const Self& b) { return float(a) <= float(b); }
   friend bool __hgt(const Self& a, const Self& b) { return float(a) > float(b); }
   friend bool __hlt(const Self& a, const Self& b) { return float(a) < float(b); }
   friend Self __habs(Self a) { a.bits &= 0x7fff; return a; }
@@ -51,6 +66,9 @@ using __nv_bfloat16 = emu_float16<7>;
 using nv_bfloat16 = __nv_bfloat16;
 using __nv_bfloat162 = emu_vector2<nv_bfloat16>;
 using nv_bfloat162 = __nv_bfloat162;
+
+template <> constexpr const char* emu_dtype<half> = "float16";
+template <> constexpr const char* emu_dtype<nv_bfloat16> = "bfloat16";
 
 inline half __float2half(float value) { return value; }
 inline half __float2half_rn(float value) { return value; }

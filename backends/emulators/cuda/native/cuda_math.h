@@ -1,28 +1,18 @@
 // CUDA's scalar math, on the host's libm.
 
-#define CUDART_INF_F __builtin_inff()
-#define CUDART_INF __builtin_inf()
-#define CUDART_NAN_F __builtin_bit_cast(float, 0x7fffffffu)
-#define CUDART_NAN __builtin_bit_cast(double, 0xfff8000000000000ul)
-#define INFINITY CUDART_INF_F
+#define EMU_UNARY(name) extern "C" float name##f(float) noexcept; extern "C" double name(double) noexcept;
+#define EMU_BINARY(name) extern "C" float name##f(float, float) noexcept; extern "C" double name(double, double) noexcept;
+#define EMU_MATH_FUNCTIONS \
+  EMU_UNARY(fabs) EMU_UNARY(floor) EMU_UNARY(ceil) EMU_UNARY(trunc) EMU_UNARY(round) EMU_UNARY(rint) \
+  EMU_UNARY(nearbyint) EMU_UNARY(sqrt) EMU_UNARY(exp) EMU_UNARY(exp2) EMU_UNARY(exp10) EMU_UNARY(erf) \
+  EMU_UNARY(log) EMU_UNARY(log2) EMU_UNARY(log10) EMU_UNARY(log1p) EMU_UNARY(sin) EMU_UNARY(cos) \
+  EMU_UNARY(tan) EMU_UNARY(atan) EMU_UNARY(sinh) EMU_UNARY(cosh) EMU_UNARY(tanh) EMU_UNARY(expm1) \
+  EMU_BINARY(pow) EMU_BINARY(fmod) EMU_BINARY(fmin) EMU_BINARY(fmax) EMU_BINARY(copysign) EMU_BINARY(atan2)
+EMU_MATH_FUNCTIONS
 
-#define EMU_UNARY(name) float name##f(float); double name(double);
-#define EMU_BINARY(name) float name##f(float, float); double name(double, double);
-extern "C" {
-EMU_UNARY(fabs) EMU_UNARY(floor) EMU_UNARY(ceil) EMU_UNARY(trunc) EMU_UNARY(round) EMU_UNARY(rint)
-EMU_UNARY(nearbyint) EMU_UNARY(sqrt) EMU_UNARY(exp) EMU_UNARY(exp2) EMU_UNARY(exp10) EMU_UNARY(erf)
-EMU_UNARY(log) EMU_UNARY(log2) EMU_UNARY(log10) EMU_UNARY(log1p) EMU_UNARY(sin) EMU_UNARY(cos)
-EMU_UNARY(tan) EMU_UNARY(atan) EMU_UNARY(sinh) EMU_UNARY(cosh) EMU_UNARY(tanh)
-EMU_BINARY(pow) EMU_BINARY(fmod)
-}
-#define __expf expf
-#define __exp10f exp10f
-#define __logf logf
-#define __log2f log2f
-#define __log10f log10f
-#define __sinf sinf
-#define __cosf cosf
-#define __tanf tanf
+#define EMU_FAST(name) extern "C" float __##name(float) noexcept asm(#name);
+EMU_FAST(expf) EMU_FAST(exp10f) EMU_FAST(logf) EMU_FAST(log2f) EMU_FAST(log10f)
+EMU_FAST(sinf) EMU_FAST(cosf) EMU_FAST(tanf)
 #define __popc __builtin_popcount
 #define __popcll __builtin_popcountll
 

@@ -1,4 +1,4 @@
-// Global memory between launches. The addresses that TVM sees are mapped without access rights, so
+// Global memory between launches. The addresses that the host sees are mapped without access rights, so
 // host code that follows one is caught; the contents are kept elsewhere.
 #pragma once
 #include <sys/mman.h>
@@ -46,6 +46,11 @@ class DeviceMemory {
     return address;
   }
 
+  // Adds an allocation that holds a copy of `data`, at an address that the host never follows.
+  void upload(char* address, const char* data, size_t size) {
+    allocations_[address] = {address, {{data, data + size}, std::vector<uint8_t>(size, 1)}, size};
+  }
+
   void release(void* address) {
     if (Allocation* allocation = find(address)) {
       munmap(allocation->address, allocation->mapped_size());
@@ -61,7 +66,7 @@ class DeviceMemory {
     return size_t(address - allocation.address) < allocation.mapped_size() ? &allocation : nullptr;
   }
 
-  // Relax reuses a dead tensor's storage for the next, which may be smaller. Bounds follow the
+  // A host may reuse a dead tensor's storage for the next, which may be smaller. Bounds follow the
   // tensor, and what the dead one left behind counts as uninitialised.
   void place_tensor(const void* address, size_t size) {
     Allocation* allocation = find(address);

@@ -9,8 +9,8 @@ namespace emu {
 struct Fault {
   const char* kind = nullptr;
   char detail[512] = "";
-  // Line numbers in the kernel's source, from 1, or 0 for none. other_line is that of a race's other access.
-  int line = 0, other_line = 0;
+  // Places in the module's code, as library.h numbers them. other_site is that of a race's other access.
+  unsigned site = 0, other_site = 0;
 
   explicit operator bool() const { return kind != nullptr; }
 };

@@ -5,18 +5,19 @@
 #include "float16.h"
 #include "launch.h"
 
-#define EMU_EXPORT extern "C" __attribute__((visibility("default")))
+// Each function that can fault or wait starts with this.
+#define EMU_NOTE_CALLER() scheduler.note_caller(__builtin_frame_address(0))
 
 namespace emu {
 
-inline void wait(Thread::State state, const void* site, uint32_t mask = 0) {
+inline void wait(Thread::State state, uint32_t mask = 0) {
   checker.finish_store();
-  scheduler.wait(state, site, mask);
+  scheduler.wait(state, mask);
 }
 
-inline void converge(WarpOp op, const void* site) {
+inline void converge(WarpOp op) {
   scheduler.thread().op = op;
-  wait(Thread::kConverging, site);
+  wait(Thread::kConverging);
 }
 
 inline void wait_for_lanes(WarpOp op, uint32_t mask) {
@@ -24,7 +25,7 @@ inline void wait_for_lanes(WarpOp op, uint32_t mask) {
     scheduler.stop(make_fault("divergent barrier", "%s is lane %d of its warp, which its own mask 0x%08x leaves out",
                               scheduler.name(scheduler.now()).text, scheduler.lane(), mask));
   scheduler.thread().op = op;
-  wait(Thread::kAtWarpSync, nullptr, mask);
+  wait(Thread::kAtWarpSync, mask);
 }
 
 inline int shuffle_source(int mode, int lane, int operand, int width) {
@@ -44,6 +45,7 @@ inline void copy_lane(void* to, const void* from, size_t size) {
 }
 
 EMU_EXPORT void stridewise_shuffle(unsigned mask, void* value, size_t size, int mode, int operand, int width) {
+  EMU_NOTE_CALLER();
   Thread& self = scheduler.thread();
   if (size > sizeof self.offered) scheduler.stop(make_fault(kUnsupported, "a shuffle of %zu bytes", size));
   copy_lane(&self.offered, value, size);
@@ -60,35 +62,64 @@ EMU_EXPORT void stridewise_shuffle(unsigned mask, void* value, size_t size, int 
   Fault& fault = checker.undefined_reads[kShuffleSlot];
   fault = make_fault("uninitialised read", "%s shuffles from lane %d with width %d, among lanes 0x%08x",
                      scheduler.name(scheduler.now()).text, self.source_lane, width, self.mask);
-  fault.line = self.line;
+  fault.site = self.site;
 }
 
-EMU_EXPORT void stridewise_at_line(int line) { scheduler.thread().line = line; }
+EMU_EXPORT unsigned stridewise_ballot(unsigned mask, int predicate) {
+  EMU_NOTE_CALLER();
+  scheduler.thread().offered = predicate != 0;
+  wait_for_lanes(WarpOp::kBallot, mask);
+  return scheduler.thread().received;
+}
 
-EMU_EXPORT void stridewise_sync_threads() { wait(Thread::kAtBarrier, __builtin_return_address(0)); }
-EMU_EXPORT void stridewise_sync_warp(unsigned mask) { wait_for_lanes(WarpOp::kSyncWarp, mask); }
+EMU_EXPORT int stridewise_sync_threads(int predicate) {
+  EMU_NOTE_CALLER();
+  scheduler.thread().offered = predicate != 0;
+  wait(Thread::kAtBarrier);
+  return scheduler.votes();
+}
+
+EMU_EXPORT void stridewise_sync_warp(unsigned mask) {
+  EMU_NOTE_CALLER();
+  wait_for_lanes(WarpOp::kSyncWarp, mask);
+}
 
 EMU_EXPORT unsigned stridewise_active_mask() {
-  converge(WarpOp::kActiveMask, __builtin_return_address(0));
+  EMU_NOTE_CALLER();
+  converge(WarpOp::kActiveMask);
   return scheduler.thread().mask;
 }
 
-EMU_EXPORT void* stridewise_local_array(int number, const char* name, size_t size) {
-  return Launch::current->local_array(number, name, size);
+EMU_EXPORT void stridewise_unsupported(const char* what) {
+  EMU_NOTE_CALLER();
+  scheduler.stop(make_fault(kUnsupported, "it has no %s", what));
 }
-EMU_EXPORT void* stridewise_shared_array(int number, const char* name, size_t size) {
-  return Launch::current->shared_array(number, name, size);
+
+EMU_EXPORT void stridewise_fence() { checker.has_fenced = true; }
+EMU_EXPORT void stridewise_launch_bounds(long max_threads) { Launch::current->require_at_most(max_threads); }
+
+EMU_EXPORT void __wrap___assert_fail(const char* condition) {
+  EMU_NOTE_CALLER();
+  scheduler.stop(make_fault("trap", "%s fails the assertion %s", scheduler.name(scheduler.now()).text, condition));
 }
-EMU_EXPORT void* stridewise_dynamic_shared_array(const char* name) {
-  return Launch::current->dynamic_shared_array(name);
+
+EMU_EXPORT void* stridewise_local_array(const char* original, const char* name, size_t size, bool initialised) {
+  return Launch::current->local_array(original, name, size, initialised);
 }
-EMU_EXPORT size_t stridewise_shared_address(const char* pointer) { return SharedAddress::of(pointer); }
+
+struct ThreadLocalIndex { size_t module, offset; };
+
+EMU_EXPORT void* __wrap___tls_get_addr(const ThreadLocalIndex* index) { return Launch::current->variable(index->offset); }
+
+EMU_EXPORT size_t stridewise_shared_address(const char* pointer) {
+  EMU_NOTE_CALLER();
+  return SharedAddress::of(pointer);
+}
 
 EMU_EXPORT uint16_t stridewise_round_real(double value, int fraction_bits) { return round_real(value, fraction_bits); }
 EMU_EXPORT uint16_t stridewise_round_integer(uint64_t magnitude, bool negative, int fraction_bits) {
   return round_integer(magnitude, negative, fraction_bits);
 }
 EMU_EXPORT float stridewise_widen(uint16_t bits, int fraction_bits) { return widen(bits, fraction_bits); }
-EMU_EXPORT void __wrap___tsan_init() {}
 
 }  // namespace emu

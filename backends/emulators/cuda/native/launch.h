@@ -1,6 +1,6 @@
 // One kernel launch: checks its sizes, copies its arguments in, runs it, and copies them back.
 #pragma once
-#include <array>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -8,37 +8,24 @@
 
 namespace emu {
 
-// The limits of compute capability 8.0.
-constexpr long kMaxGrid[3] = {2147483647, 65535, 65535}, kMaxBlock[3] = {1024, 1024, 64};
-// A block gets more shared memory than the default only if the host opts in, and only as dynamic memory.
-constexpr size_t kDefaultShared = 48 << 10, kMaxShared = 163 << 10;
-
-struct LaunchSizes {
-  std::array<long, 3> grid{1, 1, 1}, block{1, 1, 1};
-  size_t dynamic_shared = 0;
-};
-
-struct Parameter {
-  enum Kind { kPointer, kInteger, kReal };
-  std::string name;
-  Kind kind;
-};
-
-struct Kernel {
-  std::string name, source;
-  KernelEntry entry;
-  std::vector<Parameter> parameters;
-  long max_threads;  // from __launch_bounds__
-};
-
 class Launch {
  public:
   static inline Launch* current;
 
-  Launch(const Kernel& kernel, const LaunchSizes& sizes, std::vector<Argument> arguments, DeviceMemory& memory)
-      : kernel_(kernel), sizes_(sizes), arguments_(std::move(arguments)) {
-    for (size_t i = 0; i < arguments_.size(); ++i)
-      if (kernel.parameters[i].kind == Parameter::kPointer) bind(arguments_[i], kernel.parameters[i], memory);
+  Launch(const Library& library, const Kernel& kernel, const LaunchSizes& sizes, void* const* values,
+         DeviceMemory& memory)
+      : library_(library), kernel_(kernel), sizes_(sizes) {
+    auto padded = [&](size_t i) { return (kernel.parameters[i].size + 15) / 16 * 16; };
+    size_t end = kFirstArgument;
+    for (size_t i = 0; i < kernel.parameter_count; ++i) end += padded(i);
+    arguments_.assign(end, 1);
+    std::istringstream names(kernel.parameter_names);
+    for (size_t i = 0, start = kFirstArgument; i < kernel.parameter_count; start += padded(i++)) {
+      std::string name = "argument " + std::to_string(i);
+      names >> name;
+      values_.push_back(memcpy(&arguments_[start], values[i], kernel.parameters[i].size));
+      if (kernel.parameters[i].is_pointer) bind(*static_cast<char**>(values_[i]), name, memory);
+    }
     current = this;
   }
 
@@ -59,27 +46,49 @@ class Launch {
     return {};
   }
 
-  // The next three are called by the running thread, where the source declares an array.
-  void* local_array(int number, const char* name, size_t size) {
-    Array& array = declared(globals_.size() + 1 + number, Space::kLocal, name, size);
-    size_t start = array.fiber_stride * scheduler.thread().fiber->number;
-    if (!arrays.extend(array, start + size)) scheduler.stop(does_not_fit(name, size));
+  // The next three are called by the running thread.
+
+  // Gives a local array a slot. `original` is the same array on the thread's stack, which is not used
+  // but tells the arrays of a recursion apart.
+  void* local_array(const char* original, const char* name, size_t size, bool initialised) {
+    const Fiber& fiber = *scheduler.thread().fiber;
+    Array& array = local_slot(name, fiber.top - original, size);
+    size_t start = array.fiber_stride * fiber.number;
+    if (start + size > array.written.size()) extend(array, start + size);
     array.poison(start, checker.filling.of(arrays.slot_of(array)));
+    if (initialised) memcpy(array.data + start, original, size), memset(&array.written[start], 1, size);
     return array.data + start;
   }
 
-  void* shared_array(int number, const char* name, size_t size) {
-    int slot = globals_.size() + 1 + number;
-    if (slot < ArraySlots::kCount && arrays[slot].space == Space::kUnused) static_shared_ += size;
-    if (Fault fault = check_shared_size()) scheduler.stop(fault);
-    return for_this_block(declared(slot, Space::kShared, name, size));
+  // Returns the address of the __shared__ or __constant__ variable at this offset among the module's.
+  void* variable(size_t offset) {
+    for (auto [known, array] : variables_)
+      if (known == offset) return for_this_block(*array);
+    for (const Variable& variable : library_.variables) {
+      if (variable.offset != offset) continue;
+      // CUDA runs no constructor for such variables, so the flag that says that it has run is set.
+      if (variable.kind == Variable::kConstructorGuard) return arguments_.data();
+      variables_.emplace_back(offset, &open(variable));
+      return for_this_block(*variables_.back().second);
+    }
+    scheduler.stop(make_fault(kUnsupported, "a __shared__ array has no elements"));
   }
 
-  void* dynamic_shared_array(const char* name) {
-    return for_this_block(declared(globals_.size(), Space::kShared, name, sizes_.dynamic_shared));
+  void require_at_most(long max_threads) const {
+    if (thread_count() > max_threads)
+      scheduler.stop(make_fault("invalid launch", "a block has %ld threads; __launch_bounds__ allows %ld",
+                                thread_count(), max_threads));
   }
 
  private:
+  static constexpr size_t kFirstArgument = 16;  // the bytes before it are ones
+
+  struct Local {
+    const char* name;
+    size_t depth, size;
+    Array* array;
+  };
+
   struct Global {
     Allocation* allocation;  // null for a pointer that is not to device memory
     std::string name;
@@ -88,15 +97,19 @@ class Launch {
   };
 
   // Points an argument at the slot of its allocation. Arguments that alias share one slot.
-  void bind(Argument& argument, const Parameter& parameter, DeviceMemory& memory) {
-    Allocation* allocation = memory.find(argument.pointer);
+  void bind(char*& pointer, const std::string& name, DeviceMemory& memory) {
+    if (!pointer) return;
+    Allocation* allocation = memory.find(pointer);
     size_t slot = 0;
     while (slot < globals_.size() && !(allocation && globals_[slot].allocation == allocation)) ++slot;
     if (slot == globals_.size())
-      globals_.push_back({allocation, parameter.name + (allocation ? "" : ", which is not device memory")});
-    size_t offset = allocation ? static_cast<char*>(argument.pointer) - allocation->address : 0;
-    if (slot < ArraySlots::kCount) argument.pointer = arrays[slot].data + offset;
+      globals_.push_back({allocation, name + (allocation ? "" : ", which is not device memory")});
+    else
+      globals_[slot].name += " or " + name;
+    if (slot < ArraySlots::kCount) pointer = arrays[slot].data + (allocation ? pointer - allocation->address : 0);
   }
+
+  long thread_count() const { return sizes_.block[0] * sizes_.block[1] * sizes_.block[2]; }
 
   Fault check_sizes() const {
     for (int axis = 0; axis < 3; ++axis) {
@@ -107,17 +120,13 @@ class Launch {
         return make_fault("invalid launch", "blockDim.%c is %ld; a GPU allows 1 to %ld", "xyz"[axis],
                           sizes_.block[axis], kMaxBlock[axis]);
     }
-    long threads = sizes_.block[0] * sizes_.block[1] * sizes_.block[2];
-    if (threads > kMaxThreads)
-      return make_fault("invalid launch", "a block has %ld threads; a GPU allows %d", threads, kMaxThreads);
-    if (threads > kernel_.max_threads)
-      return make_fault("invalid launch", "a block has %ld threads; __launch_bounds__ allows %ld", threads,
-                        kernel_.max_threads);
+    if (thread_count() > kMaxThreads)
+      return make_fault("invalid launch", "a block has %ld threads; a GPU allows %d", thread_count(), kMaxThreads);
     return check_shared_size();
   }
 
   Fault check_shared_size() const {
-    // TVM's runtime (CUDAWrappedFunc) opts in by the dynamic size alone, without counting static arrays.
+    // The host is taken to opt in by the dynamic size alone, as TVM's runtime (CUDAWrappedFunc) does.
     size_t limit = sizes_.dynamic_shared >= kDefaultShared ? kMaxShared : kDefaultShared;
     if (static_shared_ <= kDefaultShared && sizes_.dynamic_shared <= limit - static_shared_) return {};
     return make_fault("invalid launch",
@@ -130,15 +139,45 @@ class Launch {
     return make_fault(kUnsupported, "the emulator has no room for array %s (%zu bytes)", name, size);
   }
 
-  static Array& declared(int slot, Space space, const char* name, size_t size) {
-    if (slot < ArraySlots::kCount && arrays[slot].space != Space::kUnused) return arrays[slot];
-    Array* array = arrays.open(slot, space, name, size);
+  static Array& open(Space space, const char* name, size_t size) {
+    Array* array;
+    scheduler.allocate([&] { array = arrays.open(arrays.first_free(), space, name, size); });
     if (!array) scheduler.stop(does_not_fit(name, size));
     return *array;
   }
 
+  static void extend(Array& array, size_t size) {
+    bool fits;
+    scheduler.allocate([&] { fits = arrays.extend(array, size); });
+    if (!fits) scheduler.stop(does_not_fit(array.name, array.size));
+  }
+
+  Array& local_slot(const char* name, size_t depth, size_t size) {
+    for (const Local& local : locals_)
+      if (local.depth == depth && local.name == name && local.size == size) return *local.array;
+    locals_.push_back({name, depth, size, &open(Space::kLocal, name, size)});
+    return *locals_.back().array;
+  }
+
+  Array& open(const Variable& variable) {
+    const char* name = variable.name.c_str();
+    if (variable.kind == Variable::kDynamicShared)
+      return *(dynamic_shared_ = dynamic_shared_ ? dynamic_shared_ : &open(Space::kShared, name, sizes_.dynamic_shared));
+    if (variable.kind == Variable::kShared) {
+      static_shared_ += variable.size;
+      if (Fault fault = check_shared_size()) scheduler.stop(fault);
+      return open(Space::kShared, name, variable.size);
+    }
+    if (variable.contents.find_first_not_of('\0') == std::string::npos)
+      scheduler.stop(make_fault(kUnsupported, "__constant__ %s holds only zeros, since host code is not run; "
+                                "give it an initializer, or pass it as an argument", name));
+    Array& array = open(Space::kConstant, name, variable.size);
+    memcpy(array.data, variable.contents.data(), variable.size), memset(array.written.data(), 1, variable.size);
+    return array;
+  }
+
   static void* for_this_block(Array& array) {
-    if (array.block_start != scheduler.block_start()) {
+    if (array.block_start != scheduler.block_start() && array.space == Space::kShared) {
       array.block_start = scheduler.block_start();
       array.poison(0, checker.filling.of(arrays.slot_of(array)));
       array.history.reset(array.size);
@@ -149,7 +188,8 @@ class Launch {
 
   Fault run(Filling filling) {
     arrays.close_all();
-    static_shared_ = 0;
+    static_shared_ = 0, dynamic_shared_ = nullptr;
+    locals_.clear(), variables_.clear();
     for (size_t slot = 0; slot < globals_.size(); ++slot) {
       const Global& global = globals_[slot];
       Array* array = arrays.open(slot, Space::kGlobal, global.name.c_str(), global.size());
@@ -160,9 +200,9 @@ class Launch {
         array->data[i] = contents.written[i] ? contents.bytes[i] : filling.of(slot);
       }
     }
-    checker.begin_run(filling, reinterpret_cast<const void*>(kernel_.entry));
+    checker.begin_run(filling, arguments_);
     auto dim3 = [](std::array<long, 3> size) { return Dim3{unsigned(size[0]), unsigned(size[1]), unsigned(size[2])}; };
-    return scheduler.run(kernel_.entry, arguments_.data(), dim3(sizes_.grid), dim3(sizes_.block), chosen_blocks_);
+    return scheduler.run(library_, kernel_, values_.data(), dim3(sizes_.grid), dim3(sizes_.block), chosen_blocks_);
   }
 
   std::vector<Contents> global_contents() const {
@@ -205,10 +245,15 @@ class Launch {
     return {};
   }
 
+  const Library& library_;
   const Kernel& kernel_;
   LaunchSizes sizes_;
-  std::vector<Argument> arguments_;
-  std::vector<Global> globals_;  // slots: these, then dynamic shared memory, then the declared arrays
+  std::vector<char> arguments_;
+  std::vector<void*> values_;    // where each argument lies in arguments_
+  std::vector<Global> globals_;  // these have the first slots, and other arrays get theirs when first used
+  std::vector<Local> locals_;
+  std::vector<std::pair<size_t, Array*>> variables_;  // by offset
+  Array* dynamic_shared_;
   std::vector<uint64_t> chosen_blocks_;
   size_t static_shared_ = 0;
 };

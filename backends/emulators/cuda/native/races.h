@@ -14,6 +14,66 @@ struct Conflict {
   explicit operator bool() const { return verb != nullptr; }
 };
 
+// The accesses of one kind to one location: as many as it takes to find one that is not ordered before
+// a later access, if there is any.
+class Accesses {
+ public:
+  void add(Stamp access) {
+    if (!scheduler.in_this_turn(latest_)) {
+      // One from an earlier block is kept for good, since no barrier can ever order it.
+      if (other_.time == 0 || other_.time >= scheduler.block_start()) other_ = latest_;
+      lanes_ = 0;
+    } else if (latest_.thread != access.thread && (other_.atomic || scheduler.happened_before(other_))) {
+      remember_lane(latest_);
+    }
+    latest_ = access;
+  }
+
+  // Returns an access that is not ordered before the running thread, or one whose time is 0.
+  Stamp unordered(bool ignoring_atomics) const {
+    auto counts = [&](Stamp access) {
+      return !(ignoring_atomics && access.atomic) && !scheduler.happened_before(access);
+    };
+    if (counts(latest_)) return latest_;
+    if (counts(other_)) return other_;
+    if (!scheduler.in_this_turn(latest_)) return {};
+    for (uint32_t index = lanes_; index; index = pool_[index].next) {
+      Stamp access = pool_[index].access;
+      for (uint32_t rest = pool_[index].mask; rest; rest &= rest - 1) {
+        access.thread = access.thread / kWarpSize * kWarpSize + __builtin_ctz(rest);
+        if (counts(access)) return access;
+      }
+    }
+    return {};
+  }
+
+ private:
+  // Lanes that made the same access at the same time. __syncwarp can order some lanes of a warp and not
+  // others, so each counts until the warp's turn ends. After that, any one stands for them all.
+  struct Lanes {
+    Stamp access;
+    uint32_t mask, next;
+  };
+
+  void remember_lane(Stamp access) {
+    if (pool_turn_ != scheduler.turns()) pool_turn_ = scheduler.turns(), pool_.resize(1);
+    Stamp first = pool_[lanes_].access;
+    if (first.time != access.time || first.site != access.site || first.atomic != access.atomic) {
+      scheduler.allocate([&] { pool_.push_back({access, 0, lanes_}); });
+      lanes_ = pool_.size() - 1;
+    }
+    Lanes& newest = pool_[lanes_];
+    newest.mask |= 1u << access.thread % kWarpSize;
+    // A lane's later access stands for its earlier one, which keeps the list short in a loop.
+    if (newest.next && !(pool_[newest.next].mask & ~newest.mask)) newest.next = pool_[newest.next].next;
+  }
+
+  static inline std::vector<Lanes> pool_;  // of the present turn; index 0 ends a list
+  static inline uint64_t pool_turn_;
+  Stamp latest_, other_;  // other_ is the latest of an earlier turn
+  uint32_t lanes_ = 0;
+};
+
 class AccessHistory {
  public:
   void reset(size_t array_size) {
@@ -22,6 +82,14 @@ class AccessHistory {
   }
 
   void release() { cells_ = std::vector<Cell>(); }
+
+  // Returns the write that gave these bytes their values, or the latest of several.
+  Stamp last_change(size_t offset, size_t size) {
+    Stamp last;
+    for (auto [cell, end] = cells(offset, size); cell != end; ++cell)
+      if (cell->change.time > last.time) last = cell->change;
+    return last;
+  }
 
   Conflict read(size_t offset, size_t size) {
     auto [cell, end] = cells(offset, size);
@@ -40,12 +108,13 @@ class AccessHistory {
     return {};
   }
 
-  Conflict write(size_t offset, size_t size, bool changes_value, Stamp store) {
+  // A compare-and-swap (`swaps`) races with no read: its loop starts with a plain one, and mends a stale value.
+  Conflict write(size_t offset, size_t size, bool changes_value, Stamp store, bool swaps) {
     auto [cell, end] = cells(offset, size);
     for (; cell != end; ++cell) {
       if (changes_value) {
-        if (Conflict conflict = cell->against_change(store.atomic)) return conflict;
-        cell->change = store;
+        if (Conflict conflict = cell->against_change(store.atomic, swaps)) return conflict;
+        if (!swaps) cell->change = store;
       } else if (!store.atomic && !scheduler.happened_before(cell->change)) {
         cell->change = {};  // several threads store this value, and each may read its own store back
       }
@@ -55,28 +124,13 @@ class AccessHistory {
   }
 
  private:
-  // The latest access and one by another thread. One from an earlier block is kept for good, since
-  // no barrier can ever order it.
-  struct Accesses {
-    Stamp latest, other;
-
-    void add(Stamp access) {
-      bool same_thread = latest.thread == access.thread && latest.time >= scheduler.block_start();
-      bool keep_other = other.time != 0 && other.time < scheduler.block_start();
-      if (!same_thread && !keep_other) other = latest;
-      latest = access;
-    }
-  };
-
   struct Cell {
     Stamp change;  // the write that gave the location its value
     Accesses writes, reads;
 
-    Conflict against_change(bool atomic) const {
-      for (Stamp other : {writes.latest, writes.other})
-        if (!(atomic && other.atomic) && !scheduler.happened_before(other)) return {other, "writes"};
-      for (Stamp other : {reads.latest, reads.other})
-        if (!scheduler.happened_before(other)) return {other, "reads"};
+    Conflict against_change(bool atomic, bool swaps = false) const {
+      if (Stamp other = writes.unordered(atomic); other.time) return {other, "writes"};
+      if (Stamp other = swaps ? Stamp() : reads.unordered(false); other.time) return {other, "reads"};
       return {};
     }
   };
@@ -90,7 +144,7 @@ class AccessHistory {
 
   void split_cells(int shift) {
     bool fresh = cells_.empty();
-    cells_.resize((array_size_ >> shift) + 1);
+    scheduler.allocate([&] { cells_.resize((array_size_ >> shift) + 1); });
     if (!fresh)
       for (size_t i = cells_.size(); i-- > 0;) cells_[i] = cells_[i >> (shift_ - shift)];
     shift_ = shift;

@@ -8,15 +8,11 @@
 #include <unordered_set>
 #include <vector>
 
-#include "fault.h"
+#include "library.h"
 
 namespace emu {
 
-constexpr int kWarpSize = 32, kMaxThreads = 1024;
-
 struct Dim3 { unsigned x, y, z; };
-union Argument { void* pointer; long integer; double real; };
-using KernelEntry = void (*)(const Argument*);
 
 extern "C" {
 __attribute__((visibility("default"))) Dim3 stridewise_thread_index, stridewise_block_index,
@@ -27,10 +23,10 @@ __attribute__((visibility("default"))) Dim3 stridewise_thread_index, stridewise_
 // The fields are packed, since each element of an array has five stamps.
 struct Stamp {
   uint32_t time;  // 0: there was no such access
-  uint32_t thread : 10, atomic : 1, line : 21;
+  uint32_t thread : 10, atomic : 1, site : kSiteBits;
 
-  Stamp(uint32_t time = 0, int thread = 0, bool atomic = false, int line = 0)
-      : time(time), thread(thread), atomic(atomic), line(line) {}
+  Stamp(uint32_t time = 0, int thread = 0, bool atomic = false, Site site = 0)
+      : time(time), thread(thread), atomic(atomic), site(site) {}
 };
 
 struct ThreadName { char text[96]; };
@@ -47,13 +43,13 @@ using JumpTarget = void* [5];
 struct Fiber {
   static constexpr size_t kStackSize = 1 << 20, kGuardSize = 1 << 16;
   int number;
-  char* stack;
+  char *stack, *top;
   JumpTarget start, resume;
 };
 
 // The operations at which the lanes of a warp wait for each other.
 // The four shuffles come first, numbered as emu_shuffle_mode.
-enum class WarpOp { kShuffle, kShuffleUp, kShuffleDown, kShuffleXor, kSyncWarp, kActiveMask, kVolatileAccess };
+enum class WarpOp { kShuffle, kShuffleUp, kShuffleDown, kShuffleXor, kBallot, kSyncWarp, kActiveMask, kVolatileAccess };
 
 // CUDA promises only that __syncwarp orders memory, but TVM relies on volatile accesses doing so too.
 inline bool orders_memory(WarpOp op) { return op == WarpOp::kSyncWarp || op == WarpOp::kVolatileAccess; }
@@ -64,19 +60,19 @@ struct Thread {
   State state;
   Dim3 index;
   Fiber* fiber;
-  int line;              // of the statement that it runs, in the kernel's source
-  const void* site;      // the code address at which it waits
+  Site site;             // of its latest call to the runtime
   WarpOp op;
   uint32_t mask;         // the lanes it waits for; afterwards, those it met
   int source_lane;       // of a shuffle
-  uint64_t offered, received;
+  uint64_t offered, received;  // in a shuffle or a vote
 };
 
 class Scheduler {
  public:
   // Runs the `chosen` blocks, or all if there are none. Returns the fault that stopped the grid, if any.
-  Fault run(KernelEntry entry, const Argument* arguments, Dim3 grid, Dim3 block, const std::vector<uint64_t>& chosen) {
-    entry_ = entry, arguments_ = arguments, stridewise_grid_size = grid, stridewise_block_size = block;
+  Fault run(const Library& library, const Kernel& kernel, void* const* values, Dim3 grid, Dim3 block,
+            const std::vector<uint64_t>& chosen) {
+    library_ = &library, kernel_ = &kernel, values_ = values, stridewise_grid_size = grid, stridewise_block_size = block;
     thread_count_ = block.x * block.y * block.z;
     for (int i = 0; i < thread_count_; ++i) {
       threads_[i].index = unflatten(i, block);
@@ -103,12 +99,19 @@ class Scheduler {
   // Returns the first block that took each path through the kernel in the last run.
   const std::vector<uint64_t>& distinct_blocks() const { return distinct_blocks_; }
 
+  // Notes the site from which the running thread has called the runtime, given the frame of that call.
+  void note_caller(void* frame_address) {
+    auto frame = static_cast<void* const*>(frame_address);
+    thread().site = library_->site(static_cast<char*>(frame[1]) - 1, static_cast<void* const*>(frame[0]));
+  }
+
+  const Library& library() const { return *library_; }
   bool in_kernel() const { return in_kernel_; }
   Thread& thread() { return threads_[current_]; }
   int lane() const { return current_ % kWarpSize; }
   uint32_t block_start() const { return block_start_; }
   uint64_t blocks_run() const { return blocks_run_; }  // by this process, the present one included
-  Stamp now(bool atomic = false) const { return {clock_, current_, atomic, threads_[current_].line}; }
+  Stamp now(bool atomic = false) const { return {clock_, current_, atomic, threads_[current_].site}; }
   bool on_own_stack(const char* address) { return size_t(address - thread().fiber->stack) < Fiber::kStackSize; }
 
   // Whether an earlier access is certain to precede what the running thread does now.
@@ -119,6 +122,13 @@ class Scheduler {
            access.time < std::max(met_at_[current_][access.thread % kWarpSize], warp_met_at_[current_ / kWarpSize]);
   }
 
+  // Whether an access is by the running warp, since the last barrier. No other warp has run since such a one.
+  bool in_this_turn(Stamp access) const {
+    return access.time >= last_barrier_ && access.thread / kWarpSize == current_ / kWarpSize;
+  }
+  int votes() const { return votes_; }  // how many threads came to the last barrier with a true predicate
+  uint64_t turns() const { return turns_; }
+
   ThreadName name(Stamp stamp) const {
     auto next_block = std::upper_bound(block_starts_.begin(), block_starts_.end(), stamp.time);
     Dim3 t = threads_[stamp.thread].index, b = unflatten(next_block - block_starts_.begin() - 1, stridewise_grid_size);
@@ -128,20 +138,36 @@ class Scheduler {
   }
 
   // Suspends the running thread until the others that it waits for have arrived.
-  void wait(Thread::State state, const void* site, uint32_t mask = 0) {
+  void wait(Thread::State state, uint32_t mask = 0) {
     Thread& self = thread();
-    self.state = state, self.site = site, self.mask = mask;
+    self.state = state, self.mask = mask;
     if (!__builtin_setjmp(self.fiber->resume)) jump_to(scheduler_);
   }
 
   // Abandons the grid, from inside the running thread.
   [[noreturn]] void stop(const Fault& fault) {
     fault_ = fault;
-    if (!fault_.line) fault_.line = thread().line;
+    if (!fault_.site) fault_.site = thread().site;
     jump_to(scheduler_);
   }
 
+  // Calls a function that allocates, from inside the running thread, which no exception can leave.
+  template <class Function> void allocate(Function function) {
+    try {
+      return function();
+    } catch (const std::bad_alloc&) {
+    }
+    stop(make_fault(kUnsupported, "there is too little memory to follow the accesses to these arrays"));
+  }
+
+  Fault interruption() const {
+    Fault fault = make_fault("timeout", "%s", name(now()).text);
+    fault.site = threads_[current_].site;
+    return fault;
+  }
+
   void (*on_thread_exit)() = nullptr;
+  volatile bool interrupted = false;  // set by another thread of the host
 
  private:
   static Dim3 unflatten(uint64_t i, Dim3 size) {
@@ -150,9 +176,9 @@ class Scheduler {
 
   void run_block() {
     block_starts_.push_back(block_start_ = last_barrier_ = ++clock_);
-    barrier_site_ = nullptr, ++blocks_run_;
+    barrier_site_ = 0, ++blocks_run_;
     for (int i = 0; i < thread_count_; ++i)
-      threads_[i].state = Thread::kReady, threads_[i].fiber = nullptr, threads_[i].line = 0;
+      threads_[i].state = Thread::kReady, threads_[i].fiber = nullptr, threads_[i].site = 0;
     do {
       for (int first = 0; first < thread_count_ && !fault_; first += kWarpSize)
         run_warp(first, std::min(kWarpSize, thread_count_ - first));
@@ -161,7 +187,9 @@ class Scheduler {
 
   // Runs a warp until each lane has finished or waits for the whole block.
   void run_warp(int first, int lanes) {
+    ++turns_;
     do {
+      if (clock_ >> 31) fault_ = make_fault(kUnsupported, "the launch has too many blocks and barriers");
       for (current_ = first; current_ < first + lanes && !fault_; ++current_)
         if (thread().state == Thread::kReady) resume_thread();
     } while (!fault_ && release_lanes(first, lanes));
@@ -175,6 +203,7 @@ class Scheduler {
     in_kernel_ = true;
     if (!__builtin_setjmp(scheduler_)) jump_to(started ? self.fiber->resume : self.fiber->start);
     in_kernel_ = false;
+    if (interrupted && !fault_) fault_ = interruption();
     if (thread().state == Thread::kDone) idle_.push_back(thread().fiber);
   }
 
@@ -211,27 +240,40 @@ class Scheduler {
   // How far a thread has come since the last barrier, going by its code address: unoptimised code is laid
   // out in source order. An address before that barrier is reached only in the next turn of a loop, so the
   // unsigned difference wraps around and rightly counts as furthest.
-  uintptr_t progress(const Thread& waiting) const { return uintptr_t(waiting.site) - uintptr_t(barrier_site_); }
+  Site progress(const Thread& waiting) const { return waiting.site - barrier_site_; }
 
   bool meet(int first, uint32_t group, WarpOp op) {
     ++clock_;
-    bool whole_warp = group == ~0u;
-    for (int i = 0; i < kWarpSize; ++i) {
-      if (!(group >> i & 1)) continue;
-      Thread& member = threads_[first + i];
+    Thread* warp = threads_ + first;
+    uint32_t votes = 0;
+    if (op == WarpOp::kBallot)
+      for (int i = 0; i < kWarpSize; ++i) votes |= uint32_t(group >> i & 1 && warp[i].offered) << i;
+    for (uint32_t rest = group; rest; rest &= rest - 1) {
+      Thread& member = warp[__builtin_ctz(rest)];
       member.state = Thread::kReady, member.mask = group;
-      member.received = threads_[first + member.source_lane].offered;
-      if (whole_warp || !orders_memory(op)) continue;
-      for (int j = 0; j < kWarpSize; ++j)
-        if (group >> j & 1) met_at_[first + i][j] = clock_;
+      member.received = op == WarpOp::kBallot ? votes : warp[member.source_lane].offered;
     }
-    if (whole_warp && orders_memory(op)) warp_met_at_[first / kWarpSize] = clock_;
+    if (orders_memory(op)) order_lanes(first, group);
     return true;
+  }
+
+  // Each lane of the group now comes after the others, and after all that any of them came after.
+  void order_lanes(int first, uint32_t group) {
+    if (group == ~0u) {
+      warp_met_at_[first / kWarpSize] = clock_;
+      return;
+    }
+    uint32_t known[kWarpSize];
+    for (int j = 0; j < kWarpSize; ++j) known[j] = group >> j & 1 ? clock_ : 0;
+    for (uint32_t rest = group; rest; rest &= rest - 1)
+      for (int j = 0; j < kWarpSize; ++j) known[j] = std::max(known[j], met_at_[first + __builtin_ctz(rest)][j]);
+    for (uint32_t rest = group; rest; rest &= rest - 1) memcpy(met_at_[first + __builtin_ctz(rest)], known, sizeof known);
   }
 
   // Lets the threads pass the barrier at which they wait. Returns false if the block has ended or is stuck.
   bool release_barrier() {
     int leader = -1;
+    votes_ = 0;
     for (int i = 0; i < thread_count_; ++i) {
       Thread& waiting = threads_[i];
       if (waiting.state == Thread::kDone) continue;
@@ -240,16 +282,16 @@ class Scheduler {
         fault_ = make_fault("divergent barrier",
                             "%s waits for lanes 0x%08x of its warp, which never all make the same call with that mask",
                             name({clock_, i}).text, waiting.mask);
-        fault_.line = waiting.line;
+        fault_.site = waiting.site;
         return false;
       }
       if (waiting.site != threads_[leader].site) {
         fault_ = make_fault("divergent barrier", "%s and %s wait at different __syncthreads()",
                             name({clock_, leader}).text, name({clock_, i}).text);
-        fault_.line = threads_[leader].line, fault_.other_line = waiting.line;
+        fault_.site = threads_[leader].site, fault_.other_site = waiting.site;
         return false;
       }
-      waiting.state = Thread::kReady, barrier_site_ = waiting.site;
+      waiting.state = Thread::kReady, barrier_site_ = waiting.site, votes_ += waiting.offered;
     }
     last_barrier_ = ++clock_;
     return leader >= 0;
@@ -263,28 +305,41 @@ class Scheduler {
   }
 
   Fiber* create_fiber() {
-    void* stack = mmap(nullptr, Fiber::kStackSize, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
-    if (stack == MAP_FAILED) {
+    char* stack = allocate_stack();
+    if (!stack) {
       fault_ = make_fault(kUnsupported, "no address space is left for a thread's stack");
       return nullptr;
     }
-    mprotect(stack, Fiber::kGuardSize, PROT_NONE);
-    fibers_.push_back(new Fiber{int(fibers_.size()), static_cast<char*>(stack), {}, {}});
+    // The stack sizes differ, or the tops of all stacks would compete for the same few cache sets.
+    size_t size = Fiber::kStackSize - fibers_.size() % 251 * 320;
+    fibers_.push_back(new Fiber{int(fibers_.size()), stack, stack + size, {}, {}});
     ucontext_t context;
     getcontext(&context);
-    // The stack sizes differ, or the tops of all stacks would compete for the same few cache sets.
-    context.uc_stack = {stack, 0, Fiber::kStackSize - fibers_.size() % 251 * 320};
+    context.uc_stack = {stack, 0, size};
     instance_ = this;
     makecontext(&context, fiber_main, 0);
     if (!__builtin_setjmp(scheduler_)) setcontext(&context);
     return fibers_.back();
   }
 
+  // Where address space allows, the stacks lie amid so much of it that no 32-bit index leads from a
+  // variable on one of them, which is not checked, into the host's memory.
+  char* allocate_stack() const {
+    constexpr size_t kMargin = size_t(32) << 30;
+    auto reserve = [](size_t size) {
+      void* start = mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+      return start == MAP_FAILED ? nullptr : static_cast<char*>(start);
+    };
+    static char* const region = reserve(2 * kMargin);
+    char* stack = region ? region + kMargin + fibers_.size() * Fiber::kStackSize : reserve(Fiber::kStackSize);
+    size_t usable = Fiber::kStackSize - Fiber::kGuardSize;
+    return stack && !mprotect(stack + Fiber::kGuardSize, usable, PROT_READ | PROT_WRITE) ? stack : nullptr;
+  }
+
   // This frame is never left, so `start` stays valid even after a thread was abandoned on top of it.
   static void fiber_main() {
     if (__builtin_setjmp(instance_->fibers_.back()->start)) {
-      instance_->entry_(instance_->arguments_);
+      instance_->kernel_->entry(instance_->values_);
       instance_->on_thread_exit();
       instance_->thread().state = Thread::kDone;
     }
@@ -292,16 +347,17 @@ class Scheduler {
   }
 
   static inline Scheduler* instance_;
-  KernelEntry entry_;
-  const Argument* arguments_;
+  const Library* library_;
+  const Kernel* kernel_;
+  void* const* values_;
   Thread threads_[kMaxThreads];
   uint32_t met_at_[kMaxThreads][kWarpSize];  // when a thread last synchronised with each lane of its warp
   uint32_t warp_met_at_[kMaxThreads / kWarpSize];  // and when a whole warp did, which is quicker to note
-  int thread_count_, current_;
+  int thread_count_, current_, votes_;
   uint32_t clock_, block_start_, last_barrier_;
-  const void* barrier_site_;
+  Site barrier_site_;
   std::vector<uint32_t> block_starts_;
-  uint64_t path_, blocks_run_ = 0;
+  uint64_t path_, blocks_run_ = 0, turns_ = 0;
   std::vector<uint64_t> distinct_blocks_;
   std::vector<Fiber*> fibers_, idle_;
   JumpTarget scheduler_;

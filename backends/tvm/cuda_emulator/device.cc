@@ -5,11 +5,12 @@
 #include <tvm/ffi/function.h>
 #include <tvm/runtime/device_api.h>
 
+#include <cstring>
 #include <memory>
 #include <mutex>
 #include <utility>
 
-#include "memory_calls.h"
+#include "interface.h"
 #include "traps.h"
 
 namespace emu {
@@ -20,14 +21,15 @@ using Lock = std::lock_guard<std::mutex>;
 
 struct Report {
   Fault fault;
-  std::string kernel_name, kernel_source;
+  std::string kernel_name;
   LaunchSizes sizes;
+  ffi::Any owner;  // the Python object that keeps the kernel's library loaded
 };
 
 // Never destroyed: tensors may be freed while the process exits.
 DeviceMemory& memory = *new DeviceMemory;
 std::mutex mutex;
-Report pending;  // the first fault; later launches are skipped until it is taken
+Report& pending = *new Report;  // the first fault; later launches are skipped until it is taken
 bool deferring = false;
 int64_t launch_count = 0;
 ffi::Optional<ffi::Function>& observer = *new ffi::Optional<ffi::Function>;
@@ -110,19 +112,32 @@ class EmulatedDevice final : public tvm::runtime::DeviceAPI {
   }
 };
 
+union Argument {
+  void* pointer;
+  int64_t integer;  // a narrower one is its first bytes
+  float float32;
+  double float64;
+};
+
+struct LoadedKernel {
+  std::string name;
+  Library* library;
+  const Kernel* kernel;
+  std::vector<int> tags;
+  ffi::Any owner;
+};
+
 // Copies a launch's arguments for an observer. A number stays as it is. A pointer becomes the address of
 // its allocation, its offset from there, the allocation's bytes, and the flags that say which were written.
-ffi::Array<ffi::Any> snapshot(const Kernel& kernel, const std::vector<Argument>& arguments) {
+ffi::Array<ffi::Any> snapshot(const Kernel& kernel, ffi::PackedArgs packed) {
   ffi::Array<ffi::Any> values;
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    if (kernel.parameters[i].kind == Parameter::kInteger) {
-      values.push_back(arguments[i].integer);
-    } else if (kernel.parameters[i].kind == Parameter::kReal) {
-      values.push_back(arguments[i].real);
-    } else if (Allocation* allocation = memory.find(arguments[i].pointer)) {
+  for (size_t i = 0; i < kernel.parameter_count; ++i) {
+    if (!kernel.parameters[i].is_pointer) {
+      values.push_back(packed[i]);
+    } else if (Allocation* allocation = memory.find(packed[i].cast<void*>())) {
       auto bytes = [&](const auto& all) { return ffi::Bytes((const char*)all.data(), allocation->used); };
       values.push_back(ffi::Array<ffi::Any>{int64_t(allocation->address),
-                                            static_cast<char*>(arguments[i].pointer) - allocation->address,
+                                            static_cast<char*>(packed[i].cast<void*>()) - allocation->address,
                                             bytes(allocation->contents.bytes), bytes(allocation->contents.written)});
     } else {
       values.push_back(ffi::Array<ffi::Any>{0, 0, ffi::Bytes(), ffi::Bytes()});
@@ -133,17 +148,20 @@ ffi::Array<ffi::Any> snapshot(const Kernel& kernel, const std::vector<Argument>&
 
 // Launch sizes follow the kernel's own arguments, in the order of its tags: 0 to 2 for the grid,
 // 3 to 5 for the block, 6 for dynamic shared memory.
-void launch(const Kernel& kernel, const std::vector<int>& tags, ffi::PackedArgs packed) {
-  size_t count = kernel.parameters.size();
+void launch(const LoadedKernel& loaded, ffi::PackedArgs packed) {
+  const auto& [name, library, kernel, tags, owner] = loaded;
+  size_t count = kernel->parameter_count;
   if (size_t(packed.size()) != count + tags.size())
-    TVM_FFI_THROW(TypeError) << kernel.name << " takes " << count + tags.size() << " arguments, not " << packed.size();
+    TVM_FFI_THROW(TypeError) << name << " takes " << count + tags.size() << " arguments, not " << packed.size();
   std::vector<Argument> arguments(count);
+  std::vector<void*> values;
   for (size_t i = 0; i < count; ++i) {
-    switch (kernel.parameters[i].kind) {
-      case Parameter::kPointer: arguments[i].pointer = packed[i].cast<void*>(); break;
-      case Parameter::kInteger: arguments[i].integer = packed[i].cast<int64_t>(); break;
-      case Parameter::kReal: arguments[i].real = packed[i].cast<double>(); break;
-    }
+    std::string dtype = kernel->parameters[i].dtype;
+    if (kernel->parameters[i].is_pointer) arguments[i].pointer = packed[i].cast<void*>();
+    else if (dtype == "float32") arguments[i].float32 = packed[i].cast<double>();
+    else if (dtype == "float64") arguments[i].float64 = packed[i].cast<double>();
+    else arguments[i].integer = packed[i].cast<int64_t>();
+    values.push_back(&arguments[i]);
   }
   LaunchSizes sizes;
   for (size_t i = 0; i < tags.size(); ++i) {
@@ -157,14 +175,14 @@ void launch(const Kernel& kernel, const std::vector<int>& tags, ffi::PackedArgs 
   ++launch_count;
   if (!pending.fault) {
     ffi::Array<ffi::Any> before;
-    if (observer) before = snapshot(kernel, arguments);
-    Trap<SIGFPE, skip_division>::arm();
-    Fault fault = Launch(kernel, sizes, arguments, memory).execute();
-    if (fault) pending = {fault, kernel.name, kernel.source, sizes};
+    if (observer) before = snapshot(*kernel, packed);
+    Fault fault;
+    stridewise_launch(library, kernel, &sizes, values.data(), &memory, &fault);
+    if (fault) pending = {fault, name, sizes, owner};
     if (observer) {
-      ffi::Array<ffi::Any> after = snapshot(kernel, arguments);
+      ffi::Array<ffi::Any> after = snapshot(*kernel, packed);
       lock.unlock();  // the observer may free tensors
-      observer.value()(kernel.name, ffi::Array<int64_t>(sizes.grid.begin(), sizes.grid.end()),
+      observer.value()(name, ffi::Array<int64_t>(sizes.grid.begin(), sizes.grid.end()),
                        ffi::Array<int64_t>(sizes.block.begin(), sizes.block.end()), sizes.dynamic_shared, before,
                        after, fault ? fault.kind : "");
       lock.lock();
@@ -175,18 +193,11 @@ void launch(const Kernel& kernel, const std::vector<int>& tags, ffi::PackedArgs 
 
 class EmulatedModule final : public ffi::ModuleObj {
  public:
-  EmulatedModule(const ffi::String& path, ffi::String source) : source_(std::move(source)) {
-    void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (!handle) TVM_FFI_THROW(RuntimeError) << dlerror();
-    library_.reset(handle, dlclose);
-  }
+  explicit EmulatedModule(ffi::String source) : source_(std::move(source)) {}
 
-  void add_kernel(Kernel kernel, std::vector<int> tags) {
-    kernel.entry = reinterpret_cast<KernelEntry>(dlsym(library_.get(), ("emu_entry_" + kernel.name).c_str()));
-    if (!kernel.entry) TVM_FFI_THROW(RuntimeError) << dlerror();
-    // The function keeps the library loaded, since it may outlive the module.
-    functions_[kernel.name] = ffi::Function::FromPacked(
-        [kernel, tags, library = library_](ffi::PackedArgs packed, ffi::Any*) { launch(kernel, tags, packed); });
+  void add_kernel(const LoadedKernel& kernel) {
+    functions_[kernel.name] =
+        ffi::Function::FromPacked([kernel](ffi::PackedArgs packed, ffi::Any*) { launch(kernel, packed); });
   }
 
   const char* kind() const final { return "cuda"; }
@@ -202,27 +213,19 @@ class EmulatedModule final : public ffi::ModuleObj {
 
  private:
   ffi::String source_;
-  std::shared_ptr<void> library_;
   std::map<std::string, ffi::Function> functions_;
 };
 
-ffi::Module load_module(ffi::String path, ffi::String source) {
-  return ffi::Module(ffi::make_object<EmulatedModule>(path, source));
-}
+ffi::Module make_module(ffi::String source) { return ffi::Module(ffi::make_object<EmulatedModule>(source)); }
 
-void add_kernel(ffi::Module module, std::string name, std::string source, int64_t max_threads,
-                ffi::Array<ffi::String> parameter_names, ffi::Array<int> parameter_kinds, ffi::Array<int> tags) {
-  Kernel kernel{name, source, nullptr, {}, max_threads};
-  for (size_t i = 0; i < parameter_names.size(); ++i)
-    kernel.parameters.push_back({parameter_names[i], Parameter::Kind(parameter_kinds[i])});
-  std::vector<int> tag_list;
-  for (int tag : tags) tag_list.push_back(tag);
-  static_cast<EmulatedModule*>(module.operator->())->add_kernel(std::move(kernel), std::move(tag_list));
+void add_kernel(ffi::Module module, std::string name, void* library, void* kernel, ffi::Array<int> tags,
+                ffi::Any owner) {
+  LoadedKernel loaded{name, static_cast<Library*>(library), static_cast<const Kernel*>(kernel), {}, owner};
+  for (int tag : tags) loaded.tags.push_back(tag);
+  static_cast<EmulatedModule*>(module.operator->())->add_kernel(loaded);
 }
 
 void install() {
-  if (!arrays.reserve()) TVM_FFI_THROW(RuntimeError) << "the CUDA emulator cannot reserve 1 GiB of address space";
-  scheduler.on_thread_exit = [] { checker.finish_store(); };
   void* device = static_cast<tvm::runtime::DeviceAPI*>(new EmulatedDevice);
   ffi::Function::SetGlobal("device_api.cuda", ffi::Function::FromTyped([device] { return device; }), true);
 
@@ -242,19 +245,17 @@ bool defer_faults(bool defer) {
   return std::exchange(deferring, defer);
 }
 
-// Clears the pending fault, and returns its kind, detail, kernel name, kernel source, six launch sizes and
-// two line numbers. The array is empty if there is no fault.
+// Clears the pending fault, and returns its kind, detail, kernel name, the kernel's owner, six launch sizes
+// and two sites. The array is empty if there is no fault.
 ffi::Array<ffi::Any> take_fault() {
   Lock lock(mutex);
   Report report = take_report();
   if (!report.fault) return {};
-  ffi::Array<ffi::Any> fields;
-  for (const char* text : std::initializer_list<const char*>{report.fault.kind, report.fault.detail,
-                                                             report.kernel_name.c_str(), report.kernel_source.c_str()})
-    fields.push_back(ffi::String(text));
+  ffi::Array<ffi::Any> fields{ffi::String(report.fault.kind), ffi::String(std::string(report.fault.detail)),
+                              ffi::String(report.kernel_name), report.owner};
   for (const auto& sizes : {report.sizes.grid, report.sizes.block})
     for (int64_t size : sizes) fields.push_back(size);
-  for (int line : {report.fault.line, report.fault.other_line}) fields.push_back(line);
+  for (int site : {report.fault.site, report.fault.other_site}) fields.push_back(site);
   return fields;
 }
 
@@ -268,7 +269,7 @@ int64_t get_launch_count() { return launch_count; }
 }  // namespace emu
 
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(install, emu::install);
-TVM_FFI_DLL_EXPORT_TYPED_FUNC(load_module, emu::load_module);
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(make_module, emu::make_module);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(add_kernel, emu::add_kernel);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(defer_faults, emu::defer_faults);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(take_fault, emu::take_fault);
