@@ -34,6 +34,12 @@ def dtypes_of(operation: Operation) -> Sequence[str]:
     return FLOATS + INTEGERS if needs_numbers else DTYPES
 
 
+def made_cheap(build: ProgramBuilder, extents: list[int], growth: int) -> list[int]:
+    """Halve extents until their product times `growth` is small, as far as the domain allows."""
+    extents = halved_until(build.domain, extents, lambda now: math.prod(now) * growth <= MAX_ELEMENTS)
+    return [build.choices.lowered(extent, build.domain.bounds("size")[0]) for extent in extents]
+
+
 class CallBuilder(ProgramBuilder):
     """Builds a program of one step, which calls `operation`. All its tensors are inputs."""
 
@@ -56,15 +62,10 @@ class CallBuilder(ProgramBuilder):
             reject()
         # Kernels vectorize along the innermost axis, so that one is large twice as often.
         sizes = SizeDraws(choices, domain, [*map(str, range(rank)), str(rank - 1)], far=True)
-        shape = self.made_cheap([sizes.of("size", str(axis)) for axis in range(rank)], growth)
+        shape = made_cheap(self, [sizes.of("size", str(axis)) for axis in range(rank)], growth)
         if may_be_empty and domain.size is None and choices.chance(5):
             shape[choices.integer(0, rank - 1)] = 0
         return tuple(shape)
-
-    def made_cheap(self, extents: list[int], growth: int) -> list[int]:
-        """Halve extents until their product times `growth` is small, as far as the domain allows."""
-        extents = halved_until(self.domain, extents, lambda now: math.prod(now) * growth <= MAX_ELEMENTS)
-        return [self.choices.lowered(extent, self.domain.bounds("size")[0]) for extent in extents]
 
     def use_exact_data(self) -> None:
         """Fill the inputs that are added from now on with small whole numbers."""

@@ -1,16 +1,18 @@
 """Short programs that change a tensor's memory format or shuffle its pixels."""
 
-import math
-
 from stridewise.case import Case, Ref
 from stridewise.case.dtypes import FLOATS
+from stridewise.case.operations import OPERATIONS
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.draw.builder import ANY_DATA, FINITE_DATA, Builder, draw_dtype
 from stridewise.strategies.draw.choices import Choices
 from stridewise.strategies.draw.data import MOVED, Use
+from stridewise.strategies.draw.program_builder import ProgramBuilder
 from stridewise.strategies.draw.sizes import SizeDraws
-from stridewise.strategies.ops.layouts import MAX_ELEMENTS, SHUFFLE_FACTORS, required_multiples
+from stridewise.strategies.ops.layouts import shuffle
 from stridewise.strategies.ops.views import as_strided, change_format, permute, reshape, subscript
+
+_PIXEL_SHUFFLES = ("pixel_shuffle", "pixel_unshuffle")
 
 
 def memory_formats(choices: Choices, domain: Domain) -> Case:
@@ -37,25 +39,13 @@ def memory_formats(choices: Choices, domain: Domain) -> Case:
 
 def shuffles(choices: Choices, domain: Domain) -> Case:
     """Draw a pixel_shuffle or a pixel_unshuffle. Its inverse, or a write to the input, may follow it."""
+    build = ProgramBuilder(choices, domain, ANY_DATA)
+    op, inverse = choices.pick((_PIXEL_SHUFFLES, _PIXEL_SHUFFLES[::-1]))
+    result = shuffle(build, op)
     ending = choices.weighted({"nothing": 7, "inverse": 1, "write": 2})
-    factor = choices.pick(SHUFFLE_FACTORS)
-    batch = [choices.pick((1, 2, 2, 3)) for _ in range(choices.pick((1, 1, 1, 0, 2, 2, 3)))]
-    sizes = SizeDraws(choices, domain, ("C", "H", "W", "W"))
-    extents = [*batch, *(sizes.of("size", axis) for axis in "CHW")]
-    while math.prod(extents) * factor**2 > MAX_ELEMENTS:
-        extents[extents.index(max(extents))] //= 2
-    if choices.chance(5):
-        extents[choices.integer(0, len(extents) - 1)] = 0
-    *batch, channels, height, width = extents
-    calls = [("pixel_shuffle", {"upscale_factor": factor}), ("pixel_unshuffle", {"downscale_factor": factor})]
-    if choices.chance(50):
-        calls.reverse()
-    per_channel, per_side = required_multiples(calls[0][0], factor)
-    shape = (*batch, channels * per_channel, height * per_side, width * per_side)
-    build = Builder(choices, domain)
-    value = source = build.input("x", shape, draw_dtype(choices, domain), writable=ending == "write")
-    for op, arguments in calls if ending == "inverse" else calls[:1]:
-        value = build.step(op, value, **arguments)
-    if ending == "write":  # the result must be a copy, even where no element moved
-        build.step("zero_", source)
-    return build.case(value)
+    if ending == "inverse":
+        factor = build.steps[0][OPERATIONS[op].required[1]]
+        result = build.step(inverse, result, **{OPERATIONS[inverse].required[1]: factor})
+    elif ending == "write":  # the result must be a copy, even where no element moved
+        build.step("zero_", build.first_input)
+    return build.case(result)

@@ -19,7 +19,7 @@ from stridewise.strategies.ops.operands import cut_to
 from stridewise.strategies.programs import motifs, statements, writing
 from stridewise.strategies.programs.mixes import any_copy, any_view
 
-_READERS: dict[Drawer, int] = {neighbours.reduced: 4, neighbours.normalized: 3, neighbours.product: 3}
+_READERS: dict[Drawer, int] = {neighbours.reduced: 4, neighbours.normalized: 4, neighbours.product: 3}
 # A compiler unrolls a reduction of fewer than 8 elements, and vectorizes a longer one.
 _EXTENTS = (2, 3, 4, 6, 2, 3, 1)
 _LAST_EXTENTS = (3, 8, 2, 4, 9, 16, 17, 33, 1)
@@ -52,9 +52,9 @@ def _rearranged(build: ProgramBuilder, source: Ref) -> Ref:
 
 
 def _write_then_read(build: ProgramBuilder) -> None:
-    root = motifs.origin(build, 70)
-    favoured: dict[Write, int] = {indexing.assign_at_positions: 60} if build.choices.chance(50) else {}
-    writing.any_write(build, any_view(build, root, (0, 0, 0, 1)), favoured)
+    root = motifs.origin(build, 85)
+    favoured: dict[Write, int] = {indexing.assign_at_positions: 90} if build.choices.chance(60) else {}
+    writing.any_write(build, any_view(build, root, (0, 0, 0, 0, 1)), favoured)
     build.keep(_read(build, _rearranged(build, root) if build.choices.chance(25) else root))
 
 
@@ -62,7 +62,9 @@ def _read_then_write(build: ProgramBuilder, readers: dict[Drawer, int] = _READER
     """Read a view, and then often write the result, the tensor that was read, or the one into the other."""
     root = motifs.origin(build, 40)
     result = _read(build, _rearranged(build, root), readers)
-    kind = build.choices.weighted({"nothing": 3, "result": 3, "root": 3, "back": 2})
+    kind = build.choices.weighted(
+        {"nothing": 3, "result": 3 if build.has_elements(result) else 0, "root": 3, "back": 2}
+    )
     if kind == "back" and build.tensor(result).count:
         target = any_view(build, root)
         part = cut_to(build, result, build.shape(target))
@@ -96,7 +98,7 @@ def _finished(build: ProgramBuilder) -> Case:
 
 def _program(choices: Choices, domain: Domain, weights: dict[Statement, int]) -> Case:
     build = _NeighbourBuilder(choices, domain)
-    leading = (choices.pick(_EXTENTS) for _ in range(choices.weighted({1: 8, 2: 5, 0: 2, 3: 1})))
+    leading = (choices.pick(_EXTENTS) for _ in range(choices.weighted({1: 10, 2: 4, 0: 1, 3: 1})))
     build.live.append(build.new_input((*leading, choices.pick(_LAST_EXTENTS)), build.dtype, writable=True))
     if choices.chance(10):
         aliasing.add_sharing_inputs(build)
@@ -128,13 +130,15 @@ def heads(choices: Choices, domain: Domain) -> Case:
 
     A compiler picks its own layout for the chain, and has to return to the promised one here.
     """
-    build, value = chains.plain_chain(choices, domain, ("c", "cb", "cb", "cb", "cp", "cbp", "pcb", "cbs"))
-    ways: dict[Drawer, int] = {views.merged_axes: 3, any_view: 2}
-    if choices.chance(50):
-        value = build.step("flatten", value, start_dim=choices.pick((1, 1, 1, 2)))
+    build, image = chains.plain_chain(choices, domain, ("cb", "cb", "cb", "c", "cp", "cbp", "pcb"))
+    if choices.chance(70):
+        features = build.step("flatten", image, start_dim=choices.pick((1, 1, 1, 1, 2)))
     else:
-        value = choices.weighted(ways)(build, value)
-    if choices.chance(65):
-        value = any_copy(build, value, {pads.cropped: 25, pads.pad: 10})
-    build.kept.append(_read(build, value, _READERS | {neighbours.product: 12}))
+        viewers: list[Drawer] = [views.merged_axes, any_view]
+        features = choices.pick(viewers)(build, image)
+    for _ in range(choices.pick((1, 2, 2, 3))):
+        value = (
+            any_copy(build, features, {pads.cropped: 50, pads.pad: 12}) if choices.chance(75) else features
+        )
+        build.kept.append(_read(build, value, _READERS | {neighbours.product: 24}))
     return _finished(build)

@@ -1,6 +1,7 @@
 """Programs around windows: their gradients, spellings, writes and neighbouring steps."""
 
 from dataclasses import replace
+from typing import Any
 
 from stridewise.case import Case, Ref
 from stridewise.case.arguments import Role
@@ -63,9 +64,10 @@ def pool(choices: Choices, domain: Domain, *, gradients: bool = False) -> Case:
     op = choices.weighted({"avg_pool": 3, "max_pool": 2, "adaptive": 2})
     if op == "adaptive":
         return adaptive_pool(choices, domain, rank, gradients=gradients)
-    if op == "avg_pool" and rank > 1 and choices.chance(35):
-        domain = replace(domain, arguments={"divisor_override": [2, 1, 3, 7, -2]})
-    return MAKERS[op](choices, domain, rank, gradients=gradients)
+    arguments: dict[str, Any] = {"ceil_mode": [False, True]}
+    if op == "avg_pool" and rank > 1 and choices.chance(30):
+        arguments["divisor_override"] = [2, 1, 3, 7, -2]
+    return MAKERS[op](choices, replace(domain, arguments=arguments), rank, gradients=gradients)
 
 
 def convolution_gradient(choices: Choices, domain: Domain) -> Case:

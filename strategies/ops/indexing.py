@@ -9,14 +9,12 @@ import numpy as np
 from stridewise.case import Ref, Step
 from stridewise.case.operations import Trait, names_with
 from stridewise.case.strides import Sizes
-from stridewise.strategies.draw.call_builder import CallBuilder
 from stridewise.strategies.draw.choices import Choices
 from stridewise.strategies.draw.program_builder import Drawer, ProgramBuilder
 from stridewise.strategies.draw.sizes import resized
-from stridewise.strategies.ops.copies import copy_of
 from stridewise.strategies.ops.elementwise import computed
-from stridewise.strategies.ops.masks import mask, plain_mask
-from stridewise.strategies.ops.operands import broadcast_operand, operand
+from stridewise.strategies.ops.masks import mask
+from stridewise.strategies.ops.operands import operand
 from stridewise.strategies.ops.positions import (
     arange,
     draw_count,
@@ -92,73 +90,85 @@ def _scale_along_axis(step: Step, resizing: Resizing) -> dict[str, Any]:
     return {}
 
 
-def _grid(build: ProgramBuilder, shape: Sizes, *, distinct: bool) -> tuple[Any, ...]:
-    """Draw a subscript such as `[rows[:, None], columns]`, in which two lists of positions broadcast."""
-    choices = build.choices
-    axis = len(shape) - 2 - choices.integer(0, len(shape) - 2)
-    is_whole = choices.chance(45)  # as models fill a table of biases or a mask
-    lists = [
+def _points(build: ProgramBuilder, shape: Sizes, *, distinct: bool) -> tuple[Ref, ...]:
+    """Draw a subscript such as `[rows, columns]`, with one vector of positions for each of the first axes."""
+    indexed = shape[: build.choices.pick((1, 1, 2, 3))]
+    count = draw_count(build, math.prod(indexed), distinct=distinct)
+    flat = random_positions(build, (count,), 0, math.prod(indexed), distinct=distinct)
+    vectors = zip(np.unravel_index(flat, indexed), indexed, strict=True)
+    return tuple(build.new_input_holding(v - n if build.extras.chance(25) else v) for v, n in vectors)
+
+
+def _grid(build: ProgramBuilder, shape: Sizes, first: int, second: int, *, distinct: bool) -> tuple[Any, ...]:
+    """Draw a subscript such as `[rows[:, None], columns]`, in which the positions on two axes broadcast."""
+    is_whole = build.choices.chance(55)  # as models fill a table of biases or a mask
+    vectors = [
         arange(build, 0, extent) if is_whole else positions(build, extent, distinct=distinct)
-        for extent in (shape[axis], shape[-1])
+        for extent in (shape[first], shape[second])
     ]
-    upright = choices.pick((0, 0, 1))
-    lists[upright] = build.step("unsqueeze", lists[upright], dim=1)
-    return (*(slice(None),) * axis, lists[0], *(slice(None),) * (len(shape) - axis - 2), lists[1])
+    upright = build.choices.pick((0, 0, 1))
+    vectors[upright] = build.step("unsqueeze", vectors[upright], dim=1)
+    return (*(slice(None),) * first, vectors[0], *(slice(None),) * (second - first - 1), vectors[1])
 
 
-def _subscript(build: ProgramBuilder, source: Ref, *, distinct: bool) -> tuple[Any, ...]:
-    """Draw a subscript such as `[:, index]`, or a grid."""
-    choices, shape = build.choices, build.shape(source)
-    if len(shape) > 1 and choices.chance(35):
-        return _grid(build, shape, distinct=distinct)
-    axis = build.dim(len(shape)) % len(shape)
+def _listed_positions(choices: Choices, extent: int, *, distinct: bool) -> Sizes:
+    """Draw a few positions as Python numbers, some of which count from the end."""
+    drawn = [choices.integer(0, extent - 1) for _ in range(choices.integer(1, 3))]
+    if not distinct and choices.chance(50):
+        drawn.append(drawn[0])
+    return tuple(choices.dim(position, extent) for position in (dict.fromkeys(drawn) if distinct else drawn))
+
+
+def _subscript(
+    build: ProgramBuilder, shape: Sizes, *, distinct: bool, only_tensors: bool = False
+) -> tuple[Any, ...]:
+    """Draw a subscript of points, of a grid, or of a tensor or a list of positions on one axis."""
+    choices, rank = build.choices, len(shape)
+    kinds = {"points": 2, "axis": 5, "list": 0 if only_tensors else 3, "grid": 7 if rank > 1 else 0}
+    kind = build.extras.weighted(kinds)
+    if kind == "points":
+        return _points(build, shape, distinct=distinct)
+    if kind == "grid":
+        axes = (0, 1) if only_tensors else (choices.integer(0, rank - 2), rank - 1)
+        return _grid(build, shape, *axes, distinct=distinct)
+    axis = 0 if only_tensors else choices.integer(0, rank - 1)
+    lead = (slice(None),) * axis
+    if kind == "list":
+        return (*lead, _listed_positions(choices, shape[axis], distinct=distinct))
     index = positions(build, shape[axis], distinct=distinct)
     if choices.chance(15):  # only subscripts take positions that count from the end
         index = build.step("sub", index, other=shape[axis])
-    return (*(slice(None),) * axis, _sometimes_int32(build, index))
+    return (*lead, _sometimes_int32(build, index))
 
 
+@draws("index")
 def subscripted(build: ProgramBuilder, source: Ref) -> Ref:
-    return build.step("index", source, index=_subscript(build, source, distinct=False))
+    return build.step("index", source, index=_subscript(build, build.shape(source), distinct=False))
 
 
-@draws("index", "setitem", "index_put_")
-def _at_points(build: CallBuilder, source: Ref) -> None:
-    """Read or write `source[rows, columns]`, with one vector of positions for each of the first axes."""
-    shape, op = build.shape(source), build.operation.name
-    indexed = shape[: build.choices.pick((1, 1, 2, 3))]
-    accumulate = op == "index_put_" and build.given.get("accumulate", build.choices.chance(50))
-    distinct = op != "index" and not accumulate
-    count = draw_count(build, math.prod(indexed), distinct=distinct)
-    flat = random_positions(build, (count,), 0, math.prod(indexed), distinct=distinct)
-    index = tuple(map(build.new_input_holding, np.unravel_index(flat, indexed)))
-    if op == "index":
-        build.step(op, source, index=index)
-        return
-    values = build.new_input((count, *shape[len(indexed) :]), build.dtype)
-    if op == "setitem":
-        build.step(op, source, index=index, value=values)
-    else:
-        build.step(op, source, indices=index, values=values, accumulate=accumulate)
+def selected_by_mask(build: ProgramBuilder, source: Ref) -> Ref:
+    """Copy the rows that a mask selects. Only the data tell the shape of the result."""
+    return build.step("index", source, index=(build.new_input(build.shape(source)[:1], "bool"),))
 
 
+@draws("setitem", "index_put_")
 def assign_at_positions(build: ProgramBuilder, target: Ref) -> None:
-    """Assign a tensor or a number at positions that tensors hold, or add a tensor there."""
+    """Assign a tensor or a number at the positions of a subscript, or add a tensor there."""
     choices, tensor = build.choices, build.tensor(target)
-    kind = choices.weighted({"tensor": 3, "number": 1, "accumulate": 1 if build.computes_on(target) else 0})
-    if kind == "accumulate":
-        index = positions(build, tensor.shape[0], distinct=False)
-        values = operand(build, (*build.shape(index), *tensor.shape[1:]), tensor.dtype, target)
-        build.step("index_put_", target, indices=(index,), values=values, accumulate=True)
-        return
-    subscript = _subscript(build, target, distinct=kind == "tensor")
-    if kind == "number":
+    is_put = build.op(choices.pick(("setitem", "setitem", "index_put_"))) == "index_put_"
+    may_add = build.is_single_call or build.computes_on(target)
+    accumulate = is_put and build.given.get("accumulate", may_add and choices.chance(60))
+    is_number = not is_put and build.extras.chance(30)
+    index = _subscript(build, tensor.shape, distinct=not (accumulate or is_number), only_tensors=is_put)
+    if is_number:
         value = build.scalar(tensor.dtype)
     else:
-        # The read tells the shape. Nothing uses its result, so it is left out of the Case.
-        shape = build.shape(build.step("index", target, index=subscript))
-        value = operand(build, choices.pick((shape, shape, shape, shape[1:])), tensor.dtype, target)
-    build.step("setitem", target, index=subscript, value=value)
+        shape = build.preview("index", target, index=index)[0].shape
+        value = operand(build, build.extras.pick((shape, shape, shape, shape[1:])), tensor.dtype, target)
+    if is_put:
+        build.step("index_put_", target, indices=index, values=value, accumulate=accumulate)
+    else:
+        build.step("setitem", target, index=index, value=value)
 
 
 def update_at_positions(build: ProgramBuilder, target: Ref) -> None:
@@ -190,48 +200,6 @@ def update_at_positions(build: ProgramBuilder, target: Ref) -> None:
     else:
         value = computed(build, build.step("gather", target, dim=dim, index=read_at))
         build.step(spelling, target, dim=dim, index=index, src=value)
-
-
-def _listed_positions(choices: Choices, extent: int, *, distinct: bool) -> Sizes:
-    """Draw a few positions as Python numbers, some of which count from the end."""
-    drawn = [choices.integer(0, extent - 1) for _ in range(choices.integer(1, 3))]
-    if not distinct and choices.chance(50):
-        drawn.append(drawn[0])
-    return tuple(choices.dim(position, extent) for position in (dict.fromkeys(drawn) if distinct else drawn))
-
-
-def read_selected(build: ProgramBuilder, source: Ref) -> Ref:
-    """Copy the elements that a mask or a short list of positions selects."""
-    choices, shape = build.choices, build.shape(source)
-    if choices.chance(20):
-        return build.step("index", source, index=(build.new_input(shape[:1], "bool"),))
-    axis = choices.integer(0, len(shape) - 1)
-    listed = _listed_positions(choices, shape[axis], distinct=False)
-    return build.step("index", source, index=(*(slice(None),) * axis, listed))
-
-
-def write_selected(build: ProgramBuilder, target: Ref) -> None:
-    """Write the elements that a mask or a short list of positions selects. The target may be empty."""
-    choices, tensor = build.choices, build.tensor(target)
-    kinds = ("masked_fill_", "mask", "list", "index_put_", "index_put_")
-    kind = choices.pick(kinds) if build.has_elements(target) else "masked_fill_"
-    if kind == "masked_fill_":
-        build.step(kind, target, mask=plain_mask(build, target), value=build.scalar(tensor.dtype))
-        return
-    if kind == "mask":
-        build.step("setitem", target, index=(plain_mask(build, target),), value=build.scalar(tensor.dtype))
-        return
-    axis = choices.integer(0, tensor.rank - 1) if kind == "list" else 0
-    accumulate = kind == "index_put_" and build.computes and choices.chance(65)
-    listed = _listed_positions(choices, tensor.shape[axis], distinct=not accumulate)
-    values = broadcast_operand(build, resized(tensor.shape, axis, len(listed)), tensor.dtype)
-    if build.share_storage(values, target):
-        values = copy_of(build, values)
-    if kind == "list":
-        build.step("setitem", target, index=(*(slice(None),) * axis, listed), value=values)
-    else:
-        index = build.new_input_holding(np.array(listed, np.int64))
-        build.step(kind, target, indices=(index,), values=values, accumulate=accumulate)
 
 
 def _scaled_items(index: tuple[Any, ...], resizing: Resizing) -> Iterator[Any]:
@@ -268,5 +236,5 @@ def has_data_dependent_shape(step: Step, resizing: Resizing) -> bool:
 
 
 # How often a program takes each of these: as any copy, and with `out=`.
-WEIGHTS: dict[Drawer, int] = {index_select: 4, gather: 2, subscripted: 1, scattered: 4}
+WEIGHTS: dict[Drawer, int] = {index_select: 4, gather: 2, subscripted: 2, scattered: 4}
 WEIGHTS_WITH_OUT: dict[Drawer, int] = {gather: 1, index_select: 2}

@@ -8,9 +8,10 @@ import math
 from stridewise.case import Case, Ref
 from stridewise.case.dtypes import FLOATS
 from stridewise.case.layouts import parse_layout
+from stridewise.case.operations import OPERATIONS
 from stridewise.strategies.domain import SHUFFLES, Domain
 from stridewise.strategies.draw.builder import Builder, draw_dtype
-from stridewise.strategies.draw.call_builder import CallBuilder
+from stridewise.strategies.draw.call_builder import made_cheap
 from stridewise.strategies.draw.choices import Choices, reject
 from stridewise.strategies.draw.program_builder import ProgramBuilder
 from stridewise.strategies.draw.sizes import SizeDraws, halved_until
@@ -21,7 +22,7 @@ _FACTORS = (2, 4, 4, 4, 3, 8, 8, 16, 32, 1, 5, 2, 16, 6, 64)
 _MAX_BLOCK = 1024
 _MAX_BLOCK_BESIDE_NAMED = 256  # where the domain names only one of the two layouts
 MAX_ELEMENTS = 60_000
-SHUFFLE_FACTORS = (2, 2, 2, 1, 3, 3, 4, 5, 8)
+_SHUFFLE_FACTORS = (2, 2, 2, 1, 3, 3, 4, 5, 8)
 
 
 def _draw_layout(choices: Choices, letters: str, blocked: bool, room: int) -> list[str]:
@@ -135,7 +136,7 @@ def layout_transform(choices: Choices, domain: Domain) -> Case:
 MAKERS["layout_transform"] = layout_transform
 
 
-def required_multiples(op: str, factor: int) -> tuple[int, int]:
+def _required_multiples(op: str, factor: int) -> tuple[int, int]:
     """Return the numbers that must divide the channels, and the height and width, of a shuffle's input."""
     if op == "pixel_unshuffle":
         return 1, factor
@@ -161,24 +162,29 @@ def _multiple(domain: Domain, name: str, count: int, factor: int) -> int:
     return count * factor if domain.holds(name, count * factor) else reject()
 
 
-@draws_call(*SHUFFLES)
-def _shuffle_call(build: CallBuilder) -> None:
-    """Draw the factor of a shuffle first, and then an image in the domain that it divides."""
-    domain, op, argument = build.domain, build.operation.name, build.operation.required[1]
-    sizes = SizeDraws(build.choices, domain, ("batch", "C", "H", "W", "W"))
+def shuffle(build: ProgramBuilder, op: str) -> Ref:
+    """Draw the factor of a shuffle first, and then add an image in the domain that it divides."""
+    choices, domain, argument = build.choices, build.domain, OPERATIONS[op].required[1]
+    sizes = SizeDraws(choices, domain, ("batch", "C", "H", "W", "W"))
     batch = sizes.batch()
     if argument == "groups":
         factor, batch = sizes.of("groups", small=(1, 2, 2, 3, 4)), batch or (domain.clip("batch", 1),)
     else:
-        factor = build.choices.pick(SHUFFLE_FACTORS)
+        factor, batch = choices.pick(_SHUFFLE_FACTORS), build.extras.pick(((), (), (2,), (3, 1))) + batch
     if (factor := build.given.get(argument, factor)) < 1:
         reject()
-    per_channel, per_side = required_multiples(op, factor)
-    channels = build.choices.lowered(sizes.of("channels", "C"), 1)
+    per_channel, per_side = _required_multiples(op, factor)
+    channels = choices.lowered(sizes.of("channels", "C"), 1)
     growth = math.prod(batch) * min(channels, 8) * per_channel * per_side**2
-    image = build.made_cheap([sizes.of("size", "H"), sizes.of("size", "W")], growth)
+    image = made_cheap(build, [sizes.of("size", "H"), sizes.of("size", "W")], growth)
     if math.prod(image) * growth * channels > 400_000:
         channels = min(channels, 8)
     sides = (_multiple(domain, "size", extent, per_side) for extent in image)
-    source = build.add_source((*batch, _multiple(domain, "channels", channels, per_channel), *sides))
-    build.step(op, source, **{argument: factor})
+    shape = [*batch, _multiple(domain, "channels", channels, per_channel), *sides]
+    if build.extras.chance(5):
+        shape[choices.integer(0, len(shape) - 1)] = 0
+    source = build.new_input(tuple(shape), build.dtype, writable=build.extras.chance(50))
+    return build.step(op, source, **{argument: factor})
+
+
+draws_call(*SHUFFLES)(lambda build: shuffle(build, build.operation.name))

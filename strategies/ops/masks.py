@@ -29,11 +29,13 @@ def mask(build: ProgramBuilder, like: Ref, *, may_broadcast: bool = True) -> Ref
     return build.new_input(shape, "bool")
 
 
-def plain_mask(build: ProgramBuilder, like: Ref) -> Ref:
-    """Draw a bool tensor of exactly the shape of `like`: an input, or a comparison with a number."""
-    if build.computes and build.choices.chance(50):
-        return build.step(build.choices.pick(("gt", "le")), like, other=build.choices.pick((2, 0)))
-    return build.new_input(build.shape(like), "bool")
+def fill_by_mask(build: ProgramBuilder, target: Ref) -> None:
+    """Store a number where a mask holds, by `masked_fill_` or by an assignment."""
+    value = build.scalar(build.tensor(target).dtype)
+    if build.has_elements(target) and build.choices.chance(50):
+        build.step("setitem", target, index=(mask(build, target, may_broadcast=False),), value=value)
+    else:
+        build.step("masked_fill_", target, mask=mask(build, target), value=value)
 
 
 @draws("tril", "triu", lowest_rank=2)

@@ -182,6 +182,10 @@ def pool(
             arguments[name] = choices.pick(domain.allowed(name) or (default, default, not default))
         elif name in domain.arguments:
             arguments[name] = choices.pick(domain.allowed(name))
+    for axis in windows.axes if arguments["ceil_mode"] and not domain.tiles else ():
+        # The flag changes nothing where the last window ends with the padding.
+        if (axis.size + sum(axis.padding) - axis.span) % axis.stride == 0 and choices.chance(70):
+            axis.size = domain.clip("size", axis.size + 1)
     return _pooling(choices, domain, operation.name, windows, gradients, **arguments)
 
 

@@ -92,7 +92,7 @@ def scatter_view(build: ProgramBuilder, base: Ref) -> Ref:
     return build.step(op, base, src=expanded_operand(build, shape, tensor.dtype), **arguments)
 
 
-def _arithmetic(build: ProgramBuilder, source: Ref) -> Ref:
+def arithmetic(build: ProgramBuilder, source: Ref) -> Ref:
     """Draw one of the arithmetic operations that take `out=`."""
     choices, tensor = build.choices, build.tensor(source)
     op = choices.pick(("add", "sub", "mul", "clamp"))
@@ -127,7 +127,7 @@ def _destination(build: ProgramBuilder, source: Ref, shape: Sizes, dtype: str) -
 def through_out(build: ProgramBuilder, source: Ref) -> Ref:
     """Apply an operation with `out=` to a source that has elements. Return the tensor that was written."""
     weights: dict[Drawer, int] = {**joins.WEIGHTS_WITH_OUT, masks.triangle: 2, **indexing.WEIGHTS_WITH_OUT}
-    weights[_arithmetic] = 9 if build.computes_on(source) else 0
+    weights[arithmetic] = 9 if build.computes_on(source) else 0
     # The step without `out=` tells the shape. Nothing uses its result, so it is left out of the Case.
     result = build.tensor(build.choices.weighted(weights)(build, source))
     step = build.steps[-1]

@@ -14,15 +14,13 @@ _MAX_ELEMENTS = 2000
 
 _disjoint_windows = partial(views.tensor_unfold, writable=True)
 
-WRITABLE_VIEWS: dict[Drawer, int] = {views.subscript: 9, views.permute: 4, views.reshape: 3}
-WRITABLE_VIEWS |= {views.select_or_narrow: 2, views.squeeze: 1, views.diagonal: 2, _disjoint_windows: 2}
-WRITABLE_VIEWS |= {views.part: 3, views.as_strided: 2, views.change_format: 2}
-READABLE_VIEWS: dict[Drawer, int] = {**WRITABLE_VIEWS, views.expand: 2, views.tensor_unfold: 1}
-# These can be written too. They have the rarer spellings, and no as_strided.
-_VARIED_VIEWS: dict[Drawer, int] = {views.subscript: 8, views.permute: 5, views.reshape: 3}
-_VARIED_VIEWS |= {views.select_or_narrow: 1, views.squeeze: 1, views.diagonal: 1, views.part: 2}
-_VARIED_VIEWS |= {views.change_format: 2, _disjoint_windows: 1, views.unflatten: 2, views.movedim: 2}
-_VARIED_VIEWS |= {views.unbind: 1, views.unchanged: 2}
+# The views that ordinary programs use. Their results can be written.
+_COMMON_VIEWS: dict[Drawer, int] = {views.subscript: 9, views.permute: 5, views.reshape: 3, views.squeeze: 1}
+_COMMON_VIEWS |= {views.select_or_narrow: 2, views.diagonal: 2, _disjoint_windows: 2, views.part: 3}
+_COMMON_VIEWS |= {views.change_format: 2}
+WRITABLE_VIEWS = _COMMON_VIEWS | {views.as_strided: 2}
+READABLE_VIEWS = WRITABLE_VIEWS | {views.expand: 2, views.tensor_unfold: 1}
+_VARIED_VIEWS = _COMMON_VIEWS | {views.unflatten: 2, views.movedim: 2, views.unbind: 1, views.unchanged: 2}
 
 _COPIES: dict[Drawer, int] = {**joins.WEIGHTS, **pads.WEIGHTS, **copies.WEIGHTS, masks.triangle: 2}
 _COPIES |= {masks.chosen_by_mask: 2, copies.copy_of: 1, copies.expanded_copy: 1}

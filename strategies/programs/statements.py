@@ -4,7 +4,7 @@ from stridewise.case import Ref
 from stridewise.case.operations import Kind
 from stridewise.strategies.draw.data import Use
 from stridewise.strategies.draw.program_builder import Drawer, ProgramBuilder, Write
-from stridewise.strategies.ops import indexing, views, writes
+from stridewise.strategies.ops import indexing, masks, views, writes
 from stridewise.strategies.ops.copies import copy_of
 from stridewise.strategies.programs import writing
 from stridewise.strategies.programs.mixes import (
@@ -21,10 +21,12 @@ def write(build: ProgramBuilder) -> None:
     choices = build.choices
     root = choices.pick(build.live)
     kinds: dict[Write, int] = {writes.update: 7 if build.computes else 0, writes.overwrite: 3}
-    kinds |= {writes.assign: 5, writing.shift: 2, indexing.write_selected: 4}
+    kinds |= {writes.assign: 5, writing.shift: 2, masks.fill_by_mask: 2, indexing.assign_at_positions: 3}
     kind = choices.weighted(kinds | {writing.write_siblings: 2, writing.write_back: 2})
     takes_a_part = kind in (writes.assign, writing.shift, writing.write_siblings)
     target = chain_of_views(build, root, WRITABLE_VIEWS, (0, 0, 1) if takes_a_part else (0, 1, 1, 1, 2, 2, 3))
+    if kind is indexing.assign_at_positions and not build.has_elements(target):
+        kind = masks.fill_by_mask
     kind(build, target)
     if build.computes and choices.chance(30):  # a compiler fuses a run of writes to one tensor
         writes.update(build, target)
@@ -62,9 +64,9 @@ def read(build: ProgramBuilder) -> None:
     source = chain_of_views(build, build.choices.pick(build.live), READABLE_VIEWS, (0, 0, 1, 1, 2))
     kinds: dict[Drawer | None, int] = {None: 5, copy_of: 8}
     if build.computes:
-        kinds[writing.combined] = 2
+        kinds[writes.arithmetic] = 2
     if build.has_elements(source):
-        kinds |= {writes.scatter_view: 3, indexing.read_selected: 1}
+        kinds |= {writes.scatter_view: 3, indexing.subscripted: 1, indexing.selected_by_mask: 1}
         if build.computes and build.tensor(source).dtype in ("float32", "float64"):
             kinds[_windowed] = 1
     make = build.choices.weighted(kinds)

@@ -7,7 +7,7 @@ from stridewise.case.dtypes import FLOATS
 from stridewise.strategies.draw.program_builder import Drawer, ProgramBuilder, Write
 from stridewise.strategies.ops import indexing, masks, views, writes
 from stridewise.strategies.ops.copies import copy_of, reordered
-from stridewise.strategies.ops.operands import broadcast_operand, readable
+from stridewise.strategies.ops.operands import readable
 from stridewise.strategies.ops.positions import positions
 
 
@@ -68,16 +68,9 @@ def from_itself(build: ProgramBuilder, target: Ref) -> None:
         build.step("copy_", target, src=source)
 
 
-def combined(build: ProgramBuilder, source: Ref) -> Ref:
-    """Add another tensor to the source or subtract one from it, out of place."""
-    tensor = build.tensor(source)
-    op = build.choices.pick(("add", "sub"))
-    return build.step(op, source, other=broadcast_operand(build, tensor.shape, tensor.dtype))
-
-
 def write_back(build: ProgramBuilder, target: Ref) -> None:
     """Compute from a tensor and store the result into it, which invites a compiler to compute in place."""
-    weights: dict[Drawer, int] = {copy_of: 2, combined: 2 if build.computes else 0}
+    weights: dict[Drawer, int] = {copy_of: 2, writes.arithmetic: 2 if build.computes else 0}
     weights[writes.scatter_view] = 3 if build.has_elements(target) else 0
     value = build.choices.weighted(weights)(build, target)
     build.step("copy_", target, src=value)
@@ -88,12 +81,12 @@ def write_back(build: ProgramBuilder, target: Ref) -> None:
 def any_write(build: ProgramBuilder, target: Ref, favoured: dict[Write, int] | None = None) -> None:
     """Write the target in any way. If it has elements, `favoured` replaces some of the usual weights."""
     tensor = build.tensor(target)
-    weights: dict[Write, int] = {writes.overwrite: 2, writes.assign: 3}
+    weights: dict[Write, int] = {writes.overwrite: 2, writes.assign: 3, masks.fill_by_mask: 1}
     if build.computes_on(target):
         weights |= {writes.update: 3, writes.divide: 1 if tensor.dtype in FLOATS else 0}
     if build.has_elements(target):
-        weights |= {indexing.scatter_in_place: 6, indexing.assign_at_positions: 5}
-        weights |= {indexing.update_at_positions: 2, indexing.write_selected: 2, shift: 1, from_itself: 2}
+        weights |= {indexing.scatter_in_place: 6, indexing.assign_at_positions: 6}
+        weights |= {indexing.update_at_positions: 2, shift: 1, write_siblings: 1, from_itself: 2}
         weights |= {write_back: 1, partial(masks.triangle, in_place=True): 1 if tensor.rank > 1 else 0}
         weights |= favoured or {}
     build.choices.weighted(weights)(build, target)
@@ -105,7 +98,7 @@ def through_expand(build: ProgramBuilder, source: Ref) -> None:
     target = views.expand(build, source)
     if choices.chance(25):
         target = choices.pick((views.permute, views.subscript))(build, target)
-    kinds = {"fill_": 3, "zero_": 1, "masked_fill_": 1}
+    kinds = {"fill_": 3, "zero_": 1, "mask": 1}
     if build.has_elements(target):
         kinds |= {"setitem": 2, "index_fill_": 1, "one copy": 4}
     kind, shape = choices.weighted(kinds), build.shape(target)
@@ -113,8 +106,8 @@ def through_expand(build: ProgramBuilder, source: Ref) -> None:
         build.step(kind, target)
     elif kind == "fill_":
         build.step(kind, target, value=build.scalar(dtype))
-    elif kind == "masked_fill_":
-        build.step(kind, target, mask=masks.mask(build, target), value=build.scalar(dtype))
+    elif kind == "mask":
+        masks.fill_by_mask(build, target)
     elif kind == "setitem":
         build.step(kind, target, index=views.draw_index(choices, shape), value=build.scalar(dtype))
     elif kind == "index_fill_":
