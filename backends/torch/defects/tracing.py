@@ -127,22 +127,27 @@ def breaks_the_graph(case: Case) -> bool:
     """
     if not case.options.get(PLAIN_COMPILE) or case.options.get(Feature.GRAPH_BREAKS):
         return bool(case.options.get(Feature.GRAPH_BREAKS))
-    return case.has(Trait.OUT) or any(step.op == "resize_" for step in case.steps) or has_a_masked_size(case)
+    return case.has(Trait.OUT) or any(step.op == "resize_" for step in case.steps) or _gathers_by_mask(case)
 
 
 def has_dynamic_shapes(case: Case) -> bool:
     """Does the Case ask for dynamic shapes, or does a plain compile meet sizes or strides that change?"""
     if not case.options.get(PLAIN_COMPILE) or case.options.get(Feature.DYNAMIC_SHAPES):
         return bool(case.options.get(Feature.DYNAMIC_SHAPES))
-    return len({tuple(view.geometry for view in call) for call in case.calls}) > 1 or has_a_masked_size(case)
+    return len({tuple(view.geometry for view in call) for call in case.calls}) > 1 or _gathers_by_mask(case)
 
 
 def writes_to_out(case: Case) -> bool:
     return case.has(Trait.OUT)
 
 
-def has_a_masked_size(case: Case) -> bool:
+def _gathers_by_mask(case: Case) -> bool:
     return any(map(gathers_by_mask, history(case)))
+
+
+def has_a_masked_size(case: Case) -> bool:
+    """Does a graph hold a size that depends on a mask? A plain compile breaks the graph there instead."""
+    return not case.options.get(PLAIN_COMPILE) and _gathers_by_mask(case)
 
 
 def may_broadcast_a_masked_size(case: Case) -> bool:
@@ -151,6 +156,6 @@ def may_broadcast_a_masked_size(case: Case) -> bool:
     for event in history(case):
         broadcasts = len(event.operands) > 1 or event.step.op == "expand"
         if masked and broadcasts and any(1 in x.shape for x in event.operands.values()):
-            return True
+            return has_a_masked_size(case)
         masked = masked or gathers_by_mask(event)
     return False
