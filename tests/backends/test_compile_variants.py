@@ -160,3 +160,4 @@ def test_lost_guard_does_not_pass_for_the_one_that_pytorch_lacks(guard):
     assert judge(executor_of("torch-aot-eager"), case).outcome is Outcome.PASS
     with mock.patch(f"torch._dynamo.guards.{guard}"):
         assert Referee.of(executor_of("torch-aot-eager"), [defect("A4")]).run(case).failed
+        assert judge(executor_of("torch-aot-eager"), case, [defect("A4").cure]).failed

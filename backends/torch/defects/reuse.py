@@ -1,6 +1,7 @@
 """Patches that keep PyTorch from reusing a graph for inputs that it does not fit, and their conditions."""
 
 from collections.abc import Callable, Mapping
+from itertools import combinations
 from typing import Any
 
 from stridewise.backends.patches import wrapping
@@ -33,23 +34,35 @@ def _sees_offsets(module: Any) -> bool:
 
 @wrapping("torch._dynamo.guards:CheckFunctionManager.compile_check_fn")
 def guard_on_shared_storage(compile_guards: Original, manager: Any, builder: Any, *rest: Any) -> None:
-    """Makes Dynamo recompile when it changes which inputs share a storage, or their offsets or bases."""
+    """Makes Dynamo recompile when it changes which inputs share a storage, or their offsets or bases.
+
+    Two changes are left to PyTorch's own guards, so that a fault in those still shows: which inputs are one
+    object, and with dynamic shapes, which of the inputs on one storage overlap.
+    """
+    import torch
     from torch._C._dynamo.guards import compute_overlapping_tensors
     from torch._guards import StorageOverlap
 
-    # With dynamic shapes, PyTorch does guard which of the inputs on one storage overlap. That is left to it.
-    own_guards = [
-        each for each in manager.output_graph.aotautograd_guards if isinstance(each, StorageOverlap)
-    ]
-    traced = _sharing(builder.scope["L"])
+    graph, traced = manager.output_graph, builder.scope["L"]
+    guarded = {guard.name for guard in graph.guards}
+    names = [name for name, value in traced.items() if f"L[{name!r}]" in guarded and torch.is_tensor(value)]
+    global_variables = builder.scope["G"]
+    overlap_guards = [guard for guard in graph.aotautograd_guards if isinstance(guard, StorageOverlap)]
 
-    def must_fail(guard: Any, scope: dict[str, Any]) -> bool:
+    def repeats(variables: Mapping[str, Any]) -> list[bool]:
+        return [variables.get(name) is variables.get(other) for name, other in combinations(names, 2)]
+
+    def must_fail(guard: Any, variables: Mapping[str, Any]) -> bool:
         sources = [*guard.overlapping_sources, *guard.non_overlapping_sources]
-        overlapping = compute_overlapping_tensors([eval(source.name, scope) for source in sources])
-        return bool(overlapping != set(range(len(guard.overlapping_sources))))
+        tensors = [eval(source.name, {"G": global_variables, "L": variables}) for source in sources]
+        return bool(compute_overlapping_tensors(tensors) != set(range(len(guard.overlapping_sources))))
 
-    def holds(now: dict[str, Any]) -> bool:
-        return _sharing(now) == traced or any(must_fail(g, builder.scope | {"L": now}) for g in own_guards)
+    sharing, repeated = _sharing(traced), repeats(traced)
+
+    def holds(now: Mapping[str, Any]) -> bool:
+        if _sharing(now) == sharing or repeats(now) != repeated:
+            return True
+        return any(must_fail(guard, now) for guard in overlap_guards)
 
     manager.guard_manager.root.add_lambda_guard(holds, ["shared storage"], None)
     compile_guards(manager, builder, *rest)
