@@ -115,6 +115,8 @@ class CompileBackend(_CompilerBackend):
             self.name = _BUILT_IN_NAMES[compiler]
         elif compiler in _BUILT_IN_NAMES:
             self.inherits_from = (_BUILT_IN_NAMES[compiler],)
+        if compiler == "inductor" and device.startswith("cuda"):
+            self.inherits_from = ("torch-inductor-cuda", *self.inherits_from)
         if compiler == "inductor" and device != "cpu":
             self.setup = "\n".join([self.setup, "import os", *NO_FUSED_MULTIPLY_ADD])
         if compiler not in _BUILT_IN_NAMES or device != "cpu":

@@ -51,7 +51,11 @@ def test_format_of_a_convolution_is_judged_only_where_promised(device, dtype, ou
         (EagerBackend("cuda"), "torch-cuda", ()),
         (EagerBackend("cuda:1"), "torch:cuda:1", ("torch-cuda",)),
         (CompileBackend("inductor"), "torch-inductor", ()),
-        (CompileBackend("inductor", "cuda"), "torch-compile:inductor:cuda", ("torch-inductor",)),
+        (
+            CompileBackend("inductor", "cuda"),
+            "torch-compile:inductor:cuda",
+            ("torch-inductor-cuda", "torch-inductor"),
+        ),
         (CompileBackend("aot_eager", "mps"), "torch-compile:aot_eager:mps", ("torch-aot-eager",)),
         (CompileBackend("openxla"), "torch-compile:openxla:cpu", ()),
     ],

@@ -218,8 +218,10 @@ def copy_what_cannot_be_viewed_back(
     from torch.utils._python_dispatch import TorchDispatchMode
 
     class CopyingIfRefused(TorchDispatchMode):  # type: ignore[misc]
+        supports_higher_order_operators = True  # a custom operator that writes is wrapped in one
+
         def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            if op.overloadpacket is torch.ops.aten.view and _is_refused(op, *args):
+            if getattr(op, "overloadpacket", None) is torch.ops.aten.view and _is_refused(op, *args):
                 args = (args[0].clone(memory_format=torch.contiguous_format), *args[1:])
             return op(*args, **kwargs or {})
 
