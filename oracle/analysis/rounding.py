@@ -11,13 +11,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from stridewise.case import Case, Step, numpy_dtype
 from stridewise.case.arguments import Role
 from stridewise.case.compound_steps import plain_steps
-from stridewise.case.dtypes import FLOATS, Array, largest_exact_integer
+from stridewise.case.dtypes import FLOATS, Array, float_limits, largest_exact_integer
 from stridewise.case.operations import OPERATIONS, Operation, Trait
 from stridewise.case.strides import Sizes
 from stridewise.oracle.errors import UndefinedBehavior
@@ -238,7 +237,7 @@ class _BoundingMachine(Machine):
         shadow, sizes = self.shadow(target), self.magnitude(target).array
         growth = math.expm1(min(count * math.log1p(unit), 100))
         shadow.relative_error += (1 + shadow.relative_error) * growth
-        limits = ml_dtypes.finfo(numpy_dtype(target.dtype))
+        limits = float_limits(target.dtype)
         # Accelerators flush subnormal results to zero, except in float16.
         underflow = float(limits.smallest_subnormal if target.dtype == "float16" else limits.smallest_normal)
         sizes[...] = (sizes.max(initial=0) if transformed else sizes) + underflow / unit

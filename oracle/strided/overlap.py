@@ -103,7 +103,8 @@ def _is_nested(tensor: Strided) -> bool:
 
 
 def repeats(addresses: Array) -> bool:
-    return np.unique(addresses).size < addresses.size
+    in_order = np.sort(addresses, axis=None)  # np.unique is far slower on large arrays
+    return bool((in_order[1:] == in_order[:-1]).any())
 
 
 def repeats_an_address(tensor: Strided) -> bool:

@@ -4,11 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-import ml_dtypes
 import numpy as np
 
 from stridewise.case import numpy_dtype
-from stridewise.case.dtypes import FLOATS, Array, largest_exact_integer
+from stridewise.case.dtypes import FLOATS, Array, float_limits, largest_exact_integer
 
 # exact: small integers whose every partial sum fits the dtype. real: all bits of the dtype in use.
 # special: exact, with infinities, NaN and signed zeros among them. patterned: exact, but sparse, constant or
@@ -88,7 +87,7 @@ class DataSource:
     def _with_specials(self, values: Array, dtype: str, use: Use) -> Array:
         specials = [math.nan, math.inf, -math.inf, -0.0, 0.0]
         if not use.terms:
-            limits = ml_dtypes.finfo(numpy_dtype(dtype))
+            limits = float_limits(dtype)
             smallest = limits.smallest_subnormal if self.subnormals else limits.smallest_normal
             specials += [float(limits.max), float(smallest)]
         # In a sum, a few are enough to reach most outputs, and more would hide the rest.
