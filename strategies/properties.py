@@ -20,6 +20,7 @@ from stridewise.strategies.families import (
     dynamic,
     flows,
     gradients,
+    grids,
     half_limits,
     identities,
     invalid,
@@ -149,6 +150,8 @@ PROPERTIES = (
     Property("aliasing", "successive_calls", successive.successive_calls, 4, "recompiles"),
     Property("aliasing", "warm_cache", successive.warm_cache, 2, WARM_CACHE),
     Property("aliasing", "parallel", parallel.writes, 3, CPU_THREADS),
+    Property("aliasing", "grids", grids.writes, 20, "grids"),
+    Property("aliasing", "atomics", grids.atomics, 4, "grids"),
     Property("aliasing", "schedules", schedules.program, 1, "schedules"),
     Property("aliasing", "invalid", aliasing.overlapping_write, 1, rules=("OVERLAP",)),
 )
