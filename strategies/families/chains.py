@@ -35,9 +35,9 @@ class _Chain:
         self.build.use = _USE
         self.desired = {op: choices.pick(list(layouts)) for op, layouts in _KERNELS.items()}
         self.whole_blocks = self.layout == BLOCKED or (self.desired["conv"] == BLOCKED and choices.chance(80))
-        side = choices.pick(((3, 4, 5, 6, 7), (1, 1, 2, 3), (2, 5, 9, 17)))
+        side = choices.pick(((3, 4, 5, 6, 7), (1, 1, 2, 3), (2, 5, 9, 17), (4, 5, 7, 8)))
         extents = {"N": choices.pick((1, 2, 2, 3)), "C": self._channels()}
-        if not self.whole_blocks and choices.chance(40):  # a grey image is in every layout at once
+        if not self.whole_blocks and choices.chance(25):  # a grey image is in every layout at once
             extents["C"] = 1
         extents |= {name: choices.pick(side) for name in "HW"}
         self.value = self._input(self.layout, extents)

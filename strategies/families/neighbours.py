@@ -3,6 +3,7 @@
 A compiler must store what such a step reads, or fix its strides, so faults show there that fusion hides.
 """
 
+from dataclasses import replace
 from functools import partial
 
 from stridewise.case import Case, Ref
@@ -19,10 +20,10 @@ from stridewise.strategies.ops.operands import cut_to
 from stridewise.strategies.programs import motifs, statements, writing
 from stridewise.strategies.programs.mixes import any_copy, any_view
 
-_READERS: dict[Drawer, int] = {neighbours.reduced: 4, neighbours.normalized: 4, neighbours.product: 3}
+_READERS: dict[Drawer, int] = {neighbours.reduced: 4, neighbours.normalized: 3, neighbours.product: 3}
 # A compiler unrolls a reduction of fewer than 8 elements, and vectorizes a longer one.
 _EXTENTS = (2, 3, 4, 6, 2, 3, 1)
-_LAST_EXTENTS = (3, 8, 2, 4, 9, 16, 17, 33, 1)
+_LAST_EXTENTS = (3, 8, 2, 4, 9, 12, 16, 17, 33, 8, 1)
 
 
 class _NeighbourBuilder(ProgramBuilder):
@@ -31,7 +32,7 @@ class _NeighbourBuilder(ProgramBuilder):
     use = Use(terms=64, factors=2)
 
     def __init__(self, choices: Choices, domain: Domain) -> None:
-        super().__init__(choices, domain, varied_dtypes=True, reinterprets=False)
+        super().__init__(choices, domain, reinterprets=False)
 
 
 def _read(build: ProgramBuilder, source: Ref, readers: dict[Drawer, int] = _READERS) -> Ref:
@@ -55,7 +56,8 @@ def _write_then_read(build: ProgramBuilder) -> None:
     root = motifs.origin(build, 85)
     favoured: dict[Write, int] = {indexing.assign_at_positions: 90} if build.choices.chance(60) else {}
     writing.any_write(build, any_view(build, root, (0, 0, 0, 0, 1)), favoured)
-    build.keep(_read(build, _rearranged(build, root) if build.choices.chance(25) else root))
+    source = _rearranged(build, root) if build.choices.chance(20) else root
+    build.keep(_read(build, source, _READERS | {neighbours.normalized: 9}))
 
 
 def _read_then_write(build: ProgramBuilder, readers: dict[Drawer, int] = _READERS) -> None:
@@ -130,15 +132,15 @@ def heads(choices: Choices, domain: Domain) -> Case:
 
     A compiler picks its own layout for the chain, and has to return to the promised one here.
     """
-    build, image = chains.plain_chain(choices, domain, ("cb", "cb", "cb", "c", "cp", "cbp", "pcb"))
-    if choices.chance(70):
-        features = build.step("flatten", image, start_dim=choices.pick((1, 1, 1, 1, 2)))
+    if choices.chance(65):  # as most models' images and weights are
+        domain = replace(domain, contiguous=True)
+    build, value = chains.plain_chain(choices, domain, (*["cb", "b"] * 4, "c", "cp", "cbp", "pcb"))
+    if choices.chance(75):
+        value = build.step("flatten", value, start_dim=2 if choices.chance(10) else 1)
     else:
         viewers: list[Drawer] = [views.merged_axes, any_view]
-        features = choices.pick(viewers)(build, image)
-    for _ in range(choices.pick((1, 2, 2, 3))):
-        value = (
-            any_copy(build, features, {pads.cropped: 50, pads.pad: 12}) if choices.chance(75) else features
-        )
-        build.kept.append(_read(build, value, _READERS | {neighbours.product: 24}))
+        value = choices.pick(viewers)(build, value)
+    if choices.chance(80):
+        value = any_copy(build, value, {pads.cropped: 60, pads.pad: 15})
+    build.kept.append(_read(build, value, _READERS | {neighbours.product: 30}))
     return _finished(build)
