@@ -10,7 +10,9 @@ from stridewise.case.strides import Sizes
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.draw.choices import Choices
 from stridewise.strategies.draw.program_builder import ProgramBuilder, Statement
+from stridewise.strategies.ops.copies import intermediate, reordered
 from stridewise.strategies.programs import motifs, statements
+from stridewise.strategies.programs.mixes import any_view
 
 _SIDES = (17, 24, 32, 33, 40)
 
@@ -23,12 +25,25 @@ def _shape(choices: Choices) -> Sizes:
     return choices.weighted({(rows, columns): 4, (batch, rows, columns): 1, (rows * columns,): 1})
 
 
+def _reorder_in_place(build: ProgramBuilder) -> None:
+    """Write a tensor from its own elements in another order, so that one block reads what another writes."""
+    target = any_view(build, build.first_input, (0, 0, 0, 1))
+    source = reordered(build, target)
+    if build.choices.chance(40):
+        source = intermediate(build, source)
+    if build.computes_on(target) and build.choices.chance(25):
+        build.step("add_", target, other=source)
+    else:
+        build.step("copy_", target, src=source)
+
+
 def writes(choices: Choices, domain: Domain) -> Case:
     """Draw a few writes to one large tensor."""
     build = ProgramBuilder(choices, domain)
     build.live.append(build.new_input(_shape(choices), build.dtype, writable=True))
-    weights: dict[Statement, int] = {motifs.write_repeatedly: 4, statements.write: 2, statements.write_any: 2}
-    build.attempt(choices.weighted(weights | {motifs.copy_and_write: 1, motifs.write_at_positions: 1}))
+    weights: dict[Statement, int] = {_reorder_in_place: 4, motifs.write_repeatedly: 3, statements.write: 2}
+    weights |= {statements.write_any: 2, motifs.copy_and_write: 1, motifs.write_at_positions: 1}
+    build.attempt(choices.weighted(weights))
     return build.finished()
 
 
