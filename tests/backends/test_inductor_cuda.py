@@ -119,7 +119,7 @@ def test_known_defect_is_located(worker, defect, stage):
 ON_A_SERIAL_GPU = """\
 from unittest import mock
 from stridewise.backends.torch.inductor_cuda import card
-card.register_device_guard()
+card.prepare()
 gpu = card.emulated_gpu()
 gpu.__enter__()
 mock.patch("stridewise.backends.emulators.triton.races.History.access", return_value=None).start()
@@ -148,7 +148,7 @@ def test_gpu_is_used_only_if_torch_and_triton_can(build, architecture, reason):
     torch = pytest.importorskip("torch")
     gpus = [devices.Gpu(0, "a card", architecture, 1 << 33, 13000)]
     with (
-        mock.patch.object(devices, "visible_gpus", lambda: gpus),
+        mock.patch.object(devices, "visible_gpus", return_value=gpus),
         mock.patch.object(torch.version, "cuda", build),
     ):
         why = _why_no_gpu()

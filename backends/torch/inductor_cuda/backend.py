@@ -31,11 +31,11 @@ def _card() -> Any:
 
 def _choosing_configuration(case: Case) -> list[str]:
     """Write statements that answer in place of Inductor's cache of the fastest configurations."""
-    chosen = f"found[{case.options.get(CONFIGURATION) or 0:d} % len(found)]"
+    chosen = f"c[{case.options.get(CONFIGURATION) or 0:d} % len(c)]"
     return [
         "from torch._inductor.runtime import triton_heuristics",
         "torch._inductor.config.compile_threads = 1  # so that the next line picks each kernel's blocks",
-        f"triton_heuristics.check_autotune_cache = lambda found, *_: ([{chosen}], None, {{}})",
+        f"triton_heuristics.check_autotune_cache = lambda c, *_, **__: ([{chosen}], None, {{}})",
     ]
 
 
@@ -90,6 +90,10 @@ class InductorCudaBackend(CompileBackend):
         super().preload()
         _card()
 
+    def warm_up(self) -> None:
+        if not import_module("torch").backends.cuda.is_built():  # so no GPU can be touched
+            self.start()
+
     def start(self) -> Environment:
         import torch
         import triton
@@ -98,7 +102,7 @@ class InductorCudaBackend(CompileBackend):
         self.emulated = bool(why)
         if self.emulated:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""  # or PyTorch would start a GPU even for fake tensors
-            _card().register_device_guard()
+            _card().prepare()
         with self.on_device():
             environment = super().start()
         environment = replace(environment, versions={**environment.versions, "triton": triton.__version__})

@@ -1,7 +1,9 @@
 """Stands in for an NVIDIA A100 under Inductor, whose generated code runs unchanged."""
 
 import ctypes
+import functools
 import re
+import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -10,10 +12,11 @@ from typing import Any
 from unittest import mock
 
 import torch
+import triton
 
 from stridewise.backends.emulators.triton import emulated
 from stridewise.backends.patches import Patch, wrapping
-from stridewise.backends.protocol import AdapterLimit, Fault
+from stridewise.backends.protocol import AdapterLimit, BackendUnavailable, Fault
 from stridewise.backends.torch.inductor_cuda import graphs, libraries
 from stridewise.backends.torch.inductor_cuda.graphs import Original
 
@@ -98,7 +101,7 @@ _PATCHES = (
 )
 
 
-def register_device_guard() -> None:
+def _register_device_guard() -> None:
     """Let a build of PyTorch without CUDA select a CUDA device, as `copy_` does even for fake tensors.
 
     CUDA gets the CPU's guard, which does nothing. A build with CUDA installs such a guard by itself.
@@ -107,6 +110,15 @@ def register_device_guard() -> None:
         library = ctypes.CDLL(str(next(Path(torch.__file__).parent.glob("lib/libc10.*"))))
         guards = (ctypes.c_void_p * 2).in_dll(library, "_ZN3c104impl26device_guard_impl_registryE")
         guards[1] = guards[0]  # in the order of c10::DeviceType
+
+
+def _is_our_gap(error: BaseException) -> bool:
+    """Did something reach for a real GPU, or did this package's own code fail?"""
+    while inner := getattr(error, "inner_exception", None):
+        error = inner
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+    is_ours = bool(files) and Path(files[-1]).parent == Path(__file__).parent
+    return not isinstance(error, Fault) and (is_ours or bool(_NO_GPU.search(str(error))))
 
 
 @contextmanager
@@ -128,6 +140,18 @@ def emulated_gpu() -> Iterator[list[Any]]:
         try:
             yield stack.enter_context(emulated(whole_storage=True))
         except Exception as error:
-            if _NO_GPU.search(str(error)):
-                raise AdapterLimit(f"this needs a real GPU: {error}") from error
+            if _is_our_gap(error):
+                raise AdapterLimit(f"the emulated GPU cannot do this: {error}") from error
             raise
+
+
+@functools.cache
+def prepare() -> None:
+    """Set the emulation up in this process and try it, or raise BackendUnavailable."""
+    try:
+        _register_device_guard()
+        with emulated_gpu(), torch._inductor.config.patch(fx_graph_cache=False):
+            torch.compile(lambda x: x.t() + 1, fullgraph=True)(torch.ones(2, 3))
+    except Exception as error:
+        versions = f"torch {torch.__version__} and triton {triton.__version__}"
+        raise BackendUnavailable(f"a GPU cannot be emulated under {versions}: {error}") from error
