@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 from unittest import mock
 
@@ -25,6 +26,23 @@ def remove_only_unused_inputs(remove: Original, output: Any) -> None:
     remove(output)
     for node, value in values.items():
         node.meta["example_value"] = value
+
+
+@wrapping("torch._dynamo.output_graph:OutputGraph.call_user_compiler")
+def return_distinct_objects(compile_graph: Original, output: Any, module: Any, *rest: Any) -> Any:
+    """Detaches an output that the compiled graph returns as the very object of another, if eager does not."""
+    traced = [node.meta.get("example_value") for node in module.graph.output_node().args[0]]
+    compiled = compile_graph(output, module, *rest)
+
+    def call(*arguments: Any) -> Any:
+        results = list(compiled(*arguments))
+        for first, second in combinations(range(len(traced)), 2):
+            is_merged = results[first] is results[second] and traced[first] is not traced[second]
+            if is_merged and hasattr(results[second], "detach") and not results[second].requires_grad:
+                results[second] = results[second].detach()
+        return results
+
+    return call
 
 
 def _op_name(node: Any) -> str:
