@@ -77,7 +77,7 @@ def argmax(input: Strided, dim: int | None, keepdim: bool) -> Strided:
     axes, values = _compared_axes(input, dim), widen(input.array)
     if np.isnan(values).any():
         raise UndefinedBehavior("the input of argmax holds a NaN")
-    return _result(values.argmax(axes[0] if len(axes) == 1 else None, keepdims=keepdim), "int64", input)
+    return _result(np.argmax(values, axes[0] if len(axes) == 1 else None, keepdims=keepdim), "int64", input)
 
 
 def _as_matrices(input: Strided, other: Strided) -> tuple[Array, Array]:
@@ -127,7 +127,8 @@ def _require_floating_sum(arguments: Arguments) -> None:
 def _unbroadcast(gradient: Array, operand: Array) -> Array:
     """Sum a gradient over the axes along which its operand was broadcast."""
     gradient = gradient.sum(tuple(range(gradient.ndim - operand.ndim)))
-    return gradient.sum(tuple(axis for axis, n in enumerate(operand.shape) if n == 1), keepdims=True)
+    ones = tuple(axis for axis, extent in enumerate(operand.shape) if extent == 1)
+    return np.asarray(gradient.sum(ones, keepdims=True))
 
 
 def _matmul_backward(gradient: Array, input: Strided, other: Strided) -> list[Array]:

@@ -40,7 +40,7 @@ def pad(build: ProgramBuilder, source: Ref) -> Ref:
 
 def cropped(build: ProgramBuilder, source: Ref) -> Ref:
     """Pad by no positive amount. A compiler takes that for a slice, though the result must be a copy."""
-    amounts = []
+    amounts: list[int] = []
     for extent in build.shape(source)[::-1][: build.choices.pick((1, 1, 1, 1, 1, 2))]:
         cut = min(build.choices.pick((1, 1, 2, extent // 3)), max(extent - 1, 0))
         amounts += build.choices.pick((*[(0, -cut)] * 3, (-cut, 0), (-(cut // 2), cut // 2 - cut)))

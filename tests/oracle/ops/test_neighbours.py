@@ -5,17 +5,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from sampling import sample
+from scripts import right_observation, run_with_frameworks_loaded, save
 
 from stridewise import oracle, trace
+from stridewise.backends import Environment
 from stridewise.backends.registry import load_backend
 from stridewise.backends.torch.source import program_source
 from stridewise.backends.tvm.lowering.program import why_inexpressible
 from stridewise.case import DTYPES, Buffer, Input
 from stridewise.case.strides import format_strides
+from stridewise.engine.compare import compare
 from stridewise.engine.judge import judge
 from stridewise.engine.worker.executor import LocalExecutor
 from stridewise.oracle.analysis.rounding import reinterprets_rounded_bits, tolerances
 from stridewise.oracle.interpreter import evaluate
+from stridewise.report.failures.script import standalone_script
 from stridewise.strategies.properties import PROPERTIES
 
 
@@ -119,3 +123,45 @@ def test_gradients_agree_with_eager_and_zeros_would_not(name):
         x_gradient = evaluate(case).outputs[1].array.astype("f8")
         telling += bool((np.abs(x_gradient) > tolerances(case)[1].bound).any())
     assert telling > 0.8 * len(cases)
+
+
+def test_a_script_defines_the_custom_operators_with_torch_alone(tmp_path):
+    pytest.importorskip("torch")
+    case = trace(lambda x: oracle.custom_shift_(x, oracle.custom_copy(x)), counting(5))
+    backend = load_backend("torch")
+    wrong = replace(right_observation(case), outputs=[np.zeros(5, "f4")])
+    verdict = compare(case, evaluate(case), wrong)
+    script = standalone_script(case, verdict, backend, Environment(), backend.reproducer(case))
+    assert "import stridewise" not in script.source
+    assert "from stridewise" not in script.source
+    ran = run_with_frameworks_loaded(save(script, tmp_path))
+    assert ran.returncode == 0, ran.stderr
+
+
+def feeds(case, first, second):
+    """Is a result of the operation `first` an operand of `second`?"""
+    made = {name for step in case.steps if step.op == first for name in step.results}
+    return any(made.intersection(step.operands) for step in case.steps if step.op == second)
+
+
+def has_step(case, op, holds):
+    return any(step.op == op and holds(step) for step in case.steps)
+
+
+@pytest.mark.parametrize(
+    ("name", "is_of_kind"),
+    [
+        ("aliasing/custom_operators", lambda case: feeds(case, "clone", "custom_shift_")),
+        ("aliasing/reduced_views", lambda case: has_step(case, "argmax", lambda step: step["dim"] is None)),
+        ("aliasing/reduced_writes", lambda case: feeds(case, "unsqueeze", "setitem")),
+        (
+            "layout/heads",
+            lambda c: feeds(c, "pad", "matmul") and has_step(c, "pad", lambda s: min(s["pad"]) < 0),
+        ),
+        ("layout/pool_gradients", lambda case: has_step(case, "avg_pool", lambda step: step["ceil_mode"])),
+        ("layout/pools", lambda case: has_step(case, "avg_pool", lambda step: step["divisor_override"])),
+        ("layout/lists_of_one", lambda case: "output_padding" in case.options["lists_of_one"]),
+    ],
+)
+def test_the_kinds_of_program_in_public_reports_are_drawn_often(name, is_of_kind):
+    assert sum(map(is_of_kind, drawn(name, 160))) >= 5
