@@ -101,11 +101,19 @@ class InductorBackend(CompileBackend):
     def __init__(self) -> None:
         super().__init__("inductor")
         self.examples = 100
-        self.family_weights = {"conv_transpose": 0.6, "layout": 1.6, "aliasing": 4}
+        self.family_weights = {"windows": 0.8, "conv_transpose": 0.8, "layout": 1.7, "aliasing": 3.4}
         # A joined program that fails is wasted, and many programs of `aliasing` meet a known defect.
         self.joined = {"windows": 0.5, "conv_transpose": 0.5, "layout": 0.25, "aliasing": 0.1}
         # In a batch: the definitions of each program, and Dynamo's counts of its graphs and graph breaks.
         self._defined: dict[str, tuple[TorchStatements, Namespace, Counter[str], Counter[str]]] | None = None
+
+    def warm_up(self) -> None:
+        import torch
+        from torch._inductor.codecache import CacheBase
+
+        super().warm_up()
+        if not torch.accelerator.current_accelerator():
+            CacheBase.get_system()  # for the keys of its caches; it reads all of Triton's files
 
     def can_wait(self, case: Case) -> bool:
         return not case.options.get(WARM_CACHE)  # its build resets Dynamo, which would undo the others
