@@ -151,7 +151,7 @@ class Backend(ABC):
         return nullcontext(lambda: None)
 
     def can_wait(self, case: Case) -> bool:
-        """Tell whether the Case may be part of a batch."""
+        """Tell whether the Case may be part of a batch. It is called in the worker."""
         return True
 
     def script(self, case: Case) -> str | None:

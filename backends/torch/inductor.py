@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from inspect import signature
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -52,6 +53,12 @@ def _build_library(kernels: Sequence[_Kernel]) -> Callable[[int, tuple[Any, ...]
     return library
 
 
+def _build_alone_and_call(kernel: _Kernel, arguments: tuple[Any, ...]) -> None:
+    from torch._inductor.codecache import CppPythonBindingsCodeCache as Bindings
+
+    Bindings.load_pybinding(*kernel)(*arguments)
+
+
 class _Kernels:
     """The C++ kernels of a batch, which are built only when `build_waiting` is called."""
 
@@ -73,14 +80,14 @@ class _Kernels:
         return call
 
     def _build(self, kernels: Sequence[_Kernel]) -> None:
-        """Build the kernels together. One that does not compile is found by halving, and fails its caller."""
+        """Build the kernels together. One that fails is found by halving, and left to its caller."""
         from torch._inductor.exc import CppCompileError
 
         try:
             library = _build_library(kernels)
-        except (CppCompileError, ImportError) as error:
+        except (CppCompileError, ImportError):
             if len(kernels) == 1:
-                self._built[kernels[0]] = mock.Mock(side_effect=error)
+                self._built[kernels[0]] = partial(_build_alone_and_call, kernels[0])
                 return
             self._build(kernels[: len(kernels) // 2])
             self._build(kernels[len(kernels) // 2 :])
@@ -116,7 +123,11 @@ class InductorBackend(CompileBackend):
             CacheBase.get_system()  # for the keys of its caches; it reads all of Triton's files
 
     def can_wait(self, case: Case) -> bool:
-        return not case.options.get(WARM_CACHE)  # its build resets Dynamo, which would undo the others
+        from torch._inductor.async_compile import AsyncCompile
+
+        # Another version of PyTorch may say more about a kernel than `_Kernels.add` understands.
+        fits = list(signature(AsyncCompile.cpp_pybinding).parameters) == ["self", "argtypes", "source_code"]
+        return fits and not case.options.get(WARM_CACHE)  # its build resets Dynamo, and so undoes the others
 
     @contextmanager
     def batch(self) -> Iterator[Callable[[], None]]:

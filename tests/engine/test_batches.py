@@ -81,6 +81,20 @@ class DamagesItsBatch(Crashes):
         return Wrong.spoil(self, observed) if self.turn and case == MIXED[0] else observed
 
 
+class CrashesItsBatch(Crashes):
+    """The Case that crashes alone makes an earlier Case of its batch crash in its place."""
+
+    is_damaged = False
+
+    def build(self, case):
+        self.is_damaged |= self.turn == 0 and strided_unfold(case)
+        super().build(case)
+
+    def run(self, program, case):
+        observed = super().run(program, case)
+        return self.spoil(observed) if self.is_damaged and case == MIXED[0] else observed
+
+
 class WrongOnlyWhenJoined(Right):
     def run(self, program, case):
         observed = super().run(program, case)
@@ -110,8 +124,9 @@ def test_a_failure_that_shows_only_in_a_batch_is_reported():
     assert (failure.case, failure.recurs, findings.matched) == (MIXED[3], False, 6)
 
 
-def test_a_failure_beside_a_crash_counts_only_if_it_shows_alone():
-    findings = search(Worker(DamagesItsBatch()), MIXED)
+@pytest.mark.parametrize("backend", [DamagesItsBatch, CrashesItsBatch])
+def test_a_failure_beside_a_crash_counts_only_if_it_shows_alone(backend):
+    findings = search(Worker(backend()), MIXED)
     assert [failure.case for failure in findings.failures] == [MIXED[3]]
     assert (findings.matched, findings.aftershocks) == (6, 1)
 

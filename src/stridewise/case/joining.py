@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from stridewise.case.features import needed_features
+from stridewise.case.operations import Trait
 from stridewise.case.parts import Step
 from stridewise.case.program import Case
 
@@ -13,6 +14,8 @@ _MOST_PARTS = 4  # if a joined program fails, each of its parts must be run agai
 
 def is_joinable(case: Case) -> bool:
     """Tell whether the Case can share a program with others that have the same options."""
+    if case.has(Trait.REINTERPRETS):  # the oracle would allow no rounding in any part of the whole
+        return False
     return case.upstream is None and case.first_call is None and not needed_features(case)
 
 

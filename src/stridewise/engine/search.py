@@ -33,7 +33,7 @@ _REMEMBERED_CASES = 100_000
 _REFILLED_ELEMENTS = 10_000
 _PICKED, _PICKED_FROM = 4, 3  # a selective search runs this many Cases out of that many batches
 _MAX_HANGS = 2  # a search ends after this many, since each costs a whole timeout
-_SECONDS_IN_A_BATCH = 0.4  # a rough time for each Case, by which a backend's batch is cut to the time left
+_SECONDS_IN_A_BATCH = 0.4  # a rough time for each of its Cases
 
 Batch = dict[Case, Redraw]
 
@@ -166,59 +166,63 @@ class Search:
         self._record(decision, None)
         return decision
 
-    def _settle_batch(
-        self, verdicts: Mapping[Case, Verdict], redraws: Mapping[Case, Redraw]
-    ) -> list[Decision]:
-        """Decide and count the Cases of a backend's batch. A failure is first run again alone.
-
-        One that then passes still counts as failed, unless another Case of the batch may have caused it.
-        """
-        decisions, unconfirmed = [], {}
-        for case, verdict in verdicts.items():
-            if verdict.failed and self._reason_to_stop() == "failures":
-                continue
-            alone = self.referee.judge(case) if verdict.failed else verdict
-            if alone.failed == verdict.failed:
-                decisions.append(self._settle(case, alone, redraws))
-            else:
-                unconfirmed[case] = alone
-        was_damaged = any(decision.may_damage_the_heap for decision in decisions)
-        for case, alone in unconfirmed.items():
-            if was_damaged:
-                decisions.append(Decision(case, alone, alone.outcome, aftershock=True))
-            else:
-                decision = self._decide(case, verdicts[case])
-                decisions.append(replace(decision, recurs=decision.verdict is not verdicts[case]))
-            self._record(decisions[-1], redraws.get(case))
-        return decisions
-
-    def _settle_joined(self, whole: Case, verdict: Verdict, redraws: Mapping[Case, Redraw]) -> None:
-        """Count the parts of a joined program. If it fails and none of them does, it is the failure."""
+    def _settle_parts(self, whole: Case, verdict: Verdict, redraws: Mapping[Case, Redraw]) -> list[Decision]:
+        """Count the parts of a joined program. Unless it matched, each is first run by itself."""
         parts = self._parts.pop(whole)
         if verdict.outcome in MATCHED:
-            for part in parts:
-                self._settle(part, verdict, redraws)
-            return
-        is_explained = any(decision.verdict.failed for decision in self._try_all(parts, redraws))
-        if verdict.failed and not is_explained:
-            self._settle_batch({whole: verdict}, redraws)
+            return [self._settle(part, verdict, redraws) for part in parts]
+        return self._try_all(parts, redraws)
 
-    def _try_all(self, cases: Sequence[Case], redraws: Mapping[Case, Redraw]) -> list[Decision]:
-        """Judge and count the Cases, several at once where that pays, until there is a reason to stop."""
-        executor, decisions = self.referee.executor, []
+    def _settle_unconfirmed(
+        self, case: Case, in_batch: Verdict, alone: Verdict, *, damaged: bool
+    ) -> Decision:
+        """Count a Case that failed only in its batch: as failed, unless another may have damaged the heap."""
+        if damaged:
+            decision = Decision(case, alone, alone.outcome, aftershock=True)
+        else:
+            decision = self._decide(case, in_batch)
+            decision = replace(decision, recurs=decision.verdict is not in_batch)
+        self._record(decision, None)
+        return decision
+
+    def _affordable(self) -> float:
+        """Return how many Cases fit into the time that is left. A backend's batch cannot be cut short."""
+        return max((self.stop - time.monotonic()) / _SECONDS_IN_A_BATCH, 1)
+
+    def _verdicts(self, cases: Sequence[Case]) -> Iterator[tuple[Case, Verdict, bool]]:
+        """Yield each Case with its verdict and whether it ran in a batch, until there is a reason to stop."""
+        executor = self.referee.executor
+        has_batches = executor.backend.batch_size > 1
         while cases and not self._reason_to_stop():
             # Running further Cases would replace the build that this one's variations are about to use.
             asked = cases[:1] if self.plan.fills > 1 or cases[0].options.get("symbolic") else cases
-            verdicts = dict(zip(asked, judge_leading(executor, asked, self.referee.patches), strict=False))
+            if has_batches:
+                asked = asked[: math.ceil(min(self._affordable(), len(asked)))]
+            verdicts = judge_leading(executor, asked, self.referee.patches)
+            for case, verdict in zip(cases, verdicts, strict=False):
+                yield case, verdict, has_batches and len(asked) > 1
             cases = cases[len(verdicts) :]
-            wholes = {case: verdicts.pop(case) for case in list(verdicts) if case in self._parts}
-            if len(asked) > 1 and executor.backend.batch_size > 1:
-                decisions += self._settle_batch(verdicts, redraws)
-            else:
-                decisions += [self._settle(case, verdict, redraws) for case, verdict in verdicts.items()]
-            for whole, verdict in wholes.items():
-                self._settle_joined(whole, verdict, redraws)
-        return decisions
+
+    def _try_all(self, cases: Sequence[Case], redraws: Mapping[Case, Redraw]) -> list[Decision]:
+        """Judge and count the Cases. A failure in a batch is run again alone, and that verdict counts.
+
+        A joined program itself counts only if it fails and none of its parts does.
+        """
+        decisions, unconfirmed = [], []
+        for case, verdict, in_batch in self._verdicts(cases):
+            if case in self._parts:
+                decisions += (of_parts := self._settle_parts(case, verdict, redraws))
+                if not verdict.failed or any(decision.verdict.failed for decision in of_parts):
+                    continue
+            if not (in_batch and verdict.failed):
+                decisions.append(self._settle(case, verdict, redraws))
+            elif self._reason_to_stop() != "failures":
+                if (alone := self.referee.judge(case)).failed:
+                    decisions.append(self._settle(case, alone, redraws))
+                else:
+                    unconfirmed.append((case, verdict, alone))
+        damaged = any(decision.may_damage_the_heap for decision in decisions)
+        return decisions + [self._settle_unconfirmed(*runs, damaged=damaged) for runs in unconfirmed]
 
     def _new_failures(self) -> int:
         return sum(not failure.attribution.defects for failure in self.findings.failures)
@@ -297,8 +301,7 @@ class Search:
     def _draw_enough(self, batches: Iterator[Batch], room: float) -> list[Batch]:
         """Draw the batches to run at once. They fill a backend's own batch, as far as room and time allow."""
         drawn = list(islice(batches, self.plan.batches_at_once))
-        affordable = (self.stop - time.monotonic()) / _SECONDS_IN_A_BATCH
-        wanted = min(self.referee.executor.backend.batch_size, room, affordable)
+        wanted = min(self.referee.executor.backend.batch_size, room, self._affordable())
         while wanted > 1 and len(drawn) < _IDLE_BATCHES and not self._empty_batches:
             if sum(map(self._is_supported, chain.from_iterable(drawn))) >= wanted:
                 break

@@ -128,6 +128,7 @@ class LocalExecutor:
                 self.restart()
 
         take_turns(position for position, case in enumerate(cases) if not self.backend.can_wait(case))
+        on_turn(len(cases))
         with self.backend.batch() as catch_up:
             while True:
                 take_turns(position for position in range(len(cases)) if position not in results)
