@@ -61,9 +61,8 @@ class Request:
         is_sequence = isinstance(returned, tuple | list)
         if not is_sequence or len(returned) not in (2, 3):
             got = f"{len(returned)} values" if is_sequence else f"a {type(returned).__name__}"
-            raise TypeError(
-                f"build must return (model, args) or (model, args, kwargs), but it returned {got}"
-            )
+            wanted = "(model, args) or (model, args, kwargs)"
+            raise TypeError(f"build must return {wanted}, but it returned {got}")
         model, args, *rest = returned
         kwargs = rest[0] if rest and rest[0] is not None else {}
         require_call(model, args, kwargs)

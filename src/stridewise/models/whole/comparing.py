@@ -85,6 +85,10 @@ def _are_equal(expected: Any, got: Any) -> bool:
     return first.shape == second.shape and not distance(first, second).any()
 
 
+def _count_of_results(readings: dict[Key, Reading], call: int) -> int:
+    return sum(key.call == call and key.kind is Kind.RESULT for key in readings)
+
+
 def _in_eagers_order(readings: dict[Key, Reading], expected: dict[Key, Reading]) -> dict[Key, Reading]:
     """Pair the results by their names if both runs have the same ones, and else leave them by position."""
     own, eagers = (
@@ -109,13 +113,13 @@ class Comparer:
 
     def _mismatch(self, symptom: str, message: str, key: Key, *shared_with: str | int) -> Comparison:
         keys = [key, *(Key(key.call, Kind.RESULT, slot) for slot in shared_with)]
-        paths = (
+        in_eager, in_compiled = (
             [run[each].name if each in run else str(each.slot) for each in keys] if key in run else []
             for run in (self._expected, self._got)
         )
         is_numeric = not shared_with and isinstance(self._expected[key].value, int | float | torch.Tensor)
-        allowance = self._reference.allowance(key).nan_to_num(0, 0) if is_numeric else torch.zeros(0)
-        witness = Witness(key, next(paths), next(paths), float(allowance.max()) if allowance.numel() else 0)
+        allowance = self._reference.allowance(key) if is_numeric else torch.zeros(())
+        witness = Witness(key, in_eager, in_compiled, largest(allowance))
         return Comparison(Verdict(Outcome.MISMATCH, symptom, message), witness=witness)
 
     def _wrong(self, key: Key, symptom: str, description: str, *shared_with: str | int) -> Comparison:
@@ -143,9 +147,7 @@ class Comparer:
         while key not in self._reference.unstable:
             if not self._reference.widen():
                 return False
-        self._skip(
-            key, "rounding can change them" if key.kind is Kind.TEXT else "rounding can change their shape"
-        )
+        self._skip(key, f"rounding can change {'them' if key.kind is Kind.TEXT else 'their shape'}")
         return True
 
     def _wrong_values(self, key: Key, expected: Tensor, got: Tensor) -> str | None:
@@ -174,7 +176,7 @@ class Comparer:
 
     def _largest_gradient(self) -> float:
         gradients = (each.value for key, each in self._expected.items() if key.kind is Kind.GRADIENT)
-        return max(largest(each) for each in gradients if each is not None and each.numel())
+        return max(largest(each) for each in gradients if each is not None)
 
     def _note_weakness(self, key: Key, expected: Tensor, apart: Tensor, allowance: Tensor) -> None:
         """Note a tensor that has passed only because its allowance is infinite or very wide."""
@@ -207,9 +209,7 @@ class Comparer:
             if key.kind is not Kind.STATE or not self._may_hide_state:
                 dropped = f"eager writes it, and the compiled model does not ({description})"
                 return self._wrong(key, "dropped write", dropped)
-            self._skip(
-                key, "the backend keeps its own copy of them, or none, so only their effects were seen"
-            )
+            self._skip(key, "the backend keeps its own copy of them, or none, so only their effects showed")
         elif slots := got.shares_memory_with - expected.shares_memory_with:
             slot = min(slots, key=str)
             other = slot if isinstance(slot, str) else self._expected[key._replace(slot=slot)].name
@@ -224,11 +224,10 @@ class Comparer:
         if expected and not got:
             self._skip(key, "the compiled model returns only tensors and numbers")
         elif wrong and not is_flattened and not self._is_unstable(key):
-            own, eagers = (each.get(wrong[0], "missing")[:200] for each in (got, expected))
-            message = (
-                f"{wrong[0]} is wrong in call {key.call} of {self._calls}: it is {own}, and in eager {eagers}"
-            )
-            witness = Witness(key, wrong[: wrong[0] in expected], wrong[: wrong[0] in got])
+            path, when = wrong[0], f"in call {key.call} of {self._calls}"
+            own, eagers = (each.get(path, "missing")[:200] for each in (got, expected))
+            message = f"{path} is wrong {when}: it is {own}, and in eager {eagers}"
+            witness = Witness(key, [path] if path in expected else [], [path] if path in got else [])
             return Comparison(Verdict(Outcome.MISMATCH, "values", message), witness=witness)
         return None
 
@@ -243,23 +242,21 @@ class Comparer:
             return None
         if expected.name.endswith("._base"):  # a copy on another device is no view
             return None
-        later = (self._expected.get(key._replace(call=call + 1)) for call in range(self._calls))
+        in_each_call = (self._expected.get(key._replace(call=call + 1)) for call in range(self._calls))
+        is_table = all(each and _are_equal(expected.value, each.value) for each in in_each_call)
         if self._may_hide_state or (self._calls == 1 and key.kind is Kind.STATE):
             self._skip(key, "eager adds them to the model's state, and the compiled model does not")
-        elif key.kind is Kind.INPUT or not all(
-            each and _are_equal(expected.value, each.value) for each in later
-        ):
+        elif key.kind is Kind.INPUT or not is_table:
             message = f"eager adds {expected.name} in call {key.call}, and the compiled model does not"
             return self._mismatch("dropped write", message, key)
         return None
 
     def _fault(self, key: Key, expected: Reading, got: Reading | None) -> Comparison | None:
         if key.kind is Kind.RESULT and key.slot == 0:
-            own, eagers = (sum(each[:2] == key[:2] for each in run) for run in (self._got, self._expected))
+            own, eagers = (_count_of_results(run, key.call) for run in (self._got, self._expected))
             if own != eagers:
-                return self._mismatch(
-                    "shape", f"call {key.call} gives {own} results, and in eager {eagers}", key
-                )
+                message = f"call {key.call} gives {own} results, and in eager {eagers}"
+                return self._mismatch("shape", message, key)
         if got is None:
             return self._fault_if_lost(key, expected)
         if key.kind is Kind.TEXT:

@@ -45,10 +45,7 @@ class Explanation:
     def __init__(self, trials: Trials, target: Target, result: Comparison, cured: Sequence[Patch]) -> None:
         """`cured` holds the cures of the defects that the user allows, which stay on throughout."""
         self._trials, self._request, self._cured = trials, trials.host.request, cured
-        self._whole, self._result = (
-            target,
-            result,
-        )  # the model at the lowest sizes that fail, and how it fails
+        self._whole, self._result = target, result  # the model at the lowest sizes that fail
         self._part, self._result_of_part = target, result  # the smallest submodule that fails alone
         self._defects: Defects = ()
         self._places: list[Place] = []  # the lines of that submodule, as far as the one at fault

@@ -1,11 +1,11 @@
 """Copies of a model's arguments for each call, with new data that the model is likely to accept."""
 
 import copy
-import math
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from stridewise.models.recording.reach import modules_in, tensors_with_paths
 
 # All of this check's own random numbers come from NumPy, so that they do not mix with the model's.
 Generator = np.random.Generator
+CopyData = Callable[[Tensor], Tensor]
 # A batch that is cut from a data set is copied alone, if the set has more bytes than this.
 _LARGEST_COPIED_BASE = 1 << 24
 
@@ -137,12 +138,7 @@ def _root(tensor: Tensor) -> Tensor:
 class Copies:
     """Copies of some tensors, which are views of one base, parameters or leaves where the originals are."""
 
-    def __init__(
-        self,
-        tensors: Collection[Tensor],
-        copy_data: Callable[[Tensor], Tensor],
-        largest_base: float = -math.inf,
-    ) -> None:
+    def __init__(self, tensors: Collection[Tensor], copy_data: CopyData, largest_base: float = -inf) -> None:
         """A base that only one of them is a view of is left behind, if it exceeds `largest_base` bytes."""
         self.by_id: dict[int, Tensor] = {}  # of the original
         self.gradient_holders: dict[int, Tensor] = {}  # as in Arguments
@@ -161,10 +157,8 @@ class Copies:
             self.by_id[id(old)].__dict__.update(vars(old))  # such as the marks of torch._dynamo.mark_dynamic
 
     def _add(self, old: Tensor, data: Tensor) -> None:
-        is_parameter = isinstance(old, torch.nn.Parameter)
-        new = leaf = (torch.nn.Parameter(data, False) if is_parameter else data).requires_grad_(
-            old.requires_grad
-        )
+        new = torch.nn.Parameter(data, False) if isinstance(old, torch.nn.Parameter) else data
+        leaf = new.requires_grad_(old.requires_grad)
         if not old.is_leaf:
             with torch.enable_grad():
                 new = leaf.clone()  # which the model may write, as it may write the original
@@ -177,15 +171,14 @@ def copied(example: Arguments, data: Data, seed: int, state: Collection[Tensor])
     generator, ids_of_state = np.random.default_rng(seed), set(map(id, state))
     tensors = [tensor for _, tensor in example.tensors()]
     kept = {id(each): each for each in tensors if {id(each), id(_root(each))} & ids_of_state}
-    all_are_sorted = not any(
-        is_inexact(t) or (is_plain(t) and t.dim() and not _is_sorted(t)) for t in tensors
-    )
+    has_floats = any(map(is_inexact, tensors))
+    shuffles_sorted = not has_floats and all(_is_sorted(t) for t in tensors if is_plain(t) and t.dim())
     storages: dict[Any, Any] = {}
 
     def with_new_data(old: Tensor) -> Tensor:
         tensor = copy.deepcopy(old, storages)
         if data is not Data.EXAMPLE and is_plain(tensor):
-            tensor.copy_(_new_values(tensor, data, generator, shuffles_sorted=all_are_sorted))
+            tensor.copy_(_new_values(tensor, data, generator, shuffles_sorted))
         return tensor
 
     copies = Copies([each for each in tensors if id(each) not in kept], with_new_data, _LARGEST_COPIED_BASE)

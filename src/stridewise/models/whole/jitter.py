@@ -132,9 +132,8 @@ class Jitter(OperatorMode):
     def _after_cast(self, source: Tensor, result: Tensor) -> None:
         """Move the elements that the cast has rounded: a compiler may skip it, or round twice."""
         if _is_movable(result) and source.dtype != result.dtype:
-            result.copy_(
-                torch.where(wide(result) == wide(source).to(result.device), result, self._moved(result))
-            )
+            is_exact = wide(result) == wide(source).to(result.device)
+            result.copy_(torch.where(is_exact, result, self._moved(result)))
 
     def _after_choosing(self, result: Any, args: Any) -> Any:
         """Move the elements that hold a Python number rounded to 16 bits, which a compiler may keep in 32."""
@@ -160,12 +159,10 @@ class Jitter(OperatorMode):
             return result
         if name in _UNINITIALISED:
             result = operator(*args, **kwargs)
-            fill = math.nan if self._amplitude > 0 else 1
-            return (
-                result.fill_(fill if _is_movable(result) else self._amplitude > 0)
-                if is_plain(result)
-                else result
-            )
+            if is_plain(result):  # two runs fill it differently, so whatever depends on it flips
+                is_first = self._amplitude > 0
+                result.fill_((math.nan if is_first else 1) if _is_movable(result) else is_first)
+            return result
         if _is_exact_on_scalars(name, operator, args, kwargs):
             return operator(*args, **kwargs)
         return self._computed(name, operator, args, kwargs)

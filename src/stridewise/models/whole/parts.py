@@ -58,9 +58,8 @@ def parts_of(eager: ModelRun) -> dict[str, Part]:
     def enter(path: str, module: Any, args: Any, kwargs: Any) -> None:
         if path not in parts:
             given = copied(Arguments(args, kwargs), Data.EXAMPLE, 0, subject.tensors.values())
-            parts[path] = Part(
-                module, Arguments.of_example(given.args, given.kwargs), running[-1], _calling_line()
-            )
+            example = Arguments.of_example(given.args, given.kwargs)
+            parts[path] = Part(module, example, running[-1], _calling_line())
         running.append(path)
 
     def leave(module: Any, args: Any, result: Any) -> None:
@@ -71,9 +70,8 @@ def parts_of(eager: ModelRun) -> dict[str, Part]:
         with ExitStack() as hooks:
             for path, module in subject.modules.items():
                 if module is not subject.model and not isinstance(module, torch.jit.ScriptModule):
-                    hooks.enter_context(
-                        module.register_forward_pre_hook(partial(enter, path), with_kwargs=True)
-                    )
+                    on_entry = partial(enter, path)
+                    hooks.enter_context(module.register_forward_pre_hook(on_entry, with_kwargs=True))
                     hooks.enter_context(module.register_forward_hook(leave, always_call=True))
             yield
 
@@ -111,9 +109,8 @@ def cuts_of(eager: ModelRun, path: str, called_at: tuple[Any, ...]) -> list[Cut]
 
     def on_line(frame: FrameType, event: str, value: Any) -> Any:
         if event == "line" and frame.f_lineno not in tensors_before:
-            tensors_before[frame.f_lineno] = [
-                key for key, item in frame.f_locals.items() if torch.is_tensor(item)
-            ]
+            variables = frame.f_locals.items()
+            tensors_before[frame.f_lineno] = [key for key, item in variables if torch.is_tensor(item)]
         return on_line
 
     @contextmanager

@@ -31,7 +31,7 @@ def distance(first: Tensor, second: Tensor) -> Tensor:
 
 def largest(tensor: Tensor) -> float:
     """Return the largest magnitude among the finite elements."""
-    return float(wide(tensor).abs().nan_to_num(0, 0).max())
+    return float(wide(tensor).abs().nan_to_num(0, 0).max()) if tensor.numel() else 0
 
 
 def _typical(spread: Tensor, expected: Tensor) -> Tensor:
@@ -63,9 +63,7 @@ class Reference:
     def __init__(self, run: ModelRun, not_compared: list[str]) -> None:
         """`not_compared` says what the plan leaves out, and why."""
         self.run, self.not_compared = run, not_compared
-        self.unstable: set[Key] = (
-            set()
-        )  # some jittered run gave these another shape or text, or left them out
+        self.unstable: set[Key] = set()  # some jittered run gave them another shape or text, or none
         self.measured: set[Key] = set()  # some jittered run gave a tensor from which a spread could be taken
         self._spreads: dict[Key, Tensor] = {}
         self._jittered_runs = 0
@@ -113,7 +111,7 @@ class Reference:
         expected = as_tensor(self.run.readings[key].value)
         if self._jittered_runs == len(_AMPLITUDES) and key not in self.measured and is_inexact(expected):
             # With nothing to go by, only the loss of half the digits counts as a fault.
-            gross = largest(expected) * torch.finfo(expected.dtype).eps ** 0.5 if expected.numel() else 0
+            gross = largest(expected) * torch.finfo(expected.dtype).eps ** 0.5
             return torch.tensor(gross, dtype=torch.float64, device="cpu").expand(expected.shape)
         spread = self._spreads.get(key)
         if isinstance(self.run.readings[key].value, float):  # a compiler may turn it into a float32 tensor

@@ -47,10 +47,8 @@ class Rewrite:
 
     def _changed_module(self) -> CodeType:
         module, new = parsed(self.file), ast.parse(self.source)
-        blocks = (
-            value for node in ast.walk(module) for value in vars(node).values() if isinstance(value, list)
-        )
-        for block in list(blocks):
+        fields = [value for node in ast.walk(module) for value in vars(node).values()]
+        for block in (each for each in fields if isinstance(each, list)):
             for position, old in enumerate(block):
                 if isinstance(old, ast.stmt) and (old.lineno, old.col_offset) == (self.line, self.column):
                     for part in ast.walk(new):

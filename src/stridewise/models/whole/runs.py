@@ -22,6 +22,7 @@ from stridewise.models.recording.variables import variables_of_function
 from stridewise.models.whole.inputs import (
     Arguments,
     Copies,
+    CopyData,
     Data,
     copied,
     distinct_values,
@@ -98,6 +99,10 @@ def _from_numpy(value: Any) -> Any:
     return torch.from_numpy(np.asarray(value, order="C"))
 
 
+def _as_text(value: Any) -> str:
+    return repr(sorted(map(repr, value)) if isinstance(value, Set) else value)
+
+
 class Subject:
     """A model with its example arguments, which can be put back into the state that it was built in."""
 
@@ -135,7 +140,7 @@ class Subject:
                 values = (values - 0.75) / 4  # large biases of one sign would drown the model's signal
             tensor.data.copy_(values)
 
-    def moved(self, move: Callable[[Tensor], Tensor]) -> Any:
+    def moved(self, move: CopyData) -> Any:
         """Copy the model to another device. `reset` undoes what this changes in a function's variables."""
         memo = Copies(self.tensors.values(), move).by_id
         if not isinstance(self.model, FunctionType):
@@ -154,16 +159,14 @@ def _upstream_gradient(result: Tensor, seed: int) -> Tensor:
 class ModelRun:
     """Makes the calls of a plan, and keeps readings of what they leave behind."""
 
-    def __init__(self, subject: Subject, plan: Plan, move: Callable[[Tensor], Tensor] | None = None) -> None:
+    def __init__(self, subject: Subject, plan: Plan, move: CopyData | None = None) -> None:
         """`move` copies a tensor to the device, if that is not the model's own."""
         self.subject, self.plan, self._move = subject, plan, move
         self.draws = Draws(subject.seed)
         self.readings: dict[Key, Reading] = {}
         self.call = 0  # the one that is running, or the last one
         self.is_in_backward = False
-        self.upstream: dict[
-            int, list[Tensor]
-        ] = {}  # by call, the gradients with which its backward pass began
+        self.upstream: dict[int, list[Tensor]] = {}  # the gradients that begin each call's backward pass
         self.random_tensors: Container[Any] | None = None
         self._around_calls: AroundCalls = nullcontext
 
@@ -171,15 +174,11 @@ class ModelRun:
         self.subject.reset(self.plan)
 
     def arguments(self, call: int) -> Arguments:
-        subject = self.subject
-        given = copied(
-            subject.example, self.plan.data[call - 1], subject.seed + call, subject.tensors.values()
-        )
-        return (
-            given.with_copies(Copies([each for _, each in given.tensors()], self._move))
-            if self._move
-            else given
-        )
+        subject, data = self.subject, self.plan.data[call - 1]
+        given = copied(subject.example, data, subject.seed + call, subject.tensors.values())
+        if self._move:
+            return given.with_copies(Copies([tensor for _, tensor in given.tensors()], self._move))
+        return given
 
     def _read(self, key: Key, name: str, value: Any, shared: Any = ()) -> None:
         # Most state never changes, and so is kept only once.
@@ -210,9 +209,7 @@ class ModelRun:
                 continue
             if isinstance(numeric := _from_numpy(value), int | float | torch.Tensor):
                 self._read(Key(self.call, Kind.ATTRIBUTE, path), path, numeric)
-            elif " at 0x" not in (
-                text := repr(sorted(map(repr, value)) if isinstance(value, Set) else value)
-            ):
+            elif " at 0x" not in (text := _as_text(value)):  # an address differs from run to run
                 texts[path] = text
         self._read(Key(self.call, Kind.TEXT, "result"), "the plain values in the result", texts)
 

@@ -108,9 +108,8 @@ def _is_users_module(name: str, module: Any) -> bool:
 
 def autocasts() -> dict[str, Any]:
     """Return the dtype of each device on which this thread has autocast on."""
-    return {
-        each: torch.get_autocast_dtype(each) for each in ("cpu", "cuda") if torch.is_autocast_enabled(each)
-    }
+    devices = filter(torch.is_autocast_enabled, ("cpu", "cuda"))
+    return {device: torch.get_autocast_dtype(device) for device in devices}
 
 
 def _observed(paths: Sequence[str], kind: Kind | None) -> str:
@@ -134,12 +133,11 @@ def _data(eager: ModelRun, options: Mapping[str, Any], calls: int) -> dict[str, 
     from torch._library.custom_ops import OPDEFS
 
     eager.reset()
+    operators = [each for each in OPDEFS.values() if is_users(getattr(each._init_fn, "__globals__", {}))]
     example, *given = map(eager.arguments, (1, *range(1, calls + 1)))
     return {
         # They come first, since the model's code may name them only as torch.ops.library.name.
-        "operators": [
-            each for each in OPDEFS.values() if is_users(getattr(each._init_fn, "__globals__", {}))
-        ],
+        "operators": operators,
         "model": eager.subject.model,
         "options": dict(options),
         "example": (example.args, example.kwargs),
