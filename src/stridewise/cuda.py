@@ -19,7 +19,7 @@ from stridewise.backends.emulators.cuda.errors import (
     MissingCompiler,
     UnsupportedConstruct,
 )
-from stridewise.backends.emulators.cuda.host_compiler import CompileError, first_error
+from stridewise.backends.emulators.cuda.host_compiler import CompileError, first_error, host_compiler
 from stridewise.backends.emulators.cuda.module import SOURCE_NAME, Module
 from stridewise.backends.emulators.cuda.nvidia_compilers import verdict_on_line
 from stridewise.backends.emulators.cuda.preprocessing import compiler_flags, has_own_headers, preprocess
@@ -133,7 +133,10 @@ def _compile(source: str, name: str, flags: tuple[str, ...]) -> Module:
         text, missing = preprocess(source, [*flags, *implied])
     except CompileError as error:
         raise InvalidCuda(f"the source cannot be preprocessed: {first_error(str(error))}") from None
-    module = Module(source, text, [name], [flag for flag in flags if flag.startswith("-std=")])
+    language = [flag for flag in flags if flag.startswith("-std=")]
+    if "__GNUC__ 11" not in host_compiler().identity:  # a variable that is never set then spoils the result
+        language.append("-ftrivial-auto-var-init=pattern")
+    module = Module(source, text, [name], language)
     absent = missing and (
         f"these headers were not found, and count as empty: {', '.join(missing)}; -I names a folder"
     )

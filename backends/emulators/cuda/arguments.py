@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from stridewise.case import numpy_dtype
+
 from .runtime import Parameter
 
 _SPACING = 1 << 44  # between the device addresses that stand for the buffers
@@ -91,7 +93,7 @@ def _by_value(value: Any, parameter: Parameter, name: str) -> bytes:
     if is_whole and not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
         raise ValueError(f"{name} has type {dtype}, which cannot hold {value}")
     if is_whole or (type(value) in (int, float) and "float" in dtype) or (type(value) is bool and dtype):
-        value = np.array(value, dtype)
+        value = np.array(value, numpy_dtype(dtype) if dtype == "bfloat16" else dtype)
     if isinstance(value, np.ndarray | np.generic):
         if value.nbytes == parameter.size and _has_dtype(value, "" if value.dtype.names else dtype):
             return value.tobytes()

@@ -68,7 +68,7 @@ class Declaration:
 
     def _parts(self) -> tuple[str, str]:
         """Return the last name before any initializer, and the text within the brackets that follow it."""
-        code = re.sub(r"^\s*template\s*<(?:[^<>]|<[^<>]*>)*>", "", self.head)
+        code = re.sub(r"^\s*template\s*<(?:[^<>]|<[^<>]*>)*>", "", self.head.rpartition("__global__")[2])
         flat = flattened(code).partition("=")[0]
         pattern = rf"\b(?!{_ATTRIBUTE[:-5]}|noexcept)(\w+)\s*(?:<[^@]*>\s*)?(?=[@;]|$)(@*)"
         match = re.search(pattern, flat)

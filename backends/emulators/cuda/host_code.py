@@ -41,15 +41,12 @@ def without_host_code(text: str, prelude: str, ending: str, flags: list[str]) ->
 
 
 def _is_needed(declaration: Declaration, code: str) -> bool:
-    if declaration.head.startswith("static_assert") or re.search(
-        r"__device__.*\boperator\b", declaration.head
-    ):
+    head = declaration.head
+    if re.search(r"^static_assert|__device__.*\boperator\b", head):
         return True
-    is_definition = declaration.body < declaration.end or "__global__" not in declaration.head
-    rest = code[: declaration.start] + code[declaration.end :]
-    return bool(
-        is_definition and _FOR_DEVICE.search(declaration.head) and re.search(rf"\b{declaration.name}\b", rest)
-    )
+    if not _FOR_DEVICE.search(head) or ("__global__" in head and not declaration.is_kernel):
+        return False
+    return bool(re.search(rf"\b{declaration.name}\b", code[: declaration.start] + code[declaration.end :]))
 
 
 def _only_lines(text: str) -> str:

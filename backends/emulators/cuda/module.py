@@ -90,8 +90,9 @@ class Module:
         self.source, self.text, self._flags = source, text, [*LANGUAGE_FLAGS, *flags]
         code = only_code(text)
         declarations = list(find_declarations(code))
-        self.kernels = {name: _find_kernel(name, declarations) for name in names}
+        self.kernels = {name: _find_kernel(name, declarations, code) for name in names}
         self._prelude, self._table = prelude(text, code, not generated), kernel_table(self.kernels)
+        self._looked_up: dict[str, str] = {}
         self.translated = translate(text, code, declarations)
 
     def with_library(self, use: Callable[[Path], Loaded]) -> Loaded:
@@ -131,16 +132,18 @@ class Module:
 
     def places(self, sites: Sequence[int]) -> list[tuple[str, int]]:
         """Return the file and the line of each site of a fault, leaving out those that have none."""
+        addresses = "\n".join(hex(4 * site) for site in sites if site)
 
         def look_up(library: Path) -> str:
-            addresses = [hex(4 * site) for site in sites if site]
             command = [host_compiler().tool("addr2line"), "-e", str(library)]
-            return subprocess.run(command, input="\n".join(addresses), capture_output=True, text=True).stdout
+            return subprocess.run(command, input=addresses, capture_output=True, text=True).stdout
 
-        try:
-            found = re.findall(r"^(.+):([1-9]\d*)", self.with_library(look_up), re.MULTILINE)
-        except (OSError, CompileError):  # the fault still counts
-            return []
+        if addresses not in self._looked_up:  # shrinking meets the same fault many times
+            try:
+                self._looked_up[addresses] = self.with_library(look_up)
+            except (OSError, CompileError):  # the fault still counts
+                return []
+        found = re.findall(r"^(.+):([1-9]\d*)", self._looked_up[addresses], re.MULTILINE)
         return [(SOURCE_NAME if Path(file).name == SOURCE_NAME else file, int(line)) for file, line in found]
 
     def quote(self, file: str, line: int) -> str:
@@ -149,9 +152,11 @@ class Module:
         return f"line {line}: {''.join(self.source.split(chr(10))[line - 1 : line]).strip()}"
 
 
-def _find_kernel(name: str, declarations: Sequence[Declaration]) -> Declaration:
+def _find_kernel(name: str, declarations: Sequence[Declaration], code: str) -> Declaration:
     kernels = {declaration.name: declaration for declaration in declarations if declaration.is_kernel}
     plain = re.fullmatch(r"\s*(?:\w*\s*::\s*)*(\w+)\s*(?:<[^;{}#]*>\s*)?", name)
     if not plain or plain[1] not in kernels:
+        if sum(map(code.count, "({")) > sum(map(code.count, "})")):
+            raise ValueError("the source opens a bracket that it never closes")
         raise ValueError(f"the source defines no kernel {name!r}; it defines {', '.join(kernels) or 'none'}")
     return kernels[plain[1]]

@@ -24,7 +24,7 @@ _TYPE_ATTRIBUTE = r"(?:alignas|__align__|__attribute__|decltype)\s*\([^;{}]*?\)"
 _LOCAL_ARRAYS = re.compile(
     r"\b(?:struct|union|class)\b[^;{}]*\{[^}]*\}"  # the members of a local class are none
     rf"|(?<=[;{{}}])\s*+(?:(?:{_TYPE_ATTRIBUTE}|{_TYPE_WORD})[\s*]++)+"
-    r"(?P<declarators>\w+\s*(?:\[[^;\[\]]*\]\s*)+(?:(?:=(?!=)|[,{]|__attribute__)[^;]*)?);"
+    r"(?P<declarators>(?:\w+\s*(?:=[^;,(){}<]*)?,[\s*]*)*\w+\s*(?:\[[^;\[\]]*\]\s*)+(?:(?:=(?!=)|[,{]|__attribute__)[^;]*)?);"
 )
 _VECTOR_ELEMENTS = {
     **{name: name for name in ("short", "int", "long", "float", "double")},
@@ -68,6 +68,8 @@ def _local_arrays(code: str, function: Declaration) -> Iterator[Edit]:
         declarators = flattened(statement["declarators"] or "")
         for array in re.finditer(r"(?:^|,)[\s*]*(\w+)\s*@([^,]*)", declarators):
             name, position = array[1], statement.start("declarators") + array.start(1)
+            if not re.fullmatch(rf"{name}\s*\[(?:(?!\b{name}\b)[^;])*;", code[position : statement.end()]):
+                continue  # it is no array, or the statement goes on to use it
             has_initializer = "=" in array[2] or code[position + len(array[0].strip(",* \n")) - 1] == "}"
             copy = f"EMU_LOCAL_ARRAY({name}, {int(has_initializer)})"
             yield from [(position, position, "emu_own_"), (statement.end(), statement.end(), copy)]

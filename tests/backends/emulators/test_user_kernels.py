@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import stridewise
+from benchmarks.gpu import cuda_faults, planted_faults
 from stridewise.backends.emulators.cuda.nvidia_compilers import cuda_compiler
 from stridewise.cuda import InvalidCuda, Kernel, KernelFault, UnsupportedConstruct
 
@@ -114,7 +115,7 @@ RIGHT = {
         X[31::-1],
     ),
     "local arrays in a recursion": (
-        "__device__ int f(int n) { int a[2][2] = {{n}, {1, 2}}, b[]{5}, c = 1; "
+        "__device__ int f(int n) { int a[2][2] = {{n}, {1, 2}}, b[]{5}, d[1] = {1}, c = d[0], e(1); "
         "struct P { int v[2]; } p{{1, 1}}; return n ? f(n - 1) + a[0][0] * p.v[c] : b[0]; }",
         "out[t] = f(3);",
         [11] * 32,
@@ -141,7 +142,8 @@ RIGHT = {
         "#include <cuda_fp16.h>\n#include <limits>\n#include <cstdint>\n"
         "#include <math.h>\n#include <assert.h>\n",
         "__half2 h = __floats2half2_rn(t, 2); h += __hmul2(h, h); assert(t < 32); uint3 i = threadIdx;"
-        "out[i.x] = std::min(__high2float(h), std::numeric_limits<float>::max()) + sqrt(4.f) + min(t, 1l);",
+        "out[i.x] = std::min(__high2float(h), std::numeric_limits<float>::max()) + sqrt(4.f) + min(t, 1l);"
+        "out[t] *= __expf(0);",
         8 + np.minimum(T, 1),
     ),
 }
@@ -156,7 +158,7 @@ COPY = "__shared__ float s[32]; __pipeline_memcpy_async(s + t, x + t, 4); __pipe
 WAIT = "__pipeline_wait_prior(0);"
 WRONG = {
     "two axes": ("", "__shared__ float s[4][8], u[8]; u[0] = 0; s[t / 8][t % 8 + 1] = 1;", "shared array s"),
-    "local": ("", "float a[2] = {}, b[3][1] = {}; out[t] = a[1] + b[t][0];", r"local array b \(12 bytes"),
+    "local": ("", "float c = 1, a[2]{}, b[3][1] = {}; out[t] = a[1] + b[t][0];", r"local array b \(12 bytes"),
     "constant": ("__constant__ int c[2] = {1, 2};", "out[t] = c[t];", "constant array c"),
     "in a helper of ours": ("", "float4 v = __ldg((float4 *)x + t); out[t] = v.x;", "offset 256"),
     "struct": ("struct S { float a[5]; };", "S s = ((S *)x)[t]; out[t] = s.a[0];", "reads 20 bytes"),
@@ -192,6 +194,11 @@ def test_synchronising_with_every_reader_or_after_the_wait_is_no_race():
         f"if (t < 3) out[t] = x[0]; {chain} __syncthreads(); {COPY} {WAIT} __syncthreads(); x[31 - t] = 7;"
     )
     assert out[:4].tolist() == [1, 1, 1, 0]
+
+
+def test_one_barrier_that_is_reached_through_two_calls_diverges():
+    with pytest.raises(KernelFault, match="divergent barrier"):
+        run("if (t < 16) wait(); else wait();", "__device__ void wait() { __syncthreads(); }")
 
 
 def test_a_wild_or_endless_kernel_leaves_python_alive(monkeypatch):
@@ -243,6 +250,7 @@ SCALE = "template <class T> __global__ void scale(T *x, T *y, int n, T by) { for
     ("source", "name", "options", "says"),
     [
         (SCALE, "scal", (), "no kernel 'scal'; it defines scale"),
+        (SCALE[:-1], "scale<float>", (), "never closes"),
         (SCALE, "scale", (), "template arguments"),
         (SCALE, "scale<float>", "-DN=1", "tuple of strings"),
         (SCALE, "scale<float>", ("-fplugin=x",), "does not know the option"),
@@ -296,6 +304,19 @@ def test_under_check_a_fault_is_a_shrunk_mismatch():
     with pytest.raises(stridewise.Mismatch, match=r"line 2: to\[threadIdx.x\]") as caught:
         stridewise.check(fill, "copy_", max_examples=50, failures_dir=None)
     assert (caught.value.verdict.outcome, caught.value.verdict.symptom) == ("mismatch", "out-of-bounds write")
+
+
+@pytest.mark.parametrize("fault", [None, *cuda_faults.FAULTS])
+def test_the_example_passes_and_its_planted_faults_are_caught(fault, tmp_path):
+    example = planted_faults.load_example(cuda_faults, fault, tmp_path)
+    example.TILES.update(tile_y=[4], tile_x=[2], tile_out=[3])  # each choice is one more compilation
+    options = {"max_examples": 30, "failures_dir": None, "shrink_time": 0.5}
+    if fault is None:
+        assert example.run_check(**options)["pass"] == 30
+        return
+    with pytest.raises(stridewise.Mismatch) as caught:
+        example.run_check(**options)
+    assert caught.value.verdict.outcome == "mismatch"
 
 
 def test_it_needs_no_framework():

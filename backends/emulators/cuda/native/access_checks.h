@@ -36,7 +36,7 @@ class AccessChecker {
 
   void check(char* address, size_t size, Access access) { check(address, size, access, size); }
 
-  __attribute__((always_inline)) void check(char* address, size_t size, Access access, size_t alignment) {
+  void check(char* address, size_t size, Access access, size_t alignment) {
     if (scheduler.on_own_stack(address)) return;
     Array* array = arrays.find(address);
     if (!array) return check_outside_arrays(address, size, access);
@@ -47,12 +47,23 @@ class AccessChecker {
     uint8_t* written = array->written.data() + position;
     bool defined = true;
     for (size_t i = 0; i < size; ++i) defined &= written[i];
-    // Global offsets are left out of the hash, since blocks that do the same work differ in them.
-    size_t place = (array->space == Space::kGlobal ? 0 : offset) * ArraySlots::kCount + arrays.slot_of(*array);
-    scheduler.extend_path(place << 3 | int(access) << 1 | defined);
+    extend_path(*array, offset, access, defined);
     if (!defined && access != Access::kWrite) note_undefined_read(*array, offset, size);
     if (array->space != Space::kLocal) check_order(*array, offset, size, access, defined);
     if (access != Access::kRead) memset(written, 1, size);
+  }
+
+  // Does all that `check` does, if this is a plain access to a local array, as most are. Returns whether it is.
+  template <size_t kSize> bool check_plain_local(char* address, Access access) {
+    Array* array = arrays.find(address);
+    if (!array || array->space != Space::kLocal) return false;
+    size_t position = address - array->data, offset = position - own_copy(*array);
+    if (offset >= array->size || offset + kSize > array->size || offset % kSize) return false;
+    bool defined = !memcmp(&array->written[position], "\1\1\1\1\1\1\1\1\1\1\1\1\1\1\1\1", kSize);
+    if (!defined && access == Access::kRead) return false;
+    extend_path(*array, offset, access, defined);
+    memset(&array->written[position], 1, kSize);
+    return true;
   }
 
   // A store is judged once it has happened, when its value is known: before this thread stores
@@ -125,6 +136,12 @@ class AccessChecker {
   }
 
   static size_t own_copy(const Array& array) { return array.fiber_stride * scheduler.thread().fiber->number; }
+
+  // Global offsets are left out of the hash, since blocks that do the same work differ in them.
+  static void extend_path(const Array& array, size_t offset, Access access, bool defined) {
+    size_t place = (array.space == Space::kGlobal ? 0 : offset) * ArraySlots::kCount + arrays.slot_of(array);
+    scheduler.extend_path(place << 3 | int(access) << 1 | defined);
+  }
 
   static Fault describe(const char* kind, const Array& array, long offset, size_t size, const char* verb) {
     Fault fault = make_fault(kind, "%s %s %zu bytes at byte offset %ld of %s array %s (%zu bytes)",

@@ -16,7 +16,7 @@
 #define __noinline__
 #define __grid_constant__
 #define __managed__
-// A barrier is known by its address, so one in a helper must be inlined at each of its callers.
+// Lanes find each other by their place in the code, which inlining keeps in the order of the source.
 #define __forceinline__ __attribute__((always_inline))
 #define __align__(n) __attribute__((aligned(n)))
 #define __builtin_assume(condition) ((void)0)

@@ -10,9 +10,14 @@
   EMU_BINARY(pow) EMU_BINARY(fmod) EMU_BINARY(fmin) EMU_BINARY(fmax) EMU_BINARY(copysign) EMU_BINARY(atan2)
 EMU_MATH_FUNCTIONS
 
-#define EMU_FAST(name) extern "C" float __##name(float) noexcept asm(#name);
-EMU_FAST(expf) EMU_FAST(exp10f) EMU_FAST(logf) EMU_FAST(log2f) EMU_FAST(log10f)
-EMU_FAST(sinf) EMU_FAST(cosf) EMU_FAST(tanf)
+#define __expf expf
+#define __exp10f exp10f
+#define __logf logf
+#define __log2f log2f
+#define __log10f log10f
+#define __sinf sinf
+#define __cosf cosf
+#define __tanf tanf
 #define __popc __builtin_popcount
 #define __popcll __builtin_popcountll
 

@@ -15,6 +15,7 @@ inline int exponent_of(double value) { return int(__builtin_bit_cast(uint64_t, v
 
 // Rounds to nearest, ties to even.
 inline uint16_t round_real(double value, int fraction_bits) {
+  if (!__builtin_bit_cast(uint64_t, value)) return 0;  // most values in a reduction over many threads
   if (std::isnan(value)) return 0x7fff;  // the one NaN that CUDA's conversions produce
   int sign = std::signbit(value) ? 0x8000 : 0, infinity = infinity_bits(fraction_bits);
   if (std::isinf(value)) return sign | infinity;
@@ -32,6 +33,7 @@ inline uint16_t round_integer(uint64_t magnitude, bool negative, int fraction_bi
 }
 
 inline float widen(uint16_t bits, int fraction_bits) {
+  if (!bits) return 0;
   int magnitude = bits & 0x7fff, infinity = infinity_bits(fraction_bits);
   if (magnitude > infinity) return NAN;
   int field = std::max(magnitude >> fraction_bits, 1);

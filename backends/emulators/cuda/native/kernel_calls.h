@@ -75,6 +75,7 @@ EMU_EXPORT unsigned stridewise_ballot(unsigned mask, int predicate) {
 EMU_EXPORT int stridewise_sync_threads(int predicate) {
   EMU_NOTE_CALLER();
   scheduler.thread().offered = predicate != 0;
+  scheduler.thread().barrier = scheduler.library().call_path(static_cast<void**>(__builtin_frame_address(0)));
   wait(Thread::kAtBarrier);
   return scheduler.votes();
 }

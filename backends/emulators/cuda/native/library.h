@@ -60,6 +60,13 @@ class Library {
     }
   }
 
+  // Returns a hash of the sites of all the calls that led to this frame.
+  uint64_t call_path(void* const* frame) const {
+    uint64_t path = 0;
+    for (; contains(frame[1]); frame = static_cast<void* const*>(frame[0])) path = path * 0x9e3779b97f4a7c15 + offset_of(frame[1]);
+    return path;
+  }
+
  private:
   Library(void* handle, const char* image) : handle_(handle) {
     link_map* map;

@@ -39,6 +39,7 @@ EMU_EXPORT void stridewise_fill_shared(unsigned target, unsigned size, uint32_t 
 #define EMU_ACCESS_HOOKS(name, size, access)                           \
   EMU_EXPORT void __wrap___tsan_##name##size(char* address) {          \
     if (scheduler.on_own_stack(address)) return;                       \
+    if (checker.check_plain_local<size>(address, access)) return;      \
     EMU_NOTE_CALLER();                                                 \
     checker.check(address, size, access, std::min(size, 8));           \
   }                                                                    \

@@ -61,6 +61,7 @@ struct Thread {
   Dim3 index;
   Fiber* fiber;
   Site site;             // of its latest call to the runtime
+  uint64_t barrier;      // the calls that led to its __syncthreads()
   WarpOp op;
   uint32_t mask;         // the lanes it waits for; afterwards, those it met
   int source_lane;       // of a shuffle
@@ -285,7 +286,7 @@ class Scheduler {
         fault_.site = waiting.site;
         return false;
       }
-      if (waiting.site != threads_[leader].site) {
+      if (waiting.barrier != threads_[leader].barrier) {
         fault_ = make_fault("divergent barrier", "%s and %s wait at different __syncthreads()",
                             name({clock_, leader}).text, name({clock_, i}).text);
         fault_.site = threads_[leader].site, fault_.other_site = waiting.site;
