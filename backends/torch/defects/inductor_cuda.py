@@ -38,3 +38,16 @@ def add_narrow_integers_eagerly() -> Iterator[None]:
         wrapping(f"torch._inductor.utils:{name}")(lacks_atomic_add)(),
     ):
         yield
+
+
+@wrapping("torch._inductor.codegen.triton:TritonKernel.load")
+def keep_constant_loads_inside(load: Original, kernel: Any, name: str, index: Any) -> Any:
+    """Moves a guarded load from a constant position outside its tensor, whose value is not used, to 0."""
+    from torch._inductor.virtualized import V
+
+    position = kernel.prepare_indexing(index)
+    if kernel._load_mask and position.is_number:
+        size = V.graph.get_buffer(name).get_layout().storage_size()
+        if position < 0 or V.graph.sizevars.statically_known_geq(position, size):
+            index = 0 * position
+    return load(kernel, name, index)
