@@ -99,6 +99,11 @@ def test_inductor_decides_as_for_an_a100(worker, case, only_on_a_gpu):
     assert judge(worker, case, edited(only_on_a_gpu, only_on_a_gpu)).outcome == "pass"
 
 
+def test_graph_comes_from_a_warm_cache(worker):
+    (stale_key,) = (defect for defect in recorded_on("torch-inductor") if defect.id == "A401")
+    assert judge(worker, stale_key.pinned_case()).symptom == "values"
+
+
 def test_convolution_gets_the_strides_of_cudnn(worker):
     def program(x, weight):
         return oracle.conv_transpose(x.permute(0, 3, 1, 2), weight) + 1

@@ -75,10 +75,9 @@ class InductorCudaBackend(CompileBackend):
     def __init__(self) -> None:
         super().__init__("inductor", "cuda")
         self.name = "torch-inductor-cuda"
-        self.inherits_from = ("torch-inductor", "torch-cuda")
         self.features |= {"grids"}
         self.variants = {**self.variants, CONFIGURATION: range(12)}
-        self.examples = 120
+        self.examples, self.family_weights = 120, {"aliasing": 1.4}  # a fifth of those meet known defects
         self.emulated = False
 
     def unsupported(self, case: Case) -> str | None:

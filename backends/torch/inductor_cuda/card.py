@@ -91,6 +91,7 @@ def _finding_a_gpu(target: str) -> Patch:
 
 _PATCHES = (
     graphs.compiling_for_gpu,
+    graphs.decomposing_for_gpu,
     graphs.leaving_constants_in_place,
     libraries.choosing_cudnn,
     libraries.with_cudnn_formats,

@@ -85,9 +85,14 @@ def _compile_for_gpu(module: Any, inputs: Any, **options: Any) -> Any:
 
 @wrapping("torch._inductor.compile_fx:compile_fx")
 def compiling_for_gpu(compile_fx: Original, *arguments: Any, **options: Any) -> Any:
-    """Makes Inductor decompose and lower each graph for a GPU."""
-    table = {op: partial(_decompose_for_gpu, each) for op, each in inductor.select_decomp_table().items()}
-    return compile_fx(*arguments, **{"inner_compile": _compile_for_gpu, "decompositions": table, **options})
+    """Makes Inductor lower each graph for a GPU."""
+    return compile_fx(*arguments, **{"inner_compile": _compile_for_gpu, **options})
+
+
+@wrapping("torch._inductor.compile_fx:select_decomp_table")
+def decomposing_for_gpu(select: Original) -> dict[Any, Original]:
+    """Makes Inductor's decompositions choose as for a GPU."""
+    return {op: partial(_decompose_for_gpu, decompose) for op, decompose in select().items()}
 
 
 @wrapping("torch._inductor.graph:GraphLowering.constant_name")

@@ -28,6 +28,7 @@ class GpuReproducer(Reproducer):
         if failure.symptom not in _FAULTS:
             return replace(parts, setup=[*definitions, "\n".join([*self.settings, inputs]).strip()])
         results = f"return [{', '.join(result.array for result in parts.results)}]"
-        body = textwrap.indent("\n".join([inputs, *parts.call, results]).strip(), "    ")
+        call = [line for line in parts.call if "torch.cuda.synchronize" not in line]  # comparing waits too
+        body = textwrap.indent("\n".join([inputs, *call, results]).strip(), "    ")
         setup = [*definitions, f"def run():\n{body}", "\n".join(self.settings)]
         return replace(parts, setup=setup, call=[_COMPARING_WITH_EAGER])
