@@ -8,6 +8,7 @@ from unittest import mock
 from stridewise.backends.patches import wrapping
 from stridewise.backends.predicates import history
 from stridewise.backends.torch.defects.inductor import not_in_place_over_source as not_in_place_over_source
+from stridewise.backends.torch.defects.tracing import has_dynamic_shapes as has_dynamic_shapes
 from stridewise.case import Case
 
 Original = Callable[..., Any]
