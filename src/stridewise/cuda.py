@@ -47,6 +47,8 @@ class Kernel:
             source = Path(source).read_text(encoding="utf-8", errors="replace")
         if not isinstance(source, str) or not isinstance(name, str):
             raise TypeError("a Kernel needs its source as a str or a Path, and its name as a str")
+        if re.fullmatch(r".*\.cuh?", source):
+            raise ValueError(f"a str is taken as the source itself; to read a file, pass Path({source!r})")
         if "\0" in source:
             raise ValueError("the source holds NUL characters, as UTF-16 does; save it as UTF-8")
         self.name = name

@@ -251,6 +251,7 @@ SCALE = "template <class T> __global__ void scale(T *x, T *y, int n, T by) { for
     [
         (SCALE, "scal", (), "no kernel 'scal'; it defines scale"),
         (SCALE[:-1], "scale<float>", (), "never closes"),
+        ("scale.cu", "scale<float>", (), "pass Path"),
         (SCALE, "scale", (), "template arguments"),
         (SCALE, "scale<float>", "-DN=1", "tuple of strings"),
         (SCALE, "scale<float>", ("-fplugin=x",), "does not know the option"),
