@@ -92,6 +92,8 @@ class Backend(ABC):
     examples: int = 200
     # For a family that should get more or fewer programs than that: the factor.
     family_weights: Mapping[str, float] = {}
+    # For a property whose programs cost little, such as "windows/fold": how many times as many it runs.
+    cheap_properties: Mapping[str, int] = {}
     # True if running a Case costs far more than drawing one. The search then draws more than it runs.
     selective: bool = False
     # For each family, the share of its programs that are put into one program with others.
@@ -152,6 +154,10 @@ class Backend(ABC):
 
     def can_wait(self, case: Case) -> bool:
         """Tell whether the Case may be part of a batch. It is called in the worker."""
+        return True
+
+    def is_worth_joining(self, case: Case) -> bool:
+        """Tell whether the Case may count towards `joined`. One that is likely to fail should not."""
         return True
 
     def script(self, case: Case) -> str | None:

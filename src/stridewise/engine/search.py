@@ -281,7 +281,7 @@ class Search:
     def _with_some_joined(self, cases: Sequence[Case]) -> list[Case]:
         """Return the Cases, with the plan's share of them replaced by a few programs that join them."""
         wanted = round(self.plan.joined * len(cases)) if self.plan.fills == 1 else 0
-        supported = filter(self._is_supported, cases)
+        supported = filter(self._is_supported, filter(self.referee.executor.backend.is_worth_joining, cases))
         wholes = {joined(parts): parts for parts in groups_to_join(supported, wanted)} if wanted else {}
         self._parts |= wholes
         taken = set(chain.from_iterable(wholes.values()))
