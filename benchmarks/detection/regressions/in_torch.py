@@ -1,5 +1,7 @@
 """Regressions in AOTAutograd, Inductor and export."""
 
+from dataclasses import replace
+
 from benchmarks.detection.regressions.planting import Regression, on_ramps, ramp
 from stridewise import oracle, trace
 
@@ -23,6 +25,13 @@ def _write_second_and_read_first(first, second):
 def _on_overlapping_parts(program):
     base = ramp(4)
     return trace(program, base[:3], base[1:])
+
+
+def _after_a_call_on_other_parts(**moved):
+    base = ramp(12)
+    case = trace(_write_first_and_read_second, base[2:6], base[7:11])
+    first, second = case.inputs
+    return replace(case, inputs=(first, replace(second, **moved)), first_call=case.inputs)
 
 
 def _scatter_and_read_both(x):
@@ -53,6 +62,24 @@ REGRESSIONS = (
         "(aliased_fwd_inputs, symbolic",
         "(aliased_fwd_inputs[:-1], symbolic",
         _on_overlapping_parts(_write_first_and_read_second),
+    ),
+    Regression(
+        "two inputs are not guarded against becoming one object",
+        *_FUNCTIONALIZATION,
+        "aliasing",
+        "torch._dynamo.guards:CheckFunctionManager.compile_check_fn",
+        "len(no_tensor_aliasing_names) > 1",
+        "len(no_tensor_aliasing_names) > 2",
+        _after_a_call_on_other_parts(offset=2, same_object=True),
+    ),
+    Regression(
+        "inputs that lie apart are not guarded against overlapping",
+        *_FUNCTIONALIZATION,
+        "aliasing",
+        f"{_AOT}.input_output_analysis:compute_overlapping_inputs",
+        "and num_aliases > 1",
+        "and len(actual_aliased_indices) > 1",
+        _after_a_call_on_other_parts(offset=3).with_options(dynamic_shapes=True),
     ),
     Regression(
         "a returned view is replayed for two steps only",
