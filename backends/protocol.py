@@ -92,8 +92,8 @@ class Backend(ABC):
     examples: int = 200
     # For a family that should get more or fewer programs than that: the factor.
     family_weights: Mapping[str, float] = {}
-    # For a property whose programs cost little, such as "windows/fold": how many times as many it runs.
-    cheap_properties: Mapping[str, int] = {}
+    # The same for one property, such as "windows/fold". It does not change its part of a time budget.
+    property_weights: Mapping[str, float] = {}
     # True if running a Case costs far more than drawing one. The search then draws more than it runs.
     selective: bool = False
     # For each family, the share of its programs that are put into one program with others.

@@ -22,6 +22,14 @@ from stridewise.case import Case
 from stridewise.case.operations import Trait
 
 _BUILDING = "module = build_module()"
+_MOST_JOINED_STEPS = 6
+_CUDA_WEIGHTS = {
+    # Once they are joined, these programs cost a third of what others do.
+    **dict.fromkeys(("windows/unfold", "windows/fold", "layout/transform", "layout/memory_formats"), 4),
+    "aliasing/destinations": 3,  # or some of its many operations would not be drawn
+    # These cost the most, and aim at compilers that choose strides, which Relax does not have.
+    **dict.fromkeys(("layout/heads", "aliasing/reduced_writes"), 0.5),
+}
 
 
 def _lower(case: Case) -> Lowered:
@@ -65,6 +73,16 @@ class RelaxBackend(TvmBackend):
         super().__init__(target)
         self.name = f"tvm-{target}"
         self.examples = 200 if target == "llvm" else 150
+        if target == "cuda":
+            # Half of a short program's time goes into starting the compilers, which joined programs share.
+            self.joined = dict.fromkeys(("windows", "layout", "aliasing"), 0.75)
+            self.property_weights = _CUDA_WEIGHTS
+
+    def is_worth_joining(self, case: Case) -> bool:
+        """Join only short programs, and none that is likely to meet a known defect and so to run twice."""
+        is_risky = any(step.has(Trait.CONVOLUTION) or "scatter" in step.op for step in case.steps)
+        is_empty = any(0 in view.shape for view in case.inputs)
+        return len(case.steps) <= _MOST_JOINED_STEPS and not (is_risky or is_empty or case.options)
 
     def unsupported(self, case: Case) -> str | None:
         if case.upstream is not None:

@@ -66,7 +66,7 @@ class SearchJob:
 
     def examples(self, backend: Backend, options: RunOptions) -> float:
         """Return how many programs this shard should run, or infinity if only the time budget ends it."""
-        wanted = _examples(backend, self.share, options)
+        wanted = _examples(backend, self.share * backend.property_weights.get(self.path, 1), options)
         return math.inf if wanted is None else len(range(self.shard, wanted, self.shards))
 
 
