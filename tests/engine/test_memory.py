@@ -16,7 +16,7 @@ from stridewise.engine import installation
 from stridewise.engine.memory import Memory
 from stridewise.engine.referee import Referee
 from stridewise.engine.worker.executor import LocalExecutor
-from stridewise.report.notes import conclusion
+from stridewise.report.notes import conclusion, notes
 from stridewise.report.summary import Report
 from stridewise.suite.pinned import check_entry
 
@@ -168,3 +168,10 @@ def test_broken_cure_fails_the_run_once_any_process_has_needed_it(tmp_path):
     assert reported(new_referee(entry), with_cure=True).failed
     assert not new_referee(entry, run_folder=tmp_path).standings.is_curable(entry)
     assert reported(new_referee(entry, run_folder=tmp_path)).failed
+
+
+@pytest.mark.parametrize("is_inherited", [False, True])
+def test_entry_of_another_backend_may_be_absent_without_a_word(is_inherited):
+    report = reported(new_referee(replace(ENTRY, pinned=unfold(), backends=["other"] * is_inherited)))
+    assert report.failed == bool(notes(report)) == (not is_inherited)
+    assert any("passes here" in line for line in notes(report, verbose=True))

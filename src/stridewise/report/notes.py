@@ -7,7 +7,7 @@ from stridewise.engine.attribution import Evidence
 from stridewise.engine.standing import Status
 from stridewise.engine.verdict import FAILED, MATCHED, Outcome
 from stridewise.report.causes import causes
-from stridewise.report.records import path_of
+from stridewise.report.records import PinnedRecord, path_of
 from stridewise.report.summary import Report, evidence_in, total
 from stridewise.report.unchecked import NOTHING_RAN, compared
 
@@ -59,6 +59,20 @@ def _on_evidence(report: Report, backend: str) -> Iterator[str]:
             yield f"known defects, by {kind}: {', '.join(found)}"
 
 
+def _on_difference(record: PinnedRecord) -> Iterator[str]:
+    if record["status"] == Status.FIXED:
+        yield f"the pinned case of {record['defect']} passes here, so the entry excuses nothing"
+    if record["status"] == Status.CHANGED:
+        yield f"a pinned case of {record['defect']} behaves in another way here: {record.get('note', '')}"
+
+
+def _on_inherited_defects(report: Report, backend: str) -> Iterator[str]:
+    """Say how the defects of other backends differ here. That is to be expected, and so is a detail."""
+    for record in report.pinned_on(backend):
+        if record.get("inherited"):
+            yield from _on_difference(record)
+
+
 def _on_known_defects(report: Report, backend: str) -> Iterator[str]:
     results = report.results(backend)
     evidence, covered = evidence_in(results), total(results, "covered")
@@ -68,10 +82,8 @@ def _on_known_defects(report: Report, backend: str) -> Iterator[str]:
     if listed := [f"{defect} {n}/{covered[defect]}" for defect, n in sorted(unproven.items()) if n > 0]:
         yield f"known defects, unproven (failed/covered): {', '.join(listed)}"
     for record in report.pinned_on(backend):
-        if record["status"] == Status.FIXED:
-            yield f"the pinned case of {record['defect']} passes here, so the entry excuses nothing"
-        if record["status"] == Status.CHANGED:
-            yield f"a pinned case of {record['defect']} behaves in another way here: {record.get('note', '')}"
+        if not record.get("inherited"):
+            yield from _on_difference(record)
         if record["status"] == Status.TWIN_FAILS:
             twin = f"the twin of {record['defect']}, which lacks its trigger,"
             yield f"{twin} fails too, so the entry excuses nothing: {record.get('note', '')}"
@@ -120,7 +132,7 @@ def _on_failures(report: Report, backend: str) -> Iterator[str]:
 
 def notes(report: Report, *, verbose: bool = False) -> list[str]:
     """Write the remarks below a report's table, on known defects, the baseline, fallbacks and failures."""
-    details = (_on_evidence, _on_cases) if verbose else ()
+    details = (_on_evidence, _on_inherited_defects, _on_cases) if verbose else ()
     topics = (*details, _on_environment, _on_known_defects, _on_baseline, _on_fallbacks, _on_failures)
     lines = [f"{name}: {note}" for name in report.names for topic in topics for note in topic(report, name)]
     for name, versions in report.mixed_versions().items():
@@ -147,7 +159,7 @@ def _sentences_on(report: Report, backend: str, verbose: bool) -> Iterator[str]:
             f", for the {counted(found, 'cause')} above." if found else "."
         )
     if pinned := report.pinned_on(backend):
-        shown = sum(record["status"] == Status.AS_KNOWN for record in pinned)
+        shown = sum(record["status"] in (Status.AS_KNOWN, Status.CHANGED) for record in pinned)
         yield f"The pinned cases still show {shown} of {counted(len(pinned), 'known defect')} of {backend}."
         if remembered := sum(record.get("remembered", False) for record in pinned):
             yield (

@@ -85,6 +85,7 @@ class PinnedRecord(TypedDict, total=False):
     seconds: float
     note: str
     remembered: bool
+    inherited: bool  # its entry lists only other backends
     cure_fault: str
     problem: str | None
     failures: list[FailureRecord]

@@ -22,6 +22,7 @@ def check_entry(referee: Referee, record: PinnedRecord, *, with_cure: bool) -> N
 
     # A wrong entry fails the run only on the backends and versions that it lists.
     is_own = not defect.backends or executor.backend.name in defect.backends
+    record["inherited"] = not is_own
     is_binding = is_own and defect.seen_on(executor.start().versions) and not defect.hardware_dependent
     if not standing.surprise:
         if is_binding and cure_fault:
