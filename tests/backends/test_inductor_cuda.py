@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from scripts import run_with_frameworks_loaded, save
 
-from stridewise import oracle, trace
+from stridewise import Mismatch, check_model, oracle, trace
 from stridewise.backends import devices, wrapping
 from stridewise.backends.catalogue import recorded_on
 from stridewise.backends.registry import load_backend
@@ -19,7 +19,7 @@ from stridewise.engine.judge import judge
 from stridewise.engine.locating import locate
 from stridewise.engine.worker.examples import on_own_data
 from stridewise.engine.worker.process import Worker
-from stridewise.report.failures.script import standalone_script
+from stridewise.report.failures.script import Script, standalone_script
 
 NAME = "torch-inductor-cuda"
 PINNED = {defect.id: defect.pinned_case() for defect in recorded_on(NAME)}
@@ -144,6 +144,23 @@ def test_script_of_a_race_compares_with_eager(worker, tmp_path, factor, status):
     source = script.source.replace('.to("cuda")', "").replace("x.t()", factor).replace("range(100)", "(1, 2)")
     result = run_with_frameworks_loaded(save(replace(script, source=ON_A_SERIAL_GPU + source), tmp_path))
     assert (result.returncode, "MISMATCH" in result.stderr) == (status, bool(status)), result.stderr
+
+
+def test_race_in_a_whole_model_is_explained_and_gets_a_script(worker, tmp_path):
+    import torch
+
+    def symmetrize(x):
+        x.copy_(x.t().sin())  # no Case has a sine, so the script is the whole model's
+
+    def build():
+        return symmetrize, (torch.randn(40, 40),)
+
+    with pytest.raises(Mismatch, match=r"(?s)nothing orders.*Known defect A460") as caught:
+        check_model(build, backend=worker.backend, calls=1, failures_dir=tmp_path)
+    assert "map_location='cuda'" in caught.value.script
+    source = ON_A_SERIAL_GPU + caught.value.script.replace("map_location='cuda'", "map_location=None")
+    result = run_with_frameworks_loaded(save(Script(source), tmp_path))
+    assert "Tensor-likes are not close" in result.stderr
 
 
 @pytest.mark.parametrize(

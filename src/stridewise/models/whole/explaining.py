@@ -175,6 +175,8 @@ class Explanation:
         if script is None:
             return None, f"No script could be saved: {reason}"
         write_atomically(path, script)
+        if self._trials.host.compiler.script_device and self._trials.start().emulated:
+            return script, f"Standalone, on a GPU: python {path}"
         is_alike = fails_alike(path, verdict, self._request.timeout)
         remark = "" if is_alike else " (in a new process, it does not fail in the same way)"
         return script, f"Standalone: python {path}{remark}"

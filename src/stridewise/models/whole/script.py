@@ -55,8 +55,16 @@ def observe(compiled):
 
 {settings}
 expected, got = (torch.as_tensor(observe(compiled)).detach().cpu() for compiled in (False, True))
-torch.testing.assert_close(got, expected, rtol=0, atol={allowance:.3g}, equal_nan=True)
+torch.testing.assert_close(got, expected, rtol=0, atol={allowance}, equal_nan=True)
 '''
+# An emulator's fault, such as a race, names no wrong tensor. Its script looks for a gross error in any.
+_EVERYTHING = """\
+    state = model.state_dict() if isinstance(model, torch.nn.Module) else {}
+    gradients = [tensor.grad for tensor in saved["trained"]]
+    leaves = torch.utils._pytree.tree_leaves((results, saved["calls"], state, gradients))
+    everything = torch.cat([leaf.flatten().double() for leaf in leaves if torch.is_tensor(leaf)])
+"""
+_GROSS_ERROR = "0.01 * expected.nan_to_num(0, 0, 0).abs().max().item()"
 _BACKWARD = """\
         for tensor in saved["trained"]:
             tensor.grad = None
@@ -165,6 +173,10 @@ def write_script(
         pickling = SimpleNamespace(__name__="cloudpickle", Pickler=_Pickler)
         torch.save(_data(eager, compiler.keywords(options), calls), data_file, pickle_module=pickling)
     names = {re.split(r"\W", path)[0] for path in in_eager} - {"model", "args", "kwargs", "result"}
+    variables, limit = "".join(_VARIABLES.format(name=name) for name in sorted(names)), f"{allowance:.3g}"
+    if failure.verdict.outcome is Outcome.MISMATCH and not failure.witness:
+        variables, limit = _EVERYTHING, _GROSS_ERROR
+        in_eager = in_compiled = ("everything",)
     settings = [f"torch.set_grad_enabled({eager.plan.gradients})"]
     for device, dtype in autocasts().items():
         settings.append(f"torch.autocast({device!r}, {dtype}, cache_enabled=False).__enter__()")
@@ -179,11 +191,11 @@ def write_script(
         function=compiler.function,
         backward=_BACKWARD if eager.plan.backward else "",
         call=key.call - 1 if key else -1,
-        variables="".join(_VARIABLES.format(name=name) for name in sorted(names)),
+        variables=variables,
         got=_observed(in_compiled, key.kind if key else None),
         expected=_observed(in_eager, key.kind if key else None),
         settings="\n".join(settings),
-        allowance=allowance,
+        allowance=limit,
     )
 
 
