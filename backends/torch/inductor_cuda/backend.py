@@ -99,8 +99,9 @@ class InductorCudaBackend(CompileBackend):
 
         why = "--emulate asks for it" if self.emulate else _why_no_gpu()
         self.emulated = bool(why)
-        if self.emulated:
+        if self.emulated and torch.backends.cuda.is_built():
             os.environ["CUDA_VISIBLE_DEVICES"] = ""  # or PyTorch would start a GPU even for fake tensors
+        if self.emulated:
             _card().prepare()
         with self.on_device():
             environment = super().start()
@@ -121,7 +122,8 @@ class InductorCudaBackend(CompileBackend):
 
     @contextmanager
     def _configured_for(self, case: Case) -> Iterator[None]:
-        with mock.patch(f"{_HEURISTICS}.check_autotune_cache"), self.on_device():  # this undoes the next line
+        """Enter the device with the Case's configuration. The patch only serves to restore the function."""
+        with mock.patch(f"{_HEURISTICS}.check_autotune_cache"), self.on_device():
             exec("\n".join(_choosing_configuration(case)), self._namespace)
             yield
 
@@ -137,6 +139,7 @@ class InductorCudaBackend(CompileBackend):
 
     def reproducer(self, case: Case, example: Case | None = None) -> Reproducer:
         parts = self.statements(with_free_names(case)).script_parts(case, example)
+        # The statements that choose the configuration have imported Inductor already.
         exact = [line for line in self.exact_settings(case) if not line.startswith("import torch._inductor")]
         settings = [*_choosing_configuration(case), *exact]
         return GpuReproducer(replace(parts, poisons_heap=False), settings)
