@@ -65,18 +65,27 @@ def split_block(x: Tensor, dim: int, factor: int, pad_value: float) -> Tensor:
     return x.unflatten(dim, (x.shape[dim] // factor, factor))
 
 
+def operator_name(name: str) -> str:
+    """Name an operator after this module. If a script's copy took its name, calling it would crash."""
+    return __name__.replace(".", "_").strip("_") + "::" + name
+
+
 def with_contiguous_result(operator: Any) -> Any:
     operator.register_fake(lambda x: x.new_empty(x.shape))
     return operator
 
 
 @with_contiguous_result
-@torch.library.custom_op("custom::copy", mutates_args=(), schema="(Tensor x) -> Tensor")  # type: ignore[untyped-decorator]
+@torch.library.custom_op(  # type: ignore[untyped-decorator]
+    operator_name("copy"), mutates_args=(), schema="(Tensor x) -> Tensor"
+)
 def custom_copy(x: Tensor) -> Tensor:
     return x.new_empty(x.shape).copy_(x)
 
 
-@torch.library.custom_op("custom::shift_", mutates_args=["x"], schema="(Tensor(a!) x, Tensor source) -> ()")  # type: ignore[untyped-decorator]
+@torch.library.custom_op(  # type: ignore[untyped-decorator]
+    operator_name("shift_"), mutates_args=["x"], schema="(Tensor(a!) x, Tensor source) -> ()"
+)
 def custom_shift_(x: Tensor, source: Tensor) -> None:
     """Write one position at a time, so that the result is wrong if a compiler lets the two share memory."""
     for i in range(1, x.shape[-1]):
