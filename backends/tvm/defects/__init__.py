@@ -16,6 +16,7 @@ from stridewise.backends.tvm.defects import (
     primitives,
     promotion,
     rearranging,
+    reductions,
     schedules,
 )
 
@@ -49,7 +50,7 @@ def _with_faults_on_a_gpu(defect: KnownDefect) -> KnownDefect:
     return replace(defect, gpu_symptoms=[*defect.gpu_symptoms, *dict.fromkeys(shown)])
 
 
-_OF_THE_COMPILER = (passes, operators, rearranging, schedules, primitives)
+_OF_THE_COMPILER = (passes, operators, rearranging, reductions, schedules, primitives)
 _OF_THE_IMPORTER = (indexing, importer, promotion, copies)
 _ENTRIES = {
     defect.id: _with_faults_on_a_gpu(defect)

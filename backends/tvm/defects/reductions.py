@@ -1,0 +1,86 @@
+"""Patches for known defects in TVM's pools, reductions and products, and conditions for meeting them."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from stridewise.backends.patches import wrapping
+from stridewise.backends.predicates import history
+from stridewise.backends.tvm.defects.indexing import IMPORTER
+from stridewise.backends.tvm.lazy import relax, te, topi
+from stridewise.case import Case
+from stridewise.case.dtypes import FLOATS
+
+_MAXIMA = ("tvm.relax.op:max", *(f"tvm.relax.op.nn:max_pool{rank}d" for rank in (1, 2, 3)))
+
+
+@wrapping(f"{IMPORTER}._avg_pool2d", f"{IMPORTER}._avg_pool3d")
+def divide_by_the_given_divisor(original: Any, importer: Any, node: Any) -> Any:
+    """Imports an average pool that has a divisor_override as the sums of its windows, divided by that."""
+    if len(node.args) < 7 or node.args[6] is None:
+        return original(importer, node)
+    image, kernel, stride, padding, _, _, divisor = importer.retrieve_args(node)
+    rank, shape = 2 if "2d" in node.target.__name__ else 3, tuple(node.meta["val"].shape)
+    kernel, stride, padding = (np.broadcast_to(n, rank).tolist() for n in (kernel, stride or kernel, padding))
+
+    def pooled(x: Any) -> Any:
+        leading = [0] * (len(shape) - rank)
+        # With ceil_mode, the last window can reach beyond the padding.
+        padded = topi.nn.pad(x, leading + padding, leading + np.add(padding, kernel).tolist())
+        taps = [te.reduce_axis((0, extent)) for extent in kernel]
+
+        def window_sum(*index: Any) -> Any:
+            places = (i * step + tap for i, step, tap in zip(index[-rank:], stride, taps, strict=True))
+            return te.sum(padded[(*index[:-rank], *places)], axis=taps)
+
+        return topi.divide(te.compute(shape, window_sum), divisor)
+
+    return importer.block_builder.emit_te(pooled, image)
+
+
+@wrapping("tvm.relax.op.linear_algebra:matmul")
+def keep_the_dtype_of_products(original: Any, left: Any, right: Any, out_dtype: Any = None) -> Any:
+    """Drops the out_dtype float32 that the importer gives to a product of another dtype."""
+    is_imposed = out_dtype == "float32" and left.ty.dtype != "float32"
+    return original(left, right, None if is_imposed else out_dtype)
+
+
+def _marked_maximum(maximum: Callable[[Any], Any], x: Any, number: float) -> Any:
+    """Return `maximum(x)`, with -inf or NaN put in wherever that number is the true maximum."""
+    x = relax.BlockBuilder.current().normalize(x)
+    dtype = str(x.ty.dtype)
+    if dtype not in FLOATS:
+        return maximum(x)
+    wide = relax.op.astype(x, "float64")
+    if math.isnan(number):
+        marks, wanted = relax.op.isnan(wide), 1
+    else:
+        marks, wanted = relax.op.not_equal(wide, relax.const(number, "float64")), 0
+    is_the_maximum = relax.op.equal(maximum(relax.op.astype(marks, "int32")), relax.const(wanted, "int32"))
+    return relax.op.where(is_the_maximum, relax.const(number, dtype), maximum(x))
+
+
+@wrapping(*_MAXIMA)
+def keep_a_maximum_of_minus_infinity(original: Any, x: Any, *arguments: Any, **attributes: Any) -> Any:
+    """Changes a maximum to -inf where all of its elements are -inf."""
+    return _marked_maximum(lambda x: original(x, *arguments, **attributes), x, -math.inf)
+
+
+@wrapping(*_MAXIMA)
+def keep_a_maximum_of_nan(original: Any, x: Any, *arguments: Any, **attributes: Any) -> Any:
+    """Changes a maximum to NaN where one of its elements is NaN."""
+    return _marked_maximum(lambda x: original(x, *arguments, **attributes), x, math.nan)
+
+
+def has_a_divisor(case: Case) -> bool:
+    return any(step.arguments.get("divisor_override") for step in case.steps)
+
+
+def multiplies_matrices_of_another_dtype(case: Case) -> bool:
+    return any(event.step.op == "matmul" and event.input.dtype != "float32" for event in history(case))
+
+
+def locates_the_maximum_of_a_scalar(case: Case) -> bool:
+    return any(event.step.op == "argmax" and not event.input.shape for event in history(case))
