@@ -12,6 +12,7 @@ from stridewise.backends.torch.defects import (
     inductor,
     inductor_cuda,
     inductor_lowering,
+    inductor_neighbours,
     limits,
     reuse,
     tracing,
@@ -28,6 +29,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
     *read_entries(_FOLDER / "aot_autograd.toml", aot_autograd),
     *read_entries(_FOLDER / "inductor.toml", inductor),
     *read_entries(_FOLDER / "inductor_lowering.toml", inductor_lowering),
+    *read_entries(_FOLDER / "inductor_neighbours.toml", inductor_neighbours),
     *read_entries(_FOLDER / "inductor_cuda.toml", inductor_cuda),
     *read_entries(_FOLDER / "limits.toml", limits),
 )
