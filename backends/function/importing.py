@@ -72,10 +72,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):  # cloudpickle drops the file name, which TVMScript needs
             return marshal.loads, (marshal.dumps(value),)
-        kind: Any = type(value)
-        if kind is getattr(sys.modules.get("triton"), "JITFunction", None):  # it holds a lock
+        if (triton := sys.modules.get("triton")) and isinstance(value, triton.JITFunction):  # it holds a lock
             names = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
-            return partial(kind, **{name: getattr(value, name) for name in names}), (value.fn,)
+            return partial(triton.JITFunction, **{name: getattr(value, name) for name in names}), (value.fn,)
         if isinstance(value, ctypes.CDLL):
             return _reducer_of_library(value)
         if isinstance(value, ctypes._CFuncPtr):  # type: ignore[attr-defined]
