@@ -108,7 +108,14 @@ class InductorBackend(CompileBackend):
     def __init__(self) -> None:
         super().__init__("inductor")
         self.examples = 100
-        self.family_weights = {"windows": 0.8, "conv_transpose": 0.8, "layout": 1.7, "aliasing": 3.4}
+        self.family_weights = {"windows": 0.9, "layout": 2, "aliasing": 2.9}
+        # Half of these programs meet known defects, most of them in the stages that `torch-aot-eager` also
+        # tests. Explaining one such failure costs as much as ten programs that pass.
+        self.property_weights = {
+            "aliasing/shared_inputs": 0.4,
+            "aliasing/successive_calls": 0.4,
+            "aliasing/odd_views": 0.6,
+        }
         # A joined program that fails is wasted, and many programs of `aliasing` meet a known defect.
         self.joined = {"windows": 0.5, "conv_transpose": 0.5, "layout": 0.25, "aliasing": 0.1}
         # In a batch: the definitions of each program, and Dynamo's counts of its graphs and graph breaks.
