@@ -1,7 +1,7 @@
 """Patches that keep PyTorch from reusing a graph for inputs that it does not fit, and their conditions."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
-from itertools import combinations
 from typing import Any
 
 from stridewise.backends.patches import wrapping
@@ -13,19 +13,28 @@ from stridewise.case.parts import repeated_objects
 Original = Callable[..., Any]
 
 
-def _sharing(values: Mapping[Any, Any]) -> list[str]:
-    """Describe each tensor among the values that shares its storage: with which, where, and on what base."""
+def _storage_of(x: Any) -> int:
+    return int(x.untyped_storage()._cdata)
+
+
+def _groups(values: Mapping[Any, Any], key: Callable[[Any], int]) -> list[list[Any]]:
+    """Group the names of the tensors among the values by a key, and leave out those that are alone."""
     import torch
 
-    tensors = {name: value for name, value in values.items() if isinstance(value, torch.Tensor)}
-    return sorted(
-        repr(
-            (name, other, x.storage_offset(), None if x._base is None else (x._base.shape, x._base.stride()))
-        )
-        for name, x in tensors.items()
-        for other, y in tensors.items()
-        if name != other and x.untyped_storage() is y.untyped_storage()
-    )
+    groups = defaultdict(list)
+    for name, value in values.items():
+        if isinstance(value, torch.Tensor) and value.layout is torch.strided:
+            groups[key(value)].append(name)
+    return sorted(sorted(group) for group in groups.values() if len(group) > 1)
+
+
+def _sharing(values: Mapping[Any, Any]) -> str:
+    """Describe the tensors among the values that share a storage, with their offsets and bases."""
+
+    def place(x: Any) -> tuple[Any, ...]:
+        return x.storage_offset(), None if x._base is None else (x._base.shape, x._base.stride())
+
+    return repr([{name: place(values[name]) for name in group} for group in _groups(values, _storage_of)])
 
 
 def _sees_offsets(module: Any) -> bool:
@@ -39,30 +48,34 @@ def guard_on_shared_storage(compile_guards: Original, manager: Any, builder: Any
     Two changes are left to PyTorch's own guards, so that a fault in those still shows: which inputs are one
     object, and with dynamic shapes, which of the inputs on one storage overlap.
     """
-    import torch
     from torch._C._dynamo.guards import compute_overlapping_tensors
-    from torch._guards import StorageOverlap
 
     graph, traced = manager.output_graph, builder.scope["L"]
     guarded = {guard.name for guard in graph.guards}
-    names = [name for name, value in traced.items() if f"L[{name!r}]" in guarded and torch.is_tensor(value)]
-    global_variables = builder.scope["G"]
-    overlap_guards = [guard for guard in graph.aotautograd_guards if isinstance(guard, StorageOverlap)]
+    names = [name for name in traced if f"L[{name!r}]" in guarded]
+    dynamic = {
+        source.name
+        for source, layout in graph.input_source_to_sizes_strides.items()
+        if any(type(extent) is not int for extent in layout["size"])
+    }
 
-    def repeats(variables: Mapping[str, Any]) -> list[bool]:
-        return [variables.get(name) is variables.get(other) for name, other in combinations(names, 2)]
+    def objects(variables: Mapping[str, Any]) -> list[list[str]]:
+        return _groups({name: variables.get(name) for name in names}, id)
 
-    def must_fail(guard: Any, variables: Mapping[str, Any]) -> bool:
-        sources = [*guard.overlapping_sources, *guard.non_overlapping_sources]
-        tensors = [eval(source.name, {"G": global_variables, "L": variables}) for source in sources]
-        return bool(compute_overlapping_tensors(tensors) != set(range(len(guard.overlapping_sources))))
+    def storages(variables: Mapping[str, Any]) -> list[list[str]]:
+        return _groups({name: variables.get(name) for name in names}, _storage_of)
 
-    sharing, repeated = _sharing(traced), repeats(traced)
+    def overlaps(variables: Mapping[str, Any]) -> list[set[int]]:
+        return [compute_overlapping_tensors([variables[name] for name in group]) for group in shared]
+
+    sharing, repeated, shared = _sharing(traced), objects(traced), storages(traced)
+    overlapping = overlaps(traced)
+    has_overlap_guard = len(shared) == 1 and any(f"L[{name!r}]" in dynamic for name in shared[0])
 
     def holds(now: Mapping[str, Any]) -> bool:
-        if _sharing(now) == sharing or repeats(now) != repeated:
+        if _sharing(now) == sharing or objects(now) != repeated:
             return True
-        return any(must_fail(guard, now) for guard in overlap_guards)
+        return has_overlap_guard and storages(now) == shared and overlaps(now) != overlapping
 
     manager.guard_manager.root.add_lambda_guard(holds, ["shared storage"], None)
     compile_guards(manager, builder, *rest)
