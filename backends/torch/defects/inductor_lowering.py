@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import reduce
 from typing import Any
+from unittest import mock
 
 from stridewise.backends.patches import wrapping
 from stridewise.backends.predicates import history
@@ -12,7 +13,7 @@ from stridewise.backends.torch.defects.tracing import has_a_masked_size as has_a
 from stridewise.backends.torch.defects.tracing import has_dynamic_shapes as has_dynamic_shapes
 from stridewise.case import Case
 from stridewise.case.dtypes import FLOATS
-from stridewise.case.features import Feature
+from stridewise.case.features import CPU_THREADS, Feature
 
 Original = Callable[..., Any]
 
@@ -232,3 +233,20 @@ def clamps_an_index(case: Case) -> bool:
 def judges_strides(case: Case) -> bool:
     """Does the Case demand that its outputs have the strides which eager PyTorch gives them?"""
     return bool(case.options.get(Feature.COMPILED_STRIDES))
+
+
+@wrapping("torch._inductor.codegen.cpp:CppTile2DKernel.store")
+def shift_atomic_index_once(
+    store: Original, kernel: Any, name: str, index: Any, value: Any, mode: Any = None
+) -> Any:
+    """Keeps an atomic add in a tile from moving its index to the tile's row a second time."""
+    from torch._inductor.codegen.cpp import CppTile2DOverrides, CppVecOverrides
+
+    if mode != "atomic_add":
+        return store(kernel, name, index, value, mode)
+    with mock.patch.object(CppTile2DOverrides, "index_expr", staticmethod(CppVecOverrides.index_expr)):
+        return store(kernel, name, index, value, mode)
+
+
+def has_several_threads(case: Case) -> bool:
+    return (case.options.get(CPU_THREADS) or 1) > 1
