@@ -45,6 +45,8 @@ WHERE = {
     "A400": ("torch-inductor", "aliasing/warm_cache"),
     "A401": ("torch-inductor", "aliasing/warm_cache"),
     "A402": ("torch-inductor", "aliasing/successive_calls"),
+    "A420": ("torch-inductor", "aliasing/custom_operators"),
+    "A424": ("torch-inductor", "aliasing/reduced_writes"),
     "C1": ("tvm-cuda", "conv_transpose/forward"),
     "C4": ("xla", "conv_transpose/forward"),
     "C110": ("torch", "conv_transpose/half_cancelling"),
@@ -52,6 +54,9 @@ WHERE = {
     "L2": ("xla", "layout/memory_formats"),
     "L40": ("xla", "layout/shuffles"),
     "L94": ("torch-inductor", "layout/rearrangements"),
+    "L421": ("torch-inductor", "layout/pool_gradients"),
+    "L422": ("torch-inductor", "aliasing/reduced_views"),
+    "L423": ("torch-inductor", "layout/heads"),
     "W1": ("tvm-torch", "windows/fold"),
 }
 

@@ -5,7 +5,9 @@ from functools import partial
 from typing import Any
 
 from stridewise.backends.patches import wrapping
+from stridewise.backends.predicates import history
 from stridewise.backends.torch.defects.graphs import base_of
+from stridewise.case import Case
 
 Original = Callable[..., Any]
 
@@ -79,3 +81,9 @@ def split_only_whole_multiples(split: Original, scheduling: Any, loops: Any) -> 
 def allow_users_that_only_write(find: Original, body: Any, name: str) -> Any:
     """Gives no index for a buffer that the loop does not read, so that the buffer is not made local."""
     return find(body, name) if body.get_all_read_expr(name) else None
+
+
+def sums_few_bools(case: Case) -> bool:
+    """Does the Case take a sum as bool, with so few terms that Inductor unrolls it?"""
+    sums = ((event.input, event.results[0]) for event in history(case) if event.step.op == "sum")
+    return any(total.dtype == "bool" and terms.count < 8 * total.count for terms, total in sums)
