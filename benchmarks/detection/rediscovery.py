@@ -38,6 +38,7 @@ WHERE = {
     "A202": ("torch-inductor", "aliasing/indexed"),
     "A205": ("torch-inductor", "aliasing/odd_views"),  # on torch 2.14.1
     "A212": ("torch-aot-eager", "aliasing/gradients"),
+    "A283": ("tvm-torch", "aliasing/indexed"),
     "A300": ("tvm-cuda", "layout/schedules"),
     "A460": ("torch-inductor-cuda", "aliasing/grids"),
     "A461": ("torch-inductor-cuda", "aliasing/atomics"),
@@ -57,6 +58,7 @@ WHERE = {
     "L421": ("torch-inductor", "layout/pool_gradients"),
     "L422": ("torch-inductor", "aliasing/reduced_views"),
     "L423": ("torch-inductor", "layout/heads"),
+    "L540": ("tvm-torch", "layout/pools"),
     "W1": ("tvm-torch", "windows/fold"),
 }
 

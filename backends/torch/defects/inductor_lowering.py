@@ -188,14 +188,17 @@ def finish_reads_before_scatter(
 
     if not fusable(scheduler, dependency, reader, writer):
         return False
-    if not any(isinstance(getattr(part.node, "data", None), ir.Scatter) for part in writer.get_nodes()):
+    loops = [getattr(part.node, "data", None) for part in writer.get_nodes()]
+    counts = {ir.sympy_product(loop.ranges) for loop in loops if isinstance(loop, ir.Scatter)}
+    if not counts:
         return True
     target = scheduler.mutation_real_name[dependency.mutating_buf]
     reads = [read for read in reader.read_writes.reads if isinstance(read, MemoryDep) and read.name == target]
     writes = [write for write in writer.read_writes.writes if write.name == dependency.mutating_buf]
     at_positions = [write for write in writes if isinstance(write, MemoryDep) and not write.is_indirect()]
-    computed = [write.index for write in at_positions if not write.is_contiguous()]
-    return not any(read.index in computed for read in reads)
+    # A write also counts as contiguous if its innermost loop stays at one place, but it is then too short.
+    may_repeat = [w.index for w in at_positions if not w.is_contiguous() or {w.get_numel()} != counts]
+    return not any(read.index in may_repeat for read in reads)
 
 
 @wrapping("torch._inductor.compile_fx:select_decomp_table")
