@@ -105,7 +105,8 @@ class Inquiry:
         self._case, self._verdict, self._afresh = case, verdict, afresh
         self._defects = [defect for defect in standings.defects if defect not in cured]
         self._has_experimented = False
-        self._recurrences = 0  # runs of the Case itself, built anew, that failed as it did at first
+        # The runs of the Case itself, built anew, that failed as it did at first.
+        self._recurrences = int(verdict.has_recurred)
 
     def _shows(self, defect: KnownDefect, verdict: Verdict) -> bool:
         return shows(defect, verdict, self._executor.start())

@@ -218,6 +218,7 @@ class Search:
                 decisions.append(self._settle(case, verdict, redraws))
             elif self._reason_to_stop() != "failures":
                 if (alone := self.referee.judge(case)).failed:
+                    alone = replace(alone, has_recurred=alone.signature == verdict.signature)
                     decisions.append(self._settle(case, alone, redraws))
                 else:
                     unconfirmed.append((case, verdict, alone))

@@ -69,6 +69,8 @@ class Verdict:
     earlier_failures: tuple[Attempt, ...] = field(default=(), compare=False, repr=False)
     # Set if the Case was refused, as it must be, and it is this valid Case that failed straight afterwards.
     control: Case | None = field(default=None, compare=False, repr=False)
+    # Whether an earlier run of the Case, with a compile of its own, failed in the same way.
+    has_recurred: bool = field(default=False, compare=False, repr=False)
     origin_file: str = ""  # the path of the file that holds `origin`
     full_message: str = ""  # an exception's text with its line breaks, of which `message` is the start
     further: tuple["Verdict", ...] = ()  # the other ways in which the same run is wrong
