@@ -177,11 +177,13 @@ def differentiates_a_written_input(case: Case) -> bool:
 
 
 def writes_to_an_expanded_input(case: Case) -> bool:
-    """Does the Case write to a storage with an expanded view, which a graph break may turn into an input?"""
-    tensors = (tensor for event in history(case) for tensor in event.operands.values())
+    """Does the Case write to a storage with an expanded input? A graph break may make any view an input."""
+    inputs = {view.name for view in case.inputs}
+    operands = (operand for event in history(case) for operand in event.operands.items())
+    tensors = (tensor for name, tensor in operands if name in inputs or breaks_the_graph(case))
     expanded = {tensor.storage for tensor in tensors if is_expanded(*tensor.geometry)}
     written = {event.operands[name].storage for event in history(case) for name in written_names(event.step)}
-    return breaks_the_graph(case) and not expanded.isdisjoint(written)
+    return not expanded.isdisjoint(written)
 
 
 def has_shared_inputs(case: Case) -> bool:
