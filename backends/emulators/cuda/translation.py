@@ -26,6 +26,7 @@ _LOCAL_ARRAYS = re.compile(
     rf"|(?<=[;{{}}])\s*+(?:(?:{_TYPE_ATTRIBUTE}|{_TYPE_WORD})[\s*]++)+"
     r"(?P<declarators>(?:\w+\s*(?:=[^;,(){}<]*)?,[\s*]*)*\w+\s*(?:\[[^;\[\]]*\]\s*)+(?:(?:=(?!=)|[,{]|__attribute__)[^;]*)?);"
 )
+_OWN_INTEGER_TYPE = re.compile(r"(?:typedef[\w\s]*\s|using\s+)(u?int\d+_t)\s*[;=]")
 _VECTOR_ELEMENTS = {
     **{name: name for name in ("short", "int", "long", "float", "double")},
     **{f"u{name}": f"unsigned {name}" for name in ("char", "short", "int", "long")},
@@ -85,7 +86,11 @@ def prelude(text: str, code: str, with_extras: bool) -> str:
     parts = [native_sources()[f"cuda_{name}.h"] for name in names]
     parts += [f"EMU_VECTOR({name}{lanes}, {_VECTOR_ELEMENTS[name]}, {lanes})" for name, lanes in vectors]
     # The runtime knows these functions by their namespace, and blames a fault in one on its caller.
-    return "\n".join(["inline namespace emu {", *parts, "}\n"])
+    whole = "\n".join(["inline namespace emu {", *parts, "}\n"])
+    # NVRTC has no <stdint.h>, so a source for it often defines these types itself, and in another way.
+    for name in _OWN_INTEGER_TYPE.findall(code):
+        whole = whole.replace(f"using {name} =", f"using emu_unused_{name} =")
+    return whole
 
 
 def kernel_table(kernels: Mapping[str, Declaration]) -> str:

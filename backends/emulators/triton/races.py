@@ -98,7 +98,8 @@ class History:
             first, last, lane = self._records[kind][:, cells]
             in_program = (last > self._ordered_until[kind]) & (lane != lanes)
             suspects = [(last, self._in_other_program(last))]
-            if not latest_only:
+            # Programs may all store one value, and each read its own store back. Atomics all count.
+            if not latest_only or kind == ATOMIC:
                 suspects.append((first, self._in_other_program(first)))
             for accesses, unordered in (*suspects, (last, in_program)):
                 for position in np.flatnonzero(unordered & relevant)[:1]:

@@ -126,6 +126,12 @@ RIGHT = {
         "own = s[31 - t]; out[t] = own.c;",
         X[33:1:-1],
     ),
+    "own integer types, and an own atomic for one of them": (
+        "typedef long long int64_t; using int8_t = char;"
+        "__device__ int64_t atomicAdd(int64_t *p, int64_t v) { return *p += 2 * v; }",
+        "int64_t n = sizeof(int8_t); atomicAdd(&n, 3); out[t] = n;",
+        [7] * 32,
+    ),
     "votes": (
         "",
         "out[t] = __popc(__ballot_sync(~0u, t < 5)) + __syncthreads_count(t < 7) + __all_sync(~0u, t);",
@@ -175,6 +181,12 @@ WRONG = {
         "if (t < 3) out[t] = x[0]; if (t == 1 || t == 2) __syncwarp(6); if (t == 2) x[0] = 0;",
         r"which thread \(0,0,0\) .* reads",
     ),
+    "counters that are zeroed with no barrier": (
+        "",
+        "__shared__ int bins[4]; if (t < 4) bins[t] = 0; atomicAdd(bins + t % 4, 1);",
+        r"data race: thread \(4,0,0\)",
+    ),
+    "a sum that is read with no barrier": ("", "atomicAdd(x, 1.f); if (t == 31) out[0] = x[0];", "data race"),
     "source written before the wait": ("", f"{COPY} x[t] = 0; {WAIT}", "copies .* writes with no wait"),
     "source written by another": ("", f"{COPY} __syncthreads(); {WAIT} if (t) x[t - 1] = 0;", "data race"),
 }
@@ -235,6 +247,8 @@ def test_a_limit_of_the_emulator_is_named_as_one(before, body, says):
     [
         ("", "out[t] = tt;", r"module\.cu:2:.*'tt' was not declared"),
         ("const int N = 1 +;", "out[t] = N;", r"module\.cu:1:.*expected"),
+        ("", "atomicMax(out, x[t]);", r"module\.cu:2:.*atomicMax"),
+        ("", "atomicAdd((int64_t *)out, 1);", r"module\.cu:2:.*atomicAdd"),
         ('static_assert(1 > 2, "tiles");', "", "tiles"),
     ],
 )
@@ -293,6 +307,12 @@ def test_arguments_are_checked_and_a_refused_launch_changes_nothing():
     kernel((1,), (1,), (frozen, y, 64, 0.5))
     kernel((1,), (1,), (y[:3], y[1:4], np.int32(3), np.float32(4)))
     assert y[:5].tolist() == [0.5, 2, 4, 6, 2.5]
+
+
+def test_the_dtype_of_a_parameter_with_several_axes_is_checked():
+    kernel = Kernel("__global__ void k(const float x[][4][2], float *y) { *y = x[1][0][1]; }", "k")
+    with pytest.raises(TypeError, match="x points at float32, but the array has dtype float64"):
+        kernel((1,), (1,), (X.astype(float), X.copy()))
 
 
 def test_under_check_a_fault_is_a_shrunk_mismatch():

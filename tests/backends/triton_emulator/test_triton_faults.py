@@ -159,6 +159,10 @@ def accumulate(out, lock, HOW: tl.constexpr):
         tl.atomic_add(lock, 1)
         tl.store(out + i, tl.load(out + i) + 1)
         tl.atomic_add(lock, 1)
+    if HOW == "read by the last":
+        tl.atomic_add(lock, 1)
+        if tl.program_id(0) == 2:
+            tl.store(out, tl.load(lock))
     if HOW == "bytes":
         tl.store(out.to(tl.pointer_type(tl.int8)) + tl.program_id(0), 1)
         tl.store(lock, tl.load(out + 1))
@@ -176,7 +180,16 @@ def accumulate(out, lock, HOW: tl.constexpr):
 
 
 @pytest.mark.parametrize(
-    "how", ["plain", "last wins", "same address", "reload", "cleared by the first", "atomic beside"]
+    "how",
+    [
+        "plain",
+        "last wins",
+        "same address",
+        "reload",
+        "cleared by the first",
+        "atomic beside",
+        "read by the last",
+    ],
 )
 def test_accesses_that_nothing_orders_race(how):
     programs = 1 if how in ("same address", "reload") else 3

@@ -75,10 +75,17 @@ EMU_SHUFFLE(__shfl_xor_sync, emu_xor)
 
 template <class T> T __ldg(const T* address) { return *address; }
 
+template <bool> struct emu_if;
+template <> struct emu_if<true> { using type = int; };
+template <class T, class... Types> constexpr bool emu_is_among = (__is_same(T, Types) || ...);
+#define EMU_INTEGERS_AND(...) (emu_is_among<T, int, unsigned, unsigned long long, __VA_ARGS__>)
+
+// An atomic exists only for the types T that CUDA has it for, which `has_type` tells.
 // Threads switch only at barriers, so a plain update is atomic. It is made on a copy, because the
 // instrumented accesses of a class type would count as plain ones.
-#define EMU_ATOMIC(name, parameters, updated, ...)                                       \
-  template <class T, class U> __attribute__((no_sanitize("thread"))) T name parameters { \
+#define EMU_ATOMIC(name, has_type, parameters, updated, ...)                             \
+  template <class T, class U, typename emu_if<has_type>::type = 0>                       \
+  __attribute__((no_sanitize("thread"))) T name parameters {                             \
     T old, value = T(operand);                                                           \
     stridewise_begin_atomic(address, sizeof old, bool(__VA_ARGS__));                     \
     __builtin_memcpy((void*)&old, address, sizeof old);                                  \
@@ -86,12 +93,13 @@ template <class T> T __ldg(const T* address) { return *address; }
     __builtin_memcpy((void*)address, &value, sizeof old);                                \
     return old;                                                                          \
   }
-EMU_ATOMIC(atomicAdd, (T* address, U operand), old + value)
-EMU_ATOMIC(atomicSub, (T* address, U operand), old - value)
-EMU_ATOMIC(atomicExch, (T* address, U operand), value)
-EMU_ATOMIC(atomicMin, (T* address, U operand), value < old ? value : old)
-EMU_ATOMIC(atomicMax, (T* address, U operand), value > old ? value : old)
-EMU_ATOMIC(atomicAnd, (T* address, U operand), old & value)
-EMU_ATOMIC(atomicOr, (T* address, U operand), old | value)
-EMU_ATOMIC(atomicXor, (T* address, U operand), old ^ value)
-EMU_ATOMIC(atomicCAS, (T* address, decltype(+T()) expected, U operand), old == expected ? value : old, true)
+EMU_ATOMIC(atomicAdd, EMU_INTEGERS_AND(float, double) || __is_class(T), (T* address, U operand), old + value)
+EMU_ATOMIC(atomicSub, (emu_is_among<T, int, unsigned>), (T* address, U operand), old - value)
+EMU_ATOMIC(atomicExch, EMU_INTEGERS_AND(float), (T* address, U operand), value)
+EMU_ATOMIC(atomicMin, EMU_INTEGERS_AND(long long), (T* address, U operand), value < old ? value : old)
+EMU_ATOMIC(atomicMax, EMU_INTEGERS_AND(long long), (T* address, U operand), value > old ? value : old)
+EMU_ATOMIC(atomicAnd, EMU_INTEGERS_AND(long long), (T* address, U operand), old & value)
+EMU_ATOMIC(atomicOr, EMU_INTEGERS_AND(long long), (T* address, U operand), old | value)
+EMU_ATOMIC(atomicXor, EMU_INTEGERS_AND(long long), (T* address, U operand), old ^ value)
+EMU_ATOMIC(atomicCAS, EMU_INTEGERS_AND(unsigned short), (T* address, decltype(+T()) expected, U operand),
+           old == expected ? value : old, true)

@@ -17,6 +17,7 @@ template <class T> constexpr bool emu_is_pointer<T*> = true;
 template <class T> constexpr const char* emu_dtype = __is_enum(T) ? "int32" : "";
 template <class T> constexpr const char* emu_dtype<T*> = emu_dtype<T>;
 template <class T> constexpr const char* emu_dtype<const T> = emu_dtype<T>;
+template <class T, size_t N> constexpr const char* emu_dtype<T (*)[N]> = emu_dtype<T*>;
 template <class T> constexpr const char* emu_dtype<volatile T> = emu_dtype<T>;
 template <class T> constexpr const char* emu_dtype<const volatile T> = emu_dtype<T>;
 #define EMU_DTYPE(T, name) template <> constexpr const char* emu_dtype<T> = #name;

@@ -21,8 +21,8 @@ inline void __pipeline_wait_prior(size_t newest) { stridewise_wait_for_copies(ne
 #define __ldca __ldg
 #define __ldcg __ldg
 #define __ldcs __ldg
-EMU_ATOMIC(atomicInc, (T* address, U operand), old >= value ? 0 : old + 1)
-EMU_ATOMIC(atomicDec, (T* address, U operand), old == 0 || old > value ? value : old - 1)
+EMU_ATOMIC(atomicInc, __is_same(T, unsigned), (T* address, U operand), old >= value ? 0 : old + 1)
+EMU_ATOMIC(atomicDec, __is_same(T, unsigned), (T* address, U operand), old == 0 || old > value ? value : old - 1)
 #define atomicAdd_block atomicAdd
 
 // The overloads for float are templates, so that they give way to those of <math.h> if it is included.
@@ -65,8 +65,6 @@ EMU_BIT_CAST(__double_as_longlong, double, long long) EMU_BIT_CAST(__longlong_as
 #define __ffs __builtin_ffs
 
 // Numbers of different types are compared in their common type.
-template <bool> struct emu_if;
-template <> struct emu_if<true> { using type = int; };
 template <class A, class B> using emu_if_mixed = typename emu_if<!__is_same(A, B) && !__is_class(A) && !__is_class(B)>::type;
 #define EMU_MIXED(name)                                                                    \
   template <class A, class B, emu_if_mixed<A, B> = 0> auto name(A a, B b) -> decltype(a + b) { \

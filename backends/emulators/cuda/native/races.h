@@ -23,25 +23,22 @@ class Accesses {
       // One from an earlier block is kept for good, since no barrier can ever order it.
       if (other_.time == 0 || other_.time >= scheduler.block_start()) other_ = latest_;
       lanes_ = 0;
-    } else if (latest_.thread != access.thread && (other_.atomic || scheduler.happened_before(other_))) {
+    } else if (latest_.thread != access.thread && scheduler.happened_before(other_)) {
       remember_lane(latest_);
     }
     latest_ = access;
   }
 
   // Returns an access that is not ordered before the running thread, or one whose time is 0.
-  Stamp unordered(bool ignoring_atomics) const {
-    auto counts = [&](Stamp access) {
-      return !(ignoring_atomics && access.atomic) && !scheduler.happened_before(access);
-    };
-    if (counts(latest_)) return latest_;
-    if (counts(other_)) return other_;
+  Stamp unordered() const {
+    if (!scheduler.happened_before(latest_)) return latest_;
+    if (!scheduler.happened_before(other_)) return other_;
     if (!scheduler.in_this_turn(latest_)) return {};
     for (uint32_t index = lanes_; index; index = pool_[index].next) {
       Stamp access = pool_[index].access;
       for (uint32_t rest = pool_[index].mask; rest; rest &= rest - 1) {
         access.thread = access.thread / kWarpSize * kWarpSize + __builtin_ctz(rest);
-        if (counts(access)) return access;
+        if (!scheduler.happened_before(access)) return access;
       }
     }
     return {};
@@ -58,7 +55,7 @@ class Accesses {
   void remember_lane(Stamp access) {
     if (pool_turn_ != scheduler.turns()) pool_turn_ = scheduler.turns(), pool_.resize(1);
     Stamp first = pool_[lanes_].access;
-    if (first.time != access.time || first.site != access.site || first.atomic != access.atomic) {
+    if (first.time != access.time || first.site != access.site) {
       scheduler.allocate([&] { pool_.push_back({access, 0, lanes_}); });
       lanes_ = pool_.size() - 1;
     }
@@ -95,6 +92,8 @@ class AccessHistory {
     auto [cell, end] = cells(offset, size);
     for (; cell != end; ++cell) {
       if (!scheduler.happened_before(cell->change)) return {cell->change, "writes"};
+      // Atomics do not race with each other, so the thread's own may have hidden those of others.
+      if (Stamp other = cell->change.atomic ? cell->atomics.unordered() : Stamp(); other.time) return {other, "writes"};
       cell->reads.add(scheduler.now());
     }
     return {};
@@ -118,7 +117,7 @@ class AccessHistory {
       } else if (!store.atomic && !scheduler.happened_before(cell->change)) {
         cell->change = {};  // several threads store this value, and each may read its own store back
       }
-      cell->writes.add(store);
+      (store.atomic ? cell->atomics : cell->writes).add(store);
     }
     return {};
   }
@@ -126,11 +125,12 @@ class AccessHistory {
  private:
   struct Cell {
     Stamp change;  // the write that gave the location its value
-    Accesses writes, reads;
+    Accesses writes, atomics, reads;
 
     Conflict against_change(bool atomic, bool swaps = false) const {
-      if (Stamp other = writes.unordered(atomic); other.time) return {other, "writes"};
-      if (Stamp other = swaps ? Stamp() : reads.unordered(false); other.time) return {other, "reads"};
+      if (Stamp other = writes.unordered(); other.time) return {other, "writes"};
+      if (Stamp other = atomic ? Stamp() : atomics.unordered(); other.time) return {other, "writes"};
+      if (Stamp other = swaps ? Stamp() : reads.unordered(); other.time) return {other, "reads"};
       return {};
     }
   };
