@@ -9,7 +9,7 @@ import numpy as np
 from stridewise.backends.patches import wrapping
 from stridewise.backends.predicates import history
 from stridewise.backends.tvm.defects.indexing import IMPORTER
-from stridewise.backends.tvm.lazy import relax, te, topi
+from stridewise.backends.tvm.lazy import relax, s_tir, te, topi
 from stridewise.case import Case
 from stridewise.case.dtypes import FLOATS
 
@@ -72,6 +72,22 @@ def keep_a_maximum_of_minus_infinity(original: Any, x: Any, *arguments: Any, **a
 def keep_a_maximum_of_nan(original: Any, x: Any, *arguments: Any, **attributes: Any) -> Any:
     """Changes a maximum to NaN where one of its elements is NaN."""
     return _marked_maximum(lambda x: original(x, *arguments, **attributes), x, math.nan)
+
+
+@wrapping("tvm.s_tir.dlight.gpu:Fallback.apply")
+def bind_pools_of_uneven_windows(original: Any, rule: Any, function: Any, *options: Any) -> Any:
+    """Gives each element a thread where dlight's last rule declines an adaptive pool with a nested sum."""
+    if (scheduled := original(rule, function, *options)) is not None:
+        return scheduled
+    schedule = s_tir.Schedule(function)
+    blocks = schedule.get_child_blocks(schedule.get_sblock("root"))
+    if not any(schedule.get(block).name_hint.startswith("adaptive_pool_sum_l") for block in blocks):
+        return None
+    for block in blocks:
+        outer, inner = schedule.split(schedule.fuse(*schedule.get_loops(block)), [None, 32])
+        schedule.bind(outer, "blockIdx.x")
+        schedule.bind(inner, "threadIdx.x")
+    return schedule
 
 
 def has_a_divisor(case: Case) -> bool:
