@@ -119,7 +119,7 @@ class FunctionBackend(Backend):
         if not callable(function):
             raise TypeError(f"the kernel must be callable, not {type(function).__name__}")
         if not (is_pair or has_devices or arrays == "numpy"):
-            choices = '"numpy", "torch", "jax", one of these two with ":DEVICE", or (wrap, unwrap)'
+            choices = '"numpy", "torch", "torch:DEVICE", "jax", "jax:DEVICE" or (wrap, unwrap)'
             raise ValueError(f"arrays must be {choices}; got {arrays!r}")
         if gradients is True and not has_devices:
             raise ValueError(

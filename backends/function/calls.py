@@ -18,10 +18,10 @@ def numpy_view(buffers: Sequence[Any], view: View) -> Any:
 
 
 def as_result(value: Any, kind: Any) -> Any:
+    """Return what the user's function returned, if it is an array of the library that `arrays` names."""
     if not isinstance(value, kind):
-        raise TypeError(
-            f"the function must return a {kind.__module__}.{kind.__name__}, not {type(value).__name__}"
-        )
+        wanted = f"{kind.__module__.partition('.')[0]}.{kind.__name__.rpartition('.')[2]}"
+        raise TypeError(f"the function must return a {wanted}, not {type(value).__name__}")
     return value
 
 

@@ -55,6 +55,8 @@ def unfold(x, kernel_size):
 fixed = {"kernel_size": 1, "stride": 1, "padding": 0, "dilation": 1, "gradients": True}
 assert ".grad is wrong" in str(failure_of(unfold, "unfold1d", **fixed, **options))
 
+assert "must return a jax.Array, not ndarray" in str(failure_of(lambda x: -np.array(x), "neg", **options))
+
 with pytest.raises(Exception, match="JAX cannot use the device tpu"):
     stridewise.check(jnp.negative, "neg", "jax:tpu")
 """

@@ -19,15 +19,20 @@ from .translation import kernel_table, prelude, translate
 
 SOURCE_NAME = "module.cu"
 # The runtime defines these as __wrap_NAME. Under their own names, another library could receive the calls.
-# It defines none that allocates, so a kernel that does fails to load.
 _INTERCEPTED = (
     *("__ubsan_handle_type_mismatch_v1", "__tls_get_addr", "__assert_fail", "memcpy", "memset"),
-    *("malloc", "_Znwm", "_Znam", "__tsan_read_range", "__tsan_write_range"),
+    *("__tsan_read_range", "__tsan_write_range"),
     *(
         f"__tsan_{access}{size}"
         for access in ("read", "write", "volatile_read", "volatile_write")
         for size in (1, 2, 4, 8, 16)
     ),
+)
+# These are renamed too, but not defined, so a kernel that calls one fails to load. Some allocate memory that
+# would have no checks. The others exist only on the host, and most of them would end the whole process.
+_REFUSED = (
+    *("malloc", "_Znwm", "_Znam", "rand", "exit", "_exit", "_Exit", "quick_exit", "abort"),
+    *("_ZSt24__throw_out_of_range_fmtPKcz", "_ZSt25__throw_bad_function_callv"),
 )
 LANGUAGE_FLAGS = (
     "-std=c++17",
@@ -58,7 +63,7 @@ _KERNEL_FLAGS = (
     # This inserts a call before each load and store. memory_calls.h defines the called functions.
     "-fsanitize=thread,alignment",
     *("--param=tsan-instrument-func-entry-exit=0", "--param=tsan-distinguish-volatile=1"),
-    *(f"-Wl,--wrap={name}" for name in _INTERCEPTED),
+    *(f"-Wl,--wrap={name}" for name in (*_INTERCEPTED, *_REFUSED)),
 )
 # Unlike the default script, this drops the constructors of the host's variables, which loading would run.
 # The code starts high, because the lines of dropped functions keep addresses from 0 on.
@@ -120,8 +125,8 @@ class Module:
             error = ctypes.c_char_p()
             if library := emulator.stridewise_load(os.fsencode(path), ctypes.byref(error)):
                 return ctypes.c_void_p(library)
-            # The kernel calls a function that the runtime lacks.
-            raise CompileError(os.fsdecode(error.value or b"").rpartition(".so: ")[2].replace("__wrap_", ""))
+            reason = os.fsdecode(error.value or b"").rpartition(".so: ")[2]
+            raise CompileError(re.sub(r"undefined symbol: (?:__wrap_)?(.*)", r"it cannot call \1", reason))
 
         self.library = self.with_library(load_library)
         weakref.finalize(self, emulator.stridewise_unload, self.library).atexit = False

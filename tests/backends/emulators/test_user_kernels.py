@@ -235,6 +235,9 @@ def test_a_wild_or_endless_kernel_leaves_python_alive(monkeypatch):
         ("", "out[0] = t; __threadfence();", "__threadfence"),
         ("", 'asm("mov.u32 %0, %%laneid;" : "=r"(t));', "no inline PTX.*line 2"),
         ("", "out[t] = __brev(t);", "__brev"),
+        ("#include <stdlib.h>\n", "if (t) exit(0);", "cannot call exit"),
+        ("#include <stdlib.h>\n", "if (t) abort();", "cannot call abort"),
+        ("#include <array>\n", "out[t] = std::array<float, 2>{}.at(t);", "cannot call .*out_of_range"),
     ],
 )
 def test_a_limit_of_the_emulator_is_named_as_one(before, body, says):
