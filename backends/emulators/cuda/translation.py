@@ -88,7 +88,8 @@ def prelude(text: str, code: str, with_extras: bool) -> str:
     # The runtime knows these functions by their namespace, and blames a fault in one on its caller.
     whole = "\n".join(["inline namespace emu {", *parts, "}\n"])
     # NVRTC has no <stdint.h>, so a source for it often defines these types itself, and in another way.
-    for name in _OWN_INTEGER_TYPE.findall(code):
+    # Generated source is left out: it is not preprocessed, and defines them in a branch that is not taken.
+    for name in _OWN_INTEGER_TYPE.findall(code) if with_extras else ():
         whole = whole.replace(f"using {name} =", f"using emu_unused_{name} =")
     return whole
 
