@@ -52,6 +52,7 @@ WHERE = {
     "C4": ("xla", "conv_transpose/forward"),
     "C110": ("torch", "conv_transpose/half_cancelling"),
     "C160": ("onnxruntime", "conv_transpose/forward"),
+    "C500": ("onnxruntime", "layout/lists_of_one"),
     "L2": ("xla", "layout/memory_formats"),
     "L40": ("xla", "layout/shuffles"),
     "L94": ("torch-inductor", "layout/rearrangements"),
