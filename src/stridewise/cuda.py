@@ -113,13 +113,10 @@ class Kernel:
                 ctypes.byref(fault),
             )
             try:
-                block, started = None, time.process_time()
-                while (
-                    futures.wait([launch], 0.05).not_done
-                    and time.process_time() - started < self.block_time_limit
-                ):
-                    if block != (block := emulator.stridewise_blocks_run()):
-                        started = time.process_time()
+                blocks_run, deadline = None, time.process_time() + self.block_time_limit
+                while futures.wait([launch], 0.05).not_done and time.process_time() < deadline:
+                    if (count := emulator.stridewise_blocks_run()) != blocks_run:
+                        blocks_run, deadline = count, time.process_time() + self.block_time_limit
             finally:
                 while futures.wait([launch], 0.001).not_done:
                     emulator.stridewise_interrupt()
@@ -129,6 +126,7 @@ class Kernel:
 
 @functools.lru_cache(maxsize=256)
 def _compile(source: str, name: str, flags: tuple[str, ...]) -> Module:
+    """Compile and load one kernel, or raise an error that blames either the source or the emulator."""
     # nvcc includes these by itself. They are slow to parse, and most kernels need none of them.
     implied = ("-include", "cmath", "-include", "algorithm") if "std::" in source else ()
     try:
@@ -136,12 +134,11 @@ def _compile(source: str, name: str, flags: tuple[str, ...]) -> Module:
     except CompileError as error:
         raise InvalidCuda(f"the source cannot be preprocessed: {first_error(str(error))}") from None
     language = [flag for flag in flags if flag.startswith("-std=")]
-    if "__GNUC__ 11" not in host_compiler().identity:  # a variable that is never set then spoils the result
+    # This option of g++ 12 fills variables that are never set, so that using one spoils the result.
+    if "__GNUC__ 11" not in host_compiler().identity:
         language.append("-ftrivial-auto-var-init=pattern")
     module = Module(source, text, [name], language)
-    absent = missing and (
-        f"these headers were not found, and count as empty: {', '.join(missing)}; -I names a folder"
-    )
+    absence = f"these headers were not found, and count as empty: {', '.join(missing)}; -I names a folder"
     try:
         module.load()
     except CompileError as error:
@@ -151,13 +148,13 @@ def _compile(source: str, name: str, flags: tuple[str, ...]) -> Module:
             raise ValueError(
                 f"{name!r} does not name one kernel; check its namespace and template arguments ({reason})"
             ) from None
-        is_wrong, opinion = verdict_on_line(text, name, message) if not absent else (False, absent)
+        is_wrong, opinion = (False, absence) if missing else verdict_on_line(text, name, message)
         if is_wrong:
             raise InvalidCuda(f"{opinion} ({message})") from None
         raise UnsupportedConstruct(
             f"the CUDA emulator cannot compile {name}: {message} ({opinion})"
         ) from None
     # Only through a conditional can a missing header change a kernel that still compiles.
-    if absent and re.search(r"#\s*if", source):
-        warnings.warn(absent, stacklevel=3)
+    if missing and re.search(r"#\s*if", source):
+        warnings.warn(absence, stacklevel=3)
     return module

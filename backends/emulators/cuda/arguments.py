@@ -16,6 +16,8 @@ _SPACING = 1 << 44  # between the device addresses that stand for the buffers
 
 
 class HostBuffer(ctypes.Structure):
+    """A stretch of NumPy's memory, and the address at which the kernel sees it."""
+
     _fields_ = (
         ("device_address", ctypes.c_size_t),
         ("data", ctypes.c_size_t),
@@ -26,8 +28,10 @@ class HostBuffer(ctypes.Structure):
 
 @dataclass(frozen=True)
 class Arguments:
-    values: list[bytes]  # of each argument
-    buffers: list[HostBuffer]  # arrays that overlap share one
+    """The arguments of one launch, in the form that the runtime takes."""
+
+    values: list[bytes]  # the bytes of each argument; those of a pointer are its address on the device
+    buffers: list[HostBuffer]  # the memory behind the pointers; arrays that overlap share one buffer
     owners: list[str]  # the name of each buffer's first array
 
 
@@ -45,7 +49,7 @@ def launch_sizes(grid: Any, block: Any, shared_mem: int) -> list[int]:
 
 
 def lay_out(args: Sequence[Any], parameters: Sequence[Parameter], names: Sequence[str]) -> Arguments:
-    """Raises TypeError or ValueError for an argument that does not fit its parameter."""
+    """Convert the arguments, or raise TypeError or ValueError for one that does not fit its parameter."""
     if not isinstance(args, tuple | list):
         raise TypeError(f"args must be a tuple, not {type(args).__name__}")
     if len(args) != len(parameters):

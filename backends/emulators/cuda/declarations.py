@@ -24,6 +24,7 @@ def only_code(text: str) -> str:
 
 
 def without_system_headers(text: str) -> str:
+    """Return preprocessed text as NVRTC can read it: with #line for the markers, and no system header."""
     return LINE_MARKER.sub(r'#line \g<line> "\g<file>"', re.sub(_SYSTEM_HEADERS, "", text)).replace(
         "#line 0", "#line 1"
     )
@@ -45,12 +46,15 @@ def place_of(text: str, position: int) -> tuple[str, int]:
 
 @dataclass(frozen=True)
 class Declaration:
+    """A function, variable or type, given by its positions in the code."""
+
     start: int
     end: int
     head: str  # the code before its braces, or all of it if it has none
 
     @property
     def body(self) -> int:
+        """The position of the opening brace, or `end` if there is none."""
         return self.start + len(self.head)
 
     @property

@@ -41,6 +41,7 @@ def without_host_code(text: str, prelude: str, ending: str, flags: list[str]) ->
 
 
 def _is_needed(declaration: Declaration, code: str) -> bool:
+    """Tell whether a declaration may belong to the wanted kernels, so that its error must be reported."""
     head = declaration.head
     if re.search(r"^static_assert|__device__.*\boperator\b", head):
         return True
@@ -50,6 +51,7 @@ def _is_needed(declaration: Declaration, code: str) -> bool:
 
 
 def _only_lines(text: str) -> str:
+    """Blank out the text, but keep its line breaks and line markers."""
     return re.sub(r"(?m)^(?!# \d).+", "", text)
 
 

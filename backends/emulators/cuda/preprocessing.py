@@ -14,6 +14,7 @@ _TOOLKIT_HEADERS = (
     *("cuda.h", "cuda_runtime.h", "cuda_runtime_api.h", "device_launch_parameters.h", "vector_types.h"),
     *("cuda_fp16.h", "cuda_bf16.h", "cuda_pipeline.h", "cooperative_groups.h", "math_constants.h", "mma.h"),
 )
+_PREPROCESS_INPUT = ("-E", "-w", "-ftrack-macro-expansion=0", "-x", "c++", "-")
 _FLAGS = {
     **{"-D": "-D", "-U": "-U", "-I": "-I", "-include": "-include"},
     **{"--define-macro": "-D", "--undefine-macro": "-U", "--include-path": "-I", "--pre-include": "-include"},
@@ -42,6 +43,7 @@ def compiler_flags(options: Sequence[str]) -> list[str]:
 
 
 def has_own_headers(source: str, flags: Sequence[str]) -> bool:
+    """Tell whether the source may include headers of the user's, and not only those of the system."""
     return bool(re.search(r'#\s*include\s*"', source) or {"-I", "-include"} & set(flags))
 
 
@@ -59,19 +61,9 @@ def preprocess(source: str, flags: Sequence[str]) -> tuple[str, list[str]]:
         for header in _TOOLKIT_HEADERS:
             if header in source or has_own_headers(source, flags):
                 (stubs / header).touch()
+        arguments = [*_PREPROCESS_INPUT, f"-I{stubs}", *LANGUAGE_FLAGS, *flags]
         while True:
             try:
-                arguments = [
-                    "-E",
-                    "-w",
-                    "-ftrack-macro-expansion=0",
-                    f"-I{stubs}",
-                    *LANGUAGE_FLAGS,
-                    *flags,
-                    "-x",
-                    "c++",
-                    "-",
-                ]
                 return host_compiler().run(arguments, text).replace(f"{stubs}/", ""), missing
             except CompileError as error:
                 absent = re.search(r"fatal error: (.+): No such file", str(error))

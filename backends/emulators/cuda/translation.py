@@ -57,6 +57,7 @@ def translate(text: str, code: str, declarations: Sequence[Declaration]) -> str:
 
 
 def _shared_declarations(code: str) -> Iterator[Edit]:
+    """Turn each `extern __shared__` array into an ordinary one of a length that the runtime recognises."""
     for declaration in re.finditer(r"__shared__[^;]*;", code):
         start = 1 + max(code.rfind(sign, 0, declaration.start()) for sign in ";{}")
         for part in _SHARED_PARTS.finditer(code, start, declaration.end()):
@@ -76,11 +77,11 @@ def _local_arrays(code: str, function: Declaration) -> Iterator[Edit]:
             yield from [(position, position, "emu_own_"), (statement.end(), statement.end(), copy)]
 
 
-def prelude(text: str, code: str, with_extras: bool) -> str:
+def prelude(text: str, code: str, is_handwritten: bool) -> str:
     """Return the emulator's replacements for those parts of CUDA that the code needs."""
     vectors = sorted(set(_VECTOR_TYPE.findall(code)))
     has_float16 = any(sign in text for sign in ("cuda_fp16.h", "cuda_bf16.h", "__half"))
-    wanted = {"vectors": vectors or has_float16, "half": has_float16, "extras": with_extras}
+    wanted = {"vectors": vectors or has_float16, "half": has_float16, "extras": is_handwritten}
     wanted["groups"] = "cooperative_groups" in code
     names = ["macros", "builtins", "entry", "math", *(name for name in wanted if wanted[name])]
     parts = [native_sources()[f"cuda_{name}.h"] for name in names]
@@ -89,7 +90,7 @@ def prelude(text: str, code: str, with_extras: bool) -> str:
     whole = "\n".join(["inline namespace emu {", *parts, "}\n"])
     # NVRTC has no <stdint.h>, so a source for it often defines these types itself, and in another way.
     # Generated source is left out: it is not preprocessed, and defines them in a branch that is not taken.
-    for name in _OWN_INTEGER_TYPE.findall(code) if with_extras else ():
+    for name in _OWN_INTEGER_TYPE.findall(code) if is_handwritten else ():
         whole = whole.replace(f"using {name} =", f"using emu_unused_{name} =")
     return whole
 
