@@ -90,6 +90,7 @@ DEFECTS: tuple[KnownDefect, ...] = (
     *_ENTRIES.values(),
     _also_on(_IMPORTER, "L51", pinned=_CASES / "L51-importer.json"),
     _also_on(_IMPORTER_CUDA, "A7", pinned=_CASES / "A7.json"),
+    _also_on(("tvm-llvm",), "A50", pinned=_CASES / "A50-remainder.json", emulator_only=False),
     _also_on(("tvm-llvm",), "A310", pinned=[_CASES / "A310.json", _CASES / "A310-producer.json"]),
     _also_on(_IMPORTER_CUDA, "A310", pinned=_CASES / "A310-dlight.json"),
     _also_on(_IMPORTER_CUDA, "C52", pinned=_CASES / "C52-importer.json"),

@@ -67,12 +67,12 @@ def keep_quotients_of_shifted_remainders(original: Any) -> Any:
 
 @wrapping("tvm.tirx.transform:FlattenBuffer")
 def keep_quotients_that_count_down(original: Any) -> Any:
-    """Keeps TVM from simplifying an index such as (15 - x) // 4, which it gets wrong."""
+    """Keeps TVM from simplifying an index such as (15 - x) // 4 or (1 - x) % 2, which it gets wrong."""
 
     def counts_down(dividend: Any) -> bool:
         return any(not isinstance(difference.b, tirx.IntImm) for difference in parts_of(dividend, tirx.Sub))
 
-    return _hiding_quotients(original(), tirx.FloorDiv, counts_down)
+    return _hiding_quotients(original(), (tirx.FloorDiv, tirx.FloorMod), counts_down)
 
 
 @wrapping("tvm.s_tir.transform:UnifyThreadBinding")
