@@ -181,6 +181,20 @@ def test_detour_excuses_only_if_it_is_equivalent_and_passes():
     assert excused_by(unfold(stride=4), replace(avoided, detour=lambda case: unfold())) == ((), None)
 
 
+def test_detour_that_drops_the_first_call_excuses_no_fault_of_the_second():
+    class WrongInASecondCall(Toy):
+        def run(self, program, case):
+            observed = super().run(program, case)
+            if case.first_call:
+                observed.outputs[0].flat[-1] = -77
+            return observed
+
+    avoided = replace(STRIDE, cure=None, detour=sliced_afterwards)
+    strided, plain = (replace(case, first_call=case.inputs) for case in (unfold(stride=4), unfold()))
+    assert excused_by(strided, avoided) == (("T1",), "detour")
+    assert excused_by(plain, avoided, backend=WrongInASecondCall()) == ((), None)
+
+
 @pytest.mark.parametrize(
     ("detour", "equivalent"),
     [

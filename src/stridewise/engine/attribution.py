@@ -6,8 +6,9 @@ be recognised by its signature: its type, its message, and the function that rai
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cached_property
 
 from stridewise.backends import Environment, KnownDefect
 from stridewise.backends.patches import Patch, unchanged
@@ -156,7 +157,15 @@ class Inquiry:
     def _detour_of(self, defect: KnownDefect, case: Case) -> Case | None:
         """Return the defect's detour for the Case, if the oracle confirms that it computes the same."""
         detour = defect.detour(case) if defect.detour else None
-        return detour if detour and detour != case and is_equivalent(self._case, detour) else None
+        if not detour or detour == case or not is_equivalent(self._case, detour):
+            return None
+        # A detour that drops the first call also avoids every fault in the reuse of a compiled graph.
+        drops_first_call = self._case.first_call is not None and detour.first_call is None
+        return None if drops_first_call and self._needs_first_call else detour
+
+    @cached_property
+    def _needs_first_call(self) -> bool:
+        return not self._run(replace(self._case, first_call=None), [unchanged]).failed
 
     def _run(self, case: Case, patches: Sequence[Patch]) -> Verdict:
         self._has_experimented = True

@@ -19,6 +19,7 @@ from stridewise.engine.flaws import cause_key, flaws_of
 from stridewise.engine.judge import judge_leading, why_unsupported
 from stridewise.engine.referee import Decision, Referee
 from stridewise.engine.shrinker import Failure, Redraw, Shrinker
+from stridewise.engine.standing import judge_thoroughly
 from stridewise.engine.verdict import MATCHED, Outcome, Verdict
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
@@ -189,27 +190,29 @@ class Search:
         """Return how many Cases fit into the time that is left. A backend's batch cannot be cut short."""
         return max((self.stop - time.monotonic()) / _SECONDS_IN_A_BATCH, 1)
 
-    def _verdicts(self, cases: Sequence[Case]) -> Iterator[tuple[Case, Verdict, bool]]:
-        """Yield each Case with its verdict and whether it ran in a batch, until there is a reason to stop."""
-        executor = self.referee.executor
+    def _try_all(self, cases: Sequence[Case], redraws: Mapping[Case, Redraw]) -> list[Decision]:
+        """Judge and count the Cases, a request's worth at a time, until there is a reason to stop."""
+        executor, decisions = self.referee.executor, []
         has_batches = executor.backend.batch_size > 1
         while cases and not self._reason_to_stop():
             # Running further Cases would replace the build that this one's variations are about to use.
             asked = cases[:1] if self.plan.fills > 1 or cases[0].options.get("symbolic") else cases
             if has_batches:
                 asked = asked[: math.ceil(min(self._affordable(), len(asked)))]
-            verdicts = judge_leading(executor, asked, self.referee.patches)
-            for case, verdict in zip(cases, verdicts, strict=False):
-                yield case, verdict, has_batches and len(asked) > 1
-            cases = cases[len(verdicts) :]
+            runs = list(zip(cases, judge_leading(executor, asked, self.referee.patches), strict=False))
+            decisions += self._settle_all(runs, redraws, in_batch=has_batches and len(asked) > 1)
+            cases = cases[len(runs) :]
+        return decisions
 
-    def _try_all(self, cases: Sequence[Case], redraws: Mapping[Case, Redraw]) -> list[Decision]:
-        """Judge and count the Cases. A failure in a batch is run again alone, and that verdict counts.
+    def _settle_all(
+        self, runs: Sequence[tuple[Case, Verdict]], redraws: Mapping[Case, Redraw], *, in_batch: bool
+    ) -> list[Decision]:
+        """Count Cases that ran together. A failure in a batch is run again alone, and that verdict counts.
 
         A joined program itself counts only if it fails and none of its parts does.
         """
         decisions, unconfirmed = [], []
-        for case, verdict, in_batch in self._verdicts(cases):
+        for case, verdict in runs:
             if case in self._parts:
                 decisions += (of_parts := self._settle_parts(case, verdict, redraws))
                 if not verdict.failed or any(decision.verdict.failed for decision in of_parts):
@@ -217,13 +220,14 @@ class Search:
             if not (in_batch and verdict.failed):
                 decisions.append(self._settle(case, verdict, redraws))
             elif self._reason_to_stop() != "failures":
-                if (alone := self.referee.judge(case)).failed:
+                alone = judge_thoroughly(self.referee.executor, case, self.referee.patches)
+                if alone.failed:
                     alone = replace(alone, has_recurred=alone.signature == verdict.signature)
                     decisions.append(self._settle(case, alone, redraws))
                 else:
                     unconfirmed.append((case, verdict, alone))
         damaged = any(decision.may_damage_the_heap for decision in decisions)
-        return decisions + [self._settle_unconfirmed(*runs, damaged=damaged) for runs in unconfirmed]
+        return decisions + [self._settle_unconfirmed(*tries, damaged=damaged) for tries in unconfirmed]
 
     def _new_failures(self) -> int:
         return sum(not failure.attribution.defects for failure in self.findings.failures)

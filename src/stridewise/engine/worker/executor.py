@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from copy import deepcopy
 from typing import Any, Protocol
 
 import numpy as np
@@ -124,7 +125,8 @@ class LocalExecutor:
             for position in positions:
                 on_turn(position)
                 with suppress(Postponed):
-                    results[position] = self.execute(cases[position], patches)
+                    # It is copied, since the next run may overwrite the arrays of this one.
+                    results[position] = deepcopy(self.execute(cases[position], patches))
                 self.restart()
 
         take_turns(position for position, case in enumerate(cases) if not self.backend.can_wait(case))
