@@ -127,14 +127,15 @@ def drop_stride_of_single_column() -> Iterator[None]:
 
     def repair(call: Arguments) -> None:
         x, weight = call["input"], call["weight"]
-        if call["transposed"] or weight.dim() < 4 or weight.shape[1] != 1 or call["stride"][-2] != 1:
+        # A list of one number, as a stride or a padding, stands for every axis.
+        if call["transposed"] or weight.dim() < 4 or weight.shape[1] != 1 or call["stride"][-2:][0] != 1:
             return
         if suggest_memory_format(x) == suggest_memory_format(weight) == torch.contiguous_format:
             return
         padding, span = call["padding"][-1], call["dilation"][-1] * (weight.shape[-1] - 1) + 1
         if call["stride"][-1] > 1 and 0 <= x.shape[-1] + 2 * padding - span < call["stride"][-1]:
             call["input"] = torch.nn.functional.pad(x, [padding, span - x.shape[-1] - padding])
-            call["padding"][-1], call["stride"][-1] = 0, 1
+            call["padding"], call["stride"][-1] = [*(call["padding"] * 2)[: weight.dim() - 3], 0], 1
 
     with _before_cpu_kernel("convolution", repair):
         yield
