@@ -190,29 +190,27 @@ class Search:
         """Return how many Cases fit into the time that is left. A backend's batch cannot be cut short."""
         return max((self.stop - time.monotonic()) / _SECONDS_IN_A_BATCH, 1)
 
-    def _try_all(self, cases: Sequence[Case], redraws: Mapping[Case, Redraw]) -> list[Decision]:
-        """Judge and count the Cases, a request's worth at a time, until there is a reason to stop."""
-        executor, decisions = self.referee.executor, []
+    def _verdicts(self, cases: Sequence[Case]) -> Iterator[tuple[Case, Verdict, bool]]:
+        """Yield each Case with its verdict and whether it ran in a batch, until there is a reason to stop."""
+        executor = self.referee.executor
         has_batches = executor.backend.batch_size > 1
         while cases and not self._reason_to_stop():
             # Running further Cases would replace the build that this one's variations are about to use.
             asked = cases[:1] if self.plan.fills > 1 or cases[0].options.get("symbolic") else cases
             if has_batches:
                 asked = asked[: math.ceil(min(self._affordable(), len(asked)))]
-            runs = list(zip(cases, judge_leading(executor, asked, self.referee.patches), strict=False))
-            decisions += self._settle_all(runs, redraws, in_batch=has_batches and len(asked) > 1)
-            cases = cases[len(runs) :]
-        return decisions
+            verdicts = judge_leading(executor, asked, self.referee.patches)
+            for case, verdict in zip(cases, verdicts, strict=False):
+                yield case, verdict, has_batches and len(asked) > 1
+            cases = cases[len(verdicts) :]
 
-    def _settle_all(
-        self, runs: Sequence[tuple[Case, Verdict]], redraws: Mapping[Case, Redraw], *, in_batch: bool
-    ) -> list[Decision]:
-        """Count Cases that ran together. A failure in a batch is run again alone, and that verdict counts.
+    def _try_all(self, cases: Sequence[Case], redraws: Mapping[Case, Redraw]) -> list[Decision]:
+        """Judge and count the Cases. A failure in a batch is run again alone, and that verdict counts.
 
         A joined program itself counts only if it fails and none of its parts does.
         """
         decisions, unconfirmed = [], []
-        for case, verdict in runs:
+        for case, verdict, in_batch in self._verdicts(cases):
             if case in self._parts:
                 decisions += (of_parts := self._settle_parts(case, verdict, redraws))
                 if not verdict.failed or any(decision.verdict.failed for decision in of_parts):
@@ -227,7 +225,7 @@ class Search:
                 else:
                     unconfirmed.append((case, verdict, alone))
         damaged = any(decision.may_damage_the_heap for decision in decisions)
-        return decisions + [self._settle_unconfirmed(*tries, damaged=damaged) for tries in unconfirmed]
+        return decisions + [self._settle_unconfirmed(*runs, damaged=damaged) for runs in unconfirmed]
 
     def _new_failures(self) -> int:
         return sum(not failure.attribution.defects for failure in self.findings.failures)
