@@ -146,6 +146,17 @@ def test_script_of_a_race_compares_with_eager(worker, tmp_path, factor, status):
     assert (result.returncode, "MISMATCH" in result.stderr) == (status, bool(status)), result.stderr
 
 
+def test_emulation_that_launches_no_kernel_is_unavailable(worker, tmp_path):
+    source = (
+        "import torch\n"
+        "from stridewise.backends.torch.inductor_cuda import card\n"
+        "with torch.compiler.set_stance('force_eager'):\n"
+        "    card.prepare()\n"
+    )
+    result = run_with_frameworks_loaded(save(Script(source), tmp_path))
+    assert re.search("BackendUnavailable: .* launched no Triton kernel", result.stderr), result.stderr
+
+
 def test_race_in_a_whole_model_is_explained_and_gets_a_script(worker, tmp_path):
     import torch
 

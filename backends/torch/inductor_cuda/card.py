@@ -151,8 +151,10 @@ def prepare() -> None:
     """Set the emulation up in this process and try it, or raise BackendUnavailable."""
     try:
         _register_device_guard()
-        with emulated_gpu(), torch._inductor.config.patch(fx_graph_cache=False):
+        with emulated_gpu() as launches, torch._inductor.config.patch(fx_graph_cache=False):
             torch.compile(lambda x: x.t() + 1, fullgraph=True)(torch.ones(2, 3))
+        if not launches:  # our patches have missed, and Inductor's code for the CPU would pass for a GPU's
+            raise RuntimeError("a trial program launched no Triton kernel")
     except Exception as error:
         versions = f"torch {torch.__version__} and triton {triton.__version__}"
         raise BackendUnavailable(f"a GPU cannot be emulated under {versions}: {error}") from error
