@@ -227,10 +227,11 @@ def promote_before_cat(select: Original) -> Any:
 
 
 def clamps_an_index(case: Case) -> bool:
-    """Does the Case clamp integers, or pad in the mode "replicate", which clamps positions?"""
+    """Does the Case clamp integers? A replicating pad and an average pool's gradient clamp positions."""
     clamps = (event for event in history(case) if event.step.op in ("clamp", "clamp_"))
     replicates = any(step.op == "pad" and step["mode"] == "replicate" for step in case.steps)
-    return replicates or any(event.input.dtype not in FLOATS for event in clamps)
+    pools = case.upstream is not None and any(step.op == "avg_pool" for step in case.steps)
+    return replicates or pools or any(event.input.dtype not in FLOATS for event in clamps)
 
 
 def judges_strides(case: Case) -> bool:
