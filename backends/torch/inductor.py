@@ -108,7 +108,9 @@ class InductorBackend(CompileBackend):
     def __init__(self) -> None:
         super().__init__("inductor")
         self.examples = 100
-        self.family_weights = {"windows": 0.9, "layout": 2, "aliasing": 2.9}
+        self.features |= {"fusion"}
+        # Inductor leaves a conv-transpose itself to eager's kernel, so few of its bugs are in that family.
+        self.family_weights = {"windows": 0.9, "conv_transpose": 0.6, "layout": 2.6, "aliasing": 3.19}
         # Half of these programs meet known defects, most of them in the stages that `torch-aot-eager` also
         # tests. Explaining one such failure costs as much as ten programs that pass.
         self.property_weights = {

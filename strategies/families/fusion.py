@@ -1,0 +1,58 @@
+"""Programs that compute from views and copies, for a compiler that fuses those into the loops it generates.
+
+A view that a program only returns is rebuilt outside the compiled graph, so it never reaches that code.
+Each program has several independent results, since a further one costs far less than a further compile.
+"""
+
+from stridewise.case import Case, Ref
+from stridewise.strategies.domain import Domain
+from stridewise.strategies.draw.choices import Choices
+from stridewise.strategies.draw.program_builder import ARITHMETIC_DTYPES, Drawer, ProgramBuilder
+from stridewise.strategies.families.aliasing import program_shape
+from stridewise.strategies.ops import pads, views
+from stridewise.strategies.ops.copies import copy_of, intermediate
+from stridewise.strategies.programs.mixes import any_copy, any_view
+
+
+def _several_results(choices: Choices, domain: Domain, draw_result: Drawer) -> Case:
+    """Return two to four results, which are drawn from one input or from a tensor computed from it."""
+    build = ProgramBuilder(choices, domain, dtypes=ARITHMETIC_DTYPES, reinterprets=False)
+    build.live.append(source := build.new_input(program_shape(build), build.dtype))
+    if choices.chance(40):
+        source = intermediate(build, source)
+    for _ in range(choices.integer(2, 4)):
+        build.attempt(lambda build: build.kept.append(draw_result(build, source)))
+    return build.finished()
+
+
+def windows(choices: Choices, domain: Domain) -> Case:
+    """Compute from the windows of Tensor.unfold."""
+
+    def result(build: ProgramBuilder, source: Ref) -> Ref:
+        return intermediate(build, views.tensor_unfold(build, any_view(build, source, (0, 0, 1))))
+
+    return _several_results(choices, domain, result)
+
+
+def rearrangements(choices: Choices, domain: Domain) -> Case:
+    """Compute from one or two views or copies in a row. Pads are favoured, since they need masks."""
+
+    def result(build: ProgramBuilder, source: Ref) -> Ref:
+        for _ in range(choices.pick((1, 1, 2))):
+            is_view = choices.chance(35)
+            source = any_view(build, source, (1, 2)) if is_view else any_copy(build, source, {pads.pad: 25})
+        return intermediate(build, source)
+
+    return _several_results(choices, domain, result)
+
+
+def equal_results(choices: Choices, domain: Domain) -> Case:
+    """Return copies and views of other results. A compiler may merge them, but must keep copies apart."""
+
+    def result(build: ProgramBuilder, source: Ref) -> Ref:
+        source = choices.pick([source, *build.kept, *build.kept])
+        for _ in range(choices.pick((1, 1, 2))):
+            source = any_view(build, source, (1,)) if choices.chance(35) else copy_of(build, source)
+        return source
+
+    return _several_results(choices, domain, result)
