@@ -5,38 +5,34 @@ from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from typing import Any
+from unittest import mock
 
 from stridewise.backends.models import ModelCompiler, require_keywords_of
 from stridewise.backends.module.backend import ModuleBackend
 from stridewise.backends.onnxruntime import stages
-from stridewise.backends.patches import Trial, wrapping
+from stridewise.backends.patches import Trial
 from stridewise.backends.torch.shortcuts import without_bookkeeping
 from stridewise.case import Case
 
-Original = Callable[..., Any]
-
-
-# Each export builds the table of translations anew, in case one was registered since the last. No Case
-# registers any, so the table is kept.
-@wrapping("torch.onnx._internal.exporter._registration:ONNXRegistry.from_torchlib")
-def _with_the_same_translations(build: Original, empty_registry: Any, opset_version: int) -> Any:
-    return _first_result(build, opset_version)
-
 
 @cache
-def _first_result(function: Original, argument: Any) -> Any:
-    return function(argument)
+def _remembering(method: Callable[..., Any]) -> Any:
+    return staticmethod(cache(method))
 
 
 @contextmanager
 def _exporting() -> Iterator[None]:
     """Speed up the exports within the block, and raise their errors without the exporter's own wrappers."""
     import torch
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
 
     from stridewise.backends.onnxruntime.models import cause_of
 
+    # Each export builds the table of translations anew, in case one was registered since the last. No Case
+    # registers any, so the table is kept.
+    same_table = mock.patch.object(ONNXRegistry, "from_torchlib", _remembering(ONNXRegistry.from_torchlib))
     try:
-        with _with_the_same_translations(), without_bookkeeping():
+        with same_table, without_bookkeeping():
             yield
     except torch.onnx.OnnxExporterError as error:
         raise cause_of(error) from None
