@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from stridewise.backends.patches import Trial
+from stridewise.backends.patches import Trial, wrapping
 from stridewise.backends.xla.overriding import Call, Kernel, overriding
 
 # HLO passes that only optimise, so that a program still compiles without them.
@@ -59,7 +59,13 @@ def _on_the_cpu(chosen: Callable[[str], bool]) -> Iterator[None]:
             results = op(*args, **keywords)
             return tree_map_only(torch.Tensor, lambda result: result.to(on_xla[0].device), results)
 
-    with Mode():
+    # torch_xla lowers the max pools above the dispatcher, where the mode does not see them as ATen ops.
+    @wrapping(*(f"torch:max_pool{rank}d" for rank in (1, 2, 3)))
+    def max_pools(pool: Kernel, x: Any, *window: Any, **options: Any) -> Any:
+        source = x.cpu() if x.is_xla and chosen(f"aten.{pool.__name__}") else x
+        return pool(source, *window, **options).to(x.device)
+
+    with Mode(), max_pools():
         yield
 
 
@@ -94,7 +100,7 @@ def locate(passes: Trial) -> str | None:
         log.touch()
         kernels_are_at_fault = passes(partial(_on_the_cpu, partial(_note_in, log)))
         ops = list(dict.fromkeys(log.read_text().split()))
-    # torch_xla's own ops, such as xla.max_pool2d_forward, have no CPU kernel to clear them.
+    # torch_xla's own ops, in the namespace xla, have no CPU kernel to clear them.
     if not kernels_are_at_fault and all(op.startswith("aten.") for op in ops):
         return "functionalization"
     if passes_without_hlo_passes(OPTIONAL_PASSES):
