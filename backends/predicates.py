@@ -78,3 +78,11 @@ def pads_output_by_a_stride(case: Case) -> bool:
         if step.op == "conv_transpose"
         for extra, stride in zip(step.per_axis("output_padding"), step.per_axis("stride"), strict=False)
     )
+
+
+def overrides_a_divisor(case: Case) -> bool:
+    return any(step.op == "avg_pool" and step["divisor_override"] is not None for step in case.steps)
+
+
+def takes_the_maximum_of_all(case: Case) -> bool:
+    return any(step.op == "amax" and step["dim"] is None for step in case.steps)

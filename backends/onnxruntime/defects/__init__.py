@@ -5,12 +5,12 @@ from pathlib import Path
 
 from stridewise.backends.entries import read_entries
 from stridewise.backends.known import KnownDefect, Symptom
-from stridewise.backends.onnxruntime.defects import kernels, optimizer, views, windows
+from stridewise.backends.onnxruntime.defects import kernels, neighbours, optimizer, views, windows
 from stridewise.backends.torch.defects import A11_ON_PLAIN_INPUTS, EXPORT_DEFECTS
 
 _OWN = tuple(
     defect
-    for topic in (windows, views, kernels, optimizer)
+    for topic in (windows, views, neighbours, kernels, optimizer)
     for defect in read_entries(Path(str(topic.__file__)).with_suffix(".toml"), topic)
 )
 # The defects of torch.export that show on this backend, each with the defects that must be cured to reach it.

@@ -5,18 +5,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from stridewise.backends.onnxruntime.defects.overriding import Original, translating
+from stridewise.backends.onnxruntime.defects.overriding import (
+    Original,
+    described,
+    for_every_axis,
+    translating,
+)
 from stridewise.backends.predicates import history
 from stridewise.backends.predicates import pads_output_by_a_stride as pads_output_by_a_stride
 from stridewise.case import Case
 from stridewise.case.dtypes import INTEGERS
 from stridewise.case.operations import Trait
 
+_MAX_POOLS = [f"aten.max_pool{rank}d.default" for rank in (1, 2, 3)]
+
 # Both tables follow ONNX Runtime's registry of CPU kernels for opset 20. With the first two dtypes, even Pad
 # and Where are missing. The second names the steps whose translations need an operator that a dtype lacks.
 _RARELY_SUPPORTED = ("bfloat16", "int16")
 _WITHOUT_KERNEL = {
-    "float64": ("conv", "conv_transpose", "avg_pool", "fold"),
+    "float64": ("conv", "conv_transpose", "avg_pool", "adaptive_avg_pool", "fold"),
     "float16": ("scatter_add", "index_add", "index_put", "tensor_unfold"),
     "int64": ("fold", "pixel_shuffle", "relu"),
     "int32": ("fold", "pixel_shuffle"),
@@ -40,10 +47,11 @@ def pad_the_output_afterwards(
     translate: Original, op: Any, x: Any, weight: Any, bias: Any, *rest: Any
 ) -> Any:
     """Exports a conv-transpose whose output_padding reaches its stride as an unpadded one and then a Pad."""
-    stride, padding, dilation, transposed, output_padding, groups = rest
+    rank = len(weight.shape) - 2
+    stride, padding, dilation, transposed, output_padding, groups = for_every_axis(rest, rank)
     if not transposed or all(extra < step for extra, step in zip(output_padding, stride, strict=True)):
         return translate(x, weight, bias, *rest)
-    zeros, axes = [0] * len(stride), list(range(-len(stride), 0))
+    zeros, axes = [0] * rank, list(range(-rank, 0))
     whole = translate(x, weight, None, stride, zeros, dilation, transposed, zeros, groups)
     longer = op.Pad(whole, [*zeros, *output_padding], None, axes)
     result = op.Pad(longer, [-amount for amount in padding] * 2, None, axes)
@@ -85,6 +93,27 @@ def restore_negative_zeros() -> Iterator[None]:
         yield
 
 
+@translating(*_MAX_POOLS)
+def restore_pooled_nans(translate: Original, op: Any, x: Any, *window: Any) -> Any:
+    """Puts a NaN in place of the maximum of each window that holds one."""
+    maxima = translate(x, *window)
+    if not x.dtype.is_floating_point():
+        return maxima
+    is_nan = described(op.Cast(op.IsNaN(x), to=x.dtype.FLOAT), x.dtype.FLOAT, x.shape)
+    return op.Where(op.Greater(translate(is_nan, *window), 0.0), op.CastLike(math.nan, maxima), maxima)
+
+
+@translating(*_MAX_POOLS)
+def restore_pooled_infinities(translate: Original, op: Any, x: Any, *window: Any) -> Any:
+    """Puts -inf in place of the maximum of each window that holds nothing else."""
+    maxima = translate(x, *window)
+    if not x.dtype.is_floating_point():
+        return maxima
+    lowest = op.CastLike(-math.inf, x)
+    is_other = described(op.Cast(op.Not(op.Equal(x, lowest)), to=x.dtype.FLOAT), x.dtype.FLOAT, x.shape)
+    return op.Where(op.Less(translate(is_other, *window), 1.0), lowest, maxima)
+
+
 def needs_a_missing_kernel(case: Case) -> bool:
     for event in history(case):
         op = event.step.op.removesuffix("_out").removesuffix("_")
@@ -98,3 +127,15 @@ def needs_a_missing_kernel(case: Case) -> bool:
 def convolves_or_pools_another_type(case: Case) -> bool:
     events = (event for event in history(case) if event.step.has(Trait.CONVOLUTION, Trait.POOL))
     return any(event.input.dtype in ("bfloat16", *INTEGERS) for event in events)
+
+
+def repeats_what_it_crops(case: Case) -> bool:
+    """Does a pad reflect or replicate, at one end of an axis, an element that it crops from the other?"""
+    for event in history(case):
+        if event.step.op == "pad" and (mode := event.step["mode"]) in ("reflect", "replicate"):
+            amounts = event.step["pad"]
+            for extent, *ends in zip(reversed(event.input.shape), amounts[::2], amounts[1::2], strict=False):
+                needed = max(ends) + 1 if mode == "reflect" else 1
+                if extent + min(ends) < needed:
+                    return True
+    return False

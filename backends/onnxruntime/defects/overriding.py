@@ -1,7 +1,7 @@
 """Decorators for patches that change how torch.onnx.export translates or decomposes an ATen operator."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -19,6 +19,11 @@ def described(value: Any, dtype: Any, shape: Any) -> Any:
 
 def cast(op: Any, x: Any, dtype: Any) -> Any:
     return described(op.Cast(x, to=dtype), dtype, x.shape)
+
+
+def for_every_axis(arguments: Sequence[Any], rank: int) -> list[Any]:
+    """Repeat each list of one among the arguments of a convolution or a pool, as PyTorch does."""
+    return [[*each] * rank if isinstance(each, Sequence) and len(each) == 1 else each for each in arguments]
 
 
 def translating(*operators: str) -> Callable[[Original], Patch]:

@@ -1,0 +1,80 @@
+"""Patches for known defects in exporting convolutions, pools and reductions, and their conditions."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from stridewise.backends.onnxruntime.defects.overriding import Original, for_every_axis, translating
+from stridewise.backends.patches import Patch
+from stridewise.backends.predicates import history
+from stridewise.backends.predicates import overrides_a_divisor as overrides_a_divisor
+from stridewise.backends.predicates import takes_the_maximum_of_all as takes_the_maximum_of_all
+from stridewise.case import Case
+
+_TOO_SMALL_FOR = {"sum": ("bool", "int8", "uint8", "int16"), "amax": ("int16",)}
+
+
+@translating("aten.convolution.default")
+def repeat_the_output_padding(translate: Original, op: Any, x: Any, weight: Any, *rest: Any) -> Any:
+    """Repeats an output_padding that is a list of one for every axis."""
+    return translate(x, weight, *rest[:-2], *for_every_axis(rest[-2:], len(weight.shape) - 2))
+
+
+@translating("aten.conv2d.default", "aten.conv3d.default")
+def repeat_a_convolutions_lists(translate: Original, op: Any, x: Any, weight: Any, *rest: Any) -> Any:
+    """Repeats a stride, padding or dilation that is a list of one for every axis."""
+    return translate(x, weight, *for_every_axis(rest, len(weight.shape) - 2))
+
+
+@contextmanager
+def repeat_a_pools_lists() -> Iterator[None]:
+    """Repeats a kernel size, stride or dilation that is a list of one for every axis."""
+
+    def in_pools_of(rank: int) -> Patch:
+        @translating(f"aten.max_pool{rank}d.default", f"aten.avg_pool{rank}d.default")
+        def repeat(translate: Original, op: Any, x: Any, *window: Any) -> Any:
+            repeated = for_every_axis(window, rank)
+            repeated[2:3] = window[2:3]  # the translation repeats the padding itself
+            return translate(x, *repeated)
+
+        return repeat
+
+    with in_pools_of(2)(), in_pools_of(3)():
+        yield
+
+
+@translating("aten.avg_pool2d.default", "aten.avg_pool3d.default")
+def rescale_to_the_divisor(translate: Original, op: Any, x: Any, *window: Any) -> Any:
+    """Multiplies each mean by the size of its window over divisor_override, if that is given."""
+    import onnx_ir
+    import torch
+
+    means = translate(x, *window)
+    if len(window) < 6 or window[5] is None:
+        return means
+    rank = len(window[0])
+    pool = getattr(torch.nn.functional, f"avg_pool{rank}d")
+    ones = torch.ones(1, *x.shape[-rank:], dtype=torch.float64)
+    factors = op.Constant(value=onnx_ir.tensor((pool(ones, *window) / pool(ones, *window[:5])).numpy()))
+    return op.CastLike(op.Mul(op.CastLike(means, factors), factors), means)
+
+
+def has_lists_of_one(case: Case) -> bool:
+    return bool(case.options.get("lists_of_one"))
+
+
+def needs_a_missing_pool(case: Case) -> bool:
+    """Does the Case have an adaptive pool that the exporter cannot turn into a plain one?"""
+    for event in history(case):
+        step = event.step
+        if step.op == "adaptive_avg_pool" and len(step["output_size"]) == 3:
+            return True
+        if step.op == "adaptive_max_pool":
+            axes = zip(reversed(event.input.shape), reversed(step["output_size"]), strict=False)
+            if any(not size or extent % size for extent, size in axes):
+                return True
+    return False
+
+
+def reduces_to_a_small_integer(case: Case) -> bool:
+    return any(x.dtype in _TOO_SMALL_FOR.get(e.step.op, ()) for e in history(case) for x in e.results)
