@@ -8,6 +8,7 @@ import numpy as np
 
 from stridewise.backends.patches import wrapping
 from stridewise.backends.predicates import history
+from stridewise.backends.predicates import overrides_a_divisor as overrides_a_divisor
 from stridewise.backends.tvm.defects.indexing import IMPORTER
 from stridewise.backends.tvm.lazy import relax, s_tir, te, topi
 from stridewise.case import Case
@@ -88,10 +89,6 @@ def bind_pools_of_uneven_windows(original: Any, rule: Any, function: Any, *optio
         schedule.bind(outer, "blockIdx.x")
         schedule.bind(inner, "threadIdx.x")
     return schedule
-
-
-def has_a_divisor(case: Case) -> bool:
-    return any(step.arguments.get("divisor_override") for step in case.steps)
 
 
 def multiplies_matrices_of_another_dtype(case: Case) -> bool:
