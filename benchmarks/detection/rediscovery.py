@@ -38,7 +38,7 @@ WHERE = {
     "A202": ("torch-inductor", "aliasing/indexed"),
     "A205": ("torch-inductor", "aliasing/odd_views"),  # on torch 2.14.1
     "A212": ("torch-aot-eager", "aliasing/gradients"),
-    "A283": ("tvm-torch", "aliasing/indexed"),
+    "A283": ("tvm-torch", "layout/rearrangements"),
     "A300": ("tvm-cuda", "layout/schedules"),
     "A460": ("torch-inductor-cuda", "aliasing/grids"),
     "A461": ("torch-inductor-cuda", "aliasing/atomics"),
