@@ -12,7 +12,7 @@ KINDS = {
     "accepts invalid": "Invalid arguments accepted",
     "refusal": "Refusals of valid programs",
 }
-EMULATED = ("tvm-cuda", "tvm-torch-cuda")
+EMULATED = ("tvm-cuda", "tvm-torch-cuda", "torch-inductor-cuda")
 NATURES = ("bug", "documented limit", "missing feature")
 
 OPENING = """\
@@ -20,8 +20,8 @@ OPENING = """\
 # Known defects
 
 Each row is one cause, seen with {versions}.
-Of the {bugs} wrong results that are called bugs, {emulated} were seen only on TVM's CUDA backends,
-which ran in [emulation](cuda-emulation.md) and never on a GPU.
+Of the {bugs} wrong results that are called bugs, {emulated} were seen only in the emulators for
+[CUDA](cuda-emulation.md) and [Triton](triton.md), and never on a GPU.
 
 The natures are model-labelled, and no maintainer has confirmed one, except as a linked thread says.
 Each documented limit and missing feature has a basis in the framework's own docs or source, and so
