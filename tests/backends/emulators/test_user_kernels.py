@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
@@ -213,7 +214,7 @@ def test_one_barrier_that_is_reached_through_two_calls_diverges():
         run("if (t < 16) wait(); else wait();", "__device__ void wait() { __syncthreads(); }")
 
 
-def test_a_wild_or_endless_kernel_leaves_python_alive(monkeypatch):
+def test_a_wild_or_endless_kernel_leaves_python_alive(monkeypatch, request):
     with pytest.raises(KernelFault, match="stack overflow"):
         run("out[t] = f(t);", "__device__ int f(int n) { return f(n + 1) + 1; }")
     monkeypatch.setattr(Kernel, "block_time_limit", 0.1)
@@ -221,6 +222,9 @@ def test_a_wild_or_endless_kernel_leaves_python_alive(monkeypatch):
         with pytest.raises(TimeoutError, match="line 2: while"):
             run(loop)
     monkeypatch.setattr(Kernel, "block_time_limit", 60)
+    # A shell starts its background jobs with this signal ignored.
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT)))
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         run("while (t < 1) {}")

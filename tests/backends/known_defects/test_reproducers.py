@@ -13,6 +13,7 @@ from stridewise.backends import Environment
 from stridewise.backends.catalogue import CATALOGUE
 from stridewise.backends.registry import BUILT_IN, load_backend
 from stridewise.backends.tvm.schedules.options import is_scheduled
+from stridewise.case.features import CPU_THREADS, WARM_CACHE
 from stridewise.engine.judge import judge
 from stridewise.engine.standing import shows
 from stridewise.engine.verdict import Outcome, Verdict
@@ -70,9 +71,11 @@ def lines_beside_a_schedule(source):
     return [line for number, line in enumerate(source.splitlines(), 1) if number not in numbers]
 
 
-def assert_short_and_standalone(script, backend_name):
+def assert_short_and_standalone(script, backend_name, options=()):
     lines = lines_beside_a_schedule(script.source)
-    assert len(lines) <= (60 if backend_name.startswith("tvm") else 30), script.source
+    # A warm cache needs folders of its own, and a parallel loop needs 512 elements.
+    for_torch = 50 if {WARM_CACHE, CPU_THREADS} & set(options) else 30
+    assert len(lines) <= (60 if backend_name.startswith("tvm") else for_torch), script.source
     assert max(map(len, lines)) <= WIDTH + 10, script.source
     assert_standalone(script)
 
@@ -118,7 +121,7 @@ def test_script_is_short(entry, monkeypatch):
     assert verdicts
     for verdict in verdicts:
         script = standalone_script(case, verdict, backend, environment, backend.reproducer(case))
-        assert_short_and_standalone(script, name)
+        assert_short_and_standalone(script, name, case.options)
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,9 @@ def assert_scripts_pass(backend, case, aspects, capsys):
 
 
 def small_cases(strategy):
-    return [case for case in sample(strategy, 16) if sum(buffer.size for buffer in case.buffers) <= 300]
+    """Return the Cases of at most 300 elements, or the smallest one if all are larger."""
+    sizes = {case: sum(buffer.size for buffer in case.buffers) for case in sample(strategy, 16)}
+    return [case for case, size in sizes.items() if size <= max(300, min(sizes.values()))]
 
 
 def run_without_stridewise(script, folder):

@@ -229,6 +229,9 @@ PROGRAMS = {
     "out": (into_out, data(2, 2, 2), data(10, 2, 2), np.array([1, 0])),
     "lists": (lists, data(2, 3), data(2, 3) + 1),
     "pools": (pools, data(2, 5, 6)),
+    "adaptive pool": (lambda x: oracle.adaptive_avg_pool(x, (2, 3)), data(2, 4, 6)),
+    "reductions": (lambda x: (x.t().sum(0), x.amax(1, keepdim=True), x.t().argmax()), data(3, 4)),
+    "matmul": (lambda x, y: x.transpose(1, 2) @ y, data(2, 3, 4), data(3, 2)),
     "layout_transform": (reblocked, data(2, 6, 2, 3)),
 }
 
@@ -251,7 +254,8 @@ def assert_matches(observation, case):
 def test_the_programs_use_every_operation():
     used = {step.op for program in PROGRAMS.values() for step in trace(*program).steps}
     # An operation in place is lowered by its twin.
-    assert used | {OPERATIONS[op].out_of_place for op in used} >= set(OPERATIONS)
+    unused = set(OPERATIONS) - used - {OPERATIONS[op].out_of_place for op in used}
+    assert unused == {"adaptive_max_pool", "custom_copy", "custom_shift_"}  # Relax has none of these
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
