@@ -99,7 +99,7 @@ class Kernel:
         raise error
 
     def _launch(self, sizes: list[int], arguments: Arguments) -> NativeFault:
-        """Run the kernel in another thread, so that this one can stop it, on Ctrl-C too."""
+        """Run the kernel in a second thread, so that the caller can stop it on a timeout or Ctrl-C."""
         emulator, fault = load_emulator(), NativeFault()
         with _one_launch_at_a_time, futures.ThreadPoolExecutor(1) as pool:
             launch = pool.submit(

@@ -28,7 +28,7 @@ def _is_of_pytorch(defect: KnownDefect) -> bool:
 
 
 def _other_version(defect: KnownDefect) -> str | None:
-    """Say which package is installed in a minor version on which the defect is not recorded, if any."""
+    """Say which package of the defect is missing or has an untried minor version, or return None."""
     for package, recorded in defect.versions.items():
         if not find_spec(package):
             return f"needs {package}, which is not installed"
@@ -98,14 +98,14 @@ def _on(cure: Patch) -> Iterator[None]:
 
 @functools.cache
 def _fingerprint(cure: Patch) -> str:
-    """Hash a cure's source, so that code which an older version of it compiled is not used again."""
+    """Hash a cure's source code, so that caches do not reuse what was compiled under an older cure."""
     source = inspect.getsource(sys.modules[cure.__module__])
     return hashlib.sha256(f"{getattr(cure, '__name__', '')} {source}".encode()).hexdigest()[:8]
 
 
 @contextmanager
 def _compiling_with(cures: Sequence[Patch]) -> Iterator[None]:
-    """Apply the cures, and keep what is compiled with them apart in the caches on disk."""
+    """Apply the cures, and tag the keys of PyTorch's disk caches so that cured code is cached apart."""
     import torch
 
     with ExitStack() as stack:
@@ -122,7 +122,7 @@ def _compiling_with(cures: Sequence[Patch]) -> Iterator[None]:
 
 
 class _CuredConversion:
-    """Takes the place of Dynamo's compile of one frame, and keeps the cures on whenever that runs."""
+    """Wraps Dynamo's function that compiles one Python frame, and applies the cures during each call."""
 
     def __init__(self, convert: Any, cures: Sequence[Patch]) -> None:
         self._convert, self._cures = convert, cures
@@ -138,7 +138,7 @@ class _CuredConversion:
 
 
 def _staying_cured(cures: Sequence[Patch]) -> Any:
-    """Make what torch.compile returns keep the cures, since it may first be called after the block."""
+    """Return a patch under which torch.compile's results keep these cures, even if first called later."""
     conversion = import_module("torch._dynamo.convert_frame")
     wrap: Callable[..., Any] = conversion.catch_errors_wrapper
 
@@ -151,10 +151,11 @@ def _staying_cured(cures: Sequence[Patch]) -> Any:
 
 @contextmanager
 def cured(*ids: str) -> Iterator[tuple[str, ...]]:
-    """Apply the cures of these known defects to PyTorch within the block, and give the ids that are on.
+    """Apply the cures of these known defects to PyTorch within the block, and yield the cured ids.
 
-    With no ids, these are all cures of PyTorch that fit its version. An id that does not fit raises a
-    ValueError. Entering and leaving the block both reset Dynamo. docs/models.md has the details.
+    With no ids, it applies every cure that is recorded for the installed version of PyTorch. An id that has
+    no cure for that version raises a ValueError. Entering and leaving the block both reset Dynamo.
+    docs/models.md has the details.
     """
     if not find_spec("torch"):
         raise BackendUnavailable(f"stridewise.cured needs PyTorch; {install_advice(['torch'])}")

@@ -30,7 +30,7 @@ class Diagnosis:
 
 
 def located(referee: Referee, decision: Decision) -> Failure:
-    """Return the failure with the stage at fault. For a new failure, the cures that did not help stay on."""
+    """Return a Case's failure with the stage at fault. Cures that did not help stay on in that search."""
     failure = Failure.of(decision)
     if not decision.recurs or decision.verdict.outcome is Outcome.TIMEOUT:
         return failure
@@ -41,7 +41,7 @@ def located(referee: Referee, decision: Decision) -> Failure:
 
 
 def diagnose(case: Case, backend: str | Backend = "torch") -> Diagnosis:
-    """Run one Case, and if it fails, find out by experiment why. It applies the same rules as a run."""
+    """Run one Case, and if it fails, rerun it to find the known defect or the compiler stage at fault."""
     validate(case)
     referee = referee_for(backend)
     decision = referee.run(case)

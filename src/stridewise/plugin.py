@@ -67,7 +67,7 @@ def _options(config: pytest.Config) -> RunOptions:
 
 
 class _Controller:
-    """The hooks that collect the records and write the reports. With xdist, its controller runs them."""
+    """The pytest hooks that collect the jobs' results and write the reports, in the main process."""
 
     def __init__(self, config: pytest.Config, names: list[str]) -> None:
         gateways: list[str] = config.getoption("tx", [])
@@ -102,7 +102,7 @@ class _Controller:
         return [f"stridewise: {line}" for line in self.run.header]
 
     def _take(self, carried: list[Any], report: pytest.TestReport) -> None:
-        """Add a job's record to the run, and shorten failures whose cause another test has shown already."""
+        """Add a job's results to the run's report, and shorten failures that an earlier test has shown."""
         backend, record = carried
         self.run.add(record)
         texts = complaints(record, backend, self.run.options, self.run.shown)

@@ -47,7 +47,7 @@ class _Axis(NamedTuple):
 def unfold(
     input: Tensor, kernel_size: Size2d, dilation: Size2d = 1, padding: Size2d = 0, stride: Size2d = 1
 ) -> Tensor:
-    """`torch.nn.functional.unfold`: (N, C, H, W) to (N, C * kernel height * kernel width, windows)."""
+    """Do as `torch.nn.functional.unfold`: turn (N, C, H, W) into (N, C * kernel area, windows)."""
     _check_input("unfold", input, unbatched_rank=3)
     height, width = _axes(input.shape[-2:], kernel_size, dilation, padding, stride)
     *batch, channels = input.shape[:-2]
@@ -109,7 +109,7 @@ class Fold(torch.nn.Fold):  # type: ignore[misc]
 
 
 def _split_windows(image: Tensor, axis: _Axis, taps_dim: int) -> Tensor:
-    """Replace the padded axis by its windows, and add an axis of their taps."""
+    """Replace one axis of a padded image by an axis of windows, and add an axis of taps at `taps_dim`."""
     dim, kernel, dilation, stride, windows = axis.dim, axis.kernel, axis.dilation, axis.stride, axis.windows
     if axis.is_tiled:
         split = _slice(image, dim, 0, windows * kernel, 1).unflatten(dim, (windows, kernel))
@@ -126,7 +126,7 @@ def _split_windows(image: Tensor, axis: _Axis, taps_dim: int) -> Tensor:
 
 
 def _merge_windows(columns: Tensor, axis: _Axis, taps_dim: int) -> Tensor:
-    """Add each window's taps back onto the padded axis, which is the adjoint of `_split_windows`."""
+    """Sum the taps of all windows into one axis of a padded image: the adjoint of `_split_windows`."""
     dim, kernel, dilation, stride, windows = axis.dim, axis.kernel, axis.dilation, axis.stride, axis.windows
     if axis.is_tiled:
         joined = columns.movedim(taps_dim, dim).flatten(dim - 1, dim)

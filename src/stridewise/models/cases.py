@@ -26,7 +26,7 @@ class Finding(NamedTuple):
 
 
 class CaseCheck:
-    """Runs each distinct Case once on one backend, with exact data, and keeps what came of it."""
+    """Runs each distinct Case of a model once on a backend, on small integers, and keeps the outcomes."""
 
     def __init__(self, request: Request, backend: str | Backend) -> None:
         self.request, self.backend = request, backend
@@ -54,7 +54,7 @@ class CaseCheck:
         return outcome
 
     def judge(self, traced: Case, origin: Origin, sizes: Drawn) -> bool:
-        """Run the Case with as many sets of data as are worth it on one compile. Tell whether it matched."""
+        """Run the Case on as many sets of data as `Backend.fills` asks for, and tell whether all matched."""
         for fill in range(self.referee.executor.backend.fills):
             try:
                 case = with_exact_data(traced, self.request.seed + fill)
@@ -71,9 +71,9 @@ class CaseCheck:
         return True
 
     def judge_trace(self, trace: ModelTrace, sizes: Drawn) -> int:
-        """Judge its Cases, and return how many of the model's operations are in those that matched.
+        """Run a trace's Cases, and return how many of the model's operations are in Cases that matched.
 
-        It goes on past known defects, since a new one matters more.
+        It stops at the first failure that no known defect explains.
         """
         operations = 0
         for case, origin in zip(trace, trace.origins, strict=True):

@@ -42,7 +42,7 @@ def _allowed_ids(allow: Any, own: Collection[KnownDefect]) -> frozenset[str]:
 
 
 def _check_cases(check: CaseCheck, sizes: Drawn) -> None:
-    """Check the model at these sizes by its Cases alone. Adds to the counts, or raises Mismatch."""
+    """Trace the model at these sizes and run its Cases. Update `check.counts`, or raise Mismatch."""
     trace, counts = check.request.trace_at(sizes), check.counts
     counts.add_not_checked(*trace.summary.warnings)
     counts.add_draw(sizes, trace.summary, check.judge_trace(trace, sizes))
@@ -68,9 +68,9 @@ def check_model(
     """Compile a model and compare it with eager PyTorch. Returns counts of outcomes, or raises Mismatch.
 
     `build(**sizes)` returns `(model, args)` or `(model, args, kwargs)`, and `sizes` maps its keywords to
-    `(lowest, highest)`. The model is compiled with `options`, and called `calls` times with new data.
-    A known defect fails too, unless `allow` holds its id. A backend that takes no module gets only the
-    model's Cases. docs/models.md describes each option.
+    `(lowest, highest)`. The model is compiled with `options`, and called `calls` times with new data. A known
+    defect fails too, unless `allow` holds its id. A backend that cannot compile a whole model runs only the
+    Cases traced from it. docs/models.md describes each option.
     """
     __tracebackhide__ = True
     limits = {"time_budget": time_budget, "timeout": timeout, "shrink_time": shrink_time}

@@ -39,7 +39,7 @@ class Origin:
 
 @dataclass
 class _Found:
-    """A Case whose outputs are not known yet, and all the equal parts of the run that it stands for."""
+    """A Case whose outputs are not known yet, with each group of the model's operations that gave it."""
 
     case: Case
     true_shapes: Mapping[str, Sizes] | None
@@ -55,7 +55,7 @@ def _is_defined(case: Case) -> bool:
 
 
 def _scaled(piece: Piece, sketch: Sketch) -> Case | None:
-    """Return an oversized Case on smaller tensors, or None if that fails or cutting its loop would do."""
+    """Scale a too large Case down. Return None if that fails, or if it is a loop that can be split."""
     has_turns = len({(node.event.place, node.event.stack) for node in piece}) < len(piece)
     if (has_turns and sketch.fits_in_parts) or (smaller := scaled_down(sketch)) is None:
         return None
@@ -162,13 +162,13 @@ class Collector:
             )
 
     def add(self, events: Sequence[ModelEvent]) -> None:
-        """Take the next events of the run. No Case reaches back to earlier ones."""
+        """Make Cases of the model's next recorded operations. No Case spans two calls of this method."""
         self.events += events
         for piece in self._cutter.pieces(events, first_events(events)):
             self._add_piece(piece)
 
     def finish(self, returned: Iterable[View]) -> tuple[list[Case], list[Origin]]:
-        """Return the Cases and their origins, once the tensors that the model returned are known."""
+        """Return the Cases and where each comes from. `returned` holds the model's output tensors."""
         for view in returned:
             self._cutter.needed_outside(view)
         for place, count in self._skipped.items():

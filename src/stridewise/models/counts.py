@@ -9,9 +9,9 @@ from stridewise.models.tracing import Summary
 
 
 class ModelCounts(Counter[Outcome]):
-    """The outcomes of the whole model, one for each draw of the sizes, or else those of its Cases.
+    """Counts the outcomes of `check_model`: one for each set of sizes at which a model was compiled.
 
-    Printing it tells what was compared with what.
+    If the backend compiles no whole model, it counts the outcomes of the model's Cases instead.
     """
 
     is_whole = False  # whether the backend compiled the whole model
@@ -31,7 +31,7 @@ class ModelCounts(Counter[Outcome]):
         self.sizes += (sizes,)
 
     def add_not_checked(self, *lines: str) -> None:
-        """Note what was not compared. A line that does not begin with NOT CHECKED is given those words."""
+        """Add lines that say what was not compared, each with the prefix NOT CHECKED."""
         marked = (line if line.startswith("NOT CHECKED") else f"NOT CHECKED: {line}" for line in lines)
         self.not_checked = tuple(dict.fromkeys((*self.not_checked, *marked)))
 

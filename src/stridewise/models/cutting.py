@@ -1,8 +1,8 @@
 """Cuts a model's run into pieces, each of which can become a Case.
 
-A *piece* is a set of operations of the table that are connected by the storages that they use. A storage is
+A *piece* is a set of supported operations that are connected by the storages that they use. A storage is
 followed for as long as a Case can express all that happens to it, and that span is called a *life*. Where a
-life ends, as at a write by an operation outside the table, the storage begins a new one as an input, with the
+life ends, as at a write by an unsupported operation, the storage begins a new life as an input, with the
 contents that it then had.
 """
 
@@ -25,7 +25,7 @@ _WITH_KNOWN_STRIDES = ("clone", "zeros_like", "full_like", "flip")
 
 @dataclass(eq=False)
 class Life:
-    """A storage, from the moment that a piece makes or first uses it until it can no longer be followed."""
+    """The span of a model's run during which one Case can express all that happens to one storage."""
 
     memory: "Memory"
     since: int
@@ -40,7 +40,7 @@ class Life:
 
     @property
     def representative(self) -> "Life":
-        """Return the life that stands for this one's piece. Lives of one piece return the same one."""
+        """Follow `joined_to` to its end. All storages that go into one Case have the same representative."""
         life = self
         while life.joined_to:
             life = life.joined_to
@@ -49,7 +49,7 @@ class Life:
 
 @dataclass(eq=False)
 class Value:
-    """A tensor of a piece: an input, or the result of a step."""
+    """A tensor of a future Case: an input, or the result of a step."""
 
     life: Life
     view: View  # as it was at first
@@ -60,7 +60,7 @@ class Value:
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """One step of a piece: the recorded call, with the piece's tensors that it takes and gives."""
+    """A step of a future Case: a recorded call, with the tensors that it takes and returns."""
 
     event: ModelEvent
     call: Call
@@ -98,7 +98,7 @@ def _chooses_strides(call: Call, result: View) -> bool:
 
 
 class Cutter:
-    """Groups the events of a run into pieces. It takes them in order, all at once or in several parts."""
+    """Groups a model's recorded operations, given in order, into connected pieces that become Cases."""
 
     def __init__(self) -> None:
         self._nodes: list[Node] = []
@@ -110,13 +110,13 @@ class Cutter:
             self._ended[memory] = self._lives.pop(memory)
 
     def _known(self, life: Life | None, view: View) -> Value | None:
-        """Find a tensor among those of a life: the same Python object, or else the last equal one."""
+        """Find `view` among a storage's known tensors: the same Python object, or else the last equal."""
         equal = life.values.get(view, []) if life else []
         same = [value for value in equal if value.view.identity == view.identity]
         return next(reversed(same or equal), None)
 
     def needed_outside(self, view: View) -> None:
-        """Make an output of this tensor, in the piece that made it."""
+        """Mark a tensor as an output of the Case that computes it, since the model uses it elsewhere."""
         for life in (self._lives.get(view.memory), self._ended.get(view.memory)):
             if value := self._known(life, view):
                 value.is_needed_outside = True
@@ -161,10 +161,10 @@ class Cutter:
         return self._add_value(self._lives[view.memory], view, is_input=False)
 
     def _reshape_in_place(self, event: ModelEvent, call: Call, value: Value) -> None:
-        """Follow `transpose_` and its like.
+        """Record an operation that changes a tensor's shape or strides in place, such as `transpose_`.
 
-        Compilers treat them differently on an input. So on a tensor that is an input only because of a cut,
-        they become views.
+        Compilers treat these differently on an input. So if the tensor is an input of the Case but not of the
+        model, the matching view operation is recorded instead.
         """
         before, plain = call.arguments["input"], call.operation.out_of_place
         if value.is_input and plain and not (before.is_given and before.identity == value.view.identity):
@@ -213,7 +213,7 @@ class Cutter:
             self._add(event, call, operands)
 
     def pieces(self, events: Iterable[ModelEvent], firsts: Collection[ModelEvent] = ()) -> list[Piece]:
-        """Return the pieces of these events that are worth a Case. Each event in `firsts` begins new ones."""
+        """Return the connected groups of events that are worth a Case. All groups end at each of `firsts`."""
         self._nodes = []
         for event in events:
             if event in firsts:

@@ -36,7 +36,7 @@ _UNKNOWN_SHAPE = (1,) * MAX_RANK  # it has every axis that a step may name
 
 @dataclass
 class _Flow:
-    """Says which of a Case's buffers may have reached one storage, and how large its sums may be."""
+    """Says which of a Case's buffers one storage depends on, and how many terms its elements may sum."""
 
     buffers: frozenset[int] = frozenset()  # whose elements matter to it in any way
     values_from: frozenset[int] = frozenset()  # whose elements it holds, moved or computed with
@@ -45,7 +45,7 @@ class _Flow:
 
 
 class _Flows:
-    """Follows a Case's buffers through its steps, to tell indices from data and to size the data."""
+    """Follows a Case's buffers through its steps, to find which hold indices and how large sums can get."""
 
     def __init__(self, inputs: Sequence[Input], steps: Sequence[Step], shapes: Mapping[str, Sizes]) -> None:
         own = {view.buffer: _Flow(frozenset({view.buffer}), frozenset({view.buffer})) for view in inputs}
@@ -60,7 +60,7 @@ class _Flows:
 
     @property
     def kept(self) -> set[int]:
-        """The buffers that keep the model's values. Floats that are both compared and moved are data."""
+        """The buffers that an index or mask depends on, except float buffers that also serve as data."""
         return self.choosing - (self.moved & self._floats)
 
     def _follow(self, step: Step) -> None:
@@ -133,9 +133,9 @@ def _drawn(case: Case, flows: _Flows, kept: Collection[int], seed: int, margin: 
 
 @lru_cache(maxsize=1)  # `why_not_compared` asks about the Case that `with_exact_data` has just measured
 def _shares_like_zero(case: Case, transformed_convolutions: bool) -> dict[str, float] | None:
-    """Return, for each result, the share of its nonzero elements for which the bound would accept a zero.
+    """Return, for each result, the fraction of its nonzero elements that are within tolerance of zero.
 
-    It returns None if the Case may round and all that it returns or writes is zero.
+    It returns None if the Case does arithmetic and all that it returns or writes is zero.
     """
     expected = evaluate(case)
     if not any(computes(plain.op, plain.arguments) for step in case.steps for plain in plain_steps(step)):
@@ -179,8 +179,8 @@ def _with_narrowest_bound(
 def with_exact_data(case: Case, seed: int) -> Case:
     """Return the Case with small integers as data. Indices and masks keep the model's values.
 
-    The data are chosen so that a result of zeros fails; `why_not_compared` tells where none were found.
-    If only the model's own data give a defined result, the Case is returned as it is. If not even they do,
+    The data are chosen so that a result of zeros fails; `why_not_compared` tells if no such data were found.
+    If only the model's own data give a defined result, the Case is returned as it is. If those do not either,
     the oracle's InvalidArgument or UndefinedBehavior is raised.
     """
     flows = _Flows(case.inputs, case.steps, _operand_shapes(case))

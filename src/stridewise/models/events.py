@@ -51,13 +51,13 @@ class View:
 
 
 def map_views(value: Any, function: Callable[[View], Any]) -> Any:
-    """Return an argument with `function` applied to each tensor in it, also inside tuples."""
+    """Return `value` with `function` applied to each View (recorded tensor) in it, also inside tuples."""
     return replaced(value, View, function)
 
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """A recorded operation of the table. It is like a Step, but holds Views in place of tensors' names.
+    """A recorded call of a supported operation. It is like a Step, but holds Views in place of names.
 
     An operation that creates a tensor from numbers may lack the argument `input`.
     """
@@ -77,7 +77,7 @@ class Call:
 
 @dataclass(frozen=True, eq=False)
 class ModelEvent:
-    """One operation of a model's run. `call` is None unless the table of operations can express it."""
+    """One operation of a model's run. `call` is None if no step of a Case can express it."""
 
     name: str
     call: Call | None

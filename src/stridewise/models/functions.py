@@ -12,8 +12,8 @@ def trace(fn: Callable[..., Any], *inputs: Any) -> Case:
     """Run `fn` on oracle tensors and return what it did as a Case. Every tensor is left unchanged.
 
     Inputs are oracle tensors, NumPy arrays or CPU torch tensors, and may share storage. Python numbers,
-    strings, None and tuples of them are passed through. A tensor that `fn` brings along, such as a
-    buffer of a module, becomes a further input. No tensor or storage may exceed 2**24 elements.
+    strings, None and tuples of them are passed through. A tensor that `fn` uses but is not passed, such as a
+    module's buffer, becomes a further input. No tensor or storage may exceed 2**24 elements.
     """
     if "torch" not in sys.modules:
         return tracing.trace(fn, *inputs)

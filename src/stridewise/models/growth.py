@@ -1,6 +1,6 @@
 """Estimates how the oracle's bound on rounding grows along a chain of steps.
 
-A model's chain is cut before that bound gets so wide that a wrong result would pass.
+A model's operations are split into several Cases before that bound would let a wrong result pass.
 """
 
 import math
@@ -55,7 +55,7 @@ def _summed_terms(call: Call | Step, shape_of: ShapeOf) -> int:
 
 
 def terms_after(call: Call | Step, terms: Sequence[int], shape_of: ShapeOf = _shape_of_view) -> int:
-    """Return how many products may be summed in an element of the result, given that for each operand."""
+    """Return how many products may be summed in one result element. `terms` has that count per operand."""
     if multiplies(call.operation) or call.operation.has(Trait.SUMS):
         return math.prod(terms) * _summed_terms(call, shape_of)
     adds = plain_name(call.operation) in ("add", "sub", "rsub") or accumulates(call.op, call.arguments)
@@ -83,7 +83,7 @@ def _result_dtype(call: Call) -> str:
 
 
 def grown(call: Call, operands: Sequence[Growth]) -> Growth:
-    """Estimate the terms and the rounding error in the call's result, from those of its operands."""
+    """Estimate how many summed terms and how much rounding error a call's result has, given its operands."""
     if _result_dtype(call) not in FLOATS or not operands or call.operation.has(Trait.CREATES):
         return Growth()
     terms = terms_after(call, [operand.terms for operand in operands])

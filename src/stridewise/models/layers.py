@@ -1,4 +1,4 @@
-"""Divides a run at its layers and loops, so that a repeated layer gives the same Cases each time."""
+"""Divides a model's operations at its layers and loops, so that a repeated layer gives equal Cases."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
@@ -19,7 +19,7 @@ def _signature(event: ModelEvent, call: Call) -> tuple[object, ...]:
 
 
 def _turns_of_loops(kept: Sequence[ModelEvent]) -> Iterator[int]:
-    """Yield the positions at which equal turns of a loop begin and end. Turns that differ are not divided."""
+    """Yield the positions in `kept` at which identical, consecutive iterations of a loop begin and end."""
     numbers: dict[tuple[object, ...], int] = {}
     signatures = [numbers.setdefault(_signature(e, e.call), len(numbers)) for e in kept if e.call]
     last_seen: dict[int, int] = {}
@@ -35,7 +35,7 @@ def _turns_of_loops(kept: Sequence[ModelEvent]) -> Iterator[int]:
 
 
 def _with_long_stretches_cut(kept: Sequence[ModelEvent], cuts: Sequence[int]) -> Iterator[int]:
-    """Yield the cuts, and add further ones, between source lines, where too many steps lie between two."""
+    """Yield the positions in `cuts` but the last, and more where two of them are too many steps apart."""
     for start, stop in pairwise(cuts):
         yield start
         for position in range(start, stop):
@@ -47,9 +47,9 @@ def _with_long_stretches_cut(kept: Sequence[ModelEvent], cuts: Sequence[int]) ->
 
 
 def first_events(events: Sequence[ModelEvent]) -> set[ModelEvent]:
-    """Return the events at which Cases must begin: the first of each layer and of each equal loop turn.
+    """Return the operations at which Cases must begin: the first of each layer or repeated loop body.
 
-    A long stretch without either is cut too.
+    A long sequence of operations with no such boundary is divided too.
     """
     firsts: set[ModelEvent] = set()
     for _, section in groupby(events, key=lambda event: event.section):

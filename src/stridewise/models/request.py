@@ -15,7 +15,7 @@ Build = Callable[..., tuple[Any, ...]]
 
 
 def _require_build(build: Any, ranges: Ranges) -> None:
-    """Raise a TypeError unless it is a function that takes the sizes."""
+    """Raise a TypeError unless `build` is a function that takes the names in `ranges` as keywords."""
     if not callable(build) or hasattr(build, "named_parameters"):
         wanted = "a function that returns (model, args), such as `lambda: (model, (x,))`"
         raise TypeError(f"build is {wanted}, not a {type(build).__name__}")
@@ -30,7 +30,7 @@ def _require_build(build: Any, ranges: Ranges) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """Its fields mean what the arguments of `check_model` do."""
+    """Holds the arguments of one call of `check_model`. `ranges` is its argument `sizes`."""
 
     build: Build
     backend: str | Backend

@@ -1,8 +1,8 @@
 """Makes the tensors of a sketch (a Case without data) smaller, if it is too large to check.
 
-The steps and the kind of strides stay. One extent at a time is divided wherever it occurs, alone or as a
-factor. Each operation adjusts its own arguments to that, in `strategies/ops/`. Then torch's meta device,
-which computes shapes without data, tells whether the steps still fit together.
+The steps and the order of the axes in memory stay. One axis length at a time is divided wherever it occurs,
+alone or as a factor. Each operation adjusts its own arguments to that, in `strategies/ops/`. Then torch's
+meta device, which computes shapes without data, tells whether the steps still fit together.
 """
 
 import math
@@ -51,7 +51,7 @@ def _grid(size: int, views: Sequence[Input]) -> list[tuple[int, int]] | None:
 
 
 def _scaled_buffer(size: int, views: Sequence[Input], scale: Scale) -> tuple[int, list[Input]]:
-    """Return a buffer's scaled size and its scaled inputs. Offsets and overlaps stay in proportion."""
+    """Scale down a buffer and the inputs on it, keeping offsets and overlaps in proportion."""
     grid = _grid(size, views)
     if grid is None or len({view.dtype for view in views}) > 1:
         if len(views) > 1:
@@ -88,7 +88,7 @@ def _scaled_buffer(size: int, views: Sequence[Input], scale: Scale) -> tuple[int
 
 
 class _Rescaling:
-    """One attempt to run a sketch's steps with one extent made smaller."""
+    """One attempt to rerun the steps of a Case, without data, with one axis length made smaller."""
 
     def __init__(self, sketch: Sketch, scale: Scale, *, may_shorten_indexed_axes: bool) -> None:
         import torch
@@ -102,7 +102,7 @@ class _Rescaling:
         self._input_shapes: list[Sizes] = []
 
     def _place(self, name: str) -> None:
-        """Scale an input and those that share its storage. At its first use, more extents are known."""
+        """Scale down the named input and all inputs that share its storage, and make meta tensors of them."""
         number = next(view.buffer for view in self._sketch.inputs if view.name == name)
         views = [view for view in self._sketch.inputs if view.buffer == number]
         self._sizes[number], scaled = _scaled_buffer(self._sketch.sizes[number], views, self._scale)
@@ -155,7 +155,7 @@ class _Rescaling:
 
 
 def _extents(sketch: Sketch) -> list[int]:
-    """List the extents of the tensors and their buffers that can be made smaller, the largest first."""
+    """List the axis lengths in a Case that are large enough to be scaled down, the largest first."""
     extents = {extent for shape in sketch.shapes.values() for extent in shape}
     extents.update(n for step in sketch.steps for n in stated_image(step))
     for number, size in enumerate(sketch.sizes):
@@ -165,7 +165,7 @@ def _extents(sketch: Sketch) -> list[int]:
 
 
 def _excess(sketch: Sketch) -> float:
-    """Measure how far the sketch is above the size that scaling aims for. It is 0 if it is not."""
+    """Measure how far a Case exceeds the size that scaling aims for. Return 0 if it is small enough."""
     return sum(load for load in sketch.loads() if load > _TARGET_LOAD)
 
 
@@ -193,7 +193,7 @@ def scaled_down(sketch: Sketch) -> Sketch | None:
 
 
 def _shortened_axes(sketch: Sketch, scaled: Sketch) -> Iterator[tuple[str, int]]:
-    """Yield the name of each tensor of positions on an axis that shrank, and a bound for its values."""
+    """Yield the name of each index tensor whose indexed axis got shorter, and a new bound for its values."""
     for step, old, new in zip(scaled.steps, sketch.input_shapes, scaled.input_shapes, strict=True):
         if step.has(Trait.INDEXED, Trait.ALONG_AXIS):
             if step.has(Trait.ALONG_AXIS):
@@ -206,7 +206,7 @@ def _shortened_axes(sketch: Sketch, scaled: Sketch) -> Iterator[tuple[str, int]]
 
 
 def cropped_data(sketch: Sketch, scaled: Sketch, data: Sequence[Array]) -> list[Array]:
-    """Make buffers for `scaled`, in which each input holds the leading corner of its data in `sketch`."""
+    """Make the buffers of a scaled-down Case, giving each input the leading slice of its original data."""
     buffers = [np.zeros(size, array.dtype) for size, array in zip(scaled.sizes, data, strict=True)]
     limits = dict(_shortened_axes(sketch, scaled))
     for old, new in zip(sketch.inputs, scaled.inputs, strict=True):

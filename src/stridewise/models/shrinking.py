@@ -25,9 +25,9 @@ _SHARE_FOR_SIZES = 0.7
 def findings_from(
     check: CaseCheck, sizes: Drawn, places: Sequence[Place], deadline: float
 ) -> list[Finding] | None:
-    """Build the model at these sizes, and return the failures of its Cases from these source lines.
+    """Build the model at these sizes, and return the failures of its Cases that use a line in `places`.
 
-    It returns None if the model cannot be traced there, and raises OutOfTime after the deadline.
+    It returns None if the model cannot be traced at these sizes, and raises OutOfTime after the deadline.
     """
     if time.monotonic() >= deadline:
         raise OutOfTime
@@ -43,7 +43,10 @@ def findings_from(
 
 
 def _with_lower_sizes(check: CaseCheck, finding: Finding, deadline: float) -> Finding:
-    """Return the failure at the lowest sizes at which the same source lines fail for the same cause."""
+    """Rebuild the model at lower sizes, and return the smallest failure that is like `finding`.
+
+    Two failures are alike if they share a source line, a symptom and their known defects.
+    """
 
     def cause(of: Finding) -> tuple[object, ...]:
         return of.decision.verdict.signature, of.decision.attribution.ids
@@ -81,7 +84,7 @@ def _place_of(step: Step, finding: Finding) -> Place:
 
 
 def _detour(check: CaseCheck, failure: Failure) -> Iterator[str]:
-    """Yield the program rewritten to avoid its known defects, if it then passes on the backend."""
+    """Yield a message that shows a detour of the failing Case, if there is one that passes."""
     case = failure.case
     for defect in failure.attribution.defects if failure.recurs else ():
         detour = defect.detour(case) if defect.detour else None
@@ -94,7 +97,7 @@ def _detour(check: CaseCheck, failure: Failure) -> Iterator[str]:
 
 
 def shrunk_mismatch(check: CaseCheck, finding: Finding, seconds: float, *last_lines: str) -> Mismatch:
-    """Drop steps from the failing Case within this time, and return a Mismatch that names their lines."""
+    """Drop steps from a failing Case for `seconds`, and return a Mismatch with the model's source lines."""
     whole = finding.decision.case
     failure = Shrinker(check.referee, finding.decision, lambda part: _is_part_of(whole, part)).shrink(seconds)
     mismatch = mismatch_of(failure, check.referee.executor, check.request.failures_dir)
@@ -110,7 +113,7 @@ def shrunk_mismatch(check: CaseCheck, finding: Finding, seconds: float, *last_li
 
 
 def worst_mismatch(check: CaseCheck, *last_lines: str) -> Mismatch:
-    """Return the Mismatch of a new failure, or else of the first known one, at the lowest sizes that fail."""
+    """Shrink one of the check's failures and return its Mismatch. A new failure goes before a known one."""
     worst, *others = sorted(check.findings, key=lambda finding: bool(finding.decision.attribution.defects))
     seconds, start = check.request.shrink_time, time.monotonic()
     if worst.decision.recurs:

@@ -1,4 +1,4 @@
-"""Chooses the sizes at which `check_model` builds a model, and lowers those at which it fails."""
+"""Chooses the sizes at which `check_model` builds a model, and finds the lowest at which it fails."""
 
 import math
 import random
@@ -34,7 +34,7 @@ def described(sizes: Mapping[str, int]) -> str:
 
 
 def _draw(lowest: int, highest: int, chance: random.Random) -> int:
-    """Draw a size: an end of the range, one near a power of two, where vector loops have tails, or any."""
+    """Draw a size in this range, favouring its ends and sizes near a power of two, to test vector loops."""
     powers = (1 << exponent for exponent in range(1, max(highest, 1).bit_length() + 1))
     near_powers = [n for power in powers for n in (power - 1, power, power + 1) if lowest <= n <= highest]
     kind = chance.random()
@@ -84,7 +84,7 @@ def _lowest_failing(lowest: int, failing: int, fails: Callable[[int], bool | Non
 
 
 def lowered(sizes: Drawn, ranges: Ranges, fails: Callable[[Drawn], bool | None]) -> Drawn:
-    """Lower each size in turn while it still fails. `fails` returns None if the model refuses the sizes."""
+    """Lower each size in turn as long as `fails` is true. `fails` returns None for sizes that are invalid."""
     sizes = dict(sizes)
 
     def fails_with(name: str, size: int) -> bool | None:

@@ -40,7 +40,7 @@ class Sketch:
         return repr((self.sizes, self.inputs, self.steps))
 
     def _window_loads(self) -> Iterator[float]:
-        """Yield the share of the limits on memory and products that each pool or product takes."""
+        """Yield the fractions of the size limits that each pool, convolution or matrix product uses."""
         for step, input_shape in zip(self.steps, self.input_shapes, strict=True):
             if step.has(Trait.MATRIX_PRODUCT):
                 yield math.prod(self.shapes[step.results[0]]) * input_shape[-1] / MAX_PRODUCTS
@@ -60,7 +60,7 @@ class Sketch:
         return max(self.sizes) <= MAX_STORED and max(self.loads()[2:]) <= 1
 
     def loads(self) -> list[float]:
-        """Return the share of each size limit that the Case takes. The first two are on all its tensors."""
+        """Return the fraction of each size limit that the Case uses. The first two are totals of tensors."""
         counts = {name: math.prod(max(extent, 1) for extent in shape) for name, shape in self.shapes.items()}
         return [
             sum(self.sizes) / MAX_STORED,
@@ -71,7 +71,7 @@ class Sketch:
 
 
 def _lives(piece: Piece) -> dict[Life, list[Value]]:
-    """Group the input tensors of a recorded piece of a run by the storage that they lie on."""
+    """Group the input tensors of some recorded operations by the storage that they lie on."""
     lives: dict[Life, list[Value]] = {}
     for value in dict.fromkeys(value for node in piece for value in node.operands if value.is_input):
         lives.setdefault(value.life, []).append(value)
@@ -135,7 +135,7 @@ def sketch_of(piece: Piece) -> Sketch:
 def outputs_of(pieces: Sequence[Piece], case: Case) -> tuple[str, ...]:
     """Name the tensors that the Case must return: those that the model used elsewhere, or never used.
 
-    `pieces` are all the parts of the run that the Case stands for, so the run must be over.
+    `pieces` holds each group of the model's operations that gave this Case, so the model must have finished.
     """
     wanted = set()
     for piece in pieces:
@@ -152,7 +152,7 @@ def outputs_of(pieces: Sequence[Piece], case: Case) -> tuple[str, ...]:
 def real_data(piece: Piece, numbers: Collection[int] | None = None) -> list[Array]:
     """Return what each buffer of the Case held in the model's run, or only the buffers with these numbers.
 
-    The arrays may lie on the model's storages.
+    The arrays may share memory with the model's tensors.
     """
     arrays = []
     for number, (life, values) in enumerate(_lives(piece).items()):
@@ -177,7 +177,7 @@ def _models_names(piece: Piece, sketch: Sketch) -> dict[str, str]:
 
 
 def case_of(piece: Piece, sketch: Sketch, data: list[Array]) -> Case:
-    """Make a Case from the sketch and a copy of the data, with the model's names and no outputs yet."""
+    """Make a Case without outputs from a Sketch and a copy of `data`, naming inputs as the model does."""
     names = _models_names(piece, sketch)
     inputs = tuple(replace(view, name=names.get(view.name, view.name)) for view in sketch.inputs)
     steps = tuple(step.with_operands(names) for step in sketch.steps)

@@ -1,4 +1,4 @@
-"""`trace_model`, which runs a model once and returns its windows, layouts and writes as Cases."""
+"""`trace_model` runs a model once, and turns its window, layout and in-place operations into Cases."""
 
 import gc
 import re
@@ -48,7 +48,7 @@ class Summary:
 
 
 class ModelTrace(tuple[Case, ...]):
-    """A model's Cases. `origins` has one entry for each, and printing it gives an overview."""
+    """A tuple of a model's Cases. `origins[i]` says where in the model Case i comes from."""
 
     origins: tuple[Origin, ...]
     summary: Summary
@@ -61,7 +61,7 @@ class ModelTrace(tuple[Case, ...]):
 
     @property
     def share_kept(self) -> float:
-        """The share of the run's operations that the Cases hold, repeated layers included."""
+        """The fraction of the model's operations that are in some Case, counting each repeat of a layer."""
         return self.summary.share_kept
 
     def __repr__(self) -> str:
@@ -74,7 +74,7 @@ class ModelTrace(tuple[Case, ...]):
 
 
 def _unknown_writes(events: Sequence[ModelEvent]) -> Iterator[str]:
-    """Yield a warning for each source line whose write no Case holds."""
+    """Yield a warning for each source line of these in-place operations, which no Case covers."""
     alike: dict[tuple[str, str, int], list[ModelEvent]] = {}
     for event in events:
         alike.setdefault((event.name, event.place.file, event.place.line), []).append(event)
@@ -145,11 +145,11 @@ def trace_quietly(model: Callable[..., Any], args: Sequence[Any], kwargs: Mappin
 def trace_model(
     model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any] | None = None
 ) -> ModelTrace:
-    """Run `model(*args, **kwargs)` once, and give its windows, layouts and writes as a tuple of Cases.
+    """Run `model(*args, **kwargs)` once, and return its window, layout and in-place operations as Cases.
 
-    Other operations are cut out, and their results become inputs. The Cases hold the run's data, strides,
-    offsets and sharing. The model, its inputs and the random state are left as they were.
-    docs/model-traces.md describes the cuts and the limits.
+    Other operations are cut out, and their results become inputs. The Cases keep the data, strides, offsets
+    and shared storages that the model's tensors had. The model, its inputs and the random state are left as
+    they were. docs/model-traces.md describes the cuts and the limits.
     """
     trace = trace_quietly(model, args, {} if kwargs is None else kwargs)
     if trace.summary.warnings:

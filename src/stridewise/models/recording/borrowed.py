@@ -51,7 +51,7 @@ def _refusal_of(operator_name: str) -> UnsupportedOperation:
 
 
 class _TorchTensors(ModelRecorder):
-    """Records the calls that torch runs, and sends those that involve the Case's tensors to the oracle."""
+    """Records a traced function's torch calls, and lets the oracle run any that use a Case's tensors."""
 
     def __init__(self, function: Any, log: StepLog, inputs: InputMemory) -> None:
         self._log, self._inputs = log, inputs
@@ -73,7 +73,7 @@ class _TorchTensors(ModelRecorder):
         return any(mirror._value.storage in self._log.written for mirror in mirrors)
 
     def _writable_mirror(self, real: Any) -> Tensor:
-        """Return the mirror of a tensor that the function made, making one from its values if need be."""
+        """Return the oracle's copy of a tensor that the traced function made, creating it if need be."""
         view = self.memories.view(real)
         if not self._mirrors.get(view.memory):
             count = real.untyped_storage().nbytes() // real.itemsize
@@ -100,7 +100,7 @@ class _TorchTensors(ModelRecorder):
         return self._from_outside[view]
 
     def capture(self, value: Any) -> Any:
-        """Return the value with an oracle tensor in place of each torch tensor that one stands for."""
+        """Return `value` with each torch tensor replaced by the oracle's copy of it, where there is one."""
         if isinstance(value, dict):
             return {key: self.capture(item) for key, item in value.items()}
         if type(value) in (list, tuple):
@@ -111,7 +111,7 @@ class _TorchTensors(ModelRecorder):
             return self._stand_in(value) if has_storage(value) else value
 
     def _repeat_on_mirrors(self, call: Call) -> bool:
-        """Repeat a call that torch has run on the mirrors of its operands, and tell whether that worked."""
+        """Repeat a torch call on the oracle's copies of its operands, and tell whether that worked."""
         if any(view not in self._mirrors.get(view.memory, {}) for view in call.operands):
             return False
         is_large = any(math.prod(view.shape) > MAX_ELEMENTS for view in call.results)
@@ -140,7 +140,7 @@ class _TorchTensors(ModelRecorder):
                     self._mirrors.pop(view.memory, None)
 
     def _follow_shape(self, name: str, real: Any) -> None:
-        """After a write by the oracle, give the torch tensor the shape and strides of its stand-in."""
+        """Give a torch tensor the shape and strides that the oracle's copy of it has after a write."""
         before, mirror = self.memories.view(real), self._stand_in(real)
         if (mirror.shape, mirror.stride()) == (before.shape, before.strides):
             return

@@ -101,7 +101,7 @@ class Memory:
         return bisect_left(self._log, time, key=attrgetter("time"))
 
     def _after(self, writes: int) -> Tensor:
-        """Return its bytes after that many of the logged writes. Asking in order takes one pass in all."""
+        """Return the storage's bytes as they were after the first `writes` logged writes."""
         if writes == len(self._log):
             return as_bytes(self._storage)
         if self._past is None:
@@ -116,20 +116,20 @@ class Memory:
         return self._past
 
     def contents(self, time: int) -> Array:
-        """Return its bytes as they were before the operator with the number `time`. Do not write them."""
+        """Return the storage's bytes before the model's operator number `time`. Do not modify the array."""
         data = self._after(self._writes_before(time))
         # Tensor.numpy would forbid resizing the model's storage from then on.
         return np.from_dlpack(data.to("cpu", copy=data is self._past))
 
     def has_changed(self, time: int) -> bool:
-        """Tell whether the elements that were logged at this time had changed by the next logged write."""
+        """Tell whether the elements logged at operator number `time` changed before the next logged write."""
         writes = self._writes_before(time + 1)
         if not writes or (entry := self._log[writes - 1]).time != time:
             return False
         return not torch.equal(entry.on(self._after(writes)), entry.values)
 
     def forget(self) -> None:
-        """Drop all that is not needed to undo the run. That is the log or a copy, whichever is smaller."""
+        """Free all but what can undo the model's writes: the log or a copy of the storage, if smaller."""
         self._past, self._undone = None, []
         if not self.existed_before:
             self._storage, self._log = None, []
@@ -138,7 +138,7 @@ class Memory:
             self._log, self._is_log_complete = [], False
 
     def release(self) -> bool:
-        """Undo the run's writes and let go of the storage. Return whether some write had not been logged."""
+        """Undo the model's writes and release the storage. Return whether some write had not been logged."""
         has_missed = False
         if self.existed_before and (self._log or self._original is not None):
             data = self._rewound(as_bytes(self._storage))
@@ -150,7 +150,7 @@ class Memory:
 
 
 def _are_equal(first: Tensor, second: Tensor) -> bool:
-    """Compare bytes, eight at a time where they allow it."""
+    """Tell whether two tensors of bytes are equal, comparing eight bytes at a time where possible."""
     dtype = torch.uint8 if len(first) % 8 or not len(first) else torch.int64
     return bool(torch.equal(first.view(dtype), second.view(dtype)))
 
@@ -166,7 +166,7 @@ def _trim_heap() -> None:
 
 
 class Memories:
-    """Finds the Memory under each tensor."""
+    """Keeps one Memory, the record of a storage and its writes, for each storage that a model uses."""
 
     def __init__(self) -> None:
         self.kept_bytes = 0  # how much has been held or logged since the last `forget`
@@ -191,7 +191,7 @@ class Memories:
             _trim_heap()
 
     def of(self, tensor: Tensor, *, is_result: bool = False) -> Memory:
-        """Return the record of a tensor's storage. Unless first seen as a result, it predates the run."""
+        """Return the record of a tensor's storage. A new one counts as pre-existing unless `is_result`."""
         storage = tensor.untyped_storage()
         if storage._cdata not in self._by_address:
             self._by_address[storage._cdata] = Memory(storage, existed_before=not is_result)
@@ -217,11 +217,11 @@ class Memories:
         self._count_allocation(logged)
 
     def forget(self) -> None:
-        """Drop what has been kept so far, since no Case will ask for it any more."""
+        """Free the storages and logged writes that were kept only to give Cases their data."""
         for memory in self._keeping:
             memory.forget()
         self._keeping, self.kept_bytes = set(), 0
 
     def release(self) -> list[str]:
-        """Undo the run's writes, and name the tensors that something wrote without the dispatcher."""
+        """Undo the model's writes, and name the tensors that were written without PyTorch's dispatcher."""
         return [memory.name for memory in list(self._by_address.values()) if memory.release()]

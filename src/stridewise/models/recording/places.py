@@ -33,7 +33,10 @@ def name_of(model: Any) -> str:
 
 
 def _layers_in(container: Module) -> list[Module]:
-    """Return the members of a ModuleList or Sequential if they are blocks of one class, and else none."""
+    """Return the children of a ModuleList or Sequential of repeated layers, and otherwise an empty list.
+
+    The children must all have one class, which is not a basic layer of torch's such as Linear.
+    """
     if not isinstance(container, torch.nn.ModuleList | torch.nn.Sequential):
         return []
     members = list(container.children())

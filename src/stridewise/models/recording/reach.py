@@ -24,7 +24,7 @@ _MISSING = object()
 
 
 class Held(NamedTuple):
-    """An object, and the way in which it was reached."""
+    """An object that a model refers to, with the path of attributes and items that leads to it."""
 
     value: Any
     path: str = ""  # such as "model.layers[0].cache"
@@ -105,7 +105,7 @@ def used_by_code(held: Held, *, is_model: bool) -> Iterator[Held]:
 
 
 def walk(roots: Iterable[Held], seen: dict[int, Any], visit: Callable[[Held], Iterable[Held]]) -> None:
-    """Call `visit` on the roots and on all that it returns, nearest first and once for each object.
+    """Call `visit` on the roots and then on each object that it returns, breadth first and once each.
 
     Numbers and strings are not visited. `seen` holds the visited objects by id, which keeps their ids taken.
     """
@@ -127,7 +127,7 @@ def tensors_within(root: Any) -> list[Tensor]:
 def state_of(model: Any, given: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Return the tensors, numbers and modules that a model can reach, each under its shortest path.
 
-    `given` holds, by their paths, those of its arguments that last from call to call.
+    `given` maps paths to further objects to search: the model's arguments that all its calls share.
     """
     found: dict[str, Any] = {}
 
@@ -170,7 +170,7 @@ def tensors_with_paths(path: str, value: Any) -> list[tuple[str, Tensor]]:
 
 
 def outputs_in(path: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """Yield what an exporter returns of a result: its tensors, and the numbers outside of other objects."""
+    """Yield, with paths, all tensors in a model's result and the numbers that are not object attributes."""
     if isinstance(value, int | float):
         yield path, value
     elif isinstance(value, dict | list | tuple):

@@ -1,8 +1,8 @@
 """Runs a model under two of torch's modes, and writes down its operations as ModelEvents.
 
-The dispatch mode sees every operator, and so every write. The function mode only tells which of them belong
-to one call in the model's code. Such a call is kept or cut out whole, so that the views inside a matmul or a
-norm make no Cases.
+The dispatch mode sees every operator, and so every write. The function mode only tells which operators belong
+to one call in the model's code. Such a call enters a Case whole or not at all, so that the views inside a
+matmul or a norm make no Cases.
 """
 
 import contextlib
@@ -63,7 +63,7 @@ class _Group:
 
 class ModelRecorder:
     def __init__(self, model: Any, on_events: Callable[[list[ModelEvent]], None]) -> None:
-        """`on_events` gets the run's events in batches, and can read storages only for the current one."""
+        """`on_events` gets the recorded operations in lists, and must read their data before it returns."""
         self.memories = Memories()
         self.state = SavedState(self._learn_tensor)
         self.written_unseen: list[str] = []  # the tensors that something wrote without the dispatcher
@@ -91,7 +91,7 @@ class ModelRecorder:
 
     @contextlib.contextmanager
     def _paused(self) -> Iterator[None]:
-        """Hide our own use of torch from the modes, and from transforms such as `vmap`."""
+        """Within the block, hide torch calls from the recorder, and from transforms such as `vmap`."""
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
             yield
 
@@ -107,7 +107,7 @@ class ModelRecorder:
         self._events, self._visited, self._exposures = [], set(), {}
 
     def _hand_over_if_full(self) -> None:
-        """End a full batch where a layer has just begun or ended, or a loop is beginning another turn."""
+        """Pass the recorded events on if they hold much memory and a layer or loop iteration has ended."""
         if self.memories.kept_bytes > _BYTES_IN_A_BATCH and self._events:
             last, (place, stack) = self._events[-1], self.places.here()
             is_new_turn = (place, stack) in self._visited and stack <= last.stack
@@ -115,7 +115,7 @@ class ModelRecorder:
                 self._hand_over()
 
     def _converted(self, value: Any, *, is_operand: bool = True) -> Any:
-        """Convert an argument of torch's to the form that the table takes, with Views in place of tensors."""
+        """Convert an argument of a torch call to a step's form, but with Views in place of tensors."""
         if isinstance(value, torch.Tensor):
             if not fits_a_case(value):
                 raise NotOurs
@@ -136,7 +136,7 @@ class ModelRecorder:
     def _add_event(
         self, what: str | Call, reads: Sequence[View], writes: Sequence[View], time: int, position: int = 0
     ) -> None:
-        """Record a Call, or only the name of an operation that is cut out."""
+        """Record an operation: as a Call, or only by its name if no Case can express it."""
         name, call = (what, None) if isinstance(what, str) else (what.op, what)
         place, stack = self.places.here()
         self._visited.add((place, stack))
@@ -145,7 +145,7 @@ class ModelRecorder:
 
     @contextlib.contextmanager
     def _grouped(self, name: str) -> Iterator[_Group]:
-        """Collect the operators of one call, and make events of them at its end.
+        """Collect the dispatcher's operators during one torch call, and record them when it ends.
 
         That happens even if the call raises, since the model may catch the exception and go on.
         """
@@ -212,7 +212,7 @@ class ModelRecorder:
     def _expose(self, name: str, tensor: Tensor) -> None:
         """Note that a tensor's memory was handed out, as by `numpy()`, so that it may be written unseen.
 
-        It counts as written until the end of the batch shows whether its elements changed.
+        The tensor counts as written, unless its elements turn out unchanged when the events are passed on.
         """
         # Kernels and checks for tied weights ask for the addresses of all weights, too many to copy.
         if not has_storage(tensor) or (name == "data_ptr" and self.memories.of(tensor).is_parameter):
@@ -287,7 +287,7 @@ class ModelRecorder:
     def run(
         self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], read: Callable[[Any], list[Any]]
     ) -> list[Any]:
-        """Call the model, hand over its events, and undo the run. Return what `read` makes of its result."""
+        """Call the model, pass its operations to `on_events`, undo its writes, and return `read(result)`."""
         try:
             self._save_state(model, args, kwargs)
             with _without_compiling(), self.places.following(inspect.currentframe()):
@@ -303,7 +303,8 @@ class ModelRecorder:
 def _without_compiling() -> Iterator[None]:
     """Let the parts of a model under torch.compile run eagerly. `torch.cond` and its like are such parts.
 
-    That setting imports Dynamo, which is slow. Unless it is loaded, this waits for a call of torch.compile.
+    Forcing that imports Dynamo, which is slow. So if Dynamo is not loaded, it is put off until the model
+    calls torch.compile.
     """
     original = torch.compile
 

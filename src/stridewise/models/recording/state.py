@@ -21,7 +21,7 @@ from stridewise.models.recording.reach import Held, holds_data, members, slots_o
 
 @contextlib.contextmanager
 def kept_random_state() -> Iterator[None]:
-    """Put the generators of Python, NumPy and torch back afterwards."""
+    """Restore the random generators of Python, NumPy and torch when the block ends."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
     try:
@@ -42,7 +42,7 @@ def seed_everything(seed: int) -> None:
 
 
 def _refill(container: Any, saved: dict[Any, Any] | list[Any]) -> None:
-    """Give a dict, list, deque or set its saved items again, unless it still holds those very objects."""
+    """Restore the saved items of a dict, list, deque or set, if its items have changed."""
     now, before = ([*each, *each.values()] if isinstance(each, dict) else each for each in (container, saved))
     if len(now) != len(before) or not all(map(operator.is_, now, before)):
         container.clear()
@@ -64,7 +64,7 @@ def _is_plain_iterator(value: Any) -> bool:
 
 
 class SavedState:
-    """Saves and restores the variables, containers, generators and tensors' shapes that objects can reach."""
+    """Saves and restores the Python state that given objects refer to, but not the elements of tensors."""
 
     def __init__(self, on_tensor: Callable[[str, Tensor], None] = lambda name, tensor: None) -> None:
         """`on_tensor` is called with each tensor that is found, and the name under which it is held."""
@@ -78,7 +78,7 @@ class SavedState:
         walk([Held(root, name=name)], self._seen, self._save)
 
     def add_model(self, model: Any) -> None:
-        """Save what a model can reach. If it is a function, its globals count even if it is a library's."""
+        """Save the state that a model refers to. For a function, even a library's, that includes globals."""
         while isinstance(model, partial):
             self.add("", (model.args, model.keywords))
             model = model.func
@@ -86,7 +86,7 @@ class SavedState:
         self.add("", (self._models[-1], model))
 
     def _stand_in(self, iterator: Any) -> Any:
-        """Return a copy of an iterator for the run to use up, or the iterator itself if it has no copy."""
+        """Return a copy of an iterator for the model to consume, or the original if it cannot be copied."""
         if id(iterator) not in self._stand_ins:
             copied = iterator
             with contextlib.suppress(TypeError), warnings.catch_warnings(action="ignore"):
@@ -95,7 +95,7 @@ class SavedState:
         return self._stand_ins[id(iterator)]
 
     def _save(self, held: Held) -> Iterator[Held]:
-        """Save one object, and yield the objects that it leads to."""
+        """Save the state of one object, and yield the objects that it refers to."""
         value = held.value
         if isinstance(value, dict):
             if not value and type(value) in (dict, OrderedDict):  # each module has a dozen of these

@@ -1,7 +1,7 @@
-"""Translates the operators of PyTorch's dispatcher into calls of the table of operations.
+"""Translates the operators of PyTorch's dispatcher into the operations that a Case can hold.
 
-Arguments arrive under the names of the operator's schema, defaults included, with Views for tensors and
-names for dtypes and memory formats.
+Arguments arrive under the names of the operator's schema, defaults included, with Views for tensors and names
+for dtypes and memory formats.
 """
 
 import math
@@ -34,7 +34,7 @@ _RENAMED = {
 
 
 class NotOurs(Exception):
-    """The table of operations has no operation that takes these arguments."""
+    """Raised for a call of PyTorch that no step of a Case can express."""
 
 
 def checked_call(op: str, arguments: Mapping[str, Any], results: Results = ()) -> Call:
@@ -272,7 +272,7 @@ WHOLE_CALLS: dict[Any, str] = {
 
 
 def index_as_tuple(index: Any) -> tuple[Any, ...]:
-    """Return what stands between square brackets as a tuple, or raise NotOurs if it is ambiguous."""
+    """Return the `index` of `x[index]` as a tuple, or raise NotOurs for a list that may mean a tuple."""
     if isinstance(index, tuple):
         return index
     # PyTorch reads some lists as tuples, but never one of plain numbers.
@@ -282,7 +282,7 @@ def index_as_tuple(index: Any) -> tuple[Any, ...]:
 
 
 def whole_call(op: str, args: tuple[Any, ...], keywords: Arguments, results: Results) -> Call:
-    """Make the Call for one of WHOLE_CALLS from its converted arguments, or raise NotOurs."""
+    """Translate a call of a torch function in WHOLE_CALLS into one operation, or raise NotOurs."""
     if op == "reshape" and args[1:] and all(map(is_integer, args[1:])):
         args = (args[0], args[1:])
     if op in ("getitem", "setitem"):

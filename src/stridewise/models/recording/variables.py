@@ -1,6 +1,6 @@
 """The variables in which code can keep state: a function's closure and globals, and a class's attributes.
 
-Those of installed libraries are left alone, since they hold caches and registries that are not the model's.
+Variables of installed libraries are skipped, since they hold caches and registries, not a model's state.
 """
 
 import dis

@@ -1,4 +1,4 @@
-"""Rewrites of one statement that may keep torch.compile from a fault. Each is tried before it is offered."""
+"""Suggests rewrites of one statement of a model that may avoid a bug of torch.compile."""
 
 import ast
 import textwrap
@@ -11,7 +11,7 @@ _BREAK = "torch._dynamo.graph_break()"
 
 
 def _forms(statement: ast.stmt) -> Iterator[str]:
-    """Yield other ways to write the statement, beginning with those that leave most to the compiler."""
+    """Yield versions of a statement with a graph break or an uncompiled part, the least invasive first."""
     own = ast.unparse(statement)
     if isinstance(statement, ast.Assign) and isinstance(target := statement.targets[-1], ast.Subscript):
         if len(statement.targets) == 1:
@@ -26,16 +26,16 @@ def _forms(statement: ast.stmt) -> Iterator[str]:
 
 
 def _writes(statement: ast.stmt) -> bool:
-    """Does it look like a write to a tensor? A call whose result is dropped is likely to be one."""
+    """Tell whether a statement looks like a write to a tensor: `x[i] = y`, `x += y` or a bare call."""
     if isinstance(statement, ast.Assign):
         return any(isinstance(target, ast.Subscript) for target in statement.targets)
     return isinstance(statement, ast.AugAssign | ast.Expr)
 
 
 def rewrites(places: Sequence[Place]) -> Iterator[tuple[Place, Rewrite, str]]:
-    """Yield rewrites of the writes on these lines, from the last one back, and then of the last line.
+    """Yield rewrites of the statements at `places`: those that write tensors, last first, then the last.
 
-    Each comes with the advice that shows the old statement and the new ones.
+    Each rewrite comes with its place, and a message that shows the old statement and the new ones.
     """
     found = [(each, statement) for each in places[::-1] for statement in statements_at(each.file, each.line)]
     suspects = [pair for pair in found if _writes(pair[1])]

@@ -1,4 +1,4 @@
-"""The verdict on a whole model at one draw of its sizes."""
+"""Checks a whole model that is built with one set of sizes."""
 
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.patches import unchanged
@@ -18,7 +18,7 @@ _EAGER_IS_WRONG = "So eager PyTorch, by which the compiled model is judged, is w
 
 
 class WholeCheck:
-    """Judges eager PyTorch by the oracle, on the model's Cases, and then the compiled model by eager."""
+    """Compares eager PyTorch with the oracle on a model's Cases, then the compiled model with eager."""
 
     def __init__(self, trials: Trials) -> None:
         self.counts = ModelCounts()
@@ -37,7 +37,7 @@ class WholeCheck:
             return ModelTrace.of((), (), Summary(0, 0)), error
 
     def check_draw(self, sizes: Drawn) -> None:
-        """Check the model at these sizes. Adds to the counts, or raises Mismatch."""
+        """Check the model at these sizes, and add the outcome to `self.counts` or raise Mismatch."""
         trials, counts, (trace, trace_error) = self._trials, self.counts, self._trace(sizes)
         vouched = self._on_eager.judge_trace(trace, sizes)
         if self._on_eager.findings:

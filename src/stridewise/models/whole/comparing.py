@@ -1,4 +1,4 @@
-"""Compares a compiled run with the eager reference."""
+"""Compares the results, inputs, state and gradients of a compiled model with eager PyTorch's."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ _USELESS_SHARE = 0.5
 
 
 class Witness(NamedTuple):
-    """What a script must look at to see a fault."""
+    """Names the wrong value of a compiled model, and its tolerance, so that a script can check it."""
 
     key: Key
     # The wrong tensor's path in each run, if it has one there. If it wrongly shares memory, the other's too.
@@ -33,7 +33,7 @@ class Witness(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
-    """What became of one compile of the model, and its calls."""
+    """The result of compiling a model once and comparing its calls with eager PyTorch."""
 
     verdict: Verdict = _PASS
     not_compared: Sequence[str] = ()  # what was not compared, and why
@@ -43,7 +43,7 @@ class Comparison:
 
     @property
     def passed(self) -> bool:
-        """Was it compiled, and right?"""
+        """Whether the model was compiled and matched eager PyTorch."""
         return self.verdict.outcome is Outcome.PASS
 
     @property
@@ -51,7 +51,7 @@ class Comparison:
         return self.verdict.stage == "eager"
 
     def fails_like(self, other: "Comparison") -> bool:
-        """Does it fail as the other did? Any two wrong results count as alike, since names differ."""
+        """Tell whether both comparisons failed in one way. Any two mismatches count as alike."""
         if not self.verdict.failed or self.eager_failed:
             return False
         both_wrong = self.verdict.outcome is other.verdict.outcome is Outcome.MISMATCH
@@ -90,7 +90,7 @@ def _count_of_results(readings: dict[Key, Reading], call: int) -> int:
 
 
 def _in_eagers_order(readings: dict[Key, Reading], expected: dict[Key, Reading]) -> dict[Key, Reading]:
-    """Pair the results by their names if both runs have the same ones, and else leave them by position."""
+    """Reorder a compiled model's results to match eager's by name, if both have the same set of names."""
     own, eagers = (
         {key._replace(slot=reading.name): key for key, reading in each.items() if isinstance(key.slot, int)}
         for each in (readings, expected)
@@ -133,7 +133,7 @@ class Comparer:
         return self._mismatch(symptom, message, key, *shared_with)
 
     def _is_unwritten(self, key: Key) -> bool:
-        """Is it state or an input that the compiled model has left as it was?"""
+        """Tell whether `key` names an input or model state that the compiled model has left unchanged."""
         eager, before = self._reference.run, None
         if key.kind is Kind.STATE:
             eager.reset()
@@ -143,7 +143,7 @@ class Comparer:
         return before is not None and _are_equal(as_tensor(before).detach().cpu(), self._got[key].value)
 
     def _is_unstable(self, key: Key) -> bool:
-        """Can rounding change its shape or text? If so, it is noted as not judged."""
+        """Tell whether rounding can change the shape or text of the value at `key`, and if so, skip it."""
         while key not in self._reference.unstable:
             if not self._reference.widen():
                 return False
@@ -151,7 +151,7 @@ class Comparer:
         return True
 
     def _wrong_values(self, key: Key, expected: Tensor, got: Tensor) -> str | None:
-        """Describe the elements beyond the allowance, which is measured only as far as they need it."""
+        """Describe the elements of `got` that differ by more than rounding explains, or return None."""
         reference, apart = self._reference, distance(expected, got)
         if not apart.any():
             if key.kind is Kind.RESULT and expected.numel() and expected.isnan().all():
@@ -179,7 +179,7 @@ class Comparer:
         return max(largest(each) for each in gradients if each is not None)
 
     def _note_weakness(self, key: Key, expected: Tensor, apart: Tensor, allowance: Tensor) -> None:
-        """Note a tensor that has passed only because its allowance is infinite or very wide."""
+        """Report a tensor as not checked if it has passed only because its tolerance is very wide."""
         if key not in self._reference.measured:
             self._skip(key, "the model raises when its numbers are moved, so only a gross fault would show")
         if flipped := int((allowance.isinf() & (apart > 0)).sum()):
@@ -218,7 +218,7 @@ class Comparer:
         return None
 
     def _fault_in_texts(self, key: Key, expected: dict[str, str], got: dict[str, str]) -> Comparison | None:
-        """Compare the plain values by their paths, or in order if the compiled model has flattened them."""
+        """Compare the strings and other non-numeric results by path, or in order if the paths differ."""
         is_flattened = expected.keys() != got.keys() and list(expected.values()) == list(got.values())
         wrong = [path for path in expected | got if expected.get(path) != got.get(path)]
         if expected and not got:
@@ -232,9 +232,9 @@ class Comparer:
         return None
 
     def _fault_if_lost(self, key: Key, expected: Reading) -> Comparison | None:
-        """Judge a value that only eager has. A tensor that it adds to the state or to an argument matters.
+        """Return a mismatch if eager adds a tensor to its state or inputs and the compiled model does not.
 
-        One that is equal after each call is a table that is computed once, which a compiler need not keep.
+        State that is equal after each call is exempt: it is a constant, which a compiler need not keep.
         """
         if key.kind is Kind.ATTRIBUTE:
             self._skip(key, "the compiled model does not return them")

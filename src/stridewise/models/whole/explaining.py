@@ -33,14 +33,14 @@ _STALE_CACHE = "It passed when compiled without the caches: one is stale, or the
 
 
 def is_signature_of(defect: KnownDefect, result: Comparison, cases: Sequence[Case], trials: Trials) -> bool:
-    """Is it the refusal or the crash of an entry without a cure, and does the model have its trigger?"""
+    """Tell whether a model's error has the signature of an incurable defect that one of `cases` can meet."""
     if result.verdict.outcome is Outcome.MISMATCH or defect.cure:
         return False
     return shows(defect, result.verdict, trials.start()) and any(map(defect.applies, cases))
 
 
 class Explanation:
-    """Gathers what is known about one failure. Each experiment adds to it, and may raise OutOfTime."""
+    """Reruns a failing model to find its known defect, its lowest sizes, and the line and stage at fault."""
 
     def __init__(self, trials: Trials, target: Target, result: Comparison, cured: Sequence[Patch]) -> None:
         """`cured` holds the cures of the defects that the user allows, which stay on throughout."""
@@ -62,7 +62,7 @@ class Explanation:
         return self._run(self._whole, *cures_of(defects)).passed
 
     def _find_defects(self, suspects: Sequence[KnownDefect], cases: Sequence[Case]) -> str | None:
-        """Try the cures on the whole model, first those whose trigger its Cases hold. Say what they did."""
+        """Find the suspects that explain the model's failure, mostly by their cures, and return a message."""
         by_signature = (each for each in suspects if is_signature_of(each, self._result, cases, self._trials))
         self._defects = tuple(by_signature)[:1]
         if self._defects or self._result.verdict.outcome is Outcome.TIMEOUT:  # each try would hang as long
@@ -95,7 +95,7 @@ class Explanation:
         lowered(self._whole.sizes, self._request.ranges, fails)
 
     def _narrow(self) -> None:
-        """Go down into the first submodule that fails alone, on the inputs that the model gives it."""
+        """Find the innermost submodule that still fails alone, on the inputs that the model gives it."""
         for path in self._trials.ask(self._part, "children") or ():
             target = replace(self._part, path=path)
             if (result := self._run(target)).fails_like(self._result):
@@ -104,7 +104,7 @@ class Explanation:
                 return
 
     def _find_line(self) -> None:
-        """Find the first statement of the part after which it is wrong, by making it return early."""
+        """Find the first statement after which the failing module is wrong, by making it return early."""
 
         def fails_after(position: int) -> bool:
             shortened = replace(self._part, patches=(*self._part.patches, cuts[position].rewrite))
@@ -135,7 +135,7 @@ class Explanation:
                 return
 
     def _experiment(self) -> list[str]:
-        """Run the experiments within the user's `shrink_time`, and name the goals that were not reached."""
+        """Narrow the failure down within `shrink_time`, and name the searches that ran out of time."""
         # Each must end by its share of that time, so that the later ones get their turn.
         experiments = [
             ("lower sizes", 0.4, self._lower_sizes),
@@ -154,7 +154,7 @@ class Explanation:
         return unfinished
 
     def _failing_case(self) -> Mismatch | None:
-        """Look for a Case from the failing line that fails by the same defects, and return its Mismatch."""
+        """Return the Mismatch of a Case from the failing line that has the model's known defects, if any."""
         if not self._places or time.monotonic() >= self._deadline:
             return None
         check, ids = CaseCheck(self._request, self._request.backend), {each.id for each in self._defects}
@@ -166,7 +166,7 @@ class Explanation:
         return None
 
     def _save_script(self, folder: StrPath) -> tuple[str | None, str]:
-        """Save a script for the smallest failing part. Returns its text, and a line for the message."""
+        """Save a script for the smallest failing module. Return its text and a line that tells the user."""
         verdict = self._result_of_part.verdict
         digest = hashlib.sha256(f"{self._part} {self._places} {verdict}".encode()).hexdigest()[:10]
         path = Path(folder, f"{name_prefix(self._trials.host.name)}model-{digest}.py")
@@ -196,7 +196,7 @@ class Explanation:
         yield from filter(None, (cause, self._advice))
 
     def mismatch(self, suspects: Sequence[KnownDefect], cases: Sequence[Case], *last_lines: str) -> Mismatch:
-        """Run all experiments, and say what they showed. `cases` are those of the model's trace."""
+        """Investigate the failure, and return a Mismatch that reports it. `cases` are the model's Cases."""
         cause = self._find_defects(suspects, cases)
         # Otherwise each experiment would hang as long, or seem to help.
         can_tell = self._result.verdict.outcome is not Outcome.TIMEOUT and cause != _STALE_CACHE

@@ -42,16 +42,16 @@ class Target:
 
 
 class Round(NamedTuple):
-    """One compiled run, and the eager one that it must match."""
+    """An eager run of a model, and the patches under which a compiled run is compared with it."""
 
     reference: Reference
     patches: tuple[Patch, ...] = ()
 
 
 class ModelHost(Backend):
-    """Lives in a worker, where the methods that `Trials` calls keep their results between requests.
+    """Builds, runs and compares a model in a worker, and keeps the results between calls of its methods.
 
-    `prepare` comes first, and the other methods are about the target that it was given.
+    Call `prepare` first. The other methods work on the model or submodule that it was given.
     """
 
     def __init__(self, request: Request, backend: Backend, compiler: ModelCompiler) -> None:
@@ -110,7 +110,7 @@ class ModelHost(Backend):
             self._rounds += [Round(reference, (patch,)) for reference, _ in self._rounds]
 
     def prepare(self, target: Target) -> int | Verdict:
-        """Make the eager runs. Returns the number of rounds, or eager's error."""
+        """Run the target eagerly. Return how many compiled runs must be compared, or eager's failure."""
         try:
             if target != self._target or not self._rounds:
                 self._prepare(target)
@@ -144,7 +144,7 @@ class ModelHost(Backend):
             yield
 
     def run_compiled(self, number: int, patches: Sequence[Patch]) -> Comparison | None:
-        """Compile and call the model for one round. Returns any error, with its line in the model."""
+        """Compile the model and repeat the calls of eager run `number`. Return None, or else the error."""
         eager, compiler = self._rounds[number].reference.run, self.compiler
         subject = eager.subject
         self._run = run = ModelRun(subject, eager.plan, compiler.move)
@@ -171,7 +171,7 @@ class ModelHost(Backend):
         return None
 
     def compare(self, number: int) -> Comparison:
-        """Judge the run that `run_compiled` has just made."""
+        """Compare the calls that `run_compiled` has just made with eager run `number`."""
         reference, patches = self._rounds[number]
         with applied(self._target.patches):
             result = Comparer(reference, self._run, self.compiler.may_hide_state).first_fault()
@@ -183,7 +183,7 @@ class ModelHost(Backend):
         return replace(result, not_compared=[*reference.not_compared, *lines] if result.passed else [])
 
     def children(self) -> list[str]:
-        """List the submodules that the target calls. Of several alike on like inputs, only one is listed."""
+        """List the paths of the submodules that the prepared module calls, without repeats of equal ones."""
         kinds: dict[Any, str] = {}
         for path, part in self._parts_of_the_model().items():
             if part.caller == self._target.path:
@@ -191,7 +191,7 @@ class ModelHost(Backend):
         return list(kinds.values())
 
     def cuts(self) -> list[Cut]:
-        """List the lines of the target's function. For a layer of torch's, give the line that calls it."""
+        """List the lines of the prepared module's code that run, each with a patch that returns after it."""
         part = self._parts.get(self._target.path)
         return cuts_of(self._rounds[0].reference.run, self._target.path, part.called_at if part else ())
 

@@ -23,7 +23,7 @@ _LARGEST_COPIED_BASE = 1 << 24
 
 
 class Data(Enum):
-    """How far a call's data are from the example's. Each is tried if eager refuses the one before."""
+    """How a call's inputs differ from those the user gave. Each is tried if the one before fails eagerly."""
 
     SHUFFLED = auto()  # other floats of the same signs and range; integers in another order, unless sorted
     SCALED = auto()  # all floats times one factor
@@ -52,7 +52,7 @@ class Arguments:
         return by_position | {f"kwargs[{name!r}]": value for name, value in self.kwargs.items()}
 
     def tensors(self) -> list[tuple[str, Tensor]]:
-        """Return the tensors that each call gets anew, with their paths."""
+        """Return the tensors among the arguments, with their paths, except for arguments in `lasting`."""
         fresh = [(path, value) for path, value in self.by_path().items() if path not in self.lasting]
         return [leaf for path, value in fresh for leaf in tensors_with_paths(path, value)]
 
@@ -66,7 +66,7 @@ class Arguments:
 
 
 def is_plain(tensor: Tensor) -> bool:
-    """Can each of its elements be given a value of its own?"""
+    """Tell whether a tensor is non-empty, strided and unquantized, and has no known overlap with itself."""
     is_dense_data = has_storage(tensor) and not tensor.is_quantized
     return is_dense_data and tensor.numel() > 0 and torch._debug_has_internal_overlap(tensor) != 1
 
@@ -91,7 +91,7 @@ def _order(count: int, generator: Generator) -> Tensor:
 
 
 def _factors(shape: Any, generator: Generator, device: Any) -> Tensor:
-    """Draw factors from 0.5 to 1. They keep signs, zeros and infinities, and no probability exceeds 1."""
+    """Draw factors from 0.5 to 1. Scaling by them keeps signs, zeros, infinities and valid probabilities."""
     return torch.as_tensor(generator.uniform(0.5, 1, tuple(shape)), dtype=torch.float32, device=device)
 
 
@@ -136,10 +136,13 @@ def _root(tensor: Tensor) -> Tensor:
 
 
 class Copies:
-    """Copies of some tensors, which are views of one base, parameters or leaves where the originals are."""
+    """Copies tensors so that views of one base, parameters and leaves of autograd remain so."""
 
     def __init__(self, tensors: Collection[Tensor], copy_data: CopyData, largest_base: float = -inf) -> None:
-        """A base that only one of them is a view of is left behind, if it exceeds `largest_base` bytes."""
+        """A view is copied without its base if it is the only one and the base is far larger.
+
+        That is, larger than `largest_base` bytes plus eight times the view.
+        """
         self.by_id: dict[int, Tensor] = {}  # of the original
         self.gradient_holders: dict[int, Tensor] = {}  # as in Arguments
         roots = {id(tensor): (tensor, _root(tensor)) for tensor in tensors}.values()
@@ -167,7 +170,7 @@ class Copies:
 
 
 def copied(example: Arguments, data: Data, seed: int, state: Collection[Tensor]) -> Arguments:
-    """Copy the example with new data, but the same strides and sharing. Views of the state are kept."""
+    """Copy a model's arguments with new data but equal strides and sharing, except for views of `state`."""
     generator, ids_of_state = np.random.default_rng(seed), set(map(id, state))
     tensors = [tensor for _, tensor in example.tensors()]
     kept = {id(each): each for each in tensors if {id(each), id(_root(each))} & ids_of_state}

@@ -1,4 +1,4 @@
-"""An eager run in which each computed result is moved about as far as rounding could have moved it."""
+"""Simulates rounding in eager PyTorch, by adding noise of about that size to each computed result."""
 
 import math
 import sys
@@ -58,7 +58,7 @@ def _holds_small_whole_numbers(value: Any) -> bool:
 
 
 def _is_exact_on_scalars(name: str, operator: Any, args: Any, kwargs: Any) -> bool:
-    """Is it arithmetic on single numbers that needs no rounding? Models work out sizes and paddings so."""
+    """Tell whether a call is arithmetic on scalars that needs no rounding, as when a model computes sizes."""
     if name not in ("add", "sub", "rsub", "mul", "div") or operator._schema.is_mutable:
         return False
     if any(each.dim() or each.is_complex() for each in tensors_in(args)):
@@ -71,7 +71,7 @@ def _is_exact_on_scalars(name: str, operator: Any, args: Any, kwargs: Any) -> bo
 
 
 def _terms(name: str, operands: list[Tensor], result: Tensor) -> int:
-    """About how many terms the operator adds up for one element of its result."""
+    """Estimate how many terms the operator adds up for one element of its result."""
     operands = list(filter(is_plain, operands))
     terms = [max(each.numel() // result.numel(), *each.shape, 1) for each in operands]
     if name == "convolution" and len(operands) > 1:
@@ -92,7 +92,10 @@ def _with_steps_in_tensors() -> Iterator[None]:
 
 
 class Jitter(OperatorMode):
-    """Moves results by up to `amplitude` units in their last place. Its sign reverses every move."""
+    """Adds noise of about `amplitude` units in the last place to each result that could be rounded.
+
+    With the same seed, a negative amplitude gives the opposite noise.
+    """
 
     def __init__(self, seed: int, amplitude: float) -> None:
         super().__init__()
@@ -130,13 +133,13 @@ class Jitter(OperatorMode):
         return torch.empty_like(tensor).copy_(self._moved(tensor))
 
     def _after_cast(self, source: Tensor, result: Tensor) -> None:
-        """Move the elements that the cast has rounded: a compiler may skip it, or round twice."""
+        """Add noise to the elements that a cast has rounded: a compiler may skip the cast, or round twice."""
         if _is_movable(result) and source.dtype != result.dtype:
             is_exact = wide(result) == wide(source).to(result.device)
             result.copy_(torch.where(is_exact, result, self._moved(result)))
 
     def _after_choosing(self, result: Any, args: Any) -> Any:
-        """Move the elements that hold a Python number rounded to 16 bits, which a compiler may keep in 32."""
+        """Add noise where a Python float was rounded to 16 bits, since a compiler may keep it in 32."""
         if isinstance(result, torch.Tensor) and result.element_size() < 4 and _is_movable(result):
             for number in (each for each in args if isinstance(each, float)):
                 if (rounded := torch.tensor(number, dtype=result.dtype, device="cpu").item()) != number:
@@ -185,7 +188,7 @@ class Jitter(OperatorMode):
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        """Jitter what runs within the block."""
+        """Add rounding noise to the results of the torch operators that run within the block."""
         to_numpy = torch.Tensor.numpy
 
         def noting_numpy(tensor: Tensor, **options: Any) -> Any:

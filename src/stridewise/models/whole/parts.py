@@ -22,7 +22,7 @@ from stridewise.models.whole.runs import ModelRun, Plan
 
 
 class Part(NamedTuple):
-    """A submodule, as the model first calls it."""
+    """A submodule of a model, with the arguments and the source line of its first call."""
 
     module: Any
     example: Arguments
@@ -31,7 +31,7 @@ class Part(NamedTuple):
 
     @property
     def kind(self) -> str:
-        """A text that is equal for like modules on like inputs. It has settings that `repr` may omit."""
+        """A text that is equal for submodules with equal structure, settings and input shapes."""
         settings = (value for each in self.module.modules() for value in vars(each).values())
         plain = [value for value in settings if isinstance(value, bool | str | tuple)]
         return repr((self.module, plain, [tensor.shape for _, tensor in self.example.tensors()]))
@@ -90,16 +90,17 @@ def code_of(model: Any) -> CodeType | None:
 
 
 class Cut(NamedTuple):
-    """A statement, and the rewrite that ends its function straight after it. The last one needs none."""
+    """A statement of a model, and a patch that makes its function return after it (None for the last)."""
 
     place: Place
     rewrite: Rewrite | None
 
 
 def cuts_of(eager: ModelRun, path: str, called_at: tuple[Any, ...]) -> list[Cut]:
-    """Return a Cut for each line of the model's own function that runs, in the order of running.
+    """Return a Cut, which returns early, for each line of a model's function that runs, in running order.
 
-    `path` and `called_at` are those of a submodule. A layer of torch's has only the line that calls it.
+    If the model is a submodule, `path` names it and `called_at` is the file and line that call it. A built-in
+    layer of torch gets only one Cut, for that line.
     """
     model = eager.subject.model
     name = name_of(model) if path == "model" else f"{path.removeprefix('model.')} ({name_of(model)})"

@@ -39,7 +39,7 @@ def _python_state() -> int:
 
 
 class Draws:
-    """The random numbers that the calls of one run ask for."""
+    """Seeds and logs a model's requests for random numbers, so that two runs of it can be compared."""
 
     def __init__(self, seed: int) -> None:
         self.log: list[tuple[str, int]] = []  # equal in two runs that got the same numbers
@@ -57,7 +57,7 @@ class Draws:
     def _fill(
         self, name: str, kernel: Any, keys: Any, target: Tensor, *arguments: Any, **keywords: Any
     ) -> Any:
-        """Draw in the order of the indices, where PyTorch's kernels draw in the order of memory."""
+        """Fill `target` with seeded random numbers in index order, so that its strides do not matter."""
         self.log.append((name, target.numel()))
         keywords["generator"] = torch.Generator().manual_seed(self._seed + len(self.log))
         values = torch.empty(target.shape, dtype=target.dtype, device=target.device)
@@ -87,7 +87,7 @@ class Draws:
 
 
 class RandomTensors(OperatorMode):
-    """Follows random numbers from storage to storage through an eager run."""
+    """Tracks which storages depend on random numbers while a model runs eagerly."""
 
     def __init__(self, draws: Draws, steers_python: bool) -> None:
         super().__init__()

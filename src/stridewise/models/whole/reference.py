@@ -1,4 +1,4 @@
-"""What eager PyTorch makes of a model: the plans that it accepts, their results, and their rounding."""
+"""Runs a model in eager PyTorch to get its expected results, and measures a tolerance for each."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -35,10 +35,10 @@ def largest(tensor: Tensor) -> float:
 
 
 def _typical(spread: Tensor, expected: Tensor) -> Tensor:
-    """Return, for each element, the spread that is usual among the elements around it.
+    """Return the typical size of `spread` near each element. `spread` is how far rounding moves each.
 
-    It is the median of the tensor, or the mean along one of its axes where that is smaller. So neither a few
-    elements that jump, nor a part of the tensor with much larger numbers, widen the allowance of the others.
+    That is the median of `spread`, or the mean along one of its axes where that is smaller. So neither a few
+    elements that jump, nor a part of the tensor with much larger numbers, widen the tolerance of the others.
     """
     spread = spread.nan_to_num(0, 0)
     counted = spread[(spread > 0) | (expected != 0)]
@@ -58,10 +58,10 @@ def as_tensor(value: Any) -> Tensor:
 
 
 class Reference:
-    """The eager run of one plan, and how far rounding may move each of its tensors."""
+    """The expected results of a model, from eager PyTorch, and how far rounding may move each of them."""
 
     def __init__(self, run: ModelRun, not_compared: list[str]) -> None:
-        """`not_compared` says what the plan leaves out, and why."""
+        """`not_compared` says which calls, data or gradients the eager run had to leave out, and why."""
         self.run, self.not_compared = run, not_compared
         self.unstable: set[Key] = set()  # some jittered run gave them another shape or text, or none
         self.measured: set[Key] = set()  # some jittered run gave a tensor from which a spread could be taken
@@ -79,7 +79,7 @@ class Reference:
         return {key for key in self.run.readings if key not in run.readings or run.readings[key].is_random}
 
     def widen(self) -> bool:
-        """Add one jittered run to the spreads. Returns False if all have been made."""
+        """Widen the tolerances by another eager run with rounding noise. Return False if all were made."""
         if self._jittered_runs == len(_AMPLITUDES):
             return False
         amplitude = _AMPLITUDES[self._jittered_runs]
@@ -107,7 +107,7 @@ class Reference:
                 self._spreads[key] = torch.maximum(spread, self._spreads.get(key, spread))
 
     def allowance(self, key: Key) -> Tensor:
-        """Return how far each element may be from eager's. That is 0 for a tensor that was only moved."""
+        """Return how far each element of the value at `key` may be from eager's: 0 if nothing rounds it."""
         expected = as_tensor(self.run.readings[key].value)
         if self._jittered_runs == len(_AMPLITUDES) and key not in self.measured and is_inexact(expected):
             # With nothing to go by, only the loss of half the digits counts as a fault.
@@ -133,7 +133,7 @@ def _calls_without_numbers(run: ModelRun) -> set[int]:
 
 
 def _gentler(plan: Plan, call: int) -> Plan | None:
-    """Return the plan with data nearer to the example's from this call on, or None if there are none."""
+    """Return `plan` with inputs closer to the user's own from `call` on, or None if it uses those."""
     if plan.data[call - 1] is Data.EXAMPLE:
         return None
     data = Data.SCALED if plan.data[call - 1] is Data.SHUFFLED else Data.EXAMPLE
@@ -145,7 +145,7 @@ def _first_line(error: Exception) -> str:
 
 
 def _needs_gradients(subject: Subject) -> bool:
-    """Is a module with trainable parameters in training mode, or does another tensor ask for a gradient?"""
+    """Tell whether any tensor requires a gradient, other than the parameters of modules in eval mode."""
     modules = subject.modules.values()
     owners = {id(each): module for module in modules for each in module.parameters(recurse=False)}
     held = (tensor for tensor in subject.tensors.values() if tensor.requires_grad and tensor.is_leaf)
@@ -154,9 +154,9 @@ def _needs_gradients(subject: Subject) -> bool:
 
 
 def own_reference(subject: Subject, calls: int, autograd: bool, has_gradients: bool) -> Reference:
-    """Run eager on as many calls, and on data as new, as it accepts.
+    """Call the model eagerly `calls` times with new data. If it fails, use milder data or fewer calls.
 
-    `autograd` tells whether the caller has it on, and `has_gradients` whether the backend gives any.
+    `autograd` tells whether the caller has autograd on, and `has_gradients` whether the backend supports it.
     """
     wanted, new_data = autograd and _needs_gradients(subject), (Data.EXAMPLE, *[Data.SHUFFLED] * (calls - 1))
     plan, reason = Plan(new_data, wanted and has_gradients, wanted and has_gradients), ""
@@ -190,9 +190,10 @@ def own_reference(subject: Subject, calls: int, autograd: bool, has_gradients: b
 
 
 def filled_reference(own: Reference, with_parameters: bool) -> Reference | None:
-    """Run eager with distinct values in state whose elements are all equal, where no wrong move would show.
+    """Rerun the model eagerly with distinct values in constant state, such as a cache full of zeros.
 
-    If eager refuses those values, that is added to what `own` leaves out.
+    Constant state would hide misplaced elements. The result is None if the model has no such state, or if it
+    fails on the new values, which is noted in `own.not_compared`.
     """
     subject = own.run.subject
     states = ((str(key.slot), each.value) for key, each in own.run.readings.items() if key.kind is Kind.STATE)

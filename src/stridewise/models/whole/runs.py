@@ -1,4 +1,4 @@
-"""A run: some calls of one model from a known state, and a copy of all that can be observed after each."""
+"""Calls a model several times from a known state, and copies all that can be observed after each call."""
 
 import copy
 from collections.abc import Callable, Container, Mapping, Set
@@ -60,7 +60,7 @@ class Reading(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """How a model is run."""
+    """Says how a model is run: the data for each call, and whether gradients are computed."""
 
     data: tuple[Data, ...]  # one for each call
     gradients: bool  # autograd is on
@@ -126,7 +126,7 @@ class Subject:
         return {path: each for path, each in reached if not isinstance(each, torch.nn.Module)}
 
     def reset(self, plan: Plan) -> None:
-        """Put the model into the state in which the plan begins."""
+        """Restore the model's initial state, and give distinct values to the tensors in `plan.filled`."""
         self._saved.restore()
         generator = np.random.default_rng(self.seed)
         for path, tensor in self.tensors.items():
@@ -141,7 +141,7 @@ class Subject:
             tensor.data.copy_(values)
 
     def moved(self, move: CopyData) -> Any:
-        """Copy the model to another device. `reset` undoes what this changes in a function's variables."""
+        """Return a copy of the model on another device. A function has its variables moved, until `reset`."""
         memo = Copies(self.tensors.values(), move).by_id
         if not isinstance(self.model, FunctionType):
             return copy.deepcopy(self.model, memo)
@@ -157,7 +157,7 @@ def _upstream_gradient(result: Tensor, seed: int) -> Tensor:
 
 
 class ModelRun:
-    """Makes the calls of a plan, and keeps readings of what they leave behind."""
+    """Calls a model as a Plan says, and records its results, inputs, state and gradients after each call."""
 
     def __init__(self, subject: Subject, plan: Plan, move: CopyData | None = None) -> None:
         """`move` copies a tensor to the device, if that is not the model's own."""
@@ -202,7 +202,7 @@ class ModelRun:
             self._read(Key(self.call, Kind.RESULT, position), name, value, shared)
 
     def _read_plain_values(self, returned: Any, outputs: Container[str]) -> None:
-        """Read what else the results hold. Devices, functions and objects' private parts are no results."""
+        """Record a model's results that are not in `outputs`, such as strings, except private attributes."""
         texts = {}
         for value, path, *_ in leaves("result", returned):
             if path in outputs or "._" in path or isinstance(value, torch.device | None) or callable(value):
@@ -268,7 +268,7 @@ class ModelRun:
                 self._read(Key(number, Kind.KEPT_RESULT, position), name, value)
 
     def eagerly(self, around_calls: AroundCalls = nullcontext) -> Self:
-        """Make the calls on the model itself. Parts that its owner has compiled run as eager code too."""
+        """Make all planned calls in eager PyTorch, even of parts that the user wrapped in torch.compile."""
         self._around_calls = around_calls
         self.reset()
         with torch.compiler.set_stance(force_backend="eager"), self.draws.repeating():

@@ -1,4 +1,4 @@
-"""A script that shows a whole model's failure with the frameworks alone."""
+"""Writes a script that shows a whole model's failure without Stridewise."""
 
 import linecache
 import re

@@ -35,14 +35,14 @@ class Trials(Worker):
         super().__init__(host, self._roots, forked=self._is_forked)
 
     def ask(self, target: Target, method: str, *arguments: Any) -> Any:
-        """Call a method of the ModelHost on the target. Gives None if that fails in the worker."""
+        """Prepare `target` in the worker and call a method of ModelHost. Return None if either fails."""
         if isinstance(self.call("prepare", target, seconds=self._eager_seconds), Verdict):
             return None
         answer = self.call(method, *arguments, seconds=self._eager_seconds)
         return None if isinstance(answer, Verdict) else answer
 
     def run(self, target: Target, *patches: Patch, environ: Mapping[str, str] | None = None) -> Comparison:
-        """Compile and compare the target. `environ` is for switches that need a new process."""
+        """Compile a model or submodule and compare it with eager, in a new process if `environ` is given."""
         if environ is not None:
             with closing(Worker(self.host, self._roots, environ)) as new_process:
                 return self._run_on(new_process, target, patches)
