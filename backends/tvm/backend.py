@@ -46,7 +46,7 @@ def build_module(lowered: Lowered) -> Any:
 
 
 def convert_layouts(module: Any, desired_layouts: Mapping[str, list[str]]) -> Any:
-    """Run ConvertLayout if any layouts are asked for. Raises Fault if it leaves a convolution as it was."""
+    """Run TVM's ConvertLayout if any layouts are asked for. Raise Fault if it skips a convolution."""
     with reporting_faults():
         return execute_statements(statements.converting_layouts(desired_layouts), module=module)["module"]
 
@@ -79,7 +79,7 @@ class RelaxBackend(TvmBackend):
             self.property_weights = _CUDA_WEIGHTS
 
     def is_worth_joining(self, case: Case) -> bool:
-        """Join only short programs, and none that is likely to meet a known defect and so to run twice."""
+        """May the Case be compiled together with others? Only if it is short and unlikely to fail."""
         is_risky = any(step.has(Trait.CONVOLUTION) or "scatter" in step.op for step in case.steps)
         is_empty = any(0 in view.shape for view in case.inputs)
         return len(case.steps) <= _MOST_JOINED_STEPS and not (is_risky or is_empty or case.options)
@@ -95,7 +95,7 @@ class RelaxBackend(TvmBackend):
         return case.structure
 
     def _scheduled(self, module: Any, case: Case) -> tuple[Any, dict[str, Any]]:
-        """Apply the Case's schedule. Return the module, and the schedules that TVM accepted by function."""
+        """Apply the Case's schedule. Return the module, and a dict of the schedules by function name."""
         source = [statements.LEGALIZING_BLOCKED, *options.scheduling_statements(case)]
         helpers = (options.MODULE_HELPERS, *options.SCHEDULERS)
         scope = execute_statements(source, *helpers, module=module, target=self.make_target())

@@ -1,4 +1,4 @@
-"""What the TVM backends share: choosing the device, compiling, running and reporting faults."""
+"""Holds what the TVM backends share: choosing the device, compiling, running and reporting faults."""
 
 import ctypes
 import importlib
@@ -29,7 +29,7 @@ TargetKind = Literal["llvm", "cuda"]
 
 
 def load_runtime() -> Any:
-    """Import runtime.py. That imports TVM, so it must wait until a worker needs it."""
+    """Import and return the adapter's runtime.py. It imports TVM, so it is loaded only when needed."""
     return importlib.import_module("stridewise.backends.tvm.runtime")
 
 
@@ -54,7 +54,7 @@ def reporting_faults() -> Iterator[None]:
 
 
 def _keep_freed_memory() -> None:
-    """Keep glibc from handing freed memory back, only to fault it in again: a tenth of a compile's time."""
+    """Tell glibc's malloc to keep freed memory for reuse, which saves a tenth of TVM's compile time."""
     mallopt = getattr(ctypes.pythonapi, "mallopt", lambda option, value: None)
     m_trim_threshold, m_mmap_threshold = -1, -3
     mallopt(m_trim_threshold, 128 << 20)
@@ -128,7 +128,7 @@ class TvmBackend(Backend):
 
     @contextmanager
     def checking(self) -> Iterator[None]:
-        """Raise Fault for what the emulator finds within the block, if the device is emulated."""
+        """If the GPU is emulated, raise Fault for a kernel's error, such as a data race, in the block."""
         with reporting_faults(), cuda_emulator.checked() if self.emulated else nullcontext():
             yield
 
@@ -143,14 +143,14 @@ class TvmBackend(Backend):
         return execute_statements([statements.choosing_target(self.target, architecture)])["target"]
 
     def compile(self, module: Any) -> Any:
-        """Compile a Relax module for this backend's target. Raises Fault if the result cannot be right."""
+        """Compile a Relax module. Raise Fault if a module for CUDA lacks its kernel or its GPU threads."""
         checks = statements.checking(self.target)
         source = [statements.LEGALIZING_BLOCKED, *statements.compiling(self.target), *checks]
         with reporting_faults():
             return execute_statements(source, module=module, target=self.make_target())["executable"]
 
     def observe(self, case: Case, call: statements.Call, *helpers: str, **variables: Any) -> Observation:
-        """Execute the call on the Case's data, with new memory poisoned and under the emulator's checks."""
+        """Run the statements of `call` on the Case's data, and return the outputs and final buffers."""
         source = [statements.choosing_device(self.target), *call.inputs, *call.statements]
         variables |= data_function(case, lambda array: array)
         with self.checking():

@@ -18,7 +18,7 @@ _TRIAL_KERNEL = '#include <cuda_fp16.h>\nextern "C" __global__ void trial(half* 
 
 
 def start_gpu(worker_index: int) -> tuple[devices.Gpu, int]:
-    """Make ``tvm.cuda(0)`` a working GPU. Returns what `devices.claim_gpu` does.
+    """Make ``tvm.cuda(0)`` a working GPU. Return that GPU, and how many workers may run at once.
 
     If it raises NoGpu, TVM has not yet touched the device, so the emulator can still take its place.
     """

@@ -10,7 +10,7 @@ import tvm
 
 
 def prepare_gpu() -> ctypes.CDLL:
-    """Set TVM up to compute exactly on a real GPU. Returns its CUDA runtime, or raises OSError."""
+    """Set TVM up to compute exactly on a real GPU. Return TVM's CUDA runtime library, or raise OSError."""
     use_cuda_from_pip()
     switch_off_fast_math()
     # `import tvm` tries this too, and says nothing if it fails.
@@ -42,7 +42,7 @@ def switch_off_fast_math() -> None:
 
 
 def add_options(variable: str, *options: str) -> None:
-    """Add compiler options to an environment variable, except those to which it already gives a value."""
+    """Append compiler options to an environment variable, but skip each option that it already sets."""
     present = shlex.split(os.environ.get(variable, ""))
     names = {option.partition("=")[0].lstrip("-") for option in present}
     added = [option for option in options if option.partition("=")[0].lstrip("-") not in names]

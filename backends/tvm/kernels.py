@@ -1,4 +1,4 @@
-"""Tensor expressions for what Relax has no operator for. A script gets a copy of those it calls."""
+"""Defines TVM tensor expressions for operations that Relax lacks. A script gets those that it calls."""
 
 import math
 from typing import Any

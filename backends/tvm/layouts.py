@@ -19,7 +19,7 @@ _KEEP_THEIR_AXES = (
 
 
 class Placement(NamedTuple):
-    """The layout of a step's result before and after the pass. None if no convolution or pool sets it."""
+    """The layout of a step's result before and after TVM's ConvertLayout pass, or None where unknown."""
 
     op: str
     result: str
@@ -28,7 +28,7 @@ class Placement(NamedTuple):
 
 
 class Transform(NamedTuple):
-    """A change of layout that the pass inserted."""
+    """A change of a tensor's layout that TVM's ConvertLayout pass inserted into the program."""
 
     tensor: str
     src: str | None
@@ -72,7 +72,8 @@ def _bindings(module: Any) -> Iterator[_Binding]:
 def _moved_axes(binding: _Binding) -> list[list[tuple[int, int | None]]] | None:
     """Describe how a permute or a layout transform moves axes, or return None for another operator.
 
-    Each axis of the result gets the operand's axes that feed it, each with the size of any new block.
+    For each axis of the result, it lists pairs: an axis of the operand that the result's axis comes from,
+    and the block size if the result's axis is a new block, like the 4c of NCHW4c, or else None.
     """
     if binding.op == "permute_dims":
         return [[(int(axis), None)] for axis in binding.attributes.axes]
@@ -88,7 +89,7 @@ def _moved_axes(binding: _Binding) -> list[list[tuple[int, int | None]]] | None:
 
 
 def _propagate(binding: _Binding, known: dict[Any, Axes]) -> None:
-    """Infer the layout of one call's result from that of an operand, or the other way round, into `known`."""
+    """Add to `known` the layout of a call's result if an operand's is known, or the other way round."""
     result, operand = binding.variable, binding.operands[0]
     if binding.op in _KEEP_THEIR_AXES:
         alike = [x for x in (result, *binding.operands) if getattr(x.ty, "ndim", None) == result.ty.ndim]
@@ -162,7 +163,7 @@ def layout_report(case: Case) -> LayoutReport:
 
 
 def _owners(variables: list[str], results: dict[str, str]) -> dict[str, str]:
-    """For each Relax variable, the step's result that it helps to compute: the first bound at or after it."""
+    """Map each Relax variable to the result of the step that emitted it: the next result in the program."""
     owners, owner = {}, None
     for variable in reversed(variables):
         owner = results.get(variable, owner)

@@ -1,4 +1,4 @@
-"""Stand-ins for the modules of TVM and torch, which import them only when one of their names is first used.
+"""Provides stand-ins for the modules of TVM and torch. Each imports its real module on first use.
 
 The main process reads the known defects and their conditions, but only a worker may import a framework.
 """

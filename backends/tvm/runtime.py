@@ -1,4 +1,4 @@
-"""Functions that the statements of the TVM adapters call. Scripts get copies, so they use only TVM."""
+"""Holds the helpers that the code generated for TVM calls. Scripts get copies, so they use only TVM."""
 
 import re
 from typing import Any
@@ -8,7 +8,7 @@ from tvm import relax, topi
 
 
 class BadModule(Exception):
-    """TVM reported success, but what it made is not what was asked for."""
+    """Raised if TVM reports success but made a wrong module, such as one for CUDA without a kernel."""
 
     def __init__(self, symptom: str, message: str, evidence: str) -> None:
         super().__init__(message)
@@ -22,7 +22,7 @@ def operator_calls(module: Any) -> list[Any]:
 
 
 def blocks_divide(tensor: Any, layout: str, desired: str) -> bool:
-    """Does the tensor fill whole blocks of the desired layout? If not, ConvertLayout leaves it by design."""
+    """Do the block sizes of a layout such as NCHW4c divide the tensor's axes? ConvertLayout needs that."""
     extents: dict[str, int] = {}
     for letter, extent in zip(re.findall("[A-Z]", layout.upper()), tensor.ty.shape.values, strict=True):
         extents[letter] = extents.get(letter, 1) * int(extent)
@@ -42,7 +42,7 @@ def require_converted(module: Any, desired_layouts: Any) -> None:
 
 
 def legalize_blocked(module: Any) -> Any:
-    """Lower each convolution in a blocked layout with TOPI's kernel, since TVM's default rules skip it."""
+    """Lower each convolution in a layout such as NCHW4c to TOPI's kernel, since TVM by default does not."""
 
     def is_blocked(call: Any) -> bool:
         return call.op.name == "relax.nn.conv2d" and bool(re.fullmatch(r"NCHW\d+c", call.attrs.data_layout))
@@ -60,7 +60,7 @@ def legalize_blocked(module: Any) -> Any:
 
 
 def device_functions(lowered: Any) -> Any:
-    """Return the TIR functions that `main` calls to fill a tensor that has elements.
+    """Return a module of the TIR functions that `main` calls on the device to fill a non-empty tensor.
 
     If there are none, the results are inputs, reshapes of them, constants or empty, and need no kernel.
     """

@@ -61,14 +61,14 @@ def install_unless_gpu():
 
 
 def companion_source() -> str:
-    """Write the file that is saved beside a script: the emulator, and the choice between it and a GPU."""
+    """Write emulated_cuda.py, which is saved beside a script and emulates CUDA where there is no GPU."""
     imports = "import ctypes\nimport os\nimport shlex\nimport sys\nfrom pathlib import Path\n\nimport tvm"
     helpers = helpers_for(_INSTALL_UNLESS_GPU, "tvm.gpu_setup")
     return "\n\n\n".join([imports, *helpers, _INSTALL_UNLESS_GPU, cuda_emulator.standalone_source()])
 
 
 def _failed_check(failure: HowItFailed) -> str | None:
-    """Return the statement of CHECKS that raised this failure, if one did."""
+    """Return the statement that checks a TVM module and raised this failure, or None if no check did."""
     # The emulator reports the same symptom if it sees such an access while the module runs.
     if failure.symptom == "host access to device memory" and "verification failed" not in failure.message:
         return None

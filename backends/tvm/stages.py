@@ -44,7 +44,7 @@ def _torch_runs_the_export() -> Iterator[None]:
 
 @contextmanager
 def _run_by(replaced: type[Backend], other: Backend) -> Iterator[None]:
-    """Hands the Cases of one class of backend to another backend."""
+    """Within the block, make every backend of the class `replaced` build and run its Cases on `other`."""
     with mock.patch.multiple(replaced, build=staticmethod(other.build), run=staticmethod(other.run)):
         yield
 
@@ -64,7 +64,7 @@ def _without_convert_layout(original: Any, module: Any, desired_layouts: Any) ->
 
 @wrapping("tvm.s_tir.dlight:ApplyDefaultSchedule")
 def _without_dlight(original: Any, *rules: Any) -> Any:
-    """Replace dlight by TVM's simplest GPU scheduler, which only binds each block's loops to threads."""
+    """Replace dlight, TVM's default GPU scheduler, by one that only binds each block's loops to threads."""
     return tvm.s_tir.transform.DefaultGPUSchedule()
 
 
@@ -74,7 +74,7 @@ def _without_the_schedule(original: Any, case: Case) -> bool:
 
 
 def _rule_at_fault(passes: Trial) -> str:
-    """Find by bisection the first of dlight's rules that makes the Case fail when it is switched on."""
+    """Find by bisection the first GPU scheduling rule of TVM's dlight with which the Case fails."""
 
     def fails_with_first(count: int) -> bool:
         return not passes(_without_rules(_DLIGHT_RULES[count:]))
@@ -94,7 +94,7 @@ def _locate_in_cuda_pipeline(passes: Trial) -> str:
 
 
 def locate(backend: Backend, case: Case, passes: Trial) -> str | None:
-    """Name the first stage at fault, by trying the Case without its schedule, on LLVM, and without passes."""
+    """Name the stage that makes a Case fail, by rerunning it with parts of TVM switched off or replaced."""
     if is_scheduled(case) and passes(_without_the_schedule):
         kind = "MetaSchedule's candidate" if "candidate" in case.options else "the schedule's primitives"
         return f"{kind}, or the passes that lower the result"

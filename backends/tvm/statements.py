@@ -1,4 +1,4 @@
-"""The statements that compile and call a module on TVM. An adapter executes them, and a script prints them.
+"""Writes Python statements that compile and call a TVM module, for adapters to run and scripts to show.
 
 They keep the Relax module in the variable `module`, and may call the functions of runtime.py.
 """
@@ -34,7 +34,7 @@ EMULATED_ARCHITECTURE = '"sm_80"'
 
 
 def choosing_target(kind: str, architecture: str | None) -> str:
-    """Write the statement that sets `target`.
+    """Write the Python statement that sets the variable `target` to TVM's target for LLVM or CUDA.
 
     For CUDA, `architecture` is an expression for a name such as "sm_80", which gives TVM's default limits on
     threads and memory. With None, the architecture and the limits are read from the GPU.
@@ -61,7 +61,7 @@ def converting_layouts(desired_layouts: Mapping[str, list[str]]) -> list[str]:
 def compiling(kind: str) -> list[str]:
     """Write statements that compile `module` as tvm.compile does by default, into `executable`.
 
-    For CUDA they do so in two halves, because `checking` inspects the module that lies between.
+    For CUDA they keep the half-compiled module in `lowered`, which the statements of `checking` inspect.
     """
     if kind == "llvm":
         return ["executable = tvm.compile(module, target)"]
@@ -72,12 +72,12 @@ def compiling(kind: str) -> list[str]:
 
 
 def checking(kind: str) -> list[str]:
-    """Write the statements that check a compiled module."""
+    """Write statements that check that a module compiled for CUDA computes on the GPU. LLVM gets none."""
     return [CHECKS["no kernel"], CHECKS["host access to device memory"]] if kind == "cuda" else []
 
 
 class Call(NamedTuple):
-    """The source of one call of `executable`, and of reading its results."""
+    """The Python source that calls a compiled TVM module once and reads its results."""
 
     inputs: Sequence[str]  # statements that copy the buffers to `device`
     statements: Sequence[str]  # they leave a list of arrays in `outputs`, with the Case's outputs first
@@ -90,7 +90,7 @@ def copying_to_device(arrays: Sequence[str]) -> list[str]:
 
 
 def calling_main(case: Case, signature: Signature) -> Call:
-    """Write the call of a compiled Relax module, which returns the outputs and then the buffers it wrote."""
+    """Write Python statements that call a compiled Relax module on the Case's data and read its results."""
     count = len(case.buffers)
     arrays = [
         data_call(number, shape) if number < count else numpy_source(np.zeros(shape, numpy_dtype(dtype)))

@@ -41,7 +41,7 @@ def _fits_bfloat16(case: Case, view: Input) -> bool:
 
 
 def _may_lose_precision(case: Case) -> bool:
-    """Could a transposed convolution get an operand that bfloat16 does not hold?
+    """Could a transposed convolution of the Case get values that bfloat16 cannot represent exactly?
 
     torch_xla asks for the highest precision in an ordinary convolution, but not in a transposed one.
     """

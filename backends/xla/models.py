@@ -7,7 +7,7 @@ import torch
 
 
 def with_xla(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """A module and arguments that are not on the XLA device yet are moved there."""
+    """Move a model to the XLA device, and return a function that moves its arguments there and calls it."""
     import torch_xla
 
     device = torch_xla.device()

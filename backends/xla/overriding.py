@@ -1,4 +1,4 @@
-"""Puts a function of ours in front of one of torch_xla's kernels, which are compiled C++."""
+"""Lets a Python function intercept the calls of one of torch_xla's kernels, which are compiled C++."""
 
 import functools
 import warnings
@@ -13,10 +13,10 @@ Call = dict[str, Any]
 
 
 def overriding(*ops: str) -> Callable[[Callable[..., Any]], Patch]:
-    """Makes a Patch from a function, which then gets each call of these ATen ops on XLA tensors.
+    """Return a decorator that turns a function into a Patch which handles these ATen ops on XLA tensors.
 
-    It is given torch_xla's own kernel, which takes the arguments to change as keywords, and the call's
-    arguments by name. It runs below functionalization, where a view op arrives as its `_copy` twin.
+    The function gets `own`, which runs torch_xla's kernel with any arguments changed by keyword, and a dict
+    of the call's arguments. It runs after functionalization, so `view` arrives as `view_copy`, and so on.
     """
 
     def decorate(function: Callable[..., Any]) -> Patch:

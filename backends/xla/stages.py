@@ -37,7 +37,7 @@ def _without_donation(own: Kernel, call: Call) -> None:
 
 @contextmanager
 def _on_the_cpu(chosen: Callable[[str], bool]) -> Iterator[None]:
-    """Run the chosen ATen ops with PyTorch's CPU kernels. Functionalization, above them, stays as it is."""
+    """Within the block, run each ATen op for which `chosen(name)` is true on the CPU instead of on XLA."""
     import torch
     from torch.utils._python_dispatch import TorchDispatchMode
     from torch.utils._pytree import tree_leaves, tree_map_only
@@ -70,19 +70,22 @@ def _on_the_cpu(chosen: Callable[[str], bool]) -> Iterator[None]:
 
 
 def _note_in(log: Path, op: str) -> bool:
-    """Append the op's name to a file that the main process reads, and choose it to run on the CPU."""
+    """Append an op's name to the file `log`, and return True, which tells `_on_the_cpu` to move the op."""
     with log.open("a") as file:
         print(op, file=file)
     return True
 
 
 def _first_needed(names: Sequence[str], passes_without: Callable[[Sequence[str]], bool]) -> str:
-    """Find by bisection the first name such that the Case passes without it and all names before it."""
+    """Return the last name of the shortest prefix of `names` for which `passes_without(prefix)` is true."""
     return names[bisect_left(range(1, len(names)), True, key=lambda count: passes_without(names[:count]))]
 
 
 def locate(passes: Trial) -> str | None:
-    """Name the stage at fault. An op's "lowering" includes XLA's mandatory passes and its code generation."""
+    """Name the stage of torch_xla or XLA that makes a Case fail, by rerunning it with stages left out.
+
+    The stage "lowering of" an op includes XLA's mandatory passes and its code generation.
+    """
 
     def passes_without_hlo_passes(names: Sequence[str]) -> bool:
         flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_disable_hlo_passes={','.join(names)}"

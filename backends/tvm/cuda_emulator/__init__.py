@@ -1,4 +1,4 @@
-"""Runs the CUDA kernels that TVM generates on the CPU, and checks what they do.
+"""Runs the CUDA kernels that TVM generates on the CPU, and checks them for bad accesses and data races.
 
 Call ``install()`` once, compile for ``cuda`` as usual, and run inside ``with checked():``.
 """

@@ -68,7 +68,7 @@ def _source_only() -> Iterator[None]:
 
 @contextlib.contextmanager
 def checked() -> Iterator[None]:
-    """Raise ``KernelFault`` at the end of the block if a module faulted inside it.
+    """Raise ``KernelFault`` at the end of the block if emulated code did wrong in it, such as a bad read.
 
     The launches that follow a fault in the block are skipped. Outside any such block, the call that
     faults raises a plain ``RuntimeError``.

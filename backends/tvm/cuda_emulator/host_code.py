@@ -9,7 +9,7 @@ from stridewise.backends.emulators.cuda.host_compiler import host_compiler
 
 
 def build_host(build_llvm: Any, module: Any, target: Any) -> Any:
-    """Build host code as TVM does. At opt-level 0, link it and load it, which avoids the JIT."""
+    """Build a module's CPU code with TVM. At opt-level 0, load it as a shared library to avoid the JIT."""
     import tvm_ffi
 
     built = build_llvm(module, target)

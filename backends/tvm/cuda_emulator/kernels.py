@@ -32,7 +32,7 @@ _PLAIN_TEMPORARIES = {
 
 
 def module_of(cuda: str, names: Sequence[str]) -> Module:
-    """Prepare TVM's CUDA. It needs no header and hides nothing in macros, so no preprocessor has to run."""
+    """Turn TVM's CUDA source into a Module of the emulator. Such source needs no header or preprocessor."""
     text = cuda.replace("#include <", "// <")
     for temporary, plain in _PLAIN_TEMPORARIES.items():
         text = re.sub(temporary, plain, text)
@@ -40,9 +40,9 @@ def module_of(cuda: str, names: Sequence[str]) -> Module:
 
 
 def load_kernels(cuda: str, launch_tags: Mapping[str, Sequence[str]]) -> Any:
-    """Return a module with a function for each kernel in ``launch_tags``.
+    """Compile CUDA source for the CPU, into a TVM module with a function for each key of ``launch_tags``.
 
-    A function takes the kernel's arguments, and then one launch size for each of the kernel's tags.
+    A function takes the kernel's arguments, and then a size for each of its tags, such as "threadIdx.x".
     """
     runtime = load_runtime()
     try:
@@ -75,7 +75,7 @@ def kernel_fault(
     block: tuple[int, ...],
     sites: Sequence[int],
 ) -> KernelFault:
-    """Describe a fault by the kernel's own source, without the rest of its module."""
+    """Make the KernelFault for an error in an emulated kernel, quoting the CUDA of that kernel alone."""
     kernel = compiled.kernels[name]
     (_, first), (_, last) = (place_of(compiled.text, end) for end in (kernel.start, kernel.end))
     source = compiled.source.split("\n")[first - 1 : last]

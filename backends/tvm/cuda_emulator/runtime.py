@@ -11,7 +11,7 @@ DEVICE_SOURCE = Path(__file__).with_name("device.cc").read_text(encoding="utf-8"
 
 @functools.cache
 def load_runtime() -> Any:
-    """Compile the device unless it is cached, and load it as a TVM module."""
+    """Compile device.cc, the emulated GPU's interface to TVM, unless it is cached, and load it."""
     import tvm
     import tvm_ffi
 

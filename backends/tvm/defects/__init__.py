@@ -45,7 +45,7 @@ _FAULTS_ON_A_GPU = {
 
 
 def _with_faults_on_a_gpu(defect: KnownDefect) -> KnownDefect:
-    """Return the defect with the symptoms added by which a real GPU shows the faults the emulator finds."""
+    """Add to a defect the symptoms, such as wrong values, that its emulator faults have on a real GPU."""
     shown = [on_gpu for symptom in defect.symptoms for on_gpu in _FAULTS_ON_A_GPU.get(symptom.name, ())]
     return replace(defect, gpu_symptoms=[*defect.gpu_symptoms, *dict.fromkeys(shown)])
 

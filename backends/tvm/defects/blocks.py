@@ -57,7 +57,7 @@ def is_static(schedule: Any, block: Any) -> bool:
 
 
 def visits(schedule: Any, block: Any) -> Array:
-    """Count how often a block of constant extents runs with each combination of its indices."""
+    """Count how often a TIR block runs for each combination of its indices, whose ranges are constant."""
     variables: dict[Any, Array] = {}
     iterations = 1
     for loop in map(schedule.get, schedule.get_loops(block)):
@@ -80,7 +80,7 @@ def visits(schedule: Any, block: Any) -> Array:
 
 
 def bounds_of_write(schedule: Any, block: Any) -> list[Any]:
-    """Return the bounds checks that a block's one-element write needs, except those that TVM can prove."""
+    """Return the conditions that keep a TIR block's write in bounds, except those that TVM can prove."""
     realize, analyzer, values = _realize(schedule, block), sym.Analyzer(), {}
     for axis, value in zip(realize.block.iter_vars, realize.iter_values, strict=True):
         analyzer.bind(axis.var, axis.dom)
@@ -95,7 +95,7 @@ def _clauses(guard: Any) -> list[Any]:
 
 
 def guards_on_shared_loops(schedule: Any, block: Any, neighbour: Any) -> list[Any]:
-    """Return the clauses of a block's guard that use only loops which also enclose its neighbour."""
+    """Return the clauses of a TIR block's guard that depend only on loops around the block `neighbour`."""
     around = {schedule.get(loop).loop_var for loop in schedule.get_loops(neighbour)}
     clauses = _clauses(_realize(schedule, block).predicate)
     return [clause for clause in clauses if set() < set(parts_of(clause, ir.Var)) <= around]

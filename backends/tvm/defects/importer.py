@@ -34,7 +34,7 @@ def convert_tensor_unfold(original: Any, importer: Any) -> Any:
 
 @wrapping(*(f"tvm.relax.op.nn:conv{name}" for name in ("1d", "2d", "3d", "1d_transpose", "2d_transpose")))
 def keep_the_dtype_of_convolutions(original: Any, *operands: Any, **attributes: Any) -> Any:
-    """Drops the out_dtype float32 that the importer gives to a convolution of another dtype."""
+    """Keeps TVM's PyTorch importer from forcing a float32 result on a convolution of another dtype."""
     data = operands[0] if operands else attributes["data"]
     if attributes.get("out_dtype") == "float32" and data.ty.dtype != "float32":
         del attributes["out_dtype"]

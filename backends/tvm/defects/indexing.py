@@ -147,7 +147,7 @@ def scatter_on_the_device(original: Any, tensor: Any, indices: Any, values: Any,
 
 @wrapping(f"{IMPORTER}._as_strided")
 def follow_the_order_in_memory(original: Any, importer: Any, node: Any) -> Any:
-    """Makes an imported as_strided read elements in their order in memory, where its operand has another."""
+    """Makes an imported as_strided read its storage in memory order, not its operand in row-major order."""
     reshaped = importer.block_builder.normalize(original(importer, node))  # what it refuses stays refused
     view, operand = node.meta["val"], node.args[0].meta["val"]
     if operand.is_contiguous() and operand.storage_offset() == view.storage_offset():

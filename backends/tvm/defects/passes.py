@@ -21,7 +21,7 @@ def rewriting_before(tir_pass: Any, node_types: Any, rewrite: Callable[[Any], An
 
 @wrapping("tvm.s_tir.transform:LowerCrossThreadReduction")
 def keep_a_single_guard(original: Any) -> Any:
-    """Writes the guard p of a sum as `p and p`, since the pass keeps only the clauses of a conjunction."""
+    """Rewrites a reduction's guard p as `p and p`, since LowerCrossThreadReduction drops a lone clause."""
 
     def conjoin(realize: Any) -> Any:
         guard = realize.predicate
@@ -33,9 +33,9 @@ def keep_a_single_guard(original: Any) -> Any:
 
 
 def _hiding_quotients(flatten_buffer: Any, node_types: Any, is_misread: Callable[[Any], bool]) -> Any:
-    """Return FlattenBuffer, changed not to simplify divisions and remainders whose dividend `is_misread`.
+    """Return TVM's FlattenBuffer pass, changed not to simplify `a // b` or `a % b` if `is_misread(a)`.
 
-    TVM's iterator analysis leaves an index as it is if it holds a bitwise operator, so q is written `q | q`.
+    Such a term q is rewritten as `q | q`, since TVM does not analyse an index with a bitwise operator.
     """
 
     def hide(quotient: Any) -> Any:
@@ -100,7 +100,7 @@ def spell_bfloat16_by_its_bits(original: Any) -> Any:
 
 
 def _selects_nothing(event: Event) -> bool:
-    """May the step assign to an empty slice? No tensor of the Case would show that."""
+    """May the step assign to an empty slice, as `x[2:2] = 1` does?"""
     items = event.step["index"] if event.step.op == "setitem" else ()
     slices = [item for item in items if isinstance(item, slice)]
     return any(not range(extent)[item] for item in slices for extent in event.input.shape)

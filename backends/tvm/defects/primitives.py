@@ -49,7 +49,7 @@ def copy_caches_inside_their_buffers(add: Any, schedule: Any, block: Any, *rest:
 
 
 def _keeping_serial(vectorize: Any, is_mishandled: Callable[[Any], bool]) -> Any:
-    """Return the vectorizing pass, changed to skip each loop whose body `is_mishandled`."""
+    """Return TVM's vectorizing pass, changed to skip each loop for which `is_mishandled(body)` is true."""
 
     def serialize(loop: Any) -> Any:
         if loop.kind != tirx.ForKind.VECTORIZED or not is_mishandled(loop.body):
@@ -78,14 +78,14 @@ def keep_loops_over_bools_serial(original: Any, *options: Any) -> Any:
 
 @wrapping("tvm.s_tir.transform:LowerAsyncDMA")
 def leave_copies_to_cp_async(original: Any) -> Any:
-    """Keeps Hexagon's DMA calls out of a module for CUDA, whose copies a later pass makes asynchronous."""
+    """Switches off TVM's pass LowerAsyncDMA, which would put Hexagon's DMA calls into a module for CUDA."""
     return tvm.transform.Sequential([])
 
 
 def _copying_lane_by_lane(inject_copies: Any, is_miscopied: Callable[[Any], bool]) -> Any:
-    """Return the pass that injects cp.async, changed to skip each copy whose indices are `is_miscopied`.
+    """Return TVM's pass that makes copies use CUDA's cp.async, changed to skip some vector copies.
 
-    The pass takes a copy only if its indices are a Ramp, so those Ramps are rewritten as arithmetic.
+    The pass needs indices that are a Ramp, so each Ramp for which `is_miscopied` holds becomes arithmetic.
     """
 
     def spelled_out(ramp: Any) -> Any:
@@ -125,7 +125,7 @@ def copy_only_aligned_vectors_at_once(original: Any) -> Any:
 
 @wrapping("tvm.s_tir:Trace.apply_to_schedule")
 def inline_no_larger_consumer(original: Any, trace: Any, schedule: Any, *options: Any) -> None:
-    """Keeps MetaSchedule from inlining into its producer a block that writes more than it reads."""
+    """Keeps TVM's tuner from inlining a block into its producer if the block writes more than it reads."""
     probe = schedule.copy()
     names = {step.outputs[0]: step.attrs[0] for step in trace.insts if step.kind.name == "GetSBlock"}
 
@@ -142,7 +142,7 @@ def inline_no_larger_consumer(original: Any, trace: Any, schedule: Any, *options
 
 @wrapping("tvm.topi:slice_scatter")
 def read_only_inside_the_source(original: Any, *arguments: Any) -> Any:
-    """Keeps TOPI's slice_scatter from reading beyond its source for positions that it later drops."""
+    """Keeps TVM's slice_scatter from reading beyond the end of `src` for values that it then discards."""
 
     @wrapping("tvm.topi:take")
     def guarded_take(take: Any, source: Any, positions: Any, axis: int) -> Any:
@@ -169,7 +169,7 @@ def moves_a_consumer(case: Case) -> bool:
 
 
 def schedules_an_empty_block(case: Case) -> bool:
-    """Does the Case have an empty tensor and a compute_at, in its own schedule or in dlight's for a sum?"""
+    """Does the Case have an empty tensor, and a compute_at primitive or a convolution, fold or pool?"""
     has_sum = any(step.op in _SUMS for step in case.steps)
     return (has_sum or _uses(case, "compute_at", "reverse_compute_at")) and has_empty_tensor(case)
 

@@ -30,7 +30,7 @@ def _examples(node: Any) -> list[Any]:
 
 
 def _promoting(importer: Any, convert: Any, is_mispromoted: Callable[[Any, Any], bool]) -> Callable[..., Any]:
-    """Wrap a binary operator's converter to cast `is_mispromoted` operands to PyTorch's result dtype."""
+    """Wrap the importer of a binary operator, to promote its tensors as PyTorch does if `is_mispromoted`."""
 
     def convert_promoted(node: Any) -> Any:
         first, second = examples = _examples(node)
@@ -57,7 +57,7 @@ def promote_the_tensor_to_the_number(original: Any, importer: Any, *operators: A
 
 @wrapping(f"{IMPORTER}._binary_op")
 def let_the_tensor_with_axes_decide(original: Any, importer: Any, *operators: Any) -> Any:
-    """Casts a 0-d operand to the dtype of the other operand, where PyTorch lets that one decide."""
+    """Casts a 0-d operand to the other operand's dtype, where that is the dtype of PyTorch's result."""
 
     def gives_way_to(tensor: Any, other: Any) -> bool:
         if not (torch.is_tensor(tensor) and torch.is_tensor(other)):

@@ -14,7 +14,7 @@ from stridewise.case.strides import addresses, format_strides
 def scatter_by_the_strides_of_the_data(
     original: Any, data: Any, indices: Any, updates: Any, axis: int = 0, reduction: str = "update"
 ) -> Any:
-    """Does scatter_elements on the flattened data, where TOPI would misplace an index smaller than it."""
+    """Scatters into the flattened data where TVM would go wrong because the index has a smaller shape."""
     shape, corner = shape_of(data), shape_of(indices)
     axis %= len(shape) or 1
     # TOPI flattens the axes before this one, and those after it. The first of each group may be shorter.

@@ -19,7 +19,7 @@ _MAXIMA = ("tvm.relax.op:max", *(f"tvm.relax.op.nn:max_pool{rank}d" for rank in 
 
 @wrapping(f"{IMPORTER}._avg_pool2d", f"{IMPORTER}._avg_pool3d")
 def divide_by_the_given_divisor(original: Any, importer: Any, node: Any) -> Any:
-    """Imports an average pool that has a divisor_override as the sums of its windows, divided by that."""
+    """Imports an average pool that has a divisor_override as each window's sum divided by that number."""
     if len(node.args) < 7 or node.args[6] is None:
         return original(importer, node)
     image, kernel, stride, padding, _, _, divisor = importer.retrieve_args(node)
@@ -43,13 +43,13 @@ def divide_by_the_given_divisor(original: Any, importer: Any, node: Any) -> Any:
 
 @wrapping("tvm.relax.op.linear_algebra:matmul")
 def keep_the_dtype_of_products(original: Any, left: Any, right: Any, out_dtype: Any = None) -> Any:
-    """Drops the out_dtype float32 that the importer gives to a product of another dtype."""
+    """Keeps TVM's PyTorch importer from forcing a float32 result on a matmul of another dtype."""
     is_imposed = out_dtype == "float32" and left.ty.dtype != "float32"
     return original(left, right, None if is_imposed else out_dtype)
 
 
 def _marked_maximum(maximum: Callable[[Any], Any], x: Any, number: float) -> Any:
-    """Return `maximum(x)`, with -inf or NaN put in wherever that number is the true maximum."""
+    """Return `maximum(x)`, with `number` (-inf or NaN) put in wherever that is the true maximum."""
     x = relax.BlockBuilder.current().normalize(x)
     dtype = str(x.ty.dtype)
     if dtype not in FLOATS:
@@ -77,7 +77,7 @@ def keep_a_maximum_of_nan(original: Any, x: Any, *arguments: Any, **attributes: 
 
 @wrapping("tvm.s_tir.dlight.gpu:Fallback.apply")
 def bind_pools_of_uneven_windows(original: Any, rule: Any, function: Any, *options: Any) -> Any:
-    """Gives each element a thread where dlight's last rule declines an adaptive pool with a nested sum."""
+    """Gives each element of an adaptive pool a GPU thread, where TVM's default scheduler leaves it none."""
     if (scheduled := original(rule, function, *options)) is not None:
         return scheduled
     schedule = s_tir.Schedule(function)

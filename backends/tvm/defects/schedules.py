@@ -16,7 +16,7 @@ _FUSED_AFTER_A_SUM, _NEVER_FUSED = (0, 1), 8
 
 
 def _has_rows_and_a_sum(schedule: Any, block: Any) -> bool:
-    """Is the largest operand indexed by a reducing axis, and by a spatial one that is no batch axis?"""
+    """Is a TIR block's largest operand indexed both by a reduced axis and by a non-batch output axis?"""
     from tvm.s_tir.dlight import analysis
 
     statement = schedule.get(block.block_rv)
@@ -38,7 +38,7 @@ def decline_gemv_without_rows_or_sum(original: Any, schedule: Any, block: Any) -
 
 @wrapping("tvm.s_tir.dlight.gpu.gemv:normalize")
 def decline_gemv_of_reordered_axes(original: Any, schedule: Any, block: Any) -> Any:
-    """Makes dlight's GEMV rule decline a function if it has swapped two axes of the result."""
+    """Makes dlight's GEMV rule decline a function whose output axes the rule has put in another order."""
     reduces_innermost = original(schedule, block)
     if not reduces_innermost:
         return reduces_innermost
@@ -48,7 +48,7 @@ def decline_gemv_of_reordered_axes(original: Any, schedule: Any, block: Any) -> 
 
 
 def _ends_with_an_uneven_tile(schedule: Any) -> bool:
-    """Did the schedule just split a tile among threads and lanes, without it fitting them exactly once?"""
+    """Did the schedule just split a tile into threads and vector lanes that need more than one round?"""
     last_splits = [step for step in list(schedule.trace.insts)[-2:] if step.kind.name == "Split"]
     rounds = (schedule.get(step.outputs[0]).extent for step in last_splits if len(step.outputs) == 3)
     return any(not isinstance(extent, tirx.IntImm) or extent.value != 1 for extent in rounds)
@@ -67,7 +67,7 @@ def decline_gemv_of_uneven_tiles(original: Any, rule: Any, schedule: Any, *rest:
 
 @wrapping("tvm.s_tir:Schedule.reverse_compute_inline")
 def never_inline_into_a_sum(original: Any, schedule: Any, block: Any) -> None:
-    """Refuses to inline a block into one that has an initial value. dlight then keeps the two apart."""
+    """Keeps TVM from inlining a block into a reduction whose result it reads. The two then stay separate."""
     if any(schedule.get(producer).init is not None for producer in schedule.get_producers(block)):
         raise ValueError("the producer has an initial value")
     original(schedule, block)
@@ -75,7 +75,7 @@ def never_inline_into_a_sum(original: Any, schedule: Any, block: Any) -> None:
 
 @wrapping("tvm.s_tir.dlight.gpu:Reduction._normalize")
 def decline_reduction_around_a_spatial_loop(original: Any, *arguments: Any) -> Any:
-    """Makes dlight's Reduction rule decline a function if a spatial loop would lie inside the sum's."""
+    """Makes dlight's Reduction rule decline a function if an output loop would lie in the reducing loop."""
     normalized = reduces_innermost, spatial_factor, _, _ = original(*arguments)
     return (None, None, None, None) if reduces_innermost and spatial_factor else normalized
 
@@ -119,7 +119,7 @@ def share_sums_with_the_epilogue(
 
 
 def _epilogues(module: Any) -> Iterator[tuple[Any, Any, Any]]:
-    """Yield each function that FuseOps may fuse into an earlier sum: its name, the sum, and its result."""
+    """Yield (name, reduction's result, own result) for each function that TVM may fuse after a reduction."""
     sums = {}  # the result of the sum that each variable stands for or is computed from
     for binding in (binding for block in module["main"].body.blocks for binding in block.bindings):
         call = binding.value
@@ -137,9 +137,9 @@ def _epilogues(module: Any) -> Iterator[tuple[Any, Any, Any]]:
 
 @wrapping("tvm.relax.transform:FuseOps")
 def keep_a_resizing_epilogue_apart(original: Any, *options: Any) -> Any:
-    """Does not fuse an operator into a sum if it returns more or fewer elements than the sum has.
+    """Keeps TVM from fusing an operator into an earlier reduction if their results differ in size.
 
-    dlight schedules the sum by the same rule as before, so a new fault of that rule still shows.
+    The reduction is still scheduled by the same rule of dlight, so a new bug in that rule is not hidden.
     """
 
     def mark(module: Any, context: Any) -> Any:

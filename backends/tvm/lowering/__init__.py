@@ -1,7 +1,7 @@
 """Turns a Case into Python source that builds a Relax module.
 
-Nothing here imports TVM. The backend executes the very text that a reproducer holds, so the two
-cannot drift apart, and a reproducer exists even when building the module kills the process.
+Nothing here imports TVM. The backend runs the same source that a failure's script shows, so the two
+cannot differ, and a script can be written even when building the module kills the process.
 """
 
 from stridewise.backends.tvm.lowering.graph import Inexpressible

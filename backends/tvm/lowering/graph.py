@@ -15,7 +15,7 @@ Number = bool | int | float
 
 
 class Inexpressible(Exception):
-    """The Case has no static Relax graph. The message says why."""
+    """Raised if a Case cannot be written as a Relax graph with static shapes. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Graph:
         self._names: dict[str, str] = {}
 
     def emit(self, expression: str, shape: Sequence[int], dtype: str) -> Value:
-        """Bind an expression to a variable. One that is asked for twice is bound once."""
+        """Add a line that binds a Relax expression to a variable. A repeated one reuses its variable."""
         if expression not in self._names:
             name = self._names[expression] = f"v{len(self._names)}"
             self.lines.append(f'{name} = builder.emit({expression}, "{name}")')
@@ -87,7 +87,7 @@ class Graph:
         return self.emit(f"relax.op.{op}({', '.join(arguments)})", shape, dtype)
 
     def kernel(self, name: str, *args: Any, shape: Sequence[int], dtype: str) -> Value:
-        """Call a tensor expression of kernels.py, where Relax has no operator."""
+        """Add a call of the function `name` of kernels.py, which has the operations that Relax lacks."""
         return self.emit(f"builder.call_te({', '.join([name, *map(spell, args)])})", shape, dtype)
 
     def elementwise(self, op: str, *operands: Value, dtype: str | None = None) -> Value:

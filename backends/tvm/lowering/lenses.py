@@ -1,6 +1,7 @@
-"""Expresses views and writes through them with Relax's immutable values. Each step to a view is a *lens*.
+"""Expresses views, and writes through them, with Relax's immutable values.
 
-`get` computes the view from its parent. `put` computes the parent as it is after a write to the view.
+A *lens* is one view operation, such as a slice. Its `get` computes the view from the parent tensor, and
+its `put` computes the parent as it is after a write to the view.
 """
 
 from collections.abc import Sequence
@@ -74,9 +75,9 @@ class Bitcast:
 
 @dataclass(frozen=True, eq=False)
 class Gather:
-    """A view of a flat parent that lists the address of each element, and so can have any strides.
+    """A view that lists the address of each element in a flat parent tensor, and so can have any strides.
 
-    An address that repeats is written from its first element, or with `changes_win` from any that changed.
+    If a write has several elements for one address, the first is stored, or with `changes_win` a changed one.
     """
 
     addresses: Array
@@ -98,7 +99,7 @@ class Gather:
 
 
 def _put_changes(graph: Graph, parent: Value, addresses: Array, new: Value) -> Value:
-    """Write only those elements whose bits differ from the parent's. The others go to a spare slot."""
+    """Return `parent` with `new` written at `addresses`, skipping elements whose bits would not change."""
     bits = Bitcast(f"int{8 * numpy_dtype(new.dtype).itemsize}")
     old = Gather(addresses).get(graph, parent)
     changed = graph.elementwise("not_equal", bits.get(graph, new), bits.get(graph, old), dtype="bool")

@@ -36,12 +36,12 @@ class Lowered:
 
 
 def _enters_directly(view: Input) -> bool:
-    """Can the input be a parameter in its own shape, rather than be cut out of a flat buffer?"""
+    """Is the input contiguous and its whole buffer, so that Relax can take it in its own shape?"""
     return view.owns_storage and is_contiguous(view.shape, view.strides)
 
 
 def _is_symbolic(case: Case) -> bool:
-    """Does the Case ask for symbolic extents, and is it one step that can have them?"""
+    """Is the Case a lone conv_transpose, unfold or fold on plain inputs that asks for symbolic sizes?"""
     return (
         bool(case.options.get("symbolic"))
         and [step.op for step in case.steps] in (["conv_transpose"], ["unfold"], ["fold"])
@@ -53,7 +53,7 @@ def _is_symbolic(case: Case) -> bool:
 
 
 def _symbolic_extents(step: Step, shape: Ints) -> list[str]:
-    """Spell the extents of the step's first operand: a variable for each, but a number for channels."""
+    """Write the shape of the step's first operand with a variable for each size, except for channels."""
     if step.op == "fold":
         names = ["N", "C", "L"]
     else:
@@ -78,7 +78,7 @@ def desired_layouts(case: Case) -> dict[str, list[str]]:
 
 
 class _Lowering:
-    """The graph and the tensors of one Case, while its steps are applied."""
+    """Holds the Relax graph and the named tensors of one Case while its steps are translated one by one."""
 
     def __init__(self, case: Case) -> None:
         self.case, self.graph, self.symbolic = case, Graph(), _is_symbolic(case)

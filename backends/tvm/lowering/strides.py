@@ -1,4 +1,4 @@
-"""The strides that PyTorch gives a result. They decide what is a view, and what as_strided sees.
+"""Computes the strides that PyTorch gives a result. They decide what is a view, and what as_strided sees.
 
 The oracle derives the same rules by itself, so that one mistake cannot be on both sides of a comparison.
 """
@@ -31,9 +31,9 @@ class Geometry(NamedTuple):
 
 
 def in_operand_order(shape: Ints, operand_strides: Sequence[Ints]) -> Ints:
-    """Return dense strides whose axes are ordered as in the operands, by TensorIterator's insertion sort.
+    """Return dense strides whose axes are ordered as in the operands, like PyTorch's elementwise results.
 
-    Earlier operands win, and a stride of 0 has no say.
+    Where the operands disagree, the earlier one decides. A stride of 0 is ignored.
     """
 
     def compare(inner: int, outer: int) -> int:

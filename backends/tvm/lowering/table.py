@@ -1,8 +1,8 @@
-"""Finds an operation's lowering: the function of the same name in one of the modules of ops/.
+"""Finds an operation's lowering: the function of the same name in ops/, which writes it in Relax.
 
-It takes the operation's arguments by name, with Tensors for tensors, and returns its results.
-One of Kind.FUNCTION takes the Step and a dict of those arguments instead. The lowerings of add_, add_out
-and foreach_add_ are derived from that of add, and so on.
+A lowering takes the operation's arguments by name, with Tensors for tensors, and returns its results.
+For an operation of Kind.FUNCTION, such as conv, it takes the Step and a dict of those arguments instead.
+The lowerings of add_, add_out and foreach_add_ are derived from that of add, and so on.
 """
 
 from collections.abc import Callable

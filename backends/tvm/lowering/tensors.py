@@ -1,4 +1,4 @@
-"""Mutable, aliasing tensors on top of Relax's immutable values."""
+"""Models PyTorch's mutable tensors, which can share memory, with the immutable values of TVM's Relax."""
 
 import math
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ class Storage:
     strides: Ints  # of `value`, which covers the storage
 
     def flat(self, dtype: str) -> "Tensor":
-        """View the storage as a vector of `dtype` in memory order, without any bytes left over."""
+        """View the storage as a vector of `dtype` in memory order. Bytes that fill no element are cut."""
         order = tuple(sorted(range(self.value.ndim), key=lambda axis: -self.strides[axis]))
         moving = [axis for axis in order if self.value.shape[axis] > 1]
         chain: Chain = () if moving == sorted(moving) else (lenses.Permute(order),)
@@ -94,16 +94,16 @@ class Tensor:
         return dim % max(self.ndim, 1)
 
     def through(self, lens: Lens, shape: Ints, new_strides: Ints, shift: int = 0) -> "Tensor":
-        """Return the view that applying one more lens gives. Its offset is `shift` elements larger."""
+        """Return a view of this tensor made by `lens`, such as a slice, with an offset `shift` larger."""
         return Tensor(self.storage, (*self.chain, lens), self.offset + shift, shape, new_strides, self.dtype)
 
     def read(self) -> Value:
         return lenses.get(self.graph, self.storage.value, self.chain)
 
     def write(self, new: Value, *, partly: bool = False) -> None:
-        """Store `new`, converted and broadcast as by copy_.
+        """Write `new` into this view, converted and broadcast as by PyTorch's copy_.
 
-        `partly` says that `new` may hold old values for the elements that the operation leaves alone.
+        With `partly`, where several elements share an address, one whose value has changed is stored.
         """
         if not self.size:
             return

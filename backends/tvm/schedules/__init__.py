@@ -1,4 +1,4 @@
-"""Schedules other than TVM's default ones: drawn primitives, MetaSchedule's candidates, and a user's own.
+"""Gives TVM's kernels other schedules than the default: random primitives, MetaSchedule's, or a user's.
 
 Importing this package does not import TVM.
 """

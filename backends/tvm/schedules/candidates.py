@@ -1,4 +1,4 @@
-"""Samples candidates from MetaSchedule's design space. Scripts quote this file, so it imports only TVM."""
+"""Samples schedules from TVM's tuner MetaSchedule. Scripts get a copy of this file, so it uses only TVM."""
 
 import random
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ SAMPLING_ATTEMPTS = 20
 
 
 def design_space(module: Any, target: Any) -> tuple[list[Any], list[Any]]:
-    """Return MetaSchedule's default schedule templates ("sketches") for the module, and postprocessors."""
+    """Return MetaSchedule's default schedule templates ("sketches") for a module, and its postprocessors."""
     kind = target.kind.name
     limits = {"max_threads_per_block": 1024, "max_shared_memory_per_block": 48 << 10}
     described = tvm.target.Target({**(limits if kind == "cuda" else {"num-cores": 4}), **target.export()})
@@ -29,9 +29,9 @@ def ignore_log(*entry: Any) -> None:
 
 
 def sample(module: Any, sketch: Any, decisions: Sequence[int], attempt: int) -> Any:
-    """Make a schedule from a sketch, deciding each of its random choices by the next number of `decisions`.
+    """Make a schedule from a MetaSchedule template. Each number of `decisions` seeds one random choice.
 
-    The number 0, or a missing one, takes the plainest choice.
+    If the number is 0 or missing, the choice is the simplest one, such as inner tiles of size 1.
     """
     schedule = s_tir.Schedule(module, seed=1, error_render_level="fast")
     remaining = list(decisions)
@@ -53,7 +53,7 @@ def sample(module: Any, sketch: Any, decisions: Sequence[int], attempt: int) -> 
 
 
 def sample_candidate(function: Any, target: Any, sketch: int, decisions: Sequence[int]) -> Any:
-    """Return a schedule that a tuner might measure, or None if MetaSchedule rejects every attempt."""
+    """Sample a schedule for a TIR function as TVM's tuner would. Return None if TVM rejects every attempt."""
     module = tvm.IRModule({"main": function.with_attr("global_symbol", "main")})
     sketches, postprocessors = design_space(module, target)
     for attempt in range(SAMPLING_ATTEMPTS if any(decisions) else 1):

@@ -29,7 +29,7 @@ def as_module(scheduled: Any) -> Any:
 
 
 def require_bound(function: Any) -> None:
-    """Raise if a stage writes global memory outside all GPU threads. TVM would make host code of it."""
+    """Raise if the function writes global memory outside any GPU thread, since the host would do that."""
     stages = []
 
     def skip_threads(statement: Any) -> Any:
@@ -62,7 +62,7 @@ def require_bound(function: Any) -> None:
 
 
 def new_results(function: Any, operands: int, results: int, device: Any) -> list[Any]:
-    """Allocate the tensors that the function writes its results to, in the shapes that it declares."""
+    """Allocate a tensor for each result parameter of a TIR function, in the declared shape and dtype."""
     if len(function.params) != operands + results or not all(map(tvm.tirx.is_buffer_var, function.params)):
         names = ", ".join(parameter.name for parameter in function.params)
         raise TypeError(

@@ -1,4 +1,4 @@
-"""Gives the functions of a Relax module schedules of our choice. Scripts quote this file."""
+"""Applies chosen schedules to the TIR functions of a Relax module. Scripts get copies of this code."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,14 +9,14 @@ from tvm import relax
 
 
 def fuse_operators(module: Any, target: Any) -> Any:
-    """Prepare the module for scheduling: legalize and fuse it, and drop functions that only reshape."""
+    """Lower a Relax module's operators to TIR functions, fuse these, and drop those that only reshape."""
     with target:
         module = relax.transform.RewriteDataflowReshape()(relax.get_pipeline("zero")(module))
     return relax.transform.DeadCodeElimination()(module)
 
 
 def is_schedulable(function: Any) -> bool:
-    """Is it made of blocks that show all their loops? A scatter hides them, and binds its own threads."""
+    """Is this a TIR function whose blocks each hold one store? A scatter is not: its block holds loops."""
     if not isinstance(function, tvm.tirx.PrimFunc) or not isinstance(function.body, tvm.s_tir.SBlockRealize):
         return False
     blocks: list[Any] = []
@@ -31,9 +31,9 @@ def as_scheduled(schedule: Any) -> Any:
 
 
 def schedule_functions(module: Any, choose: Callable[[Any], Any]) -> dict[str, Any]:
-    """Schedule each TIR function of the module as `choose(function)` does, unless that returns None.
+    """Replace each schedulable TIR function by its schedule `choose(function)`, unless that is None.
 
-    Returns those schedules by the function's name.
+    Returns a dict from the name of each replaced function to its schedule.
     """
     schedules = {}
     for variable, function in sorted(module.functions.items(), key=lambda item: item[0].name_hint):

@@ -46,7 +46,7 @@ def _is_primitive(primitive: Any) -> bool:
 
 
 def require_well_formed(case: Case) -> None:
-    """Raise AdapterLimit unless the options describe one schedule."""
+    """Raise AdapterLimit unless the Case has one well-formed option `schedule` or `candidate`, not both."""
     if "candidate" in case.options:
         if "schedule" in case.options:
             raise AdapterLimit("a Case has either the option schedule or the option candidate, not both")
@@ -60,7 +60,7 @@ def require_well_formed(case: Case) -> None:
 
 
 def scheduling_statements(case: Case) -> list[str]:
-    """Write statements that schedule `module` for `target`, and leave what they did in `schedules`."""
+    """Write Python statements that schedule `module` as the Case asks, and keep the dict `schedules`."""
     require_well_formed(case)
     if "candidate" in case.options:
         sketch, *decisions = case.options["candidate"]
@@ -71,7 +71,7 @@ def scheduling_statements(case: Case) -> list[str]:
 
 
 def trace_statements(schedules: dict[str, Any]) -> list[str]:
-    """Write statements that repeat the primitives of these schedules, as TVM itself prints them."""
+    """Write Python statements that rebuild these TVM schedules, one call of a primitive at a time."""
     statements = [_FUSING]
     for name, schedule in schedules.items():
         statements.append(f"sch = tvm.s_tir.Schedule(module[name := {name!r}])")
@@ -107,9 +107,9 @@ def _simpler_candidates(candidate: tuple[int, ...]) -> Iterator[tuple[int, ...]]
 
 
 def simpler_schedules(case: Case) -> Iterator[tuple[str, Case]]:
-    """Yield the Case under each schedule that is one change simpler, for shrinking.
+    """Yield copies of the Case whose TVM schedule is simpler by one change, for shrinking.
 
-    Each comes with a phrase that describes the change after "It passes", or with "".
+    Each comes with "" or with a phrase for reports, such as "without the primitive ('cache_write', 0)".
     """
     if not is_scheduled(case):
         return

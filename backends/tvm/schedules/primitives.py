@@ -1,7 +1,7 @@
-"""Applies a drawn sequence of schedule primitives. Scripts quote this file, so it imports only TVM.
+"""Applies a drawn sequence of TVM's schedule primitives. Scripts get a copy, so this file uses only TVM.
 
-A strategy cannot know a function's blocks and loops. So each number in a primitive picks among those
-that it could apply to, counts from the last block and the innermost loop, and wraps around.
+A function's blocks and loops are unknown when the primitives are drawn. So a primitive names a block or a
+loop by a number, which counts back from the last suitable block or innermost loop, and wraps around.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ from tvm import s_tir, tirx
 
 
 class Declined(Exception):
-    """The primitive has nothing to apply to, or a requirement in TVM's documentation does not hold."""
+    """Raised if a schedule primitive has nothing to apply to, or would break a requirement of TVM's."""
 
 
 def from_end(options: Sequence[Any], number: int) -> Any:
@@ -46,14 +46,14 @@ def split(schedule: Any, block: int, loop: int, factor: int) -> None:
 
 
 def fuse(schedule: Any, block: int, loop: int, count: int) -> None:
-    """Fuses a loop with those around it, `count` in all or as many as there are."""
+    """Fuse a loop with the loops that enclose it, so that at most `count` loops become one."""
     loops = loops_of(schedule, block)
     end = from_end(range(2, len(loops) + 1), loop)
     schedule.fuse(*loops[max(end - max(count, 2), 0) : end])
 
 
 def reorder(schedule: Any, block: int, loop: int, other: int) -> None:
-    """Swaps two loops."""
+    """Swap two of the loops that enclose a block."""
     loops = loops_of(schedule, block)
     first = from_end(range(len(loops)), loop)
     second = from_end([position for position in range(len(loops)) if position != first], other)
@@ -61,21 +61,21 @@ def reorder(schedule: Any, block: int, loop: int, other: int) -> None:
 
 
 def compute_at(schedule: Any, block: int, loop: int) -> None:
-    """Moves a block under a loop of its first consumer."""
+    """Move a TIR block into a loop of the first block that reads its result."""
     producer = from_end([b for b in all_blocks(schedule) if schedule.get_consumers(b)], block)
     loops = schedule.get_loops(schedule.get_consumers(producer)[0])
     schedule.compute_at(producer, from_end(loops, loop))
 
 
 def reverse_compute_at(schedule: Any, block: int, loop: int) -> None:
-    """Moves a block under a loop of its last producer."""
+    """Move a TIR block into a loop of the last block whose result it reads."""
     consumer = from_end([b for b in all_blocks(schedule) if schedule.get_producers(b)], block)
     loops = schedule.get_loops(schedule.get_producers(consumer)[-1])
     schedule.reverse_compute_at(consumer, from_end(loops, loop))
 
 
 def compute_inline(schedule: Any, kept: int) -> None:
-    """Inline the blocks that have consumers into those, where TVM allows it, except for the last `kept`."""
+    """Inline each TIR block into the blocks that read it, where TVM allows, but spare the last `kept`."""
     blocks = all_blocks(schedule)
     producers = [block for block in blocks if schedule.get_consumers(block)]
     for producer in producers[: max(len(producers) - kept, 0)]:
@@ -95,7 +95,7 @@ def cache_write(schedule: Any, block: int) -> None:
 
 
 def vectorize(schedule: Any, block: int, loop: int, lanes: int) -> None:
-    """Vectorizes a loop, or if it is longer than `lanes` an inner part of that length."""
+    """Vectorize a loop. If it may be longer than `lanes`, split off and vectorize a loop of that length."""
     chosen = from_end(loops_of(schedule, block), loop)
     extent = constant_extent(schedule, chosen)
     if extent is None or extent > lanes:
@@ -106,7 +106,7 @@ def vectorize(schedule: Any, block: int, loop: int, lanes: int) -> None:
 
 
 def apply_primitives(function: Any, target: Any, primitives: Sequence[Sequence[Any]]) -> Any:
-    """Apply the primitives in order, skipping those that TVM refuses. Returns None if it refuses all."""
+    """Return a schedule made with the primitives that TVM accepts, in order, or None if it accepts none."""
     accepted = [s_tir.Schedule(function, error_render_level="fast")]
     for name, *numbers in primitives:
         attempt = accepted[-1].copy()  # a declined primitive must leave nothing behind
@@ -126,7 +126,7 @@ def apply_primitives(function: Any, target: Any, primitives: Sequence[Sequence[A
 
 
 def last_that_binds(unscheduled: Any, *schedules: Any) -> Any:
-    """Bind the loops of the last schedule that allows it to GPU threads, and return it, or else None."""
+    """Find the last schedule whose loops can be bound to GPU threads. Bind and return it, or return None."""
     for schedule in reversed(schedules):
         with contextlib.suppress(s_tir.ScheduleError):
             bind_to_threads(schedule)
@@ -145,7 +145,7 @@ def loop_nests(schedule: Any) -> list[list[Any]]:
 
 
 def place_buffers(schedule: Any, nest: list[Any]) -> None:
-    """Makes what only this kernel uses private to each thread, and what other kernels use global."""
+    """Make a temporary buffer thread-local if only this loop nest reads it, and otherwise global."""
     inside = {schedule.get_sref(block) for block in nest}
     allocated = list(schedule.get(schedule.get_sblock("root")).alloc_buffers)
     for block in nest:
@@ -180,10 +180,10 @@ def parallel_loops(schedule: Any, nest: list[Any]) -> list[Any]:
 
 
 def bind_to_threads(schedule: Any) -> None:
-    """Makes any schedule fit for a GPU, with no loop changed and no memory shared between threads.
+    """Bind a schedule's loops to GPU threads, without reshaping a loop or using shared memory.
 
-    `bind` does not look at where buffers lie, so that is settled first. Then the innermost parallel loops
-    become threads and the outermost ones blocks. A nest with no parallel loop runs in one thread.
+    The innermost parallel loops of each loop nest become threads, and the outermost ones thread blocks.
+    A nest with no parallel loop runs in one thread. Buffers are placed first, since `bind` ignores them.
     """
     for nest in loop_nests(schedule):
         place_buffers(schedule, nest)

@@ -21,7 +21,7 @@ _HELPERS = "tvm.schedules.kernel_calls"
 
 
 def _calling_kernel(case: Case) -> Call:
-    """Write the call of the compiled function, which takes the operands and then a tensor for each result."""
+    """Write statements that call a user's compiled kernel on the Case's operands and on result tensors."""
     shapes = {view.buffer: view.shape for view in case.inputs}
     arrays = [data_call(n, shapes.get(n, (buffer.size,))) for n, buffer in enumerate(case.buffers)]
     operands, count = [f"buffer{view.buffer}" for view in inputs_by_role(case)], len(case.steps[0].results)
@@ -39,7 +39,7 @@ class ScheduleBackend(TvmBackend):
     """Compiles and runs what a user's schedule function returns, for `stridewise.check_schedule`."""
 
     def __init__(self, schedule: Kernel, tir_pipeline: str, fixed: Collection[str]) -> None:
-        """`fixed` names the attributes that have only one value, so the function need not take them."""
+        """Wrap a user's schedule function. It need not take the attributes in `fixed`, which never vary."""
         super().__init__("cuda")
         self.name = getattr(schedule, "__name__", type(schedule).__name__)
         self._tir_pipeline, self._fixed = tir_pipeline, fixed
@@ -62,7 +62,7 @@ class ScheduleBackend(TvmBackend):
         return None
 
     def _building(self, case: Case) -> list[str]:
-        """Write statements that call the user's function, check what it made, and compile that."""
+        """Write statements that call the user's schedule function, then check and compile its module."""
         operands = inputs_by_role(case)
         call = self._caller.source(case)
         if self._caller.takes("dtype") and "dtype" not in case.steps[0].operation.signature:

@@ -24,7 +24,7 @@ def name_all_axes(own: Kernel, call: Call) -> Any:
 
 @overriding("avg_pool2d", "avg_pool3d")
 def rescale_short_windows(own: Kernel, call: Call) -> Any:
-    """Scale each window's result by the part of the kernel that it counts, if divisor_override is given."""
+    """Correct an average pool with a divisor_override, in windows that count only part of the kernel."""
     import torch
 
     x, kernel, *window, divisor = call.values()
@@ -40,7 +40,7 @@ def rescale_short_windows(own: Kernel, call: Call) -> Any:
 
 @wrapping("torch.nn.functional:max_pool2d", "torch.nn.functional:max_pool3d")
 def ask_for_the_indices(pool: Kernel, x: Any, *window: Any, **options: Any) -> Any:
-    """Have a dilated max pool return its indices too, from which PyTorch's own formula makes the gradient."""
+    """Make a dilated max pool compute its indices too, so that PyTorch's own gradient formula is used."""
     if x.requires_grad and np.max(options.get("dilation", 1)) > 1:
         return pool(x, *window, **options, return_indices=True)[0]
     return pool(x, *window, **options)
@@ -48,7 +48,7 @@ def ask_for_the_indices(pool: Kernel, x: Any, *window: Any, **options: Any) -> A
 
 @wrapping("torch:Tensor.amax", *_MAX_POOLS)
 def restore_nans(maximum: Kernel, x: Any, *window: Any, **options: Any) -> Any:
-    """Put a NaN in place of each maximum that is taken over one."""
+    """Make amax and the max pools return NaN wherever one of the compared elements is NaN."""
     result = maximum(x, *window, **options)
     if not x.is_floating_point() or options.get("return_indices"):
         return result

@@ -70,7 +70,8 @@ def _sharing_would_show(case: Case) -> bool:
 def spell_out_copies(case: Case) -> Case | None:
     """Rewrite the Case so that whether a step copies no longer depends on strides, which XLA lacks.
 
-    It adds a clone where PyTorch copies because of strides, and drops a channels_last for which it does not.
+    A step such as reshape gets a clone after it if strides make PyTorch copy, and a write would reveal that.
+    A `to(memory_format=channels_last)` that does not copy in PyTorch loses its memory format.
     """
     steps, copies_matter = [], _sharing_would_show(case)
     for event in history(case):
@@ -154,7 +155,7 @@ def _is_view(result: Any) -> bool:
 
 @overriding("diagonal_copy", "diagonal_scatter")
 def swap_the_leading_axes(own: Kernel, call: Call) -> Any:
-    """Ask for a diagonal of axes (0, 1) as the same one of axes (1, 0), which torch_xla gets right."""
+    """Replace diagonal(offset, 0, 1) by the equal diagonal(-offset, 1, 0), which torch_xla gets right."""
     rank = call["self"].dim()
     if rank > 2 and (call["dim1"] % rank, call["dim2"] % rank) == (0, 1):
         return own(offset=-call["offset"], dim1=1, dim2=0)
@@ -162,7 +163,7 @@ def swap_the_leading_axes(own: Kernel, call: Call) -> Any:
 
 
 def _may_be_taken_for_a_slice(shape: Sequence[int], size: list[int], stride: list[int]) -> bool:
-    """May torch_xla mistake this as_strided for a slice?
+    """Could torch_xla mistake an as_strided with this size and stride for a slice of a tensor of `shape`?
 
     It may if the view drops one axis of its operand, or differs from it in one axis that is not just
     shortened.
@@ -190,7 +191,7 @@ def gather_instead_of_slicing(own: Kernel, call: Call) -> Any:
 
 @overriding("as_strided_scatter")
 def scatter_gaps_on_the_cpu(own: Kernel, call: Call) -> Any:
-    """Run as_strided_scatter on the CPU if its view skips elements, as torch_xla does for other strides."""
+    """Run as_strided_scatter on the CPU if its view has a smallest stride of 1 but is not dense."""
     if min(call["stride"], default=0) != 1 or is_dense(call["size"], call["stride"]):
         return own()
     base, source, *place = call.values()
@@ -199,7 +200,7 @@ def scatter_gaps_on_the_cpu(own: Kernel, call: Call) -> Any:
 
 @overriding("slice_copy.Tensor", "slice_scatter")
 def clamp_slice_bounds(own: Kernel, call: Call) -> Any:
-    """Move a bound that lies before the start of its axis to the start."""
+    """Replace a slice's negative start or end by 0 if it points before the beginning of the axis."""
     extent = call["self"].size(call["dim"])
     return own(**{bound: 0 for bound in ("start", "end") if (call[bound] or 0) < -extent})
 

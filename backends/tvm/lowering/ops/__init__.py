@@ -1,1 +1,1 @@
-"""How each operation is written in Relax. ../table.py finds these functions by the operation's name."""
+"""Writes each operation in TVM's Relax. ../table.py finds these functions by the operation's name."""

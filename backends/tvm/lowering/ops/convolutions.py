@@ -1,6 +1,6 @@
-"""Lowers convolutions and transposed convolutions.
+"""Writes convolutions and transposed convolutions in Relax.
 
-Arguments reach TVM unchecked, so that an invalid call is refused by TVM or by nobody.
+Arguments are not validated here, so that a test can see whether TVM itself refuses an invalid call.
 """
 
 from collections.abc import Mapping
@@ -40,10 +40,10 @@ def _add_bias(graph: Graph, y: Value, bias: Value, layout: str) -> Value:
 
 
 def transposed_edges(step: Step) -> tuple[Pairs, Ints, Ints]:
-    """Return the padding and output_padding to give Relax, and how many zeros to append to its result.
+    """Return a conv_transpose's padding and output_padding for Relax, and how many zeros to append.
 
-    Relax defines output_padding only below the stride. PyTorch also takes it below the dilation,
-    where it restores what the padding cut off, and beyond that appends zeros.
+    Relax needs output_padding < stride, while PyTorch also accepts output_padding < dilation. Such a
+    value is subtracted from the end padding instead, and whatever remains of it becomes appended zeros.
     """
     edges = []
     per_axis = (step.per_axis(name) for name in ("output_padding", "stride", "dilation"))

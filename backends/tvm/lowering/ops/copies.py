@@ -39,7 +39,7 @@ def _as_tuple(numbers: int | Ints) -> Ints:
 
 
 def roll(input: Tensor, shifts: int | Ints, dims: int | Ints | None) -> Tensor:
-    """Relax has no operator for this, so each axis is cut in two and joined the other way round."""
+    """Write roll by cutting each axis in two and swapping the parts, since Relax has no such operator."""
     if dims is None or dims == ():
         flat = views.reshape(contiguous(input, "contiguous_format"), (input.size,))
         return views.reshape(roll(flat, shifts, 0), input.shape)

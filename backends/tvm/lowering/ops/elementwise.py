@@ -117,7 +117,7 @@ def neg(input: Tensor) -> Tensor:
 
 
 def _keeping_nan(graph: Graph, x: Value, bounded: Value) -> Value:
-    """Put the NaNs of `x` back into its clamped form. PyTorch keeps them, and Relax does not promise to."""
+    """Return `bounded`, a relu or clamp of `x`, with NaN wherever `x` has one, as PyTorch would give."""
     if x.dtype not in FLOATS or not graph.keeps_nan:
         return bounded
     is_nan = graph.elementwise("isnan", graph.astype(x, "float32"), dtype="bool")

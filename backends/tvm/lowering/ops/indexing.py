@@ -34,7 +34,7 @@ def _is_mask(index: object) -> bool:
 
 @dataclass(frozen=True)
 class _Selection:
-    """The elements of `view` that a subscript picks: one index array for each axis from `first` onwards."""
+    """The elements of `view` that `indices` pick. These index consecutive axes, starting at axis `first`."""
 
     view: Tensor
     first: int
@@ -49,7 +49,7 @@ class _Selection:
         return np.broadcast_shapes(*(index.shape for index in self.indices))
 
     def around(self, values: Ints, middle: Ints) -> Ints:
-        """Take one value for each axis of the view, and replace those of the indexed axes by `middle`."""
+        """Return `values`, one for each axis of the view, with `middle` in place of the indexed axes."""
         return (*values[: self.first], *middle, *values[self.stop :])
 
     @property
@@ -100,9 +100,9 @@ def _axes_consumed(item: Any) -> int:
 
 
 def split_index(input: Tensor, index: Sequence[Any]) -> tuple[Tensor, dict[int, Index]]:
-    """Apply the integers and slices of a subscript, as PyTorch does first.
+    """Apply the integers and slices of a subscript, which PyTorch does before it applies index tensors.
 
-    Returns that view, and the remaining index arrays and masks by the axis of the view that they index.
+    Returns the resulting view, and a dict from axes of that view to their index arrays and masks.
     """
     items: list[Any] = []
     for item in index:
@@ -195,7 +195,7 @@ def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumul
 
 
 def _with_an_axis(x: Tensor) -> Tensor:
-    """Turn a tensor without axes into a vector of one element, as PyTorch does here and Relax does not."""
+    """Turn a 0-d tensor into a vector of one element, as PyTorch's indexing operators do implicitly."""
     return x if x.ndim else views.unsqueeze(x, 0)
 
 
@@ -247,7 +247,7 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 def _put_along(
     result: Tensor, dim: int, index: Tensor, value: Operand, *, accumulate: bool = False
 ) -> Tensor:
-    """Writes `value` at the listed positions of an axis of `result`, and returns that."""
+    """Write or add `value` at the positions `index` along the axis `dim` of `result`. Return `result`."""
     put(_with_an_axis(result), {result.axis(dim): _with_an_axis(index)}, value, accumulate)
     return result
 

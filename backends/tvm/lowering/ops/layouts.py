@@ -20,7 +20,7 @@ from stridewise.case.strides import format_strides, suggested_format
 
 
 def extents_of(shape: Ints, layout: str) -> dict[str, int]:
-    """Map each letter of a layout to its whole extent. For NCHW4c, that of C includes the block of 4."""
+    """Map each letter of a layout to its full size. In NCHW4c, the size of C is its blocks times 4."""
     extents = {axis.name: 1 for axis in parse_layout(layout)}
     for axis, extent in zip(parse_layout(layout), shape, strict=False):
         extents[axis.name] *= extent
@@ -28,7 +28,7 @@ def extents_of(shape: Ints, layout: str) -> dict[str, int]:
 
 
 def shape_in_layout(extents: Mapping[str, int], layout: str) -> Ints:
-    """Return the shape that these extents have in the layout. A blocked axis gets whole blocks."""
+    """Return a tensor's shape in a layout such as NCHW4c, given each letter's size. Blocks round up."""
     axes = parse_layout(layout)
     factors = {axis.name: axis.factor for axis in axes if axis.factor}
     return tuple(axis.factor or math.ceil(extents[axis.name] / factors.get(axis.name, 1)) for axis in axes)
@@ -66,7 +66,7 @@ def layout_transform(step: Step, operands: Mapping[str, Any]) -> Tensor:
 
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
-    """Reshape, permute and reshape again. TVM 0.27 has nn.pixel_shuffle, but cannot legalize it."""
+    """Write pixel_shuffle as reshapes and a permute, since TVM 0.27 cannot compile its own operator."""
     *batch, channels, height, width = input.shape
     graph, r = input.graph, upscale_factor
     planes = graph.reshape(input.read(), (math.prod(batch) * channels // (r * r), r, r, height, width))
@@ -75,7 +75,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
 
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
-    """Reshape, permute and reshape again, since Relax has no operator for this."""
+    """Write pixel_unshuffle as two reshapes and a permute, since Relax has no such operator."""
     *batch, channels, height, width = input.shape
     graph, r = input.graph, downscale_factor
     squares = graph.reshape(input.read(), (math.prod(batch) * channels, height // r, r, width // r, r))
@@ -84,7 +84,7 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
 
 
 def channel_shuffle(input: Tensor, groups: int) -> Tensor:
-    """Reshape, permute and reshape again, since Relax has no operator for this."""
+    """Write channel_shuffle as two reshapes and a permute, since Relax has no such operator."""
     if not input.size:
         return views.detach(input)
     graph, (batch, channels, *spatial) = input.graph, input.shape

@@ -11,7 +11,7 @@ from stridewise.case.dtypes import FLOATS
 
 
 def _reduce(op: str, input: Tensor, x: Value, dim: int | Ints | None, keepdim: bool, dtype: str) -> Tensor:
-    """Apply a reduction of Relax's to `x`, which holds the elements of `input`, and convert the result."""
+    """Apply Relax's reduction `op` to `x`, which holds the elements of `input`, and cast to `dtype`."""
     graph, named = input.graph, (dim,) if isinstance(dim, int) else dim or range(input.ndim)
     axes = [input.axis(axis) for axis in named]
     shape = [1 if axis in axes else n for axis, n in enumerate(x.shape) if keepdim or axis not in axes]

@@ -1,6 +1,6 @@
-"""Lowers unfold, fold and the pools, and holds the arithmetic of windows that convolutions share.
+"""Writes unfold, fold and the pools in Relax, and computes window sizes for convolutions too.
 
-Arguments reach TVM unchecked, so that an invalid call is refused by TVM or by nobody.
+Arguments are not validated here, so that a test can see whether TVM itself refuses an invalid call.
 """
 
 import math
