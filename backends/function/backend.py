@@ -38,9 +38,9 @@ _OWN_CHECKS = ("as_result", "require_unmoved")
 
 @dataclass(frozen=True)
 class _Reproducer(Reproducer):
-    """Chooses between a short script that only calls the function, and the whole program that ran.
+    """Chooses a failure's script: a short one that only calls the user's function, or one with all checks.
 
-    The whole one is needed for a failure that the margins around the buffers, or our own checks, revealed.
+    The long one is needed if poison around the buffers, or a check of the call itself, found the failure.
     """
 
     short: ScriptParts
@@ -67,14 +67,14 @@ def _may_alias(step: Step) -> bool:
 
 
 def _in_own_dtype(array: Array, dtype: str) -> Array:
-    """Turn float32 that stands for bfloat16 back into it, by taking the upper half of the bits."""
+    """If `dtype` is bfloat16, convert an array that holds such values as float32 back to bfloat16."""
     return np.asarray(as_bits(array, dtype)).view(numpy_dtype(dtype)) if dtype == "bfloat16" else array
 
 
 def _needs_x64(case: Case) -> bool:
-    """Does the step compute with a 64-bit dtype, which JAX narrows by default? Indices do not count.
+    """Tell whether the Case uses a 64-bit dtype, other than for indices, and so needs JAX's `x64` mode.
 
-    Other Cases run with JAX as the user has set it up, since `x64` also changes its default dtypes.
+    Only such Cases turn `x64` on, since that mode also changes JAX's default dtypes.
     """
     (step,) = case.steps
     indices = {
@@ -95,7 +95,7 @@ class FunctionBackend(Backend):
     """Calls a user's function on each Case. `arrays` and `gradients` are as for `stridewise.check`.
 
     `out` describes the tensor that the function must fill for a Case; without it, the function returns one.
-    `fixed` are arguments of the operation that the function may know without being told.
+    `fixed` names the operation's arguments that have just one value, so the function need not take them.
     """
 
     # Set by `check` where a crash does no harm: whether buffers touch guard pages, and what they stay
@@ -216,7 +216,7 @@ class FunctionBackend(Backend):
         ]
 
     def _memory(self, case: Case) -> dict[str, Any]:
-        """Choose the keyword arguments of `call_fenced`, which set up the memory around the buffers."""
+        """Choose the keywords for `call_fenced`, which puts poison and guard pages around the buffers."""
         keywords: dict[str, Any] = {}
         if self.out:
             keywords["out"] = True
@@ -288,7 +288,7 @@ class FunctionBackend(Backend):
         return "\n\n\n".join([opening, run, *helpers_for(run, *self._helper_modules)])
 
     def _bindings(self) -> list[str]:
-        """Write statements that import the user's functions under the names that the calls use."""
+        """Write a script's imports of the user's functions, as `kernel`, `kernel_backward` and so on."""
         lines = (line for name, function in self.functions.items() for line in binding_source(name, function))
         return [*dict.fromkeys(lines), *([EMULATOR_IMPORT] if self.triton.used else [])]
 

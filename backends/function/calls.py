@@ -1,4 +1,4 @@
-"""Calls a user's function on strided NumPy arrays. Scripts get copies of these functions."""
+"""Calls a user's function on strided NumPy arrays. This code is also copied into failure scripts."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,7 +18,7 @@ def numpy_view(buffers: Sequence[Any], view: View) -> Any:
 
 
 def as_result(value: Any, kind: Any) -> Any:
-    """Return what the user's function returned, if it is an array of the library that `arrays` names."""
+    """Return a result of the user's function, or raise TypeError if it is not of the array type `kind`."""
     if not isinstance(value, kind):
         wanted = f"{kind.__module__.partition('.')[0]}.{kind.__name__.rpartition('.')[2]}"
         raise TypeError(f"the function must return a {wanted}, not {type(value).__name__}")
@@ -26,7 +26,7 @@ def as_result(value: Any, kind: Any) -> Any:
 
 
 def require_unmoved(before: Sequence[Any], after: Sequence[Any]) -> None:
-    """Raise if the function changed an input's shape, strides or address, which no buffer would show."""
+    """Raise if an input's shape, strides or address differ before and after the user's function ran."""
     for position, (old, new) in enumerate(zip(before, after, strict=True)):
         if old != new:
             raise AssertionError(f"the function changed the shape, strides or storage of input {position}")
@@ -37,7 +37,7 @@ def numpy_places(arrays: Sequence[Any]) -> list[Any]:
 
 
 def storages_of(outputs: Sequence[Any], held: Sequence[tuple[int, Any]], count: int) -> list[int]:
-    """Number the storages of `count` buffers and then of the outputs, so that equal numbers share memory.
+    """Return a storage id for each of `count` buffers and then each output. Equal ids share memory.
 
     Each entry of `held` is a buffer's number and an array that lies on that buffer.
     """
@@ -58,7 +58,7 @@ def observed_arrays(outputs: Sequence[Any], buffers: Sequence[Any], held: Sequen
 
 
 def call_on_numpy(call: Kernel, fenced: Sequence[Any], views: Sequence[View]) -> Any:
-    """Call `call` with a NumPy array for each view, and return its outputs and the buffers afterwards."""
+    """Run `call` on NumPy views of the buffers in `fenced`, and return its outputs and those buffers."""
     buffers = [buffer.values for buffer in fenced]
     arrays = [numpy_view(buffers, view) for view in views]
     places = numpy_places(arrays)

@@ -2,7 +2,7 @@
 
 The tensors at the start of the operation's signature go by position, and all else by keyword. So
 `conv_transpose(input, weight, bias, stride=...)` and `gather(input, dim=..., index=...)` are called as
-their twins in PyTorch are.
+the functions of those names in PyTorch are.
 """
 
 import inspect
@@ -56,7 +56,7 @@ def keyword_names(operation: Operation) -> list[str]:
 
 
 def takes_bias(function: Kernel, operation: Operation, keywords: Collection[str], leading: int = 0) -> bool:
-    """Is there room for a tensor after the weight, which is not the place of one of the keywords?"""
+    """Can the function take a bias by position after its input and weight, as well as its keywords?"""
     taken = {name: 0 for name in (*keyword_names(operation), *keywords) if takes(function, **{name: 0})}
     return takes(function, *range(leading + 3), **taken)
 
@@ -82,7 +82,7 @@ def _with_roles(step: Step) -> tuple[Step, dict[str, str]]:
 
 
 def inputs_by_role(case: Case) -> list[Input]:
-    """List the operands and then any upstream gradient, each renamed after the argument that it is.
+    """List the inputs of a one-step Case, each renamed after its argument, as `weight` or `grad_output`.
 
     The Case's own names would not do, since they can repeat, or hide the name of a function.
     """
@@ -106,15 +106,15 @@ def _argument_source(step: Step, name: str) -> str:
 
 
 class Caller:
-    """Writes the calls of one function, which the source knows as `name`."""
+    """Writes source code that calls one of the user's functions, under the name `name`."""
 
     def __init__(
         self, name: str, function: Kernel, knows: Collection[str], forward: "Caller | None" = None
     ) -> None:
-        """`knows` names arguments that the function has built in, so that it need not take them.
+        """Prepare to write calls of `function`, which need not take the arguments named in `knows`.
 
-        With `forward`, it is the backward function of that one. It then gets the upstream gradient first,
-        and its *args and **kwargs take only what the forward function gets.
+        For a backward function, `forward` is the Caller of the forward one. A backward function gets the
+        upstream gradient first, and its *args and **kwargs get only what the forward function also gets.
         """
         self._name, self._function, self._knows, self._forward = name, function, knows, forward
         self._leading = ("grad_output",) if forward else ()
@@ -126,7 +126,7 @@ class Caller:
         return self._takes[keyword]
 
     def is_passed(self, keyword: str, has_default: bool = False) -> bool:
-        """Does the function get the keyword? A decorator may take more than its signature shows."""
+        """Tell whether calls of the user's function should include this keyword argument."""
         if self._forward and not self._forward.is_passed(keyword, has_default):
             return keyword in parameters_of(self._function)
         if self.takes(keyword):
@@ -148,7 +148,7 @@ class Caller:
         return self._takes[key]
 
     def source(self, case: Case, *, out: bool = False) -> str:
-        """Write the call, naming each tensor after its argument. Omit keywords that the function lacks."""
+        """Write the call of the user's function for a Case, without the keywords that it does not take."""
         step, _ = _with_roles(case.steps[0])
         operation = step.operation
         keywords = {name: _parameter_source(value) for name, value in case.tuning.items()}

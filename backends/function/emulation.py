@@ -1,4 +1,4 @@
-"""Moves a user's Triton kernels into the emulator where there is no GPU, and remembers that it did."""
+"""Runs a user's Triton kernels in the emulator if there is no GPU, and records that they were emulated."""
 
 import os
 import re
@@ -41,14 +41,14 @@ def _triton_fits() -> bool:
 
 
 def _may_be_interpreted() -> bool:
-    """Might Triton's plain interpreter run a kernel? It raises nothing, but checks nothing either."""
+    """Is TRITON_INTERPRET set, so that kernels would run unchecked instead of failing for lack of a GPU?"""
     return os.environ.get("TRITON_INTERPRET", "0") != "0" and bool(find_spec("triton")) and _triton_fits()
 
 
 class TritonEmulation:
-    """Calls a function as it is until Triton finds no GPU, and from then on in the emulator.
+    """Calls a function normally until Triton fails to find a GPU, and from then on in the Triton emulator.
 
-    Workers are other processes, and may die, so they leave the launches of their latest call in a file.
+    The kernel launches of the latest call are kept in a file, since a worker that makes the call may die.
     """
 
     def __init__(self) -> None:

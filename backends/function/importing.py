@@ -17,9 +17,9 @@ import numpy as np
 
 
 def import_roots(definition: Any) -> list[str]:
-    """Return the folder from which the definition's module can be imported, or none if it is installed.
+    """List the folder from which a function's module can be imported, or nothing if it is installed.
 
-    It need not be on sys.path: pytest can import a test module by its file alone.
+    That folder may be missing from sys.path, since pytest can import a test module by its file alone.
     """
     module_name = getattr(definition, "__module__", None) or ""
     file = getattr(sys.modules.get(module_name), "__file__", None)
@@ -32,7 +32,7 @@ def import_roots(definition: Any) -> list[str]:
 
 
 def _reducer_of_library(library: ctypes.CDLL) -> Any:
-    """Pickles a loaded library as its path and the signatures that were declared for its functions."""
+    """Tell pickle how to restore a ctypes library: from its path and its functions' declared C types."""
 
     def load(kind: Any, path: str | None, signatures: dict[str, dict[str, Any]]) -> Any:
         loaded = kind(path)
@@ -97,7 +97,7 @@ def pickled(function: Any) -> bytes:
 
 
 def binding_source(name: str, function: Any) -> list[str]:
-    """Write statements that import the function as `name`, or embed it by cloudpickle if they cannot."""
+    """Write statements that import the function as `name`, or else unpickle an embedded copy of it."""
     module_name, own_name = getattr(function, "__module__", None) or "", getattr(function, "__name__", "")
     search_path = [f"sys.path.append({root!r})" for root in import_roots(function)]
     if module_name != "__main__" and getattr(sys.modules.get(module_name), own_name, None) is function:

@@ -1,11 +1,12 @@
 """Surrounds each buffer of a user's kernel with *margins* full of recognisable values, called *poison*.
 
-Scripts get copies of these definitions.
+This code is also copied into failure scripts. Each buffer is laid out like this:
 
     | slack | margin | buffer | margin | slack |
 
-A stray write changes a margin, and a stray read carries its poison into the result. The slack keeps a write
-that goes further from harming the process. Guard pages make the slack untouchable and drop one margin.
+A stray write changes a margin, and a stray read carries poison into the result. The *slack* is unused memory
+that absorbs writes which go further. With *guard pages*, any access to the slack crashes, and the margin on
+one side is left out, so that the buffer touches the slack there.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -18,7 +19,7 @@ Contents = tuple[str, Any, str]
 
 
 class MemoryFault(Exception):
-    """The kernel misused memory. The arguments are a symptom and a message."""
+    """A kernel accessed memory that it should not, or left `out` unwritten. `args` is (symptom, message)."""
 
 
 def as_bits(values: Any, dtype: str) -> Any:
@@ -33,10 +34,10 @@ def quiet_bit(dtype: str) -> int:
 
 
 def poison(dtype: str, width: int, tag: int, finite: bool = False) -> int:
-    """Return the bits of a marker value of `width` bytes. Its tag, from 0 to 29, tells where it was put.
+    """Return the bits of a poison value of `width` bytes. `tag`, from 0 to 29, tells such values apart.
 
-    For floats it is a signalling NaN: arithmetic keeps its tag, and even `+= 0` changes its bits.
-    A maximum may skip a NaN, so with `finite` it is a huge number instead.
+    For floats the value is a signalling NaN: arithmetic keeps the tag, and even `+= 0` changes the bits.
+    A maximum may skip a NaN, so with `finite` the value is a huge number instead.
     """
     quiet = quiet_bit(dtype)
     if not quiet:
@@ -48,7 +49,7 @@ def poison(dtype: str, width: int, tag: int, finite: bool = False) -> int:
 
 
 def is_poison(values: Any, dtype: str, bits: int) -> Any:
-    """Mark the elements that are the NaN with these bits. Its sign and quiet bit may have changed."""
+    """Return a mask of the elements that are the NaN with these bits, ignoring the sign and quiet bit."""
     own = as_bits(values, dtype)
     changeable = quiet_bit(dtype) | 1 << (8 * own.itemsize - 1)
     return np.isnan(values) & ((own | changeable) == (bits | changeable))
@@ -83,7 +84,7 @@ class Fenced:
         self.poisons: dict[str, int] = {}
 
     def guard(self) -> None:
-        """Make the slack on both sides crash the process at any access."""
+        """Protect the memory beyond the buffer and its margins, so that any access there crashes."""
         import ctypes
 
         mprotect, first = ctypes.CDLL(None, use_errno=True).mprotect, self.whole.ctypes.data
@@ -112,7 +113,7 @@ def require_intact_margins(buffers: Sequence[Fenced]) -> None:
 
 
 def require_no_stray_poison(results: Sequence[Contents], buffers: Sequence[Fenced]) -> None:
-    """Raise if a NaN from a margin has reached one of the results."""
+    """Raise MemoryFault if a result holds one of the NaNs that were placed around the buffers."""
     for name, values, dtype in results:
         if quiet_bit(dtype) and np.isnan(values).any():
             for buffer in buffers:
@@ -123,7 +124,10 @@ def require_no_stray_poison(results: Sequence[Contents], buffers: Sequence[Fence
 
 
 def require_filled(observe: Callable[[int], Any], observed: Any) -> None:
-    """Raise if an element of `out` was not written. `observe(tag)` calls again with another poison in it."""
+    """Raise MemoryFault if the kernel left part of `out` unwritten, or used what `out` held before.
+
+    `observe(tag)` runs the kernel again, with `out` first filled with a different value.
+    """
     out, dtype = observed["outputs"][0], observed["dtypes"][0]
     bits = as_bits(out, dtype)
     unwritten = bits == poison(dtype, bits.itemsize, 0)
@@ -150,13 +154,13 @@ def call_fenced(
     protected: bool = True,
     zeros: Collection[tuple[str, str]] = (),
 ) -> Any:
-    """Call `call` on copies of the buffers that have margins, and return what it observed.
+    """Run `call` on copies of the buffers that have poisoned margins around them, and return its result.
 
     Raises MemoryFault if the kernel touched a margin, or did not fill `out`.
-    `results` name the outputs. With `out`, the last buffer is to be filled, and is left out of the answer.
-    A buffer can touch a guard page with one end only, so there is one call for each end in `guards`.
-    The last three arguments are for experiments: which buffers get guard pages, whether these do stop
-    an access, and which margins, or ("out", "inside"), hold zeros.
+    `results` name the outputs. With `out`, the kernel must fill the last buffer, which is returned only as
+    an output. `call` runs once for each side in `guards`, with an inaccessible page on that side of each
+    buffer. To diagnose a failure, `guarded` limits such pages to the named buffers, `protected=False` leaves
+    the pages accessible, and `zeros` lists the (buffer, side) margins, or ("out", "inside"), to set to zero.
     """
 
     def observe(tag: int, flush: str | None) -> Any:

@@ -1,4 +1,4 @@
-"""Writes the short script for a user's function: the call that ran, on inputs that have no margins."""
+"""Writes the short script for a failure of a user's function, which just calls it on plain inputs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -50,7 +50,7 @@ def _numpy_out(out: Input) -> str:
 
 
 def numpy_script_parts(case: Case, opening: str, call: Sequence[str], out: Input | None) -> ScriptParts:
-    """Write the inputs as NumPy arrays, and the call. `opening` imports the user's functions."""
+    """Write script code that makes NumPy inputs and runs `call`. `opening` imports the user's functions."""
     lines, buffers = _numpy_inputs(case, inputs_by_role(case))
     outputs = [f"outputs[{position}]" for position in range(len(case.output_names))]
     return ScriptParts(
@@ -62,7 +62,7 @@ def numpy_script_parts(case: Case, opening: str, call: Sequence[str], out: Input
 
 
 def jax_script_parts(case: Case, opening: str, call: Sequence[str], device: str, x64: bool) -> ScriptParts:
-    """Write the inputs as JAX arrays on the device, and the call."""
+    """Write script code that makes a Case's inputs as JAX arrays on `device`, and then runs `call`."""
     settings = [f'jax.config.update("jax_default_device", jax.devices({device!r})[0])']
     if x64:
         settings.append('jax.config.update("jax_enable_x64", True)')
@@ -76,7 +76,7 @@ def jax_script_parts(case: Case, opening: str, call: Sequence[str], device: str,
 def torch_script_parts(
     case: Case, opening: str, call: Sequence[str], out: Input | None, device: str
 ) -> ScriptParts:
-    """Write the inputs as torch tensors on the device, and the call."""
+    """Write script code that makes a Case's inputs as torch tensors on `device`, and then runs `call`."""
     if out:
         empty = f"torch.empty_strided({out.shape}, {out.strides}, dtype=torch.{out.dtype}, device={device!r})"
         call = [f"out = {empty}.fill_({_fill_of(out)})", *call]

@@ -1,4 +1,4 @@
-"""Calls a user's function on strided torch tensors. Scripts get copies of these functions."""
+"""Calls a user's function on strided torch tensors. This code is also copied into failure scripts."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,9 +13,9 @@ def torch_places(tensors: Sequence[Any], lazy: bool) -> list[Any]:
 
 
 def storage_start(tensor: Any, bases: Sequence[Any]) -> int:
-    """Return the address of the tensor's storage, or that of the base which contains it.
+    """Return the address of the tensor's storage or, if one of `bases` contains it, that base's address.
 
-    A tensor that was made from a pointer into a base has a storage of its own, and yet aliases that base.
+    A tensor that was made from a pointer into another has a storage of its own, and yet aliases the other.
     """
     start = tensor.untyped_storage().data_ptr()
     around = (base.data_ptr() for base in bases if 0 <= start - base.data_ptr() < base.nbytes)
@@ -23,9 +23,9 @@ def storage_start(tensor: Any, bases: Sequence[Any]) -> int:
 
 
 def fenced_base(buffer: Any, device: str) -> tuple[Any, Any]:
-    """Return a flat tensor on the buffer, and a byte tensor that also covers its margins.
+    """Return a flat tensor of the buffer's values, and a byte tensor that also covers the poison around it.
 
-    The latter is None if the buffer is empty, or the device cannot have margins.
+    The byte tensor is None if the buffer is empty, or the device is neither the CPU nor CUDA.
     """
     dtype = getattr(torch, buffer.dtype)
     if not buffer.bits.size:
@@ -45,7 +45,7 @@ def to_numpy(tensor: Any) -> Any:
 
 
 def call_on_torch(call: Kernel, fenced: Sequence[Any], views: Sequence[View], device: str) -> Any:
-    """Call `call` with a tensor for each view, and return its outputs and the buffers afterwards."""
+    """Run `call` on tensor views of the buffers in `fenced`, and return its outputs and those buffers."""
     bases, wholes = zip(*(fenced_base(buffer, device) for buffer in fenced), strict=True)
     tensors = [bases[number].as_strided(shape, strides, offset) for number, offset, shape, strides in views]
     lazy = bases[0].device.type in ("xla", "lazy")  # their tensors have no strides or addresses

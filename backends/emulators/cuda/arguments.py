@@ -1,4 +1,4 @@
-"""Checks the arguments of a launch against the kernel's parameters, and lays them out for the runtime."""
+"""Checks a CUDA launch's arguments against the kernel's parameters, and packs them for the C++ runtime."""
 
 import ctypes
 import operator
@@ -28,7 +28,7 @@ class HostBuffer(ctypes.Structure):
 
 @dataclass(frozen=True)
 class Arguments:
-    """The arguments of one launch, in the form that the runtime takes."""
+    """The arguments of one kernel launch, in the form that the emulator's C++ runtime takes."""
 
     values: list[bytes]  # the bytes of each argument; those of a pointer are its address on the device
     buffers: list[HostBuffer]  # the memory behind the pointers; arrays that overlap share one buffer
@@ -36,7 +36,7 @@ class Arguments:
 
 
 def launch_sizes(grid: Any, block: Any, shared_mem: int) -> list[int]:
-    """Return the seven numbers of LaunchSizes. The runtime compares them with CUDA's limits."""
+    """Return the three sizes of the grid, the three of the block, and the bytes of shared memory."""
     sizes: list[Any] = []
     for name, extents in {"grid": grid, "block": block}.items():
         extents = extents if isinstance(extents, tuple | list) else (extents,)
@@ -49,7 +49,7 @@ def launch_sizes(grid: Any, block: Any, shared_mem: int) -> list[int]:
 
 
 def lay_out(args: Sequence[Any], parameters: Sequence[Parameter], names: Sequence[str]) -> Arguments:
-    """Convert the arguments, or raise TypeError or ValueError for one that does not fit its parameter."""
+    """Pack a launch's arguments for the emulator. Raise TypeError or ValueError if one does not fit."""
     if not isinstance(args, tuple | list):
         raise TypeError(f"args must be a tuple, not {type(args).__name__}")
     if len(args) != len(parameters):
@@ -87,7 +87,7 @@ def _check_array(array: Any, dtype: str, name: str) -> None:
 
 
 def _has_dtype(value: Any, dtype: str) -> bool:
-    """Does a NumPy value fit a type of this dtype? A type that has none, such as a struct, takes any."""
+    """Tell whether a NumPy value has this dtype. The dtype "", as of a struct, accepts any plain data."""
     return bool(value.dtype.isnative and not value.dtype.hasobject and dtype in ("", value.dtype.name))
 
 

@@ -35,7 +35,10 @@ _CALLS = {
 
 
 def ptx_as_calls(text: str, code: str, start: int, end: int) -> Iterator[tuple[int, int, str]]:
-    """Yield the place and the replacement of each asm statement in a function, given `only_code(text)`."""
+    """Yield the start, the end and a C++ replacement of each asm statement in `text[start:end]`.
+
+    `code` is the same text with its comments and strings blanked out by `only_code`.
+    """
     for keyword in re.compile(r"asm").finditer(code, start, end):
         if statement := _ASM.match(text, keyword.start()) or _ASM.match(text, keyword.start() - 2):
             yield *statement.span(), _as_call(statement) + "\n" * statement[0].count("\n")

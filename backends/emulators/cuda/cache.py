@@ -28,7 +28,7 @@ def load_cached(
 ) -> Loaded:
     """Return ``load(path)`` of the file that ``build(path)`` makes from ``inputs``, reusing it if cached.
 
-    A cached file has a checksum appended, which ``load`` must ignore, as the dynamic loader does.
+    A cached file has a checksum appended, so ``load`` must tolerate extra bytes at the end.
     """
     digest = hashlib.sha256("\0".join(inputs).encode()).hexdigest()
     entry = cache_folder() / (digest + suffix)

@@ -24,14 +24,14 @@ def only_code(text: str) -> str:
 
 
 def without_system_headers(text: str) -> str:
-    """Return preprocessed text as NVRTC can read it: with #line for the markers, and no system header."""
+    """Prepare preprocessed C++ for NVRTC: drop the system headers, and turn line markers into #line."""
     return LINE_MARKER.sub(r'#line \g<line> "\g<file>"', re.sub(_SYSTEM_HEADERS, "", text)).replace(
         "#line 0", "#line 1"
     )
 
 
 def flattened(code: str) -> str:
-    """Return code of the same length, with @ for each pair of brackets and all between them."""
+    """Return the code with each character of a bracketed part, brackets included, replaced by @."""
     while (flatter := _INNERMOST_BRACKETS.sub(lambda match: "@" * len(match[0]), code)) != code:
         code = flatter
     return code
@@ -71,7 +71,7 @@ class Declaration:
         return [words[-1] for part in flat.split(",") if (words := re.findall(r"\w+", part))]
 
     def _parts(self) -> tuple[str, str]:
-        """Return the last name before any initializer, and the text within the brackets that follow it."""
+        """Return the declared name, and the text in the brackets after that name, such as parameters."""
         code = re.sub(r"^\s*template\s*<(?:[^<>]|<[^<>]*>)*>", "", self.head.rpartition("__global__")[2])
         flat = flattened(code).partition("=")[0]
         pattern = rf"\b(?!{_ATTRIBUTE[:-5]}|noexcept)(\w+)\s*(?:<[^@]*>\s*)?(?=[@;]|$)(@*)"
@@ -80,7 +80,7 @@ class Declaration:
 
 
 def find_declarations(code: str) -> Iterator[Declaration]:
-    """Yield the declarations in code from `only_code`. A class comes after its members."""
+    """Yield the declarations in C++ that `only_code` has cleaned. A class comes after its members."""
     scopes: list[tuple[int, int] | None] = []  # the start and the brace of each open class, or a namespace
     start, depth, brace = 0, 0, None
     for token in re.finditer(r"[(){};]|\b(?:public|protected|private)\s*:(?!:)", code):

@@ -10,7 +10,7 @@ class MissingCompiler(RuntimeError):
 
 
 class UnsupportedConstruct(AdapterLimit, RuntimeError):
-    """The emulator cannot run this CUDA, or has itself failed. That says nothing about the kernel."""
+    """The emulator cannot run some CUDA code, or has itself failed. The kernel may well be correct."""
 
 
 class InvalidCuda(RuntimeError):
@@ -18,7 +18,7 @@ class InvalidCuda(RuntimeError):
 
 
 class KernelFault(Fault, RuntimeError):
-    """A module did something that is illegal or undefined on a GPU.
+    """Emulated CUDA code did something that is illegal or undefined on a GPU.
 
     ``kind`` is one of those in docs/cuda-emulation.md, such as "out-of-bounds read" or "data race". A
     "host access to device memory" involves no kernel, so the fields after ``detail`` are then empty.

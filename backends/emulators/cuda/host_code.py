@@ -1,4 +1,4 @@
-"""Takes out the host code that keeps a CUDA source from compiling. g++ itself says which that is."""
+"""Removes from a CUDA source the host (CPU) code that g++ cannot compile, going by g++'s errors."""
 
 import re
 
@@ -12,9 +12,10 @@ _ERROR = re.compile(r"^(.*)@(\d+):(\d+):\d+: +((?:fatal )?error: .*|required fro
 
 
 def without_host_code(text: str, prelude: str, ending: str, flags: list[str]) -> str:
-    """Remove the declarations that have errors from translated text, unless device code names them.
+    """Remove from C++ text each declaration in which g++ finds an error, unless a kernel may need it.
 
-    `ending` names the kernels that are wanted. Raises CompileError for an error that they depend on.
+    The text is compiled between `prelude` and `ending`, which is code that names the wanted kernels.
+    Raises CompileError if an error is left that cannot be removed.
     """
     removed: dict[str, str] = {}  # the first error in each removed declaration, by its name
     while True:
@@ -41,7 +42,7 @@ def without_host_code(text: str, prelude: str, ending: str, flags: list[str]) ->
 
 
 def _is_needed(declaration: Declaration, code: str) -> bool:
-    """Tell whether a declaration may belong to the wanted kernels, so that its error must be reported."""
+    """Tell whether a kernel may depend on this declaration, in which case it must not be removed."""
     head = declaration.head
     if re.search(r"^static_assert|__device__.*\boperator\b", head):
         return True
@@ -56,7 +57,7 @@ def _only_lines(text: str) -> str:
 
 
 def _name_pieces(text: str, code: str, declarations: list[Declaration]) -> str:
-    """Start a file at both ends of each declaration, so that an error shows which one it is in."""
+    """Insert line markers around each declaration, so that g++'s errors show which one they are in."""
 
     def marker(file: str, line: int | str, position: int) -> str:
         return f'\n# {line} "{file}@{position}"\n'

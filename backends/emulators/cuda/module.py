@@ -83,10 +83,9 @@ _LINKER_SCRIPT = """SECTIONS {
 class Module:
     """CUDA source, compiled for the kernels that `names` lists, such as "copy" or "tiles::copy<float, 8>".
 
-    `text` is the source with line markers, and with all includes and any macro that hides a declaration
-    expanded. Source that is `generated` gets fewer of CUDA's functions, which compiles faster.
-
-    Raises CompileError if g++ fails, and ValueError if there is no kernel of such a name.
+    `text` is `source` with line markers, and with its includes, and any macro that hides a declaration,
+    expanded. With `generated`, for source that a compiler wrote, fewer of CUDA's functions are defined,
+    which compiles faster. Raises CompileError if g++ fails, and ValueError if a named kernel is missing.
     """
 
     def __init__(
@@ -101,7 +100,7 @@ class Module:
         self.translated = translate(text, code, declarations)
 
     def with_library(self, use: Callable[[Path], Loaded]) -> Loaded:
-        """Compile the kernels unless that is cached, and return ``use(path of the library)``."""
+        """Compile the kernels into a shared library, unless one is cached, and return ``use(its path)``."""
         compiler, flags = host_compiler(), [*self._flags, *_KERNEL_FLAGS, "-gdwarf-4", "-g1"]
 
         def build(output: Path) -> None:
@@ -118,7 +117,7 @@ class Module:
         return load_cached(inputs, ".so", build, use)
 
     def load(self) -> None:
-        """Load the kernels. After that, `library` and `entries` hold what the runtime needs for a launch."""
+        """Compile and load the kernels, and set `library` and `entries`, which a launch needs."""
         emulator = load_emulator()
 
         def load_library(path: Path) -> ctypes.c_void_p:
@@ -136,7 +135,7 @@ class Module:
         }
 
     def places(self, sites: Sequence[int]) -> list[tuple[str, int]]:
-        """Return the file and the line of each site of a fault, leaving out those that have none."""
+        """Look up the source file and line of each code address in `sites`, skipping any without one."""
         addresses = "\n".join(hex(4 * site) for site in sites if site)
 
         def look_up(library: Path) -> str:

@@ -1,4 +1,4 @@
-"""Asks NVRTC or nvcc, where one is installed, whether a module is valid CUDA."""
+"""Asks an installed NVIDIA compiler, NVRTC or nvcc, whether source code is valid CUDA."""
 
 import contextlib
 import ctypes
@@ -76,9 +76,9 @@ def check_cuda(cuda: str, *, even_if_slow: bool = False) -> str | None:
 
 
 def verdict_on_line(preprocessed: str, kernel: str, error: str) -> tuple[bool, str]:
-    """Say whether NVRTC or nvcc also rejects the line on which g++ reports `error`, and give its opinion.
+    """Return whether NVRTC or nvcc also rejects the line of g++'s `error`, and a message that says so.
 
-    Only that line counts, because NVRTC rejects host code and has no standard library.
+    Errors on other lines are ignored, because NVRTC rejects host code and has no standard library.
     """
     compiler, place = _chosen_compiler(), re.match(r"(.+?):(\d+):", error)
     included = dict.fromkeys(re.findall(r'^# 1 "(\w+\.h)" 1$', preprocessed, re.MULTILINE))
@@ -164,7 +164,7 @@ def _find_nvrtc() -> NvidiaCompiler | None:
 
 
 def _nvrtc_candidates() -> Iterator[tuple[str, list[Path]]]:
-    """Yield NVRTC libraries to try, with their header folders: pip's, a toolkit's, then the loader path's."""
+    """Yield each NVRTC library and its header folders: from pip, then CUDA toolkits, then the system."""
     for entry in sys.path:
         packages = Path(entry, "nvidia").absolute()
         for library in sorted(packages.glob("*/lib/libnvrtc.so.*"), reverse=True):

@@ -50,7 +50,7 @@ def has_own_headers(source: str, flags: Sequence[str]) -> bool:
 def preprocess(source: str, flags: Sequence[str]) -> tuple[str, list[str]]:
     """Return the source with its macros and includes expanded, and the headers that were not found.
 
-    Those count as empty, since it is mostly the host code that needs them.
+    A missing header is treated as an empty file, since mostly just the host (CPU) code needs it.
     """
     text = f'{native_sources()["cuda_macros.h"]}\n#line 1 "{SOURCE_NAME}"\n{source}\n'
     missing: list[str] = []

@@ -1,4 +1,4 @@
-"""Builds and loads the emulator's C++ runtime, and mirrors the structs of its interface."""
+"""Builds and loads the CUDA emulator's C++ runtime, and declares the runtime's structs for ctypes."""
 
 import ctypes
 import functools
@@ -42,9 +42,10 @@ class NativeFault(ctypes.Structure):
 def load_native(
     sources: Mapping[str, str], arguments: Sequence[str], key: Sequence[str], load: Callable[[Path], Loaded]
 ) -> Loaded:
-    """Compile the last of `sources` with the runtime's headers beside it, and return ``load(library)``.
+    """Build a shared library, or find it in the cache, and return ``load(path of the library)``.
 
-    `key` holds whatever else decides if a cached library is still right.
+    `sources` maps file names to C++ text. The last file is compiled, and can include the others and the
+    emulator's headers. `key` holds further strings whose change must cause a new build.
     """
     compiler = host_compiler()
     files = {name: text for name, text in native_sources().items() if re.match(r"(?!cuda_).*\.h$", name)}
@@ -63,7 +64,7 @@ def load_native(
 
 @functools.cache
 def load_emulator() -> ctypes.CDLL:
-    """Load the functions of emulator.cc, as global symbols, so that compiled kernels find those they call."""
+    """Build and load the emulator's C++ runtime with global symbols, so that kernels can call into it."""
     main = {"emulator.cc": native_sources()["emulator.cc"]}
     emulator = load_native(main, (), (), lambda path: ctypes.CDLL(str(path), mode=ctypes.RTLD_GLOBAL))
     emulator.stridewise_start.restype = ctypes.c_bool

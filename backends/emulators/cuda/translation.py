@@ -1,8 +1,8 @@
 """Turns preprocessed CUDA into C++ that g++ accepts, with each statement still on its line.
 
-Headers and macros do most of that. Four things are beyond them: a local array gets its storage from the
-runtime, an `extern __shared__` array gets a length, a kernel checks its own `__launch_bounds__`, and inline
-PTX becomes calls.
+Headers and macros do most of the work. This module makes the four changes that they cannot: a local array
+gets its storage from the emulator's runtime, an `extern __shared__` array gets a length, a kernel checks its
+own `__launch_bounds__`, and inline PTX becomes function calls.
 """
 
 import re
@@ -44,7 +44,7 @@ def edited(text: str, edits: Sequence[Edit]) -> str:
 
 
 def translate(text: str, code: str, declarations: Sequence[Declaration]) -> str:
-    """Rewrite preprocessed text, given the same text from `only_code`, and the declarations in it."""
+    """Rewrite preprocessed CUDA as C++ for g++. `code` is the same text as `only_code` returns it."""
     edits = list(_shared_declarations(code))
     for function in declarations:
         if re.search(r"__(?:global|device)__(?s:.*)\)", function.head) and "constexpr" not in function.head:
@@ -57,7 +57,7 @@ def translate(text: str, code: str, declarations: Sequence[Declaration]) -> str:
 
 
 def _shared_declarations(code: str) -> Iterator[Edit]:
-    """Turn each `extern __shared__` array into an ordinary one of a length that the runtime recognises."""
+    """Yield edits that give each `extern __shared__` array a special length that marks it as dynamic."""
     for declaration in re.finditer(r"__shared__[^;]*;", code):
         start = 1 + max(code.rfind(sign, 0, declaration.start()) for sign in ";{}")
         for part in _SHARED_PARTS.finditer(code, start, declaration.end()):
@@ -65,7 +65,7 @@ def _shared_declarations(code: str) -> Iterator[Edit]:
 
 
 def _local_arrays(code: str, function: Declaration) -> Iterator[Edit]:
-    """Rename each local array, and give its name to a reference to a copy that the runtime can check."""
+    """Yield edits that replace each local array of a function by a copy that the emulator can check."""
     for statement in _LOCAL_ARRAYS.finditer(code, function.body, function.end):
         declarators = flattened(statement["declarators"] or "")
         for array in re.finditer(r"(?:^|,)[\s*]*(\w+)\s*@([^,]*)", declarators):
@@ -96,7 +96,7 @@ def prelude(text: str, code: str, is_handwritten: bool) -> str:
 
 
 def kernel_table(kernels: Mapping[str, Declaration]) -> str:
-    """Write the table through which the runtime finds these kernels, given the expression that names each."""
+    """Write a C++ table that lists these kernels for the emulator. Each key is a kernel's C++ name."""
     rows = (
         f'emu_describe<{name}>("{" ".join(kernel.parameter_names)}"),' for name, kernel in kernels.items()
     )

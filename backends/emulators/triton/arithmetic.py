@@ -45,12 +45,12 @@ def _scalar_dtype(name: str) -> Any:
 
 
 def numpy_dtype(kind: Any) -> Any:
-    """Return the dtype that holds a type of Triton. The interpreter would compute on bfloat16 as integers."""
+    """Return the NumPy dtype for a Triton type. Unlike in Triton's interpreter, bfloat16 is a float."""
     return np.dtype(np.uint64) if kind.scalar.is_ptr() else _scalar_dtype(kind.scalar.name)
 
 
 class Arithmetic(InterpreterBuilder):  # type: ignore[misc]
-    """The interpreter's operations on values, with its gaps mended."""
+    """The operations of Triton's interpreter, with wrong ones corrected and missing ones added."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""The operations that an interpreted kernel is made of, with checks on those that have an effect."""
+"""Runs the operations of an emulated Triton kernel, and checks its loads, stores, branches and asserts."""
 
 from collections.abc import Callable
 from functools import partial
@@ -30,18 +30,18 @@ _NOT_COMPUTING = {"load", "store", "atomic", "descriptor", "block", "advance", "
 
 
 class Builder(Arithmetic):
-    """Runs the operations of one launch. Its methods are named as Triton's interpreter calls them."""
+    """Runs the operations of one kernel launch. Triton's interpreter calls its `create_*` methods."""
 
     memory: Memory  # set once the arguments are converted, which already needs a builder
 
     def decide(self, handle: Any, use: str = "a branch or a loop") -> Array:
-        """Return values that the kernel acts on, which must therefore be defined."""
+        """Return the values that decide a branch, loop or assertion. Raise a Fault if any is undefined."""
         self.use(handle)
         self._require_defined(use, True, handle)
         return np.asarray(handle.data)
 
     def use(self, handle: Any) -> None:
-        """Note that a value is used. An atomic whose result is ignored synchronizes with nothing."""
+        """Note that the kernel uses a value. An acquiring atomic synchronizes only if its result is used."""
         if "acquires" in handle.attr:
             self.memory.history.acquire()
 
@@ -53,7 +53,7 @@ class Builder(Arithmetic):
                 raise self.memory.fault("undefined value", cause, place)
 
     def _lanes(self, pointers: Any, mask: Any, *values: Any) -> Array:
-        """Return the lanes that take part in a write, of which everything must be defined."""
+        """Return a write's mask. Raise a Fault if it, or an address or value it selects, is undefined."""
         self._require_defined("the mask of a write", True, mask)
         active = np.broadcast_to(True if mask is None else np.asarray(mask.data, bool), pointers.data.shape)
         self._require_defined("the address of a write", active, pointers)
@@ -61,7 +61,7 @@ class Builder(Arithmetic):
         return active
 
     def _result(self, pointers: Any, active: Array, values: Array, other: Any = None) -> Any:
-        """Make the block that an access returns, whose other lanes hold `other` or are undefined."""
+        """Build the result of a load or atomic. Masked-off elements hold `other`, or else are undefined."""
         if other is None:
             # An index of this value is far out of bounds.
             data = np.full((*active.shape, values.itemsize), 0x7F, np.uint8).view(values.dtype)[..., 0].copy()
@@ -125,7 +125,7 @@ class Builder(Arithmetic):
 
 
 def _following(name: str, operation: Callable[..., Any]) -> Callable[..., Any]:
-    """Extend an operation on values so that it passes on their marks, and notes how it orders accesses."""
+    """Wrap a Triton operation so that it tracks undefined values, and informs the check for data races."""
 
     def method(builder: Builder, *arguments: Any) -> Any:
         result = operation(builder, *arguments)

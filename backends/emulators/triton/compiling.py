@@ -1,4 +1,4 @@
-"""Asks Triton's real compiler whether it takes a kernel for an A100, which needs no GPU."""
+"""Asks Triton's real compiler whether it accepts a kernel for an A100. Asking needs no GPU."""
 
 import functools
 import inspect
@@ -25,7 +25,7 @@ _accepted: dict[tuple[str, str], bool] = {}
 
 
 def bind(kernel: Any, arguments: Any, keywords: dict[str, Any]) -> tuple[Any, list[Any], dict[str, Any]]:
-    """Return a launch's arguments by name, a (type, known value or alignment) for each, and its options."""
+    """Return a launch's arguments by name, what Triton specializes each on, and the compile options."""
     return _binder(kernel.fn, tuple(kernel.params))(*arguments, **keywords)  # type: ignore[no-any-return]
 
 
@@ -35,7 +35,7 @@ def _binder(function: Any, parameters: tuple[Any, ...]) -> Any:
 
 
 def require_compiles(kernel: Any, bound: Any, specialization: list[Any], options: dict[str, Any]) -> None:
-    """Raise what Triton would raise for this launch. Each specialization is compiled once."""
+    """Compile the kernel for these arguments, and raise any error that Triton would. Success is cached."""
     unaligned = [pair if "constexpr" in str(pair[0]) else pair[0] for pair in specialization]
     coarse, exact = (
         (kernel.cache_key, compute_cache_key({}, s, options)) for s in (unaligned, specialization)

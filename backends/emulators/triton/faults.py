@@ -1,4 +1,4 @@
-"""Describes where a kernel went wrong: the line, the program and the launch."""
+"""Describes where a Triton kernel went wrong: the source line, the position in the grid and the launch."""
 
 import linecache
 import os
@@ -31,7 +31,7 @@ class Launch:
 
 
 class Place(NamedTuple):
-    """A line of a kernel, and the program that ran it."""
+    """A source line of a Triton kernel, and the grid position of the kernel instance that ran it."""
 
     program: tuple[int, ...]
     file: str
@@ -45,7 +45,7 @@ class Place(NamedTuple):
 
 
 def place_of(program: tuple[int, ...], frame: FrameType | None = None) -> Place:
-    """Find the line that is running, in the innermost kernel or helper that is not Triton's own."""
+    """Find the line now running in the innermost `triton.jit` function that is not part of Triton itself."""
     frame = frame or sys._getframe()
     while frame:
         code = frame.f_code
@@ -56,7 +56,7 @@ def place_of(program: tuple[int, ...], frame: FrameType | None = None) -> Place:
 
 
 def fault(symptom: str, cause: str, launch: Launch, *places: Place) -> Fault:
-    """Make the Fault for what happened at the first place. Further places are those that `cause` names."""
+    """Build the exception for a kernel's error at `places[0]`. The text `cause` may cite further places."""
     message = f"emulated kernel {launch.kernel}, {places[0]} of a grid of {launch.grid}: {cause}"
     return Fault(
         symptom, message, "\n".join([*map(Place.quoted, dict.fromkeys(places)), f"launch: {launch}"])

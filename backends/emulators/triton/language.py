@@ -34,7 +34,7 @@ def _unwrapped(value: Any) -> Any:
 
 
 class Hooks:
-    """What rewritten kernels call. Each does what the compiler's code generator does for that construct."""
+    """Functions that give Python's `if`, `and`, `not`, calls and so on their meaning in a Triton kernel."""
 
     unwrapped = staticmethod(_unwrapped)  # a constexpr times a block gives a constexpr that holds a block
 
@@ -63,7 +63,7 @@ class Hooks:
 
     @staticmethod
     def joined(conjunction: bool, *operands: Callable[[], Any]) -> Any:
-        """Evaluate `and` or `or`. Only a constant cuts the evaluation short."""
+        """Evaluate a kernel's `and` or `or`. Only an operand that is not a tensor can short-circuit."""
         blocks = []
         for operand in operands:
             if isinstance(value := operand(), tl.tensor):
@@ -86,7 +86,7 @@ def call(kernel: Any, /, *arguments: Any, **keywords: Any) -> Any:
 
 
 def jit_function(kernel: Any) -> Any:
-    """Return the JITFunction for a kernel, which is none if it was decorated under TRITON_INTERPRET=1."""
+    """Return the kernel as a JITFunction, making one if it was decorated under TRITON_INTERPRET=1."""
     return kernel if isinstance(kernel, JITFunction) else _twin(kernel)
 
 
@@ -102,7 +102,7 @@ def _scalar(value: Any) -> Any:
 
 
 def _range(arg1: Any, arg2: Any = None, step: Any = None, *_: Any, **__: Any) -> Iterator[Any]:
-    """Count in tensors, so that `//` and `%` of a negative counter round as they do on a GPU."""
+    """Replace `range` by one that yields tensors, so that `//` and `%` on them round as on a GPU."""
     given = (0, arg1) if arg2 is None else (arg1, arg2)
     limits = [_semantic().to_tensor(limit) for limit in (*given, 1 if step is None else step)]
     dtype = functools.reduce(_semantic().integer_promote_impl, [limit.dtype for limit in limits])
@@ -110,7 +110,7 @@ def _range(arg1: Any, arg2: Any = None, step: Any = None, *_: Any, **__: Any) ->
 
 
 def _flip(x: Any, dim: Any = None) -> Any:
-    """Replace `tl.flip`, whose exclusive ors would spread the marks of undefined lanes to all the others."""
+    """Replace `tl.flip`, which works by XOR and so would make defined elements look undefined."""
     _semantic().builder.memory.history.exchange()
     return rearranged(x, partial(np.flip, axis=-1 if _unwrapped(dim) is None else int(dim)))
 
@@ -124,7 +124,7 @@ def _as_list(blocks: Any) -> list[Any]:
 
 
 def _reduce(input: Any, axis: Any, combine_fn: Any, keep_dims: Any = False, **_: Any) -> Any:
-    """Reduce by combining neighbours, whole blocks at a time. The interpreter would go lane by lane."""
+    """Replace `tl.reduce` by a faster version that combines all adjacent pairs of elements at once."""
     _semantic().builder.memory.history.exchange()
     blocks, axis = _as_list(input), _unwrapped(axis)
     shape = blocks[0].handle.data.shape
@@ -140,7 +140,7 @@ def _reduce(input: Any, axis: Any, combine_fn: Any, keep_dims: Any = False, **_:
 
 
 def _scan(input: Any, axis: Any, combine_fn: Any, reverse: Any = False, **_: Any) -> Any:
-    """Scan by combining each lane with the one that is 1, 2, 4, ... lanes before it."""
+    """Replace `tl.associative_scan`: combine each element with those 1, 2, 4, ... places before it."""
     _semantic().builder.memory.history.exchange()
     blocks, axis = _as_list(input), int(axis)
     shape = blocks[0].handle.data.shape
@@ -156,7 +156,7 @@ def _scan(input: Any, axis: Any, combine_fn: Any, reverse: Any = False, **_: Any
 
 @functools.cache
 def _patches() -> dict[tuple[Any, str], Any]:
-    """Collect what the interpreter sets on the language, without setting it, and add our own."""
+    """Return the attributes of Triton to replace during emulation: its interpreter's patches, and ours."""
     patches: dict[tuple[Any, str], Any] = {}
     recorder = SimpleNamespace(set_attr=lambda owner, name, value: patches.update({(owner, name): value}))
     with mock.patch.object(interpreter, "_LangPatchScope", return_value=recorder):
@@ -179,7 +179,7 @@ def _patches() -> dict[tuple[Any, str], Any]:
 
 @functools.cache
 def _replacements() -> dict[int, Any]:
-    """What to call for a builtin of Python, or for a name that was imported from the language, by its id."""
+    """Map the id of each Python builtin or `tl` function that emulation replaces to its replacement."""
     patched = {id(getattr(tl, name)): value for (owner, name), value in _patches().items() if owner is tl}
     python = {range: _range, min: tl.core.builtin_min, max: tl.core.builtin_max, print: tl.device_print}
     return patched | {id(function): replacement for function, replacement in python.items()}
@@ -187,7 +187,7 @@ def _replacements() -> dict[int, Any]:
 
 @contextmanager
 def interpreting(builder: Builder) -> Iterator[None]:
-    """Send the language's operations to this builder. The real compiler cannot be used in the meantime."""
+    """Patch `triton.language` to run on `builder` in this block, during which Triton cannot compile."""
     _replacements()  # it must see the language unpatched
     patches = _patches() | {(interpreter, "interpreter_semantic"): TritonSemantic(builder)}
     originals = {(owner, name): vars(owner).get(name, _ABSENT) for owner, name in patches}

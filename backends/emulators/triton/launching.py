@@ -1,4 +1,4 @@
-"""Takes over the launch of Triton kernels, and runs their programs one after another."""
+"""Intercepts launches of Triton kernels, and runs each kernel on the CPU, one grid position at a time."""
 
 import copy
 import itertools
@@ -31,7 +31,7 @@ _tune = Autotuner.run
 
 
 class _Partial:
-    """Stands for an object that only a GPU has. Asking it for more than it was given is our limit."""
+    """A stand-in for a GPU object, such as the driver. Reading a missing attribute raises AdapterLimit."""
 
     def __init__(self, description: str, **attributes: Any) -> None:
         vars(self).update(attributes, _description=description)
@@ -80,7 +80,7 @@ def emulated(whole_storage: bool = False) -> Iterator[list[Launch]]:
 
 
 def _specialize(kernel: Any, arguments: Any, keywords: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
-    """Return the arguments by name and their types, or raise what the compiler has against them."""
+    """Return a launch's arguments by name and their Triton types. Raise if the kernel does not compile."""
     jitted = language.jit_function(kernel)
     forced = {} if "signature" in jitted.arg_names else keywords.pop("signature", {})
     bound, specialization, options = bind(jitted, arguments, keywords)
@@ -152,7 +152,7 @@ def _run(kernel: Any, launch: Launch, bound: dict[str, Any], types: list[Any], w
 
 @contextmanager
 def _gaps_as_limits(launch: Launch) -> Iterator[None]:
-    """Take the blame for any exception but a Fault, since the compiler has accepted the kernel."""
+    """Report any exception but a Fault as a limit of the emulator, since Triton has accepted the kernel."""
     try:
         yield
     except Fault:
@@ -166,9 +166,10 @@ def _gaps_as_limits(launch: Launch) -> Iterator[None]:
 
 
 def _autotune(tuner: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    """Run Triton's autotuner, and let the sizes of the arguments pick the winner: any could be fastest.
+    """Run Triton's autotuner without timing: a hash of the arguments' shapes and scalars picks the winner.
 
-    As on a GPU, the winner has a trial run first. A copy of the tuner is used, so that it remembers nothing.
+    Any configuration could be the fastest on some GPU. As on a GPU, the winner has a trial run first.
+    A copy of the tuner is used, so that the choice is not cached.
     """
     trial = copy.copy(tuner)
     tried: list[Any] = []
@@ -180,7 +181,7 @@ def _autotune(tuner: Any, /, *arguments: Any, **keywords: Any) -> Any:
         return configurations[start:] + configurations[:start]
 
     def time(launch: Any, **_: Any) -> list[float]:
-        """Let the first configuration win that the compiler takes."""
+        """Fake a benchmark, in which the first configuration that compiles is the fastest."""
         if tried:
             return [math.inf] * 3
         tried.append(launch())

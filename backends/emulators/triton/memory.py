@@ -1,4 +1,4 @@
-"""The memory of one launch, which checks each access against its tensor's bounds and against earlier ones.
+"""Checks each memory access of a Triton kernel for going out of bounds, and for data races.
 
 A pointer holds a real address in its low bits, and the number of the tensor that it came from in its high
 bits. So it keeps its origin through any arithmetic, and cannot stray into a neighbouring tensor unseen.
@@ -21,7 +21,7 @@ _MOST_POLLS = 10_000
 
 
 class Tensor(NamedTuple):
-    """An argument of a kernel: its address, and the addresses that it may be used to reach."""
+    """A tensor argument of a kernel: its address, and the range of addresses that its pointer may reach."""
 
     name: str
     address: int
@@ -30,12 +30,15 @@ class Tensor(NamedTuple):
     itemsize: int
 
     def pointer(self, number: int) -> int:
-        """Return the kernel's pointer to the tensor with this number, counting from 1."""
+        """Return this tensor's address with `number`, its position counted from 1, in the high bits."""
         return (number << _ADDRESS_BITS) + self.address
 
 
 def _pack(tensors: Sequence[Tensor]) -> tuple[list[int], int]:
-    """Lay the tensors out without gaps, keeping overlaps. Return each one's shift, and the total of bytes."""
+    """Map the tensors' addresses into one compact range, in which overlapping tensors still overlap.
+
+    Returns the amount to subtract from each tensor's addresses, and the size of the range in bytes.
+    """
     shifts, shift, end = [0] * len(tensors), 0, 0
     for number, tensor in sorted(enumerate(tensors), key=lambda pair: pair[1].start):
         shift += max(0, tensor.start - end) // 8 * 8
@@ -50,7 +53,7 @@ def _load(addresses: Array, itemsize: int) -> Array:
 
 
 class Memory:
-    """Carries out a launch's accesses. `pointers` is a whole block, and `mask` the lanes that take part."""
+    """Performs and checks the loads, stores and atomics of one launch, where their `mask` is true."""
 
     def __init__(self, launch: Launch, tensors: Sequence[Tensor]) -> None:
         self.launch = launch
@@ -71,7 +74,7 @@ class Memory:
         return fault(symptom, cause, self.launch, place_of(self.program), *earlier)
 
     def load(self, pointers: Array, mask: Array, dtype: Any, volatile: bool) -> Array:
-        """Return the values of the lanes that take part. A volatile load is meant to race, and may."""
+        """Read through the pointers that `mask` selects. A volatile load is not checked for races."""
         addresses = self._addresses(pointers[mask], dtype.itemsize, READ)
         self._record(None if volatile else READ, pointers, mask, dtype.itemsize, None)
         return np.asarray(_load(addresses, dtype.itemsize).view(dtype))
@@ -85,7 +88,7 @@ class Memory:
             raise self.fault("data race", f"two lanes write different values to {self._element(lost)}")
 
     def update(self, pointers: Array, mask: Array, operation: Callable[..., Any], *operands: Array) -> Array:
-        """Apply an atomic operation lane by lane, and return the values that the lanes found."""
+        """Apply an atomic operation at each selected pointer in turn, and return the old values."""
         dtype = operands[0].dtype
         addresses = self._addresses(pointers[mask], dtype.itemsize, WRITE)
         before = _load(addresses, dtype.itemsize)
@@ -103,7 +106,7 @@ class Memory:
         return (pointers.view(np.int64) + (1 << _ADDRESS_BITS - 2)) >> _ADDRESS_BITS
 
     def _addresses(self, pointers: Array, itemsize: int, kind: str) -> Array:
-        """Return the real addresses, or raise the fault if one lies outside its tensor."""
+        """Return the pointers' real addresses. Raise a Fault if one is out of bounds or misaligned."""
         numbers = self._numbers(pointers)
         addresses = pointers.view(np.int64) - (numbers << _ADDRESS_BITS)
         start, stop, _ = self._layout.take(numbers, 1, mode="clip")
@@ -131,7 +134,7 @@ class Memory:
     def _record(
         self, kind: str | None, pointers: Array, mask: Array, size: int, changes: Array | None
     ) -> None:
-        """Add an access of `size` bytes a lane to the history, and raise the fault if it races."""
+        """Record an access of `size` bytes at each selected pointer, and raise a Fault for a data race."""
         self.places.append(place_of(self.program))
         self._polls = 0 if changes is not None and changes.any() else self._polls + (kind in (None, ATOMIC))
         if self._polls > _MOST_POLLS:

@@ -1,6 +1,7 @@
 """Finds data races: two accesses to one location that nothing orders, of which one changes it.
 
-Programs run one after another, and their accesses are numbered from 1. These are taken to be ordered:
+A *program* is one instance of a kernel in the grid, and a *lane* is one position in a block of values.
+Programs run one after another, and their accesses are numbered from 1. These accesses count as ordered:
 
 - The accesses of one lane. Blocks of different sizes have different lanes, and a scalar has one lane.
 - The accesses of one program on either side of `tl.debug_barrier`.
@@ -21,7 +22,7 @@ _SEVERAL_LANES = -1
 
 
 class Race(NamedTuple):
-    """The position of a racing cell in an access, and the kind and number of the earlier access to it."""
+    """A data race: the element's position in the new access, and the earlier access's kind and number."""
 
     position: int
     kind: str
@@ -29,7 +30,7 @@ class Race(NamedTuple):
 
 
 class History:
-    """Remembers who has accessed each cell of memory during one launch."""
+    """Remembers the reads, writes and atomics on each unit (*cell*) of memory in a launch, to find races."""
 
     def __init__(self, cells: int) -> None:
         # For each kind and cell: the first access, the last one, and the lane of those not yet ordered.
@@ -43,7 +44,7 @@ class History:
         return len(self._released) - 1
 
     def split_cells(self, parts: int) -> None:
-        """Divide every cell, for a kernel that has cast a pointer to a smaller type."""
+        """Split each tracked unit of memory into `parts`, for a kernel that accesses smaller elements."""
         self._records = {kind: record.repeat(parts, 1) for kind, record in self._records.items()}
         self._changed = self._changed.repeat(parts)
 
@@ -66,9 +67,10 @@ class History:
         self._acquired = True
 
     def access(self, kind: str | None, cells: Array, lanes: Array, changes: Array | None) -> Race | None:
-        """Record the next access, and return a race that it has. One of kind None is only counted.
+        """Record an access to these cells of memory, and return its race with an earlier access, if any.
 
-        `changes` tells which cells get a new value. A write of the value that is there disturbs nobody.
+        An access whose `kind` is None gets a number but no check. `changes` tells which cells get a new
+        value, since storing the value that a cell already holds is no race.
         """
         self._released.append(0)
         if kind is None:
@@ -91,7 +93,7 @@ class History:
     def _find(
         self, kinds: tuple[str, ...], cells: Array, lanes: Array, relevant: Array, latest_only: bool
     ) -> Race | None:
-        """Look for an unordered access of one of these kinds to the relevant cells."""
+        """Find an earlier access, of one of `kinds`, that races with the current one where `relevant`."""
         if not relevant.any():
             return None
         for kind in kinds:
@@ -107,6 +109,6 @@ class History:
         return None
 
     def _in_other_program(self, accesses: Array) -> Array:
-        """Tell which accesses an earlier program made, without this one having synchronized with it."""
+        """Mark the accesses of earlier kernel instances that nothing orders before the running one."""
         unordered = (accesses > 0) & (accesses <= self._before_program)
         return unordered & ~np.frombuffer(self._released, bool)[accesses] if self._acquired else unordered

@@ -20,7 +20,7 @@ def _hook(name: str, node: ast.AST, *arguments: ast.expr) -> ast.Call:
 
 
 class _Rewriter(ast.NodeTransformer):
-    """Sends each construct whose meaning differs to a hook of `language.Hooks`."""
+    """Replaces each Python construct that means something else in Triton by a call to `language.Hooks`."""
 
     def visit(self, node: Any) -> Any:
         if isinstance(node, ast.Compare) and len(node.ops) > 1:
@@ -50,7 +50,7 @@ class _Rewriter(ast.NodeTransformer):
 
 @functools.lru_cache(maxsize=1024)
 def rewritten(function: Any, source: str, hooks: object) -> Callable[..., Any]:
-    """Rewrite the source of a function under `triton.jit`. The result has the file's line numbers."""
+    """Turn a `triton.jit` function into a Python one with Triton's semantics and the same line numbers."""
     definition: Any = ast.parse(source).body[0]
     definition.body = [_Rewriter().visit(statement) for statement in definition.body]
     definition.name, definition.returns, definition.args.defaults = "_kernel", None, []

@@ -1,7 +1,7 @@
-"""Follows the values that a masked load without `other` leaves undefined.
+"""Tracks the elements that a masked `tl.load` without `other` leaves undefined.
 
-A block that has such values carries *marks*: for each lane, the number of the load that left it undefined,
-or 0. They move with the values, and a selection drops those of the side that it does not take.
+A tensor with such elements carries *marks*: for each element, the number of the load that left it undefined,
+or 0. Marks move with the values, and `tl.where` drops the marks of the side that it does not select.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,14 +21,14 @@ def marks(handle: Any) -> Array:
 
 
 def marked(handle: Any, new_marks: Array) -> Any:
-    """Put marks on a new handle, and return it."""
+    """Record which elements of a new Triton value are undefined (nonzero `new_marks`), and return it."""
     if new_marks.any():
         handle.attr["marks"] = np.broadcast_to(new_marks, handle.data.shape)
     return handle
 
 
 def rearranged(block: Any, rearrange: Callable[[Array], Array], scalar: bool = False) -> Any:
-    """Return a tensor of Triton whose values and marks are those of `block` after `rearrange`."""
+    """Apply a NumPy rearrangement to a Triton tensor, and to its record of undefined elements."""
     handle = TensorHandle(rearrange(block.handle.data), block.dtype)
     if "marks" in block.handle.attr:
         marked(handle, rearrange(marks(block.handle)))
@@ -36,7 +36,7 @@ def rearranged(block: Any, rearrange: Callable[[Array], Array], scalar: bool = F
 
 
 def propagate(name: str, operation: Callable[..., Any], arguments: Sequence[Any], result: Any) -> None:
-    """Mark the result of the builder's operation `create_NAME`, which got these arguments."""
+    """Record which elements of the result of the Triton operation `name` depend on undefined operands."""
     if name not in _MOVES:
         marked(result, _computed_marks(name, [a for a in arguments if isinstance(a, TensorHandle)], result))
         return

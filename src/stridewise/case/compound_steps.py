@@ -1,4 +1,4 @@
-"""Takes apart the steps that build on another operation: those with `out=`, and those that write a list."""
+"""Rewrites `out=` steps and foreach steps, which write to a list of tensors, as ordinary steps."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,7 +15,7 @@ def arguments_without_out(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def arguments_for_each(arguments: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Split the arguments of, say, `foreach_add_` into those of each `add_`. Its lists have one length."""
+    """Split the arguments of, say, `foreach_add_` into those of one `add_` for each tensor it writes."""
     lists = {**arguments, "input": (arguments["input"], *arguments["others"])}
     del lists["others"]
     return [

@@ -29,7 +29,7 @@ StrPath = str | os.PathLike[str]
 
 
 def write_atomically(path: StrPath, text: str) -> None:
-    """Replace the file in one step. A link to it stays a link, and the file keeps its permissions."""
+    """Write text to a file atomically. A symlink to the file still works, and its permissions are kept."""
     target = Path(os.path.realpath(path))
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
@@ -193,7 +193,7 @@ def write_case(case: Case, path: StrPath) -> None:
 
 
 def read_case(path: StrPath) -> Case:
-    """Read a Case and check its form. stridewise.load_case also checks the sizes of its results."""
+    """Read a Case from a JSON file, and validate it. stridewise.load_case also limits its results' sizes."""
     try:
         if os.path.getsize(path) > MAX_FILE_BYTES:
             raise InvalidCase(f"the file exceeds the limit of {MAX_FILE_BYTES >> 20} MiB")

@@ -13,14 +13,14 @@ _MOST_PARTS = 4  # if a joined program fails, each of its parts must be run agai
 
 
 def is_joinable(case: Case) -> bool:
-    """Tell whether the Case can share a program with others that have the same options."""
+    """Tell whether the Case may be merged with other Cases of equal options into one larger Case."""
     if case.has(Trait.REINTERPRETS):  # the oracle would allow no rounding in any part of the whole
         return False
     return case.upstream is None and case.first_call is None and not needed_features(case)
 
 
 def groups_to_join(cases: Iterable[Case], count: int) -> Iterator[list[Case]]:
-    """Yield groups of Cases that can be joined, with no more than `count` Cases in all."""
+    """Yield groups of Cases that can each be merged into one Case, using at most `count` Cases in all."""
     alike = defaultdict(list)
     for case in filter(is_joinable, cases):
         alike[repr([option for option in sorted(case.options.items()) if option[1]])].append(case)

@@ -1,7 +1,7 @@
 """The table of operations: the signature, meaning and traits of each one that a Step may name.
 
 Names and defaults are PyTorch's. Validation, printing, oracle.Tensor's methods and docs/operations.md
-follow from this table. Other code asks it for a kind, a trait or a role instead of listing names.
+follow from this table. Other code selects operations by `Kind` or `Trait`, instead of listing their names.
 """
 
 from collections.abc import Mapping
@@ -102,7 +102,7 @@ class Operation:
         return not self.traits.isdisjoint(traits)
 
     def own_name(self, keyword: str, more: Mapping[str, str] = {}) -> str:
-        """Return the name of the argument that PyTorch calls `keyword`. `more` holds further spellings."""
+        """Translate PyTorch's name of an argument into this operation's. `more` adds such translations."""
         if keyword in self.signature:
             return keyword
         return more.get(keyword) or _KEYWORDS.get(keyword, keyword)
@@ -124,7 +124,7 @@ def _define(name: str, kind: Kind, meaning: str, /, *details: Trait | Spelling, 
 
 
 def _define_in_place(name: str, *traits: Trait) -> None:
-    """Define `name_`, which has the signature of `name` and leaves its result in `input`."""
+    """Define the in-place form of an operation, such as `add_` for `add`, with the same arguments."""
     plain = OPERATIONS[name]
     kind = Kind.METADATA if plain.kind is Kind.VIEW else Kind.WRITE
     _define(f"{name}_", kind, f"`{name}`, in place.", *plain.traits, *traits, **plain.signature)

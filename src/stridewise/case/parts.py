@@ -60,8 +60,8 @@ class Input:
     """An input tensor of a Case: a view on one of its buffers, with an offset and strides in elements.
 
     An input that `owns_storage` covers its whole buffer, and the framework sees it as a base tensor, of which
-    the other inputs on that buffer are views. Compilers take different paths for the two. If its dtype is not
-    its buffer's, it reinterprets the bytes, and counts in elements of its own dtype.
+    the other inputs on that buffer are views. Compilers treat bases and views differently. An input whose
+    dtype is not its buffer's reinterprets the bytes, and counts in elements of its own dtype.
     """
 
     name: str
@@ -129,7 +129,7 @@ class Step:
 
     @property
     def operands(self) -> tuple[str, ...]:
-        """The names of the tensors that the step takes, in the order of its operation's signature."""
+        """The names of the tensors that the step takes, in the order of its operation's arguments."""
         return tuple(ref.name for name in self.operation.signature for ref in refs_in(self[name]))
 
     @property

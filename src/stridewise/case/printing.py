@@ -92,7 +92,7 @@ class Printer:
         return literal(step[name])
 
     def arguments(self, step: Step) -> list[str]:
-        """Return a step's arguments as text: required ones by position, and changed defaults by keyword."""
+        """Return a step's arguments as code: required ones by position, other non-default ones by name."""
         changed = [name for name in step.operation.defaults if not is_default(step, name)]
         keywords = [f"{name}={self._argument(step, name)}" for name in changed]
         return [self._argument(step, name) for name in step.operation.required] + keywords

@@ -40,7 +40,7 @@ class Case:
 
     @property
     def parameters(self) -> tuple[Input, ...]:
-        """The inputs that the steps take: all but the upstream gradient."""
+        """The program's inputs, without the one that holds the output's gradient for a backward pass."""
         return tuple(view for view in self.inputs if view.name != self.upstream)
 
     @property
@@ -54,7 +54,7 @@ class Case:
 
     @property
     def calls(self) -> tuple[tuple[Input, ...], ...]:
-        """The inputs of each call of the compiled program, in order. Only the last call is judged."""
+        """The inputs of each call of the program: `first_call`, if set, and then the checked `inputs`."""
         return (self.inputs,) if self.first_call is None else (self.first_call, self.inputs)
 
     @property
@@ -64,7 +64,7 @@ class Case:
 
     @property
     def repeats_objects(self) -> bool:
-        """Whether some call passes one tensor object as two arguments."""
+        """Whether the program is ever called with one tensor object as two of its arguments."""
         return any(map(repeated_objects, self.calls))
 
     @property
@@ -109,7 +109,7 @@ class Case:
 
     @property
     def tuning(self) -> dict[str, Any]:
-        """The values that `check` drew for the kernel's `parameters`, such as {"tile": 8}."""
+        """The tuning parameters that `check` passes to the user's kernel, such as {"tile": 8}."""
         return dict(self.options.get(PARAMETERS, ()))
 
     def with_tuning(self, values: Mapping[str, Any]) -> "Case":
@@ -118,7 +118,7 @@ class Case:
 
     @cached_property
     def structure(self) -> str:
-        """A text that describes everything but the data. Cases with equal ones can share a compile."""
+        """A text that describes the Case apart from its data. Cases with equal texts can share a compile."""
         sizes = [(buffer.dtype, buffer.size) for buffer in self.buffers]
         program = (self.inputs, self.steps, self.outputs, self.upstream, self.first_call, self.options)
         if self.repeats_objects:

@@ -15,7 +15,7 @@ CHANNELS_LAST_ORDER = {"channels_last": (1, 3, 2, 0), "channels_last_3d": (1, 4,
 
 
 def strides_in_order(shape: Sizes, order: Sequence[int], *, skip_empty: bool = False) -> Sizes:
-    """Return strides without gaps, for axes ordered from fastest to slowest. `skip_empty` counts 0 as 1."""
+    """Return dense strides, given the axes from fastest to slowest. `skip_empty` treats size 0 as 1."""
     strides = [0] * len(shape)
     span = 1
     for axis in order:
@@ -55,7 +55,7 @@ def is_expanded(shape: Sizes, strides: Sizes) -> bool:
 
 
 def suggested_format(shape: Sizes, strides: Sizes) -> str:
-    """Return the memory format that PyTorch infers from the order of the strides. Ties are contiguous."""
+    """Return the memory format that PyTorch infers from strides: "contiguous_format" if it is ambiguous."""
     for name, order in CHANNELS_LAST_ORDER.items():
         if len(order) != len(shape) or 0 in shape or strides[1] == 0:
             continue

@@ -1,4 +1,4 @@
-"""Checks that a Case is well formed. Backends turn Cases into source text, so this also keeps that safe."""
+"""Checks that a Case is well formed, and that its names and strings are safe to put into source code."""
 
 import keyword
 import math
@@ -135,7 +135,7 @@ def _is_option_value(value: object) -> bool:
 
 
 def is_parameter_value(value: object) -> bool:
-    """Tell whether a Case can store this value for a kernel. Any text is safe, as it is written by repr."""
+    """Tell whether a Case can store this value of a kernel's tuning parameter, such as a tile size."""
     if type(value) is tuple:
         return all(map(is_parameter_value, value))
     return value is None or is_number(value) or type(value) is str

@@ -14,7 +14,7 @@ Recipe = list[tuple[str, dict[str, Any]]]
 
 
 def _cut_from_grid(view: Input, axes: list[int], buffer_size: int) -> Recipe | None:
-    """Return operations that reshape a part of the buffer and slice the view out of it, if any can."""
+    """Return operations that get the view by reshaping and slicing its buffer, or None if that fails."""
     extents = [view.shape[axis] for axis in axes]
     strides = [view.strides[axis] for axis in axes]
     cells = [*accumulate(strides[:-1], math.gcd), 1]

@@ -22,7 +22,7 @@ _NEVER_DRAWN = (("to", "copy"), ("repeat_interleave", "output_size"))
 
 
 def with_limits(domain: Domain, operation: Operation, limits: Mapping[str, Any]) -> Domain:
-    """Add the limits to the domain. A name that is no field of Domain limits the operation's argument."""
+    """Return the domain with `limits` applied. Each names a field of Domain or an argument of `operation`."""
     fields = Domain.__dataclass_fields__
     arguments = {name: value for name, value in limits.items() if name not in fields}
     if unknown := arguments.keys() - operation.signature.keys():
@@ -32,9 +32,9 @@ def with_limits(domain: Domain, operation: Operation, limits: Mapping[str, Any])
 
 
 def require_signature(function: Kernel, op: str, domain: Domain, keywords: Sequence[str]) -> None:
-    """Raise TypeError if the function lacks an argument: a mistake in the call, not a kernel's bug.
+    """Raise TypeError if the user's function cannot take the arguments that `check` will pass for `op`.
 
-    `keywords` are those that it gets beside the operation's own.
+    `keywords` names what is passed beside the operation's own arguments, such as `out` or a tile size.
     """
     operation = op_named(op).operation
     taken = {name: 0 for name in (*keyword_names(operation), *keywords) if takes(function, **{name: 0})}

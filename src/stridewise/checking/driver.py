@@ -1,4 +1,4 @@
-"""Runs the search behind `check` and `check_schedule`, and raises Mismatch or returns the counts."""
+"""Draws and runs the Cases for `check` and `check_schedule`, and counts outcomes or raises Mismatch."""
 
 import math
 import sys
@@ -48,7 +48,7 @@ class FalseAlarm(Exception):
 
 @dataclass(frozen=True, kw_only=True)
 class Check:
-    """What to check, and within which limits. Fields that `stridewise.check` has too mean the same."""
+    """The settings of one check. A field named like an option of `stridewise.check` has that meaning."""
 
     name: str  # part of each seed
     backend: Backend
@@ -110,7 +110,7 @@ def _executor(check: Check) -> Executor:
 
 
 def _referee(check: Check, executor: Executor, stack: ExitStack) -> Referee:
-    """Return a referee that excuses the user's `known` defects, and names those of the framework."""
+    """Return a Referee, which judges Cases. It excuses only `check.known`, but also names other defects."""
     known = list(check.known)
     standings = Standings(executor, known if check.runs_on else [*known, *defects_of(check.backend)])
     if check.runs_on:
@@ -122,7 +122,7 @@ def _referee(check: Check, executor: Executor, stack: ExitStack) -> Referee:
 
 
 def _earlier_failures(check: Check) -> list[Case]:
-    """Return the latest saved failures of code with this name, if this check could have drawn them."""
+    """Return the latest failing Cases saved under the checked function's name that lie in the domain."""
     if check.failures_dir is None:
         return []
     saved = saved_cases(check.failures_dir, check.backend.name)
@@ -155,7 +155,7 @@ def _reasons_for_few(findings: Findings) -> str:
 
 
 def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
-    """Warn in the name of the first caller outside Stridewise."""
+    """Issue a warning that points at the nearest calling line outside Stridewise."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("stridewise."):
         frame, level = frame.f_back, level + 1
@@ -163,7 +163,7 @@ def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
 
 
 def _require_comparisons(check: Check, findings: Findings) -> None:
-    """Raise if nothing was compared, and warn if far less was than asked."""
+    """Raise Mismatch if no Case was compared with the oracle, and warn if far fewer were than requested."""
     __tracebackhide__ = True
     name, compared = check.backend.name, findings.matched
     if not compared:
@@ -176,7 +176,7 @@ def _require_comparisons(check: Check, findings: Findings) -> None:
 
 
 def run_check(check: Check) -> Counter[Outcome]:
-    """Return the counts of outcomes. Raises Mismatch for a failure, and also if nothing was compared."""
+    """Run a check and count its outcomes. Raises Mismatch if a Case fails, or if none was compared."""
     __tracebackhide__ = True
     if check.isolate is None and (check.workers > 1 or not can_fork()):
         check = replace(check, isolate=check.workers > 1)

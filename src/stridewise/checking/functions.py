@@ -74,7 +74,7 @@ class Counts(Counter[Outcome]):
 
 
 def _investigate(failure: Failure, referee: Referee) -> Failure:
-    """Look for a stray access behind the failure, and say if it was emulated, and in which launches."""
+    """Add to a failure any out-of-bounds access that explains it, and notes on emulated Triton kernels."""
     backend = referee.executor.backend
     assert isinstance(backend, FunctionBackend)
     failure = investigate_memory(failure, referee)
@@ -110,7 +110,7 @@ def check(
 ) -> Counts:
     """Compare `fn` with the oracle on drawn cases. Returns the counts of outcomes, or raises Mismatch.
 
-    `fn` gets tensors by position and attributes by keyword, as its torch.nn.functional twin does.
+    `fn` gets tensors by position and other arguments by keyword, like the PyTorch function for `op`.
     `limits` are fields of `strategies.Domain`, such as `dilation=1` or `contiguous=True`.
     docs/check.md describes each option.
     """

@@ -24,7 +24,7 @@ class CausedByFork(Exception):
 
 
 def can_fork() -> bool:
-    """False if the process holds what is known not to work in a fork: XLA's threads, or a GPU."""
+    """Tell whether a fork is safe: only on Linux, and if this process has not loaded XLA or opened a GPU."""
     if sys.platform != "linux" or "jaxlib" in sys.modules or "torch_xla" in sys.modules:
         return False
     # A descriptor's link may vanish while they are listed, which `resolve` tolerates.
@@ -32,7 +32,7 @@ def can_fork() -> bool:
 
 
 def is_caused_by_fork(failure: Failure, fork: Executor, import_roots: Sequence[str]) -> bool:
-    """Does an exception or a hang go away outside the fork?
+    """Tell whether a failure seen in a forked worker is an exception or a hang that needs the fork to occur.
 
     A crash or a wrong result may come with damaged memory, so it is never tried in the user's process.
     """

@@ -23,9 +23,9 @@ def _same_result(first: Verdict, second: Verdict) -> bool:
 
 
 def investigate_memory(failure: Failure, referee: Referee) -> Failure:
-    """Rerun the failure with changed margins and guard pages, and name the stray access if there is one.
+    """Rerun a failing Case with other memory around its buffers, and note any stray access in the failure.
 
-    Raises FalseAlarm if it fails only because a guard page has moved a buffer off its alignment.
+    Raises FalseAlarm if the Case fails only because a buffer was misaligned to touch a protected page.
     """
     backend, verdict = referee.executor.backend, failure.verdict
     assert isinstance(backend, FunctionBackend)

@@ -32,7 +32,7 @@ class Mismatch(AssertionError):
 
 
 def mismatch_of(failure: Failure, executor: Executor, folder: StrPath | None) -> Mismatch:
-    """Build the exception for a failure, with its explanation and script. Save both in `folder`, if given."""
+    """Build the Mismatch for a failure, and save the failure's Case and script in `folder`, if given."""
     record = failure_record(failure, executor)
     message = f"{executor.backend.name}: {record['explanation']}"
     if folder is not None:

@@ -1,4 +1,4 @@
-"""Puts several workers behind one Executor, so that one search keeps them all busy."""
+"""Runs the Cases of one check on several workers, through the interface of a single worker."""
 
 import copy
 import math
@@ -56,7 +56,7 @@ class WorkerPool:
         return self._first.execute(case, patches)
 
     def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Execution]:
-        """Run the Cases in parallel, in order. After a failure, which may be a hang, no more start."""
+        """Run the Cases in parallel, and return results in order. A failure or the deadline ends it early."""
         if len(cases) == 1:
             return [self.execute(cases[0], patches)]
         waiting = deque(enumerate(cases))

@@ -25,7 +25,7 @@ DEFAULT_CONFIGURATIONS = 200  # each one is a compile
 
 
 def _for_kernels(domain: Domain) -> Domain:
-    """The domain without what no kernel of TVM can take: strides, and a launch of no threads."""
+    """Restrict the domain to contiguous, non-empty inputs, since a TVM kernel can take no others."""
     if domain.memory_format:
         raise ValueError(
             'a schedule gets contiguous tensors; for channels last, pass a layout such as "NHWC"'

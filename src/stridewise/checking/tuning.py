@@ -25,7 +25,7 @@ def _what_happens(verdict: Verdict) -> str:
 def with_other_values(
     failure: Failure, parameters: Parameters, domain: Domain, referee: Referee, seconds: float
 ) -> Failure:
-    """Rerun the Case with one parameter changed at a time, and add the outcomes to the failure's notes."""
+    """Rerun a failing Case with other values of each tuning parameter, and note the outcomes in `failure`."""
     case, executor = failure.case, referee.executor
     if seconds <= 0 or not failure.recurs:
         return failure

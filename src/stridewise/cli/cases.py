@@ -27,7 +27,7 @@ def _investigated(referee: Referee, decision: Decision, arguments: argparse.Name
 
 
 def _try_on(name: str, case: Case, arguments: argparse.Namespace) -> bool:
-    """Run the Case on one backend, print what came of it, write the files, and tell whether it failed."""
+    """Run the Case on one backend, print the result, save any requested files, and tell if it failed."""
     options = RunOptions(no_known=True, cured=arguments.cured, emulate=arguments.emulate)
     with started_worker(name, options) as worker:
         referee = referee_under(options, name, worker)

@@ -27,7 +27,7 @@ def _workers(text: str) -> int:
 
 
 def _add_summary_options(command: argparse.ArgumentParser) -> None:
-    """Declare the options that pytest has itself, and that the plugin therefore cannot declare."""
+    """Add `--junit-xml` and `--verbose`. Our pytest plugin does not share them, as pytest has its own."""
     add = command.add_argument
     add("--junit-xml", "--junitxml", dest="report_junit", type=output_file, help=argparse.SUPPRESS)
     add("-v", "--verbose", action="store_true", help="list the known defects met, and what the cases reached")

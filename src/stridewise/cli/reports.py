@@ -22,7 +22,7 @@ def _merged(paths: Sequence[str]) -> Report:
 
 @contextmanager
 def _reading_records() -> Iterator[None]:
-    """Turn the errors that a malformed record causes into InvalidReport, so that the file is blamed."""
+    """Turn the errors that malformed data in a JSON report causes in this block into InvalidReport."""
     try:
         yield
     except (KeyError, TypeError, ValueError, AttributeError) as error:

@@ -1,4 +1,4 @@
-"""The command's exit statuses. Those for signals are the shell's."""
+"""The exit statuses of `stridewise`. As in a shell, a signal gives 128 plus the signal's number."""
 
 OK = 0
 FAILURE = 1
