@@ -62,9 +62,9 @@ def cures_of(defects: Sequence[KnownDefect]) -> list[Patch]:
 
 
 def needed_among(candidates: Defects, suffice: Callable[[Defects], bool], kept: Defects = ()) -> Defects:
-    """Find by halving which of the candidates are needed for `suffice` to hold.
+    """Return the defects among `candidates` that are needed for `suffice` to be true, found by bisection.
 
-    It must hold for all the candidates together with `kept`.
+    `kept` is added to each set that is tried. `suffice` must be true of all the candidates plus `kept`.
     """
     if len(candidates) <= 1:
         return candidates
@@ -77,12 +77,12 @@ def needed_among(candidates: Defects, suffice: Callable[[Defects], bool], kept: 
 
 
 def _traits(case: Case) -> set[str]:
-    """Return the names of the Case's operations and options, by which two Cases are alike."""
+    """Return the names of the Case's operations and options, for measuring how alike two Cases are."""
     return {*(step.op.removesuffix("_") for step in case.steps), *case.options}
 
 
 def _is_signature(defect: KnownDefect, verdict: Verdict) -> bool:
-    """Does the failure say enough about its own cause to be recognised without an experiment?"""
+    """Tell whether the failure is specific enough, as an exception is, to identify a defect with no rerun."""
     if verdict.outcome is not Outcome.MISMATCH:
         return True
     return defect.kind != "wrong result" and verdict.symptom not in _SILENT_SYMPTOMS
@@ -101,7 +101,7 @@ class Inquiry:
         *,
         afresh: bool = False,
     ) -> None:
-        """`cured` holds the defects whose cures were on. With `afresh`, each run gets a new worker."""
+        """`cured` lists defects whose cures were on when `case` failed. `afresh` reruns on new workers."""
         self._executor, self._standings, self._cured = executor, standings, cured
         self._case, self._verdict, self._afresh = case, verdict, afresh
         self._defects = [defect for defect in standings.defects if defect not in cured]
@@ -113,20 +113,20 @@ class Inquiry:
         return shows(defect, verdict, self._executor.start())
 
     def _recognised(self, verdict: Verdict) -> Iterator[KnownDefect]:
-        """Yield the known defects whose signature the failure has, even if they are absent here."""
+        """Yield the defects whose signature and condition fit the failure, even ones this version lacks."""
         for defect in self._defects:
             if _is_signature(defect, verdict) and self._shows(defect, verdict) and defect.applies(self._case):
                 yield defect
 
     def by_signature(self, verdict: Verdict) -> Attribution | None:
-        """Explain the failure by its signature alone. That is allowed only for a defect without a cure."""
+        """Return a known defect that has the failure's signature and no usable cure, or None."""
         for defect in self._recognised(verdict):
             if not self._standings.has_fitting_cure(defect) and self._standings.is_present(defect):
                 return Attribution((defect,), Evidence.SIGNATURE)
         return None
 
     def _by_signature_and_cure(self) -> Attribution | None:
-        """Try the cures of the defects whose signature the failure has.
+        """Return a defect that has the failure's signature and whose cure makes the Case pass, or None.
 
         A matching signature rules out a chance failure, so the Case is not rerun without the cure.
         """
@@ -155,7 +155,7 @@ class Inquiry:
         return None
 
     def _detour_of(self, defect: KnownDefect, case: Case) -> Case | None:
-        """Return the defect's detour for the Case, if the oracle confirms that it computes the same."""
+        """Return the defect's detour for `case`, or None unless the oracle confirms that it is equivalent."""
         detour = defect.detour(case) if defect.detour else None
         if not detour or detour == case or not is_equivalent(self._case, detour):
             return None
@@ -177,11 +177,11 @@ class Inquiry:
         return verdict
 
     def _in_order(self, defects: Defects) -> Defects:
-        """Sort defects as the backend lists them, so that the order of guesses affects no result."""
+        """Sort defects as the backend lists them, so that the order of trying them changes no result."""
         return tuple(defect for defect in self._defects if any(defect is each for each in defects))
 
     def _run_without(self, defects: Defects) -> Verdict:
-        """Return the verdict with these defects cured, or avoided by a detour where they have no cure."""
+        """Rerun the failing Case with these defects cured, or avoided by a detour if they have no cure."""
         case, defects = self._case, self._in_order(defects)
         curable = tuple(filter(self._standings.may_be_curable, defects))
         for defect in defects:
@@ -193,10 +193,10 @@ class Inquiry:
         return self._run_without(defects).outcome in MATCHED
 
     def _fails_again(self, suspects: Defects) -> bool:
-        """Tell whether the Case, compiled anew and without the cures, fails as it did at first.
+        """Tell whether the Case fails as before when it is recompiled without the suspects' cures.
 
-        Otherwise a race or a stale build was the cause, and any cure would have seemed to help. An earlier
-        run that failed in spite of some cures counts as such a rerun.
+        If it does not, the failure came by chance, and any cure would have seemed to help. An earlier rerun
+        that failed in the same way counts too, even if some cures were on.
         """
         if any(is_erratic(defect, self._executor.start()) for defect in suspects):
             runs = (self._run(self._case, [unchanged]) for _ in range(_ERRATIC_CONTROL_RUNS))
@@ -208,8 +208,9 @@ class Inquiry:
     def _likelihood(self, defect: KnownDefect) -> tuple[bool, float]:
         """Return a sort key that is higher the likelier it is that the defect is behind this failure.
 
-        Its symptom counts first, and then how often it was the cause when it was suspected. Until there is
-        such experience, the likeness of its pinned Cases to this one decides.
+        Defects that list the failure's symptom rank highest. Ties go to the defect that explained a larger
+        share of the earlier failures it was suspected of, or whose pinned Cases are more like the failing
+        Case.
         """
         traits = _traits(self._case)
         likeness = max(
@@ -219,10 +220,10 @@ class Inquiry:
         return self._shows(defect, self._verdict), (explained + likeness) / (suspected + _PRIOR_SUSPICIONS)
 
     def _rounds(self, curable: Defects, avoidable: Defects) -> list[Defects]:
-        """Return the sets of defects to try in turn: a few guesses, all the cures, and then the detours too.
+        """Return the sets of defects to cure or avoid in successive reruns of the failing Case.
 
-        A right guess saves the runs of halving. The guesses are the cures that the last failure of this kind
-        needed together, and then each of the likeliest cures alone.
+        Guesses come first, to save a bisection: the set that explained the last similar failure, then a few
+        likely defects singly. All the cures, all the detours, and both together follow.
         """
         last = self._standings.last_needed.get(self._verdict.signature, ())
         rounds = [last] if 1 < len(last) < len(curable) and all(each in curable for each in last) else []
@@ -231,7 +232,10 @@ class Inquiry:
         return [tried for number, tried in enumerate(rounds) if tried and tried not in rounds[:number]]
 
     def _experiment(self, curable: Defects, avoidable: Defects) -> tuple[Defects, list[Verdict]]:
-        """Return the defects whose removal makes the Case pass, or else the verdicts that still fail."""
+        """Rerun the Case with defects cured or avoided, to find which of them cause its failure.
+
+        Returns those defects. If none are found, the second result lists the verdicts with all cures on.
+        """
         still_failing = []
         for tried in self._rounds(curable, avoidable):
             verdict = self._run_without(tried)
@@ -250,9 +254,10 @@ class Inquiry:
         return verdict.signature != self._verdict.signature and not self.by_signature(verdict)
 
     def _leading_to_a_refusal(self, curable: Defects) -> KnownDefect | None:
-        """Name the defect behind a failure that the cures turn into another, known exception or crash.
+        """Return the defect to blame when cures turn the failure into another, known exception or crash.
 
-        A wrong result is usually not explained in this way, since no run has shown the right result.
+        The defect must have the original failure's signature, or a cure that is known to cause refusals and
+        without which the Case fails in an unknown way. If there is no such defect, the result is None.
         """
         if recognised := [defect for defect in self._recognised(self._verdict) if defect in curable]:
             return recognised[0]

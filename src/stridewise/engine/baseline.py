@@ -42,13 +42,13 @@ def small_case(cause: Cause) -> Case:
 
 
 def size_of(cause: Cause) -> tuple[bool, int, str]:
-    """Return a sort key that puts the best example of a bug first: shrunk ones, and then short ones."""
+    """Return a sort key for groups of failures, which puts a shrunk and then a short example Case first."""
     text = json.dumps(cause["case"])
     return cause["passes"] is None, len(text), text
 
 
 def key_of(cause: Cause) -> str:
-    """Return the text by which causes are merged. Unshrunk wrong results of one kind all get the same."""
+    """Return a text that is equal for the groups of failures that a baseline merges as one bug."""
     if cause["passes"] is None:
         return cause_key(cause["failure"][0])
     return cause_key(cause["failure"][0], (step["op"] for step in cause["case"]["steps"]), cause["passes"])
@@ -70,7 +70,7 @@ class Section:
         return {*recorded, *self.format_1.get(path, ())}
 
     def record(self, path: str, causes: Sequence[Cause], others: Collection[str], *, is_whole: bool) -> None:
-        """Replace what is recorded of a property. If its search was cut short, keep the untried Cases."""
+        """Replace the results recorded for the property `path`. Unless `is_whole`, untried Cases stay."""
         tried = {*others, *(case for cause in causes for case in cause["cases"][path])}
 
         def untried(cases: dict[str, Any]) -> dict[str, Any]:
@@ -109,7 +109,7 @@ def _is_text_at_depth(value: object, depth: int) -> bool:
 
 
 def _check_cause(cause: Cause) -> None:
-    """Use each part once, so that what is malformed raises before the run."""
+    """Raise if a group of failures read from a baseline file is malformed, so that no run starts with it."""
     if missing := Cause.__required_keys__ - cause.keys():
         raise KeyError(min(missing))
     small_case(cause)
@@ -159,7 +159,7 @@ def read_baseline(path: StrPath) -> Baseline:
 
 
 def _as_json(value: Any, indent: str = "", key: str = "") -> str:
-    """Format JSON for people and for diffs. A Case, its flaws and a list of Cases take one line each."""
+    """Format a baseline as JSON that is easy to read and diff, with each stored Case on a single line."""
     inner = indent + "  "
     if isinstance(value, dict) and any(value.values()) and key != "case":
         lines = [f"{inner}{json.dumps(name)}: {_as_json(item, inner, name)}" for name, item in value.items()]
@@ -171,7 +171,7 @@ def _as_json(value: Any, indent: str = "", key: str = "") -> str:
 
 @contextmanager
 def updating(path: StrPath) -> Iterator[Baseline]:
-    """Yield the baseline as the file holds it now, and write it back. Other runs' updates wait meanwhile."""
+    """Lock and read the baseline file, yield its contents for the caller to change, and write them back."""
     # The lock is on the folder, since writing replaces the file.
     folder = Path(os.path.realpath(path)).parent
     folder.mkdir(parents=True, exist_ok=True)

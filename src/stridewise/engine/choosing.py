@@ -45,7 +45,7 @@ class _Candidate(NamedTuple):
 
 
 class Chooser:
-    """Prefers Cases with features that this search has seldom met, and limits the time for large ones."""
+    """Picks drawn Cases to run. It prefers seldom-seen features, and rations Cases that emulate slowly."""
 
     def __init__(self, examples: float = math.inf, *, emulated: bool = False) -> None:
         self._emulated = emulated
@@ -79,7 +79,7 @@ class Chooser:
         self._picks += 1
 
     def choose(self, drawn: Sequence[Case], count: int) -> list[Case]:
-        """Return up to `count` of the Cases.
+        """Pick up to `count` of the `drawn` Cases, preferring those with features that were seldom picked.
 
         Every second pick is random, because scoring favours complex Cases and would miss fast paths.
         """

@@ -17,7 +17,10 @@ from stridewise.oracle.strided.storage import Strided, StridePromise
 
 
 def wrong_elements(expected: Array, got: Array, tolerance: Tolerance) -> Array:
-    """Return a mask of the wrong elements. All NaNs are equal, and the sign of zero counts in moved data."""
+    """Return a mask of where `got` differs from `expected` by more than the tolerance.
+
+    All NaNs are equal. The sign of a zero matters only in elements that were copied rather than computed.
+    """
     if expected.dtype.name not in FLOATS:
         return np.asarray(expected != got)
     with np.errstate(all="ignore"):
@@ -29,7 +32,7 @@ def wrong_elements(expected: Array, got: Array, tolerance: Tolerance) -> Array:
 
 
 def tensor_names(case: Case) -> list[str]:
-    """Return the names by which messages call each output, and then each buffer."""
+    """Return the names that failure messages use for the Case's outputs, and then for its buffers."""
     buffers = (
         f"buffer{number} ({', '.join(v.name for v in case.inputs if v.buffer == number) or 'unused'})"
         for number in range(len(case.buffers))
@@ -47,7 +50,7 @@ def promised_strides(tensor: Strided) -> tuple[int | None, ...]:
 
 
 def judged_strides(case: Case, tensor: Strided) -> tuple[int | None, ...]:
-    """Return the strides to check. For a compiler, those of size-1 axes and empty tensors are left out."""
+    """Return an output's strides, with None where unchecked, such as on a compiler's size-1 axes."""
     promised = promised_strides(tensor)
     if not case.options.get(Feature.COMPILED_STRIDES):
         return promised
@@ -56,10 +59,10 @@ def judged_strides(case: Case, tensor: Strided) -> tuple[int | None, ...]:
 
 
 def storage_numbers(case: Case, expected: Expected) -> list[int | None]:
-    """A number for the storage of each buffer, then of each output; equal numbers alias.
+    """Return a number for each buffer and then each output, equal for those that must share a storage.
 
-    None for an empty tensor, whose aliasing cannot matter, and for a gradient, which autograd may
-    hand back as a view of the upstream one.
+    The number is None where aliasing is not checked: for an empty tensor, and for a gradient, which autograd
+    may return as a view of the upstream gradient.
     """
     returned = expected.outputs[: len(case.outputs)]
     storages = [*expected.storages, *(output.storage for output in returned)]
@@ -106,7 +109,7 @@ def _compare_contents(
 
 
 def _malformed_placement(observed: Observation) -> Verdict | None:
-    """Blame the adapter if the strides or storages that it reports do not fit its own outputs."""
+    """Return an error verdict if the adapter reported too many or too few strides or storages, or None."""
     shapes = [np.shape(output) for output in observed.outputs]
     if observed.strides is not None and list(map(len, observed.strides)) != list(map(len, shapes)):
         message = f"Observation.strides is {observed.strides}, which does not fit outputs of shapes {shapes}"
@@ -140,7 +143,10 @@ def _compare_placement(case: Case, expected: Expected, observed: Observation) ->
 
 
 def compare(case: Case, expected: Expected, observed: Observation, transformed: bool = False) -> Verdict:
-    """Return the verdict on an observation. `transformed` allows the rounding of Winograd and FFT."""
+    """Compare a backend's results with the oracle's, and return the verdict.
+
+    `transformed` widens the tolerance, for backends that compute convolutions by Winograd's method or FFT.
+    """
     got = f"{len(observed.outputs)} outputs and {len(observed.buffers)} buffers"
     if (len(observed.outputs), len(observed.buffers)) != (len(expected.outputs), len(expected.buffers)):
         return _mismatch("shape", f"got {got}, not {len(expected.outputs)} and {len(expected.buffers)}")

@@ -1,8 +1,8 @@
-"""Draws Cases in short seeded batches, from the fixed sample or with Hypothesis.
+"""Draws Cases in seeded batches of nine, with Hypothesis or with the generator in `sample`.
 
 In a long run of Hypothesis, six of every seven examples are an earlier one with a single choice changed,
-which wastes compiles. Its first nine are independent. A short batch is also cheap to repeat for shrinking,
-and any number of workers can share the seeds out.
+which wastes compiles. Only the first nine examples are independent. A short batch is also cheap to draw again
+for shrinking, and workers can divide the seeds among themselves.
 """
 
 import contextlib
@@ -43,7 +43,7 @@ def batch_seed(*parts: object) -> int:
 
 
 def _run_hypothesis(strategy: st.SearchStrategy[Case], number: int, test: Callable[[Case], None]) -> None:
-    """Run the test on the batch with the seed `number`, and shrink the Case on which it raises _Fails."""
+    """Have Hypothesis call `test` on a few Cases from seed `number`, and shrink one that raises _Fails."""
     with warnings.catch_warnings(), contextlib.suppress(_Fails, Flaky, Unsatisfiable):
         # Hypothesis prints a failing Case for a note that nobody sees.
         warnings.filterwarnings("ignore", "Generating overly large repr")
@@ -53,7 +53,7 @@ def _run_hypothesis(strategy: st.SearchStrategy[Case], number: int, test: Callab
 def _shrink_with_hypothesis(
     strategy: st.SearchStrategy[Case], number: int, failing: Case, fails: Callable[[Case], bool]
 ) -> None:
-    """Draw the batch again as far as the failing Case, and let Hypothesis shrink that one."""
+    """Draw Cases from the seed `number` again until `failing` comes up, and let Hypothesis shrink it."""
     is_reached = False
 
     def test(case: Case) -> None:
@@ -68,10 +68,10 @@ def _shrink_with_hypothesis(
 def draw_with_redraws(
     strategy: st.SearchStrategy[Case], number: int, *, by_hypothesis: bool = False
 ) -> list[tuple[Case, Redraw]]:
-    """Return the batch with the seed `number`, and with each Case the function that shrinks it.
+    """Draw a few Cases from the seed `number`, and pair each with a function that shrinks it.
 
-    The first Case is the simplest of all, whatever the seed. A strategy with a filter or with a user's own
-    parts has no fixed sample, so Hypothesis always draws it.
+    The first Case is the strategy's simplest, whatever the seed. Hypothesis draws the Cases if
+    `by_hypothesis` is set or the strategy has a filter or user-written parts. Otherwise `sample` does.
     """
     if not by_hypothesis and (make := maker_of(strategy)):
         drawn = islice(sample(make, number), _BATCH)

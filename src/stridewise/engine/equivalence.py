@@ -22,7 +22,7 @@ def _written_inputs(case: Case, expected: Expected) -> dict[str, bytes]:
 
 
 def _sharing(case: Case, expected: Expected) -> list[set[int | str]]:
-    """Return for each output with elements the outputs (by position) and inputs (by name) on its storage."""
+    """For each non-empty output, return the outputs (by index) and inputs (by name) sharing its storage."""
     storages: dict[int | str, object] = {view.name: expected.storages[view.buffer] for view in case.inputs}
     returned = {n: output for n, output in enumerate(expected.outputs[: len(case.outputs)]) if output.count}
     storages.update({position: output.storage for position, output in returned.items()})
@@ -39,7 +39,7 @@ def _with_flat_inputs(case: Case) -> Case:
 
 
 def is_equivalent(case: Case, detour: Case) -> bool:
-    """Do both return the same values with the same sharing, and write the same values to their inputs?"""
+    """Tell whether the oracle gives both Cases equal outputs, equal aliasing and equal writes to inputs."""
     try:
         validate(detour)
         right, other = evaluate(case), evaluate(detour)

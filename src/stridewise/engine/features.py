@@ -85,7 +85,7 @@ def _sorts_of(value: object) -> Iterator[str]:
 
 
 def argument_sorts(case: Case) -> set[tuple[str, str, str]]:
-    """Return each operation with an argument and its sort, such as ("roll", "shifts", "negative")."""
+    """Classify each step's arguments coarsely, as triples such as ("roll", "shifts", "negative")."""
     return {
         (step.op, name, sort)
         for step in case.steps
@@ -96,7 +96,7 @@ def argument_sorts(case: Case) -> set[tuple[str, str, str]]:
 
 @dataclass
 class Coverage:
-    """Counts how often each feature occurred, and notes which pairs of features occurred in one Case."""
+    """Counts the Cases that exercise each feature, such as "dilation", and notes which pairs co-occur."""
 
     singles: Counter[str] = field(default_factory=Counter)
     pairs: set[tuple[str, str]] = field(default_factory=set)

@@ -43,7 +43,7 @@ class Findings:
 
     @property
     def known(self) -> Counter[str]:
-        """The number of failures that each entry explains."""
+        """The number of failures that each known defect explains, by the defect's id."""
         return Counter({defect: kinds.total() for defect, kinds in self.evidence.items()})
 
     def _list(self, decision: Decision) -> None:
@@ -58,7 +58,7 @@ class Findings:
             self.cases[f"known {outcome}" if verdict.failed else outcome].append(name)
 
     def count(self, decision: Decision, covering: Iterable[str], *, reused: bool) -> None:
-        """Count one decided Case. `covering` holds the ids of the known defects whose condition it meets."""
+        """Add one Case's outcome to the counts. `covering` names the defects whose condition it meets."""
         verdict, attribution = decision.verdict, decision.attribution
         self.counts[decision.outcome] += 1
         self._list(decision)

@@ -48,7 +48,7 @@ def fingerprint(case: Case) -> str:
 
 
 def manner(verdict: Verdict) -> str:
-    """Return the outcome and the symptom, which is all that a baseline of format 1 knows of a failure."""
+    """Return a failure's outcome and symptom as one text, such as "mismatch: values"."""
     return f"{verdict.outcome}: {verdict.symptom}"
 
 
@@ -69,7 +69,7 @@ def _lines_of_exception(text: str) -> list[str]:
 
 
 def telling_lines(verdict: Verdict) -> list[str]:
-    """Return the lines of a failure's message that set its cause apart from other causes."""
+    """Return the lines of a failure's message that help to tell one bug from another."""
     if verdict.outcome is Outcome.ERROR:
         lines = _lines_of_exception(verdict.full_message or verdict.message) or [f"in {verdict.origin}"]
     elif verdict.symptom == "SIGABRT":  # a failed check says why just before; other output is chance
@@ -105,7 +105,7 @@ def _wrong_bits(flaw: Flaw) -> int:
 
 
 def _wording(flaw: Flaw) -> list[str]:
-    """Return the kind and the masked message of a flaw, which are the same for every Case of one bug."""
+    """Return a flaw's kind, and its message without the numbers and names that vary from Case to Case."""
     # The end of a long line is left out, since where it was cut depends on the numbers in it.
     lines = [] if "elements" in flaw else [masked(line)[: _LINE_LENGTH * 3 // 4] for line in flaw["message"]]
     return [flaw["kind"], *lines]
@@ -123,7 +123,7 @@ def _is_within(flaw: Flaw, old: Flaw) -> bool:
 
 
 def is_no_worse(flaws: Sequence[Flaw], recorded: Sequence[Flaw]) -> bool:
-    """Compare two runs of one Case: is each flaw a recorded one, with no new or larger error in it?"""
+    """Tell whether a Case fails only as `recorded` says, with no new wrong element and no larger error."""
     return all(any(_is_within(flaw, old) for old in recorded) for flaw in flaws)
 
 
@@ -142,20 +142,20 @@ def _resembles(flaw: Flaw, recorded: Sequence[Flaw]) -> bool:
 
 
 def resemble(flaws: Sequence[Flaw], recorded: Sequence[Flaw]) -> bool:
-    """Compare runs of different Cases: is each flaw like a recorded one, in message and size of error?"""
+    """Tell whether each flaw is like one recorded for another Case, in its message and size of error."""
     return all(_resembles(flaw, recorded) for flaw in flaws)
 
 
 def trigger(phrase: str) -> str:
-    """Strip what is particular to one Case from a phrase such as "with stride=1 in unfold"."""
+    """Generalise the description of a change to a Case: "with stride=1 in unfold" gives "with stride=#"."""
     return masked(re.sub(r"`.*`|(?<=\S) in (a storage of its own|\w+)$", "", phrase))
 
 
 def cause_key(flaw: Flaw, operations: Iterable[str] = (), passes: Iterable[str] = ()) -> str:
     """Return a text that is equal for the failures that we take for one bug.
 
-    An exception's message tells its cause. Other failures say little, so the operations of the shrunk Case
-    and the changes that make it pass count too.
+    An exception is keyed by its type and message. Other failures say little, so their key also holds the
+    shrunk Case's `operations`, and `passes`, which describes the changes that make that Case pass.
     """
     is_exception = flaw["kind"].startswith(Outcome.ERROR)
     needs = [] if is_exception else [*sorted(set(operations)), *sorted(set(map(trigger, passes)))]

@@ -1,7 +1,7 @@
-"""Computes a key for everything on this machine that decides how a built-in backend behaves.
+"""Hashes the packages, compilers, hardware and variables that decide how a built-in backend behaves.
 
-A file counts by its size and the time of its last change, which the system sets and no program can set back.
-That takes a fraction of a second for a large environment, where reading the files would take many seconds.
+A file is represented by its size and its ctime, which no program can set back. That takes a fraction of a
+second for a large environment, where reading the files would take many seconds.
 """
 
 import hashlib

@@ -36,7 +36,7 @@ def usable_dtypes(executor: Executor) -> list[str]:
 
 
 def control_on(executor: Executor, case: Case) -> Case:
-    """Return a small valid Case like this one, in a dtype that the backend has."""
+    """Return a small valid Case that resembles `case`, in a dtype that the backend supports."""
     dtypes = usable_dtypes(executor)
     return control_for(case, "float32" if "float32" in dtypes else dtypes[0])
 
@@ -59,7 +59,7 @@ def why_unsupported(executor: Executor, case: Case) -> str | None:
 
 
 def _expectation(executor: Executor, case: Case) -> Expected | InvalidArgument | Verdict:
-    """Return the oracle's result, the error with which the Case must be refused, or why it is unsupported."""
+    """Return the oracle's result or InvalidArgument for the Case, or a verdict that it is unsupported."""
     if (reason := why_unsupported(executor, case)) is not None:
         return Verdict(Outcome.UNSUPPORTED, message=reason)
     try:
@@ -98,7 +98,7 @@ def _judge_refusal(
 
 
 def _noted(executor: Executor, attempt: Attempt, verdict: Verdict, earlier: list[Attempt]) -> Verdict:
-    """Attach the worker's earlier failures to this one, and remember this one for later failures."""
+    """Return a failed verdict with the worker's earlier failures attached, and add this run to that list."""
     verdict = replace(verdict, earlier_failures=tuple(earlier))
     if verdict.outcome in (Outcome.CRASH, Outcome.TIMEOUT):  # the worker is gone, and its damage with it
         earlier.clear()
@@ -109,7 +109,7 @@ def _noted(executor: Executor, attempt: Attempt, verdict: Verdict, earlier: list
 
 
 def judge_leading(executor: Executor, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Verdict]:
-    """Judge the first Case, and as many following ones as a fast backend runs in the same request."""
+    """Run the first Case, and as many more as the worker takes in one request, and return their verdicts."""
     ready: list[tuple[Case, Expected | Verdict]] = []
     for case in cases if executor.runs_ahead else cases[:1]:
         expected = _expectation(executor, case)
@@ -144,7 +144,7 @@ def judge(executor: Executor, case: Case, patches: Sequence[Patch] = ()) -> Verd
 
 
 def judge_without_example(executor: Executor, case: Case) -> Verdict | None:
-    """Judge the Case when it is compiled on its own data. Return None if the backend always does that."""
+    """Judge the Case compiled on its own data, not on stand-in data. Return None if that is the default."""
     if not builds_on_examples(executor.backend):
         return None
     executor.restart()

@@ -1,8 +1,8 @@
-"""Keeps what was found out about known defects, for the other processes of a run and for later runs.
+"""Caches whether each known defect is present and its cure works, across processes and across runs.
 
-Within a run, every answer is shared through a file in the run's own folder. Between runs, only the usual
-answer is kept, which is that an entry is right. It is an empty file whose name is the hash of the question
-and of the installation, so it cannot be damaged or half written.
+Within a run, every answer is shared through a file in the run's own folder. Between runs, an answer is kept
+only if it confirms the defect's entry. It is then an empty file, named by a hash of the question and of the
+installed software, so it cannot be damaged or half written.
 """
 
 import fcntl
@@ -43,15 +43,15 @@ def _locked(path: Path | None) -> Iterator[None]:
 
 
 class Memory:
-    """The answers about the known defects of one backend."""
+    """A cache of whether each known defect of one backend is present, and whether its cure works."""
 
     def __init__(
         self, worker: Executor, name: str, run_folder: str | None = None, *, lasts: bool = True
     ) -> None:
-        """`worker` must be a new process for the backend that `name` loads, with no patch of its own.
+        """Open the cache for the backend `name`. `worker` must run that backend without any patch.
 
-        Only the answers of a built-in backend outlast the run, since a user's own can change in ways that
-        cannot be seen. With `lasts=False`, none do.
+        Answers are kept for later runs only if `lasts` is true and the backend is built in, since a user's
+        own backend can change in ways that cannot be detected.
         """
         self._worker, self._name, self._run_folder = worker, name, run_folder
         self._lasts = lasts and name in BUILT_IN
@@ -75,7 +75,7 @@ class Memory:
         return cache_folder().with_name("known-defects") / self._digest(self._installation, question)
 
     def of_this_run(self, question: str) -> Answer[Value] | None:
-        """Return the answer that a process of this run has found, if there is one."""
+        """Return the answer to `question` that any process of the current run has cached, or None."""
         if path := self._file_of_run(question):
             # The file is empty or cut short if the process that began to write it was killed.
             with suppress(OSError, EOFError, pickle.UnpicklingError):
@@ -98,7 +98,7 @@ class Memory:
         return Answer(value)
 
     def answer(self, question: str, find: Callable[[], Value], usual: Value) -> Answer[Value]:
-        """Return the known answer, or else call `find`. Other processes with this question wait meanwhile."""
+        """Return the cached answer to `question`, or call `find` under a lock and cache its result."""
         path = self._file_of_run(question)
         with _locked(path):
             answer: Answer[Value] | None = self.of_this_run(question)

@@ -57,7 +57,7 @@ class Referee:
     def of(
         cls, executor: Executor, defects: Sequence[KnownDefect] = (), memory: Memory | None = None
     ) -> "Referee":
-        """Return a referee for these defects. Without a `memory`, it examines each of them itself."""
+        """Return a referee that knows these defects. `memory` caches the results of their pinned Cases."""
         return cls(executor, Standings(executor, defects, memory))
 
     def with_all_cures(self) -> "Referee":
@@ -75,7 +75,7 @@ class Referee:
         return self.decide(case, self.judge(case))
 
     def decide(self, case: Case, verdict: Verdict) -> Decision:
-        """Give the final outcome to a Case that was run with `patches` on. A failure may take more runs."""
+        """Decide whether a known defect or the baseline excuses the Case's verdict. This may rerun it."""
         if verdict.outcome in MATCHED:
             self.last_matched.append(case)
         if not verdict.failed:
@@ -98,7 +98,10 @@ class Referee:
         return known is not None and all(map(self.excuses, known.defects))
 
     def _decide_afresh(self, case: Case, first: Verdict) -> Decision:
-        """Rerun an unexplained failure on a new worker. Passing there does not by itself clear the Case."""
+        """Rerun an unexplained failure on a new worker, and decide its outcome from both runs.
+
+        A Case that passes there still counts as failed, unless an earlier failure is shown to be the cause.
+        """
         again = judge_afresh(self.executor, case, self.patches)
         decision = Decision(case, again, again.outcome)
         if again.failed:
@@ -112,9 +115,9 @@ class Referee:
         return replace(self._concluded(case, first, Attribution()), recurs=False)
 
     def _fails_after(self, earlier: Attempt, case: Case, verdict: Verdict) -> tuple[bool, bool]:
-        """Run an earlier Case and then this one on a new worker.
+        """Run the Case of `earlier` and then `case` on a new worker.
 
-        Returns whether the earlier one failed, and whether this one failed as in `verdict`.
+        Returns whether the first of them failed, and whether the second failed in the same way as `verdict`.
         """
         self.executor.restart()
         first = judge(self.executor, earlier.case, earlier.patches)
@@ -125,7 +128,7 @@ class Referee:
     def _is_aftershock(self, case: Case, verdict: Verdict) -> bool:
         """Tell whether the Case failed only because an earlier failure had left state behind.
 
-        It must fail each time that it is replayed after that failure, and never after a Case that passes.
+        The Case must fail each time it is replayed after that failure, and never after a Case that passes.
         """
 
         def causes_it(earlier: Attempt) -> bool:

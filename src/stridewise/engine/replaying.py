@@ -48,6 +48,6 @@ def referee_for(backend: str | Backend) -> Referee:
 
 
 def replay(case: Case, backend: str | Backend = "torch") -> Verdict:
-    """Run one Case in a worker, which stays for further calls. Known defects are not applied."""
+    """Run one Case on a backend and return its verdict. Known defects excuse nothing. Workers are reused."""
     validate(case)
     return Referee.of(referee_for(backend).executor).run(case).verdict

@@ -1,7 +1,7 @@
-"""Draws the fixed sample that a default run checks, and shrinks a failure of it, without Hypothesis.
+"""Draws the fixed sample of Cases that a default run checks, and shrinks them, without Hypothesis.
 
-A strategy of ours builds a Case from a series of choices, each of which is a position among some options.
-Here a seeded generator answers them, so the sample stays the same with every version of Hypothesis.
+Stridewise's strategies build a Case from a series of choices, each an index into some options. Here a seeded
+generator makes the choices, so the sample stays the same with every version of Hypothesis.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -20,10 +20,10 @@ _REJECTIONS, _REJECTIONS_FOR_EACH = 460, 100
 
 
 class _RandomChoices(Choices):
-    """Answers each choice at random, and steers away from the Cases that the batch holds already."""
+    """Makes the choices that build a Case at random, and avoids repeating the choices of earlier Cases."""
 
     def __init__(self, random: Random | None, earlier: _Tree) -> None:
-        """Without `random`, each answer is the first option, which gives the simplest Case."""
+        """If `random` is None, each choice takes its first option, which builds the simplest Case."""
         self._random, self._earlier = random, earlier
         self.positions: list[int] = []
 
@@ -45,7 +45,7 @@ class _RandomChoices(Choices):
 
 
 class _GivenChoices(Choices):
-    """Answers the choices from a list. A missing or impossible answer becomes the first option."""
+    """Replays a list of choices to build a Case. A missing or out-of-range choice takes the first option."""
 
     def __init__(self, positions: Sequence[int]) -> None:
         self._given = iter(positions)
@@ -58,7 +58,7 @@ class _GivenChoices(Choices):
 
 
 def sample(make: Maker, seed: int) -> Iterator[tuple[Case, list[int]]]:
-    """Yield the simplest Case and then random ones, each with its choices, until too many are rejected."""
+    """Yield the simplest Case and then random ones, each with its choices, until `make` rejects too many."""
     random, earlier = Random(seed), _Tree()
     tries = accepted = 0
     while tries - accepted < _REJECTIONS + _REJECTIONS_FOR_EACH * accepted:
@@ -70,7 +70,7 @@ def sample(make: Maker, seed: int) -> Iterator[tuple[Case, list[int]]]:
 
 
 def _edits(positions: list[int], start: int) -> Iterator[list[int]]:
-    """Yield the choices with some from `start` on reset to their first option, lowered or left out."""
+    """Yield simpler copies of a list of choices, with some from index `start` zeroed, lowered or removed."""
     before, own, after = positions[:start], positions[start], positions[start + 1 :]
     for length in (len(after), 7, 1, 0):
         yield [*before, *[0] * (1 + length), *after[length:]]
@@ -80,7 +80,7 @@ def _edits(positions: list[int], start: int) -> Iterator[list[int]]:
 
 
 def shrink_choices(make: Maker, positions: list[int], fails: Callable[[Case], bool]) -> None:
-    """Call `fails` on Cases with ever simpler choices. The last one for which it holds is the simplest."""
+    """Shrink a Case by simplifying the choices that built it. The result is the last Case `fails` accepts."""
     start = unchanged_for = 0
     while unchanged_for < len(positions):
         start %= len(positions)

@@ -70,12 +70,12 @@ def _ops(case: Case) -> set[str]:
 
 
 def _rough_bug_key(verdict: Verdict) -> tuple[str, ...]:
-    """Return what two failures of one bug have in common even before they are shrunk."""
+    """Return a key that groups unshrunk failures: an exception's message, or else outcome and symptom."""
     return (cause_key(flaws_of(verdict)[0]),) if verdict.outcome is Outcome.ERROR else verdict.signature
 
 
 def _best_of(batches: Iterator[Batch], chooser: Chooser) -> Iterator[Batch]:
-    """Yield small batches, each made of the Cases that the chooser picks from several drawn batches."""
+    """Yield small groups of Cases, each of which `chooser` picks from several of the drawn groups."""
     while True:
         drawn = {case: redraw for batch in islice(batches, _PICKED_FROM) for case, redraw in batch.items()}
         yield {case: drawn[case] for case in chooser.choose(list(drawn), _PICKED)}
@@ -85,7 +85,7 @@ class Search:
     def __init__(
         self, referee: Referee, plan: Plan, on_failure: Callable[[Findings], None] = lambda findings: None
     ) -> None:
-        """`on_failure` is called whenever the failures change: one is seen, excused, confirmed or shrunk."""
+        """Prepare a search. `on_failure` is called whenever a failure is found, excused or shrunk."""
         self.referee, self.plan = referee, plan
         self.findings = Findings()
         self.stop = min(time.monotonic() + plan.seconds, plan.deadline)
@@ -98,13 +98,13 @@ class Search:
 
     @property
     def programs_run(self) -> int:
-        """The number of programs so far that count towards the plan's examples. Any thread may read it."""
+        """The number of Cases run so far, without unsupported ones and reruns with other data or shapes."""
         counts = self.findings.counts
         tried = sum(counts[outcome] for outcome in Outcome if outcome is not Outcome.UNSUPPORTED)
         return tried - self.findings.reused
 
     def _is_distinct(self, decision: Decision) -> bool:
-        """Tell whether the failure differs from those so far, and so is worth shrinking.
+        """Tell whether a failure looks like a bug that is new to this search, and so is worth shrinking.
 
         Two failures count as one bug if they raise the same exception, or if they have the same symptom and
         the later Case holds all the operations of the earlier one.
@@ -116,7 +116,7 @@ class Search:
         return not any(look == met and (is_exception or met_ops <= ops) for met, met_ops in self._met)
 
     def _decide(self, case: Case, verdict: Verdict) -> Decision:
-        """Ask the referee. That can take many compiles, so a failure is saved first."""
+        """Decide whether a failure is excused. That can be slow, so the failure is saved beforehand."""
         if not verdict.failed:
             return self.referee.decide(case, verdict)
         self.findings.failures.append(Failure(case, verdict, undecided=True))
@@ -127,7 +127,7 @@ class Search:
         return decision
 
     def _investigate(self, decision: Decision, redraw: Redraw | None) -> None:
-        """Record the failure at once, shrink it, and replace it by the shrunk one."""
+        """Save a failure at once, shrink it, and then replace the saved failure by the shrunk one."""
         plan, failures = self.plan, self.findings.failures
         failures.append(Failure.of(decision))
         self._on_failure(self.findings)
@@ -162,13 +162,13 @@ class Search:
         return decision
 
     def try_case(self, case: Case) -> Decision:
-        """Run, decide and count one Case."""
+        """Run one Case, decide whether any failure is excused, and add the outcome to the findings."""
         decision = self._decide(case, self.referee.judge(case))
         self._record(decision, None)
         return decision
 
     def _settle_parts(self, whole: Case, verdict: Verdict, redraws: Mapping[Case, Redraw]) -> list[Decision]:
-        """Count the parts of a joined program. Unless it matched, each is first run by itself."""
+        """Count the Cases that were joined into the program `whole`. Unless it matched, rerun them apart."""
         parts = self._parts.pop(whole)
         if verdict.outcome in MATCHED:
             return [self._settle(part, verdict, redraws) for part in parts]
@@ -177,7 +177,10 @@ class Search:
     def _settle_unconfirmed(
         self, case: Case, in_batch: Verdict, alone: Verdict, *, damaged: bool
     ) -> Decision:
-        """Count a Case that failed only in its batch: as failed, unless another may have damaged the heap."""
+        """Count a Case that failed in a batch but not when it ran alone.
+
+        The batch's verdict counts, unless `damaged` says that another Case there may have corrupted the heap.
+        """
         if damaged:
             decision = Decision(case, alone, alone.outcome, aftershock=True)
         else:
@@ -187,11 +190,11 @@ class Search:
         return decision
 
     def _affordable(self) -> float:
-        """Return how many Cases fit into the time that is left. A backend's batch cannot be cut short."""
+        """Estimate how many Cases a batch can hold if it is to finish before the search's time is up."""
         return max((self.stop - time.monotonic()) / _SECONDS_IN_A_BATCH, 1)
 
     def _verdicts(self, cases: Sequence[Case]) -> Iterator[tuple[Case, Verdict, bool]]:
-        """Yield each Case with its verdict and whether it ran in a batch, until there is a reason to stop."""
+        """Run the Cases until the search must stop. Yield each, its verdict, and if it ran in a batch."""
         executor = self.referee.executor
         has_batches = executor.backend.batch_size > 1
         while cases and not self._reason_to_stop():
@@ -205,9 +208,10 @@ class Search:
             cases = cases[len(verdicts) :]
 
     def _try_all(self, cases: Sequence[Case], redraws: Mapping[Case, Redraw]) -> list[Decision]:
-        """Judge and count the Cases. A failure in a batch is run again alone, and that verdict counts.
+        """Run and count the Cases. One that fails in a batch is run again alone to confirm the failure.
 
-        A joined program itself counts only if it fails and none of its parts does.
+        A program made by joining several Cases is counted itself only if it fails and none of those Cases
+        does.
         """
         decisions, unconfirmed = [], []
         for case, verdict, in_batch in self._verdicts(cases):
@@ -282,7 +286,7 @@ class Search:
         return why_unsupported(self.referee.executor, case) is None
 
     def _with_some_joined(self, cases: Sequence[Case]) -> list[Case]:
-        """Return the Cases, with the plan's share of them replaced by a few programs that join them."""
+        """Return the Cases, with a share of them (`plan.joined`) merged into a few larger programs."""
         wanted = round(self.plan.joined * len(cases)) if self.plan.fills == 1 else 0
         supported = filter(self._is_supported, filter(self.referee.executor.backend.is_worth_joining, cases))
         wholes = {joined(parts): parts for parts in groups_to_join(supported, wanted)} if wanted else {}
@@ -302,7 +306,7 @@ class Search:
         return self.programs_run - before
 
     def _draw_enough(self, batches: Iterator[Batch], room: float) -> list[Batch]:
-        """Draw the batches to run at once. They fill a backend's own batch, as far as room and time allow."""
+        """Draw groups of Cases until they fill one batch of the backend, or reach `room` or the time left."""
         drawn = list(islice(batches, self.plan.batches_at_once))
         wanted = min(self.referee.executor.backend.batch_size, room, self._affordable())
         while wanted > 1 and len(drawn) < _IDLE_BATCHES and not self._empty_batches:
@@ -312,7 +316,7 @@ class Search:
         return drawn
 
     def _batches(self, strategy: st.SearchStrategy[Case], name: str) -> Iterator[Batch]:
-        """Yield this shard's batches without end. Each maps its Cases to the functions that shrink them."""
+        """Draw this shard's Cases without end, in small dicts that map a Case to a function to shrink it."""
         plan = self.plan
         for number in count(plan.shard, plan.shards):
             seed = batch_seed(plan.seed, name, number)
@@ -323,7 +327,7 @@ class Search:
             yield dict(batch)
 
     def run(self, strategy: st.SearchStrategy[Case]) -> Findings:
-        """Search until the plan's examples are run or one of its limits is reached."""
+        """Draw and run Cases until `plan.examples` have run or a limit is hit, and return the findings."""
         plan, findings = self.plan, self.findings
         if plan.database and plan.shard == 0:
             self._replay_database(plan.database)

@@ -48,7 +48,7 @@ class Failure:
 
 
 def as_users_see_it(referee: Referee, failure: Failure) -> Failure:
-    """Run the failure without the referee's cures. If it then differs, note that it needs those cures."""
+    """Rerun a failure without the cures it was found with. If it then differs, record that it needs them."""
     if not referee.cured:
         return failure
     uncured = judge_afresh(referee.executor, failure.case)
@@ -70,7 +70,7 @@ def _broken_rules(case: Case) -> tuple[str, ...] | None:
 
 
 def _bug_key(verdict: Verdict) -> tuple[str, ...]:
-    """Return what a smaller Case's failure must share with this one to count as the same bug."""
+    """Return a key that a shrunk Case's verdict must share with the original's to count as the same bug."""
     is_exception = verdict.outcome is Outcome.ERROR
     return (*verdict.signature, cause_key(flaws_of(verdict)[0])) if is_exception else verdict.signature
 
@@ -83,8 +83,9 @@ def _complexity(case: Case) -> tuple[int, int]:
 class Shrinker:
     """Shrinks one failure, and accepts only smaller Cases that fail through the same bug.
 
-    They must show the same symptom or exception, break the same rules, and be explained by the same known
-    defects. For a new failure, the cures that did not help stay on, so that it cannot turn into a known one.
+    A smaller Case must show the original's symptom or exception, break the same rules, and be explained by
+    the same known defects. Cures that failed to repair a new failure stay on, so it cannot become a known
+    one.
     """
 
     def __init__(
@@ -94,7 +95,7 @@ class Shrinker:
         admits: Callable[[Case], bool] = lambda case: True,
         simpler: Callable[[Case], Iterable[Case]] = lambda case: (),
     ) -> None:
-        """Only Cases for which `admits` holds are tried. `simpler` adds changes to the usual ones."""
+        """Only Cases for which `admits` is true are tried. `simpler` yields extra smaller Cases to try."""
         self._simpler = simpler
         self._unshrunk = Failure.of(decision)
         self._executor, self._admits = referee.executor, admits
@@ -107,7 +108,7 @@ class Shrinker:
         self._deadline = math.inf
 
     def _judge(self, case: Case) -> Verdict | None:
-        """Return the Case's verdict, or None if `admits` refuses it or it breaks other rules."""
+        """Return the Case's verdict, or None if `admits` rejects it or it breaks different rules."""
         if case not in self._verdicts:
             if time.monotonic() > self._deadline:
                 raise OutOfTime
@@ -132,7 +133,7 @@ class Shrinker:
         ]
 
     def _simplify(self, case: Case) -> tuple[Case, bool]:
-        """Apply single changes as long as the Case still fails. Return it, and whether it is minimal."""
+        """Simplify the Case one change at a time while it still fails. Return it, and if it is minimal."""
         visited, resume = {case}, 0
         try:
             while True:
@@ -157,7 +158,7 @@ class Shrinker:
         return tuple(phrases)
 
     def _redrawn(self, redraw: Redraw) -> Case | None:
-        """Return the simplest failing Case that `redraw` reaches before the deadline."""
+        """Have `redraw` shrink the random choices behind the Case, and return the simplest failing Case."""
         simplest = None
 
         def fails(case: Case) -> bool:
@@ -196,7 +197,7 @@ class Shrinker:
         return replace(shrunk, verdict=verdict) if verdict.outcome is Outcome.TIMEOUT else self._unshrunk
 
     def _is_caused_by_the_cures(self, shrunk: Failure) -> bool:
-        """Tell whether the shrunk Case fails only with our cures on, and so is not the bug that was found."""
+        """Tell whether the shrunk Case fails only with the cures on, and so is not the bug that was found."""
         if not (shrunk.cured and shrunk.attribution.cures_tried):
             return False
         return not judge_afresh(self._executor, shrunk.case, self._referee_of_the_run.patches).failed
@@ -204,7 +205,8 @@ class Shrinker:
     def shrink(self, seconds: float, redraw: Redraw | None = None) -> Failure:
         """Return the smallest failure that is found in this time, with the compiler stage at fault.
 
-        `redraw` shrinks the choices behind the Case. Unlike a single change, it can lower a rank.
+        `redraw` shrinks the random choices from which the Case was drawn, which can also lower a tensor's
+        rank.
         """
         deadline = time.monotonic() + seconds
         unshrunk, patches = self._unshrunk, self._referee.patches

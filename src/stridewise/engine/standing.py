@@ -80,7 +80,7 @@ def _run_pinned(executor: Executor, defect: KnownDefect, case: Case, patches: Se
 
 
 def _run_undisturbed(executor: Executor, case: Case, patches: Sequence[Patch]) -> Verdict:
-    """Judge a Case that should pass. If it fails after other failures, retry it on a new worker."""
+    """Judge a Case that should pass. If it fails on a worker that had failures before, retry on a new one."""
     verdict = judge_thoroughly(executor, case, patches)
     return judge_afresh(executor, case, patches) if verdict.earlier_failures else verdict
 
@@ -118,12 +118,12 @@ def _examine_pinned(executor: Executor, defect: KnownDefect, patches: Sequence[P
 
 
 def _usual_standing(defect: KnownDefect) -> Standing:
-    """Return the standing of a defect whose entry is right in every respect."""
+    """Return the result to expect of examining a defect: it is present, and all its pinned Cases fail."""
     return Standing(Status.AS_KNOWN, present=True, failing=tuple(defect.pinned_cases()))
 
 
 def _is_right_in_a_batch(executor: Executor, defect: KnownDefect, patches: Sequence[Patch]) -> bool:
-    """Where batches are faster, run the twins and pinned Cases in one, and tell if all did as listed."""
+    """Tell whether one batch can run the defect's twins and pinned Cases, and all do as its entry says."""
     twins, pinned = defect.twin_cases(), defect.pinned_cases()
     cases = [*twins, *pinned]
     if not (pinned and 1 < len(cases) <= executor.backend.batch_size) or defect.may_damage_the_heap:
@@ -137,7 +137,7 @@ def _is_right_in_a_batch(executor: Executor, defect: KnownDefect, patches: Seque
 
 
 def _examine(defect: KnownDefect, executor: Executor, patches: Sequence[Patch]) -> Standing:
-    """Run the defect's pinned Cases and its twin, with `patches` on."""
+    """Find out whether the defect is present, by running its pinned Cases and twins with `patches` on."""
     architecture = executor.start().architecture
     if not defect.can_show_on(architecture):
         return Standing(Status.NOT_RUN, present=False, note=f"it cannot show on sm_{architecture}")
@@ -153,7 +153,7 @@ def _examine(defect: KnownDefect, executor: Executor, patches: Sequence[Patch]) 
 
 
 class Standings:
-    """Holds a backend's known defects, and examines each one, or its cure, when it is first asked about."""
+    """Holds a backend's known defects, and tests on demand whether each is present and its cure works."""
 
     def __init__(
         self, executor: Executor, defects: Sequence[KnownDefect], memory: Memory | None = None
@@ -171,19 +171,22 @@ class Standings:
         self.add(defects, executor, memory)
 
     def add(self, defects: Sequence[KnownDefect], examiner: Executor, memory: Memory | None = None) -> None:
-        """Add further known defects, whose pinned Cases run on `examiner` unless `memory` has the result."""
+        """Add known defects. Their pinned Cases will run on `examiner`, unless `memory` has the results."""
         self.defects += defects
         self._examiners |= {id(defect): (examiner, memory, number) for number, defect in enumerate(defects)}
 
     def _question(self, topic: str, defect: KnownDefect) -> str:
-        """Return the text under which a result is kept. The installation's key covers the cure's code."""
+        """Return the cache key for checking a defect's presence or its cure, whichever `topic` names."""
         cases = [[case.digest for case in each] for each in (defect.pinned_cases(), defect.twin_cases())]
         return repr([topic, self._examiners[id(defect)][2], defect.id, defect.symptoms, cases])
 
     def _ask(
         self, topic: str, defect: KnownDefect, find: Callable[[Executor, list[Patch]], Value], usual: Value
     ) -> Answer[Value]:
-        """Return the answer from memory, or call `find` with the defect's examiner and the cures it needs."""
+        """Return a cached result about the defect, or call `find` with a worker and some cures to get it.
+
+        The cures are those of the other defects that would hide this defect.
+        """
         examiner, memory, _ = self._examiners[id(defect)]
         in_the_way = [other for other in self.defects if other.id in defect.hidden_by]
         cures = [other.cure for other in in_the_way if other.cure and self.is_curable(other)]
@@ -217,17 +220,17 @@ class Standings:
         return self._misfit(defect) or self._cure_faults.get(id(defect), "")
 
     def cure_fault_so_far(self, defect: KnownDefect) -> str:
-        """Like `cure_fault`, but run no Case: a cure that this run has not needed is taken to work."""
+        """Return any reason found so far to distrust the defect's cure, or "". No Case is run."""
         memory = self._examiners[id(defect)][1]
         shared: Answer[str] | None = memory.of_this_run(self._question("cure", defect)) if memory else None
         return self._misfit(defect) or (shared.value if shared else self._cure_faults.get(id(defect), ""))
 
     def is_curable(self, defect: KnownDefect) -> bool:
-        """Is the defect present here, and its cure trusted?"""
+        """Tell whether the installed framework has the defect, and its cure repairs its pinned Cases."""
         return self.has_fitting_cure(defect) and self.is_present(defect) and not self.cure_fault(defect)
 
     def may_be_curable(self, defect: KnownDefect) -> bool:
-        """Like `is_curable`, but assume the best of whatever this process has not examined yet."""
+        """Tell whether the defect's cure fits, and no check has found it broken or the defect absent."""
         standing = self._examined.get(id(defect))
         is_absent = standing is not None and not standing.present
         return self.has_fitting_cure(defect) and not is_absent and not self._cure_faults.get(id(defect))

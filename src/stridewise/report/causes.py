@@ -21,12 +21,12 @@ class ReportedCause:
 
 
 def cause_of(failure: FailureRecord) -> str:
-    """Return the key that groups this failure with others of the same bug, or its own name if it has none."""
+    """Return the key that groups a failure with others of the same bug. Without one, return its name."""
     return failure.get("cause") or failure["name"]
 
 
 def place_of(entry: ResultRecord | PinnedRecord) -> str:
-    """Name the property or pinned Case that this record is about, as `--only` takes it."""
+    """Return the name that `--only` takes for a record's job, such as "windows/fold" or "pinned/A2"."""
     fields = dict(entry)
     return f"pinned/{fields['defect']}" if "defect" in fields else f"{fields['family']}/{fields['property']}"
 
@@ -38,7 +38,7 @@ def _shared_words(line: str, other: str) -> int:
 
 
 def _shortened(line: str, others: Collection[str]) -> str:
-    """Shorten the line for a headline, cutting mainly from a long opening that it shares with `others`."""
+    """Shorten a line of a message for a headline, cutting first from a long start shared with `others`."""
     words = line.split()
     lengths = (_shared_words(line, other) for other in others)
     shared = min((length for length in lengths if 3 * _WORDS_KEPT < length < len(words)), default=0)
@@ -48,7 +48,7 @@ def _shortened(line: str, others: Collection[str]) -> str:
 
 
 def _headline(failure: FailureRecord, others: Collection[FailureRecord]) -> str:
-    """Write the kind of failure, and the first line of its message that sets it apart from the others."""
+    """Return a failure's outcome and symptom, with the first line of its message that `others` lack."""
     lines = failure.get("lines", [failure.get("message", "")])
     other_lines = {line for other in others for line in other.get("lines", ())}
     shared = set(map(masked, other_lines))

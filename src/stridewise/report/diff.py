@@ -32,7 +32,7 @@ class Diff:
 
 
 def _failing(result: ResultRecord) -> dict[str, str]:
-    """Map each failing Case to how it fails. For a report that lists only shrunk failures, use those."""
+    """Map each failing Case of a search to its outcome and symptom. Old reports list only shrunk Cases."""
     if "failing" in result:
         return result["failing"]
     if shrunk := result.get("failures"):
@@ -43,7 +43,8 @@ def _failing(result: ResultRecord) -> dict[str, str]:
 def _outcomes(result: ResultRecord, other: ResultRecord) -> dict[str, str]:
     """Map each Case that the search is known to have tried to its outcome.
 
-    A report that lists only its failures tried the other's too, if it searched the same seed as far.
+    A `result` that lists only its failures is assumed to have tried the Cases that fail in `other` too, if it
+    has the same seed and ran at least as many examples.
     """
     is_whole = "failing" in result and "failing" in other and not result.get("stopped_by")
     is_as_long = (result.get("asked") or 0) >= (other.get("asked") or math.inf)
@@ -63,15 +64,15 @@ def _severity(outcome: str) -> int:
 
 
 def _described(outcome: str, flaws: list[Flaw] | None) -> str:
-    """Describe an outcome for the list. An exception gets the first line of its message added."""
+    """Return the outcome as a diff prints it. For an exception, the message's first line is appended."""
     return ": ".join([outcome, *flaws[0]["message"][:1]]) if flaws and _severity(outcome) == 0 else outcome
 
 
 class _Comparison:
-    """Sorts the Cases of two searches of one property into the lists of a Diff."""
+    """Compares an old and a new search of one property, and classes each Case as new, fixed or changed."""
 
     def __init__(self, before: ResultRecord, after: ResultRecord, old_exceptions: list[Flaw]) -> None:
-        """`old_exceptions` are those that the old run met in any property."""
+        """`old_exceptions` describes the exceptions that the old run met in any property."""
         self.old, self.new = _outcomes(before, after), _outcomes(after, before)
         self.old_failing, self.new_failing = _failing(before), _failing(after)
         self.old_flaws, self.new_flaws = before.get("flaws", {}), after.get("flaws", {})
@@ -105,7 +106,7 @@ class _Comparison:
         return group, f"{_described(old, old_flaws)} became {_described(new, new_flaws)}"
 
     def of(self, case: str) -> tuple[str, str] | None:
-        """Name the Diff list that the Case belongs in, with its line, or return None if nothing changed."""
+        """Return how a Case changed between the runs ("new", "fixed", ...) and a line about it, or None."""
         old, new = self.old.get(case), self.new.get(case)
         if old is None:
             return self._of_untried(case) if case in self.new_failing else None

@@ -1,4 +1,4 @@
-"""The sentences that go with a report's table, in the terminal and on the page alike."""
+"""Writes the sentences that follow a report's table of counts, in the terminal and on the HTML page."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -67,7 +67,7 @@ def _on_difference(record: PinnedRecord) -> Iterator[str]:
 
 
 def _on_inherited_defects(report: Report, backend: str) -> Iterator[str]:
-    """Say how the defects of other backends differ here. That is to be expected, and so is a detail."""
+    """Yield a note for each defect recorded for another backend that is absent or differs on `backend`."""
     for record in report.pinned_on(backend):
         if record.get("inherited"):
             yield from _on_difference(record)
@@ -171,7 +171,7 @@ def _sentences_on(report: Report, backend: str, verbose: bool) -> Iterator[str]:
 
 
 def conclusion(report: Report, *, verbose: bool = False) -> list[str]:
-    """Write sentences that say what was compared on each backend, and what that means."""
+    """Write a report's closing sentences: how many Cases ran on each backend, and whether the run passed."""
     sentences = [text for backend in report.names for text in _sentences_on(report, backend, verbose)]
     if report.incomplete:
         meaning = "FAILED: the run did not finish."

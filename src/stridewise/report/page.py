@@ -19,7 +19,7 @@ Grid = list[list[float]]
 
 @dataclass(frozen=True)
 class _Tile:
-    """One cell of the page's matrix, which shows the results of one property on one backend."""
+    """One cell of the HTML report's table, which shows the results of one property on one backend."""
 
     state: str  # the class that colours it
     passed: int

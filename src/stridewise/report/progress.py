@@ -35,7 +35,7 @@ def time_left(done: float, elapsed: float) -> str:
 def progress_line(
     title: str, status: Callable[[], ProgressState], seconds: float | None = None
 ) -> Iterator[None]:
-    """Keep the line up to date on standard error, if that is a terminal, and erase it at the end.
+    """Show a progress line on standard error while the block runs, if that is a terminal, and then erase it.
 
     `status` is called from another thread. `seconds` is a time budget, which may end the work early.
     """

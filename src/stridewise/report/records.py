@@ -1,4 +1,4 @@
-"""The records of a JSON report, which can also cross from a worker on another machine.
+"""Defines the dicts that make up a JSON report. Processes that run jobs send their results in this form.
 
 docs/reports.md describes each key. Keys that are not `Required` may be absent from a file.
 """
@@ -12,7 +12,7 @@ Tally = dict[str, int]
 
 
 class Picture(TypedDict):
-    """A window of the first wrong tensor, as rows and columns. Numbers that are not finite are text."""
+    """A 2-D excerpt of a failure's first wrong tensor, for display. NaN and infinities are stored as text."""
 
     name: str
     shape: list[int]
@@ -110,7 +110,7 @@ class BackendRecord(TypedDict, total=False):
 
 
 class JobRecord(TypedDict, total=False):
-    """The result of one job, a property or a pinned Case, as it is sent to the process that reports."""
+    """The result of one job (a property's search or a known defect's check), as sent to the main process."""
 
     job: Required[str]
     backend: Required[str]
@@ -126,7 +126,7 @@ def path_of(result: ResultRecord) -> str:
 
 
 def other_cases(result: ResultRecord) -> dict[str, str]:
-    """Map the fingerprint of each listed Case that did not fail to its outcome, such as "matched"."""
+    """Map the short hash of each Case that matched, was unsupported or met a known defect to its outcome."""
     return {case: outcome for outcome, cases in result.get("cases", {}).items() for case in cases.split()}
 
 

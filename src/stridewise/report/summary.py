@@ -74,7 +74,7 @@ def _joined(*texts: str | None) -> str:
 
 
 def _sum_of_backends(first: BackendRecord, second: BackendRecord) -> BackendRecord:
-    """Merge two descriptions of a backend. The result is emulated, or cured, if either of them is."""
+    """Merge two records of one backend. The result is marked as emulated, or cured, if either record is."""
     merged = first | second
     merged["device"] = _joined(first.get("device"), second.get("device"))
     old, new = first.get("versions", {}), second.get("versions", {})
@@ -104,7 +104,7 @@ class Report:
         self._results[key] = merged
 
     def add(self, record: JobRecord) -> None:
-        """Take the record of a job; the shards of one property add up."""
+        """Add a job's record to the report. The results of one property's shards are summed."""
         self._describe(record["backend"], record.get("about", {}))
         if "error" in record:
             self.incomplete = True
@@ -134,7 +134,7 @@ class Report:
         return " ".join([backend, *(f"({mark})" for mark, applies in marks.items() if applies)])
 
     def mixed_versions(self, backend: str | None = None) -> Mapping[str, str]:
-        """Return the packages whose versions differ between merged runs. With no backend, Stridewise's."""
+        """Return the packages of `backend` (if None, Stridewise) whose versions differ in merged reports."""
         versions = (
             self.backends.get(backend, {}).get("versions", {}) if backend else {"stridewise": self.version}
         )

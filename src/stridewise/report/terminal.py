@@ -24,7 +24,7 @@ def _listed(cause: ReportedCause) -> list[str]:
 
 
 def summary_lines(report: Report, remarks: Sequence[str] = (), *, verbose: bool = False) -> list[str]:
-    """Write the table of counts, the notes, the run's own `remarks`, and a conclusion in sentences."""
+    """Return the lines that end a run: a table of counts, notes, failures, `remarks` and a conclusion."""
     rows: list[list[object]] = [["backend", "family", *Outcome]]
     for backend in report.names:
         for family in dict.fromkeys(result["family"] for result in report.results(backend)):

@@ -17,7 +17,7 @@ _STOPS = {
 def compared(result: ResultRecord) -> int:
     """Count the Cases whose result was compared with the oracle's, whether or not it matched.
 
-    An exception or a crash leaves no result, and of a Case that met a known defect nothing else is known.
+    Exceptions and crashes leave no result, and are not counted. Nor are failures that a known defect excuses.
     """
     counts = result.get("counts", {})
     matched = sum(counts.get(outcome, 0) for outcome in MATCHED)
@@ -48,7 +48,7 @@ def _reasons(result: ResultRecord) -> list[str]:
 
 
 def why_not_checked(result: ResultRecord) -> str | None:
-    """Say why a property compared too few Cases to count, or return None if it compared enough or failed."""
+    """Say why too few Cases of a property were compared. Return None if enough were, or if any failed."""
     counts = result.get("counts", {})
     if not any(counts.values()) and result.get("stopped_by") != "interruption":
         return NOTHING_RAN

@@ -35,7 +35,7 @@ _KEEPS_THE_PROGRAM = re.compile(r"with \w+=|in float32|with # contiguous|with th
 
 
 class _Grouper:
-    """Assigns failures to causes, by running changed Cases and by shrinking."""
+    """Sorts failures into groups that each seem to be one bug, by running changed Cases and by shrinking."""
 
     def __init__(self, referee: Referee, plan: Plan) -> None:
         self._referee, self._plan = referee, plan
@@ -45,10 +45,10 @@ class _Grouper:
         return has_an_answer(case) and self._referee.judge(case).outcome in MATCHED
 
     def plainly_has(self, cause: Cause, case: Case, flaw: Flaw) -> bool:
-        """Tell without shrinking whether a failure has this cause.
+        """Tell, without shrinking, whether a failure belongs to `cause`, a group of failures from one bug.
 
-        An exception has it if the message is the same. A wrong result has it if the Case holds the cause's
-        operations, and passes after a change that also makes the cause's small Case pass.
+        An exception belongs if its message matches the group's. A wrong result belongs if `case` has all the
+        operations of the group's example Case, and passes after a change that makes that example pass too.
         """
         if cause_key(flaw) != cause_key(cause["failure"][0]):
             return False
@@ -75,7 +75,7 @@ class _Grouper:
         )
 
     def shrunk(self, case: Case, verdict: Verdict) -> Cause:
-        """Shrink the failure and describe it as a cause. All calls share one allowance of time."""
+        """Shrink a failure, and return it as the example of a new group. All calls share one time limit."""
         start, failure = time.monotonic(), Failure(case, verdict)
         seconds = min(self._plan.shrink_seconds, self._seconds_left, self._plan.deadline - start)
         if seconds > 0:
@@ -86,7 +86,7 @@ class _Grouper:
 
 
 class BaselineRecorder:
-    """Accepts every failure of a search and groups them by cause, for --update-baseline."""
+    """Accepts every failure of a search, and groups the failures by likely bug, for --update-baseline."""
 
     def __init__(self, referee: Referee, plan: Plan) -> None:
         self._grouper, self._path = _Grouper(referee, plan), plan.name
@@ -106,7 +106,7 @@ class BaselineRecorder:
 
 
 class Acceptor:
-    """Accepts the failures that the baseline records, and failures of other Cases with the same causes."""
+    """Accepts the failures that a baseline records, and those of new Cases that seem to hit the same bugs."""
 
     def __init__(self, referee: Referee, plan: Plan, section: Section) -> None:
         self._referee, self._grouper = referee, _Grouper(referee, plan)
@@ -117,7 +117,7 @@ class Acceptor:
         self.fixed: list[str] = []  # the kind and message of each cause whose small Case passes
 
     def worsened_small_cases(self) -> list[Case]:
-        """Run the small Cases of this property's causes, and return those that fail in a new way."""
+        """Run the baseline's example Cases for this property, and return any that now fail in a new way."""
         worsened = []
         for case, cause in self._small_cases.items():
             with contextlib.suppress(UndefinedBehavior):

@@ -25,7 +25,7 @@ _MAX_SHARDS = 8  # the most jobs into which a property with a set number of exam
 
 @dataclass(frozen=True)
 class PinnedJob:
-    """A job that checks whether a known defect's saved examples still fail, and its twin still passes."""
+    """A job that checks whether a known defect's pinned Cases still fail, and its twin still passes."""
 
     backend: str  # as the user wrote it after --backend
     label: str  # the backend's name in reports
@@ -83,8 +83,8 @@ def _examples(backend: Backend, share: float, options: RunOptions) -> int | None
 def _shards(backend: Backend, share: float, options: RunOptions, workers_for_each: int) -> int:
     """Return the number of jobs into which a property is cut.
 
-    That number decides which Cases are drawn. So it depends on the number of workers only in a run that ends
-    by the clock, which is not repeatable anyway.
+    That number decides which Cases are drawn, so it must not vary with the number of workers. The exception
+    is a run that only a time budget ends, which is not repeatable anyway.
     """
     if options.baseline:  # a file of format 1 holds the hashes of the Cases that one shard draws
         return 1
@@ -101,17 +101,17 @@ def _applies(prop: Property, backend: Backend) -> bool:
 
 
 def _label(selected: str, backends: dict[str, Backend]) -> str:
-    """Return the backend's name in reports. A user's class gets its `name`, unless another shares that."""
+    """Return a backend's name in reports: `selected`, or the `name` of a user's class if that is unique."""
     name = backends[selected].name
     is_shared = sum(backend.name == name for backend in backends.values()) > 1
     return selected if built_in_entry(selected) or is_shared else name
 
 
 def plan_jobs(names: Sequence[str], options: RunOptions, workers: int) -> list[Job]:
-    """Return all jobs in the order in which they should run: by backend, with the longest ones first.
+    """Return all the jobs of a run in order: backend by backend, with the longest searches first.
 
-    So the pinned jobs come last, and can report on the cures that the searches needed. Under a time budget
-    they come first, since the searches use up whatever time is left.
+    The jobs that check known defects come last, so that they can report on the cures that the searches used.
+    Under a time budget they come first, since the searches use up whatever time is left.
     """
     backends = {name: load_backend(name) for name in names}
     properties = {name: [p for p in PROPERTIES if _applies(p, backend)] for name, backend in backends.items()}
@@ -137,9 +137,9 @@ def plan_jobs(names: Sequence[str], options: RunOptions, workers: int) -> list[J
 
 
 def selected_jobs(jobs: Sequence[Job], only: Sequence[str]) -> list[Job]:
-    """Return the jobs that `--only` names, and the pinned jobs of the families that those search.
+    """Return the jobs that `--only` names, plus the checks of known defects in the families being searched.
 
-    A pinned job that is named runs its cure too.
+    If `--only` names the check of a known defect, that job also tests the defect's cure.
     """
 
     def is_named(job: Job) -> bool:

@@ -56,7 +56,7 @@ class RunOptions:
         return self.deep or self.time_budget is not None
 
     def replay_options(self, backend: str) -> list[str]:
-        """Return the options with which `stridewise replay` runs a Case as this run did."""
+        """Return the flags for `stridewise replay`: the backend, and --emulate and --cured if in use."""
         switches = {"--emulate": self.emulate, "--cured": self.cured}
         return [f"--backend={backend}", *(flag for flag, is_on in switches.items() if is_on)]
 
@@ -96,7 +96,7 @@ def _output_folder(text: str) -> str:
 
 
 def add_backend_options(add: Callable[..., object]) -> None:
-    """Declare the options that say where Cases run. `add` is `add_argument`, or pytest's `addoption`."""
+    """Declare --backend, --cured and --emulate. `add` is `add_argument`, or pytest's `addoption`."""
     add("--backend", action="append", metavar="NAME", help="a backend to check; repeatable")
     add("--cured", action="store_true", help="patch the framework with the cures of its known defects")
     add("--emulate", action="store_true", help="use the emulator, which checks memory, even with a GPU")

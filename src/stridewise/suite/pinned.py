@@ -8,9 +8,9 @@ from stridewise.report.records import PinnedRecord
 
 
 def check_entry(referee: Referee, record: PinnedRecord, *, with_cure: bool) -> None:
-    """Examine the defect that the record names, and write the outcome into the record.
+    """Run the pinned Cases and twin of the defect that `record` names, and write the result into `record`.
 
-    Without `with_cure`, its cure is not run, and is judged only by what the run has found out so far.
+    With `with_cure`, the defect's cure is tested too. Otherwise only faults already found in it are reported.
     """
     executor, standings = referee.executor, referee.standings
     defect = next(defect for defect in standings.defects if defect.id == record["defect"])

@@ -16,7 +16,7 @@ def _weight(job: Job) -> float:
 
 class Progress:
     def __init__(self, jobs: Sequence[Job], *, counts_work: bool = True) -> None:
-        """Pass `counts_work=False` if the searches last until the time budget ends. The clock then tells."""
+        """Track these jobs. With `counts_work=False`, meant for a time budget, the share done stays 0."""
         self._count, self._total = len(jobs), sum(map(_weight, jobs))
         self._counts_work = counts_work
         self._finished: list[Job] = []

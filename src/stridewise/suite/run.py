@@ -1,4 +1,4 @@
-"""The main process's side of a run: it collects the jobs' records, and writes reports and the baseline."""
+"""Holds the main process's part of a run: it collects the jobs' results, and writes reports and baselines."""
 
 import argparse
 import signal
@@ -51,8 +51,8 @@ def chosen_backends(names: Sequence[str] | None) -> list[str]:
 def complaints(record: JobRecord, backend: str, options: RunOptions, shown: Shown | None = None) -> list[str]:
     """Return the messages that say why the job fails the run, or an empty list if it does not.
 
-    `backend` is the name that the user gave to --backend. A failure whose cause is in `shown` gets only one
-    line. Other failures are described in full, and their causes are added to `shown`.
+    `backend` is the name that the user gave to --backend. `shown` holds the bugs that were already described.
+    A failure from one of those gets one line. Any other is described in full, and added to `shown`.
     """
     entry, shown = entry_of(record), {} if shown is None else shown
     texts = [problem] if (problem := entry.get("problem")) else []
@@ -113,7 +113,7 @@ class Run:
         return Assignment(self.options, self._baseline, folder, self.seconds, worker_index, is_remote)
 
     def begin(self, probed: Sequence[str]) -> None:
-        """Mark the reports as incomplete, start each backend in `probed` once, and compose the header.
+        """Mark the report files as incomplete, start each backend in `probed` once, and fill `self.header`.
 
         A backend that cannot start is thus reported before any job runs, and a killed run cannot leave an
         older, green report in place.

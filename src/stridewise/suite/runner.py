@@ -108,7 +108,7 @@ def blank_record(job: Job) -> JobRecord:
 
 
 def abandoned(record: JobRecord, reason: str) -> JobRecord:
-    """Mark the record as that of a job that could not finish, and return it. Its findings stay in it."""
+    """Mark a job's record as unfinished for the given reason, and return it with its findings kept."""
     record["error"] = entry_of(record)["problem"] = plain_text(reason)
     if "result" in record:
         record["result"]["stopped_by"] = "interruption"
@@ -135,7 +135,7 @@ class Runner:
         return self._current[1]
 
     def _search(self, job: SearchJob, referee: Referee, seconds: float, record: JobRecord) -> None:
-        """Search one property, and update the record at each failure so that an interruption loses none."""
+        """Search one property, and save `record` at each failure so that an interruption loses none."""
         options, executor, result = self.options, referee.executor, record["result"]
 
         def keep(findings: Findings) -> None:

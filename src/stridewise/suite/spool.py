@@ -17,7 +17,7 @@ class Spool:
         return self.folder / f"{hashlib.sha256(job.encode(errors='replace')).hexdigest()}.json"
 
     def put(self, record: JobRecord) -> None:
-        """Save the record in place of the job's last one. On a remote machine, this does nothing."""
+        """Save a job's record over its last one. Do nothing if the folder is missing, as on a remote host."""
         if self.folder.is_dir():
             with contextlib.suppress(OSError):
                 write_atomically(self._path(record["job"]), json.dumps(record))
