@@ -21,12 +21,12 @@ _DATA_CALL = re.compile(r"\b_data\((\d+), (\([\d, ]*\))\)")
 
 
 def data_call(number: int, shape: Sequence[int]) -> str:
-    """Return the expression that stands for a new contiguous tensor with the contents of a buffer."""
+    """Write `_data(number, shape)`, which stands for a new contiguous tensor with a buffer's contents."""
     return f"_data({number}, {tuple(shape)})"
 
 
 def data_function(case: Case, convert: Callable[[Array], Any]) -> dict[str, Any]:
-    """Return the global that `data_call` needs at run time. It passes the Case's data through `convert`."""
+    """Return a namespace with `_data(number, shape)`, which gives a buffer's array after `convert`."""
     return {"_data": lambda number, shape: convert(case.buffers[number].array().reshape(shape))}
 
 
@@ -48,7 +48,7 @@ def _shortened(value: Any) -> Any:
 
 
 def numbers_source(array: Array, *, short: bool = True) -> str:
-    """Write the exact values as nested lists. If `short`, whole floats are written as integers."""
+    """Write an array's exact values as nested lists. If `short`, whole floats are written as integers."""
     with np.errstate(invalid="ignore"):  # a signalling NaN
         numbers = python_numbers(array)
     return repr(_shortened(numbers) if short else numbers)

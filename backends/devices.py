@@ -38,9 +38,9 @@ class Gpu:
 
 
 def claim_gpu(worker_index: int) -> tuple[Gpu, int]:
-    """Make one GPU this process's device 0. Return it, and how many workers all GPUs have room for.
+    """Choose a GPU to be this process's device 0. Return it, and how many workers fit on all the GPUs.
 
-    Workers take the visible GPUs in turn, passing over those that are full. Call it before the process
+    Workers take the visible GPUs in turn, passing over full ones. Call this function before the process
     first uses CUDA. Raises NoGpu.
     """
     gpus = visible_gpus()

@@ -23,7 +23,7 @@ def module_source(module: str) -> str:
 
 @cache
 def definitions_in(module: str) -> dict[str, ast.stmt]:
-    """Parse the module's functions and classes by name, and strip their docstrings and annotations."""
+    """Map the names of a module's functions and classes to their ASTs, without docstrings or type hints."""
     tree = ast.parse(module_source(module))
     for node in ast.walk(tree):
         if isinstance(node, ast.arg):

@@ -18,7 +18,7 @@ def _is_among(step: Step, ops: Sequence[str]) -> bool:
 
 
 def _condition(ops: Sequence[str], *tests: Callable[[Case], bool]) -> Callable[[Case], bool]:
-    """Return a predicate: the Case has a step among `ops`, if any are given, and passes all the `tests`."""
+    """Return a function that checks that a Case passes all `tests` and uses one of `ops`, if given."""
 
     def holds(case: Case) -> bool:
         has_op = not ops or any(_is_among(step, ops) for step in case.steps)

@@ -13,7 +13,7 @@ from stridewise.case.files import read_case
 
 @dataclass(frozen=True)
 class Symptom:
-    """One way in which a defect makes a Case fail. For an exception, also its message and where it is raised.
+    """One way in which a defect makes a Case fail, optionally with the message and the place of the error.
 
     `name` is "values", "input contents", "shape", "dtype", "aliasing", "strides", "accepted", "timeout", a
     fault ("out-of-bounds write"), a signal ("SIGABRT") or an exception's type.
@@ -53,10 +53,10 @@ def _always(case: Case) -> bool:
 class KnownDefect:
     """A recorded defect of a framework, with the evidence by which a failure is attributed to it.
 
-    From the strongest evidence to the weakest: the failing Case passes once the `cure` has patched the
-    framework; an equivalent Case that the `detour` makes passes; there is no cure, `applies` holds for the
-    Case, and it shows one of the `symptoms`; or it is one of the `pinned` Cases, which are stored with the
-    defect. docs/development.md says which to use when.
+    There are four kinds of evidence, strongest first. (1) The failing Case passes once `cure` has patched
+    the framework. (2) It passes once `detour` has rewritten it. (3) The defect has no cure, `applies(case)`
+    is true, and the failure is among `symptoms`. (4) The Case is one of the `pinned` Cases, which are
+    stored with the defect. docs/development.md says which to use when.
     """
 
     id: str
@@ -100,7 +100,7 @@ class KnownDefect:
 
     @property
     def may_damage_the_heap(self) -> bool:
-        """Whether it can write out of bounds, even in a run that shows only wrong values."""
+        """Whether the defect may write out of bounds, even when the only symptom is wrong values."""
         return self.hardware_dependent or any(symptom.name.startswith("SIG") for symptom in self.symptoms)
 
     @property
@@ -118,12 +118,12 @@ class KnownDefect:
         return next(iter(self.pinned_cases()), None)
 
     def can_show_on(self, architecture: int | None) -> bool:
-        """Can a GPU of this architecture have the defect? None stands for any other device."""
+        """Can a GPU of this compute capability (75 for 7.5) have the defect? True if given None."""
         if architecture is None:
             return True
         return (self.min_architecture or 0) <= architecture <= (self.max_architecture or architecture)
 
     def seen_on(self, versions: Mapping[str, str]) -> bool:
-        """Was the defect recorded on exactly these versions? A build tag such as +cpu is ignored."""
+        """Was the defect seen with exactly these package versions? A build tag such as +cpu is ignored."""
         shared = [name for name in self.versions if name in versions]
         return bool(shared) and all(versions[name].split("+")[0] in self.versions[name] for name in shared)

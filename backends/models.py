@@ -1,4 +1,4 @@
-"""What `check_model` asks of a backend that takes a whole torch model."""
+"""Defines ModelCompiler, through which `check_model` compiles a user's whole torch model on a backend."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +18,7 @@ def require_keywords_of(function: Callable[..., Any], options: Mapping[str, Any]
 
 
 class ModelCompiler:
-    """Compiles a model as its owner would.
+    """Compiles a user's whole torch model in the ordinary way, such as with torch.compile.
 
     A subclass names a `function(model, args, kwargs, **options)` that returns the compiled model. The worker
     calls that function, and a script quotes it.
@@ -36,12 +36,12 @@ class ModelCompiler:
     script_device: str | None = None  # onto which a script loads the model, if that is not the model's
 
     def require_options(self, options: Mapping[str, Any]) -> None:
-        """Raise for options that the compiler does not take, which must not pass for a fault of its own."""
+        """Raise if the compiler does not take the user's options, so that no typo is reported as a bug."""
         if options:
             raise ValueError("this backend takes no options; they are for torch.compile and the exporters")
 
     def keywords(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the keywords to pass to `function`, given the user's options."""
+        """Turn the user's options into keyword arguments for the function that compiles the model."""
         return dict(options)
 
     def compile(
@@ -50,21 +50,21 @@ class ModelCompiler:
         return public_names(self.module)[self.function](model, args, kwargs, **self.keywords(options))
 
     def definitions(self) -> list[str] | None:
-        """Return source that defines `function` and needs only torch imported, or None if there is none."""
+        """Return the source of the function that compiles the model, for a script, or None if it has none."""
         return helpers_for(self.function, self.module, "torch.models")
 
     def warm_up(self) -> None:
-        """Import what the first compile would, and start no thread or device. Workers are forked after it."""
+        """Import the compiler's modules before workers are forked, without starting a thread or a device."""
 
     def forget(self) -> None:
-        """Drop what earlier compiles in this process have left behind."""
+        """Clear the compiler's in-memory state, so that earlier compiles cannot affect the next one."""
 
     def reads_state_anew(self, options: Mapping[str, Any]) -> bool:
-        """Does a compiled model see new values in the parameters, so that trying them costs no compile?"""
+        """Does a compiled model use new values of its parameters without being compiled again?"""
         return False
 
     def without_caches(self) -> AbstractContextManager[object]:
-        """Switch the framework's caches off, since their keys do not tell patched code from unpatched."""
+        """Return a context without compile caches, which could hand unpatched code to a patched framework."""
         return nullcontext()
 
     def conditions(self) -> AbstractContextManager[object]:
@@ -72,13 +72,13 @@ class ModelCompiler:
         return nullcontext()
 
     def has_compiled(self) -> bool:
-        """Was anything compiled since `forget`? If not, eager has been compared with itself."""
+        """Has any graph been compiled since the last call of `forget`? If not, the model only ran eagerly."""
         return True
 
     def may_break_graphs(self, options: Mapping[str, Any]) -> bool:
-        """Can the owner mend a model with a graph break?"""
+        """Do these options allow graph breaks, so that a user could avoid a failure by inserting one?"""
         return False
 
     def locate(self, passes: Trial) -> str | None:
-        """Find the first stage at fault for a failing model, by switching stages off."""
+        """Name the first stage at fault for a failing model. `passes` reruns it with stages patched out."""
         return None

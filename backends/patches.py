@@ -13,10 +13,10 @@ Patch = Callable[[], AbstractContextManager[object]]
 
 
 class Trial(Protocol):
-    """Runs a failing Case again in changed conditions, and tells whether it then passes."""
+    """A function that runs a failing Case again under given patches, and returns whether it passes."""
 
     def __call__(self, *patches: Patch, environ: Mapping[str, str] | None = None) -> bool:
-        """Run with these patches on. `environ` sets environment variables, which needs a new process."""
+        """Rerun the Case under these patches. `environ` sets environment variables, in a new process."""
 
 
 def unchanged() -> AbstractContextManager[None]:
@@ -39,10 +39,10 @@ def _redirected(target: str, wrapper: Callable[..., Any]) -> AbstractContextMana
 
 
 def wrapping(*targets: str) -> Callable[[Callable[..., Any]], Patch]:
-    """Decorate a function to make a patch that sends each call of the targets to that function.
+    """Return a decorator that turns a function into a patch, under which it replaces each of the targets.
 
-    The function gets the original as its first argument. A target is written "package.module:function" or
-    "package.module:Class.method".
+    The function gets the replaced original as its first argument. A target is written
+    "package.module:function" or "package.module:Class.method".
     """
 
     def decorate(wrapper: Callable[..., Any]) -> Patch:

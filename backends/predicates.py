@@ -1,4 +1,4 @@
-"""Questions about a Case that help to recognise known defects. Unlike adapters, they may use the oracle."""
+"""Predicates on a Case that help to recognise known defects. Unlike adapters, they may use the oracle."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -20,7 +20,7 @@ _SPECIAL_VALUES: dict[str, Callable[[Array], Array]] = {
 
 @lru_cache(maxsize=4)
 def history(case: Case) -> tuple[Event, ...]:
-    """Run the Case on the oracle, and return each step with its tensors, stopping at an invalid one."""
+    """Run the Case on the oracle, and return each step with its tensors, up to the first invalid step."""
     found: list[Event] = []
     with suppress(InvalidArgument):
         found.extend(events(case))

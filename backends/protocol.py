@@ -19,7 +19,7 @@ class BackendUnavailable(Exception):
 
 
 class AdapterLimit(Exception):
-    """Our adapter or emulator cannot do this. It fails the run, but is never blamed on the framework."""
+    """Raised when Stridewise's own adapter or emulator cannot run a Case. The framework is not blamed."""
 
     symptom = "limit of stridewise"  # of its verdict
 
@@ -29,14 +29,14 @@ class Unsupported(Exception):
 
 
 class Postponed(BaseException):
-    """Raised by `build` or `run` within `Backend.batch`: the Case waits for work that many Cases share.
+    """Raised by `build` or `run` to set a Case aside until the kernels of its whole batch are built.
 
-    It is no Exception, so that it passes through the framework's handlers.
+    It does not derive from Exception, so that the framework's handlers do not catch it.
     """
 
 
 class Fault(Exception):
-    """The backend did something illegal, such as a write out of bounds. The verdict is `mismatch`."""
+    """Raised when a backend does something illegal, such as a write out of bounds. It is a `mismatch`."""
 
     def __init__(self, symptom: str, message: str, evidence: str = "") -> None:
         super().__init__(message)
@@ -64,7 +64,7 @@ class Environment:
 
 @dataclass(frozen=True)
 class Observation:
-    """The outputs of one run and the final contents of its inputs. Fields that are None are not judged."""
+    """What running a Case gave: its outputs and final buffers. Fields that are None are not compared."""
 
     outputs: Sequence[Array]  # one for each of Case.output_names
     buffers: Sequence[Array]  # the whole final contents of each of Case.buffers, flat
@@ -127,7 +127,7 @@ class Backend(ABC):
     def warm_up(self) -> None:  # noqa: B027
         """Do the one-off work of a first build ahead of time, without a device, so that workers inherit it.
 
-        It is called once, where `preload` was, when the first worker has to be replaced.
+        It is called once, in the process from which workers are forked, when a worker is first replaced.
         """
 
     def start(self) -> Environment:
@@ -135,7 +135,7 @@ class Backend(ABC):
         return Environment()
 
     def build(self, case: Case) -> Any:
-        """Compile the Case, whose data are only an example. What it returns goes to `run`."""
+        """Compile the Case, and return a program for `run`, which may be given other input data."""
         return None
 
     def build_key(self, case: Case) -> Hashable | None:
@@ -146,50 +146,51 @@ class Backend(ABC):
     def run(self, program: Any, case: Case) -> Observation: ...
 
     def batch(self) -> AbstractContextManager[Callable[[], None]]:
-        """Return a context in which several Cases are built and run, and may raise Postponed.
+        """Return a context manager within which `build` and `run` may put off a Case by raising Postponed.
 
-        Its value is a function that does the work for which they wait. They are then built and run again.
+        It yields a function that builds the kernels for which those Cases wait. They are then tried again.
         """
         return nullcontext(lambda: None)
 
     def can_wait(self, case: Case) -> bool:
-        """Tell whether the Case may be part of a batch. It is called in the worker."""
+        """Tell whether the Case may be part of a batch. This method is called in the worker."""
         return True
 
     def is_worth_joining(self, case: Case) -> bool:
-        """Tell whether the Case may count towards `joined`. One that is likely to fail should not."""
+        """Tell whether to merge the Case with others into one program. One likely to fail should not be."""
         return True
 
     def script(self, case: Case) -> str | None:
         """Return source that imports only NumPy (as np) and the framework, and defines `run(buffers)`.
 
-        `run` takes one flat array for each buffer (float32 in place of bfloat16), does what `build`
-        and `run` do, and returns a dict with the fields of an Observation. `case` holds the data that
-        `build` got, and `buffers` those that `run` got.
+        That function takes one flat array for each buffer (float32 in place of bfloat16), compiles and runs
+        the Case, and returns a dict with the fields of an Observation. `case` holds the data with which the
+        Case was compiled, and `buffers` the data on which it ran.
         """
         return None
 
     def reproducer(self, case: Case, example: Case | None = None) -> Reproducer | None:
-        """Return the statements that ran the Case, for a short script. It is used in preference to `script`.
+        """Return the statements that ran the Case, for a short script, or None to fall back on `script`.
 
-        `example` holds the data that `build` got, if those were not the Case's own.
+        `example` is the Case with the input data that `build` was given, if `run` was given other data.
         """
         return None
 
     def model_compiler(self) -> ModelCompiler | None:
-        """How it compiles a whole torch model. With None, `check_model` gives it the model's Cases alone."""
+        """Return the object with which `check_model` compiles a whole torch model, or None if it cannot."""
         return None
 
     def simpler_options(self, case: Case) -> Iterable[tuple[str, Case]]:
-        """Yield the Case with simpler values of this backend's own options, for shrinking to try first.
+        """Yield copies of the Case with simpler values of this backend's options, for shrinking to try first.
 
-        It is called in the main process. Each Case comes with a phrase to follow "It passes", or "".
+        Each copy comes after a phrase that completes "It passes ..." in a report, or after "". This method
+        is called in the main process.
         """
         return ()
 
     def locate(self, case: Case, passes: Trial) -> str | None:
         """Name the first stage or pass that is at fault for a failing Case, found by switching stages off.
 
-        It is called in the main process; the patches that it gives to `passes` are applied in a worker.
+        This method runs in the main process. `passes(*patches)` reruns the Case in a worker, under patches.
         """
         return None

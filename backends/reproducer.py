@@ -1,4 +1,4 @@
-"""What a built-in backend contributes to the standalone script of a failure.
+"""Defines the pieces of source from which the standalone script of a failure is put together.
 
 The built-in adapters run a Case by executing Python statements, and a script consists of those same
 statements. The report adds a heading, the imports, and a check of the result that was wrong.
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 
 class HowItFailed(NamedTuple):
-    """The facts about a failure that decide what its script holds. The first four come from its Verdict."""
+    """The facts about a failure that decide what its script holds. All but `located` are from its verdict."""
 
     symptom: str
     message: str
@@ -34,7 +34,7 @@ class Readout(NamedTuple):
 
     @classmethod
     def of_torch(cls, tensor: str, owner: str) -> "Readout":
-        """`owner` is any tensor that has the same dtype and storage, which may be `tensor` itself."""
+        """Make the expressions for a torch tensor. Its dtype and storage are read from `owner`, an alias."""
         dtype = f'str({owner}.dtype).removeprefix("torch.")'
         return cls(tensor, dtype, f"{tensor}.stride()", f"{owner}.untyped_storage()")
 
@@ -52,7 +52,7 @@ class Reproducer(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class ScriptParts(Reproducer):
-    """Source that runs one Case. It may use np, ml_dtypes, inf, nan and common modules without an import."""
+    """Pieces of source that run one Case. They may use np, ml_dtypes, inf, nan and common modules freely."""
 
     imports: Mapping[str, str] = field(default_factory=dict)  # by the name they bind; unused ones are dropped
     helper_modules: Sequence[str] = ()  # the script gets a copy of each function of these that it calls

@@ -32,9 +32,9 @@ _PROGRAM_PREFIX = "stridewise_program_"
 
 
 def _import_program(text: str) -> ModuleType:
-    """Make a Python module of this text, in place of the last one.
+    """Import this source text as a new Python module, and unload the module that the last call made.
 
-    Tools find it as they would one on disk: torch.jit.script reads its source, and pickle imports it.
+    The module acts like one on disk: torch.jit.script can read its source, and pickle can import it.
     """
     for old in [name for name in sys.modules if name.startswith(_PROGRAM_PREFIX)]:
         linecache.cache.pop(f"{old}.py", None)
@@ -73,8 +73,8 @@ def _to_array(result: Any) -> Array:
 class ModuleBackend(Backend):
     """Runs Cases through a tool that takes a torch module. A subclass writes only `compile`.
 
-    The module takes one contiguous tensor for each of the Case's buffers, and cuts strided and overlapping
-    inputs from them itself. It returns a tuple: the outputs, and if it writes, each argument as it left it.
+    The module takes one contiguous tensor for each of the Case's buffers, and makes the inputs as views of
+    them. It returns a tuple of the outputs, followed by its arguments if the program writes in place.
     """
 
     fills = 3
@@ -85,10 +85,10 @@ class ModuleBackend(Backend):
 
     @abstractmethod
     def compile(self, module: Any, example_inputs: tuple[Any, ...]) -> Callable[..., Any]:
-        """Return a callable that takes tensors like the examples, and returns what the module would.
+        """Compile the module, and return a callable that takes tensors shaped like `example_inputs`.
 
-        It is called with other data than the examples hold.
-        It may give torch tensors or NumPy arrays, in a tuple or a list, or alone if there is only one.
+        The callable is called with other data than the examples hold, and must return what the module would:
+        torch tensors or NumPy arrays, in a tuple or a list, or alone if there is only one.
         """
 
     def model_compiler(self) -> ModelCompiler:
@@ -97,7 +97,7 @@ class ModuleBackend(Backend):
     def quoted_compile(self) -> str | None:
         """Write the source that defines `compile_module` in a script, as a stand-in for `self.compile`.
 
-        It is a copy of the method if that needs nothing but modules, and otherwise imports this class.
+        The source copies the method if its only globals are modules, and otherwise imports this class.
         Returns None if the class cannot be imported either.
         """
         own = type(self)
@@ -176,7 +176,7 @@ class ModuleBackend(Backend):
 
 
 class _ToolOnModel(ModelCompiler):
-    """Hands a whole model to the `compile` of a ModuleBackend."""
+    """Lets `check_model` compile a user's whole model with the `compile` method of a ModuleBackend."""
 
     module, function = "torch.models", "with_the_tool"
     may_hide_state = takes_only_tensors = True

@@ -9,7 +9,7 @@ from stridewise.backends.torch.models import tensors_of_call, to_module
 
 
 def cause_of(error: BaseException) -> BaseException:
-    """Return the error inside the exporter's own wrappers, which all say the same."""
+    """Return the original error that torch.onnx.export has wrapped in its generic OnnxExporterErrors."""
     while isinstance(error, torch.onnx.OnnxExporterError) and error.__cause__:
         error = error.__cause__
     return error

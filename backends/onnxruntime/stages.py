@@ -22,7 +22,7 @@ class _StandIn:
 
 
 def _run_by_torch(prepare: Callable[[Any], Any] | None) -> Patch:
-    """Make a patch that skips ONNX, so that PyTorch runs what `prepare` makes of the exported program.
+    """Make a patch under which torch.onnx.export skips ONNX, and PyTorch runs `prepare(exported_program)`.
 
     If `prepare` is None, nothing is exported, and the module itself runs.
     """
@@ -69,7 +69,7 @@ def _without_graph_optimizations(session: Original, model: Any, options: Any = N
 
 @wrapping("onnx.reference:ReferenceEvaluator")
 def _with_whole_conv_transpose(evaluator: Original, model: Any) -> Any:
-    """Give ONNX's reference evaluator our ConvTranspose, since its own fails on some groups and paddings."""
+    """Give ONNX's reference evaluator torch's ConvTranspose, as its own fails on some groups and pads."""
     import torch
     from onnx.reference.op_run import OpRun
 

@@ -35,7 +35,7 @@ def _lacks_kernel(step: Step, dtype: str) -> bool:
 
 
 def missing_kernel(case: Case) -> str | None:
-    """Say why PyTorch has no kernel for the Case, or return None if it has."""
+    """Say why PyTorch has no kernel for some step of the Case, or return None if no such step is found."""
     dtypes = {view.name: view.dtype for view in case.inputs}  # of the tensors whose dtype is plain to see
     for step in case.steps:
         if step.has(Trait.POOL) and has_padding_pairs(step):
@@ -63,11 +63,11 @@ class TorchSourceBackend(Backend):
         """Write the source that builds and runs the Case."""
 
     def observed_aspects(self, case: Case) -> tuple[str, ...]:
-        """Name what this backend promises beside values: "strides", "storages", both or neither."""
+        """Name what is compared with the oracle besides values: "strides", "storages", both or neither."""
         return ()
 
     def exact_settings(self, case: Case) -> list[str]:
-        """Return those statements of `setup` that can change this Case's result, for its script to hold."""
+        """Return the statements of a worker's setup that can change this Case's result, for its script."""
         if not case.has(Trait.CONVOLUTION):
             return []
         return [ONE_THREAD] if self.device == "cpu" else [NO_TF32]

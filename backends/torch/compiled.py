@@ -61,7 +61,7 @@ def _set_threads(case: Case) -> str:
 def _differs_only_in_sizes(first: Input, second: Input) -> bool:
     """May a program that was exported with dynamic sizes on the first input be called with the second?
 
-    An exported program assumes, without checking, the same order of strides, and that sizes of 0 or 1 stay.
+    An exported program assumes, unchecked, that the order of the strides and any sizes of 0 or 1 stay.
     """
 
     def order(view: Input) -> list[int]:

@@ -66,7 +66,7 @@ def split_block(x: Tensor, dim: int, factor: int, pad_value: float) -> Tensor:
 
 
 def operator_name(name: str) -> str:
-    """Name an operator after this module. If a script's copy took its name, calling it would crash."""
+    """Prefix a custom operator's name with this module's, so that a script's copy does not clash with it."""
     return __name__.replace(".", "_").strip("_") + "::" + name
 
 
@@ -87,6 +87,6 @@ def custom_copy(x: Tensor) -> Tensor:
     operator_name("shift_"), mutates_args=["x"], schema="(Tensor(a!) x, Tensor source) -> ()"
 )
 def custom_shift_(x: Tensor, source: Tensor) -> None:
-    """Write one position at a time, so that the result is wrong if a compiler lets the two share memory."""
+    """Set x[..., i] = source[..., i - 1] in a loop, which goes wrong if a compiler lets the two alias."""
     for i in range(1, x.shape[-1]):
         x[..., i] = source[..., i - 1].clone()

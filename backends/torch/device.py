@@ -1,4 +1,4 @@
-"""Starts a torch device, and says what it cannot do."""
+"""Initialises a torch device in a worker, and reports its missing dtypes and how many workers fit on it."""
 
 from dataclasses import replace
 

@@ -80,7 +80,7 @@ class _Kernels:
         return call
 
     def _build(self, kernels: Sequence[_Kernel]) -> None:
-        """Build the kernels together. One that fails is found by halving, and left to its caller."""
+        """Build the kernels in one file. One that fails is found by halving, and built alone when called."""
         from torch._inductor.exc import CppCompileError
 
         try:
@@ -153,7 +153,7 @@ class InductorBackend(CompileBackend):
             PyCodeCache.cache_clear()  # or a program that is run again alone would get the batch's kernels
 
     def define(self, case: Case) -> Any:
-        """In a batch, define each program once, and without the reset that would undo the others."""
+        """Define the Case's program. In a batch, do so once, and keep what Dynamo has compiled for others."""
         from torch._dynamo.utils import counters
 
         if self._defined is None:

@@ -1,4 +1,4 @@
-"""How `check_model` uses torch.compile and torch.export."""
+"""The classes through which `check_model` compiles a user's model with torch.compile or torch.export."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress

@@ -56,7 +56,7 @@ def tensors_of_call(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]
 
 
 def call_with_tensors(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], tensors: Any) -> Any:
-    """Call the model with these tensors in place of those among the arguments."""
+    """Call the model on `args` and `kwargs`, with the tensors in them replaced, in order, by `tensors`."""
     given = iter(tensors)
     example = (tuple(args), dict(kwargs))
     args, kwargs = torch.utils._pytree.tree_map_only(torch.Tensor, lambda _: next(given), example)
@@ -64,7 +64,7 @@ def call_with_tensors(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 
 
 def on_flat_tensors(compile_module: Any, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Compile with a tool whose module takes only tensors, by position."""
+    """Compile any model with `compile_module`, which accepts only modules that take positional tensors."""
     if isinstance(model, torch.nn.Module) and not kwargs and all(map(torch.is_tensor, args)):
         return compile_module(model, tuple(args))
 

@@ -28,7 +28,7 @@ def to_array(tensor: Tensor) -> Array:
 
 
 def reset_compiler() -> None:
-    """Make torch.compile start afresh. Dynamo gives up after a few recompiles, and caches can be stale."""
+    """Make torch.compile forget all that it has compiled, and switch its caches of graphs off."""
     import torch._functorch.config
     import torch._inductor.config
 
@@ -40,7 +40,7 @@ def reset_compiler() -> None:
 
 
 def temporary_compile_caches() -> Any:
-    """Switch the two caches of compiled graphs on, in an empty folder, until the returned context ends."""
+    """Enable AOTAutograd's and Inductor's graph caches, in empty folders, until the returned context ends."""
     import contextlib
     import tempfile
     from unittest import mock
@@ -59,7 +59,7 @@ def temporary_compile_caches() -> Any:
 
 
 def left_to_eager() -> list[str]:
-    """Name the fallback, if Dynamo's own graph breaks have left it nothing to compile."""
+    """Return a list with one note if graph breaks made Dynamo run the whole program eagerly, or else []."""
     counters = torch._dynamo.utils.counters
     has_given_up = counters["graph_break"] and not counters["stats"]["calls_captured"]  # a graph may be empty
     return ["the whole program, at a graph break"] if has_given_up else []

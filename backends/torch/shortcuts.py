@@ -27,7 +27,7 @@ _SHORTCUTS: dict[tuple[str, str], Callable[[Any], Any]] = {
 
 @contextmanager
 def without_bookkeeping() -> Iterator[None]:
-    """Apply the patches within the block. One whose name this version of PyTorch lacks is skipped."""
+    """Within the block, skip work of PyTorch's compilers that has no effect on the compiled program."""
     with ExitStack() as patches:
         for (home, name), shorten in _SHORTCUTS.items():
             module = import_module(home)

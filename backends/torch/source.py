@@ -18,15 +18,15 @@ from stridewise.case.view_steps import view_steps
 
 
 def _transform_layout(tensor: str, src: str, dst: str, pad_value: float = 0) -> str:
-    """Write a contiguous copy of the tensor in the layout `dst`, such as NCHW4c.
+    """Write an expression for a contiguous copy of the tensor in the layout `dst`, such as NCHW4c.
 
-    It first merges each blocked axis of `src` with its block, and then splits off the blocks of `dst`.
+    It first merges each split axis of `src`, such as C and 4c, and then splits the axes that `dst` splits.
     """
     old, new = parse_layout(src), parse_layout(dst)
     names = [axis.name for axis in old if axis.factor is None]
 
     def grouped(layout: Sequence[Axis]) -> list[Axis]:
-        """Sort the axes into the order of `names`, with each block straight after its own axis."""
+        """Sort a layout's axes as in `src`, with each block such as 4c straight after its axis, C."""
         return sorted(layout, key=lambda axis: (names.index(axis.name), axis.factor is not None))
 
     tensor += f".permute({[old.index(axis) for axis in grouped(old)]})"
@@ -39,7 +39,7 @@ def _transform_layout(tensor: str, src: str, dst: str, pad_value: float = 0) -> 
 
 
 def _in_layout(tensor: str, src: str | None, dst: str | None) -> str:
-    """Write the tensor rearranged from the layout `src` to `dst`.
+    """Write an expression that rearranges the tensor from the layout `src`, such as NHWC, to `dst`.
 
     If neither has blocks, the result is a view, so that a convolution can see channels_last strides.
     """
@@ -165,7 +165,7 @@ def flat_shapes(case: Case) -> list[tuple[int, ...]]:
 
 
 def flat_names(case: Case) -> list[str]:
-    """Name the contiguous tensor that holds each buffer: after the input that it is, or else `_baseN`."""
+    """Return a variable name for each buffer: that of the row-major input that owns it, or else `_baseN`."""
     owners = _plain_owners(case)
     return [owners[n].name if n in owners else f"_base{n}" for n in range(len(case.buffers))]
 
@@ -196,7 +196,7 @@ def view_lines(case: Case, views: Sequence[Input], base: str) -> list[str]:
 
 
 def views_of_flat_bases(case: Case) -> list[str]:
-    """Write statements that cut the strided inputs from the contiguous tensors that hold the buffers."""
+    """Write statements that make the Case's inputs as views of one contiguous tensor for each buffer."""
     names, shapes = flat_names(case), flat_shapes(case)
     # Whether `to` copies depends on the strides of axes of size 1, which slices and permutes do not keep.
     needs_exact_strides = any(
@@ -220,12 +220,12 @@ def views_of_flat_bases(case: Case) -> list[str]:
 
 
 def cuts_with_as_strided(case: Case) -> bool:
-    """Does it take as_strided to cut some input from the contiguous tensor that holds its buffer?"""
+    """Is as_strided needed to make some input as a view of the contiguous tensor that holds its buffer?"""
     return any(".as_strided(" in line for line in views_of_flat_bases(case))
 
 
 def flat_program_source(case: Case, return_buffers: bool) -> str:
-    """Write a function `program` that takes a contiguous tensor for each buffer and cuts its own inputs."""
+    """Write a function `program` that takes a contiguous tensor per buffer, and views them as the inputs."""
     bases = flat_names(case)
     returned = [*case.outputs, *bases] if return_buffers else case.outputs
     return function_source("program", bases, [*views_of_flat_bases(case), *_body(case, returned)])

@@ -77,7 +77,7 @@ def _take_written_lists_from_their_operands(module: Any) -> None:
 
 @wrapping("torch._inductor.compile_fx:compile_fx")
 def without_code_generation(compile_fx: Original, *arguments: Any, **options: Any) -> Any:
-    """Run Inductor's graph passes, and then the graph that they leave with eager kernels."""
+    """Makes Inductor apply its graph passes, and then run the graph on eager kernels, generating no code."""
     from torch._functorch.aot_autograd import make_boxed_func
     from torch._inductor import compile_fx as inductor
 

@@ -42,7 +42,7 @@ def _owner_source(number: int, view: Input, size: int) -> str:
 
 
 def strided_inputs(case: Case, inputs: Sequence[Input], device: str = "cpu") -> Inputs:
-    """Make the inputs with their exact strides and offsets, sharing storage as the Case says."""
+    """Write statements that make the inputs with their exact strides, offsets and shared storages."""
     move = "" if device == "cpu" else f'.to("{device}")'
     lines, buffers, owners = [], [], {}
     for number, buffer in enumerate(case.buffers):
@@ -61,7 +61,7 @@ def strided_inputs(case: Case, inputs: Sequence[Input], device: str = "cpu") -> 
 
 
 def flat_inputs(case: Case, move: str = "") -> Inputs:
-    """Make one contiguous tensor for each buffer. `move` is source to append, such as '.to("cuda")'."""
+    """Write statements that make a contiguous tensor per buffer. `move` is a suffix such as '.to("cuda")'."""
     bases = list(zip(source.flat_names(case), source.flat_shapes(case), strict=True))
     lines = [f"{name} = {data_call(number, shape)}{move}" for number, (name, shape) in enumerate(bases)]
     return Inputs(lines, [f"{name}.flatten()" for name, _ in bases])
@@ -101,10 +101,10 @@ def _with_data(namespace: Namespace, case: Case) -> Namespace:
 
 @dataclass(frozen=True, kw_only=True)
 class TorchStatements:
-    """The source of one run. It holds no data, so it serves every Case that has the same structure.
+    """The Python statements that compile and run a Case. Its input data are supplied separately.
 
-    A build makes inputs from the example's data, executes `compiling`, and perhaps makes a first call.
-    A run then makes inputs from the Case's own data, and executes `call`.
+    `build` makes example inputs and executes `compiling`, and also `call` if `calls_in_build` is set.
+    `run` then makes inputs from the Case's own data, and executes `call`.
     """
 
     definitions: Sequence[str]  # functions and classes
@@ -128,13 +128,13 @@ class TorchStatements:
         return ["with temporary_compile_caches():", *(f"    {line}" for line in lines)]
 
     def build(self, namespace: Namespace, example: Case) -> Any:
-        """Execute the build in a copy of the namespace, and return `compiled`, or None if there is none."""
+        """Compile the program on the data of `example`. Return the callable, or None if none was made."""
         scope = _with_data(namespace, example)
         exec("\n".join(self._building()), scope)
         return scope.get("compiled")
 
     def run(self, namespace: Namespace, case: Case) -> Namespace:
-        """Make the Case's inputs and execute the call in a copy of the namespace, and return that copy."""
+        """Make the Case's inputs and call its program, in a copy of the namespace. Return that copy."""
         scope = _with_data(namespace, case)
         exec("\n".join(self.inputs.lines), scope)
         if self.poisons_heap:
@@ -144,9 +144,9 @@ class TorchStatements:
         return scope
 
     def script_parts(self, case: Case, example: Case | None, settings: Sequence[str] = ()) -> ScriptParts:
-        """Write the same statements with their data. `settings` are statements that come before them.
+        """Return the parts of a script: `settings`, and then these statements with the data written out.
 
-        Without an example, the inputs are made only once, and one call both compiles and is checked.
+        `example` holds the data to compile with. If it is None, the Case's own data serve for that too.
         """
 
         def written(statements: Sequence[str], data: Case) -> list[str]:

@@ -1,4 +1,4 @@
-"""Patches that work around known defects of ONNX Runtime's kernels, and conditions for meeting them."""
+"""Cures for the known defects of ONNX Runtime's kernels, and the conditions of those defects."""
 
 import math
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ _WITHOUT_KERNEL = {
 def pad_the_output_afterwards(
     translate: Original, op: Any, x: Any, weight: Any, bias: Any, *rest: Any
 ) -> Any:
-    """Exports a conv-transpose whose output_padding reaches its stride as an unpadded one and then a Pad."""
+    """Exports a conv-transpose with output_padding >= stride without any padding, and then applies Pad."""
     rank = len(weight.shape) - 2
     stride, padding, dilation, transposed, output_padding, groups = for_every_axis(rest, rank)
     if not transposed or all(extra < step for extra, step in zip(output_padding, stride, strict=True)):
@@ -95,7 +95,7 @@ def restore_negative_zeros() -> Iterator[None]:
 
 @translating(*_MAX_POOLS)
 def restore_pooled_nans(translate: Original, op: Any, x: Any, *window: Any) -> Any:
-    """Puts a NaN in place of the maximum of each window that holds one."""
+    """Makes an exported max pool return NaN for each window that holds a NaN."""
     maxima = translate(x, *window)
     if not x.dtype.is_floating_point():
         return maxima
@@ -105,7 +105,7 @@ def restore_pooled_nans(translate: Original, op: Any, x: Any, *window: Any) -> A
 
 @translating(*_MAX_POOLS)
 def restore_pooled_infinities(translate: Original, op: Any, x: Any, *window: Any) -> Any:
-    """Puts -inf in place of the maximum of each window that holds nothing else."""
+    """Makes an exported max pool return -inf for each window that holds only -inf."""
     maxima = translate(x, *window)
     if not x.dtype.is_floating_point():
         return maxima

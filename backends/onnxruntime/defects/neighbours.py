@@ -16,19 +16,19 @@ _TOO_SMALL_FOR = {"sum": ("bool", "int8", "uint8", "int16"), "amax": ("int16",)}
 
 @translating("aten.convolution.default")
 def repeat_the_output_padding(translate: Original, op: Any, x: Any, weight: Any, *rest: Any) -> Any:
-    """Repeats an output_padding that is a list of one for every axis."""
+    """Expands a convolution's output_padding of one element, such as [1], to one value for each axis."""
     return translate(x, weight, *rest[:-2], *for_every_axis(rest[-2:], len(weight.shape) - 2))
 
 
 @translating("aten.conv2d.default", "aten.conv3d.default")
 def repeat_a_convolutions_lists(translate: Original, op: Any, x: Any, weight: Any, *rest: Any) -> Any:
-    """Repeats a stride, padding or dilation that is a list of one for every axis."""
+    """Expands a convolution's stride, padding or dilation of one element to one value for each axis."""
     return translate(x, weight, *for_every_axis(rest, len(weight.shape) - 2))
 
 
 @contextmanager
 def repeat_a_pools_lists() -> Iterator[None]:
-    """Repeats a kernel size, stride or dilation that is a list of one for every axis."""
+    """Expands a pool's kernel size, stride or dilation of one element to one value for each axis."""
 
     def in_pools_of(rank: int) -> Patch:
         @translating(f"aten.max_pool{rank}d.default", f"aten.avg_pool{rank}d.default")
@@ -45,7 +45,7 @@ def repeat_a_pools_lists() -> Iterator[None]:
 
 @translating("aten.avg_pool2d.default", "aten.avg_pool3d.default")
 def rescale_to_the_divisor(translate: Original, op: Any, x: Any, *window: Any) -> Any:
-    """Multiplies each mean by the size of its window over divisor_override, if that is given."""
+    """Makes an exported average pool honour divisor_override, by rescaling the mean of each window."""
     import onnx_ir
     import torch
 
@@ -64,7 +64,7 @@ def has_lists_of_one(case: Case) -> bool:
 
 
 def needs_a_missing_pool(case: Case) -> bool:
-    """Does the Case have an adaptive pool that the exporter cannot turn into a plain one?"""
+    """Does the Case have an adaptive pool that the ONNX exporter cannot turn into an ordinary pool?"""
     for event in history(case):
         step = event.step
         if step.op == "adaptive_avg_pool" and len(step["output_size"]) == 3:

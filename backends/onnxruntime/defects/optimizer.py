@@ -19,7 +19,7 @@ def _names_all_rows_in_order(data: Any, indices: Any) -> bool:
 def keep_scatters_that_reduce(
     rewrite: Original, rule: Any, model: Any, graph: Any, node: Any, **options: Any
 ) -> Any:
-    """Keeps the optimizer from replacing a ScatterND by its updates, if it combines them with old values."""
+    """Keeps ONNX Script's optimizer from replacing a ScatterND that has a reduction by its updates alone."""
     reduces = node.op_type == "ScatterND" and node.attributes.get_string("reduction", "none") != "none"
     if reduces and rule.name == "ScatterAllStatic" and _names_all_rows_in_order(*node.inputs[:2]):
         return None

@@ -12,7 +12,7 @@ _EXPORTER = "torch.onnx._internal.exporter"
 
 
 def described(value: Any, dtype: Any, shape: Any) -> Any:
-    """Give a new value of the ONNX graph its dtype and shape, which a translation may ask for."""
+    """Set the dtype and shape of a new value in an ONNX graph, as the exporter may read them. Return it."""
     value.dtype, value.shape = dtype, shape
     return value
 
@@ -22,15 +22,15 @@ def cast(op: Any, x: Any, dtype: Any) -> Any:
 
 
 def for_every_axis(arguments: Sequence[Any], rank: int) -> list[Any]:
-    """Repeat each list of one among the arguments of a convolution or a pool, as PyTorch does."""
+    """Repeat each one-element list among a convolution's or pool's arguments `rank` times, as torch does."""
     return [[*each] * rank if isinstance(each, Sequence) and len(each) == 1 else each for each in arguments]
 
 
 def translating(*operators: str) -> Callable[[Original], Patch]:
-    """Decorate a function to make a patch under which it translates these ATen operators to ONNX.
+    """Return a decorator that makes a patch under which a function translates these ATen operators to ONNX.
 
     The operators are named like "aten.copy.default". The function gets the original translation, ONNX
-    Script's operators, and the arguments of the ATen operator.
+    Script's opset, and the arguments of the ATen operator.
     """
 
     def decorate(translation: Original) -> Patch:
@@ -48,7 +48,7 @@ def translating(*operators: str) -> Callable[[Original], Patch]:
 
 
 def decomposing(*operators: str) -> Callable[[Original], Patch]:
-    """Decorate a function on torch tensors to make a patch under which it decomposes these ATen operators."""
+    """Return a decorator that makes a patch under which ONNX export decomposes these ops by a function."""
 
     def decorate(decomposition: Original) -> Patch:
         @wrapping(f"{_EXPORTER}._decomp:create_onnx_friendly_decomposition_table")

@@ -36,7 +36,7 @@ def squeeze_only_axes_of_size_one(translate: Original, op: Any, x: Any, dim: int
 
 @translating("aten.diagonal.default")
 def gather_what_the_sum_spoils(translate: Original, op: Any, x: Any, *which: int, **options: int) -> Any:
-    """Gathers the elements of a diagonal that come out NaN or zero, which the exporter's sum may spoil."""
+    """Rereads by Gather each NaN or zero of an exported diagonal, which the exporter computes as a sum."""
     summed = translate(x, *which, **options)
     if not x.dtype.is_floating_point() or 0 in x.shape:
         return summed
@@ -78,7 +78,7 @@ def write_by_int64_indices(*call: Any, **options: Any) -> Any:
 
 @translating("aten.index.Tensor", "aten._unsafe_index.Tensor")
 def read_by_int64_indices(*call: Any, **options: Any) -> Any:
-    """Casts the int32 indices of a subscript to int64."""
+    """Casts the int32 indices of a read such as `x[indices]` to int64 in the exported graph."""
     return _widen_the_indices(*call, **options)
 
 
@@ -104,7 +104,7 @@ def squeezes_a_longer_axis(case: Case) -> bool:
 
 
 def needs_a_missing_view(case: Case) -> bool:
-    """Does the Case need a dtype view, or as_strided beside a write, in its steps or to make an input?"""
+    """Does the Case need a view as another dtype, or both as_strided and an in-place operation?"""
     retypes = case.mixes_dtypes or any(step.op == "view_dtype" for step in case.steps)
     restrides = cuts_with_as_strided(case) or any(
         step.op in ("as_strided", "as_strided_", "resize_") for step in case.steps

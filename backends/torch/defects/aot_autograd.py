@@ -22,7 +22,7 @@ _RESTRIDING = ("t_", "transpose_", "squeeze_", "unsqueeze_", "as_strided_")
 
 
 def has_gaps(x: Any) -> bool:
-    """Do a traced tensor's strides skip elements? It uses the example's sizes, so as to add no guard."""
+    """Do a traced tensor's strides skip elements? Symbolic sizes are read without adding a Dynamo guard."""
     shape, strides = (
         tuple(n if isinstance(n, int) else n.node.hint for n in numbers) for numbers in (x.shape, x.stride())
     )
@@ -48,7 +48,7 @@ def restride_views_out_of_place(
 
 @wrapping("torch._functorch._aot_autograd.runtime_wrappers:create_synthetic_base_metadata")
 def replay_views_from_the_input(create: Original, meta: Any, merged: Any, inputs: Any, *rest: Any) -> Any:
-    """Rebuilds an output that is a view of an input from that input, and not from the inputs' shared base."""
+    """Makes AOTAutograd rebuild a returned view from its own input, not from a base that inputs share."""
     from torch._C._functionalization import InverseReturnMode, as_strided_ViewMeta
 
     for output in meta.output_info:
@@ -64,7 +64,7 @@ def replay_views_from_the_input(create: Original, meta: Any, merged: Any, inputs
 
 @wrapping("torch._dynamo.output_graph:OutputGraph.call_user_compiler")
 def _count_offset_from_the_operand(compile_graph: Original, output: Any, module: Any, *rest: Any) -> Any:
-    """Rewrites as_strided's offset to be relative to its operand's, if that operand needs a gradient."""
+    """Makes as_strided's storage_offset relative to the offset of its operand, if that needs a gradient."""
     graph = module.graph
     for call in graph.find_nodes(op="call_method", target="as_strided"):
         operand, offset = call.args[0].meta["example_value"], call.kwargs.get("storage_offset")
@@ -89,14 +89,14 @@ def _clone_with_the_gaps(make_fresh: Original, position: int, x: Any, meta: Any)
 
 @contextmanager
 def trace_on_a_clone_in_the_same_place() -> Iterator[None]:
-    """Makes the clone that AOTAutograd traces for a written input act as if it had its strides and offset."""
+    """AOTAutograd traces a clone of each written input. This gives it the input's strides and offset."""
     with _clone_with_the_gaps(), _count_offset_from_the_operand():
         yield
 
 
 @wrapping("torch._functorch._aot_autograd.graph_compile:aot_stage2_autograd")
 def save_copies_of_written_inputs(compile_both: Original, state: Any, *rest: Any, **options: Any) -> Any:
-    """Saves a copy for the backward pass, in place of an input that is overwritten or a view of one."""
+    """Makes AOTAutograd save copies of overwritten inputs, and of their views, for the backward pass."""
     import torch
 
     @wrapping("torch._functorch.partitioners:_extract_fwd_bwd_modules")
@@ -121,7 +121,7 @@ def save_copies_of_written_inputs(compile_both: Original, state: Any, *rest: Any
 
 @wrapping("torch:_functionalize_is_multi_output_view")
 def rebuild_parts_of_written_input(is_a_part: Original, view: Any) -> bool:
-    """Rebuilds the results of split and unbind from their base, like other views, if that is written."""
+    """Makes AOTAutograd treat the results of split and unbind as ordinary views if their base is written."""
     import torch
 
     return bool(is_a_part(view)) and not torch._functionalize_has_data_mutation(view)
@@ -177,7 +177,7 @@ def differentiates_a_written_input(case: Case) -> bool:
 
 
 def writes_to_an_expanded_input(case: Case) -> bool:
-    """Does the Case write to a storage with an expanded input? A graph break may make any view an input."""
+    """Does the Case write to the storage of an expanded input? After a graph break, any tensor counts."""
     inputs = {view.name for view in case.inputs}
     operands = (operand for event in history(case) for operand in event.operands.items())
     tensors = (tensor for name, tensor in operands if name in inputs or breaks_the_graph(case))

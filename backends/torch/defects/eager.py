@@ -25,7 +25,7 @@ Arguments = dict[str, Any]
 
 @contextmanager
 def _before_cpu_kernel(op: str, repair: Callable[[Arguments], None]) -> Iterator[None]:
-    """Lets `repair` change the arguments, by name, of each call of an ATen op on the CPU."""
+    """Within the block, lets `repair` edit the dict of arguments before each call of an op's CPU kernel."""
     import torch
 
     original = torch.library.get_kernel(f"aten::{op}", "CPU")
@@ -44,7 +44,7 @@ def _before_cpu_kernel(op: str, repair: Callable[[Arguments], None]) -> Iterator
 
 @contextmanager
 def copy_index_of_narrower_rows() -> Iterator[None]:
-    """Keeps scatter_add off its fast path, by copying an expanded index whose rows are not the target's."""
+    """Keeps scatter_add off its fast path, by copying an expanded index with narrower rows than `self`."""
 
     def repair(call: Arguments) -> None:
         index = call["index"]
@@ -77,9 +77,9 @@ def restride_grouped_weight() -> Iterator[None]:
 
 
 def _pad_gradient(call: Arguments, axis: int, least: int) -> None:
-    """If a transposed convolution's output is shorter than `least`, undoes its cropping and extends it.
+    """In a conv-transpose's backward call, pads `grad_output` with zeros if `axis` is shorter than `least`.
 
-    The added elements have a gradient of zero, so the operands' gradients stay the same.
+    `padding` and `output_padding` are changed to match, so the operands' gradients stay the same.
     """
     import torch
 
@@ -95,7 +95,7 @@ def _pad_gradient(call: Arguments, axis: int, least: int) -> None:
 
 @contextmanager
 def pad_narrow_gradient() -> Iterator[None]:
-    """Pads the gradient of an output that is narrower than the stride with zeros."""
+    """Zero-pads the output gradient of a bfloat16 conv-transpose if its width is less than the stride."""
     import torch
 
     def repair(call: Arguments) -> None:
@@ -108,7 +108,7 @@ def pad_narrow_gradient() -> Iterator[None]:
 
 @contextmanager
 def pad_short_gradient() -> Iterator[None]:
-    """Pads the gradient of an output that is less deep or less high than the kernel with zeros."""
+    """Zero-pads the output gradient of a 3-D conv-transpose if its depth or height is below the kernel's."""
 
     def repair(call: Arguments) -> None:
         if call["weight"].dim() == 5:
@@ -121,7 +121,7 @@ def pad_short_gradient() -> Iterator[None]:
 
 @contextmanager
 def drop_stride_of_single_column() -> Iterator[None]:
-    """Runs a convolution with one channel per group and one output column on that window, at stride 1."""
+    """Crops the input of a depthwise convolution with one output column, and runs it with stride 1."""
     import torch
     from torch._prims_common import suggest_memory_format
 
@@ -163,7 +163,7 @@ def reshape_empty_unshuffle() -> Iterator[None]:
 
 @contextmanager
 def take_triangle_then_copy() -> Iterator[None]:
-    """Computes tril and triu into a new tensor and copies it, if the batch axes of `out` do not merge."""
+    """Computes tril and triu into a new tensor first, if the batch axes of `out` cannot be viewed as one."""
     import torch
 
     def in_front_of(op: str) -> Callable[..., Any]:

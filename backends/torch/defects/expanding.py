@@ -1,4 +1,4 @@
-"""Does writes through views in which several elements share an address, for patches to PyTorch and XLA."""
+"""Helps the cures of PyTorch and XLA to write through views in which several elements share an address."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ class Expansion(NamedTuple):
 
 
 def note_view(source: Tensor, view: Step, result: Any) -> None:
-    """If the source tensor comes from an expand, records that on the views that were just taken of it too."""
+    """If `source` comes from an expand, records on `result`, which is `view(source)`, that it does too."""
     if not (expansion := getattr(source, "expansion", None)):
         return
     if not isinstance(result, list | tuple):
@@ -40,7 +40,7 @@ def _differs(new: Tensor, old: Tensor) -> Tensor:
 
 
 def write_to_a_copy(expansion: Expansion, write: Step) -> None:
-    """Does a write on a copy of an expanded tensor, and copies what changed back to the unexpanded one."""
+    """Applies `write` to a copy of an expanded view, and copies the changes back to the unexpanded tensor."""
     import torch
 
     if 0 in expansion.shape:
@@ -72,7 +72,7 @@ def overlaps_itself(view: Tensor) -> bool:
 
 
 def write_to_all_repeats(view: Tensor, write: Step) -> None:
-    """Does a write on a copy of the view, and gives each new value to all elements that share its address."""
+    """Applies `write` to a copy of the view, and gives each new value to all elements at the same address."""
     import torch
 
     spare = 1 + sum((size - 1) * stride for size, stride in zip(view.shape, view.stride(), strict=True))

@@ -20,7 +20,7 @@ def scales_by_number_outside_half_range(case: Case) -> bool:
 
 @contextmanager
 def multiply_with_number_last() -> Iterator[None]:
-    """Makes `_foreach_mul_` use a plain `mul_` on each tensor whose dtype's range the factor is outside."""
+    """Makes `_foreach_mul_` call `mul_` on each half-precision tensor whose dtype cannot hold the factor."""
     import torch
 
     original = torch.library.get_kernel("aten::_foreach_mul_.Scalar", "CPU")

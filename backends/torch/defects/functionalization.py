@@ -26,7 +26,7 @@ _DISPATCH = "torch._subclasses.functional_tensor:FunctionalTensorMode.__torch_di
 
 
 def _targets(op: Any, args: Any, kwargs: Any) -> list[Any]:
-    """Return the functional tensors that a call writes to. PyTorch's own write-backs to inputs have none."""
+    """Return the tensors that this call of an ATen op overwrites, if functionalization has wrapped them."""
     import torch
 
     if not op._schema.is_mutable or torch.Tag.inplace_view in op.tags:
@@ -36,7 +36,7 @@ def _targets(op: Any, args: Any, kwargs: Any) -> list[Any]:
 
 
 def _redirected(target: Any, op: Any, args: Any, kwargs: Any) -> Callable[[Any], None]:
-    """Return a function that makes the same call, but with another tensor in the place of `target`."""
+    """Return a function that calls `op` with these arguments, but with its own argument as `target`."""
     from torch.utils._pytree import tree_map
 
     def call(substitute: Any) -> None:
@@ -47,7 +47,7 @@ def _redirected(target: Any, op: Any, args: Any, kwargs: Any) -> Callable[[Any],
 
 
 def _base(tensor: Any) -> Any:
-    """Return the tensor that owns the storage, also past detach and dtype views, which `_base` stops at."""
+    """Return the tensor that owns a view's storage. Unlike `Tensor._base`, follow detach and dtype views."""
     base = tensor if tensor._base is None else tensor._base
     return _base(base.alias_of) if hasattr(base, "alias_of") else base
 
@@ -114,7 +114,7 @@ def skip_writes_to_nothing(
 def write_past_expand(
     dispatch: Original, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
 ) -> Any:
-    """Does a write to an expanded tensor on a copy, and copies the changed elements back to its base."""
+    """Redirects a write to an expanded tensor to a copy, and copies the changed elements back to its base."""
     import torch
 
     def step(tensor: Any) -> Any:
@@ -153,7 +153,7 @@ def keep_repeated_addresses_alike(
 def _keep_strides_of_written_base(
     dispatch: Original, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
 ) -> Any:
-    """After a write, gives the base's new value the strides of its old one."""
+    """After functionalization has replaced a written tensor by a new one, gives that the old strides."""
     import torch
 
     bases = [(base, base.from_functional()) for base in map(_base, _targets(op, args, kwargs))]
@@ -213,7 +213,7 @@ def keep_place_of_written_base() -> Iterator[None]:
 def copy_what_cannot_be_viewed_back(
     dispatch: Original, mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
 ) -> Any:
-    """Applies a write through a view to its base at once, and copies where strides do not allow a `view`."""
+    """Updates a view's base right after a write, and copies first where `view` would reject the strides."""
     import torch
     from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -265,13 +265,13 @@ def let_idle_dropout_return_its_input() -> Iterator[None]:
 
 
 def uses_as_strided(case: Case) -> bool:
-    """Will the traced graph call as_strided? resize_ and inputs that share a storage bring it in too."""
+    """May the Case's traced graph call as_strided? It also does for resize_ and inputs that share storage."""
     calls_it = any(step.op in ("as_strided", "as_strided_", "resize_") for step in case.steps)
     return calls_it or has_shared_inputs(case)
 
 
 def may_cut_by_as_strided(case: Case) -> bool:
-    """May the graph call as_strided, also to make an input that is only a part of its buffer?"""
+    """May the Case's traced graph call as_strided, or does some input cover only a part of its buffer?"""
     return uses_as_strided(case) or not all(view.covers(case.buffers[view.buffer]) for view in case.inputs)
 
 

@@ -1,4 +1,4 @@
-"""Patches that repair the known defects of Inductor's passes that remove copies and restore writes."""
+"""Cures for the known defects of Inductor's graph passes that remove copies or make operations in-place."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -23,7 +23,7 @@ def _write_backs(graph: Any) -> list[Node]:
 
 @contextmanager
 def _kept_apart(graph: Any, tensors: Iterable[Node], inputs: Iterable[Node]) -> Iterator[None]:
-    """Keeps the enclosed pass from making these tensors share memory with each other or with the inputs.
+    """Keeps a graph pass that runs in this block from making `tensors` alias each other or `inputs`.
 
     Where the pass would merge two of them, a clone is left in the graph.
     """
@@ -69,7 +69,7 @@ def keep_returned_copies(remove: Original, graph: Any) -> None:
 
 @wrapping(f"{_PASSES}.post_grad:same_meta")
 def keep_copy_with_other_offset(is_alike: Original, copy: Node, source: Node) -> bool:
-    """Keeps a copy whose source has another storage offset, if some step of the graph depends on offsets."""
+    """Keeps Inductor from removing a copy that changes the storage offset, if some step uses offsets."""
     import torch
 
     aten = torch.ops.aten
@@ -90,7 +90,7 @@ def copy_returned_operand(remove: Original, module: Any, *constants: Any) -> Non
 
 @wrapping(f"{_PASSES}.reinplace:canonicalize_view_scatter_ops")
 def keep_returned_inner_scatter(merge: Original, graph: Any) -> None:
-    """When nested scatters are merged, keeps a returned inner one separate, and defines views before use."""
+    """When Inductor merges nested scatters, keeps a returned inner one separate, and defines views first."""
 
     def move_before(inner: Node, view: Node) -> None:
         if view > inner and is_view(view) and len(view.all_input_nodes) == 1:
@@ -126,7 +126,7 @@ def copy_after_split_and_cat(apply: Original, pattern: Any, match: Any, graph: A
 
 
 def _not_in_place_if(is_unsafe: Callable[[Node], bool]) -> Any:
-    """Return a patch that keeps Inductor from doing a scatter or index_put in place where `is_unsafe`."""
+    """Return a patch that keeps Inductor from doing a scatter or index_put in place if `is_unsafe(node)`."""
     from torch._inductor.fx_passes.reinplace import inplaceable_ops
 
     def guarded(op: Any) -> Any:
@@ -136,7 +136,7 @@ def _not_in_place_if(is_unsafe: Callable[[Node], bool]) -> Any:
 
 
 def _lists_not_in_place_if(is_unsafe: Callable[[Node], bool]) -> Any:
-    """Return a patch that keeps Inductor from doing a foreach operation in place where `is_unsafe`."""
+    """Return a patch that keeps Inductor from running a foreach operation in place if `is_unsafe(node)`."""
     from torch._inductor.fx_passes.reinplace import inplaceable_foreach_ops
 
     @wrapping(f"{_PASSES}.reinplace:reinplace_inplaceable_ops_core")
@@ -182,7 +182,7 @@ def not_in_place_over_source() -> Iterator[None]:
 
 @contextmanager
 def not_in_place_if_also_returned() -> Iterator[None]:
-    """Keeps an input's new value from being computed in place, if it is also returned or given to another."""
+    """Keeps Inductor from updating an input in place if its new value also goes to an output or an input."""
     with (
         _not_in_place_if(lambda scatter: _takers(scatter) > {base_of(scatter.args[0])}),
         _lists_not_in_place_if(lambda call: any(len(_takers(result)) > 1 for result in call.users)),
@@ -210,7 +210,7 @@ def not_in_place_over_operands() -> Iterator[None]:
 
 @contextmanager
 def not_in_place_if_overwritten() -> Iterator[None]:
-    """Keeps a scatter from running in an input's storage that is overwritten while the result is needed."""
+    """Keeps a scatter from running in place on an input that is overwritten while the result is needed."""
 
     def is_overwritten(scatter: Node) -> bool:
         base, takers = base_of(scatter.args[0]), _takers(scatter)
@@ -235,7 +235,7 @@ def not_in_place_on_dtype_view() -> Iterator[None]:
 
 @wrapping(f"{_PASSES}.reinplace:_decompose_scatter_mutating")
 def copy_whole_storage(decompose: Original, graph: Any, scatter: Node) -> Any:
-    """Does a write through as_strided on a copy of the whole storage, in which addresses mean the same."""
+    """Makes Inductor clone the whole storage for a write through as_strided, so that offsets stay valid."""
     from torch._inductor.fx_passes import reinplace
 
     aten, call = reinplace.aten, reinplace.graph_call_function

@@ -17,7 +17,7 @@ _NARROW_INTEGERS = ("int8", "uint8", "int16")
 
 @wrapping("torch._inductor.scheduler:_prune_redundant_deps")
 def remember_reads_before_a_write(prune: Original, writer: Any, *rest: Any) -> None:
-    """Keeps the note that a write must wait for a reader, so that it is checked when the two are fused."""
+    """Keeps Inductor from pruning a write's dependence on earlier reads, so that fusion still checks it."""
     with mock.patch.object(writer.scheduler, "fusable_weak_dep", return_value=False):
         prune(writer, *rest)
 
@@ -28,7 +28,7 @@ def has_narrow_integers(case: Case) -> bool:
 
 @contextmanager
 def add_narrow_integers_eagerly() -> Iterator[None]:
-    """Leaves the scatters that add narrow integers to eager's kernels, as Inductor does for int64."""
+    """Makes Inductor use eager's kernels for scatters that add 8-bit or 16-bit integers, as for int64."""
 
     def lacks_atomic_add(original: Original, dtype: Any) -> bool:
         return str(dtype).removeprefix("torch.") in _NARROW_INTEGERS or bool(original(dtype))
@@ -43,7 +43,7 @@ def add_narrow_integers_eagerly() -> Iterator[None]:
 
 @wrapping("torch._inductor.codegen.triton:TritonKernel.load")
 def keep_constant_loads_inside(load: Original, kernel: Any, name: str, index: Any) -> Any:
-    """Moves a guarded load from a constant position outside its tensor, whose value is not used, to 0."""
+    """Makes a masked Triton load read index 0 if its index is a constant that lies outside the tensor."""
     from torch._inductor.virtualized import V
 
     position = kernel.prepare_indexing(index)

@@ -29,7 +29,7 @@ def _itemsize(node: Any) -> int:
 
 
 def _leads_to_an_indexed_output(node: Any) -> bool:
-    """Does an output come from the node by views, one of which Inductor does not express as strides?"""
+    """Is a graph output a view of this node, by way of a diagonal, an unfold or a view as another dtype?"""
     for view in node.graph.output_node().all_input_nodes:
         chain = [view]
         while chain[-1] is not base_of(view):
@@ -42,9 +42,9 @@ def _leads_to_an_indexed_output(node: Any) -> bool:
 
 @wrapping("torch._inductor.graph:GraphLowering.run_node")
 def store_base_of_indexed_outputs(lower: Original, lowering: Any, node: Any) -> Any:
-    """Makes outputs that are views of one computed tensor share memory, also past diagonal or unfold.
+    """Makes outputs that are views of one computed tensor share memory, even through diagonal or unfold.
 
-    It stores that tensor at once, and expresses the views as strides on it.
+    Inductor is made to store the computed tensor at once, and to express the views as strides on it.
     """
     from torch._inductor import ir
 
@@ -81,7 +81,7 @@ def keep_strides_of_viewed_result(lower: Original, lowering: Any, node: Any) -> 
 
 @wrapping("torch._inductor.lowering:mutate_to")
 def write_into_scattered_buffer(mutate_to: Original, target: Any, value: Any, **options: Any) -> Any:
-    """Makes a write change an intermediate buffer instead of replacing it, if an earlier step uses it."""
+    """Makes Inductor write into an intermediate tensor, not replace it, if an earlier step uses it."""
     from torch._inductor import ir
     from torch._inductor.virtualized import V
 
@@ -98,7 +98,7 @@ def write_into_scattered_buffer(mutate_to: Original, target: Any, value: Any, **
 
 @wrapping("torch._inductor.lowering:mutate_to")
 def compute_viewed_value_first(mutate_to: Original, target: Any, value: Any, **options: Any) -> Any:
-    """Before a view of a computed value is assigned to a tensor that it reads, stores that value in full."""
+    """Makes Inductor store a computed tensor before a view of it is copied into one of its own operands."""
     from torch._inductor import ir
 
     written = {target.maybe_get_name(), *target.get_read_names()}
@@ -109,7 +109,7 @@ def compute_viewed_value_first(mutate_to: Original, target: Any, value: Any, **o
 
 @wrapping("torch._inductor.graph:GraphLowering.mark_buffer_mutated")
 def compute_readers_of_dtype_views(mark: Original, lowering: Any, name: str) -> None:
-    """Before a buffer is written, computes the pending results that read it as a dtype of another width."""
+    """Before Inductor overwrites a tensor, computes the deferred results that read it as another dtype."""
     import torch
     from torch._inductor import ir
 
@@ -126,7 +126,7 @@ def compute_readers_of_dtype_views(mark: Original, lowering: Any, name: str) -> 
 def see_reads_of_written_buffer(
     fusable: Original, scheduler: Any, dependency: Any, reader: Any, writer: Any
 ) -> bool:
-    """Keeps a write from fusing with a loop that reads the same buffer, renamed by an earlier write."""
+    """Keeps Inductor from fusing a write with a loop that reads the written tensor under another name."""
     buffers = scheduler.mutation_real_name
     written = buffers[dependency.mutating_buf]
     reads_it = any(buffers.get(read.name) == written for read in reader.read_writes.reads)
@@ -135,7 +135,7 @@ def see_reads_of_written_buffer(
 
 @wrapping("torch._inductor.scheduler:SchedulerNode.recompute_size_and_body")
 def remember_writes_after_reshaping_loops(recompute: Original, loop: Any, *rest: Any, **options: Any) -> None:
-    """After the scheduler reshapes a loop, restores its dependence on earlier writes to what it reads."""
+    """After Inductor reshapes a loop, makes the loop still wait for earlier writes to what it reads."""
     recompute(loop, *rest, **options)
     loop.set_read_writes(loop.read_writes.rename(loop.mutation_renames))
 
@@ -157,7 +157,7 @@ def broadcast_masked_values(
 def reshape_masked_sizes_through_one_axis(
     indexer: Original, old_shape: Any, new_shape: Any, *rest: Any, **options: Any
 ) -> Any:
-    """Where a size depends on data, flattens and then unflattens, so that no sizes need to be compared."""
+    """Makes Inductor reshape by way of 1-D if a size depends on data, so that it need not compare sizes."""
     from torch._inductor.ir import fuse_reindexing, sympy_product
     from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
@@ -171,7 +171,7 @@ def reshape_masked_sizes_through_one_axis(
 def compute_values_before_index_put(
     lower: Original, target: Any, indices: Any, values: Any, *rest: Any, **options: Any
 ) -> Any:
-    """Stores the values of an index_put before it starts, if they are computed from its target."""
+    """Makes Inductor compute all the values of an index_put before writing any, if they read its target."""
     target.realize()
     if target.get_name() in values.get_read_names():
         values.realize()
@@ -182,7 +182,7 @@ def compute_values_before_index_put(
 def finish_reads_before_scatter(
     fusable: Original, scheduler: Any, dependency: Any, reader: Any, writer: Any
 ) -> bool:
-    """Keeps a scatter from fusing with a loop that reads its target at the same, maybe repeated, places."""
+    """Keeps a scatter that may write an address twice from fusing with a loop that reads those addresses."""
     from torch._inductor import ir
     from torch._inductor.dependencies import MemoryDep
 
@@ -243,7 +243,7 @@ def judges_strides(case: Case) -> bool:
 def shift_atomic_index_once(
     store: Original, kernel: Any, name: str, index: Any, value: Any, mode: Any = None
 ) -> Any:
-    """Keeps an atomic add in a tile from moving its index to the tile's row a second time."""
+    """Keeps Inductor's tiled C++ kernels from adding the row's offset twice to an atomic add's index."""
     from torch._inductor.codegen.cpp import CppTile2DOverrides, CppVecOverrides
 
     if mode != "atomic_add":

@@ -25,7 +25,7 @@ def copy_target_that_operator_reads(reinplace: Original, graph: Any) -> None:
 
 
 def _divided_by_window_sizes(op: Any, rank: int, gradient: Any, x: Any, *arguments: Any) -> Any:
-    """Decompose an average pool's gradient if its last window is cut short, and leave any other alone."""
+    """Decompose avg_pool's gradient if ceil_mode cuts the last window short, else return NotImplemented."""
     import torch
 
     kernel, stride, padding, ceil_mode, counts_padding, divisor = arguments
@@ -42,7 +42,7 @@ def _divided_by_window_sizes(op: Any, rank: int, gradient: Any, x: Any, *argumen
 
 @wrapping("torch._inductor.compile_fx:select_decomp_table")
 def divide_by_size_of_cut_window(select: Original) -> Any:
-    """Where ceil_mode cuts a window short, divides an average's gradient by that window's own size."""
+    """Makes Inductor divide avg_pool's gradient by a window's true size, where ceil_mode cuts it short."""
     import torch
 
     ranks = {torch.ops.aten.avg_pool2d_backward.default: 2, torch.ops.aten.avg_pool3d_backward.default: 3}
@@ -51,7 +51,7 @@ def divide_by_size_of_cut_window(select: Original) -> Any:
 
 @wrapping("torch._inductor.lowering:_make_reduction_inner")
 def count_positions_in_logical_order(describe: Original, x: Any, **options: Any) -> Any:
-    """Presents argmax's operand as permuted if its strides are not fixed yet, so that it counts by axes."""
+    """Makes Inductor's argmax count positions in row-major order, if its operand has no fixed strides yet."""
     from torch._inductor import ir
 
     has_strides = ir.is_storage_and_layout(x) and isinstance(x.get_layout(), ir.FixedLayout)
@@ -62,7 +62,7 @@ def count_positions_in_logical_order(describe: Original, x: Any, **options: Any)
 
 @wrapping("torch._inductor.codegen.cpp:CppScheduling.try_loop_split")
 def split_only_whole_multiples(split: Original, scheduling: Any, loops: Any) -> Any:
-    """Keeps a loop from being split by a divisor in its index, if that would leave a remainder."""
+    """Keeps Inductor from splitting a loop whose index is divided by n, unless n divides its length."""
     import sympy
     from torch._inductor.virtualized import V
     from torch.utils._sympy.functions import FloorDiv
@@ -79,11 +79,11 @@ def split_only_whole_multiples(split: Original, scheduling: Any, loops: Any) -> 
 
 @wrapping("torch._inductor.loop_body:LoopBody.get_read_expr")
 def allow_users_that_only_write(find: Original, body: Any, name: str) -> Any:
-    """Gives no index for a buffer that the loop does not read, so that the buffer is not made local."""
+    """Makes Inductor return None, not raise, when it asks where a loop reads a tensor that it only writes."""
     return find(body, name) if body.get_all_read_expr(name) else None
 
 
 def sums_few_bools(case: Case) -> bool:
-    """Does the Case take a sum as bool, with so few terms that Inductor unrolls it?"""
+    """Does the Case have a sum with a bool result and fewer than 8 terms, which Inductor unrolls?"""
     sums = ((event.input, event.results[0]) for event in history(case) if event.step.op == "sum")
     return any(total.dtype == "bool" and terms.count < 8 * total.count for terms, total in sums)

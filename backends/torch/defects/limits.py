@@ -48,7 +48,7 @@ def _is_computed(event: Event) -> bool:
 
 
 class _Rewriting:
-    """Rewrites a Case so that each chosen storage is held by one explicit row-major tensor, its "whole"."""
+    """Rewrites a Case so that each storage in `chosen` is held in full by one explicit row-major tensor."""
 
     def __init__(self, case: Case, chosen: Collection[Storage]) -> None:
         self._case, self._chosen = case, chosen
@@ -74,7 +74,7 @@ class _Rewriting:
         return flat if dtype == own_dtype else self._add("view_dtype", flat, dtype=dtype)
 
     def _cut(self, storage: Storage, place: Strided | Input) -> str:
-        """Add steps that take a view from the tensor that holds all of a storage. Return the view's name."""
+        """Add steps that view a storage with the offset and strides of `place`. Return the view's name."""
         self._has_fixed_sizes = True
         view = Input("view", 0, place.offset, *place.geometry, place.dtype)
         name = self._flat(storage, place.dtype)
@@ -83,7 +83,7 @@ class _Rewriting:
         return name
 
     def _pass_whole(self, storage: Storage, number: int) -> None:
-        """Pass all of a buffer to the program as one input, and take its former inputs from that as views."""
+        """Make a whole buffer one input of the program, and turn its former inputs into views of that."""
         buffer = self._case.buffers[number]
         views = [view for view in self._case.inputs if view.buffer == number]
         # A flat input would get a flat gradient, so with gradients an input in any order of axes must do.
@@ -97,7 +97,7 @@ class _Rewriting:
         self._renamed.update({view.name: self._cut(storage, view) for view in views})
 
     def _lay_out(self, event: Event) -> None:
-        """Copy the step's result to a storage in which it has eager's offset and strides."""
+        """Add steps that copy a step's result to a new storage, with eager's offset and strides."""
         (name,), (x,) = event.step.results, event.results
         if _covers_its_storage(x):
             axes = tuple(range(x.rank))
@@ -155,7 +155,7 @@ def _with_wholes(case: Case, events: Sequence[Event], chosen: Collection[Storage
 
 
 def _may_be_laid_out_otherwise(event: Event) -> bool:
-    """May a compiler choose other strides for this step's result? Those of a plain copy follow a rule."""
+    """May a compiler give this step's result other strides than eager PyTorch does?"""
     step = event.step
     if step.operation.kind is Kind.VIEW or step.op == "clone" or step.has(Trait.CREATES):
         return False
@@ -164,7 +164,7 @@ def _may_be_laid_out_otherwise(event: Event) -> bool:
 
 
 def lay_out_computed_tensors(case: Case) -> Case | None:
-    """Rewrite the Case to copy computed tensors into eager's strides, where a later step depends on those."""
+    """Rewrite the Case to copy each computed tensor into eager's strides if a later step depends on them."""
     events = history(case)
     # Whether contiguous() or reshape() copies shows only in a write, or in what two outputs share.
     copies_show = len(case.outputs) > 1 or any(e.step.operation.kind is Kind.WRITE for e in events)

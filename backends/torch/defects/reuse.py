@@ -18,7 +18,7 @@ def _storage_of(x: Any) -> int:
 
 
 def _groups(values: Mapping[Any, Any], key: Callable[[Any], int]) -> list[list[Any]]:
-    """Group the names of the tensors among the values by a key, and leave out those that are alone."""
+    """Group the names of the tensors in `values` by `key(tensor)`, and return the groups of two or more."""
     import torch
 
     groups = defaultdict(list)
@@ -43,7 +43,7 @@ def _sees_offsets(module: Any) -> bool:
 
 @wrapping("torch._dynamo.guards:CheckFunctionManager.compile_check_fn")
 def guard_on_shared_storage(compile_guards: Original, manager: Any, builder: Any, *rest: Any) -> None:
-    """Makes Dynamo recompile when it changes which inputs share a storage, or their offsets or bases.
+    """Makes Dynamo recompile if other inputs share a storage than before, or their offsets or bases change.
 
     Two changes are left to PyTorch's own guards, so that a fault in those still shows: which inputs are one
     object, and with dynamic shapes, which of the inputs on one storage overlap.
@@ -98,21 +98,21 @@ def guard_on_offsets(compile_graph: Original, output: Any, module: Any, *rest: A
 # The keys of both caches are hashes of all attributes of this class.
 @wrapping("torch._inductor.codecache:FxGraphHashDetails.__init__")
 def key_on_shared_storage(describe: Original, key: Any, module: Any, inputs: Any, *rest: Any) -> None:
-    """Adds to the key of a cached graph which of its inputs share a storage, and where they lie in it."""
+    """Extends the cache key of a compiled graph by which inputs share a storage, and by their offsets."""
     describe(key, module, inputs, *rest)
     key.shared_storage = _sharing(dict(enumerate(inputs)))
 
 
 @wrapping("torch._inductor.codecache:FxGraphHashDetails.__init__")
 def key_on_offsets(describe: Original, key: Any, module: Any, inputs: Any, *rest: Any) -> None:
-    """Adds the storage offsets of its inputs to the key of a cached graph with as_strided."""
+    """Extends the cache key of a compiled graph by its inputs' storage offsets, if it calls as_strided."""
     describe(key, module, inputs, *rest)
     if module is not None and _sees_offsets(module):
         key.offsets = [str(x.storage_offset()) for x in inputs if hasattr(x, "storage_offset")]
 
 
 def may_reuse_a_graph(case: Case) -> bool:
-    """Is one compiled function called twice? Dynamo does have a guard for which inputs are one object."""
+    """Is the compiled program called twice in a way that may make Dynamo reuse the first call's graph?"""
     if case.first_call is None or case.options.get(WARM_CACHE):
         return False
     return repeated_objects(case.first_call) == repeated_objects(case.inputs) or breaks_the_graph(case)

@@ -20,7 +20,7 @@ Original = Callable[..., Any]
 
 @wrapping("torch._dynamo.output_graph:OutputGraph.remove_tensorify_specialized_graphargs")
 def remove_only_unused_inputs(remove: Original, output: Any) -> None:
-    """Keeps Dynamo's removal of unused float inputs from removing operations too, by hiding those from it."""
+    """Keeps the Dynamo pass that removes unused float inputs from removing operations too."""
     operations = [node for node in output.graph.nodes if node.op != "placeholder"]
     values = {node: node.meta.pop("example_value") for node in operations if "example_value" in node.meta}
     remove(output)
@@ -30,7 +30,7 @@ def remove_only_unused_inputs(remove: Original, output: Any) -> None:
 
 @wrapping("torch._dynamo.output_graph:OutputGraph.call_user_compiler")
 def return_distinct_objects(compile_graph: Original, output: Any, module: Any, *rest: Any) -> Any:
-    """Detaches an output that the compiled graph returns as the very object of another, if eager does not."""
+    """Detaches one of two outputs if the compiled graph returns them as one object and eager does not."""
     traced = [node.meta.get("example_value") for node in module.graph.output_node().args[0]]
     compiled = compile_graph(output, module, *rest)
 
@@ -69,7 +69,7 @@ def restride_an_alias(decompose: Original, program: Any, *arguments: Any, **keyw
 
 @wrapping("torch.export._unlift:_force_ep_signature_match")
 def drop_guards_on_base(rename: Original, guards: list[str], *rest: Any) -> Any:
-    """Leaves out the guards on an input's _base, which an exported program does not take."""
+    """Drops an exported program's checks on an input's `_base`, since the base is not one of its inputs."""
     return rename([guard for guard in guards if "._base" not in guard], *rest)
 
 
@@ -82,7 +82,7 @@ def trace_scatters_without_cache(cached: Original, mode: Any, op: Any, *argument
 
 @wrapping("torch._subclasses.fake_tensor:FakeTensorMode._cached_dispatch_impl")
 def trace_gather_without_out(cached: Original, mode: Any, op: Any, types: Any, args: Any, kwargs: Any) -> Any:
-    """Traces gather with `out=` as a plain gather and a copy, where it refuses symbolic sizes."""
+    """Traces gather with `out=` as a plain gather and a copy, if the `out=` form refuses symbolic sizes."""
     import torch
 
     try:
@@ -117,7 +117,7 @@ def _restrided_inputs(case: Case) -> list[str]:
 
 
 def restrides_an_input(case: Case) -> bool:
-    """May the Case change an input's shape or strides in place? After a graph break, any tensor is one."""
+    """May the Case change a graph input's shape or strides in place? True for any Case with a graph break."""
     return bool(_restrided_inputs(case)) or breaks_the_graph(case)
 
 
@@ -141,7 +141,8 @@ def has_a_float64_scalar(case: Case) -> bool:
 def breaks_the_graph(case: Case) -> bool:
     """Is the Case compiled as several graphs? Then any view may become an input of the next graph.
 
-    It may ask for that. Without fullgraph, Dynamo also breaks the graph at what it cannot trace.
+    The Case's options may ask for graph breaks. Without fullgraph, Dynamo also breaks the graph at `out=`,
+    at resize_ and at indexing by a mask.
     """
     if not case.options.get(PLAIN_COMPILE) or case.options.get(Feature.GRAPH_BREAKS):
         return bool(case.options.get(Feature.GRAPH_BREAKS))
@@ -149,7 +150,7 @@ def breaks_the_graph(case: Case) -> bool:
 
 
 def has_dynamic_shapes(case: Case) -> bool:
-    """Does the Case ask for dynamic shapes, or does a plain compile meet sizes or strides that change?"""
+    """Does the Case ask for dynamic shapes, or let torch.compile infer them from sizes that change?"""
     if not case.options.get(PLAIN_COMPILE) or case.options.get(Feature.DYNAMIC_SHAPES):
         return bool(case.options.get(Feature.DYNAMIC_SHAPES))
     return len({tuple(view.geometry for view in call) for call in case.calls}) > 1 or _gathers_by_mask(case)
@@ -164,7 +165,7 @@ def _gathers_by_mask(case: Case) -> bool:
 
 
 def has_a_masked_size(case: Case) -> bool:
-    """Does a graph hold a size that depends on a mask? A plain compile breaks the graph there instead."""
+    """Does the Case index by a mask under fullgraph=True, so that a size in its graph depends on data?"""
     return not case.options.get(PLAIN_COMPILE) and _gathers_by_mask(case)
 
 

@@ -30,7 +30,7 @@ def _card() -> Any:
 
 
 def _choosing_configuration(case: Case) -> list[str]:
-    """Write statements that answer in place of Inductor's cache of the fastest configurations."""
+    """Write statements that replace Inductor's autotuning by the kernel configuration that the Case names."""
     chosen = f"c[{case.options.get(CONFIGURATION) or 0:d} % len(c)]"
     return [
         "from torch._inductor.runtime import triton_heuristics",
@@ -58,7 +58,7 @@ def _why_no_gpu() -> str:
 
 @contextmanager
 def _naming_what_triton_refuses() -> Iterator[None]:
-    """Have a verdict show the cause of Triton's CompilationError, whose own text starts with the kernel."""
+    """Within the block, make a verdict show the cause of a Triton CompilationError, not the kernel's text."""
     from triton.compiler.errors import CompilationError
 
     try:
@@ -113,7 +113,7 @@ class InductorCudaBackend(CompileBackend):
 
     @contextmanager
     def on_device(self) -> Iterator[None]:
-        """If the GPU is emulated, keep the tensors on the CPU within the block, and emulate it there."""
+        """Enter the context in which Cases run. If the GPU is emulated, it keeps the tensors on the CPU."""
         with _naming_what_triton_refuses(), ExitStack() as stack:
             if self.emulated:
                 stack.enter_context(mock.patch.object(self, "device", "cpu"))
@@ -122,7 +122,7 @@ class InductorCudaBackend(CompileBackend):
 
     @contextmanager
     def _configured_for(self, case: Case) -> Iterator[None]:
-        """Enter the device with the Case's configuration. The patch only serves to restore the function."""
+        """Within the block, use the real or emulated GPU with the Case's choice of kernel configuration."""
         with mock.patch(f"{_HEURISTICS}.check_autotune_cache"), self.on_device():
             exec("\n".join(_choosing_configuration(case)), self._namespace)
             yield
@@ -149,7 +149,7 @@ class InductorCudaBackend(CompileBackend):
 
 
 class _ModelOnGpu(TorchCompile):
-    """Compiles a model whose eager runs are on the CPU, so that one test serves with and without a GPU."""
+    """Compiles a user's model for a real or emulated GPU. The eager run that it must match is on the CPU."""
 
     script_device = "cuda"
 

@@ -46,7 +46,7 @@ _NO_GPU = re.compile(
 
 
 def _launch(tuner: Any, *arguments: Any, stream: Any, **keywords: Any) -> None:
-    """Run one of Inductor's kernels in the emulator. One that has several configurations takes turns."""
+    """Run one of Inductor's kernels in the emulator. Each launch uses the kernel's next configuration."""
     config = tuner.configs.pop(0)
     tuner.configs.append(config)
     arguments, grid = tuner._interpret_args_grid(arguments, config)
@@ -79,7 +79,7 @@ _REPLACEMENTS = {
 
 
 def _finding_a_gpu(target: str) -> Patch:
-    """Return a patch that tells one function that CUDA is available. Others would go on to use it."""
+    """Return a patch under which torch.cuda.is_available() is True only inside one function of Inductor."""
 
     @wrapping(f"torch._inductor.{target}")
     def decide(original: Original, *arguments: Any, **keywords: Any) -> Any:
@@ -114,7 +114,7 @@ def _register_device_guard() -> None:
 
 
 def _is_our_gap(error: BaseException) -> bool:
-    """Did something reach for a real GPU, or did this package's own code fail?"""
+    """Is this error a limit of the emulation: an attempt to use a real GPU, or a failure of its own code?"""
     while inner := getattr(error, "inner_exception", None):
         error = inner
     files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
@@ -148,7 +148,7 @@ def emulated_gpu() -> Iterator[list[Any]]:
 
 @functools.cache
 def prepare() -> None:
-    """Set the emulation up in this process and try it, or raise BackendUnavailable."""
+    """Set up the emulated GPU in this process and run a trial program, or raise BackendUnavailable."""
     try:
         _register_device_guard()
         with emulated_gpu() as launches, torch._inductor.config.patch(fx_graph_cache=False):

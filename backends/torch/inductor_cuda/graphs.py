@@ -1,7 +1,7 @@
 """Makes Inductor compile a graph of CPU tensors as if they lay on a GPU.
 
 A compiler sees only fake tensors, whose device is a mere label. Dynamo and autograd need a real device behind
-that label, so they keep the CPU. It says "cuda" during each decomposition, and from Inductor's last graph
+that label, so they see "cpu". The label is "cuda" during each decomposition, and from Inductor's last graph
 passes on, which is where the code for a GPU differs from that for a CPU.
 """
 
@@ -24,7 +24,7 @@ CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 
 
 def relabel(device: torch.device, values: Any, nodes: Iterable[Any] = ()) -> None:
-    """Put the fake tensors among the values on this device, and also all that the nodes compute."""
+    """Set the device label of the fake tensors in `values`, and of the FX nodes' results and arguments."""
     tensors = tree_leaves(values)
     for node in nodes:
         tensors += tree_leaves(node.meta.get("val"))
@@ -35,7 +35,7 @@ def relabel(device: torch.device, values: Any, nodes: Iterable[Any] = ()) -> Non
 
 
 def _decompose_for_gpu(decompose: Original, *arguments: Any, **keywords: Any) -> Any:
-    """Trace a decomposition on GPU tensors, and return to the CPU afterwards."""
+    """Trace a decomposition with its fake tensors labelled as on the GPU, and then label them CPU again."""
     fakes = [leaf for leaf in tree_leaves((arguments, keywords)) if isinstance(leaf, FakeTensor)]
     tracing = get_proxy_mode()
     if not tracing or not fakes or fakes[0].fake_device == GPU:
@@ -52,7 +52,7 @@ def _decompose_for_gpu(decompose: Original, *arguments: Any, **keywords: Any) ->
 
 
 def _copy_constants_to_gpu(module: Any) -> None:
-    """Follow each constant tensor, which is real and so has no label to change, by a copy to the GPU."""
+    """Insert a copy to the GPU after each constant of the graph, as a real tensor cannot be relabelled."""
     for constant in module.graph.find_nodes(op="get_attr"):
         if isinstance(getattr(module, constant.target), torch.Tensor):
             with module.graph.inserting_before(constant.next):
@@ -64,7 +64,7 @@ def _copy_constants_to_gpu(module: Any) -> None:
 
 @contextmanager
 def _on_gpu(module: Any, inputs: Any) -> Iterator[None]:
-    """Move a graph and its subgraphs to the GPU. Its tensors return afterwards, as autograd shares them."""
+    """Within the block, label the fake tensors of a graph and of its subgraphs as lying on the GPU."""
     parts = [part for part in module.modules() if isinstance(part, torch.fx.GraphModule)]
     nodes = [node for part in parts for node in part.graph.nodes]
     values = [inputs, [node.meta.get("val") for node in nodes]]
@@ -91,7 +91,7 @@ def compiling_for_gpu(compile_fx: Original, *arguments: Any, **options: Any) -> 
 
 @wrapping("torch._inductor.compile_fx:select_decomp_table")
 def decomposing_for_gpu(select: Original) -> dict[Any, Original]:
-    """Makes Inductor's decompositions choose as for a GPU."""
+    """Makes Inductor's decompositions take the branches that they would take for tensors on a GPU."""
     return {op: partial(_decompose_for_gpu, decompose) for op, decompose in select().items()}
 
 

@@ -15,7 +15,7 @@ _CONVOLUTIONS = (torch.ops.aten.convolution, torch.ops.aten.convolution_backward
 
 @wrapping("torch._C:_select_conv_backend")
 def choosing_cudnn(choose: Original, image: Any, *arguments: Any, **options: Any) -> Any:
-    """Answers for a GPU which library would run a convolution."""
+    """Makes PyTorch select cuDNN for each convolution of CUDA tensors, although no GPU is present."""
     return torch._C._ConvBackend.Cudnn if image.is_cuda else choose(image, *arguments, **options)
 
 
@@ -53,7 +53,7 @@ def _convolve_like_cudnn(convolve: Any, arguments: Any, keywords: Any) -> Any:
 
 
 class OnCpu(TorchDispatchMode):  # type: ignore[misc]
-    """Takes the place of the guard with which Inductor's code selects its GPU, around all its calls."""
+    """Redirects torch calls to the CPU. It replaces the CUDA device guard in Inductor's generated code."""
 
     supports_higher_order_operators = True
 

@@ -1,4 +1,4 @@
-"""Writes the script of a failure for a real GPU, also where the emulator found it."""
+"""Writes a script that shows a failure on a real GPU, even if the failure was found in the emulator."""
 
 import textwrap
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ for _ in range(100):  # only the emulator is sure to see this fault; a GPU may b
 
 @dataclass(frozen=True)
 class GpuReproducer(Reproducer):
-    """The statements that run a Case on a GPU. The last paragraph of their `setup` makes the inputs."""
+    """Adapts a failure's script to a real GPU. The last paragraph of `parts.setup` must make the inputs."""
 
     parts: ScriptParts
     settings: Sequence[str]
