@@ -14,7 +14,7 @@ __all__.remove("sum")  # in `from stridewise.oracle import *` it would hide Pyth
 
 
 def __getattr__(name: str) -> object:
-    """Return the operation of this name as a function. __init__.pyi lists their signatures."""
+    """Return the function for the operation called `name`. __init__.pyi lists these functions."""
     if name in TORCH_FUNCTIONS:
         return TORCH_FUNCTIONS[name]
     if name not in FUNCTIONS:

@@ -5,7 +5,7 @@ from enum import Enum
 
 
 class InvalidArgument(ValueError):
-    """A framework must refuse this call. `rules` holds the numbers of the rules that it breaks."""
+    """Raised for a call that a framework must refuse. `rules` holds the numbers of the broken rules."""
 
     def __init__(self, message: str, rules: tuple[str, ...] = ()) -> None:
         super().__init__(message)
@@ -13,11 +13,11 @@ class InvalidArgument(ValueError):
 
 
 class UndefinedBehavior(Exception):
-    """The result depends on the order of element writes, or PyTorch leaves it unspecified."""
+    """Raised if a result depends on the order of element writes, or PyTorch leaves it unspecified."""
 
 
 class UnsupportedOperation(AttributeError, NotImplementedError):
-    """The oracle does not have this operation. It is an AttributeError too, so that hasattr() works."""
+    """Raised for an operation that the oracle lacks. It is an AttributeError, so that hasattr() works."""
 
 
 # Where a rule comes from.
@@ -27,7 +27,7 @@ OWN = "own"  # PyTorch has no such operation
 
 
 class Rule(Enum):
-    """A constraint that a valid call meets. Each subclass lists some, and docs/specification.md all."""
+    """A numbered condition that a valid call must meet. docs/specification.md lists all the rules."""
 
     def __init__(self, number: str, text: str, basis: str = OBSERVED) -> None:
         self.number, self.text, self.basis = number, text, basis

@@ -54,7 +54,7 @@ class Machine:
         return results
 
     def run(self, case: Case) -> tuple[Strided, ...]:
-        """Execute the steps, and give one tensor for each of `case.output_names`."""
+        """Execute the steps of a Case, and return its outputs, followed by any gradients that it asks for."""
         for step in case.steps:
             self.execute(step)
         outputs = tuple(self.values[name] for name in case.outputs)
@@ -88,7 +88,7 @@ class _TapingMachine(Machine):
 
 @dataclass(frozen=True)
 class Expected:
-    """The right outcome of a Case: the tensors that it returns, and the final contents of its buffers."""
+    """The right results of a Case: the tensors that it returns, and the final contents of its buffers."""
 
     outputs: tuple[Strided, ...]
     storages: tuple[Storage, ...]  # of the Case's buffers
@@ -96,7 +96,7 @@ class Expected:
 
 
 def evaluate(case: Case) -> Expected:
-    """Run a Case and return its right outcome.
+    """Run a Case on the oracle, and return its outputs and the final contents of its buffers.
 
     It raises InvalidArgument if a framework must refuse the Case, and UndefinedBehavior if no single result
     is right.

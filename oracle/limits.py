@@ -1,4 +1,4 @@
-"""Limits on sizes, so that a Case from a file cannot use up all memory. They hold within `size_limit`."""
+"""Size limits that keep a loaded Case from using all memory. They apply inside `with size_limit(...)`."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ _MAX_PRODUCTS = 1 << 30
 
 
 class TooLarge(ValueError):
-    """A step would exceed the limits that `size_limit` has set."""
+    """Raised if a step would exceed the limits on sizes that apply inside `with size_limit(...)`."""
 
 
 @dataclass
@@ -39,7 +39,7 @@ def _check(count: int, limit: int, unit: str) -> None:
 
 
 def check_size(shape: Sequence[int]) -> None:
-    """Raise TooLarge if one tensor of this shape exceeds the limit. Call it before allocating."""
+    """Raise TooLarge if a tensor of this shape exceeds the active `size_limit`. Call before allocating."""
     if budget := _budget.get():
         _check(len(shape), _MAX_AXES, "axes")
         if math.prod(max(extent, 1) for extent in shape) > budget.elements:
@@ -57,7 +57,7 @@ def check_products(count: int) -> None:
 
 
 def charge(elements: int) -> None:
-    """Count a new tensor towards the limit on all results together. Call it before allocating."""
+    """Add a new tensor's elements to a running total, and raise TooLarge if `size_limit` forbids as many."""
     if budget := _budget.get():
         budget.left -= elements
         if budget.left < 0:

@@ -27,7 +27,7 @@ def load_case(path: StrPath) -> Case:
 
 
 def save_case(case: Case, path: StrPath) -> None:
-    """Write the Case as JSON, unless `load_case` would refuse it. The file is either whole or untouched."""
+    """Write a Case as JSON, or raise InvalidCase if it could not be loaded. No partial file is left."""
     validate(case)
     _require_within_limits(case, path)
     write_case(case, path)

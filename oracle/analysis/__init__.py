@@ -1,1 +1,1 @@
-"""Analyses of a whole Case: how far rounding may move its results, and who can observe its writes."""
+"""Analyses of a whole Case: how far rounding may move its results, and which tensors its writes affect."""

@@ -1,9 +1,9 @@
 """Decides whether an in-place operation may be replaced by its out-of-place form.
 
 Dropping the underscore turns `v.add_(1)` into `v = v.add(1)`. From then on `v`, and the views later
-taken from it, live apart from every other tensor on the storage. We follow which bytes of the two
-halves no longer hold what the program as written would have there, and note who reads one.
-The new `v` is also a dense tensor of the promoted dtype, which a later step may notice.
+taken from it, are on a new storage, while all other tensors stay on the old one. This module tracks
+which bytes of the two storages differ from the original program's, and which tensors read such bytes.
+The new `v` is also dense and has the promoted dtype, which may change what a later step does.
 """
 
 from dataclasses import dataclass, replace
@@ -75,10 +75,10 @@ def _read_bytes(machine: Machine, step: Step, name: str) -> Array:
 
 
 class _Split:
-    """Follows a storage after a write to it was made out-of-place, which splits it into two copies.
+    """Tracks the two copies into which a storage splits when a write to it is made out-of-place.
 
-    The names in `rebound` are on the new copy, and all others on the old one. For each copy a mask marks
-    the stale bytes: those that differ from the storage of the program as it was written.
+    The tensors named in `rebound` are on the new copy, and all others on the old one. For each copy a mask
+    marks the stale bytes, which differ from what the original program has in the storage.
     """
 
     def __init__(self, machine: Machine, step: Step) -> None:
@@ -133,7 +133,7 @@ def _out_of_place(machine: Machine, write: Step) -> Strided:
 def _notices_the_fresh_tensor(case: Case, number: int) -> list[str]:
     """Name a tensor on which a later step would act differently if step `number` were out-of-place.
 
-    Only the result's other dtype or strides count here, as when a `reshape` no longer copies.
+    Only the effects of a changed dtype or changed strides count here, as when a `reshape` no longer copies.
     """
     write, later = case.steps[number], case.steps[number + 1 :]
     name = write["input"].name
@@ -198,9 +198,9 @@ def _observers(case: Case, number: int) -> tuple[list[str], list[str]]:
 
 
 def write_effects(case: Case) -> tuple[WriteEffect, ...]:
-    """Tell for each in-place step whether its out-of-place form would do for any data, and if not, why.
+    """Return for each in-place step which tensors could change if the step were made out-of-place.
 
-    Masks and index tensors are taken at the values that they have in the Case.
+    The answer holds for any data, except that masks and index tensors keep the values they have in the Case.
     """
     evaluate(case)  # a Case without a right answer raises
     # A write to a list of tensors counts as one write to each.

@@ -1,9 +1,9 @@
 """Derives how far rounding may take a correct backend's results from the oracle's.
 
-A sum of n products, computed in any order with unit roundoff u, is off by at most
-((1 + u)^n - 1) times the same sum over absolute values. So the program runs a second time on
-magnitudes, and each storage keeps the relative error that its steps may have gathered. A step
-whose operands are exact integers, and whose magnitudes fit the significand, gathers none.
+A sum of n products, computed in any order with unit roundoff u, is off by at most ((1 + u)^n - 1) times
+the sum of the products' absolute values. So each step runs a second time on absolute values ("magnitudes"),
+and a bound on the relative error is kept for each storage. A step adds no error if its operands are exact
+integers and its magnitudes are small enough for the dtype to hold exactly.
 """
 
 import math
@@ -31,7 +31,7 @@ _DIVISIONS = 4  # the roundings of a mean that divides by each axis in turn, or 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """How far one tensor may differ from the oracle's. Unless it is `computed`, every bit must match."""
+    """How far a tensor may differ from the oracle's. If `computed` is false, every bit must match."""
 
     computed: bool
     bound: Array | float = 0.0
@@ -43,7 +43,7 @@ class Tolerance:
 
 @dataclass
 class _Shadow:
-    """The absolute values that stand in for one storage, and the error that it has gathered so far."""
+    """Holds the absolute values of one storage's elements, and a bound on their relative rounding error."""
 
     magnitudes: Storage  # float64, one for each element of the real storage
     relative_error: float = 0.0
@@ -52,7 +52,7 @@ class _Shadow:
 
 
 def _window_size(extents: Sizes, counts: Sizes) -> int:
-    """Return the most elements that an adaptive pool's window holds, if it has `counts` on these extents."""
+    """Bound the number of elements in a window of an adaptive pool from size `extents` to size `counts`."""
     pairs = zip(extents[::-1], counts[::-1], strict=False)
     return math.prod(
         extent // max(count, 1) + (2 if extent % max(count, 1) else 0) for extent, count in pairs
@@ -77,7 +77,7 @@ def _gradient_roundings(operation: Operation, arguments: dict[str, Any]) -> int:
 
 
 def summed_terms(operation: Operation, arguments: Mapping[str, Any], shape: Sizes) -> int:
-    """Return the most terms in one sum of a step that is no convolution, on an input of this shape."""
+    """Return the most terms that a pool, reduction or matmul adds in one sum, for an input of `shape`."""
     if "kernel_size" in arguments:
         return int(math.prod(arguments["kernel_size"]))
     if "output_size" in arguments:
@@ -117,7 +117,7 @@ def _divides(operation: Operation, arguments: dict[str, Any]) -> bool:
 
 
 class _BoundingMachine(Machine):
-    """Runs each step twice: as it is, and on the absolute values of its operands, which bound its error."""
+    """Runs each step on its operands, and again on their absolute values to bound the rounding error."""
 
     def __init__(self, case: Case, transformed_convolutions: bool) -> None:
         super().__init__(case.buffers, case.inputs)
@@ -252,15 +252,15 @@ class _BoundingMachine(Machine):
 
 
 def reinterprets_rounded_bits(case: Case) -> bool:
-    """Tell whether the Case takes a dtype view or an argmax of a result that backends may round."""
+    """Tell whether a Case applies `view(dtype)` or argmax to a result that backends may round."""
     return rounds_before(case, Trait.REINTERPRETS, Trait.LOCATES)
 
 
 @np.errstate(all="ignore")
 def rounds_before(case: Case, *traits: Trait) -> bool:
-    """Tell whether a step with one of these traits reads a result that may be rounded.
+    """Tell whether a step of the Case that has one of `traits` reads a result that may be rounded.
 
-    Nothing is known after the first view as another dtype, since magnitudes then mean nothing.
+    Steps after the first `view(dtype)` are not examined, since no error bound holds for reinterpreted bits.
     """
     if not case.has(*traits):
         return False

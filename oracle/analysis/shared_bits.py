@@ -1,4 +1,4 @@
-"""Decides whether a Case whose inputs show one storage as two dtypes has one right answer."""
+"""Decides whether a Case has a single right result when its inputs view one storage as two dtypes."""
 
 from itertools import chain
 

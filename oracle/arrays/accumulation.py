@@ -33,7 +33,7 @@ def widen(array: Array) -> Array:
 
 
 def narrow(total: Array, dtype: DType) -> Array:
-    """Round or wrap a wide sum to `dtype`. The result is contiguous, and may be `total` itself."""
+    """Round or wrap a 64-bit sum to `dtype`. The result is contiguous, and may be `total` itself."""
     if _is_bfloat16(dtype) and total.dtype == np.float64:
         total = _float32_rounded_to_odd(total)
     return total.astype(dtype, order="C", copy=False)

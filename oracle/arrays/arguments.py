@@ -38,14 +38,14 @@ def is_sequence(value: object) -> TypeGuard[Sequence[Any]]:
 
 
 class Checks:
-    """Reads the arguments of one call and notes the rules that they break, which `finish` then raises.
+    """Reads the arguments of one call and notes the rules that they break, for `finish` to raise an error.
 
     A method returns None, or an empty tuple, for an argument that it cannot read. Callers skip the rules
-    that depend on such an argument, or on one that broke a rule, so that one mistake cites one rule.
+    that depend on an unreadable or invalid argument, so that one mistake cites one rule.
     """
 
     def __init__(self, types: Rule, *, broadcast: bool = False) -> None:
-        """`types` is the rule to cite for a wrong type. With `broadcast`, a 1-tuple serves every axis."""
+        """`types` is the rule to cite for a wrong type. With `broadcast`, (n,) means n on every axis."""
         self._types = types
         self.rules = type(types)  # rules that several operations share are looked up here, by name
         self._broadcast = broadcast
@@ -58,7 +58,7 @@ class Checks:
         return bool(holds)
 
     def specified(self, corner: str, holds: object, **values: object) -> bool:
-        """Mark the call as undefined unless the condition holds: PyTorch only sometimes refuses it."""
+        """Unless `holds` is true, note that the call's result is undefined, for the reason `corner`."""
         if not holds:
             self._unspecified.append(f"{corner}; got {', '.join(f'{k}={v}' for k, v in values.items())}")
         return bool(holds)
@@ -91,7 +91,10 @@ class Checks:
         return None
 
     def rank(self, **sizes: object) -> int:
-        """Return the number of spatial axes: the length of the first sequence, else 2; 0 if not 1 to 3."""
+        """Return the number of spatial axes, which is the length of the first sequence among `sizes`, or 2.
+
+        A length outside 1 to 3 is noted as a broken rule, and gives 0.
+        """
         rank = next((len(size) for size in sizes.values() if is_sequence(size)), 2)
         if 1 <= rank <= MAX_RANK:
             return rank
@@ -147,7 +150,7 @@ class Checks:
         return () if 0 in shape[-rank:] else shape[-rank:]
 
     def fits(self, rule: Rule, window: Window, extents: Ints) -> bool:
-        """Check that the dilated kernel fits into the padded image. False also if an argument was bad."""
+        """Check and return whether the dilated kernel fits the padded image. Invalid sizes give False."""
         if not (extents and window.kernel and window.dilation and window.padding):
             return False
         spans, padded = window.spans(), window.padded(extents)

@@ -50,13 +50,14 @@ def conv_transpose(
     groups: int = 1,
     dilation: PerAxis = 1,
 ) -> Array:
-    """Each element of input (N, C_in, *spatial) adds a scaled copy of its kernels to the output.
+    """Compute a transposed convolution: each element of `input` adds a scaled kernel to the result.
 
         result[n, (g, o), i] = bias[(g, o)] + sum of input[n, (g, c), p] * weight[(g, c), o, k]
                                over c, k, p with p * stride + k * dilation - padding = i
         extent = (input extent - 1) * stride + (kernel - 1) * dilation + 1 + output_padding - 2 * padding
 
-    weight is (C_in, C_out / groups, *kernel), and gives the number of spatial axes. N may be absent.
+    `input` is (N, C_in, *spatial), where N may be absent, and `weight` is (C_in, C_out / groups, *kernel).
+    g is a group, c and o are input and output channels in it, and (g, c) is their flattened index.
     """
     given = Call(ConvTransposeRule, input, weight, bias, stride, padding, dilation, groups, transposed=True)
     call = _check_conv_transpose(given, output_padding)
@@ -139,12 +140,13 @@ def conv(
     dilation: PerAxis = 1,
     groups: int = 1,
 ) -> Array:
-    """Each output element is the dot product of a kernel with one window of input (N, C_in, *spatial).
+    """Compute a convolution: each result element is the dot product of a kernel with a window of `input`.
 
         result[n, (g, o), p] = bias[(g, o)] + sum over c, k of
                                input[n, (g, c), p * stride + k * dilation - padding] * weight[(g, o), c, k]
 
-    weight is (C_out, C_in / groups, *kernel), and gives the number of spatial axes. N may be absent.
+    `input` is (N, C_in, *spatial), where N may be absent, and `weight` is (C_out, C_in / groups, *kernel).
+    g is a group, c and o are input and output channels in it, and (g, c) is their flattened index.
     """
     call = _check_conv(
         Call(ConvRule, input, weight, bias, stride, padding, dilation, groups, transposed=False)
@@ -164,7 +166,7 @@ def _check_conv(call: Call) -> Convolution:
 def conv_backward(
     grad_output: ArrayLike, input: ArrayLike, weight: ArrayLike, **attributes: Any
 ) -> tuple[Array, ...]:
-    """The gradients of `conv` with respect to its input, weight and bias. It takes all its attributes."""
+    """Return the gradients of `conv` for input, weight and bias. `attributes` are conv's other arguments."""
     call = _check_conv(Call(ConvRule, input, weight, None, **attributes, transposed=False))
     rank = len(call.window.kernel)
     positions, grad = call.result_shape[-rank:], _by_group(widen(_upstream_gradient(grad_output, call)), call)
@@ -204,7 +206,7 @@ def conv_transpose_backward(
 
 
 def _weight_matrices(call: Convolution) -> Array:
-    """Return the weight as one matrix per group: (groups, shape[0] / groups, shape[1] * kernel elements)."""
+    """Reshape a convolution's weight (A, B, *kernel) to (groups, A / groups, B * prod(kernel))."""
     return widen(call.weight).reshape(call.groups, len(call.weight) // call.groups, -1)
 
 

@@ -34,7 +34,7 @@ class Convolution(NamedTuple):
 
 
 class Call:
-    """Reads and checks the arguments of a convolution. An attribute is empty if its argument is unusable."""
+    """Reads and checks a convolution's arguments. An invalid argument is stored as None or as ()."""
 
     def __init__(
         self,
@@ -72,9 +72,9 @@ class Call:
         )
 
     def require_of_kernel(self, rule: Rule, holds: object, **values: object) -> bool:
-        """Check a rule that only PyTorch's kernels enforce.
+        """Check a rule that PyTorch enforces only inside its convolution kernels.
 
-        No kernel runs on an empty input, so breaking the rule there is undefined instead of invalid.
+        No kernel runs on an input with no samples or channels, so breaking the rule is then only undefined.
         """
         if self.skips_kernel:
             return self.checks.specified(EMPTY_BATCH, holds, **values)

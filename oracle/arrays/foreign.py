@@ -17,24 +17,24 @@ def modelled_dtype(dtype: Any) -> str:
 
 
 def is_torch_tensor(value: object) -> bool:
-    """Is the value a torch tensor that has a storage, as sparse ones do not?"""
+    """Tell whether the value is a torch tensor with a strided storage, which excludes sparse tensors."""
     return hasattr(type(value), "untyped_storage") and str(getattr(value, "layout", "")) == "torch.strided"
 
 
 def is_negated(value: object) -> bool:
-    """Is the value a torch tensor whose elements are the negatives of those stored, like `z.conj().imag`?"""
+    """Tell whether the value is a torch tensor that negates its stored values on reading (`is_neg()`)."""
     return is_torch_tensor(value) and bool(value.is_neg())  # type: ignore[attr-defined]
 
 
 def as_array(data: Any) -> Array:
-    """Convert to a NumPy array, even a torch tensor that is bfloat16, needs grad, or is lazily negated."""
+    """Convert data to a NumPy array, even a torch tensor that is bfloat16, needs grad or has `is_neg()`."""
     return np.asarray(-stored_array(data)) if is_negated(data) else stored_array(data)
 
 
 def stored_array(data: Any) -> Array:
-    """Return a NumPy view of the values in a tensor's memory, without applying a lazy negation.
+    """Return a NumPy view of the values in a tensor's memory, without the negation that `is_neg()` marks.
 
-    The array's base is the tensor's whole storage. It is valid for as long as the tensor lives.
+    The view's base is the tensor's whole storage. The view is valid for as long as the tensor lives.
     """
     if not is_torch_tensor(data):
         return np.asarray(data)

@@ -29,12 +29,12 @@ class LayoutRule(Rule):
 
 
 def layout_transform(input: ArrayLike, src: str, dst: str, pad_value: float = 0) -> Array:
-    """Copy `input`, whose axes `src` names, into the layout `dst`.
+    """Copy `input` from the layout `src` into the layout `dst`, such as "NCHW", "NHWC" or "NCHW4c".
 
         from NCHW to NCHW4c: result[n, c // 4, h, w, c % 4] = input[n, c, h, w]
 
-    A last block that is not full is filled with `pad_value`. Removing a block keeps that padding, since
-    the layout does not record the original extent.
+    "4c" cuts the axis C into blocks of 4, and a last block that is not full is padded with `pad_value`.
+    Converting back keeps that padding, since a layout does not record the original extent.
     """
     array, source, target, fill = _check_layouts(input, src, dst, pad_value)
     names = [axis.name for axis in target if axis.factor is None]
@@ -42,7 +42,7 @@ def layout_transform(input: ArrayLike, src: str, dst: str, pad_value: float = 0)
 
 
 def _unblock(array: Array, layout: Layout, names: list[str]) -> Array:
-    """Merge each block into its axis, and put the axes in the order of `names`."""
+    """Merge each block axis, such as the 4c of NCHW4c, into its main axis, and order the axes by `names`."""
     extents = dict.fromkeys(names, 1)
     for axis, extent in zip(layout, array.shape, strict=True):
         extents[axis.name] *= extent
@@ -144,7 +144,7 @@ def pixel_unshuffle(input: ArrayLike, downscale_factor: int) -> Array:
 
 
 def _regroup(image: Array, split: Sizes, order: Sizes, shape: Sizes) -> Array:
-    """Split the last three axes into five, put those in `order`, and copy the elements into `shape`."""
+    """Reshape the last three axes to the five sizes `split`, permute them by `order`, and copy to `shape`."""
     check_size(shape)
     if not image.size:
         return np.empty(shape, image.dtype)

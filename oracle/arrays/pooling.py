@@ -61,7 +61,7 @@ def max_pool(
     dilation: PerAxis = 1,
     ceil_mode: bool = False,
 ) -> Array:
-    """The largest element of each window of (N, C, *spatial), or NaN if it holds one.
+    """Return the maximum of each window of `input` (N, C, *spatial). A window with a NaN gives NaN.
 
         result[n, c, p] = max over k of input[n, c, p * stride + k * dilation - padding], inside the input
 
@@ -87,12 +87,12 @@ def avg_pool(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Array:
-    """The mean of each window of (N, C, *spatial). Integers are divided towards zero.
+    """Return the mean of each window of `input` (N, C, *spatial). Integer means are rounded towards zero.
 
         result[n, c, p] = (sum over k of input[n, c, p * stride + k - padding]) / the elements counted
 
     The number of spatial axes is `len(kernel_size)`, or 2 for an integer. N may be absent.
-    `divisor_override` takes the place of the count.
+    Padding is counted if `count_include_pad` is true. `divisor_override`, if given, replaces the count.
     """
     flags = {"ceil_mode": ceil_mode, "count_include_pad": count_include_pad}
     image, window, positions = _check_pool(input, kernel_size, stride, padding, 1, **flags)
@@ -109,7 +109,7 @@ def avg_pool(
 
 
 def averaged_windows(image: Array, **attributes: Any) -> tuple[Ranges, Array]:
-    """Return the windows of a call of `avg_pool` or `adaptive_avg_pool`, and what each sum is divided by."""
+    """Return the slices that an average pool's windows cover on each axis, and each window's divisor."""
     if "output_size" in attributes:
         _, ranges = _check_adaptive(image, **attributes)
         return ranges, _divisors(ranges, np.float64)
@@ -121,7 +121,7 @@ def averaged_windows(image: Array, **attributes: Any) -> tuple[Ranges, Array]:
 
 @np.errstate(all="ignore")
 def average_backward(grad_output: Array, image: Array, **attributes: Any) -> Array:
-    """The gradient of `avg_pool` or `adaptive_avg_pool`: each window gets its gradient over its divisor."""
+    """Return an average pool's input gradient: a window's elements each get its gradient / its divisor."""
     ranges, divisors = averaged_windows(image, **attributes)
     total = widen(grad_output) / divisors
     for axis, cuts in enumerate(ranges, -len(ranges)):
@@ -134,7 +134,7 @@ def average_backward(grad_output: Array, image: Array, **attributes: Any) -> Arr
 
 
 def adaptive_max_pool(input: ArrayLike, output_size: PerAxis) -> Array:
-    """The largest element of each of `output_size` windows on each axis, or NaN if it holds one.
+    """Max-pool `input` (N, C, *spatial) to the spatial size `output_size`. A window with a NaN gives NaN.
 
         result[n, c, p] = max of input[n, c, floor(p * extent / size) : ceil((p + 1) * extent / size)]
 
@@ -146,7 +146,7 @@ def adaptive_max_pool(input: ArrayLike, output_size: PerAxis) -> Array:
 
 @np.errstate(all="ignore")
 def adaptive_avg_pool(input: ArrayLike, output_size: PerAxis) -> Array:
-    """The mean of each of `output_size` windows on each axis.
+    """Average-pool `input` (N, C, *spatial) to the spatial size `output_size`.
 
         result[n, c, p] = mean of input[n, c, floor(p * extent / size) : ceil((p + 1) * extent / size)]
 
@@ -183,10 +183,10 @@ def _check_adaptive(input: Any, output_size: Any) -> tuple[Array, Ranges]:
 def _reduce_windows(
     values: Array, window: Window, positions: Ints, update: Callable[[Array, Array], object], initial: float
 ) -> Array:
-    """Combine the elements of each window, where `update(so_far, elements)` works in place.
+    """Reduce each window of `values` to one element, by calls of the in-place `update(so_far, elements)`.
 
     One axis is reduced at a time, so the work grows with the sum of the kernel's extents and not with their
-    product. The innermost goes first, which meets the elements in row-major order.
+    product. The last axis goes first, so that a window's elements are visited in row-major order.
     """
     for axis in range(-1, -len(positions) - 1, -1):
         shape = list(values.shape)
@@ -201,9 +201,9 @@ def _reduce_windows(
 
 
 def _ranges(window: Window, positions: Ints, extents: Ints, include_padding: bool) -> Ranges:
-    """Return, for each axis, the positions that each window of an average pool counts.
+    """Return, for each axis, the slice of positions that each window of an average pool counts.
 
-    The part of a window that ceil_mode lets hang over the padding never counts.
+    With ceil_mode a window may reach beyond the end of the padding. That part is never counted.
     """
     ranges = []
     for count, n, kernel, stride, _, (before, after) in zip(positions, extents, *window, strict=True):

@@ -31,14 +31,14 @@ class Window(NamedTuple):
         return Window._make((values[axis],) for values in self)
 
     def spans(self) -> Ints:
-        """The extents of the dilated kernel."""
+        """Return the size of the dilated kernel on each axis."""
         return tuple([d * (k - 1) + 1 for k, d in zip(self.kernel, self.dilation, strict=True)])
 
     def padded(self, extents: Ints) -> Ints:
         return tuple([before + n + after for n, (before, after) in zip(extents, self.padding, strict=True)])
 
     def positions(self, extents: Ints) -> Ints:
-        """Return how many positions the window has on each padded axis; 0 or less if it does not fit."""
+        """Return the number of window positions on each axis of an image; 0 or less if no window fits."""
         axes = zip(extents, *self, strict=True)
         return tuple([(n + sum(pad) - d * (k - 1) - 1) // s + 1 for n, k, s, d, pad in axes])
 
@@ -68,10 +68,10 @@ def taps(window: Window, positions: Ints, extents: Ints) -> Iterator[Tap]:
 
 
 def phases(window: Window, positions: Ints, extents: Ints) -> Iterator[tuple[Index, Iterator[Tap]]]:
-    """Yield the kernel elements (taps) in groups that touch the same phase of the image.
+    """Group the taps by the phase of the image that they touch, and yield each phase's index and taps.
 
-    A phase is a slice of every stride-th element, and a tap stays in one as the window slides. The elements
-    that a tap touches are indexed within its phase, where they are adjacent.
+    A phase is a slice `image[r::stride]`, and a tap stays in one phase as the window slides. Each tap comes
+    as from `taps`, except that the elements it touches are indexed within the phase, where they are adjacent.
     """
     by_axis = []
     for stride, axis_taps in zip(window.stride, _taps_by_axis(window, positions, extents), strict=True):
@@ -86,7 +86,7 @@ def phases(window: Window, positions: Ints, extents: Ints) -> Iterator[tuple[Ind
 
 
 def add_patches(image: Array, columns: Array, window: Window) -> None:
-    """Add `columns` (..., *kernel, *positions) onto `image`: the adjoint of `patches`."""
+    """Add each window in `columns` (..., *kernel, *positions) to its place in `image`, as fold does."""
     rank = len(window.kernel)
     for tap, at, on in taps(window, columns.shape[-rank:], image.shape[-rank:]):
         target = image[on]

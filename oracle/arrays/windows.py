@@ -32,7 +32,7 @@ class UnfoldRule(Rule):
 def unfold(
     input: ArrayLike, kernel_size: PerAxis, dilation: PerAxis = 1, padding: Padding = 0, stride: PerAxis = 1
 ) -> Array:
-    """Copy each window of (N, C, *spatial) into a column of (N, C * prod(kernel_size), blocks).
+    """Copy each window of `input` (N, C, *spatial) into a column of (N, C * prod(kernel_size), windows).
 
         result[n, (c, k), p] = input[n, c, p * stride + k * dilation - padding], or 0 outside the input
 
@@ -73,7 +73,7 @@ def fold(
     padding: Padding = 0,
     stride: PerAxis = 1,
 ) -> Array:
-    """Sum the columns of (N, C * prod(kernel_size), blocks) into their windows of (N, C, *output_size).
+    """Add each column of `input` (N, C * prod(kernel_size), windows) to its window of (N, C, *output_size).
 
         result[n, c, i] = sum of input[n, (c, k), p] over k, p with p * stride + k * dilation - padding = i
 
@@ -109,7 +109,7 @@ def unfold_backward(
     padding: Padding = 0,
     stride: PerAxis = 1,
 ) -> Array:
-    """The gradient of `unfold` with respect to an input of `input_shape`: a fold."""
+    """Return the gradient of `unfold` for an input of `input_shape`, by folding `grad_output`."""
     checks = Checks(UnfoldRule.TYPES)
     grad = checks.array("grad_output", grad_output)
     shape = _as_shape(input_shape)
@@ -129,7 +129,7 @@ def fold_backward(
     padding: Padding = 0,
     stride: PerAxis = 1,
 ) -> Array:
-    """The gradient of `fold` with respect to its input: an unfold, whose rules apply."""
+    """Return the gradient of `fold` for its input, by calling `unfold` on `grad_output`."""
     return unfold(grad_output, kernel_size, dilation, padding, stride)
 
 

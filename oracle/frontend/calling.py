@@ -35,7 +35,7 @@ class CallRule(Rule):
 
 
 def modelled_options(options: dict[str, Any]) -> dict[str, Any]:
-    """Return a call's keywords without those that make no difference here, such as `device="cpu"`."""
+    """Return a call's keyword arguments without those that the oracle ignores, such as `device="cpu"`."""
     return {k: value for k, value in options.items() if k not in _HARMLESS or str(value) not in _HARMLESS[k]}
 
 
@@ -47,7 +47,7 @@ def as_operands(tensors: Any) -> tuple[Any, Any]:
 
 
 def split_first(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Sequence[Any]]:
-    """Return a call's first argument, which is removed from `kwargs` if it is there, and the other `args`."""
+    """Return a call's first argument and its remaining `args`. Without `args`, pop `name` from `kwargs`."""
     if not args and name not in kwargs:
         raise TypeError(f"the argument {name} is missing")
     return (args[0], args[1:]) if args else (kwargs.pop(name), ())
@@ -59,7 +59,7 @@ def loose_sizes(sizes: Sequence[Any]) -> Any:
 
 
 def parameters_of(op: str, first: str) -> list[Parameter]:
-    """Return an operation's parameters for `inspect.signature`. `first` stands for `input` and `others`."""
+    """Return an operation's `inspect.Parameter`s, with one named `first` in place of `input` and `others`."""
     operation = OPERATIONS[op]
     names = [first, *(name for name in operation.signature if name not in ("input", "others"))]
     defaults = operation.defaults
@@ -70,7 +70,7 @@ def parameters_of(op: str, first: str) -> list[Parameter]:
 
 
 def bind(op: str, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """Name the arguments that follow the tensor in a method call, or raise TypeError if they do not fit."""
+    """Map the arguments of `tensor.op(*args, **kwargs)` to `op`'s parameter names, or raise TypeError."""
     operation = OPERATIONS[op]
     _, *parameters = operation.signature
     kwargs = modelled_options(kwargs)
@@ -165,7 +165,7 @@ def apply(cls: type[Handle], op: str, /, **given: Any) -> Any:
 
 
 def apply_as_called(op: str, cls: type[Handle], *args: Any, **kwargs: Any) -> Any:
-    """Run an operation with the arguments of PyTorch's function, whose first may be a list of tensors."""
+    """Run `op` on arguments given as to PyTorch's function, where the first may be a list of tensors."""
     takes_a_list = OPERATIONS[op].has(Trait.JOINS, Trait.FOR_EACH)
     input, rest = split_first("tensors" if takes_a_list else "input", args, kwargs)
     if takes_a_list:
@@ -190,9 +190,9 @@ def _spatial_rank(op: str, arguments: dict[str, Any]) -> int:
 
 
 def apply_function(cls: type[Handle], op: str, arguments: dict[str, Any], rank: int | None = None) -> Any:
-    """Run a window, convolution or pool, after repeating each single size once for each spatial axis.
+    """Run an unfold, fold, convolution or pool, after expanding sizes such as `stride=2` to tuples.
 
-    Backends read the number of spatial axes from the length of those tuples.
+    The tuples have one entry per spatial axis, because backends read the number of axes from their length.
     """
     operation = OPERATIONS[op]
     for name in operation.arguments_with(Role.DATA):

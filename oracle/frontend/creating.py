@@ -1,4 +1,4 @@
-"""torch.zeros, torch.arange and their relatives, each written as an operation of the table."""
+"""Implements torch.zeros, torch.arange and similar functions by calling the oracle's operations."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +11,10 @@ from stridewise.oracle.strided.promotion import dtype_of
 
 
 def device_lender(cls: type[Handle]) -> Handle:
-    """Return the `input` for a step that makes a tensor from numbers. In a trace it is the first input."""
+    """Return a tensor to be the `input` of a step such as arange, which takes only its device from it.
+
+    During a trace this is the traced function's first input, and otherwise a dummy.
+    """
     log = active_log.get()
     if log and not log.inputs:
         raise UnsupportedOperation(

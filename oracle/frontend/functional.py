@@ -1,4 +1,4 @@
-"""The functions that `stridewise.oracle` exports, such as `unfold` for arrays and tensors, and `roll`."""
+"""Builds the functions that `stridewise.oracle` exports, such as `unfold` and `roll`."""
 
 import functools
 import inspect
@@ -37,7 +37,7 @@ FUNCTIONS = {op: _on_tensors_too(op) for op in array_rules.FUNCTIONS}
 
 
 def _signature(name: str) -> inspect.Signature:
-    """Return the signature of PyTorch's function of this name, as far as the oracle takes it."""
+    """Return the Python signature of the oracle's version of the PyTorch function called `name`."""
     operation = next((each for each in OPERATIONS.values() if each.torch_name == name), None)
     if operation is None or name in CREATIONS or name in ("where", "relu", "dropout"):
         _, *parameters = inspect.signature(SPELLINGS[name]).parameters.values()

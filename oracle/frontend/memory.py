@@ -1,4 +1,4 @@
-"""Copies the arrays that a trace is given into the oracle's storages, keeping which of them share memory."""
+"""Copies a traced function's input arrays into the oracle's storages, preserving which share memory."""
 
 from bisect import bisect_left, insort
 from collections.abc import Collection, Iterable
@@ -15,7 +15,7 @@ from stridewise.oracle.strided.storage import Storage, Strided
 
 
 def _root(array: Array) -> Array:
-    """Return the array that this one is a view of, following `base` as far as it leads to arrays."""
+    """Return the array that `array` is a view of, by following `base` for as long as that is an array."""
     while isinstance(array.base, np.ndarray):
         array = array.base
     return array
@@ -43,7 +43,7 @@ class InputMemory:
         return self._regions[count - 1] if count and start < self._regions[count - 1].stop else None
 
     def _copy(self, start: int, stop: int, root: Array) -> range:
-        """Copy the addresses from `start`, where the memory of `root` begins, up to `stop`."""
+        """Copy the memory from address `start`, where `root` begins, to `stop` into a new oracle storage."""
         if self._overlapping(start, stop):
             raise UnsupportedOperation("two storages overlap in part; pass their tensors as inputs")
         first = root[(*(slice(-1, None) if step < 0 else slice(1) for step in root.strides), None)].ravel()
@@ -53,7 +53,7 @@ class InputMemory:
         return range(start, stop)
 
     def place(self, array: Array, *, negated: bool = False) -> Strided:
-        """Return a tensor with the array's offset and strides on the copy of its memory, negated if asked."""
+        """Return a tensor with `array`'s offset and strides on a copy of its memory, negated if asked."""
         dtype, size = modelled_dtype(array.dtype), array.itemsize
         if not array.size:
             return Strided.holding(array)
@@ -74,14 +74,14 @@ class InputMemory:
         return Strided(in_use[key], dtype, offset, array.shape, strides, True)
 
     def regions_of(self, storages: Collection[Storage]) -> list[range]:
-        """Return the ranges of the caller's addresses that these storages are copies of."""
+        """Return the address ranges of the input arrays' memory that `storages` were copied from."""
         in_use = self._in_use.items()
         return [region for region, copies in in_use if any(copy in storages for copy in copies.values())]
 
     def require_one_sign(self, written: Collection[Storage]) -> None:
-        """Refuse a trace that writes memory which one tensor shows lazily negated and another does not.
+        """Raise UnsupportedOperation if `written` memory is viewed by tensors with and without `is_neg()`.
 
-        A Case has separate buffers for the two signs, so the write would reach only one of them.
+        A Case has separate buffers for the negated and the plain values, so a write would reach only one.
         """
         if any(len(self._in_use[region]) > 1 for region in self.regions_of(written)):
             raise UnsupportedOperation(

@@ -1,6 +1,6 @@
-"""Functions of PyTorch, such as `hstack` and `meshgrid`, written in terms of the table's operations.
+"""Implements functions of PyTorch, such as `hstack` and `meshgrid`, by combining the oracle's operations.
 
-Each takes the class of its result first.
+Their first argument, `cls`, is the class oracle.Tensor, which cannot be imported here.
 """
 
 from collections.abc import Callable

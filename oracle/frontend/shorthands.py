@@ -1,4 +1,4 @@
-"""Methods of PyTorch's tensors, such as `tile` and `rot90`, written in terms of the table's operations."""
+"""Implements PyTorch's tensor methods such as `tile` and `rot90` by combining the oracle's operations."""
 
 from collections.abc import Callable
 from itertools import accumulate, pairwise
@@ -39,7 +39,7 @@ def _require_sum(reduce: str, include_self: bool) -> None:
 
 
 class Shorthands(Handle):
-    """The base class of oracle.Tensor, with the methods that only call its other methods."""
+    """The base class of oracle.Tensor. It holds the methods that just call other methods of a tensor."""
 
     def __getattr__(self, name: str) -> Any:
         out_of_scope(f"Tensor.{name}")()

@@ -18,14 +18,14 @@ from stridewise.oracle.strided.storage import Storage, Strided
 
 
 class Handle:
-    """The Python object by which a program holds a tensor. A trace gives each handle its own name."""
+    """The base of oracle tensors, which wraps a Strided. In a traced Case, each Handle has its own name."""
 
     def __init__(self, value: Strided) -> None:
         self._value = value
 
 
 class StepLog:
-    """The Case that a trace has made so far, and the name that each tensor has in it."""
+    """Collects the inputs and steps of a traced function, and names its tensors, to build a Case."""
 
     def __init__(self) -> None:
         self.buffers: dict[Storage, Buffer] = {}
@@ -75,13 +75,13 @@ class StepLog:
         self.inputs.append(replace(view, owns_storage=owns))
 
     def refer(self, handle: Handle) -> Ref:
-        """Return the tensor's name in the Case. A tensor that has none yet becomes a further input."""
+        """Return a Ref to the tensor's name in the Case. A tensor without a name is added as a new input."""
         if id(handle) not in self.names:
             self.add_input(handle)
         return Ref(self.names[id(handle)][0])
 
     def rebind(self, handle: Handle, result: Handle) -> None:
-        """Let the handle stand for `result` from now on, as an empty `out=` does once it is resized."""
+        """Make `handle` refer to the tensor `result` from now on. This models resizing an empty `out=`."""
         if self.refer(handle).name in (view.name for view in self.inputs):
             raise UnsupportedOperation("out= would resize an input; give it the shape of the result")
         self.names[id(handle)] = (self.refer(result).name, handle)
@@ -104,7 +104,7 @@ class StepLog:
 
     @contextmanager
     def tentatively(self) -> Iterator[None]:
-        """Log steps that enter the Case only if a later step or an output depends on them."""
+        """Steps logged within this block enter the Case only if a later step or an output depends on them."""
         self.is_tentative = True
         try:
             yield
@@ -112,7 +112,7 @@ class StepLog:
             self.is_tentative = False
 
     def undo_writes(self) -> None:
-        """Give each input its first contents and shape again, since it may be a tensor of the caller's."""
+        """Restore each input's data, shape and strides from before the trace, since the caller may own it."""
         for storage, buffer in self.buffers.items():
             storage.data[:] = np.frombuffer(buffer.data, np.uint8)
         for view in self.inputs:

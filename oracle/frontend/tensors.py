@@ -1,4 +1,4 @@
-"""oracle.Tensor. Most of its methods are made from the table of operations, and the rest stand here."""
+"""Defines oracle.Tensor. Most of its methods are generated from `OPERATIONS`; the rest are written here."""
 
 import operator
 from collections.abc import Callable, Iterator
@@ -55,7 +55,7 @@ def _method(op: str) -> Callable[..., Any]:
 
 
 def _scattering(assigning: str, adding: str) -> Callable[..., Any]:
-    """Make the method for the operation `assigning`, which runs `adding` when it gets `reduce="add"`."""
+    """Make a scatter method that runs the operation `assigning`, or `adding` if given `reduce="add"`."""
 
     def scatter(self: "Tensor", *args: Any, reduce: str | None = None, **kwargs: Any) -> Any:
         if reduce not in (None, "add"):
@@ -180,7 +180,7 @@ class Tensor(Shorthands):
         return f"Tensor({values}, dtype={value.dtype}, strides={value.strides}, offset={value.offset})"
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        """Handle `array + tensor` and the other three basic operations when the array comes first."""
+        """Compute `array + tensor`, and likewise -, * and /, when a NumPy array is the left operand."""
         if ufunc not in _UFUNCS or method != "__call__" or options:
             out_of_scope(f"numpy.{ufunc.__name__}")()
         first, second = inputs
@@ -206,7 +206,7 @@ class Tensor(Shorthands):
         return apply(Tensor, "view", input=self, shape=loose_sizes(shape) if size is None else size)
 
     def to(self, target: Any = None, /, dtype: Any = None, **options: Any) -> Any:
-        """Convert to a dtype or a memory format. `target` is a dtype, a tensor that has one, or "cpu"."""
+        """Convert to a dtype or memory format. `target` is a dtype, a tensor to take it from, or "cpu"."""
         if isinstance(dtype, bool):  # to(dtype, non_blocking)
             dtype = None
         if isinstance(target, Tensor) or is_torch_tensor(target):

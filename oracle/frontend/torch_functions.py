@@ -64,7 +64,7 @@ def _call_array_function(cls: type[Handle], op: str, rank: int, args: Any, kwarg
 
 
 def _for_each(name: str, cls: type[Handle], tensors: Any, *args: Any, **kwargs: Any) -> list[Any]:
-    """Run `torch._foreach_NAME` as one step if the table has it, and else as one step for each tensor."""
+    """Run `torch._foreach_<name>` as one step if the oracle has such an operation, else tensor by tensor."""
     as_operands(tensors)
     lists = [operand for operand in args if isinstance(operand, list | tuple)]
     lengths = [len(tensors), *map(len, lists)]
@@ -107,7 +107,7 @@ SPELLINGS: dict[str, Callable[..., Any]] = {
 
 
 def _resize_out(out: Any, result: Any) -> Any:
-    """Let an `out=` of another shape become the result. That is defined only if it has no memory yet."""
+    """Resize an `out=` tensor to hold `result`, which is defined only for an empty one of equal dtype."""
     if out._value.storage.data.size or out.dtype != result.dtype:
         raise UndefinedBehavior(f"out has the shape {out.shape}, and would be resized to {result.shape}")
     if log := active_log.get():

@@ -46,9 +46,9 @@ def _is_passed_through(value: Any) -> bool:
 def trace(
     fn: Callable[..., Any], *inputs: Any, call: Caller = lambda fn, args, log, memory: fn(*args)
 ) -> Case:
-    """Run `fn` on oracle tensors that stand for the inputs, and return what it did as a Case.
+    """Run `fn` on oracle tensors that stand for the inputs, and return the steps that it took as a Case.
 
-    `stridewise.trace` passes a `call` that also watches what `fn` does with torch tensors.
+    `call` invokes `fn`. `stridewise.trace` passes one that also records what `fn` does with torch tensors.
     """
     arrays = {
         n: stored_array(value)

@@ -1,1 +1,1 @@
-"""Computes the gradients of a whole Case, through its views and writes, provided that nothing rounds."""
+"""Computes the gradients of a Case's inputs, through views and writes, provided that no step rounds."""

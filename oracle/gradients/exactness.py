@@ -1,4 +1,4 @@
-"""Tells whether a step gives the same numbers however a backend orders, fuses or widens it."""
+"""Tells whether a step's result is free of rounding, whatever order or precision a backend computes in."""
 
 import math
 from collections.abc import Mapping
@@ -15,25 +15,25 @@ from stridewise.oracle.strided.storage import Strided, as_float64
 
 
 def denominator(values: Array) -> float:
-    """Return the smallest power of two, up to 256, that makes all values whole. It is inf if none does."""
+    """Return the least power of two, up to 256, whose product with each value is an integer, else inf."""
     with np.errstate(all="ignore"):
         return next((2**n for n in range(9) if not (values * 2**n % 1).any()), math.inf)
 
 
 def are_exact(values: Array, largest: float) -> bool:
-    """Tell whether the values are small enough multiples of one power of two, such as 3 and 0.25."""
+    """Tell whether scaling by a power of two up to 256 makes all values integers of size <= `largest`."""
     return bool(max(np.abs(values).max(initial=0), 1) * denominator(values) <= largest)
 
 
 def _data(op: str, arguments: dict[str, Any]) -> list[Strided | float]:
-    """Return the tensors and the floats that the step computes with."""
+    """Return a step's data tensors, which excludes masks and indices, and its arguments that are floats."""
     tensors = (arguments[name] for name in OPERATIONS[op].arguments_with(Role.DATA))
     numbers = [value for value in arguments.values() if isinstance(value, float)]
     return [*(value for value in tensors if isinstance(value, Strided)), *numbers]
 
 
 def refinement(op: str, arguments: dict[str, Any]) -> float:
-    """Return a power of two that makes all that a computing step adds up whole, or inf if there is none."""
+    """Return a power of two that scales each term of a step's sums to an integer, or inf if none is found."""
     factor = math.prod(denominator(as_float64(value)) for value in _data(op, arguments))
     return factor * denominator(1 / divisors(**arguments)) if OPERATIONS[op].has(Trait.AVERAGES) else factor
 
@@ -72,9 +72,9 @@ def computes(op: str, arguments: Mapping[str, Any]) -> bool:
 
 
 def is_exact(op: str, arguments: dict[str, Any]) -> bool:
-    """Tell whether the step computes only with numbers that its dtypes hold exactly, in any order.
+    """Tell whether a step is free of rounding: its dtypes hold every intermediate value, in any order.
 
-    Call it before the step runs, since a write changes its operands.
+    Call this function before the step runs, since an in-place step changes its operands.
     """
     operation = OPERATIONS[op]
     if not computes(op, arguments):

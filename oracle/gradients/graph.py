@@ -32,7 +32,7 @@ class Graph:
         self._links.append((results, operands, pull))
 
     def link_elements(self, results: Array, operands: Array, factor: Array | float) -> None:
-        """Note that each result's derivative by the operand at its index is `factor`. Both broadcast."""
+        """Record that the derivative of node `results[i]` by node `operands[i]` is `factor[i]`."""
 
         def pull(gradient: Array, through: Callable[[Array], Array]) -> list[Array]:
             # A factor may be NaN, which matters only where a gradient arrives.
@@ -41,7 +41,7 @@ class Graph:
         self.link(results, [np.broadcast_to(operands, results.shape)], pull)
 
     def backward(self, outputs: Array, upstream: Array, through: Callable[[Array], Array]) -> Array:
-        """Return the gradient of every node in float64, given the gradient `upstream` of the `outputs`."""
+        """Return every node's gradient in float64, if the nodes `outputs` have the gradient `upstream`."""
         gradients = np.zeros(self._count)
         np.add.at(gradients, outputs, through(upstream))
         for results, operands, pull in reversed(self._links):

@@ -1,8 +1,8 @@
-"""Follows a running program, and then gives the gradients of its inputs.
+"""Records a program's steps in a graph as they run, and then computes the gradients of its inputs.
 
-Beside each storage lies a second one, which holds each element's node in the graph. A step that only
-moves elements runs on those too, so views, copies and writes need no derivative of their own. Where
-eager autograd would refuse, or its answer is not the derivative, the tape raises UndefinedBehavior.
+Each storage has a shadow storage, which holds each element's node in the graph. A step that only moves
+elements also runs on the shadows, so views, copies and writes need no derivative of their own. Where
+eager autograd would refuse, or would not give the true derivative, UndefinedBehavior is raised.
 """
 
 from collections.abc import Callable, Sequence
@@ -74,7 +74,10 @@ class Tape:
         )
 
     def watch(self, input: Strided, *, written: bool) -> None:
-        """Ask for the gradient of an input. If the program writes it, it replaces the inputs it overlaps."""
+        """Mark `input` as a tensor whose gradient is wanted. `written` says that the program may write to it.
+
+        If written inputs share an element, its gradient goes to the one that was marked last.
+        """
         require_gradient(not overlap.repeats_an_address(input), "an input holds an address twice")
         if not written:  # it is a leaf, which shares no history with other tensors on its storage
             input.storage = Storage(input.storage.data)
@@ -82,7 +85,7 @@ class Tape:
         self._track(input, self._leaves[-1][0])
 
     def _check(self, operation: Operation, arguments: Arguments) -> None:
-        """Raise UndefinedBehavior if the oracle cannot be sure of the gradient through this step."""
+        """Raise UndefinedBehavior if the oracle or autograd cannot give the true gradient of a step."""
         op, input = operation.name, arguments["input"]
         gradient = gradient_of(operation)
         known = (
@@ -123,7 +126,7 @@ class Tape:
             self._frozen[tensor.storage] = f"autograd has saved it for {operation.name}"
 
     def _moved(self, operation: Operation, arguments: Arguments) -> Array:
-        """Find the nodes of a step that only moves elements, by running it on its operands' nodes."""
+        """Return the graph nodes of the result of a step that only moves data, by moving nodes instead."""
 
         def nodes(role: Role, value: Any) -> Any:
             if isinstance(value, tuple):
@@ -191,7 +194,7 @@ class Tape:
             require_gradient(not is_stale, f"{operation.name} writes a view that autograd takes for a leaf")
 
     def record(self, op: str, arguments: Arguments) -> tuple[Strided, ...]:
-        """Run a step that is known to be valid, add it to the graph, and return its results."""
+        """Run a valid step, record it for the backward pass, and return its results."""
         operation, input = OPERATIONS[op], arguments["input"]
         require_gradient(is_exact(op, arguments), f"{op} may round")
         operands = _tensors(
@@ -227,7 +230,7 @@ class Tape:
         return results
 
     def gradients(self, output: Strided, upstream: Strided) -> tuple[Strided, ...]:
-        """Return the gradient of each input that `watch` was called on, given that of the output."""
+        """Return the gradient of each input passed to `watch`, given the gradient `upstream` of `output`."""
         check_upstream(upstream, output)
         require_gradient(output.storage in self._tracked, "its first output depends on no floating input")
         nodes, seed = self._nodes_of(output), as_float64(upstream)

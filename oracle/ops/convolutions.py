@@ -1,4 +1,4 @@
-"""Convolutions as steps, with layouts and strides. Their rules and formulas are in arrays/convolution.py."""
+"""Runs convolutions on strided tensors in any layout. The rules and formulas are in arrays/convolution.py."""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,9 +19,9 @@ UNDEFINED = ("A convolution in a Case has a weight that is not finite: kernels m
 
 
 def _in_promised_format(values: Array, operands: tuple[Strided, Strided]) -> Strided:
-    """Lay out a 2-D convolution's result: channels_last if an operand is so, else contiguous.
+    """Make a 2-D convolution's result: channels_last if the input or weight is, and else contiguous.
 
-    Nothing is promised unless each operand is packed in the format that its strides suggest.
+    A backend may give other strides if the convolution is not 2-D, or an operand's format is unclear.
     """
     formats = [suggested_format(*operand.geometry) for operand in operands]
     packed = all(is_contiguous(*o.geometry, name) for o, name in zip(operands, formats, strict=True))

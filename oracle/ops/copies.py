@@ -86,7 +86,7 @@ def _roll_one_axis(input: Strided, shift: int, dim: int) -> Strided:
 
 
 def roll(input: Strided, shifts: int | Sizes, dims: int | Sizes | None) -> Strided:
-    """result[..., (i + shift) % extent, ...] = input[..., i, ...]"""
+    """Rotate elements along `dims`: result[..., (i + shift) % extent, ...] = input[..., i, ...]."""
     amounts = (shifts,) if isinstance(shifts, int) else shifts
     axes = (dims,) if isinstance(dims, int) else dims or ()
     CopyRule.SHIFTS.require(len(amounts) == max(len(axes), 1), shifts=shifts, dims=dims)
@@ -107,7 +107,7 @@ def repeat(input: Strided, repeats: Sizes) -> Strided:
 
 
 def _counts(repeats: Strided, extent: int) -> list[int]:
-    """Return how often each position of an axis of this extent is to be repeated."""
+    """Check the `repeats` tensor of repeat_interleave, and return a count for each of `extent` positions."""
     fits = repeats.dtype in ("int32", "int64") and repeats.shape in ((), (1,), (extent,))
     CopyRule.COUNTS.require(fits, repeats=repeats.shape, dtype=repeats.dtype, size=extent)
     counts: list[int] = np.broadcast_to(repeats.array.reshape(-1), extent).tolist()

@@ -53,7 +53,7 @@ def eye(input: Strided, n: int, m: int, dtype: str | None) -> Strided:
 
 
 def arange(input: Strided, start: Scalar, end: Scalar, step: Scalar, dtype: str | None) -> Strided:
-    """result[i] = start + i * step, for i below ceil((end - start) / step)"""
+    """Return evenly spaced numbers: result[i] = start + i * step, for i below ceil((end - start) / step)."""
     integral = not any(isinstance(number, float) for number in (start, end, step))
     dtype = dtype or ("int64" if integral else "float32")
     if not integral and dtype not in FLOATS:

@@ -1,4 +1,4 @@
-"""Finds the reference and the gradient of an operation by its name, and runs the reference."""
+"""Finds the function that implements an operation, and the operation's gradient, and runs the function."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -57,7 +57,7 @@ def _on_elements(function: Callable[..., Array], input: Strided, **attributes: A
 
 
 def _reference(operation: Operation) -> Callable[..., Any]:
-    """Return the function of the operation's name, or build one from the operation that it is a form of."""
+    """Return the function that implements an operation. Forms such as `add_` are built from that of `add`."""
     for module in MODULES:
         if hasattr(module, operation.name):
             return getattr(module, operation.name)  # type: ignore[no-any-return]
@@ -85,7 +85,7 @@ REFERENCES = {"backward": _backward} | {name: _reference(each) for name, each in
 
 
 def chosen_by_index(operation: Operation, arguments: Arguments, numbers: Array) -> Array:
-    """Given one number for each element of `input`, return those at which an indexed write stores."""
+    """Return the entries of `numbers`, an array shaped like `input`, at which an indexed write stores."""
     tensor = Strided.holding(numbers)
     if operation.has(Trait.ALONG_AXIS):
         return scatters.chosen(tensor, arguments)

@@ -53,7 +53,7 @@ class ElementRule(Rule):
 
 
 def geometry_as(operand: Operand, dtype: str) -> Geometry:
-    """Return the operand's shape and strides after conversion to `dtype`, which makes a dense copy."""
+    """Return an operand's shape and strides after conversion to `dtype`, which may make a dense copy."""
     if not isinstance(operand, Strided):
         return (), ()
     return operand.shape, operand.strides if operand.dtype == dtype else preserved_strides(*operand.geometry)
@@ -109,9 +109,9 @@ def rsub(input: Strided, other: Operand) -> Strided:
 
 
 def _scale(function: np.ufunc, dtype: str, input: Strided, other: Operand) -> Strided:
-    """Multiply or divide, without first rounding a number to float16 or bfloat16.
+    """Multiply or divide `input` by `other`. A Python number is not first rounded to float16 or bfloat16.
 
-    The CPU treats a tensor of one element like a number here, but a GPU rounds it first.
+    PyTorch's CPU kernel does not round an `other` tensor of one element either, but a GPU does.
     """
     if isinstance(other, Strided) and other.count == 1 and leaves_half_range(other.array.item(), dtype):
         raise UndefinedBehavior(f"a factor or divisor of one element is outside the range of {dtype}")
@@ -127,7 +127,7 @@ def div(input: Strided, other: Operand) -> Strided:
 
 
 def _divide_down(function: Callable[[Array, Array], Array], input: Strided, other: Operand) -> Strided:
-    """Apply `function`, which gives the quotient or the remainder of a division that rounds down."""
+    """Compute floor_divide or remainder with `function`. Raise UndefinedBehavior if kernels may disagree."""
     dtype = result_dtype(input, other)
     ElementRule.NUMERIC.require(dtype != "bool", dtypes=(dtype,))
 
@@ -147,7 +147,7 @@ def _divide_down(function: Callable[[Array, Array], Array], input: Strided, othe
 
 
 def _remainder(dividend: Array, divisor: Array) -> Array:
-    """As np.remainder, but a zero keeps the sign of the dividend, as it does in PyTorch."""
+    """Return np.remainder, except that a zero result has the sign of the dividend, as in PyTorch."""
     result = np.remainder(dividend, divisor)
     return np.where(result == 0, np.fmod(dividend, divisor), result)
 
@@ -207,7 +207,7 @@ def update(function: Callable[..., Strided], input: Strided, **arguments: Any) -
 
 
 def _clamp_partials(arguments: Arguments) -> dict[str, Array]:
-    """Mark elements at a bound with NaN: autograd's notes ask for 0 there, but its formula gives 1."""
+    """Return clamp's derivative. It is NaN at a bound, where autograd documents 0 but computes 1."""
     x, low, high = as_float64(arguments["input"]), arguments["min"], arguments["max"]
     lowest, highest = -np.inf if low is None else low, np.inf if high is None else high
     return {"input": np.where((x == lowest) | (x == highest), np.nan, (lowest < x) & (x < highest))}

@@ -1,4 +1,4 @@
-"""Describes how gradients flow through an operation. The modules beside this one hold the descriptions."""
+"""Defines `Gradient`, with which the other modules of ops/ say how to differentiate their operations."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,9 +21,9 @@ class UpstreamRule(Rule):
 
 @dataclass(frozen=True)
 class Gradient:
-    """How to differentiate one operation and its in-place form. Each function gets the step's arguments.
+    """Says how to differentiate one operation and its in-place form. Its callables get a step's arguments.
 
-    An operation that only moves elements needs none of this, since gradients move back the same way.
+    An operation that only moves elements needs no derivative, since gradients move back the same way.
     """
 
     # For element-wise arithmetic: the derivative of the result by each operand.
@@ -54,9 +54,9 @@ def require_plain_layouts(arguments: Arguments) -> None:
 def maximum_backward(
     maximum: Callable[..., Strided], gradient: Array, input: Strided, **attributes: Any
 ) -> list[Array]:
-    """Send each element of the gradient to the element of `input` that the operation `maximum` took for it.
+    """Return the input gradient of `maximum`, a max pool or amax: each gradient goes to the largest element.
 
-    To find those, it runs on keys that are ordered as the values are, and that hold their own positions.
+    To locate the largest elements, `maximum` runs on integers that sort like `input` and encode positions.
     """
     count = max(input.count, 1)
     ranks = np.unique(as_float64(input), return_inverse=True)[1].reshape(input.shape)

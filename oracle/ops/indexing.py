@@ -48,8 +48,8 @@ def _axes_taken(item: Any) -> int:
 def _apply_basic(input: Strided, index: Index) -> tuple[Strided, dict[int, Strided]]:
     """Apply the integers, slices, None and `...` of an index, and return the view and the index tensors.
 
-    Each index tensor is keyed by the first axis of the view that it addresses. Integers are applied first
-    even beside lists, which is why `b[0, :, [0, 1]]` differs from NumPy.
+    The index tensors come in a dict, keyed by the first axis of the view that each indexes. As in PyTorch,
+    integers are applied before lists, so `b[0, :, [0, 1]]` has another shape than in NumPy.
     """
     items = [_as_tensor(item) for item in index]
     spare = input.rank - sum(map(_axes_taken, items))
@@ -75,7 +75,7 @@ def _apply_basic(input: Strided, index: Index) -> tuple[Strided, dict[int, Strid
 
 
 class _Selection(NamedTuple):
-    """The elements that index tensors pick, which NumPy finds as `source.array[key]`."""
+    """Describes the elements that index tensors pick from a tensor, which are `source.array[key]`."""
 
     source: Strided
     key: tuple[Any, ...]
@@ -148,7 +148,7 @@ def _put(input: Strided, tensors: dict[int, Strided], values: Strided, accumulat
 
 
 def index_put_(input: Strided, indices: tuple[Strided, ...], values: Strided, accumulate: bool) -> None:
-    """Store or add `values` at the indices. A lone 0-d mask selects all of `input` or none of it."""
+    """Store `values` at `indices`, or add them if `accumulate`. A lone 0-d mask selects all or nothing."""
     tensors, scalar_masks, dim = {}, [], 0
     for tensor in indices:
         if axes := _axes_taken(tensor):

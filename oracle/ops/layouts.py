@@ -1,4 +1,4 @@
-"""Operations that rearrange channels. Those that need no strides are in arrays/layout.py."""
+"""Implements channel_shuffle, and a helper to change layouts. The pixel shuffles are in arrays/layout.py."""
 
 from stridewise.case.dtypes import Array
 from stridewise.case.strides import format_strides, suggested_format
@@ -19,7 +19,7 @@ def in_layout(values: Array, src: str | None, dst: str | None) -> Array:
 
 
 def channel_shuffle(input: Strided, groups: int) -> Strided:
-    """result[n, (c, g), ...] = input[n, (g, c), ...]"""
+    """Interleave `groups` groups of m channels each: result[n, c * groups + g] = input[n, g * m + c]."""
     valid = input.rank > 2 and groups > 0 and input.shape[1] % groups == 0
     ShuffleRule.GROUPS.require(valid, shape=input.shape, groups=groups)
     if not input.count:

@@ -1,4 +1,4 @@
-"""Operations that choose each element by a mask, or by its side of a diagonal."""
+"""Operations that choose elements by a mask, such as `where`, or by a diagonal, as `tril` and `triu` do."""
 
 from collections.abc import Callable
 from functools import partial

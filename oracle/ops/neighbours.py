@@ -1,7 +1,7 @@
 """Reductions, the matrix product and two custom operators.
 
-They are here because a compiler stores their operands, or fixes their strides, where it would otherwise fuse
-the views and writes around them.
+The oracle has these operations because they make a compiler store their operands in memory, or fix the
+operands' strides, where the compiler would otherwise fuse the surrounding views and writes.
 """
 
 import math
@@ -44,7 +44,7 @@ class NeighbourRule(Rule):
 
 
 def reduced_axes(rank: int, dim: Axes) -> Sizes:
-    """Return the axes that `dim` names. None and an empty tuple stand for all."""
+    """Return the axes that a reduction over `dim` reduces. None and an empty tuple mean all axes."""
     named = wrap_dims((dim,) if isinstance(dim, int) else dim or (), rank)
     return named if named and rank else tuple(range(rank))
 
@@ -81,7 +81,7 @@ def argmax(input: Strided, dim: int | None, keepdim: bool) -> Strided:
 
 
 def _as_matrices(input: Strided, other: Strided) -> tuple[Array, Array]:
-    """Return the operands of matmul in a wide dtype, with a vector as a row or as a column."""
+    """Return matmul's operands as 64-bit arrays. A 1-D `input` becomes a row, and a 1-D `other` a column."""
     left, right = widen(input.array), widen(other.array)
     return left[None] if left.ndim == 1 else left, right[:, None] if right.ndim == 1 else right
 

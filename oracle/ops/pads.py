@@ -30,7 +30,7 @@ class PadRule(Rule):
 
 
 class _Axis(NamedTuple):
-    """One padded axis. A negative amount crops."""
+    """One axis of a pad, with the amounts to add `before` and `after` it. A negative amount crops."""
 
     dim: int
     extent: int

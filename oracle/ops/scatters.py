@@ -1,8 +1,8 @@
-"""Reading and writing at positions along one axis, which the tensor `index` gives.
+"""Operations that read or write along one axis, at the positions that an `index` tensor gives.
 
 For gather and scatter, `index` has the rank of `input`, and each of its elements names one element.
-For index_select and its relatives, it is a list, and each of its elements names a whole slice.
-A 0-d tensor counts as one of shape (1,).
+For index_select and its relatives, `index` is 1-D, and each of its elements names a whole slice.
+A 0-d tensor is treated as having the shape (1,).
 """
 
 from collections.abc import Callable
@@ -84,13 +84,13 @@ def _slice_key(
 
 
 def gather(input: Strided, dim: int, index: Strided) -> Strided:
-    """result[i, j, k] = input[i, index[i, j, k], k], for dim 1"""
+    """Pick elements along `dim`. For dim 1, result[i, j, k] = input[i, index[i, j, k], k]."""
     source = _with_an_axis(input)
     return Strided.holding(source.array[_element_key(source, dim, index)].reshape(index.shape))
 
 
 def index_select(input: Strided, dim: int, index: Strided) -> Strided:
-    """result[i, j, k] = input[i, index[j], k], for dim 1"""
+    """Pick whole slices along `dim`. For dim 1, result[i, j, k] = input[i, index[j], k]."""
     source = _with_an_axis(input)
     key, shape = _slice_key(source, dim, index)
     PositionRule.LIST.require(input.rank or index.count == 1, index=index.shape, shape=input.shape)
@@ -98,7 +98,7 @@ def index_select(input: Strided, dim: int, index: Strided) -> Strided:
 
 
 def chosen(operand: Strided, arguments: Arguments) -> Array:
-    """Return the elements of `operand` at the places that a write with these arguments stores to."""
+    """Return the elements of `operand` that a scatter or index_* write with `arguments` would write to."""
     target, dim, index = _with_an_axis(operand), arguments["dim"], arguments["index"]
     if "src" in arguments:
         return gather(operand, dim, index).array
@@ -107,7 +107,7 @@ def chosen(operand: Strided, arguments: Arguments) -> Array:
 
 
 def _check_operands(input: Strided, index: Strided, source: Strided | None) -> None:
-    """Check the dtype of `source`, and that neither it nor `index` overlaps the tensor that is written."""
+    """Check that `source` has `input`'s dtype, and that `input` overlaps neither `source` nor `index`."""
     overlap.refuse_expanded(input)
     overlap.refuse_any_overlap(input, index)
     if source is not None:
@@ -116,7 +116,7 @@ def _check_operands(input: Strided, index: Strided, source: Strided | None) -> N
 
 
 def _scattered(index: Strided, src: Strided) -> Strided:
-    """Return the part of `src` that a scatter uses, which is its leading corner of the shape of `index`."""
+    """Return the part of `src` that a scatter reads, such as `src[:2, :3]` for an index of shape (2, 3)."""
     corner, shape = _with_an_axis(src), _with_an_axis(index).shape
     fits = corner.rank == len(shape) and all(n <= had for n, had in zip(shape, corner.shape, strict=True))
     if not fits and not index.count:
@@ -126,7 +126,7 @@ def _scattered(index: Strided, src: Strided) -> Strided:
 
 
 def scatter_(input: Strided, dim: int, index: Strided, src: Operand) -> None:
-    """input[i, index[i, j, k], k] = src[i, j, k], for dim 1"""
+    """Write `src` into `input` along `dim`. For dim 1, input[i, index[i, j, k], k] = src[i, j, k]."""
     target = _with_an_axis(input)
     key = _element_key(target, dim, index)
     _check_operands(input, index, src if isinstance(src, Strided) else None)
@@ -144,7 +144,7 @@ def scatter_add_(input: Strided, dim: int, index: Strided, src: Strided) -> None
 
 
 def _slices(input: Strided, source: Strided, shape: Sizes) -> Strided:
-    """Return `source` with at least one axis, after checking that it has the shape of the chosen slices."""
+    """Check that `source` has `shape`, that of the slices being written, and return it as at least 1-D."""
     if source.rank != input.rank and 0 in (source.rank, input.rank):
         raise UndefinedBehavior("only one of the destination and the source is 0-d")
     slices = _with_an_axis(source)
@@ -153,7 +153,7 @@ def _slices(input: Strided, source: Strided, shape: Sizes) -> Strided:
 
 
 def index_copy_(input: Strided, dim: int, index: Strided, source: Strided) -> None:
-    """input[i, index[j], k] = source[i, j, k], for dim 1"""
+    """Copy slices of `source` into `input`. For dim 1, input[i, index[j], k] = source[i, j, k]."""
     target = _with_an_axis(input)
     key, shape = _slice_key(target, dim, index, ("int64",))
     slices = _slices(input, source, shape)

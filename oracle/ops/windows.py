@@ -1,4 +1,4 @@
-"""unfold, fold and the pools as steps. Their rules and formulas are in arrays/windows.py and pooling.py."""
+"""Runs max_pool and avg_pool on strided tensors, and lists the gradients of all pools, unfold and fold."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""Operations that overwrite a whole tensor or a strided part of a copy, `out=`, and the foreach functions."""
+"""Implements copy_, fill_, slice_scatter and their relatives, calls with `out=`, and `torch._foreach_*`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -80,7 +80,7 @@ def diagonal_scatter(input: Strided, src: Strided, offset: int, dim1: int, dim2:
 
 
 def into_out(operation: Operation, compute: Callable[..., Strided], /, **arguments: Any) -> None:
-    """Apply `operation`, whose reference is `compute`, with `input` as its `out=`."""
+    """Run `operation` by calling `compute`, and store the result in the `out=` tensor, passed as `input`."""
     out, operands = arguments["input"], arguments_without_out(arguments)
     sources = tensors_in(operands.values())
     result = compute(**operands)
@@ -105,7 +105,7 @@ def into_out(operation: Operation, compute: Callable[..., Strided], /, **argumen
 
 
 def for_each(write: Callable[..., None], /, **arguments: Any) -> None:
-    """Apply `write` to each tensor of the list. A GPU does them all at once, so they must not interact."""
+    """Apply `write` to each tensor of a foreach call. No write may use an element that another changes."""
     lists = [value for name, value in arguments.items() if name != "others" and isinstance(value, tuple)]
     lengths = [1 + len(arguments["others"]), *map(len, lists)]
     WriteRule.LIST_LENGTHS.require(len(set(lengths)) == 1, lengths=lengths)

@@ -55,14 +55,14 @@ def broadcast_shapes(*shapes: Sizes) -> Sizes:
 
 
 def require_fit(destination: Sizes, source: Sizes) -> None:
-    """Raise InvalidArgument unless the source of a write broadcasts to the shape of its destination."""
+    """Raise InvalidArgument unless the shape `source` broadcasts to the shape `destination`."""
     pairs = zip(destination[::-1], source[::-1], strict=False)
     fits = len(source) <= len(destination) and all(extent in (1, wanted) for wanted, extent in pairs)
     ShapeRule.FITS_DESTINATION.require(fits, destination=destination, source=source)
 
 
 def _axis_order(shape: Sizes, operand_strides: Sequence[Sizes]) -> list[int]:
-    """Sort the axes from fastest to slowest. The first operand with nonzero strides decides each pair."""
+    """Sort axes by rising stride. Two axes are ordered by the first operand whose strides tell them apart."""
 
     def compare(first: int, second: int) -> int:
         for strides in operand_strides:
@@ -122,7 +122,7 @@ def resolve_shape(requested: Sizes, count: int) -> Sizes:
 
 
 def view_strides(shape: Sizes, strides: Sizes, new_shape: Sizes) -> Sizes | None:
-    """Return strides that show the same elements in a new shape, or None if that takes a copy."""
+    """Return the strides with which a tensor can be viewed as `new_shape`, or None if a copy is needed."""
     if not shape:
         return (1,) * len(new_shape)
     if 0 in shape:

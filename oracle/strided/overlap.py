@@ -1,4 +1,4 @@
-"""When a write must be refused, and when its result depends on the order of its elements."""
+"""Checks in-place writes for overlapping memory, which makes a write invalid or its result undefined."""
 
 import math
 from collections import defaultdict
@@ -48,7 +48,7 @@ def _ranges_meet(first: Strided, second: Strided) -> bool:
 
 
 def visibly_overlap(first: Strided, second: Strided) -> bool:
-    """Tell whether PyTorch notices that two tensors overlap. It checks only tensors that are dense."""
+    """Tell whether PyTorch notices that two tensors overlap, which it does only if both are dense."""
     return _ranges_meet(first, second) and is_dense(*first.geometry) and is_dense(*second.geometry)
 
 
@@ -93,7 +93,7 @@ def _flags(*tensors: Strided, dtype: type = bool) -> list[Array]:
 
 
 def _is_nested(tensor: Strided) -> bool:
-    """Tell whether each axis steps past all that the axes of smaller strides reach, so no address repeats."""
+    """Tell whether each stride is at least the span of the smaller-strided axes, so no address repeats."""
     covered = 1
     for stride, extent in sorted(zip(tensor.strides, tensor.shape, strict=True)):
         if extent > 1 and stride < covered:
@@ -124,14 +124,14 @@ def require_distinct_addresses(destination: Strided) -> None:
 
 
 def _interleave(first: Strided, second: Strided) -> bool:
-    """Tell whether the strides alone keep two tensors apart, as those of x[0::2] and x[1::2] do."""
+    """Tell whether strides and offsets prove that two tensors share no element, like x[0::2] and x[1::2]."""
     axes = zip(first.shape + second.shape, first.strides + second.strides, strict=True)
     period = math.gcd(*(stride for extent, stride in axes if extent > 1))
     return first.itemsize == second.itemsize and period > 1 and (first.offset - second.offset) % period != 0
 
 
 def _written_elements(destination: Strided, source: Strided, key: Key) -> Array | None:
-    """Return a mask of the source's elements that lie in `destination[key]`, or None if there is none."""
+    """Return a mask of the elements of `source` that overlap `destination[key]`, or None if none do."""
     if not _ranges_meet(destination, source) or _interleave(destination, source):
         return None
     written, read = _flags(destination, source)
@@ -147,16 +147,16 @@ def _depends_on_order(destination: Strided, source: Strided) -> UndefinedBehavio
 
 
 def require_apart(destination: Strided, source: Strided, key: Key = ()) -> None:
-    """Raise UndefinedBehavior if the source holds any element of `destination[key]`."""
+    """Raise UndefinedBehavior if `source` shares memory with any element of `destination[key]`."""
     if _written_elements(destination, source, key) is not None:
         raise _depends_on_order(destination, source)
 
 
 def require_unrelated(writes: Sequence[tuple[Strided, Sequence[Strided]]]) -> None:
-    """Raise UndefinedBehavior if a write uses an element that another one writes.
+    """Raise UndefinedBehavior if one of `writes` reads or writes an element that another of them writes.
 
-    Each write is its destination, and all the tensors that it uses. Every element is marked with the number
-    of the write that changes it, so the time is linear even for many views of one storage.
+    Each write is a pair: its destination, and all the tensors that it uses. Every element is marked with the
+    number of the write that changes it, so the time is linear even for many views of one storage.
     """
     by_storage = defaultdict(list)
     for number, (destination, used) in enumerate(writes, 1):
@@ -176,7 +176,7 @@ def require_unrelated(writes: Sequence[tuple[Strided, Sequence[Strided]]]) -> No
 
 
 def require_independent(destination: Strided, source: Strided) -> None:
-    """Raise UndefinedBehavior if the source is read at an address that is written at another index."""
+    """Raise UndefinedBehavior if `source[i]` shares memory with `destination[j]` for some j other than i."""
     if same_view(destination, source):
         return
     shared = _written_elements(destination, source, ())
@@ -190,7 +190,7 @@ def require_independent(destination: Strided, source: Strided) -> None:
 
 
 def check_write(destination: Strided, *sources: Strided) -> None:
-    """Raise if an element-wise write from these sources is invalid or undefined because of overlap."""
+    """Raise if overlap makes an element-wise write of `sources` into `destination` invalid or undefined."""
     if not destination.count:
         return
     refuse_expanded(destination)

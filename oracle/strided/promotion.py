@@ -16,7 +16,7 @@ UNDEFINED = ("A float that is NaN, infinite or out of range is converted to an i
 
 
 class ValueRule(Rule):
-    """The rules for the values that a write stores, which many operations share."""
+    """The rules for fill values, other scalar arguments and source tensors that many operations share."""
 
     SCALAR_FITS = (
         "ELEMENT-5",
@@ -52,8 +52,8 @@ def promote(first: str, second: str) -> str:
 def result_dtype(*operands: Operand) -> str:
     """Return the dtype in which an element-wise operation on these operands computes.
 
-    Tensors with axes decide. A 0-d tensor, and after it a number, matters only if it is of a higher
-    category, such as a float among integers.
+    Tensors with axes take priority over 0-d tensors, and those over Python numbers. An operand of lower
+    priority matters only if its category is higher, in the order bool < integer < float.
     """
 
     def standing(operand: Operand) -> int:
@@ -89,10 +89,10 @@ def leaves_half_range(value: Scalar, dtype: str) -> bool:
 
 
 def checked_scalar(value: Scalar, dtype: str, *, alone: bool = False) -> Array:
-    """Convert a fill value or a bound to the dtype, or raise InvalidArgument if it does not fit.
+    """Convert a fill value or a bound of clamp to `dtype`, or raise InvalidArgument if it does not fit.
 
     `alone` says that the number becomes a tensor of one element. In float16 and bfloat16, PyTorch then
-    lets it round to infinity.
+    lets a number that is too large round to infinity.
     """
     if alone and dtype in ("float16", "bfloat16"):
         fits = True
@@ -120,5 +120,5 @@ def fill_value(value: Operand, dtype: str) -> Array:
 
 
 def filled(shape: tuple[int, ...], value: Scalar, dtype: str) -> Array:
-    """Return a read-only array of this shape that holds the number everywhere."""
+    """Return a read-only array of the given shape and dtype in which every element is `value`."""
     return np.broadcast_to(checked_scalar(value, dtype, alone=math.prod(shape) == 1), shape)

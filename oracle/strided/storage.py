@@ -14,7 +14,7 @@ from stridewise.oracle.limits import charge, check_size
 
 
 class StridePromise(IntEnum):
-    """How much PyTorch promises about a result's strides. A backend's are compared only that far."""
+    """How much PyTorch promises about a result's strides. Only promised strides are checked on a backend."""
 
     NONE = 0
     FORMAT = 1  # only the strides of axes of size above 1
@@ -42,8 +42,8 @@ class Strided:
     ) -> "Strided":
         """Make a tensor that owns a dense copy of `values`, which is contiguous unless `strides` are given.
 
-        `after` lists the operands that the strides were derived from. The result's strides are promised no
-        more than theirs are.
+        `after` lists the operands that the strides were derived from. The result gets the weakest of their
+        StridePromises, which say how far a backend must match the oracle's strides.
         """
         shape = values.shape
         charge(values.size)
@@ -55,7 +55,7 @@ class Strided:
 
     @classmethod
     def unpromised(cls, values: Array) -> "Strided":
-        """Make a contiguous tensor from `values`, for a result whose strides each kernel may choose."""
+        """Make a contiguous tensor from `values`, and mark that a backend's strides need not match it."""
         tensor = cls.holding(values)
         tensor.storage.promise = StridePromise.NONE
         return tensor
@@ -66,9 +66,9 @@ class Strided:
         return Strided(self.storage, self.dtype, self.offset + shift, shape, tuple(strides))
 
     def promised_if_row_major(self, *operands: "Strided") -> "Strided":
-        """Return this new tensor, with its strides promised only if it and its operands are row-major.
+        """Return `self`, and let backends choose its strides unless it and `operands` are all row-major.
 
-        In other cases the oracle has the strides of the CPU's kernel, but devices and compilers differ.
+        For other layouts the oracle gives the strides of PyTorch's CPU kernel, but other backends differ.
         """
         plain = all(tensor.count and tensor.strides == format_strides(tensor.shape) for tensor in operands)
         promises = [tensor.storage.promise for tensor in (self, *operands)]
@@ -109,7 +109,7 @@ class Strided:
         return addresses(self.shape, self.strides, self.offset)
 
     def byte_addresses(self) -> Array:
-        """Return each byte's position in the storage. A last axis runs over the bytes of an element."""
+        """Return each byte's position in the storage, in an array of shape (*self.shape, itemsize)."""
         return np.asarray(self.addresses()[..., None] * self.itemsize + np.arange(self.itemsize))
 
 

@@ -11,7 +11,7 @@ from stridewise.oracle.strided.storage import Strided
 
 
 def store(destination: Strided, key: Key, values: Array) -> None:
-    """Assign to `destination[key]`. Writes that meet at one address must store the same bits there."""
+    """Do `destination[key] = values`. Raise UndefinedBehavior if one address would get different values."""
     bits = f"uint{8 * destination.itemsize}"
     elements, wanted = destination.array.view(bits), values.view(bits).copy()
     before = elements[key].copy()
