@@ -1,4 +1,4 @@
-"""A Domain describes the inputs that a kernel claims to handle. Cases are drawn and shrunk within it."""
+"""A Domain describes the arguments that a user's function supports. Cases are drawn and shrunk within it."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -24,7 +24,7 @@ SHUFFLES = ("pixel_shuffle", "pixel_unshuffle", "channel_shuffle")
 
 
 def near_multiples(tile: int) -> tuple[int, ...]:
-    """List the extents of one to three tiles: exact, one element longer, and one element shorter."""
+    """List the sizes that are one, two or three times `tile`, and the sizes one above and one below them."""
     extents = (count * tile + rest for count in (1, 1, 2, 3) for rest in (0, 1, -1))
     return tuple(extent for extent in extents if extent > 0)
 
@@ -49,7 +49,7 @@ def _plain_shape(view: Input, layout: str | None, leading: str) -> Sizes:
 
 
 def window_quantities(case: Case) -> dict[str, Sizes]:
-    """Map each range of a Domain, such as "stride", to its values in a one-step Case with a window."""
+    """Return the sizes of a Case of one convolution, pool, unfold or fold, keyed by Domain field name."""
     step = case.steps[0]
     shape = _plain_shape(case.input(step["input"].name), step.arguments.get("layout"), "NC")
     found = {name: step.per_axis(name) for name in _LOWEST if name in step.operation.signature}
@@ -85,8 +85,8 @@ def _quantities(case: Case) -> Mapping[str, Sequence[int]]:
 def same_padding(case: Case) -> dict[str, Any]:
     """Return the arguments that make one step's padding SAME, as in TensorFlow and ONNX's SAME_UPPER.
 
-    There are ceil(size / stride) windows, or for a transposed convolution size * stride results.
-    An odd element of padding goes after.
+    Each axis then has ceil(size / stride) windows, or for a transposed convolution size * stride results.
+    If the total padding of an axis is odd, the extra element goes at the end.
     """
     step, found = case.steps[0], window_quantities(case)
     is_transposed = step.has(Trait.CONVOLUTION) and step.has(Trait.SPREADS)
@@ -215,7 +215,7 @@ class Domain:
         return _as_tuples(value if isinstance(value, list) else [value])  # type: ignore[no-any-return]
 
     def fixes(self, argument: str) -> bool:
-        """Tell whether the domain decides this argument, so that a kernel need not take it."""
+        """Tell whether the domain determines this argument, so the tested function need not accept it."""
         if argument in self.arguments:
             return len(self.allowed(argument)) == 1
         if argument in ("padding", "output_padding") and self.padding == "same":
@@ -230,14 +230,14 @@ class Domain:
         return argument in ("layout", "kernel_layout")
 
     def bounds(self, name: str) -> tuple[int, int | None]:
-        """Return the lowest and the highest value of a range. The highest is None if there is no limit."""
+        """Return the lowest and highest value that the field `name` allows. None means no upper limit."""
         value = getattr(self, name)
         if value is None or value == "same":
             return _LOWEST[name], None
         return (value, value) if isinstance(value, int) else (value[0], value[1])
 
     def clip(self, name: str, value: int) -> int:
-        """Return the value in the range `name` that is closest to this one."""
+        """Clamp `value` to the range that the domain's field `name`, such as "stride", allows."""
         low, high = self.bounds(name)
         return max(low, value if high is None else min(value, high))
 
@@ -277,7 +277,7 @@ class Domain:
         )
 
     def admits(self, case: Case) -> bool:
-        """Tell whether a valid one-step Case lies in the domain, as shrunk and saved failures must."""
+        """Tell whether a valid one-step Case lies within every limit of the domain."""
         step = case.steps[0]
         takes = step.operation.signature
         return (

@@ -1,4 +1,4 @@
-"""A kernel's own parameters, such as tile sizes and switches, which are drawn with each Case."""
+"""The tuning parameters of a function under `check`, such as tile sizes, which are drawn with each Case."""
 
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -73,7 +73,7 @@ def _same(first: Any, second: Any) -> bool:
 
 
 class _Listed:
-    """A parameter with a sequence of values. Earlier ones are simpler."""
+    """A tuning parameter whose values the user listed. Earlier values count as simpler."""
 
     def __init__(self, name: str, options: Iterable[Any]) -> None:
         if isinstance(options, str | bytes | Mapping) or not isinstance(options, Iterable):
@@ -103,7 +103,7 @@ class _Listed:
 
 
 class _FromStrategy:
-    """A parameter with a Hypothesis strategy. A sample of its values stands in for a sequence."""
+    """A tuning parameter that a Hypothesis strategy draws. A sample serves as its list of values."""
 
     def __init__(self, name: str, strategy: st.SearchStrategy[Any]) -> None:
         self._name, self._strategy = name, strategy
@@ -153,10 +153,10 @@ class _FromStrategy:
 
 
 class Parameters:
-    """The `parameters` of `check`. A Case holds the drawn values as its `tuning`."""
+    """The tuning parameters passed to `check`, such as tile sizes. A Case stores their values in `tuning`."""
 
     def __init__(self, options: Mapping[str, Options] | None = None, reserved: Collection[str] = ()) -> None:
-        """`reserved` are the names of the other arguments that the kernel gets."""
+        """`options` maps each parameter's name to its values. No name may be one of `reserved`."""
         if not isinstance(options, Mapping | None):
             raise TypeError(f'parameters must be a mapping such as {{"tile": [4, 8]}}, not {options!r:.80}')
         self._parameters: dict[str, _Listed | _FromStrategy] = {}
@@ -180,7 +180,7 @@ class Parameters:
     def with_cases(
         self, cases: Callable[[Domain], st.SearchStrategy[Case]], domain: Domain
     ) -> st.SearchStrategy[Case]:
-        """Draws the parameters, and then a Case with extents near multiples of the integer ones."""
+        """Return a strategy that draws parameter values, then a Case sized near multiples of the integers."""
         if not self._parameters:
             return cases(domain)
 
@@ -206,7 +206,7 @@ class Parameters:
         )
 
     def simpler(self, case: Case) -> Iterator[Case]:
-        """Yield the Case with one parameter set to a simpler value. Of many such values, try a sample."""
+        """Yield copies of the Case that each set one parameter to a simpler value, skipping some if many."""
         for name, parameter in self._parameters.items():
             values = parameter.simpler_than(case.tuning[name])
             positions = {*range(8), len(values) // 2, *(len(values) - 2**n for n in range(16))}
@@ -214,7 +214,7 @@ class Parameters:
                 yield case.with_tuning({name: values[position]})
 
     def other_values(self, case: Case, name: str, limit: int) -> list[Any]:
-        """List up to `limit` values of the parameter that are closest to the Case's own, without that one."""
+        """List up to `limit` other values of the parameter `name`, the nearest to its value in the Case."""
         parameter, own = self._parameters[name], case.tuning[name]
         others = [value for value in parameter.values if not _same(value, own)]
         start = max(min(len(parameter.simpler_than(own)) - limit // 2, len(others) - limit), 0)

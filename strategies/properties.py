@@ -1,4 +1,4 @@
-"""The suite: each property is one strategy whose Cases must match the oracle."""
+"""Lists the suite's properties. Each draws one kind of Case, whose results must match the oracle's."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

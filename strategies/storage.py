@@ -21,14 +21,14 @@ def is_shared(case: Case, view: Input) -> bool:
 
 
 def _with_buffer(case: Case, number: int, buffer: Buffer, views: list[Input]) -> Case:
-    """Replace one buffer of the Case, and the inputs that have the same names as these views."""
+    """Replace the Case's buffer `number` by `buffer`, and each input by its namesake in `views`, if any."""
     by_name = {view.name: view for view in views}
     buffers = (*case.buffers[:number], buffer, *case.buffers[number + 1 :])
     return replace(case, buffers=buffers, inputs=tuple(by_name.get(v.name, v) for v in case.inputs))
 
 
 def _packed_strides(view: Input, gapped: int | None) -> Sizes:
-    """Return dense strides in the view's order of axes. The axis `gapped` gets a stride one larger."""
+    """Return gapless strides in the view's memory order, except that the axis `gapped` gets one more."""
     strides, span = list(view.strides), 1
     for axis in sorted(range(len(strides)), key=lambda axis: (view.strides[axis], -axis)):
         if view.strides[axis]:  # a broadcast axis stays one
@@ -38,7 +38,7 @@ def _packed_strides(view: Input, gapped: int | None) -> Sizes:
 
 
 def repacked(case: Case, view: Input, gapped: int | None = None) -> Case:
-    """Move an input that shares its buffer with no other into a new buffer without unused elements."""
+    """Move an input that is alone in its buffer to a new buffer, with no gaps except on the axis `gapped`."""
     packed = replace(view, offset=0, strides=_packed_strides(view, gapped), owns_storage=False)
     flat = np.ones(reach(*packed.geometry), numpy_dtype(view.dtype))
     packed.on(flat)[...] = values_of(case, view)
@@ -63,7 +63,7 @@ def is_plain(case: Case, view: Input) -> bool:
 
 
 def with_shape(case: Case, name: str, shape: Sizes) -> Case:
-    """Resize an input. If it only shrinks, it keeps its kind of strides, which a failure may need."""
+    """Resize an input. If no axis grows, keep its memory order and gaps, which a failure may depend on."""
     view = case.input(name)
     if shape == view.shape:
         return case
@@ -78,7 +78,7 @@ def with_shape(case: Case, name: str, shape: Sizes) -> Case:
 
 
 def _trimmed(case: Case, number: int) -> Iterator[Case]:
-    """Yield the Case with all, or all but one, of the unused elements at the ends of a buffer cut off."""
+    """Yield copies of the Case with some or all unused elements cut off the ends of the buffer `number`."""
     views, flat = [view for view in case.inputs if view.buffer == number], case.buffers[number].array()
     if not views or any(0 in view.shape for view in views):
         return

@@ -1,4 +1,4 @@
-"""Changes to a step that depend only on the names of its arguments, and so serve many operations."""
+"""Changes to a step that work for many operations, because they look only at the names of arguments."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ from stridewise.case.operations import Trait
 
 
 def with_one_tensor_less(step: Step) -> Iterator[Step]:
-    """If the step takes a list of tensors, yield it without each of them in turn."""
+    """If the step takes a list of tensors, yield versions of the step that each lack one of the tensors."""
     if "others" not in step.arguments or not step["others"]:
         return
     head = "first" if step.has(Trait.OUT) else "input"
@@ -21,7 +21,7 @@ def with_one_tensor_less(step: Step) -> Iterator[Step]:
 
 
 def with_extent_replaced(step: Step, old: int, new: int) -> Step:
-    """Replace the extent `old` by `new` in the step's `shape`, or in the end of a range that it creates."""
+    """Replace the extent `old` by `new` in the step's `shape` argument, or in the `end` of an arange."""
     changes: dict[str, object] = {}
     if "shape" in step.arguments:
         changes["shape"] = tuple(new if extent == old else extent for extent in step["shape"])

@@ -1,4 +1,4 @@
-"""After a change to a Case, resizes the tensors whose shapes have to follow it."""
+"""Resizes the inputs whose shapes no longer fit after a Case was changed."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +11,7 @@ from stridewise.strategies.storage import with_shape
 
 
 def refitted(before: Case, case: Case) -> Case:
-    """After a change to a valid one-step Case, resize fold's input and the upstream gradient to match."""
+    """Resize a fold's input and any upstream gradient to fit `case`, a changed copy of `before`."""
     return with_matching_upstream(with_matching_columns(before, case))
 
 

@@ -1,4 +1,4 @@
-"""Single changes that make a Case simpler. They shrink a failure, and show what it depends on."""
+"""Small changes that each make a Case simpler. They serve to shrink a failure and to find what it needs."""
 
 import itertools
 from collections.abc import Iterator
@@ -54,7 +54,7 @@ def _bypassing(case: Case, number: int, stand_in: str) -> Case:
 
 
 def _without_steps(case: Case) -> Iterator[Change]:
-    """Drop one step, whose input then stands in for its results, or drop all that follow it."""
+    """Yield the Case with one step replaced by an operand of that step, or with all later steps dropped."""
     if len(case.steps) < 2:
         return
     for number, step in reversed(list(enumerate(case.steps))):
@@ -145,7 +145,7 @@ def _with_smaller_inputs(case: Case) -> Iterator[Change]:
 
 
 def _with_smaller_extents(case: Case) -> Iterator[Change]:
-    """Lower one extent wherever it occurs, since the operands of a program must go on fitting each other."""
+    """Yield the Case with one extent lowered wherever it occurs, so that operands still fit each other."""
     if case.first_call is not None or len(case.steps) < 2:
         return
     for old in sorted({extent for view in case.inputs for extent in view.shape}, reverse=True):
@@ -189,9 +189,10 @@ def _changes(case: Case, lone_step: bool) -> Iterator[Change]:
 
 
 def single_changes(case: Case, *, valid: bool = True) -> Iterator[Change]:
-    """Yield the simpler Cases that one change gives, with a phrase for each. Some of them are invalid.
+    """Yield each Case that one simplifying change gives, after a phrase that describes the change or "".
 
-    `valid` says that this Case is valid, in which case other tensors are resized to fit each change.
+    Some results are invalid. Pass `valid=True` if `case` itself is valid: a fold's input and an upstream
+    gradient are then resized to fit each change.
     """
     lone_step = (
         valid and len(case.steps) == 1 and not case.steps[0].operation.in_place and not case.first_call

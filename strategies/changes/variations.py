@@ -11,7 +11,7 @@ from stridewise.strategies.storage import values_of, with_values
 
 
 def _random(case: Case) -> np.random.Generator:
-    """Return a generator that is seeded by the Case, leaving out options that are switched off."""
+    """Return a random generator seeded by a hash of the Case. Options that are off do not affect it."""
     switched_on = {name: value for name, value in case.options.items() if value}
     seed = case if len(switched_on) == len(case.options) else replace(case, options=switched_on)
     return np.random.default_rng(int(seed.digest, 16))
@@ -37,7 +37,7 @@ def refills(case: Case, count: int) -> Iterator[Case]:
 
 
 def resizes(case: Case, count: int) -> Iterator[Case]:
-    """Yield a one-step Case `count` times with a larger batch and image, which keeps it valid."""
+    """Yield `count` valid copies of a one-step Case, with the batch and image grown by random amounts."""
     random, step, view = _random(case), case.steps[0], case.inputs[0]
     # The channels must stay, and so must the columns of a fold, whose output_size is fixed.
     fixed = slice(-2, None) if step.op == "fold" else slice(-step.rank - 1, -step.rank)

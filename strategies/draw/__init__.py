@@ -1,1 +1,1 @@
-"""The means of drawing that know no particular operation: choices, sizes, data, strides and builders."""
+"""Tools for drawing Cases that serve every operation: random choices, sizes, data, strides and builders."""

@@ -28,16 +28,16 @@ EXACT_DATA: Mapping[Flavour, int] = {"exact": 1}
 
 
 def draw_dtype(choices: Choices, domain: Domain, allowed: Iterable[str] | None = None) -> str:
-    """Draw an allowed dtype of the domain, the first half of the time. If none is allowed, draw any."""
+    """Draw one of the domain's dtypes, favouring the first. Keep to those in `allowed`, if any are."""
     dtypes = [name for name in domain.dtypes if allowed is None or name in allowed] or list(domain.dtypes)
     return str(choices.pick([dtypes[0]] * max(len(dtypes) - 1, 1) + dtypes[1:]))
 
 
 class Builder:
-    """Collects inputs and steps. It draws the kind of data, and how the inputs lie in their buffers.
+    """Collects the inputs and steps of a Case, and draws the values and the strides of each input.
 
-    The same drawers serve the suite's programs and the single calls of `check`. They go through `extras`,
-    `given`, `op`, `widened` and `extent` wherever the two differ, and `CallBuilder` overrides those.
+    The functions that draw an operation serve both the suite's programs and the one-step Cases of `check`.
+    For `check`, `CallBuilder` overrides `extras`, `given`, `op`, `widened` and `extent`.
     """
 
     is_single_call = False
@@ -63,7 +63,7 @@ class Builder:
         self._results = 0
 
     def input(self, name: str, shape: Sizes, dtype: str, use: Use = MOVED, *, writable: bool = False) -> Ref:
-        """Add an input with drawn data and strides. No two elements of a `writable` one share an address."""
+        """Add an input with drawn data and strides. If `writable`, no two elements share an address."""
         kind = "channels_last" if self._channels_last and len(shape) >= 3 else None
         placement = (
             None if self.contiguous else draw_placement(self.choices, shape, writable=writable, kind=kind)
@@ -71,7 +71,7 @@ class Builder:
         return self.input_holding(name, self.data.values(shape, dtype, use), placement)
 
     def input_holding(self, name: str, values: Array, placement: Placement | None = None) -> Ref:
-        """Add an input with these values. Without a placement it is contiguous."""
+        """Add an input with these values. `placement` gives its offset and strides; None is contiguous."""
         offset, strides, size, owns = placement or plain(values.shape)
         dtype = dtype_name(values.dtype)
         view = Input(name, len(self.buffers), offset, values.shape, strides, dtype, owns)
@@ -101,20 +101,20 @@ class Builder:
         return bool(self.tensor(ref).rank and self.tensor(ref).count)
 
     def preview(self, op: str, input: Ref, **arguments: Any) -> tuple[Strided, ...]:
-        """Return the results that a step which writes nothing would have, without adding it."""
+        """Return what the out-of-place operation `op` would compute, without adding a step to the Case."""
         self.tensor(input)
         return self._machine.call(op, self._machine.arguments(Step(op, {"input": input, **arguments})))
 
     def op(self, drawn: str) -> str:
-        """Return the operation that a drawer of several operations has to add. A single call has its own."""
+        """Return the operation name `drawn`. `CallBuilder` returns the operation under test instead."""
         return drawn
 
     def widened(self, drawn: T, others: Sequence[T]) -> T:
-        """Return the drawn value. A single call, which is cheap to run, often takes one of the others."""
+        """Return `drawn`. `CallBuilder`, whose Cases are cheap, often returns one of `others` instead."""
         return drawn
 
     def extent(self, drawn: int) -> int:
-        """Return a drawn extent of an operand or a result. A single call clips it to the domain's `size`."""
+        """Return the axis length `drawn`. `CallBuilder` clamps it to the domain's `size` range."""
         return drawn
 
     def dim(self, rank: int) -> int:
@@ -124,7 +124,7 @@ class Builder:
         return given if isinstance(given, int) and -rank <= given < rank else drawn
 
     def rewind(self, buffers: int, inputs: int, steps: int) -> None:
-        """Take back the latest buffers, inputs and steps, so that this many of each remain."""
+        """Remove the newest buffers, inputs and steps, until only the given number of each remains."""
         del self.buffers[buffers:], self.inputs[inputs:], self.steps[steps:]
         self._machine = Machine(self.buffers, self.inputs)
         self._executed = 0
@@ -152,7 +152,7 @@ class Builder:
         return Case(*parts, upstream=upstream.name if upstream else None, options=options)
 
     def case_with_upstream(self, output: Ref, use: Use, shape: Sizes | None = None) -> Case:
-        """Finish a Case that also differentiates `output`. A given `shape` saves a run of the oracle."""
+        """Return the Case with a drawn upstream gradient for `output`. Pass its `shape` if it is known."""
         dtype, shape = self.inputs[0].dtype, self.shape(output) if shape is None else shape
         if not self.domain.contiguous and self.choices.chance(20):
             # This is what `.sum().backward()` sends: one element, with stride 0 on every axis.

@@ -1,4 +1,4 @@
-"""Keeps an operation's drawer to a single call within a user's domain, which is what `check` needs."""
+"""Builds the Cases of `check`, which each call one operation once, within a user's domain."""
 
 import math
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ def dtypes_of(operation: Operation) -> Sequence[str]:
 
 
 def made_cheap(build: ProgramBuilder, extents: list[int], growth: int) -> list[int]:
-    """Halve extents until their product times `growth` is small, as far as the domain allows."""
+    """Halve extents until their product times `growth` is at most MAX_ELEMENTS, if the domain allows."""
     extents = halved_until(build.domain, extents, lambda now: math.prod(now) * growth <= MAX_ELEMENTS)
     return [build.choices.lowered(extent, build.domain.bounds("size")[0]) for extent in extents]
 
@@ -55,7 +55,7 @@ class CallBuilder(ProgramBuilder):
     def draw_shape(
         self, lowest_rank: int = 1, highest_rank: int = 0, *, growth: int = 1, may_be_empty: bool = False
     ) -> Sizes:
-        """Draw a shape within the domain. The result of the operation is about `growth` times as large."""
+        """Draw an input shape within the domain, small enough for a result `growth` times as large."""
         choices, domain = self.choices, self.domain
         rank = domain.clip("ndim", min(max(choices.pick(_RANKS), lowest_rank), highest_rank or max(_RANKS)))
         if not lowest_rank <= rank <= (highest_rank or rank):
@@ -72,7 +72,7 @@ class CallBuilder(ProgramBuilder):
         self.data.flavour = "exact"
 
     def add_source(self, shape: Sizes) -> Ref:
-        """Add the tensor on which the operation is called."""
+        """Add the input that is the first argument of the operation under test."""
         return self.new_input(shape, self.dtype, writable=self.operation.in_place)
 
     def new_input_holding(self, values: Array) -> Ref:

@@ -1,4 +1,4 @@
-"""The small choices from which our strategies build a Case. Each one shrinks towards its first option.
+"""The random choices from which a Case is built. Hypothesis shrinks each towards its first option.
 
 Hypothesis answers them under `@given` and in a deep run, and a seeded generator does in a default run.
 """
@@ -20,7 +20,7 @@ _CAPS = st.integers(0, 1 << 16)
 
 
 class Rejected(Exception):
-    """The choices so far lead to no usable Case, so whoever answers them must start again."""
+    """Raised when the random choices made so far lead to no usable Case, so the draw must start again."""
 
 
 def reject() -> NoReturn:
@@ -33,7 +33,7 @@ def _positions(count: int) -> st.SearchStrategy[int]:
 
 
 class Choices:
-    """Picks among options. Every method is built on `_position`, which a subclass may answer instead."""
+    """Makes random choices through Hypothesis. A subclass can override `_position` to make them otherwise."""
 
     def __init__(self, draw: st.DrawFn) -> None:
         self._draw = draw
@@ -71,12 +71,12 @@ class Choices:
         return axis - rank if self.chance(30) else axis
 
     def lowered(self, size: int, lowest: int) -> int:
-        """Mark a size that Hypothesis may shrink as far as `lowest`. Only `_LoweringChoices` changes it."""
+        """Return `size` unchanged. `_LoweringChoices` lets Hypothesis shrink it as far as `lowest`."""
         return size
 
 
 class FirstChoices(Choices):
-    """Always takes the first option, and so answers every `chance` with False."""
+    """Makes no random choice: `pick` always returns the first option, and `chance` always returns False."""
 
     def __init__(self) -> None:
         pass
@@ -86,11 +86,11 @@ class FirstChoices(Choices):
 
 
 class _LoweringChoices(Choices):
-    """Lets Hypothesis shrink each size one by one.
+    """Lets Hypothesis shrink each size of a Case separately.
 
-    A size comes out of several choices of styles and tables, so simpler choices do not always give a
-    smaller size. Each size therefore gets a cap of its own. Nearly all drawn caps are far above the size,
-    but when Hypothesis shrinks a cap, the size follows it.
+    A size results from several random choices, and simpler choices do not always give a smaller size. So an
+    upper limit is also drawn for each size. The limit is nearly always far above the size, but when
+    Hypothesis shrinks the limit, the size falls with it.
     """
 
     def lowered(self, size: int, lowest: int) -> int:
@@ -119,5 +119,5 @@ def strategy(make: Callable[[Choices], T], *, lowers_sizes: bool = False) -> st.
 
 
 def maker_of(made: st.SearchStrategy[T]) -> Callable[[Choices], T] | None:
-    """Return the function from which `strategy` made this strategy, or None if it did not make it."""
+    """Return the function that was passed to `strategy` to get `made`, or None for any other strategy."""
     return _MAKERS.get(made)

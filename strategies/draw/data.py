@@ -1,4 +1,4 @@
-"""Generates the elements of inputs from one drawn seed. Drawing each one is slow, and shrinks them to 0."""
+"""Generates input data from one seed, since Hypothesis is slow to draw elements and shrinks them to 0."""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ Flavour = Literal["exact", "real", "special", "patterned"]
 
 @dataclass(frozen=True)
 class Use:
-    """What the program does with a tensor: it sums `terms` products of `factors` elements each."""
+    """Describes how a program uses a tensor: in sums of `terms` products, each of `factors` elements."""
 
     terms: int = 0
     factors: int = 1
@@ -25,7 +25,7 @@ class Use:
     distinct: bool = False  # as far as the dtype allows, since the gradient of a maximum needs one winner
 
     def largest(self, dtype: str) -> int:
-        """Return the largest whole number that an element may be for all those sums to be exact."""
+        """Return the largest whole number that elements may hold if the program's sums are to be exact."""
         room = largest_exact_integer(dtype) // max(self.terms, 1)
         return max(room if self.factors == 1 else int(room ** (1 / self.factors)), 1)
 
@@ -34,12 +34,12 @@ MOVED = Use()  # the elements are only copied
 
 
 def sentinel(dtype: str) -> int:
-    """Return the value for the elements of a buffer that no input covers. It is far from the data."""
+    """Return a conspicuous value, such as 7777, to fill the elements of a buffer that no input covers."""
     return max(value for value in (1, 111, 7777) if value <= largest_exact_integer(dtype))
 
 
 class DataSource:
-    """Generates the values of all inputs of one Case, in one flavour."""
+    """Generates the values of all inputs of one Case. `flavour` names the kind of data, such as "exact"."""
 
     def __init__(self, seed: int, flavour: Flavour, *, subnormals: bool = True) -> None:
         self.seed = seed

@@ -40,7 +40,7 @@ def _order(choices: Choices, kind: str, rank: int) -> Sizes:
 
 
 def _with_odd_unit_strides(choices: Choices, shape: Sizes, placement: Placement) -> Placement:
-    """Give axes of size 1 arbitrary strides, which mislead a kernel that infers the format from them."""
+    """Give axes of size 1 arbitrary strides, to mislead a kernel that infers a memory format from them."""
     pairs = zip(shape, placement.strides, strict=True)
     strides = tuple(choices.pick((s, 1, 2, placement.buffer_size)) if n == 1 else s for n, s in pairs)
     return placement._replace(strides=strides, owns_storage=False)

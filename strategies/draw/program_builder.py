@@ -37,9 +37,9 @@ class ProgramBuilder(Builder):
         varied_dtypes: bool = False,
         reinterprets: bool = True,
     ) -> None:
-        """With `varied_dtypes`, bool and int64 are more frequent, and int64 may be viewed as int32.
+        """Draw the program's dtype from `dtypes`, or with `varied_dtypes` mostly float32, bool or int64.
 
-        Without `reinterprets`, no view shows the bytes as another dtype.
+        Only with `reinterprets` may the program view a tensor's bytes as another dtype.
         """
         super().__init__(choices, domain, flavours)
         self.dtype = draw_dtype(choices, domain, dtypes)
@@ -82,16 +82,16 @@ class ProgramBuilder(Builder):
         return self.tensor(first).storage is self.tensor(second).storage
 
     def keep(self, value: Ref) -> None:
-        """Return this tensor from the program, and let later statements use it if it can be written."""
+        """Make the tensor an output. Later steps may also use it, unless its elements share addresses."""
         self.kept.append(value)
         if not overlap.repeats_an_address(self.tensor(value)):
             self.live.append(value)
 
     def attempt(self, statement: "Statement") -> None:
-        """Add a statement. One that the oracle refuses, or calls undefined, is taken back and drawn again.
+        """Call `statement` to add steps. If they are invalid or undefined, undo them and retry a few times.
 
-        Whether a write is defined depends on which addresses its operands share. The oracle knows, so
-        the statements need not repeat its rules.
+        Whether a write is defined depends on which addresses its operands share. The oracle checks that, so
+        the functions that draw steps need not.
         """
         counts = len(self.buffers), len(self.inputs), len(self.steps)
         live, kept = list(self.live), list(self.kept)

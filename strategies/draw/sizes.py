@@ -60,10 +60,10 @@ class Axis:
 
 
 class SizeDraws:
-    """Draws the sizes of one Case, after choosing which of them are to be large."""
+    """Draws the sizes of one Case. It first chooses which of the sizes will be large."""
 
     def __init__(self, choices: Choices, domain: Domain, slots: Sequence[str], *, far: bool = False) -> None:
-        """`slots` name the sizes that may be large; one named twice is large twice as often.
+        """Choose the large sizes among the names in `slots`. A name that is listed twice is more likely.
 
         With `far`, a large size may be as much as 1025.
         """
@@ -88,7 +88,7 @@ class SizeDraws:
             self.large = {slot: near_multiples(choices.pick(domain.tiles)) for slot in tiled}
 
     def between(self, slot: str, low: int, high: int | None, small: Sequence[int] | None = None) -> int:
-        """Draw a size from `low` to `high`. It is large if the style chose this slot, and else small."""
+        """Draw a size from `low` to `high`. It is small unless the name `slot` was chosen to be large."""
         if low == high:
             return low
         if slot not in self.large:
@@ -123,7 +123,7 @@ class SizeDraws:
         return self.of(name, "", small) if active else self.domain.bounds(name)[0]
 
     def axes(self, rank: int) -> list[Axis]:
-        """Draw the image's extents and a window, which may not fit them yet."""
+        """Draw an image extent and a window for each of `rank` axes. A window may exceed the image."""
         choices, clip = self.choices, self.domain.clip
         style = choices.weighted({"free": 9, "isotropic": 4, "common": 5, "one axis": 2})
         if style == "common" and self.large.keys() & _LARGE_ATTRIBUTES.keys():
@@ -164,14 +164,14 @@ class SizeDraws:
         return [Axis(size, *attributes) for size, attributes in zip(sizes, windows, strict=True)]
 
     def count_positions(self, axes: Iterable[Axis]) -> None:
-        """Enlarge each axis so that its drawn size becomes its number of windows, which kernels tile."""
+        """Resize each axis so that the number of windows on it equals the size that was drawn for it."""
         for axis in axes:
             covered = (axis.size - 1) * axis.stride + axis.span - sum(axis.padding)
             leftover = self.choices.pick((0, 0, 1, axis.stride - 1)) % axis.stride
             axis.size = self.domain.clip("size", covered + leftover)
 
     def fit_window(self, axis: Axis) -> None:
-        """Make the window fit: grow the image where the domain allows it, else shrink the window."""
+        """Make one window fit on the axis: grow the image, else shrink the window, else add padding."""
         if axis.positions < 1:
             # The drawn size is added on top, since otherwise most such axes would have only one window.
             slack = min(axis.size - 1, 2 * axis.stride)
@@ -185,7 +185,7 @@ class SizeDraws:
             reject()
 
     def halve_largest(self, axes: Sequence[Axis]) -> bool:
-        """Halve one extent or attribute to make the Case cheaper. Return False if the domain allows none."""
+        """Halve one size, kernel size, stride, dilation or padding. Return False if none can be halved."""
         clip = self.domain.clip
         names = ("size", "kernel_size", "stride", "dilation")
         places = [(getattr(axis, name), n, name) for n, axis in enumerate(axes) for name in names]
@@ -211,12 +211,12 @@ class SizeDraws:
 
 
 def spatial_slots(rank: int) -> list[str]:
-    """List the slots of an image and its window. size0 is the innermost axis, which kernels vectorize."""
+    """Name the sizes of an image and its window that may be large. "size0" is the innermost extent."""
     return ["size0", *(f"size{axis}" for axis in range(rank))] * 2 + [*_LARGE_ATTRIBUTES, "kernel_size"]
 
 
 def window_arguments(axes: Sequence[Axis], *names: str) -> dict[str, tuple[object, ...]]:
-    """Collect these attributes of the axes into keyword arguments, with one entry for each axis."""
+    """Return the named attributes of the axes, such as "stride", as keyword arguments of per-axis tuples."""
     arguments = {name: tuple(getattr(axis, name) for axis in axes) for name in names}
     if "padding" in names and all(axis.padding[0] == axis.padding[1] for axis in axes):
         arguments["padding"] = tuple(axis.padding[0] for axis in axes)
@@ -224,7 +224,7 @@ def window_arguments(axes: Sequence[Axis], *names: str) -> dict[str, tuple[objec
 
 
 def lower_sizes(choices: Choices, domain: Domain, batch: Sizes, axes: Sequence[Axis]) -> Sizes:
-    """Pass the batch and all sizes of the axes through `Choices.lowered`, and return the new batch."""
+    """Let Hypothesis shrink the batch and each size in `axes`. Change `axes`, and return the new batch."""
 
     def lowered(name: str, size: int) -> int:
         return choices.lowered(size, domain.bounds(name)[0])
@@ -238,7 +238,7 @@ def lower_sizes(choices: Choices, domain: Domain, batch: Sizes, axes: Sequence[A
 
 
 def halved_until(domain: Domain, extents: list[int], is_cheap: Callable[[list[int]], bool]) -> list[int]:
-    """Halve extents until they are cheap, or until the domain allows no smaller ones."""
+    """Halve one extent at a time until `is_cheap(extents)` holds, or the domain allows no smaller ones."""
     while not is_cheap(extents):
         movable = [axis for axis, extent in enumerate(extents) if domain.holds("size", extent - 1)]
         if not movable:
@@ -255,6 +255,6 @@ def resized(shape: Sizes, dim: int, extent: int) -> Sizes:
 
 
 def lower_values(value: int, lowest: int) -> list[int]:
-    """List smaller values to try while shrinking. Some are a vector's width lower, to keep the tail."""
+    """List smaller values to try while shrinking. Those 8 or 16 lower keep the remainder of a vector loop."""
     candidates = {lowest, value // 2, value - 16, value - 8, value - 1}
     return sorted(n for n in candidates if lowest <= n < value)

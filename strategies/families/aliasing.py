@@ -51,7 +51,7 @@ def program_shape(build: Builder) -> Sizes:
 
 
 def _twin_cuts(choices: Choices, shape: Sizes) -> list[tuple[slice, ...]]:
-    """Draw subscripts for two equally large parts that overlap much, barely or not at all, or interleave."""
+    """Draw the indices of two equally large slices of a tensor, which overlap, adjoin or interleave."""
     axis = choices.pick([axis for axis, extent in enumerate(shape) if extent > 1])
     extent, half = shape[axis], shape[axis] // 2
     odd = (extent - 1) // 2
@@ -67,7 +67,7 @@ def _twin_cuts(choices: Choices, shape: Sizes) -> list[tuple[slice, ...]]:
 
 
 def add_sharing_inputs(build: ProgramBuilder) -> None:
-    """Add one or two inputs that are views of the first input. Two, as in `t[:3], t[1:]`, may replace it."""
+    """Add one or two inputs that are views of the first. With two, steps mostly use only those views."""
     choices, base = build.choices, build.inputs[0]
 
     def any_view() -> tuple[str, dict[str, Any]]:
@@ -90,7 +90,7 @@ def add_sharing_inputs(build: ProgramBuilder) -> None:
 
 
 def _with_displaced_call(choices: Choices, case: Case) -> Case:
-    """Call the compiled program first with one input elsewhere in the storage that it shares."""
+    """Add an earlier call of the compiled program, in which one input has another offset in its storage."""
     movable = [view for view in case.inputs if view.buffer == 0 and not view.owns_storage and all(view.shape)]
     if not movable or case.has(Trait.SEES_STORAGE):
         return case
@@ -104,7 +104,7 @@ def _with_displaced_call(choices: Choices, case: Case) -> Case:
 
 
 def with_separate_call(choices: Choices, case: Case) -> Case:
-    """Call the compiled program twice: once as drawn, and once with each input on a buffer of its own."""
+    """Make the Case call its program twice: with inputs that share storage, and with separate inputs."""
     buffers, separate = list(case.buffers), []
     for view in case.inputs:
         if is_shared(case, view):

@@ -28,7 +28,7 @@ _STATEMENTS = {"w": statements.write, "r": statements.read}
 
 
 def any_program(choices: Choices, domain: Domain) -> Case:
-    """Draw a program with writes from any of the makers of such programs."""
+    """Draw a program that writes in place, with one of several generators of the aliasing family."""
     makers = {aliasing.program: 6, flows.written_copies: 2, flows.indexed: 1}
     makers |= {flows.odd_views: 1, flows.destinations: 1}
     return choices.weighted(makers)(choices, domain)
@@ -52,7 +52,7 @@ def _add_reinterpreting_input(build: ProgramBuilder) -> None:
 
 
 def _add_with_certain_bits(build: ProgramBuilder, letter: str) -> None:
-    """Add a statement. Raise if the integer input would then show bits that right backends differ in."""
+    """Add a write ("w") or a read ("r"). Raise if correct backends could leave different bits in an input."""
     _STATEMENTS[letter](build)
     if shares_uncertain_bits(build.case()):
         raise UndefinedBehavior("right backends may leave other bits")
@@ -79,7 +79,7 @@ def _draw_mixed_dtypes(choices: Choices, domain: Domain) -> Case | None:
 
 
 def mixed_dtypes(choices: Choices, domain: Domain) -> Case:
-    """Two inputs show one storage as two dtypes, and the program writes through either."""
+    """Draw a program whose two inputs view one storage as different dtypes, and that writes through them."""
     return first_with_an_answer(lambda: _draw_mixed_dtypes(choices, domain))
 
 
@@ -120,7 +120,7 @@ def _draw_same_object(choices: Choices, domain: Domain) -> Case | None:
 
 
 def same_object(choices: Choices, domain: Domain) -> Case:
-    """One tensor object is passed as two arguments, in the judged call or in the one before it."""
+    """Draw a program that gets one tensor object as two arguments, in its only call or in one of two."""
     return first_with_an_answer(lambda: _draw_same_object(choices, domain))
 
 
@@ -132,7 +132,7 @@ def _draw_graph_breaks(choices: Choices, domain: Domain) -> Case | None:
 
 
 def graph_breaks(choices: Choices, domain: Domain) -> Case:
-    """Views are made in one graph, and a later graph gets them as inputs and writes."""
+    """Draw a program with graph breaks, in which views are made before a break and writes follow it."""
     return first_with_an_answer(lambda: _draw_graph_breaks(choices, domain))
 
 

@@ -25,7 +25,7 @@ _USE = Use(terms=4096, factors=6)
 
 
 class _Chain:
-    """A chain while it is drawn. Each public method appends one link to `value`, which is in `layout`."""
+    """Builds a chain of operations. Each public method applies one to `value`, the latest result."""
 
     def __init__(
         self, choices: Choices, domain: Domain, layout: str, *, differentiable: bool = False
@@ -109,7 +109,7 @@ class _Chain:
         self._apply(op, **window, **counting, ceil_mode=self.choices.chance(30), layout=layout)
 
     def any_pool(self) -> None:
-        """Pool in PyTorch's layout, also with a divisor or with adaptive windows."""
+        """Add a max or average pool in NCHW, which may be adaptive or have a `divisor_override`."""
         if not self.choices.chance(25):
             return self.pool(divisors=(None, None, None, 2, 1))
         sizes = draw_output_size(self.choices, self.build.shape(self.value)[2:])
@@ -144,9 +144,9 @@ class _Chain:
 def plain_chain(
     choices: Choices, domain: Domain, plans: tuple[str, ...], *, differentiable: bool = False
 ) -> tuple[ProgramBuilder, Ref]:
-    """Start a program with a chain in PyTorch's layout, and return its builder and the chain's result.
+    """Start a program with a chain of steps in NCHW, and return its builder and the chain's result.
 
-    In a plan, c stands for a convolution, p for a pool, b for a bias, and s for a slice.
+    One of `plans` is drawn. Its letters are the steps: c is a convolution, p a pool, b a bias and s a slice.
     """
     links = _Chain(choices, domain, "NCHW", differentiable=differentiable)
     kinds = {"p": [links.any_pool], "b": [links.add_bias], "s": [links.cut]}

@@ -29,7 +29,7 @@ def _control(op: str, rank: int, dtype: str) -> Case:
 
 
 def control_for(case: Case, dtype: str) -> Case:
-    """Return a valid unfold, fold or conv_transpose if the Case ends in one, and else a valid write."""
+    """Return a small valid Case of `case`'s last op if it is unfold, fold or conv_transpose, or of copy_."""
     for step in case.steps[-1:]:
         if step.op in ("unfold", "fold", "conv_transpose"):
             return _control(step.op, step.rank, dtype)

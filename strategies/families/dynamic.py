@@ -61,7 +61,7 @@ def _with_other_extents(choices: Choices, case: Case) -> Case | None:
 
 
 def _with_other_image(choices: Choices, case: Case) -> Case | None:
-    """Give a one-step Case with a window another batch and image. For a fold, only the batch changes."""
+    """Redraw the batch and image sizes of a Case of one convolution or unfold, or the batch of a fold."""
     step, image = case.steps[0], case.inputs[0]
     rank = len(image.shape)
     fixed = (rank - 2, rank - 1) if step.op == "fold" else (rank - step.rank - 1,)

@@ -1,6 +1,6 @@
 """Programs in which data flow through intermediate results.
 
-Most are one motif from `programs/motifs.py`, sometimes with one more statement before or after it.
+Most are one pattern of steps from `programs/motifs.py`, sometimes with a read or a write before or after.
 """
 
 from stridewise.case import Case, Ref
@@ -55,17 +55,17 @@ def _program(choices: Choices, domain: Domain, weights: dict[Statement, int]) ->
 
 
 def written_copies(choices: Choices, domain: Domain) -> Case:
-    """Copy a tensor and write to the copy or to the original. The other one must not change."""
+    """Draw a program that copies a tensor and writes to one of the two. The other must not change."""
     return _program(choices, domain, {motifs.copy_and_write: 9, motifs.write_back_scatter: 1})
 
 
 def indexed(choices: Choices, domain: Domain) -> Case:
-    """Scatter, in place or into a copy, at positions that are inputs or are computed, and may repeat."""
+    """Draw a program that scatters, in place or into a copy, at given or computed indices that may repeat."""
     return _program(choices, domain, {motifs.write_at_positions: 1, motifs.scatter_into_view: 1})
 
 
 def odd_views(choices: Choices, domain: Domain) -> Case:
-    """Write through views that repeat addresses, skip some, or reach outside their source."""
+    """Draw a program that writes through a view made by expand, as_strided or Tensor.unfold."""
     return _program(
         choices,
         domain,
@@ -105,7 +105,7 @@ def _rearrange(build: ProgramBuilder, source: Ref) -> None:
 
 
 def rearrangements(choices: Choices, domain: Domain) -> Case:
-    """Copy a tensor with unusual strides in several ways, and take views that need the copies' strides."""
+    """Draw a program that copies an oddly strided tensor in several ways, and often views the copies."""
     build = ProgramBuilder(choices, domain, ANY_DATA, varied_dtypes=True)
     shape = _shape(choices, {2: 4, 1: 1, 3: 4, 4: 9, 5: 2})
     if choices.chance(5):

@@ -1,6 +1,6 @@
-"""Programs that compute from views and copies, for a compiler that fuses those into the loops it generates.
+"""Programs that compute from views and copies, to test how a compiler fuses them into its loops.
 
-A view that a program only returns is rebuilt outside the compiled graph, so it never reaches that code.
+A view that a program only returns is rebuilt outside the compiled graph, so it never reaches those loops.
 Each program has several independent results, since a further one costs far less than a further compile.
 """
 
@@ -15,7 +15,7 @@ from stridewise.strategies.programs.mixes import any_copy, any_view
 
 
 def _several_results(choices: Choices, domain: Domain, draw_result: Drawer) -> Case:
-    """Return two to four results, which are drawn from one input or from a tensor computed from it."""
+    """Draw a program with two to four outputs, each made by `draw_result` from one common tensor."""
     build = ProgramBuilder(choices, domain, dtypes=ARITHMETIC_DTYPES, reinterprets=False)
     build.live.append(source := build.new_input(program_shape(build), build.dtype))
     if choices.chance(40):
@@ -26,7 +26,7 @@ def _several_results(choices: Choices, domain: Domain, draw_result: Drawer) -> C
 
 
 def windows(choices: Choices, domain: Domain) -> Case:
-    """Compute from the windows of Tensor.unfold."""
+    """Draw a program that applies Tensor.unfold, and then computes new tensors from the windows."""
 
     def result(build: ProgramBuilder, source: Ref) -> Ref:
         return intermediate(build, views.tensor_unfold(build, any_view(build, source, (0, 0, 1))))
@@ -35,7 +35,7 @@ def windows(choices: Choices, domain: Domain) -> Case:
 
 
 def rearrangements(choices: Choices, domain: Domain) -> Case:
-    """Compute from one or two views or copies in a row. Pads are favoured, since they need masks."""
+    """Draw a program that computes from one or two views or copies in a row. The copies are often pads."""
 
     def result(build: ProgramBuilder, source: Ref) -> Ref:
         for _ in range(choices.pick((1, 1, 2))):
@@ -47,7 +47,7 @@ def rearrangements(choices: Choices, domain: Domain) -> Case:
 
 
 def equal_results(choices: Choices, domain: Domain) -> Case:
-    """Return copies and views of other results. A compiler may merge them, but must keep copies apart."""
+    """Draw a program whose outputs are copies and views of each other. Copies must not share storage."""
 
     def result(build: ProgramBuilder, source: Ref) -> Ref:
         source = choices.pick([source, *build.kept, *build.kept])

@@ -25,7 +25,7 @@ from stridewise.strategies.programs.mixes import any_view
 
 
 class _GradientBuilder(ProgramBuilder):
-    """Uses only small whole numbers, and inputs in which no two elements share an address."""
+    """Builds a program to differentiate. Its inputs hold small whole numbers and never repeat an address."""
 
     # The inputs leave room for a product of two of them, times the upstream gradient, and for sums of those.
     use = Use(terms=16, factors=4)
@@ -75,7 +75,7 @@ _STATEMENTS: dict[str, dict[Statement, int]] = {
 
 
 def _add_if_differentiable(build: ProgramBuilder, letter: str) -> None:
-    """Add a statement, and let the oracle raise if autograd could not go through the program so far."""
+    """Add a write ("w") or a read ("r"). Raise if autograd could not differentiate the program so far."""
     build.choices.weighted(_STATEMENTS[letter])(build)
     probe = build.case(build.live[0])
     shape = build.shape(build.live[0])
@@ -120,5 +120,5 @@ def _draw_chain(choices: Choices, domain: Domain) -> Case:
 
 
 def chain_gradients(choices: Choices, domain: Domain) -> Case:
-    """Differentiate a chain of convolutions and pools. Only means over a power of two are exact there."""
+    """Draw a Case that computes the gradients of a short chain of convolutions and pools."""
     return first_with_an_answer(lambda: _draw_chain(choices, domain))

@@ -1,6 +1,6 @@
-"""Programs for a GPU, whose kernels run as a grid of blocks that nothing orders.
+"""Programs for a GPU, where the thread blocks of a kernel run in no fixed order.
 
-A block of Inductor's takes 128 or 256 elements, or a tile such as 32 by 32. These tensors fill several.
+In Inductor a block handles 128 or 256 elements, or a tile such as 32 by 32. The tensors here need several.
 """
 
 import numpy as np
@@ -18,7 +18,7 @@ _SIDES = (17, 24, 32, 33, 40)
 
 
 def _shape(choices: Choices) -> Sizes:
-    """Draw a vector, a matrix or a batch of matrices, with 289 to 2000 elements. Half are square."""
+    """Draw the shape of a vector, a matrix or a batch of matrices, with 289 to 2000 elements."""
     rows = choices.pick(_SIDES)
     columns = rows if choices.chance(50) else choices.pick(_SIDES)
     batch = min(choices.pick((2, 3)), 2000 // (rows * columns))
@@ -26,7 +26,7 @@ def _shape(choices: Choices) -> Sizes:
 
 
 def _reorder_in_place(build: ProgramBuilder) -> None:
-    """Write a tensor from its own elements in another order, so that one block reads what another writes."""
+    """Write a tensor from its own reordered elements, so that one GPU block reads what another writes."""
     target = any_view(build, build.first_input, (0, 0, 0, 1))
     source = reordered(build, target)
     if build.choices.chance(40):
@@ -48,7 +48,7 @@ def writes(choices: Choices, domain: Domain) -> Case:
 
 
 def atomics(choices: Choices, domain: Domain) -> Case:
-    """Draw a scatter that adds, in any dtype. A GPU needs an atomic for that, and has it only for some."""
+    """Draw a scatter that adds, in any dtype. A GPU needs an atomic add for it, which some dtypes lack."""
     build, shape = ProgramBuilder(choices, domain), _shape(choices)
     dtype = choices.pick(domain.dtypes)
     target, source = build.new_input(shape, dtype, writable=True), build.new_input(shape, dtype)

@@ -2,7 +2,7 @@
 
 The data are small integers times a power of two, so a sum in float32 is exact. If all terms of a sum have
 one sign, no partial sum exceeds the total, and a backend that sums in float16 gets it right too. If they
-cancel, only a wider sum does, so those Cases are for the backends with the feature `wide_sums`.
+cancel, only a sum in a wider dtype is right, so such Cases are for backends with the feature `wide_sums`.
 """
 
 import math
@@ -31,7 +31,7 @@ def _with_data(case: Case, digits: Mapping[str, Array], exponents: Mapping[str, 
 
 
 def _scaled(case: Case, digits: Mapping[str, Array], scale: int) -> Case:
-    """Fill the inputs of a one-step Case with the digits, scaled so that its result grows by 2 ** scale."""
+    """Fill a one-step Case's inputs with `digits` times powers of two that scale the result by 2 ** scale."""
     step = case.steps[0]
     exponents = {step["input"].name: scale}
     if weight := step.arguments.get("weight"):
@@ -42,14 +42,14 @@ def _scaled(case: Case, digits: Mapping[str, Array], scale: int) -> Case:
 
 
 def _scale_at_overflow(case: Case, digits: Mapping[str, Array]) -> int:
-    """Find the power of two at which about half of the results that are not zero overflow float16."""
+    """Return the n for which scaling by 2 ** n makes about half of the nonzero results overflow float16."""
     results = np.abs(evaluate(_with_data(case, digits, {})).outputs[0].array.astype(np.float64))
     usual = results[(results > 0) & np.isfinite(results)]
     return _OVERFLOW - round(math.log2(np.median(usual))) if usual.size else 0
 
 
 def near_limits(choices: Choices, domain: Domain, make: Maker, *, cancelling: bool = False) -> Case:
-    """Draw a sum with `make`. If the domain has float16, refill it with data near that type's limits."""
+    """Draw a Case with `make`. If the domain has float16, use data whose sums lie near float16's limits."""
     if "float16" not in domain.dtypes:
         return make(choices, domain)
     # What counts here is the values, and other properties have the large shapes.

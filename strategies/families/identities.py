@@ -41,7 +41,7 @@ def image_as_kernel(choices: Choices, domain: Domain) -> Case:
 
 
 def views_as_unfold(choices: Choices, domain: Domain) -> Case:
-    """Compute an unfold directly and by a Tensor.unfold on each axis. Only the view sees a later write."""
+    """Compute an unfold directly and by Tensor.unfold views, then write the input. Only views may change."""
     windows = draw_windows(choices, replace(domain, padding=0), choices.pick(RANKS), small=True)
     build = Builder(choices, domain, EXACT_DATA)
     image = build.input("x", windows.image_shape, draw_dtype(choices, domain, FLOATS), Use(2), writable=True)

@@ -18,7 +18,7 @@ from stridewise.strategies.ops.windows import draw_windows
 
 @dataclass
 class _Call:
-    """The shapes and arguments of a valid call, which a breaker changes so that it breaks one rule."""
+    """The shapes and arguments of a valid call. A function in `BREAKERS` changes them to break one rule."""
 
     choices: Choices
     shapes: dict[str, tuple[int, ...]]

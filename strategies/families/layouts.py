@@ -38,7 +38,7 @@ def memory_formats(choices: Choices, domain: Domain) -> Case:
 
 
 def shuffles(choices: Choices, domain: Domain) -> Case:
-    """Draw a pixel_shuffle or a pixel_unshuffle. Its inverse, or a write to the input, may follow it."""
+    """Draw a pixel_shuffle or pixel_unshuffle, sometimes followed by its inverse or a write to the input."""
     build = ProgramBuilder(choices, domain, ANY_DATA)
     op, inverse = choices.pick((_PIXEL_SHUFFLES, _PIXEL_SHUFFLES[::-1]))
     result = shuffle(build, op)

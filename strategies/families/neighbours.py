@@ -1,6 +1,6 @@
 """Programs in which views and writes meet a neighbour: a reduction, a matrix product or a custom operator.
 
-A compiler must store what such a step reads, or fix its strides, so faults show there that fusion hides.
+A compiler must store the inputs of such a step, or fix their strides. That exposes bugs that fusion hides.
 """
 
 from dataclasses import replace
@@ -27,7 +27,7 @@ _LAST_EXTENTS = (3, 8, 2, 4, 9, 12, 16, 17, 33, 8, 1)
 
 
 class _NeighbourBuilder(ProgramBuilder):
-    """Keeps the numbers so small that sums of their products are exact."""
+    """Builds a program whose input values are so small that sums of their products are exact."""
 
     use = Use(terms=64, factors=2)
 
@@ -36,7 +36,7 @@ class _NeighbourBuilder(ProgramBuilder):
 
 
 def _read(build: ProgramBuilder, source: Ref, readers: dict[Drawer, int] = _READERS) -> Ref:
-    """Apply a neighbour to the source, and sometimes a second one to a view of its result."""
+    """Apply a neighbour, such as a sum, to `source`, and sometimes another to a view of the result."""
     if not build.tensor(source).count:
         return intermediate(build, source)
     result = build.choices.weighted(readers)(build, source)
@@ -46,7 +46,7 @@ def _read(build: ProgramBuilder, source: Ref, readers: dict[Drawer, int] = _READ
 
 
 def _rearranged(build: ProgramBuilder, source: Ref) -> Ref:
-    """View or copy the source, so that the order of its elements is often not that of its memory."""
+    """View or copy `source`, often so that the result's elements are not in row-major order in memory."""
     ways: dict[Drawer, int] = {views.permute: 5, any_view: 3, views.expand: 1, views.tensor_unfold: 1}
     view = build.choices.weighted(ways | {any_copy: 2})(build, source)
     return intermediate(build, view) if build.choices.chance(40) else view
@@ -61,7 +61,7 @@ def _write_then_read(build: ProgramBuilder) -> None:
 
 
 def _read_then_write(build: ProgramBuilder, readers: dict[Drawer, int] = _READERS) -> None:
-    """Read a view, and then often write the result, the tensor that was read, or the one into the other."""
+    """Apply a neighbour to a view of a tensor. Then often write to the result or to that tensor."""
     root = motifs.origin(build, 40)
     result = _read(build, _rearranged(build, root), readers)
     kind = build.choices.weighted(
@@ -82,7 +82,7 @@ def _read_then_write(build: ProgramBuilder, readers: dict[Drawer, int] = _READER
 
 
 def _write_opaquely(build: ProgramBuilder) -> None:
-    """Write a view with a custom operator. A copy from before it must keep the old values."""
+    """Write to a view of a tensor with a custom operator. Sometimes also return a copy made beforehand."""
     root = motifs.origin(build, 40)
     if build.choices.chance(25):
         build.kept.append(any_copy(build, root))
@@ -92,7 +92,7 @@ def _write_opaquely(build: ProgramBuilder) -> None:
 
 
 def _finished(build: ProgramBuilder) -> Case:
-    """Return the Case, unless it lacks a neighbour, or rounding could turn one of its decisions."""
+    """Return the Case. Reject it if it has no neighbour, or if rounding could flip a comparison or argmax."""
     case = build.finished()
     is_certain = not rounds_before(case, Trait.COMPARISON, Trait.LOCATES)
     return case if case.has(Trait.NEIGHBOUR) and is_certain else reject()
@@ -112,12 +112,12 @@ def _program(choices: Choices, domain: Domain, weights: dict[Statement, int]) ->
 
 
 def after_writes(choices: Choices, domain: Domain) -> Case:
-    """Write a tensor, and then reduce or multiply it."""
+    """Draw a program that writes to a tensor, and then reduces it or uses it in a matrix product."""
     return _program(choices, domain, {_write_then_read: 1})
 
 
 def of_views(choices: Choices, domain: Domain) -> Case:
-    """Reduce or multiply a view, and then write the result or what was read."""
+    """Draw a program that passes a view to a reduction or matmul, then often writes its base or result."""
     return _program(choices, domain, {_read_then_write: 1})
 
 
@@ -128,9 +128,9 @@ def custom_operators(choices: Choices, domain: Domain) -> Case:
 
 
 def heads(choices: Choices, domain: Domain) -> Case:
-    """End a chain of convolutions as models do: merge its axes, perhaps cut or pad it, and multiply it.
+    """Draw a chain of convolutions that ends as a classifier does: mostly flatten, crop or pad, and matmul.
 
-    A compiler picks its own layout for the chain, and has to return to the promised one here.
+    A compiler picks its own memory layout for the convolutions, and must restore PyTorch's for these steps.
     """
     if choices.chance(65):  # as most models' images and weights are
         domain = replace(domain, contiguous=True)

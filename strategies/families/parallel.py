@@ -26,7 +26,7 @@ def _shape(choices: Choices) -> Sizes:
 
 
 def _accumulate(build: ProgramBuilder) -> None:
-    """Add many slices into few places, for which threads need atomics, or the compiler an eager kernel."""
+    """Add a scatter_add or index_add with repeated indices, so that threads may add to the same element."""
     choices = build.choices
     target = build.first_input
     if not build.computes_on(target):

@@ -1,6 +1,6 @@
 """Small Cases of each family, with a schedule for a tensor compiler in their options.
 
-docs/schedules.md says what the numbers of a primitive and of a candidate mean.
+A schedule is a list of loop transformations, such as splits. docs/schedules.md says how it is encoded.
 """
 
 from dataclasses import replace
@@ -43,7 +43,7 @@ def _primitive(choices: Choices, name: str, block: int) -> Primitive:
 
 
 def _primitives(choices: Choices) -> tuple[Primitive, ...]:
-    """Draw a schedule. Most focus on one block, and tile its loops before they move other stages in."""
+    """Draw a schedule: a list of loop transformations, most of which apply to one block of the program."""
     names = [choices.weighted(kinds) for counts, kinds in _PHASES for _ in range(choices.pick(counts))]
     if choices.chance(25):
         names = [names[position] for position in choices.permutation(len(names))]
@@ -67,7 +67,7 @@ def _with_candidate(choices: Choices, case: Case) -> Case:
 
 
 def _scheduled(*makers: Maker) -> Maker:
-    """Return a maker that draws a small Case from one of these, and adds a schedule to its options."""
+    """Return a function that draws a small Case with one of `makers` and adds a loop schedule to it."""
 
     def make(choices: Choices, domain: Domain) -> Case:
         # Splits leave remainders in small loops too, and a large tensor would only slow the run down.

@@ -1,7 +1,7 @@
 """Programs that are compiled or called twice, on inputs that lie differently in memory each time.
 
-A compiler may reuse what it made for the first call only if that is right for the second. Its guards decide
-this within one process, and the keys of its caches between processes.
+A compiler may reuse the code from the first call only if that code is right for the second. Within a process
+the compiler's guards decide this, and between processes its cache keys do.
 """
 
 import math
@@ -26,7 +26,10 @@ _MARGIN = 2  # even with dynamic shapes, an offset of 0 or 1 is a constant and h
 
 
 def _placed(choices: Choices, view: Input, earlier: list[Input], common: int) -> Input:
-    """Draw where a dense input lies. From the buffer `common` on, there is a longer buffer for each input."""
+    """Draw the buffer, offset and strides of the input `view`, which may alias one of the `earlier` inputs.
+
+    The buffers from number `common` on are spare ones, one for each input, with room for several offsets.
+    """
     place, size = choices.weighted(_PLACES if earlier else _FIRST_PLACES), math.prod(view.shape)
     if place == "same object":
         return replace(choices.pick(earlier), name=view.name, owns_storage=False, same_object=True)
@@ -72,7 +75,7 @@ def _draw(choices: Choices, domain: Domain) -> Case | None:
 
 
 def successive_calls(choices: Choices, domain: Domain) -> Case:
-    """Between two calls, up to three inputs come to share a storage or to be one object, or they part."""
+    """Draw a program that is called twice, with inputs that differ in aliasing, offsets or strides."""
     case = first_with_an_answer(lambda: _draw(choices, domain))
     # Only with dynamic shapes does PyTorch guard how the inputs on one storage overlap.
     return (
@@ -81,5 +84,5 @@ def successive_calls(choices: Choices, domain: Domain) -> Case:
 
 
 def warm_cache(choices: Choices, domain: Domain) -> Case:
-    """The first call only fills the caches, and the second one compiles again."""
+    """Draw a program that is compiled twice, for differently placed inputs, to test a compiler's caches."""
     return first_with_an_answer(lambda: _draw(choices, domain)).with_options(**{WARM_CACHE: True})

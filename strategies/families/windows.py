@@ -1,4 +1,4 @@
-"""Programs around windows: their gradients, spellings, writes and neighbouring steps."""
+"""Draws programs with unfold, fold, Tensor.unfold, pools or convolutions, and Cases of their gradients."""
 
 from dataclasses import replace
 from typing import Any
@@ -53,13 +53,13 @@ def gradient(choices: Choices, domain: Domain) -> Case:
 
 
 def _as_in_models(domain: Domain) -> Domain:
-    """Limit the domain to what torch.nn.functional takes on any device: floats, and even padding."""
+    """Limit the domain to what torch.nn.functional takes on any device: floats, and symmetric padding."""
     floats = [dtype for dtype in domain.dtypes if dtype in FLOATS]
     return replace(domain, dtypes=floats or reject(), asymmetric_padding=False)
 
 
 def pool(choices: Choices, domain: Domain, *, gradients: bool = False) -> Case:
-    """Draw one pool with fixed or adaptive windows. An average pool sometimes has a divisor of its own."""
+    """Draw one max or average pool, which may be adaptive. An average may have a `divisor_override`."""
     rank, domain = choices.pick(RANKS), _as_in_models(domain)
     op = choices.weighted({"avg_pool": 3, "max_pool": 2, "adaptive": 2})
     if op == "adaptive":

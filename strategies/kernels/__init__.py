@@ -1,1 +1,1 @@
-"""Draws and shrinks the single calls of `check` within a user's domain."""
+"""Draws and shrinks the one-step Cases of `check` within a user's domain."""

@@ -1,4 +1,4 @@
-"""Fits a drawn Case with a window to the domain's layouts, memory format, SAME padding and tiles."""
+"""Adapts a drawn convolution, pool, unfold or fold to a domain's layouts, SAME padding and tile sizes."""
 
 import math
 from dataclasses import replace
@@ -23,7 +23,7 @@ _MAX_WINDOW_ELEMENTS = 1_000_000  # over all windows. SAME padding can make many
 
 
 def drawing_domain(domain: Domain) -> Domain:
-    """Return the domain in which to draw a Case, so that `fitted` can then bring it into this domain."""
+    """Return the domain to draw a Case in, such that `fitted` can convert the Case to lie in `domain`."""
     if domain.layout or domain.kernel_layout or domain.memory_format:
         domain = replace(domain, unbatched=False)
     if domain.memory_format:
@@ -70,7 +70,7 @@ def needs_fitting(domain: Domain) -> bool:
 
 
 def fitted(case: Case, domain: Domain) -> Case:
-    """Give the domain's padding, layouts and memory format to a valid Case in PyTorch's order of axes."""
+    """Convert a valid Case in PyTorch's order of axes to the domain's padding, layouts and memory format."""
     if domain.padding == "same":
         step = case.steps[0].with_arguments(**same_padding(case))
         case = refitted(case, replace(case, steps=(step,)))
@@ -80,14 +80,14 @@ def fitted(case: Case, domain: Domain) -> Case:
 
 
 def unfitted(case: Case, domain: Domain) -> Case:
-    """Undo the layouts and the memory format of `fitted`, since the changes that shrink a Case need that."""
+    """Convert a Case from the domain's layouts or memory format back to PyTorch's default, for shrinking."""
     if domain.memory_format:
         return with_values(case, {view.name: values_of(case, view) for view in case.inputs})
     return _in_layouts(case, None, None)
 
 
 def ready_for_same_padding(case: Case, domain: Domain) -> Case:
-    """Remove a pool's dilation, which SAME padding rules out. Reject a Case that it would make too large."""
+    """Prepare a Case for SAME padding: set a pool's dilation to 1, and reject a Case that is too large."""
     step, found = case.steps[0], window_quantities(case)
     windows = math.prod(
         -(-size // stride) for size, stride in zip(found["size"], found["stride"], strict=True)
@@ -105,7 +105,7 @@ def ready_for_same_padding(case: Case, domain: Domain) -> Case:
 
 
 def with_tiled_output(choices: Choices, case: Case, domain: Domain) -> Case:
-    """Shrink a transposed convolution's input so that its output, which kernels tile, has the drawn size."""
+    """Cut a transposed convolution's input so that, on most axes, the output has the input's former size."""
     step, found = case.steps[0], window_quantities(case)
     sizes, extras = list(found["size"]), list(found["output_padding"])
     pads = step.padding_pairs()

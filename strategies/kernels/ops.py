@@ -1,6 +1,6 @@
 """The ops that `check` and `strategies.cases` take, and the domains that each can be drawn in.
 
-An op is an operation of the table. For one with a window, it also fixes the number of axes, as conv2d does.
+An op is one of `OPERATIONS`, with a fixed number of spatial axes if it has a sliding window, as in conv2d.
 """
 
 from collections.abc import Callable
@@ -32,7 +32,7 @@ class Op(NamedTuple):
 
 
 def why_no_op(operation: Operation) -> str | None:
-    """Return the reason why a kernel cannot be checked against this operation, or None if it can."""
+    """Return the reason why `check` cannot test a function against this operation, or None if it can."""
     if operation.kind is Kind.METADATA:
         return "it changes no element"
     if operation.has(Trait.SEES_STORAGE):
@@ -131,7 +131,7 @@ def _check_domain(name: str, op: Op, domain: Domain, gradients: bool) -> None:
 
 
 def maker(name: str, domain: Domain, *, gradients: bool = False) -> Callable[[Choices], Case]:
-    """Return a function that draws Cases of the op within the domain, or raise ValueError if none can."""
+    """Return a function that draws Cases of the op `name` in the domain. Raise ValueError if none fit."""
     op = op_named(name)
     _check_domain(name, op, domain, gradients)
     make, drawn_in = MAKERS[op.operation.name], fitting.drawing_domain(domain)

@@ -16,13 +16,13 @@ from stridewise.strategies.storage import with_shape
 
 
 def _refitted_changes(case: Case, domain: Domain) -> Iterator[Case]:
-    """Make the usual changes in PyTorch's order of axes, and fit each result to the domain again."""
+    """Yield simpler Cases, which are made in PyTorch's order of axes and converted back to the domain's."""
     for _, changed in single_changes(unfitted(case, domain)):
         yield fitted(changed, domain)
 
 
 def _with_positions_below(case: Case, extent: int, smaller: int) -> Case:
-    """Wrap the Case's positions around, so that they fit an axis cut from `extent` to `smaller`."""
+    """Take the values of index tensors modulo `smaller`, to fit an axis that was cut down from `extent`."""
     step, buffers = case.steps[0], list(case.buffers)
     for name in step.operation.arguments_with(Role.SELECTOR):
         for view in (case.input(ref.name) for ref in refs_in(step[name])):
@@ -35,7 +35,7 @@ def _with_positions_below(case: Case, extent: int, smaller: int) -> Case:
 
 
 def _with_one_extent_lower(case: Case) -> Iterator[Case]:
-    """Shorten an axis in all inputs at once. Axes match by extent and place from the end, or by extent."""
+    """Yield the Case with one extent lowered in all inputs: on one axis from the end, or on every axis."""
     places = {(axis - len(v.shape), extent) for v in case.inputs for axis, extent in enumerate(v.shape)}
     for place, extent in sorted(places):
         for smaller in lower_values(extent, 1):

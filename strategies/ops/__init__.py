@@ -1,8 +1,8 @@
-"""How each operation is drawn, simplified and scaled. Each operation has its home in one of these files.
+"""The code that draws each operation, simplifies its arguments, and adapts them to smaller tensors.
 
-A drawer is a function `(build, source)` that draws valid arguments for an operation, adds the step to the
-program, and returns the result. The suite strings drawers together into programs. `check` calls one of
-them on a `CallBuilder`, which keeps it to a single call within the user's domain.
+A drawer is a function `(build, source)` that draws valid arguments for an operation on the tensor `source`,
+adds the step to the program in `build`, and returns the result. The suite strings drawers together into
+programs. `check` calls one drawer with a `CallBuilder`, which allows only one step, in the user's domain.
 """
 
 # Importing a file enters its operations in `tables`.

@@ -1,4 +1,4 @@
-"""Draws, simplifies and scales conv_transpose and conv, with groups, in PyTorch's order of axes."""
+"""Draws conv_transpose and conv in PyTorch's order of axes, and makes such calls smaller."""
 
 import math
 from collections.abc import Iterator
@@ -70,7 +70,7 @@ class Transposed:
 
     @property
     def cost(self) -> float:
-        """The work of the call, as a share of what one Case may take."""
+        """The size or arithmetic work of this convolution, as a fraction of the most that a Case may have."""
         shapes = (self.input_shape, self.weight_shape, self.output_shape)
         inputs, weights, outputs = (math.prod(max(n, 1) for n in shape) for shape in shapes)
         # Padding can crop the output to far less than what a scattering kernel computes.
@@ -83,7 +83,7 @@ class Transposed:
         return {**window, "output_padding": tuple(self.output_padding), "groups": self.groups}
 
     def use(self, output_pixels: int, gradients: bool) -> Use:
-        """Say how long the sums of the call are, and with `gradients` those of its backward pass."""
+        """Return a `Use` with the length of the convolution's longest sum, with `gradients` also backward."""
         backward = (self.outputs_per_group * self.taps, math.prod(self.batch) * output_pixels)
         return Use(max([self.inputs_per_group * self.taps + 1, *(backward if gradients else ())]), factors=2)
 
@@ -99,7 +99,7 @@ class Transposed:
 
 
 def _per_group(sizes: SizeDraws, slot: str, groups: int, single: bool) -> int:
-    """Draw the channels of one group. With `single`, take the fewest unless this slot is to be large."""
+    """Draw a group's number of channels. With `single`, take the fewest unless `slot` is to be large."""
     low, high = sizes.domain.bounds("channels")
     low, high = -(-low // groups), high and high // groups
     if high is not None and low > high:
@@ -113,7 +113,7 @@ def _is_valid(axis: Axis, output_padding: int) -> bool:
 
 
 def _fit(sizes: SizeDraws, axis: Axis, wanted: int) -> int:
-    """Change the axis until it is valid, and return an output_padding for it that is close to `wanted`."""
+    """Make the axis valid for a transposed convolution. Return an output_padding derived from `wanted`."""
     domain = sizes.domain
     extra = domain.clip("output_padding", wanted % max(axis.stride, axis.dilation))
     if extra >= max(axis.stride, axis.dilation):
@@ -145,7 +145,7 @@ def _with_half_the_channels(sizes: SizeDraws, call: Transposed) -> Transposed:
 
 
 def draw_transposed(choices: Choices, domain: Domain, rank: int, *, small: bool = False) -> Transposed:
-    """Draw a valid call with `rank` spatial axes. With `small`, no size is large."""
+    """Draw the sizes of a valid conv_transpose with `rank` spatial axes. With `small`, no size is large."""
     slots = ["batch", "batch", "groups", "groups", *["in", "out"] * 4, *spatial_slots(rank)]
     sizes = SizeDraws(choices, domain, [] if small else slots, far=True)
     batch = sizes.batch()
@@ -208,7 +208,7 @@ def conv_transpose(
 
 
 def conv(choices: Choices, domain: Domain, rank: int, *, gradients: bool = False) -> Case:
-    """Draw a convolution. It takes the channels and windows of a transposed one, and costs about as much."""
+    """Draw a Case of one convolution, starting from the sizes that are drawn for a transposed one."""
     call = draw_transposed(choices, replace(domain, output_padding=None), rank)
     sizes = SizeDraws(choices, domain, [])
     if choices.chance(50):

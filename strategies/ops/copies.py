@@ -1,4 +1,4 @@
-"""Copies that need no second tensor: clone, flip, roll and the repeats. Most need a source with an axis.
+"""Draws copying operations of one tensor: clone, flip, roll and the repeats. Most need at least one axis.
 
 Each sometimes gets arguments with which no element moves. The result must then still be a copy.
 """
@@ -80,7 +80,7 @@ def _scale_output_size(step: Step, resizing: Resizing) -> dict[str, Any]:
 
 
 def copy_of(build: ProgramBuilder, source: Ref) -> Ref:
-    """Copy the source into a fresh tensor of its shape, sometimes by arithmetic that a compiler can drop."""
+    """Make a new tensor of `source`'s shape by a clone, a flip or simple arithmetic, such as `* 1`."""
     choices, tensor = build.choices, build.tensor(source)
     kinds = {"clone": 6, "flip": 4 if tensor.rank else 0}
     if build.computes and tensor.dtype != "bool":
@@ -100,7 +100,7 @@ def copy_of(build: ProgramBuilder, source: Ref) -> Ref:
 
 
 def intermediate(build: ProgramBuilder, source: Ref) -> Ref:
-    """Make a fresh tensor of the source's shape, which a compiler may fuse into the steps that read it."""
+    """Compute a new tensor of `source`'s shape, which a compiler may fuse into the steps that read it."""
     return copy_of(build, source) if build.choices.chance(25) else computed(build, source)
 
 
@@ -109,7 +109,7 @@ def expanded_copy(build: ProgramBuilder, source: Ref) -> Ref:
 
 
 def reordered(build: ProgramBuilder, source: Ref) -> Ref:
-    """Copy the source with its elements in another order. It is wrong to fuse this into a write to it."""
+    """Copy `source` with its elements flipped, rolled or transposed, keeping its shape."""
     shape = build.shape(source)
     if not shape:
         return intermediate(build, source)

@@ -11,7 +11,7 @@ from stridewise.strategies.ops.tables import scales
 
 
 def created(build: ProgramBuilder, shape: Sizes, dtype: str) -> Ref:
-    """Create a tensor of this shape and dtype inside the program."""
+    """Add steps that create a tensor of this shape and dtype, such as new_full, eye or arange."""
     choices, like = build.choices, build.first_input
     alike = [ref for ref in build.live if (build.shape(ref), build.tensor(ref).dtype) == (shape, dtype)]
     kinds = {"new_full": 4, "like": 4 if alike else 0, "eye": 2 if len(shape) == 2 else 0}

@@ -27,7 +27,7 @@ def broadcastable(choices: Choices, shape: Sizes) -> Sizes:
 
 @draws(*_ARITHMETIC, *COMPARISONS, *_MOVES, "where", "masked_fill", may_be_empty=True)
 def _from_signature(build: CallBuilder, source: Ref) -> None:
-    """Draw a mask, a number or another tensor for each required argument, as the signature asks."""
+    """Add a step of the operation under test, with a mask, number or tensor for each required argument."""
     operation, arguments = build.operation, dict[str, Any]()
     for name in operation.required[1:]:
         if name == "value":  # a tensor in its place could have only one element
@@ -57,7 +57,7 @@ def clamp(build: ProgramBuilder, source: Ref) -> Ref:
 
 
 def computed(build: ProgramBuilder, source: Ref) -> Ref:
-    """Compute a fresh tensor in which each element depends only on the source's element at that index."""
+    """Add an elementwise step on `source`, such as adding a number, and return the new tensor."""
     choices, dtype = build.choices, build.tensor(source).dtype
     if dtype == "bool":
         return build.step("eq", source, other=False)

@@ -1,4 +1,4 @@
-"""Reads and writes at positions that a tensor or a list holds. The source needs at least one element."""
+"""Draws reads and writes that are indexed by a tensor or a list. The indexed tensor must not be empty."""
 
 import math
 from collections.abc import Iterator
@@ -74,7 +74,7 @@ def _scatter_call(build: ProgramBuilder, target: Ref, apart_from: Ref | None) ->
 
 @draws("scatter", "scatter_add", "index_copy", "index_add", "index_fill", "masked_scatter")
 def scattered(build: ProgramBuilder, source: Ref) -> Ref:
-    """Copy the source with some elements changed. A compiler may try to change the source instead."""
+    """Add an out-of-place scatter, such as index_add, into `source`. A compiler may try to do it in place."""
     op, arguments = _scatter_call(build, source, None)
     return build.step(op, source, **arguments)
 
@@ -122,7 +122,7 @@ def _listed_positions(choices: Choices, extent: int, *, distinct: bool) -> Sizes
 def _subscript(
     build: ProgramBuilder, shape: Sizes, *, distinct: bool, only_tensors: bool = False
 ) -> tuple[Any, ...]:
-    """Draw a subscript of points, of a grid, or of a tensor or a list of positions on one axis."""
+    """Draw an advanced index: `[rows, cols]`, `[rows[:, None], cols]`, or a tensor or list on one axis."""
     choices, rank = build.choices, len(shape)
     kinds = {"points": 2, "axis": 5, "list": 0 if only_tensors else 3, "grid": 7 if rank > 1 else 0}
     kind = build.extras.weighted(kinds)
@@ -147,13 +147,13 @@ def subscripted(build: ProgramBuilder, source: Ref) -> Ref:
 
 
 def selected_by_mask(build: ProgramBuilder, source: Ref) -> Ref:
-    """Copy the rows that a mask selects. Only the data tell the shape of the result."""
+    """Index the first axis of `source` by a new bool input, so the result's shape depends on the data."""
     return build.step("index", source, index=(build.new_input(build.shape(source)[:1], "bool"),))
 
 
 @draws("setitem", "index_put_")
 def assign_at_positions(build: ProgramBuilder, target: Ref) -> None:
-    """Assign a tensor or a number at the positions of a subscript, or add a tensor there."""
+    """Assign a tensor or a number to `target` at an advanced index, or accumulate there with index_put_."""
     choices, tensor = build.choices, build.tensor(target)
     is_put = build.op(choices.pick(("setitem", "setitem", "index_put_"))) == "index_put_"
     may_add = build.is_single_call or build.computes_on(target)

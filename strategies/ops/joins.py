@@ -1,4 +1,4 @@
-"""Draws cat and stack, which join a source that has at least one axis with further tensors."""
+"""Draws cat and stack, which join a given tensor of at least one axis with further tensors."""
 
 from stridewise.case import Ref
 from stridewise.strategies.draw.program_builder import Drawer, ProgramBuilder
@@ -9,7 +9,7 @@ from stridewise.strategies.ops.tables import draws
 
 
 def _joined(build: ProgramBuilder, op: str, source: Ref, others: list[Ref], dim: int) -> Ref:
-    """Join the source with the others, at any place in their list."""
+    """Insert `source` at a drawn place among `others`, and join them all with `op`, which is cat or stack."""
     others.insert(build.extras.integer(0, len(others)), source)
     return build.step(op, others[0], others=tuple(others[1:]), dim=dim)
 

@@ -1,4 +1,4 @@
-"""layout_transform, and the shuffles of pixels and channels.
+"""Draws layout_transform, pixel_shuffle, pixel_unshuffle and channel_shuffle.
 
 While it is drawn, a layout such as "NCHW4c" is the list of its axes: ["N", "C", "H", "W", "4c"].
 """
@@ -26,7 +26,7 @@ _SHUFFLE_FACTORS = (2, 2, 2, 1, 3, 3, 4, 5, 8)
 
 
 def _draw_layout(choices: Choices, letters: str, blocked: bool, room: int) -> list[str]:
-    """Draw a layout of these capital letters. If it is `blocked`, its blocks hold at most `room` elements."""
+    """Draw an order of the axes `letters`. If `blocked`, add blocks such as 4c, of up to `room` elements."""
     order = choices.weighted({"plain": 4, "channels last": 2, "any": 3})
     axes = list(letters)
     if order == "channels last":
@@ -63,7 +63,7 @@ def _pad_value(choices: Choices, domain: Domain, dtype: str) -> float:
 
 
 def _any_two_layouts(choices: Choices) -> tuple[str, list[str], list[str]]:
-    """Draw the capital letters, and a source and a destination layout of them."""
+    """Draw axis letters such as "NCHW", and a source and a destination layout that have those axes."""
     letters = choices.pick(_FAMILIES)
     src = _draw_layout(choices, letters, choices.chance(40), _MAX_BLOCK)
     blocks = math.prod(_factors(src).values())
@@ -87,13 +87,13 @@ def _axes(layout: str) -> list[str]:
 
 
 def matching_pairs(domain: Domain) -> list[tuple[str, str]]:
-    """List the pairs of a `src` and a `dst` of the domain that have the same capital letters."""
+    """List the pairs of the domain's `src` and `dst` layouts with the same axes, such as NCHW and NHWC."""
     pairs = ((src, dst) for src in domain.layouts("src") for dst in domain.layouts("dst"))
     return [(src, dst) for src, dst in pairs if sorted(_letters(src)) == sorted(_letters(dst))]
 
 
 def _two_layouts(choices: Choices, domain: Domain) -> tuple[str, list[str], list[str]]:
-    """Draw the capital letters and the two layouts, among those that the domain names if it names any."""
+    """Draw axis letters and a source and a destination layout, using the domain's `src` and `dst` if set."""
     if not domain.src and not domain.dst:
         return _any_two_layouts(choices)
     if domain.src and domain.dst:
@@ -163,7 +163,7 @@ def _multiple(domain: Domain, name: str, count: int, factor: int) -> int:
 
 
 def shuffle(build: ProgramBuilder, op: str) -> Ref:
-    """Draw the factor of a shuffle first, and then add an image in the domain that it divides."""
+    """Add the pixel or channel shuffle `op` with a drawn factor, on a new input of a suitable shape."""
     choices, domain, argument = build.choices, build.domain, OPERATIONS[op].required[1]
     sizes = SizeDraws(choices, domain, ("batch", "C", "H", "W", "W"))
     batch = sizes.batch()

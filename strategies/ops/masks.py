@@ -1,4 +1,4 @@
-"""Masks, and the operations that choose elements by a mask or by a triangle."""
+"""Draws bool masks, and the operations that choose elements: masked_fill, where, tril and triu."""
 
 from stridewise.case import Ref
 from stridewise.strategies.draw.program_builder import ProgramBuilder
@@ -30,7 +30,7 @@ def mask(build: ProgramBuilder, like: Ref, *, may_broadcast: bool = True) -> Ref
 
 
 def fill_by_mask(build: ProgramBuilder, target: Ref) -> None:
-    """Store a number where a mask holds, by `masked_fill_` or by an assignment."""
+    """Write a number to `target` where a drawn mask is True, by `masked_fill_` or by an assignment."""
     value = build.scalar(build.tensor(target).dtype)
     if build.has_elements(target) and build.choices.chance(50):
         build.step("setitem", target, index=(mask(build, target, may_broadcast=False),), value=value)
@@ -51,7 +51,7 @@ def triangle(build: ProgramBuilder, source: Ref, *, in_place: bool = False) -> R
 
 
 def chosen_by_mask(build: ProgramBuilder, source: Ref) -> Ref:
-    """Replace some elements of the source, in a copy, by `masked_fill` or `where`."""
+    """Add a `masked_fill` or `where` that gives a copy of `source` with some elements replaced."""
     choices, tensor = build.choices, build.tensor(source)
     condition = mask(build, source)
     if choices.chance(35):

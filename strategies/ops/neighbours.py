@@ -1,4 +1,4 @@
-"""Reductions, the matrix product and the custom operators. The source needs at least one element."""
+"""Draws reductions, matrix products and custom operators. The tensor that they read must not be empty."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ def _axis(build: ProgramBuilder, source: Ref) -> int:
 
 
 def reduced(build: ProgramBuilder, source: Ref) -> Ref:
-    """Take the sum, the maximum or its position, over one axis, two or all."""
+    """Add a sum, amax or argmax of `source`, over one axis, two axes or all of them."""
     choices, tensor = build.choices, build.tensor(source)
     op = choices.weighted({"sum": 4, "amax": 2, "argmax": 0 if tensor.dtype == "bool" else 3})
     arguments: dict[str, Any] = {}
@@ -30,7 +30,7 @@ def reduced(build: ProgramBuilder, source: Ref) -> Ref:
 
 
 def normalized(build: ProgramBuilder, source: Ref) -> Ref:
-    """Combine the source with its own sum or maximum along an axis, as a softmax or a norm does."""
+    """Add to `source`, or subtract from it, its own sum or maximum along an axis, as a softmax does."""
     if not (build.tensor(source).rank and build.computes_on(source)):
         return reduced(build, source)
     total = build.step(build.choices.pick(("sum", "amax")), source, dim=_axis(build, source), keepdim=True)
@@ -38,7 +38,7 @@ def normalized(build: ProgramBuilder, source: Ref) -> Ref:
 
 
 def product(build: ProgramBuilder, source: Ref) -> Ref:
-    """Multiply the source by a matrix, a vector, a batch of matrices or its own transpose."""
+    """Add a matmul of `source` with a matrix, a vector, a batch of matrices or its own transpose."""
     choices, tensor = build.choices, build.tensor(source)
     if not tensor.rank or tensor.dtype not in FLOATS:  # a GPU has no product of integers
         return reduced(build, source)
@@ -59,7 +59,7 @@ def custom_copy(build: ProgramBuilder, source: Ref) -> Ref:
 
 
 def custom_write(build: ProgramBuilder, target: Ref) -> None:
-    """Write the target from a copy of itself or from another tensor, or one half of it from the other."""
+    """Write `target` with a custom operator that reads a copy of it, another tensor, or its other half."""
     if not build.tensor(target).rank:
         target = build.step("unsqueeze", target, dim=0)
     tensor = build.tensor(target)

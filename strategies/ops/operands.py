@@ -1,4 +1,4 @@
-"""The further tensors that an operation takes: new inputs, parts of earlier tensors, or computed ones."""
+"""Draws an operation's other tensor arguments: new inputs, parts of earlier tensors, or computed ones."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ _CONVERTIBLE = ("float32", "float64", "int32", "int64")
 
 
 def operand_dtype(build: ProgramBuilder, source: Ref, percent: int = 10) -> str:
-    """Draw the dtype of a second operand: the source's, or in `percent` of draws one that converts to it."""
+    """Return `source`'s dtype, or in `percent` of draws any dtype that holds the same data exactly."""
     dtype = build.tensor(source).dtype
     convertible = [name for name in _CONVERTIBLE if name in build.domain.dtypes]
     if build.computes and dtype in convertible and build.extras.chance(percent):
@@ -24,7 +24,7 @@ def operand_dtype(build: ProgramBuilder, source: Ref, percent: int = 10) -> str:
 
 
 def cut_to(build: ProgramBuilder, source: Ref, shape: Sizes) -> Ref:
-    """Cut a part that broadcasts to this shape out of any place in the source."""
+    """Return a slice of `source`, or of its transpose, that broadcasts to `shape`."""
     choices = build.choices
     if build.tensor(source).rank >= 2 and choices.chance(25):
         source = build.step("transpose", source, dim0=-1, dim1=-2)
@@ -40,7 +40,7 @@ def cut_to(build: ProgramBuilder, source: Ref, shape: Sizes) -> Ref:
 
 
 def readable(build: ProgramBuilder, source: Ref, destination: Ref) -> Ref:
-    """Return the source, or a copy of it if it may not be read while the destination is written."""
+    """Return `source`, or a copy of it if its overlap with `destination` would make a write unsafe."""
     try:
         overlap.check_write(build.tensor(destination), build.tensor(source))
     except (InvalidArgument, UndefinedBehavior):
@@ -49,7 +49,7 @@ def readable(build: ProgramBuilder, source: Ref, destination: Ref) -> Ref:
 
 
 def broadcast_operand(build: ProgramBuilder, shape: Sizes, dtype: str, destination: Ref | None = None) -> Ref:
-    """Draw a tensor that broadcasts to the shape, and that may be read while the destination is written."""
+    """Draw a tensor that broadcasts to `shape`, and is safe to read during a write to `destination`."""
     choices = build.choices
     usable = [ref for ref in build.live if build.tensor(ref).count and build.tensor(ref).dtype == dtype]
     if not usable or not choices.chance(60):

@@ -1,4 +1,4 @@
-"""Draws and simplifies pad in all its modes. The source must have at least one axis."""
+"""Draws pad in all its modes, and simplifies its amounts. The padded tensor needs at least one axis."""
 
 from collections.abc import Iterator
 
@@ -39,7 +39,7 @@ def pad(build: ProgramBuilder, source: Ref) -> Ref:
 
 
 def cropped(build: ProgramBuilder, source: Ref) -> Ref:
-    """Pad by no positive amount. A compiler takes that for a slice, though the result must be a copy."""
+    """Crop `source` by negative padding. A compiler may treat that as a slice, but it must give a copy."""
     amounts: list[int] = []
     for extent in build.shape(source)[::-1][: build.choices.pick((1, 1, 1, 1, 1, 2))]:
         cut = min(build.choices.pick((1, 1, 2, extent // 3)), max(extent - 1, 0))

@@ -1,4 +1,4 @@
-"""Tensors of positions. A compiler knows nothing about one that is an input, but analyses a computed one."""
+"""Draws index tensors, either as inputs or computed in the program, where a compiler can analyse them."""
 
 import numpy as np
 
@@ -20,13 +20,13 @@ def random_positions(build: ProgramBuilder, shape: Sizes, axis: int, extent: int
 
 
 def draw_count(build: ProgramBuilder, extent: int, *, distinct: bool) -> int:
-    """Draw how many positions to list for an axis of this extent."""
+    """Draw the length of an index vector for an axis of this extent."""
     count = build.choices.integer(1, min(extent, _LONGEST_LIST) if distinct else _LONGEST_LIST)
     return build.widened(count, (extent, extent if distinct else extent + 2))
 
 
 def _from_input(build: ProgramBuilder, shape: Sizes, axis: int, extent: int, *, distinct: bool) -> Ref:
-    """Add an input that holds random positions, or one to which a step adds a number to get them."""
+    """Return a tensor of random indices: a new input, or a new input plus a constant."""
     values = random_positions(build, shape, axis, extent, distinct=distinct)
     shift = build.extras.pick((0, 0, 0, 2))
     given = build.new_input_holding(values.astype(np.int64) - shift)
@@ -70,7 +70,7 @@ def _computed_with_repeats(build: ProgramBuilder, extent: int) -> Ref:
 
 
 def positions(build: ProgramBuilder, extent: int, *, distinct: bool) -> Ref:
-    """Draw a vector of positions on an axis. Unless they must be `distinct`, most vectors have repeats."""
+    """Draw a vector of indices below `extent`. Unless they must be `distinct`, most vectors have repeats."""
     if not build.extras.chance(65):
         count = draw_count(build, extent, distinct=distinct)
         return _from_input(build, (count,), 0, extent, distinct=distinct)
@@ -80,7 +80,7 @@ def positions(build: ProgramBuilder, extent: int, *, distinct: bool) -> Ref:
 
 
 def positions_per_element(build: ProgramBuilder, shape: Sizes, dim: int, *, distinct: bool) -> Ref:
-    """Draw an index with the rank of `shape`, as a scatter along `dim` takes it. It may cover only a part."""
+    """Draw the `index` tensor for a gather or scatter along `dim` of a tensor of this shape."""
     choices, axis = build.choices, dim % len(shape)
     covered = tuple(choices.integer(1, extent) if choices.chance(20) else extent for extent in shape)
     if not build.extras.chance(50):

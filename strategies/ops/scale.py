@@ -1,4 +1,4 @@
-"""What an operation needs to know to adjust its arguments when a model's tensors are made smaller."""
+"""Helps to adjust a step's arguments when the tensors of a program taken from a model are made smaller."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from stridewise.case.strides import Sizes
 
 
 class DoesNotFit(Exception):
-    """The steps cannot run on the smaller tensors, so another extent has to be tried."""
+    """Raised when a program's steps cannot be adapted to the smaller tensor sizes that were tried."""
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Scale:
         return number // self.extent * self.smaller if number % self.extent == 0 else number
 
     def position(self, position: int, old: int, new: int) -> int:
-        """Move a position on an axis that shrinks from `old` to `new`. One near an end stays as near."""
+        """Map an index on an axis that shrinks from `old` to `new`. Near an end it keeps its distance."""
         if position < 0:
             return -self.position(-position, old, new)
         if position >= old:
@@ -39,7 +39,7 @@ class Scale:
 
 @dataclass(frozen=True)
 class Resizing:
-    """How the tensors of one step change in size."""
+    """Describes how the tensors of one step change in size when a program is made smaller."""
 
     scale: Scale
     old: Sizes  # the shape of the step's input before scaling
@@ -51,10 +51,10 @@ class Resizing:
     mask_rank: Callable[[object], int | None]
 
     def position(self, position: int, dim: int) -> int:
-        """Move a position on the axis `dim` of the input to the matching place on the smaller axis."""
+        """Map an index on the axis `dim` of the step's input to the matching index after shrinking."""
         return self.scale.position(position, self.old[dim], self.new[dim])
 
     def require_indexable(self, dim: int) -> None:
-        """Raise DoesNotFit if this axis, on which a tensor holds positions, shrinks although it may not."""
+        """Raise DoesNotFit if the axis `dim`, which a tensor indexes, shrinks and that is not allowed."""
         if self.old and self.old[dim] != self.new[dim] and not self.may_shorten_indexed_axes:
             raise DoesNotFit

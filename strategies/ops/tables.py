@@ -1,4 +1,4 @@
-"""The tables in which `check`, the shrinker and the scaling of models look up an operation by its name.
+"""Tables that map an operation's name to the functions that draw it, simplify it and resize its arguments.
 
 An operation's file fills them with decorators, such as `@draws("flip")` and `@scales("narrow")`.
 """
@@ -50,7 +50,7 @@ def _one_call(choices: Choices, domain: Domain, operation: Operation, drawer: Ca
 
 
 def draws_call(*names: str) -> Callable[[CallDrawer], CallDrawer]:
-    """Have `check` draw these operations, and their in-place forms, by a function that adds its own input."""
+    """Register a function with which `check` draws inputs and a step of these ops, in place or not."""
 
     def enter(drawer: CallDrawer) -> CallDrawer:
         for operation in OPERATIONS.values():
@@ -62,7 +62,10 @@ def draws_call(*names: str) -> Callable[[CallDrawer], CallDrawer]:
 
 
 def draws(*names: str, **input_shape: Any) -> Callable[[F], F]:
-    """Have `check` draw these operations with this drawer. The keywords go to `CallBuilder.draw_shape`."""
+    """Register a function `(build, source)` with which `check` draws these operations on a new input.
+
+    The keywords go to `CallBuilder.draw_shape`, which draws the shape of that input.
+    """
 
     def enter(drawer: F) -> F:
         def on_first_input(build: CallBuilder) -> None:
@@ -75,7 +78,7 @@ def draws(*names: str, **input_shape: Any) -> Callable[[F], F]:
 
 
 def with_smaller_amounts(step: Step, argument: str, neutral: int) -> Iterator[Step]:
-    """Yield the step with one number in `argument` closer to `neutral`, at which it has no effect."""
+    """Yield copies of the step with one number in `argument` moved towards `neutral`, its no-op value."""
 
     def closer(amount: int) -> list[int]:
         neighbour = neutral + 1 if amount > neutral else neutral - 1

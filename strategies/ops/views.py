@@ -1,6 +1,6 @@
-"""Views. Each drawer takes a source of any shape, and falls back on another view if its own does not fit.
+"""Draws views. Each function takes a tensor of any shape, and draws another view if its own does not fit.
 
-Different elements of a result have different addresses, unless the drawer says otherwise.
+Different elements of a result have different addresses, unless the function says otherwise.
 """
 
 import math
@@ -23,7 +23,7 @@ _FORMATS = {4: "channels_last", 5: "channels_last_3d"}
 
 
 def has_promised_strides(build: Builder, source: Ref) -> bool:
-    """Tell whether PyTorch promises the source's strides. If not, a reshape of it may or may not copy."""
+    """Tell whether PyTorch guarantees the tensor's strides. If not, a reshape of it may or may not copy."""
     return build.tensor(source).storage.promise is StridePromise.EXACT
 
 
@@ -186,7 +186,7 @@ def unflatten(build: Builder, source: Ref) -> Ref:
 
 
 def merged_axes(build: Builder, source: Ref) -> Ref:
-    """Merge axes by `view`, which compiles only if the source has the strides that PyTorch promises."""
+    """Merge axes of `source` by `view`, which can fail if a compiler's strides differ from PyTorch's."""
     tensor = build.tensor(source)
     if tensor.storage.promise is StridePromise.NONE or not build.has_elements(source):
         return source
@@ -197,7 +197,7 @@ def merged_axes(build: Builder, source: Ref) -> Ref:
 
 
 def _with_product(entries: Sizes, product: int, scale: Scale) -> list[int]:
-    """Return numbers close to `entries` that have this product, changing the largest if scaling fails to."""
+    """Scale `entries`, and adjust one if needed so that their product is `product`, or raise DoesNotFit."""
     for base in (list(map(scale, entries)), list(entries)):
         if math.prod(base) == product:
             return base
@@ -210,7 +210,7 @@ def _with_product(entries: Sizes, product: int, scale: Scale) -> list[int]:
 
 @scales("view", "reshape")
 def _scale_reshape(step: Step, resizing: Resizing) -> dict[str, Any]:
-    """Find the shape that splits and merges the axes of the smaller input as the old shape did."""
+    """Return the `shape` argument for a reshape whose input shrank, so it splits and merges the same axes."""
     target, scale = resizing.old_result, resizing.scale
     if 0 in resizing.old:
         return {"shape": tuple(map(scale, target))}
@@ -250,7 +250,7 @@ def squeeze(build: Builder, source: Ref) -> Ref:
 
 @draws("expand")
 def expand(build: Builder, source: Ref) -> Ref:
-    """Grow each axis of size 1, or add a leading axis. Elements of the result share addresses."""
+    """Add an `expand` that grows the axes of size 1 or adds a leading axis, so elements share addresses."""
     choices, shape = build.choices, build.shape(source)
     longest = int((MAX_ELEMENTS / max(math.prod(shape), 1)) ** (1 / max(shape.count(1), 1)))
     lengths = [n for n in (1, 1, 1, 1, 4, 5, 7, 8, 9, 16, 17, 33, 65, 129, 257, 1025) if n <= longest]
@@ -357,7 +357,7 @@ def change_format(build: Builder, source: Ref) -> Ref:
 
 
 def as_strided(build: Builder, source: Ref) -> Ref:
-    """Draw an as_strided that stays within the elements of a dense source, as all compilers must support."""
+    """Draw an as_strided that stays within the elements of `source`, or an index if `source` is not dense."""
     choices, tensor = build.choices, build.tensor(source)
     if not tensor.count or not is_dense(*tensor.geometry) or not has_promised_strides(build, source):
         return subscript(build, source)
@@ -394,7 +394,7 @@ def anywhere_in_storage(build: Builder, source: Ref) -> dict[str, Any]:
 
 @scales("as_strided", "as_strided_", "resize_")
 def _refuse_scaling(step: Step, resizing: Resizing) -> dict[str, Any]:
-    """Nothing tells how explicit strides and offsets relate to the input's shape, so that must stay."""
+    """Raise DoesNotFit if the step's input changed shape, since explicit strides cannot be adapted to it."""
     if resizing.old != resizing.new:
         raise DoesNotFit
     return {}
@@ -417,7 +417,7 @@ def reinterpret(build: Builder, source: Ref) -> Ref:
 
 
 def reinterpret_if_possible(build: Builder, source: Ref, old: str, new: str) -> Ref:
-    """View a source of the dtype `old` as `new`, if its strides allow it. Return any other as it is."""
+    """View `source` as the dtype `new` if it has the dtype `old` and suitable strides. Else return it."""
     if build.tensor(source).dtype == old and has_promised_strides(build, source):
         with suppress(InvalidArgument):
             build.preview("view_dtype", source, dtype=new)

@@ -1,4 +1,4 @@
-"""Draws, simplifies and scales unfold, fold and the pools, in PyTorch's order of axes."""
+"""Draws unfold, fold and the pools in PyTorch's order of axes, and makes such calls smaller."""
 
 import math
 from collections.abc import Iterator
@@ -36,7 +36,7 @@ _MAX_COLUMNS = 60_000
 
 @dataclass
 class Windows:
-    """An image and a window that fits it."""
+    """The sizes of an image and of a sliding window that fits in it."""
 
     batch: tuple[int, ...]
     channels: int
@@ -57,7 +57,7 @@ class Windows:
 
     @property
     def cost(self) -> int:
-        """The number of elements of the image or of its columns, whichever is larger."""
+        """The number of elements of the image or of its unfold, whichever is larger."""
         return max(math.prod(max(n, 1) for n in shape) for shape in (self.columns_shape, self.image_shape))
 
     @property
@@ -117,9 +117,9 @@ def fold(choices: Choices, domain: Domain, rank: int | None = None, *, gradients
 
 
 def _fit_pool(domain: Domain, axis: Axis, *, within_image: bool) -> bool:
-    """Keep the padding to half of the kernel, and the window inside the image, as PyTorch demands.
+    """Change a pool's axis so that padding is at most half the kernel and a window fits, as PyTorch demands.
 
-    Return whether the axis fitted already. Reject the Case if the domain allows no axis that fits.
+    Return whether the axis needed no change. Reject the Case if the domain allows no axis that fits.
     """
     drawn = replace(axis)
     axis.kernel_size = domain.clip("kernel_size", max(axis.kernel_size, 2 * domain.bounds("padding")[0]))
@@ -135,7 +135,7 @@ def _fit_pool(domain: Domain, axis: Axis, *, within_image: bool) -> bool:
 def _pooling(
     choices: Choices, domain: Domain, op: str, windows: Windows, gradients: bool, **arguments: Any
 ) -> Case:
-    """Make the Case of one pool on the image of `windows`."""
+    """Return a Case that applies the pool `op` to an input of the shape `windows.image_shape`."""
     build = Builder(choices, domain, FINITE_DATA if gradients else ANY_DATA)
     dtype = draw_dtype(choices, domain, FLOATS if gradients else FLOATS + INTEGERS)
     use = Use(windows.taps) if OPERATIONS[op].has(Trait.SUMS) else Use(distinct=gradients)
@@ -194,7 +194,7 @@ MAKERS |= {name: partial(pool, operation=OPERATIONS[name]) for name in POOLS}
 
 
 def with_lower_attributes(step: Step) -> Iterator[Step]:
-    """Yield a step that has a window with one attribute, such as its stride, lower on one axis."""
+    """Yield copies of the step that each lower one window attribute, such as the stride, on one axis."""
     for name, lowest in LOWEST.items():
         values = step[name] if isinstance(step.arguments.get(name), tuple) else ()
         for axis, value in enumerate(values):
@@ -221,7 +221,7 @@ def _window_of(step: Step) -> Window:
 
 
 def with_matching_columns(before: Case, case: Case) -> Case:
-    """If the one step of the Case is a fold, resize its input to fit the attributes that have changed."""
+    """If `case`, a changed copy of `before`, is one fold, resize its input to fit the new arguments."""
     old, step = before.steps[0], case.steps[0]
     if step.op != "fold":
         return case
@@ -232,12 +232,12 @@ def with_matching_columns(before: Case, case: Case) -> Case:
 
 
 def stated_image(step: Step) -> tuple[int, ...]:
-    """Return the extents of the image that a fold states in its arguments, and () for any other step."""
+    """Return the `output_size` of a fold, or () for any other step."""
     return tuple(step["output_size"]) if step.op == "fold" else ()
 
 
 def learn_column_count(step: Step, scale: Scale) -> None:
-    """If the step is a fold, teach the scale how many columns it takes once its image is scaled."""
+    """If the step is a fold, record in `scale` its number of windows before and after its image shrinks."""
     if old := stated_image(step):
         before, after = (math.prod(_window_of(step).positions(n)) for n in (old, tuple(map(scale, old))))
         scale.learned[before] = after

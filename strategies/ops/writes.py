@@ -1,4 +1,4 @@
-"""Writes to a whole tensor or to a slice of it, with their copying forms, `out=` and the foreach forms."""
+"""Draws writes to a tensor or a slice of it, their out-of-place forms, `out=` and the foreach operations."""
 
 from typing import Any
 
@@ -65,7 +65,7 @@ def assign(build: ProgramBuilder, target: Ref) -> None:
 @draws("slice_scatter")
 @draws("select_scatter", "diagonal_scatter", lowest_rank=2)
 def scatter_view(build: ProgramBuilder, base: Ref) -> Ref:
-    """Copy a base that has elements, with a slice, one position of an axis or a diagonal replaced."""
+    """Add a slice_scatter, select_scatter or diagonal_scatter into `base`, which must not be empty."""
     if overlap.repeats_an_address(build.tensor(base)) and not build.is_single_call:
         base = build.step("clone", base)  # otherwise the result would repeat addresses too
     choices, tensor = build.choices, build.tensor(base)
@@ -125,7 +125,7 @@ def _destination(build: ProgramBuilder, source: Ref, shape: Sizes, dtype: str) -
 
 
 def through_out(build: ProgramBuilder, source: Ref) -> Ref:
-    """Apply an operation with `out=` to a source that has elements. Return the tensor that was written."""
+    """Apply an operation with `out=` to `source`, which must not be empty. Return the `out` tensor."""
     weights: dict[Drawer, int] = {**joins.WEIGHTS_WITH_OUT, masks.triangle: 2, **indexing.WEIGHTS_WITH_OUT}
     weights[arithmetic] = 9 if build.computes_on(source) else 0
     # The step without `out=` tells the shape. Nothing uses its result, so it is left out of the Case.
@@ -136,7 +136,7 @@ def through_out(build: ProgramBuilder, source: Ref) -> Ref:
 
 
 def _list_operand(build: ProgramBuilder, target: Ref, targets: list[Ref]) -> Ref:
-    """Draw the operand for one target of a foreach step. It is often one of the targets, or a copy of one."""
+    """Draw the operand for `target` in a foreach step. It is often one of `targets`, or a copy of one."""
     tensor = build.tensor(target)
     alike = [ref for ref in targets if build.shape(ref) == tensor.shape]
     kind = build.choices.weighted({"other": 4, "member": 2, "copy": 2, "reordered": 3})

@@ -1,1 +1,1 @@
-"""Strings the drawers of `ops/` together into the statements of longer programs."""
+"""Combines the functions of `ops/`, which each draw one operation, into parts of longer programs."""

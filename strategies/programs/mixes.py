@@ -38,14 +38,14 @@ def chain_of_views(build: ProgramBuilder, source: Ref, weights: Mapping[Drawer, 
 
 
 def any_view(build: ProgramBuilder, source: Ref, counts: Sizes = (0, 0, 0, 1, 1, 2)) -> Ref:
-    """Apply views to the source whose result can be written. Their number is drawn from `counts`."""
+    """Apply a chain of views to `source`, keeping the result writable. Its length is drawn from `counts`."""
     if build.changes_width and build.choices.chance(35):
         source = views.reinterpret_if_possible(build, source, "int64", "int32")
     return chain_of_views(build, source, _VARIED_VIEWS, counts)
 
 
 def any_copy(build: ProgramBuilder, source: Ref, favoured: dict[Drawer, int] | None = None) -> Ref:
-    """Make a fresh tensor from the source's elements. `favoured` replaces some of the usual weights."""
+    """Apply a drawn copying operation to `source`. `favoured` overrides how often some are drawn."""
     tensor = build.tensor(source)
     if not tensor.rank:
         source = build.step("unsqueeze", source, dim=0)

@@ -20,7 +20,7 @@ _OFTEN_AVOIDED: dict[Drawer, int] = {**joins.WEIGHTS_BEFORE_WRITE, writes.scatte
 
 
 def origin(build: ProgramBuilder, fresh_percent: int) -> Ref:
-    """Pick the tensor that a motif starts from: an earlier one, or in `fresh_percent` of draws a new one."""
+    """Return a tensor to work on: an existing one, or in `fresh_percent` of draws a newly computed one."""
     choices = build.choices
     earlier = choices.pick([ref for ref in build.live if build.has_elements(ref)] or build.live)
     if not choices.chance(fresh_percent):
@@ -32,12 +32,12 @@ def origin(build: ProgramBuilder, fresh_percent: int) -> Ref:
 
 
 def _is_input(build: ProgramBuilder, ref: Ref) -> bool:
-    """Tell whether the tensor lies in an input's storage, whose contents are compared anyway."""
+    """Tell whether the tensor shares storage with an input of the program."""
     return any(build.share_storage(Ref(view.name), ref) for view in build.inputs)
 
 
 def observe(build: ProgramBuilder, ref: Ref) -> None:
-    """Make the program return the tensor or a copy of it. A compiler optimizes more if it is no output."""
+    """Make the program return the tensor, or one computed from it, which lets a compiler optimize more."""
     seen = intermediate(build, ref) if build.choices.chance(40) else ref
     if build.changes_width and build.choices.chance(60):
         build.kept.append(views.reinterpret_if_possible(build, seen, "int32", "int64"))
@@ -46,7 +46,7 @@ def observe(build: ProgramBuilder, ref: Ref) -> None:
 
 
 def _observe_both(build: ProgramBuilder, first: Ref, second: Ref) -> None:
-    """Make the outputs depend on both tensors, mostly by one step, which cannot be moved before a write."""
+    """Make the program's outputs depend on both tensors, mostly through one step that reads both."""
     if not (build.choices.chance(75) and build.has_elements(first) and build.has_elements(second)):
         observe(build, first)
         observe(build, second)
@@ -63,7 +63,7 @@ def _observe_both(build: ProgramBuilder, first: Ref, second: Ref) -> None:
 
 
 def _overwrite_an_operand(build: ProgramBuilder, step: Step) -> None:
-    """Write to a tensor that the step has read, its positions and masks included."""
+    """Write to one of the tensors that the step has read, which may be an index tensor or a mask."""
     writable = [ref for ref in map(Ref, step.operands) if not repeats_an_address(build.tensor(ref))]
     if not writable:
         return
@@ -75,7 +75,7 @@ def _overwrite_an_operand(build: ProgramBuilder, step: Step) -> None:
 
 
 def copy_and_write(build: ProgramBuilder) -> None:
-    """Copy a tensor, and write to the copy or to the original. The other one must not change."""
+    """Add steps that copy a tensor, write to the copy, the original or both, and then read both."""
     choices = build.choices
     source = origin(build, 70)
     for _ in range(choices.pick((1, 1, 1, 2))):
@@ -91,7 +91,7 @@ def copy_and_write(build: ProgramBuilder) -> None:
 
 
 def write_repeatedly(build: ProgramBuilder) -> None:
-    """Write one tensor two or three times. A compiler gives it a new name each time, and may lose track."""
+    """Write to one tensor two or three times, to test that a compiler tracks its latest value."""
     choices = build.choices
     root = origin(build, 35)
     for number in range(choices.pick((2, 2, 3))):
@@ -103,7 +103,7 @@ def write_repeatedly(build: ProgramBuilder) -> None:
 
 
 def write_at_positions(build: ProgramBuilder) -> None:
-    """Write a tensor at positions that another tensor holds."""
+    """Add a write to a tensor, most often one that is indexed by another tensor, such as a scatter."""
     root = origin(build, 30)
     target = any_view(build, root, (0, 0, 0, 1))
     favoured: dict[Write, int] = {indexing.update_at_positions: 40, indexing.scatter_in_place: 14}
@@ -129,7 +129,7 @@ def scatter_into_view(build: ProgramBuilder) -> None:
 
 
 def write_back_scatter(build: ProgramBuilder) -> None:
-    """Assign to a view what was computed from it. That result must not come to alias the view."""
+    """Compute a tensor from a view, copy it back into the view, and return it. The two must not alias."""
     root = origin(build, 60)
     view = any_view(build, root, (1, 1, 0))
     makers = {writes.scatter_view: 2, indexing.scattered: 1} if build.has_elements(view) else {}
@@ -154,7 +154,7 @@ def write_through_windows(build: ProgramBuilder) -> None:
 
 
 def see_storage(build: ProgramBuilder) -> None:
-    """Read or write through an as_strided of a part of a tensor, or change that part's geometry in place."""
+    """Apply as_strided, as_strided_ or resize_ to a view of a tensor, and sometimes write afterwards."""
     choices = build.choices
     root = origin(build, 50)
     viewers: dict[Drawer, int] = {any_view: 3, views.subscript: 2}
@@ -191,7 +191,7 @@ def write_out(build: ProgramBuilder) -> None:
 
 
 def write_list(build: ProgramBuilder) -> None:
-    """Write several tensors in one step: separate ones, parts of one, or one of them twice."""
+    """Add a foreach step that writes a list of tensors, which may be separate, parts of one, or overlap."""
     choices = build.choices
     root = origin(build, 25)
     tensor, targets = build.tensor(root), [root]

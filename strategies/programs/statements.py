@@ -1,4 +1,4 @@
-"""Statements that pick an earlier tensor, and then write it, read it or change its strides in place."""
+"""Functions that pick a tensor of the program so far, and add steps that write, read or reshape it."""
 
 from stridewise.case import Ref
 from stridewise.case.operations import Kind
@@ -60,7 +60,7 @@ def _windowed(build: ProgramBuilder, source: Ref) -> Ref:
 
 
 def read(build: ProgramBuilder) -> None:
-    """Return a view or a copy of an earlier tensor. A view must show later writes, and a copy must not."""
+    """Make a view or a copy of an earlier tensor an output. Only a view may show later writes."""
     source = chain_of_views(build, build.choices.pick(build.live), READABLE_VIEWS, (0, 0, 1, 1, 2))
     kinds: dict[Drawer | None, int] = {None: 5, copy_of: 8}
     if build.computes:
@@ -74,7 +74,7 @@ def read(build: ProgramBuilder) -> None:
 
 
 def copy_any(build: ProgramBuilder) -> None:
-    """Return a copy of an earlier tensor that any of the copying operations makes."""
+    """Apply a drawn copying operation to an earlier tensor, and make the result an output of the program."""
     build.keep(any_copy(build, any_view(build, build.choices.pick(build.live))))
 
 

@@ -1,4 +1,4 @@
-"""Writes that take several steps, such as a write from the target's own elements, and `any_write`."""
+"""Draws writes that take several steps, such as a tensor's shift onto itself. `any_write` picks any write."""
 
 from functools import partial
 
@@ -52,7 +52,7 @@ def write_siblings(build: ProgramBuilder, target: Ref) -> None:
 
 
 def from_itself(build: ProgramBuilder, target: Ref) -> None:
-    """Assign or add the target's own elements in another order, or one part of it to another."""
+    """Assign or add to `target` a reordered copy of itself, or to one half of `target` its other half."""
     choices, axes = build.choices, _long_axes(build, target)
     if axes and choices.chance(60):
         axis = choices.pick(axes)
@@ -69,7 +69,7 @@ def from_itself(build: ProgramBuilder, target: Ref) -> None:
 
 
 def write_back(build: ProgramBuilder, target: Ref) -> None:
-    """Compute from a tensor and store the result into it, which invites a compiler to compute in place."""
+    """Compute a tensor from `target` and copy it into `target`, which invites a compiler to work in place."""
     weights: dict[Drawer, int] = {copy_of: 2, writes.arithmetic: 2 if build.computes else 0}
     weights[writes.scatter_view] = 3 if build.has_elements(target) else 0
     value = build.choices.weighted(weights)(build, target)
@@ -79,7 +79,7 @@ def write_back(build: ProgramBuilder, target: Ref) -> None:
 
 
 def any_write(build: ProgramBuilder, target: Ref, favoured: dict[Write, int] | None = None) -> None:
-    """Write the target in any way. If it has elements, `favoured` replaces some of the usual weights."""
+    """Add a drawn kind of write to `target`. `favoured` overrides how often some kinds are drawn."""
     tensor = build.tensor(target)
     weights: dict[Write, int] = {writes.overwrite: 2, writes.assign: 3, masks.fill_by_mask: 1}
     if build.computes_on(target):
@@ -93,7 +93,7 @@ def any_write(build: ProgramBuilder, target: Ref, favoured: dict[Write, int] | N
 
 
 def through_expand(build: ProgramBuilder, source: Ref) -> None:
-    """Expand the source, and store one number through that view or write a part of it without repeats."""
+    """Expand `source`. Then store a number through the view, or write a slice that repeats no address."""
     choices, dtype = build.choices, build.tensor(source).dtype
     target = views.expand(build, source)
     if choices.chance(25):
