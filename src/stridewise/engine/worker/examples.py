@@ -1,7 +1,7 @@
-"""Makes the example that a backend builds on: the same Case with other data.
+"""Makes the example inputs on which a backend compiles a Case. They differ from the data it then runs on.
 
-A tool that keeps something of its example, such as a tracer that takes an input for a constant, is right
-on that example. It is only found out when it is called with other data.
+A compiler may wrongly keep some of its example data, as when a tracer takes an input for a constant. That
+fault shows only when the compiled program is called with other data.
 """
 
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ def _unrelated(values: Array) -> Array:
 
 
 def _replacements(case: Case, number: int) -> Iterator[Array]:
-    """Yield other contents for one buffer, the best first. The later ones suit indices and masks."""
+    """Yield other data for buffer `number`: small counts, then flipped inputs, then zeros, then ones."""
     buffer = case.buffers[number]
     yield _unrelated(buffer.array())
     for view in case.inputs:
@@ -52,7 +52,7 @@ def _replacements(case: Case, number: int) -> Iterator[Array]:
 
 
 def _data_can_be_invalid(case: Case) -> bool:
-    """Does the program divide integers, or choose elements by a tensor?"""
+    """Tell whether other data could make the Case invalid, as a zero divisor or a bad index would."""
     return any(
         step.op in ("floor_divide", "remainder")
         or any(any(refs_in(step[name])) for name in step.operation.arguments_with(Role.SELECTOR))
@@ -61,7 +61,7 @@ def _data_can_be_invalid(case: Case) -> bool:
 
 
 def example_for(case: Case, backend: Backend) -> Case:
-    """Return the Case with other data in each buffer, as far as it stays valid and compiles the same."""
+    """Return the Case to compile on: `case`, with other data wherever that leaves a valid, equal program."""
     if not builds_on_examples(backend) or case.options.get(_OWN_DATA_OPTION):
         return case
     key, needs_oracle = backend.build_key(case), _data_can_be_invalid(case)

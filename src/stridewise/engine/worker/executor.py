@@ -1,4 +1,4 @@
-"""Defines the Executor, which runs Cases on a backend, and the one that does so in the current process."""
+"""Defines the Executor protocol for running Cases on a backend, and LocalExecutor, which runs in-process."""
 
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -29,22 +29,22 @@ class Executor(Protocol):
     def start(self) -> Environment: ...
 
     def execute(self, case: Case, patches: Sequence[Patch] = ()) -> Execution:
-        """Build and run the Case with the patches on."""
+        """Compile and run the Case while `patches`, such as cures, are applied to the framework."""
 
     def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Execution]:
-        """Run the first Case, and as many of the following ones as fit into one short request."""
+        """Run the first Case and perhaps some that follow it, and return one result for each that ran."""
 
     def misfit(self, patch: Patch) -> str | None:
         """Return why the patch cannot be applied to this version of the framework, or None if it can."""
 
     def script(self, case: Case) -> Reproducer | str | None:
-        """The backend's own part of a standalone script."""
+        """Return the backend's code that runs the Case in a standalone script, or None if it has none."""
 
     def impatient(self) -> AbstractContextManager[None]:
-        """Return a context in which a Case counts as hung once it is much slower than earlier ones."""
+        """Return a context with a short timeout, so that a Case much slower than earlier ones is a hang."""
 
     def restart(self) -> None:
-        """Forget what earlier Cases left behind, as far as possible."""
+        """Discard the state that earlier Cases left in the backend, as far as possible."""
 
     def close(self) -> None: ...
 
@@ -65,7 +65,7 @@ def _well_formed(observed: object) -> Observation:
 
 @contextmanager
 def applied(patches: Sequence[Patch]) -> Iterator[None]:
-    """Apply the patches within the block. One that does not fit raises AdapterLimit."""
+    """Patch the framework for the duration of the block. Raise AdapterLimit if a patch cannot be applied."""
     with ExitStack() as stack:
         for patch in patches:
             try:
@@ -115,9 +115,10 @@ class LocalExecutor:
     def execute_batch(
         self, cases: Sequence[Case], patches: Sequence[Patch], on_turn: Callable[[int], object]
     ) -> list[Execution]:
-        """Run all the Cases in turns, and between the turns let the backend do the work that they share.
+        """Run the Cases as a batch, in which the backend compiles the kernels of many Cases at once.
 
-        `on_turn` gets the position of the Case that is about to run, or `len(cases)` for the shared work.
+        A Case that waits for that shared compile is run again after it. `on_turn` is called with the index of
+        each Case before it runs, and with `len(cases)` before shared work.
         """
         results: dict[int, Execution] = {}
 

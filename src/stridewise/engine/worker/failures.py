@@ -47,7 +47,7 @@ def _text(error: BaseException) -> str:
 def _headline(error: BaseException) -> str:
     """Return the exception's text as one short line.
 
-    A C++ or CUDA compiler's error comes after a long command or source, and is shown in their place.
+    If the text holds an error from a C++ or CUDA compiler, that error is kept rather than what precedes it.
     """
     text = _text(error)
     headline = _one_line(text)[:_MESSAGE_LENGTH]
@@ -79,7 +79,7 @@ def verdict_of_exception(error: BaseException, stage: str) -> Verdict:
 
 
 def _printed(output: BinaryIO) -> tuple[str, str]:
-    """Return what the backend printed, shortened if it is long, and the Python stack that follows it."""
+    """Read a dead or hung worker's output, and return the backend's text and the Python stack dump."""
     size = output.seek(0, os.SEEK_END)
     output.seek(0)
     data = output.read(_BYTES_READ_AT_EACH_END)

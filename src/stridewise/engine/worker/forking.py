@@ -1,4 +1,4 @@
-"""Starts a Worker's host as a fork of this process, so that it has the user's classes and settings."""
+"""Starts a worker's host process by forking, so that it inherits the user's classes and settings."""
 
 import contextlib
 import os
@@ -16,12 +16,12 @@ from stridewise.engine.worker.progress import Progress
 
 
 class ForkedHost:
-    """Starts the host, and offers the part of `subprocess.Popen` that a Worker uses."""
+    """Forks the host (the process that starts workers), and has `pid` and `wait` like `subprocess.Popen`."""
 
     def __init__(
         self, backend: Backend, control: socket.socket, parents_end: socket.socket, progress: int, output: int
     ) -> None:
-        """`progress` and `output` are the descriptors of the files that both processes share."""
+        """Fork the host. `progress` and `output` are descriptors of files that it shares with the parent."""
 
         def fork() -> int:
             if pid := os.fork():

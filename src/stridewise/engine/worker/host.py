@@ -35,7 +35,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class _Server:
-    """Answers a Worker's requests, in the child."""
+    """Answers a Worker's requests, such as to run Cases, inside the child process that runs the backend."""
 
     def __init__(self, backend: Backend, progress: Progress) -> None:
         self.executor = LocalExecutor(backend, on_stage=progress.enter)
@@ -49,7 +49,7 @@ class _Server:
         self._progress.restart_timeout()
 
     def execute(self, cases: Sequence[Case], patches: Sequence[Patch]) -> list[bytes]:
-        """Run one batch of the Cases, or on a backend without batches, run them for a short while."""
+        """Run a leading part of `cases` (one batch, or as many as start in 50 ms), and pickle the results."""
         if len(batch := cases[: self.executor.backend.batch_size]) > 1:
             return list(map(pickle.dumps, self.executor.execute_batch(batch, patches, self._begin_turn)))
         answers, stop = [], time.monotonic() + _SECONDS_AHEAD
@@ -104,7 +104,7 @@ class _Child:
             os._exit(1)
 
     def hang_up_if_dead(self) -> None:
-        """If the child has died, close its connection, which a process that it forked could keep open."""
+        """If the child process has died, shut its connection down, since its own forks could keep it open."""
         if self._status is None:
             pid, status = os.waitpid(self._pid, os.WNOHANG)
             if pid:
@@ -113,7 +113,7 @@ class _Child:
                     self._connection.shutdown(socket.SHUT_RDWR)
 
     def end(self) -> int:
-        """Kill its process group, and give its exit code."""
+        """Kill the child process and all that it started, and return the child's exit code."""
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._pid, signal.SIGKILL)
         self._connection.close()
@@ -128,7 +128,7 @@ def _warm_up(backend: Backend) -> None:
 
 
 def _obey(control: socket.socket, backend: Backend, progress: Progress) -> None:
-    """Start and end children as the Worker asks, until it hangs up.
+    """Fork and kill the child processes that run Cases, as asked over `control`, until that socket closes.
 
     A message with a file descriptor asks for a new child. One without asks to end the child, and is answered
     with its exit code.

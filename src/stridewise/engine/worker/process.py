@@ -41,7 +41,7 @@ _ONE_THREAD = dict.fromkeys(
 
 
 class _Lost(Exception):
-    """The child died or hung, at the Case with this `position` in the request."""
+    """Raised when the worker process dies or hangs. `position` is the index of the Case that it was on."""
 
     def __init__(self, verdict: Verdict, position: int) -> None:
         self.verdict = verdict
@@ -49,7 +49,7 @@ class _Lost(Exception):
 
 
 class Worker:
-    """An Executor that runs Cases in a child of a host process. host.py holds the code of both."""
+    """Runs Cases in another process, which is forked anew after a crash or a hang. See host.py."""
 
     runs_ahead = True
 
@@ -63,7 +63,7 @@ class Worker:
     ) -> None:
         """`import_roots` are folders beyond sys.path that the backend's code needs.
 
-        With `forked`, the host is a copy of this process as it is at the first request, not a new one.
+        With `forked`, the backend runs in a fork of this process, made on first use, and not in a new Python.
         """
         self.backend = backend
         self.failures: deque[Attempt] = deque(maxlen=_FAILURES_REMEMBERED)
@@ -125,7 +125,7 @@ class Worker:
         return environment
 
     def start(self) -> Environment:
-        """Make sure that a child is running. A backend that has started before gets several tries."""
+        """Start the worker process if none runs, and return its Environment. A failed restart is retried."""
         if self._child and self._environment:
             return self._environment
         for pause in _RESTART_PAUSES if self._environment else ():
@@ -137,7 +137,7 @@ class Worker:
         return self._environment
 
     def _end_child(self) -> int | None:
-        """Kill the child. Return its exit code, or None if there is no child or the host is gone."""
+        """Kill the process that runs Cases. Return its exit code, or None if it or its parent is missing."""
         if self._child is None:
             return None
         status = b""
@@ -194,7 +194,7 @@ class Worker:
         return self.execute_ahead([case], patches)[0]
 
     def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Execution]:
-        """Send several Cases at once. For a fast backend, a switch of processes costs more than a Case."""
+        """Send the Cases to the worker in one request, and return the results of the leading ones it ran."""
         try:
             return list(map(pickle.loads, self._request("execute", cases, patches)))
         except _Lost as lost:
@@ -208,14 +208,14 @@ class Worker:
         return [*results, verdict]
 
     def _execute_again(self, cases: Sequence[Case], patches: Sequence[Patch]) -> list[Execution]:
-        """Rerun Cases whose results were lost when a later Case crashed the child."""
+        """Rerun Cases whose results were lost when a later Case crashed or hung the worker."""
         try:
             return self.execute_ahead(cases, patches)
         except BackendUnavailable:
             return [Verdict(Outcome.UNSUPPORTED, message="its result was lost in a crash")]
 
     def call(self, method: str, *arguments: object, seconds: float) -> Any:
-        """Call a method of the backend in the child. A crash or a hang gives its Verdict as the result."""
+        """Call a backend's method in the worker process. If it crashes or hangs, return a Verdict on that."""
         try:
             return self._request("call", method, arguments, seconds=seconds)
         except _Lost as lost:

@@ -1,4 +1,4 @@
-"""Records which Case and stage a worker is in, so that a crash or a hang can be put down to them.
+"""Records which Case a worker is building or running, so that a crash or a hang is blamed on that Case.
 
 This goes through a shared file, because messages would wake the parent twice for every Case.
 """
@@ -10,14 +10,14 @@ _STAGES = ("build", "run")
 
 
 class Progress:
-    """The current Case and stage, kept in a file that the worker and its parent both have open."""
+    """Which Case a worker is on, and whether it is building or running it, in a file its parent can read."""
 
     def __init__(self, descriptor: int, output: int) -> None:
-        """`output` is the file that holds what the worker prints."""
+        """Both arguments are file descriptors: of the progress file, and of the worker's printed output."""
         self._descriptor, self._output = descriptor, output
 
     def begin(self, position: int) -> None:
-        """Note that the worker starts on the Case with this position in the request."""
+        """Note that the worker starts the Case at this index of its request, and clear its printed output."""
         os.pwrite(self._descriptor, b"\0" + position.to_bytes(4), 0)
         os.ftruncate(self._output, 0)  # a crash shows what its own Case printed
 

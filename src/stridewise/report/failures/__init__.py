@@ -1,1 +1,1 @@
-"""What is written about one failure: its explanation, its script, its draft and its files."""
+"""Writes what a user gets for one failure: an explanation, a script, a draft bug report and saved files."""

@@ -26,7 +26,7 @@ def cure_source(defect: KnownDefect) -> str | None:
 
 
 def peer_verdicts(backend_name: str, case: Case) -> dict[str, Verdict]:
-    """Run the Case on the related backends that are installed, such as eager PyTorch, for comparison."""
+    """Run the Case on installed backends related to the named one, such as eager PyTorch, for comparison."""
     entry, verdicts = built_in_entry(backend_name), {}
     for peer in entry.peers if entry else ():
         if BUILT_IN[peer].installed:
@@ -64,7 +64,7 @@ def _agreement(verdict: Verdict) -> str:
 def draft_report(
     failure: Failure, record: FailureRecord, executor: Executor, peers: Mapping[str, Verdict]
 ) -> str:
-    """Write a bug report with the script, the explanation, other backends' results, any cure and versions."""
+    """Write a failure's bug report in Markdown: script, explanation, other backends' results and versions."""
     name, environment = executor.backend.name, executor.start()
     ops = _prose(", ".join(dict.fromkeys(step.op for step in failure.case.steps)) or "no operation")
     parts = [f"# {_code(name)}: {_code(f'{failure.verdict.outcome}, {failure.verdict.symptom}')} with {ops}"]

@@ -1,4 +1,4 @@
-"""Says what went wrong in a failure."""
+"""Writes the text that explains a failure to the user."""
 
 import textwrap
 from dataclasses import replace
@@ -56,7 +56,7 @@ def feeding_elements(case: Case, tensor: int, position: Position) -> list[str]:
         return np.asarray(tensors[tensor][position]).tobytes()
 
     def matter(number: int, addresses: Array) -> list[int]:
-        """Find by bisection those of these addresses in a buffer whose change alters the result element."""
+        """Bisect `addresses` in buffer `number` to find the elements that affect the result at `position`."""
         nonlocal probes
         probes += 1
         changed = arrays[number].copy()

@@ -80,7 +80,7 @@ class FailureLog:
         return [record for _, record in self._records]
 
     def _save(self, changed: Sequence[FailureRecord]) -> None:
-        """Write these records, and remove the files of failures that were excused or replaced."""
+        """Write the `changed` records to disk, and delete the files of failures since excused or shrunk."""
         current = {path for record in self.records for path in _files(record, self._folder)}
         # The records also reach the report, whose writer says so if they cannot be saved.
         with contextlib.suppress(OSError):
@@ -110,5 +110,5 @@ class FailureLog:
                 self._save([record])
 
     def withdraw(self) -> None:
-        """Delete the files that this log created, once their records have been handed on to the report."""
+        """Delete the files that this log created. A remote job does so, as the main process saves its own."""
         self._remove(list(self._created))

@@ -80,9 +80,9 @@ def wrap_line(line: str) -> str:
 
 
 def _parts_around_run(case: Case, expected: Expected | InvalidArgument) -> ScriptParts:
-    """Write the data and the call for the function `run(buffers)` that a `Backend.script` defines.
+    """Write the lines of a script that set up the Case's data and call the backend's `run(buffers)`.
 
-    That function takes float32 in place of bfloat16, and may return it too.
+    `Backend.script` defines that function, which takes float32 in place of bfloat16, and may return it too.
     """
     arrays = [buffer.array() for buffer in case.buffers]
     with np.errstate(invalid="ignore"):
@@ -110,7 +110,7 @@ def _parts_around_run(case: Case, expected: Expected | InvalidArgument) -> Scrip
 
 
 def _may_come_from_poison(verdict: Verdict) -> bool:
-    """Might the failure come from reading unwritten memory? A crash may, and so may a NaN or 0xFF bytes."""
+    """Tell whether reading unwritten memory could explain the failure: a crash, NaNs or 0xFF bytes."""
     if verdict.difference is None:
         return verdict.outcome is Outcome.CRASH and verdict.stage == "run"
     wrong = verdict.difference.got[verdict.difference.wrong]
@@ -137,7 +137,7 @@ def _call_and_check(
 
 
 def _print_versions(recorded: Mapping[str, str], imports: Mapping[str, str]) -> str:
-    """Write a statement that prints the recorded versions, and those of the running packages."""
+    """Write a statement that prints the package versions a failure was found with, and those now in use."""
     modules = [name.replace("-", "_") for name in recorded]
     running = [f"{module}.__version__" for module in modules if module in imports]
     if not running:  # nothing says which of the names are modules

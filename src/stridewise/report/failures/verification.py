@@ -1,4 +1,4 @@
-"""Writes the end of a standalone script: a check of the one thing that was wrong.
+"""Writes the end of a failure's script, which checks only the result that the backend got wrong.
 
 The check is as strict as engine/compare.py: it takes the same tolerances, strides and storages.
 """
@@ -29,9 +29,9 @@ def _check(
 
 
 def _as_rtol_and_atol(bound: Array, right: Array) -> str | None:
-    """Write the bound on each element's error as the keywords of np.isclose, or return None if they cannot.
+    """Express a per-element error bound as `rtol` and `atol` for np.isclose, or return None if none fit.
 
-    They can whenever the bound grows linearly with the result, as it does for data of one sign.
+    They fit whenever the bound grows linearly with the size of `right`, as it does for data of one sign.
     """
     if (bound == bound.max()).all():
         return f"rtol=0, atol={numbers_source(np.asarray(bound.max()))}"
@@ -89,9 +89,9 @@ def _check_strides(name: str, strides: str, promised: tuple[int | None, ...]) ->
 
 
 def check_lines(case: Case, verdict: Verdict, expected: Expected, parts: ScriptParts) -> list[str]:
-    """Write the lines after a script's call, which exit with MISMATCH while the reported result is wrong.
+    """Write the lines of a script that exit with MISMATCH if the result that failed is still wrong.
 
-    There are none for a failure of the call itself, such as an exception.
+    The list is empty if the failure was not a wrong result, but for example an exception.
     """
     if wrong := verdict.difference:
         return check_values(wrong.name, parts.results[wrong.position].array, wrong.expected, wrong.tolerance)
