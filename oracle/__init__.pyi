@@ -517,7 +517,7 @@ class Tensor:
     def tile(self, *dims: SupportsIndex) -> Tensor:
         """As PyTorch's `Tensor.tile`."""
     def to(self, target: Any = None, /, dtype: _DType = None, *, device: Any = None, non_blocking: builtins.bool = False, copy: builtins.bool = False, memory_format: Any = ...) -> Tensor:
-        """Convert to a dtype or a memory format. `target` is a dtype, a tensor that has one, or "cpu"."""
+        """Convert to a dtype or memory format. `target` is a dtype, a tensor to take it from, or "cpu"."""
     def tolist(self) -> Any:
         """As PyTorch's `Tensor.tolist`."""
     def transpose(self, dim0: SupportsIndex, dim1: SupportsIndex) -> Tensor:
@@ -599,7 +599,7 @@ def pixel_unshuffle(input: ArrayLike, downscale_factor: SupportsIndex) -> Array:
 
 @overload
 def unfold(input: Tensor, kernel_size: SupportsIndex | _Ints, dilation: SupportsIndex | _Ints = 1, padding: SupportsIndex | Sequence[SupportsIndex | _Ints] = 0, stride: SupportsIndex | _Ints = 1) -> Tensor:
-    """Copy each window of (N, C, *spatial) into a column of (N, C * prod(kernel_size), blocks).
+    """Copy each window of `input` (N, C, *spatial) into a column of (N, C * prod(kernel_size), windows).
 
         result[n, (c, k), p] = input[n, c, p * stride + k * dilation - padding], or 0 outside the input
 
@@ -607,7 +607,7 @@ def unfold(input: Tensor, kernel_size: SupportsIndex | _Ints, dilation: Supports
     The number of spatial axes is `len(kernel_size)`, or 2 for an integer. N may be absent."""
 @overload
 def unfold(input: ArrayLike, kernel_size: SupportsIndex | _Ints, dilation: SupportsIndex | _Ints = 1, padding: SupportsIndex | Sequence[SupportsIndex | _Ints] = 0, stride: SupportsIndex | _Ints = 1) -> Array:
-    """Copy each window of (N, C, *spatial) into a column of (N, C * prod(kernel_size), blocks).
+    """Copy each window of `input` (N, C, *spatial) into a column of (N, C * prod(kernel_size), windows).
 
         result[n, (c, k), p] = input[n, c, p * stride + k * dilation - padding], or 0 outside the input
 
@@ -616,14 +616,14 @@ def unfold(input: ArrayLike, kernel_size: SupportsIndex | _Ints, dilation: Suppo
 
 @overload
 def fold(input: Tensor, output_size: SupportsIndex | _Ints, kernel_size: SupportsIndex | _Ints, dilation: SupportsIndex | _Ints = 1, padding: SupportsIndex | Sequence[SupportsIndex | _Ints] = 0, stride: SupportsIndex | _Ints = 1) -> Tensor:
-    """Sum the columns of (N, C * prod(kernel_size), blocks) into their windows of (N, C, *output_size).
+    """Add each column of `input` (N, C * prod(kernel_size), windows) to its window of (N, C, *output_size).
 
         result[n, c, i] = sum of input[n, (c, k), p] over k, p with p * stride + k * dilation - padding = i
 
     The number of spatial axes is the length of `output_size` or `kernel_size`, else 2. N may be absent."""
 @overload
 def fold(input: ArrayLike, output_size: SupportsIndex | _Ints, kernel_size: SupportsIndex | _Ints, dilation: SupportsIndex | _Ints = 1, padding: SupportsIndex | Sequence[SupportsIndex | _Ints] = 0, stride: SupportsIndex | _Ints = 1) -> Array:
-    """Sum the columns of (N, C * prod(kernel_size), blocks) into their windows of (N, C, *output_size).
+    """Add each column of `input` (N, C * prod(kernel_size), windows) to its window of (N, C, *output_size).
 
         result[n, c, i] = sum of input[n, (c, k), p] over k, p with p * stride + k * dilation - padding = i
 
@@ -631,50 +631,54 @@ def fold(input: ArrayLike, output_size: SupportsIndex | _Ints, kernel_size: Supp
 
 @overload
 def conv(input: Tensor, weight: ArrayLike, bias: ArrayLike | None = None, stride: SupportsIndex | _Ints = 1, padding: SupportsIndex | Sequence[SupportsIndex | _Ints] = 0, dilation: SupportsIndex | _Ints = 1, groups: SupportsIndex = 1, *, layout: str | None = None, kernel_layout: str | None = None) -> Tensor:
-    """Each output element is the dot product of a kernel with one window of input (N, C_in, *spatial).
+    """Compute a convolution: each result element is the dot product of a kernel with a window of `input`.
 
         result[n, (g, o), p] = bias[(g, o)] + sum over c, k of
                                input[n, (g, c), p * stride + k * dilation - padding] * weight[(g, o), c, k]
 
-    weight is (C_out, C_in / groups, *kernel), and gives the number of spatial axes. N may be absent."""
+    `input` is (N, C_in, *spatial), where N may be absent, and `weight` is (C_out, C_in / groups, *kernel).
+    g is a group, c and o are input and output channels in it, and (g, c) is their flattened index."""
 @overload
 def conv(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, stride: SupportsIndex | _Ints = 1, padding: SupportsIndex | Sequence[SupportsIndex | _Ints] = 0, dilation: SupportsIndex | _Ints = 1, groups: SupportsIndex = 1, *, layout: str | None = None, kernel_layout: str | None = None) -> Array:
-    """Each output element is the dot product of a kernel with one window of input (N, C_in, *spatial).
+    """Compute a convolution: each result element is the dot product of a kernel with a window of `input`.
 
         result[n, (g, o), p] = bias[(g, o)] + sum over c, k of
                                input[n, (g, c), p * stride + k * dilation - padding] * weight[(g, o), c, k]
 
-    weight is (C_out, C_in / groups, *kernel), and gives the number of spatial axes. N may be absent."""
+    `input` is (N, C_in, *spatial), where N may be absent, and `weight` is (C_out, C_in / groups, *kernel).
+    g is a group, c and o are input and output channels in it, and (g, c) is their flattened index."""
 
 @overload
 def conv_transpose(input: Tensor, weight: ArrayLike, bias: ArrayLike | None = None, stride: SupportsIndex | _Ints = 1, padding: SupportsIndex | Sequence[SupportsIndex | _Ints] = 0, output_padding: SupportsIndex | _Ints = 0, groups: SupportsIndex = 1, dilation: SupportsIndex | _Ints = 1, *, layout: str | None = None, kernel_layout: str | None = None) -> Tensor:
-    """Each element of input (N, C_in, *spatial) adds a scaled copy of its kernels to the output.
+    """Compute a transposed convolution: each element of `input` adds a scaled kernel to the result.
 
         result[n, (g, o), i] = bias[(g, o)] + sum of input[n, (g, c), p] * weight[(g, c), o, k]
                                over c, k, p with p * stride + k * dilation - padding = i
         extent = (input extent - 1) * stride + (kernel - 1) * dilation + 1 + output_padding - 2 * padding
 
-    weight is (C_in, C_out / groups, *kernel), and gives the number of spatial axes. N may be absent."""
+    `input` is (N, C_in, *spatial), where N may be absent, and `weight` is (C_in, C_out / groups, *kernel).
+    g is a group, c and o are input and output channels in it, and (g, c) is their flattened index."""
 @overload
 def conv_transpose(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, stride: SupportsIndex | _Ints = 1, padding: SupportsIndex | Sequence[SupportsIndex | _Ints] = 0, output_padding: SupportsIndex | _Ints = 0, groups: SupportsIndex = 1, dilation: SupportsIndex | _Ints = 1, *, layout: str | None = None, kernel_layout: str | None = None) -> Array:
-    """Each element of input (N, C_in, *spatial) adds a scaled copy of its kernels to the output.
+    """Compute a transposed convolution: each element of `input` adds a scaled kernel to the result.
 
         result[n, (g, o), i] = bias[(g, o)] + sum of input[n, (g, c), p] * weight[(g, c), o, k]
                                over c, k, p with p * stride + k * dilation - padding = i
         extent = (input extent - 1) * stride + (kernel - 1) * dilation + 1 + output_padding - 2 * padding
 
-    weight is (C_in, C_out / groups, *kernel), and gives the number of spatial axes. N may be absent."""
+    `input` is (N, C_in, *spatial), where N may be absent, and `weight` is (C_in, C_out / groups, *kernel).
+    g is a group, c and o are input and output channels in it, and (g, c) is their flattened index."""
 
 @overload
 def max_pool(input: Tensor, kernel_size: SupportsIndex | _Ints, stride: SupportsIndex | _Ints | None = None, padding: SupportsIndex | Sequence[SupportsIndex | _Ints] = 0, dilation: SupportsIndex | _Ints = 1, ceil_mode: bool = False, *, layout: str | None = None) -> Tensor:
-    """The largest element of each window of (N, C, *spatial), or NaN if it holds one.
+    """Return the maximum of each window of `input` (N, C, *spatial). A window with a NaN gives NaN.
 
         result[n, c, p] = max over k of input[n, c, p * stride + k * dilation - padding], inside the input
 
     The number of spatial axes is `len(kernel_size)`, or 2 for an integer. N may be absent."""
 @overload
 def max_pool(input: ArrayLike, kernel_size: SupportsIndex | _Ints, stride: SupportsIndex | _Ints | None = None, padding: SupportsIndex | Sequence[SupportsIndex | _Ints] = 0, dilation: SupportsIndex | _Ints = 1, ceil_mode: bool = False, *, layout: str | None = None) -> Array:
-    """The largest element of each window of (N, C, *spatial), or NaN if it holds one.
+    """Return the maximum of each window of `input` (N, C, *spatial). A window with a NaN gives NaN.
 
         result[n, c, p] = max over k of input[n, c, p * stride + k * dilation - padding], inside the input
 
@@ -682,31 +686,31 @@ def max_pool(input: ArrayLike, kernel_size: SupportsIndex | _Ints, stride: Suppo
 
 @overload
 def avg_pool(input: Tensor, kernel_size: SupportsIndex | _Ints, stride: SupportsIndex | _Ints | None = None, padding: SupportsIndex | Sequence[SupportsIndex | _Ints] = 0, ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: SupportsIndex | None = None, *, layout: str | None = None) -> Tensor:
-    """The mean of each window of (N, C, *spatial). Integers are divided towards zero.
+    """Return the mean of each window of `input` (N, C, *spatial). Integer means are rounded towards zero.
 
         result[n, c, p] = (sum over k of input[n, c, p * stride + k - padding]) / the elements counted
 
     The number of spatial axes is `len(kernel_size)`, or 2 for an integer. N may be absent.
-    `divisor_override` takes the place of the count."""
+    Padding is counted if `count_include_pad` is true. `divisor_override`, if given, replaces the count."""
 @overload
 def avg_pool(input: ArrayLike, kernel_size: SupportsIndex | _Ints, stride: SupportsIndex | _Ints | None = None, padding: SupportsIndex | Sequence[SupportsIndex | _Ints] = 0, ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: SupportsIndex | None = None, *, layout: str | None = None) -> Array:
-    """The mean of each window of (N, C, *spatial). Integers are divided towards zero.
+    """Return the mean of each window of `input` (N, C, *spatial). Integer means are rounded towards zero.
 
         result[n, c, p] = (sum over k of input[n, c, p * stride + k - padding]) / the elements counted
 
     The number of spatial axes is `len(kernel_size)`, or 2 for an integer. N may be absent.
-    `divisor_override` takes the place of the count."""
+    Padding is counted if `count_include_pad` is true. `divisor_override`, if given, replaces the count."""
 
 @overload
 def adaptive_max_pool(input: Tensor, output_size: SupportsIndex | _Ints) -> Tensor:
-    """The largest element of each of `output_size` windows on each axis, or NaN if it holds one.
+    """Max-pool `input` (N, C, *spatial) to the spatial size `output_size`. A window with a NaN gives NaN.
 
         result[n, c, p] = max of input[n, c, floor(p * extent / size) : ceil((p + 1) * extent / size)]
 
     The number of spatial axes is `len(output_size)`, or 2 for an integer. N may be absent."""
 @overload
 def adaptive_max_pool(input: ArrayLike, output_size: SupportsIndex | _Ints) -> Array:
-    """The largest element of each of `output_size` windows on each axis, or NaN if it holds one.
+    """Max-pool `input` (N, C, *spatial) to the spatial size `output_size`. A window with a NaN gives NaN.
 
         result[n, c, p] = max of input[n, c, floor(p * extent / size) : ceil((p + 1) * extent / size)]
 
@@ -714,14 +718,14 @@ def adaptive_max_pool(input: ArrayLike, output_size: SupportsIndex | _Ints) -> A
 
 @overload
 def adaptive_avg_pool(input: Tensor, output_size: SupportsIndex | _Ints) -> Tensor:
-    """The mean of each of `output_size` windows on each axis.
+    """Average-pool `input` (N, C, *spatial) to the spatial size `output_size`.
 
         result[n, c, p] = mean of input[n, c, floor(p * extent / size) : ceil((p + 1) * extent / size)]
 
     The number of spatial axes is `len(output_size)`, or 2 for an integer. N may be absent."""
 @overload
 def adaptive_avg_pool(input: ArrayLike, output_size: SupportsIndex | _Ints) -> Array:
-    """The mean of each of `output_size` windows on each axis.
+    """Average-pool `input` (N, C, *spatial) to the spatial size `output_size`.
 
         result[n, c, p] = mean of input[n, c, floor(p * extent / size) : ceil((p + 1) * extent / size)]
 
@@ -729,20 +733,20 @@ def adaptive_avg_pool(input: ArrayLike, output_size: SupportsIndex | _Ints) -> A
 
 @overload
 def layout_transform(input: Tensor, src: str, dst: str, pad_value: SupportsFloat = 0) -> Tensor:
-    """Copy `input`, whose axes `src` names, into the layout `dst`.
+    """Copy `input` from the layout `src` into the layout `dst`, such as "NCHW", "NHWC" or "NCHW4c".
 
         from NCHW to NCHW4c: result[n, c // 4, h, w, c % 4] = input[n, c, h, w]
 
-    A last block that is not full is filled with `pad_value`. Removing a block keeps that padding, since
-    the layout does not record the original extent."""
+    "4c" cuts the axis C into blocks of 4, and a last block that is not full is padded with `pad_value`.
+    Converting back keeps that padding, since a layout does not record the original extent."""
 @overload
 def layout_transform(input: ArrayLike, src: str, dst: str, pad_value: SupportsFloat = 0) -> Array:
-    """Copy `input`, whose axes `src` names, into the layout `dst`.
+    """Copy `input` from the layout `src` into the layout `dst`, such as "NCHW", "NHWC" or "NCHW4c".
 
         from NCHW to NCHW4c: result[n, c // 4, h, w, c % 4] = input[n, c, h, w]
 
-    A last block that is not full is filled with `pad_value`. Removing a block keeps that padding, since
-    the layout does not record the original extent."""
+    "4c" cuts the axis C into blocks of 4, and a last block that is not full is padded with `pad_value`.
+    Converting back keeps that padding, since a layout does not record the original extent."""
 
 def add(input: ArrayLike, other: ArrayLike, alpha: SupportsFloat = 1, *, out: Tensor | None = None) -> Tensor:
     """input + alpha * other. It is PyTorch's `add`, and gives an oracle tensor."""

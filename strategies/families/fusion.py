@@ -37,10 +37,12 @@ def windows(choices: Choices, domain: Domain) -> Case:
 def rearrangements(choices: Choices, domain: Domain) -> Case:
     """Draw a program that computes from one or two views or copies in a row. The copies are often pads."""
 
+    favoured = pads.WEIGHTS_BEFORE_ARITHMETIC
+
     def result(build: ProgramBuilder, source: Ref) -> Ref:
         for _ in range(choices.pick((1, 1, 2))):
             is_view = choices.chance(35)
-            source = any_view(build, source, (1, 2)) if is_view else any_copy(build, source, {pads.pad: 25})
+            source = any_view(build, source, (1, 2)) if is_view else any_copy(build, source, favoured)
         return intermediate(build, source)
 
     return _several_results(choices, domain, result)

@@ -141,6 +141,6 @@ def heads(choices: Choices, domain: Domain) -> Case:
         viewers: list[Drawer] = [views.merged_axes, any_view]
         value = choices.pick(viewers)(build, value)
     if choices.chance(80):
-        value = any_copy(build, value, {pads.cropped: 60, pads.pad: 15})
+        value = any_copy(build, value, pads.WEIGHTS_AFTER_FLATTENING)
     build.kept.append(_read(build, value, _READERS | {neighbours.product: 30}))
     return _finished(build)

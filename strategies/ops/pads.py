@@ -54,3 +54,5 @@ def _with_less_padding(step: Step) -> Iterator[Step]:
 
 # How often a program takes it when it needs any copy.
 WEIGHTS: dict[Drawer, int] = {pad: 5, cropped: 1}
+WEIGHTS_BEFORE_ARITHMETIC: dict[Drawer, int] = {pad: 25}
+WEIGHTS_AFTER_FLATTENING: dict[Drawer, int] = {cropped: 60, pad: 15}
