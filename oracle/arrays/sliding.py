@@ -111,7 +111,7 @@ def _taps_by_axis(window: Window, positions: Ints, extents: Ints) -> list[list[_
 
 
 def _taps_inside(kernel: int, dilation: int, starts: range, extent: int) -> Iterator[int]:
-    """Yield the kernel elements that lie inside the image in some window, without looping over the rest."""
+    """Yield the kernel elements that lie on the image, and not on padding, in at least one window."""
     unseen = 0
     for start in reversed(starts):
         stop = min(kernel, -((start - extent) // dilation))

@@ -37,7 +37,7 @@ class ProgramBuilder(Builder):
         varied_dtypes: bool = False,
         reinterprets: bool = True,
     ) -> None:
-        """Draw the program's dtype from `dtypes`, or with `varied_dtypes` mostly float32, bool or int64.
+        """Draw one of `dtypes` for the program. `varied_dtypes` instead favours float32, bool and int64.
 
         Only with `reinterprets` may the program view a tensor's bytes as another dtype.
         """

@@ -80,7 +80,7 @@ def _scale_output_size(step: Step, resizing: Resizing) -> dict[str, Any]:
 
 
 def copy_of(build: ProgramBuilder, source: Ref) -> Ref:
-    """Make a new tensor of `source`'s shape by a clone, a flip or simple arithmetic, such as `* 1`."""
+    """Add a random step whose result has `source`'s shape and its own storage, such as a clone or `* 2`."""
     choices, tensor = build.choices, build.tensor(source)
     kinds = {"clone": 6, "flip": 4 if tensor.rank else 0}
     if build.computes and tensor.dtype != "bool":

@@ -237,7 +237,7 @@ def stated_image(step: Step) -> tuple[int, ...]:
 
 
 def learn_column_count(step: Step, scale: Scale) -> None:
-    """If the step is a fold, record in `scale` its number of windows before and after its image shrinks."""
+    """For a fold whose image is made smaller, note the new number of windows, which its input must match."""
     if old := stated_image(step):
         before, after = (math.prod(_window_of(step).positions(n)) for n in (old, tuple(map(scale, old))))
         scale.learned[before] = after

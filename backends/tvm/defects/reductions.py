@@ -80,11 +80,10 @@ def bind_pools_of_uneven_windows(original: Any, rule: Any, function: Any, *optio
     """Gives each element of an adaptive pool a GPU thread, where TVM's default scheduler leaves it none."""
     if (scheduled := original(rule, function, *options)) is not None:
         return scheduled
-    schedule = s_tir.Schedule(function)
-    blocks = schedule.get_child_blocks(schedule.get_sblock("root"))
-    if not any(schedule.get(block).name_hint.startswith("adaptive_pool_sum_l") for block in blocks):
+    if '"adaptive_pool_sum_l' not in function.script():  # the name of that pool's block
         return None
-    for block in blocks:
+    schedule = s_tir.Schedule(function)
+    for block in schedule.get_child_blocks(schedule.get_sblock("root")):
         outer, inner = schedule.split(schedule.fuse(*schedule.get_loops(block)), [None, 32])
         schedule.bind(outer, "blockIdx.x")
         schedule.bind(inner, "threadIdx.x")
