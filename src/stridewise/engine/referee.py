@@ -87,7 +87,7 @@ class Referee:
         return self._concluded(case, verdict, attribution)
 
     def attribute(self, case: Case, verdict: Verdict, *, afresh: bool = False) -> Attribution:
-        """Rerun a failing Case with cures to find its known defects; with `afresh`, always on a new worker."""
+        """Rerun a failing Case with cures to find its known defects; with `afresh`, on new workers."""
         failed_case = verdict.control or case
         inquiry = Inquiry(self.executor, self.standings, self.cured, failed_case, verdict, afresh=afresh)
         return inquiry.attribute()

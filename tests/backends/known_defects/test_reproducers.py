@@ -137,7 +137,7 @@ def test_script_of_the_simplest_case_of_an_operation_is_short(name, monkeypatch)
         case = sample(cases(op), 1)[0]
         verdict = wrong_verdicts(case, ("values", "shape", "input contents"))[0]
         script = standalone_script(case, verdict, backend, environment, backend.reproducer(case))
-        assert_short_and_standalone(script, name)
+        assert_short_and_standalone(script, name, case.options)
 
 
 def test_script_fails_as_the_case_does(defect, worker_for, tmp_path, pytestconfig):
@@ -151,7 +151,7 @@ def test_script_fails_as_the_case_does(defect, worker_for, tmp_path, pytestconfi
     if defect.id in WITHOUT_A_TRACE:
         assert_standalone(script)
     else:
-        assert_short_and_standalone(script, name)
+        assert_short_and_standalone(script, name, case.options)
     if name == "torch-inductor-cuda" and environment.emulated:
         pytest.skip("its script needs a GPU; tests/backends/test_inductor_cuda.py runs one without")
     if verdict.stage == "build" and verdict.symptom not in ("InvalidCuda", "limit of stridewise"):

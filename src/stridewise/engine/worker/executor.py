@@ -32,7 +32,7 @@ class Executor(Protocol):
         """Compile and run the Case while `patches`, such as cures, are applied to the framework."""
 
     def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Execution]:
-        """Run as many of `cases` as fit into one short request, at least the first, and return their results."""
+        """Return the results of as many of `cases` as fit into one short request, at least the first."""
 
     def misfit(self, patch: Patch) -> str | None:
         """Return why the patch cannot be applied to this version of the framework, or None if it can."""
