@@ -202,10 +202,13 @@ def views_of_flat_bases(case: Case) -> list[str]:
     needs_exact_strides = any(
         step.op == "to" and step["memory_format"] != "preserve_format" for step in case.steps
     )
-    lines = []
+    repeated, lines = repeated_objects(case.inputs), []
     for view in case.inputs:
         base = names[view.buffer]
         if view.name == base:
+            continue
+        if view.name in repeated:
+            lines.append(f"{view.name} = {repeated[view.name]}")
             continue
         buffer = case.buffers[view.buffer]
         flat = base if len(shapes[view.buffer]) == 1 else f"{base}.view(-1)"

@@ -181,6 +181,6 @@ original = torch.compile
 assert "torch._dynamo" not in sys.modules
 model = lambda x: torch.cond(x.sum() > 0, lambda x: x.flip(0), lambda x: x.roll(1), (x,))
 (case,) = stridewise.trace_model(model, (torch.ones(3),))
-assert case.steps[0].op == "flip" and torch.compile is original
+assert [step.op for step in case.steps] == ["sum", "flip"] and torch.compile is original
 """
     subprocess.run([sys.executable, "-c", script], check=True)

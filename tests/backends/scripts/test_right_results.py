@@ -20,6 +20,7 @@ from stridewise.backends.data_source import numpy_source, tensor_source, with_da
 from stridewise.backends.function.backend import FunctionBackend
 from stridewise.backends.registry import BUILT_IN, load_backend
 from stridewise.backends.reproducer import HowItFailed
+from stridewise.backends.torch.source import views_of_flat_bases
 from stridewise.case import DTYPES, numpy_dtype
 from stridewise.case.features import CPU_THREADS, Feature
 from stridewise.engine.judge import judge
@@ -94,6 +95,14 @@ def test_drawn_cases_on_eager_torch(drawn, capsys):
         else:
             checked += assert_scripts_pass(backend, case, (*CONTENTS, "strides", "aliasing"), capsys)
     assert checked
+
+
+def test_one_object_that_is_passed_twice_is_cut_from_its_buffer_once():
+    torch = pytest.importorskip("torch")
+    x = torch.arange(5.0)[1:].view(2, 2)
+    scope = {"_base0": torch.arange(5.0)}
+    exec("\n".join(views_of_flat_bases(stridewise.trace(lambda a, b: a + b, x, x))), scope)
+    assert scope["a"] is scope["b"]
 
 
 @pytest.mark.parametrize("name", ["torch-export", "xla", "tvm-llvm", "tvm-torch"])
