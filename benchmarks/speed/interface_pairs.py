@@ -333,13 +333,13 @@ add_report_command("report", "a.json", "--report-html=a.html")
 add_report_command("diff", "a.json", "a.json")
 
 
-@pair("`stridewise run`", "a Hypothesis test with as many examples")
+@pair("`stridewise run` of one property", "a Hypothesis test with as many examples")
 def running(large):
+    examples = 1200 if large else 50
     by_hand = (
+        f"import sys; sys.path.append({str(Path(__file__).parents[2])!r})\n"
         "from benchmarks.speed.interface_pairs import *\n"
-        f"settings(max_examples={4 * (200 if large else 5)}, database=None)(given(WINDOWS)(compare_unfold))()"
+        f"run_hypothesis(WINDOWS, compare_unfold, {large})"
     )
-    root = str(Path(__file__).parents[2])
-    return command("run", "-n1", *suite_options(large)), python(
-        "-c", f"import sys; sys.path.append({root!r})\n{by_hand}"
-    )
+    ours = command("run", "-n1", "--backend=torch", "--only=windows/unfold", f"--max-examples={examples}")
+    return ours, python("-c", by_hand)

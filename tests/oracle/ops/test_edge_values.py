@@ -1,6 +1,6 @@
 """Numbers at the end of a dtype's range, 0-d masks and long lists, on the oracle and on eager PyTorch."""
 
-import time
+import cProfile
 from itertools import product
 
 import pytest
@@ -85,15 +85,16 @@ def test_where_kernels_disagree_nothing_is_right(statement):
         outcome(oracle, statement, [0.5, 0], "float16")
 
 
-def test_foreach_finds_an_overlap_among_many_views_in_linear_time():
-    def seconds(count):
-        columns, start = oracle.ones(2, count).unbind(1), time.process_time()
-        torch._foreach_add_(columns, 1)
-        with pytest.raises(oracle.UndefinedBehavior):
-            torch._foreach_add_([*columns, columns[0][1:]], 1)
-        with pytest.raises(oracle.UndefinedBehavior):
-            torch._foreach_add_(columns, [*columns[:-1], columns[0]])
+def test_foreach_finds_an_overlap_among_many_views_in_a_linear_number_of_calls():
+    def calls(count):
+        columns = oracle.ones(2, count).unbind(1)
+        with cProfile.Profile() as profile:
+            torch._foreach_add_(columns, 1)
+            with pytest.raises(oracle.UndefinedBehavior):
+                torch._foreach_add_([*columns, columns[0][1:]], 1)
+            with pytest.raises(oracle.UndefinedBehavior):
+                torch._foreach_add_(columns, [*columns[:-1], columns[0]])
         assert columns[-1].tolist() == [2, 2]
-        return time.process_time() - start
+        return sum(entry.callcount for entry in profile.getstats())
 
-    assert seconds(2000) < 40 * seconds(200)
+    assert calls(1000) < 15 * calls(100)
