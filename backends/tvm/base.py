@@ -21,7 +21,7 @@ from stridewise.backends.protocol import (
 )
 from stridewise.backends.registry import install_advice
 from stridewise.backends.tvm import cuda_emulator, statements
-from stridewise.backends.tvm.lowering import Signature
+from stridewise.backends.tvm.lowering import MainSignature
 from stridewise.backends.tvm.script import TvmReproducer
 from stridewise.case import Case
 
@@ -158,6 +158,6 @@ class TvmBackend(Backend):
             buffers = [eval(buffer, scope) for buffer in call.buffers]
         return Observation(scope["outputs"][: len(case.outputs)], buffers)
 
-    def execute(self, executable: Any, case: Case, signature: Signature) -> Observation:
+    def execute(self, executable: Any, case: Case, signature: MainSignature) -> Observation:
         """Call a compiled Relax module on the Case's data."""
         return self.observe(case, statements.calling_main(case, signature), executable=executable)

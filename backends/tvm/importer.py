@@ -17,7 +17,7 @@ from stridewise.backends.torch.source import as_module, flat_program_source, fla
 from stridewise.backends.torch.statements import IMPORTS
 from stridewise.backends.tvm import stages, statements
 from stridewise.backends.tvm.base import TargetKind, TvmBackend, execute_statements
-from stridewise.backends.tvm.lowering import Signature
+from stridewise.backends.tvm.lowering import MainSignature
 from stridewise.case import Case
 from stridewise.case.printing import tuple_items
 
@@ -32,9 +32,9 @@ def _module_class(case: Case) -> str:
     return as_module(flat_program_source(with_free_names(case), _returns_buffers(case)))
 
 
-def _signature(case: Case) -> Signature:
+def _signature(case: Case) -> MainSignature:
     tensors = [(shape, buffer.dtype) for shape, buffer in zip(flat_shapes(case), case.buffers, strict=True)]
-    return Signature(tensors, written=range(len(tensors) if _returns_buffers(case) else 0))
+    return MainSignature(tensors, written=range(len(tensors) if _returns_buffers(case) else 0))
 
 
 def _importing(case: Case) -> list[str]:

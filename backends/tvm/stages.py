@@ -11,7 +11,7 @@ from stridewise.backends.patches import Patch, Trial, wrapping
 from stridewise.backends.protocol import Backend, Observation
 from stridewise.backends.registry import load_backend
 from stridewise.backends.tvm.lazy import tvm
-from stridewise.backends.tvm.lowering import Signature
+from stridewise.backends.tvm.lowering import MainSignature
 from stridewise.backends.tvm.schedules.options import is_scheduled
 from stridewise.case import Case
 
@@ -28,7 +28,9 @@ def _torch_runs_the_export() -> Iterator[None]:
     def decompose(original: Any, exported: Any, run_ep_decomposition: bool) -> Any:
         return (exported.run_decompositions() if run_ep_decomposition else exported).module()
 
-    def execute(original: Any, backend: Any, program: Any, case: Case, signature: Signature) -> Observation:
+    def execute(
+        original: Any, backend: Any, program: Any, case: Case, signature: MainSignature
+    ) -> Observation:
         shaped = zip(case.buffers, signature.tensors, strict=True)
         bases = [to_tensor(buffer.array().reshape(shape)) for buffer, (shape, _) in shaped]
         outputs = program(*bases)[: len(case.outputs)]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stridewise.backends.data_source import data_call, numpy_source
-from stridewise.backends.tvm.lowering import Signature
+from stridewise.backends.tvm.lowering import MainSignature
 from stridewise.case import Case, numpy_dtype
 
 IMPORTS = {
@@ -89,7 +89,7 @@ def copying_to_device(arrays: Sequence[str]) -> list[str]:
     return [f"buffer{number} = tvm.runtime.tensor({array}, device)" for number, array in enumerate(arrays)]
 
 
-def calling_main(case: Case, signature: Signature) -> Call:
+def calling_main(case: Case, signature: MainSignature) -> Call:
     """Write Python statements that call a compiled Relax module on the Case's data and read its results."""
     count = len(case.buffers)
     arrays = [

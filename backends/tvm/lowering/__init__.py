@@ -4,7 +4,6 @@ Nothing here imports TVM. The backend runs the same source that a failure's scri
 cannot differ, and a script can be written even when building the module kills the process.
 """
 
-from stridewise.backends.tvm.lowering.graph import Inexpressible
-from stridewise.backends.tvm.lowering.program import Lowered, Signature, lower, why_inexpressible
+from stridewise.backends.tvm.lowering.program import Lowered, MainSignature, lower, why_inexpressible
 
-__all__ = ["Inexpressible", "Lowered", "Signature", "lower", "why_inexpressible"]
+__all__ = ["Lowered", "MainSignature", "lower", "why_inexpressible"]

@@ -1,8 +1,13 @@
-"""Writes the source that builds a Relax function, one operator call at a time."""
+"""Writes the source that builds a Relax function, one operator call at a time.
+
+As with TVM's own BlockBuilder, the calls go to the current graph, which `new_graph` sets.
+"""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,8 +24,29 @@ class Inexpressible(Exception):
 
 
 @dataclass(frozen=True)
-class Value:
-    """An immutable Relax tensor. `text` is a variable's name, or the expression of a constant."""
+class RelaxGraph:
+    keeps_nan: bool  # False leaves relu and clamp as a Relax user would write them
+    variables: dict[str, str] = field(default_factory=dict)  # by the expression that each is bound to
+
+
+CURRENT_GRAPH: ContextVar[RelaxGraph] = ContextVar("CURRENT_GRAPH")
+
+
+@contextmanager
+def new_graph(*, keeps_nan: bool) -> Iterator[RelaxGraph]:
+    token = CURRENT_GRAPH.set(RelaxGraph(keeps_nan))
+    try:
+        yield CURRENT_GRAPH.get()
+    finally:
+        CURRENT_GRAPH.reset(token)
+
+
+@dataclass(frozen=True)
+class Expr:
+    """An immutable Relax tensor. `text` is a variable's name, or the expression of a constant.
+
+    The methods that rearrange or convert return the tensor itself when there is nothing to do.
+    """
 
     text: str
     shape: Ints
@@ -34,11 +60,66 @@ class Value:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def call(self, op: str, /, *args: Any, **keywords: Any) -> "Expr":
+        """Call a Relax operator on this tensor. The result has its `shape` and `dtype`, unless given."""
+        return call(op, self, *args, **{"shape": self.shape, "dtype": self.dtype, **keywords})
 
-def spell(argument: Any) -> str:
+    def astype(self, dtype: str) -> "Expr":
+        return self if self.dtype == dtype else self.call("astype", dtype, dtype=dtype)
+
+    def reshape(self, shape: Ints) -> "Expr":
+        return self if self.shape == shape else self.call("reshape", _shape_operand(shape), shape=shape)
+
+    def broadcast(self, shape: Ints) -> "Expr":
+        return self if self.shape == shape else self.call("broadcast_to", _shape_operand(shape), shape=shape)
+
+    def permute(self, axes: Sequence[int]) -> "Expr":
+        if list(axes) == list(range(self.ndim)):
+            return self
+        return self.call("permute_dims", list(axes), shape=[self.shape[axis] for axis in axes])
+
+
+class Source(str):
+    """An argument of an operator that is already Python source, and so is written without quotes."""
+
+
+def _spell(argument: Any) -> str:
     if isinstance(argument, list):
-        return f"[{', '.join(map(spell, argument))}]"
-    return argument.text if isinstance(argument, Value) else literal(argument)
+        return f"[{', '.join(map(_spell, argument))}]"
+    if isinstance(argument, Source):
+        return argument
+    return argument.text if isinstance(argument, Expr) else literal(argument)
+
+
+def _shape_operand(shape: Ints) -> Ints | Source:
+    # In a plain tuple, relax.op.reshape reads 0 as "keep this extent".
+    return Source(f"relax.ShapeExpr({literal(shape)})") if 0 in shape or not shape else shape
+
+
+def _emit(expression: str, shape: Sequence[int], dtype: str) -> Expr:
+    """Bind a Relax expression to a variable of the current graph. A repeated one reuses its variable."""
+    variables = CURRENT_GRAPH.get().variables
+    return Expr(variables.setdefault(expression, f"v{len(variables)}"), tuple(shape), dtype)
+
+
+def call(op: str, /, *args: Any, shape: Sequence[int], dtype: str, **attributes: Any) -> Expr:
+    """Call a Relax operator, whose result has this shape and dtype."""
+    arguments = [*map(_spell, args), *(f"{name}={_spell(value)}" for name, value in attributes.items())]
+    return _emit(f"relax.op.{op}({', '.join(arguments)})", shape, dtype)
+
+
+def call_kernel(name: str, *args: Any, shape: Sequence[int], dtype: str) -> Expr:
+    """Call the function `name` of kernels.py, which has the operations that Relax lacks."""
+    return _emit(f"builder.call_te({', '.join([name, *map(_spell, args)])})", shape, dtype)
+
+
+def elementwise(op: str, *operands: Expr, dtype: str | None = None) -> Expr:
+    shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+    return call(op, *operands, shape=shape, dtype=dtype or operands[-1].dtype)
+
+
+def full(shape: Ints, number: Number, dtype: str) -> Expr:
+    return call("full", _shape_operand(shape), scalar(number, dtype), dtype, shape=shape, dtype=dtype)
 
 
 def element(number: Number, dtype: str) -> Number:
@@ -51,67 +132,9 @@ def element(number: Number, dtype: str) -> Number:
         return int(np.array(int(number) % (1 << 64), np.uint64).astype(dtype))
 
 
-def scalar(number: Number, dtype: str) -> Value:
-    return Value(f'relax.const({literal(element(number, dtype))}, "{dtype}")', (), dtype)
+def scalar(number: Number, dtype: str) -> Expr:
+    return Expr(f'relax.const({literal(element(number, dtype))}, "{dtype}")', (), dtype)
 
 
-def positions(array: Array) -> Value:
-    return Value(f'relax.const({array.tolist()}, "int64")', array.shape, "int64")
-
-
-def _shape_text(shape: Ints) -> str:
-    # In a plain tuple, relax.op.reshape reads 0 as "keep this extent".
-    return f"relax.ShapeExpr({literal(shape)})" if 0 in shape or not shape else literal(shape)
-
-
-class Graph:
-    """Collects the lines of source that build a Relax function.
-
-    The methods that rearrange or convert return their operand when there is nothing to do.
-    """
-
-    def __init__(self) -> None:
-        self.lines: list[str] = []
-        self.keeps_nan = True  # False leaves relu and clamp as a Relax user would write them
-        self._names: dict[str, str] = {}
-
-    def emit(self, expression: str, shape: Sequence[int], dtype: str) -> Value:
-        """Add a line that binds a Relax expression to a variable. A repeated one reuses its variable."""
-        if expression not in self._names:
-            name = self._names[expression] = f"v{len(self._names)}"
-            self.lines.append(f'{name} = builder.emit({expression}, "{name}")')
-        return Value(self._names[expression], tuple(shape), dtype)
-
-    def call(self, op: str, /, *args: Any, shape: Sequence[int], dtype: str, **attributes: Any) -> Value:
-        arguments = [*map(spell, args), *(f"{name}={spell(value)}" for name, value in attributes.items())]
-        return self.emit(f"relax.op.{op}({', '.join(arguments)})", shape, dtype)
-
-    def kernel(self, name: str, *args: Any, shape: Sequence[int], dtype: str) -> Value:
-        """Add a call of the function `name` of kernels.py, which has the operations that Relax lacks."""
-        return self.emit(f"builder.call_te({', '.join([name, *map(spell, args)])})", shape, dtype)
-
-    def elementwise(self, op: str, *operands: Value, dtype: str | None = None) -> Value:
-        shape = np.broadcast_shapes(*(operand.shape for operand in operands))
-        return self.call(op, *operands, shape=shape, dtype=dtype or operands[-1].dtype)
-
-    def full(self, shape: Ints, number: Number, dtype: str) -> Value:
-        fill = scalar(number, dtype).text
-        return self.emit(f'relax.op.full({_shape_text(shape)}, {fill}, "{dtype}")', shape, dtype)
-
-    def astype(self, x: Value, dtype: str) -> Value:
-        return x if x.dtype == dtype else self.emit(f'relax.op.astype({x.text}, "{dtype}")', x.shape, dtype)
-
-    def reshape(self, x: Value, shape: Ints) -> Value:
-        if x.shape == shape:
-            return x
-        return self.emit(f"relax.op.reshape({x.text}, {_shape_text(shape)})", shape, x.dtype)
-
-    def broadcast(self, x: Value, shape: Ints) -> Value:
-        if x.shape == shape:
-            return x
-        return self.emit(f"relax.op.broadcast_to({x.text}, {_shape_text(shape)})", shape, x.dtype)
-
-    def permute(self, x: Value, axes: Sequence[int]) -> Value:
-        if list(axes) == list(range(x.ndim)):
-            return x
-        return self.call("permute_dims", x, list(axes), shape=[x.shape[axis] for axis in axes], dtype=x.dtype)
+def positions(array: Array) -> Expr:
+    return Expr(f'relax.const({array.tolist()}, "int64")', array.shape, "int64")

@@ -1,172 +1,103 @@
 """Expresses views, and writes through them, with Relax's immutable values.
 
-A *lens* is one view operation, such as a slice. Its `get` computes the view from the parent tensor, and
-its `put` computes the parent as it is after a write to the view.
+A *lens* is one view operation, such as a slice. `get` computes the view from its parent tensor, and `put`
+computes the parent as it is after a write to the view.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from stridewise.backends.tvm.lowering.graph import Graph, Ints, Value, positions, scalar
+from stridewise.backends.tvm.lowering.graph import Expr, call_kernel, elementwise, positions, scalar
 from stridewise.case.dtypes import Array, numpy_dtype
 
 
-@dataclass(frozen=True)
-class Reshape:
-    shape: Ints
+class Lens(NamedTuple):
+    """One view operation. `get` shows what the argument of each kind is."""
 
-    def get(self, graph: Graph, parent: Value) -> Value:
-        return graph.reshape(parent, self.shape)
-
-    def put(self, graph: Graph, parent: Value, new: Value) -> Value:
-        return graph.reshape(new, parent.shape)
+    kind: Literal["reshape", "permute", "slice", "bitcast", "expand", "windows", "gather", "empty"]
+    argument: Any
 
 
-@dataclass(frozen=True)
-class Permute:
-    axes: Ints
-
-    def get(self, graph: Graph, parent: Value) -> Value:
-        shape = [parent.shape[axis] for axis in self.axes]
-        # Not Graph.permute: TVM should get the operator that the program asked for, even if nothing moves.
-        return graph.call("permute_dims", parent, list(self.axes), shape=shape, dtype=parent.dtype)
-
-    def put(self, graph: Graph, parent: Value, new: Value) -> Value:
-        return graph.permute(new, np.argsort(self.axes).tolist())
+def is_one_to_one(chain: Sequence[Lens]) -> bool:
+    """Do these lenses keep distinct elements distinct, so that a write can be put back through them?"""
+    return all(lens.kind in ("reshape", "permute", "slice", "bitcast") for lens in chain)
 
 
-@dataclass(frozen=True)
-class Slice:
-    cuts: tuple[tuple[int, range], ...]  # an axis, and the positions kept on it
-
-    def get(self, graph: Graph, parent: Value) -> Value:
-        shape = list(parent.shape)
-        for axis, kept in self.cuts:
-            shape[axis] = len(kept)
-        columns = zip(*((axis, kept.start, kept.stop, kept.step) for axis, kept in self.cuts), strict=True)
-        return graph.call("strided_slice", parent, *map(list, columns), shape=shape, dtype=parent.dtype)
-
-    def put(self, graph: Graph, parent: Value, new: Value) -> Value:
-        (axis, kept), *others = self.cuts
-        if others:
-            new = Slice(tuple(others)).put(graph, Slice(self.cuts[:1]).get(graph, parent), new)
-        bounds = (kept.start, kept.stop, kept.step)
-        return graph.call(
-            "slice_scatter", parent, new, *bounds, axis=axis, shape=parent.shape, dtype=new.dtype
-        )
-
-
-@dataclass(frozen=True)
-class Bitcast:
-    dtype: str
-
-    def get(self, graph: Graph, parent: Value) -> Value:
-        if parent.dtype == self.dtype:
-            return parent
-        old, new = (numpy_dtype(name).itemsize for name in (parent.dtype, self.dtype))
-        shape = parent.shape if old == new else (*parent.shape[:-1], parent.shape[-1] * old // new)
-        return graph.kernel("bitcast", parent, self.dtype, shape=shape, dtype=self.dtype)
-
-    def put(self, graph: Graph, parent: Value, new: Value) -> Value:
-        return Bitcast(parent.dtype).get(graph, new)
+def get(parent: Expr, lens: Lens) -> Expr:
+    match lens:
+        case "reshape", shape:
+            return parent.reshape(shape)
+        case "permute", axes:
+            # Not Expr.permute: TVM should get the operator that the program asked for, even if nothing moves.
+            return parent.call("permute_dims", list(axes), shape=[parent.shape[axis] for axis in axes])
+        case "slice", cuts:
+            return _slice(parent, cuts)
+        case "bitcast", dtype:
+            return _bitcast(parent, dtype)
+        case "expand", shape:
+            return parent.broadcast(shape)
+        case "windows", (shape, axis, size, step):
+            return call_kernel("sliding_windows", parent, axis, size, step, shape=shape, dtype=parent.dtype)
+        case "gather", addresses:
+            return _gather(parent, addresses)
+    empty: Expr = lens.argument  # a view without elements reads nothing from its parent
+    return empty
 
 
-@dataclass(frozen=True, eq=False)
-class Gather:
-    """A view that lists the address of each element in a flat parent tensor, and so can have any strides.
-
-    If a write has several elements for one address, the first is stored, or with `changes_win` a changed one.
-    """
-
-    addresses: Array
-    changes_win: bool = False
-
-    def get(self, graph: Graph, parent: Value) -> Value:
-        index = positions(self.addresses)
-        return graph.call("take", parent, index, axis=0, shape=index.shape, dtype=parent.dtype)
-
-    def put(self, graph: Graph, parent: Value, new: Value) -> Value:
-        addresses, new = self.addresses.ravel(), graph.reshape(new, (new.size,))
-        distinct, first = np.unique(addresses, return_index=True)
-        if distinct.size < addresses.size:
-            if self.changes_win:
-                return _put_changes(graph, parent, addresses, new)
-            addresses, new = distinct, Gather(first).get(graph, new)
-        index = positions(addresses)
-        return graph.call("scatter_elements", parent, index, new, shape=parent.shape, dtype=parent.dtype)
-
-
-def _put_changes(graph: Graph, parent: Value, addresses: Array, new: Value) -> Value:
-    """Return `parent` with `new` written at `addresses`, skipping elements whose bits would not change."""
-    bits = Bitcast(f"int{8 * numpy_dtype(new.dtype).itemsize}")
-    old = Gather(addresses).get(graph, parent)
-    changed = graph.elementwise("not_equal", bits.get(graph, new), bits.get(graph, old), dtype="bool")
-    index = graph.elementwise("where", changed, positions(addresses), scalar(parent.size, "int64"))
-    longer = graph.call("nn.pad", parent, [0, 1], shape=(parent.size + 1,), dtype=parent.dtype)
-    written = graph.call("scatter_elements", longer, index, new, shape=longer.shape, dtype=longer.dtype)
-    return Slice(((0, range(parent.size)),)).get(graph, written)
-
-
-@dataclass(frozen=True)
-class Expand:
-    shape: Ints
-
-    def get(self, graph: Graph, parent: Value) -> Value:
-        return graph.broadcast(parent, self.shape)
-
-
-@dataclass(frozen=True)
-class Windows:
-    axis: int
-    size: int
-    step: int
-
-    def get(self, graph: Graph, parent: Value) -> Value:
-        shape = [*parent.shape, self.size]
-        shape[self.axis] = (shape[self.axis] - self.size) // self.step + 1
-        arguments = (parent, self.axis, self.size, self.step)
-        return graph.kernel("sliding_windows", *arguments, shape=shape, dtype=parent.dtype)
-
-
-@dataclass(frozen=True)
-class Empty:
-    """A view without elements, which reads nothing from its parent."""
-
-    value: Value
-
-    def get(self, graph: Graph, parent: Value) -> Value:
-        return self.value
-
-
-# These keep distinct elements distinct, so a write can be put back through a chain of them.
-OneToOne = Reshape | Permute | Slice | Bitcast
-Writable = OneToOne | Gather
-Lens = Writable | Expand | Windows | Empty
-
-
-def _without_overridden_reshapes(chain: Sequence[Lens]) -> list[Lens]:
-    """Drop each reshape that is directly followed by another one."""
-    kept: list[Lens] = []
-    for lens in chain:
-        if isinstance(lens, Reshape) and kept and isinstance(kept[-1], Reshape):
-            kept.pop()
-        kept.append(lens)
-    return kept
-
-
-def get(graph: Graph, base: Value, chain: Sequence[Lens]) -> Value:
-    for lens in _without_overridden_reshapes(chain):
-        base = lens.get(graph, base)
-    return base
-
-
-def put(graph: Graph, base: Value, chain: Sequence[Lens], new: Value) -> Value:
+def put(parent: Expr, chain: Sequence[Lens], new: Expr) -> Expr:
+    """Return `parent` with `new` written into the view that a chain of one-to-one lenses makes of it."""
     if not chain:
         return new
-    first, *rest = _without_overridden_reshapes(chain)
-    assert isinstance(first, Writable)
+    first, *rest = chain
     if rest:
-        new = put(graph, first.get(graph, base), rest, new)
-    return first.put(graph, base, new)
+        new = put(get(parent, first), rest, new)
+    match first:
+        case "permute", axes:
+            return new.permute(np.argsort(axes).tolist())
+        case "slice", cuts:
+            (axis, kept), *others = cuts.items()
+            if others:  # slice_scatter takes one axis at a time
+                new = put(_slice(parent, {axis: kept}), [Lens("slice", dict(others))], new)
+            return parent.call("slice_scatter", new, kept.start, kept.stop, kept.step, axis=axis)
+        case "bitcast", _:
+            return _bitcast(new, parent.dtype)
+    return new.reshape(parent.shape)
+
+
+def _slice(x: Expr, cuts: Mapping[int, range]) -> Expr:
+    shape = [len(cuts[axis]) if axis in cuts else extent for axis, extent in enumerate(x.shape)]
+    bounds = zip(*((kept.start, kept.stop, kept.step) for kept in cuts.values()), strict=True)
+    return x.call("strided_slice", list(cuts), *map(list, bounds), shape=shape)
+
+
+def _bitcast(x: Expr, dtype: str) -> Expr:
+    if x.dtype == dtype:
+        return x
+    old, new = numpy_dtype(x.dtype).itemsize, numpy_dtype(dtype).itemsize
+    shape = x.shape if old == new else (*x.shape[:-1], x.shape[-1] * old // new)
+    return call_kernel("bitcast", x, dtype, shape=shape, dtype=dtype)
+
+
+def _gather(flat: Expr, addresses: Array) -> Expr:
+    return flat.call("take", positions(addresses), axis=0, shape=addresses.shape)
+
+
+def scatter(flat: Expr, addresses: Array, new: Expr, *, changes_win: bool) -> Expr:
+    """Return the vector `flat` with the elements of `new` written at `addresses`.
+
+    Of several elements for one address the first is stored, or with `changes_win` one that changes its bits.
+    """
+    addresses, new = addresses.ravel(), new.reshape((new.size,))
+    distinct, first = np.unique(addresses, return_index=True)
+    if distinct.size == addresses.size:
+        return flat.call("scatter_elements", positions(addresses), new)
+    if not changes_win:
+        return flat.call("scatter_elements", positions(distinct), _gather(new, first))
+    # The elements that change nothing go to a spare place at the end, which is then cut off.
+    old, bits = _gather(flat, addresses), f"int{8 * numpy_dtype(new.dtype).itemsize}"
+    changed = elementwise("not_equal", _bitcast(new, bits), _bitcast(old, bits), dtype="bool")
+    index = elementwise("where", changed, positions(addresses), scalar(flat.size, "int64"))
+    longer = flat.call("nn.pad", [0, 1], shape=(flat.size + 1,))
+    return _slice(longer.call("scatter_elements", index, new), {0: range(flat.size)})

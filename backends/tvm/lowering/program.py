@@ -1,22 +1,20 @@
 """Writes a whole Case as the source of a Python function `build_module()`, which returns a Relax module."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from stridewise.backends.tvm.lowering import lenses
-from stridewise.backends.tvm.lowering.graph import Graph, Inexpressible, Ints, Value
+from stridewise.backends.tvm.lowering.graph import Expr, Inexpressible, Ints, RelaxGraph, Source, new_graph
+from stridewise.backends.tvm.lowering.lenses import Lens
 from stridewise.backends.tvm.lowering.ops import windows
 from stridewise.backends.tvm.lowering.table import lowering_of
-from stridewise.backends.tvm.lowering.tensors import Tensor
+from stridewise.backends.tvm.lowering.tensors import Mutable, fresh
 from stridewise.case import Case, Input, Ref, Step
 from stridewise.case.layouts import parse_layout, plain_layout
-from stridewise.case.operations import CONVOLUTIONS, Kind, Trait
-from stridewise.case.printing import literal
+from stridewise.case.operations import CONVOLUTIONS, Kind
 from stridewise.case.strides import is_contiguous
 
 
-class Signature(NamedTuple):
+class MainSignature(NamedTuple):
     """What the `main` function of a module takes and returns."""
 
     tensors: Sequence[tuple[Ints, str]]  # the shape and dtype of each buffer, then of each empty input
@@ -24,19 +22,18 @@ class Signature(NamedTuple):
     written: Sequence[int] = ()  # the numbers of the buffers that it returns after the Case's outputs
 
 
-@dataclass(frozen=True)
-class Lowered:
+class Lowered(NamedTuple):
     """A Case as a Relax module: the source of `build_module()`, and what is needed to compile and call it."""
 
     source: str
-    signature: Signature
+    signature: MainSignature
     desired_layouts: Mapping[str, list[str]]  # for ConvertLayout
     symbolic: bool
     values: Mapping[str, str]  # with `name_every_value`, the variable of each input and result
 
 
-def _enters_directly(view: Input) -> bool:
-    """Is the input contiguous and its whole buffer, so that Relax can take it in its own shape?"""
+def enters_directly(view: Input) -> bool:
+    """Is the input contiguous and its whole buffer, so that TVM can take it in its own shape?"""
     return view.owns_storage and is_contiguous(view.shape, view.strides)
 
 
@@ -46,7 +43,7 @@ def _is_symbolic(case: Case) -> bool:
         bool(case.options.get("symbolic"))
         and [step.op for step in case.steps] in (["conv_transpose"], ["unfold"], ["fold"])
         and case.outputs == case.steps[0].results
-        and all(map(_enters_directly, case.inputs))
+        and all(map(enters_directly, case.inputs))
         and len({view.buffer for view in case.inputs}) == len(case.inputs)
         and len(set(case.steps[0].operands)) == len(case.steps[0].operands)
     )
@@ -77,42 +74,41 @@ def desired_layouts(case: Case) -> dict[str, list[str]]:
     }
 
 
-class _Lowering:
-    """Holds the Relax graph and the named tensors of one Case while its steps are translated one by one."""
+class _MainFunction:
+    """Holds the parameters and the named tensors of one Case while its steps are translated one by one."""
 
     def __init__(self, case: Case) -> None:
-        self.case, self.graph, self.symbolic = case, Graph(), _is_symbolic(case)
+        self.case, self.symbolic = case, _is_symbolic(case)
         self.parameters: dict[str, str] = {}  # name: type
-        self.variables: list[str] = []
-        self.empties: list[tuple[Ints, str]] = []
-        self.sizes: list[Ints] = []
+        self.variables: list[str] = []  # the symbolic sizes in those types
+        self.tensor_parameters: list[Expr] = []
+        self.size_parameters: list[Ints] = []
         self.bases = [self._base(number) for number in range(len(case.buffers))]
         self.tensors = {view.name: self._input(view) for view in case.inputs}
 
-    def _parameter(self, name: str, shape: Ints, dtype: str, extents: list[str] | None = None) -> Value:
-        spelled = extents or list(map(str, shape))
-        self.variables += filter(str.isalpha, spelled)
-        self.parameters[name] = f'relax.TensorType([{", ".join(spelled)}], "{dtype}")'
-        return Value(name, shape, dtype)
+    def _parameter(self, name: str, shape: Ints, dtype: str, *, symbolic: bool = False) -> Expr:
+        extents = _symbolic_extents(self.case.steps[0], shape) if symbolic else list(map(str, shape))
+        self.variables += filter(str.isalpha, extents)
+        self.parameters[name] = f'relax.TensorType([{", ".join(extents)}], "{dtype}")'
+        self.tensor_parameters.append(Expr(name, shape, dtype))
+        return self.tensor_parameters[-1]
 
-    def _base(self, number: int) -> Tensor:
+    def _base(self, number: int) -> Mutable:
         case, buffer = self.case, self.case.buffers[number]
-        owner = next((view for view in case.inputs if view.buffer == number and _enters_directly(view)), None)
-        shape, extents = (buffer.size,) if owner is None else owner.shape, None
-        if self.symbolic and owner and owner.name == case.steps[0].operands[0]:
-            extents = _symbolic_extents(case.steps[0], shape)
-        return Tensor.fresh(self.graph, self._parameter(f"buffer{number}", shape, buffer.dtype, extents))
+        owners = [view for view in case.inputs if view.buffer == number and enters_directly(view)]
+        shape = owners[0].shape if owners else (buffer.size,)
+        symbolic = self.symbolic and case.input(case.steps[0].operands[0]).buffer == number
+        return fresh(self._parameter(f"buffer{number}", shape, buffer.dtype, symbolic=symbolic))
 
-    def _input(self, view: Input) -> Tensor:
+    def _input(self, view: Input) -> Mutable:
         base = self.bases[view.buffer]
         geometry = (view.offset, view.shape, view.strides, view.dtype)
-        if _enters_directly(view) and view.shape == base.shape:
-            return Tensor(base.storage, (), *geometry)
+        if enters_directly(view) and view.shape == base.shape:
+            return Mutable(base.storage, (), *geometry)
         if 0 in view.shape:
             # As a parameter, so that the program's own operator is the first to meet the empty tensor.
-            value = self._parameter(f"empty{len(self.empties)}", view.shape, view.dtype)
-            self.empties.append((view.shape, view.dtype))
-            return Tensor(base.storage, (lenses.Empty(value),), *geometry)
+            value = self._parameter(f"empty{len(self.parameters) - len(self.bases)}", view.shape, view.dtype)
+            return Mutable(base.storage, (Lens("empty", value),), *geometry)
         return base.storage.view(*geometry)
 
     def _resolve(self, argument: Any) -> Any:
@@ -120,35 +116,28 @@ class _Lowering:
             return tuple(map(self._resolve, argument))
         return self.tensors[argument.name] if isinstance(argument, Ref) else argument
 
-    def _symbolic_size(self, extents: Ints) -> Value:
-        names = list(plain_layout("", len(extents)))
-        spelled = f"[{', '.join(names)}]"
-        self.variables += names
-        self.parameters["output_size"] = f"relax.ShapeType({spelled})"
-        self.sizes.append(extents)
-        return Value(spelled, (len(extents),), "int64")
-
     def apply(self, step: Step) -> None:
-        operation = step.operation
-        operands = {name: self._resolve(step[name]) for name in operation.signature}
+        operands = {name: self._resolve(step[name]) for name in step.operation.signature}
         if self.symbolic and step.op == "fold":
-            operands["output_size"] = self._symbolic_size(step["output_size"])
-        if operation.kind is Kind.FUNCTION:
-            results = lowering_of(operation)(step, operands)
-        else:
-            results = lowering_of(operation)(**operands)
+            names = plain_layout("", len(step["output_size"]))
+            operands["output_size"] = Source(f"[{', '.join(names)}]")
+            self.variables += names
+            self.parameters["output_size"] = f"relax.ShapeType({operands['output_size']})"
+            self.size_parameters.append(step["output_size"])
+        lowering = lowering_of(step.operation)
+        results = lowering(step, operands) if step.operation.kind is Kind.FUNCTION else lowering(**operands)
         if step.results:
             listed = results if isinstance(results, list) else [results]
             self.tensors.update(zip(step.results, listed, strict=True))
 
-    def source(self, results: list[Value]) -> str:
+    def source(self, graph: RelaxGraph, results: list[Expr]) -> str:
         lines = [
             *(f'{name} = tvm.tirx.Var("{name}", "int64")' for name in self.variables),
             *(f'{name} = relax.Var("{name}", {kind})' for name, kind in self.parameters.items()),
             "builder = relax.BlockBuilder()",
-            f"with builder.function({literal('main')}, [{', '.join(self.parameters)}]):",
+            f'with builder.function("main", [{", ".join(self.parameters)}]):',
             "    with builder.dataflow():",
-            *(f"        {line}" for line in self.graph.lines),
+            *(f'        {name} = builder.emit({call}, "{name}")' for call, name in graph.variables.items()),
             f"        results = builder.emit_output(relax.Tuple([{', '.join(x.text for x in results)}]))",
             "    builder.emit_func_output(results)",
             "return builder.get()",
@@ -161,36 +150,28 @@ def lower(case: Case, *, name_every_value: bool = False) -> Lowered:
 
     A view enters the graph when it is first read, or with `name_every_value` when it is made.
     """
-    lowering = _Lowering(case)
-    storages = [base.storage for base in lowering.bases]
-    initial = [storage.value for storage in storages]
-    values = {}
-    lowering.graph.keeps_nan = not name_every_value  # its isnan and where would stop ConvertLayout
-    if name_every_value:
-        values = {name: tensor.read().text for name, tensor in lowering.tensors.items()}
-    for step in case.steps:
-        lowering.apply(step)
+    # The isnan and where that keep NaN would stop ConvertLayout, whose work `name_every_value` is to show.
+    with new_graph(keeps_nan=not name_every_value) as graph:
+        main, values = _MainFunction(case), {}
         if name_every_value:
-            values |= {name: lowering.tensors[name].read().text for name in step.results}
-    written = [number for number, storage in enumerate(storages) if storage.value != initial[number]]
-    results = [lowering.tensors[name].read() for name in case.outputs]
-    results += [storages[number].value for number in written]
-    tensors = [*((value.shape, value.dtype) for value in initial), *lowering.empties]
-    signature = Signature(tensors, lowering.sizes, written)
-    return Lowered(lowering.source(results), signature, desired_layouts(case), lowering.symbolic, values)
+            values = {name: tensor.read().text for name, tensor in main.tensors.items()}
+        for step in case.steps:
+            main.apply(step)
+            if name_every_value:
+                values |= {name: main.tensors[name].read().text for name in step.results}
+        results = [main.tensors[name].read() for name in case.outputs]
+    final = [base.storage.value for base in main.bases]
+    written = [number for number, value in enumerate(final) if value != main.tensor_parameters[number]]
+    source = main.source(graph, results + [final[number] for number in written])
+    tensors = [(parameter.shape, parameter.dtype) for parameter in main.tensor_parameters]
+    signature = MainSignature(tensors, main.size_parameters, written)
+    return Lowered(source, signature, desired_layouts(case), main.symbolic, values)
 
 
 def why_inexpressible(case: Case) -> str | None:
     """Say why the Case cannot be written as a Relax graph with static shapes, or return None if it can."""
-    if not any(
-        step.has(Trait.INDEXED, Trait.NEIGHBOUR) or step.op in ("repeat_interleave", "avg_pool")
-        for step in case.steps
-    ):
-        return None
     try:
         lower(case)
-    except Inexpressible as reason:
-        return str(reason)
-    except (ArithmeticError, LookupError, ValueError):
-        return None  # an invalid Case, which the oracle judges
+    except Exception as error:  # any other error comes up again in the build, which reports it
+        return str(error) if isinstance(error, Inexpressible) else None
     return None

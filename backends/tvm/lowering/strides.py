@@ -5,9 +5,9 @@ The oracle derives the same rules by itself, so that one mistake cannot be on bo
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
 
 from stridewise.backends.tvm.lowering.graph import Ints
+from stridewise.backends.tvm.lowering.tensors import Mutable
 from stridewise.case.strides import (
     format_strides,
     is_contiguous,
@@ -15,19 +15,6 @@ from stridewise.case.strides import (
     strides_in_order,
     suggested_format,
 )
-
-
-class Strided(Protocol):
-    @property
-    def shape(self) -> Ints: ...
-
-    @property
-    def strides(self) -> Ints: ...
-
-
-class Geometry(NamedTuple):
-    shape: Ints
-    strides: Ints
 
 
 def in_operand_order(shape: Ints, operand_strides: Sequence[Ints]) -> Ints:
@@ -59,25 +46,25 @@ def in_operand_order(shape: Ints, operand_strides: Sequence[Ints]) -> Ints:
     return strides_in_order(shape, order, skip_empty=True)
 
 
-def of_copy(x: Strided, memory_format: str = "preserve_format") -> Ints:
+def of_copy(x: Mutable, memory_format: str = "preserve_format") -> Ints:
     if memory_format != "preserve_format":
         return format_strides(x.shape, memory_format)
     return x.strides if is_dense(x.shape, x.strides) else in_operand_order(x.shape, [x.strides])
 
 
-def of_joined(shape: Ints, parts: Sequence[Strided]) -> Ints:
+def of_joined(shape: Ints, parts: Sequence[Mutable]) -> Ints:
     """Return the strides of a concatenation, which is channels-last only if all its parts are."""
     first, *others = {suggested_format(x.shape, x.strides) for x in parts}
     return format_strides(shape, "contiguous_format" if others else first)
 
 
-def broadcast(x: Strided, shape: Ints) -> Ints:
+def broadcast(x: Mutable, shape: Ints) -> Ints:
     added = len(shape) - len(x.shape)
     kept = zip(x.shape, x.strides, shape[added:], strict=True)
     return (0,) * added + tuple(stride if have == want else 0 for have, stride, want in kept)
 
 
-def of_elementwise(shape: Ints, operands: Sequence[Strided], *, with_scalar: bool = False) -> Ints:
+def of_elementwise(shape: Ints, operands: Sequence[Mutable], *, with_scalar: bool = False) -> Ints:
     if not with_scalar and all(x.shape == shape for x in operands):
         for memory_format in ("contiguous_format", "channels_last"):
             if all(is_contiguous(x.shape, x.strides, memory_format) for x in operands):
@@ -87,7 +74,7 @@ def of_elementwise(shape: Ints, operands: Sequence[Strided], *, with_scalar: boo
     return in_operand_order(shape, [broadcast(x, shape) for x in operands])
 
 
-def of_view(x: Strided, shape: Ints) -> Ints | None:
+def of_view(x: Mutable, shape: Ints) -> Ints | None:
     """Return the strides of `x.view(shape)`, or None if only a copy can have that shape."""
     if not x.shape or 0 in x.shape:
         return x.strides if x.shape == shape else format_strides(shape)

@@ -1,6 +1,6 @@
 """Finds an operation's lowering: the function of the same name in ops/, which writes it in Relax.
 
-A lowering takes the operation's arguments by name, with Tensors for tensors, and returns its results.
+A lowering takes the operation's arguments by name, each tensor as a Mutable, and returns its results.
 For an operation of Kind.FUNCTION, such as conv, it takes the Step and a dict of those arguments instead.
 The lowerings of add_, add_out and foreach_add_ are derived from that of add, and so on.
 """
@@ -12,7 +12,7 @@ from pkgutil import iter_modules
 from typing import Any
 
 from stridewise.backends.tvm.lowering import ops
-from stridewise.backends.tvm.lowering.tensors import Tensor
+from stridewise.backends.tvm.lowering.tensors import Mutable
 from stridewise.case.compound_steps import arguments_for_each, arguments_without_out
 from stridewise.case.operations import OPERATIONS, Kind, Operation, Trait
 
@@ -26,11 +26,11 @@ _FUNCTIONS: dict[str, Lowering] = {
 }
 
 
-def _become(compute: Lowering, /, input: Tensor, **arguments: Any) -> None:
+def _become(compute: Lowering, /, input: Mutable, **arguments: Any) -> None:
     vars(input).update(vars(compute(input, **arguments)))
 
 
-def _write_back(compute: Lowering, /, input: Tensor, **arguments: Any) -> None:
+def _write_back(compute: Lowering, /, input: Mutable, **arguments: Any) -> None:
     if input.size:
         input.write(compute(input, **arguments).read(), partly=True)
 

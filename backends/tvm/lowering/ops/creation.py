@@ -3,34 +3,29 @@
 import math
 
 from stridewise.backends.tvm.lowering import strides
-from stridewise.backends.tvm.lowering.graph import (
-    Ints,
-    Number,
-)
-from stridewise.backends.tvm.lowering.tensors import Tensor
+from stridewise.backends.tvm.lowering.graph import Ints, Number, call, full
+from stridewise.backends.tvm.lowering.tensors import Mutable, fresh
 
 
-def new_full(input: Tensor, shape: Ints, fill_value: Number, dtype: str | None) -> Tensor:
-    return Tensor.fresh(input.graph, input.graph.full(shape, fill_value, dtype or input.dtype))
+def new_full(input: Mutable, shape: Ints, fill_value: Number, dtype: str | None) -> Mutable:
+    return fresh(full(shape, fill_value, dtype or input.dtype))
 
 
-def full_like(input: Tensor, fill_value: Number, dtype: str | None, memory_format: str) -> Tensor:
-    filled = input.graph.full(input.shape, fill_value, dtype or input.dtype)
-    return Tensor.fresh(input.graph, filled, strides.of_copy(input, memory_format))
+def full_like(input: Mutable, fill_value: Number, dtype: str | None, memory_format: str) -> Mutable:
+    return fresh(full(input.shape, fill_value, dtype or input.dtype), strides.of_copy(input, memory_format))
 
 
-def zeros_like(input: Tensor) -> Tensor:
+def zeros_like(input: Mutable) -> Mutable:
     return full_like(input, 0, None, "preserve_format")
 
 
-def arange(input: Tensor, start: Number, end: Number, step: Number, dtype: str | None) -> Tensor:
-    bounds = [number if isinstance(number, float) else int(number) for number in (start, end, step)]
-    if any(isinstance(number, float) for number in bounds):
-        dtype, bounds = dtype or "float32", [float(number) for number in bounds]
-    dtype, length = dtype or "int64", math.ceil((end - start) / step)
-    return Tensor.fresh(input.graph, input.graph.call("arange", *bounds, dtype, shape=(length,), dtype=dtype))
+def arange(input: Mutable, start: Number, end: Number, step: Number, dtype: str | None) -> Mutable:
+    has_float = any(isinstance(number, float) for number in (start, end, step))
+    bounds = map(float if has_float else int, (start, end, step))
+    dtype = dtype or ("float32" if has_float else "int64")
+    return fresh(call("arange", *bounds, dtype, shape=(math.ceil((end - start) / step),), dtype=dtype))
 
 
-def eye(input: Tensor, n: int, m: int, dtype: str | None) -> Tensor:
+def eye(input: Mutable, n: int, m: int, dtype: str | None) -> Mutable:
     dtype = dtype or "float32"
-    return Tensor.fresh(input.graph, input.graph.call("eye", n, m, 0, dtype, shape=(n, m), dtype=dtype))
+    return fresh(call("eye", n, m, 0, dtype, shape=(n, m), dtype=dtype))

@@ -8,17 +8,20 @@ import numpy as np
 
 from stridewise.backends.tvm.lowering import strides
 from stridewise.backends.tvm.lowering.graph import (
-    Graph,
+    CURRENT_GRAPH,
+    Expr,
     Number,
-    Value,
+    Source,
     element,
+    elementwise,
+    full,
     scalar,
 )
-from stridewise.backends.tvm.lowering.tensors import Tensor
+from stridewise.backends.tvm.lowering.tensors import Mutable, fresh
 from stridewise.case.dtypes import FLOATS
 from stridewise.case.printing import literal
 
-Operand = Tensor | Number
+Operand = Mutable | Number
 _HALVES = ("float16", "bfloat16")
 _NUMBER_DTYPES = {bool: "bool", int: "int64", float: "float32"}
 _ON_BOOLS = {"add": "logical_or", "multiply": "logical_and"}
@@ -45,53 +48,52 @@ def result_type(*operands: Operand) -> str:
     Tensors that have axes decide. A tensor without axes or a number counts only if it is of a higher
     category, such as a float among integers.
     """
-    tensors = [x for x in operands if isinstance(x, Tensor)]
+    tensors = [x for x in operands if isinstance(x, Mutable)]
     groups = (
         [x.dtype for x in tensors if x.ndim],
         [x.dtype for x in tensors if not x.ndim],
-        [_NUMBER_DTYPES[type(x)] for x in operands if not isinstance(x, Tensor)],
+        [_NUMBER_DTYPES[type(x)] for x in operands if not isinstance(x, Mutable)],
     )
     return max((reduce(_promote, dtypes) for dtypes in groups if dtypes), key=_category)
 
 
-def as_value(graph: Graph, x: Operand, dtype: str) -> Value:
-    return graph.astype(x.read(), dtype) if isinstance(x, Tensor) else scalar(x, dtype)
+def as_value(x: Operand, dtype: str) -> Expr:
+    return x.read().astype(dtype) if isinstance(x, Mutable) else scalar(x, dtype)
 
 
-def new_result(value: Value, *operands: Operand, common: str | None = None) -> Tensor:
+def new_result(value: Expr, *operands: Operand, common: str | None = None) -> Mutable:
     """Wrap an elementwise result in a new tensor, with the strides that PyTorch derives from the operands."""
     # PyTorch first converts an operand of another dtype into a dense temporary, whose strides then count.
     tensors = [
         x if x.dtype == (common or value.dtype) else replace(x, strides=strides.of_copy(x))
         for x in operands
-        if isinstance(x, Tensor)
+        if isinstance(x, Mutable)
     ]
-    own = strides.of_elementwise(value.shape, tensors, with_scalar=len(tensors) < len(operands))
-    return Tensor.fresh(tensors[0].graph, value, own)
+    has_number = len(tensors) < len(operands)
+    return fresh(value, strides.of_elementwise(value.shape, tensors, with_scalar=has_number))
 
 
-def _arithmetic(op: str, input: Operand, other: Operand, alpha: Number = 1) -> Tensor:
-    graph = next(x.graph for x in (input, other) if isinstance(x, Tensor))
+def _arithmetic(op: str, input: Operand, other: Operand, alpha: Number = 1) -> Mutable:
     dtype = result_type(input, other)
     if op == "divide" and dtype not in FLOATS:
         dtype = "float32"
     # PyTorch computes halves in float32, which shows when it would otherwise round more than once.
-    scales = op in ("multiply", "divide") and not isinstance(other, Tensor)
+    scales = op in ("multiply", "divide") and not isinstance(other, Mutable)
     has_two_steps = alpha != 1 or op in ("floor_divide", "floor_mod")
     working = "float32" if dtype in _HALVES and (has_two_steps or scales) else dtype
-    left = graph.astype(as_value(graph, input, dtype), working)
-    right = graph.astype(as_value(graph, other, working if scales else dtype), working)
+    left = as_value(input, dtype).astype(working)
+    right = as_value(other, working if scales else dtype).astype(working)
     names = _ON_BOOLS if dtype == "bool" else {}
     if alpha != 1:
-        right = graph.elementwise(names.get("multiply", "multiply"), right, scalar(alpha, working))
-    return new_result(graph.astype(graph.elementwise(names.get(op, op), left, right), dtype), input, other)
+        right = elementwise(names.get("multiply", "multiply"), right, scalar(alpha, working))
+    return new_result(elementwise(names.get(op, op), left, right).astype(dtype), input, other)
 
 
-def _compare(op: str, input: Tensor, other: Operand) -> Tensor:
-    graph, dtype = input.graph, result_type(input, other)
+def _compare(op: str, input: Mutable, other: Operand) -> Mutable:
+    dtype = result_type(input, other)
     working = "uint8" if dtype == "bool" else dtype
-    left, right = (as_value(graph, x, working) for x in (input, other))
-    return new_result(graph.elementwise(op, left, right, dtype="bool"), input, other, common=dtype)
+    compared = elementwise(op, as_value(input, working), as_value(other, working), dtype="bool")
+    return new_result(compared, input, other, common=dtype)
 
 
 add = partial(_arithmetic, "add")
@@ -108,38 +110,38 @@ eq = partial(_compare, "equal")
 ne = partial(_compare, "not_equal")
 
 
-def rsub(input: Tensor, other: Operand) -> Tensor:
+def rsub(input: Mutable, other: Operand) -> Mutable:
     return _arithmetic("subtract", other, input)
 
 
-def neg(input: Tensor) -> Tensor:
-    return new_result(input.graph.elementwise("negative", input.read()), input)
+def neg(input: Mutable) -> Mutable:
+    return new_result(elementwise("negative", input.read()), input)
 
 
-def _keeping_nan(graph: Graph, x: Value, bounded: Value) -> Value:
+def _keeping_nan(x: Expr, bounded: Expr) -> Expr:
     """Return `bounded`, a relu or clamp of `x`, with NaN wherever `x` has one, as PyTorch would give."""
-    if x.dtype not in FLOATS or not graph.keeps_nan:
+    if x.dtype not in FLOATS or not CURRENT_GRAPH.get().keeps_nan:
         return bounded
-    is_nan = graph.elementwise("isnan", graph.astype(x, "float32"), dtype="bool")
-    return graph.elementwise("where", is_nan, x, bounded)
+    is_nan = elementwise("isnan", x.astype("float32"), dtype="bool")
+    return elementwise("where", is_nan, x, bounded)
 
 
-def relu(input: Tensor) -> Tensor:
-    graph, x = input.graph, input.read()
-    return new_result(_keeping_nan(graph, x, graph.elementwise("nn.relu", x)), input)
+def relu(input: Mutable) -> Mutable:
+    x = input.read()
+    return new_result(_keeping_nan(x, elementwise("nn.relu", x)), input)
 
 
-def clamp(input: Tensor, min: Number | None, max: Number | None) -> Tensor:
-    graph, given = input.graph, [bound for bound in (min, max) if bound is not None]
+def clamp(input: Mutable, min: Number | None, max: Number | None) -> Mutable:
+    given = [bound for bound in (min, max) if bound is not None]
     dtype = result_type(input, *given)
-    x, bounds = as_value(graph, input, dtype), [element(bound, dtype) for bound in given]
+    x, bounds = as_value(input, dtype), [element(bound, dtype) for bound in given]
     if any(map(math.isnan, bounds)):
-        return new_result(graph.full(x.shape, math.nan, dtype), input)
+        return new_result(full(x.shape, math.nan, dtype), input)
     if len(bounds) == 1:
-        bounded = graph.elementwise("minimum" if min is None else "maximum", x, scalar(bounds[0], dtype))
+        bounded = elementwise("minimum" if min is None else "maximum", x, scalar(bounds[0], dtype))
     else:
         # Of bounds that cross, the upper wins in PyTorch and the lower in Relax.
         ordered = (sorted(bounds)[0], bounds[1])
-        low, high = (f'tvm.tirx.const({literal(bound)}, "{dtype}")' for bound in ordered)
-        bounded = graph.emit(f"relax.op.clip({x.text}, {low}, {high})", x.shape, dtype)
-    return new_result(_keeping_nan(graph, x, bounded), input)
+        low, high = (Source(f'tvm.tirx.const({literal(bound)}, "{dtype}")') for bound in ordered)
+        bounded = x.call("clip", low, high)
+    return new_result(_keeping_nan(x, bounded), input)

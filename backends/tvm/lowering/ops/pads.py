@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from stridewise.backends.tvm.lowering.graph import Ints, Number, element
 from stridewise.backends.tvm.lowering.ops import copies, views
-from stridewise.backends.tvm.lowering.tensors import Tensor
+from stridewise.backends.tvm.lowering.tensors import Mutable, fresh
 from stridewise.case.strides import format_strides, suggested_format
 
 
-def _cropped(input: Tensor, edges: Sequence[tuple[int, int]]) -> Tensor:
+def _cropped(input: Mutable, edges: Sequence[tuple[int, int]]) -> Mutable:
     """Return a view of the input without the elements that negative padding removes."""
     cuts = {
         axis: range(max(-before, 0), input.shape[axis] + min(after, 0))
@@ -18,8 +18,8 @@ def _cropped(input: Tensor, edges: Sequence[tuple[int, int]]) -> Tensor:
     return views.cut(input, cuts)
 
 
-def pad(input: Tensor, pad: Ints, mode: str, value: Number | None) -> Tensor:
-    graph, pairs = input.graph, list(zip(pad[::2], pad[1::2], strict=True))
+def pad(input: Mutable, pad: Ints, mode: str, value: Number | None) -> Mutable:
+    pairs = list(zip(pad[::2], pad[1::2], strict=True))
     edges = [(0, 0)] * (input.ndim - len(pairs)) + pairs[::-1]
     shape = tuple(before + n + after for n, (before, after) in zip(input.shape, edges, strict=True))
     if mode == "constant" and max(pad, default=0) <= 0:
@@ -32,5 +32,5 @@ def pad(input: Tensor, pad: Ints, mode: str, value: Number | None) -> Tensor:
         edges = [(max(before, 0), max(after, 0)) for before, after in edges]
     widths = [width for edge in edges for width in edge]
     fill = 0.0 if value is None else float(element(value, input.dtype))
-    padded = graph.call("nn.pad", input.read(), widths, mode, fill, shape=shape, dtype=input.dtype)
-    return Tensor.fresh(graph, padded, format_strides(shape, memory_format))
+    padded = input.read().call("nn.pad", widths, mode, fill, shape=shape)
+    return fresh(padded, format_strides(shape, memory_format))

@@ -1,31 +1,29 @@
 """Lowers the operations that overwrite a whole view, in place or in a copy of the tensor."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from stridewise.backends.tvm.lowering.graph import full
 from stridewise.backends.tvm.lowering.ops import copies, indexing, views
 from stridewise.backends.tvm.lowering.ops.elementwise import Operand
-from stridewise.backends.tvm.lowering.tensors import Tensor
+from stridewise.backends.tvm.lowering.tensors import Mutable
 
 
-def fill_(input: Tensor, value: Operand) -> None:
-    if not input.size:
-        return
-    input.write(
-        value.read() if isinstance(value, Tensor) else input.graph.full(input.shape, value, input.dtype)
-    )
+def fill_(input: Mutable, value: Operand) -> None:
+    if input.size:
+        input.write(value.read() if isinstance(value, Mutable) else full(input.shape, value, input.dtype))
 
 
-def zero_(input: Tensor) -> None:
+def zero_(input: Mutable) -> None:
     fill_(input, 0)
 
 
-def copy_(input: Tensor, src: Tensor) -> None:
+def copy_(input: Mutable, src: Mutable) -> None:
     fill_(input, src)
 
 
-def setitem(input: Tensor, index: Sequence[Any], value: Operand) -> None:
+def setitem(input: Mutable, index: Sequence[Any], value: Operand) -> None:
     view, by_axis = indexing.split_index(input, index)
     if by_axis:
         indexing.put(view, by_axis, indexing.without_leading_ones(value), accumulate=False)
@@ -33,29 +31,28 @@ def setitem(input: Tensor, index: Sequence[Any], value: Operand) -> None:
         fill_(view, indexing.without_leading_ones(value))
 
 
-def _scatter(input: Tensor, src: Tensor, part: Callable[[Tensor], Tensor]) -> Tensor:
-    """Copy `input`, and write `src` into the view that the function `part` takes of that copy.
-
-    PyTorch copies the whole storage and keeps offset and strides, unless the input is expanded.
-    """
+def _copy_for_scatter(input: Mutable) -> Mutable:
+    """Copy a tensor as PyTorch's view scatters do: with its whole storage, unless the tensor is expanded."""
     if any(n > 1 and stride == 0 for n, stride in zip(input.shape, input.strides, strict=True)):
-        result = copies.clone(input, "preserve_format")
-    else:
-        result = replace(input, storage=replace(input.storage))
-    part(result).write(src.read())
-    return result
+        return copies.clone(input, "preserve_format")
+    return replace(input, storage=replace(input.storage))
 
 
 def slice_scatter(
-    input: Tensor, src: Tensor, dim: int, start: int | None, end: int | None, step: int
-) -> Tensor:
-    cuts = {input.axis(dim): views.kept_positions(slice(start, end, step), input.shape[dim])}
-    return _scatter(input, src, lambda result: views.cut(result, cuts))
+    input: Mutable, src: Mutable, dim: int, start: int | None, end: int | None, step: int
+) -> Mutable:
+    result, kept = _copy_for_scatter(input), views.kept_positions(slice(start, end, step), input.shape[dim])
+    views.cut(result, {input.axis(dim): kept}).write(src.read())
+    return result
 
 
-def select_scatter(input: Tensor, src: Tensor, dim: int, position: int) -> Tensor:
-    return _scatter(input, src, lambda result: views.select(result, dim, position))
+def select_scatter(input: Mutable, src: Mutable, dim: int, position: int) -> Mutable:
+    result = _copy_for_scatter(input)
+    views.select(result, dim, position).write(src.read())
+    return result
 
 
-def diagonal_scatter(input: Tensor, src: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
-    return _scatter(input, src, lambda result: views.diagonal(result, offset, dim1, dim2))
+def diagonal_scatter(input: Mutable, src: Mutable, offset: int, dim1: int, dim2: int) -> Mutable:
+    result = _copy_for_scatter(input)
+    views.diagonal(result, offset, dim1, dim2).write(src.read())
+    return result
