@@ -8,7 +8,7 @@ from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
 from stridewise.case.dtypes import FLOATS
 from stridewise.engine.referee import Referee
-from stridewise.engine.search import Plan, Search
+from stridewise.engine.search import Search, SearchPlan
 from stridewise.engine.worker.process import Worker
 from stridewise.report.failures.explanation import explain
 from stridewise.strategies.properties import PROPERTIES
@@ -22,7 +22,7 @@ if __name__ == "__main__":
     with closing(Worker(load_backend("torch"))) as worker:
         for prop in (prop for prop in PROPERTIES if prop.name in NAMES):
             name = f"{prop.family}/{prop.name}"
-            plan = Plan(name, PROGRAMS, seed=1, fills=FILLS, max_failures=5, shrink_seconds=10)
+            plan = SearchPlan(name, PROGRAMS, seed=1, fills=FILLS, max_failures=5, shrink_seconds=10)
             findings = Search(Referee.of(worker, defects_of(worker.backend)), plan).run(
                 prop.strategy(FLOATS, {})
             )

@@ -16,7 +16,7 @@ from benchmarks.cpu_time import cpu_seconds
 from stridewise.backends.catalogue import defects_of
 from stridewise.engine.drawing import batch_seed, draw_batch
 from stridewise.engine.referee import Referee
-from stridewise.engine.search import Plan, Search
+from stridewise.engine.search import Search, SearchPlan
 from stridewise.report.failures.saving import FAILURES_DIR, FailureLog
 from stridewise.strategies.properties import PROPERTIES
 from stridewise.suite.runner import new_worker
@@ -77,7 +77,7 @@ def rediscover(name: str, path: str, wanted: set[str]) -> set[str]:
     start, missing = cpu_seconds(), set(wanted)
     with closing(new_worker(name)) as worker:
         log = FailureLog(worker, FAILURES_DIR)
-        plan = Plan(path, math.inf, shrink_seconds=20, max_failures=100)
+        plan = SearchPlan(path, math.inf, shrink_seconds=20, max_failures=100)
         search = Search(Referee.of(worker, defects_of(worker.backend)), plan)
         for count, case in enumerate(drawn_cases(path, worker.backend), 1):
             decision = search.try_case(case)

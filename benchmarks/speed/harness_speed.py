@@ -22,7 +22,7 @@ from stridewise import oracle, strategies
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.torch.eager import EagerBackend
 from stridewise.engine.referee import Referee
-from stridewise.engine.search import Plan, Search
+from stridewise.engine.search import Search, SearchPlan
 from stridewise.engine.worker.process import Worker
 
 # The two take turns often, since the speed of a shared machine drifts.
@@ -54,7 +54,9 @@ def plain_test(number: int) -> float:
 def suite(worker: Worker, number: int) -> float:
     cases = strategies.cases("conv_transpose2d")
     start = cpu_seconds()
-    findings = Search(Referee.of(worker, defects_of(worker.backend)), Plan("speed", CASES, number)).run(cases)
+    findings = Search(Referee.of(worker, defects_of(worker.backend)), SearchPlan("speed", CASES, number)).run(
+        cases
+    )
     assert not findings.failures
     return findings.counts.total() / (cpu_seconds() - start)
 

@@ -24,7 +24,7 @@ from stridewise.backends import KnownDefect, Symptom, wrapping
 from stridewise.backends.predicates import meets_values
 from stridewise.engine.equivalence import is_equivalent
 from stridewise.engine.referee import Referee
-from stridewise.engine.search import Plan, Search
+from stridewise.engine.search import Search, SearchPlan
 from stridewise.engine.shrinker import Shrinker
 from stridewise.engine.worker.executor import LocalExecutor
 from stridewise.engine.worker.process import Worker
@@ -227,7 +227,7 @@ def test_new_bug_is_shrunk_with_the_cures_on_and_located():
         return exceeds(case, "dilation", 1) and exceeds(case, "stride", 1) and exceeds(case, "padding", 0)
 
     with closing(Worker(WithNewBug())) as worker:
-        search = Search(Referee.of(worker, Toy.known_defects), Plan("test", 40, shrink_seconds=300))
+        search = Search(Referee.of(worker, Toy.known_defects), SearchPlan("test", 40, shrink_seconds=300))
         (failure,) = search.run(strategies.cases("unfold1d").filter(is_behind_both)).failures
     (step,) = failure.case.steps
     assert (step["dilation"], step["stride"], step["padding"]) == ((2,), (1,), (0,))
@@ -250,7 +250,7 @@ def test_failure_is_not_shrunk_to_a_case_that_only_the_cures_make_fail():
 def test_with_all_cures_on_nothing_is_left_to_excuse():
     referee = Referee.of(LocalExecutor(Toy()), Toy.known_defects)
     plain, cured = (
-        Search(each, Plan("test", 20)).run(strategies.cases("unfold1d")).counts
+        Search(each, SearchPlan("test", 20)).run(strategies.cases("unfold1d")).counts
         for each in (referee, referee.with_all_cures())
     )
     assert plain["known"] > 0

@@ -16,7 +16,7 @@ from stridewise.case.validation import validate
 from stridewise.engine.drawing import draw_batch
 from stridewise.engine.judge import judge_leading
 from stridewise.engine.referee import Referee
-from stridewise.engine.search import Plan, Search
+from stridewise.engine.search import Search, SearchPlan
 from stridewise.engine.worker.executor import LocalExecutor
 from stridewise.engine.worker.process import Worker
 from stridewise.oracle.analysis.rounding import tolerances
@@ -102,7 +102,7 @@ class WrongOnlyWhenJoined(Right):
 
 
 def search(executor, cases, **limits):
-    plan = Plan("test", len(cases), earlier=cases, shrink_seconds=0, max_failures=5, **limits)
+    plan = SearchPlan("test", len(cases), earlier=cases, shrink_seconds=0, max_failures=5, **limits)
     with closing(executor):
         return Search(Referee.of(executor), plan).run(strategies.cases("unfold"))
 

@@ -13,7 +13,7 @@ from toy_compiler import STRIDE, Toy, cure_padding, unfold
 from stridewise.backends import Symptom
 from stridewise.backends.registry import BUILT_IN, BuiltIn, Framework
 from stridewise.engine import installation
-from stridewise.engine.memory import Memory
+from stridewise.engine.memory import DefectCache
 from stridewise.engine.referee import Referee
 from stridewise.engine.worker.executor import LocalExecutor
 from stridewise.report.notes import conclusion, notes
@@ -59,7 +59,7 @@ def new_referee(entry=ENTRY, name="toy", run_folder=None, device="cpu"):
     """Return the referee that a new process would have."""
     executor = LocalExecutor(Counting())
     executor.backend.device = device
-    return Referee.of(executor, [entry], Memory(executor, name, run_folder))
+    return Referee.of(executor, [entry], DefectCache(executor, name, run_folder))
 
 
 def runs_to_examine(entry=ENTRY, **options):
@@ -142,7 +142,7 @@ def test_wrong_entry_is_examined_again_in_each_run_but_once_in_a_run(changes, tm
 def test_concurrent_processes_share_one_examination_and_survive_damage(tmp_path):
     (tmp_path / "cache").write_text("no folder can be made here")
     executors = [LocalExecutor(Counting()) for _ in range(4)]
-    referees = [Referee.of(each, [ENTRY], Memory(each, "toy", tmp_path)) for each in executors]
+    referees = [Referee.of(each, [ENTRY], DefectCache(each, "toy", tmp_path)) for each in executors]
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(lambda referee: referee.standings.is_present(ENTRY), referees))
     assert sorted(executor.backend.runs for executor in executors) == [0, 0, 0, 3]

@@ -15,7 +15,7 @@ from stridewise import strategies
 from stridewise.engine import shrinker as shrinking
 from stridewise.engine.drawing import draw_with_redraws
 from stridewise.engine.referee import Referee
-from stridewise.engine.search import Plan, Search
+from stridewise.engine.search import Search, SearchPlan
 from stridewise.engine.worker.executor import LocalExecutor
 from stridewise.engine.worker.process import Worker
 from stridewise.strategies.draw import choices
@@ -44,7 +44,7 @@ class Recording(planted.Right):
 
 def search(backend, strategy=UNFOLDS, examples=40, **plan):
     return Search(
-        Referee.of(LocalExecutor(backend), backend.known_defects), Plan("test", examples, **plan)
+        Referee.of(LocalExecutor(backend), backend.known_defects), SearchPlan("test", examples, **plan)
     ).run(strategy)
 
 
@@ -67,7 +67,9 @@ def test_wrong_result_is_shrunk():
 
 def test_crash_is_shrunk_like_any_failure():
     with closing(Worker(planted.Segfaults())) as worker:
-        (failure,) = Search(Referee.of(worker), Plan("test", 40, shrink_seconds=300)).run(UNFOLDS).failures
+        (failure,) = (
+            Search(Referee.of(worker), SearchPlan("test", 40, shrink_seconds=300)).run(UNFOLDS).failures
+        )
     assert failure.verdict.outcome == "crash"
     assert_minimal(failure)
 
@@ -78,7 +80,9 @@ def test_hang_is_shrunk_within_less_than_its_timeout():
 
     with closing(Worker(HangsLong())) as worker:
         shrunk, drawn = (
-            Search(Referee.of(worker), Plan("test", 40, shrink_seconds=seconds)).run(UNFOLDS).failures[0]
+            Search(Referee.of(worker), SearchPlan("test", 40, shrink_seconds=seconds))
+            .run(UNFOLDS)
+            .failures[0]
             for seconds in (3, 0)
         )
     assert shrunk.verdict.message == "no answer within 4 s"
@@ -91,7 +95,7 @@ def test_worker_runs_no_case_beyond_the_examples(tmp_path):
             (tmp_path / case.digest).touch()
 
     with closing(Worker(Tallies())) as worker:
-        Search(Referee.of(worker), Plan("test", 11)).run(UNFOLDS)
+        Search(Referee.of(worker), SearchPlan("test", 11)).run(UNFOLDS)
     assert len(list(tmp_path.iterdir())) == 11
 
 
@@ -141,7 +145,9 @@ def test_damage_from_a_known_defect_is_not_blamed_on_the_next_case():
             return super().spoil(observed)
 
     with closing(Worker(SpoilsAllLaterCases())) as worker:
-        findings = Search(Referee.of(worker, worker.backend.known_defects), Plan("test", 40)).run(UNFOLDS)
+        findings = Search(Referee.of(worker, worker.backend.known_defects), SearchPlan("test", 40)).run(
+            UNFOLDS
+        )
     assert not findings.failures
     assert findings.counts == search(planted.WrongButKnown()).counts
     assert findings.aftershocks > 0
@@ -154,7 +160,7 @@ def test_new_bug_after_a_known_defect_still_fails():
 
     with closing(Worker(AlsoRaises())) as worker:
         findings = Search(
-            Referee.of(worker, worker.backend.known_defects), Plan("test", 400, shrink_seconds=0)
+            Referee.of(worker, worker.backend.known_defects), SearchPlan("test", 400, shrink_seconds=0)
         ).run(UNFOLDS)
     assert findings.known
     assert [failure.verdict.symptom for failure in findings.failures] == ["AssertionError"]
@@ -162,7 +168,7 @@ def test_new_bug_after_a_known_defect_still_fails():
 
 def test_known_defect_fails_when_asked():
     referee = Referee.of(LocalExecutor(planted.Wrong()), [planted.STRIDE_DEFECT])
-    findings = Search(replace(referee, excuses=lambda defect: False), Plan("test", 40)).run(UNFOLDS)
+    findings = Search(replace(referee, excuses=lambda defect: False), SearchPlan("test", 40)).run(UNFOLDS)
     assert [failure.attribution.ids for failure in findings.failures] == [("P1",)]
 
 

@@ -15,7 +15,7 @@ from stridewise.backends import BackendUnavailable, Environment, Symptom
 from stridewise.engine.drawing import draw_batch
 from stridewise.engine.judge import judge
 from stridewise.engine.referee import Referee
-from stridewise.engine.search import Plan, Search
+from stridewise.engine.search import Search, SearchPlan
 from stridewise.engine.verdict import ADAPTER_LIMIT
 from stridewise.engine.worker.executor import LocalExecutor
 from stridewise.engine.worker.process import Worker
@@ -82,7 +82,7 @@ def test_crash_is_kept_although_the_backend_never_starts_again(tmp_path):
             return super().spoil(observed)
 
     with closing(Worker(DiesForGood())) as worker:
-        search = Search(Referee.of(worker, worker.backend.known_defects), Plan("test", 9))
+        search = Search(Referee.of(worker, worker.backend.known_defects), SearchPlan("test", 9))
         with pytest.raises(BackendUnavailable):
             search.try_case(unfold(stride=2))
     assert [(f.verdict.symptom, f.undecided) for f in search.findings.failures] == [("SIGSEGV", True)]

@@ -5,7 +5,7 @@ from planted_backends import Right, strided_unfold
 
 from stridewise import strategies
 from stridewise.engine.referee import Referee
-from stridewise.engine.search import Plan
+from stridewise.engine.search import SearchPlan
 from stridewise.engine.worker.executor import LocalExecutor
 
 PATH = "windows/unfold"
@@ -72,7 +72,7 @@ class Failing(Right):
 
 
 def referee_and_plan(backend, seed=0, examples=20, shrink_seconds=60):
-    plan = Plan(PATH, examples, seed, shrink_seconds=shrink_seconds, max_failures=99)
+    plan = SearchPlan(PATH, examples, seed, shrink_seconds=shrink_seconds, max_failures=99)
     return Referee.of(LocalExecutor(backend)), plan
 
 

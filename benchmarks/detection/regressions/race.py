@@ -8,7 +8,7 @@ from stridewise.backends.patches import Patch
 from stridewise.case import Case
 from stridewise.engine.judge import judge
 from stridewise.engine.referee import Decision, Referee
-from stridewise.engine.search import Plan, Search
+from stridewise.engine.search import Search, SearchPlan
 from stridewise.engine.shrinker import Failure
 from stridewise.engine.verdict import MATCHED, Outcome, Verdict
 from stridewise.engine.worker.process import Worker
@@ -39,7 +39,9 @@ class FaultyWorker(Worker):
 class RaceSearch(Search):
     """Runs with all cures on. A fault is caught by a Case that fails with it alone, and passes with none."""
 
-    def __init__(self, referee: Referee, plan: Plan, on_catch: Callable[[Fault], None], unclocked) -> None:
+    def __init__(
+        self, referee: Referee, plan: SearchPlan, on_catch: Callable[[Fault], None], unclocked
+    ) -> None:
         """`unclocked` is a context manager for the runs that tell the faults apart."""
         super().__init__(referee, plan)
         self._worker, self._on_catch, self._unclocked = referee.executor, on_catch, unclocked

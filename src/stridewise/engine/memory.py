@@ -42,7 +42,7 @@ def _locked(path: Path | None) -> Iterator[None]:
         yield
 
 
-class Memory:
+class DefectCache:
     """A cache of whether each known defect of one backend is present, and whether its cure works."""
 
     def __init__(
@@ -108,3 +108,6 @@ class Memory:
                     with suppress(OSError):
                         path.write_bytes(cloudpickle.dumps(answer))
             return answer
+
+
+Memory = DefectCache  # until its importers are changed

@@ -9,7 +9,7 @@ from stridewise.backends.patches import Patch, unchanged
 from stridewise.case import Case
 from stridewise.engine.attribution import Attribution, Defects, Inquiry, cures_of, is_erratic
 from stridewise.engine.judge import control_on, judge, judge_afresh
-from stridewise.engine.memory import Memory
+from stridewise.engine.memory import DefectCache
 from stridewise.engine.standing import Standings
 from stridewise.engine.verdict import MATCHED, Attempt, Outcome, Verdict
 from stridewise.engine.worker.executor import Executor
@@ -55,7 +55,7 @@ class Referee:
 
     @classmethod
     def of(
-        cls, executor: Executor, defects: Sequence[KnownDefect] = (), memory: Memory | None = None
+        cls, executor: Executor, defects: Sequence[KnownDefect] = (), memory: DefectCache | None = None
     ) -> "Referee":
         """Return a referee that knows these defects. `memory` caches the results of their pinned Cases."""
         return cls(executor, Standings(executor, defects, memory))

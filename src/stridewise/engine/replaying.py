@@ -9,7 +9,7 @@ from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
 from stridewise.case import Case
 from stridewise.case.validation import validate
-from stridewise.engine.memory import Memory
+from stridewise.engine.memory import DefectCache
 from stridewise.engine.referee import Referee
 from stridewise.engine.verdict import Verdict
 from stridewise.engine.worker.process import Worker
@@ -42,7 +42,7 @@ def referee_for(backend: str | Backend) -> Referee:
         if len(_referees) >= _KEPT_WORKERS:
             _close(next(iter(_referees)))
         worker = Worker(loaded)
-        memory = Memory(worker, backend) if isinstance(backend, str) else None
+        memory = DefectCache(worker, backend) if isinstance(backend, str) else None
         _referees[key] = state, Referee.of(worker, defects_of(loaded), memory)
     return _referees[key][1]
 

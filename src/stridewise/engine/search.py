@@ -40,7 +40,7 @@ Batch = dict[Case, Redraw]
 
 
 @dataclass(frozen=True)
-class Plan:
+class SearchPlan:
     """What one search should do, and its limits."""
 
     name: str  # goes into each seed, and is the key in the example database
@@ -65,6 +65,9 @@ class Plan:
     counts_covered: bool = True  # whether to count the Cases that meet each known defect's condition
 
 
+Plan = SearchPlan  # until its importers are changed
+
+
 def _ops(case: Case) -> set[str]:
     return {step.op for step in case.steps}
 
@@ -83,7 +86,10 @@ def _best_of(batches: Iterator[Batch], chooser: Chooser) -> Iterator[Batch]:
 
 class Search:
     def __init__(
-        self, referee: Referee, plan: Plan, on_failure: Callable[[Findings], None] = lambda findings: None
+        self,
+        referee: Referee,
+        plan: SearchPlan,
+        on_failure: Callable[[Findings], None] = lambda findings: None,
     ) -> None:
         """Prepare a search. `on_failure` is called whenever a failure is found, excused or shrunk."""
         self.referee, self.plan = referee, plan

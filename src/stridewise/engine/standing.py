@@ -15,7 +15,7 @@ from stridewise.backends.patches import Patch
 from stridewise.case import Case
 from stridewise.case.features import CPU_THREADS
 from stridewise.engine.judge import judge, judge_afresh, judge_leading
-from stridewise.engine.memory import Answer, Memory, Value
+from stridewise.engine.memory import Answer, DefectCache, Value
 from stridewise.engine.verdict import MATCHED, Verdict
 from stridewise.engine.worker.executor import Executor
 
@@ -156,7 +156,7 @@ class Standings:
     """Holds a backend's known defects, and tests on demand whether each is present and its cure works."""
 
     def __init__(
-        self, executor: Executor, defects: Sequence[KnownDefect], memory: Memory | None = None
+        self, executor: Executor, defects: Sequence[KnownDefect], memory: DefectCache | None = None
     ) -> None:
         self.defects: list[KnownDefect] = []
         self.explained: Counter[str] = Counter()  # the failures put down to each id by experiment
@@ -164,13 +164,15 @@ class Standings:
         # By `Verdict.signature`, the defects that together explained the last such failure.
         self.last_needed: dict[tuple[str, ...], tuple[KnownDefect, ...]] = {}
         # The following are keyed by `id(defect)`, since two entries can have the same `defect.id`.
-        self._examiners: dict[int, tuple[Executor, Memory | None, int]] = {}
+        self._examiners: dict[int, tuple[Executor, DefectCache | None, int]] = {}
         self._examined: dict[int, Standing] = {}
         self._misfits: dict[int, str] = {}
         self._cure_faults: dict[int, str] = {}
         self.add(defects, executor, memory)
 
-    def add(self, defects: Sequence[KnownDefect], examiner: Executor, memory: Memory | None = None) -> None:
+    def add(
+        self, defects: Sequence[KnownDefect], examiner: Executor, memory: DefectCache | None = None
+    ) -> None:
         """Add known defects. Their pinned Cases will run on `examiner`, unless `memory` has the results."""
         self.defects += defects
         self._examiners |= {id(defect): (examiner, memory, number) for number, defect in enumerate(defects)}

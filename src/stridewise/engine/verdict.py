@@ -77,6 +77,7 @@ class Verdict:
     # The tensors that a mismatch is about, as positions among the outputs followed by the buffers.
     # Wrong aliasing is about two of them.
     tensors: tuple[int, ...] = ()
+    by_emulator: bool = False  # whether an emulated device reported this mismatch as a fault of a kernel
 
     def __post_init__(self) -> None:
         for name in ("symptom", "message", "full_message", "origin", "origin_file", "detail"):

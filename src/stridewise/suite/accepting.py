@@ -22,7 +22,7 @@ from stridewise.engine.flaws import (
     trigger,
 )
 from stridewise.engine.referee import Decision, Referee
-from stridewise.engine.search import Plan
+from stridewise.engine.search import SearchPlan
 from stridewise.engine.shrinker import Failure, Shrinker
 from stridewise.engine.verdict import MATCHED, Outcome, Verdict
 from stridewise.oracle.errors import UndefinedBehavior
@@ -37,7 +37,7 @@ _KEEPS_THE_PROGRAM = re.compile(r"with \w+=|in float32|with # contiguous|with th
 class _Grouper:
     """Sorts failures into groups that each seem to be one bug, by running changed Cases and by shrinking."""
 
-    def __init__(self, referee: Referee, plan: Plan) -> None:
+    def __init__(self, referee: Referee, plan: SearchPlan) -> None:
         self._referee, self._plan = referee, plan
         self._seconds_left = plan.shrink_seconds * plan.max_failures
 
@@ -88,7 +88,7 @@ class _Grouper:
 class BaselineRecorder:
     """Accepts every failure of a search, and groups the failures by likely bug, for --update-baseline."""
 
-    def __init__(self, referee: Referee, plan: Plan) -> None:
+    def __init__(self, referee: Referee, plan: SearchPlan) -> None:
         self._grouper, self._path = _Grouper(referee, plan), plan.name
         self.causes: dict[str, Cause] = {}
 
@@ -108,7 +108,7 @@ class BaselineRecorder:
 class Acceptor:
     """Accepts the failures that a baseline records, and those of new Cases that seem to hit the same bugs."""
 
-    def __init__(self, referee: Referee, plan: Plan, section: Section) -> None:
+    def __init__(self, referee: Referee, plan: SearchPlan, section: Section) -> None:
         self._referee, self._grouper = referee, _Grouper(referee, plan)
         self._section, self._path = section, plan.name
         self._other_cases = set(section.other_cases.get(plan.name, "").split())

@@ -16,9 +16,9 @@ from stridewise.backends.registry import load_backend
 from stridewise.engine.baseline import Baseline, Section
 from stridewise.engine.findings import Findings
 from stridewise.engine.judge import usable_dtypes
-from stridewise.engine.memory import Memory
+from stridewise.engine.memory import DefectCache
 from stridewise.engine.referee import Referee
-from stridewise.engine.search import Plan, Search
+from stridewise.engine.search import Search, SearchPlan
 from stridewise.engine.standing import Status
 from stridewise.engine.verdict import plain_text
 from stridewise.engine.worker.process import Worker
@@ -74,14 +74,14 @@ def started_worker(name: str, options: RunOptions, index: int = 0) -> Iterator[W
 
 def referee_under(options: RunOptions, name: str, worker: Worker, run_folder: str | None = None) -> Referee:
     """Return a referee that knows the backend's defects, and follows --no-known and --cured."""
-    memory = Memory(worker, name, run_folder, lasts=not options.deep)
+    memory = DefectCache(worker, name, run_folder, lasts=not options.deep)
     referee = Referee.of(worker, defects_of(worker.backend), memory)
     referee = replace(referee, excuses=lambda defect: not options.no_known)
     return referee.with_all_cures() if options.cured else referee
 
 
-def search_plan(job: SearchJob, backend: Backend, options: RunOptions) -> Plan:
-    return Plan(
+def search_plan(job: SearchJob, backend: Backend, options: RunOptions) -> SearchPlan:
+    return SearchPlan(
         name=job.path,
         examples=job.examples(backend, options),
         seed=options.seed,
