@@ -7,11 +7,11 @@ from typing import Any
 
 from stridewise.case.operations import OPERATIONS, Trait
 from stridewise.oracle.arrays import array_rules
-from stridewise.oracle.frontend.calling import apply_function, parameters_of
-from stridewise.oracle.frontend.creating import CREATIONS
+from stridewise.oracle.frontend.calling import first_parameter, parameters_of
+from stridewise.oracle.frontend.spellings import CREATIONS, SPELLINGS
 from stridewise.oracle.frontend.step_log import captured
 from stridewise.oracle.frontend.tensors import Tensor
-from stridewise.oracle.frontend.torch_functions import SPELLINGS, call_torch_function
+from stridewise.oracle.frontend.torch_functions import apply_function, call_torch_function
 
 _LAYOUTS = ("layout", "kernel_layout")
 
@@ -27,7 +27,7 @@ def _on_tensors_too(op: str) -> Callable[..., Any]:
         on_tensors = any(isinstance(value, Tensor) for value in (*args, *kwargs.values()))
         if not on_tensors and not layouts:
             return function(*args, **kwargs)
-        result = apply_function(Tensor, op, {**signature.bind(*args, **kwargs).arguments, **layouts})
+        result = apply_function(op, {**signature.bind(*args, **kwargs).arguments, **layouts})
         return result if on_tensors else result.numpy()
 
     return call
@@ -40,20 +40,19 @@ def _signature(name: str) -> inspect.Signature:
     """Return the Python signature of the oracle's version of the PyTorch function called `name`."""
     operation = next((each for each in OPERATIONS.values() if each.torch_name == name), None)
     if operation is None or name in CREATIONS or name in ("where", "relu", "dropout"):
-        _, *parameters = inspect.signature(SPELLINGS[name]).parameters.values()
+        parameters = list(inspect.signature(SPELLINGS[name]).parameters.values())
     elif not operation.has(Trait.NO_METHOD):
         own, *rest = inspect.signature(getattr(Tensor, name)).parameters.values()
         parameters = [own.replace(name="input"), *rest]
     else:
-        takes_a_list = operation.has(Trait.JOINS, Trait.FOR_EACH)
-        parameters = parameters_of(operation.name, "tensors" if takes_a_list else "input")
+        parameters = parameters_of(operation.name, first_parameter(operation.name))
     parameters.append(inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None))
     return inspect.Signature(sorted(parameters, key=lambda parameter: parameter.kind))
 
 
 def _as_in_torch(name: str) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
-        return call_torch_function(Tensor, name, *captured((args, kwargs)))
+        return call_torch_function(name, *captured((args, kwargs)))
 
     meaning = f"{OPERATIONS[name].meaning} " if name in OPERATIONS else ""
     call.__name__, call.__doc__ = name, f"{meaning}It is PyTorch's `{name}`, and gives an oracle tensor."

@@ -14,21 +14,20 @@ from stridewise.case.strides import Sizes, is_contiguous
 from stridewise.oracle.arrays.foreign import is_torch_tensor
 from stridewise.oracle.errors import UnsupportedOperation
 from stridewise.oracle.frontend.calling import (
-    apply,
-    apply_as_called,
     argument,
     bind,
     copy_of,
     loose_sizes,
     modelled_options,
-    new_tensor,
     parameters_of,
     plain,
+    referred,
+    require_modelled,
 )
 from stridewise.oracle.frontend.element_type import ElementType
 from stridewise.oracle.frontend.shorthands import Shorthands, out_of_scope
 from stridewise.oracle.frontend.step_log import active_log, captured
-from stridewise.oracle.frontend.torch_functions import call_torch_function
+from stridewise.oracle.ops.dispatch import dispatch
 from stridewise.oracle.strided import geometry
 from stridewise.oracle.strided.storage import Strided
 
@@ -40,6 +39,31 @@ _UFUNCS: dict[np.ufunc, Callable[[Any, Any], Any]] = {
 }
 
 
+def apply(op: str, /, **given: Any) -> Any:
+    """Run one operation, and record it if a function is being traced."""
+    operation, given = OPERATIONS[op], captured(given)
+    arguments = {name: argument(name, value) for name, value in given.items()}
+    for name, value in arguments.items():
+        require_modelled(op, name, value)
+    log = active_log.get()
+    named = {name: referred(log, given[name], value) for name, value in arguments.items()} if log else {}
+    results = dispatch(op, {**operation.defaults, **arguments})
+    if log:
+        # What contiguous() hands back unchanged gets a name of its own, as it does in a frontend's graph.
+        tensors = tuple(map(Tensor, results))
+        log.add_step(op, named, tensors)
+    else:
+        tensors = tuple(given["input"] if each is arguments["input"] else Tensor(each) for each in results)
+    if operation.in_place:
+        return given["input"]
+    return tensors if operation.has(Trait.SEVERAL_RESULTS) else tensors[0]
+
+
+def apply_as_called(op: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Run `op` on arguments that are given as to PyTorch's function or method."""
+    return apply(op, **bind(op, args, kwargs))
+
+
 def _described(method: Any, op: str, *more: Parameter) -> Callable[..., Any]:
     """Give a method the name, docstring and signature of an operation, for `help` to show."""
     method.__name__, method.__doc__ = op, OPERATIONS[op].meaning
@@ -49,7 +73,7 @@ def _described(method: Any, op: str, *more: Parameter) -> Callable[..., Any]:
 
 def _method(op: str) -> Callable[..., Any]:
     def method(self: "Tensor", *args: Any, **kwargs: Any) -> Any:
-        return apply_as_called(op, Tensor, self, *args, **kwargs)
+        return apply_as_called(op, self, *args, **kwargs)
 
     return _described(method, op)
 
@@ -60,10 +84,10 @@ def _scattering(assigning: str, adding: str) -> Callable[..., Any]:
     def scatter(self: "Tensor", *args: Any, reduce: str | None = None, **kwargs: Any) -> Any:
         if reduce not in (None, "add"):
             out_of_scope(f"scatter with reduce={reduce!r}")()
-        given = bind(assigning, args, kwargs)
+        given = bind(assigning, (self, *args), kwargs)
         if reduce and isinstance(given["src"], int | float):
             given["src"] = self.new_full(given["index"].shape, given["src"])
-        return apply(Tensor, adding if reduce else assigning, input=self, **given)
+        return apply(adding if reduce else assigning, **given)
 
     return _described(scatter, assigning, Parameter("reduce", Parameter.KEYWORD_ONLY, default=None))
 
@@ -186,24 +210,20 @@ class Tensor(Shorthands):
         first, second = inputs
         return _UFUNCS[ufunc](_as_tensor(first), second)
 
-    @classmethod
-    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return call_torch_function(cls, function.__name__, args, kwargs or {})
-
     def __getitem__(self, index: Any) -> Any:
         items = captured(_index(index))
         copies = any(isinstance(plain(item), Strided | tuple) for item in items)
-        return apply(Tensor, "index" if copies else "getitem", input=self, index=items)
+        return apply("index" if copies else "getitem", input=self, index=items)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        apply(Tensor, "setitem", input=self, index=_index(index), value=value)
+        apply("setitem", input=self, index=_index(index), value=value)
 
     def view(self, *shape: Any, dtype: Any = None, size: Any = None) -> Any:
         if len(shape) == 1 and not isinstance(shape[0], int | np.integer | list | tuple):
             dtype = shape[0]
         if dtype is not None:
-            return apply(Tensor, "view_dtype", input=self, dtype=dtype)
-        return apply(Tensor, "view", input=self, shape=loose_sizes(shape) if size is None else size)
+            return apply("view_dtype", input=self, dtype=dtype)
+        return apply("view", input=self, shape=loose_sizes(shape) if size is None else size)
 
     def to(self, target: Any = None, /, dtype: Any = None, **options: Any) -> Any:
         """Convert to a dtype or memory format. `target` is a dtype, a tensor to take it from, or "cpu"."""
@@ -213,18 +233,18 @@ class Tensor(Shorthands):
             dtype = target.dtype
         elif target is not None and str(target) != self.device:
             dtype = target
-        return apply(Tensor, "to", input=self, dtype=dtype, **modelled_options(options))
+        return apply("to", input=self, dtype=dtype, **modelled_options(options))
 
     def div(self, other: Any, *, rounding_mode: str | None = None) -> Any:
         if rounding_mode not in (None, "floor"):
             out_of_scope(f"div with the rounding_mode {rounding_mode!r}")()
-        return apply(Tensor, "floor_divide" if rounding_mode else "div", input=self, other=other)
+        return apply("floor_divide" if rounding_mode else "div", input=self, other=other)
 
     scatter, scatter_ = _scattering("scatter", "scatter_add"), _scattering("scatter_", "scatter_add_")
 
     def new_full(self, size: Any, fill_value: Any, *, dtype: Any = None, **options: Any) -> Any:
         options = modelled_options({"dtype": dtype, **options})
-        return apply(Tensor, "new_full", input=self, shape=size, fill_value=fill_value, **options)
+        return apply("new_full", input=self, shape=size, fill_value=fill_value, **options)
 
     def new_tensor(self, data: Any, dtype: Any = None, **options: Any) -> Any:
         if options := modelled_options(options):
@@ -243,7 +263,8 @@ class Tensor(Shorthands):
     __gt__, __ge__, __lt__, __le__ = _method("gt"), _method("ge"), _method("lt"), _method("le")
     __iadd__, __isub__ = _method("add_"), _method("sub_")
     __imul__, __itruediv__ = _method("mul_"), _method("div_")
-    __rsub__ = _method("rsub")
+    __rsub__, __matmul__ = _method("rsub"), _method("matmul")
+    __floordiv__, __mod__ = _method("floor_divide"), _method("remainder")
 
     def __eq__(self, other: object) -> Any:
         return NotImplemented if other is None or isinstance(other, str) else self.eq(other)
@@ -253,12 +274,6 @@ class Tensor(Shorthands):
 
     def __rtruediv__(self, other: Any) -> Any:
         return Tensor(copy_of(other, self.dtype if self.dtype.is_floating_point else None)).div(self)
-
-    def __floordiv__(self, other: Any) -> Any:
-        return self.floor_divide(other)
-
-    def __mod__(self, other: Any) -> Any:
-        return self.remainder(other)
 
     def __ifloordiv__(self, other: Any) -> Any:
         return self.copy_(self // other)
@@ -283,11 +298,7 @@ class Tensor(Shorthands):
         return self
 
     def copy_(self, src: Any, non_blocking: bool = False) -> Any:
-        return apply(
-            Tensor, "copy_", input=self, src=np.asarray(src) if isinstance(src, int | float) else src
-        )
-
-    __matmul__ = _method("matmul")
+        return apply("copy_", input=self, src=np.asarray(src) if isinstance(src, int | float) else src)
 
     def __rmatmul__(self, other: Any) -> Any:
         return _as_tensor(other) @ self
@@ -311,7 +322,9 @@ def tensor(data: Any, dtype: Any = None) -> Tensor:
     data = captured(data)
     if isinstance(data, Tensor):
         return cast(Tensor, data.to(dtype, memory_format="contiguous_format", copy=True))
-    return cast(Tensor, new_tensor(Tensor, data, dtype))
+    made = Tensor(copy_of(data, dtype))
+    # In a trace the data become an input, which a write to this fresh tensor must not reach.
+    return cast(Tensor, made.clone()) if active_log.get() else made
 
 
 def _as_tensor(data: Any) -> Tensor:

@@ -2,34 +2,57 @@
 
 import inspect
 import re
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from stridewise.case.arguments import Role
 from stridewise.case.operations import LOWEST, OPERATIONS, Trait
 from stridewise.oracle.arrays.array_rules import FUNCTIONS
 from stridewise.oracle.errors import UndefinedBehavior, UnsupportedOperation
-from stridewise.oracle.frontend.calling import (
-    CallRule,
-    apply,
-    apply_as_called,
-    apply_function,
-    as_operands,
-    bind,
-    plain,
-    split_first,
-)
-from stridewise.oracle.frontend.creating import CREATIONS, full
-from stridewise.oracle.frontend.shorthand_functions import SHORTHAND_FUNCTIONS, as_oracle_tensor
-from stridewise.oracle.frontend.step_log import Handle, active_log
+from stridewise.oracle.frontend.calling import CallRule, bind, plain, require_list
+from stridewise.oracle.frontend.spellings import CREATIONS, SPELLINGS, as_oracle_tensor
+from stridewise.oracle.frontend.step_log import active_log
+from stridewise.oracle.frontend.tensors import Tensor, apply, apply_as_called
 from stridewise.oracle.ops.writes import WriteRule
 from stridewise.oracle.strided.geometry import ShapeRule
-from stridewise.oracle.strided.promotion import result_dtype
 from stridewise.oracle.strided.storage import Strided
 
 # The names of the methods and functions that change their first argument.
 WRITES = re.compile(r"\w*[a-z0-9]_|__set(item)?__|__i(add|sub|mul|\w*div|mod|pow|and|x?or|[lr]shift)__")
+
+
+def _spatial_rank(op: str, arguments: dict[str, Any]) -> int:
+    if OPERATIONS[op].has(Trait.CONVOLUTION):
+        weight, kernel_layout = arguments["weight"], arguments.get("kernel_layout")
+        axes = sum(map(str.isupper, kernel_layout)) if kernel_layout else getattr(weight, "ndim", 0)
+        return min(max(axes - 2, 1), 3)
+    sized = (arguments.get(name) for name in ("output_size", "kernel_size"))
+    return next((len(value) for value in sized if isinstance(value, list | tuple)), 2)
+
+
+def apply_function(op: str, arguments: dict[str, Any], rank: int | None = None) -> Any:
+    """Run an unfold, fold, convolution or pool, after expanding sizes such as `stride=2` to tuples.
+
+    The tuples have one entry per spatial axis, because backends read the number of axes from their length.
+    """
+    operation = OPERATIONS[op]
+    for name in operation.arguments_with(Role.DATA):
+        if isinstance(arguments.get(name), list | tuple):
+            arguments[name] = np.asarray(arguments[name])
+    arguments |= {k: v.tolist() for k, v in arguments.items() if k in LOWEST and isinstance(v, np.ndarray)}
+    rank = rank or _spatial_rank(op, arguments)
+    if operation.has(Trait.CONVOLUTION):
+        arguments.setdefault("stride", 1)
+    for name in operation.arguments_with(Role.PER_AXIS):
+        value = arguments.get(name)
+        if value is not None and not isinstance(value, list | tuple):
+            arguments[name] = (value,) * rank
+        elif value and len(value) == 1 and operation.has(Trait.CONVOLUTION, Trait.POOL):
+            arguments[name] = tuple(value) * rank  # PyTorch's unfold and fold do not repeat a single entry
+            if rank > 1 and (log := active_log.get()):
+                log.lists_of_one.add(name)
+    return apply(op, **arguments)
 
 
 def _named_padding(padding: str, arguments: dict[str, Any], rank: int) -> Any:
@@ -41,7 +64,7 @@ def _named_padding(padding: str, arguments: dict[str, Any], rank: int) -> Any:
     return 0 if padding == "valid" else tuple((n // 2, n - n // 2) if n % 2 else n // 2 for n in totals)
 
 
-def _call_array_function(cls: type[Handle], op: str, rank: int, args: Any, kwargs: dict[str, Any]) -> Any:
+def _call_array_function(op: str, rank: int, args: Any, kwargs: dict[str, Any]) -> Any:
     # This argument of PyTorch's max pools is outside the oracle's scope, but harmless at its default.
     kwargs = {key: value for key, value in kwargs.items() if (key, value) != ("return_indices", False)}
     try:
@@ -60,50 +83,22 @@ def _call_array_function(cls: type[Handle], op: str, rank: int, args: Any, kwarg
         ShapeRule.RANK.require(arguments["weight"].ndim == rank + 2, weight=tuple(arguments["weight"].shape))
     if op == "conv" and isinstance(padding := arguments.get("padding"), str):
         arguments["padding"] = _named_padding(padding, arguments, rank)
-    return apply_function(cls, op, arguments, rank)
+    return apply_function(op, arguments, rank)
 
 
-def _for_each(name: str, cls: type[Handle], tensors: Any, *args: Any, **kwargs: Any) -> list[Any]:
+def _for_each(name: str, tensors: Any, *args: Any, **kwargs: Any) -> list[Any]:
     """Run `torch._foreach_<name>` as one step if the oracle has such an operation, else tensor by tensor."""
-    as_operands(tensors)
+    require_list(tensors)
     lists = [operand for operand in args if isinstance(operand, list | tuple)]
     lengths = [len(tensors), *map(len, lists)]
     WriteRule.LIST_LENGTHS.require(len(set(lengths)) == 1, lengths=lengths)
     has_number_list = any(isinstance(item, int | float) for operand in lists for item in operand)
     has_lone_tensor = any(isinstance(plain(operand), Strided) for operand in args)
     if f"foreach_{name}" in OPERATIONS and not (has_number_list or has_lone_tensor):
-        apply_as_called(f"foreach_{name}", cls, tensors, *args, **kwargs)
+        apply_as_called(f"foreach_{name}", tensors, *args, **kwargs)
         return list(tensors)
     columns = [arg if isinstance(arg, list | tuple) else [arg] * len(tensors) for arg in (tensors, *args)]
-    return [call_torch_function(cls, name, row, kwargs) for row in zip(*columns, strict=True)]
-
-
-def _where(cls: type[Handle], condition: Any, input: Any = None, other: Any = None, self: Any = None) -> Any:
-    input = self if input is None else input  # PyTorch calls this argument `self` if it is a number
-    if input is None or other is None:
-        raise UnsupportedOperation("where without values is outside the oracle's scope")
-    if isinstance(input, int | float):
-        input = full(cls, (), input, result_dtype(input, plain(other)))
-    return apply(cls, "where", input=input, condition=condition, other=other)
-
-
-def _relu(cls: type[Handle], input: Any, inplace: bool = False) -> Any:
-    return apply(cls, "relu_" if inplace else "relu", input=input)
-
-
-def _dropout(cls: type[Handle], input: Any, p: float = 0.5, training: bool = True, **options: bool) -> Any:
-    """Run either F.dropout, whose flag is called `training`, or torch.dropout, which calls it `train`."""
-    return apply(cls, "dropout", input=input, p=p, training=options.get("train", training))
-
-
-# The functions that are no methods of a tensor, or that take other arguments. Each takes the class first.
-SPELLINGS: dict[str, Callable[..., Any]] = {
-    **CREATIONS,
-    **SHORTHAND_FUNCTIONS,
-    "where": _where,
-    "relu": _relu,
-    "dropout": _dropout,
-}
+    return [call_torch_function(name, row, kwargs) for row in zip(*columns, strict=True)]
 
 
 def _resize_out(out: Any, result: Any) -> Any:
@@ -116,14 +111,14 @@ def _resize_out(out: Any, result: Any) -> Any:
     return out
 
 
-def _call_with_out(cls: type[Handle], name: str, out: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def _call_with_out(name: str, out: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if not hasattr(out, "_value"):
         raise UnsupportedOperation(f"{name} would write into a torch tensor; make it with oracle.tensor")
     if name in CREATIONS:
         kwargs = {"dtype": out.dtype, **kwargs}
     has_own_step = f"{name}_out" in OPERATIONS
     if not has_own_step or not out.numel():
-        result = call_torch_function(cls, name, args, kwargs)
+        result = call_torch_function(name, args, kwargs)
         if result.shape != out.shape:
             listed = (item for arg in args for item in (arg if isinstance(arg, list | tuple) else [arg]))
             if any(operand is out for operand in listed):
@@ -133,36 +128,41 @@ def _call_with_out(cls: type[Handle], name: str, out: Any, args: Any, kwargs: di
         if result.dtype != out.dtype:
             raise UnsupportedOperation(f"{name} with an out= of another dtype is outside the oracle's scope")
         return out.copy_(result)
-    joins = OPERATIONS[name].has(Trait.JOINS)
-    first, rest = split_first("tensors" if joins else "input", args, kwargs)
-    if joins:
-        first, *rest = *as_operands(first), *rest
-    return apply(cls, f"{name}_out", input=out, first=first, **bind(name, rest, kwargs))
+    arguments = bind(name, args, kwargs)
+    return apply(f"{name}_out", input=out, first=arguments.pop("input"), **arguments)
 
 
-def call_torch_function(cls: type[Handle], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Run the function of torch or torch.nn.functional that has this name. `cls` is oracle.Tensor."""
+def call_torch_function(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Run the function of torch or torch.nn.functional that has this name."""
     kwargs = dict(kwargs)
     if (out := kwargs.pop("out", None)) is not None:
-        return _call_with_out(cls, name, out, args, kwargs)
+        return _call_with_out(name, out, args, kwargs)
     op, rank = name, 2  # F.unfold and F.fold are 2-D
     if ranked := re.fullmatch(r"(\w+)([123])d", name):
         op, rank = ranked[1], int(ranked[2])
     if op in FUNCTIONS:
-        return _call_array_function(cls, op, rank, args, kwargs)
+        return _call_array_function(op, rank, args, kwargs)
     if name in SPELLINGS:
-        return SPELLINGS[name](cls, *args, **kwargs)
+        return SPELLINGS[name](*args, **kwargs)
     if name in OPERATIONS and OPERATIONS[name].has(Trait.NO_METHOD):
-        return apply_as_called(name, cls, *args, **kwargs)
+        return apply_as_called(name, *args, **kwargs)
     if name.startswith("_foreach_"):
-        return _for_each(name.removeprefix("_foreach_"), cls, *args, **kwargs)
+        return _for_each(name.removeprefix("_foreach_"), *args, **kwargs)
     if not args and "input" in kwargs:
         args = (kwargs.pop("input"),)
-    if not args or not hasattr(cls, name):
+    if not args or not hasattr(Tensor, name):
         raise UnsupportedOperation(
             f"torch.{name} is outside the oracle's scope; docs/tensor.md lists what is inside"
         )
     first, *rest = args
-    if not isinstance(first, cls) and WRITES.fullmatch(name):
+    if not isinstance(first, Tensor) and WRITES.fullmatch(name):
         raise UnsupportedOperation(f"{name} would write into a torch tensor; make it with oracle.tensor")
-    return getattr(as_oracle_tensor(cls, first), name)(*rest, **kwargs)
+    return getattr(as_oracle_tensor(first), name)(*rest, **kwargs)
+
+
+def _on_torch_call(cls: type, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    return call_torch_function(function.__name__, args, kwargs or {})
+
+
+# Torch calls this method for any function that is given an oracle tensor.
+Tensor.__torch_function__ = classmethod(_on_torch_call)  # type: ignore[attr-defined]

@@ -12,7 +12,7 @@ from stridewise import oracle
 from stridewise.backends.torch.defects.eager import take_triangle_then_copy
 from stridewise.case.dtypes import dtype_name
 from stridewise.case.operations import OPERATIONS
-from stridewise.oracle.frontend import calling
+from stridewise.oracle.frontend import tensors
 
 torch = pytest.importorskip("torch")
 composed = pytest.importorskip("stridewise.backends.torch.composed")
@@ -107,14 +107,14 @@ def run_program(seed, tally):
     "batch", [0, *(pytest.param(batch, marks=pytest.mark.long) for batch in range(1, BATCHES))]
 )
 def test_values_strides_aliasing_and_refusals_agree(batch, monkeypatch):
-    tally, dispatch = Counter(), calling.dispatch
+    tally, dispatch = Counter(), tensors.dispatch
 
     def counting_dispatch(op, arguments):
         results = dispatch(op, arguments)
         tally[op] += 1
         return results
 
-    monkeypatch.setattr(calling, "dispatch", counting_dispatch)
+    monkeypatch.setattr(tensors, "dispatch", counting_dispatch)
     seeds = range(batch * PROGRAMS_A_BATCH, (batch + 1) * PROGRAMS_A_BATCH)
     with take_triangle_then_copy():  # without this cure, the known defect A160 corrupts the heap
         found = [result for seed in seeds if (result := run_program(seed, tally))]

@@ -28,11 +28,10 @@ from stridewise.models.recording.reach import state_of
 from stridewise.models.recording.recorder import ModelRecorder
 from stridewise.oracle.arrays.foreign import stored_array
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior, UnsupportedOperation
-from stridewise.oracle.frontend.calling import apply
-from stridewise.oracle.frontend.creating import device_lender
 from stridewise.oracle.frontend.memory import InputMemory
+from stridewise.oracle.frontend.spellings import create
 from stridewise.oracle.frontend.step_log import StepLog
-from stridewise.oracle.frontend.tensors import Tensor, tensor
+from stridewise.oracle.frontend.tensors import Tensor, apply, tensor
 from stridewise.oracle.frontend.torch_functions import WRITES, call_torch_function
 
 # Calls that neither read nor change elements. `__get__` is every property, such as shape and data.
@@ -123,7 +122,7 @@ class _TorchTensors(ModelRecorder):
         }
         try:
             with self._log.tentatively():
-                results = apply(Tensor, call.op, **{"input": device_lender(Tensor), **arguments})
+                results = (apply if "input" in arguments else create)(call.op, **arguments)
         except (UnsupportedOperation, UndefinedBehavior, InvalidArgument):
             return False
         if call.operation.kind is Kind.METADATA:
@@ -164,7 +163,7 @@ class _TorchTensors(ModelRecorder):
         if function is getattr(torch.Tensor, name, None) and isinstance(args[0], Tensor):
             result = getattr(args[0], name)(*args[1:], **kwargs)  # Tensor.unfold is not F.unfold
         else:
-            result = call_torch_function(Tensor, name, args, kwargs)
+            result = call_torch_function(name, args, kwargs)
         with self._paused():
             for real in written:
                 self._follow_shape(name, real)
