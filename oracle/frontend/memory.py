@@ -57,8 +57,8 @@ class InputMemory:
             raise ValueError(f"strides must be whole elements and not negative; got {array.strides} bytes")
         copies, key = self._copies.setdefault(region, {}), dtype if negated else None
         if key not in copies:
-            stored = np.frombuffer((ctypes.c_char * len(region)).from_address(region.start), array.dtype)
-            copies[key] = Storage((-stored if negated else stored.copy()).view(np.uint8))
+            stored = np.array((ctypes.c_uint8 * len(region)).from_address(region.start))
+            copies[key] = Storage((-stored.view(array.dtype)).view(np.uint8) if negated else stored)
         strides = tuple(step // size for step in array.strides)
         return Strided(copies[key], dtype, offset // size, array.shape, strides, True)
 

@@ -264,7 +264,6 @@ class Tensor(Shorthands):
     __iadd__, __isub__ = _method("add_"), _method("sub_")
     __imul__, __itruediv__ = _method("mul_"), _method("div_")
     __rsub__, __matmul__ = _method("rsub"), _method("matmul")
-    __floordiv__, __mod__ = _method("floor_divide"), _method("remainder")
 
     def __eq__(self, other: object) -> Any:
         return NotImplemented if other is None or isinstance(other, str) else self.eq(other)
@@ -274,6 +273,12 @@ class Tensor(Shorthands):
 
     def __rtruediv__(self, other: Any) -> Any:
         return Tensor(copy_of(other, self.dtype if self.dtype.is_floating_point else None)).div(self)
+
+    def __floordiv__(self, other: Any) -> Any:
+        return self.floor_divide(other)
+
+    def __mod__(self, other: Any) -> Any:
+        return self.remainder(other)
 
     def __ifloordiv__(self, other: Any) -> Any:
         return self.copy_(self // other)

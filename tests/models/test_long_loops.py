@@ -1,6 +1,7 @@
 """A long run is turned into Cases in batches. The limits are lowered here, so that short runs exceed them."""
 
-import time
+import cProfile
+import pstats
 import weakref
 
 import pytest
@@ -47,9 +48,9 @@ def test_the_tensors_of_earlier_turns_are_freed(small_batches):
 
 def test_the_log_of_a_tensor_that_is_written_again_and_again_stays_short(small_batches):
     x = torch.zeros(100)
-    watcher = recorder.ModelRecorder(None, on_events=lambda events: kept.append(watcher.memories.kept_bytes))
+    watcher = recorder.ModelRecorder(None, on_events=lambda events: kept.append(watcher.records.kept_bytes))
     kept = []
-    watcher.run(lambda: [x.add_(1) for _ in range(300)], (), {}, watcher.views_within)
+    watcher.run(lambda: [x.add_(1) for _ in range(300)], (), {})
     assert max(kept) <= 3 * x.nbytes
 
 
@@ -82,18 +83,20 @@ def low_limit_for_turns(monkeypatch):
     monkeypatch.setattr(collecting, "LARGE_BUFFER", 50)
 
 
-def test_turns_beyond_the_limit_keep_their_indices_and_share_their_large_buffers(low_limit_for_turns):
+def test_turns_with_new_indices_are_sampled_beyond_the_limit_only_if_they_are_large(low_limit_for_turns):
     def model(cache, row):
         for turn in range(40):
             cache.index_copy_(0, torch.tensor([turn]), row)
 
     trace = trace_quietly(model, (torch.zeros(40, 4), torch.ones(1, 4)), {})
+    assert [case.buffers[1].array().item() + 1 for case in trace] == [1, 2, 3, 4, 8, 16, 32]
+    assert trace.summary.warnings[0].startswith("NOT CHECKED: 33 turns of the loop in model at")
+    trace = trace_quietly(model, (torch.zeros(40, 1), torch.ones(1, 1)), {})
     assert [case.buffers[1].array().item() for case in trace] == list(range(40))
-    assert len({id(case.buffers[0]) for case in trace}) == len([1, 2, 3, 4, 8, 16, 32])
     assert not trace.summary.warnings
 
 
-def test_turns_that_cannot_share_are_sampled_and_the_others_named(low_limit_for_turns):
+def test_turns_of_growing_size_are_sampled_and_the_others_named(low_limit_for_turns):
     def model(x):
         for turn in range(1, 41):
             x[: 200 + turn].sin().flip(0)
@@ -104,15 +107,17 @@ def test_turns_that_cannot_share_are_sampled_and_the_others_named(low_limit_for_
     assert trace.summary.warnings[0].startswith("NOT CHECKED: 33 turns of the loop in model at")
 
 
-def test_writes_between_calls_of_numpy_take_linear_time():
-    def seconds(turns):
+def test_writes_between_calls_of_numpy_take_linear_work():
+    def calls(turns):
+        """Count the calls of Python and built-in functions in a trace."""
+
         def model(x):
             for _ in range(turns):
                 x.add_(1).numpy()
 
-        start = time.process_time()
-        assert not trace_quietly(model, (torch.zeros(4),), {}).summary.warnings
-        return time.process_time() - start
+        with cProfile.Profile() as profile:
+            assert not trace_quietly(model, (torch.zeros(4),), {}).summary.warnings
+        return pstats.Stats(profile).total_calls
 
-    # Quadratic growth would give 400.
-    assert seconds(2000) < 100 * seconds(100)
+    calls(1)  # the first trace imports modules
+    assert calls(400) < 11 * calls(40)

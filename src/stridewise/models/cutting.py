@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 from stridewise.case.dtypes import FLOATS
 from stridewise.case.operations import Kind, Operation, Trait
 from stridewise.case.strides import is_contiguous
-from stridewise.models.events import Call, ModelEvent, View
+from stridewise.models.events import ModelEvent, RecordedCall, View
 from stridewise.models.growth import Growth, grown, outgrows
 
 if TYPE_CHECKING:
-    from stridewise.models.recording.memory import Memory
+    from stridewise.models.recording.memory import StorageRecord
 
 # The oracle knows which strides these give a result, as it does for arithmetic. Kernels choose for others.
 _WITH_KNOWN_STRIDES = ("clone", "zeros_like", "full_like", "flip")
@@ -27,11 +27,11 @@ _WITH_KNOWN_STRIDES = ("clone", "zeros_like", "full_like", "flip")
 class Life:
     """The span of a model's run during which one Case can express all that happens to one storage."""
 
-    memory: "Memory"
+    record: "StorageRecord"
     since: int
     is_input: bool
     is_negated: bool = False  # its tensors show the negatives of what is stored
-    values: dict[View, list["Value"]] = field(default_factory=dict)
+    values: dict[View, list["CaseTensor"]] = field(default_factory=dict)
     has_shape_from_data: bool = False  # a step that follows would hold that shape as a constant
     has_foreign_strides: bool = False  # a kernel chose them, so the oracle's may differ
     is_rounded: bool = False  # it may hold floats that correct backends round differently
@@ -48,7 +48,7 @@ class Life:
 
 
 @dataclass(eq=False)
-class Value:
+class CaseTensor:
     """A tensor of a future Case: an input, or the result of a step."""
 
     life: Life
@@ -63,15 +63,12 @@ class Node:
     """A step of a future Case: a recorded call, with the tensors that it takes and returns."""
 
     event: ModelEvent
-    call: Call
-    operands: tuple[Value, ...]  # one for each of `call.operands`
-    results: tuple[Value, ...]
+    call: RecordedCall
+    operands: tuple[CaseTensor, ...]  # one for each of `call.operands`
+    results: tuple[CaseTensor, ...]
 
 
-Piece = Sequence[Node]
-
-
-def _jumps(call: Call) -> bool:
+def _jumps(call: RecordedCall) -> bool:
     """Tell whether a rounding error in a float operand can change the result completely, as in `x > 0`."""
     if call.operation.has(Trait.COMPARISON, Trait.REINTERPRETS) or call.op in ("floor_divide", "remainder"):
         return True
@@ -79,18 +76,18 @@ def _jumps(call: Call) -> bool:
     return any(view.dtype not in FLOATS for view in targets)
 
 
-def _has_shape_from_data(call: Call) -> bool:
+def _has_shape_from_data(call: RecordedCall) -> bool:
     if call.op == "repeat_interleave":
         return isinstance(call.arguments["repeats"], View) and "output_size" not in call.arguments
     return call.op == "index" and any(view.dtype in ("bool", "uint8") for view in call.operands[1:])
 
 
-def _depends_on_strides(call: Call) -> bool:
+def _depends_on_strides(call: RecordedCall) -> bool:
     """Tell whether the strides of the call's operand decide if it is valid, or if it makes a copy."""
     return call.op == "view" or call.operation.has(Trait.MAY_COPY, Trait.SEES_STORAGE)
 
 
-def _chooses_strides(call: Call, result: View) -> bool:
+def _chooses_strides(call: RecordedCall, result: View) -> bool:
     operation = call.operation
     is_elementwise = operation.has(Trait.ARITHMETIC, Trait.COMPARISON)
     has_known_strides = is_elementwise or operation.kind is Kind.VIEW or call.op in _WITH_KNOWN_STRIDES
@@ -102,14 +99,14 @@ class Cutter:
 
     def __init__(self) -> None:
         self._nodes: list[Node] = []
-        self._lives: dict[Memory, Life] = {}
-        self._ended: dict[Memory, Life] = {}
+        self._lives: dict[StorageRecord, Life] = {}
+        self._ended: dict[StorageRecord, Life] = {}
 
-    def _end(self, memory: "Memory") -> None:
-        if memory in self._lives:
-            self._ended[memory] = self._lives.pop(memory)
+    def _end(self, record: "StorageRecord") -> None:
+        if record in self._lives:
+            self._ended[record] = self._lives.pop(record)
 
-    def _known(self, life: Life | None, view: View) -> Value | None:
+    def _known(self, life: Life | None, view: View) -> CaseTensor | None:
         """Find `view` among a storage's known tensors: the same Python object, or else the last equal."""
         equal = life.values.get(view, []) if life else []
         same = [value for value in equal if value.view.identity == view.identity]
@@ -117,7 +114,7 @@ class Cutter:
 
     def needed_outside(self, view: View) -> None:
         """Mark a tensor as an output of the Case that computes it, since the model uses it elsewhere."""
-        for life in (self._lives.get(view.memory), self._ended.get(view.memory)):
+        for life in (self._lives.get(view.record), self._ended.get(view.record)):
             if value := self._known(life, view):
                 value.is_needed_outside = True
                 return
@@ -128,9 +125,9 @@ class Cutter:
         for view in event.reads:
             self.needed_outside(view)
         for view in event.writes:
-            self._end(view.memory)
+            self._end(view.record)
 
-    def _can_go_on(self, life: Life, view: View, call: Call) -> bool:
+    def _can_go_on(self, life: Life, view: View, call: RecordedCall) -> bool:
         if life.has_shape_from_data or (life.has_foreign_strides and _depends_on_strides(call)):
             return False
         if life.is_rounded and _jumps(call):
@@ -139,28 +136,30 @@ class Cutter:
             return False
         return life.is_input or view in life.values
 
-    def _add_value(self, life: Life, view: View, *, is_input: bool) -> Value:
-        value = Value(life, view, is_input)
+    def _add_value(self, life: Life, view: View, *, is_input: bool) -> CaseTensor:
+        value = CaseTensor(life, view, is_input)
         life.values.setdefault(view, []).append(value)
         return value
 
-    def _operand(self, view: View, time: int) -> Value:
-        if value := self._known(self._lives.get(view.memory), view):
+    def _operand(self, view: View, time: int) -> CaseTensor:
+        if value := self._known(self._lives.get(view.record), view):
             return value
         self.needed_outside(view)
-        if view.memory not in self._lives:
-            self._lives[view.memory] = Life(view.memory, time, is_input=True, is_negated=view.is_negated)
-        return self._add_value(self._lives[view.memory], view, is_input=True)
+        if view.record not in self._lives:
+            self._lives[view.record] = Life(view.record, time, is_input=True, is_negated=view.is_negated)
+        return self._add_value(self._lives[view.record], view, is_input=True)
 
-    def _result(self, call: Call, view: View, operands: Sequence[Value], time: int) -> Value:
-        if all(operand.life.memory is not view.memory for operand in operands):
-            life = self._lives[view.memory] = Life(view.memory, time, is_input=False)
+    def _result(
+        self, call: RecordedCall, view: View, operands: Sequence[CaseTensor], time: int
+    ) -> CaseTensor:
+        if all(operand.life.record is not view.record for operand in operands):
+            life = self._lives[view.record] = Life(view.record, time, is_input=False)
             life.has_shape_from_data = _has_shape_from_data(call)
             inherits = any(operand.life.has_foreign_strides for operand in operands)
             life.has_foreign_strides = inherits or _chooses_strides(call, view)
-        return self._add_value(self._lives[view.memory], view, is_input=False)
+        return self._add_value(self._lives[view.record], view, is_input=False)
 
-    def _reshape_in_place(self, event: ModelEvent, call: Call, value: Value) -> None:
+    def _reshape_in_place(self, event: ModelEvent, call: RecordedCall, value: CaseTensor) -> None:
         """Record an operation that changes a tensor's shape or strides in place, such as `transpose_`.
 
         Compilers treat these differently on an input. So if the tensor is an input of the Case but not of the
@@ -168,22 +167,22 @@ class Cutter:
         """
         before, plain = call.arguments["input"], call.operation.out_of_place
         if value.is_input and plain and not (before.is_given and before.identity == value.view.identity):
-            self._add(event, Call(plain, call.arguments, call.results), (value,))
+            self._add(event, RecordedCall(plain, call.arguments, call.results), (value,))
             return
         life, (after,) = value.life, call.results
         life.values[before].remove(value)
         if not life.values[before]:
             del life.values[before]
         life.values.setdefault(after, []).append(value)
-        self._nodes.append(Node(event, Call(call.op, call.arguments), (value,), ()))
+        self._nodes.append(Node(event, RecordedCall(call.op, call.arguments), (value,), ()))
 
-    def _add(self, event: ModelEvent, call: Call, operands: tuple[Value, ...]) -> None:
+    def _add(self, event: ModelEvent, call: RecordedCall, operands: tuple[CaseTensor, ...]) -> None:
         results = tuple(self._result(call, view, operands, event.time) for view in call.results)
         self._nodes.append(Node(event, call, operands, results))
         written = [value for value, view in zip(operands, call.operands, strict=True) if view in event.writes]
         for value in operands:
             # What was made only to be written is a result, unless something reads it later.
-            value.is_used = value not in written or value.view.memory.existed_before or not value.view.is_base
+            value.is_used = value not in written or value.view.record.existed_before or not value.view.is_base
         rounds = _may_round(call.operation) or any(operand.life.is_rounded for operand in operands)
         growth = grown(call, [operand.life.growth for operand in operands])
         for value in (*results, *written):
@@ -193,26 +192,26 @@ class Cutter:
         for life in others:
             life.joined_to = first
 
-    def _end_long_chains(self, call: Call) -> None:
-        lives = [self._lives.get(view.memory) for view in call.operands]
+    def _end_long_chains(self, call: RecordedCall) -> None:
+        lives = [self._lives.get(view.record) for view in call.operands]
         growths = [life.growth if life else Growth() for life in lives]
         with_history = [life for life in lives if life and life.growth != Growth()]
         if with_history and outgrows(call, growths):
             for life in with_history:
-                self._end(life.memory)
+                self._end(life.record)
 
-    def _keep(self, event: ModelEvent, call: Call) -> None:
+    def _keep(self, event: ModelEvent, call: RecordedCall) -> None:
         self._end_long_chains(call)
         for view in call.operands:
-            if (life := self._lives.get(view.memory)) and not self._can_go_on(life, view, call):
-                self._end(view.memory)
+            if (life := self._lives.get(view.record)) and not self._can_go_on(life, view, call):
+                self._end(view.record)
         operands = tuple(self._operand(view, event.time) for view in call.operands)
         if call.operation.kind is Kind.METADATA:
             self._reshape_in_place(event, call, operands[0])
         else:
             self._add(event, call, operands)
 
-    def pieces(self, events: Iterable[ModelEvent], firsts: Collection[ModelEvent] = ()) -> list[Piece]:
+    def pieces(self, events: Iterable[ModelEvent], firsts: Collection[ModelEvent] = ()) -> list[list[Node]]:
         """Return the connected groups of events that are worth a Case. All groups end at each of `firsts`."""
         self._nodes = []
         for event in events:
@@ -242,13 +241,13 @@ def _is_in_our_families(node: Node) -> bool:
     if node.call.op == "to":
         return "memory_format" in node.call.arguments
     # Transposing a weight for a matmul is part of that matmul.
-    if operation.kind is Kind.VIEW and node.operands[0].life.memory.is_parameter:
+    if operation.kind is Kind.VIEW and node.operands[0].life.record.is_parameter:
         return False
     only_computes = operation.has(Trait.ARITHMETIC, Trait.COMPARISON, Trait.CREATES, Trait.NEIGHBOUR)
     return operation.kind is Kind.FUNCTION or not (only_computes or node.call.op == "zeros_like")
 
 
-def _is_worth_a_case(piece: Piece) -> bool:
+def _is_worth_a_case(piece: Sequence[Node]) -> bool:
     computes = any(node.call.operation.kind is not Kind.VIEW for node in piece)
     has_view = any(node.call.operation.kind is Kind.VIEW and node.call.op != "to" for node in piece)
     return any(map(_is_in_our_families, piece)) or (computes and has_view)

@@ -1,17 +1,17 @@
 """The records of a model's run: its operations, the tensors that they touched, and their source lines."""
 
 import linecache
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from stridewise.case.arguments import flattened, replaced
+from stridewise.case.arguments import flattened
 from stridewise.case.operations import OPERATIONS, Operation
 from stridewise.case.strides import Sizes
 
 if TYPE_CHECKING:
-    from stridewise.models.recording.memory import Memory
+    from stridewise.models.recording.memory import StorageRecord
 
 # The function and instruction of each frame, outermost first.
 Stack = tuple[tuple[int, int], ...]
@@ -38,7 +38,7 @@ class Place:
 class View:
     """A tensor as it was at one moment. Tensors that show the same elements in the same way are equal."""
 
-    memory: "Memory"
+    record: "StorageRecord"
     dtype: str
     offset: int
     shape: Sizes
@@ -50,13 +50,8 @@ class View:
     is_given: bool = field(default=False, compare=False)  # this very object is an argument, or the model's
 
 
-def map_views(value: Any, function: Callable[[View], Any]) -> Any:
-    """Return `value` with `function` applied to each View (recorded tensor) in it, also inside tuples."""
-    return replaced(value, View, function)
-
-
 @dataclass(frozen=True, eq=False)
-class Call:
+class RecordedCall:
     """A recorded call of a supported operation. It is like a Step, but holds Views in place of names.
 
     An operation that creates a tensor from numbers may lack the argument `input`.
@@ -75,12 +70,12 @@ class Call:
         return tuple(leaf for leaf in flattened(self.arguments) if isinstance(leaf, View))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class ModelEvent:
     """One operation of a model's run. `call` is None if no step of a Case can express it."""
 
     name: str
-    call: Call | None
+    call: RecordedCall | None
     reads: tuple[View, ...]
     writes: tuple[View, ...]
     time: int  # how many operators had run before it

@@ -12,7 +12,7 @@ from stridewise.case import Step
 from stridewise.case.dtypes import FLOATS, largest_exact_integer
 from stridewise.case.operations import OPERATIONS, Operation, Trait
 from stridewise.case.strides import Sizes
-from stridewise.models.events import Call, View
+from stridewise.models.events import RecordedCall, View
 from stridewise.oracle.analysis.rounding import summed_terms
 from stridewise.oracle.gradients.exactness import accumulates
 
@@ -42,7 +42,7 @@ def multiplies(operation: Operation) -> bool:
     return operation.has(Trait.CONVOLUTION, Trait.MATRIX_PRODUCT) or plain_name(operation) == "mul"
 
 
-def _summed_terms(call: Call | Step, shape_of: ShapeOf) -> int:
+def _summed_terms(call: RecordedCall | Step, shape_of: ShapeOf) -> int:
     """Return how many elements of `input` at most are added into one element of the result."""
     operation, arguments = call.operation, call.arguments
     if operation.has(Trait.CONVOLUTION):
@@ -54,7 +54,7 @@ def _summed_terms(call: Call | Step, shape_of: ShapeOf) -> int:
     return summed_terms(operation, arguments, shape_of(arguments["input"]))
 
 
-def terms_after(call: Call | Step, terms: Sequence[int], shape_of: ShapeOf = _shape_of_view) -> int:
+def terms_after(call: RecordedCall | Step, terms: Sequence[int], shape_of: ShapeOf = _shape_of_view) -> int:
     """Return how many products may be summed in one result element. `terms` has that count per operand."""
     if multiplies(call.operation) or call.operation.has(Trait.SUMS):
         return math.prod(terms) * _summed_terms(call, shape_of)
@@ -62,7 +62,7 @@ def terms_after(call: Call | Step, terms: Sequence[int], shape_of: ShapeOf = _sh
     return sum(terms) if adds else max(terms)
 
 
-def _roundings(call: Call, has_exact_operands: bool) -> int:
+def _roundings(call: RecordedCall, has_exact_operands: bool) -> int:
     """Count the roundings that the oracle's bound allows for this call, given small whole numbers as data."""
     name, arguments = plain_name(call.operation), call.arguments
     numbers = [value for key in ("other", "alpha", "min", "max") if (value := arguments.get(key))]
@@ -78,11 +78,11 @@ def _roundings(call: Call, has_exact_operands: bool) -> int:
     return _ROUNDINGS_OF_ARITHMETIC if OPERATIONS[name].has(Trait.ARITHMETIC) else 0
 
 
-def _result_dtype(call: Call) -> str:
+def _result_dtype(call: RecordedCall) -> str:
     return (call.results or call.operands)[0].dtype
 
 
-def grown(call: Call, operands: Sequence[Growth]) -> Growth:
+def grown(call: RecordedCall, operands: Sequence[Growth]) -> Growth:
     """Estimate how many summed terms and how much rounding error a call's result has, given its operands."""
     if _result_dtype(call) not in FLOATS or not operands or call.operation.has(Trait.CREATES):
         return Growth()
@@ -92,7 +92,7 @@ def grown(call: Call, operands: Sequence[Growth]) -> Growth:
     return Growth(terms, inherited + _roundings(call, has_exact_operands=not inherited) / allowed)
 
 
-def outgrows(call: Call, operands: Sequence[Growth]) -> bool:
+def outgrows(call: RecordedCall, operands: Sequence[Growth]) -> bool:
     """Tell whether the call would take sums beyond the exact integers, or make the error bound too wide."""
     after = grown(call, operands)
     room = _ROOM_FOR_DATA if call.operation.has(Trait.SUMS) else 1

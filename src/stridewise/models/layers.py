@@ -3,19 +3,20 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 
-from stridewise.models.events import Call, ModelEvent, View, map_views
+from stridewise.case.arguments import replaced
+from stridewise.models.events import ModelEvent, RecordedCall, View
 
 # Compiling takes longer than in proportion to the number of steps.
 _STEPS_IN_A_STRETCH = 200
 
 
-def _signature(event: ModelEvent, call: Call) -> tuple[object, ...]:
+def _signature(event: ModelEvent, call: RecordedCall) -> tuple[object, ...]:
     """Describe an operation by its place in the code and its arguments, but not by its storages."""
 
     def placement(view: View) -> tuple[object, ...]:
         return view.dtype, view.offset, view.shape, view.strides
 
-    return event.stack, call.op, repr(map_views(tuple(call.arguments.items()), placement))
+    return event.stack, call.op, repr(replaced(tuple(call.arguments.items()), View, placement))
 
 
 def _turns_of_loops(kept: Sequence[ModelEvent]) -> Iterator[int]:

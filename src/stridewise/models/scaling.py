@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from stridewise.backends.lazy import torch
 from stridewise.backends.torch.source import TorchPrinter
 from stridewise.case import Input, Ref, Step
 from stridewise.case.dtypes import Array
@@ -91,9 +92,6 @@ class _Rescaling:
     """One attempt to rerun the steps of a Case, without data, with one axis length made smaller."""
 
     def __init__(self, sketch: Sketch, scale: Scale, *, may_shorten_indexed_axes: bool) -> None:
-        import torch
-
-        self._torch = torch
         self._sketch, self._scale, self._may_shorten = sketch, scale, may_shorten_indexed_axes
         self._tensors: dict[str, Any] = {"torch": torch, "F": torch.nn.functional}
         self._sizes: dict[int, int] = {}
@@ -107,14 +105,12 @@ class _Rescaling:
         views = [view for view in self._sketch.inputs if view.buffer == number]
         self._sizes[number], scaled = _scaled_buffer(self._sketch.sizes[number], views, self._scale)
         for view in scaled:
-            base = self._torch.empty(
-                self._sizes[number], dtype=getattr(self._torch, view.dtype), device="meta"
-            )
+            base = torch.empty(self._sizes[number], dtype=getattr(torch, view.dtype), device="meta")
             self._tensors[view.name] = base.as_strided(view.shape, view.strides, view.offset)
             self._inputs[view.name], self._shapes[view.name] = view, view.shape
 
     def _mask_rank(self, item: object) -> int | None:
-        if isinstance(item, Ref) and self._tensors[item.name].dtype in (self._torch.bool, self._torch.uint8):
+        if isinstance(item, Ref) and self._tensors[item.name].dtype in (torch.bool, torch.uint8):
             return int(self._tensors[item.name].dim())
         return None
 
@@ -189,7 +185,7 @@ def scaled_down(sketch: Sketch) -> Sketch | None:
         return None
     while _excess(sketch) and (smaller := _smaller(sketch)):
         sketch = smaller
-    return sketch if max(sketch.loads()) <= 1 else None
+    return None if sketch.is_too_large else sketch
 
 
 def _shortened_axes(sketch: Sketch, scaled: Sketch) -> Iterator[tuple[str, int]]:

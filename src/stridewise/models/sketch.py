@@ -2,19 +2,21 @@
 
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from functools import cached_property
+from itertools import chain, count
 
 import numpy as np
 
 from stridewise.case import Buffer, Case, Input, Ref, Step, numpy_dtype
+from stridewise.case.arguments import replaced
 from stridewise.case.dtypes import Array
 from stridewise.case.operations import Kind, Trait
 from stridewise.case.strides import Sizes, is_dense
 from stridewise.case.validation import MAX_ELEMENTS, is_usable_name
-from stridewise.models.cutting import Life, Piece, Value
-from stridewise.models.events import map_views
+from stridewise.models.cutting import CaseTensor, Life, Node
+from stridewise.models.events import View
 
 # These keep a Case within what a case file may hold, at up to 26 characters for each element.
 MAX_STORED = 1 << 21
@@ -55,6 +57,10 @@ class Sketch:
                 yield products * step["groups"] / max(channels, 1) / MAX_ELEMENTS
 
     @property
+    def is_too_large(self) -> bool:
+        return max(self.loads()) > 1
+
+    @property
     def fits_in_parts(self) -> bool:
         """Whether each single tensor and step is within the limits, so that cutting the Case would help."""
         return max(self.sizes) <= MAX_STORED and max(self.loads()[2:]) <= 1
@@ -70,115 +76,95 @@ class Sketch:
         ]
 
 
-def _lives(piece: Piece) -> dict[Life, list[Value]]:
-    """Group the input tensors of some recorded operations by the storage that they lie on."""
-    lives: dict[Life, list[Value]] = {}
-    for value in dict.fromkeys(value for node in piece for value in node.operands if value.is_input):
-        lives.setdefault(value.life, []).append(value)
-    return lives
+def _size(on_one_storage: Sequence[CaseTensor]) -> int:
+    """Return the size of the buffer under some inputs. It has the dtype of the first."""
+    view = on_one_storage[0].view
+    return view.record.byte_count // numpy_dtype(view.dtype).itemsize
 
 
-def _size(life: Life, values: list[Value]) -> int:
-    return life.memory.byte_count // numpy_dtype(values[0].view.dtype).itemsize
+class Piece:
+    """Some connected steps of a model's run, from which a Sketch and a Case can be made."""
 
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self.nodes = nodes
+        by_life: dict[Life, list[CaseTensor]] = {}
+        for tensor in dict.fromkeys(each for node in nodes for each in node.operands if each.is_input):
+            by_life.setdefault(tensor.life, []).append(tensor)
+        self._buffers = list(by_life.values())  # the inputs that lie on each
+        # Repeated layers get equal names.
+        self._names = {tensor: f"x{n}" for n, tensor in enumerate(chain(*self._buffers))}
+        results = [tensor for node in nodes for tensor in node.results]
+        self._names |= {tensor: f"v{n}" for n, tensor in enumerate(results)}
 
-def _inputs(lives: Mapping[Life, list[Value]], names: Mapping[Value, str]) -> Iterator[Input]:
-    for number, (life, values) in enumerate(lives.items()):
-        has_owner = False
-        for value in values:
-            view = value.view
-            covers = math.prod(view.shape) == _size(life, values) and is_dense(view.shape, view.strides)
-            # Whether an operation that was cut out gives a view of its own result is a detail of eager's.
-            is_base = view.is_base or not life.memory.existed_before
-            owns = (
-                covers
-                and is_base
-                and not view.offset
-                and not has_owner
-                and view.dtype == values[0].view.dtype
-            )
-            has_owner |= owns
-            yield Input(names[value], number, view.offset, view.shape, view.strides, view.dtype, owns)
+    def _inputs(self) -> Iterator[Input]:
+        for number, tensors in enumerate(self._buffers):
+            has_owner = False
+            for tensor in tensors:
+                view, name = tensor.view, self._names[tensor]
+                is_whole = math.prod(view.shape) == _size(tensors) and view.dtype == tensors[0].view.dtype
+                covers = is_whole and not view.offset and is_dense(view.shape, view.strides)
+                # Whether an operation that was cut out gives a view of its own result is a detail of eager's.
+                is_base = view.is_base or not view.record.existed_before
+                owns = covers and is_base and not has_owner
+                has_owner |= owns
+                yield Input(name, number, view.offset, view.shape, view.strides, view.dtype, owns)
 
+    def _step(self, node: Node, lender: Input) -> Step:
+        refs = (Ref(self._names[tensor]) for tensor in node.operands)
+        arguments = {"input": Ref(lender.name)}
+        for name, value in node.call.arguments.items():
+            arguments[name] = replaced(value, View, lambda view: next(refs))
+        return Step(node.call.op, arguments, tuple(self._names[tensor] for tensor in node.results))
 
-def _names(piece: Piece) -> dict[Value, str]:
-    """Name the inputs x0, x1, ... and the results v0, v1, ..., so that repeated layers get equal names."""
-    inputs = (value for values in _lives(piece).values() for value in values)
-    results = (value for node in piece for value in node.results)
-    return {
-        value: f"{letter}{n}"
-        for letter, values in (("x", inputs), ("v", results))
-        for n, value in enumerate(values)
-    }
+    def sketch(self) -> Sketch:
+        inputs, sizes = tuple(self._inputs()) or (_LENDER,), tuple(map(_size, self._buffers)) or (1,)
+        steps = tuple(self._step(node, inputs[0]) for node in self.nodes)
+        shapes = {view.name: view.shape for view in inputs}
+        shapes |= {name: tensor.view.shape for tensor, name in self._names.items()}
+        input_shapes = tuple(node.call.arguments.get("input", inputs[0]).shape for node in self.nodes)
+        fresh = set()
+        for node in self.nodes:
+            operand_lives = {tensor.life for tensor in node.operands}
+            fresh |= {self._names[tensor] for tensor in node.results if tensor.life not in operand_lives}
+        return Sketch(sizes, inputs, steps, shapes, input_shapes, frozenset(fresh))
 
+    def contents(self, number: int) -> Array:
+        """Return what a buffer held in the model's run. The array may share memory with the model."""
+        if not self._buffers:
+            return np.zeros(1, np.float32)
+        tensors = self._buffers[number]
+        life, dtype = tensors[0].life, numpy_dtype(tensors[0].view.dtype)
+        stored = life.record.contents(life.since)[: _size(tensors) * dtype.itemsize].view(dtype)
+        return -stored if life.is_negated else stored
 
-def sketch_of(piece: Piece) -> Sketch:
-    lives, names = _lives(piece), _names(piece)
-    inputs = tuple(_inputs(lives, names)) or (_LENDER,)
-    sizes = tuple(_size(life, values) for life, values in lives.items()) or (1,)
-    steps, fresh = [], set()
-    for node in piece:
-        refs = iter([Ref(names[value]) for value in node.operands])
-        arguments = {
-            name: map_views(value, lambda view, refs=refs: next(refs))  # type: ignore[misc]
-            for name, value in node.call.arguments.items()
-        }
-        results = tuple(names[value] for value in node.results)
-        steps.append(Step(node.call.op, {"input": Ref(inputs[0].name), **arguments}, results))
-        operand_lives = {value.life for value in node.operands}
-        fresh |= {names[value] for value in node.results if value.life not in operand_lives}
-    shapes = {view.name: view.shape for view in inputs} | {n: value.view.shape for value, n in names.items()}
-    input_shapes = tuple(node.call.arguments.get("input", inputs[0]).shape for node in piece)
-    return Sketch(sizes, inputs, tuple(steps), shapes, input_shapes, frozenset(fresh))
-
-
-def outputs_of(pieces: Sequence[Piece], case: Case) -> tuple[str, ...]:
-    """Name the tensors that the Case must return: those that the model used elsewhere, or never used.
-
-    `pieces` holds each group of the model's operations that gave this Case, so the model must have finished.
-    """
-    wanted = set()
-    for piece in pieces:
+    def _needed(self) -> Iterator[str]:
+        """Name the tensors that the model used elsewhere or never used, once the model has finished."""
         # No other result would show the new shape of an input.
-        reshaped = {node.operands[0] for node in piece if node.call.operation.kind is Kind.METADATA}
-        for position, value in enumerate(_names(piece)):
-            if value in reshaped if value.is_input else value.is_needed_outside or not value.is_used:
-                wanted.add(position)
-    names = [view.name for view in case.inputs if view != _LENDER]
-    names += [name for step in case.steps for name in step.results]
-    return tuple(names[position] for position in sorted(wanted))
+        reshaped = {node.operands[0] for node in self.nodes if node.call.operation.kind is Kind.METADATA}
+        for tensor, name in self._names.items():
+            if tensor in reshaped if tensor.is_input else tensor.is_needed_outside or not tensor.is_used:
+                yield name
 
+    def outputs(self, equal_pieces: Sequence["Piece"]) -> tuple[str, ...]:
+        """Name the tensors that the Case must return, if it stands for all of these pieces."""
+        needed = {name for piece in equal_pieces for name in piece._needed()}
+        return tuple(self._models_names.get(name, name) for name in self._names.values() if name in needed)
 
-def real_data(piece: Piece, numbers: Collection[int] | None = None) -> list[Array]:
-    """Return what each buffer of the Case held in the model's run, or only the buffers with these numbers.
+    @cached_property
+    def _models_names(self) -> dict[str, str]:
+        """Maps the names of the inputs to the model's own names for them, where it has usable ones."""
+        names, taken = {}, set(self._names.values())
+        for tensor in chain(*self._buffers):
+            wanted = re.sub(r"\W", "_", tensor.view.name, flags=re.ASCII).strip("_")[:40]
+            if is_usable_name(wanted):
+                candidates = (wanted if number == 1 else f"{wanted}{number}" for number in count(1))
+                names[self._names[tensor]] = name = next(each for each in candidates if each not in taken)
+                taken.add(name)
+        return names
 
-    The arrays may share memory with the model's tensors.
-    """
-    arrays = []
-    for number, (life, values) in enumerate(_lives(piece).items()):
-        if numbers is None or number in numbers:
-            dtype = numpy_dtype(values[0].view.dtype)
-            stored = life.memory.contents(life.since)[: _size(life, values) * dtype.itemsize].view(dtype)
-            arrays.append(-stored if life.is_negated else stored)
-    return arrays or [np.zeros(1, np.float32)]
-
-
-def _models_names(piece: Piece, sketch: Sketch) -> dict[str, str]:
-    """Map the Case's input names to the model's own names for those tensors, where it has usable ones."""
-    values = [value for on_one_storage in _lives(piece).values() for value in on_one_storage]
-    names: dict[str, str] = {}
-    for view, value in zip(sketch.inputs, values, strict=False):
-        wanted = re.sub(r"\W", "_", value.view.name, flags=re.ASCII).strip("_")[:40]
-        if is_usable_name(wanted):
-            candidates = (wanted if number == 1 else f"{wanted}{number}" for number in count(1))
-            taken = {*sketch.shapes, *names.values()}
-            names[view.name] = next(name for name in candidates if name not in taken)
-    return names
-
-
-def case_of(piece: Piece, sketch: Sketch, data: list[Array]) -> Case:
-    """Make a Case without outputs from a Sketch and a copy of `data`, naming inputs as the model does."""
-    names = _models_names(piece, sketch)
-    inputs = tuple(replace(view, name=names.get(view.name, view.name)) for view in sketch.inputs)
-    steps = tuple(step.with_operands(names) for step in sketch.steps)
-    return Case(tuple(map(Buffer.of, data)), inputs, steps, ())
+    def case(self, sketch: Sketch, data: Sequence[Array]) -> Case:
+        """Make a Case without outputs from a Sketch and a copy of `data`. Name inputs as the model does."""
+        names = self._models_names
+        inputs = tuple(replace(view, name=names.get(view.name, view.name)) for view in sketch.inputs)
+        steps = tuple(step.with_operands(names) for step in sketch.steps)
+        return Case(tuple(map(Buffer.of, data)), inputs, steps, ())

@@ -80,7 +80,7 @@ def _unknown_writes(events: Sequence[ModelEvent]) -> Iterator[str]:
         alike.setdefault((event.name, event.place.file, event.place.line), []).append(event)
     for first, *others in alike.values():
         views = [view for event in (first, *others) for view in event.writes]
-        lasting = [view.name or "a tensor from outside" for view in views if view.memory.existed_before]
+        lasting = [view.name or "a tensor from outside" for view in views if view.record.existed_before]
         target = " and ".join(dict.fromkeys(lasting)) or "an intermediate result"
         times = f" ({len(others) + 1} times)" if others else ""
         line = f"NOT CHECKED: {first.name} writes {target} in {first.place}{times}"
@@ -115,7 +115,7 @@ def _trace(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, 
     collector = Collector()
     recorder = ModelRecorder(model, collector.add)
     with kept_random_state():
-        cases, origins = collector.finish(recorder.run(model, args, kwargs, recorder.views_within))
+        cases, origins = collector.finish(recorder.run(model, args, kwargs))
     others = [event for event in collector.events if event not in collector.kept]
     lines = [*collector.warnings, *_unknown_writes([event for event in others if event.writes])]
     for name in recorder.written_unseen:

@@ -18,11 +18,11 @@ from typing import Any
 
 import torch
 
-from stridewise.case.arguments import flattened
+from stridewise.case.arguments import flattened, replaced
 from stridewise.case.operations import Kind
 from stridewise.case.validation import MAX_ELEMENTS, MAX_STEPS
-from stridewise.models.events import Call, ModelEvent, View, map_views
-from stridewise.models.recording.memory import Memory, has_storage
+from stridewise.models.events import ModelEvent, RecordedCall, View
+from stridewise.models.recording.memory import StorageRecord, has_storage
 from stridewise.models.recording.operators import tensors_in, written_by
 from stridewise.models.recording.reach import state_of
 from stridewise.models.recording.recorder import ModelRecorder
@@ -55,31 +55,33 @@ class _TorchTensors(ModelRecorder):
     def __init__(self, function: Any, log: StepLog, inputs: InputMemory) -> None:
         self._log, self._inputs = log, inputs
         self._from_outside: dict[View, Tensor] = {}
-        self._mirrors: dict[Memory, dict[View, Tensor]] = {}  # the first on each storage covers all of it
+        self._mirrors: dict[
+            StorageRecord, dict[View, Tensor]
+        ] = {}  # the first on each storage covers all of it
         super().__init__(function, self._follow)
 
     def _save_state(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self.state.add("", [each for each in state_of(model).values() if isinstance(each, torch.nn.Module)])
 
     def _is_from_outside(self, real: Any) -> bool:
-        return has_storage(real) and self.memories.of(real).existed_before
+        return has_storage(real) and self.records.of(real).existed_before
 
     def _is_stale(self, real: Any) -> bool:
         if self._is_from_outside(real):
             address = real.untyped_storage().data_ptr()
             return any(address in region for region in self._inputs.regions_of(self._log.written))
-        mirrors = self._mirrors.get(self.memories.of(real), {}).values() if has_storage(real) else ()
+        mirrors = self._mirrors.get(self.records.of(real), {}).values() if has_storage(real) else ()
         return any(mirror._value.storage in self._log.written for mirror in mirrors)
 
     def _writable_mirror(self, real: Any) -> Tensor:
         """Return the oracle's copy of a tensor that the traced function made, creating it if need be."""
-        view = self.memories.view(real)
-        if not self._mirrors.get(view.memory):
+        view = self.records.view(real)
+        if not self._mirrors.get(view.record):
             count = real.untyped_storage().nbytes() // real.itemsize
             is_whole = real.is_contiguous() and real.numel() == count
             whole = real if is_whole else real.as_strided((count,), (1,), 0)
-            self._mirrors[view.memory] = {self.memories.view(whole): tensor(whole)}
-        mirrors = self._mirrors[view.memory]
+            self._mirrors[view.record] = {self.records.view(whole): tensor(whole)}
+        mirrors = self._mirrors[view.record]
         if view not in mirrors:
             first = next(iter(mirrors.values()))
             if first.dtype != view.dtype:
@@ -88,11 +90,11 @@ class _TorchTensors(ModelRecorder):
         return mirrors[view]
 
     def _stand_in(self, real: Any) -> Any:
-        view = self.memories.view(real)
-        if not view.memory.existed_before:
-            has_mirror = view in self._mirrors.get(view.memory, {}) or self._is_stale(real)
+        view = self.records.view(real)
+        if not view.record.existed_before:
+            has_mirror = view in self._mirrors.get(view.record, {}) or self._is_stale(real)
             return self._writable_mirror(real) if has_mirror else real
-        if view.memory.byte_count > MAX_ELEMENTS * real.itemsize:
+        if view.record.byte_count > MAX_ELEMENTS * real.itemsize:
             return real  # its storage is too large for a Case, but its own elements can enter as data
         if view not in self._from_outside:
             self._from_outside[view] = Tensor(self._inputs.place(stored_array(real), negated=view.is_negated))
@@ -109,15 +111,15 @@ class _TorchTensors(ModelRecorder):
         with self._paused():
             return self._stand_in(value) if has_storage(value) else value
 
-    def _repeat_on_mirrors(self, call: Call) -> bool:
+    def _repeat_on_mirrors(self, call: RecordedCall) -> bool:
         """Repeat a torch call on the oracle's copies of its operands, and tell whether that worked."""
-        if any(view not in self._mirrors.get(view.memory, {}) for view in call.operands):
+        if any(view not in self._mirrors.get(view.record, {}) for view in call.operands):
             return False
         is_large = any(math.prod(view.shape) > MAX_ELEMENTS for view in call.results)
         if is_large or len(self._log.tentative) >= _MAX_STEPS_ON_MIRRORS:
             return False
         arguments = {
-            name: map_views(value, lambda view: self._mirrors[view.memory][view])
+            name: replaced(value, View, lambda view: self._mirrors[view.record][view])
             for name, value in call.arguments.items()
         }
         try:
@@ -126,27 +128,27 @@ class _TorchTensors(ModelRecorder):
         except (UnsupportedOperation, UndefinedBehavior, InvalidArgument):
             return False
         if call.operation.kind is Kind.METADATA:
-            del self._mirrors[call.operands[0].memory][call.operands[0]]
+            del self._mirrors[call.operands[0].record][call.operands[0]]
         for view, mirror in zip(call.results, flattened(results), strict=False):
             if (view.dtype, view.shape, view.strides) == (mirror.dtype, mirror.shape, mirror.stride()):
-                self._mirrors.setdefault(view.memory, {}).setdefault(view, mirror)
+                self._mirrors.setdefault(view.record, {}).setdefault(view, mirror)
         return True
 
     def _follow(self, events: list[ModelEvent]) -> None:
         for event in events:
             if not (event.call and self._repeat_on_mirrors(event.call)):
                 for view in event.writes:
-                    self._mirrors.pop(view.memory, None)
+                    self._mirrors.pop(view.record, None)
 
     def _follow_shape(self, name: str, real: Any) -> None:
         """Give a torch tensor the shape and strides that the oracle's copy of it has after a write."""
-        before, mirror = self.memories.view(real), self._stand_in(real)
+        before, mirror = self.records.view(real), self._stand_in(real)
         if (mirror.shape, mirror.stride()) == (before.shape, before.strides):
             return
-        if not before.memory.existed_before:
+        if not before.record.existed_before:
             real.resize_(mirror.shape).as_strided_(mirror.shape, mirror.stride(), mirror.storage_offset())
-            mirrors = self._mirrors[before.memory]
-            mirrors[self.memories.view(real)] = mirrors.pop(before)
+            mirrors = self._mirrors[before.record]
+            mirrors[self.records.view(real)] = mirrors.pop(before)
         elif real.numel():
             raise UnsupportedOperation(f"{name} would reshape a torch tensor in place; pass it as an input")
 
@@ -157,7 +159,7 @@ class _TorchTensors(ModelRecorder):
                     self._writable_mirror(real)
         reals = filter(has_storage, tensors_in((args, kwargs)))
         mirrors = [
-            mirror for real in reals for mirror in self._mirrors.get(self.memories.of(real), {}).values()
+            mirror for real in reals for mirror in self._mirrors.get(self.records.of(real), {}).values()
         ]
         args, kwargs = self.capture((args, kwargs))
         if function is getattr(torch.Tensor, name, None) and isinstance(args[0], Tensor):
@@ -197,13 +199,13 @@ class _TorchTensors(ModelRecorder):
             )
         # torch.tensor() shows its result only here. So does from_numpy(), whose storage cannot be resized.
         if operator is torch.ops.aten.lift_fresh.default and args[0].untyped_storage().resizable():
-            self.memories.of(args[0], is_result=True)
+            self.records.of(args[0], is_result=True)
         return super().run_operator(operator, args, kwargs)
 
-    def outputs(self, returned: Any) -> list[Any]:
+    def outputs(self, result: Any) -> Any:
         """Return the function's results, and then the oracle tensors that it assigned to modules' buffers."""
         buffers = flattened([module._buffers for module in self.state.modules()])
-        return [self.capture(returned), [each for each in buffers if isinstance(each, Tensor)]]
+        return [self.capture(result), [each for each in buffers if isinstance(each, Tensor)]]
 
 
 def call_with_torch(function: Callable[..., Any], args: list[Any], log: StepLog, inputs: InputMemory) -> Any:
@@ -214,7 +216,7 @@ def call_with_torch(function: Callable[..., Any], args: list[Any], log: StepLog,
     recorder = _TorchTensors(function, log, inputs)
     log.capture = recorder.capture
     try:
-        return recorder.run(function, args, {}, recorder.outputs)
+        return recorder.run(function, args, {})
     except Exception as error:
         # torch.while_loop and its like check their arguments before any mode sees them, each in its own way.
         for frame, _ in traceback.walk_tb(error.__traceback__):

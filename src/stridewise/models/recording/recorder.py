@@ -9,7 +9,7 @@ import contextlib
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -18,17 +18,24 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from stridewise.case.operations import Kind
-from stridewise.models.events import Call, ModelEvent, Place, Stack, View
-from stridewise.models.recording.memory import DTYPE_NAMES, Memories, Memory, Tensor, fits_a_case, has_storage
+from stridewise.models.events import ModelEvent, Place, RecordedCall, Stack, View
+from stridewise.models.recording.memory import (
+    DTYPE_NAMES,
+    StorageRecord,
+    StorageRecords,
+    Tensor,
+    fits_a_case,
+    has_storage,
+)
 from stridewise.models.recording.operators import FunctionMode, schema_of, tensors_in, written_by
 from stridewise.models.recording.places import Places
-from stridewise.models.recording.reach import tensors_within
+from stridewise.models.recording.reach import tensors_with_paths
 from stridewise.models.recording.state import SavedState
 from stridewise.models.recording.translation import (
     TRANSLATORS,
     WHOLE_CALLS,
     NotOurs,
-    index_as_tuple,
+    checked_call,
     whole_call,
 )
 from stridewise.oracle.frontend.tracing import parameter_names
@@ -43,7 +50,7 @@ _CONTROL_FLOW = ("cond", "while_loop", "while_loop_stack_output", "scan", "map_i
 _BYTES_IN_A_BATCH = 1 << 25
 
 
-def _changes_nothing(call: Call) -> bool:
+def _changes_nothing(call: RecordedCall) -> bool:
     """Tell whether a call only makes a view that is identical to its operand, such as `x[:]`."""
     return call.operation.kind is Kind.VIEW and call.results == (call.arguments["input"],)
 
@@ -54,26 +61,44 @@ class _Group:
 
     name: str
     time: int
-    calls: list[tuple[int, Call, list[View]]] = field(default_factory=list)  # with their times and writes
+    calls: list[tuple[int, RecordedCall, list[View]]] = field(
+        default_factory=list
+    )  # with their times and writes
     is_ours: bool = True  # every operator so far could be translated
     reads: list[View] = field(default_factory=list)
     writes: list[View] = field(default_factory=list)
-    made: set[object] = field(default_factory=set)  # the memories that are new
+    made: set[StorageRecord] = field(default_factory=set)  # the records of the storages that are new
 
 
-class ModelRecorder:
+class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
+    supports_higher_order_operators = True
+
     def __init__(self, model: Any, on_events: Callable[[list[ModelEvent]], None]) -> None:
         """`on_events` gets the recorded operations in lists, and must read their data before it returns."""
-        self.memories = Memories()
+        super().__init__()
+        self.records = StorageRecords()
         self.state = SavedState(self._learn_tensor)
         self.written_unseen: list[str] = []  # the tensors that something wrote without the dispatcher
         self._on_events = on_events
         self._events: list[ModelEvent] = []
         self._visited: set[tuple[Place, Stack]] = set()  # where the events of this batch come from
-        self._exposures: dict[ModelEvent, Memory] = {}  # the events that may or may not have written
+        self._exposures: list[ModelEvent] = []  # the events that may or may not have written
         self._clock = 0
         self._group: _Group | None = None
         self.places = Places(model, self._save_module)
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Return False, or else the first operator would import Dynamo, which takes seconds."""
+        return False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # In inference mode, operators arrive that autograd would have broken into others.
+        if schema_of(func).is_composite:
+            with self:
+                return func.decompose(*args, **(kwargs or {}))
+        with torch._C.DisableTorchFunction():
+            return self.run_operator(func, args, kwargs or {})
 
     def _learn_tensor(self, name: str, tensor: Tensor) -> None:
         if torch.nn.parameter.is_lazy(tensor):
@@ -83,7 +108,7 @@ class ModelRecorder:
         if tensor.is_meta:
             raise ValueError(f"{name or 'a tensor'} is on the meta device, but a trace needs real tensors")
         if has_storage(tensor):
-            self.memories.learn(name, tensor)
+            self.records.learn(name, tensor)
 
     def _save_module(self, module: Any) -> None:
         with self._paused():
@@ -97,18 +122,16 @@ class ModelRecorder:
 
     def _hand_over(self) -> None:
         with self._paused():
-            only_read = {
-                event for event, memory in self._exposures.items() if not memory.has_changed(event.time)
-            }
-            self._on_events(
-                [replace(event, writes=()) if event in only_read else event for event in self._events]
-            )
-            self.memories.forget()
-        self._events, self._visited, self._exposures = [], set(), {}
+            for event in self._exposures:
+                if not event.writes[0].record.has_changed(event.time):
+                    event.writes = ()
+            self._on_events(self._events)
+            self.records.forget()
+        self._events, self._visited, self._exposures = [], set(), []
 
     def _hand_over_if_full(self) -> None:
         """Pass the recorded events on if they hold much memory and a layer or loop iteration has ended."""
-        if self.memories.kept_bytes > _BYTES_IN_A_BATCH and self._events:
+        if self.records.kept_bytes > _BYTES_IN_A_BATCH and self._events:
             last, (place, stack) = self._events[-1], self.places.here()
             is_new_turn = (place, stack) in self._visited and stack <= last.stack
             if is_new_turn or last.section != self.places.section:
@@ -120,8 +143,8 @@ class ModelRecorder:
             if not fits_a_case(value):
                 raise NotOurs
             if is_operand:
-                self.memories.hold(value)
-            return self.memories.view(value)
+                self.records.hold(value)
+            return self.records.view(value)
         if isinstance(value, list | tuple):
             return tuple(map(self._converted, value))
         if isinstance(value, torch.dtype):
@@ -134,9 +157,14 @@ class ModelRecorder:
         return tuple(self._converted(tensor, is_operand=False) for tensor in tensors_in(result))
 
     def _add_event(
-        self, what: str | Call, reads: Sequence[View], writes: Sequence[View], time: int, position: int = 0
+        self,
+        what: str | RecordedCall,
+        reads: Sequence[View],
+        writes: Sequence[View],
+        time: int,
+        position: int = 0,
     ) -> None:
-        """Record an operation: as a Call, or only by its name if no Case can express it."""
+        """Record an operation: as a call, or only by its name if no Case can express it."""
         name, call = (what, None) if isinstance(what, str) else (what.op, what)
         place, stack = self.places.here()
         self._visited.add((place, stack))
@@ -166,14 +194,17 @@ class ModelRecorder:
                     if not _changes_nothing(call):
                         self._add_event(call, call.operands, writes, time, position)
             elif group.reads or group.made:
-                writes = [view for view in group.writes if view.memory not in group.made]
+                writes = [view for view in group.writes if view.record not in group.made]
                 self._add_event(group.name, group.reads, writes, group.time)
 
-    def _note_results(self, group: _Group, result: Any) -> None:
-        operand_memories = {view.memory for view in group.reads}
-        for tensor in filter(has_storage, tensors_in(result)):
-            if (memory := self.memories.of(tensor, is_result=True)) not in operand_memories:
-                group.made.add(memory)
+    def _note_results(self, result: Any) -> set[StorageRecord]:
+        """Return the records of a result's storages. Those that were not seen before count as new."""
+        return {
+            self.records.of(tensor, is_result=True) for tensor in tensors_in(result) if has_storage(tensor)
+        }
+
+    def _views(self, value: Any) -> list[View]:
+        return [self.records.view(tensor) for tensor in tensors_in(value) if has_storage(tensor)]
 
     def run_operator(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         schema = schema_of(operator)
@@ -182,9 +213,8 @@ class ModelRecorder:
             return operator(*args, **kwargs)
         translate = TRANSLATORS.get(name) if namespace == "aten" else None
         arguments = schema.bind(args, kwargs)
-        operands = tensors_in((args, kwargs))
         with self._grouped(name) as group:
-            group.reads += [self.memories.view(tensor) for tensor in operands if has_storage(tensor)]
+            group.reads += self._views((args, kwargs))
             try:  # before it runs, since it may change its operands' shapes
                 converted = {k: self._converted(v) for k, v in arguments.items()} if translate else {}
             except NotOurs:
@@ -193,13 +223,13 @@ class ModelRecorder:
             self._clock += 1
             for tensor in filter(has_storage, written_by(operator, args, kwargs)):
                 if not schema.only_reshapes:
-                    self.memories.before_write(tensor, time)
-                elif self.memories.of(tensor).existed_before:
+                    self.records.before_write(tensor, time)
+                elif self.records.of(tensor).existed_before:
                     self.state.save_placement(tensor)
-                writes.append(self.memories.view(tensor))
+                writes.append(self.records.view(tensor))
             group.writes += writes
             result = operator(*args, **kwargs)
-            self._note_results(group, result)
+            group.made |= self._note_results(result) - {view.record for view in group.reads}
             try:
                 if translate is None:
                     raise NotOurs
@@ -215,46 +245,42 @@ class ModelRecorder:
         The tensor counts as written, unless its elements turn out unchanged when the events are passed on.
         """
         # Kernels and checks for tied weights ask for the addresses of all weights, too many to copy.
-        if not has_storage(tensor) or (name == "data_ptr" and self.memories.of(tensor).is_parameter):
+        if not has_storage(tensor) or (name == "data_ptr" and self.records.of(tensor).is_parameter):
             return
-        self.memories.hold(tensor)
-        self.memories.before_write(tensor, self._clock)
-        view = self.memories.view(tensor)
+        self.records.hold(tensor)
+        self.records.before_write(tensor, self._clock)
+        view = self.records.view(tensor)
         self._add_event(name, [view], [view], self._clock)
-        self._exposures[self._events[-1]] = self.memories.of(tensor)
+        self._exposures.append(self._events[-1])
         self._clock += 1
 
     def _call_watched(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        with FunctionMode(self.run_function), _OperatorWatcher(self):
+        with FunctionMode(self.run_function), self:
             return function(*args, **kwargs)
 
     def _run_control_flow(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Run torch.cond or its like without recording it, but record the functions that it calls."""
         with self._paused():
-            operands = filter(has_storage, tensors_in((args, kwargs)))
-            self._add_event(operator.name(), list(map(self.memories.view, operands)), [], self._clock)
+            self._add_event(operator.name(), self._views((args, kwargs)), [], self._clock)
         watched = [partial(self._call_watched, each) if callable(each) else each for each in args]
         with _disable_current_modes():
             result = operator(*watched, **kwargs)
-        for tensor in filter(has_storage, tensors_in(result)):
-            self.memories.of(tensor, is_result=True)
+        self._note_results(result)
         return result
 
     def _run_whole(self, group: _Group, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Run one of WHOLE_CALLS, and record it as one operation in place of the operators that it calls."""
-        op, positional = WHOLE_CALLS[function], list(args)
         try:
-            if op in ("getitem", "setitem"):
-                positional[1] = index_as_tuple(args[1])
-            converted = self._converted(positional)
-            keywords = {name: self._converted(value) for name, value in kwargs.items()}
+            op, arguments = whole_call(function, args, kwargs, self._converted)
         except NotOurs:
             return function(*args, **kwargs)
         result = function(*args, **kwargs)
         with contextlib.suppress(NotOurs):
-            call = whole_call(op, converted, keywords, self._results(result))
-            writes = [call.arguments["input"]] if call.operation.in_place else []
-            group.calls, group.is_ours = [(group.time, call, writes)], True
+            call = checked_call(op, arguments, self._results(result))
+            # Autocast converts the operand of some.
+            if all(view.dtype == arguments["input"].dtype for view in call.results):
+                writes = [arguments["input"]] if call.operation.in_place else []
+                group.calls, group.is_ours = [(group.time, call, writes)], True
         return result
 
     def run_function(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -281,21 +307,19 @@ class ModelRecorder:
             self.state.add(name, value)
         self.state.add_model(model)
 
-    def views_within(self, result: Any) -> list[View]:
-        return [self.memories.view(tensor) for tensor in tensors_within(result) if has_storage(tensor)]
+    def outputs(self, result: Any) -> Any:
+        return self._views(tensors_with_paths("result", result))
 
-    def run(
-        self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], read: Callable[[Any], list[Any]]
-    ) -> list[Any]:
-        """Call the model, pass its operations to `on_events`, undo its writes, and return `read(result)`."""
+    def run(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Call the model, pass its operations to `on_events`, undo its writes, and return its `outputs`."""
         try:
             self._save_state(model, args, kwargs)
             with _without_compiling(), self.places.following(inspect.currentframe()):
                 result = self._call_watched(model, *args, **kwargs)
             self._hand_over()
-            return read(result)
+            return self.outputs(result)
         finally:
-            self.written_unseen = self.memories.release()
+            self.written_unseen = self.records.release()
             self.state.restore()
 
 
@@ -321,24 +345,3 @@ def _without_compiling() -> Iterator[None]:
             stances.callback(setattr, torch, "compile", original)
             torch.compile = compile_eagerly
         yield
-
-
-class _OperatorWatcher(TorchDispatchMode):  # type: ignore[misc]
-    supports_higher_order_operators = True
-
-    def __init__(self, recorder: ModelRecorder) -> None:
-        super().__init__()
-        self._recorder = recorder
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """Return False, or else the first operator would import Dynamo, which takes seconds."""
-        return False
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        # In inference mode, operators arrive that autograd would have broken into others.
-        if schema_of(func).is_composite:
-            with self:
-                return func.decompose(*args, **(kwargs or {}))
-        with torch._C.DisableTorchFunction():
-            return self._recorder.run_operator(func, args, kwargs or {})

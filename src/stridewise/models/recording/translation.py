@@ -5,20 +5,21 @@ for dtypes and memory formats.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 
 from stridewise.case import Ref, numpy_dtype
-from stridewise.case.arguments import is_integer
+from stridewise.case.arguments import is_integer, replaced
 from stridewise.case.operations import OPERATIONS, Kind, Trait, names_with
-from stridewise.models.events import Call, View, map_views
+from stridewise.models.events import RecordedCall, View
 
 Arguments = dict[str, Any]
 Results = tuple[View, ...]
-Translator = Callable[[Arguments, Results], list[Call]]
+Calls = list[RecordedCall]
+Translator = Callable[[Arguments, Results], Calls]
 
 _ANY_TENSOR = Ref("tensor")
 # These say where a result lives, or how it is computed, and not what it is.
@@ -37,14 +38,14 @@ class NotOurs(Exception):
     """Raised for a call of PyTorch that no step of a Case can express."""
 
 
-def checked_call(op: str, arguments: Mapping[str, Any], results: Results = ()) -> Call:
-    """Make a Call without its default arguments, or raise NotOurs if the operation does not take them."""
+def checked_call(op: str, arguments: Mapping[str, Any], results: Results = ()) -> RecordedCall:
+    """Make a call without its default arguments, or raise NotOurs if the operation does not take them."""
     operation, given = OPERATIONS[op], {}
     for name, value in arguments.items():
         if value is None or name in _IGNORED:
             continue
         argument = operation.signature.get(name)
-        if argument is None or not argument.accepts(map_views(value, lambda view: _ANY_TENSOR)):
+        if argument is None or not argument.accepts(replaced(value, View, lambda view: _ANY_TENSOR)):
             raise NotOurs
         if argument.required or type(value) is not type(argument.default) or value != argument.default:
             given[name] = value
@@ -53,18 +54,18 @@ def checked_call(op: str, arguments: Mapping[str, Any], results: Results = ()) -
         raise NotOurs
     if operation.kind is Kind.WRITE:
         results = ()
-    call = Call(op, {name: given[name] for name in operation.signature if name in given}, results)
+    call = RecordedCall(op, {name: given[name] for name in operation.signature if name in given}, results)
     # A buffer of a Case holds either a storage's elements or their negatives.
-    negated = {view.memory for view in call.operands if view.is_negated}
-    if negated and any(view.memory in negated and not view.is_negated for view in call.operands):
+    negated = {view.record for view in call.operands if view.is_negated}
+    if negated and any(view.record in negated and not view.is_negated for view in call.operands):
         raise NotOurs
     return call
 
 
-def _renamed(op: str, arguments: Arguments, results: Results) -> list[Call]:
-    """Translate an operator that differs from the operation `op` only in the names of its arguments."""
+def _renamed(op: str, arguments: Arguments, results: Results, **changes: Any) -> Calls:
+    """Translate an operator that differs from the operation `op` in its arguments' names, and `changes`."""
     operation = OPERATIONS[op]
-    ours = {operation.own_name(name, _RENAMED): value for name, value in arguments.items()}
+    ours = {operation.own_name(name, _RENAMED): value for name, value in arguments.items()} | changes
     if operation.has(Trait.JOINS, Trait.FOR_EACH):
         ours["input"], *others = ours["input"]
         ours["others"] = tuple(others)
@@ -77,7 +78,7 @@ def _renamed(op: str, arguments: Arguments, results: Results) -> list[Call]:
     return [checked_call(f"{op}_out", {**ours, "first": ours["input"], "input": out})]
 
 
-def _slice(arguments: Arguments, results: Results) -> list[Call]:
+def _slice(arguments: Arguments, results: Results) -> Calls:
     tensor, start, end, step = (arguments[name] for name in ("self", "start", "end", "step"))
     dim = arguments["dim"] % len(tensor.shape)
     if end is not None and end >= tensor.shape[dim]:
@@ -86,70 +87,62 @@ def _slice(arguments: Arguments, results: Results) -> list[Call]:
     return [checked_call("getitem", {"input": tensor, "index": index}, results)]
 
 
-def _view(arguments: Arguments, results: Results) -> list[Call]:
+def _view(arguments: Arguments, results: Results) -> Calls:
     return _renamed("view_dtype" if "dtype" in arguments else "view", arguments, results)
 
 
-def _t_in_place(arguments: Arguments, results: Results) -> list[Call]:
-    return [checked_call("transpose_", {"input": arguments["self"], "dim0": 0, "dim1": -1}, results)]
-
-
-def _resize(arguments: Arguments, results: Results) -> list[Call]:
+def _resize(arguments: Arguments, results: Results) -> Calls:
     (result,) = results
     needed = (result.offset + math.prod(result.shape)) * numpy_dtype(result.dtype).itemsize
-    if needed > result.memory.byte_count:  # it allocates, and what then lies in the storage is undefined
+    if needed > result.record.byte_count:  # it allocates, and what then lies in the storage is undefined
         raise NotOurs
     return _renamed("resize_", arguments, results)
 
 
-def _to_copy(arguments: Arguments, results: Results) -> list[Call]:
-    keeps_dtype = results[0].dtype == arguments["self"].dtype
-    return _renamed("to", {**arguments, "copy": keeps_dtype}, results)
+def _to_copy(arguments: Arguments, results: Results) -> Calls:
+    return _renamed("to", arguments, results, copy=results[0].dtype == arguments["self"].dtype)
 
 
-def _rsub(arguments: Arguments, results: Results) -> list[Call]:
+def _rsub(arguments: Arguments, results: Results) -> Calls:
     if arguments.pop("alpha") != 1:
         raise NotOurs
     return _renamed("rsub", arguments, results)
 
 
-def _div(arguments: Arguments, results: Results) -> list[Call]:
+def _div(arguments: Arguments, results: Results) -> Calls:
     if arguments.get("rounding_mode") == "floor":
-        return _renamed("floor_divide", {**arguments, "rounding_mode": None}, results)
+        return _renamed("floor_divide", arguments, results, rounding_mode=None)
     return _renamed("div", arguments, results)
 
 
-def _roll(arguments: Arguments, results: Results) -> list[Call]:
-    return _renamed("roll", {**arguments, "dims": arguments["dims"] or None}, results)
-
-
-def _pad(mode: str, arguments: Arguments, results: Results) -> list[Call]:
-    return _renamed("pad", {**arguments, "mode": mode}, results)
+def _roll(arguments: Arguments, results: Results) -> Calls:
+    return _renamed("roll", arguments, results, dims=arguments["dims"] or None)
 
 
 def _with_slices(indices: tuple[View | None, ...]) -> tuple[Any, ...]:
     return tuple(slice(None) if index is None else index for index in indices)
 
 
-def _index(arguments: Arguments, results: Results) -> list[Call]:
-    index = _with_slices(arguments.pop("indices"))
-    # In square brackets, a tensor without axes counts as an integer, and would give a view.
+def _require_axes(index: tuple[Any, ...]) -> None:
+    """Raise NotOurs if an index holds a tensor without axes, which square brackets take for an integer."""
     if any(isinstance(item, View) and not item.shape for item in index):
         raise NotOurs
-    return _renamed("index", {**arguments, "index": index}, results)
 
 
-def _index_put_in_place(arguments: Arguments, results: Results) -> list[Call]:
+def _index(arguments: Arguments, results: Results) -> Calls:
+    _require_axes(index := _with_slices(arguments.pop("indices")))
+    return _renamed("index", arguments, results, index=index)
+
+
+def _index_put_in_place(arguments: Arguments, results: Results) -> Calls:
     arguments.pop("unsafe", None)
     if None not in arguments["indices"] or arguments["accumulate"]:
         return _renamed("index_put_", arguments, results)
-    index = _with_slices(arguments["indices"])
-    return [
-        checked_call("setitem", {"input": arguments["self"], "index": index, "value": arguments["values"]})
-    ]
+    index, values = _with_slices(arguments["indices"]), arguments["values"]
+    return [checked_call("setitem", {"input": arguments["self"], "index": index, "value": values})]
 
 
-def _index_put(arguments: Arguments, results: Results) -> list[Call]:
+def _index_put(arguments: Arguments, results: Results) -> Calls:
     copy = checked_call("clone", {"input": arguments["self"]}, results)
     return [copy, *_index_put_in_place({**arguments, "self": results[0]}, ())]
 
@@ -160,7 +153,7 @@ def _per_axis(values: tuple[int, ...] | int, rank: int) -> tuple[int, ...]:
     return listed * rank if len(listed) == 1 else listed
 
 
-def _convolution(arguments: Arguments, results: Results) -> list[Call]:
+def _convolution(arguments: Arguments, results: Results) -> Calls:
     rank, transposed = len(arguments["weight"].shape) - 2, arguments["transposed"]
     spatial = ("stride", "padding", "dilation", *(("output_padding",) if transposed else ()))
     ours = {name: arguments[name] for name in ("input", "weight", "bias", "groups")}
@@ -168,7 +161,7 @@ def _convolution(arguments: Arguments, results: Results) -> list[Call]:
     return [checked_call("conv_transpose" if transposed else "conv", ours, results)]
 
 
-def _windowed(op: str, rank: int, arguments: Arguments, results: Results) -> list[Call]:
+def _windowed(op: str, rank: int, arguments: Arguments, results: Results) -> Calls:
     for name in ("kernel_size", "output_size", "stride", "padding", "dilation"):
         if name in arguments:
             arguments[name] = _per_axis(arguments[name], rank) or None
@@ -176,39 +169,36 @@ def _windowed(op: str, rank: int, arguments: Arguments, results: Results) -> lis
     return _renamed(op, arguments, results[:1])
 
 
-def _product(arguments: Arguments, results: Results) -> list[Call]:
+def _product(arguments: Arguments, results: Results) -> Calls:
     operands = list(arguments.values())
     # A layer's weights would make each Case as large as the model, and join all its layers into one.
-    if len(operands) != 2 or any(view.memory.is_parameter for view in operands):
+    if len(operands) != 2 or any(view.record.is_parameter for view in operands):
         raise NotOurs
     return [checked_call("matmul", {"input": operands[0], "other": operands[1]}, results)]
 
 
-def _filled(value: int | None, arguments: Arguments, results: Results) -> list[Call]:
+def _filled(value: int | None, arguments: Arguments, results: Results) -> Calls:
     """Translate zeros, ones, full or empty. The last gives zeros, as a Case has no undefined elements."""
     (result,) = results
     if "out" in arguments or arguments.get("memory_format") not in (None, "contiguous_format"):
         raise NotOurs
     fill = arguments.get("fill_value", arguments.get("s", value))
-    return [
-        checked_call("new_full", {"shape": result.shape, "fill_value": fill, "dtype": result.dtype}, results)
-    ]
+    return _renamed("new_full", {}, results, shape=result.shape, fill_value=fill, dtype=result.dtype)
 
 
-def _filled_like(value: int | None, arguments: Arguments, results: Results) -> list[Call]:
+def _filled_like(value: int | None, arguments: Arguments, results: Results) -> Calls:
     keeps_format = arguments["memory_format"] in (None, "preserve_format")
     if value == 0 and keeps_format and results[0].dtype == arguments["self"].dtype:
         return [checked_call("zeros_like", {"input": arguments["self"]}, results)]
     return _renamed("full_like", {"fill_value": value, **arguments}, results)
 
 
-def _arange(arguments: Arguments, results: Results) -> list[Call]:
-    ours = {"start": 0, **arguments, "dtype": results[0].dtype}
-    return _renamed("arange", ours, results)
+def _arange(arguments: Arguments, results: Results) -> Calls:
+    return _renamed("arange", {"start": 0, **arguments}, results, dtype=results[0].dtype)
 
 
-def _eye(arguments: Arguments, results: Results) -> list[Call]:
-    return _renamed("eye", {"m": arguments["n"], **arguments, "dtype": results[0].dtype}, results)
+def _eye(arguments: Arguments, results: Results) -> Calls:
+    return _renamed("eye", {"m": arguments["n"], **arguments}, results, dtype=results[0].dtype)
 
 
 # The operators that are an operation of the table under another name.
@@ -226,7 +216,7 @@ TRANSLATORS: dict[str, Translator] = {
     "slice": _slice,
     "view": _view,
     "_unsafe_view": _view,
-    "t_": _t_in_place,
+    "t_": partial(_renamed, "transpose_", dim0=0, dim1=-1),
     "resize_": _resize,
     "_to_copy": _to_copy,
     "rsub": _rsub,
@@ -236,9 +226,9 @@ TRANSLATORS: dict[str, Translator] = {
     "index_put": _index_put,
     "index_put_": _index_put_in_place,
     "_index_put_impl_": _index_put_in_place,
-    "constant_pad_nd": partial(_pad, "constant"),
-    **{f"reflection_pad{rank}d": partial(_pad, "reflect") for rank in (1, 2, 3)},
-    **{f"replication_pad{rank}d": partial(_pad, "replicate") for rank in (1, 2, 3)},
+    "constant_pad_nd": partial(_renamed, "pad", mode="constant"),
+    **{f"reflection_pad{rank}d": partial(_renamed, "pad", mode="reflect") for rank in (1, 2, 3)},
+    **{f"replication_pad{rank}d": partial(_renamed, "pad", mode="replicate") for rank in (1, 2, 3)},
     "convolution": _convolution,
     "_convolution": _convolution,
     "im2col": partial(_windowed, "unfold", 2),
@@ -271,29 +261,25 @@ WHOLE_CALLS: dict[Any, str] = {
 }
 
 
-def index_as_tuple(index: Any) -> tuple[Any, ...]:
-    """Return the `index` of `x[index]` as a tuple, or raise NotOurs for a list that may mean a tuple."""
-    if isinstance(index, tuple):
-        return index
-    # PyTorch reads some lists as tuples, but never one of plain numbers.
-    if isinstance(index, list) and not all(isinstance(item, int) for item in index):
-        raise NotOurs
-    return (index,)
+def whole_call(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], convert: Callable[[Any], Any]
+) -> tuple[str, Arguments]:
+    """Return the operation and the arguments that a call of one of WHOLE_CALLS stands for, or raise NotOurs.
 
-
-def whole_call(op: str, args: tuple[Any, ...], keywords: Arguments, results: Results) -> Call:
-    """Translate a call of a torch function in WHOLE_CALLS into one operation, or raise NotOurs."""
+    `convert` gives an argument the form that it has in a RecordedCall.
+    """
+    op = WHOLE_CALLS[function]
     if op == "reshape" and args[1:] and all(map(is_integer, args[1:])):
         args = (args[0], args[1:])
+    given = {**dict(zip(OPERATIONS[op].signature, args, strict=False)), **kwargs}
+    arguments = {name: convert(value) for name, value in given.items()}
     if op in ("getitem", "setitem"):
-        # The dispatcher sees the number that PyTorch takes out of a tensor without axes.
-        if any(isinstance(item, View) and not item.shape for item in args[1]):
+        # PyTorch reads some lists as tuples, but never one of plain numbers.
+        if isinstance(given["index"], list) and not all(isinstance(item, int) for item in given["index"]):
             raise NotOurs
-        if op == "getitem" and any(isinstance(item, View | tuple) for item in args[1]):
+        if not isinstance(given["index"], tuple):
+            arguments["index"] = (arguments["index"],)
+        _require_axes(arguments["index"])
+        if op == "getitem" and any(isinstance(item, View | tuple) for item in arguments["index"]):
             op = "index"
-    arguments = {**dict(zip(OPERATIONS[op].signature, args, strict=False)), **keywords}
-    call = checked_call(op, arguments, results)
-    # Autocast converts the operand of some.
-    if any(result.dtype != call.arguments["input"].dtype for result in results):
-        raise NotOurs
-    return call
+    return op, arguments
