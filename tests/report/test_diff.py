@@ -96,7 +96,7 @@ def test_case_that_was_not_compared_is_not_fixed(diff, stored):
         titles = diff(old, stored(new))[1]
         assert titles
         assert "fixed" not in titles
-    assert diff(old, stored(result())) == (0, {"fixed"})
+    assert diff(old, result()) == (0, {"fixed"})
 
 
 def test_failure_of_another_seed_is_new_unless_it_is_like_an_old_one(diff):

@@ -1,14 +1,13 @@
 """Writes the sentences that follow a report's table of counts, in the terminal and on the HTML page."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from stridewise.engine.attribution import Evidence
 from stridewise.engine.standing import Status
-from stridewise.engine.verdict import FAILED, MATCHED, Outcome
-from stridewise.report.causes import causes
-from stridewise.report.records import PinnedRecord, path_of
-from stridewise.report.summary import Report, evidence_in, total
+from stridewise.engine.verdict import MATCHED, Outcome
+from stridewise.report.records import path_of
+from stridewise.report.summary import JOINER, BackendReport, Report, total
 from stridewise.report.unchecked import NOTHING_RAN, compared
 
 PROOFS = (Evidence.CURE, Evidence.DETOUR, Evidence.SIGNATURE, Evidence.PINNED)  # other evidence is unproven
@@ -18,21 +17,19 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def _not_checked_on(report: Report, backend: str) -> Iterator[str]:
-    results = report.results(backend)
-    for family in dict.fromkeys(result["family"] for result in results):
-        members = report.results(backend, family)
+def _not_checked_on(backend: BackendReport) -> Iterator[str]:
+    for family, members in backend.families.items():
         if len(members) > 1 and not any(map(compared, members)):
             yield f"NOT CHECKED: {family}: nothing was compared in the whole family"
-    for result in results:
+    for result in backend.results:
         if result.get("not_checked") not in (None, NOTHING_RAN):
             yield f"NOT CHECKED: {path_of(result)}: {result['not_checked']}"
-    if skipped := [path_of(result) for result in results if result.get("not_checked") == NOTHING_RAN]:
+    if skipped := [path_of(result) for result in backend.results if result["not_checked"] == NOTHING_RAN]:
         yield f"NOT CHECKED, for {NOTHING_RAN}: {', '.join(skipped)}"
-    if missing := report.backends.get(backend, {}).get("missing_dtypes"):
+    if missing := backend.about.get("missing_dtypes"):
         yield f"NOT CHECKED: {', '.join(missing)}: the device lacks it"
     not_run: dict[str, list[str]] = {}
-    for record in report.pinned_on(backend):
+    for record in backend.pinned:
         if record["status"] == Status.NOT_RUN:
             not_run.setdefault(record.get("note", "the time ran out"), []).append(record["defect"])
     for reason, defects in not_run.items():
@@ -41,138 +38,107 @@ def _not_checked_on(report: Report, backend: str) -> Iterator[str]:
 
 def not_checked(report: Report) -> list[str]:
     """Write a line for each thing that the run should have checked and did not, with the reason."""
-    return [f"{backend}: {line}" for backend in report.names for line in _not_checked_on(report, backend)]
+    return [f"{backend.name}: {line}" for backend in report.backends for line in _not_checked_on(backend)]
 
 
-def _on_environment(report: Report, backend: str) -> Iterator[str]:
-    about = report.backends.get(backend, {})
-    if (cured := about.get("cured")) is not None:
-        yield f"the framework was patched with the cures of {', '.join(cured) or 'no defect'}"
-    for name, versions in report.mixed_versions(backend).items():
-        yield f"this merges runs of different versions: {name} {versions}"
+def _on_mixed_versions(versions: Mapping[str, str]) -> Iterator[str]:
+    for name, version in versions.items():
+        if JOINER in version:
+            yield f"this merges runs of different versions: {name} {version}"
 
 
-def _on_evidence(report: Report, backend: str) -> Iterator[str]:
-    evidence = evidence_in(report.results(backend))
+def _on_known_defects(backend: BackendReport, verbose: bool) -> Iterator[str]:
+    unproven, covered = total(backend.results, "known"), total(backend.results, "covered")
+    evidence = backend.sum_of("evidence", {})
     for kind in PROOFS:
-        if found := [f"{defect} {kinds[kind]}" for defect, kinds in sorted(evidence.items()) if kinds[kind]]:
-            yield f"known defects, by {kind}: {', '.join(found)}"
-
-
-def _on_difference(record: PinnedRecord) -> Iterator[str]:
-    if record["status"] == Status.FIXED:
-        yield f"the pinned case of {record['defect']} passes here, so the entry excuses nothing"
-    if record["status"] == Status.CHANGED:
-        yield f"a pinned case of {record['defect']} behaves in another way here: {record.get('note', '')}"
-
-
-def _on_inherited_defects(report: Report, backend: str) -> Iterator[str]:
-    """Yield a note for each defect recorded for another backend that is absent or differs on `backend`."""
-    for record in report.pinned_on(backend):
-        if record.get("inherited"):
-            yield from _on_difference(record)
-
-
-def _on_known_defects(report: Report, backend: str) -> Iterator[str]:
-    results = report.results(backend)
-    evidence, covered = evidence_in(results), total(results, "covered")
-    unproven = total(results, "known")
-    for defect, kinds in evidence.items():
-        unproven[defect] -= sum(kinds[kind] for kind in PROOFS)
+        proven = {defect: kinds[kind] for defect, kinds in sorted(evidence.items()) if kind in kinds}
+        unproven.subtract(proven)
+        if proven and verbose:
+            yield f"known defects, by {kind}: " + ", ".join(f"{defect} {n}" for defect, n in proven.items())
     if listed := [f"{defect} {n}/{covered[defect]}" for defect, n in sorted(unproven.items()) if n > 0]:
         yield f"known defects, unproven (failed/covered): {', '.join(listed)}"
-    for record in report.pinned_on(backend):
-        if not record.get("inherited"):
-            yield from _on_difference(record)
-        if record["status"] == Status.TWIN_FAILS:
-            twin = f"the twin of {record['defect']}, which lacks its trigger,"
-            yield f"{twin} fails too, so the entry excuses nothing: {record.get('note', '')}"
+    for record in backend.pinned:
+        defect, status, note = record["defect"], record["status"], record.get("note", "")
+        # It is no surprise if a defect that was recorded for another backend is absent or differs here.
+        is_notable = verbose or not record.get("inherited")
+        if status == Status.FIXED and is_notable:
+            yield f"the pinned case of {defect} passes here, so the entry excuses nothing"
+        if status == Status.CHANGED and is_notable:
+            yield f"a pinned case of {defect} behaves in another way here: {note}"
+        if status == Status.TWIN_FAILS:
+            twin = f"the twin of {defect}, which lacks its trigger,"
+            yield f"{twin} fails too, so the entry excuses nothing: {note}"
         if fault := record.get("cure_fault"):
-            yield f"the cure of {record['defect']} does not fit this version, and is not used: {fault}"
+            yield f"the cure of {defect} does not fit this version, and is not used: {fault}"
 
 
-def _on_baseline(report: Report, backend: str) -> Iterator[str]:
-    results = report.results(backend)
-    for reason, count in total(results, "baseline_refused").items():
+def _on_baseline(backend: BackendReport) -> Iterator[str]:
+    for reason, count in total(backend.results, "baseline_refused").items():
         yield f"the baseline does not accept {counted(count, 'case')}: {reason}"
-    for result in results:
+    for result in backend.results:
         if fixed := result.get("baseline_fixed"):
             yield f"fixed since the baseline: {len(fixed)} in {path_of(result)}"
-        for cause in result.get("baseline_fixed_causes", ()):
-            yield f"the baseline's small case passes now for: {cause}"
-    if unseen := sum(result.get("baseline_unseen", 0) for result in results):
+    for cause in backend.sum_of("baseline_fixed_causes", []):
+        yield f"the baseline's small case passes now for: {cause}"
+    if unseen := backend.sum_of("baseline_unseen"):
         yield f"{unseen} of the baseline's cases were not drawn, were unsupported or met a known defect"
 
 
-def _on_fallbacks(report: Report, backend: str) -> Iterator[str]:
-    if fallbacks := total(report.results(backend), "fallbacks"):
-        yield "fell back on " + ", ".join(f"{op} ({n})" for op, n in sorted(fallbacks.items()))
-
-
-def _on_cases(report: Report, backend: str) -> Iterator[str]:
-    results = report.results(backend)
-    if reused := sum(result.get("reused", 0) for result in results):
+def _notes_on(backend: BackendReport, verbose: bool) -> Iterator[str]:
+    if verbose and (reused := backend.sum_of("reused")):
         yield f"{reused} of the cases reuse another's compile, with other data or shapes"
-    if results:
-        pairs = {pair for result in results for pair in result.get("feature_pairs", ())}
-        yield f"reached {len(total(results, 'features'))} input features and {len(pairs)} pairs of them"
-
-
-def _on_failures(report: Report, backend: str) -> Iterator[str]:
-    if aftershocks := sum(result.get("aftershocks", 0) for result in report.results(backend)):
+    if (cured := backend.about.get("cured")) is not None:
+        yield f"the framework was patched with the cures of {', '.join(cured) or 'no defect'}"
+    yield from _on_mixed_versions(backend.about.get("versions", {}))
+    yield from _on_known_defects(backend, verbose)
+    yield from _on_baseline(backend)
+    if fallbacks := total(backend.results, "fallbacks"):
+        yield "fell back on " + ", ".join(f"{op} ({n})" for op, n in sorted(fallbacks.items()))
+    if aftershocks := backend.sum_of("aftershocks"):
         yield f"{counted(aftershocks, 'case')} failed only because of an earlier failure in the same worker"
-    failures = [cause.failure for cause in causes(report, backend)]
+    failures = [cause.failure for cause in backend.causes]
     for stage, count in Counter(f["located"] for f in failures if f.get("located")).most_common():
         yield f"FAILED in {stage}: {count}"
     if once := sum(not failure.get("reproducible", True) for failure in failures):
         yield f"FAILED, but not reproducible: {once}"
-    if backend in report.idle_backends():
+    if backend.is_idle:
         yield "FAILED: nothing was compared"
 
 
 def notes(report: Report, *, verbose: bool = False) -> list[str]:
     """Write the remarks below a report's table, on known defects, the baseline, fallbacks and failures."""
-    details = (_on_evidence, _on_inherited_defects, _on_cases) if verbose else ()
-    topics = (*details, _on_environment, _on_known_defects, _on_baseline, _on_fallbacks, _on_failures)
-    lines = [f"{name}: {note}" for name in report.names for topic in topics for note in topic(report, name)]
-    for name, versions in report.mixed_versions().items():
-        lines.append(f"this merges runs of different versions: {name} {versions}")
-    return lines
+    lines = [f"{backend.name}: {note}" for backend in report.backends for note in _notes_on(backend, verbose)]
+    return [*lines, *_on_mixed_versions({"stridewise": report.version})]
 
 
-def _sentences_on(report: Report, backend: str, verbose: bool) -> Iterator[str]:
-    results = report.results(backend)
-    counts, accepted = total(results), sum(result.get("accepted", 0) for result in results)
-    if results:
+def _sentences_on(backend: BackendReport, verbose: bool) -> Iterator[str]:
+    counts, accepted = total(backend.results), backend.sum_of("accepted")
+    if backend.results:
         matched = sum(counts[outcome] for outcome in MATCHED)
         ran = counted(counts.total() - counts[Outcome.UNSUPPORTED], "case")
-        yield f"{backend} ran {ran}, and {matched} matched the NumPy oracle."
+        yield f"{backend.name} ran {ran}, and {matched} matched the NumPy oracle."
     if known := counts[Outcome.KNOWN] - accepted:
-        defects = counted(len(total(results, "known")), "known defect")
+        defects = counted(len(total(backend.results, "known")), "known defect")
         hint = "" if verbose else " `-v` lists them."
         yield f"{counted(known, 'failure')} {'is' if known == 1 else 'are'} explained by {defects}.{hint}"
     if accepted:
         yield f"The baseline accepts {counted(accepted, 'failure')}, which the table counts as known."
-    if failed := sum(counts[outcome] for outcome in FAILED):
-        found = len(causes(report, backend))
-        yield f"{counted(failed, 'case')} failed" + (
-            f", for the {counted(found, 'cause')} above." if found else "."
-        )
-    if pinned := report.pinned_on(backend):
-        shown = sum(record["status"] in (Status.AS_KNOWN, Status.CHANGED) for record in pinned)
-        yield f"The pinned cases still show {shown} of {counted(len(pinned), 'known defect')} of {backend}."
-        if remembered := sum(record.get("remembered", False) for record in pinned):
-            yield (
-                f"For {remembered} of them, that is remembered from an earlier run on the same installation, "
-                "and was not run again."
-            )
-    if report.backends.get(backend, {}).get("emulated"):
+    if backend.failed_cases:
+        reason = f", for the {counted(len(backend.causes), 'cause')} above" if backend.causes else ""
+        yield f"{counted(backend.failed_cases, 'case')} failed{reason}."
+    if backend.pinned:
+        shown = sum(record["status"] in (Status.AS_KNOWN, Status.CHANGED) for record in backend.pinned)
+        defects = counted(len(backend.pinned), "known defect")
+        yield f"The pinned cases still show {shown} of {defects} of {backend.name}."
+    if remembered := sum(record.get("remembered", False) for record in backend.pinned):
+        yield f"For {remembered} of them, that is remembered from an earlier run on the same installation."
+    if backend.about.get("emulated"):
         yield "The device was emulated, so this tested the generated code, and no real hardware."
 
 
 def conclusion(report: Report, *, verbose: bool = False) -> list[str]:
     """Write a report's closing sentences: how many Cases ran on each backend, and whether the run passed."""
-    sentences = [text for backend in report.names for text in _sentences_on(report, backend, verbose)]
+    sentences = [text for backend in report.backends for text in _sentences_on(backend, verbose)]
     if report.incomplete:
         meaning = "FAILED: the run did not finish."
     elif report.failed:

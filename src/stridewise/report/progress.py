@@ -2,7 +2,6 @@
 
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 _REFRESH_SECONDS = 0.2
-_FORMAT = "{desc}: {percentage:3.0f}%|{bar:20}| {elapsed}{postfix}"
+_FORMAT = "{desc}: {percentage:3.0f}%|{bar:20}| {elapsed}, {remaining} left{postfix}"
 
 
 class ProgressState(NamedTuple):
@@ -25,12 +24,6 @@ def _is_terminal() -> bool:
         return False
 
 
-def time_left(done: float, elapsed: float) -> str:
-    if done <= 0:
-        return "? left"
-    return f"{tqdm.format_interval(elapsed * max(1 - done, 0) / done)} left"
-
-
 @contextmanager
 def progress_line(
     title: str, status: Callable[[], ProgressState], seconds: float | None = None
@@ -42,15 +35,15 @@ def progress_line(
     if not _is_terminal():
         yield
         return
-    start, finished = time.monotonic(), threading.Event()
+    finished = threading.Event()
     printable = "".join(character if character.isprintable() else " " for character in title)
     bar = tqdm(desc=printable, total=1, leave=False, dynamic_ncols=True, bar_format=_FORMAT, file=sys.stderr)
 
     def refresh() -> None:
         while True:
-            (done, text), elapsed = status(), time.monotonic() - start
-            bar.n = min(max(done, elapsed / seconds if seconds else 0), 1)
-            bar.set_postfix_str(f"{time_left(bar.n, elapsed)}, {text}")
+            done, text = status()
+            bar.n = min(max(done, bar.format_dict["elapsed"] / seconds if seconds else 0), 1)
+            bar.set_postfix_str(text)
             if finished.wait(_REFRESH_SECONDS):
                 return
 

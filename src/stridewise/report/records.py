@@ -43,14 +43,21 @@ class FailureRecord(TypedDict, total=False):
     picture: Picture | None
 
 
-class ResultRecord(TypedDict, total=False):
-    """The counts and failures from testing one property on one backend."""
+class Entry(TypedDict, total=False):
+    """The keys that the record of a property and the record of a known defect have in common."""
 
     backend: Required[str]
+    seconds: float
+    failures: list[FailureRecord]
+    problem: str | None  # why it fails the run, if that is none of the `failures`
+
+
+class ResultRecord(Entry, total=False):
+    """The counts and failures from testing one property on one backend."""
+
     family: Required[str]
     property: Required[str]
     seed: int
-    seconds: float
     asked: int | None
     stopped_by: str
     counts: Tally
@@ -63,7 +70,6 @@ class ResultRecord(TypedDict, total=False):
     unsupported: Tally
     features: Tally
     feature_pairs: list[str]
-    failures: list[FailureRecord]
     failing: dict[str, str]
     flaws: dict[str, list[Flaw]]
     cases: dict[str, str]
@@ -72,23 +78,18 @@ class ResultRecord(TypedDict, total=False):
     baseline_fixed_causes: list[str]
     baseline_unseen: int
     baseline_refused: Tally
-    problem: str | None
     not_checked: str | None
 
 
-class PinnedRecord(TypedDict, total=False):
+class PinnedRecord(Entry, total=False):
     """The result of running the Cases that are stored with one known defect to show it."""
 
-    backend: Required[str]
     defect: Required[str]
     status: Required[str]
-    seconds: float
     note: str
     remembered: bool
     inherited: bool  # its entry lists only other backends
     cure_fault: str
-    problem: str | None
-    failures: list[FailureRecord]
 
 
 class DefectRecord(TypedDict, total=False):
@@ -121,8 +122,10 @@ class JobRecord(TypedDict, total=False):
     error: str  # why the job did not finish
 
 
-def path_of(result: ResultRecord) -> str:
-    return f"{result['family']}/{result['property']}"
+def path_of(entry: Entry) -> str:
+    """Return the name that `--only` takes for a record's job, such as "windows/fold" or "pinned/A2"."""
+    fields = dict(entry)
+    return f"pinned/{fields['defect']}" if "defect" in fields else f"{fields['family']}/{fields['property']}"
 
 
 def other_cases(result: ResultRecord) -> dict[str, str]:

@@ -3,37 +3,30 @@
 from collections.abc import Sequence
 
 from stridewise.engine.verdict import Outcome, plain_text
-from stridewise.report.causes import ReportedCause, causes
 from stridewise.report.notes import conclusion, not_checked, notes
 from stridewise.report.summary import Report, total
 
 
 def aligned(rows: Sequence[Sequence[object]], text_columns: int) -> list[str]:
     """Format the rows as a table. The first `text_columns` are aligned to the left, the rest to the right."""
-    cells = [list(map(str, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-
-    def padded(column: int, cell: str) -> str:
-        return cell.ljust(widths[column]) if column < text_columns else cell.rjust(widths[column])
-
-    return ["  ".join(padded(column, cell) for column, cell in enumerate(row)).rstrip() for row in cells]
-
-
-def _listed(cause: ReportedCause) -> list[str]:
-    return [f"{cause.backend}: FAILED: {cause.headline}", f"    under {', '.join(cause.places)}"]
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    cells = [f"{{!s:{'<' if n < text_columns else '>'}{width}}}" for n, width in enumerate(widths)]
+    return ["  ".join(cells).format(*row).rstrip() for row in rows]
 
 
 def summary_lines(report: Report, remarks: Sequence[str] = (), *, verbose: bool = False) -> list[str]:
     """Return the lines that end a run: a table of counts, notes, failures, `remarks` and a conclusion."""
     rows: list[list[object]] = [["backend", "family", *Outcome]]
-    for backend in report.names:
-        for family in dict.fromkeys(result["family"] for result in report.results(backend)):
-            counts = total(report.results(backend, family))
-            rows.append([report.label(backend), family, *(counts[outcome] for outcome in Outcome)])
+    failures = []
+    for backend in report.backends:
+        for family, results in backend.families.items():
+            rows.append([backend.label, family, *(total(results)[outcome] for outcome in Outcome)])
+        for cause in backend.causes:
+            failures += [f"{backend.name}: FAILED: {cause.headline}", f"    under {', '.join(cause.places)}"]
     paragraphs = [
         aligned(rows, text_columns=2) if len(rows) > 1 else [],
         [*notes(report, verbose=verbose), *not_checked(report)],
-        [line for backend in report.names for cause in causes(report, backend) for line in _listed(cause)],
+        failures,
         remarks,
         conclusion(report, verbose=verbose),
     ]

@@ -13,7 +13,7 @@ from stridewise.backends import Environment
 from stridewise.backends.registry import BUILT_IN
 from stridewise.engine.baseline import Baseline, Cause, InvalidBaseline, Section, read_baseline, updating
 from stridewise.report import junit, page
-from stridewise.report.causes import cause_of, place_of
+from stridewise.report.causes import cause_of
 from stridewise.report.failures.saving import how_to_rerun, save_failure
 from stridewise.report.notes import counted, not_checked
 from stridewise.report.records import JobRecord, entry_of, other_cases, path_of
@@ -62,7 +62,7 @@ def complaints(record: JobRecord, backend: str, options: RunOptions, shown: Show
             saved = how_to_rerun(failure, options.failures_dir).partition("\n")[0]
             texts.append(f"A case fails for the cause that is shown under {shown[key]}. {saved}")
         else:
-            shown[key] = place_of(entry)
+            shown[key] = path_of(entry)
             rerun = how_to_rerun(failure, options.failures_dir, options.replay_options(backend))
             texts.append(f"{failure['explanation']}\n{rerun}")
     return texts
