@@ -6,10 +6,9 @@ from itertools import chain
 
 from stridewise.case.operations import OPERATIONS, Kind, Operation, Trait
 from stridewise.case.printing import literal
-from stridewise.oracle.arrays import array_rules
+from stridewise.oracle.arrays import FUNCTIONS
+from stridewise.oracle.arrays.convolution_checks import UNSPECIFIED
 from stridewise.oracle.errors import Rule
-from stridewise.oracle.ops.dispatch import MODULES
-from stridewise.oracle.strided import overlap, promotion
 
 NOTICE = "<!-- Written by docs/generate.py from {}. Edit that, and run it. -->\n"
 
@@ -57,6 +56,36 @@ nothing beyond the memory format |
 | `avg_pool` of integers divides towards zero | nothing |
 """
 
+# The calls for which the functions of oracle/ops raise UndefinedBehavior.
+UNDEFINED = """\
+- A write reaches one address twice, unless it accumulates by index, or it fills or assigns by index and \
+stores the same bits each time. For masked_fill_, the elements that it keeps count as stored.
+- A write reads an element from an address that it writes at another index.
+- A float that is NaN, infinite or out of range is converted to an integer.
+- resize_ reaches beyond the storage, which adds uninitialized memory.
+- Bytes other than 0 and 1 are viewed as bool.
+- dropout is in training, and its p is not 0.
+- A circular pad is wider than what cropping leaves, or reflect or replicate crops an axis to nothing.
+- A position is out of range where nothing is selected, which only some kernels check.
+- index_put_ gets a 0-d False beside other indices: the CPU's kernel writes as if it were True.
+- An empty index has the wrong shape or dtype, or a source or destination is 0-d while the other has axes. \
+Only some kernels check these.
+- The alpha of index_add is no value of the dtype.
+- The condition of where is uint8, which only some kernels check.
+- A foreach function reads or writes, at one place of its lists, what it writes at another.
+- An out= has another shape than the result. Or, unless the operation is element-wise, it repeats an \
+address or shares one with an operand, or it is of a third dtype when two are joined.
+- A bound of clamp is NaN: the result differs between versions of PyTorch.
+- The quotient of floor_divide or remainder is not finite, overflows, or rounds to another integer.
+- A float16 or bfloat16 tensor is multiplied or divided by a wider tensor of one element that is outside \
+its range: the CPU keeps that value, and a GPU rounds it first.
+- An arange of integers is given floats, or leaves its dtype's range.
+- A convolution in a Case has a weight that is not finite: kernels may multiply it by padding.
+- The input of argmax holds a NaN: PyTorch says which of equal maxima counts, but nothing about NaN.
+- The tensors of custom_shift_ have different shapes or dtypes, have no axis, or share an address.
+- An operand of matmul is empty, and the two are bool or differ in dtype.
+"""
+
 REFERENCE = """\
 # Operations
 
@@ -84,8 +113,17 @@ KINDS = {
 }
 
 
-# The sections of the rules outside oracle/arrays, by the word with which their numbers begin.
+# The sections of the rules, by the word with which their numbers begin.
 TITLES = {
+    "UNFOLD": "unfold",
+    "FOLD": "fold",
+    "CONVT": "conv_transpose",
+    "CONV": "conv",
+    "POOL": "max_pool and avg_pool",
+    "ADAPTIVE": "adaptive_max_pool and adaptive_avg_pool",
+    "LAYOUT": "layout_transform",
+    "SHUFFLE": "pixel_shuffle and pixel_unshuffle",
+    "GRAD": "gradients",
     "VIEW": "Views",
     "INDEX": "Indexing",
     "ELEMENT": "Element-wise operations and scatters",
@@ -102,10 +140,9 @@ TITLES = {
 
 def _sections() -> dict[str, list[Rule]]:
     sections = {title: [] for title in TITLES.values()}
-    classes = [each for each in Rule.__subclasses__() if each not in array_rules.SECTIONS.values()]
-    for rule in sorted(chain(*classes), key=lambda rule: int(rule.number.partition("-")[2])):
+    for rule in sorted(chain(*Rule.__subclasses__()), key=lambda rule: int(rule.number.partition("-")[2])):
         sections[TITLES[rule.number.partition("-")[0]]].append(rule)
-    return array_rules.SECTIONS | sections
+    return sections
 
 
 def specification() -> str:
@@ -115,9 +152,8 @@ def specification() -> str:
         lines += [f"| {rule.number} | {rule.text} | {rule.basis} |" for rule in section]
     lines += [OBSERVED_RESULTS, "## Not judged", ""]
     lines += ["These raise `UndefinedBehavior`, and no backend is compared on them.", ""]
-    undefined = [getattr(module, "UNDEFINED", ()) for module in (overlap, promotion, *MODULES)]
-    lines += [f"- {text.rstrip('.')}." for text in chain(array_rules.UNSPECIFIED, *undefined)]
-    return "\n".join(lines) + "\n"
+    lines += [f"- {text}." for text in UNSPECIFIED]
+    return "\n".join([*lines, UNDEFINED])
 
 
 def _row(operation: Operation) -> str:
@@ -150,7 +186,7 @@ def operations() -> str:
     lines += ["", "## Formulas", ""]
     lines += ["A tap `k` and a position `p` have one index for each spatial axis. Indices in parentheses are"]
     lines += ["flattened into one, in row-major order.", "", "```text"]
-    for name, function in array_rules.FUNCTIONS.items():
+    for name, function in FUNCTIONS.items():
         lines += [f"{name}:", textwrap.indent(_formula(function), "  ")]
     lines += ["```", "", "## Traits", "", "| trait | the operation |", "|---|---|"]
     lines += [f"| {trait.name} | {trait.value} |" for trait in Trait]

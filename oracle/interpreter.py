@@ -61,29 +61,20 @@ class Machine:
         if case.upstream is None:
             return outputs
         if case.differentiates_program:
-            return outputs + _TapingMachine(case, self.inputs).gradients()
+            return outputs + _program_gradients(case, self.inputs, case.upstream)
         forward = {"forward": case.steps[0].op, "output": outputs[0], "upstream": self.values[case.upstream]}
         return outputs + self.call("backward", {**forward, **self.arguments(case.steps[0])})
 
 
-class _TapingMachine(Machine):
-    """Runs a Case a second time while a Tape records it, to compute the gradients of its inputs."""
-
-    def __init__(self, case: Case, inputs: Iterable[Input]) -> None:
-        super().__init__(case.buffers, inputs)
-        self.case, self.tape = case, Tape()
-
-    def call(self, op: str, arguments: dict[str, Any]) -> tuple[Strided, ...]:
-        return self.tape.record(op, arguments)
-
-    def gradients(self) -> tuple[Strided, ...]:
-        case, written = self.case, self.case.written_inputs
-        assert case.upstream
-        for name in case.differentiated:
-            self.tape.watch(self.values[name], written=name in written)
-        for step in case.steps:
-            self.execute(step)
-        return self.tape.gradients(self.values[case.outputs[0]], self.values[case.upstream])
+def _program_gradients(case: Case, inputs: Iterable[Input], upstream: str) -> tuple[Strided, ...]:
+    """Run a Case a second time while a Tape records it, and return the gradients of its inputs."""
+    machine, tape, written = Machine(case.buffers, inputs), Tape(), case.written_inputs
+    for name in case.differentiated:
+        tape.watch(machine.values[name], written=name in written)
+    for step in case.steps:
+        results = tape.record(step.op, machine.arguments(step))
+        machine.values.update(zip(step.results, results, strict=True))
+    return tape.gradients(machine.values[case.outputs[0]], machine.values[upstream])
 
 
 @dataclass(frozen=True)

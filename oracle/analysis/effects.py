@@ -41,7 +41,9 @@ class WriteEffect:
         return f"{self.statement}: {'safe' if self.safe else 'observable through ' + ', '.join(witnesses)}"
 
 
-def _bytes_at(tensor: Strided, addresses: Array) -> Array:
+def _bytes(tensor: Strided, addresses: Array | None = None) -> Array:
+    """Return the storage positions of the bytes of the tensor's elements, or of those at `addresses`."""
+    addresses = tensor.addresses() if addresses is None else addresses
     return np.asarray(addresses[..., None] * tensor.itemsize + np.arange(tensor.itemsize))
 
 
@@ -55,7 +57,7 @@ def _written_bytes(machine: Machine, step: Step) -> Array:
         addresses = chosen_by_index(step.operation, arguments, addresses)
     elif step.op in ("tril_", "triu_"):
         addresses = addresses[masks.zeroed_by(step.op[:-1], target, arguments["diagonal"])]
-    return _bytes_at(target, addresses)
+    return _bytes(target, addresses)
 
 
 def _read_bytes(machine: Machine, step: Step, name: str) -> Array:
@@ -63,15 +65,15 @@ def _read_bytes(machine: Machine, step: Step, name: str) -> Array:
     tensor = machine.values[name]
     is_first = step["input"].name == name and step.operands.count(name) == 1
     if not is_first:
-        return tensor.byte_addresses()
+        return _bytes(tensor)
     arguments = machine.arguments(step)
     # These are the operations that take only an index, and return the elements that it chooses.
     if step.has(Trait.INDEXED, Trait.ALONG_AXIS) and set(arguments) <= {"input", "dim", "index"}:
         (chosen,) = dispatch(step.op, {**arguments, "input": Strided.holding(tensor.addresses())})
-        return _bytes_at(tensor, chosen.array)
+        return _bytes(tensor, chosen.array)
     if step.has(Trait.IGNORES_VALUES) and not step.arguments.get("accumulate"):
         return np.zeros(0, int)
-    return _written_bytes(machine, step) if step.operation.in_place else tensor.byte_addresses()
+    return _written_bytes(machine, step) if step.operation.in_place else _bytes(tensor)
 
 
 class _Split:
@@ -88,8 +90,8 @@ class _Split:
         self.rebound = {step["input"].name}
         self.stale_in_old = np.zeros(self.storage.data.size, bool)
         self.stale_in_new = np.ones(self.storage.data.size, bool)
-        self.stale_in_new[target.byte_addresses()] = False
-        self.readers: dict[str, None] = {}
+        self.stale_in_new[_bytes(target)] = False
+        self.readers: list[str] = []
         self.note_write(step)
 
     def on_storage(self, name: str) -> bool:
@@ -98,7 +100,7 @@ class _Split:
     def note_read(self, name: str, addresses: Array) -> None:
         stale = self.stale_in_new if name in self.rebound else self.stale_in_old
         if stale[addresses].any():
-            self.readers[name] = None
+            self.readers.append(name)
 
     def note_write(self, step: Step) -> None:
         to_new, written = step["input"].name in self.rebound, _written_bytes(self.machine, step)
@@ -117,7 +119,7 @@ class _Split:
             return
         for name in step.results:
             if not self.on_storage(name):  # it turned out a copy
-                self.note_read(source, self.machine.values[source].byte_addresses())
+                self.note_read(source, _bytes(self.machine.values[source]))
             elif source in self.rebound:
                 self.rebound.add(name)
 
@@ -171,7 +173,7 @@ def _observers(case: Case, number: int) -> tuple[list[str], list[str]]:
     """Name the inputs, and the other tensors, that would change if step `number` were out-of-place."""
     machine = Machine(case.buffers, case.inputs)
     given = dict(machine.values)
-    addresses = {name: tensor.byte_addresses() for name, tensor in given.items()}
+    addresses = {name: _bytes(tensor) for name, tensor in given.items()}
     for step in case.steps[:number]:
         machine.execute(step)
     write, later = case.steps[number], case.steps[number + 1 :]
@@ -189,12 +191,12 @@ def _observers(case: Case, number: int) -> tuple[list[str], list[str]]:
     for step in later:
         split.execute(step)
     for output in filter(split.on_storage, case.outputs):
-        split.note_read(output, machine.values[output].byte_addresses())
+        split.note_read(output, _bytes(machine.values[output]))
     sharing = [other for other, tensor in given.items() if tensor.storage is split.storage]
     changed = [other for other in sharing if split.stale_in_old[addresses[other]].any()]
     if not changed and split.stale_in_old.any():
         changed = sharing  # as_strided wrote to a part of the buffer that no input shows
-    return changed, list(dict.fromkeys([*split.readers, *_notices_the_fresh_tensor(case, number)]))
+    return changed, split.readers + _notices_the_fresh_tensor(case, number)
 
 
 def write_effects(case: Case) -> tuple[WriteEffect, ...]:
@@ -211,10 +213,8 @@ def write_effects(case: Case) -> tuple[WriteEffect, ...]:
         writes = range(first, first + len(parts[number]))
         first = writes.stop
         if step.operation.in_place:
-            observers = [_observers(one_by_one, write) for write in writes]
-            inputs = tuple(dict.fromkeys(name for names, _ in observers for name in names))
-            views = tuple(
-                dict.fromkeys(name for _, names in observers for name in names if name not in inputs)
-            )
-            effects.append(WriteEffect(number, OraclePrinter().statement(step), inputs, views))
+            inputs, views = zip(*(_observers(one_by_one, write) for write in writes), strict=True)
+            changed = tuple(dict.fromkeys(chain(*inputs)))
+            readers = tuple(name for name in dict.fromkeys(chain(*views)) if name not in changed)
+            effects.append(WriteEffect(number, OraclePrinter().statement(step), changed, readers))
     return tuple(effects)

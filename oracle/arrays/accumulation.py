@@ -32,7 +32,7 @@ def widen(array: Array) -> Array:
     return array.astype(accumulator(array.dtype), order="C", copy=False)
 
 
-def narrow(total: Array, dtype: DType) -> Array:
+def round_to(total: Array, dtype: DType) -> Array:
     """Round or wrap a 64-bit sum to `dtype`. The result is contiguous, and may be `total` itself."""
     if _is_bfloat16(dtype) and total.dtype == np.float64:
         total = _float32_rounded_to_odd(total)

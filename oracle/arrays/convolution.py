@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stridewise.oracle.arrays.accumulation import Array, is_floating, narrow, widen
+from stridewise.oracle.arrays.accumulation import Array, is_floating, round_to, widen
 from stridewise.oracle.arrays.arguments import Checks, GradientRule, Padding, PerAxis
-from stridewise.oracle.arrays.convolution_checks import ZERO_EXTENT, Call, Convolution
+from stridewise.oracle.arrays.convolution_checks import ZERO_EXTENT, Convolution
 from stridewise.oracle.arrays.sliding import Ints, add_patches, patches, phases
 from stridewise.oracle.errors import DOCUMENTED, Rule
 from stridewise.oracle.limits import check_products, check_size
@@ -59,11 +59,10 @@ def conv_transpose(
     `input` is (N, C_in, *spatial), where N may be absent, and `weight` is (C_in, C_out / groups, *kernel).
     g is a group, c and o are input and output channels in it, and (g, c) is their flattened index.
     """
-    given = Call(ConvTransposeRule, input, weight, bias, stride, padding, dilation, groups, transposed=True)
-    call = _check_conv_transpose(given, output_padding)
-    rank = len(call.window.kernel)
-    positions = call.input.shape[-rank:]
-    product_shape = call.result_shape[:-rank] + positions
+    call = Convolution(ConvTransposeRule, input, weight, bias, stride, padding, dilation, groups)
+    _check_conv_transpose(call, output_padding)
+    positions = call.input.shape[-call.rank :]
+    product_shape = call.result_shape[: -call.rank] + positions
     check_size(call.result_shape)
     check_size(product_shape)
     check_size(call.window.kernel)
@@ -75,7 +74,7 @@ def conv_transpose(
     # Going tap by tap keeps memory small. Summing each phase apart makes the additions contiguous.
     product = np.empty(product_shape, image.dtype)
     grouped_product = _by_group(product, call)
-    for phase, phase_taps in phases(call.window, positions, call.result_shape[-rank:]):
+    for phase, phase_taps in phases(call.window, positions, call.result_shape[-call.rank :]):
         partial = np.zeros(total[phase].shape, total.dtype)
         for tap, at, on in phase_taps:
             multiply(matrices[tap], image, out=grouped_product)
@@ -85,7 +84,7 @@ def conv_transpose(
     return _add_bias_and_round(total, call)
 
 
-def _check_conv_transpose(call: Call, output_padding: object) -> Convolution:
+def _check_conv_transpose(call: Convolution, output_padding: object) -> None:
     checks, window = call.checks, call.window
     extra = checks.per_axis("output_padding", output_padding, call.rank)
     if extra and not checks.require(ConvTransposeRule.OUTPUT_PADDING, min(extra) >= 0, output_padding=extra):
@@ -102,8 +101,7 @@ def _check_conv_transpose(call: Call, output_padding: object) -> Convolution:
             ConvTransposeRule.OUTPUT_SIZE, min(output) >= 0, output_size=output, padding=call.padding
         )
         checks.specified(ZERO_EXTENT, 0 not in output, output_size=output)
-    checks.finish()
-    return call.with_output(output)
+    call.finish(output)
 
 
 class ConvRule(Rule):
@@ -148,18 +146,16 @@ def conv(
     `input` is (N, C_in, *spatial), where N may be absent, and `weight` is (C_out, C_in / groups, *kernel).
     g is a group, c and o are input and output channels in it, and (g, c) is their flattened index.
     """
-    call = _check_conv(
-        Call(ConvRule, input, weight, bias, stride, padding, dilation, groups, transposed=False)
-    )
+    call = Convolution(ConvRule, input, weight, bias, stride, padding, dilation, groups)
+    _check_conv(call)
     check_size(call.result_shape)
-    columns = _columns(widen(call.input), call, call.result_shape[-len(call.window.kernel) :])
+    columns = _columns(widen(call.input), call, call.result_shape[-call.rank :])
     return _add_bias_and_round((_weight_matrices(call) @ columns).reshape(call.result_shape), call)
 
 
-def _check_conv(call: Call) -> Convolution:
-    call.checks.fits(ConvRule.FITS, call.window, call.extents)
-    call.checks.finish()
-    return call.with_output(call.window.positions(call.extents))
+def _check_conv(call: Convolution) -> None:
+    fits = call.checks.fits(ConvRule.FITS, call.window, call.extents)
+    call.finish(call.window.positions(call.extents) if fits and call.window.stride else ())
 
 
 @np.errstate(all="ignore")
@@ -167,15 +163,14 @@ def conv_backward(
     grad_output: ArrayLike, input: ArrayLike, weight: ArrayLike, **attributes: Any
 ) -> tuple[Array, ...]:
     """Return the gradients of `conv` for input, weight and bias. `attributes` are conv's other arguments."""
-    call = _check_conv(Call(ConvRule, input, weight, None, **attributes, transposed=False))
-    rank = len(call.window.kernel)
-    positions, grad = call.result_shape[-rank:], _by_group(widen(_upstream_gradient(grad_output, call)), call)
+    call = Convolution(ConvRule, input, weight, None, **attributes)
+    _check_conv(call)
+    positions = call.result_shape[-call.rank :]
+    grad = _by_group(widen(_upstream_gradient(grad_output, call)), call)
     d_weight = (grad @ _columns(widen(call.input), call, positions).mT).sum(0).reshape(call.weight.shape)
     d_input, d_columns = np.zeros(call.input.shape, grad.dtype), _weight_matrices(call).mT @ grad
-    add_patches(
-        d_input, d_columns.reshape(d_input.shape[:-rank] + call.window.kernel + positions), call.window
-    )
-    return tuple(narrow(each, call.input.dtype) for each in (d_input, d_weight, grad.sum((0, -1)).ravel()))
+    add_patches(d_input, d_columns, call.window, positions)
+    return tuple(round_to(each, call.input.dtype) for each in (d_input, d_weight, grad.sum((0, -1)).ravel()))
 
 
 @np.errstate(all="ignore")
@@ -191,10 +186,10 @@ def conv_transpose_backward(
     dilation: PerAxis = 1,
 ) -> tuple[Array, Array, Array]:
     """The gradients of `conv_transpose` with respect to its input, weight and bias."""
-    given = Call(ConvTransposeRule, input, weight, None, stride, padding, dilation, groups, transposed=True)
-    call = _check_conv_transpose(given, output_padding)
+    call = Convolution(ConvTransposeRule, input, weight, None, stride, padding, dilation, groups)
+    _check_conv_transpose(call, output_padding)
     grad = widen(_upstream_gradient(grad_output, call))
-    columns = _columns(grad, call, call.input.shape[-len(call.window.kernel) :])
+    columns = _columns(grad, call, call.input.shape[-call.rank :])
     d_input = _weight_matrices(call).conj() @ columns
     d_weight = np.zeros_like(call.weight, grad.dtype, order="C")
     for sample, sample_columns in zip(_by_group(widen(call.input), call).conj(), columns, strict=True):
@@ -202,7 +197,7 @@ def conv_transpose_backward(
     d_bias = _by_group(grad, call).sum(axis=(0, -1))
     dtype = call.input.dtype
     d_input, d_bias = d_input.reshape(call.input.shape), d_bias.reshape(-1)
-    return narrow(d_input, dtype), narrow(d_weight, dtype), narrow(d_bias, dtype)
+    return round_to(d_input, dtype), round_to(d_weight, dtype), round_to(d_bias, dtype)
 
 
 def _weight_matrices(call: Convolution) -> Array:
@@ -218,8 +213,7 @@ def _tap_matrices(call: Convolution) -> Array:
 
 def _by_group(image: Array, call: Convolution) -> Array:
     """Reshape an image to (N, groups, channels / groups, pixels), with N = 1 if it is unbatched."""
-    rank = len(call.window.kernel)
-    channels, *extents = image.shape[-rank - 1 :]
+    channels, *extents = image.shape[-call.rank - 1 :]
     return image.reshape(-1, call.groups, channels // call.groups, math.prod(extents))
 
 
@@ -231,8 +225,8 @@ def _columns(image: Array, call: Convolution, positions: Ints) -> Array:
 
 def _add_bias_and_round(total: Array, call: Convolution) -> Array:
     if call.bias is not None:
-        total += widen(call.bias).reshape(-1, *[1] * len(call.window.kernel))
-    return narrow(total, call.input.dtype)
+        total += widen(call.bias).reshape(-1, *[1] * call.rank)
+    return round_to(total, call.input.dtype)
 
 
 def _upstream_gradient(grad_output: ArrayLike, call: Convolution) -> Array:
@@ -244,7 +238,4 @@ def _upstream_gradient(grad_output: ArrayLike, call: Convolution) -> Array:
     values = {"grad_shape": grad.shape, "grad_dtype": grad.dtype, "result_shape": call.result_shape}
     GradientRule.OUTPUT.require(grad.shape == call.result_shape and convertible, **values, result_dtype=dtype)
     # Autograd converts an upstream gradient to the result's dtype first.
-    return grad if grad.dtype == dtype else narrow(widen(grad), dtype)
-
-
-RULES: dict[str, type[Rule]] = {"conv_transpose": ConvTransposeRule, "conv": ConvRule}
+    return grad if grad.dtype == dtype else round_to(widen(grad), dtype)

@@ -1,8 +1,7 @@
 """The checks that conv and conv_transpose share, and the calls whose outcome PyTorch leaves undefined."""
 
-from typing import NamedTuple
+from typing import Any
 
-from stridewise.oracle.arrays.accumulation import Array
 from stridewise.oracle.arrays.arguments import MAX_RANK, Checks
 from stridewise.oracle.arrays.sliding import Ints, Window
 from stridewise.oracle.errors import Rule
@@ -22,19 +21,11 @@ BIAS_DTYPE = "A bias whose dtype is not the input's is converted by some kernels
 UNSPECIFIED: tuple[str, ...] = (ZERO_EXTENT, EMPTY_BATCH, ZERO_CHANNELS, ZERO_DILATION, BIAS_DTYPE)
 
 
-class Convolution(NamedTuple):
-    """The checked arguments of a valid convolution, and the shape of its result."""
+class Convolution:
+    """Reads and checks a convolution's arguments. An invalid argument is stored as None or as ().
 
-    input: Array
-    weight: Array
-    bias: Array | None
-    groups: int
-    window: Window
-    result_shape: Ints
-
-
-class Call:
-    """Reads and checks a convolution's arguments. An invalid argument is stored as None or as ()."""
+    The caller adds the checks of its own operation, and then calls `finish`, after which all are valid.
+    """
 
     def __init__(
         self,
@@ -46,14 +37,14 @@ class Call:
         padding: object,
         dilation: object,
         groups: object,
-        transposed: bool,
     ) -> None:
-        self.rules, self.transposed, self.padding = rules, transposed, padding
+        self.rules, self.padding = rules, padding
+        self.transposed = "OUTPUT_PADDING" in rules.__members__  # only conv_transpose has that rule
         self.checks = checks = Checks(rules["TYPES"], broadcast=True)
-        self.input = checks.array("input", input)
-        self.weight = checks.array("weight", weight)
+        self.input: Any = checks.array("input", input)
+        self.weight: Any = checks.array("weight", weight)
         self.bias = None if bias is None else checks.array("bias", bias)
-        self.groups = checks.integer("groups", groups)
+        self.groups: Any = checks.integer("groups", groups)
         if self.groups is not None and not checks.require(rules["GROUPS"], self.groups >= 1, groups=groups):
             self.groups = None
         self.rank = self.out_channels = 0
@@ -80,12 +71,10 @@ class Call:
             return self.checks.specified(EMPTY_BATCH, holds, **values)
         return self.checks.require(rule, holds, **values)
 
-    def with_output(self, extents: Ints) -> Convolution:
-        assert self.input is not None
-        assert self.weight is not None
-        assert self.groups is not None
-        shape = (*self.input.shape[: -self.rank - 1], self.out_channels, *extents)
-        return Convolution(self.input, self.weight, self.bias, self.groups, self.window, shape)
+    def finish(self, output_size: Ints) -> None:
+        """Raise unless the call is valid, and set `result_shape`, which ends in the extents `output_size`."""
+        self.checks.finish()
+        self.result_shape = (*self.input.shape[: -self.rank - 1], self.out_channels, *output_size)
 
     def _check_shapes(self, weight: Ints) -> None:
         checks, rules, groups = self.checks, self.rules, self.groups

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from stridewise.case.layouts import Axis, parse_layout
 from stridewise.case.strides import Sizes
-from stridewise.oracle.arrays.accumulation import Array, DType, is_floating, narrow
+from stridewise.oracle.arrays.accumulation import Array, DType, is_floating, round_to
 from stridewise.oracle.arrays.arguments import Checks
 from stridewise.oracle.errors import DOCUMENTED, OWN, Rule
 from stridewise.oracle.limits import check_size
@@ -103,7 +103,7 @@ def _as_element(value: Array, dtype: DType) -> Array | None:
     """Return `value` as a scalar of `dtype`, or None if it does not fit. Only floats may be rounded."""
     if value.ndim or (value.dtype.kind == "c" and dtype.kind != "c"):
         return None
-    element = narrow(value.reshape(1), dtype).reshape(())
+    element = round_to(value.reshape(1), dtype).reshape(())
     return element if is_floating(dtype) or dtype.kind == "c" or element.item() == value.item() else None
 
 
@@ -162,9 +162,3 @@ def _check_shuffle(input: object, name: str, value: object) -> tuple[Array, int]
     assert image is not None
     assert factor is not None
     return image, factor
-
-
-RULES: dict[str, type[Rule]] = {
-    "layout_transform": LayoutRule,
-    "pixel_shuffle and pixel_unshuffle": ShuffleRule,
-}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stridewise.oracle.arrays.accumulation import Array, is_floating, narrow, widen
+from stridewise.oracle.arrays.accumulation import Array, is_floating, round_to, widen
 from stridewise.oracle.arrays.arguments import Checks, Padding, PerAxis, is_integer, is_sequence
 from stridewise.oracle.arrays.sliding import Ints, Window, taps
 from stridewise.oracle.errors import DOCUMENTED, Rule
@@ -103,9 +103,9 @@ def avg_pool(
     counted = _ranges(window, positions, image.shape[-len(positions) :], count_include_pad)
     divisor = _divisors(counted, total.dtype, divisor_override)
     if is_floating(image.dtype):
-        return narrow(total / divisor, image.dtype)
+        return round_to(total / divisor, image.dtype)
     floor = total // divisor
-    return narrow(np.where((floor < 0) & (floor * divisor != total), floor + 1, floor), image.dtype)
+    return round_to(np.where((floor < 0) & (floor * divisor != total), floor + 1, floor), image.dtype)
 
 
 def averaged_windows(image: Array, **attributes: Any) -> tuple[Ranges, Array]:
@@ -130,7 +130,7 @@ def average_backward(grad_output: Array, image: Array, **attributes: Any) -> Arr
         for cut, share in zip(cuts, shares, strict=True):
             spread[cut] += share
         total = np.moveaxis(spread, 0, axis)
-    return narrow(total, image.dtype)
+    return round_to(total, image.dtype)
 
 
 def adaptive_max_pool(input: ArrayLike, output_size: PerAxis) -> Array:
@@ -141,7 +141,7 @@ def adaptive_max_pool(input: ArrayLike, output_size: PerAxis) -> Array:
     The number of spatial axes is `len(output_size)`, or 2 for an integer. N may be absent.
     """
     image, ranges = _check_adaptive(input, output_size)
-    return narrow(_reduce_ranges(widen(image), ranges, np.max), image.dtype)
+    return round_to(_reduce_ranges(widen(image), ranges, np.max), image.dtype)
 
 
 @np.errstate(all="ignore")
@@ -153,7 +153,7 @@ def adaptive_avg_pool(input: ArrayLike, output_size: PerAxis) -> Array:
     The number of spatial axes is `len(output_size)`, or 2 for an integer. N may be absent.
     """
     image, ranges = _check_adaptive(input, output_size)
-    return narrow(_reduce_ranges(widen(image), ranges, np.sum) / _divisors(ranges, np.float64), image.dtype)
+    return round_to(_reduce_ranges(widen(image), ranges, np.sum) / _divisors(ranges, np.float64), image.dtype)
 
 
 def _reduce_ranges(values: Array, ranges: Ranges, reduce: Callable[..., Array]) -> Array:
@@ -270,9 +270,3 @@ def _check_pool(
     assert image is not None
     check_size(image.shape[:-rank] + positions)
     return image, window, positions
-
-
-RULES: dict[str, type[Rule]] = {
-    "max_pool and avg_pool": PoolRule,
-    "adaptive_max_pool and adaptive_avg_pool": AdaptivePoolRule,
-}

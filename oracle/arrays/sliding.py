@@ -85,10 +85,11 @@ def phases(window: Window, positions: Ints, extents: Ints) -> Iterator[tuple[Ind
         yield (..., *slices), _combine(members)
 
 
-def add_patches(image: Array, columns: Array, window: Window) -> None:
-    """Add each window in `columns` (..., *kernel, *positions) to its place in `image`, as fold does."""
-    rank = len(window.kernel)
-    for tap, at, on in taps(window, columns.shape[-rank:], image.shape[-rank:]):
+def add_patches(image: Array, columns: Array, window: Window, positions: Ints) -> None:
+    """Add each window in `columns`, read as (..., *kernel, *positions), to its place in `image`."""
+    rank = len(positions)
+    columns = columns.reshape(image.shape[:-rank] + window.kernel + positions)
+    for tap, at, on in taps(window, positions, image.shape[-rank:]):
         target = image[on]
         source: Index = (..., *tap, *at[1:])
         np.add(target, columns[source], out=target, dtype=image.dtype)

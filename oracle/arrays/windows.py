@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stridewise.oracle.arrays.accumulation import Array, accumulator, narrow
+from stridewise.oracle.arrays.accumulation import Array, accumulator, round_to
 from stridewise.oracle.arrays.arguments import Checks, GradientRule, Padding, PerAxis, is_integer, is_sequence
 from stridewise.oracle.arrays.sliding import Ints, Window, add_patches, patches
 from stridewise.oracle.errors import DOCUMENTED, Rule
@@ -163,16 +163,16 @@ def tensor_unfold_backward(
     check_size(extents)
     total = np.zeros(extents, accumulator(grad.dtype))
     columns = np.moveaxis(grad.reshape(unfolded), axis, -1)
-    add_patches(np.moveaxis(total, axis, -1), columns, Window((size,), (step,), (1,), ((0, 0),)))
-    return narrow(total, grad.dtype).reshape(shape)
+    add_patches(np.moveaxis(total, axis, -1), columns, Window((size,), (step,), (1,), ((0, 0),)), (count,))
+    return round_to(total, grad.dtype).reshape(shape)
 
 
 @np.errstate(all="ignore")
 def _sum_windows(columns: Array, shape: Ints, window: Window, positions: Ints) -> Array:
     check_size(shape)
     total = np.zeros(shape, accumulator(columns.dtype))
-    add_patches(total, columns.reshape(shape[: -len(positions)] + window.kernel + positions), window)
-    return narrow(total, columns.dtype)
+    add_patches(total, columns, window, positions)
+    return round_to(total, columns.dtype)
 
 
 def _check_unfold(
@@ -194,6 +194,3 @@ def _as_shape(value: object) -> Ints | None:
     if is_sequence(value) and all(is_integer(extent) and extent >= 0 for extent in value):
         return tuple(map(int, value))
     return None
-
-
-RULES: dict[str, type[Rule]] = {"unfold": UnfoldRule, "fold": FoldRule}

@@ -55,11 +55,9 @@ def _largest_partial_result(op: str, arguments: dict[str, Any]) -> float:
     if operation.has(Trait.ARITHMETIC):
         return largest("input", 0) + largest("other", 0) * largest("alpha", 1)
     # It accumulates by index, and all terms may meet in one element.
-    (terms,) = (arguments[name] for name in ("values", "src", "source") if name in arguments)
+    (terms,) = (name for name in ("values", "src", "source") if name in arguments)
     chosen = sum(index.count for index in arguments.get("indices") or (arguments["index"],))
-    return (
-        largest("input", 0) + float(np.abs(as_float64(terms)).max(initial=0)) * largest("alpha", 1) * chosen
-    )
+    return largest("input", 0) + largest(terms, 0) * largest("alpha", 1) * chosen
 
 
 def accumulates(op: str, arguments: Mapping[str, Any]) -> bool:
@@ -82,10 +80,8 @@ def is_exact(op: str, arguments: dict[str, Any]) -> bool:
     if "div" in (op, operation.out_of_place) and arguments["other"] not in (1, -1):
         return False
     data = _data(op, arguments)
-    dtypes = {value.dtype for value in data if isinstance(value, Strided)} | {
-        arguments.get("dtype") or "bool"
-    }
-    dtypes.discard("bool")
+    named = [arguments.get("dtype"), *(value.dtype for value in data if isinstance(value, Strided))]
+    dtypes = {dtype for dtype in named if dtype and dtype != "bool"}
     if dtypes.isdisjoint(FLOATS) and (op == "div" or any(isinstance(value, float) for value in data)):
         dtypes.add("float32")  # what integers are promoted to
     largest = min(map(largest_exact_integer, dtypes), default=largest_exact_integer("int64"))

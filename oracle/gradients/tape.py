@@ -1,10 +1,12 @@
 """Records a program's steps in a graph as they run, and then computes the gradients of its inputs.
 
-Each storage has a shadow storage, which holds each element's node in the graph. A step that only moves
-elements also runs on the shadows, so views, copies and writes need no derivative of their own. Where
-eager autograd would refuse, or would not give the true derivative, UndefinedBehavior is raised.
+The graph has a node for each number that the program reads or computes. A node is an integer, and each
+storage has a shadow storage, which holds each element's node. A step that only moves elements also runs on
+the shadows, so views, copies and writes need no derivative of their own. Where eager autograd would refuse,
+or would not give the true derivative, UndefinedBehavior is raised.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,20 +15,18 @@ import numpy as np
 from stridewise.case.arguments import Role
 from stridewise.case.dtypes import FLOATS, Array, largest_exact_integer, numpy_dtype
 from stridewise.case.operations import OPERATIONS, Kind, Operation, Trait
-from stridewise.oracle.gradients.exactness import (
-    accumulates,
-    are_exact,
-    computes,
-    denominator,
-    is_exact,
-    refinement,
-)
-from stridewise.oracle.gradients.graph import CONSTANT, Graph
+from stridewise.case.strides import Sizes
+from stridewise.oracle.gradients import exactness
+from stridewise.oracle.limits import charge
 from stridewise.oracle.ops.dispatch import chosen_by_index, dispatch, gradient_of
 from stridewise.oracle.ops.gradient import Arguments, check_upstream, require_gradient
 from stridewise.oracle.strided import overlap
 from stridewise.oracle.strided.storage import Storage, Strided, as_float64, tensors_in
 
+_CONSTANT = 0  # the node of every number that depends on no input
+# Turns the gradient of a step's result into one for each operand. It passes each factor through its second
+# argument, which is np.abs in the pass that bounds the sums.
+_Pull = Callable[[Array, Callable[[Array], Array]], Sequence[Array]]
 _NOT_MODELLED = (Trait.REINTERPRETS, Trait.OPAQUE, Trait.OUT, Trait.FOR_EACH)
 _SOURCES = ("value", "values", "src", "source")  # what the indexed writes call their source
 
@@ -42,8 +42,11 @@ def _indexed_source(operation: Operation, arguments: Arguments) -> Strided | Non
 
 
 class Tape:
+    """Runs the steps of one program, and records which numbers each of them computes from which."""
+
     def __init__(self) -> None:
-        self._graph = Graph()
+        self._node_count = _CONSTANT + 1
+        self._links: list[tuple[Array, Sequence[Array], _Pull]] = []  # the nodes of results and of operands
         self._nodes: dict[Storage, Storage] = {}  # in float64, since every operation takes that
         self._tracked: set[Storage] = set()  # their tensors require a gradient
         self._frozen: dict[Storage, str] = {}  # why autograd would refuse a write to it
@@ -57,11 +60,25 @@ class Tape:
     def _shadow(self, tensor: Strided) -> Strided:
         if tensor.storage not in self._nodes:
             count = tensor.storage.data.size // tensor.itemsize
-            self._nodes[tensor.storage] = Storage(np.full(count, CONSTANT, np.float64).view(np.uint8))
+            self._nodes[tensor.storage] = Storage(np.full(count, _CONSTANT, np.float64).view(np.uint8))
         return Strided(self._nodes[tensor.storage], "float64", tensor.offset, *tensor.geometry)
 
     def _nodes_of(self, tensor: Strided) -> Array:
         return self._shadow(tensor).array.astype(np.int64)
+
+    def _new_nodes(self, shape: Sizes) -> Array:
+        charge(math.prod(shape))
+        first, self._node_count = self._node_count, self._node_count + math.prod(shape)
+        return np.arange(first, self._node_count).reshape(shape)
+
+    def _link_elements(self, results: Array, operand: Strided, factor: Array | float) -> None:
+        """Record that the derivative of the node `results[i]` by `operand[i]` is `factor[i]`."""
+
+        def pull(gradient: Array, through: Callable[[Array], Array]) -> list[Array]:
+            # A factor may be NaN, which matters only where a gradient arrives.
+            return [np.where(gradient == 0, 0, gradient * through(np.asarray(factor, np.float64)))]
+
+        self._links.append((results, [np.broadcast_to(self._nodes_of(operand), results.shape)], pull))
 
     def _track(self, tensor: Strided, nodes: Array) -> None:
         if tensor.dtype not in FLOATS:
@@ -69,9 +86,8 @@ class Tape:
         self._shadow(tensor).array[...] = nodes
         self._tracked.add(tensor.storage)
         self._largest = min(self._largest, largest_exact_integer(tensor.dtype))
-        require_gradient(
-            are_exact(as_float64(tensor), largest_exact_integer(tensor.dtype)), "its data are not exact"
-        )
+        is_exact = exactness.are_exact(as_float64(tensor), largest_exact_integer(tensor.dtype))
+        require_gradient(is_exact, "its data are not exact")
 
     def watch(self, input: Strided, *, written: bool) -> None:
         """Mark `input` as a tensor whose gradient is wanted. `written` says that the program may write to it.
@@ -81,36 +97,30 @@ class Tape:
         require_gradient(not overlap.repeats_an_address(input), "an input holds an address twice")
         if not written:  # it is a leaf, which shares no history with other tensors on its storage
             input.storage = Storage(input.storage.data)
-        self._leaves.append((self._graph.new_nodes(input.shape), input.dtype))
+        self._leaves.append((self._new_nodes(input.shape), input.dtype))
         self._track(input, self._leaves[-1][0])
 
     def _check(self, operation: Operation, arguments: Arguments) -> None:
         """Raise UndefinedBehavior if the oracle or autograd cannot give the true gradient of a step."""
         op, input = operation.name, arguments["input"]
         gradient = gradient_of(operation)
-        known = (
-            gradient.partials
-            or gradient.backward
-            or accumulates(op, arguments)
-            or not computes(op, arguments)
-        )
+        accumulates = exactness.accumulates(op, arguments)
+        known = gradient.partials or gradient.backward or accumulates or not exactness.computes(op, arguments)
         moves_in_storage = operation.kind is Kind.METADATA and operation.has(Trait.SEES_STORAGE)
         is_modelled = known and not moves_in_storage and not operation.has(*_NOT_MODELLED)
         require_gradient(is_modelled, f"the gradient of {op} is not modelled")
         gradient.check(arguments)
         if operation.in_place:
-            require_gradient(
-                not overlap.repeats_an_address(input), f"the input of {op} holds an address twice"
-            )
+            repeats = overlap.repeats_an_address(input)
+            require_gradient(not repeats, f"the input of {op} holds an address twice")
         elif "src" in arguments:
             require_gradient(input.dtype in FLOATS, f"autograd refuses a {op} into {input.dtype}")
         if source := _indexed_source(operation, arguments):
             if operation.has(Trait.ALONG_AXIS) and not input.rank:
-                require_gradient(
-                    arguments["index"].count == 1, "the gradient selects only once from a 0-d tensor"
-                )
+                selects_once = arguments["index"].count == 1
+                require_gradient(selects_once, "the gradient selects only once from a 0-d tensor")
             chosen = chosen_by_index(operation, arguments, np.arange(input.count).reshape(input.shape))
-            repeats = overlap.repeats(chosen) and not accumulates(op, arguments)
+            repeats = overlap.repeats(chosen) and not accumulates
             require_gradient(not repeats, "an index names one element twice, and autograd counts both")
             if "src" in arguments:
                 require_gradient(source.shape == chosen.shape, "a scatter's source is larger than its index")
@@ -133,7 +143,7 @@ class Tape:
                 return tuple(nodes(role, item) for item in value)
             if isinstance(value, Strided):
                 return value if role is Role.SELECTOR else self._shadow(value)
-            return CONSTANT if role is Role.FILL and value is not None else value
+            return _CONSTANT if role is Role.FILL and value is not None else value
 
         on_nodes = {name: nodes(operation.signature[name].role, value) for name, value in arguments.items()}
         if "dtype" in on_nodes:
@@ -144,10 +154,10 @@ class Tape:
     def _accumulated(self, operation: Operation, arguments: Arguments) -> Array:
         input, source = arguments["input"], _indexed_source(operation, arguments)
         assert source
-        nodes = self._graph.new_nodes(input.shape)
-        self._graph.link_elements(nodes, self._nodes_of(input), 1)
+        nodes = self._new_nodes(input.shape)
+        self._link_elements(nodes, input, 1)
         chosen = chosen_by_index(operation, arguments, nodes)
-        self._graph.link_elements(chosen, self._nodes_of(source), arguments.get("alpha", 1))
+        self._link_elements(chosen, source, arguments.get("alpha", 1))
         return nodes
 
     def _elementwise(self, operation: Operation, arguments: Arguments) -> Array:
@@ -155,9 +165,9 @@ class Tape:
         assert derive
         partials = derive(arguments)
         operands = {name: arguments[name] for name in partials if isinstance(arguments[name], Strided)}
-        nodes = self._graph.new_nodes(np.broadcast_shapes(*(tensor.shape for tensor in operands.values())))
+        nodes = self._new_nodes(np.broadcast_shapes(*(tensor.shape for tensor in operands.values())))
         for name, tensor in operands.items():
-            self._graph.link_elements(nodes, self._nodes_of(tensor), partials[name])
+            self._link_elements(nodes, tensor, partials[name])
         return nodes
 
     def _reduced(self, operation: Operation, arguments: Arguments) -> Array:
@@ -172,18 +182,18 @@ class Tape:
             operands = {name: Strided.holding(np.asarray(through(array))) for name, array in values.items()}
             return [through(each) for each in backward(gradient, **(arguments | operands))]
 
-        nodes = self._graph.new_nodes(dispatch(operation.name, arguments)[0].shape)
-        self._graph.link(nodes, [self._nodes_of(arguments[name]) for name in names], pull)
+        nodes = self._new_nodes(dispatch(operation.name, arguments)[0].shape)
+        self._links.append((nodes, [self._nodes_of(arguments[name]) for name in names], pull))
         return nodes
 
     def _nodes_of_result(self, operation: Operation, arguments: Arguments) -> Array:
-        if accumulates(operation.name, arguments):
+        if exactness.accumulates(operation.name, arguments):
             return self._accumulated(operation, arguments)
         if operation.has(Trait.ARITHMETIC):
             return self._elementwise(operation, arguments)
-        return (self._reduced if operation.has(Trait.SUMS, Trait.MAXIMUM) else self._moved)(
-            operation, arguments
-        )
+        if operation.has(Trait.SUMS, Trait.MAXIMUM):
+            return self._reduced(operation, arguments)
+        return self._moved(operation, arguments)
 
     def _check_write(self, operation: Operation, arguments: Arguments) -> None:
         names = ["input", "others"] if operation.has(Trait.FOR_EACH) else ["input"]
@@ -196,19 +206,17 @@ class Tape:
     def record(self, op: str, arguments: Arguments) -> tuple[Strided, ...]:
         """Run a valid step, record it for the backward pass, and return its results."""
         operation, input = OPERATIONS[op], arguments["input"]
-        require_gradient(is_exact(op, arguments), f"{op} may round")
-        operands = _tensors(
-            arguments, operation.arguments_with(Role.DATA) + operation.arguments_with(Role.FILL)
-        )
-        is_constant = operation.kind is Kind.COPY and operation.has(
-            Trait.COMPARISON, Trait.IGNORES_VALUES, Trait.LOCATES
-        )
-        flows = not is_constant and any(operand.storage in self._tracked for operand in operands)
+        require_gradient(exactness.is_exact(op, arguments), f"{op} may round")
+        sources = operation.arguments_with(Role.DATA) + operation.arguments_with(Role.FILL)
+        has_no_derivative = operation.has(Trait.COMPARISON, Trait.IGNORES_VALUES, Trait.LOCATES)
+        operands = [] if operation.kind is Kind.COPY and has_no_derivative else _tensors(arguments, sources)
+        flows = any(operand.storage in self._tracked for operand in operands)
         require_gradient(op != "detach", "the gradient of detach is not modelled")
         if flows:
             self._check(operation, arguments)
             self._save_operands(operation, arguments)
-            self._refinement *= refinement(op, arguments) if computes(op, arguments) else 1
+            if exactness.computes(op, arguments):
+                self._refinement *= exactness.refinement(op, arguments)
         if operation.in_place:
             self._check_write(operation, arguments)
         if operation.has(Trait.SEVERAL_RESULTS):
@@ -229,17 +237,27 @@ class Tape:
             self._frozen[target.storage] = f"autograd has saved it for {op}"
         return results
 
+    def _backward(self, outputs: Array, upstream: Array, through: Callable[[Array], Array]) -> Array:
+        """Return every node's gradient in float64, if the nodes `outputs` have the gradient `upstream`."""
+        gradients = np.zeros(self._node_count)
+        np.add.at(gradients, outputs, through(upstream))
+        for results, operands, pull in reversed(self._links):
+            for nodes, gradient in zip(operands, pull(np.asarray(gradients[results]), through), strict=True):
+                np.add.at(gradients, nodes, gradient)
+        gradients[_CONSTANT] = 0
+        return gradients
+
     def gradients(self, output: Strided, upstream: Strided) -> tuple[Strided, ...]:
         """Return the gradient of each input passed to `watch`, given the gradient `upstream` of `output`."""
         check_upstream(upstream, output)
         require_gradient(output.storage in self._tracked, "its first output depends on no floating input")
         nodes, seed = self._nodes_of(output), as_float64(upstream)
-        sizes = self._graph.backward(nodes, seed, np.abs)
-        require_gradient(are_exact(seed, self._largest), "its upstream gradient is not exact")
+        sizes = self._backward(nodes, seed, np.abs)
+        require_gradient(exactness.are_exact(seed, self._largest), "its upstream gradient is not exact")
         require_gradient(not np.isnan(sizes).any(), "an element lies at a bound of clamp")
-        steps = max(sizes.max(), 1) * self._refinement * denominator(seed)
+        steps = max(sizes.max(), 1) * self._refinement * exactness.denominator(seed)
         require_gradient(steps <= self._largest, "the backward pass may round")
-        gradients = self._graph.backward(nodes, seed, np.asarray)
+        gradients = self._backward(nodes, seed, np.asarray)
         return tuple(
             Strided.unpromised(np.array(gradients[leaf], numpy_dtype(dtype))) for leaf, dtype in self._leaves
         )

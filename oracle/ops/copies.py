@@ -1,4 +1,4 @@
-"""Operations that copy one tensor into a new storage, and may reverse, rotate or repeat it on the way."""
+"""Operations that copy one tensor into a new storage, and may reverse, rotate, repeat or shuffle it."""
 
 import numpy as np
 
@@ -12,11 +12,10 @@ from stridewise.case.strides import (
 from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedBehavior
 from stridewise.oracle.limits import check_size
 from stridewise.oracle.ops import joins, views
+from stridewise.oracle.ops.gradient import Arguments, Gradient, require_gradient
 from stridewise.oracle.strided.geometry import ShapeRule, preserved_strides, wrap_dim, wrap_dims
 from stridewise.oracle.strided.promotion import convert
 from stridewise.oracle.strided.storage import Strided
-
-UNDEFINED = ("dropout is in training, and its p is not 0.",)
 
 
 class CopyRule(Rule):
@@ -29,6 +28,7 @@ class CopyRule(Rule):
     REPEATS = "JOIN-4", "repeat takes a count of at least 0 for each axis, and maybe for new leading ones"
     COUNTS = "JOIN-5", "repeat_interleave takes integers of at least 0: one, or one for each position"
     OUTPUT_SIZE = "JOIN-6", "the output_size of repeat_interleave is the sum of the counts", DOCUMENTED
+    GROUPS = "JOIN-7", "channel_shuffle takes 3 axes or more, and a positive groups that divides the second"
 
 
 def strides_of_copy(input: Strided, memory_format: str) -> Sizes:
@@ -130,3 +130,22 @@ def repeat_interleave(
     check_size((*source.shape[:axis], total, *source.shape[axis + 1 :]))
     values = np.repeat(source.array, np.array(counts, np.int64), axis)
     return Strided.holding(values).promised_if_row_major(input)
+
+
+def channel_shuffle(input: Strided, groups: int) -> Strided:
+    """Interleave `groups` groups of m channels each: result[n, c * groups + g] = input[n, g * m + c]."""
+    valid = input.rank > 2 and groups > 0 and input.shape[1] % groups == 0
+    CopyRule.GROUPS.require(valid, shape=input.shape, groups=groups)
+    if not input.count:
+        return input.alias()
+    grouped = views.unflatten(input, 1, (groups, input.shape[1] // groups))
+    values = grouped.array.swapaxes(1, 2).reshape(input.shape)
+    strides = format_strides(input.shape, suggested_format(*input.geometry))
+    return Strided.holding(values, strides).promised_if_row_major(input)
+
+
+def _require_channels(arguments: Arguments) -> None:
+    require_gradient(arguments["input"].shape[1], "autograd refuses a channel_shuffle of no channels")
+
+
+GRADIENTS = {"channel_shuffle": Gradient(check=_require_channels)}

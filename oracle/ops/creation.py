@@ -5,23 +5,13 @@ import math
 import numpy as np
 
 from stridewise.case.dtypes import FLOATS, numpy_dtype
-from stridewise.case.strides import (
-    Sizes,
-)
+from stridewise.case.strides import Sizes
 from stridewise.oracle.errors import Rule, UndefinedBehavior
 from stridewise.oracle.limits import check_size
 from stridewise.oracle.ops import copies
-from stridewise.oracle.strided.geometry import (
-    ShapeRule,
-)
-from stridewise.oracle.strided.promotion import (
-    Scalar,
-    convert,
-    filled,
-)
+from stridewise.oracle.strided.geometry import ShapeRule
+from stridewise.oracle.strided.promotion import Scalar, convert, filled
 from stridewise.oracle.strided.storage import Strided
-
-UNDEFINED = ("An arange of integers is given floats, or leaves its dtype's range.",)
 
 
 class CreateRule(Rule):

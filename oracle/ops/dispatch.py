@@ -1,49 +1,21 @@
 """Finds the function that implements an operation, and the operation's gradient, and runs the function."""
 
+import pkgutil
 from collections.abc import Callable, Mapping
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from stridewise.case.dtypes import Array
 from stridewise.case.operations import OPERATIONS, Kind, Operation, Trait
-from stridewise.oracle.arrays import array_rules
-from stridewise.oracle.ops import (
-    convolutions,
-    copies,
-    creation,
-    elementwise,
-    indexing,
-    joins,
-    layouts,
-    masks,
-    neighbours,
-    pads,
-    scatters,
-    views,
-    windows,
-    writes,
-)
+from stridewise.oracle import arrays, ops
+from stridewise.oracle.ops import elementwise, indexing, scatters, views, windows, writes
 from stridewise.oracle.ops.gradient import Arguments, Gradient, check_upstream
 from stridewise.oracle.strided.storage import Strided
 
-MODULES = (
-    views,
-    copies,
-    joins,
-    pads,
-    indexing,
-    scatters,
-    masks,
-    writes,
-    elementwise,
-    creation,
-    windows,
-    convolutions,
-    layouts,
-    neighbours,
-)
+_MODULES = [import_module(module.name) for module in pkgutil.iter_modules(ops.__path__, f"{ops.__name__}.")]
 GRADIENTS: dict[str, Gradient] = {
-    name: gradient for module in MODULES for name, gradient in getattr(module, "GRADIENTS", {}).items()
+    name: gradient for module in _MODULES for name, gradient in getattr(module, "GRADIENTS", {}).items()
 }
 _MOVES_ELEMENTS = Gradient()
 
@@ -52,17 +24,13 @@ def gradient_of(operation: Operation) -> Gradient:
     return GRADIENTS.get(operation.out_of_place or operation.name, _MOVES_ELEMENTS)
 
 
-def _on_elements(function: Callable[..., Array], input: Strided, **attributes: Any) -> Strided:
-    return Strided.unpromised(function(input.array, **attributes))
-
-
 def _reference(operation: Operation) -> Callable[..., Any]:
     """Return the function that implements an operation. Forms such as `add_` are built from that of `add`."""
-    for module in MODULES:
-        if hasattr(module, operation.name):
-            return getattr(module, operation.name)  # type: ignore[no-any-return]
-    if operation.name in array_rules.FUNCTIONS:
-        return partial(_on_elements, array_rules.FUNCTIONS[operation.name])
+    if found := [getattr(module, operation.name) for module in _MODULES if hasattr(module, operation.name)]:
+        assert len(found) == 1, f"several modules of oracle/ops have something called {operation.name}"
+        return found[0]  # type: ignore[no-any-return]
+    if operation.name in arrays.FUNCTIONS:
+        return partial(windows.on_elements, arrays.FUNCTIONS[operation.name])
     if (name := operation.built_on or operation.out_of_place) is None:
         raise NotImplementedError(f"{operation.name} needs a function in oracle/ops or oracle/arrays")
     plain = _reference(OPERATIONS[name])

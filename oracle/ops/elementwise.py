@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 
 from stridewise.case.dtypes import FLOATS, Array
-from stridewise.case.strides import (
-    Geometry,
-)
+from stridewise.case.strides import Geometry
 from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedBehavior
 from stridewise.oracle.limits import check_size
 from stridewise.oracle.ops.gradient import Arguments, Gradient, saves_input
@@ -32,13 +30,6 @@ from stridewise.oracle.strided.promotion import (
     result_dtype,
 )
 from stridewise.oracle.strided.storage import Strided, as_float64
-
-UNDEFINED = (
-    "A bound of clamp is NaN: the result differs between versions of PyTorch.",
-    "The quotient of floor_divide or remainder is not finite, overflows, or rounds to another integer.",
-    "A float16 or bfloat16 tensor is multiplied or divided by a wider tensor of one element that is outside "
-    "its range: the CPU keeps that value, and a GPU rounds it first.",
-)
 
 
 class ElementRule(Rule):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stridewise.case.dtypes import FLOATS, Array
-from stridewise.oracle.arrays.accumulation import narrow, widen
+from stridewise.oracle.arrays.accumulation import round_to, widen
 from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedBehavior
 from stridewise.oracle.strided.storage import Strided, as_float64
 
@@ -46,11 +46,6 @@ def saves_input(arguments: Arguments) -> Mapping[str, tuple[str, ...]]:
     return {"input": ("input",)}
 
 
-def require_plain_layouts(arguments: Arguments) -> None:
-    has_layout = arguments["layout"] or arguments.get("kernel_layout")
-    require_gradient(not has_layout, "gradients are modelled in PyTorch's layout only")
-
-
 def maximum_backward(
     maximum: Callable[..., Strided], gradient: Array, input: Strided, **attributes: Any
 ) -> list[Array]:
@@ -68,7 +63,7 @@ def maximum_backward(
     is_unique = (last >= 0) & (last % count + first % count == count - 1)
     require_gradient(is_unique.all(), "no single element is the largest")
     total = np.bincount(last % count, widen(gradient).ravel(), input.count)
-    return [narrow(total.reshape(input.shape), gradient.dtype)]
+    return [round_to(total.reshape(input.shape), gradient.dtype)]
 
 
 def check_upstream(upstream: Strided, output: Strided) -> None:

@@ -14,14 +14,9 @@ from stridewise.oracle.strided import overlap
 from stridewise.oracle.strided.geometry import ShapeRule, broadcast_shapes, elementwise_strides, require_fit
 from stridewise.oracle.strided.promotion import Operand, checked_scalar
 from stridewise.oracle.strided.storage import Strided
-from stridewise.oracle.strided.storing import add_at, assign_at
 
 Index = tuple[Any, ...]
 _MASKS = ("bool", "uint8")  # PyTorch still takes uint8 as a mask, though it is deprecated
-UNDEFINED = (
-    "A position is out of range where nothing is selected, which only some kernels check.",
-    "index_put_ gets a 0-d False beside other indices: the CPU's kernel writes as if it were True.",
-)
 
 
 class IndexRule(Rule):
@@ -74,7 +69,7 @@ def _apply_basic(input: Strided, index: Index) -> tuple[Strided, dict[int, Strid
     return result, tensors
 
 
-class _Selection(NamedTuple):
+class _PickedElements(NamedTuple):
     """Describes the elements that index tensors pick from a tensor, which are `source.array[key]`."""
 
     source: Strided
@@ -83,7 +78,7 @@ class _Selection(NamedTuple):
     operands: list[Geometry]  # what the result's strides are derived from
 
 
-def _select(input: Strided, tensors: dict[int, Strided]) -> _Selection:
+def _select(input: Strided, tensors: dict[int, Strided]) -> _PickedElements:
     by_axis: dict[int, Strided] = {}
     for dim, tensor in tensors.items():
         if tensor.dtype not in _MASKS:
@@ -111,7 +106,7 @@ def _select(input: Strided, tensors: dict[int, Strided]) -> _Selection:
     aligned = (*(1,) * first, *picked, *(1,) * (input.rank - last))
     operands = [(shape, (*input.strides[:first], *(0,) * len(picked), *input.strides[last:]))]
     operands += [views.reshape(tensor, aligned).geometry for tensor in positions]
-    return _Selection(input, (*(slice(None),) * first, *key), shape, operands)
+    return _PickedElements(input, (*(slice(None),) * first, *key), shape, operands)
 
 
 def getitem(input: Strided, index: Index) -> Strided:
@@ -141,10 +136,8 @@ def _put(input: Strided, tensors: dict[int, Strided], values: Strided, accumulat
     IndexRule.VALUES_DTYPE.require(values.dtype == input.dtype, values=values.dtype, destination=input.dtype)
     for source in (values, *tensors.values()):
         overlap.refuse_any_overlap(input, source)
-    if accumulate:
-        add_at(destination, key, values, *tensors.values())
-    else:
-        assign_at(destination, key, values, *tensors.values())
+    store = writes.add_at if accumulate else writes.assign_at
+    store(destination, key, values, *tensors.values())
 
 
 def index_put_(input: Strided, indices: tuple[Strided, ...], values: Strided, accumulate: bool) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from stridewise.case.dtypes import Array
 from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedBehavior
 from stridewise.oracle.limits import check_size
-from stridewise.oracle.ops import copies, views
+from stridewise.oracle.ops import copies, views, writes
 from stridewise.oracle.ops.elementwise import geometry_as
 from stridewise.oracle.strided import overlap
 from stridewise.oracle.strided.geometry import ShapeRule, broadcast_shapes, elementwise_strides, require_fit
@@ -22,9 +22,6 @@ from stridewise.oracle.strided.promotion import (
     result_dtype,
 )
 from stridewise.oracle.strided.storage import Strided
-from stridewise.oracle.strided.storing import store
-
-UNDEFINED = ("The condition of where is uint8, which only some kernels check.",)
 
 
 class MaskRule(Rule):
@@ -57,7 +54,7 @@ def masked_fill_(input: Strided, mask: Strided, value: Operand) -> None:
     if overlap.repeats_an_address(input):
         overlap.require_apart(input, mask)
         # A kernel may also write the elements that it keeps, so those count as writes.
-        store(input, (...,), np.where(mask.array, filling, input.array))
+        writes.store(input, (...,), np.where(mask.array, filling, input.array))
     else:
         np.copyto(input.array, filling, where=mask.array)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from stridewise.case.dtypes import FLOATS, Array, numpy_dtype
 from stridewise.case.strides import Sizes
-from stridewise.oracle.arrays.accumulation import narrow, widen
+from stridewise.oracle.arrays.accumulation import round_to, widen
 from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedBehavior
 from stridewise.oracle.limits import check_products, check_size
 from stridewise.oracle.ops.gradient import (
@@ -28,12 +28,6 @@ from stridewise.oracle.strided.promotion import convert
 from stridewise.oracle.strided.storage import Strided
 
 Axes = int | Sizes | None
-
-UNDEFINED = (
-    "The input of argmax holds a NaN: PyTorch says which of equal maxima counts, but nothing about NaN.",
-    "The tensors of custom_shift_ have different shapes or dtypes, have no axis, or share an address.",
-    "An operand of matmul is empty, and the two are bool or differ in dtype.",
-)
 
 
 class NeighbourRule(Rule):
@@ -51,7 +45,7 @@ def reduced_axes(rank: int, dim: Axes) -> Sizes:
 
 def _result(values: Any, dtype: str, *operands: Strided) -> Strided:
     with np.errstate(all="ignore"):
-        rounded = narrow(np.asarray(values), numpy_dtype(dtype))
+        rounded = round_to(np.asarray(values), numpy_dtype(dtype))
     return Strided.holding(rounded).promised_if_row_major(*operands)
 
 

@@ -13,10 +13,6 @@ from stridewise.oracle.ops.gradient import Gradient, saves_input
 from stridewise.oracle.strided.promotion import Scalar, filled
 from stridewise.oracle.strided.storage import Strided
 
-UNDEFINED = (
-    "A circular pad is wider than what cropping leaves, or reflect or replicate crops an axis to nothing.",
-)
-
 
 class PadRule(Rule):
     PAIRS = "PAD-1", "pad holds pairs, and no more than the tensor has axes", DOCUMENTED
@@ -29,7 +25,7 @@ class PadRule(Rule):
     WRAPS_ONCE = "PAD-8", "for circular, each amount is at most the size of its axis, and no size is negative"
 
 
-class _Axis(NamedTuple):
+class _PaddedAxis(NamedTuple):
     """One axis of a pad, with the amounts to add `before` and `after` it. A negative amount crops."""
 
     dim: int
@@ -50,14 +46,14 @@ class _Axis(NamedTuple):
         return self.extent + min(self.before, 0) + min(self.after, 0)
 
 
-def _padded_shape(input: Strided, axes: list[_Axis]) -> Sizes:
+def _padded_shape(input: Strided, axes: list[_PaddedAxis]) -> Sizes:
     extents = {axis.dim: axis.padded for axis in axes}
     shape = tuple(extents.get(dim, extent) for dim, extent in enumerate(input.shape))
     check_size(shape)
     return shape
 
 
-def _constant(input: Strided, axes: list[_Axis], value: Scalar) -> Strided:
+def _constant(input: Strided, axes: list[_PaddedAxis], value: Scalar) -> Strided:
     kept = input
     for axis in axes:
         PadRule.CROP.require(axis.kept >= 0, size=axis.extent, pad=(axis.before, axis.after))
@@ -73,7 +69,7 @@ def _constant(input: Strided, axes: list[_Axis], value: Scalar) -> Strided:
     return result
 
 
-def _check_axis(axis: _Axis, mode: str) -> None:
+def _check_axis(axis: _PaddedAxis, mode: str) -> None:
     values = {"size": axis.extent, "pad": (axis.before, axis.after)}
     widest = max(axis.before, axis.after)
     if mode == "circular":
@@ -88,7 +84,7 @@ def _check_axis(axis: _Axis, mode: str) -> None:
     PadRule.CROP.require(axis.padded > 0, **values)
 
 
-def _sources(axis: _Axis, mode: str) -> Array:
+def _sources(axis: _PaddedAxis, mode: str) -> Array:
     """Return, for each position of the padded axis, the position of the input that it is copied from."""
     positions = np.arange(axis.padded) - axis.before
     last = axis.extent - 1
@@ -100,7 +96,7 @@ def _sources(axis: _Axis, mode: str) -> Array:
     return (positions - axis.first_kept) % max(axis.kept, 1) + axis.first_kept
 
 
-def _from_own_elements(input: Strided, axes: list[_Axis], mode: str) -> Strided:
+def _from_own_elements(input: Strided, axes: list[_PaddedAxis], mode: str) -> Strided:
     leading = input.rank - len(axes)
     PadRule.RANK.require(1 <= len(axes) <= 3 and leading in (1, 2), shape=input.shape, axes=len(axes))
     if mode != "circular":
@@ -119,7 +115,7 @@ def pad(input: Strided, pad: Sizes, mode: str, value: Scalar | None) -> Strided:
     PadRule.PAIRS.require(len(pad) % 2 == 0 and len(pad) <= 2 * input.rank, pad=pad, shape=input.shape)
     dims = reversed(range(input.rank))
     pairs = zip(dims, pad[::2], pad[1::2], strict=False)
-    axes = [_Axis(dim, input.shape[dim], before, after) for dim, before, after in pairs]
+    axes = [_PaddedAxis(dim, input.shape[dim], before, after) for dim, before, after in pairs]
     if mode == "constant":
         return _constant(input, axes, 0 if value is None else value).promised_if_row_major(input)
     PadRule.NO_VALUE.require(not value, mode=mode, value=value)

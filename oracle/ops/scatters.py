@@ -16,20 +16,15 @@ from stridewise.case.strides import Sizes
 from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedBehavior
 from stridewise.oracle.limits import check_size
 from stridewise.oracle.ops import copies, views
-from stridewise.oracle.ops.gradient import Arguments, Gradient, require_gradient
+from stridewise.oracle.ops.gradient import Arguments, Gradient, require_gradient, saves_input
+from stridewise.oracle.ops.writes import add_at, assign_at
 from stridewise.oracle.strided import overlap
 from stridewise.oracle.strided.geometry import wrap_dim
 from stridewise.oracle.strided.overlap import Key
 from stridewise.oracle.strided.promotion import Operand, Scalar, ValueRule, checked_scalar, fill_value
 from stridewise.oracle.strided.storage import Strided
-from stridewise.oracle.strided.storing import add_at, assign_at
 
 _ANY_POSITIONS = ("int64", "int32")
-UNDEFINED = (
-    "An empty index has the wrong shape or dtype, or a source or destination is 0-d while the other has "
-    "axes. Only some kernels check these.",
-    "The alpha of index_add is no value of the dtype.",
-)
 
 
 class PositionRule(Rule):
@@ -59,8 +54,9 @@ def _positions(input: Strided, axis: int, index: Strided, dtypes: tuple[str, ...
     return positions
 
 
-def _element_key(input: Strided, dim: int, index: Strided) -> Key:
-    """Return the NumPy index of the elements that gather reads and scatter writes."""
+def _elements(input: Strided, dim: int, index: Strided) -> tuple[Strided, Key]:
+    """Return `input` as at least 1-D, and the NumPy index of the elements that gather or scatter uses."""
+    input = _with_an_axis(input)
     axis, shape = wrap_dim(dim, input.rank), _with_an_axis(index).shape
     across = [d for d in range(input.rank) if d != axis]
     fits = len(shape) == input.rank and all(shape[d] <= input.shape[d] for d in across)
@@ -69,40 +65,39 @@ def _element_key(input: Strided, dim: int, index: Strided) -> Key:
     PositionRule.INDEX_SHAPE.require(fits, index=index.shape, shape=input.shape, dim=dim)
     key: list[Array] = list(np.indices(shape, sparse=True))
     key[axis] = _positions(input, axis, index, _ANY_POSITIONS, from_end=False)
-    return tuple(key)
+    return input, tuple(key)
 
 
-def _slice_key(
+def _slices(
     input: Strided, dim: int, index: Strided, dtypes: tuple[str, ...] = _ANY_POSITIONS, from_end: bool = False
-) -> tuple[Key, Sizes]:
-    """Return the NumPy index of the slices that `index` lists, and the shape that they have together."""
+) -> tuple[Strided, Key, Sizes]:
+    """Return `input` as at least 1-D, the NumPy index of the slices that `index` lists, and their shape."""
+    input = _with_an_axis(input)
     axis = wrap_dim(dim, input.rank)
     PositionRule.LIST.require(index.rank <= 1, index=index.shape)
     shape = (*input.shape[:axis], index.count, *input.shape[axis + 1 :])
     check_size(shape)
-    return (*(slice(None),) * axis, _positions(input, axis, index, dtypes, from_end)), shape
+    return input, (*(slice(None),) * axis, _positions(input, axis, index, dtypes, from_end)), shape
 
 
 def gather(input: Strided, dim: int, index: Strided) -> Strided:
     """Pick elements along `dim`. For dim 1, result[i, j, k] = input[i, index[i, j, k], k]."""
-    source = _with_an_axis(input)
-    return Strided.holding(source.array[_element_key(source, dim, index)].reshape(index.shape))
+    source, key = _elements(input, dim, index)
+    return Strided.holding(source.array[key].reshape(index.shape))
 
 
 def index_select(input: Strided, dim: int, index: Strided) -> Strided:
     """Pick whole slices along `dim`. For dim 1, result[i, j, k] = input[i, index[j], k]."""
-    source = _with_an_axis(input)
-    key, shape = _slice_key(source, dim, index)
+    source, key, shape = _slices(input, dim, index)
     PositionRule.LIST.require(input.rank or index.count == 1, index=index.shape, shape=input.shape)
     return Strided.holding(source.array[key].reshape(shape if input.rank else ()))
 
 
 def chosen(operand: Strided, arguments: Arguments) -> Array:
     """Return the elements of `operand` that a scatter or index_* write with `arguments` would write to."""
-    target, dim, index = _with_an_axis(operand), arguments["dim"], arguments["index"]
     if "src" in arguments:
-        return gather(operand, dim, index).array
-    key, _ = _slice_key(target, dim, index, from_end=True)
+        return gather(operand, arguments["dim"], arguments["index"]).array
+    target, key, _ = _slices(operand, arguments["dim"], arguments["index"], from_end=True)
     return np.asarray(target.array[key])
 
 
@@ -127,8 +122,7 @@ def _scattered(index: Strided, src: Strided) -> Strided:
 
 def scatter_(input: Strided, dim: int, index: Strided, src: Operand) -> None:
     """Write `src` into `input` along `dim`. For dim 1, input[i, index[i, j, k], k] = src[i, j, k]."""
-    target = _with_an_axis(input)
-    key = _element_key(target, dim, index)
+    target, key = _elements(input, dim, index)
     _check_operands(input, index, src if isinstance(src, Strided) else None)
     if isinstance(src, Strided):
         assign_at(target, key, _scattered(index, src), index)
@@ -137,13 +131,12 @@ def scatter_(input: Strided, dim: int, index: Strided, src: Operand) -> None:
 
 
 def scatter_add_(input: Strided, dim: int, index: Strided, src: Strided) -> None:
-    target = _with_an_axis(input)
-    key = _element_key(target, dim, index)
+    target, key = _elements(input, dim, index)
     _check_operands(input, index, src)
     add_at(target, key, _scattered(index, src), index)
 
 
-def _slices(input: Strided, source: Strided, shape: Sizes) -> Strided:
+def _source_slices(input: Strided, source: Strided, shape: Sizes) -> Strided:
     """Check that `source` has `shape`, that of the slices being written, and return it as at least 1-D."""
     if source.rank != input.rank and 0 in (source.rank, input.rank):
         raise UndefinedBehavior("only one of the destination and the source is 0-d")
@@ -154,9 +147,8 @@ def _slices(input: Strided, source: Strided, shape: Sizes) -> Strided:
 
 def index_copy_(input: Strided, dim: int, index: Strided, source: Strided) -> None:
     """Copy slices of `source` into `input`. For dim 1, input[i, index[j], k] = source[i, j, k]."""
-    target = _with_an_axis(input)
-    key, shape = _slice_key(target, dim, index, ("int64",))
-    slices = _slices(input, source, shape)
+    target, key, shape = _slices(input, dim, index, ("int64",))
+    slices = _source_slices(input, source, shape)
     _check_operands(input, index, source)
     assign_at(target, key, slices, index)
 
@@ -171,9 +163,8 @@ def _is_plain_factor(alpha: Scalar, dtype: str) -> bool:
 
 
 def index_add_(input: Strided, dim: int, index: Strided, source: Strided, alpha: Scalar) -> None:
-    target = _with_an_axis(input)
-    key, shape = _slice_key(target, dim, index)
-    slices = _slices(input, source, shape)
+    target, key, shape = _slices(input, dim, index)
+    slices = _source_slices(input, source, shape)
     _check_operands(input, index, source)
     if not _is_plain_factor(alpha, input.dtype):
         raise UndefinedBehavior(f"the alpha of index_add is {alpha}, which is no value of {input.dtype}")
@@ -181,8 +172,7 @@ def index_add_(input: Strided, dim: int, index: Strided, source: Strided, alpha:
 
 
 def index_fill_(input: Strided, dim: int, index: Strided, value: Operand) -> None:
-    target = _with_an_axis(input)
-    key, _ = _slice_key(target, dim, index, ("int64",), from_end=True)
+    target, key, _ = _slices(input, dim, index, ("int64",), from_end=True)
     overlap.refuse_any_overlap(input, index)
     assign_at(target, key, Strided.holding(fill_value(value, input.dtype)), index)
 
@@ -212,7 +202,7 @@ def _require_floats(arguments: Arguments) -> None:
 
 # Autograd saves these operands, though it needs only their shapes.
 GRADIENTS = {
-    "gather": Gradient(saves=lambda a: {"input": ("input",)}),
+    "gather": Gradient(saves=saves_input),
     "index_copy": Gradient(saves=lambda a: {"source": ("source",)}),
     "index_add": Gradient(saves=lambda a: {"source": ("source",)}),
     "index_fill": Gradient(check=_require_floats),

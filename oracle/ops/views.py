@@ -7,29 +7,14 @@ from typing import Any
 import numpy as np
 
 from stridewise.case.dtypes import Array, numpy_dtype
-from stridewise.case.strides import (
-    Sizes,
-    format_strides,
-    reach,
-)
+from stridewise.case.strides import Sizes, format_strides, reach
 from stridewise.oracle.arrays.windows import tensor_unfold_backward
 from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedBehavior
 from stridewise.oracle.limits import check_parts
 from stridewise.oracle.ops.gradient import Arguments, Gradient, require_gradient
 from stridewise.oracle.strided import overlap
-from stridewise.oracle.strided.geometry import (
-    ShapeRule,
-    resolve_shape,
-    view_strides,
-    wrap_dim,
-    wrap_dims,
-)
+from stridewise.oracle.strided.geometry import ShapeRule, resolve_shape, view_strides, wrap_dim, wrap_dims
 from stridewise.oracle.strided.storage import Strided
-
-UNDEFINED = (
-    "resize_ reaches beyond the storage, which adds uninitialized memory.",
-    "Bytes other than 0 and 1 are viewed as bool.",
-)
 
 
 class ViewRule(Rule):

@@ -1,9 +1,12 @@
-"""Implements copy_, fill_, slice_scatter and their relatives, calls with `out=`, and `torch._foreach_*`."""
+"""Stores values into tensors: by copy_, fill_ or slice_scatter, at an index, into `out=`, or into a list."""
 
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from stridewise.case.compound_steps import arguments_for_each, arguments_without_out
+from stridewise.case.dtypes import Array
 from stridewise.case.operations import Operation, Trait
 from stridewise.case.strides import is_expanded
 from stridewise.oracle.errors import InvalidArgument, Rule, UndefinedBehavior
@@ -11,14 +14,9 @@ from stridewise.oracle.limits import charge
 from stridewise.oracle.ops import copies, views
 from stridewise.oracle.strided import overlap
 from stridewise.oracle.strided.geometry import require_fit
-from stridewise.oracle.strided.promotion import Operand, ValueRule, category, checked_scalar, convert
+from stridewise.oracle.strided.overlap import Key
+from stridewise.oracle.strided.promotion import Operand, Scalar, ValueRule, category, checked_scalar, convert
 from stridewise.oracle.strided.storage import Storage, Strided, tensors_in
-
-UNDEFINED = (
-    "A foreach function reads or writes, at one place of its lists, what it writes at another.",
-    "An out= has another shape than the result. Or, unless the operation is element-wise, it repeats an "
-    "address or shares one with an operand, or it is of a third dtype when two are joined.",
-)
 
 
 class WriteRule(Rule):
@@ -46,6 +44,35 @@ def fill_(input: Strided, value: Operand) -> None:
 
 def zero_(input: Strided) -> None:
     fill_(input, 0)
+
+
+def store(destination: Strided, key: Key, values: Array) -> None:
+    """Do `destination[key] = values`. Raise UndefinedBehavior if one address would get different values."""
+    bits = f"uint{8 * destination.itemsize}"
+    elements, wanted = destination.array.view(bits), values.view(bits).copy()
+    before = elements[key].copy()
+    elements[key] = wanted
+    if (elements[key] != wanted).any():
+        elements[key] = before
+        raise UndefinedBehavior("an index or a view names one element twice, with different values")
+
+
+def assign_at(destination: Strided, key: Key, source: Strided, *selectors: Strided) -> None:
+    """Do `destination[key] = source`. `selectors` are the index tensors that the key was read from."""
+    for operand in (source, *selectors):
+        overlap.require_apart(destination, operand, key)
+    store(destination, key, source.array)
+
+
+def add_at(destination: Strided, key: Key, source: Strided, *selectors: Strided, alpha: Scalar = 1) -> None:
+    """Do `destination[key] += alpha * source`, once for each time that the key names an element."""
+    overlap.require_distinct_addresses(destination)
+    for operand in (source, *selectors):
+        overlap.require_apart(destination, operand, key)
+    elements = destination.array
+    with np.errstate(all="ignore"):
+        terms = source.array * checked_scalar(alpha, destination.dtype)
+        np.add.at(elements, key, np.broadcast_to(terms, elements[key].shape))
 
 
 def _with_part_replaced(input: Strided, src: Strided, view: Callable[..., Strided], *where: Any) -> Strided:

@@ -8,14 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stridewise.case.strides import (
-    Geometry,
-    Sizes,
-    format_strides,
-    is_contiguous,
-    is_dense,
-    strides_in_order,
-)
+from stridewise.case.strides import Geometry, Sizes, format_strides, is_contiguous, is_dense, strides_in_order
 from stridewise.oracle.errors import DOCUMENTED, Rule
 
 

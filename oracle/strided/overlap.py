@@ -13,11 +13,6 @@ from stridewise.oracle.errors import Rule, UndefinedBehavior
 from stridewise.oracle.strided.storage import Strided
 
 Key = tuple[Any, ...]  # a NumPy index of leading axes
-UNDEFINED = (
-    "A write reaches one address twice, unless it accumulates by index, or it fills or assigns by index and "
-    "stores the same bits each time. For masked_fill_, the elements that it keeps count as stored.",
-    "A write reads an element from an address that it writes at another index.",
-)
 
 
 class OverlapRule(Rule):
@@ -182,10 +177,8 @@ def require_independent(destination: Strided, source: Strided) -> None:
     shared = _written_elements(destination, source, ())
     if shared is None:
         return
-    if source.itemsize != destination.itemsize:
-        raise _depends_on_order(destination, source)
-    elsewhere = source.addresses() != destination.addresses()
-    if (shared & elsewhere).any():
+    same_width = source.itemsize == destination.itemsize
+    if not same_width or (shared & (source.addresses() != destination.addresses())).any():
         raise _depends_on_order(destination, source)
 
 

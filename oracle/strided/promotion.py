@@ -12,7 +12,6 @@ from stridewise.oracle.strided.storage import Strided
 Scalar = bool | int | float
 Operand = Strided | Scalar
 BOOL, INTEGER, FLOAT = range(3)  # the categories of dtypes, in the order of promotion
-UNDEFINED = ("A float that is NaN, infinite or out of range is converted to an integer.",)
 
 
 class ValueRule(Rule):

@@ -108,10 +108,6 @@ class Strided:
         """Return each element's position in the storage, counted in elements."""
         return addresses(self.shape, self.strides, self.offset)
 
-    def byte_addresses(self) -> Array:
-        """Return each byte's position in the storage, in an array of shape (*self.shape, itemsize)."""
-        return np.asarray(self.addresses()[..., None] * self.itemsize + np.arange(self.itemsize))
-
 
 def as_float64(value: object) -> Array:
     """Copy the elements of a tensor, or a number, into a float64 array."""

@@ -2,7 +2,9 @@
 
 import functools
 import inspect
+import re
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +14,7 @@ from stridewise.case import DTYPES, files
 from stridewise.case.operations import OPERATIONS, Kind, Trait
 from stridewise.case.printing import OraclePrinter
 from stridewise.engine.drawing import draw_batch
-from stridewise.oracle.arrays import array_rules
+from stridewise.oracle.arrays import FUNCTIONS
 from stridewise.oracle.interpreter import Machine
 from stridewise.oracle.ops.dispatch import REFERENCES
 from stridewise.strategies.properties import PROPERTIES
@@ -61,9 +63,10 @@ def test_has_a_meaning_and_a_reference(operation):
     assert operation.meaning.endswith(".")
     assert operation.name in REFERENCES
     assert hasattr(oracle if operation.has(Trait.NO_METHOD) else oracle.Tensor, operation.torch_name)
-    if function := array_rules.FUNCTIONS.get(operation.name):
+    if function := FUNCTIONS.get(operation.name):
         assert "result[" in function.__doc__, "its docstring lacks the formula"
-        assert any(operation.name in title.split() for title in array_rules.SECTIONS), "it lacks rules"
+        specification = (Path(__file__).parents[2] / "docs/specification.md").read_text(encoding="utf-8")
+        assert re.search(rf"^## .*\b{operation.name}\b", specification, re.MULTILINE), "it lacks rules"
         defaults = {p.name: p.default for p in inspect.signature(function).parameters.values()}
         assert all(defaults.get(name, value) == value for name, value in operation.defaults.items())
 

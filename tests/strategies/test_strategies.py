@@ -11,7 +11,8 @@ from stridewise.case import DTYPES
 from stridewise.case.validation import validate
 from stridewise.engine.features import features
 from stridewise.oracle.analysis.rounding import tolerances
-from stridewise.oracle.arrays.array_rules import SECTIONS
+from stridewise.oracle.arrays.convolution import ConvTransposeRule
+from stridewise.oracle.arrays.windows import FoldRule, UnfoldRule
 from stridewise.oracle.interpreter import evaluate
 from stridewise.strategies import Domain
 from stridewise.strategies.domain import window_quantities
@@ -29,9 +30,12 @@ def test_cases_are_valid_by_construction(prop):
         assert len(evaluate(case).outputs) == len(case.output_names) > 0
 
 
+RULES = {"unfold": UnfoldRule, "fold": FoldRule, "conv_transpose": ConvTransposeRule}
+
+
 @pytest.mark.parametrize(
     ("op", "rule"),
-    [(op, rule) for op in invalid.BREAKERS for rule in SECTIONS[op]],
+    [(op, rule) for op in invalid.BREAKERS for rule in RULES[op]],
     ids=lambda v: getattr(v, "number", ""),
 )
 def test_each_rule_is_broken_alone(op, rule):

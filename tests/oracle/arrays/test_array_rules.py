@@ -5,12 +5,12 @@ from functools import partial
 import numpy as np
 import pytest
 
-from stridewise.oracle.arrays.array_rules import SECTIONS, UNSPECIFIED
 from stridewise.oracle.arrays.convolution import conv, conv_transpose, conv_transpose_backward
+from stridewise.oracle.arrays.convolution_checks import UNSPECIFIED
 from stridewise.oracle.arrays.layout import layout_transform, pixel_shuffle, pixel_unshuffle
 from stridewise.oracle.arrays.pooling import adaptive_avg_pool, adaptive_max_pool, avg_pool, max_pool
 from stridewise.oracle.arrays.windows import fold, tensor_unfold_backward, unfold, unfold_backward
-from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
+from stridewise.oracle.errors import InvalidArgument, Rule, UndefinedBehavior
 from stridewise.oracle.limits import TooLarge, size_limit
 
 
@@ -155,8 +155,9 @@ def test_one_mistake_cites_one_rule(number, call, change):
 
 
 def test_every_rule_is_broken_above_and_numbered_in_order():
-    assert {rule.number for rules in SECTIONS.values() for rule in rules} == {case[0] for case in INVALID}
-    for rules in SECTIONS.values():
+    sections = [rules for rules in Rule.__subclasses__() if ".arrays." in rules.__module__]
+    assert {rule.number for rules in sections for rule in rules} == {case[0] for case in INVALID}
+    for rules in sections:
         assert [int(rule.number.split("-")[1]) for rule in rules] == list(range(1, len(rules) + 1))
 
 
