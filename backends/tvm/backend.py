@@ -1,27 +1,18 @@
 """The backends tvm-llvm and tvm-cuda, which write each Case directly as a Relax module, without torch."""
 
-import textwrap
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from stridewise.backends.embedding import module_source
-from stridewise.backends.patches import Trial
 from stridewise.backends.protocol import AdapterLimit, Observation, Unsupported
 from stridewise.backends.reproducer import Reproducer
 from stridewise.backends.tvm import stages, statements
-from stridewise.backends.tvm.base import (
-    TargetKind,
-    TvmBackend,
-    execute_statements,
-    load_runtime,
-    reporting_faults,
-)
+from stridewise.backends.tvm.base import TargetKind, TvmBackend, execute_statements
 from stridewise.backends.tvm.lowering import Lowered, lower, why_inexpressible
 from stridewise.backends.tvm.schedules import options
 from stridewise.case import Case
 from stridewise.case.operations import Trait
 
-_BUILDING = "module = build_module()"
 _MOST_JOINED_STEPS = 6
 _CUDA_WEIGHTS = {
     # Once they are joined, these programs cost a third of what others do.
@@ -40,19 +31,19 @@ def _lower(case: Case) -> Lowered:
         raise AdapterLimit(f"cannot lower the case to Relax: {error!r}") from error
 
 
+def _building(lowered: Lowered) -> list[str]:
+    """Write statements that make `module`. If layouts are asked for, they run and check ConvertLayout."""
+    converting = [
+        f"desired = {lowered.desired_layouts}",
+        "module = relax.transform.ConvertLayout(desired)(module)",
+        statements.CHECKS["not converted"],
+    ]
+    return ["module = build_module()", *(converting if lowered.desired_layouts else [])]
+
+
 def build_module(lowered: Lowered) -> Any:
-    """Make the Relax module of a lowered Case, before any pass has run on it."""
-    return execute_statements([lowered.source, _BUILDING], "tvm.kernels")["module"]
-
-
-def convert_layouts(module: Any, desired_layouts: Mapping[str, list[str]]) -> Any:
-    """Run TVM's ConvertLayout if any layouts are asked for. Raise Fault if it skips a convolution."""
-    with reporting_faults():
-        return execute_statements(statements.converting_layouts(desired_layouts), module=module)["module"]
-
-
-def _converted_module(lowered: Lowered) -> Any:
-    return convert_layouts(build_module(lowered), lowered.desired_layouts)
+    """Make the Relax module of a lowered Case, on which no pass but ConvertLayout has run."""
+    return execute_statements([lowered.source, *_building(lowered)], "tvm.kernels")["module"]
 
 
 def _may_convolve_in_blocks(case: Case, lowered: Lowered) -> bool:
@@ -94,53 +85,48 @@ class RelaxBackend(TvmBackend):
             return lowered.source, repr(case.options)
         return case.structure
 
-    def _scheduled(self, module: Any, case: Case) -> tuple[Any, dict[str, Any]]:
-        """Apply the Case's schedule. Return the module, and a dict of the schedules by function name."""
+    def _scheduled(self, module: Any, case: Case) -> dict[str, Any]:
+        """Apply the Case's schedule. Return the variables, of which `module` and `schedules` are results."""
         source = [statements.LEGALIZING_BLOCKED, *options.scheduling_statements(case)]
-        helpers = (options.MODULE_HELPERS, *options.SCHEDULERS)
-        scope = execute_statements(source, *helpers, module=module, target=self.make_target())
-        return scope["module"], scope["schedules"]
+        return self.execute(source, *options.SCHEDULERS, module=module)
 
     def build(self, case: Case) -> Any:
-        module = _converted_module(_lower(case))
+        module = build_module(_lower(case))
         if not options.is_scheduled(case):
             return self.compile(module)
-        module, schedules = self._scheduled(module, case)
-        if not schedules and "candidate" in case.options:
+        scope = self._scheduled(module, case)
+        if not scope["schedules"] and "candidate" in case.options:
             raise Unsupported("MetaSchedule gave no candidate for any function")
-        if not schedules:
+        if not scope["schedules"]:
             raise Unsupported("TVM accepted no primitive of the schedule")
-        with load_runtime().tvm.transform.PassContext(config=options.pass_config(case)):
-            return self.compile(module)
+        return self.compile(scope["module"], async_copy=bool(case.options.get("async_copy")))
 
     def simpler_options(self, case: Case) -> Iterable[tuple[str, Case]]:
         return options.simpler_schedules(case)
 
     def run(self, program: Any, case: Case) -> Observation:
-        return self.execute(program, case, lower(case).signature)
+        return self.observe(case, statements.calling_main(case, lower(case).signature), executable=program)
 
     def reproducer(self, case: Case, example: Case | None = None) -> Reproducer:
         lowered = lower(case)
-        definitions, compiling = [lowered.source.strip()], statements.compiling(self.target)
-        building = [_BUILDING, *statements.converting_layouts(lowered.desired_layouts)]
+        definitions, building = [lowered.source.strip()], _building(lowered)
         if _may_convolve_in_blocks(case, lowered):  # otherwise that statement changes nothing
             building.append(statements.LEGALIZING_BLOCKED)
         if options.is_scheduled(case):
             try:
-                building += options.trace_statements(self._scheduled(_converted_module(lowered), case)[1])
+                building += options.trace_statements(
+                    self._scheduled(build_module(lowered), case)["schedules"]
+                )
             except Exception:  # scheduling itself fails and leaves no trace, so the script gets our scheduler
                 building += options.scheduling_statements(case)
                 definitions += map(module_source, options.SCHEDULERS)
-            if config := options.pass_config(case):
-                block = textwrap.indent("\n".join(compiling), "    ")
-                compiling = [f"with tvm.transform.PassContext(config={config}):\n{block}"]
+        async_copy = options.is_scheduled(case) and bool(case.options.get("async_copy"))
         return self.reproducer_of(
             case,
             definitions=definitions,
-            building=[*building, *compiling, *statements.checking(self.target)],
+            building=building + statements.compiling(self.target, async_copy=async_copy),
             call=statements.calling_main(case, lowered.signature),
-            helper_modules=["tvm.kernels", options.MODULE_HELPERS],
+            helper_modules=["tvm.kernels"],
         )
 
-    def locate(self, case: Case, passes: Trial) -> str | None:
-        return stages.locate(self, case, passes)
+    locate = stages.locate

@@ -21,31 +21,29 @@ from stridewise.backends.protocol import (
 )
 from stridewise.backends.registry import install_advice
 from stridewise.backends.tvm import cuda_emulator, statements
-from stridewise.backends.tvm.lowering import MainSignature
+from stridewise.backends.tvm.lazy import tvm, tvm_ffi
 from stridewise.backends.tvm.script import TvmReproducer
 from stridewise.case import Case
 
 TargetKind = Literal["llvm", "cuda"]
 
 
-def load_runtime() -> Any:
-    """Import and return the adapter's runtime.py. It imports TVM, so it is loaded only when needed."""
-    return importlib.import_module("stridewise.backends.tvm.runtime")
-
-
 def execute_statements(source: Iterable[str], *helper_modules: str, **variables: Any) -> dict[str, Any]:
     """Execute statements with the imports and helpers that a script would have, and return all variables."""
     scope = public_names("tvm.runtime", *helper_modules) | variables
-    exec("\n".join([*statements.IMPORTS.values(), *source]), scope)
+    with reporting_faults():
+        exec("\n".join([*statements.IMPORTS.values(), *source]), scope)
     return scope
 
 
 @contextmanager
 def reporting_faults() -> Iterator[None]:
     """Within the block, turn the errors of our module checks and the emulator into Fault or AdapterLimit."""
+    from stridewise.backends.tvm.runtime import BadModule
+
     try:
         yield
-    except load_runtime().BadModule as bad:
+    except BadModule as bad:
         raise Fault(bad.symptom, str(bad), bad.evidence) from bad
     except cuda_emulator.KernelFault as fault:
         raise Fault(fault.kind, str(fault), fault.evidence) from fault
@@ -82,7 +80,7 @@ class TvmBackend(Backend):
         # Otherwise importing TVM asks torch for a GPU, which initialises CUDA: no forked worker could use it.
         os.environ.setdefault("TVM_FFI_DISABLE_TORCH_C_DLPACK", "1")
         try:
-            load_runtime()
+            public_names("tvm.runtime")
         except ModuleNotFoundError as missing:
             if missing.name != "tvm":
                 raise
@@ -92,9 +90,6 @@ class TvmBackend(Backend):
 
     def start(self) -> Environment:
         self.preload()
-        import tvm
-        import tvm_ffi
-
         versions = {"tvm": tvm.__version__, "tvm-ffi": tvm_ffi.__version__}
         if self.target == "llvm":
             return Environment("cpu", versions)
@@ -138,26 +133,24 @@ class TvmBackend(Backend):
     def reproducer_of(self, case: Case, **parts: Any) -> TvmReproducer:
         return TvmReproducer(case=case, target=self.target, emulated=self.emulated, **parts)
 
-    def make_target(self) -> Any:
+    def execute(self, source: Iterable[str], *helper_modules: str, **variables: Any) -> dict[str, Any]:
+        """Execute statements that may use the variable `target`, and return all variables."""
         architecture = statements.EMULATED_ARCHITECTURE if self.emulated else None
-        return execute_statements([statements.choosing_target(self.target, architecture)])["target"]
+        choice = statements.choosing_target(self.target, architecture)
+        return execute_statements([choice, *source], *helper_modules, **variables)
 
-    def compile(self, module: Any) -> Any:
+    def compile(self, module: Any, *, async_copy: bool = False) -> Any:
         """Compile a Relax module. Raise Fault if a module for CUDA lacks its kernel or its GPU threads."""
-        checks = statements.checking(self.target)
-        source = [statements.LEGALIZING_BLOCKED, *statements.compiling(self.target), *checks]
-        with reporting_faults():
-            return execute_statements(source, module=module, target=self.make_target())["executable"]
+        source = [statements.LEGALIZING_BLOCKED, *statements.compiling(self.target, async_copy=async_copy)]
+        return self.execute(source, module=module)["executable"]
 
-    def observe(self, case: Case, call: statements.Call, *helpers: str, **variables: Any) -> Observation:
+    def observe(
+        self, case: Case, call: statements.ModuleCall, *helpers: str, **variables: Any
+    ) -> Observation:
         """Run the statements of `call` on the Case's data, and return the outputs and final buffers."""
-        source = [statements.choosing_device(self.target), *call.inputs, *call.statements]
+        source = [statements.choosing_device(self.target), *call.inputs(), *call.statements]
         variables |= data_function(case, lambda array: array)
         with self.checking():
             scope = with_poisoned_heap(execute_statements, source, *helpers, **variables)
-            buffers = [eval(buffer, scope) for buffer in call.buffers]
-        return Observation(scope["outputs"][: len(case.outputs)], buffers)
-
-    def execute(self, executable: Any, case: Case, signature: MainSignature) -> Observation:
-        """Call a compiled Relax module on the Case's data."""
-        return self.observe(case, statements.calling_main(case, signature), executable=executable)
+            results = [eval(result, scope) for result in call.results(case)]
+        return Observation(results[: len(case.outputs)], results[len(case.outputs) :])

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from stridewise.backends.lazy import torch
 from stridewise.backends.models import ModelCompiler
 from stridewise.backends.patches import Trial, wrapping
 from stridewise.backends.protocol import Environment, Observation
@@ -48,19 +49,15 @@ def _importing(case: Case) -> list[str]:
 
 
 @wrapping("stridewise.backends.tvm.models:with_tvm")
-def _only_exported(
-    original: Any, model: Any, args: Any, kwargs: Any, target: str, build: Any, **options: Any
-) -> Any:
+def _only_exported(original: Any, *arguments: Any, target: str, build: Any, **options: Any) -> Any:
     from stridewise.backends.torch.models import with_torch_export
 
-    return with_torch_export(model, args, kwargs, **options)
+    return with_torch_export(*arguments, **options)
 
 
 @wrapping("stridewise.backends.tvm.models:with_tvm")
-def _for_llvm(
-    original: Any, model: Any, args: Any, kwargs: Any, target: str, build: Any, **options: Any
-) -> Any:
-    return original(model, args, kwargs, "llvm", **options)
+def _for_llvm(original: Any, *arguments: Any, target: str, build: Any, **options: Any) -> Any:
+    return original(*arguments, target="llvm", **options)
 
 
 class _Importer(TorchExport):
@@ -119,14 +116,10 @@ class ImporterBackend(TvmBackend):
 
     def start(self) -> Environment:
         environment = super().start()
-        import torch
-
         torch.set_num_threads(1)
         return replace(environment, versions={**environment.versions, "torch": str(torch.__version__)})
 
     def build(self, case: Case) -> Any:
-        import torch
-
         try:
             with without_bookkeeping():
                 source = [_IMPORT_OF_IMPORTER, module_file(_module_class(case)), *_importing(case)]
@@ -136,18 +129,16 @@ class ImporterBackend(TvmBackend):
         return self.compile(module)
 
     def run(self, program: Any, case: Case) -> Observation:
-        return self.execute(program, case, _signature(case))
+        return self.observe(case, statements.calling_main(case, _signature(case)), executable=program)
 
     def reproducer(self, case: Case, example: Case | None = None) -> Reproducer:
-        compiling = [*statements.compiling(self.target), *statements.checking(self.target)]
         return self.reproducer_of(
             case,
             definitions=[_module_class(case)],
-            building=[*_importing(case), *compiling],
+            building=[*_importing(case), *statements.compiling(self.target)],
             call=statements.calling_main(case, _signature(case)),
             helper_modules=["torch.composed"],
             imports={**IMPORTS, "from_exported_program": _IMPORT_OF_IMPORTER},
         )
 
-    def locate(self, case: Case, passes: Trial) -> str | None:
-        return stages.locate(self, case, passes)
+    locate = stages.locate

@@ -1,16 +1,16 @@
 """Reports what TVM's ConvertLayout pass did: which layout each step ended in, and where it put transforms."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from stridewise.backends.tvm.backend import build_module, convert_layouts
+from stridewise.backends.tvm.backend import build_module
 from stridewise.backends.tvm.lazy import tvm
 from stridewise.backends.tvm.lowering import lower
 from stridewise.case import Case
-from stridewise.case.layouts import Axis, parse_layout
 
-Axes = tuple[Axis, ...]
+Axes = list[str]  # the parts of a layout, such as ["N", "C", "H", "W", "4c"]
 
 _KEEP_THEIR_AXES = (
     *("add", "subtract", "multiply", "divide", "negative", "maximum", "minimum", "clip", "where", "isnan"),
@@ -18,7 +18,7 @@ _KEEP_THEIR_AXES = (
 )
 
 
-class Placement(NamedTuple):
+class StepLayout(NamedTuple):
     """The layout of a step's result before and after TVM's ConvertLayout pass, or None where unknown."""
 
     op: str
@@ -38,7 +38,7 @@ class Transform(NamedTuple):
 
 @dataclass(frozen=True)
 class LayoutReport:
-    placements: tuple[Placement, ...]
+    placements: tuple[StepLayout, ...]
     transforms: tuple[Transform, ...]
 
     def __str__(self) -> str:
@@ -54,119 +54,95 @@ class LayoutReport:
         return "\n".join([*lines, *transforms(None)])
 
 
-class _Binding(NamedTuple):
-    variable: Any
-    op: str
-    operands: list[Any]
-    attributes: Any
+def _calls(module: Any) -> dict[Any, Any]:
+    """Map each variable that the function `main` binds to a call of an operator to that call, in order."""
+    bindings = (binding for block in module["main"].body.blocks for binding in block.bindings)
+    return {binding.var: binding.value for binding in bindings if isinstance(binding.value, tvm.relax.Call)}
 
 
-def _bindings(module: Any) -> Iterator[_Binding]:
-    for block in module["main"].body.blocks:
-        for binding in block.bindings:
-            call = binding.value
-            if isinstance(call, tvm.relax.Call):
-                yield _Binding(binding.var, call.op.name.removeprefix("relax."), list(call.args), call.attrs)
+def _moved_axes(call: Any) -> list[tuple[list[int], str]]:
+    """Describe how a permute or a layout transform moves axes. Any other operator gives an empty list.
 
-
-def _moved_axes(binding: _Binding) -> list[list[tuple[int, int | None]]] | None:
-    """Describe how a permute or a layout transform moves axes, or return None for another operator.
-
-    For each axis of the result, it lists pairs: an axis of the operand that the result's axis comes from,
-    and the block size if the result's axis is a new block, like the 4c of NCHW4c, or else None.
+    For each axis of the result, it lists the operand's axes from which that one comes, and the block size if
+    it is a new block, like the 4c of NCHW4c, or else "".
     """
-    if binding.op == "permute_dims":
-        return [[(int(axis), None)] for axis in binding.attributes.axes]
-    if binding.op != "layout_transform":
-        return None
-    index_map, moved = binding.attributes.index_map, []
+    if call.op.name == "relax.permute_dims":
+        return [([int(axis)], "") for axis in call.attrs.axes]
+    if call.op.name != "relax.layout_transform":
+        return []
+    index_map, moved = call.attrs.index_map, []
     for index in index_map.final_indices:
         used = tvm.tirx.analysis.undefined_vars(index)
-        block = int(index.b) if isinstance(index, tvm.tirx.FloorMod) else None
-        variables = enumerate(index_map.initial_indices)
-        moved.append([(axis, block) for axis, variable in variables if any(map(variable.same_as, used))])
+        sources = [axis for axis, old in enumerate(index_map.initial_indices) if any(map(old.same_as, used))]
+        moved.append((sources, str(int(index.b)) if isinstance(index, tvm.tirx.FloorMod) else ""))
     return moved
 
 
-def _propagate(binding: _Binding, known: dict[Any, Axes]) -> None:
+def _propagate(result: Any, call: Any, known: dict[Any, Axes]) -> None:
     """Add to `known` the layout of a call's result if an operand's is known, or the other way round."""
-    result, operand = binding.variable, binding.operands[0]
-    if binding.op in _KEEP_THEIR_AXES:
-        alike = [x for x in (result, *binding.operands) if getattr(x.ty, "ndim", None) == result.ty.ndim]
+    operand, moved = call.args[0], _moved_axes(call)
+    if call.op.name.removeprefix("relax.") in _KEEP_THEIR_AXES:
+        alike = [x for x in (result, *call.args) if getattr(x.ty, "ndim", None) == result.ty.ndim]
         if axes := next((known[x] for x in alike if x in known), None):
             known |= {x: axes for x in alike if x not in known}
-    elif (moved := _moved_axes(binding)) and all(moved):
-        if operand in known:
-            named = []
-            for (axis, block), *merged in moved:
-                name, factor = known[operand][axis]
-                named.append(Axis(name, block or (None if merged else factor)))
-            known.setdefault(result, tuple(named))
-        elif result in known:
-            origins: dict[int, Axis] = {}
-            for sources, (name, factor) in zip(moved, known[result], strict=True):
-                for axis, block in sources:
-                    origins.setdefault(axis, Axis(name, None if block else factor))
-            known[operand] = tuple(origins[axis] for axis in sorted(origins))
+    elif not moved or not all(sources for sources, _ in moved):
+        return
+    elif operand in known and result not in known:
+        known[result] = []
+        for (axis, *merged), block in moved:
+            old = known[operand][axis]
+            whole = old[-1].upper() if merged else old
+            known[result].append(block + old[-1].lower() if block else whole)
+    elif result in known and operand not in known:
+        origins: dict[int, str] = {}
+        for (sources, block), new in zip(moved, known[result], strict=True):
+            origins = dict.fromkeys(sources, new[-1].upper() if block else new) | origins
+        known[operand] = [origins[axis] for axis in sorted(origins)]
 
 
-def _layouts(bindings: list[_Binding]) -> dict[Any, str]:
+def _layouts(calls: dict[Any, Any]) -> dict[Any, str]:
     """Map each tensor to its layout. Convolutions and pools state theirs, and the others are inferred."""
     known: dict[Any, Axes] = {}
-    for variable, op, operands, attributes in bindings:
-        if "pool" in op or "conv" in op:
-            layouts = (
-                [attributes.layout] if "pool" in op else [attributes.data_layout, attributes.kernel_layout]
-            )
-            for tensor, layout in zip((variable, *operands), (attributes.out_layout, *layouts), strict=True):
-                known.setdefault(tensor, parse_layout(str(layout)))
+    for result, call in calls.items():
+        if "pool" in call.op.name or "conv" in call.op.name:
+            stated = ["layout"] if "pool" in call.op.name else ["data_layout", "kernel_layout"]
+            for tensor, name in zip((result, *call.args), ("out_layout", *stated), strict=True):
+                known.setdefault(tensor, re.findall(r"\d*\D", str(getattr(call.attrs, name))))
     named = 0
     while named < len(known):
         named = len(known)
-        for binding in bindings:
-            _propagate(binding, known)
-    return {
-        tensor: "".join(f"{factor}{name.lower()}" if factor else name for name, factor in axes)
-        for tensor, axes in known.items()
-    }
+        for result, call in calls.items():
+            _propagate(result, call, known)
+    return {tensor: "".join(axes) for tensor, axes in known.items()}
 
 
 def layout_report(case: Case) -> LayoutReport:
     """Run ConvertLayout with the Case's `desired_layouts` option, and say what it did. Needs TVM."""
     lowered = lower(case, name_every_value=True)
-    module = build_module(lowered)
-    converted = convert_layouts(module, lowered.desired_layouts)
-    before, after = list(_bindings(module)), list(_bindings(converted))
+    before, after = _calls(build_module(lowered._replace(desired_layouts={}))), _calls(build_module(lowered))
     old, new = _layouts(before), _layouts(after)
-    written = {binding.variable.name: old.get(binding.variable) for binding in before}
-    ended = {binding.variable.name: new.get(binding.variable) for binding in after}
+    written = {variable.name: old.get(variable) for variable in before}
+    ended = {variable.name: new.get(variable) for variable in after}
     placements = [
-        Placement(step.op, name, written.get(lowered.values[name]), ended.get(lowered.values[name]))
+        StepLayout(step.op, name, written.get(lowered.values[name]), ended.get(lowered.values[name]))
         for step in case.steps
         for name in step.results
     ]
     # A step that changes nothing shares its operand's variable, which keeps its first name.
-    owners = _owners(list(written), {lowered.values[name]: name for _, name, _, _ in reversed(placements)})
     names = {variable: name for name, variable in reversed(list(lowered.values.items()))}
-    transforms = []
-    for position, binding in enumerate(after):
-        # The pass keeps the names of the variables that it rewrites, so any other name is its own work.
-        if binding.variable.name in written:
-            continue
-        operand, result = binding.operands[0], binding.variable
-        label = getattr(operand, "name", "a constant")
-        names[result.name] = names.get(label) or f"an operand of {owners.get(label, 'the step')}"
-        users = (later.variable.name for later in after[position:] if later.variable.name in written)
-        needed_by = owners.get(next(users, ""))
-        transforms.append(Transform(names[result.name], new.get(operand), new.get(result), needed_by))
-    return LayoutReport(tuple(placements), tuple(transforms))
-
-
-def _owners(variables: list[str], results: dict[str, str]) -> dict[str, str]:
-    """Map each Relax variable to the result of the step that emitted it: the next result in the program."""
+    results = {lowered.values[name]: name for _, name, _, _ in reversed(placements)}
+    # Each variable belongs to the step whose result is the next one in the program.
     owners, owner = {}, None
-    for variable in reversed(variables):
-        owner = results.get(variable, owner)
-        if owner is not None:
-            owners[variable] = owner
-    return owners
+    for variable in reversed(written):
+        owners[variable] = owner = results.get(variable, owner)
+    transforms = []
+    for position, (result, call) in enumerate(after.items()):
+        # The pass keeps the names of the variables that it rewrites, so any other name is its own work.
+        if result.name in written:
+            continue
+        label = getattr(call.args[0], "name", "a constant")
+        names[result.name] = names.get(label) or f"an operand of {owners.get(label) or 'the step'}"
+        users = (owners[later.name] for later in list(after)[position:] if later.name in written)
+        src, dst = new.get(call.args[0]), new.get(result)
+        transforms.append(Transform(names[result.name], src, dst, next(users, None)))
+    return LayoutReport(tuple(placements), tuple(transforms))

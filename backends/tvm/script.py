@@ -8,15 +8,8 @@ from stridewise.backends.data_source import numpy_source, with_data_written_out
 from stridewise.backends.embedding import helpers_for
 from stridewise.backends.protocol import AdapterLimit
 from stridewise.backends.reproducer import HowItFailed, Readout, Reproducer, ScriptParts
-from stridewise.backends.tvm import cuda_emulator
-from stridewise.backends.tvm.statements import (
-    CHECKS,
-    EMULATED_ARCHITECTURE,
-    IMPORTS,
-    Call,
-    choosing_device,
-    choosing_target,
-)
+from stridewise.backends.tvm import cuda_emulator, statements
+from stridewise.backends.tvm.statements import CHECKS, EMULATED_ARCHITECTURE, choosing_device, choosing_target
 from stridewise.case import Case
 
 COMPANION = "emulated_cuda.py"
@@ -67,14 +60,6 @@ def companion_source() -> str:
     return "\n\n\n".join([imports, *helpers, _INSTALL_UNLESS_GPU, cuda_emulator.standalone_source()])
 
 
-def _failed_check(failure: HowItFailed) -> str | None:
-    """Return the statement that checks a TVM module and raised this failure, or None if no check did."""
-    # The emulator reports the same symptom if it sees such an access while the module runs.
-    if failure.symptom == "host access to device memory" and "verification failed" not in failure.message:
-        return None
-    return CHECKS.get(failure.symptom)
-
-
 @dataclass(frozen=True, kw_only=True)
 class TvmReproducer(Reproducer):
     """The statements that ran a Case on TVM.
@@ -87,21 +72,26 @@ class TvmReproducer(Reproducer):
     emulated: bool
     definitions: Sequence[str]
     building: Sequence[str]  # statements that make `module`, and compile it into `executable`
-    call: Call
+    call: statements.ModuleCall
     helper_modules: Sequence[str] = ()  # those beside runtime.py whose functions the statements call
     imports: Mapping[str, str] = field(default_factory=dict)  # those beside IMPORTS
 
     def parts_for(self, failure: HowItFailed) -> ScriptParts:
-        check = _failed_check(failure)
-        reached = self.building[: self.building.index(check)] if check in self.building else self.building
-        building = [statement for statement in reached if statement not in CHECKS.values()]
-        if check in self.building:
-            return self._parts([self._target()], [*building, _REPORTING_BAD_MODULES.format(check=check)])
+        # The emulator reports this symptom too, if it sees such an access while the module runs.
+        is_host_access = failure.symptom == "host access to device memory"
+        is_found_by_emulator = is_host_access and "verification failed" not in failure.message
+        building = []
+        for statement in self.building:
+            if statement not in CHECKS.values():
+                building.append(statement)
+            elif statement == CHECKS.get(failure.symptom) and not is_found_by_emulator:
+                building.append(_REPORTING_BAD_MODULES.format(check=statement))
+                return self._parts([self._target()], building)
         if failure.stage == "build" and failure.symptom not in _FROM_A_CUDA_COMPILER:
             return self._parts([self._target()], building)
 
         device, call = choosing_device(self.target), list(self.call.statements)
-        inputs = with_data_written_out(self.call.inputs, self.case, numpy_source)
+        inputs = with_data_written_out(self.call.inputs(), self.case, numpy_source)
         if self.target == "llvm":
             return self._parts([device, self._target(), *inputs], [*building, *call])
         if not failure.stage and failure.symptom not in _WRONG_RESULTS:
@@ -118,12 +108,11 @@ class TvmReproducer(Reproducer):
         return choosing_target(self.target, EMULATED_ARCHITECTURE if self.emulated else None)
 
     def _parts(self, setup: list[str], call: list[str]) -> ScriptParts:
-        outputs = [f"outputs[{position}]" for position in range(len(self.case.outputs))]
         return ScriptParts(
-            imports={**IMPORTS, **self.imports},
+            imports={**statements.IMPORTS, **self.imports},
             helper_modules=["tvm.runtime", *self.helper_modules],
             setup=[*self.definitions, "\n".join(setup)],
             call=call,
-            results=[Readout.of_numpy(array) for array in (*outputs, *self.call.buffers)],
+            results=[Readout.of_numpy(array) for array in self.call.results(self.case)],
             poisons_heap=self.target == "llvm",
         )

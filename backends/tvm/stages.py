@@ -11,35 +11,33 @@ from stridewise.backends.patches import Patch, Trial, wrapping
 from stridewise.backends.protocol import Backend, Observation
 from stridewise.backends.registry import load_backend
 from stridewise.backends.tvm.lazy import tvm
-from stridewise.backends.tvm.lowering import MainSignature
 from stridewise.backends.tvm.schedules.options import is_scheduled
 from stridewise.case import Case
 
 # In the order in which dlight offers them a function. Fallback takes whatever they leave.
 _DLIGHT_RULES = ("Matmul", "GEMV", "Reduction", "GeneralReduction")
-_BACKEND = "stridewise.backends.tvm.base:TvmBackend"
+_IMPORTER = "stridewise.backends.tvm.importer:ImporterBackend"
 
 
 @contextmanager
 def _torch_runs_the_export() -> Iterator[None]:
     """Skip TVM, and let PyTorch run the exported program that TVM's importer would have received."""
     from stridewise.backends.torch.runtime import to_array, to_tensor
+    from stridewise.backends.torch.source import flat_shapes
 
     def decompose(original: Any, exported: Any, run_ep_decomposition: bool) -> Any:
         return (exported.run_decompositions() if run_ep_decomposition else exported).module()
 
-    def execute(
-        original: Any, backend: Any, program: Any, case: Case, signature: MainSignature
-    ) -> Observation:
-        shaped = zip(case.buffers, signature.tensors, strict=True)
-        bases = [to_tensor(buffer.array().reshape(shape)) for buffer, (shape, _) in shaped]
+    def run(original: Any, backend: Any, program: Any, case: Case) -> Observation:
+        shaped = zip(case.buffers, flat_shapes(case), strict=True)
+        bases = [to_tensor(buffer.array().reshape(shape)) for buffer, shape in shaped]
         outputs = program(*bases)[: len(case.outputs)]
         return Observation(list(map(to_array, outputs)), [to_array(base).reshape(-1) for base in bases])
 
     with (
         wrapping("tvm.relax.frontend.torch:from_exported_program")(decompose)(),
-        wrapping(f"{_BACKEND}.compile")(lambda original, backend, program: program)(),
-        wrapping(f"{_BACKEND}.execute")(execute)(),
+        wrapping(f"{_IMPORTER}.compile")(lambda original, backend, program: program)(),
+        wrapping(f"{_IMPORTER}.run")(run)(),
     ):
         yield
 
@@ -59,9 +57,9 @@ def _without_pass(name: str) -> Patch:
     return wrapping(f"tvm.relax.transform:{name}")(lambda *arguments: tvm.transform.Sequential([]))
 
 
-@wrapping("stridewise.backends.tvm.backend:convert_layouts")
-def _without_convert_layout(original: Any, module: Any, desired_layouts: Any) -> Any:
-    return module
+@wrapping("stridewise.backends.tvm.lowering.program:desired_layouts")
+def _without_convert_layout(original: Any, case: Case) -> dict[str, list[str]]:
+    return {}
 
 
 @wrapping("tvm.s_tir.dlight:ApplyDefaultSchedule")

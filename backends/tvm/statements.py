@@ -3,7 +3,8 @@
 They keep the Relax module in the variable `module`, and may call the functions of runtime.py.
 """
 
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -52,44 +53,44 @@ def choosing_device(kind: str) -> str:
     return "device = tvm.cpu()" if kind == "llvm" else "device = tvm.cuda(0)"
 
 
-def converting_layouts(desired_layouts: Mapping[str, list[str]]) -> list[str]:
-    """Write statements that run ConvertLayout and check its work, if any layouts are asked for."""
-    converting = "module = relax.transform.ConvertLayout(desired)(module)"
-    return [f"desired = {desired_layouts}", converting, CHECKS["not converted"]] if desired_layouts else []
-
-
-def compiling(kind: str) -> list[str]:
+def compiling(kind: str, *, async_copy: bool = False) -> list[str]:
     """Write statements that compile `module` as tvm.compile does by default, into `executable`.
 
-    For CUDA they keep the half-compiled module in `lowered`, which the statements of `checking` inspect.
+    For CUDA they keep the half-compiled module in `lowered`, and then check that it computes on the GPU.
     """
-    if kind == "llvm":
-        return ["executable = tvm.compile(module, target)"]
-    return [
-        "with target:\n    lowered = relax.get_default_pipeline(target)(module)",
-        "executable = tvm.compile(lowered, target, relax_pipeline=None)",
-    ]
+    steps, checks = ["executable = tvm.compile(module, target)"], []
+    if kind == "cuda":
+        steps = [
+            "with target:\n    lowered = relax.get_default_pipeline(target)(module)",
+            "executable = tvm.compile(lowered, target, relax_pipeline=None)",
+        ]
+        checks = [CHECKS["no kernel"], CHECKS["host access to device memory"]]
+    if async_copy:
+        block = textwrap.indent("\n".join(steps), "    ")
+        steps = [f"with tvm.transform.PassContext(config={{'tirx.use_async_copy': True}}):\n{block}"]
+    return steps + checks
 
 
-def checking(kind: str) -> list[str]:
-    """Write statements that check that a module compiled for CUDA computes on the GPU. LLVM gets none."""
-    return [CHECKS["no kernel"], CHECKS["host access to device memory"]] if kind == "cuda" else []
-
-
-class Call(NamedTuple):
+class ModuleCall(NamedTuple):
     """The Python source that calls a compiled TVM module once and reads its results."""
 
-    inputs: Sequence[str]  # statements that copy the buffers to `device`
+    arrays: Sequence[str]  # an expression for each tensor that is passed, with the Case's buffers first
     statements: Sequence[str]  # they leave a list of arrays in `outputs`, with the Case's outputs first
-    buffers: Sequence[str]  # an expression for the final, flat contents of each buffer
+    written: Sequence[int] = ()  # the numbers of the buffers whose final contents follow in `outputs`
+
+    def inputs(self) -> list[str]:
+        """Write statements that copy the arrays to `device`, as `buffer0`, `buffer1` and so on."""
+        return [f"buffer{n} = tvm.runtime.tensor({array}, device)" for n, array in enumerate(self.arrays)]
+
+    def results(self, case: Case) -> list[str]:
+        """Write an expression for each of the Case's outputs, then for the final contents of each buffer."""
+        buffers = [f"buffer{number}.numpy().flatten()" for number in range(len(case.buffers))]
+        for position, number in enumerate(self.written, start=len(case.outputs)):
+            buffers[number] = f"outputs[{position}].flatten()"
+        return [f"outputs[{position}]" for position in range(len(case.outputs))] + buffers
 
 
-def copying_to_device(arrays: Sequence[str]) -> list[str]:
-    """Write statements that copy these arrays, given as expressions, to `buffer0`, `buffer1` and so on."""
-    return [f"buffer{number} = tvm.runtime.tensor({array}, device)" for number, array in enumerate(arrays)]
-
-
-def calling_main(case: Case, signature: MainSignature) -> Call:
+def calling_main(case: Case, signature: MainSignature) -> ModuleCall:
     """Write Python statements that call a compiled Relax module on the Case's data and read its results."""
     count = len(case.buffers)
     arrays = [
@@ -98,12 +99,9 @@ def calling_main(case: Case, signature: MainSignature) -> Call:
     ]
     arguments = [f"buffer{number}" for number in range(len(arrays))]
     arguments += [f"tvm.runtime.ShapeTuple({size})" for size in signature.sizes]
-    buffers = [f"buffer{number}.numpy().flatten()" for number in range(count)]
-    for position, number in enumerate(signature.written, start=len(case.outputs)):
-        buffers[number] = f"outputs[{position}].flatten()"
     statements = [
         # A pooled allocator would round sizes up and hand out used memory, which hides stray accesses.
         'machine = relax.VirtualMachine(executable, device, memory_cfg="naive")',
         f'outputs = [result.numpy() for result in machine["main"]({", ".join(arguments)})]',
     ]
-    return Call(copying_to_device(arrays), statements, buffers)
+    return ModuleCall(arrays, statements, signature.written)

@@ -12,7 +12,7 @@ from stridewise.backends.emulators.cuda.errors import (
 from stridewise.backends.emulators.cuda.host_compiler import require_compiler
 from stridewise.backends.emulators.cuda.nvidia_compilers import cuda_compiler
 
-from .hooks import checked, install, launch_count
+from .hooks import checked, install
 from .standalone import standalone_source
 
 __all__ = [
@@ -23,7 +23,6 @@ __all__ = [
     "checked",
     "cuda_compiler",
     "install",
-    "launch_count",
     "require_compiler",
     "standalone_source",
 ]

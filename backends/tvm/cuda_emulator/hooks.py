@@ -3,13 +3,15 @@
 import contextlib
 import functools
 import os
+import subprocess
+import tempfile
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 from stridewise.backends.emulators.cuda.errors import InvalidCuda, KernelFault, UnsupportedConstruct
-from stridewise.backends.emulators.cuda.host_compiler import require_compiler
+from stridewise.backends.emulators.cuda.host_compiler import host_compiler, require_compiler
 
-from .host_code import build_host
 from .kernels import kernel_fault, load_kernels
 from .runtime import load_runtime
 
@@ -26,14 +28,13 @@ def install() -> None:
         raise RuntimeError("the CUDA emulator must be installed before TVM first touches a real GPU")
     for error in (InvalidCuda, UnsupportedConstruct):
         tvm_ffi.register_error(error.__name__, error)
-    build = functools.partial(_build_emulated, tvm.get_global_func("target.build.cuda"))
-    tvm.register_global_func("target.build.cuda", build, override=True)
-    build = functools.partial(build_host, tvm.get_global_func("target.build.llvm"))
-    tvm.register_global_func("target.build.llvm", build, override=True)
+    for name, build in {"target.build.cuda": _build_emulated, "target.build.llvm": _build_host}.items():
+        tvm.register_global_func(name, functools.partial(build, tvm.get_global_func(name)), override=True)
 
 
 def _build_emulated(build_cuda: Any, module: Any, target: Any) -> Any:
-    with _source_only():
+    # This makes TVM generate CUDA source without compiling it, even on a machine with a CUDA driver.
+    with mock.patch.dict(os.environ, TVM_COMPILE_FORCE_FALLBACK="1"):
         cuda = str(build_cuda(module, target).inspect_source())
     launch_tags = {
         str(function.attrs["global_symbol"]): [
@@ -51,19 +52,21 @@ def _build_emulated(build_cuda: Any, module: Any, target: Any) -> Any:
         raise UnsupportedConstruct(f"the CUDA emulator failed: {type(error).__name__}: {error}") from error
 
 
-@contextlib.contextmanager
-def _source_only() -> Iterator[None]:
-    """Make TVM generate CUDA source without compiling it, even on a machine with a CUDA driver."""
-    variable = "TVM_COMPILE_FORCE_FALLBACK"
-    previous = os.environ.get(variable)
-    os.environ[variable] = "1"
-    try:
-        yield
-    finally:
-        if previous is None:
-            del os.environ[variable]
-        else:
-            os.environ[variable] = previous
+def _build_host(build_llvm: Any, module: Any, target: Any) -> Any:
+    """Build CPU code. At opt-level 0, load it as a library: TVM's JIT takes longer than the kernels run."""
+    import tvm_ffi
+
+    built = build_llvm(module, target)
+    if target.attrs.get("opt-level") == 0:
+        # The folder may be full, or mounted without the right to execute.
+        failures = contextlib.suppress(OSError, RuntimeError, subprocess.CalledProcessError)
+        with failures, tempfile.TemporaryDirectory(prefix="stridewise-") as scratch:
+            code, library = f"{scratch}/host.o", f"{scratch}/host.so"
+            built.write_to_file(code)
+            link = [host_compiler().tool("ld"), "-shared", code, "-o", library]
+            subprocess.run(link, check=True, capture_output=True)
+            return tvm_ffi.load_module(library, keep_module_alive=False)
+    return built
 
 
 @contextlib.contextmanager
@@ -101,9 +104,3 @@ def _raise_pending_fault() -> None:
     if not name:
         raise KernelFault(kind, detail)
     raise kernel_fault(kind, detail, name, fields[3], tuple(fields[4:7]), tuple(fields[7:10]), fields[10:])
-
-
-def launch_count() -> int:
-    """Return how many kernel launches this process has asked for so far."""
-    install()
-    return int(load_runtime().launch_count())

@@ -16,7 +16,8 @@ def load_runtime() -> Any:
     import tvm_ffi
 
     load_emulator()
-    include_folders = _tvm_include_folders()
+    ffi_folders = (tvm_ffi.libinfo.find_include_path(), tvm_ffi.libinfo.find_dlpack_include_path())
+    include_folders = dict.fromkeys(map(Path, (tvm.libinfo.find_include_path(), *ffi_folders)))
     libraries = [tvm.base._LOADED_LIBS["tvm_runtime"]._name, tvm_ffi.libinfo.find_libtvm_ffi()]
     # Little time is spent in it, and optimising TVM's headers would take seconds.
     arguments = ["-O0", *(f"-I{folder}" for folder in include_folders), *map(str, libraries)]
@@ -28,16 +29,3 @@ def load_runtime() -> Any:
         for header in sorted((folder / part).rglob("*.h"))
     ]
     return load_native({"device.cc": DEVICE_SOURCE}, arguments, tvm_headers, tvm_ffi.load_module)
-
-
-def _tvm_include_folders() -> list[Path]:
-    import tvm
-    import tvm_ffi
-
-    package = Path(tvm.__file__).resolve().parent
-    # A wheel has the headers inside the package, and a source tree has them beside python/.
-    for folder in (package / "include", package.parent.parent / "include"):
-        if (folder / "tvm/runtime/device_api.h").is_file():
-            ffi_folders = (tvm_ffi.libinfo.find_include_path(), tvm_ffi.libinfo.find_dlpack_include_path())
-            return [folder, *map(Path, dict.fromkeys(ffi_folders))]
-    raise RuntimeError(f"the CUDA emulator needs TVM's C++ headers, and found none in or beside {package}")

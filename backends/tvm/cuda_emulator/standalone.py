@@ -19,15 +19,14 @@ _EMULATOR_MODULES = (
 )
 _MODULES = (
     *(f"emulators.cuda.{name}" for name in _EMULATOR_MODULES),
-    *(f"tvm.cuda_emulator.{name}" for name in ("host_code", "runtime", "kernels", "hooks")),
+    *(f"tvm.cuda_emulator.{name}" for name in ("runtime", "kernels", "hooks")),
 )
-_FUNCTIONS = ("install", "checked", "launch_count")
 _ERRORS = ("KernelFault", "InvalidCuda", "MissingCompiler", "UnsupportedConstruct")
 
 
 @functools.cache
 def standalone_source() -> str:
-    """Return code that defines ``install``, ``checked``, ``launch_count`` and the four exceptions.
+    """Return code that defines ``install``, ``checked`` and the four exceptions.
 
     It needs only the standard library, TVM and g++. It can be pasted anywhere at the top level of a
     script, and its other names stay inside one function.
@@ -38,7 +37,7 @@ def standalone_source() -> str:
         [*map(inspect.getsource, (AdapterLimit, Fault)), *map(_without_own_imports, _MODULES)]
     )
     modules = re.sub("(?m)^DEVICE_SOURCE = .*", 'DEVICE_SOURCE = _CUDA_EMULATOR_FILES["device.cc"]', modules)
-    public = ", ".join(_FUNCTIONS + _ERRORS)
+    public = ", ".join(["install", "checked", *_ERRORS])
     return (
         "# A CUDA emulator: it runs the kernels that TVM generates on the CPU, and checks their accesses.\n"
         f"_CUDA_EMULATOR_FILES = {{\n{files}}}\n\n\n"

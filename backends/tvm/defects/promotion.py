@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from stridewise.backends.lazy import torch
 from stridewise.backends.patches import wrapping
 from stridewise.backends.predicates import history
 from stridewise.backends.tvm.defects.indexing import IMPORTER, with_arguments
-from stridewise.backends.tvm.lazy import relax, torch
+from stridewise.backends.tvm.lazy import relax
 from stridewise.case import Case
 from stridewise.case.dtypes import FLOATS
 

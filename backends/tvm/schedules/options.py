@@ -20,19 +20,13 @@ PRIMITIVES = {
 }
 _SIMPLEST = {"factor": 2, "count": 2, "lanes": 2}  # for the others it is 0
 
-# The modules whose functions `scheduling_statements` calls.
-MODULE_HELPERS = "tvm.schedules.modules"
+# The modules, beside runtime.py, whose functions `scheduling_statements` calls.
 SCHEDULERS = ("tvm.schedules.primitives", "tvm.schedules.candidates")
 _FUSING = "module = fuse_operators(module, target)"
 
 
 def is_scheduled(case: Case) -> bool:
     return "schedule" in case.options or "candidate" in case.options
-
-
-def pass_config(case: Case) -> dict[str, bool]:
-    """Return the config for TVM's PassContext, which makes copies asynchronous if the Case asks for that."""
-    return {"tirx.use_async_copy": True} if case.options.get("async_copy") else {}
 
 
 def _are_integers(values: Any) -> bool:

@@ -2,7 +2,6 @@
 
 import pickle
 from collections.abc import Collection
-from functools import cached_property
 from typing import Any
 
 from stridewise.backends.data_source import data_call
@@ -12,15 +11,15 @@ from stridewise.backends.function.convention import Caller, inputs_by_role
 from stridewise.backends.function.importing import binding_source, pickled
 from stridewise.backends.protocol import Observation
 from stridewise.backends.reproducer import Reproducer
-from stridewise.backends.tvm.base import TvmBackend, execute_statements
-from stridewise.backends.tvm.statements import CHECKS, Call, copying_to_device
+from stridewise.backends.tvm.base import TvmBackend
+from stridewise.backends.tvm.lowering.program import enters_directly
+from stridewise.backends.tvm.statements import CHECKS, ModuleCall
 from stridewise.case import Case
-from stridewise.case.strides import is_contiguous
 
 _HELPERS = "tvm.schedules.kernel_calls"
 
 
-def _calling_kernel(case: Case) -> Call:
+def _calling_kernel(case: Case) -> ModuleCall:
     """Write statements that call a user's compiled kernel on the Case's operands and on result tensors."""
     shapes = {view.buffer: view.shape for view in case.inputs}
     arrays = [data_call(n, shapes.get(n, (buffer.size,))) for n, buffer in enumerate(case.buffers)]
@@ -31,8 +30,7 @@ def _calling_kernel(case: Case) -> Call:
         f'executable["main"]({", ".join(operands)}, *results)',
         f"outputs = [tensor.numpy() for tensor in {'results' if count else f'[{written}]'}]",
     ]
-    buffers = [f"buffer{number}.numpy().flatten()" for number in range(len(arrays))]
-    return Call(copying_to_device(arrays), statements, buffers)
+    return ModuleCall(arrays, statements)
 
 
 class ScheduleBackend(TvmBackend):
@@ -46,18 +44,14 @@ class ScheduleBackend(TvmBackend):
         # Unpickling it imports TVM, which in a worker must wait until `preload` has prepared for that.
         self._pickled = pickled(schedule)
 
-    @cached_property
-    def _schedule(self) -> Kernel:
-        schedule: Kernel = pickle.loads(self._pickled)
-        return schedule
-
     def preload(self) -> None:
         super().preload()
         public_names(_HELPERS)
+        self._schedule: Kernel = pickle.loads(self._pickled)
         self._caller = Caller("schedule", self._schedule, self._fixed)
 
     def unsupported(self, case: Case) -> str | None:
-        if not all(view.owns_storage and is_contiguous(*view.geometry) for view in case.inputs):
+        if not all(map(enters_directly, case.inputs)):
             return "a schedule gets contiguous tensors that own their storage"
         return None
 
@@ -75,11 +69,9 @@ class ScheduleBackend(TvmBackend):
         ]
 
     def build(self, case: Case) -> dict[str, Any]:
-        variables = {"schedule": self._schedule, "target": self.make_target()}
+        source = ["from math import inf, nan", *self._building(case)]
         with self.checking():
-            scope = execute_statements(
-                ["from math import inf, nan", *self._building(case)], _HELPERS, **variables
-            )
+            scope = self.execute(source, _HELPERS, schedule=self._schedule)
         return {"module": scope["module"], "executable": scope["executable"]}
 
     def run(self, program: dict[str, Any], case: Case) -> Observation:

@@ -98,7 +98,8 @@ def run_relax(emulated):
         import tvm
         from tvm import relax
 
-        from stridewise.backends.tvm.cuda_emulator import checked, launch_count
+        from stridewise.backends.tvm.cuda_emulator import checked
+        from stridewise.backends.tvm.cuda_emulator.runtime import load_runtime
 
         symbols = {n: tvm.tirx.Var(n, "int64") for shape in shapes for n in shape if isinstance(n, str)}
         inputs = [
@@ -111,10 +112,10 @@ def run_relax(emulated):
         target = tvm.target.Target({"kind": "cuda", "arch": "sm_80"}, host="llvm")
         device = tvm.cuda(0)
         main = relax.VirtualMachine(tvm.compile(builder.get(), target), device, memory_cfg="naive")["main"]
-        before = launch_count()
+        before = load_runtime().launch_count()
         with checked():
             results = [main(*(tvm.runtime.tensor(a, device) for a in arrays)).numpy() for arrays in calls]
-        return results, launch_count() - before
+        return results, load_runtime().launch_count() - before
 
     def run_relax(program, *calls, shapes=None):
         return emulated(run, program, shapes or [array.shape for array in calls[0]], calls)

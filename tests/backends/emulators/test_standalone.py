@@ -25,7 +25,7 @@ try:
     with checked():
         relax.VirtualMachine(executable, tvm.cuda(0), memory_cfg="naive")["main"](ones, ones)
 except KernelFault as fault:
-    print(fault.kind, fault.block, launch_count())
+    print(fault.kind, fault.block)
 """
 
 
@@ -34,7 +34,7 @@ def test_finds_a_fault_without_stridewise(tmp_path):
     script = tmp_path / "report.py"
     script.write_text("import sys\nsys.modules['stridewise'] = None\n" + standalone_source() + REPORT)
     done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
-    assert done.stdout == "out-of-bounds write (32, 16, 1) 1\n", done.stderr
+    assert done.stdout == "out-of-bounds write (32, 16, 1)\n", done.stderr
 
 
 def test_imports_only_the_standard_library_and_tvm():

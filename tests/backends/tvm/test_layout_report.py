@@ -6,7 +6,6 @@ import pytest
 from stridewise import oracle, trace
 from stridewise.backends.tvm import layout_report
 from stridewise.backends.tvm.backend import build_module
-from stridewise.backends.tvm.base import load_runtime
 from stridewise.backends.tvm.lowering import lower
 
 pytest.importorskip("tvm")
@@ -85,7 +84,10 @@ def test_a_blocked_layout_needs_whole_blocks():
 
 
 def test_a_convolution_that_was_left_alone_is_a_fault():
-    lowered, runtime = lower(chain(conv)), load_runtime()
+    from stridewise.backends.tvm import runtime
+
+    lowered = lower(chain(conv))
+    unconverted = build_module(lowered._replace(desired_layouts={}))
     with pytest.raises(runtime.BadModule, match=r"left relax\.nn\.conv2d in") as caught:
-        runtime.require_converted(build_module(lowered), lowered.desired_layouts)
+        runtime.require_converted(unconverted, lowered.desired_layouts)
     assert caught.value.symptom == "not converted"
