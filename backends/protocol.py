@@ -38,6 +38,8 @@ class Postponed(BaseException):
 class Fault(Exception):
     """Raised when a backend does something illegal, such as a write out of bounds. It is a `mismatch`."""
 
+    by_emulator = False  # whether an emulated device found it
+
     def __init__(self, symptom: str, message: str, evidence: str = "") -> None:
         super().__init__(message)
         self.symptom = symptom

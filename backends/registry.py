@@ -4,40 +4,29 @@ import platform
 import re
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from importlib import import_module, metadata
+from importlib import metadata
 from importlib.util import find_spec
-from typing import Any
+from pkgutil import resolve_name
 
 from stridewise.backends.protocol import Backend, BackendUnavailable
 
 ENTRY_POINT_GROUP = "stridewise.backends"
-
-
-@dataclass(frozen=True)
-class Framework:
-    extra: str  # that installs it
-    module: str  # that the extra makes importable
-    only_on: tuple[str, str] | None = None  # the system and processor for which it has a wheel
-
-
-TORCH = Framework("torch", "torch")
-TRITON = Framework("triton", "triton")
-XLA = Framework("xla", "torch_xla", only_on=("Linux", "x86_64"))
-TVM = Framework("tvm", "tvm")
-ONNX = (Framework("onnx", "onnxruntime"), Framework("onnx", "onnxscript"))
+# The extra that installs a framework, where it has another name than the framework's module.
+_EXTRAS = {"torch_xla": "xla", "onnxruntime": "onnx", "onnxscript": "onnx"}
 
 
 @dataclass(frozen=True)
 class BuiltIn:
     target: str  # module:Class, under stridewise.backends. Its package's `defects` lists the known defects
     arguments: tuple[str, ...]
-    frameworks: tuple[Framework, ...]
+    modules: tuple[str, ...]  # those of the frameworks that it needs
     peers: tuple[str, ...] = ("torch",)  # the backends whose result the draft of a report also gives
 
     @property
     def installed(self) -> bool:
-        return all(find_spec(framework.module) for framework in self.frameworks)
+        return all(map(find_spec, self.modules))
 
 
 _EAGER, _COMPILE = "torch.eager:EagerBackend", "torch.compiled:CompileBackend"
@@ -45,19 +34,20 @@ _INDUCTOR = "torch.inductor:InductorBackend"
 _INDUCTOR_CUDA = "torch.inductor_cuda.backend:InductorCudaBackend"
 _RELAX, _IMPORTER = "tvm.backend:RelaxBackend", "tvm.importer:ImporterBackend"
 _ONNX_RUNTIME = "onnxruntime.backend:OnnxRuntimeBackend"
+_TORCH, _TRITON, _ONNX = ("torch",), ("torch", "triton"), ("torch", "onnxruntime", "onnxscript")
 BUILT_IN = {
-    "torch": BuiltIn(_EAGER, ("cpu",), (TORCH,), peers=()),
-    "torch-cuda": BuiltIn(_EAGER, ("cuda",), (TORCH,)),
-    "torch-aot-eager": BuiltIn(_COMPILE, ("aot_eager",), (TORCH,), peers=("torch", "torch-inductor")),
-    "torch-inductor": BuiltIn(_INDUCTOR, (), (TORCH,), peers=("torch", "torch-aot-eager")),
-    "torch-inductor-cuda": BuiltIn(_INDUCTOR_CUDA, (), (TORCH, TRITON), peers=("torch", "torch-inductor")),
-    "torch-export": BuiltIn("torch.compiled:ExportBackend", (), (TORCH,), peers=("torch", "torch-aot-eager")),
-    "xla": BuiltIn("xla.backend:XlaBackend", (), (XLA,)),
-    "tvm-llvm": BuiltIn(_RELAX, ("llvm",), (TVM,)),
-    "tvm-cuda": BuiltIn(_RELAX, ("cuda",), (TVM,), peers=("torch", "tvm-llvm")),
-    "tvm-torch": BuiltIn(_IMPORTER, ("llvm",), (TORCH, TVM), peers=("torch", "torch-export")),
-    "tvm-torch-cuda": BuiltIn(_IMPORTER, ("cuda",), (TORCH, TVM), peers=("torch", "tvm-torch")),
-    "onnxruntime": BuiltIn(_ONNX_RUNTIME, (), (TORCH, *ONNX), peers=("torch", "torch-export")),
+    "torch": BuiltIn(_EAGER, ("cpu",), _TORCH, peers=()),
+    "torch-cuda": BuiltIn(_EAGER, ("cuda",), _TORCH),
+    "torch-aot-eager": BuiltIn(_COMPILE, ("aot_eager",), _TORCH, peers=("torch", "torch-inductor")),
+    "torch-inductor": BuiltIn(_INDUCTOR, (), _TORCH, peers=("torch", "torch-aot-eager")),
+    "torch-inductor-cuda": BuiltIn(_INDUCTOR_CUDA, (), _TRITON, peers=("torch", "torch-inductor")),
+    "torch-export": BuiltIn("torch.compiled:ExportBackend", (), _TORCH, peers=("torch", "torch-aot-eager")),
+    "xla": BuiltIn("xla.backend:XlaBackend", (), ("torch_xla",)),
+    "tvm-llvm": BuiltIn(_RELAX, ("llvm",), ("tvm",)),
+    "tvm-cuda": BuiltIn(_RELAX, ("cuda",), ("tvm",), peers=("torch", "tvm-llvm")),
+    "tvm-torch": BuiltIn(_IMPORTER, ("llvm",), ("torch", "tvm"), peers=("torch", "torch-export")),
+    "tvm-torch-cuda": BuiltIn(_IMPORTER, ("cuda",), ("torch", "tvm"), peers=("torch", "tvm-torch")),
+    "onnxruntime": BuiltIn(_ONNX_RUNTIME, (), _ONNX, peers=("torch", "torch-export")),
 }
 
 
@@ -73,48 +63,37 @@ def _requirements(extras: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def install_command(extras: Sequence[str]) -> str:
-    """Write a pip command that installs what these extras require, and works in any folder.
+def install_advice(extras: Sequence[str]) -> str:
+    """Write the end of an error message, with a pip command that installs these extras from any folder.
 
     It names their packages: this project is not on PyPI, and its checkout or wheel may be gone.
     """
-    try:
-        requirements = _requirements(extras)
-    except metadata.PackageNotFoundError:
-        requirements = []
-    if not requirements:
-        return f"pip install '.[{','.join(extras)}]' (in a checkout of stridewise)"
-    return shlex.join(["pip", "install", *requirements])
-
-
-def install_advice(extras: Sequence[str]) -> str:
-    """Write the end of an error message, which tells the user how to install these extras."""
-    return f"to install [{','.join(extras)}], run: {install_command(extras)}"
+    command = f"pip install '.[{','.join(extras)}]' (in a checkout of stridewise)"
+    with suppress(metadata.PackageNotFoundError):
+        if requirements := _requirements(extras):
+            command = shlex.join(["pip", "install", *requirements])
+    return f"to install [{','.join(extras)}], run: {command}"
 
 
 def _built_in(name: str, entry: BuiltIn) -> Backend:
     if not entry.installed:
         system, processor = platform.system(), platform.machine()
-        for framework in entry.frameworks:
-            if framework.only_on not in (None, (system, processor)):
-                raise BackendUnavailable(f"{framework.module} has no wheel for {system} on {processor}")
-        advice = install_advice(list(dict.fromkeys(framework.extra for framework in entry.frameworks)))
-        raise BackendUnavailable(f"the backend {name} is not installed; {advice}")
-    module, _, class_name = entry.target.partition(":")
-    backend: Backend = getattr(import_module(f"stridewise.backends.{module}"), class_name)(*entry.arguments)
+        if "torch_xla" in entry.modules and (system, processor) != ("Linux", "x86_64"):
+            raise BackendUnavailable(f"torch_xla has no wheel for {system} on {processor}")
+        extras = dict.fromkeys(_EXTRAS.get(module, module) for module in entry.modules)
+        raise BackendUnavailable(f"the backend {name} is not installed; {install_advice(list(extras))}")
+    backend: Backend = resolve_name(f"stridewise.backends.{entry.target}")(*entry.arguments)
     return backend
 
 
-def _third_party(name: str, entry_point: metadata.EntryPoint) -> Backend:
+def _third_party(name: str, target: str) -> Backend:
     try:
-        factory: Any = entry_point.load()
-        backend = factory()
+        backend = resolve_name(target)()
     except Exception as error:
-        raise BackendUnavailable(
-            f"cannot load the backend {name}: {type(error).__name__}: {error}"
-        ) from error
+        reason = f"{type(error).__name__}: {error}"
+        raise BackendUnavailable(f"cannot load the backend {name}: {reason}") from error
     if not isinstance(backend, Backend):
-        raise BackendUnavailable(f"{entry_point.value} does not make a stridewise.backends.Backend")
+        raise BackendUnavailable(f"{target} does not make a stridewise.backends.Backend")
     backend.name = backend.name or name
     return backend
 
@@ -140,9 +119,9 @@ def load_backend(name: str) -> Backend:
         return _built_in(name, entry)
     module, _, class_name = name.partition(":")
     if class_name and all(part.isidentifier() for part in (*module.split("."), *class_name.split("."))):
-        return _third_party(name, metadata.EntryPoint(name, name, ENTRY_POINT_GROUP))
+        return _third_party(name, name)
     for entry_point in metadata.entry_points(group=ENTRY_POINT_GROUP, name=name):
-        return _third_party(name, entry_point)
+        return _third_party(name, f"{entry_point.module}:{entry_point.attr}")
     raise BackendUnavailable(
         f"unknown backend {name!r}. The backends are {', '.join(backend_names())}; "
         "also torch:DEVICE, torch-compile:BACKEND[:DEVICE] and package.module:Class"

@@ -18,6 +18,7 @@ class HowItFailed(NamedTuple):
     stage: str
     origin: str
     located: str | None = None  # the stage of the framework that is at fault, if it was found
+    by_emulator: bool = False  # whether an emulated device's checks found the fault
 
 
 class Readout(NamedTuple):

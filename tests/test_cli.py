@@ -10,7 +10,7 @@ from planted_backends import unfold_case
 
 import stridewise
 from stridewise.backends.catalogue import CATALOGUE
-from stridewise.backends.registry import install_command
+from stridewise.backends.registry import install_advice
 from stridewise.cli import main
 
 
@@ -196,7 +196,8 @@ def test_closed_pipe_gives_no_traceback(tmp_path):
 
 
 def test_advice_for_a_missing_backend_names_packages_and_no_place():
-    assert shlex.split(install_command(["xla"])) == ["pip", "install", "torch==2.9.0", "torch_xla==2.9.0"]
+    command = install_advice(["xla"]).partition("run: ")[2]
+    assert shlex.split(command) == ["pip", "install", "torch==2.9.0", "torch_xla==2.9.0"]
 
 
 def test_merging_runs_of_different_versions_says_so(runs, tmp_path, capsys):

@@ -11,7 +11,7 @@ import pytest
 from toy_compiler import STRIDE, Toy, cure_padding, unfold
 
 from stridewise.backends import Symptom
-from stridewise.backends.registry import BUILT_IN, BuiltIn, Framework
+from stridewise.backends.registry import BUILT_IN, BuiltIn
 from stridewise.engine import installation
 from stridewise.engine.memory import DefectCache
 from stridewise.engine.referee import Referee
@@ -47,7 +47,7 @@ def site(tmp_path, monkeypatch):
     others = [entry for entry in sys.path if "-packages" not in entry]
     monkeypatch.setattr(sys, "path", [*others, str(folder), str(tmp_path / "editable")])
     monkeypatch.setattr(installation, "_OTHER_MODULES", ())  # they would only make these tests slow
-    monkeypatch.setitem(BUILT_IN, "toy", BuiltIn("", (), (Framework("", "toy_framework"),)))
+    monkeypatch.setitem(BUILT_IN, "toy", BuiltIn("", (), ("toy_framework",)))
     monkeypatch.setenv("STRIDEWISE_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("CXX", str(tmp_path / "g++"))
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))

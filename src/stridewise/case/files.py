@@ -6,6 +6,7 @@ import math
 import os
 import shutil
 import uuid
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,8 @@ def _encode(value: Any) -> Any:
         return {"slice": [value.start, value.stop, value.step]}
     if isinstance(value, tuple):
         return [_encode(item) for item in value]
+    if isinstance(value, Mapping):
+        return {name: _encode(item) for name, item in value.items()}
     if isinstance(value, float):
         # Tagged, since tools that rewrite JSON turn 1.0 into 1, and that changes type promotion.
         return {"float": repr(value)}
@@ -110,36 +113,33 @@ def _encode_input(view: Input) -> dict[str, Any]:
     return record
 
 
-def _decode_inputs(records: list[dict[str, Any]]) -> tuple[Input, ...]:
-    return tuple(Input(**{key: _decode(value) for key, value in record.items()}) for record in records)
-
-
-def _needs_format_2(case: Case) -> bool:
-    return bool(needed_features(case)) or any(view.same_object for call in case.calls for view in call)
+def _encode_step(step: Step) -> dict[str, Any]:
+    return {"op": step.op, "arguments": _encode(step.arguments), "results": step.results}
 
 
 def dumps(case: Case) -> str:
-    def encode_step(step: Step) -> dict[str, Any]:
-        arguments = {name: _encode(value) for name, value in step.arguments.items()}
-        return {"op": step.op, "arguments": arguments, "results": step.results}
-
-    def one_a_line(records: list[Any]) -> str:
+    def one_a_line(records: Iterable[Any]) -> str:
         return "[" + ",".join(f"\n    {json.dumps(record)}" for record in records) + "\n  ]"
 
+    is_format_2 = needed_features(case) or any(view.same_object for call in case.calls for view in call)
     fields = {
-        "format": str(FORMAT if _needs_format_2(case) else 1),
-        "buffers": one_a_line([_encode_buffer(buffer) for buffer in case.buffers]),
-        "inputs": one_a_line(list(map(_encode_input, case.inputs))),
-        "steps": one_a_line([encode_step(step) for step in case.steps]),
+        "format": str(FORMAT if is_format_2 else 1),
+        "buffers": one_a_line(map(_encode_buffer, case.buffers)),
+        "inputs": one_a_line(map(_encode_input, case.inputs)),
+        "steps": one_a_line(map(_encode_step, case.steps)),
         "outputs": json.dumps(case.outputs),
     }
     if case.upstream is not None:
         fields["upstream"] = json.dumps(case.upstream)
     if case.first_call is not None:
-        fields["first_call"] = one_a_line(list(map(_encode_input, case.first_call)))
+        fields["first_call"] = one_a_line(map(_encode_input, case.first_call))
     if case.options:
-        fields["options"] = json.dumps({name: _encode(value) for name, value in case.options.items()})
+        fields["options"] = json.dumps(_encode(case.options))
     return "{\n" + ",\n".join(f'  "{name}": {text}' for name, text in fields.items()) + "\n}\n"
+
+
+def _decode_all(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: _decode(value) for name, value in values.items()}
 
 
 def _decode_case(record: Any) -> Case:
@@ -149,23 +149,19 @@ def _decode_case(record: Any) -> Case:
         raise InvalidCase(f"format {record['format']} is newer than format {FORMAT}; upgrade stridewise")
     if unknown := set(record) - {"format", *Case.__dataclass_fields__}:
         raise InvalidCase(f"not a saved Case: unknown field {min(unknown)!r:.80}")
-
-    def decode_all(values: dict[str, Any]) -> dict[str, Any]:
-        return {name: _decode(value) for name, value in values.items()}
-
     if not all(isinstance(record[name], list) for name in ("buffers", "inputs", "steps", "outputs")):
         raise TypeError("buffers, inputs, steps and outputs must be lists")
     first_call = record.get("first_call")
     return Case(
         buffers=tuple(map(_decode_buffer, record["buffers"])),
-        inputs=_decode_inputs(record["inputs"]),
+        inputs=tuple(Input(**_decode_all(view)) for view in record["inputs"]),
         steps=tuple(
-            Step(s["op"], decode_all(s["arguments"]), _decode(s["results"])) for s in record["steps"]
+            Step(s["op"], _decode_all(s["arguments"]), _decode(s["results"])) for s in record["steps"]
         ),
         outputs=_decode(record["outputs"]),
         upstream=record.get("upstream"),
-        first_call=None if first_call is None else _decode_inputs(first_call),
-        options=decode_all(record.get("options", {})),
+        first_call=None if first_call is None else tuple(Input(**_decode_all(view)) for view in first_call),
+        options=_decode_all(record.get("options", {})),
     )
 
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from stridewise.case.features import needed_features
 from stridewise.case.operations import Trait
-from stridewise.case.parts import Step
 from stridewise.case.program import Case
 
 _MOST_PARTS = 4  # if a joined program fails, each of its parts must be run again
@@ -30,21 +29,15 @@ def groups_to_join(cases: Iterable[Case], count: int) -> Iterator[list[Case]]:
             left, count = left[len(group) :], count - len(group)
 
 
-def _renamed_step(step: Step, suffix: str) -> Step:
-    renamed = step.with_operands({name: name + suffix for name in step.operands})
-    return replace(renamed, results=tuple(name + suffix for name in step.results))
-
-
 def joined(cases: Sequence[Case]) -> Case:
     """Return one Case that runs all these programs, each on tensors of its own."""
-    whole = Case((), (), (), ())
+    whole = Case((), (), (), (), options=cases[0].options)
     for number, case in enumerate(cases):
-        suffix, first_buffer = f"_{number}", len(whole.buffers)
-        inputs = (replace(v, name=v.name + suffix, buffer=v.buffer + first_buffer) for v in case.inputs)
-        whole = Case(
-            whole.buffers + case.buffers,
-            (*whole.inputs, *inputs),
-            (*whole.steps, *(_renamed_step(step, suffix) for step in case.steps)),
-            (*whole.outputs, *(name + suffix for name in case.outputs)),
+        names = [view.name for view in case.inputs] + [name for step in case.steps for name in step.results]
+        part = case.renamed({name: f"{name}_{number}" for name in names})
+        inputs = whole.inputs + tuple(replace(v, buffer=v.buffer + len(whole.buffers)) for v in part.inputs)
+        steps, outputs = whole.steps + part.steps, whole.outputs + part.outputs
+        whole = replace(
+            whole, buffers=whole.buffers + part.buffers, inputs=inputs, steps=steps, outputs=outputs
         )
-    return replace(whole, options=cases[0].options)
+    return whole

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stridewise.case.arguments import Ref, Role, refs_in
+from stridewise.case.arguments import Ref, Role, refs_in, replaced
 from stridewise.case.dtypes import Array, dtype_name, numpy_dtype
 from stridewise.case.operations import OPERATIONS, Operation, Trait
 from stridewise.case.strides import Geometry, is_dense
@@ -155,10 +155,8 @@ class Step:
 
     def with_operands(self, new_names: Mapping[str, str]) -> "Step":
         """Return the step with its tensor arguments renamed. `new_names` maps old names to new ones."""
-
-        def renamed(value: Any) -> Any:
-            if isinstance(value, tuple):
-                return tuple(map(renamed, value))
-            return Ref(new_names.get(value.name, value.name)) if isinstance(value, Ref) else value
-
-        return replace(self, arguments={key: renamed(value) for key, value in self.arguments.items()})
+        renamed = {
+            name: replaced(value, Ref, lambda ref: Ref(new_names.get(ref.name, ref.name)))
+            for name, value in self.arguments.items()
+        }
+        return replace(self, arguments=renamed)

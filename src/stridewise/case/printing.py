@@ -1,7 +1,7 @@
 """Writes the parts of a Case as Python source, for people to read and for the torch backends to run."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from stridewise.case.arguments import BASIC_INDEX, INDEX, Ref, Role
 from stridewise.case.compound_steps import without_out
 from stridewise.case.dtypes import FLOATS, Array
 from stridewise.case.operations import Kind, Trait
-from stridewise.case.parts import Buffer, Input, Step
+from stridewise.case.parts import Buffer, Input, Step, repeated_objects
 
 _VALUES_SHOWN = 40
 
@@ -142,6 +142,11 @@ def buffer_source(number: int, buffer: Buffer) -> str:
     return f'buffer{number} = oracle.tensor([{", ".join(map(literal, whole))}{more}], "{buffer.dtype}")'
 
 
-def view_source(view: Input) -> str:
-    owner = "  # owns the storage" if view.owns_storage else ""
-    return f"{view.name} = buffer{view.buffer}.as_strided({view.shape}, {view.strides}, {view.offset}){owner}"
+def input_lines(views: Sequence[Input], buffers: Sequence[Buffer]) -> Iterator[str]:
+    """Yield a statement for each input, which makes it from its buffer."""
+    repeated = repeated_objects(views)
+    for view in views:
+        cast = "" if view.dtype == buffers[view.buffer].dtype else f'.view("{view.dtype}")'
+        owner = "  # owns the storage" if view.owns_storage else ""
+        source = f"buffer{view.buffer}{cast}.as_strided({view.shape}, {view.strides}, {view.offset}){owner}"
+        yield f"{view.name} = {repeated.get(view.name, source)}"

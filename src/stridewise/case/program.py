@@ -10,7 +10,7 @@ from stridewise.case.compound_steps import written_names
 from stridewise.case.dtypes import FLOATS
 from stridewise.case.operations import Kind, Trait
 from stridewise.case.parts import Buffer, FrozenMapping, Input, Step, repeated_objects
-from stridewise.case.printing import OraclePrinter, buffer_source, function_source, view_source
+from stridewise.case.printing import OraclePrinter, buffer_source, function_source, input_lines
 
 # The option that holds a kernel's parameters, as pairs of a name and a value.
 PARAMETERS = "parameters"
@@ -107,6 +107,25 @@ class Case:
     def with_options(self, **options: Any) -> "Case":
         return replace(self, options={**self.options, **options})
 
+    def renamed(self, new_names: Mapping[str, str]) -> "Case":
+        """Return the Case with its tensors renamed. `new_names` maps some old names to new ones."""
+
+        def name(old: str) -> str:
+            return new_names.get(old, old)
+
+        def views(call: tuple[Input, ...]) -> tuple[Input, ...]:
+            return tuple(replace(view, name=name(view.name)) for view in call)
+
+        steps = (replace(s.with_operands(new_names), results=tuple(map(name, s.results))) for s in self.steps)
+        return replace(
+            self,
+            inputs=views(self.inputs),
+            steps=tuple(steps),
+            outputs=tuple(map(name, self.outputs)),
+            upstream=self.upstream and name(self.upstream),
+            first_call=self.first_call and views(self.first_call),
+        )
+
     @property
     def tuning(self) -> dict[str, Any]:
         """The tuning parameters that `check` passes to the user's kernel, such as {"tile": 8}."""
@@ -136,20 +155,9 @@ class Case:
     def __hash__(self) -> int:
         return hash(self.digest)
 
-    def _input_lines(self, call: tuple[Input, ...]) -> list[str]:
-        repeated, lines = repeated_objects(call), []
-        for view in call:
-            line = view_source(view)
-            if view.name in repeated:
-                line = f"{view.name} = {repeated[view.name]}"
-            elif view.dtype != self.buffers[view.buffer].dtype:
-                line = line.replace(".as_strided", f'.view("{view.dtype}").as_strided')
-            lines.append(line)
-        return lines
-
     def __str__(self) -> str:
         lines = [buffer_source(number, buffer) for number, buffer in enumerate(self.buffers)]
-        lines += self._input_lines(self.inputs)
+        lines += input_lines(self.inputs, self.buffers)
         body = [*map(OraclePrinter().statement, self.steps), f"return {', '.join(self.outputs)}".strip()]
         lines += ["", function_source("program", (view.name for view in self.parameters), body)]
         if self.differentiates_program:
@@ -158,7 +166,7 @@ class Case:
             lines.append(f"# and backward, with the upstream gradient {self.upstream}")
         if self.first_call:
             lines.append("# after a first call, on a copy of the buffers, with:")
-            lines += [f"#   {line}" for line in self._input_lines(self.first_call)]
+            lines += [f"#   {line}" for line in input_lines(self.first_call, self.buffers)]
         if self.tuning:
             lines.append(f"# parameters: {', '.join(f'{k}={v!r}' for k, v in self.tuning.items())}")
         if options := {name: value for name, value in self.options.items() if name != PARAMETERS}:

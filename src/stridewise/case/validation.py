@@ -19,6 +19,7 @@ _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 _OPTION = re.compile(r"[A-Za-z0-9_.,:=+/ -]{0,64}")
 # Names that the generated programs use themselves.
 _RESERVED = {"F", "np", "oracle", "torch", "float", "buffers", "bases", "program", "rewrites", "torch_xla"}
+_RESERVED.update(keyword.kwlist)
 
 
 class InvalidCase(ValueError):
@@ -26,12 +27,7 @@ class InvalidCase(ValueError):
 
 
 def is_usable_name(name: object) -> bool:
-    return (
-        isinstance(name, str)
-        and _NAME.fullmatch(name) is not None
-        and not keyword.iskeyword(name)
-        and name not in _RESERVED
-    )
+    return isinstance(name, str) and _NAME.fullmatch(name) is not None and name not in _RESERVED
 
 
 def _require(holds: object, problem: str) -> None:
@@ -86,20 +82,13 @@ def _validate_step(step: Step, defined: set[str]) -> None:
     if step.has(Trait.WINDOWED):
         _require(1 <= step.rank <= 3, f"{step.op} must have 1 to 3 spatial axes, not {step.rank}")
     for name in step.operands:
-        _require(
-            isinstance(name, str) and name in defined, f"{step.op} uses {name!r:.80}, which is not defined"
-        )
+        _require(name in defined, f"{step.op} uses {name!r:.80}, which is not defined")
     if not step.has(Trait.SEVERAL_RESULTS):
         count = 0 if operation.in_place else 1
         _require(len(step.results) == count, f"{step.op} has {count} results, not {len(step.results)}")
     for name in step.results:
         _require(is_usable_name(name) and name not in defined, f"{name!r:.80} cannot name a new result")
         defined.add(name)
-
-
-def _validate_program_gradient(case: Case) -> None:
-    _require(case.outputs, "an upstream gradient needs an output")
-    _require(case.upstream not in case.written_inputs, "the program may write to its upstream gradient")
 
 
 def validate(case: Case) -> None:
@@ -123,7 +112,8 @@ def validate(case: Case) -> None:
             "inputs with gradients must be distinct objects, in the dtypes of their buffers",
         )
     if case.differentiates_program:
-        _validate_program_gradient(case)
+        _require(case.outputs, "an upstream gradient needs an output")
+        _require(case.upstream not in case.written_inputs, "the program may write to its upstream gradient")
     for name, value in case.options.items():
         validate_option(name, value)
 

@@ -59,7 +59,7 @@ class DefectCache:
 
     @cached_property
     def _installation(self) -> str | None:
-        frameworks = [framework.module for framework in BUILT_IN[self._name].frameworks]
+        frameworks = list(BUILT_IN[self._name].modules)
         return installation_key(frameworks, self._variables)
 
     def _digest(self, *parts: str) -> str:

@@ -9,7 +9,7 @@ from stridewise.case import Buffer, Case, numpy_dtype
 from stridewise.case.dtypes import FLOATS, Array
 from stridewise.case.operations import Trait
 from stridewise.case.printing import python_numbers
-from stridewise.engine.attribution import Attribution, Evidence
+from stridewise.engine.attribution import Evidence
 from stridewise.engine.flaws import telling_lines
 from stridewise.engine.shrinker import Failure
 from stridewise.engine.verdict import ADAPTER_LIMIT, Difference, Outcome, Verdict
@@ -35,11 +35,6 @@ Position = tuple[int, ...]
 
 def _element(name: str, position: Position) -> str:
     return f"{name.split()[0]}[{', '.join(map(str, position))}]"
-
-
-def _number(array: Array, position: Position) -> object:
-    with np.errstate(invalid="ignore"):
-        return python_numbers(np.asarray(array[position]))
 
 
 def feeding_elements(case: Case, tensor: int, position: Position) -> list[str]:
@@ -93,9 +88,8 @@ def _rounding(difference: Difference, position: Position) -> str:
         errors = np.abs(difference.got.astype(np.float64) - right)
         relative = errors[difference.wrong].max() / np.abs(right[np.isfinite(right)]).max(initial=0)
     bound = np.broadcast_to(difference.tolerance.bound, right.shape)[position]
-    if not bound:
-        answer = "no, every partial sum is exact in this dtype"
-    else:
+    answer = "no, every partial sum is exact in this dtype"
+    if bound:
         answer = (
             f"no, it is off by {errors[position]:.3g}, and any order of summation stays within {bound:.3g}"
         )
@@ -105,37 +99,29 @@ def _rounding(difference: Difference, position: Position) -> str:
 
 def _wrong_elements(case: Case, difference: Difference) -> list[str]:
     positions = [tuple(position) for position in np.argwhere(difference.wrong)[:_ELEMENTS_SHOWN].tolist()]
-    lines = [
-        f"  {_element(difference.name, position)}: expected {_number(difference.expected, position)}, "
-        f"got {_number(difference.got, position)}"
-        for position in positions
-    ]
+    lines = []
+    for position in positions:
+        with np.errstate(invalid="ignore"):
+            right, got = (
+                python_numbers(array[*position, ...]) for array in (difference.expected, difference.got)
+            )
+        lines.append(f"  {_element(difference.name, position)}: expected {right}, got {got}")
     feeds = ", ".join(feeding_elements(case, difference.position, positions[0])) or "no input element"
-    return [
-        "Wrong elements:",
-        *lines,
-        f"The first one is fed by: {feeds}",
-        f"Could rounding explain it? {_rounding(difference, positions[0])}",
-    ]
-
-
-def attributed_to(attribution: Attribution) -> str:
-    """Write sentences that name the known defects behind a failure, and the evidence for that."""
-    noun = "defect" if len(attribution.ids) == 1 else "defects"
-    assert attribution.evidence
-    lines = [f"This is the known {noun} {' and '.join(attribution.ids)}: {_EVIDENCE[attribution.evidence]}."]
-    return "\n".join(lines + [f"  {defect.id}: {defect.cause}" for defect in attribution.defects])
+    rounding = f"Could rounding explain it? {_rounding(difference, positions[0])}"
+    return ["Wrong elements:", *lines, f"The first one is fed by: {feeds}", rounding]
 
 
 def _diagnosis(failure: Failure) -> list[str]:
-    lines = []
+    lines, attribution = [], failure.attribution
     if failure.verdict.symptom == ADAPTER_LIMIT:
         lines.append(
-            "This is a limit or a fault of the adapter or of Stridewise, not a bug of the framework."
+            "This is a limit or a fault of the adapter or of Stridewise, and no bug of the framework."
         )
-    if failure.attribution.defects:
-        lines.append(attributed_to(failure.attribution))
-    if tried := failure.attribution.cures_tried:
+    if attribution.defects and attribution.evidence:
+        named = f"{'defect' if len(attribution.ids) == 1 else 'defects'} {' and '.join(attribution.ids)}"
+        lines.append(f"This is the known {named}: {_EVIDENCE[attribution.evidence]}.")
+        lines += [f"  {defect.id}: {defect.cause}" for defect in attribution.defects]
+    if tried := attribution.cures_tried:
         lines.append(f"It is new: it also fails with the cures of {', '.join(d.id for d in tried)}.")
     if failure.cured:
         lines.append(f"It shows only with the cures on ({', '.join(d.id for d in failure.cured)}).")

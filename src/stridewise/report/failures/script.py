@@ -2,8 +2,9 @@
 
 import re
 import textwrap
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,10 +37,9 @@ _POISON = (
 _STRING_OR_COMMENT = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|#.*"""
 
 
-@dataclass(frozen=True)
-class Script:
+class Script(NamedTuple):
     source: str
-    companions: dict[str, str] = field(default_factory=dict)  # files that it imports, by file name
+    companions: dict[str, str]  # files that it imports, by file name
 
 
 def _comment(text: str, max_lines: int) -> list[str]:
@@ -50,33 +50,22 @@ def _comment(text: str, max_lines: int) -> list[str]:
     )
 
 
-def _breaks(line: str) -> Iterator[tuple[int, int]]:
-    """Yield the position and the cost of each space inside brackets at which the line may be broken."""
-    depth = 0
-    for token in re.finditer(rf"{_STRING_OR_COMMENT}|[][(){{}}]|(?<=,) | (?=for |if |and |or )", line):
-        if token[0] in "([{":
-            depth += 1
-        elif token[0] in ")]}":
-            depth -= 1
-        elif token[0] == " " and depth > 0:
-            after_comma = line[token.start() - 1] == ","
-            yield token.start(), 2 * depth + (1 if after_comma else 0)
-
-
 def wrap_line(line: str) -> str:
-    """Break a long line of code inside its brackets, by preference between the outermost items."""
-    continuation = " " * (len(line) - len(line.lstrip()) + (8 if line.endswith(":") else 4))
-    pieces, start, room = [], 0, WIDTH
-    within_reach: list[tuple[int, int]] = []
-    for position, cost in (*_breaks(line), (len(line), 0)):
-        while position - start > room and within_reach:
-            late = [point for point in within_reach if point[0] - start > room * 2 // 3] or within_reach[-1:]
-            cut, _ = min(reversed(late), key=lambda point: point[1])
-            pieces.append(line[start:cut])
-            within_reach = [point for point in within_reach if point[0] > cut]
-            start, room = cut + 1, WIDTH - len(continuation)
-        within_reach.append((position, cost))
-    return f"\n{continuation}".join([*pieces, line[start:]])
+    """Break a long line of code inside its brackets, after a comma or before a keyword."""
+    breaks, depth = [], 0
+    for token in re.finditer(rf"{_STRING_OR_COMMENT}|[][(){{}}]|(?<=,) | (?=for |if |and |or )", line):
+        depth += (token[0] in "([{") - (token[0] in ")]}")
+        if token[0] == " " and depth > 0:
+            breaks.append(token.start())
+    indent = " " * (len(line) - len(line.lstrip()) + (8 if line.endswith(":") else 4))
+    first, *pieces = (line[start:end] for start, end in pairwise([0, *breaks, len(line)]))
+    lines = [first]
+    for piece in pieces:
+        if len(lines[-1] + piece) > WIDTH:
+            lines.append(indent + piece.lstrip())
+        else:
+            lines[-1] += piece
+    return "\n".join(lines)
 
 
 def _parts_around_run(case: Case, expected: Expected | InvalidArgument) -> ScriptParts:
@@ -173,7 +162,9 @@ def standalone_script(
         expected: Expected | InvalidArgument = evaluate(case)
     except InvalidArgument as broken:
         expected = broken
-    failure = HowItFailed(verdict.symptom, verdict.message, verdict.stage, verdict.origin, located)
+    failure = HowItFailed(
+        verdict.symptom, verdict.message, verdict.stage, verdict.origin, located, verdict.by_emulator
+    )
     parts = own_part if isinstance(own_part, str) else own_part.parts_for(failure)
     runner = ""
     if isinstance(parts, str):
