@@ -12,14 +12,8 @@ __all__ += FUNCTIONS
 __all__ += [name for name in TORCH_FUNCTIONS if not name.startswith("_")]
 __all__.remove("sum")  # in `from stridewise.oracle import *` it would hide Python's own
 
-
-def __getattr__(name: str) -> object:
-    """Return the function for the operation called `name`. __init__.pyi lists these functions."""
-    if name in TORCH_FUNCTIONS:
-        return TORCH_FUNCTIONS[name]
-    if name not in FUNCTIONS:
-        raise AttributeError(f"module 'stridewise.oracle' has no attribute {name!r}")
-    return FUNCTIONS[name]
+# __init__.pyi lists these functions for editors and type checkers.
+globals().update(FUNCTIONS | TORCH_FUNCTIONS)
 
 
 def __dir__() -> list[str]:

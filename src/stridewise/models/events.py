@@ -1,13 +1,13 @@
 """The records of a model's run: its operations, the tensors that they touched, and their source lines."""
 
 import linecache
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from stridewise.case.arguments import flattened
-from stridewise.case.operations import OPERATIONS, Operation
+from stridewise.case.operations import OPERATIONS, Operation, Trait
 from stridewise.case.strides import Sizes
 
 if TYPE_CHECKING:
@@ -69,16 +69,25 @@ class RecordedCall:
     def operands(self) -> tuple[View, ...]:
         return tuple(leaf for leaf in flattened(self.arguments) if isinstance(leaf, View))
 
+    @property
+    def writes(self) -> tuple[View, ...]:
+        others = self.arguments["others"] if self.operation.has(Trait.FOR_EACH) else ()
+        return (self.arguments["input"], *others) if self.operation.in_place else ()
+
 
 @dataclass(eq=False)
 class ModelEvent:
     """One operation of a model's run. `call` is None if no step of a Case can express it."""
 
     name: str
-    call: RecordedCall | None
-    reads: tuple[View, ...]
-    writes: tuple[View, ...]
+    reads: Sequence[View]
+    writes: Sequence[View]
     time: int  # how many operators had run before it
-    place: Place
-    stack: Stack  # with one more entry at its end, for its position within its torch call
-    section: int  # it changes whenever a layer is entered or left
+    call: RecordedCall | None = None
+    place: Place = Place("")
+    stack: Stack = ()  # with one more entry at its end, for its position within its torch call
+    section: int = 0  # it changes whenever a layer is entered or left
+
+    @classmethod
+    def of(cls, call: RecordedCall, time: int) -> "ModelEvent":
+        return cls(call.op, call.operands, call.writes, time, call)

@@ -17,6 +17,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from stridewise.case.arguments import flattened, replaced
 from stridewise.case.operations import Kind
@@ -90,6 +91,8 @@ class _TorchTensors(ModelRecorder):
         return mirrors[view]
 
     def _stand_in(self, real: Any) -> Any:
+        if not has_storage(real):
+            return real
         view = self.records.view(real)
         if not view.record.existed_before:
             has_mirror = view in self._mirrors.get(view.record, {}) or self._is_stale(real)
@@ -102,14 +105,8 @@ class _TorchTensors(ModelRecorder):
 
     def capture(self, value: Any) -> Any:
         """Return `value` with each torch tensor replaced by the oracle's copy of it, where there is one."""
-        if isinstance(value, dict):
-            return {key: self.capture(item) for key, item in value.items()}
-        if type(value) in (list, tuple):
-            return type(value)(map(self.capture, value))
-        if not isinstance(value, torch.Tensor):
-            return value
         with self._paused():
-            return self._stand_in(value) if has_storage(value) else value
+            return tree_map_only(torch.Tensor, self._stand_in, value)
 
     def _repeat_on_mirrors(self, call: RecordedCall) -> bool:
         """Repeat a torch call on the oracle's copies of its operands, and tell whether that worked."""

@@ -15,7 +15,6 @@ import numpy as np
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from stridewise.case.arguments import MAX_RANK
 from stridewise.case.dtypes import DTYPES, Array
 from stridewise.case.strides import Sizes
 from stridewise.models.events import View
@@ -33,10 +32,6 @@ def has_storage(tensor: Tensor) -> bool:
     if is_wrapper or tensor.layout is not torch.strided or tensor.is_nested or tensor.is_meta:
         return False
     return bool(torch._C._has_storage(tensor))
-
-
-def fits_a_case(tensor: Tensor) -> bool:
-    return has_storage(tensor) and tensor.dtype in DTYPE_NAMES and tensor.dim() <= MAX_RANK
 
 
 def as_bytes(storage: Any) -> Tensor:

@@ -17,16 +17,10 @@ import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
+from stridewise.case.arguments import MAX_RANK
 from stridewise.case.operations import Kind
 from stridewise.models.events import ModelEvent, Place, RecordedCall, Stack, View
-from stridewise.models.recording.memory import (
-    DTYPE_NAMES,
-    StorageRecord,
-    StorageRecords,
-    Tensor,
-    fits_a_case,
-    has_storage,
-)
+from stridewise.models.recording.memory import DTYPE_NAMES, StorageRecord, StorageRecords, Tensor, has_storage
 from stridewise.models.recording.operators import FunctionMode, schema_of, tensors_in, written_by
 from stridewise.models.recording.places import Places
 from stridewise.models.recording.reach import tensors_with_paths
@@ -50,9 +44,9 @@ _CONTROL_FLOW = ("cond", "while_loop", "while_loop_stack_output", "scan", "map_i
 _BYTES_IN_A_BATCH = 1 << 25
 
 
-def _changes_nothing(call: RecordedCall) -> bool:
+def _changes_nothing(call: RecordedCall | None) -> bool:
     """Tell whether a call only makes a view that is identical to its operand, such as `x[:]`."""
-    return call.operation.kind is Kind.VIEW and call.results == (call.arguments["input"],)
+    return call is not None and call.operation.kind is Kind.VIEW and call.results == call.operands
 
 
 @dataclass
@@ -61,9 +55,7 @@ class _Group:
 
     name: str
     time: int
-    calls: list[tuple[int, RecordedCall, list[View]]] = field(
-        default_factory=list
-    )  # with their times and writes
+    parts: list[ModelEvent] = field(default_factory=list)  # the operators that could be translated
     is_ours: bool = True  # every operator so far could be translated
     reads: list[View] = field(default_factory=list)
     writes: list[View] = field(default_factory=list)
@@ -140,7 +132,7 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
     def _converted(self, value: Any, *, is_operand: bool = True) -> Any:
         """Convert an argument of a torch call to a step's form, but with Views in place of tensors."""
         if isinstance(value, torch.Tensor):
-            if not fits_a_case(value):
+            if not has_storage(value) or value.dtype not in DTYPE_NAMES or value.dim() > MAX_RANK:
                 raise NotOurs
             if is_operand:
                 self.records.hold(value)
@@ -156,20 +148,11 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
     def _results(self, result: Any) -> tuple[View, ...]:
         return tuple(self._converted(tensor, is_operand=False) for tensor in tensors_in(result))
 
-    def _add_event(
-        self,
-        what: str | RecordedCall,
-        reads: Sequence[View],
-        writes: Sequence[View],
-        time: int,
-        position: int = 0,
-    ) -> None:
-        """Record an operation: as a call, or only by its name if no Case can express it."""
-        name, call = (what, None) if isinstance(what, str) else (what.op, what)
-        place, stack = self.places.here()
-        self._visited.add((place, stack))
-        stack, section = (*stack, (0, position)), self.places.section
-        self._events.append(ModelEvent(name, call, tuple(reads), tuple(writes), time, place, stack, section))
+    def _add_event(self, event: ModelEvent, position: int = 0) -> None:
+        event.place, stack = self.places.here()
+        event.stack, event.section = (*stack, (0, position)), self.places.section
+        self._visited.add((event.place, stack))
+        self._events.append(event)
 
     @contextlib.contextmanager
     def _grouped(self, name: str) -> Iterator[_Group]:
@@ -190,18 +173,16 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
         finally:
             self._group = None
             if group.is_ours:
-                for position, (time, call, writes) in enumerate(group.calls):
-                    if not _changes_nothing(call):
-                        self._add_event(call, call.operands, writes, time, position)
+                for position, event in enumerate(group.parts):
+                    if not _changes_nothing(event.call):
+                        self._add_event(event, position)
             elif group.reads or group.made:
                 writes = [view for view in group.writes if view.record not in group.made]
-                self._add_event(group.name, group.reads, writes, group.time)
+                self._add_event(ModelEvent(group.name, group.reads, writes, group.time))
 
     def _note_results(self, result: Any) -> set[StorageRecord]:
         """Return the records of a result's storages. Those that were not seen before count as new."""
-        return {
-            self.records.of(tensor, is_result=True) for tensor in tensors_in(result) if has_storage(tensor)
-        }
+        return {self.records.of(each, is_result=True) for each in tensors_in(result) if has_storage(each)}
 
     def _views(self, value: Any) -> list[View]:
         return [self.records.view(tensor) for tensor in tensors_in(value) if has_storage(tensor)]
@@ -219,22 +200,21 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
                 converted = {k: self._converted(v) for k, v in arguments.items()} if translate else {}
             except NotOurs:
                 translate = None
-            time, writes = self._clock, []
+            time = self._clock
             self._clock += 1
             for tensor in filter(has_storage, written_by(operator, args, kwargs)):
                 if not schema.only_reshapes:
                     self.records.before_write(tensor, time)
                 elif self.records.of(tensor).existed_before:
                     self.state.save_placement(tensor)
-                writes.append(self.records.view(tensor))
-            group.writes += writes
+                group.writes.append(self.records.view(tensor))
             result = operator(*args, **kwargs)
             group.made |= self._note_results(result) - {view.record for view in group.reads}
             try:
                 if translate is None:
                     raise NotOurs
                 calls = translate(converted, self._results(result))
-                group.calls += [(time, call, writes) for call in calls]
+                group.parts += [ModelEvent.of(call, time) for call in calls]
             except NotOurs:
                 group.is_ours = False
         return result
@@ -250,8 +230,8 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
         self.records.hold(tensor)
         self.records.before_write(tensor, self._clock)
         view = self.records.view(tensor)
-        self._add_event(name, [view], [view], self._clock)
-        self._exposures.append(self._events[-1])
+        self._exposures.append(ModelEvent(name, [view], [view], self._clock))
+        self._add_event(self._exposures[-1])
         self._clock += 1
 
     def _call_watched(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -261,7 +241,7 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
     def _run_control_flow(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Run torch.cond or its like without recording it, but record the functions that it calls."""
         with self._paused():
-            self._add_event(operator.name(), self._views((args, kwargs)), [], self._clock)
+            self._add_event(ModelEvent(operator.name(), self._views((args, kwargs)), [], self._clock))
         watched = [partial(self._call_watched, each) if callable(each) else each for each in args]
         with _disable_current_modes():
             result = operator(*watched, **kwargs)
@@ -279,8 +259,7 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
             call = checked_call(op, arguments, self._results(result))
             # Autocast converts the operand of some.
             if all(view.dtype == arguments["input"].dtype for view in call.results):
-                writes = [arguments["input"]] if call.operation.in_place else []
-                group.calls, group.is_ours = [(group.time, call, writes)], True
+                group.parts, group.is_ours = [ModelEvent.of(call, group.time)], True
         return result
 
     def run_function(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
