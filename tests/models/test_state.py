@@ -176,3 +176,16 @@ def test_a_model_goes_on_as_if_it_had_not_been_traced(build):
 def test_a_write_to_a_parameter_through_numpy_is_named():
     (line,) = trace_quietly(parameter_through_numpy(), (torch.ones(3),), {}).summary.warnings
     assert line.startswith("NOT CHECKED: numpy writes weight in model")
+
+
+@pytest.mark.parametrize("size", [3, 1_100_000])
+@pytest.mark.parametrize("written", [slice(None), slice(2)])
+def test_writes_through_two_storages_on_the_same_memory_are_undone(size, written):
+    def model(x):
+        for _ in range(3):
+            torch.from_numpy(x[written].numpy()).add_(1)
+            x[written].mul_(2)
+
+    x = torch.ones(size)
+    trace_quietly(model, (x,), {})
+    assert x.eq(1).all()

@@ -41,18 +41,16 @@ def as_bytes(storage: Any) -> Tensor:
 @dataclass
 class _Write:
     time: int
+    storage: Any
     placement: tuple[Sizes, Sizes, int]  # the shape, strides and offset of what it wrote, in bytes
     values: Tensor  # the bytes that it replaced, or while it is undone, the bytes that it wrote
 
-    def on(self, storage: Any) -> Tensor:
-        return as_bytes(storage).as_strided(*self.placement)
+    def on(self, data: Tensor) -> Tensor:
+        return data.as_strided(*self.placement)
 
 
 class StorageRecord:
-    """One storage and the log of its writes. It is kept alive only while a Case may need its contents.
-
-    To read earlier contents, the writes are undone on the storage itself. `forget` redoes them.
-    """
+    """One storage and the log of its writes. It is kept alive only while a Case may need its contents."""
 
     def __init__(self, storage: Any, *, existed_before: bool) -> None:
         self.name = ""  # of the first tensor on it that has one
@@ -62,8 +60,9 @@ class StorageRecord:
         # While this lives, no other storage can get the address by which the run knows this one.
         self._reservation = StorageWeakRef(storage)
         self._storage = storage if existed_before else None
-        self._log: list[_Write] = []
-        self._undone = 0  # how many of the last writes in the log are undone
+        self.log: list[_Write] = []
+        self._past: Tensor = None  # a copy of its bytes, on which writes are undone and redone
+        self._undone = 0  # how many of the last writes in the log are undone there
         self._logged_bytes = 0  # since the run began
         self._original: Tensor = None  # a copy of its bytes before the run
 
@@ -81,61 +80,69 @@ class StorageRecord:
         pairs = zip(tensor.shape, tensor.stride(), strict=True)
         shape = (*(extent if stride else 1 for extent, stride in pairs), width)
         strides = (*(stride * width for stride in tensor.stride()), 1)
-        write = _Write(time, (shape, strides, tensor.storage_offset() * width), None)
-        write.values = write.on(self._storage).clone()
-        self._log.append(write)
+        write = _Write(time, self._storage, (shape, strides, tensor.storage_offset() * width), None)
+        write.values = write.on(as_bytes(self._storage)).clone()
+        self.log.append(write)
         self._logged_bytes += write.values.numel()
         return int(write.values.numel())
 
-    def _go_to(self, time: float) -> None:
-        """Undo or redo writes, until the storage is as it was before the model's operator number `time`."""
-        done, wanted = len(self._log) - self._undone, bisect_left(self._log, time, key=attrgetter("time"))
-        for write in (*reversed(self._log[wanted:done]), *self._log[done:wanted]):
-            elements = write.on(self._storage)
-            replaced = elements.clone()
-            elements.copy_(write.values)
-            write.values = replaced
-        self._undone = len(self._log) - wanted
+    def _writes_before(self, time: float) -> int:
+        return bisect_left(self.log, time, key=attrgetter("time"))
+
+    def _bytes_at(self, time: float) -> Tensor:
+        """Return the storage's bytes before the model's operator number `time`, until the next such call."""
+        done, wanted = len(self.log) - self._undone, self._writes_before(time)
+        if self._past is None:
+            if done == wanted:
+                return as_bytes(self._storage)
+            self._past = as_bytes(self._storage).clone()
+        for write in (*reversed(self.log[wanted:done]), *self.log[done:wanted]):
+            values, write.values = write.values, write.on(self._past).clone()
+            write.on(self._past).copy_(values)
+        self._undone = len(self.log) - wanted
+        return self._past
+
+    def _drop_past(self) -> None:
+        if self._past is not None:
+            self._bytes_at(math.inf)  # so that each write holds the bytes that it replaced again
+            self._past = None
 
     def save_original(self) -> None:
         if self.existed_before and self._original is None:
-            self._go_to(0)
-            self._original = as_bytes(self._storage).clone()
-            self._go_to(math.inf)
+            self._original = self._bytes_at(0).clone()
+            self._drop_past()
 
     def contents(self, time: int) -> Array:
         """Return the storage's bytes before the model's operator number `time`. Do not modify the array."""
-        self._go_to(time)
+        data = self._bytes_at(time)
         # Tensor.numpy would forbid resizing the model's storage from then on.
-        return np.from_dlpack(as_bytes(self._storage).to("cpu", copy=bool(self._log)))
+        return np.from_dlpack(data.to("cpu", copy=data is self._past))
 
     def has_changed(self, time: int) -> bool:
         """Tell whether the elements logged at operator number `time` changed before the next logged write."""
-        self._go_to(time + 1)
-        done = len(self._log) - self._undone
-        if not done or (write := self._log[done - 1]).time != time:
+        done = self._writes_before(time + 1)
+        if not done or (write := self.log[done - 1]).time != time:
             return False
-        return not torch.equal(write.on(self._storage), write.values)
+        return not torch.equal(write.on(self._bytes_at(time + 1)), write.values)
 
     def forget(self) -> None:
         """Free all but what can undo the model's writes: the log or a copy of the storage, if smaller."""
-        self._go_to(math.inf)
+        self._drop_past()
         if not self.existed_before:
-            self._storage, self._log = None, []
+            self._storage, self.log = None, []
         elif self._logged_bytes > self.byte_count:
             self.save_original()
-            self._log = []
+            self.log = []
 
     def release(self) -> bool:
-        """Undo the model's writes and release the storage. Return whether some write had not been logged."""
+        """Put back the original bytes, if they were saved. Return whether undoing the log had not done so."""
         has_missed = False
-        self._go_to(0 if self.existed_before else math.inf)
         if self._original is not None:
             data = as_bytes(self._storage)[: len(self._original)]
             if not _are_equal(data, self._original):
                 data.copy_(self._original)
                 has_missed = self._logged_bytes <= self.byte_count  # or else the log was dropped
-        self._storage, self._original, self._log, self._undone = None, None, [], 0
+        self._storage, self._original, self.log = None, None, []
         return has_missed
 
 
@@ -207,4 +214,10 @@ class StorageRecords:
 
     def release(self) -> list[str]:
         """Undo the model's writes, and name the tensors that were written without PyTorch's dispatcher."""
-        return [record.name for record in list(self._by_address.values()) if record.release()]
+        self.forget()
+        # Several storages may lie on the same memory, so the writes to all of them are undone in one order.
+        records = list(self._by_address.values())
+        writes = [write for record in records for write in record.log]
+        for write in sorted(writes, key=attrgetter("time"), reverse=True):
+            write.on(as_bytes(write.storage)).copy_(write.values)
+        return [record.name for record in reversed(records) if record.release()]
