@@ -1,13 +1,14 @@
 """Reads the records of known defects from a TOML file. docs/development.md lists its keys."""
 
 import tomllib
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from stridewise.backends import predicates
 from stridewise.backends.known import KnownDefect, Symptom
-from stridewise.backends.predicates import meets_values
 from stridewise.case import Case, Step
 
 _FAMILIES = {"W": "windows", "C": "conv_transpose", "L": "layout", "A": "aliasing"}  # by an id's letter
@@ -27,13 +28,13 @@ def _condition(ops: Sequence[str], *tests: Callable[[Case], bool]) -> Callable[[
     return holds
 
 
-def _entry(fields: dict[str, Any], folder: Path, functions: ModuleType | None) -> KnownDefect:
+def _entry(fields: dict[str, Any], folder: Path, modules: Sequence[ModuleType]) -> KnownDefect:
     for key in ("cure", "detour", "when"):
         if key in fields:
-            fields[key] = getattr(functions, fields[key])
+            fields[key] = ChainMap(*map(vars, modules))[fields[key]]
     tests = [fields.pop("when")] if "when" in fields else []
     if "data" in fields:
-        tests.append(meets_values(*fields.pop("data")))
+        tests.append(predicates.meets_values(*fields.pop("data")))
     fields["worth_trying"] = _condition(fields.pop("ops", ()), *tests)
     is_wrong_result = fields["kind"] in ("wrong result", "undefined behaviour")
     if fields.pop("signature", not is_wrong_result):
@@ -50,12 +51,19 @@ def _entry(fields: dict[str, Any], folder: Path, functions: ModuleType | None) -
     return KnownDefect(**fields)
 
 
-def read_entries(path: Path, functions: ModuleType | None = None) -> tuple[KnownDefect, ...]:
-    """Return a KnownDefect for each [[defect]] table of a TOML file.
+def read_entries(path: Path, *modules: ModuleType) -> tuple[KnownDefect, ...]:
+    """Return a KnownDefect for each [[defect]] table of a TOML file. Keys above the first hold for all.
 
-    `functions` is the module that defines the functions which the tables name. Keys above the first table
-    hold for all of them.
+    The functions that the tables name are looked up in `modules`, in order, and then in predicates.py.
     """
     shared = tomllib.loads(path.read_text(encoding="utf-8"))
     entries = shared.pop("defect")
-    return tuple(_entry({**shared, **entry}, path.parent, functions) for entry in entries)
+    return tuple(_entry({**shared, **entry}, path.parent, (*modules, predicates)) for entry in entries)
+
+
+def read_topics(*topics: ModuleType, shared: Sequence[ModuleType] = ()) -> tuple[KnownDefect, ...]:
+    """Read the TOML file beside each module. It may also name functions of the others, and of `shared`."""
+    defects: list[KnownDefect] = []
+    for topic in topics:
+        defects += read_entries(Path(str(topic.__file__)).with_suffix(".toml"), topic, *topics, *shared)
+    return tuple(defects)

@@ -21,3 +21,6 @@ class LazyModule:
 
 
 torch, aten, pytree = map(LazyModule, ("torch", "torch:ops.aten", "torch.utils._pytree"))
+ir, V = map(LazyModule, ("torch._inductor.ir", "torch._inductor.virtualized:V"))  # V is Inductor's state
+proxy_tensor = LazyModule("torch.fx.experimental.proxy_tensor")
+symbols, sympy = map(LazyModule, ("torch.fx.experimental.symbolic_shapes", "sympy"))

@@ -10,6 +10,8 @@ from unittest import mock
 # Called in the worker, around each `build` and `run`. Leaving it must put the framework back as it was.
 # If entering it raises, it does not fit this version of the framework.
 Patch = Callable[[], AbstractContextManager[object]]
+# The framework's own function, which a patch replaces and may call.
+Original = Callable[..., Any]
 
 
 class Trial(Protocol):

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from stridewise.case import Case
+from stridewise.case import Case, Step
 from stridewise.case.dtypes import FLOATS, Array
 from stridewise.oracle.errors import InvalidArgument
 from stridewise.oracle.interpreter import Event, evaluate, events
@@ -25,6 +25,15 @@ def history(case: Case) -> tuple[Event, ...]:
     with suppress(InvalidArgument):
         found.extend(events(case))
     return tuple(found)
+
+
+def events_of(case: Case, *ops: str) -> list[Event]:
+    """Return the part of the Case's `history` that calls one of these operations."""
+    return [event for event in history(case) if event.step.op in ops]
+
+
+def steps_of(case: Case, *ops: str) -> list[Step]:
+    return [step for step in case.steps if step.op in ops]
 
 
 @lru_cache(maxsize=4)
@@ -74,15 +83,14 @@ def gathers_by_mask(event: Event) -> bool:
 def pads_output_by_a_stride(case: Case) -> bool:
     return any(
         extra >= stride
-        for step in case.steps
-        if step.op == "conv_transpose"
+        for step in steps_of(case, "conv_transpose")
         for extra, stride in zip(step.per_axis("output_padding"), step.per_axis("stride"), strict=False)
     )
 
 
 def overrides_a_divisor(case: Case) -> bool:
-    return any(step.op == "avg_pool" and step["divisor_override"] is not None for step in case.steps)
+    return any(step["divisor_override"] is not None for step in steps_of(case, "avg_pool"))
 
 
 def takes_the_maximum_of_all(case: Case) -> bool:
-    return any(step.op == "amax" and step["dim"] is None for step in case.steps)
+    return any(step["dim"] is None for step in steps_of(case, "amax"))

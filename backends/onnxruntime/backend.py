@@ -7,12 +7,16 @@ from importlib import import_module
 from typing import Any
 from unittest import mock
 
+from stridewise.backends.lazy import LazyModule, torch
 from stridewise.backends.models import ModelCompiler, require_keywords_of
 from stridewise.backends.module.backend import ModuleBackend
 from stridewise.backends.onnxruntime import stages
 from stridewise.backends.patches import Trial
 from stridewise.backends.torch.shortcuts import without_bookkeeping
 from stridewise.case import Case
+
+models, onnxruntime = map(LazyModule, ("stridewise.backends.onnxruntime.models", "onnxruntime"))
+registration = LazyModule("torch.onnx._internal.exporter._registration")
 
 
 @cache
@@ -23,24 +27,18 @@ def _remembering(method: Callable[..., Any]) -> Any:
 @contextmanager
 def _exporting() -> Iterator[None]:
     """Speed up the exports within the block, and raise their errors without the exporter's own wrappers."""
-    import torch
-    from torch.onnx._internal.exporter._registration import ONNXRegistry
-
-    from stridewise.backends.onnxruntime.models import cause_of
-
     # Each export builds the table of translations anew, in case one was registered since the last. No Case
     # registers any, so the table is kept.
-    same_table = mock.patch.object(ONNXRegistry, "from_torchlib", _remembering(ONNXRegistry.from_torchlib))
+    registry = registration.ONNXRegistry
+    same_table = mock.patch.object(registry, "from_torchlib", _remembering(registry.from_torchlib))
     try:
         with same_table, without_bookkeeping():
             yield
     except torch.onnx.OnnxExporterError as error:
-        raise cause_of(error) from None
+        raise models.cause_of(error) from None
 
 
 def _session(model: bytes) -> Any:
-    import onnxruntime
-
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 3  # errors only
@@ -67,7 +65,7 @@ class OnnxRuntimeBackend(ModuleBackend):
     examples = 165
 
     def compile(self, module: Any, example_inputs: tuple[Any, ...]) -> Any:
-        import torch
+        import torch  # scripts get a copy of this method
 
         return torch.onnx.export(module, example_inputs, verbose=False)
 
@@ -82,8 +80,6 @@ class OnnxRuntimeBackend(ModuleBackend):
 
     def preload(self) -> None:
         super().preload()
-        import torch
-
         # The first export takes seconds. Here every worker inherits its work.
         torch.set_num_threads(1)
         with _exporting():

@@ -1,24 +1,20 @@
 """Finds the stage between torch and ONNX Runtime at which a program goes wrong, by leaving out later ones."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from stridewise.backends.patches import Patch, Trial, wrapping
+from stridewise.backends.lazy import LazyModule, torch
+from stridewise.backends.patches import Original, Patch, Trial, wrapping
 
-Original = Callable[..., Any]
+models, onnx, onnxruntime = map(LazyModule, ("stridewise.backends.torch.models", "onnx", "onnxruntime"))
 
 
-class _StandIn:
-    """Takes the place of the ONNXProgram that the exporter returns."""
-
-    def __init__(self, run: Original) -> None:
-        self._run = run
-
-    def initialize_inference_session(self, make_session: Any) -> None:
-        """Do nothing, since this stand-in does not use ONNX Runtime."""
-
-    def __call__(self, *tensors: Any) -> Any:
-        return self._run(*tensors)
+def _stand_in(run: Original) -> Any:
+    """Return a callable that takes the place of the exporter's ONNXProgram, and needs no ONNX Runtime."""
+    program: Any = partial(run)
+    program.initialize_inference_session = lambda make_session: None
+    return program
 
 
 def _run_by_torch(prepare: Callable[[Any], Any] | None) -> Patch:
@@ -29,14 +25,10 @@ def _run_by_torch(prepare: Callable[[Any], Any] | None) -> Patch:
 
     @wrapping("torch.onnx:export")
     def export(original: Original, module: Any, args: Any, kwargs: Any = None, **options: Any) -> Any:
-        import torch
-
-        from stridewise.backends.torch.models import call_with_tensors
-
         if prepare:
             shapes = options.get("dynamic_shapes")
             module = prepare(torch.export.export(module, args, kwargs, dynamic_shapes=shapes)).module()
-        return _StandIn(lambda *tensors: call_with_tensors(module, args, kwargs or {}, tensors))
+        return _stand_in(lambda *tensors: models.call_with_tensors(module, args, kwargs or {}, tensors))
 
     return export
 
@@ -47,10 +39,9 @@ def _functionalized(exported: Any) -> Any:
 
 def _decomposed(exported: Any) -> Any:
     """Decompose the exported program as the ONNX exporter does before it translates it."""
-    from torch.onnx._internal.exporter import _core, _registration
-
-    registry = _registration.ONNXRegistry.from_torchlib()
-    return _core._prepare_exported_program_for_export(exported, registry=registry)
+    exporter = LazyModule("torch.onnx._internal.exporter._core")
+    registry = exporter._registration.ONNXRegistry.from_torchlib()
+    return exporter._prepare_exported_program_for_export(exported, registry=registry)
 
 
 @wrapping("torch.onnx:export")
@@ -60,8 +51,6 @@ def _without_optimizer(export: Original, *arguments: Any, **options: Any) -> Any
 
 @wrapping("onnxruntime:InferenceSession")
 def _without_graph_optimizations(session: Original, model: Any, options: Any = None, **keywords: Any) -> Any:
-    import onnxruntime
-
     options = keywords.pop("sess_options", options) or onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return session(model, options, **keywords)
@@ -70,10 +59,8 @@ def _without_graph_optimizations(session: Original, model: Any, options: Any = N
 @wrapping("onnx.reference:ReferenceEvaluator")
 def _with_whole_conv_transpose(evaluator: Original, model: Any) -> Any:
     """Give ONNX's reference evaluator torch's ConvTranspose, as its own fails on some groups and pads."""
-    import torch
-    from onnx.reference.op_run import OpRun
 
-    class ConvTranspose(OpRun):  # type: ignore[misc]
+    class ConvTranspose(onnx.reference.op_run.OpRun):  # type: ignore[misc,name-defined]
         def _run(self, *arrays: Any, strides: Any, pads: Any, **attributes: Any) -> Any:
             x, weight, *bias = (torch.tensor(array).double() for array in arrays if array is not None)
             padding = pads[: len(strides)]  # the exporter pads both sides alike
@@ -87,11 +74,9 @@ def _with_whole_conv_transpose(evaluator: Original, model: Any) -> Any:
 @wrapping("torch.onnx:export")
 def _on_the_reference(export: Original, *arguments: Any, **options: Any) -> Any:
     """Run the exported model on ONNX's reference evaluator, once ONNX's checker has accepted it."""
-    import onnx
-
     exported = export(*arguments, **{**options, "optimize": False})
     onnx.checker.check_model(exported.model_proto, full_check=True)
-    return _StandIn(exported.call_reference)
+    return _stand_in(exported.call_reference)
 
 
 def locate(passes: Trial) -> str:

@@ -1,6 +1,7 @@
 """The base class of the backends that run torch code: eager PyTorch, its compilers, and XLA."""
 
 from abc import abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from typing import Any
 
@@ -12,7 +13,7 @@ from stridewise.backends.torch import stages
 from stridewise.backends.torch.device import claim_device
 from stridewise.backends.torch.names import with_free_names
 from stridewise.backends.torch.source import has_padding_pairs
-from stridewise.backends.torch.statements import HELPER_MODULES, Namespace, TorchStatements
+from stridewise.backends.torch.statements import HELPER_MODULES, Namespace, TorchStatements, runtime
 from stridewise.case import Case, Step
 from stridewise.case.dtypes import FLOATS
 from stridewise.case.operations import Trait
@@ -101,20 +102,24 @@ class TorchSourceBackend(Backend):
             raise AdapterLimit(f"cannot write the case as torch code: {error!r}") from error
         return statements, namespace
 
+    def set_up_for(self, case: Case) -> AbstractContextManager[object]:
+        """Return the context in which the Case is built and also run, since a run may compile again."""
+        return nullcontext()
+
     def build(self, case: Case) -> tuple[TorchStatements, Namespace]:
-        statements, namespace = self.define(case)
-        return statements, namespace | {"compiled": statements.build(namespace, case)}
+        with self.set_up_for(case):
+            statements, namespace = self.define(case)
+            return statements, namespace | {"compiled": statements.build(namespace, case)}
 
     def run(self, program: Any, case: Case) -> Observation:
-        from stridewise.backends.torch.runtime import to_array
-
         statements, namespace = program
-        scope, aspects = statements.run(namespace, case), self.observed_aspects(case)
+        with self.set_up_for(case):
+            scope, aspects = statements.run(namespace, case), self.observed_aspects(case)
         outputs, buffers = scope["outputs"], [eval(buffer, scope) for buffer in statements.inputs.buffers]
         tensors = (*buffers, *outputs)
         return Observation(
-            outputs=list(map(to_array, outputs)),
-            buffers=list(map(to_array, buffers)),
+            outputs=list(map(runtime.to_array, outputs)),
+            buffers=list(map(runtime.to_array, buffers)),
             strides=[output.stride() for output in outputs] if "strides" in aspects else None,
             storages=[t.untyped_storage().data_ptr() for t in tensors] if "storages" in aspects else None,
             fallbacks=eval(statements.fallbacks, scope),

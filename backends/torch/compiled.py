@@ -2,24 +2,25 @@
 
 import os
 import shutil
+from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import Any
 
-from stridewise.backends.protocol import BackendUnavailable, Environment, Observation
+from stridewise.backends.lazy import torch
+from stridewise.backends.protocol import BackendUnavailable, Environment
 from stridewise.backends.torch import source
 from stridewise.backends.torch.base import TorchSourceBackend
 from stridewise.backends.torch.model_compilers import TorchCompile, TorchExport
 from stridewise.backends.torch.shortcuts import without_bookkeeping
-from stridewise.backends.torch.statements import TorchStatements, call_lines, flat_inputs, strided_inputs
-from stridewise.case import Case, Input
-from stridewise.case.features import (
-    AUTOMATIC,
-    CPU_THREADS,
-    PLAIN_COMPILE,
-    WARM_CACHE,
-    Feature,
-    steps_after_breaks,
+from stridewise.backends.torch.statements import (
+    TorchStatements,
+    call_lines,
+    flat_inputs,
+    runtime,
+    strided_inputs,
 )
+from stridewise.case import Case, Input, features
+from stridewise.case.features import CPU_THREADS, PLAIN_COMPILE, WARM_CACHE, Feature
 from stridewise.case.operations import Kind, Trait
 from stridewise.case.printing import literal, tuple_items
 from stridewise.case.strides import is_dense
@@ -44,41 +45,28 @@ except AssertionError:  # export has fixed or related some sizes
 def _compile_call(compiler: str, case: Case) -> str:
     """Write the call of torch.compile with the keywords that the Case's options ask for."""
     shapes = case.options.get(Feature.DYNAMIC_SHAPES)
-    dynamic = None if shapes == AUTOMATIC else bool(shapes)
-    keywords = {"backend": compiler, "fullgraph": not steps_after_breaks(case), "dynamic": dynamic}
+    dynamic = None if shapes == features.AUTOMATIC else bool(shapes)
+    keywords = {"backend": compiler, "fullgraph": not features.steps_after_breaks(case), "dynamic": dynamic}
     if case.options.get(PLAIN_COMPILE):
         keywords = {} if compiler == "inductor" else {"backend": compiler}
         keywords |= {"dynamic": True} if dynamic else {}
-    return (
-        f"torch.compile(program{''.join(f', {name}={literal(value)}' for name, value in keywords.items())})"
-    )
+    arguments = ["program", *(f"{name}={literal(value)}" for name, value in keywords.items())]
+    return f"torch.compile({', '.join(arguments)})"
 
 
 def _set_threads(case: Case) -> str:
     return f"torch.set_num_threads({literal(case.options.get(CPU_THREADS) or 1)})"
 
 
-def _differs_only_in_sizes(first: Input, second: Input) -> bool:
-    """May a program that was exported with dynamic sizes on the first input be called with the second?
+def _assumed_by_export(view: Input) -> tuple[Any, ...]:
+    """Return what a program that was exported with dynamic sizes assumes of an input, and does not check.
 
-    An exported program assumes, unchecked, that the order of the strides and any sizes of 0 or 1 stay.
+    That is its dtype, offset, sizes of 0 or 1, and the order of its strides. Unless it is dense, no size
+    or stride may change.
     """
-
-    def order(view: Input) -> list[int]:
-        axes = [axis for axis, extent in enumerate(view.shape) if extent > 1]
-        return sorted(axes, key=lambda axis: view.strides[axis])
-
-    def small_extents(view: Input) -> list[int]:
-        return [min(extent, 2) for extent in view.shape]
-
-    if (first.dtype, first.offset, small_extents(first)) != (
-        second.dtype,
-        second.offset,
-        small_extents(second),
-    ):
-        return False
-    both_dense = is_dense(*first.geometry) and is_dense(*second.geometry)
-    return first.geometry == second.geometry or (both_dense and order(first) == order(second))
+    long_axes = [axis for axis, extent in enumerate(view.shape) if extent > 1]
+    layout = sorted(long_axes, key=view.strides.__getitem__) if is_dense(*view.geometry) else view.geometry
+    return view.dtype, view.offset, [min(extent, 2) for extent in view.shape], layout
 
 
 class _CompilerBackend(TorchSourceBackend):
@@ -96,13 +84,8 @@ class _CompilerBackend(TorchSourceBackend):
     def build_key(self, case: Case) -> str:
         return case.structure
 
-    def build(self, case: Case) -> Any:
-        with without_bookkeeping():
-            return super().build(case)
-
-    def run(self, program: Any, case: Case) -> Observation:
-        with without_bookkeeping():  # other shapes or other sharing may compile again
-            return super().run(program, case)
+    def set_up_for(self, case: Case) -> AbstractContextManager[object]:
+        return without_bookkeeping()
 
 
 class CompileBackend(_CompilerBackend):
@@ -130,9 +113,7 @@ class CompileBackend(_CompilerBackend):
             variants[WARM_CACHE] = (False,) * 49 + (True,)
         self.variants = variants
         self.features |= variants.keys()
-        self.examples = 420
-        if compiler == "inductor":
-            self.examples = 36
+        self.examples = 36 if compiler == "inductor" else 420
         self.timeout = 300  # the first compile also probes the C++ compiler and precompiles headers
         self.transforms_convolutions = device != "cpu"
 
@@ -149,18 +130,14 @@ class CompileBackend(_CompilerBackend):
         return TorchCompile(self.compiler, self.device)
 
     def warm_up(self) -> None:
-        import torch
-
         # A build for an accelerator would touch it while compiling, even for the CPU.
         if self.name in _BUILT_IN_NAMES.values() and not torch.accelerator.current_accelerator():
             exec(self.setup, self._namespace)
-            self._namespace["reset_compiler"]()
+            runtime.reset_compiler()
             with without_bookkeeping():
                 torch.compile(lambda x: x.t() + 1, backend=self.compiler)(torch.ones(2, 3))
 
     def start(self) -> Environment:
-        import torch
-
         if self.compiler not in (available := torch.compiler.list_backends(exclude_tags=())):
             raise BackendUnavailable(
                 f"torch.compile has no backend {self.compiler!r}; it has {', '.join(available)}"
@@ -173,16 +150,12 @@ class CompileBackend(_CompilerBackend):
         return super().start()
 
     def define(self, case: Case) -> Any:
-        self._namespace["reset_compiler"]()
+        runtime.reset_compiler()
         return super().define(case)
 
-    def build(self, case: Case) -> Any:
+    def set_up_for(self, case: Case) -> AbstractContextManager[object]:
         exec(_set_threads(case), self._namespace)
-        return super().build(case)
-
-    def run(self, program: Any, case: Case) -> Observation:
-        exec(_set_threads(case), self._namespace)
-        return super().run(program, case)
+        return super().set_up_for(case)
 
     def observed_aspects(self, case: Case) -> tuple[str, ...]:
         return ("strides", "storages") if case.options.get(Feature.COMPILED_STRIDES) else ("storages",)
@@ -231,17 +204,14 @@ class ExportBackend(_CompilerBackend):
         if case.options.get(Feature.DYNAMIC_SHAPES):
             if any(len({view.buffer for view in call}) < len(call) for call in case.calls):
                 return "inputs that share storage are cut inside the program, at fixed sizes"
-            if not all(map(_differs_only_in_sizes, case.calls[0], case.inputs)):
+            if list(map(_assumed_by_export, case.calls[0])) != list(map(_assumed_by_export, case.inputs)):
                 return "an exported program takes only inputs that are laid out as its examples were"
         return super().unsupported(case)
 
     def statements(self, case: Case) -> TorchStatements:
         if case.shares_storage:
-            program, arguments = (
-                source.flat_program_source(case, return_buffers=False),
-                source.flat_names(case),
-            )
-            inputs = flat_inputs(case)
+            program = source.flat_program_source(case, return_buffers=False)
+            arguments, inputs = source.flat_names(case), flat_inputs(case)
         else:
             program, arguments = source.program_source(case), [view.name for view in case.parameters]
             inputs = strided_inputs(case, case.inputs)

@@ -3,13 +3,12 @@
 from dataclasses import replace
 
 from stridewise.backends import devices
+from stridewise.backends.lazy import torch
 from stridewise.backends.protocol import BackendUnavailable, Environment
 
 
 def start_device(device: str) -> Environment:
     """Make sure that torch can use the device, or raise BackendUnavailable."""
-    import torch
-
     try:
         torch.zeros(1, device=device).cpu()
     except Exception as error:
@@ -22,8 +21,6 @@ def start_device(device: str) -> Environment:
 
 def claim_device(device: str, worker_index: int) -> Environment:
     """Start the device in a fresh worker, and report its limits. Plain "cuda" is this worker's own GPU."""
-    import torch
-
     if device.startswith("mps"):
         return replace(start_device(device), missing_dtypes=("float64",))
     if not device.startswith("cuda") or torch.version.cuda is None:  # ROCm also calls its GPUs "cuda"

@@ -1,5 +1,6 @@
 """The backend that runs Cases on eager PyTorch, on any device."""
 
+from stridewise.backends.lazy import torch
 from stridewise.backends.protocol import Environment
 from stridewise.backends.torch.base import TorchSourceBackend
 from stridewise.backends.torch.source import program_source
@@ -9,13 +10,13 @@ from stridewise.case.features import Feature
 from stridewise.case.operations import Trait
 
 
-def _may_bypass_channels_last(step: Step, dtypes: set[str]) -> bool:
+def _may_bypass_channels_last(step: Step, case: Case) -> bool:
     """Might CUDA run this convolution with a kernel that does not keep the channels_last format?"""
     if step.has(Trait.SPREADS):
         extras = zip(step.per_axis("output_padding"), step.per_axis("stride"), strict=False)
         if any(extra >= stride for extra, stride in extras):
             return True
-    return "float64" in dtypes
+    return any(view.dtype == "float64" for view in case.inputs)
 
 
 class EagerBackend(TorchSourceBackend):
@@ -36,23 +37,16 @@ class EagerBackend(TorchSourceBackend):
         self.has_cudnn = False
 
     def start(self) -> Environment:
-        import torch
-
         on_nvidia = self.device.startswith("cuda") and not torch.version.hip
         self.has_cudnn = on_nvidia and torch.backends.cudnn.is_available()
         return super().start()
 
-    def promises_strides(self, case: Case) -> bool:
-        """Can the outputs' strides be judged? Only the CPU and cuDNN keep a convolution's memory format."""
-        dtypes = {view.dtype for view in case.inputs}
-        return self.device == "cpu" or all(
-            self.has_cudnn and not _may_bypass_channels_last(step, dtypes)
-            for step in case.steps
-            if step.has(Trait.CONVOLUTION)
-        )
-
     def observed_aspects(self, case: Case) -> tuple[str, ...]:
-        return ("strides", "storages") if self.promises_strides(case) else ("storages",)
+        # Only the CPU and cuDNN promise to keep a convolution's memory format.
+        convolutions = [step for step in case.steps if step.has(Trait.CONVOLUTION) and self.device != "cpu"]
+        if any(not self.has_cudnn or _may_bypass_channels_last(step, case) for step in convolutions):
+            return ("storages",)
+        return ("strides", "storages")
 
     def statements(self, case: Case) -> TorchStatements:
         return TorchStatements(

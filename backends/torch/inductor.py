@@ -14,14 +14,16 @@ from inspect import signature
 from typing import Any, NamedTuple
 from unittest import mock
 
+from stridewise.backends.lazy import LazyModule, torch
 from stridewise.backends.protocol import Postponed
 from stridewise.backends.torch.base import TorchSourceBackend
 from stridewise.backends.torch.compiled import CompileBackend
 from stridewise.backends.torch.shortcuts import without_bookkeeping
-from stridewise.backends.torch.statements import Namespace, TorchStatements
+from stridewise.backends.torch.statements import Namespace, TorchStatements, runtime
 from stridewise.case import Case
 from stridewise.case.features import WARM_CACHE
 
+codecache, async_compile = map(LazyModule, ("torch._inductor.codecache", "torch._inductor.async_compile"))
 _INCLUDE = re.compile(r"^#include .*", re.MULTILINE)
 # The library's one Python function takes the number of a kernel, and a tuple with that kernel's arguments.
 _DISPATCH = """\
@@ -31,15 +33,13 @@ switch (number) {{{{ {} }}}}
 Py_RETURN_NONE;"""
 
 
-class _Kernel(NamedTuple):
+class _CppKernel(NamedTuple):
     argument_types: tuple[str, ...]
     source: str  # as Inductor wrote it; it defines the function `kernel`
 
 
-def _build_library(kernels: Sequence[_Kernel]) -> Callable[[int, tuple[Any, ...]], None]:
+def _build_library(kernels: Sequence[_CppKernel]) -> Callable[[int, tuple[Any, ...]], None]:
     """Have Inductor build the kernels as one file, with its own flags, headers and Python bindings."""
-    from torch._inductor.codecache import CppPythonBindingsCodeCache as Bindings
-
     # The headers are included first, so that a kernel's own #include does nothing inside its namespace.
     parts = list(dict.fromkeys(line for kernel in kernels for line in _INCLUDE.findall(kernel.source)))
     calls = []
@@ -48,26 +48,25 @@ def _build_library(kernels: Sequence[_Kernel]) -> Callable[[int, tuple[Any, ...]
         parts += [f"namespace in_{name} {{", f"#define kernel {name}", source, "#undef kernel", "}"]
         arguments = (f"parse_arg<{kind.replace('const ', '')}>(args, {n})" for n, kind in enumerate(types))
         calls.append(f"case {number}: in_{name}::{name}({', '.join(arguments)}); break;")
-    with mock.patch.object(Bindings, "call_entry_function", _DISPATCH.format(" ".join(calls))):
-        library: Callable[..., None] = Bindings.load_pybinding(["int64_t", "void*"], "\n".join(parts))
+    bindings = codecache.CppPythonBindingsCodeCache
+    with mock.patch.object(bindings, "call_entry_function", _DISPATCH.format(" ".join(calls))):
+        library: Callable[..., None] = bindings.load_pybinding(["int64_t", "void*"], "\n".join(parts))
     return library
 
 
-def _build_alone_and_call(kernel: _Kernel, arguments: tuple[Any, ...]) -> None:
-    from torch._inductor.codecache import CppPythonBindingsCodeCache as Bindings
-
-    Bindings.load_pybinding(*kernel)(*arguments)
+def _build_alone_and_call(kernel: _CppKernel, arguments: tuple[Any, ...]) -> None:
+    codecache.CppPythonBindingsCodeCache.load_pybinding(*kernel)(*arguments)
 
 
-class _Kernels:
+class _BatchKernels:
     """The C++ kernels of a batch, which are built only when `build_waiting` is called."""
 
     def __init__(self) -> None:
-        self._built: dict[_Kernel, Callable[[tuple[Any, ...]], None] | None] = {}
+        self._built: dict[_CppKernel, Callable[[tuple[Any, ...]], None] | None] = {}
 
     def add(self, argument_types: Sequence[str], source: str) -> Callable[..., None]:
         """Take the place of Inductor's `cpp_pybinding`: return a function that calls the kernel."""
-        kernel = _Kernel(tuple(argument_types), source)
+        kernel = _CppKernel(tuple(argument_types), source)
         self._built.setdefault(kernel, None)
 
         def call(*arguments: Any) -> None:
@@ -79,13 +78,11 @@ class _Kernels:
 
         return call
 
-    def _build(self, kernels: Sequence[_Kernel]) -> None:
+    def _build(self, kernels: Sequence[_CppKernel]) -> None:
         """Build the kernels in one file. One that fails is found by halving, and built alone when called."""
-        from torch._inductor.exc import CppCompileError
-
         try:
             library = _build_library(kernels)
-        except (CppCompileError, ImportError):
+        except (torch._inductor.exc.CppCompileError, ImportError):
             if len(kernels) == 1:
                 self._built[kernels[0]] = partial(_build_alone_and_call, kernels[0])
                 return
@@ -124,38 +121,30 @@ class InductorBackend(CompileBackend):
         self._defined: dict[str, tuple[TorchStatements, Namespace, Counter[str], Counter[str]]] | None = None
 
     def warm_up(self) -> None:
-        import torch
-        from torch._inductor.codecache import CacheBase
-
         super().warm_up()
         if not torch.accelerator.current_accelerator():
-            CacheBase.get_system()  # for the keys of its caches; it reads all of Triton's files
+            codecache.CacheBase.get_system()  # for the keys of its caches; it reads all of Triton's files
 
     def can_wait(self, case: Case) -> bool:
-        from torch._inductor.async_compile import AsyncCompile
-
-        # Another version of PyTorch may say more about a kernel than `_Kernels.add` understands.
-        fits = list(signature(AsyncCompile.cpp_pybinding).parameters) == ["self", "argtypes", "source_code"]
+        # Another version of PyTorch may say more about a kernel than `_BatchKernels.add` understands.
+        parameters = list(signature(async_compile.AsyncCompile.cpp_pybinding).parameters)
+        fits = parameters == ["self", "argtypes", "source_code"]
         return fits and not case.options.get(WARM_CACHE)  # its build resets Dynamo, and so undoes the others
 
     @contextmanager
     def batch(self) -> Iterator[Callable[[], None]]:
-        from torch._inductor.async_compile import AsyncCompile
-        from torch._inductor.codecache import PyCodeCache
-
-        self._namespace["reset_compiler"]()
-        kernels, self._defined = _Kernels(), {}
+        runtime.reset_compiler()
+        kernels, self._defined = _BatchKernels(), {}
         try:
-            with mock.patch.object(AsyncCompile, "cpp_pybinding", staticmethod(kernels.add)):
+            with mock.patch.object(async_compile.AsyncCompile, "cpp_pybinding", staticmethod(kernels.add)):
                 yield kernels.build_waiting
         finally:
             self._defined = None
-            PyCodeCache.cache_clear()  # or a program that is run again alone would get the batch's kernels
+            # Otherwise a program that is run again alone would get the batch's kernels.
+            codecache.PyCodeCache.cache_clear()
 
     def define(self, case: Case) -> Any:
         """Define the Case's program. In a batch, do so once, and keep what Dynamo has compiled for others."""
-        from torch._dynamo.utils import counters
-
         if self._defined is None:
             return super().define(case)
         if case.structure not in self._defined:
@@ -164,5 +153,6 @@ class InductorBackend(CompileBackend):
             program = namespace["program"]
             program.__code__ = program.__code__.replace(co_filename=f"<program {len(self._defined)}>")
             self._defined[case.structure] = statements, namespace, Counter(), Counter()
+        counters = torch._dynamo.utils.counters
         statements, namespace, counters["stats"], counters["graph_break"] = self._defined[case.structure]
         return statements, namespace

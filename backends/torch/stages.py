@@ -1,20 +1,19 @@
 """Finds the stage of PyTorch at which a Case goes wrong, by running it with the later stages left out."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
-from stridewise.backends.patches import Patch, Trial, wrapping
+from stridewise.backends.lazy import LazyModule, torch
+from stridewise.backends.patches import Original, Patch, Trial, wrapping
 from stridewise.backends.protocol import Backend
 from stridewise.case import Case
 from stridewise.case.operations import Trait
 
-Original = Callable[..., Any]
-
+inductor, config = map(LazyModule, ("torch._inductor.compile_fx", "torch._inductor.config"))
 _FUNCTIONALIZATION = "AOTAutograd's functionalization"
 # The graph passes that can change a Case, in the order in which each first runs.
 _INDUCTOR_PASSES = (
@@ -32,8 +31,6 @@ _INDUCTOR_PASSES = (
 
 
 def _without_onednn() -> Any:
-    import torch
-
     return torch.backends.mkldnn.flags(enabled=False)
 
 
@@ -55,10 +52,9 @@ def _compiled_by(compiler: str) -> Patch:
     return compile_with
 
 
-def _inductor_config(**settings: Any) -> Any:
-    from torch._inductor import config
-
-    return config.patch(settings)
+def _configured(name: str, value: Any) -> Patch:
+    """Return a patch under which this setting of Inductor has this value."""
+    return lambda: config.patch(name, value)
 
 
 def _take_written_lists_from_their_operands(module: Any) -> None:
@@ -76,23 +72,17 @@ def _take_written_lists_from_their_operands(module: Any) -> None:
 
 
 @wrapping("torch._inductor.compile_fx:compile_fx")
-def without_code_generation(compile_fx: Original, *arguments: Any, **options: Any) -> Any:
+def _without_code_generation(compile_fx: Original, *arguments: Any, **options: Any) -> Any:
     """Makes Inductor apply its graph passes, and then run the graph on eager kernels, generating no code."""
-    from torch._functorch.aot_autograd import make_boxed_func
-    from torch._inductor import compile_fx as inductor
 
     def run_passes(module: Any, inputs: Any, is_inference: bool = False, **_: Any) -> Any:
         inductor.view_to_reshape(module)
         with inductor.V.set_fake_mode(inductor.fake_tensor_prop(module, inputs)):
             inductor.post_grad_passes(module, is_inference)
         _take_written_lists_from_their_operands(module)
-        return make_boxed_func(module)
+        return torch._functorch.aot_autograd.make_boxed_func(module)
 
     return compile_fx(*arguments, **{**options, "inner_compile": run_passes})
-
-
-def _without_passes(names: Sequence[str]) -> Patch:
-    return partial(_inductor_config, disabled_passes=",".join(names))
 
 
 @wrapping("torch.export:export")
@@ -100,9 +90,8 @@ def _not_exported(export: Original, module: Any, *arguments: Any, **options: Any
     return SimpleNamespace(run_decompositions=lambda: SimpleNamespace(module=lambda: module))
 
 
-@wrapping("torch.export:ExportedProgram.run_decompositions")
-def _only_traced(decompose: Original, program: Any) -> Any:
-    return program
+def _only_traced() -> Any:
+    return mock.patch("torch.export.ExportedProgram.run_decompositions", lambda program: program)
 
 
 @wrapping("torch.export:ExportedProgram.run_decompositions")
@@ -111,9 +100,7 @@ def _only_functionalized(decompose: Original, program: Any) -> Any:
 
 
 def _in_kernels(passes: Trial, has_convolution: bool, *patches: Patch) -> str | None:
-    if has_convolution and passes(*patches, _without_onednn):
-        return "oneDNN"
-    return None
+    return "oneDNN" if has_convolution and passes(*patches, _without_onednn) else None
 
 
 def in_export(passes: Trial, has_convolution: bool) -> str:
@@ -131,14 +118,15 @@ def _faulty_pass(passes: Trial) -> str | None:
     """Name the first of Inductor's graph passes after which the graph is wrong even on eager kernels."""
 
     def is_wrong_after(position: int) -> bool:
-        return not passes(without_code_generation, _without_passes(_INDUCTOR_PASSES[position + 1 :]))
+        later = ",".join(_INDUCTOR_PASSES[position + 1 :])
+        return not passes(_without_code_generation, _configured("disabled_passes", later))
 
     positions = range(len(_INDUCTOR_PASSES))
     if not is_wrong_after(positions[-1]):
         return None
     name = _INDUCTOR_PASSES[bisect_left(positions[:-1], True, key=is_wrong_after)]
     # Eager kernels read a few graphs otherwise than Inductor means them, so the real one must agree.
-    return name if passes(_without_passes([name])) else None
+    return name if passes(_configured("disabled_passes", name)) else None
 
 
 def _in_inductor(passes: Trial, has_convolution: bool) -> str:
@@ -146,9 +134,9 @@ def _in_inductor(passes: Trial, has_convolution: bool) -> str:
         return "Inductor's decompositions"
     if name := _faulty_pass(passes):
         return f"Inductor's pass {name}"
-    if passes(partial(_inductor_config, max_fusion_size=1)):
+    if passes(_configured("max_fusion_size", 1)):
         return "Inductor's fusion of loops"
-    if passes(partial(_inductor_config, **{"cpp.simdlen": 1})):
+    if passes(_configured("cpp.simdlen", 1)):
         return "Inductor's vectorization"
     return _in_kernels(passes, has_convolution) or "Inductor's code generation"
 

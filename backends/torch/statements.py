@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stridewise.backends.data_source import data_call, data_function, tensor_source, with_data_written_out
+from stridewise.backends.lazy import LazyModule
 from stridewise.backends.poison import with_poisoned_heap
 from stridewise.backends.reproducer import Readout, ScriptParts
 from stridewise.backends.torch import source
 from stridewise.case import Case, Input
 from stridewise.case.printing import tuple_items
 
+runtime = LazyModule("stridewise.backends.torch.runtime")
 HELPER_MODULES = ("torch.composed", "torch.runtime")
 IMPORTS = {
     "torch": "import torch",
@@ -93,12 +95,6 @@ def call_lines(case: Case, function: str, arguments: Sequence[str] | None = None
     return [*lines, f"outputs = {function}({', '.join(passed)})", f"outputs = [*outputs, *{gradients}]"]
 
 
-def _with_data(namespace: Namespace, case: Case) -> Namespace:
-    from stridewise.backends.torch.runtime import to_tensor
-
-    return namespace | data_function(case, to_tensor)
-
-
 @dataclass(frozen=True, kw_only=True)
 class TorchStatements:
     """The Python statements that compile and run a Case. Its input data are supplied separately.
@@ -129,13 +125,13 @@ class TorchStatements:
 
     def build(self, namespace: Namespace, example: Case) -> Any:
         """Compile the program on the data of `example`. Return the callable, or None if none was made."""
-        scope = _with_data(namespace, example)
+        scope = namespace | data_function(example, runtime.to_tensor)
         exec("\n".join(self._building()), scope)
         return scope.get("compiled")
 
     def run(self, namespace: Namespace, case: Case) -> Namespace:
         """Make the Case's inputs and call its program, in a copy of the namespace. Return that copy."""
-        scope = _with_data(namespace, case)
+        scope = namespace | data_function(case, runtime.to_tensor)
         exec("\n".join(self.inputs.lines), scope)
         if self.poisons_heap:
             with_poisoned_heap(exec, "\n".join(self.call), scope)

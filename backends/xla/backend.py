@@ -2,16 +2,16 @@
 
 import os
 from importlib import import_module
-from typing import Any
 
 import numpy as np
 
+from stridewise.backends.lazy import LazyModule, torch
 from stridewise.backends.models import ModelCompiler
 from stridewise.backends.patches import Trial
 from stridewise.backends.protocol import BackendUnavailable, Environment
 from stridewise.backends.torch import source
-from stridewise.backends.torch.base import TorchSourceBackend, missing_kernel
-from stridewise.backends.torch.statements import Inputs, TorchStatements, call_lines, flat_inputs
+from stridewise.backends.torch.base import ONE_THREAD, TorchSourceBackend, missing_kernel
+from stridewise.backends.torch.statements import IMPORTS, Inputs, TorchStatements, call_lines, flat_inputs
 from stridewise.backends.xla import stages
 from stridewise.case import Case, Input, numpy_dtype
 from stridewise.case.dtypes import FLOATS
@@ -19,6 +19,7 @@ from stridewise.case.features import Feature
 from stridewise.case.operations import Kind, Trait
 from stridewise.case.printing import tuple_items
 
+torch_xla = LazyModule("torch_xla")
 # Without a cap on the cache, memory grows with every compile.
 _DEFAULTS = {"PJRT_DEVICE": "CPU", "XLA_COMPILATION_CACHE_SIZE": "16"}
 # A TPU otherwise multiplies float32 in bfloat16.
@@ -54,14 +55,10 @@ def _may_lose_precision(case: Case) -> bool:
     return not all(_fits_bfloat16(case, view) for view in case.inputs)
 
 
-def _to_device(tensor: Any) -> Any:
-    return tensor.to(import_module("torch_xla").device())
-
-
 class _LazyTensors(ModelCompiler):
     module, function = "xla.models", "with_xla"
     has_gradients = True
-    move = staticmethod(_to_device)
+    move = staticmethod(lambda tensor: tensor.to(torch_xla.device()))
 
     def locate(self, passes: Trial) -> str | None:
         return stages.locate(passes)
@@ -76,17 +73,7 @@ class XlaBackend(TorchSourceBackend):
     variants = {"sync": (False, False, True)}  # noqa: RUF012
     examples = 300
     fills = 3
-    setup = "\n".join(
-        [
-            "import os\n",
-            *(f'os.environ.setdefault("{name}", "{value}")' for name, value in _DEFAULTS.items()),
-            "import torch_xla",
-            "import torch_xla.backends",
-            "from torch_xla.debug import metrics\n",
-            "torch.set_num_threads(1)",
-            _HIGHEST_PRECISION,
-        ]
-    )
+    setup = "\n".join(["import torch_xla.backends", IMPORTS["metrics"], ONE_THREAD, _HIGHEST_PRECISION])
 
     def __init__(self) -> None:
         self.device = os.environ.get("PJRT_DEVICE", "CPU").lower()
@@ -107,16 +94,12 @@ class XlaBackend(TorchSourceBackend):
         import_module("torch_xla")
 
     def start(self) -> Environment:
-        import torch
-        import torch_xla
-
         try:
             exec(self.setup, self._namespace)
             torch.zeros(1).to(torch_xla.device()).cpu()
         except RuntimeError as error:
-            raise BackendUnavailable(
-                f"XLA cannot start on PJRT_DEVICE={os.environ['PJRT_DEVICE']}: {error}"
-            ) from None
+            device = os.environ["PJRT_DEVICE"]
+            raise BackendUnavailable(f"XLA cannot start on PJRT_DEVICE={device}: {error}") from None
         versions = {"torch": str(torch.__version__), "torch_xla": torch_xla.__version__}
         return environment_of(self.device, versions)
 

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from stridewise.backends.patches import Trial, wrapping
-from stridewise.backends.xla.overriding import Call, Kernel, overriding
+from stridewise.backends.lazy import pytree, torch
+from stridewise.backends.patches import Original, Trial, wrapping
+from stridewise.backends.torch.overriding import NamedArguments, overriding
 
 # HLO passes that only optimise, so that a program still compiles without them.
-OPTIONAL_PASSES = (
+_OPTIONAL_PASSES = (
     "algsimp",
     "fusion",
     "constant_folding",
@@ -30,22 +31,19 @@ def _without_xla() -> AbstractContextManager[object]:
     return mock.patch.multiple("torch_xla", device=lambda: "cpu", sync=lambda: None)
 
 
-@overriding("_propagate_xla_data")
-def _without_donation(own: Kernel, call: Call) -> None:
+@overriding("XLA", "_propagate_xla_data")
+def _without_donation(own: Original, call: NamedArguments) -> None:
     """Ignore the op that lets the result of a write reuse the device buffer of the old value."""
 
 
 @contextmanager
 def _on_the_cpu(chosen: Callable[[str], bool]) -> Iterator[None]:
     """Within the block, run each ATen op for which `chosen(name)` is true on the CPU instead of on XLA."""
-    import torch
-    from torch.utils._python_dispatch import TorchDispatchMode
-    from torch.utils._pytree import tree_leaves, tree_map_only
 
-    class Mode(TorchDispatchMode):  # type: ignore[misc]
+    class MovingToCpu(torch.utils._python_dispatch.TorchDispatchMode):  # type: ignore[misc,name-defined]
         def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             keywords = kwargs or {}
-            on_xla = [leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor) and leaf.is_xla]
+            on_xla = [x for x in pytree.tree_leaves(args) if isinstance(x, torch.Tensor) and x.is_xla]
             if not on_xla:
                 result = op(*args, **keywords)
                 # torch_xla leaves a new tensor without its functional wrapper while a mode handles the op.
@@ -55,17 +53,17 @@ def _on_the_cpu(chosen: Callable[[str], bool]) -> Iterator[None]:
             moves = only_computes and not op.is_view and chosen(str(op.overloadpacket))
             if not moves or op.namespace != "aten":
                 return op(*args, **keywords)
-            args, keywords = tree_map_only(torch.Tensor, torch.Tensor.cpu, (args, keywords))
+            args, keywords = pytree.tree_map_only(torch.Tensor, torch.Tensor.cpu, (args, keywords))
             results = op(*args, **keywords)
-            return tree_map_only(torch.Tensor, lambda result: result.to(on_xla[0].device), results)
+            return pytree.tree_map_only(torch.Tensor, lambda result: result.to(on_xla[0].device), results)
 
     # torch_xla lowers the max pools above the dispatcher, where the mode does not see them as ATen ops.
     @wrapping(*(f"torch:max_pool{rank}d" for rank in (1, 2, 3)))
-    def max_pools(pool: Kernel, x: Any, *window: Any, **options: Any) -> Any:
+    def max_pools(pool: Original, x: Any, *window: Any, **options: Any) -> Any:
         source = x.cpu() if x.is_xla and chosen(f"aten.{pool.__name__}") else x
         return pool(source, *window, **options).to(x.device)
 
-    with Mode(), max_pools():
+    with MovingToCpu(), max_pools():
         yield
 
 
@@ -106,8 +104,8 @@ def locate(passes: Trial) -> str | None:
     # torch_xla's own ops, in the namespace xla, have no CPU kernel to clear them.
     if not kernels_are_at_fault and all(op.startswith("aten.") for op in ops):
         return "functionalization"
-    if passes_without_hlo_passes(OPTIONAL_PASSES):
-        return f"XLA's pass {_first_needed(OPTIONAL_PASSES, passes_without_hlo_passes)}"
+    if passes_without_hlo_passes(_OPTIONAL_PASSES):
+        return f"XLA's pass {_first_needed(_OPTIONAL_PASSES, passes_without_hlo_passes)}"
     if kernels_are_at_fault and ops:
         return f"torch_xla's lowering of {_first_needed(ops, passes_without_lowering)}"
     return None

@@ -1,31 +1,17 @@
 """The known defects of torch.onnx.export, of its optimizer and of ONNX Runtime."""
 
 from dataclasses import replace
-from pathlib import Path
 
-from stridewise.backends.entries import read_entries
+from stridewise.backends.entries import read_topics
 from stridewise.backends.known import KnownDefect, Symptom
-from stridewise.backends.onnxruntime.defects import kernels, neighbours, optimizer, views, windows
-from stridewise.backends.torch.defects import A11_ON_PLAIN_INPUTS, EXPORT_DEFECTS
+from stridewise.backends.onnxruntime.defects import kernels, neighbours, optimizer, views
+from stridewise.backends.torch.defects import A11_ON_PLAIN_INPUTS, EXPORT_DEFECTS, limits
 
-_OWN = tuple(
-    defect
-    for topic in (windows, views, neighbours, kernels, optimizer)
-    for defect in read_entries(Path(str(topic.__file__)).with_suffix(".toml"), topic)
-)
-# The defects of torch.export that show on this backend, each with the defects that must be cured to reach it.
-# The others need gradients, strided arguments, a call of the exported module or an untranslated operator.
-_FROM_EXPORT = {
-    "A1": ["A334"],
-    "A10": [],
-    "A11": [],
-    "A12": [],
-    "A13": [],
-    "A84": [],
-    "A85": ["A330"],
-    "A92": [],
-    "L94": [],
-}
+_OWN = read_topics(views, neighbours, kernels, optimizer, shared=[limits])
+# The defects of torch.export that show on this backend. The others need gradients, strided arguments, a call
+# of the exported module or an untranslated operator.
+_FROM_EXPORT = ("A1", "A10", "A11", "A12", "A13", "A84", "A85", "A92", "L94")
+_HIDDEN_BY = {"A1": ["A334"], "A85": ["A330"]}
 
 
 def _inherited(defect: KnownDefect) -> KnownDefect:
@@ -41,12 +27,8 @@ def _inherited(defect: KnownDefect) -> KnownDefect:
         # excused only if A85 has a signature. A dtype view of the widened int32 has twice as many elements.
         widened = Symptom("RuntimeError", r"expand: attempting to expand a dimension of length \d+ -> ")
         defect = replace(defect, symptoms=[*defect.symptoms, widened], applies=defect.worth_trying)
-    return replace(
-        defect, backends=("onnxruntime",), versions=_OWN[0].versions, hidden_by=_FROM_EXPORT[defect.id]
-    )
+    hidden_by = _HIDDEN_BY.get(defect.id, [])
+    return replace(defect, backends=("onnxruntime",), versions=_OWN[0].versions, hidden_by=hidden_by)
 
 
-DEFECTS: tuple[KnownDefect, ...] = (
-    *_OWN,
-    *(_inherited(defect) for defect in EXPORT_DEFECTS if defect.id in _FROM_EXPORT),
-)
+DEFECTS = (*_OWN, *(_inherited(defect) for defect in EXPORT_DEFECTS if defect.id in _FROM_EXPORT))

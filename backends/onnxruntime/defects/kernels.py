@@ -5,19 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from stridewise.backends.onnxruntime.defects.overriding import (
-    Original,
-    described,
-    for_every_axis,
-    translating,
-)
-from stridewise.backends.predicates import history
-from stridewise.backends.predicates import pads_output_by_a_stride as pads_output_by_a_stride
+from stridewise.backends.onnxruntime.defects.overriding import described, for_every_axis, onnx_ir, translating
+from stridewise.backends.patches import Original
+from stridewise.backends.predicates import events_of, history
 from stridewise.case import Case
 from stridewise.case.dtypes import INTEGERS
 from stridewise.case.operations import Trait
 
 _MAX_POOLS = [f"aten.max_pool{rank}d.default" for rank in (1, 2, 3)]
+_MASKING = ("where", "masked_fill", "masked_scatter")
 
 # Both tables follow ONNX Runtime's registry of CPU kernels for opset 20. With the first two dtypes, even Pad
 # and Where are missing. The second names the steps whose translations need an operator that a dtype lacks.
@@ -29,28 +25,17 @@ _WITHOUT_KERNEL = {
     "int32": ("fold", "pixel_shuffle"),
     "int8": ("fold", "tril", "triu"),
     "uint8": ("fold", "tril", "triu"),
-    "bool": (
-        "fold",
-        "pixel_shuffle",
-        "where",
-        "masked_fill",
-        "masked_scatter",
-        "setitem",
-        "index_put",
-        "tensor_unfold",
-    ),
+    "bool": ("fold", "pixel_shuffle", *_MASKING, "setitem", "index_put", "tensor_unfold"),
 }
 
 
 @translating("aten.convolution.default")
-def pad_the_output_afterwards(
-    translate: Original, op: Any, x: Any, weight: Any, bias: Any, *rest: Any
-) -> Any:
+def pad_the_output_afterwards(translate: Original, op: Any, x: Any, weight: Any, *arguments: Any) -> Any:
     """Exports a conv-transpose with output_padding >= stride without any padding, and then applies Pad."""
     rank = len(weight.shape) - 2
-    stride, padding, dilation, transposed, output_padding, groups = for_every_axis(rest, rank)
+    bias, stride, padding, dilation, transposed, output_padding, groups = for_every_axis(arguments, rank)
     if not transposed or all(extra < step for extra, step in zip(output_padding, stride, strict=True)):
-        return translate(x, weight, bias, *rest)
+        return translate(x, weight, *arguments)
     zeros, axes = [0] * rank, list(range(-rank, 0))
     whole = translate(x, weight, None, stride, zeros, dilation, transposed, zeros, groups)
     longer = op.Pad(whole, [*zeros, *output_padding], None, axes)
@@ -60,8 +45,6 @@ def pad_the_output_afterwards(
 
 def _with_negative_zeros(op: Any, chosen: Any, condition: Any, x: Any, y: Any) -> Any:
     """Negate each 0.0 that Where(condition, x, y) has returned in place of a -0.0."""
-    import onnx_ir
-
     dtypes = [operand.dtype for operand in (x, y) if hasattr(operand, "dtype")]  # a number has none
     if not any(dtype.is_floating_point() for dtype in dtypes):
         return chosen
@@ -131,8 +114,8 @@ def convolves_or_pools_another_type(case: Case) -> bool:
 
 def repeats_what_it_crops(case: Case) -> bool:
     """Does a pad reflect or replicate, at one end of an axis, an element that it crops from the other?"""
-    for event in history(case):
-        if event.step.op == "pad" and (mode := event.step["mode"]) in ("reflect", "replicate"):
+    for event in events_of(case, "pad"):
+        if (mode := event.step["mode"]) in ("reflect", "replicate"):
             amounts = event.step["pad"]
             for extent, *ends in zip(reversed(event.input.shape), amounts[::2], amounts[1::2], strict=False):
                 needed = max(ends) + 1 if mode == "reflect" else 1

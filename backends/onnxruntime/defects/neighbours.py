@@ -1,14 +1,13 @@
-"""Patches for known defects in exporting convolutions, pools and reductions, and their conditions."""
+"""Cures for known defects in exporting convolutions, pools and reductions, and their conditions."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from stridewise.backends.onnxruntime.defects.overriding import Original, for_every_axis, translating
-from stridewise.backends.patches import Patch
+from stridewise.backends.lazy import torch
+from stridewise.backends.onnxruntime.defects.overriding import for_every_axis, onnx_ir, translating
+from stridewise.backends.patches import Original, Patch
 from stridewise.backends.predicates import history
-from stridewise.backends.predicates import overrides_a_divisor as overrides_a_divisor
-from stridewise.backends.predicates import takes_the_maximum_of_all as takes_the_maximum_of_all
 from stridewise.case import Case
 
 _TOO_SMALL_FOR = {"sum": ("bool", "int8", "uint8", "int16"), "amax": ("int16",)}
@@ -46,9 +45,6 @@ def repeat_a_pools_lists() -> Iterator[None]:
 @translating("aten.avg_pool2d.default", "aten.avg_pool3d.default")
 def rescale_to_the_divisor(translate: Original, op: Any, x: Any, *window: Any) -> Any:
     """Makes an exported average pool honour divisor_override, by rescaling the mean of each window."""
-    import onnx_ir
-    import torch
-
     means = translate(x, *window)
     if len(window) < 6 or window[5] is None:
         return means

@@ -1,9 +1,8 @@
-"""Patches that repair known defects of ONNX Script's graph optimizer."""
+"""Cures for the known defects of ONNX Script's graph optimizer."""
 
 from typing import Any
 
-from stridewise.backends.onnxruntime.defects.overriding import Original
-from stridewise.backends.patches import wrapping
+from stridewise.backends.patches import Original, wrapping
 
 _REWRITE = "onnxscript.rewriter._rewrite_rule:RewriteRule.try_rewrite"
 

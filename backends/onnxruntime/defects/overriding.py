@@ -1,14 +1,13 @@
-"""Decorators for patches that change how torch.onnx.export translates or decomposes an ATen operator."""
+"""Helps cures to change how torch.onnx.export translates an ATen operator."""
 
 import functools
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from typing import Any
 
-from stridewise.backends.patches import Patch, wrapping
+from stridewise.backends.lazy import LazyModule
+from stridewise.backends.patches import Original, Patch, wrapping
 
-Original = Callable[..., Any]
-_EXPORTER = "torch.onnx._internal.exporter"
+onnx_ir, onnxscript = map(LazyModule, ("onnx_ir", "onnxscript"))
 
 
 def described(value: Any, dtype: Any, shape: Any) -> Any:
@@ -34,29 +33,14 @@ def translating(*operators: str) -> Callable[[Original], Patch]:
     """
 
     def decorate(translation: Original) -> Patch:
-        @wrapping(f"{_EXPORTER}._dispatching:dispatch")
+        @wrapping("torch.onnx._internal.exporter._dispatching:dispatch")
         @functools.wraps(translation)
         def dispatch(original: Original, node: Any, registry: Any) -> Any:
             found, message = original(node, registry)
             if str(node.target) in operators:
-                return functools.partial(translation, found, import_module("onnxscript").opset18), message
+                return functools.partial(translation, found, onnxscript.opset18), message
             return found, message
 
         return dispatch
-
-    return decorate
-
-
-def decomposing(*operators: str) -> Callable[[Original], Patch]:
-    """Return a decorator that makes a patch under which ONNX export decomposes these ops by a function."""
-
-    def decorate(decomposition: Original) -> Patch:
-        @wrapping(f"{_EXPORTER}._decomp:create_onnx_friendly_decomposition_table")
-        @functools.wraps(decomposition)
-        def table(original: Original, translated: Any) -> Any:
-            found = original(translated)
-            return {key: decomposition if str(key) in operators else found[key] for key in found}
-
-        return table
 
     return decorate

@@ -1,22 +1,32 @@
-"""Patches for known defects in exporting views and indexing to ONNX, and conditions for meeting them."""
+"""Cures for known defects in exporting windows, views and indexing to ONNX, and their conditions."""
 
 from typing import Any
 
 import numpy as np
 
-from stridewise.backends.onnxruntime.defects.overriding import (
-    Original,
-    cast,
-    decomposing,
-    described,
-    translating,
-)
-from stridewise.backends.predicates import history
-from stridewise.backends.torch.defects.limits import (
-    restride_a_row_major_tensor as restride_a_row_major_tensor,
-)
-from stridewise.backends.torch.source import cuts_with_as_strided
+from stridewise.backends.lazy import aten, torch
+from stridewise.backends.onnxruntime.defects.overriding import cast, described, translating
+from stridewise.backends.patches import Original, wrapping
+from stridewise.backends.predicates import events_of, steps_of
+from stridewise.backends.torch.defects.conditions import restrides, works_in_place
 from stridewise.case import Case, Ref
+
+
+@translating("aten.im2col.default")
+def unfold_a_batch_of_one(translate: Original, op: Any, x: Any, *window: Any) -> Any:
+    """Exports an unbatched unfold by adding a batch axis of size 1, and removing it from the result."""
+    if len(x.shape) == 4:
+        return translate(x, *window)
+    batch = described(op.Unsqueeze(x, [0]), x.dtype, type(x.shape)([1, *x.shape]))
+    return op.Squeeze(translate(batch, *window), [0])
+
+
+@translating("aten.col2im.default")
+def fold_a_batch_of_one(translate: Original, op: Any, x: Any, *window: Any) -> Any:
+    """Exports an unbatched fold by adding a batch axis of size 1, and removing it from the result."""
+    if len(x.shape) == 3:
+        return translate(x, *window)
+    return op.Squeeze(translate(op.Unsqueeze(x, [0]), *window), [0])
 
 
 @translating("aten.copy.default")
@@ -54,15 +64,18 @@ def sum_small_integers_as_int32(translate: Original, op: Any, x: Any, *which: in
     return op.Cast(translate(cast(op, x, x.dtype.INT32), *which, **options), to=x.dtype)
 
 
-@decomposing("aten.diagonal_scatter.default")
-def scatter_the_diagonal_by_index(x: Any, source: Any, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
+@wrapping("torch.onnx._internal.exporter._decomp:create_onnx_friendly_decomposition_table")
+def scatter_the_diagonal_by_index(make_table: Original, translated: Any) -> Any:
     """Decomposes diagonal_scatter into index_put, which needs no in-place write."""
-    import torch
 
-    steps = torch.arange(source.shape[-1])
-    at = [steps + max(-offset, 0), steps + max(offset, 0)]
-    written = x.movedim((dim1, dim2), (0, 1)).index_put(at, source.movedim(-1, 0).to(x.dtype))
-    return torch.ops.aten.copy(x, written.movedim((0, 1), (dim1, dim2)))  # with the strides of x
+    def decompose(x: Any, source: Any, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
+        steps = torch.arange(source.shape[-1])
+        at = [steps + max(-offset, 0), steps + max(offset, 0)]
+        written = x.movedim((dim1, dim2), (0, 1)).index_put(at, source.movedim(-1, 0).to(x.dtype))
+        return aten.copy(x, written.movedim((0, 1), (dim1, dim2)))  # with the strides of x
+
+    table = make_table(translated)
+    return {op: decompose if op is aten.diagonal_scatter.default else table[op] for op in table}
 
 
 def _widen_the_indices(translate: Original, op: Any, x: Any, indices: Any, *rest: Any, **options: Any) -> Any:
@@ -83,42 +96,47 @@ def read_by_int64_indices(*call: Any, **options: Any) -> Any:
 
 
 @translating("aten.scatter.src", "aten.scatter_add.default")
-def cut_the_source_to_the_index(
-    translate: Original, op: Any, x: Any, dim: int, index: Any, source: Any
-) -> Any:
+def cut_the_source_to_the_index(translate: Original, op: Any, x: Any, dim: int, index: Any, src: Any) -> Any:
     """Crops a scatter's source to the shape of its index before it is exported."""
-    if not len(index.shape) or not len(source.shape) or source.shape == index.shape:
-        return translate(x, dim, index, source)
-    corner = op.Slice(source, [0] * len(index.shape), op.Shape(index))
-    return translate(x, dim, index, described(corner, source.dtype, index.shape))
+    if not len(index.shape) or not len(src.shape) or src.shape == index.shape:
+        return translate(x, dim, index, src)
+    corner = op.Slice(src, [0] * len(index.shape), op.Shape(index))
+    return translate(x, dim, index, described(corner, src.dtype, index.shape))
+
+
+def unfolds_without_a_batch(case: Case) -> bool:
+    return any(len(event.input.shape) == event.step.rank + 1 for event in events_of(case, "unfold"))
+
+
+def unfolds_nothing(case: Case) -> bool:
+    return any(0 in event.input.shape for event in events_of(case, "unfold"))
+
+
+def shuffles_nothing(case: Case) -> bool:
+    return any(0 in event.input.shape for event in events_of(case, "pixel_shuffle", "pixel_unshuffle"))
 
 
 def squeezes_a_longer_axis(case: Case) -> bool:
     """Does the Case ask squeeze to drop an axis whose size is not 1?"""
-    for event in history(case):
-        step, shape = event.step, event.input.shape
-        names_axes = step.op in ("squeeze", "squeeze_") and shape and step["dim"] is not None
-        if names_axes and any(shape[axis] != 1 for axis in np.atleast_1d(step["dim"])):
+    for event in events_of(case, "squeeze", "squeeze_"):
+        dim, shape = event.step["dim"], event.input.shape
+        if shape and dim is not None and any(shape[axis] != 1 for axis in np.atleast_1d(dim)):
             return True
     return False
 
 
 def needs_a_missing_view(case: Case) -> bool:
     """Does the Case need a view as another dtype, or both as_strided and an in-place operation?"""
-    retypes = case.mixes_dtypes or any(step.op == "view_dtype" for step in case.steps)
-    restrides = cuts_with_as_strided(case) or any(
-        step.op in ("as_strided", "as_strided_", "resize_") for step in case.steps
-    )
-    return retypes or (restrides and any(step.operation.in_place for step in case.steps))
+    retypes = case.mixes_dtypes or bool(steps_of(case, "view_dtype"))
+    return retypes or (restrides(case) and works_in_place(case))
 
 
 def repeats_by_a_tensor(case: Case) -> bool:
-    return any(step.op == "repeat_interleave" and isinstance(step["repeats"], Ref) for step in case.steps)
+    return any(isinstance(step["repeats"], Ref) for step in steps_of(case, "repeat_interleave"))
 
 
 def joins_only_empty_vectors(case: Case) -> bool:
-    joins = (event for event in history(case) if event.step.op in ("cat", "cat_out"))
     return any(
         sum(x.shape != (0,) for x in event.operands.values()) <= (event.step.op == "cat_out")
-        for event in joins
+        for event in events_of(case, "cat", "cat_out")
     )

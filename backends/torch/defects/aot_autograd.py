@@ -1,23 +1,18 @@
-"""Patches that repair AOTAutograd's known defects, and conditions for which Cases can meet them."""
+"""Cures for the known defects of AOTAutograd."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import permutations
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
-from stridewise.backends.patches import wrapping
-from stridewise.backends.predicates import history
+from stridewise.backends.lazy import aten, torch
+from stridewise.backends.patches import Original, wrapping
 from stridewise.backends.torch.defects.graphs import base_of
-from stridewise.backends.torch.defects.tracing import breaks_the_graph
-from stridewise.case import Case
-from stridewise.case.compound_steps import written_names
 from stridewise.case.strides import is_dense, is_expanded
 
-Original = Callable[..., Any]
 _RESTRIDING = ("t_", "transpose_", "squeeze_", "unsqueeze_", "as_strided_")
 
 
@@ -30,34 +25,33 @@ def has_gaps(x: Any) -> bool:
 
 
 @wrapping("torch._dynamo.variables.tensor:TensorVariable.call_method")
-def restride_views_out_of_place(
-    call: Original, variable: Any, tracer: Any, name: str, *arguments: Any
-) -> Any:
+def restride_views_out_of_place(call: Original, variable: Any, tracer: Any, name: str, *rest: Any) -> Any:
     """Traces transpose_ and its like as out-of-place views, if applied to a view that needs a gradient."""
     node = variable.proxy.node
     view = node.meta.get("example_value")
     if name not in _RESTRIDING or node.op == "placeholder" or not (view.requires_grad and view._is_view()):
-        return call(variable, tracer, name, *arguments)
+        return call(variable, tracer, name, *rest)
     # contiguous() may have returned this very tensor, and its other name would keep the old shape.
     same = [other for other in node.graph.nodes if other.meta.get("example_value") is view]
     if sum(not str(other.target).endswith("_") for other in same) > 1:
-        return call(variable, tracer, name, *arguments)
-    vars(variable).update(vars(call(variable, tracer, name.removesuffix("_"), *arguments)))
+        return call(variable, tracer, name, *rest)
+    vars(variable).update(vars(call(variable, tracer, name.removesuffix("_"), *rest)))
     return variable
 
 
 @wrapping("torch._functorch._aot_autograd.runtime_wrappers:create_synthetic_base_metadata")
 def replay_views_from_the_input(create: Original, meta: Any, merged: Any, inputs: Any, *rest: Any) -> Any:
     """Makes AOTAutograd rebuild a returned view from its own input, not from a base that inputs share."""
-    from torch._C._functionalization import InverseReturnMode, as_strided_ViewMeta
-
+    views = torch._C._functionalization
     for output in meta.output_info:
         if output.view_meta_sequence is not None and isinstance(merged[output.base_idx], tuple):
             x = inputs[output.base_idx]
             place = (x.shape, x.stride(), x.storage_offset())
             is_symbolic = any(not isinstance(n, int) for n in (*x.shape, *x.stride(), x.storage_offset()))
             is_a_view = True  # rather than a copy
-            cut = as_strided_ViewMeta((is_symbolic, is_a_view, InverseReturnMode.AlwaysView, *place))
+            cut = views.as_strided_ViewMeta(
+                (is_symbolic, is_a_view, views.InverseReturnMode.AlwaysView, *place)
+            )
             output.view_meta_sequence.sequence.insert(0, cut)
     return create(meta, merged, inputs, *rest)
 
@@ -97,7 +91,6 @@ def trace_on_a_clone_in_the_same_place() -> Iterator[None]:
 @wrapping("torch._functorch._aot_autograd.graph_compile:aot_stage2_autograd")
 def save_copies_of_written_inputs(compile_both: Original, state: Any, *rest: Any, **options: Any) -> Any:
     """Makes AOTAutograd save copies of overwritten inputs, and of their views, for the backward pass."""
-    import torch
 
     @wrapping("torch._functorch.partitioners:_extract_fwd_bwd_modules")
     def saving_copies(split: Original, joint: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -109,7 +102,7 @@ def save_copies_of_written_inputs(compile_both: Original, state: Any, *rest: Any
         for position in range(keywords["num_fwd_outputs"], len(results)):
             if base_of(saved := results[position]) in written:
                 with graph.inserting_after(saved if saved.op != "placeholder" else inputs[-1]):
-                    results[position] = graph.call_function(torch.ops.aten.clone.default, (saved,))
+                    results[position] = graph.call_function(aten.clone.default, (saved,))
                 results[position].meta["val"] = saved.meta["val"].clone()
         graph.output_node().args = (tuple(results),)
         forward.recompile()
@@ -122,30 +115,29 @@ def save_copies_of_written_inputs(compile_both: Original, state: Any, *rest: Any
 @wrapping("torch:_functionalize_is_multi_output_view")
 def rebuild_parts_of_written_input(is_a_part: Original, view: Any) -> bool:
     """Makes AOTAutograd treat the results of split and unbind as ordinary views if their base is written."""
-    import torch
-
     return bool(is_a_part(view)) and not torch._functionalize_has_data_mutation(view)
 
 
 @contextmanager
 def add_missed_overlaps() -> Iterator[None]:
     """Makes PyTorch also count tensors as overlapping if NumPy's exact test finds a shared byte."""
-    from torch._C._dynamo.guards import compute_overlapping_tensors
-
     missed: set[int] = set()
 
     def as_array(x: Any, memory: bytes) -> Any:
         size = x.element_size()
         strides = [int(stride) * size for stride in x.stride()]
-        return np.ndarray(
-            list(map(int, x.shape)), f"V{size}", memory, int(x.storage_offset()) * size, strides
-        )
+        offset = int(x.storage_offset()) * size
+        return np.ndarray(list(map(int, x.shape)), f"V{size}", memory, offset, strides)
 
-    def overlapping(tensors: list[Any], **options: Any) -> Any:
+    @wrapping(
+        "torch._inductor.fx_passes.reinplace:compute_overlapping_tensors",
+        "torch._functorch._aot_autograd.input_output_analysis:compute_overlapping_tensors",
+    )
+    def with_exact_test(find: Original, tensors: list[Any], **options: Any) -> Any:
         memory = bytes(int(tensors[0].untyped_storage().nbytes()))
         arrays = {n: as_array(x, memory) for n, x in enumerate(tensors) if x.numel()}
         exact = {n for n, other in permutations(arrays, 2) if np.shares_memory(arrays[n], arrays[other])}
-        found = set(compute_overlapping_tensors(tensors, **options))
+        found = set(find(tensors, **options))
         missed.update(exact - found)
         return exact | found
 
@@ -154,13 +146,7 @@ def add_missed_overlaps() -> Iterator[None]:
         if not missed:  # the guard repeats PyTorch's test, and would fail on these very inputs
             install(*arguments)
 
-    with (
-        without_guard_that_misses_them(),
-        mock.patch(
-            "torch._functorch._aot_autograd.input_output_analysis.compute_overlapping_tensors", overlapping
-        ),
-        mock.patch("torch._inductor.fx_passes.reinplace.compute_overlapping_tensors", overlapping),
-    ):
+    with without_guard_that_misses_them(), with_exact_test():
         yield
 
 
@@ -170,41 +156,3 @@ def give_fakes_their_whole_storage(remember: Original, converter: Any, real: Any
     if isinstance(fake.nbytes(), int) and isinstance(real.size, int) and fake.nbytes() < real.size:
         fake.resize_(real.size)
     remember(converter, real, fake)
-
-
-def differentiates_a_written_input(case: Case) -> bool:
-    return case.upstream is not None and bool(case.written_inputs)
-
-
-def writes_to_an_expanded_input(case: Case) -> bool:
-    """Does the Case write to the storage of an expanded input? After a graph break, any tensor counts."""
-    inputs = {view.name for view in case.inputs}
-    operands = (operand for event in history(case) for operand in event.operands.items())
-    tensors = (tensor for name, tensor in operands if name in inputs or breaks_the_graph(case))
-    expanded = {tensor.storage for tensor in tensors if is_expanded(*tensor.geometry)}
-    written = {event.operands[name].storage for event in history(case) for name in written_names(event.step)}
-    return not expanded.isdisjoint(written)
-
-
-def has_shared_inputs(case: Case) -> bool:
-    shares = any(len({view.buffer for view in call}) < len(call) for call in case.calls)
-    return shares or breaks_the_graph(case)
-
-
-def differentiates_shared_inputs(case: Case) -> bool:
-    return case.upstream is not None and has_shared_inputs(case)
-
-
-def shares_a_storage_between_dtypes(case: Case) -> bool:
-    has_dtype_view = any(step.op == "view_dtype" for step in case.steps)
-    return case.mixes_dtypes or (has_dtype_view and breaks_the_graph(case))
-
-
-def differentiates_a_program(case: Case) -> bool:
-    return case.differentiates_program
-
-
-def recompiles_for_shared_inputs(case: Case) -> bool:
-    """Is the Case's program called twice, with inputs that may share a storage?"""
-    # It needs no option for dynamic shapes: a second compile makes each size that has changed dynamic.
-    return case.first_call is not None and has_shared_inputs(case)

@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stridewise.backends.lazy import torch
+
 Tensor = Any
 # A view op or a write with all its arguments but the tensor that it is applied to.
-Step = Callable[[Tensor], Any]
+TensorFunction = Callable[[Tensor], Any]
 
 
 class Expansion(NamedTuple):
@@ -18,10 +20,10 @@ class Expansion(NamedTuple):
 
     operand: Tensor
     shape: Sequence[int]
-    later_views: tuple[Step, ...] = ()
+    later_views: tuple[TensorFunction, ...] = ()
 
 
-def note_view(source: Tensor, view: Step, result: Any) -> None:
+def note_view(source: Tensor, view: TensorFunction, result: Any) -> None:
     """If `source` comes from an expand, records on `result`, which is `view(source)`, that it does too."""
     if not (expansion := getattr(source, "expansion", None)):
         return
@@ -39,10 +41,8 @@ def _differs(new: Tensor, old: Tensor) -> Tensor:
     return ((new != old) | (1 / new != 1 / old)) & is_number  # the reciprocals tell the two zeros apart
 
 
-def write_to_a_copy(expansion: Expansion, write: Step) -> None:
+def write_to_a_copy(expansion: Expansion, write: TensorFunction) -> None:
     """Applies `write` to a copy of an expanded view, and copies the changes back to the unexpanded tensor."""
-    import torch
-
     if 0 in expansion.shape:
         return
     old = expansion.operand
@@ -71,10 +71,8 @@ def overlaps_itself(view: Tensor) -> bool:
     return len(np.unique(addresses)) < addresses.size
 
 
-def write_to_all_repeats(view: Tensor, write: Step) -> None:
+def write_to_all_repeats(view: Tensor, write: TensorFunction) -> None:
     """Applies `write` to a copy of the view, and gives each new value to all elements at the same address."""
-    import torch
-
     spare = 1 + sum((size - 1) * stride for size, stride in zip(view.shape, view.stride(), strict=True))
     addresses = torch.arange(spare, device=view.device).as_strided(view.shape, view.stride())
     new = view.clone()

@@ -1,18 +1,13 @@
-"""Patches that repair the known defects of Inductor's code for a GPU, and conditions for meeting them."""
+"""Cures for the known defects of Inductor's code for a GPU."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
-from stridewise.backends.patches import wrapping
-from stridewise.backends.predicates import history
-from stridewise.backends.torch.defects.inductor import not_in_place_over_source as not_in_place_over_source
-from stridewise.backends.torch.defects.tracing import has_dynamic_shapes as has_dynamic_shapes
-from stridewise.case import Case
+from stridewise.backends.lazy import V
+from stridewise.backends.patches import Original, wrapping
+from stridewise.backends.torch.defects.conditions import NARROW_INTEGERS
 
-Original = Callable[..., Any]
-_NARROW_INTEGERS = ("int8", "uint8", "int16")
+_LACKS_ATOMIC_ADD = "needs_fallback_due_to_atomic_add_limitations"
 
 
 @wrapping("torch._inductor.scheduler:_prune_redundant_deps")
@@ -22,30 +17,15 @@ def remember_reads_before_a_write(prune: Original, writer: Any, *rest: Any) -> N
         prune(writer, *rest)
 
 
-def has_narrow_integers(case: Case) -> bool:
-    return any(x.dtype in _NARROW_INTEGERS for event in history(case) for x in event.operands.values())
-
-
-@contextmanager
-def add_narrow_integers_eagerly() -> Iterator[None]:
+@wrapping(f"torch._inductor.lowering:{_LACKS_ATOMIC_ADD}", f"torch._inductor.utils:{_LACKS_ATOMIC_ADD}")
+def add_narrow_integers_eagerly(lacks_atomic_add: Original, dtype: Any) -> bool:
     """Makes Inductor use eager's kernels for scatters that add 8-bit or 16-bit integers, as for int64."""
-
-    def lacks_atomic_add(original: Original, dtype: Any) -> bool:
-        return str(dtype).removeprefix("torch.") in _NARROW_INTEGERS or bool(original(dtype))
-
-    name = "needs_fallback_due_to_atomic_add_limitations"
-    with (
-        wrapping(f"torch._inductor.lowering:{name}")(lacks_atomic_add)(),
-        wrapping(f"torch._inductor.utils:{name}")(lacks_atomic_add)(),
-    ):
-        yield
+    return str(dtype).removeprefix("torch.") in NARROW_INTEGERS or bool(lacks_atomic_add(dtype))
 
 
 @wrapping("torch._inductor.codegen.triton:TritonKernel.load")
 def keep_constant_loads_inside(load: Original, kernel: Any, name: str, index: Any) -> Any:
     """Makes a masked Triton load read index 0 if its index is a constant that lies outside the tensor."""
-    from torch._inductor.virtualized import V
-
     position = kernel.prepare_indexing(index)
     if kernel._load_mask and position.is_number:
         size = V.graph.get_buffer(name).get_layout().storage_size()

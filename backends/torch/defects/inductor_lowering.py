@@ -1,21 +1,13 @@
-"""Patches that repair known defects of Inductor's lowering and fusion, and conditions for meeting them."""
+"""Cures for the known defects of Inductor's lowering and fusion."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import reduce
 from typing import Any
 from unittest import mock
 
-from stridewise.backends.patches import wrapping
-from stridewise.backends.predicates import history
-from stridewise.backends.torch.defects.graphs import base_of
-from stridewise.backends.torch.defects.tracing import has_a_masked_size as has_a_masked_size
-from stridewise.backends.torch.defects.tracing import has_dynamic_shapes as has_dynamic_shapes
-from stridewise.case import Case
-from stridewise.case.dtypes import FLOATS
-from stridewise.case.features import CPU_THREADS, Feature
-
-Original = Callable[..., Any]
+from stridewise.backends.lazy import V, aten, ir, symbols, torch
+from stridewise.backends.patches import Original, wrapping
+from stridewise.backends.torch.defects.graphs import base_of, view_chain
 
 
 def _has_several_outputs(node: Any) -> bool:
@@ -24,16 +16,9 @@ def _has_several_outputs(node: Any) -> bool:
     return node.op == "call_function" and sum(base_of(output) is node for output in outputs) > 1
 
 
-def _itemsize(node: Any) -> int:
-    return int(node.meta["val"].element_size())
-
-
 def _leads_to_an_indexed_output(node: Any) -> bool:
     """Is a graph output a view of this node, by way of a diagonal, an unfold or a view as another dtype?"""
-    for view in node.graph.output_node().all_input_nodes:
-        chain = [view]
-        while chain[-1] is not base_of(view):
-            chain.append(chain[-1].args[0])
+    for chain in map(view_chain, node.graph.output_node().all_input_nodes):
         names = {str(step.target) for step in chain}
         if node in chain and names & {"aten.diagonal.default", "aten.unfold.default", "aten.view.dtype"}:
             return True
@@ -46,8 +31,6 @@ def store_base_of_indexed_outputs(lower: Original, lowering: Any, node: Any) -> 
 
     Inductor is made to store the computed tensor at once, and to express the views as strides on it.
     """
-    from torch._inductor import ir
-
     result = lower(lowering, node)
     is_tensor = isinstance(result, ir.TensorBox)
     if not (is_tensor and _has_several_outputs(base_of(node)) and _leads_to_an_indexed_output(node)):
@@ -63,18 +46,16 @@ def store_base_of_indexed_outputs(lower: Original, lowering: Any, node: Any) -> 
 @wrapping("torch._inductor.graph:GraphLowering.run_node")
 def keep_strides_of_viewed_result(lower: Original, lowering: Any, node: Any) -> Any:
     """Makes Inductor store a computed tensor with eager's strides, if an output is a view of it."""
-    import torch
-    from torch._inductor import ir
-
     result = lower(lowering, node)
     views = [output for output in node.graph.output_node().all_input_nodes if output is not node]
-    views = [view for view in views if base_of(view) is node]
+    views = [view for view in views if base_of(view) is node and node.op == "call_function"]
     # A view as a dtype of another width is always taken from a contiguous tensor.
-    if node.op != "call_function" or all(_itemsize(view) != _itemsize(node) for view in views):
+    views = [view for view in views if view.meta["val"].element_size() == node.meta["val"].element_size()]
+    if not views:
         return result
     if _has_several_outputs(node) and not ir.is_storage_and_layout(result):
         return result  # to store it here would also cure A44
-    if node.graph.find_nodes(op="call_function", target=torch.ops.aten.as_strided.default):
+    if node.graph.find_nodes(op="call_function", target=aten.as_strided.default):
         return result  # there, the same strides would also hide a form of L94
     return ir.ExternKernel.require_exact_strides(result, node.meta["val"].stride())
 
@@ -82,8 +63,6 @@ def keep_strides_of_viewed_result(lower: Original, lowering: Any, node: Any) -> 
 @wrapping("torch._inductor.lowering:mutate_to")
 def write_into_scattered_buffer(mutate_to: Original, target: Any, value: Any, **options: Any) -> Any:
     """Makes Inductor write into an intermediate tensor, not replace it, if an earlier step uses it."""
-    from torch._inductor import ir
-    from torch._inductor.virtualized import V
 
     def buffers_in_use() -> set[str]:
         calls = [call for call in V.graph.operations if isinstance(call, ir.ExternKernel)]
@@ -99,8 +78,6 @@ def write_into_scattered_buffer(mutate_to: Original, target: Any, value: Any, **
 @wrapping("torch._inductor.lowering:mutate_to")
 def compute_viewed_value_first(mutate_to: Original, target: Any, value: Any, **options: Any) -> Any:
     """Makes Inductor store a computed tensor before a view of it is copied into one of its own operands."""
-    from torch._inductor import ir
-
     written = {target.maybe_get_name(), *target.get_read_names()}
     if isinstance(value.data, ir.BaseView) and written & set(value.get_read_names()):
         value.realize()
@@ -110,13 +87,10 @@ def compute_viewed_value_first(mutate_to: Original, target: Any, value: Any, **o
 @wrapping("torch._inductor.graph:GraphLowering.mark_buffer_mutated")
 def compute_readers_of_dtype_views(mark: Original, lowering: Any, name: str) -> None:
     """Before Inductor overwrites a tensor, computes the deferred results that read it as another dtype."""
-    import torch
-    from torch._inductor import ir
-
     mark(lowering, name)
     for view in lowering.operations:
         call: Any = view.inputs[0] if isinstance(view, ir.MultiOutput) else None
-        is_dtype_view = isinstance(call, ir.FallbackKernel) and call.op_overload is torch.ops.aten.view.dtype
+        is_dtype_view = isinstance(call, ir.FallbackKernel) and call.op_overload is aten.view.dtype
         if is_dtype_view and call.input_name(0) == name:
             for reader in lowering.name_to_users.get(view.get_name(), ()):
                 reader.realize()
@@ -145,26 +119,20 @@ def broadcast_masked_values(
     lower: Original, target: Any, indices: Any, values: Any, accumulate: bool, **options: Any
 ) -> Any:
     """Leaves an index_put to ATen, which broadcasts at run time, if its values' size depends on data."""
-    from torch._inductor.lowering import index_put_fallback
-    from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
-
-    if has_free_unbacked_symbols(values.get_size()):
-        return index_put_fallback(target, indices, values, accumulate)
+    if symbols.has_free_unbacked_symbols(values.get_size()):
+        return torch._inductor.lowering.index_put_fallback(target, indices, values, accumulate)
     return lower(target, indices, values, accumulate, **options)
 
 
 @wrapping("torch._inductor.ir:View.dynamic_reshape_indexer")
 def reshape_masked_sizes_through_one_axis(
-    indexer: Original, old_shape: Any, new_shape: Any, *rest: Any, **options: Any
+    indexer: Original, old: Any, new: Any, *rest: Any, **options: Any
 ) -> Any:
     """Makes Inductor reshape by way of 1-D if a size depends on data, so that it need not compare sizes."""
-    from torch._inductor.ir import fuse_reindexing, sympy_product
-    from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
-
-    if min(len(old_shape), len(new_shape)) < 2 or not has_free_unbacked_symbols([*old_shape, *new_shape]):
-        return indexer(old_shape, new_shape, *rest, **options)
-    flat_old, flat_new = [sympy_product(old_shape)], [sympy_product(new_shape)]
-    return fuse_reindexing(indexer(old_shape, flat_old), indexer(flat_new, new_shape))
+    if min(len(old), len(new)) < 2 or not symbols.has_free_unbacked_symbols([*old, *new]):
+        return indexer(old, new, *rest, **options)
+    flat_old, flat_new = [ir.sympy_product(old)], [ir.sympy_product(new)]
+    return ir.fuse_reindexing(indexer(old, flat_old), indexer(flat_new, new))
 
 
 @wrapping("torch._inductor.lowering:index_put_impl_")
@@ -183,19 +151,17 @@ def finish_reads_before_scatter(
     fusable: Original, scheduler: Any, dependency: Any, reader: Any, writer: Any
 ) -> bool:
     """Keeps a scatter that may write an address twice from fusing with a loop that reads those addresses."""
-    from torch._inductor import ir
-    from torch._inductor.dependencies import MemoryDep
-
     if not fusable(scheduler, dependency, reader, writer):
         return False
     loops = [getattr(part.node, "data", None) for part in writer.get_nodes()]
     counts = {ir.sympy_product(loop.ranges) for loop in loops if isinstance(loop, ir.Scatter)}
     if not counts:
         return True
+    access = torch._inductor.dependencies.MemoryDep
     target = scheduler.mutation_real_name[dependency.mutating_buf]
-    reads = [read for read in reader.read_writes.reads if isinstance(read, MemoryDep) and read.name == target]
+    reads = [read for read in reader.read_writes.reads if isinstance(read, access) and read.name == target]
     writes = [write for write in writer.read_writes.writes if write.name == dependency.mutating_buf]
-    at_positions = [write for write in writes if isinstance(write, MemoryDep) and not write.is_indirect()]
+    at_positions = [write for write in writes if isinstance(write, access) and not write.is_indirect()]
     # A write also counts as contiguous if its innermost loop stays at one place, but it is then too short.
     may_repeat = [w.index for w in at_positions if not w.is_contiguous() or {w.get_numel()} != counts]
     return not any(read.index in may_repeat for read in reads)
@@ -204,18 +170,14 @@ def finish_reads_before_scatter(
 @wrapping("torch._inductor.compile_fx:select_decomp_table")
 def copy_in_channel_shuffle(select: Original) -> Any:
     """Makes Inductor's decomposition of channel_shuffle return a copy, never a view of its input."""
-    import torch
-
-    table, op = select(), torch.ops.aten.channel_shuffle.default
+    table, op = select(), aten.channel_shuffle.default
     return {**table, op: lambda *operands: table[op](*operands).clone()}
 
 
 @wrapping("torch._inductor.compile_fx:select_decomp_table")
 def promote_before_cat(select: Original) -> Any:
     """Converts the operands of cat to their common dtype before its decomposition drops the empty ones."""
-    import torch
-
-    table, op = select(), torch.ops.aten.cat.default
+    table, op = select(), aten.cat.default
 
     def cat(tensors: Any, dim: int = 0) -> Any:
         dtype = reduce(torch.promote_types, (x.dtype for x in tensors))
@@ -226,31 +188,13 @@ def promote_before_cat(select: Original) -> Any:
     return {**table, op: cat}
 
 
-def clamps_an_index(case: Case) -> bool:
-    """Does the Case clamp integers? A replicating pad and an average pool's gradient clamp positions."""
-    clamps = (event for event in history(case) if event.step.op in ("clamp", "clamp_"))
-    replicates = any(step.op == "pad" and step["mode"] == "replicate" for step in case.steps)
-    pools = case.upstream is not None and any(step.op == "avg_pool" for step in case.steps)
-    return replicates or pools or any(event.input.dtype not in FLOATS for event in clamps)
-
-
-def judges_strides(case: Case) -> bool:
-    """Does the Case demand that its outputs have the strides which eager PyTorch gives them?"""
-    return bool(case.options.get(Feature.COMPILED_STRIDES))
-
-
 @wrapping("torch._inductor.codegen.cpp:CppTile2DKernel.store")
 def shift_atomic_index_once(
     store: Original, kernel: Any, name: str, index: Any, value: Any, mode: Any = None
 ) -> Any:
     """Keeps Inductor's tiled C++ kernels from adding the row's offset twice to an atomic add's index."""
-    from torch._inductor.codegen.cpp import CppTile2DOverrides, CppVecOverrides
-
     if mode != "atomic_add":
         return store(kernel, name, index, value, mode)
-    with mock.patch.object(CppTile2DOverrides, "index_expr", staticmethod(CppVecOverrides.index_expr)):
+    untiled = staticmethod(torch._inductor.codegen.cpp.CppVecOverrides.index_expr)
+    with mock.patch("torch._inductor.codegen.cpp.CppTile2DOverrides.index_expr", untiled):
         return store(kernel, name, index, value, mode)
-
-
-def has_several_threads(case: Case) -> bool:
-    return (case.options.get(CPU_THREADS) or 1) > 1

@@ -1,22 +1,16 @@
-"""Patches that repair Inductor's known defects around reductions, pools and custom operators."""
+"""Cures for Inductor's known defects around reductions, pools and custom operators."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from stridewise.backends.patches import wrapping
-from stridewise.backends.predicates import history
+from stridewise.backends.lazy import V, aten, ir, sympy, torch
+from stridewise.backends.patches import Original, wrapping
 from stridewise.backends.torch.defects.graphs import base_of
-from stridewise.case import Case
-
-Original = Callable[..., Any]
 
 
 @wrapping("torch._inductor.fx_passes.reinplace:reinplace_inplaceable_ops_core")
 def copy_target_that_operator_reads(reinplace: Original, graph: Any) -> None:
     """Has a custom operator write to a copy of its target, if another operand shares that storage."""
-    import torch
-
     reinplace(graph)
     for call in graph.find_nodes(op="call_function", target=torch.ops.higher_order.auto_functionalized_v2):
         read = {base_of(operand) for operand in call.kwargs.values() if operand in call.all_input_nodes}
@@ -26,8 +20,6 @@ def copy_target_that_operator_reads(reinplace: Original, graph: Any) -> None:
 
 def _divided_by_window_sizes(op: Any, rank: int, gradient: Any, x: Any, *arguments: Any) -> Any:
     """Decompose avg_pool's gradient if ceil_mode cuts the last window short, else return NotImplemented."""
-    import torch
-
     kernel, stride, padding, ceil_mode, counts_padding, divisor = arguments
     if not ceil_mode or not counts_padding or divisor is not None:
         return NotImplemented
@@ -43,17 +35,13 @@ def _divided_by_window_sizes(op: Any, rank: int, gradient: Any, x: Any, *argumen
 @wrapping("torch._inductor.compile_fx:select_decomp_table")
 def divide_by_size_of_cut_window(select: Original) -> Any:
     """Makes Inductor divide avg_pool's gradient by a window's true size, where ceil_mode cuts it short."""
-    import torch
-
-    ranks = {torch.ops.aten.avg_pool2d_backward.default: 2, torch.ops.aten.avg_pool3d_backward.default: 3}
+    ranks = {aten.avg_pool2d_backward.default: 2, aten.avg_pool3d_backward.default: 3}
     return {**select(), **{op: partial(_divided_by_window_sizes, op, rank) for op, rank in ranks.items()}}
 
 
 @wrapping("torch._inductor.lowering:_make_reduction_inner")
 def count_positions_in_logical_order(describe: Original, x: Any, **options: Any) -> Any:
     """Makes Inductor's argmax count positions in row-major order, if its operand has no fixed strides yet."""
-    from torch._inductor import ir
-
     has_strides = ir.is_storage_and_layout(x) and isinstance(x.get_layout(), ir.FixedLayout)
     if options.get("reduction_type") == "argmax" and not has_strides:
         x = ir.TensorBox(ir.PermuteView(data=x.data, dims=list(range(len(x.get_size())))))
@@ -63,13 +51,9 @@ def count_positions_in_logical_order(describe: Original, x: Any, **options: Any)
 @wrapping("torch._inductor.codegen.cpp:CppScheduling.try_loop_split")
 def split_only_whole_multiples(split: Original, scheduling: Any, loops: Any) -> Any:
     """Keeps Inductor from splitting a loop whose index is divided by n, unless n divides its length."""
-    import sympy
-    from torch._inductor.virtualized import V
-    from torch.utils._sympy.functions import FloorDiv
-
     for loop in loops:
         body = loop.node.get_default_sizes_body()[1]
-        for division in sympy.Tuple(*body.indexing_exprs.values()).find(FloorDiv):
+        for division in sympy.Tuple(*body.indexing_exprs.values()).find(ir.FloorDiv):
             position, divisor = division.args
             length = body.var_ranges.get(position)
             if length is not None and not V.graph.sizevars.statically_known_multiple_of(length, divisor):
@@ -81,9 +65,3 @@ def split_only_whole_multiples(split: Original, scheduling: Any, loops: Any) -> 
 def allow_users_that_only_write(find: Original, body: Any, name: str) -> Any:
     """Makes Inductor return None, not raise, when it asks where a loop reads a tensor that it only writes."""
     return find(body, name) if body.get_all_read_expr(name) else None
-
-
-def sums_few_bools(case: Case) -> bool:
-    """Does the Case have a sum with a bool result and fewer than 8 terms, which Inductor unrolls?"""
-    sums = ((event.input, event.results[0]) for event in history(case) if event.step.op == "sum")
-    return any(total.dtype == "bool" and terms.count < 8 * total.count for terms, total in sums)

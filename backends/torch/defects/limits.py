@@ -10,22 +10,20 @@ The *whole* of a storage is a row-major tensor that holds all of its elements. E
 storage is then a view of the whole, and each as_strided is applied to the whole itself.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from stridewise.backends.predicates import broken_rules, history
+from stridewise.backends.predicates import broken_rules, events_of, history
+from stridewise.backends.torch.defects.conditions import RESTRIDING
 from stridewise.case import Case, Input, Ref, Step, numpy_dtype
 from stridewise.case.operations import Kind, Trait
 from stridewise.case.strides import format_strides, is_contiguous, is_dense
 from stridewise.case.view_steps import view_steps
 from stridewise.oracle.interpreter import Event, Machine
 from stridewise.oracle.strided.storage import Storage, Strided
-
-_RESTRIDING = ("as_strided", "as_strided_", "resize_")
-_COPYING_THE_STORAGE = ("slice_scatter", "select_scatter", "diagonal_scatter")
 
 
 def _covers_its_storage(tensor: Strided) -> bool:
@@ -123,8 +121,8 @@ class _Rewriting:
         offset = x.offset or event.step.arguments.get("storage_offset")  # a default stays one if it can
         return self._add("as_strided", source, shape=x.shape, strides=x.strides, storage_offset=offset)
 
-    def case(self, events: Sequence[Event]) -> Case:
-        case = self._case
+    def case(self) -> Case:
+        case, events = self._case, history(self._case)
         for view in case.inputs:
             for storage in {e.operands[view.name].storage for e in events if view.name in e.operands}:
                 if storage in self._chosen and storage not in self._wholes:
@@ -133,7 +131,7 @@ class _Rewriting:
         for event in events:
             step = event.step
             machine.execute(step)
-            if step.op in _RESTRIDING and event.input.storage in self._wholes:
+            if step.op in RESTRIDING and event.input.storage in self._wholes:
                 changed = machine.values[step.results[0] if step.results else step["input"].name]
                 names = [name for name, tensor in machine.values.items() if tensor is changed]
                 self._renamed.update(dict.fromkeys(names, self._restride_whole(event)))
@@ -150,8 +148,8 @@ class _Rewriting:
         )
 
 
-def _with_wholes(case: Case, events: Sequence[Event], chosen: Collection[Storage]) -> Case | None:
-    return _Rewriting(case, chosen).case(events) if chosen and not broken_rules(case) else None
+def _with_wholes(case: Case, chosen: Collection[Storage]) -> Case | None:
+    return _Rewriting(case, chosen).case() if chosen and not broken_rules(case) else None
 
 
 def _may_be_laid_out_otherwise(event: Event) -> bool:
@@ -173,7 +171,7 @@ def lay_out_computed_tensors(case: Case) -> Case | None:
         step = event.step
         if step.op == "view" or step.has(Trait.SEES_STORAGE) or (step.has(Trait.MAY_COPY) and copies_show):
             exposed.add(event.input.storage)
-        if step.op in _RESTRIDING and not _covers_its_storage(event.input):
+        if step.op in RESTRIDING and not _covers_its_storage(event.input):
             restrided_in_part.add(event.input.storage)
     chosen = set()
     for event in reversed(list(filter(_is_computed, events))):
@@ -182,23 +180,21 @@ def lay_out_computed_tensors(case: Case) -> Case | None:
             chosen.add(storage)
         elif storage in exposed:  # it takes its order of axes from its operands
             exposed.update(operand.storage for operand in event.operands.values())
-    return _with_wholes(case, events, chosen)
+    return _with_wholes(case, chosen)
 
 
-def _restriding_wholes(case: Case, events: Sequence[Event], restridings: Sequence[Event]) -> Case | None:
-    chosen = {event.input.storage for event in restridings}
-    for event in reversed(events):
-        if event.step.op in _COPYING_THE_STORAGE and event.results[0].storage in chosen:
+def _restriding_wholes(case: Case, chosen: set[Storage]) -> Case | None:
+    for event in reversed(events_of(case, "slice_scatter", "select_scatter", "diagonal_scatter")):
+        if event.results[0].storage in chosen:
             chosen.add(event.input.storage)  # what lies around the result comes from there
-    return _with_wholes(case, events, chosen)
+    return _with_wholes(case, chosen)
 
 
 def restride_the_whole_storage(case: Case) -> Case | None:
     """Rewrite each as_strided that reaches outside its operand to work on a tensor of the whole storage."""
-    events = history(case)
-    restridings = [event for event in events if event.step.op in _RESTRIDING]
+    restridings = events_of(case, *RESTRIDING)
     outside = [e for e in restridings if not np.isin(_restrided(e).addresses(), e.input.addresses()).all()]
-    return _restriding_wholes(case, events, outside)
+    return _restriding_wholes(case, {event.input.storage for event in outside})
 
 
 def restride_a_row_major_tensor(case: Case) -> Case | None:
@@ -206,7 +202,6 @@ def restride_a_row_major_tensor(case: Case) -> Case | None:
 
     This is for the consumers of an exported program, whose tensors have no storage.
     """
-    events = history(case)
-    restridings = [event for event in events if event.step.op in _RESTRIDING]
-    odd = [e for e in restridings if not (_covers_its_storage(e.input) and is_contiguous(*e.input.geometry))]
-    return _restriding_wholes(case, events, odd)
+    operands = [event.input for event in events_of(case, *RESTRIDING)]
+    odd = [x for x in operands if not (_covers_its_storage(x) and is_contiguous(*x.geometry))]
+    return _restriding_wholes(case, {x.storage for x in odd})

@@ -1,16 +1,11 @@
-"""Patches that keep PyTorch from reusing a graph for inputs that it does not fit, and their conditions."""
+"""Cures that keep PyTorch from reusing a graph for inputs that it does not fit."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from stridewise.backends.patches import wrapping
-from stridewise.backends.torch.defects.tracing import breaks_the_graph
-from stridewise.case import Case
-from stridewise.case.features import WARM_CACHE
-from stridewise.case.parts import repeated_objects
-
-Original = Callable[..., Any]
+from stridewise.backends.lazy import torch
+from stridewise.backends.patches import Original, wrapping
 
 
 def _storage_of(x: Any) -> int:
@@ -19,8 +14,6 @@ def _storage_of(x: Any) -> int:
 
 def _groups(values: Mapping[Any, Any], key: Callable[[Any], int]) -> list[list[Any]]:
     """Group the names of the tensors in `values` by `key(tensor)`, and return the groups of two or more."""
-    import torch
-
     groups = defaultdict(list)
     for name, value in values.items():
         if isinstance(value, torch.Tensor) and value.layout is torch.strided:
@@ -48,8 +41,6 @@ def guard_on_shared_storage(compile_guards: Original, manager: Any, builder: Any
     Two changes are left to PyTorch's own guards, so that a fault in those still shows: which inputs are one
     object, and with dynamic shapes, which of the inputs on one storage overlap.
     """
-    from torch._C._dynamo.guards import compute_overlapping_tensors
-
     graph, traced = manager.output_graph, builder.scope["L"]
     guarded = {guard.name for guard in graph.guards}
     names = [name for name in traced if f"L[{name!r}]" in guarded]
@@ -59,23 +50,21 @@ def guard_on_shared_storage(compile_guards: Original, manager: Any, builder: Any
         if any(type(extent) is not int for extent in layout["size"])
     }
 
-    def objects(variables: Mapping[str, Any]) -> list[list[str]]:
-        return _groups({name: variables.get(name) for name in names}, id)
-
-    def storages(variables: Mapping[str, Any]) -> list[list[str]]:
-        return _groups({name: variables.get(name) for name in names}, _storage_of)
+    def grouped(variables: Mapping[str, Any], key: Callable[[Any], int]) -> list[list[str]]:
+        return _groups({name: variables.get(name) for name in names}, key)
 
     def overlaps(variables: Mapping[str, Any]) -> list[set[int]]:
-        return [compute_overlapping_tensors([variables[name] for name in group]) for group in shared]
+        groups = ([variables[name] for name in group] for group in shared)
+        return list(map(torch._C._dynamo.guards.compute_overlapping_tensors, groups))
 
-    sharing, repeated, shared = _sharing(traced), objects(traced), storages(traced)
+    sharing, repeated, shared = _sharing(traced), grouped(traced, id), grouped(traced, _storage_of)
     overlapping = overlaps(traced)
     has_overlap_guard = len(shared) == 1 and any(f"L[{name!r}]" in dynamic for name in shared[0])
 
     def holds(now: Mapping[str, Any]) -> bool:
-        if _sharing(now) == sharing or objects(now) != repeated:
+        if _sharing(now) == sharing or grouped(now, id) != repeated:
             return True
-        return has_overlap_guard and storages(now) == shared and overlaps(now) != overlapping
+        return has_overlap_guard and grouped(now, _storage_of) == shared and overlaps(now) != overlapping
 
     manager.guard_manager.root.add_lambda_guard(holds, ["shared storage"], None)
     compile_guards(manager, builder, *rest)
@@ -84,14 +73,11 @@ def guard_on_shared_storage(compile_guards: Original, manager: Any, builder: Any
 @wrapping("torch._dynamo.output_graph:OutputGraph.call_user_compiler")
 def guard_on_offsets(compile_graph: Original, output: Any, module: Any, *rest: Any) -> Any:
     """Makes Dynamo compile a graph with as_strided again when an input has another storage offset."""
-    import torch
-    from torch._dynamo.guards import GuardBuilder, install_guard
-    from torch._dynamo.source import TensorProperty, TensorPropertySource
-
+    guards, sources = torch._dynamo.guards, torch._dynamo.source
     for argument in output.graphargs if _sees_offsets(module) else ():
         if isinstance(argument.example, torch.Tensor):
-            offset = TensorPropertySource(argument.source, TensorProperty.STORAGE_OFFSET)
-            install_guard(offset.make_guard(GuardBuilder.EQUALS_MATCH))
+            offset = sources.TensorPropertySource(argument.source, sources.TensorProperty.STORAGE_OFFSET)
+            guards.install_guard(offset.make_guard(guards.GuardBuilder.EQUALS_MATCH))
     return compile_graph(output, module, *rest)
 
 
@@ -109,15 +95,3 @@ def key_on_offsets(describe: Original, key: Any, module: Any, inputs: Any, *rest
     describe(key, module, inputs, *rest)
     if module is not None and _sees_offsets(module):
         key.offsets = [str(x.storage_offset()) for x in inputs if hasattr(x, "storage_offset")]
-
-
-def may_reuse_a_graph(case: Case) -> bool:
-    """Is the compiled program called twice in a way that may make Dynamo reuse the first call's graph?"""
-    if case.first_call is None or case.options.get(WARM_CACHE):
-        return False
-    return repeated_objects(case.first_call) == repeated_objects(case.inputs) or breaks_the_graph(case)
-
-
-def may_load_another_graph(case: Case) -> bool:
-    """Is the Case compiled twice with the caches on, for different inputs?"""
-    return bool(case.options.get(WARM_CACHE)) and case.calls[0] != case.inputs

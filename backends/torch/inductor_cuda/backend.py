@@ -10,7 +10,8 @@ from typing import Any
 from unittest import mock
 
 from stridewise.backends import devices
-from stridewise.backends.protocol import Environment, Observation
+from stridewise.backends.lazy import LazyModule, torch
+from stridewise.backends.protocol import Environment
 from stridewise.backends.reproducer import Reproducer
 from stridewise.backends.torch.compiled import CompileBackend
 from stridewise.backends.torch.inductor_cuda.script import GpuReproducer
@@ -21,12 +22,8 @@ from stridewise.case import Case
 # The option that picks one of the configurations which Inductor would time for each kernel. They are
 # counted modulo their number, which is mostly a divisor of 12.
 CONFIGURATION = "triton_config"
-_HEURISTICS = "torch._inductor.runtime.triton_heuristics"
-
-
-def _card() -> Any:
-    """Import card.py. That imports torch and Triton, so it must wait until a worker needs it."""
-    return import_module("stridewise.backends.torch.inductor_cuda.card")
+_CARD = "stridewise.backends.torch.inductor_cuda.card"  # it imports torch and Triton
+card, triton = map(LazyModule, (_CARD, "triton"))
 
 
 def _choosing_configuration(case: Case) -> list[str]:
@@ -41,8 +38,6 @@ def _choosing_configuration(case: Case) -> list[str]:
 
 def _why_no_gpu() -> str:
     """Say what is missing for a run on a GPU, or return "". It does not initialise CUDA."""
-    import torch
-
     if torch.version.hip:
         return "" if torch.cuda.device_count() else "no device (ROCm finds no GPU)"
     try:
@@ -87,22 +82,19 @@ class InductorCudaBackend(CompileBackend):
 
     def preload(self) -> None:
         super().preload()
-        _card()
+        import_module(_CARD)
 
     def warm_up(self) -> None:
-        if not import_module("torch").backends.cuda.is_built():  # so no GPU can be touched
+        if not torch.backends.cuda.is_built():  # so no GPU can be touched
             self.start()
 
     def start(self) -> Environment:
-        import torch
-        import triton
-
         why = "--emulate asks for it" if self.emulate else _why_no_gpu()
         self.emulated = bool(why)
         if self.emulated and torch.backends.cuda.is_built():
             os.environ["CUDA_VISIBLE_DEVICES"] = ""  # or PyTorch would start a GPU even for fake tensors
         if self.emulated:
-            _card().prepare()
+            card.prepare()
         with self.on_device():
             environment = super().start()
         environment = replace(environment, versions={**environment.versions, "triton": triton.__version__})
@@ -117,25 +109,21 @@ class InductorCudaBackend(CompileBackend):
         with _naming_what_triton_refuses(), ExitStack() as stack:
             if self.emulated:
                 stack.enter_context(mock.patch.object(self, "device", "cpu"))
-                stack.enter_context(_card().emulated_gpu())
+                stack.enter_context(card.emulated_gpu())
             yield
 
     @contextmanager
-    def _configured_for(self, case: Case) -> Iterator[None]:
+    def set_up_for(self, case: Case) -> Iterator[None]:
         """Within the block, use the real or emulated GPU with the Case's choice of kernel configuration."""
-        with mock.patch(f"{_HEURISTICS}.check_autotune_cache"), self.on_device():
+        with mock.patch("torch._inductor.runtime.triton_heuristics.check_autotune_cache"), self.on_device():
             exec("\n".join(_choosing_configuration(case)), self._namespace)
-            yield
+            with super().set_up_for(case):
+                yield
 
     def build(self, case: Case) -> Any:
         # A kernel that is still loaded would keep the configuration of an earlier Case.
         import_module("torch._inductor.codecache").PyCodeCache.cache_clear()
-        with self._configured_for(case):
-            return super().build(case)
-
-    def run(self, program: Any, case: Case) -> Observation:
-        with self._configured_for(case):  # other shapes or other sharing may compile again
-            return super().run(program, case)
+        return super().build(case)
 
     def reproducer(self, case: Case, example: Case | None = None) -> Reproducer:
         parts = self.statements(with_free_names(case)).script_parts(case, example)

@@ -15,10 +15,9 @@ import torch
 import triton
 
 from stridewise.backends.emulators.triton import emulated
-from stridewise.backends.patches import Patch, wrapping
+from stridewise.backends.patches import Original, wrapping
 from stridewise.backends.protocol import AdapterLimit, BackendUnavailable, Fault
 from stridewise.backends.torch.inductor_cuda import graphs, libraries
-from stridewise.backends.torch.inductor_cuda.graphs import Original
 
 _NAME = "A100, emulated by Stridewise"
 _PROPERTIES = SimpleNamespace(
@@ -38,6 +37,7 @@ _PROPERTIES = SimpleNamespace(
 )
 _INTERFACE = "torch._dynamo.device_interface.CudaInterface"
 _AUTOTUNER = "torch._inductor.runtime.triton_heuristics.CachingAutotuner"
+_LACKS_ATOMIC_ADD = "needs_fallback_due_to_atomic_add_limitations"
 # PyTorch says one of these when something that we do not stand in for reaches for the GPU.
 _NO_GPU = re.compile(
     "not compiled with CUDA|not linked with support for cuda|from the 'CUDA' backend|dummy base class"
@@ -67,6 +67,8 @@ _REPLACEMENTS = {
     f"{_INTERFACE}.Worker.get_device_properties": lambda device=None: _PROPERTIES,
     f"{_INTERFACE}.is_bf16_supported": lambda including_emulation=False: True,
     "torch._inductor.scheduler.has_triton": lambda: True,
+    # Inductor would really copy a constant to the GPU here.
+    "torch._inductor.graph.GraphLowering.constant_name": lambda lowering, name, device: name,
     # What its code calls.
     "torch.cuda._DeviceGuard": lambda index: libraries.OnCpu(),
     "torch.cuda.set_device": lambda index: None,
@@ -78,27 +80,22 @@ _REPLACEMENTS = {
 }
 
 
-def _finding_a_gpu(target: str) -> Patch:
-    """Return a patch under which torch.cuda.is_available() is True only inside one function of Inductor."""
-
-    @wrapping(f"torch._inductor.{target}")
-    def decide(original: Original, *arguments: Any, **keywords: Any) -> Any:
-        with mock.patch("torch.cuda.is_available", return_value=True):
-            return original(*arguments, **keywords)
-
-    return decide
+@wrapping(
+    *(f"torch._inductor.{module}:{_LACKS_ATOMIC_ADD}" for module in ("decomposition", "lowering", "utils")),
+    "torch._inductor.runtime.triton_heuristics:_persistent_reduction_configs",
+)
+def _finding_a_gpu(original: Original, *arguments: Any, **keywords: Any) -> Any:
+    """Makes torch.cuda.is_available() true, but only inside these functions of Inductor."""
+    with mock.patch("torch.cuda.is_available", return_value=True):
+        return original(*arguments, **keywords)
 
 
 _PATCHES = (
     graphs.compiling_for_gpu,
     graphs.decomposing_for_gpu,
-    graphs.leaving_constants_in_place,
     libraries.choosing_cudnn,
     libraries.with_cudnn_formats,
-    _finding_a_gpu("decomposition:needs_fallback_due_to_atomic_add_limitations"),
-    _finding_a_gpu("lowering:needs_fallback_due_to_atomic_add_limitations"),
-    _finding_a_gpu("utils:needs_fallback_due_to_atomic_add_limitations"),
-    _finding_a_gpu("runtime.triton_heuristics:_persistent_reduction_configs"),
+    _finding_a_gpu,
 )
 
 

@@ -5,8 +5,7 @@ that label, so they see "cpu". The label is "cuda" during each decomposition, an
 passes on, which is where the code for a GPU differs from that for a CPU.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -17,9 +16,8 @@ from torch._subclasses import FakeTensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from stridewise.backends.patches import wrapping
+from stridewise.backends.patches import Original, wrapping
 
-Original = Callable[..., Any]
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 
 
@@ -62,9 +60,8 @@ def _copy_constants_to_gpu(module: Any) -> None:
             fake.args = (constant,)
 
 
-@contextmanager
-def _on_gpu(module: Any, inputs: Any) -> Iterator[None]:
-    """Within the block, label the fake tensors of a graph and of its subgraphs as lying on the GPU."""
+def _compile_for_gpu(module: Any, inputs: Any, **options: Any) -> Any:
+    """Compile a graph while the fake tensors in it and in its subgraphs are labelled as lying on the GPU."""
     parts = [part for part in module.modules() if isinstance(part, torch.fx.GraphModule)]
     nodes = [node for part in parts for node in part.graph.nodes]
     values = [inputs, [node.meta.get("val") for node in nodes]]
@@ -73,14 +70,9 @@ def _on_gpu(module: Any, inputs: Any) -> Iterator[None]:
         _copy_constants_to_gpu(part)
         part.recompile()
     try:
-        yield
+        return inductor.compile_fx_inner(module, inputs, **options)
     finally:
         relabel(CPU, values)
-
-
-def _compile_for_gpu(module: Any, inputs: Any, **options: Any) -> Any:
-    with _on_gpu(module, inputs):
-        return inductor.compile_fx_inner(module, inputs, **options)
 
 
 @wrapping("torch._inductor.compile_fx:compile_fx")
@@ -93,9 +85,3 @@ def compiling_for_gpu(compile_fx: Original, *arguments: Any, **options: Any) -> 
 def decomposing_for_gpu(select: Original) -> dict[Any, Original]:
     """Makes Inductor's decompositions take the branches that they would take for tensors on a GPU."""
     return {op: partial(_decompose_for_gpu, decompose) for op, decompose in select().items()}
-
-
-@wrapping("torch._inductor.graph:GraphLowering.constant_name")
-def leaving_constants_in_place(copy: Original, lowering: Any, name: str, device: Any) -> str:
-    """Keeps Inductor from really copying a constant to the GPU."""
-    return name

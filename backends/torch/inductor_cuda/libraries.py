@@ -7,8 +7,8 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map, tree_map_only
 
-from stridewise.backends.patches import wrapping
-from stridewise.backends.torch.inductor_cuda.graphs import CPU, GPU, Original, relabel
+from stridewise.backends.patches import Original, wrapping
+from stridewise.backends.torch.inductor_cuda.graphs import CPU, GPU, relabel
 
 _CONVOLUTIONS = (torch.ops.aten.convolution, torch.ops.aten.convolution_backward)
 

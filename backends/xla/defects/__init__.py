@@ -1,12 +1,7 @@
-"""Known defects of torch_xla and XLA."""
+"""The known defects of torch_xla and XLA."""
 
-from pathlib import Path
+from stridewise.backends.entries import read_topics
+from stridewise.backends.torch.defects import conditions, detours, limits
+from stridewise.backends.xla.defects import kernels, views
 
-from stridewise.backends.entries import read_entries
-from stridewise.backends.xla.defects import kernels, neighbours, views
-
-DEFECTS = (
-    *read_entries(Path(__file__).with_name("kernels.toml"), kernels),
-    *read_entries(Path(__file__).with_name("neighbours.toml"), neighbours),
-    *read_entries(Path(__file__).with_name("views.toml"), views),
-)
+DEFECTS = read_topics(kernels, views, shared=(conditions, detours, limits))

@@ -1,19 +1,22 @@
-"""Patches that repair known defects of torch_xla's lowerings, and conditions for meeting them."""
+"""Cures for the known defects of torch_xla's lowerings, and conditions for meeting them."""
 
 import math
 from typing import Any
 
-from stridewise.backends.predicates import broken_rules, history
-from stridewise.backends.torch.defects.eager import convolve_in_float32 as convolve_in_float32
-from stridewise.backends.xla.overriding import Call, Kernel, overriding
+import numpy as np
+
+from stridewise.backends.lazy import torch
+from stridewise.backends.patches import Original, wrapping
+from stridewise.backends.predicates import broken_rules, events_of, steps_of
+from stridewise.backends.torch.overriding import NamedArguments, overriding
 from stridewise.case import Case
 
+_MAX_POOLS = [f"torch.nn.functional:{kind}_pool{rank}d" for kind in ("max", "adaptive_max") for rank in "123"]
 
-@overriding("pixel_shuffle")
-def shuffle_as_one_batch(own: Kernel, call: Call) -> Any:
+
+@overriding("XLA", "pixel_shuffle")
+def shuffle_as_one_batch(own: Original, call: NamedArguments) -> Any:
     """Merge pixel_shuffle's leading axes into the one batch axis that XLA expects, and restore them after."""
-    import torch
-
     leading, image = call["self"].shape[:-3], call["self"].shape[-3:]
     if len(leading) == 1:
         return own()
@@ -21,8 +24,8 @@ def shuffle_as_one_batch(own: Kernel, call: Call) -> Any:
     return torch.view_copy(shuffled, (*leading, *shuffled.shape[1:]))
 
 
-@overriding("scatter.value")
-def scatter_a_full_tensor(own: Kernel, call: Call) -> Any:
+@overriding("XLA", "scatter.value")
+def scatter_a_full_tensor(own: Original, call: NamedArguments) -> Any:
     """Scatter a number as a full tensor of the index's shape, where the index is longer than the target."""
     target, index = call["self"], call["index"]
     if all(length <= extent for length, extent in zip(index.shape, target.shape or (1,), strict=False)):
@@ -30,41 +33,81 @@ def scatter_a_full_tensor(own: Kernel, call: Call) -> Any:
     return target.scatter(call["dim"], index, target.new_full(index.shape, call["value"]))
 
 
-@overriding("masked_scatter")
-def cut_the_source_to_the_target(own: Kernel, call: Call) -> Any:
+@overriding("XLA", "masked_scatter")
+def cut_the_source_to_the_target(own: Original, call: NamedArguments) -> Any:
     """Crop the source of masked_scatter to as many elements as the target has, since no more can be used."""
-    import torch
-
     most = math.prod(torch.broadcast_shapes(call["self"].shape, call["mask"].shape))
     if call["source"].numel() <= most:
         return own()
     return own(source=torch.slice_copy(torch.view_copy(call["source"], (-1,)), 0, 0, most))
 
 
-@overriding("roll")
-def skip_a_roll_of_no_elements(own: Kernel, call: Call) -> Any:
+@overriding("XLA", "roll")
+def skip_a_roll_of_no_elements(own: Original, call: NamedArguments) -> Any:
     """Replace a roll along an empty axis, or of an empty tensor, by a clone."""
     x = call["self"]
     extents = [x.size(axis) for axis in call["dims"]] if call["dims"] and x.dim() else [x.numel()]
     return x.clone() if 0 in extents else own()
 
 
+@overriding("XLA", "amax")
+def name_all_axes(own: Original, call: NamedArguments) -> Any:
+    """Give amax the list of all axes in place of an empty one."""
+    return own(dim=call["dim"] or list(range(call["self"].dim())))
+
+
+@overriding("XLA", "avg_pool2d", "avg_pool3d")
+def rescale_short_windows(own: Original, call: NamedArguments) -> Any:
+    """Correct an average pool with a divisor_override, in windows that count only part of the kernel."""
+    x, kernel, *window, divisor = call.values()
+    if divisor is None:
+        return own()
+    pool = getattr(torch.nn.functional, f"avg_pool{len(kernel)}d")
+    ones = torch.ones(1, *x.shape[-len(kernel) :], dtype=torch.float64)
+    parts = pool(ones, kernel, *window, math.prod(kernel)) / pool(ones, kernel, *window)
+    if (parts == 1).all():
+        return own()
+    return (own(self=x.double()) * parts.to(x.device)).to(x.dtype)
+
+
+@wrapping("torch.nn.functional:max_pool2d", "torch.nn.functional:max_pool3d")
+def ask_for_the_indices(pool: Original, x: Any, *window: Any, **options: Any) -> Any:
+    """Make a dilated max pool compute its indices too, so that PyTorch's own gradient formula is used."""
+    if x.requires_grad and np.max(options.get("dilation", 1)) > 1:
+        return pool(x, *window, **options, return_indices=True)[0]
+    return pool(x, *window, **options)
+
+
+@wrapping("torch:Tensor.amax", *_MAX_POOLS)
+def restore_nans(maximum: Original, x: Any, *window: Any, **options: Any) -> Any:
+    """Make amax and the max pools return NaN wherever one of the compared elements is NaN."""
+    result = maximum(x, *window, **options)
+    if not x.is_floating_point() or options.get("return_indices"):
+        return result
+    return result.masked_fill(maximum(x.isnan().to(x.dtype), *window, **options) > 0, math.nan)
+
+
+def differentiates_a_dilated_pool(case: Case) -> bool:
+    pools = steps_of(case, "max_pool")
+    return bool(case.upstream) and any(max(step.per_axis("dilation")) > 1 for step in pools)
+
+
 def indexes_by_int32(case: Case) -> bool:
-    events = (event for event in history(case) if event.step.op in ("index", "setitem", "index_put_"))
+    events = events_of(case, "index", "setitem", "index_put_")
     return any(event.operands[name].dtype == "int32" for event in events for name in event.step.operands[1:])
 
 
 def crops_in_a_mode(case: Case) -> bool:
-    pads = (step for step in case.steps if step.op == "pad")
+    pads = steps_of(case, "pad")
     return any(step["mode"] in ("reflect", "replicate") and min(step["pad"]) < 0 for step in pads)
 
 
 def rolls_nothing(case: Case) -> bool:
-    return any(event.step.op == "roll" and 0 in event.input.shape for event in history(case))
+    return any(0 in event.input.shape for event in events_of(case, "roll"))
 
 
 def has_stride_2(case: Case) -> bool:
-    return any(step.op == "conv_transpose" and 2 in step["stride"] for step in case.steps)
+    return any(2 in step["stride"] for step in steps_of(case, "conv_transpose"))
 
 
 def only_output_padding_is_invalid(case: Case) -> bool:

@@ -1,18 +1,15 @@
-"""Patches and rewrites that avoid torch_xla's known defects with views, and conditions for meeting them."""
+"""Cures and detours for torch_xla's known defects with views, and conditions for meeting them."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from stridewise.backends.patches import wrapping
+from stridewise.backends.lazy import aten, torch
+from stridewise.backends.patches import Original, wrapping
 from stridewise.backends.predicates import history
 from stridewise.backends.torch.defects.expanding import Expansion, note_view, write_to_a_copy
-from stridewise.backends.torch.defects.limits import (
-    restride_a_row_major_tensor as restride_a_row_major_tensor,
-)
-from stridewise.backends.torch.source import cuts_with_as_strided
-from stridewise.backends.xla.overriding import Call, Kernel, overriding
+from stridewise.backends.torch.overriding import NamedArguments, overriding
 from stridewise.case import Case, Ref, Step
 from stridewise.case.operations import OPERATIONS, Kind
 from stridewise.case.strides import format_strides, is_dense
@@ -23,18 +20,8 @@ _WRITES = {op.torch_name for op in OPERATIONS.values() if op.kind is Kind.WRITE 
 _VIEWS = {op.torch_name for op in OPERATIONS.values() if op.kind in (Kind.VIEW, Kind.METADATA)}
 
 
-def works_in_place(case: Case) -> bool:
-    return any(step.operation.in_place for step in case.steps)
-
-
 def syncs(case: Case) -> bool:
     return bool(case.options.get("sync"))
-
-
-def restrides(case: Case) -> bool:
-    """Does the Case use as_strided or resize_, in its steps or to make an input from its buffer?"""
-    calls_it = any(step.op in ("as_strided", "as_strided_", "resize_") for step in case.steps)
-    return calls_it or cuts_with_as_strided(case)
 
 
 def _asks_for_a_format(step: Step) -> bool:
@@ -89,22 +76,20 @@ def spell_out_copies(case: Case) -> Case | None:
 @contextmanager
 def keep_what_no_window_changed() -> Iterator[None]:
     """After a write through unfold, repair the elements that lie in no window or in several."""
-    import torch
-
     bases = []
 
     @wrapping("torch:Tensor.unfold")
-    def with_alias(unfold: Kernel, *arguments: Any, **keywords: Any) -> Any:
+    def with_alias(unfold: Original, *arguments: Any, **keywords: Any) -> Any:
         # Only the views before the last one are replayed ahead of a write, and so show us their base.
-        return torch.ops.aten.alias(unfold(*arguments, **keywords))
+        return aten.alias(unfold(*arguments, **keywords))
 
-    @overriding("unfold_copy")
-    def noting_the_base(own: Kernel, call: Call) -> Any:
+    @overriding("XLA", "unfold_copy")
+    def noting_the_base(own: Original, call: NamedArguments) -> Any:
         bases.append(call["self"])
         return own()
 
-    @overriding("unfold_backward")
-    def scattering(own: Kernel, call: Call) -> Any:
+    @overriding("XLA", "unfold_backward")
+    def scattering(own: Original, call: NamedArguments) -> Any:
         node = torch._C._current_autograd_node()
         if node and node.name().startswith("UnfoldBackward"):  # autograd asks, and wants the gradient
             return own()
@@ -124,12 +109,10 @@ def keep_what_no_window_changed() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def write_past_expand() -> Iterator[None]:
+def write_past_expand() -> Any:
     """Do a write to an expanded tensor on a copy of it, and copy the changed elements back to its base."""
-    import torch
 
-    def call(mode: Any, function: Kernel, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def call(mode: Any, function: Original, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         def step(tensor: Any) -> Any:
             return function(tensor, *args[1:], **kwargs or {})
 
@@ -144,8 +127,7 @@ def write_past_expand() -> Iterator[None]:
             note_view(args[0], step, result)
         return result
 
-    with type("Mode", (torch.overrides.TorchFunctionMode,), {"__torch_function__": call})():
-        yield
+    return type("Mode", (torch.overrides.TorchFunctionMode,), {"__torch_function__": call})()
 
 
 def _is_view(result: Any) -> bool:
@@ -153,8 +135,8 @@ def _is_view(result: Any) -> bool:
     return isinstance(result, tuple) or result._base is not None
 
 
-@overriding("diagonal_copy", "diagonal_scatter")
-def swap_the_leading_axes(own: Kernel, call: Call) -> Any:
+@overriding("XLA", "diagonal_copy", "diagonal_scatter")
+def swap_the_leading_axes(own: Original, call: NamedArguments) -> Any:
     """Replace diagonal(offset, 0, 1) by the equal diagonal(-offset, 1, 0), which torch_xla gets right."""
     rank = call["self"].dim()
     if rank > 2 and (call["dim1"] % rank, call["dim2"] % rank) == (0, 1):
@@ -171,26 +153,21 @@ def _may_be_taken_for_a_slice(shape: Sequence[int], size: list[int], stride: lis
     if len(size) != len(shape):
         return 0 < len(size) == len(shape) - 1 and stride == sorted(stride, reverse=True)
     axes = zip(size, stride, shape, format_strides(tuple(shape)), strict=True)
-    are_cuts = [
-        n < extent and step == dense for n, step, extent, dense in axes if (n, step) != (extent, dense)
-    ]
-    return are_cuts == [False]
+    cuts = [n < extent and step == dense for n, step, extent, dense in axes if (n, step) != (extent, dense)]
+    return cuts == [False]
 
 
-@overriding("as_strided_copy")
-def gather_instead_of_slicing(own: Kernel, call: Call) -> Any:
+@overriding("XLA", "as_strided_copy")
+def gather_instead_of_slicing(own: Original, call: NamedArguments) -> Any:
     """Keep torch_xla from lowering an as_strided as a slice, by adding a leading axis of stride 0."""
-    import torch
-
-    if call["storage_offset"] or not _may_be_taken_for_a_slice(
-        call["self"].shape, call["size"], call["stride"]
-    ):
+    x, size, stride, offset = call.values()
+    if offset or not _may_be_taken_for_a_slice(x.shape, size, stride):
         return own()
-    return torch.select_copy(own(size=[1, *call["size"]], stride=[0, *call["stride"]]), 0, 0)
+    return torch.select_copy(own(size=[1, *size], stride=[0, *stride]), 0, 0)
 
 
-@overriding("as_strided_scatter")
-def scatter_gaps_on_the_cpu(own: Kernel, call: Call) -> Any:
+@overriding("XLA", "as_strided_scatter")
+def scatter_gaps_on_the_cpu(own: Original, call: NamedArguments) -> Any:
     """Run as_strided_scatter on the CPU if its view has a smallest stride of 1 but is not dense."""
     if min(call["stride"], default=0) != 1 or is_dense(call["size"], call["stride"]):
         return own()
@@ -198,14 +175,14 @@ def scatter_gaps_on_the_cpu(own: Kernel, call: Call) -> Any:
     return base.cpu().as_strided_scatter(source.cpu(), *place).to(base.device)
 
 
-@overriding("slice_copy.Tensor", "slice_scatter")
-def clamp_slice_bounds(own: Kernel, call: Call) -> Any:
+@overriding("XLA", "slice_copy.Tensor", "slice_scatter")
+def clamp_slice_bounds(own: Original, call: NamedArguments) -> Any:
     """Replace a slice's negative start or end by 0 if it points before the beginning of the axis."""
     extent = call["self"].size(call["dim"])
     return own(**{bound: 0 for bound in ("start", "end") if (call[bound] or 0) < -extent})
 
 
-@overriding("diagonal_scatter")
-def skip_an_empty_diagonal(own: Kernel, call: Call) -> Any:
+@overriding("XLA", "diagonal_scatter")
+def skip_an_empty_diagonal(own: Original, call: NamedArguments) -> Any:
     """Replace a diagonal_scatter of no elements by a clone."""
     return own() if call["src"].numel() else call["self"].clone()

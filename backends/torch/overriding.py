@@ -1,0 +1,47 @@
+"""Lets a Python function intercept the calls of an ATen kernel, which is compiled C++."""
+
+import functools
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from stridewise.backends.lazy import torch
+from stridewise.backends.patches import Original, Patch
+
+NamedArguments = dict[str, Any]
+
+
+def overriding(device: str, *ops: str) -> Callable[[Original], Patch]:
+    """Return a decorator that turns a function into a Patch which handles these ops on "CPU" or "XLA".
+
+    The function gets `own`, which runs the device's kernel with any arguments changed by keyword, and a dict
+    of the call's arguments. On XLA it runs after functionalization, so `view` arrives as `view_copy`.
+    """
+
+    def in_front_of(op: str, function: Original) -> Original:
+        own = torch.library.get_kernel(f"aten::{op}", device)
+        name, _, overload = op.partition(".")
+        parameters = torch._C._get_schema(f"aten::{name}", overload).arguments
+        defaults = {parameter.name: parameter.default_value for parameter in parameters}
+
+        def kernel(keys: Any, *arguments: Any, **keywords: Any) -> Any:
+            call = defaults | dict(zip(defaults, arguments, strict=False)) | keywords
+            return function(lambda **changes: own.call_boxed(keys, **call | changes), call)
+
+        return kernel
+
+    def decorate(function: Original) -> Patch:
+        @functools.wraps(function)
+        @contextmanager
+        def patch() -> Iterator[None]:
+            with torch.library._scoped_library("aten", "IMPL") as library:
+                with warnings.catch_warnings(action="ignore"):  # that a kernel is being overridden
+                    for op in ops:
+                        kernel = in_front_of(op, function)
+                        library.impl(op, kernel, device, with_keyset=True, allow_override=True)
+                yield
+
+        return patch
+
+    return decorate
