@@ -92,7 +92,7 @@ def _sources(axis: _PaddedAxis, mode: str) -> Array:
         return np.asarray(last - np.abs(last - np.abs(positions)))
     if mode == "replicate":
         return np.clip(positions, 0, last)
-    # Unlike the other two modes, it crops first and repeats only what is left.
+    # Unlike the other two modes, circular crops first and repeats only what is left.
     return (positions - axis.first_kept) % max(axis.kept, 1) + axis.first_kept
 
 

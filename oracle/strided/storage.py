@@ -29,6 +29,8 @@ class Storage:
 
 @dataclass(eq=False)
 class Strided:
+    """A tensor of the oracle: a view on a Storage. Its offset and strides count elements of its dtype."""
+
     storage: Storage
     dtype: str
     offset: int

@@ -12,7 +12,7 @@ from concurrent import futures
 from pathlib import Path
 from typing import Any
 
-from stridewise.backends.emulators.cuda.arguments import Arguments, HostBuffer, launch_sizes, lay_out
+from stridewise.backends.emulators.cuda.arguments import HostBuffer, LaunchArguments, launch_sizes, lay_out
 from stridewise.backends.emulators.cuda.errors import (
     InvalidCuda,
     KernelFault,
@@ -98,7 +98,7 @@ class Kernel:
         error.args = (f"emulated kernel {self.name}, {kind}: {detail}",)
         raise error
 
-    def _launch(self, sizes: list[int], arguments: Arguments) -> NativeFault:
+    def _launch(self, sizes: list[int], arguments: LaunchArguments) -> NativeFault:
         """Run the kernel in a second thread, so that the caller can stop it on a timeout or Ctrl-C."""
         emulator, fault = load_emulator(), NativeFault()
         with _one_launch_at_a_time, futures.ThreadPoolExecutor(1) as pool:

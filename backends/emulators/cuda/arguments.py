@@ -27,7 +27,7 @@ class HostBuffer(ctypes.Structure):
 
 
 @dataclass(frozen=True)
-class Arguments:
+class LaunchArguments:
     """The arguments of one kernel launch, in the form that the emulator's C++ runtime takes."""
 
     values: list[bytes]  # the bytes of each argument; those of a pointer are its address on the device
@@ -48,7 +48,7 @@ def launch_sizes(grid: Any, block: Any, shared_mem: int) -> list[int]:
     return [max(-(1 << 62), min(operator.index(size), 1 << 62)) for size in (*sizes, shared_mem)]
 
 
-def lay_out(args: Sequence[Any], parameters: Sequence[Parameter], names: Sequence[str]) -> Arguments:
+def lay_out(args: Sequence[Any], parameters: Sequence[Parameter], names: Sequence[str]) -> LaunchArguments:
     """Pack a launch's arguments for the emulator. Raise TypeError or ValueError if one does not fit."""
     if not isinstance(args, tuple | list):
         raise TypeError(f"args must be a tuple, not {type(args).__name__}")
@@ -60,7 +60,7 @@ def lay_out(args: Sequence[Any], parameters: Sequence[Parameter], names: Sequenc
         if parameter.is_pointer and argument is not None:
             _check_array(argument, parameter.dtype.decode(), name)
             arrays.append((argument.ctypes.data, position, argument))
-    laid_out = Arguments(values, [], [])
+    laid_out = LaunchArguments(values, [], [])
     # An empty array overlaps nothing, so those come last.
     for start, position, array in sorted(arrays, key=lambda entry: (not entry[2].size, *entry[:2])):
         buffers = laid_out.buffers

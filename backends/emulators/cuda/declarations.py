@@ -25,9 +25,8 @@ def only_code(text: str) -> str:
 
 def without_system_headers(text: str) -> str:
     """Prepare preprocessed C++ for NVRTC: drop the system headers, and turn line markers into #line."""
-    return LINE_MARKER.sub(r'#line \g<line> "\g<file>"', re.sub(_SYSTEM_HEADERS, "", text)).replace(
-        "#line 0", "#line 1"
-    )
+    own = LINE_MARKER.sub(r'#line \g<line> "\g<file>"', re.sub(_SYSTEM_HEADERS, "", text))
+    return own.replace("#line 0", "#line 1")
 
 
 def flattened(code: str) -> str:

@@ -1,5 +1,6 @@
 """The exceptions that the CUDA emulator raises."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from stridewise.backends.protocol import AdapterLimit, Fault
@@ -17,6 +18,7 @@ class InvalidCuda(RuntimeError):
     """NVRTC or nvcc rejects the CUDA source."""
 
 
+@dataclass(eq=False, repr=False)
 class KernelFault(Fault, RuntimeError):
     """Emulated CUDA code did something that is illegal or undefined on a GPU.
 
@@ -28,25 +30,19 @@ class KernelFault(Fault, RuntimeError):
     ``evidence`` is a text that quotes those lines and the launch sizes.
     """
 
-    def __init__(
-        self,
-        kind: str,
-        detail: str,
-        kernel_name: str = "",
-        kernel_source: str = "",
-        grid: tuple[int, ...] = (),
-        block: tuple[int, ...] = (),
-        lines: tuple[int, ...] = (),
-        evidence: str = "",
-    ) -> None:
-        super().__init__(kind, f"{kind}{f' in {kernel_name}' if kernel_name else ''}: {detail}", evidence)
-        self.kind = kind
-        self.detail = detail
-        self.kernel_name = kernel_name
-        self.kernel_source = kernel_source
-        self.grid = grid
-        self.block = block
-        self.lines = lines
+    kind: str
+    detail: str
+    kernel_name: str = ""
+    kernel_source: str = ""
+    grid: tuple[int, ...] = ()
+    block: tuple[int, ...] = ()
+    lines: tuple[int, ...] = ()
+    evidence: str = ""
+    by_emulator = True
+
+    def __post_init__(self) -> None:
+        where = f" in {self.kernel_name}" if self.kernel_name else ""
+        Fault.__init__(self, self.kind, f"{self.kind}{where}: {self.detail}", self.evidence)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.kind, self.detail, self.kernel_name), vars(self) | {"args": self.args}

@@ -21,7 +21,7 @@ class CompileError(RuntimeError):
 @dataclass(frozen=True)
 class HostCompiler:
     command: tuple[str, ...]
-    identity: str  # its version, target and defaults, for cache keys
+    identity: str = ""  # its version, target and defaults, for cache keys
 
     def run(self, arguments: Sequence[str], source: str = "") -> str:
         """Run g++ on `source`, and return what it prints."""
@@ -71,18 +71,15 @@ def _probe_host_compiler(command_line: str) -> HostCompiler:
         )
 
     try:
-        command = tuple(shlex.split(command_line))
-        version, macros = (
-            subprocess.run([*command, *arguments], capture_output=True, text=True, check=True).stdout
-            for arguments in (["--version"], ["-dM", "-E", "-x", "c++", os.devnull])
-        )
+        compiler = HostCompiler(tuple(shlex.split(command_line)))
+        version, macros = compiler.run(["--version"]), compiler.run(["-dM", "-E", "-x", "c++", "-"])
     except FileNotFoundError:
         raise missing("was not found") from None
-    except (OSError, ValueError, subprocess.CalledProcessError):
+    except (OSError, ValueError, CompileError):
         raise missing("does not run as a C++ compiler") from None
     major = re.search(r"#define __GNUC__ (\d+)", macros)
     if major is None or "__clang__" in macros:
         raise missing("is not g++")
     if int(major[1]) < _OLDEST_GCC:
         raise missing(f"is version {major[1]}")
-    return HostCompiler(command, "\n".join([command_line, version, *sorted(macros.splitlines())]))
+    return HostCompiler(compiler.command, "\n".join([command_line, version, *sorted(macros.splitlines())]))

@@ -88,9 +88,8 @@ def verdict_on_line(preprocessed: str, kernel: str, error: str) -> tuple[bool, s
     use = f"__global__ void emu_use(void** place) {{ *place = (void*){kernel}; }}"
     source = f'{headers}{_INTEGER_TYPES}\n{without_system_headers(preprocessed)}\n#line 1 "use"\n{use}\n'
     for line in compiler.diagnose(source).splitlines():
-        if line.startswith(f"{place[1]}({place[2]}): error") and not re.search(
-            '"std"|class or namespace', line
-        ):
+        needs_library = re.search('"std"|class or namespace', line)
+        if line.startswith(f"{place[1]}({place[2]}): error") and not needs_library:
             return True, f"{compiler.name} rejects the source: {line}"
     return False, f"{compiler.name} finds no mistake there"
 
@@ -119,15 +118,12 @@ def _find_compiler(choice: str) -> NvidiaCompiler | None:
 
 def _find_nvcc(*, checks_every_module: bool) -> NvidiaCompiler | None:
     nvcc = shutil.which("nvcc")
-    if nvcc is None:
-        return None
-    version = subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
+    version = subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout if nvcc else ""
     release = re.search(r"release ([\d.]+)", version)
-    if release is None:
+    if nvcc is None or release is None:
         return None
-    return NvidiaCompiler(
-        f"nvcc {release[1]}", version, functools.partial(_run_nvcc, nvcc), checks_every_module
-    )
+    diagnose = functools.partial(_run_nvcc, nvcc)
+    return NvidiaCompiler(f"nvcc {release[1]}", version, diagnose, checks_every_module)
 
 
 def _run_nvcc(nvcc: str, cuda: str) -> str:

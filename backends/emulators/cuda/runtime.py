@@ -57,9 +57,8 @@ def load_native(
         main = output.with_name(list(sources)[-1])
         compiler.run([*RUNTIME_FLAGS, str(main), *arguments, "-ldl", "-pthread", "-o", str(output)])
 
-    return load_cached(
-        [compiler.identity, *RUNTIME_FLAGS, *sources, *files.values(), *key], ".so", build, load
-    )
+    inputs = [compiler.identity, *RUNTIME_FLAGS, *sources, *files.values(), *key]
+    return load_cached(inputs, ".so", build, load)
 
 
 @functools.cache

@@ -112,6 +112,5 @@ class Arithmetic(InterpreterBuilder):  # type: ignore[misc]
         if not function:
             raise AdapterLimit(f"it does not have the function {symbol} of libdevice")
         values = function(*(operand.data for operand in operands)).astype(numpy_dtype(kind))
-        return marked(
-            TensorHandle(values, kind.scalar), np.max([marks(operand) for operand in operands], axis=0)
-        )
+        undefined = np.max([marks(operand) for operand in operands], axis=0)
+        return marked(TensorHandle(values, kind.scalar), undefined)

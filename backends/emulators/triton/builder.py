@@ -9,7 +9,7 @@ from triton._C.libtriton import ir
 from triton.runtime.interpreter import TensorHandle
 
 from stridewise.backends.emulators.triton.arithmetic import Arithmetic, numpy_dtype
-from stridewise.backends.emulators.triton.memory import Memory
+from stridewise.backends.emulators.triton.memory import CheckedMemory
 from stridewise.backends.emulators.triton.undefined import marked, marks, propagate
 from stridewise.backends.protocol import Fault
 from stridewise.case.dtypes import Array
@@ -29,10 +29,10 @@ _EXCHANGES = ("trans", "cat", "join", "split", "gather", "dot", "dot_scaled", "h
 _NOT_COMPUTING = {"load", "store", "atomic", "descriptor", "block", "advance", "print"}
 
 
-class Builder(Arithmetic):
+class CheckingBuilder(Arithmetic):
     """Runs the operations of one kernel launch. Triton's interpreter calls its `create_*` methods."""
 
-    memory: Memory  # set once the arguments are converted, which already needs a builder
+    memory: CheckedMemory  # set once the arguments are converted, which already needs a builder
 
     def decide(self, handle: Any, use: str = "a branch or a loop") -> Array:
         """Return the values that decide a branch, loop or assertion. Raise a Fault if any is undefined."""
@@ -127,7 +127,7 @@ class Builder(Arithmetic):
 def _following(name: str, operation: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a Triton operation so that it tracks undefined values, and informs the check for data races."""
 
-    def method(builder: Builder, *arguments: Any) -> Any:
+    def method(builder: CheckingBuilder, *arguments: Any) -> Any:
         result = operation(builder, *arguments)
         if name in _EXCHANGES:
             builder.memory.history.exchange()
@@ -142,9 +142,6 @@ def _following(name: str, operation: Callable[..., Any]) -> Callable[..., Any]:
 
 
 for _name in dir(Arithmetic):
-    if (
-        _name.startswith("create_")
-        and _name not in vars(Builder)
-        and not _NOT_COMPUTING & {*_name.split("_")}
-    ):
-        setattr(Builder, _name, _following(_name.removeprefix("create_"), getattr(Arithmetic, _name)))
+    computes = _name.startswith("create_") and _NOT_COMPUTING.isdisjoint(_name.split("_"))
+    if computes and _name not in vars(CheckingBuilder):
+        setattr(CheckingBuilder, _name, _following(_name.removeprefix("create_"), getattr(Arithmetic, _name)))

@@ -9,8 +9,6 @@ from typing import Any, NamedTuple
 
 import triton
 
-from stridewise.backends.protocol import Fault
-
 # The one name that is added to a kernel's code when it is rewritten. It also marks that code's frames.
 HOOKS = "_stridewise"
 _TRITON_FOLDER = os.path.dirname(triton.__file__) + os.sep
@@ -30,7 +28,7 @@ class Launch:
         return f"{self.kernel}[{self.grid}]({values})"
 
 
-class Place(NamedTuple):
+class KernelLine(NamedTuple):
     """A source line of a Triton kernel, and the grid position of the kernel instance that ran it."""
 
     program: tuple[int, ...]
@@ -44,20 +42,12 @@ class Place(NamedTuple):
         return f"{self}:\n    {linecache.getline(self.file, self.line).strip()}"
 
 
-def place_of(program: tuple[int, ...], frame: FrameType | None = None) -> Place:
+def place_of(program: tuple[int, ...], frame: FrameType | None = None) -> KernelLine:
     """Find the line now running in the innermost `triton.jit` function that is not part of Triton itself."""
     frame = frame or sys._getframe()
     while frame:
         code = frame.f_code
         if HOOKS in code.co_freevars and not code.co_filename.startswith(_TRITON_FOLDER):
-            return Place(program, code.co_filename, frame.f_lineno)
+            return KernelLine(program, code.co_filename, frame.f_lineno)
         frame = frame.f_back
-    return Place(program, "the kernel", 0)
-
-
-def fault(symptom: str, cause: str, launch: Launch, *places: Place) -> Fault:
-    """Build the exception for a kernel's error at `places[0]`. The text `cause` may cite further places."""
-    message = f"emulated kernel {launch.kernel}, {places[0]} of a grid of {launch.grid}: {cause}"
-    return Fault(
-        symptom, message, "\n".join([*map(Place.quoted, dict.fromkeys(places)), f"launch: {launch}"])
-    )
+    return KernelLine(program, "the kernel", 0)

@@ -17,12 +17,10 @@ from triton.language.semantic import TritonSemantic
 from triton.runtime import interpreter
 
 from stridewise.backends.emulators.triton.arithmetic import numpy_dtype
-from stridewise.backends.emulators.triton.builder import Builder
+from stridewise.backends.emulators.triton.builder import CheckingBuilder
 from stridewise.backends.emulators.triton.rewriting import rewritten
 from stridewise.backends.emulators.triton.undefined import rearranged
 from stridewise.backends.protocol import AdapterLimit
-
-_ABSENT = object()
 
 
 def _semantic() -> Any:
@@ -186,19 +184,15 @@ def _replacements() -> dict[int, Any]:
 
 
 @contextmanager
-def interpreting(builder: Builder) -> Iterator[None]:
+def interpreting(builder: CheckingBuilder) -> Iterator[None]:
     """Patch `triton.language` to run on `builder` in this block, during which Triton cannot compile."""
     _replacements()  # it must see the language unpatched
     patches = _patches() | {(interpreter, "interpreter_semantic"): TritonSemantic(builder)}
-    originals = {(owner, name): vars(owner).get(name, _ABSENT) for owner, name in patches}
+    scope = interpreter._LangPatchScope()
     try:
         for (owner, name), value in patches.items():
-            setattr(owner, name, value)
+            scope.set_attr(owner, name, value)
         with np.errstate(all="ignore"):
             yield
     finally:
-        for (owner, name), value in originals.items():
-            if value is not _ABSENT:
-                setattr(owner, name, value)
-            elif name in vars(owner):
-                delattr(owner, name)
+        scope.restore()

@@ -20,10 +20,10 @@ from triton.runtime.jit import mangle_type
 
 from stridewise.backends.emulators.triton import language
 from stridewise.backends.emulators.triton.arithmetic import numpy_dtype
-from stridewise.backends.emulators.triton.builder import Builder
+from stridewise.backends.emulators.triton.builder import CheckingBuilder
 from stridewise.backends.emulators.triton.compiling import TARGET, bind, require_compiles
 from stridewise.backends.emulators.triton.faults import Launch, place_of
-from stridewise.backends.emulators.triton.memory import Memory, Tensor
+from stridewise.backends.emulators.triton.memory import CheckedMemory, TensorArgument
 from stridewise.backends.protocol import AdapterLimit, Fault
 
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)
@@ -106,7 +106,7 @@ def _describe(kernel: Any, grid: tuple[int, ...], bound: dict[str, Any]) -> Laun
     return Launch(kernel.fn.__name__, grid, constants, others)
 
 
-def _tensor(name: str, value: Any, whole_storage: bool) -> Tensor:
+def _tensor(name: str, value: Any, whole_storage: bool) -> TensorArgument:
     value = interpreter._unwrap_tensor(value)
     if str(getattr(value, "device", None)) != "cpu":
         raise AdapterLimit(f"it takes torch tensors on the CPU, which {name} is not")
@@ -115,13 +115,13 @@ def _tensor(name: str, value: Any, whole_storage: bool) -> Tensor:
     size = (last + 1) * value.element_size() if value.numel() else 0
     if whole_storage and value.numel():
         start, size = value.untyped_storage().data_ptr(), value.untyped_storage().nbytes()
-    return Tensor(name, address, start, start + size, value.element_size())
+    return TensorArgument(name, address, start, start + size, value.element_size())
 
 
 def _run(kernel: Any, launch: Launch, bound: dict[str, Any], types: list[Any], whole_storage: bool) -> None:
     if not all(0 <= size <= most for size, most in zip(launch.grid, _LARGEST_GRID, strict=True)):
         raise Fault("invalid launch", f"a GPU takes a grid of at most {_LARGEST_GRID}, and refuses {launch}")
-    tensors: list[Tensor] = []
+    tensors: list[TensorArgument] = []
 
     def converted(name: str, value: Any, kind: Any) -> Any:
         if isinstance(kind, tuple):
@@ -139,10 +139,10 @@ def _run(kernel: Any, launch: Launch, bound: dict[str, Any], types: list[Any], w
         dtype = tl.str_to_ty(kind, None)
         return tl.tensor(interpreter.TensorHandle(np.array([value]).astype(numpy_dtype(dtype)), dtype), dtype)
 
-    builder = Builder()
+    builder = CheckingBuilder()
     with _gaps_as_limits(launch), language.interpreting(builder):
         arguments = dict(zip(bound, map(converted, bound, bound.values(), types), strict=True))
-        builder.memory = Memory(launch, tensors)
+        builder.memory = CheckedMemory(launch, tensors)
         builder.set_grid_dim(*launch.grid)
         for z, y, x in itertools.product(*map(range, reversed(launch.grid))):
             builder.set_grid_idx(x, y, z)

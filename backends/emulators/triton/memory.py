@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from triton._C.libtriton import interpreter as native
 
-from stridewise.backends.emulators.triton.faults import Launch, Place, fault, place_of
+from stridewise.backends.emulators.triton.faults import KernelLine, Launch, place_of
 from stridewise.backends.emulators.triton.races import ATOMIC, READ, WRITE, History
 from stridewise.backends.protocol import AdapterLimit, Fault
 from stridewise.case.dtypes import Array
@@ -20,7 +20,7 @@ _ADDRESS_BITS = 52
 _MOST_POLLS = 10_000
 
 
-class Tensor(NamedTuple):
+class TensorArgument(NamedTuple):
     """A tensor argument of a kernel: its address, and the range of addresses that its pointer may reach."""
 
     name: str
@@ -34,7 +34,7 @@ class Tensor(NamedTuple):
         return (number << _ADDRESS_BITS) + self.address
 
 
-def _pack(tensors: Sequence[Tensor]) -> tuple[list[int], int]:
+def _pack(tensors: Sequence[TensorArgument]) -> tuple[list[int], int]:
     """Map the tensors' addresses into one compact range, in which overlapping tensors still overlap.
 
     Returns the amount to subtract from each tensor's addresses, and the size of the range in bytes.
@@ -52,26 +52,32 @@ def _load(addresses: Array, itemsize: int) -> Array:
     return np.asarray(native.load(addresses, np.ones(bits.size, bool), bits, bits.dtype))
 
 
-class Memory:
+class CheckedMemory:
     """Performs and checks the loads, stores and atomics of one launch, where their `mask` is true."""
 
-    def __init__(self, launch: Launch, tensors: Sequence[Tensor]) -> None:
+    def __init__(self, launch: Launch, tensors: Sequence[TensorArgument]) -> None:
         self.launch = launch
-        self._tensors = [Tensor("", 0, 0, 0, 8), *tensors]
+        self._tensors = [TensorArgument("", 0, 0, 0, 8), *tensors]
         shifts, size = _pack(self._tensors)
         self._layout = np.array([(t.start, t.stop, s) for t, s in zip(self._tensors, shifts, strict=True)]).T
         self._cell_size = min(tensor.itemsize for tensor in self._tensors)
         self.history = History(size // self._cell_size + 1)
         self.program: tuple[int, ...] = ()
-        self.places = [Place((), "", 0)]  # of each access, by its number
+        self.places = [KernelLine((), "", 0)]  # of each access, by its number
         self._polls = 0
 
     def begin_program(self, program: tuple[int, ...]) -> None:
         self.program, self._polls = program, 0
         self.history.begin_program()
 
-    def fault(self, symptom: str, cause: str, *earlier: Place) -> Fault:
-        return fault(symptom, cause, self.launch, place_of(self.program), *earlier)
+    def fault(self, symptom: str, cause: str, *earlier: KernelLine) -> Fault:
+        """Build the exception for an error at the kernel's current line. `cause` may cite `earlier` lines."""
+        place, launch = place_of(self.program), self.launch
+        message = f"emulated kernel {launch.kernel}, {place} of a grid of {launch.grid}: {cause}"
+        quoted = [each.quoted() for each in dict.fromkeys((place, *earlier))]
+        fault = Fault(symptom, message, "\n".join([*quoted, f"launch: {launch}"]))
+        fault.by_emulator = True
+        return fault
 
     def load(self, pointers: Array, mask: Array, dtype: Any, volatile: bool) -> Array:
         """Read through the pointers that `mask` selects. A volatile load is not checked for races."""
@@ -148,9 +154,8 @@ class Memory:
         cells = (packed[:, None] // self._cell_size + np.arange(parts)).ravel()
         # The sizes of blocks are powers of two, so adding the size keeps the lanes of different sizes apart.
         lanes = (np.flatnonzero(mask) + mask.size).repeat(parts)
-        if race := self.history.access(
-            kind, cells, lanes, None if changes is None else changes.repeat(parts)
-        ):
+        changed_cells = None if changes is None else changes.repeat(parts)
+        if race := self.history.access(kind, cells, lanes, changed_cells):
             earlier, element = self.places[race.access], self._element(active[race.position // parts])
             other = "another lane" if earlier.program == self.program else "another program"
             cause = f"nothing orders this {kind} of {element} and the {race.kind} by {other} at {earlier}"
