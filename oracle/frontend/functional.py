@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from stridewise.case.operations import OPERATIONS, Trait
-from stridewise.oracle.arrays import array_rules
+from stridewise.oracle import arrays
 from stridewise.oracle.frontend.calling import first_parameter, parameters_of
 from stridewise.oracle.frontend.spellings import CREATIONS, SPELLINGS
 from stridewise.oracle.frontend.step_log import captured
@@ -17,7 +17,7 @@ _LAYOUTS = ("layout", "kernel_layout")
 
 
 def _on_tensors_too(op: str) -> Callable[..., Any]:
-    function = array_rules.FUNCTIONS[op]
+    function = arrays.FUNCTIONS[op]
     signature = inspect.signature(function)
 
     @functools.wraps(function)
@@ -33,7 +33,7 @@ def _on_tensors_too(op: str) -> Callable[..., Any]:
     return call
 
 
-FUNCTIONS = {op: _on_tensors_too(op) for op in array_rules.FUNCTIONS}
+FUNCTIONS = {op: _on_tensors_too(op) for op in arrays.FUNCTIONS}
 
 
 def _signature(name: str) -> inspect.Signature:

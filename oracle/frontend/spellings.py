@@ -1,4 +1,4 @@
-"""Implements the functions of PyTorch that are no methods of a tensor, such as `zeros` and `hstack`."""
+"""Implements the functions of PyTorch that no method of a tensor can run, such as `zeros` and `hstack`."""
 
 from collections.abc import Callable
 from functools import partial

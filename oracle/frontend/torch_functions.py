@@ -8,7 +8,7 @@ import numpy as np
 
 from stridewise.case.arguments import Role
 from stridewise.case.operations import LOWEST, OPERATIONS, Trait
-from stridewise.oracle.arrays.array_rules import FUNCTIONS
+from stridewise.oracle.arrays import FUNCTIONS
 from stridewise.oracle.errors import UndefinedBehavior, UnsupportedOperation
 from stridewise.oracle.frontend.calling import CallRule, bind, plain, require_list
 from stridewise.oracle.frontend.spellings import CREATIONS, SPELLINGS, as_oracle_tensor

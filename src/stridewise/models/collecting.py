@@ -67,6 +67,8 @@ def _valid_case(piece: Piece, sketch: Sketch) -> Case | None:
 
 
 class Collector:
+    """Takes the recorded operations of a model's run in batches, and keeps one Case for equal pieces."""
+
     def __init__(self) -> None:
         self.events: list[ModelEvent] = []
         self.kept: set[ModelEvent] = set()  # the events that some Case holds

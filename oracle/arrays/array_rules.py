@@ -1,3 +1,0 @@
-"""Lists the array functions for the front end."""
-
-from stridewise.oracle.arrays import FUNCTIONS as FUNCTIONS
