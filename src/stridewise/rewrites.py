@@ -25,7 +25,7 @@ _DTYPES = (*_HALF_DTYPES, torch.float32, torch.float64, torch.complex64, torch.c
 _HEIGHT, _WIDTH = -2, -1
 
 
-class _Axis(NamedTuple):
+class _WindowAxis(NamedTuple):
     """How windows slide along one spatial axis of the image.
 
     Kernel element (or *tap*) `k` of window `w` lies on element `w * stride + k * dilation` of the padded
@@ -108,7 +108,7 @@ class Fold(torch.nn.Fold):  # type: ignore[misc]
         return fold(input, self.output_size, self.kernel_size, self.dilation, self.padding, self.stride)
 
 
-def _split_windows(image: Tensor, axis: _Axis, taps_dim: int) -> Tensor:
+def _split_windows(image: Tensor, axis: _WindowAxis, taps_dim: int) -> Tensor:
     """Replace one axis of a padded image by an axis of windows, and add an axis of taps at `taps_dim`."""
     dim, kernel, dilation, stride, windows = axis.dim, axis.kernel, axis.dilation, axis.stride, axis.windows
     if axis.is_tiled:
@@ -116,16 +116,13 @@ def _split_windows(image: Tensor, axis: _Axis, taps_dim: int) -> Tensor:
         return split.movedim(dim, taps_dim)
     # One slice for each tap or one for each window: whichever makes the smaller graph.
     if kernel <= windows:
-        return torch.stack(
-            [_slice(image, dim, k * dilation, windows, stride) for k in range(kernel)], taps_dim
-        )
-    by_window = torch.stack(
-        [_slice(image, dim, w * stride, kernel, dilation) for w in range(windows)], taps_dim
-    )
-    return by_window.transpose(taps_dim, dim)
+        by_tap = [_slice(image, dim, k * dilation, windows, stride) for k in range(kernel)]
+        return torch.stack(by_tap, taps_dim)
+    by_window = [_slice(image, dim, w * stride, kernel, dilation) for w in range(windows)]
+    return torch.stack(by_window, taps_dim).transpose(taps_dim, dim)
 
 
-def _merge_windows(columns: Tensor, axis: _Axis, taps_dim: int) -> Tensor:
+def _merge_windows(columns: Tensor, axis: _WindowAxis, taps_dim: int) -> Tensor:
     """Sum the taps of all windows into one axis of a padded image: the adjoint of `_split_windows`."""
     dim, kernel, dilation, stride, windows = axis.dim, axis.kernel, axis.dilation, axis.stride, axis.windows
     if axis.is_tiled:
@@ -187,7 +184,7 @@ def _pair(name: str, value: Any, least: int) -> tuple[int, ...]:
 
 def _axes(
     extents: Sequence[int], kernel_size: Size2d, dilation: Size2d, padding: Size2d, stride: Size2d
-) -> list[_Axis]:
+) -> list[_WindowAxis]:
     pairs = (
         _pair("kernel_size", kernel_size, 1),
         _pair("dilation", dilation, 1),
@@ -204,5 +201,5 @@ def _axes(
             )
         # A step that is never taken can be the one that allows the reshape.
         d, s = d if k > 1 else 1, s if windows > 1 else k
-        axes.append(_Axis(dim, extent, p, k, d, s, windows, extent + 2 * p, is_tiled=s == k and d == 1))
+        axes.append(_WindowAxis(dim, extent, p, k, d, s, windows, extent + 2 * p, is_tiled=s == k and d == 1))
     return axes

@@ -96,9 +96,10 @@ NASTY = "]]></failure>&<\x00\x07\x1b[31m\udc80\uffff"
 )
 def test_junit_is_well_formed_and_red_exactly_if_the_run_is(tmp_path, record, tags):
     report = Report()
-    report.add({"job": "j", "backend": "b", "about": {"device": NASTY}, **record})
+    report.add({"job": "j", "backend": "b", **record})
     save_junit(report, tmp_path / "run.xml")
     root = ElementTree.parse(tmp_path / "run.xml").getroot()
-    assert [element.tag for element in root.iterfind(".//testcase/*") if element.tag != "system-out"] == tags
+    assert [element.tag for element in root.iterfind(".//testcase/*")] == tags
     assert (int(root.get("failures")) + int(root.get("errors")) > 0) == report.failed
-    assert root.find(".//property").get("value") == r"]]></failure>&<\x00\x07\udc80\uffff"
+    if "failure>" in repr(record):
+        assert root.find(".//testcase/*").get("message") == r"]]></failure>&<\x00\x07\udc80\uffff"

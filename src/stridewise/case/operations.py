@@ -5,10 +5,10 @@ follow from this table. Other code selects operations by `Kind` or `Trait`, inst
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from stridewise.case import arguments as arg
 from stridewise.case.arguments import AXIS, INTEGER, OPERAND, SIZES, STEPS, TENSOR, Argument, Role
@@ -64,14 +64,6 @@ _KEYWORDS = {
 }
 
 
-class Spelling(NamedTuple):
-    """How PyTorch code spells an operation, where that is not just a call by its name."""
-
-    syntax: str = ""  # with Python's operators; it holds while every optional argument has its default
-    name: str = ""  # of the method or function
-    in_functional: bool = False  # the function is in torch.nn.functional only
-
-
 @dataclass(frozen=True, eq=False)
 class Operation:
     name: str
@@ -79,9 +71,9 @@ class Operation:
     meaning: str
     signature: Mapping[str, Argument]  # `input` first, then the other required arguments
     traits: frozenset[Trait]
-    torch_name: str
-    syntax: str
-    in_functional: bool
+    torch_name: str  # the name of PyTorch's method or function
+    syntax: str = ""  # how Python's operators spell it, while every optional argument has its default
+    in_functional: bool = False  # whether the function is in torch.nn.functional only
     out_of_place: str | None = None  # "add" for add_
     built_on: str | None = None  # "add" for add_out, and "add_" for foreach_add_
 
@@ -114,37 +106,32 @@ class Operation:
 OPERATIONS: dict[str, Operation] = {}
 
 
-def _define(name: str, kind: Kind, meaning: str, /, *details: Trait | Spelling, **takes: Argument) -> None:
-    traits = frozenset(detail for detail in details if isinstance(detail, Trait))
-    spelling = next((detail for detail in details if isinstance(detail, Spelling)), Spelling())
-    signature = {"input": TENSOR, **takes}
-    OPERATIONS[name] = Operation(
-        name, kind, meaning, signature, traits, spelling.name or name, spelling.syntax, spelling.in_functional
-    )
+def _define(name: str, kind: Kind, meaning: str, /, *traits: Trait, **details: Any) -> None:
+    """Add an operation. `details` holds its Arguments after `input`, and any further fields of Operation."""
+    takes = {key: details.pop(key) for key, value in list(details.items()) if isinstance(value, Argument)}
+    details.setdefault("torch_name", name)
+    OPERATIONS[name] = Operation(name, kind, meaning, {"input": TENSOR} | takes, frozenset(traits), **details)
 
 
 def _define_in_place(name: str, *traits: Trait) -> None:
     """Define the in-place form of an operation, such as `add_` for `add`, with the same arguments."""
-    plain = OPERATIONS[name]
+    plain, meaning = OPERATIONS[name], f"`{name}`, in place."
     kind = Kind.METADATA if plain.kind is Kind.VIEW else Kind.WRITE
-    _define(f"{name}_", kind, f"`{name}`, in place.", *plain.traits, *traits, **plain.signature)
-    OPERATIONS[f"{name}_"] = replace(OPERATIONS[f"{name}_"], out_of_place=name)
+    _define(f"{name}_", kind, meaning, *plain.traits, *traits, out_of_place=name, **plain.signature)
 
 
 def _define_out(name: str) -> None:
     """Define the `out=` form of an operation. `input` is its destination, and `first` its first operand."""
     takes = {"first" if key == "input" else key: value for key, value in OPERATIONS[name].signature.items()}
-    details = (Trait.OUT, Trait.NO_METHOD, Trait.IGNORES_VALUES, Spelling(name=name))
-    _define(f"{name}_out", Kind.WRITE, f"`{name}`, with `out=input`.", *details, **takes)
-    OPERATIONS[f"{name}_out"] = replace(OPERATIONS[f"{name}_out"], built_on=name)
+    meaning, traits = f"`{name}`, with `out=input`.", (Trait.OUT, Trait.NO_METHOD, Trait.IGNORES_VALUES)
+    _define(f"{name}_out", Kind.WRITE, meaning, *traits, torch_name=name, built_on=name, **takes)
 
 
 def _define_for_each(name: str, **takes: Argument) -> None:
     """Define the foreach form of an in-place operation. A tuple argument has an entry per written tensor."""
-    details = (Trait.FOR_EACH, Trait.NO_METHOD, Spelling(name=f"_foreach_{name}"))
-    meaning = f"`{name}` on `input` and on each of `others`."
-    _define(f"foreach_{name}", Kind.WRITE, meaning, *details, others=arg.TENSORS, **takes)
-    OPERATIONS[f"foreach_{name}"] = replace(OPERATIONS[f"foreach_{name}"], built_on=name)
+    meaning, traits = f"`{name}` on `input` and on each of `others`.", (Trait.FOR_EACH, Trait.NO_METHOD)
+    details = {"torch_name": f"_foreach_{name}", "built_on": name, "others": arg.TENSORS, **takes}
+    _define(f"foreach_{name}", Kind.WRITE, meaning, *traits, **details)
 
 
 _DIAGONAL = {"offset": INTEGER.optional(0), "dim1": AXIS.optional(0), "dim2": AXIS.optional(1)}
@@ -159,7 +146,7 @@ _POOL = {"stride": STEPS.optional(), "padding": _PADDING, "ceil_mode": arg.FLAG.
 
 # fmt: off
 _define("getitem", Kind.VIEW, "Indexes by integers, slices, None and `...`.",
-        Spelling("{input}[{index}]", "__getitem__"), index=arg.BASIC_INDEX)
+        syntax="{input}[{index}]", torch_name="__getitem__", index=arg.BASIC_INDEX)
 _define("select", Kind.VIEW, "One position of an axis, without that axis.", dim=AXIS, position=INTEGER)
 _define("narrow", Kind.VIEW, "A range of an axis.", dim=AXIS, start=INTEGER, length=INTEGER)
 _define("transpose", Kind.VIEW, "Swaps two axes.", dim0=AXIS, dim1=AXIS)
@@ -169,14 +156,14 @@ _define("view", Kind.VIEW, "The same elements in row-major order, in another sha
 _define("reshape", Kind.VIEW, "`view` if the strides allow it, else a copy.", Trait.MAY_COPY, shape=SIZES)
 _define("expand", Kind.VIEW, "Repeats axes of size 1, and adds leading ones, with stride 0.", shape=SIZES)
 _define("view_dtype", Kind.VIEW, "The same bytes as another dtype; the last axis takes up a change of width.",
-        Trait.REINTERPRETS, Trait.SEES_STORAGE, Spelling(name="view"), dtype=arg.DTYPE)
+        Trait.REINTERPRETS, Trait.SEES_STORAGE, torch_name="view", dtype=arg.DTYPE)
 _define("flatten", Kind.VIEW, "Merges a range of axes, as `reshape` would.",
         Trait.MAY_COPY, start_dim=AXIS.optional(0), end_dim=AXIS.optional(-1))
 _define("squeeze", Kind.VIEW, "Drops axes of size 1: all, or those named.", dim=arg.AXIS_OR_AXES.optional())
 _define("unsqueeze", Kind.VIEW, "Adds an axis of size 1.", dim=AXIS)
 _define("diagonal", Kind.VIEW, "Replaces two axes by a last one that runs along their diagonal.", **_DIAGONAL)
 _define("tensor_unfold", Kind.VIEW, "Replaces an axis by its windows; a new last axis runs inside each.",
-        Trait.DIFFERENTIABLE, Spelling(name="unfold"), dimension=AXIS, size=INTEGER, step=INTEGER)
+        Trait.DIFFERENTIABLE, torch_name="unfold", dimension=AXIS, size=INTEGER, step=INTEGER)
 _define("split", Kind.VIEW, "Cuts an axis into parts of one size, or of the listed sizes.",
         Trait.SEVERAL_RESULTS, split_size=arg.SIZE_OR_SIZES, dim=AXIS.optional(0))
 _define("chunk", Kind.VIEW, "`split` into parts of ceil(extent / chunks).",
@@ -194,7 +181,7 @@ _define("unbind", Kind.VIEW, "`select` at each position of an axis.",
         Trait.SEVERAL_RESULTS, dim=AXIS.optional(0))
 _define("detach", Kind.VIEW, "The same view, through which no gradient flows.")
 _define("dropout", Kind.VIEW, "`input` itself, outside training or if `p` is 0.",
-        Trait.NO_METHOD, Spelling(in_functional=True), p=arg.NUMBER, training=arg.FLAG)
+        Trait.NO_METHOD, in_functional=True, p=arg.NUMBER, training=arg.FLAG)
 
 _define("clone", Kind.COPY, "A dense copy, by default in the same order of axes.", memory_format=_PRESERVE)
 _define("zeros_like", Kind.COPY, "Zeros, laid out as a clone is.", Trait.NO_METHOD, Trait.IGNORES_VALUES)
@@ -202,25 +189,25 @@ _define("neg", Kind.COPY, "-input.", Trait.ARITHMETIC)
 _define("relu", Kind.COPY, "max(input, 0).", Trait.ARITHMETIC)
 _define("flip", Kind.COPY, "Reverses axes.", dims=arg.AXES)
 _define("index", Kind.COPY, "Indexes by lists, index tensors or masks, beside what `getitem` takes.",
-        Trait.INDEXED, Spelling("{input}[{index}]", "__getitem__"), index=arg.INDEX)
+        Trait.INDEXED, syntax="{input}[{index}]", torch_name="__getitem__", index=arg.INDEX)
 _define("add", Kind.COPY, "input + alpha * other.",
-        Trait.ARITHMETIC, Spelling("{input} + {other}"), other=OPERAND, alpha=arg.NUMBER.optional(1))
+        Trait.ARITHMETIC, syntax="{input} + {other}", other=OPERAND, alpha=arg.NUMBER.optional(1))
 _define("sub", Kind.COPY, "input - alpha * other.",
-        Trait.ARITHMETIC, Spelling("{input} - {other}"), other=OPERAND, alpha=arg.NUMBER.optional(1))
+        Trait.ARITHMETIC, syntax="{input} - {other}", other=OPERAND, alpha=arg.NUMBER.optional(1))
 _define("rsub", Kind.COPY, "other - input.",
-        Trait.ARITHMETIC, Spelling("{other} - {input}", "__rsub__"), other=OPERAND)
-_define("mul", Kind.COPY, "input * other.", Trait.ARITHMETIC, Spelling("{input} * {other}"), other=OPERAND)
-_define("div", Kind.COPY, "True division.", Trait.ARITHMETIC, Spelling("{input} / {other}"), other=OPERAND)
+        Trait.ARITHMETIC, syntax="{other} - {input}", torch_name="__rsub__", other=OPERAND)
+_define("mul", Kind.COPY, "input * other.", Trait.ARITHMETIC, syntax="{input} * {other}", other=OPERAND)
+_define("div", Kind.COPY, "True division.", Trait.ARITHMETIC, syntax="{input} / {other}", other=OPERAND)
 _define("floor_divide", Kind.COPY, "Division, rounded down.",
-        Trait.ARITHMETIC, Spelling("{input} // {other}"), other=OPERAND)
+        Trait.ARITHMETIC, syntax="{input} // {other}", other=OPERAND)
 _define("remainder", Kind.COPY, "What `floor_divide` leaves over; it has the sign of `other`.",
-        Trait.ARITHMETIC, Spelling("{input} % {other}"), other=OPERAND)
-_define("gt", Kind.COPY, "input > other.", Trait.COMPARISON, Spelling("{input} > {other}"), other=OPERAND)
-_define("ge", Kind.COPY, "input >= other.", Trait.COMPARISON, Spelling("{input} >= {other}"), other=OPERAND)
-_define("lt", Kind.COPY, "input < other.", Trait.COMPARISON, Spelling("{input} < {other}"), other=OPERAND)
-_define("le", Kind.COPY, "input <= other.", Trait.COMPARISON, Spelling("{input} <= {other}"), other=OPERAND)
-_define("eq", Kind.COPY, "input == other.", Trait.COMPARISON, Spelling("{input} == {other}"), other=OPERAND)
-_define("ne", Kind.COPY, "input != other.", Trait.COMPARISON, Spelling("{input} != {other}"), other=OPERAND)
+        Trait.ARITHMETIC, syntax="{input} % {other}", other=OPERAND)
+_define("gt", Kind.COPY, "input > other.", Trait.COMPARISON, syntax="{input} > {other}", other=OPERAND)
+_define("ge", Kind.COPY, "input >= other.", Trait.COMPARISON, syntax="{input} >= {other}", other=OPERAND)
+_define("lt", Kind.COPY, "input < other.", Trait.COMPARISON, syntax="{input} < {other}", other=OPERAND)
+_define("le", Kind.COPY, "input <= other.", Trait.COMPARISON, syntax="{input} <= {other}", other=OPERAND)
+_define("eq", Kind.COPY, "input == other.", Trait.COMPARISON, syntax="{input} == {other}", other=OPERAND)
+_define("ne", Kind.COPY, "input != other.", Trait.COMPARISON, syntax="{input} != {other}", other=OPERAND)
 _define("clamp", Kind.COPY, "Raises elements to `min`, then lowers them to `max`.",
         Trait.ARITHMETIC, min=arg.NUMBER.optional(), max=arg.NUMBER.optional())
 _define("masked_fill", Kind.COPY, "`value` where `mask` holds, else `input`.", mask=arg.MASK, value=arg.FILL)
@@ -243,7 +230,7 @@ _define("stack", Kind.COPY, "Joins tensors of one shape along a new axis.",
 _define("roll", Kind.COPY, "Shifts along axes and wraps around; without `dims`, in row-major order.",
         shifts=arg.SIZE_OR_SIZES, dims=arg.AXIS_OR_AXES.optional())
 _define("pad", Kind.COPY, "Pads by (before, after) for each axis from the last; a negative amount crops.",
-        Trait.NO_METHOD, Spelling(in_functional=True),
+        Trait.NO_METHOD, in_functional=True,
         pad=SIZES, mode=arg.PAD_MODE.optional("constant"), value=arg.FILL_NUMBER.optional())
 _define("repeat", Kind.COPY, "Repeats the whole tensor along each axis.", repeats=SIZES)
 _define("repeat_interleave", Kind.COPY, "Repeats each position of an axis; without `dim`, each element.",
@@ -282,16 +269,15 @@ _define("eye", Kind.COPY, "An n by m matrix with ones on its diagonal, by defaul
         *_CREATES, Trait.NO_METHOD, n=INTEGER, m=INTEGER, dtype=arg.DTYPE.optional())
 
 _define("setitem", Kind.WRITE, "Assigns to the indexed elements.", Trait.INDEXED, Trait.IGNORES_VALUES,
-        Spelling("{input}[{index}] = {value}", "__setitem__"), index=arg.INDEX, value=arg.FILL)
+        syntax="{input}[{index}] = {value}", torch_name="__setitem__", index=arg.INDEX, value=arg.FILL)
 _define("copy_", Kind.WRITE, "Assigns `src`, broadcast and converted.", Trait.IGNORES_VALUES, src=TENSOR)
 _define("fill_", Kind.WRITE, "Sets every element to `value`.", Trait.IGNORES_VALUES, value=arg.FILL)
 _define("zero_", Kind.WRITE, "Sets every element to 0.", Trait.IGNORES_VALUES)
 _define("index_put_", Kind.WRITE, "Assigns or adds `values` at the indexed elements.", Trait.INDEXED,
         Trait.IGNORES_VALUES, indices=arg.INDEX_TENSORS, values=TENSOR, accumulate=arg.FLAG.optional(False))
 _define_in_place("masked_fill", Trait.IGNORES_VALUES)
-for _name in ("relu", "add", "sub", "mul", "div", "clamp", "transpose", "squeeze", "unsqueeze"):
-    _define_in_place(_name)
-for _name in ("scatter_add", "index_add", "as_strided"):
+for _name in ("relu", "add", "sub", "mul", "div", "clamp", "transpose", "squeeze", "unsqueeze",
+              "scatter_add", "index_add", "as_strided"):
     _define_in_place(_name)
 for _name in ("tril", "triu", "scatter", "index_copy", "index_fill", "masked_scatter"):
     _define_in_place(_name, Trait.IGNORES_VALUES)
@@ -313,7 +299,7 @@ _define("amax", Kind.COPY, "The largest element along axes, by default all.",
 _define("argmax", Kind.COPY, "The position of the first largest element; without `dim`, in row-major order.",
         Trait.NEIGHBOUR, Trait.MAXIMUM, Trait.LOCATES, dim=AXIS.optional(), keepdim=_KEEPDIM)
 _define("matmul", Kind.COPY, "The product of vectors or matrices. Leading axes broadcast.",
-        Trait.NEIGHBOUR, Trait.SUMS, Trait.MATRIX_PRODUCT, Spelling("{input} @ {other}"), other=TENSOR)
+        Trait.NEIGHBOUR, Trait.SUMS, Trait.MATRIX_PRODUCT, syntax="{input} @ {other}", other=TENSOR)
 _CUSTOM = (Trait.NEIGHBOUR, Trait.OPAQUE, Trait.NO_METHOD)
 _define("custom_copy", Kind.COPY, "A contiguous copy.", *_CUSTOM)
 _define("custom_shift_", Kind.WRITE, "Sets `input[..., i]` to `source[..., i - 1]`, for each i from 1 up.",

@@ -1,7 +1,7 @@
 """The parts of a Case: buffers, views on them, and steps."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,26 +13,19 @@ from stridewise.case.operations import OPERATIONS, Operation, Trait
 from stridewise.case.strides import Geometry, is_dense
 
 
-class FrozenMapping(Mapping[str, Any]):
+class FrozenMapping(dict[str, Any]):
     """A read-only dict with sorted keys. Unlike MappingProxyType it can be pickled."""
 
     def __init__(self, items: Mapping[str, Any]) -> None:
-        self._items = dict(sorted(items.items()))
+        super().__init__(sorted(dict(items).items()))
 
-    def __getitem__(self, key: str) -> Any:
-        return self._items[key]
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrozenMapping, (dict(self),)
 
-    def __contains__(self, key: object) -> bool:  # Mapping's raises and catches a KeyError
-        return key in self._items
+    def _refuse(self, *arguments: Any, **keywords: Any) -> Any:
+        raise TypeError("the arguments and options of a Case cannot be changed")
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._items)
-
-    def __len__(self) -> int:
-        return len(self._items)
-
-    def __repr__(self) -> str:
-        return repr(self._items)
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from stridewise.case.files import StrPath, write_atomically
 from stridewise.engine.standing import Status
-from stridewise.engine.verdict import FAILED, plain_text
-from stridewise.report.records import Entry, path_of, status_of
-from stridewise.report.summary import BackendReport, Report
+from stridewise.engine.verdict import plain_text
+from stridewise.report.records import Entry, path_of
+from stridewise.report.summary import BackendReport, Report, failed_cases
 
 # XML cannot hold these, not even escaped. A crashed worker may have printed any of them.
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -29,39 +29,28 @@ def _test(backend: str, path: str, kind: type[Failure | Error | Skipped], reason
     return test
 
 
-def _test_of(entry: Entry, output: str, not_checked: str | None, failed_cases: int = 0) -> TestCase:
+def _test_of(entry: Entry, not_checked: str | None) -> TestCase:
     """Make the test of a property or a pinned Case. It has one result, since many readers show only one."""
     backend, path, failures = entry["backend"], path_of(entry), entry.get("failures", [])
     texts = [entry.get("problem"), *(failure.get("explanation") or failure["name"] for failure in failures)]
     if any(texts):
         test = _test(backend, path, Failure if failures else Error, "\n\n".join(filter(None, texts)))
-    elif failed_cases:
-        test = _test(backend, path, Failure, f"{failed_cases} cases failed")
+    elif failed := failed_cases([entry]):
+        test = _test(backend, path, Failure, f"{failed} cases failed")
     else:
         test = _test(backend, path, Skipped, not_checked and f"NOT CHECKED: {not_checked}")
-    test.time, test.system_out = entry.get("seconds", 0), _text(output)
+    test.time = entry.get("seconds", 0)
     return test
 
 
 def _suite(backend: BackendReport) -> TestSuite:
-    suite, tests = TestSuite(_text(backend.label)), []
-    for name, value in {
-        "device": backend.about.get("device", ""),
-        **backend.about.get("versions", {}),
-    }.items():
-        suite.add_property(_text(name), _text(value))
-    for result in backend.results:
-        counts = result.get("counts", {})
-        output = ", ".join(f"{count} {outcome}" for outcome, count in counts.items() if count)
-        failed = sum(counts.get(outcome, 0) for outcome in FAILED)
-        tests.append(_test_of(result, output, result["not_checked"], failed))
+    tests = [_test_of(result, result["not_checked"]) for result in backend.results]
     for record in backend.pinned:
         reason = record.get("note") or "the time ran out"
-        tests.append(
-            _test_of(record, status_of(record), reason if record["status"] == Status.NOT_RUN else None)
-        )
+        tests.append(_test_of(record, reason if record["status"] == Status.NOT_RUN else None))
     if backend.is_idle:
         tests.append(_test(backend.name, "run/compared something", Failure, "nothing was compared"))
+    suite = TestSuite(_text(backend.label))
     suite.add_testcases(tests)
     return suite
 

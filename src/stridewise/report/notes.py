@@ -7,7 +7,7 @@ from stridewise.engine.attribution import Evidence
 from stridewise.engine.standing import Status
 from stridewise.engine.verdict import MATCHED, Outcome
 from stridewise.report.records import path_of
-from stridewise.report.summary import JOINER, BackendReport, Report, total
+from stridewise.report.summary import JOINER, BackendReport, Report, failed_cases, total
 from stridewise.report.unchecked import NOTHING_RAN, compared
 
 PROOFS = (Evidence.CURE, Evidence.DETOUR, Evidence.SIGNATURE, Evidence.PINNED)  # other evidence is unproven
@@ -123,9 +123,9 @@ def _sentences_on(backend: BackendReport, verbose: bool) -> Iterator[str]:
         yield f"{counted(known, 'failure')} {'is' if known == 1 else 'are'} explained by {defects}.{hint}"
     if accepted:
         yield f"The baseline accepts {counted(accepted, 'failure')}, which the table counts as known."
-    if backend.failed_cases:
+    if failed := failed_cases(backend.results):
         reason = f", for the {counted(len(backend.causes), 'cause')} above" if backend.causes else ""
-        yield f"{counted(backend.failed_cases, 'case')} failed{reason}."
+        yield f"{counted(failed, 'case')} failed{reason}."
     if backend.pinned:
         shown = sum(record["status"] in (Status.AS_KNOWN, Status.CHANGED) for record in backend.pinned)
         defects = counted(len(backend.pinned), "known defect")

@@ -6,21 +6,20 @@ import jinja2
 import numpy as np
 
 from stridewise.case.files import StrPath, write_atomically
-from stridewise.engine.verdict import FAILED, Outcome, plain_text
+from stridewise.engine.verdict import Outcome, plain_text
 from stridewise.report.causes import ReportedCause
 from stridewise.report.notes import PROOFS, conclusion, not_checked, notes
 from stridewise.report.records import Picture, ResultRecord
-from stridewise.report.summary import Report, total
+from stridewise.report.summary import Report, failed_cases, total
 
 
 def _state(result: ResultRecord) -> str:
     """Return the CSS class that colours the cell of one property on one backend."""
-    counts = total([result])
-    if result.get("problem") or any(counts[outcome] for outcome in FAILED):
+    if result.get("problem") or failed_cases([result]):
         return "failed"
     if result["not_checked"]:
         return "idle"
-    return "known" if counts[Outcome.KNOWN] else "matched"
+    return "known" if total([result])[Outcome.KNOWN] else "matched"
 
 
 def _grids(picture: Picture) -> dict[str, Any]:

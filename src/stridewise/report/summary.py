@@ -24,15 +24,25 @@ class InvalidReport(ValueError):
     pass
 
 
-def _added(first: Any, second: Any) -> Any:
-    """Add numbers, unite lists, and add dicts key by key. Of two texts, keep the first non-empty one."""
+def _joined(first: str, second: str) -> str:
+    """Join two texts with " + ", leaving out repeats. Each text may itself be such a joined list."""
+    return JOINER.join(sorted({*first.split(JOINER), *second.split(JOINER)} - {""}))
+
+
+def _added(first: Any, second: Any, joins_texts: bool = False) -> Any:
+    """Merge two values of a report: add numbers, unite lists, and merge dicts key by key.
+
+    A flag is set if either is. Of two texts the first non-empty one is kept, unless `joins_texts` is true.
+    """
     if first is None or second is None:
         return second if first is None else first
     if isinstance(first, dict):
-        return {key: _added(first.get(key), second.get(key)) for key in first | second}
+        return {key: _added(first.get(key), second.get(key), joins_texts) for key in first | second}
     if isinstance(first, list):
         return list({repr(item): item for item in first + second}.values())
-    return first or second if isinstance(first, str) else first + second
+    if isinstance(first, str) and joins_texts:
+        return _joined(first, second)
+    return first or second if isinstance(first, str | bool) else first + second
 
 
 def total(results: Iterable[Mapping[str, Any]], key: str = "counts") -> Counter[str]:
@@ -43,6 +53,10 @@ def total(results: Iterable[Mapping[str, Any]], key: str = "counts") -> Counter[
     return counts
 
 
+def failed_cases(results: Iterable[Mapping[str, Any]]) -> int:
+    return sum(count for outcome, count in total(results).items() if outcome in FAILED)
+
+
 def _sum_of_results(first: ResultRecord, second: ResultRecord) -> ResultRecord:
     """Merge the records of two shards, or of two runs, of the same property."""
     merged: ResultRecord = _added(first, second)
@@ -51,23 +65,6 @@ def _sum_of_results(first: ResultRecord, second: ResultRecord) -> ResultRecord:
     merged["failures"] = list({failure["name"]: failure for failure in merged.get("failures", ())}.values())
     old, new = first.get("cases", {}), second.get("cases", {})
     merged["cases"] = {name: f"{old.get(name, '')} {new.get(name, '')}".strip() for name in old | new}
-    return merged
-
-
-def _joined(*texts: str | None) -> str:
-    """Join the distinct values among the texts with " + ". A text may itself be such a joined list."""
-    return JOINER.join(sorted({value for text in texts if text for value in text.split(JOINER)}))
-
-
-def _sum_of_backends(first: BackendRecord, second: BackendRecord) -> BackendRecord:
-    """Merge two records of one backend. The result is marked as emulated, or cured, if either record is."""
-    merged = first | second
-    merged["device"] = _joined(first.get("device"), second.get("device"))
-    old, new = first.get("versions", {}), second.get("versions", {})
-    merged["versions"] = {name: _joined(old.get(name), new.get(name)) for name in old | new}
-    merged["emulated"] = first.get("emulated") or second.get("emulated", False)
-    merged["why_emulated"] = first.get("why_emulated") or second.get("why_emulated", "")
-    merged["cured"] = _added(first.get("cured"), second.get("cured"))
     return merged
 
 
@@ -107,18 +104,14 @@ class BackendReport:
         return zero
 
     @property
-    def failed_cases(self) -> int:
-        return sum(total(self.results)[outcome] for outcome in FAILED)
-
-    @property
     def is_idle(self) -> bool:
         """Whether properties were searched on the backend, but nothing was compared and nothing failed."""
-        return bool(self.results) and not any(map(compared, self.results)) and not self.failed_cases
+        return bool(self.results) and not (any(map(compared, self.results)) or failed_cases(self.results))
 
     @property
     def failed(self) -> bool:
         has_problem = any(entry.get("failures") or entry.get("problem") for entry in self.entries)
-        return has_problem or self.is_idle or self.failed_cases > 0
+        return has_problem or self.is_idle or failed_cases(self.results) > 0
 
 
 @dataclass
@@ -129,9 +122,6 @@ class Report:
     _about: dict[str, BackendRecord] = field(default_factory=dict)
     _results: dict[tuple[str, str], ResultRecord] = field(default_factory=dict)
 
-    def _describe(self, backend: str, about: BackendRecord) -> None:
-        self._about[backend] = _sum_of_backends(self._about.get(backend, about), about)
-
     def _add_result(self, result: ResultRecord) -> None:
         key = (result["backend"], path_of(result))
         merged = _sum_of_results(self._results[key], result) if key in self._results else result.copy()
@@ -140,7 +130,7 @@ class Report:
 
     def add(self, record: JobRecord) -> None:
         """Add a job's record to the report. The results of one property's shards are summed."""
-        self._describe(record["backend"], record.get("about", {}))
+        self._about = _added(self._about, {record["backend"]: record.get("about", {})}, joins_texts=True)
         self.incomplete |= "error" in record
         if "result" in record:
             self._add_result(record["result"])
@@ -185,8 +175,7 @@ class Report:
     def _merge(self, data: dict[str, Any]) -> None:
         self.version = _joined(self.version, data.get("stridewise", _FIRST_VERSION))
         self.incomplete |= bool(data.get("incomplete"))
-        for backend, about in data.get("backends", {}).items():
-            self._describe(backend, about)
+        self._about = _added(self._about, data.get("backends", {}), joins_texts=True)
         for result in data["results"]:
             if not all(Outcome(name) and type(n) is int for name, n in result.get("counts", {}).items()):
                 raise TypeError("a count is no integer")

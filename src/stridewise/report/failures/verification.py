@@ -80,14 +80,6 @@ def _check_aliasing(case: Case, expected: Expected, parts: ScriptParts, verdict:
     return [f"if {condition}:", f'    raise SystemExit("MISMATCH: {verdict.message}")']
 
 
-def _check_strides(name: str, strides: str, promised: tuple[int | None, ...]) -> list[str]:
-    problem = f"{name} has the wrong strides"
-    if None not in promised:
-        return _check(problem, str(promised), strides)
-    differs = "any(right not in (None, seen) for right, seen in zip(expected, got))"
-    return _check(problem, f"{promised}  # None is any", strides, differs)
-
-
 def check_lines(case: Case, verdict: Verdict, expected: Expected, parts: ScriptParts) -> list[str]:
     """Write the lines of a script that exit with MISMATCH if the result that failed is still wrong.
 
@@ -109,4 +101,6 @@ def check_lines(case: Case, verdict: Verdict, expected: Expected, parts: ScriptP
         return _check(f"{name} has the wrong shape", str(right.shape), f"tuple({result.array}.shape)")
     if verdict.symptom == "dtype":
         return _check(f"{name} has the wrong dtype", f'"{right.dtype.name}"', result.dtype)
-    return _check_strides(name, result.strides, judged_strides(case, expected.outputs[position]))
+    promised = f"{judged_strides(case, expected.outputs[position])}  # None would stand for any stride"
+    differs = "any(right not in (None, seen) for right, seen in zip(expected, got, strict=True))"
+    return _check(f"{name} has the wrong strides", promised, result.strides, differs)
