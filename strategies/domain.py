@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from stridewise.case import Case, Input, Step
+from stridewise.case import Case, Input
 from stridewise.case.arguments import MAX_RANK
 from stridewise.case.dtypes import FLOATS, dtype_name
 from stridewise.case.layouts import parse_layout, plain_layout
@@ -21,12 +21,6 @@ _LOWEST = {"batch": 0, "padding": 0, "output_padding": 0}
 _LOWEST |= dict.fromkeys(("channels", "size", "kernel_size", "stride", "dilation", "groups", "ndim"), 1)
 # Operations without a window whose input is an image all the same: (N, C, H, W).
 SHUFFLES = ("pixel_shuffle", "pixel_unshuffle", "channel_shuffle")
-
-
-def near_multiples(tile: int) -> tuple[int, ...]:
-    """List the sizes that are one, two or three times `tile`, and the sizes one above and one below them."""
-    extents = (count * tile + rest for count in (1, 1, 2, 3) for rest in (0, 1, -1))
-    return tuple(extent for extent in extents if extent > 0)
 
 
 def channels_last_strides(shape: Sizes) -> Sizes:
@@ -154,10 +148,9 @@ class Domain:
         listed = self.dtypes if isinstance(self.dtypes, list | tuple | set | frozenset) else [self.dtypes]
         if isinstance(listed, set | frozenset):
             listed = sorted(listed, key=str)
-        names = tuple(map(dtype_name, listed))
-        if not names:
+        if not listed:
             raise ValueError("dtypes is empty")
-        object.__setattr__(self, "dtypes", names)
+        object.__setattr__(self, "dtypes", tuple(map(dtype_name, listed)))
         object.__setattr__(self, "arguments", FrozenMapping(self.arguments))
         if isinstance(self.padding, str) and self.padding.lower() == "same":
             object.__setattr__(self, "padding", "same")
@@ -191,7 +184,7 @@ class Domain:
             value = getattr(self, name)
             if value is not None and not (isinstance(value, str | list | tuple) and value):
                 raise ValueError(f"{name} must be a layout such as NCHW4c, or a list of them; got {value!r}")
-            for layout in self.layouts(name):
+            for layout in self.allowed(name) if value else ():
                 parse_layout(layout)
         for value in (self.layout, self.kernel_layout):
             if value is not None and not isinstance(value, str):
@@ -204,30 +197,42 @@ class Domain:
                 raise ValueError("memory_format fixes the strides, so it excludes contiguous and the layouts")
             object.__setattr__(self, "memory_format", memory_format)
 
-    def layouts(self, name: str) -> tuple[str, ...]:
-        """Return the allowed values of `src` or `dst`, or () if the domain does not limit them."""
-        value = getattr(self, name)
-        return (value,) if isinstance(value, str) else tuple(value or ())
+    @property
+    def fixes_order(self) -> bool:
+        """Whether the domain asks for an order of axes, in shapes or in memory, that may not be PyTorch's."""
+        return bool(self.layout or self.kernel_layout or self.memory_format)
+
+    def require_unset(self, what: str, fields: Sequence[str]) -> None:
+        """Raise ValueError if one of these fields is set, since the Cases named `what` cannot honour it."""
+        if given := [name for name in fields if getattr(self, name) is not None]:
+            raise ValueError(
+                f"{what} cannot be drawn within a domain's {given[0]}; filter with `where` instead"
+            )
+
+    def require_dtype(self, what: str, dtypes: Sequence[str]) -> None:
+        """Raise ValueError unless the domain has one of these dtypes, which the Cases named `what` need."""
+        if not set(self.dtypes) & set(dtypes):
+            raise ValueError(
+                f"{what} need one of the dtypes {', '.join(dtypes)}; got {', '.join(self.dtypes)}"
+            )
 
     def allowed(self, argument: str) -> tuple[Any, ...]:
-        """Return the allowed values of one of the operation's arguments, or () if any value is allowed."""
-        value = self.arguments.get(argument, [])
-        return _as_tuples(value if isinstance(value, list) else [value])  # type: ignore[no-any-return]
+        """Return the allowed values of one of the operation's arguments, or () if they are not listed."""
+        if argument in self.arguments:
+            value = self.arguments[argument]
+            return tuple(map(_as_tuples, value if isinstance(value, list) else [value]))
+        if argument in ("layout", "kernel_layout"):
+            return (getattr(self, argument),)
+        if argument not in ("src", "dst", "pad_value") or (value := getattr(self, argument)) is None:
+            return ()
+        return tuple(value) if isinstance(value, list | tuple) else (value,)
 
     def fixes(self, argument: str) -> bool:
         """Tell whether the domain determines this argument, so the tested function need not accept it."""
-        if argument in self.arguments:
+        if argument in self.arguments or argument not in _LOWEST:
             return len(self.allowed(argument)) == 1
-        if argument in ("padding", "output_padding") and self.padding == "same":
-            return True
-        if argument in _LOWEST:
-            low, high = self.bounds(argument)
-            return low == high
-        if argument in ("src", "dst"):
-            return len(self.layouts(argument)) == 1
-        if argument == "pad_value":
-            return self.pad_value is not None
-        return argument in ("layout", "kernel_layout")
+        low, high = self.bounds(argument)
+        return low == high or (argument in ("padding", "output_padding") and self.padding == "same")
 
     def bounds(self, name: str) -> tuple[int, int | None]:
         """Return the lowest and highest value that the field `name` allows. None means no upper limit."""
@@ -244,14 +249,6 @@ class Domain:
     def holds(self, name: str, value: int) -> bool:
         return self.clip(name, value) == value
 
-    def admits_arguments(self, step: Step) -> bool:
-        return all(step[name] in self.allowed(name) for name in self.arguments)
-
-    def _admits_layouts(self, step: Step) -> bool:
-        if step.op == "layout_transform":
-            return all(step[end] in (self.layouts(end) or [step[end]]) for end in ("src", "dst"))
-        return all(step.arguments.get(name) == getattr(self, name) for name in ("layout", "kernel_layout"))
-
     def _admits_padding(self, case: Case) -> bool:
         step = case.steps[0]
         if not step.has(Trait.WINDOWED):
@@ -266,15 +263,12 @@ class Domain:
         return not self.contiguous or (view.owns_storage and view.strides == format_strides(view.shape))
 
     def _admits_sizes(self, case: Case) -> bool:
-        quantities = _quantities(case)
-        if quantities.get("batch") == () and not (self.unbatched and not self.memory_format):
-            return False
-        return all(
-            self.holds(name, value)
-            for name, values in quantities.items()
-            for value in values
-            if getattr(self, name) is not None
-        )
+        for name, values in _quantities(case).items():
+            if getattr(self, name) is not None and not all(self.holds(name, value) for value in values):
+                return False
+            if (name, values) == ("batch", ()) and (self.memory_format or not self.unbatched):
+                return False
+        return True
 
     def admits(self, case: Case) -> bool:
         """Tell whether a valid one-step Case lies within every limit of the domain."""
@@ -282,13 +276,11 @@ class Domain:
         takes = step.operation.signature
         return (
             case.input(step["input"].name).dtype in self.dtypes
-            and self._admits_layouts(step)
             and self._admits_sizes(case)
             and self._admits_padding(case)
-            and self.admits_arguments(step)
+            and all(step[name] in self.allowed(name) for name in takes if self.allowed(name))
             and all(map(self._admits_placement, case.inputs))
             and ("bias" not in takes or self.bias in (None, step["bias"] is not None))
-            and ("pad_value" not in takes or self.pad_value in (None, step["pad_value"]))
             and (self.special_values or not _has_special_values(case))
             and (self.where is None or self.where(case))
         )

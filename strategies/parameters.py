@@ -3,18 +3,20 @@
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
-from hypothesis import HealthCheck, Phase, Verbosity, find, given, settings
+from hypothesis import HealthCheck, Phase, Verbosity, given, settings
 from hypothesis import strategies as st
-from hypothesis.errors import NoSuchExample, Unsatisfiable
+from hypothesis.errors import Unsatisfiable
 
 from stridewise.case import Case
+from stridewise.case.arguments import flattened
 from stridewise.case.validation import is_parameter_name, is_parameter_value
 from stridewise.strategies.domain import Domain
-from stridewise.strategies.draw.choices import Choices
+from stridewise.strategies.draw.choices import strategy
 
 Options = Iterable[Any] | st.SearchStrategy[Any]
 
@@ -22,7 +24,6 @@ Options = Iterable[Any] | st.SearchStrategy[Any]
 _TILE_SIZES = range(2, 1025)
 _MAX_VALUES = 100_000
 _SAMPLING = settings(
-    max_examples=300,
     phases=[Phase.generate],
     derandomize=True,
     database=None,
@@ -59,97 +60,72 @@ def _size(value: Any) -> float:
     return float(np.nan_to_num(abs(value or 0), nan=np.inf))
 
 
-def _tile_sizes(value: Any) -> Iterator[int]:
-    if isinstance(value, tuple):
-        for item in value:
-            yield from _tile_sizes(item)
-    elif type(value) is int and value in _TILE_SIZES:
-        yield value
+def _listed(name: str, options: Iterable[Any]) -> list[Any]:
+    """Check the listed values of the parameter `name`, and return them with the simplest first."""
+    if isinstance(options, str | bytes | Mapping) or not isinstance(options, Iterable):
+        raise TypeError(
+            f"the parameter {name} needs a sequence of values or a Hypothesis strategy, "
+            f"such as [{options!r:.40}]"
+        )
+    values = [_saveable(name, value) for value in islice(options, _MAX_VALUES + 1)]
+    if len(values) > _MAX_VALUES:
+        raise ValueError(f"the parameter {name} has over {_MAX_VALUES} values; pass a strategy")
+    if isinstance(options, set | frozenset):  # their order can differ from run to run
+        values.sort(key=lambda value: (_size(value), repr(value)))
+    return values
 
 
-def _same(first: Any, second: Any) -> bool:
-    """Tell whether two values are the same. Unlike with ==, 1 differs from 1.0, and NaN equals NaN."""
-    return repr(first) == repr(second)
+def _sampled(values: st.SearchStrategy[Any], count: int) -> list[Any]:
+    """Draw up to `count` values from a strategy, and return them with the simplest first."""
+    found: list[Any] = []
+
+    @settings(_SAMPLING, max_examples=count)
+    @given(values)
+    def collect(value: Any) -> None:
+        found.append(value)
+
+    with contextlib.suppress(Unsatisfiable):
+        collect()
+    # Hypothesis starts with the value that it would shrink to.
+    return found[:1] + sorted(found[1:], key=_size)
 
 
-class _Listed:
-    """A tuning parameter whose values the user listed. Earlier values count as simpler."""
+class _Parameter:
+    """One tuning parameter. Its `values` are those that the user listed, or a sample of the user's strategy.
 
-    def __init__(self, name: str, options: Iterable[Any]) -> None:
-        if isinstance(options, str | bytes | Mapping) or not isinstance(options, Iterable):
-            raise TypeError(
-                f"the parameter {name} needs a sequence of values or a Hypothesis strategy, "
-                f"such as [{options!r:.40}]"
-            )
-        values = []
-        for value in options:
-            values.append(_saveable(name, value))
-            if len(values) > _MAX_VALUES:
-                raise ValueError(f"the parameter {name} has over {_MAX_VALUES} values; pass a strategy")
+    Values are told apart by their repr, so that 1 differs from 1.0, and NaN equals NaN.
+    """
+
+    def __init__(self, name: str, options: Options) -> None:
+        self._name, self._seen = name, set[str]()
+        self._is_listed = not isinstance(options, st.SearchStrategy)
+        if isinstance(options, st.SearchStrategy):
+            self.strategy = options.map(self._noted)
+            values = _sampled(self.strategy, 300)
+        else:
+            self.strategy = strategy(lambda choices: choices.pick(self.values))
+            values = _listed(name, options)
+        self.values: list[Any] = list({repr(value): value for value in values}.values())
+        self._seen.update(map(repr, values))
         if not values:
             raise ValueError(f"the parameter {name} has no values")
-        if isinstance(options, set | frozenset):  # their order can differ from run to run
-            values.sort(key=lambda value: (_size(value), repr(value)))
-        self.values = list({repr(value): value for value in values}.values())
-
-    def draw(self, draw: st.DrawFn) -> Any:
-        return Choices(draw).pick(self.values)
-
-    def has(self, value: Any) -> bool:
-        return any(_same(value, own) for own in self.values)
-
-    def simpler_than(self, value: Any) -> list[Any]:
-        return self.values[: list(map(repr, self.values)).index(repr(value))]
-
-
-class _FromStrategy:
-    """A tuning parameter that a Hypothesis strategy draws. A sample serves as its list of values."""
-
-    def __init__(self, name: str, strategy: st.SearchStrategy[Any]) -> None:
-        self._name, self._strategy = name, strategy
-        self._seen: set[str] = set()
-        if not self._sample(10):
-            raise ValueError(f"the strategy of the parameter {name} gives no values")
 
     def _noted(self, value: Any) -> Any:
         plain = _saveable(self._name, value)
         self._seen.add(repr(plain))
         return plain
 
-    def _sample(self, count: int) -> list[Any]:
-        found: list[Any] = []
-
-        @settings(_SAMPLING, max_examples=count)
-        @given(self._strategy)
-        def collect(value: Any) -> None:
-            found.append(value)
-
-        with contextlib.suppress(Unsatisfiable):
-            collect()
-        return list({repr(value): value for value in map(self._noted, found)}.values())
-
-    @cached_property
-    def values(self) -> list[Any]:
-        sample = self._sample(_SAMPLING.max_examples)
-        # Hypothesis starts with the value that it would shrink to.
-        return [sample[0], *sorted(sample[1:], key=_size)]
-
-    def draw(self, draw: st.DrawFn) -> Any:
-        return self._noted(draw(self._strategy))
-
     def has(self, value: Any) -> bool:
-        """Tell whether the strategy can give this value. If it has not so far, search for the value."""
-        if repr(value) not in self._seen:
-            with contextlib.suppress(NoSuchExample, Unsatisfiable):
-                searching = settings(_SAMPLING, max_examples=1000)
-                find(self._strategy, lambda drawn: _same(self._noted(drawn), value), settings=searching)
+        """Tell whether the parameter can have this value. A strategy gets a further 1000 draws to give it."""
+        if repr(value) not in self._seen and not self._is_listed:
+            _sampled(self.strategy, 1000)
         return repr(value) in self._seen
 
     def simpler_than(self, value: Any) -> list[Any]:
-        simplest, *others = self.values
-        if _same(value, simplest):
-            return []
-        return [simplest, *(other for other in others if _size(other) < _size(value))]
+        texts = list(map(repr, self.values))
+        if repr(value) in texts:
+            return self.values[: texts.index(repr(value))]
+        return self.values[:1] + [other for other in self.values[1:] if _size(other) < _size(value)]
 
 
 class Parameters:
@@ -159,7 +135,7 @@ class Parameters:
         """`options` maps each parameter's name to its values. No name may be one of `reserved`."""
         if not isinstance(options, Mapping | None):
             raise TypeError(f'parameters must be a mapping such as {{"tile": [4, 8]}}, not {options!r:.80}')
-        self._parameters: dict[str, _Listed | _FromStrategy] = {}
+        self._parameters: dict[str, _Parameter] = {}
         for name, given_options in (options or {}).items():
             if not is_parameter_name(name):
                 raise ValueError(f"{name!r:.80} cannot name a parameter: it is passed as a keyword")
@@ -168,10 +144,7 @@ class Parameters:
                     f"the parameter {name} has the name of one of the operation's arguments "
                     f"({', '.join(reserved)}); rename it, or limit that argument in the domain"
                 )
-            if isinstance(given_options, st.SearchStrategy):
-                self._parameters[name] = _FromStrategy(name, given_options)
-            else:
-                self._parameters[name] = _Listed(name, given_options)
+            self._parameters[name] = _Parameter(name, given_options)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -191,9 +164,9 @@ class Parameters:
 
         @st.composite
         def tuned(draw: st.DrawFn) -> Case:
-            values = {name: parameter.draw(draw) for name, parameter in self._parameters.items()}
-            tiles = tuple(sorted(set(_tile_sizes(tuple(values.values())))))
-            return draw(cases_for(tiles)).with_tuning(values)
+            values = {name: draw(parameter.strategy) for name, parameter in self._parameters.items()}
+            tiles = {value for value in flattened(values) if type(value) is int and value in _TILE_SIZES}
+            return draw(cases_for(tuple(sorted(tiles)))).with_tuning(values)
 
         cases_for(())  # a domain that cannot be honoured is refused now, and not inside Hypothesis
         return tuned().filter(domain.where) if domain.where else tuned()
@@ -216,6 +189,6 @@ class Parameters:
     def other_values(self, case: Case, name: str, limit: int) -> list[Any]:
         """List up to `limit` other values of the parameter `name`, the nearest to its value in the Case."""
         parameter, own = self._parameters[name], case.tuning[name]
-        others = [value for value in parameter.values if not _same(value, own)]
+        others = [value for value in parameter.values if repr(value) != repr(own)]
         start = max(min(len(parameter.simpler_than(own)) - limit // 2, len(others) - limit), 0)
         return others[start : start + limit]

@@ -11,8 +11,7 @@ from stridewise.case import Case
 from stridewise.case.features import CPU_THREADS, WARM_CACHE, Feature
 from stridewise.case.validation import validate_option
 from stridewise.strategies.domain import Domain
-from stridewise.strategies.draw.builder import Maker
-from stridewise.strategies.draw.choices import Choices, strategy
+from stridewise.strategies.draw.choices import Choices, Drawing, Maker, strategy
 from stridewise.strategies.families import (
     aliasing,
     calls,
@@ -21,10 +20,7 @@ from stridewise.strategies.families import (
     flows,
     fusion,
     gradients,
-    grids,
-    half_limits,
     identities,
-    invalid,
     layouts,
     neighbours,
     parallel,
@@ -32,6 +28,8 @@ from stridewise.strategies.families import (
     successive,
     windows,
 )
+from stridewise.strategies.families.half_limits import near_limits
+from stridewise.strategies.families.invalid import invalid_call
 from stridewise.strategies.ops.convolutions import conv_transpose
 from stridewise.strategies.ops.layouts import layout_transform
 from stridewise.strategies.ops.windows import fold, unfold
@@ -60,7 +58,7 @@ class Property:
 
         def make(choices: Choices) -> Case:
             options = {name: choices.pick(values) for name, values in variants.items()}
-            case = self.make(choices, domain)
+            case = self.make(Drawing(choices, domain))
             # A backend's variants cannot switch off an option that the property itself has set.
             kept = {name: value for name, value in options.items() if value or name not in case.options}
             return replace(case, options={**case.options, **kept})
@@ -68,27 +66,23 @@ class Property:
         return strategy(make)
 
 
-def _rewrite(choices: Choices, domain: Domain) -> Case:
+def _rewrite(draw: Drawing) -> Case:
     """Draw a 2-D unfold or fold that the backend is to run through stridewise.rewrites."""
-    make = choices.pick((unfold, fold))
-    case = make(choices, replace(domain, asymmetric_padding=False), 2, gradients=choices.chance(50))
+    make = draw.pick((unfold, fold))
+    case = make(draw.within(asymmetric_padding=False), 2, gradients=draw.chance(50))
     return case.with_options(rewrites=True)
 
 
-def _symbolic(*makers: Maker) -> Maker:
-    def make(choices: Choices, domain: Domain) -> Case:
-        plain = replace(domain, contiguous=True, size=(1, 9), batch=(1, 3), channels=(1, 12))
-        return choices.pick(makers)(choices, plain).with_options(symbolic=True)
-
-    return make
+def _symbolic(draw: Drawing, makers: Sequence[Maker]) -> Case:
+    plain = draw.within(contiguous=True, size=(1, 9), batch=(1, 3), channels=(1, 12))
+    return draw.pick(makers)(plain).with_options(symbolic=True)
 
 
-def _near_half_limits(make: Maker, *, cancelling: bool = False) -> Maker:
-    return partial(half_limits.near_limits, make=make, cancelling=cancelling)
+def _scheduled(*makers: Maker) -> Maker:
+    return partial(schedules.scheduled, makers=makers)
 
 
-def _invalid(*ops: str) -> Maker:
-    return partial(invalid.invalid_call, ops=ops)
+_half_sums = partial(near_limits, make=conv_transpose)
 
 
 PROPERTIES = (
@@ -100,25 +94,23 @@ PROPERTIES = (
     Property("windows", "identities", identities.identity, 2),
     Property("windows", "gradients", windows.gradient, 4, "gradients"),
     Property("windows", "rewrites", _rewrite, 3, "rewrites"),
-    Property("windows", "symbolic", _symbolic(unfold, fold), 2, "symbolic"),
+    Property("windows", "symbolic", partial(_symbolic, makers=[unfold, fold]), 2, "symbolic"),
     Property("windows", "dynamic", dynamic.window, 1, Feature.DYNAMIC_SHAPES),
-    Property("windows", "half_limits", _near_half_limits(fold), 1),
-    Property("windows", "schedules", schedules.window, 2, "schedules"),
-    Property("windows", "invalid", _invalid("unfold", "fold"), 3, rules=("UNFOLD", "FOLD")),
+    Property("windows", "half_limits", partial(near_limits, make=fold), 1),
+    Property("windows", "schedules", _scheduled(unfold, fold, windows.pipeline), 2, "schedules"),
+    Property(
+        "windows", "invalid", partial(invalid_call, ops=("unfold", "fold")), 3, rules=("UNFOLD", "FOLD")
+    ),
     Property("conv_transpose", "forward", conv_transpose, 12),
     Property("conv_transpose", "gradients", partial(conv_transpose, gradients=True), 6, "gradients"),
-    Property("conv_transpose", "symbolic", _symbolic(conv_transpose), 1, "symbolic"),
+    Property("conv_transpose", "symbolic", partial(_symbolic, makers=[conv_transpose]), 1, "symbolic"),
     Property("conv_transpose", "dynamic", dynamic.conv_transpose, 1, Feature.DYNAMIC_SHAPES),
-    Property("conv_transpose", "half_limits", _near_half_limits(conv_transpose), 1),
+    Property("conv_transpose", "half_limits", _half_sums, 1),
+    Property("conv_transpose", "half_cancelling", partial(_half_sums, cancelling=True), 1, "wide_sums"),
+    Property("conv_transpose", "schedules", _scheduled(conv_transpose), 1, "schedules"),
     Property(
-        "conv_transpose",
-        "half_cancelling",
-        _near_half_limits(conv_transpose, cancelling=True),
-        1,
-        "wide_sums",
+        "conv_transpose", "invalid", partial(invalid_call, ops=("conv_transpose",)), 3, rules=("CONVT",)
     ),
-    Property("conv_transpose", "schedules", schedules.conv_transpose, 1, "schedules"),
-    Property("conv_transpose", "invalid", _invalid("conv_transpose"), 3, rules=("CONVT",)),
     Property("layout", "transform", layout_transform, 6),
     Property("layout", "memory_formats", layouts.memory_formats, 6),
     Property("layout", "chains", chains.chain, 6),
@@ -131,7 +123,7 @@ PROPERTIES = (
     Property("layout", "shuffles", layouts.shuffles, 2),
     Property("layout", "rearrangements", flows.rearrangements, 10),
     Property("layout", "fused", fusion.rearrangements, 24, "fusion"),
-    Property("layout", "schedules", schedules.layout, 2, "schedules"),
+    Property("layout", "schedules", _scheduled(layout_transform, layouts.memory_formats), 2, "schedules"),
     Property("layout", "dynamic", dynamic.layout, 1, Feature.DYNAMIC_SHAPES),
     Property("layout", "strides", calls.compiled_strides, 4, Feature.COMPILED_STRIDES),
     Property("layout", "parallel", parallel.copies, 2, CPU_THREADS),
@@ -154,8 +146,8 @@ PROPERTIES = (
     Property("aliasing", "successive_calls", successive.successive_calls, 4, "recompiles"),
     Property("aliasing", "warm_cache", successive.warm_cache, 2, WARM_CACHE),
     Property("aliasing", "parallel", parallel.writes, 3, CPU_THREADS),
-    Property("aliasing", "grids", grids.writes, 20, "grids"),
-    Property("aliasing", "atomics", grids.atomics, 4, "grids"),
-    Property("aliasing", "schedules", schedules.program, 1, "schedules"),
+    Property("aliasing", "grids", parallel.grid_writes, 20, "grids"),
+    Property("aliasing", "atomics", parallel.atomics, 4, "grids"),
+    Property("aliasing", "schedules", _scheduled(aliasing.program), 1, "schedules"),
     Property("aliasing", "invalid", aliasing.overlapping_write, 1, rules=("OVERLAP",)),
 )

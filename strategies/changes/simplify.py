@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,32 +17,14 @@ from stridewise.case.pruning import pruned
 from stridewise.case.strides import format_strides
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import events
-from stridewise.strategies.changes import arguments, refit
-from stridewise.strategies.draw.sizes import lower_values
-from stridewise.strategies.ops.tables import drops_channels, simplifies
-from stridewise.strategies.ops.windows import with_lower_attributes
-from stridewise.strategies.storage import (
-    is_plain,
-    is_shared,
-    values_of,
-    with_shape,
-    with_smaller_buffers,
-    with_values,
-)
-
-# A phrase that completes "passes ..." in a report, or "", and the changed Case.
-Change = tuple[str, Case]
+from stridewise.strategies.changes import resizing
+from stridewise.strategies.changes.resizing import Change, lower_values
+from stridewise.strategies.ops.tables import AMOUNTS
+from stridewise.strategies.storage import is_plain, is_shared, values_of, with_values
 
 
 def _with_step(case: Case, number: int, *replacement: Step) -> Case:
     return pruned(replace(case, steps=(*case.steps[:number], *replacement, *case.steps[number + 1 :])))
-
-
-def _without_outputs(case: Case) -> Iterator[Change]:
-    if len(case.outputs) > 1:
-        for name in case.outputs:
-            others = tuple(output for output in case.outputs if output != name)
-            yield f"without returning {name}", pruned(replace(case, outputs=others))
 
 
 def _bypassing(case: Case, number: int, stand_in: str) -> Case:
@@ -84,19 +67,27 @@ def _with_result_as_input(case: Case) -> Iterator[Change]:
         return
 
 
+def _with_one_tensor_less(step: Step) -> Iterator[Step]:
+    """Yield versions of a step that takes a list of tensors, each of which lacks one of the tensors."""
+    head = "first" if step.has(Trait.OUT) else "input"
+    lists = {"others": (step[head], *step["others"])}
+    if step.has(Trait.FOR_EACH):  # its other lists have an entry for each tensor too
+        lists = {name: value for name, value in step.arguments.items() if isinstance(value, tuple)} | lists
+    for dropped in range(len(lists["others"])):
+        shorter = {name: items[:dropped] + items[dropped + 1 :] for name, items in lists.items()}
+        first, *others = shorter["others"]
+        yield step.with_arguments(**{**shorter, head: first, "others": tuple(others)})
+
+
 def _with_simpler_steps(case: Case) -> Iterator[Change]:
+    taken = {view.name for view in case.inputs} | {name for step in case.steps for name in step.results}
+    unused = next(f"v{number}" for number in itertools.count() if f"v{number}" not in taken)
     for number, step in enumerate(case.steps):
-        own = simplifies[step.op](step) if step.op in simplifies else ()
-        for simpler in (*arguments.with_one_tensor_less(step), *own):
+        for simpler in _with_one_tensor_less(step) if step.arguments.get("others") else ():
             yield "", _with_step(case, number, simpler)
         if step.operation.built_on:
             phrase = "with copy_ in place of out=" if step.has(Trait.OUT) else "with a write for each tensor"
-            yield phrase, _with_step(case, number, *plain_steps(step, _unused_name(case)))
-
-
-def _unused_name(case: Case) -> str:
-    taken = {view.name for view in case.inputs} | {name for step in case.steps for name in step.results}
-    return next(name for number in itertools.count() if (name := f"v{number}") not in taken)
+            yield phrase, _with_step(case, number, *plain_steps(step, unused))
 
 
 def _with_default_arguments(case: Case) -> Iterator[Change]:
@@ -135,32 +126,26 @@ def _with_plainer_inputs(case: Case) -> Iterator[Change]:
     yield "with the data 1, 2, 3, ...", replace(case, buffers=tuple(counting))
 
 
-def _with_smaller_inputs(case: Case) -> Iterator[Change]:
-    for view in case.inputs if case.first_call is None else ():
-        for axis, extent in enumerate(view.shape):
-            for smaller in lower_values(extent, 1):
-                shape = (*view.shape[:axis], smaller, *view.shape[axis + 1 :])
-                phrase = f"with {view.name} of shape {shape}" if smaller == extent - 1 else ""
-                yield phrase, with_shape(case, view.name, shape)
+def _with_one_number_lower(value: Any, lowest: int) -> Iterator[Any]:
+    """Yield copies of a number, or of nested tuples of numbers, in which one number is nearer to zero."""
+    if isinstance(value, int):
+        yield from (lower if value > 0 else -lower for lower in lower_values(abs(value), lowest))
+    for position, item in enumerate(value) if isinstance(value, tuple) else ():
+        for lower in _with_one_number_lower(item, lowest):
+            yield (*value[:position], lower, *value[position + 1 :])
 
 
-def _with_smaller_extents(case: Case) -> Iterator[Change]:
-    """Yield the Case with one extent lowered wherever it occurs, so that operands still fit each other."""
-    if case.first_call is not None or len(case.steps) < 2:
-        return
-    for old in sorted({extent for view in case.inputs for extent in view.shape}, reverse=True):
-        for new in lower_values(old, 1):
-            steps = tuple(arguments.with_extent_replaced(step, old, new) for step in case.steps)
-            smaller = replace(case, steps=steps)
-            for view in case.inputs:
-                smaller = with_shape(smaller, view.name, tuple(new if n == old else n for n in view.shape))
-            yield "", smaller
-
-
-def _with_lower_attributes(case: Case) -> Iterator[Change]:
+def _with_lower_amounts(case: Case) -> Iterator[Change]:
+    """Yield the Case with uneven padding made even, or with one amount, such as a stride, lowered."""
     for number, step in enumerate(case.steps):
-        if step.has(Trait.WINDOWED):
-            yield from (("", _with_step(case, number, lower)) for lower in with_lower_attributes(step))
+        if step.has(Trait.WINDOWED) and any(isinstance(one, tuple) for one in step.per_axis("padding")):
+            yield (
+                "",
+                _with_step(case, number, step.with_arguments(padding=tuple(map(min, step.padding_pairs())))),
+            )
+        for name, lowest in AMOUNTS.items():
+            for lower in _with_one_number_lower(step.arguments.get(name), lowest):
+                yield "", _with_step(case, number, step.with_arguments(**{name: lower}))
 
 
 def _changes(case: Case, lone_step: bool) -> Iterator[Change]:
@@ -175,17 +160,18 @@ def _changes(case: Case, lone_step: bool) -> Iterator[Change]:
     for name in case.options:
         others = {key: value for key, value in case.options.items() if key != name}
         yield f"without the option {name}", replace(case, options=others)
-    for changes in (_without_outputs, _without_steps, _with_result_as_input, _with_default_arguments):
+    for name in case.outputs if len(case.outputs) > 1 else ():
+        outputs = tuple(output for output in case.outputs if output != name)
+        yield f"without returning {name}", pruned(replace(case, outputs=outputs))
+    for changes in (_without_steps, _with_result_as_input, _with_default_arguments, _with_simpler_steps):
         yield from changes(case)
-    yield from _with_simpler_steps(case)
     if case.inputs:
         yield from _with_plainer_inputs(case)
-        if lone_step and case.steps[0].op in drops_channels:
-            yield from drops_channels[case.steps[0].op](case)
-        yield from _with_smaller_extents(case)
-        yield from _with_smaller_inputs(case)
-        yield from (("", smaller) for smaller in with_smaller_buffers(case))
-    yield from _with_lower_attributes(case)
+    if lone_step and case.has(Trait.CONVOLUTION):
+        yield from resizing.with_fewer_channels(case)
+    if case.first_call is None:
+        yield from resizing.with_smaller_inputs(case)
+    yield from _with_lower_amounts(case)
 
 
 def single_changes(case: Case, *, valid: bool = True) -> Iterator[Change]:
@@ -199,7 +185,7 @@ def single_changes(case: Case, *, valid: bool = True) -> Iterator[Change]:
     )
     for phrase, changed in _changes(case, lone_step):
         if lone_step and changed.steps:
-            changed = refit.refitted(case, changed)
+            changed = resizing.refitted(case, changed)
         elif valid and changed.differentiates_program:
-            changed = refit.with_matching_upstream(changed)
+            changed = resizing.with_matching_upstream(changed)
         yield phrase, changed

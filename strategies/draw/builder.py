@@ -1,4 +1,4 @@
-"""Assembles a Case while it is being drawn."""
+"""The builders, which assemble a Case while it is being drawn."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -7,33 +7,32 @@ from typing import Any, TypeVar
 import numpy as np
 
 from stridewise.case import Buffer, Case, Input, Ref, Step
-from stridewise.case.dtypes import Array, dtype_name
+from stridewise.case.dtypes import FLOATS, Array, dtype_name
 from stridewise.case.operations import OPERATIONS, Trait
+from stridewise.case.pruning import pruned
 from stridewise.case.strides import Sizes
+from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import Machine
+from stridewise.oracle.strided import overlap
 from stridewise.oracle.strided.storage import Strided
-from stridewise.strategies.domain import Domain
-from stridewise.strategies.draw.choices import Choices
+from stridewise.strategies.draw.choices import Choices, Drawing
 from stridewise.strategies.draw.data import MOVED, DataSource, Flavour, Use, sentinel
-from stridewise.strategies.draw.placement import Placement, draw_placement, plain
+from stridewise.strategies.draw.placement import InputPlacement, draw_placement, plain
 
 T = TypeVar("T")
-# A maker draws one whole Case within a domain.
-Maker = Callable[[Choices, Domain], Case]
 
 # How often each flavour of data is drawn.
 ANY_DATA: Mapping[Flavour, int] = {"exact": 8, "real": 6, "special": 4, "patterned": 2}
 FINITE_DATA: Mapping[Flavour, int] = {"exact": 3, "real": 1}
 EXACT_DATA: Mapping[Flavour, int] = {"exact": 1}
+# Narrow integers would overflow, and what follows an overflow is not promised.
+ARITHMETIC_DTYPES = (*FLOATS, "int32", "int64")
+# Any other dtype has the weight 1. Compilers generate separate code for bool.
+_DTYPE_WEIGHTS = {"float32": 10, "bool": 4, "int64": 3}
+_ATTEMPTS = 4
 
 
-def draw_dtype(choices: Choices, domain: Domain, allowed: Iterable[str] | None = None) -> str:
-    """Draw one of the domain's dtypes, favouring the first. Keep to those in `allowed`, if any are."""
-    dtypes = [name for name in domain.dtypes if allowed is None or name in allowed] or list(domain.dtypes)
-    return str(choices.pick([dtypes[0]] * max(len(dtypes) - 1, 1) + dtypes[1:]))
-
-
-class Builder:
+class CaseBuilder(Drawing):
     """Collects the inputs and steps of a Case, and draws the values and the strides of each input.
 
     The functions that draw an operation serve both the suite's programs and the one-step Cases of `check`.
@@ -42,35 +41,32 @@ class Builder:
 
     is_single_call = False
 
-    def __init__(self, choices: Choices, domain: Domain, flavours: Mapping[Flavour, int] = ANY_DATA) -> None:
-        self.choices = choices
-        self.domain = domain
+    def __init__(self, draw: Drawing, flavours: Mapping[Flavour, int] = ANY_DATA) -> None:
+        super().__init__(draw, draw.domain)
         # For choices that add further steps or another spelling. A single call takes their first option.
-        self.extras = choices
+        self.extras: Choices = draw
         self.given: dict[str, Any] = {}  # the arguments that the user's domain dictates
-        allowed = {name: n for name, n in flavours.items() if name != "special" or domain.special_values}
-        flavour = choices.weighted(allowed)
-        self.data = DataSource(choices.integer(0, 99), flavour, subnormals=domain.subnormals)
+        allowed = {name: n for name, n in flavours.items() if name != "special" or draw.domain.special_values}
+        flavour = draw.weighted(allowed)
+        self.data = DataSource(draw.integer(0, 99), flavour, subnormals=draw.domain.subnormals)
         # Fast paths are often taken only when every operand is contiguous.
-        self.contiguous = domain.contiguous or not choices.chance(75)
+        self.contiguous = draw.domain.contiguous or not draw.chance(75)
         # Other fast paths need all of them channels_last, as in a model that was converted as a whole.
-        self._channels_last = not self.contiguous and choices.chance(10)
+        self._channels_last = not self.contiguous and draw.chance(10)
         self.buffers: list[Buffer] = []
         self.inputs: list[Input] = []
         self.steps: list[Step] = []
         self._machine = Machine()
-        self._executed = 0
+        self._executed = 0  # how many of the steps the machine has run
         self._results = 0
 
     def input(self, name: str, shape: Sizes, dtype: str, use: Use = MOVED, *, writable: bool = False) -> Ref:
         """Add an input with drawn data and strides. If `writable`, no two elements share an address."""
         kind = "channels_last" if self._channels_last and len(shape) >= 3 else None
-        placement = (
-            None if self.contiguous else draw_placement(self.choices, shape, writable=writable, kind=kind)
-        )
+        placement = None if self.contiguous else draw_placement(self, shape, writable=writable, kind=kind)
         return self.input_holding(name, self.data.values(shape, dtype, use), placement)
 
-    def input_holding(self, name: str, values: Array, placement: Placement | None = None) -> Ref:
+    def input_holding(self, name: str, values: Array, placement: InputPlacement | None = None) -> Ref:
         """Add an input with these values. `placement` gives its offset and strides; None is contiguous."""
         offset, strides, size, owns = placement or plain(values.shape)
         dtype = dtype_name(values.dtype)
@@ -119,15 +115,9 @@ class Builder:
 
     def dim(self, rank: int) -> int:
         """Draw the argument `dim` for a tensor of this rank. It may count from the end."""
-        drawn = self.choices.dim(self.choices.integer(0, rank - 1), rank)
+        drawn = self.either_end(self.integer(0, rank - 1), rank)
         given = self.given.get("dim")
         return given if isinstance(given, int) and -rank <= given < rank else drawn
-
-    def rewind(self, buffers: int, inputs: int, steps: int) -> None:
-        """Remove the newest buffers, inputs and steps, until only the given number of each remains."""
-        del self.buffers[buffers:], self.inputs[inputs:], self.steps[steps:]
-        self._machine = Machine(self.buffers, self.inputs)
-        self._executed = 0
 
     def parts(self, op: str, input: Ref, **arguments: Any) -> tuple[Ref, ...]:
         """Add a step, and return all its results."""
@@ -146,28 +136,119 @@ class Builder:
         results = self.parts(op, input, **arguments)
         return results[0] if results else input
 
-    def case(self, *outputs: Ref, upstream: Ref | None = None, **options: Any) -> Case:
+    def case(self, *outputs: Ref) -> Case:
         names = tuple(output.name for output in outputs)
-        parts = (tuple(self.buffers), tuple(self.inputs), tuple(self.steps), names)
-        return Case(*parts, upstream=upstream.name if upstream else None, options=options)
+        return Case(tuple(self.buffers), tuple(self.inputs), tuple(self.steps), names)
 
     def case_with_upstream(self, output: Ref, use: Use, shape: Sizes | None = None) -> Case:
         """Return the Case with a drawn upstream gradient for `output`. Pass its `shape` if it is known."""
         dtype, shape = self.inputs[0].dtype, self.shape(output) if shape is None else shape
-        if not self.domain.contiguous and self.choices.chance(20):
+        if not self.domain.contiguous and self.chance(20):
             # This is what `.sum().backward()` sends: one element, with stride 0 on every axis.
             values = self.data.values(shape, dtype, use)
-            upstream = self.input_holding("g", values, Placement(0, (0,) * len(shape), 1, False))
+            upstream = self.input_holding("g", values, InputPlacement(0, (0,) * len(shape), 1, False))
         else:
             upstream = self.input("g", shape, dtype, use)
-        return self.case(output, upstream=upstream)
+        return replace(self.case(output), upstream=upstream.name)
 
 
-def in_one_buffer(case: Case) -> Case:
-    """Return the Case with its inputs side by side in one storage, as flattened model parameters are."""
-    starts = np.cumsum([0, *(buffer.size for buffer in case.buffers)]).tolist()
-    arena = Buffer(case.buffers[0].dtype, b"".join(buffer.data for buffer in case.buffers))
-    inputs = (
-        replace(v, buffer=0, offset=v.offset + starts[v.buffer], owns_storage=False) for v in case.inputs
-    )
-    return replace(case, buffers=(arena,), inputs=tuple(inputs))
+class ProgramBuilder(CaseBuilder):
+    """Builds a program of several steps. It tracks which tensors later steps may use, and the outputs."""
+
+    # The inputs leave room for a few multiplications by small numbers.
+    use = Use(terms=16)
+
+    def __init__(
+        self,
+        draw: Drawing,
+        flavours: Mapping[Flavour, int] = EXACT_DATA,
+        *,
+        dtypes: Iterable[str] = (),
+        varied_dtypes: bool = False,
+        reinterprets: bool = True,
+    ) -> None:
+        """Draw one of `dtypes` for the program. `varied_dtypes` instead favours float32, bool and int64.
+
+        Only with `reinterprets` may the program view a tensor's bytes as another dtype.
+        """
+        super().__init__(draw, flavours)
+        self.dtype = draw.pick_dtype(dtypes)
+        self.reinterprets = reinterprets and draw.chance(5)
+        if varied_dtypes:
+            self.dtype = draw.weighted({dtype: _DTYPE_WEIGHTS.get(dtype, 1) for dtype in draw.domain.dtypes})
+        # Other data, and reinterpreted bits, contain subnormal numbers, which accelerators flush to zero.
+        self.compares = self.data.flavour == "exact" and not self.reinterprets
+        self.computes = self.compares and self.dtype in ARITHMETIC_DTYPES
+        # Views between int64 and pairs of int32 are the only ones on which arithmetic stays exact.
+        has_both = reinterprets and varied_dtypes and self.dtype == "int64" and "int32" in draw.domain.dtypes
+        self.changes_width = has_both and self.computes and draw.chance(45)
+        self.live: list[Ref] = []  # what later statements may read and write
+        self.kept: list[Ref] = []  # what the program returns
+
+    def input_name(self) -> str:
+        return "xyzuw"[len(self.inputs)] if len(self.inputs) < 5 else f"x{len(self.inputs)}"
+
+    def new_input(self, shape: Sizes, dtype: str, *, writable: bool = False) -> Ref:
+        return self.input(self.input_name(), shape, dtype, self.use, writable=writable)
+
+    def start(self, shape: Sizes) -> None:
+        """Add the program's first input, which its statements may read and write."""
+        self.live.append(self.new_input(shape, self.dtype, writable=True))
+
+    def new_input_holding(self, values: Array) -> Ref:
+        return self.input_holding(self.input_name(), values)
+
+    @property
+    def first_input(self) -> Ref:
+        return Ref(self.inputs[0].name)
+
+    def scalar(self, dtype: str) -> Any:
+        """Draw a number that a tensor of this dtype can be filled with."""
+        if dtype == "bool":
+            return self.pick((True, False))
+        return self.pick((9, 0, 5, *((-3, 2.5) if self.computes else ())))
+
+    def computes_on(self, ref: Ref) -> bool:
+        """Tell whether the program may do arithmetic on this tensor."""
+        return self.computes and self.tensor(ref).dtype in ARITHMETIC_DTYPES
+
+    def share_storage(self, first: Ref, second: Ref) -> bool:
+        return self.tensor(first).storage is self.tensor(second).storage
+
+    def keep(self, value: Ref) -> None:
+        """Make the tensor an output. Later steps may also use it, unless its elements share addresses."""
+        self.kept.append(value)
+        if not overlap.repeats_an_address(self.tensor(value)):
+            self.live.append(value)
+
+    def attempt(self, statement: "Statement") -> None:
+        """Call `statement` to add steps. If they are invalid or undefined, undo them and retry a few times.
+
+        Whether a write is defined depends on which addresses its operands share. The oracle checks that, so
+        the functions that draw steps need not.
+        """
+        buffers, inputs, steps = len(self.buffers), len(self.inputs), len(self.steps)
+        live, kept = list(self.live), list(self.kept)
+        for _ in range(_ATTEMPTS):
+            try:
+                statement(self)
+                self.tensor(self.first_input)  # this runs the steps that have not run yet
+            except (InvalidArgument, UndefinedBehavior):
+                del self.buffers[buffers:], self.inputs[inputs:], self.steps[steps:]
+                self._machine, self._executed = Machine(self.buffers, self.inputs), 0
+                self.live, self.kept = list(live), list(kept)
+            else:
+                return
+
+    def finished(self) -> Case:
+        """Return the Case, without the steps and inputs that none of its results depends on."""
+        outputs = self.kept or [self.step("clone", self.live[0])]
+        return pruned(self.case(*dict.fromkeys(outputs)))
+
+
+# A drawer adds one or a few steps on a tensor, and returns their result.
+Drawer = Callable[[ProgramBuilder, Ref], Ref]
+# A write adds steps that change the given tensor.
+Write = Callable[[ProgramBuilder, Ref], object]
+# A statement adds steps on tensors that it picks itself.
+Statement = Callable[[ProgramBuilder], None]

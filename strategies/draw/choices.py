@@ -3,13 +3,17 @@
 Hypothesis answers them under `@given` and in a deep run, and a seeded generator does in a default run.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, NoReturn, TypeVar
 from weakref import WeakKeyDictionary
 
 import hypothesis
 from hypothesis import strategies as st
+
+from stridewise.case import Case
+from stridewise.strategies.domain import Domain
 
 T = TypeVar("T")
 
@@ -66,9 +70,9 @@ class Choices:
         remaining = list(range(count))
         return tuple(remaining.pop(self.integer(0, len(remaining) - 1)) for _ in range(count))
 
-    def dim(self, axis: int, rank: int) -> int:
-        """Return the axis, or sometimes the negative number that names the same axis from the end."""
-        return axis - rank if self.chance(30) else axis
+    def either_end(self, position: int, count: int) -> int:
+        """Return one of `count` positions or axes, sometimes as the negative number counted from the end."""
+        return position - count if self.chance(30) else position
 
     def lowered(self, size: int, lowest: int) -> int:
         """Return `size` unchanged. `_LoweringChoices` lets Hypothesis shrink it as far as `lowest`."""
@@ -96,6 +100,34 @@ class _LoweringChoices(Choices):
     def lowered(self, size: int, lowest: int) -> int:
         return min(size, lowest + self._draw(_CAPS))
 
+
+class Drawing(Choices):
+    """The random choices of one Case, together with the domain in which that Case must lie."""
+
+    def __init__(self, source: Choices, domain: Domain) -> None:
+        self._source, self.domain = source, domain
+
+    def _position(self, count: int) -> int:
+        return self._source._position(count)
+
+    def lowered(self, size: int, lowest: int) -> int:
+        return self._source.lowered(size, lowest)
+
+    def within(self, **limits: Any) -> "Drawing":
+        """Return a Drawing that goes on with the same choices, but has other values for domain fields."""
+        return Drawing(self, replace(self.domain, **limits))
+
+    def dtypes_among(self, allowed: Iterable[str]) -> list[str]:
+        return [dtype for dtype in self.domain.dtypes if dtype in allowed]
+
+    def pick_dtype(self, allowed: Iterable[str] = ()) -> str:
+        """Draw one of the domain's dtypes, favouring the first. Keep to those in `allowed`, if any are."""
+        first, *others = self.dtypes_among(allowed) or self.domain.dtypes
+        return str(self.pick([first] * max(len(others), 1) + others))
+
+
+# A maker draws one whole Case.
+Maker = Callable[[Drawing], Case]
 
 _MAKERS: WeakKeyDictionary[st.SearchStrategy[Any], Callable[[Choices], Any]] = WeakKeyDictionary()
 

@@ -11,16 +11,16 @@ _KINDS = {"plain": 7, "offset": 3, "channels_last": 4, "permuted": 3, "gapped": 
 _KINDS |= {"broadcast": 2, "windowed": 1}  # these repeat addresses
 
 
-class Placement(NamedTuple):
+class InputPlacement(NamedTuple):
     offset: int
     strides: Sizes
     buffer_size: int
     owns_storage: bool
 
 
-def plain(shape: Sizes) -> Placement:
+def plain(shape: Sizes) -> InputPlacement:
     """Return the placement of a contiguous tensor that fills its buffer."""
-    return Placement(0, format_strides(shape), math.prod(shape), True)
+    return InputPlacement(0, format_strides(shape), math.prod(shape), True)
 
 
 def _order(choices: Choices, kind: str, rank: int) -> Sizes:
@@ -39,23 +39,20 @@ def _order(choices: Choices, kind: str, rank: int) -> Sizes:
     return axes if kind == "column-major" else axes[::-1]
 
 
-def _with_odd_unit_strides(choices: Choices, shape: Sizes, placement: Placement) -> Placement:
-    """Give axes of size 1 arbitrary strides, to mislead a kernel that infers a memory format from them."""
+def draw_placement(
+    choices: Choices, shape: Sizes, *, writable: bool = False, kind: str | None = None
+) -> InputPlacement:
+    """Draw an offset and strides. Unless the tensor is `writable`, elements may share an address."""
+    placement = _place(choices, shape, kind or choices.weighted(_KINDS), writable)
+    if 1 not in shape or 0 in shape or not choices.chance(20):
+        return placement
+    # Arbitrary strides on axes of size 1 mislead a kernel that infers a memory format from them.
     pairs = zip(shape, placement.strides, strict=True)
     strides = tuple(choices.pick((s, 1, 2, placement.buffer_size)) if n == 1 else s for n, s in pairs)
     return placement._replace(strides=strides, owns_storage=False)
 
 
-def draw_placement(
-    choices: Choices, shape: Sizes, *, writable: bool = False, kind: str | None = None
-) -> Placement:
-    """Draw an offset and strides. Unless the tensor is `writable`, elements may share an address."""
-    placement = _place(choices, shape, kind or choices.weighted(_KINDS), writable)
-    odd = 1 in shape and 0 not in shape and choices.chance(20)
-    return _with_odd_unit_strides(choices, shape, placement) if odd else placement
-
-
-def _place(choices: Choices, shape: Sizes, kind: str, writable: bool) -> Placement:
+def _place(choices: Choices, shape: Sizes, kind: str, writable: bool) -> InputPlacement:
     if kind == "plain":
         return plain(shape)
     if writable and kind in ("broadcast", "windowed"):
@@ -76,6 +73,6 @@ def _place(choices: Choices, shape: Sizes, kind: str, writable: bool) -> Placeme
         strides = tuple(choices.integer(1, 4) for _ in shape)
         size = reach(tuple(parent), strides)
     if kind in ("channels_last", "permuted") and not choices.chance(25):
-        return Placement(0, strides, math.prod(shape), True)
+        return InputPlacement(0, strides, math.prod(shape), True)
     offset = choices.pick((1, 2, 3, 4, 5, 8, 16, 17) if kind == "offset" else (0, 0, 1, 3, 8))
-    return Placement(offset, strides, offset + size + choices.pick((0, 2)), False)
+    return InputPlacement(offset, strides, offset + size + choices.pick((0, 2)), False)

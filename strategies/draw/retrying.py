@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import ParamSpec
 
 from stridewise.case import Case, InvalidCase
 from stridewise.case.validation import validate
@@ -9,6 +10,7 @@ from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
 from stridewise.strategies.draw.choices import reject
 
+P = ParamSpec("P")
 _DRAWS = 8
 
 
@@ -21,9 +23,13 @@ def has_an_answer(case: Case) -> bool:
     return False
 
 
-def first_with_an_answer(draw: Callable[[], Case | None]) -> Case:
-    """Call `draw` until it returns a Case that is valid and defined. It may return None to try again."""
-    for _ in range(_DRAWS):
-        if (case := draw()) is not None and has_an_answer(case):
-            return case
-    return reject()
+def retried(make: Callable[P, Case | None]) -> Callable[P, Case]:
+    """Decorate `make` so that it is called again while it returns None, or an invalid or undefined Case."""
+
+    def first_with_an_answer(*args: P.args, **keywords: P.kwargs) -> Case:
+        for _ in range(_DRAWS):
+            if (case := make(*args, **keywords)) is not None and has_an_answer(case):
+                return case
+        return reject()
+
+    return first_with_an_answer

@@ -5,12 +5,12 @@ nearly all 1, equal on every axis, small except for one or two that exceed a til
 little longer than a short vector. A slot is the name of one size that the style can make large.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from stridewise.case.strides import Sizes
-from stridewise.strategies.domain import Domain, near_multiples
-from stridewise.strategies.draw.choices import Choices, reject
+from stridewise.strategies.draw.choices import Drawing, reject
 
 # How often a size is halved to make a Case cheap. There is a limit because a domain may allow no cheap Case.
 MAX_HALVINGS = 60
@@ -38,8 +38,13 @@ _NARROW = ((1, 2, 2, 3, 3, 4), (1, 2, 2, 3), (1, 2, 2, 3), (0, 1, 1, 2, 3))
 _WIDE = ((1, 2, 3, 4, 5, 6), (1, 2, 3, 4, 4, 5, 6), (1, 2, 2, 3, 4, 5), (0, 1, 2, 3, 4, 5, 6))
 
 
+def _near_multiples(tile: int) -> list[int]:
+    """List the sizes that are one, two or three times `tile`, and the sizes one above and one below them."""
+    return [count * tile + rest for count in (1, 1, 2, 3) for rest in (0, 1, -1) if count * tile + rest]
+
+
 @dataclass
-class Axis:
+class WindowAxis:
     """One spatial axis of an image, and the window that slides along it."""
 
     size: int
@@ -59,33 +64,31 @@ class Axis:
         return (self.size + sum(self.padding) - self.span) // self.stride + 1
 
 
-class SizeDraws:
+class SizeDraws(Drawing):
     """Draws the sizes of one Case. It first chooses which of the sizes will be large."""
 
-    def __init__(self, choices: Choices, domain: Domain, slots: Sequence[str], *, far: bool = False) -> None:
+    def __init__(self, draw: Drawing, slots: Sequence[str], *, far: bool = False) -> None:
         """Choose the large sizes among the names in `slots`. A name that is listed twice is more likely.
 
         With `far`, a large size may be as much as 1025.
         """
-        self.choices = choices
-        self.domain = domain
-        self.small = choices.pick(_SMALL)
+        super().__init__(draw, draw.domain)
+        self.small = draw.pick(_SMALL)
         self.large: dict[str, Sequence[int]] = {}
         self._halved: set[tuple[int, int, str]] = set()
         scales = {"small": 6, "one large": 8, "two large": 3, "ragged": 2, "aligned": 1}
-        scale = choices.weighted(scales) if slots else "small"
+        scale = draw.weighted(scales) if slots else "small"
+        extents = [slot for slot in dict.fromkeys(slots) if slot not in _LARGE_ATTRIBUTES]
         if scale in _MEDIUM:
-            extents = (slot for slot in dict.fromkeys(slots) if slot not in _LARGE_ATTRIBUTES)
-            often = (slot for slot in extents if choices.chance(30 if slot in ("batch", "groups") else 70))
+            often = (slot for slot in extents if draw.chance(30 if slot in ("batch", "groups") else 70))
             self.large = dict.fromkeys(often, _MEDIUM[scale])
         elif scale != "small":
             table = _AROUND_TILES + _FAR if far and scale == "one large" else _AROUND_TILES
-            chosen = [choices.pick(slots) for _ in range(2 if scale == "two large" else 1)]
+            chosen = [draw.pick(slots) for _ in range(2 if scale == "two large" else 1)]
             self.large = {slot: _LARGE_ATTRIBUTES.get(slot, table) for slot in chosen}
-        if domain.tiles and slots and choices.chance(70):
-            extents = (slot for slot in dict.fromkeys(slots) if slot not in _LARGE_ATTRIBUTES)
-            tiled = [slot for slot in extents if choices.chance(15 if slot in ("batch", "groups") else 50)]
-            self.large = {slot: near_multiples(choices.pick(domain.tiles)) for slot in tiled}
+        if draw.domain.tiles and slots and draw.chance(70):
+            tiled = [slot for slot in extents if draw.chance(15 if slot in ("batch", "groups") else 50)]
+            self.large = {slot: _near_multiples(draw.pick(draw.domain.tiles)) for slot in tiled}
 
     def between(self, slot: str, low: int, high: int | None, small: Sequence[int] | None = None) -> int:
         """Draw a size from `low` to `high`. It is small unless the name `slot` was chosen to be large."""
@@ -93,15 +96,15 @@ class SizeDraws:
             return low
         if slot not in self.large:
             # Past a stated highest value, wrap around: clipping would favour that one.
-            offset = self.choices.pick(small or self.small) - min(small or self.small)
+            offset = self.pick(small or self.small) - min(small or self.small)
             return low + (offset if high is None else offset % (high - low + 1))
         table = self.large[slot]
         if high is None:
-            return max(low, self.choices.pick(table))
+            return max(low, self.pick(table))
         inside = [value for value in table if low <= value <= high]
-        if self.choices.chance(50):
-            return self.choices.pick([*inside, high])
-        return self.choices.integer(low, high)
+        if self.chance(50):
+            return self.pick([*inside, high])
+        return self.integer(low, high)
 
     def of(self, name: str, slot: str | None = None, small: Sequence[int] | None = None) -> int:
         """Draw a size within the domain's range of this name, such as "stride"."""
@@ -109,34 +112,34 @@ class SizeDraws:
 
     def batch(self) -> tuple[int, ...]:
         """Draw the batch axis as a tuple of one extent, or () for an input that has no batch axis."""
-        kind = self.choices.weighted({"some": 22, "unbatched": 2, "empty": 1})
+        kind = self.weighted({"some": 22, "unbatched": 2, "empty": 1})
         low, high = self.domain.bounds("batch")
         if kind == "unbatched" and self.domain.unbatched:
             return ()
         if (kind == "empty" and low == 0) or high == 0:
             return (0,)
-        return (self.between("batch", max(low, 1), high, (1, 1, 2, 2, 3, 4)),)
+        return (self.lowered(self.between("batch", max(low, 1), high, (1, 1, 2, 2, 3, 4)), max(low, 1)),)
 
     def _attribute(self, name: str, small: Sequence[int], active: bool, on_large_axis: bool) -> int:
         if on_large_axis and name in self.large:
             return self.of(name)
         return self.of(name, "", small) if active else self.domain.bounds(name)[0]
 
-    def axes(self, rank: int) -> list[Axis]:
+    def axes(self, rank: int) -> list[WindowAxis]:
         """Draw an image extent and a window for each of `rank` axes. A window may exceed the image."""
-        choices, clip = self.choices, self.domain.clip
-        style = choices.weighted({"free": 9, "isotropic": 4, "common": 5, "one axis": 2})
+        clip = self.domain.clip
+        style = self.weighted({"free": 9, "isotropic": 4, "common": 5, "one axis": 2})
         if style == "common" and self.large.keys() & _LARGE_ATTRIBUTES.keys():
             style = "free"
-        kernels, strides, dilations, paddings = _WIDE if choices.chance(20) else _NARROW
-        tiling = choices.weighted({"any": 7, "stride is kernel": 1, "same": 1})
-        strided, dilated, padded = choices.chance(70), choices.chance(45), choices.chance(65)
-        uneven = self.domain.asymmetric_padding and padded and choices.chance(25)
-        large_axis = choices.integer(0, rank - 1)
+        kernels, strides, dilations, paddings = _WIDE if self.chance(20) else _NARROW
+        tiling = self.weighted({"any": 7, "stride is kernel": 1, "same": 1})
+        strided, dilated, padded = self.chance(70), self.chance(45), self.chance(65)
+        uneven = self.domain.asymmetric_padding and padded and self.chance(25)
+        large_axis = self.integer(0, rank - 1)
 
         def window(is_large: bool) -> tuple[int, int, int, tuple[int, int]]:
             if style == "common":
-                kernel, stride, before = choices.pick(_COMMON_WINDOWS)
+                kernel, stride, before = self.pick(_COMMON_WINDOWS)
                 dilation = self._attribute("dilation", (1, 1, 2), dilated, False)
                 before *= dilation
             else:
@@ -159,18 +162,18 @@ class SizeDraws:
         else:
             windows = [window(rank < 3)] * rank
         sizes = [self.of("size", f"size{rank - 1 - axis}") for axis in range(rank)]
-        if rank > 1 and choices.chance(15):
+        if rank > 1 and self.chance(15):
             sizes[-2:] = [max(sizes[-2:])] * 2
-        return [Axis(size, *attributes) for size, attributes in zip(sizes, windows, strict=True)]
+        return [WindowAxis(size, *attributes) for size, attributes in zip(sizes, windows, strict=True)]
 
-    def count_positions(self, axes: Iterable[Axis]) -> None:
+    def count_positions(self, axes: Iterable[WindowAxis]) -> None:
         """Resize each axis so that the number of windows on it equals the size that was drawn for it."""
         for axis in axes:
             covered = (axis.size - 1) * axis.stride + axis.span - sum(axis.padding)
-            leftover = self.choices.pick((0, 0, 1, axis.stride - 1)) % axis.stride
+            leftover = self.pick((0, 0, 1, axis.stride - 1)) % axis.stride
             axis.size = self.domain.clip("size", covered + leftover)
 
-    def fit_window(self, axis: Axis) -> None:
+    def fit_window(self, axis: WindowAxis) -> None:
         """Make one window fit on the axis: grow the image, else shrink the window, else add padding."""
         if axis.positions < 1:
             # The drawn size is added on top, since otherwise most such axes would have only one window.
@@ -184,7 +187,7 @@ class SizeDraws:
         if axis.positions < 1:
             reject()
 
-    def halve_largest(self, axes: Sequence[Axis]) -> bool:
+    def halve_largest(self, axes: Sequence[WindowAxis]) -> bool:
         """Halve one size, kernel size, stride, dilation or padding. Return False if none can be halved."""
         clip = self.domain.clip
         names = ("size", "kernel_size", "stride", "dilation")
@@ -206,6 +209,28 @@ class SizeDraws:
             setattr(axis, name, clip(name, value // 2))
         return True
 
+    def lower(self, axes: Iterable[WindowAxis]) -> None:
+        """Let Hypothesis shrink each size in `axes`. The caller must check that the windows still fit."""
+        for axis in axes:
+            for name in ("size", "kernel_size", "stride", "dilation"):
+                setattr(axis, name, self.lowered(getattr(axis, name), self.domain.bounds(name)[0]))
+            most = self.lowered(max(axis.padding), self.domain.bounds("padding")[0])
+            axis.padding = (min(axis.padding[0], most), min(axis.padding[1], most))
+
+    def limited(self, extents: list[int], most: float, padded_to: Sequence[int] = ()) -> list[int]:
+        """Halve extents until their product is at most `most`, or the domain allows no smaller ones.
+
+        An extent counts as at least the entry of `padded_to` for its axis, if that is given.
+        """
+        while math.prod(map(max, extents, padded_to or extents)) > most:
+            movable = [axis for axis, extent in enumerate(extents) if self.domain.holds("size", extent - 1)]
+            if not movable:
+                break
+            movable.sort(key=lambda axis: -extents[axis])
+            axis = movable[min(1, len(movable) - 1)]  # the largest was drawn on purpose, so it goes last
+            extents[axis] = self.domain.clip("size", extents[axis] // 2)
+        return [self.lowered(extent, self.domain.bounds("size")[0]) for extent in extents]
+
     def halve_batch(self, batch: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(self.domain.clip("batch", -(-extent // 2)) for extent in batch)
 
@@ -215,7 +240,7 @@ def spatial_slots(rank: int) -> list[str]:
     return ["size0", *(f"size{axis}" for axis in range(rank))] * 2 + [*_LARGE_ATTRIBUTES, "kernel_size"]
 
 
-def window_arguments(axes: Sequence[Axis], *names: str) -> dict[str, tuple[object, ...]]:
+def window_arguments(axes: Sequence[WindowAxis], *names: str) -> dict[str, tuple[object, ...]]:
     """Return the named attributes of the axes, such as "stride", as keyword arguments of per-axis tuples."""
     arguments = {name: tuple(getattr(axis, name) for axis in axes) for name in names}
     if "padding" in names and all(axis.padding[0] == axis.padding[1] for axis in axes):
@@ -223,38 +248,6 @@ def window_arguments(axes: Sequence[Axis], *names: str) -> dict[str, tuple[objec
     return arguments
 
 
-def lower_sizes(choices: Choices, domain: Domain, batch: Sizes, axes: Sequence[Axis]) -> Sizes:
-    """Let Hypothesis shrink the batch and each size in `axes`. Change `axes`, and return the new batch."""
-
-    def lowered(name: str, size: int) -> int:
-        return choices.lowered(size, domain.bounds(name)[0])
-
-    for axis in axes:
-        for name in ("size", "kernel_size", "stride", "dilation"):
-            setattr(axis, name, lowered(name, getattr(axis, name)))
-        most = lowered("padding", max(axis.padding))
-        axis.padding = (min(axis.padding[0], most), min(axis.padding[1], most))
-    return tuple(choices.lowered(extent, max(domain.bounds("batch")[0], 1)) for extent in batch)
-
-
-def halved_until(domain: Domain, extents: list[int], is_cheap: Callable[[list[int]], bool]) -> list[int]:
-    """Halve one extent at a time until `is_cheap(extents)` holds, or the domain allows no smaller ones."""
-    while not is_cheap(extents):
-        movable = [axis for axis, extent in enumerate(extents) if domain.holds("size", extent - 1)]
-        if not movable:
-            break
-        movable.sort(key=lambda axis: -extents[axis])
-        axis = movable[min(1, len(movable) - 1)]  # the largest was drawn on purpose, so it goes last
-        extents[axis] = domain.clip("size", extents[axis] // 2)
-    return extents
-
-
 def resized(shape: Sizes, dim: int, extent: int) -> Sizes:
     """Return the shape with another extent on the axis `dim`, which may count from the end."""
     return (*shape[:dim], extent, *shape[dim:][1:])
-
-
-def lower_values(value: int, lowest: int) -> list[int]:
-    """List smaller values to try while shrinking. Those 8 or 16 lower keep the remainder of a vector loop."""
-    candidates = {lowest, value // 2, value - 16, value - 8, value - 1}
-    return sorted(n for n in candidates if lowest <= n < value)

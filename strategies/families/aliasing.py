@@ -12,10 +12,8 @@ from stridewise.case import Buffer, Case, Input, Ref
 from stridewise.case.operations import Trait
 from stridewise.case.pruning import pruned
 from stridewise.case.strides import Sizes, format_strides, reach
-from stridewise.strategies.domain import Domain
-from stridewise.strategies.draw.builder import Builder
-from stridewise.strategies.draw.choices import Choices
-from stridewise.strategies.draw.program_builder import ProgramBuilder
+from stridewise.strategies.draw.builder import CaseBuilder, ProgramBuilder
+from stridewise.strategies.draw.choices import Choices, Drawing
 from stridewise.strategies.draw.retrying import has_an_answer
 from stridewise.strategies.draw.sizes import SizeDraws
 from stridewise.strategies.ops import views
@@ -26,7 +24,7 @@ from stridewise.strategies.storage import is_shared
 
 _TILED = (8, 9, 16, 17, 33)
 # The letters stand for write, read, change of metadata, and the same step again.
-_STATEMENTS = {
+STATEMENTS = {
     "w": statements.write,
     "r": statements.read,
     "m": statements.restride,
@@ -37,15 +35,14 @@ _PLANS: tuple[str, ...] = ("w", "w", "wr", "rw", "rw", "ww", "ww", "rwr", "wrw",
 _PLANS += ("mw", "wmw", "rwa", "rwa", "rmw", "rww")
 
 
-def program_shape(build: Builder) -> Sizes:
-    choices = build.choices
-    rank = choices.weighted({1: 6, 2: 9, 3: 3, 4: 2})
-    sizes = SizeDraws(choices, build.domain, [str(choices.integer(0, rank))])
-    sizes.small = choices.pick(((2, 2, 3, 4, 1), (2, 3, 4, 4, 5, 6, 8))) if rank < 3 else (1, 2, 2, 3, 4)
-    if rank == 2 and choices.chance(5):  # compilers tile a loop nest only if both loops are long
-        return (choices.pick(_TILED), choices.pick(_TILED))
+def program_shape(build: CaseBuilder) -> Sizes:
+    rank = build.weighted({1: 6, 2: 9, 3: 3, 4: 2})
+    sizes = SizeDraws(build, [str(build.integer(0, rank))])
+    sizes.small = build.pick(((2, 2, 3, 4, 1), (2, 3, 4, 4, 5, 6, 8))) if rank < 3 else (1, 2, 2, 3, 4)
+    if rank == 2 and build.chance(5):  # compilers tile a loop nest only if both loops are long
+        return (build.pick(_TILED), build.pick(_TILED))
     shape = [sizes.between(str(axis), min(sizes.small), None) for axis in range(rank)]
-    if rank > 1 and choices.chance(25):  # a mix-up of two equal axes changes no shape
+    if rank > 1 and build.chance(25):  # a mix-up of two equal axes changes no shape
         shape[-2:] = [min(max(shape[-2:]), max(_TILED))] * 2
     return tuple(shape)
 
@@ -68,24 +65,24 @@ def _twin_cuts(choices: Choices, shape: Sizes) -> list[tuple[slice, ...]]:
 
 def add_sharing_inputs(build: ProgramBuilder) -> None:
     """Add one or two inputs that are views of the first. With two, steps mostly use only those views."""
-    choices, base = build.choices, build.inputs[0]
+    base = build.inputs[0]
 
     def any_view() -> tuple[str, dict[str, Any]]:
-        kind = choices.weighted({"part": 7, "transposed": 2, "whole": 1})
+        kind = build.weighted({"part": 7, "transposed": 2, "whole": 1})
         if kind == "transposed":
             return "permute", {"dims": tuple(range(len(base.shape)))[::-1]}
-        return "getitem", {"index": views.draw_index(choices, base.shape) if kind == "part" else (...,)}
+        return "getitem", {"index": views.draw_index(build, base.shape) if kind == "part" else (...,)}
 
-    kind = choices.weighted({"one": 4, "two": 3, "twins": 3 if max(base.shape) > 1 else 0})
+    kind = build.weighted({"one": 4, "two": 3, "twins": 3 if max(base.shape) > 1 else 0})
     if kind == "twins":
-        calls = [("getitem", {"index": index}) for index in _twin_cuts(choices, base.shape)]
+        calls = [("getitem", {"index": index}) for index in _twin_cuts(build, base.shape)]
     else:
         calls = [any_view() for _ in range(2 if kind == "two" else 1)]
     for op, arguments in calls:
         (view,) = build.preview(op, build.first_input, **arguments)
         name = build.input_name()
         build.live.append(build.add_input(Input(name, 0, view.offset, view.shape, view.strides, base.dtype)))
-    if len(calls) > 1 and not choices.chance(15):
+    if len(calls) > 1 and not build.chance(15):
         build.live.remove(Ref(base.name))
 
 
@@ -121,40 +118,40 @@ def with_separate_call(choices: Choices, case: Case) -> Case:
     return twice if has_an_answer(twice) else case  # an as_strided offset may suit only one of the calls
 
 
-def program(choices: Choices, domain: Domain, *, shared: bool = False) -> Case:
-    build = ProgramBuilder(choices, domain)
-    build.live.append(build.new_input(program_shape(build), build.dtype, writable=True))
+def program(draw: Drawing, *, shared: bool = False) -> Case:
+    build = ProgramBuilder(draw)
+    build.start(program_shape(build))
     if shared:
         add_sharing_inputs(build)
     inputs = list(build.live)
-    for statement in choices.pick(_PLANS):
-        _STATEMENTS[statement](build)
-    if choices.chance(30):  # a compiler optimizes more around a value that is no output
+    for statement in draw.pick(_PLANS):
+        STATEMENTS[statement](build)
+    if draw.chance(30):  # a compiler optimizes more around a value that is no output
         build.kept = [copy_of(build, ref) for ref in build.kept]
     for ref in inputs if shared else ():  # each input must see the writes to the others
         view = chain_of_views(build, ref, READABLE_VIEWS, (0, 0, 1))
-        build.kept.append(copy_of(build, view) if choices.chance(50) else view)
+        build.kept.append(copy_of(build, view) if draw.chance(50) else view)
     case = pruned(build.case(*dict.fromkeys(build.kept or inputs)))
     if not shared:
         return case
-    earlier = choices.weighted({None: 11, with_separate_call: 7, _with_displaced_call: 2})
-    return earlier(choices, case) if earlier else case
+    earlier = draw.weighted({None: 11, with_separate_call: 7, _with_displaced_call: 2})
+    return earlier(draw, case) if earlier else case
 
 
-def overlapping_write(choices: Choices, domain: Domain) -> Case:
+def overlapping_write(draw: Drawing) -> Case:
     """Draw a write that PyTorch must refuse: into an expanded tensor, or between views that overlap."""
-    build = ProgramBuilder(choices, replace(domain, contiguous=True, dtypes=("float32",)))
-    rows, columns = choices.integer(3, 6), choices.integer(2, 4)
+    build = ProgramBuilder(draw.within(contiguous=True, dtypes=("float32",)))
+    rows, columns = draw.integer(3, 6), draw.integer(2, 4)
     base = build.new_input((rows, columns), build.dtype)
-    kind = choices.pick(("expanded", "shifted", "row of itself"))
+    kind = draw.pick(("expanded", "shifted", "row of itself"))
     if kind == "expanded":
         target = build.step("expand", build.step("getitem", base, index=(slice(1),)), shape=(rows, columns))
         source = build.new_input((columns,), build.dtype)
     elif kind == "shifted":
-        by = choices.integer(1, (rows - 1) // 2)
-        cuts = choices.pick(((slice(by, None), slice(-by)), (slice(-by), slice(by, None))))
+        by = draw.integer(1, (rows - 1) // 2)
+        cuts = draw.pick(((slice(by, None), slice(-by)), (slice(-by), slice(by, None))))
         target, source = (build.step("getitem", base, index=(cut,)) for cut in cuts)
     else:
-        target, source = base, build.step("getitem", base, index=(choices.integer(0, rows - 1),))
-    op = choices.pick(("copy_", "add_", "sub_", "mul_"))
+        target, source = base, build.step("getitem", base, index=(draw.integer(0, rows - 1),))
+    op = draw.pick(("copy_", "add_", "sub_", "mul_"))
     return build.case(build.step(op, target, **{"src" if op == "copy_" else "other": source}))

@@ -5,56 +5,55 @@ Each program has several independent results, since a further one costs far less
 """
 
 from stridewise.case import Case, Ref
-from stridewise.strategies.domain import Domain
-from stridewise.strategies.draw.choices import Choices
-from stridewise.strategies.draw.program_builder import ARITHMETIC_DTYPES, Drawer, ProgramBuilder
+from stridewise.strategies.draw.builder import ARITHMETIC_DTYPES, Drawer, ProgramBuilder
+from stridewise.strategies.draw.choices import Drawing
 from stridewise.strategies.families.aliasing import program_shape
 from stridewise.strategies.ops import pads, views
 from stridewise.strategies.ops.copies import copy_of, intermediate
 from stridewise.strategies.programs.mixes import any_copy, any_view
 
 
-def _several_results(choices: Choices, domain: Domain, draw_result: Drawer) -> Case:
+def _several_results(draw: Drawing, draw_result: Drawer) -> Case:
     """Draw a program with two to four outputs, each made by `draw_result` from one common tensor."""
-    build = ProgramBuilder(choices, domain, dtypes=ARITHMETIC_DTYPES, reinterprets=False)
+    build = ProgramBuilder(draw, dtypes=ARITHMETIC_DTYPES, reinterprets=False)
     build.live.append(source := build.new_input(program_shape(build), build.dtype))
-    if choices.chance(40):
+    if draw.chance(40):
         source = intermediate(build, source)
-    for _ in range(choices.integer(2, 4)):
+    for _ in range(draw.integer(2, 4)):
         build.attempt(lambda build: build.kept.append(draw_result(build, source)))
     return build.finished()
 
 
-def windows(choices: Choices, domain: Domain) -> Case:
+def windows(draw: Drawing) -> Case:
     """Draw a program that applies Tensor.unfold, and then computes new tensors from the windows."""
 
     def result(build: ProgramBuilder, source: Ref) -> Ref:
         return intermediate(build, views.tensor_unfold(build, any_view(build, source, (0, 0, 1))))
 
-    return _several_results(choices, domain, result)
+    return _several_results(draw, result)
 
 
-def rearrangements(choices: Choices, domain: Domain) -> Case:
+def rearrangements(draw: Drawing) -> Case:
     """Draw a program that computes from one or two views or copies in a row. The copies are often pads."""
 
     favoured = pads.WEIGHTS_BEFORE_ARITHMETIC
 
     def result(build: ProgramBuilder, source: Ref) -> Ref:
-        for _ in range(choices.pick((1, 1, 2))):
-            is_view = choices.chance(35)
+        for _ in range(draw.pick((1, 1, 2))):
+            is_view = draw.chance(35)
             source = any_view(build, source, (1, 2)) if is_view else any_copy(build, source, favoured)
         return intermediate(build, source)
 
-    return _several_results(choices, domain, result)
+    return _several_results(draw, result)
 
 
-def equal_results(choices: Choices, domain: Domain) -> Case:
+def equal_results(draw: Drawing) -> Case:
     """Draw a program whose outputs are copies and views of each other. Copies must not share storage."""
 
     def result(build: ProgramBuilder, source: Ref) -> Ref:
-        source = choices.pick([source, *build.kept, *build.kept])
-        for _ in range(choices.pick((1, 1, 2))):
-            source = any_view(build, source, (1,)) if choices.chance(35) else copy_of(build, source)
+        source = draw.pick([source, *build.kept, *build.kept])
+        for _ in range(draw.pick((1, 1, 2))):
+            source = any_view(build, source, (1,)) if draw.chance(35) else copy_of(build, source)
         return source
 
-    return _several_results(choices, domain, result)
+    return _several_results(draw, result)

@@ -11,11 +11,10 @@ from stridewise.case.dtypes import FLOATS
 from stridewise.case.pruning import pruned
 from stridewise.case.strides import Sizes
 from stridewise.oracle.interpreter import evaluate
-from stridewise.strategies.domain import Domain
-from stridewise.strategies.draw.choices import Choices
+from stridewise.strategies.draw.builder import ProgramBuilder, Statement
+from stridewise.strategies.draw.choices import Drawing
 from stridewise.strategies.draw.data import Use
-from stridewise.strategies.draw.program_builder import ProgramBuilder, Statement
-from stridewise.strategies.draw.retrying import first_with_an_answer
+from stridewise.strategies.draw.retrying import retried
 from stridewise.strategies.families import aliasing, chains
 from stridewise.strategies.ops import neighbours
 from stridewise.strategies.ops.copies import copy_of
@@ -30,40 +29,41 @@ class _GradientBuilder(ProgramBuilder):
     # The inputs leave room for a product of two of them, times the upstream gradient, and for sums of those.
     use = Use(terms=16, factors=4)
 
-    def __init__(self, choices: Choices, domain: Domain) -> None:
-        floats = replace(domain, dtypes=[dtype for dtype in domain.dtypes if dtype in FLOATS])
-        super().__init__(choices, floats, varied_dtypes=True, reinterprets=False)
+    def __init__(self, draw: Drawing) -> None:
+        super().__init__(
+            draw.within(dtypes=draw.dtypes_among(FLOATS)), varied_dtypes=True, reinterprets=False
+        )
 
     def new_input(self, shape: Sizes, dtype: str, *, writable: bool = False) -> Ref:
         return super().new_input(shape, dtype, writable=True)
 
     def scalar(self, dtype: str) -> Any:
-        return self.choices.pick((True, False) if dtype == "bool" else (9, 0, 5, -3))
+        return self.pick((True, False) if dtype == "bool" else (9, 0, 5, -3))
 
 
 def _multiply(build: ProgramBuilder) -> None:
     """Multiply two tensors. Autograd saves both, so a compiler must keep them across later writes."""
-    factor = any_view(build, build.choices.pick(build.live), (0, 0, 1))
+    factor = any_view(build, build.pick(build.live), (0, 0, 1))
     other = broadcast_operand(build, build.shape(factor), build.tensor(factor).dtype, factor)
-    if build.choices.chance(40):
+    if build.chance(40):
         build.step("mul_", factor, other=other)
     else:
-        saved = copy_of(build, factor) if build.choices.chance(60) else factor
+        saved = copy_of(build, factor) if build.chance(60) else factor
         build.keep(build.step("mul", saved, other=other))
 
 
 def _write(build: ProgramBuilder) -> None:
-    writing.any_write(build, any_view(build, build.choices.pick(build.live)))
+    writing.any_write(build, any_view(build, build.pick(build.live)))
 
 
 def _with_neighbour(build: ProgramBuilder, source: Ref) -> Ref:
     if not build.tensor(source).count:
         return source
-    return build.choices.pick((neighbours.reduced, neighbours.normalized, neighbours.product))(build, source)
+    return build.pick((neighbours.reduced, neighbours.normalized, neighbours.product))(build, source)
 
 
 def _reduce(build: ProgramBuilder) -> None:
-    build.keep(_with_neighbour(build, any_view(build, build.choices.pick(build.live))))
+    build.keep(_with_neighbour(build, any_view(build, build.pick(build.live))))
 
 
 # The letters stand for write and read.
@@ -76,7 +76,7 @@ _STATEMENTS: dict[str, dict[Statement, int]] = {
 
 def _add_if_differentiable(build: ProgramBuilder, letter: str) -> None:
     """Add a write ("w") or a read ("r"). Raise if autograd could not differentiate the program so far."""
-    build.choices.weighted(_STATEMENTS[letter])(build)
+    build.weighted(_STATEMENTS[letter])(build)
     probe = build.case(build.live[0])
     shape = build.shape(build.live[0])
     zero = Input("g", len(probe.buffers), 0, shape, (0,) * len(shape), build.dtype)
@@ -84,12 +84,13 @@ def _add_if_differentiable(build: ProgramBuilder, letter: str) -> None:
     evaluate(replace(probe, buffers=buffers, inputs=(*probe.inputs, zero), upstream=zero.name))
 
 
-def _draw(choices: Choices, domain: Domain) -> Case | None:
-    build = _GradientBuilder(choices, domain)
+@retried
+def program_gradients(draw: Drawing) -> Case | None:
+    build = _GradientBuilder(draw)
     build.live.append(build.new_input(aliasing.program_shape(build), build.dtype))
-    if choices.chance(10):
+    if draw.chance(10):
         aliasing.add_sharing_inputs(build)
-    for letter in choices.pick(_PLANS):
+    for letter in draw.pick(_PLANS):
         build.attempt(partial(_add_if_differentiable, letter=letter))
     candidates = [
         ref
@@ -98,27 +99,19 @@ def _draw(choices: Choices, domain: Domain) -> Case | None:
     ]
     if not build.steps or not candidates:
         return None
-    output = choices.pick(candidates)
+    output = draw.pick(candidates)
     for other in candidates:  # the gradient should flow through all that was kept
-        if other != output and choices.chance(60):
+        if other != output and draw.chance(60):
             output = build.step("add", output, other=cut_to(build, other, build.shape(output)))
     case = build.case_with_upstream(output, build.use)
-    further = [ref.name for ref in dict.fromkeys(build.kept) if ref != output and choices.chance(40)]
+    further = [ref.name for ref in dict.fromkeys(build.kept) if ref != output and draw.chance(40)]
     return pruned(replace(case, outputs=(output.name, *further)))
 
 
-def program_gradients(choices: Choices, domain: Domain) -> Case:
-    return first_with_an_answer(lambda: _draw(choices, domain))
-
-
-def _draw_chain(choices: Choices, domain: Domain) -> Case:
-    plans = ("cp", "cp", "pc", "pp", "cbp", "cc", "cs", "sp", "ps", "cpc", "pb")
-    build, output = chains.plain_chain(choices, domain, plans, differentiable=True)
-    if choices.chance(35):
-        output = _with_neighbour(build, any_view(build, output))
-    return build.case_with_upstream(output, build.use)
-
-
-def chain_gradients(choices: Choices, domain: Domain) -> Case:
+@retried
+def chain_gradients(draw: Drawing) -> Case:
     """Draw a Case that computes the gradients of a short chain of convolutions and pools."""
-    return first_with_an_answer(lambda: _draw_chain(choices, domain))
+    plans = ("cp", "cp", "pc", "pp", "cbp", "cc", "cs", "sp", "ps", "cpc", "pb")
+    build = chains.plain_chain(draw, plans, differentiable=True)
+    output = _with_neighbour(build, any_view(build, build.value)) if draw.chance(35) else build.value
+    return build.case_with_upstream(output, build.use)

@@ -14,9 +14,7 @@ import numpy as np
 from stridewise.case import Buffer, Case
 from stridewise.case.dtypes import Array
 from stridewise.oracle.interpreter import evaluate
-from stridewise.strategies.domain import Domain
-from stridewise.strategies.draw.builder import Maker
-from stridewise.strategies.draw.choices import Choices
+from stridewise.strategies.draw.choices import Drawing, Maker
 
 _LARGEST_DIGIT = 7
 _HIGHEST, _LOWEST = 13, -24  # the powers of two by which float16 holds every digit
@@ -48,20 +46,20 @@ def _scale_at_overflow(case: Case, digits: Mapping[str, Array]) -> int:
     return _OVERFLOW - round(math.log2(np.median(usual))) if usual.size else 0
 
 
-def near_limits(choices: Choices, domain: Domain, make: Maker, *, cancelling: bool = False) -> Case:
+def near_limits(draw: Drawing, make: Maker, *, cancelling: bool = False) -> Case:
     """Draw a Case with `make`. If the domain has float16, use data whose sums lie near float16's limits."""
-    if "float16" not in domain.dtypes:
-        return make(choices, domain)
+    if "float16" not in draw.domain.dtypes:
+        return make(draw)
     # What counts here is the values, and other properties have the large shapes.
-    case = make(choices, replace(domain, dtypes=("float16",), batch=(1, 3), channels=(1, 12), size=(1, 9)))
-    random = np.random.default_rng(choices.integer(0, 99))
+    case = make(draw.within(dtypes=("float16",), batch=(1, 3), channels=(1, 12), size=(1, 9)))
+    random = np.random.default_rng(draw.integer(0, 99))
     digits = {view.name: random.integers(1, _LARGEST_DIGIT + 1, view.shape) * 1.0 for view in case.inputs}
     if cancelling:
         digits = {name: values * random.choice((1, -1), values.shape) for name, values in digits.items()}
-        return _scaled(case, digits, _scale_at_overflow(case, digits) + choices.pick((0, -1, 1)))
-    if choices.chance(40):
+        return _scaled(case, digits, _scale_at_overflow(case, digits) + draw.pick((0, -1, 1)))
+    if draw.chance(40):
         weight = case.steps[0].arguments.get("weight")
         digits = {name: v if weight and name == weight.name else -v for name, v in digits.items()}
-    if choices.chance(30):
-        return _scaled(case, digits, _LOWEST + choices.pick((0, 4, -2, 8)))
-    return _scaled(case, digits, _scale_at_overflow(case, digits) + choices.pick((0, -1, -2)))
+    if draw.chance(30):
+        return _scaled(case, digits, _LOWEST + draw.pick((0, 4, -2, 8)))
+    return _scaled(case, digits, _scale_at_overflow(case, digits) + draw.pick((0, -1, -2)))

@@ -1,22 +1,27 @@
-"""Programs that run on several threads, with tensors that are large enough for parallel loops.
+"""Programs whose tensors are large enough to be shared out among CPU threads or the thread blocks of a GPU.
 
-Inductor shares out a loop only if each thread gets 512 elements (its option `cpp.min_chunk_size`).
+Inductor shares out a loop only if each thread gets 512 elements (its option `cpp.min_chunk_size`). On a GPU,
+each of its blocks handles 128 or 256 elements, or a tile such as 32 by 32, and blocks run in no fixed order.
 """
 
 import math
 
+import numpy as np
+
 from stridewise.case import Case
 from stridewise.case.features import CPU_THREADS
 from stridewise.case.strides import Sizes
-from stridewise.strategies.domain import Domain
-from stridewise.strategies.draw.choices import Choices
-from stridewise.strategies.draw.program_builder import ProgramBuilder, Statement
+from stridewise.strategies.draw.builder import ProgramBuilder, Statement
+from stridewise.strategies.draw.choices import Choices, Drawing
 from stridewise.strategies.draw.sizes import resized
+from stridewise.strategies.ops.copies import intermediate, reordered
 from stridewise.strategies.ops.operands import operand
-from stridewise.strategies.programs import motifs, statements
+from stridewise.strategies.programs import motifs, statements, writing
+from stridewise.strategies.programs.mixes import any_view
 
 # Enough for three threads, and few enough for `any_copy` to use all its operations.
 _ELEMENTS = (1600, 1800, 1990)
+_SIDES = (17, 24, 32, 33, 40)
 
 
 def _shape(choices: Choices) -> Sizes:
@@ -27,39 +32,82 @@ def _shape(choices: Choices) -> Sizes:
 
 def _accumulate(build: ProgramBuilder) -> None:
     """Add a scatter_add or index_add with repeated indices, so that threads may add to the same element."""
-    choices = build.choices
     target = build.first_input
     if not build.computes_on(target):
         return statements.write_any(build)
     shape = build.shape(target)
-    dim, op = (
-        choices.pick((0, build.dim(len(shape)))),
-        choices.pick(("scatter_add", "scatter_add", "index_add")),
-    )
+    dim = build.pick((0, build.dim(len(shape))))
+    op = build.pick(("scatter_add", "scatter_add", "index_add"))
     index = build.new_input_holding(build.data.random.integers(0, shape[dim], shape[dim]))
     if op == "index_add":
         arguments = {"source": operand(build, shape, build.dtype, target)}
     else:
-        covered = tuple(choices.pick((extent, extent - 1, extent // 2)) or 1 for extent in shape)
+        covered = tuple(build.pick((extent, extent - 1, extent // 2)) or 1 for extent in shape)
         covered = resized(covered, dim, shape[dim])
         upright = tuple(slice(None) if axis == dim % len(shape) else None for axis in range(len(shape)))
         index = build.step("expand", build.step("getitem", index, index=upright), shape=covered)
         arguments = {"src": operand(build, covered, build.dtype, target)}
-    build.keep(build.step(choices.pick((op, f"{op}_")), target, dim=dim, index=index, **arguments))
+    build.keep(build.step(build.pick((op, f"{op}_")), target, dim=dim, index=index, **arguments))
 
 
-def _program(choices: Choices, domain: Domain, weights: dict[Statement, int]) -> Case:
-    build = ProgramBuilder(choices, domain)
-    build.live.append(build.new_input(_shape(choices), build.dtype, writable=True))
-    for _ in range(choices.pick((1, 1, 2))):
-        build.attempt(choices.weighted(weights))
-    return build.finished().with_options(**{CPU_THREADS: choices.pick((2, 3))})
+def _program(draw: Drawing, weights: dict[Statement, int]) -> Case:
+    build = ProgramBuilder(draw)
+    build.start(_shape(draw))
+    for _ in range(draw.pick((1, 1, 2))):
+        build.attempt(draw.weighted(weights))
+    return build.finished().with_options(**{CPU_THREADS: draw.pick((2, 3))})
 
 
-def writes(choices: Choices, domain: Domain) -> Case:
+def writes(draw: Drawing) -> Case:
     weights: dict[Statement, int] = {statements.write: 2, _accumulate: 3, motifs.copy_and_write: 1}
-    return _program(choices, domain, weights | {motifs.write_repeatedly: 1, motifs.write_at_positions: 1})
+    return _program(draw, weights | {motifs.write_repeatedly: 1, motifs.write_at_positions: 1})
 
 
-def copies(choices: Choices, domain: Domain) -> Case:
-    return _program(choices, domain, {statements.copy_any: 3, statements.read: 1})
+def copies(draw: Drawing) -> Case:
+    return _program(draw, {statements.copy_any: 3, statements.read: 1})
+
+
+def _grid_shape(choices: Choices) -> Sizes:
+    """Draw the shape of a vector, a matrix or a batch of matrices, with 289 to 2000 elements."""
+    rows = choices.pick(_SIDES)
+    columns = rows if choices.chance(50) else choices.pick(_SIDES)
+    batch = min(choices.pick((2, 3)), 2000 // (rows * columns))
+    return choices.weighted({(rows, columns): 4, (batch, rows, columns): 1, (rows * columns,): 1})
+
+
+def _reorder_in_place(build: ProgramBuilder) -> None:
+    """Write a tensor from its own reordered elements, so that one GPU block reads what another writes."""
+    target = any_view(build, build.first_input, (0, 0, 0, 1))
+    source = reordered(build, target)
+    if build.chance(40):
+        source = intermediate(build, source)
+    writing.add_or_copy(build, target, source, add_percent=25)
+
+
+def grid_writes(draw: Drawing) -> Case:
+    """Draw a few writes to one tensor that takes several of a GPU's blocks."""
+    build = ProgramBuilder(draw)
+    build.start(_grid_shape(draw))
+    weights: dict[Statement, int] = {_reorder_in_place: 4, motifs.write_repeatedly: 3, statements.write: 2}
+    weights |= {statements.write_any: 2, motifs.copy_and_write: 1, motifs.write_at_positions: 1}
+    build.attempt(draw.weighted(weights))
+    return build.finished()
+
+
+def atomics(draw: Drawing) -> Case:
+    """Draw a scatter that adds, in any dtype. A GPU needs an atomic add for it, which some dtypes lack."""
+    build, shape = ProgramBuilder(draw), _grid_shape(draw)
+    dtype = draw.pick(draw.domain.dtypes)
+    target, source = build.new_input(shape, dtype, writable=True), build.new_input(shape, dtype)
+    # Up to four rows meet in one, which is too few for the narrowest integers to overflow.
+    rows = build.data.random.permutation(shape[0]) // draw.pick((2, 4, 1))
+    op = draw.pick(("index_add", "index_add_", "scatter_add", "scatter_add_", "index_put_"))
+    if op == "index_put_":
+        arguments = {"indices": (build.new_input_holding(rows),), "values": source, "accumulate": True}
+    elif op.startswith("index_add"):
+        arguments = {"dim": 0, "index": build.new_input_holding(rows), "source": source}
+    else:
+        everywhere = np.broadcast_to(rows, shape[::-1]).T
+        arguments = {"dim": 0, "index": build.new_input_holding(everywhere), "src": source}
+    build.keep(build.step(op, target, **arguments))
+    return build.finished()

@@ -3,16 +3,10 @@
 A schedule is a list of loop transformations, such as splits. docs/schedules.md says how it is encoded.
 """
 
-from dataclasses import replace
+from collections.abc import Sequence
 
 from stridewise.case import Case
-from stridewise.strategies.domain import Domain
-from stridewise.strategies.draw.builder import Maker
-from stridewise.strategies.draw.choices import Choices
-from stridewise.strategies.families import aliasing
-from stridewise.strategies.families.layouts import memory_formats
-from stridewise.strategies.families.windows import pipeline
-from stridewise.strategies.ops import convolutions, layouts, windows
+from stridewise.strategies.draw.choices import Choices, Drawing, Maker
 
 Primitive = tuple[str | int, ...]
 
@@ -60,38 +54,16 @@ def _primitives(choices: Choices) -> tuple[Primitive, ...]:
     return tuple(primitives)
 
 
-def _with_candidate(choices: Choices, case: Case) -> Case:
-    sketch = choices.integer(0, 11)
-    case = case.with_options(candidate=(sketch, *(choices.integer(0, 99) for _ in range(_DECISIONS))))
-    return case.with_options(async_copy=True) if choices.chance(50) else case
-
-
-def _scheduled(*makers: Maker) -> Maker:
-    """Return a function that draws a small Case with one of `makers` and adds a loop schedule to it."""
-
-    def make(choices: Choices, domain: Domain) -> Case:
-        # Splits leave remainders in small loops too, and a large tensor would only slow the run down.
-        small = replace(
-            domain,
-            batch=(1, 3),
-            channels=(1, 12),
-            size=(1, 9),
-            kernel_size=(1, 3),
-            stride=(1, 3),
-            dilation=(1, 2),
-            padding=(0, 2),
-        )
-        # Each function of the module gets the schedule, and cutting out a strided input takes several.
-        small = replace(small, contiguous=not choices.chance(25))
-        case = choices.pick(makers)(choices, small)
-        if choices.chance(35):
-            return _with_candidate(choices, case)
-        return case.with_options(schedule=_primitives(choices))
-
-    return make
-
-
-window = _scheduled(windows.unfold, windows.fold, pipeline)
-conv_transpose = _scheduled(convolutions.conv_transpose)
-layout = _scheduled(layouts.layout_transform, memory_formats)
-program = _scheduled(aliasing.program)
+def scheduled(draw: Drawing, makers: Sequence[Maker]) -> Case:
+    """Draw a small Case with one of `makers`. Add a loop schedule, or a tuner's candidate for one."""
+    # Splits leave remainders in small loops too, and a large tensor would only slow the run down.
+    small = draw.within(batch=(1, 3), channels=(1, 12), size=(1, 9))
+    small = small.within(kernel_size=(1, 3), stride=(1, 3), dilation=(1, 2), padding=(0, 2))
+    # Each function of the module gets the schedule, and cutting out a strided input takes several.
+    small = small.within(contiguous=not draw.chance(25))
+    case = draw.pick(makers)(small)
+    if not draw.chance(35):
+        return case.with_options(schedule=_primitives(draw))
+    sketch = draw.integer(0, 11)
+    case = case.with_options(candidate=(sketch, *(draw.integer(0, 99) for _ in range(_DECISIONS))))
+    return case.with_options(async_copy=True) if draw.chance(50) else case

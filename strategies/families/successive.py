@@ -11,10 +11,9 @@ from stridewise.case import Buffer, Case, Input, Ref
 from stridewise.case.features import WARM_CACHE
 from stridewise.case.pruning import pruned
 from stridewise.case.strides import strides_in_order
-from stridewise.strategies.domain import Domain
-from stridewise.strategies.draw.choices import Choices
-from stridewise.strategies.draw.program_builder import ProgramBuilder, Statement
-from stridewise.strategies.draw.retrying import first_with_an_answer
+from stridewise.strategies.draw.builder import ProgramBuilder, Statement
+from stridewise.strategies.draw.choices import Choices, Drawing
+from stridewise.strategies.draw.retrying import retried
 from stridewise.strategies.ops.copies import intermediate
 from stridewise.strategies.programs import motifs, statements
 
@@ -43,18 +42,19 @@ def _placed(choices: Choices, view: Input, earlier: list[Input], common: int) ->
     return replace(view, buffer=buffer, offset=_MARGIN + size + shift, owns_storage=False)
 
 
-def _draw(choices: Choices, domain: Domain) -> Case | None:
-    build = ProgramBuilder(choices, domain)
-    shape = tuple(choices.pick((4, 2, 3, 5)) for _ in range(choices.pick((1, 2, 2, 3))))
-    for _ in range(choices.pick((2, 1, 2, 2, 3, 3))):
+@retried
+def _called_twice(draw: Drawing) -> Case | None:
+    build = ProgramBuilder(draw)
+    shape = tuple(draw.pick((4, 2, 3, 5)) for _ in range(draw.pick((1, 2, 2, 3))))
+    for _ in range(draw.pick((2, 1, 2, 2, 3, 3))):
         build.input_holding(build.input_name(), build.data.values(shape, build.dtype, build.use))
     movable, count = list(build.inputs), len(build.inputs)
     tensors = [Ref(view.name) for view in movable]
     build.live.append(tensors[0])
     build.attempt(statements.write if count > 1 else motifs.see_storage)
     build.live += tensors[1:]
-    if choices.chance(40):
-        build.attempt(choices.weighted(_STATEMENTS))
+    if draw.chance(40):
+        build.attempt(draw.weighted(_STATEMENTS))
     build.kept += [intermediate(build, ref) for ref in tensors]  # each must see the writes to the others
     case = build.case(*dict.fromkeys(build.kept))
     length = 3 * math.prod(shape) + 2 * _MARGIN
@@ -63,26 +63,24 @@ def _draw(choices: Choices, domain: Domain) -> Case | None:
 
     first: list[Input] = []
     for view in movable:
-        first.append(_placed(choices, view, first, common))
+        first.append(_placed(draw, view, first, common))
     # Mostly only the last input moves, since a guard that notices one difference hides all the others.
-    second = first[: choices.pick((count - 1, count - 1, count - 1, 0))]
+    second = first[: draw.pick((count - 1, count - 1, count - 1, 0))]
     for view in movable[len(second) :]:
-        second.append(_placed(choices, view, second, common))
+        second.append(_placed(draw, view, second, common))
     if first == second:
         return None
     others = case.inputs[count:]
     return pruned(replace(case, inputs=(*second, *others), first_call=(*first, *others)))
 
 
-def successive_calls(choices: Choices, domain: Domain) -> Case:
+def successive_calls(draw: Drawing) -> Case:
     """Draw a program that is called twice, with inputs that differ in aliasing, offsets or strides."""
-    case = first_with_an_answer(lambda: _draw(choices, domain))
+    case = _called_twice(draw)
     # Only with dynamic shapes does PyTorch guard how the inputs on one storage overlap.
-    return (
-        case.with_options(dynamic_shapes=True) if choices.chance(50 if case.shares_storage else 10) else case
-    )
+    return case.with_options(dynamic_shapes=True) if draw.chance(50 if case.shares_storage else 10) else case
 
 
-def warm_cache(choices: Choices, domain: Domain) -> Case:
+def warm_cache(draw: Drawing) -> Case:
     """Draw a program that is compiled twice, for differently placed inputs, to test a compiler's caches."""
-    return first_with_an_answer(lambda: _draw(choices, domain)).with_options(**{WARM_CACHE: True})
+    return _called_twice(draw).with_options(**{WARM_CACHE: True})

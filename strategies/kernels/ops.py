@@ -4,7 +4,7 @@ An op is one of `OPERATIONS`, with a fixed number of spatial axes if it has a sl
 """
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 from typing import NamedTuple
 
 from stridewise.case import Case, Ref
@@ -14,7 +14,7 @@ from stridewise.case.layouts import plain_layout
 from stridewise.case.operations import OPERATIONS, Kind, Operation, Trait
 from stridewise.strategies.domain import SHUFFLES, Domain, kernel_axes
 from stridewise.strategies.draw.call_builder import dtypes_of
-from stridewise.strategies.draw.choices import Choices
+from stridewise.strategies.draw.choices import Choices, Drawing, reject
 from stridewise.strategies.kernels import fitting
 from stridewise.strategies.ops import layouts
 from stridewise.strategies.ops.tables import MAKERS
@@ -81,9 +81,7 @@ def _check_layouts(name: str, op: Op, domain: Domain, gradients: bool) -> None:
         if sorted(layout) != sorted(plain):
             raise ValueError(f"the {argument} of {name} must be an order of {plain}; got {layout!r}")
         if gradients:
-            raise ValueError(
-                'gradients are known in PyTorch\'s order only; try memory_format="channels_last"'
-            )
+            raise ValueError('gradients need the default order of axes; try memory_format="channels_last"')
     if domain.memory_format and "layout" not in operation.signature:
         raise ValueError(f"memory_format is for convolutions and pools, not for {name}")
     if (domain.src or domain.dst) and operation.name != "layout_transform":
@@ -108,22 +106,16 @@ def _check_arguments(name: str, operation: Operation, domain: Domain) -> None:
 def _check_domain(name: str, op: Op, domain: Domain, gradients: bool) -> None:
     """Raise ValueError if the op's Cases cannot be drawn within the domain."""
     operation = op.operation
-    if gradients and not (operation.has(Trait.DIFFERENTIABLE) and op.rank):
-        raise ValueError(f"{name} has no gradient in the oracle")
-    dtypes = FLOATS if gradients else dtypes_of(operation)
-    # A fold of bools is drawn if nothing else is asked for.
-    if not set(domain.dtypes) & set(dtypes) and (gradients or operation.name != "fold"):
+    if gradients:
+        if not (operation.has(Trait.DIFFERENTIABLE) and op.rank):
+            raise ValueError(f"{name} has no gradient in the oracle")
+        domain.require_dtype("gradients", FLOATS)
+    elif operation.name != "fold":  # a fold of bools is drawn if nothing else is asked for
         what = "convolutions" if operation.has(Trait.CONVOLUTION) else f"cases of {name}"
-        if gradients:
-            what = "gradients"
-        raise ValueError(f"{what} need one of the dtypes {', '.join(dtypes)}; got {', '.join(domain.dtypes)}")
+        domain.require_dtype(what, dtypes_of(operation))
     has_image = op.rank is not None or operation.name in SHUFFLES
-    meaningless = ["ndim"] if has_image else ["batch", "channels"]
-    if operation.name == "layout_transform":
-        meaningless.append("ndim")
-    for field in meaningless:
-        if getattr(domain, field) is not None:
-            raise ValueError(f"{name} cannot be drawn within a domain's {field}; filter with `where` instead")
+    domain.require_unset(name, [] if has_image else ["batch", "channels"])
+    domain.require_unset(name, ["ndim"] if has_image or operation.name == "layout_transform" else [])
     if domain.padding == "same" and op.rank is None:
         raise ValueError(f'padding="same" needs a window, which {name} has not')
     _check_layouts(name, op, domain, gradients)
@@ -134,17 +126,25 @@ def maker(name: str, domain: Domain, *, gradients: bool = False) -> Callable[[Ch
     """Return a function that draws Cases of the op `name` in the domain. Raise ValueError if none fit."""
     op = op_named(name)
     _check_domain(name, op, domain, gradients)
-    make, drawn_in = MAKERS[op.operation.name], fitting.drawing_domain(domain)
-    if op.rank:
-        make = partial(make, rank=op.rank, gradients=True) if gradients else partial(make, rank=op.rank)
-    is_transposed = "output_padding" in op.operation.signature
+    make = MAKERS[op.operation.name]
+    if op.rank is None:
+        return lambda choices: make(Drawing(choices, domain))
+    # A window is drawn in PyTorch's order of axes and with any padding, and is then fitted to the domain.
+    drawn_in = replace(domain, unbatched=domain.unbatched and not domain.fixes_order)
+    if domain.memory_format:
+        drawn_in = replace(drawn_in, memory_format=None, contiguous=True)
+    if domain.padding == "same" and op.operation.has(Trait.MAXIMUM):
+        if not domain.holds("dilation", 1):
+            raise ValueError(f'padding="same" needs dilation=1, since {name} pads by at most half its kernel')
+        drawn_in = replace(drawn_in, dilation=1)
 
-    def draw(choices: Choices) -> Case:
-        case = make(choices, drawn_in)
+    def fitted_case(choices: Choices) -> Case:
+        draw = Drawing(choices, drawn_in)
+        case = make(draw, op.rank, gradients=gradients)
         if domain.padding == "same":
-            case = fitting.ready_for_same_padding(case, domain)
-        elif domain.tiles and is_transposed and choices.chance(50):
-            case = fitting.with_tiled_output(choices, case, domain)
-        return fitting.fitted(case, domain) if fitting.needs_fitting(domain) else case
+            case = case if fitting.is_cheap_with_same_padding(case) else reject()
+        elif domain.tiles and "output_padding" in op.operation.signature and draw.chance(50):
+            case = fitting.with_tiled_output(draw, case)
+        return fitting.fitted(case, domain)
 
-    return draw
+    return fitted_case

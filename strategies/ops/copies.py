@@ -3,56 +3,46 @@
 Each sometimes gets arguments with which no element moves. The result must then still be a copy.
 """
 
-from collections.abc import Iterator
-from typing import Any
-
 import numpy as np
 
-from stridewise.case import Ref, Step
+from stridewise.case import Ref
 from stridewise.case.dtypes import FLOATS
-from stridewise.strategies.draw.program_builder import Drawer, ProgramBuilder
+from stridewise.strategies.draw.builder import Drawer, ProgramBuilder
 from stridewise.strategies.ops import views
 from stridewise.strategies.ops.elementwise import computed
-from stridewise.strategies.ops.scale import Resizing
-from stridewise.strategies.ops.tables import draws, scales, simplifies, with_smaller_amounts
+from stridewise.strategies.ops.tables import AMOUNTS, draws
 
 
 @draws("flip", may_be_empty=True)
 def flip(build: ProgramBuilder, source: Ref) -> Ref:
-    choices, rank = build.choices, build.tensor(source).rank
-    count = build.widened(choices.pick((1, 1, 2)), [2, 3 * rank])
-    axes = {choices.integer(0, rank - 1) for _ in range(count)}
-    dims = tuple(choices.dim(axis, rank) for axis in sorted(axes))
+    rank = build.tensor(source).rank
+    count = build.widened(build.pick((1, 1, 2)), [2, 3 * rank])
+    axes = {build.integer(0, rank - 1) for _ in range(count)}
+    dims = tuple(build.either_end(axis, rank) for axis in sorted(axes))
     return build.step("flip", source, dims=build.widened(dims, [dims[::-1]]))
 
 
 @draws("roll", may_be_empty=True)
 def roll(build: ProgramBuilder, source: Ref) -> Ref:
-    choices, shape = build.choices, build.shape(source)
+    shape = build.shape(source)
 
     def shift(dim: int) -> int:
         extent = shape[dim % len(shape)]
-        amount = choices.pick((1, -1, 2, -2, 0, extent, -extent - 1))
+        amount = build.pick((1, -1, 2, -2, 0, extent, -extent - 1))
         return build.widened(amount, (-3, extent // 2, 2 * extent + 1))
 
-    drawn = tuple(build.dim(len(shape)) for _ in range(choices.pick((1, 1, 2))))
+    drawn = tuple(build.dim(len(shape)) for _ in range(build.pick((1, 1, 2))))
     dims = build.given.get("dims", build.widened(drawn, [drawn, tuple(range(len(shape)))]))
     if isinstance(dims, tuple) and (len(dims) != 1 or build.is_single_call):
         return build.step("roll", source, shifts=tuple(map(shift, dims)), dims=dims)
-    return build.step("roll", source, shifts=shift(drawn[0]), dims=None if choices.chance(25) else drawn[0])
-
-
-@simplifies("roll")
-def _with_smaller_shifts(step: Step) -> Iterator[Step]:
-    return with_smaller_amounts(step, "shifts", 0)
+    return build.step("roll", source, shifts=shift(drawn[0]), dims=None if build.chance(25) else drawn[0])
 
 
 @draws("repeat", growth=8)
 def repeat(build: ProgramBuilder, source: Ref) -> Ref:
-    choices = build.choices
-    repeats = [1] * (build.tensor(source).rank + choices.pick((0, 0, 1)))
-    for _ in range(build.widened(choices.pick((1, 1, 2, 0)), [len(repeats)])):
-        repeats[choices.integer(0, len(repeats) - 1)] = choices.pick((2, 2, 3))
+    repeats = [1] * (build.tensor(source).rank + build.pick((0, 0, 1)))
+    for _ in range(build.widened(build.pick((1, 1, 2, 0)), [len(repeats)])):
+        repeats[build.integer(0, len(repeats) - 1)] = build.pick((2, 2, 3))
     return build.step("repeat", source, repeats=tuple(repeats))
 
 
@@ -62,30 +52,20 @@ def repeat_interleave(build: ProgramBuilder, source: Ref) -> Ref:
     dim = build.dim(len(shape))
     if not shape[dim] or not build.extras.chance(30):
         along = None if build.extras.chance(20) else dim
-        times = build.widened(build.choices.pick((2, 2, 3, 1)), [4])
+        times = build.widened(build.pick((2, 2, 3, 1)), [4])
         return build.step("repeat_interleave", source, repeats=times, dim=along)
     counts = build.data.random.integers(0, 3, shape[dim], np.int64, endpoint=True)
     repeats = build.new_input_holding(counts)
     return build.step("repeat_interleave", source, repeats=repeats, dim=dim, output_size=int(counts.sum()))
 
 
-@simplifies("repeat", "repeat_interleave")
-def _with_fewer_repeats(step: Step) -> Iterator[Step]:
-    return with_smaller_amounts(step, "repeats", 1)
-
-
-@scales("repeat_interleave")
-def _scale_output_size(step: Step, resizing: Resizing) -> dict[str, Any]:
-    return {"output_size": step["output_size"] and resizing.scale(step["output_size"])}
-
-
 def copy_of(build: ProgramBuilder, source: Ref) -> Ref:
     """Add a random step whose result has `source`'s shape and its own storage, such as a clone or `* 2`."""
-    choices, tensor = build.choices, build.tensor(source)
+    tensor = build.tensor(source)
     kinds = {"clone": 6, "flip": 4 if tensor.rank else 0}
     if build.computes and tensor.dtype != "bool":
         kinds |= {"arithmetic": 8, "unary": 2}
-    kind = choices.weighted({**kinds, "to": 1})
+    kind = build.weighted({**kinds, "to": 1})
     if kind == "flip":
         return flip(build, source)
     if kind == "to":
@@ -93,15 +73,15 @@ def copy_of(build: ProgramBuilder, source: Ref) -> Ref:
     if kind == "clone":
         return build.step("clone", source)
     if kind == "unary":
-        return build.step(choices.pick(("neg", "relu")), source)
+        return build.step(build.pick(("neg", "relu")), source)
     operations = [("mul", 2), ("add", 1), ("mul", 1), ("add", 0), ("sub", 0), ("rsub", 3), ("mul", -1)]
-    op, other = choices.pick([*operations, ("div", 1)] if tensor.dtype in FLOATS else operations)
+    op, other = build.pick([*operations, ("div", 1)] if tensor.dtype in FLOATS else operations)
     return build.step(op, source, other=other)
 
 
 def intermediate(build: ProgramBuilder, source: Ref) -> Ref:
     """Compute a new tensor of `source`'s shape, which a compiler may fuse into the steps that read it."""
-    return copy_of(build, source) if build.choices.chance(25) else computed(build, source)
+    return copy_of(build, source) if build.chance(25) else computed(build, source)
 
 
 def expanded_copy(build: ProgramBuilder, source: Ref) -> Ref:
@@ -114,7 +94,7 @@ def reordered(build: ProgramBuilder, source: Ref) -> Ref:
     if not shape:
         return intermediate(build, source)
     is_square = len(shape) > 1 and shape[-1] == shape[-2]
-    kind = build.choices.weighted({"flip": 2, "roll": 2, "transpose": 2 if is_square else 0})
+    kind = build.weighted({"flip": 2, "roll": 2, "transpose": 2 if is_square else 0})
     if kind == "roll":
         return roll(build, source)
     if kind == "transpose":
@@ -124,3 +104,4 @@ def reordered(build: ProgramBuilder, source: Ref) -> Ref:
 
 # How often a program takes each of these when it needs any copy.
 WEIGHTS: dict[Drawer, int] = {roll: 2, repeat: 2, repeat_interleave: 2}
+AMOUNTS |= {"shifts": 0, "repeats": 1}

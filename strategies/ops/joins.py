@@ -1,7 +1,7 @@
 """Draws cat and stack, which join a given tensor of at least one axis with further tensors."""
 
 from stridewise.case import Ref
-from stridewise.strategies.draw.program_builder import Drawer, ProgramBuilder
+from stridewise.strategies.draw.builder import Drawer, ProgramBuilder
 from stridewise.strategies.draw.sizes import resized
 from stridewise.strategies.ops import views
 from stridewise.strategies.ops.operands import operand, operand_dtype
@@ -16,21 +16,21 @@ def _joined(build: ProgramBuilder, op: str, source: Ref, others: list[Ref], dim:
 
 @draws("cat", growth=3)
 def cat(build: ProgramBuilder, source: Ref) -> Ref:
-    choices, shape = build.choices, build.shape(source)
+    shape = build.shape(source)
     dim = build.dim(len(shape))
     extent = shape[dim]
     if extent > 1 and build.extras.chance(15):  # compilers look for a split that is joined again
-        cut = choices.integer(1, extent - 1)
+        cut = build.integer(1, extent - 1)
         first, second = build.parts("split", source, split_size=(cut, extent - cut), dim=dim)
         return _joined(build, "cat", first, [second], dim)
     others = []
-    for _ in range(build.widened(choices.pick((1, 1, 1, 1, 1, 2, 2, 0)), [2, 3])):
-        length = build.extent(build.widened(choices.pick((extent, extent, 1, 1, 2, 3, 0)), [5, 9]))
+    for _ in range(build.widened(build.pick((1, 1, 1, 1, 1, 2, 2, 0)), [2, 3])):
+        length = build.extent(build.widened(build.pick((extent, extent, 1, 1, 2, 3, 0)), [5, 9]))
         kind = build.extras.weighted({"other": 30, "again": 5, "part": 4, "no axes to match": 1})
         if kind == "again":
             others.append(source)
         elif kind == "part":
-            others.append(views.along(build, source, dim % len(shape), views.draw_slice(choices, extent)))
+            others.append(views.along(build, source, dim % len(shape), views.draw_slice(build, extent)))
         elif kind == "no axes to match":  # cat skips a tensor of shape (0,), whatever the others' rank
             others.append(build.new_input((0,), build.tensor(source).dtype))
         else:
@@ -43,7 +43,7 @@ def stack(build: ProgramBuilder, source: Ref) -> Ref:
     shape = build.shape(source)
     others = [
         source if build.extras.chance(20) else operand(build, shape, operand_dtype(build, source))
-        for _ in range(build.widened(build.choices.pick((1, 1, 1, 1, 2, 0)), [2, 3]))
+        for _ in range(build.widened(build.pick((1, 1, 1, 1, 2, 0)), [2, 3]))
     ]
     return _joined(build, "stack", source, others, build.dim(len(shape) + 1))
 

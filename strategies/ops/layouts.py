@@ -10,18 +10,17 @@ from stridewise.case.dtypes import FLOATS
 from stridewise.case.layouts import parse_layout
 from stridewise.case.operations import OPERATIONS
 from stridewise.strategies.domain import SHUFFLES, Domain
-from stridewise.strategies.draw.builder import Builder, draw_dtype
-from stridewise.strategies.draw.call_builder import made_cheap
-from stridewise.strategies.draw.choices import Choices, reject
-from stridewise.strategies.draw.program_builder import ProgramBuilder
-from stridewise.strategies.draw.sizes import SizeDraws, halved_until
+from stridewise.strategies.draw.builder import CaseBuilder, ProgramBuilder
+from stridewise.strategies.draw.call_builder import MAX_ELEMENTS
+from stridewise.strategies.draw.choices import Choices, Drawing, reject
+from stridewise.strategies.draw.sizes import SizeDraws
 from stridewise.strategies.ops.tables import MAKERS, draws_call
 
 _FAMILIES = ("NC", "NCW", "NCHW", "NCHW", "NCHW", "OIHW", "OIHW", "NCDHW", "C", "NC", "GOIHW")
 _FACTORS = (2, 4, 4, 4, 3, 8, 8, 16, 32, 1, 5, 2, 16, 6, 64)
 _MAX_BLOCK = 1024
 _MAX_BLOCK_BESIDE_NAMED = 256  # where the domain names only one of the two layouts
-MAX_ELEMENTS = 60_000
+_MAX_TRANSFORMED = 60_000
 _SHUFFLE_FACTORS = (2, 2, 2, 1, 3, 3, 4, 5, 8)
 
 
@@ -51,15 +50,13 @@ def _factors(axes: list[str]) -> dict[str, int]:
     return {axis[-1].upper(): int(axis[:-1]) for axis in axes if len(axis) > 1}
 
 
-def _pad_value(choices: Choices, domain: Domain, dtype: str) -> float:
-    if domain.pad_value is not None:
-        return domain.pad_value
+def _pad_value(draw: Drawing, dtype: str) -> float:
     if dtype not in FLOATS:
-        return choices.pick((0, 1 if dtype == "bool" else 7))
+        return draw.pick((0, 1 if dtype == "bool" else 7))
     # -inf is what a max pool wants there. 0.1 shows a detour through a narrower type.
-    rare = [-math.inf] if domain.special_values else []
+    rare = [-math.inf] if draw.domain.special_values else []
     rare += [0.1] if dtype in ("float32", "float64") else []
-    return choices.pick([*(0, 7, -1.5) * 2, *rare])
+    return draw.pick([*(0, 7, -1.5) * 2, *rare])
 
 
 def _any_two_layouts(choices: Choices) -> tuple[str, list[str], list[str]]:
@@ -67,7 +64,7 @@ def _any_two_layouts(choices: Choices) -> tuple[str, list[str], list[str]]:
     letters = choices.pick(_FAMILIES)
     src = _draw_layout(choices, letters, choices.chance(40), _MAX_BLOCK)
     blocks = math.prod(_factors(src).values())
-    dst = _draw_layout(choices, letters, choices.chance(55), min(_MAX_BLOCK, MAX_ELEMENTS // blocks))
+    dst = _draw_layout(choices, letters, choices.chance(55), min(_MAX_BLOCK, _MAX_TRANSFORMED // blocks))
     relation = choices.weighted({"any": 15, "same": 1, "permuted": 4})
     if relation == "same":
         dst = src
@@ -88,71 +85,63 @@ def _axes(layout: str) -> list[str]:
 
 def matching_pairs(domain: Domain) -> list[tuple[str, str]]:
     """List the pairs of the domain's `src` and `dst` layouts with the same axes, such as NCHW and NHWC."""
-    pairs = ((src, dst) for src in domain.layouts("src") for dst in domain.layouts("dst"))
+    pairs = ((src, dst) for src in domain.allowed("src") for dst in domain.allowed("dst"))
     return [(src, dst) for src, dst in pairs if sorted(_letters(src)) == sorted(_letters(dst))]
 
 
-def _two_layouts(choices: Choices, domain: Domain) -> tuple[str, list[str], list[str]]:
+def _two_layouts(draw: Drawing) -> tuple[str, list[str], list[str]]:
     """Draw axis letters and a source and a destination layout, using the domain's `src` and `dst` if set."""
-    if not domain.src and not domain.dst:
-        return _any_two_layouts(choices)
-    if domain.src and domain.dst:
-        src, dst = choices.pick(matching_pairs(domain))
+    if not draw.domain.src and not draw.domain.dst:
+        return _any_two_layouts(draw)
+    if draw.domain.src and draw.domain.dst:
+        src, dst = draw.pick(matching_pairs(draw.domain))
         return _letters(src), _axes(src), _axes(dst)
-    named = choices.pick(domain.layouts("src") or domain.layouts("dst"))
-    other = _draw_layout(choices, _letters(named), choices.chance(50), _MAX_BLOCK_BESIDE_NAMED)
-    return (_letters(named), _axes(named), other) if domain.src else (_letters(named), other, _axes(named))
+    named = draw.pick(draw.domain.allowed("src") or draw.domain.allowed("dst"))
+    other = _draw_layout(draw, _letters(named), draw.chance(50), _MAX_BLOCK_BESIDE_NAMED)
+    return (
+        (_letters(named), _axes(named), other) if draw.domain.src else (_letters(named), other, _axes(named))
+    )
 
 
-def layout_transform(choices: Choices, domain: Domain) -> Case:
-    letters, src, dst = _two_layouts(choices, domain)
+def layout_transform(draw: Drawing) -> Case:
+    letters, src, dst = _two_layouts(draw)
     blocks = math.prod(_factors(src).values())
     # A transpose is tiled over the innermost axis of each side.
     slots = [*letters, *letters[1:2], src[-1][-1].upper(), dst[-1][-1].upper()]
-    sizes = SizeDraws(choices, domain, slots, far=True)
+    sizes = SizeDraws(draw, slots, far=True)
     extents = {letter: sizes.of("size", letter) for letter in letters}
-    if choices.chance(20):  # where extents are equal, a wrong order of axes has the right shape
-        extents |= dict.fromkeys(letters[choices.integer(0, len(letters) - 1) // 2 :], max(extents.values()))
+    if draw.chance(20):  # where extents are equal, a wrong order of axes has the right shape
+        extents |= dict.fromkeys(letters[draw.integer(0, len(letters) - 1) // 2 :], max(extents.values()))
     factors = _factors(dst)
-    if choices.chance(35):  # whole blocks, often several
-        extents |= {name: domain.clip("size", min(extents[name], 9) * n) for name, n in factors.items()}
-    if domain.size is None and choices.chance(5):
-        extents[choices.pick(letters)] = 0
-
-    def is_cheap(now: list[int]) -> bool:
-        padded = (max(extent, factors.get(name, 1)) for name, extent in zip(letters, now, strict=True))
-        return blocks * math.prod(padded) <= MAX_ELEMENTS
-
-    for name, extent in zip(letters, halved_until(domain, list(extents.values()), is_cheap), strict=True):
-        extents[name] = choices.lowered(extent, domain.bounds("size")[0])
-    dtype = draw_dtype(choices, domain)
-    build = Builder(choices, domain)
+    if draw.chance(35):  # whole blocks, often several
+        extents |= {name: draw.domain.clip("size", min(extents[name], 9) * n) for name, n in factors.items()}
+    if draw.domain.size is None and draw.chance(5):
+        extents[draw.pick(letters)] = 0
+    padded_to = [factors.get(name, 1) for name in letters]
+    extents = dict(
+        zip(letters, sizes.limited([*extents.values()], _MAX_TRANSFORMED / blocks, padded_to), strict=True)
+    )
+    dtype = draw.pick_dtype()
+    build = CaseBuilder(draw)
     shape = tuple(extents[axis] if axis in extents else int(axis[:-1]) for axis in src)
     source, layouts = build.input("x", shape, dtype), {"src": "".join(src), "dst": "".join(dst)}
-    pad_value = _pad_value(choices, domain, dtype)
+    pad_value = _pad_value(draw, dtype) if draw.domain.pad_value is None else draw.domain.pad_value
     return build.case(build.step("layout_transform", source, **layouts, pad_value=pad_value))
 
 
 MAKERS["layout_transform"] = layout_transform
 
 
-def _required_multiples(op: str, factor: int) -> tuple[int, int]:
-    """Return the numbers that must divide the channels, and the height and width, of a shuffle's input."""
-    if op == "pixel_unshuffle":
-        return 1, factor
-    return factor**2 if op == "pixel_shuffle" else factor, 1
-
-
 def channel_shuffle(build: ProgramBuilder, source: Ref) -> Ref:
     while build.tensor(source).rank < 3:
         source = build.step("unsqueeze", source, dim=0 if build.tensor(source).rank == 1 else -1)
     channels = build.shape(source)[1]
-    if channels < 4 and build.choices.chance(65):  # a shuffle of fewer channels moves none of them
+    if channels < 4 and build.chance(65):  # a shuffle of fewer channels moves none of them
         repeats = (1, 2 if channels > 1 else 6, *(1,) * (build.tensor(source).rank - 2))
         source = build.step("repeat", source, repeats=repeats)
         channels = build.shape(source)[1]
     groups = [count for count in (2, 2, 3, 3, 4, channels, 1) if channels % count == 0]
-    return build.step("channel_shuffle", source, groups=build.choices.pick(groups))
+    return build.step("channel_shuffle", source, groups=build.pick(groups))
 
 
 def _multiple(domain: Domain, name: str, count: int, factor: int) -> int:
@@ -164,25 +153,30 @@ def _multiple(domain: Domain, name: str, count: int, factor: int) -> int:
 
 def shuffle(build: ProgramBuilder, op: str) -> Ref:
     """Add the pixel or channel shuffle `op` with a drawn factor, on a new input of a suitable shape."""
-    choices, domain, argument = build.choices, build.domain, OPERATIONS[op].required[1]
-    sizes = SizeDraws(choices, domain, ("batch", "C", "H", "W", "W"))
+    domain, argument = build.domain, OPERATIONS[op].required[1]
+    sizes = SizeDraws(build, ("batch", "C", "H", "W", "W"))
     batch = sizes.batch()
     if argument == "groups":
         factor, batch = sizes.of("groups", small=(1, 2, 2, 3, 4)), batch or (domain.clip("batch", 1),)
     else:
-        factor, batch = choices.pick(_SHUFFLE_FACTORS), build.extras.pick(((), (), (2,), (3, 1))) + batch
+        factor, batch = build.pick(_SHUFFLE_FACTORS), build.extras.pick(((), (), (2,), (3, 1))) + batch
     if (factor := build.given.get(argument, factor)) < 1:
         reject()
-    per_channel, per_side = _required_multiples(op, factor)
-    channels = choices.lowered(sizes.of("channels", "C"), 1)
+    # These numbers must divide the channels, and the height and the width.
+    per_channel, per_side = {"pixel_shuffle": (factor**2, 1), "pixel_unshuffle": (1, factor)}.get(
+        op, (factor, 1)
+    )
+    channels = build.lowered(sizes.of("channels", "C"), 1)
     growth = math.prod(batch) * min(channels, 8) * per_channel * per_side**2
-    image = made_cheap(build, [sizes.of("size", "H"), sizes.of("size", "W")], growth)
+    image = sizes.limited(
+        [sizes.of("size", "H"), sizes.of("size", "W")], MAX_ELEMENTS / growth if growth else math.inf
+    )
     if math.prod(image) * growth * channels > 400_000:
         channels = min(channels, 8)
     sides = (_multiple(domain, "size", extent, per_side) for extent in image)
     shape = [*batch, _multiple(domain, "channels", channels, per_channel), *sides]
     if build.extras.chance(5):
-        shape[choices.integer(0, len(shape) - 1)] = 0
+        shape[build.integer(0, len(shape) - 1)] = 0
     source = build.new_input(tuple(shape), build.dtype, writable=build.extras.chance(50))
     return build.step(op, source, **{argument: factor})
 

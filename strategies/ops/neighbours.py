@@ -4,7 +4,7 @@ from typing import Any
 
 from stridewise.case import Ref
 from stridewise.case.dtypes import FLOATS
-from stridewise.strategies.draw.program_builder import ProgramBuilder
+from stridewise.strategies.draw.builder import ProgramBuilder
 from stridewise.strategies.ops import views
 from stridewise.strategies.ops.copies import copy_of
 from stridewise.strategies.ops.operands import expanded_operand, operand, operand_dtype
@@ -12,19 +12,19 @@ from stridewise.strategies.ops.operands import expanded_operand, operand, operan
 
 def _axis(build: ProgramBuilder, source: Ref) -> int:
     """Draw an axis to reduce. Models mostly take the last, and compilers have fast paths for it."""
-    return build.dim(build.tensor(source).rank) if build.choices.chance(50) else -1
+    return build.dim(build.tensor(source).rank) if build.chance(50) else -1
 
 
 def reduced(build: ProgramBuilder, source: Ref) -> Ref:
     """Add a sum, amax or argmax of `source`, over one axis, two axes or all of them."""
-    choices, tensor = build.choices, build.tensor(source)
-    op = choices.weighted({"sum": 4, "amax": 2, "argmax": 0 if tensor.dtype == "bool" else 3})
+    tensor = build.tensor(source)
+    op = build.weighted({"sum": 4, "amax": 2, "argmax": 0 if tensor.dtype == "bool" else 3})
     arguments: dict[str, Any] = {}
-    if tensor.rank and not choices.chance(50 if op == "argmax" else 15):
-        has_two = op != "argmax" and tensor.rank > 1 and choices.chance(20)
-        dim = views.two_dims(choices, tensor.rank) if has_two else _axis(build, source)
-        arguments = {"dim": dim, "keepdim": choices.chance(30)}
-    if op == "sum" and choices.chance(10):
+    if tensor.rank and not build.chance(50 if op == "argmax" else 15):
+        has_two = op != "argmax" and tensor.rank > 1 and build.chance(20)
+        dim = views.two_dims(build, tensor.rank) if has_two else _axis(build, source)
+        arguments = {"dim": dim, "keepdim": build.chance(30)}
+    if op == "sum" and build.chance(10):
         arguments["dtype"] = operand_dtype(build, source, percent=100)
     return build.step(op, source, **arguments)
 
@@ -33,20 +33,20 @@ def normalized(build: ProgramBuilder, source: Ref) -> Ref:
     """Add to `source`, or subtract from it, its own sum or maximum along an axis, as a softmax does."""
     if not (build.tensor(source).rank and build.computes_on(source)):
         return reduced(build, source)
-    total = build.step(build.choices.pick(("sum", "amax")), source, dim=_axis(build, source), keepdim=True)
-    return build.step(build.choices.pick(("sub", "add")), source, other=total)
+    total = build.step(build.pick(("sum", "amax")), source, dim=_axis(build, source), keepdim=True)
+    return build.step(build.pick(("sub", "add")), source, other=total)
 
 
 def product(build: ProgramBuilder, source: Ref) -> Ref:
     """Add a matmul of `source` with a matrix, a vector, a batch of matrices or its own transpose."""
-    choices, tensor = build.choices, build.tensor(source)
+    tensor = build.tensor(source)
     if not tensor.rank or tensor.dtype not in FLOATS:  # a GPU has no product of integers
         return reduced(build, source)
-    kind = choices.weighted({"weight": 5, "matrix": 3, "vector": 1, "batch": 1, "own": 1, "first": 2})
+    kind = build.weighted({"weight": 5, "matrix": 3, "vector": 1, "batch": 1, "own": 1, "first": 2})
     if kind == "own":
         other = build.step("transpose", source, dim0=-1, dim1=-min(tensor.rank, 2))
         return build.step("matmul", source, other=other)
-    count, width = tensor.shape[-1], choices.pick((2, 3, 4, 1, 8, 17))
+    count, width = tensor.shape[-1], build.pick((2, 3, 4, 1, 8, 17))
     if kind == "first":
         return build.step("matmul", operand(build, (width, tensor.shape[-2:][0]), tensor.dtype), other=source)
     shapes = {"weight": (width, count), "matrix": (count, width), "vector": (count,)}
@@ -64,11 +64,9 @@ def custom_write(build: ProgramBuilder, target: Ref) -> None:
         target = build.step("unsqueeze", target, dim=0)
     tensor = build.tensor(target)
     half = tensor.shape[0] // 2
-    kind = build.choices.weighted({"copy": 5, "other": 4, "half": 2 if half else 0})
+    kind = build.weighted({"copy": 5, "other": 4, "half": 2 if half else 0})
     if kind == "half":
-        cuts = build.choices.pick(
-            ((slice(half), slice(-half, None)), (slice(1, None, 2), slice(0, 2 * half, 2)))
-        )
+        cuts = build.pick(((slice(half), slice(-half, None)), (slice(1, None, 2), slice(0, 2 * half, 2))))
         target, source = (views.along(build, target, 0, cut) for cut in cuts)
     elif kind == "copy":
         source = copy_of(build, target)

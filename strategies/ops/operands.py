@@ -6,7 +6,7 @@ from stridewise.case import Ref
 from stridewise.case.strides import Sizes
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.strided import overlap
-from stridewise.strategies.draw.program_builder import ProgramBuilder
+from stridewise.strategies.draw.builder import ProgramBuilder
 from stridewise.strategies.ops.copies import copy_of, intermediate
 from stridewise.strategies.ops.creation import created
 
@@ -19,21 +19,20 @@ def operand_dtype(build: ProgramBuilder, source: Ref, percent: int = 10) -> str:
     dtype = build.tensor(source).dtype
     convertible = [name for name in _CONVERTIBLE if name in build.domain.dtypes]
     if build.computes and dtype in convertible and build.extras.chance(percent):
-        return build.choices.pick(convertible)
+        return build.pick(convertible)
     return dtype
 
 
 def cut_to(build: ProgramBuilder, source: Ref, shape: Sizes) -> Ref:
     """Return a slice of `source`, or of its transpose, that broadcasts to `shape`."""
-    choices = build.choices
-    if build.tensor(source).rank >= 2 and choices.chance(25):
+    if build.tensor(source).rank >= 2 and build.chance(25):
         source = build.step("transpose", source, dim0=-1, dim1=-2)
     had = build.shape(source)
     surplus = max(len(had) - len(shape), 0)
-    index: list[Any] = [choices.integer(0, extent - 1) for extent in had[:surplus]]
+    index: list[Any] = [build.integer(0, extent - 1) for extent in had[:surplus]]
     for extent, wanted in zip(had[surplus:], shape[len(shape) - len(had) + surplus :], strict=True):
         length = wanted if wanted <= extent else 1
-        start = choices.pick((0, extent - length, (extent - length) // 2))
+        start = build.pick((0, extent - length, (extent - length) // 2))
         index.append(slice(start or None, start + length if start + length < extent else None))
     whole = all(item == slice(None) for item in index)
     return source if whole else build.step("getitem", source, index=tuple(index))
@@ -50,13 +49,12 @@ def readable(build: ProgramBuilder, source: Ref, destination: Ref) -> Ref:
 
 def broadcast_operand(build: ProgramBuilder, shape: Sizes, dtype: str, destination: Ref | None = None) -> Ref:
     """Draw a tensor that broadcasts to `shape`, and is safe to read during a write to `destination`."""
-    choices = build.choices
     usable = [ref for ref in build.live if build.tensor(ref).count and build.tensor(ref).dtype == dtype]
-    if not usable or not choices.chance(60):
+    if not usable or not build.chance(60):
         shapes = (shape, shape, shape, shape[1:], (*shape[:-1], 1) if shape else ())
         return build.new_input(build.extras.pick(shapes), dtype)
-    source = cut_to(build, choices.pick(usable), shape)
-    if choices.chance(30):
+    source = cut_to(build, build.pick(usable), shape)
+    if build.chance(30):
         return copy_of(build, source)
     return readable(build, source, destination) if destination else source
 

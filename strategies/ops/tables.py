@@ -1,18 +1,21 @@
-"""Tables that map an operation's name to the functions that draw it, simplify it and resize its arguments.
+"""Tables that map an operation's name to the functions that draw it and that resize its arguments.
 
 An operation's file fills them with decorators, such as `@draws("flip")` and `@scales("narrow")`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from stridewise.case import Case, Step
-from stridewise.case.operations import OPERATIONS, Operation
+from stridewise.case import Case, Ref, Step
+from stridewise.case.arguments import replaced
+from stridewise.case.operations import CONVOLUTIONS, LOWEST, OPERATIONS, Operation
+from stridewise.case.pruning import pruned
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
-from stridewise.strategies.domain import Domain
 from stridewise.strategies.draw.call_builder import CallBuilder
-from stridewise.strategies.draw.choices import Choices, reject
+from stridewise.strategies.draw.choices import Drawing, reject
+from stridewise.strategies.draw.retrying import has_an_answer
 from stridewise.strategies.ops.scale import Resizing
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -30,23 +33,30 @@ class Table(dict[str, F]):
         return enter
 
 
-# Each draws a whole Case of one call from `(choices, domain)`. One with a window also takes `rank`.
+# Each draws a whole Case of one call from a Drawing. One with a window also takes `rank`.
 MAKERS: dict[str, Callable[..., Case]] = {}
-# Each yields versions of a step that have simpler arguments.
-simplifies = Table[Callable[[Step], Iterator[Step]]]()
-# Each yields versions of a one-step Case with fewer channels, and a phrase for the report or "".
-drops_channels = Table[Callable[[Case], Iterator[tuple[str, Case]]]]()
+# The arguments whose numbers the shrinker lowers, by name, and the lowest value that it tries for each.
+AMOUNTS = dict(LOWEST)
 # Each returns the arguments of a step that must change when its tensors are made smaller.
 scales = Table[Callable[[Step, Resizing], dict[str, Any]]]()
 
 
-def _one_call(choices: Choices, domain: Domain, operation: Operation, drawer: CallDrawer) -> Case:
-    build = CallBuilder(choices, domain, operation)
-    try:
+@scales("new_full", "arange", "eye", "fold", "repeat_interleave", *CONVOLUTIONS)
+def _scale_stated_extents(step: Step, resizing: Resizing) -> dict[str, Any]:
+    """Scale the arguments that state extents of the result, or a number of groups, as the tensors are."""
+    names = step.arguments.keys() & {"shape", "end", "n", "m", "output_size", "groups"}
+    return {name: replaced(step[name], int, resizing.scale) for name in names}
+
+
+def _one_call(draw: Drawing, operation: Operation, drawer: CallDrawer) -> Case:
+    build = CallBuilder(draw, operation)
+    with suppress(InvalidArgument, UndefinedBehavior):
         drawer(build)
-    except (InvalidArgument, UndefinedBehavior):  # the domain's arguments do not fit the drawn shape
-        reject()
-    return build.finished()
+        (step,) = build.steps
+        case = pruned(build.case(*map(Ref, step.results)))
+        if has_an_answer(case):
+            return case
+    return reject()  # the domain's arguments do not fit the drawn shape
 
 
 def draws_call(*names: str) -> Callable[[CallDrawer], CallDrawer]:
@@ -75,19 +85,3 @@ def draws(*names: str, **input_shape: Any) -> Callable[[F], F]:
         return drawer
 
     return enter
-
-
-def with_smaller_amounts(step: Step, argument: str, neutral: int) -> Iterator[Step]:
-    """Yield copies of the step with one number in `argument` moved towards `neutral`, its no-op value."""
-
-    def closer(amount: int) -> list[int]:
-        neighbour = neutral + 1 if amount > neutral else neutral - 1
-        return [value for value in (neutral, neighbour) if abs(value - neutral) < abs(amount - neutral)]
-
-    amounts = step[argument]
-    if isinstance(amounts, int):
-        yield from (step.with_arguments(**{argument: amount}) for amount in closer(amounts))
-    elif isinstance(amounts, tuple):
-        for axis, old in enumerate(amounts):
-            for amount in closer(old):
-                yield step.with_arguments(**{argument: (*amounts[:axis], amount, *amounts[axis + 1 :])})

@@ -13,7 +13,7 @@ from stridewise.case.strides import Geometry, Sizes, format_strides, is_dense, r
 from stridewise.oracle.errors import InvalidArgument
 from stridewise.oracle.strided.geometry import resolve_shape, view_strides
 from stridewise.oracle.strided.storage import StridePromise
-from stridewise.strategies.draw.builder import Builder
+from stridewise.strategies.draw.builder import CaseBuilder
 from stridewise.strategies.draw.call_builder import MAX_ELEMENTS, CallBuilder
 from stridewise.strategies.draw.choices import Choices
 from stridewise.strategies.ops.scale import DoesNotFit, Resizing, Scale
@@ -22,7 +22,7 @@ from stridewise.strategies.ops.tables import draws, draws_call, scales
 _FORMATS = {4: "channels_last", 5: "channels_last_3d"}
 
 
-def has_promised_strides(build: Builder, source: Ref) -> bool:
+def has_promised_strides(build: CaseBuilder, source: Ref) -> bool:
     """Tell whether PyTorch guarantees the tensor's strides. If not, a reshape of it may or may not copy."""
     return build.tensor(source).storage.promise is StridePromise.EXACT
 
@@ -39,7 +39,7 @@ def draw_slice(choices: Choices, extent: int) -> slice:
     start = choices.integer(0, last)
     if kind == "any":
         stop = choices.integer(start + 1, last + 1)
-        return slice(choices.dim(start, extent), stop, choices.pick((None, None, 2)))
+        return slice(choices.either_end(start, extent), stop, choices.pick((None, None, 2)))
     return slice(None) if kind == "whole" else slice(start, start)
 
 
@@ -51,7 +51,7 @@ def draw_index(choices: Choices, shape: Sizes) -> tuple[Any, ...]:
     items: list[Any] = [slice(None)] * (max(chosen) + 1)
     for axis in chosen:
         if shape[axis] and choices.chance(30):
-            items[axis] = choices.dim(choices.integer(0, shape[axis] - 1), shape[axis])
+            items[axis] = choices.either_end(choices.integer(0, shape[axis] - 1), shape[axis])
         else:
             items[axis] = draw_slice(choices, shape[axis])
     if len(items) == len(shape) and choices.chance(20):
@@ -62,28 +62,28 @@ def draw_index(choices: Choices, shape: Sizes) -> tuple[Any, ...]:
 
 
 @draws("getitem")
-def subscript(build: Builder, source: Ref) -> Ref:
-    return build.step("getitem", source, index=draw_index(build.choices, build.shape(source)))
+def subscript(build: CaseBuilder, source: Ref) -> Ref:
+    return build.step("getitem", source, index=draw_index(build, build.shape(source)))
 
 
-def along(build: Builder, source: Ref, axis: int, item: int | slice) -> Ref:
+def along(build: CaseBuilder, source: Ref, axis: int, item: int | slice) -> Ref:
     """Index one axis of the source by this integer or slice."""
     return build.step("getitem", source, index=(*(slice(None),) * axis, item))
 
 
 @draws("narrow")
 @draws("select", lowest_rank=2)  # a NumPy kernel would get a number, and no array, from a vector
-def select_or_narrow(build: Builder, source: Ref) -> Ref:
-    choices, shape = build.choices, build.shape(source)
+def select_or_narrow(build: CaseBuilder, source: Ref) -> Ref:
+    shape = build.shape(source)
     if not build.has_elements(source):
         return subscript(build, source)
     dim = build.dim(len(shape))
-    start = choices.integer(0, shape[dim] - 1)
-    op = build.op("narrow" if choices.chance(50) else "select")
+    start = build.integer(0, shape[dim] - 1)
+    op = build.op("narrow" if build.chance(50) else "select")
     if op == "select":
-        return build.step(op, source, dim=dim, position=choices.dim(start, shape[dim]))
-    spelled = build.extras.dim(start, shape[dim])
-    return build.step(op, source, dim=dim, start=spelled, length=choices.integer(1, shape[dim] - start))
+        return build.step(op, source, dim=dim, position=build.either_end(start, shape[dim]))
+    spelled = build.extras.either_end(start, shape[dim])
+    return build.step(op, source, dim=dim, start=spelled, length=build.integer(1, shape[dim] - start))
 
 
 @scales("narrow")
@@ -103,25 +103,25 @@ def two_dims(choices: Choices, rank: int) -> tuple[int, int]:
     """Draw two different axes, each of which may count from the end."""
     first = choices.integer(0, rank - 1)
     second = (first + choices.integer(1, rank - 1)) % rank
-    return choices.dim(first, rank), choices.dim(second, rank)
+    return choices.either_end(first, rank), choices.either_end(second, rank)
 
 
 @draws("t", lowest_rank=2, highest_rank=2)
 @draws("transpose", lowest_rank=2)
-def permute(build: Builder, source: Ref) -> Ref:
+def permute(build: CaseBuilder, source: Ref) -> Ref:
     """Reorder the axes by `t`, `transpose` or `permute`."""
-    choices, rank = build.choices, build.tensor(source).rank
-    if rank <= 2 and not choices.chance(50):
+    rank = build.tensor(source).rank
+    if rank <= 2 and not build.chance(50):
         op = build.op("t")
     else:
-        op = build.op("transpose" if rank >= 2 and choices.chance(35) else "permute")
+        op = build.op("transpose" if rank >= 2 and build.chance(35) else "permute")
     if op == "t":
         return build.step(op, source)
     if op == "transpose":
-        dim0, dim1 = two_dims(choices, rank)
+        dim0, dim1 = two_dims(build, rank)
         return build.step(op, source, dim0=dim0, dim1=dim1)
     shift = rank if build.extras.chance(20) else 0
-    return build.step(op, source, dims=tuple(axis - shift for axis in choices.permutation(rank)))
+    return build.step(op, source, dims=tuple(axis - shift for axis in build.permutation(rank)))
 
 
 @draws_call("permute")
@@ -131,25 +131,24 @@ def _permute_call(build: CallBuilder) -> None:
 
 
 @draws("movedim", lowest_rank=2)
-def movedim(build: Builder, source: Ref) -> Ref:
-    choices, rank = build.choices, build.tensor(source).rank
+def movedim(build: CaseBuilder, source: Ref) -> Ref:
+    rank = build.tensor(source).rank
     if rank < 2:
         return permute(build, source)
     if build.extras.chance(25):
-        axes, places = two_dims(choices, rank), two_dims(choices, rank)
+        axes, places = two_dims(build, rank), two_dims(build, rank)
         return build.step("movedim", source, source=axes, destination=places)
-    axis, place = two_dims(choices, rank)
+    axis, place = two_dims(build, rank)
     return build.step("movedim", source, source=axis, destination=place)
 
 
-def draw_new_shape(build: Builder, count: int) -> Sizes:
+def draw_new_shape(build: CaseBuilder, count: int) -> Sizes:
     """Draw a shape with this many elements. Its last extent may be given as -1."""
-    choices = build.choices
     if not count:
-        return choices.pick(((0,), (2, 0), (0, 1, 3)))
+        return build.pick(((0,), (2, 0), (0, 1, 3)))
     shape, rest = [], count
-    for _ in range(choices.integer(0, 2)):
-        extent = choices.pick([n for n in (2, 3, 4, 5, 6, 8, rest, 1) if rest % n == 0])
+    for _ in range(build.integer(0, 2)):
+        extent = build.pick([n for n in (2, 3, 4, 5, 6, 8, rest, 1) if rest % n == 0])
         divisors = [n for n in range(1, 17) if rest % n == 0]
         shape.append(build.widened(extent, [*divisors, *(rest // n for n in divisors)]))
         rest //= shape[-1]
@@ -157,14 +156,14 @@ def draw_new_shape(build: Builder, count: int) -> Sizes:
 
 
 @draws("reshape", "flatten")
-def reshape(build: Builder, source: Ref) -> Ref:
+def reshape(build: CaseBuilder, source: Ref) -> Ref:
     """Give the source another shape. The result is a view if the strides allow it, and otherwise a copy."""
-    choices, tensor = build.choices, build.tensor(source)
+    tensor = build.tensor(source)
     if not has_promised_strides(build, source):
         return permute(build, source)
-    if build.op("flatten" if tensor.rank and choices.chance(30) else "reshape") == "flatten":
-        first = choices.integer(0, tensor.rank - 1)
-        last = choices.integer(first, tensor.rank - 1) if choices.chance(40) else -1
+    if build.op("flatten" if tensor.rank and build.chance(30) else "reshape") == "flatten":
+        first = build.integer(0, tensor.rank - 1)
+        last = build.integer(first, tensor.rank - 1) if build.chance(40) else -1
         start = build.widened(first, [first - tensor.rank])
         return build.step("flatten", source, start_dim=start, end_dim=last)
     shape = draw_new_shape(build, tensor.count)
@@ -173,7 +172,7 @@ def reshape(build: Builder, source: Ref) -> Ref:
 
 
 @draws("unflatten", "view")
-def unflatten(build: Builder, source: Ref) -> Ref:
+def unflatten(build: CaseBuilder, source: Ref) -> Ref:
     """Split one axis into several, which gives a view whatever the strides are."""
     if not build.has_elements(source):
         return squeeze(build, source)
@@ -185,7 +184,7 @@ def unflatten(build: Builder, source: Ref) -> Ref:
     return build.step("unflatten", source, dim=dim, sizes=sizes)
 
 
-def merged_axes(build: Builder, source: Ref) -> Ref:
+def merged_axes(build: CaseBuilder, source: Ref) -> Ref:
     """Merge axes of `source` by `view`, which can fail if a compiler's strides differ from PyTorch's."""
     tensor = build.tensor(source)
     if tensor.storage.promise is StridePromise.NONE or not build.has_elements(source):
@@ -193,7 +192,7 @@ def merged_axes(build: Builder, source: Ref) -> Ref:
     rows, columns, count = tensor.shape[0], tensor.shape[-1], tensor.count
     shapes = [(count,), (count,), (rows, count // rows), (count // columns, columns)]
     shapes = [shape for shape in shapes if view_strides(*tensor.geometry, shape) is not None]
-    return build.step("view", source, shape=build.choices.pick(shapes)) if shapes else source
+    return build.step("view", source, shape=build.pick(shapes)) if shapes else source
 
 
 def _with_product(entries: Sizes, product: int, scale: Scale) -> list[int]:
@@ -231,31 +230,30 @@ def _scale_unflatten(step: Step, resizing: Resizing) -> dict[str, Any]:
     return {"sizes": tuple(_with_product(sizes, resizing.new[axis], resizing.scale))}
 
 
-def draw_squeeze(build: Builder, shape: Sizes) -> tuple[str, int | None]:
+def draw_squeeze(build: CaseBuilder, shape: Sizes) -> tuple[str, int | None]:
     """Draw "squeeze" or "unsqueeze", and a `dim` for it."""
-    choices = build.choices
     ones = [axis for axis, extent in enumerate(shape) if extent == 1]
     if ones and build.extras.chance(70):
-        return "squeeze", choices.dim(choices.pick(ones), len(shape)) if choices.chance(70) else None
-    op = build.op("squeeze" if shape and choices.chance(10) else "unsqueeze")
+        return "squeeze", build.either_end(build.pick(ones), len(shape)) if build.chance(70) else None
+    op = build.op("squeeze" if shape and build.chance(10) else "unsqueeze")
     return op, build.dim(len(shape) if op == "squeeze" else len(shape) + 1)
 
 
 @draws("unsqueeze")
 @draws("squeeze", lowest_rank=2)
-def squeeze(build: Builder, source: Ref) -> Ref:
+def squeeze(build: CaseBuilder, source: Ref) -> Ref:
     op, dim = draw_squeeze(build, build.shape(source))
     return build.step(op, source, dim=dim)
 
 
 @draws("expand")
-def expand(build: Builder, source: Ref) -> Ref:
+def expand(build: CaseBuilder, source: Ref) -> Ref:
     """Add an `expand` that grows the axes of size 1 or adds a leading axis, so elements share addresses."""
-    choices, shape = build.choices, build.shape(source)
+    shape = build.shape(source)
     longest = int((MAX_ELEMENTS / max(math.prod(shape), 1)) ** (1 / max(shape.count(1), 1)))
     lengths = [n for n in (1, 1, 1, 1, 4, 5, 7, 8, 9, 16, 17, 33, 65, 129, 257, 1025) if n <= longest]
     grown = [
-        build.extent(build.widened(choices.integer(2, 3), lengths))
+        build.extent(build.widened(build.integer(2, 3), lengths))
         if extent == 1
         else build.extras.pick((extent, -1))
         for extent in shape
@@ -277,40 +275,40 @@ def draw_diagonal(choices: Choices, rank: int) -> dict[str, int]:
 
 
 @draws("diagonal", lowest_rank=2)
-def diagonal(build: Builder, source: Ref) -> Ref:
+def diagonal(build: CaseBuilder, source: Ref) -> Ref:
     rank = build.tensor(source).rank
     if rank < 2:
         return subscript(build, source)
-    return build.step("diagonal", source, **draw_diagonal(build.choices, rank))
+    return build.step("diagonal", source, **draw_diagonal(build, rank))
 
 
 @draws("tensor_unfold", growth=4)
-def tensor_unfold(build: Builder, source: Ref, *, writable: bool = False) -> Ref:
+def tensor_unfold(build: CaseBuilder, source: Ref, *, writable: bool = False) -> Ref:
     """Draw a Tensor.unfold. Its windows may overlap, and so share addresses, unless it is `writable`."""
-    choices, shape = build.choices, build.shape(source)
-    axis = choices.integer(0, max(len(shape) - 1, 0))
+    shape = build.shape(source)
+    axis = build.integer(0, max(len(shape) - 1, 0))
     extent = shape[axis] if shape else 1
-    size = min(extent, choices.pick((1, 1, 2, 2, 2, 3, 3, 4, 9, extent, extent, 0)))
+    size = min(extent, build.pick((1, 1, 2, 2, 2, 3, 3, 4, 9, extent, extent, 0)))
     size = max(size, 1) if build.is_single_call else size  # a kernel need not handle empty windows
-    step = max(1, size + choices.pick((0, 1, 2) if writable else (0, 1, 2, -1, -1, -size)))
-    dimension = choices.dim(axis, max(len(shape), 1))
+    step = max(1, size + build.pick((0, 1, 2) if writable else (0, 1, 2, -1, -1, -size)))
+    dimension = build.either_end(axis, max(len(shape), 1))
     return build.step("tensor_unfold", source, dimension=dimension, size=size, step=build.widened(step, [2]))
 
 
 @draws("chunk", "split")
-def part(build: Builder, source: Ref) -> Ref:
+def part(build: CaseBuilder, source: Ref) -> Ref:
     """Cut the source by `chunk` or `split`, and return one of the parts."""
-    choices, shape = build.choices, build.shape(source)
+    shape = build.shape(source)
     if not build.has_elements(source):
         return subscript(build, source)
     dim = build.dim(len(shape))
-    wanted = build.widened(choices.pick((1, 2, 2, 3, 3)), [4])
-    cut = choices.integer(0, shape[dim])
-    kind = build.op(choices.pick(("chunk", "split", "split by a list")))
+    wanted = build.widened(build.pick((1, 2, 2, 3, 3)), [4])
+    cut = build.integer(0, shape[dim])
+    kind = build.op(build.pick(("chunk", "split", "split by a list")))
     if kind == "chunk":
-        return choices.pick(build.parts("chunk", source, dim=dim, chunks=wanted))
+        return build.pick(build.parts("chunk", source, dim=dim, chunks=wanted))
     size = -(-shape[dim] // wanted) if kind == "split" else (cut, shape[dim] - cut)
-    return choices.pick(build.parts("split", source, dim=dim, split_size=size))
+    return build.pick(build.parts("split", source, dim=dim, split_size=size))
 
 
 @scales("split")
@@ -323,20 +321,20 @@ def _scale_split(step: Step, resizing: Resizing) -> dict[str, Any]:
 
 
 @draws("unbind", lowest_rank=2)
-def unbind(build: Builder, source: Ref) -> Ref:
+def unbind(build: CaseBuilder, source: Ref) -> Ref:
     if not build.has_elements(source):
         return squeeze(build, source)
     shape = build.shape(source)
     shortest = shape.index(min(shape))  # each position on the axis becomes a result
     dim = build.widened(shortest, range(-len(shape), len(shape)))
-    return build.choices.pick(build.parts("unbind", source, dim=dim))
+    return build.pick(build.parts("unbind", source, dim=dim))
 
 
 @draws("dropout")
-def unchanged(build: Builder, source: Ref) -> Ref:
+def unchanged(build: CaseBuilder, source: Ref) -> Ref:
     """Add a step that changes nothing, and that may even return the same tensor object."""
     tensor = build.tensor(source)
-    op = build.op(build.choices.pick(("detach", "to", "expand", "getitem", "dropout", "dropout")))
+    op = build.op(build.pick(("detach", "to", "expand", "getitem", "dropout", "dropout")))
     arguments: dict[str, dict[str, Any]] = {
         "dropout": {"p": build.widened(0.5, [0.0]), "training": False},
         "to": {"dtype": tensor.dtype},
@@ -346,46 +344,46 @@ def unchanged(build: Builder, source: Ref) -> Ref:
     return build.step(op, source, **arguments.get(op, {}))
 
 
-def change_format(build: Builder, source: Ref) -> Ref:
+def change_format(build: CaseBuilder, source: Ref) -> Ref:
     """Call `contiguous`, `to` or `clone` with a memory format. The result is the source itself, or a copy."""
-    choices, tensor = build.choices, build.tensor(source)
+    tensor = build.tensor(source)
     last = _FORMATS.get(tensor.rank, "contiguous_format")
     ops = ("contiguous", "contiguous", "to", "clone")
-    op = choices.pick(ops) if has_promised_strides(build, source) else "clone"
+    op = build.pick(ops) if has_promised_strides(build, source) else "clone"
     formats = ["contiguous_format", last, last] + (["preserve_format"] if op == "clone" else [])
-    return build.step(op, source, memory_format=choices.pick(formats))
+    return build.step(op, source, memory_format=build.pick(formats))
 
 
-def as_strided(build: Builder, source: Ref) -> Ref:
+def as_strided(build: CaseBuilder, source: Ref) -> Ref:
     """Draw an as_strided that stays within the elements of `source`, or an index if `source` is not dense."""
-    choices, tensor = build.choices, build.tensor(source)
+    tensor = build.tensor(source)
     if not tensor.count or not is_dense(*tensor.geometry) or not has_promised_strides(build, source):
         return subscript(build, source)
-    skipped = choices.integer(0, min(tensor.count - 1, 3)) if choices.chance(40) else None
+    skipped = build.integer(0, min(tensor.count - 1, 3)) if build.chance(40) else None
     room = tensor.count - (skipped or 0)
-    step = choices.pick((1, 1, 2))
-    columns = choices.integer(1, min(-(-room // step), 6))
+    step = build.pick((1, 1, 2))
+    columns = build.integer(1, min(-(-room // step), 6))
     geometry: Geometry = ((columns,), (step,))
-    if choices.chance(50):
-        pitch = columns * step + choices.integer(0, 1)
-        rows = choices.integer(1, min((room - (columns - 1) * step - 1) // pitch + 1, 6))
-        geometry = choices.pick((((rows, columns), (pitch, step)), ((columns, rows), (step, pitch))))
+    if build.chance(50):
+        pitch = columns * step + build.integer(0, 1)
+        rows = build.integer(1, min((room - (columns - 1) * step - 1) // pitch + 1, 6))
+        geometry = build.pick((((rows, columns), (pitch, step)), ((columns, rows), (step, pitch))))
     offset = None if skipped is None else tensor.offset + skipped
     return build.step("as_strided", source, shape=geometry[0], strides=geometry[1], storage_offset=offset)
 
 
-def anywhere_in_storage(build: Builder, source: Ref) -> dict[str, Any]:
+def anywhere_in_storage(build: CaseBuilder, source: Ref) -> dict[str, Any]:
     """Draw arguments for as_strided that may reach any element of the storage, also outside the source."""
-    choices, tensor = build.choices, build.tensor(source)
+    tensor = build.tensor(source)
     size = tensor.storage.data.size // tensor.itemsize
-    offset = choices.pick((None, None, 0, tensor.offset, choices.integer(0, size - 1)))
+    offset = build.pick((None, None, 0, tensor.offset, build.integer(0, size - 1)))
     room = size - (tensor.offset if offset is None else offset)
-    if choices.chance(25):
+    if build.chance(25):
         shape, strides = list(tensor.shape), tensor.strides
     else:
         steps = (1, 1, 2, 3, *tensor.strides)
-        strides = tuple(choices.pick(steps) for _ in range(choices.pick((1, 2, 2))))
-        shape = [choices.pick((2, 3, 4, tensor.count)) for _ in strides]
+        strides = tuple(build.pick(steps) for _ in range(build.pick((1, 2, 2))))
+        shape = [build.pick((2, 3, 4, tensor.count)) for _ in strides]
     while reach(tuple(shape), strides) > room:
         longest = max(range(len(shape)), key=lambda axis: (shape[axis] - 1) * strides[axis])
         shape[longest] -= 1
@@ -400,7 +398,7 @@ def _refuse_scaling(step: Step, resizing: Resizing) -> dict[str, Any]:
     return {}
 
 
-def reinterpret(build: Builder, source: Ref) -> Ref:
+def reinterpret(build: CaseBuilder, source: Ref) -> Ref:
     """View the source's bytes as integers. Viewed as floats they could be NaNs, whose bits are not kept."""
     tensor = build.tensor(source)
     packed = tensor.rank and tensor.count and tensor.strides == format_strides(tensor.shape)
@@ -413,10 +411,10 @@ def reinterpret(build: Builder, source: Ref) -> Ref:
     dtypes = [dtype for dtype in ("int32", "int32", "int64", "int16", "uint8", "int8") if fits(dtype)]
     if not dtypes or tensor.dtype == "bool" or not has_promised_strides(build, source):
         return subscript(build, source)
-    return build.step("view_dtype", source, dtype=build.choices.pick(dtypes))
+    return build.step("view_dtype", source, dtype=build.pick(dtypes))
 
 
-def reinterpret_if_possible(build: Builder, source: Ref, old: str, new: str) -> Ref:
+def reinterpret_if_possible(build: CaseBuilder, source: Ref, old: str, new: str) -> Ref:
     """View `source` as the dtype `new` if it has the dtype `old` and suitable strides. Else return it."""
     if build.tensor(source).dtype == old and has_promised_strides(build, source):
         with suppress(InvalidArgument):

@@ -5,7 +5,7 @@ from functools import partial
 
 from stridewise.case import Ref
 from stridewise.case.strides import Sizes
-from stridewise.strategies.draw.program_builder import Drawer, ProgramBuilder
+from stridewise.strategies.draw.builder import Drawer, ProgramBuilder
 from stridewise.strategies.ops import copies, indexing, joins, layouts, masks, pads, views, writes
 
 # A tensor beyond these limits is not made any larger.
@@ -29,17 +29,17 @@ _COPIES_OF_ELEMENTS = _COPIES | indexing.WEIGHTS | {writes.scatter_view: 1, layo
 
 def chain_of_views(build: ProgramBuilder, source: Ref, weights: Mapping[Drawer, int], counts: Sizes) -> Ref:
     """Apply several views in a row to the source. Their number is drawn from `counts`."""
-    for _ in range(build.choices.pick(counts)):
-        if build.reinterprets and build.choices.chance(60):
+    for _ in range(build.pick(counts)):
+        if build.reinterprets and build.chance(60):
             source = views.reinterpret(build, source)
         elif build.tensor(source).rank <= _MAX_RANK:
-            source = build.choices.weighted(weights)(build, source)
+            source = build.weighted(weights)(build, source)
     return source
 
 
 def any_view(build: ProgramBuilder, source: Ref, counts: Sizes = (0, 0, 0, 1, 1, 2)) -> Ref:
     """Apply a chain of views to `source`, keeping the result writable. Its length is drawn from `counts`."""
-    if build.changes_width and build.choices.chance(35):
+    if build.changes_width and build.chance(35):
         source = views.reinterpret_if_possible(build, source, "int64", "int32")
     return chain_of_views(build, source, _VARIED_VIEWS, counts)
 
@@ -52,4 +52,4 @@ def any_copy(build: ProgramBuilder, source: Ref, favoured: dict[Drawer, int] | N
     if tensor.count > _MAX_ELEMENTS or tensor.rank > _MAX_RANK:
         return copies.copy_of(build, source)
     weights = _COPIES_OF_ELEMENTS | (favoured or {}) if tensor.count else _COPIES
-    return build.choices.weighted(weights)(build, source)
+    return build.weighted(weights)(build, source)

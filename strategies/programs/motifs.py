@@ -7,7 +7,7 @@ if the compiler does one of these things where it must not.
 
 from stridewise.case import Ref, Step
 from stridewise.oracle.strided.overlap import repeats_an_address
-from stridewise.strategies.draw.program_builder import Drawer, ProgramBuilder, Write
+from stridewise.strategies.draw.builder import Drawer, ProgramBuilder, Write
 from stridewise.strategies.ops import indexing, joins, views, writes
 from stridewise.strategies.ops.copies import copy_of, intermediate
 from stridewise.strategies.ops.creation import created
@@ -21,13 +21,12 @@ _OFTEN_AVOIDED: dict[Drawer, int] = {**joins.WEIGHTS_BEFORE_WRITE, writes.scatte
 
 def origin(build: ProgramBuilder, fresh_percent: int) -> Ref:
     """Return a tensor to work on: an existing one, or in `fresh_percent` of draws a newly computed one."""
-    choices = build.choices
-    earlier = choices.pick([ref for ref in build.live if build.has_elements(ref)] or build.live)
-    if not choices.chance(fresh_percent):
+    earlier = build.pick([ref for ref in build.live if build.has_elements(ref)] or build.live)
+    if not build.chance(fresh_percent):
         return earlier
-    if choices.chance(15):
+    if build.chance(15):
         return created(build, build.shape(earlier), build.tensor(earlier).dtype)
-    make = choices.weighted({intermediate: 4, any_copy: 1})
+    make = build.weighted({intermediate: 4, any_copy: 1})
     return make(build, any_view(build, earlier, (0, 0, 0, 1)))
 
 
@@ -38,8 +37,8 @@ def _is_input(build: ProgramBuilder, ref: Ref) -> bool:
 
 def observe(build: ProgramBuilder, ref: Ref) -> None:
     """Make the program return the tensor, or one computed from it, which lets a compiler optimize more."""
-    seen = intermediate(build, ref) if build.choices.chance(40) else ref
-    if build.changes_width and build.choices.chance(60):
+    seen = intermediate(build, ref) if build.chance(40) else ref
+    if build.changes_width and build.chance(60):
         build.kept.append(views.reinterpret_if_possible(build, seen, "int32", "int64"))
     else:
         build.keep(seen)
@@ -47,7 +46,7 @@ def observe(build: ProgramBuilder, ref: Ref) -> None:
 
 def _observe_both(build: ProgramBuilder, first: Ref, second: Ref) -> None:
     """Make the program's outputs depend on both tensors, mostly through one step that reads both."""
-    if not (build.choices.chance(75) and build.has_elements(first) and build.has_elements(second)):
+    if not (build.chance(75) and build.has_elements(first) and build.has_elements(second)):
         observe(build, first)
         observe(build, second)
         return
@@ -58,7 +57,7 @@ def _observe_both(build: ProgramBuilder, first: Ref, second: Ref) -> None:
         build.kept.append(build.step("ne", first, other=part))
     else:
         build.kept.append(build.step("clone", first))
-    if build.choices.chance(65):
+    if build.chance(65):
         observe(build, second)
 
 
@@ -67,8 +66,8 @@ def _overwrite_an_operand(build: ProgramBuilder, step: Step) -> None:
     writable = [ref for ref in map(Ref, step.operands) if not repeats_an_address(build.tensor(ref))]
     if not writable:
         return
-    target = build.choices.pick(writable[::-1])
-    if build.tensor(target).dtype == "int64" and build.choices.chance(60):
+    target = build.pick(writable[::-1])
+    if build.tensor(target).dtype == "int64" and build.chance(60):
         build.step("add_", target, other=1)  # as a cache advances its position
     else:
         writes.overwrite(build, target)
@@ -76,26 +75,24 @@ def _overwrite_an_operand(build: ProgramBuilder, step: Step) -> None:
 
 def copy_and_write(build: ProgramBuilder) -> None:
     """Add steps that copy a tensor, write to the copy, the original or both, and then read both."""
-    choices = build.choices
     source = origin(build, 70)
-    for _ in range(choices.pick((1, 1, 1, 2))):
+    for _ in range(build.pick((1, 1, 1, 2))):
         copy = any_copy(build, any_view(build, source, (0, 0, 0, 0, 1)), _OFTEN_AVOIDED)
         copying = build.steps[-1]
-        if choices.chance(10):  # a compiler merges equal steps
+        if build.chance(10):  # a compiler merges equal steps
             source = build.step(copying.op, **copying.arguments)
-        for target in choices.weighted({(copy,): 6, (source,): 3, (copy, source): 2, (source, copy): 1}):
+        for target in build.weighted({(copy,): 6, (source,): 3, (copy, source): 2, (source, copy): 1}):
             writing.any_write(build, any_view(build, target, (0, 0, 0, 1)))
-        if choices.chance(15):
+        if build.chance(15):
             _overwrite_an_operand(build, copying)
         _observe_both(build, source, copy)
 
 
 def write_repeatedly(build: ProgramBuilder) -> None:
     """Write to one tensor two or three times, to test that a compiler tracks its latest value."""
-    choices = build.choices
     root = origin(build, 35)
-    for number in range(choices.pick((2, 2, 3))):
-        if choices.chance(20):  # this copy must keep the old values
+    for number in range(build.pick((2, 2, 3))):
+        if build.chance(20):  # this copy must keep the old values
             build.kept.append(any_copy(build, root))
         favoured: dict[Write, int] = {writing.from_itself: 14, writing.shift: 4} if number else {}
         writing.any_write(build, any_view(build, root, (0, 0, 0, 1)), favoured)
@@ -108,21 +105,20 @@ def write_at_positions(build: ProgramBuilder) -> None:
     target = any_view(build, root, (0, 0, 0, 1))
     favoured: dict[Write, int] = {indexing.update_at_positions: 40, indexing.scatter_in_place: 14}
     writing.any_write(build, target, favoured)
-    if build.choices.chance(15):
+    if build.chance(15):
         _overwrite_an_operand(build, build.steps[-1])
     observe(build, root if build.share_storage(target, root) else target)
 
 
 def scatter_into_view(build: ProgramBuilder) -> None:
     """Scatter into a copy of a view. If nothing reads the view later, a compiler may skip the copy."""
-    choices = build.choices
     root = origin(build, 80)
     viewers: dict[Drawer, int] = {views.expand: 4, views.permute: 2, any_view: 3}
-    view = choices.weighted(viewers)(build, root)
+    view = build.weighted(viewers)(build, root)
     result = any_copy(build, view, {indexing.scattered: 90, writes.scatter_view: 20})
-    if choices.chance(20):
+    if build.chance(20):
         writing.any_write(build, result)
-    if choices.chance(25):
+    if build.chance(25):
         _observe_both(build, root, result)
     else:
         observe(build, result)
@@ -133,7 +129,7 @@ def write_back_scatter(build: ProgramBuilder) -> None:
     root = origin(build, 60)
     view = any_view(build, root, (1, 1, 0))
     makers = {writes.scatter_view: 2, indexing.scattered: 1} if build.has_elements(view) else {}
-    result = build.choices.weighted({**makers, intermediate: 1})(build, view)
+    result = build.weighted({**makers, intermediate: 1})(build, view)
     build.step("copy_", view, src=result)
     build.keep(root)
     build.keep(result)
@@ -155,23 +151,22 @@ def write_through_windows(build: ProgramBuilder) -> None:
 
 def see_storage(build: ProgramBuilder) -> None:
     """Apply as_strided, as_strided_ or resize_ to a view of a tensor, and sometimes write afterwards."""
-    choices = build.choices
     root = origin(build, 50)
     viewers: dict[Drawer, int] = {any_view: 3, views.subscript: 2}
-    part = choices.weighted(viewers)(build, root)
+    part = build.weighted(viewers)(build, root)
     tensor = build.tensor(part)
     if not views.has_promised_strides(build, part) or not tensor.count:
         return write_through_expand(build)
-    op = choices.weighted({"as_strided": 8, "as_strided_": 2, "resize_": 1})
+    op = build.weighted({"as_strided": 8, "as_strided_": 2, "resize_": 1})
     if op != "as_strided" and part == root:  # later statements rely on the root's shape
         part = build.step("detach", root)
     if op == "resize_":
         room = tensor.storage.data.size // tensor.itemsize - tensor.offset
-        shape = views.draw_new_shape(build, choices.integer(1, min(room, 2 * tensor.count)))
+        shape = views.draw_new_shape(build, build.integer(1, min(room, 2 * tensor.count)))
         view = build.step(op, part, shape=tuple(abs(extent) for extent in shape))
     else:
         view = build.step(op, part, **views.anywhere_in_storage(build, part))
-    written = choices.pick((None, None, view, root))
+    written = build.pick((None, None, view, root))
     if written:
         writing.any_write(build, written)
     observe(build, view)
@@ -185,25 +180,24 @@ def write_out(build: ProgramBuilder) -> None:
     if not build.has_elements(source):
         return write_list(build)
     written = writes.through_out(build, source)
-    if build.choices.chance(30):
-        writing.any_write(build, build.choices.pick((written, source)))
+    if build.chance(30):
+        writing.any_write(build, build.pick((written, source)))
     observe(build, written)
 
 
 def write_list(build: ProgramBuilder) -> None:
     """Add a foreach step that writes a list of tensors, which may be separate, parts of one, or overlap."""
-    choices = build.choices
     root = origin(build, 25)
     tensor, targets = build.tensor(root), [root]
-    if tensor.rank and tensor.shape[0] > 1 and choices.chance(25):
+    if tensor.rank and tensor.shape[0] > 1 and build.chance(25):
         targets = list(build.parts("chunk", root, chunks=2))
-    for _ in range(choices.pick((0, 1, 1, 2))):
-        if choices.chance(20):
+    for _ in range(build.pick((0, 1, 1, 2))):
+        if build.chance(20):
             targets.append(any_view(build, root))
         else:
-            shape = choices.pick((tensor.shape, tensor.shape, (3,)))
+            shape = build.pick((tensor.shape, tensor.shape, (3,)))
             targets.append(build.new_input(shape, tensor.dtype, writable=True))
-    if choices.chance(30):  # this copy must keep the old values
+    if build.chance(30):  # this copy must keep the old values
         build.keep(intermediate(build, root))
     writes.write_each(build, targets)
     observe(build, root)

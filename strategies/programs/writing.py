@@ -4,11 +4,10 @@ from functools import partial
 
 from stridewise.case import Ref
 from stridewise.case.dtypes import FLOATS
-from stridewise.strategies.draw.program_builder import Drawer, ProgramBuilder, Write
+from stridewise.strategies.draw.builder import Drawer, ProgramBuilder, Write
 from stridewise.strategies.ops import indexing, masks, views, writes
 from stridewise.strategies.ops.copies import copy_of, reordered
 from stridewise.strategies.ops.operands import readable
-from stridewise.strategies.ops.positions import positions
 
 
 def _long_axes(build: ProgramBuilder, target: Ref) -> list[int]:
@@ -17,14 +16,14 @@ def _long_axes(build: ProgramBuilder, target: Ref) -> list[int]:
 
 def shift(build: ProgramBuilder, target: Ref) -> None:
     """Write a tensor from a copy of itself that is displaced along one axis."""
-    choices, shape = build.choices, build.shape(target)
+    shape = build.shape(target)
     if not (axes := _long_axes(build, target)):
         return writes.overwrite(build, target)
-    axis = choices.pick(axes)
-    by = choices.pick((1, 1, 1, 2)) if shape[axis] > 2 else 1
-    written, source = choices.pick(((slice(by, None), slice(-by)), (slice(-by), slice(by, None))))
+    axis = build.pick(axes)
+    by = build.pick((1, 1, 1, 2)) if shape[axis] > 2 else 1
+    written, source = build.pick(((slice(by, None), slice(-by)), (slice(-by), slice(by, None))))
     value = copy_of(build, views.along(build, target, axis, source))
-    if build.computes and choices.chance(30):
+    if build.computes and build.chance(30):
         build.step("add_", views.along(build, target, axis, written), other=value)
     else:
         build.step("setitem", target, index=(*(slice(None),) * axis, written), value=value)
@@ -32,49 +31,52 @@ def shift(build: ProgramBuilder, target: Ref) -> None:
 
 def write_siblings(build: ProgramBuilder, target: Ref) -> None:
     """Write or swap two parts of the target that have the same shape, which a compiler may confuse."""
-    choices = build.choices
     if not (axes := _long_axes(build, target)):
         return writes.overwrite(build, target)
-    axis = choices.pick(axes)
+    axis = build.pick(axes)
     half = build.shape(target)[axis] // 2
-    cuts: tuple[int | slice, ...] = choices.pick(
+    cuts: tuple[int | slice, ...] = build.pick(
         ((0, 1), (0, -1), (slice(half), slice(-half, None)), (slice(0, 2 * half, 2), slice(1, None, 2)))
     )
     first, second = (views.along(build, target, axis, cut) for cut in cuts)
-    if choices.chance(30):
+    if build.chance(30):
         saved = copy_of(build, first)
         build.step("copy_", first, src=readable(build, second, first))
         build.step("copy_", second, src=saved)
     else:
-        kind = writes.update if build.computes and choices.chance(50) else writes.overwrite
+        kind = writes.update if build.computes and build.chance(50) else writes.overwrite
         kind(build, first)
         kind(build, second)
 
 
-def from_itself(build: ProgramBuilder, target: Ref) -> None:
-    """Assign or add to `target` a reordered copy of itself, or to one half of `target` its other half."""
-    choices, axes = build.choices, _long_axes(build, target)
-    if axes and choices.chance(60):
-        axis = choices.pick(axes)
-        half = build.shape(target)[axis] // 2
-        cuts = choices.pick(((slice(1, None, 2), slice(0, 2 * half, 2)), (slice(-half, None), slice(half))))
-        parts = [views.along(build, target, axis, cut) for cut in cuts]
-        target, source = parts[::-1] if choices.chance(35) else parts
-    else:
-        source = reordered(build, target)
-    if build.computes_on(target) and choices.chance(35):
+def add_or_copy(build: ProgramBuilder, target: Ref, source: Ref, *, add_percent: int) -> None:
+    if build.computes_on(target) and build.chance(add_percent):
         build.step("add_", target, other=source)
     else:
         build.step("copy_", target, src=source)
+
+
+def from_itself(build: ProgramBuilder, target: Ref) -> None:
+    """Assign or add to `target` a reordered copy of itself, or to one half of `target` its other half."""
+    axes = _long_axes(build, target)
+    if axes and build.chance(60):
+        axis = build.pick(axes)
+        half = build.shape(target)[axis] // 2
+        cuts = build.pick(((slice(1, None, 2), slice(0, 2 * half, 2)), (slice(-half, None), slice(half))))
+        parts = [views.along(build, target, axis, cut) for cut in cuts]
+        target, source = parts[::-1] if build.chance(35) else parts
+    else:
+        source = reordered(build, target)
+    add_or_copy(build, target, source, add_percent=35)
 
 
 def write_back(build: ProgramBuilder, target: Ref) -> None:
     """Compute a tensor from `target` and copy it into `target`, which invites a compiler to work in place."""
     weights: dict[Drawer, int] = {copy_of: 2, writes.arithmetic: 2 if build.computes else 0}
     weights[writes.scatter_view] = 3 if build.has_elements(target) else 0
-    value = build.choices.weighted(weights)(build, target)
+    value = build.weighted(weights)(build, target)
     build.step("copy_", target, src=value)
-    if build.choices.chance(40):
+    if build.chance(40):
         build.keep(value)
 
 
@@ -89,19 +91,19 @@ def any_write(build: ProgramBuilder, target: Ref, favoured: dict[Write, int] | N
         weights |= {indexing.update_at_positions: 2, shift: 1, write_siblings: 1, from_itself: 2}
         weights |= {write_back: 1, partial(masks.triangle, in_place=True): 1 if tensor.rank > 1 else 0}
         weights |= favoured or {}
-    build.choices.weighted(weights)(build, target)
+    build.weighted(weights)(build, target)
 
 
 def through_expand(build: ProgramBuilder, source: Ref) -> None:
     """Expand `source`. Then store a number through the view, or write a slice that repeats no address."""
-    choices, dtype = build.choices, build.tensor(source).dtype
+    dtype = build.tensor(source).dtype
     target = views.expand(build, source)
-    if choices.chance(25):
-        target = choices.pick((views.permute, views.subscript))(build, target)
+    if build.chance(25):
+        target = build.pick((views.permute, views.subscript))(build, target)
     kinds = {"fill_": 3, "zero_": 1, "mask": 1}
     if build.has_elements(target):
         kinds |= {"setitem": 2, "index_fill_": 1, "one copy": 4}
-    kind, shape = choices.weighted(kinds), build.shape(target)
+    kind, shape = build.weighted(kinds), build.shape(target)
     if kind == "zero_":
         build.step(kind, target)
     elif kind == "fill_":
@@ -109,12 +111,12 @@ def through_expand(build: ProgramBuilder, source: Ref) -> None:
     elif kind == "mask":
         masks.fill_by_mask(build, target)
     elif kind == "setitem":
-        build.step(kind, target, index=views.draw_index(choices, shape), value=build.scalar(dtype))
+        build.step(kind, target, index=views.draw_index(build, shape), value=build.scalar(dtype))
     elif kind == "index_fill_":
         dim = build.dim(len(shape))
-        index = positions(build, shape[dim], distinct=True)
+        index = indexing.positions(build, shape[dim], distinct=True)
         build.step(kind, target, dim=dim, index=index, value=build.scalar(dtype))
     else:
         strides = build.tensor(target).strides
-        one_copy = tuple(slice(None) if stride else choices.pick((0, -1)) for stride in strides)
+        one_copy = tuple(slice(None) if stride else build.pick((0, -1)) for stride in strides)
         any_write(build, build.step("getitem", target, index=one_copy))

@@ -16,7 +16,7 @@ from stridewise.oracle.arrays.windows import FoldRule, UnfoldRule
 from stridewise.oracle.interpreter import evaluate
 from stridewise.strategies import Domain
 from stridewise.strategies.domain import window_quantities
-from stridewise.strategies.draw.choices import strategy
+from stridewise.strategies.draw.choices import Drawing, strategy
 from stridewise.strategies.families import identities, invalid
 from stridewise.strategies.properties import PROPERTIES
 
@@ -35,7 +35,7 @@ RULES = {"unfold": UnfoldRule, "fold": FoldRule, "conv_transpose": ConvTranspose
 
 @pytest.mark.parametrize(
     ("op", "rule"),
-    [(op, rule) for op in invalid.BREAKERS for rule in RULES[op]],
+    [(op, rule) for op in RULES for rule in RULES[op]],
     ids=lambda v: getattr(v, "number", ""),
 )
 def test_each_rule_is_broken_alone(op, rule):
@@ -47,7 +47,7 @@ def test_each_rule_is_broken_alone(op, rule):
 
 @pytest.mark.parametrize("make", [identities.image_as_kernel, identities.views_as_unfold])
 def test_both_sides_of_an_identity_are_equal(make):
-    for case in sample(strategy(lambda choices: make(choices, Domain(asymmetric_padding=True))), 80):
+    for case in sample(strategy(lambda choices: make(Drawing(choices, Domain(asymmetric_padding=True)))), 80):
         direct, other, *_ = evaluate(case).outputs
         assert (direct.shape, direct.array.tobytes()) == (other.shape, other.array.tobytes())
 
