@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from stridewise.backends.entries import read_entries
+from stridewise.backends.entries import read_topics
 from stridewise.backends.known import KnownDefect, Symptom
 from stridewise.backends.torch.defects import A11_ON_PLAIN_INPUTS, EXPORT_DEFECTS
 from stridewise.backends.tvm.defects import (
@@ -15,7 +15,6 @@ from stridewise.backends.tvm.defects import (
     passes,
     primitives,
     promotion,
-    rearranging,
     reductions,
     schedules,
 )
@@ -50,13 +49,8 @@ def _with_faults_on_a_gpu(defect: KnownDefect) -> KnownDefect:
     return replace(defect, gpu_symptoms=[*defect.gpu_symptoms, *dict.fromkeys(shown)])
 
 
-_OF_THE_COMPILER = (passes, operators, rearranging, reductions, schedules, primitives)
-_OF_THE_IMPORTER = (indexing, importer, promotion, copies)
-_ENTRIES = {
-    defect.id: _with_faults_on_a_gpu(defect)
-    for topic in (*_OF_THE_COMPILER, *_OF_THE_IMPORTER)
-    for defect in read_entries(Path(str(topic.__file__)).with_suffix(".toml"), topic)
-}
+_TOPICS = (passes, operators, reductions, schedules, primitives, indexing, importer, promotion, copies)
+_ENTRIES = {defect.id: _with_faults_on_a_gpu(defect) for defect in read_topics(*_TOPICS)}
 
 
 def _also_on(backends: tuple[str, ...], id: str, **changes: Any) -> KnownDefect:

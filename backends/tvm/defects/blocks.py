@@ -1,7 +1,6 @@
 """Works out which elements a TIR block computes, and edits its guard, for patches to schedule primitives."""
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,24 +9,8 @@ from stridewise.backends.tvm.defects.passes import parts_of, substituted
 from stridewise.backends.tvm.lazy import ir, s_tir, sym, tirx, tvm_ffi
 from stridewise.case.dtypes import Array
 
-# By the name of the expression's class.
-_BINARY: dict[str, Callable[[Any, Any], Any]] = {
-    "Add": operator.add,
-    "Sub": operator.sub,
-    "Mul": operator.mul,
-    "FloorDiv": operator.floordiv,
-    "FloorMod": operator.mod,
-    "Min": np.minimum,
-    "Max": np.maximum,
-    "LT": operator.lt,
-    "LE": operator.le,
-    "GT": operator.gt,
-    "GE": operator.ge,
-    "EQ": operator.eq,
-    "NE": operator.ne,
-    "And": np.logical_and,
-    "Or": np.logical_or,
-}
+# The names in NumPy of the binary expressions that Python's `operator` lacks, or calls otherwise.
+_IN_NUMPY = {"FloorMod": "mod", "Min": "minimum", "Max": "maximum", "And": "logical_and", "Or": "logical_or"}
 
 
 def _realize(schedule: Any, block: Any) -> Any:
@@ -48,7 +31,8 @@ def _values(expression: Any, variables: dict[Any, Array]) -> Any:
     if kind == "Select":
         parts = (expression.condition, expression.true_value, expression.false_value)
         return np.where(*(_values(part, variables) for part in parts))
-    return _BINARY[kind](_values(expression.a, variables), _values(expression.b, variables))
+    binary = getattr(np, _IN_NUMPY[kind]) if kind in _IN_NUMPY else getattr(operator, kind.lower())
+    return binary(_values(expression.a, variables), _values(expression.b, variables))
 
 
 def is_static(schedule: Any, block: Any) -> bool:

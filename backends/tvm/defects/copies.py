@@ -3,14 +3,9 @@
 from typing import Any
 
 from stridewise.backends.patches import wrapping
-from stridewise.backends.tvm.defects.indexing import (
-    IMPORTER,
-    is_taken_axis_by_axis,
-    shape_of,
-    with_arguments,
-    with_every_axis_indexed,
-)
-from stridewise.backends.tvm.defects.passes import has_empty_tensor as has_empty_tensor
+from stridewise.backends.predicates import steps_of
+from stridewise.backends.tvm.defects import indexing
+from stridewise.backends.tvm.defects.indexing import IMPORTER, shape_of, with_arguments
 from stridewise.backends.tvm.lazy import relax
 from stridewise.case import Case
 
@@ -18,9 +13,8 @@ from stridewise.case import Case
 @wrapping(f"{IMPORTER}._index_tensor")
 def pair_the_index_vectors(original: Any, importer: Any, node: Any) -> Any:
     """Makes TVM's importer apply several index vectors together, as PyTorch does, and not in turn."""
-    return original(
-        importer, with_every_axis_indexed(importer, node) if is_taken_axis_by_axis(importer, node) else node
-    )
+    is_unpaired = indexing.is_taken_axis_by_axis(importer, node)
+    return original(importer, indexing.with_every_axis_indexed(importer, node) if is_unpaired else node)
 
 
 @wrapping(f"{IMPORTER}._index_select")
@@ -45,4 +39,4 @@ def cut_the_source_to_the_index(original: Any, importer: Any, node: Any) -> Any:
 
 
 def pads_no_axis(case: Case) -> bool:
-    return any(step.op == "pad" and not step["pad"] for step in case.steps)
+    return any(not step["pad"] for step in steps_of(case, "pad"))

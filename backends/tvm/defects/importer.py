@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from stridewise.backends.patches import wrapping
-from stridewise.backends.predicates import history
-from stridewise.backends.predicates import pads_output_by_a_stride as pads_output_by_a_stride
+from stridewise.backends.predicates import events_of, history, steps_of
 from stridewise.backends.tvm.defects.indexing import IMPORTER, with_arguments
 from stridewise.backends.tvm.lazy import relax
 from stridewise.case import Case
@@ -73,15 +72,14 @@ def has_alpha(case: Case) -> bool:
 
 
 def convolves_another_dtype(case: Case) -> bool:
-    return any(event.step.op in CONVOLUTIONS and event.input.dtype != "float32" for event in history(case))
+    return any(event.input.dtype != "float32" for event in events_of(case, *CONVOLUTIONS))
 
 
 def clamps_integers_on_one_side(case: Case) -> bool:
     clamps = (event for event in history(case) if event.step.op.startswith("clamp"))
-    return any(
-        event.input.dtype not in FLOATS and None in (event.step["min"], event.step["max"]) for event in clamps
-    )
+    steps = (event.step for event in clamps if event.input.dtype not in FLOATS)
+    return any(None in (step["min"], step["max"]) for step in steps)
 
 
 def transposes_a_convolution_in_3d(case: Case) -> bool:
-    return any(step.op == "conv_transpose" and step.rank == 3 for step in case.steps)
+    return any(step.rank == 3 for step in steps_of(case, "conv_transpose"))

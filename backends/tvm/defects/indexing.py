@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from stridewise.backends.patches import wrapping
-from stridewise.backends.predicates import history
+from stridewise.backends.predicates import events_of, steps_of
 from stridewise.backends.torch.source import cuts_with_as_strided
-from stridewise.backends.tvm.defects.passes import has_empty_tensor as has_empty_tensor
+from stridewise.backends.tvm.defects.passes import has_empty_tensor
 from stridewise.backends.tvm.lazy import relax, topi
 from stridewise.case import Case, Ref
 from stridewise.case.operations import Kind
@@ -172,12 +172,12 @@ def clamp_the_start(original: Any, importer: Any, node: Any) -> Any:
 
 
 def has_mask(case: Case) -> bool:
-    indexing = (event for event in history(case) if event.step.op in ("index", "setitem", "index_put_"))
+    indexing = events_of(case, "index", "setitem", "index_put_")
     return any(event.operands[name].dtype == "bool" for event in indexing for name in event.step.operands[1:])
 
 
 def writes_by_index(case: Case) -> bool:
-    items = (item for step in case.steps if step.op == "setitem" for item in step["index"])
+    items = (item for step in steps_of(case, "setitem") for item in step["index"])
     by_list_or_tensor = any(isinstance(item, tuple | Ref) for item in items)
     ops = {step.op.removesuffix("_") for step in case.steps}
     # A write through windows is carried back to their base by an index_put.
@@ -201,29 +201,26 @@ def has_open_or_empty_slice(case: Case) -> bool:
     return any(None in bounds for bounds in _slice_bounds(case)) or has_empty_tensor(case)
 
 
-def _positions(case: Case) -> Iterator[Any]:
-    """Yield the numbers, lists and index tensors by which the Case selects elements, as their values."""
+def has_negative_position(case: Case) -> bool:
+    """Is there a negative one among the numbers, lists and index tensors by which the Case selects?"""
     with suppress(InvalidArgument):
         for event in events(case):
-            if event.step.op == "select":
-                yield event.step["position"]
-            for item in event.step["index"] if event.step.op in _SUBSCRIPTS else ():
-                if isinstance(item, int | tuple | Ref):
-                    yield event.operands[item.name].array if isinstance(item, Ref) else item
-
-
-def has_negative_position(case: Case) -> bool:
-    return any(np.any(np.less(positions, 0)) for positions in _positions(case))
+            items = [event.step["position"]] if event.step.op == "select" else []
+            for item in event.step["index"] if event.step.op in _SUBSCRIPTS else items:
+                positions = event.operands[item.name].array if isinstance(item, Ref) else item
+                if isinstance(item, int | tuple | Ref) and np.any(np.less(positions, 0)):
+                    return True
+    return False
 
 
 def may_call_as_strided(case: Case) -> bool:
     """Does the Case call as_strided, in its steps or to make an input from its buffer?"""
-    return any(step.op == "as_strided" for step in case.steps) or cuts_with_as_strided(case)
+    return bool(steps_of(case, "as_strided")) or cuts_with_as_strided(case)
 
 
 def restrides_beyond_a_reshape(case: Case) -> bool:
     """Does the Case have an as_strided that is more than a reshape of its operand?"""
-    views = ((event.input, event.results[0]) for event in history(case) if event.step.op == "as_strided")
+    views = ((event.input, event.results[0]) for event in events_of(case, "as_strided"))
     return cuts_with_as_strided(case) or any(
         view.offset or not view.array.flags.c_contiguous or view.array.size != operand.array.size
         for operand, view in views

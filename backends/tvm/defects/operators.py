@@ -3,9 +3,11 @@
 from typing import Any
 
 from stridewise.backends.patches import wrapping
-from stridewise.backends.predicates import history
-from stridewise.backends.tvm.lazy import te, topi
+from stridewise.backends.predicates import events_of, history, steps_of
+from stridewise.backends.tvm.defects.indexing import shape_of
+from stridewise.backends.tvm.lazy import relax, te, topi
 from stridewise.case import Case
+from stridewise.case.strides import addresses, format_strides
 
 
 @wrapping("tvm.topi.nn:conv2d_NCHWc_OIHWo")
@@ -30,6 +32,49 @@ def convolve_groups_that_split_a_block(original: Any, data: Any, kernel: Any, *o
     return te.compute((batch, out_blocks, *positions, out_block), element, name="conv2d_grouped")
 
 
+@wrapping("tvm.relax.op:scatter_elements")
+def scatter_by_the_strides_of_the_data(
+    original: Any, data: Any, indices: Any, updates: Any, axis: int = 0, reduction: str = "update"
+) -> Any:
+    """Scatters into the flattened data where TVM would go wrong because the index has a smaller shape."""
+    shape, corner = shape_of(data), shape_of(indices)
+    axis %= len(shape) or 1
+    # TOPI flattens the axes before this one, and those after it. The first of each group may be shorter.
+    finds_the_places = corner[1:axis] == shape[1:axis] and corner[axis + 2 :] == shape[axis + 2 :]
+    if finds_the_places or corner != shape_of(updates):
+        return original(data, indices, updates, axis, reduction)
+    strides = list(format_strides(shape))
+    step, strides[axis] = relax.const(strides[axis], "int64"), 0
+    starts = relax.const(addresses(corner, tuple(strides), 0), "int64")
+    positions = relax.op.add(starts, relax.op.multiply(relax.op.astype(indices, "int64"), step))
+    flat = original(*map(relax.op.flatten, (data, positions, updates)), 0, reduction)
+    return relax.op.reshape(flat, shape)
+
+
+@wrapping("tvm.relax.op:arange")
+def count_up_and_subtract(arange: Any, start: Any, end: Any = None, step: Any = 1, dtype: Any = None) -> Any:
+    """Computes an integer arange with a negative step as its start minus an ascending range."""
+    if not (isinstance(step, int) and step < 0):
+        return arange(start, end, step, dtype)
+    distances = arange(0, start - end, -step, "int64")
+    return relax.op.astype(relax.op.subtract(relax.const(start, "int64"), distances), dtype or "int64")
+
+
+@wrapping("tvm.relax.backend.gpu_generic:gpu_2d_continuous_cumsum")
+def scan_with_one_thread_in_a_row(original: Any, **dtypes: Any) -> Any:
+    """Runs the GPU cumsum with one thread per row, so that no two threads update a row's sums at once."""
+    return original(tx_len=1, **dtypes)
+
+
+def scatters_into_a_corner(case: Case) -> bool:
+    scatters = (event for event in history(case) if event.step.op.startswith("scatter"))
+    return any(event.operands[event.step["index"].name].shape != event.input.shape for event in scatters)
+
+
+def counts_down(case: Case) -> bool:
+    return any(step["step"] < 0 for step in steps_of(case, "arange"))
+
+
 def has_groups(case: Case) -> bool:
     return any(step.arguments.get("groups", 1) > 1 for step in case.steps)
 
@@ -41,20 +86,18 @@ def converts_a_blocked_graph(case: Case) -> bool:
 
 
 def names_a_layout(case: Case) -> bool:
-    named = (step["layout"] or step["kernel_layout"] for step in case.steps if step.op == "conv_transpose")
+    named = (step["layout"] or step["kernel_layout"] for step in steps_of(case, "conv_transpose"))
     return bool(case.options.get("desired_layouts")) or any(named)
 
 
 def is_below_a_lower_bound(case: Case) -> bool:
-    steps = (step for step in case.steps if step.op == "conv_transpose")
-    return any(
-        min(step.per_axis("output_padding")) < 0 or min(step.per_axis("dilation")) < 1 for step in steps
-    )
+    steps = steps_of(case, "conv_transpose")
+    return any(min(s.per_axis("output_padding")) < 0 or min(s.per_axis("dilation")) < 1 for s in steps)
 
 
 def transforms_bool(case: Case) -> bool:
-    return any(event.step.op == "layout_transform" and event.input.dtype == "bool" for event in history(case))
+    return any(event.input.dtype == "bool" for event in events_of(case, "layout_transform"))
 
 
 def negates_unsigned(case: Case) -> bool:
-    return any(event.step.op == "neg" and event.input.dtype == "uint8" for event in history(case))
+    return any(event.input.dtype == "uint8" for event in events_of(case, "neg"))

@@ -1,47 +1,36 @@
 """Patches that repair known defects of TVM's lowering passes, and conditions for meeting them."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
-from stridewise.backends.patches import wrapping
+from stridewise.backends.patches import Patch, wrapping
 from stridewise.backends.predicates import history
 from stridewise.backends.tvm.lazy import ir, s_tir, tirx, tvm, tvm_ffi
 from stridewise.case import Case
 from stridewise.oracle.interpreter import Event
 
 
-def rewriting_before(tir_pass: Any, node_types: Any, rewrite: Callable[[Any], Any]) -> Any:
-    """Return a pass that replaces each node of these types by `rewrite(node)`, and then runs `tir_pass`."""
+def before_pass(tir_pass: str, *node_types: str) -> Callable[[Callable[[Any], Any]], Patch]:
+    """Return a decorator that turns a function on TIR nodes into a patch, which rewrites a pass's input.
 
-    def transform(function: Any, module: Any, context: Any) -> Any:
-        return function.with_body(tvm_ffi.structural_map(function.body, (node_types, rewrite)))
-
-    return tvm.transform.Sequential([tvm.tirx.transform.prim_func_pass(transform, opt_level=0), tir_pass])
-
-
-@wrapping("tvm.s_tir.transform:LowerCrossThreadReduction")
-def keep_a_single_guard(original: Any) -> Any:
-    """Rewrites a reduction's guard p as `p and p`, since LowerCrossThreadReduction drops a lone clause."""
-
-    def conjoin(realize: Any) -> Any:
-        guard = realize.predicate
-        if realize.block.init is None or isinstance(guard, tirx.And | tirx.IntImm):
-            return realize
-        return s_tir.SBlockRealize(realize.iter_values, tirx.And(guard, guard), realize.block)
-
-    return rewriting_before(original(), s_tir.SBlockRealize, conjoin)
-
-
-def _hiding_quotients(flatten_buffer: Any, node_types: Any, is_misread: Callable[[Any], bool]) -> Any:
-    """Return TVM's FlattenBuffer pass, changed not to simplify `a // b` or `a % b` if `is_misread(a)`.
-
-    Such a term q is rewritten as `q | q`, since TVM does not analyse an index with a bitwise operator.
+    Just before the pass runs, each node of these types is replaced by what the function returns for it.
     """
 
-    def hide(quotient: Any) -> Any:
-        return quotient | quotient if is_misread(quotient.a) else quotient
+    def decorate(rewrite: Callable[[Any], Any]) -> Patch:
+        def transform(function: Any, module: Any, context: Any) -> Any:
+            types = tuple(getattr(tirx, name, None) or getattr(s_tir, name) for name in node_types)
+            return function.with_body(tvm_ffi.structural_map(function.body, (types, rewrite)))
 
-    return rewriting_before(flatten_buffer, node_types, hide)
+        @wrapping(tir_pass)
+        @functools.wraps(rewrite)
+        def make_pass(original: Any, *options: Any) -> Any:
+            rewriting = tirx.transform.prim_func_pass(transform, opt_level=0)
+            return tvm.transform.Sequential([rewriting, original(*options)])
+
+        return make_pass
+
+    return decorate
 
 
 def parts_of(expression: Any, node_type: Any) -> list[Any]:
@@ -54,49 +43,44 @@ def substituted(expression: Any, values: dict[Any, Any]) -> Any:
     return tvm_ffi.structural_map(expression, (ir.Var, lambda variable: values.get(variable, variable)))
 
 
-@wrapping("tvm.tirx.transform:FlattenBuffer")
-def keep_quotients_of_shifted_remainders(original: Any) -> Any:
+@before_pass("tvm.s_tir.transform:LowerCrossThreadReduction", "SBlockRealize")
+def keep_a_single_guard(realize: Any) -> Any:
+    """Rewrites a reduction's guard p as `p and p`, since LowerCrossThreadReduction drops a lone clause."""
+    guard = realize.predicate
+    if realize.block.init is None or isinstance(guard, tirx.And | tirx.IntImm):
+        return realize
+    return s_tir.SBlockRealize(realize.iter_values, tirx.And(guard, guard), realize.block)
+
+
+@before_pass("tvm.tirx.transform:FlattenBuffer", "FloorDiv", "FloorMod")
+def keep_quotients_of_shifted_remainders(quotient: Any) -> Any:
     """Keeps TVM from simplifying an index such as (x % 4 + 1) // 2, which it gets wrong."""
-
-    def is_shifted_remainder(dividend: Any) -> bool:
-        is_shifted = isinstance(dividend, tirx.Add | tirx.Sub) and isinstance(dividend.b, tirx.IntImm)
-        return is_shifted and bool(parts_of(dividend, tirx.FloorMod))
-
-    return _hiding_quotients(original(), (tirx.FloorDiv, tirx.FloorMod), is_shifted_remainder)
+    is_shifted = isinstance(quotient.a, tirx.Add | tirx.Sub) and isinstance(quotient.a.b, tirx.IntImm)
+    # TVM does not analyse an index with a bitwise operator.
+    return quotient | quotient if is_shifted and parts_of(quotient.a, tirx.FloorMod) else quotient
 
 
-@wrapping("tvm.tirx.transform:FlattenBuffer")
-def keep_quotients_that_count_down(original: Any) -> Any:
+@before_pass("tvm.tirx.transform:FlattenBuffer", "FloorDiv", "FloorMod")
+def keep_quotients_that_count_down(quotient: Any) -> Any:
     """Keeps TVM from simplifying an index such as (15 - x) // 4 or (1 - x) % 2, which it gets wrong."""
-
-    def counts_down(dividend: Any) -> bool:
-        return any(not isinstance(difference.b, tirx.IntImm) for difference in parts_of(dividend, tirx.Sub))
-
-    return _hiding_quotients(original(), (tirx.FloorDiv, tirx.FloorMod), counts_down)
+    subtracted = [difference.b for difference in parts_of(quotient.a, tirx.Sub)]
+    # TVM does not analyse an index with a bitwise operator.
+    return quotient if all(isinstance(term, tirx.IntImm) for term in subtracted) else quotient | quotient
 
 
-@wrapping("tvm.s_tir.transform:UnifyThreadBinding")
-def launch_nothing_for_no_threads(original: Any) -> Any:
+@before_pass("tvm.s_tir.transform:UnifyThreadBinding", "For")
+def launch_nothing_for_no_threads(loop: Any) -> Any:
     """Removes each loop of extent 0 before TVM can turn it into a kernel launch."""
-
-    def drop_if_empty(loop: Any) -> Any:
-        is_empty = isinstance(loop.extent, tirx.IntImm) and loop.extent.value == 0
-        return tirx.Evaluate(0) if is_empty else loop
-
-    return rewriting_before(original(), tirx.For, drop_if_empty)
+    return tirx.Evaluate(0) if isinstance(loop.extent, tirx.IntImm) and loop.extent.value == 0 else loop
 
 
-@wrapping("tvm.tirx.transform:BF16StorageLegalize")
-def spell_bfloat16_by_its_bits(original: Any) -> Any:
+@before_pass("tvm.tirx.transform:BF16StorageLegalize", "FloatImm")
+def spell_bfloat16_by_its_bits(constant: Any) -> Any:
     """Gives the code generator an infinite or NaN bfloat16 constant as a pattern of bits."""
-
-    def respell(constant: Any) -> Any:
-        bits = {"inf": 0x7F80, "-inf": 0xFF80, "nan": 0x7FC0}.get(str(constant.value))
-        if bits is None or constant.ty.dtype != "bfloat16":
-            return constant
-        return tirx.reinterpret("bfloat16", tirx.const(bits, "uint16"))
-
-    return rewriting_before(original(), tirx.FloatImm, respell)
+    bits = {"inf": 0x7F80, "-inf": 0xFF80, "nan": 0x7FC0}.get(str(constant.value))
+    if bits is None or constant.ty.dtype != "bfloat16":
+        return constant
+    return tirx.reinterpret("bfloat16", tirx.const(bits, "uint16"))
 
 
 def _selects_nothing(event: Event) -> bool:

@@ -5,17 +5,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from stridewise.backends.patches import wrapping
-from stridewise.backends.predicates import history
+from stridewise.backends.predicates import events_of, steps_of
 from stridewise.backends.tvm.defects import blocks
-from stridewise.backends.tvm.defects.passes import has_empty_tensor, parts_of, rewriting_before, substituted
+from stridewise.backends.tvm.defects.passes import before_pass, has_empty_tensor, parts_of, substituted
 from stridewise.backends.tvm.lazy import ir, s_tir, sym, te, tirx, tvm, tvm_ffi
+from stridewise.backends.tvm.lowering.ops.windows import spatial_sizes
 from stridewise.backends.tvm.schedules.options import is_scheduled as is_scheduled
-from stridewise.case import Case
-from stridewise.case.layouts import parse_layout, plain_layout
-from stridewise.oracle.interpreter import Event
+from stridewise.case import Case, Step
 
 _SCHEDULE = "tvm.s_tir:Schedule"
-_SUMS = ("conv", "conv_transpose", "fold", "max_pool", "avg_pool")
 
 
 @wrapping(f"{_SCHEDULE}.reverse_compute_at")
@@ -40,40 +38,29 @@ def move_only_whole_blocks(move: Any, schedule: Any, block: Any, *rest: Any, **o
 def copy_caches_inside_their_buffers(add: Any, schedule: Any, block: Any, *rest: Any, **options: Any) -> Any:
     """Guards the copies that cache_read and cache_write add, so that they stay inside their buffers."""
     stage = add(schedule, block, *rest, **options)
-    guards = [
-        *blocks.bounds_of_write(schedule, stage),
-        *blocks.guards_on_shared_loops(schedule, block, stage),
-    ]
+    guards = blocks.bounds_of_write(schedule, stage) + blocks.guards_on_shared_loops(schedule, block, stage)
     blocks.add_guards(schedule, stage, guards)
     return stage
 
 
-def _keeping_serial(vectorize: Any, is_mishandled: Callable[[Any], bool]) -> Any:
-    """Return TVM's vectorizing pass, changed to skip each loop for which `is_mishandled(body)` is true."""
-
-    def serialize(loop: Any) -> Any:
-        if loop.kind != tirx.ForKind.VECTORIZED or not is_mishandled(loop.body):
-            return loop
-        return tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body)
-
-    return rewriting_before(vectorize, tirx.For, serialize)
+def _not_vectorized(loop: Any) -> Any:
+    if loop.kind != tirx.ForKind.VECTORIZED:
+        return loop
+    return tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body)
 
 
-@wrapping("tvm.tirx.transform:VectorizeLoop")
-def keep_allocating_loops_serial(original: Any, *options: Any) -> Any:
+@before_pass("tvm.tirx.transform:VectorizeLoop", "For")
+def keep_allocating_loops_serial(loop: Any) -> Any:
     """Does not vectorize a loop that allocates a buffer, of which each lane would need its own."""
-    return _keeping_serial(original(*options), lambda body: bool(parts_of(body, tirx.AllocBuffer)))
+    return _not_vectorized(loop) if parts_of(loop.body, tirx.AllocBuffer) else loop
 
 
-@wrapping("tvm.tirx.transform:VectorizeLoop")
-def keep_loops_over_bools_serial(original: Any, *options: Any) -> Any:
+@before_pass("tvm.tirx.transform:VectorizeLoop", "For")
+def keep_loops_over_bools_serial(loop: Any) -> Any:
     """Does not vectorize a loop that loads or stores bools."""
-
-    def moves_bools(body: Any) -> bool:
-        stored = [store.value for store in parts_of(body, tirx.BufferStore)]
-        return any(value.ty.dtype == "bool" for value in (*stored, *parts_of(body, ir.TensorLoad)))
-
-    return _keeping_serial(original(*options), moves_bools)
+    stored = [store.value for store in parts_of(loop.body, tirx.BufferStore)]
+    moves_bools = any(value.ty.dtype == "bool" for value in (*stored, *parts_of(loop.body, ir.TensorLoad)))
+    return _not_vectorized(loop) if moves_bools else loop
 
 
 @wrapping("tvm.s_tir.transform:LowerAsyncDMA")
@@ -82,10 +69,10 @@ def leave_copies_to_cp_async(original: Any) -> Any:
     return tvm.transform.Sequential([])
 
 
-def _copying_lane_by_lane(inject_copies: Any, is_miscopied: Callable[[Any], bool]) -> Any:
-    """Return TVM's pass that makes copies use CUDA's cp.async, changed to skip some vector copies.
+def _copying_lane_by_lane(scope: Any, is_miscopied: Callable[[Any], bool]) -> Any:
+    """Rewrite a TIR attribute statement so that TVM does not use CUDA's cp.async for some vector copies.
 
-    The pass needs indices that are a Ramp, so each Ramp for which `is_miscopied` holds becomes arithmetic.
+    That needs indices that are a Ramp, so each Ramp for which `is_miscopied` holds becomes arithmetic.
     """
 
     def spelled_out(ramp: Any) -> Any:
@@ -95,32 +82,29 @@ def _copying_lane_by_lane(inject_copies: Any, is_miscopied: Callable[[Any], bool
         zero, one = (tirx.const(number, ramp.base.ty.dtype) for number in (0, 1))
         return tirx.Add(tirx.Mul(tirx.Ramp(zero, one, ramp.lanes), step), base)
 
-    def rewrite(scope: Any) -> Any:
-        is_asynchronous = scope.attr_key == "async_scope"
-        return tvm_ffi.structural_map(scope, (tirx.Ramp, spelled_out)) if is_asynchronous else scope
-
-    return rewriting_before(inject_copies, tirx.AttrStmt, rewrite)
+    is_asynchronous = scope.attr_key == "async_scope"
+    return tvm_ffi.structural_map(scope, (tirx.Ramp, spelled_out)) if is_asynchronous else scope
 
 
 def _has_adjacent_lanes(ramp: Any) -> bool:
     return isinstance(ramp.stride, tirx.IntImm) and ramp.stride.value == 1
 
 
-@wrapping("tvm.s_tir.transform:InjectPTXAsyncCopy")
-def copy_only_adjacent_lanes_at_once(original: Any) -> Any:
+@before_pass("tvm.s_tir.transform:InjectPTXAsyncCopy", "AttrStmt")
+def copy_only_adjacent_lanes_at_once(scope: Any) -> Any:
     """Keeps TVM from using cp.async for a vector whose elements are not adjacent in memory."""
-    return _copying_lane_by_lane(original(), lambda ramp: not _has_adjacent_lanes(ramp))
+    return _copying_lane_by_lane(scope, lambda ramp: not _has_adjacent_lanes(ramp))
 
 
-@wrapping("tvm.s_tir.transform:InjectPTXAsyncCopy")
-def copy_only_aligned_vectors_at_once(original: Any) -> Any:
+@before_pass("tvm.s_tir.transform:InjectPTXAsyncCopy", "AttrStmt")
+def copy_only_aligned_vectors_at_once(scope: Any) -> Any:
     """Keeps TVM from using cp.async for a vector that may start at an index not aligned to its length."""
 
     def may_be_misaligned(ramp: Any) -> bool:
         starts, lanes = sym.Analyzer().modular_set(ramp.base), int(ramp.lanes)
         return _has_adjacent_lanes(ramp) and bool(starts.coeff % lanes or starts.base % lanes)
 
-    return _copying_lane_by_lane(original(), may_be_misaligned)
+    return _copying_lane_by_lane(scope, may_be_misaligned)
 
 
 @wrapping("tvm.s_tir:Trace.apply_to_schedule")
@@ -170,7 +154,7 @@ def moves_a_consumer(case: Case) -> bool:
 
 def schedules_an_empty_block(case: Case) -> bool:
     """Does the Case have an empty tensor, and a compute_at primitive or a convolution, fold or pool?"""
-    has_sum = any(step.op in _SUMS for step in case.steps)
+    has_sum = bool(steps_of(case, "conv", "conv_transpose", "fold", "max_pool", "avg_pool"))
     return (has_sum or _uses(case, "compute_at", "reverse_compute_at")) and has_empty_tensor(case)
 
 
@@ -190,30 +174,21 @@ def samples_for_an_empty_tensor(case: Case) -> bool:
     return is_a_candidate(case) and has_empty_tensor(case)
 
 
-def _spatial_sizes(shape: Sequence[int], layout: str | None, rank: int) -> Sequence[int]:
-    """Return a tensor's extents along D, H and W. A layout of None stands for PyTorch's."""
-    if layout is None:
-        return shape[-rank:]
-    extents = list(zip(parse_layout(layout), shape, strict=True))
-    return [math.prod(n for axis, n in extents if axis.name == name) for name in plain_layout("", rank)]
-
-
-def _crops_all_input(event: Event) -> bool:
-    """Does a conv_transpose's padding crop away, on some axis, all that the input adds to the result?"""
-    step = event.step
-    sizes = _spatial_sizes(event.input.shape, step["layout"], step.rank)
-    kernel = _spatial_sizes(event.operands[step["weight"].name].shape, step["kernel_layout"], step.rank)
-    axes = zip(
-        sizes, kernel, step.per_axis("stride"), step.per_axis("dilation"), step.padding_pairs(), strict=True
-    )
-    return any(
-        before > (size - 1) * stride + (taps - 1) * dilation
-        for size, taps, stride, dilation, (before, _) in axes
-    )
+def _spatial_sizes(step: Step, shape: tuple[int, ...], layout: str | None) -> Sequence[int]:
+    return spatial_sizes(step, shape, layout) if layout else shape[-step.rank :]
 
 
 def crops_a_whole_input(case: Case) -> bool:
-    return any(_crops_all_input(event) for event in history(case) if event.step.op == "conv_transpose")
+    """Does a conv_transpose's padding crop away, on some axis, all that the input adds to the result?"""
+    for event in events_of(case, "conv_transpose"):
+        step, weight = event.step, event.operands[event.step["weight"].name]
+        sizes = _spatial_sizes(step, event.input.shape, step["layout"])
+        kernel = _spatial_sizes(step, weight.shape, step["kernel_layout"])
+        axes = zip(sizes, kernel, step.per_axis("stride"), step.per_axis("dilation"), strict=True)
+        reach = [(size - 1) * stride + (taps - 1) * dilation for size, taps, stride, dilation in axes]
+        if any(before > last for (before, _), last in zip(step.padding_pairs(), reach, strict=True)):
+            return True
+    return False
 
 
 def vectorizes(case: Case) -> bool:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from stridewise.backends.lazy import torch
 from stridewise.backends.patches import wrapping
-from stridewise.backends.predicates import history
+from stridewise.backends.predicates import events_of, history
 from stridewise.backends.tvm.defects.indexing import IMPORTER, with_arguments
 from stridewise.backends.tvm.lazy import relax
 from stridewise.case import Case
@@ -30,19 +31,15 @@ def _examples(node: Any) -> list[Any]:
     return [getattr(argument, "meta", {}).get("val", argument) for argument in node.args]
 
 
-def _promoting(importer: Any, convert: Any, is_mispromoted: Callable[[Any, Any], bool]) -> Callable[..., Any]:
-    """Wrap the importer of a binary operator, to promote its tensors as PyTorch does if `is_mispromoted`."""
-
-    def convert_promoted(node: Any) -> Any:
-        first, second = examples = _examples(node)
-        if not (is_mispromoted(first, second) or is_mispromoted(second, first)):
-            return convert(node)
-        dtype = torch.result_type(first, second)
-        operands = zip(importer.retrieve_args(node), examples, strict=True)
-        promoted = [_converted(importer, x, dtype) if torch.is_tensor(like) else x for x, like in operands]
-        return convert(with_arguments(importer, node, *promoted))
-
-    return convert_promoted
+def _promoting(importer: Any, convert: Any, is_mispromoted: Callable[[Any, Any], bool], node: Any) -> Any:
+    """Import a binary operator with `convert`. Promote its tensors as PyTorch does if `is_mispromoted`."""
+    first, second = examples = _examples(node)
+    if not (is_mispromoted(first, second) or is_mispromoted(second, first)):
+        return convert(node)
+    dtype = torch.result_type(first, second)
+    operands = zip(importer.retrieve_args(node), examples, strict=True)
+    promoted = [_converted(importer, x, dtype) if torch.is_tensor(like) else x for x, like in operands]
+    return convert(with_arguments(importer, node, *promoted))
 
 
 @wrapping(f"{IMPORTER}._binary_op")
@@ -53,7 +50,7 @@ def promote_the_tensor_to_the_number(original: Any, importer: Any, *operators: A
         is_beside_a_number = torch.is_tensor(tensor) and isinstance(number, int | float)
         return bool(is_beside_a_number and torch.result_type(tensor, number) != tensor.dtype)
 
-    return _promoting(importer, original(importer, *operators), is_widened_by)
+    return partial(_promoting, importer, original(importer, *operators), is_widened_by)
 
 
 @wrapping(f"{IMPORTER}._binary_op")
@@ -65,7 +62,7 @@ def let_the_tensor_with_axes_decide(original: Any, importer: Any, *operators: An
             return False
         return bool(torch.result_type(tensor, other) != torch.promote_types(tensor.dtype, other.dtype))
 
-    return _promoting(importer, original(importer, *operators), gives_way_to)
+    return partial(_promoting, importer, original(importer, *operators), gives_way_to)
 
 
 def _with_operands_like_the_result(importer: Any, node: Any, places: tuple[int, ...]) -> Any:
@@ -96,12 +93,12 @@ def divide_integers_as_floats(original: Any, importer: Any) -> Any:
 def convert_operands_to_the_dtype_of_the_result(original: Any, importer: Any) -> Any:
     """Casts the operands of cat, where and rounding division to the dtype of the result when importing."""
     converters = original(importer)
-
-    def promoting(convert: Any, places: tuple[int, ...]) -> Callable[..., Any]:
-        return lambda node: convert(_with_operands_like_the_result(importer, node, places))
-
     places = {"cat.default": (0,), "where.self": (1, 2), "div.Tensor_mode": (0, 1)}
-    return converters | {name: promoting(converters[name], places[name]) for name in places}
+
+    def convert(name: str, node: Any) -> Any:
+        return converters[name](_with_operands_like_the_result(importer, node, places[name]))
+
+    return converters | {name: partial(convert, name) for name in places}
 
 
 @contextmanager
@@ -115,16 +112,14 @@ def compute_with_bools_as_bytes() -> Iterator[None]:
         return relax.op.astype(original(*(relax.op.astype(x, "uint8") for x in operands)), "bool")
 
     @wrapping("tvm.relax.op:index_put")
-    def accumulate_as_integers(
-        original: Any, data: Any, indices: Any, values: Any, accumulate: bool = False
-    ) -> Any:
+    def as_integers(original: Any, data: Any, indices: Any, values: Any, accumulate: bool = False) -> Any:
         if not (accumulate and _is_bool(data) and _is_bool(values)):
             return original(data, indices, values, accumulate)
         emit = relax.BlockBuilder.current().emit  # other cures need the shapes, which only emitting works out
         data, values = (emit(relax.op.astype(x, "int32")) for x in (data, values))  # bytes could wrap to 0
         return relax.op.astype(original(data, indices, values, accumulate), "bool")
 
-    with accumulate_as_integers(), as_bytes():
+    with as_integers(), as_bytes():
         yield
 
 
@@ -144,7 +139,7 @@ def has_a_number_of_a_higher_kind(case: Case) -> bool:
 
 
 def divides_integers(case: Case) -> bool:
-    return any(event.step.op == "div" and event.input.dtype not in FLOATS for event in history(case))
+    return any(event.input.dtype not in FLOATS for event in events_of(case, "div"))
 
 
 def mixes_dtypes_and_ranks(case: Case) -> bool:

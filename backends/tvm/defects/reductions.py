@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from stridewise.backends.patches import wrapping
-from stridewise.backends.predicates import history
-from stridewise.backends.predicates import overrides_a_divisor as overrides_a_divisor
+from stridewise.backends.predicates import events_of
 from stridewise.backends.tvm.defects.indexing import IMPORTER
 from stridewise.backends.tvm.lazy import relax, s_tir, te, topi
 from stridewise.case import Case
@@ -91,8 +90,8 @@ def bind_pools_of_uneven_windows(original: Any, rule: Any, function: Any, *optio
 
 
 def multiplies_matrices_of_another_dtype(case: Case) -> bool:
-    return any(event.step.op == "matmul" and event.input.dtype != "float32" for event in history(case))
+    return any(event.input.dtype != "float32" for event in events_of(case, "matmul"))
 
 
 def locates_the_maximum_of_a_scalar(case: Case) -> bool:
-    return any(event.step.op == "argmax" and not event.input.shape for event in history(case))
+    return any(not event.input.shape for event in events_of(case, "argmax"))

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from stridewise.backends.patches import wrapping
+from stridewise.backends.predicates import steps_of
 from stridewise.backends.tvm.defects.operators import has_groups
-from stridewise.backends.tvm.defects.passes import is_symbolic as is_symbolic
 from stridewise.backends.tvm.defects.passes import parts_of
 from stridewise.backends.tvm.lazy import relax, s_tir, sym, tirx, tvm
 from stridewise.case import Case
@@ -24,9 +24,8 @@ def _has_rows_and_a_sum(schedule: Any, block: Any) -> bool:
     index = sym.normalize_to_iter_sum(analysis.detect_dominant_read(statement), domains)
     used = {term.source.source for term in index.args}
     axes_of = analysis.collect_block_iter_vars_used_in_access_region
-    batch = set.intersection(
-        *(axes_of(statement, part.region) for part in (*statement.reads, *statement.writes))
-    )
+    accesses = (*statement.reads, *statement.writes)
+    batch = set.intersection(*(axes_of(statement, access.region) for access in accesses))
     return {axis.kind for axis in block.iters if axis.var in used - batch} >= {"S", "R"}
 
 
@@ -89,9 +88,8 @@ def _keeps_a_symbolic_buffer(schedule: Any) -> bool:
     passes = s_tir.transform
     module = passes.PlanAndUpdateBufferAllocationLocation()(passes.LowerInitBlock()(schedule.mod))
     module = passes.CompactBufferAllocation()(passes.ConvertBlocksToOpaque()(module))
-    buffers = (
-        buffer for block in parts_of(module["main"].body, s_tir.SBlock) for buffer in block.alloc_buffers
-    )
+    blocks = parts_of(module["main"].body, s_tir.SBlock)
+    buffers = (buffer for block in blocks for buffer in block.alloc_buffers)
     return any(buffer.scope() != "global" and _is_symbolic(buffer) for buffer in buffers)
 
 
@@ -154,5 +152,5 @@ def keep_a_resizing_epilogue_apart(original: Any, *options: Any) -> Any:
 
 def divides_an_output_index(case: Case) -> bool:
     """Does the Case have groups, or a strided conv_transpose or fold, whose kernels divide an index?"""
-    spreading = (step for step in case.steps if step.op in ("conv_transpose", "fold"))
+    spreading = steps_of(case, "conv_transpose", "fold")
     return has_groups(case) or any(max(step.per_axis("stride")) > 1 for step in spreading)
