@@ -3,26 +3,21 @@
 import ctypes
 import importlib
 import os
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Hashable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal
 
 from stridewise.backends import devices
 from stridewise.backends.data_source import data_function
 from stridewise.backends.embedding import public_names
+from stridewise.backends.emulators.cuda.nvidia_compilers import cuda_compiler
 from stridewise.backends.poison import with_poisoned_heap
-from stridewise.backends.protocol import (
-    AdapterLimit,
-    Backend,
-    BackendUnavailable,
-    Environment,
-    Fault,
-    Observation,
-)
+from stridewise.backends.protocol import Backend, BackendUnavailable, Environment, Fault, Observation
 from stridewise.backends.registry import install_advice
 from stridewise.backends.tvm import cuda_emulator, statements
 from stridewise.backends.tvm.lazy import tvm, tvm_ffi
 from stridewise.backends.tvm.script import TvmReproducer
+from stridewise.backends.tvm.statements import ModuleCall
 from stridewise.case import Case
 
 TargetKind = Literal["llvm", "cuda"]
@@ -31,24 +26,11 @@ TargetKind = Literal["llvm", "cuda"]
 def execute_statements(source: Iterable[str], *helper_modules: str, **variables: Any) -> dict[str, Any]:
     """Execute statements with the imports and helpers that a script would have, and return all variables."""
     scope = public_names("tvm.runtime", *helper_modules) | variables
-    with reporting_faults():
-        exec("\n".join([*statements.IMPORTS.values(), *source]), scope)
-    return scope
-
-
-@contextmanager
-def reporting_faults() -> Iterator[None]:
-    """Within the block, turn the errors of our module checks and the emulator into Fault or AdapterLimit."""
-    from stridewise.backends.tvm.runtime import BadModule
-
     try:
-        yield
-    except BadModule as bad:
+        exec("\n".join([*statements.IMPORTS.values(), *source]), scope)
+    except scope["BadModule"] as bad:
         raise Fault(bad.symptom, str(bad), bad.evidence) from bad
-    except cuda_emulator.KernelFault as fault:
-        raise Fault(fault.kind, str(fault), fault.evidence) from fault
-    except cuda_emulator.UnsupportedConstruct as limit:
-        raise AdapterLimit(str(limit)) from limit
+    return scope
 
 
 def _keep_freed_memory() -> None:
@@ -113,7 +95,7 @@ class TvmBackend(Backend):
     def _start_emulator(self, versions: Mapping[str, str], why: str) -> Environment:
         try:
             cuda_emulator.install()
-            cuda_emulator.cuda_compiler()  # refuses a bad STRIDEWISE_CUDA_COMPILER before the first case
+            cuda_compiler()  # refuses a bad STRIDEWISE_CUDA_COMPILER before the first case
         except (OSError, RuntimeError, ValueError) as error:
             message = f"the CUDA emulator cannot start: {error}\nThe run is emulated because: {why}"
             raise BackendUnavailable(message) from error
@@ -121,11 +103,9 @@ class TvmBackend(Backend):
         self.emulated = True
         return Environment("cuda", versions, emulated=True, why_emulated=why)
 
-    @contextmanager
-    def checking(self) -> Iterator[None]:
+    def checking(self) -> AbstractContextManager[None]:
         """If the GPU is emulated, raise Fault for a kernel's error, such as a data race, in the block."""
-        with reporting_faults(), cuda_emulator.checked() if self.emulated else nullcontext():
-            yield
+        return cuda_emulator.checked() if self.emulated else nullcontext()
 
     def build_key(self, case: Case) -> Hashable:
         return case.structure
@@ -144,9 +124,7 @@ class TvmBackend(Backend):
         source = [statements.LEGALIZING_BLOCKED, *statements.compiling(self.target, async_copy=async_copy)]
         return self.execute(source, module=module)["executable"]
 
-    def observe(
-        self, case: Case, call: statements.ModuleCall, *helpers: str, **variables: Any
-    ) -> Observation:
+    def observe(self, case: Case, call: ModuleCall, *helpers: str, **variables: Any) -> Observation:
         """Run the statements of `call` on the Case's data, and return the outputs and final buffers."""
         source = [statements.choosing_device(self.target), *call.inputs(), *call.statements]
         variables |= data_function(case, lambda array: array)

@@ -42,11 +42,11 @@ def _torch_runs_the_export() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _run_by(replaced: type[Backend], other: Backend) -> Iterator[None]:
-    """Within the block, make every backend of the class `replaced` build and run its Cases on `other`."""
-    with mock.patch.multiple(replaced, build=staticmethod(other.build), run=staticmethod(other.run)):
-        yield
+def _run_by(replaced: Backend, name: str) -> Patch:
+    """Return a patch under which backends like `replaced` build and run their Cases on the named one."""
+    other = load_backend(name)
+    build, run = staticmethod(other.build), staticmethod(other.run)
+    return partial(mock.patch.multiple, type(replaced), build=build, run=run)
 
 
 def _without_rules(names: tuple[str, ...]) -> Patch:
@@ -98,19 +98,18 @@ def locate(backend: Backend, case: Case, passes: Trial) -> str | None:
     if is_scheduled(case) and passes(_without_the_schedule):
         kind = "MetaSchedule's candidate" if "candidate" in case.options else "the schedule's primitives"
         return f"{kind}, or the passes that lower the result"
-    direct = load_backend("tvm-llvm")
     imports = backend.name.startswith("tvm-torch")
     if imports and not passes(_torch_runs_the_export):
         return "torch.export"
-    for_llvm: Patch = partial(_run_by, type(backend), load_backend("tvm-torch") if imports else direct)
+    for_llvm = _run_by(backend, "tvm-torch" if imports else "tvm-llvm")
     if backend.name.endswith("-cuda") and passes(for_llvm):
         return _locate_in_cuda_pipeline(passes)
     if case.options.get("desired_layouts") and not imports and passes(for_llvm, _without_convert_layout):
         return "TVM's pass ConvertLayout, or the legalization of what it makes"
     if passes(for_llvm, _without_pass("RewriteDataflowReshape")):
         return "TVM's pass RewriteDataflowReshape"
-    if imports and direct.unsupported(case):
+    if imports and load_backend("tvm-llvm").unsupported(case):
         return "TVM's PyTorch importer or legalization"
-    if imports and passes(partial(_run_by, type(backend), direct)):
+    if imports and passes(_run_by(backend, "tvm-llvm")):
         return "TVM's PyTorch importer"
     return "TVM's operators or their legalization"

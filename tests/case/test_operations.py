@@ -74,7 +74,7 @@ def test_has_a_meaning_and_a_reference(operation):
 @each_operation
 def test_has_a_tvm_lowering(operation):
     """If not, write a function of its name in one of the modules that lowering/table.py lists."""
-    assert callable(lowering_of(operation))
+    assert callable(lowering_of(OPERATIONS[operation.built_on or operation.name]))
 
 
 @each_operation

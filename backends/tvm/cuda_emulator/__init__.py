@@ -9,8 +9,6 @@ from stridewise.backends.emulators.cuda.errors import (
     MissingCompiler,
     UnsupportedConstruct,
 )
-from stridewise.backends.emulators.cuda.host_compiler import require_compiler
-from stridewise.backends.emulators.cuda.nvidia_compilers import cuda_compiler
 
 from .hooks import checked, install
 from .standalone import standalone_source
@@ -21,8 +19,6 @@ __all__ = [
     "MissingCompiler",
     "UnsupportedConstruct",
     "checked",
-    "cuda_compiler",
     "install",
-    "require_compiler",
     "standalone_source",
 ]

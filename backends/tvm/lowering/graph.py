@@ -1,11 +1,10 @@
 """Writes the source that builds a Relax function, one operator call at a time.
 
-As with TVM's own BlockBuilder, the calls go to the current graph, which `new_graph` sets.
+As with TVM's own BlockBuilder, the calls go to the current graph, which `lower` in program.py sets.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,16 +28,7 @@ class RelaxGraph:
     variables: dict[str, str] = field(default_factory=dict)  # by the expression that each is bound to
 
 
-CURRENT_GRAPH: ContextVar[RelaxGraph] = ContextVar("CURRENT_GRAPH")
-
-
-@contextmanager
-def new_graph(*, keeps_nan: bool) -> Iterator[RelaxGraph]:
-    token = CURRENT_GRAPH.set(RelaxGraph(keeps_nan))
-    try:
-        yield CURRENT_GRAPH.get()
-    finally:
-        CURRENT_GRAPH.reset(token)
+CURRENT: ContextVar[RelaxGraph] = ContextVar("CURRENT")
 
 
 @dataclass(frozen=True)
@@ -98,7 +88,7 @@ def _shape_operand(shape: Ints) -> Ints | Source:
 
 def _emit(expression: str, shape: Sequence[int], dtype: str) -> Expr:
     """Bind a Relax expression to a variable of the current graph. A repeated one reuses its variable."""
-    variables = CURRENT_GRAPH.get().variables
+    variables = CURRENT.get().variables
     return Expr(variables.setdefault(expression, f"v{len(variables)}"), tuple(shape), dtype)
 
 

@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from stridewise.backends.tvm.lowering.graph import Expr, Inexpressible, Ints, RelaxGraph, Source, new_graph
+from stridewise.backends.tvm.lowering import graph
+from stridewise.backends.tvm.lowering.graph import Expr, Inexpressible, Ints, Source
 from stridewise.backends.tvm.lowering.lenses import Lens
 from stridewise.backends.tvm.lowering.ops import windows
 from stridewise.backends.tvm.lowering.table import lowering_of
 from stridewise.backends.tvm.lowering.tensors import Mutable, fresh
 from stridewise.case import Case, Input, Ref, Step
+from stridewise.case.compound_steps import plain_steps
 from stridewise.case.layouts import parse_layout, plain_layout
 from stridewise.case.operations import CONVOLUTIONS, Kind
 from stridewise.case.strides import is_contiguous
@@ -130,14 +132,15 @@ class _MainFunction:
             listed = results if isinstance(results, list) else [results]
             self.tensors.update(zip(step.results, listed, strict=True))
 
-    def source(self, graph: RelaxGraph, results: list[Expr]) -> str:
+    def source(self, results: list[Expr]) -> str:
+        bindings = graph.CURRENT.get().variables.items()
         lines = [
             *(f'{name} = tvm.tirx.Var("{name}", "int64")' for name in self.variables),
             *(f'{name} = relax.Var("{name}", {kind})' for name, kind in self.parameters.items()),
             "builder = relax.BlockBuilder()",
             f'with builder.function("main", [{", ".join(self.parameters)}]):',
             "    with builder.dataflow():",
-            *(f'        {name} = builder.emit({call}, "{name}")' for call, name in graph.variables.items()),
+            *(f'        {name} = builder.emit({call}, "{name}")' for call, name in bindings),
             f"        results = builder.emit_output(relax.Tuple([{', '.join(x.text for x in results)}]))",
             "    builder.emit_func_output(results)",
             "return builder.get()",
@@ -151,18 +154,19 @@ def lower(case: Case, *, name_every_value: bool = False) -> Lowered:
     A view enters the graph when it is first read, or with `name_every_value` when it is made.
     """
     # The isnan and where that keep NaN would stop ConvertLayout, whose work `name_every_value` is to show.
-    with new_graph(keeps_nan=not name_every_value) as graph:
-        main, values = _MainFunction(case), {}
+    graph.CURRENT.set(graph.RelaxGraph(keeps_nan=not name_every_value))
+    main, values = _MainFunction(case), {}
+    if name_every_value:
+        values = {name: tensor.read().text for name, tensor in main.tensors.items()}
+    for step in case.steps:
+        for plain_step in plain_steps(step, temporary="the result for out="):
+            main.apply(plain_step)
         if name_every_value:
-            values = {name: tensor.read().text for name, tensor in main.tensors.items()}
-        for step in case.steps:
-            main.apply(step)
-            if name_every_value:
-                values |= {name: main.tensors[name].read().text for name in step.results}
-        results = [main.tensors[name].read() for name in case.outputs]
+            values |= {name: main.tensors[name].read().text for name in step.results}
+    results = [main.tensors[name].read() for name in case.outputs]
     final = [base.storage.value for base in main.bases]
     written = [number for number, value in enumerate(final) if value != main.tensor_parameters[number]]
-    source = main.source(graph, results + [final[number] for number in written])
+    source = main.source(results + [final[number] for number in written])
     tensors = [(parameter.shape, parameter.dtype) for parameter in main.tensor_parameters]
     signature = MainSignature(tensors, main.size_parameters, written)
     return Lowered(source, signature, desired_layouts(case), main.symbolic, values)

@@ -2,7 +2,8 @@
 
 A lowering takes the operation's arguments by name, each tensor as a Mutable, and returns its results.
 For an operation of Kind.FUNCTION, such as conv, it takes the Step and a dict of those arguments instead.
-The lowerings of add_, add_out and foreach_add_ are derived from that of add, and so on.
+The lowering of add_ is derived from that of add, and so on. Steps such as add_out and foreach_add_ have
+none, since they are first restated as ordinary steps.
 """
 
 from collections.abc import Callable
@@ -13,8 +14,7 @@ from typing import Any
 
 from stridewise.backends.tvm.lowering import ops
 from stridewise.backends.tvm.lowering.tensors import Mutable
-from stridewise.case.compound_steps import arguments_for_each, arguments_without_out
-from stridewise.case.operations import OPERATIONS, Kind, Operation, Trait
+from stridewise.case.operations import OPERATIONS, Kind, Operation
 
 Lowering = Callable[..., Any]
 
@@ -35,21 +35,8 @@ def _write_back(compute: Lowering, /, input: Mutable, **arguments: Any) -> None:
         input.write(compute(input, **arguments).read(), partly=True)
 
 
-def _write_out(compute: Lowering, /, **arguments: Any) -> None:
-    arguments["input"].write(compute(**arguments_without_out(arguments)).read())
-
-
-def _write_each(write: Lowering, /, **arguments: Any) -> None:
-    for each in arguments_for_each(arguments):
-        write(**each)
-
-
 def lowering_of(operation: Operation) -> Lowering:
-    derive: Lowering
-    if operation.built_on:
-        derive = _write_out if operation.has(Trait.OUT) else _write_each
-        return partial(derive, lowering_of(OPERATIONS[operation.built_on]))
-    if operation.out_of_place:
-        derive = _become if operation.kind is Kind.METADATA else _write_back
-        return partial(derive, _FUNCTIONS[operation.out_of_place])
-    return _FUNCTIONS[operation.name]
+    if not operation.out_of_place:
+        return _FUNCTIONS[operation.name]
+    derive = _become if operation.kind is Kind.METADATA else _write_back
+    return partial(derive, _FUNCTIONS[operation.out_of_place])

@@ -39,23 +39,24 @@ def _is_primitive(primitive: Any) -> bool:
     return _are_integers(primitive[1:]) and len(primitive[1:]) == len(PRIMITIVES[primitive[0]])
 
 
-def require_well_formed(case: Case) -> None:
-    """Raise AdapterLimit unless the Case has one well-formed option `schedule` or `candidate`, not both."""
-    if "candidate" in case.options:
-        if "schedule" in case.options:
-            raise AdapterLimit("a Case has either the option schedule or the option candidate, not both")
-        if not (_are_integers(candidate := case.options["candidate"]) and candidate):
-            raise AdapterLimit(
-                f"the option candidate is (sketch, *decisions), in integers; got {candidate!r}"
-            )
-    elif not (isinstance(steps := case.options["schedule"], tuple) and all(map(_is_primitive, steps))):
-        forms = ", ".join(f"({name!r}, {', '.join(roles)})" for name, roles in PRIMITIVES.items())
-        raise AdapterLimit(f"the option schedule is a tuple of {forms}, in integers; got {steps!r}")
+def _what_is_malformed(case: Case) -> str | None:
+    """Say what is wrong with the option `schedule` or `candidate`, of which the Case has at least one."""
+    steps, candidate = case.options.get("schedule"), case.options.get("candidate")
+    if "candidate" not in case.options:
+        if not (isinstance(steps, tuple) and all(map(_is_primitive, steps))):
+            forms = ", ".join(f"({name!r}, {', '.join(roles)})" for name, roles in PRIMITIVES.items())
+            return f"the option schedule is a tuple of {forms}, in integers; got {steps!r}"
+    elif "schedule" in case.options:
+        return "a Case has either the option schedule or the option candidate, not both"
+    elif not (_are_integers(candidate) and candidate):
+        return f"the option candidate is (sketch, *decisions), in integers; got {candidate!r}"
+    return None
 
 
 def scheduling_statements(case: Case) -> list[str]:
     """Write Python statements that schedule `module` as the Case asks, and keep the dict `schedules`."""
-    require_well_formed(case)
+    if complaint := _what_is_malformed(case):
+        raise AdapterLimit(complaint)
     if "candidate" in case.options:
         sketch, *decisions = case.options["candidate"]
         choice = f"sample_candidate(function, target, {sketch}, {decisions})"
@@ -105,11 +106,7 @@ def simpler_schedules(case: Case) -> Iterator[tuple[str, Case]]:
 
     Each comes with "" or with a phrase for reports, such as "without the primitive ('cache_write', 0)".
     """
-    if not is_scheduled(case):
-        return
-    try:
-        require_well_formed(case)
-    except AdapterLimit:
+    if not is_scheduled(case) or _what_is_malformed(case):
         return
     if "candidate" in case.options:
         for candidate in _simpler_candidates(case.options["candidate"]):

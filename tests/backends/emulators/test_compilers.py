@@ -8,6 +8,7 @@ from unittest import mock
 import pytest
 
 from stridewise.backends.emulators.cuda import nvidia_compilers
+from stridewise.backends.emulators.cuda.host_compiler import require_compiler
 from stridewise.backends.tvm import cuda_emulator
 from stridewise.backends.tvm.cuda_emulator import (
     InvalidCuda,
@@ -32,7 +33,7 @@ def test_import_does_not_load_tvm():
 )
 def test_missing_compiler_says_what_to_install(monkeypatch, compiler, problem):
     monkeypatch.setenv("CXX", compiler)
-    for function in (cuda_emulator.require_compiler, cuda_emulator.install.__wrapped__):
+    for function in (require_compiler, cuda_emulator.install.__wrapped__):
         with pytest.raises(MissingCompiler) as caught:
             function()
         assert problem in str(caught.value)
@@ -59,7 +60,7 @@ def compile_call_to(emulated):
 
 @pytest.fixture
 def real_compiler(emulated):
-    name = emulated(cuda_emulator.cuda_compiler)
+    name = emulated(nvidia_compilers.cuda_compiler)
     if name is None:
         pytest.skip("needs NVRTC or nvcc")
     return name
@@ -97,10 +98,10 @@ def test_a_cuda_compiler_that_breaks_does_not_blame_the_source(monkeypatch, tmp_
 
 def test_choice_of_cuda_compiler(monkeypatch):
     monkeypatch.setenv("STRIDEWISE_CUDA_COMPILER", "none")
-    assert cuda_emulator.cuda_compiler() is None
+    assert nvidia_compilers.cuda_compiler() is None
     monkeypatch.setenv("STRIDEWISE_CUDA_COMPILER", "clang")
     with pytest.raises(ValueError, match="auto, nvcc or none"):
-        cuda_emulator.cuda_compiler()
+        nvidia_compilers.cuda_compiler()
 
 
 def test_too_many_arrays_is_the_emulators_own_limit(launch):

@@ -22,7 +22,6 @@ from stridewise.backends.emulators.cuda.host_compiler import HostCompiler
 from stridewise.backends.protocol import AdapterLimit, Fault
 from stridewise.backends.tvm import cuda_emulator
 from stridewise.backends.tvm.backend import RelaxBackend, build_module
-from stridewise.backends.tvm.base import reporting_faults
 from stridewise.backends.tvm.lowering import lower
 from stridewise.engine.verdict import Outcome, Verdict
 from stridewise.engine.worker.executor import LocalExecutor
@@ -38,8 +37,7 @@ def ones(*shape):
 def outcome(backend, case, build=None):
     """The outputs, or the fault's symptom and evidence."""
     try:
-        with reporting_faults():
-            return [output.tolist() for output in backend.run((build or backend.build)(case), case).outputs]
+        return [output.tolist() for output in backend.run((build or backend.build)(case), case).outputs]
     except Fault as fault:
         return fault.symptom, fault.evidence
 

@@ -6,17 +6,8 @@ from functools import partial, reduce
 
 import numpy as np
 
-from stridewise.backends.tvm.lowering import strides
-from stridewise.backends.tvm.lowering.graph import (
-    CURRENT_GRAPH,
-    Expr,
-    Number,
-    Source,
-    element,
-    elementwise,
-    full,
-    scalar,
-)
+from stridewise.backends.tvm.lowering import graph, strides
+from stridewise.backends.tvm.lowering.graph import Expr, Number, Source, element, elementwise, scalar
 from stridewise.backends.tvm.lowering.tensors import Mutable, fresh
 from stridewise.case.dtypes import FLOATS
 from stridewise.case.printing import literal
@@ -120,7 +111,7 @@ def neg(input: Mutable) -> Mutable:
 
 def _keeping_nan(x: Expr, bounded: Expr) -> Expr:
     """Return `bounded`, a relu or clamp of `x`, with NaN wherever `x` has one, as PyTorch would give."""
-    if x.dtype not in FLOATS or not CURRENT_GRAPH.get().keeps_nan:
+    if x.dtype not in FLOATS or not graph.CURRENT.get().keeps_nan:
         return bounded
     is_nan = elementwise("isnan", x.astype("float32"), dtype="bool")
     return elementwise("where", is_nan, x, bounded)
@@ -136,7 +127,7 @@ def clamp(input: Mutable, min: Number | None, max: Number | None) -> Mutable:
     dtype = result_type(input, *given)
     x, bounds = as_value(input, dtype), [element(bound, dtype) for bound in given]
     if any(map(math.isnan, bounds)):
-        return new_result(full(x.shape, math.nan, dtype), input)
+        return new_result(graph.full(x.shape, math.nan, dtype), input)
     if len(bounds) == 1:
         bounded = elementwise("minimum" if min is None else "maximum", x, scalar(bounds[0], dtype))
     else:

@@ -5,23 +5,13 @@ Subscripts become take or scatter_nd, after the indexed axes have been merged in
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from stridewise.backends.tvm.lowering import strides
-from stridewise.backends.tvm.lowering.graph import (
-    Expr,
-    Inexpressible,
-    Ints,
-    Number,
-    elementwise,
-    full,
-    positions,
-    scalar,
-)
+from stridewise.backends.tvm.lowering import graph, strides
+from stridewise.backends.tvm.lowering.graph import Expr, Inexpressible, Ints, Number, elementwise, scalar
 from stridewise.backends.tvm.lowering.ops import copies, joins, masks, views
 from stridewise.backends.tvm.lowering.ops.elementwise import Operand, add, as_value, mul
 from stridewise.backends.tvm.lowering.tensors import Mutable, fresh
@@ -35,29 +25,25 @@ def _is_mask(index: object) -> bool:
     return isinstance(index, Mutable) and index.dtype in ("bool", "uint8")
 
 
-@dataclass(frozen=True)
 class _IndexedView:
-    """The elements of `view` that `indices` pick. These index consecutive axes, starting at axis `first`."""
+    """The elements of `view` that `indices` pick. These index the consecutive axes from `first` to `stop`."""
 
-    view: Mutable
-    first: int
-    indices: Sequence[Index]
-
-    @property
-    def stop(self) -> int:
-        return self.first + len(self.indices)
-
-    @property
-    def index_shape(self) -> Ints:
-        return np.broadcast_shapes(*(index.shape for index in self.indices))
+    def __init__(self, view: Mutable, by_axis: dict[int, Index]) -> None:
+        if any(map(_is_mask, by_axis.values())):
+            raise Inexpressible("the number of elements that a mask tensor selects depends on data")
+        axes, self.indices = list(by_axis), list(by_axis.values())
+        self.view, self.first = view, axes[0]
+        if axes != list(range(axes[0], axes[-1] + 1)):
+            # Indexed axes that are not adjacent go to the front, as in PyTorch's result.
+            others = [axis for axis in range(view.ndim) if axis not in by_axis]
+            self.view, self.first = views.permute(view, axes + others), 0
+        self.stop = self.first + len(axes)
+        self.index_shape = np.broadcast_shapes(*(index.shape for index in self.indices))
+        self.shape = self.around(self.view.shape, self.index_shape)
 
     def around(self, values: Ints, middle: Ints) -> Ints:
         """Return `values`, one for each axis of the view, with `middle` in place of the indexed axes."""
         return (*values[: self.first], *middle, *values[self.stop :])
-
-    @property
-    def shape(self) -> Ints:
-        return self.around(self.view.shape, self.index_shape)
 
     def merged(self) -> Expr:
         """Read the view, with its indexed axes merged into one."""
@@ -74,7 +60,7 @@ class _IndexedView:
                 terms.append(elementwise("multiply", term, scalar(scale, "int64")))
             else:
                 known += index % extent * scale
-        return reduce(partial(elementwise, "add"), terms, positions(known))
+        return reduce(partial(elementwise, "add"), terms, graph.positions(known))
 
     def result_strides(self) -> Ints:
         middle = self.index_shape
@@ -122,21 +108,10 @@ def split_index(input: Mutable, index: Sequence[Any]) -> tuple[Mutable, dict[int
     return views.getitem(input, basic), by_axis
 
 
-def _select(view: Mutable, by_axis: dict[int, Index]) -> _IndexedView:
-    if any(map(_is_mask, by_axis.values())):
-        raise Inexpressible("the number of elements that a mask tensor selects depends on data")
-    axes = list(by_axis)
-    if axes == list(range(axes[0], axes[-1] + 1)):
-        return _IndexedView(view, axes[0], list(by_axis.values()))
-    # Indexed axes that are not adjacent go to the front, as in PyTorch's result.
-    others = [axis for axis in range(view.ndim) if axis not in by_axis]
-    return _IndexedView(views.permute(view, axes + others), 0, list(by_axis.values()))
-
-
 def index(input: Mutable, index: Sequence[Any]) -> Mutable:
-    selection = _select(*split_index(input, index))
+    selection = _IndexedView(*split_index(input, index))
     if 0 in selection.shape:
-        return fresh(full(selection.shape, 0, input.dtype))
+        return fresh(graph.full(selection.shape, 0, input.dtype))
     x, where = selection.merged(), selection.linear_index()
     taken = x.call("take", where, axis=selection.first, shape=selection.shape)
     return fresh(taken, selection.result_strides())
@@ -166,7 +141,7 @@ def put(view: Mutable, by_axis: dict[int, Index], value: Operand, accumulate: bo
     if isinstance(only, Mutable) and _is_mask(only) and not others:
         _put_under_mask(view, axis, only, value, accumulate)
         return
-    selection = _select(view, by_axis)
+    selection = _IndexedView(view, by_axis)
     if 0 in selection.shape:
         return
     # Adding bools means "or", which a sum in a wider type gives too.
@@ -196,7 +171,7 @@ def _with_an_axis(x: Mutable) -> Mutable:
 def gather(input: Mutable, dim: int, index: Mutable) -> Mutable:
     if not index.size:
         # PyTorch does not look at the rank of an empty index.
-        return fresh(full(index.shape, 0, input.dtype))
+        return fresh(graph.full(index.shape, 0, input.dtype))
     x, where = _with_an_axis(input).read(), _with_an_axis(index).read()
     gathered = x.call("gather_elements", where, axis=dim, shape=where.shape)
     return fresh(gathered.reshape(index.shape))
@@ -217,7 +192,7 @@ def scatter(input: Mutable, dim: int, index: Mutable, src: Operand, reduction: s
         src = _with_an_axis(src)
         updates = views.cut(src, {a: range(n) for a, n in enumerate(where.shape) if n < src.shape[a]}).read()
     else:
-        updates = full(where.shape, src, input.dtype)
+        updates = graph.full(where.shape, src, input.dtype)
     # Adding bools means "or", which a sum in a wider type gives too.
     dtype = "int32" if reduction == "add" and input.dtype == "bool" else input.dtype
     x = as_value(_with_an_axis(input), dtype)
@@ -228,16 +203,14 @@ def scatter(input: Mutable, dim: int, index: Mutable, src: Operand, reduction: s
 scatter_add = partial(scatter, reduction="add")
 
 
-def _put_along(
-    result: Mutable, dim: int, index: Mutable, value: Operand, *, accumulate: bool = False
-) -> Mutable:
+def _put_along(result: Mutable, dim: int, index: Mutable, value: Operand, accumulate: bool) -> Mutable:
     """Write or add `value` at the positions `index` along the axis `dim` of `result`. Return `result`."""
     put(_with_an_axis(result), {result.axis(dim): _with_an_axis(index)}, value, accumulate)
     return result
 
 
 def index_copy(input: Mutable, dim: int, index: Mutable, source: Mutable) -> Mutable:
-    return _put_along(copies.clone(input, "contiguous_format"), dim, index, source)
+    return _put_along(copies.clone(input, "contiguous_format"), dim, index, source, accumulate=False)
 
 
 def index_add(input: Mutable, dim: int, index: Mutable, source: Mutable, alpha: Number) -> Mutable:
@@ -246,4 +219,4 @@ def index_add(input: Mutable, dim: int, index: Mutable, source: Mutable, alpha: 
 
 
 def index_fill(input: Mutable, dim: int, index: Mutable, value: Operand) -> Mutable:
-    return _put_along(copies.clone(input, "preserve_format"), dim, index, value)
+    return _put_along(copies.clone(input, "preserve_format"), dim, index, value, accumulate=False)
