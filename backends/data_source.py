@@ -17,6 +17,7 @@ from stridewise.case.dtypes import FLOATS, Array
 from stridewise.case.printing import python_numbers
 
 _LONGEST_LISTED = 12  # more numbers than these are written as a formula, if they count up
+_NEEDLESS_FRACTION = re.compile(r"(?<!-0)(?<!\d{10})\.0\b")  # the ".0" of a float, unless it is -0.0 or huge
 _DATA_CALL = re.compile(r"\b_data\((\d+), (\([\d, ]*\))\)")
 
 
@@ -39,19 +40,11 @@ def with_data_written_out(statements: Iterable[str], case: Case, write: Callable
     ]
 
 
-def _shortened(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_shortened(item) for item in value]
-    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e9
-    is_negative_zero = value == 0 and math.copysign(1, value) < 0
-    return int(value) if is_whole and not is_negative_zero else value
-
-
 def numbers_source(array: Array, *, short: bool = True) -> str:
     """Write an array's exact values as nested lists. If `short`, whole floats are written as integers."""
     with np.errstate(invalid="ignore"):  # a signalling NaN
-        numbers = python_numbers(array)
-    return repr(_shortened(numbers) if short else numbers)
+        text = repr(python_numbers(array))
+    return _NEEDLESS_FRACTION.sub("", text) if short else text
 
 
 def _counting_source(flat: Array, module: str) -> str | None:

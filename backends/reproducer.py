@@ -27,7 +27,7 @@ class Readout(NamedTuple):
     array: str  # its value has shape, flatten() and tolist()
     dtype: str  # its value is a name such as "float32"
     strides: str = ""
-    storage: str = ""  # it is filled into `ScriptParts.share_storage`
+    storage: str = ""  # this expression is filled into `ScriptParts.share_storage`
 
     @classmethod
     def of_numpy(cls, array: str) -> "Readout":

@@ -50,19 +50,21 @@ def refs_in(value: object) -> Iterator[Ref]:
 class Role(Enum):
     """What an operation does with an argument."""
 
-    DATA = auto()  # takes values from it
-    FILL = auto()  # stores it as it is
-    SELECTOR = auto()  # chooses elements by it
+    DATA = auto()  # the operation takes values from the argument
+    FILL = auto()  # the operation stores the argument's values unchanged
+    SELECTOR = auto()  # the argument chooses elements
     AXIS = auto()  # one or several axes, which may count from the end
     PER_AXIS = auto()  # one entry for each spatial axis
     LAYOUT = auto()  # a layout string
     CONSTANT = auto()  # the name of one of torch's dtypes or memory formats
-    EXTRA = auto()  # few kernels have it, so `check` leaves it out unless it is asked for
+    EXTRA = auto()  # few kernels have this argument, so `check` draws it only on request
     OTHER = auto()
 
 
 @dataclass(frozen=True)
 class Argument:
+    """One argument in an operation's signature. `test` tells whether a value has the right type."""
+
     description: str
     test: Test
     role: Role = Role.OTHER

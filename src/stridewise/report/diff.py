@@ -62,6 +62,7 @@ def _tried(result: ResultRecord) -> dict[str, _Tried]:
 
 
 def _change_of_case(old: _Tried, new: _Tried) -> Change | None:
+    """Tell how a Case that both runs tried has changed, or return None if it has not."""
     is_wrong = Outcome.MISMATCH in new.outcome.partition(":")[0]
     if old.outcome == new.outcome:
         if not (old.flaws and new.flaws):
@@ -95,29 +96,23 @@ def _changes(before: ResultRecord, after: ResultRecord, old_exceptions: list[Fla
             return resemble(tried.flaws, old_flaws + old_exceptions)
         return tried.outcome in old_failures
 
-    changes = []
-    for case, tried in (old | new).items():
-        if case in old and case in new:
-            changes.append(_change_of_case(old[case], new[case]))
-        elif tried.is_failing and case in old:
+    changes = [_change_of_case(old[case], new[case]) for case in old.keys() & new.keys()]
+    for case, tried in old.items():
+        if tried.is_failing and case not in new:
             changes.append(("not_checked", f"{tried.outcome}, where the new run did not try"))
-        elif tried.is_failing and is_like_an_old_failure(tried):
-            changes.append(
-                ("not_checked", f"{tried.outcome}, like an old failure, where the old run did not try")
-            )
-        elif tried.is_failing:
-            changes.append(("new", str(tried)))
+    for case, tried in new.items():
+        if tried.is_failing and case not in old:
+            untried = f"{tried.outcome}, like an old failure, where the old run did not try"
+            changes.append(("not_checked", untried) if is_like_an_old_failure(tried) else ("new", str(tried)))
     return Counter(filter(None, changes))
 
 
 def _change_of_pinned(before: PinnedRecord, after: PinnedRecord) -> Change | None:
     old, new = before["status"], after["status"]
-    if old == new and new in (Status.NOT_RUN, Status.FIXED):
-        return None
     if new == Status.NOT_RUN:
-        return "not_checked", "its pinned case was not run"
+        return None if old == new else ("not_checked", "its pinned case was not run")
     if new == Status.FIXED:
-        return None if old == Status.NOT_RUN else ("fixed", "its pinned case passes")
+        return None if old in (new, Status.NOT_RUN) else ("fixed", "its pinned case passes")
     if old == Status.FIXED:
         return "new", "its pinned case fails again"
     was_wrong, is_wrong = (record.get("note", "").startswith(Outcome.MISMATCH) for record in (before, after))
@@ -133,9 +128,8 @@ def diff_reports(old: Report, new: Report) -> Diff:
     old_pinned = {(record["backend"], record["defect"]): record for record in old.pinned}
     for backend in new.backends:
         name = backend.name
-        met = [
-            flaws[0] for r in old.results() if r["backend"] == name for flaws in r.get("flaws", {}).values()
-        ]
+        earlier = (result.get("flaws", {}) for result in old.results() if result["backend"] == name)
+        met = (flaws[0] for by_case in earlier for flaws in by_case.values())
         exceptions = [flaw for flaw in met if flaw["kind"].startswith(Outcome.ERROR)]
         for after in backend.results:
             before = unmatched.pop((name, path_of(after)), ResultRecord(backend="", family="", property=""))

@@ -23,12 +23,12 @@ def _state(result: ResultRecord) -> str:
 
 
 def _grids(picture: Picture) -> dict[str, Any]:
-    """Make the tables of a wrong tensor, by title. A cell is a number, a shade from -1 to 1, and a flag."""
-    expected, got, wrong = (
-        np.array(picture["expected"], float),
-        np.array(picture["got"], float),
-        picture["wrong"],
-    )
+    """Make the three tables of a wrong tensor, by their titles.
+
+    Each cell holds a number, its shade from -1 to 1, and whether the element is wrong.
+    """
+    expected, got = np.array(picture["expected"], float), np.array(picture["got"], float)
+    wrong = np.array(picture["wrong"])
     with np.errstate(all="ignore"):
         difference = np.where(wrong, got - expected, 0)
     grids = {}
@@ -36,7 +36,7 @@ def _grids(picture: Picture) -> dict[str, Any]:
         on_one_scale = np.abs(difference if title == "difference" else [expected, got])
         largest = on_one_scale[np.isfinite(on_one_scale)].max(initial=0) or 1
         shades = np.where(np.isfinite(numbers), numbers / largest, 1)
-        grids[title] = np.stack([numbers, shades, np.array(wrong)], axis=-1).tolist()
+        grids[title] = np.stack([numbers, shades, wrong], axis=-1).tolist()
     return grids
 
 

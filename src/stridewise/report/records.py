@@ -29,7 +29,7 @@ class FailureRecord(TypedDict, total=False):
     stage: str  # "build" or "run"
     origin: str
     message: str
-    lines: list[str]  # those of the message that tell its cause
+    lines: list[str]  # the lines of the message that tell its cause
     operations: list[str]
     cause: str  # failures with one value here are taken for one bug
     known: str | None
@@ -92,14 +92,6 @@ class PinnedRecord(Entry, total=False):
     cure_fault: str
 
 
-class DefectRecord(TypedDict, total=False):
-    id: Required[str]
-    kind: str
-    nature: str
-    cause: str
-    upstream: str | None
-
-
 class BackendRecord(TypedDict, total=False):
     device: str
     versions: dict[str, str]
@@ -107,7 +99,7 @@ class BackendRecord(TypedDict, total=False):
     why_emulated: str
     missing_dtypes: list[str]
     cured: list[str] | None
-    defects: list[DefectRecord]
+    defects: list[dict[str, str | None]]  # the id, kind, nature, cause and upstream of each known defect
 
 
 class JobRecord(TypedDict, total=False):

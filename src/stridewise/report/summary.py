@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -97,11 +98,9 @@ class BackendReport:
             families.setdefault(result["family"], []).append(result)
         return families
 
-    def sum_of(self, key: str, zero: Any = 0) -> Any:
-        """Add up the numbers, lists or dicts that the results hold under `key`, starting from `zero`."""
-        for result in self.results:
-            zero = _added(zero, result.get(key))
-        return zero
+    def sum_of(self, key: str, empty: Any = 0) -> Any:
+        """Merge the numbers, lists or dicts that the results hold under `key`, starting from `empty`."""
+        return reduce(_added, (result.get(key) for result in self.results), empty)
 
     @property
     def is_idle(self) -> bool:

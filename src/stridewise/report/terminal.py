@@ -10,8 +10,11 @@ from stridewise.report.summary import Report, total
 def aligned(rows: Sequence[Sequence[object]], text_columns: int) -> list[str]:
     """Format the rows as a table. The first `text_columns` are aligned to the left, the rest to the right."""
     widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    cells = [f"{{!s:{'<' if n < text_columns else '>'}{width}}}" for n, width in enumerate(widths)]
-    return ["  ".join(cells).format(*row).rstrip() for row in rows]
+
+    def padded(column: int, cell: object) -> str:
+        return str(cell).ljust(widths[column]) if column < text_columns else str(cell).rjust(widths[column])
+
+    return ["  ".join(padded(column, cell) for column, cell in enumerate(row)).rstrip() for row in rows]
 
 
 def summary_lines(report: Report, remarks: Sequence[str] = (), *, verbose: bool = False) -> list[str]:

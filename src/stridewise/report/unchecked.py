@@ -53,7 +53,7 @@ def why_not_checked(result: ResultRecord) -> str | None:
     if not any(counts.values()) and result.get("stopped_by") != "interruption":
         return NOTHING_RAN
     programs = compared(result) - result.get("reused", 0)
-    # With a time budget no number is asked for, so what ran is the measure.
+    # A run with a time budget asks for no number of Cases, so it is held to the number that ran.
     asked = result.get("asked") or programs + counts.get(Outcome.KNOWN, 0)
     if any(counts.get(outcome) for outcome in FAILED) or not is_far_too_few(max(programs, 0), asked):
         return None

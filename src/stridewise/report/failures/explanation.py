@@ -41,7 +41,7 @@ def feeding_elements(case: Case, tensor: int, position: Position) -> list[str]:
     """Name the input elements that one result element depends on, found by changing inputs in the oracle."""
     arrays = [buffer.array() for buffer in case.buffers]
     if len(case.steps) == 1 and not case.has(Trait.MAXIMUM) and not case.differentiates_program:
-        # Among ones no product is zero, and no two changes cancel.
+        # If all data are 1, no zero factor hides a change, and no two changes cancel.
         arrays = [np.ones_like(array) if array.dtype.name in FLOATS else array for array in arrays]
     probes = 0
 

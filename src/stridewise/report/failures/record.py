@@ -82,11 +82,11 @@ def failure_record(failure: Failure, executor: Executor) -> FailureRecord:
     """Make a failure's record, with its explanation and, if the backend writes one, its standalone script."""
     record = bare_failure_record(failure, executor.backend.name)
     record["explanation"] = explain(failure)
-    # A script runs one Case, and a control fails as the second of two.
+    # A script runs one Case, so it cannot show a valid Case that fails only after a refused one.
     verdict, case = failure.verdict, failure.case
     if verdict.control:
         return record
-    # The script is shorter without the example data, which few failures need.
+    # Backends compile with other data than they run on. Few failures need that, and it lengthens the script.
     if failure.attribution.ids:
         case = on_own_data(case)
     elif verdict.outcome is not Outcome.TIMEOUT and (again := judge_without_example(executor, case)):

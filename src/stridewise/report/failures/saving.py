@@ -82,7 +82,7 @@ class FailureLog:
     def _save(self, changed: Sequence[FailureRecord]) -> None:
         """Write the `changed` records to disk, and delete the files of failures since excused or shrunk."""
         current = {path for record in self.records for path in _files(record, self._folder)}
-        # The records also reach the report, whose writer says so if they cannot be saved.
+        # The caller saves the final records again, and reports an error then.
         with contextlib.suppress(OSError):
             self._created.update(path for path in current if not path.exists())
             for record in changed:

@@ -20,7 +20,7 @@ from stridewise.oracle.interpreter import Expected, evaluate
 from stridewise.report.failures.verification import check_lines
 
 WIDTH = 100
-# It must come first: before any code, Python takes "coding: x" in a comment for the file's encoding.
+# This line comes first, since Python would take "coding: x" in an opening comment for the file's encoding.
 _DOCSTRING = '"""Found by Stridewise. Exits with 0 once the result is right."""'
 _MODULES = ("ctypes", "faulthandler", "math", "ml_dtypes", "os", "re", "sys")
 _IMPORTS = {
@@ -94,7 +94,7 @@ def _parts_around_run(case: Case, expected: Expected | InvalidArgument) -> Scrip
         results=results,
         share_storage="{} == {}",
         fallbacks='observed.get("fallbacks", ())',
-        poisons_heap=False,  # `run` does it, if its adapter does
+        poisons_heap=False,  # the backend's `run` poisons the heap itself, if that is wanted
     )
 
 
@@ -129,7 +129,7 @@ def _print_versions(recorded: Mapping[str, str], imports: Mapping[str, str]) -> 
     """Write a statement that prints the package versions a failure was found with, and those now in use."""
     modules = [name.replace("-", "_") for name in recorded]
     running = [f"{module}.__version__" for module in modules if module in imports]
-    if not running:  # nothing says which of the names are modules
+    if not running:  # a user's backend does not say which of the packages are importable modules
         running = [f'*(getattr(sys.modules.get(name), "__version__", "?") for name in {modules!r})']
     text = ", ".join(f"{name} {version}" for name, version in recorded.items())
     return f"print({f'recorded with {text}; now'!r}, {', '.join(running)}, flush=True)"

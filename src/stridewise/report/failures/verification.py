@@ -39,7 +39,7 @@ def _as_rtol_and_atol(bound: Array, right: Array) -> str | None:
         sizes = np.abs(right.astype(np.float64))
         atol = float(bound[sizes == 0].max(initial=0))
         rtol = float(np.max((bound - atol)[sizes != 0] / sizes[sizes != 0], initial=0))
-        # It may differ from the bound by the rounding of this very formula.
+        # The formula itself rounds, so it may miss the bound by a few units in the last place.
         is_same = np.allclose(atol + rtol * sizes, bound, rtol=8 * np.finfo(np.float64).eps, atol=0)
     return f"rtol={rtol}, atol={atol}" if is_same else None
 
