@@ -16,7 +16,7 @@ from stridewise.case.dtypes import Array, numpy_dtype
 class Lens(NamedTuple):
     """One view operation. `get` shows what the argument of each kind is."""
 
-    kind: Literal["reshape", "permute", "slice", "bitcast", "expand", "windows", "gather", "empty"]
+    kind: Literal["reshape", "permute", "slice", "bitcast", "expand", "windows", "take", "empty"]
     argument: Any
 
 
@@ -40,8 +40,8 @@ def get(parent: Expr, lens: Lens) -> Expr:
             return parent.broadcast(shape)
         case "windows", (shape, axis, size, step):
             return call_kernel("sliding_windows", parent, axis, size, step, shape=shape, dtype=parent.dtype)
-        case "gather", addresses:
-            return _gather(parent, addresses)
+        case "take", addresses:
+            return _take(parent, addresses)
     empty: Expr = lens.argument  # a view without elements reads nothing from its parent
     return empty
 
@@ -80,7 +80,7 @@ def _bitcast(x: Expr, dtype: str) -> Expr:
     return call_kernel("bitcast", x, dtype, shape=shape, dtype=dtype)
 
 
-def _gather(flat: Expr, addresses: Array) -> Expr:
+def _take(flat: Expr, addresses: Array) -> Expr:
     return flat.call("take", positions(addresses), axis=0, shape=addresses.shape)
 
 
@@ -94,9 +94,9 @@ def scatter(flat: Expr, addresses: Array, new: Expr, *, changes_win: bool) -> Ex
     if distinct.size == addresses.size:
         return flat.call("scatter_elements", positions(addresses), new)
     if not changes_win:
-        return flat.call("scatter_elements", positions(distinct), _gather(new, first))
+        return flat.call("scatter_elements", positions(distinct), _take(new, first))
     # The elements that change nothing go to a spare place at the end, which is then cut off.
-    old, bits = _gather(flat, addresses), f"int{8 * numpy_dtype(new.dtype).itemsize}"
+    old, bits = _take(flat, addresses), f"int{8 * numpy_dtype(new.dtype).itemsize}"
     changed = elementwise("not_equal", _bitcast(new, bits), _bitcast(old, bits), dtype="bool")
     index = elementwise("where", changed, positions(addresses), scalar(flat.size, "int64"))
     longer = flat.call("nn.pad", [0, 1], shape=(flat.size + 1,))

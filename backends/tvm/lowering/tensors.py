@@ -48,7 +48,7 @@ class RelaxStorage:
                 case "permute":
                     lens = Lens("permute", step["dims"])
                 case "as_strided":
-                    lens = Lens("gather", addresses(shape, strides, offset))
+                    lens = Lens("take", addresses(shape, strides, offset))
                 case _:
                     lens = Lens("reshape" if step.op == "view" else "expand", step["shape"])
             view = view.through(lens, shape, strides, offset=offset)
