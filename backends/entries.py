@@ -9,20 +9,17 @@ from typing import Any
 
 from stridewise.backends import predicates
 from stridewise.backends.known import KnownDefect, Symptom
-from stridewise.case import Case, Step
+from stridewise.case import Case
 
 _FAMILIES = {"W": "windows", "C": "conv_transpose", "L": "layout", "A": "aliasing"}  # by an id's letter
-
-
-def _is_among(step: Step, ops: Sequence[str]) -> bool:
-    return step.op in ops or f"kind:{step.operation.kind.value}" in ops
 
 
 def _condition(ops: Sequence[str], *tests: Callable[[Case], bool]) -> Callable[[Case], bool]:
     """Return a function that checks that a Case passes all `tests` and uses one of `ops`, if given."""
 
     def holds(case: Case) -> bool:
-        has_op = not ops or any(_is_among(step, ops) for step in case.steps)
+        names = {name for step in case.steps for name in (step.op, f"kind:{step.operation.kind.value}")}
+        has_op = not ops or not names.isdisjoint(ops)
         return has_op and all(test(case) for test in tests)
 
     return holds

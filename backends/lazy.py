@@ -24,3 +24,4 @@ torch, aten, pytree = map(LazyModule, ("torch", "torch:ops.aten", "torch.utils._
 ir, V = map(LazyModule, ("torch._inductor.ir", "torch._inductor.virtualized:V"))  # V is Inductor's state
 proxy_tensor = LazyModule("torch.fx.experimental.proxy_tensor")
 symbols, sympy = map(LazyModule, ("torch.fx.experimental.symbolic_shapes", "sympy"))
+torch_runtime = LazyModule("stridewise.backends.torch.runtime")

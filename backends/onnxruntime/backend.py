@@ -49,7 +49,7 @@ class _OnnxExport(ModelCompiler):
     module, function = "onnxruntime.models", "with_onnx_runtime"
 
     def require_options(self, options: Mapping[str, Any]) -> None:
-        require_keywords_of(import_module("torch.onnx").export, options)
+        require_keywords_of(torch.onnx.export, options)
 
     def warm_up(self) -> None:
         for module in ("torch._dynamo", "torch.onnx._internal.exporter._core"):

@@ -8,6 +8,7 @@ from stridewise.backends.lazy import LazyModule, torch
 from stridewise.backends.patches import Original, Patch, Trial, wrapping
 
 models, onnx, onnxruntime = map(LazyModule, ("stridewise.backends.torch.models", "onnx", "onnxruntime"))
+exporter = LazyModule("torch.onnx._internal.exporter._core")
 
 
 def _stand_in(run: Original) -> Any:
@@ -33,13 +34,8 @@ def _run_by_torch(prepare: Callable[[Any], Any] | None) -> Patch:
     return export
 
 
-def _functionalized(exported: Any) -> Any:
-    return exported.run_decompositions({})
-
-
 def _decomposed(exported: Any) -> Any:
     """Decompose the exported program as the ONNX exporter does before it translates it."""
-    exporter = LazyModule("torch.onnx._internal.exporter._core")
     registry = exporter._registration.ONNXRegistry.from_torchlib()
     return exporter._prepare_exported_program_for_export(exported, registry=registry)
 
@@ -82,7 +78,7 @@ def _on_the_reference(export: Original, *arguments: Any, **options: Any) -> Any:
 def locate(passes: Trial) -> str:
     """Name the first stage that is at fault for a failing Case or model."""
     if not passes(_run_by_torch(_decomposed)):
-        if passes(_run_by_torch(_functionalized)):
+        if passes(_run_by_torch(lambda exported: exported.run_decompositions({}))):
             return "the ONNX exporter's decompositions"
         return "torch.export" if passes(_run_by_torch(None)) else "an eager kernel"
     if passes(_without_optimizer, _without_graph_optimizations):

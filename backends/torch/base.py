@@ -6,14 +6,14 @@ from importlib import import_module
 from typing import Any
 
 from stridewise.backends.embedding import public_names
+from stridewise.backends.lazy import torch_runtime
 from stridewise.backends.patches import Trial
 from stridewise.backends.protocol import AdapterLimit, Backend, Environment, Observation
 from stridewise.backends.reproducer import Reproducer
-from stridewise.backends.torch import stages
 from stridewise.backends.torch.device import claim_device
 from stridewise.backends.torch.names import with_free_names
 from stridewise.backends.torch.source import has_padding_pairs
-from stridewise.backends.torch.statements import HELPER_MODULES, Namespace, TorchStatements, runtime
+from stridewise.backends.torch.statements import HELPER_MODULES, Namespace, TorchStatements
 from stridewise.case import Case, Step
 from stridewise.case.dtypes import FLOATS
 from stridewise.case.operations import Trait
@@ -118,8 +118,8 @@ class TorchSourceBackend(Backend):
         outputs, buffers = scope["outputs"], [eval(buffer, scope) for buffer in statements.inputs.buffers]
         tensors = (*buffers, *outputs)
         return Observation(
-            outputs=list(map(runtime.to_array, outputs)),
-            buffers=list(map(runtime.to_array, buffers)),
+            outputs=list(map(torch_runtime.to_array, outputs)),
+            buffers=list(map(torch_runtime.to_array, buffers)),
             strides=[output.stride() for output in outputs] if "strides" in aspects else None,
             storages=[t.untyped_storage().data_ptr() for t in tensors] if "storages" in aspects else None,
             fallbacks=eval(statements.fallbacks, scope),
@@ -129,4 +129,5 @@ class TorchSourceBackend(Backend):
         return self.statements(with_free_names(case)).script_parts(case, example, self.exact_settings(case))
 
     def locate(self, case: Case, passes: Trial) -> str | None:
-        return stages.locate(self, case, passes)
+        compiler = self.model_compiler()  # a Case passes through the same stages as a whole model
+        return compiler.locate(passes) if compiler else None

@@ -6,19 +6,13 @@ from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import Any
 
-from stridewise.backends.lazy import torch
+from stridewise.backends.lazy import torch, torch_runtime
 from stridewise.backends.protocol import BackendUnavailable, Environment
 from stridewise.backends.torch import source
 from stridewise.backends.torch.base import TorchSourceBackend
 from stridewise.backends.torch.model_compilers import TorchCompile, TorchExport
 from stridewise.backends.torch.shortcuts import without_bookkeeping
-from stridewise.backends.torch.statements import (
-    TorchStatements,
-    call_lines,
-    flat_inputs,
-    runtime,
-    strided_inputs,
-)
+from stridewise.backends.torch.statements import TorchStatements, call_lines, flat_inputs, strided_inputs
 from stridewise.case import Case, Input, features
 from stridewise.case.features import CPU_THREADS, PLAIN_COMPILE, WARM_CACHE, Feature
 from stridewise.case.operations import Kind, Trait
@@ -94,17 +88,17 @@ class CompileBackend(_CompilerBackend):
     def __init__(self, compiler: str, device: str = "cpu") -> None:
         self.compiler, self.device = compiler, device
         self.name = f"torch-compile:{compiler}:{device}"
-        if compiler in _BUILT_IN_NAMES and device == "cpu":
-            self.name = _BUILT_IN_NAMES[compiler]
-        elif compiler in _BUILT_IN_NAMES:
-            self.inherits_from = (_BUILT_IN_NAMES[compiler],)
+        relative = _BUILT_IN_NAMES.get(compiler)
+        if relative and device == "cpu":
+            self.name = relative
+        else:
+            self.inherits_from = (relative,) if relative else ()
+            # Other compilers promise no strides, and on a GPU Inductor pads them and changes layouts.
+            self.features -= {Feature.COMPILED_STRIDES}
         if compiler == "inductor" and device.startswith("cuda"):
             self.inherits_from = ("torch-inductor-cuda", *self.inherits_from)
         if compiler == "inductor" and device != "cpu":
             self.setup = "\n".join([self.setup, "import os", *NO_FUSED_MULTIPLY_ADD])
-        if compiler not in _BUILT_IN_NAMES or device != "cpu":
-            # Other compilers promise no strides, and on a GPU Inductor pads them and changes layouts.
-            self.features -= {Feature.COMPILED_STRIDES}
         variants: dict[str, tuple[Any, ...]] = {PLAIN_COMPILE: (False, True, True, True)}
         if device == "cpu":
             # Inductor writes other code if the number is that of the machine's cores, so there are two.
@@ -133,15 +127,14 @@ class CompileBackend(_CompilerBackend):
         # A build for an accelerator would touch it while compiling, even for the CPU.
         if self.name in _BUILT_IN_NAMES.values() and not torch.accelerator.current_accelerator():
             exec(self.setup, self._namespace)
-            runtime.reset_compiler()
+            torch_runtime.reset_compiler()
             with without_bookkeeping():
                 torch.compile(lambda x: x.t() + 1, backend=self.compiler)(torch.ones(2, 3))
 
     def start(self) -> Environment:
         if self.compiler not in (available := torch.compiler.list_backends(exclude_tags=())):
-            raise BackendUnavailable(
-                f"torch.compile has no backend {self.compiler!r}; it has {', '.join(available)}"
-            )
+            names = ", ".join(available)
+            raise BackendUnavailable(f"torch.compile has no backend {self.compiler!r}; it has {names}")
         has_cxx = shutil.which(os.environ.get("CXX", "g++")) or shutil.which("clang++")
         if self.compiler == "inductor" and not has_cxx:
             raise BackendUnavailable(
@@ -150,7 +143,7 @@ class CompileBackend(_CompilerBackend):
         return super().start()
 
     def define(self, case: Case) -> Any:
-        runtime.reset_compiler()
+        torch_runtime.reset_compiler()
         return super().define(case)
 
     def set_up_for(self, case: Case) -> AbstractContextManager[object]:
@@ -190,7 +183,6 @@ class ExportBackend(_CompilerBackend):
     """
 
     name = "torch-export"
-    examples = 200
     features = frozenset(
         {"gradients", Feature.MIXED_DTYPES, Feature.DYNAMIC_SHAPES, Feature.CUSTOM_OPERATORS}
     )

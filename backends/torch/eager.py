@@ -1,9 +1,11 @@
 """The backend that runs Cases on eager PyTorch, on any device."""
 
 from stridewise.backends.lazy import torch
+from stridewise.backends.patches import Trial
 from stridewise.backends.protocol import Environment
 from stridewise.backends.torch.base import TorchSourceBackend
 from stridewise.backends.torch.source import program_source
+from stridewise.backends.torch.stages import without_onednn
 from stridewise.backends.torch.statements import TorchStatements, call_lines, strided_inputs
 from stridewise.case import Case, Step
 from stridewise.case.features import Feature
@@ -54,3 +56,6 @@ class EagerBackend(TorchSourceBackend):
             inputs=strided_inputs(case, case.inputs, self.device),
             call=[*call_lines(case, "program"), *self.wait_for_device()],
         )
+
+    def locate(self, case: Case, passes: Trial) -> str | None:
+        return "oneDNN" if case.has(Trait.CONVOLUTION) and passes(without_onednn) else None

@@ -14,12 +14,12 @@ from inspect import signature
 from typing import Any, NamedTuple
 from unittest import mock
 
-from stridewise.backends.lazy import LazyModule, torch
+from stridewise.backends.lazy import LazyModule, torch, torch_runtime
 from stridewise.backends.protocol import Postponed
 from stridewise.backends.torch.base import TorchSourceBackend
 from stridewise.backends.torch.compiled import CompileBackend
 from stridewise.backends.torch.shortcuts import without_bookkeeping
-from stridewise.backends.torch.statements import Namespace, TorchStatements, runtime
+from stridewise.backends.torch.statements import Namespace, TorchStatements
 from stridewise.case import Case
 from stridewise.case.features import WARM_CACHE
 
@@ -133,7 +133,7 @@ class InductorBackend(CompileBackend):
 
     @contextmanager
     def batch(self) -> Iterator[Callable[[], None]]:
-        runtime.reset_compiler()
+        torch_runtime.reset_compiler()
         kernels, self._defined = _BatchKernels(), {}
         try:
             with mock.patch.object(async_compile.AsyncCompile, "cpp_pybinding", staticmethod(kernels.add)):

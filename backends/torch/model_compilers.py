@@ -81,7 +81,7 @@ class TorchCompile(ModelCompiler):
         return not options.get("fullgraph")
 
     def locate(self, passes: Trial) -> str:
-        return stages.in_compile(self._compiler, passes, has_convolution=True)
+        return stages.in_compile(self._compiler, passes)
 
 
 class TorchExport(ModelCompiler):
@@ -95,4 +95,4 @@ class TorchExport(ModelCompiler):
         import_module("torch.export._trace")
 
     def locate(self, passes: Trial) -> str:
-        return stages.in_export(passes, has_convolution=True)
+        return stages.in_export(passes)

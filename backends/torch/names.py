@@ -2,11 +2,10 @@
 
 import builtins
 import re
-from dataclasses import replace
 from functools import cache
 
 from stridewise.backends.embedding import definitions_in
-from stridewise.case import Case, Input, Step
+from stridewise.case import Case
 
 # What a standalone script imports or assigns.
 _USED_BY_SCRIPTS = (
@@ -31,24 +30,4 @@ def with_free_names(case: Case) -> Case:
             new_names[name] = f"{name}_"
             while new_names[name] in names:
                 new_names[name] += "_"
-    return _renamed(case, new_names) if new_names else case
-
-
-def _renamed(case: Case, new_names: dict[str, str]) -> Case:
-    def name(old: str) -> str:
-        return new_names.get(old, old)
-
-    def step(old: Step) -> Step:
-        return replace(old.with_operands(new_names), results=tuple(map(name, old.results)))
-
-    def views(old: tuple[Input, ...]) -> tuple[Input, ...]:
-        return tuple(replace(view, name=name(view.name)) for view in old)
-
-    return replace(
-        case,
-        inputs=views(case.inputs),
-        steps=tuple(map(step, case.steps)),
-        outputs=tuple(map(name, case.outputs)),
-        upstream=case.upstream and name(case.upstream),
-        first_call=case.first_call and views(case.first_call),
-    )
+    return case.renamed(new_names) if new_names else case

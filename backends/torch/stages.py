@@ -1,4 +1,4 @@
-"""Finds the stage of PyTorch at which a Case goes wrong, by running it with the later stages left out."""
+"""Finds the stage of PyTorch at which a program goes wrong, by running it with the later stages left out."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -9,9 +9,6 @@ from unittest import mock
 
 from stridewise.backends.lazy import LazyModule, torch
 from stridewise.backends.patches import Original, Patch, Trial, wrapping
-from stridewise.backends.protocol import Backend
-from stridewise.case import Case
-from stridewise.case.operations import Trait
 
 inductor, config = map(LazyModule, ("torch._inductor.compile_fx", "torch._inductor.config"))
 _FUNCTIONALIZATION = "AOTAutograd's functionalization"
@@ -30,7 +27,7 @@ _INDUCTOR_PASSES = (
 )
 
 
-def _without_onednn() -> Any:
+def without_onednn() -> Any:
     return torch.backends.mkldnn.flags(enabled=False)
 
 
@@ -99,11 +96,7 @@ def _only_functionalized(decompose: Original, program: Any) -> Any:
     return decompose(program, {})
 
 
-def _in_kernels(passes: Trial, has_convolution: bool, *patches: Patch) -> str | None:
-    return "oneDNN" if has_convolution and passes(*patches, _without_onednn) else None
-
-
-def in_export(passes: Trial, has_convolution: bool) -> str:
+def in_export(passes: Trial) -> str:
     """Name the first stage of torch.export that is at fault for a failing Case or model."""
     if passes(_only_functionalized):
         return "export's decompositions"
@@ -111,7 +104,7 @@ def in_export(passes: Trial, has_convolution: bool) -> str:
         return _FUNCTIONALIZATION
     if passes(_not_exported):
         return "export's tracing"
-    return _in_kernels(passes, has_convolution, _not_exported) or "an eager kernel"
+    return "oneDNN" if passes(_not_exported, without_onednn) else "an eager kernel"
 
 
 def _faulty_pass(passes: Trial) -> str | None:
@@ -129,7 +122,7 @@ def _faulty_pass(passes: Trial) -> str | None:
     return name if passes(_configured("disabled_passes", name)) else None
 
 
-def _in_inductor(passes: Trial, has_convolution: bool) -> str:
+def _in_inductor(passes: Trial) -> str:
     if not passes(_compiled_by("aot_eager_decomp_partition")):
         return "Inductor's decompositions"
     if name := _faulty_pass(passes):
@@ -138,25 +131,15 @@ def _in_inductor(passes: Trial, has_convolution: bool) -> str:
         return "Inductor's fusion of loops"
     if passes(_configured("cpp.simdlen", 1)):
         return "Inductor's vectorization"
-    return _in_kernels(passes, has_convolution) or "Inductor's code generation"
+    return "oneDNN" if passes(without_onednn) else "Inductor's code generation"
 
 
-def in_compile(compiler: str, passes: Trial, has_convolution: bool) -> str:
+def in_compile(compiler: str, passes: Trial) -> str:
     """Name the first stage of torch.compile that is at fault for a failing Case or model."""
     if compiler not in ("eager", "aot_eager") and passes(_compiled_by("aot_eager")):
-        return _in_inductor(passes, has_convolution) if compiler == "inductor" else f"the compiler {compiler}"
+        return _in_inductor(passes) if compiler == "inductor" else f"the compiler {compiler}"
     if compiler != "eager" and passes(_compiled_by("eager")):
         return _FUNCTIONALIZATION
     if passes(_not_compiled):
         return "Dynamo"
-    return _in_kernels(passes, has_convolution, _not_compiled) or "an eager kernel"
-
-
-def locate(backend: Backend, case: Case, passes: Trial) -> str | None:
-    """Name the first stage that is at fault for a failing Case. In eager PyTorch that can only be oneDNN."""
-    has_convolution = case.has(Trait.CONVOLUTION)
-    if compiler := getattr(backend, "compiler", None):
-        return in_compile(compiler, passes, has_convolution)
-    if backend.name == "torch-export":
-        return in_export(passes, has_convolution)
-    return _in_kernels(passes, has_convolution)
+    return "oneDNN" if passes(_not_compiled, without_onednn) else "an eager kernel"

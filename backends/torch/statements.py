@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stridewise.backends.data_source import data_call, data_function, tensor_source, with_data_written_out
-from stridewise.backends.lazy import LazyModule
+from stridewise.backends.lazy import torch_runtime
 from stridewise.backends.poison import with_poisoned_heap
 from stridewise.backends.reproducer import Readout, ScriptParts
 from stridewise.backends.torch import source
 from stridewise.case import Case, Input
 from stridewise.case.printing import tuple_items
 
-runtime = LazyModule("stridewise.backends.torch.runtime")
 HELPER_MODULES = ("torch.composed", "torch.runtime")
 IMPORTS = {
     "torch": "import torch",
@@ -125,13 +124,13 @@ class TorchStatements:
 
     def build(self, namespace: Namespace, example: Case) -> Any:
         """Compile the program on the data of `example`. Return the callable, or None if none was made."""
-        scope = namespace | data_function(example, runtime.to_tensor)
+        scope = namespace | data_function(example, torch_runtime.to_tensor)
         exec("\n".join(self._building()), scope)
         return scope.get("compiled")
 
     def run(self, namespace: Namespace, case: Case) -> Namespace:
         """Make the Case's inputs and call its program, in a copy of the namespace. Return that copy."""
-        scope = namespace | data_function(case, runtime.to_tensor)
+        scope = namespace | data_function(case, torch_runtime.to_tensor)
         exec("\n".join(self.inputs.lines), scope)
         if self.poisons_heap:
             with_poisoned_heap(exec, "\n".join(self.call), scope)

@@ -36,9 +36,7 @@ def environment_of(device: str, versions: dict[str, str]) -> Environment:
 def _fits_bfloat16(case: Case, view: Input) -> bool:
     """Does rounding to bfloat16 leave the input as it is?"""
     values = view.on(case.buffers[view.buffer].array())
-    return view.dtype not in FLOATS or np.array_equal(
-        values.astype(numpy_dtype("bfloat16")).astype(values.dtype), values, equal_nan=True
-    )
+    return np.array_equal(values.astype(numpy_dtype("bfloat16")).astype(values.dtype), values, equal_nan=True)
 
 
 def _may_lose_precision(case: Case) -> bool:
@@ -52,7 +50,7 @@ def _may_lose_precision(case: Case) -> bool:
     # Only views are sure to hold nothing but the inputs' values.
     if any(step.operation.kind is not Kind.VIEW for step in case.steps[: positions[-1]]):
         return True
-    return not all(_fits_bfloat16(case, view) for view in case.inputs)
+    return not all(_fits_bfloat16(case, view) for view in case.inputs if view.dtype in FLOATS)
 
 
 class _LazyTensors(ModelCompiler):
@@ -129,6 +127,3 @@ class XlaBackend(TorchSourceBackend):
             fallbacks="metrics.executed_fallback_ops()",
             poisons_heap=False,
         )
-
-    def locate(self, case: Case, passes: Trial) -> str | None:
-        return stages.locate(passes)

@@ -48,10 +48,8 @@ def replay_views_from_the_input(create: Original, meta: Any, merged: Any, inputs
             x = inputs[output.base_idx]
             place = (x.shape, x.stride(), x.storage_offset())
             is_symbolic = any(not isinstance(n, int) for n in (*x.shape, *x.stride(), x.storage_offset()))
-            is_a_view = True  # rather than a copy
-            cut = views.as_strided_ViewMeta(
-                (is_symbolic, is_a_view, views.InverseReturnMode.AlwaysView, *place)
-            )
+            as_a_view = (True, views.InverseReturnMode.AlwaysView)  # and not as a copy
+            cut = views.as_strided_ViewMeta((is_symbolic, *as_a_view, *place))
             output.view_meta_sequence.sequence.insert(0, cut)
     return create(meta, merged, inputs, *rest)
 

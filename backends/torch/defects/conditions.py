@@ -171,9 +171,8 @@ def has_windows_longer_than_their_step(case: Case) -> bool:
 
 def has_an_empty_window(case: Case) -> bool:
     """Does the Case call Tensor.unfold with size 0 on a 0-d tensor?"""
-    return any(
-        event.step["size"] == 0 and not event.input.shape for event in events_of(case, "tensor_unfold")
-    )
+    unfolds = events_of(case, "tensor_unfold")
+    return any(event.step["size"] == 0 and not event.input.shape for event in unfolds)
 
 
 def is_grouped(case: Case) -> bool:

@@ -22,11 +22,8 @@ def copy_index_of_narrower_rows(own: Original, call: NamedArguments) -> Any:
 def restride_grouped_weight(own: Original, call: NamedArguments) -> Any:
     """Gives a grouped convolution's channels_last weight the usual strides on its axes of size 1."""
     layout, weight = torch._prims_common.suggest_memory_format(call["input"]), call["weight"]
-    if (
-        call["groups"] > 1
-        and layout != torch.contiguous_format
-        and weight.is_contiguous(memory_format=layout)
-    ):
+    is_grouped_channels_last = call["groups"] > 1 and layout != torch.contiguous_format
+    if is_grouped_channels_last and weight.is_contiguous(memory_format=layout):
         return own(weight=weight.clone(memory_format=layout))
     return own()
 

@@ -66,9 +66,8 @@ def _base(tensor: Any) -> Any:
 @_intercepting
 def keep_gaps_between_windows(call: TracedCall) -> Any:
     """After a write through Tensor.unfold, puts back the elements that no window covers."""
-    gapped = vars(call.mode).setdefault(
-        "gapped", {}
-    )  # for each unfold with gaps: its operand, and what it covers
+    # For each unfold with gaps, this holds its operand and a mask of the elements that its windows cover.
+    gapped = vars(call.mode).setdefault("gapped", {})
     crossed = [view for target in call.targets for view in _views_of(target)]
     with call.mode:
         saved = [(*gapped[view], gapped[view][0].clone()) for view in crossed if view in gapped]
@@ -76,19 +75,18 @@ def keep_gaps_between_windows(call: TracedCall) -> Any:
     with call.mode:
         for x, covered, before in reversed(saved):
             x.copy_(torch.where(covered, x, before))
-        if call.op is aten.unfold.default:
-            x, axis, size, step = call.args
-            missed = x.shape[axis] - result.shape[axis % x.dim()] * size if x.dim() else 1 - size
-            if not symbols.has_free_unbacked_symbols(missed) and not symbols.statically_known_true(
-                missed <= 0
-            ):
-                covered = torch.zeros_like(x, dtype=torch.bool)
-                if size:
-                    ones = torch.ones_like(result, dtype=torch.float32)
-                    covered = aten.unfold_backward(ones, x.shape, axis, size, step) > 0
-                alias = aten.alias(x)
-                alias.alias_of = x  # a view that is made below autograd has no _base
-                gapped[_views_of(result)[-1]] = (alias, covered)
+        if call.op is not aten.unfold.default:
+            return result
+        x, axis, size, step = call.args
+        missed = x.shape[axis] - result.shape[axis % x.dim()] * size if x.dim() else 1 - size
+        if not symbols.has_free_unbacked_symbols(missed) and not symbols.statically_known_true(missed <= 0):
+            covered = torch.zeros_like(x, dtype=torch.bool)
+            if size:
+                ones = torch.ones_like(result, dtype=torch.float32)
+                covered = aten.unfold_backward(ones, x.shape, axis, size, step) > 0
+            alias = aten.alias(x)
+            alias.alias_of = x  # a view that is made below autograd has no _base
+            gapped[_views_of(result)[-1]] = (alias, covered)
     return result
 
 

@@ -47,11 +47,10 @@ def store_base_of_indexed_outputs(lower: Original, lowering: Any, node: Any) -> 
 def keep_strides_of_viewed_result(lower: Original, lowering: Any, node: Any) -> Any:
     """Makes Inductor store a computed tensor with eager's strides, if an output is a view of it."""
     result = lower(lowering, node)
-    views = [output for output in node.graph.output_node().all_input_nodes if output is not node]
-    views = [view for view in views if base_of(view) is node and node.op == "call_function"]
+    outputs = node.graph.output_node().all_input_nodes
+    views = [view.meta["val"] for view in outputs if view is not node and base_of(view) is node]
     # A view as a dtype of another width is always taken from a contiguous tensor.
-    views = [view for view in views if view.meta["val"].element_size() == node.meta["val"].element_size()]
-    if not views:
+    if node.op != "call_function" or all(view.itemsize != node.meta["val"].itemsize for view in views):
         return result
     if _has_several_outputs(node) and not ir.is_storage_and_layout(result):
         return result  # to store it here would also cure A44

@@ -54,13 +54,11 @@ def _why_no_gpu() -> str:
 @contextmanager
 def _naming_what_triton_refuses() -> Iterator[None]:
     """Within the block, make a verdict show the cause of a Triton CompilationError, not the kernel's text."""
-    from triton.compiler.errors import CompilationError
-
     try:
         yield
     except Exception as error:
         inner = getattr(error, "inner_exception", error)
-        while isinstance(inner, CompilationError) and inner.__cause__:
+        while isinstance(inner, triton.CompilationError) and inner.__cause__:
             inner.inner_exception = inner.__cause__
             inner = inner.__cause__
         raise
