@@ -2,7 +2,8 @@
 
 import math
 import pickle
-from collections.abc import Callable, Collection, Sequence
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from importlib import import_module
@@ -15,7 +16,7 @@ from stridewise.backends.embedding import helpers_for, public_names
 from stridewise.backends.function.calls import Kernel
 from stridewise.backends.function.convention import Caller, inputs_by_role
 from stridewise.backends.function.emulation import EMULATOR_IMPORT, TritonEmulation, in_emulator
-from stridewise.backends.function.importing import binding_source, pickled
+from stridewise.backends.function.importing import binding_source, import_roots, pickled
 from stridewise.backends.function.margins import MemoryFault, as_bits
 from stridewise.backends.function.script import jax_script_parts, numpy_script_parts, torch_script_parts
 from stridewise.backends.protocol import Backend, BackendUnavailable, Environment, Fault, Observation
@@ -47,7 +48,7 @@ class _Reproducer(Reproducer):
     script: str
 
     def parts_for(self, failure: HowItFailed) -> ScriptParts | str:
-        if failure.message.startswith("emulated kernel"):  # an emulator sees its faults without margins
+        if failure.by_emulator:  # an emulator sees its faults without margins
             report = 'sys.exit(f"MISMATCH: {fault.symptom}: {fault}\\n{fault.evidence}")'
             call = [f"    {line}" for line in self.short.call]
             imports = {**self.short.imports, "Fault": "from stridewise.backends import Fault"}
@@ -95,9 +96,9 @@ class FunctionBackend(Backend):
     """Calls a user's function on each Case. `arrays` and `gradients` are as for `stridewise.check`.
 
     `out` describes the tensor that the function must fill for a Case; without it, the function returns one.
-    `fixed` names the operation's arguments that have just one value, so the function need not take them.
     """
 
+    fixed: Sequence[str] = ()  # arguments that have just one value, so the function need not take them
     # Set by `check` where a crash does no harm: whether buffers touch guard pages, and what they stay
     # aligned to, in bytes, when their end does.
     guard_pages = False
@@ -111,7 +112,6 @@ class FunctionBackend(Backend):
         arrays: Arrays,
         gradients: bool | Kernel = False,
         out: Callable[[Case], Input] | None = None,
-        fixed: Collection[str] = (),
     ) -> None:
         is_pair = isinstance(arrays, Sequence) and len(arrays) == 2 and all(map(callable, arrays))
         library, _, device = arrays.partition(":") if isinstance(arrays, str) else ("", "", "")
@@ -123,61 +123,57 @@ class FunctionBackend(Backend):
             raise ValueError(f"arrays must be {choices}; got {arrays!r}")
         if gradients is True and not has_devices:
             raise ValueError(
-                "gradients=True needs torch's autograd or JAX; with other arrays, pass the backward function"
+                "gradients=True needs torch's autograd or JAX; pass the backward function instead"
             )
         if gradients is True and out:
             raise ValueError("autograd cannot follow a write to `out`; pass the backward function instead")
+        if library == "jax" and out:
+            raise ValueError("JAX's arrays cannot be changed, so no function can write to `out`")
         if has_devices and not find_spec(library):
             raise BackendUnavailable(f"{library} is not installed; {install_advice((library,))}")
         self.name = getattr(function, "__name__", type(function).__name__)
         self.library, self.device = library, device or "cpu"  # the library is "" for (wrap, unwrap)
         self.features = frozenset({"gradients"} if gradients else ())
         self.transforms_convolutions = self.device != "cpu"
-        self.out, self._fixed = out, fixed
-        self.triton = TritonEmulation()
+        self.out, self.triton = out, TritonEmulation()
         self.functions: dict[str, Any] = {"kernel": function}
         if callable(gradients):
             self.functions["kernel_backward"] = gradients
         if is_pair:
             self.functions |= {"wrap": arrays[0], "unwrap": arrays[1]}
+        self.import_roots = [root for each in self.functions.values() for root in import_roots(each)]
         self._helper_modules = ["function.calls", "function.margins", "poison"]
-        if has_devices:
-            self._helper_modules += [f"function.{library}_calls"]
+        if library == "torch":
+            self._helper_modules += ["function.torch_calls"]
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name not in ("callers", "_namespace")}
+    def __getstate__(self) -> bytes:
         try:
-            return {**state, "functions": pickled(self.functions)}
+            return pickled({name: value for name, value in vars(self).items() if name != "callers"})
         except Exception as error:
             raise TypeError(
                 f"{self.name} cannot be sent to a worker process ({error}); define it at the top level "
                 "of a module that can be imported, or leave out isolate and workers"
             ) from error
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, functions=pickle.loads(state["functions"]))
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(pickle.loads(state))
 
     @cached_property
     def callers(self) -> dict[str, Caller]:
-        callers = {"kernel": Caller("kernel", self.functions["kernel"], self._fixed)}
+        callers = {"kernel": Caller("kernel", self.functions["kernel"], self.fixed)}
         if backward := self.functions.get("kernel_backward"):
-            callers["kernel_backward"] = Caller("kernel_backward", backward, self._fixed, callers["kernel"])
+            callers["kernel_backward"] = Caller("kernel_backward", backward, self.fixed, callers["kernel"])
         return callers
 
     def preload(self) -> None:
-        public_names(*self._helper_modules)
+        import_module(self.library or "numpy")
         if self.library == "torch" and self.features:  # autograd would import it anew in each worker
             import_module("torch.fx.experimental.symbolic_shapes")
 
     def start(self) -> Environment:
-        self._namespace = public_names(*self._helper_modules)
-        if self.library == "jax":
-            return self._start_jax()
-        return start_device(self.device) if self.library == "torch" else Environment()
-
-    def _start_jax(self) -> Environment:
-        import jax
-
+        if self.library != "jax":
+            return start_device(self.device) if self.library == "torch" else Environment()
+        jax = import_module("jax")
         try:
             jax.devices(self.device)
         except RuntimeError as error:
@@ -235,20 +231,18 @@ class FunctionBackend(Backend):
             inputs, names, dtypes, results[0] = [*inputs, out], [*names, "out"], [*dtypes, out.dtype], "out"
             dtype = "buffers[0].dtype" if out.dtype == dtypes[0] else repr(out.dtype)
             lines.append(f"buffers = [*buffers, np.zeros({math.prod(out.shape)}, {dtype})]")
-        caller, extra = "call_on_numpy", ""
+        caller, extra = "call_on_arrays", "wrap, unwrap" if "wrap" in self.functions else "as_numpy, as_numpy"
         if self.library == "torch":
-            caller, extra = "call_on_torch", f", {self.device!r}"
+            caller, extra = "call_on_torch", repr(self.device)
         elif self.library == "jax":
-            caller, extra = "call_on_jax", f", {self.device!r}, {_needs_x64(case)}"
-        elif "wrap" in self.functions:
-            caller, extra = "call_converted", ", wrap, unwrap"
+            caller, extra = "call_on_jax", f"{self.device!r}, {_needs_x64(case)}"
         call = function_source("call", (v.name for v in inputs), [*self._call_lines(case), "return outputs"])
         lines += [
             *call.splitlines(),
             f"views = {[(view.buffer, view.offset, view.shape, view.strides) for view in inputs]}"
             "  # buffer, offset, shape, strides",
             f"contents = list(zip({names}, buffers, {dtypes}))",
-            f"observe = lambda fenced: with_poisoned_heap({caller}, call, fenced, views{extra})",
+            f"observe = lambda fenced: with_poisoned_heap({caller}, call, fenced, views, {extra})",
             f"observed = call_fenced(observe, contents, {results}, **{self._memory(case)})",
         ]
         returned = '{**observed, "storages": None}' if _may_alias(case.steps[0]) else "observed"
@@ -260,7 +254,9 @@ class FunctionBackend(Backend):
         return self.functions[name](*arguments, **keywords)
 
     def run(self, program: None, case: Case) -> Observation:
-        namespace = {**self._namespace, **{name: partial(self._call, name) for name in self.functions}}
+        namespace = public_names(*self._helper_modules)
+        namespace["jax"] = sys.modules.get("jax")  # the call for gradients uses it
+        namespace |= {name: partial(self._call, name) for name in self.functions}
         exec(self._run_source(case), namespace)
         run = partial(namespace["run"], [buffer.array() for buffer in case.buffers])
         try:
@@ -268,6 +264,9 @@ class FunctionBackend(Backend):
                 observed = self.triton.call(run) if self.device == "cpu" else run()
         except MemoryFault as fault:
             raise Fault(*fault.args) from None
+        except Fault as fault:  # only an emulator raises one within the user's function
+            fault.by_emulator = True
+            raise
         outputs = map(_in_own_dtype, observed["outputs"], observed["dtypes"])
         buffers = map(_in_own_dtype, observed["buffers"], (buffer.dtype for buffer in case.buffers))
         return Observation(list(outputs), list(buffers), storages=observed["storages"])
@@ -281,10 +280,7 @@ class FunctionBackend(Backend):
             body = [f"    {line}" for line in in_emulator([line.removeprefix("    ") for line in body])]
         handler = ["    except MemoryFault as fault:", "        sys.exit('MISMATCH: %s: %s' % fault.args)"]
         run = "\n".join([heading, "    try:", *(f"    {line}" for line in body), *handler])
-        imports = (
-            ["import sys", f"import {self.library}"] if self.library in ("torch", "jax") else ["import sys"]
-        )
-        opening = "\n".join([*imports, *self._bindings()])
+        opening = "\n".join([f"import sys, {self.library or 'numpy'}", *self._bindings()])
         return "\n\n\n".join([opening, run, *helpers_for(run, *self._helper_modules)])
 
     def _bindings(self) -> list[str]:

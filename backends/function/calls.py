@@ -1,4 +1,4 @@
-"""Calls a user's function on strided NumPy arrays. This code is also copied into failure scripts."""
+"""Calls a user's function on arrays of NumPy or JAX. This code is also copied into failure scripts."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -32,54 +32,53 @@ def require_unmoved(before: Sequence[Any], after: Sequence[Any]) -> None:
             raise AssertionError(f"the function changed the shape, strides or storage of input {position}")
 
 
-def numpy_places(arrays: Sequence[Any]) -> list[Any]:
-    return [(array.shape, array.strides, array.dtype) for array in arrays]
-
-
-def storages_of(outputs: Sequence[Any], held: Sequence[tuple[int, Any]], count: int) -> list[int]:
-    """Return a storage id for each of `count` buffers and then each output. Equal ids share memory.
-
-    Each entry of `held` is a buffer's number and an array that lies on that buffer.
-    """
-    storages = list(range(count))
-    for output in outputs:
-        shared = (number for number, array in held if np.may_share_memory(output, array))
-        storages.append(next(shared, len(storages)))
-    return storages
-
-
-def observed_arrays(outputs: Sequence[Any], buffers: Sequence[Any], held: Sequence[tuple[int, Any]]) -> Any:
+def observed_arrays(outputs: Sequence[Any], buffers: Sequence[Any], storages: Sequence[int] | None) -> Any:
     return {
         "outputs": [output.copy() for output in outputs],  # the kernel may reuse them in its next call
         "dtypes": [output.dtype.name for output in outputs],
         "buffers": list(buffers),
-        "storages": storages_of(outputs, held, len(buffers)),
+        "storages": storages,
     }
 
 
-def call_on_numpy(call: Kernel, fenced: Sequence[Any], views: Sequence[View]) -> Any:
-    """Run `call` on NumPy views of the buffers in `fenced`, and return its outputs and those buffers."""
-    buffers = [buffer.values for buffer in fenced]
-    arrays = [numpy_view(buffers, view) for view in views]
-    places = numpy_places(arrays)
-    outputs = [as_result(result, np.ndarray) for result in call(*arrays)]
-    require_unmoved(places, numpy_places(arrays))
-    return observed_arrays(outputs, buffers, list(enumerate(buffers)))
+def as_numpy(value: Any) -> Any:
+    return as_result(value, np.ndarray)
 
 
-def call_converted(
+def call_on_arrays(
     call: Kernel, fenced: Sequence[Any], views: Sequence[View], wrap: Kernel, unwrap: Kernel
 ) -> Any:
-    """Call a function on arrays of another library, which `wrap` makes and `unwrap` turns back."""
+    """Run `call` on views of the buffers in `fenced`, and return its outputs and those buffers.
+
+    `wrap` turns a NumPy array into what the user's function takes, and `unwrap` turns that back.
+    """
     buffers = [buffer.values for buffer in fenced]
     tensors = [wrap(numpy_view(buffers, view)) for view in views]
-    shapes = [np.shape(unwrap(tensor)) for tensor in tensors]
+    places = [(each.shape, each.strides, each.dtype) for each in map(np.asarray, map(unwrap, tensors))]
     outputs = [np.asarray(unwrap(result)) for result in call(*tensors)]
-    held = [(view[0], np.asarray(unwrap(tensor))) for view, tensor in zip(views, tensors, strict=True)]
-    require_unmoved(shapes, [after.shape for _, after in held])
-    for view, (_, after) in zip(views, held, strict=True):
-        # If the conversion copied, a change to the input shows only in the copy.
+    inputs = [np.asarray(unwrap(tensor)) for tensor in tensors]
+    require_unmoved(places, [(each.shape, each.strides, each.dtype) for each in inputs])
+    held = list(enumerate(buffers))  # arrays, each after the number of the buffer that it stands for
+    for view, after in zip(views, inputs, strict=True):
         original = numpy_view(buffers, view)
-        if after.shape == original.shape and after.tobytes() != original.tobytes():
-            original[...] = after
-    return observed_arrays(outputs, buffers, held)
+        if not np.may_share_memory(original, after):  # `wrap` copied, so a change shows only in the copy
+            held.append((view[0], after))
+            if after.shape == original.shape and after.tobytes() != original.tobytes():
+                original[...] = after
+    storages = list(range(len(buffers)))
+    for output in outputs:
+        shared = (number for number, array in held if np.may_share_memory(output, array))
+        storages.append(next(shared, len(storages)))
+    return observed_arrays(outputs, buffers, storages)
+
+
+def call_on_jax(call: Kernel, fenced: Sequence[Any], views: Sequence[View], device: str, x64: bool) -> Any:
+    """Run `call` on JAX copies of the inputs, and return its outputs. `x64` enables 64-bit dtypes."""
+    import jax
+
+    buffers = [buffer.values for buffer in fenced]
+    with jax.enable_x64(x64 or jax.config.jax_enable_x64), jax.default_device(jax.devices(device)[0]):
+        results = call(*(jax.numpy.array(numpy_view(buffers, view)) for view in views))
+        outputs = [np.asarray(as_result(result, jax.Array)) for result in results]
+    # JAX's arrays cannot be written to, so it does not matter which of them share memory.
+    return observed_arrays(outputs, buffers, None)

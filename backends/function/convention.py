@@ -6,8 +6,9 @@ the functions of those names in PyTorch are.
 """
 
 import inspect
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import replace
+from functools import cache
 from itertools import takewhile
 from typing import Any
 
@@ -16,30 +17,6 @@ from stridewise.case import Case, Input, Ref, Step
 from stridewise.case.arguments import Role, refs_in
 from stridewise.case.operations import Operation, Trait
 from stridewise.case.printing import is_default, literal, tuple_items
-
-
-def takes(function: Kernel, *positional: object, **keywords: object) -> bool:
-    """Does the function's signature have room for these arguments?"""
-    try:
-        inspect.signature(function).bind_partial(*positional, **keywords)
-    except ValueError:  # a built-in without a signature
-        return True
-    except TypeError:
-        return False
-    return True
-
-
-def parameters_of(function: Kernel, follow_wrapped: bool = True) -> Mapping[str, inspect.Parameter]:
-    try:
-        return inspect.signature(function, follow_wrapped=follow_wrapped).parameters
-    except ValueError:  # a built-in without a signature
-        return {}
-
-
-def required_keywords(function: Kernel) -> list[str]:
-    """List the function's keyword-only parameters that have no default."""
-    parameters = parameters_of(function, follow_wrapped=False).values()
-    return [p.name for p in parameters if p.kind is p.KEYWORD_ONLY and p.default is p.empty]
 
 
 def positional_names(operation: Operation) -> list[str]:
@@ -53,12 +30,6 @@ def positional_names(operation: Operation) -> list[str]:
 def keyword_names(operation: Operation) -> list[str]:
     by_position = [*positional_names(operation), *(["others"] if operation.has(Trait.JOINS) else [])]
     return [name for name in operation.signature if name not in by_position]
-
-
-def takes_bias(function: Kernel, operation: Operation, keywords: Collection[str], leading: int = 0) -> bool:
-    """Can the function take a bias by position after its input and weight, as well as its keywords?"""
-    taken = {name: 0 for name in (*keyword_names(operation), *keywords) if takes(function, **{name: 0})}
-    return takes(function, *range(leading + 3), **taken)
 
 
 def _with_roles(step: Step) -> tuple[Step, dict[str, str]]:
@@ -98,75 +69,70 @@ def _parameter_source(value: Any) -> str:
     return repr(value) if isinstance(value, str) else literal(value)
 
 
-def _argument_source(step: Step, name: str) -> str:
-    value = step[name]
-    if name == "input" and step.has(Trait.JOINS):
-        return literal([value, *step["others"]])
-    return literal(value)
+def _signature(function: Kernel, follow_wrapped: bool = True) -> inspect.Signature:
+    try:
+        return inspect.signature(function, follow_wrapped=follow_wrapped)
+    except ValueError:  # a built-in function without a signature is assumed to take anything
+        return inspect.signature(lambda *args, **kwargs: None)
+
+
+def _accepts(signature: inspect.Signature, *positional: object, **keywords: object) -> bool:
+    try:
+        signature.bind_partial(*positional, **keywords)
+    except TypeError:
+        return False
+    return True
 
 
 class Caller:
-    """Writes source code that calls one of the user's functions, under the name `name`."""
+    """Writes source code that calls one of the user's functions, under the name `name`.
+
+    The function need not take the arguments in `fixed`, which never vary. For a backward function, `forward`
+    is the Caller of the forward one. A backward function gets the upstream gradient first, and its *args and
+    **kwargs get only what the forward function also gets.
+    """
 
     def __init__(
-        self, name: str, function: Kernel, knows: Collection[str], forward: "Caller | None" = None
+        self, name: str, function: Kernel, fixed: Collection[str] = (), forward: "Caller | None" = None
     ) -> None:
-        """Prepare to write calls of `function`, which need not take the arguments named in `knows`.
+        self._name, self._fixed, self._forward = name, fixed, forward
+        self._signature = _signature(function)
+        # A decorator may add keywords to the function that it wraps, or supply some itself.
+        self.outer_signature = _signature(function, follow_wrapped=not inspect.isfunction(function))
+        self.takes = cache(self._takes)
 
-        For a backward function, `forward` is the Caller of the forward one. A backward function gets the
-        upstream gradient first, and its *args and **kwargs get only what the forward function also gets.
-        """
-        self._name, self._function, self._knows, self._forward = name, function, knows, forward
-        self._leading = ("grad_output",) if forward else ()
-        self._takes: dict[object, bool] = {}
-
-    def takes(self, keyword: str) -> bool:
-        if keyword not in self._takes:
-            self._takes[keyword] = takes(self._function, **{keyword: 0})
-        return self._takes[keyword]
-
-    def is_passed(self, keyword: str, has_default: bool = False) -> bool:
-        """Tell whether calls of the user's function should include this keyword argument."""
-        if self._forward and not self._forward.is_passed(keyword, has_default):
-            return keyword in parameters_of(self._function)
-        if self.takes(keyword):
+    def _takes(self, keyword: str, may_omit: bool = True) -> bool:
+        """Tell whether to pass this keyword. Unless `may_omit`, it is enough if a decorator takes it."""
+        if self._forward and not self._forward.takes(keyword, may_omit):
+            return keyword in self._signature.parameters
+        if _accepts(self._signature, **{keyword: 0}):
             return True
-        if has_default or keyword in self._knows:
-            return False
-        if not inspect.isfunction(self._function):
-            return False
-        own = inspect.signature(self._function, follow_wrapped=False).parameters
-        return keyword in own or any(other.kind is other.VAR_KEYWORD for other in own.values())
+        return not may_omit and keyword not in self._fixed and _accepts(self.outer_signature, **{keyword: 0})
 
-    def takes_bias(self, operation: Operation, keywords: Collection[str]) -> bool:
-        is_left_out = self._forward and not self._forward.takes_bias(operation, keywords)
-        if is_left_out and any(p.kind is p.VAR_POSITIONAL for p in parameters_of(self._function).values()):
-            return False
-        key = (operation.name, *keywords)
-        if key not in self._takes:
-            self._takes[key] = takes_bias(self._function, operation, keywords, len(self._leading))
-        return self._takes[key]
+    def fits(self, tensors: int, keywords: Iterable[str]) -> bool:
+        """Tell whether so many tensors can go by position, beside those of the keywords that are taken."""
+        if self._forward and any(p.kind is p.VAR_POSITIONAL for p in self._signature.parameters.values()):
+            return self._forward.fits(tensors, keywords)
+        positional = range(tensors + 1 if self._forward else tensors)
+        return _accepts(self._signature, *positional, **dict.fromkeys(filter(self.takes, keywords)))
 
     def source(self, case: Case, *, out: bool = False) -> str:
         """Write the call of the user's function for a Case, without the keywords that it does not take."""
         step, _ = _with_roles(case.steps[0])
         operation = step.operation
-        keywords = {name: _parameter_source(value) for name, value in case.tuning.items()}
-        if out:
-            keywords["out"] = "out"
-        positional = positional_names(operation)
-        if "bias" in positional and step["bias"] is None and not self.takes_bias(operation, keywords):
-            positional.remove("bias")
+        keywords = {name: literal(step[name]) for name in keyword_names(operation)}
+        defaults = [name for name in keywords if name in operation.defaults and is_default(step, name)]
+        keywords |= {name: _parameter_source(value) for name, value in case.tuning.items()}
+        keywords |= {"out": "out"} if out else {}
+        tensors = {name: step[name] for name in positional_names(operation)}
+        if step.has(Trait.JOINS):
+            tensors["input"] = [step["input"], *step["others"]]
+        if "bias" in tensors and step["bias"] is None and not self.fits(3, keywords):
+            del tensors["bias"]
         # PyTorch's functions would refuse our layouts, and our names for its dtypes and memory formats.
-        ours = [
-            name
-            for role in (Role.LAYOUT, Role.CONSTANT, Role.EXTRA)
-            for name in operation.arguments_with(role)
-        ]
-        passed = [*self._leading, *(_argument_source(step, name) for name in positional)]
-        for name in keyword_names(operation):
-            has_default = name in operation.defaults and is_default(step, name)
-            if self.is_passed(name, has_default) and not (has_default and name in ours):
-                passed.append(f"{name}={literal(step[name])}")
-        passed += [f"{name}={text}" for name, text in keywords.items() if self.is_passed(name)]
+        for name in defaults:
+            if operation.signature[name].role in (Role.LAYOUT, Role.CONSTANT, Role.EXTRA):
+                del keywords[name]
+        passed = [*(["grad_output"] if self._forward else []), *map(literal, tensors.values())]
+        passed += [f"{name}={text}" for name, text in keywords.items() if self.takes(name, name in defaults)]
         return f"{self._name}({', '.join(passed)})"

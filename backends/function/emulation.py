@@ -26,12 +26,12 @@ def in_emulator(statements: Sequence[str]) -> list[str]:
 
 def _found_no_gpu(error: BaseException | None) -> bool:
     """Does this exception, or one that led to it, come from Triton's search for a GPU?"""
-    if error is None:
-        return False
-    places = (
-        (f.f_globals.get("__name__"), f.f_code.co_name) for f, _ in traceback.walk_tb(error.__traceback__)
-    )
-    return ("triton.runtime.driver", "_create_driver") in places or _found_no_gpu(error.__context__)
+    while error:
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            if frame.f_code.co_name == "_create_driver" and frame.f_globals["__name__"].startswith("triton."):
+                return True
+        error = error.__context__
+    return False
 
 
 def _triton_fits() -> bool:
@@ -46,21 +46,16 @@ def _may_be_interpreted() -> bool:
 
 
 class TritonEmulation:
-    """Calls a function normally until Triton fails to find a GPU, and from then on in the Triton emulator.
-
-    The kernel launches of the latest call are kept in a file, since a worker that makes the call may die.
-    """
+    """Calls a function normally until Triton fails to find a GPU, and from then on in the Triton emulator."""
 
     def __init__(self) -> None:
-        self._file = Path(tempfile.gettempdir(), f"stridewise-launches-{uuid.uuid4().hex}")
+        # This file exists once a kernel has been emulated, which the processes of a check must all know.
+        self._file = Path(tempfile.gettempdir(), f"stridewise-emulated-{uuid.uuid4().hex}")
         weakref.finalize(self, self._file.unlink, missing_ok=True)
 
     @property
     def used(self) -> bool:
         return self._file.exists()
-
-    def latest_launches(self) -> list[str]:
-        return self._file.read_text(encoding="utf-8").splitlines()
 
     def call(self, function: Callable[[], Any]) -> Any:
         if not self.used and not _may_be_interpreted():
@@ -78,5 +73,5 @@ class TritonEmulation:
             try:
                 return function()
             finally:
-                if launches or self.used:
-                    self._file.write_text("\n".join(dict.fromkeys(map(str, launches))), encoding="utf-8")
+                if launches:
+                    self._file.touch()

@@ -31,42 +31,29 @@ def import_roots(definition: Any) -> list[str]:
     return [str(parents[min(depth, len(parents) - 1)])]
 
 
-def _reducer_of_library(library: ctypes.CDLL) -> Any:
-    """Tell pickle how to restore a ctypes library: from its path and its functions' declared C types."""
+def _declared_types(function: Any) -> dict[str, Any]:
+    """Return the C types and the error check that the user has set on a function of a ctypes library."""
+    declared = {"restype": function.restype, "argtypes": function.argtypes, "errcheck": function.errcheck}
+    return {key: value for key, value in declared.items() if value is not None or key == "restype"}
 
+
+def _reducer_of_ctypes(library: ctypes.CDLL, functions: dict[str, Any], only: str | None = None) -> Any:
+    """Tell pickle how to restore a ctypes library with these functions' types, or `only` one of them."""
+
+    # It is nested so that it is pickled by value, since a script may run without Stridewise.
     def load(kind: Any, path: str | None, signatures: dict[str, dict[str, Any]]) -> Any:
         loaded = kind(path)
         for name, signature in signatures.items():
             for key, value in signature.items():
                 setattr(getattr(loaded, name), key, value)
-        return loaded
+        return getattr(loaded, only) if only else loaded
 
-    path = library._name
-    if path and os.sep in str(path):
-        path = os.path.abspath(path)
-    used = {name: value for name, value in vars(library).items() if isinstance(value, library._FuncPtr)}
-    return load, (type(library), path, {name: _signature(function) for name, function in used.items()})
+    path = os.path.abspath(library._name) if os.sep in str(library._name) else library._name
+    used = {name: _declared_types(f) for name, f in functions.items() if isinstance(f, library._FuncPtr)}
+    return load, (type(library), path, used)
 
 
-def _signature(function: Any) -> dict[str, Any]:
-    declared = {"restype": function.restype, "argtypes": function.argtypes, "errcheck": function.errcheck}
-    return {key: value for key, value in declared.items() if value is not None or key == "restype"}
-
-
-def _reducer_of_c_function(function: Any) -> Any:
-    def load(library: ctypes.CDLL, name: str, signature: dict[str, Any]) -> Any:
-        loaded = library[name]
-        for key, value in signature.items():
-            setattr(loaded, key, value)
-        return loaded
-
-    libraries = [kept for kept in (function._objects or {}).values() if isinstance(kept, ctypes.CDLL)]
-    if not libraries:
-        return NotImplemented
-    return load, (libraries[0], function.__name__, _signature(function))
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _KernelPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Extends cloudpickle to Triton's kernels, and to what ctypes needs to call a kernel in C."""
 
     def reducer_override(self, value: Any) -> Any:
@@ -76,9 +63,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             names = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
             return partial(triton.JITFunction, **{name: getattr(value, name) for name in names}), (value.fn,)
         if isinstance(value, ctypes.CDLL):
-            return _reducer_of_library(value)
+            return _reducer_of_ctypes(value, vars(value))
         if isinstance(value, ctypes._CFuncPtr):  # type: ignore[attr-defined]
-            return _reducer_of_c_function(value)
+            name = getattr(value, "__name__", "")
+            for kept in (value._objects or {}).values():
+                if isinstance(kept, ctypes.CDLL):
+                    return _reducer_of_ctypes(kept, {name: value}, name)
         if isinstance(value, type) and issubclass(value, ctypes._Pointer):
             return ctypes.POINTER, (value._type_,)
         if isinstance(value, type) and issubclass(value, ctypes.Array) and hasattr(value, "_length_"):
@@ -92,7 +82,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 def pickled(function: Any) -> bytes:
     """Serialise the function so that `pickle.loads` restores it in any process that has cloudpickle."""
     file = io.BytesIO()
-    _Pickler(file).dump(function)
+    _KernelPickler(file).dump(function)
     return file.getvalue()
 
 

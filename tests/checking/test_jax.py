@@ -37,6 +37,26 @@ assert np.isnan(failure.verdict.difference.got).any(), failure
     assert "MISMATCH" in run([sys.executable, *tmp_path.glob("*.py")], tmp_path).stderr
 
 
+def test_subnormal_data_fail_a_wrong_function_but_not_a_right_one(tmp_path):
+    program = """
+def unfold(x, kernel_size):
+    return lax.conv_general_dilated_patches(x, kernel_size, (1,), "VALID")
+
+for dtype in (jnp.bfloat16, "float64", "float32"):
+    tiny = jnp.finfo(dtype).smallest_subnormal
+    data = np.array([[[tiny, -tiny, 2]]], dtype)
+    case = stridewise.trace(lambda x: stridewise.oracle.unfold(x, (2,)), data)
+    stridewise.assert_matches(unfold, case, "jax")
+    with pytest.raises(stridewise.Mismatch):
+        stridewise.assert_matches(lambda x, kernel_size: abs(unfold(x, kernel_size)), case, "jax")
+
+assert unfold(jnp.array([[[tiny, 2]]]), (2,)).view("int32")[0, 0, 0] == 0
+with pytest.raises(stridewise.Mismatch):
+    stridewise.assert_matches(unfold, case, "jax", subnormals=True)
+"""
+    run_program(program, tmp_path)
+
+
 def test_dtypes_gradients_and_devices(tmp_path):
     program = """
 def take(x, dim, index):

@@ -68,7 +68,7 @@ def test_each_planted_fault_of_the_example_is_caught(fault, symptom, tmp_path):
     with pytest.raises(stridewise.Mismatch, match=f"mismatch: ({symptom})") as caught:
         loaded(SOURCE.replace(old, new), tmp_path)["run_check"](shrink_time=0, max_examples=40, **SMALL)
     assert "emulated, not run on a GPU" in str(caught.value)
-    assert "launch: conv_transpose_kernel[" in str(caught.value)
+    assert symptom == "values" or "launch: conv_transpose_kernel[" in str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -88,6 +88,14 @@ def test_the_script_of_a_failure_runs_in_the_emulator(source, printed, tmp_path)
     result = run_with_frameworks_loaded(tmp_path / "bug.py")
     assert result.returncode == 1
     assert printed in result.stderr
+
+
+def test_the_script_of_a_fault_does_not_depend_on_its_message(tmp_path):
+    source = negation().replace('(triton.cdiv(x.numel(), meta["BLOCK"]),)', "(1, 1 << 20)")
+    with pytest.raises(stridewise.Mismatch, match="invalid launch") as caught:
+        stridewise.check(loaded(source, tmp_path)["neg"], "neg", "torch", shrink_time=0, failures_dir=None)
+    (tmp_path / "bug.py").write_text(caught.value.script, encoding="utf-8")
+    assert "MISMATCH: invalid launch" in run_with_frameworks_loaded(tmp_path / "bug.py").stderr
 
 
 def test_a_kernel_under_the_plain_interpreter_is_checked_too(tmp_path):

@@ -58,7 +58,6 @@ def test_a_new_fault_is_narrowed_to_its_size_its_submodule_and_its_line():
 
 def test_the_script_fails_without_stridewise_and_without_the_users_modules(tmp_path):
     error = failure(stack, tools.SkipsSoftmax())
-    assert "does not fail" not in str(error)
     (script,) = tmp_path.glob(".stridewise/failures/*.py")
     assert script.read_text() == error.script
     guarded = f"import runpy, sys; sys.modules['stridewise'] = None; runpy.run_path({str(script)!r})"

@@ -1,7 +1,6 @@
 """Checks a user's own code against the oracle."""
 
-from stridewise.checking.driver import DEFAULT_EXAMPLES
 from stridewise.checking.functions import assert_matches, check
 from stridewise.checking.mismatch import Mismatch
 
-__all__ = ["DEFAULT_EXAMPLES", "Mismatch", "assert_matches", "check"]
+__all__ = ["Mismatch", "assert_matches", "check"]

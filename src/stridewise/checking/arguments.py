@@ -5,13 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from stridewise.backends.function.calls import Kernel
-from stridewise.backends.function.convention import (
-    keyword_names,
-    positional_names,
-    required_keywords,
-    takes,
-    takes_bias,
-)
+from stridewise.backends.function.convention import Caller, keyword_names, positional_names
 from stridewise.case.arguments import Role
 from stridewise.case.operations import Operation
 from stridewise.strategies.domain import Domain
@@ -36,8 +30,8 @@ def require_signature(function: Kernel, op: str, domain: Domain, keywords: Seque
 
     `keywords` names what is passed beside the operation's own arguments, such as `out` or a tile size.
     """
-    operation = op_named(op).operation
-    taken = {name: 0 for name in (*keyword_names(operation), *keywords) if takes(function, **{name: 0})}
+    operation, caller = op_named(op).operation, Caller("fn", function)
+    taken = list(filter(caller.takes, (*keyword_names(operation), *keywords)))
     for name in keyword_names(operation):
         argument = operation.signature[name]
         is_drawn = argument.role is not Role.CONSTANT and (operation.name, name) not in _NEVER_DRAWN
@@ -52,15 +46,12 @@ def require_signature(function: Kernel, op: str, domain: Domain, keywords: Seque
     for name in keywords:
         if name not in taken:
             raise TypeError(f"the function is called with the keyword {name}, which it does not take")
-    for name in required_keywords(function):
-        if name not in taken:
+    for name, own in caller.outer_signature.parameters.items():
+        if own.kind is own.KEYWORD_ONLY and own.default is own.empty and name not in taken:
             raise TypeError(f"the function needs the keyword {name}; give its values in `parameters`")
-    may_have_bias = "bias" in operation.signature and domain.bias is not False
-    if may_have_bias and not takes_bias(function, operation, keywords):
-        raise TypeError(
-            f"{op} is called with a bias as its third argument; if it has none, pass bias=False to check"
-        )
+    if "bias" in operation.signature and domain.bias is not False and not caller.fits(3, taken):
+        raise TypeError(f"{op} gets a bias as its third argument; if it has none, pass bias=False to check")
     tensors = [name for name in positional_names(operation) if name != "bias"]
-    if not takes(function, *tensors, **taken):
+    if not caller.fits(len(tensors), taken):
         call = ", ".join([*tensors, *(f"{name}=..." for name in taken)])
         raise TypeError(f"{op} is called as fn({call}), which does not fit the function's signature")

@@ -1,4 +1,7 @@
-"""The exception that a check raises."""
+"""Tells the caller of a check what went wrong: with a Mismatch, or with a warning."""
+
+import sys
+import warnings
 
 from stridewise.case import Case
 from stridewise.case.files import StrPath
@@ -25,10 +28,7 @@ class Mismatch(AssertionError):
         known: tuple[str, ...] = (),
     ) -> None:
         super().__init__(message)
-        self.case = case
-        self.verdict = verdict
-        self.script = script
-        self.known = known
+        self.case, self.verdict, self.script, self.known = case, verdict, script, known
 
 
 def mismatch_of(failure: Failure, executor: Executor, folder: StrPath | None) -> Mismatch:
@@ -41,6 +41,14 @@ def mismatch_of(failure: Failure, executor: Executor, folder: StrPath | None) ->
             message += f"\n{how_to_rerun(record, folder)}"
         except OSError as error:
             message += (
-                f"\nThe case and its script could not be saved ({error}); they are this error's attributes."
+                f"\nThe case and script could not be saved ({error}); they are this error's attributes."
             )
     return Mismatch(message, failure.case, failure.verdict, record["script"], failure.attribution.ids)
+
+
+def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
+    """Issue a warning that points at the nearest calling line outside Stridewise."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("stridewise."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -1,43 +1,52 @@
-"""Validates the options that `check`, `check_schedule` and `check_model` share."""
+"""Holds and validates the options that `check`, `check_schedule` and `check_model` share."""
 
 import math
 import os
-from collections.abc import Callable
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
-
-def _is_whole(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
-
-
-def _is_count(value: Any) -> bool:
-    return _is_whole(value) and value >= 1
+from stridewise.case.files import StrPath
 
 
 def _seconds(value: Any) -> float:
-    """The value as a float. Anything but a number gives NaN, which fails every comparison."""
+    """Return the value as a float. Anything but a number gives NaN, which fails every comparison."""
     return float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
 
 
-# For each option, a test of its value, and the words for what that test accepts.
-_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "max_examples": (lambda value: value is None or _is_count(value), "a whole number from 1 up"),
-    "workers": (_is_count, "a whole number from 1 up"),
-    "seed": (_is_whole, "a whole number"),
-    "time_budget": (
-        lambda value: value is None or 0 < _seconds(value) < math.inf,
-        "a positive, finite number of seconds",
-    ),
-    "timeout": (lambda value: 0 < _seconds(value) <= 1e6, "a positive number of seconds, at most 1,000,000"),
-    "shrink_time": (lambda value: _seconds(value) >= 0, "a number of seconds from 0 up"),
-    "failures_dir": (lambda value: value is None or isinstance(value, str | os.PathLike), "a path or None"),
-}
+def require_whole(name: str, value: Any, lowest: float = 1) -> None:
+    """Raise a ValueError unless the option `name` is an integer of at least `lowest`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < lowest:
+        limit = f" from {lowest} up" if math.isfinite(lowest) else ""
+        raise ValueError(f"{name} must be a whole number{limit}, not {value!r}")
 
 
-def require_valid_options(**options: Any) -> None:
-    """Raise a ValueError that names the first of these options whose value cannot be used."""
-    for name, value in options.items():
-        is_valid, accepted = _RULES[name]
-        if not is_valid(value):
-            raise ValueError(f"{name} must be {accepted}, not {value!r}")
+@dataclass(frozen=True)
+class Settings:
+    """The options of a check that have these names. A value that cannot be used raises a ValueError."""
+
+    seed: int
+    max_examples: int | None
+    time_budget: float | None
+    timeout: float
+    shrink_time: float
+    failures_dir: StrPath | None
+    workers: int = 1
+
+    def __post_init__(self) -> None:
+        require_whole("seed", self.seed, -math.inf)
+        require_whole("workers", self.workers)
+        if self.max_examples is not None:
+            require_whole("max_examples", self.max_examples)
+        if self.time_budget is not None and not 0 < _seconds(self.time_budget) < math.inf:
+            raise ValueError(f"time_budget must be a positive, finite number, not {self.time_budget!r}")
+        if not 0 < _seconds(self.timeout) <= 1e6:
+            raise ValueError(f"timeout must be a positive number, at most 1,000,000, not {self.timeout!r}")
+        if not _seconds(self.shrink_time) >= 0:
+            raise ValueError(f"shrink_time must be a number of seconds from 0 up, not {self.shrink_time!r}")
+        if not isinstance(self.failures_dir, str | os.PathLike | None):
+            raise ValueError(f"failures_dir must be a path or None, not {self.failures_dir!r}")
+
+    def examples(self, default: int) -> float:
+        """Return how many examples to try. With only a time budget, there is no limit."""
+        return self.max_examples or (default if self.time_budget is None else math.inf)

@@ -8,28 +8,25 @@ from typing import Any
 from stridewise import strategies
 from stridewise.backends import KnownDefect
 from stridewise.backends.function.calls import Kernel
-from stridewise.backends.function.convention import keyword_names, takes
+from stridewise.backends.function.convention import Caller, keyword_names
 from stridewise.backends.function.importing import import_roots
 from stridewise.backends.tvm.schedules.user_backend import ScheduleBackend
 from stridewise.case import Case
 from stridewise.case.files import StrPath
 from stridewise.checking.arguments import require_signature, with_limits
-from stridewise.checking.driver import Check, run_check
+from stridewise.checking.driver import Check
+from stridewise.checking.options import Settings
 from stridewise.engine.verdict import Outcome
 from stridewise.report.failures.saving import FAILURES_DIR
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.kernels.ops import op_named
 from stridewise.strategies.parameters import Options, Parameters
 
-DEFAULT_CONFIGURATIONS = 200  # each one is a compile
-
 
 def _for_kernels(domain: Domain) -> Domain:
     """Restrict the domain to contiguous, non-empty inputs, since a TVM kernel can take no others."""
     if domain.memory_format:
-        raise ValueError(
-            'a schedule gets contiguous tensors; for channels last, pass a layout such as "NHWC"'
-        )
+        raise ValueError('a schedule gets contiguous tensors; for channels last, pass layout="NHWC"')
     own_filter = domain.where
 
     def has_work(case: Case) -> bool:
@@ -65,35 +62,17 @@ def check_schedule(
     Returns the counts of outcomes, or raises Mismatch. docs/schedules.md describes each option.
     """
     __tracebackhide__ = True
+    settings = Settings(seed, max_examples, time_budget, timeout, shrink_time, failures_dir, workers)
     if not callable(schedule):
-        raise TypeError(
-            f"the schedule must be a function from shapes to a module, not {type(schedule).__name__}"
-        )
+        raise TypeError(f"schedule must be a function from shapes to a module, not {type(schedule).__name__}")
     if limits.get("contiguous") is False:
         raise ValueError("a schedule gets only contiguous tensors")
     operation = op_named(op).operation
     domain = _for_kernels(with_limits(domain or Domain(unbatched=False), operation, limits))
     strategies.cases(op, domain)  # a domain that cannot be honoured is refused first
     tunable = Parameters(parameters, reserved=[*operation.signature, "dtype"])
-    others = ["dtype"] if len(domain.dtypes) > 1 or takes(schedule, dtype=0) else []
+    others = ["dtype"] if len(domain.dtypes) > 1 or Caller("schedule", schedule).takes("dtype") else []
     require_signature(schedule, op, domain, [*tunable.names, *others])
-    if max_examples is None and time_budget is None:
-        max_examples = DEFAULT_CONFIGURATIONS
     backend = ScheduleBackend(schedule, tir_pipeline, list(filter(domain.fixes, keyword_names(operation))))
-    backend.emulate, backend.timeout = emulate, timeout
-    described = Check(
-        name=op,
-        backend=backend,
-        cases=lambda within: strategies.cases(op, within),
-        domain=domain,
-        parameters=tunable,
-        seed=seed,
-        max_examples=max_examples,
-        time_budget=time_budget,
-        workers=workers,
-        known=known,
-        shrink_time=shrink_time,
-        failures_dir=failures_dir,
-        import_roots=import_roots(schedule),
-    )
-    return run_check(described)
+    backend.emulate = emulate
+    return Check(op, backend, domain, tunable, settings, known, import_roots(schedule)).run()

@@ -2,52 +2,38 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack, closing
-from functools import partial
 from typing import Any
 
-from stridewise.backends import Backend, KnownDefect
+from stridewise.backends import Backend
 from stridewise.backends.catalogue import CATALOGUE
 from stridewise.backends.models import ModelCompiler
 from stridewise.backends.protocol import Unsupported
 from stridewise.backends.registry import load_backend
 from stridewise.case.files import StrPath
-from stridewise.checking.driver import warn_caller
-from stridewise.checking.mismatch import Mismatch
-from stridewise.checking.options import require_valid_options
+from stridewise.checking.mismatch import Mismatch, warn_caller
+from stridewise.checking.options import Settings
 from stridewise.models.cases import CaseCheck
 from stridewise.models.counts import ModelCounts
 from stridewise.models.request import Build, Request
-from stridewise.models.shrinking import worst_mismatch
-from stridewise.models.sizes import Drawn, checked_ranges, draws
+from stridewise.models.sizes import checked_ranges, draws
 from stridewise.models.tracing import ModelWarning
 from stridewise.report.failures.saving import FAILURES_DIR
 from stridewise.report.progress import ProgressState, progress_line
 
-DEFAULT_DRAWS = 8
+_DEFAULT_DRAWS = 8
 _DECLINED_DRAWS = 200
 
 
-def _allowed_ids(allow: Any, own: Collection[KnownDefect]) -> frozenset[str]:
+def _allowed_ids(allow: Any, backend: Backend) -> list[str]:
     if not isinstance(allow, Collection):
         raise TypeError(f"allow holds ids of known defects, such as ['A2'], and cannot be {allow!r}")
     ids = [allow] if isinstance(allow, str) else list(allow)
-    known = [defect.id for defect in (*CATALOGUE, *own)]
-    if unknown := [each for each in ids if each not in known]:
-        raise ValueError(
-            f"allow names {unknown[0]!r}, which is no known defect; `stridewise known` lists them"
-        )
-    return frozenset(ids)
-
-
-def _check_cases(check: CaseCheck, sizes: Drawn) -> None:
-    """Trace the model at these sizes and run its Cases. Update `check.counts`, or raise Mismatch."""
-    trace, counts = check.request.trace_at(sizes), check.counts
-    counts.add_not_checked(*trace.summary.warnings)
-    counts.add_draw(sizes, trace.summary, check.judge_trace(trace, sizes))
-    if check.findings:
-        raise worst_mismatch(check, *dict.fromkeys([*trace.summary.lines(), *counts.not_checked]))
+    for name in ids:
+        if all(name != defect.id for defect in (*CATALOGUE, *backend.known_defects)):
+            raise ValueError(f"allow names {name!r}, which is no known defect; `stridewise known` lists them")
+    return ids
 
 
 def check_model(
@@ -73,47 +59,31 @@ def check_model(
     Cases traced from it. docs/models.md describes each option.
     """
     __tracebackhide__ = True
-    limits = {"time_budget": time_budget, "timeout": timeout, "shrink_time": shrink_time}
-    require_valid_options(max_examples=max_examples, seed=seed, failures_dir=failures_dir, **limits)
+    settings = Settings(seed, max_examples, time_budget, timeout, shrink_time, failures_dir)
     if not isinstance(backend, str | Backend):
         raise TypeError(f"backend is a name or a Backend, not {type(backend).__name__}")
     loaded = load_backend(backend) if isinstance(backend, str) else backend
-    request = Request(
-        build=build,
-        backend=backend,
-        ranges=checked_ranges(sizes),
-        calls=calls,
-        options={} if options is None else options,
-        allow=_allowed_ids(allow, loaded.known_defects),
-        seed=int(seed),
-        shrink_time=shrink_time,
-        timeout=timeout,
-        failures_dir=failures_dir,
-    )
-    compiler, declined = loaded.model_compiler(), 0
-    (compiler or ModelCompiler()).require_options(request.options)
-    wanted = max_examples or (DEFAULT_DRAWS if time_budget is None else math.inf)
+    ranges, options = checked_ranges(sizes), {} if options is None else options
+    request = Request(build, backend, ranges, calls, options, _allowed_ids(allow, loaded), settings)
+    compiler = loaded.model_compiler()
+    (compiler or ModelCompiler()).require_options(options)
+    counts, wanted, declined = ModelCounts(), settings.examples(_DEFAULT_DRAWS), 0
     stop = time.monotonic() + (time_budget or math.inf)
 
     def status() -> ProgressState:
         return ProgressState(len(counts.sizes) / wanted, f"{len(counts.sizes)} sizes")
 
-    check_draw: Callable[[Drawn], None]
     with ExitStack() as stack:
         if compiler:
             from stridewise.models.whole.checking import WholeCheck
-            from stridewise.models.whole.host import ModelHost
-            from stridewise.models.whole.trials import Trials
 
-            whole = WholeCheck(stack.enter_context(closing(Trials(ModelHost(request, loaded, compiler)))))
-            check_draw, counts = whole.check_draw, whole.counts
+            check: CaseCheck = stack.enter_context(closing(WholeCheck(request, loaded, compiler, counts)))
         else:
-            cases = CaseCheck(request, backend)
-            check_draw, counts = partial(_check_cases, cases), cases.counts
+            check = CaseCheck(request, backend, counts)
         stack.enter_context(progress_line(loaded.name, status, time_budget))
-        for drawn in draws(request.ranges, request.seed):
+        for drawn in draws(ranges, request.seed):
             try:
-                check_draw(drawn)
+                check.check_draw(drawn)
             except Unsupported:
                 declined += 1
             is_late = counts.sizes and time.monotonic() > stop

@@ -21,9 +21,9 @@ class ModelCounts(Counter[Outcome]):
     not_checked: tuple[str, ...] = ()  # a line for each thing that was not compared, in any draw
     allowed: tuple[str, ...] = ()  # the ids in `allow` that the model needed
 
-    @property
-    def share_kept(self) -> float:
-        return self.summary.share_kept
+    def add_case(self, outcome: Outcome) -> None:
+        if not self.is_whole:
+            self[outcome] += 1
 
     def add_draw(self, sizes: Drawn, summary: Summary, vouched: int) -> None:
         if not self.sizes:

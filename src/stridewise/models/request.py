@@ -2,33 +2,19 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 from stridewise.backends import Backend
-from stridewise.case.files import StrPath
+from stridewise.checking.options import Settings, require_whole
 from stridewise.models.sizes import Drawn, Ranges, described
 from stridewise.models.tracing import ModelTrace, require_call, trace_quietly
 
 Build = Callable[..., tuple[Any, ...]]
 
 
-def _require_build(build: Any, ranges: Ranges) -> None:
-    """Raise a TypeError unless `build` is a function that takes the names in `ranges` as keywords."""
-    if not callable(build) or hasattr(build, "named_parameters"):
-        wanted = "a function that returns (model, args), such as `lambda: (model, (x,))`"
-        raise TypeError(f"build is {wanted}, not a {type(build).__name__}")
-    try:
-        inspect.signature(build).bind(**dict.fromkeys(ranges, 0))
-    except ValueError:  # a built-in function may have no signature
-        return
-    except TypeError as error:
-        names = ", ".join(ranges) or "none"
-        raise TypeError(f"build is called with the names in sizes ({names}): {error}") from None
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Request:
     """Holds the arguments of one call of `check_model`. `ranges` is its argument `sizes`."""
 
@@ -38,19 +24,26 @@ class Request:
     calls: int
     options: Mapping[str, Any]
     allow: Collection[str]
-    seed: int
-    shrink_time: float
-    timeout: float
-    failures_dir: StrPath | None
+    settings: Settings
 
     def __post_init__(self) -> None:
-        _require_build(self.build, self.ranges)
-        if isinstance(self.calls, bool) or not isinstance(self.calls, Integral) or self.calls < 1:
-            raise ValueError(f"calls must be a whole number from 1 up, not {self.calls!r}")
+        if not callable(self.build) or hasattr(self.build, "named_parameters"):
+            wanted = "a function that returns (model, args), such as `lambda: (model, (x,))`"
+            raise TypeError(f"build is {wanted}, not a {type(self.build).__name__}")
+        try:
+            with suppress(ValueError):  # a built-in function may have no signature
+                inspect.signature(self.build).bind(**self.ranges)
+        except TypeError as error:
+            raise TypeError(f"build is called with the names in sizes {[*self.ranges]}: {error}") from None
+        require_whole("calls", self.calls)
         if not 0 <= self.seed < 1 << 32:
             raise ValueError(f"seed must be a whole number from 0 to 2**32 - 1, not {self.seed!r}")
         if not isinstance(self.options, Mapping) or not all(isinstance(name, str) for name in self.options):
             raise TypeError(f"options maps the compiler's keywords to values, and cannot be {self.options!r}")
+
+    @property
+    def seed(self) -> int:
+        return int(self.settings.seed)
 
     def built(self, sizes: Drawn) -> tuple[Any, Sequence[Any], Mapping[str, Any]]:
         """Seed the global random generators, call `build`, and return the model, its args and its kwargs."""
@@ -58,11 +51,11 @@ class Request:
 
         seed_everything(self.seed)
         returned: Any = self.build(**sizes)
-        is_sequence = isinstance(returned, tuple | list)
-        if not is_sequence or len(returned) not in (2, 3):
-            got = f"{len(returned)} values" if is_sequence else f"a {type(returned).__name__}"
-            wanted = "(model, args) or (model, args, kwargs)"
-            raise TypeError(f"build must return {wanted}, but it returned {got}")
+        if not isinstance(returned, tuple | list) or len(returned) not in (2, 3):
+            got = f"{len(returned)} values" if type(returned) is tuple else f"a {type(returned).__name__}"
+            raise TypeError(
+                f"build must return (model, args) or (model, args, kwargs), but it returned {got}"
+            )
         model, args, *rest = returned
         kwargs = rest[0] if rest and rest[0] is not None else {}
         require_call(model, args, kwargs)

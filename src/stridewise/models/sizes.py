@@ -3,7 +3,6 @@
 import math
 import random
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -60,36 +59,23 @@ def draws(ranges: Ranges, seed: int) -> Iterator[Drawn]:
             yield drawn
 
 
-def _lowest_failing(lowest: int, failing: int, fails: Callable[[int], bool | None]) -> int:
-    """Search for the lowest size that fails, and skip the sizes that the model does not accept.
+def lowered(sizes: Drawn, ranges: Ranges, fails: Callable[[Drawn], bool | None]) -> Drawn:
+    """Lower each size in turn as long as `fails` is true. `fails` returns None for sizes that are invalid.
 
     It bisects on a logarithmic scale, since most faults begin at a small size.
     """
-    highest, middle = failing - 1, lowest
-    while lowest <= highest:
-        answers = (
-            (size, fails(size)) for size in range(middle, min(middle + _DECLINED_IN_A_ROW, highest + 1))
-        )
-        size, answer = next(
-            ((size, answer) for size, answer in answers if answer is not None), (middle, None)
-        )
-        if answer:
-            failing = size
-        if answer is False:
-            lowest = size + 1
-        else:
-            highest = middle - 1
-        middle = min(max(math.isqrt(max(lowest, 1) * max(highest, 1)), lowest), highest)
-    return failing
-
-
-def lowered(sizes: Drawn, ranges: Ranges, fails: Callable[[Drawn], bool | None]) -> Drawn:
-    """Lower each size in turn as long as `fails` is true. `fails` returns None for sizes that are invalid."""
     sizes = dict(sizes)
-
-    def fails_with(name: str, size: int) -> bool | None:
-        return fails({**sizes, name: size})
-
     for name, (lowest, _) in ranges.items():
-        sizes[name] = _lowest_failing(lowest, sizes[name], partial(fails_with, name))
+        highest, middle = sizes[name] - 1, lowest
+        while lowest <= highest:
+            for size in range(middle, min(middle + _DECLINED_IN_A_ROW, highest + 1)):
+                if (answer := fails({**sizes, name: size})) is not None:
+                    break
+            if answer:
+                sizes[name] = size
+            if answer is False:
+                lowest = size + 1
+            else:
+                highest = middle - 1
+            middle = min(max(math.isqrt(max(lowest, 1) * max(highest, 1)), lowest), highest)
     return sizes

@@ -11,12 +11,12 @@ from stridewise.engine.verdict import Outcome, Verdict
 from stridewise.models.recording.memory import Tensor
 from stridewise.models.whole.inputs import is_inexact, wide
 from stridewise.models.whole.reference import Reference, as_tensor, distance, largest
-from stridewise.models.whole.runs import Key, Kind, ModelRun, Reading
+from stridewise.models.whole.runs import Aspect, Key, ModelRun, Reading
 
 RANDOM = "they depend on random numbers, which the compiled model draws in its own way"
 _PASS = Verdict(Outcome.PASS)
 _NAMES_SHOWN = 3
-_SYMPTOMS = {Kind.INPUT: "input contents", Kind.STATE: "state", Kind.GRADIENT: "gradients"}
+_SYMPTOMS = {Aspect.INPUT: "input contents", Aspect.STATE: "state", Aspect.GRADIENT: "gradients"}
 # An allowance proves nothing if zeros would pass for this share of the elements that are not zero.
 _USELESS_SHARE = 0.5
 
@@ -38,7 +38,6 @@ class Comparison:
     verdict: Verdict = _PASS
     not_compared: Sequence[str] = ()  # what was not compared, and why
     witness: Witness | None = None
-    line: tuple[str, int] | None = None  # of the model, if a compiler's error names one
     round: int = 0  # the one that failed
 
     @property
@@ -86,7 +85,7 @@ def _are_equal(expected: Any, got: Any) -> bool:
 
 
 def _count_of_results(readings: dict[Key, Reading], call: int) -> int:
-    return sum(key.call == call and key.kind is Kind.RESULT for key in readings)
+    return sum(key.call == call and key.kind is Aspect.RESULT for key in readings)
 
 
 def _in_eagers_order(readings: dict[Key, Reading], expected: dict[Key, Reading]) -> dict[Key, Reading]:
@@ -112,7 +111,7 @@ class Comparer:
         self._unjudged.setdefault(reason, []).append(self._expected[key].name)
 
     def _mismatch(self, symptom: str, message: str, key: Key, *shared_with: str | int) -> Comparison:
-        keys = [key, *(Key(key.call, Kind.RESULT, slot) for slot in shared_with)]
+        keys = [key, *(Key(key.call, Aspect.RESULT, slot) for slot in shared_with)]
         in_eager, in_compiled = (
             [run[each].name if each in run else str(each.slot) for each in keys] if key in run else []
             for run in (self._expected, self._got)
@@ -123,9 +122,9 @@ class Comparer:
         return Comparison(Verdict(Outcome.MISMATCH, symptom, message), witness=witness)
 
     def _wrong(self, key: Key, symptom: str, description: str, *shared_with: str | int) -> Comparison:
-        is_result = key.kind in (Kind.RESULT, Kind.ATTRIBUTE)
+        is_result = key.kind in (Aspect.RESULT, Aspect.ATTRIBUTE)
         when = f"is wrong {'in' if is_result else 'after'} call {key.call} of {self._calls}"
-        if key.kind is Kind.KEPT_RESULT:
+        if key.kind is Aspect.KEPT_RESULT:
             when = f"of call {key.call}, right at first, is wrong after call {self._calls}"
         message = f"{self._expected[key].name} {when}: {description}"
         if filled := list(self._run.plan.filled):
@@ -135,10 +134,10 @@ class Comparer:
     def _is_unwritten(self, key: Key) -> bool:
         """Tell whether `key` names an input or model state that the compiled model has left unchanged."""
         eager, before = self._reference.run, None
-        if key.kind is Kind.STATE:
+        if key.kind is Aspect.STATE:
             eager.reset()
             before = eager.subject.state(eager.subject.model).get(str(key.slot))
-        elif key.kind is Kind.INPUT:
+        elif key.kind is Aspect.INPUT:
             before = dict(eager.arguments(key.call).tensors()).get(str(key.slot))
         return before is not None and _are_equal(as_tensor(before).detach().cpu(), self._got[key].value)
 
@@ -147,14 +146,14 @@ class Comparer:
         while key not in self._reference.unstable:
             if not self._reference.widen():
                 return False
-        self._skip(key, f"rounding can change {'them' if key.kind is Kind.TEXT else 'their shape'}")
+        self._skip(key, f"rounding can change {'them' if key.kind is Aspect.TEXT else 'their shape'}")
         return True
 
     def _wrong_values(self, key: Key, expected: Tensor, got: Tensor) -> str | None:
         """Describe the elements of `got` that differ by more than rounding explains, or return None."""
         reference, apart = self._reference, distance(expected, got)
         if not apart.any():
-            if key.kind is Kind.RESULT and expected.numel() and expected.isnan().all():
+            if key.kind is Aspect.RESULT and expected.numel() and expected.isnan().all():
                 self._skip(key, "eager gives only NaN")
             return None
         has_value = self._expected[key].value is not None
@@ -175,7 +174,7 @@ class Comparer:
         )
 
     def _largest_gradient(self) -> float:
-        gradients = (each.value for key, each in self._expected.items() if key.kind is Kind.GRADIENT)
+        gradients = (each.value for key, each in self._expected.items() if key.kind is Aspect.GRADIENT)
         return max(largest(each) for each in gradients if each is not None)
 
     def _note_weakness(self, key: Key, expected: Tensor, apart: Tensor, allowance: Tensor) -> None:
@@ -191,7 +190,7 @@ class Comparer:
         if not len(admits_zero) or admits_zero.float().mean() < _USELESS_SHARE:
             return
         # Some gradients are zero but for rounding, such as that of a bias before a norm.
-        if key.kind is not Kind.GRADIENT or allowance.median() > 0.1 * self._largest_gradient():
+        if key.kind is not Aspect.GRADIENT or allowance.median() > 0.1 * self._largest_gradient():
             self._skip(key, "rounding moves them so far that zeros would pass")
 
     def _fault_in_numbers(self, key: Key, expected: Reading, got: Reading) -> Comparison | None:
@@ -206,7 +205,7 @@ class Comparer:
         if description := self._wrong_values(key, first, second):
             if not self._is_unwritten(key):
                 return self._wrong(key, _SYMPTOMS.get(key.kind, "values"), description)
-            if key.kind is not Kind.STATE or not self._may_hide_state:
+            if key.kind is not Aspect.STATE or not self._may_hide_state:
                 dropped = f"eager writes it, and the compiled model does not ({description})"
                 return self._wrong(key, "dropped write", dropped)
             self._skip(key, "the backend keeps its own copy of them, or none, so only their effects showed")
@@ -236,30 +235,30 @@ class Comparer:
 
         State that is equal after each call is exempt: it is a constant, which a compiler need not keep.
         """
-        if key.kind is Kind.ATTRIBUTE:
+        if key.kind is Aspect.ATTRIBUTE:
             self._skip(key, "the compiled model does not return them")
-        if key.kind not in (Kind.STATE, Kind.INPUT) or not isinstance(expected.value, torch.Tensor):
+        if key.kind not in (Aspect.STATE, Aspect.INPUT) or not isinstance(expected.value, torch.Tensor):
             return None
         if expected.name.endswith("._base"):  # a copy on another device is no view
             return None
         in_each_call = (self._expected.get(key._replace(call=call + 1)) for call in range(self._calls))
         is_table = all(each and _are_equal(expected.value, each.value) for each in in_each_call)
-        if self._may_hide_state or (self._calls == 1 and key.kind is Kind.STATE):
+        if self._may_hide_state or (self._calls == 1 and key.kind is Aspect.STATE):
             self._skip(key, "eager adds them to the model's state, and the compiled model does not")
-        elif key.kind is Kind.INPUT or not is_table:
+        elif key.kind is Aspect.INPUT or not is_table:
             message = f"eager adds {expected.name} in call {key.call}, and the compiled model does not"
             return self._mismatch("dropped write", message, key)
         return None
 
     def _fault(self, key: Key, expected: Reading, got: Reading | None) -> Comparison | None:
-        if key.kind is Kind.RESULT and key.slot == 0:
+        if key.kind is Aspect.RESULT and key.slot == 0:
             own, eagers = (_count_of_results(run, key.call) for run in (self._got, self._expected))
             if own != eagers:
                 message = f"call {key.call} gives {own} results, and in eager {eagers}"
                 return self._mismatch("shape", message, key)
         if got is None:
             return self._fault_if_lost(key, expected)
-        if key.kind is Kind.TEXT:
+        if key.kind is Aspect.TEXT:
             return self._fault_in_texts(key, expected.value, got.value)
         return self._fault_in_numbers(key, expected, got)
 
@@ -271,7 +270,7 @@ class Comparer:
             if key not in random_keys:
                 if fault := self._fault(key, expected, got):
                     return fault
-            elif key.kind is Kind.RESULT or (got and not _are_equal(expected.value, got.value)):
+            elif key.kind is Aspect.RESULT or (got and not _are_equal(expected.value, got.value)):
                 self._skip(key, RANDOM)
         lines = [f"{_listed(names)}: {reason}" for reason, names in self._unjudged.items()]
         return Comparison(not_compared=lines)

@@ -12,27 +12,26 @@ from pathlib import Path
 from stridewise.backends import BackendUnavailable, KnownDefect
 from stridewise.backends.patches import Patch, unchanged
 from stridewise.case import Case
-from stridewise.case.files import StrPath, write_atomically
+from stridewise.case.files import StrPath
 from stridewise.checking.mismatch import Mismatch
 from stridewise.engine.attribution import Defects, cures_of, needed_among
 from stridewise.engine.locating import OutOfTime
 from stridewise.engine.standing import shows
 from stridewise.engine.verdict import Outcome
 from stridewise.models.cases import CaseCheck
+from stridewise.models.counts import ModelCounts
 from stridewise.models.events import Place
-from stridewise.models.shrinking import findings_from, shrunk_mismatch
 from stridewise.models.sizes import Drawn, described, lowered
-from stridewise.models.whole import advice
 from stridewise.models.whole.comparing import Comparison
 from stridewise.models.whole.host import Target
-from stridewise.models.whole.script import fails_alike
+from stridewise.models.whole.rewriting import advice_for
 from stridewise.models.whole.trials import Trials
 from stridewise.report.failures.record import name_prefix
 
 _STALE_CACHE = "It passed when compiled without the caches: one is stale, or the fault comes and goes."
 
 
-def is_signature_of(defect: KnownDefect, result: Comparison, cases: Sequence[Case], trials: Trials) -> bool:
+def has_signature_of(defect: KnownDefect, result: Comparison, cases: Sequence[Case], trials: Trials) -> bool:
     """Tell whether a model's error has the signature of an incurable defect that one of `cases` can meet."""
     if result.verdict.outcome is Outcome.MISMATCH or defect.cure:
         return False
@@ -63,7 +62,9 @@ class Explanation:
 
     def _find_defects(self, suspects: Sequence[KnownDefect], cases: Sequence[Case]) -> str | None:
         """Find the suspects that explain the model's failure, mostly by their cures, and return a message."""
-        by_signature = (each for each in suspects if is_signature_of(each, self._result, cases, self._trials))
+        by_signature = (
+            each for each in suspects if has_signature_of(each, self._result, cases, self._trials)
+        )
         self._defects = tuple(by_signature)[:1]
         if self._defects or self._result.verdict.outcome is Outcome.TIMEOUT:  # each try would hang as long
             return None
@@ -110,10 +111,7 @@ class Explanation:
             shortened = replace(self._part, patches=(*self._part.patches, cuts[position].rewrite))
             return self._run(shortened).fails_like(self._result)
 
-        cuts = self._trials.ask(self._part, "cuts")
-        if cuts and self._result_of_part.line:
-            self._places = [Place(cuts[0].place.module, *self._result_of_part.line)]
-        elif cuts:
+        if cuts := self._trials.ask(self._part, "cuts"):
             position = bisect_left(range(len(cuts) - 1), True, key=fails_after)
             self._places = [cut.place for cut in cuts[: position + 1]]
 
@@ -125,61 +123,38 @@ class Explanation:
         with suppress(BackendUnavailable):
             self._stage = self._trials.host.compiler.locate(passes)
 
-    def _find_advice(self) -> None:
+    def _advise(self) -> None:
         """Find a rewrite of one statement with which the whole model passes."""
         may_break = self._trials.host.compiler.may_break_graphs(self._request.options)
-        for place, rewrite, text in advice.rewrites(self._places if may_break else ()):
+        for place, rewrite, text in advice_for(self._places if may_break else ()):
             mends_part = self._part == self._whole or self._run(self._part, rewrite).passed
             if mends_part and self._run(self._whole, rewrite).passed:
                 self._places, self._advice = [place], text
                 return
 
-    def _experiment(self) -> list[str]:
-        """Narrow the failure down within `shrink_time`, and name the searches that ran out of time."""
-        # Each must end by its share of that time, so that the later ones get their turn.
-        experiments = [
-            ("lower sizes", 0.4, self._lower_sizes),
-            ("a smaller submodule", 0.6, self._narrow),
-            ("the line", 1, self._find_line),
-            ("the stage", 1, self._find_stage),
-            ("advice", 1, self._find_advice),
-        ]
-        start, unfinished = time.monotonic(), []
-        for goal, share, experiment in experiments:
-            self._deadline = start + share * self._request.shrink_time
-            try:
-                experiment()
-            except OutOfTime:
-                unfinished.append(goal)
-        return unfinished
-
     def _failing_case(self) -> Mismatch | None:
         """Return the Mismatch of a Case from the failing line that has the model's known defects, if any."""
-        if not self._places or time.monotonic() >= self._deadline:
-            return None
-        check, ids = CaseCheck(self._request, self._request.backend), {each.id for each in self._defects}
+        check = CaseCheck(self._request, self._request.backend, ModelCounts())
+        ids = {each.id for each in self._defects}
         with suppress(OutOfTime):
-            for finding in findings_from(check, self._whole.sizes, self._places[-1:], self._deadline) or ():
+            for failing in check.failing_from(self._whole.sizes, self._places[-1:], self._deadline) or ():
                 # A Case that meets another defect, which the whole model escapes, explains nothing.
-                if {each.id for each in finding.decision.attribution.defects if each.cure} == ids:
-                    return shrunk_mismatch(check, finding, 0 if ids else self._deadline - time.monotonic())
+                if {each.id for each in failing.decision.attribution.defects if each.cure} == ids:
+                    return check.mismatch(failing, 0 if ids else self._deadline - time.monotonic())
         return None
 
     def _save_script(self, folder: StrPath) -> tuple[str | None, str]:
         """Save a script for the smallest failing module. Return its text and a line that tells the user."""
-        verdict = self._result_of_part.verdict
-        digest = hashlib.sha256(f"{self._part} {self._places} {verdict}".encode()).hexdigest()[:10]
-        path = Path(folder, f"{name_prefix(self._trials.host.name)}model-{digest}.py")
-        answer = self._trials.ask(self._part, "script_for", self._result_of_part, path.with_suffix(".pt"))
-        script, reason = answer or (None, "the worker was lost")
+        host, result = self._trials.host, self._result_of_part
+        digest = hashlib.sha256(f"{self._part} {self._places} {result.verdict}".encode()).hexdigest()[:10]
+        path = Path(folder, f"{name_prefix(host.name)}model-{digest}.py")
+        script, reason = self._trials.ask(self._part, "save_script", result, path) or (
+            None,
+            "the worker died",
+        )
         if script is None:
             return None, f"No script could be saved: {reason}"
-        write_atomically(path, script)
-        if self._trials.host.compiler.script_device and self._trials.start().emulated:
-            return script, f"Standalone, on a GPU: python {path}"
-        is_alike = fails_alike(path, verdict, self._request.timeout)
-        remark = "" if is_alike else " (in a new process, it does not fail in the same way)"
-        return script, f"Standalone: python {path}{remark}"
+        return script, f"Standalone{', on a GPU' if host.compiler.script_device else ''}: python {path}"
 
     def _lines(self, cause: str | None) -> Iterator[str]:
         name, verdict = self._trials.host.name, self._result.verdict
@@ -194,23 +169,29 @@ class Explanation:
             yield f"The stage at fault is {self._stage}."
         yield from (f"Known defect {defect.id}: {defect.cause}" for defect in self._defects)
         yield from filter(None, (cause, self._advice))
+        if time.monotonic() > self._deadline:
+            yield "With more shrink_time, the failure would be narrowed down further."
+        if verdict.detail and not self._defects:
+            yield f"\n{verdict.detail.rstrip()}"
 
     def mismatch(self, suspects: Sequence[KnownDefect], cases: Sequence[Case], *last_lines: str) -> Mismatch:
         """Investigate the failure, and return a Mismatch that reports it. `cases` are the model's Cases."""
         cause = self._find_defects(suspects, cases)
+        settings, start = self._request.settings, time.monotonic()
         # Otherwise each experiment would hang as long, or seem to help.
-        can_tell = self._result.verdict.outcome is not Outcome.TIMEOUT and cause != _STALE_CACHE
-        unfinished = self._experiment() if can_tell else []
-        verdict, lines, script = self._result.verdict, list(self._lines(cause)), None
-        if unfinished:
-            lines.append(f"With more shrink_time, it would go on to look for {', '.join(unfinished)}.")
-        if verdict.detail and not self._defects:
-            lines += ["", verdict.detail.rstrip()]
-        case, known = None, tuple(dict.fromkeys(defect.id for defect in self._defects))
-        if of_case := self._failing_case():
-            lines += ["", f"A Case fails too, {of_case}"]
+        if self._result.verdict.outcome is not Outcome.TIMEOUT and cause != _STALE_CACHE:
+            experiments = (self._lower_sizes, self._narrow, self._find_line, self._find_stage, self._advise)
+            # The first two must end by a share of the time, so that the later ones get their turn.
+            for experiment, share in zip(experiments, (0.4, 0.6, 1, 1, 1), strict=True):
+                self._deadline = start + share * settings.shrink_time
+                with suppress(OutOfTime):
+                    experiment()
+        verdict, lines = self._result.verdict, list(self._lines(cause))
+        case, script, known = None, None, tuple(dict.fromkeys(defect.id for defect in self._defects))
+        if self._places and (of_case := self._failing_case()):
+            lines.append(f"\nA Case fails too, {of_case}")
             case, script, known = of_case.case, of_case.script, known or of_case.known
-        elif self._request.failures_dir is not None:
-            script, line = self._save_script(self._request.failures_dir)
+        elif settings.failures_dir is not None:
+            script, line = self._save_script(settings.failures_dir)
             lines.append(line)
         return Mismatch("\n".join([*lines, *last_lines]), case, verdict, script, known)

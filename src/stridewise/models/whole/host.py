@@ -1,6 +1,5 @@
 """The worker's side of a whole-model check: it builds the model, and runs it eagerly and compiled."""
 
-import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
@@ -23,13 +22,11 @@ from stridewise.engine.worker.failures import verdict_of_exception
 from stridewise.models.request import Request
 from stridewise.models.sizes import Drawn
 from stridewise.models.whole.comparing import RANDOM, Comparer, Comparison
-from stridewise.models.whole.inputs import Arguments
+from stridewise.models.whole.inputs import ModelInputs
 from stridewise.models.whole.parts import Cut, Part, cuts_of, parts_of
 from stridewise.models.whole.reference import Reference, filled_reference, own_reference
 from stridewise.models.whole.runs import ModelRun, Subject
 from stridewise.models.whole.script import autocasts, write_script
-
-_FRAME_OF_USER_CODE = re.compile(r'from user code:\n(?:\s+File "(.+)", line (\d+).*\n(?:\s{4}.*\n)*)+')
 
 
 @dataclass(frozen=True)
@@ -97,7 +94,7 @@ class ModelHost(Backend):
         self._target, self._rounds = target, []
         if self._whole is None:
             model, args, kwargs = self.request.built(target.sizes)
-            self._whole = Subject(model, Arguments.of_example(args, kwargs), self.request.seed)
+            self._whole = Subject(model, ModelInputs.of_example(args, kwargs), self.request.seed)
         subject = self._whole
         if target.path != "model":
             part = self._parts_of_the_model()[target.path]
@@ -165,9 +162,7 @@ class ModelHost(Backend):
         except (Exception, SystemExit) as error:
             stage = f"call {run.call}" if run.call else "build"
             stage = f"the backward pass of {stage}" if run.is_in_backward else stage
-            frame = _FRAME_OF_USER_CODE.search(str(error))
-            line = (frame[1], int(frame[2])) if frame else None
-            return Comparison(verdict_of_exception(error, stage), line=line)
+            return Comparison(verdict_of_exception(error, stage))
         return None
 
     def compare(self, number: int) -> Comparison:
@@ -195,11 +190,12 @@ class ModelHost(Backend):
         part = self._parts.get(self._target.path)
         return cuts_of(self._rounds[0].reference.run, self._target.path, part.called_at if part else ())
 
-    def script_for(self, failure: Comparison, data_file: Path) -> tuple[str | None, str]:
-        """Return a script for this failure and write its data to the file, or say why not."""
+    def save_script(self, failure: Comparison, path: Path) -> tuple[str | None, str]:
+        """Write a script for this failure, with its data beside it. Return its text, or else why not."""
         reference, patches = self._rounds[failure.round]
-        options = self.request.options
         try:
-            return write_script(reference.run, failure, self.compiler, options, bool(patches), data_file), ""
+            return write_script(
+                reference.run, failure, self.compiler, self.request.options, patches, path
+            ), ""
         except Exception as error:
             return None, f"{type(error).__name__}: {error}"

@@ -31,7 +31,7 @@ class Data(Enum):
 
 
 @dataclass(frozen=True)
-class Arguments:
+class ModelInputs:
     """The arguments of one call of a model."""
 
     args: tuple[Any, ...]
@@ -42,7 +42,7 @@ class Arguments:
     gradient_holders: Mapping[int, Tensor] = field(default_factory=dict)
 
     @classmethod
-    def of_example(cls, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Arguments":
+    def of_example(cls, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "ModelInputs":
         named = cls(tuple(args), kwargs).by_path()
         lasting = frozenset(path for path, value in named.items() if not tensors_with_paths(path, value))
         return cls(tuple(args), kwargs, lasting)
@@ -56,13 +56,13 @@ class Arguments:
         fresh = [(path, value) for path, value in self.by_path().items() if path not in self.lasting]
         return [leaf for path, value in fresh for leaf in tensors_with_paths(path, value)]
 
-    def with_copies(self, copies: "Copies") -> "Arguments":
+    def with_copies(self, copies: "Copies") -> "ModelInputs":
         """Copy the arguments, with these copies in place of their tensors."""
         named = self.by_path()
         kept = [*modules_in(list(named.values())), *(named[path] for path in self.lasting)]
         memo = {**copies.by_id, **{id(each): each for each in kept}}
         args, kwargs = copy.deepcopy((self.args, dict(self.kwargs)), memo)
-        return Arguments(args, kwargs, self.lasting, copies.gradient_holders)
+        return ModelInputs(args, kwargs, self.lasting, copies.gradient_holders)
 
 
 def is_plain(tensor: Tensor) -> bool:
@@ -144,7 +144,7 @@ class Copies:
         That is, larger than `largest_base` bytes plus eight times the view.
         """
         self.by_id: dict[int, Tensor] = {}  # of the original
-        self.gradient_holders: dict[int, Tensor] = {}  # as in Arguments
+        self.gradient_holders: dict[int, Tensor] = {}  # as in ModelInputs
         roots = {id(tensor): (tensor, _root(tensor)) for tensor in tensors}.values()
         users = Counter(id(root) for _, root in roots)
         for old, root in roots:
@@ -169,7 +169,7 @@ class Copies:
         self.by_id[id(old)] = new
 
 
-def copied(example: Arguments, data: Data, seed: int, state: Collection[Tensor]) -> Arguments:
+def copied(example: ModelInputs, data: Data, seed: int, state: Collection[Tensor]) -> ModelInputs:
     """Copy a model's arguments with new data but equal strides and sharing, except for views of `state`."""
     generator, ids_of_state = np.random.default_rng(seed), set(map(id, state))
     tensors = [tensor for _, tensor in example.tensors()]

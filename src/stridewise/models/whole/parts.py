@@ -16,16 +16,16 @@ import torch
 from stridewise.case.printing import tuple_items
 from stridewise.models.events import Place
 from stridewise.models.recording.places import name_of
-from stridewise.models.whole.inputs import Arguments, Data, copied
+from stridewise.models.whole.inputs import Data, ModelInputs, copied
 from stridewise.models.whole.rewriting import Rewrite, parsed
-from stridewise.models.whole.runs import ModelRun, Plan
+from stridewise.models.whole.runs import CallPlan, ModelRun
 
 
 class Part(NamedTuple):
     """A submodule of a model, with the arguments and the source line of its first call."""
 
     module: Any
-    example: Arguments
+    example: ModelInputs
     caller: str  # the path of the module that calls it
     called_at: tuple[Any, ...]  # the file and line of the model's own code; empty if all of it is torch's
 
@@ -47,7 +47,7 @@ def _calling_line() -> tuple[Any, ...]:
 
 
 def _first_call_of(run: ModelRun) -> ModelRun:
-    return ModelRun(run.subject, Plan(run.plan.data[:1], run.plan.gradients, backward=False))
+    return ModelRun(run.subject, CallPlan(run.plan.data[:1], run.plan.gradients, backward=False))
 
 
 def parts_of(eager: ModelRun) -> dict[str, Part]:
@@ -57,8 +57,8 @@ def parts_of(eager: ModelRun) -> dict[str, Part]:
 
     def enter(path: str, module: Any, args: Any, kwargs: Any) -> None:
         if path not in parts:
-            given = copied(Arguments(args, kwargs), Data.EXAMPLE, 0, subject.tensors.values())
-            example = Arguments.of_example(given.args, given.kwargs)
+            given = copied(ModelInputs(args, kwargs), Data.EXAMPLE, 0, subject.tensors.values())
+            example = ModelInputs.of_example(given.args, given.kwargs)
             parts[path] = Part(module, example, running[-1], _calling_line())
         running.append(path)
 

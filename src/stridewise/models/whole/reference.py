@@ -11,7 +11,7 @@ from stridewise.models.recording.memory import Tensor
 from stridewise.models.whole.inputs import Data, is_constant, is_inexact, is_plain, wide
 from stridewise.models.whole.jitter import Jitter
 from stridewise.models.whole.randomness import RandomTensors
-from stridewise.models.whole.runs import Key, Kind, ModelRun, Plan, Subject
+from stridewise.models.whole.runs import Aspect, CallPlan, Key, ModelRun, Subject
 
 # The allowance is this many times the spread. Right models have been seen to need 2.4, and wrong ones 45.
 MULTIPLE = 8
@@ -96,7 +96,7 @@ class Reference:
         return True
 
     def _add_spread(self, key: Key, expected: Any, jittered: Any, amplitude: float) -> None:
-        if expected is jittered or key.kind is Kind.TEXT:
+        if expected is jittered or key.kind is Aspect.TEXT:
             (self.measured if expected is jittered or expected == jittered else self.unstable).add(key)
         elif expected is None or jittered is None or as_tensor(expected).shape != as_tensor(jittered).shape:
             self.unstable.add(key)
@@ -128,11 +128,11 @@ class Reference:
 
 def _calls_without_numbers(run: ModelRun) -> set[int]:
     """Return the numbers of the calls that leave a NaN in a result, an input or a gradient."""
-    values = ((key, reading.value) for key, reading in run.readings.items() if key.kind is not Kind.STATE)
+    values = ((key, reading.value) for key, reading in run.readings.items() if key.kind is not Aspect.STATE)
     return {key.call for key, value in values if isinstance(value, torch.Tensor) and value.isnan().any()}
 
 
-def _gentler(plan: Plan, call: int) -> Plan | None:
+def _gentler(plan: CallPlan, call: int) -> CallPlan | None:
     """Return `plan` with inputs closer to the user's own from `call` on, or None if it uses those."""
     if plan.data[call - 1] is Data.EXAMPLE:
         return None
@@ -159,7 +159,7 @@ def own_reference(subject: Subject, calls: int, autograd: bool, has_gradients: b
     `autograd` tells whether the caller has autograd on, and `has_gradients` whether the backend supports it.
     """
     wanted, new_data = autograd and _needs_gradients(subject), (Data.EXAMPLE, *[Data.SHUFFLED] * (calls - 1))
-    plan, reason = Plan(new_data, wanted and has_gradients, wanted and has_gradients), ""
+    plan, reason = CallPlan(new_data, wanted and has_gradients, wanted and has_gradients), ""
     not_compared = ["the gradients, since the backend gives none"] if wanted and not has_gradients else []
     while True:
         run = ModelRun(subject, plan)
@@ -196,7 +196,9 @@ def filled_reference(own: Reference, with_parameters: bool) -> Reference | None:
     fails on the new values, which is noted in `own.not_compared`.
     """
     subject = own.run.subject
-    states = ((str(key.slot), each.value) for key, each in own.run.readings.items() if key.kind is Kind.STATE)
+    states = (
+        (str(key.slot), each.value) for key, each in own.run.readings.items() if key.kind is Aspect.STATE
+    )
     written = {path for path, value in states if value is not subject.initial.get(path)}
 
     def is_wanted(path: str) -> bool:

@@ -1,28 +1,27 @@
-"""Changes one statement of a running model, without touching its file."""
+"""Changes one statement of a running model without touching its file, and suggests such changes."""
 
 import ast
 import gc
 import linecache
 import sys
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from types import CodeType, FunctionType
 from unittest import mock
 
+from stridewise.models.events import Place
+
+_BREAK = "torch._dynamo.graph_break()"
+
 
 def parsed(file: str) -> ast.Module:
-    return ast.parse("".join(linecache.getlines(file)), file)
-
-
-def statements_at(file: str, line: int) -> list[ast.stmt]:
-    """Return the simple statements on a line of a file. A file that cannot be parsed has none."""
+    """Parse a source file. One that cannot be read or parsed counts as empty."""
     try:
-        nodes = ast.walk(parsed(file))
+        return ast.parse("".join(linecache.getlines(file)), file)
     except SyntaxError:
-        return []
-    simple = (node for node in nodes if isinstance(node, ast.stmt) and not hasattr(node, "body"))
-    return [node for node in simple if node.lineno <= line <= (node.end_lineno or line)]
+        return ast.parse("")
 
 
 def lines_of(code: CodeType) -> range:
@@ -73,3 +72,44 @@ class Rewrite:
                     if "torch" not in function.__globals__:
                         undo.enter_context(mock.patch.dict(function.__globals__, torch=sys.modules["torch"]))
             yield
+
+
+def _forms(statement: ast.stmt) -> Iterator[str]:
+    """Yield versions of a statement with a graph break or an uncompiled part, the least invasive first."""
+    own = ast.unparse(statement)
+    if isinstance(statement, ast.Assign) and isinstance(target := statement.targets[-1], ast.Subscript):
+        if len(statement.targets) == 1:
+            yield f"_new = {ast.unparse(statement.value)}\n{_BREAK}\n{ast.unparse(target)} = _new"
+        yield f"@torch.compiler.disable\ndef _write():\n    {own}\n_write()"
+    yield f"{_BREAK}\n{own}"
+    if not isinstance(statement, ast.Return):
+        yield f"{own}\n{_BREAK}"
+    if isinstance(statement, ast.Assign | ast.Expr | ast.Return) and statement.value:
+        value = ast.unparse(statement.value)
+        yield f"{own.removesuffix(value)}torch.compiler.disable(lambda: {value})()"
+
+
+def _writes(statement: ast.stmt) -> bool:
+    """Tell whether a statement looks like a write to a tensor: `x[i] = y`, `x += y` or a bare call."""
+    if isinstance(statement, ast.Assign):
+        return any(isinstance(target, ast.Subscript) for target in statement.targets)
+    return isinstance(statement, ast.AugAssign | ast.Expr)
+
+
+def advice_for(places: Sequence[Place]) -> Iterator[tuple[Place, Rewrite, str]]:
+    """Yield rewrites that may avoid a bug of torch.compile, each with its place and a message that shows it.
+
+    Of the statements at `places`, those that write tensors come first, from last to first, and then the last.
+    """
+    found = []
+    for place in reversed(places):
+        for node in ast.walk(parsed(place.file)):
+            if isinstance(node, ast.stmt) and not hasattr(node, "body"):
+                found += [(place, node)] if node.lineno <= place.line <= (node.end_lineno or 0) else []
+    suspects = [pair for pair in found if _writes(pair[1])]
+    suspects += [pair for pair in found if pair[0] is places[-1] and pair not in suspects]
+    for place, old in suspects:
+        heading = f"The whole model passes with this change at {place.file}:{old.lineno}:"
+        for new in _forms(old):
+            change = [textwrap.indent(ast.unparse(old), "  - "), textwrap.indent(new, "  + ")]
+            yield place, Rewrite(place.file, old.lineno, old.col_offset, new), "\n".join([heading, *change])

@@ -20,10 +20,10 @@ from stridewise.models.recording.reach import leaves, modules_in, outputs_in, st
 from stridewise.models.recording.state import SavedState
 from stridewise.models.recording.variables import variables_of_function
 from stridewise.models.whole.inputs import (
-    Arguments,
     Copies,
     CopyData,
     Data,
+    ModelInputs,
     copied,
     distinct_values,
     is_inexact,
@@ -35,7 +35,9 @@ AroundCalls = Callable[[], AbstractContextManager[object]]
 ReadState = Callable[[], Mapping[str, Any]]
 
 
-class Kind(StrEnum):
+class Aspect(StrEnum):
+    """What kind of value is read after a call of a model."""
+
     RESULT = "result"
     TEXT = "text"  # the strings and other plain values in the results, each as text and by its path
     ATTRIBUTE = "attribute"  # a number or an array in an object among the results
@@ -47,7 +49,7 @@ class Kind(StrEnum):
 
 class Key(NamedTuple):
     call: int  # counted from 1
-    kind: Kind
+    kind: Aspect
     slot: str | int  # a path, or a result's position, since exporters flatten results
 
 
@@ -59,7 +61,7 @@ class Reading(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class CallPlan:
     """Says how a model is run: the data for each call, and whether gradients are computed."""
 
     data: tuple[Data, ...]  # one for each call
@@ -106,7 +108,7 @@ def _as_text(value: Any) -> str:
 class Subject:
     """A model with its example arguments, which can be put back into the state that it was built in."""
 
-    def __init__(self, model: Any, example: Arguments, seed: int) -> None:
+    def __init__(self, model: Any, example: ModelInputs, seed: int) -> None:
         self.model, self.example, self.seed = model, example, seed
         named = example.by_path()
         self._given = {
@@ -125,7 +127,7 @@ class Subject:
         reached = state_of(model, self._given).items()
         return {path: each for path, each in reached if not isinstance(each, torch.nn.Module)}
 
-    def reset(self, plan: Plan) -> None:
+    def reset(self, plan: CallPlan) -> None:
         """Restore the model's initial state, and give distinct values to the tensors in `plan.filled`."""
         self._saved.restore()
         generator = np.random.default_rng(self.seed)
@@ -157,9 +159,9 @@ def _upstream_gradient(result: Tensor, seed: int) -> Tensor:
 
 
 class ModelRun:
-    """Calls a model as a Plan says, and records its results, inputs, state and gradients after each call."""
+    """Calls a model as planned, and records its results, inputs, state and gradients after each call."""
 
-    def __init__(self, subject: Subject, plan: Plan, move: CopyData | None = None) -> None:
+    def __init__(self, subject: Subject, plan: CallPlan, move: CopyData | None = None) -> None:
         """`move` copies a tensor to the device, if that is not the model's own."""
         self.subject, self.plan, self._move = subject, plan, move
         self.draws = Draws(subject.seed)
@@ -173,7 +175,7 @@ class ModelRun:
     def reset(self) -> None:
         self.subject.reset(self.plan)
 
-    def arguments(self, call: int) -> Arguments:
+    def arguments(self, call: int) -> ModelInputs:
         subject, data = self.subject, self.plan.data[call - 1]
         given = copied(subject.example, data, subject.seed + call, subject.tensors.values())
         if self._move:
@@ -182,7 +184,7 @@ class ModelRun:
 
     def _read(self, key: Key, name: str, value: Any, shared: Any = ()) -> None:
         # Most state never changes, and so is kept only once.
-        earlier = self.subject.initial.get(name) if key.kind is Kind.STATE else None
+        earlier = self.subject.initial.get(name) if key.kind is Aspect.STATE else None
         kept = earlier if _is_same(value, earlier) else _copy_of(value)
         is_random = self.random_tensors is not None and value in self.random_tensors
         self.readings[key] = Reading(name, kept, is_random, frozenset(shared))
@@ -199,7 +201,7 @@ class ModelRun:
             if address := _first_address(value):
                 shared = [*owners.get(value.untyped_storage().data_ptr(), ()), *starts.get(address, ())]
                 starts.setdefault(address, []).append(position)
-            self._read(Key(self.call, Kind.RESULT, position), name, value, shared)
+            self._read(Key(self.call, Aspect.RESULT, position), name, value, shared)
 
     def _read_plain_values(self, returned: Any, outputs: Container[str]) -> None:
         """Record a model's results that are not in `outputs`, such as strings, except private attributes."""
@@ -208,10 +210,10 @@ class ModelRun:
             if path in outputs or "._" in path or isinstance(value, torch.device | None) or callable(value):
                 continue
             if isinstance(numeric := _from_numpy(value), int | float | torch.Tensor):
-                self._read(Key(self.call, Kind.ATTRIBUTE, path), path, numeric)
+                self._read(Key(self.call, Aspect.ATTRIBUTE, path), path, numeric)
             elif " at 0x" not in (text := _as_text(value)):  # an address differs from run to run
                 texts[path] = text
-        self._read(Key(self.call, Kind.TEXT, "result"), "the plain values in the result", texts)
+        self._read(Key(self.call, Aspect.TEXT, "result"), "the plain values in the result", texts)
 
     def _backward(self, results: list[tuple[str, Any]]) -> None:
         roots = {n: value for n, (_, value) in enumerate(results) if getattr(value, "requires_grad", False)}
@@ -224,15 +226,15 @@ class ModelRun:
                 torch.autograd.backward(list(roots.values()), upstream)
             self.is_in_backward = False
 
-    def _read_the_rest(self, arguments: Arguments, inputs: Mapping[str, Any], state: Any) -> None:
+    def _read_the_rest(self, arguments: ModelInputs, inputs: Mapping[str, Any], state: Any) -> None:
         call = self.call
-        for kind, found in ((Kind.INPUT, inputs), (Kind.STATE, state)):
+        for kind, found in ((Aspect.INPUT, inputs), (Aspect.STATE, state)):
             for path, value in found.items():
                 self._read(Key(call, kind, path), path, value)
         for path, value in {**inputs, **state}.items():
             leaf = arguments.gradient_holders.get(id(value), value)
             if isinstance(leaf, torch.Tensor) and leaf.is_leaf and leaf.requires_grad and is_inexact(leaf):
-                self._read(Key(call, Kind.GRADIENT, path), f"{path}.grad", leaf.grad)
+                self._read(Key(call, Aspect.GRADIENT, path), f"{path}.grad", leaf.grad)
 
     def _call(self, function: Callable[..., Any], read_state: ReadState) -> list[tuple[str, Any]]:
         arguments = self.arguments(self.call)
@@ -265,7 +267,7 @@ class ModelRun:
             kept.append(with_poisoned_heap(call) if kept else call())
         for number, results in enumerate(kept[:-1], 1):
             for position, (name, value) in enumerate(results):
-                self._read(Key(number, Kind.KEPT_RESULT, position), name, value)
+                self._read(Key(number, Aspect.KEPT_RESULT, position), name, value)
 
     def eagerly(self, around_calls: AroundCalls = nullcontext) -> Self:
         """Make all planned calls in eager PyTorch, even of parts that the user wrapped in torch.compile."""

@@ -2,7 +2,6 @@
 
 import linecache
 import re
-import subprocess
 import sys
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,12 +14,14 @@ import cloudpickle
 import torch
 
 from stridewise.backends.models import ModelCompiler
-from stridewise.engine.verdict import Outcome, Verdict
+from stridewise.backends.patches import Patch
+from stridewise.case.files import write_atomically
+from stridewise.engine.verdict import Outcome
 from stridewise.models.recording.variables import is_users
 from stridewise.models.whole.comparing import Comparison
 from stridewise.models.whole.parts import code_of
 from stridewise.models.whole.rewriting import lines_of
-from stridewise.models.whole.runs import Kind, ModelRun
+from stridewise.models.whole.runs import Aspect, ModelRun
 
 _TEMPLATE = '''\
 # {message}
@@ -90,7 +91,7 @@ def _operator_from(name: str, function: Any, schema: str, fake: Any, backward: A
     return OPDEFS[name]
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _ModelPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, torch.library.CustomOpDef):
             functions = (value._abstract_fn, value._backward_fn, value._setup_context_fn)
@@ -120,12 +121,12 @@ def autocasts() -> dict[str, Any]:
     return {device: torch.get_autocast_dtype(device) for device in devices}
 
 
-def _observed(paths: Sequence[str], kind: Kind | None) -> str:
+def _observed(paths: Sequence[str], kind: Aspect | None) -> str:
     """Write a Python expression for the value at a path, or for whether those at two paths share memory."""
     values = [re.sub(r"\.(\d+)\b", r"._modules['\1']", path).replace("''", "") for path in paths]
     if len(values) == 2:
         return "({}.untyped_storage().data_ptr() == {}.untyped_storage().data_ptr())".format(*values)
-    if kind is Kind.TEXT and values:
+    if kind is Aspect.TEXT and values:
         return f"list(repr({values[0]}).encode())"
     return values[0] if values else "0"
 
@@ -160,17 +161,21 @@ def write_script(
     failure: Comparison,
     compiler: ModelCompiler,
     options: Mapping[str, Any],
-    with_eager_random_numbers: bool,
-    data_file: Path,
+    patches: Sequence[Patch],
+    path: Path,
 ) -> str:
-    """Write the model and its inputs to the file, and return the script that loads them."""
+    """Save and return a script that fails as the model did. The model and its inputs go into another file.
+
+    `patches` is empty unless the compiled model was made to draw eager's random numbers.
+    """
     if (definitions := compiler.definitions()) is None:
         raise ValueError("the backend's `compile` can be neither quoted nor imported")
     key, in_eager, in_compiled, allowance = failure.witness or (None, (), (), 0)
-    calls = key.call if key and key.kind is not Kind.KEPT_RESULT else len(eager.plan.data)
+    calls = key.call if key and key.kind is not Aspect.KEPT_RESULT else len(eager.plan.data)
+    data_file = path.with_suffix(".pt").absolute()
     data_file.parent.mkdir(parents=True, exist_ok=True)
     with _with_users_code_by_value():
-        pickling = SimpleNamespace(__name__="cloudpickle", Pickler=_Pickler)
+        pickling = SimpleNamespace(__name__="cloudpickle", Pickler=_ModelPickler)
         torch.save(_data(eager, compiler.keywords(options), calls), data_file, pickle_module=pickling)
     names = {re.split(r"\W", path)[0] for path in in_eager} - {"model", "args", "kwargs", "result"}
     variables, limit = "".join(_VARIABLES.format(name=name) for name in sorted(names)), f"{allowance:.3g}"
@@ -180,13 +185,13 @@ def write_script(
     settings = [f"torch.set_grad_enabled({eager.plan.gradients})"]
     for device, dtype in autocasts().items():
         settings.append(f"torch.autocast({device!r}, {dtype}, cache_enabled=False).__enter__()")
-    if with_eager_random_numbers:
+    if patches:
         settings += ["import torch._inductor.config", "torch._inductor.config.fallback_random = True"]
-    return _TEMPLATE.format(
+    script = _TEMPLATE.format(
         message=" ".join(str(failure.verdict).split()),
         source=_commented_source(eager.subject.model),
         definitions="\n\n\n".join(definitions),
-        data=str(data_file.absolute()),
+        data=str(data_file),
         device=compiler.script_device,
         function=compiler.function,
         backward=_BACKWARD if eager.plan.backward else "",
@@ -197,17 +202,5 @@ def write_script(
         settings="\n".join(settings),
         allowance=limit,
     )
-
-
-def fails_alike(script: Path, verdict: Verdict, timeout: float) -> bool:
-    """Run a saved script, and tell whether it fails as the check did. A hang is not waited for again."""
-    if verdict.outcome is Outcome.TIMEOUT:
-        return True
-    try:
-        ran = subprocess.run([sys.executable, script], capture_output=True, timeout=timeout, check=False)
-    except subprocess.TimeoutExpired:
-        return True
-    if verdict.outcome is Outcome.CRASH:
-        return ran.returncode < 0
-    sign = "AssertionError" if verdict.outcome is Outcome.MISMATCH else verdict.symptom
-    return ran.returncode != 0 and sign.encode() in ran.stderr
+    write_atomically(path, script)
+    return script

@@ -10,7 +10,7 @@ from typing import Any
 from stridewise.backends import BackendUnavailable
 from stridewise.backends.function.importing import import_roots
 from stridewise.backends.patches import Patch
-from stridewise.checking.isolation import can_fork
+from stridewise.checking.workers import can_fork
 from stridewise.engine.verdict import Outcome, Verdict
 from stridewise.engine.worker.process import Worker
 from stridewise.models.whole.comparing import Comparison
@@ -25,7 +25,7 @@ class Trials(Worker):
 
     def __init__(self, host: ModelHost) -> None:
         self.host = host
-        self._eager_seconds = _EAGER_TIMES_TIMEOUT * host.request.timeout
+        self._eager_seconds = _EAGER_TIMES_TIMEOUT * host.request.settings.timeout
         self._roots = [*import_roots(host.request.build), *import_roots(type(host.backend))]
         # A fork has the caller's custom operators and settings, which no pickle carries.
         self._is_forked = can_fork()
@@ -64,7 +64,7 @@ class Trials(Worker):
             return Comparison(replace(rounds, stage="eager"))
         not_compared: list[str] = []
         for number in range(rounds):
-            result = worker.call("run_compiled", number, patches, seconds=self.host.request.timeout)
+            result = worker.call("run_compiled", number, patches, seconds=self.host.request.settings.timeout)
             if isinstance(result, Verdict):  # it crashed or hung
                 return Comparison(replace(result, stage=""), round=number)
             result = result or worker.call("compare", number, seconds=self._eager_seconds)

@@ -1,0 +1,117 @@
+"""Reruns a failing Case of a user's kernel under other conditions, to find out what the failure needs."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing, nullcontext
+from dataclasses import replace
+from itertools import product, zip_longest
+from typing import Any
+
+from stridewise.backends import BackendUnavailable
+from stridewise.backends.function.backend import MEMORY_OPTION, FunctionBackend, buffer_names
+from stridewise.backends.function.margins import beyond
+from stridewise.engine.judge import judge, judge_afresh, judge_undamaged
+from stridewise.engine.shrinker import Failure
+from stridewise.engine.verdict import MATCHED, Outcome, Verdict
+from stridewise.engine.worker.executor import Executor, LocalExecutor
+from stridewise.engine.worker.process import Worker
+from stridewise.strategies.domain import Domain
+from stridewise.strategies.parameters import Parameters
+
+_ALLOCATOR_ALIGNMENT = 64  # PyTorch's, in bytes; NumPy's is less
+_VALUES_TRIED = 16  # of each tuning parameter
+_HEADINGS = {**dict.fromkeys(MATCHED, "It passes"), Outcome.UNSUPPORTED: "It is declined"}
+
+
+class FalseAlarm(Exception):
+    """The check itself caused a failure. The setting at fault has been changed, so the check starts anew."""
+
+
+def is_caused_by_fork(failure: Failure, fork: Executor, import_roots: Sequence[str]) -> bool:
+    """Tell whether a failure seen in a forked worker is an exception or a hang that needs the fork to occur.
+
+    A fork lacks the other threads of the user's process, so a right function can fail there. A crash or a
+    wrong result may come with damaged memory, so it is never tried in the user's process.
+    """
+    case, verdict = failure.case, failure.verdict
+    if verdict.outcome is Outcome.ERROR:
+        recurs = judge_afresh(fork, case).signature == verdict.signature
+        return recurs and judge(LocalExecutor(fork.backend), case).signature != verdict.signature
+    if verdict.outcome is Outcome.TIMEOUT:
+        try:
+            with closing(Worker(fork.backend, import_roots)) as new_process:
+                return judge(new_process, case).outcome is not Outcome.TIMEOUT
+        except (TypeError, BackendUnavailable):  # the function cannot be sent there
+            return True
+    return False
+
+
+def _same_result(first: Verdict, second: Verdict) -> bool:
+    if first.difference is None or second.difference is None:
+        return first.signature == second.signature
+    return first.difference.got.tobytes() == second.difference.got.tobytes()
+
+
+def with_stray_access(failure: Failure, executor: Executor) -> Failure:
+    """Rerun a function's failing Case with other memory around its buffers, and note any stray access.
+
+    Raises FalseAlarm if the Case fails only because a buffer was misaligned to touch a guard page.
+    """
+    backend, verdict = executor.backend, failure.verdict
+    if not isinstance(backend, FunctionBackend):
+        return failure
+    if backend.triton.used:
+        failure = replace(
+            failure, notes=(*failure.notes, "Its Triton kernels were emulated, not run on a GPU.")
+        )
+    if not failure.recurs or not verdict.failed or verdict.outcome is Outcome.TIMEOUT:
+        return failure
+    names = [*buffer_names(failure.case), *(["out"] if backend.out else [])]
+    margins = list(product(names, ("start", "end")))
+
+    def run(**memory: Any) -> Verdict:
+        return judge(executor, failure.case.with_options(**{MEMORY_OPTION: tuple(memory.items())}))
+
+    if backend.guard_pages and (unguarded := run(guards=())).signature != verdict.signature:
+        if backend.alignment == 1 and unguarded.outcome in MATCHED and run(protected=False).failed:
+            backend.alignment = _ALLOCATOR_ALIGNMENT  # a kernel may rely on what every allocator gives
+            raise FalseAlarm
+        for name, side in margins:
+            if run(guards=(side,), guarded=(name,)).outcome is Outcome.CRASH:
+                otherwise = "it passes, so it is a read whose value is not used"
+                note = f"Without guard pages, {otherwise if unguarded.outcome in MATCHED else unguarded}"
+                stage = f"an access {beyond(name, side)}, which met a guard page"
+                return replace(failure, stage=stage, notes=(*failure.notes, note))
+        return replace(failure, stage="an access outside its tensors, which met a guard page")
+    # A result that changes from run to run would seem to change with each margin.
+    if verdict.difference is None or not _same_result(verdict, run()):
+        return failure
+    for name, side in margins:
+        if not _same_result(verdict, run(zeros=((name, side),))):
+            stage = f"a read {beyond(name, side)}: the result changes with what lies there"
+            return replace(failure, stage=stage)
+    if backend.out and not _same_result(verdict, run(zeros=(("out", "inside"),))):
+        return replace(failure, stage="a read of `out`: the result changes with what it held before the call")
+    return failure
+
+
+def with_other_values(
+    failure: Failure, parameters: Parameters, domain: Domain, executor: Executor, seconds: float
+) -> Failure:
+    """Rerun a failing Case with other values of each tuning parameter, and note the outcomes in `failure`."""
+    case, deadline = failure.case, time.monotonic() + seconds
+    trials = [
+        [(name, value) for value in parameters.other_values(case, name, _VALUES_TRIED)]
+        for name in (parameters.names if failure.recurs else ())
+    ]
+    found = defaultdict(list)
+    with executor.impatient() if failure.verdict.outcome is Outcome.TIMEOUT else nullcontext():
+        # The parameters take turns, so that each is tried even if the time is short.
+        for name, value in (trial for turn in zip_longest(*trials) for trial in turn if trial):
+            changed = case.with_tuning({name: value})
+            if time.monotonic() < deadline and (domain.where is None or domain.where(changed)):
+                heading = _HEADINGS.get(judge_undamaged(executor, changed).outcome, "It also fails")
+                found[name, heading].append(f"{name}={value!r}")
+    notes = [f"{heading} with {' or '.join(values)}" for (_, heading), values in sorted(found.items())]
+    return replace(failure, notes=(*failure.notes, *notes))
