@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from stridewise.backends.patches import Patch
 from stridewise.case import Case
-from stridewise.case.features import needed_features
+from stridewise.case.features import CPU_THREADS, needed_features
 from stridewise.engine.compare import compare
 from stridewise.engine.verdict import ADAPTER_LIMIT, MATCHED, Attempt, Outcome, Verdict
 from stridewise.engine.worker.examples import builds_on_examples, on_own_data
@@ -27,12 +27,12 @@ _NEVER_A_REFUSAL = (
     "SyntaxError",
 )
 _FRESH_TRIES = 3
+_THREADED_TRIES = 50  # they share one build, and each takes milliseconds
 
 
 def usable_dtypes(executor: Executor) -> list[str]:
     """Return the backend's dtypes, without those that its device lacks."""
-    missing = executor.start().missing_dtypes
-    return [dtype for dtype in executor.backend.dtypes if dtype not in missing]
+    return [dtype for dtype in executor.backend.dtypes if dtype not in executor.start().missing_dtypes]
 
 
 def control_on(executor: Executor, case: Case) -> Case:
@@ -81,7 +81,7 @@ def _judge_refusal(
     if not any(rule.startswith(executor.backend.enforces) for rule in broken.rules):
         return Verdict(Outcome.UNSUPPORTED, message=f"it need not refuse {', '.join(broken.rules)}")
     earlier_failures = tuple(executor.failures)
-    result = executor.execute(case, patches)
+    (result,) = executor.execute_ahead([case], patches)
     if not isinstance(result, Verdict):
         # A kernel that ran on invalid arguments may have damaged the heap, which could fail later Cases.
         executor.restart()
@@ -95,17 +95,6 @@ def _judge_refusal(
     if after.failed:
         return replace(after, control=control)
     return Verdict(Outcome.UNSUPPORTED, message=f"no valid case can confirm its refusal: {after.message}")
-
-
-def _noted(executor: Executor, attempt: Attempt, verdict: Verdict, earlier: list[Attempt]) -> Verdict:
-    """Return a failed verdict with the worker's earlier failures attached, and add this run to that list."""
-    verdict = replace(verdict, earlier_failures=tuple(earlier))
-    if verdict.outcome in (Outcome.CRASH, Outcome.TIMEOUT):  # the worker is gone, and its damage with it
-        earlier.clear()
-    elif executor.failures.maxlen:  # none are kept where a restart undoes nothing
-        earlier.append(attempt)
-        executor.failures.append(attempt)
-    return verdict
 
 
 def judge_leading(executor: Executor, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Verdict]:
@@ -132,15 +121,27 @@ def judge_leading(executor: Executor, cases: Sequence[Case], patches: Sequence[P
         result = results.popleft()
         if not isinstance(result, Verdict):
             result = compare(case, expected, result, executor.backend.transforms_convolutions)
-        if result.failed:
-            result = _noted(executor, Attempt(case, tuple(patches)), result, earlier)
-        verdicts.append(result)
+        verdicts.append(replace(result, earlier_failures=tuple(earlier)) if result.failed else result)
+        if result.outcome in (Outcome.CRASH, Outcome.TIMEOUT):  # the worker is gone, and its damage with it
+            earlier.clear()
+        elif result.failed and executor.failures.maxlen:  # none are kept where a restart undoes nothing
+            earlier.append(Attempt(case, tuple(patches)))
+            executor.failures.append(earlier[-1])
     return verdicts
 
 
-def judge(executor: Executor, case: Case, patches: Sequence[Patch] = ()) -> Verdict:
-    """Run the Case once and return its verdict. Raises UndefinedBehavior if it has no right answer."""
-    return judge_leading(executor, [case], patches)[0]
+def judge(executor: Executor, case: Case, patches: Sequence[Patch] = (), tries: int = 1) -> Verdict:
+    """Run the Case, up to `tries` times while it passes. Raises UndefinedBehavior if no answer is right."""
+    for _ in range(tries):
+        (verdict,) = judge_leading(executor, [case], patches)
+        if verdict.outcome not in MATCHED:
+            break
+    return verdict
+
+
+def judge_thoroughly(executor: Executor, case: Case, patches: Sequence[Patch], tries: int = 1) -> Verdict:
+    """Judge the Case, with many more tries if it runs on several threads, since a race may hide."""
+    return judge(executor, case, patches, tries * (_THREADED_TRIES if case.options.get(CPU_THREADS) else 1))
 
 
 def judge_without_example(executor: Executor, case: Case) -> Verdict | None:
@@ -161,8 +162,4 @@ def judge_undamaged(executor: Executor, case: Case, patches: Sequence[Patch] = (
 def judge_afresh(executor: Executor, case: Case, patches: Sequence[Patch] = ()) -> Verdict:
     """Restart the worker and run the Case a few times. Return the first failure, or the last verdict."""
     executor.restart()
-    for _ in range(_FRESH_TRIES):
-        verdict = judge(executor, case, patches)
-        if verdict.failed:
-            break
-    return verdict
+    return judge(executor, case, patches, _FRESH_TRIES)

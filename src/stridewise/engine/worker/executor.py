@@ -1,16 +1,15 @@
 """Defines the Executor protocol for running Cases on a backend, and LocalExecutor, which runs in-process."""
 
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from copy import deepcopy
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, Protocol
 
 import numpy as np
 
 from stridewise.backends import Backend, Environment, Observation
 from stridewise.backends.patches import Patch
-from stridewise.backends.protocol import AdapterLimit, Postponed
+from stridewise.backends.protocol import AdapterLimit
 from stridewise.backends.reproducer import Reproducer
 from stridewise.case import Case
 from stridewise.engine.verdict import Attempt, Verdict, plain_text
@@ -28,11 +27,8 @@ class Executor(Protocol):
 
     def start(self) -> Environment: ...
 
-    def execute(self, case: Case, patches: Sequence[Patch] = ()) -> Execution:
-        """Compile and run the Case while `patches`, such as cures, are applied to the framework."""
-
     def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Execution]:
-        """Return the results of as many of `cases` as fit into one short request, at least the first."""
+        """Compile and run the first Case, and as many more as fit into one short request, under `patches`."""
 
     def misfit(self, patch: Patch) -> str | None:
         """Return why the patch cannot be applied to this version of the framework, or None if it can."""
@@ -78,10 +74,9 @@ def applied(patches: Sequence[Patch]) -> Iterator[None]:
 class LocalExecutor:
     runs_ahead = False  # the next run may overwrite the arrays of this one
 
-    def __init__(self, backend: Backend, on_stage: Callable[[str], object] = lambda stage: None) -> None:
+    def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.failures: deque[Attempt] = deque(maxlen=0)  # damage to this process cannot be undone
-        self._on_stage = on_stage
         self._environment: Environment | None = None
         self._built: tuple[Hashable, Any] = (None, None)
 
@@ -104,42 +99,12 @@ class LocalExecutor:
             with applied(patches):
                 program = self._program(case, patches)
                 stage = "run"
-                self._on_stage(stage)
                 return _well_formed(self.backend.run(program, case))
         except (Exception, SystemExit) as error:
             return verdict_of_exception(error, stage)
 
     def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Execution]:
         return [self.execute(cases[0], patches)]
-
-    def execute_batch(
-        self, cases: Sequence[Case], patches: Sequence[Patch], on_turn: Callable[[int], object]
-    ) -> list[Execution]:
-        """Run the Cases as a batch, in which the backend compiles the kernels of many Cases at once.
-
-        A Case that waits for that shared compile is run again after it. `on_turn` is called with the index of
-        each Case before it runs, and with `len(cases)` before shared work.
-        """
-        results: dict[int, Execution] = {}
-
-        def take_turns(positions: Iterable[int]) -> None:
-            for position in positions:
-                on_turn(position)
-                with suppress(Postponed):
-                    # It is copied, since the next run may overwrite the arrays of this one.
-                    results[position] = deepcopy(self.execute(cases[position], patches))
-                self.restart()
-
-        take_turns(position for position, case in enumerate(cases) if not self.backend.can_wait(case))
-        on_turn(len(cases))
-        with self.backend.batch() as catch_up:
-            while True:
-                take_turns(position for position in range(len(cases)) if position not in results)
-                if len(results) == len(cases):
-                    return [results[position] for position in range(len(cases))]
-                on_turn(len(cases))
-                with applied(patches):
-                    catch_up()
 
     def misfit(self, patch: Patch) -> str | None:
         self.start()

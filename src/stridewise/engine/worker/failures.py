@@ -60,9 +60,8 @@ def _headline(error: BaseException) -> str:
 
 def verdict_of_exception(error: BaseException, stage: str) -> Verdict:
     if isinstance(error, Fault):
-        by_emulator = getattr(error, "by_emulator", False)
         return Verdict(
-            Outcome.MISMATCH, error.symptom, str(error), detail=error.evidence, by_emulator=by_emulator
+            Outcome.MISMATCH, error.symptom, str(error), detail=error.evidence, by_emulator=error.by_emulator
         )
     cause = _root_cause(error)
     if isinstance(cause, Unsupported):

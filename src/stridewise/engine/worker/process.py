@@ -1,6 +1,5 @@
 """Runs a backend in another process, which may crash or hang without harm."""
 
-import contextlib
 import fcntl
 import math
 import os
@@ -11,10 +10,15 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
+import warnings
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, cast
 
 import cloudpickle
 
@@ -25,8 +29,7 @@ from stridewise.case import Case
 from stridewise.engine.verdict import Attempt, Outcome, Verdict
 from stridewise.engine.worker.executor import Execution
 from stridewise.engine.worker.failures import verdict_of_crash, verdict_of_hang
-from stridewise.engine.worker.forking import ForkedHost
-from stridewise.engine.worker.progress import Progress
+from stridewise.engine.worker.host import Activity, serve_as_host
 
 _START_SECONDS = 300
 # A device can need a moment to recover from a crash. These are the pauses before each further try.
@@ -38,14 +41,6 @@ _FAILURES_REMEMBERED = 4
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TVM_NUM_THREADS"), "1"
 )
-
-
-class _Lost(Exception):
-    """Raised when the worker process dies or hangs. `position` is the index of the Case that it was on."""
-
-    def __init__(self, verdict: Verdict, position: int) -> None:
-        self.verdict = verdict
-        self.position = position
 
 
 class Worker:
@@ -70,59 +65,76 @@ class Worker:
         self._import_roots = import_roots
         self._environ = environ or {}
         self._forked = forked
-        self._host: subprocess.Popen[bytes] | ForkedHost | None = None
+        self._host: int | None = None  # its process id
         self._child: Connection | None = None
         self._environment: Environment | None = None
         self._first_peak = 0
         self._slowest = 0.0  # of the requests that were answered, in seconds
         self._patience = math.inf
 
-    def _start_host(self) -> None:
-        backend = None if self._forked else cloudpickle.dumps(self.backend)
+    def _fork_host(self, control: socket.socket) -> int:
+        """Fork the host, which so inherits the user's classes and settings. Return its process id."""
+        if pid := os.fork():
+            self._reap_host: Callable[[], object] = partial(os.waitpid, pid, 0)
+            return pid
+        try:
+            os.setsid()
+            self._control.close()
+            for descriptor in (1, 2):
+                os.dup2(self._output.fileno(), descriptor)
+            sys.stdout = sys.stderr = open(2, "w", buffering=1, closefd=False)  # noqa: SIM115
+            serve_as_host(self.backend, control, self._activity)
+        except BaseException:
+            traceback.print_exc()
+        os._exit(1)
+
+    def _spawn_host(self, descriptors: Sequence[int]) -> int:
+        """Start the host in a new Python, which gets these file descriptors. Return its process id."""
+        path_and_backend = pickle.dumps(([*sys.path, *self._import_roots], cloudpickle.dumps(self.backend)))
+        # -P keeps a user's own modules from shadowing those that the host starts with.
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "stridewise.engine.worker.host", *map(str, descriptors)],
+            stdin=subprocess.PIPE,
+            stdout=self._output,
+            stderr=self._output,
+            pass_fds=descriptors,
+            env={**_ONE_THREAD, **os.environ, **self._environ},
+            start_new_session=True,
+        )
+        assert process.stdin
+        with suppress(BrokenPipeError), process.stdin:
+            process.stdin.write(path_and_backend)
+        self._reap_host = process.wait
+        return process.pid
+
+    def _start_host(self) -> int:
+        """Start the host in a session of its own, where it gets no Ctrl-C and so lives to end its child."""
         self._control, far_end = socket.socketpair()
         self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         # It is emptied before each Case, so the child must always write at its end.
         fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)
-        self._progress_file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self._progress = Progress(self._progress_file.fileno(), self._output.fileno())
-        self._progress.begin(0)
-        shared = [far_end.fileno(), self._progress_file.fileno()]
-        with far_end:
-            if self._forked:
-                files = self._progress_file.fileno(), self._output.fileno()
-                self._host = ForkedHost(self.backend, far_end, self._control, *files)
-                return
-            # -P keeps a user's own modules from shadowing those that the host starts with. In a session
-            # of its own, the host does not get Ctrl-C, and so lives to end its child.
-            self._host = subprocess.Popen(
-                [sys.executable, "-P", "-m", "stridewise.engine.worker.host", *map(str, shared)],
-                stdin=subprocess.PIPE,
-                stdout=self._output,
-                stderr=self._output,
-                pass_fds=shared,
-                env={**_ONE_THREAD, **os.environ, **self._environ},
-                start_new_session=True,
-            )
-        assert self._host.stdin
-        with contextlib.suppress(BrokenPipeError), self._host.stdin:
-            self._host.stdin.write(pickle.dumps(([*sys.path, *self._import_roots], backend)))
+        with far_end, tempfile.TemporaryFile() as shared:
+            self._activity = Activity.in_file(shared.fileno())
+            if not self._forked:
+                return self._spawn_host([far_end.fileno(), shared.fileno()])
+            # OpenMP keeps a pool of threads for each thread that has used it, and in a fork it would wait
+            # for that pool for ever. A new thread has no pool yet.
+            with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(1) as new_thread:
+                return new_thread.submit(self._fork_host, far_end).result()
 
     def _start_child(self) -> Environment:
-        if self._host is None:
-            self._start_host()
+        self._host = self._host or self._start_host()
         near_end, far_end = socket.socketpair()
-        with far_end, contextlib.suppress(OSError):
+        with far_end, suppress(OSError):
             socket.send_fds(self._control, [b"f"], [far_end.fileno()])
         self._child = Connection(near_end.detach())
-        try:
-            started, self._first_peak = self._receive(_START_SECONDS)
-        except _Lost as lost:
-            started = BackendUnavailable(f"{self.backend.name} did not start:\n{lost.verdict.detail}")
+        started, self._first_peak = self._receive(_START_SECONDS)
+        if isinstance(started, Verdict):
+            started = BackendUnavailable(f"{self.backend.name} did not start:\n{started.detail}")
         if isinstance(started, BackendUnavailable):
             self.close()
             raise started
-        environment: Environment = started
-        return environment
+        return cast(Environment, started)
 
     def start(self) -> Environment:
         """Start the worker process if none runs, and return its Environment. A failed restart is retried."""
@@ -136,54 +148,53 @@ class Worker:
         self._environment = self._start_child()
         return self._environment
 
-    def _end_child(self) -> int | None:
-        """Kill the process that runs Cases. Return its exit code, or None if it or its parent is missing."""
-        if self._child is None:
-            return None
-        status = b""
-        with contextlib.suppress(OSError):
-            self._control.settimeout(30)
-            self._control.sendall(b"r")
-            status = self._control.recv(4)
-        self._child.close()
-        self._child = None
+    def _end_child(self, seconds: float = 30) -> int | None:
+        """Have the host kill the child. Return its exit code, or None if the host does not answer in time."""
+        child, self._child, status = self._child, None, b""
+        if child:
+            with child, suppress(OSError):
+                self._control.settimeout(seconds)
+                self._control.sendall(b"r")
+                status = self._control.recv(4)
         self.failures.clear()
         return int.from_bytes(status, signed=True) if status else None
 
-    def _receive(self, seconds: float) -> Any:
+    def _receive(self, seconds: float) -> tuple[Any, int]:
+        """Return the child's answer, or a Verdict if it dies or hangs, and its peak use of memory."""
         assert self._child
-        left = seconds
+        self._activity.since, has_died = time.monotonic(), False
         try:
-            while left > 0:
+            while (left := self._activity.since + seconds - time.monotonic()) > 0:
                 if self._child.poll(left):
-                    return self._child.recv()
-                left = seconds - self._progress.seconds_since_restart()
+                    answer, peak = self._child.recv()
+                    return answer, peak
         except (EOFError, OSError):
-            status = self._end_child()
-            position, stage = self._progress.read()
+            has_died = True
+        status, stage = self._end_child(), "run" if self._activity.is_built else "build"
+        if has_died:
             verdict = verdict_of_crash(status, stage, self._output)
-            if status is None:
-                self.close()
-            raise _Lost(verdict, position) from None
-        self._end_child()
-        position, stage = self._progress.read()
-        raise _Lost(verdict_of_hang(seconds, stage, self._output), position)
+        else:
+            verdict = verdict_of_hang(seconds, stage, self._output)
+        if status is None:
+            self.close()
+        return verdict, 0
 
     def _request(self, method: str, *arguments: object, seconds: float | None = None) -> Any:
+        """Call a method of the child's `_Server`. Return its result, or a Verdict on a crash or a hang."""
         try:
             self.start()
             assert self._child
-            self._progress.begin(0)
-            with contextlib.suppress(OSError):  # if the child is dead, `_receive` finds out
+            self._activity.position, self._activity.is_built = 0, False
+            self._output.truncate(0)
+            with suppress(OSError):  # if the child is dead, `_receive` finds out
                 self._child.send_bytes(cloudpickle.dumps((method, arguments)))
             start = time.monotonic()
             answer, peak = self._receive(seconds or min(self.backend.timeout, self._patience))
-            self._slowest = max(self._slowest, time.monotonic() - start)
-        except _Lost:
-            raise
-        except BaseException:  # Ctrl-C: the answer would otherwise reach the next request
+        except BaseException:  # after Ctrl-C, the answer would otherwise reach the next request
             self.close()
             raise
+        if self._child:
+            self._slowest = max(self._slowest, time.monotonic() - start)
         self._first_peak = self._first_peak or peak
         # A `call` may leave state in the child that the next one needs.
         if peak > self._first_peak + _MAX_GROWTH_BYTES and method != "call":
@@ -194,48 +205,35 @@ class Worker:
         return self.execute_ahead([case], patches)[0]
 
     def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Execution]:
-        """Send the Cases to the worker in one request, and return the results of the leading ones it ran."""
-        try:
-            return list(map(pickle.loads, self._request("execute", cases, patches)))
-        except _Lost as lost:
-            position, verdict = lost.position, lost.verdict
+        answer = self._request("execute_leading", cases, patches)
+        if not isinstance(answer, Verdict):
+            return list(map(pickle.loads, answer))
+        position = self._activity.position
         if position == min(len(cases), self.backend.batch_size) and self.backend.batch_size > 1:
             # The work that a batch shares is no one Case's, so each must show what it does alone.
             return [self.execute(case, patches) for case in cases[:position]]
+        # The results of the earlier Cases were lost with the child, so they run again.
         results: list[Execution] = []
         while len(results) < position:
-            results += self._execute_again(cases[len(results) : position], patches)
-        return [*results, verdict]
-
-    def _execute_again(self, cases: Sequence[Case], patches: Sequence[Patch]) -> list[Execution]:
-        """Rerun Cases whose results were lost when a later Case crashed or hung the worker."""
-        try:
-            return self.execute_ahead(cases, patches)
-        except BackendUnavailable:
-            return [Verdict(Outcome.UNSUPPORTED, message="its result was lost in a crash")]
+            try:
+                results += self.execute_ahead(cases[len(results) : position], patches)
+            except BackendUnavailable:
+                results.append(Verdict(Outcome.UNSUPPORTED, message="its result was lost in a crash"))
+        return [*results, answer]
 
     def call(self, method: str, *arguments: object, seconds: float) -> Any:
         """Call a backend's method in the worker process. If it crashes or hangs, return a Verdict on that."""
-        try:
-            return self._request("call", method, arguments, seconds=seconds)
-        except _Lost as lost:
-            return lost.verdict
+        return self._request("call", method, arguments, seconds=seconds)
 
     def misfit(self, patch: Patch) -> str | None:
-        try:
-            reason: str | None = self._request("misfit", patch)
-        except _Lost as lost:
-            return str(lost.verdict)
-        return reason
+        reason = self._request("misfit", patch)
+        return None if reason is None else str(reason)
 
     def script(self, case: Case) -> Reproducer | str | None:
-        try:
-            own_part: Reproducer | str | None = self._request("script", case)
-        except _Lost:
-            return None
-        return own_part
+        answer = self._request("script", case)
+        return None if isinstance(answer, Verdict) else answer
 
-    @contextlib.contextmanager
+    @contextmanager
     def impatient(self) -> Iterator[None]:
         self._patience = max(3 * self._slowest, 0.2) if self._slowest else self.backend.timeout / 20
         try:
@@ -248,19 +246,10 @@ class Worker:
 
     def close(self) -> None:
         host, self._host = self._host, None
-        if host is None:
-            return
-        with contextlib.suppress(OSError):  # a forked host of another Worker may hold a copy of the socket
-            self._control.shutdown(socket.SHUT_RDWR)
-        self._control.close()
-        try:
-            host.wait(2)
-        except subprocess.TimeoutExpired:  # still importing
-            os.killpg(host.pid, signal.SIGKILL)
-            host.wait()
-        if self._child:
-            self._child.close()
-        self._child = None
-        self.failures.clear()
-        self._output.close()
-        self._progress_file.close()
+        if host:
+            self._end_child(seconds=2)  # a host that is still importing does not answer
+            with suppress(OSError):
+                os.killpg(host, signal.SIGKILL)
+                self._reap_host()
+            self._control.close()
+            self._output.close()
