@@ -21,17 +21,17 @@ from hypothesis import settings
 from stridewise.backends import BackendUnavailable
 from stridewise.backends.registry import load_backend
 from stridewise.report.terminal import summary_lines
-from stridewise.suite.jobs import Job, PinnedJob, SearchJob, TimeSlice, plan_jobs, time_slices
+from stridewise.suite.jobs import Job, PinnedJob, SearchJob, plan_jobs, time_shares
 from stridewise.suite.options import RunOptions, UsageError, add_options
 from stridewise.suite.run import Run, chosen_backends, complaints, treat_sigterm_as_ctrl_c
-from stridewise.suite.runner import Assignment, Runner, example_database
+from stridewise.suite.runner import Assignment, Runner
 
 _RECORD = "stridewise_record"
 _ASSIGNMENT = "stridewise_assignment"
 _BETWEEN_FAILURES = f"\n\n{'-' * 40}\n\n"
 
 # This must happen at import, because Hypothesis loads the profile before our pytest_configure runs.
-settings.register_profile("deep", derandomize=False, database=example_database(), deadline=None)
+settings.register_profile("deep", derandomize=False, deadline=None)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -39,9 +39,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line(
-        "markers", "family(name): the family whose properties a conformance test searches"
-    )
+    config.addinivalue_line("markers", "family(name): the family that a conformance test searches")
     names = chosen_backends(config.getoption("backend"))
     if any(":" in name for name in names):
         sys.path.append(str(config.invocation_params.dir))  # for --backend=module:Class
@@ -94,9 +92,8 @@ class _Controller:
         node.workerinput[_ASSIGNMENT] = pickle.dumps(self.run.assignment(self._nodes, is_remote=not is_local))
         self._nodes += 1
         if is_local:
-            self._local_pids.append(
-                node.gateway.remote_exec("import os; channel.send(os.getpid())").receive()
-            )
+            channel = node.gateway.remote_exec("import os; channel.send(os.getpid())")
+            self._local_pids.append(channel.receive())
 
     def pytest_report_header(self) -> list[str]:
         return [f"stridewise: {line}" for line in self.run.header]
@@ -113,14 +110,10 @@ class _Controller:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         carried = [value for name, value in report.user_properties if name == _RECORD]
         report.user_properties[:] = [pair for pair in report.user_properties if pair[0] != _RECORD]
-        if report.when == "call":
-            for text in carried:
-                if text:
-                    self._take(json.loads(str(text)), report)
-        worker_died = report.when not in ("setup", "call", "teardown")
-        job_was_cut_short = report.when == "call" and carried == [""]
-        if worker_died or job_was_cut_short:
-            self.run.report.incomplete = True
+        if report.when == "call" and carried and carried[-1]:
+            self._take(json.loads(str(carried[-1])), report)
+        elif report.when not in ("setup", "call", "teardown") or (report.when == "call" and carried):
+            self.run.report.incomplete = True  # its worker died, or its job was cut short
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         """End the local workers, which xdist would leave running for ten seconds more."""
@@ -157,9 +150,8 @@ class _Jobs:
     """The hooks that make tests of the jobs and run them."""
 
     def __init__(self, config: pytest.Config, names: list[str], assignment: Assignment, workers: int) -> None:
-        self.config, self.names, self.assignment, self.workers = config, names, assignment, workers
-        self.options = assignment.options
-        self.slices: dict[Job, TimeSlice] = {}
+        self.names, self.options, self.workers = names, assignment.options, workers
+        self.time_shares: dict[Job, float] = {}
         self.runner = Runner(assignment)
         config.add_cleanup(self.runner.close)
 
@@ -190,23 +182,21 @@ class _Jobs:
         if selected := {job for item in items if (job := _job_of(item))}:
             order: dict[Job | None, int] = {job: number for number, job in enumerate(self.jobs)}
             items.sort(key=lambda item: order.get(_job_of(item), len(order)))
-            jobs = [job for job in self.jobs if job in selected]
-            self.slices = time_slices(jobs, self.options, self.workers)
+            self.time_shares = time_shares([job for job in self.jobs if job in selected], self.workers)
 
     @pytest.fixture
     def conformance(self, request: pytest.FixtureRequest) -> Callable[[], None]:
         """Return a function that runs this test's job, and fails the test if the job finds a failure."""
         job: Job = request.param
-        time_slice = self.slices[job]
-        if isinstance(job, PinnedJob) and all(isinstance(other, PinnedJob) for other in self.slices):
+        time_share = self.time_shares[job]
+        if isinstance(job, PinnedJob) and all(isinstance(other, PinnedJob) for other in self.time_shares):
             job = replace(job, with_cure=True)
-        self.runner.database = settings().database if self.options.deep else None
 
         def run() -> None:
             __tracebackhide__ = True
             # A test's report is what xdist carries to the controller, from any machine.
             request.node.user_properties.append((_RECORD, ""))  # stays alone if the job is cut short
-            record = self.runner.run(job, time_slice)
+            record = self.runner.run(job, time_share)
             request.node.user_properties.append((_RECORD, json.dumps([job.backend, record])))
             if texts := complaints(record, job.backend, self.options):
                 pytest.fail(_BETWEEN_FAILURES.join(texts), pytrace=False)

@@ -13,7 +13,7 @@ from stridewise.backends.registry import load_backend
 from stridewise.engine.drawing import draw_batch
 from stridewise.engine.judge import judge_leading
 from stridewise.engine.referee import Referee
-from stridewise.engine.search import Plan, Search
+from stridewise.engine.search import SearchPlan, Search
 from stridewise.engine.worker.process import Worker
 
 
@@ -55,7 +55,7 @@ def test_a_fault_in_one_kernel_is_put_down_to_its_program(inductor):
     class Faulty(Referee):
         patches = (partial(editing_kernels, "(71.0)", "(72.0)"),)
 
-    plan = Plan("test", len(CASES), earlier=CASES, shrink_seconds=0, max_failures=3)
+    plan = SearchPlan("test", len(CASES), earlier=CASES, shrink_seconds=0, max_failures=3)
     findings = Search(Faulty.of(inductor), plan).run(strategies.cases("unfold"))
     (failure,) = findings.failures
     assert (failure.case, failure.verdict.symptom, failure.recurs) == (CASES[1], "values", True)

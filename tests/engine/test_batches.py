@@ -4,10 +4,12 @@ import os
 import signal
 import time
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from planted_backends import Right, Wrong, strided_unfold, unfold_case
+from toy_compiler import STRIDE, Toy, unfold
 
 from stridewise import oracle, strategies, trace
 from stridewise.backends.protocol import Postponed
@@ -147,6 +149,25 @@ def test_a_failure_that_shows_only_in_a_joined_program_is_reported():
     findings = search(LocalExecutor(WrongOnlyWhenJoined()), PLAIN[:4], joined=1)
     (failure,) = findings.failures
     assert (failure.case, failure.recurs, findings.matched) == (joined(PLAIN[:4]), True, 4)
+
+
+class AlsoWrongWhenJoined(Toy):
+    def run(self, program, case):
+        observed = super().run(program, case)
+        observed.outputs[-1].flat[-1] += len(case.steps) > 1
+        return observed
+
+
+@pytest.mark.parametrize("defect", [STRIDE, replace(STRIDE, cure=None, applies=strided_unfold)])
+@pytest.mark.parametrize(("backend", "new_failures"), [(Toy, 0), (AlsoWrongWhenJoined, 1)])
+def test_a_known_failure_of_a_part_hides_no_bug_of_the_joined_program(defect, backend, new_failures):
+    cases = [unfold(stride=4), *PLAIN[:3]]
+    plan = SearchPlan("test", len(cases), earlier=cases, shrink_seconds=0, joined=1)
+    findings = Search(Referee.of(LocalExecutor(backend()), [defect]), plan).run(strategies.cases("unfold"))
+    assert (findings.matched, findings.known, findings.failed) == (3, {"T1": 1}, new_failures)
+    assert [len(failure.case.steps) for failure in findings.failures] == [
+        4 if defect.cure else 3
+    ] * new_failures
 
 
 def test_only_programs_that_run_alike_are_joined():

@@ -18,7 +18,7 @@ from stridewise.engine.referee import Referee
 from stridewise.engine.worker.executor import LocalExecutor
 from stridewise.report.notes import conclusion, notes
 from stridewise.report.summary import Report
-from stridewise.suite.pinned import check_entry
+from stridewise.suite.recording import check_entry
 
 ENTRY = replace(STRIDE, twin=unfold())
 

@@ -20,7 +20,7 @@ from stridewise.engine.worker.executor import LocalExecutor
 from stridewise.engine.worker.process import Worker
 from stridewise.strategies.draw import choices
 from stridewise.strategies.properties import PROPERTIES
-from stridewise.suite.jobs import plan_jobs, time_slices
+from stridewise.suite.jobs import plan_jobs, time_shares
 from stridewise.suite.options import RunOptions
 from stridewise.suite.runner import search_plan
 
@@ -74,6 +74,20 @@ def test_crash_is_shrunk_like_any_failure():
     assert_minimal(failure)
 
 
+def test_failure_that_damages_its_worker_is_not_shrunk_to_a_case_that_is_right():
+    class DamagesTheHeap(planted.Wrong):
+        is_damaged = False
+
+        def run(self, program, case):
+            self.is_damaged |= planted.strided_unfold(case)
+            observed = super().run(program, case)
+            return self.spoil(observed) if self.is_damaged else observed
+
+    with closing(Worker(DamagesTheHeap())) as worker:
+        findings = Search(Referee.of(worker), SearchPlan("test", 40, shrink_seconds=300)).run(UNFOLDS)
+    assert_minimal(findings.failures[0])
+
+
 def test_hang_is_shrunk_within_less_than_its_timeout():
     class HangsLong(planted.Hangs):
         timeout = 4
@@ -110,7 +124,7 @@ def test_shrinking_stops_at_its_time_limit(monkeypatch):
     monkeypatch.setattr(shrinking, "time", type("Clock", (), {"monotonic": lambda: len(runs)}))
     findings = search(Slow(), shrink_seconds=3)
     assert not findings.failures[0].minimal
-    assert len(runs) <= findings.counts.total() + 1 + 4  # one run confirms the failure
+    assert len(runs) <= findings.counts.total() + 2 + 4  # two runs confirm the failure and its shrunk Case
 
 
 def test_failure_that_does_not_recur_is_still_reported():
@@ -212,10 +226,12 @@ def test_shards_repeat_no_case():
 def test_late_searches_still_get_time_after_early_ones_overran():
     options = RunOptions(time_budget=600)
     jobs = plan_jobs(["planted_backends:Right"], options, workers=1)
-    rest, given = 600, []
-    for position, time_slice in enumerate(time_slices(jobs, options, workers=1).values()):
-        given.append(time_slice.shortened(rest) / time_slice.seconds)
-        rest -= time_slice.shortened(rest) + (100 if position == 2 else 0)
+    rest, rest_if_on_time, given = 600, 600, []
+    for position, share in enumerate(time_shares(jobs, workers=1).values()):
+        given.append(rest / rest_if_on_time)
+        rest -= share * rest + (100 if position == 2 else 0)
+        rest_if_on_time -= share * rest_if_on_time
+    assert rest_if_on_time == pytest.approx(0.08 * 600)
     assert given[:3] == pytest.approx([1, 1, 1])
     assert min(given) > 0.5
     assert rest > 0
@@ -321,7 +337,7 @@ def test_hypothesis_draws_and_shrinks_just_in_deep_and_timed_runs(options, by_hy
 @pytest.mark.parametrize("time_budget", [None, 60])
 def test_hypothesis_draws_for_check_just_with_a_time_budget(monkeypatch, time_budget):
     inside = set()
-    monkeypatch.setattr(strategies, "cases", lambda *_: strategy_that_notes_who_draws(inside))
+    monkeypatch.setattr(strategies, "cases", lambda *_, **__: strategy_that_notes_who_draws(inside))
     options = {"max_examples": 9, "time_budget": time_budget, "isolate": False, "failures_dir": None}
     stridewise.check(stridewise.oracle.unfold, "unfold", **options)
     assert inside == {time_budget is not None}

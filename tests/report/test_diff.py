@@ -17,14 +17,13 @@ from failing_backends import (
 
 from stridewise.cli import main
 from stridewise.engine.search import Search
-from stridewise.report.recording import add_findings
 
 
 @cache
 def result(*faults, seed=0, examples=20, **options):
     referee, plan = referee_and_plan(Failing(*faults, **options), seed, examples, shrink_seconds=0)
     record = {"backend": "b", "family": "windows", "property": "unfold", "seed": seed, "asked": examples}
-    add_findings(record, Search(referee, plan).run(UNFOLDS))
+    record.update(Search(referee, plan).run(UNFOLDS).as_record())
     return record
 
 

@@ -9,7 +9,6 @@ import struct
 import subprocess
 import sys
 import termios
-from ctypes import c_double
 from xml.etree import ElementTree
 
 import pytest
@@ -21,7 +20,7 @@ from stridewise.cli import main
 from stridewise.report.junit import save_junit
 from stridewise.report.summary import Report
 from stridewise.suite.jobs import SearchJob
-from stridewise.suite.progress import Progress
+from stridewise.suite.pool import progress_of
 
 
 def on_terminal(command, folder):
@@ -61,12 +60,8 @@ def test_run_shows_the_time_left_and_writes_junit(tmp_path):
 
 def test_progress_counts_the_done_part_of_a_running_job():
     jobs = [SearchJob("b", "b", "windows", name, share, 0, 1) for name, share in (("a", 0.75), ("b", 0.25))]
-    progress, share_done = Progress(jobs), c_double()
-    progress.begin(jobs[0], share_done)
-    share_done.value = 0.5
-    assert progress.status() == (0.375, "0/2 jobs, now windows/a")
-    progress.end(jobs[0])
-    assert progress.status() == (0.75, "1/2 jobs")
+    assert progress_of(jobs, [], {jobs[0]: 0.5}) == (0.375, "0/2 jobs, now windows/a")
+    assert progress_of(jobs, jobs[:1], {}) == (0.75, "1/2 jobs")
 
 
 def result(**keys):

@@ -14,8 +14,8 @@ from stridewise.engine.worker.executor import LocalExecutor
 from stridewise.report import page
 from stridewise.report.failures.draft import draft_report
 from stridewise.report.failures.record import failure_record
-from stridewise.report.recording import backend_record
 from stridewise.report.summary import Report
+from stridewise.suite.recording import backend_record
 
 MARKUP = '<img src=x> *pass* ``` """\n\n# marked()\rmarked()\n[link](https://example.org)'
 

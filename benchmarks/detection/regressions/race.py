@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from stridewise.backends import KnownDefect
 from stridewise.backends.patches import Patch
 from stridewise.case import Case
+from stridewise.engine.attribution import Inquiry
 from stridewise.engine.judge import judge
 from stridewise.engine.referee import Decision, Referee
 from stridewise.engine.search import Search, SearchPlan
@@ -47,6 +48,12 @@ class RaceSearch(Search):
         self._worker, self._on_catch, self._unclocked = referee.executor, on_catch, unclocked
         self.unexplained: list[Failure] = []  # these fail with no fault, and so are new
 
+    def _is_known(self, case: Case, verdict: Verdict) -> bool:
+        """Tell whether the failure is a known exception or crash that is excused without an experiment."""
+        inquiry = Inquiry(self._worker, self.referee.standings, self.referee.cured, case, verdict)
+        known = inquiry.by_signature(verdict)
+        return known is not None and all(map(self.referee.excuses, known.defects))
+
     def _judge_with(self, case: Case, faults: Sequence[Fault]) -> Verdict:
         self._worker.faults = faults
         return judge(self._worker, case, self.referee.patches)
@@ -57,7 +64,7 @@ class RaceSearch(Search):
             return []
         verdict = self._judge_with(case, suspects)
         if len(suspects) == 1:
-            is_red = verdict.failed and not self.referee.knows_by_signature(case, verdict)
+            is_red = verdict.failed and not self._is_known(case, verdict)
             return list(suspects) if is_red else []
         if not verdict.failed:
             return []
@@ -69,11 +76,11 @@ class RaceSearch(Search):
             return Decision(case, verdict, verdict.outcome)
         faults, caught = self._worker.faults, []
         with self._unclocked():
-            is_known = self.referee.knows_by_signature(case, verdict)
+            is_known = self._is_known(case, verdict)
             clean = verdict if is_known else self._judge_with(case, ())
             if clean.outcome in MATCHED:
                 caught = self._caught(case, [f for f in faults if f.planted or f.uncured.worth_trying(case)])
-            elif not is_known and not self.referee.knows_by_signature(case, clean):
+            elif not is_known and not self._is_known(case, clean):
                 self.unexplained.append(Failure(case, clean))
         self._worker.faults = [fault for fault in faults if fault not in caught]
         for fault in caught:

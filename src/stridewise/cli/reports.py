@@ -33,7 +33,7 @@ def merge_reports(arguments: argparse.Namespace) -> int:
     report = _merged(arguments.files)
     with _reading_records():
         lines = summary_lines(report, verbose=arguments.verbose)
-        write_reports(report, arguments.report_json, arguments.report_html, arguments.report_junit)
+        write_reports(report, arguments)
     print(*lines, sep="\n")
     return FAILURE if report.failed else OK
 

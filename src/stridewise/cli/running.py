@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from stridewise.cli.statuses import FAILURE, INTERNAL_ERROR, OK
-from stridewise.report.progress import print_above, progress_line
+from stridewise.report.progress import print_above
 from stridewise.report.records import JobRecord, status_of
 from stridewise.report.terminal import summary_lines
 from stridewise.suite.jobs import Job, plan_jobs, selected_jobs
 from stridewise.suite.options import RunOptions
 from stridewise.suite.pool import run_jobs
-from stridewise.suite.progress import Progress
 from stridewise.suite.run import Run, chosen_backends, complaints
 
 
@@ -28,18 +27,6 @@ def _jobs(run: Run, names: Sequence[str], only: Sequence[str] | None) -> list[Jo
     return selected_jobs(jobs, only) if only else jobs
 
 
-def _run_all(run: Run, jobs: Sequence[Job]) -> None:
-    budget = run.options.time_budget
-    progress = Progress(jobs, counts_work=not budget or bool(run.options.max_examples))
-    line = progress_line("stridewise", progress.status, budget and max(budget - run.seconds, 1))
-    with line, closing(run_jobs(jobs, run, progress)) as finished:
-        for number, (job, record) in enumerate(finished, 1):
-            run.add(record)
-            print_above(f"[{number}/{len(jobs)}] {job.label} {job.path}: {_in_brief(record)}")
-            for text in complaints(record, job.backend, run.options, run.shown):
-                print_above(f"\n{textwrap.indent(text, '    ')}\n")
-
-
 def run_suite(arguments: argparse.Namespace) -> int:
     options = RunOptions.parsed(arguments, arguments.seed, arguments.deep)
     names = chosen_backends(arguments.backend)
@@ -47,9 +34,14 @@ def run_suite(arguments: argparse.Namespace) -> int:
         _jobs(run, names, arguments.only)  # refuse a bad --only before the last report is overwritten
         run.begin(names)
         print(*run.header, sep="\n", flush=True)
-        completed = False
+        jobs, completed = _jobs(run, names, arguments.only), False  # the device may allow fewer workers
         try:
-            _run_all(run, _jobs(run, names, arguments.only))
+            with closing(run_jobs(jobs, run)) as finished:
+                for number, (job, record) in enumerate(finished, 1):
+                    run.add(record)
+                    print_above(f"[{number}/{len(jobs)}] {job.label} {job.path}: {_in_brief(record)}")
+                    for text in complaints(record, job.backend, options, run.shown):
+                        print_above(f"\n{textwrap.indent(text, '    ')}\n")
             completed = True
         finally:
             run.finish(completed=completed)

@@ -14,7 +14,8 @@ from stridewise.backends import Environment, KnownDefect
 from stridewise.backends.patches import Patch, unchanged
 from stridewise.case import Case
 from stridewise.engine.equivalence import is_equivalent
-from stridewise.engine.standing import Standings, judge_thoroughly, shows
+from stridewise.engine.judge import judge_thoroughly
+from stridewise.engine.standing import Standings, shows
 from stridewise.engine.verdict import ADAPTER_LIMIT, MATCHED, Outcome, Verdict
 from stridewise.engine.worker.executor import Executor
 
@@ -106,7 +107,7 @@ class Inquiry:
         self._case, self._verdict, self._afresh = case, verdict, afresh
         self._defects = [defect for defect in standings.defects if defect not in cured]
         self._has_experimented = False
-        # The runs of the Case itself, built anew, that failed as it did at first.
+        # How often the unchanged Case was compiled anew and failed as it did at first.
         self._recurrences = int(verdict.has_recurred)
 
     def _shows(self, defect: KnownDefect, verdict: Verdict) -> bool:

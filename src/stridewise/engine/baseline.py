@@ -21,7 +21,7 @@ FORMAT = 2
 
 
 class InvalidBaseline(ValueError):
-    pass
+    """A baseline file is missing or cannot be used. The message names the file and the cause."""
 
 
 class Cause(TypedDict):
@@ -82,7 +82,7 @@ class Section:
         for cause in self.causes:
             cause["cases"][path] = untried(cause["cases"].get(path, {}))
         earlier = [cause for cause in self.causes if any(cause["cases"].values())]
-        # The first of a key gives the small Case. One that this search could have found again comes last.
+        # Of the causes that merge, the first gives the small Case. Those that were searched anew come last.
         outdated = [cause for cause in earlier if cause["found_in"] == path]
         current = sorted([*causes, *(cause for cause in earlier if cause not in outdated)], key=size_of)
         merged: dict[str, Cause] = {}
@@ -102,12 +102,6 @@ def _tidy(mapping: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in sorted(mapping.items()) if value}
 
 
-def _is_text_at_depth(value: object, depth: int) -> bool:
-    if depth == 0:
-        return isinstance(value, str)
-    return isinstance(value, dict) and all(_is_text_at_depth(inner, depth - 1) for inner in value.values())
-
-
 def _check_cause(cause: Cause) -> None:
     """Raise if a group of failures read from a baseline file is malformed, so that no run starts with it."""
     if missing := Cause.__required_keys__ - cause.keys():
@@ -122,17 +116,17 @@ def _check_cause(cause: Cause) -> None:
                 raise TypeError("a failure's message is no list of lines, or its error is no number")
 
 
-def _checked(backend: str, section: Section) -> Section:
-    if not (_is_text_at_depth(section.format_1, 2) and _is_text_at_depth(section.other_cases, 1)):
-        raise TypeError("the cases of a property are not text")
+def _checked(section: Section, backend: str, path: StrPath) -> Section:
+    for cases in (section.other_cases, *section.format_1.values()):
+        if not all(isinstance(text, str) for text in cases.values()):
+            raise TypeError("the cases of a property are not text")
     for number, cause in enumerate(section.causes, 1):
         try:
             _check_cause(cause)
         except (LookupError, TypeError, ValueError, AttributeError, zlib.error) as error:
             reason = f"the field {error} is missing" if isinstance(error, KeyError) else error
-            raise InvalidBaseline(
-                f"cause {number} of {backend} is damaged ({reason}); restore or delete it"
-            ) from None
+            damage = f"cause {number} of {backend} is damaged ({reason})"
+            raise InvalidBaseline(f"{path}: {damage}; restore or delete it") from None
     return section
 
 
@@ -149,11 +143,9 @@ def read_baseline(path: StrPath) -> Baseline:
         raise InvalidBaseline(f"{path}: format {data['format']} is newer than {FORMAT}; upgrade stridewise")
     try:
         return {
-            backend: _checked(backend, Section(format_1=held) if data["format"] == 1 else Section(**held))
-            for backend, held in data["baseline"].items()
+            name: _checked(Section(format_1=held) if data["format"] == 1 else Section(**held), name, path)
+            for name, held in data["baseline"].items()
         }
-    except InvalidBaseline as error:
-        raise InvalidBaseline(f"{path}: {error}") from None
     except (TypeError, AttributeError) as error:
         raise InvalidBaseline(f'{path}: "baseline" must hold backends and their failures: {error}') from None
 

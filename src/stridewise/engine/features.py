@@ -1,9 +1,6 @@
 """Names what a Case exercises, such as "dilation" or "channels_last", for reports and for picking Cases."""
 
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import combinations
 
 from stridewise.case import Case, Input, Ref, Step
 from stridewise.case.arguments import Role
@@ -92,16 +89,3 @@ def argument_sorts(case: Case) -> set[tuple[str, str, str]]:
         for name, value in step.arguments.items()
         for sort in _sorts_of(value)
     }
-
-
-@dataclass
-class Coverage:
-    """Counts the Cases that exercise each feature, such as "dilation", and notes which pairs co-occur."""
-
-    singles: Counter[str] = field(default_factory=Counter)
-    pairs: set[tuple[str, str]] = field(default_factory=set)
-
-    def add(self, case: Case) -> None:
-        names = features(case)
-        self.singles.update(names)
-        self.pairs.update(combinations(names, 2))

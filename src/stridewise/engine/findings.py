@@ -3,8 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Any
 
-from stridewise.engine.features import Coverage
+from stridewise.backends import KnownDefect
+from stridewise.engine.features import features
 from stridewise.engine.flaws import Flaw, fingerprint, flaws_of, manner
 from stridewise.engine.referee import Decision
 from stridewise.engine.shrinker import Failure
@@ -15,6 +18,8 @@ _LISTED_CASES = 10_000  # a report lists no more fingerprints than this for one 
 
 @dataclass
 class Findings:
+    """What a search has found. The fields are named as the keys of a result in a JSON report."""
+
     counts: Counter[Outcome] = field(default_factory=Counter)
     reused: int = 0  # counted Cases that reran another's compile with other data or shapes
     aftershocks: int = 0  # Cases that failed only because an earlier failure had damaged the worker
@@ -27,10 +32,12 @@ class Findings:
     cases: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     # For each known defect, how many failures it explains, by the kind of evidence.
     evidence: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    known: Counter[str] = field(default_factory=Counter)  # the same failures, by the defect alone
     covered: Counter[str] = field(default_factory=Counter)  # Cases that meet each known defect's condition
     fallbacks: Counter[str] = field(default_factory=Counter)
     unsupported: Counter[str] = field(default_factory=Counter)
-    coverage: Coverage = field(default_factory=Coverage)
+    features: Counter[str] = field(default_factory=Counter)  # the Cases with each input feature
+    feature_pairs: set[tuple[str, str]] = field(default_factory=set)  # the features that occurred together
     stopped_by: str = ""  # "failures", "time" or "no more cases", if it ended short of its examples
 
     @property
@@ -41,35 +48,38 @@ class Findings:
     def failed(self) -> int:
         return sum(self.counts[outcome] for outcome in FAILED)
 
-    @property
-    def known(self) -> Counter[str]:
-        """The number of failures that each known defect explains, by the defect's id."""
-        return Counter({defect: kinds.total() for defect, kinds in self.evidence.items()})
-
-    def _list(self, decision: Decision) -> None:
-        name, verdict = fingerprint(decision.case), decision.verdict
+    def count(self, decision: Decision, defects: Iterable[KnownDefect], *, reused: bool) -> None:
+        """Add one Case's outcome to the counts, and count it for those `defects` whose condition it meets."""
+        case, verdict, attribution = decision.case, decision.verdict, decision.attribution
+        self.counts[decision.outcome] += 1
         has_room = self.counts.total() <= _LISTED_CASES
         if decision.failed or decision.accepted:
-            self.failing[name] = manner(verdict)
+            self.failing[fingerprint(case)] = manner(verdict)
             if has_room:
-                self.flaws[name] = flaws_of(verdict)
+                self.flaws[fingerprint(case)] = flaws_of(verdict)
         elif has_room:
             outcome = "matched" if verdict.outcome in MATCHED else str(verdict.outcome)
-            self.cases[f"known {outcome}" if verdict.failed else outcome].append(name)
-
-    def count(self, decision: Decision, covering: Iterable[str], *, reused: bool) -> None:
-        """Add one Case's outcome to the counts. `covering` names the defects whose condition it meets."""
-        verdict, attribution = decision.verdict, decision.attribution
-        self.counts[decision.outcome] += 1
-        self._list(decision)
+            self.cases[f"known {outcome}" if verdict.failed else outcome].append(fingerprint(case))
         if decision.outcome is Outcome.UNSUPPORTED:
             self.unsupported[verdict.message] += 1
             return
         self.reused += reused
         self.aftershocks += decision.aftershock
         self.accepted += decision.accepted
-        self.covered.update(covering)
+        # Only Cases that pass are varied, so counting variations would make each condition look too wide.
+        if verdict.failed or not reused:
+            self.covered.update(defect.id for defect in defects if defect.applies(case))
         self.fallbacks.update(verdict.fallbacks)
-        self.coverage.add(decision.case)
+        self.features.update(names := features(case))
+        self.feature_pairs.update(combinations(names, 2))
+        self.known.update(attribution.ids)
         for defect in attribution.ids:
             self.evidence[defect][str(attribution.evidence)] += 1
+
+    def as_record(self) -> Any:
+        """Return everything but the failures, in the form that a result has in a JSON report."""
+        record = {name: value for name, value in vars(self).items() if name != "failures"}
+        record["counts"] = {str(outcome): self.counts[outcome] for outcome in Outcome}
+        record["feature_pairs"] = sorted(" + ".join(pair) for pair in self.feature_pairs)
+        record["cases"] = {outcome: " ".join(cases) for outcome, cases in self.cases.items()}
+        return record

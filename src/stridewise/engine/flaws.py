@@ -36,7 +36,7 @@ _SIMILAR_ERROR = 4  # the factor by which one bug's small errors may differ betw
 class Flaw(TypedDict, total=False):
     kind: Required[str]  # such as "mismatch: values" or "error in build: RuntimeError"
     message: Required[list[str]]
-    # The rest is there for wrong elements.
+    # Only a flaw about wrong elements has the following keys.
     tensor: str
     dtype: str
     error: str  # the largest, as a share of the right value, or of 1 where that is smaller
@@ -160,3 +160,9 @@ def cause_key(flaw: Flaw, operations: Iterable[str] = (), passes: Iterable[str] 
     is_exception = flaw["kind"].startswith(Outcome.ERROR)
     needs = [] if is_exception else [*sorted(set(operations)), *sorted(set(map(trigger, passes)))]
     return "\n".join([*_wording(flaw), *needs])
+
+
+def bug_key(verdict: Verdict) -> tuple[str, ...]:
+    """Return a key that is equal for two runs with the same symptom, or that raise the same exception."""
+    is_exception = verdict.outcome is Outcome.ERROR
+    return (*verdict.signature, cause_key(_flaw(verdict))) if is_exception else verdict.signature

@@ -7,13 +7,14 @@ installed software, so it cannot be damaged or half written.
 
 import fcntl
 import hashlib
+import os
 import pickle
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import cloudpickle
 
@@ -25,21 +26,6 @@ from stridewise.engine.worker.executor import Executor
 _MAX_BYTES = 20 << 20  # an empty file counts as one block, so this keeps about 5,000 answers
 
 Value = TypeVar("Value")
-
-
-class Answer(NamedTuple, Generic[Value]):
-    value: Value
-    is_remembered: bool = False  # it comes from an earlier run
-
-
-@contextmanager
-def _locked(path: Path | None) -> Iterator[None]:
-    """Hold a lock on the file within the block. If there can be no such file, go on without one."""
-    with ExitStack() as stack:
-        if path:
-            with suppress(OSError):
-                fcntl.flock(stack.enter_context(path.open("ab")), fcntl.LOCK_EX)
-        yield
 
 
 class DefectCache:
@@ -66,48 +52,43 @@ class DefectCache:
         environment = replace(self._worker.start(), max_workers=None)  # that depends on the free memory
         return hashlib.sha256(repr([self._name, environment, *parts]).encode()).hexdigest()
 
-    def _file_of_run(self, question: str) -> Path | None:
-        return Path(self._run_folder, f"{self._digest(question)}.pickle") if self._run_folder else None
-
-    def _lasting_file(self, question: str) -> Path | None:
+    def _remembered_or_found(self, question: str, find: Callable[[], Value], usual: Value) -> Value:
         if not self._lasts or relevant_variables() != self._variables or not self._installation:
-            return None
-        return cache_folder().with_name("known-defects") / self._digest(self._installation, question)
-
-    def of_this_run(self, question: str) -> Answer[Value] | None:
-        """Return the answer to `question` that any process of the current run has cached, or None."""
-        if path := self._file_of_run(question):
-            # The file is empty or cut short if the process that began to write it was killed.
-            with suppress(OSError, EOFError, pickle.UnpicklingError):
-                answer: Answer[Value] = pickle.loads(path.read_bytes())
-                return answer
-        return None
-
-    def _remembered_or_found(self, question: str, find: Callable[[], Value], usual: Value) -> Answer[Value]:
-        path = self._lasting_file(question)
-        with suppress(OSError):
-            if path and path.is_file():
-                return Answer(usual, is_remembered=True)
-        value = find()
-        if path and value == usual:
+            return find()
+        path = cache_folder().with_name("known-defects") / self._digest(self._installation, question)
+        if os.path.isfile(path):
+            return usual
+        if (value := find()) == usual:
             with suppress(OSError):  # a cache that is full or read-only is only slower
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 path.touch()
                 if path.name.startswith("00"):  # listing the folder is slow, so it is seldom done
                     evict_oldest(path.parent, _MAX_BYTES)
-        return Answer(value)
+        return value
 
-    def answer(self, question: str, find: Callable[[], Value], usual: Value) -> Answer[Value]:
-        """Return the cached answer to `question`, or call `find` under a lock and cache its result."""
+    def _file_of_run(self, question: str) -> Path:
+        return Path(self._run_folder or "", f"{self._digest(question)}.pickle")
+
+    def of_this_run(self, question: str) -> Any:
+        """Return the answer to `question` that any process of the current run has cached, or None."""
+        # The file is empty or cut short if the process that began to write it was killed.
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
+            return pickle.loads(self._file_of_run(question).read_bytes()) if self._run_folder else None
+
+    def answer(self, question: str, find: Callable[[], Value], usual: Value) -> Value:
+        """Return the cached answer to `question`, or call `find` under a lock and cache its result.
+
+        `usual` is the answer that confirms the defect's entry. It is returned if an earlier run found that.
+        """
+        if not self._run_folder:
+            return self._remembered_or_found(question, find, usual)
         path = self._file_of_run(question)
-        with _locked(path):
-            answer: Answer[Value] | None = self.of_this_run(question)
+        with ExitStack() as lock:
+            with suppress(OSError):
+                fcntl.flock(lock.enter_context(path.open("ab")), fcntl.LOCK_EX)
+            answer: Value | None = self.of_this_run(question)
             if answer is None:
                 answer = self._remembered_or_found(question, find, usual)
-                if path:
-                    with suppress(OSError):
-                        path.write_bytes(cloudpickle.dumps(answer))
+                with suppress(OSError):
+                    path.write_bytes(cloudpickle.dumps(answer))
             return answer
-
-
-Memory = DefectCache  # until its importers are changed

@@ -92,11 +92,6 @@ class Referee:
         inquiry = Inquiry(self.executor, self.standings, self.cured, failed_case, verdict, afresh=afresh)
         return inquiry.attribute()
 
-    def knows_by_signature(self, case: Case, verdict: Verdict) -> bool:
-        """Tell whether the failure is a known exception or crash that is excused without an experiment."""
-        known = Inquiry(self.executor, self.standings, self.cured, case, verdict).by_signature(verdict)
-        return known is not None and all(map(self.excuses, known.defects))
-
     def _decide_afresh(self, case: Case, first: Verdict) -> Decision:
         """Rerun an unexplained failure on a new worker, and decide its outcome from both runs.
 
@@ -146,8 +141,6 @@ class Referee:
             self.executor.restart()  # such damage shows too erratically to be traced back later
         if attribution.defects and all(map(self.excuses, attribution.defects)):
             return replace(decision, outcome=Outcome.KNOWN)
-        return (
-            replace(decision, outcome=Outcome.KNOWN, accepted=True)
-            if self.accepts(case, verdict)
-            else decision
-        )
+        if self.accepts(case, verdict):
+            return replace(decision, outcome=Outcome.KNOWN, accepted=True)
+        return decision

@@ -30,7 +30,7 @@ class _RandomChoices(Choices):
     def _roll(self, count: int) -> int:
         if self._random is None:
             return 0
-        # Skipping every other number is part of the sample's definition. Baselines list its Cases.
+        # Every other number is skipped. Changing that would change the Cases that users' baselines list.
         self._random.random()
         return int(self._random.random() * count)
 

@@ -12,14 +12,14 @@ from hypothesis.database import ExampleDatabase
 
 from stridewise.case import Case, InvalidCase, files
 from stridewise.case.joining import groups_to_join, joined
+from stridewise.engine.attribution import Evidence, cures_of
 from stridewise.engine.choosing import Chooser
 from stridewise.engine.drawing import batch_seed, draw_with_redraws
 from stridewise.engine.findings import Findings
-from stridewise.engine.flaws import cause_key, flaws_of
-from stridewise.engine.judge import judge_leading, why_unsupported
+from stridewise.engine.flaws import bug_key
+from stridewise.engine.judge import judge, judge_leading, judge_thoroughly, why_unsupported
 from stridewise.engine.referee import Decision, Referee
 from stridewise.engine.shrinker import Failure, Redraw, Shrinker
-from stridewise.engine.standing import judge_thoroughly
 from stridewise.engine.verdict import MATCHED, Outcome, Verdict
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
@@ -65,49 +65,33 @@ class SearchPlan:
     counts_covered: bool = True  # whether to count the Cases that meet each known defect's condition
 
 
-Plan = SearchPlan  # until its importers are changed
-
-
 def _ops(case: Case) -> set[str]:
     return {step.op for step in case.steps}
 
 
-def _rough_bug_key(verdict: Verdict) -> tuple[str, ...]:
-    """Return a key that groups unshrunk failures: an exception's message, or else outcome and symptom."""
-    return (cause_key(flaws_of(verdict)[0]),) if verdict.outcome is Outcome.ERROR else verdict.signature
-
-
-def _best_of(batches: Iterator[Batch], chooser: Chooser) -> Iterator[Batch]:
-    """Yield small groups of Cases, each of which `chooser` picks from several of the drawn groups."""
-    while True:
-        drawn = {case: redraw for batch in islice(batches, _PICKED_FROM) for case, redraw in batch.items()}
-        yield {case: drawn[case] for case in chooser.choose(list(drawn), _PICKED)}
+def _merged(batches: Iterable[Batch]) -> Batch:
+    return {case: redraw for batch in batches for case, redraw in batch.items()}
 
 
 class Search:
     def __init__(
-        self,
-        referee: Referee,
-        plan: SearchPlan,
-        on_failure: Callable[[Findings], None] = lambda findings: None,
+        self, referee: Referee, plan: SearchPlan, on_failure: Callable[[Findings], None] = lambda _: None
     ) -> None:
         """Prepare a search. `on_failure` is called whenever a failure is found, excused or shrunk."""
-        self.referee, self.plan = referee, plan
+        self.referee, self.plan, self._on_failure = referee, plan, on_failure
         self.findings = Findings()
         self.stop = min(time.monotonic() + plan.seconds, plan.deadline)
-        self._on_failure = on_failure
-        self._met: list[tuple[tuple[str, ...], set[str]]] = []
+        self._new_bugs: list[tuple[tuple[str, ...], set[str]]] = []  # the `bug_key` and operations of each
         self._seen: set[str] = set()
         self._empty_batches = 0  # counted since a Case last ran
-        self._parts: dict[Case, list[Case]] = {}  # of each joined program that has yet to be judged
-        self._key = f"stridewise/{referee.executor.backend.name}/{plan.name}".encode()
+        self._redraws: Batch = {}  # for the Cases that were drawn last
+        self._database_key = f"stridewise/{referee.executor.backend.name}/{plan.name}".encode()
 
     @property
     def programs_run(self) -> int:
         """The number of Cases run so far, without unsupported ones and reruns with other data or shapes."""
-        counts = self.findings.counts
-        tried = sum(counts[outcome] for outcome in Outcome if outcome is not Outcome.UNSUPPORTED)
-        return tried - self.findings.reused
+        counts = self.findings.counts.copy()  # the thread that shows the progress reads this too
+        return counts.total() - counts[Outcome.UNSUPPORTED] - self.findings.reused
 
     def _is_distinct(self, decision: Decision) -> bool:
         """Tell whether a failure looks like a bug that is new to this search, and so is worth shrinking.
@@ -117,9 +101,9 @@ class Search:
         """
         if known := decision.attribution.ids:
             return all(failure.attribution.ids != known for failure in self.findings.failures)
-        look, ops = _rough_bug_key(decision.verdict), _ops(decision.case)
+        key, ops = bug_key(decision.verdict), _ops(decision.case)
         is_exception = decision.verdict.outcome is Outcome.ERROR
-        return not any(look == met and (is_exception or met_ops <= ops) for met, met_ops in self._met)
+        return not any(key == met and (is_exception or met_ops <= ops) for met, met_ops in self._new_bugs)
 
     def _decide(self, case: Case, verdict: Verdict) -> Decision:
         """Decide whether a failure is excused. That can be slow, so the failure is saved beforehand."""
@@ -132,68 +116,55 @@ class Search:
         self._on_failure(self.findings)
         return decision
 
-    def _investigate(self, decision: Decision, redraw: Redraw | None) -> None:
+    def _investigate(self, decision: Decision) -> None:
         """Save a failure at once, shrink it, and then replace the saved failure by the shrunk one."""
         plan, failures = self.plan, self.findings.failures
         failures.append(Failure.of(decision))
         self._on_failure(self.findings)
         seconds = min(plan.shrink_seconds, plan.deadline - time.monotonic())
-        shrunk = Shrinker(self.referee, decision, plan.admits, plan.simpler).shrink(seconds, redraw)
+        shrinker = Shrinker(self.referee, decision, plan.admits, plan.simpler)
+        shrunk = shrinker.shrink(seconds, self._redraws.get(decision.case))
         failures.pop()
         if all(shrunk.case != other.case for other in failures):
             failures.append(shrunk)
         self._on_failure(self.findings)
         if not decision.attribution.defects:
-            self._met += [
-                (_rough_bug_key(decision.verdict), _ops(case)) for case in (decision.case, shrunk.case)
-            ]
+            self._new_bugs += [(bug_key(decision.verdict), _ops(each.case)) for each in (decision, shrunk)]
         if plan.database:
-            plan.database.save(self._key, files.dumps(shrunk.case).encode())
+            plan.database.save(self._database_key, files.dumps(shrunk.case).encode())
 
-    def _record(self, decision: Decision, redraw: Redraw | None, *, reused: bool = False) -> None:
-        case, verdict, findings = decision.case, decision.verdict, self.findings
-        # Only Cases that pass are varied, so counting variations would make each condition look too wide.
-        is_counted = verdict.failed or (verdict.outcome in MATCHED and not reused)
-        asked = self.referee.standings.defects if is_counted and self.plan.counts_covered else ()
-        covering = [defect.id for defect in asked if defect.applies(case)]
-        findings.count(decision, covering, reused=reused)
+    def _record(self, decision: Decision, *, reused: bool = False) -> Decision:
+        """Add a Case's outcome to the findings, and shrink the Case if it shows a new failure."""
+        defects = self.referee.standings.defects if self.plan.counts_covered else ()
+        self.findings.count(decision, defects, reused=reused)
         if decision.failed and self._new_failures() < self.plan.max_failures and self._is_distinct(decision):
-            self._investigate(decision, redraw)
-
-    def _settle(self, case: Case, verdict: Verdict, redraws: Mapping[Case, Redraw]) -> Decision:
-        decision = self._decide(case, verdict)
-        self._record(decision, redraws.get(case))
-        if decision.outcome in MATCHED:
-            self._try_variations(case)
+            self._investigate(decision)
         return decision
 
-    def try_case(self, case: Case) -> Decision:
+    def try_case(self, case: Case, *, reused: bool = False) -> Decision:
         """Run one Case, decide whether any failure is excused, and add the outcome to the findings."""
-        decision = self._decide(case, self.referee.judge(case))
-        self._record(decision, None)
+        return self._record(self._decide(case, self.referee.judge(case)), reused=reused)
+
+    def _settle(self, case: Case, verdict: Verdict) -> Decision:
+        """Decide and count a Case's verdict. If it passed, also run the Case with other shapes or data."""
+        decision = self._record(self._decide(case, verdict))
+        for variation in self._unseen(self._variations(case)) if decision.outcome in MATCHED else ():
+            if self._reason_to_stop():
+                break
+            self.try_case(variation, reused=True)
         return decision
 
-    def _settle_parts(self, whole: Case, verdict: Verdict, redraws: Mapping[Case, Redraw]) -> list[Decision]:
-        """Count the Cases that were joined into the program `whole`. Unless it matched, rerun them apart."""
-        parts = self._parts.pop(whole)
-        if verdict.outcome in MATCHED:
-            return [self._settle(part, verdict, redraws) for part in parts]
-        return self._try_all(parts, redraws)
+    def _try_joined_again(self, parts: Sequence[Decision]) -> list[Decision]:
+        """Look for a bug that needs a joined program, behind the excused failures of some of its `parts`.
 
-    def _settle_unconfirmed(
-        self, case: Case, in_batch: Verdict, alone: Verdict, *, damaged: bool
-    ) -> Decision:
-        """Count a Case that failed in a batch but not when it ran alone.
-
-        The batch's verdict counts, unless `damaged` says that another Case there may have corrupted the heap.
+        The parts are joined again with the cures of those failures on. One that no cure repairs is left out.
         """
-        if damaged:
-            decision = Decision(case, alone, alone.outcome, aftershock=True)
-        else:
-            decision = self._decide(case, in_batch)
-            decision = replace(decision, recurs=decision.verdict is not in_batch)
-        self._record(decision, None)
-        return decision
+        kept = [p for p in parts if not p.verdict.failed or p.attribution.evidence is Evidence.CURE]
+        if len(kept) < 2 or any(part.failed for part in parts):
+            return []
+        whole, referee = joined([part.case for part in kept]), self.referee
+        cures = cures_of([*referee.cured, *(defect for part in kept for defect in part.attribution.defects)])
+        return [self.try_case(whole)] if judge(referee.executor, whole, cures).failed else []
 
     def _affordable(self) -> float:
         """Estimate how many Cases a batch can hold if it is to finish before the search's time is up."""
@@ -213,29 +184,42 @@ class Search:
                 yield case, verdict, has_batches and len(asked) > 1
             cases = cases[len(verdicts) :]
 
-    def _try_all(self, cases: Sequence[Case], redraws: Mapping[Case, Redraw]) -> list[Decision]:
+    def _try_all(self, cases: Sequence[Case], parts_of: Mapping[Case, Sequence[Case]] = {}) -> list[Decision]:
         """Run and count the Cases. One that fails in a batch is run again alone to confirm the failure.
 
-        A program made by joining several Cases is counted itself only if it fails and none of those Cases
-        does.
+        `parts_of` holds the Cases from which a program was joined. They count in its place, and are run one
+        by one unless it matched. The joined program counts only for a failure that they do not explain.
         """
         decisions, unconfirmed = [], []
         for case, verdict, in_batch in self._verdicts(cases):
-            if case in self._parts:
-                decisions += (of_parts := self._settle_parts(case, verdict, redraws))
-                if not verdict.failed or any(decision.verdict.failed for decision in of_parts):
-                    continue
-            if not (in_batch and verdict.failed):
-                decisions.append(self._settle(case, verdict, redraws))
+            if case in parts_of and verdict.outcome in MATCHED:
+                decisions += [self._settle(part, verdict) for part in parts_of[case]]
+                continue
+            parts = self._try_all(parts_of.get(case, ()))
+            decisions += parts
+            if case in parts_of and not verdict.failed:
+                continue
+            if any(part.verdict.failed for part in parts):
+                decisions += self._try_joined_again(parts)
+            elif not (in_batch and verdict.failed):
+                decisions.append(self._settle(case, verdict))
             elif self._reason_to_stop() != "failures":
                 alone = judge_thoroughly(self.referee.executor, case, self.referee.patches)
                 if alone.failed:
                     alone = replace(alone, has_recurred=alone.signature == verdict.signature)
-                    decisions.append(self._settle(case, alone, redraws))
+                    decisions.append(self._settle(case, alone))
                 else:
                     unconfirmed.append((case, verdict, alone))
-        damaged = any(decision.may_damage_the_heap for decision in decisions)
-        return decisions + [self._settle_unconfirmed(*runs, damaged=damaged) for runs in unconfirmed]
+        # A failure that shows only in the batch counts, unless another Case there may have damaged the heap.
+        is_damaged = any(decision.may_damage_the_heap for decision in decisions)
+        for case, verdict, alone in unconfirmed:
+            if is_damaged:
+                decision = Decision(case, alone, alone.outcome, aftershock=True)
+            else:
+                decision = self._decide(case, verdict)
+                decision = replace(decision, recurs=decision.verdict is not verdict)
+            decisions.append(self._record(decision))
+        return decisions
 
     def _new_failures(self) -> int:
         return sum(not failure.attribution.defects for failure in self.findings.failures)
@@ -251,14 +235,14 @@ class Search:
 
     def _replay_database(self, database: ExampleDatabase) -> None:
         """Try the failures of earlier runs, and forget those that pass now or can no longer be read."""
-        for entry in sorted(database.fetch(self._key)):
+        for entry in sorted(database.fetch(self._database_key)):
             if self._reason_to_stop():
                 return
             still_fails = False
             with contextlib.suppress(InvalidCase, UndefinedBehavior):
                 still_fails = self.try_case(files.loads(entry)).verdict.failed
             if not still_fails:
-                database.delete(self._key, entry)
+                database.delete(self._database_key, entry)
 
     def _variations(self, case: Case) -> Iterator[Case]:
         """Yield the Case with other shapes or other data, which can run without a new compile."""
@@ -282,32 +266,25 @@ class Search:
                 self._seen.add(case.digest)
                 yield case
 
-    def _try_variations(self, case: Case) -> None:
-        for variation in self._unseen(self._variations(case)):
-            if self._reason_to_stop():
-                return
-            self._record(self._decide(variation, self.referee.judge(variation)), None, reused=True)
-
     def _is_supported(self, case: Case) -> bool:
         return why_unsupported(self.referee.executor, case) is None
 
-    def _with_some_joined(self, cases: Sequence[Case]) -> list[Case]:
-        """Return the Cases, with a share of them (`plan.joined`) merged into a few larger programs."""
+    def _join_some(self, cases: Sequence[Case]) -> dict[Case, list[Case]]:
+        """Merge a share of the Cases (`plan.joined`) into larger programs. Return each with its parts."""
         wanted = round(self.plan.joined * len(cases)) if self.plan.fills == 1 else 0
         supported = filter(self._is_supported, filter(self.referee.executor.backend.is_worth_joining, cases))
-        wholes = {joined(parts): parts for parts in groups_to_join(supported, wanted)} if wanted else {}
-        self._parts |= wholes
-        taken = set(chain.from_iterable(wholes.values()))
-        return [*(case for case in cases if case not in taken), *wholes]
+        return {joined(parts): parts for parts in groups_to_join(supported, wanted)} if wanted else {}
 
-    def _try_batch(self, batch: Sequence[Case], room: float, redraws: Mapping[Case, Redraw]) -> int:
+    def _try_batch(self, batch: Iterable[Case], room: float) -> int:
         """Run at most `room` of the Cases that have not been run yet, and return how many were run."""
         cases, before = list(self._unseen(batch)), self.programs_run
         while cases and (left := room - (self.programs_run - before)) > 0 and not self._reason_to_stop():
             size = int(min(left, len(cases)))
             while size < len(cases) and sum(map(self._is_supported, cases[:size])) < left:
                 size += 1
-            self._try_all(self._with_some_joined(cases[:size]), redraws)
+            parts_of = self._join_some(cases[:size])
+            taken = set(chain.from_iterable(parts_of.values()))
+            self._try_all([*(case for case in cases[:size] if case not in taken), *parts_of], parts_of)
             cases = cases[size:]
         return self.programs_run - before
 
@@ -321,43 +298,39 @@ class Search:
             drawn.append(next(batches))
         return drawn
 
-    def _batches(self, strategy: st.SearchStrategy[Case], name: str) -> Iterator[Batch]:
+    def _batches(self, strategy: st.SearchStrategy[Case]) -> Iterator[Batch]:
         """Draw this shard's Cases without end, in small dicts that map a Case to a function to shrink it."""
         plan = self.plan
         for number in count(plan.shard, plan.shards):
-            seed = batch_seed(plan.seed, name, number)
+            seed = batch_seed(plan.seed, plan.name, number)
             batch = draw_with_redraws(strategy, seed, by_hypothesis=plan.by_hypothesis)
             self._empty_batches += not batch
-            if number > 0:
-                batch = batch[1:]  # every batch starts with the same simplest Case
-            yield dict(batch)
+            yield dict(batch[1:] if number else batch)  # every batch starts with the same simplest Case
+
+    def _best_of(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        """Yield small groups of Cases, each of which a Chooser picks from several of the drawn groups."""
+        chooser = Chooser(self.plan.examples, emulated=self.referee.executor.start().emulated)
+        while True:
+            drawn = _merged(islice(batches, _PICKED_FROM))
+            yield {case: drawn[case] for case in chooser.choose(list(drawn), _PICKED)}
 
     def run(self, strategy: st.SearchStrategy[Case]) -> Findings:
         """Draw and run Cases until `plan.examples` have run or a limit is hit, and return the findings."""
         plan, findings = self.plan, self.findings
         if plan.database and plan.shard == 0:
             self._replay_database(plan.database)
-        ran = self._try_batch(plan.earlier, plan.examples, {})
-        batches, idle_batches = self._batches(strategy, plan.name), 0
-        if plan.selective:
-            batches = _best_of(
-                batches, Chooser(plan.examples, emulated=self.referee.executor.start().emulated)
-            )
+        ran, idle_batches = self._try_batch(plan.earlier, plan.examples), 0
+        batches = self._best_of(self._batches(strategy)) if plan.selective else self._batches(strategy)
         # Hypothesis can take a second to start, which must not use up a short time budget.
         start = time.monotonic()
         batches = chain([next(batches)], batches)
         self.stop = min(self.stop + time.monotonic() - start, plan.deadline)
-        while True:
-            redraws: Batch = {}
-            for batch in self._draw_enough(batches, plan.examples - ran):
-                redraws |= batch
-                idle_batches += 1
-            if just_ran := self._try_batch(list(redraws), plan.examples - ran, redraws):
+        while ran < plan.examples and not findings.stopped_by:
+            drawn = self._draw_enough(batches, plan.examples - ran)
+            self._redraws, idle_batches = _merged(drawn), idle_batches + len(drawn)
+            if just_ran := self._try_batch(self._redraws, plan.examples - ran):
                 ran, idle_batches, self._empty_batches = ran + just_ran, 0, 0
-            if ran >= plan.examples:
-                break
-            is_spent = idle_batches >= _IDLE_BATCHES or self._empty_batches >= _EMPTY_BATCHES
-            findings.stopped_by = self._reason_to_stop() or ("no more cases" if is_spent else "")
-            if findings.stopped_by:
-                break
+            if ran < plan.examples:
+                is_spent = idle_batches >= _IDLE_BATCHES or self._empty_batches >= _EMPTY_BATCHES
+                findings.stopped_by = self._reason_to_stop() or ("no more cases" if is_spent else "")
         return findings

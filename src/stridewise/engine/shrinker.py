@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from stridewise.case import Case, InvalidCase
 from stridewise.case.validation import validate
 from stridewise.engine.attribution import Attribution, Defects
-from stridewise.engine.flaws import cause_key, flaws_of
+from stridewise.engine.flaws import bug_key
 from stridewise.engine.judge import judge_afresh
 from stridewise.engine.locating import OutOfTime, can_locate, locate
 from stridewise.engine.referee import Decision, Referee
@@ -69,12 +69,6 @@ def _broken_rules(case: Case) -> tuple[str, ...] | None:
     return ()
 
 
-def _bug_key(verdict: Verdict) -> tuple[str, ...]:
-    """Return a key that a shrunk Case's verdict must share with the original's to count as the same bug."""
-    is_exception = verdict.outcome is Outcome.ERROR
-    return (*verdict.signature, cause_key(flaws_of(verdict)[0])) if is_exception else verdict.signature
-
-
 def _complexity(case: Case) -> tuple[int, int]:
     stored = sum(buffer.size for buffer in case.buffers)
     return len(case.steps), stored + sum(math.prod(view.shape) for view in case.inputs)
@@ -84,8 +78,7 @@ class Shrinker:
     """Shrinks one failure, and accepts only smaller Cases that fail through the same bug.
 
     A smaller Case must show the original's symptom or exception, break the same rules, and be explained by
-    the same known defects. Cures that failed to repair a new failure stay on, so it cannot become a known
-    one.
+    the same known defects. Cures that did not repair a new failure stay on, so it cannot become known.
     """
 
     def __init__(
@@ -96,33 +89,41 @@ class Shrinker:
         simpler: Callable[[Case], Iterable[Case]] = lambda case: (),
     ) -> None:
         """Only Cases for which `admits` is true are tried. `simpler` yields extra smaller Cases to try."""
-        self._simpler = simpler
+        self._admits, self._simpler = admits, simpler
         self._unshrunk = Failure.of(decision)
-        self._executor, self._admits = referee.executor, admits
-        self._referee_of_the_run = referee
+        self._executor, self._run_referee = referee.executor, referee
         self._referee = replace(referee, cured=referee.cured + decision.attribution.cures_tried)
         self._rules = _broken_rules(decision.case)
-        self._key = _bug_key(decision.verdict)
-        self._verdicts: dict[Case, Verdict | None] = {decision.case: decision.verdict}
-        self._same_bug: dict[Case, bool] = {decision.case: True}
         self._deadline = math.inf
+        self._begin(decision.verdict)
+
+    def _begin(self, original: Verdict, *, afresh: bool = False) -> None:
+        """Start over from the unshrunk Case and its verdict. With `afresh`, each run gets a new worker."""
+        self._last_failing, self._key, self._afresh = self._unshrunk.case, bug_key(original), afresh
+        self._verdicts: dict[Case, Verdict | None] = {self._unshrunk.case: original}
+        self._same_bug = {self._unshrunk.case: True}
 
     def _judge(self, case: Case) -> Verdict | None:
         """Return the Case's verdict, or None if `admits` rejects it or it breaks different rules."""
         if case not in self._verdicts:
             if time.monotonic() > self._deadline:
                 raise OutOfTime
-            comparable = _broken_rules(case) == self._rules and self._admits(case)
-            self._verdicts[case] = self._referee.judge(case) if comparable else None
+            is_comparable = _broken_rules(case) == self._rules and self._admits(case)
+            if is_comparable and self._afresh:
+                self._executor.restart()
+            self._verdicts[case] = self._referee.judge(case) if is_comparable else None
         return self._verdicts[case]
 
     def _fails(self, case: Case) -> bool:
+        """Tell whether the Case fails through the same bug. If so, it becomes `_last_failing`."""
         verdict = self._judge(case)
-        if verdict is None or _bug_key(verdict) != self._key:
+        if verdict is None or bug_key(verdict) != self._key:
             return False
         if case not in self._same_bug:
             known = self._referee.attribute(case, verdict).ids
             self._same_bug[case] = known == self._unshrunk.attribution.ids
+        if self._same_bug[case]:
+            self._last_failing = case
         return self._same_bug[case]
 
     def _changes(self, case: Case) -> list[tuple[str, Case]]:
@@ -157,73 +158,60 @@ class Shrinker:
                     phrases.append(phrase)
         return tuple(phrases)
 
-    def _redrawn(self, redraw: Redraw) -> Case | None:
-        """Have `redraw` shrink the random choices behind the Case, and return the simplest failing Case."""
-        simplest = None
-
-        def fails(case: Case) -> bool:
-            nonlocal simplest
-            if still_fails := self._fails(case):
-                simplest = case
-            return still_fails
-
-        with contextlib.suppress(OutOfTime):
-            redraw(fails)
-        return simplest
-
     def _smallest(self, seconds: float, redraw: Redraw | None) -> Failure:
         start = time.monotonic()
         self._deadline = start + _SIMPLIFYING_UNTIL * seconds
         best, minimal = self._simplify(self._unshrunk.case)
         self._deadline = start + _REDRAWING_UNTIL * seconds
-        drawn = self._redrawn(redraw) if redraw else None
+        with contextlib.suppress(OutOfTime):
+            if redraw:
+                redraw(self._fails)
         self._deadline = start + seconds
-        if drawn:
-            other, other_is_minimal = self._simplify(drawn)
+        if self._last_failing != best:
+            other, other_is_minimal = self._simplify(self._last_failing)
             if other != best and _complexity(other) <= _complexity(best):
                 best, minimal = other, other_is_minimal
         if not minimal:
             best, minimal = self._simplify(best)
-        verdict = self._verdicts[best]
+        verdict, passes = self._verdicts[best], self._passing_changes(best)
         assert verdict
-        passes = self._passing_changes(best)
         return replace(self._unshrunk, case=best, verdict=verdict, passes=passes, minimal=minimal)
 
-    def _shrink_hang(self, seconds: float, redraw: Redraw | None) -> Failure:
-        """Shrink a hang under a short timeout, and then confirm the result under the full one."""
-        with self._executor.impatient():
-            shrunk = self._smallest(seconds, redraw)
-        verdict = self._referee.judge(shrunk.case)
-        return replace(shrunk, verdict=verdict) if verdict.outcome is Outcome.TIMEOUT else self._unshrunk
-
-    def _is_caused_by_the_cures(self, shrunk: Failure) -> bool:
-        """Tell whether the shrunk Case fails only with the cures on, and so is not the bug that was found."""
-        if not (shrunk.cured and shrunk.attribution.cures_tried):
-            return False
-        return not judge_afresh(self._executor, shrunk.case, self._referee_of_the_run.patches).failed
+    def _confirmed(self, shrunk: Failure) -> Failure | None:
+        """Rerun the shrunk Case on a new worker with the full timeout. Return None unless it fails alike."""
+        if shrunk.case == self._unshrunk.case:
+            return shrunk
+        verdict = judge_afresh(self._executor, shrunk.case, self._referee.patches)
+        return replace(shrunk, verdict=verdict) if bug_key(verdict) == self._key else None
 
     def shrink(self, seconds: float, redraw: Redraw | None = None) -> Failure:
         """Return the smallest failure that is found in this time, with the compiler stage at fault.
 
-        `redraw` shrinks the random choices from which the Case was drawn, which can also lower a tensor's
-        rank.
+        `redraw` shrinks the random choices from which the Case was drawn, which can also lower a rank.
         """
         deadline = time.monotonic() + seconds
-        unshrunk, patches = self._unshrunk, self._referee.patches
+        executor, unshrunk, patches = self._executor, self._unshrunk, self._referee.patches
         if seconds <= 0 or not unshrunk.recurs:
             return unshrunk
         if unshrunk.verdict.outcome is Outcome.TIMEOUT:
-            return self._shrink_hang(seconds, redraw)
-        again = judge_afresh(self._executor, unshrunk.case, patches)
+            with executor.impatient():
+                shrunk = self._smallest(seconds, redraw)
+            return self._confirmed(shrunk) or unshrunk
+        again = judge_afresh(executor, unshrunk.case, patches)
         if not again.failed:
             return replace(unshrunk, recurs=False)
-        if unshrunk.attribution.cures_tried:  # with them, the symptom may be another
-            self._verdicts[unshrunk.case], self._key = again, _bug_key(again)
-        if can_locate(self._executor.backend):
-            seconds *= 1 - _LOCATING_SHARE
-        shrunk = self._smallest(seconds, redraw)
-        stage = locate(self._executor, shrunk.case, patches, deadline)
-        failure = as_users_see_it(self._referee, replace(shrunk, stage=stage))
-        if self._is_caused_by_the_cures(failure):
-            return as_users_see_it(self._referee_of_the_run, unshrunk)
+        # With the cures that were tried in vain still on, the Case may have another symptom.
+        original = again if unshrunk.attribution.cures_tried else unshrunk.verdict
+        self._begin(original)
+        share = 1 - _LOCATING_SHARE if can_locate(executor.backend) else 1
+        confirmed = self._confirmed(self._smallest(share * seconds, redraw))
+        if not confirmed:  # an earlier failure may have damaged the worker, so that right Cases failed too
+            self._begin(original, afresh=True)
+            confirmed = self._smallest(share * (deadline - time.monotonic()), redraw)
+        stage = locate(executor, confirmed.case, patches, deadline)
+        failure = as_users_see_it(self._referee, replace(confirmed, stage=stage))
+        # A shrunk Case that fails only with the added cures is not the bug that was found.
+        needs_added_cures = failure.cured and unshrunk.attribution.cures_tried
+        if needs_added_cures and not judge_afresh(executor, failure.case, self._run_referee.patches).failed:
+            return as_users_see_it(self._run_referee, unshrunk)
         return failure

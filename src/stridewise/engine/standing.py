@@ -6,22 +6,20 @@ the nearest Case without its trigger, and must pass.
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import partial
 
 from stridewise.backends import Environment, KnownDefect
 from stridewise.backends.patches import Patch
 from stridewise.case import Case
-from stridewise.case.features import CPU_THREADS
-from stridewise.engine.judge import judge, judge_afresh, judge_leading
-from stridewise.engine.memory import Answer, DefectCache, Value
+from stridewise.engine.judge import judge_afresh, judge_leading, judge_thoroughly
+from stridewise.engine.memory import DefectCache, Value
 from stridewise.engine.verdict import MATCHED, Verdict
 from stridewise.engine.worker.executor import Executor
 
 # How often a pinned Case is tried if its defect depends on the processor or on the heap.
 _ERRATIC_TRIES = 6
-_THREADED_TRIES = 50  # they share one build, and each takes milliseconds
 
 
 class Status(StrEnum):
@@ -43,7 +41,7 @@ class Standing:
     note: str = ""  # why the pinned Cases were not run
     failing: tuple[Case, ...] = ()  # the pinned Cases that fail here, and that its cure must repair
     surprise: tuple[Case, Verdict] | None = None  # a pinned Case or a twin that did not do as the entry says
-    is_remembered: bool = False  # an earlier run found this, on the same installation
+    is_remembered: bool = field(default=False, compare=False)  # an earlier run found this
 
 
 def shows(defect: KnownDefect, verdict: Verdict, environment: Environment) -> bool:
@@ -60,20 +58,8 @@ def _as_expected(defect: KnownDefect, verdict: Verdict, environment: Environment
     return shows(defect, verdict, environment) if defect.symptoms else verdict.failed
 
 
-def judge_thoroughly(executor: Executor, case: Case, patches: Sequence[Patch]) -> Verdict:
-    """Judge the Case. One that runs on several threads is repeated until it fails, since a race may hide."""
-    for _ in range(_THREADED_TRIES if case.options.get(CPU_THREADS) else 1):
-        verdict = judge(executor, case, patches)
-        if verdict.outcome not in MATCHED:
-            break
-    return verdict
-
-
 def _run_pinned(executor: Executor, defect: KnownDefect, case: Case, patches: Sequence[Patch]) -> Verdict:
-    for _ in range(_ERRATIC_TRIES if defect.hardware_dependent else 1):
-        verdict = judge_thoroughly(executor, case, patches)
-        if verdict.failed:
-            break
+    verdict = judge_thoroughly(executor, case, patches, _ERRATIC_TRIES if defect.hardware_dependent else 1)
     if verdict.earlier_failures and not _as_expected(defect, verdict, executor.start()):
         return judge_afresh(executor, case, patches)
     return verdict
@@ -105,9 +91,8 @@ def _examine_pinned(executor: Executor, defect: KnownDefect, patches: Sequence[P
     if passing and not failing:
         return Standing(Status.FIXED, present=False, surprise=passing[0])
     if not failing:
-        return Standing(
-            Status.NOT_RUN, present=True, note=runs[0][1].message if runs else "it has no pinned case"
-        )
+        note = runs[0][1].message if runs else "it has no pinned case"
+        return Standing(Status.NOT_RUN, present=True, note=note)
     surprises = [run for run in failing.items() if not _as_expected(defect, run[1], environment)]
     if defect.hardware_dependent:
         executor.restart()  # it may have damaged the heap
@@ -115,11 +100,6 @@ def _examine_pinned(executor: Executor, defect: KnownDefect, patches: Sequence[P
         surprises += passing
     status = Status.CHANGED if surprises else Status.AS_KNOWN
     return Standing(status, present=True, failing=tuple(failing), surprise=next(iter(surprises), None))
-
-
-def _usual_standing(defect: KnownDefect) -> Standing:
-    """Return the result to expect of examining a defect: it is present, and all its pinned Cases fail."""
-    return Standing(Status.AS_KNOWN, present=True, failing=tuple(defect.pinned_cases()))
 
 
 def _is_right_in_a_batch(executor: Executor, defect: KnownDefect, patches: Sequence[Patch]) -> bool:
@@ -142,7 +122,7 @@ def _examine(defect: KnownDefect, executor: Executor, patches: Sequence[Patch]) 
     if not defect.can_show_on(architecture):
         return Standing(Status.NOT_RUN, present=False, note=f"it cannot show on sm_{architecture}")
     if _is_right_in_a_batch(executor, defect, patches):
-        return _usual_standing(defect)
+        return Standing(Status.AS_KNOWN, present=True, failing=tuple(defect.pinned_cases()))
     standing = _examine_pinned(executor, defect, patches)
     for twin in defect.twin_cases() if standing.present else ():
         verdict = _run_undisturbed(executor, twin, patches)
@@ -184,22 +164,21 @@ class Standings:
 
     def _ask(
         self, topic: str, defect: KnownDefect, find: Callable[[Executor, list[Patch]], Value], usual: Value
-    ) -> Answer[Value]:
+    ) -> Value:
         """Return a cached result about the defect, or call `find` with a worker and some cures to get it.
 
         The cures are those of the other defects that would hide this defect.
         """
-        examiner, memory, _ = self._examiners[id(defect)]
+        examiner, cache, _ = self._examiners[id(defect)]
         in_the_way = [other for other in self.defects if other.id in defect.hidden_by]
         cures = [other.cure for other in in_the_way if other.cure and self.is_curable(other)]
         search = partial(find, examiner, cures)
-        return memory.answer(self._question(topic, defect), search, usual) if memory else Answer(search())
+        return cache.answer(self._question(topic, defect), search, usual) if cache else search()
 
     def of(self, defect: KnownDefect) -> Standing:
         if id(defect) not in self._examined:
-            usual = _usual_standing(defect)
-            standing, is_remembered = self._ask("standing", defect, partial(_examine, defect), usual)
-            self._examined[id(defect)] = replace(standing, is_remembered=is_remembered)
+            usual = Standing(Status.AS_KNOWN, True, failing=tuple(defect.pinned_cases()), is_remembered=True)
+            self._examined[id(defect)] = self._ask("standing", defect, partial(_examine, defect), usual)
         return self._examined[id(defect)]
 
     def is_present(self, defect: KnownDefect) -> bool:
@@ -218,14 +197,14 @@ class Standings:
         """Return why the defect's cure cannot be trusted, or an empty string. This may run the cure."""
         if defect.cure and not self._misfit(defect) and id(defect) not in self._cure_faults:
             find = partial(_cure_fault, defect.cure, self.of(defect).failing)
-            self._cure_faults[id(defect)] = self._ask("cure", defect, find, "").value
+            self._cure_faults[id(defect)] = self._ask("cure", defect, find, "")
         return self._misfit(defect) or self._cure_faults.get(id(defect), "")
 
     def cure_fault_so_far(self, defect: KnownDefect) -> str:
         """Return any reason found so far to distrust the defect's cure, or "". No Case is run."""
-        memory = self._examiners[id(defect)][1]
-        shared: Answer[str] | None = memory.of_this_run(self._question("cure", defect)) if memory else None
-        return self._misfit(defect) or (shared.value if shared else self._cure_faults.get(id(defect), ""))
+        cache = self._examiners[id(defect)][1]
+        shared = cache and cache.of_this_run(self._question("cure", defect))
+        return self._misfit(defect) or shared or self._cure_faults.get(id(defect), "")
 
     def is_curable(self, defect: KnownDefect) -> bool:
         """Tell whether the installed framework has the defect, and its cure repairs its pinned Cases."""

@@ -145,11 +145,10 @@ class Acceptor:
         if any(self._grouper.plainly_has(cause, case, flaws[0]) for cause in alike):
             return True
         keys = {key_of(cause) for cause in alike if cause["passes"] is not None}
-        return (
-            bool(keys)
-            and (own := self._grouper.shrunk(case, verdict))["passes"] is not None
-            and key_of(own) in keys
-        )
+        if not keys:
+            return False
+        shrunk = self._grouper.shrunk(case, verdict)
+        return shrunk["passes"] is not None and key_of(shrunk) in keys
 
     def _why_not(self, case: Case, verdict: Verdict) -> str | None:
         flaws = flaws_of(verdict)
@@ -158,13 +157,9 @@ class Acceptor:
             return None if is_no_worse(flaws, recorded) else otherwise
         if recorded_manner := self._section.format_1.get(self._path, {}).get(fingerprint(case)):
             # Format 1 records only the first symptom. A stray write to an input is a second bug all the same.
-            spoils_inputs = not case.written_inputs and any(
-                v.symptom == "input contents" for v in verdict.further
-            )
-            is_same = recorded_manner == manner(verdict) and (
-                verdict.symptom == "input contents" or not spoils_inputs
-            )
-            return None if is_same else otherwise
+            further = {other.symptom for other in verdict.further} - {verdict.symptom}
+            spoils_inputs = "input contents" in further and not case.written_inputs
+            return None if recorded_manner == manner(verdict) and not spoils_inputs else otherwise
         if fingerprint(case) in self._other_cases:
             return "there was no such failure when it was recorded"
         if self._has_recorded_cause(case, verdict, flaws):

@@ -20,6 +20,7 @@ from stridewise.strategies.properties import PROPERTIES, Property
 from stridewise.suite.options import RunOptions, UsageError
 
 DEEP_FACTOR = 10
+_PLANNED_SHARE = 0.92  # of a time budget; a little is kept free, since workers end unevenly
 _MAX_SHARDS = 8  # the most jobs into which a property with a set number of examples is cut
 
 
@@ -32,6 +33,7 @@ class PinnedJob:
     family: str | None
     defect: str
     with_cure: bool = False  # whether to run its cure too, although no failure needs it
+    weight = 0.02  # its work, where all the searches of one family have 1
 
     def __str__(self) -> str:
         return f"{self.backend}-{self.defect}"
@@ -59,6 +61,10 @@ class SearchJob:
     @property
     def path(self) -> str:
         return f"{self.family}/{self.name}"
+
+    @property
+    def weight(self) -> float:
+        return self.share / self.shards
 
     def strategy(self, backend: Backend, dtypes: Sequence[str] | None = None) -> st.SearchStrategy[Case]:
         (prop,) = (p for p in PROPERTIES if (p.family, p.name) == (self.family, self.name))
@@ -131,7 +137,7 @@ def plan_jobs(names: Sequence[str], options: RunOptions, workers: int) -> list[J
             searches += [
                 SearchJob(name, label, prop.family, prop.name, share, n, shards) for n in range(shards)
             ]
-        searches.sort(key=lambda job: -job.share / job.shards)
+        searches.sort(key=lambda job: -job.weight)
         jobs += [*pinned, *searches] if options.time_budget else [*searches, *pinned]
     return jobs
 
@@ -159,34 +165,16 @@ def selected_jobs(jobs: Sequence[Job], only: Sequence[str]) -> list[Job]:
     ]
 
 
-@dataclass(frozen=True)
-class TimeSlice:
-    """The part of the time budget that one search gets.
+def time_shares(jobs: Sequence[Job], workers: int) -> dict[Job, float]:
+    """Divide a time budget: return each job's share of the time that is left when that job starts.
 
-    `planned_rest` is how much of the budget should be left when that search starts.
+    So when a run is late, all remaining searches are cut by the same factor, and none is left out.
     """
-
-    seconds: float = math.inf
-    planned_rest: float = math.inf
-
-    def shortened(self, rest: float) -> float:
-        """Return the seconds for the search if only `rest` seconds of the budget are left.
-
-        When the run is late, all remaining searches are cut by the same factor, so none is left out.
-        """
-        return self.seconds if rest >= self.planned_rest else self.seconds * max(rest, 0) / self.planned_rest
-
-
-def time_slices(jobs: Sequence[Job], options: RunOptions, workers: int) -> dict[Job, TimeSlice]:
-    """Divide the time budget among the searches. A little is kept free, since workers end unevenly."""
     searches = [job for job in jobs if isinstance(job, SearchJob)]
-    if not (budget := options.time_budget):
-        return dict.fromkeys(jobs, TimeSlice())
-    usable, shares = 0.92 * budget, sum(job.share / job.shards for job in searches)
-    slices, starts = dict.fromkeys(jobs, TimeSlice()), [0.0] * workers
+    total = sum(job.weight for job in searches)
+    shares, starts = dict.fromkeys(jobs, 1.0), [0.0] * workers
     for job in searches:
-        part = job.share / job.shards / shares
-        seconds = usable if len(searches) <= workers else min(usable * workers * part, usable)
-        start = heapq.heapreplace(starts, starts[0] + seconds)
-        slices[job] = TimeSlice(seconds, budget - start)
-    return slices
+        length = _PLANNED_SHARE * (1 if len(searches) <= workers else min(workers * job.weight / total, 1))
+        start = heapq.heapreplace(starts, starts[0] + length)
+        shares[job] = length / max(1 - start, length)
+    return shares

@@ -1,6 +1,7 @@
 """Holds the main process's part of a run: it collects the jobs' results, and writes reports and baselines."""
 
 import argparse
+import json
 import signal
 import sys
 import tempfile
@@ -18,9 +19,10 @@ from stridewise.report.failures.saving import how_to_rerun, save_failure
 from stridewise.report.notes import counted, not_checked
 from stridewise.report.records import JobRecord, entry_of, other_cases, path_of
 from stridewise.report.summary import Report
+from stridewise.suite.jobs import Job
 from stridewise.suite.options import RunOptions, UsageError, output_file
+from stridewise.suite.recording import blank_record, record_file
 from stridewise.suite.runner import Assignment, started_worker
-from stridewise.suite.spool import Spool
 
 # Maps a backend and a cause to the property under which such a failure was already printed in full.
 Shown = dict[tuple[str, str], str]
@@ -68,15 +70,13 @@ def complaints(record: JobRecord, backend: str, options: RunOptions, shown: Show
     return texts
 
 
-def write_reports(
-    report: Report, json_path: str | None, html_path: str | None, junit_path: str | None = None
-) -> None:
-    if json_path:
-        report.save(json_path, not_checked(report))
-    if html_path:
-        page.save_page(report, html_path)
-    if junit_path:
-        junit.save_junit(report, junit_path)
+def write_reports(report: Report, options: RunOptions | argparse.Namespace) -> None:
+    if options.report_json:
+        report.save(options.report_json, not_checked(report))
+    if options.report_html:
+        page.save_page(report, options.report_html)
+    if options.report_junit:
+        junit.save_junit(report, options.report_junit)
 
 
 def _read_baseline(options: RunOptions) -> Baseline:
@@ -91,6 +91,8 @@ def _read_baseline(options: RunOptions) -> Baseline:
 
 
 class Run:
+    """One run of the suite, as the main process sees it. `close` deletes its temporary folder."""
+
     def __init__(self, options: RunOptions, workers: int) -> None:
         """Prepare the run and read its baseline. Raises UsageError if that file cannot be used."""
         self.options, self.workers = options, workers
@@ -101,16 +103,16 @@ class Run:
         self._causes: dict[tuple[str, str], list[Cause]] = {}  # by backend and property, for the baseline
         self._started = time.monotonic()
         self._baseline = _read_baseline(options)
-        self._spool_folder = tempfile.TemporaryDirectory(prefix="stridewise-", ignore_cleanup_errors=True)
-        self._spool = Spool(self._spool_folder.name)
+        self._folder = tempfile.TemporaryDirectory(prefix="stridewise-", ignore_cleanup_errors=True)
+        self.close = self._folder.cleanup
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._started
 
     def assignment(self, worker_index: int = 0, *, is_remote: bool = False) -> Assignment:
-        folder = self._spool_folder.name
-        return Assignment(self.options, self._baseline, folder, self.seconds, worker_index, is_remote)
+        folder = None if is_remote else self._folder.name
+        return Assignment(self.options, self._baseline, folder, self.seconds, worker_index)
 
     def begin(self, probed: Sequence[str]) -> None:
         """Mark the report files as incomplete, start each backend in `probed` once, and fill `self.header`.
@@ -120,9 +122,7 @@ class Run:
         """
         options = self.options
         try:
-            write_reports(
-                Report(incomplete=True), options.report_json, options.report_html, options.report_junit
-            )
+            write_reports(Report(incomplete=True), options)
         except OSError as error:
             raise UsageError(f"cannot write the report: {error}") from None
         for name in probed:
@@ -144,7 +144,7 @@ class Run:
             self.header.append(f"{name}: its device limits the number of workers to {self.workers}")
 
     def add(self, record: JobRecord) -> None:
-        self._spool.discard(record["job"])
+        record_file(self._folder.name, record["job"]).unlink(missing_ok=True)
         self.report.add(record)
         if "causes" in record:
             self._causes[record["backend"], path_of(record["result"])] = record["causes"]
@@ -154,9 +154,10 @@ class Run:
             except OSError as error:
                 print(f"stridewise: cannot save the failure {failure['name']}: {error}", file=sys.stderr)
 
-    def unfinished(self, job: str) -> JobRecord | None:
-        """Return the last record that a job saved before its process died, if it saved one."""
-        return next((record for record in self._spool.records() if record["job"] == job), None)
+    def last_record(self, job: Job) -> JobRecord:
+        """Return the last record that a job saved before its process died, or else a blank one."""
+        path = record_file(self._folder.name, repr(job))
+        return json.loads(path.read_bytes()) if path.exists() else blank_record(job)
 
     def _update_baseline(self, path: str) -> None:
         if self.report.incomplete:
@@ -179,7 +180,8 @@ class Run:
 
     def finish(self, *, completed: bool) -> None:
         """Collect what unfinished jobs had found, and write the reports and the baseline."""
-        options, left_behind = self.options, self._spool.records()
+        options = self.options
+        left_behind = [json.loads(path.read_bytes()) for path in Path(self._folder.name).glob("[!.]*.json")]
         if left_behind or not completed:
             self.report.incomplete = True
         for record in left_behind:
@@ -195,7 +197,4 @@ class Run:
                 "failure has grown worse, and hold only for the cases that their release drew. To upgrade "
                 "them, run their properties with --update-baseline, and read the causes in the file."
             )
-        write_reports(self.report, options.report_json, options.report_html, options.report_junit)
-
-    def close(self) -> None:
-        self._spool_folder.cleanup()
+        write_reports(self.report, options)

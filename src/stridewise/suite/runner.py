@@ -1,36 +1,35 @@
 """Runs jobs one after another in this process. Jobs on the same backend share one worker."""
 
+import json
 import math
 import time
 import traceback
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from hypothesis.database import DirectoryBasedExampleDatabase, ExampleDatabase
+from hypothesis.database import DirectoryBasedExampleDatabase
 
 from stridewise.backends import Backend, BackendUnavailable
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
+from stridewise.case.files import write_atomically
 from stridewise.engine.baseline import Baseline, Section
 from stridewise.engine.findings import Findings
 from stridewise.engine.judge import usable_dtypes
 from stridewise.engine.memory import DefectCache
 from stridewise.engine.referee import Referee
 from stridewise.engine.search import Search, SearchPlan
-from stridewise.engine.standing import Status
-from stridewise.engine.verdict import plain_text
 from stridewise.engine.worker.process import Worker
 from stridewise.report.failures.draft import draft_report, peer_verdicts
 from stridewise.report.failures.saving import FailureLog
-from stridewise.report.recording import add_findings, backend_record
-from stridewise.report.records import JobRecord, PinnedRecord, ResultRecord, entry_of
+from stridewise.report.records import JobRecord, entry_of
 from stridewise.suite.accepting import Acceptor, BaselineRecorder
-from stridewise.suite.jobs import Job, PinnedJob, SearchJob, TimeSlice
+from stridewise.suite.jobs import Job, SearchJob
 from stridewise.suite.options import RunOptions
-from stridewise.suite.pinned import check_entry
-from stridewise.suite.spool import Spool
+from stridewise.suite.recording import abandoned, backend_record, blank_record, check_entry, record_file
 
 # How many input shapes are tried on each program that is compiled for symbolic shapes.
 _SHAPES, _DEEP_SHAPES = 4, 40
@@ -42,14 +41,11 @@ class Assignment:
 
     options: RunOptions
     baseline: Baseline
-    spool: str  # the folder for the records of running jobs, and for what the run's processes have examined
+    # The folder for the records of running jobs, and for what the run's processes have examined.
+    # A process on another machine than the one that writes the report has none.
+    run_folder: str | None
     seconds_spent: float = 0  # how much of the time budget is gone
     worker_index: int = 0
-    is_remote: bool = False  # whether it runs on another machine than the one that writes the report
-
-
-def example_database() -> ExampleDatabase:
-    return DirectoryBasedExampleDatabase(".hypothesis/examples")
 
 
 def new_worker(name: str, *, emulate: bool = False, index: int = 0) -> Worker:
@@ -66,9 +62,7 @@ def started_worker(name: str, options: RunOptions, index: int = 0) -> Iterator[W
         environment = worker.start()
         if options.require_device and environment.emulated:
             reason = f": {environment.why_emulated}" if environment.why_emulated else ""
-            raise BackendUnavailable(
-                f"--require-device: {worker.backend.name} would emulate its device{reason}"
-            )
+            raise BackendUnavailable(f"--require-device: {name} would emulate its device{reason}")
         yield worker
 
 
@@ -97,29 +91,9 @@ def search_plan(job: SearchJob, backend: Backend, options: RunOptions) -> Search
     )
 
 
-def blank_record(job: Job) -> JobRecord:
-    """Return the record of a job that has done nothing yet."""
-    record = JobRecord(job=repr(job), backend=job.label)
-    if isinstance(job, PinnedJob):
-        record["pinned"] = PinnedRecord(backend=job.label, defect=job.defect, status=Status.NOT_RUN)
-    else:
-        record["result"] = ResultRecord(backend=job.label, family=job.family, property=job.name)
-    return record
-
-
-def abandoned(record: JobRecord, reason: str) -> JobRecord:
-    """Mark a job's record as unfinished for the given reason, and return it with its findings kept."""
-    record["error"] = entry_of(record)["problem"] = plain_text(reason)
-    if "result" in record:
-        record["result"]["stopped_by"] = "interruption"
-    else:
-        record["pinned"]["note"] = "its job did not finish"
-    return record
-
-
 class Runner:
-    def __init__(self, assignment: Assignment, database: ExampleDatabase | None = None) -> None:
-        self.assignment, self.options, self.database = assignment, assignment.options, database
+    def __init__(self, assignment: Assignment) -> None:
+        self.assignment, self.options = assignment, assignment.options
         self.deadline = time.monotonic() - assignment.seconds_spent + (self.options.time_budget or math.inf)
         self._current: tuple[str, Referee] | None = None  # the backend of the last job, and its referee
         self._workers = ExitStack()
@@ -130,67 +104,70 @@ class Runner:
             self.close()
             assignment = self.assignment
             worker = self._workers.enter_context(started_worker(name, self.options, assignment.worker_index))
-            run_folder = None if assignment.is_remote else assignment.spool
-            self._current = name, referee_under(self.options, name, worker, run_folder)
+            self._current = name, referee_under(self.options, name, worker, assignment.run_folder)
         return self._current[1]
+
+    def _save(self, record: JobRecord) -> None:
+        if (folder := self.assignment.run_folder) and Path(folder).is_dir():
+            with suppress(OSError):
+                write_atomically(record_file(folder, record["job"]), json.dumps(record))
 
     def _search(self, job: SearchJob, referee: Referee, seconds: float, record: JobRecord) -> None:
         """Search one property, and save `record` at each failure so that an interruption loses none."""
         options, executor, result = self.options, referee.executor, record["result"]
+        log = FailureLog(executor, options.failures_dir)
 
         def keep(findings: Findings) -> None:
             log.note(findings.failures)
-            add_findings(result, findings)
+            result.update(findings.as_record())
             result["failures"], result["stopped_by"] = log.records, "interruption"
-            spool.put(record)
+            self._save(record)
             log.complete()
-            spool.put(record)
+            self._save(record)
 
-        log, spool = FailureLog(executor, options.failures_dir), Spool(self.assignment.spool)
+        database = DirectoryBasedExampleDatabase(".hypothesis/examples") if options.deep else None
         plan = search_plan(job, executor.backend, options)
-        plan = replace(plan, seconds=seconds, deadline=self.deadline, database=self.database)
+        plan = replace(plan, seconds=seconds, deadline=self.deadline, database=database)
         result["seed"] = options.seed
         result["asked"] = int(plan.examples) if math.isfinite(plan.examples) else None
         section = self.assignment.baseline.get(job.label, Section())
-        baseline = (
-            BaselineRecorder(referee, plan) if options.update_baseline else Acceptor(referee, plan, section)
-        )
-        search = self.search = Search(replace(referee, accepts=baseline.accepts), plan, keep)
+        acceptor, recorder = Acceptor(referee, plan, section), BaselineRecorder(referee, plan)
+        accepts = recorder.accepts if options.update_baseline else acceptor.accepts
+        search = self.search = Search(replace(referee, accepts=accepts), plan, keep)
         try:
-            for case in baseline.worsened_small_cases() if isinstance(baseline, Acceptor) else ():
+            for case in () if options.update_baseline else acceptor.worsened_small_cases():
                 search.try_case(case)
             findings = search.run(job.strategy(executor.backend, usable_dtypes(executor)))
         finally:
             self.search = None
-            add_findings(result, search.findings)
+            result.update(search.findings.as_record())
         result["failures"] = log.records
         recorded = section.failing(job.path) - findings.failing.keys()
         result["baseline_fixed"] = sorted(recorded.intersection(findings.cases.get("matched", ())))
         result["baseline_unseen"] = len(recorded) - len(result["baseline_fixed"])
-        if isinstance(baseline, BaselineRecorder):
-            record["causes"] = list(baseline.causes.values())
+        if options.update_baseline:
+            record["causes"] = list(recorder.causes.values())
         elif options.baseline:
-            result["baseline_fixed_causes"] = baseline.fixed
-            result["baseline_refused"] = dict(Counter(baseline.refused.values()))
+            result["baseline_fixed_causes"] = acceptor.fixed
+            result["baseline_refused"] = Counter(acceptor.refused.values())
         for failure, saved in zip(findings.failures, log.records, strict=True):
             has_time = options.shrink_time > 0 and time.monotonic() < self.deadline
             peers = peer_verdicts(job.backend, failure.case) if has_time else {}
             saved["draft"] = draft_report(failure, saved, executor, peers)
-        if self.assignment.is_remote:
+        if not self.assignment.run_folder:
             log.withdraw()
 
-    def run(self, job: Job, time_slice: TimeSlice) -> JobRecord:
-        """Run the job and return its record. An exception ends only this job, and is put in the record."""
+    def run(self, job: Job, time_share: float) -> JobRecord:
+        """Run the job for at most this share of the time left. An exception is put in the returned record."""
         start, record = time.monotonic(), blank_record(job)
         try:
             referee = self._referee(job.backend)
             cured = referee.cured if self.options.cured else None
             record["about"] = backend_record(referee.executor.start(), referee.standings.defects, cured)
-            if isinstance(job, PinnedJob):
-                if time.monotonic() < self.deadline:
-                    check_entry(referee, record["pinned"], with_cure=job.with_cure or self.options.deep)
-            else:
-                self._search(job, referee, time_slice.shortened(self.deadline - time.monotonic()), record)
+            if isinstance(job, SearchJob):
+                self._search(job, referee, time_share * (self.deadline - time.monotonic()), record)
+            elif time.monotonic() < self.deadline:
+                check_entry(referee, record["pinned"], with_cure=job.with_cure or self.options.deep)
         except BackendUnavailable as error:
             abandoned(record, f"{job.path} did not finish: {error}")
         except Exception:
