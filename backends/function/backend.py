@@ -23,7 +23,7 @@ from stridewise.backends.protocol import Backend, BackendUnavailable, Environmen
 from stridewise.backends.registry import install_advice
 from stridewise.backends.reproducer import HowItFailed, Reproducer, ScriptParts
 from stridewise.backends.torch.device import start_device
-from stridewise.case import Case, Input, Step, numpy_dtype
+from stridewise.case import Case, Input, numpy_dtype
 from stridewise.case.arguments import Role, refs_in
 from stridewise.case.dtypes import Array
 from stridewise.case.operations import Kind, Trait
@@ -52,19 +52,10 @@ class _Reproducer(Reproducer):
             report = 'sys.exit(f"MISMATCH: {fault.symptom}: {fault}\\n{fault.evidence}")'
             call = [f"    {line}" for line in self.short.call]
             imports = {**self.short.imports, "Fault": "from stridewise.backends import Fault"}
-            return replace(
-                self.short, imports=imports, call=["try:", *call, "except Fault as fault:", f"    {report}"]
-            )
+            call = ["try:", *call, "except Fault as fault:", f"    {report}"]
+            return replace(self.short, imports=imports, call=call)
         needs_margins = failure.symptom in _MEMORY_SYMPTOMS or failure.located
         return self.script if needs_margins or failure.origin in _OWN_CHECKS else self.short
-
-
-def _may_alias(step: Step) -> bool:
-    """May the user's function return either a view or a copy for this step?
-
-    It may for a view operation, and for a layout transform, whose input may be in the right layout already.
-    """
-    return step.operation.kind is Kind.VIEW or step.op == "layout_transform"
 
 
 def _in_own_dtype(array: Array, dtype: str) -> Array:
@@ -78,9 +69,8 @@ def _needs_x64(case: Case) -> bool:
     Only such Cases turn `x64` on, since that mode also changes JAX's default dtypes.
     """
     (step,) = case.steps
-    indices = {
-        ref.name for name in step.operation.arguments_with(Role.SELECTOR) for ref in refs_in(step[name])
-    }
+    selectors = [step[name] for name in step.operation.arguments_with(Role.SELECTOR)]
+    indices = {ref.name for selector in selectors for ref in refs_in(selector)}
     dtypes = [view.dtype for view in case.inputs if view.name not in indices]
     return any(str(dtype).endswith("64") for dtype in (*dtypes, step.arguments.get("dtype")))
 
@@ -211,18 +201,8 @@ class FunctionBackend(Backend):
             f"outputs += gradients[:{len(operands)}]",
         ]
 
-    def _memory(self, case: Case) -> dict[str, Any]:
-        """Choose the keywords for `call_fenced`, which puts poison and guard pages around the buffers."""
-        keywords: dict[str, Any] = {}
-        if self.out:
-            keywords["out"] = True
-        if case.has(Trait.MAXIMUM):
-            keywords["finite"] = True
-        if self.guard_pages:
-            keywords |= {"guards": ("start", "end"), "alignment": self.alignment}
-        return keywords | dict(case.options.get(MEMORY_OPTION, ()))
-
     def _run_source(self, case: Case) -> str:
+        """Write `run(buffers)`, which makes the call with poison and guard pages around the buffers."""
         inputs, names = inputs_by_role(case), buffer_names(case)
         dtypes, results = [buffer.dtype for buffer in case.buffers], list(case.output_names)
         lines = []
@@ -236,6 +216,10 @@ class FunctionBackend(Backend):
             caller, extra = "call_on_torch", repr(self.device)
         elif self.library == "jax":
             caller, extra = "call_on_jax", f"{self.device!r}, {_needs_x64(case)}"
+        memory: dict[str, Any] = {"out": bool(self.out), "finite": case.has(Trait.MAXIMUM)}
+        if self.guard_pages:
+            memory |= {"guards": ("start", "end"), "alignment": self.alignment}
+        memory.update(case.options.get(MEMORY_OPTION, ()))
         call = function_source("call", (v.name for v in inputs), [*self._call_lines(case), "return outputs"])
         lines += [
             *call.splitlines(),
@@ -243,10 +227,12 @@ class FunctionBackend(Backend):
             "  # buffer, offset, shape, strides",
             f"contents = list(zip({names}, buffers, {dtypes}))",
             f"observe = lambda fenced: with_poisoned_heap({caller}, call, fenced, views, {extra})",
-            f"observed = call_fenced(observe, contents, {results}, **{self._memory(case)})",
+            f"observed = call_fenced(observe, contents, {results}, **{memory})",
         ]
-        returned = '{**observed, "storages": None}' if _may_alias(case.steps[0]) else "observed"
-        return function_source("run", ["buffers"], [*lines, f"return {returned}"])
+        # A view may be returned as a copy, and a layout transform's input may have the right layout already.
+        if case.steps[0].operation.kind is Kind.VIEW or case.steps[0].op == "layout_transform":
+            lines.append('observed["storages"] = None')
+        return function_source("run", ["buffers"], [*lines, "return observed"])
 
     def _call(self, name: str, /, *arguments: Any, **keywords: Any) -> Any:
         if self.before_call:

@@ -66,11 +66,9 @@ def jax_script_parts(case: Case, opening: str, call: Sequence[str], device: str,
     settings = [f'jax.config.update("jax_default_device", jax.devices({device!r})[0])']
     if x64:
         settings.append('jax.config.update("jax_enable_x64", True)')
-    conversions = [f"{view.name} = jax.numpy.array({view.name})" for view in inputs_by_role(case)]
+    settings += [f"{view.name} = jax.numpy.array({view.name})" for view in inputs_by_role(case)]
     parts = numpy_script_parts(case, opening, call, None)
-    return replace(
-        parts, imports={"jax": "import jax"}, setup=[*parts.setup, "\n".join(settings + conversions)]
-    )
+    return replace(parts, imports={"jax": "import jax"}, setup=[*parts.setup, "\n".join(settings)])
 
 
 def torch_script_parts(

@@ -15,6 +15,7 @@ from unittest import mock
 
 from stridewise.backends import BackendUnavailable, KnownDefect
 from stridewise.backends.catalogue import CATALOGUE
+from stridewise.backends.lazy import torch
 from stridewise.backends.patches import Patch
 from stridewise.backends.registry import install_advice
 
@@ -58,8 +59,7 @@ def _all_that_fit() -> list[KnownDefect]:
             else:
                 fitting.append(defect)
     if not fitting:
-        version = import_module("torch").__version__
-        raise ValueError(f"no cure fits torch {version}; `stridewise known ID` gives the versions")
+        raise ValueError(f"no cure fits torch {torch.__version__}; `stridewise known ID` gives the versions")
     return fitting
 
 
@@ -106,8 +106,6 @@ def _fingerprint(cure: Patch) -> str:
 @contextmanager
 def _compiling_with(cures: Sequence[Patch]) -> Iterator[None]:
     """Apply the cures, and tag the keys of PyTorch's disk caches so that cured code is cached apart."""
-    import torch
-
     with ExitStack() as stack:
         for cure in cures:
             stack.enter_context(_on(cure))
@@ -115,9 +113,8 @@ def _compiling_with(cures: Sequence[Patch]) -> Iterator[None]:
         tag = "-".join([f"{own_tag}+stridewise", *sorted(map(_fingerprint, _users))])
         stack.enter_context(torch.compiler.config.patch(cache_key_tag=tag))
         # By default a backward graph is compiled at its first use, which may come after the block.
-        stack.enter_context(
-            import_module("torch._functorch.config").patch(force_non_lazy_backward_lowering=True)
-        )
+        autograd_config = import_module("torch._functorch.config")
+        stack.enter_context(autograd_config.patch(force_non_lazy_backward_lowering=True))
         yield
 
 
@@ -161,8 +158,6 @@ def cured(*ids: str) -> Iterator[tuple[str, ...]]:
         raise BackendUnavailable(f"stridewise.cured needs PyTorch; {install_advice(['torch'])}")
     if not all(isinstance(each, str) for each in ids):
         raise TypeError('cured takes each id as an argument of its own, as in cured("A2", "A21")')
-    import torch
-
     defects = list(map(_with_id, ids)) or _all_that_fit()
     cures = list(dict.fromkeys(defect.cure for defect in defects if defect.cure))
     torch.compiler.reset()

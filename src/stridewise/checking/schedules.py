@@ -27,10 +27,9 @@ def _for_kernels(domain: Domain) -> Domain:
     """Restrict the domain to contiguous, non-empty inputs, since a TVM kernel can take no others."""
     if domain.memory_format:
         raise ValueError('a schedule gets contiguous tensors; for channels last, pass layout="NHWC"')
-    own_filter = domain.where
 
     def has_work(case: Case) -> bool:
-        return all(0 not in view.shape for view in case.inputs) and (own_filter is None or own_filter(case))
+        return all(0 not in view.shape for view in case.inputs) and (not domain.where or domain.where(case))
 
     return replace(domain, contiguous=True, where=has_work)
 

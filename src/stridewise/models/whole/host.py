@@ -22,7 +22,6 @@ from stridewise.engine.worker.failures import verdict_of_exception
 from stridewise.models.request import Request
 from stridewise.models.sizes import Drawn
 from stridewise.models.whole.comparing import RANDOM, Comparer, Comparison
-from stridewise.models.whole.inputs import ModelInputs
 from stridewise.models.whole.parts import Cut, Part, cuts_of, parts_of
 from stridewise.models.whole.reference import Reference, filled_reference, own_reference
 from stridewise.models.whole.runs import ModelRun, Subject
@@ -86,33 +85,29 @@ class ModelHost(Backend):
         self._parts = self._parts or parts_of(self._own_reference(self._whole).run)
         return self._parts
 
-    def _prepare(self, target: Target) -> None:
-        for reference, _ in self._rounds[:1]:  # `build` may give the same model again
-            reference.run.reset()
-        if target.sizes != self._target.sizes:
-            self._whole, self._parts = None, {}
-        self._target, self._rounds = target, []
-        if self._whole is None:
-            model, args, kwargs = self.request.built(target.sizes)
-            self._whole = Subject(model, ModelInputs.of_example(args, kwargs), self.request.seed)
-        subject = self._whole
-        if target.path != "model":
-            part = self._parts_of_the_model()[target.path]
-            subject = Subject(part.module, part.example, self.request.seed)
-        with applied(target.patches):
-            own = self._own_reference(subject)
-            filled = filled_reference(own, self.compiler.reads_state_anew(self.request.options))
+    def prepare(self, target: Target) -> int | Verdict:
+        """Run the target eagerly. Return how many compiled runs must be compared, or eager's failure."""
+        if target == self._target and self._rounds:
+            return len(self._rounds)
+        try:
+            if self._rounds:  # `build` may give the same model again
+                self._rounds[0].reference.run.reset()
+            if target.sizes != self._target.sizes:
+                self._whole, self._parts = None, {}
+            self._target, self._rounds = target, []
+            self._whole = self._whole or Subject(*self.request.built(target.sizes), self.request.seed)
+            subject = self._whole
+            if target.path != "model":
+                part = self._parts_of_the_model()[target.path]
+                subject = Subject(part.module, part.example.args, part.example.kwargs, self.request.seed)
+            with applied(target.patches):
+                own = self._own_reference(subject)
+                filled = filled_reference(own, self.compiler.reads_state_anew(self.request.options))
+        except Exception as error:
+            return verdict_of_exception(error, "eager")
         self._rounds = [Round(reference) for reference in (own, filled) if reference]
         if own.run.draws.log and (patch := self.compiler.eager_random_numbers):
             self._rounds += [Round(reference, (patch,)) for reference, _ in self._rounds]
-
-    def prepare(self, target: Target) -> int | Verdict:
-        """Run the target eagerly. Return how many compiled runs must be compared, or eager's failure."""
-        try:
-            if target != self._target or not self._rounds:
-                self._prepare(target)
-        except Exception as error:
-            return verdict_of_exception(error, "eager")
         return len(self._rounds)
 
     def _state(self, subject: Subject, model: Any, compiled: Any) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from math import inf
@@ -40,12 +40,6 @@ class ModelInputs:
     lasting: frozenset[str] = frozenset()
     # By the id of a copied argument that is no leaf of autograd, the leaf in which its gradient ends.
     gradient_holders: Mapping[int, Tensor] = field(default_factory=dict)
-
-    @classmethod
-    def of_example(cls, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "ModelInputs":
-        named = cls(tuple(args), kwargs).by_path()
-        lasting = frozenset(path for path, value in named.items() if not tensors_with_paths(path, value))
-        return cls(tuple(args), kwargs, lasting)
 
     def by_path(self) -> dict[str, Any]:
         by_position = {f"args[{position}]": value for position, value in enumerate(self.args)}

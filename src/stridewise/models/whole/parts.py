@@ -57,8 +57,7 @@ def parts_of(eager: ModelRun) -> dict[str, Part]:
 
     def enter(path: str, module: Any, args: Any, kwargs: Any) -> None:
         if path not in parts:
-            given = copied(ModelInputs(args, kwargs), Data.EXAMPLE, 0, subject.tensors.values())
-            example = ModelInputs.of_example(given.args, given.kwargs)
+            example = copied(ModelInputs(args, kwargs), Data.EXAMPLE, 0, subject.tensors.values())
             parts[path] = Part(module, example, running[-1], _calling_line())
         running.append(path)
 

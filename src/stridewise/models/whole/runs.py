@@ -1,7 +1,7 @@
 """Calls a model several times from a known state, and copies all that can be observed after each call."""
 
 import copy
-from collections.abc import Callable, Container, Mapping, Set
+from collections.abc import Callable, Container, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from enum import StrEnum
@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_map_only
 
 from stridewise.backends.poison import with_poisoned_heap
 from stridewise.models.recording.memory import Tensor, has_storage
-from stridewise.models.recording.reach import leaves, modules_in, outputs_in, state_of
+from stridewise.models.recording.reach import leaves, modules_in, outputs_in, state_of, tensors_with_paths
 from stridewise.models.recording.state import SavedState
 from stridewise.models.recording.variables import variables_of_function
 from stridewise.models.whole.inputs import (
@@ -108,12 +108,11 @@ def _as_text(value: Any) -> str:
 class Subject:
     """A model with its example arguments, which can be put back into the state that it was built in."""
 
-    def __init__(self, model: Any, example: ModelInputs, seed: int) -> None:
-        self.model, self.example, self.seed = model, example, seed
-        named = example.by_path()
-        self._given = {
-            path: named[path] for path in named if path in example.lasting or modules_in(named[path])
-        }
+    def __init__(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], seed: int) -> None:
+        named = ModelInputs(tuple(args), kwargs).by_path()
+        lasting = frozenset(path for path, value in named.items() if not tensors_with_paths(path, value))
+        self.model, self.example, self.seed = model, ModelInputs(tuple(args), kwargs, lasting), seed
+        self._given = {path: each for path, each in named.items() if path in lasting or modules_in(each)}
         reached = state_of(model, self._given)
         self.modules = {path: each for path, each in reached.items() if isinstance(each, torch.nn.Module)}
         self.tensors = {path: each for path, each in reached.items() if isinstance(each, torch.Tensor)}

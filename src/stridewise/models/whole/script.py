@@ -4,8 +4,8 @@ import linecache
 import re
 import sys
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -48,7 +48,12 @@ def observe(compiled):
     for args, kwargs in saved["calls"]:
         torch.manual_seed(len(results))
         results.append(function(*args, **kwargs))
-{backward}\
+        if upstream := saved["upstream"].get(len(results)):  # the gradients that begin a backward pass
+            for tensor in saved["trained"]:
+                tensor.grad = None
+            roots = torch.utils._pytree.tree_leaves(results[-1])
+            roots = [root for root in roots if getattr(root, "requires_grad", False)]
+            torch.autograd.backward(roots, [each.to(root.device) for root, each in zip(roots, upstream)])
     result = results[{call}]
 {variables}\
     return {got} if compiled else {expected}
@@ -66,14 +71,6 @@ _EVERYTHING = """\
     everything = torch.cat([leaf.flatten().double() for leaf in leaves if torch.is_tensor(leaf)])
 """
 _GROSS_ERROR = "0.01 * expected.nan_to_num(0, 0, 0).abs().max().item()"
-_BACKWARD = """\
-        for tensor in saved["trained"]:
-            tensor.grad = None
-        roots = torch.utils._pytree.tree_leaves(results[-1])
-        roots = [root for root in roots if getattr(root, "requires_grad", False)]
-        upstream = saved["upstream"].get(len(results), [])
-        torch.autograd.backward(roots, [each.to(root.device) for root, each in zip(roots, upstream)])
-"""
 _VARIABLES = """\
     found = inspect.getclosurevars(model)
     {name} = {{**found.globals, **found.nonlocals}}[{name!r}]
@@ -99,20 +96,17 @@ class _ModelPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-@contextmanager
-def _with_users_code_by_value() -> Iterator[None]:
-    """Have cloudpickle embed the user's code, so that a script needs none of the user's modules."""
-    modules = [each for name, each in sys.modules.items() if name == __name__ or _is_users_module(name, each)]
+def _save(data: dict[str, Any], file: Path) -> None:
+    """Save the data with the user's code embedded, so that a script needs none of the user's modules."""
+    file.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as undo:
-        for module in modules:
-            cloudpickle.register_pickle_by_value(module)
-            undo.callback(cloudpickle.unregister_pickle_by_value, module)
-        yield
-
-
-def _is_users_module(name: str, module: Any) -> bool:
-    namespace = getattr(module, "__dict__", {})
-    return namespace.get("__name__") == name and bool(namespace.get("__file__")) and is_users(namespace)
+        for name, module in list(sys.modules.items()):
+            namespace = getattr(module, "__dict__", {})
+            is_from_file = namespace.get("__name__") == name and namespace.get("__file__")
+            if name == __name__ or (is_from_file and is_users(namespace)):
+                cloudpickle.register_pickle_by_value(module)
+                undo.callback(cloudpickle.unregister_pickle_by_value, module)
+        torch.save(data, file, pickle_module=SimpleNamespace(__name__="cloudpickle", Pickler=_ModelPickler))
 
 
 def autocasts() -> dict[str, Any]:
@@ -173,10 +167,7 @@ def write_script(
     key, in_eager, in_compiled, allowance = failure.witness or (None, (), (), 0)
     calls = key.call if key and key.kind is not Aspect.KEPT_RESULT else len(eager.plan.data)
     data_file = path.with_suffix(".pt").absolute()
-    data_file.parent.mkdir(parents=True, exist_ok=True)
-    with _with_users_code_by_value():
-        pickling = SimpleNamespace(__name__="cloudpickle", Pickler=_ModelPickler)
-        torch.save(_data(eager, compiler.keywords(options), calls), data_file, pickle_module=pickling)
+    _save(_data(eager, compiler.keywords(options), calls), data_file)
     names = {re.split(r"\W", path)[0] for path in in_eager} - {"model", "args", "kwargs", "result"}
     variables, limit = "".join(_VARIABLES.format(name=name) for name in sorted(names)), f"{allowance:.3g}"
     if failure.verdict.outcome is Outcome.MISMATCH and not failure.witness:
@@ -194,7 +185,6 @@ def write_script(
         data=str(data_file),
         device=compiler.script_device,
         function=compiler.function,
-        backward=_BACKWARD if eager.plan.backward else "",
         call=key.call - 1 if key else -1,
         variables=variables,
         got=_observed(in_compiled, key.kind if key else None),
