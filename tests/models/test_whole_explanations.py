@@ -56,8 +56,11 @@ def test_a_new_fault_is_narrowed_to_its_size_its_submodule_and_its_line():
     assert "The line is: weights = scaled.softmax(-1)" in message
 
 
-def test_the_script_fails_without_stridewise_and_without_the_users_modules(tmp_path):
-    error = failure(stack, tools.SkipsSoftmax())
+@pytest.mark.parametrize("with_gradients", [False, True])
+def test_the_script_fails_without_stridewise_and_without_the_users_modules(tmp_path, with_gradients):
+    tool = tools.SkipsSoftmax()
+    tool.features = frozenset({"gradients"})
+    error = failure(lambda: (stack()[0], (torch.randn(5, requires_grad=with_gradients),)), tool)
     (script,) = tmp_path.glob(".stridewise/failures/*.py")
     assert script.read_text() == error.script
     guarded = f"import runpy, sys; sys.modules['stridewise'] = None; runpy.run_path({str(script)!r})"

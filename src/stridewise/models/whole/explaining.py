@@ -62,18 +62,18 @@ class Explanation:
 
     def _find_defects(self, suspects: Sequence[KnownDefect], cases: Sequence[Case]) -> str | None:
         """Find the suspects that explain the model's failure, mostly by their cures, and return a message."""
-        by_signature = (
-            each for each in suspects if has_signature_of(each, self._result, cases, self._trials)
-        )
-        self._defects = tuple(by_signature)[:1]
-        if self._defects or self._result.verdict.outcome is Outcome.TIMEOUT:  # each try would hang as long
+        for defect in suspects:
+            if has_signature_of(defect, self._result, cases, self._trials):
+                self._defects = (defect,)
+                return None
+        if self._result.verdict.outcome is Outcome.TIMEOUT:  # each try would hang as long
             return None
         # Any patch switches the compile caches off, so without this control each cure would seem to help.
         if self._run(self._whole, unchanged).passed:
             return _STALE_CACHE
         curable = tuple(each for each in suspects if each.cure and not self._trials.misfit(each.cure))
         likely = tuple(each for each in curable if any(map(each.worth_trying, cases)))
-        for tried in filter(None, {len(each): each for each in (likely, curable)}.values()):
+        for tried in [likely, curable] if 0 < len(likely) < len(curable) else filter(None, [curable]):
             result = self._run(self._whole, *cures_of(tried))
             if result.passed:
                 self._defects = needed_among(tried, self._passes_with)
@@ -148,21 +148,22 @@ class Explanation:
         host, result = self._trials.host, self._result_of_part
         digest = hashlib.sha256(f"{self._part} {self._places} {result.verdict}".encode()).hexdigest()[:10]
         path = Path(folder, f"{name_prefix(host.name)}model-{digest}.py")
-        script, reason = self._trials.ask(self._part, "save_script", result, path) or (
-            None,
-            "the worker died",
-        )
+        answer = self._trials.ask(self._part, "save_script", result, path)
+        script, reason = answer or (None, "the worker was lost")
         if script is None:
             return None, f"No script could be saved: {reason}"
         return script, f"Standalone{', on a GPU' if host.compiler.script_device else ''}: python {path}"
 
     def _lines(self, cause: str | None) -> Iterator[str]:
         name, verdict = self._trials.host.name, self._result.verdict
-        where = [f"in {place}" for place in self._places[-1:]]
-        where += [f"with {described(self._whole.sizes)}"] if self._whole.sizes else []
-        yield from [", ".join(where)] if where else ()
+        where = [f"in {self._places[-1]}"] if self._places else []
+        if self._whole.sizes:
+            where.append(f"with {described(self._whole.sizes)}")
+        if where:
+            yield ", ".join(where)
         yield f"{name}: {verdict.message if verdict.outcome is Outcome.MISMATCH else verdict}"
-        yield from (f"The line is: {place.source}" for place in self._places[-1:] if place.source)
+        if self._places and self._places[-1].source:
+            yield f"The line is: {self._places[-1].source}"
         if self._part != self._whole:
             yield f"The smallest submodule that fails alone is {self._part.path}."
         if self._stage:
@@ -178,7 +179,7 @@ class Explanation:
         """Investigate the failure, and return a Mismatch that reports it. `cases` are the model's Cases."""
         cause = self._find_defects(suspects, cases)
         settings, start = self._request.settings, time.monotonic()
-        # Otherwise each experiment would hang as long, or seem to help.
+        # After a hang, each experiment would hang as long. With a stale cache, each would seem to help.
         if self._result.verdict.outcome is not Outcome.TIMEOUT and cause != _STALE_CACHE:
             experiments = (self._lower_sizes, self._narrow, self._find_line, self._find_stage, self._advise)
             # The first two must end by a share of the time, so that the later ones get their turn.

@@ -105,7 +105,9 @@ def advice_for(places: Sequence[Place]) -> Iterator[tuple[Place, Rewrite, str]]:
     for place in reversed(places):
         for node in ast.walk(parsed(place.file)):
             if isinstance(node, ast.stmt) and not hasattr(node, "body"):
-                found += [(place, node)] if node.lineno <= place.line <= (node.end_lineno or 0) else []
+                is_on_the_line = node.lineno <= place.line <= (node.end_lineno or 0)
+                if is_on_the_line:
+                    found.append((place, node))
     suspects = [pair for pair in found if _writes(pair[1])]
     suspects += [pair for pair in found if pair[0] is places[-1] and pair not in suspects]
     for place, old in suspects:
