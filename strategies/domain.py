@@ -55,8 +55,7 @@ def window_quantities(case: Case) -> dict[str, Sizes]:
         leading = kernel_axes(step.operation)
         weight = _plain_shape(case.input(step["weight"].name), step["kernel_layout"], leading)
         found["kernel_size"] = weight[2:]
-        per_group = step.has(Trait.SPREADS)
-        channels.append(weight[1] * step["groups"] if per_group else weight[0])
+        channels.append(weight[1] * step["groups"] if step.has(Trait.SPREADS) else weight[0])
     if step.has(Trait.POOL) and step["stride"] is None:
         found["stride"] = step["kernel_size"]
     return {**found, "batch": shape[: -step.rank - 1], "channels": (*channels,), "size": shape[-step.rank :]}
@@ -84,11 +83,9 @@ def same_padding(case: Case) -> dict[str, Any]:
     """
     step, found = case.steps[0], window_quantities(case)
     is_transposed = step.has(Trait.CONVOLUTION) and step.has(Trait.SPREADS)
-    dilations = found.get("dilation", (1,) * step.rank)
+    axes = (found["size"], found["kernel_size"], found["stride"], found.get("dilation", (1,) * step.rank))
     totals = []
-    for size, kernel, stride, dilation in zip(
-        found["size"], found["kernel_size"], found["stride"], dilations, strict=True
-    ):
+    for size, kernel, stride, dilation in zip(*axes, strict=True):
         last_window_covers = stride if is_transposed else (size - 1) % stride + 1
         totals.append(dilation * (kernel - 1) + 1 - last_window_covers)
     pairs = tuple((max(total, 0) // 2, (max(total, 0) + 1) // 2) for total in totals)
@@ -205,16 +202,13 @@ class Domain:
     def require_unset(self, what: str, fields: Sequence[str]) -> None:
         """Raise ValueError if one of these fields is set, since the Cases named `what` cannot honour it."""
         if given := [name for name in fields if getattr(self, name) is not None]:
-            raise ValueError(
-                f"{what} cannot be drawn within a domain's {given[0]}; filter with `where` instead"
-            )
+            raise ValueError(f"{what} cannot be drawn within a domain's {given[0]}; filter with `where`")
 
     def require_dtype(self, what: str, dtypes: Sequence[str]) -> None:
         """Raise ValueError unless the domain has one of these dtypes, which the Cases named `what` need."""
         if not set(self.dtypes) & set(dtypes):
-            raise ValueError(
-                f"{what} need one of the dtypes {', '.join(dtypes)}; got {', '.join(self.dtypes)}"
-            )
+            needed, given = ", ".join(dtypes), ", ".join(self.dtypes)
+            raise ValueError(f"{what} need one of the dtypes {needed}; got {given}")
 
     def allowed(self, argument: str) -> tuple[Any, ...]:
         """Return the allowed values of one of the operation's arguments, or () if they are not listed."""
@@ -258,9 +252,8 @@ class Domain:
         return self.asymmetric_padding or not any(isinstance(one, tuple) for one in step.per_axis("padding"))
 
     def _admits_placement(self, view: Input) -> bool:
-        if self.memory_format:
-            return view.owns_storage and view.strides == channels_last_strides(view.shape)
-        return not self.contiguous or (view.owns_storage and view.strides == format_strides(view.shape))
+        packed = channels_last_strides(view.shape) if self.memory_format else format_strides(view.shape)
+        return not (self.contiguous or self.memory_format) or (view.owns_storage and view.strides == packed)
 
     def _admits_sizes(self, case: Case) -> bool:
         for name, values in _quantities(case).items():

@@ -145,10 +145,7 @@ class Parameters:
                     f"({', '.join(reserved)}); rename it, or limit that argument in the domain"
                 )
             self._parameters[name] = _Parameter(name, given_options)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(self._parameters)
+        self.names = tuple(self._parameters)
 
     def with_cases(
         self, cases: Callable[[Domain], st.SearchStrategy[Case]], domain: Domain

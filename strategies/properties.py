@@ -20,7 +20,7 @@ from stridewise.strategies.families import (
     flows,
     fusion,
     gradients,
-    identities,
+    invalid,
     layouts,
     neighbours,
     parallel,
@@ -29,7 +29,6 @@ from stridewise.strategies.families import (
     windows,
 )
 from stridewise.strategies.families.half_limits import near_limits
-from stridewise.strategies.families.invalid import invalid_call
 from stridewise.strategies.ops.convolutions import conv_transpose
 from stridewise.strategies.ops.layouts import layout_transform
 from stridewise.strategies.ops.windows import fold, unfold
@@ -84,23 +83,20 @@ def _scheduled(*makers: Maker) -> Maker:
 
 _half_sums = partial(near_limits, make=conv_transpose)
 
-
 PROPERTIES = (
     Property("windows", "unfold", unfold, 6),
     Property("windows", "fold", fold, 6),
     Property("windows", "tensor_unfold", windows.tensor_unfold, 4),
     Property("windows", "pipelines", windows.pipeline, 3),
     Property("windows", "fused", fusion.windows, 4, "fusion"),
-    Property("windows", "identities", identities.identity, 2),
+    Property("windows", "identities", windows.identity, 2),
     Property("windows", "gradients", windows.gradient, 4, "gradients"),
     Property("windows", "rewrites", _rewrite, 3, "rewrites"),
     Property("windows", "symbolic", partial(_symbolic, makers=[unfold, fold]), 2, "symbolic"),
     Property("windows", "dynamic", dynamic.window, 1, Feature.DYNAMIC_SHAPES),
     Property("windows", "half_limits", partial(near_limits, make=fold), 1),
     Property("windows", "schedules", _scheduled(unfold, fold, windows.pipeline), 2, "schedules"),
-    Property(
-        "windows", "invalid", partial(invalid_call, ops=("unfold", "fold")), 3, rules=("UNFOLD", "FOLD")
-    ),
+    Property("windows", "invalid", invalid.window, 3, rules=("UNFOLD", "FOLD")),
     Property("conv_transpose", "forward", conv_transpose, 12),
     Property("conv_transpose", "gradients", partial(conv_transpose, gradients=True), 6, "gradients"),
     Property("conv_transpose", "symbolic", partial(_symbolic, makers=[conv_transpose]), 1, "symbolic"),
@@ -108,9 +104,7 @@ PROPERTIES = (
     Property("conv_transpose", "half_limits", _half_sums, 1),
     Property("conv_transpose", "half_cancelling", partial(_half_sums, cancelling=True), 1, "wide_sums"),
     Property("conv_transpose", "schedules", _scheduled(conv_transpose), 1, "schedules"),
-    Property(
-        "conv_transpose", "invalid", partial(invalid_call, ops=("conv_transpose",)), 3, rules=("CONVT",)
-    ),
+    Property("conv_transpose", "invalid", invalid.conv_transpose, 3, rules=("CONVT",)),
     Property("layout", "transform", layout_transform, 6),
     Property("layout", "memory_formats", layouts.memory_formats, 6),
     Property("layout", "chains", chains.chain, 6),

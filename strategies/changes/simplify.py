@@ -139,10 +139,8 @@ def _with_lower_amounts(case: Case) -> Iterator[Change]:
     """Yield the Case with uneven padding made even, or with one amount, such as a stride, lowered."""
     for number, step in enumerate(case.steps):
         if step.has(Trait.WINDOWED) and any(isinstance(one, tuple) for one in step.per_axis("padding")):
-            yield (
-                "",
-                _with_step(case, number, step.with_arguments(padding=tuple(map(min, step.padding_pairs())))),
-            )
+            even = step.with_arguments(padding=tuple(map(min, step.padding_pairs())))
+            yield "", _with_step(case, number, even)
         for name, lowest in AMOUNTS.items():
             for lower in _with_one_number_lower(step.arguments.get(name), lowest):
                 yield "", _with_step(case, number, step.with_arguments(**{name: lower}))

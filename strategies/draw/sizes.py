@@ -12,9 +12,6 @@ from dataclasses import dataclass
 from stridewise.case.strides import Sizes
 from stridewise.strategies.draw.choices import Drawing, reject
 
-# How often a size is halved to make a Case cheap. There is a limit because a domain may allow no cheap Case.
-MAX_HALVINGS = 60
-
 _SMALL = ((1, 1, 1, 2, 2, 3), (1, 2, 2, 3, 3, 4), (1, 2, 3, 4, 5, 6, 7))
 _AROUND_TILES: tuple[int, ...] = (5, 7, 8, 9, 10, 12, 13, 15, 16, 17, 19, 24, 31, 32, 33, 35, 48, 63, 64, 65)
 _AROUND_TILES += (66, 67, 72, 100, 127, 128, 129, 131, 200, 257)
@@ -52,6 +49,7 @@ class WindowAxis:
     stride: int
     dilation: int
     padding: tuple[int, int]
+    output_padding: int = 0
 
     @property
     def span(self) -> int:
@@ -62,6 +60,11 @@ class WindowAxis:
     def positions(self) -> int:
         """The number of windows that fit on the axis."""
         return (self.size + sum(self.padding) - self.span) // self.stride + 1
+
+    @property
+    def full_extent(self) -> int:
+        """The extent of a transposed convolution's output on this axis, before its padding is cut off."""
+        return (self.size - 1) * self.stride + self.span + self.output_padding
 
 
 class SizeDraws(Drawing):
@@ -210,7 +213,7 @@ class SizeDraws(Drawing):
         return True
 
     def lower(self, axes: Iterable[WindowAxis]) -> None:
-        """Let Hypothesis shrink each size in `axes`. The caller must check that the windows still fit."""
+        """Let Hypothesis shrink each size in `axes`. The windows may then no longer fit."""
         for axis in axes:
             for name in ("size", "kernel_size", "stride", "dilation"):
                 setattr(axis, name, self.lowered(getattr(axis, name), self.domain.bounds(name)[0]))
@@ -230,9 +233,6 @@ class SizeDraws(Drawing):
             axis = movable[min(1, len(movable) - 1)]  # the largest was drawn on purpose, so it goes last
             extents[axis] = self.domain.clip("size", extents[axis] // 2)
         return [self.lowered(extent, self.domain.bounds("size")[0]) for extent in extents]
-
-    def halve_batch(self, batch: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple(self.domain.clip("batch", -(-extent // 2)) for extent in batch)
 
 
 def spatial_slots(rank: int) -> list[str]:

@@ -30,8 +30,7 @@ def any_program(draw: Drawing) -> Case:
 
 def _add_reinterpreting_input(build: ProgramBuilder) -> None:
     """Add an input that shows the bytes of the first input, or of a part of it, as an integer dtype."""
-    first = build.inputs[0]
-    part = build.tensor(Ref(first.name))
+    first, part = build.inputs[0], build.tensor(build.first_input)
     if build.chance(35):
         part = getitem(part, views.draw_index(build, part.shape))
     others = [dtype for dtype in INTEGERS if dtype != first.dtype and dtype in build.domain.dtypes]
@@ -119,13 +118,8 @@ def graph_breaks(draw: Drawing) -> Case | None:
 
 def compiled_strides(draw: Drawing) -> Case:
     """Draw copies, changes of format and convolutions whose results must have eager PyTorch's strides."""
-    makers: dict[Maker, int] = {
-        flows.rearrangements: 6,
-        layouts.memory_formats: 2,
-        flows.written_copies: 1,
-        _convolution: 1,
-    }
-    return draw.weighted(makers)(draw).with_options(compiled_strides=True)
+    makers: dict[Maker, int] = {flows.rearrangements: 6, layouts.memory_formats: 2, flows.written_copies: 1}
+    return draw.weighted(makers | {_convolution: 1})(draw).with_options(compiled_strides=True)
 
 
 def _convolution(draw: Drawing) -> Case:

@@ -40,18 +40,14 @@ class Chain(ProgramBuilder):
         self.value = self._input(self.layout, extents)
 
     def _channels(self) -> int:
-        if self.whole_blocks:
-            return BLOCK * self.integer(1, 2)
-        return self.pick((1, 2, 3, 4, 4, 6, 9))
+        return self.pick((BLOCK, 2 * BLOCK) if self.whole_blocks else (1, 2, 3, 4, 4, 6, 9))
 
     def _input(self, layout: str, extents: dict[str, int], drop: int = 0) -> Ref:
         axes = parse_layout(layout)
         factors = {axis.name: axis.factor for axis in axes if axis.factor}
         shape = tuple(axis.factor or extents.get(axis.name, 1) // factors.get(axis.name, 1) for axis in axes)
-        count = len(self.inputs)
-        name, use = (
-            (f"w{count}", self.use) if count else ("x", replace(self.use, distinct=self.differentiable))
-        )
+        name = f"w{len(self.inputs)}" if self.inputs else "x"
+        use = replace(self.use, distinct=self.differentiable and not self.inputs)
         return self.input(name, shape[drop:], self.dtype, use, writable=self.differentiable)
 
     def _extent(self, name: str) -> int:
@@ -69,9 +65,8 @@ class Chain(ProgramBuilder):
             padding = self.integer(0, kernel // 2)
             dilation = 1 if pooling else self.pick((1, 1, 1, 2))
             axis = WindowAxis(self._extent(name), kernel, stride, dilation, (padding, padding))
-            axes.append(
-                WindowAxis(axis.size, 1, stride, 1, (0, 0)) if sliding and axis.positions < 1 else axis
-            )
+            fits = axis.positions > 0 or not sliding
+            axes.append(axis if fits else WindowAxis(axis.size, 1, stride, 1, (0, 0)))
         return axes
 
     def convolve(self) -> None:

@@ -4,6 +4,8 @@ A view that a program only returns is rebuilt outside the compiled graph, so it 
 Each program has several independent results, since a further one costs far less than a further compile.
 """
 
+from functools import partial
+
 from stridewise.case import Case, Ref
 from stridewise.strategies.draw.builder import ARITHMETIC_DTYPES, Drawer, ProgramBuilder
 from stridewise.strategies.draw.choices import Drawing
@@ -24,36 +26,27 @@ def _several_results(draw: Drawing, draw_result: Drawer) -> Case:
     return build.finished()
 
 
-def windows(draw: Drawing) -> Case:
-    """Draw a program that applies Tensor.unfold, and then computes new tensors from the windows."""
-
-    def result(build: ProgramBuilder, source: Ref) -> Ref:
-        return intermediate(build, views.tensor_unfold(build, any_view(build, source, (0, 0, 1))))
-
-    return _several_results(draw, result)
+def _from_windows(build: ProgramBuilder, source: Ref) -> Ref:
+    """Apply Tensor.unfold, and then compute a new tensor from the windows."""
+    return intermediate(build, views.tensor_unfold(build, any_view(build, source, (0, 0, 1))))
 
 
-def rearrangements(draw: Drawing) -> Case:
-    """Draw a program that computes from one or two views or copies in a row. The copies are often pads."""
-
+def _from_rearranged(build: ProgramBuilder, source: Ref) -> Ref:
+    """Compute a tensor from one or two views or copies in a row. The copies are often pads."""
     favoured = pads.WEIGHTS_BEFORE_ARITHMETIC
-
-    def result(build: ProgramBuilder, source: Ref) -> Ref:
-        for _ in range(draw.pick((1, 1, 2))):
-            is_view = draw.chance(35)
-            source = any_view(build, source, (1, 2)) if is_view else any_copy(build, source, favoured)
-        return intermediate(build, source)
-
-    return _several_results(draw, result)
+    for _ in range(build.pick((1, 1, 2))):
+        source = any_view(build, source, (1, 2)) if build.chance(35) else any_copy(build, source, favoured)
+    return intermediate(build, source)
 
 
-def equal_results(draw: Drawing) -> Case:
-    """Draw a program whose outputs are copies and views of each other. Copies must not share storage."""
+def _equal_to_another(build: ProgramBuilder, source: Ref) -> Ref:
+    """Copy or view the source or an earlier output. A compiler must not let the copies share storage."""
+    source = build.pick([source, *build.kept, *build.kept])
+    for _ in range(build.pick((1, 1, 2))):
+        source = any_view(build, source, (1,)) if build.chance(35) else copy_of(build, source)
+    return source
 
-    def result(build: ProgramBuilder, source: Ref) -> Ref:
-        source = draw.pick([source, *build.kept, *build.kept])
-        for _ in range(draw.pick((1, 1, 2))):
-            source = any_view(build, source, (1,)) if draw.chance(35) else copy_of(build, source)
-        return source
 
-    return _several_results(draw, result)
+windows = partial(_several_results, draw_result=_from_windows)
+rearrangements = partial(_several_results, draw_result=_from_rearranged)
+equal_results = partial(_several_results, draw_result=_equal_to_another)

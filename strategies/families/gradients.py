@@ -29,11 +29,6 @@ class _GradientBuilder(ProgramBuilder):
     # The inputs leave room for a product of two of them, times the upstream gradient, and for sums of those.
     use = Use(terms=16, factors=4)
 
-    def __init__(self, draw: Drawing) -> None:
-        super().__init__(
-            draw.within(dtypes=draw.dtypes_among(FLOATS)), varied_dtypes=True, reinterprets=False
-        )
-
     def new_input(self, shape: Sizes, dtype: str, *, writable: bool = False) -> Ref:
         return super().new_input(shape, dtype, writable=True)
 
@@ -86,17 +81,15 @@ def _add_if_differentiable(build: ProgramBuilder, letter: str) -> None:
 
 @retried
 def program_gradients(draw: Drawing) -> Case | None:
-    build = _GradientBuilder(draw)
-    build.live.append(build.new_input(aliasing.program_shape(build), build.dtype))
+    floats = draw.within(dtypes=draw.dtypes_among(FLOATS))
+    build = _GradientBuilder(floats, varied_dtypes=True, reinterprets=False)
+    build.start(aliasing.program_shape(build))
     if draw.chance(10):
         aliasing.add_sharing_inputs(build)
     for letter in draw.pick(_PLANS):
         build.attempt(partial(_add_if_differentiable, letter=letter))
-    candidates = [
-        ref
-        for ref in dict.fromkeys((*build.kept[::-1], build.live[0]))
-        if build.tensor(ref).dtype == build.dtype and build.tensor(ref).count
-    ]
+    results = {ref: build.tensor(ref) for ref in (*build.kept[::-1], build.live[0])}
+    candidates = [ref for ref, tensor in results.items() if tensor.dtype == build.dtype and tensor.count]
     if not build.steps or not candidates:
         return None
     output = draw.pick(candidates)

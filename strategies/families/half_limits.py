@@ -21,13 +21,6 @@ _HIGHEST, _LOWEST = 13, -24  # the powers of two by which float16 holds every di
 _OVERFLOW = 16  # 2 ** 16 is beyond float16
 
 
-def _with_data(case: Case, digits: Mapping[str, Array], exponents: Mapping[str, int]) -> Case:
-    arrays = [buffer.array() for buffer in case.buffers]
-    for view in case.inputs:
-        view.on(arrays[view.buffer])[...] = np.ldexp(digits[view.name], exponents.get(view.name, 0))
-    return replace(case, buffers=tuple(map(Buffer.of, arrays)))
-
-
 def _scaled(case: Case, digits: Mapping[str, Array], scale: int) -> Case:
     """Fill a one-step Case's inputs with `digits` times powers of two that scale the result by 2 ** scale."""
     step = case.steps[0]
@@ -36,12 +29,16 @@ def _scaled(case: Case, digits: Mapping[str, Array], scale: int) -> Case:
         exponents = {step["input"].name: scale // 2, weight.name: scale - scale // 2}
     if bias := step.arguments.get("bias"):
         exponents[bias.name] = scale
-    return _with_data(case, digits, {name: min(max(n, _LOWEST), _HIGHEST) for name, n in exponents.items()})
+    arrays = [buffer.array() for buffer in case.buffers]
+    for view in case.inputs:
+        exponent = min(max(exponents.get(view.name, 0), _LOWEST), _HIGHEST)
+        view.on(arrays[view.buffer])[...] = np.ldexp(digits[view.name], exponent)
+    return replace(case, buffers=tuple(map(Buffer.of, arrays)))
 
 
 def _scale_at_overflow(case: Case, digits: Mapping[str, Array]) -> int:
     """Return the n for which scaling by 2 ** n makes about half of the nonzero results overflow float16."""
-    results = np.abs(evaluate(_with_data(case, digits, {})).outputs[0].array.astype(np.float64))
+    results = np.abs(evaluate(_scaled(case, digits, 0)).outputs[0].array.astype(np.float64))
     usual = results[(results > 0) & np.isfinite(results)]
     return _OVERFLOW - round(math.log2(np.median(usual))) if usual.size else 0
 

@@ -10,12 +10,8 @@ from stridewise.strategies.domain import Domain
 from stridewise.strategies.draw.builder import EXACT_DATA, CaseBuilder
 from stridewise.strategies.draw.choices import Choices, Drawing
 from stridewise.strategies.draw.sizes import WindowAxis, resized
-from stridewise.strategies.ops.convolutions import RANKS, draw_transposed, full_extent
+from stridewise.strategies.ops.convolutions import RANKS, draw_transposed
 from stridewise.strategies.ops.windows import draw_windows
-
-# The rules of each operation, in the order in which a draw picks among them.
-RULES: dict[str, list[Rule]] = {"unfold": [*UnfoldRule], "fold": [*FoldRule]}
-RULES["conv_transpose"] = [*dict.fromkeys((ConvTransposeRule.OUTPUT_PADDING, *ConvTransposeRule))]
 
 
 def _break(
@@ -70,8 +66,7 @@ def _break(
             limit = max(axis.stride, axis.dilation)
             set_on_axis("output_padding", draw.pick((limit, limit, limit + 1, -1)))
         case ConvTransposeRule.OUTPUT_SIZE:
-            extent = full_extent(axis, arguments["output_padding"][dim])
-            set_on_axis("padding", extent // 2 + draw.integer(1, 2))
+            set_on_axis("padding", axis.full_extent // 2 + draw.integer(1, 2))
 
 
 def broken_call(choices: Choices, op: str, rule: Rule) -> Case:
@@ -83,8 +78,8 @@ def broken_call(choices: Choices, op: str, rule: Rule) -> Case:
         draw = draw.within(output_padding=0, padding=0)
     if op == "conv_transpose":
         valid = draw_transposed(draw, draw.pick(RANKS), small=True)
-        shapes = {"input": [*valid.input_shape], "weight": [*valid.weight_shape]}
-        arguments, axes = valid.arguments, valid.axes
+        shapes = {"input": [*valid.image_shape], "weight": [*valid.weight_shape]}
+        arguments, axes = valid.arguments(op), valid.axes
     else:
         windows = draw_windows(draw, 2, small=True)
         shapes, arguments, axes = {"input": [*windows.input_shape(op)]}, windows.arguments(op), windows.axes
@@ -96,6 +91,11 @@ def broken_call(choices: Choices, op: str, rule: Rule) -> Case:
     return build.case(build.step(op, **arguments))
 
 
-def invalid_call(draw: Drawing, ops: tuple[str, ...]) -> Case:
-    op = draw.pick(ops)
-    return broken_call(draw, op, draw.pick(RULES[op]))
+def window(draw: Drawing) -> Case:
+    op = draw.pick(("unfold", "fold"))
+    return broken_call(draw, op, draw.pick([*UnfoldRule] if op == "unfold" else [*FoldRule]))
+
+
+def conv_transpose(draw: Drawing) -> Case:
+    rules = dict.fromkeys((ConvTransposeRule.OUTPUT_PADDING, *ConvTransposeRule))  # the first is the simplest
+    return broken_call(draw, "conv_transpose", draw.pick([*rules]))

@@ -53,9 +53,8 @@ def _read_then_write(build: ProgramBuilder, readers: dict[Drawer, int] = _READER
     """Apply a neighbour to a view of a tensor. Then often write to the result or to that tensor."""
     root = motifs.origin(build, 40)
     result = _read(build, _rearranged(build, root), readers)
-    kind = build.weighted(
-        {"nothing": 3, "result": 3 if build.has_elements(result) else 0, "root": 3, "back": 2}
-    )
+    written = {"nothing": 3, "result": 3 if build.has_elements(result) else 0, "root": 3, "back": 2}
+    kind = build.weighted(written)
     if kind == "back" and build.tensor(result).count:
         target = any_view(build, root)
         writing.add_or_copy(build, target, cut_to(build, result, build.shape(target)), add_percent=50)

@@ -8,6 +8,7 @@ from stridewise.case import Case
 from stridewise.case.layouts import plain_layout
 from stridewise.case.operations import Trait
 from stridewise.case.pruning import pruned
+from stridewise.strategies import storage
 from stridewise.strategies.changes.resizing import refitted
 from stridewise.strategies.changes.simplify import single_changes
 from stridewise.strategies.domain import (
@@ -18,14 +19,6 @@ from stridewise.strategies.domain import (
     window_quantities,
 )
 from stridewise.strategies.draw.choices import Drawing
-from stridewise.strategies.storage import (
-    is_plain,
-    stored_anew,
-    values_of,
-    with_input,
-    with_shape,
-    with_values,
-)
 
 _MAX_WINDOW_ELEMENTS = 1_000_000  # over all windows
 
@@ -33,10 +26,10 @@ _MAX_WINDOW_ELEMENTS = 1_000_000  # over all windows
 def _permuted(case: Case, name: str, old: str, new: str) -> Case:
     """Reorder the axes of one input from the layout `old` to `new`. A contiguous input stays so."""
     view, order = case.input(name), [old.index(axis) for axis in new]
-    if is_plain(case, view):
-        return with_values(case, {name: values_of(case, view).transpose(order)})
+    if storage.is_plain(case, view):
+        return storage.with_values(case, {name: storage.values_of(case, view).transpose(order)})
     shape, strides = (tuple(numbers[axis] for axis in order) for numbers in view.geometry)
-    return with_input(case, replace(view, shape=shape, strides=strides))
+    return storage.with_input(case, replace(view, shape=shape, strides=strides))
 
 
 def _in_layouts(case: Case, layout: str | None, kernel_layout: str | None) -> Case:
@@ -60,7 +53,7 @@ def fitted(case: Case, domain: Domain) -> Case:
         case = refitted(case, replace(case, steps=(step,)))
     for view in case.inputs if domain.memory_format else ():
         packed = replace(view, strides=channels_last_strides(view.shape), owns_storage=True)
-        case = stored_anew(case, packed, values_of(case, view))
+        case = storage.stored_anew(case, packed, storage.values_of(case, view))
     return _in_layouts(pruned(case), domain.layout, domain.kernel_layout)
 
 
@@ -68,7 +61,9 @@ def further_changes(case: Case, domain: Domain) -> Iterator[Case]:
     """Yield simpler Cases, which are made in PyTorch's order of axes and then converted to the domain's."""
     if domain.padding == "same" or domain.fixes_order:
         if domain.memory_format:
-            case = with_values(case, {view.name: values_of(case, view) for view in case.inputs})
+            case = storage.with_values(
+                case, {view.name: storage.values_of(case, view) for view in case.inputs}
+            )
         for _, changed in single_changes(_in_layouts(case, None, None)):
             yield fitted(changed, domain)
 
@@ -95,4 +90,4 @@ def with_tiled_output(draw: Drawing, case: Case) -> Case:
             sizes[axis], extras[axis] = further + 1, extra
     image = case.input(step["input"].name)
     changed = replace(case, steps=(step.with_arguments(output_padding=tuple(extras)),))
-    return refitted(case, with_shape(changed, image.name, (*image.shape[: -step.rank], *sizes)))
+    return refitted(case, storage.with_shape(changed, image.name, (*image.shape[: -step.rank], *sizes)))

@@ -11,7 +11,7 @@ from stridewise.case import Case, Ref
 from stridewise.case.arguments import Role
 from stridewise.case.dtypes import FLOATS
 from stridewise.case.layouts import plain_layout
-from stridewise.case.operations import OPERATIONS, Kind, Operation, Trait
+from stridewise.case.operations import OPERATIONS, Kind, Operation, Trait, names_with
 from stridewise.strategies.domain import SHUFFLES, Domain, kernel_axes
 from stridewise.strategies.draw.call_builder import dtypes_of
 from stridewise.strategies.draw.choices import Choices, Drawing, reject
@@ -26,9 +26,8 @@ class Op(NamedTuple):
 
     def is_op_of(self, case: Case) -> bool:
         """Tell whether the Case consists of one step of this op."""
-        if len(case.steps) != 1 or case.steps[0].operation is not self.operation:
-            return False
-        return self.rank is None or case.steps[0].rank == self.rank
+        is_one_call = [step.operation for step in case.steps] == [self.operation]
+        return is_one_call and (self.rank is None or case.steps[0].rank == self.rank)
 
 
 def why_no_op(operation: Operation) -> str | None:
@@ -51,12 +50,13 @@ def why_no_op(operation: Operation) -> str | None:
 def _ops() -> dict[str, Op]:
     # As in PyTorch, unfold and fold without a number have two spatial axes.
     ops = {name: Op(OPERATIONS[name], 2) for name in ("unfold", "fold")}
-    windowed = [operation for operation in OPERATIONS.values() if operation.has(Trait.WINDOWED)]
-    for operation in windowed:
-        ranks = (1, 3) if operation.name in ops else (1, 2, 3)
-        ops |= {f"{operation.name}{rank}d": Op(operation, rank) for rank in ranks}
-    others = (o for o in OPERATIONS.values() if not o.has(Trait.WINDOWED) and why_no_op(o) is None)
-    return ops | {operation.name: Op(operation) for operation in sorted(others, key=lambda o: o.name)}
+    for name in names_with(Trait.WINDOWED):
+        ranks = (1, 3) if name in ops else (1, 2, 3)
+        ops |= {f"{name}{rank}d": Op(OPERATIONS[name], rank) for rank in ranks}
+    for name, operation in sorted(OPERATIONS.items()):
+        if not operation.has(Trait.WINDOWED) and why_no_op(operation) is None:
+            ops[name] = Op(operation)
+    return ops
 
 
 CHECKED_OPS = _ops()

@@ -1,4 +1,4 @@
-"""The code that draws each operation, simplifies its arguments, and adapts them to smaller tensors.
+"""The code that draws each operation, and adapts its arguments to smaller tensors.
 
 A drawer is a function `(build, source)` that draws valid arguments for an operation on the tensor `source`,
 adds the step to the program in `build`, and returns the result. The suite strings drawers together into
@@ -9,13 +9,11 @@ programs. `check` calls one drawer with a `CallBuilder`, which allows only one s
 from stridewise.strategies.ops import (  # noqa: F401
     convolutions,
     copies,
-    creation,
     elementwise,
     indexing,
     joins,
     layouts,
     masks,
-    neighbours,
     pads,
     views,
     windows,

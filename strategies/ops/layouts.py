@@ -91,16 +91,15 @@ def matching_pairs(domain: Domain) -> list[tuple[str, str]]:
 
 def _two_layouts(draw: Drawing) -> tuple[str, list[str], list[str]]:
     """Draw axis letters and a source and a destination layout, using the domain's `src` and `dst` if set."""
-    if not draw.domain.src and not draw.domain.dst:
+    sources, destinations = draw.domain.allowed("src"), draw.domain.allowed("dst")
+    if not sources and not destinations:
         return _any_two_layouts(draw)
-    if draw.domain.src and draw.domain.dst:
+    if sources and destinations:
         src, dst = draw.pick(matching_pairs(draw.domain))
         return _letters(src), _axes(src), _axes(dst)
-    named = draw.pick(draw.domain.allowed("src") or draw.domain.allowed("dst"))
+    named = draw.pick(sources or destinations)
     other = _draw_layout(draw, _letters(named), draw.chance(50), _MAX_BLOCK_BESIDE_NAMED)
-    return (
-        (_letters(named), _axes(named), other) if draw.domain.src else (_letters(named), other, _axes(named))
-    )
+    return (_letters(named), _axes(named), other) if sources else (_letters(named), other, _axes(named))
 
 
 def layout_transform(draw: Drawing) -> Case:
@@ -118,12 +117,10 @@ def layout_transform(draw: Drawing) -> Case:
     if draw.domain.size is None and draw.chance(5):
         extents[draw.pick(letters)] = 0
     padded_to = [factors.get(name, 1) for name in letters]
-    extents = dict(
-        zip(letters, sizes.limited([*extents.values()], _MAX_TRANSFORMED / blocks, padded_to), strict=True)
-    )
+    limited = sizes.limited([*extents.values()], _MAX_TRANSFORMED / blocks, padded_to)
     dtype = draw.pick_dtype()
     build = CaseBuilder(draw)
-    shape = tuple(extents[axis] if axis in extents else int(axis[:-1]) for axis in src)
+    shape = tuple(limited[letters.index(axis)] if axis in extents else int(axis[:-1]) for axis in src)
     source, layouts = build.input("x", shape, dtype), {"src": "".join(src), "dst": "".join(dst)}
     pad_value = _pad_value(draw, dtype) if draw.domain.pad_value is None else draw.domain.pad_value
     return build.case(build.step("layout_transform", source, **layouts, pad_value=pad_value))
@@ -163,14 +160,12 @@ def shuffle(build: ProgramBuilder, op: str) -> Ref:
     if (factor := build.given.get(argument, factor)) < 1:
         reject()
     # These numbers must divide the channels, and the height and the width.
-    per_channel, per_side = {"pixel_shuffle": (factor**2, 1), "pixel_unshuffle": (1, factor)}.get(
-        op, (factor, 1)
-    )
+    per_channel = {"pixel_shuffle": factor**2, "pixel_unshuffle": 1, "channel_shuffle": factor}[op]
+    per_side = factor if op == "pixel_unshuffle" else 1
     channels = build.lowered(sizes.of("channels", "C"), 1)
     growth = math.prod(batch) * min(channels, 8) * per_channel * per_side**2
-    image = sizes.limited(
-        [sizes.of("size", "H"), sizes.of("size", "W")], MAX_ELEMENTS / growth if growth else math.inf
-    )
+    most_pixels = MAX_ELEMENTS / growth if growth else math.inf
+    image = sizes.limited([sizes.of("size", "H"), sizes.of("size", "W")], most_pixels)
     if math.prod(image) * growth * channels > 400_000:
         channels = min(channels, 8)
     sides = (_multiple(domain, "size", extent, per_side) for extent in image)

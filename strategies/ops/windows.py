@@ -10,23 +10,20 @@ from stridewise.case.dtypes import FLOATS, INTEGERS
 from stridewise.case.operations import OPERATIONS, POOLS, Trait
 from stridewise.case.strides import Sizes
 from stridewise.oracle.arrays.sliding import Window
+from stridewise.strategies.domain import Domain
 from stridewise.strategies.draw.builder import ANY_DATA, FINITE_DATA, CaseBuilder
 from stridewise.strategies.draw.choices import Choices, Drawing, reject
 from stridewise.strategies.draw.data import MOVED, Use
 from stridewise.strategies.draw.retrying import has_an_answer
-from stridewise.strategies.draw.sizes import (
-    MAX_HALVINGS,
-    SizeDraws,
-    WindowAxis,
-    spatial_slots,
-    window_arguments,
-)
+from stridewise.strategies.draw.sizes import SizeDraws, WindowAxis, spatial_slots, window_arguments
 from stridewise.strategies.ops.scale import Scale
 from stridewise.strategies.ops.tables import MAKERS
 
 RANKS = (1, 2, 2, 2, 3)
 ADAPTIVE_POOLS = ("adaptive_avg_pool", "adaptive_max_pool")
 _MAX_COLUMNS = 60_000
+# How often a size is halved to make a Case cheap. There is a limit because a domain may allow no cheap Case.
+_MAX_HALVINGS = 60
 
 
 @dataclass
@@ -51,18 +48,43 @@ class WindowedImage:
         return (*self.batch, self.channels * self.taps, math.prod(axis.positions for axis in self.axes))
 
     @property
-    def cost(self) -> int:
-        """The number of elements of the image or of its unfold, whichever is larger."""
-        return max(math.prod(max(n, 1) for n in shape) for shape in (self.columns_shape, self.image_shape))
+    def cost(self) -> float:
+        """The size of the image or of its unfold, as a fraction of the most that a Case may have."""
+        shapes = (self.columns_shape, self.image_shape)
+        return max(math.prod(max(n, 1) for n in shape) for shape in shapes) / _MAX_COLUMNS
 
     def arguments(self, op: str) -> dict[str, Any]:
         """Return those of the window's attributes and the image's size that the operation `op` takes."""
-        known = window_arguments(self.axes, "kernel_size", "stride", "dilation", "padding")
+        known = window_arguments(self.axes, "kernel_size", "stride", "dilation", "padding", "output_padding")
         known["output_size"] = tuple(axis.size for axis in self.axes)
         return {name: value for name, value in known.items() if name in OPERATIONS[op].signature}
 
     def input_shape(self, op: str) -> tuple[int, ...]:
         return self.columns_shape if op == "fold" else self.image_shape
+
+    def fit(self, sizes: SizeDraws) -> None:
+        """Change the axes as far as a valid call needs."""
+        for axis in self.axes:
+            sizes.fit_window(axis)
+
+    def halve_channels(self, domain: Domain) -> None:
+        self.channels = domain.clip("channels", self.channels // 2)
+
+    def make_valid_and_cheap(self, sizes: SizeDraws) -> None:
+        """Halve sizes until the call is cheap, and then let Hypothesis shrink them. The call stays valid."""
+        self.fit(sizes)
+        for _ in range(_MAX_HALVINGS):
+            if self.cost <= 1:
+                break
+            if not sizes.halve_largest(self.axes):
+                self.batch = tuple(sizes.domain.clip("batch", -(-extent // 2)) for extent in self.batch)
+                self.halve_channels(sizes.domain)
+            self.fit(sizes)
+        limit = max(self.cost, 1)
+        sizes.lower(self.axes)
+        self.fit(sizes)
+        if self.cost > limit:  # a lower stride gives more windows
+            reject()
 
 
 def draw_windows(draw: Drawing, rank: int, *, small: bool = False) -> WindowedImage:
@@ -73,17 +95,8 @@ def draw_windows(draw: Drawing, rank: int, *, small: bool = False) -> WindowedIm
     windows = WindowedImage(batch, channels, sizes.axes(rank))
     if not small and draw.chance(35):
         sizes.count_positions(windows.axes)
-    for attempt in range(MAX_HALVINGS, -1, -1):
-        for axis in windows.axes:
-            sizes.fit_window(axis)
-        if windows.cost <= _MAX_COLUMNS or not attempt:
-            break
-        if not sizes.halve_largest(windows.axes):
-            windows.batch = sizes.halve_batch(windows.batch)
-            windows.channels = draw.domain.clip("channels", windows.channels // 2)
-    limit = max(windows.cost, _MAX_COLUMNS)
-    sizes.lower(windows.axes)
-    return windows if all(axis.positions > 0 for axis in windows.axes) and windows.cost <= limit else reject()
+    windows.make_valid_and_cheap(sizes)
+    return windows
 
 
 def unfold(draw: Drawing, rank: int | None = None, *, gradients: bool = False) -> Case:
@@ -110,9 +123,8 @@ def _pooling(draw: Drawing, op: str, windows: WindowedImage, gradients: bool, **
     build = CaseBuilder(draw, FINITE_DATA if gradients else ANY_DATA)
     dtype = draw.pick_dtype(FLOATS if gradients else FLOATS + INTEGERS)
     use = Use(windows.taps) if OPERATIONS[op].has(Trait.SUMS) else Use(distinct=gradients)
-    result = build.step(
-        op, build.input("x", windows.image_shape, dtype, use, writable=use.distinct), **arguments
-    )
+    image = build.input("x", windows.image_shape, dtype, use, writable=use.distinct)
+    result = build.step(op, image, **arguments)
     if not gradients:
         return build.case(result)
     case = build.case_with_upstream(result, Use(windows.taps))

@@ -8,8 +8,13 @@ from stridewise.oracle.strided import overlap
 from stridewise.strategies.draw.builder import Drawer, ProgramBuilder
 from stridewise.strategies.ops import indexing, joins, masks, views
 from stridewise.strategies.ops.copies import copy_of, reordered
-from stridewise.strategies.ops.creation import created
-from stridewise.strategies.ops.operands import broadcast_operand, expanded_operand, operand, operand_dtype
+from stridewise.strategies.ops.operands import (
+    broadcast_operand,
+    created,
+    expanded_operand,
+    operand,
+    operand_dtype,
+)
 from stridewise.strategies.ops.tables import draws
 
 

@@ -10,8 +10,7 @@ from stridewise.oracle.strided.overlap import repeats_an_address
 from stridewise.strategies.draw.builder import Drawer, ProgramBuilder, Write
 from stridewise.strategies.ops import indexing, joins, views, writes
 from stridewise.strategies.ops.copies import copy_of, intermediate
-from stridewise.strategies.ops.creation import created
-from stridewise.strategies.ops.operands import cut_to
+from stridewise.strategies.ops.operands import created, cut_to
 from stridewise.strategies.programs import writing
 from stridewise.strategies.programs.mixes import any_copy, any_view
 
@@ -28,11 +27,6 @@ def origin(build: ProgramBuilder, fresh_percent: int) -> Ref:
         return created(build, build.shape(earlier), build.tensor(earlier).dtype)
     make = build.weighted({intermediate: 4, any_copy: 1})
     return make(build, any_view(build, earlier, (0, 0, 0, 1)))
-
-
-def _is_input(build: ProgramBuilder, ref: Ref) -> bool:
-    """Tell whether the tensor shares storage with an input of the program."""
-    return any(build.share_storage(Ref(view.name), ref) for view in build.inputs)
 
 
 def observe(build: ProgramBuilder, ref: Ref) -> None:
@@ -170,7 +164,8 @@ def see_storage(build: ProgramBuilder) -> None:
     if written:
         writing.any_write(build, written)
     observe(build, view)
-    if (written or op != "as_strided") and not _is_input(build, root):
+    inputs = [Ref(given.name) for given in build.inputs]
+    if (written or op != "as_strided") and not any(build.share_storage(ref, root) for ref in inputs):
         observe(build, root)
 
 

@@ -17,7 +17,7 @@ from stridewise.oracle.interpreter import evaluate
 from stridewise.strategies import Domain
 from stridewise.strategies.domain import window_quantities
 from stridewise.strategies.draw.choices import Drawing, strategy
-from stridewise.strategies.families import identities, invalid
+from stridewise.strategies.families import invalid, windows
 from stridewise.strategies.properties import PROPERTIES
 
 
@@ -45,7 +45,7 @@ def test_each_rule_is_broken_alone(op, rule):
         assert caught.value.rules == (rule.number,)
 
 
-@pytest.mark.parametrize("make", [identities.image_as_kernel, identities.views_as_unfold])
+@pytest.mark.parametrize("make", [windows.image_as_kernel, windows.views_as_unfold])
 def test_both_sides_of_an_identity_are_equal(make):
     for case in sample(strategy(lambda choices: make(Drawing(choices, Domain(asymmetric_padding=True)))), 80):
         direct, other, *_ = evaluate(case).outputs
