@@ -95,7 +95,24 @@ def test_case_that_was_not_compared_is_not_fixed(diff, stored):
         titles = diff(old, stored(new))[1]
         assert titles
         assert "fixed" not in titles
-    assert diff(old, result()) == (0, {"fixed"})
+    assert diff(old, result()) == diff(old, stored(result())) == (0, {"fixed"})
+
+
+@pytest.mark.parametrize("stored", [dict, without_lists])
+def test_report_that_lists_only_failures_has_tried_all_cases_of_its_seed(diff, stored):
+    new = result(garbage)
+    _, *others = new["failing"]
+    old = without_lists(new) | {"failing": {case: new["failing"][case] for case in others}}
+    assert others
+    assert diff(old, stored(new)) == (1, {"new"})
+    assert diff(stored(new), old) == (0, {"fixed"})
+    for difference in ({"seed": 1}, {"asked": 19}, {"stopped_by": "failures"}):
+        assert diff(old | difference, stored(new)) == (0, {"NOT CHECKED"})
+
+
+def test_shards_that_list_only_failures_have_tried_all_cases_of_their_seed(diff):
+    shard = without_lists(result()) | {"asked": 10}
+    assert diff(without_lists(result(garbage)), shard, results=[shard, shard]) == (0, {"fixed"})
 
 
 def test_failure_of_another_seed_is_new_unless_it_is_like_an_old_one(diff):

@@ -1,5 +1,6 @@
 """Compares two JSON reports, and lists the failures that are new, fixed or changed."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from stridewise.engine.standing import Status
 from stridewise.engine.verdict import FAILED, Outcome
 from stridewise.report.notes import counted
 from stridewise.report.records import PinnedRecord, ResultRecord, other_cases, path_of
-from stridewise.report.summary import Report
+from stridewise.report.summary import Report, total
 from stridewise.report.unchecked import compared
 
 # From the mildest to the worst. A wrong result is worst, since nothing tells the user of it.
@@ -51,12 +52,35 @@ class _Tried(NamedTuple):
         return ": ".join([self.outcome, *self.flaws[0]["message"][:1]]) if is_exception else self.outcome
 
 
-def _tried(result: ResultRecord) -> dict[str, _Tried]:
-    """Return the Cases that a search is known to have tried. Old reports list only shrunk Cases or counts."""
-    shrunk = {f["name"]: f"{f.get('outcome')}: {f.get('symptom')}" for f in result.get("failures", ())}
-    counted_only = {str(outcome): str(outcome) for outcome in FAILED if result.get("counts", {}).get(outcome)}
-    tried = {case: _Tried(outcome, False, []) for case, outcome in other_cases(result).items()}
-    for case, outcome in result.get("failing", shrunk or counted_only).items():
+def _failing(result: ResultRecord) -> dict[str, str]:
+    """Map each failing Case of a search to its outcome. Some reports list only shrunk Cases, or counts."""
+    if "failing" in result:
+        return result["failing"]
+    if shrunk := result.get("failures"):
+        return {each["name"]: f"{each.get('outcome')}: {each.get('symptom')}" for each in shrunk}
+    return {str(outcome): str(outcome) for outcome in FAILED if result.get("counts", {}).get(outcome)}
+
+
+def _implied_cases(result: ResultRecord, other: ResultRecord) -> dict[str, str]:
+    """For a search that lists only its failures, infer the outcome of the Cases that fail in `other`.
+
+    The search has tried those Cases if it had the same seed, and ran at least as many examples.
+    """
+    is_whole = "failing" in result and "failing" in other and not result.get("stopped_by")
+    is_as_long = (result.get("asked") or 0) >= (other.get("asked") or math.inf)
+    if not (is_whole and is_as_long and result.get("seed") == other.get("seed")):
+        return {}
+    excuses_more = total([result], "known").total() > total([other], "known").total()
+    declines_more = total([result])[Outcome.UNSUPPORTED] > total([other])[Outcome.UNSUPPORTED]
+    outcome = "known or unsupported" if excuses_more or declines_more else "matched"
+    return dict.fromkeys(other["failing"], outcome)
+
+
+def _tried(result: ResultRecord, other: ResultRecord) -> dict[str, _Tried]:
+    """Return the Cases that a search is known to have tried. `other` is the search it is compared with."""
+    not_failing = other_cases(result) if "cases" in result else _implied_cases(result, other)
+    tried = {case: _Tried(outcome, False, []) for case, outcome in not_failing.items()}
+    for case, outcome in _failing(result).items():
         tried[case] = _Tried(outcome, True, result.get("flaws", {}).get(case, []))
     return tried
 
@@ -73,6 +97,8 @@ def _change_of_case(old: _Tried, new: _Tried) -> Change | None:
             return "new", f"{new} is worse, or wrong in another way"
     if new.outcome == "matched" and old.outcome != Outcome.UNSUPPORTED:
         return "fixed", str(old)
+    if old.outcome == "matched" and new.is_failing:
+        return "new", str(new)
     if new.is_failing:
         is_worse = is_wrong or not old.is_failing or new.severity > old.severity
     else:  # a refusal that becomes a wrong result is worse even if a known defect explains that
@@ -82,7 +108,7 @@ def _change_of_case(old: _Tried, new: _Tried) -> Change | None:
 
 def _changes(before: ResultRecord, after: ResultRecord, old_exceptions: list[Flaw]) -> Counter[Change]:
     """Compare two searches of one property. `old_exceptions` are those of the old run, in any property."""
-    old, new = _tried(before), _tried(after)
+    old, new = _tried(before, after), _tried(after, before)
     old_failures = {tried.outcome for tried in old.values() if tried.is_failing}
     old_flaws = [flaw for tried in old.values() for flaw in tried.flaws]
     old_causes, new_causes = ({f.get("cause") for f in r.get("failures", ())} for r in (before, after))

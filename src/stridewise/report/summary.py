@@ -64,8 +64,8 @@ def _sum_of_results(first: ResultRecord, second: ResultRecord) -> ResultRecord:
     if "seed" in first:
         merged["seed"] = first["seed"]
     merged["failures"] = list({failure["name"]: failure for failure in merged.get("failures", ())}.values())
-    old, new = first.get("cases", {}), second.get("cases", {})
-    merged["cases"] = {name: f"{old.get(name, '')} {new.get(name, '')}".strip() for name in old | new}
+    for outcome in first.get("cases", {}).keys() & second.get("cases", {}).keys():
+        merged["cases"][outcome] = f"{first['cases'][outcome]} {second['cases'][outcome]}"
     return merged
 
 
