@@ -98,3 +98,16 @@ def test_junit_is_well_formed_and_red_exactly_if_the_run_is(tmp_path, record, ta
     assert (int(root.get("failures")) + int(root.get("errors")) > 0) == report.failed
     if "failure>" in repr(record):
         assert root.find(".//testcase/*").get("message") == r"]]></failure>&<\x00\x07\udc80\uffff"
+
+
+@pytest.mark.parametrize("emulated", [False, True])
+def test_junit_names_the_device_and_the_versions_and_says_if_the_device_was_emulated(tmp_path, emulated):
+    about = {"device": "cuda", "versions": {"tvm": "1.0"}, "emulated": emulated, "why_emulated": "no driver"}
+    report = Report()
+    report.add({"job": "j", "backend": "b", "about": about, **result(counts={"pass": 9})})
+    save_junit(report, tmp_path / "run.xml")
+    (suite,) = ElementTree.parse(tmp_path / "run.xml").getroot()
+    facts = {element.get("name"): element.get("value") for element in suite.iter("property")}
+    assert suite.get("name") == ("b (emulated)" if emulated else "b")
+    assert facts.pop("emulated", None) == ("no driver" if emulated else None)
+    assert facts == {"device": "cuda", "tvm": "1.0"}

@@ -7,6 +7,9 @@ from stridewise.engine.flaws import masked
 from stridewise.engine.verdict import Outcome
 from stridewise.report.records import Entry, FailureRecord, path_of
 
+_HEADLINE_LENGTH = 160
+_WORDS_KEPT = 5  # on each side of the words that a headline leaves out
+
 
 @dataclass(frozen=True)
 class ReportedCause:
@@ -20,16 +23,34 @@ def cause_of(failure: FailureRecord) -> str:
     return failure.get("cause") or failure["name"]
 
 
+def _first_difference(line: str, other: str) -> int:
+    """Return the position of the first word that differs in more than its numbers, or 0 if none does."""
+    pairs = enumerate(zip(line.split(), other.split(), strict=False))
+    return next((position for position, (own, theirs) in pairs if masked(own) != masked(theirs)), 0)
+
+
+def _shortened(line: str, others: Iterable[str]) -> str:
+    """Shorten a long line of a message, keeping its start and the place where it differs from `others`."""
+    words = line.split()
+    shared = max((_first_difference(line, other) for other in others), default=0)
+    if len(line) > _HEADLINE_LENGTH and shared > 2 * _WORDS_KEPT:
+        words[_WORDS_KEPT : shared - _WORDS_KEPT] = ["..."]
+    text = " ".join(words)
+    return text if len(text) <= _HEADLINE_LENGTH else f"{text[:_HEADLINE_LENGTH]} ..."
+
+
 def _headline(failure: FailureRecord, everyone: Iterable[FailureRecord]) -> str:
     """Return a failure's outcome and symptom, with the first line of its message that no other one has."""
     lines = failure.get("lines") or [failure.get("message", "")]
-    shared = {masked(line) for other in everyone if other is not failure for line in other.get("lines", ())}
+    others = {line for other in everyone if other is not failure for line in other.get("lines", ())}
+    shared = set(map(masked, others))
     line = next((line for line in lines if masked(line) not in shared), lines[0])
-    symptom, stage = failure.get("symptom"), f" in {failure['stage']}" if failure.get("stage") else ""
-    parts = (failure.get("outcome", "") + stage, symptom, line.removeprefix(f"{symptom}: "))
-    headline = ": ".join(filter(None, parts))
-    if failure.get("outcome") != Outcome.ERROR and (operations := failure.get("operations")):
-        return f"{headline} ({', '.join(operations)})"  # a wrong result's message is like any other's
+    outcome, symptom = failure.get("outcome", ""), failure.get("symptom")
+    kind = f"{outcome} in {failure['stage']}" if failure.get("stage") else outcome
+    message = _shortened(line, others).removeprefix(f"{symptom}: ")
+    headline = ": ".join(part for part in (kind, symptom, message) if part)
+    if outcome != Outcome.ERROR and failure.get("operations"):  # one wrong result's message is like another's
+        headline += f" ({', '.join(failure['operations'])})"
     return headline
 
 

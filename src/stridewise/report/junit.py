@@ -51,6 +51,11 @@ def _suite(backend: BackendReport) -> TestSuite:
     if backend.is_idle:
         tests.append(_test(backend.name, "run/compared something", Failure, "nothing was compared"))
     suite = TestSuite(_text(backend.label))
+    facts = {"device": backend.about.get("device", ""), **backend.about.get("versions", {})}
+    if backend.about.get("emulated"):
+        facts["emulated"] = backend.about.get("why_emulated") or "true"
+    for name, value in facts.items():
+        suite.add_property(_text(name), _text(value))
     suite.add_testcases(tests)
     return suite
 
