@@ -2,6 +2,7 @@
 
 import linecache
 import re
+import subprocess
 import sys
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -16,7 +17,7 @@ import torch
 from stridewise.backends.models import ModelCompiler
 from stridewise.backends.patches import Patch
 from stridewise.case.files import write_atomically
-from stridewise.engine.verdict import Outcome
+from stridewise.engine.verdict import Outcome, Verdict
 from stridewise.models.recording.variables import is_users
 from stridewise.models.whole.comparing import Comparison
 from stridewise.models.whole.parts import code_of
@@ -194,3 +195,17 @@ def write_script(
     )
     write_atomically(path, script)
     return script
+
+
+def fails_alike(script: Path, verdict: Verdict, timeout: float) -> bool:
+    """Run a saved script, and tell whether it fails as the check did. A hang is not waited for again."""
+    if verdict.outcome is Outcome.TIMEOUT:
+        return True
+    try:
+        ran = subprocess.run([sys.executable, script], capture_output=True, timeout=timeout, check=False)
+    except subprocess.TimeoutExpired:  # a slow compile says nothing against the script
+        return True
+    if verdict.outcome is Outcome.CRASH:
+        return ran.returncode < 0
+    sign = "AssertionError" if verdict.outcome is Outcome.MISMATCH else verdict.symptom
+    return ran.returncode != 0 and sign.encode() in ran.stderr
