@@ -46,16 +46,21 @@ def _may_be_interpreted() -> bool:
 
 
 class TritonEmulation:
-    """Calls a function normally until Triton fails to find a GPU, and from then on in the Triton emulator."""
+    """Calls a function normally until Triton fails to find a GPU, and from then on in the Triton emulator.
+
+    The launches of the latest call are kept in a file, since all the processes of a check must see them.
+    """
 
     def __init__(self) -> None:
-        # This file exists once a kernel has been emulated, which the processes of a check must all know.
-        self._file = Path(tempfile.gettempdir(), f"stridewise-emulated-{uuid.uuid4().hex}")
+        self._file = Path(tempfile.gettempdir(), f"stridewise-launches-{uuid.uuid4().hex}")
         weakref.finalize(self, self._file.unlink, missing_ok=True)
 
     @property
     def used(self) -> bool:
         return self._file.exists()
+
+    def latest_launches(self) -> list[str]:
+        return self._file.read_text(encoding="utf-8").splitlines()
 
     def call(self, function: Callable[[], Any]) -> Any:
         if not self.used and not _may_be_interpreted():
@@ -73,5 +78,6 @@ class TritonEmulation:
             try:
                 return function()
             finally:
-                if launches:
-                    self._file.touch()
+                if launches or self.used:
+                    distinct = dict.fromkeys(map(str, launches))
+                    self._file.write_text("\n".join(distinct), encoding="utf-8")
