@@ -88,7 +88,8 @@ def compute_readers_of_dtype_views(mark: Original, lowering: Any, name: str) -> 
     """Before Inductor overwrites a tensor, computes the deferred results that read it as another dtype."""
     mark(lowering, name)
     for view in lowering.operations:
-        call: Any = view.inputs[0] if isinstance(view, ir.MultiOutput) else None
+        # In torch 2.13 a MultiOutput holds the call's result. In 2.14 the call holds the result itself.
+        call: Any = view.inputs[0] if isinstance(view, ir.MultiOutput) else view
         is_dtype_view = isinstance(call, ir.FallbackKernel) and call.op_overload is aten.view.dtype
         if is_dtype_view and call.input_name(0) == name:
             for reader in lowering.name_to_users.get(view.get_name(), ()):
@@ -187,13 +188,15 @@ def promote_before_cat(select: Original) -> Any:
     return {**table, op: cat}
 
 
-@wrapping("torch._inductor.codegen.cpp:CppTile2DKernel.store")
+@wrapping("torch._inductor.codegen.cpp:CppVecKernel.store")
 def shift_atomic_index_once(
     store: Original, kernel: Any, name: str, index: Any, value: Any, mode: Any = None
 ) -> Any:
     """Keeps Inductor's tiled C++ kernels from adding the row's offset twice to an atomic add's index."""
-    if mode != "atomic_add":
+    cpp = torch._inductor.codegen.cpp
+    is_shifted = isinstance(kernel, cpp.CppTile2DKernel) and index.has(kernel.inner_itervar())
+    if mode != "atomic_add" or not is_shifted:
         return store(kernel, name, index, value, mode)
-    untiled = staticmethod(torch._inductor.codegen.cpp.CppVecOverrides.index_expr)
-    with mock.patch("torch._inductor.codegen.cpp.CppTile2DOverrides.index_expr", untiled):
+    untiled = staticmethod(cpp.CppVecOverrides.index_expr)
+    with mock.patch.object(cpp.CppTile2DOverrides, "index_expr", untiled):
         return store(kernel, name, index, value, mode)

@@ -85,6 +85,18 @@ def test_each_cure_cures_its_own_pinned_cases(chosen):
     assert {id: fault for id, fault in faults.items() if fault} == {}
 
 
+def test_cure_does_no_harm_where_its_defect_is_mended(chosen):
+    with closing(Worker(load_backend(chosen))) as worker:
+        versions = worker.start().versions
+        absent = [d for d in defects_of(worker.backend) if d.cure and not d.seen_on(versions)]
+        harmful = []
+        for defect in (d for d in absent if not worker.misfit(d.cure)):
+            for case in defect.pinned_cases():
+                if not judge(worker, case).failed and judge(worker, case, [defect.cure]).failed:
+                    harmful.append(defect.id)
+    assert harmful == []
+
+
 def test_no_cure_cures_another_entrys_pinned_case(chosen):
     with closing(Worker(load_backend(chosen))) as worker:
         referee = Referee.of(worker, defects_of(worker.backend))
