@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 from functools import partial
 
 import numpy as np
@@ -47,6 +48,7 @@ def test_parameters_are_shrunk_explained_saved_and_in_the_script(tmp_path):
         "It also fails with mode=None",
     ):
         assert line in str(failure)
+    assert str(failure).index("It passes with tile=4") < str(failure).index("It also fails with mode")
     saved = stridewise.load_case(*tmp_path.glob("*.json"))
     assert saved == failure.case
     with pytest.raises(stridewise.Mismatch, match="tile=8"):
@@ -179,3 +181,12 @@ def test_crash_in_one_of_the_workers_is_shrunk():
 
     failure = failure_of(kernel, parameters={"tile": [4, 8, 16]}, workers=2, shrink_time=5)
     assert (failure.verdict.outcome, failure.case.tuning) == ("crash", {"tile": 8})
+
+
+def test_values_for_which_no_time_is_left_are_named():
+    def slow_with_other_tiles(x, tile):
+        time.sleep(0 if tile == 1 else 0.3)
+        return x[..., None]
+
+    failure = failure_of(slow_with_other_tiles, "clone", parameters={"tile": [1, 2, 3]}, shrink_time=0.5)
+    assert "It also fails with tile=2\nThere was no time to try it with tile=3" in str(failure)

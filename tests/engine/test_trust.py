@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import sys
 import time
 from contextlib import closing
@@ -204,3 +205,24 @@ def test_dtype_that_the_device_lacks_is_unsupported():
             return Environment("gpu", missing_dtypes=("float32",))
 
     assert str(judge(LocalExecutor(NoFloat32()), unfold())) == "unsupported: the device has no float32"
+
+
+def test_worker_can_be_used_again_after_ctrl_c_during_its_start(tmp_path):
+    caller, marker = os.getpid(), tmp_path / "interrupted"
+
+    class IsInterruptedOnce(planted.Right):
+        def start(self):
+            if not marker.exists():
+                marker.write_text(str(os.getpid()))
+                os.kill(caller, signal.SIGUSR1)
+                time.sleep(600)
+            return super().start()
+
+    earlier_handler = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    with closing(Worker(IsInterruptedOnce())) as worker:
+        with pytest.raises(KeyboardInterrupt):
+            worker.start()
+        signal.signal(signal.SIGUSR1, earlier_handler)
+        assert judge(worker, unfold()).outcome == "pass"
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(marker.read_text()), 0)

@@ -1,16 +1,16 @@
 """Reruns a failing Case of a user's kernel under other conditions, to find out what the failure needs."""
 
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from dataclasses import replace
-from itertools import product, zip_longest
+from itertools import product
 from typing import Any
 
 from stridewise.backends import BackendUnavailable
 from stridewise.backends.function.backend import MEMORY_OPTION, FunctionBackend, buffer_names
 from stridewise.backends.function.margins import beyond
+from stridewise.case import Case
 from stridewise.engine.judge import judge, judge_afresh, judge_undamaged
 from stridewise.engine.shrinker import Failure
 from stridewise.engine.verdict import MATCHED, Outcome, Verdict
@@ -21,7 +21,8 @@ from stridewise.strategies.parameters import Parameters
 
 _ALLOCATOR_ALIGNMENT = 64  # PyTorch's, in bytes; NumPy's is less
 _VALUES_TRIED = 16  # of each tuning parameter
-_HEADINGS = {**dict.fromkeys(MATCHED, "It passes"), Outcome.UNSUPPORTED: "It is declined"}
+_PASSES, _FAILS, _DECLINED = "It passes", "It also fails", "It is declined"
+_UNTRIED = "There was no time to try it"
 
 
 class FalseAlarm(Exception):
@@ -96,22 +97,31 @@ def with_stray_access(failure: Failure, executor: Executor) -> Failure:
     return failure
 
 
+def _what_happens(executor: Executor, case: Case, deadline: float) -> str:
+    if time.monotonic() > deadline:
+        return _UNTRIED
+    verdict = judge_undamaged(executor, case)
+    if verdict.failed:
+        return _FAILS
+    return _PASSES if verdict.outcome in MATCHED else _DECLINED
+
+
 def with_other_values(
     failure: Failure, parameters: Parameters, domain: Domain, executor: Executor, seconds: float
 ) -> Failure:
     """Rerun a failing Case with other values of each tuning parameter, and note the outcomes in `failure`."""
+    if seconds <= 0 or not failure.recurs:
+        return failure
     case, deadline = failure.case, time.monotonic() + seconds
-    trials = [
-        [(name, value) for value in parameters.other_values(case, name, _VALUES_TRIED)]
-        for name in (parameters.names if failure.recurs else ())
-    ]
-    found = defaultdict(list)
+    others = {name: parameters.other_values(case, name, _VALUES_TRIED) for name in parameters.names}
+    headings = (_PASSES, _FAILS, _DECLINED, _UNTRIED)
+    found: dict[tuple[str, str], list[str]] = {key: [] for key in product(others, headings)}
     with executor.impatient() if failure.verdict.outcome is Outcome.TIMEOUT else nullcontext():
         # The parameters take turns, so that each is tried even if the time is short.
-        for name, value in (trial for turn in zip_longest(*trials) for trial in turn if trial):
-            changed = case.with_tuning({name: value})
-            if time.monotonic() < deadline and (domain.where is None or domain.where(changed)):
-                heading = _HEADINGS.get(judge_undamaged(executor, changed).outcome, "It also fails")
-                found[name, heading].append(f"{name}={value!r}")
-    notes = [f"{heading} with {' or '.join(values)}" for (_, heading), values in sorted(found.items())]
+        for turn, name in product(range(_VALUES_TRIED), others):
+            for value in others[name][turn : turn + 1]:
+                changed = case.with_tuning({name: value})
+                if domain.where is None or domain.where(changed):
+                    found[name, _what_happens(executor, changed, deadline)].append(f"{name}={value!r}")
+    notes = [f"{heading} with {' or '.join(values)}" for (_, heading), values in found.items() if values]
     return replace(failure, notes=(*failure.notes, *notes))

@@ -15,27 +15,31 @@ from stridewise.engine.verdict import Verdict
 from stridewise.engine.worker.process import Worker
 
 _KEPT_WORKERS = 4  # each holds a framework in memory
-_referees: dict[str | tuple[int, bytes], Referee] = {}  # by a backend's name, or its object's id and pickle
+# By a backend's name or its object's id: the pickle of the object that the worker got, and the referee.
+_referees: dict[str | int, tuple[bytes, Referee]] = {}
 
 
 @atexit.register
 def _close_workers(kept: int = 0) -> None:
     while len(_referees) > kept:
-        _referees.pop(next(iter(_referees))).executor.close()
+        _, oldest = _referees.pop(next(iter(_referees)))
+        oldest.executor.close()
 
 
 def referee_for(backend: str | Backend) -> Referee:
     """Return a referee with the backend's known defects. Its worker starts when it is first used.
 
-    A worker holds a copy of a Backend object, so an object that has changed gets a new worker.
+    A worker holds a copy of a Backend object, so it is replaced once that object has changed.
     """
-    key = backend if isinstance(backend, str) else (id(backend), cloudpickle.dumps(backend))
+    key, state = (backend, b"") if isinstance(backend, str) else (id(backend), cloudpickle.dumps(backend))
+    if key in _referees and _referees[key][0] != state:
+        _referees.pop(key)[1].executor.close()
     if key not in _referees:
         worker = Worker(load_backend(backend) if isinstance(backend, str) else backend)
         cache = DefectCache(worker, backend) if isinstance(backend, str) else None
-        _referees[key] = Referee.of(worker, defects_of(worker.backend), cache)
+        _referees[key] = state, Referee.of(worker, defects_of(worker.backend), cache)
         _close_workers(kept=_KEPT_WORKERS)
-    return _referees[key]
+    return _referees[key][1]
 
 
 def replay(case: Case, backend: str | Backend = "torch") -> Verdict:

@@ -122,18 +122,27 @@ class Worker:
             with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(1) as new_thread:
                 return new_thread.submit(self._fork_host, far_end).result()
 
+    @contextmanager
+    def _closed_if_interrupted(self) -> Iterator[None]:
+        """Close the worker if the block raises, as on Ctrl-C, or its answer would reach the next request."""
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
+
     def _start_child(self) -> Environment:
         self._host = self._host or self._start_host()
         near_end, far_end = socket.socketpair()
-        with far_end, suppress(OSError):
-            socket.send_fds(self._control, [b"f"], [far_end.fileno()])
         self._child = Connection(near_end.detach())
-        started, self._first_peak = self._receive(_START_SECONDS)
-        if isinstance(started, Verdict):
-            started = BackendUnavailable(f"{self.backend.name} did not start:\n{started.detail}")
-        if isinstance(started, BackendUnavailable):
-            self.close()
-            raise started
+        with self._closed_if_interrupted():
+            with far_end, suppress(OSError):
+                socket.send_fds(self._control, [b"f"], [far_end.fileno()])
+            started, self._first_peak = self._receive(_START_SECONDS)
+            if isinstance(started, Verdict):
+                raise BackendUnavailable(f"{self.backend.name} did not start:\n{started.detail}")
+            if isinstance(started, BackendUnavailable):
+                raise started
         return cast(Environment, started)
 
     def start(self) -> Environment:
@@ -181,18 +190,15 @@ class Worker:
 
     def _request(self, method: str, *arguments: object, seconds: float | None = None) -> Any:
         """Call a method of the child's `_Server`. Return its result, or a Verdict on a crash or a hang."""
-        try:
-            self.start()
-            assert self._child
+        self.start()
+        assert self._child
+        with self._closed_if_interrupted():
             self._activity.position, self._activity.is_built = 0, False
             self._output.truncate(0)
             with suppress(OSError):  # if the child is dead, `_receive` finds out
                 self._child.send_bytes(cloudpickle.dumps((method, arguments)))
             start = time.monotonic()
             answer, peak = self._receive(seconds or min(self.backend.timeout, self._patience))
-        except BaseException:  # after Ctrl-C, the answer would otherwise reach the next request
-            self.close()
-            raise
         if self._child:
             self._slowest = max(self._slowest, time.monotonic() - start)
         self._first_peak = self._first_peak or peak
