@@ -111,6 +111,17 @@ def test_the_owners_options_and_graph_breaks_count():
         check_model(build, "torch-compile:eager", options={"fullgraph": True}, failures_dir=None)
 
 
+def test_the_line_of_a_compile_error_is_found_inside_a_helper_and_without_shrinking():
+    def model(x):
+        doubled = x * 2
+        return with_a_graph_break(doubled)
+
+    with pytest.raises(Mismatch, match=r"The line is: torch\._dynamo\.graph_break"):
+        check_model(
+            lambda: (model, (torch.randn(3),)), "torch-compile:eager", options={"fullgraph": True}, **QUICKLY
+        )
+
+
 def test_a_model_of_which_nothing_is_compiled_has_not_been_checked():
     with pytest.warns(ModelWarning, match="NOT CHECKED: the compiler, which compiled nothing"):
         counts = check_model(lambda: (nn.LSTM(2, 2), (torch.randn(3, 1, 2),)), "torch-aot-eager")

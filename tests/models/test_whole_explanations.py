@@ -9,6 +9,7 @@ import stridewise
 from stridewise import Mismatch, Outcome, check_model
 from stridewise.backends import KnownDefect
 from stridewise.backends.patches import unchanged, wrapping
+from stridewise.engine.locating import OutOfTime
 
 torch = pytest.importorskip("torch")
 tools = pytest.importorskip("model_tools")
@@ -54,6 +55,15 @@ def test_a_new_fault_is_narrowed_to_its_size_its_submodule_and_its_line():
     assert message.startswith(f"in 1.gate (Gate) at {__file__}:")
     assert "with width=23" in message
     assert "The line is: weights = scaled.softmax(-1)" in message
+
+
+def test_a_search_that_runs_out_of_its_share_of_the_time_is_named(monkeypatch):
+    def out_of_time(explanation):
+        raise OutOfTime
+
+    monkeypatch.setattr("stridewise.models.whole.explaining.Explanation._lower_sizes", out_of_time)
+    message = str(failure(lambda: (Gate(), (torch.randn(5),)), tools.SkipsSoftmax(), failures_dir=None))
+    assert "With more shrink_time, it would go on to look for lower sizes." in message
 
 
 @pytest.mark.parametrize("with_gradients", [False, True])

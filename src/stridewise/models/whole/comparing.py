@@ -39,6 +39,7 @@ class Comparison:
     not_compared: Sequence[str] = ()  # what was not compared, and why
     witness: Witness | None = None
     round: int = 0  # the one that failed
+    line: tuple[str, int] | None = None  # the file and line of the user's code that a compiler's error names
 
     @property
     def passed(self) -> bool:

@@ -25,6 +25,7 @@ from stridewise.models.sizes import Drawn, described, lowered
 from stridewise.models.whole.comparing import Comparison
 from stridewise.models.whole.host import Target
 from stridewise.models.whole.rewriting import advice_for
+from stridewise.models.whole.script import fails_alike
 from stridewise.models.whole.trials import Trials
 from stridewise.report.failures.record import name_prefix
 
@@ -51,6 +52,7 @@ class Explanation:
         self._stage: str | None = None
         self._advice: str | None = None
         self._deadline = math.inf
+        self._unfinished: list[str] = []  # the goals of the searches that ran out of time
 
     def _run(self, target: Target, *patches: Patch, environ: Mapping[str, str] | None = None) -> Comparison:
         if time.monotonic() > self._deadline:
@@ -73,15 +75,18 @@ class Explanation:
             return _STALE_CACHE
         curable = tuple(each for each in suspects if each.cure and not self._trials.misfit(each.cure))
         likely = tuple(each for each in curable if any(map(each.worth_trying, cases)))
-        for tried in [likely, curable] if 0 < len(likely) < len(curable) else filter(None, [curable]):
+        if not curable:
+            return None
+        for tried in [likely, curable] if 0 < len(likely) < len(curable) else [curable]:
             result = self._run(self._whole, *cures_of(tried))
             if result.passed:
                 self._defects = needed_among(tried, self._passes_with)
             elif not result.fails_like(self._result):  # one cure has met a fault of its own
                 self._defects = next(((each,) for each in tried if self._passes_with((each,))), ())
-            if ids := ", ".join(f'"{each.id}"' for each in self._defects):
+            if self._defects:
+                ids = ", ".join(f'"{each.id}"' for each in self._defects)
                 return f"The whole model passes with the cure. To apply it: with stridewise.cured({ids}): ..."
-        return f"None of the {len(curable)} cures of known defects mends it." if curable else None
+        return f"None of the {len(curable)} cures of known defects mends it."
 
     def _lower_sizes(self) -> None:
         def fails(sizes: Drawn) -> bool | None:
@@ -111,7 +116,10 @@ class Explanation:
             shortened = replace(self._part, patches=(*self._part.patches, cuts[position].rewrite))
             return self._run(shortened).fails_like(self._result)
 
-        if cuts := self._trials.ask(self._part, "cuts"):
+        cuts = self._trials.ask(self._part, "cuts")
+        if cuts and self._result_of_part.line:
+            self._places = [Place(cuts[0].place.module, *self._result_of_part.line)]
+        elif cuts:
             position = bisect_left(range(len(cuts) - 1), True, key=fails_after)
             self._places = [cut.place for cut in cuts[: position + 1]]
 
@@ -132,8 +140,28 @@ class Explanation:
                 self._places, self._advice = [place], text
                 return
 
+    def _experiment(self) -> None:
+        """Narrow the failure down within `shrink_time`."""
+        # Each search must end by its share of that time, so that the later ones get their turn.
+        searches = [
+            ("lower sizes", 0.4, self._lower_sizes),
+            ("a smaller submodule", 0.6, self._narrow),
+            ("the line", 1, self._find_line),
+            ("the stage", 1, self._find_stage),
+            ("advice", 1, self._advise),
+        ]
+        start = time.monotonic()
+        for goal, share, search in searches:
+            self._deadline = start + share * self._request.settings.shrink_time
+            try:
+                search()
+            except OutOfTime:
+                self._unfinished.append(goal)
+
     def _failing_case(self) -> Mismatch | None:
         """Return the Mismatch of a Case from the failing line that has the model's known defects, if any."""
+        if not self._places or time.monotonic() >= self._deadline:
+            return None
         check = CaseCheck(self._request, self._request.backend, ModelCounts())
         ids = {each.id for each in self._defects}
         with suppress(OutOfTime):
@@ -152,7 +180,11 @@ class Explanation:
         script, reason = answer or (None, "the worker was lost")
         if script is None:
             return None, f"No script could be saved: {reason}"
-        return script, f"Standalone{', on a GPU' if host.compiler.script_device else ''}: python {path}"
+        if host.compiler.script_device and self._trials.start().emulated:
+            return script, f"Standalone, on a GPU: python {path}"
+        is_alike = fails_alike(path, result.verdict, self._request.settings.timeout)
+        remark = "" if is_alike else " (in a new process, it does not fail in the same way)"
+        return script, f"Standalone: python {path}{remark}"
 
     def _lines(self, cause: str | None) -> Iterator[str]:
         name, verdict = self._trials.host.name, self._result.verdict
@@ -170,26 +202,22 @@ class Explanation:
             yield f"The stage at fault is {self._stage}."
         yield from (f"Known defect {defect.id}: {defect.cause}" for defect in self._defects)
         yield from filter(None, (cause, self._advice))
-        if time.monotonic() > self._deadline:
-            yield "With more shrink_time, the failure would be narrowed down further."
+        if self._unfinished:
+            yield f"With more shrink_time, it would go on to look for {', '.join(self._unfinished)}."
         if verdict.detail and not self._defects:
             yield f"\n{verdict.detail.rstrip()}"
 
     def mismatch(self, suspects: Sequence[KnownDefect], cases: Sequence[Case], *last_lines: str) -> Mismatch:
         """Investigate the failure, and return a Mismatch that reports it. `cases` are the model's Cases."""
         cause = self._find_defects(suspects, cases)
-        settings, start = self._request.settings, time.monotonic()
+        settings = self._request.settings
         # After a hang, each experiment would hang as long. With a stale cache, each would seem to help.
         if self._result.verdict.outcome is not Outcome.TIMEOUT and cause != _STALE_CACHE:
-            experiments = (self._lower_sizes, self._narrow, self._find_line, self._find_stage, self._advise)
-            # The first two must end by a share of the time, so that the later ones get their turn.
-            for experiment, share in zip(experiments, (0.4, 0.6, 1, 1, 1), strict=True):
-                self._deadline = start + share * settings.shrink_time
-                with suppress(OutOfTime):
-                    experiment()
+            self._experiment()
         verdict, lines = self._result.verdict, list(self._lines(cause))
-        case, script, known = None, None, tuple(dict.fromkeys(defect.id for defect in self._defects))
-        if self._places and (of_case := self._failing_case()):
+        known = tuple(dict.fromkeys(defect.id for defect in self._defects))
+        case, script = None, None
+        if of_case := self._failing_case():
             lines.append(f"\nA Case fails too, {of_case}")
             case, script, known = of_case.case, of_case.script, known or of_case.known
         elif settings.failures_dir is not None:

@@ -1,5 +1,6 @@
 """The worker's side of a whole-model check: it builds the model, and runs it eagerly and compiled."""
 
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
@@ -26,6 +27,9 @@ from stridewise.models.whole.parts import Cut, Part, cuts_of, parts_of
 from stridewise.models.whole.reference import Reference, filled_reference, own_reference
 from stridewise.models.whole.runs import ModelRun, Subject
 from stridewise.models.whole.script import autocasts, write_script
+
+# Dynamo's errors end with a traceback of the user's code. The groups match its innermost frame.
+_FRAME_OF_USER_CODE = re.compile(r'from user code:\n(?:\s+File "(.+)", line (\d+).*\n(?:\s{4}.*\n)*)+')
 
 
 @dataclass(frozen=True)
@@ -157,7 +161,9 @@ class ModelHost(Backend):
         except (Exception, SystemExit) as error:
             stage = f"call {run.call}" if run.call else "build"
             stage = f"the backward pass of {stage}" if run.is_in_backward else stage
-            return Comparison(verdict_of_exception(error, stage))
+            frame = _FRAME_OF_USER_CODE.search(str(error))
+            line = (frame[1], int(frame[2])) if frame else None
+            return Comparison(verdict_of_exception(error, stage), line=line)
         return None
 
     def compare(self, number: int) -> Comparison:
