@@ -3,18 +3,15 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 from stridewise.backends.embedding import helpers_for, public_names
 from stridewise.backends.patches import Patch, Trial
 
-
-def require_keywords_of(function: Callable[..., Any], options: Mapping[str, Any]) -> None:
-    """Raise a TypeError unless the function takes all these options by keyword."""
-    try:
-        inspect.signature(function).bind_partial(None, **options)
-    except TypeError as error:
-        raise TypeError(f"options are the keywords of {function.__name__}, which {error}") from None
+Args = Sequence[Any]
+Keywords = Mapping[str, Any]
 
 
 class ModelCompiler:
@@ -26,6 +23,8 @@ class ModelCompiler:
 
     module: str  # under stridewise.backends
     function: str
+    options_of = ""  # the function, as "module:name", whose keywords the user may give as options
+    imports: Sequence[str] = ()  # the compiler's slow imports, which are done once for all forked workers
     may_hide_state = False  # the compiled model may keep a copy of the state that cannot be read
     has_gradients = False
     takes_only_tensors = False  # so it cannot be given those that lie inside other objects
@@ -35,18 +34,23 @@ class ModelCompiler:
     move: Callable[[Any], Any] | None = None  # copies a tensor to the device, if that is not the model's
     script_device: str | None = None  # onto which a script loads the model, if that is not the model's
 
-    def require_options(self, options: Mapping[str, Any]) -> None:
+    def require_options(self, options: Keywords) -> None:
         """Raise if the compiler does not take the user's options, so that no typo is reported as a bug."""
-        if options:
+        if not options:
+            return
+        if not self.options_of:
             raise ValueError("this backend takes no options; they are for torch.compile and the exporters")
+        function = resolve_name(self.options_of)
+        try:
+            inspect.signature(function).bind_partial(None, **options)
+        except TypeError as error:
+            raise TypeError(f"options are the keywords of {function.__name__}, which {error}") from None
 
-    def keywords(self, options: Mapping[str, Any]) -> dict[str, Any]:
+    def keywords(self, options: Keywords) -> dict[str, Any]:
         """Turn the user's options into keyword arguments for the function that compiles the model."""
         return dict(options)
 
-    def compile(
-        self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], options: Mapping[str, Any]
-    ) -> Any:
+    def compile(self, model: Any, args: Args, kwargs: Keywords, options: Keywords) -> Any:
         return public_names(self.module)[self.function](model, args, kwargs, **self.keywords(options))
 
     def definitions(self) -> list[str] | None:
@@ -55,11 +59,13 @@ class ModelCompiler:
 
     def warm_up(self) -> None:
         """Import the compiler's modules before workers are forked, without starting a thread or a device."""
+        for module in self.imports:
+            import_module(module)
 
     def forget(self) -> None:
         """Clear the compiler's in-memory state, so that earlier compiles cannot affect the next one."""
 
-    def reads_state_anew(self, options: Mapping[str, Any]) -> bool:
+    def reads_state_anew(self, options: Keywords) -> bool:
         """Does a compiled model use new values of its parameters without being compiled again?"""
         return False
 
@@ -75,7 +81,7 @@ class ModelCompiler:
         """Has any graph been compiled since the last call of `forget`? If not, the model only ran eagerly."""
         return True
 
-    def may_break_graphs(self, options: Mapping[str, Any]) -> bool:
+    def may_break_graphs(self, options: Keywords) -> bool:
         """Do these options allow graph breaks, so that a user could avoid a failure by inserting one?"""
         return False
 

@@ -195,4 +195,5 @@ class Backend(ABC):
 
         This method runs in the main process. `passes(*patches)` reruns the Case in a worker, under patches.
         """
-        return None
+        compiler = self.model_compiler()  # a Case passes through the same stages as a whole model
+        return compiler.locate(passes) if compiler else None

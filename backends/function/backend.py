@@ -33,6 +33,7 @@ Arrays = str | tuple[Kernel, Kernel]
 # The option of a Case that changes the keywords of `call_fenced`, for an experiment on a failure.
 MEMORY_OPTION = "kernel_memory"
 
+_HELPER_MODULES = ("function.calls", "function.margins", "poison")
 _MEMORY_SYMPTOMS = ("out-of-bounds read", "out-of-bounds write", "unwritten", "uninitialized read")
 _OWN_CHECKS = ("as_result", "require_unmoved")
 
@@ -132,9 +133,6 @@ class FunctionBackend(Backend):
         if is_pair:
             self.functions |= {"wrap": arrays[0], "unwrap": arrays[1]}
         self.import_roots = [root for each in self.functions.values() for root in import_roots(each)]
-        self._helper_modules = ["function.calls", "function.margins", "poison"]
-        if library == "torch":
-            self._helper_modules += ["function.torch_calls"]
 
     def __getstate__(self) -> bytes:
         try:
@@ -240,7 +238,7 @@ class FunctionBackend(Backend):
         return self.functions[name](*arguments, **keywords)
 
     def run(self, program: None, case: Case) -> Observation:
-        namespace = public_names(*self._helper_modules)
+        namespace = public_names(*_HELPER_MODULES)
         namespace["jax"] = sys.modules.get("jax")  # the call for gradients uses it
         namespace |= {name: partial(self._call, name) for name in self.functions}
         exec(self._run_source(case), namespace)
@@ -267,7 +265,7 @@ class FunctionBackend(Backend):
         handler = ["    except MemoryFault as fault:", "        sys.exit('MISMATCH: %s: %s' % fault.args)"]
         run = "\n".join([heading, "    try:", *(f"    {line}" for line in body), *handler])
         opening = "\n".join([f"import sys, {self.library or 'numpy'}", *self._bindings()])
-        return "\n\n\n".join([opening, run, *helpers_for(run, *self._helper_modules)])
+        return "\n\n\n".join([opening, run, *helpers_for(run, *_HELPER_MODULES)])
 
     def _bindings(self) -> list[str]:
         """Write a script's imports of the user's functions, as `kernel`, `kernel_backward` and so on."""

@@ -4,7 +4,7 @@ import hashlib
 import linecache
 import sys
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec
@@ -14,13 +14,15 @@ from typing import Any
 import numpy as np
 
 from stridewise.backends.embedding import helpers_for
-from stridewise.backends.models import ModelCompiler
+from stridewise.backends.lazy import torch, torch_runtime
+from stridewise.backends.models import Args, Keywords, ModelCompiler
 from stridewise.backends.module.quoting import method_as_function
 from stridewise.backends.protocol import AdapterLimit, Backend, BackendUnavailable, Environment, Observation
 from stridewise.backends.registry import install_advice
 from stridewise.backends.reproducer import Reproducer
 from stridewise.backends.torch import source
 from stridewise.backends.torch.base import ONE_THREAD, missing_kernel
+from stridewise.backends.torch.models import on_flat_tensors
 from stridewise.backends.torch.names import with_free_names
 from stridewise.backends.torch.statements import TorchStatements, flat_inputs
 from stridewise.case import Case
@@ -56,10 +58,6 @@ def _writes(case: Case) -> bool:
 
 def _to_array(result: Any) -> Array:
     """Copy one result of a user's tool, which must be a torch tensor or a NumPy array, into an array."""
-    import torch
-
-    from stridewise.backends.torch.runtime import to_array
-
     if isinstance(result, np.ndarray | np.generic):
         return np.array(result)
     if not isinstance(result, torch.Tensor):
@@ -67,7 +65,8 @@ def _to_array(result: Any) -> Array:
             "the callable that `compile` returns must give torch tensors or NumPy arrays, "
             f"not {type(result).__name__}"
         )
-    return to_array(result)
+    array: Array = torch_runtime.to_array(result)
+    return array
 
 
 class ModuleBackend(Backend):
@@ -141,8 +140,6 @@ class ModuleBackend(Backend):
                 raise BackendUnavailable(f"{self.name} cannot import {package}: {error}") from error
 
     def start(self) -> Environment:
-        import torch
-
         torch.set_num_threads(1)
         modules = {name: import_module(name) for name in ("torch", *self.packages)}
         return Environment("cpu", {name: str(getattr(m, "__version__", "?")) for name, m in modules.items()})
@@ -185,11 +182,7 @@ class _ToolOnModel(ModelCompiler):
         self._backend = backend
         self.has_gradients = "gradients" in backend.features
 
-    def compile(
-        self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], options: Mapping[str, Any]
-    ) -> Any:
-        from stridewise.backends.torch.models import on_flat_tensors
-
+    def compile(self, model: Any, args: Args, kwargs: Keywords, options: Keywords) -> Any:
         return on_flat_tensors(self._backend.compile, model, args, kwargs)
 
     def definitions(self) -> list[str] | None:

@@ -1,21 +1,20 @@
 """The backend that exports each Case with torch.onnx.export and runs it in ONNX Runtime on the CPU."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from importlib import import_module
 from typing import Any
 from unittest import mock
 
 from stridewise.backends.lazy import LazyModule, torch
-from stridewise.backends.models import ModelCompiler, require_keywords_of
+from stridewise.backends.models import Args, Keywords, ModelCompiler
 from stridewise.backends.module.backend import ModuleBackend
 from stridewise.backends.onnxruntime import stages
-from stridewise.backends.patches import Trial
+from stridewise.backends.torch.models import tensors_of_call, to_module
 from stridewise.backends.torch.shortcuts import without_bookkeeping
 from stridewise.case import Case
 
-models, onnxruntime = map(LazyModule, ("stridewise.backends.onnxruntime.models", "onnxruntime"))
+onnxruntime = LazyModule("onnxruntime")
 registration = LazyModule("torch.onnx._internal.exporter._registration")
 
 
@@ -35,7 +34,7 @@ def _exporting() -> Iterator[None]:
         with same_table, without_bookkeeping():
             yield
     except torch.onnx.OnnxExporterError as error:
-        raise models.cause_of(error) from None
+        raise cause_of(error) from None
 
 
 def _session(model: bytes) -> Any:
@@ -45,18 +44,28 @@ def _session(model: bytes) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
+def cause_of(error: BaseException) -> BaseException:
+    """Return the original error that torch.onnx.export has wrapped in its generic OnnxExporterErrors."""
+    while isinstance(error, torch.onnx.OnnxExporterError) and error.__cause__:
+        error = error.__cause__
+    return error
+
+
+def with_onnx_runtime(model: Any, args: Args, kwargs: Keywords, **options: Any) -> Any:
+    """Export a whole model, and return a function that runs it. Scripts get a copy of this function."""
+    options = {"verbose": False, **options}
+    try:
+        exported = torch.onnx.export(to_module(model), tuple(args), kwargs=dict(kwargs), **options)
+    except torch.onnx.OnnxExporterError as error:
+        raise cause_of(error) from None
+    return lambda *args, **kwargs: exported(*tensors_of_call(args, kwargs))
+
+
 class _OnnxExport(ModelCompiler):
-    module, function = "onnxruntime.models", "with_onnx_runtime"
-
-    def require_options(self, options: Mapping[str, Any]) -> None:
-        require_keywords_of(torch.onnx.export, options)
-
-    def warm_up(self) -> None:
-        for module in ("torch._dynamo", "torch.onnx._internal.exporter._core"):
-            import_module(module)
-
-    def locate(self, passes: Trial) -> str:
-        return stages.locate(passes)
+    module, function = "onnxruntime.backend", "with_onnx_runtime"
+    options_of = "torch.onnx:export"
+    imports = ("torch._dynamo", "torch.onnx._internal.exporter._core")
+    locate = staticmethod(stages.locate)
 
 
 class OnnxRuntimeBackend(ModuleBackend):
@@ -84,6 +93,3 @@ class OnnxRuntimeBackend(ModuleBackend):
         torch.set_num_threads(1)
         with _exporting():
             self.compile(torch.nn.ReLU().eval(), (torch.zeros(1),))
-
-    def locate(self, case: Case, passes: Trial) -> str:
-        return stages.locate(passes)

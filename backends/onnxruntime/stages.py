@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from stridewise.backends.lazy import LazyModule, torch
+from stridewise.backends.lazy import LazyModule, pytree, torch
 from stridewise.backends.patches import Original, Patch, Trial, wrapping
 
-models, onnx, onnxruntime = map(LazyModule, ("stridewise.backends.torch.models", "onnx", "onnxruntime"))
+onnx, onnxruntime = map(LazyModule, ("onnx", "onnxruntime"))
 exporter = LazyModule("torch.onnx._internal.exporter._core")
 
 
@@ -29,7 +29,14 @@ def _run_by_torch(prepare: Callable[[Any], Any] | None) -> Patch:
         if prepare:
             shapes = options.get("dynamic_shapes")
             module = prepare(torch.export.export(module, args, kwargs, dynamic_shapes=shapes)).module()
-        return _stand_in(lambda *tensors: models.call_with_tensors(module, args, kwargs or {}, tensors))
+
+        def call(*tensors: Any) -> Any:
+            given = iter(tensors)
+            example = (tuple(args), dict(kwargs or {}))
+            positional, named = pytree.tree_map_only(torch.Tensor, lambda _: next(given), example)
+            return module(*positional, **named)
+
+        return _stand_in(call)
 
     return export
 

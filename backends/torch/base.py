@@ -1,13 +1,13 @@
 """The base class of the backends that run torch code: eager PyTorch, its compilers, and XLA."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from typing import Any
 
 from stridewise.backends.embedding import public_names
 from stridewise.backends.lazy import torch_runtime
-from stridewise.backends.patches import Trial
 from stridewise.backends.protocol import AdapterLimit, Backend, Environment, Observation
 from stridewise.backends.reproducer import Reproducer
 from stridewise.backends.torch.device import claim_device
@@ -58,6 +58,7 @@ class TorchSourceBackend(Backend):
     device = "cpu"
     # Statements that each worker executes once, when it starts.
     setup = f"{ONE_THREAD}\n{NO_TF32}"
+    imports: Sequence[str] = ()  # modules that each forked worker would otherwise import anew
 
     @abstractmethod
     def statements(self, case: Case) -> TorchStatements:
@@ -85,6 +86,8 @@ class TorchSourceBackend(Backend):
 
     def preload(self) -> None:
         self._namespace = {"rewrites": import_module("stridewise.rewrites"), **public_names(*HELPER_MODULES)}
+        for module in self.imports:
+            import_module(module)
 
     def start(self) -> Environment:
         exec(self.setup, self._namespace)
@@ -127,7 +130,3 @@ class TorchSourceBackend(Backend):
 
     def reproducer(self, case: Case, example: Case | None = None) -> Reproducer:
         return self.statements(with_free_names(case)).script_parts(case, example, self.exact_settings(case))
-
-    def locate(self, case: Case, passes: Trial) -> str | None:
-        compiler = self.model_compiler()  # a Case passes through the same stages as a whole model
-        return compiler.locate(passes) if compiler else None

@@ -2,15 +2,15 @@
 
 import os
 import shutil
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from importlib import import_module
 from typing import Any
 
 from stridewise.backends.lazy import torch, torch_runtime
 from stridewise.backends.protocol import BackendUnavailable, Environment
 from stridewise.backends.torch import source
 from stridewise.backends.torch.base import TorchSourceBackend
-from stridewise.backends.torch.model_compilers import TorchCompile, TorchExport
+from stridewise.backends.torch.models import TorchCompile, TorchExport
 from stridewise.backends.torch.shortcuts import without_bookkeeping
 from stridewise.backends.torch.statements import TorchStatements, call_lines, flat_inputs, strided_inputs
 from stridewise.case import Case, Input, features
@@ -66,14 +66,10 @@ def _assumed_by_export(view: Input) -> tuple[Any, ...]:
 class _CompilerBackend(TorchSourceBackend):
     fills = 3
     selective = True
+    imports: Sequence[str] = ("torch._dynamo", "torch.export._trace")
 
     def unsupported(self, case: Case) -> str | None:
         return super().unsupported(case) if case.steps else "a program without steps has nothing to compile"
-
-    def preload(self) -> None:
-        super().preload()
-        for module in ("torch._dynamo", "torch.export._trace"):  # or each child would import them anew
-            import_module(module)
 
     def build_key(self, case: Case) -> str:
         return case.structure

@@ -1,12 +1,19 @@
-"""Compiles a whole model with torch.compile or torch.export. Scripts get copies of these functions."""
+"""Compiles a whole model with torch.compile or torch.export. Scripts get copies of the public functions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from typing import Any
 
-import torch
+from stridewise.backends.lazy import LazyModule, torch
+from stridewise.backends.models import Args, Keywords, ModelCompiler
+from stridewise.backends.patches import Trial
+from stridewise.backends.torch import stages
+
+_inductor_config = LazyModule("torch._inductor.config")
 
 
-def with_torch_compile(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], **options: Any) -> Any:
+def with_torch_compile(model: Any, args: Args, kwargs: Keywords, **options: Any) -> Any:
     return torch.compile(model, **options)
 
 
@@ -18,7 +25,7 @@ def to_module(model: Any) -> Any:
     if isinstance(model, torch.nn.Module):
         return model
 
-    class Module(torch.nn.Module):  # type: ignore[misc]
+    class Module(torch.nn.Module):  # type: ignore[misc,name-defined]
         def forward(self, *args: Any, **kwargs: Any) -> Any:
             return model(*args, **kwargs)
 
@@ -34,7 +41,7 @@ def to_module(model: Any) -> Any:
     return module
 
 
-def with_torch_export(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], **options: Any) -> Any:
+def with_torch_export(model: Any, args: Args, kwargs: Keywords, **options: Any) -> Any:
     exported = torch.export.export(to_module(model), tuple(args), dict(kwargs), **options)
     module = exported.run_decompositions().module()
     run_graph = module.forward
@@ -49,21 +56,13 @@ def with_torch_export(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     return module
 
 
-def tensors_of_call(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+def tensors_of_call(args: Args, kwargs: Keywords) -> list[Any]:
     """List the tensors among a call's arguments, in the order in which an exported graph takes them."""
     leaves = torch.utils._pytree.tree_leaves((tuple(args), dict(kwargs)))
     return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
 
 
-def call_with_tensors(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], tensors: Any) -> Any:
-    """Call the model on `args` and `kwargs`, with the tensors in them replaced, in order, by `tensors`."""
-    given = iter(tensors)
-    example = (tuple(args), dict(kwargs))
-    args, kwargs = torch.utils._pytree.tree_map_only(torch.Tensor, lambda _: next(given), example)
-    return model(*args, **kwargs)
-
-
-def on_flat_tensors(compile_module: Any, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def on_flat_tensors(compile_module: Any, model: Any, args: Args, kwargs: Keywords) -> Any:
     """Compile any model with `compile_module`, which accepts only modules that take positional tensors."""
     if isinstance(model, torch.nn.Module) and not kwargs and all(map(torch.is_tensor, args)):
         return compile_module(model, tuple(args))
@@ -72,20 +71,90 @@ def on_flat_tensors(compile_module: Any, model: Any, args: Sequence[Any], kwargs
     leaves, layout = torch.utils._pytree.tree_flatten(
         (tuple(args), dict(kwargs)), is_leaf=lambda value: not tensors_of_call([value], {})
     )
+    positions = [position for position, leaf in enumerate(leaves) if torch.is_tensor(leaf)]
 
     def flat(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
         return tuple(filter(torch.is_tensor, layout.flatten_up_to((args, kwargs))))
 
-    class Flat(torch.nn.Module):  # type: ignore[misc]
+    class Flat(torch.nn.Module):  # type: ignore[misc,name-defined]
         def __init__(self) -> None:
             super().__init__()
             self.model = to_module(model)
             self.training = self.model.training
 
         def forward(self, *tensors: Any) -> Any:
-            given = iter(tensors)
-            args, kwargs = layout.unflatten([next(given) if torch.is_tensor(x) else x for x in leaves])
+            filled = list(leaves)
+            for number, position in enumerate(positions):
+                filled[position] = tensors[number]
+            args, kwargs = layout.unflatten(filled)
             return self.model(*args, **kwargs)
 
     compiled = compile_module(Flat(), flat(*args, **kwargs))
     return lambda *args, **kwargs: compiled(*flat(*args, **kwargs))
+
+
+def _with_eager_random_numbers() -> Any:
+    return _inductor_config.patch(fallback_random=True)
+
+
+class TorchCompile(ModelCompiler):
+    module, function = "torch.models", "with_torch_compile"
+    options_of = "torch:compile"
+    imports = ("torch._dynamo",)
+    has_gradients = True
+
+    def __init__(self, compiler: str, device: str) -> None:
+        self._compiler = compiler
+        self.eager = "torch" if device == "cpu" else f"torch:{device}"
+        self.eager_random_numbers = _with_eager_random_numbers if compiler == "inductor" else None
+
+    def require_options(self, options: Keywords) -> None:
+        super().require_options(options)
+        if options.get("backend", self._compiler) != self._compiler:
+            raise ValueError(
+                f"name the compiler as backend='torch-compile:NAME', not in options: {options!r}"
+            )
+        torch.compile(lambda: None, **self.keywords(options))  # this checks the values, and compiles nothing
+
+    def keywords(self, options: Keywords) -> dict[str, Any]:
+        return {"backend": self._compiler, **options}
+
+    def warm_up(self) -> None:
+        super().warm_up()
+        if self._compiler == "inductor":  # the first compile of each worker would repeat this
+            import_module("torch._inductor.compile_fx")
+            with suppress(Exception):  # a compile will meet the same error, and report it
+                import_module("torch._inductor.cpu_vec_isa").valid_vec_isa_list()
+
+    def forget(self) -> None:
+        torch.compiler.reset()
+        torch._dynamo.utils.counters.clear()
+        # The pool of a process that had compiled before it was forked has lost its threads.
+        import_module("torch._inductor.async_compile").AsyncCompile.pool.cache_clear()
+
+    def reads_state_anew(self, options: Keywords) -> bool:
+        freezes = (options.get("options") or {}).get("freezing", _inductor_config.freezing)
+        return self._compiler in ("eager", "aot_eager", "inductor") and not freezes
+
+    @contextmanager
+    def without_caches(self) -> Iterator[None]:
+        autograd_config = import_module("torch._functorch.config")
+        with _inductor_config.patch(fx_graph_cache=False), autograd_config.patch(enable_autograd_cache=False):
+            yield
+
+    def has_compiled(self) -> bool:
+        return bool(torch._dynamo.utils.counters["stats"]["unique_graphs"])
+
+    def may_break_graphs(self, options: Keywords) -> bool:
+        return not options.get("fullgraph")
+
+    def locate(self, passes: Trial) -> str:
+        return stages.in_compile(self._compiler, passes)
+
+
+class TorchExport(ModelCompiler):
+    module, function = "torch.models", "with_torch_export"
+    options_of = "torch.export:export"
+    imports = ("torch.export._trace",)
+    has_gradients = True
+    locate = staticmethod(stages.in_export)

@@ -1,17 +1,16 @@
 """The backends tvm-torch and tvm-torch-cuda, which go through torch.export and TVM's importer."""
 
 import importlib
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from stridewise.backends.lazy import torch
-from stridewise.backends.models import ModelCompiler
+from stridewise.backends.models import Args, Keywords, ModelCompiler
 from stridewise.backends.patches import Trial, wrapping
 from stridewise.backends.protocol import Environment, Observation
 from stridewise.backends.reproducer import Reproducer
 from stridewise.backends.torch.base import missing_kernel
-from stridewise.backends.torch.model_compilers import TorchExport
+from stridewise.backends.torch.models import TorchExport, on_flat_tensors, with_torch_export
 from stridewise.backends.torch.names import with_free_names
 from stridewise.backends.torch.shortcuts import without_bookkeeping
 from stridewise.backends.torch.source import as_module, flat_program_source, flat_shapes, module_file
@@ -48,32 +47,48 @@ def _importing(case: Case) -> list[str]:
     ]
 
 
-@wrapping("stridewise.backends.tvm.models:with_tvm")
-def _only_exported(original: Any, *arguments: Any, target: str, build: Any, **options: Any) -> Any:
-    from stridewise.backends.torch.models import with_torch_export
+def with_tvm(model: Any, args: Args, kwargs: Keywords, target: str, build: Any = None, **options: Any) -> Any:
+    """Take a whole model through torch.export and TVM's importer. Scripts get a copy of this function."""
+    import tvm
+    from tvm.relax.frontend import torch as frontend
 
+    device = tvm.cuda(0) if target == "cuda" else tvm.cpu()
+
+    def to_tvm(tensor: Any) -> Any:
+        dense = tensor.detach().resolve_neg().clone(memory_format=torch.contiguous_format)
+        return tvm.runtime.from_dlpack(dense).copyto(device)
+
+    def compile_module(module: Any, examples: Any) -> Any:
+        imported = frontend.from_exported_program(torch.export.export(module, examples, **options))
+        executable = build(imported) if build else tvm.compile(imported, target)
+        main = tvm.relax.VirtualMachine(executable, device)["main"]
+        return lambda *tensors: [each.numpy() for each in main(*map(to_tvm, tensors)) if each is not None]
+
+    return on_flat_tensors(compile_module, model, args, kwargs)  # the importer takes only tensors
+
+
+@wrapping(f"{__name__}:with_tvm")
+def _only_exported(original: Any, *arguments: Any, target: str, build: Any, **options: Any) -> Any:
     return with_torch_export(*arguments, **options)
 
 
-@wrapping("stridewise.backends.tvm.models:with_tvm")
+@wrapping(f"{__name__}:with_tvm")
 def _for_llvm(original: Any, *arguments: Any, target: str, build: Any, **options: Any) -> Any:
     return original(*arguments, target="llvm", **options)
 
 
-class _Importer(TorchExport):
-    module, function = "tvm.models", "with_tvm"
-    has_gradients = False
+class _Importer(ModelCompiler):
+    module, function = "tvm.importer", "with_tvm"
+    options_of, imports = TorchExport.options_of, TorchExport.imports
     takes_only_tensors = True
 
     def __init__(self, backend: TvmBackend) -> None:
         self._backend = backend
 
-    def keywords(self, options: Mapping[str, Any]) -> dict[str, Any]:
+    def keywords(self, options: Keywords) -> dict[str, Any]:
         return {"target": self._backend.target, **options}
 
-    def compile(
-        self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], options: Mapping[str, Any]
-    ) -> Any:
+    def compile(self, model: Any, args: Args, kwargs: Keywords, options: Keywords) -> Any:
         compiled = super().compile(model, args, kwargs, {**options, "build": self._backend.compile})
 
         def call(*args: Any, **kwargs: Any) -> Any:

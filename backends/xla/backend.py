@@ -1,13 +1,12 @@
 """Runs torch code on torch_xla's lazy tensors, on the device that PJRT_DEVICE names."""
 
 import os
-from importlib import import_module
+from typing import Any
 
 import numpy as np
 
 from stridewise.backends.lazy import LazyModule, torch
-from stridewise.backends.models import ModelCompiler
-from stridewise.backends.patches import Trial
+from stridewise.backends.models import Args, Keywords, ModelCompiler
 from stridewise.backends.protocol import BackendUnavailable, Environment
 from stridewise.backends.torch import source
 from stridewise.backends.torch.base import ONE_THREAD, TorchSourceBackend, missing_kernel
@@ -53,13 +52,28 @@ def _may_lose_precision(case: Case) -> bool:
     return not all(_fits_bfloat16(case, view) for view in case.inputs if view.dtype in FLOATS)
 
 
+def with_xla(model: Any, args: Args, kwargs: Keywords) -> Any:
+    """Move a model to the XLA device, and return a function that moves its arguments there and calls it."""
+    import torch_xla  # scripts get a copy of this function
+
+    device = torch_xla.device()
+    if isinstance(model, torch.nn.Module):
+        model.to(device)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = torch.utils._pytree.tree_map_only(torch.Tensor, lambda x: x.to(device), (args, kwargs))
+        result = model(*args, **kwargs)
+        torch_xla.sync()
+        return result
+
+    return call
+
+
 class _LazyTensors(ModelCompiler):
-    module, function = "xla.models", "with_xla"
+    module, function = "xla.backend", "with_xla"
     has_gradients = True
     move = staticmethod(lambda tensor: tensor.to(torch_xla.device()))
-
-    def locate(self, passes: Trial) -> str | None:
-        return stages.locate(passes)
+    locate = staticmethod(stages.locate)
 
 
 class XlaBackend(TorchSourceBackend):
@@ -71,6 +85,7 @@ class XlaBackend(TorchSourceBackend):
     variants = {"sync": (False, False, True)}  # noqa: RUF012
     examples = 300
     fills = 3
+    imports = ("torch_xla",)
     setup = "\n".join(["import torch_xla.backends", IMPORTS["metrics"], ONE_THREAD, _HIGHEST_PRECISION])
 
     def __init__(self) -> None:
@@ -89,7 +104,6 @@ class XlaBackend(TorchSourceBackend):
         for name, value in _DEFAULTS.items():
             os.environ.setdefault(name, value)
         super().preload()
-        import_module("torch_xla")
 
     def start(self) -> Environment:
         try:

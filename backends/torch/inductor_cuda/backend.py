@@ -15,7 +15,7 @@ from stridewise.backends.protocol import Environment
 from stridewise.backends.reproducer import Reproducer
 from stridewise.backends.torch.compiled import CompileBackend
 from stridewise.backends.torch.inductor_cuda.script import GpuReproducer
-from stridewise.backends.torch.model_compilers import TorchCompile
+from stridewise.backends.torch.models import TorchCompile
 from stridewise.backends.torch.names import with_free_names
 from stridewise.case import Case
 
@@ -71,16 +71,13 @@ class InductorCudaBackend(CompileBackend):
         self.features |= {"grids"}
         self.variants = {**self.variants, CONFIGURATION: range(12)}
         self.examples, self.family_weights = 120, {"aliasing": 1.4}  # a fifth of those meet known defects
+        self.imports = (*self.imports, _CARD)
         self.emulated = False
 
     def unsupported(self, case: Case) -> str | None:
         if type(case.options.get(CONFIGURATION) or 0) is not int:
             return f"the option {CONFIGURATION} must be a whole number"
         return super().unsupported(case)
-
-    def preload(self) -> None:
-        super().preload()
-        import_module(_CARD)
 
     def warm_up(self) -> None:
         if not torch.backends.cuda.is_built():  # so no GPU can be touched

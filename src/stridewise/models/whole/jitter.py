@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map_only
 
 from stridewise.models.recording.memory import Tensor
 from stridewise.models.recording.operators import OperatorMode, tensors_in, written_by
-from stridewise.models.whole.inputs import is_plain, wide
+from stridewise.models.whole.inputs import is_inexact, is_plain, wide
 
 # These only move, choose or make elements, so each implementation gives the same bits.
 _EXACT = frozenset(
@@ -43,7 +43,7 @@ _ABSOLUTE_ERROR = frozenset(
 
 
 def _is_movable(tensor: Tensor) -> bool:
-    return bool(tensor.is_floating_point() or tensor.is_complex()) and is_plain(tensor)
+    return is_inexact(tensor) and is_plain(tensor)
 
 
 def _holds_small_whole_numbers(value: Any) -> bool:
@@ -79,16 +79,6 @@ def _terms(name: str, operands: list[Tensor], result: Tensor) -> int:
     if name == "convolution_backward" and operands:
         terms.append(operands[0].numel() // operands[0].shape[1])
     return int(max(terms, default=1))
-
-
-@contextmanager
-def _with_steps_in_tensors() -> Iterator[None]:
-    """Have torch's optimizers compute their step sizes in float32 tensors, as they do once compiled."""
-    with ExitStack() as patches:
-        for name, module in list(sys.modules.items()):
-            if name.startswith("torch.optim.") and hasattr(module, "_get_value"):
-                patches.enter_context(mock.patch.object(module, "_get_value", lambda step: step))
-        yield
 
 
 class Jitter(OperatorMode):
@@ -195,11 +185,13 @@ class Jitter(OperatorMode):
             self._has_used_numpy = True
             return to_numpy(tensor, **options)
 
-        # Torch's transformer layers have a fused path, which compilers do not take. Both count as right.
-        was_fused = torch.backends.mha.get_fastpath_enabled()
-        torch.backends.mha.set_fastpath_enabled(False)
-        try:
-            with mock.patch.object(torch.Tensor, "numpy", noting_numpy), _with_steps_in_tensors(), self:
+        with ExitStack() as undo:
+            # Torch's transformer layers have a fused path, which compilers do not take. Both count as right.
+            undo.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+            torch.backends.mha.set_fastpath_enabled(False)
+            # Once compiled, torch's optimizers compute their step sizes in float32 tensors.
+            for name, module in list(sys.modules.items()):
+                if name.startswith("torch.optim.") and hasattr(module, "_get_value"):
+                    undo.enter_context(mock.patch.object(module, "_get_value", lambda step: step))
+            with mock.patch.object(torch.Tensor, "numpy", noting_numpy), self:
                 yield
-        finally:
-            torch.backends.mha.set_fastpath_enabled(was_fused)

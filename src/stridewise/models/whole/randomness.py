@@ -5,9 +5,8 @@ own generators, and then only the tensors that depend on no random number are co
 """
 
 import random
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
@@ -15,6 +14,9 @@ import numpy as np
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from stridewise.backends.patches import Original
+from stridewise.backends.torch.overriding import NamedArguments, overriding
+from stridewise.engine.worker.executor import applied
 from stridewise.models.recording.memory import Tensor, has_storage
 from stridewise.models.recording.operators import FunctionMode, OperatorMode, tensors_in, written_by
 from stridewise.models.recording.state import seed_everything
@@ -54,25 +56,17 @@ class Draws:
     def are_same_as(self, other: "Draws") -> bool:
         return self.log == other.log and self.is_repeatable and other.is_repeatable
 
-    def _fill(
-        self, name: str, kernel: Any, keys: Any, target: Tensor, *arguments: Any, **keywords: Any
-    ) -> Any:
-        """Fill `target` with seeded random numbers in index order, so that its strides do not matter."""
+    def _fill(self, name: str, kernel: Original, call: NamedArguments) -> Tensor:
+        """Fill the op's tensor with seeded numbers in index order, so that its strides do not matter."""
+        target = call["self"]
         self.log.append((name, target.numel()))
-        keywords["generator"] = torch.Generator().manual_seed(self._seed + len(self.log))
         values = torch.empty(target.shape, dtype=target.dtype, device=target.device)
-        kernel.call_boxed(keys, values, *arguments, **keywords)
+        kernel(self=values, generator=torch.Generator().manual_seed(self._seed + len(self.log)))
         return target.copy_(values)
 
-    @contextmanager
-    def repeating(self) -> Iterator[None]:
+    def repeating(self) -> AbstractContextManager[None]:
         """Within the block, make torch's random numbers depend only on how many draws came before."""
-        with torch.library._scoped_library("aten", "IMPL") as library:
-            with warnings.catch_warnings(action="ignore"):  # that a kernel is being overridden
-                for name in _FILLS:
-                    fill = partial(self._fill, name, torch.library.get_kernel(f"aten::{name}", "CPU"))
-                    library.impl(name, fill, "CPU", with_keyset=True, allow_override=True)
-            yield
+        return applied([overriding("CPU", name)(partial(self._fill, name)) for name in _FILLS])
 
     @contextmanager
     def in_call(self, number: int) -> Iterator[None]:
@@ -104,15 +98,15 @@ class RandomTensors(OperatorMode):
 
     def run(self, operator: Any, args: Any, kwargs: Any) -> Any:
         may_draw = torch.Tag.nondeterministic_seeded in getattr(operator, "tags", ())
-        state, draws = _torch_state() if may_draw else None, len(self._draws.log)
+        state = _torch_state() if may_draw else None
+        draws = len(self._draws.log)
         result = operator(*args, **kwargs)
         has_drawn = len(self._draws.log) > draws or (may_draw and state != _torch_state())
         if has_drawn or any(tensor in self for tensor in tensors_in((args, kwargs))):
             self._steers_python |= getattr(operator, "_opname", "") in _READS_BY_PYTHON
             changed = [*tensors_in(result), *written_by(operator, args, kwargs)]
-            self._storages.update(
-                StorageWeakRef(each.untyped_storage()) for each in filter(has_storage, changed)
-            )
+            for tensor in filter(has_storage, changed):
+                self._storages.add(StorageWeakRef(tensor.untyped_storage()))
         return result
 
     def _run_function(self, function: Any, args: Any, kwargs: Any) -> Any:
