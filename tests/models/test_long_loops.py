@@ -83,17 +83,60 @@ def low_limit_for_turns(monkeypatch):
     monkeypatch.setattr(collecting, "LARGE_BUFFER", 50)
 
 
-def test_turns_with_new_indices_are_sampled_beyond_the_limit_only_if_they_are_large(low_limit_for_turns):
-    def model(cache, row):
-        for turn in range(40):
-            cache.index_copy_(0, torch.tensor([turn]), row)
+def writes_each_row(cache, row):
+    for turn in range(40):
+        cache.index_copy_(0, torch.tensor([turn]), row)
 
-    trace = trace_quietly(model, (torch.zeros(40, 4), torch.ones(1, 4)), {})
-    assert [case.buffers[1].array().item() + 1 for case in trace] == [1, 2, 3, 4, 8, 16, 32]
-    assert trace.summary.warnings[0].startswith("NOT CHECKED: 33 turns of the loop in model at")
-    trace = trace_quietly(model, (torch.zeros(40, 1), torch.ones(1, 1)), {})
+
+def test_turns_beyond_the_limit_keep_their_indices_and_share_their_large_buffers(low_limit_for_turns):
+    trace = trace_quietly(writes_each_row, (torch.zeros(40, 4), torch.ones(1, 4)), {})
     assert [case.buffers[1].array().item() for case in trace] == list(range(40))
+    assert len({id(case.buffers[0]) for case in trace}) == len([1, 2, 3, 4, 8, 16, 32])
     assert not trace.summary.warnings
+
+
+def test_turns_that_are_scaled_down_share_their_large_buffers_too(low_limit_for_turns, monkeypatch):
+    monkeypatch.setattr(sketch, "MAX_STORED", 4096)
+    trace = trace_quietly(writes_each_row, (torch.zeros(40, 128), torch.ones(1, 128)), {})
+    assert [case.buffers[1].array().item() for case in trace] == list(range(40))
+    assert len({id(case.buffers[0]) for case in trace}) == len([1, 2, 4, 8, 16, 32])
+
+
+def test_a_turn_never_gets_the_large_mask_of_another(low_limit_for_turns):
+    masks = [torch.arange(100) == turn for turn in range(40)]
+    trace = trace_quietly(
+        lambda x: [x.masked_fill_(mask, 1).sin_() for mask in masks], (torch.zeros(100),), {}
+    )
+    assert [case.buffers[1].array().argmax() + 1 for case in trace] == [1, 2, 3, 4, 8, 16, 32]
+    assert trace.summary.warnings[0].startswith("NOT CHECKED: 33 turns of the loop in <lambda> at")
+
+
+def test_the_halves_of_a_large_case_return_each_tensor_that_is_used_elsewhere(monkeypatch):
+    def model(x, token):
+        results = [x]
+        for turn in range(8):
+            results.append(torch.cat([results[-1], token if turn < 7 else results[1]]))
+        results[2].sin()
+        return results[5], results[8]
+
+    monkeypatch.setattr(sketch, "MAX_COMPUTED", 100)
+    trace = trace_quietly(model, (torch.ones(10), torch.ones(1)), {})
+    lengths = [[output.shape[0] for output in evaluate(case).outputs] for case in trace]
+    assert lengths == [[11, 12, 14], [15, 28]]
+
+
+def test_the_halves_of_a_large_case_see_what_an_unknown_operation_wrote(monkeypatch):
+    def model(x, token):
+        for _ in range(8):
+            x = torch.cat([x, token])
+            token.square_()
+        return x
+
+    monkeypatch.setattr(sketch, "MAX_COMPUTED", 100)
+    x = torch.ones(10, dtype=torch.float64)
+    trace = trace_quietly(model, (x, x[:1] * 2), {})
+    assert len(trace) == 2
+    assert evaluate(trace[-1]).outputs[-1].array.tolist() == model(x, x[:1] * 2).tolist()
 
 
 def test_turns_of_growing_size_are_sampled_and_the_others_named(low_limit_for_turns):

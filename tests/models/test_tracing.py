@@ -47,6 +47,16 @@ def test_an_intermediate_that_is_returned_is_an_output_whatever_holds_it():
     assert outputs(case) == [[2, 0, 1], [1, 0, 2, 1, 0, 2]]
 
 
+def test_an_intermediate_in_a_returned_module_is_an_output():
+    def model(x):
+        cache = nn.Module()
+        cache.keys = x.roll(1)
+        return cache.keys.flip(0), cache
+
+    (case,) = trace_model(model, (torch.arange(3.0),))
+    assert outputs(case) == [[2, 0, 1], [1, 0, 2]]
+
+
 class Stateful(nn.Module):
     def __init__(self):
         super().__init__()

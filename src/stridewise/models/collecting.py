@@ -1,16 +1,15 @@
 """Makes a Case of each distinct group of connected operations in a model's run, while the run goes on."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from stridewise.case import Case, InvalidCase
+from stridewise.case import Buffer, Case, InvalidCase
 from stridewise.case.operations import Trait
 from stridewise.case.strides import Sizes
 from stridewise.case.validation import validate
-from stridewise.models.cutting import Cutter, Node
+from stridewise.models.cutting import Cutter, Node, halved
 from stridewise.models.data import choosing_buffers
 from stridewise.models.events import ModelEvent, Place, Stack, View
 from stridewise.models.layers import first_events
@@ -20,7 +19,7 @@ from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
 
 # Each turn of a loop may give a new Case, with its own copy of a cache. Once they hold this much together,
-# only some of the later turns with a large buffer get one.
+# later Cases borrow their large buffers from earlier ones.
 MAX_BYTES_OF_TURNS = 1 << 26
 LARGE_BUFFER = 1 << 14  # elements
 
@@ -39,31 +38,64 @@ class Origin:
 
 
 class _Found(NamedTuple):
-    """A Case whose outputs are not known yet, with each group of the model's operations that gave it."""
+    """A Case whose outputs and names are not known yet, with each piece of the model's run that gave it."""
 
     case: Case
-    true_shapes: Mapping[str, Sizes] | None
+    sketch: Sketch  # at the true sizes
     pieces: list[Piece]
 
 
 def _valid_case(piece: Piece, sketch: Sketch) -> Case | None:
     """Make a Case, scaled down if need be. Return None if that fails, or for a loop that can be split."""
-    smaller: Sketch | None = sketch
-    if sketch.is_too_large:
-        has_turns = len({(node.event.place, node.event.stack) for node in piece.nodes}) < len(piece.nodes)
-        smaller = None if has_turns and sketch.fits_in_parts else scaled_down(sketch)
-    if smaller is None:
+    if sketch.is_too_large and sketch.fits_in_parts and piece.has_turns:
+        return None
+    fitting = scaled_down(sketch) if sketch.is_too_large else sketch
+    if fitting is None:
         return None
     data = [piece.contents(number) for number in range(len(sketch.sizes))]
-    case = piece.case(smaller, data if smaller is sketch else cropped_data(sketch, smaller, data))
+    if sketch.is_too_large:
+        data = cropped_data(sketch, fitting, data)
+    case = Case(tuple(map(Buffer.of, data)), fitting.inputs, fitting.steps, outputs=())
     has_masks = any("mask" in step.arguments for step in case.steps)
     try:
         validate(case)
-        if smaller is not sketch and (has_masks or case.has(Trait.INDEXED, Trait.ALONG_AXIS)):
+        if sketch.is_too_large and (has_masks or case.has(Trait.INDEXED, Trait.ALONG_AXIS)):
             evaluate(case)  # cropped indices and masks may no longer fit
     except (InvalidCase, InvalidArgument, UndefinedBehavior):
         return None
     return case
+
+
+class _LoopBudget:
+    """Limits the memory that the Cases of a loop's turns hold together."""
+
+    def __init__(self) -> None:
+        self._turns: Counter[tuple[Place, Stack]] = Counter()  # how many distinct Cases began there
+        self._bytes = 0
+        self._to_borrow: dict[tuple[str, int], Buffer] = {}  # by dtype and size
+
+    def admit(self, case: Case, first: ModelEvent, choosing: set[int]) -> Case | None:
+        """Return the Case, with borrowed buffers if the budget is spent, or None if it cannot borrow.
+
+        `first` is the Case's first operation, and `choosing` numbers its buffers of indices and masks.
+        """
+        self._turns[first.place, first.stack] += 1
+        turn = self._turns[first.place, first.stack]
+        if turn == 1:
+            return case
+        # The turns 2, 4, 8, ... always keep their own data, so that a loop whose sizes grow has late Cases.
+        if self._bytes <= MAX_BYTES_OF_TURNS or turn.bit_count() == 1:
+            self._bytes += sum(len(buffer.data) for buffer in case.buffers)
+            self._to_borrow |= {(buffer.dtype, buffer.size): buffer for buffer in case.buffers}
+            return case
+        buffers = list(case.buffers)
+        for number, own in enumerate(case.buffers):
+            if own.size > LARGE_BUFFER:
+                earlier = self._to_borrow.get((own.dtype, own.size))
+                if earlier is None or (number in choosing and earlier != own):
+                    return None
+                buffers[number] = earlier
+        return replace(case, buffers=tuple(buffers))
 
 
 class Collector:
@@ -74,62 +106,37 @@ class Collector:
         self.kept: set[ModelEvent] = set()  # the events that some Case holds
         self.warnings: list[str] = []
         self._cutter = Cutter()
-        self._found: list[_Found] = []
+        self._budget = _LoopBudget()
         self._choosing: dict[str, set[int]] = {}  # the buffers with indices and masks, by structure
-        # By structure, indices and masks; None if no Case can be made.
-        self._known: dict[tuple[str, bytes], _Found | None] = {}
-        self._turns: Counter[tuple[Place, Stack]] = Counter()  # how many distinct pieces began there
-        self._bytes_of_turns = 0
+        # By structure and a digest of the indices and masks; None if no Case can be made.
+        self._found: dict[tuple[str, bytes], _Found | None] = {}
         self._skipped: Counter[Place] = Counter()
 
-    def _key(self, piece: Piece, sketch: Sketch) -> tuple[str, bytes]:
-        structure, digest = sketch.structure, hashlib.sha256()
-        if structure not in self._choosing:
-            self._choosing[structure] = choosing_buffers(sketch.inputs, sketch.steps)
-        for number in sorted(self._choosing[structure]):
-            digest.update(piece.contents(number).view("uint8").data)
-        return structure, digest.digest()
-
-    def _make(self, piece: Piece, sketch: Sketch) -> _Found | None:
-        if (case := _valid_case(piece, sketch)) is None:
-            return None
-        true_shapes = None
-        if sketch.is_too_large:
-            true_shapes = {new.name: old.shape for old, new in zip(sketch.inputs, case.inputs, strict=True)}
-            changed = [view for view in case.inputs if view.shape != true_shapes[view.name]]
-            changes = [f"{view.name} from {true_shapes[view.name]} to {view.shape}" for view in changed[:3]]
-            self.warnings.append(
-                f"NOT CHECKED at its true size: Case {len(self._found)}, from {piece.nodes[0].event.place}, "
-                f"is beyond the limits and was scaled down{': ' if changes else ''}{', '.join(changes)}"
-            )
-        self._found.append(_Found(case, true_shapes, []))
-        return self._found[-1]
-
     def _add_piece(self, nodes: Sequence[Node]) -> None:
-        piece, events = Piece(nodes), [node.event for node in nodes]
+        piece, first = Piece(nodes), nodes[0].event
         sketch = piece.sketch()
-        if (key := self._key(piece, sketch)) not in self._known:
-            site = events[0].place, events[0].stack
-            turn = self._turns[site] = self._turns[site] + 1
-            # The turns 1, 2, 4, 8, ... always get a Case, so that some late ones have one.
-            is_rationed = self._bytes_of_turns > MAX_BYTES_OF_TURNS and turn.bit_count() > 1
-            if is_rationed and max(sketch.sizes) > LARGE_BUFFER:
-                self._skipped[events[0].place] += 1
+        if sketch.structure not in self._choosing:
+            self._choosing[sketch.structure] = choosing_buffers(sketch.inputs, sketch.steps)
+        choosing = self._choosing[sketch.structure]
+        key = sketch.structure, piece.digest(choosing)
+        if key not in self._found:
+            case = _valid_case(piece, sketch)
+            if case is None:
+                self._found[key] = None
+            elif admitted := self._budget.admit(case, first, choosing):
+                self._found[key] = _Found(admitted, sketch, [])
+            else:
+                self._skipped[first.place] += 1
                 return
-            found = self._known[key] = self._make(piece, sketch)
-            if found and turn > 1:
-                self._bytes_of_turns += sum(len(buffer.data) for buffer in found.case.buffers)
-        if found := self._known[key]:
+        if found := self._found[key]:
             found.pieces.append(piece)
-            self.kept.update(events)
-        elif len(events) > 1:
-            middle = len(events) // 2
-            for half in (events[:middle], events[middle:]):
-                for smaller in Cutter().pieces(half):
-                    self._add_piece(smaller)
+            self.kept.update(node.event for node in nodes)
+        elif len(nodes) > 1:
+            for smaller in halved(nodes):
+                self._add_piece(smaller)
         else:
             self.warnings.append(
-                f"NOT CHECKED: {events[0].name} in {events[0].place} is beyond the limits of a Case, "
+                f"NOT CHECKED: {first.name} in {first.place} is beyond the limits of a Case, "
                 "and could not be scaled down"
             )
 
@@ -139,19 +146,30 @@ class Collector:
         for piece in self._cutter.pieces(events, first_events(events)):
             self._add_piece(piece)
 
-    def finish(self, returned: Iterable[View]) -> tuple[list[Case], list[Origin]]:
-        """Return the Cases and where each comes from. `returned` holds the model's output tensors."""
+    def _finished(self, number: int, found: _Found) -> tuple[Case, Origin]:
+        """Give a Case its outputs and the model's names, and warn if it is scaled down."""
+        piece = found.pieces[0]
+        case = replace(found.case, outputs=piece.outputs(found.pieces)).renamed(piece.models_names())
+        origin = Origin(tuple(node.event.place for node in piece.nodes), len(found.pieces))
+        if not found.sketch.is_too_large:
+            return case, origin
+        true_shapes = {new.name: old.shape for old, new in zip(found.sketch.inputs, case.inputs, strict=True)}
+        changed = [view for view in case.inputs if view.shape != true_shapes[view.name]]
+        changes = [f"{view.name} from {true_shapes[view.name]} to {view.shape}" for view in changed[:3]]
+        self.warnings.append(
+            f"NOT CHECKED at its true size: Case {number}, from {origin.place}, "
+            f"is beyond the limits and was scaled down{': ' if changes else ''}{', '.join(changes)}"
+        )
+        return case, replace(origin, true_shapes=true_shapes)
+
+    def finish(self, returned: Iterable[View]) -> list[tuple[Case, Origin]]:
+        """Return each Case and where it comes from. `returned` holds the model's output tensors."""
         for view in returned:
             self._cutter.needed_outside(view)
         for place, count in self._skipped.items():
             self.warnings.append(
-                f"NOT CHECKED: {count} turns of the loop in {place} differ from the others and have no Case, "
-                f"since those of earlier turns hold {MAX_BYTES_OF_TURNS >> 20} MiB already"
+                f"NOT CHECKED: {count} turns of the loop in {place} differ in their large tensors, "
+                f"and have no Case, since those of other turns hold {MAX_BYTES_OF_TURNS >> 20} MiB already"
             )
-        cases, origins = [], []
-        for case, true_shapes, pieces in self._found:
-            cases.append(replace(case, outputs=pieces[0].outputs(pieces)))
-            origins.append(
-                Origin(tuple(node.event.place for node in pieces[0].nodes), len(pieces), true_shapes)
-            )
-        return cases, origins
+        with_case = [found for found in self._found.values() if found]
+        return [self._finished(number, found) for number, found in enumerate(with_case)]

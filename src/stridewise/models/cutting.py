@@ -8,6 +8,7 @@ contents that it then had.
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from stridewise.case.dtypes import FLOATS
@@ -28,10 +29,10 @@ class Life:
     """The span of a model's run during which one Case can express all that happens to one storage."""
 
     record: "StorageRecord"
-    since: int
+    since: int  # the time of its first operation
     is_input: bool
     is_negated: bool = False  # its tensors show the negatives of what is stored
-    values: dict[View, list["CaseTensor"]] = field(default_factory=dict)
+    tensors: dict[View, list["CaseTensor"]] = field(default_factory=dict)
     has_shape_from_data: bool = False  # a step that follows would hold that shape as a constant
     has_foreign_strides: bool = False  # a kernel chose them, so the oracle's may differ
     is_rounded: bool = False  # it may hold floats that correct backends round differently
@@ -46,6 +47,27 @@ class Life:
             life = life.joined_to
         return life
 
+    def add(self, view: View, *, is_input: bool) -> "CaseTensor":
+        tensor = CaseTensor(self, view, is_input)
+        self.tensors.setdefault(view, []).append(tensor)
+        return tensor
+
+    def find(self, view: View) -> "CaseTensor | None":
+        """Find `view` among the known tensors: the same Python object, or else the last equal tensor."""
+        equal = self.tensors.get(view, [])
+        same = [tensor for tensor in equal if tensor.view.identity == view.identity]
+        return (same or equal)[-1] if equal else None
+
+    def can_take(self, view: View, call: RecordedCall) -> bool:
+        """Tell whether this life's Case can go on with a call that has `view` as an operand."""
+        if self.has_shape_from_data or self.is_negated != view.is_negated:
+            return False
+        if self.has_foreign_strides and _depends_on_strides(call):
+            return False
+        if self.is_rounded and _jumps(call):
+            return False
+        return self.is_input or view in self.tensors
+
 
 @dataclass(eq=False)
 class CaseTensor:
@@ -56,6 +78,12 @@ class CaseTensor:
     is_input: bool
     is_used: bool = False  # by a step, since it was last written
     is_needed_outside: bool = False
+    original: "CaseTensor | None" = None  # if its piece is half of another, the same tensor in that piece
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether the model uses the tensor outside its piece."""
+        return self.is_needed_outside or bool(self.original and self.original.is_needed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +102,11 @@ def _jumps(call: RecordedCall) -> bool:
         return True
     targets = call.results or call.operands[:1]
     return any(view.dtype not in FLOATS for view in targets)
+
+
+def _may_round(operation: Operation) -> bool:
+    computes = operation.has(Trait.ARITHMETIC, Trait.SUMS, Trait.ACCUMULATES, Trait.OUT, Trait.FOR_EACH)
+    return computes or operation.name in ("to", "arange", "index_put_")
 
 
 def _has_shape_from_data(call: RecordedCall) -> bool:
@@ -106,20 +139,15 @@ class Cutter:
         if record in self._lives:
             self._ended[record] = self._lives.pop(record)
 
-    def _known(self, life: Life | None, view: View) -> CaseTensor | None:
-        """Find `view` among a storage's known tensors: the same Python object, or else the last equal."""
-        equal = life.values.get(view, []) if life else []
-        same = [value for value in equal if value.view.identity == view.identity]
-        return next(reversed(same or equal), None)
-
     def needed_outside(self, view: View) -> None:
         """Mark a tensor as an output of the Case that computes it, since the model uses it elsewhere."""
         for life in (self._lives.get(view.record), self._ended.get(view.record)):
-            if value := self._known(life, view):
-                value.is_needed_outside = True
+            if life and (tensor := life.find(view)):
+                tensor.is_needed_outside = True
                 return
-            if life and not life.is_input:  # an untranslated view, so return the tensor that it is a view of
-                next(iter(life.values.values()))[0].is_needed_outside = True
+            if life and not life.is_input:
+                # No step made this view, so the Case returns the first tensor on its storage.
+                next(iter(life.tensors.values()))[0].is_needed_outside = True
 
     def _cut_out(self, event: ModelEvent) -> None:
         for view in event.reads:
@@ -127,72 +155,61 @@ class Cutter:
         for view in event.writes:
             self._end(view.record)
 
-    def _can_go_on(self, life: Life, view: View, call: RecordedCall) -> bool:
-        if life.has_shape_from_data or (life.has_foreign_strides and _depends_on_strides(call)):
-            return False
-        if life.is_rounded and _jumps(call):
-            return False
-        if life.is_negated != view.is_negated:
-            return False
-        return life.is_input or view in life.values
-
-    def _add_value(self, life: Life, view: View, *, is_input: bool) -> CaseTensor:
-        value = CaseTensor(life, view, is_input)
-        life.values.setdefault(view, []).append(value)
-        return value
-
     def _operand(self, view: View, time: int) -> CaseTensor:
-        if value := self._known(self._lives.get(view.record), view):
-            return value
-        self.needed_outside(view)
         if view.record not in self._lives:
             self._lives[view.record] = Life(view.record, time, is_input=True, is_negated=view.is_negated)
-        return self._add_value(self._lives[view.record], view, is_input=True)
+        life = self._lives[view.record]
+        if tensor := life.find(view):
+            return tensor
+        self.needed_outside(view)
+        return life.add(view, is_input=True)
 
-    def _result(
-        self, call: RecordedCall, view: View, operands: Sequence[CaseTensor], time: int
-    ) -> CaseTensor:
-        if all(operand.life.record is not view.record for operand in operands):
-            life = self._lives[view.record] = Life(view.record, time, is_input=False)
-            life.has_shape_from_data = _has_shape_from_data(call)
-            inherits = any(operand.life.has_foreign_strides for operand in operands)
-            life.has_foreign_strides = inherits or _chooses_strides(call, view)
-        return self._add_value(self._lives[view.record], view, is_input=False)
-
-    def _reshape_in_place(self, event: ModelEvent, call: RecordedCall, value: CaseTensor) -> None:
+    def _reshape_in_place(self, event: ModelEvent, call: RecordedCall, tensor: CaseTensor) -> None:
         """Record an operation that changes a tensor's shape or strides in place, such as `transpose_`.
 
         Compilers treat these differently on an input. So if the tensor is an input of the Case but not of the
         model, the matching view operation is recorded instead.
         """
-        before, plain = call.arguments["input"], call.operation.out_of_place
-        if value.is_input and plain and not (before.is_given and before.identity == value.view.identity):
-            self._add(event, RecordedCall(plain, call.arguments, call.results), (value,))
+        before, view_op = call.arguments["input"], call.operation.out_of_place
+        is_models_input = before.is_given and before.identity == tensor.view.identity
+        if tensor.is_input and view_op and not is_models_input:
+            self._add(event, RecordedCall(view_op, call.arguments, call.results), (tensor,))
             return
-        life, (after,) = value.life, call.results
-        life.values[before].remove(value)
-        if not life.values[before]:
-            del life.values[before]
-        life.values.setdefault(after, []).append(value)
-        self._nodes.append(Node(event, RecordedCall(call.op, call.arguments), (value,), ()))
+        known = tensor.life.tensors
+        known[before].remove(tensor)
+        if not known[before]:
+            del known[before]
+        known.setdefault(call.results[0], []).append(tensor)
+        self._nodes.append(Node(event, RecordedCall(call.op, call.arguments), (tensor,), ()))
 
     def _add(self, event: ModelEvent, call: RecordedCall, operands: tuple[CaseTensor, ...]) -> None:
-        results = tuple(self._result(call, view, operands, event.time) for view in call.results)
+        """Record a step, and pass what is known of its operands on to the tensors that it makes or writes."""
+        sources = [tensor.life for tensor in operands]
+        inherits_strides = any(life.has_foreign_strides for life in sources)
+        rounds = _may_round(call.operation) or any(life.is_rounded for life in sources)
+        growth = grown(call, [life.growth for life in sources])
+        for view in call.results:
+            if all(life.record is not view.record for life in sources):
+                life = self._lives[view.record] = Life(view.record, event.time, is_input=False)
+                life.has_shape_from_data = _has_shape_from_data(call)
+                life.has_foreign_strides = inherits_strides or _chooses_strides(call, view)
+        results = tuple(self._lives[view.record].add(view, is_input=False) for view in call.results)
         self._nodes.append(Node(event, call, operands, results))
-        written = [value for value, view in zip(operands, call.operands, strict=True) if view in event.writes]
-        for value in operands:
-            # What was made only to be written is a result, unless something reads it later.
-            value.is_used = value not in written or value.view.record.existed_before or not value.view.is_base
-        rounds = _may_round(call.operation) or any(operand.life.is_rounded for operand in operands)
-        growth = grown(call, [operand.life.growth for operand in operands])
-        for value in (*results, *written):
-            value.life.is_rounded |= rounds and value.view.dtype in FLOATS
-            value.life.growth = Growth._make(map(max, value.life.growth, growth))
-        first, *others = dict.fromkeys(value.life.representative for value in (*operands, *results))
+
+        written = [each for each, view in zip(operands, call.operands, strict=True) if view in event.writes]
+        for tensor in operands:
+            # A tensor that was made only to be written is a result, unless something reads it later.
+            was_made = tensor.view.is_base and not tensor.view.record.existed_before
+            tensor.is_used = not (was_made and tensor in written)
+        for tensor in (*results, *written):
+            tensor.life.is_rounded |= rounds and tensor.view.dtype in FLOATS
+            tensor.life.growth = tensor.life.growth.at_least(growth)
+        first, *others = dict.fromkeys(tensor.life.representative for tensor in (*operands, *results))
         for life in others:
             life.joined_to = first
 
     def _end_long_chains(self, call: RecordedCall) -> None:
+        """End the lives of operands that hold sums, if the call would take those beyond exact arithmetic."""
         lives = [self._lives.get(view.record) for view in call.operands]
         growths = [life.growth if life else Growth() for life in lives]
         with_history = [life for life in lives if life and life.growth != Growth()]
@@ -203,7 +220,7 @@ class Cutter:
     def _keep(self, event: ModelEvent, call: RecordedCall) -> None:
         self._end_long_chains(call)
         for view in call.operands:
-            if (life := self._lives.get(view.record)) and not self._can_go_on(life, view, call):
+            if view.record in self._lives and not self._lives[view.record].can_take(view, call):
                 self._end(view.record)
         operands = tuple(self._operand(view, event.time) for view in call.operands)
         if call.operation.kind is Kind.METADATA:
@@ -224,13 +241,27 @@ class Cutter:
                 self._cut_out(event)
         pieces: dict[Life, list[Node]] = {}
         for node in self._nodes:
-            pieces.setdefault((*node.operands, *node.results)[0].life.representative, []).append(node)
+            tensor = (node.operands or node.results)[0]
+            pieces.setdefault(tensor.life.representative, []).append(node)
         return [piece for piece in pieces.values() if _is_worth_a_case(piece)]
 
 
-def _may_round(operation: Operation) -> bool:
-    computes = operation.has(Trait.ARITHMETIC, Trait.SUMS, Trait.ACCUMULATES, Trait.OUT, Trait.FOR_EACH)
-    return computes or operation.name in ("to", "arange", "index_put_")
+def halved(piece: Sequence[Node]) -> list[list[Node]]:
+    """Cut a piece in the middle, and return the connected groups of both halves that are worth a Case."""
+    events: list[ModelEvent] = []
+    begun: set[Life] = set()
+    for node in piece:
+        # An input's life begins where it did before, since a write that was cut out may precede it.
+        beginning = [each.view for each in node.operands if each.is_input and each.life not in begun]
+        begun.update(each.life for each in node.operands)
+        events += [ModelEvent("cut", reads=[], writes=beginning, time=node.event.time), node.event]
+    halves = Cutter().pieces(events, firsts={piece[len(piece) // 2].event})
+    # A reshape in place has no result, but may be a view operation on an input now.
+    originals = {node.event: node.results or node.operands for node in piece}
+    for node in chain(*halves):
+        for tensor, original in zip(node.results, originals[node.event], strict=False):
+            tensor.original = original
+    return halves
 
 
 def _is_in_our_families(node: Node) -> bool:

@@ -20,7 +20,7 @@ from stridewise.oracle.gradients.exactness import accumulates
 _ROOM_FOR_DATA = 64
 _ROUNDINGS_OF_ARITHMETIC = 6  # as oracle/analysis/rounding.py counts them
 
-# Gives the shape of a tensor argument, which is a View in a Call and a Ref in a Step.
+# Gives the shape of a tensor argument, which is a View in a RecordedCall and a Ref in a Step.
 ShapeOf = Callable[[Any], Sizes]
 _shape_of_view: ShapeOf = attrgetter("shape")
 
@@ -30,6 +30,9 @@ class Growth(NamedTuple):
 
     terms: int = 1  # how many products of inputs' elements may have been summed into one of its own
     error: float = 0.0  # its bound, where 1 means that about half of the significand's bits are uncertain
+
+    def at_least(self, other: "Growth") -> "Growth":
+        return Growth(max(self.terms, other.terms), max(self.error, other.error))
 
 
 def plain_name(operation: Operation) -> str:

@@ -162,7 +162,7 @@ def _extents(sketch: Sketch) -> list[int]:
 
 def _excess(sketch: Sketch) -> float:
     """Measure how far a Case exceeds the size that scaling aims for. Return 0 if it is small enough."""
-    return sum(load for load in sketch.loads() if load > _TARGET_LOAD)
+    return sum(load for load in sketch.loads if load > _TARGET_LOAD)
 
 
 def _smaller(sketch: Sketch) -> Sketch | None:

@@ -1,15 +1,16 @@
 """A Sketch is a Case without its data, which makes it cheap to compare, to measure and to scale down."""
 
+import hashlib
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, count
+from itertools import chain
 
 import numpy as np
 
-from stridewise.case import Buffer, Case, Input, Ref, Step, numpy_dtype
+from stridewise.case import Input, Ref, Step, numpy_dtype
 from stridewise.case.arguments import replaced
 from stridewise.case.dtypes import Array
 from stridewise.case.operations import Kind, Trait
@@ -29,6 +30,8 @@ _LENDER = Input("device_of", 0, 0, (1,), (1,), "float32", owns_storage=True)
 
 @dataclass(frozen=True)
 class Sketch:
+    """The inputs and steps of a Case, with the sizes of its buffers and the shapes of its tensors."""
+
     sizes: tuple[int, ...]  # of the buffers
     inputs: tuple[Input, ...]
     steps: tuple[Step, ...]
@@ -36,44 +39,46 @@ class Sketch:
     input_shapes: tuple[Sizes, ...]  # for each step, the shape that its `input` has by then
     fresh: frozenset[str]  # the results that have a storage of their own
 
-    @property
+    @cached_property
     def structure(self) -> str:
         """A text that is equal for two sketches with the same inputs and steps, as repeated layers have."""
         return repr((self.sizes, self.inputs, self.steps))
 
-    def _window_loads(self) -> Iterator[float]:
-        """Yield the fractions of the size limits that each pool, convolution or matrix product uses."""
+    def _counts(self) -> dict[str, int]:
+        """Count the elements of each tensor. An empty axis counts as 1."""
+        return {name: math.prod(max(extent, 1) for extent in shape) for name, shape in self.shapes.items()}
+
+    def _single_loads(self) -> Iterator[float]:
+        """Yield the fractions of the limits that the largest tensor and each window or product uses."""
+        yield max(self._counts().values()) / MAX_ELEMENTS
         for step, input_shape in zip(self.steps, self.input_shapes, strict=True):
+            if not step.has(Trait.MATRIX_PRODUCT, Trait.POOL, Trait.CONVOLUTION):
+                continue
+            elements = math.prod(input_shape if step.has(Trait.SPREADS) else self.shapes[step.results[0]])
             if step.has(Trait.MATRIX_PRODUCT):
-                yield math.prod(self.shapes[step.results[0]]) * input_shape[-1] / MAX_PRODUCTS
-            if step.has(Trait.CONVOLUTION, Trait.POOL):
-                elements = math.prod(input_shape if step.has(Trait.SPREADS) else self.shapes[step.results[0]])
-                if step.has(Trait.POOL):
-                    yield elements * math.prod(step["kernel_size"]) / MAX_ELEMENTS
-                    continue
+                yield elements * input_shape[-1] / MAX_PRODUCTS
+            elif step.has(Trait.POOL):
+                yield elements * math.prod(step["kernel_size"]) / MAX_ELEMENTS
+            else:
                 channels, *per_kernel = self.shapes[step["weight"].name]
                 products = elements * math.prod(per_kernel)
                 yield products / MAX_PRODUCTS
                 yield products * step["groups"] / max(channels, 1) / MAX_ELEMENTS
 
+    @cached_property
+    def loads(self) -> list[float]:
+        """The fraction of each size limit that the Case uses."""
+        computed = sum(count for name, count in self._counts().items() if name in self.fresh)
+        return [sum(self.sizes) / MAX_STORED, computed / MAX_COMPUTED, *self._single_loads()]
+
     @property
     def is_too_large(self) -> bool:
-        return max(self.loads()) > 1
+        return max(self.loads) > 1
 
     @property
     def fits_in_parts(self) -> bool:
         """Whether each single tensor and step is within the limits, so that cutting the Case would help."""
-        return max(self.sizes) <= MAX_STORED and max(self.loads()[2:]) <= 1
-
-    def loads(self) -> list[float]:
-        """Return the fraction of each size limit that the Case uses. The first two are totals of tensors."""
-        counts = {name: math.prod(max(extent, 1) for extent in shape) for name, shape in self.shapes.items()}
-        return [
-            sum(self.sizes) / MAX_STORED,
-            sum(counts[name] for name in self.fresh) / MAX_COMPUTED,
-            max(counts.values()) / MAX_ELEMENTS,
-            *self._window_loads(),
-        ]
+        return max(self.sizes) <= MAX_STORED and max(self._single_loads()) <= 1
 
 
 def _size(on_one_storage: Sequence[CaseTensor]) -> int:
@@ -83,18 +88,25 @@ def _size(on_one_storage: Sequence[CaseTensor]) -> int:
 
 
 class Piece:
-    """Some connected steps of a model's run, from which a Sketch and a Case can be made."""
+    """Some connected steps of a model's run, which give a Case its Sketch, its data and its outputs."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.nodes = nodes
+        operands = dict.fromkeys(tensor for node in nodes for tensor in node.operands)
         by_life: dict[Life, list[CaseTensor]] = {}
-        for tensor in dict.fromkeys(each for node in nodes for each in node.operands if each.is_input):
-            by_life.setdefault(tensor.life, []).append(tensor)
+        for tensor in operands:
+            if tensor.is_input:
+                by_life.setdefault(tensor.life, []).append(tensor)
         self._buffers = list(by_life.values())  # the inputs that lie on each
         # Repeated layers get equal names.
         self._names = {tensor: f"x{n}" for n, tensor in enumerate(chain(*self._buffers))}
         results = [tensor for node in nodes for tensor in node.results]
         self._names |= {tensor: f"v{n}" for n, tensor in enumerate(results)}
+
+    @property
+    def has_turns(self) -> bool:
+        """Whether some step is a repetition of an earlier one by a loop."""
+        return len({(node.event.place, node.event.stack) for node in self.nodes}) < len(self.nodes)
 
     def _inputs(self) -> Iterator[Input]:
         for number, tensors in enumerate(self._buffers):
@@ -117,7 +129,8 @@ class Piece:
         return Step(node.call.op, arguments, tuple(self._names[tensor] for tensor in node.results))
 
     def sketch(self) -> Sketch:
-        inputs, sizes = tuple(self._inputs()) or (_LENDER,), tuple(map(_size, self._buffers)) or (1,)
+        inputs = tuple(self._inputs()) or (_LENDER,)
+        sizes = tuple(map(_size, self._buffers)) or (1,)
         steps = tuple(self._step(node, inputs[0]) for node in self.nodes)
         shapes = {view.name: view.shape for view in inputs}
         shapes |= {name: tensor.view.shape for tensor, name in self._names.items()}
@@ -137,34 +150,37 @@ class Piece:
         stored = life.record.contents(life.since)[: _size(tensors) * dtype.itemsize].view(dtype)
         return -stored if life.is_negated else stored
 
-    def _needed(self) -> Iterator[str]:
-        """Name the tensors that the model used elsewhere or never used, once the model has finished."""
+    def digest(self, numbers: Collection[int]) -> bytes:
+        """Return a hash of the contents of the buffers with these numbers."""
+        digest = hashlib.sha256()
+        for number in sorted(numbers):
+            digest.update(self.contents(number).view("uint8").data)
+        return digest.digest()
+
+    def _needed(self) -> set[str]:
+        """Name the results that the model used elsewhere or never used, and the inputs that it reshaped."""
         # No other result would show the new shape of an input.
-        reshaped = {node.operands[0] for node in self.nodes if node.call.operation.kind is Kind.METADATA}
-        for tensor, name in self._names.items():
-            if tensor in reshaped if tensor.is_input else tensor.is_needed_outside or not tensor.is_used:
-                yield name
+        reshaped = [node.operands[0] for node in self.nodes if node.call.operation.kind is Kind.METADATA]
+        needed = [tensor for tensor in reshaped if tensor.is_input]
+        for node in self.nodes:
+            needed += [tensor for tensor in node.results if tensor.is_needed or not tensor.is_used]
+        return {self._names[tensor] for tensor in needed}
 
     def outputs(self, equal_pieces: Sequence["Piece"]) -> tuple[str, ...]:
-        """Name the tensors that the Case must return, if it stands for all of these pieces."""
+        """Name the outputs of a Case that stands for all of these pieces, once the model has finished."""
         needed = {name for piece in equal_pieces for name in piece._needed()}
-        return tuple(self._models_names.get(name, name) for name in self._names.values() if name in needed)
+        return tuple(name for name in self._names.values() if name in needed)
 
-    @cached_property
-    def _models_names(self) -> dict[str, str]:
-        """Maps the names of the inputs to the model's own names for them, where it has usable ones."""
+    def models_names(self) -> dict[str, str]:
+        """Map the names of the inputs to the model's own names for them, where it has usable ones."""
         names, taken = {}, set(self._names.values())
         for tensor in chain(*self._buffers):
             wanted = re.sub(r"\W", "_", tensor.view.name, flags=re.ASCII).strip("_")[:40]
             if is_usable_name(wanted):
-                candidates = (wanted if number == 1 else f"{wanted}{number}" for number in count(1))
-                names[self._names[tensor]] = name = next(each for each in candidates if each not in taken)
+                name, number = wanted, 1
+                while name in taken:
+                    number += 1
+                    name = f"{wanted}{number}"
+                names[self._names[tensor]] = name
                 taken.add(name)
         return names
-
-    def case(self, sketch: Sketch, data: Sequence[Array]) -> Case:
-        """Make a Case without outputs from a Sketch and a copy of `data`. Name inputs as the model does."""
-        names = self._models_names
-        inputs = tuple(replace(view, name=names.get(view.name, view.name)) for view in sketch.inputs)
-        steps = tuple(step.with_operands(names) for step in sketch.steps)
-        return Case(tuple(map(Buffer.of, data)), inputs, steps, ())

@@ -13,8 +13,6 @@ from stridewise.case import Case
 from stridewise.models.collecting import Collector, Origin
 from stridewise.models.events import ModelEvent
 
-__all__ = ["ModelTrace", "ModelWarning", "Origin", "Summary", "require_call", "trace_model", "trace_quietly"]
-
 _NAMES_SHOWN = 8
 
 
@@ -74,16 +72,16 @@ class ModelTrace(tuple[Case, ...]):
 
 
 def _unknown_writes(events: Sequence[ModelEvent]) -> Iterator[str]:
-    """Yield a warning for each source line of these in-place operations, which no Case covers."""
+    """Yield a warning for each source line of `events`, which are writes that no Case holds."""
     alike: dict[tuple[str, str, int], list[ModelEvent]] = {}
     for event in events:
         alike.setdefault((event.name, event.place.file, event.place.line), []).append(event)
-    for first, *others in alike.values():
-        views = [view for event in (first, *others) for view in event.writes]
+    for repeats in alike.values():
+        views = [view for event in repeats for view in event.writes]
         lasting = [view.name or "a tensor from outside" for view in views if view.record.existed_before]
         target = " and ".join(dict.fromkeys(lasting)) or "an intermediate result"
-        times = f" ({len(others) + 1} times)" if others else ""
-        line = f"NOT CHECKED: {first.name} writes {target} in {first.place}{times}"
+        times = f" ({len(repeats)} times)" if len(repeats) > 1 else ""
+        line = f"NOT CHECKED: {repeats[0].name} writes {target} in {repeats[0].place}{times}"
         yield f"{line}; later steps take what it wrote as an input"
 
 
@@ -115,14 +113,14 @@ def _trace(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, 
     collector = Collector()
     recorder = ModelRecorder(model, collector.add)
     with kept_random_state():
-        cases, origins = collector.finish(recorder.run(model, args, kwargs))
+        found = collector.finish(recorder.run(model, args, kwargs))
     others = [event for event in collector.events if event not in collector.kept]
     lines = [*collector.warnings, *_unknown_writes([event for event in others if event.writes])]
     for name in recorder.written_unseen:
         lines.append(f"NOT CHECKED: something wrote {name or 'a tensor'} without PyTorch's dispatcher")
     cut_out = Counter(event.name for event in others)
     summary = Summary(len(collector.events), len(collector.kept), cut_out, tuple(dict.fromkeys(lines)))
-    return ModelTrace.of(cases, origins, summary)
+    return ModelTrace.of([case for case, _ in found], [origin for _, origin in found], summary)
 
 
 @_without_garbage_collection()

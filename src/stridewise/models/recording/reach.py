@@ -117,6 +117,13 @@ def walk(roots: Iterable[Held], seen: dict[int, Any], visit: Callable[[Held], It
             pending.extend(visit(held))
 
 
+def tensors_within(root: Any) -> list[Tensor]:
+    """Return each tensor that can be reached from an object through items and attributes."""
+    seen: dict[int, Any] = {}
+    walk([Held(root)], seen, members)
+    return [value for value in seen.values() if isinstance(value, torch.Tensor)]
+
+
 def state_of(model: Any, given: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Return the tensors, numbers and modules that a model can reach, each under its shortest path.
 

@@ -23,7 +23,7 @@ from stridewise.models.events import ModelEvent, Place, RecordedCall, Stack, Vie
 from stridewise.models.recording.memory import DTYPE_NAMES, StorageRecord, StorageRecords, Tensor, has_storage
 from stridewise.models.recording.operators import FunctionMode, schema_of, tensors_in, written_by
 from stridewise.models.recording.places import Places
-from stridewise.models.recording.reach import tensors_with_paths
+from stridewise.models.recording.reach import tensors_within
 from stridewise.models.recording.state import SavedState
 from stridewise.models.recording.translation import (
     TRANSLATORS,
@@ -287,7 +287,7 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
         self.state.add_model(model)
 
     def outputs(self, result: Any) -> Any:
-        return self._views(tensors_with_paths("result", result))
+        return self._views(tensors_within(result))
 
     def run(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Call the model, pass its operations to `on_events`, undo its writes, and return its `outputs`."""
