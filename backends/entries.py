@@ -1,26 +1,48 @@
-"""Reads the records of known defects from a TOML file. docs/development.md lists its keys."""
+"""Reads the records of known defects from TOML files. docs/development.md lists their keys."""
 
 import tomllib
-from collections import ChainMap
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from stridewise.backends import predicates
 from stridewise.backends.known import KnownDefect, Symptom
-from stridewise.case import Case
+from stridewise.case import Case, Step
 
 _FAMILIES = {"W": "windows", "C": "conv_transpose", "L": "layout", "A": "aliasing"}  # by an id's letter
 
 
-def _condition(ops: Sequence[str], *tests: Callable[[Case], bool]) -> Callable[[Case], bool]:
-    """Return a function that checks that a Case passes all `tests` and uses one of `ops`, if given."""
+def _function(name: str, modules: Sequence[ModuleType]) -> Any:
+    """Return the function that has this name in the modules. Raise if there is none, or more than one."""
+    found = {getattr(module, name) for module in modules if hasattr(module, name)}
+    if len(found) != 1:
+        raise ValueError(f"an entry names the function {name}, which is defined {len(found)} times")
+    return found.pop()
+
+
+def _take_condition(fields: dict[str, Any]) -> Callable[[Case], bool]:
+    """Remove the keys that say which Cases can meet a defect, and return a function that checks them all."""
+    ops, dtypes = fields.pop("ops", ()), fields.pop("input_dtypes", ())
+    option = fields.pop("option", None)
+    tests = [fields.pop("when")] if "when" in fields else []
+    if "data" in fields:
+        tests.append(predicates.meets_values(*fields.pop("data")))
+
+    def is_listed(step: Step) -> bool:
+        return not ops or step.op in ops or f"kind:{step.operation.kind.value}" in ops
 
     def holds(case: Case) -> bool:
-        names = {name for step in case.steps for name in (step.op, f"kind:{step.operation.kind.value}")}
-        has_op = not ops or not names.isdisjoint(ops)
-        return has_op and all(test(case) for test in tests)
+        if ops and not any(map(is_listed, case.steps)):
+            return False
+        if option and not case.options.get(option):
+            return False
+        if dtypes:
+            events = [event for event in predicates.history(case) if is_listed(event.step)]
+            if not any(event.input.dtype in dtypes for event in events):
+                return False
+        return all(test(case) for test in tests)
 
     return holds
 
@@ -28,11 +50,8 @@ def _condition(ops: Sequence[str], *tests: Callable[[Case], bool]) -> Callable[[
 def _entry(fields: dict[str, Any], folder: Path, modules: Sequence[ModuleType]) -> KnownDefect:
     for key in ("cure", "detour", "when"):
         if key in fields:
-            fields[key] = ChainMap(*map(vars, modules))[fields[key]]
-    tests = [fields.pop("when")] if "when" in fields else []
-    if "data" in fields:
-        tests.append(predicates.meets_values(*fields.pop("data")))
-    fields["worth_trying"] = _condition(fields.pop("ops", ()), *tests)
+            fields[key] = _function(fields[key], modules)
+    fields["worth_trying"] = _take_condition(fields)
     is_wrong_result = fields["kind"] in ("wrong result", "undefined behaviour")
     if fields.pop("signature", not is_wrong_result):
         if is_wrong_result and not ("cure" in fields or "detour" in fields):
@@ -48,19 +67,17 @@ def _entry(fields: dict[str, Any], folder: Path, modules: Sequence[ModuleType]) 
     return KnownDefect(**fields)
 
 
-def read_entries(path: Path, *modules: ModuleType) -> tuple[KnownDefect, ...]:
-    """Return a KnownDefect for each [[defect]] table of a TOML file. Keys above the first hold for all.
+def read_topics(package: str, *topics: str, shared: Sequence[ModuleType] = ()) -> tuple[KnownDefect, ...]:
+    """Return a KnownDefect for each [[defect]] table in the TOML files of a package's topics.
 
-    The functions that the tables name are looked up in `modules`, in order, and then in predicates.py.
+    A topic is a module and the TOML file of the same name. Keys above a file's first table hold for all its
+    tables. A table may name a function of any topic, of a module in `shared`, or of predicates.py.
     """
-    shared = tomllib.loads(path.read_text(encoding="utf-8"))
-    entries = shared.pop("defect")
-    return tuple(_entry({**shared, **entry}, path.parent, (*modules, predicates)) for entry in entries)
-
-
-def read_topics(*topics: ModuleType, shared: Sequence[ModuleType] = ()) -> tuple[KnownDefect, ...]:
-    """Read the TOML file beside each module. It may also name functions of the others, and of `shared`."""
-    defects: list[KnownDefect] = []
-    for topic in topics:
-        defects += read_entries(Path(str(topic.__file__)).with_suffix(".toml"), topic, *topics, *shared)
+    modules = [import_module(f"{package}.{topic}") for topic in topics]
+    defects = []
+    for module in modules:
+        path = Path(str(module.__file__)).with_suffix(".toml")
+        common = tomllib.loads(path.read_text(encoding="utf-8"))
+        for table in common.pop("defect"):
+            defects.append(_entry(common | table, path.parent, [*modules, *shared, predicates]))
     return tuple(defects)

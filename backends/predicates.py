@@ -80,6 +80,24 @@ def gathers_by_mask(event: Event) -> bool:
     return event.step.op == "index" and any(event.operands[name].dtype == "bool" for name in selectors)
 
 
+def _index_dtypes(case: Case) -> set[str]:
+    """Return the dtypes of the tensors that a Case's subscripts take after the indexed tensor itself."""
+    indexing = events_of(case, "index", "setitem", "index_put_")
+    return {event.operands[name].dtype for event in indexing for name in event.step.operands[1:]}
+
+
+def has_mask(case: Case) -> bool:
+    return "bool" in _index_dtypes(case)
+
+
+def indexes_by_int32(case: Case) -> bool:
+    return "int32" in _index_dtypes(case)
+
+
+def has_groups(case: Case) -> bool:
+    return any(step.arguments.get("groups", 1) > 1 for step in case.steps)
+
+
 def pads_output_by_a_stride(case: Case) -> bool:
     return any(
         extra >= stride

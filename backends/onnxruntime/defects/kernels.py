@@ -9,8 +9,6 @@ from stridewise.backends.onnxruntime.defects.overriding import described, for_ev
 from stridewise.backends.patches import Original
 from stridewise.backends.predicates import events_of, history
 from stridewise.case import Case
-from stridewise.case.dtypes import INTEGERS
-from stridewise.case.operations import Trait
 
 _MAX_POOLS = [f"aten.max_pool{rank}d.default" for rank in (1, 2, 3)]
 _MASKING = ("where", "masked_fill", "masked_scatter")
@@ -105,11 +103,6 @@ def needs_a_missing_kernel(case: Case) -> bool:
         if any(op in _WITHOUT_KERNEL.get(x.dtype, ()) for x in (event.input, *event.results)):
             return True
     return any(view.dtype in _RARELY_SUPPORTED for view in case.inputs)
-
-
-def convolves_or_pools_another_type(case: Case) -> bool:
-    events = (event for event in history(case) if event.step.has(Trait.CONVOLUTION, Trait.POOL))
-    return any(event.input.dtype in ("bfloat16", *INTEGERS) for event in events)
 
 
 def repeats_what_it_crops(case: Case) -> bool:

@@ -55,10 +55,6 @@ def rescale_to_the_divisor(translate: Original, op: Any, x: Any, *window: Any) -
     return op.CastLike(op.Mul(op.CastLike(means, factors), factors), means)
 
 
-def has_lists_of_one(case: Case) -> bool:
-    return bool(case.options.get("lists_of_one"))
-
-
 def needs_a_missing_pool(case: Case) -> bool:
     """Does the Case have an adaptive pool that the ONNX exporter cannot turn into an ordinary pool?"""
     for event in history(case):

@@ -175,10 +175,6 @@ def has_an_empty_window(case: Case) -> bool:
     return any(event.step["size"] == 0 and not event.input.shape for event in unfolds)
 
 
-def is_grouped(case: Case) -> bool:
-    return any(step.arguments.get("groups", 1) != 1 for step in case.steps)
-
-
 def has_gradients(case: Case) -> bool:
     return case.upstream is not None
 
@@ -212,11 +208,6 @@ def clamps_an_index(case: Case) -> bool:
     pools = has_gradients(case) and bool(steps_of(case, "avg_pool"))
     clamps = any(event.input.dtype not in FLOATS for event in events_of(case, "clamp", "clamp_"))
     return replicates or pools or clamps
-
-
-def judges_strides(case: Case) -> bool:
-    """Does the Case demand that its outputs have the strides which eager PyTorch gives them?"""
-    return bool(case.options.get(Feature.COMPILED_STRIDES))
 
 
 def has_several_threads(case: Case) -> bool:

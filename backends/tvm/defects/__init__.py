@@ -6,24 +6,12 @@ from typing import Any
 
 from stridewise.backends.entries import read_topics
 from stridewise.backends.known import KnownDefect, Symptom
-from stridewise.backends.torch.defects import A11_ON_PLAIN_INPUTS, EXPORT_DEFECTS
-from stridewise.backends.tvm.defects import (
-    copies,
-    importer,
-    indexing,
-    operators,
-    passes,
-    primitives,
-    promotion,
-    reductions,
-    schedules,
-)
+from stridewise.backends.torch.defects import inherited_from_export
+from stridewise.backends.tvm.defects import conditions
 
 _CASES = Path(__file__).parent / "cases"
 _IMPORTER_CUDA = ("tvm-torch-cuda",)
 _IMPORTER = ("tvm-torch", *_IMPORTER_CUDA)
-# Export's other defects need gradients, strided arguments or an operator that the importer lacks.
-_FROM_EXPORT = ("A1", "A10", "A11", "A12", "A13", "A14", "A84", "A85", "A92", "L94")
 # With A82 cured, the misshapen indices of W1 raise these other errors.
 _W1_BEHIND_A82 = (
     Symptom("ValueError", "broadcast_to expects the input shape to have the number of ndim"),
@@ -49,8 +37,9 @@ def _with_faults_on_a_gpu(defect: KnownDefect) -> KnownDefect:
     return replace(defect, gpu_symptoms=[*defect.gpu_symptoms, *dict.fromkeys(shown)])
 
 
-_TOPICS = (passes, operators, reductions, schedules, primitives, indexing, importer, promotion, copies)
-_ENTRIES = {defect.id: _with_faults_on_a_gpu(defect) for defect in read_topics(*_TOPICS)}
+_OF_THE_COMPILER = ("passes", "operators", "reductions", "schedules", "primitives")
+_OWN = read_topics(__name__, *_OF_THE_COMPILER, "indexing", "importer", "promotion", shared=[conditions])
+_ENTRIES = {defect.id: _with_faults_on_a_gpu(defect) for defect in _OWN}
 
 
 def _also_on(backends: tuple[str, ...], id: str, **changes: Any) -> KnownDefect:
@@ -58,23 +47,17 @@ def _also_on(backends: tuple[str, ...], id: str, **changes: Any) -> KnownDefect:
     return replace(_ENTRIES[id], backends=backends, **changes)
 
 
-def _inherited(defect: KnownDefect) -> KnownDefect:
+def _adapted(defect: KnownDefect) -> KnownDefect:
     """Adapt a defect of torch.export to the backends that import an exported program into TVM."""
-    # PyTorch trips over A14's misshapen tensor when it writes it back. The importer returns it.
-    symptoms = [*defect.symptoms, Symptom("shape")] if defect.id == "A14" else defect.symptoms
+    symptoms = list(defect.symptoms)
+    if defect.id == "A14":  # PyTorch trips over the misshapen tensor, but the importer returns it
+        symptoms.append(Symptom("shape"))
     if defect.id == "A85":  # TVM refuses the widened result, and can take minutes over the cured one
-        symptoms = [*symptoms, Symptom("TypeError", "SliceScatter op .* data: T.int32, src: T.int64")]
-        defect = replace(defect, applies=defect.worth_trying)
-    if defect.id == "A11":
-        defect = replace(defect, pinned=A11_ON_PLAIN_INPUTS)
-    # No cure gets a dtype view past the importer.
-    pinned = [case for case in defect.pinned_cases() if all(step.op != "view_dtype" for step in case.steps)]
+        symptoms.append(Symptom("TypeError", "SliceScatter op .* data: T.int32, src: T.int64"))
     return replace(
         defect,
         symptoms=symptoms,
-        backends=_IMPORTER,
-        versions=_ENTRIES["A6"].versions,
-        pinned=[case.with_options(return_buffers=True) for case in pinned],
+        pinned=[case.with_options(return_buffers=True) for case in defect.pinned_cases()],
         twin=[case.with_options(return_buffers=True) for case in defect.twin_cases()],
         hidden_by=[*defect.hidden_by, "W1", "W71", "A75", "A82", "L50", "C2"],
     )
@@ -89,5 +72,5 @@ DEFECTS: tuple[KnownDefect, ...] = (
     _also_on(_IMPORTER_CUDA, "A310", pinned=_CASES / "A310-dlight.json"),
     _also_on(_IMPORTER_CUDA, "C52", pinned=_CASES / "C52-importer.json"),
     _also_on(_IMPORTER_CUDA, "W1", hidden_by=["A82"], symptoms=[*_ENTRIES["W1"].symptoms, *_W1_BEHIND_A82]),
-    *(_inherited(defect) for defect in EXPORT_DEFECTS if defect.id in _FROM_EXPORT),
+    *map(_adapted, inherited_from_export("A14", backends=_IMPORTER, versions=_ENTRIES["A6"].versions)),
 )

@@ -1,16 +1,12 @@
-"""Patches and rewrites for known defects of TVM's PyTorch importer, and conditions for meeting them."""
+"""Cures for known defects of TVM's PyTorch importer."""
 
 from typing import Any
 
 import numpy as np
 
 from stridewise.backends.patches import wrapping
-from stridewise.backends.predicates import events_of, history, steps_of
 from stridewise.backends.tvm.defects.indexing import IMPORTER, with_arguments
 from stridewise.backends.tvm.lazy import relax
-from stridewise.case import Case
-from stridewise.case.dtypes import FLOATS
-from stridewise.case.operations import CONVOLUTIONS, Kind
 
 
 @wrapping(f"{IMPORTER}.create_convert_map")
@@ -55,31 +51,3 @@ def multiply_by_alpha(original: Any, importer: Any, *operators: Any) -> Any:
         return convert(with_arguments(importer, node, first, scaled))
 
     return convert_scaled
-
-
-def must_change_an_argument(case: Case) -> bool:
-    writes = any(event.on_input and event.step.operation.kind is Kind.WRITE for event in history(case))
-    return writes and not case.options.get("return_buffers")
-
-
-def return_the_buffers(case: Case) -> Case | None:
-    """Rewrite a Case that writes to its inputs so that it returns their new contents as outputs."""
-    return case.with_options(return_buffers=True) if must_change_an_argument(case) else None
-
-
-def has_alpha(case: Case) -> bool:
-    return any(step.arguments.get("alpha", 1) != 1 for step in case.steps)
-
-
-def convolves_another_dtype(case: Case) -> bool:
-    return any(event.input.dtype != "float32" for event in events_of(case, *CONVOLUTIONS))
-
-
-def clamps_integers_on_one_side(case: Case) -> bool:
-    clamps = (event for event in history(case) if event.step.op.startswith("clamp"))
-    steps = (event.step for event in clamps if event.input.dtype not in FLOATS)
-    return any(None in (step["min"], step["max"]) for step in steps)
-
-
-def transposes_a_convolution_in_3d(case: Case) -> bool:
-    return any(step.rank == 3 for step in steps_of(case, "conv_transpose"))

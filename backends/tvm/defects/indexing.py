@@ -1,26 +1,15 @@
-"""Patches for known defects in importing PyTorch's indexing into TVM, and conditions for meeting them."""
+"""Cures for known defects in importing PyTorch's subscripts, gathers and scatters into TVM."""
 
 import math
-from collections.abc import Iterator
-from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from stridewise.backends.patches import wrapping
-from stridewise.backends.predicates import events_of, steps_of
-from stridewise.backends.torch.source import cuts_with_as_strided
-from stridewise.backends.tvm.defects.passes import has_empty_tensor
 from stridewise.backends.tvm.lazy import relax, topi
-from stridewise.case import Case, Ref
-from stridewise.case.operations import Kind
-from stridewise.oracle.errors import InvalidArgument
-from stridewise.oracle.interpreter import events
 
 IMPORTER = "tvm.relax.frontend.torch.exported_program_translator:ExportedProgramImporter"
-_BECOME_INDEX_PUT = ("fold", "index_put", "index_copy", "index_add", "index_fill")
-_SUBSCRIPTS = ("getitem", "setitem", "index")
 
 
 def shape_of(tensor: Any) -> tuple[int, ...]:
@@ -34,7 +23,7 @@ def with_arguments(importer: Any, node: Any, *arguments: Any) -> Any:
     return SimpleNamespace(args=arguments, kwargs=node.kwargs, target=node.target, meta=node.meta)
 
 
-def with_every_axis_indexed(importer: Any, node: Any) -> Any:
+def _with_every_axis_indexed(importer: Any, node: Any) -> Any:
     """Return a stand-in for an index or index_put node, with an explicit index tensor for every axis."""
     tensor, indices, *rest = importer.retrieve_args(node)
     indexed = [axis for axis, index in enumerate(indices) if index is not None]
@@ -61,7 +50,7 @@ def with_every_axis_indexed(importer: Any, node: Any) -> Any:
 def write_whole_axes_apart(original: Any, importer: Any, node: Any) -> Any:
     """Imports an index_put with explicit indices for all axes, if it has a `:` on any axis but the first."""
     shares_an_axis = None in node.args[1][1:]
-    return original(importer, with_every_axis_indexed(importer, node) if shares_an_axis else node)
+    return original(importer, _with_every_axis_indexed(importer, node) if shares_an_axis else node)
 
 
 @wrapping(f"{IMPORTER}._index_put")
@@ -69,7 +58,7 @@ def index_the_trailing_axes(original: Any, importer: Any, node: Any) -> Any:
     """Adds an index for each axis after the last one that index_put names."""
     tensor, indices, *_ = importer.retrieve_args(node)
     is_short = len(indices) < tensor.ty.ndim
-    return original(importer, with_every_axis_indexed(importer, node) if is_short else node)
+    return original(importer, _with_every_axis_indexed(importer, node) if is_short else node)
 
 
 def _indices_beside_whole_axes(importer: Any, node: Any) -> list[Any]:
@@ -79,7 +68,7 @@ def _indices_beside_whole_axes(importer: Any, node: Any) -> list[Any]:
     return tensors if 1 < len(tensors) < len(indices) else []
 
 
-def is_taken_axis_by_axis(importer: Any, node: Any) -> bool:
+def _is_taken_axis_by_axis(importer: Any, node: Any) -> bool:
     """Will TVM's importer apply these index tensors one at a time, as it does vectors, rows and columns?"""
     shapes = [shape_of(index) for index in _indices_beside_whole_axes(importer, node)]
     return bool(shapes) and all(len(shape) == 1 or (len(shape) == 2 and 1 in shape) for shape in shapes)
@@ -88,8 +77,8 @@ def is_taken_axis_by_axis(importer: Any, node: Any) -> bool:
 @wrapping(f"{IMPORTER}._index_tensor")
 def read_whole_axes_apart(original: Any, importer: Any, node: Any) -> Any:
     """Imports a subscript with explicit indices for all axes, if it has a `:` and several index tensors."""
-    broadcasts = _indices_beside_whole_axes(importer, node) and not is_taken_axis_by_axis(importer, node)
-    return original(importer, with_every_axis_indexed(importer, node) if broadcasts else node)
+    broadcasts = _indices_beside_whole_axes(importer, node) and not _is_taken_axis_by_axis(importer, node)
+    return original(importer, _with_every_axis_indexed(importer, node) if broadcasts else node)
 
 
 def _counted_from_the_start(index: Any, extent: int) -> Any:
@@ -171,57 +160,29 @@ def clamp_the_start(original: Any, importer: Any, node: Any) -> Any:
     return original(importer, node)
 
 
-def has_mask(case: Case) -> bool:
-    indexing = events_of(case, "index", "setitem", "index_put_")
-    return any(event.operands[name].dtype == "bool" for event in indexing for name in event.step.operands[1:])
+@wrapping(f"{IMPORTER}._index_tensor")
+def pair_the_index_vectors(original: Any, importer: Any, node: Any) -> Any:
+    """Makes TVM's importer apply several index vectors together, as PyTorch does, and not in turn."""
+    is_unpaired = _is_taken_axis_by_axis(importer, node)
+    return original(importer, _with_every_axis_indexed(importer, node) if is_unpaired else node)
 
 
-def writes_by_index(case: Case) -> bool:
-    items = (item for step in steps_of(case, "setitem") for item in step["index"])
-    by_list_or_tensor = any(isinstance(item, tuple | Ref) for item in items)
-    ops = {step.op.removesuffix("_") for step in case.steps}
-    # A write through windows is carried back to their base by an index_put.
-    through_windows = "tensor_unfold" in ops and any(step.operation.kind is Kind.WRITE for step in case.steps)
-    return by_list_or_tensor or through_windows or not ops.isdisjoint(_BECOME_INDEX_PUT)
+@wrapping(f"{IMPORTER}._index_select")
+def select_by_a_vector(original: Any, importer: Any, node: Any) -> Any:
+    """Restores the axis that TVM's importer drops when index_select has a 0-d index."""
+    selected = original(importer, node)
+    if importer.env[node.args[2]].ty.ndim:
+        return selected
+    return importer.block_builder.emit(relax.op.expand_dims(selected, node.args[1]))
 
 
-def _slice_bounds(case: Case) -> Iterator[tuple[int | None, int | None]]:
-    for step in case.steps:
-        if step.op == "slice_scatter":
-            yield step["start"], step["end"]
-        elif step.op in _SUBSCRIPTS:
-            yield from ((item.start, item.stop) for item in step["index"] if isinstance(item, slice))
-
-
-def has_negative_start(case: Case) -> bool:
-    return any(start < 0 for start, _ in _slice_bounds(case) if start)
-
-
-def has_open_or_empty_slice(case: Case) -> bool:
-    return any(None in bounds for bounds in _slice_bounds(case)) or has_empty_tensor(case)
-
-
-def has_negative_position(case: Case) -> bool:
-    """Is there a negative one among the numbers, lists and index tensors by which the Case selects?"""
-    with suppress(InvalidArgument):
-        for event in events(case):
-            items = [event.step["position"]] if event.step.op == "select" else []
-            for item in event.step["index"] if event.step.op in _SUBSCRIPTS else items:
-                positions = event.operands[item.name].array if isinstance(item, Ref) else item
-                if isinstance(item, int | tuple | Ref) and np.any(np.less(positions, 0)):
-                    return True
-    return False
-
-
-def may_call_as_strided(case: Case) -> bool:
-    """Does the Case call as_strided, in its steps or to make an input from its buffer?"""
-    return bool(steps_of(case, "as_strided")) or cuts_with_as_strided(case)
-
-
-def restrides_beyond_a_reshape(case: Case) -> bool:
-    """Does the Case have an as_strided that is more than a reshape of its operand?"""
-    views = ((event.input, event.results[0]) for event in events_of(case, "as_strided"))
-    return cuts_with_as_strided(case) or any(
-        view.offset or not view.array.flags.c_contiguous or view.array.size != operand.array.size
-        for operand, view in views
-    )
+@wrapping(f"{IMPORTER}._scatter")
+def cut_the_source_to_the_index(original: Any, importer: Any, node: Any) -> Any:
+    """Crops a scatter's source to the shape of its index before TVM imports it."""
+    tensor, axis, index, source = importer.retrieve_args(node)
+    ends = list(shape_of(index))
+    if list(shape_of(source)) == ends:
+        return original(importer, node)
+    corner = relax.op.strided_slice(source, list(range(len(ends))), [0] * len(ends), ends)
+    updates = importer.block_builder.emit(corner)
+    return original(importer, with_arguments(importer, node, tensor, axis, index, updates))

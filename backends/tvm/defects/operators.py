@@ -1,12 +1,10 @@
-"""Patches for known defects of Relax's and TOPI's operators, and conditions for meeting them."""
+"""Cures for known defects of Relax's and TOPI's operators."""
 
 from typing import Any
 
 from stridewise.backends.patches import wrapping
-from stridewise.backends.predicates import events_of, history, steps_of
 from stridewise.backends.tvm.defects.indexing import shape_of
 from stridewise.backends.tvm.lazy import relax, te, topi
-from stridewise.case import Case
 from stridewise.case.strides import addresses, format_strides
 
 
@@ -64,40 +62,3 @@ def count_up_and_subtract(arange: Any, start: Any, end: Any = None, step: Any = 
 def scan_with_one_thread_in_a_row(original: Any, **dtypes: Any) -> Any:
     """Runs the GPU cumsum with one thread per row, so that no two threads update a row's sums at once."""
     return original(tx_len=1, **dtypes)
-
-
-def scatters_into_a_corner(case: Case) -> bool:
-    scatters = (event for event in history(case) if event.step.op.startswith("scatter"))
-    return any(event.operands[event.step["index"].name].shape != event.input.shape for event in scatters)
-
-
-def counts_down(case: Case) -> bool:
-    return any(step["step"] < 0 for step in steps_of(case, "arange"))
-
-
-def has_groups(case: Case) -> bool:
-    return any(step.arguments.get("groups", 1) > 1 for step in case.steps)
-
-
-def converts_a_blocked_graph(case: Case) -> bool:
-    layouts = (step.arguments.get(name) for step in case.steps for name in ("layout", "src", "dst"))
-    has_blocks = any(isinstance(layout, str) and not layout.isalpha() for layout in layouts)
-    return has_blocks and bool(case.options.get("desired_layouts"))
-
-
-def names_a_layout(case: Case) -> bool:
-    named = (step["layout"] or step["kernel_layout"] for step in steps_of(case, "conv_transpose"))
-    return bool(case.options.get("desired_layouts")) or any(named)
-
-
-def is_below_a_lower_bound(case: Case) -> bool:
-    steps = steps_of(case, "conv_transpose")
-    return any(min(s.per_axis("output_padding")) < 0 or min(s.per_axis("dilation")) < 1 for s in steps)
-
-
-def transforms_bool(case: Case) -> bool:
-    return any(event.input.dtype == "bool" for event in events_of(case, "layout_transform"))
-
-
-def negates_unsigned(case: Case) -> bool:
-    return any(event.input.dtype == "uint8" for event in events_of(case, "neg"))

@@ -1,14 +1,11 @@
-"""Patches that repair known defects of TVM's lowering passes, and conditions for meeting them."""
+"""Cures for known defects of TVM's lowering passes."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
 from stridewise.backends.patches import Patch, wrapping
-from stridewise.backends.predicates import history
 from stridewise.backends.tvm.lazy import ir, s_tir, tirx, tvm, tvm_ffi
-from stridewise.case import Case
-from stridewise.oracle.interpreter import Event
 
 
 def before_pass(tir_pass: str, *node_types: str) -> Callable[[Callable[[Any], Any]], Patch]:
@@ -81,36 +78,3 @@ def spell_bfloat16_by_its_bits(constant: Any) -> Any:
     if bits is None or constant.ty.dtype != "bfloat16":
         return constant
     return tirx.reinterpret("bfloat16", tirx.const(bits, "uint16"))
-
-
-def _selects_nothing(event: Event) -> bool:
-    """May the step assign to an empty slice, as `x[2:2] = 1` does?"""
-    items = event.step["index"] if event.step.op == "setitem" else ()
-    slices = [item for item in items if isinstance(item, slice)]
-    return any(not range(extent)[item] for item in slices for extent in event.input.shape)
-
-
-def _only_pads(event: Event) -> bool:
-    """Is the step a conv_transpose whose result is all output_padding, and so empty before it is padded?"""
-    step = event.step
-    if step.op != "conv_transpose" or step["layout"]:
-        return False
-    extents = event.results[0].shape[-step.rank :]
-    axes = zip(extents, step.per_axis("output_padding"), step["stride"], step.padding_pairs(), strict=True)
-    return any(extra >= stride and extent <= extra - after for extent, extra, stride, (_, after) in axes)
-
-
-def has_empty_tensor(case: Case) -> bool:
-    tensors = (tensor for event in history(case) for tensor in (*event.operands.values(), *event.results))
-    shapes = [view.shape for view in case.inputs] + [tensor.shape for tensor in tensors]
-    has_empty_part = any(_selects_nothing(event) or _only_pads(event) for event in history(case))
-    return has_empty_part or any(0 in shape for shape in shapes)
-
-
-def has_bfloat16(case: Case) -> bool:
-    tensors = (tensor for event in history(case) for tensor in (event.input, *event.results))
-    return any(tensor.dtype == "bfloat16" for tensor in tensors)
-
-
-def is_symbolic(case: Case) -> bool:
-    return bool(case.options.get("symbolic"))

@@ -1,17 +1,13 @@
-"""Patches that repair known defects of TVM's schedule primitives, and conditions for meeting them."""
+"""Cures for known defects of TVM's schedule primitives."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from stridewise.backends.patches import wrapping
-from stridewise.backends.predicates import events_of, steps_of
 from stridewise.backends.tvm.defects import blocks
-from stridewise.backends.tvm.defects.passes import before_pass, has_empty_tensor, parts_of, substituted
+from stridewise.backends.tvm.defects.passes import before_pass, parts_of, substituted
 from stridewise.backends.tvm.lazy import ir, s_tir, sym, te, tirx, tvm, tvm_ffi
-from stridewise.backends.tvm.lowering.ops.windows import spatial_sizes
-from stridewise.backends.tvm.schedules.options import is_scheduled as is_scheduled
-from stridewise.case import Case, Step
 
 _SCHEDULE = "tvm.s_tir:Schedule"
 
@@ -142,58 +138,3 @@ def read_only_inside_the_source(original: Any, *arguments: Any) -> Any:
 
     with guarded_take():
         return original(*arguments)
-
-
-def _uses(case: Case, *names: str) -> bool:
-    return any(primitive[0] in names for primitive in case.options.get("schedule", ()))
-
-
-def moves_a_consumer(case: Case) -> bool:
-    return _uses(case, "reverse_compute_at")
-
-
-def schedules_an_empty_block(case: Case) -> bool:
-    """Does the Case have an empty tensor, and a compute_at primitive or a convolution, fold or pool?"""
-    has_sum = bool(steps_of(case, "conv", "conv_transpose", "fold", "max_pool", "avg_pool"))
-    return (has_sum or _uses(case, "compute_at", "reverse_compute_at")) and has_empty_tensor(case)
-
-
-def moves_and_splits(case: Case) -> bool:
-    return _uses(case, "compute_at", "reverse_compute_at") and _uses(case, "split", "vectorize")
-
-
-def adds_a_cache(case: Case) -> bool:
-    return _uses(case, "cache_read", "cache_write")
-
-
-def is_a_candidate(case: Case) -> bool:
-    return "candidate" in case.options
-
-
-def samples_for_an_empty_tensor(case: Case) -> bool:
-    return is_a_candidate(case) and has_empty_tensor(case)
-
-
-def _spatial_sizes(step: Step, shape: tuple[int, ...], layout: str | None) -> Sequence[int]:
-    return spatial_sizes(step, shape, layout) if layout else shape[-step.rank :]
-
-
-def crops_a_whole_input(case: Case) -> bool:
-    """Does a conv_transpose's padding crop away, on some axis, all that the input adds to the result?"""
-    for event in events_of(case, "conv_transpose"):
-        step, weight = event.step, event.operands[event.step["weight"].name]
-        sizes = _spatial_sizes(step, event.input.shape, step["layout"])
-        kernel = _spatial_sizes(step, weight.shape, step["kernel_layout"])
-        axes = zip(sizes, kernel, step.per_axis("stride"), step.per_axis("dilation"), strict=True)
-        reach = [(size - 1) * stride + (taps - 1) * dilation for size, taps, stride, dilation in axes]
-        if any(before > last for (before, _), last in zip(step.padding_pairs(), reach, strict=True)):
-            return True
-    return False
-
-
-def vectorizes(case: Case) -> bool:
-    return _uses(case, "vectorize") or is_a_candidate(case)
-
-
-def copies_asynchronously(case: Case) -> bool:
-    return bool(case.options.get("async_copy"))

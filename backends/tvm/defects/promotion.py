@@ -1,4 +1,4 @@
-"""Patches for known defects in how TVM's importer promotes dtypes, and conditions for meeting them."""
+"""Cures for known defects in how TVM's importer promotes dtypes."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,11 +7,8 @@ from typing import Any
 
 from stridewise.backends.lazy import torch
 from stridewise.backends.patches import wrapping
-from stridewise.backends.predicates import events_of, history
 from stridewise.backends.tvm.defects.indexing import IMPORTER, with_arguments
 from stridewise.backends.tvm.lazy import relax
-from stridewise.case import Case
-from stridewise.case.dtypes import FLOATS
 
 _WITHOUT_BOOLS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "add", "multiply")
 
@@ -125,28 +122,3 @@ def compute_with_bools_as_bytes() -> Iterator[None]:
 
 def _is_bool(tensor: Any) -> bool:
     return str(getattr(tensor.ty, "dtype", None)) == "bool"
-
-
-def has_a_number_of_a_higher_kind(case: Case) -> bool:
-    """Does a step combine a float with an integer or bool tensor, or an integer with a bool tensor?"""
-    for event in history(case):
-        number = event.step.arguments.get("other")
-        if isinstance(number, float) and event.input.dtype not in FLOATS:
-            return True
-        if type(number) is int and event.input.dtype == "bool":
-            return True
-    return False
-
-
-def divides_integers(case: Case) -> bool:
-    return any(event.input.dtype not in FLOATS for event in events_of(case, "div"))
-
-
-def mixes_dtypes_and_ranks(case: Case) -> bool:
-    """Does some step take tensors of different dtypes, of which one is 0-d?"""
-    operands = (event.operands.values() for event in history(case))
-    return any(len({x.dtype for x in each}) > 1 and any(not x.shape for x in each) for each in operands)
-
-
-def works_on_bools(case: Case) -> bool:
-    return any(event.input.dtype == "bool" for event in history(case))

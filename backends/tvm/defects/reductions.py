@@ -1,4 +1,4 @@
-"""Patches for known defects in TVM's pools, reductions and products, and conditions for meeting them."""
+"""Cures for known defects in TVM's pools, reductions and products."""
 
 import math
 from collections.abc import Callable
@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from stridewise.backends.patches import wrapping
-from stridewise.backends.predicates import events_of
 from stridewise.backends.tvm.defects.indexing import IMPORTER
 from stridewise.backends.tvm.lazy import relax, s_tir, te, topi
-from stridewise.case import Case
 from stridewise.case.dtypes import FLOATS
 
 _MAXIMA = ("tvm.relax.op:max", *(f"tvm.relax.op.nn:max_pool{rank}d" for rank in (1, 2, 3)))
@@ -87,11 +85,3 @@ def bind_pools_of_uneven_windows(original: Any, rule: Any, function: Any, *optio
         schedule.bind(outer, "blockIdx.x")
         schedule.bind(inner, "threadIdx.x")
     return schedule
-
-
-def multiplies_matrices_of_another_dtype(case: Case) -> bool:
-    return any(event.input.dtype != "float32" for event in events_of(case, "matmul"))
-
-
-def locates_the_maximum_of_a_scalar(case: Case) -> bool:
-    return any(not event.input.shape for event in events_of(case, "argmax"))

@@ -1,15 +1,12 @@
-"""Patches for known defects of dlight, TVM's default GPU scheduling, and conditions for meeting them."""
+"""Cures for known defects of dlight, TVM's default GPU scheduling."""
 
 import math
 from collections.abc import Iterator
 from typing import Any
 
 from stridewise.backends.patches import wrapping
-from stridewise.backends.predicates import steps_of
-from stridewise.backends.tvm.defects.operators import has_groups
 from stridewise.backends.tvm.defects.passes import parts_of
 from stridewise.backends.tvm.lazy import relax, s_tir, sym, tirx, tvm
-from stridewise.case import Case
 
 # Values of a function's op_pattern: element-wise and broadcast, and opaque.
 _FUSED_AFTER_A_SUM, _NEVER_FUSED = (0, 1), 8
@@ -148,9 +145,3 @@ def keep_a_resizing_epilogue_apart(original: Any, *options: Any) -> Any:
         return module
 
     return tvm.transform.Sequential([tvm.transform.module_pass(mark, opt_level=0), original(*options)])
-
-
-def divides_an_output_index(case: Case) -> bool:
-    """Does the Case have groups, or a strided conv_transpose or fold, whose kernels divide an index?"""
-    spreading = steps_of(case, "conv_transpose", "fold")
-    return has_groups(case) or any(max(step.per_axis("stride")) > 1 for step in spreading)

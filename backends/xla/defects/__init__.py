@@ -2,6 +2,5 @@
 
 from stridewise.backends.entries import read_topics
 from stridewise.backends.torch.defects import conditions, detours, limits
-from stridewise.backends.xla.defects import kernels, views
 
-DEFECTS = read_topics(kernels, views, shared=(conditions, detours, limits))
+DEFECTS = read_topics(__name__, "kernels", "views", shared=(conditions, detours, limits))

@@ -92,11 +92,6 @@ def differentiates_a_dilated_pool(case: Case) -> bool:
     return bool(case.upstream) and any(max(step.per_axis("dilation")) > 1 for step in pools)
 
 
-def indexes_by_int32(case: Case) -> bool:
-    events = events_of(case, "index", "setitem", "index_put_")
-    return any(event.operands[name].dtype == "int32" for event in events for name in event.step.operands[1:])
-
-
 def crops_in_a_mode(case: Case) -> bool:
     pads = steps_of(case, "pad")
     return any(step["mode"] in ("reflect", "replicate") and min(step["pad"]) < 0 for step in pads)

@@ -20,10 +20,6 @@ _WRITES = {op.torch_name for op in OPERATIONS.values() if op.kind is Kind.WRITE 
 _VIEWS = {op.torch_name for op in OPERATIONS.values() if op.kind in (Kind.VIEW, Kind.METADATA)}
 
 
-def syncs(case: Case) -> bool:
-    return bool(case.options.get("sync"))
-
-
 def _asks_for_a_format(step: Step) -> bool:
     return step.op == "to" and step["memory_format"] != "preserve_format" and not step["copy"]
 

@@ -11,7 +11,7 @@ from user_schedules import relu_in_tiles
 import stridewise
 from benchmarks.detection import schedule_faults
 from stridewise import oracle
-from stridewise.backends.tvm.defects import blocks, primitives
+from stridewise.backends.tvm.defects import blocks, conditions
 from stridewise.backends.tvm.schedules.options import simpler_schedules
 from stridewise.case import files
 from stridewise.engine.judge import judge
@@ -165,4 +165,4 @@ def test_cropped_input_is_recognised_in_any_layout(shape, layout, crops):
     window = {"stride": 3, "padding": 1, "output_padding": 2, "layout": layout}
     arrays = np.ones(shape, "float32"), np.ones((1, 1, 1, 1), "float32")
     case = stridewise.trace(lambda x, weight: oracle.conv_transpose(x, weight, **window), *arrays)
-    assert primitives.crops_a_whole_input(case) is crops
+    assert conditions.crops_a_whole_input(case) is crops
