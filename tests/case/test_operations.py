@@ -11,6 +11,7 @@ import pytest
 from stridewise import oracle
 from stridewise.backends.tvm.lowering.table import lowering_of
 from stridewise.case import DTYPES, files
+from stridewise.case.features import Feature
 from stridewise.case.operations import OPERATIONS, Kind, Trait
 from stridewise.case.printing import OraclePrinter
 from stridewise.engine.drawing import draw_batch
@@ -94,3 +95,8 @@ def test_kind_says_whether_the_result_shares_storage(operation):
         assert bool(results) != operation.in_place
         if not operation.has(Trait.MAY_COPY):
             assert all((r.storage is source.storage) == (operation.kind is Kind.VIEW) for r in results)
+
+
+def test_a_missing_feature_is_explained_in_words():
+    assert Feature.GRAPH_BREAKS.lack == "it has no graph to break"
+    assert len({feature.lack for feature in Feature}) == len(Feature)

@@ -19,7 +19,15 @@ class Feature(StrEnum):
     @property
     def lack(self) -> str:
         """The reason to report when a backend without this feature is given a Case that needs it."""
-        return f'it lacks the feature "{self}"'
+        return {
+            Feature.MIXED_DTYPES: "it takes no input that shows its storage as another dtype",
+            Feature.SAME_OBJECT: "it takes no tensor object as two arguments",
+            Feature.PROGRAM_GRADIENTS: "it computes no gradients of whole programs",
+            Feature.CUSTOM_OPERATORS: "it cannot call a custom operator of PyTorch's",
+            Feature.DYNAMIC_SHAPES: "it has no compile that serves several shapes",
+            Feature.GRAPH_BREAKS: "it has no graph to break",
+            Feature.COMPILED_STRIDES: "it is no compiler that promises the strides of its results",
+        }[self]
 
 
 # The option dynamic_shapes is True, or this: only the sizes that change between calls become symbols.
