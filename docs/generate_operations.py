@@ -1,14 +1,16 @@
 """The pages that restate the table of operations and the oracle's rules. docs/generate.py writes them."""
 
+import importlib
 import inspect
+import pkgutil
 import textwrap
 from itertools import chain
 
+from stridewise import oracle
 from stridewise.case.operations import OPERATIONS, Kind, Operation, Trait
 from stridewise.case.printing import literal
 from stridewise.oracle.arrays import FUNCTIONS
-from stridewise.oracle.arrays.convolution_checks import UNSPECIFIED
-from stridewise.oracle.errors import Rule
+from stridewise.oracle.errors import Rule, UndefinedCall
 
 NOTICE = "<!-- Written by docs/generate.py from {}. Edit that, and run it. -->\n"
 
@@ -54,36 +56,6 @@ nothing beyond the memory format |
 | `unfold` and `fold` refuse a size given as a tuple of one | it is repeated for each axis |
 | `max_pool` gives NaN for a window that holds one, and else the first of equal elements | nothing |
 | `avg_pool` of integers divides towards zero | nothing |
-"""
-
-# The calls for which the functions of oracle/ops raise UndefinedBehavior.
-UNDEFINED = """\
-- A write reaches one address twice, unless it accumulates by index, or it fills or assigns by index and \
-stores the same bits each time. For masked_fill_, the elements that it keeps count as stored.
-- A write reads an element from an address that it writes at another index.
-- A float that is NaN, infinite or out of range is converted to an integer.
-- resize_ reaches beyond the storage, which adds uninitialized memory.
-- Bytes other than 0 and 1 are viewed as bool.
-- dropout is in training, and its p is not 0.
-- A circular pad is wider than what cropping leaves, or reflect or replicate crops an axis to nothing.
-- A position is out of range where nothing is selected, which only some kernels check.
-- index_put_ gets a 0-d False beside other indices: the CPU's kernel writes as if it were True.
-- An empty index has the wrong shape or dtype, or a source or destination is 0-d while the other has axes. \
-Only some kernels check these.
-- The alpha of index_add is no value of the dtype.
-- The condition of where is uint8, which only some kernels check.
-- A foreach function reads or writes, at one place of its lists, what it writes at another.
-- An out= has another shape than the result. Or, unless the operation is element-wise, it repeats an \
-address or shares one with an operand, or it is of a third dtype when two are joined.
-- A bound of clamp is NaN: the result differs between versions of PyTorch.
-- The quotient of floor_divide or remainder is not finite, overflows, or rounds to another integer.
-- A float16 or bfloat16 tensor is multiplied or divided by a wider tensor of one element that is outside \
-its range: the CPU keeps that value, and a GPU rounds it first.
-- An arange of integers is given floats, or leaves its dtype's range.
-- A convolution in a Case has a weight that is not finite: kernels may multiply it by padding.
-- The input of argmax holds a NaN: PyTorch says which of equal maxima counts, but nothing about NaN.
-- The tensors of custom_shift_ have different shapes or dtypes, have no axis, or share an address.
-- An operand of matmul is empty, and the two are bool or differ in dtype.
 """
 
 REFERENCE = """\
@@ -145,15 +117,23 @@ def _sections() -> dict[str, list[Rule]]:
     return sections
 
 
+def _undefined_calls() -> list[UndefinedCall]:
+    found = []
+    for module in pkgutil.walk_packages(oracle.__path__, "stridewise.oracle."):
+        values = vars(importlib.import_module(module.name)).values()
+        found += [value for value in values if isinstance(value, UndefinedCall)]
+    return list(dict.fromkeys(found))
+
+
 def specification() -> str:
     lines = [NOTICE.format("the rules in oracle/") + SPECIFICATION.rstrip()]
     for title, section in _sections().items():
         lines += ["", f"## {title}", "", "| rule | requires that | basis |", "|---|---|---|"]
         lines += [f"| {rule.number} | {rule.text} | {rule.basis} |" for rule in section]
     lines += [OBSERVED_RESULTS, "## Not judged", ""]
-    lines += ["These raise `UndefinedBehavior`, and no backend is compared on them.", ""]
-    lines += [f"- {text}." for text in UNSPECIFIED]
-    return "\n".join([*lines, UNDEFINED])
+    lines += ["In these cases the oracle raises `UndefinedBehavior`, and no backend is compared.", ""]
+    lines += [f"- {call.text}" for call in _undefined_calls()]
+    return "\n".join(lines) + "\n"
 
 
 def _row(operation: Operation) -> str:

@@ -1,6 +1,7 @@
-"""The exceptions for calls that have no right answer, and the numbered rules that they cite."""
+"""The exceptions for calls that have no right answer, and the specification's sentences that they cite."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from enum import Enum
 
 
@@ -20,6 +21,25 @@ class UnsupportedOperation(AttributeError, NotImplementedError):
     """Raised for an operation that the oracle lacks. It is an AttributeError, so that hasattr() works."""
 
 
+def _cited(text: str, values: Mapping[str, object]) -> str:
+    listed = ", ".join(f"{name}={value}" for name, value in values.items())
+    return f"{text}; got {listed}" if values else text
+
+
+@dataclass(frozen=True)
+class UndefinedCall:
+    """A kind of call that has no single right result. docs/specification.md lists the text of each."""
+
+    text: str
+
+    def error(self, **values: object) -> UndefinedBehavior:
+        return UndefinedBehavior(_cited(self.text, values))
+
+    def raise_if(self, applies: object, **values: object) -> None:
+        if applies:
+            raise self.error(**values)
+
+
 # Where a rule comes from.
 DOCUMENTED = "documented"  # PyTorch's documentation states all of it
 OBSERVED = "observed"  # eager PyTorch behaves so
@@ -33,8 +53,7 @@ class Rule(Enum):
         self.number, self.text, self.basis = number, text, basis
 
     def cite(self, values: Mapping[str, object]) -> str:
-        listed = ", ".join(f"{name}={value}" for name, value in values.items())
-        return f"[{self.number}] {self.text}; got {listed}"
+        return _cited(f"[{self.number}] {self.text}", values)
 
     def error(self, **values: object) -> InvalidArgument:
         return InvalidArgument(self.cite(values), (self.number,))

@@ -9,7 +9,7 @@ import numpy as np
 from stridewise.oracle.arrays.accumulation import Array, is_numeric
 from stridewise.oracle.arrays.foreign import as_array
 from stridewise.oracle.arrays.sliding import Ints, Pairs, Window
-from stridewise.oracle.errors import InvalidArgument, Rule, UndefinedBehavior
+from stridewise.oracle.errors import InvalidArgument, Rule, UndefinedBehavior, UndefinedCall
 
 PerAxis = int | Sequence[int]
 Padding = int | Sequence[int | Sequence[int]]
@@ -57,10 +57,10 @@ class Checks:
             self._broken.setdefault(rule, {}).update(values)
         return bool(holds)
 
-    def specified(self, corner: str, holds: object, **values: object) -> bool:
+    def specified(self, corner: UndefinedCall, holds: object, **values: object) -> bool:
         """Unless `holds` is true, note that the call's result is undefined, for the reason `corner`."""
         if not holds:
-            self._unspecified.append(f"{corner}; got {', '.join(f'{k}={v}' for k, v in values.items())}")
+            self._unspecified.append(str(corner.error(**values)))
         return bool(holds)
 
     def finish(self) -> None:

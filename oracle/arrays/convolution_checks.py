@@ -4,21 +4,25 @@ from typing import Any
 
 from stridewise.oracle.arrays.arguments import MAX_RANK, Checks
 from stridewise.oracle.arrays.sliding import Ints, Window
-from stridewise.oracle.errors import Rule
+from stridewise.oracle.errors import Rule, UndefinedCall
 
-ZERO_EXTENT = "A conv_transpose with an output extent of 0 is accepted or refused by kernel and batch size"
-EMPTY_BATCH = (
-    "With batch 0, conv and conv_transpose skip the checks that their kernels make: an empty spatial axis, "
-    "a dilation of 0, too large an output_padding, and the dtypes"
+ZERO_EXTENT = UndefinedCall(
+    "a conv_transpose has an output extent of 0, which is accepted or refused by kernel and batch size"
 )
-ZERO_CHANNELS = "A conv with no input channels returns no output channels, whatever weight says"
-ZERO_DILATION = (
+EMPTY_BATCH = UndefinedCall(
+    "with batch 0, conv and conv_transpose skip the checks that their kernels make: an empty spatial axis, a "
+    "dilation of 0, too large an output_padding, and the dtypes"
+)
+ZERO_CHANNELS = UndefinedCall(
+    "a conv with no input channels returns no output channels, whatever weight says"
+)
+ZERO_DILATION = UndefinedCall(
     "oneDNN accepts a conv_transpose with a dilation of 0 on an axis where the kernel or the input has an "
     "extent of 1, and the other kernels refuse it"
 )
-BIAS_DTYPE = "A bias whose dtype is not the input's is converted by some kernels and refused by others"
-
-UNSPECIFIED: tuple[str, ...] = (ZERO_EXTENT, EMPTY_BATCH, ZERO_CHANNELS, ZERO_DILATION, BIAS_DTYPE)
+BIAS_DTYPE = UndefinedCall(
+    "a bias whose dtype is not the input's is converted by some kernels and refused by others"
+)
 
 
 class Convolution:

@@ -9,13 +9,15 @@ from stridewise.case.strides import (
     is_contiguous,
     suggested_format,
 )
-from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedBehavior
+from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedCall
 from stridewise.oracle.limits import check_size
 from stridewise.oracle.ops import joins, views
 from stridewise.oracle.ops.gradient import Arguments, Gradient, require_gradient
 from stridewise.oracle.strided.geometry import ShapeRule, preserved_strides, wrap_dim, wrap_dims
 from stridewise.oracle.strided.promotion import convert
 from stridewise.oracle.strided.storage import Strided
+
+_RANDOM = UndefinedCall("dropout in training is random unless p is 0; call eval() on the module")
 
 
 class CopyRule(Rule):
@@ -65,8 +67,7 @@ def to(input: Strided, dtype: str | None, memory_format: str, copy: bool) -> Str
 
 def dropout(input: Strided, p: float, training: bool) -> Strided:
     CopyRule.PROBABILITY.require(0 <= p <= 1, p=p)
-    if training and p:
-        raise UndefinedBehavior("dropout in training is random; call eval() on the module")
+    _RANDOM.raise_if(training and p)
     return input
 
 

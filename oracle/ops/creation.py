@@ -6,12 +6,15 @@ import numpy as np
 
 from stridewise.case.dtypes import FLOATS, numpy_dtype
 from stridewise.case.strides import Sizes
-from stridewise.oracle.errors import Rule, UndefinedBehavior
+from stridewise.oracle.errors import Rule, UndefinedCall
 from stridewise.oracle.limits import check_size
 from stridewise.oracle.ops import copies
 from stridewise.oracle.strided.geometry import ShapeRule
 from stridewise.oracle.strided.promotion import Scalar, convert, filled
 from stridewise.oracle.strided.storage import Strided
+
+_FLOAT_STEPS = UndefinedCall("an arange of integers is given floats")
+_OUT_OF_RANGE = UndefinedCall("an arange of integers leaves the range of its dtype")
 
 
 class CreateRule(Rule):
@@ -46,8 +49,7 @@ def arange(input: Strided, start: Scalar, end: Scalar, step: Scalar, dtype: str 
     """Return evenly spaced numbers: result[i] = start + i * step, for i below ceil((end - start) / step)."""
     integral = not any(isinstance(number, float) for number in (start, end, step))
     dtype = dtype or ("int64" if integral else "float32")
-    if not integral and dtype not in FLOATS:
-        raise UndefinedBehavior("an arange of integers is given floats")
+    _FLOAT_STEPS.raise_if(not integral and dtype not in FLOATS)
     forward = (step > 0 and end >= start) or (step < 0 and end <= start)
     valid = forward and math.isfinite((end - start) / step) and math.isfinite(step) and dtype != "bool"
     CreateRule.RANGE.require(valid, start=start, end=end, step=step, dtype=dtype)
@@ -55,6 +57,5 @@ def arange(input: Strided, start: Scalar, end: Scalar, step: Scalar, dtype: str 
     check_size((count,))
     if dtype not in FLOATS:
         limits, last = np.iinfo(dtype), start + max(count - 1, 0) * step
-        if min(start, last) < limits.min or max(start, last) > limits.max:
-            raise UndefinedBehavior(f"an arange leaves the range of {dtype}")
+        _OUT_OF_RANGE.raise_if(min(start, last) < limits.min or max(start, last) > limits.max, dtype=dtype)
     return Strided.holding(convert(start + np.arange(count) * step, dtype))

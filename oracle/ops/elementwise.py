@@ -9,7 +9,7 @@ import numpy as np
 
 from stridewise.case.dtypes import FLOATS, Array
 from stridewise.case.strides import Geometry
-from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedBehavior
+from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedCall
 from stridewise.oracle.limits import check_size
 from stridewise.oracle.ops.gradient import Arguments, Gradient, saves_input
 from stridewise.oracle.strided import overlap
@@ -30,6 +30,15 @@ from stridewise.oracle.strided.promotion import (
     result_dtype,
 )
 from stridewise.oracle.strided.storage import Strided, as_float64
+
+_NAN_BOUND = UndefinedCall("a bound of clamp is NaN, for which the versions of PyTorch differ")
+_DOUBTFUL_QUOTIENT = UndefinedCall(
+    "a quotient of floor_divide or remainder is not finite, overflows, or rounds to another integer"
+)
+_WIDE_FACTOR = UndefinedCall(
+    "a float16 or bfloat16 tensor is multiplied or divided by a wider tensor of one element that is outside "
+    "its range: the CPU keeps that value, and a GPU rounds it first"
+)
 
 
 class ElementRule(Rule):
@@ -105,7 +114,7 @@ def _scale(function: np.ufunc, dtype: str, input: Strided, other: Operand) -> St
     PyTorch's CPU kernel does not round an `other` tensor of one element either, but a GPU does.
     """
     if isinstance(other, Strided) and other.count == 1 and leaves_half_range(other.array.item(), dtype):
-        raise UndefinedBehavior(f"a factor or divisor of one element is outside the range of {dtype}")
+        raise _WIDE_FACTOR.error(dtype=dtype)
     return _map(function, dtype, input, other, exact_scalars=True)
 
 
@@ -130,8 +139,7 @@ def _divide_down(function: Callable[[Array, Array], Array], input: Strided, othe
             doubtful = (exact != rounded) | ~np.isfinite(exact) | ~np.isfinite(divisor)
         else:
             doubtful = (divisor == 0) | ((divisor == -1) & (dividend == np.iinfo(dtype).min))
-        if doubtful.any():
-            raise UndefinedBehavior("a quotient is not finite, overflows, or rounds to another integer")
+        _DOUBTFUL_QUOTIENT.raise_if(doubtful.any())
         return np.asarray(function(dividend, divisor))
 
     return _map(divide, dtype, input, other)
@@ -157,8 +165,7 @@ def clamp(input: Strided, min: Scalar | None, max: Scalar | None) -> Strided:
     ElementRule.A_BOUND.require(bounds, min=min, max=max)
     dtype = result_dtype(input, *bounds)
     ElementRule.NUMERIC.require(dtype != "bool", dtypes=(dtype,))
-    if any(map(math.isnan, bounds)):
-        raise UndefinedBehavior("a bound of clamp is NaN")
+    _NAN_BOUND.raise_if(any(map(math.isnan, bounds)))
     low, high = (None if bound is None else checked_scalar(bound, dtype) for bound in (min, max))
 
     def clip(values: Array) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from stridewise.case.dtypes import Array
 from stridewise.case.strides import Geometry, Sizes
-from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedBehavior
+from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedCall
 from stridewise.oracle.limits import check_size
 from stridewise.oracle.ops import masks, views, writes
 from stridewise.oracle.ops.views import ViewRule
@@ -17,6 +17,11 @@ from stridewise.oracle.strided.storage import Strided
 
 Index = tuple[Any, ...]
 _MASKS = ("bool", "uint8")  # PyTorch still takes uint8 as a mask, though it is deprecated
+
+_NOTHING_SELECTED = UndefinedCall("a position is out of range, but the selection is empty")
+_SCALAR_FALSE = UndefinedCall(
+    "index_put_ gets a 0-d False beside other indices: the CPU's kernel writes as if it were True"
+)
 
 
 class IndexRule(Rule):
@@ -99,8 +104,7 @@ def _select(input: Strided, tensors: dict[int, Strided]) -> _PickedElements:
     key: list[Array] = []
     for size, tensor in zip(input.shape[first:last], positions, strict=True):
         outside = tensor.array[(tensor.array < -size) | (tensor.array >= size)]
-        if outside.size and size and 0 in shape:
-            raise UndefinedBehavior("a position is out of range, but the selection is empty")
+        _NOTHING_SELECTED.raise_if(outside.size and size and 0 in shape)
         ViewRule.POSITION.require(not outside.size, position=outside[:1].tolist(), size=size)
         key.append(tensor.array.copy())
     aligned = (*(1,) * first, *picked, *(1,) * (input.rank - last))
@@ -157,7 +161,7 @@ def index_put_(input: Strided, indices: tuple[Strided, ...], values: Strided, ac
     elif all(mask.array for mask in scalar_masks):
         _put(input, tensors, values, accumulate)
     else:
-        raise UndefinedBehavior("a 0-d False stands beside other indices of index_put_")
+        raise _SCALAR_FALSE.error()
 
 
 def setitem(input: Strided, index: Index, value: Operand) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stridewise.case.dtypes import Array
-from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedBehavior
+from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedCall
 from stridewise.oracle.limits import check_size
 from stridewise.oracle.ops import copies, views, writes
 from stridewise.oracle.ops.elementwise import geometry_as
@@ -23,6 +23,8 @@ from stridewise.oracle.strided.promotion import (
 )
 from stridewise.oracle.strided.storage import Strided
 
+_BYTE_CONDITION = UndefinedCall("the condition of where is uint8, which only some kernels check")
+
 
 class MaskRule(Rule):
     BOOL_MASK = "ELEMENT-6", "the mask of masked_fill, masked_scatter or where is bool", DOCUMENTED
@@ -30,8 +32,7 @@ class MaskRule(Rule):
 
 
 def where(input: Strided, condition: Strided, other: Operand) -> Strided:
-    if condition.dtype == "uint8":
-        raise UndefinedBehavior("the condition of where is uint8, which is deprecated")
+    _BYTE_CONDITION.raise_if(condition.dtype == "uint8")
     MaskRule.BOOL_MASK.require(condition.dtype == "bool", dtype=condition.dtype)
     dtype = result_dtype(input, other)
     if not isinstance(other, Strided):

@@ -13,7 +13,7 @@ import numpy as np
 from stridewise.case.dtypes import FLOATS, Array, numpy_dtype
 from stridewise.case.strides import Sizes
 from stridewise.oracle.arrays.accumulation import round_to, widen
-from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedBehavior
+from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedCall
 from stridewise.oracle.limits import check_products, check_size
 from stridewise.oracle.ops.gradient import (
     Arguments,
@@ -28,6 +28,10 @@ from stridewise.oracle.strided.promotion import convert
 from stridewise.oracle.strided.storage import Strided
 
 Axes = int | Sizes | None
+
+_NAN_IN_ARGMAX = UndefinedCall("the input of argmax holds a NaN, about which PyTorch says nothing")
+_EMPTY_PRODUCT = UndefinedCall("an operand of matmul is empty, and the two are bool or differ in dtype")
+_UNLIKE_TENSORS = UndefinedCall("the tensors of custom_shift_ differ in shape or dtype, or have no axis")
 
 
 class NeighbourRule(Rule):
@@ -69,8 +73,7 @@ def amax(input: Strided, dim: Axes, keepdim: bool) -> Strided:
 def argmax(input: Strided, dim: int | None, keepdim: bool) -> Strided:
     NeighbourRule.NUMERIC.require(input.dtype != "bool", dtype=input.dtype)
     axes, values = _compared_axes(input, dim), widen(input.array)
-    if np.isnan(values).any():
-        raise UndefinedBehavior("the input of argmax holds a NaN")
+    _NAN_IN_ARGMAX.raise_if(np.isnan(values).any())
     return _result(np.argmax(values, axes[0] if len(axes) == 1 else None, keepdims=keepdim), "int64", input)
 
 
@@ -87,8 +90,7 @@ def matmul(input: Strided, other: Strided) -> Strided:
     batch = broadcast_shapes(input.shape[:-2], other.shape[:-2])
     shape = (*batch, *input.shape[-2:-1], *other.shape[1:][-1:])
     is_usual = input.dtype == other.dtype != "bool"
-    if not is_usual and not (input.count and other.count):
-        raise UndefinedBehavior("only some kernels of matmul check the dtypes of empty operands")
+    _EMPTY_PRODUCT.raise_if(not is_usual and not (input.count and other.count))
     NeighbourRule.DTYPES.require(input.dtype == other.dtype, input=input.dtype, other=other.dtype)
     NeighbourRule.NUMERIC.require(is_usual, dtype=input.dtype)
     check_size(shape)
@@ -101,8 +103,7 @@ def custom_copy(input: Strided) -> Strided:
 
 
 def custom_shift_(input: Strided, source: Strided) -> None:
-    if not input.rank or (input.shape, input.dtype) != (source.shape, source.dtype):
-        raise UndefinedBehavior("custom_shift_ takes two tensors of one shape and dtype, with an axis")
+    _UNLIKE_TENSORS.raise_if(not input.rank or (input.shape, input.dtype) != (source.shape, source.dtype))
     overlap.require_distinct_addresses(input)
     overlap.require_apart(input, source)
     input.array[..., 1:] = source.array[..., :-1]

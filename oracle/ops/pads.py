@@ -6,12 +6,15 @@ import numpy as np
 
 from stridewise.case.dtypes import Array
 from stridewise.case.strides import Sizes, format_strides, suggested_format
-from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedBehavior
+from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedCall
 from stridewise.oracle.limits import check_size
 from stridewise.oracle.ops import copies, views
 from stridewise.oracle.ops.gradient import Gradient, saves_input
 from stridewise.oracle.strided.promotion import Scalar, filled
 from stridewise.oracle.strided.storage import Strided
+
+_WIDER_THAN_CROP = UndefinedCall("a circular pad is wider than what cropping leaves of its axis")
+_CROPPED_AWAY = UndefinedCall("a reflect or replicate pad crops an axis to nothing")
 
 
 class PadRule(Rule):
@@ -74,13 +77,11 @@ def _check_axis(axis: _PaddedAxis, mode: str) -> None:
     widest = max(axis.before, axis.after)
     if mode == "circular":
         PadRule.WRAPS_ONCE.require(widest <= axis.extent and axis.padded >= 0, **values)
-        if widest > axis.kept or axis.kept < 0:
-            raise UndefinedBehavior("a circular pad is wider than what cropping leaves of its axis")
+        _WIDER_THAN_CROP.raise_if(widest > axis.kept or axis.kept < 0, **values)
         return
     if mode == "reflect":
         PadRule.REFLECTS_ONCE.require(widest < axis.extent, **values)
-    if axis.padded == 0:
-        raise UndefinedBehavior(f"a {mode} pad crops an axis to nothing")
+    _CROPPED_AWAY.raise_if(axis.padded == 0, **values)
     PadRule.CROP.require(axis.padded > 0, **values)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from stridewise.case.dtypes import FLOATS, Array, float_limits
 from stridewise.case.strides import Sizes
-from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedBehavior
+from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedCall
 from stridewise.oracle.limits import check_size
 from stridewise.oracle.ops import copies, views
 from stridewise.oracle.ops.gradient import Arguments, Gradient, require_gradient, saves_input
@@ -25,6 +25,11 @@ from stridewise.oracle.strided.promotion import Operand, Scalar, ValueRule, chec
 from stridewise.oracle.strided.storage import Strided
 
 _ANY_POSITIONS = ("int64", "int32")
+
+_NO_ELEMENTS = UndefinedCall("a position is out of range, but the tensor is empty")
+_EMPTY_INDEX = UndefinedCall("an empty index has the wrong shape or dtype, which only some kernels check")
+_ONE_SCALAR = UndefinedCall("only one of the destination and the source of an index_ operation is 0-d")
+_ODD_ALPHA = UndefinedCall("the alpha of index_add is no value of the dtype")
 
 
 class PositionRule(Rule):
@@ -48,8 +53,7 @@ def _positions(input: Strided, axis: int, index: Strided, dtypes: tuple[str, ...
     PositionRule.DTYPE.require(index.dtype in dtypes, dtype=index.dtype)
     size, positions = input.shape[axis], _with_an_axis(index).array.astype(np.int64)
     outside = positions[(positions < (-size if from_end else 0)) | (positions >= size)]
-    if outside.size and not input.count:
-        raise UndefinedBehavior("a position is out of range, but the tensor is empty")
+    _NO_ELEMENTS.raise_if(outside.size and not input.count)
     PositionRule.IN_RANGE.require(not outside.size, position=outside[:1].tolist(), size=size)
     return positions
 
@@ -60,8 +64,7 @@ def _elements(input: Strided, dim: int, index: Strided) -> tuple[Strided, Key]:
     axis, shape = wrap_dim(dim, input.rank), _with_an_axis(index).shape
     across = [d for d in range(input.rank) if d != axis]
     fits = len(shape) == input.rank and all(shape[d] <= input.shape[d] for d in across)
-    if not index.count and not (fits and index.dtype in _ANY_POSITIONS):
-        raise UndefinedBehavior("an empty index has the wrong shape or dtype")
+    _EMPTY_INDEX.raise_if(not index.count and not (fits and index.dtype in _ANY_POSITIONS))
     PositionRule.INDEX_SHAPE.require(fits, index=index.shape, shape=input.shape, dim=dim)
     key: list[Array] = list(np.indices(shape, sparse=True))
     key[axis] = _positions(input, axis, index, _ANY_POSITIONS, from_end=False)
@@ -114,8 +117,7 @@ def _scattered(index: Strided, src: Strided) -> Strided:
     """Return the part of `src` that a scatter reads, such as `src[:2, :3]` for an index of shape (2, 3)."""
     corner, shape = _with_an_axis(src), _with_an_axis(index).shape
     fits = corner.rank == len(shape) and all(n <= had for n, had in zip(shape, corner.shape, strict=True))
-    if not fits and not index.count:
-        raise UndefinedBehavior("an empty index has the wrong shape or dtype")
+    _EMPTY_INDEX.raise_if(not fits and not index.count)
     PositionRule.SRC_SHAPE.require(fits, index=index.shape, src=src.shape)
     return corner.restrided(shape, corner.strides)
 
@@ -138,8 +140,7 @@ def scatter_add_(input: Strided, dim: int, index: Strided, src: Strided) -> None
 
 def _source_slices(input: Strided, source: Strided, shape: Sizes) -> Strided:
     """Check that `source` has `shape`, that of the slices being written, and return it as at least 1-D."""
-    if source.rank != input.rank and 0 in (source.rank, input.rank):
-        raise UndefinedBehavior("only one of the destination and the source is 0-d")
+    _ONE_SCALAR.raise_if(source.rank != input.rank and 0 in (source.rank, input.rank))
     slices = _with_an_axis(source)
     PositionRule.SOURCE_SHAPE.require(slices.shape == shape, source=source.shape, slices=shape)
     return slices
@@ -166,8 +167,7 @@ def index_add_(input: Strided, dim: int, index: Strided, source: Strided, alpha:
     target, key, shape = _slices(input, dim, index)
     slices = _source_slices(input, source, shape)
     _check_operands(input, index, source)
-    if not _is_plain_factor(alpha, input.dtype):
-        raise UndefinedBehavior(f"the alpha of index_add is {alpha}, which is no value of {input.dtype}")
+    _ODD_ALPHA.raise_if(not _is_plain_factor(alpha, input.dtype), alpha=alpha, dtype=input.dtype)
     add_at(target, key, slices, index, alpha=alpha)
 
 

@@ -9,12 +9,15 @@ import numpy as np
 from stridewise.case.dtypes import Array, numpy_dtype
 from stridewise.case.strides import Sizes, format_strides, reach
 from stridewise.oracle.arrays.windows import tensor_unfold_backward
-from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedBehavior
+from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedCall
 from stridewise.oracle.limits import check_parts
 from stridewise.oracle.ops.gradient import Arguments, Gradient, require_gradient
 from stridewise.oracle.strided import overlap
 from stridewise.oracle.strided.geometry import ShapeRule, resolve_shape, view_strides, wrap_dim, wrap_dims
 from stridewise.oracle.strided.storage import Strided
+
+_NO_BOOLS = UndefinedCall("bytes other than 0 and 1 are viewed as bool")
+_UNINITIALIZED = UndefinedCall("resize_ reaches beyond the storage, which adds uninitialized memory")
 
 
 class ViewRule(Rule):
@@ -231,8 +234,7 @@ def view_dtype(input: Strided, dtype: str) -> Strided:
         offset, last, *outer = (number * old // new for number in scaled)
         shape, strides = (*shape[:-1], last), (*outer, 1)
     result = Strided(input.storage, dtype, offset, shape, strides)
-    if dtype == "bool" and result.array.view("uint8").max(initial=0) > 1:
-        raise UndefinedBehavior("bytes other than 0 and 1 are viewed as bool")
+    _NO_BOOLS.raise_if(dtype == "bool" and result.array.view("uint8").max(initial=0) > 1)
     return result
 
 
@@ -247,7 +249,7 @@ def resize_(input: Strided, shape: Sizes) -> None:
     if shape == input.shape:
         return
     if 0 not in shape and (input.offset + math.prod(shape)) * input.itemsize > input.storage.data.size:
-        raise UndefinedBehavior(f"resize_ to {shape} adds uninitialized memory to the storage")
+        raise _UNINITIALIZED.error(shape=shape)
     restride(as_strided, input, shape=shape, strides=format_strides(shape), storage_offset=None)
 
 

@@ -11,9 +11,13 @@ from stridewise.case.layouts import plain_layout
 from stridewise.case.strides import Sizes, format_strides, is_contiguous, suggested_format
 from stridewise.oracle import arrays
 from stridewise.oracle.arrays import convolution, pooling, windows
-from stridewise.oracle.errors import UndefinedBehavior
+from stridewise.oracle.errors import UndefinedCall
 from stridewise.oracle.ops.gradient import Gradient, maximum_backward, require_gradient, saves_input
 from stridewise.oracle.strided.storage import Strided, StridePromise, as_float64
+
+_WEIGHT_NOT_FINITE = UndefinedCall(
+    "a weight of a convolution in a Case is not finite: kernels may multiply it by padding"
+)
 
 
 def _in_layout(values: Array, src: str | None, dst: str | None) -> Array:
@@ -62,8 +66,7 @@ def _convolve(
     image = _in_layout(input.array, layout, plain_layout("NC", rank))
     kernel = _in_layout(weight.array, kernel_layout, plain_layout(kernel_axes, rank))
     values = function(image, kernel, None if bias is None else bias.array, **attributes)
-    if input.dtype in FLOATS and not np.isfinite(kernel).all():  # kernels may multiply it by padding
-        raise UndefinedBehavior("a weight of a convolution is not finite")
+    _WEIGHT_NOT_FINITE.raise_if(input.dtype in FLOATS and not np.isfinite(kernel).all())
     # A layout or uneven padding takes several calls in PyTorch, so no strides are promised.
     if layout or kernel_layout or np.asarray(attributes["padding"], object).ndim > 1:
         return Strided.unpromised(_in_layout(values, plain_layout("NC", rank), layout))

@@ -9,7 +9,7 @@ from stridewise.case.compound_steps import arguments_for_each, arguments_without
 from stridewise.case.dtypes import Array
 from stridewise.case.operations import Operation, Trait
 from stridewise.case.strides import is_expanded
-from stridewise.oracle.errors import InvalidArgument, Rule, UndefinedBehavior
+from stridewise.oracle.errors import InvalidArgument, Rule, UndefinedBehavior, UndefinedCall
 from stridewise.oracle.limits import charge
 from stridewise.oracle.ops import copies, views
 from stridewise.oracle.strided import overlap
@@ -17,6 +17,14 @@ from stridewise.oracle.strided.geometry import require_fit
 from stridewise.oracle.strided.overlap import Key
 from stridewise.oracle.strided.promotion import Operand, Scalar, ValueRule, category, checked_scalar, convert
 from stridewise.oracle.strided.storage import Storage, Strided, tensors_in
+
+_DIFFERENT_VALUES = UndefinedCall(
+    "an index or a view names one element twice, with different values; the elements that masked_fill_ keeps "
+    "count as stored"
+)
+_RESIZED_OUT = UndefinedCall("out has another shape than the result, and would be resized")
+_THIRD_DTYPE = UndefinedCall("tensors of several dtypes are joined into an out of yet another")
+_OUT_IS_OPERAND = UndefinedCall("out is also an operand, and the operation is not element-wise")
 
 
 class WriteRule(Rule):
@@ -54,7 +62,7 @@ def store(destination: Strided, key: Key, values: Array) -> None:
     elements[key] = wanted
     if (elements[key] != wanted).any():
         elements[key] = before
-        raise UndefinedBehavior("an index or a view names one element twice, with different values")
+        raise _DIFFERENT_VALUES.error()
 
 
 def assign_at(destination: Strided, key: Key, source: Strided, *selectors: Strided) -> None:
@@ -111,20 +119,18 @@ def into_out(operation: Operation, compute: Callable[..., Strided], /, **argumen
     out, operands = arguments["input"], arguments_without_out(arguments)
     sources = tensors_in(operands.values())
     result = compute(**operands)
-    if result.shape != out.shape:
-        raise UndefinedBehavior(f"out has the shape {out.shape}, and would be resized to {result.shape}")
+    _RESIZED_OUT.raise_if(result.shape != out.shape, out=out.shape, result=result.shape)
     if result.dtype != out.dtype:
         converts = operation.has(Trait.ARITHMETIC, Trait.JOINS) and operation.name != "clamp"
         fits = converts and category(result.dtype) <= category(out.dtype)
         WriteRule.OUT_DTYPE.require(fits, result=result.dtype, out=out.dtype)
         if operation.has(Trait.JOINS) and any(source.dtype != result.dtype for source in sources):
-            raise UndefinedBehavior("tensors of several dtypes are joined into an out of yet another")
+            raise _THIRD_DTYPE.error()
     if operation.has(Trait.ARITHMETIC):
         overlap.check_write(out, *sources)
     else:
         # Whether PyTorch notices an overlap here depends on the operation and on its fast paths.
-        if any(source is out for source in sources):
-            raise UndefinedBehavior("out is also an operand")
+        _OUT_IS_OPERAND.raise_if(any(source is out for source in sources))
         overlap.require_distinct_addresses(out)
         for source in sources:
             overlap.require_apart(out, source)

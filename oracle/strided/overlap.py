@@ -9,10 +9,17 @@ import numpy as np
 
 from stridewise.case.dtypes import Array
 from stridewise.case.strides import is_dense, is_expanded, reach
-from stridewise.oracle.errors import Rule, UndefinedBehavior
+from stridewise.oracle.errors import Rule, UndefinedCall
 from stridewise.oracle.strided.storage import Strided
 
 Key = tuple[Any, ...]  # a NumPy index of leading axes
+
+_REPEATED_ADDRESS = UndefinedCall(
+    "the destination holds an address twice, which only a fill or an assignment by index may do"
+)
+_DEPENDS_ON_ORDER = UndefinedCall("a write reads an address that it writes at another index")
+_NOT_APART = UndefinedCall("a write that is not element-wise reads an address that it writes")
+_RELATED = UndefinedCall("a foreach function reads or writes for one tensor what it writes for another")
 
 
 class OverlapRule(Rule):
@@ -115,7 +122,7 @@ def repeats_an_address(tensor: Strided) -> bool:
 
 def require_distinct_addresses(destination: Strided) -> None:
     if repeats_an_address(destination):
-        raise UndefinedBehavior(f"the destination {_describe(destination)} holds an address twice")
+        raise _REPEATED_ADDRESS.error(destination=_describe(destination))
 
 
 def _interleave(first: Strided, second: Strided) -> bool:
@@ -134,17 +141,10 @@ def _written_elements(destination: Strided, source: Strided, key: Key) -> Array 
     return np.asarray(read.any(-1)) if read.any() else None
 
 
-def _depends_on_order(destination: Strided, source: Strided) -> UndefinedBehavior:
-    return UndefinedBehavior(
-        f"the source {_describe(source)} is read at an address that is written at another index "
-        f"of the destination {_describe(destination)}"
-    )
-
-
 def require_apart(destination: Strided, source: Strided, key: Key = ()) -> None:
     """Raise UndefinedBehavior if `source` shares memory with any element of `destination[key]`."""
     if _written_elements(destination, source, key) is not None:
-        raise _depends_on_order(destination, source)
+        raise _NOT_APART.error(source=_describe(source), destination=_describe(destination))
 
 
 def require_unrelated(writes: Sequence[tuple[Strided, Sequence[Strided]]]) -> None:
@@ -166,8 +166,9 @@ def require_unrelated(writes: Sequence[tuple[Strided, Sequence[Strided]]]) -> No
             if is_written:
                 marks[...] = number
         for (number, tensor, _), marks in marked:
-            if (others := marks[(marks != 0) & (marks != number)]).size:
-                raise _depends_on_order(writes[others[0] - 1][0], tensor)
+            others = marks[(marks != 0) & (marks != number)]
+            if others.size:
+                raise _RELATED.error(used=_describe(tensor), written=_describe(writes[others[0] - 1][0]))
 
 
 def require_independent(destination: Strided, source: Strided) -> None:
@@ -179,7 +180,7 @@ def require_independent(destination: Strided, source: Strided) -> None:
         return
     same_width = source.itemsize == destination.itemsize
     if not same_width or (shared & (source.addresses() != destination.addresses())).any():
-        raise _depends_on_order(destination, source)
+        raise _DEPENDS_ON_ORDER.error(source=_describe(source), destination=_describe(destination))
 
 
 def check_write(destination: Strided, *sources: Strided) -> None:

@@ -6,12 +6,14 @@ from functools import reduce
 import numpy as np
 
 from stridewise.case.dtypes import FLOATS, Array, float_limits, numpy_dtype
-from stridewise.oracle.errors import Rule, UndefinedBehavior
+from stridewise.oracle.errors import Rule, UndefinedCall
 from stridewise.oracle.strided.storage import Strided
 
 Scalar = bool | int | float
 Operand = Strided | Scalar
 BOOL, INTEGER, FLOAT = range(3)  # the categories of dtypes, in the order of promotion
+
+_NO_INTEGER = UndefinedCall("a float that is NaN, infinite or out of range is converted to an integer")
 
 
 class ValueRule(Rule):
@@ -72,7 +74,7 @@ def convert(values: Array, dtype: str) -> Array:
             whole = np.trunc(values.astype(np.float64))
             limits = np.iinfo(target)
             if not np.all((whole >= limits.min) & (whole < float(limits.max + 1))):
-                raise UndefinedBehavior(f"a float outside the range of {dtype} is converted to it")
+                raise _NO_INTEGER.error(dtype=dtype)
         if dtype in ("float16", "bfloat16"):
             values = values.astype(np.float32)  # as PyTorch does, though it rounds twice
         return values.astype(target)

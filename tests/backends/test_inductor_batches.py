@@ -13,7 +13,7 @@ from stridewise.backends.registry import load_backend
 from stridewise.engine.drawing import draw_batch
 from stridewise.engine.judge import judge_leading
 from stridewise.engine.referee import Referee
-from stridewise.engine.search import SearchPlan, Search
+from stridewise.engine.search import Search, SearchPlan
 from stridewise.engine.worker.process import Worker
 
 

@@ -1,4 +1,6 @@
+import copy
 import json
+import pickle
 import tracemalloc
 from pathlib import Path
 
@@ -142,3 +144,14 @@ def test_failed_write_leaves_the_old_file(tmp_path):
         files.write_atomically(tmp_path / "case.json", "\ud800")
     assert [path.name for path in tmp_path.iterdir()] == ["case.json"]
     assert stridewise.replay(load_case(tmp_path / "case.json"), Right()).outcome == "pass"
+
+
+def test_a_case_cannot_be_changed_and_equals_its_copies():
+    case = load_case(FORMAT_1).with_options(knob=1)
+    for same in (case, copy.deepcopy(case), pickle.loads(pickle.dumps(case))):
+        assert {case: "found"}[same] == "found"
+        for mapping in (same.options, same.steps[0].arguments):
+            with pytest.raises(TypeError, match="cannot be changed"):
+                mapping["knob"] = 2
+            with pytest.raises(TypeError, match="cannot be changed"):
+                mapping.update(knob=2)

@@ -43,3 +43,9 @@ def test_an_operation_is_named_in_few_files(op):
     files = files_naming(op)
     assert "src/stridewise/case/operations.py" in files
     assert len(files) <= MOST_FILES, f"ask the table for a kind, a trait or a role instead: {files}"
+
+
+def test_each_undefined_call_of_an_operation_has_a_sentence_in_the_specification():
+    paths = [path for path in sources() if path.startswith(("oracle/ops/", "oracle/strided/"))]
+    with_own_message = [path for path in paths if "UndefinedBehavior(" in sources()[path]]
+    assert with_own_message == ["oracle/ops/gradient.py"], "define an UndefinedCall, and raise its error"

@@ -240,6 +240,7 @@ def test_same_padding_is_pytorchs_and_failures_shrink_within_it():
         ("unfold", {"layout": "NHWC"}, "has no layout"),
         ("conv2d", {"padding": "valid"}, '"same", an integer'),
         ("cat", {"padding": "same"}, "needs a window"),
+        ("max_pool2d", {"padding": "same", "dilation": 2}, "needs dilation=1"),
         ("conv2d", {"memory_format": "channels_last", "contiguous": True}, "excludes contiguous"),
         ("layout_transform", {"src": "NCHW", "dst": "OIHW"}, "same capital letters"),
         ("layout_transform", {"src": "NCHW4x"}, "without its capital"),

@@ -5,12 +5,12 @@ from functools import partial
 import numpy as np
 import pytest
 
+from stridewise.oracle.arrays import convolution_checks
 from stridewise.oracle.arrays.convolution import conv, conv_transpose, conv_transpose_backward
-from stridewise.oracle.arrays.convolution_checks import UNSPECIFIED
 from stridewise.oracle.arrays.layout import layout_transform, pixel_shuffle, pixel_unshuffle
 from stridewise.oracle.arrays.pooling import adaptive_avg_pool, adaptive_max_pool, avg_pool, max_pool
 from stridewise.oracle.arrays.windows import fold, tensor_unfold_backward, unfold, unfold_backward
-from stridewise.oracle.errors import InvalidArgument, Rule, UndefinedBehavior
+from stridewise.oracle.errors import InvalidArgument, Rule, UndefinedBehavior, UndefinedCall
 from stridewise.oracle.limits import TooLarge, size_limit
 
 
@@ -190,7 +190,8 @@ def test_unspecified_corners_are_not_judged_and_all_are_listed():
         with pytest.raises(UndefinedBehavior) as raised:
             call(**change)
         corners.add(str(raised.value).split("; got")[0])
-    assert corners == set(UNSPECIFIED)
+    listed = [value for value in vars(convolution_checks).values() if isinstance(value, UndefinedCall)]
+    assert corners == {call.text for call in listed}
 
 
 def test_a_broken_rule_outranks_an_unspecified_corner():
