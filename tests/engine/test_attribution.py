@@ -26,13 +26,13 @@ from stridewise.engine.equivalence import is_equivalent
 from stridewise.engine.referee import Referee
 from stridewise.engine.search import Search, SearchPlan
 from stridewise.engine.shrinker import Shrinker
-from stridewise.engine.worker.executor import LocalExecutor
+from stridewise.engine.worker.executor import Executor
 from stridewise.engine.worker.process import Worker
 from stridewise.strategies.changes.variations import refills
 
 
 def decide(case, *defects, backend=None):
-    return Referee.of(LocalExecutor(backend or Toy()), defects).run(case)
+    return Referee.of(Executor(backend or Toy()), defects).run(case)
 
 
 def excused_by(case, *defects, backend=None):
@@ -52,7 +52,7 @@ def test_exactly_the_cures_that_matter_are_named(case, ids):
 
 def test_a_pair_of_cures_that_helped_before_is_tried_first(monkeypatch):
     idle = [replace(PADDING, id=f"I{number}", cure=without_dilation_pass) for number in range(6)]
-    referee = Referee.of(LocalExecutor(backend := Toy()), [STRIDE, *idle, PADDING])
+    referee = Referee.of(Executor(backend := Toy()), [STRIDE, *idle, PADDING])
     assert referee.run(unfold(padding=2, stride=4)).attribution.ids == ("T1", "T2")
     runs, run = [], backend.run
     monkeypatch.setattr(backend, "run", lambda program, case: runs.append(case) or run(program, case))
@@ -94,7 +94,7 @@ def test_defect_that_depends_on_the_heap_is_tried_several_times():
 
     for erratic in (True, False):
         defect = replace(planted.STRIDE_DEFECT, hardware_dependent=erratic)
-        referee = Referee.of(LocalExecutor(ShowsEveryThirdTime()), [defect])
+        referee = Referee.of(Executor(ShowsEveryThirdTime()), [defect])
         assert referee.standings.is_present(defect) == erratic
 
 
@@ -108,7 +108,7 @@ def outdated_cure(original):
 )
 def test_entry_whose_cure_does_not_fit_falls_back_to_its_next_evidence(cure, fault):
     unfit = replace(STRIDE, cure=cure)
-    assert fault in Referee.of(LocalExecutor(Toy()), [unfit]).standings.cure_fault(unfit)
+    assert fault in Referee.of(Executor(Toy()), [unfit]).standings.cure_fault(unfit)
     assert excused_by(unfold(stride=4), unfit) == ((), None)
     assert excused_by(unfold(stride=4), replace(unfit, applies=planted.strided_unfold)) == ((), None)
     assert excused_by(unfold(stride=2), unfit) == (
@@ -215,7 +215,7 @@ def test_equivalence_covers_values_writes_and_sharing(detour, equivalent):
 def test_defect_that_only_the_emulator_sees_is_not_judged_on_a_device():
     defect = replace(planted.STRIDE_DEFECT, emulator_only=True)
     on_device, emulated = (
-        Referee.of(LocalExecutor(backend), [defect]).standings.of(defect)
+        Referee.of(Executor(backend), [defect]).standings.of(defect)
         for backend in (planted.Right(), planted.Emulated())
     )
     assert (on_device.status, on_device.present, "--emulate" in on_device.note) == ("not run", True, True)
@@ -241,14 +241,14 @@ def cure_padding_but_raise_on_others(original, case, result):
 
 
 def test_failure_is_not_shrunk_to_a_case_that_only_the_cures_make_fail():
-    referee = Referee.of(LocalExecutor(Toy()), [replace(PADDING, cure=cure_padding_but_raise_on_others)])
+    referee = Referee.of(Executor(Toy()), [replace(PADDING, cure=cure_padding_but_raise_on_others)])
     found = referee.run(unfold(stride=2))
     failure = Shrinker(referee, found).shrink(60)
     assert (failure.case, failure.verdict.symptom, failure.cured) == (found.case, "values", ())
 
 
 def test_with_all_cures_on_nothing_is_left_to_excuse():
-    referee = Referee.of(LocalExecutor(Toy()), Toy.known_defects)
+    referee = Referee.of(Executor(Toy()), Toy.known_defects)
     plain, cured = (
         Search(each, SearchPlan("test", 20)).run(strategies.cases("unfold1d")).counts
         for each in (referee, referee.with_all_cures())
@@ -288,7 +288,7 @@ def test_cure_gets_no_credit_for_what_a_new_build_repairs():
         def run(self, program, case):
             return super().run(None, program)
 
-    referee = Referee.of(LocalExecutor(KeepsOldData()), [STRIDE])
+    referee = Referee.of(Executor(KeepsOldData()), [STRIDE])
     (refilled,) = refills(unfold(), 1)
     assert [referee.run(case).outcome for case in (unfold(), refilled)] == ["pass", "mismatch"]
 
@@ -335,7 +335,7 @@ def test_cure_that_explained_the_last_failure_spares_the_halving():
             self.runs += 1
 
     idle = replace(PADDING, id="T3", cure=without_dilation_pass)
-    referee = Referee.of(LocalExecutor(backend := CountsRuns()), [idle, PADDING, STRIDE])
+    referee = Referee.of(Executor(backend := CountsRuns()), [idle, PADDING, STRIDE])
     assert referee.run(unfold(stride=4)).attribution.ids == ("T1",)
     backend.runs = 0
     assert referee.run(unfold(stride=5)).attribution.ids == ("T1",)
@@ -349,7 +349,7 @@ def test_entry_whose_twin_fails_too_excuses_nothing(monkeypatch):
     monkeypatch.setattr(toy_compiler, "stride_pass", lambda case, result: result.fill(-5))
     assert excused_by(unfold(stride=4), STRIDE) == (("T1",), "cure")
     assert excused_by(unfold(stride=4), entry) == ((), None)
-    standing = Referee.of(LocalExecutor(Toy()), [entry]).standings.of(entry)
+    standing = Referee.of(Executor(Toy()), [entry]).standings.of(entry)
     assert (standing.status, standing.surprise[0]) == ("twin fails", unfold())
 
 
@@ -417,7 +417,7 @@ def test_entry_knows_its_architectures_and_how_it_shows_on_a_gpu(architecture, s
 
     emulated, real = [Symptom("out-of-bounds read")], [Symptom("values")]
     entry = replace(STRIDE, min_architecture=80, symptoms=emulated, gpu_symptoms=real)
-    standing = Referee.of(LocalExecutor(OnDevice()), [entry]).standings.of(entry)
+    standing = Referee.of(Executor(OnDevice()), [entry]).standings.of(entry)
     assert (standing.status, standing.present) == (status, architecture != 75)
 
 
@@ -438,7 +438,7 @@ def test_wrong_result_that_a_cure_turns_into_a_known_refusal_is_excused_only_if_
 def test_cure_whose_pinned_case_is_most_alike_is_tried_first(monkeypatch):
     unlike = stridewise.trace(lambda x: x + 1, np.ones(2, "float32"))
     idle = [replace(PADDING, id=f"I{n}", cure=without_dilation_pass, pinned=unlike) for n in range(15)]
-    referee = Referee.of(LocalExecutor(backend := Toy()), [*idle, STRIDE])
+    referee = Referee.of(Executor(backend := Toy()), [*idle, STRIDE])
     assert referee.standings.is_curable(STRIDE)
     runs, run = [], backend.run
     monkeypatch.setattr(backend, "run", lambda program, case: runs.append(case) or run(program, case))

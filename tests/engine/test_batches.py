@@ -19,7 +19,7 @@ from stridewise.engine.drawing import draw_batch
 from stridewise.engine.judge import judge_leading
 from stridewise.engine.referee import Referee
 from stridewise.engine.search import Search, SearchPlan
-from stridewise.engine.worker.executor import LocalExecutor
+from stridewise.engine.worker.executor import Executor
 from stridewise.engine.worker.process import Worker
 from stridewise.oracle.analysis.rounding import tolerances
 from stridewise.oracle.interpreter import evaluate
@@ -134,19 +134,19 @@ def test_a_failure_beside_a_crash_counts_only_if_it_shows_alone(backend):
 
 
 def test_each_part_of_a_joined_program_counts():
-    findings = search(LocalExecutor(Right()), PLAIN, joined=1)
+    findings = search(Executor(Right()), PLAIN, joined=1)
     assert findings.matched == findings.counts.total() == 6
 
 
 def test_a_joined_program_that_fails_is_put_down_to_its_part():
-    findings = search(LocalExecutor(Wrong()), MIXED, joined=1)
+    findings = search(Executor(Wrong()), MIXED, joined=1)
     (failure,) = findings.failures
     assert (failure.case, findings.matched, findings.failed) == (MIXED[3], 6, 1)
     assert strided_unfold(failure.case)
 
 
 def test_a_failure_that_shows_only_in_a_joined_program_is_reported():
-    findings = search(LocalExecutor(WrongOnlyWhenJoined()), PLAIN[:4], joined=1)
+    findings = search(Executor(WrongOnlyWhenJoined()), PLAIN[:4], joined=1)
     (failure,) = findings.failures
     assert (failure.case, failure.recurs, findings.matched) == (joined(PLAIN[:4]), True, 4)
 
@@ -163,7 +163,7 @@ class AlsoWrongWhenJoined(Toy):
 def test_a_known_failure_of_a_part_hides_no_bug_of_the_joined_program(defect, backend, new_failures):
     cases = [unfold(stride=4), *PLAIN[:3]]
     plan = SearchPlan("test", len(cases), earlier=cases, shrink_seconds=0, joined=1)
-    findings = Search(Referee.of(LocalExecutor(backend()), [defect]), plan).run(strategies.cases("unfold"))
+    findings = Search(Referee.of(Executor(backend()), [defect]), plan).run(strategies.cases("unfold"))
     assert (findings.matched, findings.known, findings.failed) == (3, {"T1": 1}, new_failures)
     assert [len(failure.case.steps) for failure in findings.failures] == [
         4 if defect.cure else 3

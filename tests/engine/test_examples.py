@@ -10,7 +10,7 @@ from stridewise.backends.registry import BUILT_IN, load_backend
 from stridewise.engine.judge import judge
 from stridewise.engine.shrinker import Failure
 from stridewise.engine.worker.examples import example_for
-from stridewise.engine.worker.executor import LocalExecutor
+from stridewise.engine.worker.executor import Executor
 from stridewise.oracle import tensor
 from stridewise.oracle.interpreter import evaluate
 from stridewise.report.failures.record import failure_record
@@ -32,7 +32,7 @@ class KeepsItsExample(planted.Right):
 
 
 def record_of(backend, case):
-    executor = LocalExecutor(backend)
+    executor = Executor(backend)
     verdict = judge(executor, case)
     assert verdict.symptom == "values", verdict
     return failure_record(Failure(case, verdict), executor)
@@ -54,7 +54,7 @@ def test_plain_backend_that_keeps_its_example_fails():
 )
 def test_backend_may_compile_the_data_in(saying_so):
     backend = type("OnPurpose", (KeepsItsExample,), saying_so)()
-    assert judge(LocalExecutor(backend), DOUBLING).outcome == "pass"
+    assert judge(Executor(backend), DOUBLING).outcome == "pass"
 
 
 def test_only_the_data_in_the_key_stay():
@@ -134,7 +134,7 @@ def test_script_with_an_example_passes_where_the_backend_is_right(name, capsys):
 
     base = np.arange(4, dtype="float32")
     shared = trace(lambda x, y: x.add_(1) * y, base[:2], base[2:])
-    executor = LocalExecutor(load_backend(name))
+    executor = Executor(load_backend(name))
     executor.backend.preload()
     for case in (trace(lambda x: x * 2, base), shared):
         verdict = wrong_verdicts(case, ["values"])[0]

@@ -15,7 +15,7 @@ from stridewise.backends.registry import BUILT_IN, BuiltIn
 from stridewise.engine import installation
 from stridewise.engine.memory import DefectCache
 from stridewise.engine.referee import Referee
-from stridewise.engine.worker.executor import LocalExecutor
+from stridewise.engine.worker.executor import Executor
 from stridewise.report.notes import conclusion, notes
 from stridewise.report.summary import Report
 from stridewise.suite.recording import check_entry
@@ -57,7 +57,7 @@ def site(tmp_path, monkeypatch):
 
 def new_referee(entry=ENTRY, name="toy", run_folder=None, device="cpu"):
     """Return the referee that a new process would have."""
-    executor = LocalExecutor(Counting())
+    executor = Executor(Counting())
     executor.backend.device = device
     return Referee.of(executor, [entry], DefectCache(executor, name, run_folder))
 
@@ -141,7 +141,7 @@ def test_wrong_entry_is_examined_again_in_each_run_but_once_in_a_run(changes, tm
 
 def test_concurrent_processes_share_one_examination_and_survive_damage(tmp_path):
     (tmp_path / "cache").write_text("no folder can be made here")
-    executors = [LocalExecutor(Counting()) for _ in range(4)]
+    executors = [Executor(Counting()) for _ in range(4)]
     referees = [Referee.of(each, [ENTRY], DefectCache(each, "toy", tmp_path)) for each in executors]
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(lambda referee: referee.standings.is_present(ENTRY), referees))

@@ -16,7 +16,7 @@ from stridewise.engine import shrinker as shrinking
 from stridewise.engine.drawing import draw_with_redraws
 from stridewise.engine.referee import Referee
 from stridewise.engine.search import Search, SearchPlan
-from stridewise.engine.worker.executor import LocalExecutor
+from stridewise.engine.worker.executor import Executor
 from stridewise.engine.worker.process import Worker
 from stridewise.strategies.draw import choices
 from stridewise.strategies.properties import PROPERTIES
@@ -44,7 +44,7 @@ class Recording(planted.Right):
 
 def search(backend, strategy=UNFOLDS, examples=40, **plan):
     return Search(
-        Referee.of(LocalExecutor(backend), backend.known_defects), SearchPlan("test", examples, **plan)
+        Referee.of(Executor(backend), backend.known_defects), SearchPlan("test", examples, **plan)
     ).run(strategy)
 
 
@@ -181,7 +181,7 @@ def test_new_bug_after_a_known_defect_still_fails():
 
 
 def test_known_defect_fails_when_asked():
-    referee = Referee.of(LocalExecutor(planted.Wrong()), [planted.STRIDE_DEFECT])
+    referee = Referee.of(Executor(planted.Wrong()), [planted.STRIDE_DEFECT])
     findings = Search(replace(referee, excuses=lambda defect: False), SearchPlan("test", 40)).run(UNFOLDS)
     assert [failure.attribution.ids for failure in findings.failures] == [("P1",)]
 
@@ -329,7 +329,7 @@ def strategy_that_notes_who_draws(inside_hypothesis):
 def test_hypothesis_draws_and_shrinks_just_in_deep_and_timed_runs(options, by_hypothesis):
     options, backend, inside = RunOptions(**options, max_failures=1), planted.Wrong(), set()
     plan = search_plan(plan_jobs(["planted_backends:Wrong"], options, 1)[0], backend, options)
-    findings = Search(Referee.of(LocalExecutor(backend)), plan).run(strategy_that_notes_who_draws(inside))
+    findings = Search(Referee.of(Executor(backend)), plan).run(strategy_that_notes_who_draws(inside))
     assert_minimal(*findings.failures)
     assert inside == {by_hypothesis}
 

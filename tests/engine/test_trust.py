@@ -18,7 +18,7 @@ from stridewise.engine.judge import judge
 from stridewise.engine.referee import Referee
 from stridewise.engine.search import Search, SearchPlan
 from stridewise.engine.verdict import ADAPTER_LIMIT
-from stridewise.engine.worker.executor import LocalExecutor
+from stridewise.engine.worker.executor import Executor
 from stridewise.engine.worker.process import Worker
 from stridewise.strategies.properties import PROPERTIES
 
@@ -30,7 +30,7 @@ def verdict_of_raising(error):
         def spoil(self, observed):
             raise error
 
-    return judge(LocalExecutor(Raises()), unfold(stride=2))
+    return judge(Executor(Raises()), unfold(stride=2))
 
 
 def test_wrong_value_seen_once_after_a_known_defect_is_a_failure(tmp_path):
@@ -99,7 +99,7 @@ def test_refusal_that_kills_the_device_is_a_failure():
                 raise RuntimeError("CUDA error: device-side assert triggered")
             return super().run(program, case)
 
-    verdict = judge(LocalExecutor(LosesItsContext()), INVALID)
+    verdict = judge(Executor(LosesItsContext()), INVALID)
     assert verdict.outcome == "error"
     assert verdict.control.steps[0].op == "unfold"
 
@@ -110,7 +110,7 @@ def test_import_error_is_no_refusal():
             if case.structure == INVALID.structure:
                 import the_module_of_error_messages  # noqa: F401
 
-    assert judge(LocalExecutor(LacksAModule()), INVALID).symptom == "ModuleNotFoundError"
+    assert judge(Executor(LacksAModule()), INVALID).symptom == "ModuleNotFoundError"
 
 
 @pytest.mark.parametrize("prop", [p for p in PROPERTIES if p.rules], ids=lambda prop: prop.family)
@@ -123,7 +123,7 @@ def test_each_invalid_case_is_followed_by_a_valid_one(prop):
             self.answered += 1
             return observed
 
-    executor, cases = LocalExecutor(Counts()), draw_batch(prop.strategy(["float32"], {}), 1)
+    executor, cases = Executor(Counts()), draw_batch(prop.strategy(["float32"], {}), 1)
     assert {judge(executor, case).outcome for case in cases} == {"pass"}
     assert executor.backend.answered == len(cases)
 
@@ -138,7 +138,7 @@ def test_malformed_observation_is_the_adapters_fault(fields):
         def spoil(self, observed):
             return replace(observed, **fields)
 
-    verdict = judge(LocalExecutor(Malformed()), unfold(stride=2))
+    verdict = judge(Executor(Malformed()), unfold(stride=2))
     assert (verdict.outcome, verdict.symptom) == ("error", ADAPTER_LIMIT)
 
 
@@ -204,7 +204,7 @@ def test_dtype_that_the_device_lacks_is_unsupported():
         def start(self):
             return Environment("gpu", missing_dtypes=("float32",))
 
-    assert str(judge(LocalExecutor(NoFloat32()), unfold())) == "unsupported: the device has no float32"
+    assert str(judge(Executor(NoFloat32()), unfold())) == "unsupported: the device has no float32"
 
 
 def test_worker_can_be_used_again_after_ctrl_c_during_its_start(tmp_path):

@@ -15,7 +15,7 @@ from stridewise import oracle, strategies
 from stridewise.backends import BackendUnavailable
 from stridewise.engine.drawing import draw_batch
 from stridewise.engine.judge import judge, judge_leading
-from stridewise.engine.worker.executor import LocalExecutor
+from stridewise.engine.worker.executor import Executor
 from stridewise.engine.worker.process import Worker
 
 
@@ -63,7 +63,7 @@ def test_running_ahead_blames_the_right_case(backend, outcome):
     assert outcomes == ["pass", "pass", outcome, "pass", outcome, "pass"]
 
 
-@pytest.mark.parametrize("executor", [Worker, LocalExecutor])
+@pytest.mark.parametrize("executor", [Worker, Executor])
 def test_backend_may_reuse_the_arrays_that_it_returned(executor):
     class Recycles(planted.Right):
         workspace = np.empty(64, "f4")
@@ -119,11 +119,11 @@ def test_output_of_earlier_cases_is_not_among_the_last_words():
 
 
 def test_fallback_names_the_ops():
-    assert judge(LocalExecutor(planted.FallsBack()), unfold_case()).fallbacks == ("aten::im2col",)
+    assert judge(Executor(planted.FallsBack()), unfold_case()).fallbacks == ("aten::im2col",)
 
 
 def test_unsupported_is_said_before_running():
-    verdict = judge(LocalExecutor(planted.Declines()), unfold_case())
+    verdict = judge(Executor(planted.Declines()), unfold_case())
     assert (verdict.outcome, verdict.message) == ("unsupported", "it can do nothing")
 
 
@@ -138,7 +138,7 @@ def test_gradient_may_alias_but_the_output_may_not():
     backend = SharesWithUpstream()
     for storages, outcome in (([0, 1, 2, 1], "pass"), ([0, 1, 1, 2], "mismatch")):
         backend.storages = storages
-        assert judge(LocalExecutor(backend), case).outcome == outcome
+        assert judge(Executor(backend), case).outcome == outcome
 
 
 def test_wrong_strides_are_a_mismatch():
@@ -147,7 +147,7 @@ def test_wrong_strides_are_a_mismatch():
             return replace(super().run(program, case), strides=[(2, 1)])
 
     case = stridewise.trace(lambda x: x.t().clone(), np.ones((2, 3), "f4"))
-    assert judge(LocalExecutor(Restrides()), case).symptom == "strides"
+    assert judge(Executor(Restrides()), case).symptom == "strides"
 
 
 @pytest.mark.parametrize(
@@ -157,13 +157,13 @@ def test_wrong_strides_are_a_mismatch():
 def test_invalid_arguments_must_be_refused_by_those_who_enforce_the_rule(backend, outcome):
     valid = unfold_case()
     invalid = replace(valid, steps=(valid.steps[0].with_arguments(stride=(0,)),))
-    assert judge(LocalExecutor(backend()), invalid).outcome == outcome
+    assert judge(Executor(backend()), invalid).outcome == outcome
 
 
 def test_bits_of_a_rounded_result_are_not_judged():
     def outcome(alpha):
         case = stridewise.trace(lambda x: x.add(x, alpha=alpha).view("int32"), np.arange(4, dtype="f4"))
-        return judge(LocalExecutor(planted.Right()), case).outcome
+        return judge(Executor(planted.Right()), case).outcome
 
     assert (outcome(0.1), outcome(2)) == ("unsupported", "pass")
 
@@ -172,7 +172,7 @@ def test_undefined_program_is_never_judged():
     case = stridewise.trace(lambda x: x[2::2].copy_(x[1:-1:2]), np.arange(7, dtype="f4"))
     smearing = case.steps[1].with_arguments(index=(slice(None, -2, 2),))
     with pytest.raises(oracle.UndefinedBehavior):
-        judge(LocalExecutor(planted.Right()), replace(case, steps=(case.steps[0], smearing, case.steps[2])))
+        judge(Executor(planted.Right()), replace(case, steps=(case.steps[0], smearing, case.steps[2])))
 
 
 def test_framework_that_cannot_be_imported_is_no_verdict():

@@ -11,7 +11,7 @@ import stridewise
 from stridewise.cli import main
 from stridewise.engine.baseline import read_baseline
 from stridewise.engine.judge import judge
-from stridewise.engine.worker.executor import LocalExecutor
+from stridewise.engine.worker.executor import Executor
 
 BACKEND = "planted_backends:Configured"
 OPTIONS = (f"--backend={BACKEND}", "--max-examples=30", "--shrink-time=0", "--baseline=b.json")
@@ -83,7 +83,7 @@ def test_backend_may_decline_a_case_while_it_builds():
         def build(self, case):
             raise stridewise.Unsupported("no windows")
 
-    verdict = judge(LocalExecutor(Picky()), unfold_case())
+    verdict = judge(Executor(Picky()), unfold_case())
     assert (verdict.outcome, verdict.message) == ("unsupported", "no windows")
 
 

@@ -23,15 +23,14 @@ from stridewise.checking.experiments import (
 )
 from stridewise.checking.mismatch import Mismatch, mismatch_of, warn_caller
 from stridewise.checking.options import Settings
-from stridewise.checking.workers import WorkerPool
 from stridewise.engine.findings import Findings
 from stridewise.engine.memory import DefectCache
 from stridewise.engine.referee import Referee
 from stridewise.engine.search import Search, SearchPlan
 from stridewise.engine.standing import Standings
 from stridewise.engine.verdict import Outcome
-from stridewise.engine.worker.executor import Executor, LocalExecutor
-from stridewise.engine.worker.process import Worker
+from stridewise.engine.worker.executor import Executor
+from stridewise.engine.worker.process import Worker, WorkerPool
 from stridewise.report.failures.saving import FailureLog, saved_cases
 from stridewise.report.progress import ProgressState, progress_line
 from stridewise.report.unchecked import is_far_too_few
@@ -117,8 +116,8 @@ class Check:
             return WorkerPool(self.backend, self.import_roots, self.settings.workers)
         if self.isolate is None:
             self.backend.preload()  # here, so that later checks need not import the framework again
-            return Worker(self.backend, forked=True)
-        return Worker(self.backend, self.import_roots) if self.isolate else LocalExecutor(self.backend)
+            return Worker(self.backend, self.import_roots, forked=True)
+        return Worker(self.backend, self.import_roots) if self.isolate else Executor(self.backend)
 
     def _referee(self, executor: Executor, stack: ExitStack) -> Referee:
         """Return a Referee that excuses only the user's own known defects, but also names the framework's."""
@@ -140,7 +139,7 @@ class Check:
             for failure in findings.failures if self.isolate is None else ():
                 if failure.undecided and failure.verdict.signature not in seen_in_fork:
                     seen_in_fork.add(failure.verdict.signature)
-                    if is_caused_by_fork(failure, executor, self.import_roots):
+                    if is_caused_by_fork(failure, executor):
                         if failure.verdict.outcome is Outcome.TIMEOUT:
                             warn_caller(
                                 f"{name} hangs in a fork of this process; isolate=False saves the wait"

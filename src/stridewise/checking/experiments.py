@@ -1,7 +1,6 @@
 """Reruns a failing Case of a user's kernel under other conditions, to find out what the failure needs."""
 
 import time
-from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from itertools import product
@@ -14,7 +13,7 @@ from stridewise.case import Case
 from stridewise.engine.judge import judge, judge_afresh, judge_undamaged
 from stridewise.engine.shrinker import Failure
 from stridewise.engine.verdict import MATCHED, Outcome, Verdict
-from stridewise.engine.worker.executor import Executor, LocalExecutor
+from stridewise.engine.worker.executor import Executor
 from stridewise.engine.worker.process import Worker
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.parameters import Parameters
@@ -29,7 +28,7 @@ class FalseAlarm(Exception):
     """The check itself caused a failure. The setting at fault has been changed, so the check starts anew."""
 
 
-def is_caused_by_fork(failure: Failure, fork: Executor, import_roots: Sequence[str]) -> bool:
+def is_caused_by_fork(failure: Failure, fork: Executor) -> bool:
     """Tell whether a failure seen in a forked worker is an exception or a hang that needs the fork to occur.
 
     A fork lacks the other threads of the user's process, so a right function can fail there. A crash or a
@@ -38,10 +37,10 @@ def is_caused_by_fork(failure: Failure, fork: Executor, import_roots: Sequence[s
     case, verdict = failure.case, failure.verdict
     if verdict.outcome is Outcome.ERROR:
         recurs = judge_afresh(fork, case).signature == verdict.signature
-        return recurs and judge(LocalExecutor(fork.backend), case).signature != verdict.signature
+        return recurs and judge(Executor(fork.backend), case).signature != verdict.signature
     if verdict.outcome is Outcome.TIMEOUT:
         try:
-            with closing(Worker(fork.backend, import_roots)) as new_process:
+            with closing(Worker(fork.backend, fork.import_roots)) as new_process:
                 return judge(new_process, case).outcome is not Outcome.TIMEOUT
         except (TypeError, BackendUnavailable):  # the function cannot be sent there
             return True

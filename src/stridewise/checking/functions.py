@@ -21,18 +21,16 @@ from stridewise.case.operations import Operation, Trait
 from stridewise.case.printing import is_default
 from stridewise.case.strides import format_strides
 from stridewise.case.validation import validate
-from stridewise.checking.arguments import require_signature, with_limits
 from stridewise.checking.driver import Check
 from stridewise.checking.experiments import FalseAlarm, with_stray_access
 from stridewise.checking.mismatch import Mismatch
-from stridewise.checking.options import Settings
-from stridewise.checking.workers import can_fork
+from stridewise.checking.options import Settings, require_signature, with_limits
 from stridewise.engine.referee import Referee
 from stridewise.engine.replaying import referee_for
 from stridewise.engine.shrinker import Failure
 from stridewise.engine.verdict import MATCHED, Outcome
-from stridewise.engine.worker.executor import Executor, LocalExecutor
-from stridewise.engine.worker.process import Worker
+from stridewise.engine.worker.executor import Executor
+from stridewise.engine.worker.process import Worker, can_fork
 from stridewise.oracle.interpreter import evaluate
 from stridewise.report.failures.explanation import explain
 from stridewise.report.failures.saving import FAILURES_DIR
@@ -183,6 +181,6 @@ def assert_matches(
         case = replace(case, buffers=tuple(map(_without_subnormals, case.buffers)))
     backend.guard_pages = isolate and backend.device == "cpu"
     while True:
-        executor: Executor = Worker(backend, backend.import_roots) if isolate else LocalExecutor(backend)
+        executor = Worker(backend, backend.import_roots) if isolate else Executor(backend)
         with suppress(FalseAlarm), closing(executor):
             return _require_match(Referee.of(executor), case)

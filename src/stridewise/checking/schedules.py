@@ -13,9 +13,8 @@ from stridewise.backends.function.importing import import_roots
 from stridewise.backends.tvm.schedules.user_backend import ScheduleBackend
 from stridewise.case import Case
 from stridewise.case.files import StrPath
-from stridewise.checking.arguments import require_signature, with_limits
 from stridewise.checking.driver import Check
-from stridewise.checking.options import Settings
+from stridewise.checking.options import Settings, require_signature, with_limits
 from stridewise.engine.verdict import Outcome
 from stridewise.report.failures.saving import FAILURES_DIR
 from stridewise.strategies.domain import Domain

@@ -6,7 +6,6 @@ from pathlib import Path
 from stridewise.case import Case
 from stridewise.case.files import write_atomically
 from stridewise.cli.statuses import FAILURE, OK
-from stridewise.diagnosing import located
 from stridewise.engine.referee import Decision, Referee
 from stridewise.engine.shrinker import Failure, Shrinker, as_users_see_it
 from stridewise.engine.verdict import Outcome
@@ -22,8 +21,9 @@ from stridewise.suite.runner import referee_under, started_worker
 def _investigated(referee: Referee, decision: Decision, arguments: argparse.Namespace) -> Failure:
     if arguments.shrink:
         return Shrinker(referee, decision).shrink(arguments.shrink)
-    failure = located(referee, decision) if arguments.locates or arguments.draft else Failure.of(decision)
-    return as_users_see_it(referee, failure)
+    if arguments.locates or arguments.draft:
+        return as_users_see_it(referee, Shrinker(referee, decision).located())
+    return as_users_see_it(referee, Failure.of(decision))
 
 
 def _try_on(name: str, case: Case, arguments: argparse.Namespace) -> bool:

@@ -1,19 +1,22 @@
-"""Makes a failing Case minimal within a time limit, and finds the single changes that make it pass."""
+"""Narrows a failure down: to a minimal Case, the changes that make it pass, and the stage at fault."""
 
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from stridewise.backends import Backend, BackendUnavailable
+from stridewise.backends.patches import Patch
 from stridewise.case import Case, InvalidCase
 from stridewise.case.validation import validate
 from stridewise.engine.attribution import Attribution, Defects
 from stridewise.engine.flaws import bug_key
-from stridewise.engine.judge import judge_afresh
-from stridewise.engine.locating import OutOfTime, can_locate, locate
+from stridewise.engine.judge import judge, judge_afresh, judge_undamaged
 from stridewise.engine.referee import Decision, Referee
 from stridewise.engine.verdict import MATCHED, Outcome, Verdict
+from stridewise.engine.worker.executor import Executor
+from stridewise.engine.worker.process import Worker
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
 from stridewise.strategies.changes.simplify import single_changes
@@ -25,6 +28,10 @@ Redraw = Callable[[Callable[[Case], bool]], None]
 _LOCATING_SHARE = 0.25  # of the time limit, kept for finding the stage at fault
 # The shares of the remaining time after which the first two phases of shrinking end.
 _SIMPLIFYING_UNTIL, _REDRAWING_UNTIL = 0.6, 0.8
+
+
+class OutOfTime(BaseException):
+    """The time for experiments on a failure is used up. As a BaseException, it also stops Hypothesis."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,25 @@ def as_users_see_it(referee: Referee, failure: Failure) -> Failure:
     if uncured.signature == failure.verdict.signature:
         return replace(failure, verdict=uncured)
     return replace(failure, cured=referee.cured)
+
+
+def locate(
+    executor: Executor, case: Case, cures: Sequence[Patch] = (), deadline: float = math.inf
+) -> str | None:
+    """Return the compiler stage at fault for a Case that fails with `cures` on, or None if none is found."""
+
+    def passes(*patches: Patch, environ: Mapping[str, str] | None = None) -> bool:
+        if time.monotonic() > deadline:
+            raise OutOfTime
+        if environ:
+            with contextlib.closing(Worker(executor.backend, executor.import_roots, environ)) as worker:
+                return judge(worker, case, [*cures, *patches]).outcome in MATCHED
+        return judge_undamaged(executor, case, [*cures, *patches]).outcome in MATCHED
+
+    try:
+        return executor.backend.locate(case, passes)
+    except (OutOfTime, BackendUnavailable):
+        return None
 
 
 def _broken_rules(case: Case) -> tuple[str, ...] | None:
@@ -184,6 +210,15 @@ class Shrinker:
         verdict = judge_afresh(self._executor, shrunk.case, self._referee.patches)
         return replace(shrunk, verdict=verdict) if bug_key(verdict) == self._key else None
 
+    def located(self) -> Failure:
+        """Return the failure as it is, with the compiler stage at fault."""
+        failure, patches = self._unshrunk, self._referee.patches
+        if not failure.recurs or failure.verdict.outcome is Outcome.TIMEOUT:
+            return failure
+        if not judge_afresh(self._executor, failure.case, patches).failed:  # any switch would seem to help
+            return replace(failure, recurs=False)
+        return replace(failure, stage=locate(self._executor, failure.case, patches))
+
     def shrink(self, seconds: float, redraw: Redraw | None = None) -> Failure:
         """Return the smallest failure that is found in this time, with the compiler stage at fault.
 
@@ -203,7 +238,8 @@ class Shrinker:
         # With the cures that were tried in vain still on, the Case may have another symptom.
         original = again if unshrunk.attribution.cures_tried else unshrunk.verdict
         self._begin(original)
-        share = 1 - _LOCATING_SHARE if can_locate(executor.backend) else 1
+        can_locate = type(executor.backend).locate is not Backend.locate
+        share = 1 - _LOCATING_SHARE if can_locate else 1
         confirmed = self._confirmed(self._smallest(share * seconds, redraw))
         if not confirmed:  # an earlier failure may have damaged the worker, so that right Cases failed too
             self._begin(original, afresh=True)

@@ -14,10 +14,9 @@ from stridewise.case import Case, Step
 from stridewise.case.arguments import refs_in
 from stridewise.checking.mismatch import Mismatch, mismatch_of
 from stridewise.engine.equivalence import is_equivalent
-from stridewise.engine.locating import OutOfTime
 from stridewise.engine.referee import Decision
 from stridewise.engine.replaying import referee_for
-from stridewise.engine.shrinker import Failure, Shrinker
+from stridewise.engine.shrinker import Failure, OutOfTime, Shrinker
 from stridewise.engine.verdict import MATCHED, Outcome
 from stridewise.models.collecting import Origin
 from stridewise.models.counts import ModelCounts

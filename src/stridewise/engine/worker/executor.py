@@ -1,9 +1,9 @@
-"""Defines the Executor protocol for running Cases on a backend, and LocalExecutor, which runs in-process."""
+"""Defines the Executor, which compiles and runs Cases on a backend in this process."""
 
 from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -18,31 +18,6 @@ from stridewise.engine.worker.failures import verdict_of_exception
 
 # What running a Case gives: the backend's results, or a Verdict if it raised, crashed or hung.
 Execution = Observation | Verdict
-
-
-class Executor(Protocol):
-    backend: Backend
-    runs_ahead: bool  # whether it pays to give `execute_ahead` more than one Case
-    failures: deque[Attempt]  # the latest failures since the last restart, which may have left state behind
-
-    def start(self) -> Environment: ...
-
-    def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Execution]:
-        """Compile and run the first Case, and as many more as fit into one short request, under `patches`."""
-
-    def misfit(self, patch: Patch) -> str | None:
-        """Return why the patch cannot be applied to this version of the framework, or None if it can."""
-
-    def script(self, case: Case) -> Reproducer | str | None:
-        """Return the backend's code that runs the Case in a standalone script, or None if it has none."""
-
-    def impatient(self) -> AbstractContextManager[None]:
-        """Return a context with a short timeout, so that a Case much slower than earlier ones is a hang."""
-
-    def restart(self) -> None:
-        """Discard the state that earlier Cases left in the backend, as far as possible."""
-
-    def close(self) -> None: ...
 
 
 def _well_formed(observed: object) -> Observation:
@@ -71,12 +46,17 @@ def applied(patches: Sequence[Patch]) -> Iterator[None]:
         yield
 
 
-class LocalExecutor:
-    runs_ahead = False  # the next run may overwrite the arrays of this one
+class Executor:
+    """Runs Cases on a backend in this process. Its subclass `Worker` does the same in another one."""
 
-    def __init__(self, backend: Backend) -> None:
-        self.backend = backend
-        self.failures: deque[Attempt] = deque(maxlen=0)  # damage to this process cannot be undone
+    # Whether `execute_ahead` can run several Cases. Here, a run may overwrite the arrays of the last one.
+    runs_ahead = False
+
+    def __init__(self, backend: Backend, import_roots: Sequence[str] = ()) -> None:
+        """`import_roots` are folders beyond sys.path that another process needs for the backend's code."""
+        self.backend, self.import_roots = backend, import_roots
+        # The latest failures whose damage a restart would undo. In this process it undoes none.
+        self.failures: deque[Attempt] = deque(maxlen=0)
         self._environment: Environment | None = None
         self._built: tuple[Hashable, Any] = (None, None)
 
@@ -104,9 +84,11 @@ class LocalExecutor:
             return verdict_of_exception(error, stage)
 
     def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Execution]:
+        """Compile and run the first Case, and as many more as fit into one short request, under `patches`."""
         return [self.execute(cases[0], patches)]
 
     def misfit(self, patch: Patch) -> str | None:
+        """Return why the patch cannot be applied to this version of the framework, or None if it can."""
         self.start()
         try:
             with applied([patch]):
@@ -115,15 +97,21 @@ class LocalExecutor:
             return plain_text(str(error))
 
     def script(self, case: Case) -> Reproducer | str | None:
+        """Return the backend's code that runs the Case in a standalone script, or None if it has none."""
         example = example_for(case, self.backend)
         reproducer = self.backend.reproducer(case, None if example == case else example)
         return reproducer or self.backend.script(example)
 
     def impatient(self) -> AbstractContextManager[None]:
+        """Return a context with a short timeout, so that a Case much slower than earlier ones is a hang."""
         return nullcontext()
 
     def restart(self) -> None:
+        """Discard the state that earlier Cases left in the backend, as far as possible."""
         self._built = (None, None)
 
     def close(self) -> None:
         self.restart()
+
+
+LocalExecutor = Executor

@@ -27,7 +27,7 @@ from stridewise.backends.function.backend import FunctionBackend
 from stridewise.backends.patches import Patch
 from stridewise.backends.protocol import Postponed
 from stridewise.case import Case
-from stridewise.engine.worker.executor import LocalExecutor, applied
+from stridewise.engine.worker.executor import Executor, applied
 
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 # No further Case of a request starts after this long, so a compiler gets them one at a time.
@@ -51,7 +51,7 @@ class Activity(ctypes.Structure):
         return cls.from_buffer(mmap.mmap(descriptor, 0))
 
 
-class _Server(LocalExecutor):
+class _Server(Executor):
     """Answers a Worker's requests, such as to run Cases, inside the child process."""
 
     def __init__(self, backend: Backend, activity: Activity, output: int) -> None:

@@ -1,5 +1,6 @@
-"""Runs a backend in another process, which may crash or hang without harm."""
+"""Runs a backend in other processes, which may crash or hang without harm."""
 
+import copy
 import fcntl
 import math
 import os
@@ -15,9 +16,10 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, cast
 
 import cloudpickle
@@ -26,8 +28,8 @@ from stridewise.backends import Backend, BackendUnavailable, Environment
 from stridewise.backends.patches import Patch
 from stridewise.backends.reproducer import Reproducer
 from stridewise.case import Case
-from stridewise.engine.verdict import Attempt, Outcome, Verdict
-from stridewise.engine.worker.executor import Execution
+from stridewise.engine.verdict import Outcome, Verdict
+from stridewise.engine.worker.executor import Execution, Executor
 from stridewise.engine.worker.failures import verdict_of_crash, verdict_of_hang
 from stridewise.engine.worker.host import Activity, serve_as_host
 
@@ -41,9 +43,18 @@ _FAILURES_REMEMBERED = 4
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TVM_NUM_THREADS"), "1"
 )
+_GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
 
 
-class Worker:
+def can_fork() -> bool:
+    """Tell whether a fork is safe: only on Linux, and if this process has not loaded XLA or opened a GPU."""
+    if sys.platform != "linux" or "jaxlib" in sys.modules or "torch_xla" in sys.modules:
+        return False
+    # A descriptor's link may vanish while they are listed, which `resolve` tolerates.
+    return not any(str(link.resolve()).startswith(_GPU_DEVICES) for link in Path("/proc/self/fd").iterdir())
+
+
+class Worker(Executor):
     """Runs Cases in another process, which is forked anew after a crash or a hang. See host.py."""
 
     runs_ahead = True
@@ -56,18 +67,16 @@ class Worker:
         *,
         forked: bool = False,
     ) -> None:
-        """`import_roots` are folders beyond sys.path that the backend's code needs.
+        """Prepare a worker, which starts on first use in a new Python with the added variables `environ`.
 
-        With `forked`, the backend runs in a fork of this process, made on first use, and not in a new Python.
+        With `forked`, the backend runs in a fork of this process instead.
         """
-        self.backend = backend
-        self.failures: deque[Attempt] = deque(maxlen=_FAILURES_REMEMBERED)
-        self._import_roots = import_roots
+        super().__init__(backend, import_roots)
+        self.failures = deque(maxlen=_FAILURES_REMEMBERED)
         self._environ = environ or {}
-        self._forked = forked
+        self.forked = forked
         self._host: int | None = None  # its process id
         self._child: Connection | None = None
-        self._environment: Environment | None = None
         self._first_peak = 0
         self._slowest = 0.0  # of the requests that were answered, in seconds
         self._patience = math.inf
@@ -90,7 +99,7 @@ class Worker:
 
     def _spawn_host(self, descriptors: Sequence[int]) -> int:
         """Start the host in a new Python, which gets these file descriptors. Return its process id."""
-        path_and_backend = pickle.dumps(([*sys.path, *self._import_roots], cloudpickle.dumps(self.backend)))
+        path_and_backend = pickle.dumps(([*sys.path, *self.import_roots], cloudpickle.dumps(self.backend)))
         # -P keeps a user's own modules from shadowing those that the host starts with.
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "stridewise.engine.worker.host", *map(str, descriptors)],
@@ -115,7 +124,7 @@ class Worker:
         fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)
         with far_end, tempfile.TemporaryFile() as shared:
             self._activity = Activity.in_file(shared.fileno())
-            if not self._forked:
+            if not self.forked:
                 return self._spawn_host([far_end.fileno(), shared.fileno()])
             # OpenMP keeps a pool of threads for each thread that has used it, and in a fork it would wait
             # for that pool for ever. A new thread has no pool yet.
@@ -259,3 +268,68 @@ class Worker:
                 self._reap_host()
             self._control.close()
             self._output.close()
+
+
+class WorkerPool(Executor):
+    """Spreads a list of Cases over several workers. All other work goes to the first one."""
+
+    runs_ahead = True
+
+    def __init__(self, backend: Backend, import_roots: Sequence[str], count: int) -> None:
+        super().__init__(backend, import_roots)
+        self.deadline = math.inf  # on time.monotonic(); after it, a list is cut short
+        self._workers = [Worker(copy.copy(backend), import_roots) for _ in range(count)]
+        for index, worker in enumerate(self._workers):
+            worker.backend.worker_index = index
+        self.failures = self._workers[0].failures
+        self._threads = ThreadPoolExecutor(count)  # each thread only waits for its worker's process
+
+    def start(self) -> Environment:
+        """Start all workers at once, and keep as many as the backend's devices can serve."""
+        if self._environment is None:
+            starts = [self._threads.submit(worker.start) for worker in self._workers]
+            self._environment = starts[0].result()
+            while len(self._workers) > max(self._environment.max_workers or len(starts), 1):
+                starts.pop().exception()
+                self._workers.pop().close()
+            for start in starts:
+                start.result()
+        return self._environment
+
+    def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Execution]:
+        """Run the Cases in parallel, and return results in order. A failure or the deadline ends it early."""
+        waiting = deque(enumerate(cases))
+        results: dict[int, Execution] = {}
+
+        def serve(worker: Worker) -> None:
+            with suppress(IndexError):
+                while True:
+                    position, case = waiting.popleft()
+                    result = results[position] = worker.execute(case, patches)
+                    if (isinstance(result, Verdict) and result.failed) or time.monotonic() > self.deadline:
+                        waiting.clear()
+
+        try:
+            list(self._threads.map(serve, self._workers[: len(cases)]))
+        finally:
+            waiting.clear()
+        return [results[position] for position in range(len(results))]
+
+    def misfit(self, patch: Patch) -> str | None:
+        return self._workers[0].misfit(patch)
+
+    def script(self, case: Case) -> Reproducer | str | None:
+        return self._workers[0].script(case)
+
+    def impatient(self) -> AbstractContextManager[None]:
+        return self._workers[0].impatient()
+
+    def restart(self) -> None:
+        for worker in self._workers:
+            worker.restart()
+
+    def close(self) -> None:
+        # After Ctrl-C a thread may still wait for a hung kernel. Closing its worker ends that wait.
+        for worker in self._workers:
+            worker.close()
+        self._threads.shutdown(wait=False)

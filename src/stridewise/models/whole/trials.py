@@ -10,9 +10,8 @@ from typing import Any
 from stridewise.backends import BackendUnavailable
 from stridewise.backends.function.importing import import_roots
 from stridewise.backends.patches import Patch
-from stridewise.checking.workers import can_fork
 from stridewise.engine.verdict import Outcome, Verdict
-from stridewise.engine.worker.process import Worker
+from stridewise.engine.worker.process import Worker, can_fork
 from stridewise.models.whole.comparing import Comparison
 from stridewise.models.whole.host import ModelHost, Target
 
@@ -26,13 +25,12 @@ class Trials(Worker):
     def __init__(self, host: ModelHost) -> None:
         self.host = host
         self._eager_seconds = _EAGER_TIMES_TIMEOUT * host.request.settings.timeout
-        self._roots = [*import_roots(host.request.build), *import_roots(type(host.backend))]
+        roots = [*import_roots(host.request.build), *import_roots(type(host.backend))]
         # A fork has the caller's custom operators and settings, which no pickle carries.
-        self._is_forked = can_fork()
-        if self._is_forked:
+        super().__init__(host, roots, forked=can_fork())
+        if self.forked:
             with warnings.catch_warnings(action="ignore"):
                 host.compiler.warm_up()
-        super().__init__(host, self._roots, forked=self._is_forked)
 
     def ask(self, target: Target, method: str, *arguments: Any) -> Any:
         """Prepare `target` in the worker and call a method of ModelHost. Return None if either fails."""
@@ -44,10 +42,10 @@ class Trials(Worker):
     def run(self, target: Target, *patches: Patch, environ: Mapping[str, str] | None = None) -> Comparison:
         """Compile a model or submodule and compare it with eager, in a new process if `environ` is given."""
         if environ is not None:
-            with closing(Worker(self.host, self._roots, environ)) as new_process:
+            with closing(Worker(self.host, self.import_roots, environ)) as new_process:
                 return self._run_on(new_process, target, patches)
         result = self._run_on(self, target, patches)
-        if result.verdict.outcome is Outcome.TIMEOUT and self._is_forked:
+        if result.verdict.outcome is Outcome.TIMEOUT and self.forked:
             # A tool may be waiting for threads that it had started in the caller, and that a fork lacks.
             with suppress(BackendUnavailable):
                 again = self.run(target, *patches, environ={})
