@@ -68,7 +68,7 @@ def test_each_planted_fault_of_the_example_is_caught(fault, symptom, tmp_path):
     with pytest.raises(stridewise.Mismatch, match=f"mismatch: ({symptom})") as caught:
         loaded(SOURCE.replace(old, new), tmp_path)["run_check"](shrink_time=0, max_examples=40, **SMALL)
     assert "emulated, not run on a GPU" in str(caught.value)
-    assert symptom == "values" or "launch: conv_transpose_kernel[" in str(caught.value)
+    assert "launch: conv_transpose_kernel[" in str(caught.value)
 
 
 @pytest.mark.parametrize(

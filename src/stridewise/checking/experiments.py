@@ -20,6 +20,7 @@ from stridewise.strategies.parameters import Parameters
 
 _ALLOCATOR_ALIGNMENT = 64  # PyTorch's, in bytes; NumPy's is less
 _VALUES_TRIED = 16  # of each tuning parameter
+_LAUNCHES_SHOWN = 8
 _PASSES, _FAILS, _DECLINED = "It passes", "It also fails", "It is declined"
 _UNTRIED = "There was no time to try it"
 
@@ -62,9 +63,11 @@ def with_stray_access(failure: Failure, executor: Executor) -> Failure:
     if not isinstance(backend, FunctionBackend):
         return failure
     if backend.triton.used:
-        failure = replace(
-            failure, notes=(*failure.notes, "Its Triton kernels were emulated, not run on a GPU.")
-        )
+        notes = [*failure.notes, "Its Triton kernels were emulated, not run on a GPU."]
+        if verdict.difference:  # a fault shows its launch itself
+            judge(executor, failure.case)
+            notes += [f"  launch: {launch}" for launch in backend.triton.latest_launches()[:_LAUNCHES_SHOWN]]
+        failure = replace(failure, notes=tuple(notes))
     if not failure.recurs or not verdict.failed or verdict.outcome is Outcome.TIMEOUT:
         return failure
     names = [*buffer_names(failure.case), *(["out"] if backend.out else [])]
