@@ -42,8 +42,7 @@ def with_data_written_out(statements: Iterable[str], case: Case, write: Callable
 
 def numbers_source(array: Array, *, short: bool = True) -> str:
     """Write an array's exact values as nested lists. If `short`, whole floats are written as integers."""
-    with np.errstate(invalid="ignore"):  # a signalling NaN
-        text = repr(python_numbers(array))
+    text = repr(python_numbers(array))
     return _NEEDLESS_FRACTION.sub("", text) if short else text
 
 

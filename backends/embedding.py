@@ -44,7 +44,9 @@ def helpers_for(source: str, *modules: str) -> list[str]:
     definitions = {name: node for module in modules for name, node in definitions_in(module).items()}
     needed: set[str] = set()
     pending = _names(ast.parse(source))
-    while pending := (pending & definitions.keys()) - needed:
-        needed |= pending
-        pending = {name for found in pending for name in _names(definitions[found])}
+    while pending:
+        name = pending.pop()
+        if name in definitions and name not in needed:
+            needed.add(name)
+            pending |= _names(definitions[name])
     return [ast.unparse(node).replace("\n\n", "\n") for name, node in definitions.items() if name in needed]

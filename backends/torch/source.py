@@ -1,6 +1,5 @@
 """Writes the steps of a Case as a Python function that calls torch."""
 
-import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from stridewise.case.features import steps_after_breaks
 from stridewise.case.layouts import Axis, parse_layout, plain_layout
 from stridewise.case.operations import Kind, Trait
 from stridewise.case.parts import repeated_objects
-from stridewise.case.printing import Printer, function_source, is_default, literal, tuple_items
+from stridewise.case.printing import OraclePrinter, block, function_source, is_default, literal, tuple_items
 from stridewise.case.strides import format_strides
 from stridewise.case.view_steps import view_steps
 
@@ -30,10 +29,13 @@ def _transform_layout(tensor: str, src: str, dst: str, pad_value: float = 0) -> 
         return sorted(layout, key=lambda axis: (names.index(axis.name), axis.factor is not None))
 
     tensor += f".permute({[old.index(axis) for axis in grouped(old)]})"
-    for dim in (names.index(axis.name) for axis in grouped(old) if axis.factor):
-        tensor += f".flatten({dim}, {dim + 1})"
-    for block in (axis for axis in reversed(grouped(new)) if axis.factor):
-        tensor = f"split_block({tensor}, {names.index(block.name)}, {block.factor}, {literal(pad_value)})"
+    for axis in grouped(old):
+        if axis.factor:
+            dim = names.index(axis.name)
+            tensor += f".flatten({dim}, {dim + 1})"
+    for axis in reversed(grouped(new)):
+        if axis.factor:
+            tensor = f"split_block({tensor}, {names.index(axis.name)}, {axis.factor}, {literal(pad_value)})"
     order = [grouped(new).index(axis) for axis in new]
     return f"{tensor}.permute({order}).clone(memory_format=torch.contiguous_format)"
 
@@ -55,14 +57,20 @@ def has_padding_pairs(step: Step) -> bool:
     return any(isinstance(pad, tuple) for pad in step.per_axis("padding"))
 
 
-class TorchPrinter(Printer):
+class TorchPrinter(OraclePrinter):
     """Writes steps with torch.nn.functional as F, and with the functions of composed.py."""
+
+    module = "torch"
+    functional = "F"
 
     def __init__(self, options: Mapping[str, Any] = {}) -> None:
         # The module whose 2-D unfold and fold are called.
         self.windows_from = "rewrites" if options.get("rewrites") else "F"
         # The arguments of convolutions and pools that are written as (n,) where they are n on every axis.
         self.lists_of_one = options.get("lists_of_one") or ()
+
+    def constant(self, name: str) -> str:
+        return f"torch.{name}"
 
     def expression(self, step: Step) -> str:
         if step.has(Trait.OPAQUE):
@@ -135,9 +143,8 @@ def _body(case: Case, returned: Iterable[str], after_each_step: Sequence[str] = 
 
 def program_source(case: Case, after_each_step: Sequence[str] = ()) -> str:
     """Write a function `program` that takes the Case's inputs and returns the tuple of its outputs."""
-    return function_source(
-        "program", (view.name for view in case.parameters), _body(case, case.outputs, after_each_step)
-    )
+    parameters = [view.name for view in case.parameters]
+    return function_source("program", parameters, _body(case, case.outputs, after_each_step))
 
 
 def is_row_major(view: Input) -> bool:
@@ -237,7 +244,7 @@ def flat_program_source(case: Case, return_buffers: bool) -> str:
 def as_module(program: str) -> str:
     """Turn the source of the function `program` into that of the class `Program`, which exporters take."""
     forward = program.replace("def program(", "def forward(self, ", 1)
-    return f"class Program(torch.nn.Module):\n{textwrap.indent(forward, '    ')}"
+    return block("class Program(torch.nn.Module):", [forward])
 
 
 def module_file(definition: str) -> str:

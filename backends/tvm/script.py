@@ -1,6 +1,5 @@
 """Chooses which statements of a TVM run a failure's script needs, and the device that it runs on."""
 
-import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -11,6 +10,7 @@ from stridewise.backends.reproducer import HowItFailed, Readout, Reproducer, Scr
 from stridewise.backends.tvm import cuda_emulator, statements
 from stridewise.backends.tvm.statements import CHECKS, EMULATED_ARCHITECTURE, choosing_device, choosing_target
 from stridewise.case import Case
+from stridewise.case.printing import block
 
 COMPANION = "emulated_cuda.py"
 # A script shows these symptoms by comparing results, so it needs a device but not the emulator's checks.
@@ -28,17 +28,12 @@ if find_spec("emulated_cuda"):  # beside this script, for a machine without a GP
     emulated_cuda.install_unless_gpu()"""
 _READING_ARCHITECTURE = 'arch = "sm_" + device.compute_version.replace(".", "")'
 _REPORTING_KERNEL_FAULTS = """\
-try:
-    with emulated_cuda.checked():
-{call}
 except emulated_cuda.KernelFault as fault:
     print(fault.evidence)
-    raise SystemExit(f"MISMATCH: {{fault}}")"""
+    raise SystemExit(f"MISMATCH: {fault}")"""
 _REPORTING_BAD_MODULES = """\
-try:
-    {check}
 except BadModule as bad:
-    raise SystemExit(f"MISMATCH: {{bad.symptom}}: {{bad}}")"""
+    raise SystemExit(f"MISMATCH: {bad.symptom}: {bad}")"""
 _INSTALL_UNLESS_GPU = '''\
 def install_unless_gpu():
     """Set TVM up for a real GPU if it can compile for one and finds one, and otherwise emulate it."""
@@ -77,16 +72,15 @@ class TvmReproducer(Reproducer):
     imports: Mapping[str, str] = field(default_factory=dict)  # those beside IMPORTS
 
     def parts_for(self, failure: HowItFailed) -> ScriptParts:
-        # The emulator reports this symptom too, if it sees such an access while the module runs.
-        is_host_access = failure.symptom == "host access to device memory"
-        is_found_by_emulator = is_host_access and "verification failed" not in failure.message
+        # A check of the module and the emulator can both report a host access to device memory.
+        failed_check = None if failure.by_emulator else CHECKS.get(failure.symptom)
         building = []
         for statement in self.building:
+            if statement == failed_check:
+                building += [block("try:", [statement]), _REPORTING_BAD_MODULES]
+                return self._parts([self._target()], building)
             if statement not in CHECKS.values():
                 building.append(statement)
-            elif statement == CHECKS.get(failure.symptom) and not is_found_by_emulator:
-                building.append(_REPORTING_BAD_MODULES.format(check=statement))
-                return self._parts([self._target()], building)
         if failure.stage == "build" and failure.symptom not in _FROM_A_CUDA_COMPILER:
             return self._parts([self._target()], building)
 
@@ -96,7 +90,7 @@ class TvmReproducer(Reproducer):
             return self._parts([device, self._target(), *inputs], [*building, *call])
         if not failure.stage and failure.symptom not in _WRONG_RESULTS:
             setup = [_ON_EMULATOR, device, choosing_target("cuda", EMULATED_ARCHITECTURE)]
-            call = [_REPORTING_KERNEL_FAULTS.format(call=textwrap.indent("\n".join(call), " " * 8))]
+            call = [block("try:", [block("with emulated_cuda.checked():", call)]), _REPORTING_KERNEL_FAULTS]
         elif self.emulated:  # the script may meet a real GPU of any architecture
             setup = [_ON_GPU_OR_EMULATOR, device, _READING_ARCHITECTURE, choosing_target("cuda", "arch")]
         else:

@@ -3,7 +3,6 @@
 They keep the Relax module in the variable `module`, and may call the functions of runtime.py.
 """
 
-import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ import numpy as np
 from stridewise.backends.data_source import data_call, numpy_source
 from stridewise.backends.tvm.lowering import MainSignature
 from stridewise.case import Case, numpy_dtype
+from stridewise.case.printing import block
 
 IMPORTS = {
     "np": "import numpy as np",
@@ -66,8 +66,7 @@ def compiling(kind: str, *, async_copy: bool = False) -> list[str]:
         ]
         checks = [CHECKS["no kernel"], CHECKS["host access to device memory"]]
     if async_copy:
-        block = textwrap.indent("\n".join(steps), "    ")
-        steps = [f"with tvm.transform.PassContext(config={{'tirx.use_async_copy': True}}):\n{block}"]
+        steps = [block("with tvm.transform.PassContext(config={'tirx.use_async_copy': True}):", steps)]
     return steps + checks
 
 

@@ -1,10 +1,10 @@
 """Writes a script that shows a failure on a real GPU, even if the failure was found in the emulator."""
 
-import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from stridewise.backends.reproducer import HowItFailed, Reproducer, ScriptParts
+from stridewise.case.printing import function_source
 
 # The symptoms that only the emulator reports. On a GPU they show, if at all, as wrong values.
 _FAULTS = ("data race", "out-of-bounds read", "out-of-bounds write", "undefined value")
@@ -29,6 +29,6 @@ class GpuReproducer(Reproducer):
             return replace(parts, setup=[*definitions, "\n".join([*self.settings, inputs]).strip()])
         results = f"return [{', '.join(result.array for result in parts.results)}]"
         call = [line for line in parts.call if "torch.cuda.synchronize" not in line]  # comparing waits too
-        body = textwrap.indent("\n".join([inputs, *call, results]).strip(), "    ")
-        setup = [*definitions, f"def run():\n{body}", "\n".join(self.settings)]
+        run = function_source("run", [], [*inputs.splitlines(), *call, results])
+        setup = [*definitions, run, "\n".join(self.settings)]
         return replace(parts, setup=setup, call=[_COMPARING_WITH_EAGER])

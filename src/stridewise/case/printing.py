@@ -34,7 +34,8 @@ def tuple_items(items: Iterable[str]) -> str:
 
 def python_numbers(array: Array) -> Any:
     """Convert an array to nested lists of Python numbers, which `tolist` does not do for bfloat16."""
-    return (array.astype(np.float64) if array.dtype.name in FLOATS else array).tolist()
+    with np.errstate(invalid="ignore"):  # converting a signalling NaN would warn
+        return (array.astype(np.float64) if array.dtype.name in FLOATS else array).tolist()
 
 
 def _index_item(item: Any) -> str:
@@ -60,15 +61,17 @@ def is_default(step: Step, name: str) -> bool:
     return all(type(entry) is type(default) and entry == default for entry in entries)
 
 
-class Printer:
-    """Writes steps as PyTorch code. Subclasses override `function` for convolutions, pools and the like."""
+class OraclePrinter:
+    """Writes steps as code for oracle.Tensor, which is how a Case is shown to people.
 
-    module = "torch"
-    functional = "F"
+    That code is nearly PyTorch's, so a subclass writes the programs of the torch backends.
+    """
+
+    module = functional = "oracle"
 
     def constant(self, name: str) -> str:
         """Return the source text for a dtype or a memory format."""
-        return f"torch.{name}"
+        return literal(name)
 
     def function(self, step: Step) -> str:
         return self._call_in_module(step)
@@ -105,7 +108,8 @@ class Printer:
             return self._call_in_module(without_out(step), f"out={step['input'].name}")
         if operation.has(Trait.NO_METHOD):
             return self._call_in_module(step)
-        tensor, *rest = arguments = self.arguments(step)
+        arguments = self.arguments(step)
+        tensor, *rest = arguments
         if operation.syntax and len(arguments) == len(operation.required):
             return operation.syntax.format_map(dict(zip(operation.required, arguments, strict=True)))
         if step.op == "to" and not rest:  # without an argument, PyTorch cannot choose an overload
@@ -121,17 +125,13 @@ class Printer:
         return f"{names} = {self.expression(step)}"
 
 
-class OraclePrinter(Printer):
-    """Writes steps as code for oracle.Tensor, which is how a Case is shown to people."""
-
-    module = functional = "oracle"
-
-    def constant(self, name: str) -> str:
-        return literal(name)
+def block(heading: str, statements: Iterable[str]) -> str:
+    """Write a compound statement: a heading such as "try:", and the statements indented below it."""
+    return "\n".join([heading, *statements]).replace("\n", "\n    ")
 
 
 def function_source(name: str, parameters: Iterable[str], body: Iterable[str]) -> str:
-    return "\n    ".join([f"def {name}({', '.join(parameters)}):", *body])
+    return block(f"def {name}({', '.join(parameters)}):", body)
 
 
 def buffer_source(number: int, buffer: Buffer) -> str:

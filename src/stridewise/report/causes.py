@@ -1,5 +1,6 @@
 """Groups the failures of a run by cause, so that a bug which many properties meet is reported once."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -55,14 +56,14 @@ def _headline(failure: FailureRecord, everyone: Iterable[FailureRecord]) -> str:
 
 
 def causes_in(entries: Iterable[Entry]) -> list[ReportedCause]:
-    smallest: dict[str, FailureRecord] = {}
-    places: dict[str, dict[str, None]] = {}
+    failures: dict[str, list[FailureRecord]] = defaultdict(list)
+    places: dict[str, list[str]] = defaultdict(list)
     for entry in entries:
         for failure in entry.get("failures", ()):
-            cause = cause_of(failure)
-            smallest[cause] = min(smallest.get(cause, failure), failure, key=lambda f: len(f.get("case", "")))
-            places.setdefault(cause, {})[path_of(entry)] = None
+            failures[cause_of(failure)].append(failure)
+            places[cause_of(failure)].append(path_of(entry))
+    smallest = {cause: min(met, key=lambda f: len(f.get("case", ""))) for cause, met in failures.items()}
     return [
-        ReportedCause(_headline(failure, smallest.values()), failure, list(places[cause]))
+        ReportedCause(_headline(failure, smallest.values()), failure, list(dict.fromkeys(places[cause])))
         for cause, failure in smallest.items()
     ]

@@ -15,6 +15,8 @@ from stridewise.report.unchecked import compared
 
 # From the mildest to the worst. A wrong result is worst, since nothing tells the user of it.
 _SEVERITIES = (Outcome.UNSUPPORTED, Outcome.ERROR, Outcome.TIMEOUT, Outcome.CRASH, Outcome.MISMATCH)
+_NOT_SEARCHED = ResultRecord(backend="", family="", property="")
+_NOT_RUN = PinnedRecord(backend="", defect="", status=Status.NOT_RUN)
 # The name of a list in Diff, and a line for that list.
 Change = tuple[str, str]
 
@@ -25,13 +27,18 @@ class Diff:
     fixed: list[str] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)
     not_checked: list[str] = field(default_factory=list)
-    is_inconclusive: bool = False  # the new run did not finish, or compared nothing where the old one did
+    doubts: list[str] = field(default_factory=list)  # the reasons why the comparison is inconclusive
+
+    @property
+    def is_inconclusive(self) -> bool:
+        return bool(self.doubts)
 
     def lines(self) -> list[str]:
         groups = {"new": self.new, "fixed": self.fixed, "changed": self.changed}
         listed = [f"{title}: {line}" for title, lines in groups.items() for line in lines]
         totals = ", ".join(f"{len(lines)} {title}" for title, lines in groups.items())
-        return [*listed, *(f"NOT CHECKED: {line}" for line in self.not_checked), totals]
+        listed += [f"NOT CHECKED: {line}" for line in self.not_checked + self.doubts]
+        return [*listed, totals]
 
 
 class _Tried(NamedTuple):
@@ -111,7 +118,8 @@ def _changes(before: ResultRecord, after: ResultRecord, old_exceptions: list[Fla
     old, new = _tried(before, after), _tried(after, before)
     old_failures = {tried.outcome for tried in old.values() if tried.is_failing}
     old_flaws = [flaw for tried in old.values() for flaw in tried.flaws]
-    old_causes, new_causes = ({f.get("cause") for f in r.get("failures", ())} for r in (before, after))
+    old_causes = {failure.get("cause") for failure in before.get("failures", ())}
+    new_causes = {failure.get("cause") for failure in after.get("failures", ())}
     has_new_cause = None not in old_causes | new_causes and not new_causes <= old_causes
 
     def is_like_an_old_failure(tried: _Tried) -> bool:
@@ -130,7 +138,7 @@ def _changes(before: ResultRecord, after: ResultRecord, old_exceptions: list[Fla
         if tried.is_failing and case not in old:
             untried = f"{tried.outcome}, like an old failure, where the old run did not try"
             changes.append(("not_checked", untried) if is_like_an_old_failure(tried) else ("new", str(tried)))
-    return Counter(filter(None, changes))
+    return Counter(change for change in changes if change)
 
 
 def _change_of_pinned(before: PinnedRecord, after: PinnedRecord) -> Change | None:
@@ -143,38 +151,44 @@ def _change_of_pinned(before: PinnedRecord, after: PinnedRecord) -> Change | Non
         return "new", "its pinned case fails again"
     was_wrong, is_wrong = (record.get("note", "").startswith(Outcome.MISMATCH) for record in (before, after))
     has_new_problem = after.get("problem") and not before.get("problem")
-    if (is_wrong and not was_wrong) or has_new_problem or old != new == Status.TWIN_FAILS:
+    twin_fails_now = new == Status.TWIN_FAILS and old != new
+    if (is_wrong and not was_wrong) or has_new_problem or twin_fails_now:
         return "new", f'"{old}" became "{new}": {after.get("note") or after.get("problem")}'
     return None if old in (new, Status.NOT_RUN) else ("changed", f'"{old}" became "{new}"')
 
 
+def _exceptions_met(report: Report, backend: str) -> list[Flaw]:
+    first_flaws = []
+    for result in report.results():
+        if result["backend"] == backend:
+            first_flaws += [flaws[0] for flaws in result.get("flaws", {}).values()]
+    return [flaw for flaw in first_flaws if flaw["kind"].startswith(Outcome.ERROR)]
+
+
 def diff_reports(old: Report, new: Report) -> Diff:
-    diff, doubts = Diff(), []  # a doubt is a reason why the comparison is inconclusive
+    diff = Diff()
     unmatched = {(result["backend"], path_of(result)): result for result in old.results()}
     old_pinned = {(record["backend"], record["defect"]): record for record in old.pinned}
     for backend in new.backends:
         name = backend.name
-        earlier = (result.get("flaws", {}) for result in old.results() if result["backend"] == name)
-        met = (flaws[0] for by_case in earlier for flaws in by_case.values())
-        exceptions = [flaw for flaw in met if flaw["kind"].startswith(Outcome.ERROR)]
+        exceptions = _exceptions_met(old, name)
         for after in backend.results:
-            before = unmatched.pop((name, path_of(after)), ResultRecord(backend="", family="", property=""))
+            before = unmatched.pop((name, path_of(after)), _NOT_SEARCHED)
             for (group, line), count in sorted(_changes(before, after, exceptions).items()):
                 getattr(diff, group).append(f"{name} {path_of(after)}: {line} ({counted(count, 'case')})")
             if compared(before) and not compared(after):
-                doubts.append(f"{name} {path_of(after)}: the new run compared nothing")
+                diff.doubts.append(f"{name} {path_of(after)}: the new run compared nothing")
         for record in backend.pinned:
-            not_run = PinnedRecord(backend="", defect="", status=Status.NOT_RUN)
-            if change := _change_of_pinned(old_pinned.get((name, record["defect"]), not_run), record):
-                getattr(diff, change[0]).append(f"{name} known defect {record['defect']}: {change[1]}")
+            if change := _change_of_pinned(old_pinned.get((name, record["defect"]), _NOT_RUN), record):
+                group, line = change
+                getattr(diff, group).append(f"{name} known defect {record['defect']}: {line}")
         if backend.results and not any(map(compared, backend.results)):
-            doubts.append(f"{name}: the new run compared nothing")
+            diff.doubts.append(f"{name}: the new run compared nothing")
+    diff.not_checked += [f"{name} {path}: the new report lacks it" for name, path in unmatched]
     if unmatched and len(unmatched) == len(old.results()):
-        doubts.append("the new run searched none of the old run's properties")
+        diff.doubts.append("the new run searched none of the old run's properties")
     if not new.results() and all(record["status"] == Status.NOT_RUN for record in new.pinned):
-        doubts.append("the new run tried no case")
+        diff.doubts.append("the new run tried no case")
     if new.incomplete:
-        doubts.append("the new run did not finish")
-    diff.not_checked += [*(f"{name} {path}: the new report lacks it" for name, path in unmatched), *doubts]
-    diff.is_inconclusive = bool(doubts)
+        diff.doubts.append("the new run did not finish")
     return diff

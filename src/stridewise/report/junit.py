@@ -31,10 +31,12 @@ def _test(backend: str, path: str, kind: type[Failure | Error | Skipped], reason
 
 def _test_of(entry: Entry, not_checked: str | None) -> TestCase:
     """Make the test of a property or a pinned Case. It has one result, since many readers show only one."""
-    backend, path, failures = entry["backend"], path_of(entry), entry.get("failures", [])
-    texts = [entry.get("problem"), *(failure.get("explanation") or failure["name"] for failure in failures)]
-    if any(texts):
-        test = _test(backend, path, Failure if failures else Error, "\n\n".join(filter(None, texts)))
+    backend, path = entry["backend"], path_of(entry)
+    texts = [failure.get("explanation") or failure["name"] for failure in entry.get("failures", ())]
+    if problem := entry.get("problem"):
+        texts.insert(0, problem)
+    if texts:
+        test = _test(backend, path, Failure if entry.get("failures") else Error, "\n\n".join(texts))
     elif failed := failed_cases([entry]):
         test = _test(backend, path, Failure, f"{failed} cases failed")
     else:

@@ -35,15 +35,19 @@ def _added(first: Any, second: Any, joins_texts: bool = False) -> Any:
 
     A flag is set if either is. Of two texts the first non-empty one is kept, unless `joins_texts` is true.
     """
-    if first is None or second is None:
-        return second if first is None else first
+    if first is None:
+        return second
+    if second is None:
+        return first
     if isinstance(first, dict):
         return {key: _added(first.get(key), second.get(key), joins_texts) for key in first | second}
     if isinstance(first, list):
         return list({repr(item): item for item in first + second}.values())
     if isinstance(first, str) and joins_texts:
         return _joined(first, second)
-    return first or second if isinstance(first, str | bool) else first + second
+    if isinstance(first, str | bool):
+        return first or second
+    return first + second
 
 
 def total(results: Iterable[Mapping[str, Any]], key: str = "counts") -> Counter[str]:

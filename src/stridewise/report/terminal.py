@@ -33,4 +33,8 @@ def summary_lines(report: Report, remarks: Sequence[str] = (), *, verbose: bool 
         remarks,
         conclusion(report, verbose=verbose),
     ]
-    return [plain_text(line) for paragraph in paragraphs if paragraph for line in ("", *paragraph)][1:]
+    lines = []
+    for paragraph in paragraphs:
+        if paragraph:
+            lines += [*map(plain_text, paragraph), ""]
+    return lines[:-1]

@@ -227,6 +227,11 @@ def test_fault_on_cuda_runs_on_the_emulator_beside_the_script(tmp_path):
     assert result.stdout.endswith("OK\n"), result.stderr
 
 
+def test_host_access_that_the_emulator_saw_is_looked_for_on_the_emulator():
+    verdict = Verdict(Outcome.MISMATCH, "host access to device memory", by_emulator=True)
+    assert "emulated_cuda.checked()" in script_for(installed("tvm-cuda"), shared_case(), verdict).source
+
+
 def test_wrong_value_on_cuda_runs_on_a_gpu_or_else_on_the_emulator(tmp_path):
     (verdict,) = wrong_verdicts(shared_case(), ("values",))
     result = run_without_stridewise(script_for(installed("tvm-cuda"), shared_case(), verdict), tmp_path)

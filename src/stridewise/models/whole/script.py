@@ -23,9 +23,10 @@ from stridewise.models.whole.comparing import Comparison
 from stridewise.models.whole.parts import code_of
 from stridewise.models.whole.rewriting import lines_of
 from stridewise.models.whole.runs import Aspect, ModelRun
+from stridewise.report.failures.script import heading
 
 _TEMPLATE = '''\
-# {message}
+{heading}
 {source}
 import copy
 import inspect
@@ -138,7 +139,8 @@ def _data(eager: ModelRun, options: Mapping[str, Any], calls: int) -> dict[str, 
 
     eager.reset()
     operators = [each for each in OPDEFS.values() if is_users(getattr(each._init_fn, "__globals__", {}))]
-    example, *given = map(eager.arguments, (1, *range(1, calls + 1)))
+    example = eager.arguments(1)
+    given = [eager.arguments(call) for call in range(1, calls + 1)]
     return {
         # They come first, since the model's code may name them only as torch.ops.library.name.
         "operators": operators,
@@ -170,7 +172,8 @@ def write_script(
     data_file = path.with_suffix(".pt").absolute()
     _save(_data(eager, compiler.keywords(options), calls), data_file)
     names = {re.split(r"\W", path)[0] for path in in_eager} - {"model", "args", "kwargs", "result"}
-    variables, limit = "".join(_VARIABLES.format(name=name) for name in sorted(names)), f"{allowance:.3g}"
+    variables = "".join(_VARIABLES.format(name=name) for name in sorted(names))
+    limit = f"{allowance:.3g}"
     if failure.verdict.outcome is Outcome.MISMATCH and not failure.witness:
         variables, limit = _EVERYTHING, _GROSS_ERROR
         in_eager = in_compiled = ("everything",)
@@ -180,7 +183,7 @@ def write_script(
     if patches:
         settings += ["import torch._inductor.config", "torch._inductor.config.fallback_random = True"]
     script = _TEMPLATE.format(
-        message=" ".join(str(failure.verdict).split()),
+        heading="\n".join(heading(str(failure.verdict))),
         source=_commented_source(eager.subject.model),
         definitions="\n\n\n".join(definitions),
         data=str(data_file),

@@ -66,8 +66,9 @@ def draft_report(
 ) -> str:
     """Write a failure's bug report in Markdown: script, explanation, other backends' results and versions."""
     name, environment = executor.backend.name, executor.start()
-    ops = _prose(", ".join(dict.fromkeys(step.op for step in failure.case.steps)) or "no operation")
-    parts = [f"# {_code(name)}: {_code(f'{failure.verdict.outcome}, {failure.verdict.symptom}')} with {ops}"]
+    operations = ", ".join(record["operations"]) or "no operation"
+    symptom = f"{failure.verdict.outcome}, {failure.verdict.symptom}"
+    parts = [f"# {_code(name)}: {_code(symptom)} with {_prose(operations)}"]
     if script := record.get("script"):
         parts += ["## Reproducer", _block(script, "python")]
         parts += [f"It needs the attached {_code(file)}." for file in record.get("companions", ())]

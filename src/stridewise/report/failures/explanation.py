@@ -60,8 +60,10 @@ def feeding_elements(case: Case, tensor: int, position: Position) -> list[str]:
             same = probes > _MAX_PROBES or value([*arrays[:number], changed, *arrays[number + 1 :]]) == before
         except (InvalidArgument, UndefinedBehavior, IndexError):  # an index or a mask was changed
             same = True
-        if same or addresses.size == 1:
-            return [] if same else [int(addresses[0])]
+        if same:
+            return []
+        if addresses.size == 1:
+            return [int(addresses[0])]
         return [address for half in np.array_split(addresses, 2) for address in matter(number, half)]
 
     before = value(arrays)
@@ -90,21 +92,20 @@ def _rounding(difference: Difference, position: Position) -> str:
     bound = np.broadcast_to(difference.tolerance.bound, right.shape)[position]
     answer = "no, every partial sum is exact in this dtype"
     if bound:
-        answer = (
-            f"no, it is off by {errors[position]:.3g}, and any order of summation stays within {bound:.3g}"
-        )
-    lower = next((name for name, error in _LOWER_PRECISIONS.items() if relative <= error), None)
-    return f"{answer}; but a detour through {lower} could" if lower else answer
+        error = errors[position]
+        answer = f"no, it is off by {error:.3g}, and any order of summation stays within {bound:.3g}"
+    for dtype, precision in _LOWER_PRECISIONS.items():
+        if relative <= precision:
+            return f"{answer}; but a detour through {dtype} could"
+    return answer
 
 
 def _wrong_elements(case: Case, difference: Difference) -> list[str]:
     positions = [tuple(position) for position in np.argwhere(difference.wrong)[:_ELEMENTS_SHOWN].tolist()]
     lines = []
     for position in positions:
-        with np.errstate(invalid="ignore"):
-            right, got = (
-                python_numbers(array[*position, ...]) for array in (difference.expected, difference.got)
-            )
+        right = python_numbers(difference.expected[*position, ...])
+        got = python_numbers(difference.got[*position, ...])
         lines.append(f"  {_element(difference.name, position)}: expected {right}, got {got}")
     feeds = ", ".join(feeding_elements(case, difference.position, positions[0])) or "no input element"
     rounding = f"Could rounding explain it? {_rounding(difference, positions[0])}"
@@ -121,8 +122,9 @@ def _diagnosis(failure: Failure) -> list[str]:
         named = f"{'defect' if len(attribution.ids) == 1 else 'defects'} {' and '.join(attribution.ids)}"
         lines.append(f"This is the known {named}: {_EVIDENCE[attribution.evidence]}.")
         lines += [f"  {defect.id}: {defect.cause}" for defect in attribution.defects]
-    if tried := attribution.cures_tried:
-        lines.append(f"It is new: it also fails with the cures of {', '.join(d.id for d in tried)}.")
+    if attribution.cures_tried:
+        tried = ", ".join(defect.id for defect in attribution.cures_tried)
+        lines.append(f"It is new: it also fails with the cures of {tried}.")
     if failure.cured:
         lines.append(f"It shows only with the cures on ({', '.join(d.id for d in failure.cured)}).")
     if failure.stage:

@@ -10,7 +10,7 @@ from stridewise.case.dtypes import Array
 from stridewise.engine.flaws import cause_key, flaws_of
 from stridewise.engine.judge import judge_without_example
 from stridewise.engine.shrinker import Failure
-from stridewise.engine.verdict import MATCHED, Difference, Outcome
+from stridewise.engine.verdict import MATCHED, Difference, Outcome, Verdict
 from stridewise.engine.worker.examples import on_own_data
 from stridewise.engine.worker.executor import Executor
 from stridewise.report.failures.explanation import explain
@@ -56,8 +56,10 @@ def name_prefix(backend_name: str) -> str:
 
 def bare_failure_record(failure: Failure, backend_name: str) -> FailureRecord:
     """Make a failure's record without its explanation and script, which take time to produce."""
-    verdict, known = failure.verdict, " and ".join(failure.attribution.ids)
-    flaw, operations = flaws_of(verdict)[0], list(dict.fromkeys(step.op for step in failure.case.steps))
+    verdict = failure.verdict
+    flaw = flaws_of(verdict)[0]
+    known = " and ".join(failure.attribution.ids)
+    operations = list(dict.fromkeys(step.op for step in failure.case.steps))
     return FailureRecord(
         name=name_prefix(backend_name) + failure.case.digest[:10],
         outcome=str(verdict.outcome),
@@ -78,6 +80,11 @@ def bare_failure_record(failure: Failure, backend_name: str) -> FailureRecord:
     )
 
 
+def _is_same_failure(first: Verdict, second: Verdict) -> bool:
+    """Tell whether two runs raised or crashed alike, or gave a wrong result with the very same message."""
+    return first.signature == second.signature and (bool(first.stage) or first.message == second.message)
+
+
 def failure_record(failure: Failure, executor: Executor) -> FailureRecord:
     """Make a failure's record, with its explanation and, if the backend writes one, its standalone script."""
     record = bare_failure_record(failure, executor.backend.name)
@@ -89,10 +96,11 @@ def failure_record(failure: Failure, executor: Executor) -> FailureRecord:
     # Backends compile with other data than they run on. Few failures need that, and it lengthens the script.
     if failure.attribution.ids:
         case = on_own_data(case)
-    elif verdict.outcome is not Outcome.TIMEOUT and (again := judge_without_example(executor, case)):
-        if again.signature == verdict.signature and (verdict.stage or again.message == verdict.message):
+    elif verdict.outcome is not Outcome.TIMEOUT:
+        again = judge_without_example(executor, case)
+        if again and _is_same_failure(verdict, again):
             case = on_own_data(case)
-        elif again.outcome in MATCHED and failure.recurs:
+        elif again and again.outcome in MATCHED and failure.recurs:
             record["explanation"] += f"\n{_KEEPS_EXAMPLE}"
     if own_part := executor.script(case):
         script = standalone_script(

@@ -3,8 +3,8 @@
 import re
 import textwrap
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from stridewise.backends.embedding import helpers_for
 from stridewise.backends.reproducer import HowItFailed, Readout, Reproducer, ScriptParts
 from stridewise.case import Case
 from stridewise.case.dtypes import FLOATS
+from stridewise.case.printing import block
 from stridewise.engine.verdict import Outcome, Verdict
 from stridewise.oracle.errors import InvalidArgument
 from stridewise.oracle.interpreter import Expected, evaluate
@@ -37,9 +38,10 @@ _POISON = (
 _STRING_OR_COMMENT = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|#.*"""
 
 
-class Script(NamedTuple):
+@dataclass(frozen=True)
+class Script:
     source: str
-    companions: dict[str, str]  # files that it imports, by file name
+    companions: dict[str, str] = field(default_factory=dict)  # files that it imports, by file name
 
 
 def _comment(text: str, max_lines: int) -> list[str]:
@@ -50,12 +52,20 @@ def _comment(text: str, max_lines: int) -> list[str]:
     )
 
 
+def heading(failure: str) -> list[str]:
+    """Write the first lines of a script, which say what it shows."""
+    return [_DOCSTRING, *_comment(failure, 2)]
+
+
 def wrap_line(line: str) -> str:
     """Break a long line of code inside its brackets, after a comma or before a keyword."""
     breaks, depth = [], 0
     for token in re.finditer(rf"{_STRING_OR_COMMENT}|[][(){{}}]|(?<=,) | (?=for |if |and |or )", line):
-        depth += (token[0] in "([{") - (token[0] in ")]}")
-        if token[0] == " " and depth > 0:
+        if token[0] in "([{":
+            depth += 1
+        elif token[0] in ")]}":
+            depth -= 1
+        elif token[0] == " " and depth > 0:
             breaks.append(token.start())
     indent = " " * (len(line) - len(line.lstrip()) + (8 if line.endswith(":") else 4))
     first, *pieces = (line[start:end] for start, end in pairwise([0, *breaks, len(line)]))
@@ -116,12 +126,9 @@ def _call_and_check(
     rule = [] if verdict.symptom == "accepted" else _comment(f"It must be refused: {expected}", 2)
     return [
         *rule,
-        "try:",
-        *(textwrap.indent(statement, "    ") for statement in parts.call),
-        "except Exception as error:",
-        '    print("OK: refused with", repr(error))',
-        "else:",
-        '    raise SystemExit("MISMATCH: an invalid call was accepted")',
+        block("try:", parts.call),
+        block("except Exception as error:", ['print("OK: refused with", repr(error))']),
+        block("else:", ['raise SystemExit("MISMATCH: an invalid call was accepted")']),
     ]
 
 
@@ -180,7 +187,8 @@ def standalone_script(
     code = "\n\n".join([versions, *helpers_for(own, *parts.helper_modules), own.replace("\n\n\n", "\n\n")])
 
     imports = _used_imports({**_IMPORTS, **parts.imports}, f"np\n{code}" if runner else code)
-    heading = _comment(f"{backend.name} on {environment.device}: {verdict}", 2)
-    quoted = [f"\n{runner}\n"] if runner else []
-    lines = [_DOCSTRING, *heading, *imports, *quoted, *map(wrap_line, code.split("\n"))]
+    lines = [*heading(f"{backend.name} on {environment.device}: {verdict}"), *imports]
+    if runner:
+        lines.append(f"\n{runner}\n")
+    lines += map(wrap_line, code.split("\n"))
     return Script("\n".join(lines) + "\n", dict(parts.companions))

@@ -59,10 +59,9 @@ def check_values(name: str, tensor: str, right: Array, tolerance: Tolerance) -> 
         return _check(problem, numbers_source(right, short=False), got, "repr(got) != repr(expected)", why)
     if not tolerance.computed or not (has_nan or bound.any() or tolerance.nan_may_spread):
         return _check(problem, numbers_source(right), got)
-    lines, limits = [], _as_rtol_and_atol(bound, right)
-    if limits is None:
-        lines, limits = [f"bound = {numbers_source(bound)}"], "rtol=0, atol=bound"
-    close = f"np.isclose(got, expected, {limits}, equal_nan=True)"
+    limits = _as_rtol_and_atol(bound, right)
+    lines = [] if limits else [f"bound = {numbers_source(bound)}"]
+    close = f"np.isclose(got, expected, {limits or 'rtol=0, atol=bound'}, equal_nan=True)"
     if bound.any():
         got += "  # rounding may change it"
     if tolerance.nan_may_spread:
@@ -91,9 +90,10 @@ def check_lines(case: Case, verdict: Verdict, expected: Expected, parts: ScriptP
         return _check("a rewrite must not fall back", "[]", f"list({parts.fallbacks})")
     if verdict.symptom == "aliasing" and verdict.tensors:
         return _check_aliasing(case, expected, parts, verdict)
+    if verdict.symptom == "shape" and not verdict.tensors:
+        return _check("the number of outputs is wrong", str(len(expected.outputs)), "len(outputs)")
     if not verdict.tensors:
-        count = _check("the number of outputs is wrong", str(len(expected.outputs)), "len(outputs)")
-        return count if verdict.symptom == "shape" else []
+        return []
     (position,) = verdict.tensors
     name, result = tensor_names(case)[position], parts.results[position]
     right = [*(output.array for output in expected.outputs), *expected.buffers][position]
