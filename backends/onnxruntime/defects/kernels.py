@@ -108,8 +108,8 @@ def needs_a_missing_kernel(case: Case) -> bool:
 def repeats_what_it_crops(case: Case) -> bool:
     """Does a pad reflect or replicate, at one end of an axis, an element that it crops from the other?"""
     for event in events_of(case, "pad"):
-        if (mode := event.step["mode"]) in ("reflect", "replicate"):
-            amounts = event.step["pad"]
+        mode, amounts = event.step["mode"], event.step["pad"]
+        if mode in ("reflect", "replicate"):
             for extent, *ends in zip(reversed(event.input.shape), amounts[::2], amounts[1::2], strict=False):
                 needed = max(ends) + 1 if mode == "reflect" else 1
                 if extent + min(ends) < needed:

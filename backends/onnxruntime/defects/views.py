@@ -136,7 +136,9 @@ def repeats_by_a_tensor(case: Case) -> bool:
 
 
 def joins_only_empty_vectors(case: Case) -> bool:
-    return any(
-        sum(x.shape != (0,) for x in event.operands.values()) <= (event.step.op == "cat_out")
-        for event in events_of(case, "cat", "cat_out")
-    )
+    """Do all operands of a cat have the shape (0,)? One other shape is allowed for a tensor `out`."""
+    for event in events_of(case, "cat", "cat_out"):
+        others = [x for x in event.operands.values() if x.shape != (0,)]
+        if len(others) <= (1 if event.step.op == "cat_out" else 0):
+            return True
+    return False

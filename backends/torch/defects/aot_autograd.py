@@ -18,9 +18,8 @@ _RESTRIDING = ("t_", "transpose_", "squeeze_", "unsqueeze_", "as_strided_")
 
 def has_gaps(x: Any) -> bool:
     """Do a traced tensor's strides skip elements? Symbolic sizes are read without adding a Dynamo guard."""
-    shape, strides = (
-        tuple(n if isinstance(n, int) else n.node.hint for n in numbers) for numbers in (x.shape, x.stride())
-    )
+    shape = tuple(n if isinstance(n, int) else n.node.hint for n in x.shape)
+    strides = tuple(n if isinstance(n, int) else n.node.hint for n in x.stride())
     return None not in (*shape, *strides) and not is_dense(shape, strides) and not is_expanded(shape, strides)
 
 
@@ -98,7 +97,8 @@ def save_copies_of_written_inputs(compile_both: Original, state: Any, *rest: Any
         written = [node for node, use in zip(inputs, meta.input_info, strict=False) if use.mutates_data]
         results = list(graph.output_node().args[0])
         for position in range(keywords["num_fwd_outputs"], len(results)):
-            if base_of(saved := results[position]) in written:
+            saved = results[position]
+            if base_of(saved) in written:
                 with graph.inserting_after(saved if saved.op != "placeholder" else inputs[-1]):
                     results[position] = graph.call_function(aten.clone.default, (saved,))
                 results[position].meta["val"] = saved.meta["val"].clone()

@@ -24,16 +24,21 @@ def breaks_the_graph(case: Case) -> bool:
     The Case's options may ask for graph breaks. Without fullgraph, Dynamo also breaks the graph at `out=`,
     at resize_ and at indexing by a mask.
     """
-    if not case.options.get(PLAIN_COMPILE) or case.options.get(Feature.GRAPH_BREAKS):
-        return bool(case.options.get(Feature.GRAPH_BREAKS))
+    if case.options.get(Feature.GRAPH_BREAKS):
+        return True
+    if not case.options.get(PLAIN_COMPILE):
+        return False
     return case.has(Trait.OUT) or bool(steps_of(case, "resize_")) or _gathers_by_mask(case)
 
 
 def has_dynamic_shapes(case: Case) -> bool:
     """Does the Case ask for dynamic shapes, or let torch.compile infer them from sizes that change?"""
-    if not case.options.get(PLAIN_COMPILE) or case.options.get(Feature.DYNAMIC_SHAPES):
-        return bool(case.options.get(Feature.DYNAMIC_SHAPES))
-    return len({tuple(view.geometry for view in call) for call in case.calls}) > 1 or _gathers_by_mask(case)
+    if case.options.get(Feature.DYNAMIC_SHAPES):
+        return True
+    if not case.options.get(PLAIN_COMPILE):
+        return False
+    geometries = {tuple(view.geometry for view in call) for call in case.calls}
+    return len(geometries) > 1 or _gathers_by_mask(case)
 
 
 def _gathers_by_mask(case: Case) -> bool:
@@ -123,10 +128,13 @@ def differentiates_a_program(case: Case) -> bool:
 def writes_to_an_expanded_input(case: Case) -> bool:
     """Does the Case write to the storage of an expanded input? After a graph break, any tensor counts."""
     inputs = {view.name for view in case.inputs}
-    operands = (operand for event in history(case) for operand in event.operands.items())
-    tensors = (tensor for name, tensor in operands if name in inputs or breaks_the_graph(case))
-    expanded = {tensor.storage for tensor in tensors if is_expanded(*tensor.geometry)}
-    written = {event.operands[name].storage for event in history(case) for name in written_names(event.step)}
+    expanded, written = set(), set()
+    for event in history(case):
+        for name, tensor in event.operands.items():
+            if is_expanded(*tensor.geometry) and (name in inputs or breaks_the_graph(case)):
+                expanded.add(tensor.storage)
+        for name in written_names(event.step):
+            written.add(event.operands[name].storage)
     return not expanded.isdisjoint(written)
 
 

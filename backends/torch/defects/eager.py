@@ -68,7 +68,8 @@ def drop_stride_of_single_column(own: Original, call: NamedArguments) -> Any:
         return own()
     if set(map(torch._prims_common.suggest_memory_format, (x, weight))) == {torch.contiguous_format}:
         return own()
-    padding, span = call["padding"][-1], call["dilation"][-1] * (weight.shape[-1] - 1) + 1
+    padding = call["padding"][-1]
+    span = call["dilation"][-1] * (weight.shape[-1] - 1) + 1
     if stride[-1] > 1 and 0 <= x.shape[-1] + 2 * padding - span < stride[-1]:
         column = torch.nn.functional.pad(x, [padding, span - x.shape[-1] - padding])
         other_paddings = (call["padding"] * 2)[: weight.dim() - 3]

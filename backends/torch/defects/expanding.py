@@ -25,7 +25,8 @@ class Expansion(NamedTuple):
 
 def note_view(source: Tensor, view: TensorFunction, result: Any) -> None:
     """If `source` comes from an expand, records on `result`, which is `view(source)`, that it does too."""
-    if not (expansion := getattr(source, "expansion", None)):
+    expansion = getattr(source, "expansion", None)
+    if expansion is None:
         return
     if not isinstance(result, list | tuple):
         result.expansion = expansion._replace(later_views=(*expansion.later_views, view))

@@ -106,7 +106,8 @@ def skip_writes_to_nothing(call: TracedCall) -> Any:
 def write_past_expand(call: TracedCall) -> Any:
     """Redirects a write to an expanded tensor to a copy, and copies the changed elements back to its base."""
     op, args = call.op, call.args
-    if expanded := [target for target in call.targets if hasattr(target, "expansion")]:
+    expanded = [target for target in call.targets if hasattr(target, "expansion")]
+    if expanded:
         with call.mode:
             expanding.write_to_a_copy(expanded[0].expansion, functools.partial(call.redirect, expanded[0]))
         return expanded[0] if op._schema.returns else None
@@ -149,9 +150,11 @@ def _put_new_value_in_old_storage(call: TracedCall) -> Any:
     """Gives a written input its old offset and strides back, before a step that depends on them."""
 
     def put_back(base: Any) -> None:
-        if (old := getattr(base, "old_value", None)) is not None:
+        if hasattr(base, "old_value"):
+            old = base.old_value
             place = (base.shape, base.stride(), base.storage_offset())
-            if isinstance(bytes_held := old.untyped_storage().nbytes(), int):
+            bytes_held = old.untyped_storage().nbytes()
+            if isinstance(bytes_held, int):
                 size = bytes_held // old.element_size()
             else:  # the tracer has no value for a storage's symbolic size
                 size = torch._prims_common.compute_required_storage_length(*place)
@@ -170,7 +173,8 @@ def _put_new_value_in_old_storage(call: TracedCall) -> Any:
     result = call.proceed()
     if getattr(call.op, "_opname", "").endswith("_scatter"):  # only these results can have an offset or gaps
         result.is_computed = True
-    for base in [_base(call.args[0])] if torch.Tag.inplace_view in call.op.tags else written:
+    changed = [_base(call.args[0])] if torch.Tag.inplace_view in call.op.tags else written
+    for base in changed:
         is_viewed = bool(written) and hasattr(base, "has_strided_view")
         if is_viewed or (base.storage_offset() and torch._functionalize_has_metadata_mutation(base.elem)):
             put_back(base)

@@ -104,7 +104,7 @@ def copy_after_split_and_cat(apply: Original, pattern: Any, match: Any, graph: A
 
 
 def _not_in_place_if(is_unsafe: Callable[[Node], bool]) -> Patch:
-    """Turn a test of a scatter or index_put into a Patch that keeps those which pass it out of place."""
+    """Return a Patch that keeps a scatter or index_put from running in place if `is_unsafe(node)`."""
 
     def guarded(op: Any) -> Any:
         return replace(op, extra_check=lambda node: op.extra_check(node) and not is_unsafe(node))
@@ -118,7 +118,7 @@ def _not_in_place_if(is_unsafe: Callable[[Node], bool]) -> Patch:
 
 
 def _lists_not_in_place_if(is_unsafe: Callable[[Node], bool]) -> Patch:
-    """Turn a test of a foreach operation into a Patch that keeps those which pass it out of place."""
+    """Return a Patch that keeps a foreach operation from running in place if `is_unsafe(node)`."""
 
     @wrapping(f"{_PASSES}.reinplace:reinplace_inplaceable_ops_core")
     @wraps(is_unsafe)
@@ -169,7 +169,8 @@ def not_in_place_over_operands(call: Node) -> bool:
     waiting = [node for node in pytree.tree_leaves(call.args[1:]) if node in call.all_input_nodes]
     seen = set()
     while waiting:
-        seen.add(node := waiting.pop())
+        node = waiting.pop()
+        seen.add(node)
         waiting += [operand for operand in node.all_input_nodes if operand not in seen]
     return not seen.isdisjoint(map(base_of, call.args[0]))
 

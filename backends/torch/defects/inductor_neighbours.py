@@ -25,7 +25,8 @@ def _divided_by_window_sizes(op: Any, rank: int, gradient: Any, x: Any, *argumen
         return NotImplemented
     sizes, is_cut = 1, False
     for axis in range(-rank, 0):
-        step, padded = (stride or kernel)[axis], x.shape[axis] + 2 * padding[axis]
+        step = (stride or kernel)[axis]
+        padded = x.shape[axis] + 2 * padding[axis]
         is_cut = is_cut or bool((gradient.shape[axis] - 1) * step + kernel[axis] > padded)
         lengths = padded - step * torch.arange(gradient.shape[axis], device=x.device)
         sizes = sizes * lengths.clamp(max=kernel[axis]).view(-1, *[1] * (-1 - axis))

@@ -10,6 +10,7 @@ The *whole* of a storage is a row-major tensor that holds all of its elements. E
 storage is then a view of the whole, and each as_strided is applied to the whole itself.
 """
 
+import itertools
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
@@ -49,15 +50,18 @@ class _Rewriting:
     """Rewrites a Case so that each storage in `chosen` is held in full by one explicit row-major tensor."""
 
     def __init__(self, case: Case, chosen: Collection[Storage]) -> None:
-        self._case, self._chosen = case, chosen
-        self._inputs, self._steps = list(case.inputs), list[Step]()
+        self._case = case
+        self._chosen = chosen
+        self._inputs = list(case.inputs)
+        self._steps: list[Step] = []
         self._taken = {view.name for view in case.inputs} | {name for s in case.steps for name in s.results}
         self._renamed: dict[str, str] = {}
         self._wholes: dict[Storage, tuple[str, str]] = {}  # the name and dtype of each
         self._has_fixed_sizes = False  # if so, the program cannot serve an earlier call with other sizes
 
     def _new_name(self) -> str:
-        name = next(name for n in range(len(self._taken) + 1) if (name := f"t{n}") not in self._taken)
+        names = (f"t{number}" for number in itertools.count())
+        name = next(name for name in names if name not in self._taken)
         self._taken.add(name)
         return name
 
@@ -116,7 +120,8 @@ class _Rewriting:
 
     def _restride_whole(self, event: Event) -> str:
         self._has_fixed_sizes = True
-        x, (whole, dtype) = _restrided(event), self._wholes[event.input.storage]
+        x = _restrided(event)
+        whole, dtype = self._wholes[event.input.storage]
         source = whole if x.dtype == dtype else self._flat(x.storage, x.dtype)
         offset = x.offset or event.step.arguments.get("storage_offset")  # a default stays one if it can
         return self._add("as_strided", source, shape=x.shape, strides=x.strides, storage_offset=offset)

@@ -57,7 +57,9 @@ def guard_on_shared_storage(compile_guards: Original, manager: Any, builder: Any
         groups = ([variables[name] for name in group] for group in shared)
         return list(map(torch._C._dynamo.guards.compute_overlapping_tensors, groups))
 
-    sharing, repeated, shared = _sharing(traced), grouped(traced, id), grouped(traced, _storage_of)
+    sharing = _sharing(traced)
+    repeated = grouped(traced, id)
+    shared = grouped(traced, _storage_of)
     overlapping = overlaps(traced)
     has_overlap_guard = len(shared) == 1 and any(f"L[{name!r}]" in dynamic for name in shared[0])
 
@@ -74,8 +76,9 @@ def guard_on_shared_storage(compile_guards: Original, manager: Any, builder: Any
 def guard_on_offsets(compile_graph: Original, output: Any, module: Any, *rest: Any) -> Any:
     """Makes Dynamo compile a graph with as_strided again when an input has another storage offset."""
     guards, sources = torch._dynamo.guards, torch._dynamo.source
-    for argument in output.graphargs if _sees_offsets(module) else ():
-        if isinstance(argument.example, torch.Tensor):
+    sees_offsets = _sees_offsets(module)
+    for argument in output.graphargs:
+        if sees_offsets and isinstance(argument.example, torch.Tensor):
             offset = sources.TensorPropertySource(argument.source, sources.TensorProperty.STORAGE_OFFSET)
             guards.install_guard(offset.make_guard(guards.GuardBuilder.EQUALS_MATCH))
     return compile_graph(output, module, *rest)

@@ -81,12 +81,17 @@ def _clauses(guard: Any) -> list[Any]:
 def guards_on_shared_loops(schedule: Any, block: Any, neighbour: Any) -> list[Any]:
     """Return the clauses of a TIR block's guard that depend only on loops around the block `neighbour`."""
     around = {schedule.get(loop).loop_var for loop in schedule.get_loops(neighbour)}
-    clauses = _clauses(_realize(schedule, block).predicate)
-    return [clause for clause in clauses if set() < set(parts_of(clause, ir.Var)) <= around]
+    shared = []
+    for clause in _clauses(_realize(schedule, block).predicate):
+        variables = set(parts_of(clause, ir.Var))
+        if variables and variables <= around:
+            shared.append(clause)
+    return shared
 
 
 def add_guards(schedule: Any, block: Any, guards: list[Any]) -> None:
-    if not guards or not (loops := schedule.get_loops(block)):
+    loops = schedule.get_loops(block) if guards else []
+    if not loops:
         return
     old = _realize(schedule, block)
     new = s_tir.SBlockRealize(old.iter_values, tirx.all(old.predicate, *guards), old.block)

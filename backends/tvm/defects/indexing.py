@@ -102,7 +102,8 @@ def index_negative_positions_from_the_end(original: Any, tensor: Any, indices: A
 
 def _broadcast(tensor: Any, shape: tuple[int, ...]) -> Any:
     """Broadcast a Relax tensor to a shape. As in PyTorch, surplus leading axes of size 1 are dropped."""
-    if surplus := list(range(tensor.ty.ndim - len(shape))):
+    surplus = list(range(tensor.ty.ndim - len(shape)))
+    if surplus:
         tensor = relax.op.squeeze(tensor, surplus)
     return relax.op.broadcast_to(tensor, relax.ShapeExpr(shape))
 
@@ -155,8 +156,8 @@ def follow_the_order_in_memory(original: Any, importer: Any, node: Any) -> Any:
 @wrapping(f"{IMPORTER}._slice_scatter")
 def clamp_the_start(original: Any, importer: Any, node: Any) -> Any:
     """Clamps a negative start of slice_scatter that lies before the beginning of its axis."""
-    if len(node.args) > 3 and isinstance(start := node.args[3], int):
-        node.update_arg(3, max(start, -node.meta["val"].shape[node.args[2]]))
+    if len(node.args) > 3 and isinstance(node.args[3], int):
+        node.update_arg(3, max(node.args[3], -node.meta["val"].shape[node.args[2]]))
     return original(importer, node)
 
 

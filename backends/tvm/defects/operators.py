@@ -11,7 +11,8 @@ from stridewise.case.strides import addresses, format_strides
 @wrapping("tvm.topi.nn:conv2d_NCHWc_OIHWo")
 def convolve_groups_that_split_a_block(original: Any, data: Any, kernel: Any, *options: Any) -> Any:
     """Computes a grouped NCHWc convolution channel by channel, if its groups do not fill whole blocks."""
-    (batch, blocks, _, _, block), (out_blocks, inputs, *taps, out_block) = data.shape, kernel.shape
+    batch, blocks, _, _, block = data.shape
+    out_blocks, inputs, *taps, out_block = kernel.shape
     outputs = out_blocks * out_block // (blocks * block // inputs)  # of one group, as `inputs` is
     if int(inputs % block) == 0 and int(outputs % out_block) == 0:
         return original(data, kernel, *options)
@@ -42,7 +43,8 @@ def scatter_by_the_strides_of_the_data(
     if finds_the_places or corner != shape_of(updates):
         return original(data, indices, updates, axis, reduction)
     strides = list(format_strides(shape))
-    step, strides[axis] = relax.const(strides[axis], "int64"), 0
+    step = relax.const(strides[axis], "int64")
+    strides[axis] = 0
     starts = relax.const(addresses(corner, tuple(strides), 0), "int64")
     positions = relax.op.add(starts, relax.op.multiply(relax.op.astype(indices, "int64"), step))
     flat = original(*map(relax.op.flatten, (data, positions, updates)), 0, reduction)

@@ -68,7 +68,7 @@ def leave_copies_to_cp_async(original: Any) -> Any:
 def _copying_lane_by_lane(scope: Any, is_miscopied: Callable[[Any], bool]) -> Any:
     """Rewrite a TIR attribute statement so that TVM does not use CUDA's cp.async for some vector copies.
 
-    That needs indices that are a Ramp, so each Ramp for which `is_miscopied` holds becomes arithmetic.
+    cp.async needs a Ramp as its index, so each Ramp for which `is_miscopied` holds becomes arithmetic.
     """
 
     def spelled_out(ramp: Any) -> Any:

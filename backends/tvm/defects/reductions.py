@@ -20,7 +20,8 @@ def divide_by_the_given_divisor(original: Any, importer: Any, node: Any) -> Any:
     if len(node.args) < 7 or node.args[6] is None:
         return original(importer, node)
     image, kernel, stride, padding, _, _, divisor = importer.retrieve_args(node)
-    rank, shape = 2 if "2d" in node.target.__name__ else 3, tuple(node.meta["val"].shape)
+    rank = 2 if "2d" in node.target.__name__ else 3
+    shape = tuple(node.meta["val"].shape)
     kernel, stride, padding = (np.broadcast_to(n, rank).tolist() for n in (kernel, stride or kernel, padding))
 
     def pooled(x: Any) -> Any:
@@ -75,7 +76,8 @@ def keep_a_maximum_of_nan(original: Any, x: Any, *arguments: Any, **attributes: 
 @wrapping("tvm.s_tir.dlight.gpu:Fallback.apply")
 def bind_pools_of_uneven_windows(original: Any, rule: Any, function: Any, *options: Any) -> Any:
     """Gives each element of an adaptive pool a GPU thread, where TVM's default scheduler leaves it none."""
-    if (scheduled := original(rule, function, *options)) is not None:
+    scheduled = original(rule, function, *options)
+    if scheduled is not None:
         return scheduled
     if '"adaptive_pool_sum_l' not in function.script():  # the name of that pool's block
         return None

@@ -108,7 +108,7 @@ def keep_what_no_window_changed() -> Iterator[None]:
 def write_past_expand() -> Any:
     """Do a write to an expanded tensor on a copy of it, and copy the changed elements back to its base."""
 
-    def call(mode: Any, function: Original, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def handle(mode: Any, function: Original, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         def step(tensor: Any) -> Any:
             return function(tensor, *args[1:], **kwargs or {})
 
@@ -123,7 +123,7 @@ def write_past_expand() -> Any:
             note_view(args[0], step, result)
         return result
 
-    return type("Mode", (torch.overrides.TorchFunctionMode,), {"__torch_function__": call})()
+    return type("Mode", (torch.overrides.TorchFunctionMode,), {"__torch_function__": handle})()
 
 
 def _is_view(result: Any) -> bool:
@@ -150,7 +150,7 @@ def _may_be_taken_for_a_slice(shape: Sequence[int], size: list[int], stride: lis
         return 0 < len(size) == len(shape) - 1 and stride == sorted(stride, reverse=True)
     axes = zip(size, stride, shape, format_strides(tuple(shape)), strict=True)
     cuts = [n < extent and step == dense for n, step, extent, dense in axes if (n, step) != (extent, dense)]
-    return cuts == [False]
+    return len(cuts) == 1 and not cuts[0]
 
 
 @overriding("XLA", "as_strided_copy")
