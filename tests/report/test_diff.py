@@ -110,6 +110,11 @@ def test_report_that_lists_only_failures_has_tried_all_cases_of_its_seed(diff, s
         assert diff(old | difference, stored(new)) == (0, {"NOT CHECKED"})
 
 
+def test_failure_is_not_new_because_another_release_drew_other_cases_from_the_seed(diff):
+    old = without_lists(result(garbage, seed=1)) | {"seed": 0}
+    assert diff(old, result(garbage)) == (0, {"NOT CHECKED"})
+
+
 def test_shards_that_list_only_failures_have_tried_all_cases_of_their_seed(diff):
     shard = without_lists(result()) | {"asked": 10}
     assert diff(without_lists(result(garbage)), shard, results=[shard, shard]) == (0, {"fixed"})

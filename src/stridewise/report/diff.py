@@ -68,15 +68,21 @@ def _failing(result: ResultRecord) -> dict[str, str]:
     return {str(outcome): str(outcome) for outcome in FAILED if result.get("counts", {}).get(outcome)}
 
 
-def _implied_cases(result: ResultRecord, other: ResultRecord) -> dict[str, str]:
-    """For a search that lists only its failures, infer the outcome of the Cases that fail in `other`.
-
-    The search has tried those Cases if it had the same seed, and ran at least as many examples.
-    """
+def _reaches_as_far(result: ResultRecord, other: ResultRecord) -> bool:
+    """Tell whether a search had the seed of `other`, asked for as many examples, and did not stop early."""
     is_whole = "failing" in result and "failing" in other and not result.get("stopped_by")
     is_as_long = (result.get("asked") or 0) >= (other.get("asked") or math.inf)
-    if not (is_whole and is_as_long and result.get("seed") == other.get("seed")):
+    return is_whole and is_as_long and result.get("seed") == other.get("seed")
+
+
+def _implied_cases(result: ResultRecord, other: ResultRecord) -> dict[str, str]:
+    """For a search that lists only its failures, infer the outcome of the Cases that fail in `other`."""
+    if not _reaches_as_far(result, other):
         return {}
+    if "cases" in other and _reaches_as_far(other, result):
+        tried_by_other = other_cases(other) | other["failing"]
+        if result["failing"].keys() - tried_by_other.keys():  # the seed drew other Cases in another release
+            return {}
     excuses_more = total([result], "known").total() > total([other], "known").total()
     declines_more = total([result])[Outcome.UNSUPPORTED] > total([other])[Outcome.UNSUPPORTED]
     outcome = "known or unsupported" if excuses_more or declines_more else "matched"
