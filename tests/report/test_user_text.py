@@ -10,7 +10,7 @@ from stridewise.backends import Environment
 from stridewise.engine.attribution import Attribution, Evidence
 from stridewise.engine.judge import judge
 from stridewise.engine.shrinker import Failure
-from stridewise.engine.worker.executor import LocalExecutor
+from stridewise.engine.worker.executor import Executor
 from stridewise.report import page
 from stridewise.report.failures.draft import draft_report
 from stridewise.report.failures.record import failure_record
@@ -28,7 +28,7 @@ class Wordy(planted.Wrong):
 
 
 def test_markup_in_names_stages_and_causes_stays_text():
-    executor, case = LocalExecutor(Wordy()), planted.unfold_case()
+    executor, case = Executor(Wordy()), planted.unfold_case()
     defect = replace(planted.STRIDE_DEFECT, cause=MARKUP, upstream=f"https://example.org/{MARKUP}")
     verdict = replace(judge(executor, case), message=MARKUP)
     failure = Failure(case, verdict, Attribution((defect,), Evidence.CURE), stage=MARKUP)

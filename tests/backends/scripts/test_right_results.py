@@ -26,7 +26,7 @@ from stridewise.case.features import CPU_THREADS, Feature
 from stridewise.engine.judge import judge
 from stridewise.engine.verdict import Outcome, Verdict
 from stridewise.engine.worker.examples import on_own_data
-from stridewise.engine.worker.executor import LocalExecutor
+from stridewise.engine.worker.executor import Executor
 from stridewise.report.failures.script import standalone_script
 from stridewise.strategies import cases
 from stridewise.strategies.properties import PROPERTIES
@@ -87,7 +87,7 @@ def test_drawn_cases_on_eager_torch(drawn, capsys):
     dtypes = [dtype for dtype in DTYPES if dtype != "bfloat16" or drawn.family in ("windows", "aliasing")]
     checked = 0
     for case in small_cases(drawn.strategy(dtypes, {})):
-        if judge(LocalExecutor(backend), case).outcome is not Outcome.PASS:
+        if judge(Executor(backend), case).outcome is not Outcome.PASS:
             continue
         if drawn.rules:
             exec(script_for(backend, case, Verdict(Outcome.MISMATCH, "accepted")).source, {})
@@ -127,7 +127,7 @@ def test_tensors_may_have_the_names_that_the_generated_code_uses(name, capsys):
     backend = installed(name)
     case = stridewise.trace(program, *(np.full((1, 3), value, "f4") for value in range(5)))
     backend.preload()
-    assert judge(LocalExecutor(backend), case).outcome is Outcome.PASS
+    assert judge(Executor(backend), case).outcome is Outcome.PASS
     assert assert_scripts_pass(backend, case, ("values",), capsys)
 
 
@@ -157,7 +157,7 @@ def test_script_consists_of_the_statements_that_ran(name, monkeypatch):
     for module in ("torch.base", "torch.statements", "tvm.base"):
         monkeypatch.setattr(f"stridewise.backends.{module}.exec", recording_exec, raising=False)
     backend.preload()
-    assert judge(LocalExecutor(backend), on_own_data(case)).outcome is Outcome.PASS
+    assert judge(Executor(backend), on_own_data(case)).outcome is Outcome.PASS
     write = numpy_source if name.startswith("tvm") else tensor_source
     ran = "\n".join(with_data_written_out(executed, case, write)).splitlines()
     parts = backend.reproducer(case).parts_for(HowItFailed("values", "", "", ""))
@@ -191,7 +191,7 @@ def test_script_checks_that_something_was_compiled_only_if_nothing_was(monkeypat
     backend.preload()
     assert "require_compiled" not in script_for(backend, shared_case(), Verdict(Outcome.ERROR)).source
     monkeypatch.setattr("torch.compile", lambda program, **options: program)
-    verdict = judge(LocalExecutor(backend), shared_case())
+    verdict = judge(Executor(backend), shared_case())
     with pytest.raises(AssertionError, match="compiled nothing"):
         exec(script_for(backend, shared_case(), verdict).source, {})
 
