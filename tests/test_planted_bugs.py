@@ -12,7 +12,7 @@ from stridewise.engine.judge import judge
 from stridewise.engine.referee import Referee
 from stridewise.engine.search import Search
 from stridewise.engine.verdict import Outcome
-from stridewise.engine.worker.executor import LocalExecutor
+from stridewise.engine.worker.executor import Executor
 from stridewise.suite.jobs import plan_jobs
 from stridewise.suite.options import RunOptions
 from stridewise.suite.runner import search_plan
@@ -31,7 +31,7 @@ def aliasing_searches_fail(backend, examples):
     options = RunOptions(max_examples=examples, shrink_time=0, max_failures=1, no_known=True)
     for job in plan_jobs(["torch"], options, workers=1):
         if job.family == "aliasing":
-            search = Search(Referee.of(LocalExecutor(backend)), search_plan(job, backend, options))
+            search = Search(Referee.of(Executor(backend)), search_plan(job, backend, options))
             if search.run(job.strategy(backend)).failures:
                 return True
     return False
@@ -50,8 +50,8 @@ def is_caught(subject, examples=None):
 
 @pytest.mark.parametrize("bug", BUGS, ids=name)
 def test_the_witness_tells_the_bug_from_its_base(bug):
-    assert judge(LocalExecutor(bug.faulty.backend()), bug.witness).outcome is Outcome.MISMATCH
-    assert judge(LocalExecutor(bug.correct.backend()), bug.witness).outcome is Outcome.PASS
+    assert judge(Executor(bug.faulty.backend()), bug.witness).outcome is Outcome.MISMATCH
+    assert judge(Executor(bug.correct.backend()), bug.witness).outcome is Outcome.PASS
 
 
 @pytest.mark.parametrize("bug", BUGS, ids=name)

@@ -17,10 +17,10 @@ from commands import ENVIRONMENT, STRIDEWISE
 import stridewise
 from stridewise import oracle
 from stridewise.cli import main
+from stridewise.cli.running import progress_of
 from stridewise.report.junit import save_junit
 from stridewise.report.summary import Report
 from stridewise.suite.jobs import SearchJob
-from stridewise.suite.pool import progress_of
 
 
 def on_terminal(command, folder):

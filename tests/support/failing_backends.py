@@ -6,7 +6,7 @@ from planted_backends import Right, strided_unfold
 from stridewise import strategies
 from stridewise.engine.referee import Referee
 from stridewise.engine.search import SearchPlan
-from stridewise.engine.worker.executor import LocalExecutor
+from stridewise.engine.worker.executor import Executor
 
 PATH = "windows/unfold"
 UNFOLDS = strategies.cases("unfold1d", strategies.Domain(dtypes=["float32"]))
@@ -73,7 +73,7 @@ class Failing(Right):
 
 def referee_and_plan(backend, seed=0, examples=20, shrink_seconds=60):
     plan = SearchPlan(PATH, examples, seed, shrink_seconds=shrink_seconds, max_failures=99)
-    return Referee.of(LocalExecutor(backend)), plan
+    return Referee.of(Executor(backend)), plan
 
 
 class Exporter(Right):

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 from hypothesis import strategies as st
@@ -74,6 +74,7 @@ class Check:
     known: Sequence[KnownDefect]
     import_roots: Sequence[str]  # folders beyond sys.path that a worker needs
     isolate: bool | None = True  # None stands for a fork
+    _real_failures: set[tuple[str, ...]] = field(default_factory=set)  # signatures that need no fork
 
     def _cases(self, domain: Domain) -> st.SearchStrategy[Case]:
         forward = strategies.cases(self.op, domain)
@@ -129,23 +130,27 @@ class Check:
             standings.add(recorded_on(framework.name), worker, DefectCache(worker, framework.name))
         return Referee(executor, standings, excuses=lambda defect: any(defect is own for own in self.known))
 
+    def _leave_fork_if_at_fault(self, findings: Findings, fork: Executor) -> None:
+        """Raise FalseAlarm, and turn isolation off, if a new failure comes only from running in a fork."""
+        for failure in findings.failures:
+            if failure.undecided and failure.verdict.signature not in self._real_failures:
+                if is_caused_by_fork(failure, fork):
+                    if failure.verdict.outcome is Outcome.TIMEOUT:
+                        advice = "isolate=False saves the wait"
+                        warn_caller(f"{self.backend.name} hangs in a fork of this process; {advice}")
+                    self.isolate = False
+                    raise FalseAlarm
+                self._real_failures.add(failure.verdict.signature)
+
     def _search(self, plan: SearchPlan, executor: Executor, stack: ExitStack) -> Findings:
         """Run the search once, and return its findings. Raise Mismatch if a Case fails."""
         __tracebackhide__ = True
-        settings, name, seen_in_fork = self.settings, self.backend.name, set()
+        settings, name = self.settings, self.backend.name
         log = None if settings.failures_dir is None else FailureLog(executor, settings.failures_dir)
 
         def on_failure(findings: Findings) -> None:
-            for failure in findings.failures if self.isolate is None else ():
-                if failure.undecided and failure.verdict.signature not in seen_in_fork:
-                    seen_in_fork.add(failure.verdict.signature)
-                    if is_caused_by_fork(failure, executor):
-                        if failure.verdict.outcome is Outcome.TIMEOUT:
-                            warn_caller(
-                                f"{name} hangs in a fork of this process; isolate=False saves the wait"
-                            )
-                        self.isolate = False
-                        raise FalseAlarm
+            if self.isolate is None:
+                self._leave_fork_if_at_fault(findings, executor)
             if log:
                 log.note(findings.failures)
 

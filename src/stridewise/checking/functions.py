@@ -140,9 +140,9 @@ def _omissions(backend: FunctionBackend, case: Case) -> tuple[str, ...]:
 def _require_match(referee: Referee, case: Case) -> None:
     """Raise Mismatch unless the Case passes, even if a known defect explains its failure."""
     __tracebackhide__ = True
-    decision, backend = replace(referee, excuses=lambda defect: False).run(case), referee.executor.backend
+    decision = replace(referee, excuses=lambda defect: False).run(case)
     if decision.outcome not in MATCHED:
-        failure = Failure.of(decision)
+        failure, backend = Failure.of(decision), referee.executor.backend
         if isinstance(backend, FunctionBackend):
             failure = with_stray_access(replace(failure, notes=_omissions(backend, case)), referee.executor)
         raise Mismatch(explain(failure), case, failure.verdict, known=failure.attribution.ids)

@@ -32,7 +32,8 @@ def _status_of(name: str) -> str:
             environment = worker.start()
     except BackendUnavailable as error:
         return f"unavailable: {str(error).removeprefix(f'the backend {name} is ').splitlines()[0]}"
-    return "; because: ".join(filter(None, (str(environment), environment.why_emulated)))
+    reason = f"; because: {environment.why_emulated}" if environment.why_emulated else ""
+    return f"{environment}{reason}"
 
 
 def list_backends(arguments: argparse.Namespace) -> int:
@@ -58,7 +59,7 @@ def _description(defect: KnownDefect) -> list[str]:
     heading = (
         f"{defect.id}: {defect.kind} ({defect.nature}) on {', '.join(defect.backends) or 'this backend'}"
     )
-    parts = ["\n".join(filter(None, (heading, defect.cause, defect.basis, defect.upstream)))]
+    parts = ["\n".join(line for line in (heading, defect.cause, defect.basis, defect.upstream) if line)]
     for source, case in zip(defect.pinned_sources, defect.pinned_cases(), strict=True):
         parts.append(textwrap.indent(str(case), "    "))
         if isinstance(source, Path) and defect.backends:

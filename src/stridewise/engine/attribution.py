@@ -89,40 +89,36 @@ def _is_signature(defect: KnownDefect, verdict: Verdict) -> bool:
     return defect.kind != "wrong result" and verdict.symptom not in _SILENT_SYMPTOMS
 
 
+@dataclass
 class Inquiry:
     """Runs the experiments that tell which known defects explain one failure."""
 
-    def __init__(
-        self,
-        executor: Executor,
-        standings: Standings,
-        cured: Defects,
-        case: Case,
-        verdict: Verdict,
-        *,
-        afresh: bool = False,
-    ) -> None:
-        """`cured` lists defects whose cures were on when `case` failed. `afresh` reruns on new workers."""
-        self._executor, self._standings, self._cured = executor, standings, cured
-        self._case, self._verdict, self._afresh = case, verdict, afresh
-        self._defects = [defect for defect in standings.defects if defect not in cured]
+    executor: Executor
+    standings: Standings
+    cured: Defects  # the defects whose cures were on when the Case failed
+    case: Case
+    verdict: Verdict
+    afresh: bool = False  # whether each rerun gets a new worker
+
+    def __post_init__(self) -> None:
+        self._defects = [defect for defect in self.standings.defects if defect not in self.cured]
         self._has_experimented = False
         # How often the unchanged Case was compiled anew and failed as it did at first.
-        self._recurrences = int(verdict.has_recurred)
+        self._recurrences = int(self.verdict.has_recurred)
 
     def _shows(self, defect: KnownDefect, verdict: Verdict) -> bool:
-        return shows(defect, verdict, self._executor.start())
+        return shows(defect, verdict, self.executor.start())
 
     def _recognised(self, verdict: Verdict) -> Iterator[KnownDefect]:
         """Yield the defects whose signature and condition fit the failure, even ones this version lacks."""
         for defect in self._defects:
-            if _is_signature(defect, verdict) and self._shows(defect, verdict) and defect.applies(self._case):
+            if _is_signature(defect, verdict) and self._shows(defect, verdict) and defect.applies(self.case):
                 yield defect
 
     def by_signature(self, verdict: Verdict) -> Attribution | None:
         """Return a known defect that has the failure's signature and no usable cure, or None."""
         for defect in self._recognised(verdict):
-            if not self._standings.has_fitting_cure(defect) and self._standings.is_present(defect):
+            if not self.standings.has_fitting_cure(defect) and self.standings.is_present(defect):
                 return Attribution((defect,), Evidence.SIGNATURE)
         return None
 
@@ -131,7 +127,7 @@ class Inquiry:
 
         A matching signature rules out a chance failure, so the Case is not rerun without the cure.
         """
-        for defect in filter(self._standings.is_curable, self._recognised(self._verdict)):
+        for defect in filter(self.standings.is_curable, self._recognised(self.verdict)):
             if self._passes_without((defect,)):
                 return Attribution((defect,), Evidence.CURE)
         return None
@@ -141,13 +137,13 @@ class Inquiry:
 
         Such a defect explains only its own pinned Cases, and the Cases that a user's entry declares wrong.
         """
-        standings = self._standings
+        standings = self.standings
         for defect in self._defects:
-            if not self._shows(defect, self._verdict) or defect.detour or standings.has_fitting_cure(defect):
+            if not self._shows(defect, self.verdict) or defect.detour or standings.has_fitting_cure(defect):
                 continue
-            if defect.evidence == Evidence.DECLARED and defect.applies(self._case):
+            if defect.evidence == Evidence.DECLARED and defect.applies(self.case):
                 evidence = Evidence.DECLARED
-            elif self._case in defect.pinned_cases():
+            elif self.case in defect.pinned_cases():
                 evidence = Evidence.PINNED
             else:
                 continue
@@ -158,22 +154,22 @@ class Inquiry:
     def _detour_of(self, defect: KnownDefect, case: Case) -> Case | None:
         """Return the defect's detour for `case`, or None unless the oracle confirms that it is equivalent."""
         detour = defect.detour(case) if defect.detour else None
-        if not detour or detour == case or not is_equivalent(self._case, detour):
+        if not detour or detour == case or not is_equivalent(self.case, detour):
             return None
         # A detour that drops the first call also avoids every fault in the reuse of a compiled graph.
-        drops_first_call = self._case.first_call is not None and detour.first_call is None
+        drops_first_call = self.case.first_call is not None and detour.first_call is None
         return None if drops_first_call and self._needs_first_call else detour
 
     @cached_property
     def _needs_first_call(self) -> bool:
-        return not self._run(replace(self._case, first_call=None), [unchanged]).failed
+        return not self._run(replace(self.case, first_call=None), [unchanged]).failed
 
     def _run(self, case: Case, patches: Sequence[Patch]) -> Verdict:
         self._has_experimented = True
-        if self._afresh:
-            self._executor.restart()
-        verdict = judge_thoroughly(self._executor, case, [*cures_of(self._cured), *patches])
-        if case == self._case and verdict.signature == self._verdict.signature:
+        if self.afresh:
+            self.executor.restart()
+        verdict = judge_thoroughly(self.executor, case, [*cures_of(self.cured), *patches])
+        if case == self.case and verdict.signature == self.verdict.signature:
             self._recurrences += 1
         return verdict
 
@@ -183,8 +179,8 @@ class Inquiry:
 
     def _run_without(self, defects: Defects) -> Verdict:
         """Rerun the failing Case with these defects cured, or avoided by a detour if they have no cure."""
-        case, defects = self._case, self._in_order(defects)
-        curable = tuple(filter(self._standings.may_be_curable, defects))
+        case, defects = self.case, self._in_order(defects)
+        curable = tuple(filter(self.standings.may_be_curable, defects))
         for defect in defects:
             if defect not in curable:
                 case = self._detour_of(defect, case) or case
@@ -199,12 +195,12 @@ class Inquiry:
         If it does not, the failure came by chance, and any cure would have seemed to help. An earlier rerun
         that failed in the same way counts too, even if some cures were on.
         """
-        if any(is_erratic(defect, self._executor.start()) for defect in suspects):
-            runs = (self._run(self._case, [unchanged]) for _ in range(_ERRATIC_CONTROL_RUNS))
+        if any(is_erratic(defect, self.executor.start()) for defect in suspects):
+            runs = (self._run(self.case, [unchanged]) for _ in range(_ERRATIC_CONTROL_RUNS))
             return self._recurrences > 0 or any(run.failed for run in runs)
-        wanted = 1 if self._verdict.symptom in _STATIC_SYMPTOMS else _CONTROL_RUNS
-        runs = (self._run(self._case, [unchanged]) for _ in range(wanted - self._recurrences))
-        return all(run.signature == self._verdict.signature for run in runs)
+        wanted = 1 if self.verdict.symptom in _STATIC_SYMPTOMS else _CONTROL_RUNS
+        runs = (self._run(self.case, [unchanged]) for _ in range(wanted - self._recurrences))
+        return all(run.signature == self.verdict.signature for run in runs)
 
     def _likelihood(self, defect: KnownDefect) -> tuple[bool, float]:
         """Return a sort key that is higher the likelier it is that the defect is behind this failure.
@@ -213,12 +209,12 @@ class Inquiry:
         share of the earlier failures it was suspected of, or whose pinned Cases are more like the failing
         Case.
         """
-        traits = _traits(self._case)
+        traits = _traits(self.case)
         likeness = max(
             (len(own & traits) / (len(own) or 1) for own in map(_traits, defect.pinned_cases())), default=0
         )
-        explained, suspected = self._standings.explained[defect.id], self._standings.suspected[defect.id]
-        return self._shows(defect, self._verdict), (explained + likeness) / (suspected + _PRIOR_SUSPICIONS)
+        explained, suspected = self.standings.explained[defect.id], self.standings.suspected[defect.id]
+        return self._shows(defect, self.verdict), (explained + likeness) / (suspected + _PRIOR_SUSPICIONS)
 
     def _rounds(self, curable: Defects, avoidable: Defects) -> list[Defects]:
         """Return the sets of defects to cure or avoid in successive reruns of the failing Case.
@@ -226,7 +222,7 @@ class Inquiry:
         Guesses come first, to save a bisection: the set that explained the last similar failure, then a few
         likely defects singly. All the cures, all the detours, and both together follow.
         """
-        last = self._standings.last_needed.get(self._verdict.signature, ())
+        last = self.standings.last_needed.get(self.verdict.signature, ())
         rounds = [last] if 1 < len(last) < len(curable) and all(each in curable for each in last) else []
         rounds += [(defect,) for defect in curable[: min(len(curable) // 2, _MAX_GUESSES)]]
         rounds += [curable, avoidable, avoidable + curable]
@@ -252,7 +248,7 @@ class Inquiry:
         return (), still_failing
 
     def _is_another_new_failure(self, verdict: Verdict) -> bool:
-        return verdict.signature != self._verdict.signature and not self.by_signature(verdict)
+        return verdict.signature != self.verdict.signature and not self.by_signature(verdict)
 
     def _leading_to_a_refusal(self, curable: Defects) -> KnownDefect | None:
         """Return the defect to blame when cures turn the failure into another, known exception or crash.
@@ -260,7 +256,7 @@ class Inquiry:
         The defect must have the original failure's signature, or a cure that is known to cause refusals and
         without which the Case fails in an unknown way. If there is no such defect, the result is None.
         """
-        if recognised := [defect for defect in self._recognised(self._verdict) if defect in curable]:
+        if recognised := [defect for defect in self._recognised(self.verdict) if defect in curable]:
             return recognised[0]
         for defect in (defect for defect in curable if defect.cure_may_refuse):
             others = tuple(other for other in curable if other is not defect)
@@ -270,9 +266,9 @@ class Inquiry:
         return None
 
     def _by_experiment(self, candidates: Defects) -> Attribution:
-        standings = self._standings
+        standings = self.standings
         curable = tuple(filter(standings.may_be_curable, candidates))
-        avoidable = tuple(d for d in candidates if d not in curable and self._detour_of(d, self._case))
+        avoidable = tuple(d for d in candidates if d not in curable and self._detour_of(d, self.case))
         needed, still_failing = self._experiment(curable, avoidable)
 
         # Checking that a defect is present costs runs, so only those that the result depends on are
@@ -285,23 +281,25 @@ class Inquiry:
 
         if needed and self._fails_again(needed):
             standings.explained.update(defect.id for defect in needed)
-            standings.last_needed[self._verdict.signature] = needed
+            standings.last_needed[self.verdict.signature] = needed
             by_cures = all(defect in curable for defect in needed)
             return Attribution(self._in_order(needed), Evidence.CURE if by_cures else Evidence.DETOUR)
-        for behind in filter(None, map(self.by_signature, still_failing)):
-            if first := self._leading_to_a_refusal(curable):
+        for verdict in still_failing:
+            behind = self.by_signature(verdict)
+            first = behind and self._leading_to_a_refusal(curable)
+            if behind and first:
                 return Attribution((first, *behind.defects), Evidence.SIGNATURE)
         cures_tried = self._in_order(curable) if still_failing else ()
         return Attribution(cures_tried=cures_tried, took_experiments=self._has_experimented)
 
     def attribute(self) -> Attribution:
         """Return the known defects that explain the failure, trying the cheapest evidence first."""
-        if recognised := self.by_signature(self._verdict) or self._by_signature_and_cure():
+        if recognised := self.by_signature(self.verdict) or self._by_signature_and_cure():
             return recognised
         # Each experiment on a hang costs a whole timeout, and an adapter's limit is no framework's bug.
-        if self._verdict.outcome is Outcome.TIMEOUT or self._verdict.symptom == ADAPTER_LIMIT:
+        if self.verdict.outcome is Outcome.TIMEOUT or self.verdict.symptom == ADAPTER_LIMIT:
             return self._without_evidence() or Attribution()
-        candidates = [d for d in self._defects if (d.cure or d.detour) and d.worth_trying(self._case)]
+        candidates = [d for d in self._defects if (d.cure or d.detour) and d.worth_trying(self.case)]
         tried = self._by_experiment(tuple(sorted(candidates, key=self._likelihood, reverse=True)))
-        self._standings.suspected.update(defect.id for defect in candidates)
+        self.standings.suspected.update(defect.id for defect in candidates)
         return tried if tried.defects else self._without_evidence() or tried

@@ -70,7 +70,8 @@ class Findings:
         if verdict.failed or not reused:
             self.covered.update(defect.id for defect in defects if defect.applies(case))
         self.fallbacks.update(verdict.fallbacks)
-        self.features.update(names := features(case))
+        names = features(case)
+        self.features.update(names)
         self.feature_pairs.update(combinations(names, 2))
         self.known.update(attribution.ids)
         for defect in attribution.ids:

@@ -148,10 +148,11 @@ class Search:
     def _settle(self, case: Case, verdict: Verdict) -> Decision:
         """Decide and count a Case's verdict. If it passed, also run the Case with other shapes or data."""
         decision = self._record(self._decide(case, verdict))
-        for variation in self._unseen(self._variations(case)) if decision.outcome in MATCHED else ():
-            if self._reason_to_stop():
-                break
-            self.try_case(variation, reused=True)
+        if decision.outcome in MATCHED:
+            for variation in self._unseen(self._variations(case)):
+                if self._reason_to_stop():
+                    break
+                self.try_case(variation, reused=True)
         return decision
 
     def _try_joined_again(self, parts: Sequence[Decision]) -> list[Decision]:
@@ -162,9 +163,11 @@ class Search:
         kept = [p for p in parts if not p.verdict.failed or p.attribution.evidence is Evidence.CURE]
         if len(kept) < 2 or any(part.failed for part in parts):
             return []
-        whole, referee = joined([part.case for part in kept]), self.referee
-        cures = cures_of([*referee.cured, *(defect for part in kept for defect in part.attribution.defects)])
-        return [self.try_case(whole)] if judge(referee.executor, whole, cures).failed else []
+        whole = joined([part.case for part in kept])
+        met = [defect for part in kept for defect in part.attribution.defects]
+        if not judge(self.referee.executor, whole, cures_of([*self.referee.cured, *met])).failed:
+            return []
+        return [self.try_case(whole)]
 
     def _affordable(self) -> float:
         """Estimate how many Cases a batch can hold if it is to finish before the search's time is up."""
@@ -192,16 +195,18 @@ class Search:
         """
         decisions, unconfirmed = [], []
         for case, verdict, in_batch in self._verdicts(cases):
-            if case in parts_of and verdict.outcome in MATCHED:
-                decisions += [self._settle(part, verdict) for part in parts_of[case]]
-                continue
-            parts = self._try_all(parts_of.get(case, ()))
-            decisions += parts
-            if case in parts_of and not verdict.failed:
-                continue
-            if any(part.verdict.failed for part in parts):
-                decisions += self._try_joined_again(parts)
-            elif not (in_batch and verdict.failed):
+            if case in parts_of:
+                if verdict.outcome in MATCHED:
+                    parts = [self._settle(part, verdict) for part in parts_of[case]]
+                else:
+                    parts = self._try_all(parts_of[case])
+                decisions += parts
+                if not verdict.failed:
+                    continue
+                if any(part.verdict.failed for part in parts):
+                    decisions += self._try_joined_again(parts)
+                    continue
+            if not (in_batch and verdict.failed):
                 decisions.append(self._settle(case, verdict))
             elif self._reason_to_stop() != "failures":
                 alone = judge_thoroughly(self.referee.executor, case, self.referee.patches)
@@ -319,7 +324,8 @@ class Search:
         plan, findings = self.plan, self.findings
         if plan.database and plan.shard == 0:
             self._replay_database(plan.database)
-        ran, idle_batches = self._try_batch(plan.earlier, plan.examples), 0
+        ran = self._try_batch(plan.earlier, plan.examples)
+        idle_batches = 0
         batches = self._best_of(self._batches(strategy)) if plan.selective else self._batches(strategy)
         # Hypothesis can take a second to start, which must not use up a short time budget.
         start = time.monotonic()
@@ -327,9 +333,11 @@ class Search:
         self.stop = min(self.stop + time.monotonic() - start, plan.deadline)
         while ran < plan.examples and not findings.stopped_by:
             drawn = self._draw_enough(batches, plan.examples - ran)
-            self._redraws, idle_batches = _merged(drawn), idle_batches + len(drawn)
+            self._redraws = _merged(drawn)
+            idle_batches += len(drawn)
             if just_ran := self._try_batch(self._redraws, plan.examples - ran):
-                ran, idle_batches, self._empty_batches = ran + just_ran, 0, 0
+                ran += just_ran
+                idle_batches = self._empty_batches = 0
             if ran < plan.examples:
                 is_spent = idle_batches >= _IDLE_BATCHES or self._empty_batches >= _EMPTY_BATCHES
                 findings.stopped_by = self._reason_to_stop() or ("no more cases" if is_spent else "")

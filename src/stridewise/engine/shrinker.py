@@ -125,7 +125,8 @@ class Shrinker:
 
     def _begin(self, original: Verdict, *, afresh: bool = False) -> None:
         """Start over from the unshrunk Case and its verdict. With `afresh`, each run gets a new worker."""
-        self._last_failing, self._key, self._afresh = self._unshrunk.case, bug_key(original), afresh
+        self._key, self._afresh = bug_key(original), afresh
+        self._last_failing = self._unshrunk.case
         self._verdicts: dict[Case, Verdict | None] = {self._unshrunk.case: original}
         self._same_bug = {self._unshrunk.case: True}
 
@@ -180,7 +181,8 @@ class Shrinker:
         phrases = []
         for phrase, changed in self._changes(case):
             with contextlib.suppress(OutOfTime):
-                if phrase and (verdict := self._judge(changed)) and verdict.outcome in MATCHED:
+                verdict = self._judge(changed) if phrase else None
+                if verdict and verdict.outcome in MATCHED:
                     phrases.append(phrase)
         return tuple(phrases)
 

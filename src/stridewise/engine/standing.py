@@ -124,12 +124,26 @@ def _examine(defect: KnownDefect, executor: Executor, patches: Sequence[Patch]) 
     if _is_right_in_a_batch(executor, defect, patches):
         return Standing(Status.AS_KNOWN, present=True, failing=tuple(defect.pinned_cases()))
     standing = _examine_pinned(executor, defect, patches)
-    for twin in defect.twin_cases() if standing.present else ():
+    if not standing.present:
+        return standing
+    for twin in defect.twin_cases():
         verdict = _run_undisturbed(executor, twin, patches)
         # Where the pinned Cases are unsupported, their twin may be so too.
         if verdict.failed or (verdict.outcome not in MATCHED and standing.status is not Status.NOT_RUN):
             return replace(standing, status=Status.TWIN_FAILS, present=False, surprise=(twin, verdict))
     return standing
+
+
+@dataclass
+class _Examination:
+    """Where one known defect is examined, and the results so far. A result is None until it is needed."""
+
+    executor: Executor
+    cache: DefectCache | None
+    number: int  # its place among the backend's defects
+    standing: Standing | None = None
+    misfit: str | None = None
+    cure_fault: str | None = None
 
 
 class Standings:
@@ -143,11 +157,8 @@ class Standings:
         self.suspected: Counter[str] = Counter()  # the failures that each id could have caused
         # By `Verdict.signature`, the defects that together explained the last such failure.
         self.last_needed: dict[tuple[str, ...], tuple[KnownDefect, ...]] = {}
-        # The following are keyed by `id(defect)`, since two entries can have the same `defect.id`.
-        self._examiners: dict[int, tuple[Executor, DefectCache | None, int]] = {}
-        self._examined: dict[int, Standing] = {}
-        self._misfits: dict[int, str] = {}
-        self._cure_faults: dict[int, str] = {}
+        # It is keyed by `id(defect)`, since two entries can have the same `defect.id`.
+        self._examinations: dict[int, _Examination] = {}
         self.add(defects, executor, memory)
 
     def add(
@@ -155,12 +166,13 @@ class Standings:
     ) -> None:
         """Add known defects. Their pinned Cases will run on `examiner`, unless `memory` has the results."""
         self.defects += defects
-        self._examiners |= {id(defect): (examiner, memory, number) for number, defect in enumerate(defects)}
+        for number, defect in enumerate(defects):
+            self._examinations[id(defect)] = _Examination(examiner, memory, number)
 
     def _question(self, topic: str, defect: KnownDefect) -> str:
         """Return the cache key for checking a defect's presence or its cure, whichever `topic` names."""
         cases = [[case.digest for case in each] for each in (defect.pinned_cases(), defect.twin_cases())]
-        return repr([topic, self._examiners[id(defect)][2], defect.id, defect.symptoms, cases])
+        return repr([topic, self._examinations[id(defect)].number, defect.id, defect.symptoms, cases])
 
     def _ask(
         self, topic: str, defect: KnownDefect, find: Callable[[Executor, list[Patch]], Value], usual: Value
@@ -169,25 +181,27 @@ class Standings:
 
         The cures are those of the other defects that would hide this defect.
         """
-        examiner, cache, _ = self._examiners[id(defect)]
+        own = self._examinations[id(defect)]
         in_the_way = [other for other in self.defects if other.id in defect.hidden_by]
         cures = [other.cure for other in in_the_way if other.cure and self.is_curable(other)]
-        search = partial(find, examiner, cures)
-        return cache.answer(self._question(topic, defect), search, usual) if cache else search()
+        search = partial(find, own.executor, cures)
+        return own.cache.answer(self._question(topic, defect), search, usual) if own.cache else search()
 
     def of(self, defect: KnownDefect) -> Standing:
-        if id(defect) not in self._examined:
+        own = self._examinations[id(defect)]
+        if own.standing is None:
             usual = Standing(Status.AS_KNOWN, True, failing=tuple(defect.pinned_cases()), is_remembered=True)
-            self._examined[id(defect)] = self._ask("standing", defect, partial(_examine, defect), usual)
-        return self._examined[id(defect)]
+            own.standing = self._ask("standing", defect, partial(_examine, defect), usual)
+        return own.standing
 
     def is_present(self, defect: KnownDefect) -> bool:
         return self.of(defect).present
 
     def _misfit(self, defect: KnownDefect) -> str:
-        if defect.cure and id(defect) not in self._misfits:
-            self._misfits[id(defect)] = self._examiners[id(defect)][0].misfit(defect.cure) or ""
-        return self._misfits.get(id(defect), "")
+        own = self._examinations[id(defect)]
+        if defect.cure and own.misfit is None:
+            own.misfit = own.executor.misfit(defect.cure) or ""
+        return own.misfit or ""
 
     def has_fitting_cure(self, defect: KnownDefect) -> bool:
         """Tell whether the defect's cure can be applied to this version of the framework. No Case is run."""
@@ -195,16 +209,17 @@ class Standings:
 
     def cure_fault(self, defect: KnownDefect) -> str:
         """Return why the defect's cure cannot be trusted, or an empty string. This may run the cure."""
-        if defect.cure and not self._misfit(defect) and id(defect) not in self._cure_faults:
+        own = self._examinations[id(defect)]
+        if defect.cure and not self._misfit(defect) and own.cure_fault is None:
             find = partial(_cure_fault, defect.cure, self.of(defect).failing)
-            self._cure_faults[id(defect)] = self._ask("cure", defect, find, "")
-        return self._misfit(defect) or self._cure_faults.get(id(defect), "")
+            own.cure_fault = self._ask("cure", defect, find, "")
+        return own.misfit or own.cure_fault or ""
 
     def cure_fault_so_far(self, defect: KnownDefect) -> str:
         """Return any reason found so far to distrust the defect's cure, or "". No Case is run."""
-        cache = self._examiners[id(defect)][1]
-        shared = cache and cache.of_this_run(self._question("cure", defect))
-        return self._misfit(defect) or shared or self._cure_faults.get(id(defect), "")
+        own = self._examinations[id(defect)]
+        shared = own.cache and own.cache.of_this_run(self._question("cure", defect))
+        return self._misfit(defect) or shared or own.cure_fault or ""
 
     def is_curable(self, defect: KnownDefect) -> bool:
         """Tell whether the installed framework has the defect, and its cure repairs its pinned Cases."""
@@ -212,6 +227,6 @@ class Standings:
 
     def may_be_curable(self, defect: KnownDefect) -> bool:
         """Tell whether the defect's cure fits, and no check has found it broken or the defect absent."""
-        standing = self._examined.get(id(defect))
-        is_absent = standing is not None and not standing.present
-        return self.has_fitting_cure(defect) and not is_absent and not self._cure_faults.get(id(defect))
+        own = self._examinations[id(defect)]
+        is_absent = own.standing is not None and not own.standing.present
+        return self.has_fitting_cure(defect) and not is_absent and not own.cure_fault

@@ -98,4 +98,4 @@ class Verdict:
 
     def __str__(self) -> str:
         stage = f" in {self.stage}" if self.stage else ""
-        return ": ".join(filter(None, (f"{self.outcome}{stage}", self.symptom, self.message)))
+        return ": ".join(part for part in (f"{self.outcome}{stage}", self.symptom, self.message) if part)

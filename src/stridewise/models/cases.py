@@ -168,7 +168,7 @@ class CaseCheck:
     def _detour(self, failure: Failure) -> list[str]:
         """Return a message that shows a detour of the failing Case, if there is one that passes."""
         case = failure.case
-        for defect in failure.attribution.defects if failure.recurs else ():
+        for defect in failure.attribution.defects:
             detour = defect.detour(case) if defect.detour else None
             if detour and detour != case and is_equivalent(failure.case, detour):
                 case = detour
@@ -182,11 +182,14 @@ class CaseCheck:
         failure = Shrinker(self._referee, failing.decision, failing.contains).shrink(seconds)
         mismatch = mismatch_of(failure, self._referee.executor, self.request.settings.failures_dir)
         steps = failure.case.steps
-        at_fault = failing.place_of(([step for step in steps if step.operation.in_place] or steps)[-1])
+        writes = [step for step in steps if step.operation.in_place]
+        at_fault = failing.place_of(writes[-1] if writes else steps[-1])
         with_sizes = f", with {described(failing.sizes)}" if failing.sizes else ""
         lines = [f"in {at_fault}{with_sizes}", str(mismatch), "", "In the model:"]
         for place, from_there in groupby(steps, key=failing.place_of):
             lines.append(f"  {place}: {place.source}".rstrip(": "))
             lines += [f"      {TorchPrinter().statement(step)}" for step in from_there]
-        mismatch.args = ("\n".join([*lines, *self._detour(failure), *last_lines]),)
+        if failure.recurs:
+            lines += self._detour(failure)
+        mismatch.args = ("\n".join([*lines, *last_lines]),)
         return mismatch

@@ -38,7 +38,7 @@ class _Grouper:
     """Sorts failures into groups that each seem to be one bug, by running changed Cases and by shrinking."""
 
     def __init__(self, referee: Referee, plan: SearchPlan) -> None:
-        self._referee, self._plan = referee, plan
+        self._referee, self._plan, self._path = referee, plan, plan.name
         self._seconds_left = plan.shrink_seconds * plan.max_failures
 
     def _passes(self, case: Case) -> bool:
@@ -57,7 +57,8 @@ class _Grouper:
         operations = {step["op"] for step in cause["case"]["steps"]}
         if cause["passes"] is None or not operations <= {step.op for step in case.steps}:
             return False
-        if not (triggers := set(filter(_KEEPS_THE_PROGRAM.match, map(trigger, cause["passes"])))):
+        triggers = {each for each in map(trigger, cause["passes"]) if _KEEPS_THE_PROGRAM.match(each)}
+        if not triggers:
             return not cause["passes"]
         return any(
             trigger(phrase) in triggers and self._passes(other) for phrase, other in single_changes(case)
@@ -69,9 +70,9 @@ class _Grouper:
             python=[line[:_PYTHON_WIDTH] for line in str(failure.case).splitlines()],
             passes=list(failure.passes) if failure.minimal else None,
             located=failure.stage,
-            found_in=self._plan.name,
+            found_in=self._path,
             case=json.loads(files.dumps(failure.case)),
-            cases={self._plan.name: {}},
+            cases={self._path: {}},
         )
 
     def shrunk(self, case: Case, verdict: Verdict) -> Cause:
@@ -85,18 +86,18 @@ class _Grouper:
         return self.described(failure)
 
 
-class BaselineRecorder:
+class BaselineRecorder(_Grouper):
     """Accepts every failure of a search, and groups the failures by likely bug, for --update-baseline."""
 
     def __init__(self, referee: Referee, plan: SearchPlan) -> None:
-        self._grouper, self._path = _Grouper(referee, plan), plan.name
+        super().__init__(referee, plan)
         self.causes: dict[str, Cause] = {}
 
     def accepts(self, case: Case, verdict: Verdict) -> bool:
-        flaws, grouper = flaws_of(verdict), self._grouper
-        cause = next((c for c in self.causes.values() if grouper.plainly_has(c, case, flaws[0])), None)
+        flaws = flaws_of(verdict)
+        cause = next((c for c in self.causes.values() if self.plainly_has(c, case, flaws[0])), None)
         if cause is None or cause["passes"] is None:
-            found = grouper.described(Failure(case, verdict)) if cause else grouper.shrunk(case, verdict)
+            found = self.described(Failure(case, verdict)) if cause else self.shrunk(case, verdict)
             cause = self.causes.setdefault(key_of(found), found)
             if size_of(found) < size_of(cause):
                 cause.update({**found, "cases": cause["cases"]})
@@ -105,12 +106,12 @@ class BaselineRecorder:
         return True
 
 
-class Acceptor:
+class Acceptor(_Grouper):
     """Accepts the failures that a baseline records, and those of new Cases that seem to hit the same bugs."""
 
     def __init__(self, referee: Referee, plan: SearchPlan, section: Section) -> None:
-        self._referee, self._grouper = referee, _Grouper(referee, plan)
-        self._section, self._path = section, plan.name
+        super().__init__(referee, plan)
+        self._section = section
         self._other_cases = set(section.other_cases.get(plan.name, "").split())
         self._small_cases = {small_case(c): c for c in section.causes if c["found_in"] == plan.name}
         self.refused: dict[str, str] = {}  # by a Case's fingerprint, why its failure was not accepted
@@ -142,12 +143,12 @@ class Acceptor:
             return [*cause["failure"], *of_cases]
 
         alike = [cause for cause in self._section.causes if resemble(flaws, all_flaws(cause))]
-        if any(self._grouper.plainly_has(cause, case, flaws[0]) for cause in alike):
+        if any(self.plainly_has(cause, case, flaws[0]) for cause in alike):
             return True
         keys = {key_of(cause) for cause in alike if cause["passes"] is not None}
         if not keys:
             return False
-        shrunk = self._grouper.shrunk(case, verdict)
+        shrunk = self.shrunk(case, verdict)
         return shrunk["passes"] is not None and key_of(shrunk) in keys
 
     def _why_not(self, case: Case, verdict: Verdict) -> str | None:

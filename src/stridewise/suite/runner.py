@@ -135,8 +135,9 @@ class Runner:
         accepts = recorder.accepts if options.update_baseline else acceptor.accepts
         search = self.search = Search(replace(referee, accepts=accepts), plan, keep)
         try:
-            for case in () if options.update_baseline else acceptor.worsened_small_cases():
-                search.try_case(case)
+            if not options.update_baseline:
+                for case in acceptor.worsened_small_cases():
+                    search.try_case(case)
             findings = search.run(job.strategy(executor.backend, usable_dtypes(executor)))
         finally:
             self.search = None

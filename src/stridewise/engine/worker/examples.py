@@ -80,6 +80,9 @@ def example_for(case: Case, backend: Backend) -> Case:
     example = case
     for number, own in enumerate(case.buffers):
         before, after = example.buffers[:number], example.buffers[number + 1 :]
-        others = (other for other in map(Buffer.of, _replacements(case, number)) if other != own)
-        example = next(filter(serves, (replace(case, buffers=(*before, b, *after)) for b in others)), example)
+        for other in map(Buffer.of, _replacements(case, number)):
+            changed = replace(case, buffers=(*before, other, *after))
+            if other != own and serves(changed):
+                example = changed
+                break
     return example

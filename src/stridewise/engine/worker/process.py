@@ -168,7 +168,8 @@ class Worker(Executor):
 
     def _end_child(self, seconds: float = 30) -> int | None:
         """Have the host kill the child. Return its exit code, or None if the host does not answer in time."""
-        child, self._child, status = self._child, None, b""
+        child, self._child = self._child, None
+        status = b""
         if child:
             with child, suppress(OSError):
                 self._control.settimeout(seconds)
@@ -180,7 +181,8 @@ class Worker(Executor):
     def _receive(self, seconds: float) -> tuple[Any, int]:
         """Return the child's answer, or a Verdict if it dies or hangs, and its peak use of memory."""
         assert self._child
-        self._activity.since, has_died = time.monotonic(), False
+        self._activity.since = time.monotonic()
+        has_died = False
         try:
             while (left := self._activity.since + seconds - time.monotonic()) > 0:
                 if self._child.poll(left):
@@ -188,7 +190,8 @@ class Worker(Executor):
                     return answer, peak
         except (EOFError, OSError):
             has_died = True
-        status, stage = self._end_child(), "run" if self._activity.is_built else "build"
+        status = self._end_child()
+        stage = "run" if self._activity.is_built else "build"
         if has_died:
             verdict = verdict_of_crash(status, stage, self._output)
         else:
