@@ -45,7 +45,7 @@ def _plain_shape(view: Input, layout: str | None, leading: str) -> Sizes:
 def window_quantities(case: Case) -> dict[str, Sizes]:
     """Return the sizes of a Case of one convolution, pool, unfold or fold, keyed by Domain field name."""
     step = case.steps[0]
-    shape = _plain_shape(case.input(step["input"].name), step.arguments.get("layout"), "NC")
+    shape = _plain_shape(case.operand(), step.arguments.get("layout"), "NC")
     found = {name: step.per_axis(name) for name in _LOWEST if name in step.operation.signature}
     found["padding"] = tuple(amount for pair in step.padding_pairs() for amount in pair)
     if step.op == "fold":  # the ranges are about the image, which for a fold is the result
@@ -53,17 +53,20 @@ def window_quantities(case: Case) -> dict[str, Sizes]:
     channels = [shape[-step.rank - 1]]
     if step.has(Trait.CONVOLUTION):
         leading = kernel_axes(step.operation)
-        weight = _plain_shape(case.input(step["weight"].name), step["kernel_layout"], leading)
+        weight = _plain_shape(case.operand("weight"), step["kernel_layout"], leading)
         found["kernel_size"] = weight[2:]
         channels.append(weight[1] * step["groups"] if step.has(Trait.SPREADS) else weight[0])
     if step.has(Trait.POOL) and step["stride"] is None:
         found["stride"] = step["kernel_size"]
-    return {**found, "batch": shape[: -step.rank - 1], "channels": (*channels,), "size": shape[-step.rank :]}
+    found["batch"] = shape[: -step.rank - 1]
+    found["channels"] = tuple(channels)
+    found["size"] = shape[-step.rank :]
+    return found
 
 
 def _quantities(case: Case) -> Mapping[str, Sequence[int]]:
     step = case.steps[0]
-    shape = case.input(step["input"].name).shape
+    shape = case.operand().shape
     if step.has(Trait.WINDOWED):
         return window_quantities(case)
     if step.op == "layout_transform":
@@ -179,9 +182,11 @@ class Domain:
     def _check_layouts(self) -> None:
         for name in ("src", "dst"):
             value = getattr(self, name)
-            if value is not None and not (isinstance(value, str | list | tuple) and value):
+            if value is None:
+                continue
+            if not (isinstance(value, str | list | tuple) and value):
                 raise ValueError(f"{name} must be a layout such as NCHW4c, or a list of them; got {value!r}")
-            for layout in self.allowed(name) if value else ():
+            for layout in self.allowed(name):
                 parse_layout(layout)
         for value in (self.layout, self.kernel_layout):
             if value is not None and not isinstance(value, str):
@@ -217,7 +222,8 @@ class Domain:
             return tuple(map(_as_tuples, value if isinstance(value, list) else [value]))
         if argument in ("layout", "kernel_layout"):
             return (getattr(self, argument),)
-        if argument not in ("src", "dst", "pad_value") or (value := getattr(self, argument)) is None:
+        value = getattr(self, argument) if argument in ("src", "dst", "pad_value") else None
+        if value is None:
             return ()
         return tuple(value) if isinstance(value, list | tuple) else (value,)
 
@@ -268,7 +274,7 @@ class Domain:
         step = case.steps[0]
         takes = step.operation.signature
         return (
-            case.input(step["input"].name).dtype in self.dtypes
+            case.operand().dtype in self.dtypes
             and self._admits_sizes(case)
             and self._admits_padding(case)
             and all(step[name] in self.allowed(name) for name in takes if self.allowed(name))

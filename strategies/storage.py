@@ -1,6 +1,7 @@
 """Gives the inputs of a finished Case other values, other shapes or other places in memory."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,11 @@ def with_input(case: Case, view: Input) -> Case:
     return replace(case, inputs=tuple(view if other.name == view.name else other for other in case.inputs))
 
 
+def with_arguments(case: Case, **changes: Any) -> Case:
+    """Change some arguments of the step of a one-step Case."""
+    return replace(case, steps=(case.steps[0].with_arguments(**changes),))
+
+
 def stored_anew(case: Case, view: Input, values: Array) -> Case:
     """Replace an input by `view`, moved to the start of a new buffer in which it holds these values."""
     view = replace(view, buffer=len(case.buffers), offset=0)
@@ -32,11 +38,16 @@ def stored_anew(case: Case, view: Input, values: Array) -> Case:
     return with_input(replace(case, buffers=(*case.buffers, Buffer.of(flat))), view)
 
 
+def innermost_first(view: Input) -> list[int]:
+    """List the axes of an input by rising stride."""
+    return sorted(range(len(view.shape)), key=lambda axis: (view.strides[axis], -axis))
+
+
 def packed_strides(view: Input, gapped: int | None) -> Sizes:
     """Return gapless strides in the view's memory order, except that the axis `gapped` gets one more."""
     strides, span = list(view.strides), 1
-    for axis in sorted(range(len(strides)), key=lambda axis: (view.strides[axis], -axis)):
-        if view.strides[axis]:  # a broadcast axis stays one
+    for axis in innermost_first(view):
+        if view.strides[axis]:  # a broadcast axis keeps its stride of 0
             strides[axis] = span + 1 if axis == gapped else span
             span = strides[axis] * view.shape[axis]
     return tuple(strides)
@@ -80,7 +91,8 @@ def in_one_buffer(case: Case) -> Case:
     """Return the Case with its inputs side by side in one storage, as flattened model parameters are."""
     starts = np.cumsum([0, *(buffer.size for buffer in case.buffers)]).tolist()
     arena = Buffer(case.buffers[0].dtype, b"".join(buffer.data for buffer in case.buffers))
-    moved = (
-        replace(v, buffer=0, offset=v.offset + starts[v.buffer], owns_storage=False) for v in case.inputs
-    )
-    return replace(case, buffers=(arena,), inputs=tuple(moved))
+
+    def moved(view: Input) -> Input:
+        return replace(view, buffer=0, offset=view.offset + starts[view.buffer], owns_storage=False)
+
+    return replace(case.with_each_input(moved), buffers=(arena,))

@@ -23,7 +23,7 @@ from stridewise.oracle.errors import UndefinedBehavior
 from stridewise.oracle.interpreter import Machine
 from stridewise.oracle.ops.dispatch import dispatch
 from stridewise.oracle.ops.neighbours import reduced_axes
-from stridewise.oracle.strided.storage import Storage, Strided, tensors_in
+from stridewise.oracle.strided.storage import Storage, Strided, as_float64, tensors_in
 
 FLOAT16_OVERFLOW = 65520  # from here on, values round to infinity
 _DIVISIONS = 4  # the roundings of a mean that divides by each axis in turn, or multiplies by an inverse
@@ -94,9 +94,8 @@ def _roundings(operation: Operation, arguments: dict[str, Any]) -> int:
         return int(weight.count // arguments["groups"]) + 1
     if operation.has(Trait.SUMS):
         is_adaptive = operation.has(Trait.AVERAGES) and not operation.has(Trait.POOL)
-        return summed_terms(operation, arguments, arguments["input"].shape) + (
-            _DIVISIONS if is_adaptive else 1
-        )
+        terms = summed_terms(operation, arguments, arguments["input"].shape)
+        return terms + (_DIVISIONS if is_adaptive else 1)
     if arguments.get("accumulate"):
         return math.prod(max(index.count, 1) for index in arguments["indices"])
     if operation.has(Trait.ACCUMULATES):  # two more, to convert alpha and to scale by it
@@ -106,7 +105,7 @@ def _roundings(operation: Operation, arguments: dict[str, Any]) -> int:
 
 
 def _is_whole(value: Any) -> bool:
-    values = np.asarray(value.array if isinstance(value, Strided) else value, np.float64)
+    values = as_float64(value)
     return not (np.abs(values - np.rint(values)) > 0).any()
 
 
@@ -142,8 +141,7 @@ class _BoundingMachine(Machine):
         if op == "mul":
             return np.array(own * size(other))
         if op in ("div", "floor_divide"):
-            divisor = np.asarray(other.array if isinstance(other, Strided) else other, np.float64)
-            return np.array(own * size(other) / divisor**2 + (1 if op == "floor_divide" else 0))
+            return np.array(own * size(other) / as_float64(other) ** 2 + (1 if op == "floor_divide" else 0))
         if op == "clamp":  # only a bound on the far side of zero can make a value larger
             return np.array(np.maximum(own, max(arguments["min"] or 0, -(arguments["max"] or 0), 0)))
         return np.array(own + size(other) * size(arguments.get("alpha", 1)))
@@ -177,7 +175,7 @@ class _BoundingMachine(Machine):
         except UndefinedBehavior:
             # Equal values that meet at a repeated index may have unequal magnitudes. The largest serves.
             data = [on_magnitudes[name] for name in ("input", *fills, *operation.arguments_with(Role.DATA))]
-            largest = max(np.max(v.array if isinstance(v, Strided) else v, initial=0) for v in data)
+            largest = max(as_float64(value).max(initial=0) for value in data)
             return (Strided.holding(np.array(largest, np.float64)),)
 
     def execute(self, step: Step) -> tuple[Strided, ...]:

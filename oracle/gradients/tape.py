@@ -59,8 +59,8 @@ class Tape:
 
     def _shadow(self, tensor: Strided) -> Strided:
         if tensor.storage not in self._nodes:
-            count = tensor.storage.data.size // tensor.itemsize
-            self._nodes[tensor.storage] = Storage(np.full(count, _CONSTANT, np.float64).view(np.uint8))
+            nodes = np.full(tensor.capacity, _CONSTANT, np.float64)
+            self._nodes[tensor.storage] = Storage(nodes.view(np.uint8))
         return Strided(self._nodes[tensor.storage], "float64", tensor.offset, *tensor.geometry)
 
     def _nodes_of(self, tensor: Strided) -> Array:

@@ -7,6 +7,7 @@ from stridewise.case.strides import (
     Sizes,
     format_strides,
     is_contiguous,
+    replace_axis,
     suggested_format,
 )
 from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedCall
@@ -125,10 +126,12 @@ def repeat_interleave(
     extent = source.shape[axis]
     if isinstance(repeats, int):
         CopyRule.COUNTS.require(repeats >= 0, repeats=repeats)
-    counts = [repeats] * extent if isinstance(repeats, int) else _counts(repeats, extent)
+        counts = [repeats] * extent
+    else:
+        counts = _counts(repeats, extent)
     total = sum(counts)
     CopyRule.OUTPUT_SIZE.require(output_size in (None, total), output_size=output_size, size=total)
-    check_size((*source.shape[:axis], total, *source.shape[axis + 1 :]))
+    check_size(replace_axis(source.shape, axis, total))
     values = np.repeat(source.array, np.array(counts, np.int64), axis)
     return Strided.holding(values).promised_if_row_major(input)
 

@@ -26,12 +26,14 @@ def gradient_of(operation: Operation) -> Gradient:
 
 def _reference(operation: Operation) -> Callable[..., Any]:
     """Return the function that implements an operation. Forms such as `add_` are built from that of `add`."""
-    if found := [getattr(module, operation.name) for module in _MODULES if hasattr(module, operation.name)]:
+    found = [getattr(module, operation.name) for module in _MODULES if hasattr(module, operation.name)]
+    if found:
         assert len(found) == 1, f"several modules of oracle/ops have something called {operation.name}"
         return found[0]  # type: ignore[no-any-return]
     if operation.name in arrays.FUNCTIONS:
         return partial(windows.on_elements, arrays.FUNCTIONS[operation.name])
-    if (name := operation.built_on or operation.out_of_place) is None:
+    name = operation.built_on or operation.out_of_place
+    if name is None:
         raise NotImplementedError(f"{operation.name} needs a function in oracle/ops or oracle/arrays")
     plain = _reference(OPERATIONS[name])
     if operation.has(Trait.OUT):

@@ -59,16 +59,20 @@ def _apply_basic(input: Strided, index: Index) -> tuple[Strided, dict[int, Strid
         if item is ...:
             dim += spare
         elif item is None:
-            result, dim = views.unsqueeze(result, dim), dim + 1
+            result = views.unsqueeze(result, dim)
+            dim += 1
         elif isinstance(item, slice):
-            result, dim = views.slice_along(result, dim, item), dim + 1
+            result = views.slice_along(result, dim, item)
+            dim += 1
         elif not isinstance(item, Strided):
             result = views.select(result, dim, item)
         elif item.rank:
-            tensors[dim], dim = item, dim + _axes_taken(item)
+            tensors[dim] = item
+            dim += _axes_taken(item)
         elif item.dtype in _MASKS:
             result = views.unsqueeze(result, dim)
-            tensors[dim], dim = Strided.holding(np.zeros(int(bool(item.array)), np.int64)), dim + 1
+            tensors[dim] = Strided.holding(np.zeros(1 if item.array else 0, np.int64))
+            dim += 1
         else:
             result = views.select(result, dim, int(item.array))
     return result, tensors
@@ -149,7 +153,8 @@ def index_put_(input: Strided, indices: tuple[Strided, ...], values: Strided, ac
     tensors, scalar_masks, dim = {}, [], 0
     for tensor in indices:
         if axes := _axes_taken(tensor):
-            tensors[dim], dim = tensor, dim + axes
+            tensors[dim] = tensor
+            dim += axes
         else:
             scalar_masks.append(tensor)
     fits = indices and max(dim, len(indices)) <= input.rank

@@ -4,7 +4,7 @@ from functools import reduce
 
 import numpy as np
 
-from stridewise.case.strides import Sizes, format_strides, suggested_format
+from stridewise.case.strides import format_strides, replace_axis, suggested_format
 from stridewise.oracle.errors import DOCUMENTED, Rule
 from stridewise.oracle.limits import check_size
 from stridewise.oracle.ops import views
@@ -23,10 +23,6 @@ class JoinRule(Rule):
     A_TENSOR = "JOIN-8", "a list of tensors is not empty"
 
 
-def _without(shape: Sizes, dim: int) -> Sizes:
-    return (*shape[:dim], *shape[dim + 1 :])
-
-
 def joined(tensors: tuple[Strided, ...], dim: int) -> Strided:
     """Concatenate tensors. The result is channels_last only if the strides of every tensor suggest that."""
     shapes = [tensor.shape for tensor in tensors]
@@ -36,9 +32,9 @@ def joined(tensors: tuple[Strided, ...], dim: int) -> Strided:
     if not parts:
         return Strided.holding(convert(tensors[0].array, dtype))
     axis = wrap_dim(dim, parts[0].rank)
-    frames = {(part.rank, _without(part.shape, axis)) for part in parts}
+    frames = {(part.rank, replace_axis(part.shape, axis)) for part in parts}
     JoinRule.CAT_SHAPES.require(len(frames) == 1, shapes=shapes, dim=dim)
-    check_size((sum(part.shape[axis] for part in parts), *_without(parts[0].shape, axis)))
+    check_size(replace_axis(parts[0].shape, axis, sum(part.shape[axis] for part in parts)))
     values = np.concatenate([convert(part.array, dtype) for part in parts], axis)
     formats = {suggested_format(*tensor.geometry) for tensor in tensors}
     memory_format = formats.pop() if len(formats) == 1 else "contiguous_format"

@@ -43,7 +43,7 @@ class NeighbourRule(Rule):
 
 def reduced_axes(rank: int, dim: Axes) -> Sizes:
     """Return the axes that a reduction over `dim` reduces. None and an empty tuple mean all axes."""
-    named = wrap_dims((dim,) if isinstance(dim, int) else dim or (), rank)
+    named = wrap_dims(() if dim is None else dim, rank)
     return named if named and rank else tuple(range(rank))
 
 

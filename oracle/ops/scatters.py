@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from stridewise.case.dtypes import FLOATS, Array, float_limits
-from stridewise.case.strides import Sizes
+from stridewise.case.strides import Sizes, replace_axis
 from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedCall
 from stridewise.oracle.limits import check_size
 from stridewise.oracle.ops import copies, views
@@ -78,7 +78,7 @@ def _slices(
     input = _with_an_axis(input)
     axis = wrap_dim(dim, input.rank)
     PositionRule.LIST.require(index.rank <= 1, index=index.shape)
-    shape = (*input.shape[:axis], index.count, *input.shape[axis + 1 :])
+    shape = replace_axis(input.shape, axis, index.count)
     check_size(shape)
     return input, (*(slice(None),) * axis, _positions(input, axis, index, dtypes, from_end)), shape
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stridewise.case.dtypes import Array, numpy_dtype
-from stridewise.case.strides import Sizes, format_strides, reach
+from stridewise.case.strides import Sizes, format_strides, reach, replace_axis
 from stridewise.oracle.arrays.windows import tensor_unfold_backward
 from stridewise.oracle.errors import DOCUMENTED, Rule, UndefinedCall
 from stridewise.oracle.limits import check_parts
@@ -40,10 +40,6 @@ class ViewRule(Rule):
     MOVED_DIMS = "VIEW-15", "movedim() takes two integers, or two lists of one length"
 
 
-def _replace(sizes: Sizes, dim: int, *values: int) -> Sizes:
-    return (*sizes[:dim], *values, *sizes[dim + 1 :])
-
-
 def _keep(input: Strided, dims: list[int] | Sizes, shift: int = 0) -> Strided:
     return input.restrided([input.shape[d] for d in dims], [input.strides[d] for d in dims], shift)
 
@@ -65,7 +61,8 @@ def slice_along(input: Strided, dim: int, bounds: slice) -> Strided:
     ViewRule.STEP.require(bounds.step is None or bounds.step > 0, step=bounds.step)
     kept = range(input.shape[dim])[bounds]
     stride = input.strides[dim]
-    shape, strides = _replace(input.shape, dim, len(kept)), _replace(input.strides, dim, stride * kept.step)
+    shape = replace_axis(input.shape, dim, len(kept))
+    strides = replace_axis(input.strides, dim, stride * kept.step)
     return input.restrided(shape, strides, kept.start * stride)
 
 
@@ -118,13 +115,13 @@ def flatten(input: Strided, start_dim: int, end_dim: int) -> Strided:
 def unflatten(input: Strided, dim: int, sizes: Sizes) -> Strided:
     dim = _axis(input, dim)
     ShapeRule.ELEMENT_COUNT.require(sizes, sizes=sizes)
-    return view(input, _replace(input.shape, dim, *resolve_shape(sizes, input.shape[dim])))
+    return view(input, replace_axis(input.shape, dim, *resolve_shape(sizes, input.shape[dim])))
 
 
 def movedim(input: Strided, source: int | Sizes, destination: int | Sizes) -> Strided:
     alike = isinstance(source, int) == isinstance(destination, int)
-    moved = wrap_dims((source,) if isinstance(source, int) else source, input.rank)
-    places = wrap_dims((destination,) if isinstance(destination, int) else destination, input.rank)
+    moved = wrap_dims(source, input.rank)
+    places = wrap_dims(destination, input.rank)
     ViewRule.MOVED_DIMS.require(alike and len(moved) == len(places), source=source, destination=destination)
     by_place = dict(zip(places, moved, strict=True))
     rest = (dim for dim in range(input.rank) if dim not in moved)
@@ -142,8 +139,7 @@ def unbind(input: Strided, dim: int) -> tuple[Strided, ...]:
 
 
 def squeeze(input: Strided, dim: int | Sizes | None) -> Strided:
-    dims = (dim,) if isinstance(dim, int) else dim
-    named = range(input.rank) if dims is None else wrap_dims(dims, input.rank)
+    named = range(input.rank) if dim is None else wrap_dims(dim, input.rank)
     return _keep(input, [d for d in range(input.rank) if input.shape[d] != 1 or d not in named])
 
 
@@ -184,8 +180,8 @@ def tensor_unfold(input: Strided, dimension: int, size: int, step: int) -> Strid
     ViewRule.STEP.require(step > 0, step=step)
     if not input.rank:
         return input.restrided((size,), (stride,))
-    shape = _replace(input.shape, dim, (extent - size) // step + 1)
-    return input.restrided((*shape, size), (*_replace(input.strides, dim, stride * step), stride))
+    shape = replace_axis(input.shape, dim, (extent - size) // step + 1)
+    return input.restrided((*shape, size), (*replace_axis(input.strides, dim, stride * step), stride))
 
 
 def split(input: Strided, split_size: int | Sizes, dim: int) -> tuple[Strided, ...]:
@@ -215,10 +211,9 @@ def chunk(input: Strided, chunks: int, dim: int) -> tuple[Strided, ...]:
 
 def as_strided(input: Strided, shape: Sizes, strides: Sizes, storage_offset: int | None) -> Strided:
     offset = input.offset if storage_offset is None else storage_offset
-    capacity = input.storage.data.size // input.itemsize
     well_formed = len(shape) == len(strides) and min((offset, *shape, *strides)) >= 0
-    valid = well_formed and (0 in shape or offset + reach(shape, strides) <= capacity)
-    ViewRule.IN_STORAGE.require(valid, shape=shape, strides=strides, offset=offset, storage=capacity)
+    valid = well_formed and (0 in shape or offset + reach(shape, strides) <= input.capacity)
+    ViewRule.IN_STORAGE.require(valid, shape=shape, strides=strides, offset=offset, storage=input.capacity)
     return input.restrided(shape, strides, offset - input.offset)
 
 
@@ -248,8 +243,7 @@ def resize_(input: Strided, shape: Sizes) -> None:
     ShapeRule.NO_NEGATIVE_SIZE.require(min(shape, default=0) >= 0, shape=shape)
     if shape == input.shape:
         return
-    if 0 not in shape and (input.offset + math.prod(shape)) * input.itemsize > input.storage.data.size:
-        raise _UNINITIALIZED.error(shape=shape)
+    _UNINITIALIZED.raise_if(0 not in shape and input.offset + math.prod(shape) > input.capacity, shape=shape)
     restride(as_strided, input, shape=shape, strides=format_strides(shape), storage_offset=None)
 
 

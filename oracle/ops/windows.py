@@ -59,9 +59,15 @@ def _in_promised_format(values: Array, operands: tuple[Strided, Strided]) -> Str
 
 
 def _convolve(
-    function: Callable[..., Array], kernel_axes: str, input: Strided, weight: Strided, **attributes: Any
+    function: Callable[..., Array],
+    kernel_axes: str,
+    input: Strided,
+    weight: Strided,
+    bias: Strided | None,
+    layout: str | None,
+    kernel_layout: str | None,
+    **attributes: Any,
 ) -> Strided:
-    bias, layout, kernel_layout = map(attributes.pop, ("bias", "layout", "kernel_layout"))
     rank = len(attributes["stride"])
     image = _in_layout(input.array, layout, plain_layout("NC", rank))
     kernel = _in_layout(weight.array, kernel_layout, plain_layout(kernel_axes, rank))

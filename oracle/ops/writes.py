@@ -91,7 +91,7 @@ def _with_part_replaced(input: Strided, src: Strided, view: Callable[..., Stride
     if is_expanded(*input.geometry):
         result = copies.clone(input)
     else:
-        charge(input.storage.data.size // input.itemsize)
+        charge(input.capacity)
         result = input.alias()
         result.storage = Storage(input.storage.data.copy(), input.storage.promise)
     part = view(result, *where)

@@ -34,7 +34,8 @@ def wrap_dim(dim: int, rank: int) -> int:
     return dim % span
 
 
-def wrap_dims(dims: Sequence[int], rank: int) -> Sizes:
+def wrap_dims(dims: int | Sequence[int], rank: int) -> Sizes:
+    dims = (dims,) if isinstance(dims, int) else dims
     wrapped = tuple(wrap_dim(dim, rank) for dim in dims)
     ShapeRule.DISTINCT_DIMS.require(len(set(wrapped)) == len(wrapped), dims=tuple(dims))
     return wrapped

@@ -37,7 +37,9 @@ def category(dtype: str) -> int:
 def dtype_of(operand: Operand) -> str:
     if isinstance(operand, Strided):
         return operand.dtype
-    return "bool" if isinstance(operand, bool) else "int64" if isinstance(operand, int) else "float32"
+    if isinstance(operand, bool):
+        return "bool"
+    return "int64" if isinstance(operand, int) else "float32"
 
 
 def promote(first: str, second: str) -> str:
@@ -95,12 +97,10 @@ def checked_scalar(value: Scalar, dtype: str, *, alone: bool = False) -> Array:
     `alone` says that the number becomes a tensor of one element. In float16 and bfloat16, PyTorch then
     lets a number that is too large round to infinity.
     """
-    if alone and dtype in ("float16", "bfloat16"):
+    if dtype == "bool" or (alone and dtype in ("float16", "bfloat16")):
         fits = True
     elif dtype in FLOATS:
         fits = not math.isfinite(value) or abs(value) <= float(float_limits(dtype).max)
-    elif dtype == "bool":
-        fits = True
     else:
         limits = np.iinfo(dtype)
         wraps = limits.min == 0 and isinstance(value, int)

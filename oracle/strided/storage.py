@@ -94,6 +94,11 @@ class Strided:
         return numpy_dtype(self.dtype).itemsize
 
     @property
+    def capacity(self) -> int:
+        """How many elements of the tensor's dtype its whole storage holds."""
+        return self.storage.data.size // self.itemsize
+
+    @property
     def geometry(self) -> Geometry:
         return self.shape, self.strides
 

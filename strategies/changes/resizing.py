@@ -12,12 +12,11 @@ from stridewise.case import Buffer, Case, Step
 from stridewise.case.arguments import Role, refs_in
 from stridewise.case.operations import Trait
 from stridewise.case.pruning import pruned
-from stridewise.case.strides import reach
+from stridewise.case.strides import reach, replace_axis
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
-from stridewise.strategies.draw.sizes import resized
 from stridewise.strategies.ops.windows import column_count
-from stridewise.strategies.storage import is_shared, packed_strides, repacked, with_shape
+from stridewise.strategies.storage import is_shared, packed_strides, repacked, with_arguments, with_shape
 
 # A phrase that completes "passes ..." in a report, or "", and the changed Case.
 Change = tuple[str, Case]
@@ -42,7 +41,7 @@ def refitted(before: Case, case: Case) -> Case:
     """Resize a fold's input and any upstream gradient to fit `case`, a changed copy of `before`."""
     old, step = before.steps[0], case.steps[0]
     if step.op == "fold":
-        view, columns = case.input(step["input"].name), column_count(step, step["output_size"])
+        view, columns = case.operand(), column_count(step, step["output_size"])
         rows = view.shape[-2] // math.prod(old["kernel_size"]) * math.prod(step["kernel_size"])
         case = with_shape(case, view.name, (*view.shape[:-2], max(rows, 1), columns))
     return with_matching_upstream(case)
@@ -53,16 +52,16 @@ def with_fewer_channels(case: Case) -> Iterator[Change]:
     step = case.steps[0]
     if step["layout"] or step["kernel_layout"] or step["groups"] < 1:
         return
-    image, weight, groups = case.input(step["input"].name), case.input(step["weight"].name), step["groups"]
+    image, weight, groups = case.operand(), case.operand("weight"), step["groups"]
     first, second = weight.shape[0] // groups, weight.shape[1]
     options = [(n, first, second) for n in lower_values(groups, 1)]
     options += [(groups, n, second) for n in lower_values(first, 1)]
     options += [(groups, first, n) for n in lower_values(second, 1)]
     for count, first, second in options:
         inputs, outputs = (first, second) if step.has(Trait.SPREADS) else (second, first)
-        changed = replace(case, steps=(step.with_arguments(groups=count),))
+        changed = with_arguments(case, groups=count)
         changed = with_shape(changed, weight.name, (count * first, second, *weight.shape[2:]))
-        changed = with_shape(changed, image.name, resized(image.shape, -step.rank - 1, count * inputs))
+        changed = with_shape(changed, image.name, replace_axis(image.shape, -step.rank - 1, count * inputs))
         if step["bias"]:
             changed = with_shape(changed, step["bias"].name, (count * outputs,))
         yield "with groups=1" if count == 1 < groups else "", changed
@@ -115,12 +114,14 @@ def _with_smaller_extents(case: Case) -> Iterator[Case]:
 
 def _trimmed(case: Case, number: int) -> Iterator[Case]:
     """Yield copies of the Case with some or all unused elements cut off the ends of the buffer `number`."""
-    views, flat = [view for view in case.inputs if view.buffer == number], case.buffers[number].array()
+    views = [view for view in case.inputs if view.buffer == number]
+    flat = case.buffers[number].array()
     if not views or any(0 in view.shape for view in views):
         return
     first = min(view.offset for view in views)
-    end = max(view.offset + reach(view.shape, view.strides) for view in views)
-    margins = [(first, end), (max(first - 1, 0), end), (0, end), (max(first - 1, 0), min(end + 1, flat.size))]
+    end = max(view.offset + reach(*view.geometry) for view in views)
+    one_before, one_after = max(first - 1, 0), min(end + 1, flat.size)
+    margins = [(first, end), (one_before, end), (0, end), (one_before, one_after)]
     for start, stop in dict.fromkeys(margins):
         if stop - start < flat.size:
             buffers = (*case.buffers[:number], Buffer.of(flat[start:stop]), *case.buffers[number + 1 :])
@@ -141,12 +142,14 @@ def _with_smaller_buffers(case: Case) -> Iterator[Case]:
 
 def with_smaller_inputs(case: Case) -> Iterator[Change]:
     """Yield a Case that is called once with an extent lowered, in all inputs or in one, or a buffer cut."""
-    yield from (("", smaller) for smaller in _with_smaller_extents(case))
+    for changed in _with_smaller_extents(case):
+        yield "", changed
     for view in case.inputs:
         for axis, extent in enumerate(view.shape):
             for smaller in lower_values(extent, 1):
-                shape = resized(view.shape, axis, smaller)
+                shape = replace_axis(view.shape, axis, smaller)
                 phrase = f"with {view.name} of shape {shape}" if smaller == extent - 1 else ""
                 yield phrase, with_shape(case, view.name, shape)
     if not case.mixes_dtypes:
-        yield from (("", smaller) for smaller in _with_smaller_buffers(case))
+        for changed in _with_smaller_buffers(case):
+            yield "", changed

@@ -83,8 +83,9 @@ def _with_simpler_steps(case: Case) -> Iterator[Change]:
     taken = {view.name for view in case.inputs} | {name for step in case.steps for name in step.results}
     unused = next(f"v{number}" for number in itertools.count() if f"v{number}" not in taken)
     for number, step in enumerate(case.steps):
-        for simpler in _with_one_tensor_less(step) if step.arguments.get("others") else ():
-            yield "", _with_step(case, number, simpler)
+        if step.arguments.get("others"):
+            for simpler in _with_one_tensor_less(step):
+                yield "", _with_step(case, number, simpler)
         if step.operation.built_on:
             phrase = "with copy_ in place of out=" if step.has(Trait.OUT) else "with a write for each tensor"
             yield phrase, _with_step(case, number, *plain_steps(step, unused))
@@ -113,11 +114,8 @@ def _with_plainer_inputs(case: Case) -> Iterator[Change]:
     if main != "float32":
         with np.errstate(over="ignore"):  # the largest float64 becomes inf
             buffers = tuple(Buffer.of(b.array().astype("f4")) if b.dtype == main else b for b in case.buffers)
-        inputs, first_call = (
-            tuple(replace(view, dtype="float32") if view.dtype == main else view for view in call)
-            for call in (case.inputs, case.first_call or ())
-        )
-        yield "in float32", replace(case, buffers=buffers, inputs=inputs, first_call=first_call or None)
+        changed = case.with_each_input(lambda v: replace(v, dtype="float32") if v.dtype == main else v)
+        yield "in float32", replace(changed, buffers=buffers)
     counting = []
     for buffer in case.buffers:
         largest = min(largest_exact_integer(buffer.dtype), 9 if case.has(Trait.CONVOLUTION) else 99)
@@ -129,10 +127,12 @@ def _with_plainer_inputs(case: Case) -> Iterator[Change]:
 def _with_one_number_lower(value: Any, lowest: int) -> Iterator[Any]:
     """Yield copies of a number, or of nested tuples of numbers, in which one number is nearer to zero."""
     if isinstance(value, int):
-        yield from (lower if value > 0 else -lower for lower in lower_values(abs(value), lowest))
-    for position, item in enumerate(value) if isinstance(value, tuple) else ():
-        for lower in _with_one_number_lower(item, lowest):
-            yield (*value[:position], lower, *value[position + 1 :])
+        for lower in lower_values(abs(value), lowest):
+            yield lower if value > 0 else -lower
+    elif isinstance(value, tuple):
+        for position, item in enumerate(value):
+            for lower in _with_one_number_lower(item, lowest):
+                yield (*value[:position], lower, *value[position + 1 :])
 
 
 def _with_lower_amounts(case: Case) -> Iterator[Change]:
@@ -158,9 +158,10 @@ def _changes(case: Case, lone_step: bool) -> Iterator[Change]:
     for name in case.options:
         others = {key: value for key, value in case.options.items() if key != name}
         yield f"without the option {name}", replace(case, options=others)
-    for name in case.outputs if len(case.outputs) > 1 else ():
-        outputs = tuple(output for output in case.outputs if output != name)
-        yield f"without returning {name}", pruned(replace(case, outputs=outputs))
+    if len(case.outputs) > 1:
+        for name in case.outputs:
+            outputs = tuple(output for output in case.outputs if output != name)
+            yield f"without returning {name}", pruned(replace(case, outputs=outputs))
     for changes in (_without_steps, _with_result_as_input, _with_default_arguments, _with_simpler_steps):
         yield from changes(case)
     if case.inputs:

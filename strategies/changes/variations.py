@@ -47,4 +47,5 @@ def resizes(case: Case, count: int) -> Iterator[Case]:
         shape = tuple((view.shape + growth).tolist())
         pool = values_of(case, view).ravel()
         values = random.choice(pool, shape) if pool.size else np.ones(shape, pool.dtype)
-        yield with_values(case, {view.name: values, **{v.name: values_of(case, v) for v in case.inputs[1:]}})
+        others = {other.name: values_of(case, other) for other in case.inputs[1:]}
+        yield with_values(case, {view.name: values} | others)

@@ -92,9 +92,15 @@ class CaseBuilder(Drawing):
     def shape(self, ref: Ref) -> Sizes:
         return self.tensor(ref).shape
 
+    def rank(self, ref: Ref) -> int:
+        return self.tensor(ref).rank
+
+    def dtype_of(self, ref: Ref) -> str:
+        return self.tensor(ref).dtype
+
     def has_elements(self, ref: Ref) -> bool:
         """Tell whether the tensor has at least one axis and at least one element."""
-        return bool(self.tensor(ref).rank and self.tensor(ref).count)
+        return bool(self.rank(ref) and self.tensor(ref).count)
 
     def preview(self, op: str, input: Ref, **arguments: Any) -> tuple[Strided, ...]:
         """Return what the out-of-place operation `op` would compute, without adding a step to the Case."""
@@ -115,13 +121,14 @@ class CaseBuilder(Drawing):
 
     def dim(self, rank: int) -> int:
         """Draw the argument `dim` for a tensor of this rank. It may count from the end."""
-        drawn = self.either_end(self.integer(0, rank - 1), rank)
+        drawn = self.either_end(self.below(rank), rank)
         given = self.given.get("dim")
         return given if isinstance(given, int) and -rank <= given < rank else drawn
 
     def parts(self, op: str, input: Ref, **arguments: Any) -> tuple[Ref, ...]:
         """Add a step, and return all its results."""
-        operation, defaults = OPERATIONS[op], OPERATIONS[op].defaults
+        operation = OPERATIONS[op]
+        defaults = operation.defaults
         count = 0 if operation.in_place else 1
         if operation.has(Trait.SEVERAL_RESULTS):
             count = len(self.preview(op, input, **arguments))
@@ -142,7 +149,8 @@ class CaseBuilder(Drawing):
 
     def case_with_upstream(self, output: Ref, use: Use, shape: Sizes | None = None) -> Case:
         """Return the Case with a drawn upstream gradient for `output`. Pass its `shape` if it is known."""
-        dtype, shape = self.inputs[0].dtype, self.shape(output) if shape is None else shape
+        dtype = self.inputs[0].dtype
+        shape = self.shape(output) if shape is None else shape
         if not self.domain.contiguous and self.chance(20):
             # This is what `.sum().backward()` sends: one element, with stride 0 on every axis.
             values = self.data.values(shape, dtype, use)
@@ -210,7 +218,7 @@ class ProgramBuilder(CaseBuilder):
 
     def computes_on(self, ref: Ref) -> bool:
         """Tell whether the program may do arithmetic on this tensor."""
-        return self.computes and self.tensor(ref).dtype in ARITHMETIC_DTYPES
+        return self.computes and self.dtype_of(ref) in ARITHMETIC_DTYPES
 
     def share_storage(self, first: Ref, second: Ref) -> bool:
         return self.tensor(first).storage is self.tensor(second).storage

@@ -46,14 +46,15 @@ class CallBuilder(ProgramBuilder):
     ) -> Sizes:
         """Draw an input shape within the domain, small enough for a result `growth` times as large."""
         domain = self.domain
-        rank = domain.clip("ndim", min(max(self.pick(_RANKS), lowest_rank), highest_rank or max(_RANKS)))
+        rank = max(self.pick(_RANKS), lowest_rank)
+        rank = domain.clip("ndim", min(rank, highest_rank or max(_RANKS)))
         if not lowest_rank <= rank <= (highest_rank or rank):
             reject()
         # Kernels vectorize along the innermost axis, so that one is large twice as often.
         sizes = SizeDraws(self, [*map(str, range(rank)), str(rank - 1)], far=True)
         shape = sizes.limited([sizes.of("size", str(axis)) for axis in range(rank)], MAX_ELEMENTS / growth)
         if may_be_empty and domain.size is None and self.chance(5):
-            shape[self.integer(0, rank - 1)] = 0
+            shape[self.below(rank)] = 0
         return tuple(shape)
 
     def add_source(self, shape: Sizes) -> Ref:

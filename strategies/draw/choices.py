@@ -62,13 +62,21 @@ class Choices:
     def integer(self, low: int, high: int) -> int:
         return self.pick(range(low, high + 1))
 
+    def below(self, count: int) -> int:
+        """Draw one of `count` positions or axes."""
+        return self.pick(range(count))
+
     def chance(self, percent: int) -> bool:
         """Return True in this percentage of draws, which is rounded down to a multiple of 5."""
         return self._position(20) >= 20 - percent // 5
 
     def permutation(self, count: int) -> tuple[int, ...]:
         remaining = list(range(count))
-        return tuple(remaining.pop(self.integer(0, len(remaining) - 1)) for _ in range(count))
+        return tuple(remaining.pop(self.below(len(remaining))) for _ in range(count))
+
+    def either_order(self, pair: Sequence[T], percent: int) -> Sequence[T]:
+        """Return the pair, reversed in this percentage of draws."""
+        return pair[::-1] if self.chance(percent) else pair
 
     def either_end(self, position: int, count: int) -> int:
         """Return one of `count` positions or axes, sometimes as the negative number counted from the end."""

@@ -28,7 +28,8 @@ def retried(make: Callable[P, Case | None]) -> Callable[P, Case]:
 
     def first_with_an_answer(*args: P.args, **keywords: P.kwargs) -> Case:
         for _ in range(_DRAWS):
-            if (case := make(*args, **keywords)) is not None and has_an_answer(case):
+            case = make(*args, **keywords)
+            if case is not None and has_an_answer(case):
                 return case
         return reject()
 

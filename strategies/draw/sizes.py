@@ -9,7 +9,6 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from stridewise.case.strides import Sizes
 from stridewise.strategies.draw.choices import Drawing, reject
 
 _SMALL = ((1, 1, 1, 2, 2, 3), (1, 2, 2, 3, 3, 4), (1, 2, 3, 4, 5, 6, 7))
@@ -65,6 +64,11 @@ class WindowAxis:
     def full_extent(self) -> int:
         """The extent of a transposed convolution's output on this axis, before its padding is cut off."""
         return (self.size - 1) * self.stride + self.span + self.output_padding
+
+    @property
+    def output_extent(self) -> int:
+        """The extent of a transposed convolution's output on this axis."""
+        return self.full_extent - sum(self.padding)
 
 
 class SizeDraws(Drawing):
@@ -136,9 +140,11 @@ class SizeDraws(Drawing):
             style = "free"
         kernels, strides, dilations, paddings = _WIDE if self.chance(20) else _NARROW
         tiling = self.weighted({"any": 7, "stride is kernel": 1, "same": 1})
-        strided, dilated, padded = self.chance(70), self.chance(45), self.chance(65)
+        strided = self.chance(70)
+        dilated = self.chance(45)
+        padded = self.chance(65)
         uneven = self.domain.asymmetric_padding and padded and self.chance(25)
-        large_axis = self.integer(0, rank - 1)
+        large_axis = self.below(rank)
 
         def window(is_large: bool) -> tuple[int, int, int, tuple[int, int]]:
             if style == "common":
@@ -150,8 +156,10 @@ class SizeDraws(Drawing):
                 stride = self._attribute("stride", strides, strided, is_large)
                 dilation = self._attribute("dilation", dilations, dilated, is_large)
                 before = self._attribute("padding", paddings, padded, is_large)
-                stride = kernel if tiling == "stride is kernel" else stride
-                before = dilation * (kernel - 1) // 2 if tiling == "same" else before
+                if tiling == "stride is kernel":
+                    stride = kernel
+                elif tiling == "same":
+                    before = dilation * (kernel - 1) // 2
             after = self.of("padding", "", (0, 1, 2, 3)) if uneven else before
             padding = (clip("padding", before), clip("padding", after))
             return clip("kernel_size", kernel), clip("stride", stride), dilation, padding
@@ -196,8 +204,9 @@ class SizeDraws(Drawing):
         names = ("size", "kernel_size", "stride", "dilation")
         places = [(getattr(axis, name), n, name) for n, axis in enumerate(axes) for name in names]
         places += [(max(axis.padding), n, "padding") for n, axis in enumerate(axes)]
-        # One that was halved and has its old value again was needed to keep the case valid.
-        movable = [p for p in places if self.domain.holds(p[2], p[0] - 1) and p not in self._halved]
+        # A value that was halved and has come back was needed to keep the Case valid.
+        untried = [place for place in places if place not in self._halved]
+        movable = [(value, n, name) for value, n, name in untried if self.domain.holds(name, value - 1)]
         if not movable:
             self._halved.clear()
             return False
@@ -246,8 +255,3 @@ def window_arguments(axes: Sequence[WindowAxis], *names: str) -> dict[str, tuple
     if "padding" in names and all(axis.padding[0] == axis.padding[1] for axis in axes):
         arguments["padding"] = tuple(axis.padding[0] for axis in axes)
     return arguments
-
-
-def resized(shape: Sizes, dim: int, extent: int) -> Sizes:
-    """Return the shape with another extent on the axis `dim`, which may count from the end."""
-    return (*shape[:dim], extent, *shape[dim:][1:])

@@ -57,10 +57,10 @@ def _twin_cuts(choices: Choices, shape: Sizes) -> list[tuple[slice, ...]]:
             (slice(-1), slice(1, None)),
             (slice(odd + 1), slice(odd, 2 * odd + 1)),
             (slice(half), slice(half, 2 * half)),
-            (slice(0, 2 * half, 2), slice(1, None, 2)),
+            views.evens_and_odds(extent),
         )
     )
-    return [(*(slice(None),) * axis, cut) for cut in (cuts[::-1] if choices.chance(35) else cuts)]
+    return [views.index_on(axis, cut) for cut in choices.either_order(cuts, 35)]
 
 
 def add_sharing_inputs(build: ProgramBuilder) -> None:
@@ -112,8 +112,7 @@ def with_separate_call(choices: Choices, case: Case) -> Case:
             offset = 0 if dense else view.offset
             view = replace(view, buffer=len(buffers) - 1, offset=offset, owns_storage=dense)
         separate.append(view)
-    calls = (case.inputs, tuple(separate))
-    second, first = calls[::-1] if choices.chance(25) else calls
+    second, first = choices.either_order((case.inputs, tuple(separate)), 25)
     twice = replace(case, buffers=tuple(buffers), inputs=second, first_call=first)
     return twice if has_an_answer(twice) else case  # an as_strided offset may suit only one of the calls
 
@@ -128,12 +127,12 @@ def program(draw: Drawing, *, shared: bool = False) -> Case:
         STATEMENTS[statement](build)
     if draw.chance(30):  # a compiler optimizes more around a value that is no output
         build.kept = [copy_of(build, ref) for ref in build.kept]
-    for ref in inputs if shared else ():  # each input must see the writes to the others
+    if not shared:
+        return pruned(build.case(*dict.fromkeys(build.kept or inputs)))
+    for ref in inputs:  # each input must see the writes to the others
         view = chain_of_views(build, ref, READABLE_VIEWS, (0, 0, 1))
         build.kept.append(copy_of(build, view) if draw.chance(50) else view)
-    case = pruned(build.case(*dict.fromkeys(build.kept or inputs)))
-    if not shared:
-        return case
+    case = build.finished()
     earlier = draw.weighted({None: 11, with_separate_call: 7, _with_displaced_call: 2})
     return earlier(draw, case) if earlier else case
 
@@ -152,6 +151,6 @@ def overlapping_write(draw: Drawing) -> Case:
         cuts = draw.pick(((slice(by, None), slice(-by)), (slice(-by), slice(by, None))))
         target, source = (build.step("getitem", base, index=(cut,)) for cut in cuts)
     else:
-        target, source = base, build.step("getitem", base, index=(draw.integer(0, rows - 1),))
+        target, source = base, build.step("getitem", base, index=(draw.below(rows),))
     op = draw.pick(("copy_", "add_", "sub_", "mul_"))
     return build.case(build.step(op, target, **{"src" if op == "copy_" else "other": source}))

@@ -101,8 +101,7 @@ def same_object(draw: Drawing) -> Case | None:
     other = replace(twin, same_object=False)
     if draw.chance(65):
         other = replace(other, buffer=len(case.buffers), owns_storage=first.owns_storage)
-    calls = (case.inputs, (*case.inputs[:-1], other))
-    earlier, later = calls[::-1] if draw.chance(50) else calls
+    earlier, later = draw.either_order((case.inputs, (*case.inputs[:-1], other)), 50)
     buffers = (*case.buffers, case.buffers[first.buffer])
     return pruned(replace(case, buffers=buffers, inputs=later, first_call=earlier))
 
@@ -119,7 +118,8 @@ def graph_breaks(draw: Drawing) -> Case | None:
 def compiled_strides(draw: Drawing) -> Case:
     """Draw copies, changes of format and convolutions whose results must have eager PyTorch's strides."""
     makers: dict[Maker, int] = {flows.rearrangements: 6, layouts.memory_formats: 2, flows.written_copies: 1}
-    return draw.weighted(makers | {_convolution: 1})(draw).with_options(compiled_strides=True)
+    make = draw.weighted(makers | {_convolution: 1})
+    return make(draw).with_options(compiled_strides=True)
 
 
 def _convolution(draw: Drawing) -> Case:

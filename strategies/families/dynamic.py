@@ -17,7 +17,7 @@ from stridewise.strategies.families import aliasing, calls, flows, layouts
 from stridewise.strategies.families.gradients import program_gradients
 from stridewise.strategies.families.windows import tensor_unfold
 from stridewise.strategies.ops import convolutions, windows
-from stridewise.strategies.storage import is_shared, stored_anew, values_of, with_input
+from stridewise.strategies.storage import innermost_first, is_shared, stored_anew, values_of, with_input
 
 _RESIZINGS = 4
 
@@ -27,8 +27,7 @@ def _resized(case: Case, view: Input, shape: Sizes) -> Case | None:
     if shape == view.shape:
         return case
     if is_dense(*view.geometry) and not view.offset and not is_shared(case, view):
-        innermost_first = sorted(range(len(shape)), key=lambda axis: (view.strides[axis], -axis))
-        changed = replace(view, shape=shape, strides=strides_in_order(shape, innermost_first))
+        changed = replace(view, shape=shape, strides=strides_in_order(shape, innermost_first(view)))
         return stored_anew(case, changed, np.resize(values_of(case, view), shape))
     fits = all(new <= old for new, old in zip(shape, view.shape, strict=True))
     return with_input(case, replace(view, shape=shape, owns_storage=False)) if fits else None
@@ -48,7 +47,8 @@ def _with_other_extents(choices: Choices, case: Case) -> Case | None:
     chosen = dict.fromkeys(choices.pick(extents) for _ in range(choices.pick((1, 2))))
     others = {extent: _other_extent(choices, extent) for extent in chosen}
     for view in case.inputs:
-        if (resized := _resized(case, view, tuple(others.get(n, n) for n in view.shape))) is None:
+        resized = _resized(case, view, tuple(others.get(n, n) for n in view.shape))
+        if resized is None:
             return None
         case = resized
     return case
@@ -56,7 +56,7 @@ def _with_other_extents(choices: Choices, case: Case) -> Case | None:
 
 def _called_with_both(choices: Choices, case: Case, other: Case) -> Case:
     moved = tuple(replace(view, buffer=view.buffer + len(case.buffers)) for view in other.inputs)
-    first, second = (moved, case.inputs) if choices.chance(50) else (case.inputs, moved)
+    first, second = choices.either_order((case.inputs, moved), 50)
     both = replace(case, buffers=case.buffers + other.buffers, inputs=second, first_call=first)
     return pruned(both).with_options(dynamic_shapes=AUTOMATIC if choices.chance(20) else True)
 
@@ -65,7 +65,8 @@ def _called_with_both(choices: Choices, case: Case, other: Case) -> Case:
 def _program_twice(draw: Drawing, makers: Mapping[Maker, int]) -> Case | None:
     case = draw.weighted(makers)(draw)
     for _ in range(_RESIZINGS):
-        if (other := _with_other_extents(draw, case)) and has_an_answer(other):
+        other = _with_other_extents(draw, case)
+        if other and has_an_answer(other):
             return _called_with_both(draw, case, other)
     return None
 

@@ -23,7 +23,7 @@ _LONG = (5, 6, 8, 9, 16, 17, 33)
 def _shape(choices: Choices, ranks: dict[int, int]) -> Sizes:
     shape = [choices.pick((2, 3, 2, 3, 4, 1)) for _ in range(choices.weighted(ranks))]
     if choices.chance(35):
-        shape[choices.integer(0, len(shape) - 1)] = choices.pick(_LONG)
+        shape[choices.below(len(shape))] = choices.pick(_LONG)
     if len(shape) > 1 and choices.chance(15):  # a mix-up of two equal axes changes no shape
         shape[-2] = shape[-1] = min(shape[-1], 17)
     return tuple(shape)

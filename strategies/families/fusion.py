@@ -18,7 +18,8 @@ from stridewise.strategies.programs.mixes import any_copy, any_view
 def _several_results(draw: Drawing, draw_result: Drawer) -> Case:
     """Draw a program with two to four outputs, each made by `draw_result` from one common tensor."""
     build = ProgramBuilder(draw, dtypes=ARITHMETIC_DTYPES, reinterprets=False)
-    build.live.append(source := build.new_input(program_shape(build), build.dtype))
+    source = build.new_input(program_shape(build), build.dtype)
+    build.live.append(source)
     if draw.chance(40):
         source = intermediate(build, source)
     for _ in range(draw.integer(2, 4)):

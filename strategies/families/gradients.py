@@ -39,7 +39,7 @@ class _GradientBuilder(ProgramBuilder):
 def _multiply(build: ProgramBuilder) -> None:
     """Multiply two tensors. Autograd saves both, so a compiler must keep them across later writes."""
     factor = any_view(build, build.pick(build.live), (0, 0, 1))
-    other = broadcast_operand(build, build.shape(factor), build.tensor(factor).dtype, factor)
+    other = broadcast_operand(build, build.shape(factor), build.dtype_of(factor), factor)
     if build.chance(40):
         build.step("mul_", factor, other=other)
     else:

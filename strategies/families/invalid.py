@@ -3,13 +3,14 @@
 from typing import Any
 
 from stridewise.case import Case
+from stridewise.case.strides import replace_axis
 from stridewise.oracle.arrays.convolution import ConvTransposeRule
 from stridewise.oracle.arrays.windows import FoldRule, UnfoldRule
 from stridewise.oracle.errors import Rule
 from stridewise.strategies.domain import Domain
 from stridewise.strategies.draw.builder import EXACT_DATA, CaseBuilder
 from stridewise.strategies.draw.choices import Choices, Drawing
-from stridewise.strategies.draw.sizes import WindowAxis, resized
+from stridewise.strategies.draw.sizes import WindowAxis
 from stridewise.strategies.ops.convolutions import RANKS, draw_transposed
 from stridewise.strategies.ops.windows import draw_windows
 
@@ -22,7 +23,7 @@ def _break(
     axis, image = axes[dim], shapes["input"]
 
     def set_on_axis(name: str, value: int) -> None:
-        arguments[name] = resized(arguments[name], dim, value)
+        arguments[name] = replace_axis(arguments[name], dim, value)
 
     match rule:
         case UnfoldRule.TYPES | FoldRule.TYPES | ConvTransposeRule.TYPES:
@@ -82,9 +83,11 @@ def broken_call(choices: Choices, op: str, rule: Rule) -> Case:
         arguments, axes = valid.arguments(op), valid.axes
     else:
         windows = draw_windows(draw, 2, small=True)
-        shapes, arguments, axes = {"input": [*windows.input_shape(op)]}, windows.arguments(op), windows.axes
+        shapes = {"input": [*windows.input_shape(op)]}
+        arguments, axes = windows.arguments(op), windows.axes
     _break(draw, rule, shapes, arguments, axes)
-    build, names = CaseBuilder(draw, EXACT_DATA), {"input": "x", "weight": "w", "bias": "b"}
+    build = CaseBuilder(draw, EXACT_DATA)
+    names = {"input": "x", "weight": "w", "bias": "b"}
     for role, shape in shapes.items():
         dtype = "float16" if (role, rule) == ("weight", ConvTransposeRule.DTYPE) else "float32"
         arguments[role] = build.input(names[role], tuple(shape), dtype)

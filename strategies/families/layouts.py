@@ -1,9 +1,14 @@
 """Short programs that change a tensor's memory format or shuffle its pixels."""
 
 from stridewise.case import Case, Ref
-from stridewise.case.dtypes import FLOATS
 from stridewise.case.operations import OPERATIONS
-from stridewise.strategies.draw.builder import ANY_DATA, FINITE_DATA, CaseBuilder, ProgramBuilder
+from stridewise.strategies.draw.builder import (
+    ANY_DATA,
+    ARITHMETIC_DTYPES,
+    FINITE_DATA,
+    CaseBuilder,
+    ProgramBuilder,
+)
 from stridewise.strategies.draw.choices import Drawing
 from stridewise.strategies.draw.data import MOVED, Use
 from stridewise.strategies.draw.sizes import SizeDraws
@@ -18,11 +23,11 @@ def memory_formats(draw: Drawing) -> Case:
     ending = draw.weighted({"nothing": 4, "write": 3, "as_strided": 1, "reshape": 2})
     writes = ending == "write"
     rank = draw.pick((2, 3, 3, 4, 4, 4, 4, 5))
-    sizes = SizeDraws(draw, [str(draw.integer(0, rank - 1))])
+    sizes = SizeDraws(draw, [str(draw.below(rank))])
     shape = [sizes.of("size", str(axis)) for axis in range(rank)]
     if draw.chance(10):
-        shape[draw.integer(0, rank - 1)] = 0
-    dtype = draw.pick_dtype((*FLOATS, "int32", "int64") if writes else ())
+        shape[draw.below(rank)] = 0
+    dtype = draw.pick_dtype(ARITHMETIC_DTYPES if writes else ())
     build = CaseBuilder(draw, FINITE_DATA if writes else ANY_DATA)
     value: Ref = build.input("x", tuple(shape), dtype, Use(2) if writes else MOVED, writable=writes)
     for _ in range(draw.integer(1, 3)):

@@ -13,8 +13,8 @@ from stridewise.case.features import CPU_THREADS
 from stridewise.case.strides import Sizes
 from stridewise.strategies.draw.builder import ProgramBuilder, Statement
 from stridewise.strategies.draw.choices import Choices, Drawing
-from stridewise.strategies.draw.sizes import resized
 from stridewise.strategies.ops.copies import intermediate, reordered
+from stridewise.strategies.ops.indexing import spread_along
 from stridewise.strategies.ops.operands import operand
 from stridewise.strategies.programs import motifs, statements, writing
 from stridewise.strategies.programs.mixes import any_view
@@ -43,10 +43,8 @@ def _accumulate(build: ProgramBuilder) -> None:
         arguments = {"source": operand(build, shape, build.dtype, target)}
     else:
         covered = tuple(build.pick((extent, extent - 1, extent // 2)) or 1 for extent in shape)
-        covered = resized(covered, dim, shape[dim])
-        upright = tuple(slice(None) if axis == dim % len(shape) else None for axis in range(len(shape)))
-        index = build.step("expand", build.step("getitem", index, index=upright), shape=covered)
-        arguments = {"src": operand(build, covered, build.dtype, target)}
+        index = spread_along(build, index, dim, covered)
+        arguments = {"src": operand(build, build.shape(index), build.dtype, target)}
     build.keep(build.step(build.pick((op, f"{op}_")), target, dim=dim, index=index, **arguments))
 
 

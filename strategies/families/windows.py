@@ -7,10 +7,17 @@ from stridewise.case import Case, Ref
 from stridewise.case.arguments import Role
 from stridewise.case.dtypes import FLOATS
 from stridewise.case.operations import CONVOLUTIONS, POOLS
-from stridewise.strategies.draw.builder import ANY_DATA, EXACT_DATA, FINITE_DATA, CaseBuilder
+from stridewise.case.strides import replace_axis
+from stridewise.strategies.draw.builder import (
+    ANY_DATA,
+    ARITHMETIC_DTYPES,
+    EXACT_DATA,
+    FINITE_DATA,
+    CaseBuilder,
+)
 from stridewise.strategies.draw.choices import Drawing, reject
 from stridewise.strategies.draw.data import MOVED, Use
-from stridewise.strategies.draw.sizes import SizeDraws, resized
+from stridewise.strategies.draw.sizes import SizeDraws
 from stridewise.strategies.ops import views
 from stridewise.strategies.ops.tables import MAKERS
 from stridewise.strategies.ops.windows import RANKS, WindowedImage, adaptive_pool, draw_windows, fold, unfold
@@ -21,14 +28,14 @@ def _any_shape(draw: Drawing) -> tuple[int, ...]:
     sizes = SizeDraws(draw, [str(draw.integer(0, 3))])
     shape = [sizes.of("size", str(axis)) + draw.pick((0, 2, 4)) for axis in range(rank)]
     if shape and draw.chance(5):
-        shape[draw.integer(0, rank - 1)] = 0
+        shape[draw.below(rank)] = 0
     return tuple(shape)
 
 
 def tensor_unfold(draw: Drawing) -> Case:
     """Apply Tensor.unfold once or twice, and return that view. Half of the Cases also write through it."""
     writes = draw.chance(50)
-    dtype = draw.pick_dtype((*FLOATS, "int32", "int64") if writes else ())
+    dtype = draw.pick_dtype(ARITHMETIC_DTYPES if writes else ())
     build = CaseBuilder(draw, FINITE_DATA if writes else ANY_DATA)
     view = build.input("x", _any_shape(draw), dtype, Use(4) if writes else MOVED, writable=writes)
     for _ in range(draw.pick((1, 1, 2))):
@@ -55,7 +62,8 @@ def _as_in_models(draw: Drawing) -> Drawing:
 
 def pool(draw: Drawing, *, gradients: bool = False) -> Case:
     """Draw one max or average pool, which may be adaptive. An average may have a `divisor_override`."""
-    rank, draw = draw.pick(RANKS), _as_in_models(draw)
+    rank = draw.pick(RANKS)
+    draw = _as_in_models(draw)
     op = draw.weighted({"avg_pool": 3, "max_pool": 2, "adaptive": 2})
     if op == "adaptive":
         return adaptive_pool(draw, rank, gradients=gradients)
@@ -75,24 +83,25 @@ def lists_of_one(draw: Drawing) -> Case:
     case = make(_as_in_models(draw), draw.pick((2, 2, 3)))
     (step,) = case.steps
     even = [name for name in step.operation.arguments_with(Role.PER_AXIS) if len(set(step[name])) == 1]
-    return case.with_options(lists_of_one=tuple(name for name in even if not draw.chance(30)) or reject())
+    chosen = tuple(name for name in even if not draw.chance(30))
+    return case.with_options(lists_of_one=chosen) if chosen else reject()
 
 
 def _rearranged(build: CaseBuilder, shape: tuple[int, ...], dtype: str, use: Use) -> Ref:
     """Add an input, and a permute, a reshape or a slice that turns it into a tensor of this shape."""
     kind = build.pick(("permute", "permute and reshape", "slice"))
     if kind == "slice":
-        axis = build.integer(0, len(shape) - 1)
+        axis = build.below(len(shape))
         start, step = build.integer(0, 2), build.integer(1, 2)
-        wider = resized(shape, axis, start + shape[axis] * step)
+        wider = replace_axis(shape, axis, start + shape[axis] * step)
         return views.along(build, build.input("x", wider, dtype, use), axis, slice(start, None, step))
     split = shape
     if kind == "permute and reshape":
         factor = build.pick([n for n in range(1, 9) if shape[-2] % n == 0][::-1])
         split = (*shape[:-2], shape[-2] // factor, factor, shape[-1])
     dims = build.permutation(len(split))
-    source = build.input("x", tuple(split[dims.index(axis)] for axis in range(len(split))), dtype, use)
-    permuted = build.step("permute", source, dims=dims)
+    unpermuted = tuple(split[dims.index(axis)] for axis in range(len(split)))
+    permuted = build.step("permute", build.input("x", unpermuted, dtype, use), dims=dims)
     return permuted if split == shape else build.step("reshape", permuted, shape=shape)
 
 

@@ -49,11 +49,11 @@ def _in_layouts(case: Case, layout: str | None, kernel_layout: str | None) -> Ca
 def fitted(case: Case, domain: Domain) -> Case:
     """Convert a valid Case in PyTorch's order of axes to the domain's padding, layouts and memory format."""
     if domain.padding == "same":
-        step = case.steps[0].with_arguments(**same_padding(case))
-        case = refitted(case, replace(case, steps=(step,)))
-    for view in case.inputs if domain.memory_format else ():
-        packed = replace(view, strides=channels_last_strides(view.shape), owns_storage=True)
-        case = storage.stored_anew(case, packed, storage.values_of(case, view))
+        case = refitted(case, storage.with_arguments(case, **same_padding(case)))
+    if domain.memory_format:
+        for view in case.inputs:
+            packed = replace(view, strides=channels_last_strides(view.shape), owns_storage=True)
+            case = storage.stored_anew(case, packed, storage.values_of(case, view))
     return _in_layouts(pruned(case), domain.layout, domain.kernel_layout)
 
 
@@ -61,9 +61,8 @@ def further_changes(case: Case, domain: Domain) -> Iterator[Case]:
     """Yield simpler Cases, which are made in PyTorch's order of axes and then converted to the domain's."""
     if domain.padding == "same" or domain.fixes_order:
         if domain.memory_format:
-            case = storage.with_values(
-                case, {view.name: storage.values_of(case, view) for view in case.inputs}
-            )
+            values = {view.name: storage.values_of(case, view) for view in case.inputs}
+            case = storage.with_values(case, values)
         for _, changed in single_changes(_in_layouts(case, None, None)):
             yield fitted(changed, domain)
 
@@ -88,6 +87,6 @@ def with_tiled_output(draw: Drawing, case: Case) -> Case:
         is_allowed = domain.holds("size", further + 1) and domain.holds("output_padding", extra)
         if is_allowed and further < wanted and draw.chance(80):
             sizes[axis], extras[axis] = further + 1, extra
-    image = case.input(step["input"].name)
-    changed = replace(case, steps=(step.with_arguments(output_padding=tuple(extras)),))
+    image = case.operand()
+    changed = storage.with_arguments(case, output_padding=tuple(extras))
     return refitted(case, storage.with_shape(changed, image.name, (*image.shape[: -step.rank], *sizes)))

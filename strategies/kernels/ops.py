@@ -65,7 +65,8 @@ CHECKED_OPS = _ops()
 def op_named(name: str) -> Op:
     if isinstance(name, str) and name in CHECKED_OPS:
         return CHECKED_OPS[name]
-    if isinstance(name, str) and name in OPERATIONS and (reason := why_no_op(OPERATIONS[name])):
+    reason = isinstance(name, str) and name in OPERATIONS and why_no_op(OPERATIONS[name])
+    if reason:
         raise ValueError(f"{name} is no op for a kernel: {reason}")
     raise ValueError(f"unknown op {name!r}; the ops are {', '.join(CHECKED_OPS)}")
 
@@ -73,7 +74,8 @@ def op_named(name: str) -> Op:
 def _check_layouts(name: str, op: Op, domain: Domain, gradients: bool) -> None:
     operation = op.operation
     for argument, leading in (("layout", "NC"), ("kernel_layout", kernel_axes(operation))):
-        if (layout := getattr(domain, argument)) is None:
+        layout = getattr(domain, argument)
+        if layout is None:
             continue
         if argument not in operation.signature or op.rank is None:
             raise ValueError(f"{name} has no {argument}")
@@ -114,8 +116,10 @@ def _check_domain(name: str, op: Op, domain: Domain, gradients: bool) -> None:
         what = "convolutions" if operation.has(Trait.CONVOLUTION) else f"cases of {name}"
         domain.require_dtype(what, dtypes_of(operation))
     has_image = op.rank is not None or operation.name in SHUFFLES
-    domain.require_unset(name, [] if has_image else ["batch", "channels"])
-    domain.require_unset(name, ["ndim"] if has_image or operation.name == "layout_transform" else [])
+    if not has_image:
+        domain.require_unset(name, ["batch", "channels"])
+    if has_image or operation.name == "layout_transform":
+        domain.require_unset(name, ["ndim"])
     if domain.padding == "same" and op.rank is None:
         raise ValueError(f'padding="same" needs a window, which {name} has not')
     _check_layouts(name, op, domain, gradients)
@@ -142,7 +146,8 @@ def maker(name: str, domain: Domain, *, gradients: bool = False) -> Callable[[Ch
         draw = Drawing(choices, drawn_in)
         case = make(draw, op.rank, gradients=gradients)
         if domain.padding == "same":
-            case = case if fitting.is_cheap_with_same_padding(case) else reject()
+            if not fitting.is_cheap_with_same_padding(case):
+                reject()
         elif domain.tiles and "output_padding" in op.operation.signature and draw.chance(50):
             case = fitting.with_tiled_output(draw, case)
         return fitting.fitted(case, domain)

@@ -35,7 +35,7 @@ class Transposed(WindowedImage):
 
     @property
     def output_shape(self) -> tuple[int, ...]:
-        extents = (axis.full_extent - sum(axis.padding) for axis in self.axes)
+        extents = (axis.output_extent for axis in self.axes)
         return (*self.batch, self.groups * self.outputs_per_group, *extents)
 
     @property
@@ -53,15 +53,17 @@ class Transposed(WindowedImage):
     def fit(self, sizes: SizeDraws) -> None:
         clip, holds = sizes.domain.clip, sizes.domain.holds
         for axis, wanted in zip(self.axes, self.wanted_output_padding, strict=True):
-            axis.output_padding = extra = clip("output_padding", wanted % max(axis.stride, axis.dilation))
+            extra = clip("output_padding", wanted % max(axis.stride, axis.dilation))
+            axis.output_padding = extra
             if extra >= max(axis.stride, axis.dilation):
                 axis.stride = clip("stride", extra + 1)
-                axis.dilation = axis.dilation if axis.stride > extra else clip("dilation", extra + 1)
-            if (missing := sum(axis.padding) + 1 - axis.full_extent) > 0:
-                axis.size = clip("size", axis.size + -(-missing // axis.stride))
-            while axis.full_extent <= sum(axis.padding) and holds("padding", max(axis.padding) - 1):
+                if extra >= axis.stride:
+                    axis.dilation = clip("dilation", extra + 1)
+            if axis.output_extent < 1:
+                axis.size = clip("size", axis.size + math.ceil((1 - axis.output_extent) / axis.stride))
+            while axis.output_extent < 1 and holds("padding", max(axis.padding) - 1):
                 axis.padding = (clip("padding", axis.padding[0] - 1), clip("padding", axis.padding[1] - 1))
-            if axis.full_extent <= sum(axis.padding) or extra >= max(axis.stride, axis.dilation):
+            if axis.output_extent < 1 or extra >= max(axis.stride, axis.dilation):
                 reject()
 
     def halve_channels(self, domain: Domain) -> None:
@@ -100,7 +102,8 @@ def draw_transposed(draw: Drawing, rank: int, *, small: bool = False) -> Transpo
         axis.padding = (padding, padding)
     # -1 is the largest valid value, which real layers use to double a size exactly.
     style = draw.weighted({"none": 4, "any": 4, "largest": 2})
-    wanted = [draw.integer(0, 11) if style == "any" else {"none": 0, "largest": -1}[style] for _ in axes]
+    candidates = {"none": [0], "any": range(12), "largest": [-1]}[style]
+    wanted = [draw.pick(candidates) for _ in axes]
     call = Transposed(batch, groups * inputs, axes, groups, outputs, wanted)
     call.make_valid_and_cheap(sizes)
     return call
@@ -108,14 +111,20 @@ def draw_transposed(draw: Drawing, rank: int, *, small: bool = False) -> Transpo
 
 def _case(draw: Drawing, op: str, call: Transposed, *, gradients: bool) -> Case:
     """Return a Case of the convolution `op`, transposed or not, with the sizes and attributes of `call`."""
-    inputs, outputs = call.channels // call.groups, call.groups * call.outputs_per_group
-    weight_shape, extents = call.weight_shape, call.output_shape[-len(call.axes) :]
+    inputs = call.channels // call.groups
+    outputs = call.groups * call.outputs_per_group
     if op == "conv":
-        weight_shape, extents = (outputs, inputs, *weight_shape[2:]), tuple(a.positions for a in call.axes)
+        weight_shape = (outputs, inputs, *call.weight_shape[2:])
+        extents = [axis.positions for axis in call.axes]
+    else:
+        weight_shape = call.weight_shape
+        extents = [axis.output_extent for axis in call.axes]
     dtype = draw.pick_dtype(FLOATS if gradients else FLOATS + INTEGERS)
     build = CaseBuilder(draw, FINITE_DATA if gradients else ANY_DATA)
-    backward = (call.outputs_per_group * call.taps, math.prod((*call.batch, *extents))) if gradients else ()
-    use = Use(terms=max([inputs * call.taps + 1, *backward]), factors=2)
+    terms = inputs * call.taps + 1
+    if gradients:
+        terms = max(terms, call.outputs_per_group * call.taps, math.prod((*call.batch, *extents)))
+    use = Use(terms, factors=2)
     finite = replace(use, finite=True)
     image = build.input("x", call.image_shape, dtype, use)
     weight = build.input("w", weight_shape, dtype, finite)

@@ -15,9 +15,9 @@ from stridewise.strategies.ops.tables import AMOUNTS, draws
 
 @draws("flip", may_be_empty=True)
 def flip(build: ProgramBuilder, source: Ref) -> Ref:
-    rank = build.tensor(source).rank
+    rank = build.rank(source)
     count = build.widened(build.pick((1, 1, 2)), [2, 3 * rank])
-    axes = {build.integer(0, rank - 1) for _ in range(count)}
+    axes = {build.below(rank) for _ in range(count)}
     dims = tuple(build.either_end(axis, rank) for axis in sorted(axes))
     return build.step("flip", source, dims=build.widened(dims, [dims[::-1]]))
 
@@ -40,9 +40,9 @@ def roll(build: ProgramBuilder, source: Ref) -> Ref:
 
 @draws("repeat", growth=8)
 def repeat(build: ProgramBuilder, source: Ref) -> Ref:
-    repeats = [1] * (build.tensor(source).rank + build.pick((0, 0, 1)))
+    repeats = [1] * (build.rank(source) + build.pick((0, 0, 1)))
     for _ in range(build.widened(build.pick((1, 1, 2, 0)), [len(repeats)])):
-        repeats[build.integer(0, len(repeats) - 1)] = build.pick((2, 2, 3))
+        repeats[build.below(len(repeats))] = build.pick((2, 2, 3))
     return build.step("repeat", source, repeats=tuple(repeats))
 
 

@@ -21,7 +21,7 @@ def broadcastable(choices: Choices, shape: Sizes) -> Sizes:
     """Draw a shape that broadcasts to this one. Most often it is the same shape."""
     if not choices.chance(20):
         return shape
-    kept = shape[choices.integer(0, len(shape) - 1) :]
+    kept = shape[choices.below(len(shape)) :]
     return tuple(1 if choices.chance(40) else extent for extent in kept)
 
 
@@ -58,7 +58,7 @@ def clamp(build: ProgramBuilder, source: Ref) -> Ref:
 
 def computed(build: ProgramBuilder, source: Ref) -> Ref:
     """Add an elementwise step on `source`, such as adding a number, and return the new tensor."""
-    dtype = build.tensor(source).dtype
+    dtype = build.dtype_of(source)
     if dtype == "bool":
         return build.step("eq", source, other=False)
     if not build.computes_on(source):

@@ -12,15 +12,15 @@ import numpy as np
 from stridewise.case import Ref, Step
 from stridewise.case.dtypes import Array
 from stridewise.case.operations import Trait, names_with
-from stridewise.case.strides import Sizes
+from stridewise.case.strides import Sizes, replace_axis
 from stridewise.strategies.draw.builder import Drawer, ProgramBuilder
 from stridewise.strategies.draw.choices import Choices
-from stridewise.strategies.draw.sizes import resized
 from stridewise.strategies.ops.elementwise import computed
 from stridewise.strategies.ops.masks import mask
 from stridewise.strategies.ops.operands import operand
 from stridewise.strategies.ops.scale import DoesNotFit, Resizing
 from stridewise.strategies.ops.tables import draws, scales
+from stridewise.strategies.ops.views import index_on
 
 _LONGEST_LIST = 6
 
@@ -29,7 +29,7 @@ def random_positions(build: ProgramBuilder, shape: Sizes, axis: int, extent: int
     """Return an array of positions below `extent`. If they are `distinct`, none repeats along the axis."""
     if not distinct:
         return build.data.random.integers(0, extent, shape)
-    shuffled = build.data.random.random(resized(shape, axis, extent)).argsort(axis)
+    shuffled = build.data.random.random(replace_axis(shape, axis, extent)).argsort(axis)
     return np.asarray(shuffled.take(range(shape[axis]), axis))
 
 
@@ -91,6 +91,13 @@ def positions(build: ProgramBuilder, extent: int, *, distinct: bool) -> Ref:
     return _computed_with_repeats(build, extent)
 
 
+def spread_along(build: ProgramBuilder, vector: Ref, dim: int, shape: Sizes) -> Ref:
+    """Lay the vector along the axis `dim`, and expand it to the extents that `shape` has on the others."""
+    index = tuple(slice(None) if axis == dim % len(shape) else None for axis in range(len(shape)))
+    upright = build.step("getitem", vector, index=index)
+    return build.step("expand", upright, shape=replace_axis(shape, dim, *build.shape(vector)))
+
+
 def positions_per_element(build: ProgramBuilder, shape: Sizes, dim: int, *, distinct: bool) -> Ref:
     """Draw the `index` tensor for a gather or scatter along `dim` of a tensor of this shape."""
     axis = dim % len(shape)
@@ -98,13 +105,9 @@ def positions_per_element(build: ProgramBuilder, shape: Sizes, dim: int, *, dist
     if not build.extras.chance(50):
         count = build.integer(1, shape[axis] if distinct else shape[axis] + 2)
         count = build.widened(count, [shape[axis]])
-        return _from_input(build, resized(covered, axis, count), axis, shape[axis], distinct=distinct)
+        return _from_input(build, replace_axis(covered, axis, count), axis, shape[axis], distinct=distinct)
     listed = positions(build, shape[axis], distinct=distinct)
-    if len(shape) == 1:
-        return listed
-    upright = tuple(slice(None) if other == axis else None for other in range(len(shape)))
-    covered = resized(covered, axis, *build.shape(listed))
-    return build.step("expand", build.step("getitem", listed, index=upright), shape=covered)
+    return listed if len(shape) == 1 else spread_along(build, listed, axis, covered)
 
 
 def _sometimes_int32(build: ProgramBuilder, index: Ref) -> Ref:
@@ -114,14 +117,14 @@ def _sometimes_int32(build: ProgramBuilder, index: Ref) -> Ref:
 
 @draws("index_select")
 def index_select(build: ProgramBuilder, source: Ref) -> Ref:
-    dim = build.dim(build.tensor(source).rank)
+    dim = build.dim(build.rank(source))
     index = positions(build, build.shape(source)[dim], distinct=build.chance(50))
     return build.step("index_select", source, dim=dim, index=_sometimes_int32(build, index))
 
 
 @draws("gather")
 def gather(build: ProgramBuilder, source: Ref) -> Ref:
-    dim = build.dim(build.tensor(source).rank)
+    dim = build.dim(build.rank(source))
     index = positions_per_element(build, build.shape(source), dim, distinct=False)
     return build.step("gather", source, dim=dim, index=index)
 
@@ -129,7 +132,8 @@ def gather(build: ProgramBuilder, source: Ref) -> Ref:
 def _scatter_call(build: ProgramBuilder, target: Ref, apart_from: Ref | None) -> tuple[str, dict[str, Any]]:
     """Draw the name and the arguments of a scatter that also has an in-place form."""
     tensor = build.tensor(target)
-    shape, dtype, dim = tensor.shape, tensor.dtype, build.dim(tensor.rank)
+    shape, dtype = tensor.shape, tensor.dtype
+    dim = build.dim(tensor.rank)
     ops = {"index_copy": 3, "index_fill": 3, "scatter": 3, "masked_scatter": 1}
     if build.computes_on(target):
         ops |= {"index_add": 3, "scatter_add": 2}
@@ -148,7 +152,7 @@ def _scatter_call(build: ProgramBuilder, target: Ref, apart_from: Ref | None) ->
     index = positions(build, shape[dim], distinct=op == "index_copy" or build.chance(40))
     if op == "index_fill":
         return op, {"dim": dim, "index": index, "value": build.scalar(dtype)}
-    source = operand(build, resized(shape, dim, *build.shape(index)), dtype, apart_from)
+    source = operand(build, replace_axis(shape, dim, *build.shape(index)), dtype, apart_from)
     scaled = {"alpha": build.extras.pick((2, -1))} if op == "index_add" and build.chance(25) else {}
     return op, {"dim": dim, "index": index, "source": source, **scaled}
 
@@ -189,17 +193,17 @@ def _grid(build: ProgramBuilder, shape: Sizes, first: int, second: int, *, disti
     ]
     upright = build.pick((0, 0, 1))
     vectors[upright] = build.step("unsqueeze", vectors[upright], dim=1)
-    return (*(slice(None),) * first, vectors[0], *(slice(None),) * (second - first - 1), vectors[1])
+    return index_on(first, vectors[0]) + index_on(second - first - 1, vectors[1])
 
 
 def _listed_positions(choices: Choices, extent: int, *, distinct: bool) -> Sizes:
     """Draw a few positions as Python numbers, some of which count from the end."""
-    drawn = [choices.integer(0, extent - 1) for _ in range(choices.integer(1, 3))]
+    drawn = [choices.below(extent) for _ in range(choices.integer(1, 3))]
     if not distinct and choices.chance(50):
         drawn.append(drawn[0])
-    return tuple(
-        choices.either_end(position, extent) for position in (dict.fromkeys(drawn) if distinct else drawn)
-    )
+    if distinct:
+        drawn = list(dict.fromkeys(drawn))
+    return tuple(choices.either_end(position, extent) for position in drawn)
 
 
 def _subscript(
@@ -214,14 +218,13 @@ def _subscript(
     if kind == "grid":
         axes = (0, 1) if only_tensors else (build.integer(0, rank - 2), rank - 1)
         return _grid(build, shape, *axes, distinct=distinct)
-    axis = 0 if only_tensors else build.integer(0, rank - 1)
-    lead = (slice(None),) * axis
+    axis = 0 if only_tensors else build.below(rank)
     if kind == "list":
-        return (*lead, _listed_positions(build, shape[axis], distinct=distinct))
+        return index_on(axis, _listed_positions(build, shape[axis], distinct=distinct))
     index = positions(build, shape[axis], distinct=distinct)
     if build.chance(15):  # only subscripts take positions that count from the end
         index = build.step("sub", index, other=shape[axis])
-    return (*lead, _sometimes_int32(build, index))
+    return index_on(axis, _sometimes_int32(build, index))
 
 
 @draws("index")
@@ -274,9 +277,9 @@ def update_at_positions(build: ProgramBuilder, target: Ref) -> None:
         index = positions(build, shape[dim], distinct=moves)
     read_at = build.step("rsub", index, other=shape[dim] - 1) if moves else index
     if spelling == "subscript":
-        lead = (slice(None),) * (dim % len(shape))
-        value = computed(build, build.step("index", target, index=(*lead, read_at)))
-        build.step("setitem", target, index=(*lead, index), value=value)
+        axis = dim % len(shape)
+        value = computed(build, build.step("index", target, index=index_on(axis, read_at)))
+        build.step("setitem", target, index=index_on(axis, index), value=value)
     elif spelling == "index_copy_":
         value = computed(build, build.step("index_select", target, dim=dim, index=read_at))
         build.step(spelling, target, dim=dim, index=index, source=value)

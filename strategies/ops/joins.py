@@ -1,8 +1,8 @@
 """Draws cat and stack, which join a given tensor of at least one axis with further tensors."""
 
 from stridewise.case import Ref
+from stridewise.case.strides import replace_axis
 from stridewise.strategies.draw.builder import Drawer, ProgramBuilder
-from stridewise.strategies.draw.sizes import resized
 from stridewise.strategies.ops import views
 from stridewise.strategies.ops.operands import operand, operand_dtype
 from stridewise.strategies.ops.tables import draws
@@ -32,9 +32,9 @@ def cat(build: ProgramBuilder, source: Ref) -> Ref:
         elif kind == "part":
             others.append(views.along(build, source, dim % len(shape), views.draw_slice(build, extent)))
         elif kind == "no axes to match":  # cat skips a tensor of shape (0,), whatever the others' rank
-            others.append(build.new_input((0,), build.tensor(source).dtype))
+            others.append(build.new_input((0,), build.dtype_of(source)))
         else:
-            others.append(operand(build, resized(shape, dim, length), operand_dtype(build, source)))
+            others.append(operand(build, replace_axis(shape, dim, length), operand_dtype(build, source)))
     return _joined(build, "cat", source, others, dim)
 
 

@@ -11,7 +11,7 @@ from stridewise.case.layouts import parse_layout
 from stridewise.case.operations import OPERATIONS
 from stridewise.strategies.domain import SHUFFLES, Domain
 from stridewise.strategies.draw.builder import CaseBuilder, ProgramBuilder
-from stridewise.strategies.draw.call_builder import MAX_ELEMENTS
+from stridewise.strategies.draw.call_builder import MAX_ELEMENTS, CallBuilder
 from stridewise.strategies.draw.choices import Choices, Drawing, reject
 from stridewise.strategies.draw.sizes import SizeDraws
 from stridewise.strategies.ops.tables import MAKERS, draws_call
@@ -32,9 +32,11 @@ def _draw_layout(choices: Choices, letters: str, blocked: bool, room: int) -> li
         axes = [*letters[:1], *letters[2:], *letters[1:2]]
     elif order == "any":
         axes = [letters[axis] for axis in choices.permutation(len(letters))]
+    if not blocked:
+        return axes
     unblocked = [*letters[1:2] * 4, *letters[:1] * 2, *letters[2:]]
     factor = 0
-    for _ in range(min(choices.weighted({1: 6, 2: 4, 3: 1}), len(letters)) if blocked else 0):
+    for _ in range(min(choices.weighted({1: 6, 2: 4, 3: 1}), len(letters))):
         letter = choices.pick(unblocked)
         unblocked = [other for other in unblocked if other != letter]
         place = choices.integer(0, len(axes)) if choices.chance(20) else len(axes)
@@ -110,7 +112,8 @@ def layout_transform(draw: Drawing) -> Case:
     sizes = SizeDraws(draw, slots, far=True)
     extents = {letter: sizes.of("size", letter) for letter in letters}
     if draw.chance(20):  # where extents are equal, a wrong order of axes has the right shape
-        extents |= dict.fromkeys(letters[draw.integer(0, len(letters) - 1) // 2 :], max(extents.values()))
+        equal = letters[draw.below(len(letters)) // 2 :]
+        extents |= dict.fromkeys(equal, max(extents.values()))
     factors = _factors(dst)
     if draw.chance(35):  # whole blocks, often several
         extents |= {name: draw.domain.clip("size", min(extents[name], 9) * n) for name, n in factors.items()}
@@ -121,7 +124,8 @@ def layout_transform(draw: Drawing) -> Case:
     dtype = draw.pick_dtype()
     build = CaseBuilder(draw)
     shape = tuple(limited[letters.index(axis)] if axis in extents else int(axis[:-1]) for axis in src)
-    source, layouts = build.input("x", shape, dtype), {"src": "".join(src), "dst": "".join(dst)}
+    source = build.input("x", shape, dtype)
+    layouts = {"src": "".join(src), "dst": "".join(dst)}
     pad_value = _pad_value(draw, dtype) if draw.domain.pad_value is None else draw.domain.pad_value
     return build.case(build.step("layout_transform", source, **layouts, pad_value=pad_value))
 
@@ -130,11 +134,11 @@ MAKERS["layout_transform"] = layout_transform
 
 
 def channel_shuffle(build: ProgramBuilder, source: Ref) -> Ref:
-    while build.tensor(source).rank < 3:
-        source = build.step("unsqueeze", source, dim=0 if build.tensor(source).rank == 1 else -1)
+    while build.rank(source) < 3:
+        source = build.step("unsqueeze", source, dim=0 if build.rank(source) == 1 else -1)
     channels = build.shape(source)[1]
     if channels < 4 and build.chance(65):  # a shuffle of fewer channels moves none of them
-        repeats = (1, 2 if channels > 1 else 6, *(1,) * (build.tensor(source).rank - 2))
+        repeats = (1, 2 if channels > 1 else 6, *(1,) * (build.rank(source) - 2))
         source = build.step("repeat", source, repeats=repeats)
         channels = build.shape(source)[1]
     groups = [count for count in (2, 2, 3, 3, 4, channels, 1) if channels % count == 0]
@@ -154,10 +158,13 @@ def shuffle(build: ProgramBuilder, op: str) -> Ref:
     sizes = SizeDraws(build, ("batch", "C", "H", "W", "W"))
     batch = sizes.batch()
     if argument == "groups":
-        factor, batch = sizes.of("groups", small=(1, 2, 2, 3, 4)), batch or (domain.clip("batch", 1),)
+        factor = sizes.of("groups", small=(1, 2, 2, 3, 4))
+        batch = batch or (domain.clip("batch", 1),)
     else:
-        factor, batch = build.pick(_SHUFFLE_FACTORS), build.extras.pick(((), (), (2,), (3, 1))) + batch
-    if (factor := build.given.get(argument, factor)) < 1:
+        factor = build.pick(_SHUFFLE_FACTORS)
+        batch = build.extras.pick(((), (), (2,), (3, 1))) + batch
+    factor = build.given.get(argument, factor)
+    if factor < 1:
         reject()
     # These numbers must divide the channels, and the height and the width.
     per_channel = {"pixel_shuffle": factor**2, "pixel_unshuffle": 1, "channel_shuffle": factor}[op]
@@ -171,9 +178,11 @@ def shuffle(build: ProgramBuilder, op: str) -> Ref:
     sides = (_multiple(domain, "size", extent, per_side) for extent in image)
     shape = [*batch, _multiple(domain, "channels", channels, per_channel), *sides]
     if build.extras.chance(5):
-        shape[build.integer(0, len(shape) - 1)] = 0
+        shape[build.below(len(shape))] = 0
     source = build.new_input(tuple(shape), build.dtype, writable=build.extras.chance(50))
     return build.step(op, source, **{argument: factor})
 
 
-draws_call(*SHUFFLES)(lambda build: shuffle(build, build.operation.name))
+@draws_call(*SHUFFLES)
+def _shuffle_call(build: CallBuilder) -> None:
+    shuffle(build, build.operation.name)

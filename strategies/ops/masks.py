@@ -31,7 +31,7 @@ def mask(build: ProgramBuilder, like: Ref, *, may_broadcast: bool = True) -> Ref
 
 def fill_by_mask(build: ProgramBuilder, target: Ref) -> None:
     """Write a number to `target` where a drawn mask is True, by `masked_fill_` or by an assignment."""
-    value = build.scalar(build.tensor(target).dtype)
+    value = build.scalar(build.dtype_of(target))
     if build.has_elements(target) and build.chance(50):
         build.step("setitem", target, index=(mask(build, target, may_broadcast=False),), value=value)
     else:
@@ -41,7 +41,7 @@ def fill_by_mask(build: ProgramBuilder, target: Ref) -> None:
 @draws("tril", "triu", lowest_rank=2)
 def triangle(build: ProgramBuilder, source: Ref, *, in_place: bool = False) -> Ref:
     """Draw a tril or triu, whose diagonal may lie outside the matrix."""
-    if build.tensor(source).rank < 2:
+    if build.rank(source) < 2:
         source = views.expand(build, build.step("unsqueeze", source, dim=0))
     *_, rows, columns = build.shape(source)
     op = build.op(build.pick(("tril", "triu")))

@@ -4,6 +4,7 @@ from typing import Any
 
 from stridewise.case import Ref
 from stridewise.case.dtypes import FLOATS
+from stridewise.case.strides import Sizes
 from stridewise.strategies.draw.builder import ProgramBuilder
 from stridewise.strategies.ops import views
 from stridewise.strategies.ops.copies import copy_of
@@ -12,7 +13,7 @@ from stridewise.strategies.ops.operands import expanded_operand, operand, operan
 
 def _axis(build: ProgramBuilder, source: Ref) -> int:
     """Draw an axis to reduce. Models mostly take the last, and compilers have fast paths for it."""
-    return build.dim(build.tensor(source).rank) if build.chance(50) else -1
+    return build.dim(build.rank(source)) if build.chance(50) else -1
 
 
 def reduced(build: ProgramBuilder, source: Ref) -> Ref:
@@ -31,7 +32,7 @@ def reduced(build: ProgramBuilder, source: Ref) -> Ref:
 
 def normalized(build: ProgramBuilder, source: Ref) -> Ref:
     """Add to `source`, or subtract from it, its own sum or maximum along an axis, as a softmax does."""
-    if not (build.tensor(source).rank and build.computes_on(source)):
+    if not (build.rank(source) and build.computes_on(source)):
         return reduced(build, source)
     total = build.step(build.pick(("sum", "amax")), source, dim=_axis(build, source), keepdim=True)
     return build.step(build.pick(("sub", "add")), source, other=total)
@@ -49,8 +50,10 @@ def product(build: ProgramBuilder, source: Ref) -> Ref:
     count, width = tensor.shape[-1], build.pick((2, 3, 4, 1, 8, 17))
     if kind == "first":
         return build.step("matmul", operand(build, (width, tensor.shape[-2:][0]), tensor.dtype), other=source)
-    shapes = {"weight": (width, count), "matrix": (count, width), "vector": (count,)}
-    other = operand(build, shapes.get(kind, (*(tensor.shape[:-2] or (2,)), count, width)), tensor.dtype)
+    shapes: dict[str, Sizes] = {"weight": (width, count), "matrix": (count, width), "vector": (count,)}
+    batch = tensor.shape[:-2] or (2,)
+    shapes["batch"] = (*batch, count, width)
+    other = operand(build, shapes[kind], tensor.dtype)
     return build.step("matmul", source, other=build.step("t", other) if kind == "weight" else other)
 
 
@@ -60,13 +63,13 @@ def custom_copy(build: ProgramBuilder, source: Ref) -> Ref:
 
 def custom_write(build: ProgramBuilder, target: Ref) -> None:
     """Write `target` with a custom operator that reads a copy of it, another tensor, or its other half."""
-    if not build.tensor(target).rank:
+    if not build.rank(target):
         target = build.step("unsqueeze", target, dim=0)
     tensor = build.tensor(target)
-    half = tensor.shape[0] // 2
-    kind = build.weighted({"copy": 5, "other": 4, "half": 2 if half else 0})
+    rows = tensor.shape[0]
+    kind = build.weighted({"copy": 5, "other": 4, "half": 2 if rows > 1 else 0})
     if kind == "half":
-        cuts = build.pick(((slice(half), slice(-half, None)), (slice(1, None, 2), slice(0, 2 * half, 2))))
+        cuts = build.pick((views.halves(rows), views.evens_and_odds(rows)[::-1]))
         target, source = (views.along(build, target, 0, cut) for cut in cuts)
     elif kind == "copy":
         source = copy_of(build, target)

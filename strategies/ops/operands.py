@@ -16,7 +16,7 @@ _CONVERTIBLE = ("float32", "float64", "int32", "int64")
 
 def operand_dtype(build: ProgramBuilder, source: Ref, percent: int = 10) -> str:
     """Return `source`'s dtype, or in `percent` of draws any dtype that holds the same data exactly."""
-    dtype = build.tensor(source).dtype
+    dtype = build.dtype_of(source)
     convertible = [name for name in _CONVERTIBLE if name in build.domain.dtypes]
     if build.computes and dtype in convertible and build.extras.chance(percent):
         return build.pick(convertible)
@@ -26,7 +26,7 @@ def operand_dtype(build: ProgramBuilder, source: Ref, percent: int = 10) -> str:
 def created(build: ProgramBuilder, shape: Sizes, dtype: str) -> Ref:
     """Add steps that create a tensor of this shape and dtype, such as new_full, which a compiler may fold."""
     like = build.first_input
-    alike = [ref for ref in build.live if (build.shape(ref), build.tensor(ref).dtype) == (shape, dtype)]
+    alike = [ref for ref in build.live if (build.shape(ref), build.dtype_of(ref)) == (shape, dtype)]
     kinds = {"new_full": 4, "like": 4 if alike else 0, "eye": 2 if len(shape) == 2 else 0}
     if dtype != "bool" and math.prod(shape) < 100:  # every dtype can count that far
         kinds["arange"] = 2
@@ -46,11 +46,11 @@ def created(build: ProgramBuilder, shape: Sizes, dtype: str) -> Ref:
 
 def cut_to(build: ProgramBuilder, source: Ref, shape: Sizes) -> Ref:
     """Return a slice of `source`, or of its transpose, that broadcasts to `shape`."""
-    if build.tensor(source).rank >= 2 and build.chance(25):
+    if build.rank(source) >= 2 and build.chance(25):
         source = build.step("transpose", source, dim0=-1, dim1=-2)
     had = build.shape(source)
     surplus = max(len(had) - len(shape), 0)
-    index: list[Any] = [build.integer(0, extent - 1) for extent in had[:surplus]]
+    index: list[Any] = [build.below(extent) for extent in had[:surplus]]
     for extent, wanted in zip(had[surplus:], shape[len(shape) - len(had) + surplus :], strict=True):
         length = wanted if wanted <= extent else 1
         start = build.pick((0, extent - length, (extent - length) // 2))
@@ -70,7 +70,7 @@ def readable(build: ProgramBuilder, source: Ref, destination: Ref) -> Ref:
 
 def broadcast_operand(build: ProgramBuilder, shape: Sizes, dtype: str, destination: Ref | None = None) -> Ref:
     """Draw a tensor that broadcasts to `shape`, and is safe to read during a write to `destination`."""
-    usable = [ref for ref in build.live if build.tensor(ref).count and build.tensor(ref).dtype == dtype]
+    usable = [ref for ref in build.live if build.tensor(ref).count and build.dtype_of(ref) == dtype]
     if not usable or not build.chance(60):
         shapes = (shape, shape, shape, shape[1:], (*shape[:-1], 1) if shape else ())
         return build.new_input(build.extras.pick(shapes), dtype)

@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from stridewise.case import Ref, Step, numpy_dtype
-from stridewise.case.strides import Geometry, Sizes, format_strides, is_dense, reach
+from stridewise.case.strides import Geometry, Sizes, format_strides, is_dense, reach, replace_axis
 from stridewise.oracle.errors import InvalidArgument
 from stridewise.oracle.strided.geometry import resolve_shape, view_strides
 from stridewise.oracle.strided.storage import StridePromise
@@ -47,11 +47,11 @@ def draw_index(choices: Choices, shape: Sizes) -> tuple[Any, ...]:
     """Draw a subscript of integers, slices, None and `...` that is valid for this shape."""
     if not shape:
         return choices.pick(((...,), (None,)))
-    chosen = {choices.integer(0, len(shape) - 1) for _ in range(choices.pick((1, 1, 2)))}
+    chosen = {choices.below(len(shape)) for _ in range(choices.pick((1, 1, 2)))}
     items: list[Any] = [slice(None)] * (max(chosen) + 1)
     for axis in chosen:
         if shape[axis] and choices.chance(30):
-            items[axis] = choices.either_end(choices.integer(0, shape[axis] - 1), shape[axis])
+            items[axis] = choices.either_end(choices.below(shape[axis]), shape[axis])
         else:
             items[axis] = draw_slice(choices, shape[axis])
     if len(items) == len(shape) and choices.chance(20):
@@ -66,9 +66,24 @@ def subscript(build: CaseBuilder, source: Ref) -> Ref:
     return build.step("getitem", source, index=draw_index(build, build.shape(source)))
 
 
+def index_on(axis: int, item: Any) -> tuple[Any, ...]:
+    """Return the index that applies `item` to one axis, such as `[:, :, item]` for the axis 2."""
+    return (*(slice(None),) * axis, item)
+
+
+def halves(extent: int) -> tuple[slice, slice]:
+    """Return the first and the last half of an axis. The middle of an odd one is in neither."""
+    return slice(extent // 2), slice(-(extent // 2), None)
+
+
+def evens_and_odds(extent: int) -> tuple[slice, slice]:
+    """Return the even and the odd positions of an axis, equally many of each."""
+    return slice(0, extent // 2 * 2, 2), slice(1, None, 2)
+
+
 def along(build: CaseBuilder, source: Ref, axis: int, item: int | slice) -> Ref:
     """Index one axis of the source by this integer or slice."""
-    return build.step("getitem", source, index=(*(slice(None),) * axis, item))
+    return build.step("getitem", source, index=index_on(axis, item))
 
 
 @draws("narrow")
@@ -78,7 +93,7 @@ def select_or_narrow(build: CaseBuilder, source: Ref) -> Ref:
     if not build.has_elements(source):
         return subscript(build, source)
     dim = build.dim(len(shape))
-    start = build.integer(0, shape[dim] - 1)
+    start = build.below(shape[dim])
     op = build.op("narrow" if build.chance(50) else "select")
     if op == "select":
         return build.step(op, source, dim=dim, position=build.either_end(start, shape[dim]))
@@ -101,7 +116,7 @@ def _scale_positions(step: Step, resizing: Resizing) -> dict[str, Any]:
 
 def two_dims(choices: Choices, rank: int) -> tuple[int, int]:
     """Draw two different axes, each of which may count from the end."""
-    first = choices.integer(0, rank - 1)
+    first = choices.below(rank)
     second = (first + choices.integer(1, rank - 1)) % rank
     return choices.either_end(first, rank), choices.either_end(second, rank)
 
@@ -110,7 +125,7 @@ def two_dims(choices: Choices, rank: int) -> tuple[int, int]:
 @draws("transpose", lowest_rank=2)
 def permute(build: CaseBuilder, source: Ref) -> Ref:
     """Reorder the axes by `t`, `transpose` or `permute`."""
-    rank = build.tensor(source).rank
+    rank = build.rank(source)
     if rank <= 2 and not build.chance(50):
         op = build.op("t")
     else:
@@ -132,7 +147,7 @@ def _permute_call(build: CallBuilder) -> None:
 
 @draws("movedim", lowest_rank=2)
 def movedim(build: CaseBuilder, source: Ref) -> Ref:
-    rank = build.tensor(source).rank
+    rank = build.rank(source)
     if rank < 2:
         return permute(build, source)
     if build.extras.chance(25):
@@ -161,8 +176,9 @@ def reshape(build: CaseBuilder, source: Ref) -> Ref:
     tensor = build.tensor(source)
     if not has_promised_strides(build, source):
         return permute(build, source)
-    if build.op("flatten" if tensor.rank and build.chance(30) else "reshape") == "flatten":
-        first = build.integer(0, tensor.rank - 1)
+    op = build.op("flatten" if tensor.rank and build.chance(30) else "reshape")
+    if op == "flatten":
+        first = build.below(tensor.rank)
         last = build.integer(first, tensor.rank - 1) if build.chance(40) else -1
         start = build.widened(first, [first - tensor.rank])
         return build.step("flatten", source, start_dim=start, end_dim=last)
@@ -180,7 +196,7 @@ def unflatten(build: CaseBuilder, source: Ref) -> Ref:
     dim = build.dim(len(shape))
     sizes = draw_new_shape(build, shape[dim])
     if build.op("unflatten") == "view":
-        return build.step("view", source, shape=(*shape[:dim], *sizes, *shape[dim:][1:]))
+        return build.step("view", source, shape=replace_axis(shape, dim, *sizes))
     return build.step("unflatten", source, dim=dim, sizes=sizes)
 
 
@@ -218,7 +234,8 @@ def _scale_reshape(step: Step, resizing: Resizing) -> dict[str, Any]:
     leading = dict(zip(*counts, strict=True))
     shape: list[int] = []
     for stop in range(1, len(target) + 1):
-        if (count := math.prod(target[:stop])) in leading:
+        count = math.prod(target[:stop])
+        if count in leading:
             shape += _with_product(target[len(shape) : stop], leading[count] // math.prod(shape), scale)
     return {"shape": tuple(shape)}
 
@@ -234,7 +251,8 @@ def draw_squeeze(build: CaseBuilder, shape: Sizes) -> tuple[str, int | None]:
     """Draw "squeeze" or "unsqueeze", and a `dim` for it."""
     ones = [axis for axis, extent in enumerate(shape) if extent == 1]
     if ones and build.extras.chance(70):
-        return "squeeze", build.either_end(build.pick(ones), len(shape)) if build.chance(70) else None
+        dim = build.either_end(build.pick(ones), len(shape)) if build.chance(70) else None
+        return "squeeze", dim
     op = build.op("squeeze" if shape and build.chance(10) else "unsqueeze")
     return op, build.dim(len(shape) if op == "squeeze" else len(shape) + 1)
 
@@ -250,14 +268,15 @@ def squeeze(build: CaseBuilder, source: Ref) -> Ref:
 def expand(build: CaseBuilder, source: Ref) -> Ref:
     """Add an `expand` that grows the axes of size 1 or adds a leading axis, so elements share addresses."""
     shape = build.shape(source)
-    longest = int((MAX_ELEMENTS / max(math.prod(shape), 1)) ** (1 / max(shape.count(1), 1)))
+    room = MAX_ELEMENTS / max(math.prod(shape), 1)
+    longest = int(room ** (1 / max(shape.count(1), 1)))
     lengths = [n for n in (1, 1, 1, 1, 4, 5, 7, 8, 9, 16, 17, 33, 65, 129, 257, 1025) if n <= longest]
-    grown = [
-        build.extent(build.widened(build.integer(2, 3), lengths))
-        if extent == 1
-        else build.extras.pick((extent, -1))
-        for extent in shape
-    ]
+    grown = []
+    for extent in shape:
+        if extent == 1:
+            grown.append(build.extent(build.widened(build.integer(2, 3), lengths)))
+        else:
+            grown.append(build.extras.pick((extent, -1)))
     leading = build.widened(() if 1 in shape else (2,), [(), (2,)])
     return build.step("expand", source, shape=(*leading, *grown))
 
@@ -276,7 +295,7 @@ def draw_diagonal(choices: Choices, rank: int) -> dict[str, int]:
 
 @draws("diagonal", lowest_rank=2)
 def diagonal(build: CaseBuilder, source: Ref) -> Ref:
-    rank = build.tensor(source).rank
+    rank = build.rank(source)
     if rank < 2:
         return subscript(build, source)
     return build.step("diagonal", source, **draw_diagonal(build, rank))
@@ -375,9 +394,8 @@ def as_strided(build: CaseBuilder, source: Ref) -> Ref:
 def anywhere_in_storage(build: CaseBuilder, source: Ref) -> dict[str, Any]:
     """Draw arguments for as_strided that may reach any element of the storage, also outside the source."""
     tensor = build.tensor(source)
-    size = tensor.storage.data.size // tensor.itemsize
-    offset = build.pick((None, None, 0, tensor.offset, build.integer(0, size - 1)))
-    room = size - (tensor.offset if offset is None else offset)
+    offset = build.pick((None, None, 0, tensor.offset, build.below(tensor.capacity)))
+    room = tensor.capacity - (tensor.offset if offset is None else offset)
     if build.chance(25):
         shape, strides = list(tensor.shape), tensor.strides
     else:
@@ -416,7 +434,7 @@ def reinterpret(build: CaseBuilder, source: Ref) -> Ref:
 
 def reinterpret_if_possible(build: CaseBuilder, source: Ref, old: str, new: str) -> Ref:
     """View `source` as the dtype `new` if it has the dtype `old` and suitable strides. Else return it."""
-    if build.tensor(source).dtype == old and has_promised_strides(build, source):
+    if build.dtype_of(source) == old and has_promised_strides(build, source):
         with suppress(InvalidArgument):
             build.preview("view_dtype", source, dtype=new)
             return build.step("view_dtype", source, dtype=new)

@@ -91,7 +91,8 @@ def draw_windows(draw: Drawing, rank: int, *, small: bool = False) -> WindowedIm
     """Draw an image with `rank` spatial axes and a window for it. With `small`, no size is large."""
     slots = ["batch", "batch", *["channels"] * 4, *spatial_slots(rank)]
     sizes = SizeDraws(draw, [] if small else slots, far=True)
-    batch, channels = sizes.batch(), draw.lowered(sizes.of("channels"), draw.domain.bounds("channels")[0])
+    batch = sizes.batch()
+    channels = draw.lowered(sizes.of("channels"), draw.domain.bounds("channels")[0])
     windows = WindowedImage(batch, channels, sizes.axes(rank))
     if not small and draw.chance(35):
         sizes.count_positions(windows.axes)
@@ -164,10 +165,11 @@ def pool(draw: Drawing, rank: int, op: str, *, gradients: bool = False) -> Case:
     for name, default in operation.defaults.items():
         if isinstance(default, bool) or name in domain.arguments:
             arguments[name] = draw.pick(domain.allowed(name) or (default, default, not default))
-    for axis in windows.axes if arguments["ceil_mode"] and not domain.tiles else ():
-        # The flag changes nothing where the last window ends with the padding.
-        if (axis.size + sum(axis.padding) - axis.span) % axis.stride == 0 and draw.chance(70):
-            axis.size = domain.clip("size", axis.size + 1)
+    if arguments["ceil_mode"] and not domain.tiles:
+        for axis in windows.axes:
+            # The flag changes nothing where the last window ends with the padding.
+            if (axis.size + sum(axis.padding) - axis.span) % axis.stride == 0 and draw.chance(70):
+                axis.size = domain.clip("size", axis.size + 1)
     return _pooling(draw, op, windows, gradients, **arguments)
 
 

@@ -83,14 +83,16 @@ def scatter_view(build: ProgramBuilder, base: Ref) -> Ref:
         bounds = views.draw_slice(build, extent)
         if build.is_single_call:  # a kernel gets plain positions, and neither None nor negative ones
             bounds = slice(*bounds.indices(extent))
-        start, end = build.widened(bounds.start, range(extent)), build.widened(bounds.stop, range(extent + 2))
+        start = build.widened(bounds.start, range(extent))
+        end = build.widened(bounds.stop, range(extent + 2))
         step = build.widened(bounds.step or 1, (1, 2, 3))
         arguments = {"dim": dim, "start": start, "end": end, "step": step} | build.given
-        index = (*(slice(None),) * (dim % tensor.rank), slice(*map(arguments.get, ("start", "end", "step"))))
+        bounds = slice(arguments["start"], arguments["end"], arguments["step"])
+        index = views.index_on(dim % tensor.rank, bounds)
         shape = build.preview("getitem", base, index=index)[0].shape
     else:
         if op == "select_scatter":
-            arguments = {"dim": dim, "position": build.either_end(build.integer(0, extent - 1), extent)}
+            arguments = {"dim": dim, "position": build.either_end(build.below(extent), extent)}
         else:
             arguments = views.draw_diagonal(build, tensor.rank)
         shape = build.preview(op.removesuffix("_scatter"), base, **arguments | build.given)[0].shape
@@ -111,7 +113,7 @@ def arithmetic(build: ProgramBuilder, source: Ref) -> Ref:
 
 def _destination(build: ProgramBuilder, source: Ref, shape: Sizes, dtype: str) -> Ref:
     """Draw a tensor for `out=`: an input, a created one, a part of a larger one, or the source itself."""
-    fits = (build.shape(source), build.tensor(source).dtype) == (shape, dtype)
+    fits = (build.shape(source), build.dtype_of(source)) == (shape, dtype)
     kind = build.weighted({"input": 3, "created": 2, "part": 4, "strided": 1, "source": 5 if fits else 0})
     if kind == "source":
         return source

@@ -32,7 +32,7 @@ def chain_of_views(build: ProgramBuilder, source: Ref, weights: Mapping[Drawer, 
     for _ in range(build.pick(counts)):
         if build.reinterprets and build.chance(60):
             source = views.reinterpret(build, source)
-        elif build.tensor(source).rank <= _MAX_RANK:
+        elif build.rank(source) <= _MAX_RANK:
             source = build.weighted(weights)(build, source)
     return source
 

@@ -24,7 +24,7 @@ def origin(build: ProgramBuilder, fresh_percent: int) -> Ref:
     if not build.chance(fresh_percent):
         return earlier
     if build.chance(15):
-        return created(build, build.shape(earlier), build.tensor(earlier).dtype)
+        return created(build, build.shape(earlier), build.dtype_of(earlier))
     make = build.weighted({intermediate: 4, any_copy: 1})
     return make(build, any_view(build, earlier, (0, 0, 0, 1)))
 
@@ -61,7 +61,7 @@ def _overwrite_an_operand(build: ProgramBuilder, step: Step) -> None:
     if not writable:
         return
     target = build.pick(writable[::-1])
-    if build.tensor(target).dtype == "int64" and build.chance(60):
+    if build.dtype_of(target) == "int64" and build.chance(60):
         build.step("add_", target, other=1)  # as a cache advances its position
     else:
         writes.overwrite(build, target)
@@ -155,7 +155,7 @@ def see_storage(build: ProgramBuilder) -> None:
     if op != "as_strided" and part == root:  # later statements rely on the root's shape
         part = build.step("detach", root)
     if op == "resize_":
-        room = tensor.storage.data.size // tensor.itemsize - tensor.offset
+        room = tensor.capacity - tensor.offset
         shape = views.draw_new_shape(build, build.integer(1, min(room, 2 * tensor.count)))
         view = build.step(op, part, shape=tuple(abs(extent) for extent in shape))
     else:

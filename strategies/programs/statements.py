@@ -66,7 +66,7 @@ def read(build: ProgramBuilder) -> None:
         kinds[writes.arithmetic] = 2
     if build.has_elements(source):
         kinds |= {writes.scatter_view: 3, indexing.subscripted: 1, indexing.selected_by_mask: 1}
-        if build.computes and build.tensor(source).dtype in ("float32", "float64"):
+        if build.computes and build.dtype_of(source) in ("float32", "float64"):
             kinds[_windowed] = 1
     make = build.weighted(kinds)
     build.keep(make(build, source) if make else source)

@@ -17,7 +17,8 @@ def _long_axes(build: ProgramBuilder, target: Ref) -> list[int]:
 def shift(build: ProgramBuilder, target: Ref) -> None:
     """Write a tensor from a copy of itself that is displaced along one axis."""
     shape = build.shape(target)
-    if not (axes := _long_axes(build, target)):
+    axes = _long_axes(build, target)
+    if not axes:
         return writes.overwrite(build, target)
     axis = build.pick(axes)
     by = build.pick((1, 1, 1, 2)) if shape[axis] > 2 else 1
@@ -26,17 +27,18 @@ def shift(build: ProgramBuilder, target: Ref) -> None:
     if build.computes and build.chance(30):
         build.step("add_", views.along(build, target, axis, written), other=value)
     else:
-        build.step("setitem", target, index=(*(slice(None),) * axis, written), value=value)
+        build.step("setitem", target, index=views.index_on(axis, written), value=value)
 
 
 def write_siblings(build: ProgramBuilder, target: Ref) -> None:
     """Write or swap two parts of the target that have the same shape, which a compiler may confuse."""
-    if not (axes := _long_axes(build, target)):
+    axes = _long_axes(build, target)
+    if not axes:
         return writes.overwrite(build, target)
     axis = build.pick(axes)
-    half = build.shape(target)[axis] // 2
+    extent = build.shape(target)[axis]
     cuts: tuple[int | slice, ...] = build.pick(
-        ((0, 1), (0, -1), (slice(half), slice(-half, None)), (slice(0, 2 * half, 2), slice(1, None, 2)))
+        ((0, 1), (0, -1), views.halves(extent), views.evens_and_odds(extent))
     )
     first, second = (views.along(build, target, axis, cut) for cut in cuts)
     if build.chance(30):
@@ -61,10 +63,10 @@ def from_itself(build: ProgramBuilder, target: Ref) -> None:
     axes = _long_axes(build, target)
     if axes and build.chance(60):
         axis = build.pick(axes)
-        half = build.shape(target)[axis] // 2
-        cuts = build.pick(((slice(1, None, 2), slice(0, 2 * half, 2)), (slice(-half, None), slice(half))))
-        parts = [views.along(build, target, axis, cut) for cut in cuts]
-        target, source = parts[::-1] if build.chance(35) else parts
+        extent = build.shape(target)[axis]
+        cuts = build.pick((views.evens_and_odds(extent), views.halves(extent)))
+        parts = [views.along(build, target, axis, cut) for cut in reversed(cuts)]
+        target, source = build.either_order(parts, 35)
     else:
         source = reordered(build, target)
     add_or_copy(build, target, source, add_percent=35)
@@ -96,7 +98,7 @@ def any_write(build: ProgramBuilder, target: Ref, favoured: dict[Write, int] | N
 
 def through_expand(build: ProgramBuilder, source: Ref) -> None:
     """Expand `source`. Then store a number through the view, or write a slice that repeats no address."""
-    dtype = build.tensor(source).dtype
+    dtype = build.dtype_of(source)
     target = views.expand(build, source)
     if build.chance(25):
         target = build.pick((views.permute, views.subscript))(build, target)

@@ -27,9 +27,8 @@ def flattened(value: Any) -> list[Any]:
     """Return the items of nested tuples, lists and dicts in order. Any other value is its own only item."""
     if not isinstance(value, dict | list | tuple):
         return [value]
-    return [
-        leaf for item in (value.values() if isinstance(value, dict) else value) for leaf in flattened(item)
-    ]
+    items = value.values() if isinstance(value, dict) else value
+    return [leaf for item in items for leaf in flattened(item)]
 
 
 def replaced(value: Any, kind: type, function: Callable[[Any], Any]) -> Any:
@@ -105,8 +104,9 @@ def _list_shape(value: Any) -> tuple[int, ...] | None:
     """Return the shape of nested lists of positions, or None if they are ragged or hold anything else."""
     if not isinstance(value, tuple):
         return () if type(value) is bool or (type(value) is int and abs(value) < 1 << 63) else None
-    inner, *others = {*map(_list_shape, value)} or {()}
-    return None if others or inner is None else (len(value), *inner)
+    shapes = set(map(_list_shape, value))
+    inner = shapes.pop() if shapes else ()
+    return None if shapes or inner is None else (len(value), *inner)
 
 
 def _is_list_of_positions(value: Any) -> bool:

@@ -91,7 +91,8 @@ def _decode_buffer(record: dict[str, Any]) -> Buffer:
     name, values = dtype_name(str(record["dtype"])), record["values"]
     if not isinstance(values, list) or len(values) > MAX_ELEMENTS:
         raise InvalidCase(f"a buffer's values must be a list within the limit of {MAX_ELEMENTS} elements")
-    allowed = (int, float, str) if name in FLOATS else (bool,) if name == "bool" else (int,)
+    whole = bool if name == "bool" else int
+    allowed = (int, float, str) if name in FLOATS else (whole,)
     for value in values:
         if type(value) not in allowed:
             raise InvalidCase(f"{value!r:.40} is no {name} value")

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from stridewise.case.features import needed_features
 from stridewise.case.operations import Trait
+from stridewise.case.parts import Buffer, Input, Step
 from stridewise.case.program import Case
 
 _MOST_PARTS = 4  # if a joined program fails, each of its parts must be run again
@@ -22,22 +23,27 @@ def groups_to_join(cases: Iterable[Case], count: int) -> Iterator[list[Case]]:
     """Yield groups of Cases that can each be merged into one Case, using at most `count` Cases in all."""
     alike = defaultdict(list)
     for case in filter(is_joinable, cases):
-        alike[repr([option for option in sorted(case.options.items()) if option[1]])].append(case)
+        switched_on = {name: value for name, value in case.options.items() if value}
+        alike[repr(switched_on)].append(case)
     for left in sorted(alike.values(), key=len, reverse=True):
-        while len(group := left[: min(count, _MOST_PARTS)]) > 1:
-            yield group
-            left, count = left[len(group) :], count - len(group)
+        while min(len(left), count) > 1:
+            size = min(len(left), count, _MOST_PARTS)
+            yield left[:size]
+            left = left[size:]
+            count -= size
 
 
 def joined(cases: Sequence[Case]) -> Case:
     """Return one Case that runs all these programs, each on tensors of its own."""
-    whole = Case((), (), (), (), options=cases[0].options)
+    buffers: list[Buffer] = []
+    inputs: list[Input] = []
+    steps: list[Step] = []
+    outputs: list[str] = []
     for number, case in enumerate(cases):
         names = [view.name for view in case.inputs] + [name for step in case.steps for name in step.results]
         part = case.renamed({name: f"{name}_{number}" for name in names})
-        inputs = whole.inputs + tuple(replace(v, buffer=v.buffer + len(whole.buffers)) for v in part.inputs)
-        steps, outputs = whole.steps + part.steps, whole.outputs + part.outputs
-        whole = replace(
-            whole, buffers=whole.buffers + part.buffers, inputs=inputs, steps=steps, outputs=outputs
-        )
-    return whole
+        inputs += [replace(view, buffer=view.buffer + len(buffers)) for view in part.inputs]
+        buffers += part.buffers
+        steps += part.steps
+        outputs += part.outputs
+    return Case(tuple(buffers), tuple(inputs), tuple(steps), tuple(outputs), options=cases[0].options)

@@ -1,7 +1,7 @@
 """The Case: a tensor program with its data."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -37,6 +37,10 @@ class Case:
 
     def input(self, name: str) -> Input:
         return {view.name: view for view in self.inputs}[name]
+
+    def operand(self, argument: str = "input") -> Input:
+        """Return the input that the first step takes as this argument, such as "weight"."""
+        return self.input(self.steps[0][argument].name)
 
     @property
     def parameters(self) -> tuple[Input, ...]:
@@ -107,24 +111,21 @@ class Case:
     def with_options(self, **options: Any) -> "Case":
         return replace(self, options={**self.options, **options})
 
+    def with_each_input(self, change: Callable[[Input], Input]) -> "Case":
+        """Return the Case with `change` applied to each input, also to those of its first call."""
+        first_call = tuple(map(change, self.first_call)) if self.first_call else None
+        return replace(self, inputs=tuple(map(change, self.inputs)), first_call=first_call)
+
     def renamed(self, new_names: Mapping[str, str]) -> "Case":
         """Return the Case with its tensors renamed. `new_names` maps some old names to new ones."""
 
         def name(old: str) -> str:
             return new_names.get(old, old)
 
-        def views(call: tuple[Input, ...]) -> tuple[Input, ...]:
-            return tuple(replace(view, name=name(view.name)) for view in call)
-
         steps = (replace(s.with_operands(new_names), results=tuple(map(name, s.results))) for s in self.steps)
-        return replace(
-            self,
-            inputs=views(self.inputs),
-            steps=tuple(steps),
-            outputs=tuple(map(name, self.outputs)),
-            upstream=self.upstream and name(self.upstream),
-            first_call=self.first_call and views(self.first_call),
-        )
+        upstream = self.upstream and name(self.upstream)
+        case = replace(self, steps=tuple(steps), outputs=tuple(map(name, self.outputs)), upstream=upstream)
+        return case.with_each_input(lambda view: replace(view, name=name(view.name)))
 
     @property
     def tuning(self) -> dict[str, Any]:

@@ -14,6 +14,11 @@ MEMORY_FORMATS = ("contiguous_format", "channels_last", "channels_last_3d", "pre
 CHANNELS_LAST_ORDER = {"channels_last": (1, 3, 2, 0), "channels_last_3d": (1, 4, 3, 2, 0)}
 
 
+def replace_axis(sizes: Sizes, axis: int, *values: int) -> Sizes:
+    """Return a shape or strides with `values` in place of one axis, which may count from the end."""
+    return (*sizes[:axis], *values, *sizes[axis:][1:])
+
+
 def strides_in_order(shape: Sizes, order: Sequence[int], *, skip_empty: bool = False) -> Sizes:
     """Return dense strides, given the axes from fastest to slowest. `skip_empty` treats size 0 as 1."""
     strides = [0] * len(shape)
@@ -50,7 +55,7 @@ def is_dense(shape: Sizes, strides: Sizes) -> bool:
 
 
 def is_expanded(shape: Sizes, strides: Sizes) -> bool:
-    """Does an axis repeat its elements by a stride of 0?"""
+    """Tell whether an axis repeats its elements by a stride of 0."""
     return 0 not in shape and any(n > 1 and stride == 0 for n, stride in zip(shape, strides, strict=True))
 
 
