@@ -18,7 +18,7 @@ from stridewise.strategies.domain import (
     same_padding,
     window_quantities,
 )
-from stridewise.strategies.draw.choices import Drawing
+from stridewise.strategies.draw.choices import Drawing, reject
 
 _MAX_WINDOW_ELEMENTS = 1_000_000  # over all windows
 
@@ -67,12 +67,15 @@ def further_changes(case: Case, domain: Domain) -> Iterator[Case]:
             yield fitted(changed, domain)
 
 
-def is_cheap_with_same_padding(case: Case) -> bool:
-    """Tell whether the Case stays small enough with SAME padding, which can give it many more windows."""
-    found = window_quantities(case)
+def ready_for_same_padding(case: Case) -> Case:
+    """Reject a Case to which SAME padding would give too many windows, and remove a max pool's dilation."""
+    step, found = case.steps[0], window_quantities(case)
     windows = (-(-size // stride) for size, stride in zip(found["size"], found["stride"], strict=True))
     factors = (*windows, found["channels"][0], *found["batch"], *found["kernel_size"])
-    return math.prod(max(factor, 1) for factor in factors) <= _MAX_WINDOW_ELEMENTS
+    if math.prod(max(factor, 1) for factor in factors) > _MAX_WINDOW_ELEMENTS:
+        reject()
+    # A pool pads by at most half its kernel, which is too little for a dilated one.
+    return storage.with_arguments(case, dilation=(1,) * step.rank) if step.has(Trait.MAXIMUM) else case
 
 
 def with_tiled_output(draw: Drawing, case: Case) -> Case:

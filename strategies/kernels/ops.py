@@ -14,7 +14,7 @@ from stridewise.case.layouts import plain_layout
 from stridewise.case.operations import OPERATIONS, Kind, Operation, Trait, names_with
 from stridewise.strategies.domain import SHUFFLES, Domain, kernel_axes
 from stridewise.strategies.draw.call_builder import dtypes_of
-from stridewise.strategies.draw.choices import Choices, Drawing, reject
+from stridewise.strategies.draw.choices import Choices, Drawing
 from stridewise.strategies.kernels import fitting
 from stridewise.strategies.ops import layouts
 from stridewise.strategies.ops.tables import MAKERS
@@ -122,6 +122,8 @@ def _check_domain(name: str, op: Op, domain: Domain, gradients: bool) -> None:
         domain.require_unset(name, ["ndim"])
     if domain.padding == "same" and op.rank is None:
         raise ValueError(f'padding="same" needs a window, which {name} has not')
+    if domain.padding == "same" and operation.has(Trait.MAXIMUM) and not domain.holds("dilation", 1):
+        raise ValueError(f'padding="same" needs dilation=1, since {name} pads by at most half its kernel')
     _check_layouts(name, op, domain, gradients)
     _check_arguments(name, operation, domain)
 
@@ -137,17 +139,12 @@ def maker(name: str, domain: Domain, *, gradients: bool = False) -> Callable[[Ch
     drawn_in = replace(domain, unbatched=domain.unbatched and not domain.fixes_order)
     if domain.memory_format:
         drawn_in = replace(drawn_in, memory_format=None, contiguous=True)
-    if domain.padding == "same" and op.operation.has(Trait.MAXIMUM):
-        if not domain.holds("dilation", 1):
-            raise ValueError(f'padding="same" needs dilation=1, since {name} pads by at most half its kernel')
-        drawn_in = replace(drawn_in, dilation=1)
 
     def fitted_case(choices: Choices) -> Case:
         draw = Drawing(choices, drawn_in)
         case = make(draw, op.rank, gradients=gradients)
         if domain.padding == "same":
-            if not fitting.is_cheap_with_same_padding(case):
-                reject()
+            case = fitting.ready_for_same_padding(case)
         elif domain.tiles and "output_padding" in op.operation.signature and draw.chance(50):
             case = fitting.with_tiled_output(draw, case)
         return fitting.fitted(case, domain)
