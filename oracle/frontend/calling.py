@@ -33,9 +33,15 @@ class CallRule(Rule):
     ARGUMENT_TYPE = "VIEW-14", "each argument of a tensor method has a type that the method takes"
 
 
+def out_of_scope(what: str) -> UnsupportedOperation:
+    """Return the error for something that is valid in PyTorch, but that the oracle lacks."""
+    return UnsupportedOperation(f"{what} is outside the oracle's scope; docs/tensor.md lists what is inside")
+
+
 def modelled_options(options: dict[str, Any]) -> dict[str, Any]:
     """Return a call's keyword arguments without those that the oracle ignores, such as `device="cpu"`."""
-    return {k: value for k, value in options.items() if k not in _HARMLESS or str(value) not in _HARMLESS[k]}
+    ignored = [name for name in _HARMLESS if name in options and str(options[name]) in _HARMLESS[name]]
+    return {name: value for name, value in options.items() if name not in ignored}
 
 
 def loose_sizes(sizes: Sequence[Any]) -> Any:
@@ -82,7 +88,8 @@ def bind(op: str, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]
             args = [loose_sizes(args)]
     renamed = {operation.own_name(name): value for name, value in kwargs.items()}
     given = {**dict(zip(parameters, args, strict=False)), **renamed}
-    if len(given) != len(args) + len(kwargs) or not set(operation.required[1:]) <= set(given):
+    has_surplus = len(given) < len(args) + len(kwargs)
+    if has_surplus or any(name not in given for name in operation.required[1:]):
         raise TypeError(f"{op}() takes ({', '.join(parameters)})")
     return {"input": input, **given}
 
@@ -99,9 +106,7 @@ def copy_of(data: Any, dtype: Any = None) -> Strided:
 def _slice_bound(bound: Any) -> Any:
     if isinstance(bound, Handle):
         if active_log.get():
-            raise UnsupportedOperation(
-                "a slice with a traced tensor as a bound is outside the oracle's scope"
-            )
+            raise out_of_scope("a slice with a traced tensor as a bound")
         return python_numbers(bound._value.array)
     return operator.index(bound) if hasattr(bound, "__index__") else bound
 
@@ -120,20 +125,22 @@ def plain(value: Any) -> Any:
 
 
 def argument(name: str, value: Any) -> Any:
+    """Convert an argument as `plain` does, and turn a dtype or a memory format into its name."""
     if name == "memory_format":
         return str(value).removeprefix("torch.")
     return modelled_dtype(value) if name == "dtype" and value is not None else plain(value)
 
 
 def require_modelled(op: str, name: str, value: Any) -> None:
+    """Raise an error unless the operation `op` takes this value for its argument `name`."""
     operation = OPERATIONS[op]
     if name not in operation.signature:
-        raise UnsupportedOperation(f"the argument {name} of {op} is outside the oracle's scope")
+        raise out_of_scope(f"the argument {name} of {op}")
     with_refs = replaced(value, Strided, lambda tensor: Ref("tensor"))
     if operation.signature[name].accepts(with_refs):
         return
     if any(refs_in(with_refs)):  # PyTorch takes one for most numbers, so this is no invalid call
-        raise UnsupportedOperation(f"{op} with a tensor as its {name} is outside the oracle's scope")
+        raise out_of_scope(f"{op} with a tensor as its {name}")
     raise CallRule.ARGUMENT_TYPE.error(op=op, **{name: repr(value)})
 
 

@@ -29,7 +29,8 @@ class InputMemory:
         # A region has a plain copy, under None, and one with the negatives for each dtype that needs it.
         self._copies: dict[range, dict[str | None, Storage]] = {}
         for span in sorted((_allocation(array) for array in arrays if array.size), key=attrgetter("start")):
-            if self._regions and span.start in (last := self._regions[-1]):
+            if self._regions and span.start in self._regions[-1]:
+                last = self._regions[-1]
                 self._regions[-1] = range(last.start, max(last.stop, span.stop))
             else:
                 self._regions.append(span)
@@ -41,7 +42,8 @@ class InputMemory:
         if not position or self._regions[position - 1].stop <= span.start:
             self._regions.insert(position, span)
             return span
-        region, (start, stop) = self._regions[position - 1], byte_bounds(array)
+        region = self._regions[position - 1]
+        start, stop = byte_bounds(array)
         if start < region.start or region.stop < stop:
             raise UnsupportedOperation("two storages overlap in part; pass their tensors as inputs")
         return region
@@ -55,7 +57,8 @@ class InputMemory:
         offset = byte_bounds(array)[0] - region.start
         if any(step < 0 or step % size for step in (*array.strides, offset, len(region))):
             raise ValueError(f"strides must be whole elements and not negative; got {array.strides} bytes")
-        copies, key = self._copies.setdefault(region, {}), dtype if negated else None
+        copies = self._copies.setdefault(region, {})
+        key = dtype if negated else None
         if key not in copies:
             stored = np.array((ctypes.c_uint8 * len(region)).from_address(region.start))
             copies[key] = Storage((-stored.view(array.dtype)).view(np.uint8) if negated else stored)

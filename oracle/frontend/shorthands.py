@@ -2,24 +2,14 @@
 
 from collections.abc import Callable
 from itertools import accumulate, pairwise
-from typing import Any, NoReturn
+from typing import Any
 
-from stridewise.oracle.errors import UnsupportedOperation
-from stridewise.oracle.frontend.calling import loose_sizes, plain
+from stridewise.oracle.frontend.calling import loose_sizes, out_of_scope, plain
 from stridewise.oracle.frontend.step_log import Handle
 from stridewise.oracle.ops.elementwise import ElementRule
 from stridewise.oracle.ops.masks import MaskRule
 from stridewise.oracle.ops.views import ViewRule
 from stridewise.oracle.strided.geometry import ShapeRule, broadcast_shapes, wrap_dim, wrap_dims
-
-
-def out_of_scope(name: str) -> Callable[..., NoReturn]:
-    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise UnsupportedOperation(
-            f"{name} is outside the oracle's scope; docs/tensor.md lists what is inside"
-        )
-
-    return refuse
 
 
 def _filled_with(value: int) -> Callable[..., Any]:
@@ -35,16 +25,16 @@ def _conversion(dtype: str) -> Callable[..., Any]:
 
 def _require_sum(reduce: str, include_self: bool) -> None:
     if reduce != "sum" or not include_self:
-        out_of_scope("scatter_reduce of anything but a sum that includes the input")()
+        raise out_of_scope("scatter_reduce of anything but a sum that includes the input")
 
 
 class Shorthands(Handle):
     """The base class of oracle.Tensor. It holds the methods that just call other methods of a tensor."""
 
     def __getattr__(self, name: str) -> Any:
-        out_of_scope(f"Tensor.{name}")()
+        raise out_of_scope(f"Tensor.{name}")
 
-    # Those that return the tensor itself, since the oracle has one device and no complex numbers.
+    # These methods return the tensor itself, since the oracle has one device and no complex numbers.
 
     def cpu(self) -> Any:
         return self
@@ -98,7 +88,7 @@ class Shorthands(Handle):
     def tensor_split(self, indices_or_sections: Any, dim: int = 0) -> tuple[Any, ...]:
         cuts = plain(indices_or_sections)
         if not isinstance(cuts, int | tuple):
-            out_of_scope("tensor_split by a tensor")()
+            raise out_of_scope("tensor_split by a tensor")
         ShapeRule.RANK.require(self.ndim, shape=self.shape)
         axis = wrap_dim(dim, self.ndim)
         if isinstance(cuts, int):
@@ -141,7 +131,8 @@ class Shorthands(Handle):
         frames = [(*tensor.shape[:axis], 1, *tensor.shape[axis + 1 :]) for tensor in (self, indices)]
         shape = list(broadcast_shapes(*frames))
         shape[axis] = -1
-        if extent := self.shape[axis] if self.ndim else 1:  # unlike gather, it wraps positions around
+        extent = self.shape[axis] if self.ndim else 1
+        if extent:  # unlike gather, take_along_dim wraps positions around
             indices = indices % extent
         return self.expand(shape).gather(axis, indices.expand(shape))
 
@@ -186,7 +177,7 @@ class Shorthands(Handle):
 
     def fill_diagonal_(self, fill_value: Any) -> Any:
         if self.ndim != 2:
-            out_of_scope("fill_diagonal_ of anything but a matrix")()
+            raise out_of_scope("fill_diagonal_ of anything but a matrix")
         self.diagonal().fill_(fill_value)
         return self
 

@@ -5,8 +5,7 @@ from functools import partial
 from typing import Any
 
 from stridewise.oracle.errors import UnsupportedOperation
-from stridewise.oracle.frontend.calling import CallRule, loose_sizes, modelled_options, plain
-from stridewise.oracle.frontend.shorthands import out_of_scope
+from stridewise.oracle.frontend.calling import CallRule, loose_sizes, modelled_options, out_of_scope, plain
 from stridewise.oracle.frontend.step_log import active_log
 from stridewise.oracle.frontend.tensors import Tensor, apply, apply_as_called, tensor
 from stridewise.oracle.strided.geometry import ShapeRule, broadcast_shapes
@@ -59,7 +58,7 @@ def _zeros_like(input: Any, **options: Any) -> Any:
 def _where(condition: Any, input: Any = None, other: Any = None, self: Any = None) -> Any:
     input = self if input is None else input  # PyTorch calls this argument `self` if it is a number
     if input is None or other is None:
-        raise UnsupportedOperation("where without values is outside the oracle's scope")
+        raise out_of_scope("where without values")
     if isinstance(input, int | float):
         input = _full((), input, result_dtype(input, plain(other)))
     return apply("where", input=input, condition=condition, other=other)
@@ -123,8 +122,10 @@ def _meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Any, ...]:
     axes = list(range(len(lines)))
     if indexing == "xy":
         axes[:2] = reversed(axes[:2])
-    shapes = [[-1 if axis == own else 1 for axis in range(len(lines))] for own in axes]
-    return _broadcast_tensors(*(line.view(shape) for line, shape in zip(lines, shapes, strict=True)))
+    views = []
+    for line, own_axis in zip(lines, axes, strict=True):
+        views.append(line.view([-1 if axis == own_axis else 1 for axis in range(len(lines))]))
+    return _broadcast_tensors(*views)
 
 
 def _repeat_interleave(input: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -140,13 +141,13 @@ def _constant_pad_nd(input: Any, pad: Any, value: Any = 0) -> Any:
 
 def _as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Any:
     if not isinstance(data, Tensor):
-        out_of_scope("as_tensor of anything but a tensor")()
+        raise out_of_scope("as_tensor of anything but a tensor")
     return data.to(device, dtype)
 
 
 def _embedding(input: Any, weight: Any, *, max_norm: Any, **for_gradients: Any) -> Any:
     if max_norm is not None:
-        out_of_scope("embedding with a max_norm")()
+        raise out_of_scope("embedding with a max_norm")
     rows = apply("index_select", input=weight, dim=0, index=input.reshape(-1))
     return rows.view(*input.shape, *weight.shape[1:])
 
@@ -163,7 +164,7 @@ def _interpolate(
     if size is not None:
         factors = [wanted / extent for wanted, extent in zip(factors, extents, strict=True)]
     if mode not in ("nearest", "nearest-exact") or any(factor < 1 or factor % 1 for factor in factors):
-        out_of_scope("interpolate, unless it is to the nearest element and by whole factors,")()
+        raise out_of_scope("interpolate, unless it is to the nearest element and by whole factors,")
     for dim, factor in enumerate(factors, 2):
         input = input.repeat_interleave(int(factor), dim)
     return input

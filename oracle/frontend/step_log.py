@@ -32,14 +32,14 @@ class StepLog:
         self.inputs: list[Input] = []
         self._buffer_numbers: dict[Storage, int] = {}
         self._owned: set[Storage] = set()  # the storages that have an input which owns them
-        self._input_tensors: dict[int, Strided] = {}  # by id
+        self._input_tensors: set[Strided] = set()
         self.steps: list[Step] = []
         # By id, since tensors compare element-wise. Keeping the handle keeps its id taken.
         self.names: dict[int, tuple[str, Handle]] = {}
         self.handles: dict[str, Handle] = {}
         self.numbers = {"c": count(), "v": count()}  # for the names of further inputs, and of results
         self.written: set[Storage] = set()
-        self.lists_of_one: set[str] = set()  # the arguments for several axes that were given so
+        self.lists_of_one: set[str] = set()  # the arguments that had one entry for several axes
         # The numbers of the steps that stay out of the Case unless another needs them.
         self.tentative: set[int] = set()
         self.is_tentative = False
@@ -65,14 +65,14 @@ class StepLog:
             self._buffer_numbers[tensor.storage] = len(self.buffers)
             self.buffers[tensor.storage] = Buffer(tensor.dtype, tensor.storage.data.tobytes())
         buffer, number = self.buffers[tensor.storage], self._buffer_numbers[tensor.storage]
-        same_object = id(tensor) in self._input_tensors
-        self._input_tensors[id(tensor)] = tensor
         name = self._name(handle, "c", name)
-        view = Input(name, number, tensor.offset, *tensor.geometry, tensor.dtype, same_object=same_object)
+        view = Input(name, number, tensor.offset, *tensor.geometry, tensor.dtype)
         may_own = tensor.storage not in self._owned and view.dtype == buffer.dtype and view.covers(buffer)
-        if owns := tensor.owns_storage and may_own:
+        owns = tensor.owns_storage and may_own
+        self.inputs.append(replace(view, owns_storage=owns, same_object=tensor in self._input_tensors))
+        self._input_tensors.add(tensor)
+        if owns:
             self._owned.add(tensor.storage)
-        self.inputs.append(replace(view, owns_storage=owns))
 
     def refer(self, handle: Handle) -> Ref:
         """Return a Ref to the tensor's name in the Case. A tensor without a name is added as a new input."""
@@ -120,6 +120,7 @@ class StepLog:
             tensor.offset, tensor.shape, tensor.strides = view.offset, view.shape, view.strides
 
     def _needed_steps(self, outputs: tuple[str, ...]) -> tuple[Step, ...]:
+        """Return the steps, without the tentative ones on which no output and no other step depends."""
         needed, steps = set(outputs), []
         storages = self._storages(*outputs)
         for number, step in reversed(list(enumerate(self.steps))):

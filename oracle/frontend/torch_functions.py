@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from stridewise.case.arguments import Role
+from stridewise.case.arguments import Role, flattened
 from stridewise.case.operations import LOWEST, OPERATIONS, Trait
 from stridewise.oracle.arrays import FUNCTIONS
 from stridewise.oracle.errors import UndefinedBehavior, UnsupportedOperation
-from stridewise.oracle.frontend.calling import CallRule, bind, plain, require_list
+from stridewise.oracle.frontend.calling import CallRule, bind, out_of_scope, plain, require_list
 from stridewise.oracle.frontend.spellings import CREATIONS, SPELLINGS, as_oracle_tensor
 from stridewise.oracle.frontend.step_log import active_log
 from stridewise.oracle.frontend.tensors import Tensor, apply, apply_as_called
@@ -27,8 +27,10 @@ def _spatial_rank(op: str, arguments: dict[str, Any]) -> int:
         weight, kernel_layout = arguments["weight"], arguments.get("kernel_layout")
         axes = sum(map(str.isupper, kernel_layout)) if kernel_layout else getattr(weight, "ndim", 0)
         return min(max(axes - 2, 1), 3)
-    sized = (arguments.get(name) for name in ("output_size", "kernel_size"))
-    return next((len(value) for value in sized if isinstance(value, list | tuple)), 2)
+    for name in ("output_size", "kernel_size"):
+        if isinstance(arguments.get(name), list | tuple):
+            return len(arguments[name])
+    return 2
 
 
 def apply_function(op: str, arguments: dict[str, Any], rank: int | None = None) -> Any:
@@ -40,7 +42,9 @@ def apply_function(op: str, arguments: dict[str, Any], rank: int | None = None) 
     for name in operation.arguments_with(Role.DATA):
         if isinstance(arguments.get(name), list | tuple):
             arguments[name] = np.asarray(arguments[name])
-    arguments |= {k: v.tolist() for k, v in arguments.items() if k in LOWEST and isinstance(v, np.ndarray)}
+    for name in LOWEST:
+        if isinstance(arguments.get(name), np.ndarray):
+            arguments[name] = arguments[name].tolist()
     rank = rank or _spatial_rank(op, arguments)
     if operation.has(Trait.CONVOLUTION):
         arguments.setdefault("stride", 1)
@@ -61,7 +65,9 @@ def _named_padding(padding: str, arguments: dict[str, Any], rank: int) -> Any:
     CallRule.ARGUMENT_TYPE.require(padding == "valid" or (padding == "same" and not strided), padding=padding)
     dilation = np.broadcast_to(arguments.get("dilation", 1), rank).tolist()
     totals = [d * (k - 1) for d, k in zip(dilation, arguments["weight"].shape[2:], strict=True)]
-    return 0 if padding == "valid" else tuple((n // 2, n - n // 2) if n % 2 else n // 2 for n in totals)
+    if padding == "valid":
+        return 0
+    return tuple((n // 2, n - n // 2) if n % 2 else n // 2 for n in totals)
 
 
 def _call_array_function(op: str, rank: int, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -71,18 +77,17 @@ def _call_array_function(op: str, rank: int, args: Any, kwargs: dict[str, Any]) 
         arguments = dict(inspect.signature(FUNCTIONS[op]).bind(*args, **kwargs).arguments)
     except TypeError as error:
         raise UnsupportedOperation(f"this call of {op} is outside the oracle's scope: {error}") from None
-    lengths = [len(value) for name in LOWEST if isinstance(value := arguments.get(name), list | tuple)]
+    lengths = [len(arguments[name]) for name in LOWEST if isinstance(arguments.get(name), list | tuple)]
     allowed = {0, 1, rank} if OPERATIONS[op].has(Trait.CONVOLUTION, Trait.POOL) else {rank}
     ShapeRule.RANK.require(set(lengths) <= allowed, lengths=lengths)
-    if isinstance(sizes := arguments.get("output_size"), list | tuple) and None in sizes:  # keeps an extent
-        extents = arguments["input"].shape[-rank:]
-        arguments["output_size"] = [
-            n if size is None else size for size, n in zip(sizes, extents, strict=True)
-        ]
+    sizes = arguments.get("output_size")
+    if isinstance(sizes, list | tuple) and None in sizes:  # None keeps the extent of the input
+        pairs = zip(sizes, arguments["input"].shape[-rank:], strict=True)
+        arguments["output_size"] = [extent if size is None else size for size, extent in pairs]
     if "weight" in arguments:
         ShapeRule.RANK.require(arguments["weight"].ndim == rank + 2, weight=tuple(arguments["weight"].shape))
-    if op == "conv" and isinstance(padding := arguments.get("padding"), str):
-        arguments["padding"] = _named_padding(padding, arguments, rank)
+    if op == "conv" and isinstance(arguments.get("padding"), str):
+        arguments["padding"] = _named_padding(arguments["padding"], arguments, rank)
     return apply_function(op, arguments, rank)
 
 
@@ -120,13 +125,12 @@ def _call_with_out(name: str, out: Any, args: Any, kwargs: dict[str, Any]) -> An
     if not has_own_step or not out.numel():
         result = call_torch_function(name, args, kwargs)
         if result.shape != out.shape:
-            listed = (item for arg in args for item in (arg if isinstance(arg, list | tuple) else [arg]))
-            if any(operand is out for operand in listed):
+            if any(operand is out for operand in flattened(args)):
                 raise UndefinedBehavior(f"out is an operand too, and would be resized to {result.shape}")
             return _resize_out(out, result)
     if not has_own_step:
         if result.dtype != out.dtype:
-            raise UnsupportedOperation(f"{name} with an out= of another dtype is outside the oracle's scope")
+            raise out_of_scope(f"{name} with an out= of another dtype")
         return out.copy_(result)
     arguments = bind(name, args, kwargs)
     return apply(f"{name}_out", input=out, first=arguments.pop("input"), **arguments)
@@ -151,9 +155,7 @@ def call_torch_function(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     if not args and "input" in kwargs:
         args = (kwargs.pop("input"),)
     if not args or not hasattr(Tensor, name):
-        raise UnsupportedOperation(
-            f"torch.{name} is outside the oracle's scope; docs/tensor.md lists what is inside"
-        )
+        raise out_of_scope(f"torch.{name}")
     first, *rest = args
     if not isinstance(first, Tensor) and WRITES.fullmatch(name):
         raise UnsupportedOperation(f"{name} would write into a torch tensor; make it with oracle.tensor")

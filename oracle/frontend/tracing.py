@@ -9,6 +9,7 @@ from stridewise.case import Case
 from stridewise.case.validation import validate
 from stridewise.oracle.arrays.foreign import is_negated, is_torch_tensor, stored_array
 from stridewise.oracle.frontend.memory import InputMemory
+from stridewise.oracle.frontend.spellings import as_oracle_tensor
 from stridewise.oracle.frontend.step_log import Handle, StepLog, active_log
 from stridewise.oracle.frontend.tensors import Tensor, tensor
 from stridewise.oracle.strided.storage import Strided
@@ -56,7 +57,6 @@ def trace(
         if hasattr(value, "dtype") and not isinstance(value, Tensor)
     }
     memory = InputMemory(arrays.values())
-    placed = {n: memory.place(array, negated=is_negated(inputs[n])) for n, array in arrays.items()}
     names = dict(enumerate(parameter_names(fn)))
     log = StepLog()
     arguments = list(inputs)
@@ -64,7 +64,10 @@ def trace(
     for number, value in enumerate(inputs):
         if _is_passed_through(value):
             continue
-        given = placed.get(number) or (value if isinstance(value, Tensor) else tensor(value))._value
+        if number in arrays:
+            given = memory.place(arrays[number], negated=is_negated(value))
+        else:
+            given = as_oracle_tensor(value)._value
         arguments[number] = Tensor(own_tensors.setdefault(id(value), replace(given)))
         log.add_input(arguments[number], names.get(number, f"x{number}"))
     token = active_log.set(log)

@@ -6,15 +6,16 @@ A model's own data can hide faults: a cache full of zeros looks right however it
 import math
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from stridewise.case import Buffer, Case, Input, Step, numpy_dtype
+from stridewise.case import Buffer, Case, Input, Ref, Step, numpy_dtype
 from stridewise.case.arguments import MAX_RANK, Role, refs_in
 from stridewise.case.compound_steps import plain_steps, written_names
-from stridewise.case.dtypes import FLOATS, Array, largest_exact_integer
+from stridewise.case.dtypes import FLOATS, largest_exact_integer
 from stridewise.case.operations import Kind, Trait
 from stridewise.case.strides import Sizes
 from stridewise.engine.compare import tensor_names
@@ -34,12 +35,11 @@ _GOOD_SHARE, _USELESS_SHARE = 0.1, 0.5
 _UNKNOWN_SHAPE = (1,) * MAX_RANK  # it has every axis that a step may name
 
 
-@dataclass
-class _Flow:
+class _Flow(NamedTuple):
     """Says which of a Case's buffers one storage depends on, and how many terms its elements may sum."""
 
-    buffers: frozenset[int] = frozenset()  # whose elements matter to it in any way
-    values_from: frozenset[int] = frozenset()  # whose elements it holds, moved or computed with
+    buffers: set[int]  # whose elements matter to it in any way
+    values_from: set[int]  # whose elements it holds, moved or computed with
     terms: int = 1  # each of its elements is at most a sum of so many products
     factors: int = 1  # of so many elements each
 
@@ -48,8 +48,9 @@ class _Flows:
     """Follows a Case's buffers through its steps, to find which hold indices and how large sums can get."""
 
     def __init__(self, inputs: Sequence[Input], steps: Sequence[Step], shapes: Mapping[str, Sizes]) -> None:
-        own = {view.buffer: _Flow(frozenset({view.buffer}), frozenset({view.buffer})) for view in inputs}
-        self._flows = {view.name: own[view.buffer] for view in inputs}
+        # A storage is known by the number of its buffer, or by the name of the result that it was made for.
+        self._storages: dict[str, int | str] = {view.name: view.buffer for view in inputs}
+        self._flows: dict[int | str, _Flow] = {n: _Flow({n}, {n}) for n in {view.buffer for view in inputs}}
         self._shapes = shapes
         self._floats = {view.buffer for view in inputs if view.dtype in FLOATS}
         self.choosing: set[int] = set()  # buffers on which an index or a mask depends
@@ -63,30 +64,42 @@ class _Flows:
         """The buffers that an index or mask depends on, except float buffers that also serve as data."""
         return self.choosing - (self.moved & self._floats)
 
+    def _flow(self, name: str) -> _Flow:
+        return self._flows[self._storages[name]]
+
+    def _result_of(self, step: Step, choosers: Collection[str]) -> _Flow:
+        """Return the flow into the tensors that a step makes or writes. `choosers` are indices and masks."""
+        if step.has(Trait.CREATES):
+            return _Flow(set(), set())
+        buffers = {number for name in step.operands for number in self._flow(name).buffers}
+        data = [self._flow(name) for name in step.operands if name not in choosers]
+        if not data or step.has(Trait.COMPARISON, Trait.LOCATES):
+            return _Flow(buffers, set())
+        values_from = {number for flow in data for number in flow.values_from}
+        terms = terms_after(step, [flow.terms for flow in data], self._shape_of)
+        counts = [flow.factors for flow in data]
+        factors = sum(counts[:2]) if multiplies(step.operation) else max(counts)
+        return _Flow(buffers, values_from, terms, factors)
+
+    def _shape_of(self, tensor: Ref) -> Sizes:
+        return self._shapes.get(tensor.name, _UNKNOWN_SHAPE)
+
     def _follow(self, step: Step) -> None:
         if step.operation.kind is Kind.VIEW:
-            self._flows |= dict.fromkeys(step.results, self._flows[step["input"].name])
+            self._storages |= dict.fromkeys(step.results, self._storages[step["input"].name])
             return
         selectors = step.operation.arguments_with(Role.SELECTOR)
         choosers = {ref.name for name in selectors for ref in refs_in(step[name])}
-        self.choosing.update(*(self._flows[name].buffers for name in choosers))
-        operands = [] if step.has(Trait.CREATES) else [self._flows[name] for name in step.operands]
-        data = [] if step.has(Trait.CREATES) else [self._flows[n] for n in step.operands if n not in choosers]
-        flow = _Flow(frozenset().union(*(operand.buffers for operand in operands)))
-        if data and not step.has(Trait.COMPARISON, Trait.LOCATES):
-            flow.values_from = frozenset().union(*(operand.values_from for operand in data))
-            terms, factors = [operand.terms for operand in data], [operand.factors for operand in data]
-            flow.terms = terms_after(
-                step, terms, lambda tensor: self._shapes.get(tensor.name, _UNKNOWN_SHAPE)
-            )
-            flow.factors = sum(factors[:2]) if multiplies(step.operation) else max(factors)
+        for name in choosers:
+            self.choosing |= self._flow(name).buffers
+        flow = self._result_of(step, choosers)
         if step.has(Trait.SUMS, Trait.ACCUMULATES) or "accumulate" in step.arguments:
             self.summed |= flow.values_from
         if step.operation.in_place or not step.has(Trait.ARITHMETIC):
             self.moved |= flow.values_from
-        self._flows |= {name: replace(flow) for name in step.results}
-        for name in written_names(step):
-            vars(self._flows[name]).update(vars(flow))  # in place, since its views share the object
+        self._storages |= {name: name for name in step.results}
+        for name in (*step.results, *written_names(step)):
+            self._flows[self._storages[name]] = flow
 
     def use(self, margin: int) -> Use:
         flows = self._flows.values()
@@ -115,11 +128,13 @@ def _drawn(case: Case, flows: _Flows, kept: Collection[int], seed: int, margin: 
     dtypes = [buffer.dtype for number, buffer in enumerate(case.buffers) if number not in kept]
     dtypes += [step.arguments["dtype"] for step in case.steps if "dtype" in step.arguments]
     narrowest = min(set(dtypes) - {"bool"}, key=largest_exact_integer, default="int8")
-    use, room = flows.use(margin), largest_exact_integer(narrowest)
+    use = flows.use(margin)
+    room = largest_exact_integer(narrowest)
     # Aim at half of the room, so that chance takes no sum beyond it.
     density = (room / (2 * use.terms)) ** (1 / use.factors) if use.terms > room else 1
     # A source with an even seed above 0 shuffles its numbers, and draws no zeros of its own.
-    source, buffers = DataSource(2 * (seed * _MARGINS[-1] + margin), "exact"), list(case.buffers)
+    source = DataSource(2 * (seed * _MARGINS[-1] + margin), "exact")
+    buffers = list(case.buffers)
     for number, buffer in enumerate(case.buffers):
         if number not in kept:
             values = source.values((buffer.size,), "bool" if buffer.dtype == "bool" else narrowest, use)
@@ -140,13 +155,15 @@ def _shares_like_zero(case: Case, transformed_convolutions: bool) -> dict[str, f
     expected = evaluate(case)
     if not any(computes(plain.op, plain.arguments) for step in case.steps for plain in plain_steps(step)):
         return {}
-    results: list[tuple[Array, Array | bool]] = [(output.array, True) for output in expected.outputs]
+    # Each result comes with a mask of its telling elements: those that are not zero, and not left unchanged.
+    results = [(output.array, output.array != 0) for output in expected.outputs]
     for after, before in zip(expected.buffers, case.buffers, strict=True):
-        results.append((after, after.tobytes() != before.data and after != before.array()))
+        is_written = after.tobytes() != before.data
+        results.append((after, is_written & (after != before.array()) & (after != 0)))
     shares = {}
     bounds = tolerances(case, transformed_convolutions)
-    for name, (values, is_new), tolerance in zip(tensor_names(case), results, bounds, strict=True):
-        if is_new is not False and (telling := np.logical_and(is_new, values != 0)).any():
+    for name, (values, telling), tolerance in zip(tensor_names(case), results, bounds, strict=True):
+        if telling.any():
             within = np.abs(values.astype(np.float64)) <= tolerance.bound
             shares[name] = float(np.count_nonzero(within & telling) / np.count_nonzero(telling))
     return shares or None
@@ -163,6 +180,7 @@ def why_not_compared(case: Case, transformed_convolutions: bool = False) -> str 
 def _with_narrowest_bound(
     case: Case, flows: _Flows, kept: Collection[int], seed: int, *, signed: bool
 ) -> Case:
+    """Draw ever smaller data until a result of zeros would fail, or else return the best attempt."""
     attempts = []
     for margin in _MARGINS:
         attempt = _drawn(case, flows, kept, seed, margin, signed=signed)
@@ -184,7 +202,7 @@ def with_exact_data(case: Case, seed: int) -> Case:
     the oracle's InvalidArgument or UndefinedBehavior is raised.
     """
     flows = _Flows(case.inputs, case.steps, _operand_shapes(case))
-    # The masks that new floats give are most often valid.
+    # Floats from which a mask or an index is computed get new data too, unless the Case is then invalid.
     for kept, signed in ((flows.kept, True), (flows.choosing, False)):
         try:
             return _with_narrowest_bound(case, flows, kept, seed, signed=signed)

@@ -68,8 +68,8 @@ def terms_after(call: RecordedCall | Step, terms: Sequence[int], shape_of: Shape
 def _roundings(call: RecordedCall, has_exact_operands: bool) -> int:
     """Count the roundings that the oracle's bound allows for this call, given small whole numbers as data."""
     name, arguments = plain_name(call.operation), call.arguments
-    numbers = [value for key in ("other", "alpha", "min", "max") if (value := arguments.get(key))]
-    scales = any(not isinstance(value, View) and value not in (1, -1) for value in numbers)
+    values = [arguments.get(key) for key in ("other", "alpha", "min", "max")]
+    scales = any(not isinstance(value, View) and value not in (None, 0, 1, -1) for value in values)
     if has_exact_operands and not scales and name != "div" and not call.operation.has(Trait.AVERAGES):
         return 0
     if call.operation.has(Trait.CONVOLUTION):

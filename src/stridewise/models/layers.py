@@ -21,9 +21,8 @@ def _signature(event: ModelEvent, call: RecordedCall) -> tuple[object, ...]:
 
 def _turns_of_loops(kept: Sequence[ModelEvent]) -> Iterator[int]:
     """Yield the positions in `kept` at which identical, consecutive iterations of a loop begin and end."""
-    numbers: dict[tuple[object, ...], int] = {}
-    signatures = [numbers.setdefault(_signature(e, e.call), len(numbers)) for e in kept if e.call]
-    last_seen: dict[int, int] = {}
+    signatures = [_signature(event, event.call) for event in kept if event.call]
+    last_seen: dict[tuple[object, ...], int] = {}
     for position, signature in enumerate(signatures):
         start = last_seen.get(signature)
         last_seen[signature] = position
@@ -54,7 +53,7 @@ def first_events(events: Sequence[ModelEvent]) -> set[ModelEvent]:
     """
     firsts: set[ModelEvent] = set()
     for _, section in groupby(events, key=lambda event: event.section):
-        if kept := [event for event in section if event.call]:
-            cuts = sorted({0, len(kept), *_turns_of_loops(kept)})
-            firsts.update(kept[position] for position in _with_long_stretches_cut(kept, cuts))
+        kept = [event for event in section if event.call]
+        cuts = sorted({0, len(kept), *_turns_of_loops(kept)})
+        firsts.update(kept[position] for position in _with_long_stretches_cut(kept, cuts))
     return firsts

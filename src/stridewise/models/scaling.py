@@ -7,8 +7,9 @@ meta device, which computes shapes without data, tells whether the steps still f
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,16 @@ import numpy as np
 from stridewise.backends.lazy import torch
 from stridewise.backends.torch.source import TorchPrinter
 from stridewise.case import Input, Ref, Step
+from stridewise.case.arguments import refs_in
 from stridewise.case.dtypes import Array
 from stridewise.case.operations import Trait
-from stridewise.case.strides import Sizes, reach, strides_in_order
+from stridewise.case.strides import Sizes, reach
 from stridewise.models.sketch import Sketch
 from stridewise.strategies.ops.indexing import has_data_dependent_shape
 from stridewise.strategies.ops.scale import DoesNotFit, Resizing, Scale
 from stridewise.strategies.ops.tables import scales
 from stridewise.strategies.ops.windows import learn_column_count, stated_image
+from stridewise.strategies.storage import packed_strides
 
 # Scale down to this share of the limits. The true sizes are lost anyway, and a small Case is quick to check.
 _TARGET_LOAD = 1 / 8
@@ -34,21 +37,20 @@ _MOST_EXTENTS = 40
 
 def _repacked(view: Input, scale: Scale) -> tuple[int, list[Input]]:
     """Scale an input and make it dense, keeping its order of axes. Return its buffer's size too."""
-    shape = tuple(map(scale, view.shape))
-    order = sorted(range(len(shape)), key=lambda axis: (view.strides[axis], -axis))
-    stored = tuple(extent if stride else 1 for extent, stride in zip(shape, view.strides, strict=True))
-    packed = strides_in_order(stored, order)
-    strides = tuple(new if old else 0 for old, new in zip(view.strides, packed, strict=True))
-    return reach(shape, strides), [replace(view, offset=0, shape=shape, strides=strides)]
+    smaller = replace(view, offset=0, shape=tuple(map(scale, view.shape)))
+    packed = replace(smaller, strides=packed_strides(smaller, None))
+    return reach(*packed.geometry), [packed]
 
 
-def _grid(size: int, views: Sequence[Input]) -> list[tuple[int, int]] | None:
-    """Find a dense tensor of which all these views are slices, as a stride and an extent for each axis."""
-    moving = {stride for view in views for extent, stride in zip(*view.geometry, strict=True) if extent > 1}
-    cells = sorted((moving | {1}) - {0})
-    if any(outer % inner for inner, outer in pairwise(cells)):
+def _grid(size: int, views: Sequence[Input]) -> dict[int, int] | None:
+    """Find a dense tensor of which all these views are slices. Map each of its strides to the extent."""
+    strides = {1}
+    for view in views:
+        strides.update(stride for extent, stride in zip(*view.geometry, strict=True) if extent > 1 and stride)
+    ordered = sorted(strides)
+    if any(outer % inner for inner, outer in pairwise(ordered)):
         return None
-    return [(inner, -(-outer // inner)) for inner, outer in pairwise([*cells, size])]
+    return {inner: math.ceil(outer / inner) for inner, outer in pairwise([*ordered, size])}
 
 
 def _scaled_buffer(size: int, views: Sequence[Input], scale: Scale) -> tuple[int, list[Input]]:
@@ -58,18 +60,22 @@ def _scaled_buffer(size: int, views: Sequence[Input], scale: Scale) -> tuple[int
         if len(views) > 1:
             raise DoesNotFit
         return _repacked(views[0], scale)
-    extents = dict(grid)
-    *cells, new_size = accumulate((scale(extent) for _, extent in grid), int.__mul__, initial=1)
-    new_cells = dict(zip(extents, cells, strict=True))
+    new_strides, new_size = {}, 1
+    for stride, extent in grid.items():
+        new_strides[stride] = new_size
+        new_size *= scale(extent)
 
     def address(old: int) -> int:
         if old >= size:
             return new_size
-        return sum(scale.position(old // cell % n, n, scale(n)) * new_cells[cell] for cell, n in grid)
+        new = 0
+        for stride, extent in grid.items():
+            new += scale.position(old // stride % extent, extent, scale(extent)) * new_strides[stride]
+        return new
 
     def new_extent(extent: int, stride: int) -> int:
-        if 1 < extent <= extents.get(stride, 0):
-            return scale.position(extent, extents[stride], scale(extents[stride]))
+        if 1 < extent <= grid.get(stride, 0):
+            return scale.position(extent, grid[stride], scale(grid[stride]))
         return scale(extent)
 
     scaled = [
@@ -77,7 +83,7 @@ def _scaled_buffer(size: int, views: Sequence[Input], scale: Scale) -> tuple[int
             view,
             offset=address(view.offset),
             shape=tuple(map(new_extent, view.shape, view.strides)),
-            strides=tuple(new_cells.get(stride) or address(stride) for stride in view.strides),
+            strides=tuple(new_strides.get(stride) or address(stride) for stride in view.strides),
         )
         for view in views
     ]
@@ -156,7 +162,7 @@ def _extents(sketch: Sketch) -> list[int]:
     extents.update(n for step in sketch.steps for n in stated_image(step))
     for number, size in enumerate(sketch.sizes):
         grid = _grid(size, [view for view in sketch.inputs if view.buffer == number])
-        extents.update(extent for _, extent in grid or ())
+        extents.update(grid.values() if grid else ())
     return sorted((extent for extent in extents if extent >= 4), reverse=True)
 
 
@@ -166,16 +172,13 @@ def _excess(sketch: Sketch) -> float:
 
 
 def _smaller(sketch: Sketch) -> Sketch | None:
-    for may_shorten in (False, True):
-        for extent in _extents(sketch):
-            for divisor in (_DIVISOR, 2):
-                scale = Scale(extent, max(extent // divisor, 2))
-                try:
-                    smaller = _Rescaling(sketch, scale, may_shorten_indexed_axes=may_shorten).sketch()
-                except DoesNotFit:
-                    continue
-                if _excess(smaller) < 0.99 * _excess(sketch):
-                    return smaller
+    """Shorten one axis length, the first for which that works. Axes that a tensor indexes come last."""
+    for may_shorten, extent, divisor in product((False, True), _extents(sketch), (_DIVISOR, 2)):
+        scale = Scale(extent, max(extent // divisor, 2))
+        with suppress(DoesNotFit):
+            smaller = _Rescaling(sketch, scale, may_shorten_indexed_axes=may_shorten).sketch()
+            if _excess(smaller) < 0.99 * _excess(sketch):
+                return smaller
     return None
 
 
@@ -191,14 +194,16 @@ def scaled_down(sketch: Sketch) -> Sketch | None:
 def _shortened_axes(sketch: Sketch, scaled: Sketch) -> Iterator[tuple[str, int]]:
     """Yield the name of each index tensor whose indexed axis got shorter, and a new bound for its values."""
     for step, old, new in zip(scaled.steps, sketch.input_shapes, scaled.input_shapes, strict=True):
-        if step.has(Trait.INDEXED, Trait.ALONG_AXIS):
-            if step.has(Trait.ALONG_AXIS):
-                old, new = ((shape[step["dim"]],) if shape else () for shape in (old, new))
-            shortened = [after for before, after in zip(old, new, strict=True) if before != after]
-            index = step.arguments.get("index") or step["indices"]
-            for item in index if isinstance(index, tuple) else (index,):
-                if isinstance(item, Ref) and shortened:
-                    yield item.name, min(shortened)
+        if step.has(Trait.ALONG_AXIS) and old:
+            axes = [step["dim"]]
+        elif step.has(Trait.INDEXED):
+            axes = list(range(len(old)))
+        else:
+            continue
+        shortened = [new[axis] for axis in axes if new[axis] != old[axis]]
+        if shortened:
+            for index in refs_in(step.arguments.get("index") or step["indices"]):
+                yield index.name, min(shortened)
 
 
 def cropped_data(sketch: Sketch, scaled: Sketch, data: Sequence[Array]) -> list[Array]:

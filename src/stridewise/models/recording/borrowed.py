@@ -13,6 +13,7 @@ it goes to the oracle.
 
 import math
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -34,6 +35,7 @@ from stridewise.oracle.frontend.spellings import create
 from stridewise.oracle.frontend.step_log import StepLog
 from stridewise.oracle.frontend.tensors import Tensor, apply, tensor
 from stridewise.oracle.frontend.torch_functions import WRITES, call_torch_function
+from stridewise.oracle.strided.storage import Storage
 
 # Calls that neither read nor change elements. `__get__` is every property, such as shape and data.
 _QUERIES = {"__get__", "__len__", "__repr__", "dim", "numel", "size", "stride", "storage_offset", "is_neg"}
@@ -56,9 +58,8 @@ class _TorchTensors(ModelRecorder):
     def __init__(self, function: Any, log: StepLog, inputs: InputMemory) -> None:
         self._log, self._inputs = log, inputs
         self._from_outside: dict[View, Tensor] = {}
-        self._mirrors: dict[
-            StorageRecord, dict[View, Tensor]
-        ] = {}  # the first on each storage covers all of it
+        # The first mirror on each storage covers all of it.
+        self._mirrors: defaultdict[StorageRecord, dict[View, Tensor]] = defaultdict(dict)
         super().__init__(function, self._follow)
 
     def _save_state(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
@@ -67,22 +68,26 @@ class _TorchTensors(ModelRecorder):
     def _is_from_outside(self, real: Any) -> bool:
         return has_storage(real) and self.records.of(real).existed_before
 
+    def _mirrored_storages(self, real: Any) -> set[Storage]:
+        """Return the oracle's storages under the mirrors of a torch tensor's storage."""
+        mirrors = self._mirrors[self.records.of(real)] if has_storage(real) else {}
+        return {mirror._value.storage for mirror in mirrors.values()}
+
     def _is_stale(self, real: Any) -> bool:
         if self._is_from_outside(real):
             address = real.untyped_storage().data_ptr()
             return any(address in region for region in self._inputs.regions_of(self._log.written))
-        mirrors = self._mirrors.get(self.records.of(real), {}).values() if has_storage(real) else ()
-        return any(mirror._value.storage in self._log.written for mirror in mirrors)
+        return not self._log.written.isdisjoint(self._mirrored_storages(real))
 
     def _writable_mirror(self, real: Any) -> Tensor:
         """Return the oracle's copy of a tensor that the traced function made, creating it if need be."""
         view = self.records.view(real)
-        if not self._mirrors.get(view.record):
+        mirrors = self._mirrors[view.record]
+        if not mirrors:
             count = real.untyped_storage().nbytes() // real.itemsize
             is_whole = real.is_contiguous() and real.numel() == count
             whole = real if is_whole else real.as_strided((count,), (1,), 0)
-            self._mirrors[view.record] = {self.records.view(whole): tensor(whole)}
-        mirrors = self._mirrors[view.record]
+            mirrors[self.records.view(whole)] = tensor(whole)
         if view not in mirrors:
             first = next(iter(mirrors.values()))
             if first.dtype != view.dtype:
@@ -95,7 +100,7 @@ class _TorchTensors(ModelRecorder):
             return real
         view = self.records.view(real)
         if not view.record.existed_before:
-            has_mirror = view in self._mirrors.get(view.record, {}) or self._is_stale(real)
+            has_mirror = view in self._mirrors[view.record] or self._is_stale(real)
             return self._writable_mirror(real) if has_mirror else real
         if view.record.byte_count > MAX_ELEMENTS * real.itemsize:
             return real  # its storage is too large for a Case, but its own elements can enter as data
@@ -110,7 +115,7 @@ class _TorchTensors(ModelRecorder):
 
     def _repeat_on_mirrors(self, call: RecordedCall) -> bool:
         """Repeat a torch call on the oracle's copies of its operands, and tell whether that worked."""
-        if any(view not in self._mirrors.get(view.record, {}) for view in call.operands):
+        if any(view not in self._mirrors[view.record] for view in call.operands):
             return False
         is_large = any(math.prod(view.shape) > MAX_ELEMENTS for view in call.results)
         if is_large or len(self._log.tentative) >= _MAX_STEPS_ON_MIRRORS:
@@ -119,19 +124,21 @@ class _TorchTensors(ModelRecorder):
             name: replaced(value, View, lambda view: self._mirrors[view.record][view])
             for name, value in call.arguments.items()
         }
+        run = apply if "input" in arguments else create
         try:
             with self._log.tentatively():
-                results = (apply if "input" in arguments else create)(call.op, **arguments)
+                results = run(call.op, **arguments)
         except (UnsupportedOperation, UndefinedBehavior, InvalidArgument):
             return False
         if call.operation.kind is Kind.METADATA:
             del self._mirrors[call.operands[0].record][call.operands[0]]
         for view, mirror in zip(call.results, flattened(results), strict=False):
             if (view.dtype, view.shape, view.strides) == (mirror.dtype, mirror.shape, mirror.stride()):
-                self._mirrors.setdefault(view.record, {}).setdefault(view, mirror)
+                self._mirrors[view.record].setdefault(view, mirror)
         return True
 
     def _follow(self, events: list[ModelEvent]) -> None:
+        """Repeat recorded operations on the mirrors, and drop the mirrors that miss a write."""
         for event in events:
             if not (event.call and self._repeat_on_mirrors(event.call)):
                 for view in event.writes:
@@ -154,10 +161,7 @@ class _TorchTensors(ModelRecorder):
             for real in written:
                 if has_storage(real) and not self._is_from_outside(real):
                     self._writable_mirror(real)
-        reals = filter(has_storage, tensors_in((args, kwargs)))
-        mirrors = [
-            mirror for real in reals for mirror in self._mirrors.get(self.records.of(real), {}).values()
-        ]
+        mirrored = {each for real in tensors_in((args, kwargs)) for each in self._mirrored_storages(real)}
         args, kwargs = self.capture((args, kwargs))
         if function is getattr(torch.Tensor, name, None) and isinstance(args[0], Tensor):
             result = getattr(args[0], name)(*args[1:], **kwargs)  # Tensor.unfold is not F.unfold
@@ -168,7 +172,7 @@ class _TorchTensors(ModelRecorder):
                 self._follow_shape(name, real)
         # An oracle view of a mirror would miss what torch writes later, so the torch tensor counts as stale.
         storages = {leaf._value.storage for leaf in flattened(result) if isinstance(leaf, Tensor)}
-        self._log.written |= storages & {mirror._value.storage for mirror in mirrors}
+        self._log.written |= storages & mirrored
         return result
 
     def run_function(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -180,7 +184,8 @@ class _TorchTensors(ModelRecorder):
             return function(*args, **kwargs)
         first = args[0] if args else next(iter(kwargs.values()), None)
         destination = first if WRITES.fullmatch(name) or kwargs.get("inplace") else kwargs.get("out")
-        written, operands = tensors_in(destination), tensors_in((args, kwargs))
+        written = tensors_in(destination)
+        operands = tensors_in((args, kwargs))
         if is_traced or any(map(self._is_from_outside, written)) or any(map(self._is_stale, operands)):
             result = self._run_on_oracle(function, name, args, kwargs, written)
             # `self.count += 1` assigns what it gets back, which must be the module's own tensor.

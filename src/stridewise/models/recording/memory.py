@@ -40,6 +40,8 @@ def as_bytes(storage: Any) -> Tensor:
 
 @dataclass
 class _Write:
+    """The log's entry for one write to a storage."""
+
     time: int
     storage: Any
     placement: tuple[Sizes, Sizes, int]  # the shape, strides and offset of what it wrote, in bytes
@@ -47,6 +49,12 @@ class _Write:
 
     def on(self, data: Tensor) -> Tensor:
         return data.as_strided(*self.placement)
+
+    def swap(self, data: Tensor) -> None:
+        """Undo the write on a copy of its storage's bytes, or redo it there if it is undone."""
+        current = self.on(data).clone()
+        self.on(data).copy_(self.values)
+        self.values = current
 
 
 class StorageRecord:
@@ -68,7 +76,8 @@ class StorageRecord:
 
     def hold(self, tensor: Tensor) -> int:
         """Keep the tensor's storage alive, and return how many more bytes are kept as a result."""
-        is_new, self._storage = self._storage is None, tensor.untyped_storage()
+        is_new = self._storage is None
+        self._storage = tensor.untyped_storage()
         self.byte_count = self._storage.nbytes()
         return self.byte_count if is_new else 0
 
@@ -80,25 +89,26 @@ class StorageRecord:
         pairs = zip(tensor.shape, tensor.stride(), strict=True)
         shape = (*(extent if stride else 1 for extent, stride in pairs), width)
         strides = (*(stride * width for stride in tensor.stride()), 1)
-        write = _Write(time, self._storage, (shape, strides, tensor.storage_offset() * width), None)
-        write.values = write.on(as_bytes(self._storage)).clone()
-        self.log.append(write)
-        self._logged_bytes += write.values.numel()
-        return int(write.values.numel())
+        placement = (shape, strides, tensor.storage_offset() * width)
+        replaced = as_bytes(self._storage).as_strided(*placement).clone()
+        self.log.append(_Write(time, self._storage, placement, replaced))
+        self._logged_bytes += replaced.numel()
+        return int(replaced.numel())
 
     def _writes_before(self, time: float) -> int:
         return bisect_left(self.log, time, key=attrgetter("time"))
 
     def _bytes_at(self, time: float) -> Tensor:
         """Return the storage's bytes before the model's operator number `time`, until the next such call."""
-        done, wanted = len(self.log) - self._undone, self._writes_before(time)
+        done = len(self.log) - self._undone
+        wanted = self._writes_before(time)
         if self._past is None:
             if done == wanted:
                 return as_bytes(self._storage)
             self._past = as_bytes(self._storage).clone()
-        for write in (*reversed(self.log[wanted:done]), *self.log[done:wanted]):
-            values, write.values = write.values, write.on(self._past).clone()
-            write.on(self._past).copy_(values)
+        writes = reversed(self.log[wanted:done]) if wanted < done else self.log[done:wanted]
+        for write in writes:
+            write.swap(self._past)
         self._undone = len(self.log) - wanted
         return self._past
 
@@ -121,8 +131,9 @@ class StorageRecord:
     def has_changed(self, time: int) -> bool:
         """Tell whether the elements logged at operator number `time` changed before the next logged write."""
         done = self._writes_before(time + 1)
-        if not done or (write := self.log[done - 1]).time != time:
+        if not done or self.log[done - 1].time != time:
             return False
+        write = self.log[done - 1]
         return not torch.equal(write.on(self._bytes_at(time + 1)), write.values)
 
     def forget(self) -> None:
@@ -191,19 +202,30 @@ class StorageRecords:
         return self._by_address[storage._cdata]
 
     def view(self, tensor: Tensor) -> View:
-        record, dtype = self.of(tensor), DTYPE_NAMES.get(tensor.dtype) or str(tensor.dtype)
-        geometry = (tensor.storage_offset(), tuple(tensor.shape), tensor.stride())
-        name, is_given = self._names.get(id(tensor), record.name), id(tensor) in self._names
-        is_base = not tensor._is_view()
-        return View(record, dtype, *geometry, tensor.is_neg(), name, id(tensor), is_base, is_given)
+        record = self.of(tensor)
+        return View(
+            record,
+            DTYPE_NAMES.get(tensor.dtype) or str(tensor.dtype),
+            tensor.storage_offset(),
+            tuple(tensor.shape),
+            tensor.stride(),
+            is_negated=tensor.is_neg(),
+            name=self._names.get(id(tensor), record.name),
+            identity=id(tensor),
+            is_base=not tensor._is_view(),
+            is_given=id(tensor) in self._names,
+        )
 
     def hold(self, tensor: Tensor) -> None:
-        self._keeping.add(record := self.of(tensor))
+        record = self.of(tensor)
+        self._keeping.add(record)
         self.kept_bytes += record.hold(tensor)
 
     def before_write(self, tensor: Tensor, time: int) -> None:
-        self._keeping.add(record := self.of(tensor))
-        self.kept_bytes += (logged := record.before_write(tensor, time))
+        record = self.of(tensor)
+        self._keeping.add(record)
+        logged = record.before_write(tensor, time)
+        self.kept_bytes += logged
         self._count_allocation(logged)
 
     def forget(self) -> None:

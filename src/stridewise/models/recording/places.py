@@ -17,8 +17,7 @@ from stridewise.models.events import Place, Stack
 Module = Any
 _TORCH = f"{Path(torch.__file__).parent}{os.sep}"
 _TORCH_LAYERS = str(Path(_TORCH, "nn", "modules"))
-_OWN = str(Path(__file__).parent)
-_RECORDING = (_OWN, contextlib.__file__)
+_RECORDING = (str(Path(__file__).parent), contextlib.__file__)
 _NOT_THE_MODELS = (_TORCH, *_RECORDING)
 
 _instruction = attrgetter("f_code.co_firstlineno", "f_lasti")
@@ -48,12 +47,18 @@ def _layers_in(container: Module) -> list[Module]:
 
 def _users_frame(frames: list[FrameType]) -> FrameType | None:
     """Return the innermost frame of the model's own code, or else the innermost one of torch's layers."""
-    own = (frame for frame in frames if not frame.f_code.co_filename.startswith(_NOT_THE_MODELS))
-    layers = (frame for frame in frames if frame.f_code.co_filename.startswith(_TORCH_LAYERS))
-    return next(own, None) or next(layers, frames[-1] if frames else None)
+    for frame in frames:
+        if not frame.f_code.co_filename.startswith(_NOT_THE_MODELS):
+            return frame
+    for frame in frames:
+        if frame.f_code.co_filename.startswith(_TORCH_LAYERS):
+            return frame
+    return frames[-1] if frames else None
 
 
 class Places:
+    """Follows which modules of a model are running, and counts in `section` the layers entered and left."""
+
     def __init__(self, model: Any, on_new_module: Callable[[Module], None]) -> None:
         """`on_new_module` is called with each outermost module that the model turns out to use."""
         self.section = 0
@@ -64,9 +69,9 @@ class Places:
         self._thread = threading.get_ident()
         self._entry: FrameType | None = None
         owner = getattr(model, "__self__", model)
-        if isinstance(owner, torch.nn.Module):
-            self._learn(owner, caller="")
         self._is_function = not isinstance(owner, torch.nn.Module)
+        if not self._is_function:
+            self._learn(owner, caller="")
         self._active = [name_of(model)]
 
     def _learn(self, root: Module, caller: str) -> None:
@@ -80,7 +85,7 @@ class Places:
     def _enter(self, module: Module, args: Any) -> None:
         if threading.get_ident() == self._thread:
             if id(module) not in self._names:
-                # One that a module makes as it runs has no path from the model.
+                # A module that is made during the run has no path from the model, so it shows its caller.
                 is_outermost = self._is_function and len(self._active) == 1
                 self._learn(module, caller="" if is_outermost else f"{self._active[-1]} > ")
             self._active.append(self._names[id(module)])

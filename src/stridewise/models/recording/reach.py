@@ -16,11 +16,12 @@ from stridewise.models.recording.memory import Tensor
 from stridewise.models.recording.variables import Variable, variables_of_class, variables_of_function
 
 _PLAIN_VALUES = (type(None), int, float, str, bytes, ModuleType)
+_SEQUENCES = (list, tuple, deque)
+_CONTAINERS = (dict, *_SEQUENCES)
 _METHODS = (MethodType, BuiltinMethodType, MethodWrapperType, staticmethod, classmethod)
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 _MODULE_PLUMBING = frozenset(vars(torch.nn.Module()))
 _LONGEST_TABLE_OF_COUNTERS = 100  # a longer container of numbers is data, such as a vocabulary
-_MISSING = object()
 
 
 class Held(NamedTuple):
@@ -50,12 +51,12 @@ def holds_data(value: Any) -> bool:
     return is_data and not isinstance(value, type | ModuleType)
 
 
-def slots_of(holder: Any) -> Iterator[tuple[str, Any]]:
-    """Yield the names and values of the attributes that an object keeps in `__slots__`."""
-    if hasattr(type(holder), "__slots__"):
-        for name, _ in inspect.getmembers(type(holder), inspect.ismemberdescriptor):
-            if (value := getattr(holder, name, _MISSING)) is not _MISSING and not name.startswith("__"):
-                yield name, value
+def slots_of(holder: Any) -> dict[str, Any]:
+    """Return the attributes that an object keeps in `__slots__`."""
+    if not hasattr(type(holder), "__slots__"):
+        return {}
+    names = [name for name, _ in inspect.getmembers(type(holder), inspect.ismemberdescriptor)]
+    return {name: getattr(holder, name) for name in names if name[:2] != "__" and hasattr(holder, name)}
 
 
 def members(held: Held) -> list[Held]:
@@ -63,18 +64,17 @@ def members(held: Held) -> list[Held]:
     value = held.value
     if isinstance(value, dict):
         return [held.item(key, item) for key, item in value.items()]
-    if isinstance(value, list | tuple | deque):
+    if isinstance(value, _SEQUENCES):
         return [held.item(number, item) for number, item in enumerate(value)]
     if not holds_data(value):
         return []
-    attributes = {**getattr(value, "__dict__", {}), **dict(slots_of(value))}
+    attributes = {**getattr(value, "__dict__", {}), **slots_of(value)}
     if isinstance(value, torch.nn.Module):
-        registered = {
-            name: item for table in _MODULE_TABLES for name, item in attributes.get(table, {}).items()
-        }
-        attributes = registered | {
-            name: item for name, item in attributes.items() if name not in _MODULE_PLUMBING
-        }
+        registered: dict[str, Any] = {}
+        for table in _MODULE_TABLES:
+            registered |= dict(attributes.get(table, {}).items())
+        own = {name: item for name, item in attributes.items() if name not in _MODULE_PLUMBING}
+        attributes = registered | own
     return [held.attribute(name, item) for name, item in attributes.items()]
 
 
@@ -82,8 +82,8 @@ def used_by_code(held: Held, *, is_model: bool) -> Iterator[Held]:
     """Yield what an object's code can use beside its arguments: its closure, globals, defaults and class."""
     value = held.value
     if isinstance(value, FunctionType):
-        variables = variables_of_function(value, is_model=is_model)
-        yield from (Held(each.value, each.name, each.name, each) for each in variables)
+        for variable in variables_of_function(value, is_model=is_model):
+            yield Held(variable.value, variable.name, variable.name, variable)
         defaults = (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
         for each in (*defaults, getattr(value, "__wrapped__", None)):
             items = each if isinstance(each, tuple) else (each,)
@@ -94,12 +94,12 @@ def used_by_code(held: Held, *, is_model: bool) -> Iterator[Held]:
             yield Held(each.value, f"{value.__name__}.{each.name}", each.name, each)
         yield from map(held.part, value.__bases__)
     elif isinstance(value, _METHODS):
-        yield from (held.part(getattr(value, name, None)) for name in ("__self__", "__func__"))
+        yield held.part(getattr(value, "__self__", None))
+        yield held.part(getattr(value, "__func__", None))
     elif isinstance(value, partial):
         yield held.part(value.func)
-        yield from (
-            Held(getattr(value, name), f"{held.path}.{name}", held.name) for name in ("args", "keywords")
-        )
+        yield Held(value.args, f"{held.path}.args", held.name)
+        yield Held(value.keywords, f"{held.path}.keywords", held.name)
     else:
         yield held.part(value.fget if isinstance(value, property) else type(value))
 
@@ -139,9 +139,7 @@ def state_of(model: Any, given: Mapping[str, Any] | None = None) -> dict[str, An
         if isinstance(held.value, torch.Tensor):
             return []
         inner = members(held)
-        is_data = (
-            isinstance(held.value, dict | list | tuple | deque) and len(inner) > _LONGEST_TABLE_OF_COUNTERS
-        )
+        is_data = isinstance(held.value, _CONTAINERS) and len(inner) > _LONGEST_TABLE_OF_COUNTERS
         inner += used_by_code(held, is_model=held.value is model)
         for each in inner:
             # A private flag is usually a library's note that it has warned, or has set something up.
@@ -150,7 +148,8 @@ def state_of(model: Any, given: Mapping[str, Any] | None = None) -> dict[str, An
                 found.setdefault(each.path, each.value)
         return inner
 
-    walk([Held(model, "model"), *(Held(value, path) for path, value in (given or {}).items())], {}, visit)
+    others = [Held(value, path) for path, value in (given or {}).items()]
+    walk([Held(model, "model"), *others], {}, visit)
     return found
 
 
@@ -159,7 +158,7 @@ def leaves(path: str, value: Any, _within: tuple[int, ...] = ()) -> Iterator[Hel
     if id(value) in _within or isinstance(value, torch.nn.Module):
         return
     inner = [] if isinstance(value, torch.Tensor | Enum) else members(Held(value, path))
-    if not inner and not isinstance(value, dict | list | tuple | deque):
+    if not inner and not isinstance(value, _CONTAINERS):
         yield Held(value, path)
     for member in inner:
         yield from leaves(member.path, member.value, (*_within, id(value)))

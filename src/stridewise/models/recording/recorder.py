@@ -5,10 +5,10 @@ to one call in the model's code. Such a call enters a Case whole or not at all, 
 matmul or a norm make no Cases.
 """
 
-import contextlib
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -36,7 +36,7 @@ from stridewise.oracle.frontend.tracing import parameter_names
 
 # These operators only pass on a tensor or one of its numbers, so they are not recorded.
 _NO_OPERATIONS = ("detach", "detach_", "alias", "lift_fresh", "_local_scalar_dense")
-# They give a tensor's memory to code that can write it unseen.
+# These methods give a tensor's memory to code that can write it unseen.
 _EXPOSING = (torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.data_ptr, torch.Tensor.__dlpack__)
 # The functions that these operators take are recorded as if the model had called them itself.
 _CONTROL_FLOW = ("cond", "while_loop", "while_loop_stack_output", "scan", "map_impl")
@@ -63,6 +63,8 @@ class _Group:
 
 
 class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
+    """Records one call of a model, and puts back what that call changed."""
+
     supports_higher_order_operators = True
 
     def __init__(self, model: Any, on_events: Callable[[list[ModelEvent]], None]) -> None:
@@ -106,13 +108,14 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
         with self._paused():
             self.state.add("", module)
 
-    @contextlib.contextmanager
+    @contextmanager
     def _paused(self) -> Iterator[None]:
         """Within the block, hide torch calls from the recorder, and from transforms such as `vmap`."""
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
             yield
 
     def _hand_over(self) -> None:
+        """Pass the recorded events on, and free the tensors that were kept for them."""
         with self._paused():
             for event in self._exposures:
                 if not event.writes[0].record.has_changed(event.time):
@@ -124,7 +127,8 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
     def _hand_over_if_full(self) -> None:
         """Pass the recorded events on if they hold much memory and a layer or loop iteration has ended."""
         if self.records.kept_bytes > _BYTES_IN_A_BATCH and self._events:
-            last, (place, stack) = self._events[-1], self.places.here()
+            last = self._events[-1]
+            place, stack = self.places.here()
             is_new_turn = (place, stack) in self._visited and stack <= last.stack
             if is_new_turn or last.section != self.places.section:
                 self._hand_over()
@@ -150,11 +154,12 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
 
     def _add_event(self, event: ModelEvent, position: int = 0) -> None:
         event.place, stack = self.places.here()
-        event.stack, event.section = (*stack, (0, position)), self.places.section
+        event.stack = (*stack, (0, position))
+        event.section = self.places.section
         self._visited.add((event.place, stack))
         self._events.append(event)
 
-    @contextlib.contextmanager
+    @contextmanager
     def _grouped(self, name: str) -> Iterator[_Group]:
         """Collect the dispatcher's operators during one torch call, and record them when it ends.
 
@@ -187,36 +192,39 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
     def _views(self, value: Any) -> list[View]:
         return [self.records.view(tensor) for tensor in tensors_in(value) if has_storage(tensor)]
 
+    def _log_writes(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[View]:
+        """Save what an operator is about to change, and return the tensors that it writes."""
+        written = [tensor for tensor in written_by(operator, args, kwargs) if has_storage(tensor)]
+        for tensor in written:
+            if not schema_of(operator).only_reshapes:
+                self.records.before_write(tensor, self._clock)
+            elif self.records.of(tensor).existed_before:
+                self.state.save_placement(tensor)
+        return self._views(written)
+
     def run_operator(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Run one of the dispatcher's operators, and add it to the group of the current torch call."""
         schema = schema_of(operator)
         namespace, _, name = schema.name.rpartition("::")
         if namespace == "aten" and name in _NO_OPERATIONS:
             return operator(*args, **kwargs)
-        translate = TRANSLATORS.get(name) if namespace == "aten" else None
-        arguments = schema.bind(args, kwargs)
         with self._grouped(name) as group:
             group.reads += self._views((args, kwargs))
-            try:  # before it runs, since it may change its operands' shapes
-                converted = {k: self._converted(v) for k, v in arguments.items()} if translate else {}
-            except NotOurs:
-                translate = None
+            arguments = None
+            if namespace == "aten" and name in TRANSLATORS:
+                with suppress(NotOurs):  # before the operator runs, since it may change its operands' shapes
+                    arguments = {k: self._converted(v) for k, v in schema.bind(args, kwargs).items()}
+            group.writes += self._log_writes(operator, args, kwargs)
             time = self._clock
             self._clock += 1
-            for tensor in filter(has_storage, written_by(operator, args, kwargs)):
-                if not schema.only_reshapes:
-                    self.records.before_write(tensor, time)
-                elif self.records.of(tensor).existed_before:
-                    self.state.save_placement(tensor)
-                group.writes.append(self.records.view(tensor))
             result = operator(*args, **kwargs)
             group.made |= self._note_results(result) - {view.record for view in group.reads}
-            try:
-                if translate is None:
-                    raise NotOurs
-                calls = translate(converted, self._results(result))
-                group.parts += [ModelEvent.of(call, time) for call in calls]
-            except NotOurs:
-                group.is_ours = False
+            calls = []
+            if arguments is not None:
+                with suppress(NotOurs):
+                    calls = TRANSLATORS[name](arguments, self._results(result))
+            group.parts += [ModelEvent.of(call, time) for call in calls]
+            group.is_ours &= bool(calls)
         return result
 
     def _expose(self, name: str, tensor: Tensor) -> None:
@@ -255,14 +263,15 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
         except NotOurs:
             return function(*args, **kwargs)
         result = function(*args, **kwargs)
-        with contextlib.suppress(NotOurs):
+        with suppress(NotOurs):
             call = checked_call(op, arguments, self._results(result))
-            # Autocast converts the operand of some.
+            # Under autocast, some of these functions convert their operand first.
             if all(view.dtype == arguments["input"].dtype for view in call.results):
                 group.parts, group.is_ours = [ModelEvent.of(call, group.time)], True
         return result
 
     def run_function(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Run a torch function that the model calls, and record the operators under it as one group."""
         name = getattr(function, "__name__", type(function).__name__)
         if self._group or name == "__get__":
             return function(*args, **kwargs)
@@ -302,7 +311,7 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
             self.state.restore()
 
 
-@contextlib.contextmanager
+@contextmanager
 def _without_compiling() -> Iterator[None]:
     """Let the parts of a model under torch.compile run eagerly. `torch.cond` and its like are such parts.
 
@@ -317,7 +326,7 @@ def _without_compiling() -> Iterator[None]:
             stances.enter_context(torch.compiler.set_stance("force_eager"))
         return original(*args, **kwargs)
 
-    with contextlib.ExitStack() as stances:
+    with ExitStack() as stances:
         if "torch._dynamo" in sys.modules:
             stances.enter_context(torch.compiler.set_stance("force_eager"))
         else:

@@ -41,12 +41,17 @@ def seed_everything(seed: int) -> None:
         torch.cuda.manual_seed_all(seed)
 
 
+def _items(container: Any) -> list[Any]:
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+
 def _refill(container: Any, saved: dict[Any, Any] | list[Any]) -> None:
     """Restore the saved items of a dict, list, deque or set, if its items have changed."""
-    now, before = ([*each, *each.values()] if isinstance(each, dict) else each for each in (container, saved))
+    now, before = _items(container), _items(saved)
     if len(now) != len(before) or not all(map(operator.is_, now, before)):
         container.clear()
-        (container.update if isinstance(container, dict | set) else container.extend)(saved)
+        fill = container.update if isinstance(container, dict | set) else container.extend
+        fill(saved)
 
 
 def _placement(tensor: Tensor) -> tuple[Any, ...]:
@@ -60,7 +65,7 @@ def _put_in_place(tensor: Tensor, alias: Tensor) -> None:
 
 
 def _is_plain_iterator(value: Any) -> bool:
-    return isinstance(value, Iterator) and type(value).__module__ in ("builtins", "itertools")
+    return hasattr(type(value), "__next__") and type(value).__module__ in ("builtins", "itertools")
 
 
 class SavedState:
@@ -101,9 +106,10 @@ class SavedState:
             if not value and type(value) in (dict, OrderedDict):  # each module has a dozen of these
                 self._restorers.append(value.clear)
                 return
-            self._restorers.append(partial(_refill, value, saved := dict(value.items())))
+            saved = dict(value.items())
+            self._restorers.append(partial(_refill, value, saved))
             for key, item in saved.items():
-                if hasattr(type(item), "__next__") and _is_plain_iterator(item):
+                if _is_plain_iterator(item):
                     value[key] = self._stand_in(item)
         elif isinstance(value, torch.Tensor):
             self._save_tensor(held.name, value)
@@ -141,7 +147,8 @@ class SavedState:
         elif isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
             restorers.append(partial(value.setstate, value.getstate()))
         elif holds_data(value):
-            restorers.extend(partial(object.__setattr__, value, name, item) for name, item in slots_of(value))
+            for name, item in slots_of(value).items():
+                restorers.append(partial(object.__setattr__, value, name, item))
 
     def save_placement(self, tensor: Tensor) -> None:
         """Save a tensor's storage, offset, shape and strides, but not its elements."""
@@ -158,10 +165,11 @@ class SavedState:
         def restore() -> None:
             if was_leaf and not tensor.is_leaf and not tensor._is_view():
                 tensor.detach_()
-            if was_leaf and tensor.is_leaf and tensor.grad is not gradient:
-                tensor.grad = gradient
-            if was_leaf and tensor.is_leaf and tensor.requires_grad != required_grad:
-                tensor.requires_grad_(required_grad)
+            if was_leaf and tensor.is_leaf:
+                if tensor.grad is not gradient:
+                    tensor.grad = gradient
+                if tensor.requires_grad != required_grad:
+                    tensor.requires_grad_(required_grad)
             # Autograd refuses a backward pass through a tensor that counts as written since.
             if version is not None and tensor._version != version:
                 torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))

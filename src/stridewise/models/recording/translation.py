@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from stridewise.case import Ref, numpy_dtype
-from stridewise.case.arguments import is_integer, replaced
+from stridewise.case.arguments import Role, is_integer, replaced
 from stridewise.case.operations import OPERATIONS, Kind, Trait, names_with
 from stridewise.models.events import RecordedCall, View
 
@@ -47,7 +47,8 @@ def checked_call(op: str, arguments: Mapping[str, Any], results: Results = ()) -
         argument = operation.signature.get(name)
         if argument is None or not argument.accepts(replaced(value, View, lambda view: _ANY_TENSOR)):
             raise NotOurs
-        if argument.required or type(value) is not type(argument.default) or value != argument.default:
+        is_default = type(value) is type(argument.default) and value == argument.default
+        if argument.required or not is_default:
             given[name] = value
     lacking = set(operation.required) - set(given)
     if lacking and not (operation.has(Trait.CREATES) and lacking == {"input"}):
@@ -130,7 +131,8 @@ def _require_axes(index: tuple[Any, ...]) -> None:
 
 
 def _index(arguments: Arguments, results: Results) -> Calls:
-    _require_axes(index := _with_slices(arguments.pop("indices")))
+    index = _with_slices(arguments.pop("indices"))
+    _require_axes(index)
     return _renamed("index", arguments, results, index=index)
 
 
@@ -154,11 +156,11 @@ def _per_axis(values: tuple[int, ...] | int, rank: int) -> tuple[int, ...]:
 
 
 def _convolution(arguments: Arguments, results: Results) -> Calls:
-    rank, transposed = len(arguments["weight"].shape) - 2, arguments["transposed"]
-    spatial = ("stride", "padding", "dilation", *(("output_padding",) if transposed else ()))
+    op = "conv_transpose" if arguments["transposed"] else "conv"
+    rank = len(arguments["weight"].shape) - 2
     ours = {name: arguments[name] for name in ("input", "weight", "bias", "groups")}
-    ours |= {name: _per_axis(arguments[name], rank) for name in spatial}
-    return [checked_call("conv_transpose" if transposed else "conv", ours, results)]
+    ours |= {name: _per_axis(arguments[name], rank) for name in OPERATIONS[op].arguments_with(Role.PER_AXIS)}
+    return [checked_call(op, ours, results)]
 
 
 def _windowed(op: str, rank: int, arguments: Arguments, results: Results) -> Calls:

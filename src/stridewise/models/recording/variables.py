@@ -8,7 +8,6 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterator
-from functools import partial
 from itertools import pairwise
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -27,17 +26,21 @@ class Variable:
         self.value = self._read()  # as it was when the variable was found
 
     def _read(self) -> Any:
-        if isinstance(holder := self._holder, CellType):
-            return _UNSET if holder == _EMPTY_CELL else holder.cell_contents
-        return (holder if isinstance(holder, dict) else vars(holder)).get(self.name, _UNSET)
+        if isinstance(self._holder, CellType):
+            return _UNSET if self._holder == _EMPTY_CELL else self._holder.cell_contents
+        namespace = self._holder if isinstance(self._holder, dict) else vars(self._holder)
+        return namespace.get(self.name, _UNSET)
 
     def assign(self, value: Any) -> None:
-        holder = self._holder
-        name = "cell_contents" if isinstance(holder, CellType) else self.name
-        if value is _UNSET:
-            (holder.pop if isinstance(holder, dict) else partial(delattr, holder))(name)
+        name = "cell_contents" if isinstance(self._holder, CellType) else self.name
+        if isinstance(self._holder, dict) and value is _UNSET:
+            del self._holder[name]
+        elif isinstance(self._holder, dict):
+            self._holder[name] = value
+        elif value is _UNSET:
+            delattr(self._holder, name)
         else:
-            (holder.__setitem__ if isinstance(holder, dict) else partial(setattr, holder))(name, value)
+            setattr(self._holder, name, value)
 
     def restore(self) -> None:
         if self._read() is not self.value:
@@ -69,17 +72,19 @@ def _is_callers_notes(variable: Variable, code: CodeType) -> bool:
     """Tell whether a variable is a list without tensors that the code only appends to, and never reads."""
     if type(variable.value) is not list or any(isinstance(item, torch.Tensor) for item in variable.value):
         return False
-    uses = (pair for pair in pairwise(_instructions(code)) if pair[0].argval == variable.name)
-    return all(then.argval == "append" for _, then in uses)
+    pairs = pairwise(_instructions(code))
+    return all(then.argval == "append" for first, then in pairs if first.argval == variable.name)
 
 
 def _globals_of(function: FunctionType) -> Iterator[Variable]:
     """Yield the globals that a function names, also as attributes of the user's own modules."""
     code, namespace = function.__code__, function.__globals__
-    for name in dict.fromkeys(each.argval for each in _instructions(code) if each.opname.endswith("_GLOBAL")):
-        yield (variable := Variable(name, namespace))
-        if isinstance(module := variable.value, ModuleType) and is_users(vars(module)):
-            yield from (Variable(attribute, vars(module)) for attribute in code.co_names)
+    names = [each.argval for each in _instructions(code) if each.opname.endswith("_GLOBAL")]
+    for name in dict.fromkeys(names):
+        variable = Variable(name, namespace)
+        yield variable
+        if isinstance(variable.value, ModuleType) and is_users(vars(variable.value)):
+            yield from (Variable(attribute, vars(variable.value)) for attribute in code.co_names)
 
 
 def variables_of_function(function: FunctionType, *, is_model: bool) -> Iterator[Variable]:
