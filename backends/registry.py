@@ -34,7 +34,9 @@ _INDUCTOR = "torch.inductor:InductorBackend"
 _INDUCTOR_CUDA = "torch.inductor_cuda.backend:InductorCudaBackend"
 _RELAX, _IMPORTER = "tvm.backend:RelaxBackend", "tvm.importer:ImporterBackend"
 _ONNX_RUNTIME = "onnxruntime.backend:OnnxRuntimeBackend"
-_TORCH, _TRITON, _ONNX = ("torch",), ("torch", "triton"), ("torch", "onnxruntime", "onnxscript")
+_TORCH = ("torch",)
+_TRITON = ("torch", "triton")
+_ONNX = ("torch", "onnxruntime", "onnxscript")
 BUILT_IN = {
     "torch": BuiltIn(_EAGER, ("cpu",), _TORCH, peers=()),
     "torch-cuda": BuiltIn(_EAGER, ("cuda",), _TORCH),

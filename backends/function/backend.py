@@ -202,18 +202,23 @@ class FunctionBackend(Backend):
     def _run_source(self, case: Case) -> str:
         """Write `run(buffers)`, which makes the call with poison and guard pages around the buffers."""
         inputs, names = inputs_by_role(case), buffer_names(case)
-        dtypes, results = [buffer.dtype for buffer in case.buffers], list(case.output_names)
-        lines = []
+        dtypes = [buffer.dtype for buffer in case.buffers]
+        results, lines = list(case.output_names), []
         if self.out:
             out = self.out(case)
-            inputs, names, dtypes, results[0] = [*inputs, out], [*names, "out"], [*dtypes, out.dtype], "out"
+            inputs.append(out)
+            names.append("out")
+            dtypes.append(out.dtype)
+            results[0] = "out"
             dtype = "buffers[0].dtype" if out.dtype == dtypes[0] else repr(out.dtype)
             lines.append(f"buffers = [*buffers, np.zeros({math.prod(out.shape)}, {dtype})]")
-        caller, extra = "call_on_arrays", "wrap, unwrap" if "wrap" in self.functions else "as_numpy, as_numpy"
         if self.library == "torch":
             caller, extra = "call_on_torch", repr(self.device)
         elif self.library == "jax":
             caller, extra = "call_on_jax", f"{self.device!r}, {_needs_x64(case)}"
+        else:
+            caller = "call_on_arrays"
+            extra = "as_numpy, as_numpy" if self.library else "wrap, unwrap"
         memory: dict[str, Any] = {"out": bool(self.out), "finite": case.has(Trait.MAXIMUM)}
         if self.guard_pages:
             memory |= {"guards": ("start", "end"), "alignment": self.alignment}
@@ -256,14 +261,15 @@ class FunctionBackend(Backend):
         return Observation(list(outputs), list(buffers), storages=observed["storages"])
 
     def script(self, case: Case) -> str:
-        heading, *body = self._run_source(case).splitlines()
+        heading, *indented = self._run_source(case).splitlines()
+        body = [line.removeprefix("    ") for line in indented]
         if self.library != "torch" and case.inputs[0].dtype == "bfloat16":
             cast = "buffers = [b.astype(ml_dtypes.bfloat16) if b.dtype == 'float32' else b for b in buffers]"
-            body = ["    import ml_dtypes", f"    {cast}", *body]
+            body = ["import ml_dtypes", cast, *body]
         if self.triton.used:
-            body = [f"    {line}" for line in in_emulator([line.removeprefix("    ") for line in body])]
+            body = in_emulator(body)
         handler = ["    except MemoryFault as fault:", "        sys.exit('MISMATCH: %s: %s' % fault.args)"]
-        run = "\n".join([heading, "    try:", *(f"    {line}" for line in body), *handler])
+        run = "\n".join([heading, "    try:", *(f"        {line}" for line in body), *handler])
         opening = "\n".join([f"import sys, {self.library or 'numpy'}", *self._bindings()])
         return "\n\n\n".join([opening, run, *helpers_for(run, *_HELPER_MODULES)])
 

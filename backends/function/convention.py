@@ -123,7 +123,8 @@ class Caller:
         keywords = {name: literal(step[name]) for name in keyword_names(operation)}
         defaults = [name for name in keywords if name in operation.defaults and is_default(step, name)]
         keywords |= {name: _parameter_source(value) for name, value in case.tuning.items()}
-        keywords |= {"out": "out"} if out else {}
+        if out:
+            keywords["out"] = "out"
         tensors = {name: step[name] for name in positional_names(operation)}
         if step.has(Trait.JOINS):
             tensors["input"] = [step["input"], *step["others"]]

@@ -88,7 +88,8 @@ def pickled(function: Any) -> bytes:
 
 def binding_source(name: str, function: Any) -> list[str]:
     """Write statements that import the function as `name`, or else unpickle an embedded copy of it."""
-    module_name, own_name = getattr(function, "__module__", None) or "", getattr(function, "__name__", "")
+    module_name = getattr(function, "__module__", None) or ""
+    own_name = getattr(function, "__name__", "")
     search_path = [f"sys.path.append({root!r})" for root in import_roots(function)]
     if module_name != "__main__" and getattr(sys.modules.get(module_name), own_name, None) is function:
         return [*search_path, f"from {module_name} import {own_name} as {name}"]

@@ -115,12 +115,14 @@ def require_intact_margins(buffers: Sequence[Fenced]) -> None:
 def require_no_stray_poison(results: Sequence[Contents], buffers: Sequence[Fenced]) -> None:
     """Raise MemoryFault if a result holds one of the NaNs that were placed around the buffers."""
     for name, values, dtype in results:
-        if quiet_bit(dtype) and np.isnan(values).any():
-            for buffer in buffers:
-                for side, bits in buffer.poisons.items() if buffer.dtype == dtype else ():
-                    if (poisoned := is_poison(values, dtype, bits)).any():
-                        origin = f"comes from memory {beyond(buffer.name, side)}"
-                        raise MemoryFault("out-of-bounds read", f"{first_element(name, poisoned)} {origin}")
+        if not quiet_bit(dtype) or not np.isnan(values).any():
+            continue
+        for buffer in (each for each in buffers if each.dtype == dtype):
+            for side, bits in buffer.poisons.items():
+                poisoned = is_poison(values, dtype, bits)
+                if poisoned.any():
+                    origin = f"comes from memory {beyond(buffer.name, side)}"
+                    raise MemoryFault("out-of-bounds read", f"{first_element(name, poisoned)} {origin}")
 
 
 def require_filled(observe: Callable[[int], Any], observed: Any) -> None:

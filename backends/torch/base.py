@@ -117,8 +117,10 @@ class TorchSourceBackend(Backend):
     def run(self, program: Any, case: Case) -> Observation:
         statements, namespace = program
         with self.set_up_for(case):
-            scope, aspects = statements.run(namespace, case), self.observed_aspects(case)
-        outputs, buffers = scope["outputs"], [eval(buffer, scope) for buffer in statements.inputs.buffers]
+            scope = statements.run(namespace, case)
+            aspects = self.observed_aspects(case)
+        outputs = scope["outputs"]
+        buffers = [eval(buffer, scope) for buffer in statements.inputs.buffers]
         tensors = (*buffers, *outputs)
         return Observation(
             outputs=list(map(torch_runtime.to_array, outputs)),

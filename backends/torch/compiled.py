@@ -43,7 +43,8 @@ def _compile_call(compiler: str, case: Case) -> str:
     keywords = {"backend": compiler, "fullgraph": not features.steps_after_breaks(case), "dynamic": dynamic}
     if case.options.get(PLAIN_COMPILE):
         keywords = {} if compiler == "inductor" else {"backend": compiler}
-        keywords |= {"dynamic": True} if dynamic else {}
+        if dynamic:
+            keywords["dynamic"] = True
     arguments = ["program", *(f"{name}={literal(value)}" for name, value in keywords.items())]
     return f"torch.compile({', '.join(arguments)})"
 
@@ -128,7 +129,8 @@ class CompileBackend(_CompilerBackend):
                 torch.compile(lambda x: x.t() + 1, backend=self.compiler)(torch.ones(2, 3))
 
     def start(self) -> Environment:
-        if self.compiler not in (available := torch.compiler.list_backends(exclude_tags=())):
+        available = torch.compiler.list_backends(exclude_tags=())
+        if self.compiler not in available:
             names = ", ".join(available)
             raise BackendUnavailable(f"torch.compile has no backend {self.compiler!r}; it has {names}")
         has_cxx = shutil.which(os.environ.get("CXX", "g++")) or shutil.which("clang++")
@@ -201,7 +203,8 @@ class ExportBackend(_CompilerBackend):
             program = source.flat_program_source(case, return_buffers=False)
             arguments, inputs = source.flat_names(case), flat_inputs(case)
         else:
-            program, arguments = source.program_source(case), [view.name for view in case.parameters]
+            program = source.program_source(case)
+            arguments = [view.name for view in case.parameters]
             inputs = strided_inputs(case, case.inputs)
         passed = f"({tuple_items(arguments)})"
         export = "compiled = torch.export.export(Program(), {}).run_decompositions().module()".format

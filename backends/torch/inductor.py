@@ -70,7 +70,8 @@ class _BatchKernels:
         self._built.setdefault(kernel, None)
 
         def call(*arguments: Any) -> None:
-            if (built := self._built[kernel]) is None:
+            built = self._built[kernel]
+            if built is None:
                 raise Postponed
             if len(arguments) != len(argument_types):  # as Inductor's bindings do
                 raise RuntimeError(f"requires {len(argument_types)} args")

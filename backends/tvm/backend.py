@@ -114,9 +114,8 @@ class RelaxBackend(TvmBackend):
             building.append(statements.LEGALIZING_BLOCKED)
         if options.is_scheduled(case):
             try:
-                building += options.trace_statements(
-                    self._scheduled(build_module(lowered), case)["schedules"]
-                )
+                schedules = self._scheduled(build_module(lowered), case)["schedules"]
+                building += options.trace_statements(schedules)
             except Exception:  # scheduling itself fails and leaves no trace, so the script gets our scheduler
                 building += options.scheduling_statements(case)
                 definitions += map(module_source, options.SCHEDULERS)

@@ -13,10 +13,9 @@ def prepare_gpu() -> ctypes.CDLL:
     """Set TVM up to compute exactly on a real GPU. Return TVM's CUDA runtime library, or raise OSError."""
     use_cuda_from_pip()
     switch_off_fast_math()
+    runtime = Path(tvm.base._LOADED_LIBS["tvm_runtime"]._name)
     # `import tvm` tries this too, and says nothing if it fails.
-    return ctypes.CDLL(
-        str(Path(tvm.base._LOADED_LIBS["tvm_runtime"]._name).with_name("libtvm_runtime_cuda.so"))
-    )
+    return ctypes.CDLL(str(runtime.with_name("libtvm_runtime_cuda.so")))
 
 
 def use_cuda_from_pip() -> None:

@@ -119,7 +119,8 @@ def _layouts(calls: dict[Any, Any]) -> dict[Any, str]:
 def layout_report(case: Case) -> LayoutReport:
     """Run ConvertLayout with the Case's `desired_layouts` option, and say what it did. Needs TVM."""
     lowered = lower(case, name_every_value=True)
-    before, after = _calls(build_module(lowered._replace(desired_layouts={}))), _calls(build_module(lowered))
+    before = _calls(build_module(lowered._replace(desired_layouts={})))
+    after = _calls(build_module(lowered))
     old, new = _layouts(before), _layouts(after)
     written = {variable.name: old.get(variable) for variable in before}
     ended = {variable.name: new.get(variable) for variable in after}

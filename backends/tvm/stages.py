@@ -7,9 +7,11 @@ from functools import partial
 from typing import Any
 from unittest import mock
 
+from stridewise.backends.lazy import torch_runtime
 from stridewise.backends.patches import Patch, Trial, wrapping
 from stridewise.backends.protocol import Backend, Observation
 from stridewise.backends.registry import load_backend
+from stridewise.backends.torch.source import flat_shapes
 from stridewise.backends.tvm.lazy import tvm
 from stridewise.backends.tvm.schedules.options import is_scheduled
 from stridewise.case import Case
@@ -22,17 +24,16 @@ _IMPORTER = "stridewise.backends.tvm.importer:ImporterBackend"
 @contextmanager
 def _torch_runs_the_export() -> Iterator[None]:
     """Skip TVM, and let PyTorch run the exported program that TVM's importer would have received."""
-    from stridewise.backends.torch.runtime import to_array, to_tensor
-    from stridewise.backends.torch.source import flat_shapes
 
     def decompose(original: Any, exported: Any, run_ep_decomposition: bool) -> Any:
         return (exported.run_decompositions() if run_ep_decomposition else exported).module()
 
     def run(original: Any, backend: Any, program: Any, case: Case) -> Observation:
         shaped = zip(case.buffers, flat_shapes(case), strict=True)
-        bases = [to_tensor(buffer.array().reshape(shape)) for buffer, shape in shaped]
+        bases = [torch_runtime.to_tensor(buffer.array().reshape(shape)) for buffer, shape in shaped]
         outputs = program(*bases)[: len(case.outputs)]
-        return Observation(list(map(to_array, outputs)), [to_array(base).reshape(-1) for base in bases])
+        buffers = [torch_runtime.to_array(base).reshape(-1) for base in bases]
+        return Observation(list(map(torch_runtime.to_array, outputs)), buffers)
 
     with (
         wrapping("tvm.relax.frontend.torch:from_exported_program")(decompose)(),

@@ -124,7 +124,8 @@ class XlaBackend(TorchSourceBackend):
         return []
 
     def statements(self, case: Case) -> TorchStatements:
-        bases, names = flat_inputs(case, ".to(torch_xla.device())"), source.flat_names(case)
+        bases = flat_inputs(case, ".to(torch_xla.device())")
+        names = source.flat_names(case)
         after_each_step = ["torch_xla.sync()"] if case.options.get("sync") else []
         results = tuple_items(["*outputs", *names])
         return TorchStatements(

@@ -36,13 +36,11 @@ def _build_emulated(build_cuda: Any, module: Any, target: Any) -> Any:
     # This makes TVM generate CUDA source without compiling it, even on a machine with a CUDA driver.
     with mock.patch.dict(os.environ, TVM_COMPILE_FORCE_FALLBACK="1"):
         cuda = str(build_cuda(module, target).inspect_source())
-    launch_tags = {
-        str(function.attrs["global_symbol"]): [
-            str(tag) for tag in function.attrs.get("tirx.kernel_launch_params", ())
-        ]
-        for function in module.functions.values()
-        if function.attrs.get("tirx.is_global_func", False)
-    }
+    launch_tags = {}
+    for function in module.functions.values():
+        if function.attrs.get("tirx.is_global_func", False):
+            tags = function.attrs.get("tirx.kernel_launch_params", ())
+            launch_tags[str(function.attrs["global_symbol"])] = list(map(str, tags))
     try:
         return load_kernels(cuda, launch_tags)
     except (InvalidCuda, UnsupportedConstruct):

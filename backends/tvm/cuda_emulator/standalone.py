@@ -33,9 +33,8 @@ def standalone_source() -> str:
     """
     sources = native_sources() | {"device.cc": DEVICE_SOURCE}
     files = "".join(f"    {name!r}: {_literal(text)},\n" for name, text in sources.items())
-    modules = "\n\n".join(
-        [*map(inspect.getsource, (AdapterLimit, Fault)), *map(_without_own_imports, _MODULES)]
-    )
+    base_errors = map(inspect.getsource, (AdapterLimit, Fault))
+    modules = "\n\n".join([*base_errors, *map(_without_own_imports, _MODULES)])
     modules = re.sub("(?m)^DEVICE_SOURCE = .*", 'DEVICE_SOURCE = _CUDA_EMULATOR_FILES["device.cc"]', modules)
     public = ", ".join(["install", "checked", *_ERRORS])
     return (

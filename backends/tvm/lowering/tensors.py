@@ -102,7 +102,8 @@ class Mutable:
             # A parent that holds an element twice would put the stale copy back beside the new one.
             view = self.storage.view(self.offset, self.shape, self.strides, self.dtype)
         if not lenses.is_one_to_one(view.chain):
-            view, places = self.storage.flat(self.dtype), addresses(self.shape, self.strides, self.offset)
+            view = self.storage.flat(self.dtype)
+            places = addresses(self.shape, self.strides, self.offset)
             new = lenses.scatter(view.read(), places, new, changes_win=partly)
         self.storage.value = lenses.put(self.storage.value, view.chain, new)
 

@@ -72,9 +72,8 @@ def new_results(function: Any, operands: int, results: int, device: Any) -> list
     for parameter in list(function.params)[operands:]:
         if not all(isinstance(extent, tvm.tirx.IntImm) for extent in parameter.ty.shape):
             raise TypeError(f"the result {parameter.name} needs a constant shape, not {parameter.ty.shape}")
-        tensor = tvm.runtime.empty(
-            [int(extent) for extent in parameter.ty.shape], str(parameter.dtype), device
-        )
+        shape = [int(extent) for extent in parameter.ty.shape]
+        tensor = tvm.runtime.empty(shape, str(parameter.dtype), device)
         # The emulator poisons new memory itself, and a copy would make it count as written.
         if device.device_name != "emulated":
             poison = tensor.numpy()

@@ -152,10 +152,8 @@ def place_buffers(schedule: Any, nest: list[Any]) -> None:
         is_private = all(schedule.get_sref(consumer) in inside for consumer in schedule.get_consumers(block))
         scope = "local" if is_private else "global"
         for number, written in enumerate(schedule.get(block).writes):
-            if (
-                any(written.source.same_as(buffer) for buffer in allocated)
-                and written.source.scope() != scope
-            ):
+            is_temporary = any(map(written.source.same_as, allocated))
+            if is_temporary and written.source.scope() != scope:
                 schedule.set_scope(block, number, scope)
 
 

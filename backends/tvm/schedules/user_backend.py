@@ -23,12 +23,14 @@ def _calling_kernel(case: Case) -> ModuleCall:
     """Write statements that call a user's compiled kernel on the Case's operands and on result tensors."""
     shapes = {view.buffer: view.shape for view in case.inputs}
     arrays = [data_call(n, shapes.get(n, (buffer.size,))) for n, buffer in enumerate(case.buffers)]
-    operands, count = [f"buffer{view.buffer}" for view in inputs_by_role(case)], len(case.steps[0].results)
+    operands = [f"buffer{view.buffer}" for view in inputs_by_role(case)]
+    count = len(case.steps[0].results)
     written = ", ".join(f"buffer{case.input(name).buffer}" for name in case.outputs if not count)
+    outputs = "results" if count else f"[{written}]"
     statements = [
         f'results = new_results(module["main"], {len(operands)}, {count}, device)',
         f'executable["main"]({", ".join(operands)}, *results)',
-        f"outputs = [tensor.numpy() for tensor in {'results' if count else f'[{written}]'}]",
+        f"outputs = [tensor.numpy() for tensor in {outputs}]",
     ]
     return ModuleCall(arrays, statements)
 

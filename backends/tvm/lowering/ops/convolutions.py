@@ -81,7 +81,8 @@ def _add_bias(y: Expr, bias: Expr, layout: str) -> Expr:
 
 def _convolution(step: Step, operands: Mapping[str, Any]) -> Mutable:
     input, weight, bias = operands["input"], operands["weight"], operands["bias"]
-    layout, convolve = windows.data_layout(step), _forward if step.op == "conv" else _transposed
+    layout = windows.data_layout(step)
+    convolve = _forward if step.op == "conv" else _transposed
     y = convolve(step, windows.batched(input, layout), weight)
     if bias is not None:
         y = _add_bias(y, bias.read(), layout)

@@ -41,7 +41,8 @@ def roll(input: Mutable, shifts: int | Ints, dims: int | Ints | None) -> Mutable
     for shift, dim in zip(views.as_tuple(shifts), views.as_tuple(dims), strict=True):
         extent = input.shape[dim]
         start = -shift % extent
-        tail, head = views.narrow(input, dim, start, extent - start), views.narrow(input, dim, 0, start)
+        tail = views.narrow(input, dim, start, extent - start)
+        head = views.narrow(input, dim, 0, start)
         value = joins.cat(tail, [head], dim).read() if start else input.read()
         input = fresh(value, strides.of_joined(input.shape, [tail, head]))
     return input
@@ -73,7 +74,8 @@ def repeat_interleave(
         return fresh(x.call("repeat", repeats, axis=dim, shape=shape))
     if output_size is None:
         raise Inexpressible("without output_size, the size of repeat_interleave's result depends on data")
-    x, index = x.reshape(extents), _repeated_positions(repeats, extents[axis], output_size)
+    x = x.reshape(extents)
+    index = _repeated_positions(repeats, extents[axis], output_size)
     return fresh(x.call("take", index, axis=axis, shape=joins.with_extent(extents, axis, output_size)))
 
 

@@ -28,7 +28,8 @@ def masked_scatter(input: Mutable, mask: Mutable, source: Mutable) -> Mutable:
     x = input.read().broadcast(shape)
     if not x.size or not source.size:
         return fresh(x)
-    chosen, elements = mask.read().broadcast(shape), source.read().reshape((source.size,))
+    chosen = mask.read().broadcast(shape)
+    elements = source.read().reshape((source.size,))
     # A running sum numbers the true elements of the mask in row-major order.
     counts = chosen.reshape((chosen.size,)).astype("int64").call("cumsum", axis=0)
     places = counts.call("subtract", scalar(1, "int64")).reshape(shape)

@@ -16,7 +16,8 @@ def _reduce(op: str, input: Mutable, x: Expr, dim: int | Ints | None, keepdim: b
     axes = [input.axis(axis) for axis in named]
     shape = [1 if axis in axes else n for axis, n in enumerate(x.shape) if keepdim or axis not in axes]
     x = x.reshape(x.shape or (1,))  # Relax's reductions need an axis
-    axis = axes[0] if len(axes) == 1 else None if len(axes) == input.ndim else axes
+    several = None if len(axes) == input.ndim else axes  # None stands for all axes
+    axis = axes[0] if len(axes) == 1 else several
     result_dtype = "int64" if op == "argmax" else x.dtype
     y = x.call(op, axis=axis, keepdims=keepdim and input.ndim > 0, shape=shape, dtype=result_dtype)
     return fresh(y.astype(dtype))

@@ -34,7 +34,8 @@ def spatial_sizes(step: Step, shape: Ints, layout: str) -> list[int]:
 
 def resized(step: Step, image: Expr, sizes: Sequence[int], **others: int) -> Ints:
     """Return the image's shape with new spatial sizes, and with new extents for the letters in `others`."""
-    layout, spatial = data_layout(step), dict(zip(plain_layout("", step.rank), sizes, strict=True))
+    layout = data_layout(step)
+    spatial = dict(zip(plain_layout("", step.rank), sizes, strict=True))
     return shape_in_layout(extents_of(image.shape, layout) | spatial | others, layout)
 
 
@@ -83,7 +84,8 @@ def image_result(step: Step, y: Expr, *operands: Mutable) -> Mutable:
 
 def _pool(step: Step, input: Mutable, working_dtype: str, **attributes: Any) -> Mutable:
     layout, kernel = data_layout(step), step["kernel_size"]
-    x, stride = batched(input, layout), step.per_axis("stride") if step["stride"] else kernel
+    x = batched(input, layout)
+    stride = step.per_axis("stride") if step["stride"] else kernel
     y = x.astype(working_dtype).call(
         relax_name(step.op, step.rank),
         pool_size=kernel,

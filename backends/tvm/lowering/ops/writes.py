@@ -41,7 +41,8 @@ def _copy_for_scatter(input: Mutable) -> Mutable:
 def slice_scatter(
     input: Mutable, src: Mutable, dim: int, start: int | None, end: int | None, step: int
 ) -> Mutable:
-    result, kept = _copy_for_scatter(input), views.kept_positions(slice(start, end, step), input.shape[dim])
+    result = _copy_for_scatter(input)
+    kept = views.kept_positions(slice(start, end, step), input.shape[dim])
     views.cut(result, {input.axis(dim): kept}).write(src.read())
     return result
 

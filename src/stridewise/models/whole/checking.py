@@ -23,7 +23,8 @@ class WholeCheck(CaseCheck):
     def __init__(self, request: Request, backend: Backend, compiler: ModelCompiler, counts: ModelCounts):
         super().__init__(request, compiler.eager, counts)
         counts.is_whole = True
-        self._trials, self._defects = Trials(ModelHost(request, backend, compiler)), defects_of(backend)
+        self._trials = Trials(ModelHost(request, backend, compiler))
+        self._defects = defects_of(backend)
 
     def close(self) -> None:
         self._trials.close()

@@ -66,9 +66,10 @@ def _listed(names: list[str]) -> str:
 
 def _as_pair(expected: Any, got: Any) -> tuple[Tensor, Tensor]:
     """Turn two values into comparable tensors. A missing gradient counts as zeros."""
-    if expected is None or got is None:
-        zeros = torch.zeros_like(got if expected is None else expected)
-        return (zeros, got) if expected is None else (expected, zeros)
+    if expected is None:
+        return torch.zeros_like(got), got
+    if got is None:
+        return expected, torch.zeros_like(expected)
     first, second = as_tensor(expected), as_tensor(got)
     if not isinstance(expected, torch.Tensor) and second.numel() == 1:
         dtype = torch.float64 if first.is_floating_point() or second.is_floating_point() else torch.int64
@@ -91,12 +92,21 @@ def _count_of_results(readings: dict[Key, Reading], call: int) -> int:
 
 def _in_eagers_order(readings: dict[Key, Reading], expected: dict[Key, Reading]) -> dict[Key, Reading]:
     """Reorder a compiled model's results to match eager's by name, if both have the same set of names."""
-    own, eagers = (
-        {key._replace(slot=reading.name): key for key, reading in each.items() if isinstance(key.slot, int)}
-        for each in (readings, expected)
-    )
-    paired = {eagers[name]: readings[own[name]] for name in own} if own.keys() == eagers.keys() else {}
-    return readings | paired
+
+    def keys_by_name(run: dict[Key, Reading]) -> dict[Key, Key]:
+        return {key._replace(slot=run[key].name): key for key in run if isinstance(key.slot, int)}
+
+    own, eagers = keys_by_name(readings), keys_by_name(expected)
+    if own.keys() != eagers.keys():
+        return readings
+    return readings | {eagers[name]: readings[own[name]] for name in own}
+
+
+def _paths(readings: dict[Key, Reading], keys: list[Key]) -> list[str]:
+    """Return the paths of these values in a run, or none if the run lacks the first value."""
+    if keys[0] not in readings:
+        return []
+    return [readings[key].name if key in readings else str(key.slot) for key in keys]
 
 
 class Comparer:
@@ -113,13 +123,9 @@ class Comparer:
 
     def _mismatch(self, symptom: str, message: str, key: Key, *shared_with: str | int) -> Comparison:
         keys = [key, *(Key(key.call, Aspect.RESULT, slot) for slot in shared_with)]
-        in_eager, in_compiled = (
-            [run[each].name if each in run else str(each.slot) for each in keys] if key in run else []
-            for run in (self._expected, self._got)
-        )
         is_numeric = not shared_with and isinstance(self._expected[key].value, int | float | torch.Tensor)
         allowance = self._reference.allowance(key) if is_numeric else torch.zeros(())
-        witness = Witness(key, in_eager, in_compiled, largest(allowance))
+        witness = Witness(key, _paths(self._expected, keys), _paths(self._got, keys), largest(allowance))
         return Comparison(Verdict(Outcome.MISMATCH, symptom, message), witness=witness)
 
     def _wrong(self, key: Key, symptom: str, description: str, *shared_with: str | int) -> Comparison:
@@ -160,14 +166,16 @@ class Comparer:
         has_value = self._expected[key].value is not None
         while True:
             allowance = reference.allowance(key) if has_value else torch.zeros_like(apart)
-            if not (wrong := apart > allowance).any():
+            wrong = apart > allowance
+            if not wrong.any():
                 self._note_weakness(key, expected, apart, allowance)
                 return None
             if not reference.widen():
                 break
         if not (has_value and key in reference.measured) and self._is_unstable(key):
             return None
-        index = tuple(map(int, np.unravel_index(int(torch.where(wrong, apart, -1).argmax()), wrong.shape)))
+        worst = int(torch.where(wrong, apart, -1).argmax())
+        index = tuple(map(int, np.unravel_index(worst, wrong.shape)))
         limit = f"rounding allows {float(allowance[index]):.2g}" if allowance[index] else "it must be equal"
         return (
             f"{int(wrong.sum())} of {wrong.numel()} elements differ; at {list(index)} eager has "

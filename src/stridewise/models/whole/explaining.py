@@ -89,11 +89,14 @@ class Explanation:
         return f"None of the {len(curable)} cures of known defects mends it."
 
     def _lower_sizes(self) -> None:
+        cures = cures_of(self._defects)
+
         def fails(sizes: Drawn) -> bool | None:
             target = replace(self._whole, sizes=sizes)
-            if not (result := self._run(target)).fails_like(self._result):
+            result = self._run(target)
+            if not result.fails_like(self._result):
                 return None if result.eager_failed else False
-            if (cures := cures_of(self._defects)) and not self._run(target, *cures).passed:
+            if cures and not self._run(target, *cures).passed:
                 return False  # it fails for another reason
             self._whole, self._result = self._part, self._result_of_part = target, result
             return True
@@ -104,7 +107,8 @@ class Explanation:
         """Find the innermost submodule that still fails alone, on the inputs that the model gives it."""
         for path in self._trials.ask(self._part, "children") or ():
             target = replace(self._part, path=path)
-            if (result := self._run(target)).fails_like(self._result):
+            result = self._run(target)
+            if result.fails_like(self._result):
                 self._part, self._result_of_part = target, result
                 self._narrow()
                 return

@@ -195,8 +195,7 @@ class ModelHost(Backend):
         """Write a script for this failure, with its data beside it. Return its text, or else why not."""
         reference, patches = self._rounds[failure.round]
         try:
-            return write_script(
-                reference.run, failure, self.compiler, self.request.options, patches, path
-            ), ""
+            script = write_script(reference.run, failure, self.compiler, self.request.options, patches, path)
         except Exception as error:
             return None, f"{type(error).__name__}: {error}"
+        return script, ""

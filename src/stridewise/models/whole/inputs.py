@@ -147,7 +147,8 @@ class Copies:
             elif id(root) not in self.by_id:
                 self._add(root, copy_data(root.detach()))
             if id(old) not in self.by_id:
-                if (base := self.by_id[id(root)]).stride() != root.stride():
+                base = self.by_id[id(root)]
+                if base.stride() != root.stride():
                     raise Unsupported("views share a base whose strides the device does not keep")
                 with torch.set_grad_enabled(old.requires_grad):
                     self.by_id[id(old)] = old._view_func_unsafe(base)  # `_view_func` refuses another device

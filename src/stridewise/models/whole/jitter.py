@@ -110,8 +110,10 @@ class Jitter(OperatorMode):
         own, values = torch.finfo(tensor.dtype), wide(tensor)
         wide_eps = torch.finfo(values.dtype).eps  # sums are kept in float32 at least
         step = (own.eps + wide_eps * (math.sqrt(terms) - 1) / 4) * values
-        if absolute or tensor.dtype == torch.float16:  # whose small numbers have fewer digits
-            step = step.abs() + (wide_eps if absolute else own.eps * own.tiny * (values != 0))
+        if absolute:
+            step = step.abs() + wide_eps
+        elif tensor.dtype == torch.float16:  # whose small numbers have fewer digits
+            step = step.abs() + own.eps * own.tiny * (values != 0)
         moved = torch.addcmul(values, step, self._noise_like(tensor), value=self._amplitude)
         if tensor.is_complex():
             return moved
@@ -132,7 +134,8 @@ class Jitter(OperatorMode):
         """Add noise where a Python float was rounded to 16 bits, since a compiler may keep it in 32."""
         if isinstance(result, torch.Tensor) and result.element_size() < 4 and _is_movable(result):
             for number in (each for each in args if isinstance(each, float)):
-                if (rounded := torch.tensor(number, dtype=result.dtype, device="cpu").item()) != number:
+                rounded = torch.tensor(number, dtype=result.dtype, device="cpu").item()
+                if rounded != number:
                     result.copy_(torch.where(result == rounded, self._moved(result), result))
         return result
 
@@ -148,7 +151,7 @@ class Jitter(OperatorMode):
             return self._after_choosing(operator(*args, **kwargs), args)
         if name in ("_to_copy", "copy"):
             result = operator(*args, **kwargs)
-            self._after_cast(args[name == "copy"], result)
+            self._after_cast(args[1] if name == "copy" else args[0], result)
             return result
         if name in _UNINITIALISED:
             result = operator(*args, **kwargs)

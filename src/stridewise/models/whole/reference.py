@@ -52,9 +52,9 @@ def as_tensor(value: Any) -> Tensor:
     """Turn a Python number into a tensor without axes. A tensor is returned as it is."""
     if isinstance(value, torch.Tensor):
         return value
-    fits_int64 = isinstance(value, int) and abs(value) < 1 << 63
-    number, dtype = (value, None) if fits_int64 else (float(value), torch.float64)
-    return torch.tensor(number, dtype=dtype, device="cpu")
+    if isinstance(value, int) and abs(value) < 1 << 63:
+        return torch.tensor(value, device="cpu")
+    return torch.tensor(float(value), dtype=torch.float64, device="cpu")
 
 
 class Reference:
@@ -96,9 +96,11 @@ class Reference:
         return True
 
     def _add_spread(self, key: Key, expected: Any, jittered: Any, amplitude: float) -> None:
-        if expected is jittered or key.kind is Aspect.TEXT:
-            (self.measured if expected is jittered or expected == jittered else self.unstable).add(key)
-        elif expected is None or jittered is None or as_tensor(expected).shape != as_tensor(jittered).shape:
+        is_text = key.kind is Aspect.TEXT
+        has_numbers = not is_text and expected is not None and jittered is not None
+        if expected is jittered or (is_text and expected == jittered):
+            self.measured.add(key)
+        elif not has_numbers or as_tensor(expected).shape != as_tensor(jittered).shape:
             self.unstable.add(key)
         else:
             self.measured.add(key)
@@ -141,7 +143,8 @@ def _gentler(plan: CallPlan, call: int) -> CallPlan | None:
 
 
 def _first_line(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
+    message = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {message[:200]}"
 
 
 def _needs_gradients(subject: Subject) -> bool:
@@ -158,8 +161,10 @@ def own_reference(subject: Subject, calls: int, autograd: bool, has_gradients: b
 
     `autograd` tells whether the caller has autograd on, and `has_gradients` whether the backend supports it.
     """
-    wanted, new_data = autograd and _needs_gradients(subject), (Data.EXAMPLE, *[Data.SHUFFLED] * (calls - 1))
-    plan, reason = CallPlan(new_data, wanted and has_gradients, wanted and has_gradients), ""
+    wanted = autograd and _needs_gradients(subject)
+    new_data = (Data.EXAMPLE, *[Data.SHUFFLED] * (calls - 1))
+    plan = CallPlan(new_data, gradients=wanted and has_gradients, backward=wanted and has_gradients)
+    reason = ""
     not_compared = ["the gradients, since the backend gives none"] if wanted and not has_gradients else []
     while True:
         run = ModelRun(subject, plan)
@@ -196,10 +201,10 @@ def filled_reference(own: Reference, with_parameters: bool) -> Reference | None:
     fails on the new values, which is noted in `own.not_compared`.
     """
     subject = own.run.subject
-    states = (
-        (str(key.slot), each.value) for key, each in own.run.readings.items() if key.kind is Aspect.STATE
-    )
-    written = {path for path, value in states if value is not subject.initial.get(path)}
+    written = set()
+    for key, reading in own.run.readings.items():
+        if key.kind is Aspect.STATE and reading.value is not subject.initial.get(reading.name):
+            written.add(reading.name)
 
     def is_wanted(path: str) -> bool:
         tensor = subject.tensors[path]
@@ -210,7 +215,9 @@ def filled_reference(own: Reference, with_parameters: bool) -> Reference | None:
 
     paths, reason = tuple(filter(is_wanted, subject.tensors)), "NaN"
     of_floats = tuple(path for path in paths if is_inexact(subject.tensors[path]))
-    for filled in filter(None, dict.fromkeys((paths, of_floats))):
+    if not paths:
+        return None
+    for filled in [paths, of_floats] if 0 < len(of_floats) < len(paths) else [paths]:
         try:
             run = ModelRun(subject, replace(own.run.plan, filled=filled)).eagerly()
         except Exception as error:
@@ -218,6 +225,5 @@ def filled_reference(own: Reference, with_parameters: bool) -> Reference | None:
             continue
         if _calls_without_numbers(run) <= _calls_without_numbers(own.run):
             return Reference(run, [])
-    if paths:
-        own.not_compared.append(f"distinct values in {', '.join(paths[:3])}, for which eager gives {reason}")
+    own.not_compared.append(f"distinct values in {', '.join(paths[:3])}, for which eager gives {reason}")
     return None

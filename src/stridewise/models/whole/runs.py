@@ -111,7 +111,9 @@ class Subject:
     def __init__(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], seed: int) -> None:
         named = ModelInputs(tuple(args), kwargs).by_path()
         lasting = frozenset(path for path, value in named.items() if not tensors_with_paths(path, value))
-        self.model, self.example, self.seed = model, ModelInputs(tuple(args), kwargs, lasting), seed
+        self.model = model
+        self.example = ModelInputs(tuple(args), kwargs, lasting)
+        self.seed = seed
         self._given = {path: each for path, each in named.items() if path in lasting or modules_in(each)}
         reached = state_of(model, self._given)
         self.modules = {path: each for path, each in reached.items() if isinstance(each, torch.nn.Module)}
@@ -136,7 +138,8 @@ class Subject:
             if tensor.is_leaf and tensor.requires_grad:
                 tensor.grad = None
         for path in plan.filled:
-            tensor, values = self.tensors[path], distinct_values(self.initial[path], generator)
+            tensor = self.tensors[path]
+            values = distinct_values(self.initial[path], generator)
             if isinstance(tensor, torch.nn.Parameter) and not self.initial[path].any():
                 values = (values - 0.75) / 4  # large biases of one sign would drown the model's signal
             tensor.data.copy_(values)
@@ -260,7 +263,8 @@ class ModelRun:
 
     def make_calls(self, function: Callable[..., Any], read_state: ReadState) -> None:
         kept: list[list[tuple[str, Any]]] = []
-        for self.call in range(1, len(self.plan.data) + 1):  # noqa: B020
+        for number in range(1, len(self.plan.data) + 1):
+            self.call = number
             # The first call compiles, which filling each new allocation would slow down.
             call = partial(self._call, function, read_state)
             kept.append(with_poisoned_heap(call) if kept else call())
