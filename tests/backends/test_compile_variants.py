@@ -17,7 +17,7 @@ from stridewise.case.parts import repeated_objects
 from stridewise.engine.judge import judge
 from stridewise.engine.referee import Referee
 from stridewise.engine.verdict import Outcome
-from stridewise.engine.worker.executor import LocalExecutor
+from stridewise.engine.worker.executor import Executor
 from stridewise.report.failures.script import standalone_script
 from stridewise.strategies.changes.simplify import single_changes
 from stridewise.strategies.properties import PROPERTIES
@@ -28,7 +28,7 @@ torch = pytest.importorskip("torch")
 def executor_of(name):
     backend = load_backend(name)
     backend.preload()
-    return LocalExecutor(backend)
+    return Executor(backend)
 
 
 def defect(name):

@@ -16,7 +16,7 @@ from stridewise.backends.catalogue import recorded_on
 from stridewise.backends.registry import load_backend
 from stridewise.backends.torch.inductor_cuda.backend import CONFIGURATION, _why_no_gpu
 from stridewise.engine.judge import judge
-from stridewise.engine.locating import locate
+from stridewise.engine.shrinker import locate
 from stridewise.engine.worker.examples import on_own_data
 from stridewise.engine.worker.process import Worker
 from stridewise.report.failures.script import Script, standalone_script

@@ -9,7 +9,7 @@ import stridewise
 from stridewise import Mismatch, Outcome, check_model
 from stridewise.backends import KnownDefect
 from stridewise.backends.patches import unchanged, wrapping
-from stridewise.engine.locating import OutOfTime
+from stridewise.engine.shrinker import OutOfTime
 
 torch = pytest.importorskip("torch")
 tools = pytest.importorskip("model_tools")

@@ -6,8 +6,8 @@ from stridewise import trace
 from stridewise.backends.catalogue import defects_of
 from stridewise.backends.registry import load_backend
 from stridewise.engine.judge import judge
-from stridewise.engine.locating import locate
 from stridewise.engine.referee import Referee
+from stridewise.engine.shrinker import locate
 from stridewise.engine.worker.process import Worker
 from stridewise.oracle import tensor
 

@@ -6,7 +6,7 @@ import pytest
 
 from stridewise.backends.catalogue import recorded_on
 from stridewise.backends.registry import load_backend
-from stridewise.engine.locating import locate
+from stridewise.engine.shrinker import locate
 from stridewise.engine.worker.process import Worker
 
 STAGES = {

@@ -12,7 +12,7 @@ from stridewise import trace
 from stridewise.backends import BackendUnavailable, ModuleBackend
 from stridewise.case import DTYPES
 from stridewise.engine.judge import judge
-from stridewise.engine.worker.executor import LocalExecutor
+from stridewise.engine.worker.executor import Executor
 from stridewise.oracle import tensor
 from stridewise.report.failures.script import standalone_script
 
@@ -25,7 +25,7 @@ def backend_of(compile, **attributes):
 
 
 def verdict_of(compile, case, **attributes):
-    return judge(LocalExecutor(backend_of(compile, **attributes)), case)
+    return judge(Executor(backend_of(compile, **attributes)), case)
 
 
 def write_and_read(x, y):
@@ -117,7 +117,7 @@ def test_cases_that_differ_in_data_share_a_build():
         builds.append(module)
         return traced(self, module, example_inputs)
 
-    executor = LocalExecutor(backend_of(counting))
+    executor = Executor(backend_of(counting))
     cases = [overlapping_inputs(0), overlapping_inputs(5), flip_of()]
     assert [judge(executor, case).outcome for case in cases] == ["pass"] * 3
     assert len(builds) == 2
@@ -142,7 +142,7 @@ class DropsWrites(ModuleBackend):
 
 
 def script_of(backend, case):
-    executor = LocalExecutor(backend)
+    executor = Executor(backend)
     verdict = judge(executor, case)
     assert verdict.symptom == "values"
     return standalone_script(case, verdict, backend, executor.start(), executor.script(case)).source

@@ -24,7 +24,7 @@ from stridewise.backends.tvm import cuda_emulator
 from stridewise.backends.tvm.backend import RelaxBackend, build_module
 from stridewise.backends.tvm.lowering import lower
 from stridewise.engine.verdict import Outcome, Verdict
-from stridewise.engine.worker.executor import LocalExecutor
+from stridewise.engine.worker.executor import Executor
 from stridewise.report.failures.script import standalone_script
 
 tvm = pytest.importorskip("tvm")
@@ -113,7 +113,7 @@ def test_source_that_nvidia_rejects_is_an_error_of_tvm(in_worker):
     def execute(backend):
         rejection = cuda_emulator.InvalidCuda("NVRTC: no such type")
         with mock.patch.object(cuda_emulator.kernels, "check_cuda", side_effect=rejection):
-            return LocalExecutor(backend).execute(trace(lambda x: x + 1, ones(2)))
+            return Executor(backend).execute(trace(lambda x: x + 1, ones(2)))
 
     verdict = in_worker(execute)
     assert (verdict.outcome, verdict.stage, verdict.symptom) == ("error", "build", "InvalidCuda")

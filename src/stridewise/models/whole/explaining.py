@@ -15,7 +15,7 @@ from stridewise.case import Case
 from stridewise.case.files import StrPath
 from stridewise.checking.mismatch import Mismatch
 from stridewise.engine.attribution import Defects, cures_of, needed_among
-from stridewise.engine.locating import OutOfTime
+from stridewise.engine.shrinker import OutOfTime
 from stridewise.engine.standing import shows
 from stridewise.engine.verdict import Outcome
 from stridewise.models.cases import CaseCheck
