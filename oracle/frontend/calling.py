@@ -33,7 +33,7 @@ class CallRule(Rule):
     ARGUMENT_TYPE = "VIEW-14", "each argument of a tensor method has a type that the method takes"
 
 
-def out_of_scope(what: str) -> UnsupportedOperation:
+def scope_error(what: str) -> UnsupportedOperation:
     """Return the error for something that is valid in PyTorch, but that the oracle lacks."""
     return UnsupportedOperation(f"{what} is outside the oracle's scope; docs/tensor.md lists what is inside")
 
@@ -106,7 +106,7 @@ def copy_of(data: Any, dtype: Any = None) -> Strided:
 def _slice_bound(bound: Any) -> Any:
     if isinstance(bound, Handle):
         if active_log.get():
-            raise out_of_scope("a slice with a traced tensor as a bound")
+            raise scope_error("a slice with a traced tensor as a bound")
         return python_numbers(bound._value.array)
     return operator.index(bound) if hasattr(bound, "__index__") else bound
 
@@ -135,12 +135,12 @@ def require_modelled(op: str, name: str, value: Any) -> None:
     """Raise an error unless the operation `op` takes this value for its argument `name`."""
     operation = OPERATIONS[op]
     if name not in operation.signature:
-        raise out_of_scope(f"the argument {name} of {op}")
+        raise scope_error(f"the argument {name} of {op}")
     with_refs = replaced(value, Strided, lambda tensor: Ref("tensor"))
     if operation.signature[name].accepts(with_refs):
         return
     if any(refs_in(with_refs)):  # PyTorch takes one for most numbers, so this is no invalid call
-        raise out_of_scope(f"{op} with a tensor as its {name}")
+        raise scope_error(f"{op} with a tensor as its {name}")
     raise CallRule.ARGUMENT_TYPE.error(op=op, **{name: repr(value)})
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import accumulate, pairwise
 from typing import Any
 
-from stridewise.oracle.frontend.calling import loose_sizes, out_of_scope, plain
+from stridewise.oracle.frontend.calling import loose_sizes, plain, scope_error
 from stridewise.oracle.frontend.step_log import Handle
 from stridewise.oracle.ops.elementwise import ElementRule
 from stridewise.oracle.ops.masks import MaskRule
@@ -25,14 +25,14 @@ def _conversion(dtype: str) -> Callable[..., Any]:
 
 def _require_sum(reduce: str, include_self: bool) -> None:
     if reduce != "sum" or not include_self:
-        raise out_of_scope("scatter_reduce of anything but a sum that includes the input")
+        raise scope_error("scatter_reduce of anything but a sum that includes the input")
 
 
 class Shorthands(Handle):
     """The base class of oracle.Tensor. It holds the methods that just call other methods of a tensor."""
 
     def __getattr__(self, name: str) -> Any:
-        raise out_of_scope(f"Tensor.{name}")
+        raise scope_error(f"Tensor.{name}")
 
     # These methods return the tensor itself, since the oracle has one device and no complex numbers.
 
@@ -88,7 +88,7 @@ class Shorthands(Handle):
     def tensor_split(self, indices_or_sections: Any, dim: int = 0) -> tuple[Any, ...]:
         cuts = plain(indices_or_sections)
         if not isinstance(cuts, int | tuple):
-            raise out_of_scope("tensor_split by a tensor")
+            raise scope_error("tensor_split by a tensor")
         ShapeRule.RANK.require(self.ndim, shape=self.shape)
         axis = wrap_dim(dim, self.ndim)
         if isinstance(cuts, int):
@@ -177,7 +177,7 @@ class Shorthands(Handle):
 
     def fill_diagonal_(self, fill_value: Any) -> Any:
         if self.ndim != 2:
-            raise out_of_scope("fill_diagonal_ of anything but a matrix")
+            raise scope_error("fill_diagonal_ of anything but a matrix")
         self.diagonal().fill_(fill_value)
         return self
 

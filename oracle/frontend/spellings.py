@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from stridewise.oracle.errors import UnsupportedOperation
-from stridewise.oracle.frontend.calling import CallRule, loose_sizes, modelled_options, out_of_scope, plain
+from stridewise.oracle.frontend.calling import CallRule, loose_sizes, modelled_options, plain, scope_error
 from stridewise.oracle.frontend.step_log import active_log
 from stridewise.oracle.frontend.tensors import Tensor, apply, apply_as_called, tensor
 from stridewise.oracle.strided.geometry import ShapeRule, broadcast_shapes
@@ -58,7 +58,7 @@ def _zeros_like(input: Any, **options: Any) -> Any:
 def _where(condition: Any, input: Any = None, other: Any = None, self: Any = None) -> Any:
     input = self if input is None else input  # PyTorch calls this argument `self` if it is a number
     if input is None or other is None:
-        raise out_of_scope("where without values")
+        raise scope_error("where without values")
     if isinstance(input, int | float):
         input = _full((), input, result_dtype(input, plain(other)))
     return apply("where", input=input, condition=condition, other=other)
@@ -139,15 +139,15 @@ def _constant_pad_nd(input: Any, pad: Any, value: Any = 0) -> Any:
     return apply("pad", input=input, pad=pad, value=value)
 
 
-def _as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Any:
+def _torch_as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Any:
     if not isinstance(data, Tensor):
-        raise out_of_scope("as_tensor of anything but a tensor")
+        raise scope_error("as_tensor of anything but a tensor")
     return data.to(device, dtype)
 
 
 def _embedding(input: Any, weight: Any, *, max_norm: Any, **for_gradients: Any) -> Any:
     if max_norm is not None:
-        raise out_of_scope("embedding with a max_norm")
+        raise scope_error("embedding with a max_norm")
     rows = apply("index_select", input=weight, dim=0, index=input.reshape(-1))
     return rows.view(*input.shape, *weight.shape[1:])
 
@@ -164,7 +164,7 @@ def _interpolate(
     if size is not None:
         factors = [wanted / extent for wanted, extent in zip(factors, extents, strict=True)]
     if mode not in ("nearest", "nearest-exact") or any(factor < 1 or factor % 1 for factor in factors):
-        raise out_of_scope("interpolate, unless it is to the nearest element and by whole factors,")
+        raise scope_error("interpolate, unless it is to the nearest element and by whole factors,")
     for dim, factor in enumerate(factors, 2):
         input = input.repeat_interleave(int(factor), dim)
     return input
@@ -203,5 +203,5 @@ SPELLINGS: dict[str, Callable[..., Any]] = {
     "constant_pad_nd": _constant_pad_nd,
     "embedding": _embedding,
     "interpolate": _interpolate,
-    "as_tensor": _as_tensor,
+    "as_tensor": _torch_as_tensor,
 }

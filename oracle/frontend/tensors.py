@@ -19,11 +19,11 @@ from stridewise.oracle.frontend.calling import (
     copy_of,
     loose_sizes,
     modelled_options,
-    out_of_scope,
     parameters_of,
     plain,
     referred,
     require_modelled,
+    scope_error,
 )
 from stridewise.oracle.frontend.element_type import ElementType
 from stridewise.oracle.frontend.shorthands import Shorthands
@@ -85,7 +85,7 @@ def _scattering(assigning: str, adding: str) -> Callable[..., Any]:
 
     def scatter(self: "Tensor", *args: Any, reduce: str | None = None, **kwargs: Any) -> Any:
         if reduce not in (None, "add"):
-            raise out_of_scope(f"scatter with reduce={reduce!r}")
+            raise scope_error(f"scatter with reduce={reduce!r}")
         given = bind(assigning, (self, *args), kwargs)
         if reduce and isinstance(given["src"], int | float):
             given["src"] = self.new_full(given["index"].shape, given["src"])
@@ -94,9 +94,11 @@ def _scattering(assigning: str, adding: str) -> Callable[..., Any]:
     return _described(scatter, assigning, Parameter("reduce", Parameter.KEYWORD_ONLY, default=None))
 
 
-def _refusing(what: str) -> Callable[..., NoReturn]:
+def out_of_scope(what: str) -> Callable[..., NoReturn]:
+    """Make a method for a Python operator that the oracle lacks."""
+
     def refuse(*args: Any) -> NoReturn:
-        raise out_of_scope(what)
+        raise scope_error(what)
 
     return refuse
 
@@ -104,7 +106,7 @@ def _refusing(what: str) -> Callable[..., NoReturn]:
 def _index(index: Any) -> tuple[Any, ...]:
     items = index if isinstance(index, tuple) else (index,)
     if any(isinstance(item, bool) for item in items):
-        raise out_of_scope("indexing with True or False")
+        raise scope_error("indexing with True or False")
     return items
 
 
@@ -215,7 +217,7 @@ class Tensor(Shorthands):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         """Compute `array + tensor`, and likewise -, * and /, when a NumPy array is the left operand."""
         if ufunc not in _UFUNCS or method != "__call__" or options:
-            raise out_of_scope(f"numpy.{ufunc.__name__}")
+            raise scope_error(f"numpy.{ufunc.__name__}")
         first, second = inputs
         return _UFUNCS[ufunc](_as_tensor(first), second)
 
@@ -246,7 +248,7 @@ class Tensor(Shorthands):
 
     def div(self, other: Any, *, rounding_mode: str | None = None) -> Any:
         if rounding_mode not in (None, "floor"):
-            raise out_of_scope(f"div with the rounding_mode {rounding_mode!r}")
+            raise scope_error(f"div with the rounding_mode {rounding_mode!r}")
         return apply("floor_divide" if rounding_mode else "div", input=self, other=other)
 
     scatter, scatter_ = _scattering("scatter", "scatter_add"), _scattering("scatter_", "scatter_add_")
@@ -257,7 +259,7 @@ class Tensor(Shorthands):
 
     def new_tensor(self, data: Any, dtype: Any = None, **options: Any) -> Any:
         if options := modelled_options(options):
-            raise out_of_scope(f"new_tensor with {options}")
+            raise scope_error(f"new_tensor with {options}")
         return tensor(data, dtype or self.dtype)
 
     divide = true_divide = div
@@ -308,7 +310,7 @@ class Tensor(Shorthands):
 
     def _as_mask(self, symbol: str) -> "Tensor":
         if self._value.dtype != "bool":
-            raise out_of_scope(f"{symbol} on {self.dtype}")
+            raise scope_error(f"{symbol} on {self.dtype}")
         return self
 
     def copy_(self, src: Any, non_blocking: bool = False) -> Any:
@@ -317,13 +319,13 @@ class Tensor(Shorthands):
     def __rmatmul__(self, other: Any) -> Any:
         return _as_tensor(other) @ self
 
-    __pow__ = __rpow__ = _refusing("pow (**)")
-    __rfloordiv__ = _refusing("a number // a tensor")
-    __rmod__ = _refusing("a number % a tensor")
-    __abs__ = _refusing("abs")
+    __pow__ = __rpow__ = out_of_scope("pow (**)")
+    __rfloordiv__ = out_of_scope("a number // a tensor")
+    __rmod__ = out_of_scope("a number % a tensor")
+    __abs__ = out_of_scope("abs")
     # Left out, these would fall back on & and |, and the write would be lost.
-    __iand__ = _refusing("&=")
-    __ior__ = _refusing("|=")
+    __iand__ = out_of_scope("&=")
+    __ior__ = out_of_scope("|=")
 
 
 for _operation in OPERATIONS.values():

@@ -10,7 +10,7 @@ from stridewise.case.arguments import Role, flattened
 from stridewise.case.operations import LOWEST, OPERATIONS, Trait
 from stridewise.oracle.arrays import FUNCTIONS
 from stridewise.oracle.errors import UndefinedBehavior, UnsupportedOperation
-from stridewise.oracle.frontend.calling import CallRule, bind, out_of_scope, plain, require_list
+from stridewise.oracle.frontend.calling import CallRule, bind, plain, require_list, scope_error
 from stridewise.oracle.frontend.spellings import CREATIONS, SPELLINGS, as_oracle_tensor
 from stridewise.oracle.frontend.step_log import active_log
 from stridewise.oracle.frontend.tensors import Tensor, apply, apply_as_called
@@ -130,7 +130,7 @@ def _call_with_out(name: str, out: Any, args: Any, kwargs: dict[str, Any]) -> An
             return _resize_out(out, result)
     if not has_own_step:
         if result.dtype != out.dtype:
-            raise out_of_scope(f"{name} with an out= of another dtype")
+            raise scope_error(f"{name} with an out= of another dtype")
         return out.copy_(result)
     arguments = bind(name, args, kwargs)
     return apply(f"{name}_out", input=out, first=arguments.pop("input"), **arguments)
@@ -155,7 +155,7 @@ def call_torch_function(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     if not args and "input" in kwargs:
         args = (kwargs.pop("input"),)
     if not args or not hasattr(Tensor, name):
-        raise out_of_scope(f"torch.{name}")
+        raise scope_error(f"torch.{name}")
     first, *rest = args
     if not isinstance(first, Tensor) and WRITES.fullmatch(name):
         raise UnsupportedOperation(f"{name} would write into a torch tensor; make it with oracle.tensor")
