@@ -15,7 +15,7 @@ from stridewise.case import Buffer, Input
 from stridewise.case.dtypes import dtype_name
 from stridewise.case.strides import format_strides
 from stridewise.engine.judge import judge
-from stridewise.engine.worker.executor import LocalExecutor
+from stridewise.engine.worker.executor import Executor
 from stridewise.oracle.interpreter import evaluate
 
 
@@ -108,7 +108,7 @@ def test_random_programs_agree_with_eager_autograd(seeds):
     torch = pytest.importorskip("torch")
     backend, tally, wrong = load_backend("torch"), Counter(), []
     backend.preload()
-    executor = LocalExecutor(backend)
+    executor = Executor(backend)
     for seed in seeds:
         try:
             case = with_upstream(random_program(seed, torch))

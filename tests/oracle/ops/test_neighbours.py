@@ -16,7 +16,7 @@ from stridewise.case import DTYPES, Buffer, Input
 from stridewise.case.strides import format_strides
 from stridewise.engine.compare import compare
 from stridewise.engine.judge import judge
-from stridewise.engine.worker.executor import LocalExecutor
+from stridewise.engine.worker.executor import Executor
 from stridewise.oracle.analysis.rounding import reinterprets_rounded_bits, tolerances
 from stridewise.oracle.interpreter import evaluate
 from stridewise.report.failures.script import standalone_script
@@ -117,7 +117,7 @@ def test_gradients_agree_with_eager_and_zeros_would_not(name):
     pytest.importorskip("torch")
     backend = load_backend("torch")
     backend.preload()
-    executor, cases, telling = LocalExecutor(backend), drawn(f"layout/{name}", 64), 0
+    executor, cases, telling = Executor(backend), drawn(f"layout/{name}", 64), 0
     for case in cases:
         assert judge(executor, case).outcome in ("pass", "unsupported"), case
         x_gradient = evaluate(case).outputs[1].array.astype("f8")

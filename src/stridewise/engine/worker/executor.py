@@ -112,6 +112,3 @@ class Executor:
 
     def close(self) -> None:
         self.restart()
-
-
-LocalExecutor = Executor

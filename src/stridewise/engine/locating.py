@@ -1,3 +1,0 @@
-from stridewise.engine.shrinker import OutOfTime, locate
-
-__all__ = ["OutOfTime", "locate"]
