@@ -36,14 +36,17 @@ def kernel_axes(operation: Operation) -> str:
 
 
 def _plain_shape(view: Input, layout: str | None, leading: str) -> Sizes:
-    """Return the shape that an input in this layout would have in PyTorch's order of axes."""
+    """Reorder an input's shape from `layout` to PyTorch's order, which starts with `leading`, e.g. "NC"."""
     if layout is None:
         return view.shape
     return tuple(view.shape[layout.index(axis)] for axis in plain_layout(leading, len(layout) - 2))
 
 
 def window_quantities(case: Case) -> dict[str, Sizes]:
-    """Return the sizes of a Case of one convolution, pool, unfold or fold, keyed by Domain field name."""
+    """Return the values that a Case of one convolution, pool, unfold or fold has for the Domain's ranges.
+
+    An example is `{"batch": (2,), "size": (8, 8), "stride": (1, 1), ...}`.
+    """
     step = case.steps[0]
     shape = _plain_shape(case.operand(), step.arguments.get("layout"), "NC")
     found = {name: step.per_axis(name) for name in _LOWEST if name in step.operation.signature}
@@ -79,7 +82,7 @@ def _quantities(case: Case) -> Mapping[str, Sequence[int]]:
 
 
 def same_padding(case: Case) -> dict[str, Any]:
-    """Return the arguments that make one step's padding SAME, as in TensorFlow and ONNX's SAME_UPPER.
+    """Return the padding arguments that give a one-step Case TensorFlow's SAME padding (ONNX's SAME_UPPER).
 
     Each axis then has ceil(size / stride) windows, or for a transposed convolution size * stride results.
     If the total padding of an axis is odd, the extra element goes at the end.
@@ -201,7 +204,7 @@ class Domain:
 
     @property
     def fixes_order(self) -> bool:
-        """Whether the domain asks for an order of axes, in shapes or in memory, that may not be PyTorch's."""
+        """Whether the domain sets a `layout`, a `kernel_layout` or a `memory_format`."""
         return bool(self.layout or self.kernel_layout or self.memory_format)
 
     def require_unset(self, what: str, fields: Sequence[str]) -> None:
@@ -216,7 +219,7 @@ class Domain:
             raise ValueError(f"{what} need one of the dtypes {needed}; got {given}")
 
     def allowed(self, argument: str) -> tuple[Any, ...]:
-        """Return the allowed values of one of the operation's arguments, or () if they are not listed."""
+        """Return the values that the domain lists for this argument of the operation, or () if none."""
         if argument in self.arguments:
             value = self.arguments[argument]
             return tuple(map(_as_tuples, value if isinstance(value, list) else [value]))
@@ -228,7 +231,7 @@ class Domain:
         return tuple(value) if isinstance(value, list | tuple) else (value,)
 
     def fixes(self, argument: str) -> bool:
-        """Tell whether the domain determines this argument, so the tested function need not accept it."""
+        """Tell whether the domain leaves no choice for this argument, so the user's function may omit it."""
         if argument in self.arguments or argument not in _LOWEST:
             return len(self.allowed(argument)) == 1
         low, high = self.bounds(argument)

@@ -116,7 +116,7 @@ class _Parameter:
         return plain
 
     def has(self, value: Any) -> bool:
-        """Tell whether the parameter can have this value. A strategy gets a further 1000 draws to give it."""
+        """Tell whether `value` is listed or has been drawn. A strategy gets 1000 more draws to produce it."""
         if repr(value) not in self._seen and not self._is_listed:
             _sampled(self.strategy, 1000)
         return repr(value) in self._seen
@@ -150,7 +150,10 @@ class Parameters:
     def with_cases(
         self, cases: Callable[[Domain], st.SearchStrategy[Case]], domain: Domain
     ) -> st.SearchStrategy[Case]:
-        """Return a strategy that draws parameter values, then a Case sized near multiples of the integers."""
+        """Return a strategy that draws a value for each parameter, and then a Case that holds these values.
+
+        Integer values are taken for tile sizes, so the Case's extents are often near their multiples.
+        """
         if not self._parameters:
             return cases(domain)
 
@@ -176,7 +179,7 @@ class Parameters:
         )
 
     def simpler(self, case: Case) -> Iterator[Case]:
-        """Yield copies of the Case that each set one parameter to a simpler value, skipping some if many."""
+        """Yield copies of the Case with one parameter set to a simpler value. Long lists are only sampled."""
         for name, parameter in self._parameters.items():
             values = parameter.simpler_than(case.tuning[name])
             positions = {*range(8), len(values) // 2, *(len(values) - 2**n for n in range(16))}

@@ -66,7 +66,7 @@ class Property:
 
 
 def _rewrite(draw: Drawing) -> Case:
-    """Draw a 2-D unfold or fold that the backend is to run through stridewise.rewrites."""
+    """Draw a 2-D unfold or fold that the backend must run with the replacements in `stridewise.rewrites`."""
     make = draw.pick((unfold, fold))
     case = make(draw.within(asymmetric_padding=False), 2, gradients=draw.chance(50))
     return case.with_options(rewrites=True)

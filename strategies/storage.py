@@ -31,7 +31,7 @@ def with_arguments(case: Case, **changes: Any) -> Case:
 
 
 def stored_anew(case: Case, view: Input, values: Array) -> Case:
-    """Replace an input by `view`, moved to the start of a new buffer in which it holds these values."""
+    """Put `values` in a new buffer with `view`'s shape and strides, and replace the input of that name."""
     view = replace(view, buffer=len(case.buffers), offset=0)
     flat = np.ones(reach(*view.geometry), values.dtype)
     view.on(flat)[...] = values
@@ -44,7 +44,7 @@ def innermost_first(view: Input) -> list[int]:
 
 
 def packed_strides(view: Input, gapped: int | None) -> Sizes:
-    """Return gapless strides in the view's memory order, except that the axis `gapped` gets one more."""
+    """Return gapless strides in the view's order of axes, but with the stride of axis `gapped` 1 larger."""
     strides, span = list(view.strides), 1
     for axis in innermost_first(view):
         if view.strides[axis]:  # a broadcast axis keeps its stride of 0
@@ -54,7 +54,7 @@ def packed_strides(view: Input, gapped: int | None) -> Sizes:
 
 
 def repacked(case: Case, view: Input, gapped: int | None = None) -> Case:
-    """Move an input that is alone in its buffer to a new buffer, with no gaps except on the axis `gapped`."""
+    """Move an input to a new buffer that has no gaps, except a one-element gap along the axis `gapped`."""
     packed = replace(view, strides=packed_strides(view, gapped), owns_storage=False)
     return pruned(stored_anew(case, packed, values_of(case, view)))
 
@@ -68,12 +68,12 @@ def with_values(case: Case, values: dict[str, Array]) -> Case:
 
 
 def is_plain(case: Case, view: Input) -> bool:
-    """Tell whether the input is contiguous and is the only input on a storage that it owns."""
+    """Tell whether the input is an ordinary contiguous tensor: no view, and sharing with no other input."""
     return view.owns_storage and view.strides == format_strides(view.shape) and not is_shared(case, view)
 
 
 def with_shape(case: Case, name: str, shape: Sizes) -> Case:
-    """Resize an input. If no axis grows, keep its memory order and gaps, which a failure may depend on."""
+    """Give the input `name` this shape. If it only shrinks, keep its order of axes in memory and its gaps."""
     view = case.input(name)
     if shape == view.shape:
         return case

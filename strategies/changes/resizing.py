@@ -23,7 +23,7 @@ Change = tuple[str, Case]
 
 
 def lower_values(value: int, lowest: int) -> list[int]:
-    """List smaller values to try while shrinking. Those 8 or 16 lower keep the remainder of a vector loop."""
+    """List values to try in place of `value` while shrinking: `lowest`, half of it, and 16, 8 or 1 less."""
     candidates = {lowest, value // 2, value - 16, value - 8, value - 1}
     return sorted(n for n in candidates if lowest <= n < value)
 
@@ -76,7 +76,7 @@ def _step_with_extent(step: Step, old: int, new: int) -> Step:
 
 
 def _with_extent(case: Case, old: int, new: int, place: int | None) -> Case:
-    """Replace the extent `old` by `new` in all inputs: on the axis `place` from the end, or on every axis."""
+    """Replace the extent `old` by `new` in all inputs: on the axis `place`, such as -1, or on all if None."""
     case = pruned(replace(case, steps=tuple(_step_with_extent(step, old, new) for step in case.steps)))
     for view in case.inputs:
         axes = enumerate(view.shape, -len(view.shape))
@@ -86,7 +86,7 @@ def _with_extent(case: Case, old: int, new: int, place: int | None) -> Case:
 
 
 def _with_positions_below(case: Case, old: int, new: int) -> Case:
-    """Take the values of a one-step Case's index tensors modulo `new`, to fit an axis cut down from `old`."""
+    """Wrap the indices in a one-step Case's index tensors, to fit an axis shortened from `old` to `new`."""
     step, arrays = case.steps[0], [buffer.array() for buffer in case.buffers]
     for ref in refs_in(tuple(step[name] for name in step.operation.arguments_with(Role.SELECTOR))):
         view = case.input(ref.name)
@@ -97,7 +97,7 @@ def _with_positions_below(case: Case, old: int, new: int) -> Case:
 
 
 def _with_smaller_extents(case: Case) -> Iterator[Case]:
-    """Yield the Case with one extent lowered in all inputs at once, so that operands still fit each other."""
+    """Yield copies of the Case in which one axis length, say 8, is lowered in all inputs that have it."""
     is_one_step = len(case.steps) == 1
     if is_one_step and (len(case.inputs) == 1 or case.has(Trait.WINDOWED)):
         return
@@ -141,7 +141,7 @@ def _with_smaller_buffers(case: Case) -> Iterator[Case]:
 
 
 def with_smaller_inputs(case: Case) -> Iterator[Change]:
-    """Yield a Case that is called once with an extent lowered, in all inputs or in one, or a buffer cut."""
+    """Yield (description, Case) pairs in which an axis of one or all inputs, or a buffer, is shorter."""
     for changed in _with_smaller_extents(case):
         yield "", changed
     for view in case.inputs:

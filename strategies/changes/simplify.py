@@ -37,7 +37,7 @@ def _bypassing(case: Case, number: int, stand_in: str) -> Case:
 
 
 def _without_steps(case: Case) -> Iterator[Change]:
-    """Yield the Case with one step replaced by an operand of that step, or with all later steps dropped."""
+    """Yield (description, Case) pairs that each skip one step, or end the program after an earlier step."""
     if len(case.steps) < 2:
         return
     for number, step in reversed(list(enumerate(case.steps))):
@@ -136,7 +136,7 @@ def _with_one_number_lower(value: Any, lowest: int) -> Iterator[Any]:
 
 
 def _with_lower_amounts(case: Case) -> Iterator[Change]:
-    """Yield the Case with uneven padding made even, or with one amount, such as a stride, lowered."""
+    """Yield copies of the Case with both sides padded equally, or with a number such as a stride lowered."""
     for number, step in enumerate(case.steps):
         if step.has(Trait.WINDOWED) and any(isinstance(one, tuple) for one in step.per_axis("padding")):
             even = step.with_arguments(padding=tuple(map(min, step.padding_pairs())))
@@ -174,10 +174,10 @@ def _changes(case: Case, lone_step: bool) -> Iterator[Change]:
 
 
 def single_changes(case: Case, *, valid: bool = True) -> Iterator[Change]:
-    """Yield each Case that one simplifying change gives, after a phrase that describes the change or "".
+    """Yield a (description, Case) pair for each single change that simplifies `case`.
 
-    Some results are invalid. Pass `valid=True` if `case` itself is valid: a fold's input and an upstream
-    gradient are then resized to fit each change.
+    The description may be empty, and the new Case may be invalid. Pass `valid=True` if `case` itself is
+    valid: a fold's input and an upstream gradient are then resized to fit each change.
     """
     lone_step = (
         valid and len(case.steps) == 1 and not case.steps[0].operation.in_place and not case.first_call

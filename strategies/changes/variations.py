@@ -11,14 +11,14 @@ from stridewise.strategies.storage import values_of, with_values
 
 
 def _random(case: Case) -> np.random.Generator:
-    """Return a random generator seeded by a hash of the Case. Options that are off do not affect it."""
+    """Return a random generator seeded by a hash of the Case, ignoring options whose value is false."""
     switched_on = {name: value for name, value in case.options.items() if value}
     seed = case if len(switched_on) == len(case.options) else replace(case, options=switched_on)
     return np.random.default_rng(int(seed.digest, 16))
 
 
 def refills(case: Case, count: int) -> Iterator[Case]:
-    """Yield the Case `count` times with each input's values shuffled, so that exact sums stay exact."""
+    """Yield up to `count` copies of the Case, each with the elements of its data inputs shuffled."""
     # With shuffled data, these Cases may have more than one right result.
     if not count or case.mixes_dtypes or case.differentiates_program:
         return

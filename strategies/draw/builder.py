@@ -35,8 +35,8 @@ _ATTEMPTS = 4
 class CaseBuilder(Drawing):
     """Collects the inputs and steps of a Case, and draws the values and the strides of each input.
 
-    The functions that draw an operation serve both the suite's programs and the one-step Cases of `check`.
-    For `check`, `CallBuilder` overrides `extras`, `given`, `op`, `widened` and `extent`.
+    The functions that draw an operation take a builder, so they serve both the suite's programs and `check`.
+    For `check`, the subclass `CallBuilder` holds them to one step within the user's domain.
     """
 
     is_single_call = False
@@ -108,15 +108,15 @@ class CaseBuilder(Drawing):
         return self._machine.call(op, self._machine.arguments(Step(op, {"input": input, **arguments})))
 
     def op(self, drawn: str) -> str:
-        """Return the operation name `drawn`. `CallBuilder` returns the operation under test instead."""
+        """Return the given operation name unchanged. `CallBuilder` overrides this to return its operation."""
         return drawn
 
     def widened(self, drawn: T, others: Sequence[T]) -> T:
-        """Return `drawn`. `CallBuilder`, whose Cases are cheap, often returns one of `others` instead."""
+        """Return the value `drawn` unchanged. `CallBuilder` overrides this to often pick one of `others`."""
         return drawn
 
     def extent(self, drawn: int) -> int:
-        """Return the axis length `drawn`. `CallBuilder` clamps it to the domain's `size` range."""
+        """Return the given axis length unchanged. `CallBuilder` overrides this to clamp it to the domain."""
         return drawn
 
     def dim(self, rank: int) -> int:
@@ -175,7 +175,7 @@ class ProgramBuilder(CaseBuilder):
         varied_dtypes: bool = False,
         reinterprets: bool = True,
     ) -> None:
-        """Draw one of `dtypes` for the program. `varied_dtypes` instead favours float32, bool and int64.
+        """Draw the program's dtype from `dtypes`, or from the whole domain if `varied_dtypes` is set.
 
         Only with `reinterprets` may the program view a tensor's bytes as another dtype.
         """
@@ -200,7 +200,7 @@ class ProgramBuilder(CaseBuilder):
         return self.input(self.input_name(), shape, dtype, self.use, writable=writable)
 
     def start(self, shape: Sizes) -> None:
-        """Add the program's first input, which its statements may read and write."""
+        """Add the program's first input, and offer it to later steps to read and write."""
         self.live.append(self.new_input(shape, self.dtype, writable=True))
 
     def new_input_holding(self, values: Array) -> Ref:
@@ -217,14 +217,14 @@ class ProgramBuilder(CaseBuilder):
         return self.pick((9, 0, 5, *((-3, 2.5) if self.computes else ())))
 
     def computes_on(self, ref: Ref) -> bool:
-        """Tell whether the program may do arithmetic on this tensor."""
+        """Tell whether the program's data and this tensor's dtype make arithmetic on the tensor exact."""
         return self.computes and self.dtype_of(ref) in ARITHMETIC_DTYPES
 
     def share_storage(self, first: Ref, second: Ref) -> bool:
         return self.tensor(first).storage is self.tensor(second).storage
 
     def keep(self, value: Ref) -> None:
-        """Make the tensor an output. Later steps may also use it, unless its elements share addresses."""
+        """Make the tensor an output. Also offer it to later steps, unless its elements overlap in memory."""
         self.kept.append(value)
         if not overlap.repeats_an_address(self.tensor(value)):
             self.live.append(value)

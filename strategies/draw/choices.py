@@ -1,6 +1,6 @@
 """The random choices from which a Case is built. Hypothesis shrinks each towards its first option.
 
-Hypothesis answers them under `@given` and in a deep run, and a seeded generator does in a default run.
+The choices come from Hypothesis under `@given` and in a deep run, and from a fixed seed in a default run.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -63,7 +63,7 @@ class Choices:
         return self.pick(range(low, high + 1))
 
     def below(self, count: int) -> int:
-        """Draw one of `count` positions or axes."""
+        """Draw an integer from 0 to `count - 1`."""
         return self.pick(range(count))
 
     def chance(self, percent: int) -> bool:
@@ -79,11 +79,11 @@ class Choices:
         return pair[::-1] if self.chance(percent) else pair
 
     def either_end(self, position: int, count: int) -> int:
-        """Return one of `count` positions or axes, sometimes as the negative number counted from the end."""
+        """Return the index `position`, or sometimes its negative equivalent, `position - count`."""
         return position - count if self.chance(30) else position
 
     def lowered(self, size: int, lowest: int) -> int:
-        """Return `size` unchanged. `_LoweringChoices` lets Hypothesis shrink it as far as `lowest`."""
+        """Return `size` unchanged. `_LoweringChoices` overrides this to let it shrink, down to `lowest`."""
         return size
 
 
@@ -100,9 +100,8 @@ class FirstChoices(Choices):
 class _LoweringChoices(Choices):
     """Lets Hypothesis shrink each size of a Case separately.
 
-    A size results from several random choices, and simpler choices do not always give a smaller size. So an
-    upper limit is also drawn for each size. The limit is nearly always far above the size, but when
-    Hypothesis shrinks the limit, the size falls with it.
+    Simpler random choices do not always give a smaller size. So `lowered` also draws a cap for each size. The
+    cap is nearly always far above the size, but when Hypothesis shrinks the cap, the size falls with it.
     """
 
     def lowered(self, size: int, lowest: int) -> int:
@@ -122,7 +121,7 @@ class Drawing(Choices):
         return self._source.lowered(size, lowest)
 
     def within(self, **limits: Any) -> "Drawing":
-        """Return a Drawing that goes on with the same choices, but has other values for domain fields."""
+        """Return a Drawing with the same source of randomness and a changed domain: `within(stride=1)`."""
         return Drawing(self, replace(self.domain, **limits))
 
     def dtypes_among(self, allowed: Iterable[str]) -> list[str]:
@@ -159,5 +158,5 @@ def strategy(make: Callable[[Choices], T], *, lowers_sizes: bool = False) -> st.
 
 
 def maker_of(made: st.SearchStrategy[T]) -> Callable[[Choices], T] | None:
-    """Return the function that was passed to `strategy` to get `made`, or None for any other strategy."""
+    """If the Hypothesis strategy `made` came from `strategy(make)`, return `make`. Otherwise return None."""
     return _MAKERS.get(made)

@@ -17,7 +17,7 @@ Flavour = Literal["exact", "real", "special", "patterned"]
 
 @dataclass(frozen=True)
 class Use:
-    """Describes how a program uses a tensor: in sums of `terms` products, each of `factors` elements."""
+    """Says that a program sums up to `terms` products of `factors` elements each, which limits the data."""
 
     terms: int = 0
     factors: int = 1
@@ -25,7 +25,7 @@ class Use:
     distinct: bool = False  # as far as the dtype allows, since the gradient of a maximum needs one winner
 
     def largest(self, dtype: str) -> int:
-        """Return the largest whole number that elements may hold if the program's sums are to be exact."""
+        """Return the largest integer that elements may hold if sums of `terms` products are to be exact."""
         room = largest_exact_integer(dtype) // max(self.terms, 1)
         return max(room if self.factors == 1 else int(room ** (1 / self.factors)), 1)
 

@@ -15,7 +15,7 @@ _DRAWS = 8
 
 
 def has_an_answer(case: Case) -> bool:
-    """Tell whether the Case is valid and has one right result."""
+    """Tell whether the Case is valid and the oracle can compute it without meeting undefined behaviour."""
     with suppress(InvalidCase, InvalidArgument, UndefinedBehavior):
         validate(case)
         evaluate(case)

@@ -1,8 +1,8 @@
 """Draws the extents of tensors and the attributes of windows, such as stride and padding.
 
-Bugs hide where several values are special at once, so each Case first draws a style. Its sizes may be
-nearly all 1, equal on every axis, small except for one or two that exceed a tile or a vector, or mostly a
-little longer than a short vector. A slot is the name of one size that the style can make large.
+Bugs hide where several values are special at once, so each Case first chooses how its sizes relate: nearly
+all 1, equal on every axis, small except for one or two that exceed a tile or a SIMD vector, or mostly a
+little longer than such a vector. A slot is the name of a size that may be made large, such as "batch".
 """
 
 import math
@@ -62,7 +62,7 @@ class WindowAxis:
 
     @property
     def full_extent(self) -> int:
-        """The extent of a transposed convolution's output on this axis, before its padding is cut off."""
+        """The extent of a transposed convolution's output on this axis, before `padding` crops its ends."""
         return (self.size - 1) * self.stride + self.span + self.output_padding
 
     @property
@@ -75,9 +75,9 @@ class SizeDraws(Drawing):
     """Draws the sizes of one Case. It first chooses which of the sizes will be large."""
 
     def __init__(self, draw: Drawing, slots: Sequence[str], *, far: bool = False) -> None:
-        """Choose the large sizes among the names in `slots`. A name that is listed twice is more likely.
+        """Choose which of the sizes named in `slots` will be large. A name listed twice is more likely.
 
-        With `far`, a large size may be as much as 1025.
+        With `far`, a large size may be as much as 1025 instead of 257.
         """
         super().__init__(draw, draw.domain)
         self.small = draw.pick(_SMALL)
@@ -98,7 +98,7 @@ class SizeDraws(Drawing):
             self.large = {slot: _near_multiples(draw.pick(draw.domain.tiles)) for slot in tiled}
 
     def between(self, slot: str, low: int, high: int | None, small: Sequence[int] | None = None) -> int:
-        """Draw a size from `low` to `high`. It is small unless the name `slot` was chosen to be large."""
+        """Draw a size from `low` to `high`. Favour small ones, unless the name `slot` is in `self.large`."""
         if low == high:
             return low
         if slot not in self.large:
@@ -114,7 +114,7 @@ class SizeDraws(Drawing):
         return self.integer(low, high)
 
     def of(self, name: str, slot: str | None = None, small: Sequence[int] | None = None) -> int:
-        """Draw a size within the domain's range of this name, such as "stride"."""
+        """Draw a size within the range that the domain's field `name`, such as "stride", allows."""
         return self.between(slot or name, *self.domain.bounds(name), small)
 
     def batch(self) -> tuple[int, ...]:
@@ -178,7 +178,7 @@ class SizeDraws(Drawing):
         return [WindowAxis(size, *attributes) for size, attributes in zip(sizes, windows, strict=True)]
 
     def count_positions(self, axes: Iterable[WindowAxis]) -> None:
-        """Resize each axis so that the number of windows on it equals the size that was drawn for it."""
+        """Take each axis's `size` as the wanted number of windows, and resize the axis to hold that many."""
         for axis in axes:
             covered = (axis.size - 1) * axis.stride + axis.span - sum(axis.padding)
             leftover = self.pick((0, 0, 1, axis.stride - 1)) % axis.stride
@@ -199,7 +199,7 @@ class SizeDraws(Drawing):
             reject()
 
     def halve_largest(self, axes: Sequence[WindowAxis]) -> bool:
-        """Halve one size, kernel size, stride, dilation or padding. Return False if none can be halved."""
+        """Halve one of the largest sizes, kernel sizes, strides, dilations or paddings, or return False."""
         clip = self.domain.clip
         names = ("size", "kernel_size", "stride", "dilation")
         places = [(getattr(axis, name), n, name) for n, axis in enumerate(axes) for name in names]
@@ -210,7 +210,7 @@ class SizeDraws(Drawing):
         if not movable:
             self._halved.clear()
             return False
-        # The very largest was drawn on purpose, so it goes last.
+        # The largest value was made large on purpose, so the second largest is halved first.
         movable.sort(key=lambda place: -place[0])
         value, number, name = movable[min(1, len(movable) - 1)]
         self._halved.add((value, number, name))
@@ -222,7 +222,7 @@ class SizeDraws(Drawing):
         return True
 
     def lower(self, axes: Iterable[WindowAxis]) -> None:
-        """Let Hypothesis shrink each size in `axes`. The windows may then no longer fit."""
+        """Pass each size and window attribute through `lowered`, so that Hypothesis can shrink each alone."""
         for axis in axes:
             for name in ("size", "kernel_size", "stride", "dilation"):
                 setattr(axis, name, self.lowered(getattr(axis, name), self.domain.bounds(name)[0]))
@@ -232,7 +232,7 @@ class SizeDraws(Drawing):
     def limited(self, extents: list[int], most: float, padded_to: Sequence[int] = ()) -> list[int]:
         """Halve extents until their product is at most `most`, or the domain allows no smaller ones.
 
-        An extent counts as at least the entry of `padded_to` for its axis, if that is given.
+        With `padded_to`, the product uses `max(extents[i], padded_to[i])` for each axis i.
         """
         while math.prod(map(max, extents, padded_to or extents)) > most:
             movable = [axis for axis, extent in enumerate(extents) if self.domain.holds("size", extent - 1)]
@@ -245,7 +245,7 @@ class SizeDraws(Drawing):
 
 
 def spatial_slots(rank: int) -> list[str]:
-    """Name the sizes of an image and its window that may be large. "size0" is the innermost extent."""
+    """List the slots, or names of sizes, of an image and its window. "size0" is the image's last axis."""
     return ["size0", *(f"size{axis}" for axis in range(rank))] * 2 + [*_LARGE_ATTRIBUTES, "kernel_size"]
 
 

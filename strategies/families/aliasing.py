@@ -1,8 +1,8 @@
 """Short programs that write through views.
 
-A write goes to an input's storage or to a tensor that is returned, so each one is observed. The
-statements follow what bug reports against compilers needed: writes to graph inputs, reads of the
-written tensor at other places, results kept across a write, and inputs that share storage.
+Each write goes to an input or to a tensor that is returned, so its effect is checked. The programs contain
+what reported compiler bugs needed: writes to inputs, reads of other elements of the written tensor, results
+that are kept across a write, and inputs that share storage.
 """
 
 from dataclasses import replace
@@ -64,7 +64,7 @@ def _twin_cuts(choices: Choices, shape: Sizes) -> list[tuple[slice, ...]]:
 
 
 def add_sharing_inputs(build: ProgramBuilder) -> None:
-    """Add one or two inputs that are views of the first. With two, steps mostly use only those views."""
+    """Add one or two inputs that view the first input. If two, later steps mostly use only the new ones."""
     base = build.inputs[0]
 
     def any_view() -> tuple[str, dict[str, Any]]:
@@ -87,7 +87,7 @@ def add_sharing_inputs(build: ProgramBuilder) -> None:
 
 
 def _with_displaced_call(choices: Choices, case: Case) -> Case:
-    """Add an earlier call of the compiled program, in which one input has another offset in its storage."""
+    """If possible, make the Case call its program once beforehand, with one input at another offset."""
     movable = [view for view in case.inputs if view.buffer == 0 and not view.owns_storage and all(view.shape)]
     if not movable or case.has(Trait.SEES_STORAGE):
         return case
@@ -101,7 +101,7 @@ def _with_displaced_call(choices: Choices, case: Case) -> Case:
 
 
 def with_separate_call(choices: Choices, case: Case) -> Case:
-    """Make the Case call its program twice: with inputs that share storage, and with separate inputs."""
+    """Make the Case call its program twice: with its own inputs, and with copies that share no storage."""
     buffers, separate = list(case.buffers), []
     for view in case.inputs:
         if is_shared(case, view):

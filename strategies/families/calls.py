@@ -22,7 +22,7 @@ from stridewise.strategies.ops.copies import intermediate
 
 
 def any_program(draw: Drawing) -> Case:
-    """Draw a program that writes in place, with one of several generators of the aliasing family."""
+    """Draw a program that writes in place, of a randomly chosen kind: through views, `out=` and so on."""
     makers: dict[Maker, int] = {aliasing.program: 6, flows.written_copies: 2, flows.indexed: 1}
     makers |= {flows.odd_views: 1, flows.destinations: 1}
     return draw.weighted(makers)(draw)
@@ -45,7 +45,10 @@ def _add_reinterpreting_input(build: ProgramBuilder) -> None:
 
 
 def _add_with_certain_bits(build: ProgramBuilder, letter: str) -> None:
-    """Add a write ("w") or a read ("r"). Raise if correct backends could leave different bits in an input."""
+    """Add a write (`letter` is "w") or a read ("r") to a program that views one storage as two dtypes.
+
+    Raise UndefinedBehavior if two correct backends could then leave different bits in that storage.
+    """
     aliasing.STATEMENTS[letter](build)
     if shares_uncertain_bits(build.case()):
         raise UndefinedBehavior("right backends may leave other bits")
@@ -116,7 +119,7 @@ def graph_breaks(draw: Drawing) -> Case | None:
 
 
 def compiled_strides(draw: Drawing) -> Case:
-    """Draw copies, changes of format and convolutions whose results must have eager PyTorch's strides."""
+    """Draw copies or a convolution, in a Case that also compares the results' strides with eager mode's."""
     makers: dict[Maker, int] = {flows.rearrangements: 6, layouts.memory_formats: 2, flows.written_copies: 1}
     make = draw.weighted(makers | {_convolution: 1})
     return make(draw).with_options(compiled_strides=True)

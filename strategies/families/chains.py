@@ -34,7 +34,7 @@ class Chain(ProgramBuilder):
         self.whole_blocks = self.layout == BLOCKED or (self.desired["conv"] == BLOCKED and draw.chance(80))
         side = draw.pick(((3, 4, 5, 6, 7), (1, 1, 2, 3), (2, 5, 9, 17), (4, 5, 7, 8)))
         extents = {"N": draw.pick((1, 2, 2, 3)), "C": self._channels()}
-        if not self.whole_blocks and draw.chance(25):  # a grey image is in every layout at once
+        if not self.whole_blocks and draw.chance(25):  # with one channel, NCHW and NHWC have the same bytes
             extents["C"] = 1
         extents |= {name: draw.pick(side) for name in "HW"}
         self.value = self._input(self.layout, extents)
@@ -135,7 +135,7 @@ class Chain(ProgramBuilder):
 def plain_chain(draw: Drawing, plans: tuple[str, ...], *, differentiable: bool = False) -> Chain:
     """Start a program with a chain of steps in NCHW, and return its builder.
 
-    One of `plans` is drawn. Its letters are the steps: c is a convolution, p a pool, b a bias and s a slice.
+    One string is drawn from `plans`. Each letter adds a step: c convolves, p pools, b adds a bias, s slices.
     """
     links = Chain(draw, "NCHW", differentiable=differentiable)
     kinds = {"c": links.convolve, "p": links.any_pool, "b": links.add_bias, "s": links.cut}
@@ -147,7 +147,7 @@ def plain_chain(draw: Drawing, plans: tuple[str, ...], *, differentiable: bool =
 def chain(draw: Drawing) -> Case:
     links = Chain(draw, draw.weighted({"NCHW": 5, "NHWC": 3, BLOCKED: 1}))
     glue = (links.pool, links.pool, links.add_bias, links.add_bias, links.cut, links.permute)
-    # In a plan, c stands for a convolution and g for glue, which is any other link.
+    # In a plan, c stands for a convolution and g for any other step.
     for kind in draw.pick(("c", "cg", "cg", "gc", "gcg", "cgg", "cgc", "ccg", "g")):
         draw.pick([links.convolve] if kind == "c" else glue)()
     used = {step.op for step in links.steps}

@@ -29,7 +29,7 @@ def _control(op: str, rank: int, dtype: str) -> Case:
 
 
 def control_for(case: Case, dtype: str) -> Case:
-    """Return a small valid Case of `case`'s last op if it is unfold, fold or conv_transpose, or of copy_."""
+    """Return a small valid Case of the unfold, fold or conv_transpose that ends `case`, else of a copy_."""
     for step in case.steps[-1:]:
         if step.op in ("unfold", "fold", "conv_transpose"):
             return _control(step.op, step.rank, dtype)

@@ -23,7 +23,7 @@ _RESIZINGS = 4
 
 
 def _resized(case: Case, view: Input, shape: Sizes) -> Case | None:
-    """Give one input another shape. Return None if it would have to grow but is not dense."""
+    """Resize an input, or return None if it must grow but has gaps, an offset or a shared buffer."""
     if shape == view.shape:
         return case
     if is_dense(*view.geometry) and not view.offset and not is_shared(case, view):
@@ -40,7 +40,7 @@ def _other_extent(choices: Choices, extent: int) -> int:
 
 
 def _with_other_extents(choices: Choices, case: Case) -> Case | None:
-    """Change one or two extents wherever they occur, so that the operands may go on fitting each other."""
+    """Pick one or two axis lengths of the first input, and change them in every input that has them."""
     extents = sorted({extent for extent in case.inputs[0].shape if extent > 1})
     if not extents:
         return None
@@ -73,7 +73,7 @@ def _program_twice(draw: Drawing, makers: Mapping[Maker, int]) -> Case | None:
 
 @retried
 def _step_twice(draw: Drawing, makers: Sequence[Callable[..., Case]]) -> Case | None:
-    """Draw a convolution or an unfold with two batch and image sizes, or a fold with two batch sizes."""
+    """Draw a convolution, unfold or fold that is called twice, with different batch or image sizes."""
     small = draw.within(contiguous=True, size=(2, 9), batch=(2, 3), channels=(1, 8))
     case = draw.pick(makers)(small, gradients=draw.chance(30))
     step, image = case.steps[0], case.inputs[0]

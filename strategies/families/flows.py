@@ -66,7 +66,7 @@ destinations = partial(_program, weights={motifs.write_out: 1, motifs.write_list
 
 
 def sequences(draw: Drawing) -> Case:
-    """Write one tensor repeatedly, or run several statements. The inputs sometimes share storage."""
+    """Draw a program with repeated writes to one tensor, or a mix of reads and writes. Inputs may alias."""
     build = _with_first_input(draw)
     if draw.chance(20):
         aliasing.add_sharing_inputs(build)
@@ -91,7 +91,7 @@ def _rearrange(build: ProgramBuilder, source: Ref) -> None:
 
 
 def rearrangements(draw: Drawing) -> Case:
-    """Draw a program that copies an oddly strided tensor in several ways, and often views the copies."""
+    """Draw a program that makes copies of a tensor, mostly a non-contiguous one, and often views them."""
     build = ProgramBuilder(draw, ANY_DATA, varied_dtypes=True)
     shape = _shape(draw, {2: 4, 1: 1, 3: 4, 4: 9, 5: 2})
     if draw.chance(5):

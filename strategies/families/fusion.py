@@ -41,7 +41,7 @@ def _from_rearranged(build: ProgramBuilder, source: Ref) -> Ref:
 
 
 def _equal_to_another(build: ProgramBuilder, source: Ref) -> Ref:
-    """Copy or view the source or an earlier output. A compiler must not let the copies share storage."""
+    """Copy or view `source` or an earlier output, to test that copies with equal values stay separate."""
     source = build.pick([source, *build.kept, *build.kept])
     for _ in range(build.pick((1, 1, 2))):
         source = any_view(build, source, (1,)) if build.chance(35) else copy_of(build, source)

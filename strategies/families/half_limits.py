@@ -17,12 +17,15 @@ from stridewise.oracle.interpreter import evaluate
 from stridewise.strategies.draw.choices import Drawing, Maker
 
 _LARGEST_DIGIT = 7
-_HIGHEST, _LOWEST = 13, -24  # the powers of two by which float16 holds every digit
+_HIGHEST, _LOWEST = 13, -24  # float16 is exact for small integers times 2 ** n in this range
 _OVERFLOW = 16  # 2 ** 16 is beyond float16
 
 
 def _scaled(case: Case, digits: Mapping[str, Array], scale: int) -> Case:
-    """Fill a one-step Case's inputs with `digits` times powers of two that scale the result by 2 ** scale."""
+    """Fill the inputs of a one-step Case with `digits`, which maps their names to arrays of small integers.
+
+    Each array is multiplied by a power of two, chosen so that the result is multiplied by 2 ** scale.
+    """
     step = case.steps[0]
     exponents = {step["input"].name: scale}
     if weight := step.arguments.get("weight"):
@@ -37,14 +40,17 @@ def _scaled(case: Case, digits: Mapping[str, Array], scale: int) -> Case:
 
 
 def _scale_at_overflow(case: Case, digits: Mapping[str, Array]) -> int:
-    """Return the n for which scaling by 2 ** n makes about half of the nonzero results overflow float16."""
+    """Return the `scale` to pass to `_scaled` so that about half of the nonzero results overflow float16."""
     results = np.abs(evaluate(_scaled(case, digits, 0)).outputs[0].array.astype(np.float64))
     usual = results[(results > 0) & np.isfinite(results)]
     return _OVERFLOW - round(math.log2(np.median(usual))) if usual.size else 0
 
 
 def near_limits(draw: Drawing, make: Maker, *, cancelling: bool = False) -> Case:
-    """Draw a Case with `make`. If the domain has float16, use data whose sums lie near float16's limits."""
+    """Draw a Case with `make`. If the domain has float16, use data whose sums lie near float16's limits.
+
+    With `cancelling`, the terms of each sum have mixed signs.
+    """
     if "float16" not in draw.domain.dtypes:
         return make(draw)
     # What counts here is the values, and other properties have the large shapes.

@@ -19,7 +19,7 @@ _PIXEL_SHUFFLES = ("pixel_shuffle", "pixel_unshuffle")
 
 
 def memory_formats(draw: Drawing) -> Case:
-    """Permute a tensor or change its format, and often end in a step whose result depends on the strides."""
+    """Draw a program that permutes a tensor or changes its memory format, and may then write or reshape."""
     ending = draw.weighted({"nothing": 4, "write": 3, "as_strided": 1, "reshape": 2})
     writes = ending == "write"
     rank = draw.pick((2, 3, 3, 4, 4, 4, 4, 5))

@@ -76,7 +76,10 @@ def _write_opaquely(build: ProgramBuilder) -> None:
 
 
 def _finished(build: ProgramBuilder) -> Case:
-    """Return the Case. Reject it if it has no neighbour, or if rounding could flip a comparison or argmax."""
+    """Return the finished Case, or reject it if it has no reduction, matrix product or custom operator.
+
+    It is also rejected if rounding could change the result of a comparison or an argmax.
+    """
     case = build.finished()
     is_certain = not rounds_before(case, Trait.COMPARISON, Trait.LOCATES)
     return case if case.has(Trait.NEIGHBOUR) and is_certain else reject()
@@ -106,9 +109,9 @@ custom_operators = partial(_program, weights={_write_opaquely: 2, _copy_opaquely
 
 
 def heads(draw: Drawing) -> Case:
-    """Draw a chain of convolutions that ends as a classifier does: mostly flatten, crop or pad, and matmul.
+    """Draw the end of an image classifier: convolutions, then usually a flatten, a crop or pad, a matmul.
 
-    A compiler picks its own memory layout for the convolutions, and must restore PyTorch's for these steps.
+    A compiler picks its own memory layout for convolutions, and must convert back for the later steps.
     """
     if draw.chance(65):  # as most models' images and weights are
         draw = draw.within(contiguous=True)

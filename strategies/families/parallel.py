@@ -83,7 +83,7 @@ def _reorder_in_place(build: ProgramBuilder) -> None:
 
 
 def grid_writes(draw: Drawing) -> Case:
-    """Draw a few writes to one tensor that takes several of a GPU's blocks."""
+    """Draw a program that writes to a tensor so large that a GPU splits it among several thread blocks."""
     build = ProgramBuilder(draw)
     build.start(_grid_shape(draw))
     weights: dict[Statement, int] = {_reorder_in_place: 4, motifs.write_repeatedly: 3, statements.write: 2}
@@ -97,7 +97,7 @@ def atomics(draw: Drawing) -> Case:
     build, shape = ProgramBuilder(draw), _grid_shape(draw)
     dtype = draw.pick(draw.domain.dtypes)
     target, source = build.new_input(shape, dtype, writable=True), build.new_input(shape, dtype)
-    # Up to four rows meet in one, which is too few for the narrowest integers to overflow.
+    # At most four rows are added to the same row, so even the narrowest integers do not overflow.
     rows = build.data.random.permutation(shape[0]) // draw.pick((2, 4, 1))
     op = draw.pick(("index_add", "index_add_", "scatter_add", "scatter_add_", "index_put_"))
     if op == "index_put_":

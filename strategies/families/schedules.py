@@ -12,7 +12,7 @@ Primitive = tuple[str | int, ...]
 
 # The factors by which loops are split; most leave a remainder. A negative one gives the outer loop's extent.
 _FACTORS = (2, 3, 4, 8, 5, 32, 1, -2, -3, -4)
-_LANES = (2, 4, 4, 3)  # CUDA has no longer vectors
+_LANES = (2, 4, 4, 3)  # CUDA's vectors have at most 4 lanes
 _LOOPS = (0, 0, 0, 0, 1, 1, 2, 2, 3, 4, 5, 7)
 _DECISIONS = 16  # enough for the tiles of a 3-D convolution
 # The phases of a schedule: how many primitives each has, and which.
@@ -37,7 +37,7 @@ def _primitive(choices: Choices, name: str, block: int) -> Primitive:
 
 
 def _primitives(choices: Choices) -> tuple[Primitive, ...]:
-    """Draw a schedule: a list of loop transformations, most of which apply to one block of the program."""
+    """Draw a schedule: a list of loop transformations, most of which apply to the same loop nest."""
     names = [choices.weighted(kinds) for counts, kinds in _PHASES for _ in range(choices.pick(counts))]
     if choices.chance(25):
         names = [names[position] for position in choices.permutation(len(names))]
@@ -55,7 +55,10 @@ def _primitives(choices: Choices) -> tuple[Primitive, ...]:
 
 
 def scheduled(draw: Drawing, makers: Sequence[Maker]) -> Case:
-    """Draw a small Case with one of `makers`. Add a loop schedule, or a tuner's candidate for one."""
+    """Draw a small Case with one of `makers`, and add options that say how to transform its loops.
+
+    They hold either a list of transformations, or numbers from which the compiler's auto-tuner derives one.
+    """
     # Splits leave remainders in small loops too, and a large tensor would only slow the run down.
     small = draw.within(batch=(1, 3), channels=(1, 12), size=(1, 9))
     small = small.within(kernel_size=(1, 3), stride=(1, 3), dilation=(1, 2), padding=(0, 2))

@@ -27,7 +27,8 @@ _MARGIN = 2  # even with dynamic shapes, an offset of 0 or 1 is a constant and h
 def _placed(choices: Choices, view: Input, earlier: list[Input], common: int) -> Input:
     """Draw the buffer, offset and strides of the input `view`, which may alias one of the `earlier` inputs.
 
-    The buffers from number `common` on are spare ones, one for each input, with room for several offsets.
+    Inputs that alias lie in buffer number `common`. Buffer `common + view.buffer` is a larger spare for this
+    input, in which it can have another offset.
     """
     place, size = choices.weighted(_PLACES if earlier else _FIRST_PLACES), math.prod(view.shape)
     if place == "same object":

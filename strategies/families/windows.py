@@ -145,7 +145,7 @@ def image_as_kernel(draw: Drawing) -> Case:
 
 
 def views_as_unfold(draw: Drawing) -> Case:
-    """Compute an unfold directly and by Tensor.unfold views, then write the input. Only views may change."""
+    """Draw a program that unfolds an image both as a copy and as a view, and then writes to the image."""
     windows = draw_windows(draw.within(padding=0), draw.pick(RANKS), small=True)
     build = CaseBuilder(draw, EXACT_DATA)
     image = build.input("x", windows.image_shape, draw.pick_dtype(FLOATS), Use(2), writable=True)

@@ -58,7 +58,7 @@ def fitted(case: Case, domain: Domain) -> Case:
 
 
 def further_changes(case: Case, domain: Domain) -> Iterator[Case]:
-    """Yield simpler Cases, which are made in PyTorch's order of axes and then converted to the domain's."""
+    """Yield simpler Cases for a domain with SAME padding or its own layouts, converting each to fit it."""
     if domain.padding == "same" or domain.fixes_order:
         if domain.memory_format:
             values = {view.name: storage.values_of(case, view) for view in case.inputs}
@@ -68,7 +68,7 @@ def further_changes(case: Case, domain: Domain) -> Iterator[Case]:
 
 
 def ready_for_same_padding(case: Case) -> Case:
-    """Reject a Case to which SAME padding would give too many windows, and remove a max pool's dilation."""
+    """Prepare a Case for SAME padding: reject it if it would get too big, and undo a max pool's dilation."""
     step, found = case.steps[0], window_quantities(case)
     windows = (-(-size // stride) for size, stride in zip(found["size"], found["stride"], strict=True))
     factors = (*windows, found["channels"][0], *found["batch"], *found["kernel_size"])
@@ -79,7 +79,10 @@ def ready_for_same_padding(case: Case) -> Case:
 
 
 def with_tiled_output(draw: Drawing, case: Case) -> Case:
-    """Cut a transposed convolution's input so that, on most axes, the output has the input's former size."""
+    """Shorten a transposed convolution's input so that its output has the size first drawn for the input.
+
+    That size is often near a multiple of a tile size, which tests how a kernel tiles its output.
+    """
     step, found, domain = case.steps[0], window_quantities(case), draw.domain
     sizes, extras = list(found["size"]), list(found["output_padding"])
     pads = step.padding_pairs()

@@ -106,7 +106,7 @@ def _check_arguments(name: str, operation: Operation, domain: Domain) -> None:
 
 
 def _check_domain(name: str, op: Op, domain: Domain, gradients: bool) -> None:
-    """Raise ValueError if the op's Cases cannot be drawn within the domain."""
+    """Raise ValueError if the domain's settings do not suit `op`, such as `padding="same"` for a flip."""
     operation = op.operation
     if gradients:
         if not (operation.has(Trait.DIFFERENTIABLE) and op.rank):

@@ -40,7 +40,7 @@ class Transposed(WindowedImage):
 
     @property
     def cost(self) -> float:
-        """The size or arithmetic work of this convolution, as a fraction of the most that a Case may have."""
+        """The larger of the biggest tensor's size and the multiplication count, each divided by its limit."""
         shapes = (self.image_shape, self.weight_shape, self.output_shape)
         inputs, weights, outputs = (math.prod(max(n, 1) for n in shape) for shape in shapes)
         # Padding can crop the output to far less than what a scattering kernel computes.
@@ -73,7 +73,7 @@ class Transposed(WindowedImage):
 
 
 def _per_group(sizes: SizeDraws, slot: str, groups: int, single: bool) -> int:
-    """Draw a group's number of channels. With `single`, take the fewest unless `slot` is to be large."""
+    """Draw the channel count of one group. `single` picks the lowest, unless `slot` is in `sizes.large`."""
     low, high = sizes.domain.bounds("channels")
     low, high = -(-low // groups), high and high // groups
     if high is not None and low > high:
@@ -144,7 +144,7 @@ def conv_transpose(draw: Drawing, rank: int | None = None, *, gradients: bool = 
 
 
 def conv(draw: Drawing, rank: int, *, gradients: bool = False) -> Case:
-    """Draw a Case of one convolution, starting from the sizes that are drawn for a transposed one."""
+    """Draw a Case of one ordinary convolution with `rank` spatial axes."""
     call = draw_transposed(draw.within(output_padding=None), rank)
     sizes = SizeDraws(draw, [])
     if draw.chance(50):

@@ -102,6 +102,6 @@ def reordered(build: ProgramBuilder, source: Ref) -> Ref:
     return build.step("flip", source, dims=(build.dim(len(shape)),))
 
 
-# How often a program takes each of these when it needs any copy.
+# The relative odds of these functions when a program draws a copying operation.
 WEIGHTS: dict[Drawer, int] = {roll: 2, repeat: 2, repeat_interleave: 2}
 AMOUNTS |= {"shifts": 0, "repeats": 1}

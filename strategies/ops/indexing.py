@@ -92,7 +92,7 @@ def positions(build: ProgramBuilder, extent: int, *, distinct: bool) -> Ref:
 
 
 def spread_along(build: ProgramBuilder, vector: Ref, dim: int, shape: Sizes) -> Ref:
-    """Lay the vector along the axis `dim`, and expand it to the extents that `shape` has on the others."""
+    """Broadcast `vector` to `shape`, running along the axis `dim`. That axis takes the vector's length."""
     index = tuple(slice(None) if axis == dim % len(shape) else None for axis in range(len(shape)))
     upright = build.step("getitem", vector, index=index)
     return build.step("expand", upright, shape=replace_axis(shape, dim, *build.shape(vector)))
@@ -159,7 +159,7 @@ def _scatter_call(build: ProgramBuilder, target: Ref, apart_from: Ref | None) ->
 
 @draws("scatter", "scatter_add", "index_copy", "index_add", "index_fill", "masked_scatter")
 def scattered(build: ProgramBuilder, source: Ref) -> Ref:
-    """Add an out-of-place scatter, such as index_add, into `source`. A compiler may try to do it in place."""
+    """Add a scatter that returns a changed copy of `source`, such as index_add, and return that copy."""
     op, arguments = _scatter_call(build, source, None)
     return build.step(op, source, **arguments)
 
@@ -176,7 +176,7 @@ def _scale_along_axis(step: Step, resizing: Resizing) -> dict[str, Any]:
 
 
 def _points(build: ProgramBuilder, shape: Sizes, *, distinct: bool) -> tuple[Ref, ...]:
-    """Draw a subscript such as `[rows, columns]`, with one vector of positions for each of the first axes."""
+    """Draw an index such as `[rows, columns]`: equally long index vectors for the first one to three axes."""
     indexed = shape[: build.pick((1, 1, 2, 3))]
     count = draw_count(build, math.prod(indexed), distinct=distinct)
     flat = random_positions(build, (count,), 0, math.prod(indexed), distinct=distinct)
@@ -317,10 +317,10 @@ def _scale_index(step: Step, resizing: Resizing) -> dict[str, Any]:
 
 
 def has_data_dependent_shape(step: Step, resizing: Resizing) -> bool:
-    """Tell whether the step reads through a mask, so that only the data know the shape of its result."""
+    """Tell whether the step is a read like `x[mask]`, whose result has a shape that depends on the data."""
     return step.op == "index" and any(resizing.mask_rank(item) is not None for item in step["index"])
 
 
-# How often a program takes each of these: as any copy, and with `out=`.
+# The relative odds of these functions when a program draws a copying operation, and a step with `out=`.
 WEIGHTS: dict[Drawer, int] = {index_select: 4, gather: 2, subscripted: 2, scattered: 4}
 WEIGHTS_WITH_OUT: dict[Drawer, int] = {gather: 1, index_select: 2}

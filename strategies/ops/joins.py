@@ -48,7 +48,7 @@ def stack(build: ProgramBuilder, source: Ref) -> Ref:
     return _joined(build, "stack", source, others, build.dim(len(shape) + 1))
 
 
-# How often a program takes each of these: as any copy, as a copy that it then writes to, and with `out=`.
+# The relative odds of these functions when a program draws a copy, a copy to write to, and an `out=` step.
 WEIGHTS: dict[Drawer, int] = {cat: 6, stack: 2}
 WEIGHTS_BEFORE_WRITE: dict[Drawer, int] = {cat: 16, stack: 4}
 WEIGHTS_WITH_OUT: dict[Drawer, int] = {cat: 3, stack: 1}

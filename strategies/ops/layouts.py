@@ -25,7 +25,10 @@ _SHUFFLE_FACTORS = (2, 2, 2, 1, 3, 3, 4, 5, 8)
 
 
 def _draw_layout(choices: Choices, letters: str, blocked: bool, room: int) -> list[str]:
-    """Draw an order of the axes `letters`. If `blocked`, add blocks such as 4c, of up to `room` elements."""
+    """Draw a layout of the axes `letters`, such as NHWC. If `blocked`, also split some axes, as in NCHW4c.
+
+    The sizes of the split-off axes, such as the 4 of 4c, multiply to at most `room`.
+    """
     order = choices.weighted({"plain": 4, "channels last": 2, "any": 3})
     axes = list(letters)
     if order == "channels last":
@@ -48,21 +51,21 @@ def _draw_layout(choices: Choices, letters: str, blocked: bool, room: int) -> li
 
 
 def _factors(axes: list[str]) -> dict[str, int]:
-    """Map each blocked letter to the size of its block: {"C": 4} for NCHW4c."""
+    """Map each axis that a layout splits in two to the size of the inner part: {"C": 4} for NCHW4c."""
     return {axis[-1].upper(): int(axis[:-1]) for axis in axes if len(axis) > 1}
 
 
 def _pad_value(draw: Drawing, dtype: str) -> float:
     if dtype not in FLOATS:
         return draw.pick((0, 1 if dtype == "bool" else 7))
-    # -inf is what a max pool wants there. 0.1 shows a detour through a narrower type.
+    # A max pool needs -inf as padding. 0.1 reveals a conversion to a narrower dtype.
     rare = [-math.inf] if draw.domain.special_values else []
     rare += [0.1] if dtype in ("float32", "float64") else []
     return draw.pick([*(0, 7, -1.5) * 2, *rare])
 
 
 def _any_two_layouts(choices: Choices) -> tuple[str, list[str], list[str]]:
-    """Draw axis letters such as "NCHW", and a source and a destination layout that have those axes."""
+    """Draw axis names and two layouts of them to convert between, such as NCHW, NHWC and NCHW4c."""
     letters = choices.pick(_FAMILIES)
     src = _draw_layout(choices, letters, choices.chance(40), _MAX_BLOCK)
     blocks = math.prod(_factors(src).values())
@@ -146,7 +149,7 @@ def channel_shuffle(build: ProgramBuilder, source: Ref) -> Ref:
 
 
 def _multiple(domain: Domain, name: str, count: int, factor: int) -> int:
-    """Return the multiple of `factor` in the domain's range `name` that is closest to `count * factor`."""
+    """Return the multiple of `factor` nearest to `count * factor` that the domain's field `name` allows."""
     low, high = domain.bounds(name)
     count = max(count if high is None else min(count, high // factor), -(-low // factor))
     return count * factor if domain.holds(name, count * factor) else reject()

@@ -62,7 +62,7 @@ def custom_copy(build: ProgramBuilder, source: Ref) -> Ref:
 
 
 def custom_write(build: ProgramBuilder, target: Ref) -> None:
-    """Write `target` with a custom operator that reads a copy of it, another tensor, or its other half."""
+    """Write `target` by a custom operator, from a copy or another tensor, or one half from the other half."""
     if not build.rank(target):
         target = build.step("unsqueeze", target, dim=0)
     tensor = build.tensor(target)

@@ -15,7 +15,7 @@ _CONVERTIBLE = ("float32", "float64", "int32", "int64")
 
 
 def operand_dtype(build: ProgramBuilder, source: Ref, percent: int = 10) -> str:
-    """Return `source`'s dtype, or in `percent` of draws any dtype that holds the same data exactly."""
+    """Return `source`'s dtype, or in `percent` of draws a dtype to which its values convert without loss."""
     dtype = build.dtype_of(source)
     convertible = [name for name in _CONVERTIBLE if name in build.domain.dtypes]
     if build.computes and dtype in convertible and build.extras.chance(percent):
@@ -24,7 +24,7 @@ def operand_dtype(build: ProgramBuilder, source: Ref, percent: int = 10) -> str:
 
 
 def created(build: ProgramBuilder, shape: Sizes, dtype: str) -> Ref:
-    """Add steps that create a tensor of this shape and dtype, such as new_full, which a compiler may fold."""
+    """Add steps that create a constant tensor of this shape and dtype, such as new_full, eye or arange."""
     like = build.first_input
     alike = [ref for ref in build.live if (build.shape(ref), build.dtype_of(ref)) == (shape, dtype)]
     kinds = {"new_full": 4, "like": 4 if alike else 0, "eye": 2 if len(shape) == 2 else 0}

@@ -45,7 +45,7 @@ def cropped(build: ProgramBuilder, source: Ref) -> Ref:
     return build.step("pad", source, pad=tuple(amounts))
 
 
-# How often a program takes it when it needs any copy.
+# The relative odds of a pad when a program draws a copying operation.
 WEIGHTS: dict[Drawer, int] = {pad: 5, cropped: 1}
 WEIGHTS_BEFORE_ARITHMETIC: dict[Drawer, int] = {pad: 25}
 WEIGHTS_AFTER_FLATTENING: dict[Drawer, int] = {cropped: 60, pad: 15}

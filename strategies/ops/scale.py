@@ -12,7 +12,7 @@ class DoesNotFit(Exception):
 
 @dataclass
 class Scale:
-    """A function on sizes that replaces `extent` by `smaller`, also where `extent` is a factor of a size."""
+    """Maps old sizes to new ones. With `extent` 64 and `smaller` 4, 64 becomes 4, 128 becomes 8, 7 stays."""
 
     extent: int
     smaller: int
@@ -25,7 +25,7 @@ class Scale:
         return number // self.extent * self.smaller if number % self.extent == 0 else number
 
     def position(self, position: int, old: int, new: int) -> int:
-        """Map an index on an axis that shrinks from `old` to `new`. Near an end it keeps its distance."""
+        """Map an index on an axis that shrinks from length `old` to `new`. The last index stays the last."""
         if position < 0:
             return -self.position(-position, old, new)
         if position >= old:
@@ -55,6 +55,6 @@ class Resizing:
         return self.scale.position(position, self.old[dim], self.new[dim])
 
     def require_indexable(self, dim: int) -> None:
-        """Raise DoesNotFit if the axis `dim`, which a tensor indexes, shrinks and that is not allowed."""
+        """Raise DoesNotFit if the input's axis `dim` shrinks although `may_shorten_indexed_axes` is False."""
         if self.old and self.old[dim] != self.new[dim] and not self.may_shorten_indexed_axes:
             raise DoesNotFit

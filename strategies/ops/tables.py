@@ -43,7 +43,7 @@ scales = Table[Callable[[Step, Resizing], dict[str, Any]]]()
 
 @scales("new_full", "arange", "eye", "fold", "repeat_interleave", *CONVOLUTIONS)
 def _scale_stated_extents(step: Step, resizing: Resizing) -> dict[str, Any]:
-    """Scale the arguments that state extents of the result, or a number of groups, as the tensors are."""
+    """Shrink the step's size arguments, such as `shape`, `output_size` and `groups`, to match its tensors."""
     names = step.arguments.keys() & {"shape", "end", "n", "m", "output_size", "groups"}
     return {name: replaced(step[name], int, resizing.scale) for name in names}
 
@@ -60,7 +60,10 @@ def _one_call(draw: Drawing, operation: Operation, drawer: CallDrawer) -> Case:
 
 
 def draws_call(*names: str) -> Callable[[CallDrawer], CallDrawer]:
-    """Register a function with which `check` draws inputs and a step of these ops, in place or not."""
+    """Register a function that draws the inputs and the step of a `check` Case for these operations.
+
+    It also serves their in-place forms, such as `add_` for "add".
+    """
 
     def enter(drawer: CallDrawer) -> CallDrawer:
         for operation in OPERATIONS.values():

@@ -1,4 +1,4 @@
-"""Draws views. Each function takes a tensor of any shape, and draws another view if its own does not fit.
+"""Draws views. Each function takes a tensor of any shape, and draws another kind of view if it must.
 
 Different elements of a result have different addresses, unless the function says otherwise.
 """
@@ -77,7 +77,7 @@ def halves(extent: int) -> tuple[slice, slice]:
 
 
 def evens_and_odds(extent: int) -> tuple[slice, slice]:
-    """Return the even and the odd positions of an axis, equally many of each."""
+    """Return slices for the even and the odd indices of an axis, cut to the same length."""
     return slice(0, extent // 2 * 2, 2), slice(1, None, 2)
 
 
@@ -212,7 +212,7 @@ def merged_axes(build: CaseBuilder, source: Ref) -> Ref:
 
 
 def _with_product(entries: Sizes, product: int, scale: Scale) -> list[int]:
-    """Scale `entries`, and adjust one if needed so that their product is `product`, or raise DoesNotFit."""
+    """Shrink the sizes `entries` with `scale`, adjusting one so that they multiply to `product`, or raise."""
     for base in (list(map(scale, entries)), list(entries)):
         if math.prod(base) == product:
             return base
@@ -417,7 +417,10 @@ def _refuse_scaling(step: Step, resizing: Resizing) -> dict[str, Any]:
 
 
 def reinterpret(build: CaseBuilder, source: Ref) -> Ref:
-    """View the source's bytes as integers. Viewed as floats they could be NaNs, whose bits are not kept."""
+    """View `source`'s bytes as an integer dtype. If that is impossible, index `source` instead.
+
+    Floats are avoided because the bytes could be NaNs, whose exact bits a backend need not keep.
+    """
     tensor = build.tensor(source)
     packed = tensor.rank and tensor.count and tensor.strides == format_strides(tensor.shape)
 

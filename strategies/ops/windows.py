@@ -49,12 +49,12 @@ class WindowedImage:
 
     @property
     def cost(self) -> float:
-        """The size of the image or of its unfold, as a fraction of the most that a Case may have."""
+        """The element count of the image or of its unfold, whichever is larger, divided by its limit."""
         shapes = (self.columns_shape, self.image_shape)
         return max(math.prod(max(n, 1) for n in shape) for shape in shapes) / _MAX_COLUMNS
 
     def arguments(self, op: str) -> dict[str, Any]:
-        """Return those of the window's attributes and the image's size that the operation `op` takes."""
+        """Return the keyword arguments for the operation `op`, such as `kernel_size` and `stride`."""
         known = window_arguments(self.axes, "kernel_size", "stride", "dilation", "padding", "output_padding")
         known["output_size"] = tuple(axis.size for axis in self.axes)
         return {name: value for name, value in known.items() if name in OPERATIONS[op].signature}
@@ -63,7 +63,7 @@ class WindowedImage:
         return self.columns_shape if op == "fold" else self.image_shape
 
     def fit(self, sizes: SizeDraws) -> None:
-        """Change the axes as far as a valid call needs."""
+        """Adjust the image size, window or padding so that at least one window fits on each axis."""
         for axis in self.axes:
             sizes.fit_window(axis)
 
@@ -71,7 +71,7 @@ class WindowedImage:
         self.channels = domain.clip("channels", self.channels // 2)
 
     def make_valid_and_cheap(self, sizes: SizeDraws) -> None:
-        """Halve sizes until the call is cheap, and then let Hypothesis shrink them. The call stays valid."""
+        """Make the window fit, halve sizes until `cost` is at most 1, and let Hypothesis shrink them."""
         self.fit(sizes)
         for _ in range(_MAX_HALVINGS):
             if self.cost <= 1:
@@ -177,7 +177,7 @@ MAKERS |= {"unfold": unfold, "fold": fold} | {name: partial(pool, op=name) for n
 
 
 def column_count(fold: Step, image: Sizes) -> int:
-    """Count the columns that this fold would need for an image of these spatial extents."""
+    """Count the window positions of this fold on an image of these sizes. Its input has a column for each."""
     kernel, stride, dilation = map(fold.per_axis, ("kernel_size", "stride", "dilation"))
     positions = Window(kernel, stride, dilation, fold.padding_pairs()).positions(image)
     return math.prod(max(count, 1) for count in positions)
@@ -189,6 +189,6 @@ def stated_image(step: Step) -> tuple[int, ...]:
 
 
 def learn_column_count(step: Step, scale: Scale) -> None:
-    """For a fold whose image is made smaller, note the new number of windows, which its input must match."""
+    """If the step is a fold, record in `scale` how its number of windows changes when its image shrinks."""
     if old := stated_image(step):
         scale.learned[column_count(step, old)] = column_count(step, tuple(map(scale, old)))

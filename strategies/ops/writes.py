@@ -100,7 +100,7 @@ def scatter_view(build: ProgramBuilder, base: Ref) -> Ref:
 
 
 def arithmetic(build: ProgramBuilder, source: Ref) -> Ref:
-    """Draw one of the arithmetic operations that take `out=`."""
+    """Add an add, sub, mul or clamp of `source`, and return its result. Each of them also accepts `out=`."""
     tensor = build.tensor(source)
     op = build.pick(("add", "sub", "mul", "clamp"))
     if op == "clamp":

@@ -1,4 +1,4 @@
-"""Draws any view or any copy of a tensor. The tables say how often each operation is taken."""
+"""Draws a view or a copy of a tensor by a randomly chosen operation, with the odds listed here."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -45,7 +45,7 @@ def any_view(build: ProgramBuilder, source: Ref, counts: Sizes = (0, 0, 0, 1, 1,
 
 
 def any_copy(build: ProgramBuilder, source: Ref, favoured: dict[Drawer, int] | None = None) -> Ref:
-    """Apply a drawn copying operation to `source`. `favoured` overrides how often some are drawn."""
+    """Add a random step that copies `source`. `favoured` maps drawing functions to new relative odds."""
     tensor = build.tensor(source)
     if not tensor.rank:
         source = build.step("unsqueeze", source, dim=0)

@@ -1,8 +1,8 @@
-"""Motifs: a few steps that make an intermediate result, write to something, and then read both.
+"""Motifs: short patterns of steps that make an intermediate result, write somewhere, and then read both.
 
-A compiler owns the storage of an intermediate result. It may compute one directly inside the result of a
-join, write into one instead of copying it, or give it other strides. Each motif is a program that notices
-if the compiler does one of these things where it must not.
+A compiler decides where an intermediate result is stored. It may compute one directly inside the result of a
+cat, write into one instead of copying it, or give it other strides. Each motif gives a wrong result if the
+compiler does one of these things where it must not.
 """
 
 from stridewise.case import Ref, Step
@@ -19,7 +19,7 @@ _OFTEN_AVOIDED: dict[Drawer, int] = {**joins.WEIGHTS_BEFORE_WRITE, writes.scatte
 
 
 def origin(build: ProgramBuilder, fresh_percent: int) -> Ref:
-    """Return a tensor to work on: an existing one, or in `fresh_percent` of draws a newly computed one."""
+    """Pick a tensor of the program. In `fresh_percent` of draws, compute a new one and return that."""
     earlier = build.pick([ref for ref in build.live if build.has_elements(ref)] or build.live)
     if not build.chance(fresh_percent):
         return earlier
@@ -30,7 +30,7 @@ def origin(build: ProgramBuilder, fresh_percent: int) -> Ref:
 
 
 def observe(build: ProgramBuilder, ref: Ref) -> None:
-    """Make the program return the tensor, or one computed from it, which lets a compiler optimize more."""
+    """Output the tensor, or only a value computed from it, which frees a compiler not to store the tensor."""
     seen = intermediate(build, ref) if build.chance(40) else ref
     if build.changes_width and build.chance(60):
         build.kept.append(views.reinterpret_if_possible(build, seen, "int32", "int64"))
@@ -39,7 +39,7 @@ def observe(build: ProgramBuilder, ref: Ref) -> None:
 
 
 def _observe_both(build: ProgramBuilder, first: Ref, second: Ref) -> None:
-    """Make the program's outputs depend on both tensors, mostly through one step that reads both."""
+    """Add outputs that reveal the values of both tensors, usually by adding or comparing the two."""
     if not (build.chance(75) and build.has_elements(first) and build.has_elements(second)):
         observe(build, first)
         observe(build, second)
@@ -119,7 +119,7 @@ def scatter_into_view(build: ProgramBuilder) -> None:
 
 
 def write_back_scatter(build: ProgramBuilder) -> None:
-    """Compute a tensor from a view, copy it back into the view, and return it. The two must not alias."""
+    """Add `y = f(view); view.copy_(y)`, where f is often a scatter. Output `y` and the view's base."""
     root = origin(build, 60)
     view = any_view(build, root, (1, 1, 0))
     makers = {writes.scatter_view: 2, indexing.scattered: 1} if build.has_elements(view) else {}

@@ -59,7 +59,7 @@ def _windowed(build: ProgramBuilder, source: Ref) -> Ref:
 
 
 def read(build: ProgramBuilder) -> None:
-    """Make a view or a copy of an earlier tensor an output. Only a view may show later writes."""
+    """Add an output that is a view of an earlier tensor, or a new tensor computed from it."""
     source = chain_of_views(build, build.pick(build.live), READABLE_VIEWS, (0, 0, 1, 1, 2))
     kinds: dict[Drawer | None, int] = {None: 5, copy_of: 8}
     if build.computes:
@@ -78,7 +78,7 @@ def copy_any(build: ProgramBuilder) -> None:
 
 
 def recompute(build: ProgramBuilder) -> None:
-    """Add an earlier step again. If a write came between the two, a compiler must not merge them."""
+    """Repeat an earlier step and output both results, which differ if its input was written in between."""
     earlier = [step for step in build.steps if step.operation.kind in (Kind.COPY, Kind.FUNCTION)]
     if not earlier:
         return read(build)

@@ -31,7 +31,7 @@ def shift(build: ProgramBuilder, target: Ref) -> None:
 
 
 def write_siblings(build: ProgramBuilder, target: Ref) -> None:
-    """Write or swap two parts of the target that have the same shape, which a compiler may confuse."""
+    """Write to, or swap, two equally shaped slices of `target`, such as its first two rows or its halves."""
     axes = _long_axes(build, target)
     if not axes:
         return writes.overwrite(build, target)
@@ -73,7 +73,7 @@ def from_itself(build: ProgramBuilder, target: Ref) -> None:
 
 
 def write_back(build: ProgramBuilder, target: Ref) -> None:
-    """Compute a tensor from `target` and copy it into `target`, which invites a compiler to work in place."""
+    """Add `target.copy_(f(target))`, which a compiler may turn into an in-place operation."""
     weights: dict[Drawer, int] = {copy_of: 2, writes.arithmetic: 2 if build.computes else 0}
     weights[writes.scatter_view] = 3 if build.has_elements(target) else 0
     value = build.weighted(weights)(build, target)
@@ -83,7 +83,7 @@ def write_back(build: ProgramBuilder, target: Ref) -> None:
 
 
 def any_write(build: ProgramBuilder, target: Ref, favoured: dict[Write, int] | None = None) -> None:
-    """Add a drawn kind of write to `target`. `favoured` overrides how often some kinds are drawn."""
+    """Add a random kind of write to `target`. `favoured` maps writing functions to new relative odds."""
     tensor = build.tensor(target)
     weights: dict[Write, int] = {writes.overwrite: 2, writes.assign: 3, masks.fill_by_mask: 1}
     if build.computes_on(target):
@@ -97,7 +97,7 @@ def any_write(build: ProgramBuilder, target: Ref, favoured: dict[Write, int] | N
 
 
 def through_expand(build: ProgramBuilder, source: Ref) -> None:
-    """Expand `source`. Then store a number through the view, or write a slice that repeats no address."""
+    """Expand `source`. Write a number through that view, or write to a slice of it that does not overlap."""
     dtype = build.dtype_of(source)
     target = views.expand(build, source)
     if build.chance(25):
