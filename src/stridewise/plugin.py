@@ -99,7 +99,7 @@ class _Controller:
         return [f"stridewise: {line}" for line in self.run.header]
 
     def _take(self, carried: list[Any], report: pytest.TestReport) -> None:
-        """Add a job's results to the run's report, and shorten failures that an earlier test has shown."""
+        """Add a job's results to the run's report. A bug that an earlier test printed is cut to one line."""
         backend, record = carried
         self.run.add(record)
         texts = complaints(record, backend, self.run.options, self.run.shown)
@@ -173,7 +173,7 @@ class _Jobs:
         metafunc.parametrize("conformance", jobs, ids=str, indirect=True)
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        """Let `-k FAMILY` select the family's pinned cases too."""
+        """Tag each test with its family, so that `-k layout` also selects the checks of layout defects."""
         if (job := _job_of(item)) and job.family:
             item.extra_keyword_matches.add(job.family)
 

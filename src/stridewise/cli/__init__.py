@@ -38,7 +38,7 @@ def _workers(text: str) -> int:
 
 
 def _add_summary_options(command: argparse.ArgumentParser) -> None:
-    """Add `--junit-xml` and `--verbose`. Our pytest plugin does not share them, as pytest has its own."""
+    """Add `--junit-xml` and `--verbose`. The pytest plugin needs neither, as pytest has its own."""
     add = command.add_argument
     add("--junit-xml", "--junitxml", dest="report_junit", type=output_file, help=argparse.SUPPRESS)
     add("-v", "--verbose", action="store_true", help="list the known defects met, and what the cases reached")

@@ -1,4 +1,4 @@
-"""Finds out which known defects explain a failure, by experiment where that is possible.
+"""Finds out which known defects explain a failure, where possible by rerunning the Case without them.
 
 A cure is a patch that repairs one defect in the framework. A detour is an equivalent Case that avoids the
 defect's trigger. If the Case passes with either, that defect was the cause. An exception or a crash can also
@@ -63,9 +63,10 @@ def cures_of(defects: Sequence[KnownDefect]) -> list[Patch]:
 
 
 def needed_among(candidates: Defects, suffice: Callable[[Defects], bool], kept: Defects = ()) -> Defects:
-    """Return the defects among `candidates` that are needed for `suffice` to be true, found by bisection.
+    """Narrow `candidates` down to the defects that are needed, by trying half of them at a time.
 
-    `kept` is added to each set that is tried. `suffice` must be true of all the candidates plus `kept`.
+    `suffice` tells whether a set of defects is enough, for example whether curing them makes a Case pass. It
+    must be true of all the candidates together. The defects in `kept` are added to every set that is tried.
     """
     if len(candidates) <= 1:
         return candidates
@@ -83,7 +84,7 @@ def _traits(case: Case) -> set[str]:
 
 
 def _is_signature(defect: KnownDefect, verdict: Verdict) -> bool:
-    """Tell whether the failure is specific enough, as an exception is, to identify a defect with no rerun."""
+    """Tell whether this sort of failure can identify a defect. An exception can; wrong values cannot."""
     if verdict.outcome is not Outcome.MISMATCH:
         return True
     return defect.kind != "wrong result" and verdict.symptom not in _SILENT_SYMPTOMS
@@ -91,7 +92,7 @@ def _is_signature(defect: KnownDefect, verdict: Verdict) -> bool:
 
 @dataclass
 class Inquiry:
-    """Runs the experiments that tell which known defects explain one failure."""
+    """Finds the known defects behind one failure, mostly by rerunning its Case with cures or detours."""
 
     executor: Executor
     standings: Standings
@@ -110,13 +111,13 @@ class Inquiry:
         return shows(defect, verdict, self.executor.start())
 
     def _recognised(self, verdict: Verdict) -> Iterator[KnownDefect]:
-        """Yield the defects whose signature and condition fit the failure, even ones this version lacks."""
+        """Yield the defects whose signature and condition match, without checking that they are present."""
         for defect in self._defects:
             if _is_signature(defect, verdict) and self._shows(defect, verdict) and defect.applies(self.case):
                 yield defect
 
     def by_signature(self, verdict: Verdict) -> Attribution | None:
-        """Return a known defect that has the failure's signature and no usable cure, or None."""
+        """Return a defect that has the failure's signature and no cure for this version, or None."""
         for defect in self._recognised(verdict):
             if not self.standings.has_fitting_cure(defect) and self.standings.is_present(defect):
                 return Attribution((defect,), Evidence.SIGNATURE)
@@ -133,9 +134,10 @@ class Inquiry:
         return None
 
     def _without_evidence(self) -> Attribution | None:
-        """Explain the failure by a defect that has neither a cure nor a detour.
+        """Return a defect with neither a cure nor a detour that explains the failure, or None.
 
-        Such a defect explains only its own pinned Cases, and the Cases that a user's entry declares wrong.
+        Nothing can confirm such a defect, so the failing Case must be one of its pinned Cases. A defect that
+        a user recorded may instead declare that it explains every Case that meets its condition.
         """
         standings = self.standings
         for defect in self._defects:
@@ -174,7 +176,7 @@ class Inquiry:
         return verdict
 
     def _in_order(self, defects: Defects) -> Defects:
-        """Sort defects as the backend lists them, so that the order of trying them changes no result."""
+        """Sort defects as the backend lists them, so that their cures are always applied in one order."""
         return tuple(defect for defect in self._defects if any(defect is each for each in defects))
 
     def _run_without(self, defects: Defects) -> Verdict:
@@ -217,10 +219,10 @@ class Inquiry:
         return self._shows(defect, self.verdict), (explained + likeness) / (suspected + _PRIOR_SUSPICIONS)
 
     def _rounds(self, curable: Defects, avoidable: Defects) -> list[Defects]:
-        """Return the sets of defects to cure or avoid in successive reruns of the failing Case.
+        """Return the sets of defects to cure or avoid, one set for each rerun of the failing Case.
 
-        Guesses come first, to save a bisection: the set that explained the last similar failure, then a few
-        likely defects singly. All the cures, all the detours, and both together follow.
+        Small guesses come first: the set that explained the last similar failure, then a few likely defects,
+        each alone. Then come all the `curable` defects, all those `avoidable` by a detour, and both together.
         """
         last = self.standings.last_needed.get(self.verdict.signature, ())
         rounds = [last] if 1 < len(last) < len(curable) and all(each in curable for each in last) else []
@@ -229,9 +231,9 @@ class Inquiry:
         return [tried for number, tried in enumerate(rounds) if tried and tried not in rounds[:number]]
 
     def _experiment(self, curable: Defects, avoidable: Defects) -> tuple[Defects, list[Verdict]]:
-        """Rerun the Case with defects cured or avoided, to find which of them cause its failure.
+        """Rerun the Case with defects cured or avoided by detours, to find which of them cause its failure.
 
-        Returns those defects. If none are found, the second result lists the verdicts with all cures on.
+        Returns (those defects, []), or if none is found, ((), the verdicts of the reruns with all cures on).
         """
         still_failing = []
         for tried in self._rounds(curable, avoidable):
@@ -251,10 +253,11 @@ class Inquiry:
         return verdict.signature != self.verdict.signature and not self.by_signature(verdict)
 
     def _leading_to_a_refusal(self, curable: Defects) -> KnownDefect | None:
-        """Return the defect to blame when cures turn the failure into another, known exception or crash.
+        """Return which of the `curable` defects caused the original failure, or None if that is unclear.
 
-        The defect must have the original failure's signature, or a cure that is known to cause refusals and
-        without which the Case fails in an unknown way. If there is no such defect, the result is None.
+        This is for a Case that, once they are all cured, still raises or crashes through another known
+        defect. The one to blame has the original failure's signature. Failing that, its cure is known to make
+        the framework reject Cases, and with only that cure left off, the Case fails in an unknown way.
         """
         if recognised := [defect for defect in self._recognised(self.verdict) if defect in curable]:
             return recognised[0]
@@ -293,7 +296,7 @@ class Inquiry:
         return Attribution(cures_tried=cures_tried, took_experiments=self._has_experimented)
 
     def attribute(self) -> Attribution:
-        """Return the known defects that explain the failure, trying the cheapest evidence first."""
+        """Return the known defects that explain the failure. Signatures are tried before costly reruns."""
         if recognised := self.by_signature(self.verdict) or self._by_signature_and_cure():
             return recognised
         # Each experiment on a hang costs a whole timeout, and an adapter's limit is no framework's bug.

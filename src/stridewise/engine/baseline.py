@@ -42,13 +42,13 @@ def small_case(cause: Cause) -> Case:
 
 
 def size_of(cause: Cause) -> tuple[bool, int, str]:
-    """Return a sort key for groups of failures, which puts a shrunk and then a short example Case first."""
+    """Return a sort key for groups of failures: those with a shrunk example Case first, then by its size."""
     text = json.dumps(cause["case"])
     return cause["passes"] is None, len(text), text
 
 
 def key_of(cause: Cause) -> str:
-    """Return a text that is equal for the groups of failures that a baseline merges as one bug."""
+    """Return the key of a group of failures. A baseline merges groups with equal keys, as being one bug."""
     if cause["passes"] is None:
         return cause_key(cause["failure"][0])
     return cause_key(cause["failure"][0], (step["op"] for step in cause["case"]["steps"]), cause["passes"])
@@ -70,7 +70,10 @@ class Section:
         return {*recorded, *self.format_1.get(path, ())}
 
     def record(self, path: str, causes: Sequence[Cause], others: Collection[str], *, is_whole: bool) -> None:
-        """Replace the results recorded for the property `path`. Unless `is_whole`, untried Cases stay."""
+        """Store new results for the property `path`: its groups of failures, and the other Cases that ran.
+
+        The old results of Cases that were not run this time are kept, unless `is_whole` is true.
+        """
         tried = {*others, *(case for cause in causes for case in cause["cases"][path])}
 
         def untried(cases: dict[str, Any]) -> dict[str, Any]:

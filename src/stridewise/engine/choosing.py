@@ -45,7 +45,7 @@ class _Candidate(NamedTuple):
 
 
 class Chooser:
-    """Picks drawn Cases to run. It prefers seldom-seen features, and rations Cases that emulate slowly."""
+    """Picks which drawn Cases to run. It prefers rare input features, and takes few slow-to-emulate Cases."""
 
     def __init__(self, examples: float = math.inf, *, emulated: bool = False) -> None:
         self._emulated = emulated
@@ -63,7 +63,7 @@ class Chooser:
         return _Candidate(case, singles, set(combinations(names, 2)), emulation)
 
     def _worth(self, candidate: _Candidate) -> float:
-        """Score a Case by the rare features that it would add, divided by its estimated cost."""
+        """Score a Case: high if few Cases picked so far have its input features, and low if it is slow."""
         rarity = math.fsum(1 / (1 + self._seen[single]) ** 2 for single in candidate.singles)
         new_pairs = len(candidate.pairs - self._pairs)
         cost = 1 + _STEP_COST * len(candidate.case.steps) + candidate.emulation

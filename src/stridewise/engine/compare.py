@@ -41,7 +41,7 @@ def tensor_names(case: Case) -> list[str]:
 
 
 def promised_strides(tensor: Strided) -> tuple[int | None, ...]:
-    """Return the tensor's strides, with None for each one that PyTorch does not promise."""
+    """Return the tensor's strides, with None for each stride whose value PyTorch does not guarantee."""
     promise = tensor.storage.promise
     return tuple(
         stride if promise is StridePromise.EXACT or (promise is StridePromise.FORMAT and extent > 1) else None
@@ -50,7 +50,7 @@ def promised_strides(tensor: Strided) -> tuple[int | None, ...]:
 
 
 def judged_strides(case: Case, tensor: Strided) -> tuple[int | None, ...]:
-    """Return an output's strides, with None where unchecked, such as on a compiler's size-1 axes."""
+    """Return the strides that an output must have, with None for each axis whose stride is not checked."""
     promised = promised_strides(tensor)
     if not case.options.get(Feature.COMPILED_STRIDES):
         return promised
@@ -59,7 +59,7 @@ def judged_strides(case: Case, tensor: Strided) -> tuple[int | None, ...]:
 
 
 def storage_numbers(case: Case, expected: Expected) -> list[int | None]:
-    """Return a number for each buffer and then each output, equal for those that must share a storage.
+    """Number the storages of the buffers and then the outputs: [0, 1, 0] if an output views buffer 0 of 2.
 
     The number is None where aliasing is not checked: for an empty tensor, and for a gradient, which autograd
     may return as a view of the upstream gradient.

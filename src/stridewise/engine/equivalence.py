@@ -33,7 +33,7 @@ def _sharing(case: Case, expected: Expected) -> list[set[int | str]]:
 
 
 def _with_flat_inputs(case: Case) -> Case:
-    """Give the Case one flat input for each buffer. The result is only for comparing, and cannot be run."""
+    """Replace the inputs by one 1-D view of each whole buffer, so that Cases can be compared by buffer."""
     buffers = enumerate(case.buffers)
     return replace(case, inputs=tuple(Input(f"b{n}", n, 0, (b.size,), (1,), b.dtype) for n, b in buffers))
 

@@ -49,7 +49,7 @@ class Findings:
         return sum(self.counts[outcome] for outcome in FAILED)
 
     def count(self, decision: Decision, defects: Iterable[KnownDefect], *, reused: bool) -> None:
-        """Add one Case's outcome to the counts, and count it for those `defects` whose condition it meets."""
+        """Count one Case's outcome and input features, and which of `defects` have a condition it meets."""
         case, verdict, attribution = decision.case, decision.verdict, decision.attribution
         self.counts[decision.outcome] += 1
         has_room = self.counts.total() <= _LISTED_CASES

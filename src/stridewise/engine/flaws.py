@@ -105,7 +105,7 @@ def _wrong_bits(flaw: Flaw) -> int:
 
 
 def _wording(flaw: Flaw) -> list[str]:
-    """Return a flaw's kind, and its message without the numbers and names that vary from Case to Case."""
+    """Return a failure's kind, such as "mismatch: shape", and its message with # for what varies by Case."""
     # The end of a long line is left out, since where it was cut depends on the numbers in it.
     lines = [] if "elements" in flaw else [masked(line)[: _LINE_LENGTH * 3 // 4] for line in flaw["message"]]
     return [flaw["kind"], *lines]
@@ -123,7 +123,7 @@ def _is_within(flaw: Flaw, old: Flaw) -> bool:
 
 
 def is_no_worse(flaws: Sequence[Flaw], recorded: Sequence[Flaw]) -> bool:
-    """Tell whether a Case fails only as `recorded` says, with no new wrong element and no larger error."""
+    """Tell whether a Case's failures are all among those `recorded`, with no new or larger wrong values."""
     return all(any(_is_within(flaw, old) for old in recorded) for flaw in flaws)
 
 
@@ -142,20 +142,20 @@ def _resembles(flaw: Flaw, recorded: Sequence[Flaw]) -> bool:
 
 
 def resemble(flaws: Sequence[Flaw], recorded: Sequence[Flaw]) -> bool:
-    """Tell whether each flaw is like one recorded for another Case, in its message and size of error."""
+    """Tell whether each failure in `flaws` has a like message and size of error to one that is `recorded`."""
     return all(_resembles(flaw, recorded) for flaw in flaws)
 
 
 def trigger(phrase: str) -> str:
-    """Generalise the description of a change to a Case: "with stride=1 in unfold" gives "with stride=#"."""
+    """Strip the specifics from the text of a change: "with stride=1 in unfold" becomes "with stride=#"."""
     return masked(re.sub(r"`.*`|(?<=\S) in (a storage of its own|\w+)$", "", phrase))
 
 
 def cause_key(flaw: Flaw, operations: Iterable[str] = (), passes: Iterable[str] = ()) -> str:
-    """Return a text that is equal for the failures that we take for one bug.
+    """Return a key for grouping failures: two with equal keys are taken for the same bug.
 
-    An exception is keyed by its type and message. Other failures say little, so their key also holds the
-    shrunk Case's `operations`, and `passes`, which describes the changes that make that Case pass.
+    An exception's key is its type and message. The key of any other failure also holds the shrunk Case's
+    `operations`, and `passes`: the changes that make that Case pass, such as "with bias=None".
     """
     is_exception = flaw["kind"].startswith(Outcome.ERROR)
     needs = [] if is_exception else [*sorted(set(operations)), *sorted(set(map(trigger, passes)))]
@@ -163,6 +163,6 @@ def cause_key(flaw: Flaw, operations: Iterable[str] = (), passes: Iterable[str] 
 
 
 def bug_key(verdict: Verdict) -> tuple[str, ...]:
-    """Return a key that is equal for two runs with the same symptom, or that raise the same exception."""
+    """Return a key for comparing failures: their symptom, and for an exception its message and origin."""
     is_exception = verdict.outcome is Outcome.ERROR
     return (*verdict.signature, cause_key(_flaw(verdict))) if is_exception else verdict.signature

@@ -59,12 +59,12 @@ def _editable_modules() -> list[str]:
 
 
 def _is_self_contained(place: str) -> bool:
-    """Tell whether a package holds its own compiled parts. A source tree may load them from anywhere."""
+    """Tell whether the package at this path is in site-packages, or at least holds its own .so files."""
     return Path(place).parent.name in _SITE_FOLDERS or any(Path(place).rglob("*.so"))
 
 
 def _searched_places(variables: Mapping[str, str]) -> Iterator[str]:
-    """Yield the modules and libraries that environment variables put before the installed ones."""
+    """Yield the paths of the code that PYTHONPATH, LD_PRELOAD and the library path variables can load."""
     for name, value in variables.items():
         for entry in map(Path, filter(None, value.split(os.pathsep))):
             if name == "PYTHONPATH":

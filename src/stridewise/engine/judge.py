@@ -36,7 +36,7 @@ def usable_dtypes(executor: Executor) -> list[str]:
 
 
 def control_on(executor: Executor, case: Case) -> Case:
-    """Return a small valid Case that resembles `case`, in a dtype that the backend supports."""
+    """Return a small valid Case like `case`, which is run to check that the backend works at all."""
     dtypes = usable_dtypes(executor)
     return control_for(case, "float32" if "float32" in dtypes else dtypes[0])
 
@@ -59,7 +59,7 @@ def why_unsupported(executor: Executor, case: Case) -> str | None:
 
 
 def _expectation(executor: Executor, case: Case) -> Expected | InvalidArgument | Verdict:
-    """Return the oracle's result or InvalidArgument for the Case, or a verdict that it is unsupported."""
+    """Return the oracle's result, or the InvalidArgument that it raised, or an "unsupported" Verdict."""
     if (reason := why_unsupported(executor, case)) is not None:
         return Verdict(Outcome.UNSUPPORTED, message=reason)
     try:
@@ -74,9 +74,9 @@ def _expectation(executor: Executor, case: Case) -> Expected | InvalidArgument |
 def _judge_refusal(
     executor: Executor, case: Case, broken: InvalidArgument, patches: Sequence[Patch]
 ) -> Verdict:
-    """Judge a Case with invalid arguments, which the backend must refuse with an exception.
+    """Run a Case with invalid arguments. It passes if the backend rejects it with an exception.
 
-    The exception counts as a refusal only if the backend gets a valid Case right straight afterwards.
+    A valid Case is run next and must pass too, since a backend that always raises would otherwise look right.
     """
     if not any(rule.startswith(executor.backend.enforces) for rule in broken.rules):
         return Verdict(Outcome.UNSUPPORTED, message=f"it need not refuse {', '.join(broken.rules)}")
@@ -131,7 +131,7 @@ def judge_leading(executor: Executor, cases: Sequence[Case], patches: Sequence[P
 
 
 def judge(executor: Executor, case: Case, patches: Sequence[Patch] = (), tries: int = 1) -> Verdict:
-    """Run the Case, up to `tries` times while it passes. Raises UndefinedBehavior if no answer is right."""
+    """Run the Case until it fails, at most `tries` times. An undefined result raises UndefinedBehavior."""
     for _ in range(tries):
         (verdict,) = judge_leading(executor, [case], patches)
         if verdict.outcome not in MATCHED:
@@ -145,7 +145,7 @@ def judge_thoroughly(executor: Executor, case: Case, patches: Sequence[Patch], t
 
 
 def judge_without_example(executor: Executor, case: Case) -> Verdict | None:
-    """Judge the Case compiled on its own data, not on stand-in data. Return None if that is the default."""
+    """Run the Case, compiled with its real inputs as examples. Return None if the backend always does so."""
     if not builds_on_examples(executor.backend):
         return None
     executor.restart()
@@ -153,7 +153,7 @@ def judge_without_example(executor: Executor, case: Case) -> Verdict | None:
 
 
 def judge_undamaged(executor: Executor, case: Case, patches: Sequence[Patch] = ()) -> Verdict:
-    """Judge the Case, but first restart the worker if an earlier failure may have damaged it."""
+    """Run the Case for a verdict. A worker on which a Case has failed is restarted first, to be clean."""
     if executor.failures:
         executor.restart()
     return judge(executor, case, patches)

@@ -1,8 +1,8 @@
 """Caches whether each known defect is present and its cure works, across processes and across runs.
 
-Within a run, every answer is shared through a file in the run's own folder. Between runs, an answer is kept
-only if it confirms the defect's entry. It is then an empty file, named by a hash of the question and of the
-installed software, so it cannot be damaged or half written.
+A *question* is the cache key of one such check, and its *answer* is the result. A run's processes share
+answers through files in its folder. Later runs get only answers that confirm the defect's entry, each as an
+empty file, which cannot be half written. Its name is a hash of the question and of the installed software.
 """
 
 import fcntl
@@ -70,15 +70,15 @@ class DefectCache:
         return Path(self._run_folder or "", f"{self._digest(question)}.pickle")
 
     def of_this_run(self, question: str) -> Any:
-        """Return the answer to `question` that any process of the current run has cached, or None."""
+        """Return the result that any process of this run has cached under the key `question`, or None."""
         # The file is empty or cut short if the process that began to write it was killed.
         with suppress(OSError, EOFError, pickle.UnpicklingError):
             return pickle.loads(self._file_of_run(question).read_bytes()) if self._run_folder else None
 
     def answer(self, question: str, find: Callable[[], Value], usual: Value) -> Value:
-        """Return the cached answer to `question`, or call `find` under a lock and cache its result.
+        """Return the result cached under the key `question`, or call `find` under a lock and cache that.
 
-        `usual` is the answer that confirms the defect's entry. It is returned if an earlier run found that.
+        `usual` is the result if the defect's entry is right. Only that result is kept for later runs.
         """
         if not self._run_folder:
             return self._remembered_or_found(question, find, usual)

@@ -31,7 +31,7 @@ class Decision:
 
     @property
     def failed(self) -> bool:
-        """Whether the Case failed and nothing excuses that, so that the run fails."""
+        """Whether the Case failed with no known defect or baseline to excuse it, which turns the run red."""
         return self.verdict.failed and self.outcome is not Outcome.KNOWN
 
     @property
@@ -57,7 +57,7 @@ class Referee:
     def of(
         cls, executor: Executor, defects: Sequence[KnownDefect] = (), memory: DefectCache | None = None
     ) -> "Referee":
-        """Return a referee that knows these defects. `memory` caches the results of their pinned Cases."""
+        """Return a Referee that runs Cases on `executor`, and excuses the failures that `defects` cause."""
         return cls(executor, Standings(executor, defects, memory))
 
     def with_all_cures(self) -> "Referee":
@@ -75,7 +75,7 @@ class Referee:
         return self.decide(case, self.judge(case))
 
     def decide(self, case: Case, verdict: Verdict) -> Decision:
-        """Decide whether a known defect or the baseline excuses the Case's verdict. This may rerun it."""
+        """Decide whether a known defect or the baseline excuses a failing verdict. The Case may be rerun."""
         if verdict.outcome in MATCHED:
             self.last_matched.append(case)
         if not verdict.failed:
@@ -87,15 +87,15 @@ class Referee:
         return self._concluded(case, verdict, attribution)
 
     def attribute(self, case: Case, verdict: Verdict, *, afresh: bool = False) -> Attribution:
-        """Rerun a failing Case with cures to find its known defects; with `afresh`, on new workers."""
+        """Find the known defects that explain a failure. With `afresh`, each rerun gets a new worker."""
         failed_case = verdict.control or case
         inquiry = Inquiry(self.executor, self.standings, self.cured, failed_case, verdict, afresh=afresh)
         return inquiry.attribute()
 
     def _decide_afresh(self, case: Case, first: Verdict) -> Decision:
-        """Rerun an unexplained failure on a new worker, and decide its outcome from both runs.
+        """Decide the outcome of a Case whose failure, `first`, is unexplained, by a rerun on a new worker.
 
-        A Case that passes there still counts as failed, unless an earlier failure is shown to be the cause.
+        If the Case now passes, it still counts as failed, unless an earlier Case is shown to be the cause.
         """
         again = judge_afresh(self.executor, case, self.patches)
         decision = Decision(case, again, again.outcome)
@@ -110,7 +110,7 @@ class Referee:
         return replace(self._concluded(case, first, Attribution()), recurs=False)
 
     def _fails_after(self, earlier: Attempt, case: Case, verdict: Verdict) -> tuple[bool, bool]:
-        """Run the Case of `earlier` and then `case` on a new worker.
+        """Run `earlier.case` and then `case` on a new worker, to see whether the first breaks the second.
 
         Returns whether the first of them failed, and whether the second failed in the same way as `verdict`.
         """

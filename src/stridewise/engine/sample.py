@@ -23,7 +23,7 @@ class _RandomChoices(Choices):
     """Makes the choices that build a Case at random, and avoids repeating the choices of earlier Cases."""
 
     def __init__(self, random: Random | None, earlier: _Tree) -> None:
-        """If `random` is None, each choice takes its first option, which builds the simplest Case."""
+        """Choose with the generator `random`, or if it is None, always take the first, simplest option."""
         self._random, self._earlier = random, earlier
         self.positions: list[int] = []
 
@@ -58,7 +58,7 @@ class _GivenChoices(Choices):
 
 
 def sample(make: Maker, seed: int) -> Iterator[tuple[Case, list[int]]]:
-    """Yield the simplest Case and then random ones, each with its choices, until `make` rejects too many."""
+    """Yield (Case, its choices) from `make`: the simplest, then random ones until too many are rejected."""
     random, earlier = Random(seed), _Tree()
     tries = accepted = 0
     while tries - accepted < _REJECTIONS + _REJECTIONS_FOR_EACH * accepted:
@@ -70,7 +70,7 @@ def sample(make: Maker, seed: int) -> Iterator[tuple[Case, list[int]]]:
 
 
 def _edits(positions: list[int], start: int) -> Iterator[list[int]]:
-    """Yield simpler copies of a list of choices, with some from index `start` zeroed, lowered or removed."""
+    """Yield simpler copies of a list of choices, in which the one at `start`, and some after it, change."""
     before, own, after = positions[:start], positions[start], positions[start + 1 :]
     for length in (len(after), 7, 1, 0):
         yield [*before, *[0] * (1 + length), *after[length:]]
@@ -80,7 +80,7 @@ def _edits(positions: list[int], start: int) -> Iterator[list[int]]:
 
 
 def shrink_choices(make: Maker, positions: list[int], fails: Callable[[Case], bool]) -> None:
-    """Shrink a Case by simplifying the choices that built it. The result is the last Case `fails` accepts."""
+    """Shrink a Case by simplifying its choices. The result is the last Case for which `fails` was true."""
     start = unchanged_for = 0
     while unchanged_for < len(positions):
         start %= len(positions)

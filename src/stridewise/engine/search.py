@@ -106,7 +106,7 @@ class Search:
         return not any(key == met and (is_exception or met_ops <= ops) for met, met_ops in self._new_bugs)
 
     def _decide(self, case: Case, verdict: Verdict) -> Decision:
-        """Decide whether a failure is excused. That can be slow, so the failure is saved beforehand."""
+        """Decide whether a failure is excused. It is saved first, in case this slow step is interrupted."""
         if not verdict.failed:
             return self.referee.decide(case, verdict)
         self.findings.failures.append(Failure(case, verdict, undecided=True))
@@ -146,7 +146,7 @@ class Search:
         return self._record(self._decide(case, self.referee.judge(case)), reused=reused)
 
     def _settle(self, case: Case, verdict: Verdict) -> Decision:
-        """Decide and count a Case's verdict. If it passed, also run the Case with other shapes or data."""
+        """Count the Case's outcome, excused or not. If it passed, rerun it with other shapes or data."""
         decision = self._record(self._decide(case, verdict))
         if decision.outcome in MATCHED:
             for variation in self._unseen(self._variations(case)):
@@ -156,9 +156,10 @@ class Search:
         return decision
 
     def _try_joined_again(self, parts: Sequence[Decision]) -> list[Decision]:
-        """Look for a bug that needs a joined program, behind the excused failures of some of its `parts`.
+        """Look for a new bug in a failing program that was merged from Cases, some of which fail alone too.
 
-        The parts are joined again with the cures of those failures on. One that no cure repairs is left out.
+        If all those failures are excused, the Cases are merged again and run with the cures for them, leaving
+        out any Case that no cure repairs. Returns the decision on that program if it still fails, or else [].
         """
         kept = [p for p in parts if not p.verdict.failed or p.attribution.evidence is Evidence.CURE]
         if len(kept) < 2 or any(part.failed for part in parts):
@@ -170,11 +171,11 @@ class Search:
         return [self.try_case(whole)]
 
     def _affordable(self) -> float:
-        """Estimate how many Cases a batch can hold if it is to finish before the search's time is up."""
+        """Estimate how many more Cases can be run, as one batch, before the search's time is up."""
         return max((self.stop - time.monotonic()) / _SECONDS_IN_A_BATCH, 1)
 
     def _verdicts(self, cases: Sequence[Case]) -> Iterator[tuple[Case, Verdict, bool]]:
-        """Run the Cases until the search must stop. Yield each, its verdict, and if it ran in a batch."""
+        """Run the Cases until the search must stop. Yield (Case, verdict, whether it ran in a batch)."""
         executor = self.referee.executor
         has_batches = executor.backend.batch_size > 1
         while cases and not self._reason_to_stop():
@@ -188,10 +189,11 @@ class Search:
             cases = cases[len(verdicts) :]
 
     def _try_all(self, cases: Sequence[Case], parts_of: Mapping[Case, Sequence[Case]] = {}) -> list[Decision]:
-        """Run and count the Cases. One that fails in a batch is run again alone to confirm the failure.
+        """Run the Cases and count their outcomes. One that fails in a batch is rerun alone to confirm that.
 
-        `parts_of` holds the Cases from which a program was joined. They count in its place, and are run one
-        by one unless it matched. The joined program counts only for a failure that they do not explain.
+        `parts_of` maps each program that was merged from several Cases to those Cases. If the program passes,
+        each of them counts as passed; otherwise each is run separately. The program itself is counted only if
+        it fails and their own failures do not explain that.
         """
         decisions, unconfirmed = [], []
         for case, verdict, in_batch in self._verdicts(cases):
@@ -275,13 +277,13 @@ class Search:
         return why_unsupported(self.referee.executor, case) is None
 
     def _join_some(self, cases: Sequence[Case]) -> dict[Case, list[Case]]:
-        """Merge a share of the Cases (`plan.joined`) into larger programs. Return each with its parts."""
+        """Merge the fraction `plan.joined` of the Cases into larger programs. Return {program: its Cases}."""
         wanted = round(self.plan.joined * len(cases)) if self.plan.fills == 1 else 0
         supported = filter(self._is_supported, filter(self.referee.executor.backend.is_worth_joining, cases))
         return {joined(parts): parts for parts in groups_to_join(supported, wanted)} if wanted else {}
 
     def _try_batch(self, batch: Iterable[Case], room: float) -> int:
-        """Run at most `room` of the Cases that have not been run yet, and return how many were run."""
+        """Run the Cases that this search has not seen yet, but at most `room`. Return how many were run."""
         cases, before = list(self._unseen(batch)), self.programs_run
         while cases and (left := room - (self.programs_run - before)) > 0 and not self._reason_to_stop():
             size = int(min(left, len(cases)))
@@ -294,7 +296,7 @@ class Search:
         return self.programs_run - before
 
     def _draw_enough(self, batches: Iterator[Batch], room: float) -> list[Batch]:
-        """Draw groups of Cases until they fill one batch of the backend, or reach `room` or the time left."""
+        """Collect drawn Cases until there are enough for one batch, or `room`, or all that time allows."""
         drawn = list(islice(batches, self.plan.batches_at_once))
         wanted = min(self.referee.executor.backend.batch_size, room, self._affordable())
         while wanted > 1 and len(drawn) < _IDLE_BATCHES and not self._empty_batches:
@@ -304,7 +306,7 @@ class Search:
         return drawn
 
     def _batches(self, strategy: st.SearchStrategy[Case]) -> Iterator[Batch]:
-        """Draw this shard's Cases without end, in small dicts that map a Case to a function to shrink it."""
+        """Draw Cases without end. For each seed, yield a dict of {Case: the function that shrinks it}."""
         plan = self.plan
         for number in count(plan.shard, plan.shards):
             seed = batch_seed(plan.seed, plan.name, number)
@@ -313,7 +315,7 @@ class Search:
             yield dict(batch[1:] if number else batch)  # every batch starts with the same simplest Case
 
     def _best_of(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        """Yield small groups of Cases, each of which a Chooser picks from several of the drawn groups."""
+        """From every few groups of drawn Cases, yield the few Cases that are most worth a slow compile."""
         chooser = Chooser(self.plan.examples, emulated=self.referee.executor.start().emulated)
         while True:
             drawn = _merged(islice(batches, _PICKED_FROM))

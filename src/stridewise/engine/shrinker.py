@@ -31,7 +31,7 @@ _SIMPLIFYING_UNTIL, _REDRAWING_UNTIL = 0.6, 0.8
 
 
 class OutOfTime(BaseException):
-    """The time for experiments on a failure is used up. As a BaseException, it also stops Hypothesis."""
+    """The time to shrink or diagnose a failure is up. It is a BaseException, so Hypothesis stops too."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Failure:
 
 
 def as_users_see_it(referee: Referee, failure: Failure) -> Failure:
-    """Rerun a failure without the cures it was found with. If it then differs, record that it needs them."""
+    """Rerun a failure with no cures. Unless it fails in the same way, note in it which cures were on."""
     if not referee.cured:
         return failure
     uncured = judge_afresh(referee.executor, failure.case)
@@ -104,7 +104,7 @@ class Shrinker:
     """Shrinks one failure, and accepts only smaller Cases that fail through the same bug.
 
     A smaller Case must show the original's symptom or exception, break the same rules, and be explained by
-    the same known defects. Cures that did not repair a new failure stay on, so it cannot become known.
+    the same known defects. Cures that did not help stay on, lest a new bug shrink into a known one.
     """
 
     def __init__(
@@ -114,7 +114,7 @@ class Shrinker:
         admits: Callable[[Case], bool] = lambda case: True,
         simpler: Callable[[Case], Iterable[Case]] = lambda case: (),
     ) -> None:
-        """Only Cases for which `admits` is true are tried. `simpler` yields extra smaller Cases to try."""
+        """Prepare to shrink a failure. `admits` filters the smaller Cases to try; `simpler` yields more."""
         self._admits, self._simpler = admits, simpler
         self._unshrunk = Failure.of(decision)
         self._executor, self._run_referee = referee.executor, referee
@@ -131,7 +131,7 @@ class Shrinker:
         self._same_bug = {self._unshrunk.case: True}
 
     def _judge(self, case: Case) -> Verdict | None:
-        """Return the Case's verdict, or None if `admits` rejects it or it breaks different rules."""
+        """Run the Case, unless the filter `admits` rejects it or it breaks other rules than the original."""
         if case not in self._verdicts:
             if time.monotonic() > self._deadline:
                 raise OutOfTime
@@ -142,7 +142,7 @@ class Shrinker:
         return self._verdicts[case]
 
     def _fails(self, case: Case) -> bool:
-        """Tell whether the Case fails through the same bug. If so, it becomes `_last_failing`."""
+        """Tell whether the Case shows the bug being shrunk. If so, store the Case in `_last_failing`."""
         verdict = self._judge(case)
         if verdict is None or bug_key(verdict) != self._key:
             return False
@@ -161,7 +161,7 @@ class Shrinker:
         ]
 
     def _simplify(self, case: Case) -> tuple[Case, bool]:
-        """Simplify the Case one change at a time while it still fails. Return it, and if it is minimal."""
+        """Make single changes that keep the Case failing. Return the result, and False if time ran out."""
         visited, resume = {case}, 0
         try:
             while True:
@@ -206,14 +206,14 @@ class Shrinker:
         return replace(self._unshrunk, case=best, verdict=verdict, passes=passes, minimal=minimal)
 
     def _confirmed(self, shrunk: Failure) -> Failure | None:
-        """Rerun the shrunk Case on a new worker with the full timeout. Return None unless it fails alike."""
+        """Rerun the shrunk failure on a new worker. Return it if the same bug shows again, or else None."""
         if shrunk.case == self._unshrunk.case:
             return shrunk
         verdict = judge_afresh(self._executor, shrunk.case, self._referee.patches)
         return replace(shrunk, verdict=verdict) if bug_key(verdict) == self._key else None
 
     def located(self) -> Failure:
-        """Return the failure as it is, with the compiler stage at fault."""
+        """Find the compiler stage at fault, and return the failure with that stage but without shrinking."""
         failure, patches = self._unshrunk, self._referee.patches
         if not failure.recurs or failure.verdict.outcome is Outcome.TIMEOUT:
             return failure
@@ -224,7 +224,7 @@ class Shrinker:
     def shrink(self, seconds: float, redraw: Redraw | None = None) -> Failure:
         """Return the smallest failure that is found in this time, with the compiler stage at fault.
 
-        `redraw` shrinks the random choices from which the Case was drawn, which can also lower a rank.
+        `redraw` shrinks in a second way: it draws the Case again with simpler choices, such as fewer axes.
         """
         deadline = time.monotonic() + seconds
         executor, unshrunk, patches = self._executor, self._unshrunk, self._referee.patches

@@ -23,7 +23,7 @@ _ERRATIC_TRIES = 6
 
 
 class Status(StrEnum):
-    """The result of running a known defect's pinned Cases and its twin."""
+    """How a known defect's pinned Cases and twin did when they were run, such as "fixed" if all passed."""
 
     AS_KNOWN = "fails as known"
     FIXED = "fixed"
@@ -34,7 +34,7 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Standing:
-    """Whether one known defect is present in this environment."""
+    """Whether the installed framework has one known defect, and how its pinned Cases and twin did."""
 
     status: Status
     present: bool  # an absent defect excuses nothing
@@ -54,7 +54,7 @@ def shows(defect: KnownDefect, verdict: Verdict, environment: Environment) -> bo
 
 
 def _as_expected(defect: KnownDefect, verdict: Verdict, environment: Environment) -> bool:
-    """Tell whether a pinned Case failed as listed. If the defect lists no symptoms, any failure will do."""
+    """Tell whether the verdict has one of the defect's symptoms. If it lists none, any failure counts."""
     return shows(defect, verdict, environment) if defect.symptoms else verdict.failed
 
 
@@ -103,7 +103,7 @@ def _examine_pinned(executor: Executor, defect: KnownDefect, patches: Sequence[P
 
 
 def _is_right_in_a_batch(executor: Executor, defect: KnownDefect, patches: Sequence[Patch]) -> bool:
-    """Tell whether one batch can run the defect's twins and pinned Cases, and all do as its entry says."""
+    """Tell whether the defect's twins pass and its pinned Cases fail as recorded, all run in one batch."""
     twins, pinned = defect.twin_cases(), defect.pinned_cases()
     cases = [*twins, *pinned]
     if not (pinned and 1 < len(cases) <= executor.backend.batch_size) or defect.may_damage_the_heap:
@@ -136,7 +136,7 @@ def _examine(defect: KnownDefect, executor: Executor, patches: Sequence[Patch]) 
 
 @dataclass
 class _Examination:
-    """Where one known defect is examined, and the results so far. A result is None until it is needed."""
+    """Holds the worker that checks one known defect, and each check's result, or None if not run yet."""
 
     executor: Executor
     cache: DefectCache | None
@@ -164,7 +164,7 @@ class Standings:
     def add(
         self, defects: Sequence[KnownDefect], examiner: Executor, memory: DefectCache | None = None
     ) -> None:
-        """Add known defects. Their pinned Cases will run on `examiner`, unless `memory` has the results."""
+        """Add known defects, to be checked on the worker `examiner`. `memory` caches the results."""
         self.defects += defects
         for number, defect in enumerate(defects):
             self._examinations[id(defect)] = _Examination(examiner, memory, number)
@@ -177,9 +177,9 @@ class Standings:
     def _ask(
         self, topic: str, defect: KnownDefect, find: Callable[[Executor, list[Patch]], Value], usual: Value
     ) -> Value:
-        """Return a cached result about the defect, or call `find` with a worker and some cures to get it.
+        """Run the check `find(worker, cures)` on the defect, unless its result is cached under `topic`.
 
-        The cures are those of the other defects that would hide this defect.
+        `cures` repair other defects that would hide this one. `usual` is the result that its entry predicts.
         """
         own = self._examinations[id(defect)]
         in_the_way = [other for other in self.defects if other.id in defect.hidden_by]
@@ -216,7 +216,7 @@ class Standings:
         return own.misfit or own.cure_fault or ""
 
     def cure_fault_so_far(self, defect: KnownDefect) -> str:
-        """Return any reason found so far to distrust the defect's cure, or "". No Case is run."""
+        """Return why the defect's cure is already known not to work, or "". No Case is run to find out."""
         own = self._examinations[id(defect)]
         shared = own.cache and own.cache.of_this_run(self._question("cure", defect))
         return self._misfit(defect) or shared or own.cure_fault or ""
@@ -226,7 +226,7 @@ class Standings:
         return self.has_fitting_cure(defect) and self.is_present(defect) and not self.cure_fault(defect)
 
     def may_be_curable(self, defect: KnownDefect) -> bool:
-        """Tell whether the defect's cure fits, and no check has found it broken or the defect absent."""
+        """Tell whether the cure can be applied, and no check so far found it broken or the defect absent."""
         own = self._examinations[id(defect)]
         is_absent = own.standing is not None and not own.standing.present
         return self.has_fitting_cure(defect) and not is_absent and not own.cure_fault

@@ -35,7 +35,7 @@ def plain_text(text: str) -> str:
 
 
 class Attempt(NamedTuple):
-    """One run of a Case, with the patches that were on."""
+    """One run of a Case: the Case, and the patches to the framework, such as cures, that were applied."""
 
     case: Case
     patches: tuple[Patch, ...] = ()

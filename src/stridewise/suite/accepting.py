@@ -76,7 +76,7 @@ class _Grouper:
         )
 
     def shrunk(self, case: Case, verdict: Verdict) -> Cause:
-        """Shrink a failure, and return it as the example of a new group. All calls share one time limit."""
+        """Shrink a failure, while time lasts, and return a new baseline group with it as the example Case."""
         start, failure = time.monotonic(), Failure(case, verdict)
         seconds = min(self._plan.shrink_seconds, self._seconds_left, self._plan.deadline - start)
         if seconds > 0:
@@ -118,7 +118,7 @@ class Acceptor(_Grouper):
         self.fixed: list[str] = []  # the kind and message of each cause whose small Case passes
 
     def worsened_small_cases(self) -> list[Case]:
-        """Run the baseline's example Cases for this property, and return any that now fail in a new way."""
+        """Rerun the Cases that the baseline stores for this property. Return any that fail in a new way."""
         worsened = []
         for case, cause in self._small_cases.items():
             with contextlib.suppress(UndefinedBehavior):

@@ -87,7 +87,7 @@ def _examples(backend: Backend, share: float, options: RunOptions) -> int | None
 
 
 def _shards(backend: Backend, share: float, options: RunOptions, workers_for_each: int) -> int:
-    """Return the number of jobs into which a property is cut.
+    """Return into how many jobs to cut the search of a property that gets `share` of its family's Cases.
 
     That number decides which Cases are drawn, so it must not vary with the number of workers. The exception
     is a run that only a time budget ends, which is not repeatable anyway.
@@ -107,7 +107,7 @@ def _applies(prop: Property, backend: Backend) -> bool:
 
 
 def _label(selected: str, backends: dict[str, Backend]) -> str:
-    """Return a backend's name in reports: `selected`, or the `name` of a user's class if that is unique."""
+    """Return a backend's name in reports: the --backend value, or a user's class's `name` if it is unique."""
     name = backends[selected].name
     is_shared = sum(backend.name == name for backend in backends.values()) > 1
     return selected if built_in_entry(selected) or is_shared else name

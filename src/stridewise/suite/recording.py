@@ -1,4 +1,4 @@
-"""Fills in the record of a job, which is what the process that ran it sends to the main process."""
+"""Builds a job's record: the dict of its results, which is sent to the main process for the reports."""
 
 import hashlib
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ def record_file(run_folder: str, job: str) -> Path:
 
 
 def blank_record(job: Job) -> JobRecord:
-    """Return the record of a job that has done nothing yet."""
+    """Return the dict for a job's results, as it is before the job has run anything."""
     record = JobRecord(job=repr(job), backend=job.label)
     if isinstance(job, PinnedJob):
         record["pinned"] = PinnedRecord(backend=job.label, defect=job.defect, status=Status.NOT_RUN)
@@ -42,7 +42,7 @@ def abandoned(record: JobRecord, reason: str) -> JobRecord:
 def backend_record(
     environment: Environment, defects: Sequence[KnownDefect], cured: Sequence[KnownDefect] | None
 ) -> BackendRecord:
-    """Describe a backend for the report. `cured` lists the defects whose cures are on, or is None."""
+    """Describe a backend for the report. `cured` lists the defects patched by --cured; None without it."""
     return BackendRecord(
         device=plain_text(environment.device),
         versions={name: plain_text(str(version)) for name, version in environment.versions.items()},
@@ -58,9 +58,9 @@ def backend_record(
 
 
 def check_entry(referee: Referee, record: PinnedRecord, *, with_cure: bool) -> None:
-    """Run the pinned Cases and twin of the defect that `record` names, and write the result into `record`.
+    """Run the pinned Cases and twin of the defect `record["defect"]`, and write the results into `record`.
 
-    With `with_cure`, the defect's cure is tested too. Otherwise only faults already found in it are reported.
+    With `with_cure`, the cure is tested too. Otherwise only what is already known of the cure is reported.
     """
     executor, standings = referee.executor, referee.standings
     defect = next(defect for defect in standings.defects if defect.id == record["defect"])

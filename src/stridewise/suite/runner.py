@@ -67,7 +67,7 @@ def started_worker(name: str, options: RunOptions, index: int = 0) -> Iterator[W
 
 
 def referee_under(options: RunOptions, name: str, worker: Worker, run_folder: str | None = None) -> Referee:
-    """Return a referee that knows the backend's defects, and follows --no-known and --cured."""
+    """Return the Referee, which runs Cases and excuses known failures, set up for --no-known and --cured."""
     memory = DefectCache(worker, name, run_folder, lasts=not options.deep)
     referee = Referee.of(worker, defects_of(worker.backend), memory)
     referee = replace(referee, excuses=lambda defect: not options.no_known)
@@ -159,7 +159,7 @@ class Runner:
             log.withdraw()
 
     def run(self, job: Job, time_share: float) -> JobRecord:
-        """Run the job for at most this share of the time left. An exception is put in the returned record."""
+        """Run the job for at most this share of the time left. Return its results, with any error in them."""
         start, record = time.monotonic(), blank_record(job)
         try:
             referee = self._referee(job.backend)

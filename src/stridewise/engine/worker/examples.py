@@ -21,7 +21,7 @@ _OWN_DATA_OPTION = "built_on_own_data"
 
 
 def on_own_data(case: Case) -> Case:
-    """Mark the Case so that it is compiled on its own data, and not on an example with other data."""
+    """Return the Case with an option that makes a backend use its real inputs as the example inputs."""
     return case.with_options(**{_OWN_DATA_OPTION: True})
 
 
@@ -30,7 +30,7 @@ def builds_on_examples(backend: Backend) -> bool:
 
 
 def _unrelated(values: Array) -> Array:
-    """Return other values for a buffer: small numbers that count up, which a script can write briefly."""
+    """Return an array like `values` with other contents: a cycle such as 5, 6, ..., 11, or negated bools."""
     if values.dtype == bool:
         return ~values
     counts = [(np.arange(values.size) % 7 + first).astype(values.dtype) for first in (5, 6, 8)]
@@ -39,7 +39,7 @@ def _unrelated(values: Array) -> Array:
 
 
 def _replacements(case: Case, number: int) -> Iterator[Array]:
-    """Yield other data for buffer `number`: small counts, then flipped inputs, then zeros, then ones."""
+    """Yield new contents to try for a buffer: a cycle such as 5, 6, 7, each input reversed, zeros, ones."""
     buffer = case.buffers[number]
     yield _unrelated(buffer.array())
     for view in case.inputs:
@@ -61,7 +61,10 @@ def _data_can_be_invalid(case: Case) -> bool:
 
 
 def example_for(case: Case, backend: Backend) -> Case:
-    """Return the Case to compile on: `case`, with other data wherever that leaves a valid, equal program."""
+    """Return a copy of `case` with other input data, for the backend to use as examples when it compiles.
+
+    A buffer keeps its data if other data would make the Case invalid, or would need a different compile.
+    """
     if not builds_on_examples(backend) or case.options.get(_OWN_DATA_OPTION):
         return case
     key, needs_oracle = backend.build_key(case), _data_can_be_invalid(case)

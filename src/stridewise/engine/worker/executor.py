@@ -53,7 +53,7 @@ class Executor:
     runs_ahead = False
 
     def __init__(self, backend: Backend, import_roots: Sequence[str] = ()) -> None:
-        """`import_roots` are folders beyond sys.path that another process needs for the backend's code."""
+        """Prepare to run Cases. A new process adds `import_roots` to sys.path to import the backend."""
         self.backend, self.import_roots = backend, import_roots
         # The latest failures whose damage a restart would undo. In this process it undoes none.
         self.failures: deque[Attempt] = deque(maxlen=0)
@@ -65,7 +65,7 @@ class Executor:
         return self._environment
 
     def _program(self, case: Case, patches: Sequence[Patch]) -> Any:
-        """Return the last compiled program if it fits this Case and these patches, or else compile anew."""
+        """Compile the Case, or reuse the last compile if that was of the same program and patches."""
         key = self.backend.build_key(case)
         if key is None or (key, tuple(patches)) != self._built[0]:
             self.restart()
@@ -84,7 +84,7 @@ class Executor:
             return verdict_of_exception(error, stage)
 
     def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Execution]:
-        """Compile and run the first Case, and as many more as fit into one short request, under `patches`."""
+        """Run the first Case with `patches` on, and list its result. A Worker may run the next Cases too."""
         return [self.execute(cases[0], patches)]
 
     def misfit(self, patch: Patch) -> str | None:
@@ -103,7 +103,7 @@ class Executor:
         return reproducer or self.backend.script(example)
 
     def impatient(self) -> AbstractContextManager[None]:
-        """Return a context with a short timeout, so that a Case much slower than earlier ones is a hang."""
+        """Return a context manager in which a Case times out once it is much slower than earlier ones."""
         return nullcontext()
 
     def restart(self) -> None:

@@ -37,7 +37,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class Activity(ctypes.Structure):
-    """What the child is doing. It lies in shared memory, so a crash or a hang is blamed on the right Case."""
+    """Says which Case the child process is running. The parent reads this after a crash or a hang."""
 
     _fields_ = (
         ("position", ctypes.c_int),  # the index of the Case in its request
@@ -52,10 +52,10 @@ class Activity(ctypes.Structure):
 
 
 class _Server(Executor):
-    """Answers a Worker's requests, such as to run Cases, inside the child process."""
+    """Runs in the child process, where it carries out the parent's requests, such as to run Cases."""
 
     def __init__(self, backend: Backend, activity: Activity, output: int) -> None:
-        """`output` is the descriptor of the file that receives what the backend prints."""
+        """Prepare to serve. Progress goes to `activity`; the backend prints to the descriptor `output`."""
         super().__init__(backend)
         self._activity, self._output = activity, output
         if isinstance(backend, FunctionBackend):
@@ -75,10 +75,10 @@ class _Server(Executor):
         return program
 
     def _execute_batch(self, cases: Sequence[Case], patches: Sequence[Patch]) -> list[bytes]:
-        """Run the Cases as a batch, in which the backend compiles the kernels of many Cases at once.
+        """Run the Cases so that the backend compiles all their kernels together. Return pickled results.
 
-        A Case that waits for that shared compile is run again after it. The position `len(cases)` stands for
-        the shared work.
+        A Case that needs a kernel is put off, and run again after that compile. During the compile, the index
+        of the running Case is set to `len(cases)`, so that a crash is blamed on none of them.
         """
         results: dict[int, bytes] = {}
 
@@ -100,9 +100,9 @@ class _Server(Executor):
                     catch_up()
 
     def execute_leading(self, cases: Sequence[Case], patches: Sequence[Patch]) -> list[bytes]:
-        """Run the first of `cases`: one batch, or as many as start in 50 ms.
+        """Run the first few Cases: one batch, or if there are no batches, as many as start within 50 ms.
 
-        Each result is pickled at once, since the next run may overwrite its arrays.
+        Returns their results, each pickled at once, since the next run may overwrite its arrays.
         """
         if len(batch := cases[: self.backend.batch_size]) > 1:
             return self._execute_batch(batch, patches)
@@ -135,7 +135,7 @@ class _Server(Executor):
 
 
 def _supervise(child: int, connection: socket.socket, control: socket.socket) -> None:
-    """Wait until the parent writes to `control` or closes it, then kill the child and send its exit code."""
+    """Kill the process `child` once the socket `control` is written to or closed. Send back its exit code."""
 
     def wait_for_death() -> int:
         status = os.waitpid(child, 0)[1]
@@ -156,7 +156,7 @@ def _supervise(child: int, connection: socket.socket, control: socket.socket) ->
 
 
 def serve_as_host(backend: Backend, control: socket.socket, activity: Activity) -> NoReturn:
-    """Import the framework, and fork a child for each connection that the parent sends over `control`."""
+    """Import the framework once, then fork a process to run Cases for each socket sent over `control`."""
     output = os.dup(1)  # a backend may point standard output at a file of its own
     faulthandler.enable(all_threads=False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

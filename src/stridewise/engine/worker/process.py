@@ -55,7 +55,7 @@ def can_fork() -> bool:
 
 
 class Worker(Executor):
-    """Runs Cases in another process, which is forked anew after a crash or a hang. See host.py."""
+    """Runs Cases in a child process. A *host* process imports the framework and forks each new child."""
 
     runs_ahead = True
 
@@ -82,7 +82,7 @@ class Worker(Executor):
         self._patience = math.inf
 
     def _fork_host(self, control: socket.socket) -> int:
-        """Fork the host, which so inherits the user's classes and settings. Return its process id."""
+        """Fork the host process (see host.py), which inherits the user's classes. Return its process id."""
         if pid := os.fork():
             self._reap_host: Callable[[], object] = partial(os.waitpid, pid, 0)
             return pid
@@ -98,7 +98,7 @@ class Worker(Executor):
         os._exit(1)
 
     def _spawn_host(self, descriptors: Sequence[int]) -> int:
-        """Start the host in a new Python, which gets these file descriptors. Return its process id."""
+        """Start the host process (see host.py) in a new Python with these open files. Return its pid."""
         path_and_backend = pickle.dumps(([*sys.path, *self.import_roots], cloudpickle.dumps(self.backend)))
         # -P keeps a user's own modules from shadowing those that the host starts with.
         process = subprocess.Popen(
@@ -117,7 +117,7 @@ class Worker(Executor):
         return process.pid
 
     def _start_host(self) -> int:
-        """Start the host in a session of its own, where it gets no Ctrl-C and so lives to end its child."""
+        """Start the process that forks workers. It is shielded from Ctrl-C, so that it can still end them."""
         self._control, far_end = socket.socketpair()
         self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         # It is emptied before each Case, so the child must always write at its end.
@@ -133,7 +133,7 @@ class Worker(Executor):
 
     @contextmanager
     def _closed_if_interrupted(self) -> Iterator[None]:
-        """Close the worker if the block raises, as on Ctrl-C, or its answer would reach the next request."""
+        """Close the worker if the `with` body raises, so that no later request reads a stale answer."""
         try:
             yield
         except BaseException:
@@ -167,7 +167,7 @@ class Worker(Executor):
         return self._environment
 
     def _end_child(self, seconds: float = 30) -> int | None:
-        """Have the host kill the child. Return its exit code, or None if the host does not answer in time."""
+        """Kill the process that runs Cases. Return its exit code, or None if none comes within `seconds`."""
         child, self._child = self._child, None
         status = b""
         if child:
@@ -179,7 +179,7 @@ class Worker(Executor):
         return int.from_bytes(status, signed=True) if status else None
 
     def _receive(self, seconds: float) -> tuple[Any, int]:
-        """Return the child's answer, or a Verdict if it dies or hangs, and its peak use of memory."""
+        """Wait for the worker. Return (its answer, its peak memory), or (Verdict, 0) if it dies or hangs."""
         assert self._child
         self._activity.since = time.monotonic()
         has_died = False
@@ -240,7 +240,7 @@ class Worker(Executor):
         return [*results, answer]
 
     def call(self, method: str, *arguments: object, seconds: float) -> Any:
-        """Call a backend's method in the worker process. If it crashes or hangs, return a Verdict on that."""
+        """Call a backend's method in the worker. Return its result, or a Verdict on a crash or a hang."""
         return self._request("call", method, arguments, seconds=seconds)
 
     def misfit(self, patch: Patch) -> str | None:
@@ -288,7 +288,7 @@ class WorkerPool(Executor):
         self._threads = ThreadPoolExecutor(count)  # each thread only waits for its worker's process
 
     def start(self) -> Environment:
-        """Start all workers at once, and keep as many as the backend's devices can serve."""
+        """Start all workers at once, then close any beyond the number that the backend's devices allow."""
         if self._environment is None:
             starts = [self._threads.submit(worker.start) for worker in self._workers]
             self._environment = starts[0].result()
@@ -300,7 +300,7 @@ class WorkerPool(Executor):
         return self._environment
 
     def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Execution]:
-        """Run the Cases in parallel, and return results in order. A failure or the deadline ends it early."""
+        """Run the Cases in parallel; list results in order. None starts after an error or the deadline."""
         waiting = deque(enumerate(cases))
         results: dict[int, Execution] = {}
 
