@@ -24,7 +24,7 @@ _CUDA_WEIGHTS = {
 
 
 def _lower(case: Case) -> Lowered:
-    """Write the Case as Relax source. An error here is Stridewise's own, so it is raised as AdapterLimit."""
+    """Write the Case as Python source that builds a Relax module. Any error is raised as AdapterLimit."""
     try:
         return lower(case)
     except Exception as error:
@@ -32,7 +32,7 @@ def _lower(case: Case) -> Lowered:
 
 
 def _building(lowered: Lowered) -> list[str]:
-    """Write statements that make `module`. If layouts are asked for, they run and check ConvertLayout."""
+    """Write statements that make `module`, and run and check ConvertLayout if the Case asks for layouts."""
     converting = [
         f"desired = {lowered.desired_layouts}",
         "module = relax.transform.ConvertLayout(desired)(module)",
@@ -42,7 +42,7 @@ def _building(lowered: Lowered) -> list[str]:
 
 
 def build_module(lowered: Lowered) -> Any:
-    """Make the Relax module of a lowered Case, on which no pass but ConvertLayout has run."""
+    """Build the Relax module from a Case's generated source. Only ConvertLayout runs on it, if asked for."""
     return execute_statements([lowered.source, *_building(lowered)], "tvm.kernels")["module"]
 
 
@@ -86,7 +86,7 @@ class RelaxBackend(TvmBackend):
         return case.structure
 
     def _scheduled(self, module: Any, case: Case) -> dict[str, Any]:
-        """Apply the Case's schedule. Return the variables, of which `module` and `schedules` are results."""
+        """Apply the Case's schedule. Return a dict of variables, which holds `module` and `schedules`."""
         source = [statements.LEGALIZING_BLOCKED, *options.scheduling_statements(case)]
         return self.execute(source, *options.SCHEDULERS, module=module)
 

@@ -24,7 +24,10 @@ TargetKind = Literal["llvm", "cuda"]
 
 
 def execute_statements(source: Iterable[str], *helper_modules: str, **variables: Any) -> dict[str, Any]:
-    """Execute statements with the imports and helpers that a script would have, and return all variables."""
+    """Execute Python statements, and return a dict of all their variables.
+
+    They can use a script's imports, `variables`, and the functions of runtime.py and of `helper_modules`.
+    """
     scope = public_names("tvm.runtime", *helper_modules) | variables
     try:
         exec("\n".join([*statements.IMPORTS.values(), *source]), scope)
@@ -104,7 +107,7 @@ class TvmBackend(Backend):
         return Environment("cuda", versions, emulated=True, why_emulated=why)
 
     def checking(self) -> AbstractContextManager[None]:
-        """If the GPU is emulated, raise Fault for a kernel's error, such as a data race, in the block."""
+        """Return a context manager that raises a Fault for an emulated kernel's error, such as a race."""
         return cuda_emulator.checked() if self.emulated else nullcontext()
 
     def build_key(self, case: Case) -> Hashable:

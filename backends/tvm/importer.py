@@ -38,7 +38,7 @@ def _signature(case: Case) -> MainSignature:
 
 
 def _importing(case: Case) -> list[str]:
-    """Write statements that export the class `Program` on zeros, and import the result as `module`."""
+    """Write statements that run torch.export on the Case's `Program`, and import it into TVM as `module`."""
     examples = (f"torch.zeros({shape}, dtype=torch.{dtype})" for shape, dtype in _signature(case).tensors)
     decomposes = not case.options.get("keep_inplace")
     return [

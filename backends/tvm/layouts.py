@@ -63,8 +63,8 @@ def _calls(module: Any) -> dict[Any, Any]:
 def _moved_axes(call: Any) -> list[tuple[list[int], str]]:
     """Describe how a permute or a layout transform moves axes. Any other operator gives an empty list.
 
-    For each axis of the result, it lists the operand's axes from which that one comes, and the block size if
-    it is a new block, like the 4c of NCHW4c, or else "".
+    The list has a pair for each axis of the result: the axes of the operand that it comes from, and a text.
+    The text is "4" for a newly split-off axis such as the 4c of NCHW4c, and otherwise "".
     """
     if call.op.name == "relax.permute_dims":
         return [([int(axis)], "") for axis in call.attrs.axes]
@@ -79,7 +79,7 @@ def _moved_axes(call: Any) -> list[tuple[list[int], str]]:
 
 
 def _propagate(result: Any, call: Any, known: dict[Any, Axes]) -> None:
-    """Add to `known` the layout of a call's result if an operand's is known, or the other way round."""
+    """Infer the layout of a call's result from an operand's, or the reverse, and add it to `known`."""
     operand, moved = call.args[0], _moved_axes(call)
     if call.op.name.removeprefix("relax.") in _KEEP_THEIR_AXES:
         alike = [x for x in (result, *call.args) if getattr(x.ty, "ndim", None) == result.ty.ndim]

@@ -44,7 +44,7 @@ def require_converted(module: Any, desired_layouts: Any) -> None:
 
 
 def legalize_blocked(module: Any) -> Any:
-    """Lower each convolution in a layout such as NCHW4c to TOPI's kernel, since TVM by default does not."""
+    """Turn each convolution in a layout such as NCHW4c into loops, which TVM does not do by default."""
 
     def is_blocked(call: Any) -> bool:
         return call.op.name == "relax.nn.conv2d" and bool(re.fullmatch(r"NCHW\d+c", call.attrs.data_layout))
@@ -62,14 +62,14 @@ def legalize_blocked(module: Any) -> Any:
 
 
 def fuse_operators(module: Any, target: Any) -> Any:
-    """Lower a Relax module's operators to TIR functions, fuse these, and drop those that only reshape."""
+    """Turn a Relax module's operators into loop functions, fuse these, and drop those that only reshape."""
     with target:
         module = relax.transform.RewriteDataflowReshape()(relax.get_pipeline("zero")(module))
     return relax.transform.DeadCodeElimination()(module)
 
 
 def is_schedulable(function: Any) -> bool:
-    """Is this a TIR function whose blocks each hold one store? A scatter is not: its block holds loops."""
+    """Is this a TIR function made only of simple assignments in loops? A scatter's function is not."""
     if not isinstance(function, tvm.tirx.PrimFunc) or not isinstance(function.body, tvm.s_tir.SBlockRealize):
         return False
     blocks: list[Any] = []
@@ -84,7 +84,7 @@ def as_scheduled(schedule: Any) -> Any:
 
 
 def schedule_functions(module: Any, choose: Callable[[Any], Any]) -> dict[str, Any]:
-    """Replace each schedulable TIR function by its schedule `choose(function)`, unless that is None.
+    """Reschedule each loop function of the module in place, by `choose(function)` unless that is None.
 
     Returns a dict from the name of each replaced function to its schedule.
     """
@@ -97,7 +97,7 @@ def schedule_functions(module: Any, choose: Callable[[Any], Any]) -> dict[str, A
 
 
 def device_functions(lowered: Any) -> Any:
-    """Return a module of the TIR functions that `main` calls on the device to fill a non-empty tensor.
+    """Return a module of the kernels that `main` calls on the device to fill a non-empty tensor.
 
     If there are none, the results are inputs, reshapes of them, constants or empty, and need no kernel.
     """

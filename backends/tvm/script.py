@@ -57,9 +57,9 @@ def companion_source() -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class TvmReproducer(Reproducer):
-    """The statements that ran a Case on TVM.
+    """Holds the Python statements that ran a Case on TVM, from which a failure's script is written.
 
-    A failure's script stops after the stage that failed, and leaves out the checks that passed.
+    The script stops after the stage that failed, and leaves out the checks that passed.
     """
 
     case: Case

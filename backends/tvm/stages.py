@@ -44,7 +44,7 @@ def _torch_runs_the_export() -> Iterator[None]:
 
 
 def _run_by(replaced: Backend, name: str) -> Patch:
-    """Return a patch under which backends like `replaced` build and run their Cases on the named one."""
+    """Return a patch that makes the class of the backend `replaced` run its Cases on the backend `name`."""
     other = load_backend(name)
     build, run = staticmethod(other.build), staticmethod(other.run)
     return partial(mock.patch.multiple, type(replaced), build=build, run=run)
@@ -65,7 +65,7 @@ def _without_convert_layout(original: Any, case: Case) -> dict[str, list[str]]:
 
 @wrapping("tvm.s_tir.dlight:ApplyDefaultSchedule")
 def _without_dlight(original: Any, *rules: Any) -> Any:
-    """Replace dlight, TVM's default GPU scheduler, by one that only binds each block's loops to threads."""
+    """Replace dlight, TVM's default GPU scheduler, by one that only spreads loops over threads."""
     return tvm.s_tir.transform.DefaultGPUSchedule()
 
 
@@ -75,7 +75,7 @@ def _without_the_schedule(original: Any, case: Case) -> bool:
 
 
 def _rule_at_fault(passes: Trial) -> str:
-    """Find by bisection the first GPU scheduling rule of TVM's dlight with which the Case fails."""
+    """Name the first of TVM's default GPU schedules (dlight's rules) that makes the Case fail if enabled."""
 
     def fails_with_first(count: int) -> bool:
         return not passes(_without_rules(_DLIGHT_RULES[count:]))

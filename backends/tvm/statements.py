@@ -56,7 +56,7 @@ def choosing_device(kind: str) -> str:
 def compiling(kind: str, *, async_copy: bool = False) -> list[str]:
     """Write statements that compile `module` as tvm.compile does by default, into `executable`.
 
-    For CUDA they keep the half-compiled module in `lowered`, and then check that it computes on the GPU.
+    For CUDA, `lowered` holds the module after Relax's passes, which is checked to compute on the GPU.
     """
     steps, checks = ["executable = tvm.compile(module, target)"], []
     if kind == "cuda":

@@ -70,7 +70,7 @@ class Declaration:
         return [words[-1] for part in flat.split(",") if (words := re.findall(r"\w+", part))]
 
     def _parts(self) -> tuple[str, str]:
-        """Return the declared name, and the text in the brackets after that name, such as parameters."""
+        """Return the declared name and the text in the brackets after it: "f" and "int n" for `f(int n)`."""
         code = re.sub(r"^\s*template\s*<(?:[^<>]|<[^<>]*>)*>", "", self.head.rpartition("__global__")[2])
         flat = flattened(code).partition("=")[0]
         pattern = rf"\b(?!{_ATTRIBUTE[:-5]}|noexcept)(\w+)\s*(?:<[^@]*>\s*)?(?=[@;]|$)(@*)"

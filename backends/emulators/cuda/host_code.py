@@ -57,7 +57,7 @@ def _only_lines(text: str) -> str:
 
 
 def _name_pieces(text: str, code: str, declarations: list[Declaration]) -> str:
-    """Insert line markers around each declaration, so that g++'s errors show which one they are in."""
+    """Tag the text with line markers, so that the file name in a g++ error tells its declaration."""
 
     def marker(file: str, line: int | str, position: int) -> str:
         return f'\n# {line} "{file}@{position}"\n'

@@ -1,4 +1,4 @@
-"""Compiles CUDA source into a library whose kernels run on the CPU, and finds the lines of their faults."""
+"""Compiles CUDA source into a library whose kernels run on the CPU, and traces faults to source lines."""
 
 import ctypes
 import linecache
@@ -83,9 +83,9 @@ _LINKER_SCRIPT = """SECTIONS {
 class Module:
     """CUDA source, compiled for the kernels that `names` lists, such as "copy" or "tiles::copy<float, 8>".
 
-    `text` is `source` with line markers, and with its includes, and any macro that hides a declaration,
-    expanded. With `generated`, for source that a compiler wrote, fewer of CUDA's functions are defined,
-    which compiles faster. Raises CompileError if g++ fails, and ValueError if a named kernel is missing.
+    `source` is the original code, and `text` is that code after any preprocessing, with line markers.
+    Set `generated` if a compiler wrote the source: fewer of CUDA's functions are then defined, which
+    compiles faster. Raises CompileError if g++ fails, and ValueError if a named kernel is missing.
     """
 
     def __init__(

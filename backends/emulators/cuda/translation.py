@@ -22,7 +22,7 @@ _NO_PLAIN_TYPE = "return|else|do|delete|typedef|using|static|extern|constexpr|__
 _TYPE_WORD = rf"(?!(?:{_NO_PLAIN_TYPE})\b)(?:\w+::)*\w+\b(?:<[^;{{}}=]*>(?:::\w+)?)?"
 _TYPE_ATTRIBUTE = r"(?:alignas|__align__|__attribute__|decltype)\s*\([^;{}]*?\)"
 _LOCAL_ARRAYS = re.compile(
-    r"\b(?:struct|union|class)\b[^;{}]*\{[^}]*\}"  # the members of a local class are none
+    r"\b(?:struct|union|class)\b[^;{}]*\{[^}]*\}"  # the members of a local class are not local arrays
     rf"|(?<=[;{{}}])\s*+(?:(?:{_TYPE_ATTRIBUTE}|{_TYPE_WORD})[\s*]++)+"
     r"(?P<declarators>(?:\w+\s*(?:=[^;,(){}<]*)?,[\s*]*)*\w+\s*(?:\[[^;\[\]]*\]\s*)+(?:(?:=(?!=)|[,{]|__attribute__)[^;]*)?);"
 )
@@ -44,7 +44,7 @@ def edited(text: str, edits: Sequence[Edit]) -> str:
 
 
 def translate(text: str, code: str, declarations: Sequence[Declaration]) -> str:
-    """Rewrite preprocessed CUDA as C++ for g++. `code` is the same text as `only_code` returns it."""
+    """Rewrite preprocessed CUDA `text` as C++ for g++. `code` must be `only_code(text)`."""
     edits = list(_shared_declarations(code))
     for function in declarations:
         if re.search(r"__(?:global|device)__(?s:.*)\)", function.head) and "constexpr" not in function.head:
@@ -57,7 +57,7 @@ def translate(text: str, code: str, declarations: Sequence[Declaration]) -> str:
 
 
 def _shared_declarations(code: str) -> Iterator[Edit]:
-    """Yield edits that give each `extern __shared__` array a special length that marks it as dynamic."""
+    """Yield text edits that give each `extern __shared__` array a length which means "set at launch"."""
     for declaration in re.finditer(r"__shared__[^;]*;", code):
         start = 1 + max(code.rfind(sign, 0, declaration.start()) for sign in ";{}")
         for part in _SHARED_PARTS.finditer(code, start, declaration.end()):
@@ -96,7 +96,7 @@ def prelude(text: str, code: str, is_handwritten: bool) -> str:
 
 
 def kernel_table(kernels: Mapping[str, Declaration]) -> str:
-    """Write a C++ table that lists these kernels for the emulator. Each key is a kernel's C++ name."""
+    """Write the C++ array through which the emulator finds these kernels, given by their C++ names."""
     rows = (
         f'emu_describe<{name}>("{" ".join(kernel.parameter_names)}"),' for name, kernel in kernels.items()
     )

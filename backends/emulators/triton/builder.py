@@ -41,7 +41,7 @@ class CheckingBuilder(Arithmetic):
         return np.asarray(handle.data)
 
     def use(self, handle: Any) -> None:
-        """Note that the kernel uses a value. An acquiring atomic synchronizes only if its result is used."""
+        """Note that the kernel uses a value. An atomic takes a lock only if its result is used."""
         if "acquires" in handle.attr:
             self.memory.history.acquire()
 
@@ -53,7 +53,7 @@ class CheckingBuilder(Arithmetic):
                 raise self.memory.fault("undefined value", cause, place)
 
     def _lanes(self, pointers: Any, mask: Any, *values: Any) -> Array:
-        """Return a write's mask. Raise a Fault if it, or an address or value it selects, is undefined."""
+        """Return which pointers a write uses. Raise a Fault for an undefined mask, address or value."""
         self._require_defined("the mask of a write", True, mask)
         active = np.broadcast_to(True if mask is None else np.asarray(mask.data, bool), pointers.data.shape)
         self._require_defined("the address of a write", active, pointers)
@@ -125,7 +125,7 @@ class CheckingBuilder(Arithmetic):
 
 
 def _following(name: str, operation: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap a Triton operation so that it tracks undefined values, and informs the check for data races."""
+    """Wrap a Triton operation to track undefined elements, and what orders accesses for the race check."""
 
     def method(builder: CheckingBuilder, *arguments: Any) -> Any:
         result = operation(builder, *arguments)

@@ -25,7 +25,7 @@ _accepted: dict[tuple[str, str], bool] = {}
 
 
 def bind(kernel: Any, arguments: Any, keywords: dict[str, Any]) -> tuple[Any, list[Any], dict[str, Any]]:
-    """Return a launch's arguments by name, what Triton specializes each on, and the compile options."""
+    """Return a launch's arguments by name, their Triton types with hints such as alignment, and options."""
     return _binder(kernel.fn, tuple(kernel.params))(*arguments, **keywords)  # type: ignore[no-any-return]
 
 

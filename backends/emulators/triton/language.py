@@ -61,7 +61,7 @@ class Hooks:
 
     @staticmethod
     def joined(conjunction: bool, *operands: Callable[[], Any]) -> Any:
-        """Evaluate a kernel's `and` or `or`. Only an operand that is not a tensor can short-circuit."""
+        """Evaluate a kernel's `and` or `or`. Tensors combine elementwise; other values act as in Python."""
         blocks = []
         for operand in operands:
             if isinstance(value := operand(), tl.tensor):

@@ -152,7 +152,7 @@ def _run(kernel: Any, launch: Launch, bound: dict[str, Any], types: list[Any], w
 
 @contextmanager
 def _gaps_as_limits(launch: Launch) -> Iterator[None]:
-    """Report any exception but a Fault as a limit of the emulator, since Triton has accepted the kernel."""
+    """In this `with`, raise each exception but a Fault as AdapterLimit: the emulator is to blame for it."""
     try:
         yield
     except Fault:

@@ -30,7 +30,7 @@ class TensorArgument(NamedTuple):
     itemsize: int
 
     def pointer(self, number: int) -> int:
-        """Return this tensor's address with `number`, its position counted from 1, in the high bits."""
+        """Return the tensor's address, tagged in its high bits with `number` (1 for the first tensor)."""
         return (number << _ADDRESS_BITS) + self.address
 
 
@@ -71,7 +71,7 @@ class CheckedMemory:
         self.history.begin_program()
 
     def fault(self, symptom: str, cause: str, *earlier: KernelLine) -> Fault:
-        """Build the exception for an error at the kernel's current line. `cause` may cite `earlier` lines."""
+        """Return a Fault whose evidence quotes the kernel's current source line and the `earlier` lines."""
         place, launch = place_of(self.program), self.launch
         message = f"emulated kernel {launch.kernel}, {place} of a grid of {launch.grid}: {cause}"
         quoted = [each.quoted() for each in dict.fromkeys((place, *earlier))]
@@ -94,7 +94,7 @@ class CheckedMemory:
             raise self.fault("data race", f"two lanes write different values to {self._element(lost)}")
 
     def update(self, pointers: Array, mask: Array, operation: Callable[..., Any], *operands: Array) -> Array:
-        """Apply an atomic operation at each selected pointer in turn, and return the old values."""
+        """Apply an atomic operation at each pointer where `mask` is true, and return the old values."""
         dtype = operands[0].dtype
         addresses = self._addresses(pointers[mask], dtype.itemsize, WRITE)
         before = _load(addresses, dtype.itemsize)

@@ -22,7 +22,7 @@ _SEVERAL_LANES = -1
 
 
 class Race(NamedTuple):
-    """A data race: the element's position in the new access, and the earlier access's kind and number."""
+    """A data race: which element of the new access races, and the earlier access's kind and serial number."""
 
     position: int
     kind: str
@@ -93,14 +93,17 @@ class History:
     def _find(
         self, kinds: tuple[str, ...], cells: Array, lanes: Array, relevant: Array, latest_only: bool
     ) -> Race | None:
-        """Find an earlier access, of one of `kinds`, that races with the current one where `relevant`."""
+        """Return a race of the current access with an earlier one of these `kinds`, or None.
+
+        Only the elements of the current access for which the mask `relevant` is true are checked.
+        """
         if not relevant.any():
             return None
         for kind in kinds:
             first, last, lane = self._records[kind][:, cells]
             in_program = (last > self._ordered_until[kind]) & (lane != lanes)
             suspects = [(last, self._in_other_program(last))]
-            # Programs may all store one value, and each read its own store back. Atomics all count.
+            # A read skips the first store: programs may all store one value, and read their own back.
             if not latest_only or kind == ATOMIC:
                 suspects.append((first, self._in_other_program(first)))
             for accesses, unordered in (*suspects, (last, in_program)):
@@ -109,6 +112,6 @@ class History:
         return None
 
     def _in_other_program(self, accesses: Array) -> Array:
-        """Mark the accesses of earlier kernel instances that nothing orders before the running one."""
+        """Tell which of these numbered accesses came from earlier kernel instances, unordered by atomics."""
         unordered = (accesses > 0) & (accesses <= self._before_program)
         return unordered & ~np.frombuffer(self._released, bool)[accesses] if self._acquired else unordered

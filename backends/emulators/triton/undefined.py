@@ -21,7 +21,7 @@ def marks(handle: Any) -> Array:
 
 
 def marked(handle: Any, new_marks: Array) -> Any:
-    """Record which elements of a new Triton value are undefined (nonzero `new_marks`), and return it."""
+    """Return the Triton value `handle`, with its elements marked undefined where `new_marks` is nonzero."""
     if new_marks.any():
         handle.attr["marks"] = np.broadcast_to(new_marks, handle.data.shape)
     return handle

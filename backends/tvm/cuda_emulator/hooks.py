@@ -51,7 +51,7 @@ def _build_emulated(build_cuda: Any, module: Any, target: Any) -> Any:
 
 
 def _build_host(build_llvm: Any, module: Any, target: Any) -> Any:
-    """Build CPU code. At opt-level 0, load it as a library: TVM's JIT takes longer than the kernels run."""
+    """Build a module's CPU code. At opt-level 0, load it as a shared library, since TVM's JIT is slow."""
     import tvm_ffi
 
     built = build_llvm(module, target)

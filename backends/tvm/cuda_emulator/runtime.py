@@ -19,7 +19,7 @@ def load_runtime() -> Any:
     ffi_folders = (tvm_ffi.libinfo.find_include_path(), tvm_ffi.libinfo.find_dlpack_include_path())
     include_folders = dict.fromkeys(map(Path, (tvm.libinfo.find_include_path(), *ffi_folders)))
     libraries = [tvm.base._LOADED_LIBS["tvm_runtime"]._name, tvm_ffi.libinfo.find_libtvm_ffi()]
-    # Little time is spent in it, and optimising TVM's headers would take seconds.
+    # Little time is spent in device.cc, and optimising TVM's headers would take seconds.
     arguments = ["-O0", *(f"-I{folder}" for folder in include_folders), *map(str, libraries)]
     # The cache key holds the text of TVM's headers, since editing TVM does not change its version number.
     tvm_headers = [

@@ -32,7 +32,7 @@ _FAULTS_ON_A_GPU = {
 
 
 def _with_faults_on_a_gpu(defect: KnownDefect) -> KnownDefect:
-    """Add to a defect the symptoms, such as wrong values, that its emulator faults have on a real GPU."""
+    """Copy a defect's entry, adding how its faults on the emulator show on a real GPU, as in wrong values."""
     shown = [on_gpu for symptom in defect.symptoms for on_gpu in _FAULTS_ON_A_GPU.get(symptom.name, ())]
     return replace(defect, gpu_symptoms=[*defect.gpu_symptoms, *dict.fromkeys(shown)])
 
@@ -43,12 +43,12 @@ _ENTRIES = {defect.id: _with_faults_on_a_gpu(defect) for defect in _OWN}
 
 
 def _also_on(backends: tuple[str, ...], id: str, **changes: Any) -> KnownDefect:
-    """Return a copy of a defect's record for further backends, which need other Cases or symptoms."""
+    """Copy the entry of the known defect `id` for these `backends`, with the fields in `changes` replaced."""
     return replace(_ENTRIES[id], backends=backends, **changes)
 
 
 def _adapted(defect: KnownDefect) -> KnownDefect:
-    """Adapt a defect of torch.export to the backends that import an exported program into TVM."""
+    """Copy the entry of a torch.export defect, with the symptoms and Cases that show it in TVM's importer."""
     symptoms = list(defect.symptoms)
     if defect.id == "A14":  # PyTorch trips over the misshapen tensor, but the importer returns it
         symptoms.append(Symptom("shape"))

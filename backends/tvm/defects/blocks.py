@@ -1,4 +1,4 @@
-"""Works out which elements a TIR block computes, and edits its guard, for patches to schedule primitives."""
+"""Helps the cures of schedule primitives to see which elements a TIR block computes, and to limit them."""
 
 import operator
 from typing import Any
@@ -14,13 +14,13 @@ _IN_NUMPY = {"FloorMod": "mod", "Min": "minimum", "Max": "maximum", "And": "logi
 
 
 def _realize(schedule: Any, block: Any) -> Any:
-    """Return the statement that binds a block's indices and holds its guard."""
+    """Return the TIR statement that computes a block's indices, and the condition under which it runs."""
     own = schedule.get(block)
     return next(r for r in parts_of(schedule.mod["main"].body, s_tir.SBlockRealize) if r.block.same_as(own))
 
 
 def _values(expression: Any, variables: dict[Any, Array]) -> Any:
-    """Evaluate a TIR index or guard with NumPy, for all iterations of the loops at once."""
+    """Evaluate a TIR expression with NumPy. `variables` maps each loop variable to an array of its values."""
     kind = type(expression).__name__
     if kind == "IntImm":
         return int(expression.value)
@@ -36,12 +36,12 @@ def _values(expression: Any, variables: dict[Any, Array]) -> Any:
 
 
 def is_static(schedule: Any, block: Any) -> bool:
-    """Are the extents of the block's axes known before it runs?"""
+    """Does each index of this TIR block run over a range of constant length?"""
     return all(isinstance(axis.dom.extent, tirx.IntImm) for axis in schedule.get(block).iter_vars)
 
 
 def visits(schedule: Any, block: Any) -> Array:
-    """Count how often a TIR block runs for each combination of its indices, whose ranges are constant."""
+    """Return a flat array that counts, for each combination of a TIR block's indices, how often it is run."""
     variables: dict[Any, Array] = {}
     iterations = 1
     for loop in map(schedule.get, schedule.get_loops(block)):
@@ -79,7 +79,7 @@ def _clauses(guard: Any) -> list[Any]:
 
 
 def guards_on_shared_loops(schedule: Any, block: Any, neighbour: Any) -> list[Any]:
-    """Return the clauses of a TIR block's guard that depend only on loops around the block `neighbour`."""
+    """Return the parts of a TIR block's condition to run that use only the loops around `neighbour`."""
     around = {schedule.get(loop).loop_var for loop in schedule.get_loops(neighbour)}
     shared = []
     for clause in _clauses(_realize(schedule, block).predicate):

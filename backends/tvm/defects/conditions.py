@@ -79,7 +79,7 @@ def locates_the_maximum_of_a_scalar(case: Case) -> bool:
 
 
 def divides_an_output_index(case: Case) -> bool:
-    """Does the Case have groups, or a strided conv_transpose or fold, whose kernels divide an index?"""
+    """Does the Case have groups, or a conv_transpose or fold with a stride? Their code divides an index."""
     spreading = steps_of(case, "conv_transpose", "fold")
     return has_groups(case) or any(max(step.per_axis("stride")) > 1 for step in spreading)
 
@@ -93,7 +93,7 @@ def moves_a_consumer(case: Case) -> bool:
 
 
 def schedules_an_empty_block(case: Case) -> bool:
-    """Does the Case have an empty tensor, and a compute_at primitive or a convolution, fold or pool?"""
+    """Does the Case have an empty tensor, and a convolution, fold, pool or schedule that uses compute_at?"""
     has_sum = bool(steps_of(case, "conv", "conv_transpose", "fold", "max_pool", "avg_pool"))
     return (has_sum or _uses(case, "compute_at", "reverse_compute_at")) and has_empty_tensor(case)
 
@@ -119,7 +119,7 @@ def _spatial_sizes(step: Step, shape: tuple[int, ...], layout: str | None) -> Se
 
 
 def crops_a_whole_input(case: Case) -> bool:
-    """Does a conv_transpose's padding crop away, on some axis, all that the input adds to the result?"""
+    """Does a conv_transpose's leading padding, on some axis, crop every output that its input reaches?"""
     for event in events_of(case, "conv_transpose"):
         step, weight = event.step, event.operands[event.step["weight"].name]
         sizes = _spatial_sizes(step, event.input.shape, step["layout"])
@@ -161,7 +161,7 @@ def has_open_or_empty_slice(case: Case) -> bool:
 
 
 def _positions(event: Event) -> Iterator[Any]:
-    """Yield the numbers, lists and index arrays by which a step selects elements."""
+    """Yield the integers, lists and index arrays in the index of a `select` or subscript step."""
     if event.step.op == "select":
         yield event.step["position"]
     elif event.step.op in _SUBSCRIPTS:

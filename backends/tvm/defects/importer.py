@@ -11,7 +11,7 @@ from stridewise.backends.tvm.lazy import relax
 
 @wrapping(f"{IMPORTER}.create_convert_map")
 def convert_tensor_unfold(original: Any, importer: Any) -> Any:
-    """Adds a converter for Tensor.unfold, which takes each window's elements by their positions."""
+    """Teaches TVM's importer Tensor.unfold, by gathering the elements of each window with `take`."""
 
     def unfold(node: Any) -> Any:
         tensor, axis, size, step = importer.retrieve_args(node)

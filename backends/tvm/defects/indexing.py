@@ -17,14 +17,14 @@ def shape_of(tensor: Any) -> tuple[int, ...]:
 
 
 def with_arguments(importer: Any, node: Any, *arguments: Any) -> Any:
-    """Return a stand-in for a node of torch's graph, with these Relax values or constants as arguments."""
+    """Return an object that TVM's importer takes for this node of torch's graph, but with new arguments."""
     # Some converters look up each tensor among the arguments, as if it were a node.
     importer.env.update({argument: argument for argument in arguments if isinstance(argument, relax.Expr)})
     return SimpleNamespace(args=arguments, kwargs=node.kwargs, target=node.target, meta=node.meta)
 
 
 def _with_every_axis_indexed(importer: Any, node: Any) -> Any:
-    """Return a stand-in for an index or index_put node, with an explicit index tensor for every axis."""
+    """Return a stand-in for a subscript's graph node, with an arange as the index of each whole axis."""
     tensor, indices, *rest = importer.retrieve_args(node)
     indexed = [axis for axis, index in enumerate(indices) if index is not None]
     if any(indices[axis].ty.dtype == "bool" for axis in indexed):
@@ -48,35 +48,38 @@ def _with_every_axis_indexed(importer: Any, node: Any) -> Any:
 
 @wrapping(f"{IMPORTER}._index_put")
 def write_whole_axes_apart(original: Any, importer: Any, node: Any) -> Any:
-    """Imports an index_put with explicit indices for all axes, if it has a `:` on any axis but the first."""
+    """Imports an assignment like `x[i, :] = v` with an arange for each `:`, if one follows the first axis."""
     shares_an_axis = None in node.args[1][1:]
     return original(importer, _with_every_axis_indexed(importer, node) if shares_an_axis else node)
 
 
 @wrapping(f"{IMPORTER}._index_put")
 def index_the_trailing_axes(original: Any, importer: Any, node: Any) -> Any:
-    """Adds an index for each axis after the last one that index_put names."""
+    """Imports `x[i] = v` as `x[i, j] = v`, with an arange j for each trailing axis that has no index."""
     tensor, indices, *_ = importer.retrieve_args(node)
     is_short = len(indices) < tensor.ty.ndim
     return original(importer, _with_every_axis_indexed(importer, node) if is_short else node)
 
 
 def _indices_beside_whole_axes(importer: Any, node: Any) -> list[Any]:
-    """Return an index node's index tensors if it has several and also a `:`, and otherwise an empty list."""
+    """Return the index tensors of a subscript like x[i, :, j], with several and a `:`. Else return []."""
     indices = importer.retrieve_args(node)[1]
     tensors = [index for index in indices if index is not None]
     return tensors if 1 < len(tensors) < len(indices) else []
 
 
 def _is_taken_axis_by_axis(importer: Any, node: Any) -> bool:
-    """Will TVM's importer apply these index tensors one at a time, as it does vectors, rows and columns?"""
+    """Is this a subscript like x[i, :, j] whose indices are vectors, single rows or single columns?
+
+    TVM's importer applies such index tensors one after another, and not together.
+    """
     shapes = [shape_of(index) for index in _indices_beside_whole_axes(importer, node)]
     return bool(shapes) and all(len(shape) == 1 or (len(shape) == 2 and 1 in shape) for shape in shapes)
 
 
 @wrapping(f"{IMPORTER}._index_tensor")
 def read_whole_axes_apart(original: Any, importer: Any, node: Any) -> Any:
-    """Imports a subscript with explicit indices for all axes, if it has a `:` and several index tensors."""
+    """Imports x[i, :, j] with an arange for each `:`, unless every index is a vector, a row or a column."""
     broadcasts = _indices_beside_whole_axes(importer, node) and not _is_taken_axis_by_axis(importer, node)
     return original(importer, _with_every_axis_indexed(importer, node) if broadcasts else node)
 
@@ -119,12 +122,12 @@ def broadcast_the_values(original: Any, tensor: Any, indices: Any, values: Any, 
 
 @wrapping("tvm.relax.op:index_put")
 def scatter_on_the_device(original: Any, tensor: Any, indices: Any, values: Any, accumulate: bool) -> Any:
-    """Uses scatter_nd, which has a legalization for GPUs, for each index_put that Relax accepts."""
+    """Replaces Relax's index_put by scatter_nd, which TVM can compile for a GPU. Masks are left alone."""
     if len(indices.fields) != tensor.ty.ndim or any(index.ty.dtype == "bool" for index in indices.fields):
         return original(tensor, indices, values, accumulate)
     selection = np.broadcast_shapes((1,), *map(shape_of, indices.fields))
 
-    # TVM compiles each operator on constants in order to fold it, so these are made one.
+    # One operator does all this, since TVM compiles each operator on constants in order to fold it.
     def stacked(*parts: Any) -> Any:
         wide = (topi.cast(part, "int64") for part in parts)
         places = (topi.floor_mod(part, max(n, 1)) for part, n in zip(wide, shape_of(tensor), strict=True))
@@ -137,7 +140,7 @@ def scatter_on_the_device(original: Any, tensor: Any, indices: Any, values: Any,
 
 @wrapping(f"{IMPORTER}._as_strided")
 def follow_the_order_in_memory(original: Any, importer: Any, node: Any) -> Any:
-    """Makes an imported as_strided read its storage in memory order, not its operand in row-major order."""
+    """Makes TVM's importer read as_strided from the storage in memory order, not from the flattened view."""
     reshaped = importer.block_builder.normalize(original(importer, node))  # what it refuses stays refused
     view, operand = node.meta["val"], node.args[0].meta["val"]
     if operand.is_contiguous() and operand.storage_offset() == view.storage_offset():
@@ -163,7 +166,7 @@ def clamp_the_start(original: Any, importer: Any, node: Any) -> Any:
 
 @wrapping(f"{IMPORTER}._index_tensor")
 def pair_the_index_vectors(original: Any, importer: Any, node: Any) -> Any:
-    """Makes TVM's importer apply several index vectors together, as PyTorch does, and not in turn."""
+    """Makes TVM's importer pair up the vectors i and j in x[i, :, j], and not apply one after the other."""
     is_unpaired = _is_taken_axis_by_axis(importer, node)
     return original(importer, _with_every_axis_indexed(importer, node) if is_unpaired else node)
 

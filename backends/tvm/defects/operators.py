@@ -1,4 +1,4 @@
-"""Cures for known defects of Relax's and TOPI's operators."""
+"""Cures for known defects of the operators of Relax and of TOPI, TVM's library of kernels."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from stridewise.case.strides import addresses, format_strides
 
 @wrapping("tvm.topi.nn:conv2d_NCHWc_OIHWo")
 def convolve_groups_that_split_a_block(original: Any, data: Any, kernel: Any, *options: Any) -> Any:
-    """Computes a grouped NCHWc convolution channel by channel, if its groups do not fill whole blocks."""
+    """Replaces TVM's grouped convolution in a layout like NCHW4c if a group ends inside a 4c block."""
     batch, blocks, _, _, block = data.shape
     out_blocks, inputs, *taps, out_block = kernel.shape
     outputs = out_blocks * out_block // (blocks * block // inputs)  # of one group, as `inputs` is
@@ -35,7 +35,7 @@ def convolve_groups_that_split_a_block(original: Any, data: Any, kernel: Any, *o
 def scatter_by_the_strides_of_the_data(
     original: Any, data: Any, indices: Any, updates: Any, axis: int = 0, reduction: str = "update"
 ) -> Any:
-    """Scatters into the flattened data where TVM would go wrong because the index has a smaller shape."""
+    """Scatters into the flattened data if the index is smaller than the data in a way that TVM gets wrong."""
     shape, corner = shape_of(data), shape_of(indices)
     axis %= len(shape) or 1
     # TOPI flattens the axes before this one, and those after it. The first of each group may be shorter.
@@ -62,5 +62,5 @@ def count_up_and_subtract(arange: Any, start: Any, end: Any = None, step: Any = 
 
 @wrapping("tvm.relax.backend.gpu_generic:gpu_2d_continuous_cumsum")
 def scan_with_one_thread_in_a_row(original: Any, **dtypes: Any) -> Any:
-    """Runs the GPU cumsum with one thread per row, so that no two threads update a row's sums at once."""
+    """Runs TVM's GPU cumsum with one thread for each row, so that threads cannot race on a row's sums."""
     return original(tx_len=1, **dtypes)

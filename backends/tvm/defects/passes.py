@@ -1,4 +1,4 @@
-"""Cures for known defects of TVM's lowering passes."""
+"""Cures for known defects of the compiler passes that TVM runs on loop code (TIR)."""
 
 import functools
 from collections.abc import Callable
@@ -9,9 +9,9 @@ from stridewise.backends.tvm.lazy import ir, s_tir, tirx, tvm, tvm_ffi
 
 
 def before_pass(tir_pass: str, *node_types: str) -> Callable[[Callable[[Any], Any]], Patch]:
-    """Return a decorator that turns a function on TIR nodes into a patch, which rewrites a pass's input.
+    """Return a decorator that makes a cure from a function which rewrites one node of TVM's TIR.
 
-    Just before the pass runs, each node of these types is replaced by what the function returns for it.
+    Just before the pass `tir_pass` runs, each node of these types is replaced by the function's result.
     """
 
     def decorate(rewrite: Callable[[Any], Any]) -> Patch:
@@ -42,7 +42,7 @@ def substituted(expression: Any, values: dict[Any, Any]) -> Any:
 
 @before_pass("tvm.s_tir.transform:LowerCrossThreadReduction", "SBlockRealize")
 def keep_a_single_guard(realize: Any) -> Any:
-    """Rewrites a reduction's guard p as `p and p`, since LowerCrossThreadReduction drops a lone clause."""
+    """Rewrites the condition p under which a reduction runs as `p and p`, since TVM drops a lone one."""
     guard = realize.predicate
     if realize.block.init is None or isinstance(guard, tirx.And | tirx.IntImm):
         return realize
@@ -73,7 +73,7 @@ def launch_nothing_for_no_threads(loop: Any) -> Any:
 
 @before_pass("tvm.tirx.transform:BF16StorageLegalize", "FloatImm")
 def spell_bfloat16_by_its_bits(constant: Any) -> Any:
-    """Gives the code generator an infinite or NaN bfloat16 constant as a pattern of bits."""
+    """Writes an infinite or NaN bfloat16 constant as its 16 bits, reinterpreted as a bfloat16."""
     bits = {"inf": 0x7F80, "-inf": 0xFF80, "nan": 0x7FC0}.get(str(constant.value))
     if bits is None or constant.ty.dtype != "bfloat16":
         return constant

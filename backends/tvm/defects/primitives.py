@@ -14,7 +14,7 @@ _SCHEDULE = "tvm.s_tir:Schedule"
 
 @wrapping(f"{_SCHEDULE}.reverse_compute_at")
 def move_without_repeats(move: Any, schedule: Any, block: Any, *rest: Any, **options: Any) -> None:
-    """Skips a reverse_compute_at after which the block would compute one of its elements twice."""
+    """Skips the schedule primitive reverse_compute_at if some element would then be computed twice."""
     trial = schedule.copy()
     move(trial, block, *rest, **options)
     if not (blocks.is_static(trial, block) and blocks.visits(trial, block).max(initial=0) > 1):
@@ -23,7 +23,7 @@ def move_without_repeats(move: Any, schedule: Any, block: Any, *rest: Any, **opt
 
 @wrapping(f"{_SCHEDULE}.reverse_compute_at")
 def move_only_whole_blocks(move: Any, schedule: Any, block: Any, *rest: Any, **options: Any) -> None:
-    """Skips a reverse_compute_at after which the block would leave out one of its elements."""
+    """Skips the schedule primitive reverse_compute_at if some element would then never be computed."""
     trial = schedule.copy()
     move(trial, block, *rest, **options)
     if not blocks.is_static(trial, block) or blocks.visits(trial, block).all():
@@ -32,7 +32,7 @@ def move_only_whole_blocks(move: Any, schedule: Any, block: Any, *rest: Any, **o
 
 @wrapping(f"{_SCHEDULE}.cache_read", f"{_SCHEDULE}.cache_write")
 def copy_caches_inside_their_buffers(add: Any, schedule: Any, block: Any, *rest: Any, **options: Any) -> Any:
-    """Guards the copies that cache_read and cache_write add, so that they stay inside their buffers."""
+    """Adds bounds checks to the copies that the schedule primitives cache_read and cache_write insert."""
     stage = add(schedule, block, *rest, **options)
     guards = blocks.bounds_of_write(schedule, stage) + blocks.guards_on_shared_loops(schedule, block, stage)
     blocks.add_guards(schedule, stage, guards)
@@ -47,13 +47,13 @@ def _not_vectorized(loop: Any) -> Any:
 
 @before_pass("tvm.tirx.transform:VectorizeLoop", "For")
 def keep_allocating_loops_serial(loop: Any) -> Any:
-    """Does not vectorize a loop that allocates a buffer, of which each lane would need its own."""
+    """Keeps TVM from vectorizing a loop that allocates a buffer, since each iteration needs its own."""
     return _not_vectorized(loop) if parts_of(loop.body, tirx.AllocBuffer) else loop
 
 
 @before_pass("tvm.tirx.transform:VectorizeLoop", "For")
 def keep_loops_over_bools_serial(loop: Any) -> Any:
-    """Does not vectorize a loop that loads or stores bools."""
+    """Keeps TVM from vectorizing a loop that loads or stores bools."""
     stored = [store.value for store in parts_of(loop.body, tirx.BufferStore)]
     moves_bools = any(value.ty.dtype == "bool" for value in (*stored, *parts_of(loop.body, ir.TensorLoad)))
     return _not_vectorized(loop) if moves_bools else loop
@@ -61,14 +61,14 @@ def keep_loops_over_bools_serial(loop: Any) -> Any:
 
 @wrapping("tvm.s_tir.transform:LowerAsyncDMA")
 def leave_copies_to_cp_async(original: Any) -> Any:
-    """Switches off TVM's pass LowerAsyncDMA, which would put Hexagon's DMA calls into a module for CUDA."""
+    """Switches off TVM's pass LowerAsyncDMA, which would put calls meant for Hexagon chips into CUDA code."""
     return tvm.transform.Sequential([])
 
 
 def _copying_lane_by_lane(scope: Any, is_miscopied: Callable[[Any], bool]) -> Any:
-    """Rewrite a TIR attribute statement so that TVM does not use CUDA's cp.async for some vector copies.
+    """Rewrite TIR code so that some of its vector copies do not use CUDA's asynchronous copy, cp.async.
 
-    cp.async needs a Ramp as its index, so each Ramp for which `is_miscopied` holds becomes arithmetic.
+    That needs a Ramp (an arange) as its index, so each Ramp for which `is_miscopied` holds is disguised.
     """
 
     def spelled_out(ramp: Any) -> Any:
@@ -105,7 +105,7 @@ def copy_only_aligned_vectors_at_once(scope: Any) -> Any:
 
 @wrapping("tvm.s_tir:Trace.apply_to_schedule")
 def inline_no_larger_consumer(original: Any, trace: Any, schedule: Any, *options: Any) -> None:
-    """Keeps TVM's tuner from inlining a block into its producer if the block writes more than it reads."""
+    """Keeps TVM's tuner from merging a computation into the one before it if its result is the larger."""
     probe = schedule.copy()
     names = {step.outputs[0]: step.attrs[0] for step in trace.insts if step.kind.name == "GetSBlock"}
 

@@ -24,12 +24,15 @@ def _converted(importer: Any, operand: Any, dtype: Any) -> Any:
 
 
 def _examples(node: Any) -> list[Any]:
-    """Return a graph node's arguments as torch traced them: fake tensors or numbers."""
+    """Return the arguments of a node of torch's graph: numbers, or tensors that hold no data."""
     return [getattr(argument, "meta", {}).get("val", argument) for argument in node.args]
 
 
 def _promoting(importer: Any, convert: Any, is_mispromoted: Callable[[Any, Any], bool], node: Any) -> Any:
-    """Import a binary operator with `convert`. Promote its tensors as PyTorch does if `is_mispromoted`."""
+    """Import a binary operator's node with `convert`, first casting its tensors to PyTorch's result dtype.
+
+    The cast is made only if `is_mispromoted` is true of the two operands, in either order.
+    """
     first, second = examples = _examples(node)
     if not (is_mispromoted(first, second) or is_mispromoted(second, first)):
         return convert(node)
@@ -41,7 +44,7 @@ def _promoting(importer: Any, convert: Any, is_mispromoted: Callable[[Any, Any],
 
 @wrapping(f"{IMPORTER}._binary_op")
 def promote_the_tensor_to_the_number(original: Any, importer: Any, *operators: Any) -> Any:
-    """Casts a tensor to PyTorch's result dtype where a number widens it, as 0.5 does an integer tensor."""
+    """Casts a tensor to the result's dtype if a Python number changes that, as in `int_tensor * 0.5`."""
 
     def is_widened_by(tensor: Any, number: Any) -> bool:
         is_beside_a_number = torch.is_tensor(tensor) and isinstance(number, int | float)
@@ -52,7 +55,7 @@ def promote_the_tensor_to_the_number(original: Any, importer: Any, *operators: A
 
 @wrapping(f"{IMPORTER}._binary_op")
 def let_the_tensor_with_axes_decide(original: Any, importer: Any, *operators: Any) -> Any:
-    """Casts a 0-d operand to the other operand's dtype, where that is the dtype of PyTorch's result."""
+    """Casts a 0-d operand to the dtype of the other operand, if PyTorch's result has that dtype."""
 
     def gives_way_to(tensor: Any, other: Any) -> bool:
         if not (torch.is_tensor(tensor) and torch.is_tensor(other)):
@@ -63,7 +66,7 @@ def let_the_tensor_with_axes_decide(original: Any, importer: Any, *operators: An
 
 
 def _with_operands_like_the_result(importer: Any, node: Any, places: tuple[int, ...]) -> Any:
-    """Return a stand-in for a graph node, with the arguments at these places cast to its result's dtype."""
+    """Return a stand-in for a node of torch's graph, with these arguments cast to its result's dtype."""
     arguments, dtype = list(importer.retrieve_args(node)), node.meta["val"].dtype
     for place in places:
         if isinstance(arguments[place], list):

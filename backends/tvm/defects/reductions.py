@@ -47,7 +47,7 @@ def keep_the_dtype_of_products(original: Any, left: Any, right: Any, out_dtype: 
 
 
 def _marked_maximum(maximum: Callable[[Any], Any], x: Any, number: float) -> Any:
-    """Return `maximum(x)`, with `number` (-inf or NaN) put in wherever that is the true maximum."""
+    """Return `maximum(x)`, corrected to `number` (-inf or NaN) wherever that is the right answer."""
     x = relax.BlockBuilder.current().normalize(x)
     dtype = str(x.ty.dtype)
     if dtype not in FLOATS:
@@ -75,7 +75,7 @@ def keep_a_maximum_of_nan(original: Any, x: Any, *arguments: Any, **attributes: 
 
 @wrapping("tvm.s_tir.dlight.gpu:Fallback.apply")
 def bind_pools_of_uneven_windows(original: Any, rule: Any, function: Any, *options: Any) -> Any:
-    """Gives each element of an adaptive pool a GPU thread, where TVM's default scheduler leaves it none."""
+    """Runs each output of an adaptive pool in a GPU thread, if TVM's fallback finds no schedule for it."""
     scheduled = original(rule, function, *options)
     if scheduled is not None:
         return scheduled

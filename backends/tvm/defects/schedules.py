@@ -13,7 +13,7 @@ _FUSED_AFTER_A_SUM, _NEVER_FUSED = (0, 1), 8
 
 
 def _has_rows_and_a_sum(schedule: Any, block: Any) -> bool:
-    """Is a TIR block's largest operand indexed both by a reduced axis and by a non-batch output axis?"""
+    """Is a TIR block like a matrix-vector product: has its main operand a summed axis and an axis of rows?"""
     from tvm.s_tir.dlight import analysis
 
     statement = schedule.get(block.block_rv)
@@ -28,13 +28,13 @@ def _has_rows_and_a_sum(schedule: Any, block: Any) -> bool:
 
 @wrapping("tvm.s_tir.dlight.gpu.gemv:normalize")
 def decline_gemv_without_rows_or_sum(original: Any, schedule: Any, block: Any) -> Any:
-    """Makes dlight's GEMV rule decline a function that lacks a row loop or a reduction loop."""
+    """Keeps TVM from using its GPU schedule for matrix-vector products on code without rows or a sum."""
     return original(schedule, block) if _has_rows_and_a_sum(schedule, block) else None
 
 
 @wrapping("tvm.s_tir.dlight.gpu.gemv:normalize")
 def decline_gemv_of_reordered_axes(original: Any, schedule: Any, block: Any) -> Any:
-    """Makes dlight's GEMV rule decline a function whose output axes the rule has put in another order."""
+    """Keeps TVM from using its GPU schedule for matrix-vector products if that reorders the output axes."""
     reduces_innermost = original(schedule, block)
     if not reduces_innermost:
         return reduces_innermost
@@ -44,7 +44,7 @@ def decline_gemv_of_reordered_axes(original: Any, schedule: Any, block: Any) -> 
 
 
 def _ends_with_an_uneven_tile(schedule: Any) -> bool:
-    """Did the schedule just split a tile into threads and vector lanes that need more than one round?"""
+    """Did the schedule's last steps split a loop into (rest, threads, vector), with a rest other than 1?"""
     last_splits = [step for step in list(schedule.trace.insts)[-2:] if step.kind.name == "Split"]
     rounds = (schedule.get(step.outputs[0]).extent for step in last_splits if len(step.outputs) == 3)
     return any(not isinstance(extent, tirx.IntImm) or extent.value != 1 for extent in rounds)
@@ -52,7 +52,7 @@ def _ends_with_an_uneven_tile(schedule: Any) -> bool:
 
 @wrapping("tvm.s_tir.dlight.gpu:GEMV.sch_inner_reduction")
 def decline_gemv_of_uneven_tiles(original: Any, rule: Any, schedule: Any, *rest: Any) -> Any:
-    """Makes dlight's GEMV rule decline a function, instead of raising, if a tile does not fit its threads."""
+    """Makes TVM skip its GPU schedule for matrix-vector products where a tile's size would make it raise."""
     try:
         return original(rule, schedule, *rest)
     except (AssertionError, AttributeError):
@@ -63,7 +63,7 @@ def decline_gemv_of_uneven_tiles(original: Any, rule: Any, schedule: Any, *rest:
 
 @wrapping("tvm.s_tir:Schedule.reverse_compute_inline")
 def never_inline_into_a_sum(original: Any, schedule: Any, block: Any) -> None:
-    """Keeps TVM from inlining a block into a reduction whose result it reads. The two then stay separate."""
+    """Keeps TVM from merging a computation into the reduction whose result it reads."""
     if any(schedule.get(producer).init is not None for producer in schedule.get_producers(block)):
         raise ValueError("the producer has an initial value")
     original(schedule, block)
@@ -71,7 +71,7 @@ def never_inline_into_a_sum(original: Any, schedule: Any, block: Any) -> None:
 
 @wrapping("tvm.s_tir.dlight.gpu:Reduction._normalize")
 def decline_reduction_around_a_spatial_loop(original: Any, *arguments: Any) -> Any:
-    """Makes dlight's Reduction rule decline a function if an output loop would lie in the reducing loop."""
+    """Keeps TVM from using its GPU schedule for reductions if that puts an output loop inside the sum's."""
     normalized = reduces_innermost, spatial_factor, _, _ = original(*arguments)
     return (None, None, None, None) if reduces_innermost and spatial_factor else normalized
 
@@ -81,7 +81,7 @@ def _is_symbolic(buffer: Any) -> bool:
 
 
 def _keeps_a_symbolic_buffer(schedule: Any) -> bool:
-    """Does a local or shared buffer still have a symbolic size after TVM has shrunk it to what is used?"""
+    """Does the schedule need a GPU buffer in local or shared memory whose size is unknown until it runs?"""
     passes = s_tir.transform
     module = passes.PlanAndUpdateBufferAllocationLocation()(passes.LowerInitBlock()(schedule.mod))
     module = passes.CompactBufferAllocation()(passes.ConvertBlocksToOpaque()(module))
@@ -94,7 +94,7 @@ def _keeps_a_symbolic_buffer(schedule: Any) -> bool:
 def decline_schedules_that_keep_a_symbolic_buffer(
     original: Any, function: Any, target: Any, rules: Any, tunable: bool
 ) -> Any:
-    """Makes dlight skip a rule whose schedule needs a local or shared buffer of a symbolic size."""
+    """Makes TVM skip each default GPU schedule that needs local or shared memory of a size not yet known."""
     has_symbolic_extents = any(_is_symbolic(x.ty) for x in function.params if tirx.is_buffer_var(x))
     for rule in rules:
         schedules = original(function, target, [rule], tunable)
@@ -107,14 +107,17 @@ def decline_schedules_that_keep_a_symbolic_buffer(
 def share_sums_with_the_epilogue(
     original: Any, rule: Any, schedule: Any, target: Any, sums: Any, extent: Any, factor: Any, *rest: Any
 ) -> None:
-    """Keeps a reduction's sums in shared memory for the next operator, if dlight has split a spatial axis."""
+    """Puts a reduction's result in GPU shared memory if TVM split an output axis and more code reads it."""
     original(rule, schedule, target, sums, extent, factor, *rest)
     if factor and schedule.get_consumers(sums):
         schedule.set_scope(sums, 0, "shared")
 
 
 def _epilogues(module: Any) -> Iterator[tuple[Any, Any, Any]]:
-    """Yield (name, reduction's result, own result) for each function that TVM may fuse after a reduction."""
+    """Yield each function that TVM may fuse into a reduction before it, such as a relu after a sum.
+
+    Each item holds the function's name, the variable of the reduction's result, and that of its own result.
+    """
     sums = {}  # the result of the sum that each variable stands for or is computed from
     for binding in (binding for block in module["main"].body.blocks for binding in block.bindings):
         call = binding.value

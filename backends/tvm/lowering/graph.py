@@ -51,7 +51,7 @@ class Expr:
         return math.prod(self.shape)
 
     def call(self, op: str, /, *args: Any, **keywords: Any) -> "Expr":
-        """Call a Relax operator on this tensor. The result has its `shape` and `dtype`, unless given."""
+        """Call a Relax operator on this tensor. The keywords `shape` and `dtype` default to this tensor's."""
         return call(op, self, *args, **{"shape": self.shape, "dtype": self.dtype, **keywords})
 
     def astype(self, dtype: str) -> "Expr":
@@ -87,7 +87,7 @@ def _shape_operand(shape: Ints) -> Ints | Source:
 
 
 def _emit(expression: str, shape: Sequence[int], dtype: str) -> Expr:
-    """Bind a Relax expression to a variable of the current graph. A repeated one reuses its variable."""
+    """Assign a Relax expression to a variable of the graph being written. Equal expressions share one."""
     variables = CURRENT.get().variables
     return Expr(variables.setdefault(expression, f"v{len(variables)}"), tuple(shape), dtype)
 

@@ -14,14 +14,14 @@ from stridewise.case.dtypes import Array, numpy_dtype
 
 
 class Lens(NamedTuple):
-    """One view operation. `get` shows what the argument of each kind is."""
+    """One view operation, such as a slice, and its argument. The function `get` applies it to a tensor."""
 
     kind: Literal["reshape", "permute", "slice", "bitcast", "expand", "windows", "take", "empty"]
     argument: Any
 
 
 def is_one_to_one(chain: Sequence[Lens]) -> bool:
-    """Do these lenses keep distinct elements distinct, so that a write can be put back through them?"""
+    """Is it certain that this chain of view operations repeats no element, as an expand would?"""
     return all(lens.kind in ("reshape", "permute", "slice", "bitcast") for lens in chain)
 
 
@@ -47,7 +47,7 @@ def get(parent: Expr, lens: Lens) -> Expr:
 
 
 def put(parent: Expr, chain: Sequence[Lens], new: Expr) -> Expr:
-    """Return `parent` with `new` written into the view that a chain of one-to-one lenses makes of it."""
+    """Return `parent` with `new` written into the view that the operations in `chain` make of `parent`."""
     if not chain:
         return new
     first, *rest = chain
@@ -87,7 +87,8 @@ def _take(flat: Expr, addresses: Array) -> Expr:
 def scatter(flat: Expr, addresses: Array, new: Expr, *, changes_win: bool) -> Expr:
     """Return the vector `flat` with the elements of `new` written at `addresses`.
 
-    Of several elements for one address the first is stored, or with `changes_win` one that changes its bits.
+    If an address is repeated, its first element is stored. With `changes_win`, an element that differs
+    from the old value at that address is stored instead.
     """
     addresses, new = addresses.ravel(), new.reshape((new.size,))
     distinct, first = np.unique(addresses, return_index=True)

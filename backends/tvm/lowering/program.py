@@ -35,12 +35,15 @@ class Lowered(NamedTuple):
 
 
 def enters_directly(view: Input) -> bool:
-    """Is the input contiguous and its whole buffer, so that TVM can take it in its own shape?"""
+    """Is the input contiguous, and does it fill its buffer? TVM can then take it in its own shape."""
     return view.owns_storage and is_contiguous(view.shape, view.strides)
 
 
 def _is_symbolic(case: Case) -> bool:
-    """Is the Case a lone conv_transpose, unfold or fold on plain inputs that asks for symbolic sizes?"""
+    """Should the Case be compiled for sizes that are known only at run time?
+
+    It must have the option "symbolic", and be one conv_transpose, unfold or fold on separate, dense inputs.
+    """
     return (
         bool(case.options.get("symbolic"))
         and [step.op for step in case.steps] in (["conv_transpose"], ["unfold"], ["fold"])
@@ -52,7 +55,7 @@ def _is_symbolic(case: Case) -> bool:
 
 
 def _symbolic_extents(step: Step, shape: Ints) -> list[str]:
-    """Write the shape of the step's first operand with a variable for each size, except for channels."""
+    """Write the shape of the step's first operand with names for sizes, such as ["N", "3", "H", "W"]."""
     if step.op == "fold":
         names = ["N", "C", "L"]
     else:
@@ -151,7 +154,7 @@ class _MainFunction:
 def lower(case: Case, *, name_every_value: bool = False) -> Lowered:
     """Write the Case as a Relax module that returns the outputs, then each buffer that was written.
 
-    A view enters the graph when it is first read, or with `name_every_value` when it is made.
+    A view's code is written only once a step reads it. With `name_every_value`, every view gets a variable.
     """
     # The isnan and where that keep NaN would stop ConvertLayout, whose work `name_every_value` is to show.
     graph.CURRENT.set(graph.RelaxGraph(keeps_nan=not name_every_value))

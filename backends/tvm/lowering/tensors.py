@@ -22,7 +22,7 @@ class RelaxStorage:
     strides: Ints  # of `value`, which covers the storage
 
     def flat(self, dtype: str) -> "Mutable":
-        """View the storage as a vector of `dtype` in memory order. Bytes that fill no element are cut."""
+        """View the whole storage as a vector of `dtype`, leaving out any bytes left over at the end."""
         order = sorted(range(self.value.ndim), key=lambda axis: -self.strides[axis])
         moving = [axis for axis in order if self.value.shape[axis] > 1]
         chain = [] if moving == sorted(moving) else [Lens("permute", order)]
@@ -36,7 +36,7 @@ class RelaxStorage:
         return Mutable(self, tuple(chain), 0, (size,), (1,), dtype)
 
     def view(self, offset: int, shape: Ints, strides: Ints, dtype: str) -> "Mutable":
-        """Return the view that as_strided would, made of slices, reshapes and permutes if possible."""
+        """View the storage as as_strided does, using Relax's slices, reshapes and permutes if possible."""
         if 0 in shape:
             return Mutable(self, (Lens("empty", full(shape, 0, dtype)),), offset, shape, strides, dtype)
         view = self.flat(dtype)
@@ -59,7 +59,7 @@ class RelaxStorage:
 class Mutable:
     """A mutable tensor, with the offset, shape, strides and dtype that it would have in PyTorch.
 
-    `chain` holds the lenses (see lenses.py) that compute its elements from the value of its storage.
+    `chain` lists the view operations, such as slices, that compute its elements from its storage.
     """
 
     storage: RelaxStorage
@@ -81,7 +81,7 @@ class Mutable:
         return dim % max(self.ndim, 1)
 
     def through(self, lens: Lens, shape: Ints, strides: Ints, **changes: Any) -> "Mutable":
-        """Return the view of this tensor that `lens` makes. `changes` may give it another offset or dtype."""
+        """Apply the view operation `lens` to this tensor. `changes` may set the view's offset or dtype."""
         chain = self.chain
         if chain and chain[-1].kind == lens.kind == "reshape":
             chain = chain[:-1]  # of two reshapes in a row, only the second matters
@@ -93,7 +93,7 @@ class Mutable:
     def write(self, new: Expr, *, partly: bool = False) -> None:
         """Write `new` into this view, converted and broadcast as by PyTorch's copy_.
 
-        With `partly`, where several elements share an address, one whose value has changed is stored.
+        Set `partly` if `new` changes only some elements: of those that share an address, a changed one wins.
         """
         if not self.size:
             return

@@ -13,7 +13,7 @@ SAMPLING_ATTEMPTS = 20
 
 
 def design_space(module: Any, target: Any) -> tuple[list[Any], list[Any]]:
-    """Return MetaSchedule's default schedule templates ("sketches") for a module, and its postprocessors."""
+    """Return the schedule templates of TVM's tuner for a module, and the steps that finish a schedule."""
     kind = target.kind.name
     limits = {"max_threads_per_block": 1024, "max_shared_memory_per_block": 48 << 10}
     described = tvm.target.Target({**(limits if kind == "cuda" else {"num-cores": 4}), **target.export()})
@@ -29,7 +29,7 @@ def ignore_log(*entry: Any) -> None:
 
 
 def sample(module: Any, sketch: Any, decisions: Sequence[int], attempt: int) -> Any:
-    """Make a schedule from a MetaSchedule template. Each number of `decisions` seeds one random choice.
+    """Fill in a schedule template of TVM's tuner. Each number of `decisions` seeds one random choice.
 
     If the number is 0 or missing, the choice is the simplest one, such as inner tiles of size 1.
     """

@@ -29,7 +29,7 @@ def as_module(scheduled: Any) -> Any:
 
 
 def require_bound(function: Any) -> None:
-    """Raise if the function writes global memory outside any GPU thread, since the host would do that."""
+    """Raise if the function writes global memory outside any GPU thread, since the CPU would do that."""
     stages = []
 
     def skip_threads(statement: Any) -> Any:

@@ -92,7 +92,7 @@ def _simpler_primitives(steps: tuple[Any, ...]) -> Iterator[tuple[str, tuple[Any
 
 
 def _simpler_candidates(candidate: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
-    """Yield the MetaSchedule candidate with fewer decisions, or with one set to 0, the plainest choice."""
+    """Yield simpler copies of the numbers that pick a tuner's schedule: shorter, or with one set to 0."""
     for length in dict.fromkeys((1, (len(candidate) + 1) // 2, len(candidate) - 1)):
         if 0 < length < len(candidate):
             yield candidate[:length]
@@ -102,9 +102,9 @@ def _simpler_candidates(candidate: tuple[int, ...]) -> Iterator[tuple[int, ...]]
 
 
 def simpler_schedules(case: Case) -> Iterator[tuple[str, Case]]:
-    """Yield copies of the Case whose TVM schedule is simpler by one change, for shrinking.
+    """Yield (phrase, Case) for each copy of the Case whose TVM schedule is simpler by one change.
 
-    Each comes with "" or with a phrase for reports, such as "without the primitive ('cache_write', 0)".
+    The phrase names the change for reports, such as "without the primitive ('cache_write', 0)", or is "".
     """
     if not is_scheduled(case) or _what_is_malformed(case):
         return

@@ -35,7 +35,7 @@ def constant_extent(schedule: Any, loop: Any) -> int | None:
 
 
 def has_affine_bindings(schedule: Any, block: Any) -> bool:
-    """Are the block's indices affine in its loops? `vectorize` and `bind` need that, but do not check it."""
+    """Are the TIR block's indices affine in the loop variables? `vectorize` and `bind` silently need that."""
     return bool(schedule.state._get_cached_flags(schedule.get_sref(block)).affine_binding)
 
 
@@ -53,7 +53,7 @@ def fuse(schedule: Any, block: int, loop: int, count: int) -> None:
 
 
 def reorder(schedule: Any, block: int, loop: int, other: int) -> None:
-    """Swap two of the loops that enclose a block."""
+    """Swap two of the loops that enclose a TIR block."""
     loops = loops_of(schedule, block)
     first = from_end(range(len(loops)), loop)
     second = from_end([position for position in range(len(loops)) if position != first], other)
@@ -75,7 +75,7 @@ def reverse_compute_at(schedule: Any, block: int, loop: int) -> None:
 
 
 def compute_inline(schedule: Any, kept: int) -> None:
-    """Inline each TIR block into the blocks that read it, where TVM allows, but spare the last `kept`."""
+    """Merge each TIR block into the blocks that read its result, if TVM can, except the last `kept` ones."""
     blocks = all_blocks(schedule)
     producers = [block for block in blocks if schedule.get_consumers(block)]
     for producer in producers[: max(len(producers) - kept, 0)]:
@@ -106,7 +106,7 @@ def vectorize(schedule: Any, block: int, loop: int, lanes: int) -> None:
 
 
 def apply_primitives(function: Any, target: Any, primitives: Sequence[Sequence[Any]]) -> Any:
-    """Return a schedule made with the primitives that TVM accepts, in order, or None if it accepts none."""
+    """Apply in order the schedule primitives that TVM accepts. Return the schedule, or None if all fail."""
     accepted = [s_tir.Schedule(function, error_render_level="fast")]
     for name, *numbers in primitives:
         attempt = accepted[-1].copy()  # a declined primitive must leave nothing behind
@@ -115,7 +115,7 @@ def apply_primitives(function: Any, target: Any, primitives: Sequence[Sequence[A
         except (Declined, s_tir.ScheduleError):
             continue
         except ValueError as error:
-            # In this way the two moves decline a block whose indices they cannot invert.
+            # compute_at and reverse_compute_at raise this for indices that they cannot invert.
             if "pattern match failed" not in str(error):
                 raise
             continue
@@ -126,7 +126,7 @@ def apply_primitives(function: Any, target: Any, primitives: Sequence[Sequence[A
 
 
 def last_that_binds(unscheduled: Any, *schedules: Any) -> Any:
-    """Find the last schedule whose loops can be bound to GPU threads. Bind and return it, or return None."""
+    """Return the last of `schedules` whose loops can run as GPU threads, with them assigned, or None."""
     for schedule in reversed(schedules):
         with contextlib.suppress(s_tir.ScheduleError):
             bind_to_threads(schedule)
@@ -136,7 +136,7 @@ def last_that_binds(unscheduled: Any, *schedules: Any) -> Any:
 
 
 def loop_nests(schedule: Any) -> list[list[Any]]:
-    """Group the blocks by their outermost loop. Each such group, a nest, becomes one GPU kernel."""
+    """Group the TIR blocks by their outermost loop. Each group, a *loop nest*, becomes one GPU kernel."""
     nests: dict[Any, list[Any]] = {}
     for block in all_blocks(schedule):
         outermost = [*schedule.get_loops(block), block][0]
@@ -145,7 +145,7 @@ def loop_nests(schedule: Any) -> list[list[Any]]:
 
 
 def place_buffers(schedule: Any, nest: list[Any]) -> None:
-    """Make a temporary buffer thread-local if only this loop nest reads it, and otherwise global."""
+    """Put each temporary buffer of `nest` in thread-local memory, or in global if another nest reads it."""
     inside = {schedule.get_sref(block) for block in nest}
     allocated = list(schedule.get(schedule.get_sblock("root")).alloc_buffers)
     for block in nest:
@@ -158,7 +158,7 @@ def place_buffers(schedule: Any, nest: list[Any]) -> None:
 
 
 def parallel_loops(schedule: Any, nest: list[Any]) -> list[Any]:
-    """Return the outer loops that enclose all blocks of the nest, and may iterate in any order."""
+    """Return the outer loops that enclose all the TIR blocks in `nest`, and may iterate in any order."""
     if not all(has_affine_bindings(schedule, block) for block in nest):
         return []
     loops = []
@@ -178,10 +178,10 @@ def parallel_loops(schedule: Any, nest: list[Any]) -> list[Any]:
 
 
 def bind_to_threads(schedule: Any) -> None:
-    """Bind a schedule's loops to GPU threads, without reshaping a loop or using shared memory.
+    """Spread a schedule's loops over GPU threads, without splitting a loop or using shared memory.
 
     The innermost parallel loops of each loop nest become threads, and the outermost ones thread blocks.
-    A nest with no parallel loop runs in one thread. Buffers are placed first, since `bind` ignores them.
+    A nest with no parallel loop runs in one thread. Temporary buffers move to local or global memory.
     """
     for nest in loop_nests(schedule):
         place_buffers(schedule, nest)

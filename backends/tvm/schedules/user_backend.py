@@ -39,7 +39,7 @@ class ScheduleBackend(TvmBackend):
     """Compiles and runs what a user's schedule function returns, for `stridewise.check_schedule`."""
 
     def __init__(self, schedule: Kernel, tir_pipeline: str, fixed: Collection[str]) -> None:
-        """Wrap a user's schedule function. It need not take the attributes in `fixed`, which never vary."""
+        """Wrap a user's schedule function. `fixed` names the step's attributes that it need not accept."""
         super().__init__("cuda")
         self.name = getattr(schedule, "__name__", type(schedule).__name__)
         self._tir_pipeline, self._fixed = tir_pipeline, fixed

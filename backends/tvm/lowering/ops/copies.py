@@ -1,4 +1,4 @@
-"""Lowers the operations that copy elements without computing, to another dtype, order or place."""
+"""Writes in Relax the operations that only copy elements, to another dtype, order or place."""
 
 from stridewise.backends.tvm.lowering import strides
 from stridewise.backends.tvm.lowering.graph import Expr, Inexpressible, Ints, elementwise

@@ -1,4 +1,4 @@
-"""Lowers the operations that make a tensor from numbers alone."""
+"""Writes in Relax the operations that make a tensor from numbers alone."""
 
 import math
 

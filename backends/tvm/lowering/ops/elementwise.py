@@ -1,4 +1,4 @@
-"""Lowers arithmetic and comparisons. Relax promotes no dtypes, so PyTorch's promotion is written out."""
+"""Writes arithmetic and comparisons in Relax, with explicit casts, since Relax promotes no dtypes."""
 
 import math
 from dataclasses import replace
@@ -110,7 +110,7 @@ def neg(input: Mutable) -> Mutable:
 
 
 def _keeping_nan(x: Expr, bounded: Expr) -> Expr:
-    """Return `bounded`, a relu or clamp of `x`, with NaN wherever `x` has one, as PyTorch would give."""
+    """Given `bounded`, the relu or clamp of `x`, return it with NaN wherever `x` is NaN, as in PyTorch."""
     if x.dtype not in FLOATS or not graph.CURRENT.get().keeps_nan:
         return bounded
     is_nan = elementwise("isnan", x.astype("float32"), dtype="bool")

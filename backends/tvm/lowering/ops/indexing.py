@@ -1,4 +1,4 @@
-"""Lowers the operations that read or write the elements which lists, index tensors or masks choose.
+"""Writes in Relax the operations that read or write elements chosen by lists, index tensors or masks.
 
 Subscripts become take or scatter_nd, after the indexed axes have been merged into one.
 """
@@ -26,7 +26,7 @@ def _is_mask(index: object) -> bool:
 
 
 class _IndexedView:
-    """The elements of `view` that `indices` pick. These index the consecutive axes from `first` to `stop`."""
+    """A tensor with index arrays for some axes, as in x[:, i, j]. They index the axes range(first, stop)."""
 
     def __init__(self, view: Mutable, by_axis: dict[int, Index]) -> None:
         if any(map(_is_mask, by_axis.values())):
@@ -42,16 +42,16 @@ class _IndexedView:
         self.shape = self.around(self.view.shape, self.index_shape)
 
     def around(self, values: Ints, middle: Ints) -> Ints:
-        """Return `values`, one for each axis of the view, with `middle` in place of the indexed axes."""
+        """Take a tuple with an item per axis, and replace the items of the indexed axes by `middle`."""
         return (*values[: self.first], *middle, *values[self.stop :])
 
     def merged(self) -> Expr:
-        """Read the view, with its indexed axes merged into one."""
+        """Return the tensor's value, reshaped so that all its indexed axes become a single axis."""
         extent = math.prod(self.view.shape[self.first : self.stop])
         return self.view.read().reshape(self.around(self.view.shape, (extent,)))
 
     def linear_index(self) -> Expr:
-        """Combine the index arrays into one, which picks the same elements once their axes are merged."""
+        """Return one flat index for all the indexed axes: `i * n + j` for x[i, j] with n columns."""
         extents = self.view.shape[self.first : self.stop]
         known, terms = np.zeros(self.index_shape, np.int64), []
         for index, extent, scale in zip(self.indices, extents, format_strides(extents), strict=True):
@@ -134,7 +134,7 @@ def _put_under_mask(view: Mutable, axis: int, mask: Mutable, value: Operand, acc
 
 
 def put(view: Mutable, by_axis: dict[int, Index], value: Operand, accumulate: bool) -> None:
-    """Assign or add `value` at the positions that `by_axis` lists for some axes of the view."""
+    """Do `view[index] = value`, or `+=` with `accumulate`. `by_axis` maps axes to their index arrays."""
     (axis, only), *others = by_axis.items()
     if not view.size:
         return

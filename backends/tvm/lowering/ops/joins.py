@@ -1,4 +1,4 @@
-"""Lowers cat and stack, which join several tensors into a new one."""
+"""Writes in Relax cat and stack, which join several tensors into a new one."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Lowers the operations that regroup channels or axes: layout_transform and the shuffles."""
+"""Writes in Relax the operations that regroup channels or axes: layout_transform and the shuffles."""
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Lowers the operations that choose each element by a mask, or by its side of a diagonal."""
+"""Writes in Relax the operations that choose each element by a mask, or by its side of a diagonal."""
 
 from dataclasses import replace
 
@@ -18,7 +18,7 @@ def where(input: Mutable, condition: Mutable, other: Operand) -> Mutable:
     dtype = result_type(input, other)
     choices = (as_value(x, dtype) for x in (input, other))
     chosen = elementwise("where", as_value(condition, "bool"), *choices)
-    # The condition has a say in the strides as it is: PyTorch does not convert it.
+    # PyTorch does not convert the condition, so its own strides affect those of the result.
     return new_result(chosen, replace(condition, dtype=dtype), input, other)
 
 

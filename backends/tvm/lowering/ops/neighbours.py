@@ -1,4 +1,4 @@
-"""Lowers reductions and the matrix product. Relax has no form for PyTorch's custom operators."""
+"""Writes reductions and the matrix product in Relax, which has no form for PyTorch's custom operators."""
 
 from typing import NoReturn
 

@@ -1,4 +1,4 @@
-"""Lowers padding in all its modes. A negative amount crops."""
+"""Writes padding in Relax, in all its modes. A negative amount crops."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Lowers the operations that return views."""
+"""Writes in Relax the operations that return views."""
 
 import math
 from collections.abc import Sequence

@@ -28,12 +28,12 @@ def data_layout(step: Step) -> str:
 
 
 def spatial_sizes(step: Step, shape: Ints, layout: str) -> list[int]:
-    """Return the extents of an image or a kernel along those of the axes D, H and W that the step has."""
+    """Return the spatial sizes, such as [H, W], of an image or kernel that has this shape and layout."""
     return [extents_of(shape, layout)[letter] for letter in plain_layout("", step.rank)]
 
 
 def resized(step: Step, image: Expr, sizes: Sequence[int], **others: int) -> Ints:
-    """Return the image's shape with new spatial sizes, and with new extents for the letters in `others`."""
+    """Return the image's shape with new spatial sizes. A keyword such as C=8 resizes another axis."""
     layout = data_layout(step)
     spatial = dict(zip(plain_layout("", step.rank), sizes, strict=True))
     return shape_in_layout(extents_of(image.shape, layout) | spatial | others, layout)

@@ -1,4 +1,4 @@
-"""Lowers the operations that overwrite a whole view, in place or in a copy of the tensor."""
+"""Writes in Relax the operations that overwrite a whole view, in place or in a copy of the tensor."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -32,7 +32,7 @@ def setitem(input: Mutable, index: Sequence[Any], value: Operand) -> None:
 
 
 def _copy_for_scatter(input: Mutable) -> Mutable:
-    """Copy a tensor as PyTorch's view scatters do: with its whole storage, unless the tensor is expanded."""
+    """Copy a tensor as slice_scatter does: with all of its storage, unless the tensor is expanded."""
     if any(n > 1 and stride == 0 for n, stride in zip(input.shape, input.strides, strict=True)):
         return copies.clone(input, "preserve_format")
     return replace(input, storage=replace(input.storage))
