@@ -22,12 +22,12 @@ _DATA_CALL = re.compile(r"\b_data\((\d+), (\([\d, ]*\))\)")
 
 
 def data_call(number: int, shape: Sequence[int]) -> str:
-    """Write `_data(number, shape)`, which stands for a new contiguous tensor with a buffer's contents."""
+    """Write the source `_data(number, shape)`, a call that returns a copy of that buffer in that shape."""
     return f"_data({number}, {tuple(shape)})"
 
 
 def data_function(case: Case, convert: Callable[[Array], Any]) -> dict[str, Any]:
-    """Return a namespace with `_data(number, shape)`, which gives a buffer's array after `convert`."""
+    """Return globals that define `_data(number, shape)`, which gives `convert(buffer.reshape(shape))`."""
     return {"_data": lambda number, shape: convert(case.buffers[number].array().reshape(shape))}
 
 

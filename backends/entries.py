@@ -23,7 +23,7 @@ def _function(name: str, modules: Sequence[ModuleType]) -> Any:
 
 
 def _take_condition(fields: dict[str, Any]) -> Callable[[Case], bool]:
-    """Remove the keys that say which Cases can meet a defect, and return a function that checks them all."""
+    """Pop the keys of a defect's condition, such as `ops`, and return a test that a Case meets them all."""
     ops, dtypes = fields.pop("ops", ()), fields.pop("input_dtypes", ())
     option = fields.pop("option", None)
     tests = [fields.pop("when")] if "when" in fields else []
@@ -68,10 +68,10 @@ def _entry(fields: dict[str, Any], folder: Path, modules: Sequence[ModuleType]) 
 
 
 def read_topics(package: str, *topics: str, shared: Sequence[ModuleType] = ()) -> tuple[KnownDefect, ...]:
-    """Return a KnownDefect for each [[defect]] table in the TOML files of a package's topics.
+    """Return a KnownDefect for each [[defect]] table in the named TOML files of a package.
 
-    A topic is a module and the TOML file of the same name. Keys above a file's first table hold for all its
-    tables. A table may name a function of any topic, of a module in `shared`, or of predicates.py.
+    The topic "x" names x.toml and the module x.py. Keys above a file's first table hold for all its tables. A
+    table may name a function of any topic's module, of a module in `shared`, or of predicates.py.
     """
     modules = [import_module(f"{package}.{topic}") for topic in topics]
     defects = []

@@ -15,8 +15,8 @@ from stridewise.case.files import read_case
 class Symptom:
     """One way in which a defect makes a Case fail, optionally with the message and the place of the error.
 
-    `name` is "values", "input contents", "shape", "dtype", "aliasing", "strides", "accepted", "timeout", a
-    fault ("out-of-bounds write"), a signal ("SIGABRT") or an exception's type.
+    `name` says what is wrong ("values", "input contents", "shape", "dtype", "aliasing", "strides"), or is
+    "accepted" (an invalid Case ran), "timeout", "out-of-bounds write", "SIGABRT", "ValueError" or the like.
     """
 
     name: str
@@ -89,7 +89,7 @@ class KnownDefect:
 
     @property
     def evidence(self) -> str:
-        """The name of the strongest way in which this defect can be shown to have caused a failure."""
+        """The name of the strongest evidence that this defect has, such as "cure" or "detour"."""
         if self.cure:
             return "cure"
         if self.detour:

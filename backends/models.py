@@ -27,7 +27,7 @@ class ModelCompiler:
     imports: Sequence[str] = ()  # the compiler's slow imports, which are done once for all forked workers
     may_hide_state = False  # the compiled model may keep a copy of the state that cannot be read
     has_gradients = False
-    takes_only_tensors = False  # so it cannot be given those that lie inside other objects
+    takes_only_tensors = False  # if so, tensors inside other objects cannot be passed to the model
     eager = "torch"  # the backend that runs eager PyTorch on the device of the model
     # Makes the compiled model take its random numbers from eager's kernels, if it would not by default.
     eager_random_numbers: Patch | None = None
@@ -66,15 +66,15 @@ class ModelCompiler:
         """Clear the compiler's in-memory state, so that earlier compiles cannot affect the next one."""
 
     def reads_state_anew(self, options: Keywords) -> bool:
-        """Does a compiled model use new values of its parameters without being compiled again?"""
+        """Tell whether a compiled model sees changes to its weights without being compiled again."""
         return False
 
     def without_caches(self) -> AbstractContextManager[object]:
-        """Return a context without compile caches, which could hand unpatched code to a patched framework."""
+        """Return a context manager that turns off compile caches, whose old code would hide a patch."""
         return nullcontext()
 
     def conditions(self) -> AbstractContextManager[object]:
-        """Return the context in which the model is compiled and called, such as an emulated device."""
+        """Return a context manager to compile and call the model in, such as one that emulates a GPU."""
         return nullcontext()
 
     def has_compiled(self) -> bool:
@@ -86,5 +86,8 @@ class ModelCompiler:
         return False
 
     def locate(self, passes: Trial) -> str | None:
-        """Name the first stage at fault for a failing model. `passes` reruns it with stages patched out."""
+        """Name the first compiler stage at fault for a failing model, or return None if none is found.
+
+        `passes(*patches)` reruns the model with patches that switch stages off, and tells whether it passed.
+        """
         return None

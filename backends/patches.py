@@ -41,9 +41,9 @@ def _redirected(target: str, wrapper: Callable[..., Any]) -> AbstractContextMana
 
 
 def wrapping(*targets: str) -> Callable[[Callable[..., Any]], Patch]:
-    """Return a decorator that turns a function into a patch, under which it replaces each of the targets.
+    """Return a decorator that turns a function `f` into a patch: a context manager that swaps in `f`.
 
-    The function gets the replaced original as its first argument. A target is written
+    While the patch is active, a call `target(*args)` runs `f(original_target, *args)`. A target is written
     "package.module:function" or "package.module:Class.method".
     """
 

@@ -28,7 +28,7 @@ def history(case: Case) -> tuple[Event, ...]:
 
 
 def events_of(case: Case, *ops: str) -> list[Event]:
-    """Return the part of the Case's `history` that calls one of these operations."""
+    """Run the Case on the oracle, and return each step that calls one of `ops`, with its tensors."""
     return [event for event in history(case) if event.step.op in ops]
 
 
@@ -75,13 +75,13 @@ def meets_values(*names: str) -> Callable[[Case], bool]:
 
 
 def gathers_by_mask(event: Event) -> bool:
-    """Does the step index by a mask, so that the size of its result depends on data?"""
+    """Tell whether the event's step is `x[mask]` with a bool tensor, so its result's size depends on data."""
     selectors = event.step.operands[1:]
     return event.step.op == "index" and any(event.operands[name].dtype == "bool" for name in selectors)
 
 
 def _index_dtypes(case: Case) -> set[str]:
-    """Return the dtypes of the tensors that a Case's subscripts take after the indexed tensor itself."""
+    """Return the dtypes of the index tensors and assigned tensors in steps like `x[i]` and `x[i] = y`."""
     indexing = events_of(case, "index", "setitem", "index_put_")
     return {event.operands[name].dtype for event in indexing for name in event.step.operands[1:]}
 

@@ -36,7 +36,7 @@ class Postponed(BaseException):
 
 
 class Fault(Exception):
-    """Raised when a backend does something illegal, such as a write out of bounds. It is a `mismatch`."""
+    """Raised when a backend does something illegal, like a write out of bounds. The outcome is `mismatch`."""
 
     by_emulator = False  # whether an emulated device found it
 
@@ -86,13 +86,13 @@ class Backend(ABC):
     dtypes: Sequence[str] = DTYPES
     # "gradients", "rewrites" (it runs torch code) and "symbolic" switch on the properties that need them.
     features: frozenset[str] = frozenset()
-    # Prefixes of the rule numbers whose violation it must refuse.
+    # The backend must refuse a Case that breaks a rule whose number starts with one of these.
     enforces: tuple[str, ...] = ()
     # Values that the search draws for Case.options, simplest first.
     variants: Mapping[str, Sequence[Any]] = {}
     # Programs drawn for each family in a default run.
     examples: int = 200
-    # For a family that should get more or fewer programs than that: the factor.
+    # Maps a family to a factor by which its number of programs is multiplied.
     family_weights: Mapping[str, float] = {}
     # The same for one property, such as "windows/fold". It does not change its part of a time budget.
     property_weights: Mapping[str, float] = {}
@@ -102,7 +102,7 @@ class Backend(ABC):
     joined: Mapping[str, float] = {}
     # The most Cases that are run in one `batch`. With 1, there are no batches.
     batch_size: int = 1
-    # Most data fills for a program in a deep run. More than 1 pays when `build_key` reuses a compile.
+    # The most sets of data on which a deep run tries one program. Raise it if `build_key` reuses compiles.
     fills: int = 1
     # Whether `build` gets the Case with other data than `run` does. Set it to False if `build` compiles the
     # data in on purpose, or to save a little time if it never reads them.
@@ -141,7 +141,7 @@ class Backend(ABC):
         return None
 
     def build_key(self, case: Case) -> Hashable | None:
-        """Return a key, or None to build each time. Consecutive Cases with equal keys share a build."""
+        """Return a key that is equal for Cases that can share a compiled program, or None to never share."""
         return None
 
     @abstractmethod
@@ -155,11 +155,11 @@ class Backend(ABC):
         return nullcontext(lambda: None)
 
     def can_wait(self, case: Case) -> bool:
-        """Tell whether the Case may be part of a batch. This method is called in the worker."""
+        """Tell, in the worker, whether compiling this Case may wait until its whole `batch` is built."""
         return True
 
     def is_worth_joining(self, case: Case) -> bool:
-        """Tell whether to merge the Case with others into one program. One likely to fail should not be."""
+        """Tell whether the Case may run in one program with other Cases. Say no if it is likely to fail."""
         return True
 
     def script(self, case: Case) -> str | None:
@@ -172,9 +172,9 @@ class Backend(ABC):
         return None
 
     def reproducer(self, case: Case, example: Case | None = None) -> Reproducer | None:
-        """Return the statements that ran the Case, for a short script, or None to fall back on `script`.
+        """Return the Python statements that ran the Case, for a short script, or None to use `script`.
 
-        `example` is the Case with the input data that `build` was given, if `run` was given other data.
+        `example` is the Case with the data that the program was compiled with, if it ran on other data.
         """
         return None
 
@@ -183,17 +183,18 @@ class Backend(ABC):
         return None
 
     def simpler_options(self, case: Case) -> Iterable[tuple[str, Case]]:
-        """Yield copies of the Case with simpler values of this backend's options, for shrinking to try first.
+        """Yield (phrase, Case) pairs, each with a simpler value of a backend option, for shrinking to try.
 
-        Each copy comes after a phrase that completes "It passes ..." in a report, or after "". This method
-        is called in the main process.
+        If that Case passes, the report says "It passes <phrase>", unless the phrase is empty. This method is
+        called in the main process.
         """
         return ()
 
     def locate(self, case: Case, passes: Trial) -> str | None:
-        """Name the first stage or pass that is at fault for a failing Case, found by switching stages off.
+        """Name the first compiler stage at fault for a failing Case, or return None if none is found.
 
-        This method runs in the main process. `passes(*patches)` reruns the Case in a worker, under patches.
+        This runs in the main process. `passes(*patches)` reruns the Case in a worker, with patches that
+        switch stages off, and tells whether it passed.
         """
         compiler = self.model_compiler()  # a Case passes through the same stages as a whole model
         return compiler.locate(passes) if compiler else None

@@ -68,7 +68,7 @@ def _requirements(extras: Sequence[str]) -> list[str]:
 def install_advice(extras: Sequence[str]) -> str:
     """Write the end of an error message, with a pip command that installs these extras from any folder.
 
-    It names their packages: this project is not on PyPI, and its checkout or wheel may be gone.
+    The command lists the packages, since `pip install stridewise[torch]` fails: Stridewise is not on PyPI.
     """
     command = f"pip install '.[{','.join(extras)}]' (in a checkout of stridewise)"
     with suppress(metadata.PackageNotFoundError):

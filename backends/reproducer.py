@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 
 class HowItFailed(NamedTuple):
-    """The facts about a failure that decide what its script holds. All but `located` are from its verdict."""
+    """The facts about a failure that decide which statements its script needs. Most come from its verdict."""
 
     symptom: str
     message: str
@@ -22,7 +22,7 @@ class HowItFailed(NamedTuple):
 
 
 class Readout(NamedTuple):
-    """The expressions with which a script inspects one output, or one flat buffer, after the call."""
+    """Source expressions with which a script reads the values, dtype, strides and storage of one result."""
 
     array: str  # its value has shape, flatten() and tolist()
     dtype: str  # its value is a name such as "float32"
@@ -35,7 +35,7 @@ class Readout(NamedTuple):
 
     @classmethod
     def of_torch(cls, tensor: str, owner: str) -> "Readout":
-        """Make the expressions for a torch tensor. Its dtype and storage are read from `owner`, an alias."""
+        """Make the expressions for a torch `tensor`. `owner` names one of the same dtype and storage."""
         dtype = f'str({owner}.dtype).removeprefix("torch.")'
         return cls(tensor, dtype, f"{tensor}.stride()", f"{owner}.untyped_storage()")
 
@@ -53,7 +53,7 @@ class Reproducer(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class ScriptParts(Reproducer):
-    """Pieces of source that run one Case. They may use np, ml_dtypes, inf, nan and common modules freely."""
+    """The source code with which a script runs one Case. Imports of np, inf, nan, os and such are added."""
 
     imports: Mapping[str, str] = field(default_factory=dict)  # by the name they bind; unused ones are dropped
     helper_modules: Sequence[str] = ()  # the script gets a copy of each function of these that it calls

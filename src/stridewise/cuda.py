@@ -154,7 +154,7 @@ def _compile(source: str, name: str, flags: tuple[str, ...]) -> Module:
         raise UnsupportedConstruct(
             f"the CUDA emulator cannot compile {name}: {message} ({opinion})"
         ) from None
-    # Only through a conditional can a missing header change a kernel that still compiles.
+    # If the kernel compiles without a missing header, the header can matter only through an #if.
     if missing and re.search(r"#\s*if", source):
         warnings.warn(absence, stacklevel=3)
     return module

@@ -29,7 +29,7 @@ def _is_of_pytorch(defect: KnownDefect) -> bool:
 
 
 def _other_version(defect: KnownDefect) -> str | None:
-    """Say which package of the defect is missing or has an untried minor version, or return None."""
+    """Say which package is missing or not at a major.minor version recorded for the defect, if any."""
     for package, recorded in defect.versions.items():
         if not find_spec(package):
             return f"needs {package}, which is not installed"
@@ -50,7 +50,7 @@ def _failure_to_apply(defect: KnownDefect) -> str | None:
 
 
 def _all_that_fit() -> list[KnownDefect]:
-    """Return the curable defects of this version of PyTorch, and warn of those whose cure does not apply."""
+    """Return the defects that can be cured in the installed PyTorch. Warn of cures that fail to apply."""
     fitting = []
     for defect in CATALOGUE:
         if defect.cure and _is_of_pytorch(defect) and not _other_version(defect):
@@ -64,7 +64,7 @@ def _all_that_fit() -> list[KnownDefect]:
 
 
 def _with_id(name: str) -> KnownDefect:
-    """Return the known defect to cure for this id, or raise an error that says why it does not fit."""
+    """Return the known defect with this id, or raise a ValueError that says why it cannot be cured here."""
     entries = [defect for defect in CATALOGUE if defect.id == name]
     if not entries:
         raise ValueError(f"no known defect has the id {name!r}; `stridewise known` lists them")
@@ -135,7 +135,7 @@ class _CuredConversion:
 
 
 def _staying_cured(cures: Sequence[Patch]) -> Any:
-    """Return a patch under which torch.compile's results keep these cures, even if first called later."""
+    """Return a context manager: functions wrapped by torch.compile in it keep the cures after it ends."""
     conversion = import_module("torch._dynamo.convert_frame")
     wrap: Callable[..., Any] = conversion.catch_errors_wrapper
 

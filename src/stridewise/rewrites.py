@@ -129,7 +129,7 @@ def _merge_windows(columns: Tensor, axis: _WindowAxis, taps_dim: int) -> Tensor:
         joined = columns.movedim(taps_dim, dim).flatten(dim - 1, dim)
         return _pad(joined, dim, 0, axis.padded - windows * kernel)
     if kernel > windows:
-        # Taps and windows play the same part, so that the sum can run over the fewer.
+        # The sum is symmetric in taps and windows, so it loops over whichever are fewer.
         columns, dilation, stride = columns.transpose(taps_dim, dim), stride, dilation
     spread = _spread(columns, dim, stride)
     room = axis.padded - spread.shape[dim]
@@ -199,7 +199,7 @@ def _axes(
                 f"kernel_size={kernel_size} with dilation={dilation} does not fit into the size "
                 f"{tuple(extents)} with padding={padding}"
             )
-        # A step that is never taken can be the one that allows the reshape.
+        # With one tap the dilation is unused, and with one window the stride. Pick ones that allow a reshape.
         d, s = d if k > 1 else 1, s if windows > 1 else k
         axes.append(_WindowAxis(dim, extent, p, k, d, s, windows, extent + 2 * p, is_tiled=s == k and d == 1))
     return axes

@@ -47,7 +47,7 @@ def refs_in(value: object) -> Iterator[Ref]:
 
 
 class Role(Enum):
-    """What an operation does with an argument."""
+    """What an argument means to its operation: for example data to compute with, an axis, or an index."""
 
     DATA = auto()  # the operation takes values from the argument
     FILL = auto()  # the operation stores the argument's values unchanged
@@ -101,7 +101,7 @@ def _is_basic_index(value: Any) -> bool:
 
 
 def _list_shape(value: Any) -> tuple[int, ...] | None:
-    """Return the shape of nested lists of positions, or None if they are ragged or hold anything else."""
+    """Return the shape of nested tuples of ints or bools, or None if they are ragged or hold other things."""
     if not isinstance(value, tuple):
         return () if type(value) is bool or (type(value) is int and abs(value) < 1 << 63) else None
     shapes = set(map(_list_shape, value))

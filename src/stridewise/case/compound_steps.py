@@ -15,7 +15,7 @@ def arguments_without_out(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def arguments_for_each(arguments: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Split the arguments of, say, `foreach_add_` into those of one `add_` for each tensor it writes."""
+    """Split the arguments of a step like `torch._foreach_add_` into those of one `add_` for each tensor."""
     lists = {**arguments, "input": (arguments["input"], *arguments["others"])}
     del lists["others"]
     return [
@@ -25,13 +25,16 @@ def arguments_for_each(arguments: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def without_out(step: Step, *results: str) -> Step:
-    """Turn a step that writes to `out` into one that returns the same values as a new tensor."""
+    """Turn a step like `add(a, b, out=c)` into `r = add(a, b)`, where `results` holds the name `r`."""
     assert step.operation.built_on
     return Step(step.operation.built_on, arguments_without_out(step.arguments), results)
 
 
 def plain_steps(step: Step, temporary: str = "_result") -> tuple[Step, ...]:
-    """Restate a valid `out=` or foreach step as ordinary steps. Any other step is returned as it is."""
+    """Restate a valid `out=` or `torch._foreach_*` step as ordinary steps. Other steps stay as they are.
+
+    For example, `add(a, b, out=c)` becomes `temporary = add(a, b)` and `c.copy_(temporary)`.
+    """
     built_on = step.operation.built_on
     if built_on is None:
         return (step,)

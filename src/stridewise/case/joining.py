@@ -13,14 +13,14 @@ _MOST_PARTS = 4  # if a joined program fails, each of its parts must be run agai
 
 
 def is_joinable(case: Case) -> bool:
-    """Tell whether the Case may be merged with other Cases of equal options into one larger Case."""
-    if case.has(Trait.REINTERPRETS):  # the oracle would allow no rounding in any part of the whole
+    """Tell whether the Case is plain enough to run side by side with other Cases in one larger program."""
+    if case.has(Trait.REINTERPRETS):  # the oracle would then allow no rounding in the other Cases either
         return False
     return case.upstream is None and case.first_call is None and not needed_features(case)
 
 
 def groups_to_join(cases: Iterable[Case], count: int) -> Iterator[list[Case]]:
-    """Yield groups of Cases that can each be merged into one Case, using at most `count` Cases in all."""
+    """Yield lists of Cases with equal options, each to run as one program, using at most `count` Cases."""
     alike = defaultdict(list)
     for case in filter(is_joinable, cases):
         switched_on = {name: value for name, value in case.options.items() if value}

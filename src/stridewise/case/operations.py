@@ -1,7 +1,7 @@
-"""The table of operations: the signature, meaning and traits of each one that a Step may name.
+"""The table of the operations that a Step may call, with the arguments and the meaning of each.
 
-Names and defaults are PyTorch's. Validation, printing, oracle.Tensor's methods and docs/operations.md
-follow from this table. Other code selects operations by `Kind` or `Trait`, instead of listing their names.
+Names and defaults are PyTorch's. Validation, printing, oracle.Tensor's methods and docs/operations.md follow
+from this table. Code selects operations by `Kind` (view, copy, write...) or `Trait` (a tag like POOL).
 """
 
 from collections.abc import Mapping
@@ -90,11 +90,11 @@ class Operation:
         return self.kind in (Kind.WRITE, Kind.METADATA)
 
     def has(self, *traits: Trait) -> bool:
-        """Tell whether the operation has any of these traits."""
+        """Tell whether the operation is tagged with any of these traits, such as `Trait.POOL`."""
         return not self.traits.isdisjoint(traits)
 
     def own_name(self, keyword: str, more: Mapping[str, str] = {}) -> str:
-        """Translate PyTorch's name of an argument into this operation's. `more` adds such translations."""
+        """Return our name for a PyTorch keyword, such as "dim" for "axis". `more` maps further keywords."""
         if keyword in self.signature:
             return keyword
         return more.get(keyword) or _KEYWORDS.get(keyword, keyword)
@@ -107,7 +107,7 @@ OPERATIONS: dict[str, Operation] = {}
 
 
 def _define(name: str, kind: Kind, meaning: str, /, *traits: Trait, **details: Any) -> None:
-    """Add an operation. `details` holds its Arguments after `input`, and any further fields of Operation."""
+    """Add an operation to OPERATIONS. Each keyword is an Argument after `input`, or a field of Operation."""
     takes = {key: details.pop(key) for key, value in list(details.items()) if isinstance(value, Argument)}
     details.setdefault("torch_name", name)
     OPERATIONS[name] = Operation(name, kind, meaning, {"input": TENSOR} | takes, frozenset(traits), **details)
@@ -121,14 +121,14 @@ def _define_in_place(name: str, *traits: Trait) -> None:
 
 
 def _define_out(name: str) -> None:
-    """Define the `out=` form of an operation. `input` is its destination, and `first` its first operand."""
+    """Define the `out=` form of an operation, such as `add_out` for `torch.add(first, ..., out=input)`."""
     takes = {"first" if key == "input" else key: value for key, value in OPERATIONS[name].signature.items()}
     meaning, traits = f"`{name}`, with `out=input`.", (Trait.OUT, Trait.NO_METHOD, Trait.IGNORES_VALUES)
     _define(f"{name}_out", Kind.WRITE, meaning, *traits, torch_name=name, built_on=name, **takes)
 
 
 def _define_for_each(name: str, **takes: Argument) -> None:
-    """Define the foreach form of an in-place operation. A tuple argument has an entry per written tensor."""
+    """Define the form of an in-place operation that writes a list of tensors, like `torch._foreach_add_`."""
     meaning, traits = f"`{name}` on `input` and on each of `others`.", (Trait.FOR_EACH, Trait.NO_METHOD)
     details = {"torch_name": f"_foreach_{name}", "built_on": name, "others": arg.TENSORS, **takes}
     _define(f"foreach_{name}", Kind.WRITE, meaning, *traits, **details)

@@ -77,7 +77,7 @@ class Input:
         return self.offset == 0 and math.prod(self.shape) == buffer.size and is_dense(*self.geometry)
 
     def on(self, flat: Array) -> Array:
-        """Return this input as a NumPy view of `flat`, which holds the contents of its buffer."""
+        """Return a NumPy view of the 1-D array `flat` that has this input's offset, shape and strides."""
         strides = [stride * flat.itemsize for stride in self.strides]
         offset = 0 if 0 in self.shape else self.offset * flat.itemsize
         return np.ndarray(self.shape, flat.dtype, flat, offset, strides)
@@ -117,7 +117,7 @@ class Step:
         return OPERATIONS[self.op]
 
     def has(self, *traits: Trait) -> bool:
-        """Tell whether the step's operation has any of these traits."""
+        """Tell whether the step's operation is tagged with any of these traits, such as `Trait.POOL`."""
         return self.operation.has(*traits)
 
     @property

@@ -114,7 +114,7 @@ class OraclePrinter:
             return operation.syntax.format_map(dict(zip(operation.required, arguments, strict=True)))
         if step.op == "to" and not rest:  # without an argument, PyTorch cannot choose an overload
             rest = [f"memory_format={self.constant('preserve_format')}"]
-        if step.op == "sum" and step["dim"] is None and step["keepdim"]:  # likewise
+        if step.op == "sum" and step["dim"] is None and step["keepdim"]:  # PyTorch needs `dim` here
             rest = ["None", *rest]
         return f"{tensor}.{operation.torch_name}({', '.join(rest)})"
 

@@ -39,12 +39,12 @@ class Case:
         return {view.name: view for view in self.inputs}[name]
 
     def operand(self, argument: str = "input") -> Input:
-        """Return the input that the first step takes as this argument, such as "weight"."""
+        """Return the Input that the Case's first step gets for the named argument, such as "weight"."""
         return self.input(self.steps[0][argument].name)
 
     @property
     def parameters(self) -> tuple[Input, ...]:
-        """The program's inputs, without the one that holds the output's gradient for a backward pass."""
+        """The Case's inputs, except `upstream`: the gradient of the output that is fed to a backward pass."""
         return tuple(view for view in self.inputs if view.name != self.upstream)
 
     @property
@@ -53,12 +53,12 @@ class Case:
         return len({view.buffer for view in self.inputs}) < len(self.inputs)
 
     def has(self, *traits: Trait) -> bool:
-        """Tell whether the operation of some step has any of these traits."""
+        """Tell whether any step's operation is tagged with one of these traits, such as `Trait.POOL`."""
         return any(step.has(*traits) for step in self.steps)
 
     @property
     def calls(self) -> tuple[tuple[Input, ...], ...]:
-        """The inputs of each call of the program: `first_call`, if set, and then the checked `inputs`."""
+        """One tuple of inputs for each call of the program: an earlier call, if any, then the checked one."""
         return (self.inputs,) if self.first_call is None else (self.first_call, self.inputs)
 
     @property
@@ -73,7 +73,7 @@ class Case:
 
     @property
     def differentiates_program(self) -> bool:
-        """Whether the Case asks for gradients of a whole program, not just of one step on its inputs."""
+        """Whether the Case asks for gradients of anything more than a single call like `conv2d(x, w)`."""
         if self.upstream is None:
             return False
         return not (
@@ -112,7 +112,7 @@ class Case:
         return replace(self, options={**self.options, **options})
 
     def with_each_input(self, change: Callable[[Input], Input]) -> "Case":
-        """Return the Case with `change` applied to each input, also to those of its first call."""
+        """Return the Case with `change` applied to each input, including those of an earlier call, if any."""
         first_call = tuple(map(change, self.first_call)) if self.first_call else None
         return replace(self, inputs=tuple(map(change, self.inputs)), first_call=first_call)
 

@@ -10,7 +10,7 @@ Sizes = tuple[int, ...]
 Geometry = tuple[Sizes, Sizes]  # shape and strides
 
 MEMORY_FORMATS = ("contiguous_format", "channels_last", "channels_last_3d", "preserve_format")
-# Axes from the fastest to the slowest.
+# Axes from the smallest stride to the largest.
 CHANNELS_LAST_ORDER = {"channels_last": (1, 3, 2, 0), "channels_last_3d": (1, 4, 3, 2, 0)}
 
 
@@ -20,7 +20,10 @@ def replace_axis(sizes: Sizes, axis: int, *values: int) -> Sizes:
 
 
 def strides_in_order(shape: Sizes, order: Sequence[int], *, skip_empty: bool = False) -> Sizes:
-    """Return dense strides, given the axes from fastest to slowest. `skip_empty` treats size 0 as 1."""
+    """Return strides without gaps, where `order` lists the axes from the smallest stride to the largest.
+
+    With `skip_empty`, an axis of size 0 counts as size 1.
+    """
     strides = [0] * len(shape)
     span = 1
     for axis in order:

@@ -39,9 +39,9 @@ def _cut_from_grid(view: Input, axes: list[int], buffer_size: int) -> Recipe | N
 
 
 def _recipe(view: Input, buffer_size: int) -> Recipe:
-    """Return the operations that make a view from its flat buffer.
+    """Return the (operation, arguments) pairs that turn a flat buffer into the tensor `view`.
 
-    They slice out the axes that step through memory, permute them, and add the axes of size 1 or stride 0.
+    They slice, reshape, permute and expand the buffer. If that cannot give the view, `as_strided` is used.
     """
     if 0 in view.shape:
         return [("getitem", {"index": (slice(0, 0),)}), ("view", {"shape": view.shape})]
@@ -67,7 +67,7 @@ def _recipe(view: Input, buffer_size: int) -> Recipe:
 
 
 def view_steps(view: Input, buffer_size: int, flat_name: str) -> list[Step]:
-    """Return steps that make the input from the 1-D tensor `flat_name`. Size-1 axes may get other strides."""
+    """Return steps that build `view` from the 1-D tensor `flat_name`. Size-1 axes may get other strides."""
     steps = []
     recipe = _recipe(view, buffer_size)
     source = flat_name

@@ -73,8 +73,8 @@ class Check:
     settings: Settings
     known: Sequence[KnownDefect]
     import_roots: Sequence[str]  # folders beyond sys.path that a worker needs
-    isolate: bool | None = True  # None stands for a fork
-    _real_failures: set[tuple[str, ...]] = field(default_factory=set)  # signatures that need no fork
+    isolate: bool | None = True  # None runs the Cases in a fork of this process
+    _real_failures: set[tuple[str, ...]] = field(default_factory=set)  # seen not to be caused by the fork
 
     def _cases(self, domain: Domain) -> st.SearchStrategy[Case]:
         forward = strategies.cases(self.op, domain)
@@ -121,7 +121,7 @@ class Check:
         return Worker(self.backend, self.import_roots) if self.isolate else Executor(self.backend)
 
     def _referee(self, executor: Executor, stack: ExitStack) -> Referee:
-        """Return a Referee that excuses only the user's own known defects, but also names the framework's."""
+        """Return the judge of Cases, which names any known defect but excuses only the user's own."""
         standings = Standings(executor, [*self.known, *defects_of(self.backend)])
         if isinstance(self.backend, FunctionBackend) and self.backend.library == "torch":
             framework = load_backend(f"torch:{self.backend.device}")
@@ -131,7 +131,7 @@ class Check:
         return Referee(executor, standings, excuses=lambda defect: any(defect is own for own in self.known))
 
     def _leave_fork_if_at_fault(self, findings: Findings, fork: Executor) -> None:
-        """Raise FalseAlarm, and turn isolation off, if a new failure comes only from running in a fork."""
+        """If a new failure occurs only in a forked worker, stop forking and raise FalseAlarm to restart."""
         for failure in findings.failures:
             if failure.undecided and failure.verdict.signature not in self._real_failures:
                 if is_caused_by_fork(failure, fork):
@@ -143,7 +143,7 @@ class Check:
                 self._real_failures.add(failure.verdict.signature)
 
     def _search(self, plan: SearchPlan, executor: Executor, stack: ExitStack) -> Findings:
-        """Run the search once, and return its findings. Raise Mismatch if a Case fails."""
+        """Draw and run the Cases once, and return what was found. Raise Mismatch if a Case fails."""
         __tracebackhide__ = True
         settings, name = self.settings, self.backend.name
         log = None if settings.failures_dir is None else FailureLog(executor, settings.failures_dir)

@@ -26,11 +26,11 @@ _UNTRIED = "There was no time to try it"
 
 
 class FalseAlarm(Exception):
-    """The check itself caused a failure. The setting at fault has been changed, so the check starts anew."""
+    """Raised to restart a check whose own setup, such as forking, caused a failure and has been changed."""
 
 
 def is_caused_by_fork(failure: Failure, fork: Executor) -> bool:
-    """Tell whether a failure seen in a forked worker is an exception or a hang that needs the fork to occur.
+    """Tell whether an exception or a hang in a forked worker goes away when the Case runs without a fork.
 
     A fork lacks the other threads of the user's process, so a right function can fail there. A crash or a
     wrong result may come with damaged memory, so it is never tried in the user's process.
@@ -55,16 +55,17 @@ def _same_result(first: Verdict, second: Verdict) -> bool:
 
 
 def with_stray_access(failure: Failure, executor: Executor) -> Failure:
-    """Rerun a function's failing Case with other memory around its buffers, and note any stray access.
+    """Return the failure, with a note if the user's function reads or writes outside its tensors.
 
-    Raises FalseAlarm if the Case fails only because a buffer was misaligned to touch a guard page.
+    The Case is rerun with other values, or unreadable pages, next to each buffer. Raises FalseAlarm if it
+    fails only because placing a buffer against such a page left the buffer misaligned.
     """
     backend, verdict = executor.backend, failure.verdict
     if not isinstance(backend, FunctionBackend):
         return failure
     if backend.triton.used:
         notes = [*failure.notes, "Its Triton kernels were emulated, not run on a GPU."]
-        if verdict.difference:  # a fault shows its launch itself
+        if verdict.difference:  # the message of a memory fault already names the launch
             judge(executor, failure.case)
             notes += [f"  launch: {launch}" for launch in backend.triton.latest_launches()[:_LAUNCHES_SHOWN]]
         failure = replace(failure, notes=tuple(notes))
@@ -87,7 +88,7 @@ def with_stray_access(failure: Failure, executor: Executor) -> Failure:
                 stage = f"an access {beyond(name, side)}, which met a guard page"
                 return replace(failure, stage=stage, notes=(*failure.notes, note))
         return replace(failure, stage="an access outside its tensors, which met a guard page")
-    # A result that changes from run to run would seem to change with each margin.
+    # A result that changes from run to run would seem to depend on the memory beside every buffer.
     if verdict.difference is None or not _same_result(verdict, run()):
         return failure
     for name, side in margins:
@@ -111,7 +112,7 @@ def _what_happens(executor: Executor, case: Case, deadline: float) -> str:
 def with_other_values(
     failure: Failure, parameters: Parameters, domain: Domain, executor: Executor, seconds: float
 ) -> Failure:
-    """Rerun a failing Case with other values of each tuning parameter, and note the outcomes in `failure`."""
+    """Return the failure with notes on which other values of each kernel parameter, say a tile size, pass."""
     if seconds <= 0 or not failure.recurs:
         return failure
     case, deadline = failure.case, time.monotonic() + seconds

@@ -40,14 +40,14 @@ from stridewise.strategies.parameters import Options, Parameters
 
 
 def _out_of(case: Case, channels_last: bool) -> Input:
-    """Describe the `out` tensor that the kernel must fill, with the shape and dtype of the right result."""
+    """Return an Input for the `out=` tensor that the user's kernel fills, shaped like the oracle's result."""
     (result,) = evaluate(replace(case, upstream=None)).outputs
     strides = channels_last_strides(result.shape) if channels_last else format_strides(result.shape)
     return Input("out", len(case.buffers), 0, result.shape, strides, result.dtype, owns_storage=True)
 
 
 def _require_possible_call(operation: Operation, backend: FunctionBackend) -> None:
-    """Raise ValueError if the function would have to write where it cannot."""
+    """Raise ValueError for an in-place op with JAX or `out=`, or an op of several results with `out=`."""
     if backend.library == "jax" and operation.in_place:
         raise ValueError(f"JAX's arrays cannot be changed, so no function can stand for {operation.name}")
     if backend.out and operation.in_place:
@@ -129,7 +129,7 @@ def _without_subnormals(buffer: Buffer) -> Buffer:
 
 
 def _omissions(backend: FunctionBackend, case: Case) -> tuple[str, ...]:
-    """Return a note for each argument of the Case that the function's signature does not take."""
+    """Return a line of text for each argument, like `dilation=2`, that the user's function cannot take."""
     step, takes = case.steps[0], backend.callers["kernel"].takes
     names, required = keyword_names(step.operation), step.operation.required
     given = {name: step[name] for name in names if name in required or not is_default(step, name)}
@@ -138,7 +138,7 @@ def _omissions(backend: FunctionBackend, case: Case) -> tuple[str, ...]:
 
 
 def _require_match(referee: Referee, case: Case) -> None:
-    """Raise Mismatch unless the Case passes, even if a known defect explains its failure."""
+    """Run the Case, and raise Mismatch unless it passes. No known defect excuses a failure here."""
     __tracebackhide__ = True
     decision = replace(referee, excuses=lambda defect: False).run(case)
     if decision.outcome not in MATCHED:

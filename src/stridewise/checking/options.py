@@ -33,7 +33,7 @@ def require_whole(name: str, value: Any, lowest: float = 1) -> None:
 
 @dataclass(frozen=True)
 class Settings:
-    """The options of a check that have these names. A value that cannot be used raises a ValueError."""
+    """The options that all checks share, such as `seed` and `timeout`. A bad value raises a ValueError."""
 
     seed: int
     max_examples: int | None
@@ -58,7 +58,7 @@ class Settings:
             raise ValueError(f"failures_dir must be a path or None, not {self.failures_dir!r}")
 
     def examples(self, default: int) -> float:
-        """Return how many examples to try. With only a time budget, there is no limit."""
+        """Return `max_examples` if it is set, else infinity if there is a time budget, else `default`."""
         return self.max_examples or (default if self.time_budget is None else math.inf)
 
 

@@ -20,7 +20,7 @@ class ReportedCause:
 
 
 def cause_of(failure: FailureRecord) -> str:
-    """Return the key that groups a failure with others of the same bug. Without one, return its name."""
+    """Return a key shared by failures that are taken for one bug, or the failure's name if it has no key."""
     return failure.get("cause") or failure["name"]
 
 
@@ -41,7 +41,7 @@ def _shortened(line: str, others: Iterable[str]) -> str:
 
 
 def _headline(failure: FailureRecord, everyone: Iterable[FailureRecord]) -> str:
-    """Return a failure's outcome and symptom, with the first line of its message that no other one has."""
+    """Write a failure's title: outcome, symptom, and the first message line that other failures lack."""
     lines = failure.get("lines") or [failure.get("message", "")]
     others = {line for other in everyone if other is not failure for line in other.get("lines", ())}
     shared = set(map(masked, others))

@@ -17,13 +17,13 @@ from stridewise.report.unchecked import compared
 _SEVERITIES = (Outcome.UNSUPPORTED, Outcome.ERROR, Outcome.TIMEOUT, Outcome.CRASH, Outcome.MISMATCH)
 _NOT_SEARCHED = ResultRecord(backend="", family="", property="")
 _NOT_RUN = PinnedRecord(backend="", defect="", status=Status.NOT_RUN)
-# The name of a list in Diff, and a line for that list.
+# The name of one of Diff's lists, such as "new", and a line to add to that list.
 Change = tuple[str, str]
 
 
 @dataclass
 class Diff:
-    new: list[str] = field(default_factory=list)  # with what has grown worse
+    new: list[str] = field(default_factory=list)  # also holds failures that have grown worse
     fixed: list[str] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)
     not_checked: list[str] = field(default_factory=list)
@@ -50,7 +50,7 @@ class _Tried(NamedTuple):
 
     @property
     def severity(self) -> int:
-        """The outcome's place in _SEVERITIES, or -1 if the Case matched."""
+        """How bad the outcome is, from -1 for a match and 0 for unsupported up to 4 for a wrong result."""
         word = self.outcome.removeprefix("known ").partition(":")[0]
         return _SEVERITIES.index(word) if word in _SEVERITIES else -1
 
@@ -60,7 +60,10 @@ class _Tried(NamedTuple):
 
 
 def _failing(result: ResultRecord) -> dict[str, str]:
-    """Map each failing Case of a search to its outcome. Some reports list only shrunk Cases, or counts."""
+    """Map each failing Case in a property's record to its outcome.
+
+    If the record lacks that list, its shrunk failures stand in, or else one entry for each failing outcome.
+    """
     if "failing" in result:
         return result["failing"]
     if shrunk := result.get("failures"):
@@ -69,14 +72,17 @@ def _failing(result: ResultRecord) -> dict[str, str]:
 
 
 def _reaches_as_far(result: ResultRecord, other: ResultRecord) -> bool:
-    """Tell whether a search had the seed of `other`, asked for as many examples, and did not stop early."""
+    """Tell whether `result` ran to its end, with the seed of `other` and at least as many Cases asked for."""
     is_whole = "failing" in result and "failing" in other and not result.get("stopped_by")
     is_as_long = (result.get("asked") or 0) >= (other.get("asked") or math.inf)
     return is_whole and is_as_long and result.get("seed") == other.get("seed")
 
 
 def _implied_cases(result: ResultRecord, other: ResultRecord) -> dict[str, str]:
-    """For a search that lists only its failures, infer the outcome of the Cases that fail in `other`."""
+    """Infer how the Cases that fail in `other` ended in `result`, which does not list its passing Cases.
+
+    If `result` must have drawn the same Cases, those that it does not list did not fail. Otherwise return {}.
+    """
     if not _reaches_as_far(result, other):
         return {}
     if "cases" in other and _reaches_as_far(other, result):
@@ -90,7 +96,7 @@ def _implied_cases(result: ResultRecord, other: ResultRecord) -> dict[str, str]:
 
 
 def _tried(result: ResultRecord, other: ResultRecord) -> dict[str, _Tried]:
-    """Return the Cases that a search is known to have tried. `other` is the search it is compared with."""
+    """Map each Case tried in `result` to how it ended. `other` helps to infer Cases that are not listed."""
     not_failing = other_cases(result) if "cases" in result else _implied_cases(result, other)
     tried = {case: _Tried(outcome, False, []) for case, outcome in not_failing.items()}
     for case, outcome in _failing(result).items():
@@ -120,7 +126,10 @@ def _change_of_case(old: _Tried, new: _Tried) -> Change | None:
 
 
 def _changes(before: ResultRecord, after: ResultRecord, old_exceptions: list[Flaw]) -> Counter[Change]:
-    """Compare two searches of one property. `old_exceptions` are those of the old run, in any property."""
+    """Count the ways in which Cases of one property ended differently in the old and the new run.
+
+    `old_exceptions` describes the exceptions that the backend raised anywhere in the old run.
+    """
     old, new = _tried(before, after), _tried(after, before)
     old_failures = {tried.outcome for tried in old.values() if tried.is_failing}
     old_flaws = [flaw for tried in old.values() for flaw in tried.flaws]

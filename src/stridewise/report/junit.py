@@ -19,7 +19,7 @@ def _text(text: str) -> str:
 
 
 def _test(backend: str, path: str, kind: type[Failure | Error | Skipped], reason: str | None) -> TestCase:
-    """Make a test that has this kind of result for the given reason, or that passes if there is no reason."""
+    """Make a JUnit test case that passes if `reason` is empty, and else is a Failure, Error or Skipped."""
     group, _, name = path.partition("/")
     test = TestCase(_text(name), classname=_text(f"{backend}.{group}"), time=0)
     if reason:
@@ -30,7 +30,7 @@ def _test(backend: str, path: str, kind: type[Failure | Error | Skipped], reason
 
 
 def _test_of(entry: Entry, not_checked: str | None) -> TestCase:
-    """Make the test of a property or a pinned Case. It has one result, since many readers show only one."""
+    """Make the JUnit test of a property or pinned Case. Failures are merged, as viewers often show one."""
     backend, path = entry["backend"], path_of(entry)
     texts = [failure.get("explanation") or failure["name"] for failure in entry.get("failures", ())]
     if problem := entry.get("problem"):

@@ -106,7 +106,7 @@ def _notes_on(backend: BackendReport, verbose: bool) -> Iterator[str]:
 
 
 def notes(report: Report, *, verbose: bool = False) -> list[str]:
-    """Write the remarks below a report's table, on known defects, the baseline, fallbacks and failures."""
+    """Write the remarks below a report's table, such as on known defects and ops run on another device."""
     lines = [f"{backend.name}: {note}" for backend in report.backends for note in _notes_on(backend, verbose)]
     return [*lines, *_on_mixed_versions({"stridewise": report.version})]
 

@@ -23,9 +23,9 @@ def _state(result: ResultRecord) -> str:
 
 
 def _grids(picture: Picture) -> dict[str, Any]:
-    """Make the three tables of a wrong tensor, by their titles.
+    """Map "expected", "got" and "difference" each to a table that shows part of a wrong tensor.
 
-    Each cell holds a number, its shade from -1 to 1, and whether the element is wrong.
+    Each cell holds a number, a value from -1 to 1 that sets its colour, and whether the element is wrong.
     """
     expected, got = np.array(picture["expected"], float), np.array(picture["got"], float)
     wrong = np.array(picture["wrong"])

@@ -44,12 +44,12 @@ class FailureRecord(TypedDict, total=False):
 
 
 class Entry(TypedDict, total=False):
-    """The keys that the record of a property and the record of a known defect have in common."""
+    """The dict keys that ResultRecord (for a property) and PinnedRecord (for a known defect) both have."""
 
     backend: Required[str]
     seconds: float
     failures: list[FailureRecord]
-    problem: str | None  # why it fails the run, if that is none of the `failures`
+    problem: str | None  # why this job fails the run, if not because of one of the `failures`
 
 
 class ResultRecord(Entry, total=False):
@@ -88,7 +88,7 @@ class PinnedRecord(Entry, total=False):
     status: Required[str]
     note: str
     remembered: bool
-    inherited: bool  # its entry lists only other backends
+    inherited: bool  # the defect is recorded only for other backends
     cure_fault: str
 
 

@@ -18,7 +18,7 @@ from stridewise.strategies.properties import FAMILIES
 
 FORMAT = 1
 JOINER = " + "  # stands between the different devices or versions of merged runs
-_FIRST_VERSION = "0.1.0"  # whose reports name no version
+_FIRST_VERSION = "0.1.0"  # assumed for a report that names no version
 
 
 class InvalidReport(ValueError):
@@ -33,7 +33,7 @@ def _joined(first: str, second: str) -> str:
 def _added(first: Any, second: Any, joins_texts: bool = False) -> Any:
     """Merge two values of a report: add numbers, unite lists, and merge dicts key by key.
 
-    A flag is set if either is. Of two texts the first non-empty one is kept, unless `joins_texts` is true.
+    Bools are or-ed. Of two strings the first non-empty one is kept, or with `joins_texts` both, as "a + b".
     """
     if first is None:
         return second
@@ -51,7 +51,7 @@ def _added(first: Any, second: Any, joins_texts: bool = False) -> Any:
 
 
 def total(results: Iterable[Mapping[str, Any]], key: str = "counts") -> Counter[str]:
-    """Add up the tallies that the results hold under `key`."""
+    """Add up the dicts of counts, such as {"pass": 9}, that the given records hold under `key`."""
     counts: Counter[str] = Counter()
     for result in results:
         counts.update(result.get(key, {}))
@@ -103,12 +103,12 @@ class BackendReport:
         return families
 
     def sum_of(self, key: str, empty: Any = 0) -> Any:
-        """Merge the numbers, lists or dicts that the results hold under `key`, starting from `empty`."""
+        """Add up one key over the records of this backend's properties, starting from the value `empty`."""
         return reduce(_added, (result.get(key) for result in self.results), empty)
 
     @property
     def is_idle(self) -> bool:
-        """Whether properties were searched on the backend, but nothing was compared and nothing failed."""
+        """Whether properties ran on this backend, yet nothing was compared with the oracle or failed."""
         return bool(self.results) and not (any(map(compared, self.results)) or failed_cases(self.results))
 
     @property

@@ -81,7 +81,7 @@ def bare_failure_record(failure: Failure, backend_name: str) -> FailureRecord:
 
 
 def _is_same_failure(first: Verdict, second: Verdict) -> bool:
-    """Tell whether two runs raised or crashed alike, or gave a wrong result with the very same message."""
+    """Tell whether two runs raised or crashed in the same way, or gave wrong results with equal messages."""
     return first.signature == second.signature and (bool(first.stage) or first.message == second.message)
 
 

@@ -55,7 +55,7 @@ def saved_cases(folder: StrPath, backend_name: str) -> Iterator[Case]:
 
 
 def how_to_rerun(record: FailureRecord, folder: StrPath, replay_options: Sequence[str] = ()) -> str:
-    """Write lines that name a failure's saved files. With `replay_options`, they include a replay command."""
+    """Write lines that name a failure's saved files, with a `stridewise replay` command if given options."""
     case, script, draft = (shlex.quote(str(_path(record, folder, end))) for end in (".json", ".py", ".md"))
     command = f"Run it again: stridewise replay {case} {shlex.join(replay_options)}"
     lines = [command if replay_options else f"Saved: {case}"]
@@ -80,7 +80,7 @@ class FailureLog:
         return [record for _, record in self._records]
 
     def _save(self, changed: Sequence[FailureRecord]) -> None:
-        """Write the `changed` records to disk, and delete the files of failures since excused or shrunk."""
+        """Write the `changed` records to disk, and delete the files of failures that have left this log."""
         current = {path for record in self.records for path in _files(record, self._folder)}
         # The caller saves the final records again, and reports an error then.
         with contextlib.suppress(OSError):
@@ -95,14 +95,14 @@ class FailureLog:
             self._created.remove(path)
 
     def note(self, failures: Sequence[Failure]) -> None:
-        """Save the Cases of these failures at once. `complete` later adds their explanations and scripts."""
+        """Make these the log's failures, and save their Cases. `complete()` adds explanations and scripts."""
         earlier = {id(failure): record for failure, record in self._records}
         name = self._executor.backend.name
         self._records = [(f, earlier.get(id(f)) or bare_failure_record(f, name)) for f in failures]
         self._save([record for failure, record in self._records if id(failure) not in earlier])
 
     def complete(self) -> None:
-        """Add the explanation and script of each failure that has been compared with the known defects."""
+        """Save an explanation and a script for each failure that has been checked against known defects."""
         for failure, record in self._records:
             if not failure.undecided and not any(failure is done for done in self._completed):
                 self._completed.append(failure)
@@ -110,5 +110,5 @@ class FailureLog:
                 self._save([record])
 
     def withdraw(self) -> None:
-        """Delete the files that this log created. A remote job does so, as the main process saves its own."""
+        """Delete the files that this log created, as when another process will save the same failures."""
         self._remove(list(self._created))

@@ -81,7 +81,7 @@ def wrap_line(line: str) -> str:
 def _parts_around_run(case: Case, expected: Expected | InvalidArgument) -> ScriptParts:
     """Write the lines of a script that set up the Case's data and call the backend's `run(buffers)`.
 
-    `Backend.script` defines that function, which takes float32 in place of bfloat16, and may return it too.
+    `Backend.script` defines `run`. It gets bfloat16 data as float32, and may return such data as float32.
     """
     arrays = [buffer.array() for buffer in case.buffers]
     with np.errstate(invalid="ignore"):
@@ -163,7 +163,7 @@ def standalone_script(
 ) -> Script:
     """Write a script that needs only the framework, and fails as the Case did until the fault is fixed.
 
-    `own_part` comes from `Backend.reproducer` or `Backend.script`. `located` names the stage at fault.
+    `own_part` is the backend's code that runs the Case. `located` names the compiler stage at fault.
     """
     try:
         expected: Expected | InvalidArgument = evaluate(case)

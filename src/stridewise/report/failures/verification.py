@@ -1,6 +1,6 @@
 """Writes the end of a failure's script, which checks only the result that the backend got wrong.
 
-The check is as strict as engine/compare.py: it takes the same tolerances, strides and storages.
+The check accepts the same rounding errors, strides and aliasing as the suite does in engine/compare.py.
 """
 
 import numpy as np
@@ -29,9 +29,9 @@ def _check(
 
 
 def _as_rtol_and_atol(bound: Array, right: Array) -> str | None:
-    """Express a per-element error bound as `rtol` and `atol` for np.isclose, or return None if none fit.
+    """Return the text "rtol=R, atol=A" for which `bound == A + R * abs(right)`, or None if there is none.
 
-    They fit whenever the bound grows linearly with the size of `right`, as it does for data of one sign.
+    `right` holds the expected values, and `bound` the error that is allowed in each.
     """
     if (bound == bound.max()).all():
         return f"rtol=0, atol={numbers_source(np.asarray(bound.max()))}"
@@ -80,7 +80,7 @@ def _check_aliasing(case: Case, expected: Expected, parts: ScriptParts, verdict:
 
 
 def check_lines(case: Case, verdict: Verdict, expected: Expected, parts: ScriptParts) -> list[str]:
-    """Write the lines of a script that exit with MISMATCH if the result that failed is still wrong.
+    """Write the lines of a script that report "MISMATCH" and exit if the result that failed is still wrong.
 
     The list is empty if the failure was not a wrong result, but for example an exception.
     """
