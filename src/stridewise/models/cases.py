@@ -49,14 +49,14 @@ class FailingCase(NamedTuple):
         return self.decision.verdict.signature, self.decision.attribution.ids
 
     def contains(self, part: Case) -> bool:
-        """Tell whether `part` has only steps that this Case has, on inputs of the same shapes."""
+        """Tell whether the Case `part` has only steps of this Case, on inputs of the same shapes."""
         whole = self.decision.case
         shapes = {view.name: view.shape for view in whole.inputs}
         has_same_shapes = all(shapes.get(view.name, view.shape) == view.shape for view in part.inputs)
         return has_same_shapes and set(map(_settings, part.steps)) <= set(map(_settings, whole.steps))
 
     def place_of(self, step: Step) -> Place:
-        """Return the model's source line for a step that is left after shrinking this Case."""
+        """Return the model's source line for `step`, which is from this Case or a shrunk form of it."""
         placed = zip(self.decision.case.steps, self.origin.places, strict=True)
         return max(placed, key=lambda pair: (pair[0] == step, _settings(pair[0]) == _settings(step)))[1]
 
@@ -71,7 +71,7 @@ class CaseCheck:
         self._outcomes: dict[str, Outcome] = {}  # by the digest of the Case
 
     def _run(self, case: Case, origin: Origin, sizes: Drawn) -> Outcome:
-        """Run the Case. Its outcome is UNSUPPORTED if nothing was compared, and the user is told why."""
+        """Run a Case. If it is unsupported or a pass proves nothing, note why and return UNSUPPORTED."""
         too_loose = why_not_compared(case, self._referee.executor.backend.transforms_convolutions)
         decision = self._referee.run(case)
         outcome, subject = decision.outcome, f"a Case from {origin.place}"
@@ -89,7 +89,7 @@ class CaseCheck:
         return outcome
 
     def _matches(self, traced: Case, origin: Origin, sizes: Drawn) -> bool:
-        """Run the Case on as many sets of data as `Backend.fills` asks for, and tell whether all matched."""
+        """Run a Case on each of `Backend.fills` sets of data, and tell whether all matched the oracle."""
         for fill in range(self._referee.executor.backend.fills):
             try:
                 case = with_exact_data(traced, self.request.seed + fill)
@@ -106,8 +106,8 @@ class CaseCheck:
         return True
 
     def check_trace(self, trace: ModelTrace, sizes: Drawn, *last_lines: str) -> None:
-        """Run a trace's Cases. If some fail, raise a Mismatch for one, and prefer one that is not known."""
-        vouched = 0
+        """Run a model's Cases. If any fail, raise a Mismatch, preferably for one of no known defect."""
+        vouched = 0  # how many of the model's operations are in Cases that matched
         for case, origin in zip(trace, trace.origins, strict=True):
             if self._matches(case, origin, sizes):
                 vouched += len(case.steps) * origin.occurrences
@@ -133,9 +133,9 @@ class CaseCheck:
         self.check_trace(trace, sizes, *trace.summary.lines())
 
     def failing_from(self, sizes: Drawn, places: Sequence[Place], stop: float) -> list[FailingCase] | None:
-        """Build the model at these sizes, and return those of its failing Cases that use a line in `places`.
+        """Trace the model at these sizes, and return its failing Cases from the source lines `places`.
 
-        It returns None if the model cannot be traced at these sizes, and raises OutOfTime after `stop`.
+        Return None if tracing fails. Raise OutOfTime if `time.monotonic()` has already reached `stop`.
         """
         if time.monotonic() >= stop:
             raise OutOfTime
@@ -151,7 +151,7 @@ class CaseCheck:
         return again._failing
 
     def _with_lower_sizes(self, first: FailingCase, stop: float) -> FailingCase:
-        """Rebuild the model at lower sizes, and return the smallest failure with the same line and cause."""
+        """Find the lowest sizes of the model at which a Case fails as `first` does, and return that Case."""
         smaller = [first]
 
         def fails(sizes: Drawn) -> bool | None:
@@ -178,7 +178,7 @@ class CaseCheck:
         return []
 
     def mismatch(self, failing: FailingCase, seconds: float, *last_lines: str) -> Mismatch:
-        """Drop steps from a failing Case for `seconds`, and return a Mismatch with the model's lines."""
+        """Shrink a failing Case for up to `seconds`. Return a Mismatch that cites the model's source."""
         failure = Shrinker(self._referee, failing.decision, failing.contains).shrink(seconds)
         mismatch = mismatch_of(failure, self._referee.executor, self.request.settings.failures_dir)
         steps = failure.case.steps

@@ -18,7 +18,7 @@ from stridewise.models.sketch import Piece, Sketch
 from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
 
-# Each turn of a loop may give a new Case, with its own copy of a cache. Once they hold this much together,
+# Each iteration of a loop may give a new Case, with its own copy of a cache. Once these hold so many bytes,
 # later Cases borrow their large buffers from earlier ones.
 MAX_BYTES_OF_TURNS = 1 << 26
 LARGE_BUFFER = 1 << 14  # elements
@@ -38,7 +38,7 @@ class Origin:
 
 
 class _Found(NamedTuple):
-    """A Case whose outputs and names are not known yet, with each piece of the model's run that gave it."""
+    """A Case that still lacks its outputs and input names, with each occurrence of it in the model's run."""
 
     case: Case
     sketch: Sketch  # at the true sizes
@@ -46,7 +46,11 @@ class _Found(NamedTuple):
 
 
 def _valid_case(piece: Piece, sketch: Sketch) -> Case | None:
-    """Make a Case, scaled down if need be. Return None if that fails, or for a loop that can be split."""
+    """Make a Case from a group of a model's steps, with smaller tensors if it is too large.
+
+    Return None if no valid Case results, or if the steps are too large only together and span several
+    iterations of a loop. The caller then cuts the group in two.
+    """
     if sketch.is_too_large and sketch.fits_in_parts and piece.has_turns:
         return None
     fitting = scaled_down(sketch) if sketch.is_too_large else sketch
@@ -67,7 +71,7 @@ def _valid_case(piece: Piece, sketch: Sketch) -> Case | None:
 
 
 class _LoopBudget:
-    """Limits the memory that the Cases of a loop's turns hold together."""
+    """Limits the total memory of the Cases that come from the iterations of a model's loops."""
 
     def __init__(self) -> None:
         self._turns: Counter[tuple[Place, Stack]] = Counter()  # how many distinct Cases began there
@@ -75,15 +79,16 @@ class _LoopBudget:
         self._to_borrow: dict[tuple[str, int], Buffer] = {}  # by dtype and size
 
     def admit(self, case: Case, first: ModelEvent, choosing: set[int]) -> Case | None:
-        """Return the Case, with borrowed buffers if the budget is spent, or None if it cannot borrow.
+        """Return the Case. If loops hold too much memory, it reuses the large buffers of earlier Cases.
 
-        `first` is the Case's first operation, and `choosing` numbers its buffers of indices and masks.
+        Return None if no earlier buffer fits. `first` is the Case's first operation. `choosing` holds the
+        numbers of its buffers of indices and masks, which can be replaced only by equal ones.
         """
         self._turns[first.place, first.stack] += 1
         turn = self._turns[first.place, first.stack]
         if turn == 1:
             return case
-        # The turns 2, 4, 8, ... always keep their own data, so that a loop whose sizes grow has late Cases.
+        # Iterations 2, 4, 8, ... always keep their own data, so that a loop whose sizes grow has late Cases.
         if self._bytes <= MAX_BYTES_OF_TURNS or turn.bit_count() == 1:
             self._bytes += sum(len(buffer.data) for buffer in case.buffers)
             self._to_borrow |= {(buffer.dtype, buffer.size): buffer for buffer in case.buffers}
@@ -99,7 +104,7 @@ class _LoopBudget:
 
 
 class Collector:
-    """Takes the recorded operations of a model's run in batches, and keeps one Case for equal pieces."""
+    """Turns a model's recorded operations into Cases. Steps that repeat, as layers do, give one Case."""
 
     def __init__(self) -> None:
         self.events: list[ModelEvent] = []
@@ -141,13 +146,13 @@ class Collector:
             )
 
     def add(self, events: Sequence[ModelEvent]) -> None:
-        """Make Cases of the model's next recorded operations. No Case spans two calls of this method."""
+        """Make Cases of the model's next recorded operations, without joining them to earlier ones."""
         self.events += events
         for piece in self._cutter.pieces(events, first_events(events)):
             self._add_piece(piece)
 
     def _finished(self, number: int, found: _Found) -> tuple[Case, Origin]:
-        """Give a Case its outputs and the model's names, and warn if it is scaled down."""
+        """Set a Case's outputs, name its inputs as the model does, and note if its tensors were shrunk."""
         piece = found.pieces[0]
         case = replace(found.case, outputs=piece.outputs(found.pieces)).renamed(piece.models_names())
         origin = Origin(tuple(node.event.place for node in piece.nodes), len(found.pieces))

@@ -20,7 +20,7 @@ from stridewise.models.growth import Growth, grown, outgrows
 if TYPE_CHECKING:
     from stridewise.models.recording.memory import StorageRecord
 
-# The oracle knows which strides these give a result, as it does for arithmetic. Kernels choose for others.
+# The oracle can predict the strides of these operations' results, as it can for arithmetic and views.
 _WITH_KNOWN_STRIDES = ("clone", "zeros_like", "full_like", "flip")
 
 
@@ -34,14 +34,14 @@ class Life:
     is_negated: bool = False  # its tensors show the negatives of what is stored
     tensors: dict[View, list["CaseTensor"]] = field(default_factory=dict)
     has_shape_from_data: bool = False  # a step that follows would hold that shape as a constant
-    has_foreign_strides: bool = False  # a kernel chose them, so the oracle's may differ
+    has_foreign_strides: bool = False  # a torch kernel chose the strides, so the oracle's may differ
     is_rounded: bool = False  # it may hold floats that correct backends round differently
     growth: Growth = field(default_factory=Growth)
     joined_to: "Life | None" = None
 
     @property
     def representative(self) -> "Life":
-        """Follow `joined_to` to its end. All storages that go into one Case have the same representative."""
+        """The one Life that identifies this storage's Case. All storages of a Case give the same one."""
         life = self
         while life.joined_to:
             life = life.joined_to
@@ -53,13 +53,13 @@ class Life:
         return tensor
 
     def find(self, view: View) -> "CaseTensor | None":
-        """Find `view` among the known tensors: the same Python object, or else the last equal tensor."""
+        """Find the CaseTensor for `view`: the one for that very torch tensor, or else the last equal one."""
         equal = self.tensors.get(view, [])
         same = [tensor for tensor in equal if tensor.view.identity == view.identity]
         return (same or equal)[-1] if equal else None
 
     def can_take(self, view: View, call: RecordedCall) -> bool:
-        """Tell whether this life's Case can go on with a call that has `view` as an operand."""
+        """Tell whether `call`, whose operand `view` is on this storage, can join the storage's Case."""
         if self.has_shape_from_data or self.is_negated != view.is_negated:
             return False
         if self.has_foreign_strides and _depends_on_strides(call):
@@ -82,7 +82,7 @@ class CaseTensor:
 
     @property
     def is_needed(self) -> bool:
-        """Whether the model uses the tensor outside its piece."""
+        """Whether the model uses the tensor outside the steps that go into the tensor's Case."""
         return self.is_needed_outside or bool(self.original and self.original.is_needed)
 
 
@@ -128,7 +128,7 @@ def _chooses_strides(call: RecordedCall, result: View) -> bool:
 
 
 class Cutter:
-    """Groups a model's recorded operations, given in order, into connected pieces that become Cases."""
+    """Divides a model's recorded operations into groups that share storages. Each can become a Case."""
 
     def __init__(self) -> None:
         self._nodes: list[Node] = []
@@ -167,8 +167,8 @@ class Cutter:
     def _reshape_in_place(self, event: ModelEvent, call: RecordedCall, tensor: CaseTensor) -> None:
         """Record an operation that changes a tensor's shape or strides in place, such as `transpose_`.
 
-        Compilers treat these differently on an input. So if the tensor is an input of the Case but not of the
-        model, the matching view operation is recorded instead.
+        Compilers treat such an operation differently on an input. So if the tensor is an input of the Case
+        but not of the model, the out-of-place form, such as `transpose`, is recorded instead.
         """
         before, view_op = call.arguments["input"], call.operation.out_of_place
         is_models_input = before.is_given and before.identity == tensor.view.identity
@@ -183,7 +183,7 @@ class Cutter:
         self._nodes.append(Node(event, RecordedCall(call.op, call.arguments), (tensor,), ()))
 
     def _add(self, event: ModelEvent, call: RecordedCall, operands: tuple[CaseTensor, ...]) -> None:
-        """Record a step, and pass what is known of its operands on to the tensors that it makes or writes."""
+        """Record a step. Note how rounded its results may be, and whether the oracle knows their strides."""
         sources = [tensor.life for tensor in operands]
         inherits_strides = any(life.has_foreign_strides for life in sources)
         rounds = _may_round(call.operation) or any(life.is_rounded for life in sources)
@@ -209,7 +209,7 @@ class Cutter:
             life.joined_to = first
 
     def _end_long_chains(self, call: RecordedCall) -> None:
-        """End the lives of operands that hold sums, if the call would take those beyond exact arithmetic."""
+        """Start a new Case at `call` if its sums or rounding errors would grow too large to check."""
         lives = [self._lives.get(view.record) for view in call.operands]
         growths = [life.growth if life else Growth() for life in lives]
         with_history = [life for life in lives if life and life.growth != Growth()]
@@ -229,7 +229,11 @@ class Cutter:
             self._add(event, call, operands)
 
     def pieces(self, events: Iterable[ModelEvent], firsts: Collection[ModelEvent] = ()) -> list[list[Node]]:
-        """Return the connected groups of events that are worth a Case. All groups end at each of `firsts`."""
+        """Group the operations that share storages, and return the groups that are worth testing.
+
+        A group is worth testing if it moves or writes elements, or has both a view and a computation. No
+        group holds operations from both sides of an operation in `firsts`.
+        """
         self._nodes = []
         for event in events:
             if event in firsts:
@@ -247,7 +251,7 @@ class Cutter:
 
 
 def halved(piece: Sequence[Node]) -> list[list[Node]]:
-    """Cut a piece in the middle, and return the connected groups of both halves that are worth a Case."""
+    """Cut a list of steps in the middle, and return the groups that `Cutter.pieces` finds in each half."""
     events: list[ModelEvent] = []
     begun: set[Life] = set()
     for node in piece:

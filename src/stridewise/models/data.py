@@ -36,16 +36,16 @@ _UNKNOWN_SHAPE = (1,) * MAX_RANK  # it has every axis that a step may name
 
 
 class _Flow(NamedTuple):
-    """Says which of a Case's buffers one storage depends on, and how many terms its elements may sum."""
+    """Says which of a Case's buffers a storage depends on, and how many terms are summed in an element."""
 
     buffers: set[int]  # whose elements matter to it in any way
     values_from: set[int]  # whose elements it holds, moved or computed with
     terms: int = 1  # each of its elements is at most a sum of so many products
-    factors: int = 1  # of so many elements each
+    factors: int = 1  # each of those products has at most so many factors
 
 
 class _Flows:
-    """Follows a Case's buffers through its steps, to find which hold indices and how large sums can get."""
+    """Works out which of a Case's buffers feed indices, masks or sums, and how many terms the sums have."""
 
     def __init__(self, inputs: Sequence[Input], steps: Sequence[Step], shapes: Mapping[str, Sizes]) -> None:
         # A storage is known by the number of its buffer, or by the name of the result that it was made for.
@@ -61,14 +61,17 @@ class _Flows:
 
     @property
     def kept(self) -> set[int]:
-        """The buffers that an index or mask depends on, except float buffers that also serve as data."""
+        """The buffers that keep the model's values: those that feed an index or a mask.
+
+        A float buffer is left out if its values are also moved, written or summed.
+        """
         return self.choosing - (self.moved & self._floats)
 
     def _flow(self, name: str) -> _Flow:
         return self._flows[self._storages[name]]
 
     def _result_of(self, step: Step, choosers: Collection[str]) -> _Flow:
-        """Return the flow into the tensors that a step makes or writes. `choosers` are indices and masks."""
+        """Work out what a step's results depend on. `choosers` names its index and mask operands."""
         if step.has(Trait.CREATES):
             return _Flow(set(), set())
         buffers = {number for name in step.operands for number in self._flow(name).buffers}
@@ -148,9 +151,9 @@ def _drawn(case: Case, flows: _Flows, kept: Collection[int], seed: int, margin: 
 
 @lru_cache(maxsize=1)  # `why_not_compared` asks about the Case that `with_exact_data` has just measured
 def _shares_like_zero(case: Case, transformed_convolutions: bool) -> dict[str, float] | None:
-    """Return, for each result, the fraction of its nonzero elements that are within tolerance of zero.
+    """Return, for each result, the fraction of its nonzero elements for which a zero would pass too.
 
-    It returns None if the Case does arithmetic and all that it returns or writes is zero.
+    A Case that only moves elements gives an empty dict. One that computes nothing but zeros gives None.
     """
     expected = evaluate(case)
     if not any(computes(plain.op, plain.arguments) for step in case.steps for plain in plain_steps(step)):
@@ -180,7 +183,10 @@ def why_not_compared(case: Case, transformed_convolutions: bool = False) -> str 
 def _with_narrowest_bound(
     case: Case, flows: _Flows, kept: Collection[int], seed: int, *, signed: bool
 ) -> Case:
-    """Draw ever smaller data until a result of zeros would fail, or else return the best attempt."""
+    """Refill the Case with ever smaller numbers until its tolerance is so tight that zeros would fail.
+
+    If that never happens, return the attempt in which zeros would pass for the smallest share of elements.
+    """
     attempts = []
     for margin in _MARGINS:
         attempt = _drawn(case, flows, kept, seed, margin, signed=signed)

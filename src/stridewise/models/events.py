@@ -36,7 +36,7 @@ class Place:
 
 @dataclass(frozen=True)
 class View:
-    """A tensor as it was at one moment. Tensors that show the same elements in the same way are equal."""
+    """The storage, dtype, offset, shape and strides that a tensor had at one moment of a model's run."""
 
     record: "StorageRecord"
     dtype: str
@@ -52,9 +52,9 @@ class View:
 
 @dataclass(frozen=True, eq=False)
 class RecordedCall:
-    """A recorded call of a supported operation. It is like a Step, but holds Views in place of names.
+    """A model's call of a supported operation: a step whose tensors are Views, and not yet names.
 
-    An operation that creates a tensor from numbers may lack the argument `input`.
+    A step always has the argument `input`, but a call such as `arange`, which takes no tensor, may lack it.
     """
 
     op: str

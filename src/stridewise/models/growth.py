@@ -26,7 +26,7 @@ _shape_of_view: ShapeOf = attrgetter("shape")
 
 
 class Growth(NamedTuple):
-    """How much summing and rounding has gone into a storage. The defaults describe an input."""
+    """Estimates the number of summed terms and the rounding error in each element of a storage."""
 
     terms: int = 1  # how many products of inputs' elements may have been summed into one of its own
     error: float = 0.0  # its bound, where 1 means that about half of the significand's bits are uncertain
@@ -58,7 +58,7 @@ def _summed_terms(call: RecordedCall | Step, shape_of: ShapeOf) -> int:
 
 
 def terms_after(call: RecordedCall | Step, terms: Sequence[int], shape_of: ShapeOf = _shape_of_view) -> int:
-    """Return how many products may be summed in one result element. `terms` has that count per operand."""
+    """Return the most terms that a result element may sum. `terms` gives that count for each operand."""
     if multiplies(call.operation) or call.operation.has(Trait.SUMS):
         return math.prod(terms) * _summed_terms(call, shape_of)
     adds = plain_name(call.operation) in ("add", "sub", "rsub") or accumulates(call.op, call.arguments)
@@ -66,7 +66,7 @@ def terms_after(call: RecordedCall | Step, terms: Sequence[int], shape_of: Shape
 
 
 def _roundings(call: RecordedCall, has_exact_operands: bool) -> int:
-    """Count the roundings that the oracle's bound allows for this call, given small whole numbers as data."""
+    """Count the roundings that the oracle's tolerance allows for in this call, if the data are integers."""
     name, arguments = plain_name(call.operation), call.arguments
     values = [arguments.get(key) for key in ("other", "alpha", "min", "max")]
     scales = any(not isinstance(value, View) and value not in (None, 0, 1, -1) for value in values)
@@ -96,7 +96,7 @@ def grown(call: RecordedCall, operands: Sequence[Growth]) -> Growth:
 
 
 def outgrows(call: RecordedCall, operands: Sequence[Growth]) -> bool:
-    """Tell whether the call would take sums beyond the exact integers, or make the error bound too wide."""
+    """Tell whether the call's sums could get too large to be exact, or its tolerance uselessly wide."""
     after = grown(call, operands)
     room = _ROOM_FOR_DATA if call.operation.has(Trait.SUMS) else 1
     exact_terms = largest_exact_integer(_result_dtype(call)) // room

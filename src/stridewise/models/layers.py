@@ -11,7 +11,7 @@ _STEPS_IN_A_STRETCH = 200
 
 
 def _signature(event: ModelEvent, call: RecordedCall) -> tuple[object, ...]:
-    """Describe an operation by its place in the code and its arguments, but not by its storages."""
+    """Return a key of an operation's call stack and arguments, with tensors reduced to dtype and layout."""
 
     def placement(view: View) -> tuple[object, ...]:
         return view.dtype, view.offset, view.shape, view.strides
@@ -20,7 +20,7 @@ def _signature(event: ModelEvent, call: RecordedCall) -> tuple[object, ...]:
 
 
 def _turns_of_loops(kept: Sequence[ModelEvent]) -> Iterator[int]:
-    """Yield the positions in `kept` at which identical, consecutive iterations of a loop begin and end."""
+    """Yield the positions in the operations `kept` at which identical iterations of a loop begin and end."""
     signatures = [_signature(event, event.call) for event in kept if event.call]
     last_seen: dict[tuple[object, ...], int] = {}
     for position, signature in enumerate(signatures):
@@ -35,7 +35,7 @@ def _turns_of_loops(kept: Sequence[ModelEvent]) -> Iterator[int]:
 
 
 def _with_long_stretches_cut(kept: Sequence[ModelEvent], cuts: Sequence[int]) -> Iterator[int]:
-    """Yield the positions in `cuts` but the last, and more where two of them are too many steps apart."""
+    """Split the operations `kept` at `cuts`, and split long parts further. Yield each part's first index."""
     for start, stop in pairwise(cuts):
         yield start
         for position in range(start, stop):

@@ -1,8 +1,8 @@
 """Makes the tensors of a sketch (a Case without data) smaller, if it is too large to check.
 
-The steps and the order of the axes in memory stay. One axis length at a time is divided wherever it occurs,
-alone or as a factor. Each operation adjusts its own arguments to that, in `strategies/ops/`. Then torch's
-meta device, which computes shapes without data, tells whether the steps still fit together.
+The steps and the order of the axes in memory stay. One axis length at a time is reduced, with its multiples:
+if 64 becomes 16, 192 becomes 48. Each operation adjusts its arguments to that, in `strategies/ops/`. Then
+torch's meta device, which computes shapes without data, tells whether the steps still fit together.
 """
 
 import math
@@ -36,14 +36,14 @@ _MOST_EXTENTS = 40
 
 
 def _repacked(view: Input, scale: Scale) -> tuple[int, list[Input]]:
-    """Scale an input and make it dense, keeping its order of axes. Return its buffer's size too."""
+    """Shorten an input's axes and remove its gaps. Return the new buffer size and, in a list, the input."""
     smaller = replace(view, offset=0, shape=tuple(map(scale, view.shape)))
     packed = replace(smaller, strides=packed_strides(smaller, None))
     return reach(*packed.geometry), [packed]
 
 
 def _grid(size: int, views: Sequence[Input]) -> dict[int, int] | None:
-    """Find a dense tensor of which all these views are slices. Map each of its strides to the extent."""
+    """Find a dense tensor of which all these views are slices. Return its {stride: axis length}, or None."""
     strides = {1}
     for view in views:
         strides.update(stride for extent, stride in zip(*view.geometry, strict=True) if extent > 1 and stride)
@@ -172,7 +172,7 @@ def _excess(sketch: Sketch) -> float:
 
 
 def _smaller(sketch: Sketch) -> Sketch | None:
-    """Shorten one axis length, the first for which that works. Axes that a tensor indexes come last."""
+    """Return the sketch with one axis length reduced, or None. Axes that tensors index are tried last."""
     for may_shorten, extent, divisor in product((False, True), _extents(sketch), (_DIVISOR, 2)):
         scale = Scale(extent, max(extent // divisor, 2))
         with suppress(DoesNotFit):
@@ -192,7 +192,7 @@ def scaled_down(sketch: Sketch) -> Sketch | None:
 
 
 def _shortened_axes(sketch: Sketch, scaled: Sketch) -> Iterator[tuple[str, int]]:
-    """Yield the name of each index tensor whose indexed axis got shorter, and a new bound for its values."""
+    """For each index tensor into an axis that got shorter, yield its name and the axis's new length."""
     for step, old, new in zip(scaled.steps, sketch.input_shapes, scaled.input_shapes, strict=True):
         if step.has(Trait.ALONG_AXIS) and old:
             axes = [step["dim"]]

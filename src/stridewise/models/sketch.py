@@ -24,7 +24,7 @@ MAX_STORED = 1 << 21
 MAX_COMPUTED = 1 << 24
 MAX_PRODUCTS = 1 << 30
 
-# The input of a Case that makes all its tensors itself. It lends them their device.
+# A dummy input for a Case that creates all its tensors itself. They are created on this input's device.
 _LENDER = Input("device_of", 0, 0, (1,), (1,), "float32", owns_storage=True)
 
 
@@ -45,11 +45,11 @@ class Sketch:
         return repr((self.sizes, self.inputs, self.steps))
 
     def _counts(self) -> dict[str, int]:
-        """Count the elements of each tensor. An empty axis counts as 1."""
+        """Return each tensor's number of elements, counting an axis of length 0 as length 1."""
         return {name: math.prod(max(extent, 1) for extent in shape) for name, shape in self.shapes.items()}
 
     def _single_loads(self) -> Iterator[float]:
-        """Yield the fractions of the limits that the largest tensor and each window or product uses."""
+        """Yield size / limit for the largest tensor and for the work of each matmul, pool and convolution."""
         yield max(self._counts().values()) / MAX_ELEMENTS
         for step, input_shape in zip(self.steps, self.input_shapes, strict=True):
             if not step.has(Trait.MATRIX_PRODUCT, Trait.POOL, Trait.CONVOLUTION):
@@ -67,7 +67,7 @@ class Sketch:
 
     @cached_property
     def loads(self) -> list[float]:
-        """The fraction of each size limit that the Case uses."""
+        """The Case's sizes, such as its number of stored elements, each divided by its allowed maximum."""
         computed = sum(count for name, count in self._counts().items() if name in self.fresh)
         return [sum(self.sizes) / MAX_STORED, computed / MAX_COMPUTED, *self._single_loads()]
 
@@ -77,18 +77,18 @@ class Sketch:
 
     @property
     def fits_in_parts(self) -> bool:
-        """Whether each single tensor and step is within the limits, so that cutting the Case would help."""
+        """Whether no single tensor or step is too large, so that splitting the steps would be enough."""
         return max(self.sizes) <= MAX_STORED and max(self._single_loads()) <= 1
 
 
 def _size(on_one_storage: Sequence[CaseTensor]) -> int:
-    """Return the size of the buffer under some inputs. It has the dtype of the first."""
+    """Return the number of elements in the storage that these tensors share, in the first one's dtype."""
     view = on_one_storage[0].view
     return view.record.byte_count // numpy_dtype(view.dtype).itemsize
 
 
 class Piece:
-    """Some connected steps of a model's run, which give a Case its Sketch, its data and its outputs."""
+    """A group of a model's steps that share storages. One Case is made from it."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.nodes = nodes
@@ -105,7 +105,7 @@ class Piece:
 
     @property
     def has_turns(self) -> bool:
-        """Whether some step is a repetition of an earlier one by a loop."""
+        """Whether these steps come from more than one iteration of a loop."""
         return len({(node.event.place, node.event.stack) for node in self.nodes}) < len(self.nodes)
 
     def _inputs(self) -> Iterator[Input]:
@@ -142,7 +142,7 @@ class Piece:
         return Sketch(sizes, inputs, steps, shapes, input_shapes, frozenset(fresh))
 
     def contents(self, number: int) -> Array:
-        """Return what a buffer held in the model's run. The array may share memory with the model."""
+        """Return the model's initial data for the Case's buffer `number`, perhaps without copying them."""
         if not self._buffers:
             return np.zeros(1, np.float32)
         tensors = self._buffers[number]
@@ -158,7 +158,7 @@ class Piece:
         return digest.digest()
 
     def _needed(self) -> set[str]:
-        """Name the results that the model used elsewhere or never used, and the inputs that it reshaped."""
+        """Name the outputs: results that the model uses elsewhere or never, and inputs reshaped in place."""
         # No other result would show the new shape of an input.
         reshaped = [node.operands[0] for node in self.nodes if node.call.operation.kind is Kind.METADATA]
         needed = [tensor for tensor in reshaped if tensor.is_input]
@@ -167,12 +167,12 @@ class Piece:
         return {self._names[tensor] for tensor in needed}
 
     def outputs(self, equal_pieces: Sequence["Piece"]) -> tuple[str, ...]:
-        """Name the outputs of a Case that stands for all of these pieces, once the model has finished."""
+        """Name the Case's outputs: every tensor that is an output in any occurrence of these steps."""
         needed = {name for piece in equal_pieces for name in piece._needed()}
         return tuple(name for name in self._names.values() if name in needed)
 
     def models_names(self) -> dict[str, str]:
-        """Map the names of the inputs to the model's own names for them, where it has usable ones."""
+        """Map input names such as `x0` to the model's own, such as `cache`, where those are valid names."""
         names, taken = {}, set(self._names.values())
         for tensor in chain(*self._buffers):
             wanted = re.sub(r"\W", "_", tensor.view.name, flags=re.ASCII).strip("_")[:40]

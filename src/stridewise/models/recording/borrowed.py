@@ -69,7 +69,7 @@ class _TorchTensors(ModelRecorder):
         return has_storage(real) and self.records.of(real).existed_before
 
     def _mirrored_storages(self, real: Any) -> set[Storage]:
-        """Return the oracle's storages under the mirrors of a torch tensor's storage."""
+        """Return the storages of the oracle's copies of this torch tensor and of its views."""
         mirrors = self._mirrors[self.records.of(real)] if has_storage(real) else {}
         return {mirror._value.storage for mirror in mirrors.values()}
 
@@ -114,7 +114,7 @@ class _TorchTensors(ModelRecorder):
             return tree_map_only(torch.Tensor, self._stand_in, value)
 
     def _repeat_on_mirrors(self, call: RecordedCall) -> bool:
-        """Repeat a torch call on the oracle's copies of its operands, and tell whether that worked."""
+        """Repeat a torch call in the oracle, on its copies of the operands. Return whether that worked."""
         if any(view not in self._mirrors[view.record] for view in call.operands):
             return False
         is_large = any(math.prod(view.shape) > MAX_ELEMENTS for view in call.results)
@@ -138,7 +138,7 @@ class _TorchTensors(ModelRecorder):
         return True
 
     def _follow(self, events: list[ModelEvent]) -> None:
-        """Repeat recorded operations on the mirrors, and drop the mirrors that miss a write."""
+        """Repeat torch's operations on the oracle's copies. Discard a copy that cannot repeat a write."""
         for event in events:
             if not (event.call and self._repeat_on_mirrors(event.call)):
                 for view in event.writes:

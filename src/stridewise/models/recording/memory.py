@@ -51,7 +51,7 @@ class _Write:
         return data.as_strided(*self.placement)
 
     def swap(self, data: Tensor) -> None:
-        """Undo the write on a copy of its storage's bytes, or redo it there if it is undone."""
+        """Undo this write in `data`, a copy of the storage's bytes. A second call redoes the write."""
         current = self.on(data).clone()
         self.on(data).copy_(self.values)
         self.values = current
@@ -82,7 +82,7 @@ class StorageRecord:
         return self.byte_count if is_new else 0
 
     def before_write(self, tensor: Tensor, time: int) -> int:
-        """Log the elements that a write will replace, if they may be needed, and return their byte count."""
+        """Save a tensor's elements before a write, unless nothing needs them. Return the bytes saved."""
         if self._storage is None or not tensor.numel():
             return 0
         width = tensor.element_size()
@@ -99,7 +99,7 @@ class StorageRecord:
         return bisect_left(self.log, time, key=attrgetter("time"))
 
     def _bytes_at(self, time: float) -> Tensor:
-        """Return the storage's bytes before the model's operator number `time`, until the next such call."""
+        """Return the storage's bytes before operator number `time`. The next call may overwrite them."""
         done = len(self.log) - self._undone
         wanted = self._writes_before(time)
         if self._past is None:
@@ -129,7 +129,7 @@ class StorageRecord:
         return np.from_dlpack(data.to("cpu", copy=data is self._past))
 
     def has_changed(self, time: int) -> bool:
-        """Tell whether the elements logged at operator number `time` changed before the next logged write."""
+        """Tell whether the write that was logged at operator number `time` really changed an element."""
         done = self._writes_before(time + 1)
         if not done or self.log[done - 1].time != time:
             return False
@@ -137,7 +137,7 @@ class StorageRecord:
         return not torch.equal(write.on(self._bytes_at(time + 1)), write.values)
 
     def forget(self) -> None:
-        """Free all but what can undo the model's writes: the log or a copy of the storage, if smaller."""
+        """Free what was kept to give Cases their data, but keep enough to undo the model's writes."""
         self._drop_past()
         if not self.existed_before:
             self._storage, self.log = None, []
@@ -146,7 +146,7 @@ class StorageRecord:
             self.log = []
 
     def release(self) -> bool:
-        """Put back the original bytes, if they were saved. Return whether undoing the log had not done so."""
+        """Restore the storage from its saved copy, if any. Return True if the log had missed a write."""
         has_missed = False
         if self._original is not None:
             data = as_bytes(self._storage)[: len(self._original)]
@@ -174,7 +174,7 @@ class StorageRecords:
         self._names: dict[int, str] = {}  # by the tensor's id
 
     def learn(self, name: str, tensor: Tensor) -> None:
-        """Note the model's own name for a tensor. The caller must keep that tensor alive."""
+        """Record the name under which the model holds a tensor. The caller must keep the tensor alive."""
         record = self.of(tensor)
         record.name = record.name or name
         record.is_parameter |= isinstance(tensor, torch.nn.Parameter)
@@ -194,7 +194,7 @@ class StorageRecords:
             ctypes.CDLL(None).malloc_trim(0)
 
     def of(self, tensor: Tensor, *, is_result: bool = False) -> StorageRecord:
-        """Return the record of a tensor's storage. A new one counts as pre-existing unless `is_result`."""
+        """Return the record of a tensor's storage, or create it. `is_result` says that the run made it."""
         storage = tensor.untyped_storage()
         if storage._cdata not in self._by_address:
             self._by_address[storage._cdata] = StorageRecord(storage, existed_before=not is_result)

@@ -57,10 +57,10 @@ def _users_frame(frames: list[FrameType]) -> FrameType | None:
 
 
 class Places:
-    """Follows which modules of a model are running, and counts in `section` the layers entered and left."""
+    """Tracks which module of a model is running. `section` goes up as a repeated layer starts or ends."""
 
     def __init__(self, model: Any, on_new_module: Callable[[Module], None]) -> None:
-        """`on_new_module` is called with each outermost module that the model turns out to use."""
+        """`on_new_module` is called once with each module that runs and is not part of one seen before."""
         self.section = 0
         self._on_new_module = on_new_module
         self._names: dict[int, str] = {}
@@ -100,7 +100,7 @@ class Places:
 
     @contextlib.contextmanager
     def following(self, entry: FrameType | None) -> Iterator[None]:
-        """Keep track of the running modules while the frame `entry` calls the model."""
+        """Track the running modules within the block. `entry` is the Python frame that calls the model."""
         self._entry = entry
         hooks = torch.nn.modules.module
         with (

@@ -40,7 +40,7 @@ class Held(NamedTuple):
         return Held(value, f"{self.path}[{shown}]", key if isinstance(key, str) else self.name)
 
     def part(self, value: Any) -> "Held":
-        """Return `value` under this object's own path and name."""
+        """Wrap `value`, such as this object's class, in a Held that has this object's path and name."""
         return Held(value, self.path, self.name)
 
 

@@ -83,7 +83,7 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        """Return False, or else the first operator would import Dynamo, which takes seconds."""
+        """Return False. With torch's default of True, the first operator would slowly import Dynamo."""
         return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -115,7 +115,7 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
             yield
 
     def _hand_over(self) -> None:
-        """Pass the recorded events on, and free the tensors that were kept for them."""
+        """Pass the recorded operations to `on_events`, and free the tensors that were kept for them."""
         with self._paused():
             for event in self._exposures:
                 if not event.writes[0].record.has_changed(event.time):
@@ -125,7 +125,7 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
         self._events, self._visited, self._exposures = [], set(), []
 
     def _hand_over_if_full(self) -> None:
-        """Pass the recorded events on if they hold much memory and a layer or loop iteration has ended."""
+        """Flush the recorded operations if they hold much memory and a layer or loop iteration has ended."""
         if self.records.kept_bytes > _BYTES_IN_A_BATCH and self._events:
             last = self._events[-1]
             place, stack = self.places.here()
@@ -134,7 +134,7 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
                 self._hand_over()
 
     def _converted(self, value: Any, *, is_operand: bool = True) -> Any:
-        """Convert an argument of a torch call to a step's form, but with Views in place of tensors."""
+        """Convert an argument of a torch call for recording: tensors become Views, and dtypes names."""
         if isinstance(value, torch.Tensor):
             if not has_storage(value) or value.dtype not in DTYPE_NAMES or value.dim() > MAX_RANK:
                 raise NotOurs
@@ -186,7 +186,7 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
                 self._add_event(ModelEvent(group.name, group.reads, writes, group.time))
 
     def _note_results(self, result: Any) -> set[StorageRecord]:
-        """Return the records of a result's storages. Those that were not seen before count as new."""
+        """Return the records of a result's storages, and mark each unknown storage as made by this run."""
         return {self.records.of(each, is_result=True) for each in tensors_in(result) if has_storage(each)}
 
     def _views(self, value: Any) -> list[View]:
@@ -203,7 +203,7 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
         return self._views(written)
 
     def run_operator(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """Run one of the dispatcher's operators, and add it to the group of the current torch call."""
+        """Run a low-level torch operator, and record it as part of the model's call that led to it."""
         schema = schema_of(operator)
         namespace, _, name = schema.name.rpartition("::")
         if namespace == "aten" and name in _NO_OPERATIONS:
@@ -228,9 +228,9 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
         return result
 
     def _expose(self, name: str, tensor: Tensor) -> None:
-        """Note that a tensor's memory was handed out, as by `numpy()`, so that it may be written unseen.
+        """Record that a call such as `numpy()` gave out a tensor's memory, where writes cannot be seen.
 
-        The tensor counts as written, unless its elements turn out unchanged when the events are passed on.
+        The call counts as a write, unless the tensor's elements later turn out to be unchanged.
         """
         # Kernels and checks for tied weights ask for the addresses of all weights, too many to copy.
         if not has_storage(tensor) or (name == "data_ptr" and self.records.of(tensor).is_parameter):
@@ -257,7 +257,7 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
         return result
 
     def _run_whole(self, group: _Group, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """Run one of WHOLE_CALLS, and record it as one operation in place of the operators that it calls."""
+        """Run a function such as `F.pad`, and record one step for it instead of the operators inside it."""
         try:
             op, arguments = whole_call(function, args, kwargs, self._converted)
         except NotOurs:
@@ -299,7 +299,7 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
         return self._views(tensors_within(result))
 
     def run(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """Call the model, pass its operations to `on_events`, undo its writes, and return its `outputs`."""
+        """Call the model, pass its operations to `on_events`, undo its writes, and return its results."""
         try:
             self._save_state(model, args, kwargs)
             with _without_compiling(), self.places.following(inspect.currentframe()):
@@ -313,10 +313,10 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
 
 @contextmanager
 def _without_compiling() -> Iterator[None]:
-    """Let the parts of a model under torch.compile run eagerly. `torch.cond` and its like are such parts.
+    """Within the block, run code under torch.compile eagerly. That includes `torch.cond` and its like.
 
-    Forcing that imports Dynamo, which is slow. So if Dynamo is not loaded, it is put off until the model
-    calls torch.compile.
+    Torch's switch for this imports Dynamo, which is slow. So unless Dynamo is loaded already, the switch is
+    set only when the model first calls torch.compile.
     """
     original = torch.compile
 

@@ -132,7 +132,7 @@ class SavedState:
         return [value for value in self._seen.values() if isinstance(value, torch.nn.Module)]
 
     def _save_data(self, value: Any) -> None:
-        """Save an array, a random generator, or the slots of another object."""
+        """Save the contents of a NumPy array, the state of a random generator, or an object's `__slots__`."""
         restorers = self._restorers
         if isinstance(value, np.ndarray):
             if value.flags.writeable and not isinstance(value, np.memmap):

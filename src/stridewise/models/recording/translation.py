@@ -39,7 +39,7 @@ class NotOurs(Exception):
 
 
 def checked_call(op: str, arguments: Mapping[str, Any], results: Results = ()) -> RecordedCall:
-    """Make a call without its default arguments, or raise NotOurs if the operation does not take them."""
+    """Build a RecordedCall of `op`, omitting default values. Raise NotOurs if the arguments do not fit."""
     operation, given = OPERATIONS[op], {}
     for name, value in arguments.items():
         if value is None or name in _IGNORED:
@@ -64,7 +64,7 @@ def checked_call(op: str, arguments: Mapping[str, Any], results: Results = ()) -
 
 
 def _renamed(op: str, arguments: Arguments, results: Results, **changes: Any) -> Calls:
-    """Translate an operator that differs from the operation `op` in its arguments' names, and `changes`."""
+    """Translate a torch operator to `op` by renaming its arguments. `changes` sets further arguments."""
     operation = OPERATIONS[op]
     ours = {operation.own_name(name, _RENAMED): value for name, value in arguments.items()} | changes
     if operation.has(Trait.JOINS, Trait.FOR_EACH):
@@ -125,7 +125,7 @@ def _with_slices(indices: tuple[View | None, ...]) -> tuple[Any, ...]:
 
 
 def _require_axes(index: tuple[Any, ...]) -> None:
-    """Raise NotOurs if an index holds a tensor without axes, which square brackets take for an integer."""
+    """Raise NotOurs if an index holds a 0-d tensor, because `x[index]` treats that as a plain integer."""
     if any(isinstance(item, View) and not item.shape for item in index):
         raise NotOurs
 
@@ -180,7 +180,7 @@ def _product(arguments: Arguments, results: Results) -> Calls:
 
 
 def _filled(value: int | None, arguments: Arguments, results: Results) -> Calls:
-    """Translate zeros, ones, full or empty. The last gives zeros, as a Case has no undefined elements."""
+    """Translate zeros, ones, full or empty. `empty` becomes zeros, as a Case has no undefined elements."""
     (result,) = results
     if "out" in arguments or arguments.get("memory_format") not in (None, "contiguous_format"):
         raise NotOurs
@@ -266,9 +266,9 @@ WHOLE_CALLS: dict[Any, str] = {
 def whole_call(
     function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], convert: Callable[[Any], Any]
 ) -> tuple[str, Arguments]:
-    """Return the operation and the arguments that a call of one of WHOLE_CALLS stands for, or raise NotOurs.
+    """Translate a call such as `F.pad` or `x[i]` into one operation's name and arguments, or raise NotOurs.
 
-    `convert` gives an argument the form that it has in a RecordedCall.
+    `convert` is applied to each argument, to turn tensors into Views.
     """
     op = WHOLE_CALLS[function]
     if op == "reshape" and args[1:] and all(map(is_integer, args[1:])):

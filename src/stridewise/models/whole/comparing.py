@@ -22,7 +22,7 @@ _USELESS_SHARE = 0.5
 
 
 class Witness(NamedTuple):
-    """Names the wrong value of a compiled model, and its tolerance, so that a script can check it."""
+    """Says which value of a compiled model is wrong and what its tolerance is, so a script can check it."""
 
     key: Key
     # The wrong tensor's path in each run, if it has one there. If it wrongly shares memory, the other's too.
@@ -103,7 +103,7 @@ def _in_eagers_order(readings: dict[Key, Reading], expected: dict[Key, Reading])
 
 
 def _paths(readings: dict[Key, Reading], keys: list[Key]) -> list[str]:
-    """Return the paths of these values in a run, or none if the run lacks the first value."""
+    """Return a path, such as `model.cache`, for each key in a run's `readings`; [] if the first is absent."""
     if keys[0] not in readings:
         return []
     return [readings[key].name if key in readings else str(key.slot) for key in keys]
@@ -149,7 +149,7 @@ class Comparer:
         return before is not None and _are_equal(as_tensor(before).detach().cpu(), self._got[key].value)
 
     def _is_unstable(self, key: Key) -> bool:
-        """Tell whether rounding can change the shape or text of the value at `key`, and if so, skip it."""
+        """Tell whether rounding can change a value's shape or a returned string. If so, mark it skipped."""
         while key not in self._reference.unstable:
             if not self._reference.widen():
                 return False
@@ -226,7 +226,7 @@ class Comparer:
         return None
 
     def _fault_in_texts(self, key: Key, expected: dict[str, str], got: dict[str, str]) -> Comparison | None:
-        """Compare the strings and other non-numeric results by path, or in order if the paths differ."""
+        """Return a mismatch if the non-numeric results, such as strings, differ from eager's."""
         is_flattened = expected.keys() != got.keys() and list(expected.values()) == list(got.values())
         wrong = [path for path in expected | got if expected.get(path) != got.get(path)]
         if expected and not got:
@@ -240,9 +240,10 @@ class Comparer:
         return None
 
     def _fault_if_lost(self, key: Key, expected: Reading) -> Comparison | None:
-        """Return a mismatch if eager adds a tensor to its state or inputs and the compiled model does not.
+        """Return a mismatch if eager stores a new tensor in the model or an input and compiled code does not.
 
-        State that is equal after each call is exempt: it is a constant, which a compiler need not keep.
+        A tensor of the model that has the same values after every call is exempt: it is a constant, which a
+        compiler need not keep.
         """
         if key.kind is Aspect.ATTRIBUTE:
             self._skip(key, "the compiled model does not return them")

@@ -33,7 +33,7 @@ _STALE_CACHE = "It passed when compiled without the caches: one is stale, or the
 
 
 def has_signature_of(defect: KnownDefect, result: Comparison, cases: Sequence[Case], trials: Trials) -> bool:
-    """Tell whether a model's error has the signature of an incurable defect that one of `cases` can meet."""
+    """Tell whether a model's error is that of a defect without a cure, which one of `cases` can meet."""
     if result.verdict.outcome is Outcome.MISMATCH or defect.cure:
         return False
     return shows(defect, result.verdict, trials.start()) and any(map(defect.applies, cases))
@@ -43,7 +43,7 @@ class Explanation:
     """Reruns a failing model to find its known defect, its lowest sizes, and the line and stage at fault."""
 
     def __init__(self, trials: Trials, target: Target, result: Comparison, cured: Sequence[Patch]) -> None:
-        """`cured` holds the cures of the defects that the user allows, which stay on throughout."""
+        """`cured` holds the cures of the defects in the user's `allow`. Every rerun applies them."""
         self._trials, self._request, self._cured = trials, trials.host.request, cured
         self._whole, self._result = target, result  # the model at the lowest sizes that fail
         self._part, self._result_of_part = target, result  # the smallest submodule that fails alone
@@ -63,7 +63,7 @@ class Explanation:
         return self._run(self._whole, *cures_of(defects)).passed
 
     def _find_defects(self, suspects: Sequence[KnownDefect], cases: Sequence[Case]) -> str | None:
-        """Find the suspects that explain the model's failure, mostly by their cures, and return a message."""
+        """Find which known defects among `suspects` cause the failure. Return a message, or None."""
         for defect in suspects:
             if has_signature_of(defect, self._result, cases, self._trials):
                 self._defects = (defect,)
@@ -81,7 +81,7 @@ class Explanation:
             result = self._run(self._whole, *cures_of(tried))
             if result.passed:
                 self._defects = needed_among(tried, self._passes_with)
-            elif not result.fails_like(self._result):  # one cure has met a fault of its own
+            elif not result.fails_like(self._result):  # a cure caused another failure, so try each alone
                 self._defects = next(((each,) for each in tried if self._passes_with((each,))), ())
             if self._defects:
                 ids = ", ".join(f'"{each.id}"' for each in self._defects)
@@ -114,7 +114,7 @@ class Explanation:
                 return
 
     def _find_line(self) -> None:
-        """Find the first statement after which the failing module is wrong, by making it return early."""
+        """Find the first statement at which the failing module goes wrong, by inserting early returns."""
 
         def fails_after(position: int) -> bool:
             shortened = replace(self._part, patches=(*self._part.patches, cuts[position].rewrite))
@@ -145,7 +145,7 @@ class Explanation:
                 return
 
     def _experiment(self) -> None:
-        """Narrow the failure down within `shrink_time`."""
+        """Within `shrink_time`, seek lower sizes, the faulty submodule, line and stage, and a workaround."""
         # Each search must end by its share of that time, so that the later ones get their turn.
         searches = [
             ("lower sizes", 0.4, self._lower_sizes),
@@ -163,7 +163,7 @@ class Explanation:
                 self._unfinished.append(goal)
 
     def _failing_case(self) -> Mismatch | None:
-        """Return the Mismatch of a Case from the failing line that has the model's known defects, if any."""
+        """Return a Mismatch for a Case from the faulty line that fails by the same defects, or else None."""
         if not self._places or time.monotonic() >= self._deadline:
             return None
         check = CaseCheck(self._request, self._request.backend, ModelCounts())

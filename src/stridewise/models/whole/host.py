@@ -42,7 +42,7 @@ class Target:
 
 
 class Round(NamedTuple):
-    """An eager run of a model, and the patches under which a compiled run is compared with it."""
+    """The expected results of one eager run, and the patches to apply to the compiled run that repeats it."""
 
     reference: Reference
     patches: tuple[Patch, ...] = ()
@@ -90,7 +90,10 @@ class ModelHost(Backend):
         return self._parts
 
     def prepare(self, target: Target) -> int | Verdict:
-        """Run the target eagerly. Return how many compiled runs must be compared, or eager's failure."""
+        """Compute the expected results in one or more eager runs. Return how many, or eager's failure.
+
+        A run counts twice if it is to be repeated both with the compiler's random generator and with eager's.
+        """
         if target == self._target and self._rounds:
             return len(self._rounds)
         try:
@@ -115,7 +118,7 @@ class ModelHost(Backend):
         return len(self._rounds)
 
     def _state(self, subject: Subject, model: Any, compiled: Any) -> dict[str, Any]:
-        """Read the model's state, from the exported module where that holds its own copy."""
+        """Return the model's tensors and numbers. If `compiled` keeps its own copies, return those."""
         state = subject.state(model)
         if isinstance(compiled, torch.nn.Module) and not self.compiler.reads_state_anew(self.request.options):
             for path, value in state.items():
@@ -140,7 +143,7 @@ class ModelHost(Backend):
             yield
 
     def run_compiled(self, number: int, patches: Sequence[Patch]) -> Comparison | None:
-        """Compile the model and repeat the calls of eager run `number`. Return None, or else the error."""
+        """Compile the model and repeat the calls of `prepare`'s run `number`. Return any error, or None."""
         eager, compiler = self._rounds[number].reference.run, self.compiler
         subject = eager.subject
         self._run = run = ModelRun(subject, eager.plan, compiler.move)
@@ -167,7 +170,7 @@ class ModelHost(Backend):
         return None
 
     def compare(self, number: int) -> Comparison:
-        """Compare the calls that `run_compiled` has just made with eager run `number`."""
+        """Compare the calls that `run_compiled` has just made with those of `prepare`'s run `number`."""
         reference, patches = self._rounds[number]
         with applied(self._target.patches):
             result = Comparer(reference, self._run, self.compiler.may_hide_state).first_fault()
@@ -179,7 +182,7 @@ class ModelHost(Backend):
         return replace(result, not_compared=[*reference.not_compared, *lines] if result.passed else [])
 
     def children(self) -> list[str]:
-        """List the paths of the submodules that the prepared module calls, without repeats of equal ones."""
+        """List the paths of the submodules that the module under test calls, listing equal ones once."""
         kinds: dict[Any, str] = {}
         for path, part in self._parts_of_the_model().items():
             if part.caller == self._target.path:
@@ -187,7 +190,7 @@ class ModelHost(Backend):
         return list(kinds.values())
 
     def cuts(self) -> list[Cut]:
-        """List the lines of the prepared module's code that run, each with a patch that returns after it."""
+        """List the source lines that the module under test runs, each with a patch that returns after it."""
         part = self._parts.get(self._target.path)
         return cuts_of(self._rounds[0].reference.run, self._target.path, part.called_at if part else ())
 

@@ -23,7 +23,7 @@ _LARGEST_COPIED_BASE = 1 << 24
 
 
 class Data(Enum):
-    """How a call's inputs differ from those the user gave. Each is tried if the one before fails eagerly."""
+    """How a call's inputs are made from the user's example. If eager fails on one way, the next is tried."""
 
     SHUFFLED = auto()  # other floats of the same signs and range; integers in another order, unless sorted
     SCALED = auto()  # all floats times one factor
@@ -46,12 +46,12 @@ class ModelInputs:
         return by_position | {f"kwargs[{name!r}]": value for name, value in self.kwargs.items()}
 
     def tensors(self) -> list[tuple[str, Tensor]]:
-        """Return the tensors among the arguments, with their paths, except for arguments in `lasting`."""
+        """Return (path, tensor) for each tensor in the arguments, except in those that all calls share."""
         fresh = [(path, value) for path, value in self.by_path().items() if path not in self.lasting]
         return [leaf for path, value in fresh for leaf in tensors_with_paths(path, value)]
 
     def with_copies(self, copies: "Copies") -> "ModelInputs":
-        """Copy the arguments, with these copies in place of their tensors."""
+        """Return a deep copy of the arguments, in which each tensor is replaced by its entry in `copies`."""
         named = self.by_path()
         kept = [*modules_in(list(named.values())), *(named[path] for path in self.lasting)]
         memo = {**copies.by_id, **{id(each): each for each in kept}}
@@ -122,7 +122,7 @@ def _new_values(tensor: Tensor, data: Data, generator: Generator, shuffles_sorte
 
 
 def _root(tensor: Tensor) -> Tensor:
-    """Return the tensor's base if the view can be repeated on a copy of it, and else the tensor."""
+    """Return a view's base, if torch can rebuild the view from a copy of that base, or else the tensor."""
     base = tensor._base
     if base is None or (tensor.is_leaf and tensor.requires_grad) or tensor._view_func(base) is None:
         return tensor
@@ -133,9 +133,9 @@ class Copies:
     """Copies tensors so that views of one base, parameters and leaves of autograd remain so."""
 
     def __init__(self, tensors: Collection[Tensor], copy_data: CopyData, largest_base: float = -inf) -> None:
-        """A view is copied without its base if it is the only one and the base is far larger.
+        """Copy each of `tensors` with `copy_data`. A view is copied together with its base.
 
-        That is, larger than `largest_base` bytes plus eight times the view.
+        A base is left out if only one view uses it and it exceeds `largest_base` bytes plus 8 times the view.
         """
         self.by_id: dict[int, Tensor] = {}  # of the original
         self.gradient_holders: dict[int, Tensor] = {}  # as in ModelInputs
@@ -165,7 +165,10 @@ class Copies:
 
 
 def copied(example: ModelInputs, data: Data, seed: int, state: Collection[Tensor]) -> ModelInputs:
-    """Copy a model's arguments with new data but equal strides and sharing, except for views of `state`."""
+    """Copy a model's arguments with new data, keeping their strides and which of them share memory.
+
+    An argument that is one of the model's own tensors in `state`, or a view of one, is passed on uncopied.
+    """
     generator, ids_of_state = np.random.default_rng(seed), set(map(id, state))
     tensors = [tensor for _, tensor in example.tensors()]
     kept = {id(each): each for each in tensors if {id(each), id(_root(each))} & ids_of_state}

@@ -89,17 +89,17 @@ def code_of(model: Any) -> CodeType | None:
 
 
 class Cut(NamedTuple):
-    """A statement of a model, and a patch that makes its function return after it (None for the last)."""
+    """A model's statement, and a patch that makes its function return after it. The last needs no patch."""
 
     place: Place
     rewrite: Rewrite | None
 
 
 def cuts_of(eager: ModelRun, path: str, called_at: tuple[Any, ...]) -> list[Cut]:
-    """Return a Cut, which returns early, for each line of a model's function that runs, in running order.
+    """List the lines that a model's function runs, in order, each with a patch that returns after that line.
 
-    If the model is a submodule, `path` names it and `called_at` is the file and line that call it. A built-in
-    layer of torch gets only one Cut, for that line.
+    If the model is a submodule, `path` names it and `called_at` is the file and line that call it. For a
+    built-in layer of torch, the list holds only that calling line.
     """
     model = eager.subject.model
     name = name_of(model) if path == "model" else f"{path.removeprefix('model.')} ({name_of(model)})"

@@ -57,7 +57,7 @@ class Draws:
         return self.log == other.log and self.is_repeatable and other.is_repeatable
 
     def _fill(self, name: str, kernel: Original, call: NamedArguments) -> Tensor:
-        """Fill the op's tensor with seeded numbers in index order, so that its strides do not matter."""
+        """Run a random fill such as `normal_` so that the numbers do not depend on the tensor's strides."""
         target = call["self"]
         self.log.append((name, target.numel()))
         values = torch.empty(target.shape, dtype=target.dtype, device=target.device)
@@ -65,12 +65,12 @@ class Draws:
         return target.copy_(values)
 
     def repeating(self) -> AbstractContextManager[None]:
-        """Within the block, make torch's random numbers depend only on how many draws came before."""
+        """Within the block, seed each of torch's random calls on the CPU by how many came before it."""
         return applied([overriding("CPU", name)(partial(self._fill, name)) for name in _FILLS])
 
     @contextmanager
     def in_call(self, number: int) -> Iterator[None]:
-        """Seed the global generators for one call, and note which of them it uses."""
+        """Seed the global random generators for a call of the model, and note which ones the call uses."""
         seed_everything(self._seed + number)
         torch_state, python_state = _torch_state(), _python_state()
         yield

@@ -13,7 +13,7 @@ from stridewise.models.whole.jitter import Jitter
 from stridewise.models.whole.randomness import RandomTensors
 from stridewise.models.whole.runs import Aspect, CallPlan, Key, ModelRun, Subject
 
-# The allowance is this many times the spread. Right models have been seen to need 2.4, and wrong ones 45.
+# A tolerance is this many times the effect of the noise. Right models have needed 2.4, and wrong ones 45.
 MULTIPLE = 8
 # The amplitudes of the jittered runs. Each second one reverses the moves of the one before, and the later
 # ones move further, so that an element which lies near a jump, such as a tie, crosses it in some run.
@@ -35,10 +35,10 @@ def largest(tensor: Tensor) -> float:
 
 
 def _typical(spread: Tensor, expected: Tensor) -> Tensor:
-    """Return the typical size of `spread` near each element. `spread` is how far rounding moves each.
+    """Return a typical rounding error for each element, given the measured error of each in `spread`.
 
-    That is the median of `spread`, or the mean along one of its axes where that is smaller. So neither a few
-    elements that jump, nor a part of the tensor with much larger numbers, widen the tolerance of the others.
+    That is the median of `spread`, or its mean along one axis through the element where that is smaller. So a
+    few outliers, or a part of the tensor with much larger numbers, do not widen the others' tolerance.
     """
     spread = spread.nan_to_num(0, 0)
     counted = spread[(spread > 0) | (expected != 0)]
@@ -61,7 +61,7 @@ class Reference:
     """The expected results of a model, from eager PyTorch, and how far rounding may move each of them."""
 
     def __init__(self, run: ModelRun, not_compared: list[str]) -> None:
-        """`not_compared` says which calls, data or gradients the eager run had to leave out, and why."""
+        """`run` is the eager run. `not_compared` says which calls, data or gradients it left out, and why."""
         self.run, self.not_compared = run, not_compared
         self.unstable: set[Key] = set()  # some jittered run gave them another shape or text, or none
         self.measured: set[Key] = set()  # some jittered run gave a tensor from which a spread could be taken
@@ -70,7 +70,7 @@ class Reference:
 
     @cached_property
     def random_keys(self) -> set[Key]:
-        """Find the observed values that depend on random numbers, in one more eager run."""
+        """The keys of the results, state and gradients that depend on random numbers, found by a rerun."""
         if not self.run.draws.any:
             return set()
         run = ModelRun(self.run.subject, self.run.plan)
@@ -79,7 +79,7 @@ class Reference:
         return {key for key in self.run.readings if key not in run.readings or run.readings[key].is_random}
 
     def widen(self) -> bool:
-        """Widen the tolerances by another eager run with rounding noise. Return False if all were made."""
+        """Widen the tolerances by one more eager run with rounding noise. Return False if no run is left."""
         if self._jittered_runs == len(_AMPLITUDES):
             return False
         amplitude = _AMPLITUDES[self._jittered_runs]
@@ -135,7 +135,7 @@ def _calls_without_numbers(run: ModelRun) -> set[int]:
 
 
 def _gentler(plan: CallPlan, call: int) -> CallPlan | None:
-    """Return `plan` with inputs closer to the user's own from `call` on, or None if it uses those."""
+    """Return `plan` with inputs closer to the user's example from `call` on, or None if they equal it."""
     if plan.data[call - 1] is Data.EXAMPLE:
         return None
     data = Data.SCALED if plan.data[call - 1] is Data.SHUFFLED else Data.EXAMPLE
@@ -157,9 +157,10 @@ def _needs_gradients(subject: Subject) -> bool:
 
 
 def own_reference(subject: Subject, calls: int, autograd: bool, has_gradients: bool) -> Reference:
-    """Call the model eagerly `calls` times with new data. If it fails, use milder data or fewer calls.
+    """Get the expected results by calling the model eagerly `calls` times, each time with different data.
 
-    `autograd` tells whether the caller has autograd on, and `has_gradients` whether the backend supports it.
+    If a call fails, retry with data closer to the user's example, or with fewer calls. `autograd` tells
+    whether the caller has autograd on, and `has_gradients` whether the backend supports it.
     """
     wanted = autograd and _needs_gradients(subject)
     new_data = (Data.EXAMPLE, *[Data.SHUFFLED] * (calls - 1))
@@ -195,9 +196,9 @@ def own_reference(subject: Subject, calls: int, autograd: bool, has_gradients: b
 
 
 def filled_reference(own: Reference, with_parameters: bool) -> Reference | None:
-    """Rerun the model eagerly with distinct values in constant state, such as a cache full of zeros.
+    """Rerun the model eagerly with distinct values in its uniform tensors, such as a cache full of zeros.
 
-    Constant state would hide misplaced elements. The result is None if the model has no such state, or if it
+    Equal elements would hide a misplaced one. The result is None if the model has no such tensor, or if it
     fails on the new values, which is noted in `own.not_compared`.
     """
     subject = own.run.subject

@@ -99,7 +99,7 @@ def _writes(statement: ast.stmt) -> bool:
 def advice_for(places: Sequence[Place]) -> Iterator[tuple[Place, Rewrite, str]]:
     """Yield rewrites that may avoid a bug of torch.compile, each with its place and a message that shows it.
 
-    Of the statements at `places`, those that write tensors come first, from last to first, and then the last.
+    It rewrites the statements at `places` that write tensors, latest first, and then the one at `places[-1]`.
     """
     found = []
     for place in reversed(places):

@@ -36,7 +36,7 @@ ReadState = Callable[[], Mapping[str, Any]]
 
 
 class Aspect(StrEnum):
-    """What kind of value is read after a call of a model."""
+    """The kinds of value that are compared after a model's call, such as results, state and gradients."""
 
     RESULT = "result"
     TEXT = "text"  # the strings and other plain values in the results, each as text and by its path
@@ -129,7 +129,7 @@ class Subject:
         return {path: each for path, each in reached if not isinstance(each, torch.nn.Module)}
 
     def reset(self, plan: CallPlan) -> None:
-        """Restore the model's initial state, and give distinct values to the tensors in `plan.filled`."""
+        """Restore the model's initial state, then put distinct values in the tensors in `plan.filled`."""
         self._saved.restore()
         generator = np.random.default_rng(self.seed)
         for path, tensor in self.tensors.items():
@@ -145,7 +145,10 @@ class Subject:
             tensor.data.copy_(values)
 
     def moved(self, move: CopyData) -> Any:
-        """Return a copy of the model on another device. A function has its variables moved, until `reset`."""
+        """Return a copy of the model whose tensors `move` has put on another device.
+
+        A plain function is not copied: its globals and closure variables are replaced until `reset`.
+        """
         memo = Copies(self.tensors.values(), move).by_id
         if not isinstance(self.model, FunctionType):
             return copy.deepcopy(self.model, memo)
@@ -161,10 +164,10 @@ def _upstream_gradient(result: Tensor, seed: int) -> Tensor:
 
 
 class ModelRun:
-    """Calls a model as planned, and records its results, inputs, state and gradients after each call."""
+    """Makes a series of calls of a model, and records its results, inputs, state and gradients after each."""
 
     def __init__(self, subject: Subject, plan: CallPlan, move: CopyData | None = None) -> None:
-        """`move` copies a tensor to the device, if that is not the model's own."""
+        """`move` copies a tensor to the backend's device. It is None if the model is there already."""
         self.subject, self.plan, self._move = subject, plan, move
         self.draws = Draws(subject.seed)
         self.readings: dict[Key, Reading] = {}
@@ -206,7 +209,7 @@ class ModelRun:
             self._read(Key(self.call, Aspect.RESULT, position), name, value, shared)
 
     def _read_plain_values(self, returned: Any, outputs: Container[str]) -> None:
-        """Record a model's results that are not in `outputs`, such as strings, except private attributes."""
+        """Record the parts of a result, such as strings, that are neither private nor in `outputs`."""
         texts = {}
         for value, path, *_ in leaves("result", returned):
             if path in outputs or "._" in path or isinstance(value, torch.device | None) or callable(value):

@@ -118,7 +118,7 @@ def autocasts() -> dict[str, Any]:
 
 
 def _observed(paths: Sequence[str], kind: Aspect | None) -> str:
-    """Write a Python expression for the value at a path, or for whether those at two paths share memory."""
+    """Return source code that reads the value at one path, or tests if those at two paths share memory."""
     values = [re.sub(r"\.(\d+)\b", r"._modules['\1']", path).replace("''", "") for path in paths]
     if len(values) == 2:
         return "({}.untyped_storage().data_ptr() == {}.untyped_storage().data_ptr())".format(*values)

@@ -33,7 +33,7 @@ class Trials(Worker):
                 host.compiler.warm_up()
 
     def ask(self, target: Target, method: str, *arguments: Any) -> Any:
-        """Prepare `target` in the worker and call a method of ModelHost. Return None if either fails."""
+        """Run `target` eagerly in the worker, then call a method of ModelHost. Return None on failure."""
         if isinstance(self.call("prepare", target, seconds=self._eager_seconds), Verdict):
             return None
         answer = self.call(method, *arguments, seconds=self._eager_seconds)
