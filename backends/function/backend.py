@@ -30,7 +30,7 @@ from stridewise.case.operations import Kind, Trait
 from stridewise.case.printing import function_source
 
 Arrays = str | tuple[Kernel, Kernel]
-# The option of a Case that changes the keywords of `call_fenced`, for an experiment on a failure.
+# The option of a Case that changes the keywords of `call_fenced`, to find the cause of a failure.
 MEMORY_OPTION = "kernel_memory"
 
 _HELPER_MODULES = ("function.calls", "function.margins", "poison")
@@ -42,7 +42,7 @@ _OWN_CHECKS = ("as_result", "require_unmoved")
 class _Reproducer(Reproducer):
     """Chooses a failure's script: a short one that only calls the user's function, or one with all checks.
 
-    The long one is needed if poison around the buffers, or a check of the call itself, found the failure.
+    Only the long one detects stray memory accesses, an unfilled `out`, a wrong type or changed strides.
     """
 
     short: ScriptParts
@@ -84,9 +84,10 @@ def buffer_names(case: Case) -> list[str]:
 
 
 class FunctionBackend(Backend):
-    """Calls a user's function on each Case. `arrays` and `gradients` are as for `stridewise.check`.
+    """Calls a user's function on each Case. `arrays` and `gradients` are the arguments of `check`.
 
-    `out` describes the tensor that the function must fill for a Case; without it, the function returns one.
+    `out(case)` gives the shape, strides and dtype of a tensor that the function must fill with its result. If
+    `out` is None, the function returns its result.
     """
 
     fixed: Sequence[str] = ()  # arguments that have just one value, so the function need not take them

@@ -50,7 +50,7 @@ def as_numpy(value: Any) -> Any:
 def call_on_arrays(
     call: Kernel, fenced: Sequence[Any], views: Sequence[View], wrap: Kernel, unwrap: Kernel
 ) -> Any:
-    """Run `call` on views of the buffers in `fenced`, and return its outputs and those buffers.
+    """Run `call` on NumPy views of the `Fenced` buffers. Return a dict of its outputs and the buffers.
 
     `wrap` turns a NumPy array into what the user's function takes, and `unwrap` turns that back.
     """
@@ -75,7 +75,7 @@ def call_on_arrays(
 
 
 def call_on_jax(call: Kernel, fenced: Sequence[Any], views: Sequence[View], device: str, x64: bool) -> Any:
-    """Run `call` on JAX copies of the inputs, and return its outputs. `x64` enables 64-bit dtypes."""
+    """Run `call` on a JAX copy of each view of the `fenced` buffers. `x64` enables 64-bit dtypes."""
     import jax
 
     buffers = [buffer.values for buffer in fenced]
@@ -91,7 +91,7 @@ def torch_places(tensors: Sequence[Any], lazy: bool) -> list[Any]:
 
 
 def storage_start(tensor: Any, bases: Sequence[Any]) -> int:
-    """Return the address of the tensor's storage or, if one of `bases` contains it, that base's address.
+    """Return the address of the tensor in `bases` in which this tensor's storage starts, or else its own.
 
     A tensor that was made from a pointer into another has a storage of its own, and yet aliases the other.
     """
@@ -123,7 +123,7 @@ def to_numpy(tensor: Any) -> Any:
 
 
 def call_on_torch(call: Kernel, fenced: Sequence[Any], views: Sequence[View], device: str) -> Any:
-    """Run `call` on tensor views of the buffers in `fenced`, and return its outputs and those buffers."""
+    """Run `call` on torch views of the `Fenced` buffers. Return a dict of its outputs and the buffers."""
     bases, wholes = zip(*(fenced_base(buffer, device) for buffer in fenced), strict=True)
     tensors = [bases[number].as_strided(shape, strides, offset) for number, offset, shape, strides in views]
     lazy = bases[0].device.type in ("xla", "lazy")  # their tensors have no strides or addresses

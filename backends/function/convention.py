@@ -87,9 +87,9 @@ def _accepts(signature: inspect.Signature, *positional: object, **keywords: obje
 class Caller:
     """Writes source code that calls one of the user's functions, under the name `name`.
 
-    The function need not take the arguments in `fixed`, which never vary. For a backward function, `forward`
-    is the Caller of the forward one. A backward function gets the upstream gradient first, and its *args and
-    **kwargs get only what the forward function also gets.
+    `fixed` names arguments that have one value in all Cases, so the function need not accept them. If the
+    function computes gradients, `forward` is the Caller of the function that it differentiates. It then gets
+    `grad_output` first, and its *args and **kwargs get only what that function also gets.
     """
 
     def __init__(
@@ -102,7 +102,7 @@ class Caller:
         self.takes = cache(self._takes)
 
     def _takes(self, keyword: str, may_omit: bool = True) -> bool:
-        """Tell whether to pass this keyword. Unless `may_omit`, it is enough if a decorator takes it."""
+        """Should the function get this keyword? Unless `may_omit`, it is enough if a decorator takes it."""
         if self._forward and not self._forward.takes(keyword, may_omit):
             return keyword in self._signature.parameters
         if _accepts(self._signature, **{keyword: 0}):
@@ -110,7 +110,7 @@ class Caller:
         return not may_omit and keyword not in self._fixed and _accepts(self.outer_signature, **{keyword: 0})
 
     def fits(self, tensors: int, keywords: Iterable[str]) -> bool:
-        """Tell whether so many tensors can go by position, beside those of the keywords that are taken."""
+        """Can the function take this number of positional tensors, plus the `keywords` that it accepts?"""
         if self._forward and any(p.kind is p.VAR_POSITIONAL for p in self._signature.parameters.values()):
             return self._forward.fits(tensors, keywords)
         positional = range(tensors + 1 if self._forward else tensors)

@@ -25,7 +25,7 @@ def in_emulator(statements: Sequence[str]) -> list[str]:
 
 
 def _found_no_gpu(error: BaseException | None) -> bool:
-    """Does this exception, or one that led to it, come from Triton's search for a GPU?"""
+    """Did Triton raise this exception, or an earlier one in its chain, while it looked for a GPU driver?"""
     while error:
         for frame, _ in traceback.walk_tb(error.__traceback__):
             if frame.f_code.co_name == "_create_driver" and frame.f_globals["__name__"].startswith("triton."):
@@ -48,7 +48,7 @@ def _may_be_interpreted() -> bool:
 class TritonEmulation:
     """Calls a function normally until Triton fails to find a GPU, and from then on in the Triton emulator.
 
-    The launches of the latest call are kept in a file, since all the processes of a check must see them.
+    The kernel launches of the latest call are listed in a file, so that other processes can read them.
     """
 
     def __init__(self) -> None:

@@ -38,7 +38,7 @@ def _declared_types(function: Any) -> dict[str, Any]:
 
 
 def _reducer_of_ctypes(library: ctypes.CDLL, functions: dict[str, Any], only: str | None = None) -> Any:
-    """Tell pickle how to restore a ctypes library with these functions' types, or `only` one of them."""
+    """Tell pickle how to reload a ctypes library with the C types of `functions`, or the one named `only`."""
 
     # It is nested so that it is pickled by value, since a script may run without Stridewise.
     def load(kind: Any, path: str | None, signatures: dict[str, dict[str, Any]]) -> Any:

@@ -128,7 +128,7 @@ def require_no_stray_poison(results: Sequence[Contents], buffers: Sequence[Fence
 def require_filled(observe: Callable[[int], Any], observed: Any) -> None:
     """Raise MemoryFault if the kernel left part of `out` unwritten, or used what `out` held before.
 
-    `observe(tag)` runs the kernel again, with `out` first filled with a different value.
+    `observed` is the result of a run. `observe(tag)` runs the kernel again, with other poison in `out`.
     """
     out, dtype = observed["outputs"][0], observed["dtypes"][0]
     bits = as_bits(out, dtype)
@@ -158,11 +158,11 @@ def call_fenced(
 ) -> Any:
     """Run `call` on copies of the buffers that have poisoned margins around them, and return its result.
 
-    Raises MemoryFault if the kernel touched a margin, or did not fill `out`.
-    `results` name the outputs. With `out`, the kernel must fill the last buffer, which is returned only as
-    an output. `call` runs once for each side in `guards`, with an inaccessible page on that side of each
-    buffer. To diagnose a failure, `guarded` limits such pages to the named buffers, `protected=False` leaves
-    the pages accessible, and `zeros` lists the (buffer, side) margins, or ("out", "inside"), to set to zero.
+    Raises MemoryFault if the kernel touched a margin, or left part of the last buffer unwritten while `out`
+    is set. That buffer is then returned only as an output. `results` are the outputs' names. `call` runs once
+    for each side ("start", "end") in `guards`, with an inaccessible page on that side of each buffer. For
+    diagnosis, `guarded` limits such pages to the named buffers, `protected=False` leaves them accessible, and
+    `zeros` lists the (buffer, side) margins, or ("out", "inside"), that get 0, not poison.
     """
 
     def observe(tag: int, flush: str | None) -> Any:

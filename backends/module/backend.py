@@ -47,7 +47,7 @@ def _import_program(text: str) -> ModuleType:
     linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
     try:
         exec(compile(text, file, "exec"), vars(module))
-    except Exception as error:  # ours, so it must not pass for the tool's refusal
+    except Exception as error:  # a bug of the adapter must not look like the tool's refusal
         raise AdapterLimit(f"cannot write the case as torch code: {error!r}") from error
     return module
 
@@ -94,10 +94,10 @@ class ModuleBackend(Backend):
         return _ToolOnModel(self)
 
     def quoted_compile(self) -> str | None:
-        """Write the source that defines `compile_module` in a script, as a stand-in for `self.compile`.
+        """Write source code that gives a script the function `compile_module`, equal to `self.compile`.
 
-        The source copies the method if its only globals are modules, and otherwise imports this class.
-        Returns None if the class cannot be imported either.
+        The code is a copy of the method if that uses neither `self` nor any globals but modules. Otherwise it
+        imports this class. Returns None if the class cannot be imported either.
         """
         own = type(self)
         if definition := method_as_function(own.compile, "compile_module"):

@@ -26,7 +26,7 @@ def _imports_of(name: str, module: ModuleType, function: ast.FunctionDef) -> lis
 
 
 def method_as_function(method: Callable[..., Any], name: str) -> str | None:
-    """Rewrite the method as a standalone function, or return None if it needs `self` or other globals."""
+    """Write the method's source as a plain function, or return None if it uses self or non-module globals."""
     try:
         (function,) = ast.parse(textwrap.dedent(inspect.getsource(method))).body
     except (OSError, SyntaxError, TypeError):

@@ -25,7 +25,7 @@ def _remembering(method: Callable[..., Any]) -> Any:
 
 @contextmanager
 def _exporting() -> Iterator[None]:
-    """Speed up the exports within the block, and raise their errors without the exporter's own wrappers."""
+    """Within the block, ONNX exports skip needless work, and raise an OnnxExporterError's cause instead."""
     # Each export builds the table of translations anew, in case one was registered since the last. No Case
     # registers any, so the table is kept.
     registry = registration.ONNXRegistry

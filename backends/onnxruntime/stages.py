@@ -19,9 +19,9 @@ def _stand_in(run: Original) -> Any:
 
 
 def _run_by_torch(prepare: Callable[[Any], Any] | None) -> Patch:
-    """Make a patch under which torch.onnx.export skips ONNX, and PyTorch runs `prepare(exported_program)`.
+    """Make a patch under which torch.onnx.export makes no ONNX, but returns a function that PyTorch runs.
 
-    If `prepare` is None, nothing is exported, and the module itself runs.
+    That function runs `prepare(torch.export.export(module))`, or the module itself if `prepare` is None.
     """
 
     @wrapping("torch.onnx:export")
@@ -83,7 +83,7 @@ def _on_the_reference(export: Original, *arguments: Any, **options: Any) -> Any:
 
 
 def locate(passes: Trial) -> str:
-    """Name the first stage that is at fault for a failing Case or model."""
+    """Name the first faulty stage. `passes(*patches)` tells whether the failure goes away under patches."""
     if not passes(_run_by_torch(_decomposed)):
         if passes(_run_by_torch(lambda exported: exported.run_decompositions({}))):
             return "the ONNX exporter's decompositions"

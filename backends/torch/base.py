@@ -65,11 +65,11 @@ class TorchSourceBackend(Backend):
         """Write the source that builds and runs the Case."""
 
     def observed_aspects(self, case: Case) -> tuple[str, ...]:
-        """Name what is compared with the oracle besides values: "strides", "storages", both or neither."""
+        """Name which of the results' "strides" and "storages" (what shares memory) are to be checked too."""
         return ()
 
     def exact_settings(self, case: Case) -> list[str]:
-        """Return the statements of a worker's setup that can change this Case's result, for its script."""
+        """Return the statements, such as a thread count, that a script needs to reproduce the result."""
         if not case.has(Trait.CONVOLUTION):
             return []
         return [ONE_THREAD] if self.device == "cpu" else [NO_TF32]
@@ -94,19 +94,19 @@ class TorchSourceBackend(Backend):
         return claim_device(self.device, self.worker_index)
 
     def define(self, case: Case) -> tuple[TorchStatements, Namespace]:
-        """Write the Case's statements, and return them with a namespace that holds their definitions."""
+        """Return the Case's TorchStatements, and a dict of globals in which its program is defined."""
         # The helpers are looked up anew, since a patch may have replaced one. The namespace gets no
         # __name__, because Dynamo would try to import the module of that name.
         namespace = self._namespace | public_names(*HELPER_MODULES)
         try:
             statements = self.statements(with_free_names(case))
             exec("\n".join(statements.definitions), namespace)
-        except Exception as error:  # ours, so it must not pass for the framework's refusal of a bad call
+        except Exception as error:  # a bug of the adapter must not look like the framework's refusal
             raise AdapterLimit(f"cannot write the case as torch code: {error!r}") from error
         return statements, namespace
 
     def set_up_for(self, case: Case) -> AbstractContextManager[object]:
-        """Return the context in which the Case is built and also run, since a run may compile again."""
+        """Return a context manager that applies the settings under which the Case is compiled and run."""
         return nullcontext()
 
     def build(self, case: Case) -> tuple[TorchStatements, Namespace]:

@@ -54,10 +54,10 @@ def _set_threads(case: Case) -> str:
 
 
 def _assumed_by_export(view: Input) -> tuple[Any, ...]:
-    """Return what a program that was exported with dynamic sizes assumes of an input, and does not check.
+    """Return what must not change about an input between calls of a program exported with dynamic sizes.
 
-    That is its dtype, offset, sizes of 0 or 1, and the order of its strides. Unless it is dense, no size
-    or stride may change.
+    That is its dtype, its offset, which sizes are 0 or 1, and the order of its strides. If its elements have
+    gaps or overlap, all its sizes and strides count. PyTorch does not check these itself.
     """
     long_axes = [axis for axis, extent in enumerate(view.shape) if extent > 1]
     layout = sorted(long_axes, key=view.strides.__getitem__) if is_dense(*view.geometry) else view.geometry
@@ -175,9 +175,10 @@ class CompileBackend(_CompilerBackend):
 
 
 class ExportBackend(_CompilerBackend):
-    """Runs Cases through torch.export and its decompositions.
+    """Runs Cases through torch.export, and then rewrites their ops as simpler ones by `run_decompositions`.
 
-    Export assumes distinct inputs, so inputs that share storage are cut from one tensor inside the program.
+    Export assumes that inputs share no memory. If some do, the exported program takes one tensor for each
+    buffer, and makes the inputs as views of those.
     """
 
     name = "torch-export"

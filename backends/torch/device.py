@@ -20,7 +20,7 @@ def start_device(device: str) -> Environment:
 
 
 def claim_device(device: str, worker_index: int) -> Environment:
-    """Start the device in a fresh worker, and report its limits. Plain "cuda" is this worker's own GPU."""
+    """Start the device in a new worker, and return its Environment. `worker_index` picks a GPU for "cuda"."""
     if device.startswith("mps"):
         return replace(start_device(device), missing_dtypes=("float64",))
     if not device.startswith("cuda") or torch.version.cuda is None:  # ROCm also calls its GPUs "cuda"
@@ -34,7 +34,7 @@ def claim_device(device: str, worker_index: int) -> Environment:
 
 
 def choose_gpu(device: str, worker_index: int) -> tuple[devices.Gpu, int]:
-    """Return the GPU that "cuda" or "cuda:N" means in this worker, and how many workers have room."""
+    """Return the GPU that "cuda" or "cuda:N" means in this worker, and how many workers fit in GPU memory."""
     try:
         if device == "cuda":
             return devices.claim_gpu(worker_index)

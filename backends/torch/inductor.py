@@ -39,7 +39,7 @@ class _CppKernel(NamedTuple):
 
 
 def _build_library(kernels: Sequence[_CppKernel]) -> Callable[[int, tuple[Any, ...]], None]:
-    """Have Inductor build the kernels as one file, with its own flags, headers and Python bindings."""
+    """Compile the C++ kernels as one library. Return a function of a kernel's number and its arguments."""
     # The headers are included first, so that a kernel's own #include does nothing inside its namespace.
     parts = list(dict.fromkeys(line for kernel in kernels for line in _INCLUDE.findall(kernel.source)))
     calls = []
@@ -65,7 +65,7 @@ class _BatchKernels:
         self._built: dict[_CppKernel, Callable[[tuple[Any, ...]], None] | None] = {}
 
     def add(self, argument_types: Sequence[str], source: str) -> Callable[..., None]:
-        """Take the place of Inductor's `cpp_pybinding`: return a function that calls the kernel."""
+        """Queue a kernel for building. Return a function that calls it, or raises Postponed until then."""
         kernel = _CppKernel(tuple(argument_types), source)
         self._built.setdefault(kernel, None)
 
@@ -80,7 +80,7 @@ class _BatchKernels:
         return call
 
     def _build(self, kernels: Sequence[_CppKernel]) -> None:
-        """Build the kernels in one file. One that fails is found by halving, and built alone when called."""
+        """Build the kernels together. On an error, build each half; a lone bad kernel fails when called."""
         try:
             library = _build_library(kernels)
         except (torch._inductor.exc.CppCompileError, ImportError):
@@ -98,7 +98,7 @@ class _BatchKernels:
 
 
 class InductorBackend(CompileBackend):
-    """`torch.compile` with Inductor on the CPU. A single Case is compiled and built in the ordinary way."""
+    """Runs Cases through `torch.compile` with Inductor on the CPU, and can build their C++ in batches."""
 
     batch_size = 48
     fills = 1  # other data would need the programs to run one by one
@@ -145,7 +145,7 @@ class InductorBackend(CompileBackend):
             codecache.PyCodeCache.cache_clear()
 
     def define(self, case: Case) -> Any:
-        """Define the Case's program. In a batch, do so once, and keep what Dynamo has compiled for others."""
+        """Define the program. In a batch, reuse an earlier definition, and keep what Dynamo has compiled."""
         if self._defined is None:
             return super().define(case)
         if case.structure not in self._defined:

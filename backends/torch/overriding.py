@@ -13,10 +13,11 @@ NamedArguments = dict[str, Any]
 
 
 def overriding(device: str, *ops: str) -> Callable[[Original], Patch]:
-    """Return a decorator that turns a function into a Patch which handles these ops on "CPU" or "XLA".
+    """Return a decorator that makes a patch under which a function replaces these ops on "CPU" or "XLA".
 
-    The function gets `own`, which runs the device's kernel with any arguments changed by keyword, and a dict
-    of the call's arguments. On XLA it runs after functionalization, so `view` arrives as `view_copy`.
+    The function is called as `function(own, call)`. `call` is a dict of the op's arguments. `own()` runs the
+    original kernel on them, and `own(dim=0)` does so with one changed. On XLA, PyTorch has by then replaced
+    views by copies, so `view` arrives as `view_copy`.
     """
 
     def in_front_of(op: str, function: Original) -> Original:

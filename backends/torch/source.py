@@ -19,13 +19,13 @@ from stridewise.case.view_steps import view_steps
 def _transform_layout(tensor: str, src: str, dst: str, pad_value: float = 0) -> str:
     """Write an expression for a contiguous copy of the tensor in the layout `dst`, such as NCHW4c.
 
-    It first merges each split axis of `src`, such as C and 4c, and then splits the axes that `dst` splits.
+    In NCHW4c the channels are split into C groups of 4. Such splits in `src` are undone first.
     """
     old, new = parse_layout(src), parse_layout(dst)
     names = [axis.name for axis in old if axis.factor is None]
 
     def grouped(layout: Sequence[Axis]) -> list[Axis]:
-        """Sort a layout's axes as in `src`, with each block such as 4c straight after its axis, C."""
+        """Sort axes into the order of `src`, with an inner part such as 4c right after its outer part, C."""
         return sorted(layout, key=lambda axis: (names.index(axis.name), axis.factor is not None))
 
     tensor += f".permute({[old.index(axis) for axis in grouped(old)]})"
@@ -43,7 +43,8 @@ def _transform_layout(tensor: str, src: str, dst: str, pad_value: float = 0) -> 
 def _in_layout(tensor: str, src: str | None, dst: str | None) -> str:
     """Write an expression that rearranges the tensor from the layout `src`, such as NHWC, to `dst`.
 
-    If neither has blocks, the result is a view, so that a convolution can see channels_last strides.
+    The result is a permuted view, so that a convolution can see channels_last strides. It is a copy only if a
+    layout splits an axis, as NCHW4c does.
     """
     if not src or not dst or src == dst:
         return tensor
@@ -82,7 +83,7 @@ class TorchPrinter(OraclePrinter):
         return literal(step.per_axis(name)[:1] if is_short else step[name])
 
     def _functional_call(self, step: Step, *positional: str) -> str:
-        """Write the step as a call of torch.nn.functional, leaving out the layout strings, which it lacks."""
+        """Write the step as a call such as `F.conv2d(...)`, omitting layout arguments such as "NHWC"."""
         layouts = step.operation.arguments_with(Role.LAYOUT)
         keywords = [
             f"{name}={self._attribute(step, name)}"
@@ -153,7 +154,7 @@ def is_row_major(view: Input) -> bool:
 
 
 def _plain_owners(case: Case) -> dict[int, Input]:
-    """Map each buffer's number to the row-major input that owns it, where there is one.
+    """Map a buffer's number to the input that holds it all, if there is one that is row-major and no view.
 
     The map is empty if the program changes a shape in place, since no input can then stand for its buffer.
     """
@@ -163,16 +164,16 @@ def _plain_owners(case: Case) -> dict[int, Input]:
 
 
 def flat_shapes(case: Case) -> list[tuple[int, ...]]:
-    """Return the shape of the contiguous tensor that holds each buffer, for frameworks without strides.
+    """Return a shape for each buffer, in which it can be passed to a framework that has no strides.
 
-    It is the shape of the input that owns the buffer if that input is row-major, and otherwise 1-D.
+    If a row-major input that is no view holds the buffer, this is that input's shape. Otherwise it is 1-D.
     """
     owners = _plain_owners(case)
     return [owners[n].shape if n in owners else (buffer.size,) for n, buffer in enumerate(case.buffers)]
 
 
 def flat_names(case: Case) -> list[str]:
-    """Return a variable name for each buffer: that of the row-major input that owns it, or else `_baseN`."""
+    """Name a variable for each buffer: the row-major input that holds it and is no view, or else `_baseN`."""
     owners = _plain_owners(case)
     return [owners[n].name if n in owners else f"_base{n}" for n in range(len(case.buffers))]
 
@@ -182,7 +183,7 @@ def _as_strided_source(view: Input, base: str) -> str:
 
 
 def view_lines(case: Case, views: Sequence[Input], base: str) -> list[str]:
-    """Write statements that make the inputs of one buffer from `base`, the tensor that owns that buffer."""
+    """Write statements that make the inputs `views` as views of `base`, a tensor of their whole buffer."""
     repeated, lines = repeated_objects(views), []
     owner = next((view for view in views if view.owns_storage), None)
     for view in views:

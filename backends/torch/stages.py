@@ -97,7 +97,7 @@ def _only_functionalized(decompose: Original, program: Any) -> Any:
 
 
 def in_export(passes: Trial) -> str:
-    """Name the first stage of torch.export that is at fault for a failing Case or model."""
+    """Name the first faulty stage of torch.export. `passes(*patches)` reruns the failure under patches."""
     if passes(_only_functionalized):
         return "export's decompositions"
     if passes(_only_traced):
@@ -108,7 +108,7 @@ def in_export(passes: Trial) -> str:
 
 
 def _faulty_pass(passes: Trial) -> str | None:
-    """Name the first of Inductor's graph passes after which the graph is wrong even on eager kernels."""
+    """Name the first of Inductor's graph optimizations after which even eager kernels give wrong results."""
 
     def is_wrong_after(position: int) -> bool:
         later = ",".join(_INDUCTOR_PASSES[position + 1 :])
@@ -135,7 +135,7 @@ def _in_inductor(passes: Trial) -> str:
 
 
 def in_compile(compiler: str, passes: Trial) -> str:
-    """Name the first stage of torch.compile that is at fault for a failing Case or model."""
+    """Name the first faulty stage of torch.compile. `passes(*patches)` reruns the failure under patches."""
     if compiler not in ("eager", "aot_eager") and passes(_compiled_by("aot_eager")):
         return _in_inductor(passes) if compiler == "inductor" else f"the compiler {compiler}"
     if compiler != "eager" and passes(_compiled_by("eager")):

@@ -33,7 +33,7 @@ class Inputs:
 
 
 def _owner_source(number: int, view: Input, size: int) -> str:
-    """Write the expression for an input that owns its buffer, and so must not be a view of another tensor."""
+    """Write an expression that makes an input as a tensor with its own storage, not as a view of another."""
     if source.is_row_major(view):
         return data_call(number, view.shape)
     if size == 0:
@@ -98,8 +98,8 @@ def call_lines(case: Case, function: str, arguments: Sequence[str] | None = None
 class TorchStatements:
     """The Python statements that compile and run a Case. Its input data are supplied separately.
 
-    `build` makes example inputs and executes `compiling`, and also `call` if `calls_in_build` is set.
-    `run` then makes inputs from the Case's own data, and executes `call`.
+    The method `build` makes sample inputs and executes the statements in `compiling`, and also those in
+    `call` if `calls_in_build` is set. The method `run` makes the real inputs and executes those in `call`.
     """
 
     definitions: Sequence[str]  # functions and classes
@@ -123,13 +123,13 @@ class TorchStatements:
         return ["with temporary_compile_caches():", *(f"    {line}" for line in lines)]
 
     def build(self, namespace: Namespace, example: Case) -> Any:
-        """Compile the program on the data of `example`. Return the callable, or None if none was made."""
+        """Compile the program, with the Case `example` as sample data. Return `compiled`, if one is set."""
         scope = namespace | data_function(example, torch_runtime.to_tensor)
         exec("\n".join(self._building()), scope)
         return scope.get("compiled")
 
     def run(self, namespace: Namespace, case: Case) -> Namespace:
-        """Make the Case's inputs and call its program, in a copy of the namespace. Return that copy."""
+        """Execute the statements that make the inputs and call the program. Return all their variables."""
         scope = namespace | data_function(case, torch_runtime.to_tensor)
         exec("\n".join(self.inputs.lines), scope)
         if self.poisons_heap:
@@ -139,7 +139,7 @@ class TorchStatements:
         return scope
 
     def script_parts(self, case: Case, example: Case | None, settings: Sequence[str] = ()) -> ScriptParts:
-        """Return the parts of a script: `settings`, and then these statements with the data written out.
+        """Return these statements as the parts of a script, after `settings`, with the data as literals.
 
         `example` holds the data to compile with. If it is None, the Case's own data serve for that too.
         """

@@ -26,7 +26,7 @@ _HIGHEST_PRECISION = 'torch_xla.backends.set_mat_mul_precision("highest")'
 
 
 def environment_of(device: str, versions: dict[str, str]) -> Environment:
-    """Describe a PJRT device. A TPU has no float64, and only one process can use it at a time."""
+    """Return the Environment of an XLA device. That of "tpu" has no float64, and allows only one worker."""
     if device == "tpu":
         return Environment(device, versions, missing_dtypes=("float64",), max_workers=1)
     return Environment(device, versions)

@@ -33,7 +33,7 @@ def _without_xla() -> AbstractContextManager[object]:
 
 @overriding("XLA", "_propagate_xla_data")
 def _without_donation(own: Original, call: NamedArguments) -> None:
-    """Ignore the op that lets the result of a write reuse the device buffer of the old value."""
+    """Keep torch_xla from reusing a tensor's old device memory for its new value after an in-place write."""
 
 
 @contextmanager
@@ -68,21 +68,21 @@ def _on_the_cpu(chosen: Callable[[str], bool]) -> Iterator[None]:
 
 
 def _note_in(log: Path, op: str) -> bool:
-    """Append an op's name to the file `log`, and return True, which tells `_on_the_cpu` to move the op."""
+    """Append an op's name to the file `log`. Always return True, so that `_on_the_cpu` runs it on the CPU."""
     with log.open("a") as file:
         print(op, file=file)
     return True
 
 
 def _first_needed(names: Sequence[str], passes_without: Callable[[Sequence[str]], bool]) -> str:
-    """Return the last name of the shortest prefix of `names` for which `passes_without(prefix)` is true."""
+    """Find by bisection the first name that makes the Case pass when left out with all those before it."""
     return names[bisect_left(range(1, len(names)), True, key=lambda count: passes_without(names[:count]))]
 
 
 def locate(passes: Trial) -> str | None:
     """Name the stage of torch_xla or XLA that makes a Case fail, by rerunning it with stages left out.
 
-    The stage "lowering of" an op includes XLA's mandatory passes and its code generation.
+    "torch_xla's lowering of" an op means its translation to XLA, or any later step that cannot be left out.
     """
 
     def passes_without_hlo_passes(names: Sequence[str]) -> bool:

@@ -10,7 +10,7 @@ _OWN = read_topics(__name__, "views", "neighbours", "kernels", "optimizer", shar
 
 
 def _adapted(defect: KnownDefect) -> KnownDefect:
-    """Adapt a defect of torch.export to the way in which it shows behind the ONNX exporter."""
+    """Return a defect of torch.export with the symptoms that it has when the ONNX exporter meets it."""
     if defect.id == "A1":
         return replace(defect, hidden_by=["A334"])
     if defect.id == "A12":  # the ONNX exporter traces with settings under which another function raises

@@ -29,7 +29,7 @@ _WITHOUT_KERNEL = {
 
 @translating("aten.convolution.default")
 def pad_the_output_afterwards(translate: Original, op: Any, x: Any, weight: Any, *arguments: Any) -> Any:
-    """Exports a conv-transpose with output_padding >= stride without any padding, and then applies Pad."""
+    """Exports a conv-transpose with output_padding >= stride as an unpadded one, then pads and crops that."""
     rank = len(weight.shape) - 2
     bias, stride, padding, dilation, transposed, output_padding, groups = for_every_axis(arguments, rank)
     if not transposed or all(extra < step for extra, step in zip(output_padding, stride, strict=True)):

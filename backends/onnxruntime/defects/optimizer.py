@@ -18,7 +18,7 @@ def _names_all_rows_in_order(data: Any, indices: Any) -> bool:
 def keep_scatters_that_reduce(
     rewrite: Original, rule: Any, model: Any, graph: Any, node: Any, **options: Any
 ) -> Any:
-    """Keeps ONNX Script's optimizer from replacing a ScatterND that has a reduction by its updates alone."""
+    """Keeps ONNX Script's optimizer from treating a ScatterND that accumulates as one that overwrites."""
     reduces = node.op_type == "ScatterND" and node.attributes.get_string("reduction", "none") != "none"
     if reduces and rule.name == "ScatterAllStatic" and _names_all_rows_in_order(*node.inputs[:2]):
         return None

@@ -46,7 +46,7 @@ def squeeze_only_axes_of_size_one(translate: Original, op: Any, x: Any, dim: int
 
 @translating("aten.diagonal.default")
 def gather_what_the_sum_spoils(translate: Original, op: Any, x: Any, *which: int, **options: int) -> Any:
-    """Rereads by Gather each NaN or zero of an exported diagonal, which the exporter computes as a sum."""
+    """The exporter computes a diagonal as a masked sum. This rereads each NaN or 0 in it from the input."""
     summed = translate(x, *which, **options)
     if not x.dtype.is_floating_point() or 0 in x.shape:
         return summed
@@ -66,7 +66,7 @@ def sum_small_integers_as_int32(translate: Original, op: Any, x: Any, *which: in
 
 @wrapping("torch.onnx._internal.exporter._decomp:create_onnx_friendly_decomposition_table")
 def scatter_the_diagonal_by_index(make_table: Original, translated: Any) -> Any:
-    """Decomposes diagonal_scatter into index_put, which needs no in-place write."""
+    """Exports diagonal_scatter as an index_put, instead of as an in-place write to a diagonal view."""
 
     def decompose(x: Any, source: Any, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
         steps = torch.arange(source.shape[-1])

@@ -18,7 +18,10 @@ _REACH_CONSUMERS = ("A1", "A10", "A11", "A12", "A13", "A84", "A85", "A92", "L94"
 
 
 def inherited_from_export(*further_ids: str, **changes: Any) -> list[KnownDefect]:
-    """Return torch.export's defects for a backend that takes an exported program, with `changes` made."""
+    """Return the defects of torch.export that also affect tools which take an exported program.
+
+    `further_ids` names more defects to include, and `changes` replaces fields in each defect's entry.
+    """
     inherited = []
     for defect in DEFECTS:
         if "torch-export" not in defect.backends or defect.id not in (*_REACH_CONSUMERS, *further_ids):

@@ -25,7 +25,7 @@ def has_gaps(x: Any) -> bool:
 
 @wrapping("torch._dynamo.variables.tensor:TensorVariable.call_method")
 def restride_views_out_of_place(call: Original, variable: Any, tracer: Any, name: str, *rest: Any) -> Any:
-    """Traces transpose_ and its like as out-of-place views, if applied to a view that needs a gradient."""
+    """Traces `v.transpose_()` and the like as `v = v.transpose()`, if v is a view that needs a gradient."""
     node = variable.proxy.node
     view = node.meta.get("example_value")
     if name not in _RESTRIDING or node.op == "placeholder" or not (view.requires_grad and view._is_view()):
@@ -40,7 +40,7 @@ def restride_views_out_of_place(call: Original, variable: Any, tracer: Any, name
 
 @wrapping("torch._functorch._aot_autograd.runtime_wrappers:create_synthetic_base_metadata")
 def replay_views_from_the_input(create: Original, meta: Any, merged: Any, inputs: Any, *rest: Any) -> Any:
-    """Makes AOTAutograd rebuild a returned view from its own input, not from a base that inputs share."""
+    """If inputs share a storage, makes AOTAutograd rebuild a returned view from the input it was taken of."""
     views = torch._C._functionalization
     for output in meta.output_info:
         if output.view_meta_sequence is not None and isinstance(merged[output.base_idx], tuple):
@@ -55,7 +55,7 @@ def replay_views_from_the_input(create: Original, meta: Any, merged: Any, inputs
 
 @wrapping("torch._dynamo.output_graph:OutputGraph.call_user_compiler")
 def _count_offset_from_the_operand(compile_graph: Original, output: Any, module: Any, *rest: Any) -> Any:
-    """Makes as_strided's storage_offset relative to the offset of its operand, if that needs a gradient."""
+    """Rewrites `x.as_strided(storage_offset=n)` to count from x's run-time offset, if x needs a gradient."""
     graph = module.graph
     for call in graph.find_nodes(op="call_method", target="as_strided"):
         operand, offset = call.args[0].meta["example_value"], call.kwargs.get("storage_offset")
@@ -80,7 +80,7 @@ def _clone_with_the_gaps(make_fresh: Original, position: int, x: Any, meta: Any)
 
 @contextmanager
 def trace_on_a_clone_in_the_same_place() -> Iterator[None]:
-    """AOTAutograd traces a clone of each written input. This gives it the input's strides and offset."""
+    """Makes AOTAutograd's clone of a written input behave as if it had the input's strides and offset."""
     with _clone_with_the_gaps(), _count_offset_from_the_operand():
         yield
 
@@ -112,13 +112,13 @@ def save_copies_of_written_inputs(compile_both: Original, state: Any, *rest: Any
 
 @wrapping("torch:_functionalize_is_multi_output_view")
 def rebuild_parts_of_written_input(is_a_part: Original, view: Any) -> bool:
-    """Makes AOTAutograd treat the results of split and unbind as ordinary views if their base is written."""
+    """If x is written, makes AOTAutograd treat the results of `x.split()` or `x.unbind()` like slices."""
     return bool(is_a_part(view)) and not torch._functionalize_has_data_mutation(view)
 
 
 @contextmanager
 def add_missed_overlaps() -> Iterator[None]:
-    """Makes PyTorch also count tensors as overlapping if NumPy's exact test finds a shared byte."""
+    """Makes PyTorch's test for overlapping tensors also report those that `np.shares_memory` finds."""
     missed: set[int] = set()
 
     def as_array(x: Any, memory: bytes) -> Any:
@@ -150,7 +150,7 @@ def add_missed_overlaps() -> Iterator[None]:
 
 @wrapping("torch._subclasses.meta_utils:MetaConverter.set_storage_memo")
 def give_fakes_their_whole_storage(remember: Original, converter: Any, real: Any, fake: Any) -> None:
-    """Makes the storage of a fake tensor with constant sizes as long as the real one's."""
+    """When PyTorch makes a data-free copy of a tensor for tracing, gives it a storage of the full length."""
     if isinstance(fake.nbytes(), int) and isinstance(real.size, int) and fake.nbytes() < real.size:
         fake.resize_(real.size)
     remember(converter, real, fake)

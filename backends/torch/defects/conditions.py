@@ -74,7 +74,7 @@ def writes_to_out(case: Case) -> bool:
 
 
 def restrided_inputs(case: Case) -> list[str]:
-    """Return the inputs whose shape or strides a step such as transpose_ changes, even under another name."""
+    """Name the inputs whose shape or strides are changed in place, by a step such as transpose_."""
     if broken_rules(case):
         return []
     machine, changed = Machine(case.buffers, case.inputs), []
@@ -86,7 +86,7 @@ def restrided_inputs(case: Case) -> list[str]:
 
 
 def restrides_an_input(case: Case) -> bool:
-    """May the Case change a graph input's shape or strides in place? True for any Case with a graph break."""
+    """May the Case change an input's shape or strides in place? After a graph break, assume that it does."""
     return bool(restrided_inputs(case)) or breaks_the_graph(case)
 
 
@@ -98,7 +98,7 @@ def may_reuse_a_graph(case: Case) -> bool:
 
 
 def may_load_another_graph(case: Case) -> bool:
-    """Is the Case compiled twice with the caches on, for different inputs?"""
+    """Is the Case compiled twice for different inputs, so that the first graph may come from the cache?"""
     return bool(case.options.get(WARM_CACHE)) and case.calls[0] != case.inputs
 
 
@@ -153,7 +153,7 @@ def may_cut_by_as_strided(case: Case) -> bool:
 
 
 def restrides(case: Case) -> bool:
-    """Does the Case use as_strided or resize_, in its steps or to make an input from its flat buffer?"""
+    """Does the Case use as_strided or resize_, in a step or to make an input as a view of its buffer?"""
     return bool(steps_of(case, *RESTRIDING)) or cuts_with_as_strided(case)
 
 

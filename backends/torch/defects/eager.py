@@ -10,7 +10,7 @@ from stridewise.oracle.strided.promotion import leaves_half_range
 
 @overriding("CPU", "scatter_add", "scatter_add_", "scatter_reduce_.two")  # Inductor calls the last one
 def copy_index_of_narrower_rows(own: Original, call: NamedArguments) -> Any:
-    """Keeps scatter_add off its fast path, by copying an expanded index with narrower rows than `self`."""
+    """Gives scatter_add a contiguous index, if an expanded one differs from `self` after the first axis."""
     index = call["index"]
     is_expanded = index.dim() > 1 and 0 in index.stride()[1:] and index.shape[1:].numel() >= 16
     if is_expanded and call["self"].is_floating_point() and index.shape[1:] != call["self"].shape[1:]:
@@ -61,7 +61,7 @@ def pad_short_gradient(own: Original, call: NamedArguments) -> Any:
 
 @overriding("CPU", "convolution")
 def drop_stride_of_single_column(own: Original, call: NamedArguments) -> Any:
-    """Crops the input of a depthwise convolution with one output column, and runs it with stride 1."""
+    """If a depthwise convolution's output has width 1, crops its input to one window and uses stride 1."""
     x, weight, stride = call["input"], call["weight"], call["stride"]
     # A list of one number, as a stride or a padding, stands for every axis.
     if call["transposed"] or weight.dim() < 4 or weight.shape[1] != 1 or stride[-2:][0] != 1:
@@ -79,7 +79,7 @@ def drop_stride_of_single_column(own: Original, call: NamedArguments) -> Any:
 
 @overriding("CPU", "pixel_unshuffle")
 def reshape_empty_unshuffle(own: Original, call: NamedArguments) -> Any:
-    """Gives an empty operand of pixel_unshuffle the result's shape, since the kernel only clones it."""
+    """Reshapes an empty input of pixel_unshuffle to the right result shape, which the kernel fails to do."""
     x, factor = call["self"], call["downscale_factor"]
     if x.dim() < 3 or x.numel() or factor <= 0 or x.shape[-2] % factor or x.shape[-1] % factor:
         return own()

@@ -24,7 +24,7 @@ class Expansion(NamedTuple):
 
 
 def note_view(source: Tensor, view: TensorFunction, result: Any) -> None:
-    """If `source` comes from an expand, records on `result`, which is `view(source)`, that it does too."""
+    """Given `result = view(source)`, copies any `expansion` of `source` to `result`, with `view` appended."""
     expansion = getattr(source, "expansion", None)
     if expansion is None:
         return
@@ -43,7 +43,7 @@ def _differs(new: Tensor, old: Tensor) -> Tensor:
 
 
 def write_to_a_copy(expansion: Expansion, write: TensorFunction) -> None:
-    """Applies `write` to a copy of an expanded view, and copies the changes back to the unexpanded tensor."""
+    """Applies `write` to a copy of the view that `expansion` describes, and updates `expansion.operand`."""
     if 0 in expansion.shape:
         return
     old = expansion.operand
@@ -51,7 +51,7 @@ def write_to_a_copy(expansion: Expansion, write: TensorFunction) -> None:
     for view in expansion.later_views:
         target = view(target)
     write(target)
-    if not old.is_floating_point():  # behind an export, narrower integers may lack comparisons or `where`
+    if not old.is_floating_point():  # ONNX and TVM may lack comparisons or `where` for narrower integers
         new, old = new.long(), old.long()
     # One flat chain of choices: nested ones, an axis at a time, take TVM minutes to simplify.
     repeats = [new]
@@ -65,7 +65,7 @@ def write_to_a_copy(expansion: Expansion, write: TensorFunction) -> None:
 
 
 def overlaps_itself(view: Tensor) -> bool:
-    """Do two elements of the view share an address? It is False for a stride of 0 and for symbolic sizes."""
+    """Do two elements of the view share an address? Views with a zero stride or symbolic size give False."""
     if not all(isinstance(number, int) and number for number in (*view.shape, *view.stride())):
         return False
     addresses = np.tensordot(view.stride(), np.indices(view.shape), 1)

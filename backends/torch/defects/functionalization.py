@@ -1,4 +1,7 @@
-"""Cures for the known defects of functionalization. Its core is C++, so they wrap its Python dispatch."""
+"""Cures for the known defects of functionalization, which rewrites in-place operations as pure ones.
+
+It is written in C++, so the cures wrap the Python method through which each traced call enters it.
+"""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -13,7 +16,7 @@ from stridewise.backends.torch.defects.aot_autograd import has_gaps
 
 
 class TracedCall(NamedTuple):
-    """One call of an ATen op, as it arrives at functionalization's dispatch mode."""
+    """One call of a PyTorch operator during tracing, caught just before functionalization handles it."""
 
     mode: Any
     op: Any
@@ -23,7 +26,7 @@ class TracedCall(NamedTuple):
 
     @property
     def targets(self) -> list[Any]:
-        """The tensors that the call overwrites, if functionalization has wrapped them."""
+        """The tensors that the call overwrites, leaving out any that functionalization does not track."""
         if not self.op._schema.is_mutable or torch.Tag.inplace_view in self.op.tags:
             return []
         written = pytree.tree_leaves(self.kwargs.get("out", self.args[0]))
@@ -36,7 +39,7 @@ class TracedCall(NamedTuple):
 
 
 def _intercepting(cure: Callable[[TracedCall], Any]) -> Patch:
-    """Turn a function into a Patch under which it handles each call that reaches functionalization."""
+    """Make a patch under which `cure` handles each traced operator call, ahead of functionalization."""
 
     @wrapping("torch._subclasses.functional_tensor:FunctionalTensorMode.__torch_dispatch__")
     @functools.wraps(cure)
@@ -53,7 +56,7 @@ def _intercepting(cure: Callable[[TracedCall], Any]) -> Patch:
 
 
 def _views_of(tensor: Any) -> Any:
-    """Return functionalization's records of the views that lead from a tensor's base to the tensor."""
+    """List the view operations that lead from a tensor's base to it, as functionalization recorded them."""
     return torch._C._functionalization.get_view_meta_sequence(tensor.elem)
 
 
@@ -134,7 +137,7 @@ def keep_repeated_addresses_alike(call: TracedCall) -> Any:
 
 @_intercepting
 def _keep_strides_of_written_base(call: TracedCall) -> Any:
-    """After functionalization has replaced a written tensor by a new one, gives that the old strides."""
+    """Functionalization replaces a written tensor by a new one. This gives the new one the old strides."""
     bases = [(base, base.from_functional()) for base in map(_base, call.targets)]
     result = call.proceed()
     for base, old in bases:
@@ -147,7 +150,7 @@ def _keep_strides_of_written_base(call: TracedCall) -> Any:
 
 @_intercepting
 def _put_new_value_in_old_storage(call: TracedCall) -> Any:
-    """Gives a written input its old offset and strides back, before a step that depends on them."""
+    """Gives a written input back its original offset and strides before a step such as as_strided."""
 
     def put_back(base: Any) -> None:
         if hasattr(base, "old_value"):
@@ -183,14 +186,14 @@ def _put_new_value_in_old_storage(call: TracedCall) -> Any:
 
 @contextmanager
 def keep_place_of_written_base() -> Iterator[None]:
-    """Makes a tensor keep its strides after a write, and an input its storage offset too."""
+    """Keeps an in-place write from changing a traced tensor's strides, or an input's storage offset."""
     with _keep_strides_of_written_base(), _put_new_value_in_old_storage():
         yield
 
 
 @_intercepting
 def copy_what_cannot_be_viewed_back(call: TracedCall) -> Any:
-    """Updates a view's base right after a write, and copies first where `view` would reject the strides."""
+    """When a write to a view is carried back to its base, makes a contiguous copy if `view` would fail."""
 
     class CopyingIfRefused(torch.utils._python_dispatch.TorchDispatchMode):  # type: ignore[misc,name-defined]
         supports_higher_order_operators = True  # a custom operator that writes is wrapped in one

@@ -16,15 +16,15 @@ reinplace = LazyModule(f"{_PASSES}.reinplace")
 
 
 def _write_backs(graph: Any) -> list[Node]:
-    """Return the calls `input.copy_(new_value)` with which a functionalized graph updates its inputs."""
+    """Return the nodes `input.copy_(new_value)`, by which a traced graph applies its writes to its inputs."""
     return list(graph.find_nodes(op="call_function", target=aten.copy_.default))
 
 
 @contextmanager
 def _kept_apart(graph: Any, tensors: Iterable[Node], inputs: Iterable[Node]) -> Iterator[None]:
-    """Keeps a graph pass that runs in this block from making `tensors` alias each other or `inputs`.
+    """Keeps a graph optimization within this block from making `tensors` alias each other or `inputs`.
 
-    Where the pass would merge two of them, a clone is left in the graph.
+    Where the optimization would make two of them share memory, a clone is left in the graph.
     """
     computed = [base for base in sorted(set(map(base_of, tensors))) if base.op == "call_function"]
     marks = [insert_after(base, torch.clone) for base in computed]  # no ATen op, so no pass knows it
@@ -45,7 +45,7 @@ def _outputs_kept_apart(graph: Any) -> Any:
 
 @wrapping(f"{_PASSES}.post_grad:remove_noop_ops")
 def keep_copy_of_written_input(remove: Original, graph: Any) -> None:
-    """Keeps Inductor from removing the copy of a written input, if that copy is assigned to an input."""
+    """Keeps Inductor from removing the clone in `y.copy_(x.clone())`, if the program also overwrites x."""
     calls = _write_backs(graph)
     with _kept_apart(graph, [call.args[1] for call in calls], [call.args[0] for call in calls]):
         remove(graph)
@@ -53,14 +53,14 @@ def keep_copy_of_written_input(remove: Original, graph: Any) -> None:
 
 @wrapping(f"{_PASSES}.post_grad:remove_noop_ops")
 def keep_returned_copies(remove: Original, graph: Any) -> None:
-    """Keeps Inductor from removing a returned copy, if the output would then alias another or an input."""
+    """Keeps Inductor from removing a returned copy, if the output would then alias an input or an output."""
     with _outputs_kept_apart(graph):
         remove(graph)
 
 
 @wrapping(f"{_PASSES}.post_grad:same_meta")
 def keep_copy_with_other_offset(is_alike: Original, copy: Node, source: Node) -> bool:
-    """Keeps Inductor from removing a copy that changes the storage offset, if some step uses offsets."""
+    """Keeps Inductor from removing a copy with a new storage offset, if as_strided or a dtype view occurs."""
     seeing_offsets = (aten.as_strided.default, aten.as_strided_scatter.default, aten.view.dtype)
     if not is_alike(copy, source):
         return False
@@ -71,14 +71,18 @@ def keep_copy_with_other_offset(is_alike: Original, copy: Node, source: Node) ->
 
 @wrapping(f"{_PASSES}.joint_graph:remove_no_ops")
 def copy_returned_operand(remove: Original, module: Any, *constants: Any) -> None:
-    """Replaces a returned `x + 0` by a copy of x, where x is an input or another output."""
+    """Where Inductor simplifies a returned `x + 0` to x, adds a clone if x is an input or also returned."""
     with _outputs_kept_apart(module.graph):
         remove(module, *constants)
 
 
 @wrapping(f"{_PASSES}.reinplace:canonicalize_view_scatter_ops")
 def keep_returned_inner_scatter(merge: Original, graph: Any) -> None:
-    """When Inductor merges nested scatters, keeps a returned inner one separate, and defines views first."""
+    """Keeps Inductor's merging of a scatter into another from losing an output or misordering the graph.
+
+    If the inner scatter's result is returned, it keeps its own memory. Views that the merged scatter needs
+    are moved ahead of it.
+    """
 
     def move_before(inner: Node, view: Node) -> None:
         if view > inner and is_view(view) and len(view.all_input_nodes) == 1:
@@ -104,7 +108,7 @@ def copy_after_split_and_cat(apply: Original, pattern: Any, match: Any, graph: A
 
 
 def _not_in_place_if(is_unsafe: Callable[[Node], bool]) -> Patch:
-    """Return a Patch that keeps a scatter or index_put from running in place if `is_unsafe(node)`."""
+    """Return a patch that stops Inductor from making a scatter or index_put in-place if `is_unsafe(node)`."""
 
     def guarded(op: Any) -> Any:
         return replace(op, extra_check=lambda node: op.extra_check(node) and not is_unsafe(node))
@@ -118,7 +122,7 @@ def _not_in_place_if(is_unsafe: Callable[[Node], bool]) -> Patch:
 
 
 def _lists_not_in_place_if(is_unsafe: Callable[[Node], bool]) -> Patch:
-    """Return a Patch that keeps a foreach operation from running in place if `is_unsafe(node)`."""
+    """Return a patch that stops Inductor from making a `_foreach_*` call in-place if `is_unsafe(node)`."""
 
     @wrapping(f"{_PASSES}.reinplace:reinplace_inplaceable_ops_core")
     @wraps(is_unsafe)
@@ -135,7 +139,7 @@ def _lists_not_in_place_if(is_unsafe: Callable[[Node], bool]) -> Patch:
 
 
 def _takers(scatter: Node) -> set[Node]:
-    """Return where a scatter's result ends up: the graph's output node, and the inputs it is copied to."""
+    """Return the nodes that receive a scatter's result: the graph's output, and inputs it is copied to."""
     takers = set()
     for user in scatter.users:
         if user.op == "output":
@@ -149,14 +153,14 @@ def _takers(scatter: Node) -> set[Node]:
 
 @_not_in_place_if
 def not_in_place_over_source(scatter: Node) -> bool:
-    """Keeps a scatter from running in place if its source or indices share the storage that it writes."""
+    """Keeps Inductor from scattering in place if the source or indices share storage with the target."""
     target, *sources = (node for node in pytree.tree_leaves(scatter.args) if node in scatter.all_input_nodes)
     return base_of(target) in map(base_of, sources)
 
 
 @contextmanager
 def not_in_place_if_also_returned() -> Iterator[None]:
-    """Keeps Inductor from updating an input in place if its new value also goes to an output or an input."""
+    """Keeps Inductor from updating input x in place if the new x is returned or copied to another input."""
     for_scatters = _not_in_place_if(lambda scatter: _takers(scatter) > {base_of(scatter.args[0])})
     for_lists = _lists_not_in_place_if(lambda call: any(len(_takers(result)) > 1 for result in call.users))
     with for_scatters(), for_lists():
@@ -165,7 +169,7 @@ def not_in_place_if_also_returned() -> Iterator[None]:
 
 @_lists_not_in_place_if
 def not_in_place_over_operands(call: Node) -> bool:
-    """Keeps a foreach operation from running in place if its other operands are computed from its targets."""
+    """Keeps Inductor from running `_foreach_*(xs, ys)` in place on xs, if some y is computed from an x."""
     waiting = [node for node in pytree.tree_leaves(call.args[1:]) if node in call.all_input_nodes]
     seen = set()
     while waiting:
@@ -177,7 +181,7 @@ def not_in_place_over_operands(call: Node) -> bool:
 
 @_not_in_place_if
 def not_in_place_if_overwritten(scatter: Node) -> bool:
-    """Keeps a scatter from running in place on an input that is overwritten while the result is needed."""
+    """Keeps Inductor from scattering in place into an input that later gets a value other than the result."""
     base, takers = base_of(scatter.args[0]), _takers(scatter)
     is_written = any(call.args[0] is base for call in _write_backs(scatter.graph))
     return is_written and bool(takers) and base not in takers
@@ -185,13 +189,13 @@ def not_in_place_if_overwritten(scatter: Node) -> bool:
 
 @_not_in_place_if
 def not_in_place_on_dtype_view(scatter: Node) -> bool:
-    """Keeps a scatter from running in place on a view that has another dtype than its base."""
+    """Keeps Inductor from scattering in place into `x.view(dtype)`, or into a view of that."""
     return any(node.target is aten.view.dtype for node in view_chain(scatter.args[0]))
 
 
 @wrapping(f"{_PASSES}.reinplace:_decompose_scatter_mutating")
 def copy_whole_storage(decompose: Original, graph: Any, scatter: Node) -> Any:
-    """Makes Inductor clone the whole storage for a write through as_strided, so that offsets stay valid."""
+    """For a write through as_strided, makes Inductor copy the tensor's whole storage, not just the tensor."""
     call = reinplace.graph_call_function
     target, _, views = scatter.args
     x = target.meta["val"]
@@ -208,7 +212,7 @@ def copy_whole_storage(decompose: Original, graph: Any, scatter: Node) -> Any:
 
 @_not_in_place_if
 def not_in_place_in_cat(scatter: Node) -> bool:
-    """Keeps a scatter from running in place on the result or an operand of a cat, which may share memory."""
+    """Keeps Inductor from scattering in place into a cat's result or operand, as these may share memory."""
     base = base_of(scatter.args[0])
     joins = [node for node in (base, *base.users) if node.target is aten.cat.default and node < scatter]
     return base.op == "call_function" and bool(joins)
@@ -216,6 +220,6 @@ def not_in_place_in_cat(scatter: Node) -> bool:
 
 @_not_in_place_if
 def not_in_place_if_expanded(scatter: Node) -> bool:
-    """Keeps a scatter from running in place on an expanded tensor, whose rows are all the same memory."""
+    """Keeps Inductor from scattering in place into an expanded tensor, whose elements share addresses."""
     target = scatter.args[0].meta["val"]
     return any(stride == 0 and size != 1 for size, stride in zip(target.shape, target.stride(), strict=True))

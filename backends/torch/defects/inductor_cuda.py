@@ -12,7 +12,7 @@ _LACKS_ATOMIC_ADD = "needs_fallback_due_to_atomic_add_limitations"
 
 @wrapping("torch._inductor.scheduler:_prune_redundant_deps")
 def remember_reads_before_a_write(prune: Original, writer: Any, *rest: Any) -> None:
-    """Keeps Inductor from pruning a write's dependence on earlier reads, so that fusion still checks it."""
+    """Keeps Inductor from forgetting that a write must follow earlier reads, before it merges loops."""
     with mock.patch.object(writer.scheduler, "fusable_weak_dep", return_value=False):
         prune(writer, *rest)
 

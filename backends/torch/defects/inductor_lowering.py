@@ -1,4 +1,4 @@
-"""Cures for the known defects of Inductor's lowering and fusion."""
+"""Cures for known defects in how Inductor turns a graph into loops (lowering), and merges them (fusion)."""
 
 from contextlib import suppress
 from functools import reduce
@@ -29,7 +29,7 @@ def _leads_to_an_indexed_output(node: Any) -> bool:
 def store_base_of_indexed_outputs(lower: Original, lowering: Any, node: Any) -> Any:
     """Makes outputs that are views of one computed tensor share memory, even through diagonal or unfold.
 
-    Inductor is made to store the computed tensor at once, and to express the views as strides on it.
+    Inductor has to put that tensor in memory, instead of computing each of the views separately.
     """
     result = lower(lowering, node)
     is_tensor = isinstance(result, ir.TensorBox)
@@ -45,7 +45,7 @@ def store_base_of_indexed_outputs(lower: Original, lowering: Any, node: Any) -> 
 
 @wrapping("torch._inductor.graph:GraphLowering.run_node")
 def keep_strides_of_viewed_result(lower: Original, lowering: Any, node: Any) -> Any:
-    """Makes Inductor store a computed tensor with eager's strides, if an output is a view of it."""
+    """If the program returns a view of a computed tensor, makes Inductor give that tensor eager's strides."""
     result = lower(lowering, node)
     outputs = node.graph.output_node().all_input_nodes
     views = [view.meta["val"] for view in outputs if view is not node and base_of(view) is node]
@@ -61,7 +61,7 @@ def keep_strides_of_viewed_result(lower: Original, lowering: Any, node: Any) -> 
 
 @wrapping("torch._inductor.lowering:mutate_to")
 def write_into_scattered_buffer(mutate_to: Original, target: Any, value: Any, **options: Any) -> Any:
-    """Makes Inductor write into an intermediate tensor, not replace it, if an earlier step uses it."""
+    """Makes an in-place op write to a temporary's memory, not to new memory, if an earlier op used it."""
 
     def buffers_in_use() -> set[str]:
         calls = [call for call in V.graph.operations if isinstance(call, ir.ExternKernel)]
@@ -76,7 +76,7 @@ def write_into_scattered_buffer(mutate_to: Original, target: Any, value: Any, **
 
 @wrapping("torch._inductor.lowering:mutate_to")
 def compute_viewed_value_first(mutate_to: Original, target: Any, value: Any, **options: Any) -> Any:
-    """Makes Inductor store a computed tensor before a view of it is copied into one of its own operands."""
+    """For a write such as `x.copy_((x + 1).t())`, makes Inductor compute all of `x + 1` before it writes."""
     written = {target.maybe_get_name(), *target.get_read_names()}
     if isinstance(value.data, ir.BaseView) and written & set(value.get_read_names()):
         value.realize()
@@ -85,7 +85,7 @@ def compute_viewed_value_first(mutate_to: Original, target: Any, value: Any, **o
 
 @wrapping("torch._inductor.graph:GraphLowering.mark_buffer_mutated")
 def compute_readers_of_dtype_views(mark: Original, lowering: Any, name: str) -> None:
-    """Before Inductor overwrites a tensor, computes the deferred results that read it as another dtype."""
+    """Before x is overwritten, makes Inductor compute any postponed results that read `x.view(dtype)`."""
     mark(lowering, name)
     for view in lowering.operations:
         # In torch 2.13 a MultiOutput holds the call's result. In 2.14 the call holds the result itself.
@@ -100,7 +100,7 @@ def compute_readers_of_dtype_views(mark: Original, lowering: Any, name: str) -> 
 def see_reads_of_written_buffer(
     fusable: Original, scheduler: Any, dependency: Any, reader: Any, writer: Any
 ) -> bool:
-    """Keeps Inductor from fusing a write with a loop that reads the written tensor under another name."""
+    """Keeps Inductor from fusing a write to a tensor with a loop that reads that memory by another name."""
     buffers = scheduler.mutation_real_name
     written = buffers[dependency.mutating_buf]
     reads_it = any(buffers.get(read.name) == written for read in reader.read_writes.reads)
@@ -109,7 +109,7 @@ def see_reads_of_written_buffer(
 
 @wrapping("torch._inductor.scheduler:SchedulerNode.recompute_size_and_body")
 def remember_writes_after_reshaping_loops(recompute: Original, loop: Any, *rest: Any, **options: Any) -> None:
-    """After Inductor reshapes a loop, makes the loop still wait for earlier writes to what it reads."""
+    """When Inductor changes a loop's ranges, keeps the loop ordered after earlier writes to what it reads."""
     recompute(loop, *rest, **options)
     loop.set_read_writes(loop.read_writes.rename(loop.mutation_renames))
 
@@ -118,7 +118,7 @@ def remember_writes_after_reshaping_loops(recompute: Original, loop: Any, *rest:
 def broadcast_masked_values(
     lower: Original, target: Any, indices: Any, values: Any, accumulate: bool, **options: Any
 ) -> Any:
-    """Leaves an index_put to ATen, which broadcasts at run time, if its values' size depends on data."""
+    """Makes Inductor call eager's index_put if the size of `values` depends on data, as that of x[mask]."""
     if symbols.has_free_unbacked_symbols(values.get_size()):
         return torch._inductor.lowering.index_put_fallback(target, indices, values, accumulate)
     return lower(target, indices, values, accumulate, **options)
@@ -128,7 +128,7 @@ def broadcast_masked_values(
 def reshape_masked_sizes_through_one_axis(
     indexer: Original, old: Any, new: Any, *rest: Any, **options: Any
 ) -> Any:
-    """Makes Inductor reshape by way of 1-D if a size depends on data, so that it need not compare sizes."""
+    """Makes Inductor flatten a tensor before reshaping it, if a size depends on data, as that of x[mask]."""
     if min(len(old), len(new)) < 2 or not symbols.has_free_unbacked_symbols([*old, *new]):
         return indexer(old, new, *rest, **options)
     flat_old, flat_new = [ir.sympy_product(old)], [ir.sympy_product(new)]
@@ -150,7 +150,7 @@ def compute_values_before_index_put(
 def finish_reads_before_scatter(
     fusable: Original, scheduler: Any, dependency: Any, reader: Any, writer: Any
 ) -> bool:
-    """Keeps a scatter that may write an address twice from fusing with a loop that reads those addresses."""
+    """Keeps Inductor from fusing a scatter that may write an address twice with a loop that reads there."""
     if not fusable(scheduler, dependency, reader, writer):
         return False
     loops = [getattr(part.node, "data", None) for part in writer.get_nodes()]
@@ -192,7 +192,7 @@ def promote_before_cat(select: Original) -> Any:
 def shift_atomic_index_once(
     store: Original, kernel: Any, name: str, index: Any, value: Any, mode: Any = None
 ) -> Any:
-    """Keeps Inductor's tiled C++ kernels from adding the row's offset twice to an atomic add's index."""
+    """Keeps Inductor's C++ loops over 2-D tiles from adding a row offset twice to an atomic add's index."""
     cpp = torch._inductor.codegen.cpp
     is_shifted = isinstance(kernel, cpp.CppTile2DKernel) and index.has(kernel.inner_itervar())
     if mode != "atomic_add" or not is_shifted:

@@ -10,7 +10,7 @@ from stridewise.backends.torch.defects.graphs import base_of
 
 @wrapping("torch._inductor.fx_passes.reinplace:reinplace_inplaceable_ops_core")
 def copy_target_that_operator_reads(reinplace: Original, graph: Any) -> None:
-    """Has a custom operator write to a copy of its target, if another operand shares that storage."""
+    """Makes a custom operator write to a copy of an argument, if it also reads that argument's storage."""
     reinplace(graph)
     for call in graph.find_nodes(op="call_function", target=torch.ops.higher_order.auto_functionalized_v2):
         read = {base_of(operand) for operand in call.kwargs.values() if operand in call.all_input_nodes}
@@ -19,7 +19,7 @@ def copy_target_that_operator_reads(reinplace: Original, graph: Any) -> None:
 
 
 def _divided_by_window_sizes(op: Any, rank: int, gradient: Any, x: Any, *arguments: Any) -> Any:
-    """Decompose avg_pool's gradient if ceil_mode cuts the last window short, else return NotImplemented."""
+    """Compute avg_pool's gradient with each window's true size, or return NotImplemented if all are full."""
     kernel, stride, padding, ceil_mode, counts_padding, divisor = arguments
     if not ceil_mode or not counts_padding or divisor is not None:
         return NotImplemented
@@ -42,7 +42,7 @@ def divide_by_size_of_cut_window(select: Original) -> Any:
 
 @wrapping("torch._inductor.lowering:_make_reduction_inner")
 def count_positions_in_logical_order(describe: Original, x: Any, **options: Any) -> Any:
-    """Makes Inductor's argmax count positions in row-major order, if its operand has no fixed strides yet."""
+    """Makes Inductor's argmax return a row-major index even if it has yet to choose its operand's strides."""
     has_strides = ir.is_storage_and_layout(x) and isinstance(x.get_layout(), ir.FixedLayout)
     if options.get("reduction_type") == "argmax" and not has_strides:
         x = ir.TensorBox(ir.PermuteView(data=x.data, dims=list(range(len(x.get_size())))))
@@ -51,7 +51,7 @@ def count_positions_in_logical_order(describe: Original, x: Any, **options: Any)
 
 @wrapping("torch._inductor.codegen.cpp:CppScheduling.try_loop_split")
 def split_only_whole_multiples(split: Original, scheduling: Any, loops: Any) -> Any:
-    """Keeps Inductor from splitting a loop whose index is divided by n, unless n divides its length."""
+    """Keeps Inductor from splitting a loop over i that uses `i // n` in two, unless n divides its length."""
     for loop in loops:
         body = loop.node.get_default_sizes_body()[1]
         for division in sympy.Tuple(*body.indexing_exprs.values()).find(ir.FloorDiv):
@@ -64,5 +64,5 @@ def split_only_whole_multiples(split: Original, scheduling: Any, loops: Any) -> 
 
 @wrapping("torch._inductor.loop_body:LoopBody.get_read_expr")
 def allow_users_that_only_write(find: Original, body: Any, name: str) -> Any:
-    """Makes Inductor return None, not raise, when it asks where a loop reads a tensor that it only writes."""
+    """When Inductor looks up a loop's read of a tensor that is only written, gives None and not an error."""
     return find(body, name) if body.get_all_read_expr(name) else None

@@ -47,7 +47,7 @@ def _is_computed(event: Event) -> bool:
 
 
 class _Rewriting:
-    """Rewrites a Case so that each storage in `chosen` is held in full by one explicit row-major tensor."""
+    """Rewrites a Case so that all tensors on each `chosen` storage are views of one row-major tensor."""
 
     def __init__(self, case: Case, chosen: Collection[Storage]) -> None:
         self._case = case
@@ -76,7 +76,7 @@ class _Rewriting:
         return flat if dtype == own_dtype else self._add("view_dtype", flat, dtype=dtype)
 
     def _cut(self, storage: Storage, place: Strided | Input) -> str:
-        """Add steps that view a storage with the offset and strides of `place`. Return the view's name."""
+        """Add steps that view `storage` with the shape, strides and offset of `place`. Return the name."""
         self._has_fixed_sizes = True
         view = Input("view", 0, place.offset, *place.geometry, place.dtype)
         name = self._flat(storage, place.dtype)
@@ -85,7 +85,7 @@ class _Rewriting:
         return name
 
     def _pass_whole(self, storage: Storage, number: int) -> None:
-        """Make a whole buffer one input of the program, and turn its former inputs into views of that."""
+        """Replace the inputs that lie on buffer `number` by views of one input that covers all of it."""
         buffer = self._case.buffers[number]
         views = [view for view in self._case.inputs if view.buffer == number]
         # A flat input would get a flat gradient, so with gradients an input in any order of axes must do.
@@ -99,7 +99,7 @@ class _Rewriting:
         self._renamed.update({view.name: self._cut(storage, view) for view in views})
 
     def _lay_out(self, event: Event) -> None:
-        """Add steps that copy a step's result to a new storage, with eager's offset and strides."""
+        """Add steps that copy a step's result to a new storage, at the offset and strides it has in eager."""
         (name,), (x,) = event.step.results, event.results
         if _covers_its_storage(x):
             axes = tuple(range(x.rank))
@@ -196,7 +196,7 @@ def _restriding_wholes(case: Case, chosen: set[Storage]) -> Case | None:
 
 
 def restride_the_whole_storage(case: Case) -> Case | None:
-    """Rewrite each as_strided that reaches outside its operand to work on a tensor of the whole storage."""
+    """Rewrite the Case so that an as_strided which reads beyond its operand is applied to all the storage."""
     restridings = events_of(case, *RESTRIDING)
     outside = [e for e in restridings if not np.isin(_restrided(e).addresses(), e.input.addresses()).all()]
     return _restriding_wholes(case, {event.input.storage for event in outside})
@@ -205,7 +205,7 @@ def restride_the_whole_storage(case: Case) -> Case | None:
 def restride_a_row_major_tensor(case: Case) -> Case | None:
     """Rewrite each as_strided of the Case to work on a row-major tensor that holds the whole storage.
 
-    This is for the consumers of an exported program, whose tensors have no storage.
+    This is for tools that take an exported program, such as ONNX and TVM, whose tensors have no storage.
     """
     operands = [event.input for event in events_of(case, *RESTRIDING)]
     odd = [x for x in operands if not (_covers_its_storage(x) and is_contiguous(*x.geometry))]

@@ -22,7 +22,7 @@ def _groups(values: Mapping[Any, Any], key: Callable[[Any], int]) -> list[list[A
 
 
 def _sharing(values: Mapping[Any, Any]) -> str:
-    """Describe the tensors among the values that share a storage, with their offsets and bases."""
+    """Return text that tells which tensors in `values` share a storage, and each one's offset and `_base`."""
 
     def place(x: Any) -> tuple[Any, ...]:
         return x.storage_offset(), None if x._base is None else (x._base.shape, x._base.stride())
@@ -36,10 +36,10 @@ def _sees_offsets(module: Any) -> bool:
 
 @wrapping("torch._dynamo.guards:CheckFunctionManager.compile_check_fn")
 def guard_on_shared_storage(compile_guards: Original, manager: Any, builder: Any, *rest: Any) -> None:
-    """Makes Dynamo recompile if other inputs share a storage than before, or their offsets or bases change.
+    """Makes Dynamo recompile after a change in which inputs share a storage, or in their offsets or `_base`.
 
-    Two changes are left to PyTorch's own guards, so that a fault in those still shows: which inputs are one
-    object, and with dynamic shapes, which of the inputs on one storage overlap.
+    Two changes are left to PyTorch's own checks, so that a bug in those still shows: which inputs are the
+    same object, and with dynamic shapes, which of the inputs on one storage overlap.
     """
     graph, traced = manager.output_graph, builder.scope["L"]
     guarded = {guard.name for guard in graph.guards}

@@ -21,7 +21,7 @@ def remove_only_unused_inputs(remove: Original, output: Any) -> None:
 
 @wrapping("torch._dynamo.output_graph:OutputGraph.call_user_compiler")
 def return_distinct_objects(compile_graph: Original, output: Any, module: Any, *rest: Any) -> Any:
-    """Detaches one of two outputs if the compiled graph returns them as one object and eager does not."""
+    """Detaches the second of two outputs that are one object after compiling, but two objects in eager."""
     traced = [node.meta.get("example_value") for node in module.graph.output_node().args[0]]
     compiled = compile_graph(output, module, *rest)
 
@@ -38,7 +38,7 @@ def return_distinct_objects(compile_graph: Original, output: Any, module: Any, *
 
 @wrapping("torch.export:ExportedProgram.run_decompositions")
 def restride_an_alias(decompose: Original, program: Any, *arguments: Any, **keywords: Any) -> Any:
-    """Makes an exported transpose_ or squeeze_ of an input act on an alias, so the input keeps its shape."""
+    """In an exported program, applies `x.transpose_()` and the like to a view of input x, not to x itself."""
 
     def may_be_an_input(node: Any) -> bool:
         name = getattr(node.target, "_opname", "")
@@ -55,13 +55,13 @@ def restride_an_alias(decompose: Original, program: Any, *arguments: Any, **keyw
 
 @wrapping("torch.export._unlift:_force_ep_signature_match")
 def drop_guards_on_base(rename: Original, guards: list[str], *rest: Any) -> Any:
-    """Drops an exported program's checks on an input's `_base`, since the base is not one of its inputs."""
+    """Removes an exported program's run-time checks of an input's `_base`, which it has no access to."""
     return rename([guard for guard in guards if "._base" not in guard], *rest)
 
 
 @wrapping("torch._subclasses.fake_tensor:FakeTensorMode._cached_dispatch_impl")
 def trace_scatters_without_cache(cached: Original, mode: Any, op: Any, *arguments: Any) -> Any:
-    """Bypasses the fake tensors' cache for slice_scatter and its like, since it loses storage offsets."""
+    """Traces ops named `*_scatter` without PyTorch's cache of result shapes, which loses storage offsets."""
     is_scatter = getattr(op, "_opname", "").endswith("_scatter")
     return mode._dispatch_impl(op, *arguments) if is_scatter else cached(mode, op, *arguments)
 

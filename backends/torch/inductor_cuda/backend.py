@@ -27,7 +27,7 @@ card, triton = map(LazyModule, (_CARD, "triton"))
 
 
 def _choosing_configuration(case: Case) -> list[str]:
-    """Write statements that replace Inductor's autotuning by the kernel configuration that the Case names."""
+    """Write statements that make Inductor use the block sizes that the Case picks, not time all choices."""
     chosen = f"c[{case.options.get(CONFIGURATION) or 0:d} % len(c)]"
     return [
         "from torch._inductor.runtime import triton_heuristics",
@@ -53,7 +53,7 @@ def _why_no_gpu() -> str:
 
 @contextmanager
 def _naming_what_triton_refuses() -> Iterator[None]:
-    """Within the block, make a verdict show the cause of a Triton CompilationError, not the kernel's text."""
+    """If Triton fails to compile within the block, report the underlying error, not the kernel's source."""
     try:
         yield
     except Exception as error:
@@ -100,7 +100,7 @@ class InductorCudaBackend(CompileBackend):
 
     @contextmanager
     def on_device(self) -> Iterator[None]:
-        """Enter the context in which Cases run. If the GPU is emulated, it keeps the tensors on the CPU."""
+        """Within the block, programs run on the real GPU, or else on the emulated one with CPU tensors."""
         with _naming_what_triton_refuses(), ExitStack() as stack:
             if self.emulated:
                 stack.enter_context(mock.patch.object(self, "device", "cpu"))

@@ -1,4 +1,4 @@
-"""Stands in for an NVIDIA A100 under Inductor, whose generated code runs unchanged."""
+"""Makes Inductor believe that an NVIDIA A100 is present, and runs its GPU code unchanged on the CPU."""
 
 import ctypes
 import functools
@@ -46,7 +46,7 @@ _NO_GPU = re.compile(
 
 
 def _launch(tuner: Any, *arguments: Any, stream: Any, **keywords: Any) -> None:
-    """Run one of Inductor's kernels in the emulator. Each launch uses the kernel's next configuration."""
+    """Run an Inductor kernel in the emulator. Each launch tries the next of its candidate block sizes."""
     config = tuner.configs.pop(0)
     tuner.configs.append(config)
     arguments, grid = tuner._interpret_args_grid(arguments, config)
@@ -85,7 +85,7 @@ _REPLACEMENTS = {
     "torch._inductor.runtime.triton_heuristics:_persistent_reduction_configs",
 )
 def _finding_a_gpu(original: Original, *arguments: Any, **keywords: Any) -> Any:
-    """Makes torch.cuda.is_available() true, but only inside these functions of Inductor."""
+    """Makes torch.cuda.is_available() true only inside the Inductor functions that the decorator lists."""
     with mock.patch("torch.cuda.is_available", return_value=True):
         return original(*arguments, **keywords)
 
@@ -100,9 +100,9 @@ _PATCHES = (
 
 
 def _register_device_guard() -> None:
-    """Let a build of PyTorch without CUDA select a CUDA device, as `copy_` does even for fake tensors.
+    """Let a build of PyTorch without CUDA select a CUDA device, as `copy_` does even while tracing.
 
-    CUDA gets the CPU's guard, which does nothing. A build with CUDA installs such a guard by itself.
+    PyTorch's C++ object for switching CUDA devices is set to the one for the CPU, which does nothing.
     """
     if not torch.backends.cuda.is_built():
         library = ctypes.CDLL(str(next(Path(torch.__file__).parent.glob("lib/libc10.*"))))
@@ -111,7 +111,7 @@ def _register_device_guard() -> None:
 
 
 def _is_our_gap(error: BaseException) -> bool:
-    """Is this error a limit of the emulation: an attempt to use a real GPU, or a failure of its own code?"""
+    """Is the emulated GPU to blame for this error: was a real GPU needed, or did the emulation fail?"""
     while inner := getattr(error, "inner_exception", None):
         error = inner
     files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]

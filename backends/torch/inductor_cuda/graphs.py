@@ -22,7 +22,7 @@ CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 
 
 def relabel(device: torch.device, values: Any, nodes: Iterable[Any] = ()) -> None:
-    """Set the device label of the fake tensors in `values`, and of the FX nodes' results and arguments."""
+    """Make the fake (data-free) tensors in `values` and in these graph nodes claim to be on `device`."""
     tensors = tree_leaves(values)
     for node in nodes:
         tensors += tree_leaves(node.meta.get("val"))
@@ -33,7 +33,7 @@ def relabel(device: torch.device, values: Any, nodes: Iterable[Any] = ()) -> Non
 
 
 def _decompose_for_gpu(decompose: Original, *arguments: Any, **keywords: Any) -> Any:
-    """Trace a decomposition with its fake tensors labelled as on the GPU, and then label them CPU again."""
+    """Call `decompose`, which rewrites an op as simpler ops, with its tensors claiming to be on the GPU."""
     fakes = [leaf for leaf in tree_leaves((arguments, keywords)) if isinstance(leaf, FakeTensor)]
     tracing = get_proxy_mode()
     if not tracing or not fakes or fakes[0].fake_device == GPU:
@@ -50,7 +50,7 @@ def _decompose_for_gpu(decompose: Original, *arguments: Any, **keywords: Any) ->
 
 
 def _copy_constants_to_gpu(module: Any) -> None:
-    """Insert a copy to the GPU after each constant of the graph, as a real tensor cannot be relabelled."""
+    """Make the graph copy each constant tensor to the GPU, since a tensor with data cannot fake a device."""
     for constant in module.graph.find_nodes(op="get_attr"):
         if isinstance(getattr(module, constant.target), torch.Tensor):
             with module.graph.inserting_before(constant.next):
@@ -77,11 +77,11 @@ def _compile_for_gpu(module: Any, inputs: Any, **options: Any) -> Any:
 
 @wrapping("torch._inductor.compile_fx:compile_fx")
 def compiling_for_gpu(compile_fx: Original, *arguments: Any, **options: Any) -> Any:
-    """Makes Inductor lower each graph for a GPU."""
+    """Makes Inductor generate GPU code for each graph, although the graph's tensors are on the CPU."""
     return compile_fx(*arguments, **{"inner_compile": _compile_for_gpu, **options})
 
 
 @wrapping("torch._inductor.compile_fx:select_decomp_table")
 def decomposing_for_gpu(select: Original) -> dict[Any, Original]:
-    """Makes Inductor's decompositions take the branches that they would take for tensors on a GPU."""
+    """Makes Inductor's rules for rewriting an op as simpler ops behave as they would for GPU tensors."""
     return {op: partial(_decompose_for_gpu, decompose) for op, decompose in select().items()}

@@ -21,9 +21,9 @@ def choosing_cudnn(choose: Original, image: Any, *arguments: Any, **options: Any
 
 @wrapping("torch._C:_conv_determine_backend_memory_format")
 def with_cudnn_formats(choose: Original, image: Any, weight: Any, library: Any) -> Any:
-    """Gives a convolution on a GPU the memory format that cuDNN would give it.
+    """Gives a convolution's result on a GPU the memory format that cuDNN would give it.
 
-    That is channels_last if either operand has it, except in float64.
+    That is channels_last if the image or the weight is channels_last, except in float64.
     """
     if not image.is_cuda:
         return choose(image, weight, library)
@@ -53,7 +53,7 @@ def _convolve_like_cudnn(convolve: Any, arguments: Any, keywords: Any) -> Any:
 
 
 class OnCpu(TorchDispatchMode):  # type: ignore[misc]
-    """Redirects torch calls to the CPU. It replaces the CUDA device guard in Inductor's generated code."""
+    """A context in which torch calls that name a device use the CPU. Inductor's emulated code runs in it."""
 
     supports_higher_order_operators = True
 

@@ -17,7 +17,11 @@ for _ in range(100):  # only the emulator is sure to see this fault; a GPU may b
 
 @dataclass(frozen=True)
 class GpuReproducer(Reproducer):
-    """Adapts a failure's script to a real GPU. The last paragraph of `parts.setup` must make the inputs."""
+    """Adds `settings` to a failure's script, and makes it look for the emulator's faults on a real GPU.
+
+    For a fault such as a data race, the script compares 100 compiled runs with an eager one. The last item of
+    `parts.setup` must be the code that makes the inputs.
+    """
 
     parts: ScriptParts
     settings: Sequence[str]

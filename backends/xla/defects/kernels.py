@@ -1,4 +1,4 @@
-"""Cures for the known defects of torch_xla's lowerings, and conditions for meeting them."""
+"""Cures and conditions for the known defects in how torch_xla translates single operations to XLA."""
 
 import math
 from typing import Any
@@ -26,7 +26,7 @@ def shuffle_as_one_batch(own: Original, call: NamedArguments) -> Any:
 
 @overriding("XLA", "scatter.value")
 def scatter_a_full_tensor(own: Original, call: NamedArguments) -> Any:
-    """Scatter a number as a full tensor of the index's shape, where the index is longer than the target."""
+    """If `scatter`'s index is longer than its target on some axis, pass the number as a filled tensor."""
     target, index = call["self"], call["index"]
     if all(length <= extent for length, extent in zip(index.shape, target.shape or (1,), strict=False)):
         return own()
@@ -58,7 +58,7 @@ def name_all_axes(own: Original, call: NamedArguments) -> Any:
 
 @overriding("XLA", "avg_pool2d", "avg_pool3d")
 def rescale_short_windows(own: Original, call: NamedArguments) -> Any:
-    """Correct an average pool with a divisor_override, in windows that count only part of the kernel."""
+    """Rescale an average pool with divisor_override in the windows that have fewer taps than the kernel."""
     x, kernel, *window, divisor = call.values()
     if divisor is None:
         return own()
@@ -72,7 +72,7 @@ def rescale_short_windows(own: Original, call: NamedArguments) -> Any:
 
 @wrapping("torch.nn.functional:max_pool2d", "torch.nn.functional:max_pool3d")
 def ask_for_the_indices(pool: Original, x: Any, *window: Any, **options: Any) -> Any:
-    """Make a dilated max pool compute its indices too, so that PyTorch's own gradient formula is used."""
+    """Make a dilated max pool also return indices, so that PyTorch's gradient is used, not torch_xla's."""
     if x.requires_grad and np.max(options.get("dilation", 1)) > 1:
         return pool(x, *window, **options, return_indices=True)[0]
     return pool(x, *window, **options)

@@ -30,7 +30,7 @@ def _copies_for_strides(event: Event) -> bool:
 
 
 def _sharing_would_show(case: Case) -> bool:
-    """Would the result change if a reshape or the like gave a view where PyTorch's strides force a copy?"""
+    """Would the Case's results change if steps such as reshape gave a view where PyTorch gives a copy?"""
     events = history(case)
     lasting = {event.input.storage for event in events if event.on_input}
     for event in events:
@@ -71,7 +71,7 @@ def spell_out_copies(case: Case) -> Case | None:
 
 @contextmanager
 def keep_what_no_window_changed() -> Iterator[None]:
-    """After a write through unfold, repair the elements that lie in no window or in several."""
+    """After a write to `x.unfold(...)`, correct the elements of x that lie in no window or in several."""
     bases = []
 
     @wrapping("torch:Tensor.unfold")
@@ -106,7 +106,7 @@ def keep_what_no_window_changed() -> Iterator[None]:
 
 
 def write_past_expand() -> Any:
-    """Do a write to an expanded tensor on a copy of it, and copy the changed elements back to its base."""
+    """Apply each write to an expanded tensor to a copy, and then carry the changes to the original tensor."""
 
     def handle(mode: Any, function: Original, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         def step(tensor: Any) -> Any:
@@ -155,7 +155,7 @@ def _may_be_taken_for_a_slice(shape: Sequence[int], size: list[int], stride: lis
 
 @overriding("XLA", "as_strided_copy")
 def gather_instead_of_slicing(own: Original, call: NamedArguments) -> Any:
-    """Keep torch_xla from lowering an as_strided as a slice, by adding a leading axis of stride 0."""
+    """Keep torch_xla from mistaking an as_strided for a slice, by adding an axis of size 1 for the call."""
     x, size, stride, offset = call.values()
     if offset or not _may_be_taken_for_a_slice(x.shape, size, stride):
         return own()
@@ -164,7 +164,7 @@ def gather_instead_of_slicing(own: Original, call: NamedArguments) -> Any:
 
 @overriding("XLA", "as_strided_scatter")
 def scatter_gaps_on_the_cpu(own: Original, call: NamedArguments) -> Any:
-    """Run as_strided_scatter on the CPU if its view has a smallest stride of 1 but is not dense."""
+    """Run as_strided_scatter on the CPU if its smallest stride is 1 and its strides leave gaps or overlap."""
     if min(call["stride"], default=0) != 1 or is_dense(call["size"], call["stride"]):
         return own()
     base, source, *place = call.values()
