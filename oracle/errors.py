@@ -28,7 +28,7 @@ def _cited(text: str, values: Mapping[str, object]) -> str:
 
 @dataclass(frozen=True)
 class UndefinedCall:
-    """A kind of call that has no single right result. docs/specification.md lists the text of each."""
+    """A kind of call with no single right result. Errors and docs/specification.md quote its `text`."""
 
     text: str
 

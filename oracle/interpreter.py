@@ -67,7 +67,7 @@ class Machine:
 
 
 def _program_gradients(case: Case, inputs: Iterable[Input], upstream: str) -> tuple[Strided, ...]:
-    """Run a Case a second time while a Tape records it, and return the gradients of its inputs."""
+    """Rerun a Case and return its inputs' gradients. `upstream` names the gradient of its first output."""
     machine, tape, written = Machine(case.buffers, inputs), Tape(), case.written_inputs
     for name in case.differentiated:
         tape.watch(machine.values[name], written=name in written)

@@ -57,7 +57,7 @@ def check_products(count: int) -> None:
 
 
 def charge(elements: int) -> None:
-    """Add a new tensor's elements to a running total, and raise TooLarge if `size_limit` forbids as many."""
+    """Count a new tensor's elements. Raise TooLarge once all tensors together exceed twice `size_limit`."""
     if budget := _budget.get():
         budget.left -= elements
         if budget.left < 0:

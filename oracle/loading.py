@@ -1,4 +1,4 @@
-"""Loads and saves a Case, and runs it under a size limit to refuse one whose results are too large."""
+"""Loads and saves a Case. Both run it on the oracle first, and refuse it if its tensors get too large."""
 
 from contextlib import suppress
 
@@ -27,7 +27,7 @@ def load_case(path: StrPath) -> Case:
 
 
 def save_case(case: Case, path: StrPath) -> None:
-    """Write a Case as JSON, or raise InvalidCase if it could not be loaded. No partial file is left."""
+    """Write a Case as JSON, or raise InvalidCase if `load_case` would refuse it. No partial file is left."""
     validate(case)
     _require_within_limits(case, path)
     write_case(case, path)

@@ -25,7 +25,7 @@ from stridewise.oracle.strided.storage import Storage, Strided
 
 @dataclass(frozen=True)
 class WriteEffect:
-    """Names the tensors that would change if the write at `case.steps[step]` were made out-of-place."""
+    """Names the tensors that would change if a step such as `v.add_(1)` were replaced by `v = v.add(1)`."""
 
     step: int
     statement: str
@@ -42,7 +42,7 @@ class WriteEffect:
 
 
 def _bytes(tensor: Strided, addresses: Array | None = None) -> Array:
-    """Return the storage positions of the bytes of the tensor's elements, or of those at `addresses`."""
+    """Return the storage offset of each byte of the tensor, or only of the elements at `addresses`."""
     addresses = tensor.addresses() if addresses is None else addresses
     return np.asarray(addresses[..., None] * tensor.itemsize + np.arange(tensor.itemsize))
 
@@ -61,7 +61,7 @@ def _written_bytes(machine: Machine, step: Step) -> Array:
 
 
 def _read_bytes(machine: Machine, step: Step, name: str) -> Array:
-    """Return the positions of the bytes whose values the step reads from its operand `name`."""
+    """Return the storage offsets of the bytes that the step reads from the tensor called `name`."""
     tensor = machine.values[name]
     is_first = step["input"].name == name and step.operands.count(name) == 1
     if not is_first:
@@ -77,10 +77,10 @@ def _read_bytes(machine: Machine, step: Step, name: str) -> Array:
 
 
 class _Split:
-    """Tracks the two copies into which a storage splits when a write to it is made out-of-place.
+    """Tracks the old and the new storage that exist once `v.add_(1)` is replaced by `v = v.add(1)`.
 
-    The tensors named in `rebound` are on the new copy, and all others on the old one. For each copy a mask
-    marks the stale bytes, which differ from what the original program has in the storage.
+    `rebound` names the tensors on the new storage: `v` and its later views. Each storage has a mask of its
+    stale bytes, which are those that may differ from what the unchanged program has there.
     """
 
     def __init__(self, machine: Machine, step: Step) -> None:
@@ -118,14 +118,14 @@ class _Split:
         if kind is not Kind.VIEW or not self.on_storage(source):
             return
         for name in step.results:
-            if not self.on_storage(name):  # it turned out a copy
+            if not self.on_storage(name):  # a step such as reshape had to copy
                 self.note_read(source, _bytes(self.machine.values[source]))
             elif source in self.rebound:
                 self.rebound.add(name)
 
 
 def _out_of_place(machine: Machine, write: Step) -> Strided:
-    """Return a tensor with the dtype and the strides that the write's out-of-place form would give."""
+    """Return a tensor with the dtype and strides that `v.add(1)` gives, if `write` is, say, `v.add_(1)`."""
     arguments, plain = machine.arguments(write), write.operation.out_of_place
     if write.has(Trait.OUT):
         return dispatch(str(write.operation.built_on), arguments_without_out(arguments))[0]
@@ -133,9 +133,10 @@ def _out_of_place(machine: Machine, write: Step) -> Strided:
 
 
 def _notices_the_fresh_tensor(case: Case, number: int) -> list[str]:
-    """Name a tensor on which a later step would act differently if step `number` were out-of-place.
+    """Name a tensor that later steps would treat differently if in-place step `number` made a new tensor.
 
-    Only the effects of a changed dtype or changed strides count here, as when a `reshape` no longer copies.
+    Only the new tensor's dtype and strides count here, as when a `reshape` no longer has to copy. The list
+    that is returned has one name or none.
     """
     write, later = case.steps[number], case.steps[number + 1 :]
     name = write["input"].name
@@ -170,7 +171,7 @@ def _notices_the_fresh_tensor(case: Case, number: int) -> list[str]:
 
 
 def _observers(case: Case, number: int) -> tuple[list[str], list[str]]:
-    """Name the inputs, and the other tensors, that would change if step `number` were out-of-place."""
+    """Name the inputs, and the tensors read later, that change if in-place step `number` makes a copy."""
     machine = Machine(case.buffers, case.inputs)
     given = dict(machine.values)
     addresses = {name: _bytes(tensor) for name, tensor in given.items()}
@@ -200,7 +201,7 @@ def _observers(case: Case, number: int) -> tuple[list[str], list[str]]:
 
 
 def write_effects(case: Case) -> tuple[WriteEffect, ...]:
-    """Return for each in-place step which tensors could change if the step were made out-of-place.
+    """Return for each in-place step, like `v.add_(1)`, which tensors could change if it were `v = v.add(1)`.
 
     The answer holds for any data, except that masks and index tensors keep the values they have in the Case.
     """

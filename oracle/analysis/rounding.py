@@ -31,13 +31,13 @@ _DIVISIONS = 4  # the roundings of a mean that divides by each axis in turn, or 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """How far a tensor may differ from the oracle's. If `computed` is false, every bit must match."""
+    """How far a backend's tensor may differ from the oracle's. Unless `computed`, every bit must match."""
 
-    computed: bool
+    computed: bool  # the values come from arithmetic or a maximum, and were not just moved
     bound: Array | float = 0.0
     # A convolution met inf or NaN. A kernel that multiplies it by an inserted zero spreads NaN further.
     nan_may_spread: bool = False
-    # The float16 elements that rounding may or may not take to infinity, which then counts as a number.
+    # Marks the float16 elements so near to overflow that infinity and a finite number may both be right.
     on_the_brink: Array | bool = False
 
 
@@ -52,7 +52,7 @@ class _Shadow:
 
 
 def _window_size(extents: Sizes, counts: Sizes) -> int:
-    """Bound the number of elements in a window of an adaptive pool from size `extents` to size `counts`."""
+    """Return the most elements that a window may have when an adaptive pool resizes `extents` to `counts`."""
     pairs = zip(extents[::-1], counts[::-1], strict=False)
     return math.prod(
         extent // max(count, 1) + (2 if extent % max(count, 1) else 0) for extent, count in pairs
@@ -60,7 +60,7 @@ def _window_size(extents: Sizes, counts: Sizes) -> int:
 
 
 def _gradient_roundings(operation: Operation, arguments: dict[str, Any]) -> int:
-    """Return an upper limit on the roundings that lead to one element of the gradient of a single step."""
+    """Return at most how often a backend rounds while it computes one element of a step's gradient."""
     input, upstream, kernel = arguments["input"], arguments["upstream"], arguments.get("kernel_size", ())
     if weight := arguments.get("weight"):
         outputs, inputs = weight.shape[1::-1] if operation.has(Trait.SPREADS) else weight.shape[:2]
@@ -87,7 +87,7 @@ def summed_terms(operation: Operation, arguments: Mapping[str, Any], shape: Size
 
 
 def _roundings(operation: Operation, arguments: dict[str, Any]) -> int:
-    """Return an upper limit on the roundings that lead to one element of the result, or of a gradient."""
+    """Return at most how often a backend rounds while it computes one element of a result or gradient."""
     if "upstream" in arguments:
         return _gradient_roundings(operation, arguments)
     if weight := arguments.get("weight"):
@@ -149,7 +149,7 @@ class _BoundingMachine(Machine):
     def _on_magnitudes(self, op: str, operation: Operation, arguments: dict[str, Any]) -> tuple[Strided, ...]:
         if operation.has(Trait.ARITHMETIC):
             return (Strided.holding(self._elementwise_magnitude(operation.out_of_place or op, arguments)),)
-        if op == "arange":  # a kernel may count from either end of a stretch
+        if op == "arange":  # a kernel may compute an element from the start or from the end
             count = dispatch(op, arguments)[0].count
             return (Strided.holding(np.full(count, float(abs(arguments["start"]) + abs(arguments["end"])))),)
         selectors, fills = operation.arguments_with(Role.SELECTOR), operation.arguments_with(Role.FILL)
@@ -203,8 +203,8 @@ class _BoundingMachine(Machine):
             self.magnitude(target).array[...] = magnitude.array
         roundings = _roundings(operation, arguments)
         if op == "avg_pool" and whole and not inherited:
-            # Adding a zero is exact, and a window holds no more other whole numbers than its magnitudes add
-            # up to.
+            # Adding a zero is exact, so only nonzero elements can round. Since they are integers, a window
+            # has no more of them than the sum of its absolute values.
             divisor = abs(arguments["divisor_override"] or math.prod(arguments["kernel_size"]))
             roundings = int(min(roundings, magnitudes[0].array.max(initial=0) * divisor + _DIVISIONS))
         whole = whole and not _divides(operation, arguments)
@@ -230,7 +230,7 @@ class _BoundingMachine(Machine):
         return results
 
     def _gather_error(self, target: Strided, roundings: int, unit: float, transformed: bool) -> None:
-        # The oracle rounds too: once where it sums in a wider type, and as often as anyone in float64.
+        # The oracle rounds too: as often as a backend in float64, and rarely where it sums in a wider type.
         count = 2 * roundings if target.dtype == "float64" else roundings + min(roundings, 3)
         shadow, sizes = self.shadow(target), self.magnitude(target).array
         growth = math.expm1(min(count * math.log1p(unit), 100))
@@ -250,13 +250,13 @@ class _BoundingMachine(Machine):
 
 
 def reinterprets_rounded_bits(case: Case) -> bool:
-    """Tell whether a Case applies `view(dtype)` or argmax to a result that backends may round."""
+    """Tell whether `view(dtype)` or argmax reads rounded values, and so may magnify a rounding error."""
     return rounds_before(case, Trait.REINTERPRETS, Trait.LOCATES)
 
 
 @np.errstate(all="ignore")
 def rounds_before(case: Case, *traits: Trait) -> bool:
-    """Tell whether a step of the Case that has one of `traits` reads a result that may be rounded.
+    """Tell whether a step with one of `traits`, such as `Trait.LOCATES`, reads values that may be rounded.
 
     Steps after the first `view(dtype)` are not examined, since no error bound holds for reinterpreted bits.
     """
@@ -273,7 +273,10 @@ def rounds_before(case: Case, *traits: Trait) -> bool:
 
 
 def tolerances(case: Case, transformed_convolutions: bool = False) -> list[Tolerance]:
-    """Return how far a backend may differ from the oracle on each output, and then on each buffer."""
+    """Return how far a backend may differ from the oracle on each output, and then on each buffer.
+
+    `transformed_convolutions` widens the bounds, for a backend that convolves by Winograd's method or FFT.
+    """
     if case.differentiates_program:  # such gradients are exact, or the oracle gives none
         forward, count = tolerances(replace(case, upstream=None), transformed_convolutions), len(case.outputs)
         return [*forward[:count], *[Tolerance(computed=True)] * len(case.differentiated), *forward[count:]]

@@ -28,12 +28,12 @@ def accumulator(dtype: DType) -> DType:
 
 
 def widen(array: Array) -> Array:
-    """Convert to int64, float64 or complex128 for summing. The result is contiguous, and may be `array`."""
+    """Convert to int64, float64 or complex128 for summing, as a contiguous array. Copy only if needed."""
     return array.astype(accumulator(array.dtype), order="C", copy=False)
 
 
 def round_to(total: Array, dtype: DType) -> Array:
-    """Round or wrap a 64-bit sum to `dtype`. The result is contiguous, and may be `total` itself."""
+    """Convert a 64-bit sum to a contiguous `dtype` array, copied only if needed. Integers wrap around."""
     if _is_bfloat16(dtype) and total.dtype == np.float64:
         total = _float32_rounded_to_odd(total)
     return total.astype(dtype, order="C", copy=False)

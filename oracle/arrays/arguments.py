@@ -45,7 +45,7 @@ class Checks:
     """
 
     def __init__(self, types: Rule, *, broadcast: bool = False) -> None:
-        """`types` is the rule to cite for a wrong type. With `broadcast`, (n,) means n on every axis."""
+        """An argument of a wrong type breaks the rule `types`. `broadcast` lets (n,) mean n on every axis."""
         self._types = types
         self.rules = type(types)  # rules that several operations share are looked up here, by name
         self._broadcast = broadcast
@@ -58,7 +58,7 @@ class Checks:
         return bool(holds)
 
     def specified(self, corner: UndefinedCall, holds: object, **values: object) -> bool:
-        """Unless `holds` is true, note that the call's result is undefined, for the reason `corner`."""
+        """Return `holds`. If it is false, note that the result is undefined, as `corner` describes."""
         if not holds:
             self._unspecified.append(str(corner.error(**values)))
         return bool(holds)
@@ -150,7 +150,10 @@ class Checks:
         return () if 0 in shape[-rank:] else shape[-rank:]
 
     def fits(self, rule: Rule, window: Window, extents: Ints) -> bool:
-        """Check and return whether the dilated kernel fits the padded image. Invalid sizes give False."""
+        """Tell whether the dilated kernel fits the padded image, and note `rule` as broken if it does not.
+
+        If a size is already known to be invalid, return False and note nothing.
+        """
         if not (extents and window.kernel and window.dilation and window.padding):
             return False
         spans, padded = window.spans(), window.padded(extents)

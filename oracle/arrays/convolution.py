@@ -71,7 +71,7 @@ def conv_transpose(
     # With one input channel per group the matrix product is an outer product, at which matmul is slow.
     multiply = np.multiply if matrices.shape[-1] == 1 else np.matmul
     total = np.zeros(call.result_shape, image.dtype)
-    # Going tap by tap keeps memory small. Summing each phase apart makes the additions contiguous.
+    # Going tap by tap keeps memory small. Summing each slice [r::stride] apart keeps additions contiguous.
     product = np.empty(product_shape, image.dtype)
     grouped_product = _by_group(product, call)
     for phase, phase_taps in phases(call.window, positions, call.result_shape[-call.rank :]):
@@ -201,12 +201,12 @@ def conv_transpose_backward(
 
 
 def _weight_matrices(call: Convolution) -> Array:
-    """Reshape a convolution's weight (A, B, *kernel) to (groups, A / groups, B * prod(kernel))."""
+    """Reshape a weight (A, B, *kernel) to a matrix per group: (groups, A / groups, B * prod(kernel))."""
     return widen(call.weight).reshape(call.groups, len(call.weight) // call.groups, -1)
 
 
 def _tap_matrices(call: Convolution) -> Array:
-    """Return the weight as a matrix per kernel element and group: (*kernel, groups, out, in channels)."""
+    """Rearrange the weight of a conv_transpose to the shape (*kernel, groups, out, in channels)."""
     grouped = call.weight.reshape(call.groups, -1, *call.weight.shape[1:])
     return widen(grouped.transpose(*range(3, grouped.ndim), 0, 2, 1))
 

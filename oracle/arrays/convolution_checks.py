@@ -26,9 +26,10 @@ BIAS_DTYPE = UndefinedCall(
 
 
 class Convolution:
-    """Reads and checks a convolution's arguments. An invalid argument is stored as None or as ().
+    """Holds and checks the arguments of one conv or conv_transpose. An invalid one is kept as None or ().
 
-    The caller adds the checks of its own operation, and then calls `finish`, after which all are valid.
+    The caller adds the checks that only its operation needs, and then calls `finish`, which raises an error
+    if any check failed.
     """
 
     def __init__(
@@ -67,16 +68,17 @@ class Convolution:
         )
 
     def require_of_kernel(self, rule: Rule, holds: object, **values: object) -> bool:
-        """Check a rule that PyTorch enforces only inside its convolution kernels.
+        """Note `rule` as broken unless `holds`, for a rule that PyTorch checks only when it computes.
 
-        No kernel runs on an input with no samples or channels, so breaking the rule is then only undefined.
+        PyTorch computes nothing for an input with no samples or channels. Breaking the rule then counts as
+        undefined behaviour, and not as an invalid call.
         """
         if self.skips_kernel:
             return self.checks.specified(EMPTY_BATCH, holds, **values)
         return self.checks.require(rule, holds, **values)
 
     def finish(self, output_size: Ints) -> None:
-        """Raise unless the call is valid, and set `result_shape`, which ends in the extents `output_size`."""
+        """Raise if a check failed. Else set `result_shape` to the batch, the channels and `output_size`."""
         self.checks.finish()
         self.result_shape = (*self.input.shape[: -self.rank - 1], self.out_channels, *output_size)
 

@@ -144,7 +144,7 @@ def pixel_unshuffle(input: ArrayLike, downscale_factor: int) -> Array:
 
 
 def _regroup(image: Array, split: Sizes, order: Sizes, shape: Sizes) -> Array:
-    """Reshape the last three axes to the five sizes `split`, permute them by `order`, and copy to `shape`."""
+    """Split the last three axes into the five sizes `split`, permute those by `order`, reshape to `shape`."""
     check_size(shape)
     if not image.size:
         return np.empty(shape, image.dtype)

@@ -109,7 +109,7 @@ def avg_pool(
 
 
 def averaged_windows(image: Array, **attributes: Any) -> tuple[Ranges, Array]:
-    """Return the slices that an average pool's windows cover on each axis, and each window's divisor."""
+    """Return an average pool's windows, as a list of slices per axis, and what each sum is divided by."""
     if "output_size" in attributes:
         _, ranges = _check_adaptive(image, **attributes)
         return ranges, _divisors(ranges, np.float64)
@@ -121,7 +121,7 @@ def averaged_windows(image: Array, **attributes: Any) -> tuple[Ranges, Array]:
 
 @np.errstate(all="ignore")
 def average_backward(grad_output: Array, image: Array, **attributes: Any) -> Array:
-    """Return an average pool's input gradient: a window's elements each get its gradient / its divisor."""
+    """Return an average pool's input gradient, by sharing each output's gradient out over its window."""
     ranges, divisors = averaged_windows(image, **attributes)
     total = widen(grad_output) / divisors
     for axis, cuts in enumerate(ranges, -len(ranges)):
@@ -138,6 +138,7 @@ def adaptive_max_pool(input: ArrayLike, output_size: PerAxis) -> Array:
 
         result[n, c, p] = max of input[n, c, floor(p * extent / size) : ceil((p + 1) * extent / size)]
 
+    On each spatial axis, `extent` is the length of the input and `size` is the length of the result.
     The number of spatial axes is `len(output_size)`, or 2 for an integer. N may be absent.
     """
     image, ranges = _check_adaptive(input, output_size)
@@ -150,6 +151,7 @@ def adaptive_avg_pool(input: ArrayLike, output_size: PerAxis) -> Array:
 
         result[n, c, p] = mean of input[n, c, floor(p * extent / size) : ceil((p + 1) * extent / size)]
 
+    On each spatial axis, `extent` is the length of the input and `size` is the length of the result.
     The number of spatial axes is `len(output_size)`, or 2 for an integer. N may be absent.
     """
     image, ranges = _check_adaptive(input, output_size)
@@ -201,9 +203,9 @@ def _reduce_windows(
 
 
 def _ranges(window: Window, positions: Ints, extents: Ints, include_padding: bool) -> Ranges:
-    """Return, for each axis, the slice of positions that each window of an average pool counts.
+    """Return, for each axis, a list of the slices that an average pool's windows cover.
 
-    With ceil_mode a window may reach beyond the end of the padding. That part is never counted.
+    The slices reach into the padding only if `include_padding`, and never beyond it, even with ceil_mode.
     """
     ranges = []
     for count, n, kernel, stride, _, (before, after) in zip(positions, extents, *window, strict=True):

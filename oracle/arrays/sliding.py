@@ -61,17 +61,15 @@ def patches(image: Array, window: Window, positions: Ints) -> Array:
 
 
 def taps(window: Window, positions: Ints, extents: Ints) -> Iterator[Tap]:
-    """Yield each kernel element (tap) with two indices: the windows in which it is inside the image, and
-    the elements of the image that it then touches.
-    """
+    """Yield (k, at, on) for each kernel element k: in the windows `at` it lies on the pixels `image[on]`."""
     return _combine(_taps_by_axis(window, positions, extents))
 
 
 def phases(window: Window, positions: Ints, extents: Ints) -> Iterator[tuple[Index, Iterator[Tap]]]:
-    """Group the taps by the phase of the image that they touch, and yield each phase's index and taps.
+    """Split an image into its slices `image[r::stride]`, and yield each one's index and the taps on it.
 
-    A phase is a slice `image[r::stride]`, and a tap stays in one phase as the window slides. Each tap comes
-    as from `taps`, except that the elements it touches are indexed within the phase, where they are adjacent.
+    A tap stays in one such slice, or phase, as the window slides. Each tap is a triple (k, at, on): in the
+    windows `at`, the kernel element k lies on the elements `on` of that slice.
     """
     by_axis = []
     for stride, axis_taps in zip(window.stride, _taps_by_axis(window, positions, extents), strict=True):

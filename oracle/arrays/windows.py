@@ -178,7 +178,7 @@ def _sum_windows(columns: Array, shape: Ints, window: Window, positions: Ints) -
 def _check_unfold(
     checks: Checks, shape: Ints | None, kernel_size: Any, dilation: Any, padding: Any, stride: Any
 ) -> tuple[Window, Ints, Ints]:
-    """Check unfold's arguments. Return the window, its positions on each axis, and the result's shape."""
+    """Check unfold's arguments. Return the window, the number of windows per axis, and the result's shape."""
     rank = checks.rank(kernel_size=kernel_size)
     extents = checks.image(shape, rank)
     window = checks.window(kernel_size, stride, dilation, padding, rank)

@@ -50,12 +50,12 @@ def loose_sizes(sizes: Sequence[Any]) -> Any:
 
 
 def first_parameter(op: str) -> str:
-    """Name the first parameter of PyTorch's function. A step holds `tensors` as `input` and `others`."""
+    """Return the name of the first parameter of PyTorch's `op`: "tensors" if it is a list, else "input"."""
     return "tensors" if OPERATIONS[op].has(Trait.JOINS, Trait.FOR_EACH) else "input"
 
 
 def parameters_of(op: str, first: str) -> list[Parameter]:
-    """Return an operation's `inspect.Parameter`s, with one named `first` in place of `input` and `others`."""
+    """Return the `inspect.Parameter`s of `op`, where `first` names the leading tensor or list of tensors."""
     operation = OPERATIONS[op]
     names = [first, *(name for name in operation.signature if name not in ("input", "others"))]
     defaults = operation.defaults
@@ -71,7 +71,7 @@ def require_list(tensors: Any) -> None:
 
 
 def bind(op: str, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """Map the arguments of a call of PyTorch's function `op` to their names in a step, or raise TypeError."""
+    """Return the arguments of a PyTorch-style call of `op` in a dict by name, or raise TypeError."""
     operation = OPERATIONS[op]
     first = first_parameter(op)
     if not args and first not in kwargs:
@@ -112,7 +112,7 @@ def _slice_bound(bound: Any) -> Any:
 
 
 def plain(value: Any) -> Any:
-    """Convert an argument to what the operations take: Strided tensors, tuples and Python numbers."""
+    """Convert tensors and arrays to the oracle's inner tensors, lists to tuples, and scalars to numbers."""
     if isinstance(value, Handle):
         return value._value
     if isinstance(value, list | tuple | range):
@@ -125,27 +125,27 @@ def plain(value: Any) -> Any:
 
 
 def argument(name: str, value: Any) -> Any:
-    """Convert an argument as `plain` does, and turn a dtype or a memory format into its name."""
+    """Convert an argument for the operations: a dtype or memory format to its name, all else by `plain`."""
     if name == "memory_format":
         return str(value).removeprefix("torch.")
     return modelled_dtype(value) if name == "dtype" and value is not None else plain(value)
 
 
 def require_modelled(op: str, name: str, value: Any) -> None:
-    """Raise an error unless the operation `op` takes this value for its argument `name`."""
+    """Raise unless the oracle's `op` has an argument called `name` that accepts a value such as `value`."""
     operation = OPERATIONS[op]
     if name not in operation.signature:
         raise scope_error(f"the argument {name} of {op}")
     with_refs = replaced(value, Strided, lambda tensor: Ref("tensor"))
     if operation.signature[name].accepts(with_refs):
         return
-    if any(refs_in(with_refs)):  # PyTorch takes one for most numbers, so this is no invalid call
+    if any(refs_in(with_refs)):  # PyTorch takes a tensor in place of most numbers, so the call is valid
         raise scope_error(f"{op} with a tensor as its {name}")
     raise CallRule.ARGUMENT_TYPE.error(op=op, **{name: repr(value)})
 
 
 def referred(log: StepLog, given: Any, value: Any) -> Any:
-    """Replace each tensor in an argument by a Ref to the name that it has in the trace."""
+    """Replace each tensor in `value` by its name in the traced Case. `given` is `value` before conversion."""
     if isinstance(value, Strided):
         return log.refer(given if isinstance(given, Handle) else Handle(value))
     if isinstance(value, tuple):

@@ -1,4 +1,4 @@
-"""Copies a traced function's input arrays into the oracle's storages, preserving which share memory."""
+"""Copies a traced function's input arrays into the oracle's storages. Arrays that share memory still do."""
 
 import ctypes
 from bisect import bisect_left
@@ -15,14 +15,14 @@ from stridewise.oracle.strided.storage import Storage, Strided
 
 
 def _allocation(array: Array) -> range:
-    """Return the addresses of the array that `array` is a view of, or its own if it is no view."""
+    """Return the range of memory addresses of the array that owns `array`'s data, which may be `array`."""
     while isinstance(array.base, np.ndarray):
         array = array.base
     return range(*byte_bounds(array))
 
 
 class InputMemory:
-    """Divides the memory of arrays into regions, which are disjoint ranges of addresses, and copies those."""
+    """Copies the memory behind arrays into storages. Arrays whose memory overlaps get a common storage."""
 
     def __init__(self, arrays: Iterable[Array]) -> None:
         self._regions: list[range] = []  # in order
@@ -36,7 +36,7 @@ class InputMemory:
                 self._regions.append(span)
 
     def _region_of(self, array: Array) -> range:
-        """Return the region in which an array lies, and add a new one if there is none."""
+        """Return the known range of addresses that holds `array`, or add its allocation as a new range."""
         span = _allocation(array)
         position = bisect_left(self._regions, span.stop, key=attrgetter("start"))
         if not position or self._regions[position - 1].stop <= span.start:
@@ -49,7 +49,7 @@ class InputMemory:
         return region
 
     def place(self, array: Array, *, negated: bool = False) -> Strided:
-        """Return a tensor with `array`'s offset and strides on a copy of its memory, negated if asked."""
+        """Return an oracle tensor that views a copy of `array`'s memory as `array` does, negated if asked."""
         dtype, size = modelled_dtype(array.dtype), array.itemsize
         if not array.size:
             return Strided.holding(array)
@@ -66,14 +66,15 @@ class InputMemory:
         return Strided(copies[key], dtype, offset // size, array.shape, strides, True)
 
     def regions_of(self, storages: Collection[Storage]) -> list[range]:
-        """Return the regions that `storages` were copied from."""
+        """Return the ranges of addresses in the caller's memory that `storages` were copied from."""
         pairs = self._copies.items()
         return [region for region, copies in pairs if any(copy in storages for copy in copies.values())]
 
     def require_one_sign(self, written: Collection[Storage]) -> None:
-        """Raise UnsupportedOperation if `written` memory is viewed by tensors with and without `is_neg()`.
+        """Raise UnsupportedOperation if tensors with and without `is_neg()` share memory that is `written`.
 
-        A Case has separate buffers for the negated and the plain values, so a write would reach only one.
+        PyTorch negates an `is_neg()` tensor on reading. A Case gives it a separate buffer of negated values,
+        so a write would reach only one of the two tensors.
         """
         if any(len(self._copies[region]) > 1 for region in self.regions_of(written)):
             raise UnsupportedOperation(

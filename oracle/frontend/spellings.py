@@ -1,4 +1,4 @@
-"""Implements the functions of PyTorch that no method of a tensor can run, such as `zeros` and `hstack`."""
+"""Implements the functions of PyTorch that are not also tensor methods, such as `zeros` and `hstack`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,9 +13,10 @@ from stridewise.oracle.strided.promotion import dtype_of, result_dtype
 
 
 def create(op: str, /, **arguments: Any) -> Any:
-    """Run an operation such as arange, which takes nothing but the device from its `input`.
+    """Run an operation that makes a tensor from numbers alone, such as arange.
 
-    During a trace that tensor is the traced function's first input, and otherwise a dummy.
+    Such a step still needs an `input` tensor to take its device from. This function passes the first input of
+    the function being traced, or a dummy if there is no trace.
     """
     log = active_log.get()
     if log and not log.inputs:

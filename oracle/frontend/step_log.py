@@ -18,7 +18,7 @@ from stridewise.oracle.strided.storage import Storage, Strided
 
 
 class Handle:
-    """The base of oracle tensors, which wraps a Strided. In a traced Case, each Handle has its own name."""
+    """The base class of oracle.Tensor. It wraps a view on a storage, and gets its own name in a trace."""
 
     def __init__(self, value: Strided) -> None:
         self._value = value
@@ -43,7 +43,7 @@ class StepLog:
         # The numbers of the steps that stay out of the Case unless another needs them.
         self.tentative: set[int] = set()
         self.is_tentative = False
-        # Replaces the torch tensors that the function brought along by the handles that stand for them.
+        # Replaces torch tensors that are not arguments, such as a module's weights, by oracle tensors.
         self.capture: Callable[[Any], Any] = lambda value: value
 
     def _name(self, handle: Handle, prefix: str, wanted: str | None = None) -> str:
@@ -75,13 +75,13 @@ class StepLog:
             self._owned.add(tensor.storage)
 
     def refer(self, handle: Handle) -> Ref:
-        """Return a Ref to the tensor's name in the Case. A tensor without a name is added as a new input."""
+        """Return the tensor's name in the Case, as a `Ref`. A tensor not seen before becomes a new input."""
         if id(handle) not in self.names:
             self.add_input(handle)
         return Ref(self.names[id(handle)][0])
 
     def rebind(self, handle: Handle, result: Handle) -> None:
-        """Make `handle` refer to the tensor `result` from now on. This models resizing an empty `out=`."""
+        """Give `handle` the name of `result` from now on, as when PyTorch resizes an empty `out=` tensor."""
         if self.refer(handle).name in (view.name for view in self.inputs):
             raise UnsupportedOperation("out= would resize an input; give it the shape of the result")
         self.names[id(handle)] = (self.refer(result).name, handle)
@@ -104,7 +104,7 @@ class StepLog:
 
     @contextmanager
     def tentatively(self) -> Iterator[None]:
-        """Steps logged within this block enter the Case only if a later step or an output depends on them."""
+        """Mark the steps logged in this `with` block as optional: the Case omits any that nothing needs."""
         self.is_tentative = True
         try:
             yield
@@ -112,7 +112,7 @@ class StepLog:
             self.is_tentative = False
 
     def undo_writes(self) -> None:
-        """Restore each input's data, shape and strides from before the trace, since the caller may own it."""
+        """Restore each input's data, shape and strides, so that a trace leaves its arguments unchanged."""
         for storage, buffer in self.buffers.items():
             storage.data[:] = np.frombuffer(buffer.data, np.uint8)
         for view in self.inputs:
@@ -120,7 +120,7 @@ class StepLog:
             tensor.offset, tensor.shape, tensor.strides = view.offset, view.shape, view.strides
 
     def _needed_steps(self, outputs: tuple[str, ...]) -> tuple[Step, ...]:
-        """Return the steps, without the tentative ones on which no output and no other step depends."""
+        """Return the steps, omitting those logged under `tentatively` that no output or kept step needs."""
         needed, steps = set(outputs), []
         storages = self._storages(*outputs)
         for number, step in reversed(list(enumerate(self.steps))):
@@ -141,6 +141,6 @@ active_log: ContextVar[StepLog | None] = ContextVar("active_log", default=None)
 
 
 def captured(value: Any) -> Any:
-    """During a trace, replace the torch tensors in a value by the oracle tensors that stand for them."""
+    """Replace each torch tensor in `value` by its oracle tensor. Outside a trace, change nothing."""
     log = active_log.get()
     return log.capture(value) if log else value

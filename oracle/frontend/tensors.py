@@ -41,7 +41,7 @@ _UFUNCS: dict[np.ufunc, Callable[[Any, Any], Any]] = {
 
 
 def apply(op: str, /, **given: Any) -> Any:
-    """Run one operation, and record it if a function is being traced."""
+    """Run the operation `op` on the keyword arguments `given`, and log it as a step if a trace is running."""
     operation = OPERATIONS[op]
     given = captured(given)
     arguments = {name: argument(name, value) for name, value in given.items()}
@@ -62,12 +62,12 @@ def apply(op: str, /, **given: Any) -> Any:
 
 
 def apply_as_called(op: str, /, *args: Any, **kwargs: Any) -> Any:
-    """Run `op` on arguments that are given as to PyTorch's function or method."""
+    """Run the operation `op`, with the positional and keyword arguments that it takes in PyTorch."""
     return apply(op, **bind(op, args, kwargs))
 
 
 def _described(method: Any, op: str, *more: Parameter) -> Callable[..., Any]:
-    """Give a method the name, docstring and signature of an operation, for `help` to show."""
+    """Give `method` the name, docstring and parameters of `op`, plus the parameters `more`, for `help`."""
     method.__name__, method.__doc__ = op, OPERATIONS[op].meaning
     method.__signature__ = Signature([*parameters_of(op, "self"), *more])
     return cast(Callable[..., Any], method)
@@ -95,7 +95,7 @@ def _scattering(assigning: str, adding: str) -> Callable[..., Any]:
 
 
 def out_of_scope(what: str) -> Callable[..., NoReturn]:
-    """Make a method for a Python operator that the oracle lacks."""
+    """Make a method, such as `__abs__`, that only raises UnsupportedOperation: the oracle lacks `what`."""
 
     def refuse(*args: Any) -> NoReturn:
         raise scope_error(what)

@@ -92,7 +92,7 @@ def _call_array_function(op: str, rank: int, args: Any, kwargs: dict[str, Any]) 
 
 
 def _for_each(name: str, tensors: Any, *args: Any, **kwargs: Any) -> list[Any]:
-    """Run `torch._foreach_<name>` as one step if the oracle has such an operation, else tensor by tensor."""
+    """Run a call such as `torch._foreach_add_`: as one step if the oracle can, else as one per tensor."""
     require_list(tensors)
     lists = [operand for operand in args if isinstance(operand, list | tuple)]
     lengths = [len(tensors), *map(len, lists)]
@@ -107,7 +107,7 @@ def _for_each(name: str, tensors: Any, *args: Any, **kwargs: Any) -> list[Any]:
 
 
 def _resize_out(out: Any, result: Any) -> Any:
-    """Resize an `out=` tensor to hold `result`, which is defined only for an empty one of equal dtype."""
+    """Turn the `out=` tensor into `result`. Raise UndefinedBehavior unless it is empty and of that dtype."""
     if out._value.storage.data.size or out.dtype != result.dtype:
         raise UndefinedBehavior(f"out has the shape {out.shape}, and would be resized to {result.shape}")
     if log := active_log.get():

@@ -30,7 +30,7 @@ def _outputs(returned: Any) -> Iterator[Handle]:
 
 
 def parameter_names(fn: Callable[..., Any]) -> list[str]:
-    """Return the names of a function's positional parameters, or none if Python cannot tell them."""
+    """Return the names of a function's positional parameters, or [] if its signature cannot be read."""
     try:
         parameters = inspect.signature(fn).parameters.values()
     except (TypeError, ValueError):
@@ -49,7 +49,8 @@ def trace(
 ) -> Case:
     """Run `fn` on oracle tensors that stand for the inputs, and return the steps that it took as a Case.
 
-    `call` invokes `fn`. `stridewise.trace` passes one that also records what `fn` does with torch tensors.
+    `call(fn, args, log, memory)` is the hook that calls `fn(*args)`. `stridewise.trace` passes a hook that
+    also records what `fn` does with real torch tensors.
     """
     arrays = {
         n: stored_array(value)

@@ -15,25 +15,25 @@ from stridewise.oracle.strided.storage import Strided, as_float64
 
 
 def denominator(values: Array) -> float:
-    """Return the least power of two, up to 256, whose product with each value is an integer, else inf."""
+    """Return the first of 1, 2, 4, ..., 256 that multiplies all values to integers (4 for 0.75), else inf."""
     with np.errstate(all="ignore"):
         return next((2**n for n in range(9) if not (values * 2**n % 1).any()), math.inf)
 
 
 def are_exact(values: Array, largest: float) -> bool:
-    """Tell whether scaling by a power of two up to 256 makes all values integers of size <= `largest`."""
+    """Tell whether multiplying by 1, 2, 4, ... or 256 makes all values integers no larger than `largest`."""
     return bool(max(np.abs(values).max(initial=0), 1) * denominator(values) <= largest)
 
 
 def _data(op: str, arguments: dict[str, Any]) -> list[Strided | float]:
-    """Return a step's data tensors, which excludes masks and indices, and its arguments that are floats."""
+    """Return a step's float arguments and its tensor operands, leaving out masks and index tensors."""
     tensors = (arguments[name] for name in OPERATIONS[op].arguments_with(Role.DATA))
     numbers = [value for value in arguments.values() if isinstance(value, float)]
     return [*(value for value in tensors if isinstance(value, Strided)), *numbers]
 
 
 def refinement(op: str, arguments: dict[str, Any]) -> float:
-    """Return a power of two that scales each term of a step's sums to an integer, or inf if none is found."""
+    """Return a power of two d such that each number that the step computes is a multiple of 1/d, or inf."""
     factor = math.prod(denominator(as_float64(value)) for value in _data(op, arguments))
     return factor * denominator(1 / divisors(**arguments)) if OPERATIONS[op].has(Trait.AVERAGES) else factor
 

@@ -1,9 +1,9 @@
 """Records a program's steps in a graph as they run, and then computes the gradients of its inputs.
 
-The graph has a node for each number that the program reads or computes. A node is an integer, and each
-storage has a shadow storage, which holds each element's node. A step that only moves elements also runs on
-the shadows, so views, copies and writes need no derivative of their own. Where eager autograd would refuse,
-or would not give the true derivative, UndefinedBehavior is raised.
+Each number that the program reads or computes is a node of the graph, and has an integer id. Beside each
+storage lies a second one, its shadow, which holds the id of each element. A step that only moves elements
+moves their ids likewise, so views, copies and writes need no derivative of their own. Where PyTorch's eager
+autograd would refuse, or would not give the true derivative, UndefinedBehavior is raised.
 """
 
 import math
@@ -42,7 +42,7 @@ def _indexed_source(operation: Operation, arguments: Arguments) -> Strided | Non
 
 
 class Tape:
-    """Runs the steps of one program, and records which numbers each of them computes from which."""
+    """Runs a program's steps as autograd does, recording how each element depends on earlier elements."""
 
     def __init__(self) -> None:
         self._node_count = _CONSTANT + 1
@@ -55,7 +55,7 @@ class Tape:
         self._stale_views: set[Strided] = set()
         self._leaves: list[tuple[Array, str]] = []
         self._largest = largest_exact_integer("float64")
-        self._refinement = 1.0  # a power of two that makes each gradient whole, if the upstream one is
+        self._refinement = 1.0  # each gradient is a multiple of 1 / this, if the upstream one holds integers
 
     def _shadow(self, tensor: Strided) -> Strided:
         if tensor.storage not in self._nodes:
@@ -72,7 +72,7 @@ class Tape:
         return np.arange(first, self._node_count).reshape(shape)
 
     def _link_elements(self, results: Array, operand: Strided, factor: Array | float) -> None:
-        """Record that the derivative of the node `results[i]` by `operand[i]` is `factor[i]`."""
+        """Record that the element with the id `results[i]` has the derivative `factor[i]` by `operand[i]`."""
 
         def pull(gradient: Array, through: Callable[[Array], Array]) -> list[Array]:
             # A factor may be NaN, which matters only where a gradient arrives.
@@ -92,7 +92,7 @@ class Tape:
     def watch(self, input: Strided, *, written: bool) -> None:
         """Mark `input` as a tensor whose gradient is wanted. `written` says that the program may write to it.
 
-        If written inputs share an element, its gradient goes to the one that was marked last.
+        If several written inputs share an element, only the one marked last gets that element's gradient.
         """
         require_gradient(not overlap.repeats_an_address(input), "an input holds an address twice")
         if not written:  # it is a leaf, which shares no history with other tensors on its storage
@@ -101,7 +101,7 @@ class Tape:
         self._track(input, self._leaves[-1][0])
 
     def _check(self, operation: Operation, arguments: Arguments) -> None:
-        """Raise UndefinedBehavior if the oracle or autograd cannot give the true gradient of a step."""
+        """Raise UndefinedBehavior if the oracle lacks a step's gradient, or autograd fails to compute it."""
         op, input = operation.name, arguments["input"]
         gradient = gradient_of(operation)
         accumulates = exactness.accumulates(op, arguments)
@@ -136,7 +136,7 @@ class Tape:
             self._frozen[tensor.storage] = f"autograd has saved it for {operation.name}"
 
     def _moved(self, operation: Operation, arguments: Arguments) -> Array:
-        """Return the graph nodes of the result of a step that only moves data, by moving nodes instead."""
+        """For a step that only moves data, move the elements' ids in the same way, and return the result."""
 
         def nodes(role: Role, value: Any) -> Any:
             if isinstance(value, tuple):
@@ -177,7 +177,7 @@ class Tape:
         def pull(gradient: Array, through: Callable[[Array], Array]) -> Sequence[Array]:
             backward = gradient_of(operation).backward
             assert backward
-            if operation.has(Trait.MAXIMUM):  # its operand chooses, and is no factor
+            if operation.has(Trait.MAXIMUM):  # its operand only decides which element gets the gradient
                 through = np.asarray
             operands = {name: Strided.holding(np.asarray(through(array))) for name, array in values.items()}
             return [through(each) for each in backward(gradient, **(arguments | operands))]
@@ -238,7 +238,11 @@ class Tape:
         return results
 
     def _backward(self, outputs: Array, upstream: Array, through: Callable[[Array], Array]) -> Array:
-        """Return every node's gradient in float64, if the nodes `outputs` have the gradient `upstream`."""
+        """Return the gradient of every recorded element, indexed by its id, in float64.
+
+        The elements with the ids `outputs` start with the gradient `upstream`. `through` is applied to each
+        factor: np.asarray gives the true gradients, and np.abs an upper limit on the sums that form them.
+        """
         gradients = np.zeros(self._node_count)
         np.add.at(gradients, outputs, through(upstream))
         for results, operands, pull in reversed(self._links):

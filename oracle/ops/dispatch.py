@@ -25,7 +25,7 @@ def gradient_of(operation: Operation) -> Gradient:
 
 
 def _reference(operation: Operation) -> Callable[..., Any]:
-    """Return the function that implements an operation. Forms such as `add_` are built from that of `add`."""
+    """Return the function that implements an operation. For `add_`, say, it wraps the one for `add`."""
     found = [getattr(module, operation.name) for module in _MODULES if hasattr(module, operation.name)]
     if found:
         assert len(found) == 1, f"several modules of oracle/ops have something called {operation.name}"
@@ -44,7 +44,10 @@ def _reference(operation: Operation) -> Callable[..., Any]:
 
 
 def _backward(forward: str, output: Strided, upstream: Strided, **arguments: Any) -> tuple[Strided, ...]:
-    """Return the gradient of each tensor operand of the operation that is named `forward`."""
+    """Return the gradients of the tensors in `arguments`, if operation `forward` made `output` from them.
+
+    `upstream` is the gradient of `output`.
+    """
     check_upstream(upstream, output)
     backward = GRADIENTS[forward].backward
     assert backward, "only operations with the trait DIFFERENTIABLE get here"
@@ -55,7 +58,10 @@ REFERENCES = {"backward": _backward} | {name: _reference(each) for name, each in
 
 
 def chosen_by_index(operation: Operation, arguments: Arguments, numbers: Array) -> Array:
-    """Return the entries of `numbers`, an array shaped like `input`, at which an indexed write stores."""
+    """Return the entries of `numbers` at the places that a step such as `scatter_` or `x[i] = v` writes to.
+
+    `numbers` has the shape of the tensor that is written, and may hold its elements' addresses, for example.
+    """
     tensor = Strided.holding(numbers)
     if operation.has(Trait.ALONG_AXIS):
         return scatters.chosen(tensor, arguments)

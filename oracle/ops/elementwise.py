@@ -193,7 +193,7 @@ ne = partial(_compare, np.not_equal)
 
 
 def update(function: Callable[..., Strided], input: Strided, **arguments: Any) -> None:
-    """Store the result of the element-wise `function` in `input`, as `add_` and its relatives do."""
+    """Store `function(input, **arguments)` in `input`. This runs `add_`, for example, by means of `add`."""
     sources = [value for value in arguments.values() if isinstance(value, Strided)]
     for source in sources:
         require_fit(input.shape, source.shape)
@@ -205,7 +205,7 @@ def update(function: Callable[..., Strided], input: Strided, **arguments: Any) -
 
 
 def _clamp_partials(arguments: Arguments) -> dict[str, Array]:
-    """Return clamp's derivative. It is NaN at a bound, where autograd documents 0 but computes 1."""
+    """Return clamp's derivative. NaN marks inputs equal to a bound, where PyTorch documents 0 but gives 1."""
     x, low, high = as_float64(arguments["input"]), arguments["min"], arguments["max"]
     lowest, highest = -np.inf if low is None else low, np.inf if high is None else high
     return {"input": np.where((x == lowest) | (x == highest), np.nan, (lowest < x) & (x < highest))}

@@ -21,7 +21,7 @@ class UpstreamRule(Rule):
 
 @dataclass(frozen=True)
 class Gradient:
-    """Says how to differentiate one operation and its in-place form. Its callables get a step's arguments.
+    """Holds the functions that differentiate one operation, such as `add`, and its in-place form `add_`.
 
     An operation that only moves elements needs no derivative, since gradients move back the same way.
     """
@@ -51,7 +51,8 @@ def maximum_backward(
 ) -> list[Array]:
     """Return the input gradient of `maximum`, a max pool or amax: each gradient goes to the largest element.
 
-    To locate the largest elements, `maximum` runs on integers that sort like `input` and encode positions.
+    To find those elements, `maximum` is run on the integers `place in sorted order * count + flat index`. If
+    several elements tie for the largest, UndefinedBehavior is raised.
     """
     count = max(input.count, 1)
     ranks = np.unique(as_float64(input), return_inverse=True)[1].reshape(input.shape)
@@ -67,7 +68,7 @@ def maximum_backward(
 
 
 def check_upstream(upstream: Strided, output: Strided) -> None:
-    """Raise InvalidArgument unless `upstream` can serve as the gradient of `output`."""
+    """Raise InvalidArgument unless the gradient `upstream` has the shape and floating dtype of `output`."""
     UpstreamRule.SHAPE.require(upstream.shape == output.shape, upstream=upstream.shape, output=output.shape)
     is_alike = upstream.dtype == output.dtype in FLOATS
     UpstreamRule.DTYPE.require(is_alike, upstream=upstream.dtype, output=output.dtype)

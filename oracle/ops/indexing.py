@@ -46,10 +46,10 @@ def _axes_taken(item: Any) -> int:
 
 
 def _apply_basic(input: Strided, index: Index) -> tuple[Strided, dict[int, Strided]]:
-    """Apply the integers, slices, None and `...` of an index, and return the view and the index tensors.
+    """Apply the integers, slices, None and `...` in `index`. Return that view, and the index tensors.
 
-    The index tensors come in a dict, keyed by the first axis of the view that each indexes. As in PyTorch,
-    integers are applied before lists, so `b[0, :, [0, 1]]` has another shape than in NumPy.
+    The index tensors that remain to be applied come in a dict, keyed by the view's axis at which each starts.
+    As in PyTorch, integers are applied before lists, so `b[0, :, [0, 1]]` has another shape than in NumPy.
     """
     items = [_as_tensor(item) for item in index]
     spare = input.rank - sum(map(_axes_taken, items))
@@ -79,7 +79,7 @@ def _apply_basic(input: Strided, index: Index) -> tuple[Strided, dict[int, Strid
 
 
 class _PickedElements(NamedTuple):
-    """Describes the elements that index tensors pick from a tensor, which are `source.array[key]`."""
+    """The elements that `x[index tensors]` picks. They are `source.array[key]`, for a NumPy index `key`."""
 
     source: Strided
     key: tuple[Any, ...]
@@ -125,7 +125,7 @@ def getitem(input: Strided, index: Index) -> Strided:
     return Strided.holding(source.array[key], elementwise_strides(shape, operands), [input])
 
 
-index = getitem  # the table has two operations for square brackets, since only this one copies
+index = getitem  # square brackets are two operations: `getitem` makes a view, and `index` a copy
 
 
 def _without_leading_ones(value: Strided) -> Strided:
@@ -149,7 +149,7 @@ def _put(input: Strided, tensors: dict[int, Strided], values: Strided, accumulat
 
 
 def index_put_(input: Strided, indices: tuple[Strided, ...], values: Strided, accumulate: bool) -> None:
-    """Store `values` at `indices`, or add them if `accumulate`. A lone 0-d mask selects all or nothing."""
+    """Do `input[indices] = values`, or `+=` if `accumulate`. One 0-d mask selects all elements or none."""
     tensors, scalar_masks, dim = {}, [], 0
     for tensor in indices:
         if axes := _axes_taken(tensor):

@@ -74,7 +74,10 @@ def _elements(input: Strided, dim: int, index: Strided) -> tuple[Strided, Key]:
 def _slices(
     input: Strided, dim: int, index: Strided, dtypes: tuple[str, ...] = _ANY_POSITIONS, from_end: bool = False
 ) -> tuple[Strided, Key, Sizes]:
-    """Return `input` as at least 1-D, the NumPy index of the slices that `index` lists, and their shape."""
+    """Return `input` as at least 1-D, a NumPy index for its slices `index` along `dim`, and their shape.
+
+    `dtypes` are the dtypes that `index` may have, and `from_end` allows negative positions in it.
+    """
     input = _with_an_axis(input)
     axis = wrap_dim(dim, input.rank)
     PositionRule.LIST.require(index.rank <= 1, index=index.shape)
@@ -97,7 +100,7 @@ def index_select(input: Strided, dim: int, index: Strided) -> Strided:
 
 
 def chosen(operand: Strided, arguments: Arguments) -> Array:
-    """Return the elements of `operand` that a scatter or index_* write with `arguments` would write to."""
+    """Return the elements of `operand` that a call like `operand.scatter_(**arguments)` would overwrite."""
     if "src" in arguments:
         return gather(operand, arguments["dim"], arguments["index"]).array
     target, key, _ = _slices(operand, arguments["dim"], arguments["index"], from_end=True)
@@ -139,7 +142,7 @@ def scatter_add_(input: Strided, dim: int, index: Strided, src: Strided) -> None
 
 
 def _source_slices(input: Strided, source: Strided, shape: Sizes) -> Strided:
-    """Check that `source` has `shape`, that of the slices being written, and return it as at least 1-D."""
+    """Return `source` as at least 1-D, after checking that it has `shape`, the shape of the part written."""
     _ONE_SCALAR.raise_if(source.rank != input.rank and 0 in (source.rank, input.rank))
     slices = _with_an_axis(source)
     PositionRule.SOURCE_SHAPE.require(slices.shape == shape, source=source.shape, slices=shape)

@@ -21,14 +21,14 @@ _WEIGHT_NOT_FINITE = UndefinedCall(
 
 
 def _in_layout(values: Array, src: str | None, dst: str | None) -> Array:
-    """Convert an array between two layouts, or return it unchanged if one of them is None."""
+    """Convert an array from the layout `src`, such as "NHWC", to `dst`. If either is None, do nothing."""
     return arrays.layout.layout_transform(values, src, dst) if src and dst else values
 
 
 def on_elements(
     function: Callable[..., Array], input: Strided, layout: str | None = None, **attributes: Any
 ) -> Strided:
-    """Apply an array function to the elements of `input`. Only a pool may have a `layout`."""
+    """Call a NumPy function of oracle/arrays on a tensor. A pool's data may be in a `layout` such as NHWC."""
     plain = plain_layout("NC", len(attributes.get("kernel_size", ())))
     values = function(_in_layout(input.array, layout, plain), **attributes)
     return Strided.unpromised(_in_layout(values, plain, layout))
@@ -41,7 +41,7 @@ def divisors(input: Strided, layout: str | None = None, **attributes: Any) -> Ar
 
 
 def _in_promised_format(values: Array, operands: tuple[Strided, Strided]) -> Strided:
-    """Make a 2-D convolution's result: channels_last if the input or weight is, and else contiguous.
+    """Store a convolution's `values` in a tensor: channels_last if its input or weight is, else contiguous.
 
     A backend may give other strides if the convolution is not 2-D, or an operand's format is unclear.
     """
@@ -84,7 +84,7 @@ conv_transpose = partial(_convolve, convolution.conv_transpose, "IO")
 
 
 def _without_layouts(attributes: dict[str, Any]) -> dict[str, Any]:
-    """Drop `layout` and `kernel_layout` from a gradient's arguments. Raise UndefinedBehavior if set."""
+    """Remove `layout` and `kernel_layout`, which must be None for a gradient, or raise UndefinedBehavior."""
     layouts = [attributes.pop(name, None) for name in ("layout", "kernel_layout")]
     require_gradient(not any(layouts), "gradients are modelled in PyTorch's layout only")
     return attributes

@@ -66,7 +66,7 @@ def store(destination: Strided, key: Key, values: Array) -> None:
 
 
 def assign_at(destination: Strided, key: Key, source: Strided, *selectors: Strided) -> None:
-    """Do `destination[key] = source`. `selectors` are the index tensors that the key was read from."""
+    """Do `destination[key] = source`. Raise if that overwrites `source` or the index tensors `selectors`."""
     for operand in (source, *selectors):
         overlap.require_apart(destination, operand, key)
     store(destination, key, source.array)
@@ -84,9 +84,9 @@ def add_at(destination: Strided, key: Key, source: Strided, *selectors: Strided,
 
 
 def _with_part_replaced(input: Strided, src: Strided, view: Callable[..., Strided], *where: Any) -> Strided:
-    """Return a copy of `input` in which `view(copy, *where)` holds `src`.
+    """Return a copy of `input` with `src` written into the part `view(copy, *where)`, such as a slice.
 
-    Unless `input` is expanded, PyTorch copies its whole storage, and keeps its offset and strides.
+    Like PyTorch, it copies the whole storage and keeps offset and strides, unless `input` is broadcast.
     """
     if is_expanded(*input.geometry):
         result = copies.clone(input)
@@ -115,7 +115,7 @@ def diagonal_scatter(input: Strided, src: Strided, offset: int, dim1: int, dim2:
 
 
 def into_out(operation: Operation, compute: Callable[..., Strided], /, **arguments: Any) -> None:
-    """Run `operation` by calling `compute`, and store the result in the `out=` tensor, passed as `input`."""
+    """Run a call with `out=`: store the result of `compute` in the `out=` tensor, `arguments["input"]`."""
     out, operands = arguments["input"], arguments_without_out(arguments)
     sources = tensors_in(operands.values())
     result = compute(**operands)
@@ -138,7 +138,7 @@ def into_out(operation: Operation, compute: Callable[..., Strided], /, **argumen
 
 
 def for_each(write: Callable[..., None], /, **arguments: Any) -> None:
-    """Apply `write` to each tensor of a foreach call. No write may use an element that another changes."""
+    """Run a call like `torch._foreach_add_` as one `write` per tensor. Raise if one affects another."""
     lists = [value for name, value in arguments.items() if name != "others" and isinstance(value, tuple)]
     lengths = [1 + len(arguments["others"]), *map(len, lists)]
     WriteRule.LIST_LENGTHS.require(len(set(lengths)) == 1, lengths=lengths)

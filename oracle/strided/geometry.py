@@ -56,7 +56,7 @@ def require_fit(destination: Sizes, source: Sizes) -> None:
 
 
 def _axis_order(shape: Sizes, operand_strides: Sequence[Sizes]) -> list[int]:
-    """Sort axes by rising stride. Two axes are ordered by the first operand whose strides tell them apart."""
+    """Return the axes from smallest to largest stride. If operands disagree, the earlier operand decides."""
 
     def compare(first: int, second: int) -> int:
         for strides in operand_strides:

@@ -77,10 +77,10 @@ def refuse_any_overlap(destination: Strided, source: Strided) -> None:
 
 
 def _flags(*tensors: Strided, dtype: type = bool) -> list[Array]:
-    """Make an array of zeros that mirrors the tensors' common storage, and return each tensor's view of it.
+    """Make an array of zeros to stand in for the tensors' common storage, and view it as each tensor does.
 
-    A mark that is set through one view shows in the others where they overlap. There is one flag for each
-    element of the narrowest dtype, so each view has an extra last axis over the flags of one element.
+    A flag set through one returned view thus shows in the others wherever the tensors overlap. Each view has
+    an extra last axis: beside a float16 tensor, for example, a float32 element is two flags.
     """
     piece = min(tensor.itemsize for tensor in tensors)
     starts, stops = zip(*map(_byte_range, tensors), strict=True)
@@ -95,7 +95,7 @@ def _flags(*tensors: Strided, dtype: type = bool) -> list[Array]:
 
 
 def _is_nested(tensor: Strided) -> bool:
-    """Tell whether each stride is at least the span of the smaller-strided axes, so no address repeats."""
+    """Tell whether each stride steps past all that axes of smaller stride cover, so no elements overlap."""
     covered = 1
     for stride, extent in sorted(zip(tensor.strides, tensor.shape, strict=True)):
         if extent > 1 and stride < covered:

@@ -17,7 +17,7 @@ _NO_INTEGER = UndefinedCall("a float that is NaN, infinite or out of range is co
 
 
 class ValueRule(Rule):
-    """The rules for fill values, other scalar arguments and source tensors that many operations share."""
+    """The rules that many operations share about fill values, other scalar arguments and source tensors."""
 
     SCALAR_FITS = (
         "ELEMENT-5",
@@ -94,8 +94,8 @@ def leaves_half_range(value: Scalar, dtype: str) -> bool:
 def checked_scalar(value: Scalar, dtype: str, *, alone: bool = False) -> Array:
     """Convert a fill value or a bound of clamp to `dtype`, or raise InvalidArgument if it does not fit.
 
-    `alone` says that the number becomes a tensor of one element. In float16 and bfloat16, PyTorch then
-    lets a number that is too large round to infinity.
+    Pass `alone=True` if the number fills a tensor of just one element. For float16 and bfloat16, PyTorch then
+    turns a number that is too large into infinity instead of refusing it.
     """
     if dtype == "bool" or (alone and dtype in ("float16", "bfloat16")):
         fits = True

@@ -44,8 +44,8 @@ class Strided:
     ) -> "Strided":
         """Make a tensor that owns a dense copy of `values`, which is contiguous unless `strides` are given.
 
-        `after` lists the operands that the strides were derived from. The result gets the weakest of their
-        StridePromises, which say how far a backend must match the oracle's strides.
+        `after` lists the operands that the strides were derived from. If a backend is free to choose other
+        strides than the oracle for one of those operands, it is just as free for the new tensor.
         """
         shape = values.shape
         charge(values.size)
@@ -57,7 +57,7 @@ class Strided:
 
     @classmethod
     def unpromised(cls, values: Array) -> "Strided":
-        """Make a contiguous tensor from `values`, and mark that a backend's strides need not match it."""
+        """Make a contiguous tensor from `values`, and note that a backend may give it any other strides."""
         tensor = cls.holding(values)
         tensor.storage.promise = StridePromise.NONE
         return tensor
@@ -68,7 +68,7 @@ class Strided:
         return Strided(self.storage, self.dtype, self.offset + shift, shape, tuple(strides))
 
     def promised_if_row_major(self, *operands: "Strided") -> "Strided":
-        """Return `self`, and let backends choose its strides unless it and `operands` are all row-major.
+        """Return `self`, noting that backends may give it any strides unless it and `operands` are row-major.
 
         For other layouts the oracle gives the strides of PyTorch's CPU kernel, but other backends differ.
         """
