@@ -707,6 +707,7 @@ def adaptive_max_pool(input: Tensor, output_size: SupportsIndex | _Ints) -> Tens
 
         result[n, c, p] = max of input[n, c, floor(p * extent / size) : ceil((p + 1) * extent / size)]
 
+    On each spatial axis, `extent` is the length of the input and `size` is the length of the result.
     The number of spatial axes is `len(output_size)`, or 2 for an integer. N may be absent."""
 @overload
 def adaptive_max_pool(input: ArrayLike, output_size: SupportsIndex | _Ints) -> Array:
@@ -714,6 +715,7 @@ def adaptive_max_pool(input: ArrayLike, output_size: SupportsIndex | _Ints) -> A
 
         result[n, c, p] = max of input[n, c, floor(p * extent / size) : ceil((p + 1) * extent / size)]
 
+    On each spatial axis, `extent` is the length of the input and `size` is the length of the result.
     The number of spatial axes is `len(output_size)`, or 2 for an integer. N may be absent."""
 
 @overload
@@ -722,6 +724,7 @@ def adaptive_avg_pool(input: Tensor, output_size: SupportsIndex | _Ints) -> Tens
 
         result[n, c, p] = mean of input[n, c, floor(p * extent / size) : ceil((p + 1) * extent / size)]
 
+    On each spatial axis, `extent` is the length of the input and `size` is the length of the result.
     The number of spatial axes is `len(output_size)`, or 2 for an integer. N may be absent."""
 @overload
 def adaptive_avg_pool(input: ArrayLike, output_size: SupportsIndex | _Ints) -> Array:
@@ -729,6 +732,7 @@ def adaptive_avg_pool(input: ArrayLike, output_size: SupportsIndex | _Ints) -> A
 
         result[n, c, p] = mean of input[n, c, floor(p * extent / size) : ceil((p + 1) * extent / size)]
 
+    On each spatial axis, `extent` is the length of the input and `size` is the length of the result.
     The number of spatial axes is `len(output_size)`, or 2 for an integer. N may be absent."""
 
 @overload

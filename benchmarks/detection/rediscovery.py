@@ -14,7 +14,7 @@ from contextlib import closing
 
 from benchmarks.cpu_time import cpu_seconds
 from stridewise.backends.catalogue import defects_of
-from stridewise.engine.drawing import batch_seed, draw_batch
+from stridewise.engine.drawing import draw_lot, lot_seed
 from stridewise.engine.referee import Referee
 from stridewise.engine.search import Search, SearchPlan
 from stridewise.report.failures.saving import FAILURES_DIR, FailureLog
@@ -69,7 +69,7 @@ def drawn_cases(path: str, backend):
     (prop,) = (prop for prop in PROPERTIES if f"{prop.family}/{prop.name}" == path)
     strategy = prop.strategy(backend.dtypes, backend.variants)
     for number in range(sys.maxsize):
-        yield from draw_batch(strategy, batch_seed(0, path, number))[1 if number else 0 :]
+        yield from draw_lot(strategy, lot_seed(0, path, number))[1 if number else 0 :]
 
 
 def rediscover(name: str, path: str, wanted: set[str]) -> set[str]:

@@ -28,7 +28,7 @@ from stridewise.backends.tvm.backend import RelaxBackend
 from stridewise.backends.tvm.cuda_emulator.kernels import LAUNCH_TAGS, load_kernels, module_of
 from stridewise.backends.tvm.cuda_emulator.runtime import load_runtime
 from stridewise.case import Case
-from stridewise.engine.drawing import batch_seed, draw_batch
+from stridewise.engine.drawing import draw_lot, lot_seed
 from stridewise.engine.worker.process import Worker
 from stridewise.suite.jobs import SearchJob, plan_jobs
 from stridewise.suite.options import RunOptions
@@ -124,7 +124,7 @@ def run_in_emulator(source: str, launch: Launch, buffers: list[tuple[np.ndarray,
     return [tensor.numpy() for tensor in on_device]
 
 
-def chosen_cases(batches: int) -> Iterator[tuple[str, Case]]:
+def chosen_cases(lots: int) -> Iterator[tuple[str, Case]]:
     """Yield the Cases to export, with names: those of known defects, and valid ones of each property."""
     backend = RelaxBackend("cuda")
     for defect in defects_of(backend):
@@ -133,10 +133,10 @@ def chosen_cases(batches: int) -> Iterator[tuple[str, Case]]:
     for job in plan_jobs([backend.name], RunOptions(), 1):
         if not isinstance(job, SearchJob) or job.name == "invalid":
             continue
-        for batch in range(batches):
-            for number, case in enumerate(draw_batch(job.strategy(backend), batch_seed(job, batch))[1:]):
+        for lot in range(lots):
+            for number, case in enumerate(draw_lot(job.strategy(backend), lot_seed(job, lot))[1:]):
                 if not backend.unsupported(case):
-                    yield f"{job.family}-{job.name}-{batch}-{number}", case
+                    yield f"{job.family}-{job.name}-{lot}-{number}", case
 
 
 def export(folder: Path, cases: dict[str, Case]) -> None:
@@ -154,10 +154,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("action", choices=["export", "check"])
     parser.add_argument("folder", type=lambda text: Path(text).resolve())
-    parser.add_argument("--batches", type=int, default=6, help="of 8 cases, for each property")
+    parser.add_argument("--lots", type=int, default=6, help="of 8 cases, for each property")
     arguments = parser.parse_args()
     if arguments.action == "export":
-        export(arguments.folder, dict(chosen_cases(arguments.batches)))
+        export(arguments.folder, dict(chosen_cases(arguments.lots)))
         return 0
     Exporter(arguments.folder).start()
     return replay_on_gpu.report(arguments.folder, (), run_in_emulator)

@@ -15,7 +15,7 @@ from itertools import count, islice
 
 from stridewise.backends.catalogue import defects_of
 from stridewise.case import Case
-from stridewise.engine.drawing import draw_batch
+from stridewise.engine.drawing import draw_lot
 from stridewise.engine.referee import Decision, Referee
 from stridewise.engine.verdict import ADAPTER_LIMIT, Outcome
 from stridewise.strategies.properties import PROPERTIES, Property
@@ -25,7 +25,7 @@ from stridewise.suite.runner import new_worker
 def candidates(prop: Property, dtypes) -> Iterator[Case]:
     strategy = prop.strategy(dtypes, {})
     for seed in count():
-        yield from (case for case in draw_batch(strategy, seed)[1:] if "candidate" in case.options)
+        yield from (case for case in draw_lot(strategy, seed)[1:] if "candidate" in case.options)
 
 
 def described(decision: Decision) -> str:

@@ -10,7 +10,7 @@ import pytest
 from stridewise import strategies, trace
 from stridewise.backends import wrapping
 from stridewise.backends.registry import load_backend
-from stridewise.engine.drawing import draw_batch
+from stridewise.engine.drawing import draw_lot
 from stridewise.engine.judge import judge_leading
 from stridewise.engine.referee import Referee
 from stridewise.engine.search import Search, SearchPlan
@@ -79,7 +79,7 @@ def test_a_batch_compiles_each_graph_once_and_builds_once_in_each_turn(inductor,
             "torch._inductor.codecache:CppPythonBindingsCodeCache.load_pybinding", log, lambda *_: "build"
         ),
     ]
-    backward = draw_batch(strategies.cases("unfold", gradients=True), 0)[0]
+    backward = draw_lot(strategies.cases("unfold", gradients=True), 0)[0]
     # With no keywords, Dynamo would take the second size for a change of the first, and make it a symbol.
     cases = [case.with_options(dynamic_shapes="automatic") for case in (times(3, 5), times(3, 6))]
     verdicts = judge_leading(inductor, [*cases, backward], patches)

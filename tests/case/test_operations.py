@@ -14,7 +14,7 @@ from stridewise.case import DTYPES, files
 from stridewise.case.features import Feature
 from stridewise.case.operations import OPERATIONS, Kind, Trait
 from stridewise.case.printing import OraclePrinter
-from stridewise.engine.drawing import draw_batch
+from stridewise.engine.drawing import draw_lot
 from stridewise.oracle.arrays import FUNCTIONS
 from stridewise.oracle.interpreter import Machine
 from stridewise.oracle.ops.dispatch import REFERENCES
@@ -33,7 +33,7 @@ def drawn():
     for seed in range(_MOST_BATCHES):
         # The rare operations are all in the programs that every backend gets.
         for prop in (p for p in valid if seed < 2 or (p.family == "aliasing" and not p.feature)):
-            for case in draw_batch(prop.strategy(DTYPES, {}), seed):
+            for case in draw_lot(prop.strategy(DTYPES, {}), seed):
                 for op in {step.op for step in case.steps}:
                     found[op].append(case)
         if len(found) == len(OPERATIONS):

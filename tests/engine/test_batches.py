@@ -15,7 +15,7 @@ from stridewise import oracle, strategies, trace
 from stridewise.backends.protocol import Postponed
 from stridewise.case.joining import groups_to_join, is_joinable, joined
 from stridewise.case.validation import validate
-from stridewise.engine.drawing import draw_batch
+from stridewise.engine.drawing import draw_lot
 from stridewise.engine.judge import judge_leading
 from stridewise.engine.referee import Referee
 from stridewise.engine.search import Search, SearchPlan
@@ -187,7 +187,7 @@ def test_only_programs_that_run_alike_are_joined():
 )
 @pytest.mark.parametrize("seed", range(3))
 def test_joined_programs_do_what_each_does_alone_and_are_judged_as_strictly(strategy, seed):
-    cases = list(filter(is_joinable, draw_batch(strategy, seed)))
+    cases = list(filter(is_joinable, draw_lot(strategy, seed)))
     whole = joined(cases)
     validate(whole)
     together, apart = evaluate(whole), list(map(evaluate, cases))

@@ -4,24 +4,24 @@ import math
 
 from stridewise import strategies
 from stridewise.engine.choosing import Chooser, emulation_cost
-from stridewise.engine.drawing import draw_batch
+from stridewise.engine.drawing import draw_lot
 from stridewise.engine.features import links
 
 TRANSPOSES = strategies.cases("conv_transpose2d")
 
 
-def drawn(strategy, batches):
-    return [draw_batch(strategy, seed)[1:] for seed in range(batches)]
+def drawn(strategy, lots):
+    return [draw_lot(strategy, seed)[1:] for seed in range(lots)]
 
 
-def chosen(batches, examples=math.inf, emulated=False):
+def chosen(lots, examples=math.inf, emulated=False):
     chooser = Chooser(examples, emulated=emulated)
-    return [case for batch in batches for case in chooser.choose(batch, 4)]
+    return [case for lot in lots for case in chooser.choose(lot, 4)]
 
 
 def test_chosen_programs_link_more_operations_than_as_many_drawn_ones():
-    batches = drawn(strategies.aliasing_programs(), 25)
-    picked, first = chosen(batches), [case for batch in batches for case in batch[:4]]
+    lots = drawn(strategies.aliasing_programs(), 25)
+    picked, first = chosen(lots), [case for lot in lots for case in lot[:4]]
     assert len(picked) == len(first)
     assert len(set().union(*map(links, picked))) > len(set().union(*map(links, first)))
 
@@ -35,6 +35,6 @@ def test_large_cases_are_emulated_within_their_share():
 
 
 def test_a_long_search_and_a_real_device_get_the_largest_cases_too():
-    batches = drawn(TRANSPOSES, 150)
-    assert max(map(emulation_cost, chosen(batches, emulated=True))) > 15
-    assert max(map(emulation_cost, chosen(batches, examples=100))) > 15
+    lots = drawn(TRANSPOSES, 150)
+    assert max(map(emulation_cost, chosen(lots, emulated=True))) > 15
+    assert max(map(emulation_cost, chosen(lots, examples=100))) > 15

@@ -271,7 +271,7 @@ MANY_CHOICES = choices.strategy(lambda own: tuple(own.integer(0, 99) for _ in ra
 both_sources = pytest.mark.parametrize("by_hypothesis", [False, True], ids=["fixed sample", "Hypothesis"])
 
 
-def batch_of(strategy, seed, by_hypothesis):
+def lot_of(strategy, seed, by_hypothesis):
     return [example for example, _ in draw_with_redraws(strategy, seed, by_hypothesis=by_hypothesis)]
 
 
@@ -293,23 +293,23 @@ def test_shrinking_lowers_the_rank(by_hypothesis):
 
 
 @both_sources
-def test_batch_leaves_out_what_is_rejected(by_hypothesis):
+def test_lot_leaves_out_what_is_rejected(by_hypothesis):
     def odd(own):
         number = own.integer(0, 99)
         return number if number % 2 else choices.reject()
 
-    assert [number % 2 for number in batch_of(choices.strategy(odd), 0, by_hypothesis)] == [1] * 9
-    assert batch_of(choices.strategy(lambda own: choices.reject()), 0, by_hypothesis) == []
+    assert [number % 2 for number in lot_of(choices.strategy(odd), 0, by_hypothesis)] == [1] * 9
+    assert lot_of(choices.strategy(lambda own: choices.reject()), 0, by_hypothesis) == []
 
 
 @both_sources
-def test_examples_of_a_batch_are_independent(by_hypothesis):
-    """The batch size rests on this. Later in a run, Hypothesis copies an earlier example with one change."""
+def test_examples_of_a_lot_are_independent(by_hypothesis):
+    """The lot size rests on this. Later in a run, Hypothesis copies an earlier example with one change."""
     for seed in range(20):
-        batch = batch_of(MANY_CHOICES, seed, by_hypothesis)
-        assert len(batch) == 9
-        assert batch[0] == (0,) * 30
-        for first, second in combinations(batch, 2):
+        lot = lot_of(MANY_CHOICES, seed, by_hypothesis)
+        assert len(lot) == 9
+        assert lot[0] == (0,) * 30
+        for first, second in combinations(lot, 2):
             assert sum(a == b for a, b in zip(first, second, strict=True)) < 15
 
 

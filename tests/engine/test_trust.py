@@ -13,7 +13,7 @@ import pytest
 from toy_compiler import unfold
 
 from stridewise.backends import BackendUnavailable, Environment, Symptom
-from stridewise.engine.drawing import draw_batch
+from stridewise.engine.drawing import draw_lot
 from stridewise.engine.judge import judge
 from stridewise.engine.referee import Referee
 from stridewise.engine.search import Search, SearchPlan
@@ -123,7 +123,7 @@ def test_each_invalid_case_is_followed_by_a_valid_one(prop):
             self.answered += 1
             return observed
 
-    executor, cases = Executor(Counts()), draw_batch(prop.strategy(["float32"], {}), 1)
+    executor, cases = Executor(Counts()), draw_lot(prop.strategy(["float32"], {}), 1)
     assert {judge(executor, case).outcome for case in cases} == {"pass"}
     assert executor.backend.answered == len(cases)
 

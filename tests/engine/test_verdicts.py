@@ -13,7 +13,7 @@ from planted_backends import unfold_case
 import stridewise
 from stridewise import oracle, strategies
 from stridewise.backends import BackendUnavailable
-from stridewise.engine.drawing import draw_batch
+from stridewise.engine.drawing import draw_lot
 from stridewise.engine.judge import judge, judge_leading
 from stridewise.engine.worker.executor import Executor
 from stridewise.engine.worker.process import Worker
@@ -134,7 +134,7 @@ def test_gradient_may_alias_but_the_output_may_not():
         def run(self, program, case):
             return replace(super().run(program, case), storages=self.storages)
 
-    case = draw_batch(strategies.cases("unfold", gradients=True), 0)[0]
+    case = draw_lot(strategies.cases("unfold", gradients=True), 0)[0]
     backend = SharesWithUpstream()
     for storages, outcome in (([0, 1, 2, 1], "pass"), ([0, 1, 1, 2], "mismatch")):
         backend.storages = storages

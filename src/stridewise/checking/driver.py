@@ -108,7 +108,7 @@ class Check:
             simpler=self._simpler,
             earlier=list(islice(filter(self._covers, saved), int(min(_EARLIER_FAILURES, examples)))),
             # A pool waits for its slowest worker after each list of Cases, so the lists should be long.
-            batches_at_once=1 if settings.workers == 1 else settings.workers * 2,
+            lots_at_once=1 if settings.workers == 1 else settings.workers * 2,
             counts_covered=False,
         )
 

@@ -1,7 +1,7 @@
-"""Draws Cases in seeded batches of nine, with Hypothesis or with the generator in `sample`.
+"""Draws Cases in seeded lots of nine, with Hypothesis or with the generator in `sample`.
 
 In a long run of Hypothesis, six of every seven examples are an earlier one with a single choice changed,
-which wastes compiles. Only the first nine examples are independent. A short batch is also cheap to draw again
+which wastes compiles. Only the first nine examples are independent. A short lot is also cheap to draw again
 for shrinking, and workers can divide the seeds among themselves.
 """
 
@@ -21,9 +21,9 @@ from stridewise.engine.sample import sample, shrink_choices
 from stridewise.engine.shrinker import Redraw
 from stridewise.strategies.draw.choices import maker_of
 
-_BATCH = 9
+_LOT_SIZE = 9
 _SETTINGS = settings(
-    max_examples=_BATCH,
+    max_examples=_LOT_SIZE,
     phases=[Phase.generate, Phase.shrink],
     database=None,
     deadline=None,
@@ -38,7 +38,7 @@ class _Fails(Exception):
     """Tells Hypothesis that the Case fails, so that it shrinks it."""
 
 
-def batch_seed(*parts: object) -> int:
+def lot_seed(*parts: object) -> int:
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8])
 
 
@@ -74,13 +74,13 @@ def draw_with_redraws(
     `by_hypothesis` is set or the strategy has a filter or user-written parts. Otherwise `sample` does.
     """
     if not by_hypothesis and (make := maker_of(strategy)):
-        drawn = islice(sample(make, number), _BATCH)
+        drawn = islice(sample(make, number), _LOT_SIZE)
         return [(case, partial(shrink_choices, make, positions)) for case, positions in drawn]
     cases: list[Case] = []
     _run_hypothesis(strategy, number, lambda case: cases.append(case))
     return [(case, partial(_shrink_with_hypothesis, strategy, number, case)) for case in cases]
 
 
-def draw_batch(strategy: st.SearchStrategy[Case], number: int) -> list[Case]:
+def draw_lot(strategy: st.SearchStrategy[Case], number: int) -> list[Case]:
     """Return the Cases that a default run draws with the seed `number`."""
     return [case for case, _ in draw_with_redraws(strategy, number)]

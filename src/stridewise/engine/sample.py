@@ -12,10 +12,10 @@ from stridewise.case import Case
 from stridewise.strategies.draw.choices import Choices, Rejected
 
 Maker = Callable[[Choices], Case]
-# The choices of a batch so far: for each position that was taken, those that were taken after it.
+# The choices of a lot so far: for each position that was taken, those that were taken after it.
 _Tree = dict[int, "_Tree"]
 
-# A batch is given up after this many rejected Cases, and this many more for each accepted one.
+# A lot is given up after this many rejected Cases, and this many more for each accepted one.
 _REJECTIONS, _REJECTIONS_FOR_EACH = 460, 100
 
 
@@ -30,7 +30,7 @@ class _RandomChoices(Choices):
     def _roll(self, count: int) -> int:
         if self._random is None:
             return 0
-        # Every other number is skipped. Changing that would change the Cases that users' baselines list.
+        # Every other number is skipped. Changing that would change every Case of the default run.
         self._random.random()
         return int(self._random.random() * count)
 

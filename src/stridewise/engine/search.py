@@ -14,7 +14,7 @@ from stridewise.case import Case, InvalidCase, files
 from stridewise.case.joining import groups_to_join, joined
 from stridewise.engine.attribution import Evidence, cures_of
 from stridewise.engine.choosing import Chooser
-from stridewise.engine.drawing import batch_seed, draw_with_redraws
+from stridewise.engine.drawing import draw_with_redraws, lot_seed
 from stridewise.engine.findings import Findings
 from stridewise.engine.flaws import bug_key
 from stridewise.engine.judge import judge, judge_leading, judge_thoroughly, why_unsupported
@@ -25,18 +25,18 @@ from stridewise.oracle.errors import InvalidArgument, UndefinedBehavior
 from stridewise.oracle.interpreter import evaluate
 from stridewise.strategies.changes.variations import refills, resizes
 
-# A search ends once this many batches in a row held no new Case that the backend supports.
-_IDLE_BATCHES = 25
-# It ends sooner if the batches are empty, because each of those has cost hundreds of rejected draws.
-_EMPTY_BATCHES = 2
+# A search ends once this many lots in a row held no new Case that the backend supports.
+_IDLE_LOTS = 25
+# It ends sooner if the lots are empty, because each of those has cost hundreds of rejected draws.
+_EMPTY_LOTS = 2
 _REMEMBERED_CASES = 100_000
 # The most output elements for all reruns of one Case with other data. Emulating more outlasts a compile.
 _REFILLED_ELEMENTS = 10_000
-_PICKED, _PICKED_FROM = 4, 3  # a selective search runs this many Cases out of that many batches
+_PICKED, _PICKED_FROM = 4, 3  # a selective search runs this many Cases out of that many lots
 _MAX_HANGS = 2  # a search ends after this many, since each costs a whole timeout
 _SECONDS_IN_A_BATCH = 0.4  # a rough time for each of its Cases
 
-Batch = dict[Case, Redraw]
+Lot = dict[Case, Redraw]
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class SearchPlan:
     name: str  # goes into each seed, and is the key in the example database
     examples: float  # how many programs to run; unsupported ones do not count
     seed: int = 0
-    shard: int = 0  # this search takes every `shards`-th batch, starting with this one
+    shard: int = 0  # this search takes every `shards`-th lot, starting with this one
     shards: int = 1
     seconds: float = math.inf  # the time for drawing and running
     deadline: float = math.inf  # the time.monotonic() at which shrinking must end too
@@ -59,7 +59,7 @@ class SearchPlan:
     admits: Callable[[Case], bool] = lambda case: True  # shrinking tries only Cases for which this holds
     simpler: Callable[[Case], Iterable[Case]] = lambda case: ()  # further changes for shrinking to try
     earlier: Sequence[Case] = ()  # these are tried first, and count among the examples
-    batches_at_once: int = 1  # how many batches go to the executor in one list
+    lots_at_once: int = 1  # how many lots go to the executor in one list
     selective: bool = False  # whether to run only those drawn Cases that `Chooser` picks
     joined: float = 0  # the share of the programs that are run as parts of larger ones
     counts_covered: bool = True  # whether to count the Cases that meet each known defect's condition
@@ -69,8 +69,8 @@ def _ops(case: Case) -> set[str]:
     return {step.op for step in case.steps}
 
 
-def _merged(batches: Iterable[Batch]) -> Batch:
-    return {case: redraw for batch in batches for case, redraw in batch.items()}
+def _merged(lots: Iterable[Lot]) -> Lot:
+    return {case: redraw for lot in lots for case, redraw in lot.items()}
 
 
 class Search:
@@ -83,8 +83,8 @@ class Search:
         self.stop = min(time.monotonic() + plan.seconds, plan.deadline)
         self._new_bugs: list[tuple[tuple[str, ...], set[str]]] = []  # the `bug_key` and operations of each
         self._seen: set[str] = set()
-        self._empty_batches = 0  # counted since a Case last ran
-        self._redraws: Batch = {}  # for the Cases that were drawn last
+        self._empty_lots = 0  # counted since a Case last ran
+        self._redraws: Lot = {}  # for the Cases that were drawn last
         self._database_key = f"stridewise/{referee.executor.backend.name}/{plan.name}".encode()
 
     @property
@@ -282,9 +282,9 @@ class Search:
         supported = filter(self._is_supported, filter(self.referee.executor.backend.is_worth_joining, cases))
         return {joined(parts): parts for parts in groups_to_join(supported, wanted)} if wanted else {}
 
-    def _try_batch(self, batch: Iterable[Case], room: float) -> int:
+    def _try_lot(self, lot: Iterable[Case], room: float) -> int:
         """Run the Cases that this search has not seen yet, but at most `room`. Return how many were run."""
-        cases, before = list(self._unseen(batch)), self.programs_run
+        cases, before = list(self._unseen(lot)), self.programs_run
         while cases and (left := room - (self.programs_run - before)) > 0 and not self._reason_to_stop():
             size = int(min(left, len(cases)))
             while size < len(cases) and sum(map(self._is_supported, cases[:size])) < left:
@@ -295,30 +295,30 @@ class Search:
             cases = cases[size:]
         return self.programs_run - before
 
-    def _draw_enough(self, batches: Iterator[Batch], room: float) -> list[Batch]:
+    def _draw_enough(self, lots: Iterator[Lot], room: float) -> list[Lot]:
         """Collect drawn Cases until there are enough for one batch, or `room`, or all that time allows."""
-        drawn = list(islice(batches, self.plan.batches_at_once))
+        drawn = list(islice(lots, self.plan.lots_at_once))
         wanted = min(self.referee.executor.backend.batch_size, room, self._affordable())
-        while wanted > 1 and len(drawn) < _IDLE_BATCHES and not self._empty_batches:
+        while wanted > 1 and len(drawn) < _IDLE_LOTS and not self._empty_lots:
             if sum(map(self._is_supported, chain.from_iterable(drawn))) >= wanted:
                 break
-            drawn.append(next(batches))
+            drawn.append(next(lots))
         return drawn
 
-    def _batches(self, strategy: st.SearchStrategy[Case]) -> Iterator[Batch]:
-        """Draw Cases without end. For each seed, yield a dict of {Case: the function that shrinks it}."""
+    def _lots(self, strategy: st.SearchStrategy[Case]) -> Iterator[Lot]:
+        """Draw lots without end. Each is a dict that maps a Case to the function that shrinks it."""
         plan = self.plan
         for number in count(plan.shard, plan.shards):
-            seed = batch_seed(plan.seed, plan.name, number)
-            batch = draw_with_redraws(strategy, seed, by_hypothesis=plan.by_hypothesis)
-            self._empty_batches += not batch
-            yield dict(batch[1:] if number else batch)  # every batch starts with the same simplest Case
+            seed = lot_seed(plan.seed, plan.name, number)
+            lot = draw_with_redraws(strategy, seed, by_hypothesis=plan.by_hypothesis)
+            self._empty_lots += not lot
+            yield dict(lot[1:] if number else lot)  # every lot starts with the same simplest Case
 
-    def _best_of(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        """From every few groups of drawn Cases, yield the few Cases that are most worth a slow compile."""
+    def _best_of(self, lots: Iterator[Lot]) -> Iterator[Lot]:
+        """From every few lots, yield the few Cases that are most worth a slow compile."""
         chooser = Chooser(self.plan.examples, emulated=self.referee.executor.start().emulated)
         while True:
-            drawn = _merged(islice(batches, _PICKED_FROM))
+            drawn = _merged(islice(lots, _PICKED_FROM))
             yield {case: drawn[case] for case in chooser.choose(list(drawn), _PICKED)}
 
     def run(self, strategy: st.SearchStrategy[Case]) -> Findings:
@@ -326,21 +326,21 @@ class Search:
         plan, findings = self.plan, self.findings
         if plan.database and plan.shard == 0:
             self._replay_database(plan.database)
-        ran = self._try_batch(plan.earlier, plan.examples)
-        idle_batches = 0
-        batches = self._best_of(self._batches(strategy)) if plan.selective else self._batches(strategy)
+        ran = self._try_lot(plan.earlier, plan.examples)
+        idle_lots = 0
+        lots = self._best_of(self._lots(strategy)) if plan.selective else self._lots(strategy)
         # Hypothesis can take a second to start, which must not use up a short time budget.
         start = time.monotonic()
-        batches = chain([next(batches)], batches)
+        lots = chain([next(lots)], lots)
         self.stop = min(self.stop + time.monotonic() - start, plan.deadline)
         while ran < plan.examples and not findings.stopped_by:
-            drawn = self._draw_enough(batches, plan.examples - ran)
+            drawn = self._draw_enough(lots, plan.examples - ran)
             self._redraws = _merged(drawn)
-            idle_batches += len(drawn)
-            if just_ran := self._try_batch(self._redraws, plan.examples - ran):
+            idle_lots += len(drawn)
+            if just_ran := self._try_lot(self._redraws, plan.examples - ran):
                 ran += just_ran
-                idle_batches = self._empty_batches = 0
+                idle_lots = self._empty_lots = 0
             if ran < plan.examples:
-                is_spent = idle_batches >= _IDLE_BATCHES or self._empty_batches >= _EMPTY_BATCHES
+                is_spent = idle_lots >= _IDLE_LOTS or self._empty_lots >= _EMPTY_LOTS
                 findings.stopped_by = self._reason_to_stop() or ("no more cases" if is_spent else "")
         return findings

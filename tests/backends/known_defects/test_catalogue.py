@@ -9,7 +9,7 @@ from stridewise import trace
 from stridewise.backends.catalogue import CATALOGUE, defects_of, recorded_on
 from stridewise.backends.registry import BUILT_IN, load_backend
 from stridewise.engine.attribution import cures_of
-from stridewise.engine.drawing import batch_seed, draw_batch
+from stridewise.engine.drawing import draw_lot, lot_seed
 from stridewise.engine.equivalence import is_equivalent
 from stridewise.engine.judge import judge, judge_afresh
 from stridewise.engine.referee import Referee
@@ -121,7 +121,7 @@ def test_cures_break_no_passing_case(chosen):
         cures = [cure for cure in cures_of(defects_of(worker.backend)) if not worker.misfit(cure)]
         cases = []
         for job in jobs:
-            batch = draw_batch(job.strategy(worker.backend), batch_seed(0, job.path, 0))
+            batch = draw_lot(job.strategy(worker.backend), lot_seed(0, job.path, 0))
             cases += batch[:2] if job.family == "aliasing" else batch[:1]
         verdicts = {case: judge(worker, case, cures) for case in cases}
         broken = [
