@@ -237,4 +237,6 @@ def test_run_ends_in_sentences_and_lists_the_known_defects_only_on_request(runs,
     (runs[0] / "cured.txt").write_text(json.dumps({"format": 1, "results": [result]}))
     for flags in ([], ["-v"]):
         assert main(["report", str(runs[0] / "cured.txt"), *flags]) == 0
-        assert ("P1" in capsys.readouterr().out) == bool(flags)
+        printed = capsys.readouterr().out
+        assert ("P1" in printed) == bool(flags)
+    assert f"known defect P1 explains {result['known']['P1']} failures (by cure)" in printed

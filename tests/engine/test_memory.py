@@ -159,7 +159,7 @@ def reported(referee, with_cure=False):
 
 def test_summary_says_what_an_earlier_run_found(tmp_path):
     summaries = [reported(new_referee(run_folder=folder)) for folder in (tmp_path, tmp_path, None)]
-    assert ["remembered" in " ".join(conclusion(each)) for each in summaries] == [False, False, True]
+    assert ["remembered" in str(conclusion(each)) for each in summaries] == [False, False, True]
 
 
 def test_broken_cure_fails_the_run_once_any_process_has_needed_it(tmp_path):

@@ -49,12 +49,12 @@ def _on_mixed_versions(versions: Mapping[str, str]) -> Iterator[str]:
 
 def _on_known_defects(backend: BackendReport, verbose: bool) -> Iterator[str]:
     unproven, covered = total(backend.results, "known"), total(backend.results, "covered")
-    evidence = backend.sum_of("evidence", {})
-    for kind in PROOFS:
-        proven = {defect: kinds[kind] for defect, kinds in sorted(evidence.items()) if kind in kinds}
-        unproven.subtract(proven)
+    for defect, evidence in sorted(backend.sum_of("evidence", {}).items()):
+        proofs = [kind for kind in PROOFS if kind in evidence]
+        proven = sum(evidence[kind] for kind in proofs)
+        unproven[defect] -= proven
         if proven and verbose:
-            yield f"known defects, by {kind}: " + ", ".join(f"{defect} {n}" for defect, n in proven.items())
+            yield f"known defect {defect} explains {counted(proven, 'failure')} (by {' and '.join(proofs)})"
     if listed := [f"{defect} {n}/{covered[defect]}" for defect, n in sorted(unproven.items()) if n > 0]:
         yield f"known defects, unproven (failed/covered): {', '.join(listed)}"
     for record in backend.pinned:
@@ -124,7 +124,7 @@ def _sentences_on(backend: BackendReport, verbose: bool) -> Iterator[str]:
     if accepted:
         yield f"The baseline accepts {counted(accepted, 'failure')}, which the table counts as known."
     if failed := failed_cases(backend.results):
-        reason = f", for the {counted(len(backend.causes), 'cause')} above" if backend.causes else ""
+        reason = f", from {counted(len(backend.causes), 'cause')}" if backend.causes else ""
         yield f"{counted(failed, 'case')} failed{reason}."
     if backend.pinned:
         shown = sum(record["status"] in (Status.AS_KNOWN, Status.CHANGED) for record in backend.pinned)
@@ -136,15 +136,15 @@ def _sentences_on(backend: BackendReport, verbose: bool) -> Iterator[str]:
         yield "The device was emulated, so this tested the generated code, and no real hardware."
 
 
-def conclusion(report: Report, *, verbose: bool = False) -> list[str]:
-    """Write a report's closing sentences: how many Cases ran on each backend, and whether the run passed."""
-    sentences = [text for backend in report.backends for text in _sentences_on(backend, verbose)]
+def conclusion(report: Report, *, verbose: bool = False) -> list[list[str]]:
+    """Write a report's closing paragraphs: what ran on each backend, and then whether the run passed."""
+    paragraphs = [list(_sentences_on(backend, verbose)) for backend in report.backends]
     if report.incomplete:
         meaning = "FAILED: the run did not finish."
     elif report.failed:
-        meaning = "The run failed, for the reasons above."
+        meaning = "The run failed."
     else:
         meaning = "The run passed: it found no new fault in the cases that it tried."
         if not_checked(report):
             meaning += " That says nothing about what is marked NOT CHECKED above."
-    return [*sentences, meaning]
+    return [*paragraphs, [meaning]]

@@ -56,7 +56,7 @@ def render(report: Report) -> str:
         report=report,
         backends=report.backends,
         not_checked=not_checked(report),
-        notes=notes(report, verbose=True),
+        notes=notes(report),
         conclusion=conclusion(report, verbose=True),
         matrix=sorted(matrix.items(), key=lambda row: families.index(row[0][0])),
         causes_by_stage=by_stage,

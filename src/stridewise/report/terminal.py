@@ -1,6 +1,7 @@
 """Writes the summary that is printed at the end of a run."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from stridewise.engine.verdict import Outcome, plain_text
 from stridewise.report.notes import conclusion, not_checked, notes
@@ -31,7 +32,7 @@ def summary_lines(report: Report, remarks: Sequence[str] = (), *, verbose: bool 
         [*notes(report, verbose=verbose), *not_checked(report)],
         failures,
         remarks,
-        conclusion(report, verbose=verbose),
+        list(chain.from_iterable(conclusion(report, verbose=verbose))),
     ]
     lines = []
     for paragraph in paragraphs:
