@@ -36,7 +36,7 @@ def kernel_axes(operation: Operation) -> str:
 
 
 def _plain_shape(view: Input, layout: str | None, leading: str) -> Sizes:
-    """Reorder an input's shape from `layout` to PyTorch's order, which starts with `leading`, e.g. "NC"."""
+    """Return an input's shape in PyTorch's order of axes, such as NCHW for NHWC with `leading` "NC"."""
     if layout is None:
         return view.shape
     return tuple(view.shape[layout.index(axis)] for axis in plain_layout(leading, len(layout) - 2))
@@ -204,22 +204,22 @@ class Domain:
 
     @property
     def fixes_order(self) -> bool:
-        """Whether the domain sets a `layout`, a `kernel_layout` or a `memory_format`."""
+        """Whether the domain prescribes an order of axes by `layout`, `kernel_layout` or `memory_format`."""
         return bool(self.layout or self.kernel_layout or self.memory_format)
 
     def require_unset(self, what: str, fields: Sequence[str]) -> None:
-        """Raise ValueError if one of these fields is set, since the Cases named `what` cannot honour it."""
+        """Raise ValueError if the domain sets one of `fields`. `what` names the Cases in the message."""
         if given := [name for name in fields if getattr(self, name) is not None]:
             raise ValueError(f"{what} cannot be drawn within a domain's {given[0]}; filter with `where`")
 
     def require_dtype(self, what: str, dtypes: Sequence[str]) -> None:
-        """Raise ValueError unless the domain has one of these dtypes, which the Cases named `what` need."""
+        """Raise ValueError unless the domain has one of `dtypes`. `what` names the Cases in the message."""
         if not set(self.dtypes) & set(dtypes):
             needed, given = ", ".join(dtypes), ", ".join(self.dtypes)
             raise ValueError(f"{what} need one of the dtypes {needed}; got {given}")
 
     def allowed(self, argument: str) -> tuple[Any, ...]:
-        """Return the values that the domain lists for this argument of the operation, or () if none."""
+        """Return the values that the domain lists for an operation's argument, such as "dim", or ()."""
         if argument in self.arguments:
             value = self.arguments[argument]
             return tuple(map(_as_tuples, value if isinstance(value, list) else [value]))

@@ -52,7 +52,7 @@ def _saveable(name: str, value: Any) -> Any:
 
 
 def _size(value: Any) -> float:
-    """Return a key that sorts values from simple to complex, roughly as Hypothesis shrinks them."""
+    """Return how complex a parameter's value is: a number's magnitude, a string's length and so on."""
     if isinstance(value, tuple):
         return sum(1 + _size(item) for item in value)
     if isinstance(value, str):
@@ -116,7 +116,7 @@ class _Parameter:
         return plain
 
     def has(self, value: Any) -> bool:
-        """Tell whether `value` is listed or has been drawn. A strategy gets 1000 more draws to produce it."""
+        """Tell whether the parameter can have `value`. For a strategy, look for it in 1000 more draws."""
         if repr(value) not in self._seen and not self._is_listed:
             _sampled(self.strategy, 1000)
         return repr(value) in self._seen
@@ -132,7 +132,11 @@ class Parameters:
     """The tuning parameters passed to `check`, such as tile sizes. A Case stores their values in `tuning`."""
 
     def __init__(self, options: Mapping[str, Options] | None = None, reserved: Collection[str] = ()) -> None:
-        """`options` maps each parameter's name to its values. No name may be one of `reserved`."""
+        """Check and store the tuning parameters of a function under `check`, such as `{"tile": [4, 8]}`.
+
+        `options` maps each name to a list of values or a Hypothesis strategy. `reserved` holds the names of
+        the operation's own arguments, which no parameter may have.
+        """
         if not isinstance(options, Mapping | None):
             raise TypeError(f'parameters must be a mapping such as {{"tile": [4, 8]}}, not {options!r:.80}')
         self._parameters: dict[str, _Parameter] = {}

@@ -38,7 +38,7 @@ FAMILIES = ("windows", "conv_transpose", "layout", "aliasing")
 
 @dataclass(frozen=True)
 class Property:
-    """One kind of Case that the suite draws, and which backends it applies to."""
+    """Names one kind of Case, holds the function that draws it, and says which backends it applies to."""
 
     family: str
     name: str

@@ -31,7 +31,7 @@ def with_arguments(case: Case, **changes: Any) -> Case:
 
 
 def stored_anew(case: Case, view: Input, values: Array) -> Case:
-    """Put `values` in a new buffer with `view`'s shape and strides, and replace the input of that name."""
+    """Return the Case with the input `view` moved to a new buffer of its own, where it holds `values`."""
     view = replace(view, buffer=len(case.buffers), offset=0)
     flat = np.ones(reach(*view.geometry), values.dtype)
     view.on(flat)[...] = values
@@ -44,7 +44,7 @@ def innermost_first(view: Input) -> list[int]:
 
 
 def packed_strides(view: Input, gapped: int | None) -> Sizes:
-    """Return gapless strides in the view's order of axes, but with the stride of axis `gapped` 1 larger."""
+    """Return strides without gaps that keep `view`'s order of axes. Add 1 to the stride of axis `gapped`."""
     strides, span = list(view.strides), 1
     for axis in innermost_first(view):
         if view.strides[axis]:  # a broadcast axis keeps its stride of 0
@@ -54,7 +54,7 @@ def packed_strides(view: Input, gapped: int | None) -> Sizes:
 
 
 def repacked(case: Case, view: Input, gapped: int | None = None) -> Case:
-    """Move an input to a new buffer that has no gaps, except a one-element gap along the axis `gapped`."""
+    """Move an input to a new buffer without gaps. If an axis `gapped` is given, its stride is 1 too large."""
     packed = replace(view, strides=packed_strides(view, gapped), owns_storage=False)
     return pruned(stored_anew(case, packed, values_of(case, view)))
 
@@ -88,7 +88,7 @@ def with_shape(case: Case, name: str, shape: Sizes) -> Case:
 
 
 def in_one_buffer(case: Case) -> Case:
-    """Return the Case with its inputs side by side in one storage, as flattened model parameters are."""
+    """Return the Case with its buffers joined end to end, so that all its inputs share one storage."""
     starts = np.cumsum([0, *(buffer.size for buffer in case.buffers)]).tolist()
     arena = Buffer(case.buffers[0].dtype, b"".join(buffer.data for buffer in case.buffers))
 

@@ -86,7 +86,7 @@ def _with_extent(case: Case, old: int, new: int, place: int | None) -> Case:
 
 
 def _with_positions_below(case: Case, old: int, new: int) -> Case:
-    """Wrap the indices in a one-step Case's index tensors, to fit an axis shortened from `old` to `new`."""
+    """Take a one-step Case's index tensors modulo `new`, to fit an axis shortened from `old` to `new`."""
     step, arrays = case.steps[0], [buffer.array() for buffer in case.buffers]
     for ref in refs_in(tuple(step[name] for name in step.operation.arguments_with(Role.SELECTOR))):
         view = case.input(ref.name)

@@ -11,7 +11,7 @@ from stridewise.strategies.storage import values_of, with_values
 
 
 def _random(case: Case) -> np.random.Generator:
-    """Return a random generator seeded by a hash of the Case, ignoring options whose value is false."""
+    """Return a random generator whose seed is a hash of the Case, without its switched-off options."""
     switched_on = {name: value for name, value in case.options.items() if value}
     seed = case if len(switched_on) == len(case.options) else replace(case, options=switched_on)
     return np.random.default_rng(int(seed.digest, 16))

@@ -108,15 +108,15 @@ class CaseBuilder(Drawing):
         return self._machine.call(op, self._machine.arguments(Step(op, {"input": input, **arguments})))
 
     def op(self, drawn: str) -> str:
-        """Return the given operation name unchanged. `CallBuilder` overrides this to return its operation."""
+        """Return the operation to add: `drawn` itself. For `check`, a subclass returns the tested one."""
         return drawn
 
     def widened(self, drawn: T, others: Sequence[T]) -> T:
-        """Return the value `drawn` unchanged. `CallBuilder` overrides this to often pick one of `others`."""
+        """Return the argument value `drawn`. For `check`, a subclass often picks one of `others` instead."""
         return drawn
 
     def extent(self, drawn: int) -> int:
-        """Return the given axis length unchanged. `CallBuilder` overrides this to clamp it to the domain."""
+        """Return the axis length to use: `drawn` itself. For `check`, a subclass clamps it to the domain."""
         return drawn
 
     def dim(self, rank: int) -> int:
@@ -175,9 +175,10 @@ class ProgramBuilder(CaseBuilder):
         varied_dtypes: bool = False,
         reinterprets: bool = True,
     ) -> None:
-        """Draw the program's dtype from `dtypes`, or from the whole domain if `varied_dtypes` is set.
+        """Start an empty program. Draw its dtype from `dtypes`, or from all the domain's if `varied_dtypes`.
 
-        Only with `reinterprets` may the program view a tensor's bytes as another dtype.
+        `flavours` gives the odds of each kind of input data, such as "exact" for small whole numbers. Only
+        with `reinterprets` may the program view a tensor's bytes as another dtype.
         """
         super().__init__(draw, flavours)
         self.dtype = draw.pick_dtype(dtypes)
@@ -200,7 +201,7 @@ class ProgramBuilder(CaseBuilder):
         return self.input(self.input_name(), shape, dtype, self.use, writable=writable)
 
     def start(self, shape: Sizes) -> None:
-        """Add the program's first input, and offer it to later steps to read and write."""
+        """Add the program's first input, with this shape. Later steps may read and write it."""
         self.live.append(self.new_input(shape, self.dtype, writable=True))
 
     def new_input_holding(self, values: Array) -> Ref:
@@ -217,23 +218,22 @@ class ProgramBuilder(CaseBuilder):
         return self.pick((9, 0, 5, *((-3, 2.5) if self.computes else ())))
 
     def computes_on(self, ref: Ref) -> bool:
-        """Tell whether the program's data and this tensor's dtype make arithmetic on the tensor exact."""
+        """Tell whether steps may do arithmetic on this tensor, which is allowed only if nothing rounds."""
         return self.computes and self.dtype_of(ref) in ARITHMETIC_DTYPES
 
     def share_storage(self, first: Ref, second: Ref) -> bool:
         return self.tensor(first).storage is self.tensor(second).storage
 
     def keep(self, value: Ref) -> None:
-        """Make the tensor an output. Also offer it to later steps, unless its elements overlap in memory."""
+        """Make the tensor an output. Later steps may use it too, unless its elements overlap in memory."""
         self.kept.append(value)
         if not overlap.repeats_an_address(self.tensor(value)):
             self.live.append(value)
 
     def attempt(self, statement: "Statement") -> None:
-        """Call `statement` to add steps. If they are invalid or undefined, undo them and retry a few times.
+        """Call `statement(self)` to add steps. If the oracle rejects them, undo them and retry a few times.
 
-        Whether a write is defined depends on which addresses its operands share. The oracle checks that, so
-        the functions that draw steps need not.
+        The oracle rejects invalid steps, and writes whose result is undefined because their operands overlap.
         """
         buffers, inputs, steps = len(self.buffers), len(self.inputs), len(self.steps)
         live, kept = list(self.live), list(self.kept)

@@ -37,13 +37,13 @@ def _positions(count: int) -> st.SearchStrategy[int]:
 
 
 class Choices:
-    """Makes random choices through Hypothesis. A subclass can override `_position` to make them otherwise."""
+    """Makes random choices through Hypothesis. To use other randomness, a subclass overrides `_position`."""
 
     def __init__(self, draw: st.DrawFn) -> None:
         self._draw = draw
 
     def _position(self, count: int) -> int:
-        """Return a number from 0 to `count - 1`."""
+        """Draw a number from 0 to `count - 1`, which says which of `count` options `pick` returns."""
         return self._draw(_positions(count))
 
     def pick(self, options: Sequence[T]) -> T:
@@ -83,12 +83,12 @@ class Choices:
         return position - count if self.chance(30) else position
 
     def lowered(self, size: int, lowest: int) -> int:
-        """Return `size` unchanged. `_LoweringChoices` overrides this to let it shrink, down to `lowest`."""
+        """Return `size`. A subclass lets Hypothesis reduce it, down to `lowest`, when it shrinks a Case."""
         return size
 
 
 class FirstChoices(Choices):
-    """Makes no random choice: `pick` always returns the first option, and `chance` always returns False."""
+    """Replaces `Choices` where nothing may vary: `pick` returns the first option, and `chance` False."""
 
     def __init__(self) -> None:
         pass
@@ -109,7 +109,7 @@ class _LoweringChoices(Choices):
 
 
 class Drawing(Choices):
-    """The random choices of one Case, together with the domain in which that Case must lie."""
+    """Makes the random choices for one Case, and holds the domain in which that Case must lie."""
 
     def __init__(self, source: Choices, domain: Domain) -> None:
         self._source, self.domain = source, domain

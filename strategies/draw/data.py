@@ -17,7 +17,10 @@ Flavour = Literal["exact", "real", "special", "patterned"]
 
 @dataclass(frozen=True)
 class Use:
-    """Says that a program sums up to `terms` products of `factors` elements each, which limits the data."""
+    """Describes how a program computes with an input, so that data can be chosen whose sums do not round.
+
+    Each result is a sum of up to `terms` products, and each product multiplies `factors` elements.
+    """
 
     terms: int = 0
     factors: int = 1
@@ -25,7 +28,7 @@ class Use:
     distinct: bool = False  # as far as the dtype allows, since the gradient of a maximum needs one winner
 
     def largest(self, dtype: str) -> int:
-        """Return the largest integer that elements may hold if sums of `terms` products are to be exact."""
+        """Return the largest integer that inputs may hold for the program's sums to be exact in `dtype`."""
         room = largest_exact_integer(dtype) // max(self.terms, 1)
         return max(room if self.factors == 1 else int(room ** (1 / self.factors)), 1)
 
@@ -39,7 +42,7 @@ def sentinel(dtype: str) -> int:
 
 
 class DataSource:
-    """Generates the values of all inputs of one Case. `flavour` names the kind of data, such as "exact"."""
+    """Generates the values of a Case's inputs, of the kind `flavour`: "exact" gives small whole numbers."""
 
     def __init__(self, seed: int, flavour: Flavour, *, subnormals: bool = True) -> None:
         self.seed = seed

@@ -24,7 +24,7 @@ def has_an_answer(case: Case) -> bool:
 
 
 def retried(make: Callable[P, Case | None]) -> Callable[P, Case]:
-    """Decorate `make` so that it is called again while it returns None, or an invalid or undefined Case."""
+    """Decorate a function that draws a Case, to retry while it returns None or a Case the oracle rejects."""
 
     def first_with_an_answer(*args: P.args, **keywords: P.kwargs) -> Case:
         for _ in range(_DRAWS):

@@ -75,9 +75,9 @@ class SizeDraws(Drawing):
     """Draws the sizes of one Case. It first chooses which of the sizes will be large."""
 
     def __init__(self, draw: Drawing, slots: Sequence[str], *, far: bool = False) -> None:
-        """Choose which of the sizes named in `slots` will be large. A name listed twice is more likely.
+        """Choose which of the sizes named in `slots`, such as "batch", will be large when they are drawn.
 
-        With `far`, a large size may be as much as 1025 instead of 257.
+        A name listed twice is more likely. Large sizes reach 257, or 1025 with `far`.
         """
         super().__init__(draw, draw.domain)
         self.small = draw.pick(_SMALL)
@@ -98,7 +98,7 @@ class SizeDraws(Drawing):
             self.large = {slot: _near_multiples(draw.pick(draw.domain.tiles)) for slot in tiled}
 
     def between(self, slot: str, low: int, high: int | None, small: Sequence[int] | None = None) -> int:
-        """Draw a size from `low` to `high`. Favour small ones, unless the name `slot` is in `self.large`."""
+        """Draw the size named `slot` from `low` to `high`: a small one, unless it was chosen to be large."""
         if low == high:
             return low
         if slot not in self.large:
@@ -178,7 +178,7 @@ class SizeDraws(Drawing):
         return [WindowAxis(size, *attributes) for size, attributes in zip(sizes, windows, strict=True)]
 
     def count_positions(self, axes: Iterable[WindowAxis]) -> None:
-        """Take each axis's `size` as the wanted number of windows, and resize the axis to hold that many."""
+        """Lengthen or shorten each axis so that an axis of length n gets room for n window positions."""
         for axis in axes:
             covered = (axis.size - 1) * axis.stride + axis.span - sum(axis.padding)
             leftover = self.pick((0, 0, 1, axis.stride - 1)) % axis.stride
@@ -199,7 +199,7 @@ class SizeDraws(Drawing):
             reject()
 
     def halve_largest(self, axes: Sequence[WindowAxis]) -> bool:
-        """Halve one of the largest sizes, kernel sizes, strides, dilations or paddings, or return False."""
+        """Halve one large length, kernel size, stride, dilation or padding. Return False if none can be."""
         clip = self.domain.clip
         names = ("size", "kernel_size", "stride", "dilation")
         places = [(getattr(axis, name), n, name) for n, axis in enumerate(axes) for name in names]
@@ -222,7 +222,7 @@ class SizeDraws(Drawing):
         return True
 
     def lower(self, axes: Iterable[WindowAxis]) -> None:
-        """Pass each size and window attribute through `lowered`, so that Hypothesis can shrink each alone."""
+        """Let Hypothesis shrink each length, kernel size, stride, dilation and padding of `axes` alone."""
         for axis in axes:
             for name in ("size", "kernel_size", "stride", "dilation"):
                 setattr(axis, name, self.lowered(getattr(axis, name), self.domain.bounds(name)[0]))
@@ -232,7 +232,7 @@ class SizeDraws(Drawing):
     def limited(self, extents: list[int], most: float, padded_to: Sequence[int] = ()) -> list[int]:
         """Halve extents until their product is at most `most`, or the domain allows no smaller ones.
 
-        With `padded_to`, the product uses `max(extents[i], padded_to[i])` for each axis i.
+        In that product, an extent counts as at least its entry in `padded_to`, if that is given.
         """
         while math.prod(map(max, extents, padded_to or extents)) > most:
             movable = [axis for axis, extent in enumerate(extents) if self.domain.holds("size", extent - 1)]
@@ -245,7 +245,7 @@ class SizeDraws(Drawing):
 
 
 def spatial_slots(rank: int) -> list[str]:
-    """List the slots, or names of sizes, of an image and its window. "size0" is the image's last axis."""
+    """Name the image and window sizes that may be drawn large, such as "size0" for the last image axis."""
     return ["size0", *(f"size{axis}" for axis in range(rank))] * 2 + [*_LARGE_ATTRIBUTES, "kernel_size"]
 
 

@@ -1,1 +1,1 @@
-"""Draws the whole Cases of the suite's properties, from `ops/` and `programs/`."""
+"""The functions that draw a complete Case for each of the suite's properties."""

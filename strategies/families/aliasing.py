@@ -64,7 +64,7 @@ def _twin_cuts(choices: Choices, shape: Sizes) -> list[tuple[slice, ...]]:
 
 
 def add_sharing_inputs(build: ProgramBuilder) -> None:
-    """Add one or two inputs that view the first input. If two, later steps mostly use only the new ones."""
+    """Add one or two inputs that are views of the first. With two, steps mostly leave the first unused."""
     base = build.inputs[0]
 
     def any_view() -> tuple[str, dict[str, Any]]:

@@ -34,7 +34,7 @@ def _resized(case: Case, view: Input, shape: Sizes) -> Case | None:
 
 
 def _other_extent(choices: Choices, extent: int) -> int:
-    """Draw another extent above 1. Leave 0 and 1 as they are, since compilers treat them as constants."""
+    """Draw an axis length for a second call. Keep 0 and 1, since compilers treat them as constants."""
     others = (extent + 1, extent + 2, 2 * extent, extent - 1, extent + 16, extent // 2)
     return choices.pick([other for other in others if other > 1]) if extent > 1 else extent
 

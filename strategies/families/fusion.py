@@ -16,7 +16,7 @@ from stridewise.strategies.programs.mixes import any_copy, any_view
 
 
 def _several_results(draw: Drawing, draw_result: Drawer) -> Case:
-    """Draw a program with two to four outputs, each made by `draw_result` from one common tensor."""
+    """Draw a program with two to four outputs, by calling `draw_result` repeatedly on the same tensor."""
     build = ProgramBuilder(draw, dtypes=ARITHMETIC_DTYPES, reinterprets=False)
     source = build.new_input(program_shape(build), build.dtype)
     build.live.append(source)
@@ -41,7 +41,7 @@ def _from_rearranged(build: ProgramBuilder, source: Ref) -> Ref:
 
 
 def _equal_to_another(build: ProgramBuilder, source: Ref) -> Ref:
-    """Copy or view `source` or an earlier output, to test that copies with equal values stay separate."""
+    """Copy or view `source` or an earlier output, to test that a compiler does not merge equal outputs."""
     source = build.pick([source, *build.kept, *build.kept])
     for _ in range(build.pick((1, 1, 2))):
         source = any_view(build, source, (1,)) if build.chance(35) else copy_of(build, source)

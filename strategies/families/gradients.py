@@ -70,7 +70,7 @@ _STATEMENTS: dict[str, dict[Statement, int]] = {
 
 
 def _add_if_differentiable(build: ProgramBuilder, letter: str) -> None:
-    """Add a write (`letter` is "w") or a read ("r"). Raise if autograd cannot differentiate the result."""
+    """Add steps that write (`letter` "w") or read ("r") a tensor. Raise if the program has no gradient."""
     build.weighted(_STATEMENTS[letter])(build)
     probe = build.case(build.live[0])
     shape = build.shape(build.live[0])

@@ -40,7 +40,7 @@ def _scaled(case: Case, digits: Mapping[str, Array], scale: int) -> Case:
 
 
 def _scale_at_overflow(case: Case, digits: Mapping[str, Array]) -> int:
-    """Return the `scale` to pass to `_scaled` so that about half of the nonzero results overflow float16."""
+    """Return n such that about half of the Case's nonzero results overflow float16 if scaled by 2 ** n."""
     results = np.abs(evaluate(_scaled(case, digits, 0)).outputs[0].array.astype(np.float64))
     usual = results[(results > 0) & np.isfinite(results)]
     return _OVERFLOW - round(math.log2(np.median(usual))) if usual.size else 0

@@ -76,10 +76,7 @@ def _write_opaquely(build: ProgramBuilder) -> None:
 
 
 def _finished(build: ProgramBuilder) -> Case:
-    """Return the finished Case, or reject it if it has no reduction, matrix product or custom operator.
-
-    It is also rejected if rounding could change the result of a comparison or an argmax.
-    """
+    """Return the Case. Reject it if it has no neighbour, or rounding could change a comparison or argmax."""
     case = build.finished()
     is_certain = not rounds_before(case, Trait.COMPARISON, Trait.LOCATES)
     return case if case.has(Trait.NEIGHBOUR) and is_certain else reject()

@@ -37,7 +37,7 @@ def _primitive(choices: Choices, name: str, block: int) -> Primitive:
 
 
 def _primitives(choices: Choices) -> tuple[Primitive, ...]:
-    """Draw a schedule: a list of loop transformations, most of which apply to the same loop nest."""
+    """Draw a schedule: a list of loop transformations, most of which change the loops of the same block."""
     names = [choices.weighted(kinds) for counts, kinds in _PHASES for _ in range(choices.pick(counts))]
     if choices.chance(25):
         names = [names[position] for position in choices.permutation(len(names))]
@@ -55,9 +55,9 @@ def _primitives(choices: Choices) -> tuple[Primitive, ...]:
 
 
 def scheduled(draw: Drawing, makers: Sequence[Maker]) -> Case:
-    """Draw a small Case with one of `makers`, and add options that say how to transform its loops.
+    """Draw a small Case with one of the functions `makers`, and add options that transform its loops.
 
-    They hold either a list of transformations, or numbers from which the compiler's auto-tuner derives one.
+    The options list the transformations, or hold numbers from which the compiler's auto-tuner picks them.
     """
     # Splits leave remainders in small loops too, and a large tensor would only slow the run down.
     small = draw.within(batch=(1, 3), channels=(1, 12), size=(1, 9))

@@ -1,7 +1,6 @@
 """Programs that are compiled or called twice, on inputs that lie differently in memory each time.
 
-A compiler may reuse the code from the first call only if that code is right for the second. Within a process
-the compiler's guards decide this, and between processes its cache keys do.
+They test that a compiler reuses the code from the first call only if that code is right for the second.
 """
 
 import math
@@ -27,8 +26,8 @@ _MARGIN = 2  # even with dynamic shapes, an offset of 0 or 1 is a constant and h
 def _placed(choices: Choices, view: Input, earlier: list[Input], common: int) -> Input:
     """Draw the buffer, offset and strides of the input `view`, which may alias one of the `earlier` inputs.
 
-    Inputs that alias lie in buffer number `common`. Buffer `common + view.buffer` is a larger spare for this
-    input, in which it can have another offset.
+    An input that aliases moves to buffer `common`. One that only gets another offset moves to a larger buffer
+    of its own, number `common + view.buffer`.
     """
     place, size = choices.weighted(_PLACES if earlier else _FIRST_PLACES), math.prod(view.shape)
     if place == "same object":

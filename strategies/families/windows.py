@@ -56,7 +56,7 @@ def gradient(draw: Drawing) -> Case:
 
 
 def _as_in_models(draw: Drawing) -> Drawing:
-    """Limit the domain to what torch.nn.functional takes on any device: floats, and symmetric padding."""
+    """Return `draw` with its domain limited to floats and symmetric padding, as torch.nn.functional needs."""
     return draw.within(dtypes=draw.dtypes_among(FLOATS) or reject(), asymmetric_padding=False)
 
 

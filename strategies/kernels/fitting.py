@@ -58,7 +58,7 @@ def fitted(case: Case, domain: Domain) -> Case:
 
 
 def further_changes(case: Case, domain: Domain) -> Iterator[Case]:
-    """Yield simpler Cases for a domain with SAME padding or its own layouts, converting each to fit it."""
+    """If the domain asks for SAME padding or an order of axes, yield simpler Cases that still have these."""
     if domain.padding == "same" or domain.fixes_order:
         if domain.memory_format:
             values = {view.name: storage.values_of(case, view) for view in case.inputs}
@@ -68,7 +68,7 @@ def further_changes(case: Case, domain: Domain) -> Iterator[Case]:
 
 
 def ready_for_same_padding(case: Case) -> Case:
-    """Prepare a Case for SAME padding: reject it if it would get too big, and undo a max pool's dilation."""
+    """Reject the Case if SAME padding would make it too big. Else return it, with a max pool undilated."""
     step, found = case.steps[0], window_quantities(case)
     windows = (-(-size // stride) for size, stride in zip(found["size"], found["stride"], strict=True))
     factors = (*windows, found["channels"][0], *found["batch"], *found["kernel_size"])
@@ -79,7 +79,7 @@ def ready_for_same_padding(case: Case) -> Case:
 
 
 def with_tiled_output(draw: Drawing, case: Case) -> Case:
-    """Shorten a transposed convolution's input so that its output has the size first drawn for the input.
+    """Shorten a transposed convolution's input, so that the output gets the size that the input had before.
 
     That size is often near a multiple of a tile size, which tests how a kernel tiles its output.
     """

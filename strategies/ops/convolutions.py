@@ -40,7 +40,7 @@ class Transposed(WindowedImage):
 
     @property
     def cost(self) -> float:
-        """The larger of the biggest tensor's size and the multiplication count, each divided by its limit."""
+        """How expensive the call is. Above 1, a tensor is too large or there are too many multiplications."""
         shapes = (self.image_shape, self.weight_shape, self.output_shape)
         inputs, weights, outputs = (math.prod(max(n, 1) for n in shape) for shape in shapes)
         # Padding can crop the output to far less than what a scattering kernel computes.
@@ -73,7 +73,7 @@ class Transposed(WindowedImage):
 
 
 def _per_group(sizes: SizeDraws, slot: str, groups: int, single: bool) -> int:
-    """Draw the channel count of one group. `single` picks the lowest, unless `slot` is in `sizes.large`."""
+    """Draw the channels per group. With `single`, take the fewest, unless the size `slot` is to be large."""
     low, high = sizes.domain.bounds("channels")
     low, high = -(-low // groups), high and high // groups
     if high is not None and low > high:

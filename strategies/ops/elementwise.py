@@ -27,7 +27,7 @@ def broadcastable(choices: Choices, shape: Sizes) -> Sizes:
 
 @draws(*_ARITHMETIC, *COMPARISONS, *_MOVES, "where", "masked_fill", may_be_empty=True)
 def _from_signature(build: CallBuilder, source: Ref) -> None:
-    """Add a call of `build.operation` on `source`, with a drawn mask, number or tensor for each operand."""
+    """Add a call of the tested operation on `source`, and draw a mask, number or tensor for each operand."""
     operation, arguments = build.operation, dict[str, Any]()
     for name in operation.required[1:]:
         if name == "value":  # a tensor in its place could have only one element

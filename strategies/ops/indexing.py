@@ -130,7 +130,7 @@ def gather(build: ProgramBuilder, source: Ref) -> Ref:
 
 
 def _scatter_call(build: ProgramBuilder, target: Ref, apart_from: Ref | None) -> tuple[str, dict[str, Any]]:
-    """Draw the name and the arguments of a scatter that also has an in-place form."""
+    """Draw an indexed write to `target`, such as index_add or scatter. Return its name and its arguments."""
     tensor = build.tensor(target)
     shape, dtype = tensor.shape, tensor.dtype
     dim = build.dim(tensor.rank)
@@ -258,10 +258,7 @@ def assign_at_positions(build: ProgramBuilder, target: Ref) -> None:
 
 
 def update_at_positions(build: ProgramBuilder, target: Ref) -> None:
-    """Read some elements, change them, and write them back, to the same positions or to others.
-
-    Where a position repeats, each repeat writes the same value, so the order does not matter.
-    """
+    """Read elements by an index tensor, change them, and write them back to the same or other positions."""
     shape = build.shape(target)
     dim = build.dim(len(shape))
     spelling = build.weighted({"subscript": 10, "index_copy_": 4, "scatter_": 4, "mask": 1})

@@ -149,7 +149,7 @@ def channel_shuffle(build: ProgramBuilder, source: Ref) -> Ref:
 
 
 def _multiple(domain: Domain, name: str, count: int, factor: int) -> int:
-    """Return the multiple of `factor` nearest to `count * factor` that the domain's field `name` allows."""
+    """Return `count * factor`, or the nearest multiple of `factor` in the domain's range for `name`."""
     low, high = domain.bounds(name)
     count = max(count if high is None else min(count, high // factor), -(-low // factor))
     return count * factor if domain.holds(name, count * factor) else reject()

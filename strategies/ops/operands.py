@@ -60,7 +60,7 @@ def cut_to(build: ProgramBuilder, source: Ref, shape: Sizes) -> Ref:
 
 
 def readable(build: ProgramBuilder, source: Ref, destination: Ref) -> Ref:
-    """Return `source`, or a copy of it if its overlap with `destination` would make a write unsafe."""
+    """Return `source`, or a copy if a write from it to `destination` is unsafe because the two overlap."""
     try:
         overlap.check_write(build.tensor(destination), build.tensor(source))
     except (InvalidArgument, UndefinedBehavior):

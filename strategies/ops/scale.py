@@ -12,7 +12,7 @@ class DoesNotFit(Exception):
 
 @dataclass
 class Scale:
-    """Maps old sizes to new ones. With `extent` 64 and `smaller` 4, 64 becomes 4, 128 becomes 8, 7 stays."""
+    """A function that shrinks the multiples of one size: `Scale(64, 4)` maps 64 to 4, 128 to 8 and 7 to 7."""
 
     extent: int
     smaller: int
@@ -39,7 +39,7 @@ class Scale:
 
 @dataclass(frozen=True)
 class Resizing:
-    """Describes how the tensors of one step change in size when a program is made smaller."""
+    """Holds the shape of a step's input before and after shrinking, so that its arguments can be adapted."""
 
     scale: Scale
     old: Sizes  # the shape of the step's input before scaling
@@ -55,6 +55,6 @@ class Resizing:
         return self.scale.position(position, self.old[dim], self.new[dim])
 
     def require_indexable(self, dim: int) -> None:
-        """Raise DoesNotFit if the input's axis `dim` shrinks although `may_shorten_indexed_axes` is False."""
+        """Raise DoesNotFit if the axis `dim`, which a tensor indexes, got shorter and that is not allowed."""
         if self.old and self.old[dim] != self.new[dim] and not self.may_shorten_indexed_axes:
             raise DoesNotFit

@@ -23,7 +23,7 @@ CallDrawer = Callable[[CallBuilder], object]
 
 
 class Table(dict[str, F]):
-    """Maps names of operations to functions. `@table("name")` enters the function that it decorates."""
+    """A dict from operation names to functions. Decorating a function with `@table("flip")` adds it."""
 
     def __call__(self, *names: str) -> Callable[[F], F]:
         def enter(function: F) -> F:
@@ -75,9 +75,9 @@ def draws_call(*names: str) -> Callable[[CallDrawer], CallDrawer]:
 
 
 def draws(*names: str, **input_shape: Any) -> Callable[[F], F]:
-    """Register a function `(build, source)` with which `check` draws these operations on a new input.
+    """Return a decorator that registers a function as the one that draws these operations for `check`.
 
-    The keywords go to `CallBuilder.draw_shape`, which draws the shape of that input.
+    The function gets a builder and a new input, whose shape `CallBuilder.draw_shape` draws from the keywords.
     """
 
     def enter(drawer: F) -> F:

@@ -1,6 +1,6 @@
-"""Draws views. Each function takes a tensor of any shape, and draws another kind of view if it must.
+"""Draws views. If a view does not suit a tensor's shape, its function draws another kind instead.
 
-Different elements of a result have different addresses, unless the function says otherwise.
+No two elements of a drawn view share an address, unless the function says otherwise.
 """
 
 import math
@@ -212,7 +212,7 @@ def merged_axes(build: CaseBuilder, source: Ref) -> Ref:
 
 
 def _with_product(entries: Sizes, product: int, scale: Scale) -> list[int]:
-    """Shrink the sizes `entries` with `scale`, adjusting one so that they multiply to `product`, or raise."""
+    """Return smaller sizes for the shape `entries` that multiply to `product`, or raise DoesNotFit."""
     for base in (list(map(scale, entries)), list(entries)):
         if math.prod(base) == product:
             return base
@@ -225,7 +225,7 @@ def _with_product(entries: Sizes, product: int, scale: Scale) -> list[int]:
 
 @scales("view", "reshape")
 def _scale_reshape(step: Step, resizing: Resizing) -> dict[str, Any]:
-    """Return the `shape` argument for a reshape whose input shrank, so it splits and merges the same axes."""
+    """Return a new `shape` argument for a reshape whose input shrank, splitting and merging the same axes."""
     target, scale = resizing.old_result, resizing.scale
     if 0 in resizing.old:
         return {"shape": tuple(map(scale, target))}

@@ -49,7 +49,7 @@ class WindowedImage:
 
     @property
     def cost(self) -> float:
-        """The element count of the image or of its unfold, whichever is larger, divided by its limit."""
+        """The size of the image or its unfold, as a share of the most allowed. Above 1, one is too big."""
         shapes = (self.columns_shape, self.image_shape)
         return max(math.prod(max(n, 1) for n in shape) for shape in shapes) / _MAX_COLUMNS
 
@@ -71,7 +71,7 @@ class WindowedImage:
         self.channels = domain.clip("channels", self.channels // 2)
 
     def make_valid_and_cheap(self, sizes: SizeDraws) -> None:
-        """Make the window fit, halve sizes until `cost` is at most 1, and let Hypothesis shrink them."""
+        """Adjust the sizes so the window fits, and halve them while the image or its unfold is too big."""
         self.fit(sizes)
         for _ in range(_MAX_HALVINGS):
             if self.cost <= 1:
@@ -189,6 +189,6 @@ def stated_image(step: Step) -> tuple[int, ...]:
 
 
 def learn_column_count(step: Step, scale: Scale) -> None:
-    """If the step is a fold, record in `scale` how its number of windows changes when its image shrinks."""
+    """For a fold, make `scale` map its old number of windows to the number that fit its shrunken image."""
     if old := stated_image(step):
         scale.learned[column_count(step, old)] = column_count(step, tuple(map(scale, old)))

@@ -142,7 +142,7 @@ def through_out(build: ProgramBuilder, source: Ref) -> Ref:
 
 
 def _list_operand(build: ProgramBuilder, target: Ref, targets: list[Ref]) -> Ref:
-    """Draw the operand for `target` in a foreach step. It is often one of `targets`, or a copy of one."""
+    """Draw the second operand for `target` in a `torch._foreach_*` call, often from the written `targets`."""
     tensor = build.tensor(target)
     alike = [ref for ref in targets if build.shape(ref) == tensor.shape]
     kind = build.weighted({"other": 4, "member": 2, "copy": 2, "reordered": 3})

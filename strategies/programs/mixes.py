@@ -28,7 +28,7 @@ _COPIES_OF_ELEMENTS = _COPIES | indexing.WEIGHTS | {writes.scatter_view: 1, layo
 
 
 def chain_of_views(build: ProgramBuilder, source: Ref, weights: Mapping[Drawer, int], counts: Sizes) -> Ref:
-    """Apply several views in a row to the source. Their number is drawn from `counts`."""
+    """Apply a number of views, drawn from `counts`, to `source`. `weights` gives the odds of each kind."""
     for _ in range(build.pick(counts)):
         if build.reinterprets and build.chance(60):
             source = views.reinterpret(build, source)
@@ -38,14 +38,14 @@ def chain_of_views(build: ProgramBuilder, source: Ref, weights: Mapping[Drawer, 
 
 
 def any_view(build: ProgramBuilder, source: Ref, counts: Sizes = (0, 0, 0, 1, 1, 2)) -> Ref:
-    """Apply a chain of views to `source`, keeping the result writable. Its length is drawn from `counts`."""
+    """Return a writable view of `source`, made by a number of random steps that is drawn from `counts`."""
     if build.changes_width and build.chance(35):
         source = views.reinterpret_if_possible(build, source, "int64", "int32")
     return chain_of_views(build, source, _VARIED_VIEWS, counts)
 
 
 def any_copy(build: ProgramBuilder, source: Ref, favoured: dict[Drawer, int] | None = None) -> Ref:
-    """Add a random step that copies `source`. `favoured` maps drawing functions to new relative odds."""
+    """Add a random step that copies `source`. `favoured` overrides the odds of some kinds of copy."""
     tensor = build.tensor(source)
     if not tensor.rank:
         source = build.step("unsqueeze", source, dim=0)

@@ -19,7 +19,7 @@ _OFTEN_AVOIDED: dict[Drawer, int] = {**joins.WEIGHTS_BEFORE_WRITE, writes.scatte
 
 
 def origin(build: ProgramBuilder, fresh_percent: int) -> Ref:
-    """Pick a tensor of the program. In `fresh_percent` of draws, compute a new one and return that."""
+    """Return a tensor to work on: an existing one, or in `fresh_percent` of draws a newly computed one."""
     earlier = build.pick([ref for ref in build.live if build.has_elements(ref)] or build.live)
     if not build.chance(fresh_percent):
         return earlier
@@ -94,7 +94,7 @@ def write_repeatedly(build: ProgramBuilder) -> None:
 
 
 def write_at_positions(build: ProgramBuilder) -> None:
-    """Add a write to a tensor, most often one that is indexed by another tensor, such as a scatter."""
+    """Add a write, usually at positions that an index tensor gives, and an output that shows its effect."""
     root = origin(build, 30)
     target = any_view(build, root, (0, 0, 0, 1))
     favoured: dict[Write, int] = {indexing.update_at_positions: 40, indexing.scatter_in_place: 14}
@@ -105,7 +105,7 @@ def write_at_positions(build: ProgramBuilder) -> None:
 
 
 def scatter_into_view(build: ProgramBuilder) -> None:
-    """Scatter into a copy of a view. If nothing reads the view later, a compiler may skip the copy."""
+    """Apply an out-of-place scatter to a view, to test that a compiler does not wrongly do it in place."""
     root = origin(build, 80)
     viewers: dict[Drawer, int] = {views.expand: 4, views.permute: 2, any_view: 3}
     view = build.weighted(viewers)(build, root)
@@ -119,7 +119,7 @@ def scatter_into_view(build: ProgramBuilder) -> None:
 
 
 def write_back_scatter(build: ProgramBuilder) -> None:
-    """Add `y = f(view); view.copy_(y)`, where f is often a scatter. Output `y` and the view's base."""
+    """Add `y = f(view); view.copy_(y)`, with an f such as slice_scatter. Output `y` and the view's base."""
     root = origin(build, 60)
     view = any_view(build, root, (1, 1, 0))
     makers = {writes.scatter_view: 2, indexing.scattered: 1} if build.has_elements(view) else {}

@@ -83,7 +83,7 @@ def write_back(build: ProgramBuilder, target: Ref) -> None:
 
 
 def any_write(build: ProgramBuilder, target: Ref, favoured: dict[Write, int] | None = None) -> None:
-    """Add a random kind of write to `target`. `favoured` maps writing functions to new relative odds."""
+    """Add a random kind of write to `target`. `favoured` overrides the odds of some kinds of write."""
     tensor = build.tensor(target)
     weights: dict[Write, int] = {writes.overwrite: 2, writes.assign: 3, masks.fill_by_mask: 1}
     if build.computes_on(target):
@@ -97,7 +97,7 @@ def any_write(build: ProgramBuilder, target: Ref, favoured: dict[Write, int] | N
 
 
 def through_expand(build: ProgramBuilder, source: Ref) -> None:
-    """Expand `source`. Write a number through that view, or write to a slice of it that does not overlap."""
+    """Expand `source`. Write a number to that view, or any values to a slice that repeats no address."""
     dtype = build.dtype_of(source)
     target = views.expand(build, source)
     if build.chance(25):
