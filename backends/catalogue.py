@@ -20,7 +20,7 @@ def recorded_on(name: str) -> tuple[KnownDefect, ...]:
 
 
 def defects_of(backend: Backend) -> tuple[KnownDefect, ...]:
-    """Return a backend's known defects: its own, those recorded under its name, and those it inherits."""
+    """Return the defects that a backend lists, then those recorded for it or a backend it inherits from."""
     own = [d for d in backend.known_defects if not d.backends or backend.name in d.backends]
     by_id: dict[str, KnownDefect] = {}
     for name in (backend.name, *backend.inherits_from):

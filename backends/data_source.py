@@ -22,17 +22,17 @@ _DATA_CALL = re.compile(r"\b_data\((\d+), (\([\d, ]*\))\)")
 
 
 def data_call(number: int, shape: Sequence[int]) -> str:
-    """Write the source `_data(number, shape)`, a call that returns a copy of that buffer in that shape."""
+    """Write a call like `_data(0, (2, 3))`, by which generated code gets a reshaped copy of buffer 0."""
     return f"_data({number}, {tuple(shape)})"
 
 
 def data_function(case: Case, convert: Callable[[Array], Any]) -> dict[str, Any]:
-    """Return globals that define `_data(number, shape)`, which gives `convert(buffer.reshape(shape))`."""
+    """Return {"_data": f} for generated code: `f(n, shape)` reshapes buffer n and passes it to `convert`."""
     return {"_data": lambda number, shape: convert(case.buffers[number].array().reshape(shape))}
 
 
 def with_data_written_out(statements: Iterable[str], case: Case, write: Callable[[Array], str]) -> list[str]:
-    """Replace each `data_call` in the statements by the source that `write` gives for the Case's data."""
+    """Replace each call like `_data(0, (2, 3))` in the statements by the text `write(that array)`."""
     source_of = data_function(case, write)["_data"]
     return [
         _DATA_CALL.sub(lambda call: source_of(int(call[1]), ast.literal_eval(call[2])), statement)

@@ -23,7 +23,7 @@ def _function(name: str, modules: Sequence[ModuleType]) -> Any:
 
 
 def _take_condition(fields: dict[str, Any]) -> Callable[[Case], bool]:
-    """Pop the keys of a defect's condition, such as `ops`, and return a test that a Case meets them all."""
+    """Remove keys like `ops` from a defect's TOML table, and return a test that a Case meets them all."""
     ops, dtypes = fields.pop("ops", ()), fields.pop("input_dtypes", ())
     option = fields.pop("option", None)
     tests = [fields.pop("when")] if "when" in fields else []
@@ -68,10 +68,10 @@ def _entry(fields: dict[str, Any], folder: Path, modules: Sequence[ModuleType]) 
 
 
 def read_topics(package: str, *topics: str, shared: Sequence[ModuleType] = ()) -> tuple[KnownDefect, ...]:
-    """Return a KnownDefect for each [[defect]] table in the named TOML files of a package.
+    """Read the known defects from a package's TOML files: one KnownDefect for each [[defect]] table.
 
-    The topic "x" names x.toml and the module x.py. Keys above a file's first table hold for all its tables. A
-    table may name a function of any topic's module, of a module in `shared`, or of predicates.py.
+    A topic is a file name without suffix: "x" means x.toml and x.py. Keys at the top of a file apply to all
+    its tables. The functions that tables name are looked up in those .py files, `shared` and predicates.py.
     """
     modules = [import_module(f"{package}.{topic}") for topic in topics]
     defects = []

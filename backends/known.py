@@ -64,7 +64,7 @@ class KnownDefect:
     applies: Callable[[Case], bool] = _never
     symptoms: Sequence[Symptom] = ()
     kind: DefectKind = "wrong result"
-    backends: Sequence[str] = ()  # empty: every backend that is given the entry
+    backends: Sequence[str] = ()  # if empty, it applies to any backend that lists it
     versions: Mapping[str, Sequence[str]] = field(default_factory=dict)  # where it was seen, by package
     pinned: Cases = None  # minimal Cases that fail
     twin: Cases = None  # the nearest Case without the trigger. If it fails too, the entry excuses nothing

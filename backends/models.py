@@ -15,10 +15,10 @@ Keywords = Mapping[str, Any]
 
 
 class ModelCompiler:
-    """Compiles a user's whole torch model in the ordinary way, such as with torch.compile.
+    """Compiles a user's whole torch model for `check_model`, with a tool such as torch.compile.
 
-    A subclass names a `function(model, args, kwargs, **options)` that returns the compiled model. The worker
-    calls that function, and a script quotes it.
+    A subclass sets `module` and `function` to name a function `f(model, args, kwargs, **options)` that
+    returns the compiled model. The worker calls `f`, and a failure's script holds a copy of its source.
     """
 
     module: str  # under stridewise.backends
@@ -54,7 +54,7 @@ class ModelCompiler:
         return public_names(self.module)[self.function](model, args, kwargs, **self.keywords(options))
 
     def definitions(self) -> list[str] | None:
-        """Return the source of the function that compiles the model, for a script, or None if it has none."""
+        """Return the source of the function that compiles the model, for a script; None if there is none."""
         return helpers_for(self.function, self.module, "torch.models")
 
     def warm_up(self) -> None:
@@ -70,11 +70,11 @@ class ModelCompiler:
         return False
 
     def without_caches(self) -> AbstractContextManager[object]:
-        """Return a context manager that turns off compile caches, whose old code would hide a patch."""
+        """Return a context manager that turns off compile caches, so a patched compiler really runs."""
         return nullcontext()
 
     def conditions(self) -> AbstractContextManager[object]:
-        """Return a context manager to compile and call the model in, such as one that emulates a GPU."""
+        """Return the context manager within which the model is compiled and called, e.g. to emulate a GPU."""
         return nullcontext()
 
     def has_compiled(self) -> bool:
@@ -82,7 +82,7 @@ class ModelCompiler:
         return True
 
     def may_break_graphs(self, options: Keywords) -> bool:
-        """Do these options allow graph breaks, so that a user could avoid a failure by inserting one?"""
+        """Tell whether these options let the compiler split the model into several separate graphs."""
         return False
 
     def locate(self, passes: Trial) -> str | None:

@@ -41,7 +41,7 @@ def _redirected(target: str, wrapper: Callable[..., Any]) -> AbstractContextMana
 
 
 def wrapping(*targets: str) -> Callable[[Callable[..., Any]], Patch]:
-    """Return a decorator that turns a function `f` into a patch: a context manager that swaps in `f`.
+    """Return a decorator that turns a function `f` into a patch that intercepts calls of the `targets`.
 
     While the patch is active, a call `target(*args)` runs `f(original_target, *args)`. A target is written
     "package.module:function" or "package.module:Class.method".

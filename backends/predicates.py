@@ -20,7 +20,7 @@ _SPECIAL_VALUES: dict[str, Callable[[Array], Array]] = {
 
 @lru_cache(maxsize=4)
 def history(case: Case) -> tuple[Event, ...]:
-    """Run the Case on the oracle, and return each step with its tensors, up to the first invalid step."""
+    """Return the Case's steps before any invalid one, each with the shapes and strides of its tensors."""
     found: list[Event] = []
     with suppress(InvalidArgument):
         found.extend(events(case))
@@ -28,7 +28,7 @@ def history(case: Case) -> tuple[Event, ...]:
 
 
 def events_of(case: Case, *ops: str) -> list[Event]:
-    """Run the Case on the oracle, and return each step that calls one of `ops`, with its tensors."""
+    """Return the Case's steps that call one of `ops`, each with the shapes and strides of its tensors."""
     return [event for event in history(case) if event.step.op in ops]
 
 
@@ -75,7 +75,7 @@ def meets_values(*names: str) -> Callable[[Case], bool]:
 
 
 def gathers_by_mask(event: Event) -> bool:
-    """Tell whether the event's step is `x[mask]` with a bool tensor, so its result's size depends on data."""
+    """Tell whether a step that the oracle ran is `x[mask]` with a bool tensor as the mask."""
     selectors = event.step.operands[1:]
     return event.step.op == "index" and any(event.operands[name].dtype == "bool" for name in selectors)
 

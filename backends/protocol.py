@@ -21,7 +21,7 @@ class BackendUnavailable(Exception):
 class AdapterLimit(Exception):
     """Raised when Stridewise's own adapter or emulator cannot run a Case. The framework is not blamed."""
 
-    symptom = "limit of stridewise"  # of its verdict
+    symptom = "limit of stridewise"  # the symptom that the verdict gets
 
 
 class Unsupported(Exception):
@@ -127,9 +127,9 @@ class Backend(ABC):
         """Import the framework without touching a device. Workers are forked after this."""
 
     def warm_up(self) -> None:  # noqa: B027
-        """Do the one-off work of a first build ahead of time, without a device, so that workers inherit it.
+        """Do the slow one-off work of a first compile, without a device, so that later workers can skip it.
 
-        It is called once, in the process from which workers are forked, when a worker is first replaced.
+        It runs once, in the process from which workers are forked, the first time a worker must be restarted.
         """
 
     def start(self) -> Environment:
@@ -165,16 +165,15 @@ class Backend(ABC):
     def script(self, case: Case) -> str | None:
         """Return source that imports only NumPy (as np) and the framework, and defines `run(buffers)`.
 
-        That function takes one flat array for each buffer (float32 in place of bfloat16), compiles and runs
-        the Case, and returns a dict with the fields of an Observation. `case` holds the data with which the
-        Case was compiled, and `buffers` the data on which it ran.
+        `run` takes one flat array for each buffer (float32 in place of bfloat16), compiles the program with
+        the data in `case`, runs it on those arrays, and returns a dict with "outputs", "buffers" and so on.
         """
         return None
 
     def reproducer(self, case: Case, example: Case | None = None) -> Reproducer | None:
-        """Return the Python statements that ran the Case, for a short script, or None to use `script`.
+        """Return the statements that run the Case, for a short failure script, or None to use `script()`.
 
-        `example` is the Case with the data that the program was compiled with, if it ran on other data.
+        If the program was compiled with other data than it ran on, `example` is the Case with that data.
         """
         return None
 
@@ -183,10 +182,10 @@ class Backend(ABC):
         return None
 
     def simpler_options(self, case: Case) -> Iterable[tuple[str, Case]]:
-        """Yield (phrase, Case) pairs, each with a simpler value of a backend option, for shrinking to try.
+        """Yield copies of a failing Case with one backend option made simpler, for shrinking to try.
 
-        If that Case passes, the report says "It passes <phrase>", unless the phrase is empty. This method is
-        called in the main process.
+        Each item is a pair (phrase, Case). If that Case passes and the phrase is not empty, the report says
+        "It passes <phrase>". This method is called in the main process.
         """
         return ()
 

@@ -35,7 +35,7 @@ class Readout(NamedTuple):
 
     @classmethod
     def of_torch(cls, tensor: str, owner: str) -> "Readout":
-        """Make the expressions for a torch `tensor`. `owner` names one of the same dtype and storage."""
+        """Make a Readout for the torch expression `tensor`. The dtype and storage are read from `owner`."""
         dtype = f'str({owner}.dtype).removeprefix("torch.")'
         return cls(tensor, dtype, f"{tensor}.stride()", f"{owner}.untyped_storage()")
 
@@ -48,7 +48,7 @@ class Reproducer(ABC):
 
     @abstractmethod
     def parts_for(self, failure: HowItFailed) -> "ScriptParts | str":
-        """Return the parts of a short script, or the full script if no short one shows this failure."""
+        """Return the code for a short script that shows this failure, or else a complete script as text."""
 
 
 @dataclass(frozen=True, kw_only=True)

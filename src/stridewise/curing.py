@@ -78,7 +78,7 @@ def _with_id(name: str) -> KnownDefect:
 
 @contextmanager
 def _on(cure: Patch) -> Iterator[None]:
-    """Apply the cure, unless it is applied already."""
+    """Keep a cure applied within the block. Nested or concurrent blocks apply it only once."""
     with _lock:
         count, stack = _users.get(cure, (0, ExitStack()))
         if not count:
@@ -105,7 +105,7 @@ def _fingerprint(cure: Patch) -> str:
 
 @contextmanager
 def _compiling_with(cures: Sequence[Patch]) -> Iterator[None]:
-    """Apply the cures, and tag the keys of PyTorch's disk caches so that cured code is cached apart."""
+    """Apply these cures within the block, and keep what is compiled apart in PyTorch's disk caches."""
     with ExitStack() as stack:
         for cure in cures:
             stack.enter_context(_on(cure))
@@ -119,7 +119,7 @@ def _compiling_with(cures: Sequence[Patch]) -> Iterator[None]:
 
 
 class _CuredConversion:
-    """Wraps Dynamo's function that compiles one Python frame, and applies the cures during each call."""
+    """Wraps the function with which Dynamo compiles Python code, so that cures are active while it runs."""
 
     def __init__(self, convert: Any, cures: Sequence[Patch]) -> None:
         self._convert, self._cures = convert, cures
@@ -135,7 +135,7 @@ class _CuredConversion:
 
 
 def _staying_cured(cures: Sequence[Patch]) -> Any:
-    """Return a context manager: functions wrapped by torch.compile in it keep the cures after it ends."""
+    """Return a context manager. A function given to torch.compile inside it always compiles with `cures`."""
     conversion = import_module("torch._dynamo.convert_frame")
     wrap: Callable[..., Any] = conversion.catch_errors_wrapper
 

@@ -40,7 +40,7 @@ PLAIN_COMPILE, CPU_THREADS, WARM_CACHE = "plain_compile", "cpu_threads", "warm_c
 
 
 def steps_after_breaks(case: Case) -> list[int]:
-    """Return the indices of the steps before which the option `graph_breaks` asks for a graph break."""
+    """Return the indices of the steps at which the option `graph_breaks` makes Dynamo start a new graph."""
     where = case.options.get(Feature.GRAPH_BREAKS)
     writes = [number for number, step in enumerate(case.steps) if step.operation.kind is Kind.WRITE]
     if where == FIRST_WRITE:

@@ -13,14 +13,14 @@ _MOST_PARTS = 4  # if a joined program fails, each of its parts must be run agai
 
 
 def is_joinable(case: Case) -> bool:
-    """Tell whether the Case is plain enough to run side by side with other Cases in one larger program."""
+    """Tell whether the Case can be part of a joined program. It cannot if, say, it has gradients."""
     if case.has(Trait.REINTERPRETS):  # the oracle would then allow no rounding in the other Cases either
         return False
     return case.upstream is None and case.first_call is None and not needed_features(case)
 
 
 def groups_to_join(cases: Iterable[Case], count: int) -> Iterator[list[Case]]:
-    """Yield lists of Cases with equal options, each to run as one program, using at most `count` Cases."""
+    """Yield groups of Cases that can each run as one joined program, with at most `count` Cases in all."""
     alike = defaultdict(list)
     for case in filter(is_joinable, cases):
         switched_on = {name: value for name, value in case.options.items() if value}

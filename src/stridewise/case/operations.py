@@ -94,7 +94,7 @@ class Operation:
         return not self.traits.isdisjoint(traits)
 
     def own_name(self, keyword: str, more: Mapping[str, str] = {}) -> str:
-        """Return our name for a PyTorch keyword, such as "dim" for "axis". `more` maps further keywords."""
+        """Translate a PyTorch keyword to this operation's argument name: "axis" to "dim", or as in `more`."""
         if keyword in self.signature:
             return keyword
         return more.get(keyword) or _KEYWORDS.get(keyword, keyword)
@@ -107,28 +107,28 @@ OPERATIONS: dict[str, Operation] = {}
 
 
 def _define(name: str, kind: Kind, meaning: str, /, *traits: Trait, **details: Any) -> None:
-    """Add an operation to OPERATIONS. Each keyword is an Argument after `input`, or a field of Operation."""
+    """Add an operation to OPERATIONS. Each keyword set to an Argument declares one of its arguments."""
     takes = {key: details.pop(key) for key, value in list(details.items()) if isinstance(value, Argument)}
     details.setdefault("torch_name", name)
     OPERATIONS[name] = Operation(name, kind, meaning, {"input": TENSOR} | takes, frozenset(traits), **details)
 
 
 def _define_in_place(name: str, *traits: Trait) -> None:
-    """Define the in-place form of an operation, such as `add_` for `add`, with the same arguments."""
+    """Add to OPERATIONS the in-place form of an operation, such as `add_` for `add`."""
     plain, meaning = OPERATIONS[name], f"`{name}`, in place."
     kind = Kind.METADATA if plain.kind is Kind.VIEW else Kind.WRITE
     _define(f"{name}_", kind, meaning, *plain.traits, *traits, out_of_place=name, **plain.signature)
 
 
 def _define_out(name: str) -> None:
-    """Define the `out=` form of an operation, such as `add_out` for `torch.add(first, ..., out=input)`."""
+    """Add to OPERATIONS a form like `add_out`. Its argument `input` is what PyTorch takes as `out=`."""
     takes = {"first" if key == "input" else key: value for key, value in OPERATIONS[name].signature.items()}
     meaning, traits = f"`{name}`, with `out=input`.", (Trait.OUT, Trait.NO_METHOD, Trait.IGNORES_VALUES)
     _define(f"{name}_out", Kind.WRITE, meaning, *traits, torch_name=name, built_on=name, **takes)
 
 
 def _define_for_each(name: str, **takes: Argument) -> None:
-    """Define the form of an in-place operation that writes a list of tensors, like `torch._foreach_add_`."""
+    """Add to OPERATIONS the form of an in-place operation for a list of tensors, like `_foreach_add_`."""
     meaning, traits = f"`{name}` on `input` and on each of `others`.", (Trait.FOR_EACH, Trait.NO_METHOD)
     details = {"torch_name": f"_foreach_{name}", "built_on": name, "others": arg.TENSORS, **takes}
     _define(f"foreach_{name}", Kind.WRITE, meaning, *traits, **details)

@@ -52,9 +52,9 @@ class Buffer:
 class Input:
     """An input tensor of a Case: a view on one of its buffers, with an offset and strides in elements.
 
-    An input that `owns_storage` covers its whole buffer, and the framework sees it as a base tensor, of which
-    the other inputs on that buffer are views. Compilers treat bases and views differently. An input whose
-    dtype is not its buffer's reinterprets the bytes, and counts in elements of its own dtype.
+    If `owns_storage` is set, the input covers its whole buffer and is given to the framework as a tensor that
+    is no view. The other inputs on that buffer are then views of it. An input whose dtype is not its buffer's
+    reinterprets the bytes, and its offset and strides count elements of its own dtype.
     """
 
     name: str

@@ -62,7 +62,7 @@ def is_default(step: Step, name: str) -> bool:
 
 
 class OraclePrinter:
-    """Writes steps as code for oracle.Tensor, which is how a Case is shown to people.
+    """Writes a Case's steps as Python code that calls the oracle. This is how a Case is shown to people.
 
     That code is nearly PyTorch's, so a subclass writes the programs of the torch backends.
     """
@@ -143,7 +143,7 @@ def buffer_source(number: int, buffer: Buffer) -> str:
 
 
 def input_lines(views: Sequence[Input], buffers: Sequence[Buffer]) -> Iterator[str]:
-    """Yield a statement for each input, which makes it from its buffer."""
+    """Yield a line of source for each input, such as `x = buffer0.as_strided((2, 3), (3, 1), 0)`."""
     repeated = repeated_objects(views)
     for view in views:
         cast = "" if view.dtype == buffers[view.buffer].dtype else f'.view("{view.dtype}")'

@@ -44,7 +44,7 @@ class Case:
 
     @property
     def parameters(self) -> tuple[Input, ...]:
-        """The Case's inputs, except `upstream`: the gradient of the output that is fed to a backward pass."""
+        """The inputs that the program takes as arguments: all but the one holding the upstream gradient."""
         return tuple(view for view in self.inputs if view.name != self.upstream)
 
     @property
@@ -58,7 +58,7 @@ class Case:
 
     @property
     def calls(self) -> tuple[tuple[Input, ...], ...]:
-        """One tuple of inputs for each call of the program: an earlier call, if any, then the checked one."""
+        """The inputs of each call of the program. A Case may call it once before the call that is checked."""
         return (self.inputs,) if self.first_call is None else (self.first_call, self.inputs)
 
     @property
@@ -73,7 +73,7 @@ class Case:
 
     @property
     def differentiates_program(self) -> bool:
-        """Whether the Case asks for gradients of anything more than a single call like `conv2d(x, w)`."""
+        """Whether the Case asks for gradients, and its program is not just one call like `conv2d(x, w)`."""
         if self.upstream is None:
             return False
         return not (
@@ -112,7 +112,7 @@ class Case:
         return replace(self, options={**self.options, **options})
 
     def with_each_input(self, change: Callable[[Input], Input]) -> "Case":
-        """Return the Case with `change` applied to each input, including those of an earlier call, if any."""
+        """Return the Case with `change` applied to each Input in its fields `inputs` and `first_call`."""
         first_call = tuple(map(change, self.first_call)) if self.first_call else None
         return replace(self, inputs=tuple(map(change, self.inputs)), first_call=first_call)
 
@@ -138,7 +138,7 @@ class Case:
 
     @cached_property
     def structure(self) -> str:
-        """A text that describes the Case apart from its data. Cases with equal texts can share a compile."""
+        """A text that describes the Case without its data. Equal texts mean the same compiled program."""
         sizes = [(buffer.dtype, buffer.size) for buffer in self.buffers]
         program = (self.inputs, self.steps, self.outputs, self.upstream, self.first_call, self.options)
         if self.repeats_objects:

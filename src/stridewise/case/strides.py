@@ -78,7 +78,7 @@ def suggested_format(shape: Sizes, strides: Sizes) -> str:
 
 
 def reach(shape: Sizes, strides: Sizes) -> int:
-    """Count the storage's elements from the tensor's first to its last. An empty tensor gives 0."""
+    """Return how many elements of its storage a tensor spans, gaps included. An empty tensor gives 0."""
     return 0 if 0 in shape else 1 + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
 
 

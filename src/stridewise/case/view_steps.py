@@ -14,7 +14,7 @@ Recipe = list[tuple[str, dict[str, Any]]]
 
 
 def _cut_from_grid(view: Input, axes: list[int], buffer_size: int) -> Recipe | None:
-    """Return operations that get the view by reshaping and slicing its buffer, or None if that fails."""
+    """Return the slices and the reshape that turn a flat buffer into `view`, or None if none are found."""
     extents = [view.shape[axis] for axis in axes]
     strides = [view.strides[axis] for axis in axes]
     cells = [*accumulate(strides[:-1], math.gcd), 1]

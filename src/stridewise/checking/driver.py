@@ -121,7 +121,7 @@ class Check:
         return Worker(self.backend, self.import_roots) if self.isolate else Executor(self.backend)
 
     def _referee(self, executor: Executor, stack: ExitStack) -> Referee:
-        """Return the judge of Cases, which names any known defect but excuses only the user's own."""
+        """Make the object that judges Cases. Only the defects that the user passed can excuse a failure."""
         standings = Standings(executor, [*self.known, *defects_of(self.backend)])
         if isinstance(self.backend, FunctionBackend) and self.backend.library == "torch":
             framework = load_backend(f"torch:{self.backend.device}")
@@ -131,7 +131,7 @@ class Check:
         return Referee(executor, standings, excuses=lambda defect: any(defect is own for own in self.known))
 
     def _leave_fork_if_at_fault(self, findings: Findings, fork: Executor) -> None:
-        """If a new failure occurs only in a forked worker, stop forking and raise FalseAlarm to restart."""
+        """If a failure occurs only in a forked worker, stop using forks and raise to restart the check."""
         for failure in findings.failures:
             if failure.undecided and failure.verdict.signature not in self._real_failures:
                 if is_caused_by_fork(failure, fork):
@@ -186,7 +186,7 @@ class Check:
         name, compared = self.backend.name, findings.matched
         if not compared:
             raise Mismatch(f"{name}: nothing was compared: {_reasons_for_few(findings)}")
-        # With only a time budget no number is asked for, so what ran is the measure.
+        # With only a time budget no number is asked for, so the number that ran is used.
         asked = plan.examples if math.isfinite(plan.examples) else compared + findings.counts[Outcome.KNOWN]
         if is_far_too_few(compared, asked):
             amount = f"only {compared} of {asked} cases were compared"

@@ -112,7 +112,7 @@ def _what_happens(executor: Executor, case: Case, deadline: float) -> str:
 def with_other_values(
     failure: Failure, parameters: Parameters, domain: Domain, executor: Executor, seconds: float
 ) -> Failure:
-    """Return the failure with notes on which other values of each kernel parameter, say a tile size, pass."""
+    """Rerun a failing Case with other values of each tuning parameter, and note in the failure which pass."""
     if seconds <= 0 or not failure.recurs:
         return failure
     case, deadline = failure.case, time.monotonic() + seconds

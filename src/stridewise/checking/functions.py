@@ -47,7 +47,7 @@ def _out_of(case: Case, channels_last: bool) -> Input:
 
 
 def _require_possible_call(operation: Operation, backend: FunctionBackend) -> None:
-    """Raise ValueError for an in-place op with JAX or `out=`, or an op of several results with `out=`."""
+    """Raise ValueError if the call cannot exist, such as an in-place operation on JAX's immutable arrays."""
     if backend.library == "jax" and operation.in_place:
         raise ValueError(f"JAX's arrays cannot be changed, so no function can stand for {operation.name}")
     if backend.out and operation.in_place:

@@ -25,7 +25,7 @@ def cause_of(failure: FailureRecord) -> str:
 
 
 def _first_difference(line: str, other: str) -> int:
-    """Return the position of the first word that differs in more than its numbers, or 0 if none does."""
+    """Return the index of the first word at which two lines differ, ignoring numbers, or 0 if none does."""
     pairs = enumerate(zip(line.split(), other.split(), strict=False))
     return next((position for position, (own, theirs) in pairs if masked(own) != masked(theirs)), 0)
 
@@ -41,7 +41,7 @@ def _shortened(line: str, others: Iterable[str]) -> str:
 
 
 def _headline(failure: FailureRecord, everyone: Iterable[FailureRecord]) -> str:
-    """Write a failure's title: outcome, symptom, and the first message line that other failures lack."""
+    """Write a failure's title: its outcome, its symptom, and a message line that no other failure has."""
     lines = failure.get("lines") or [failure.get("message", "")]
     others = {line for other in everyone if other is not failure for line in other.get("lines", ())}
     shared = set(map(masked, others))

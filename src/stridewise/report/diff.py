@@ -62,7 +62,7 @@ class _Tried(NamedTuple):
 def _failing(result: ResultRecord) -> dict[str, str]:
     """Map each failing Case in a property's record to its outcome.
 
-    If the record lacks that list, its shrunk failures stand in, or else one entry for each failing outcome.
+    If the record does not list them, use its shrunk failures, or else one item for each failing outcome.
     """
     if "failing" in result:
         return result["failing"]
@@ -72,16 +72,16 @@ def _failing(result: ResultRecord) -> dict[str, str]:
 
 
 def _reaches_as_far(result: ResultRecord, other: ResultRecord) -> bool:
-    """Tell whether `result` ran to its end, with the seed of `other` and at least as many Cases asked for."""
+    """Tell whether one run finished, used the seed of the `other` run, and asked for no fewer Cases."""
     is_whole = "failing" in result and "failing" in other and not result.get("stopped_by")
     is_as_long = (result.get("asked") or 0) >= (other.get("asked") or math.inf)
     return is_whole and is_as_long and result.get("seed") == other.get("seed")
 
 
 def _implied_cases(result: ResultRecord, other: ResultRecord) -> dict[str, str]:
-    """Infer how the Cases that fail in `other` ended in `result`, which does not list its passing Cases.
+    """Infer the outcomes, in a run that lists only its failures, of the Cases that failed in another run.
 
-    If `result` must have drawn the same Cases, those that it does not list did not fail. Otherwise return {}.
+    Both arguments are records of one property. Returns {} unless `result` must have drawn those Cases too.
     """
     if not _reaches_as_far(result, other):
         return {}
@@ -96,7 +96,7 @@ def _implied_cases(result: ResultRecord, other: ResultRecord) -> dict[str, str]:
 
 
 def _tried(result: ResultRecord, other: ResultRecord) -> dict[str, _Tried]:
-    """Map each Case tried in `result` to how it ended. `other` helps to infer Cases that are not listed."""
+    """Map each Case in a property's record to its outcome, inferring unlisted ones from the `other` run."""
     not_failing = other_cases(result) if "cases" in result else _implied_cases(result, other)
     tried = {case: _Tried(outcome, False, []) for case, outcome in not_failing.items()}
     for case, outcome in _failing(result).items():
@@ -126,7 +126,7 @@ def _change_of_case(old: _Tried, new: _Tried) -> Change | None:
 
 
 def _changes(before: ResultRecord, after: ResultRecord, old_exceptions: list[Flaw]) -> Counter[Change]:
-    """Count the ways in which Cases of one property ended differently in the old and the new run.
+    """Compare a property's Cases in an old and a new run, and count each change, such as a new failure.
 
     `old_exceptions` describes the exceptions that the backend raised anywhere in the old run.
     """

@@ -19,7 +19,7 @@ def _text(text: str) -> str:
 
 
 def _test(backend: str, path: str, kind: type[Failure | Error | Skipped], reason: str | None) -> TestCase:
-    """Make a JUnit test case that passes if `reason` is empty, and else is a Failure, Error or Skipped."""
+    """Make a JUnit test case. It passes if `reason` is empty; otherwise `kind` says how it ended."""
     group, _, name = path.partition("/")
     test = TestCase(_text(name), classname=_text(f"{backend}.{group}"), time=0)
     if reason:

@@ -31,7 +31,7 @@ class FailureRecord(TypedDict, total=False):
     message: str
     lines: list[str]  # the lines of the message that tell its cause
     operations: list[str]
-    cause: str  # failures with one value here are taken for one bug
+    cause: str  # failures with the same value here are taken for one bug
     known: str | None
     located: str | None  # the stage or pass at fault
     reproducible: bool
@@ -121,7 +121,7 @@ def path_of(entry: Entry) -> str:
 
 
 def other_cases(result: ResultRecord) -> dict[str, str]:
-    """Map the short hash of each Case that matched, was unsupported or met a known defect to its outcome."""
+    """Map the hash of each passing, unsupported or excused Case in a property's record to its outcome."""
     return {case: outcome for outcome, cases in result.get("cases", {}).items() for case in cases.split()}
 
 

@@ -6,7 +6,7 @@ from stridewise.engine.verdict import FAILED, MATCHED, Outcome
 from stridewise.report.records import ResultRecord
 
 NOTHING_RAN = "lack of time or examples"
-_ENOUGH = 0.25  # of the examples that were asked for
+_ENOUGH = 0.25  # the share of the Cases asked for that must be compared
 _STOPS = {
     "time": "the time ran out",
     "no more cases": "no more distinct cases could be drawn",

@@ -51,7 +51,7 @@ def feeding_elements(case: Case, tensor: int, position: Position) -> list[str]:
         return np.asarray(tensors[tensor][position]).tobytes()
 
     def matter(number: int, addresses: Array) -> list[int]:
-        """Return those positions in buffer `number` whose change alters the result element, by bisection."""
+        """Return those `addresses` of buffer `number` at which a changed value alters the result element."""
         nonlocal probes
         probes += 1
         changed = arrays[number].copy()

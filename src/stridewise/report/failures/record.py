@@ -50,7 +50,7 @@ def _picture(difference: Difference) -> Picture:
 
 
 def name_prefix(backend_name: str) -> str:
-    """Return the start of the names of a backend's failures. Ten digits of the Case's digest follow it."""
+    """Return the text with which the names of a backend's failures start. A hash of the Case follows it."""
     return f"{re.sub(r'[^A-Za-z0-9_-]+', '-', backend_name)[:60]}-"
 
 

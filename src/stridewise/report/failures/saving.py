@@ -55,7 +55,7 @@ def saved_cases(folder: StrPath, backend_name: str) -> Iterator[Case]:
 
 
 def how_to_rerun(record: FailureRecord, folder: StrPath, replay_options: Sequence[str] = ()) -> str:
-    """Write lines that name a failure's saved files, with a `stridewise replay` command if given options."""
+    """Write lines that name a failure's saved files. With `replay_options`, one is a command to rerun it."""
     case, script, draft = (shlex.quote(str(_path(record, folder, end))) for end in (".json", ".py", ".md"))
     command = f"Run it again: stridewise replay {case} {shlex.join(replay_options)}"
     lines = [command if replay_options else f"Saved: {case}"]
@@ -95,14 +95,14 @@ class FailureLog:
             self._created.remove(path)
 
     def note(self, failures: Sequence[Failure]) -> None:
-        """Make these the log's failures, and save their Cases. `complete()` adds explanations and scripts."""
+        """Replace the log's list of failures, and save the Cases of those that are new to it."""
         earlier = {id(failure): record for failure, record in self._records}
         name = self._executor.backend.name
         self._records = [(f, earlier.get(id(f)) or bare_failure_record(f, name)) for f in failures]
         self._save([record for failure, record in self._records if id(failure) not in earlier])
 
     def complete(self) -> None:
-        """Save an explanation and a script for each failure that has been checked against known defects."""
+        """Add an explanation and a script to each saved failure, once its check for known defects is done."""
         for failure, record in self._records:
             if not failure.undecided and not any(failure is done for done in self._completed):
                 self._completed.append(failure)
