@@ -24,7 +24,7 @@ _CUDA_WEIGHTS = {
 
 
 def _lower(case: Case) -> Lowered:
-    """Write the Case as Python source that builds a Relax module. Any error is raised as AdapterLimit."""
+    """Write Python source that builds the Case in Relax. Raise AdapterLimit if it cannot be written."""
     try:
         return lower(case)
     except Exception as error:
@@ -47,7 +47,7 @@ def build_module(lowered: Lowered) -> Any:
 
 
 def _may_convolve_in_blocks(case: Case, lowered: Lowered) -> bool:
-    """Could the module hold a convolution in a layout such as NCHW4c, once ConvertLayout has run?"""
+    """May the Case have a convolution in a layout that splits an axis, such as NCHW4c, or ask for one?"""
     layouts = [step["layout"] or "" for step in case.steps if step.has(Trait.CONVOLUTION)]
     desired = [data_layout for data_layout, _ in lowered.desired_layouts.values()]
     return bool(layouts) and any(character.isdigit() for character in "".join([*layouts, *desired]))
@@ -86,7 +86,7 @@ class RelaxBackend(TvmBackend):
         return case.structure
 
     def _scheduled(self, module: Any, case: Case) -> dict[str, Any]:
-        """Apply the Case's schedule. Return a dict of variables, which holds `module` and `schedules`."""
+        """Schedule a Relax module as the Case asks. Return a dict of `module` and its `schedules`."""
         source = [statements.LEGALIZING_BLOCKED, *options.scheduling_statements(case)]
         return self.execute(source, *options.SCHEDULERS, module=module)
 

@@ -117,7 +117,7 @@ class TvmBackend(Backend):
         return TvmReproducer(case=case, target=self.target, emulated=self.emulated, **parts)
 
     def execute(self, source: Iterable[str], *helper_modules: str, **variables: Any) -> dict[str, Any]:
-        """Execute statements that may use the variable `target`, and return all variables."""
+        """Run Python statements with `target` set to this backend's TVM target. Return their variables."""
         architecture = statements.EMULATED_ARCHITECTURE if self.emulated else None
         choice = statements.choosing_target(self.target, architecture)
         return execute_statements([choice, *source], *helper_modules, **variables)
@@ -128,7 +128,7 @@ class TvmBackend(Backend):
         return self.execute(source, module=module)["executable"]
 
     def observe(self, case: Case, call: ModuleCall, *helpers: str, **variables: Any) -> Observation:
-        """Run the statements of `call` on the Case's data, and return the outputs and final buffers."""
+        """Call a compiled TVM module on the Case's data, and return the outputs and the final buffers."""
         source = [statements.choosing_device(self.target), *call.inputs(), *call.statements]
         variables |= data_function(case, lambda array: array)
         with self.checking():

@@ -48,7 +48,7 @@ def _importing(case: Case) -> list[str]:
 
 
 def with_tvm(model: Any, args: Args, kwargs: Keywords, target: str, build: Any = None, **options: Any) -> Any:
-    """Take a whole model through torch.export and TVM's importer. Scripts get a copy of this function."""
+    """Compile a PyTorch model with TVM, through torch.export, and run it. Scripts get a copy of this."""
     import tvm
     from tvm.relax.frontend import torch as frontend
 

@@ -61,10 +61,10 @@ def _calls(module: Any) -> dict[Any, Any]:
 
 
 def _moved_axes(call: Any) -> list[tuple[list[int], str]]:
-    """Describe how a permute or a layout transform moves axes. Any other operator gives an empty list.
+    """Return a pair for each result axis of a Relax permute or layout transform, or [] for another call.
 
-    The list has a pair for each axis of the result: the axes of the operand that it comes from, and a text.
-    The text is "4" for a newly split-off axis such as the 4c of NCHW4c, and otherwise "".
+    A pair holds the operand's axes that the axis comes from, and its size as text if it was split off,
+    such as "4" for the 4c of NCHW4c, or else "".
     """
     if call.op.name == "relax.permute_dims":
         return [([int(axis)], "") for axis in call.attrs.axes]
@@ -79,7 +79,7 @@ def _moved_axes(call: Any) -> list[tuple[list[int], str]]:
 
 
 def _propagate(result: Any, call: Any, known: dict[Any, Axes]) -> None:
-    """Infer the layout of a call's result from an operand's, or the reverse, and add it to `known`."""
+    """Add to `known` the layout of a Relax call's result if an operand's is known, or vice versa."""
     operand, moved = call.args[0], _moved_axes(call)
     if call.op.name.removeprefix("relax.") in _KEEP_THEIR_AXES:
         alike = [x for x in (result, *call.args) if getattr(x.ty, "ndim", None) == result.ty.ndim]

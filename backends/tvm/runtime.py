@@ -97,7 +97,7 @@ def schedule_functions(module: Any, choose: Callable[[Any], Any]) -> dict[str, A
 
 
 def device_functions(lowered: Any) -> Any:
-    """Return a module of the kernels that `main` calls on the device to fill a non-empty tensor.
+    """Return a module of the GPU kernels that a Relax module's `main` calls, except those with empty results.
 
     If there are none, the results are inputs, reshapes of them, constants or empty, and need no kernel.
     """

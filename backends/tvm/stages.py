@@ -44,7 +44,7 @@ def _torch_runs_the_export() -> Iterator[None]:
 
 
 def _run_by(replaced: Backend, name: str) -> Patch:
-    """Return a patch that makes the class of the backend `replaced` run its Cases on the backend `name`."""
+    """Return a patch under which the backend `replaced` hands its Cases to the backend called `name`."""
     other = load_backend(name)
     build, run = staticmethod(other.build), staticmethod(other.run)
     return partial(mock.patch.multiple, type(replaced), build=build, run=run)

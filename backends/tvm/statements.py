@@ -1,6 +1,6 @@
 """Writes Python statements that compile and call a TVM module, for adapters to run and scripts to show.
 
-They keep the Relax module in the variable `module`, and may call the functions of runtime.py.
+The statements keep the Relax module in the variable `module`, and may call the functions of runtime.py.
 """
 
 from collections.abc import Sequence
@@ -56,7 +56,7 @@ def choosing_device(kind: str) -> str:
 def compiling(kind: str, *, async_copy: bool = False) -> list[str]:
     """Write statements that compile `module` as tvm.compile does by default, into `executable`.
 
-    For CUDA, `lowered` holds the module after Relax's passes, which is checked to compute on the GPU.
+    For CUDA, they also check that the compiled module computes on the GPU, and not on the CPU.
     """
     steps, checks = ["executable = tvm.compile(module, target)"], []
     if kind == "cuda":

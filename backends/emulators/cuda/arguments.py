@@ -16,7 +16,7 @@ _SPACING = 1 << 44  # between the device addresses that stand for the buffers
 
 
 class HostBuffer(ctypes.Structure):
-    """A stretch of NumPy's memory, and the address at which the kernel sees it."""
+    """Describes the memory of an array passed to a kernel: its real address, and the one the kernel sees."""
 
     _fields_ = (
         ("device_address", ctypes.c_size_t),

@@ -57,7 +57,7 @@ def _only_lines(text: str) -> str:
 
 
 def _name_pieces(text: str, code: str, declarations: list[Declaration]) -> str:
-    """Tag the text with line markers, so that the file name in a g++ error tells its declaration."""
+    """Add line markers to C++ text, so that g++ reports `file@position` of the declaration with an error."""
 
     def marker(file: str, line: int | str, position: int) -> str:
         return f'\n# {line} "{file}@{position}"\n'

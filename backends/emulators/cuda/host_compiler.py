@@ -31,7 +31,7 @@ class HostCompiler:
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            env=os.environ | {"LC_ALL": "C"},  # its messages are read
+            env=os.environ | {"LC_ALL": "C"},  # its messages are parsed, so they must be in English
         )
         if done.returncode < 0:
             raise CompileError(f"{self.command[0]} was killed by signal {-done.returncode}")

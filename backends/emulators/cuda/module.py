@@ -117,7 +117,7 @@ class Module:
         return load_cached(inputs, ".so", build, use)
 
     def load(self) -> None:
-        """Compile and load the kernels, and set `library` and `entries`, which a launch needs."""
+        """Compile the kernels into a shared library and load it, so that they can be launched."""
         emulator = load_emulator()
 
         def load_library(path: Path) -> ctypes.c_void_p:

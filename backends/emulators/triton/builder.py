@@ -25,7 +25,7 @@ _ATOMICS: dict[str, Callable[..., Any]] = {
 }
 # The operations after which a lane may hold what another one has loaded.
 _EXCHANGES = ("trans", "cat", "join", "split", "gather", "dot", "dot_scaled", "histogram")
-# Operations with one of these words in their name compute no block from blocks.
+# Operations with one of these words in their name do not compute a tensor from other tensors.
 _NOT_COMPUTING = {"load", "store", "atomic", "descriptor", "block", "advance", "print"}
 
 
@@ -35,13 +35,13 @@ class CheckingBuilder(Arithmetic):
     memory: CheckedMemory  # set once the arguments are converted, which already needs a builder
 
     def decide(self, handle: Any, use: str = "a branch or a loop") -> Array:
-        """Return the values that decide a branch, loop or assertion. Raise a Fault if any is undefined."""
+        """Return the array that a branch, loop or assert tests. Raise a Fault if it is undefined."""
         self.use(handle)
         self._require_defined(use, True, handle)
         return np.asarray(handle.data)
 
     def use(self, handle: Any) -> None:
-        """Note that the kernel uses a value. An atomic takes a lock only if its result is used."""
+        """Note that the kernel used a value. If an atomic returned it, that may count as taking a lock."""
         if "acquires" in handle.attr:
             self.memory.history.acquire()
 
@@ -53,7 +53,7 @@ class CheckingBuilder(Arithmetic):
                 raise self.memory.fault("undefined value", cause, place)
 
     def _lanes(self, pointers: Any, mask: Any, *values: Any) -> Array:
-        """Return which pointers a write uses. Raise a Fault for an undefined mask, address or value."""
+        """Return a write's mask in the pointers' shape. Raise a Fault if it uses an undefined value."""
         self._require_defined("the mask of a write", True, mask)
         active = np.broadcast_to(True if mask is None else np.asarray(mask.data, bool), pointers.data.shape)
         self._require_defined("the address of a write", active, pointers)
@@ -61,9 +61,9 @@ class CheckingBuilder(Arithmetic):
         return active
 
     def _result(self, pointers: Any, active: Array, values: Array, other: Any = None) -> Any:
-        """Build the result of a load or atomic. Masked-off elements hold `other`, or else are undefined."""
+        """Return what a load or atomic gives: `values` where `active`, elsewhere `other` or undefined."""
         if other is None:
-            # An index of this value is far out of bounds.
+            # Used as an index, this filler is far out of bounds.
             data = np.full((*active.shape, values.itemsize), 0x7F, np.uint8).view(values.dtype)[..., 0].copy()
             unset: Any = np.int32(len(self.memory.places) - 1)
         else:
@@ -125,7 +125,7 @@ class CheckingBuilder(Arithmetic):
 
 
 def _following(name: str, operation: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap a Triton operation to track undefined elements, and what orders accesses for the race check."""
+    """Wrap a Triton operation so that it passes on undefined elements, and informs the data race check."""
 
     def method(builder: CheckingBuilder, *arguments: Any) -> Any:
         result = operation(builder, *arguments)

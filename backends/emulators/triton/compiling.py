@@ -25,7 +25,7 @@ _accepted: dict[tuple[str, str], bool] = {}
 
 
 def bind(kernel: Any, arguments: Any, keywords: dict[str, Any]) -> tuple[Any, list[Any], dict[str, Any]]:
-    """Return a launch's arguments by name, their Triton types with hints such as alignment, and options."""
+    """Match a launch's arguments to a kernel. Return them by name, their Triton types, and the options."""
     return _binder(kernel.fn, tuple(kernel.params))(*arguments, **keywords)  # type: ignore[no-any-return]
 
 

@@ -16,7 +16,7 @@ _TRITON_FOLDER = os.path.dirname(triton.__file__) + os.sep
 
 @dataclass(frozen=True)
 class Launch:
-    """One launch of a kernel. `constants` are its constexpr parameters, and `arguments` shows the others."""
+    """Describes a kernel launch for reports: its grid, its constexpr values, and other arguments as text."""
 
     kernel: str
     grid: tuple[int, ...]

@@ -154,7 +154,7 @@ def _scan(input: Any, axis: Any, combine_fn: Any, reverse: Any = False, **_: Any
 
 @functools.cache
 def _patches() -> dict[tuple[Any, str], Any]:
-    """Return the attributes of Triton to replace during emulation: its interpreter's patches, and ours."""
+    """Return a dict from (object, attribute name) in Triton to what replaces it during emulation."""
     patches: dict[tuple[Any, str], Any] = {}
     recorder = SimpleNamespace(set_attr=lambda owner, name, value: patches.update({(owner, name): value}))
     with mock.patch.object(interpreter, "_LangPatchScope", return_value=recorder):
@@ -177,7 +177,7 @@ def _patches() -> dict[tuple[Any, str], Any]:
 
 @functools.cache
 def _replacements() -> dict[int, Any]:
-    """Map the id of each Python builtin or `tl` function that emulation replaces to its replacement."""
+    """Return a dict from `id(f)` to the emulator's version of f, for functions like `min` and `tl.reduce`."""
     patched = {id(getattr(tl, name)): value for (owner, name), value in _patches().items() if owner is tl}
     python = {range: _range, min: tl.core.builtin_min, max: tl.core.builtin_max, print: tl.device_print}
     return patched | {id(function): replacement for function, replacement in python.items()}

@@ -152,7 +152,7 @@ def _run(kernel: Any, launch: Launch, bound: dict[str, Any], types: list[Any], w
 
 @contextmanager
 def _gaps_as_limits(launch: Launch) -> Iterator[None]:
-    """In this `with`, raise each exception but a Fault as AdapterLimit: the emulator is to blame for it."""
+    """Turn any exception but a Fault into AdapterLimit, which blames the emulator and not the kernel."""
     try:
         yield
     except Fault:
@@ -181,7 +181,7 @@ def _autotune(tuner: Any, /, *arguments: Any, **keywords: Any) -> Any:
         return configurations[start:] + configurations[:start]
 
     def time(launch: Any, **_: Any) -> list[float]:
-        """Fake a benchmark, in which the first configuration that compiles is the fastest."""
+        """Replace the autotuner's timer: the first configuration that compiles takes 0, others inf."""
         if tried:
             return [math.inf] * 3
         tried.append(launch())

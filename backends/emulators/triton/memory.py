@@ -71,7 +71,7 @@ class CheckedMemory:
         self.history.begin_program()
 
     def fault(self, symptom: str, cause: str, *earlier: KernelLine) -> Fault:
-        """Return a Fault whose evidence quotes the kernel's current source line and the `earlier` lines."""
+        """Make the Fault for a kernel's error. It quotes the running source line and `earlier` ones."""
         place, launch = place_of(self.program), self.launch
         message = f"emulated kernel {launch.kernel}, {place} of a grid of {launch.grid}: {cause}"
         quoted = [each.quoted() for each in dict.fromkeys((place, *earlier))]

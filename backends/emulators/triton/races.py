@@ -67,10 +67,10 @@ class History:
         self._acquired = True
 
     def access(self, kind: str | None, cells: Array, lanes: Array, changes: Array | None) -> Race | None:
-        """Record an access to these cells of memory, and return its race with an earlier access, if any.
+        """Record a read, write or atomic on cells of memory. Return its race with an earlier one, or None.
 
-        An access whose `kind` is None gets a number but no check. `changes` tells which cells get a new
-        value, since storing the value that a cell already holds is no race.
+        If `kind` is None, the access is only counted. `changes` tells which cells get a new value, since
+        storing the value that a cell already holds is no race.
         """
         self._released.append(0)
         if kind is None:
@@ -112,6 +112,6 @@ class History:
         return None
 
     def _in_other_program(self, accesses: Array) -> Array:
-        """Tell which of these numbered accesses came from earlier kernel instances, unordered by atomics."""
+        """Tell which `accesses` an earlier instance of the kernel made, with no lock to order them."""
         unordered = (accesses > 0) & (accesses <= self._before_program)
         return unordered & ~np.frombuffer(self._released, bool)[accesses] if self._acquired else unordered

@@ -51,7 +51,7 @@ def _build_emulated(build_cuda: Any, module: Any, target: Any) -> Any:
 
 
 def _build_host(build_llvm: Any, module: Any, target: Any) -> Any:
-    """Build a module's CPU code. At opt-level 0, load it as a shared library, since TVM's JIT is slow."""
+    """Compile a TVM module's CPU code. At opt-level 0, link it as a shared library, which loads faster."""
     import tvm_ffi
 
     built = build_llvm(module, target)

@@ -32,7 +32,7 @@ _PLAIN_TEMPORARIES = {
 
 
 def module_of(cuda: str, names: Sequence[str]) -> Module:
-    """Turn TVM's CUDA source into a Module of the emulator. Such source needs no header or preprocessor."""
+    """Prepare the kernels `names` of TVM's CUDA source for the emulator, without running a preprocessor."""
     text = cuda.replace("#include <", "// <")
     for temporary, plain in _PLAIN_TEMPORARIES.items():
         text = re.sub(temporary, plain, text)
@@ -40,9 +40,9 @@ def module_of(cuda: str, names: Sequence[str]) -> Module:
 
 
 def load_kernels(cuda: str, launch_tags: Mapping[str, Sequence[str]]) -> Any:
-    """Compile CUDA source for the CPU, into a TVM module with a function for each key of ``launch_tags``.
+    """Compile CUDA source into a TVM module whose kernels run on the CPU.
 
-    A function takes the kernel's arguments, and then a size for each of its tags, such as "threadIdx.x".
+    ``launch_tags`` maps a kernel's name to the launch sizes that follow its arguments, such as "threadIdx.x".
     """
     runtime = load_runtime()
     try:

@@ -26,10 +26,9 @@ _ERRORS = ("KernelFault", "InvalidCuda", "MissingCompiler", "UnsupportedConstruc
 
 @functools.cache
 def standalone_source() -> str:
-    """Return code that defines ``install``, ``checked`` and the four exceptions.
+    """Return Python source of the whole CUDA emulator, to paste at the top level of a script.
 
-    It needs only the standard library, TVM and g++. It can be pasted anywhere at the top level of a
-    script, and its other names stay inside one function.
+    It defines only ``install``, ``checked`` and the emulator's exceptions, and needs only TVM and g++.
     """
     sources = native_sources() | {"device.cc": DEVICE_SOURCE}
     files = "".join(f"    {name!r}: {_literal(text)},\n" for name, text in sources.items())

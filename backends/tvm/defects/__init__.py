@@ -32,7 +32,7 @@ _FAULTS_ON_A_GPU = {
 
 
 def _with_faults_on_a_gpu(defect: KnownDefect) -> KnownDefect:
-    """Copy a defect's entry, adding how its faults on the emulator show on a real GPU, as in wrong values."""
+    """Copy a defect's entry, adding the symptoms, such as wrong values, that it has on a real GPU."""
     shown = [on_gpu for symptom in defect.symptoms for on_gpu in _FAULTS_ON_A_GPU.get(symptom.name, ())]
     return replace(defect, gpu_symptoms=[*defect.gpu_symptoms, *dict.fromkeys(shown)])
 
@@ -48,7 +48,7 @@ def _also_on(backends: tuple[str, ...], id: str, **changes: Any) -> KnownDefect:
 
 
 def _adapted(defect: KnownDefect) -> KnownDefect:
-    """Copy the entry of a torch.export defect, with the symptoms and Cases that show it in TVM's importer."""
+    """Copy the entry of a torch.export defect, changed to fit the TVM backends that use torch.export."""
     symptoms = list(defect.symptoms)
     if defect.id == "A14":  # PyTorch trips over the misshapen tensor, but the importer returns it
         symptoms.append(Symptom("shape"))

@@ -79,7 +79,7 @@ def _clauses(guard: Any) -> list[Any]:
 
 
 def guards_on_shared_loops(schedule: Any, block: Any, neighbour: Any) -> list[Any]:
-    """Return the parts of a TIR block's condition to run that use only the loops around `neighbour`."""
+    """Return the clauses of the `if` around a TIR block that use only variables of `neighbour`'s loops."""
     around = {schedule.get(loop).loop_var for loop in schedule.get_loops(neighbour)}
     shared = []
     for clause in _clauses(_realize(schedule, block).predicate):

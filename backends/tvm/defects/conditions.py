@@ -1,4 +1,4 @@
-"""Conditions, which say whether a Case can meet a known defect of TVM, and one detour."""
+"""Functions that say whether a Case can meet a known defect of TVM, or rewrite it to avoid the defect."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -28,7 +28,7 @@ def _selects_nothing(event: Event) -> bool:
 
 
 def _only_pads(event: Event) -> bool:
-    """Is the step a conv_transpose whose result is all output_padding, and so empty before it is padded?"""
+    """Is the step a conv_transpose whose result, along some axis, consists only of its output_padding?"""
     step = event.step
     if step.op != "conv_transpose" or step["layout"]:
         return False
@@ -79,7 +79,7 @@ def locates_the_maximum_of_a_scalar(case: Case) -> bool:
 
 
 def divides_an_output_index(case: Case) -> bool:
-    """Does the Case have groups, or a conv_transpose or fold with a stride? Their code divides an index."""
+    """Does the Case have groups, or a strided conv_transpose or fold, for which TVM divides an index?"""
     spreading = steps_of(case, "conv_transpose", "fold")
     return has_groups(case) or any(max(step.per_axis("stride")) > 1 for step in spreading)
 
@@ -93,7 +93,7 @@ def moves_a_consumer(case: Case) -> bool:
 
 
 def schedules_an_empty_block(case: Case) -> bool:
-    """Does the Case have an empty tensor, and a convolution, fold, pool or schedule that uses compute_at?"""
+    """Does the Case have an empty tensor, and also a convolution, fold, pool or compute_at primitive?"""
     has_sum = bool(steps_of(case, "conv", "conv_transpose", "fold", "max_pool", "avg_pool"))
     return (has_sum or _uses(case, "compute_at", "reverse_compute_at")) and has_empty_tensor(case)
 
@@ -119,7 +119,7 @@ def _spatial_sizes(step: Step, shape: tuple[int, ...], layout: str | None) -> Se
 
 
 def crops_a_whole_input(case: Case) -> bool:
-    """Does a conv_transpose's leading padding, on some axis, crop every output that its input reaches?"""
+    """Does a conv_transpose's padding at the start of an axis crop all results that depend on the input?"""
     for event in events_of(case, "conv_transpose"):
         step, weight = event.step, event.operands[event.step["weight"].name]
         sizes = _spatial_sizes(step, event.input.shape, step["layout"])
@@ -187,7 +187,7 @@ def may_call_as_strided(case: Case) -> bool:
 
 
 def restrides_beyond_a_reshape(case: Case) -> bool:
-    """Does the Case have an as_strided that is more than a reshape of its operand?"""
+    """Does the Case have an as_strided that a reshape could not replace, such as one that skips elements?"""
     views = ((event.input, event.results[0]) for event in events_of(case, "as_strided"))
     return cuts_with_as_strided(case) or any(
         view.offset or not view.array.flags.c_contiguous or view.array.size != operand.array.size

@@ -24,7 +24,7 @@ def with_arguments(importer: Any, node: Any, *arguments: Any) -> Any:
 
 
 def _with_every_axis_indexed(importer: Any, node: Any) -> Any:
-    """Return a stand-in for a subscript's graph node, with an arange as the index of each whole axis."""
+    """Rewrite the graph node of a subscript so that an arange indexes each axis that had no index."""
     tensor, indices, *rest = importer.retrieve_args(node)
     indexed = [axis for axis, index in enumerate(indices) if index is not None]
     if any(indices[axis].ty.dtype == "bool" for axis in indexed):
@@ -48,7 +48,7 @@ def _with_every_axis_indexed(importer: Any, node: Any) -> Any:
 
 @wrapping(f"{IMPORTER}._index_put")
 def write_whole_axes_apart(original: Any, importer: Any, node: Any) -> Any:
-    """Imports an assignment like `x[i, :] = v` with an arange for each `:`, if one follows the first axis."""
+    """Imports `x[i, :, j] = v` with an arange for each `:`, if some axis other than the first has a `:`."""
     shares_an_axis = None in node.args[1][1:]
     return original(importer, _with_every_axis_indexed(importer, node) if shares_an_axis else node)
 
@@ -62,7 +62,7 @@ def index_the_trailing_axes(original: Any, importer: Any, node: Any) -> Any:
 
 
 def _indices_beside_whole_axes(importer: Any, node: Any) -> list[Any]:
-    """Return the index tensors of a subscript like x[i, :, j], with several and a `:`. Else return []."""
+    """Return [i, j] for a subscript like x[i, :, j]. Return [] unless it has a `:` and several tensors."""
     indices = importer.retrieve_args(node)[1]
     tensors = [index for index in indices if index is not None]
     return tensors if 1 < len(tensors) < len(indices) else []
@@ -79,7 +79,7 @@ def _is_taken_axis_by_axis(importer: Any, node: Any) -> bool:
 
 @wrapping(f"{IMPORTER}._index_tensor")
 def read_whole_axes_apart(original: Any, importer: Any, node: Any) -> Any:
-    """Imports x[i, :, j] with an arange for each `:`, unless every index is a vector, a row or a column."""
+    """Imports x[i, :, j] with an arange for each `:`, unless all indices have a shape like (n,) or (n, 1)."""
     broadcasts = _indices_beside_whole_axes(importer, node) and not _is_taken_axis_by_axis(importer, node)
     return original(importer, _with_every_axis_indexed(importer, node) if broadcasts else node)
 
@@ -122,7 +122,7 @@ def broadcast_the_values(original: Any, tensor: Any, indices: Any, values: Any, 
 
 @wrapping("tvm.relax.op:index_put")
 def scatter_on_the_device(original: Any, tensor: Any, indices: Any, values: Any, accumulate: bool) -> Any:
-    """Replaces Relax's index_put by scatter_nd, which TVM can compile for a GPU. Masks are left alone."""
+    """Replaces Relax's index_put by scatter_nd, which compiles for a GPU, unless an index is a mask."""
     if len(indices.fields) != tensor.ty.ndim or any(index.ty.dtype == "bool" for index in indices.fields):
         return original(tensor, indices, values, accumulate)
     selection = np.broadcast_shapes((1,), *map(shape_of, indices.fields))
@@ -166,7 +166,7 @@ def clamp_the_start(original: Any, importer: Any, node: Any) -> Any:
 
 @wrapping(f"{IMPORTER}._index_tensor")
 def pair_the_index_vectors(original: Any, importer: Any, node: Any) -> Any:
-    """Makes TVM's importer pair up the vectors i and j in x[i, :, j], and not apply one after the other."""
+    """Makes TVM's importer take x[i[k], :, j[k]] for x[i, :, j], and not every combination of i and j."""
     is_unpaired = _is_taken_axis_by_axis(importer, node)
     return original(importer, _with_every_axis_indexed(importer, node) if is_unpaired else node)
 

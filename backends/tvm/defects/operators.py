@@ -35,7 +35,7 @@ def convolve_groups_that_split_a_block(original: Any, data: Any, kernel: Any, *o
 def scatter_by_the_strides_of_the_data(
     original: Any, data: Any, indices: Any, updates: Any, axis: int = 0, reduction: str = "update"
 ) -> Any:
-    """Scatters into the flattened data if the index is smaller than the data in a way that TVM gets wrong."""
+    """Replaces a scatter by one on flattened tensors, if its index has a shape that TVM gets wrong."""
     shape, corner = shape_of(data), shape_of(indices)
     axis %= len(shape) or 1
     # TOPI flattens the axes before this one, and those after it. The first of each group may be shorter.

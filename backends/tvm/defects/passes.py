@@ -42,7 +42,7 @@ def substituted(expression: Any, values: dict[Any, Any]) -> Any:
 
 @before_pass("tvm.s_tir.transform:LowerCrossThreadReduction", "SBlockRealize")
 def keep_a_single_guard(realize: Any) -> Any:
-    """Rewrites the condition p under which a reduction runs as `p and p`, since TVM drops a lone one."""
+    """Rewrites `if p` around a reduction as `if p and p`, since TVM drops a condition that has no `and`."""
     guard = realize.predicate
     if realize.block.init is None or isinstance(guard, tirx.And | tirx.IntImm):
         return realize

@@ -66,9 +66,9 @@ def leave_copies_to_cp_async(original: Any) -> Any:
 
 
 def _copying_lane_by_lane(scope: Any, is_miscopied: Callable[[Any], bool]) -> Any:
-    """Rewrite TIR code so that some of its vector copies do not use CUDA's asynchronous copy, cp.async.
+    """Rewrite TIR code so that vector copies whose index `is_miscopied` avoid CUDA's asynchronous cp.async.
 
-    That needs a Ramp (an arange) as its index, so each Ramp for which `is_miscopied` holds is disguised.
+    TVM uses cp.async only if the index is a plain range, so the range is rewritten as a product and a sum.
     """
 
     def spelled_out(ramp: Any) -> Any:
@@ -105,7 +105,7 @@ def copy_only_aligned_vectors_at_once(scope: Any) -> Any:
 
 @wrapping("tvm.s_tir:Trace.apply_to_schedule")
 def inline_no_larger_consumer(original: Any, trace: Any, schedule: Any, *options: Any) -> None:
-    """Keeps TVM's tuner from merging a computation into the one before it if its result is the larger."""
+    """Keeps TVM's tuner from merging a computation into the one before, if it writes more than it reads."""
     probe = schedule.copy()
     names = {step.outputs[0]: step.attrs[0] for step in trace.insts if step.kind.name == "GetSBlock"}
 
@@ -122,7 +122,7 @@ def inline_no_larger_consumer(original: Any, trace: Any, schedule: Any, *options
 
 @wrapping("tvm.topi:slice_scatter")
 def read_only_inside_the_source(original: Any, *arguments: Any) -> Any:
-    """Keeps TVM's slice_scatter from reading beyond the end of `src` for values that it then discards."""
+    """Adds a bounds check to TVM's slice_scatter, which otherwise reads beyond the end of `src`."""
 
     @wrapping("tvm.topi:take")
     def guarded_take(take: Any, source: Any, positions: Any, axis: int) -> Any:

@@ -103,7 +103,7 @@ def convert_operands_to_the_dtype_of_the_result(original: Any, importer: Any) ->
 
 @contextmanager
 def compute_with_bools_as_bytes() -> Iterator[None]:
-    """Converts two bool operands of a comparison, sum or product to integers, and its result back."""
+    """Makes TVM compare, add and multiply bool tensors as integers, and convert each result back to bool."""
 
     @wrapping(*(f"tvm.relax.op:{name}" for name in _WITHOUT_BOOLS))
     def as_bytes(original: Any, *operands: Any) -> Any:

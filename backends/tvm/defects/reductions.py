@@ -47,7 +47,7 @@ def keep_the_dtype_of_products(original: Any, left: Any, right: Any, out_dtype: 
 
 
 def _marked_maximum(maximum: Callable[[Any], Any], x: Any, number: float) -> Any:
-    """Return `maximum(x)`, corrected to `number` (-inf or NaN) wherever that is the right answer."""
+    """Return `maximum(x)`, but with `number` (-inf or NaN) wherever the true maximum is that number."""
     x = relax.BlockBuilder.current().normalize(x)
     dtype = str(x.ty.dtype)
     if dtype not in FLOATS:
@@ -75,7 +75,7 @@ def keep_a_maximum_of_nan(original: Any, x: Any, *arguments: Any, **attributes: 
 
 @wrapping("tvm.s_tir.dlight.gpu:Fallback.apply")
 def bind_pools_of_uneven_windows(original: Any, rule: Any, function: Any, *options: Any) -> Any:
-    """Runs each output of an adaptive pool in a GPU thread, if TVM's fallback finds no schedule for it."""
+    """Gives each output of an adaptive pool its own GPU thread, if TVM finds no default schedule for it."""
     scheduled = original(rule, function, *options)
     if scheduled is not None:
         return scheduled

@@ -13,7 +13,7 @@ _FUSED_AFTER_A_SUM, _NEVER_FUSED = (0, 1), 8
 
 
 def _has_rows_and_a_sum(schedule: Any, block: Any) -> bool:
-    """Is a TIR block like a matrix-vector product: has its main operand a summed axis and an axis of rows?"""
+    """Is a TIR block like a matrix-vector product, in that it sums one axis of a matrix and keeps another?"""
     from tvm.s_tir.dlight import analysis
 
     statement = schedule.get(block.block_rv)
@@ -28,7 +28,7 @@ def _has_rows_and_a_sum(schedule: Any, block: Any) -> bool:
 
 @wrapping("tvm.s_tir.dlight.gpu.gemv:normalize")
 def decline_gemv_without_rows_or_sum(original: Any, schedule: Any, block: Any) -> Any:
-    """Keeps TVM from using its GPU schedule for matrix-vector products on code without rows or a sum."""
+    """Keeps TVM from using its GPU schedule for matrix-vector products on code that is no such product."""
     return original(schedule, block) if _has_rows_and_a_sum(schedule, block) else None
 
 
@@ -44,7 +44,7 @@ def decline_gemv_of_reordered_axes(original: Any, schedule: Any, block: Any) -> 
 
 
 def _ends_with_an_uneven_tile(schedule: Any) -> bool:
-    """Did the schedule's last steps split a loop into (rest, threads, vector), with a rest other than 1?"""
+    """Did the schedule just split a loop in three, of which the outermost may have an extent other than 1?"""
     last_splits = [step for step in list(schedule.trace.insts)[-2:] if step.kind.name == "Split"]
     rounds = (schedule.get(step.outputs[0]).extent for step in last_splits if len(step.outputs) == 3)
     return any(not isinstance(extent, tirx.IntImm) or extent.value != 1 for extent in rounds)
@@ -52,7 +52,7 @@ def _ends_with_an_uneven_tile(schedule: Any) -> bool:
 
 @wrapping("tvm.s_tir.dlight.gpu:GEMV.sch_inner_reduction")
 def decline_gemv_of_uneven_tiles(original: Any, rule: Any, schedule: Any, *rest: Any) -> Any:
-    """Makes TVM skip its GPU schedule for matrix-vector products where a tile's size would make it raise."""
+    """Makes TVM skip its GPU schedule for matrix-vector products if an uneven loop split raises an error."""
     try:
         return original(rule, schedule, *rest)
     except (AssertionError, AttributeError):
@@ -71,7 +71,7 @@ def never_inline_into_a_sum(original: Any, schedule: Any, block: Any) -> None:
 
 @wrapping("tvm.s_tir.dlight.gpu:Reduction._normalize")
 def decline_reduction_around_a_spatial_loop(original: Any, *arguments: Any) -> Any:
-    """Keeps TVM from using its GPU schedule for reductions if that puts an output loop inside the sum's."""
+    """Keeps TVM from using its GPU schedule for reductions if it nests an output loop in the summing loop."""
     normalized = reduces_innermost, spatial_factor, _, _ = original(*arguments)
     return (None, None, None, None) if reduces_innermost and spatial_factor else normalized
 
@@ -107,7 +107,7 @@ def decline_schedules_that_keep_a_symbolic_buffer(
 def share_sums_with_the_epilogue(
     original: Any, rule: Any, schedule: Any, target: Any, sums: Any, extent: Any, factor: Any, *rest: Any
 ) -> None:
-    """Puts a reduction's result in GPU shared memory if TVM split an output axis and more code reads it."""
+    """Puts a reduction's result in GPU shared memory if later code reads it and TVM split an output axis."""
     original(rule, schedule, target, sums, extent, factor, *rest)
     if factor and schedule.get_consumers(sums):
         schedule.set_scope(sums, 0, "shared")

@@ -87,7 +87,7 @@ def _take(flat: Expr, addresses: Array) -> Expr:
 def scatter(flat: Expr, addresses: Array, new: Expr, *, changes_win: bool) -> Expr:
     """Return the vector `flat` with the elements of `new` written at `addresses`.
 
-    If an address is repeated, its first element is stored. With `changes_win`, an element that differs
+    If several elements of `new` have one address, the first is stored. With `changes_win`, one that differs
     from the old value at that address is stored instead.
     """
     addresses, new = addresses.ravel(), new.reshape((new.size,))

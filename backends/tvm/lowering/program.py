@@ -17,7 +17,7 @@ from stridewise.case.strides import is_contiguous
 
 
 class MainSignature(NamedTuple):
-    """What the `main` function of a module takes and returns."""
+    """Lists what the function `main` of a Case's Relax module takes and returns."""
 
     tensors: Sequence[tuple[Ints, str]]  # the shape and dtype of each buffer, then of each empty input
     sizes: Sequence[Ints] = ()  # the shapes that it takes after the tensors
@@ -80,7 +80,7 @@ def desired_layouts(case: Case) -> dict[str, list[str]]:
 
 
 class _MainFunction:
-    """Holds the parameters and the named tensors of one Case while its steps are translated one by one."""
+    """Holds the parameters and tensors of a Relax `main` function while a Case is translated into it."""
 
     def __init__(self, case: Case) -> None:
         self.case, self.symbolic = case, _is_symbolic(case)

@@ -81,7 +81,7 @@ class Mutable:
         return dim % max(self.ndim, 1)
 
     def through(self, lens: Lens, shape: Ints, strides: Ints, **changes: Any) -> "Mutable":
-        """Apply the view operation `lens` to this tensor. `changes` may set the view's offset or dtype."""
+        """Return the view that `lens`, such as a slice, makes of this tensor. Keywords override fields."""
         chain = self.chain
         if chain and chain[-1].kind == lens.kind == "reshape":
             chain = chain[:-1]  # of two reshapes in a row, only the second matters
@@ -93,7 +93,7 @@ class Mutable:
     def write(self, new: Expr, *, partly: bool = False) -> None:
         """Write `new` into this view, converted and broadcast as by PyTorch's copy_.
 
-        Set `partly` if `new` changes only some elements: of those that share an address, a changed one wins.
+        If elements of the view share an address, the first is stored, or with `partly`, one that has changed.
         """
         if not self.size:
             return

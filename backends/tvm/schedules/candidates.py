@@ -13,7 +13,7 @@ SAMPLING_ATTEMPTS = 20
 
 
 def design_space(module: Any, target: Any) -> tuple[list[Any], list[Any]]:
-    """Return the schedule templates of TVM's tuner for a module, and the steps that finish a schedule."""
+    """Return MetaSchedule's schedule templates for a module, and the passes it runs on a filled-in one."""
     kind = target.kind.name
     limits = {"max_threads_per_block": 1024, "max_shared_memory_per_block": 48 << 10}
     described = tvm.target.Target({**(limits if kind == "cuda" else {"num-cores": 4}), **target.export()})

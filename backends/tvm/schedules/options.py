@@ -54,7 +54,7 @@ def _what_is_malformed(case: Case) -> str | None:
 
 
 def scheduling_statements(case: Case) -> list[str]:
-    """Write Python statements that schedule `module` as the Case asks, and keep the dict `schedules`."""
+    """Write Python statements that schedule `module` as the Case asks, and store the schedules in a dict."""
     if complaint := _what_is_malformed(case):
         raise AdapterLimit(complaint)
     if "candidate" in case.options:

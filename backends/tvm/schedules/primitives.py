@@ -126,7 +126,7 @@ def apply_primitives(function: Any, target: Any, primitives: Sequence[Sequence[A
 
 
 def last_that_binds(unscheduled: Any, *schedules: Any) -> Any:
-    """Return the last of `schedules` whose loops can run as GPU threads, with them assigned, or None."""
+    """Return the last of `schedules` on which `bind_to_threads` succeeds, with that applied, or else None."""
     for schedule in reversed(schedules):
         with contextlib.suppress(s_tir.ScheduleError):
             bind_to_threads(schedule)
@@ -145,7 +145,7 @@ def loop_nests(schedule: Any) -> list[list[Any]]:
 
 
 def place_buffers(schedule: Any, nest: list[Any]) -> None:
-    """Put each temporary buffer of `nest` in thread-local memory, or in global if another nest reads it."""
+    """Make the temporary buffers of one GPU kernel thread-local, or global if another kernel reads them."""
     inside = {schedule.get_sref(block) for block in nest}
     allocated = list(schedule.get(schedule.get_sblock("root")).alloc_buffers)
     for block in nest:

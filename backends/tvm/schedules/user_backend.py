@@ -39,7 +39,7 @@ class ScheduleBackend(TvmBackend):
     """Compiles and runs what a user's schedule function returns, for `stridewise.check_schedule`."""
 
     def __init__(self, schedule: Kernel, tir_pipeline: str, fixed: Collection[str]) -> None:
-        """Wrap a user's schedule function. `fixed` names the step's attributes that it need not accept."""
+        """Make a backend that tests the user's function. It need not take the arguments in `fixed`."""
         super().__init__("cuda")
         self.name = getattr(schedule, "__name__", type(schedule).__name__)
         self._tir_pipeline, self._fixed = tir_pipeline, fixed
@@ -58,7 +58,7 @@ class ScheduleBackend(TvmBackend):
         return None
 
     def _building(self, case: Case) -> list[str]:
-        """Write statements that call the user's schedule function, then check and compile its module."""
+        """Write statements that get a TVM module from the user's function, check it and compile it."""
         operands = inputs_by_role(case)
         call = self._caller.source(case)
         if self._caller.takes("dtype") and "dtype" not in case.steps[0].operation.signature:

@@ -1,4 +1,4 @@
-"""The emulator's C++: ``cuda_*.h`` are compiled into kernels, the rest into the runtime."""
+"""Holds the emulator's C++ files. The headers ``cuda_*.h`` go into kernels, the others into its runtime."""
 
 import functools
 from pathlib import Path

@@ -131,7 +131,7 @@ def clamp(input: Mutable, min: Number | None, max: Number | None) -> Mutable:
     if len(bounds) == 1:
         bounded = elementwise("minimum" if min is None else "maximum", x, scalar(bounds[0], dtype))
     else:
-        # Of bounds that cross, the upper wins in PyTorch and the lower in Relax.
+        # If min > max, PyTorch returns max and Relax returns min.
         ordered = (sorted(bounds)[0], bounds[1])
         low, high = (Source(f'tvm.tirx.const({literal(bound)}, "{dtype}")') for bound in ordered)
         bounded = x.call("clip", low, high)

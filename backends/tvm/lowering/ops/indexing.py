@@ -26,7 +26,7 @@ def _is_mask(index: object) -> bool:
 
 
 class _IndexedView:
-    """A tensor with index arrays for some axes, as in x[:, i, j]. They index the axes range(first, stop)."""
+    """A subscript with index arrays, such as x[:, i, j]. The arrays index the axes range(first, stop)."""
 
     def __init__(self, view: Mutable, by_axis: dict[int, Index]) -> None:
         if any(map(_is_mask, by_axis.values())):
@@ -204,7 +204,7 @@ scatter_add = partial(scatter, reduction="add")
 
 
 def _put_along(result: Mutable, dim: int, index: Mutable, value: Operand, accumulate: bool) -> Mutable:
-    """Write or add `value` at the positions `index` along the axis `dim` of `result`. Return `result`."""
+    """Do `result[:, index] = value` (for `dim` 1), or `+=` with `accumulate`, and return `result`."""
     put(_with_an_axis(result), {result.axis(dim): _with_an_axis(index)}, value, accumulate)
     return result
 

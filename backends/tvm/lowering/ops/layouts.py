@@ -13,7 +13,7 @@ from stridewise.case.strides import format_strides, suggested_format
 
 
 def extents_of(shape: Ints, layout: str) -> dict[str, int]:
-    """Map each letter of a layout to its full size. In NCHW4c, the size of C is its blocks times 4."""
+    """Map each letter of a layout to its full size. For NCHW4c and the shape (1, 2, 5, 5, 4), C is 8."""
     extents = {axis.name: 1 for axis in parse_layout(layout)}
     for axis, extent in zip(parse_layout(layout), shape, strict=False):
         extents[axis.name] *= extent
@@ -28,7 +28,7 @@ def shape_in_layout(extents: Mapping[str, int], layout: str) -> Ints:
 
 
 def transform(x: Expr, src: str, dst: str, pad_value: Number) -> Expr:
-    """Call Relax's layout_transform with an index map that is derived from the two layout strings."""
+    """Convert a Relax tensor from the layout `src`, such as NCHW, to the layout `dst`, such as NCHW4c."""
     source, target = parse_layout(src), parse_layout(dst)
     old, new = ({axis.name: axis.factor for axis in axes if axis.factor} for axes in (source, target))
     if any(new.get(name, factor) != factor for name, factor in old.items()):
