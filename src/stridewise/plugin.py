@@ -116,7 +116,7 @@ class _Controller:
             self.run.report.incomplete = True  # its worker died, or its job was cut short
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        """End the local workers, which xdist would leave running for ten seconds more."""
+        """On Ctrl-C, kill this machine's pytest-xdist processes, which would run for ten seconds more."""
         # pytest and xdist raise subclasses of their own for -x, and then the workers stop by themselves.
         if excinfo.type.__module__.startswith(("builtins", "stridewise")):
             for pid in self._local_pids:
@@ -147,7 +147,7 @@ def _job_of(item: pytest.Item) -> Job | None:
 
 
 class _Jobs:
-    """The hooks that make tests of the jobs and run them."""
+    """The pytest hooks that turn each job into a test and run it."""
 
     def __init__(self, config: pytest.Config, names: list[str], assignment: Assignment, workers: int) -> None:
         self.names, self.options, self.workers = names, assignment.options, workers
@@ -186,7 +186,7 @@ class _Jobs:
 
     @pytest.fixture
     def conformance(self, request: pytest.FixtureRequest) -> Callable[[], None]:
-        """Return a function that runs this test's job, and fails the test if the job finds a failure."""
+        """Return a function that runs the job of the requesting test, and fails that test on a failure."""
         job: Job = request.param
         time_share = self.time_shares[job]
         if isinstance(job, PinnedJob) and all(isinstance(other, PinnedJob) for other in self.time_shares):

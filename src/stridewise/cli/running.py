@@ -44,7 +44,7 @@ def _serve(connection: Connection, assignment: Assignment, share_done: c_double)
 
 
 def progress_of(jobs: Sequence[Job], finished: Sequence[Job], running: Mapping[Job, float]) -> ProgressState:
-    """Estimate how much of a run is done. `running` gives each running job's share that is done."""
+    """Return the fraction of the run that is done, and a label. `running` says how far each job has got."""
     done = sum(job.weight for job in finished) + sum(job.weight * share for job, share in running.items())
     names = ", ".join(dict.fromkeys(job.path for job in running))
     text = f"{len(finished)}/{len(jobs)} jobs" + (f", now {names}" if names else "")

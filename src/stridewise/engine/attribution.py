@@ -84,7 +84,7 @@ def _traits(case: Case) -> set[str]:
 
 
 def _is_signature(defect: KnownDefect, verdict: Verdict) -> bool:
-    """Tell whether this sort of failure can identify a defect. An exception can; wrong values cannot."""
+    """Tell whether a failure is specific enough to identify the defect: exceptions are, wrong values not."""
     if verdict.outcome is not Outcome.MISMATCH:
         return True
     return defect.kind != "wrong result" and verdict.symptom not in _SILENT_SYMPTOMS
@@ -111,13 +111,13 @@ class Inquiry:
         return shows(defect, verdict, self.executor.start())
 
     def _recognised(self, verdict: Verdict) -> Iterator[KnownDefect]:
-        """Yield the defects whose signature and condition match, without checking that they are present."""
+        """Yield the defects, present or not, whose signature fits the failure and condition fits the Case."""
         for defect in self._defects:
             if _is_signature(defect, verdict) and self._shows(defect, verdict) and defect.applies(self.case):
                 yield defect
 
     def by_signature(self, verdict: Verdict) -> Attribution | None:
-        """Return a defect that has the failure's signature and no cure for this version, or None."""
+        """Return a present defect that has the failure's signature but no usable cure, or None."""
         for defect in self._recognised(verdict):
             if not self.standings.has_fitting_cure(defect) and self.standings.is_present(defect):
                 return Attribution((defect,), Evidence.SIGNATURE)
@@ -136,8 +136,8 @@ class Inquiry:
     def _without_evidence(self) -> Attribution | None:
         """Return a defect with neither a cure nor a detour that explains the failure, or None.
 
-        Nothing can confirm such a defect, so the failing Case must be one of its pinned Cases. A defect that
-        a user recorded may instead declare that it explains every Case that meets its condition.
+        No rerun can confirm such a defect, so the failing Case must be one of its pinned Cases. A user's own
+        defect may instead be marked as explaining every Case that meets its condition.
         """
         standings = self.standings
         for defect in self._defects:
@@ -192,7 +192,7 @@ class Inquiry:
         return self._run_without(defects).outcome in MATCHED
 
     def _fails_again(self, suspects: Defects) -> bool:
-        """Tell whether the Case fails as before when it is recompiled without the suspects' cures.
+        """Tell whether the Case fails again when it is recompiled without curing the defects in `suspects`.
 
         If it does not, the failure came by chance, and any cure would have seemed to help. An earlier rerun
         that failed in the same way counts too, even if some cures were on.
@@ -207,9 +207,8 @@ class Inquiry:
     def _likelihood(self, defect: KnownDefect) -> tuple[bool, float]:
         """Return a sort key that is higher the likelier it is that the defect is behind this failure.
 
-        Defects that list the failure's symptom rank highest. Ties go to the defect that explained a larger
-        share of the earlier failures it was suspected of, or whose pinned Cases are more like the failing
-        Case.
+        Defects that list the failure's symptom rank highest. Next counts how often a defect explained the
+        earlier failures it was suspected of, and how like the failing Case its pinned Cases are.
         """
         traits = _traits(self.case)
         likeness = max(
@@ -233,7 +232,7 @@ class Inquiry:
     def _experiment(self, curable: Defects, avoidable: Defects) -> tuple[Defects, list[Verdict]]:
         """Rerun the Case with defects cured or avoided by detours, to find which of them cause its failure.
 
-        Returns (those defects, []), or if none is found, ((), the verdicts of the reruns with all cures on).
+        Returns those defects and an empty list, or else no defects and the verdicts of the fully cured runs.
         """
         still_failing = []
         for tried in self._rounds(curable, avoidable):
@@ -253,11 +252,10 @@ class Inquiry:
         return verdict.signature != self.verdict.signature and not self.by_signature(verdict)
 
     def _leading_to_a_refusal(self, curable: Defects) -> KnownDefect | None:
-        """Return which of the `curable` defects caused the original failure, or None if that is unclear.
+        """Return the defect to blame when curing all of `curable` only turns a failure into a known error.
 
-        This is for a Case that, once they are all cured, still raises or crashes through another known
-        defect. The one to blame has the original failure's signature. Failing that, its cure is known to make
-        the framework reject Cases, and with only that cure left off, the Case fails in an unknown way.
+        That is the first whose signature matches the original failure. Otherwise it is one whose cure may
+        cause refusals, if curing just the others leaves an unexplained failure. Otherwise it is None.
         """
         if recognised := [defect for defect in self._recognised(self.verdict) if defect in curable]:
             return recognised[0]

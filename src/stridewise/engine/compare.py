@@ -41,7 +41,7 @@ def tensor_names(case: Case) -> list[str]:
 
 
 def promised_strides(tensor: Strided) -> tuple[int | None, ...]:
-    """Return the tensor's strides, with None for each stride whose value PyTorch does not guarantee."""
+    """Return an oracle tensor's strides, with None for each one that PyTorch does not guarantee."""
     promise = tensor.storage.promise
     return tuple(
         stride if promise is StridePromise.EXACT or (promise is StridePromise.FORMAT and extent > 1) else None
@@ -59,10 +59,10 @@ def judged_strides(case: Case, tensor: Strided) -> tuple[int | None, ...]:
 
 
 def storage_numbers(case: Case, expected: Expected) -> list[int | None]:
-    """Number the storages of the buffers and then the outputs: [0, 1, 0] if an output views buffer 0 of 2.
+    """Return a number for each buffer and then each output, equal for those that share a storage.
 
-    The number is None where aliasing is not checked: for an empty tensor, and for a gradient, which autograd
-    may return as a view of the upstream gradient.
+    Two buffers and an output that views the first give [0, 1, 0]. Empty tensors and gradients get None, since
+    their aliasing is not checked: autograd may return a gradient as a view of the upstream gradient.
     """
     returned = expected.outputs[: len(case.outputs)]
     storages = [*expected.storages, *(output.storage for output in returned)]
@@ -109,7 +109,7 @@ def _compare_contents(
 
 
 def _malformed_placement(observed: Observation) -> Verdict | None:
-    """Return an error verdict if the adapter reported too many or too few strides or storages, or None."""
+    """Return an error verdict if the backend reported the wrong number of strides or storages, or None."""
     shapes = [np.shape(output) for output in observed.outputs]
     if observed.strides is not None and list(map(len, observed.strides)) != list(map(len, shapes)):
         message = f"Observation.strides is {observed.strides}, which does not fit outputs of shapes {shapes}"

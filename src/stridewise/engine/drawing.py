@@ -35,7 +35,7 @@ _SETTINGS = settings(
 
 
 class _Fails(Exception):
-    """Tells Hypothesis that the Case fails, so that it shrinks it."""
+    """Raised inside a Hypothesis test when a Case fails, to make Hypothesis shrink that Case."""
 
 
 def lot_seed(*parts: object) -> int:
@@ -53,7 +53,7 @@ def _run_hypothesis(strategy: st.SearchStrategy[Case], number: int, test: Callab
 def _shrink_with_hypothesis(
     strategy: st.SearchStrategy[Case], number: int, failing: Case, fails: Callable[[Case], bool]
 ) -> None:
-    """Draw Cases from the seed `number` again until `failing` comes up, and let Hypothesis shrink it."""
+    """Have Hypothesis redraw the Case `failing` from seed `number`, and shrink it while `fails` is true."""
     is_reached = False
 
     def test(case: Case) -> None:

@@ -33,7 +33,7 @@ def _sharing(case: Case, expected: Expected) -> list[set[int | str]]:
 
 
 def _with_flat_inputs(case: Case) -> Case:
-    """Replace the inputs by one 1-D view of each whole buffer, so that Cases can be compared by buffer."""
+    """Return the Case with one 1-D input for each whole buffer, so that a write anywhere in it is seen."""
     buffers = enumerate(case.buffers)
     return replace(case, inputs=tuple(Input(f"b{n}", n, 0, (b.size,), (1,), b.dtype) for n, b in buffers))
 

@@ -49,7 +49,7 @@ class Findings:
         return sum(self.counts[outcome] for outcome in FAILED)
 
     def count(self, decision: Decision, defects: Iterable[KnownDefect], *, reused: bool) -> None:
-        """Count one Case's outcome and input features, and which of `defects` have a condition it meets."""
+        """Count one Case: its outcome, its input features, and each of `defects` whose condition it meets."""
         case, verdict, attribution = decision.case, decision.verdict, decision.attribution
         self.counts[decision.outcome] += 1
         has_room = self.counts.total() <= _LISTED_CASES
@@ -78,7 +78,7 @@ class Findings:
             self.evidence[defect][str(attribution.evidence)] += 1
 
     def as_record(self) -> Any:
-        """Return everything but the failures, in the form that a result has in a JSON report."""
+        """Return the counts and other findings, except the failures, as a dict for the JSON report."""
         record = {name: value for name, value in vars(self).items() if name != "failures"}
         record["counts"] = {str(outcome): self.counts[outcome] for outcome in Outcome}
         record["feature_pairs"] = sorted(" + ".join(pair) for pair in self.feature_pairs)

@@ -142,12 +142,12 @@ def _resembles(flaw: Flaw, recorded: Sequence[Flaw]) -> bool:
 
 
 def resemble(flaws: Sequence[Flaw], recorded: Sequence[Flaw]) -> bool:
-    """Tell whether each failure in `flaws` has a like message and size of error to one that is `recorded`."""
+    """Tell whether each failure in `flaws` has a `recorded` failure's message, and no far larger error."""
     return all(_resembles(flaw, recorded) for flaw in flaws)
 
 
 def trigger(phrase: str) -> str:
-    """Strip the specifics from the text of a change: "with stride=1 in unfold" becomes "with stride=#"."""
+    """Generalise the description of an edit to a Case: "with stride=1 in unfold" gives "with stride=#"."""
     return masked(re.sub(r"`.*`|(?<=\S) in (a storage of its own|\w+)$", "", phrase))
 
 

@@ -98,7 +98,7 @@ def _judge_refusal(
 
 
 def judge_leading(executor: Executor, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Verdict]:
-    """Run the first Case, and as many more as the worker takes in one request, and return their verdicts."""
+    """Run as many of the first Cases as fit in one call to the worker, at least one. Return the verdicts."""
     ready: list[tuple[Case, Expected | Verdict]] = []
     for case in cases if executor.runs_ahead else cases[:1]:
         expected = _expectation(executor, case)
@@ -145,7 +145,10 @@ def judge_thoroughly(executor: Executor, case: Case, patches: Sequence[Patch], t
 
 
 def judge_without_example(executor: Executor, case: Case) -> Verdict | None:
-    """Run the Case, compiled with its real inputs as examples. Return None if the backend always does so."""
+    """Compile the Case on its real data, not on example data, and return the verdict of a run.
+
+    Returns None if the backend never compiles on separate example data.
+    """
     if not builds_on_examples(executor.backend):
         return None
     executor.restart()

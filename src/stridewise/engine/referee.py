@@ -93,7 +93,7 @@ class Referee:
         return inquiry.attribute()
 
     def _decide_afresh(self, case: Case, first: Verdict) -> Decision:
-        """Decide the outcome of a Case whose failure, `first`, is unexplained, by a rerun on a new worker.
+        """Rerun a Case on a new worker because no defect explains its verdict, `first`. Return the outcome.
 
         If the Case now passes, it still counts as failed, unless an earlier Case is shown to be the cause.
         """

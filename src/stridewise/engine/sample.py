@@ -20,10 +20,10 @@ _REJECTIONS, _REJECTIONS_FOR_EACH = 460, 100
 
 
 class _RandomChoices(Choices):
-    """Makes the choices that build a Case at random, and avoids repeating the choices of earlier Cases."""
+    """Picks a random option at each choice while a Case is drawn, and avoids repeating an earlier Case."""
 
     def __init__(self, random: Random | None, earlier: _Tree) -> None:
-        """Choose with the generator `random`, or if it is None, always take the first, simplest option."""
+        """Prepare to make one Case's choices with `random`. If that is None, each takes the first option."""
         self._random, self._earlier = random, earlier
         self.positions: list[int] = []
 
@@ -45,7 +45,7 @@ class _RandomChoices(Choices):
 
 
 class _GivenChoices(Choices):
-    """Replays a list of choices to build a Case. A missing or out-of-range choice takes the first option."""
+    """Rebuilds a Case from a list of option indices. A missing or too large index picks the first option."""
 
     def __init__(self, positions: Sequence[int]) -> None:
         self._given = iter(positions)
@@ -58,7 +58,7 @@ class _GivenChoices(Choices):
 
 
 def sample(make: Maker, seed: int) -> Iterator[tuple[Case, list[int]]]:
-    """Yield (Case, its choices) from `make`: the simplest, then random ones until too many are rejected."""
+    """Yield Cases built by `make`, each with its choices: first the simplest Case, then random ones."""
     random, earlier = Random(seed), _Tree()
     tries = accepted = 0
     while tries - accepted < _REJECTIONS + _REJECTIONS_FOR_EACH * accepted:
@@ -70,7 +70,7 @@ def sample(make: Maker, seed: int) -> Iterator[tuple[Case, list[int]]]:
 
 
 def _edits(positions: list[int], start: int) -> Iterator[list[int]]:
-    """Yield simpler copies of a list of choices, in which the one at `start`, and some after it, change."""
+    """Yield simpler copies of a list of option indices, by lowering or dropping some from `start` on."""
     before, own, after = positions[:start], positions[start], positions[start + 1 :]
     for length in (len(after), 7, 1, 0):
         yield [*before, *[0] * (1 + length), *after[length:]]
@@ -80,7 +80,10 @@ def _edits(positions: list[int], start: int) -> Iterator[list[int]]:
 
 
 def shrink_choices(make: Maker, positions: list[int], fails: Callable[[Case], bool]) -> None:
-    """Shrink a Case by simplifying its choices. The result is the last Case for which `fails` was true."""
+    """Shrink a Case by simplifying `positions`, the list of option indices from which `make` built it.
+
+    Nothing is returned: the caller keeps the last Case for which its function `fails` was true.
+    """
     start = unchanged_for = 0
     while unchanged_for < len(positions):
         start %= len(positions)

@@ -41,7 +41,7 @@ Lot = dict[Case, Redraw]
 
 @dataclass(frozen=True)
 class SearchPlan:
-    """What one search should do, and its limits."""
+    """The settings of one search for failing Cases: its seed, how many Cases to run, and its time limits."""
 
     name: str  # goes into each seed, and is the key in the example database
     examples: float  # how many programs to run; unsupported ones do not count
@@ -77,7 +77,7 @@ class Search:
     def __init__(
         self, referee: Referee, plan: SearchPlan, on_failure: Callable[[Findings], None] = lambda _: None
     ) -> None:
-        """Prepare a search. `on_failure` is called whenever a failure is found, excused or shrunk."""
+        """Prepare to look for failing Cases. `on_failure` gets the findings each time a failure changes."""
         self.referee, self.plan, self._on_failure = referee, plan, on_failure
         self.findings = Findings()
         self.stop = min(time.monotonic() + plan.seconds, plan.deadline)
@@ -106,7 +106,7 @@ class Search:
         return not any(key == met and (is_exception or met_ops <= ops) for met, met_ops in self._new_bugs)
 
     def _decide(self, case: Case, verdict: Verdict) -> Decision:
-        """Decide whether a failure is excused. It is saved first, in case this slow step is interrupted."""
+        """Decide whether a failure is excused. Meanwhile it is kept in the findings, in case of Ctrl-C."""
         if not verdict.failed:
             return self.referee.decide(case, verdict)
         self.findings.failures.append(Failure(case, verdict, undecided=True))
@@ -117,7 +117,7 @@ class Search:
         return decision
 
     def _investigate(self, decision: Decision) -> None:
-        """Save a failure at once, shrink it, and then replace the saved failure by the shrunk one."""
+        """Add a failure to the findings at once, then shrink its Case and store the smaller one instead."""
         plan, failures = self.plan, self.findings.failures
         failures.append(Failure.of(decision))
         self._on_failure(self.findings)
@@ -146,7 +146,7 @@ class Search:
         return self._record(self._decide(case, self.referee.judge(case)), reused=reused)
 
     def _settle(self, case: Case, verdict: Verdict) -> Decision:
-        """Count the Case's outcome, excused or not. If it passed, rerun it with other shapes or data."""
+        """Decide and count the Case's outcome. If it passed, also run it with other shapes or data."""
         decision = self._record(self._decide(case, verdict))
         if decision.outcome in MATCHED:
             for variation in self._unseen(self._variations(case)):
@@ -156,10 +156,10 @@ class Search:
         return decision
 
     def _try_joined_again(self, parts: Sequence[Decision]) -> list[Decision]:
-        """Look for a new bug in a failing program that was merged from Cases, some of which fail alone too.
+        """Look for a new bug in a failing joined program. `parts` holds the results of its Cases run alone.
 
-        If all those failures are excused, the Cases are merged again and run with the cures for them, leaving
-        out any Case that no cure repairs. Returns the decision on that program if it still fails, or else [].
+        If every failure among them is excused, the Cases that pass or have a cure are joined again and run
+        with the cures. Returns a list with that program's result if it still fails, or else an empty list.
         """
         kept = [p for p in parts if not p.verdict.failed or p.attribution.evidence is Evidence.CURE]
         if len(kept) < 2 or any(part.failed for part in parts):
@@ -175,7 +175,7 @@ class Search:
         return max((self.stop - time.monotonic()) / _SECONDS_IN_A_BATCH, 1)
 
     def _verdicts(self, cases: Sequence[Case]) -> Iterator[tuple[Case, Verdict, bool]]:
-        """Run the Cases until the search must stop. Yield (Case, verdict, whether it ran in a batch)."""
+        """Run the Cases until the search hits a limit. Yield (Case, verdict, whether it ran in a batch)."""
         executor = self.referee.executor
         has_batches = executor.backend.batch_size > 1
         while cases and not self._reason_to_stop():
@@ -241,7 +241,7 @@ class Search:
         return "time" if time.monotonic() > self.stop else ""
 
     def _replay_database(self, database: ExampleDatabase) -> None:
-        """Try the failures of earlier runs, and forget those that pass now or can no longer be read."""
+        """Rerun the failing Cases saved by earlier runs. Delete those that now pass or cannot be read."""
         for entry in sorted(database.fetch(self._database_key)):
             if self._reason_to_stop():
                 return
@@ -283,7 +283,7 @@ class Search:
         return {joined(parts): parts for parts in groups_to_join(supported, wanted)} if wanted else {}
 
     def _try_lot(self, lot: Iterable[Case], room: float) -> int:
-        """Run the Cases that this search has not seen yet, but at most `room`. Return how many were run."""
+        """Run up to `room` of these Cases, skipping any that this search has seen. Return how many ran."""
         cases, before = list(self._unseen(lot)), self.programs_run
         while cases and (left := room - (self.programs_run - before)) > 0 and not self._reason_to_stop():
             size = int(min(left, len(cases)))
@@ -296,7 +296,7 @@ class Search:
         return self.programs_run - before
 
     def _draw_enough(self, lots: Iterator[Lot], room: float) -> list[Lot]:
-        """Collect drawn Cases until there are enough for one batch, or `room`, or all that time allows."""
+        """Draw and return enough lots to fill one batch. `room` and the time left limit the batch's size."""
         drawn = list(islice(lots, self.plan.lots_at_once))
         wanted = min(self.referee.executor.backend.batch_size, room, self._affordable())
         while wanted > 1 and len(drawn) < _IDLE_LOTS and not self._empty_lots:
@@ -315,7 +315,7 @@ class Search:
             yield dict(lot[1:] if number else lot)  # every lot starts with the same simplest Case
 
     def _best_of(self, lots: Iterator[Lot]) -> Iterator[Lot]:
-        """From every few lots, yield the few Cases that are most worth a slow compile."""
+        """Draw several lots at a time, and yield from each such group the Cases most worth a slow compile."""
         chooser = Chooser(self.plan.examples, emulated=self.referee.executor.start().emulated)
         while True:
             drawn = _merged(islice(lots, _PICKED_FROM))

@@ -36,7 +36,7 @@ class OutOfTime(BaseException):
 
 @dataclass(frozen=True)
 class Failure:
-    """A failing Case, and what is known about it."""
+    """A failing Case with its verdict and diagnosis, such as the stage at fault and what makes it pass."""
 
     case: Case
     verdict: Verdict
@@ -55,7 +55,7 @@ class Failure:
 
 
 def as_users_see_it(referee: Referee, failure: Failure) -> Failure:
-    """Rerun a failure with no cures. Unless it fails in the same way, note in it which cures were on."""
+    """Rerun a failure without cures and return it, marked as needing the cures if the rerun differs."""
     if not referee.cured:
         return failure
     uncured = judge_afresh(referee.executor, failure.case)
@@ -67,7 +67,7 @@ def as_users_see_it(referee: Referee, failure: Failure) -> Failure:
 def locate(
     executor: Executor, case: Case, cures: Sequence[Patch] = (), deadline: float = math.inf
 ) -> str | None:
-    """Return the compiler stage at fault for a Case that fails with `cures` on, or None if none is found."""
+    """Return the compiler stage at fault for a failing Case, or None. All reruns have `cures` applied."""
 
     def passes(*patches: Patch, environ: Mapping[str, str] | None = None) -> bool:
         if time.monotonic() > deadline:
@@ -84,7 +84,7 @@ def locate(
 
 
 def _broken_rules(case: Case) -> tuple[str, ...] | None:
-    """Return the numbers of the rules that the Case breaks, or None if it cannot be judged at all."""
+    """Return the numbers of the rules that the Case breaks, or None if it is malformed or undefined."""
     try:
         validate(case)
         evaluate(case)
@@ -103,8 +103,8 @@ def _complexity(case: Case) -> tuple[int, int]:
 class Shrinker:
     """Shrinks one failure, and accepts only smaller Cases that fail through the same bug.
 
-    A smaller Case must show the original's symptom or exception, break the same rules, and be explained by
-    the same known defects. Cures that did not help stay on, lest a new bug shrink into a known one.
+    A smaller Case must have the original's symptom or exception, broken rules and known defects. Cures that
+    were tried in vain on the original stay applied, so that a new bug cannot shrink into a known one.
     """
 
     def __init__(
@@ -114,7 +114,7 @@ class Shrinker:
         admits: Callable[[Case], bool] = lambda case: True,
         simpler: Callable[[Case], Iterable[Case]] = lambda case: (),
     ) -> None:
-        """Prepare to shrink a failure. `admits` filters the smaller Cases to try; `simpler` yields more."""
+        """Prepare to shrink a failure. `simpler` proposes extra smaller Cases, and `admits` can veto any."""
         self._admits, self._simpler = admits, simpler
         self._unshrunk = Failure.of(decision)
         self._executor, self._run_referee = referee.executor, referee
@@ -131,7 +131,7 @@ class Shrinker:
         self._same_bug = {self._unshrunk.case: True}
 
     def _judge(self, case: Case) -> Verdict | None:
-        """Run the Case, unless the filter `admits` rejects it or it breaks other rules than the original."""
+        """Return a smaller Case's verdict, or None if it is filtered out or breaks different rules."""
         if case not in self._verdicts:
             if time.monotonic() > self._deadline:
                 raise OutOfTime
@@ -161,7 +161,7 @@ class Shrinker:
         ]
 
     def _simplify(self, case: Case) -> tuple[Case, bool]:
-        """Make single changes that keep the Case failing. Return the result, and False if time ran out."""
+        """Simplify the Case step by step while it fails. Return it, and whether this finished in time."""
         visited, resume = {case}, 0
         try:
             while True:
@@ -213,7 +213,7 @@ class Shrinker:
         return replace(shrunk, verdict=verdict) if bug_key(verdict) == self._key else None
 
     def located(self) -> Failure:
-        """Find the compiler stage at fault, and return the failure with that stage but without shrinking."""
+        """Return the original, unshrunk failure, with the compiler stage at fault added if one is found."""
         failure, patches = self._unshrunk, self._referee.patches
         if not failure.recurs or failure.verdict.outcome is Outcome.TIMEOUT:
             return failure

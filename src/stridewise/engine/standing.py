@@ -23,7 +23,7 @@ _ERRATIC_TRIES = 6
 
 
 class Status(StrEnum):
-    """How a known defect's pinned Cases and twin did when they were run, such as "fixed" if all passed."""
+    """The result of running a known defect's pinned Cases and twin, such as "fixed" if all passed."""
 
     AS_KNOWN = "fails as known"
     FIXED = "fixed"
@@ -34,7 +34,7 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Standing:
-    """Whether the installed framework has one known defect, and how its pinned Cases and twin did."""
+    """The result of checking one known defect: whether it is present, and which pinned Cases fail."""
 
     status: Status
     present: bool  # an absent defect excuses nothing
@@ -136,7 +136,7 @@ def _examine(defect: KnownDefect, executor: Executor, patches: Sequence[Patch]) 
 
 @dataclass
 class _Examination:
-    """Holds the worker that checks one known defect, and each check's result, or None if not run yet."""
+    """Stores what is known so far of one defect's presence and cure, and the worker that tests them."""
 
     executor: Executor
     cache: DefectCache | None
@@ -164,22 +164,22 @@ class Standings:
     def add(
         self, defects: Sequence[KnownDefect], examiner: Executor, memory: DefectCache | None = None
     ) -> None:
-        """Add known defects, to be checked on the worker `examiner`. `memory` caches the results."""
+        """Add known defects. The worker `examiner` will test if they are present; `memory` caches that."""
         self.defects += defects
         for number, defect in enumerate(defects):
             self._examinations[id(defect)] = _Examination(examiner, memory, number)
 
     def _question(self, topic: str, defect: KnownDefect) -> str:
-        """Return the cache key for checking a defect's presence or its cure, whichever `topic` names."""
+        """Return the key under which a check of this defect is cached. `topic` names the kind of check."""
         cases = [[case.digest for case in each] for each in (defect.pinned_cases(), defect.twin_cases())]
         return repr([topic, self._examinations[id(defect)].number, defect.id, defect.symptoms, cases])
 
     def _ask(
         self, topic: str, defect: KnownDefect, find: Callable[[Executor, list[Patch]], Value], usual: Value
     ) -> Value:
-        """Run the check `find(worker, cures)` on the defect, unless its result is cached under `topic`.
+        """Return whether a defect is present or its cure works (the `topic`), from the cache or from `find`.
 
-        `cures` repair other defects that would hide this one. `usual` is the result that its entry predicts.
+        `find` gets a worker and the cures of defects that hide this one. `usual` is the expected result.
         """
         own = self._examinations[id(defect)]
         in_the_way = [other for other in self.defects if other.id in defect.hidden_by]

@@ -35,7 +35,7 @@ _KEEPS_THE_PROGRAM = re.compile(r"with \w+=|in float32|with # contiguous|with th
 
 
 class _Grouper:
-    """Sorts failures into groups that each seem to be one bug, by running changed Cases and by shrinking."""
+    """Groups failures by likely bug. It shrinks them, and tests whether the same change makes them pass."""
 
     def __init__(self, referee: Referee, plan: SearchPlan) -> None:
         self._referee, self._plan, self._path = referee, plan, plan.name
@@ -48,7 +48,7 @@ class _Grouper:
         """Tell, without shrinking, whether a failure belongs to `cause`, a group of failures from one bug.
 
         An exception belongs if its message matches the group's. A wrong result belongs if `case` has all the
-        operations of the group's example Case, and passes after a change that makes that example pass too.
+        operations of the group's example Case, and one edit, such as dropping the bias, makes both pass.
         """
         if cause_key(flaw) != cause_key(cause["failure"][0]):
             return False
@@ -76,7 +76,7 @@ class _Grouper:
         )
 
     def shrunk(self, case: Case, verdict: Verdict) -> Cause:
-        """Shrink a failure, while time lasts, and return a new baseline group with it as the example Case."""
+        """Shrink a failing Case if time is left, and return a new cause for the baseline, with that Case."""
         start, failure = time.monotonic(), Failure(case, verdict)
         seconds = min(self._plan.shrink_seconds, self._seconds_left, self._plan.deadline - start)
         if seconds > 0:

@@ -80,7 +80,7 @@ Job = PinnedJob | SearchJob
 
 
 def _examples(backend: Backend, share: float, options: RunOptions) -> int | None:
-    """Return how many programs a property should run in all, or None if only the time budget ends it."""
+    """Return how many Cases to run for a property over all shards, or None if only time limits that."""
     if options.max_examples or options.time_budget:
         return options.max_examples
     return math.ceil(backend.examples * share * (DEEP_FACTOR if options.deep else 1))
@@ -107,7 +107,7 @@ def _applies(prop: Property, backend: Backend) -> bool:
 
 
 def _label(selected: str, backends: dict[str, Backend]) -> str:
-    """Return a backend's name in reports: the --backend value, or a user's class's `name` if it is unique."""
+    """Name a backend for reports: by its --backend text, or if it is a user's, by its `name` if unique."""
     name = backends[selected].name
     is_shared = sum(backend.name == name for backend in backends.values()) > 1
     return selected if built_in_entry(selected) or is_shared else name
@@ -166,10 +166,7 @@ def selected_jobs(jobs: Sequence[Job], only: Sequence[str]) -> list[Job]:
 
 
 def time_shares(jobs: Sequence[Job], workers: int) -> dict[Job, float]:
-    """Divide a time budget: return each job's share of the time that is left when that job starts.
-
-    So when a run is late, all remaining searches are cut by the same factor, and none is left out.
-    """
+    """Divide a time budget: return the fraction of the remaining time that each job gets when it starts."""
     searches = [job for job in jobs if isinstance(job, SearchJob)]
     total = sum(job.weight for job in searches)
     shares, starts = dict.fromkeys(jobs, 1.0), [0.0] * workers

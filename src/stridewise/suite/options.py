@@ -73,7 +73,7 @@ def at_least(lowest: float, convert: Callable[[str], Any]) -> Callable[[str], An
 
 
 def output_file(text: str) -> str:
-    """Check that a file can be written at this path, so that a long run does not end in vain."""
+    """Return the path of an output file, after checking that it can be written, so that no run is wasted."""
     try:
         path = Path(os.path.realpath(text))
         if path.exists() and not path.is_file():

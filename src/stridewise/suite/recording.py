@@ -30,7 +30,7 @@ def blank_record(job: Job) -> JobRecord:
 
 
 def abandoned(record: JobRecord, reason: str) -> JobRecord:
-    """Mark a job's record as unfinished for the given reason, and return it with its findings kept."""
+    """Mark a job's record as unfinished because of `reason`, and return it. Its results so far stay."""
     record["error"] = entry_of(record)["problem"] = plain_text(reason)
     if "result" in record:
         record["result"]["stopped_by"] = "interruption"

@@ -37,7 +37,7 @@ _SHAPES, _DEEP_SHAPES = 4, 40
 
 @dataclass(frozen=True)
 class Assignment:
-    """The options and the state of a run, which are sent to each process that runs jobs."""
+    """What a process needs in order to run jobs: the run's options, baseline, folder and time spent."""
 
     options: RunOptions
     baseline: Baseline
@@ -159,7 +159,7 @@ class Runner:
             log.withdraw()
 
     def run(self, job: Job, time_share: float) -> JobRecord:
-        """Run the job for at most this share of the time left. Return its results, with any error in them."""
+        """Run the job for at most `time_share` of the time left. Return its record, which notes any error."""
         start, record = time.monotonic(), blank_record(job)
         try:
             referee = self._referee(job.backend)

@@ -21,7 +21,7 @@ _OWN_DATA_OPTION = "built_on_own_data"
 
 
 def on_own_data(case: Case) -> Case:
-    """Return the Case with an option that makes a backend use its real inputs as the example inputs."""
+    """Return the Case, marked so that a backend compiles it on its real data instead of on example data."""
     return case.with_options(**{_OWN_DATA_OPTION: True})
 
 
@@ -39,7 +39,7 @@ def _unrelated(values: Array) -> Array:
 
 
 def _replacements(case: Case, number: int) -> Iterator[Array]:
-    """Yield new contents to try for a buffer: a cycle such as 5, 6, 7, each input reversed, zeros, ones."""
+    """Yield other data for buffer `number`: a pattern, its data with one input flipped, zeros, ones."""
     buffer = case.buffers[number]
     yield _unrelated(buffer.array())
     for view in case.inputs:

@@ -65,7 +65,7 @@ class Executor:
         return self._environment
 
     def _program(self, case: Case, patches: Sequence[Patch]) -> Any:
-        """Compile the Case, or reuse the last compile if that was of the same program and patches."""
+        """Return the compiled Case. The last compile is reused if its program and patches were the same."""
         key = self.backend.build_key(case)
         if key is None or (key, tuple(patches)) != self._built[0]:
             self.restart()
@@ -84,7 +84,7 @@ class Executor:
             return verdict_of_exception(error, stage)
 
     def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Execution]:
-        """Run the first Case with `patches` on, and list its result. A Worker may run the next Cases too."""
+        """Run the first Case, and return its result in a list. Subclasses may run more of the Cases."""
         return [self.execute(cases[0], patches)]
 
     def misfit(self, patch: Patch) -> str | None:
@@ -103,7 +103,7 @@ class Executor:
         return reproducer or self.backend.script(example)
 
     def impatient(self) -> AbstractContextManager[None]:
-        """Return a context manager in which a Case times out once it is much slower than earlier ones."""
+        """Return a context manager that shortens the timeout for Cases. Only a Worker has such a timeout."""
         return nullcontext()
 
     def restart(self) -> None:

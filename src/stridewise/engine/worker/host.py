@@ -37,7 +37,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class Activity(ctypes.Structure):
-    """Says which Case the child process is running. The parent reads this after a crash or a hang."""
+    """Shared memory in which a worker notes the Case it is running, to be read after a crash or a hang."""
 
     _fields_ = (
         ("position", ctypes.c_int),  # the index of the Case in its request
@@ -52,10 +52,10 @@ class Activity(ctypes.Structure):
 
 
 class _Server(Executor):
-    """Runs in the child process, where it carries out the parent's requests, such as to run Cases."""
+    """Runs Cases inside a worker's child process. The Worker calls its methods through a socket."""
 
     def __init__(self, backend: Backend, activity: Activity, output: int) -> None:
-        """Prepare to serve. Progress goes to `activity`; the backend prints to the descriptor `output`."""
+        """Prepare to run Cases in this child process. `output` is the file descriptor of what it prints."""
         super().__init__(backend)
         self._activity, self._output = activity, output
         if isinstance(backend, FunctionBackend):
@@ -77,8 +77,8 @@ class _Server(Executor):
     def _execute_batch(self, cases: Sequence[Case], patches: Sequence[Patch]) -> list[bytes]:
         """Run the Cases so that the backend compiles all their kernels together. Return pickled results.
 
-        A Case that needs a kernel is put off, and run again after that compile. During the compile, the index
-        of the running Case is set to `len(cases)`, so that a crash is blamed on none of them.
+        A Case stops when it needs a kernel that is not built yet, and is rerun after the shared compile. A
+        crash during that compile is blamed on none of the Cases.
         """
         results: dict[int, bytes] = {}
 
@@ -100,9 +100,9 @@ class _Server(Executor):
                     catch_up()
 
     def execute_leading(self, cases: Sequence[Case], patches: Sequence[Patch]) -> list[bytes]:
-        """Run the first few Cases: one batch, or if there are no batches, as many as start within 50 ms.
+        """Run the first few Cases, and return their results, pickled before a later run can overwrite them.
 
-        Returns their results, each pickled at once, since the next run may overwrite its arrays.
+        If the backend compiles in batches, one batch runs. Otherwise Cases run until 50 ms have passed.
         """
         if len(batch := cases[: self.backend.batch_size]) > 1:
             return self._execute_batch(batch, patches)
@@ -118,7 +118,7 @@ class _Server(Executor):
         return getattr(self.backend, method)(*arguments)
 
     def serve(self, connection: Connection) -> NoReturn:
-        """Answer requests until the process is killed. Each answer includes the peak use of memory."""
+        """Run each method call that arrives on `connection`, and reply with its result and peak memory."""
         try:
             try:
                 connection.send((self.start(), 0))
@@ -135,7 +135,7 @@ class _Server(Executor):
 
 
 def _supervise(child: int, connection: socket.socket, control: socket.socket) -> None:
-    """Kill the process `child` once the socket `control` is written to or closed. Send back its exit code."""
+    """Wait for a byte or a close on the socket `control`, then kill `child` and reply with its exit code."""
 
     def wait_for_death() -> int:
         status = os.waitpid(child, 0)[1]
@@ -156,7 +156,7 @@ def _supervise(child: int, connection: socket.socket, control: socket.socket) ->
 
 
 def serve_as_host(backend: Backend, control: socket.socket, activity: Activity) -> NoReturn:
-    """Import the framework once, then fork a process to run Cases for each socket sent over `control`."""
+    """Import the framework once, then fork a child to run Cases whenever the Worker asks on `control`."""
     output = os.dup(1)  # a backend may point standard output at a file of its own
     faulthandler.enable(all_threads=False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

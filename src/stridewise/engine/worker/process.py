@@ -55,7 +55,7 @@ def can_fork() -> bool:
 
 
 class Worker(Executor):
-    """Runs Cases in a child process. A *host* process imports the framework and forks each new child."""
+    """Runs Cases in a child process, forked from a *host* process that has imported the framework."""
 
     runs_ahead = True
 
@@ -67,9 +67,9 @@ class Worker(Executor):
         *,
         forked: bool = False,
     ) -> None:
-        """Prepare a worker, which starts on first use in a new Python with the added variables `environ`.
+        """Prepare a worker that starts on first use: in a new Python, or with `forked` in a fork of this one.
 
-        With `forked`, the backend runs in a fork of this process instead.
+        `environ` holds extra environment variables for the new Python.
         """
         super().__init__(backend, import_roots)
         self.failures = deque(maxlen=_FAILURES_REMEMBERED)
@@ -82,7 +82,7 @@ class Worker(Executor):
         self._patience = math.inf
 
     def _fork_host(self, control: socket.socket) -> int:
-        """Fork the host process (see host.py), which inherits the user's classes. Return its process id."""
+        """Fork this process to make the host, which imports the framework. Return the host's pid."""
         if pid := os.fork():
             self._reap_host: Callable[[], object] = partial(os.waitpid, pid, 0)
             return pid
@@ -98,7 +98,7 @@ class Worker(Executor):
         os._exit(1)
 
     def _spawn_host(self, descriptors: Sequence[int]) -> int:
-        """Start the host process (see host.py) in a new Python with these open files. Return its pid."""
+        """Start a new Python that imports the framework and inherits these open files. Return its pid."""
         path_and_backend = pickle.dumps(([*sys.path, *self.import_roots], cloudpickle.dumps(self.backend)))
         # -P keeps a user's own modules from shadowing those that the host starts with.
         process = subprocess.Popen(
@@ -117,7 +117,7 @@ class Worker(Executor):
         return process.pid
 
     def _start_host(self) -> int:
-        """Start the process that forks workers. It is shielded from Ctrl-C, so that it can still end them."""
+        """Start the process that forks the workers, and return its pid. Ctrl-C does not reach it."""
         self._control, far_end = socket.socketpair()
         self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         # It is emptied before each Case, so the child must always write at its end.
@@ -133,7 +133,7 @@ class Worker(Executor):
 
     @contextmanager
     def _closed_if_interrupted(self) -> Iterator[None]:
-        """Close the worker if the `with` body raises, so that no later request reads a stale answer."""
+        """Close the worker if the `with` body raises, so that a later call cannot get an old reply."""
         try:
             yield
         except BaseException:
@@ -274,7 +274,7 @@ class Worker(Executor):
 
 
 class WorkerPool(Executor):
-    """Spreads a list of Cases over several workers. All other work goes to the first one."""
+    """Runs a list of Cases in parallel on several workers. A single Case runs on the first worker."""
 
     runs_ahead = True
 
@@ -288,7 +288,7 @@ class WorkerPool(Executor):
         self._threads = ThreadPoolExecutor(count)  # each thread only waits for its worker's process
 
     def start(self) -> Environment:
-        """Start all workers at once, then close any beyond the number that the backend's devices allow."""
+        """Start the workers, close any for which the device has no room, and return their Environment."""
         if self._environment is None:
             starts = [self._threads.submit(worker.start) for worker in self._workers]
             self._environment = starts[0].result()
@@ -300,7 +300,7 @@ class WorkerPool(Executor):
         return self._environment
 
     def execute_ahead(self, cases: Sequence[Case], patches: Sequence[Patch] = ()) -> list[Execution]:
-        """Run the Cases in parallel; list results in order. None starts after an error or the deadline."""
+        """Run the Cases in parallel and return results in order. An error or the deadline cuts this short."""
         waiting = deque(enumerate(cases))
         results: dict[int, Execution] = {}
 
