@@ -28,7 +28,7 @@ def _cited(text: str, values: Mapping[str, object]) -> str:
 
 @dataclass(frozen=True)
 class UndefinedCall:
-    """A kind of call with no single right result. Errors and docs/specification.md quote its `text`."""
+    """Describes a kind of call with no single right result. Errors and docs quote the description, `text`."""
 
     text: str
 

@@ -67,7 +67,7 @@ class Machine:
 
 
 def _program_gradients(case: Case, inputs: Iterable[Input], upstream: str) -> tuple[Strided, ...]:
-    """Rerun a Case and return its inputs' gradients. `upstream` names the gradient of its first output."""
+    """Rerun a Case and return its inputs' gradients, given that of its first output, named `upstream`."""
     machine, tape, written = Machine(case.buffers, inputs), Tape(), case.written_inputs
     for name in case.differentiated:
         tape.watch(machine.values[name], written=name in written)
@@ -103,7 +103,7 @@ def evaluate(case: Case) -> Expected:
 
 @dataclass(frozen=True)
 class Event:
-    """A step with the shapes, strides and storages that its tensors had when it ran."""
+    """Describes a step that has run: its operands and results, with their shapes and strides at that time."""
 
     step: Step
     operands: dict[str, Strided]  # by name

@@ -57,7 +57,7 @@ def check_products(count: int) -> None:
 
 
 def charge(elements: int) -> None:
-    """Count a new tensor's elements. Raise TooLarge once all tensors together exceed twice `size_limit`."""
+    """Add `elements` to the total allocated so far, and raise TooLarge if that exceeds twice `size_limit`."""
     if budget := _budget.get():
         budget.left -= elements
         if budget.left < 0:

@@ -125,7 +125,7 @@ class _Split:
 
 
 def _out_of_place(machine: Machine, write: Step) -> Strided:
-    """Return a tensor with the dtype and strides that `v.add(1)` gives, if `write` is, say, `v.add_(1)`."""
+    """Return a new tensor with the dtype and strides that the step `write` would give if not in place."""
     arguments, plain = machine.arguments(write), write.operation.out_of_place
     if write.has(Trait.OUT):
         return dispatch(str(write.operation.built_on), arguments_without_out(arguments))[0]
@@ -133,10 +133,10 @@ def _out_of_place(machine: Machine, write: Step) -> Strided:
 
 
 def _notices_the_fresh_tensor(case: Case, number: int) -> list[str]:
-    """Name a tensor that later steps would treat differently if in-place step `number` made a new tensor.
+    """Find a tensor that later steps would treat differently if in-place step `number` were out of place.
 
-    Only the new tensor's dtype and strides count here, as when a `reshape` no longer has to copy. The list
-    that is returned has one name or none.
+    Only the effects of the result's new dtype and strides are checked: a later `reshape` might stop copying,
+    for example. Return a list with the name of the first such tensor, or an empty list.
     """
     write, later = case.steps[number], case.steps[number + 1 :]
     name = write["input"].name
@@ -171,7 +171,7 @@ def _notices_the_fresh_tensor(case: Case, number: int) -> list[str]:
 
 
 def _observers(case: Case, number: int) -> tuple[list[str], list[str]]:
-    """Name the inputs, and the tensors read later, that change if in-place step `number` makes a copy."""
+    """List the inputs, and the tensors read later, that would differ if step `number` were not in place."""
     machine = Machine(case.buffers, case.inputs)
     given = dict(machine.values)
     addresses = {name: _bytes(tensor) for name, tensor in given.items()}

@@ -31,7 +31,7 @@ _DIVISIONS = 4  # the roundings of a mean that divides by each axis in turn, or 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """How far a backend's tensor may differ from the oracle's. Unless `computed`, every bit must match."""
+    """The error allowed in one result. If its values were only moved, not `computed`, all bits must match."""
 
     computed: bool  # the values come from arithmetic or a maximum, and were not just moved
     bound: Array | float = 0.0
@@ -60,7 +60,7 @@ def _window_size(extents: Sizes, counts: Sizes) -> int:
 
 
 def _gradient_roundings(operation: Operation, arguments: dict[str, Any]) -> int:
-    """Return at most how often a backend rounds while it computes one element of a step's gradient."""
+    """Return an upper limit on the number of roundings in computing one element of a step's gradient."""
     input, upstream, kernel = arguments["input"], arguments["upstream"], arguments.get("kernel_size", ())
     if weight := arguments.get("weight"):
         outputs, inputs = weight.shape[1::-1] if operation.has(Trait.SPREADS) else weight.shape[:2]
@@ -87,7 +87,7 @@ def summed_terms(operation: Operation, arguments: Mapping[str, Any], shape: Size
 
 
 def _roundings(operation: Operation, arguments: dict[str, Any]) -> int:
-    """Return at most how often a backend rounds while it computes one element of a result or gradient."""
+    """Return an upper limit on the number of roundings in computing one element of a result or gradient."""
     if "upstream" in arguments:
         return _gradient_roundings(operation, arguments)
     if weight := arguments.get("weight"):
@@ -116,7 +116,7 @@ def _divides(operation: Operation, arguments: dict[str, Any]) -> bool:
 
 
 class _BoundingMachine(Machine):
-    """Runs each step on its operands, and again on their absolute values to bound the rounding error."""
+    """Runs a Case, and repeats each step on the absolute values of its operands to bound rounding errors."""
 
     def __init__(self, case: Case, transformed_convolutions: bool) -> None:
         super().__init__(case.buffers, case.inputs)
@@ -173,7 +173,7 @@ class _BoundingMachine(Machine):
         try:
             return dispatch(op, on_magnitudes)
         except UndefinedBehavior:
-            # Equal values that meet at a repeated index may have unequal magnitudes. The largest serves.
+            # Equal values that meet at a repeated index may have unequal magnitudes. Keep the largest.
             data = [on_magnitudes[name] for name in ("input", *fills, *operation.arguments_with(Role.DATA))]
             largest = max(as_float64(value).max(initial=0) for value in data)
             return (Strided.holding(np.array(largest, np.float64)),)
@@ -256,9 +256,10 @@ def reinterprets_rounded_bits(case: Case) -> bool:
 
 @np.errstate(all="ignore")
 def rounds_before(case: Case, *traits: Trait) -> bool:
-    """Tell whether a step with one of `traits`, such as `Trait.LOCATES`, reads values that may be rounded.
+    """Tell whether a step of a given kind, such as argmax, reads values that earlier steps may have rounded.
 
-    Steps after the first `view(dtype)` are not examined, since no error bound holds for reinterpreted bits.
+    `traits` are the kinds, as labels of operations: argmax has `Trait.LOCATES`. Steps after the first
+    `view(dtype)` are not examined, since no error bound holds for reinterpreted bits.
     """
     if not case.has(*traits):
         return False

@@ -45,7 +45,10 @@ class Checks:
     """
 
     def __init__(self, types: Rule, *, broadcast: bool = False) -> None:
-        """An argument of a wrong type breaks the rule `types`. `broadcast` lets (n,) mean n on every axis."""
+        """Start checking one call's arguments. `types` is the rule to cite for an argument of a wrong type.
+
+        If `broadcast` is true, a size with one entry, such as (n,), means n on every axis.
+        """
         self._types = types
         self.rules = type(types)  # rules that several operations share are looked up here, by name
         self._broadcast = broadcast
@@ -58,7 +61,7 @@ class Checks:
         return bool(holds)
 
     def specified(self, corner: UndefinedCall, holds: object, **values: object) -> bool:
-        """Return `holds`. If it is false, note that the result is undefined, as `corner` describes."""
+        """Return the condition `holds`. If false, note that the call is undefined for the reason `corner`."""
         if not holds:
             self._unspecified.append(str(corner.error(**values)))
         return bool(holds)

@@ -26,10 +26,9 @@ BIAS_DTYPE = UndefinedCall(
 
 
 class Convolution:
-    """Holds and checks the arguments of one conv or conv_transpose. An invalid one is kept as None or ().
+    """Holds and checks the arguments of a conv or conv_transpose. An invalid argument is kept as None or ().
 
-    The caller adds the checks that only its operation needs, and then calls `finish`, which raises an error
-    if any check failed.
+    The caller adds the checks that only its operation needs, then calls `finish` to raise if any failed.
     """
 
     def __init__(
@@ -68,10 +67,10 @@ class Convolution:
         )
 
     def require_of_kernel(self, rule: Rule, holds: object, **values: object) -> bool:
-        """Note `rule` as broken unless `holds`, for a rule that PyTorch checks only when it computes.
+        """Note `rule` as broken if `holds` is false, unless the input has no samples or channels.
 
-        PyTorch computes nothing for an input with no samples or channels. Breaking the rule then counts as
-        undefined behaviour, and not as an invalid call.
+        PyTorch skips the computation for such an input, and this check with it. If `holds` is false, the call
+        then counts as undefined, and not as invalid.
         """
         if self.skips_kernel:
             return self.checks.specified(EMPTY_BATCH, holds, **values)

@@ -61,15 +61,15 @@ def patches(image: Array, window: Window, positions: Ints) -> Array:
 
 
 def taps(window: Window, positions: Ints, extents: Ints) -> Iterator[Tap]:
-    """Yield (k, at, on) for each kernel element k: in the windows `at` it lies on the pixels `image[on]`."""
+    """Yield (k, at, on) for each tap k: at the window positions `at`, it reads the pixels `image[on]`."""
     return _combine(_taps_by_axis(window, positions, extents))
 
 
 def phases(window: Window, positions: Ints, extents: Ints) -> Iterator[tuple[Index, Iterator[Tap]]]:
-    """Split an image into its slices `image[r::stride]`, and yield each one's index and the taps on it.
+    """Split an image into its slices `image[r::stride]`. Yield each slice's index and the taps that read it.
 
-    A tap stays in one such slice, or phase, as the window slides. Each tap is a triple (k, at, on): in the
-    windows `at`, the kernel element k lies on the elements `on` of that slice.
+    A tap reads from only one such slice as the window slides. It is given as (k, at, on): k is its index in
+    the kernel, `at` selects window positions, and `on` selects the elements of the slice that it reads there.
     """
     by_axis = []
     for stride, axis_taps in zip(window.stride, _taps_by_axis(window, positions, extents), strict=True):

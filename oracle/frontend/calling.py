@@ -55,7 +55,7 @@ def first_parameter(op: str) -> str:
 
 
 def parameters_of(op: str, first: str) -> list[Parameter]:
-    """Return the `inspect.Parameter`s of `op`, where `first` names the leading tensor or list of tensors."""
+    """Return an `inspect.Parameter` for each parameter of the operation `op`. The first is named `first`."""
     operation = OPERATIONS[op]
     names = [first, *(name for name in operation.signature if name not in ("input", "others"))]
     defaults = operation.defaults
@@ -112,7 +112,7 @@ def _slice_bound(bound: Any) -> Any:
 
 
 def plain(value: Any) -> Any:
-    """Convert tensors and arrays to the oracle's inner tensors, lists to tuples, and scalars to numbers."""
+    """Convert tensors and arrays to `Strided` views, lists to tuples, and NumPy scalars to Python numbers."""
     if isinstance(value, Handle):
         return value._value
     if isinstance(value, list | tuple | range):
@@ -125,14 +125,14 @@ def plain(value: Any) -> Any:
 
 
 def argument(name: str, value: Any) -> Any:
-    """Convert an argument for the operations: a dtype or memory format to its name, all else by `plain`."""
+    """Convert a user's argument to the form that operations take: `torch.int32` becomes "int32", say."""
     if name == "memory_format":
         return str(value).removeprefix("torch.")
     return modelled_dtype(value) if name == "dtype" and value is not None else plain(value)
 
 
 def require_modelled(op: str, name: str, value: Any) -> None:
-    """Raise unless the oracle's `op` has an argument called `name` that accepts a value such as `value`."""
+    """Raise unless the oracle's version of the operation `op` supports the keyword argument `name=value`."""
     operation = OPERATIONS[op]
     if name not in operation.signature:
         raise scope_error(f"the argument {name} of {op}")
@@ -145,7 +145,7 @@ def require_modelled(op: str, name: str, value: Any) -> None:
 
 
 def referred(log: StepLog, given: Any, value: Any) -> Any:
-    """Replace each tensor in `value` by its name in the traced Case. `given` is `value` before conversion."""
+    """Return the argument `value` with names in place of its tensors. `given` is what the user passed."""
     if isinstance(value, Strided):
         return log.refer(given if isinstance(given, Handle) else Handle(value))
     if isinstance(value, tuple):

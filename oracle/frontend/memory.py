@@ -26,7 +26,7 @@ class InputMemory:
 
     def __init__(self, arrays: Iterable[Array]) -> None:
         self._regions: list[range] = []  # in order
-        # A region has a plain copy, under None, and one with the negatives for each dtype that needs it.
+        # For each region: its plain copy under the key None, and any negated copy under its dtype.
         self._copies: dict[range, dict[str | None, Storage]] = {}
         for span in sorted((_allocation(array) for array in arrays if array.size), key=attrgetter("start")):
             if self._regions and span.start in self._regions[-1]:
@@ -36,7 +36,7 @@ class InputMemory:
                 self._regions.append(span)
 
     def _region_of(self, array: Array) -> range:
-        """Return the known range of addresses that holds `array`, or add its allocation as a new range."""
+        """Return the address range of the block of memory that holds `array`. Remember the block if new."""
         span = _allocation(array)
         position = bisect_left(self._regions, span.stop, key=attrgetter("start"))
         if not position or self._regions[position - 1].stop <= span.start:
@@ -49,7 +49,7 @@ class InputMemory:
         return region
 
     def place(self, array: Array, *, negated: bool = False) -> Strided:
-        """Return an oracle tensor that views a copy of `array`'s memory as `array` does, negated if asked."""
+        """Return a tensor with `array`'s shape and strides, on a copy of its memory (negated if asked)."""
         dtype, size = modelled_dtype(array.dtype), array.itemsize
         if not array.size:
             return Strided.holding(array)

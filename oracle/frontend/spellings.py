@@ -15,8 +15,7 @@ from stridewise.oracle.strided.promotion import dtype_of, result_dtype
 def create(op: str, /, **arguments: Any) -> Any:
     """Run an operation that makes a tensor from numbers alone, such as arange.
 
-    Such a step still needs an `input` tensor to take its device from. This function passes the first input of
-    the function being traced, or a dummy if there is no trace.
+    Its step needs an `input` only for the device, and gets the traced function's first input or a dummy.
     """
     log = active_log.get()
     if log and not log.inputs:
@@ -130,7 +129,7 @@ def _meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Any, ...]:
 
 
 def _repeat_interleave(input: Any = None, *args: Any, **kwargs: Any) -> Any:
-    if input is None or not (args or "repeats" in kwargs):  # the counts alone: their positions are repeated
+    if input is None or not (args or "repeats" in kwargs):  # given only counts, repeat 0, 1, 2, ...
         counts = kwargs.pop("repeats", input)
         return _arange(len(counts), dtype=counts.dtype).repeat_interleave(counts, **kwargs)
     return as_oracle_tensor(input).repeat_interleave(*args, **kwargs)

@@ -18,7 +18,7 @@ from stridewise.oracle.strided.storage import Storage, Strided
 
 
 class Handle:
-    """The base class of oracle.Tensor. It wraps a view on a storage, and gets its own name in a trace."""
+    """The base class of oracle.Tensor. It wraps a view on a storage. A trace gives each Handle one name."""
 
     def __init__(self, value: Strided) -> None:
         self._value = value
@@ -34,7 +34,7 @@ class StepLog:
         self._owned: set[Storage] = set()  # the storages that have an input which owns them
         self._input_tensors: set[Strided] = set()
         self.steps: list[Step] = []
-        # By id, since tensors compare element-wise. Keeping the handle keeps its id taken.
+        # Keyed by id(), since tensors compare element-wise. Storing the handle stops reuse of its id.
         self.names: dict[int, tuple[str, Handle]] = {}
         self.handles: dict[str, Handle] = {}
         self.numbers = {"c": count(), "v": count()}  # for the names of further inputs, and of results
@@ -51,7 +51,7 @@ class StepLog:
         while name is None or not is_usable_name(name) or name in self.handles:
             name = f"{prefix}{next(self.numbers[prefix])}"
         self.names[id(handle)] = (name, handle)
-        self.handles[name] = Handle(handle._value)  # the caller's may be rebound
+        self.handles[name] = Handle(handle._value)  # a copy, since `out=` may change the caller's handle
         return name
 
     def handle_of(self, name: str) -> Handle:
@@ -81,7 +81,7 @@ class StepLog:
         return Ref(self.names[id(handle)][0])
 
     def rebind(self, handle: Handle, result: Handle) -> None:
-        """Give `handle` the name of `result` from now on, as when PyTorch resizes an empty `out=` tensor."""
+        """Make later steps that use the tensor `handle` read `result` instead, as after `out=` is resized."""
         if self.refer(handle).name in (view.name for view in self.inputs):
             raise UnsupportedOperation("out= would resize an input; give it the shape of the result")
         self.names[id(handle)] = (self.refer(result).name, handle)
@@ -104,7 +104,7 @@ class StepLog:
 
     @contextmanager
     def tentatively(self) -> Iterator[None]:
-        """Mark the steps logged in this `with` block as optional: the Case omits any that nothing needs."""
+        """Mark the steps logged in this `with` block as optional: the Case keeps only those that get used."""
         self.is_tentative = True
         try:
             yield

@@ -67,7 +67,7 @@ def apply_as_called(op: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _described(method: Any, op: str, *more: Parameter) -> Callable[..., Any]:
-    """Give `method` the name, docstring and parameters of `op`, plus the parameters `more`, for `help`."""
+    """Return `method` with the name, docstring and signature of operation `op`, plus parameters `more`."""
     method.__name__, method.__doc__ = op, OPERATIONS[op].meaning
     method.__signature__ = Signature([*parameters_of(op, "self"), *more])
     return cast(Callable[..., Any], method)

@@ -107,7 +107,7 @@ def _for_each(name: str, tensors: Any, *args: Any, **kwargs: Any) -> list[Any]:
 
 
 def _resize_out(out: Any, result: Any) -> Any:
-    """Turn the `out=` tensor into `result`. Raise UndefinedBehavior unless it is empty and of that dtype."""
+    """Make the tensor `out` share `result`'s data. Raise unless `out` is empty and has `result`'s dtype."""
     if out._value.storage.data.size or out.dtype != result.dtype:
         raise UndefinedBehavior(f"out has the shape {out.shape}, and would be resized to {result.shape}")
     if log := active_log.get():

@@ -26,14 +26,14 @@ def are_exact(values: Array, largest: float) -> bool:
 
 
 def _data(op: str, arguments: dict[str, Any]) -> list[Strided | float]:
-    """Return a step's float arguments and its tensor operands, leaving out masks and index tensors."""
+    """Return the tensors and Python floats that a step computes with, leaving out masks and index tensors."""
     tensors = (arguments[name] for name in OPERATIONS[op].arguments_with(Role.DATA))
     numbers = [value for value in arguments.values() if isinstance(value, float)]
     return [*(value for value in tensors if isinstance(value, Strided)), *numbers]
 
 
 def refinement(op: str, arguments: dict[str, Any]) -> float:
-    """Return a power of two d such that each number that the step computes is a multiple of 1/d, or inf."""
+    """Return a power of two d such that d times any number that the step computes is an integer, else inf."""
     factor = math.prod(denominator(as_float64(value)) for value in _data(op, arguments))
     return factor * denominator(1 / divisors(**arguments)) if OPERATIONS[op].has(Trait.AVERAGES) else factor
 

@@ -24,8 +24,8 @@ from stridewise.oracle.strided import overlap
 from stridewise.oracle.strided.storage import Storage, Strided, as_float64, tensors_in
 
 _CONSTANT = 0  # the node of every number that depends on no input
-# Turns the gradient of a step's result into one for each operand. It passes each factor through its second
-# argument, which is np.abs in the pass that bounds the sums.
+# A function from the gradient of a step's result to that of each operand. It applies its second argument
+# to each derivative: np.asarray for the true gradients, or np.abs for an upper limit on them.
 _Pull = Callable[[Array, Callable[[Array], Array]], Sequence[Array]]
 _NOT_MODELLED = (Trait.REINTERPRETS, Trait.OPAQUE, Trait.OUT, Trait.FOR_EACH)
 _SOURCES = ("value", "values", "src", "source")  # what the indexed writes call their source
@@ -36,7 +36,7 @@ def _tensors(arguments: Arguments, names: Sequence[str]) -> list[Strided]:
 
 
 def _indexed_source(operation: Operation, arguments: Arguments) -> Strided | None:
-    """Return the tensor whose values an indexed write stores or adds, or None for any other step."""
+    """Return the tensor `v` of a step like `x[i] = v` or `x.index_add_(0, i, v)`, or None if it has none."""
     sources = _tensors(arguments, _SOURCES) if operation.has(Trait.INDEXED, Trait.ALONG_AXIS) else []
     return sources[0] if sources else None
 
@@ -72,7 +72,7 @@ class Tape:
         return np.arange(first, self._node_count).reshape(shape)
 
     def _link_elements(self, results: Array, operand: Strided, factor: Array | float) -> None:
-        """Record that the element with the id `results[i]` has the derivative `factor[i]` by `operand[i]`."""
+        """Record that d(result)/d(operand) is `factor`, element by element. `results` holds element ids."""
 
         def pull(gradient: Array, through: Callable[[Array], Array]) -> list[Array]:
             # A factor may be NaN, which matters only where a gradient arrives.
@@ -101,7 +101,7 @@ class Tape:
         self._track(input, self._leaves[-1][0])
 
     def _check(self, operation: Operation, arguments: Arguments) -> None:
-        """Raise UndefinedBehavior if the oracle lacks a step's gradient, or autograd fails to compute it."""
+        """Raise UndefinedBehavior unless both the oracle and autograd can give the step's true gradient."""
         op, input = operation.name, arguments["input"]
         gradient = gradient_of(operation)
         accumulates = exactness.accumulates(op, arguments)
@@ -238,10 +238,10 @@ class Tape:
         return results
 
     def _backward(self, outputs: Array, upstream: Array, through: Callable[[Array], Array]) -> Array:
-        """Return the gradient of every recorded element, indexed by its id, in float64.
+        """Run the backward pass, and return a float64 array with each recorded element's gradient, by id.
 
-        The elements with the ids `outputs` start with the gradient `upstream`. `through` is applied to each
-        factor: np.asarray gives the true gradients, and np.abs an upper limit on the sums that form them.
+        `upstream` is the gradient of the elements with the ids `outputs`. `through` is applied to it and to
+        every derivative: np.asarray gives the true gradients, and np.abs an upper limit on their sums.
         """
         gradients = np.zeros(self._node_count)
         np.add.at(gradients, outputs, through(upstream))

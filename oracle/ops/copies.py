@@ -109,7 +109,7 @@ def repeat(input: Strided, repeats: Sizes) -> Strided:
 
 
 def _counts(repeats: Strided, extent: int) -> list[int]:
-    """Check repeat_interleave's `repeats`, and return a count for each index of an axis of size `extent`."""
+    """Check repeat_interleave's `repeats`, and return how often each of an axis's `extent` slices repeats."""
     fits = repeats.dtype in ("int32", "int64") and repeats.shape in ((), (1,), (extent,))
     CopyRule.COUNTS.require(fits, repeats=repeats.shape, dtype=repeats.dtype, size=extent)
     counts: list[int] = np.broadcast_to(repeats.array.reshape(-1), extent).tolist()

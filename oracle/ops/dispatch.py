@@ -44,10 +44,7 @@ def _reference(operation: Operation) -> Callable[..., Any]:
 
 
 def _backward(forward: str, output: Strided, upstream: Strided, **arguments: Any) -> tuple[Strided, ...]:
-    """Return the gradients of the tensors in `arguments`, if operation `forward` made `output` from them.
-
-    `upstream` is the gradient of `output`.
-    """
+    """Return the gradient of each tensor in `forward(**arguments)`, if `upstream` is that of its `output`."""
     check_upstream(upstream, output)
     backward = GRADIENTS[forward].backward
     assert backward, "only operations with the trait DIFFERENTIABLE get here"
@@ -60,7 +57,7 @@ REFERENCES = {"backward": _backward} | {name: _reference(each) for name, each in
 def chosen_by_index(operation: Operation, arguments: Arguments, numbers: Array) -> Array:
     """Return the entries of `numbers` at the places that a step such as `scatter_` or `x[i] = v` writes to.
 
-    `numbers` has the shape of the tensor that is written, and may hold its elements' addresses, for example.
+    `numbers` is an array with one label, such as an address, for each element of the tensor that is written.
     """
     tensor = Strided.holding(numbers)
     if operation.has(Trait.ALONG_AXIS):

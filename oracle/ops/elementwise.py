@@ -53,7 +53,7 @@ class ElementRule(Rule):
 
 
 def geometry_as(operand: Operand, dtype: str) -> Geometry:
-    """Return an operand's shape and strides after conversion to `dtype`, which may make a dense copy."""
+    """Return the shape and strides that `operand.to(dtype)` has, or two empty tuples for a Python number."""
     if not isinstance(operand, Strided):
         return (), ()
     return operand.shape, operand.strides if operand.dtype == dtype else preserved_strides(*operand.geometry)
@@ -205,7 +205,7 @@ def update(function: Callable[..., Strided], input: Strided, **arguments: Any) -
 
 
 def _clamp_partials(arguments: Arguments) -> dict[str, Array]:
-    """Return clamp's derivative. NaN marks inputs equal to a bound, where PyTorch documents 0 but gives 1."""
+    """Return clamp's derivative, or NaN where the input is min or max (PyTorch documents 0 but gives 1)."""
     x, low, high = as_float64(arguments["input"]), arguments["min"], arguments["max"]
     lowest, highest = -np.inf if low is None else low, np.inf if high is None else high
     return {"input": np.where((x == lowest) | (x == highest), np.nan, (lowest < x) & (x < highest))}

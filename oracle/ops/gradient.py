@@ -21,12 +21,10 @@ class UpstreamRule(Rule):
 
 @dataclass(frozen=True)
 class Gradient:
-    """Holds the functions that differentiate one operation, such as `add`, and its in-place form `add_`.
+    """Holds the functions that differentiate one operation, such as `add`, and its in-place form `add_`."""
 
-    An operation that only moves elements needs no derivative, since gradients move back the same way.
-    """
-
-    # For element-wise arithmetic: the derivative of the result by each operand.
+    # An operation that only moves elements needs neither `partials` nor `backward`.
+    # For element-wise arithmetic: the derivative of the result with respect to each operand.
     partials: Callable[[Arguments], Mapping[str, Array | float]] | None = None
     # For a sum or a maximum: takes the result's gradient first, and returns that of each tensor.
     backward: Callable[..., Sequence[Array]] | None = None
@@ -51,8 +49,8 @@ def maximum_backward(
 ) -> list[Array]:
     """Return the input gradient of `maximum`, a max pool or amax: each gradient goes to the largest element.
 
-    To find those elements, `maximum` is run on the integers `place in sorted order * count + flat index`. If
-    several elements tie for the largest, UndefinedBehavior is raised.
+    To locate those elements, `maximum` is run on integers that sort as the input does and also encode each
+    element's position. If several elements tie for the largest, UndefinedBehavior is raised.
     """
     count = max(input.count, 1)
     ranks = np.unique(as_float64(input), return_inverse=True)[1].reshape(input.shape)

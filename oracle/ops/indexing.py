@@ -79,7 +79,7 @@ def _apply_basic(input: Strided, index: Index) -> tuple[Strided, dict[int, Strid
 
 
 class _PickedElements(NamedTuple):
-    """The elements that `x[index tensors]` picks. They are `source.array[key]`, for a NumPy index `key`."""
+    """Describes what indexing by tensors selects. The NumPy index `key` picks that from `source`."""
 
     source: Strided
     key: tuple[Any, ...]
@@ -149,7 +149,7 @@ def _put(input: Strided, tensors: dict[int, Strided], values: Strided, accumulat
 
 
 def index_put_(input: Strided, indices: tuple[Strided, ...], values: Strided, accumulate: bool) -> None:
-    """Do `input[indices] = values`, or `+=` if `accumulate`. One 0-d mask selects all elements or none."""
+    """Do `input[indices] = values`, or `+=` if `accumulate`. A lone 0-d mask selects all or no elements."""
     tensors, scalar_masks, dim = {}, [], 0
     for tensor in indices:
         if axes := _axes_taken(tensor):
@@ -182,7 +182,7 @@ def setitem(input: Strided, index: Index, value: Operand) -> None:
     elif source.rank == 0:
         writes.fill_(base, source)
     else:
-        # Always a view, which gives axes of size 1 other strides, and the overlap rules see those.
+        # Take a view even if the shape stays: it changes strides of size-1 axes, which overlap checks read.
         source = views.view(source, _without_leading_ones(source).shape)
         require_fit(base.shape, source.shape)
         writes.copy_(base, views.expand(source, base.shape))

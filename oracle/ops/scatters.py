@@ -59,7 +59,7 @@ def _positions(input: Strided, axis: int, index: Strided, dtypes: tuple[str, ...
 
 
 def _elements(input: Strided, dim: int, index: Strided) -> tuple[Strided, Key]:
-    """Return `input` as at least 1-D, and the NumPy index of the elements that gather or scatter uses."""
+    """Return `input` as at least 1-D, and a NumPy index that picks what `input.gather(dim, index)` reads."""
     input = _with_an_axis(input)
     axis, shape = wrap_dim(dim, input.rank), _with_an_axis(index).shape
     across = [d for d in range(input.rank) if d != axis]
@@ -158,7 +158,7 @@ def index_copy_(input: Strided, dim: int, index: Strided, source: Strided) -> No
 
 
 def _is_plain_factor(alpha: Scalar, dtype: str) -> bool:
-    """Tell whether the dtype holds `alpha` without truncating it or overflowing."""
+    """Tell whether the multiplier `alpha` fits in `dtype` without overflow or truncation to an integer."""
     if dtype in FLOATS:
         return abs(alpha) <= float(float_limits(dtype).max)
     if dtype == "bool":

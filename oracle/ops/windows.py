@@ -41,9 +41,9 @@ def divisors(input: Strided, layout: str | None = None, **attributes: Any) -> Ar
 
 
 def _in_promised_format(values: Array, operands: tuple[Strided, Strided]) -> Strided:
-    """Store a convolution's `values` in a tensor: channels_last if its input or weight is, else contiguous.
+    """Return a convolution's result `values` as a tensor: channels_last if an operand is, else contiguous.
 
-    A backend may give other strides if the convolution is not 2-D, or an operand's format is unclear.
+    Backends may choose any strides unless the convolution is 2-D and each operand is clearly in one format.
     """
     formats = [suggested_format(*operand.geometry) for operand in operands]
     packed = all(is_contiguous(*o.geometry, name) for o, name in zip(operands, formats, strict=True))
@@ -84,7 +84,7 @@ conv_transpose = partial(_convolve, convolution.conv_transpose, "IO")
 
 
 def _without_layouts(attributes: dict[str, Any]) -> dict[str, Any]:
-    """Remove `layout` and `kernel_layout`, which must be None for a gradient, or raise UndefinedBehavior."""
+    """Return `attributes` without `layout` and `kernel_layout`. Raise UndefinedBehavior if either was set."""
     layouts = [attributes.pop(name, None) for name in ("layout", "kernel_layout")]
     require_gradient(not any(layouts), "gradients are modelled in PyTorch's layout only")
     return attributes

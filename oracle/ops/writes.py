@@ -138,7 +138,7 @@ def into_out(operation: Operation, compute: Callable[..., Strided], /, **argumen
 
 
 def for_each(write: Callable[..., None], /, **arguments: Any) -> None:
-    """Run a call like `torch._foreach_add_` as one `write` per tensor. Raise if one affects another."""
+    """Run a call like `torch._foreach_add_` as one `write` per tensor. Raise if one alters another's data."""
     lists = [value for name, value in arguments.items() if name != "others" and isinstance(value, tuple)]
     lengths = [1 + len(arguments["others"]), *map(len, lists)]
     WriteRule.LIST_LENGTHS.require(len(set(lengths)) == 1, lengths=lengths)

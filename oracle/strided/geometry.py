@@ -13,7 +13,7 @@ from stridewise.oracle.errors import DOCUMENTED, Rule
 
 
 class ShapeRule(Rule):
-    """The rules of axes and shapes that many operations share."""
+    """The validity rules that many operations share for their axes and shapes."""
 
     DIM = "VIEW-1", "a dim lies in [-rank, rank), where a 0-d tensor counts as rank 1"
     DISTINCT_DIMS = "VIEW-2", "no dim is named twice"

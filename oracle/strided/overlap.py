@@ -79,8 +79,8 @@ def refuse_any_overlap(destination: Strided, source: Strided) -> None:
 def _flags(*tensors: Strided, dtype: type = bool) -> list[Array]:
     """Make an array of zeros to stand in for the tensors' common storage, and view it as each tensor does.
 
-    A flag set through one returned view thus shows in the others wherever the tensors overlap. Each view has
-    an extra last axis: beside a float16 tensor, for example, a float32 element is two flags.
+    A value written through one view shows in the others wherever the tensors overlap. Each view has an extra
+    last axis that splits an element into pieces of the smallest dtype: two for a float32 beside a float16.
     """
     piece = min(tensor.itemsize for tensor in tensors)
     starts, stops = zip(*map(_byte_range, tensors), strict=True)

@@ -17,7 +17,7 @@ _NO_INTEGER = UndefinedCall("a float that is NaN, infinite or out of range is co
 
 
 class ValueRule(Rule):
-    """The rules that many operations share about fill values, other scalar arguments and source tensors."""
+    """The validity rules that many operations share for fill values, other scalars and tensors to copy."""
 
     SCALAR_FITS = (
         "ELEMENT-5",

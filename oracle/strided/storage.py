@@ -44,8 +44,8 @@ class Strided:
     ) -> "Strided":
         """Make a tensor that owns a dense copy of `values`, which is contiguous unless `strides` are given.
 
-        `after` lists the operands that the strides were derived from. If a backend is free to choose other
-        strides than the oracle for one of those operands, it is just as free for the new tensor.
+        `after` lists the operands from which `strides` were derived. If backends may choose other strides
+        than the oracle for one of them, they may do so for the new tensor too.
         """
         shape = values.shape
         charge(values.size)
@@ -68,7 +68,7 @@ class Strided:
         return Strided(self.storage, self.dtype, self.offset + shift, shape, tuple(strides))
 
     def promised_if_row_major(self, *operands: "Strided") -> "Strided":
-        """Return `self`, noting that backends may give it any strides unless it and `operands` are row-major.
+        """Return this result, marking its strides as unchecked unless it and `operands` are contiguous.
 
         For other layouts the oracle gives the strides of PyTorch's CPU kernel, but other backends differ.
         """
