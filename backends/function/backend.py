@@ -40,9 +40,9 @@ _OWN_CHECKS = ("as_result", "require_unmoved")
 
 @dataclass(frozen=True)
 class _Reproducer(Reproducer):
-    """Chooses a failure's script: a short one that only calls the user's function, or one with all checks.
+    """Chooses a failure's script: `short`, which only calls the user's function, or the full `script`.
 
-    Only the long one detects stray memory accesses, an unfilled `out`, a wrong type or changed strides.
+    Only the full one detects stray memory accesses, an unfilled `out`, a wrong result type or new strides.
     """
 
     short: ScriptParts
@@ -65,10 +65,7 @@ def _in_own_dtype(array: Array, dtype: str) -> Array:
 
 
 def _needs_x64(case: Case) -> bool:
-    """Tell whether the Case uses a 64-bit dtype, other than for indices, and so needs JAX's `x64` mode.
-
-    Only such Cases turn `x64` on, since that mode also changes JAX's default dtypes.
-    """
+    """Does the Case use a 64-bit dtype, other than for indices, so that it needs JAX's `x64` mode?"""
     (step,) = case.steps
     selectors = [step[name] for name in step.operation.arguments_with(Role.SELECTOR)]
     indices = {ref.name for selector in selectors for ref in refs_in(selector)}
@@ -84,10 +81,10 @@ def buffer_names(case: Case) -> list[str]:
 
 
 class FunctionBackend(Backend):
-    """Calls a user's function on each Case. `arrays` and `gradients` are the arguments of `check`.
+    """The backend that runs each Case by calling a user's function, and checks the memory around its inputs.
 
-    `out(case)` gives the shape, strides and dtype of a tensor that the function must fill with its result. If
-    `out` is None, the function returns its result.
+    `arrays` names the kind of array that the function takes, and `gradients` says how to get its gradients,
+    as in `check`. If given, `out(case)` describes a tensor that the function must fill with its result.
     """
 
     fixed: Sequence[str] = ()  # arguments that have just one value, so the function need not take them
@@ -201,7 +198,7 @@ class FunctionBackend(Backend):
         ]
 
     def _run_source(self, case: Case) -> str:
-        """Write `run(buffers)`, which makes the call with poison and guard pages around the buffers."""
+        """Write a function `run(buffers)` that calls the user's function with poison around each buffer."""
         inputs, names = inputs_by_role(case), buffer_names(case)
         dtypes = [buffer.dtype for buffer in case.buffers]
         results, lines = list(case.output_names), []

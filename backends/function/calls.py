@@ -50,7 +50,7 @@ def as_numpy(value: Any) -> Any:
 def call_on_arrays(
     call: Kernel, fenced: Sequence[Any], views: Sequence[View], wrap: Kernel, unwrap: Kernel
 ) -> Any:
-    """Run `call` on NumPy views of the `Fenced` buffers. Return a dict of its outputs and the buffers.
+    """Call `call` on NumPy views of the buffers in `fenced`. Return its outputs and the buffers in a dict.
 
     `wrap` turns a NumPy array into what the user's function takes, and `unwrap` turns that back.
     """
@@ -75,7 +75,7 @@ def call_on_arrays(
 
 
 def call_on_jax(call: Kernel, fenced: Sequence[Any], views: Sequence[View], device: str, x64: bool) -> Any:
-    """Run `call` on a JAX copy of each view of the `fenced` buffers. `x64` enables 64-bit dtypes."""
+    """Call `call` on JAX copies of views of the buffers. Return its outputs and the buffers in a dict."""
     import jax
 
     buffers = [buffer.values for buffer in fenced]
@@ -91,9 +91,9 @@ def torch_places(tensors: Sequence[Any], lazy: bool) -> list[Any]:
 
 
 def storage_start(tensor: Any, bases: Sequence[Any]) -> int:
-    """Return the address of the tensor in `bases` in which this tensor's storage starts, or else its own.
+    """Return the address of the tensor's storage or, if that starts inside one of `bases`, of that base.
 
-    A tensor that was made from a pointer into another has a storage of its own, and yet aliases the other.
+    So a tensor that was made from a pointer into a base is seen to share memory with that base.
     """
     start = tensor.untyped_storage().data_ptr()
     around = (base.data_ptr() for base in bases if 0 <= start - base.data_ptr() < base.nbytes)
@@ -101,15 +101,15 @@ def storage_start(tensor: Any, bases: Sequence[Any]) -> int:
 
 
 def fenced_base(buffer: Any, device: str) -> tuple[Any, Any]:
-    """Return a flat tensor of the buffer's values, and a byte tensor that also covers the poison around it.
+    """Return two flat tensors on one memory: the buffer's values, and its bytes with the poison around.
 
-    The byte tensor is None if the buffer is empty, or the device is neither the CPU nor CUDA.
+    The second is None if the buffer is empty, or the device is neither the CPU nor CUDA.
     """
     dtype = getattr(torch, buffer.dtype)
     if not buffer.bits.size:
         return torch.empty(0, dtype=dtype, device=device), None
     whole = torch.from_numpy(buffer.whole)
-    if torch.device(device).type not in ("cpu", "cuda"):  # they may have no addresses
+    if torch.device(device).type not in ("cpu", "cuda"):  # other devices may have no addresses
         return whole[buffer.inside].clone().view(dtype).to(device), None
     whole = whole.to(device)
     # Through DLPack the tensor gets a storage of its own, with no offset and no room for the margins.
@@ -123,7 +123,7 @@ def to_numpy(tensor: Any) -> Any:
 
 
 def call_on_torch(call: Kernel, fenced: Sequence[Any], views: Sequence[View], device: str) -> Any:
-    """Run `call` on torch views of the `Fenced` buffers. Return a dict of its outputs and the buffers."""
+    """Call `call` on torch views of the buffers in `fenced`. Return its outputs and the buffers in a dict."""
     bases, wholes = zip(*(fenced_base(buffer, device) for buffer in fenced), strict=True)
     tensors = [bases[number].as_strided(shape, strides, offset) for number, offset, shape, strides in views]
     lazy = bases[0].device.type in ("xla", "lazy")  # their tensors have no strides or addresses

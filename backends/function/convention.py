@@ -20,10 +20,7 @@ from stridewise.case.printing import is_default, literal, tuple_items
 
 
 def positional_names(operation: Operation) -> list[str]:
-    """Name the operation's leading arguments that can be tensors, which are passed by position.
-
-    For an operation that joins tensors, the whole list of them is passed as `input`.
-    """
+    """List the names of the tensor parameters that begin the operation's signature. These go by position."""
     return list(takewhile(lambda name: operation.signature[name].test(Ref("x")), operation.signature))
 
 
@@ -85,11 +82,11 @@ def _accepts(signature: inspect.Signature, *positional: object, **keywords: obje
 
 
 class Caller:
-    """Writes source code that calls one of the user's functions, under the name `name`.
+    """Writes source code that calls one of the user's functions, which that code knows as `name`.
 
-    `fixed` names arguments that have one value in all Cases, so the function need not accept them. If the
-    function computes gradients, `forward` is the Caller of the function that it differentiates. It then gets
-    `grad_output` first, and its *args and **kwargs get only what that function also gets.
+    `fixed` names arguments that have one value in all Cases, so the function need not accept them. For a
+    backward function, `forward` is the Caller of the matching forward function. A backward function gets
+    `grad_output` first, and its *args and **kwargs receive only what the forward function is also passed.
     """
 
     def __init__(
@@ -102,7 +99,10 @@ class Caller:
         self.takes = cache(self._takes)
 
     def _takes(self, keyword: str, may_omit: bool = True) -> bool:
-        """Should the function get this keyword? Unless `may_omit`, it is enough if a decorator takes it."""
+        """Should this keyword argument be passed to the user's function? Yes, if its signature accepts it.
+
+        If `may_omit` is false, it is also passed when only a decorator around the function accepts it.
+        """
         if self._forward and not self._forward.takes(keyword, may_omit):
             return keyword in self._signature.parameters
         if _accepts(self._signature, **{keyword: 0}):
@@ -110,14 +110,14 @@ class Caller:
         return not may_omit and keyword not in self._fixed and _accepts(self.outer_signature, **{keyword: 0})
 
     def fits(self, tensors: int, keywords: Iterable[str]) -> bool:
-        """Can the function take this number of positional tensors, plus the `keywords` that it accepts?"""
+        """Does the signature allow `tensors` positional tensors? Unknown `keywords` are left out first."""
         if self._forward and any(p.kind is p.VAR_POSITIONAL for p in self._signature.parameters.values()):
             return self._forward.fits(tensors, keywords)
         positional = range(tensors + 1 if self._forward else tensors)
         return _accepts(self._signature, *positional, **dict.fromkeys(filter(self.takes, keywords)))
 
     def source(self, case: Case, *, out: bool = False) -> str:
-        """Write the call of the user's function for a Case, without the keywords that it does not take."""
+        """Write the call of the user's function for the Case, with only the keywords that it accepts."""
         step, _ = _with_roles(case.steps[0])
         operation = step.operation
         keywords = {name: literal(step[name]) for name in keyword_names(operation)}

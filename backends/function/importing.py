@@ -32,13 +32,16 @@ def import_roots(definition: Any) -> list[str]:
 
 
 def _declared_types(function: Any) -> dict[str, Any]:
-    """Return the C types and the error check that the user has set on a function of a ctypes library."""
+    """Return the `restype`, `argtypes` and `errcheck` attributes of a ctypes function, as a dict."""
     declared = {"restype": function.restype, "argtypes": function.argtypes, "errcheck": function.errcheck}
     return {key: value for key, value in declared.items() if value is not None or key == "restype"}
 
 
 def _reducer_of_ctypes(library: ctypes.CDLL, functions: dict[str, Any], only: str | None = None) -> Any:
-    """Tell pickle how to reload a ctypes library with the C types of `functions`, or the one named `only`."""
+    """Tell pickle how to load a ctypes library again, and declare the C types of its `functions` anew.
+
+    If `only` names one of the functions, unpickling gives that function instead of the library.
+    """
 
     # It is nested so that it is pickled by value, since a script may run without Stridewise.
     def load(kind: Any, path: str | None, signatures: dict[str, dict[str, Any]]) -> Any:

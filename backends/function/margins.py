@@ -34,10 +34,10 @@ def quiet_bit(dtype: str) -> int:
 
 
 def poison(dtype: str, width: int, tag: int, finite: bool = False) -> int:
-    """Return the bits of a poison value of `width` bytes. `tag`, from 0 to 29, tells such values apart.
+    """Return the bits of a poison value of `width` bytes. Each `tag`, from 0 to 29, gives another value.
 
-    For floats the value is a signalling NaN: arithmetic keeps the tag, and even `+= 0` changes the bits.
-    A maximum may skip a NaN, so with `finite` the value is a huge number instead.
+    For floats it is a signalling NaN, which stays recognisable after arithmetic, though even `+= 0` flips
+    one bit. A maximum may skip a NaN, so with `finite` the value is a huge number instead.
     """
     quiet = quiet_bit(dtype)
     if not quiet:
@@ -156,13 +156,13 @@ def call_fenced(
     protected: bool = True,
     zeros: Collection[tuple[str, str]] = (),
 ) -> Any:
-    """Run `call` on copies of the buffers that have poisoned margins around them, and return its result.
+    """Run `call` on copies of the buffers in `contents`, with poison on both sides, and return its result.
 
-    Raises MemoryFault if the kernel touched a margin, or left part of the last buffer unwritten while `out`
-    is set. That buffer is then returned only as an output. `results` are the outputs' names. `call` runs once
-    for each side ("start", "end") in `guards`, with an inaccessible page on that side of each buffer. For
-    diagnosis, `guarded` limits such pages to the named buffers, `protected=False` leaves them accessible, and
-    `zeros` lists the (buffer, side) margins, or ("out", "inside"), that get 0, not poison.
+    Raises MemoryFault if the kernel touched that poison. If `out` is set, the last buffer is the kernel's
+    output, which it must fill. `results` are the outputs' names. `call` runs once for each side ("start",
+    "end") in `guards`, with an inaccessible page on that side of each buffer. For diagnosis, `guarded` limits
+    such pages to the named buffers, `protected=False` leaves them accessible, and `zeros` lists places that
+    get 0 instead of poison, each as (buffer name, side) or ("out", "inside").
     """
 
     def observe(tag: int, flush: str | None) -> Any:

@@ -36,7 +36,7 @@ def _numpy_inputs(case: Case, inputs: Sequence[Input]) -> tuple[list[str], list[
 
 
 def _fill_of(out: Input) -> str:
-    """Return the value, as source text, that `out` holds before the call, so that unwritten elements show."""
+    """Return the text of the value that a script first fills `out` with, so that unwritten elements show."""
     return "nan" if out.dtype in FLOATS else "90"
 
 

@@ -17,7 +17,7 @@ def _global_names(scope: symtable.SymbolTable) -> set[str]:
 
 
 def _imports_of(name: str, module: ModuleType, function: ast.FunctionDef) -> list[str]:
-    """Write imports that bind the name to the module, and load the submodules that the function uses."""
+    """Write statements that import `module` as `name`, and any of its submodules that `function` uses."""
     if name != module.__name__:
         return [f"import {module.__name__} as {name}"]
     paths = {ast.unparse(node) for node in ast.walk(function) if isinstance(node, ast.Attribute)}

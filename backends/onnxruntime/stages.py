@@ -12,7 +12,7 @@ exporter = LazyModule("torch.onnx._internal.exporter._core")
 
 
 def _stand_in(run: Original) -> Any:
-    """Return a callable that takes the place of the exporter's ONNXProgram, and needs no ONNX Runtime."""
+    """Wrap `run` so that it can be used like the result of torch.onnx.export, but without ONNX Runtime."""
     program: Any = partial(run)
     program.initialize_inference_session = lambda make_session: None
     return program
@@ -61,7 +61,7 @@ def _without_graph_optimizations(session: Original, model: Any, options: Any = N
 
 @wrapping("onnx.reference:ReferenceEvaluator")
 def _with_whole_conv_transpose(evaluator: Original, model: Any) -> Any:
-    """Give ONNX's reference evaluator torch's ConvTranspose, as its own fails on some groups and pads."""
+    """Replace the ConvTranspose of ONNX's NumPy interpreter, which fails on some arguments, by torch's."""
 
     class ConvTranspose(onnx.reference.op_run.OpRun):  # type: ignore[misc,name-defined]
         def _run(self, *arrays: Any, strides: Any, pads: Any, **attributes: Any) -> Any:
@@ -76,7 +76,7 @@ def _with_whole_conv_transpose(evaluator: Original, model: Any) -> Any:
 
 @wrapping("torch.onnx:export")
 def _on_the_reference(export: Original, *arguments: Any, **options: Any) -> Any:
-    """Run the exported model on ONNX's reference evaluator, once ONNX's checker has accepted it."""
+    """Makes an exported model run in ONNX's own NumPy interpreter, after ONNX's checker has accepted it."""
     exported = export(*arguments, **{**options, "optimize": False})
     onnx.checker.check_model(exported.model_proto, full_check=True)
     return _stand_in(exported.call_reference)

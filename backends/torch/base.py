@@ -62,7 +62,7 @@ class TorchSourceBackend(Backend):
 
     @abstractmethod
     def statements(self, case: Case) -> TorchStatements:
-        """Write the source that builds and runs the Case."""
+        """Return the Python statements that define the Case's program, compile it and call it."""
 
     def observed_aspects(self, case: Case) -> tuple[str, ...]:
         """Name which of the results' "strides" and "storages" (what shares memory) are to be checked too."""
@@ -94,7 +94,7 @@ class TorchSourceBackend(Backend):
         return claim_device(self.device, self.worker_index)
 
     def define(self, case: Case) -> tuple[TorchStatements, Namespace]:
-        """Return the Case's TorchStatements, and a dict of globals in which its program is defined."""
+        """Write the Case as torch code and execute its definitions. Return the code and the globals."""
         # The helpers are looked up anew, since a patch may have replaced one. The namespace gets no
         # __name__, because Dynamo would try to import the module of that name.
         namespace = self._namespace | public_names(*HELPER_MODULES)

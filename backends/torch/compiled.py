@@ -98,7 +98,7 @@ class CompileBackend(_CompilerBackend):
             self.setup = "\n".join([self.setup, "import os", *NO_FUSED_MULTIPLY_ADD])
         variants: dict[str, tuple[Any, ...]] = {PLAIN_COMPILE: (False, True, True, True)}
         if device == "cpu":
-            # Inductor writes other code if the number is that of the machine's cores, so there are two.
+            # Inductor writes other code if threads and cores are equally many, so two counts are tried.
             variants[CPU_THREADS] = (None,) * 6 + (2, 3)
         if compiler == "inductor":  # no other compiler's graphs are cached
             variants[WARM_CACHE] = (False,) * 49 + (True,)

@@ -20,7 +20,7 @@ def start_device(device: str) -> Environment:
 
 
 def claim_device(device: str, worker_index: int) -> Environment:
-    """Start the device in a new worker, and return its Environment. `worker_index` picks a GPU for "cuda"."""
+    """Initialise the device in a new worker, and describe it. `worker_index` picks a GPU for "cuda"."""
     if device.startswith("mps"):
         return replace(start_device(device), missing_dtypes=("float64",))
     if not device.startswith("cuda") or torch.version.cuda is None:  # ROCm also calls its GPUs "cuda"

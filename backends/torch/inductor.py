@@ -1,8 +1,8 @@
 """The backend `torch-inductor`, which builds the C++ kernels of many programs in one call of the compiler.
 
-Nearly all of g++'s time for a small kernel goes into Inductor's header. So in a batch, a program stops at
-the first kernel that is not built yet. Once all have stopped, their kernels are built together, and the
-programs are called again. Dynamo still holds what it compiled for them, so that is not done twice.
+For a small kernel, g++ spends nearly all its time on Inductor's header file. So in a batch, each program is
+stopped at its first kernel that is not built yet. Then all those kernels are built together, and the programs
+are called again. Dynamo keeps the graphs that it compiled for them, so that work is not done twice.
 """
 
 import re
@@ -39,7 +39,7 @@ class _CppKernel(NamedTuple):
 
 
 def _build_library(kernels: Sequence[_CppKernel]) -> Callable[[int, tuple[Any, ...]], None]:
-    """Compile the C++ kernels as one library. Return a function of a kernel's number and its arguments."""
+    """Compile the C++ kernels as one library. Return `call(n, arguments)`, which runs the n-th kernel."""
     # The headers are included first, so that a kernel's own #include does nothing inside its namespace.
     parts = list(dict.fromkeys(line for kernel in kernels for line in _INCLUDE.findall(kernel.source)))
     calls = []
@@ -59,13 +59,13 @@ def _build_alone_and_call(kernel: _CppKernel, arguments: tuple[Any, ...]) -> Non
 
 
 class _BatchKernels:
-    """The C++ kernels of a batch, which are built only when `build_waiting` is called."""
+    """Collects the C++ kernels of a batch, and compiles them together when `build_waiting` is called."""
 
     def __init__(self) -> None:
         self._built: dict[_CppKernel, Callable[[tuple[Any, ...]], None] | None] = {}
 
     def add(self, argument_types: Sequence[str], source: str) -> Callable[..., None]:
-        """Queue a kernel for building. Return a function that calls it, or raises Postponed until then."""
+        """Queue a C++ kernel. Return a function that calls it, or raises Postponed if it is not built."""
         kernel = _CppKernel(tuple(argument_types), source)
         self._built.setdefault(kernel, None)
 
@@ -80,7 +80,7 @@ class _BatchKernels:
         return call
 
     def _build(self, kernels: Sequence[_CppKernel]) -> None:
-        """Build the kernels together. On an error, build each half; a lone bad kernel fails when called."""
+        """Compile the kernels together, or on an error each half apart. A bad kernel raises when called."""
         try:
             library = _build_library(kernels)
         except (torch._inductor.exc.CppCompileError, ImportError):
@@ -145,7 +145,10 @@ class InductorBackend(CompileBackend):
             codecache.PyCodeCache.cache_clear()
 
     def define(self, case: Case) -> Any:
-        """Define the program. In a batch, reuse an earlier definition, and keep what Dynamo has compiled."""
+        """Write the Case as torch code and execute its definitions. Return the code and the globals.
+
+        In a batch, Cases that differ only in data share one function, so that Dynamo compiles it only once.
+        """
         if self._defined is None:
             return super().define(case)
         if case.structure not in self._defined:

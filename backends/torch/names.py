@@ -22,7 +22,7 @@ def _taken_names() -> frozenset[str]:
 
 
 def with_free_names(case: Case) -> Case:
-    """Return the Case with underscores appended to each tensor name that the generated code uses itself."""
+    """Return the Case with `_` appended to each tensor name that scripts need, such as `outputs`."""
     names = {view.name for view in case.inputs} | {name for step in case.steps for name in step.results}
     new_names = {}
     for name in sorted(names):

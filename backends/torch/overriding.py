@@ -1,4 +1,4 @@
-"""Lets a Python function intercept the calls of an ATen kernel, which is compiled C++."""
+"""Lets a Python function replace the built-in C++ kernel of a PyTorch operator for a while."""
 
 import functools
 import warnings

@@ -154,10 +154,7 @@ def is_row_major(view: Input) -> bool:
 
 
 def _plain_owners(case: Case) -> dict[int, Input]:
-    """Map a buffer's number to the input that holds it all, if there is one that is row-major and no view.
-
-    The map is empty if the program changes a shape in place, since no input can then stand for its buffer.
-    """
+    """Map each buffer's number to the row-major input that owns it, if no step changes a shape in place."""
     if any(step.operation.kind is Kind.METADATA for step in case.steps):
         return {}
     return {view.buffer: view for view in case.inputs if view.owns_storage and is_row_major(view)}
@@ -166,14 +163,14 @@ def _plain_owners(case: Case) -> dict[int, Input]:
 def flat_shapes(case: Case) -> list[tuple[int, ...]]:
     """Return a shape for each buffer, in which it can be passed to a framework that has no strides.
 
-    If a row-major input that is no view holds the buffer, this is that input's shape. Otherwise it is 1-D.
+    If the buffer is simply the storage of a row-major input, this is that input's shape. Otherwise it is 1-D.
     """
     owners = _plain_owners(case)
     return [owners[n].shape if n in owners else (buffer.size,) for n, buffer in enumerate(case.buffers)]
 
 
 def flat_names(case: Case) -> list[str]:
-    """Name a variable for each buffer: the row-major input that holds it and is no view, or else `_baseN`."""
+    """Name a variable for each buffer: after the row-major input that owns it, or else `_baseN`."""
     owners = _plain_owners(case)
     return [owners[n].name if n in owners else f"_base{n}" for n in range(len(case.buffers))]
 

@@ -50,15 +50,12 @@ def _compiled_by(compiler: str) -> Patch:
 
 
 def _configured(name: str, value: Any) -> Patch:
-    """Return a patch under which this setting of Inductor has this value."""
+    """Return a patch that sets Inductor's configuration option `name` to `value`."""
     return lambda: config.patch(name, value)
 
 
 def _take_written_lists_from_their_operands(module: Any) -> None:
-    """Make the users of an in-place foreach operation's results read its operands instead.
-
-    Inductor's graphs treat such an operation as returning a list, but its eager kernel returns nothing.
-    """
+    """Edit a graph to read the tensors that a `_foreach_*_` call overwrote, as eager's call returns None."""
     for node in module.graph.nodes:
         name = getattr(node.target, "_opname", "")
         if name.startswith("_foreach_") and name.endswith("_"):

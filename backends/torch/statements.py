@@ -25,7 +25,7 @@ Namespace = dict[str, Any]
 
 @dataclass(frozen=True)
 class Inputs:
-    """Statements that make a Case's input tensors, and an expression for the flat contents of each buffer."""
+    """Holds source code: statements that make a Case's inputs, and an expression that reads each buffer."""
 
     lines: Sequence[str]
     buffers: Sequence[str]
@@ -123,13 +123,13 @@ class TorchStatements:
         return ["with temporary_compile_caches():", *(f"    {line}" for line in lines)]
 
     def build(self, namespace: Namespace, example: Case) -> Any:
-        """Compile the program, with the Case `example` as sample data. Return `compiled`, if one is set."""
+        """Execute the statements that compile, on `example`'s data. Return their variable `compiled`."""
         scope = namespace | data_function(example, torch_runtime.to_tensor)
         exec("\n".join(self._building()), scope)
         return scope.get("compiled")
 
     def run(self, namespace: Namespace, case: Case) -> Namespace:
-        """Execute the statements that make the inputs and call the program. Return all their variables."""
+        """Make the Case's inputs and call the program. Return the variables of that code, as a dict."""
         scope = namespace | data_function(case, torch_runtime.to_tensor)
         exec("\n".join(self.inputs.lines), scope)
         if self.poisons_heap:
@@ -139,7 +139,7 @@ class TorchStatements:
         return scope
 
     def script_parts(self, case: Case, example: Case | None, settings: Sequence[str] = ()) -> ScriptParts:
-        """Return these statements as the parts of a script, after `settings`, with the data as literals.
+        """Return the parts of a script that runs `settings` and then these statements, with the Case's data.
 
         `example` holds the data to compile with. If it is None, the Case's own data serve for that too.
         """

@@ -26,14 +26,14 @@ _HIGHEST_PRECISION = 'torch_xla.backends.set_mat_mul_precision("highest")'
 
 
 def environment_of(device: str, versions: dict[str, str]) -> Environment:
-    """Return the Environment of an XLA device. That of "tpu" has no float64, and allows only one worker."""
+    """Describe what an XLA device can do. A "tpu" has no float64, and allows only one worker."""
     if device == "tpu":
         return Environment(device, versions, missing_dtypes=("float64",), max_workers=1)
     return Environment(device, versions)
 
 
 def _fits_bfloat16(case: Case, view: Input) -> bool:
-    """Does rounding to bfloat16 leave the input as it is?"""
+    """Can bfloat16 represent every value of the input `view` exactly?"""
     values = view.on(case.buffers[view.buffer].array())
     return np.array_equal(values.astype(numpy_dtype("bfloat16")).astype(values.dtype), values, equal_nan=True)
 

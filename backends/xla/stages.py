@@ -38,7 +38,7 @@ def _without_donation(own: Original, call: NamedArguments) -> None:
 
 @contextmanager
 def _on_the_cpu(chosen: Callable[[str], bool]) -> Iterator[None]:
-    """Within the block, run each ATen op for which `chosen(name)` is true on the CPU instead of on XLA."""
+    """Within the block, run each PyTorch operator for which `chosen(name)` is true on the CPU, not on XLA."""
 
     class MovingToCpu(torch.utils._python_dispatch.TorchDispatchMode):  # type: ignore[misc,name-defined]
         def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -68,14 +68,14 @@ def _on_the_cpu(chosen: Callable[[str], bool]) -> Iterator[None]:
 
 
 def _note_in(log: Path, op: str) -> bool:
-    """Append an op's name to the file `log`. Always return True, so that `_on_the_cpu` runs it on the CPU."""
+    """Append an op's name to the file `log`. Return True, which tells the caller to run the op on the CPU."""
     with log.open("a") as file:
         print(op, file=file)
     return True
 
 
 def _first_needed(names: Sequence[str], passes_without: Callable[[Sequence[str]], bool]) -> str:
-    """Find by bisection the first name that makes the Case pass when left out with all those before it."""
+    """Return the last name of the shortest prefix of `names` for which `passes_without(prefix)` is true."""
     return names[bisect_left(range(1, len(names)), True, key=lambda count: passes_without(names[:count]))]
 
 

@@ -10,7 +10,7 @@ _OWN = read_topics(__name__, "views", "neighbours", "kernels", "optimizer", shar
 
 
 def _adapted(defect: KnownDefect) -> KnownDefect:
-    """Return a defect of torch.export with the symptoms that it has when the ONNX exporter meets it."""
+    """Adjust the entry of a defect of torch.export to how that defect shows in an export to ONNX."""
     if defect.id == "A1":
         return replace(defect, hidden_by=["A334"])
     if defect.id == "A12":  # the ONNX exporter traces with settings under which another function raises

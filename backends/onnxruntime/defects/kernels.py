@@ -43,7 +43,7 @@ def pad_the_output_afterwards(translate: Original, op: Any, x: Any, weight: Any,
 
 def _with_negative_zeros(op: Any, chosen: Any, condition: Any, x: Any, y: Any) -> Any:
     """Negate each 0.0 that Where(condition, x, y) has returned in place of a -0.0."""
-    dtypes = [operand.dtype for operand in (x, y) if hasattr(operand, "dtype")]  # a number has none
+    dtypes = [operand.dtype for operand in (x, y) if hasattr(operand, "dtype")]  # a number has no dtype
     if not any(dtype.is_floating_point() for dtype in dtypes):
         return chosen
 

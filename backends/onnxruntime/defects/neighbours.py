@@ -21,13 +21,13 @@ def repeat_the_output_padding(translate: Original, op: Any, x: Any, weight: Any,
 
 @translating("aten.conv2d.default", "aten.conv3d.default")
 def repeat_a_convolutions_lists(translate: Original, op: Any, x: Any, weight: Any, *rest: Any) -> Any:
-    """Expands a convolution's stride, padding or dilation of one element to one value for each axis."""
+    """Makes the exporter repeat a convolution's one-element stride, padding or dilation for each axis."""
     return translate(x, weight, *for_every_axis(rest, len(weight.shape) - 2))
 
 
 @contextmanager
 def repeat_a_pools_lists() -> Iterator[None]:
-    """Expands a pool's kernel size, stride or dilation of one element to one value for each axis."""
+    """Makes the exporter repeat a pool's one-element size, stride or dilation per axis: [2] as [2, 2]."""
 
     def in_pools_of(rank: int) -> Patch:
         @translating(f"aten.max_pool{rank}d.default", f"aten.avg_pool{rank}d.default")

@@ -1,4 +1,4 @@
-"""Helps cures to change how torch.onnx.export translates an ATen operator."""
+"""Helps cures to change how torch.onnx.export translates a PyTorch operator to ONNX."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -26,10 +26,10 @@ def for_every_axis(arguments: Sequence[Any], rank: int) -> list[Any]:
 
 
 def translating(*operators: str) -> Callable[[Original], Patch]:
-    """Return a decorator that makes a patch under which a function translates these ATen operators to ONNX.
+    """Return a decorator that makes a patch under which a function translates these operators to ONNX.
 
-    The operators are named like "aten.copy.default". The function gets the original translation, ONNX
-    Script's opset, and the arguments of the ATen operator.
+    The operators are PyTorch's, named like "aten.copy.default". The function gets the original translation,
+    an object `op` that adds ONNX nodes, as in `op.Abs(x)`, and the arguments of the PyTorch operator.
     """
 
     def decorate(translation: Original) -> Patch:

@@ -46,7 +46,7 @@ def squeeze_only_axes_of_size_one(translate: Original, op: Any, x: Any, dim: int
 
 @translating("aten.diagonal.default")
 def gather_what_the_sum_spoils(translate: Original, op: Any, x: Any, *which: int, **options: int) -> Any:
-    """The exporter computes a diagonal as a masked sum. This rereads each NaN or 0 in it from the input."""
+    """Corrects each NaN or 0 in an exported `diagonal`, which is a sum, by reading it from the input."""
     summed = translate(x, *which, **options)
     if not x.dtype.is_floating_point() or 0 in x.shape:
         return summed
@@ -136,7 +136,7 @@ def repeats_by_a_tensor(case: Case) -> bool:
 
 
 def joins_only_empty_vectors(case: Case) -> bool:
-    """Do all operands of a cat have the shape (0,)? One other shape is allowed for a tensor `out`."""
+    """Does the Case have a cat whose operands all have the shape (0,)? With `out=`, one may differ."""
     for event in events_of(case, "cat", "cat_out"):
         others = [x for x in event.operands.values() if x.shape != (0,)]
         if len(others) <= (1 if event.step.op == "cat_out" else 0):

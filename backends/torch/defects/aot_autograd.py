@@ -40,7 +40,7 @@ def restride_views_out_of_place(call: Original, variable: Any, tracer: Any, name
 
 @wrapping("torch._functorch._aot_autograd.runtime_wrappers:create_synthetic_base_metadata")
 def replay_views_from_the_input(create: Original, meta: Any, merged: Any, inputs: Any, *rest: Any) -> Any:
-    """If inputs share a storage, makes AOTAutograd rebuild a returned view from the input it was taken of."""
+    """If inputs share a storage, makes a returned view such as `x[1:]` start from x, not from the storage."""
     views = torch._C._functionalization
     for output in meta.output_info:
         if output.view_meta_sequence is not None and isinstance(merged[output.base_idx], tuple):
@@ -55,7 +55,7 @@ def replay_views_from_the_input(create: Original, meta: Any, merged: Any, inputs
 
 @wrapping("torch._dynamo.output_graph:OutputGraph.call_user_compiler")
 def _count_offset_from_the_operand(compile_graph: Original, output: Any, module: Any, *rest: Any) -> Any:
-    """Rewrites `x.as_strided(storage_offset=n)` to count from x's run-time offset, if x needs a gradient."""
+    """In `x.as_strided(storage_offset=n)`, shifts n as x's offset differs at run time, if x requires grad."""
     graph = module.graph
     for call in graph.find_nodes(op="call_method", target="as_strided"):
         operand, offset = call.args[0].meta["example_value"], call.kwargs.get("storage_offset")
@@ -80,7 +80,7 @@ def _clone_with_the_gaps(make_fresh: Original, position: int, x: Any, meta: Any)
 
 @contextmanager
 def trace_on_a_clone_in_the_same_place() -> Iterator[None]:
-    """Makes AOTAutograd's clone of a written input behave as if it had the input's strides and offset."""
+    """Makes the clone of an overwritten input, on which AOTAutograd traces, keep its strides and offset."""
     with _clone_with_the_gaps(), _count_offset_from_the_operand():
         yield
 
@@ -112,7 +112,7 @@ def save_copies_of_written_inputs(compile_both: Original, state: Any, *rest: Any
 
 @wrapping("torch:_functionalize_is_multi_output_view")
 def rebuild_parts_of_written_input(is_a_part: Original, view: Any) -> bool:
-    """If x is written, makes AOTAutograd treat the results of `x.split()` or `x.unbind()` like slices."""
+    """If x is overwritten, makes AOTAutograd handle results of `x.split()` or `x.unbind()` as plain views."""
     return bool(is_a_part(view)) and not torch._functionalize_has_data_mutation(view)
 
 

@@ -62,7 +62,7 @@ def may_broadcast_a_masked_size(case: Case) -> bool:
 
 
 def has_a_float64_scalar(case: Case) -> bool:
-    """Is some input a float64 without axes? After a graph break, any result may be an input."""
+    """Is some input a 0-d float64 tensor? If the Case has graph breaks, the steps' results count too."""
     tensors: list[Any] = list(case.inputs)
     if breaks_the_graph(case):
         tensors += [result for event in history(case) for result in event.results]

@@ -10,7 +10,7 @@ from stridewise.oracle.strided.promotion import leaves_half_range
 
 @overriding("CPU", "scatter_add", "scatter_add_", "scatter_reduce_.two")  # Inductor calls the last one
 def copy_index_of_narrower_rows(own: Original, call: NamedArguments) -> Any:
-    """Gives scatter_add a contiguous index, if an expanded one differs from `self` after the first axis."""
+    """Makes scatter_add's expanded index contiguous, if its `shape[1:]` differs from the target's."""
     index = call["index"]
     is_expanded = index.dim() > 1 and 0 in index.stride()[1:] and index.shape[1:].numel() >= 16
     if is_expanded and call["self"].is_floating_point() and index.shape[1:] != call["self"].shape[1:]:

@@ -24,7 +24,7 @@ class Expansion(NamedTuple):
 
 
 def note_view(source: Tensor, view: TensorFunction, result: Any) -> None:
-    """Given `result = view(source)`, copies any `expansion` of `source` to `result`, with `view` appended."""
+    """Given `result = view(source)`, if `source` has an Expansion, gives `result` one that ends in `view`."""
     expansion = getattr(source, "expansion", None)
     if expansion is None:
         return
@@ -43,7 +43,7 @@ def _differs(new: Tensor, old: Tensor) -> Tensor:
 
 
 def write_to_a_copy(expansion: Expansion, write: TensorFunction) -> None:
-    """Applies `write` to a copy of the view that `expansion` describes, and updates `expansion.operand`."""
+    """Does an in-place `write` to a view of an expanded tensor on a copy, then copies the changes back."""
     if 0 in expansion.shape:
         return
     old = expansion.operand
@@ -65,7 +65,7 @@ def write_to_a_copy(expansion: Expansion, write: TensorFunction) -> None:
 
 
 def overlaps_itself(view: Tensor) -> bool:
-    """Do two elements of the view share an address? Views with a zero stride or symbolic size give False."""
+    """Do two elements of the view share an address? It says no if a stride is 0 or a size is symbolic."""
     if not all(isinstance(number, int) and number for number in (*view.shape, *view.stride())):
         return False
     addresses = np.tensordot(view.stride(), np.indices(view.shape), 1)

@@ -26,7 +26,7 @@ class TracedCall(NamedTuple):
 
     @property
     def targets(self) -> list[Any]:
-        """The tensors that the call overwrites, leaving out any that functionalization does not track."""
+        """The tensors whose values the call overwrites, counting only those that are being traced."""
         if not self.op._schema.is_mutable or torch.Tag.inplace_view in self.op.tags:
             return []
         written = pytree.tree_leaves(self.kwargs.get("out", self.args[0]))
@@ -150,7 +150,7 @@ def _keep_strides_of_written_base(call: TracedCall) -> Any:
 
 @_intercepting
 def _put_new_value_in_old_storage(call: TracedCall) -> Any:
-    """Gives a written input back its original offset and strides before a step such as as_strided."""
+    """Gives an overwritten input its original offset and strides again, before as_strided can see them."""
 
     def put_back(base: Any) -> None:
         if hasattr(base, "old_value"):

@@ -60,7 +60,7 @@ def keep_returned_copies(remove: Original, graph: Any) -> None:
 
 @wrapping(f"{_PASSES}.post_grad:same_meta")
 def keep_copy_with_other_offset(is_alike: Original, copy: Node, source: Node) -> bool:
-    """Keeps Inductor from removing a copy with a new storage offset, if as_strided or a dtype view occurs."""
+    """Keeps Inductor from dropping a copy that changes the offset, if as_strided or view(dtype) is used."""
     seeing_offsets = (aten.as_strided.default, aten.as_strided_scatter.default, aten.view.dtype)
     if not is_alike(copy, source):
         return False
@@ -78,10 +78,10 @@ def copy_returned_operand(remove: Original, module: Any, *constants: Any) -> Non
 
 @wrapping(f"{_PASSES}.reinplace:canonicalize_view_scatter_ops")
 def keep_returned_inner_scatter(merge: Original, graph: Any) -> None:
-    """Keeps Inductor's merging of a scatter into another from losing an output or misordering the graph.
+    """Repairs how Inductor merges two nested scatters, as arise from a write such as `x[0][1:] = y`.
 
-    If the inner scatter's result is returned, it keeps its own memory. Views that the merged scatter needs
-    are moved ahead of it.
+    If the program returns the result of the inner scatter, that result keeps its own memory. Also, the views
+    that the merged scatter needs are computed before it.
     """
 
     def move_before(inner: Node, view: Node) -> None:
@@ -139,7 +139,7 @@ def _lists_not_in_place_if(is_unsafe: Callable[[Node], bool]) -> Patch:
 
 
 def _takers(scatter: Node) -> set[Node]:
-    """Return the nodes that receive a scatter's result: the graph's output, and inputs it is copied to."""
+    """Find where a scatter's result ends up: in the graph's output node, or copied into input nodes."""
     takers = set()
     for user in scatter.users:
         if user.op == "output":
@@ -160,7 +160,7 @@ def not_in_place_over_source(scatter: Node) -> bool:
 
 @contextmanager
 def not_in_place_if_also_returned() -> Iterator[None]:
-    """Keeps Inductor from updating input x in place if the new x is returned or copied to another input."""
+    """Keeps Inductor from updating an input in place if an output or another input gets that value too."""
     for_scatters = _not_in_place_if(lambda scatter: _takers(scatter) > {base_of(scatter.args[0])})
     for_lists = _lists_not_in_place_if(lambda call: any(len(_takers(result)) > 1 for result in call.users))
     with for_scatters(), for_lists():
@@ -181,7 +181,7 @@ def not_in_place_over_operands(call: Node) -> bool:
 
 @_not_in_place_if
 def not_in_place_if_overwritten(scatter: Node) -> bool:
-    """Keeps Inductor from scattering in place into an input that later gets a value other than the result."""
+    """Keeps Inductor from scattering in place into an input that the program finally sets to other values."""
     base, takers = base_of(scatter.args[0]), _takers(scatter)
     is_written = any(call.args[0] is base for call in _write_backs(scatter.graph))
     return is_written and bool(takers) and base not in takers

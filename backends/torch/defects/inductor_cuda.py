@@ -12,7 +12,7 @@ _LACKS_ATOMIC_ADD = "needs_fallback_due_to_atomic_add_limitations"
 
 @wrapping("torch._inductor.scheduler:_prune_redundant_deps")
 def remember_reads_before_a_write(prune: Original, writer: Any, *rest: Any) -> None:
-    """Keeps Inductor from forgetting that a write must follow earlier reads, before it merges loops."""
+    """Makes Inductor always keep a write to a tensor after the loops that read the tensor's old values."""
     with mock.patch.object(writer.scheduler, "fusable_weak_dep", return_value=False):
         prune(writer, *rest)
 
@@ -25,7 +25,7 @@ def add_narrow_integers_eagerly(lacks_atomic_add: Original, dtype: Any) -> bool:
 
 @wrapping("torch._inductor.codegen.triton:TritonKernel.load")
 def keep_constant_loads_inside(load: Original, kernel: Any, name: str, index: Any) -> Any:
-    """Makes a masked Triton load read index 0 if its index is a constant that lies outside the tensor."""
+    """Makes a conditional load in a Triton kernel read index 0 if its constant index is out of bounds."""
     position = kernel.prepare_indexing(index)
     if kernel._load_mask and position.is_number:
         size = V.graph.get_buffer(name).get_layout().storage_size()

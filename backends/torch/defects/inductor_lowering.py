@@ -27,10 +27,7 @@ def _leads_to_an_indexed_output(node: Any) -> bool:
 
 @wrapping("torch._inductor.graph:GraphLowering.run_node")
 def store_base_of_indexed_outputs(lower: Original, lowering: Any, node: Any) -> Any:
-    """Makes outputs that are views of one computed tensor share memory, even through diagonal or unfold.
-
-    Inductor has to put that tensor in memory, instead of computing each of the views separately.
-    """
+    """Makes outputs that are views of one computed tensor share memory, even through diagonal or unfold."""
     result = lower(lowering, node)
     is_tensor = isinstance(result, ir.TensorBox)
     if not (is_tensor and _has_several_outputs(base_of(node)) and _leads_to_an_indexed_output(node)):
@@ -53,7 +50,7 @@ def keep_strides_of_viewed_result(lower: Original, lowering: Any, node: Any) -> 
     if node.op != "call_function" or all(view.itemsize != node.meta["val"].itemsize for view in views):
         return result
     if _has_several_outputs(node) and not ir.is_storage_and_layout(result):
-        return result  # to store it here would also cure A44
+        return result  # storing it here would cure A44 too, and so blur the two defects
     if node.graph.find_nodes(op="call_function", target=aten.as_strided.default):
         return result  # there, the same strides would also hide a form of L94
     return ir.ExternKernel.require_exact_strides(result, node.meta["val"].stride())
@@ -61,7 +58,7 @@ def keep_strides_of_viewed_result(lower: Original, lowering: Any, node: Any) -> 
 
 @wrapping("torch._inductor.lowering:mutate_to")
 def write_into_scattered_buffer(mutate_to: Original, target: Any, value: Any, **options: Any) -> Any:
-    """Makes an in-place op write to a temporary's memory, not to new memory, if an earlier op used it."""
+    """Makes Inductor reuse an intermediate's memory for a write to it, if that memory is already in use."""
 
     def buffers_in_use() -> set[str]:
         calls = [call for call in V.graph.operations if isinstance(call, ir.ExternKernel)]
@@ -100,7 +97,7 @@ def compute_readers_of_dtype_views(mark: Original, lowering: Any, name: str) -> 
 def see_reads_of_written_buffer(
     fusable: Original, scheduler: Any, dependency: Any, reader: Any, writer: Any
 ) -> bool:
-    """Keeps Inductor from fusing a write to a tensor with a loop that reads that memory by another name."""
+    """Keeps Inductor from merging a loop that overwrites a tensor with one that reads an earlier version."""
     buffers = scheduler.mutation_real_name
     written = buffers[dependency.mutating_buf]
     reads_it = any(buffers.get(read.name) == written for read in reader.read_writes.reads)
@@ -109,7 +106,7 @@ def see_reads_of_written_buffer(
 
 @wrapping("torch._inductor.scheduler:SchedulerNode.recompute_size_and_body")
 def remember_writes_after_reshaping_loops(recompute: Original, loop: Any, *rest: Any, **options: Any) -> None:
-    """When Inductor changes a loop's ranges, keeps the loop ordered after earlier writes to what it reads."""
+    """When Inductor reshapes a loop nest, keeps it running after the in-place writes to what it reads."""
     recompute(loop, *rest, **options)
     loop.set_read_writes(loop.read_writes.rename(loop.mutation_renames))
 
@@ -118,7 +115,7 @@ def remember_writes_after_reshaping_loops(recompute: Original, loop: Any, *rest:
 def broadcast_masked_values(
     lower: Original, target: Any, indices: Any, values: Any, accumulate: bool, **options: Any
 ) -> Any:
-    """Makes Inductor call eager's index_put if the size of `values` depends on data, as that of x[mask]."""
+    """Makes Inductor call eager's index_put if the size of `values` depends on data, as with x[mask]."""
     if symbols.has_free_unbacked_symbols(values.get_size()):
         return torch._inductor.lowering.index_put_fallback(target, indices, values, accumulate)
     return lower(target, indices, values, accumulate, **options)
@@ -128,7 +125,7 @@ def broadcast_masked_values(
 def reshape_masked_sizes_through_one_axis(
     indexer: Original, old: Any, new: Any, *rest: Any, **options: Any
 ) -> Any:
-    """Makes Inductor flatten a tensor before reshaping it, if a size depends on data, as that of x[mask]."""
+    """Makes Inductor flatten a tensor before reshaping it, if its size depends on data, as with x[mask]."""
     if min(len(old), len(new)) < 2 or not symbols.has_free_unbacked_symbols([*old, *new]):
         return indexer(old, new, *rest, **options)
     flat_old, flat_new = [ir.sympy_product(old)], [ir.sympy_product(new)]
@@ -176,7 +173,7 @@ def copy_in_channel_shuffle(select: Original) -> Any:
 
 @wrapping("torch._inductor.compile_fx:select_decomp_table")
 def promote_before_cat(select: Original) -> Any:
-    """Converts the operands of cat to their common dtype before its decomposition drops the empty ones."""
+    """Makes Inductor convert cat's operands to their common dtype before it drops the empty ones."""
     table, op = select(), aten.cat.default
 
     def cat(tensors: Any, dim: int = 0) -> Any:
@@ -192,7 +189,7 @@ def promote_before_cat(select: Original) -> Any:
 def shift_atomic_index_once(
     store: Original, kernel: Any, name: str, index: Any, value: Any, mode: Any = None
 ) -> Any:
-    """Keeps Inductor's C++ loops over 2-D tiles from adding a row offset twice to an atomic add's index."""
+    """Fixes the index of an atomic add in Inductor's tiled C++ loops, which adds the row's offset twice."""
     cpp = torch._inductor.codegen.cpp
     is_shifted = isinstance(kernel, cpp.CppTile2DKernel) and index.has(kernel.inner_itervar())
     if mode != "atomic_add" or not is_shifted:

@@ -42,7 +42,7 @@ def divide_by_size_of_cut_window(select: Original) -> Any:
 
 @wrapping("torch._inductor.lowering:_make_reduction_inner")
 def count_positions_in_logical_order(describe: Original, x: Any, **options: Any) -> Any:
-    """Makes Inductor's argmax return a row-major index even if it has yet to choose its operand's strides."""
+    """Makes Inductor's argmax count positions in row-major order, even if the strides are not yet chosen."""
     has_strides = ir.is_storage_and_layout(x) and isinstance(x.get_layout(), ir.FixedLayout)
     if options.get("reduction_type") == "argmax" and not has_strides:
         x = ir.TensorBox(ir.PermuteView(data=x.data, dims=list(range(len(x.get_size())))))
@@ -51,7 +51,7 @@ def count_positions_in_logical_order(describe: Original, x: Any, **options: Any)
 
 @wrapping("torch._inductor.codegen.cpp:CppScheduling.try_loop_split")
 def split_only_whole_multiples(split: Original, scheduling: Any, loops: Any) -> Any:
-    """Keeps Inductor from splitting a loop over i that uses `i // n` in two, unless n divides its length."""
+    """Keeps Inductor from splitting a loop by n to avoid `i // n`, unless n divides the loop's length."""
     for loop in loops:
         body = loop.node.get_default_sizes_body()[1]
         for division in sympy.Tuple(*body.indexing_exprs.values()).find(ir.FloorDiv):
@@ -64,5 +64,5 @@ def split_only_whole_multiples(split: Original, scheduling: Any, loops: Any) -> 
 
 @wrapping("torch._inductor.loop_body:LoopBody.get_read_expr")
 def allow_users_that_only_write(find: Original, body: Any, name: str) -> Any:
-    """When Inductor looks up a loop's read of a tensor that is only written, gives None and not an error."""
+    """Makes Inductor get None, not an error, when it asks where a loop reads a tensor that it only writes."""
     return find(body, name) if body.get_all_read_expr(name) else None

@@ -47,7 +47,7 @@ def _is_computed(event: Event) -> bool:
 
 
 class _Rewriting:
-    """Rewrites a Case so that all tensors on each `chosen` storage are views of one row-major tensor."""
+    """Rewrites a Case so that the tensors on each storage in `chosen` are views of one row-major tensor."""
 
     def __init__(self, case: Case, chosen: Collection[Storage]) -> None:
         self._case = case
@@ -76,7 +76,7 @@ class _Rewriting:
         return flat if dtype == own_dtype else self._add("view_dtype", flat, dtype=dtype)
 
     def _cut(self, storage: Storage, place: Strided | Input) -> str:
-        """Add steps that view `storage` with the shape, strides and offset of `place`. Return the name."""
+        """Add steps that view `storage` with `place`'s shape, strides and offset. Return the view's name."""
         self._has_fixed_sizes = True
         view = Input("view", 0, place.offset, *place.geometry, place.dtype)
         name = self._flat(storage, place.dtype)
@@ -123,7 +123,7 @@ class _Rewriting:
         x = _restrided(event)
         whole, dtype = self._wholes[event.input.storage]
         source = whole if x.dtype == dtype else self._flat(x.storage, x.dtype)
-        offset = x.offset or event.step.arguments.get("storage_offset")  # a default stays one if it can
+        offset = x.offset or event.step.arguments.get("storage_offset")  # keeps an omitted offset omitted
         return self._add("as_strided", source, shape=x.shape, strides=x.strides, storage_offset=offset)
 
     def case(self) -> Case:
@@ -191,7 +191,7 @@ def lay_out_computed_tensors(case: Case) -> Case | None:
 def _restriding_wholes(case: Case, chosen: set[Storage]) -> Case | None:
     for event in reversed(events_of(case, "slice_scatter", "select_scatter", "diagonal_scatter")):
         if event.results[0].storage in chosen:
-            chosen.add(event.input.storage)  # what lies around the result comes from there
+            chosen.add(event.input.storage)  # a scatter copies its input's whole storage
     return _with_wholes(case, chosen)
 
 

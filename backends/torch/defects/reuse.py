@@ -22,7 +22,7 @@ def _groups(values: Mapping[Any, Any], key: Callable[[Any], int]) -> list[list[A
 
 
 def _sharing(values: Mapping[Any, Any]) -> str:
-    """Return text that tells which tensors in `values` share a storage, and each one's offset and `_base`."""
+    """Describe as text which of `values` share a storage, their offsets, and the layouts of their bases."""
 
     def place(x: Any) -> tuple[Any, ...]:
         return x.storage_offset(), None if x._base is None else (x._base.shape, x._base.stride())
@@ -36,7 +36,7 @@ def _sees_offsets(module: Any) -> bool:
 
 @wrapping("torch._dynamo.guards:CheckFunctionManager.compile_check_fn")
 def guard_on_shared_storage(compile_guards: Original, manager: Any, builder: Any, *rest: Any) -> None:
-    """Makes Dynamo recompile after a change in which inputs share a storage, or in their offsets or `_base`.
+    """Makes Dynamo recompile if other inputs now share a storage, or their offsets or base tensors differ.
 
     Two changes are left to PyTorch's own checks, so that a bug in those still shows: which inputs are the
     same object, and with dynamic shapes, which of the inputs on one storage overlap.

@@ -11,7 +11,7 @@ from stridewise.backends.patches import Original, wrapping
 
 @wrapping("torch._dynamo.output_graph:OutputGraph.remove_tensorify_specialized_graphargs")
 def remove_only_unused_inputs(remove: Original, output: Any) -> None:
-    """Keeps the Dynamo pass that removes unused float inputs from removing operations too."""
+    """Keeps Dynamo from deleting operations when it deletes a graph's unused Python float inputs."""
     operations = [node for node in output.graph.nodes if node.op != "placeholder"]
     values = {node: node.meta.pop("example_value") for node in operations if "example_value" in node.meta}
     remove(output)
@@ -55,7 +55,7 @@ def restride_an_alias(decompose: Original, program: Any, *arguments: Any, **keyw
 
 @wrapping("torch.export._unlift:_force_ep_signature_match")
 def drop_guards_on_base(rename: Original, guards: list[str], *rest: Any) -> Any:
-    """Removes an exported program's run-time checks of an input's `_base`, which it has no access to."""
+    """Removes an exported program's checks on `x._base`, the tensor that an input x is a view of."""
     return rename([guard for guard in guards if "._base" not in guard], *rest)
 
 
@@ -79,5 +79,5 @@ def trace_gather_without_out(cached: Original, mode: Any, op: Any, types: Any, a
 
 
 def rebuild_powers_of_sizes() -> Any:
-    """Teaches the tracer to rebuild a symbolic size that is a power, such as n ** 2."""
+    """Lets PyTorch's tracer write a symbolic size that is a power, such as n ** 2, into the graph."""
     return mock.patch.dict(proxy_tensor._sympy_handlers(), {sympy.Pow: operator.pow})

@@ -27,7 +27,7 @@ card, triton = map(LazyModule, (_CARD, "triton"))
 
 
 def _choosing_configuration(case: Case) -> list[str]:
-    """Write statements that make Inductor use the block sizes that the Case picks, not time all choices."""
+    """Write statements that make Inductor skip autotuning, and use the tile sizes that the Case picks."""
     chosen = f"c[{case.options.get(CONFIGURATION) or 0:d} % len(c)]"
     return [
         "from torch._inductor.runtime import triton_heuristics",

@@ -46,7 +46,7 @@ _NO_GPU = re.compile(
 
 
 def _launch(tuner: Any, *arguments: Any, stream: Any, **keywords: Any) -> None:
-    """Run an Inductor kernel in the emulator. Each launch tries the next of its candidate block sizes."""
+    """Run a Triton kernel of Inductor in the emulator, each time with the next tile sizes it could use."""
     config = tuner.configs.pop(0)
     tuner.configs.append(config)
     arguments, grid = tuner._interpret_args_grid(arguments, config)
@@ -85,7 +85,7 @@ _REPLACEMENTS = {
     "torch._inductor.runtime.triton_heuristics:_persistent_reduction_configs",
 )
 def _finding_a_gpu(original: Original, *arguments: Any, **keywords: Any) -> Any:
-    """Makes torch.cuda.is_available() true only inside the Inductor functions that the decorator lists."""
+    """Makes torch.cuda.is_available() return True while a few chosen functions of Inductor are running."""
     with mock.patch("torch.cuda.is_available", return_value=True):
         return original(*arguments, **keywords)
 
@@ -100,10 +100,7 @@ _PATCHES = (
 
 
 def _register_device_guard() -> None:
-    """Let a build of PyTorch without CUDA select a CUDA device, as `copy_` does even while tracing.
-
-    PyTorch's C++ object for switching CUDA devices is set to the one for the CPU, which does nothing.
-    """
+    """Make selecting a CUDA device do nothing if PyTorch lacks CUDA. `copy_` selects one even in tracing."""
     if not torch.backends.cuda.is_built():
         library = ctypes.CDLL(str(next(Path(torch.__file__).parent.glob("lib/libc10.*"))))
         guards = (ctypes.c_void_p * 2).in_dll(library, "_ZN3c104impl26device_guard_impl_registryE")

@@ -1,8 +1,8 @@
 """Makes Inductor compile a graph of CPU tensors as if they lay on a GPU.
 
-A compiler sees only fake tensors, whose device is a mere label. Dynamo and autograd need a real device behind
-that label, so they see "cpu". The label is "cuda" during each decomposition, and from Inductor's last graph
-passes on, which is where the code for a GPU differs from that for a CPU.
+A compiler works on *fake* tensors, which have no data, so their device is only a label. Dynamo and autograd
+need that device to exist, so they see "cpu". The label says "cuda" only where GPU code differs from CPU code:
+while an operation is rewritten as simpler ones, and from Inductor's last graph optimizations on.
 """
 
 from collections.abc import Iterable
@@ -33,7 +33,7 @@ def relabel(device: torch.device, values: Any, nodes: Iterable[Any] = ()) -> Non
 
 
 def _decompose_for_gpu(decompose: Original, *arguments: Any, **keywords: Any) -> Any:
-    """Call `decompose`, which rewrites an op as simpler ops, with its tensors claiming to be on the GPU."""
+    """Call `decompose`, which rewrites an op as simpler ops, while its tensors report a GPU as device."""
     fakes = [leaf for leaf in tree_leaves((arguments, keywords)) if isinstance(leaf, FakeTensor)]
     tracing = get_proxy_mode()
     if not tracing or not fakes or fakes[0].fake_device == GPU:
@@ -50,7 +50,7 @@ def _decompose_for_gpu(decompose: Original, *arguments: Any, **keywords: Any) ->
 
 
 def _copy_constants_to_gpu(module: Any) -> None:
-    """Make the graph copy each constant tensor to the GPU, since a tensor with data cannot fake a device."""
+    """Add nodes that copy the graph's constant tensors to the GPU, since real data cannot be relabelled."""
     for constant in module.graph.find_nodes(op="get_attr"):
         if isinstance(getattr(module, constant.target), torch.Tensor):
             with module.graph.inserting_before(constant.next):
@@ -61,7 +61,7 @@ def _copy_constants_to_gpu(module: Any) -> None:
 
 
 def _compile_for_gpu(module: Any, inputs: Any, **options: Any) -> Any:
-    """Compile a graph while the fake tensors in it and in its subgraphs are labelled as lying on the GPU."""
+    """Compile a graph with Inductor, while its data-free tracing tensors are marked as being on the GPU."""
     parts = [part for part in module.modules() if isinstance(part, torch.fx.GraphModule)]
     nodes = [node for part in parts for node in part.graph.nodes]
     values = [inputs, [node.meta.get("val") for node in nodes]]

@@ -17,10 +17,10 @@ for _ in range(100):  # only the emulator is sure to see this fault; a GPU may b
 
 @dataclass(frozen=True)
 class GpuReproducer(Reproducer):
-    """Adds `settings` to a failure's script, and makes it look for the emulator's faults on a real GPU.
+    """Writes a failure's script for a real GPU, from `parts` and the extra statements `settings`.
 
-    For a fault such as a data race, the script compares 100 compiled runs with an eager one. The last item of
-    `parts.setup` must be the code that makes the inputs.
+    If the emulator found a fault such as a data race, the script compares 100 compiled runs with an eager
+    one. The last item of `parts.setup` must be the code that makes the inputs.
     """
 
     parts: ScriptParts

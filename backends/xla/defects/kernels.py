@@ -26,7 +26,7 @@ def shuffle_as_one_batch(own: Original, call: NamedArguments) -> Any:
 
 @overriding("XLA", "scatter.value")
 def scatter_a_full_tensor(own: Original, call: NamedArguments) -> Any:
-    """If `scatter`'s index is longer than its target on some axis, pass the number as a filled tensor."""
+    """In a `scatter` of one number, pass a tensor full of it if the index is longer than the target."""
     target, index = call["self"], call["index"]
     if all(length <= extent for length, extent in zip(index.shape, target.shape or (1,), strict=False)):
         return own()
@@ -72,7 +72,7 @@ def rescale_short_windows(own: Original, call: NamedArguments) -> Any:
 
 @wrapping("torch.nn.functional:max_pool2d", "torch.nn.functional:max_pool3d")
 def ask_for_the_indices(pool: Original, x: Any, *window: Any, **options: Any) -> Any:
-    """Make a dilated max pool also return indices, so that PyTorch's gradient is used, not torch_xla's."""
+    """Make a dilated max pool also compute indices, as torch_xla then uses PyTorch's own backward pass."""
     if x.requires_grad and np.max(options.get("dilation", 1)) > 1:
         return pool(x, *window, **options, return_indices=True)[0]
     return pool(x, *window, **options)

@@ -53,8 +53,8 @@ def _sharing_would_show(case: Case) -> bool:
 def spell_out_copies(case: Case) -> Case | None:
     """Rewrite the Case so that whether a step copies no longer depends on strides, which XLA lacks.
 
-    A step such as reshape gets a clone after it if strides make PyTorch copy, and a write would reveal that.
-    A `to(memory_format=channels_last)` that does not copy in PyTorch loses its memory format.
+    If the strides make PyTorch copy in a step such as reshape, and a later write would show it, a clone is
+    added. If `to(memory_format=channels_last)` makes no copy in PyTorch, that argument is dropped.
     """
     steps, copies_matter = [], _sharing_would_show(case)
     for event in history(case):
@@ -87,7 +87,7 @@ def keep_what_no_window_changed() -> Iterator[None]:
     @overriding("XLA", "unfold_backward")
     def scattering(own: Original, call: NamedArguments) -> Any:
         node = torch._C._current_autograd_node()
-        if node and node.name().startswith("UnfoldBackward"):  # autograd asks, and wants the gradient
+        if node and node.name().startswith("UnfoldBackward"):  # a real backward pass, not a write
             return own()
         base, new = bases.pop().cpu(), call["grad_in"].cpu()
         window = call["dim"], call["size"], call["step"]
@@ -106,7 +106,7 @@ def keep_what_no_window_changed() -> Iterator[None]:
 
 
 def write_past_expand() -> Any:
-    """Apply each write to an expanded tensor to a copy, and then carry the changes to the original tensor."""
+    """Redirect a write to an expanded tensor to a copy, and copy the changes into the unexpanded tensor."""
 
     def handle(mode: Any, function: Original, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         def step(tensor: Any) -> Any:
@@ -143,8 +143,7 @@ def swap_the_leading_axes(own: Original, call: NamedArguments) -> Any:
 def _may_be_taken_for_a_slice(shape: Sequence[int], size: list[int], stride: list[int]) -> bool:
     """Could torch_xla mistake an as_strided with this size and stride for a slice of a tensor of `shape`?
 
-    It may if the view drops one axis of its operand, or differs from it in one axis that is not just
-    shortened.
+    It may if the view has one axis fewer, or differs on exactly one axis by being longer or in its stride.
     """
     if len(size) != len(shape):
         return 0 < len(size) == len(shape) - 1 and stride == sorted(stride, reverse=True)
