@@ -71,7 +71,7 @@ class CaseCheck:
         self._outcomes: dict[str, Outcome] = {}  # by the digest of the Case
 
     def _run(self, case: Case, origin: Origin, sizes: Drawn) -> Outcome:
-        """Run a Case. If it is unsupported or a pass proves nothing, note why and return UNSUPPORTED."""
+        """Run a Case and return its outcome, or UNSUPPORTED if it passes but a wrong result would too."""
         too_loose = why_not_compared(case, self._referee.executor.backend.transforms_convolutions)
         decision = self._referee.run(case)
         outcome, subject = decision.outcome, f"a Case from {origin.place}"
@@ -89,7 +89,7 @@ class CaseCheck:
         return outcome
 
     def _matches(self, traced: Case, origin: Origin, sizes: Drawn) -> bool:
-        """Run a Case on each of `Backend.fills` sets of data, and tell whether all matched the oracle."""
+        """Run a Case on as many sets of data as the backend asks for. Tell if all matched the oracle."""
         for fill in range(self._referee.executor.backend.fills):
             try:
                 case = with_exact_data(traced, self.request.seed + fill)
@@ -106,7 +106,7 @@ class CaseCheck:
         return True
 
     def check_trace(self, trace: ModelTrace, sizes: Drawn, *last_lines: str) -> None:
-        """Run a model's Cases. If any fail, raise a Mismatch, preferably for one of no known defect."""
+        """Run a model's Cases. Raise a Mismatch if any fails, reporting a new bug before a known defect."""
         vouched = 0  # how many of the model's operations are in Cases that matched
         for case, origin in zip(trace, trace.origins, strict=True):
             if self._matches(case, origin, sizes):

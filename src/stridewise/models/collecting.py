@@ -79,7 +79,7 @@ class _LoopBudget:
         self._to_borrow: dict[tuple[str, int], Buffer] = {}  # by dtype and size
 
     def admit(self, case: Case, first: ModelEvent, choosing: set[int]) -> Case | None:
-        """Return the Case. If loops hold too much memory, it reuses the large buffers of earlier Cases.
+        """Return the Case, with its large buffers replaced by earlier Cases' if loops use too much memory.
 
         Return None if no earlier buffer fits. `first` is the Case's first operation. `choosing` holds the
         numbers of its buffers of indices and masks, which can be replaced only by equal ones.
@@ -146,13 +146,13 @@ class Collector:
             )
 
     def add(self, events: Sequence[ModelEvent]) -> None:
-        """Make Cases of the model's next recorded operations, without joining them to earlier ones."""
+        """Make Cases of the model's next recorded operations. No Case spans two calls of this method."""
         self.events += events
         for piece in self._cutter.pieces(events, first_events(events)):
             self._add_piece(piece)
 
     def _finished(self, number: int, found: _Found) -> tuple[Case, Origin]:
-        """Set a Case's outputs, name its inputs as the model does, and note if its tensors were shrunk."""
+        """Return a Case with its outputs and input names set, and its origin. Warn if it was scaled down."""
         piece = found.pieces[0]
         case = replace(found.case, outputs=piece.outputs(found.pieces)).renamed(piece.models_names())
         origin = Origin(tuple(node.event.place for node in piece.nodes), len(found.pieces))

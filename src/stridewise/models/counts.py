@@ -1,4 +1,4 @@
-"""What a passing `check_model` returns."""
+"""Defines ModelCounts, the summary that `check_model` returns when a model passes."""
 
 from collections import Counter
 from dataclasses import replace

@@ -26,14 +26,14 @@ _WITH_KNOWN_STRIDES = ("clone", "zeros_like", "full_like", "flip")
 
 @dataclass(eq=False)
 class Life:
-    """The span of a model's run during which one Case can express all that happens to one storage."""
+    """One storage, during a part of the model's run in which one Case can express all that is done to it."""
 
     record: "StorageRecord"
     since: int  # the time of its first operation
     is_input: bool
     is_negated: bool = False  # its tensors show the negatives of what is stored
     tensors: dict[View, list["CaseTensor"]] = field(default_factory=dict)
-    has_shape_from_data: bool = False  # a step that follows would hold that shape as a constant
+    has_shape_from_data: bool = False  # as after `x[mask]`; a later step would hard-code that shape
     has_foreign_strides: bool = False  # a torch kernel chose the strides, so the oracle's may differ
     is_rounded: bool = False  # it may hold floats that correct backends round differently
     growth: Growth = field(default_factory=Growth)
@@ -41,7 +41,7 @@ class Life:
 
     @property
     def representative(self) -> "Life":
-        """The one Life that identifies this storage's Case. All storages of a Case give the same one."""
+        """The one Life that identifies this storage's Case: all Lives of a Case return the same object."""
         life = self
         while life.joined_to:
             life = life.joined_to
@@ -53,13 +53,13 @@ class Life:
         return tensor
 
     def find(self, view: View) -> "CaseTensor | None":
-        """Find the CaseTensor for `view`: the one for that very torch tensor, or else the last equal one."""
+        """Return the Case's tensor for this torch tensor, else the last with the same layout, or None."""
         equal = self.tensors.get(view, [])
         same = [tensor for tensor in equal if tensor.view.identity == view.identity]
         return (same or equal)[-1] if equal else None
 
     def can_take(self, view: View, call: RecordedCall) -> bool:
-        """Tell whether `call`, whose operand `view` is on this storage, can join the storage's Case."""
+        """Tell whether `call`, which takes `view` of this storage, can go into the Case of earlier calls."""
         if self.has_shape_from_data or self.is_negated != view.is_negated:
             return False
         if self.has_foreign_strides and _depends_on_strides(call):
@@ -183,7 +183,7 @@ class Cutter:
         self._nodes.append(Node(event, RecordedCall(call.op, call.arguments), (tensor,), ()))
 
     def _add(self, event: ModelEvent, call: RecordedCall, operands: tuple[CaseTensor, ...]) -> None:
-        """Record a step. Note how rounded its results may be, and whether the oracle knows their strides."""
+        """Add a call as a step, and note if its results may be rounded or have strides that torch chose."""
         sources = [tensor.life for tensor in operands]
         inherits_strides = any(life.has_foreign_strides for life in sources)
         rounds = _may_round(call.operation) or any(life.is_rounded for life in sources)
@@ -231,8 +231,8 @@ class Cutter:
     def pieces(self, events: Iterable[ModelEvent], firsts: Collection[ModelEvent] = ()) -> list[list[Node]]:
         """Group the operations that share storages, and return the groups that are worth testing.
 
-        A group is worth testing if it moves or writes elements, or has both a view and a computation. No
-        group holds operations from both sides of an operation in `firsts`.
+        A group is worth testing if it moves or writes elements, or has both a view and a computation. At
+        each operation in `firsts`, all groups end and new ones begin.
         """
         self._nodes = []
         for event in events:
@@ -251,7 +251,7 @@ class Cutter:
 
 
 def halved(piece: Sequence[Node]) -> list[list[Node]]:
-    """Cut a list of steps in the middle, and return the groups that `Cutter.pieces` finds in each half."""
+    """Cut a list of steps in two, and regroup each half by shared storages. Return groups worth testing."""
     events: list[ModelEvent] = []
     begun: set[Life] = set()
     for node in piece:

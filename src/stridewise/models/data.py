@@ -26,17 +26,17 @@ from stridewise.oracle.gradients.exactness import computes
 from stridewise.oracle.interpreter import evaluate, events
 from stridewise.strategies.draw.data import DataSource, Use
 
-# Data are drawn for so many times the terms that a sum is expected to have, until the bound is narrow enough.
+# Each attempt draws data as if sums had this many times more terms, until the tolerance is narrow enough.
 _MARGINS = tuple(4**power for power in range(9))
-# Results that are all zero in so many attempts are zero by nature, or the data have become too thin.
+# Give up after this many attempts with all-zero results: they are always zero, or the data are too sparse.
 _TRIES_WITH_ZEROS = 4
-# Shares of a result's elements that the bound cannot tell from zero.
+# Fractions of a result's elements that lie within tolerance of zero.
 _GOOD_SHARE, _USELESS_SHARE = 0.1, 0.5
 _UNKNOWN_SHAPE = (1,) * MAX_RANK  # it has every axis that a step may name
 
 
 class _Flow(NamedTuple):
-    """Says which of a Case's buffers a storage depends on, and how many terms are summed in an element."""
+    """Says which input buffers affect a storage of a Case, and how many products each element may sum."""
 
     buffers: set[int]  # whose elements matter to it in any way
     values_from: set[int]  # whose elements it holds, moved or computed with
@@ -61,9 +61,9 @@ class _Flows:
 
     @property
     def kept(self) -> set[int]:
-        """The buffers that keep the model's values: those that feed an index or a mask.
+        """The numbers of the buffers that keep the model's values, since indices or masks come from them.
 
-        A float buffer is left out if its values are also moved, written or summed.
+        A float buffer is not among them if its values are also moved, written or summed as ordinary data.
         """
         return self.choosing - (self.moved & self._floats)
 
@@ -71,7 +71,7 @@ class _Flows:
         return self._flows[self._storages[name]]
 
     def _result_of(self, step: Step, choosers: Collection[str]) -> _Flow:
-        """Work out what a step's results depend on. `choosers` names its index and mask operands."""
+        """Work out which buffers affect a step's results. `choosers` names its index and mask operands."""
         if step.has(Trait.CREATES):
             return _Flow(set(), set())
         buffers = {number for name in step.operands for number in self._flow(name).buffers}
@@ -151,7 +151,7 @@ def _drawn(case: Case, flows: _Flows, kept: Collection[int], seed: int, margin: 
 
 @lru_cache(maxsize=1)  # `why_not_compared` asks about the Case that `with_exact_data` has just measured
 def _shares_like_zero(case: Case, transformed_convolutions: bool) -> dict[str, float] | None:
-    """Return, for each result, the fraction of its nonzero elements for which a zero would pass too.
+    """Return, for each result, the fraction of its nonzero elements that are within tolerance of zero.
 
     A Case that only moves elements gives an empty dict. One that computes nothing but zeros gives None.
     """
@@ -183,10 +183,7 @@ def why_not_compared(case: Case, transformed_convolutions: bool = False) -> str 
 def _with_narrowest_bound(
     case: Case, flows: _Flows, kept: Collection[int], seed: int, *, signed: bool
 ) -> Case:
-    """Refill the Case with ever smaller numbers until its tolerance is so tight that zeros would fail.
-
-    If that never happens, return the attempt in which zeros would pass for the smallest share of elements.
-    """
+    """Try ever smaller data until few results lie within tolerance of zero. Return the best Case tried."""
     attempts = []
     for margin in _MARGINS:
         attempt = _drawn(case, flows, kept, seed, margin, signed=signed)

@@ -52,10 +52,7 @@ class View:
 
 @dataclass(frozen=True, eq=False)
 class RecordedCall:
-    """A model's call of a supported operation: a step whose tensors are Views, and not yet names.
-
-    A step always has the argument `input`, but a call such as `arange`, which takes no tensor, may lack it.
-    """
+    """A model's call of a supported operation. Unlike a step, it gives each tensor's layout, not a name."""
 
     op: str
     arguments: Mapping[str, Any]

@@ -26,7 +26,7 @@ _shape_of_view: ShapeOf = attrgetter("shape")
 
 
 class Growth(NamedTuple):
-    """Estimates the number of summed terms and the rounding error in each element of a storage."""
+    """Estimates how many products were summed into each element of a storage, and their rounding error."""
 
     terms: int = 1  # how many products of inputs' elements may have been summed into one of its own
     error: float = 0.0  # its bound, where 1 means that about half of the significand's bits are uncertain
@@ -58,7 +58,7 @@ def _summed_terms(call: RecordedCall | Step, shape_of: ShapeOf) -> int:
 
 
 def terms_after(call: RecordedCall | Step, terms: Sequence[int], shape_of: ShapeOf = _shape_of_view) -> int:
-    """Return the most terms that a result element may sum. `terms` gives that count for each operand."""
+    """Bound how many products are summed into one result element, given that bound for each operand."""
     if multiplies(call.operation) or call.operation.has(Trait.SUMS):
         return math.prod(terms) * _summed_terms(call, shape_of)
     adds = plain_name(call.operation) in ("add", "sub", "rsub") or accumulates(call.op, call.arguments)
@@ -66,7 +66,7 @@ def terms_after(call: RecordedCall | Step, terms: Sequence[int], shape_of: Shape
 
 
 def _roundings(call: RecordedCall, has_exact_operands: bool) -> int:
-    """Count the roundings that the oracle's tolerance allows for in this call, if the data are integers."""
+    """Estimate how often this call rounds each result element, if the Case's inputs are whole numbers."""
     name, arguments = plain_name(call.operation), call.arguments
     values = [arguments.get(key) for key in ("other", "alpha", "min", "max")]
     scales = any(not isinstance(value, View) and value not in (None, 0, 1, -1) for value in values)

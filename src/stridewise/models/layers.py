@@ -6,7 +6,7 @@ from itertools import groupby, pairwise
 from stridewise.case.arguments import replaced
 from stridewise.models.events import ModelEvent, RecordedCall, View
 
-# Compiling takes longer than in proportion to the number of steps.
+# Compile time grows faster than the number of steps, so long sequences are split.
 _STEPS_IN_A_STRETCH = 200
 
 
@@ -20,7 +20,7 @@ def _signature(event: ModelEvent, call: RecordedCall) -> tuple[object, ...]:
 
 
 def _turns_of_loops(kept: Sequence[ModelEvent]) -> Iterator[int]:
-    """Yield the positions in the operations `kept` at which identical iterations of a loop begin and end."""
+    """Yield the indices in a list of operations at which identical iterations of a loop begin and end."""
     signatures = [_signature(event, event.call) for event in kept if event.call]
     last_seen: dict[tuple[object, ...], int] = {}
     for position, signature in enumerate(signatures):
@@ -35,7 +35,7 @@ def _turns_of_loops(kept: Sequence[ModelEvent]) -> Iterator[int]:
 
 
 def _with_long_stretches_cut(kept: Sequence[ModelEvent], cuts: Sequence[int]) -> Iterator[int]:
-    """Split the operations `kept` at `cuts`, and split long parts further. Yield each part's first index."""
+    """Split a list of operations at the indices `cuts`, and long parts again. Yield each part's start."""
     for start, stop in pairwise(cuts):
         yield start
         for position in range(start, stop):

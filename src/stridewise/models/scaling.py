@@ -36,14 +36,14 @@ _MOST_EXTENTS = 40
 
 
 def _repacked(view: Input, scale: Scale) -> tuple[int, list[Input]]:
-    """Shorten an input's axes and remove its gaps. Return the new buffer size and, in a list, the input."""
+    """Scale down an input and make it dense. Return its new buffer size, and a list of only that input."""
     smaller = replace(view, offset=0, shape=tuple(map(scale, view.shape)))
     packed = replace(smaller, strides=packed_strides(smaller, None))
     return reach(*packed.geometry), [packed]
 
 
 def _grid(size: int, views: Sequence[Input]) -> dict[int, int] | None:
-    """Find a dense tensor of which all these views are slices. Return its {stride: axis length}, or None."""
+    """Return {stride: axis length} of a contiguous tensor that has all `views` as slices, or None."""
     strides = {1}
     for view in views:
         strides.update(stride for extent, stride in zip(*view.geometry, strict=True) if extent > 1 and stride)
@@ -172,7 +172,7 @@ def _excess(sketch: Sketch) -> float:
 
 
 def _smaller(sketch: Sketch) -> Sketch | None:
-    """Return the sketch with one axis length reduced, or None. Axes that tensors index are tried last."""
+    """Return the Case with one axis length reduced, or None. Prefer axes that no index tensor points into."""
     for may_shorten, extent, divisor in product((False, True), _extents(sketch), (_DIVISOR, 2)):
         scale = Scale(extent, max(extent // divisor, 2))
         with suppress(DoesNotFit):
@@ -192,7 +192,7 @@ def scaled_down(sketch: Sketch) -> Sketch | None:
 
 
 def _shortened_axes(sketch: Sketch, scaled: Sketch) -> Iterator[tuple[str, int]]:
-    """For each index tensor into an axis that got shorter, yield its name and the axis's new length."""
+    """Yield (name, new axis length) for each tensor of indices that points into an axis that got shorter."""
     for step, old, new in zip(scaled.steps, sketch.input_shapes, scaled.input_shapes, strict=True):
         if step.has(Trait.ALONG_AXIS) and old:
             axes = [step["dim"]]

@@ -49,7 +49,7 @@ class Sketch:
         return {name: math.prod(max(extent, 1) for extent in shape) for name, shape in self.shapes.items()}
 
     def _single_loads(self) -> Iterator[float]:
-        """Yield size / limit for the largest tensor and for the work of each matmul, pool and convolution."""
+        """Yield, as fractions of their limits, the largest tensor's size and each costly step's work."""
         yield max(self._counts().values()) / MAX_ELEMENTS
         for step, input_shape in zip(self.steps, self.input_shapes, strict=True):
             if not step.has(Trait.MATRIX_PRODUCT, Trait.POOL, Trait.CONVOLUTION):
@@ -158,7 +158,7 @@ class Piece:
         return digest.digest()
 
     def _needed(self) -> set[str]:
-        """Name the outputs: results that the model uses elsewhere or never, and inputs reshaped in place."""
+        """Name the outputs: results used outside these steps or not at all, and inputs reshaped in place."""
         # No other result would show the new shape of an input.
         reshaped = [node.operands[0] for node in self.nodes if node.call.operation.kind is Kind.METADATA]
         needed = [tensor for tensor in reshaped if tensor.is_input]
@@ -167,7 +167,7 @@ class Piece:
         return {self._names[tensor] for tensor in needed}
 
     def outputs(self, equal_pieces: Sequence["Piece"]) -> tuple[str, ...]:
-        """Name the Case's outputs: every tensor that is an output in any occurrence of these steps."""
+        """Name the Case's outputs: each tensor that is an output anywhere the model repeats these steps."""
         needed = {name for piece in equal_pieces for name in piece._needed()}
         return tuple(name for name in self._names.values() if name in needed)
 

@@ -72,7 +72,7 @@ class ModelTrace(tuple[Case, ...]):
 
 
 def _unknown_writes(events: Sequence[ModelEvent]) -> Iterator[str]:
-    """Yield a warning for each source line of `events`, which are writes that no Case holds."""
+    """Yield a warning for each operation and source line in `events`: writes that no Case can express."""
     alike: dict[tuple[str, str, int], list[ModelEvent]] = {}
     for event in events:
         alike.setdefault((event.name, event.place.file, event.place.line), []).append(event)
@@ -125,7 +125,7 @@ def _trace(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, 
 
 @_without_garbage_collection()
 def trace_quietly(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> ModelTrace:
-    """Do what `trace_model` does, but leave the warnings in the summary and do not issue them."""
+    """Trace a model into Cases as `trace_model` does, but only list the warnings in the trace's summary."""
     require_call(model, args, kwargs)
     import torch
 

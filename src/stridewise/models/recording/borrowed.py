@@ -53,7 +53,7 @@ def _refusal_of(operator_name: str) -> UnsupportedOperation:
 
 
 class _TorchTensors(ModelRecorder):
-    """Records a traced function's torch calls, and lets the oracle run any that use a Case's tensors."""
+    """Sends a traced function's torch calls to the oracle if they use a Case's tensors, else to torch."""
 
     def __init__(self, function: Any, log: StepLog, inputs: InputMemory) -> None:
         self._log, self._inputs = log, inputs
@@ -138,14 +138,14 @@ class _TorchTensors(ModelRecorder):
         return True
 
     def _follow(self, events: list[ModelEvent]) -> None:
-        """Repeat torch's operations on the oracle's copies. Discard a copy that cannot repeat a write."""
+        """Repeat torch's calls on the oracle's copies of tensors, dropping any copy that misses a write."""
         for event in events:
             if not (event.call and self._repeat_on_mirrors(event.call)):
                 for view in event.writes:
                     self._mirrors.pop(view.record, None)
 
     def _follow_shape(self, name: str, real: Any) -> None:
-        """Give a torch tensor the shape and strides that the oracle's copy of it has after a write."""
+        """If an in-place call reshaped the oracle's copy of a torch tensor, reshape the tensor too."""
         before, mirror = self.records.view(real), self._stand_in(real)
         if (mirror.shape, mirror.stride()) == (before.shape, before.strides):
             return

@@ -137,7 +137,7 @@ class StorageRecord:
         return not torch.equal(write.on(self._bytes_at(time + 1)), write.values)
 
     def forget(self) -> None:
-        """Free what was kept to give Cases their data, but keep enough to undo the model's writes."""
+        """Free the saved contents of this storage, except what is needed to undo the model's writes."""
         self._drop_past()
         if not self.existed_before:
             self._storage, self.log = None, []
@@ -146,7 +146,7 @@ class StorageRecord:
             self.log = []
 
     def release(self) -> bool:
-        """Restore the storage from its saved copy, if any. Return True if the log had missed a write."""
+        """Restore the storage from its full copy, if one was saved. Tell if that undid an unlogged write."""
         has_missed = False
         if self._original is not None:
             data = as_bytes(self._storage)[: len(self._original)]
@@ -194,7 +194,7 @@ class StorageRecords:
             ctypes.CDLL(None).malloc_trim(0)
 
     def of(self, tensor: Tensor, *, is_result: bool = False) -> StorageRecord:
-        """Return the record of a tensor's storage, or create it. `is_result` says that the run made it."""
+        """Return or create the record of a tensor's storage. `is_result` marks it as made by the model."""
         storage = tensor.untyped_storage()
         if storage._cdata not in self._by_address:
             self._by_address[storage._cdata] = StorageRecord(storage, existed_before=not is_result)
@@ -235,7 +235,7 @@ class StorageRecords:
         self._keeping, self.kept_bytes = set(), 0
 
     def release(self) -> list[str]:
-        """Undo the model's writes, and name the tensors that were written without PyTorch's dispatcher."""
+        """Undo the model's writes. Name the tensors that were written outside torch, as through NumPy."""
         self.forget()
         # Several storages may lie on the same memory, so the writes to all of them are undone in one order.
         records = list(self._by_address.values())

@@ -1,4 +1,8 @@
-"""Reads the schemas of PyTorch's operators, for the modes that watch an eager run at its dispatcher."""
+"""Tools for watching a model run in eager PyTorch.
+
+Two context managers intercept each torch function or low-level operator (such as `aten.add_`) that is called.
+The functions tell what an operator's arguments are named, and which of them it writes.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
@@ -57,7 +61,7 @@ def written_by(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
 
 
 class FunctionMode(TorchFunctionMode):  # type: ignore[misc]
-    """Hands each call of a torch function, with its args and kwargs, to `run`."""
+    """In a `with` block, each torch call such as `F.pad(x)` is replaced by `run(function, args, kwargs)`."""
 
     def __init__(self, run: Callable[[Any, Any, Any], Any]) -> None:
         super().__init__()
@@ -68,7 +72,10 @@ class FunctionMode(TorchFunctionMode):  # type: ignore[misc]
 
 
 class OperatorMode(TorchDispatchMode):  # type: ignore[misc]
-    """Hands each operator to `run`, also within the branches and bodies of torch.cond and its like."""
+    """A context manager that has its `run` method execute each low-level operator, such as `aten.add`.
+
+    That includes the operators in the branches and bodies of `torch.cond` and its like.
+    """
 
     supports_higher_order_operators = True
 

@@ -57,15 +57,15 @@ def _users_frame(frames: list[FrameType]) -> FrameType | None:
 
 
 class Places:
-    """Tracks which module of a model is running. `section` goes up as a repeated layer starts or ends."""
+    """Tracks the module and line that a model is running. `section` counts starts and ends of its layers."""
 
     def __init__(self, model: Any, on_new_module: Callable[[Module], None]) -> None:
-        """`on_new_module` is called once with each module that runs and is not part of one seen before."""
+        """Track `model`. Call `on_new_module` for each module that runs, unless it is part of a known one."""
         self.section = 0
         self._on_new_module = on_new_module
         self._names: dict[int, str] = {}
         self._layers: set[int] = set()
-        self._modules: list[Module] = []  # which keeps their ids taken
+        self._modules: list[Module] = []  # kept alive, so that Python does not reuse their ids
         self._thread = threading.get_ident()
         self._entry: FrameType | None = None
         owner = getattr(model, "__self__", model)

@@ -40,7 +40,7 @@ class Held(NamedTuple):
         return Held(value, f"{self.path}[{shown}]", key if isinstance(key, str) else self.name)
 
     def part(self, value: Any) -> "Held":
-        """Wrap `value`, such as this object's class, in a Held that has this object's path and name."""
+        """Return `value`, such as this object's class, labelled with this object's path and name."""
         return Held(value, self.path, self.name)
 
 
@@ -79,7 +79,7 @@ def members(held: Held) -> list[Held]:
 
 
 def used_by_code(held: Held, *, is_model: bool) -> Iterator[Held]:
-    """Yield what an object's code can use beside its arguments: its closure, globals, defaults and class."""
+    """Yield what a function, class or instance refers to, such as its globals, defaults or methods."""
     value = held.value
     if isinstance(value, FunctionType):
         for variable in variables_of_function(value, is_model=is_model):
@@ -105,10 +105,7 @@ def used_by_code(held: Held, *, is_model: bool) -> Iterator[Held]:
 
 
 def walk(roots: Iterable[Held], seen: dict[int, Any], visit: Callable[[Held], Iterable[Held]]) -> None:
-    """Call `visit` on the roots and then on each object that it returns, breadth first and once each.
-
-    Numbers and strings are not visited. `seen` holds the visited objects by id, which keeps their ids taken.
-    """
+    """Call `visit` on the roots and on all that it returns, skipping numbers, strings and ids in `seen`."""
     pending = deque(roots)
     while pending:
         held = pending.popleft()
@@ -169,7 +166,7 @@ def tensors_with_paths(path: str, value: Any) -> list[tuple[str, Tensor]]:
 
 
 def outputs_in(path: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """Yield, with paths, all tensors in a model's result and the numbers that are not object attributes."""
+    """Yield (path, value) for each tensor in a model's result, and each number that is not an attribute."""
     if isinstance(value, int | float):
         yield path, value
     elif isinstance(value, dict | list | tuple):

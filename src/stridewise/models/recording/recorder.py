@@ -1,8 +1,8 @@
-"""Runs a model under two of torch's modes, and writes down its operations as ModelEvents.
+"""Runs a model eagerly, intercepts its torch calls, and records each operation as a ModelEvent.
 
-The dispatch mode sees every operator, and so every write. The function mode only tells which operators belong
-to one call in the model's code. Such a call enters a Case whole or not at all, so that the views inside a
-matmul or a norm make no Cases.
+Calls are watched at two levels. Low-level operators, such as `aten.mm`, show every write. Python functions,
+such as `F.linear`, show which operators belong to one call in the model's code. Such a call enters a Case
+whole or not at all, so that the views inside a matmul or a norm make no Cases.
 """
 
 import inspect
@@ -51,7 +51,7 @@ def _changes_nothing(call: RecordedCall | None) -> bool:
 
 @dataclass
 class _Group:
-    """Collects the dispatcher's operators that one call in the model's code gives rise to."""
+    """Collects the low-level operators, such as `aten.mm`, that torch runs for one call in a model."""
 
     name: str
     time: int
@@ -68,7 +68,7 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
     supports_higher_order_operators = True
 
     def __init__(self, model: Any, on_events: Callable[[list[ModelEvent]], None]) -> None:
-        """`on_events` gets the recorded operations in lists, and must read their data before it returns."""
+        """Prepare to record `model`. `on_events` gets lists of operations, whose data are freed after it."""
         super().__init__()
         self.records = StorageRecords()
         self.state = SavedState(self._learn_tensor)
@@ -83,7 +83,7 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        """Return False. With torch's default of True, the first operator would slowly import Dynamo."""
+        """Tell torch not to hide this recorder from Dynamo, since doing so imports Dynamo, which is slow."""
         return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -134,7 +134,7 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
                 self._hand_over()
 
     def _converted(self, value: Any, *, is_operand: bool = True) -> Any:
-        """Convert an argument of a torch call for recording: tensors become Views, and dtypes names."""
+        """Return a call's argument as it is recorded: a tensor as its storage and layout, a dtype by name."""
         if isinstance(value, torch.Tensor):
             if not has_storage(value) or value.dtype not in DTYPE_NAMES or value.dim() > MAX_RANK:
                 raise NotOurs
@@ -161,10 +161,7 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
 
     @contextmanager
     def _grouped(self, name: str) -> Iterator[_Group]:
-        """Collect the dispatcher's operators during one torch call, and record them when it ends.
-
-        That happens even if the call raises, since the model may catch the exception and go on.
-        """
+        """Collect the low-level operators that run within the block, and record them, even if it raises."""
         if self._group:
             yield self._group
             return
@@ -186,7 +183,7 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
                 self._add_event(ModelEvent(group.name, group.reads, writes, group.time))
 
     def _note_results(self, result: Any) -> set[StorageRecord]:
-        """Return the records of a result's storages, and mark each unknown storage as made by this run."""
+        """Return the records of the storages in an operator's result. Mark new ones as made in the run."""
         return {self.records.of(each, is_result=True) for each in tensors_in(result) if has_storage(each)}
 
     def _views(self, value: Any) -> list[View]:
@@ -271,7 +268,7 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
         return result
 
     def run_function(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """Run a torch function that the model calls, and record the operators under it as one group."""
+        """Run a torch function that the model calls, and record its low-level operators as one group."""
         name = getattr(function, "__name__", type(function).__name__)
         if self._group or name == "__get__":
             return function(*args, **kwargs)

@@ -72,7 +72,7 @@ class SavedState:
     """Saves and restores the Python state that given objects refer to, but not the elements of tensors."""
 
     def __init__(self, on_tensor: Callable[[str, Tensor], None] = lambda name, tensor: None) -> None:
-        """`on_tensor` is called with each tensor that is found, and the name under which it is held."""
+        """Start with nothing saved. `on_tensor(name, tensor)` is called for each tensor met while saving."""
         self._on_tensor = on_tensor
         self._seen: dict[int, Any] = {}
         self._restorers: list[Callable[[], object]] = []

@@ -1,7 +1,7 @@
-"""Translates the operators of PyTorch's dispatcher into the operations that a Case can hold.
+"""Translates PyTorch's low-level operators, such as `aten.slice`, into the operations that a Case can hold.
 
-Arguments arrive under the names of the operator's schema, defaults included, with Views for tensors and names
-for dtypes and memory formats.
+Arguments arrive by name, defaults included. Each tensor is given as a View (its storage and layout), and each
+dtype or memory format as a string.
 """
 
 import math
@@ -150,7 +150,7 @@ def _index_put(arguments: Arguments, results: Results) -> Calls:
 
 
 def _per_axis(values: tuple[int, ...] | int, rank: int) -> tuple[int, ...]:
-    """Return one value for each spatial axis, where the dispatcher lets one number stand for all."""
+    """Expand an argument such as `stride=2` to one value for each of `rank` spatial axes, as in (2, 2)."""
     listed = (values,) if isinstance(values, int) else values
     return listed * rank if len(listed) == 1 else listed
 
@@ -268,7 +268,7 @@ def whole_call(
 ) -> tuple[str, Arguments]:
     """Translate a call such as `F.pad` or `x[i]` into one operation's name and arguments, or raise NotOurs.
 
-    `convert` is applied to each argument, to turn tensors into Views.
+    `convert` is applied to each argument, to replace a tensor by a record of its storage and layout.
     """
     op = WHOLE_CALLS[function]
     if op == "reshape" and args[1:] and all(map(is_integer, args[1:])):

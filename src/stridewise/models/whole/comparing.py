@@ -103,7 +103,7 @@ def _in_eagers_order(readings: dict[Key, Reading], expected: dict[Key, Reading])
 
 
 def _paths(readings: dict[Key, Reading], keys: list[Key]) -> list[str]:
-    """Return a path, such as `model.cache`, for each key in a run's `readings`; [] if the first is absent."""
+    """Name the recorded values at `keys` by paths like `model.cache`. Return [] if the first is missing."""
     if keys[0] not in readings:
         return []
     return [readings[key].name if key in readings else str(key.slot) for key in keys]
@@ -139,7 +139,7 @@ class Comparer:
         return self._mismatch(symptom, message, key, *shared_with)
 
     def _is_unwritten(self, key: Key) -> bool:
-        """Tell whether `key` names an input or model state that the compiled model has left unchanged."""
+        """Tell whether the value at `key` is an input or model state that the compiled run left unchanged."""
         eager, before = self._reference.run, None
         if key.kind is Aspect.STATE:
             eager.reset()
@@ -149,7 +149,7 @@ class Comparer:
         return before is not None and _are_equal(as_tensor(before).detach().cpu(), self._got[key].value)
 
     def _is_unstable(self, key: Key) -> bool:
-        """Tell whether rounding can change a value's shape or a returned string. If so, mark it skipped."""
+        """Tell whether rounding can change the shape or text of the value at `key`, and if so skip it."""
         while key not in self._reference.unstable:
             if not self._reference.widen():
                 return False

@@ -33,7 +33,7 @@ _STALE_CACHE = "It passed when compiled without the caches: one is stale, or the
 
 
 def has_signature_of(defect: KnownDefect, result: Comparison, cases: Sequence[Case], trials: Trials) -> bool:
-    """Tell whether a model's error is that of a defect without a cure, which one of `cases` can meet."""
+    """Tell whether a model's error is that of `defect`, which must have no cure and apply to some Case."""
     if result.verdict.outcome is Outcome.MISMATCH or defect.cure:
         return False
     return shows(defect, result.verdict, trials.start()) and any(map(defect.applies, cases))
@@ -43,7 +43,7 @@ class Explanation:
     """Reruns a failing model to find its known defect, its lowest sizes, and the line and stage at fault."""
 
     def __init__(self, trials: Trials, target: Target, result: Comparison, cured: Sequence[Patch]) -> None:
-        """`cured` holds the cures of the defects in the user's `allow`. Every rerun applies them."""
+        """Prepare to explain a model's failure. Every rerun applies the patches in `cured`."""
         self._trials, self._request, self._cured = trials, trials.host.request, cured
         self._whole, self._result = target, result  # the model at the lowest sizes that fail
         self._part, self._result_of_part = target, result  # the smallest submodule that fails alone
@@ -145,7 +145,7 @@ class Explanation:
                 return
 
     def _experiment(self) -> None:
-        """Within `shrink_time`, seek lower sizes, the faulty submodule, line and stage, and a workaround."""
+        """Rerun the model to find smaller failing sizes, the part and stage at fault, and a workaround."""
         # Each search must end by its share of that time, so that the later ones get their turn.
         searches = [
             ("lower sizes", 0.4, self._lower_sizes),
@@ -163,7 +163,7 @@ class Explanation:
                 self._unfinished.append(goal)
 
     def _failing_case(self) -> Mismatch | None:
-        """Return a Mismatch for a Case from the faulty line that fails by the same defects, or else None."""
+        """Return a Mismatch for a Case that reproduces the model's failure at the line at fault, or None."""
         if not self._places or time.monotonic() >= self._deadline:
             return None
         check = CaseCheck(self._request, self._request.backend, ModelCounts())

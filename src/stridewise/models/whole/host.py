@@ -34,7 +34,7 @@ _FRAME_OF_USER_CODE = re.compile(r'from user code:\n(?:\s+File "(.+)", line (\d+
 
 @dataclass(frozen=True)
 class Target:
-    """What is checked: the model at some sizes, or one of its submodules."""
+    """Names the model or submodule to check, by the model's sizes and a path such as `model.encoder`."""
 
     sizes: Drawn
     path: str = "model"
@@ -90,9 +90,9 @@ class ModelHost(Backend):
         return self._parts
 
     def prepare(self, target: Target) -> int | Verdict:
-        """Compute the expected results in one or more eager runs. Return how many, or eager's failure.
+        """Run `target` eagerly in one or more rounds, to get expected results. Return how many, or the error.
 
-        A run counts twice if it is to be repeated both with the compiler's random generator and with eager's.
+        A model with random numbers may get each round twice: for the compiler's generator, and for eager's.
         """
         if target == self._target and self._rounds:
             return len(self._rounds)
@@ -143,7 +143,7 @@ class ModelHost(Backend):
             yield
 
     def run_compiled(self, number: int, patches: Sequence[Patch]) -> Comparison | None:
-        """Compile the model and repeat the calls of `prepare`'s run `number`. Return any error, or None."""
+        """Compile the model and repeat the calls of eager run `number`. Return the error, if any."""
         eager, compiler = self._rounds[number].reference.run, self.compiler
         subject = eager.subject
         self._run = run = ModelRun(subject, eager.plan, compiler.move)
@@ -170,7 +170,7 @@ class ModelHost(Backend):
         return None
 
     def compare(self, number: int) -> Comparison:
-        """Compare the calls that `run_compiled` has just made with those of `prepare`'s run `number`."""
+        """Compare the results that `run_compiled` has just recorded with those of eager run `number`."""
         reference, patches = self._rounds[number]
         with applied(self._target.patches):
             result = Comparer(reference, self._run, self.compiler.may_hide_state).first_fault()

@@ -1,4 +1,4 @@
-"""Copies of a model's arguments for each call, with new data that the model is likely to accept."""
+"""Copies a model's arguments for each call, giving them new data that the model is likely to accept."""
 
 import copy
 from collections import Counter
@@ -23,7 +23,7 @@ _LARGEST_COPIED_BASE = 1 << 24
 
 
 class Data(Enum):
-    """How a call's inputs are made from the user's example. If eager fails on one way, the next is tried."""
+    """The ways to make a call's inputs from the user's example: shuffle it, scale it or use it as it is."""
 
     SHUFFLED = auto()  # other floats of the same signs and range; integers in another order, unless sorted
     SCALED = auto()  # all floats times one factor

@@ -131,7 +131,7 @@ class Jitter(OperatorMode):
             result.copy_(torch.where(is_exact, result, self._moved(result)))
 
     def _after_choosing(self, result: Any, args: Any) -> Any:
-        """Add noise to 16-bit elements that hold a rounded Python float, which a compiler may keep in 32."""
+        """Add noise to 16-bit elements that hold a rounded Python float. A compiler may not round it."""
         if isinstance(result, torch.Tensor) and result.element_size() < 4 and _is_movable(result):
             for number in (each for each in args if isinstance(each, float)):
                 rounded = torch.tensor(number, dtype=result.dtype, device="cpu").item()

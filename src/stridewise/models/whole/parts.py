@@ -1,4 +1,4 @@
-"""The parts of a model that can be checked alone: its submodules, and the first statements of a function."""
+"""Lists the parts of a model that can be checked alone: submodules, and a function's first statements."""
 
 import ast
 import inspect
@@ -89,7 +89,7 @@ def code_of(model: Any) -> CodeType | None:
 
 
 class Cut(NamedTuple):
-    """A model's statement, and a patch that makes its function return after it. The last needs no patch."""
+    """A model's statement, with a patch that returns right after it (None for the function's last one)."""
 
     place: Place
     rewrite: Rewrite | None

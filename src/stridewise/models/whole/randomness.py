@@ -65,7 +65,7 @@ class Draws:
         return target.copy_(values)
 
     def repeating(self) -> AbstractContextManager[None]:
-        """Within the block, seed each of torch's random calls on the CPU by how many came before it."""
+        """Within the block, seed torch's n-th random call on the CPU from n, so each run draws the same."""
         return applied([overriding("CPU", name)(partial(self._fill, name)) for name in _FILLS])
 
     @contextmanager

@@ -61,7 +61,7 @@ class Reference:
     """The expected results of a model, from eager PyTorch, and how far rounding may move each of them."""
 
     def __init__(self, run: ModelRun, not_compared: list[str]) -> None:
-        """`run` is the eager run. `not_compared` says which calls, data or gradients it left out, and why."""
+        """Take the expected results from the eager `run`. `not_compared` says what it left out, and why."""
         self.run, self.not_compared = run, not_compared
         self.unstable: set[Key] = set()  # some jittered run gave them another shape or text, or none
         self.measured: set[Key] = set()  # some jittered run gave a tensor from which a spread could be taken
@@ -70,7 +70,7 @@ class Reference:
 
     @cached_property
     def random_keys(self) -> set[Key]:
-        """The keys of the results, state and gradients that depend on random numbers, found by a rerun."""
+        """The keys of the recorded results, state and gradients that depend on random numbers."""
         if not self.run.draws.any:
             return set()
         run = ModelRun(self.run.subject, self.run.plan)
@@ -109,10 +109,10 @@ class Reference:
                 self._spreads[key] = torch.maximum(spread, self._spreads.get(key, spread))
 
     def allowance(self, key: Key) -> Tensor:
-        """Return how far each element of the value at `key` may be from eager's: 0 if nothing rounds it."""
+        """Return the tolerance for each element of the recorded value at `key`: 0 if nothing rounds it."""
         expected = as_tensor(self.run.readings[key].value)
         if self._jittered_runs == len(_AMPLITUDES) and key not in self.measured and is_inexact(expected):
-            # With nothing to go by, only the loss of half the digits counts as a fault.
+            # No run with noise measured this value, so only the loss of half its digits is a fault.
             gross = largest(expected) * torch.finfo(expected.dtype).eps ** 0.5
             return torch.tensor(gross, dtype=torch.float64, device="cpu").expand(expected.shape)
         spread = self._spreads.get(key)
@@ -135,7 +135,7 @@ def _calls_without_numbers(run: ModelRun) -> set[int]:
 
 
 def _gentler(plan: CallPlan, call: int) -> CallPlan | None:
-    """Return `plan` with inputs closer to the user's example from `call` on, or None if they equal it."""
+    """Return `plan` with data closer to the user's example from call number `call` on, if possible."""
     if plan.data[call - 1] is Data.EXAMPLE:
         return None
     data = Data.SCALED if plan.data[call - 1] is Data.SHUFFLED else Data.EXAMPLE

@@ -37,7 +37,7 @@ def _codes_in(code: CodeType) -> Iterator[CodeType]:
 
 @dataclass(frozen=True)
 class Rewrite:
-    """A Patch that puts `source` in the place of the statement that begins at this line and column."""
+    """A patch that makes Python run `source` instead of the statement at this file, line and column."""
 
     file: str
     line: int
@@ -75,7 +75,7 @@ class Rewrite:
 
 
 def _forms(statement: ast.stmt) -> Iterator[str]:
-    """Yield versions of a statement with a graph break or an uncompiled part, the least invasive first."""
+    """Yield rewrites of a statement that split the compiled graph or run a part eagerly, mildest first."""
     own = ast.unparse(statement)
     if isinstance(statement, ast.Assign) and isinstance(target := statement.targets[-1], ast.Subscript):
         if len(statement.targets) == 1:
@@ -97,9 +97,9 @@ def _writes(statement: ast.stmt) -> bool:
 
 
 def advice_for(places: Sequence[Place]) -> Iterator[tuple[Place, Rewrite, str]]:
-    """Yield rewrites that may avoid a bug of torch.compile, each with its place and a message that shows it.
+    """Yield rewrites that may avoid a bug of torch.compile, each with its source line and a message.
 
-    It rewrites the statements at `places` that write tensors, latest first, and then the one at `places[-1]`.
+    The statements at `places` that write tensors are tried first, from the last one back, then `places[-1]`.
     """
     found = []
     for place in reversed(places):

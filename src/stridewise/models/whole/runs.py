@@ -129,7 +129,7 @@ class Subject:
         return {path: each for path, each in reached if not isinstance(each, torch.nn.Module)}
 
     def reset(self, plan: CallPlan) -> None:
-        """Restore the model's initial state, then put distinct values in the tensors in `plan.filled`."""
+        """Restore the model's initial state, and give distinct values to the tensors that `plan` lists."""
         self._saved.restore()
         generator = np.random.default_rng(self.seed)
         for path, tensor in self.tensors.items():
@@ -167,7 +167,7 @@ class ModelRun:
     """Makes a series of calls of a model, and records its results, inputs, state and gradients after each."""
 
     def __init__(self, subject: Subject, plan: CallPlan, move: CopyData | None = None) -> None:
-        """`move` copies a tensor to the backend's device. It is None if the model is there already."""
+        """Prepare to call a model as `plan` says. `move` copies a tensor to the backend's device."""
         self.subject, self.plan, self._move = subject, plan, move
         self.draws = Draws(subject.seed)
         self.readings: dict[Key, Reading] = {}
@@ -209,7 +209,7 @@ class ModelRun:
             self._read(Key(self.call, Aspect.RESULT, position), name, value, shared)
 
     def _read_plain_values(self, returned: Any, outputs: Container[str]) -> None:
-        """Record the parts of a result, such as strings, that are neither private nor in `outputs`."""
+        """Record the strings and other public values in a model's result whose paths are not in `outputs`."""
         texts = {}
         for value, path, *_ in leaves("result", returned):
             if path in outputs or "._" in path or isinstance(value, torch.device | None) or callable(value):

@@ -201,7 +201,7 @@ def write_script(
 
 
 def fails_alike(script: Path, verdict: Verdict, timeout: float) -> bool:
-    """Run a saved script, and tell whether it fails as the check did. A hang is not waited for again."""
+    """Run a saved script, and tell whether it fails as `verdict` says. For a timeout, assume that it does."""
     if verdict.outcome is Outcome.TIMEOUT:
         return True
     try:

@@ -20,7 +20,7 @@ _EAGER_TIMES_TIMEOUT = 10
 
 
 class Trials(Worker):
-    """A worker that runs one model, or parts of it, on one backend."""
+    """A worker that compiles a model or its submodules on one backend, and compares them with eager."""
 
     def __init__(self, host: ModelHost) -> None:
         self.host = host
@@ -33,7 +33,7 @@ class Trials(Worker):
                 host.compiler.warm_up()
 
     def ask(self, target: Target, method: str, *arguments: Any) -> Any:
-        """Run `target` eagerly in the worker, then call a method of ModelHost. Return None on failure."""
+        """Run `target` eagerly in the worker, then a ModelHost method. Return its answer, or None."""
         if isinstance(self.call("prepare", target, seconds=self._eager_seconds), Verdict):
             return None
         answer = self.call(method, *arguments, seconds=self._eager_seconds)
