@@ -65,7 +65,10 @@ def _in_own_dtype(array: Array, dtype: str) -> Array:
 
 
 def _needs_x64(case: Case) -> bool:
-    """Does the Case use a 64-bit dtype, other than for indices, so that it needs JAX's `x64` mode?"""
+    """Does the Case use a 64-bit dtype, other than for indices, so that it needs JAX's `x64` mode?
+
+    Only such Cases turn `x64` on, since that mode also changes JAX's default dtypes.
+    """
     (step,) = case.steps
     selectors = [step[name] for name in step.operation.arguments_with(Role.SELECTOR)]
     indices = {ref.name for selector in selectors for ref in refs_in(selector)}

@@ -55,7 +55,10 @@ def _configured(name: str, value: Any) -> Patch:
 
 
 def _take_written_lists_from_their_operands(module: Any) -> None:
-    """Edit a graph to read the tensors that a `_foreach_*_` call overwrote, as eager's call returns None."""
+    """Make the users of an in-place foreach operation's results read its operands instead.
+
+    Inductor's graphs treat such an operation as returning a list, but its eager kernel returns nothing.
+    """
     for node in module.graph.nodes:
         name = getattr(node.target, "_opname", "")
         if name.startswith("_foreach_") and name.endswith("_"):

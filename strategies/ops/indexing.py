@@ -258,7 +258,10 @@ def assign_at_positions(build: ProgramBuilder, target: Ref) -> None:
 
 
 def update_at_positions(build: ProgramBuilder, target: Ref) -> None:
-    """Read elements by an index tensor, change them, and write them back to the same or other positions."""
+    """Read elements by an index tensor, change them, and write them back to the same or other positions.
+
+    Where a position repeats, each repeat writes the same value, so the order does not matter.
+    """
     shape = build.shape(target)
     dim = build.dim(len(shape))
     spelling = build.weighted({"subscript": 10, "index_copy_": 4, "scatter_": 4, "mask": 1})

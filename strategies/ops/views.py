@@ -410,7 +410,7 @@ def anywhere_in_storage(build: CaseBuilder, source: Ref) -> dict[str, Any]:
 
 @scales("as_strided", "as_strided_", "resize_")
 def _refuse_scaling(step: Step, resizing: Resizing) -> dict[str, Any]:
-    """Raise DoesNotFit if the step's input changed shape, since explicit strides cannot be adapted to it."""
+    """When a model's tensors are made smaller, refuse that for this step's input: its strides are fixed."""
     if resizing.old != resizing.new:
         raise DoesNotFit
     return {}

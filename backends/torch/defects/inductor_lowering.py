@@ -27,7 +27,10 @@ def _leads_to_an_indexed_output(node: Any) -> bool:
 
 @wrapping("torch._inductor.graph:GraphLowering.run_node")
 def store_base_of_indexed_outputs(lower: Original, lowering: Any, node: Any) -> Any:
-    """Makes outputs that are views of one computed tensor share memory, even through diagonal or unfold."""
+    """Makes outputs that are views of one computed tensor share memory, even through diagonal or unfold.
+
+    Inductor has to put that tensor in memory, instead of computing each of the views separately.
+    """
     result = lower(lowering, node)
     is_tensor = isinstance(result, ir.TensorBox)
     if not (is_tensor and _has_several_outputs(base_of(node)) and _leads_to_an_indexed_output(node)):

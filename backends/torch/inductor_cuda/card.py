@@ -100,7 +100,10 @@ _PATCHES = (
 
 
 def _register_device_guard() -> None:
-    """Make selecting a CUDA device do nothing if PyTorch lacks CUDA. `copy_` selects one even in tracing."""
+    """Let a build of PyTorch without CUDA select a CUDA device, as `copy_` does even while tracing.
+
+    PyTorch's C++ object for switching CUDA devices is set to the one for the CPU, which does nothing.
+    """
     if not torch.backends.cuda.is_built():
         library = ctypes.CDLL(str(next(Path(torch.__file__).parent.glob("lib/libc10.*"))))
         guards = (ctypes.c_void_p * 2).in_dll(library, "_ZN3c104impl26device_guard_impl_registryE")

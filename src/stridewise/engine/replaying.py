@@ -27,7 +27,10 @@ def _close_workers(kept: int = 0) -> None:
 
 
 def referee_for(backend: str | Backend) -> Referee:
-    """Return a cached Referee for the backend, or a new one if the Backend object has changed since."""
+    """Return a cached Referee for the backend, or a new one if the Backend object has changed since.
+
+    A worker holds a copy of a Backend object, so it is replaced once that object has changed.
+    """
     key, state = (backend, b"") if isinstance(backend, str) else (id(backend), cloudpickle.dumps(backend))
     if key in _referees and _referees[key][0] != state:
         _referees.pop(key)[1].executor.close()

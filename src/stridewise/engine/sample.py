@@ -70,7 +70,7 @@ def sample(make: Maker, seed: int) -> Iterator[tuple[Case, list[int]]]:
 
 
 def _edits(positions: list[int], start: int) -> Iterator[list[int]]:
-    """Yield simpler copies of a list of option indices, by lowering or dropping some from `start` on."""
+    """Yield simpler copies of the choices that built a Case: from `start` on, some are reduced or dropped."""
     before, own, after = positions[:start], positions[start], positions[start + 1 :]
     for length in (len(after), 7, 1, 0):
         yield [*before, *[0] * (1 + length), *after[length:]]

@@ -183,7 +183,10 @@ def why_not_compared(case: Case, transformed_convolutions: bool = False) -> str 
 def _with_narrowest_bound(
     case: Case, flows: _Flows, kept: Collection[int], seed: int, *, signed: bool
 ) -> Case:
-    """Try ever smaller data until few results lie within tolerance of zero. Return the best Case tried."""
+    """Refill the Case with ever smaller numbers until its tolerance is so tight that zeros would fail.
+
+    If that never happens, return the attempt in which zeros would pass for the smallest share of elements.
+    """
     attempts = []
     for margin in _MARGINS:
         attempt = _drawn(case, flows, kept, seed, margin, signed=signed)

@@ -52,7 +52,10 @@ class View:
 
 @dataclass(frozen=True, eq=False)
 class RecordedCall:
-    """A model's call of a supported operation. Unlike a step, it gives each tensor's layout, not a name."""
+    """A model's call of a supported operation. Unlike a step, it gives each tensor's layout, not a name.
+
+    A step always has the argument `input`, but a call such as `arange`, which takes no tensor, may lack it.
+    """
 
     op: str
     arguments: Mapping[str, Any]

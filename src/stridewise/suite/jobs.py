@@ -166,7 +166,10 @@ def selected_jobs(jobs: Sequence[Job], only: Sequence[str]) -> list[Job]:
 
 
 def time_shares(jobs: Sequence[Job], workers: int) -> dict[Job, float]:
-    """Divide a time budget: return the fraction of the remaining time that each job gets when it starts."""
+    """Divide a time budget: return the fraction of the remaining time that each job gets when it starts.
+
+    So when a run is late, all remaining searches are cut by the same factor, and none is left out.
+    """
     searches = [job for job in jobs if isinstance(job, SearchJob)]
     total = sum(job.weight for job in searches)
     shares, starts = dict.fromkeys(jobs, 1.0), [0.0] * workers

@@ -105,7 +105,10 @@ def used_by_code(held: Held, *, is_model: bool) -> Iterator[Held]:
 
 
 def walk(roots: Iterable[Held], seen: dict[int, Any], visit: Callable[[Held], Iterable[Held]]) -> None:
-    """Call `visit` on the roots and on all that it returns, skipping numbers, strings and ids in `seen`."""
+    """Call `visit` on the roots and then on each object that it returns, breadth first and once each.
+
+    Numbers and strings are not visited. `seen` holds the visited objects by id, which keeps their ids taken.
+    """
     pending = deque(roots)
     while pending:
         held = pending.popleft()

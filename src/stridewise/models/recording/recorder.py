@@ -161,7 +161,10 @@ class ModelRecorder(TorchDispatchMode):  # type: ignore[misc]
 
     @contextmanager
     def _grouped(self, name: str) -> Iterator[_Group]:
-        """Collect the low-level operators that run within the block, and record them, even if it raises."""
+        """Collect the dispatcher's operators during one torch call, and record them when it ends.
+
+        That happens even if the call raises, since the model may catch the exception and go on.
+        """
         if self._group:
             yield self._group
             return

@@ -42,10 +42,10 @@ class Target:
 
 
 class Round(NamedTuple):
-    """The expected results of one eager run, and the patches to apply to the compiled run that repeats it."""
+    """One comparison of a model: what eager computed from one starting state, for the compiler to match."""
 
     reference: Reference
-    patches: tuple[Patch, ...] = ()
+    patches: tuple[Patch, ...] = ()  # these make the compiled model draw eager's random numbers
 
 
 class ModelHost(Backend):
