@@ -25,7 +25,7 @@ from stridewise.oracle.ops.gradient import (
 from stridewise.oracle.strided import overlap
 from stridewise.oracle.strided.geometry import broadcast_shapes, wrap_dims
 from stridewise.oracle.strided.promotion import convert
-from stridewise.oracle.strided.storage import Strided
+from stridewise.oracle.strided.storage import Strided, StridePromise
 
 Axes = int | Sizes | None
 
@@ -95,7 +95,12 @@ def matmul(input: Strided, other: Strided) -> Strided:
     NeighbourRule.NUMERIC.require(is_usual, dtype=input.dtype)
     check_size(shape)
     check_products(math.prod(shape) * input.shape[-1])
-    return _result(widen(input.array) @ widen(other.array), input.dtype, input, other)
+    result = _result(widen(input.array) @ widen(other.array), input.dtype, input, other)
+    if input.rank > 1 and other.rank > 2 and 1 in shape[-2:]:
+        # If `input` needs a gradient, PyTorch computes the transposed product and transposes it back. With an
+        # axis of size 1 that counts as contiguous already, so that axis keeps another stride.
+        result.storage.promise = min(result.storage.promise, StridePromise.FORMAT)
+    return result
 
 
 def custom_copy(input: Strided) -> Strided:

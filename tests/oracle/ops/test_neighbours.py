@@ -1,6 +1,7 @@
 """Reductions, matmul, custom operators, and the gradients of convolutions and pools."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from stridewise.backends.torch.source import program_source
 from stridewise.backends.tvm.lowering.program import why_inexpressible
 from stridewise.case import DTYPES, Buffer, Input
 from stridewise.case.strides import format_strides
-from stridewise.engine.compare import compare
+from stridewise.engine.compare import compare, promised_strides
 from stridewise.engine.judge import judge
 from stridewise.engine.worker.executor import Executor
 from stridewise.oracle.analysis.rounding import reinterprets_rounded_bits, tolerances
@@ -165,3 +166,20 @@ def has_step(case, op, holds):
 )
 def test_the_kinds_of_program_in_public_reports_are_drawn_often(name, is_of_kind):
     assert sum(map(is_of_kind, drawn(name, 160))) >= 5
+
+
+def test_matmul_promises_only_the_strides_that_eager_gives_with_and_without_gradients():
+    torch = pytest.importorskip("torch")
+    shapes = [shape for rank in (1, 2, 3, 4) for shape in product((1, 2), repeat=rank)]
+    for first, second in product(shapes, repeat=2):
+        if first[-1] != second[-2:][0]:
+            continue
+        case = trace(lambda x, y: x @ y, counting(*first), counting(*second))
+        promised = promised_strides(evaluate(case).outputs[0])
+        for needs_first, needs_second in product((False, True), repeat=2):
+            x, y = (
+                torch.ones(first, requires_grad=needs_first),
+                torch.ones(second, requires_grad=needs_second),
+            )
+            pairs = zip(promised, (x @ y).stride(), strict=True)
+            assert all(stride in (None, got) for stride, got in pairs), (first, second)
