@@ -12,6 +12,7 @@ from stridewise.case.operations import Kind, Trait
 from stridewise.case.parts import repeated_objects
 from stridewise.case.strides import is_expanded
 from stridewise.oracle.interpreter import Machine
+from stridewise.oracle.strided.overlap import repeats_an_address
 from stridewise.oracle.strided.promotion import leaves_half_range
 
 RESTRIDING = ("as_strided", "as_strided_", "resize_")
@@ -230,3 +231,10 @@ def sums_few_bools(case: Case) -> bool:
 
 def has_narrow_integers(case: Case) -> bool:
     return any(x.dtype in NARROW_INTEGERS for event in history(case) for x in event.operands.values())
+
+
+def upstream_overlaps_itself(case: Case) -> bool:
+    """Does the Case have an upstream gradient in which two elements have the same address?"""
+    if case.upstream is None:
+        return False
+    return repeats_an_address(Machine(case.buffers, case.inputs).values[case.upstream])

@@ -5,6 +5,7 @@ from typing import Any
 from stridewise.backends.lazy import torch
 from stridewise.backends.patches import Original
 from stridewise.backends.torch.overriding import NamedArguments, overriding
+from stridewise.case.strides import is_expanded, reach
 from stridewise.oracle.strided.promotion import leaves_half_range
 
 
@@ -110,3 +111,15 @@ def multiply_with_number_last(own: Original, call: NamedArguments) -> None:
             others.append(tensor)
     if others:
         own(self=others)
+
+
+@overriding("CPU", "slice_scatter", "select_scatter", "diagonal_scatter")
+def copy_overlapping_gradient(own: Original, call: NamedArguments) -> Any:
+    """In a backward pass, makes the gradient that a scatter writes into contiguous, if it overlaps itself."""
+    base = call["self"]
+    is_backward = torch._C._current_graph_task_id() != -1
+    if is_backward and not is_expanded(base.shape, base.stride()):
+        addresses = torch.arange(reach(base.shape, base.stride())).as_strided(base.shape, base.stride())
+        if addresses.unique().numel() < base.numel():
+            return own(self=base.contiguous())
+    return own()
